@@ -1,0 +1,80 @@
+// Loop IR: one op as a graph of definitions, each a loop nest over named indices.
+// Calls, functions and settings are gone, and sizes fixed with -D are constants.
+#ifndef TESSEL_IR_PROGRAM_H
+#define TESSEL_IR_PROGRAM_H
+
+#include "ir/expr.h"
+
+#define MAX_RANK 16
+
+typedef enum {
+  TENSOR_INPUT,
+  TENSOR_SCALAR, // an input passed by value: read through `symbol`
+  TENSOR_OUTPUT,
+  TENSOR_INTERMEDIATE,
+  TENSOR_TILE, // lives on chip; see tile.h
+} TensorRole;
+
+struct Tensor {
+  const char *name; // unique in its program
+  TensorRole role;
+  // An intermediate with no declared type has the program's float type, i64 or bool.
+  Type type;
+  bool declared;
+  Exprs shape;
+  Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
+  Place place;
+};
+typedef VECTOR(Tensor *) Tensors;
+
+// tensor[indices] = value, converted to the tensor's type. Index k has extent shape[k].
+typedef struct {
+  Tensor *tensor;
+  Exprs indices;
+  Expr *value;
+  // A recurrence reads its own tensor, unrounded, at earlier (if backward, later) values of this index.
+  Expr *step;
+  bool backward;
+  // A scatter, if `targets` is not empty: the tensor starts as zeros, and each point of `indices`, which may
+  // then be any, adds `value` at `targets` where `condition` holds and the targets are in range.
+  Exprs targets;
+  Expr *condition;
+  Place place;
+} Definition;
+
+// Holds for sizes alone, and is checked before anything runs.
+typedef struct {
+  Expr *condition;
+  const char *message;
+  Place place;
+} Requirement;
+
+// size = (extent of the axis - offset) / scale, where offset is made of sizes earlier in the list.
+typedef struct {
+  Expr *symbol;
+  Tensor *tensor; // an output only if no input tells
+  int axis;
+  int64_t scale;
+  Expr *offset;
+} Size;
+
+typedef enum { PRECISION_DEFAULT, PRECISION_EXACT, PRECISION_TF32 } Precision;
+
+typedef struct {
+  const char *name;
+  Type float_type; // f32 or f64
+  Precision precision;
+  bool deterministic;
+  Tensors parameters; // inputs and scalars as declared, then outputs
+  VECTOR(Size) sizes;
+  VECTOR(Requirement) requirements;
+  VECTOR(Definition *) definitions; // each before its readers
+} Program;
+
+Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape);
+
+void program_print(Text *text, const Program *program);
+// Reports a broken invariant as a bug.
+void program_verify(Context *context, const Program *program);
+
+#endif

@@ -1,0 +1,17 @@
+// A hash table from pointers to pointers. It cannot be iterated, so addresses never decide an order.
+#ifndef TESSEL_SUPPORT_TABLE_H
+#define TESSEL_SUPPORT_TABLE_H
+
+#include "support/context.h"
+
+// A zeroed table is empty.
+typedef struct {
+  struct TableEntry *entries;
+  int count, capacity;
+} Table;
+
+// Returns NULL for an absent key.
+void *table_get(const Table *table, const void *key);
+void table_set(Context *context, Table *table, const void *key, void *value);
+
+#endif
