@@ -1,0 +1,11 @@
+// Which floats already carry the rounding error of a narrow type, and so may be rounded to it.
+#ifndef TESSEL_PASSES_ALGEBRA_NARROW_H
+#define TESSEL_PASSES_ALGEBRA_NARROW_H
+
+#include "ir/program.h"
+
+// The type that a factor of a contraction may be rounded to: bf16, f16, or else the program's float type.
+// It sees through stored intermediates that have no declared type.
+Type narrow_type(Context *context, const Program *program, Expr *factor);
+
+#endif

@@ -1,0 +1,17 @@
+// Shares a long loop between blocks, by the same merge that joins one step of a fold to the next.
+#ifndef TESSEL_PASSES_ALGEBRA_SPLIT_H
+#define TESSEL_PASSES_ALGEBRA_SPLIT_H
+
+#include "ir/nest.h"
+
+// Splits the outermost folds over `index` into `parts`: index = part * chunk + inner, where chunk is
+// multiple * ceil(extent / (multiple * parts)). `partial` writes every state to new intermediate tensors,
+// whose first axis is the part; `final` merges them and does the nest's writes. Centre the nest first.
+// Returns false if the nest cannot be split so.
+//
+// Indices keep their identity and names in both nests, but for `index`: in `partial` the inner index takes
+// its name, and the part is named "<name>_part". The part is the first index of each of its writes.
+bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
+                int multiple, Nest **partial, Nest **final);
+
+#endif

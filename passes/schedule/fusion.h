@@ -1,0 +1,37 @@
+// Decides which values go through memory and which share a kernel; all else is computed where it is read.
+// Needs a program after the program-level rewrites. Guarantees nests in normal form (see algebra/normal.h).
+#ifndef TESSEL_PASSES_SCHEDULE_FUSION_H
+#define TESSEL_PASSES_SCHEDULE_FUSION_H
+
+#include "ir/nest.h"
+#include "ir/request.h"
+
+typedef VECTOR(const char *) ValueNames;
+
+// The fusion part of a schedule. A value is named for its tensor; a reduction or an operand inside the
+// definition of `y` is `y.1`, `y.2`, and so on.
+typedef struct {
+  // Each lists the values that one kernel stores. Values that none lists are left to the planner.
+  VECTOR(ValueNames) kernels;
+  ValueNames inlined; // never stored
+  bool complete;      // store nothing else, unless it must be
+  Place place;        // of the schedule text, for errors
+} FusionChoices;
+
+typedef struct {
+  Place place;
+  const char *text;
+} FusionNote;
+
+typedef struct {
+  Nests nests; // in launch order. The intermediate tensors that they write need workspace.
+  FusionChoices choices;
+  VECTOR(FusionNote) notes;
+} FusionPlan;
+
+// `cost` gives the microseconds that a nest takes, or INFINITY if no schedule fits. `forced` may be NULL; a
+// choice in it that cannot be followed is a user error. The program is not changed.
+FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
+                       const FusionChoices *forced, double (*cost)(Context *, Nest *, void *), void *state);
+
+#endif
