@@ -1,0 +1,99 @@
+// From TSL text to loop IR: load a file, look at what it defines, and lower one op or export.
+//
+// Everything lives in the context. Faults in the source or in the choices are reported as diagnostics, as
+// many as one run can find, and then unwind; so a function that returns has succeeded.
+#ifndef TESSEL_FRONTEND_FRONTEND_H
+#define TESSEL_FRONTEND_FRONTEND_H
+
+#include "ir/program.h"
+
+// The stated limits. Rank is limited by MAX_RANK.
+#define SOURCE_LIMIT (4 << 20)    // bytes of one file
+#define NESTING_LIMIT 256         // of expressions, functions, calls and imports
+#define EXPANSION_LIMIT (1 << 20) // steps to expand one op's functions and calls, with equal ones shared
+
+// A parsed file, with all that it imports.
+typedef struct Unit Unit;
+typedef VECTOR(const char *) Names;
+typedef VECTOR(const Source *) Sources;
+
+// Derives the gradient of `forward`. Its parameters must be: those of `forward`, with the outputs as inputs;
+// then an input dO for each of `outputs`; then an output dX for each of `inputs`.
+typedef Program *(*Differentiate)(Context *context, const Program *forward, Tensors inputs, Tensors outputs);
+
+typedef struct {
+  Names include_paths;         // searched in order, after the folder of the importing file
+  Differentiate differentiate; // frontend/ may not know passes/; if NULL, lowering a gradient is an error
+} LoadOptions;
+
+// These read and parse. Names and kinds are checked by unit_check and unit_lower.
+Unit *unit_load_file(Context *context, const char *path, LoadOptions options);
+// `path` names the text in diagnostics, and its folder is searched for imports. The text is copied.
+Unit *unit_load_text(Context *context, const char *path, const char *text, size_t length,
+                     LoadOptions options);
+// Every source that was read, the root first.
+Sources unit_sources(const Unit *unit);
+
+// A setting or size fixed as by -D: the value is a type, a number, inf, true or false.
+typedef struct {
+  const char *name, *value;
+} Choice;
+typedef VECTOR(Choice) Choices;
+
+typedef struct {
+  const char *name;
+  VECTOR(int64_t) values; // at least one
+} TypicalChoice;
+
+// An op, a gradient or an export.
+typedef struct {
+  const char *name;
+  const char *op; // what an export exports; else the same as `name`
+  bool is_export, is_imported;
+  Choices choices; // of an export, without its precision
+  VECTOR(TypicalChoice) typical;
+  bool has_precision;
+  Precision precision;
+  Place place;
+} Entry;
+typedef VECTOR(Entry) Entries;
+
+// The ops in sight, imported ones too, and the root's exports, in the order of their definitions.
+Entries unit_entries(const Unit *unit);
+// What a library of this file holds: its exports, or else each of its own ops.
+Entries unit_exports(Context *context, const Unit *unit);
+// Fails with the nearest names if there is none. With a NULL name: the only op or export that the file itself
+// defines.
+const Entry *unit_entry(Context *context, const Unit *unit, const char *name);
+
+typedef struct {
+  const char *name;
+  bool is_type;
+  const char *fallback; // as written: "bf16", "T", "-1"
+} SignatureSetting;
+
+typedef struct {
+  const char *name;
+  TensorRole role;      // input, scalar or output
+  const char *type;     // as written: a setting or a type
+  bool type_is_setting; // whether it is the former
+  Names shape;          // each axis as written
+  const char *fallback; // of a scalar, as written; or NULL
+} SignatureParameter;
+
+// An op as declared, before any choice is made, its export's included.
+typedef struct {
+  VECTOR(SignatureSetting) settings;
+  VECTOR(SignatureParameter) parameters; // in the order of Program.parameters
+  Names sizes;
+} Signature;
+
+Signature unit_signature(Context *context, const Unit *unit, const Entry *entry);
+
+// Checks every function, op and export of the root file, with default settings.
+void unit_check(Context *context, const Unit *unit);
+// The program is named for the entry, and has its export's precision. `choices` are added to an export's own,
+// and may not contradict them; of two with one name the later wins.
+Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, Choices choices);
+
+#endif
