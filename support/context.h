@@ -24,6 +24,9 @@ void *allocate(Context *context, size_t bytes);
 #define NEW_ARRAY(context, type, count) ((type *)allocate(context, sizeof(type) * (size_t)(count)))
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
+// How much memory the arena holds.
+size_t context_bytes(const Context *context);
+
 // Calls `release(resource)` when the context is destroyed: for what the arena does not own.
 void context_on_destroy(Context *context, void (*release)(void *), void *resource);
 

@@ -10,7 +10,7 @@ typedef struct {
   int count, capacity;
 } Table;
 
-// Returns NULL for an absent key.
+// Keys are never NULL. Returns NULL for an absent key.
 void *table_get(const Table *table, const void *key);
 void table_set(Context *context, Table *table, const void *key, void *value);
 

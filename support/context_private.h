@@ -1,0 +1,21 @@
+// The inside of a context, for the files of support/ alone.
+#ifndef TESSEL_SUPPORT_CONTEXT_PRIVATE_H
+#define TESSEL_SUPPORT_CONTEXT_PRIVATE_H
+
+#include "support/context.h"
+
+struct Context {
+  struct Block *blocks;
+  char *unused; // the rest of the block that small allocations come from
+  size_t unused_bytes, total_bytes;
+  struct Handler *handler;
+  struct Cleanup *cleanups;
+  struct Message *first_message, *last_message;
+  int errors;
+  void *expressions;
+};
+
+// Leaves the innermost context_try with this outcome.
+_Noreturn void context_unwind(Context *context, Outcome outcome);
+
+#endif
