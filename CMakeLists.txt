@@ -1,2 +1,54 @@
 cmake_minimum_required(VERSION 3.20)
+# Tessel is C. C++ is enabled only to link LLVM's static libraries.
 project(tessel VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TESSEL_SHARED_LLVM "Link LLVM's shared library: quicker links, but the result needs LLVM installed" OFF)
+option(TESSEL_WERROR "Treat warnings as errors" OFF)
+option(TESSEL_TESTS "Build the tests, if Check is installed" ON)
+option(TESSEL_FUZZ "Build the libFuzzer targets in tests/fuzz (needs clang)" OFF)
+set(TESSEL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+# The layers, lowest first, each with the layers that it may use.
+tessel_layer(support)
+tessel_layer(ir USES support)
+tessel_layer(frontend USES ir)
+tessel_layer(passes USES ir)
+tessel_layer(runtime USES support EXCLUDE runtime/sim/)
+tessel_layer(sim FOLDER runtime/sim USES runtime)
+tessel_layer(codegen USES ir runtime)
+tessel_layer(compiler USES frontend passes codegen sim)
+
+tessel_grammar(frontend frontend/scanner.l frontend/parser.y)
+tessel_embed(codegen libclc_bitcode "${TESSEL_LIBCLC}")
+target_link_libraries(tessel_support PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tessel_codegen PUBLIC tessel_llvm)
+target_link_libraries(tessel_compiler PUBLIC tessel_json)
+if(TESSEL_DEFAULT_BUILD AND NOT TESSEL_SANITIZE)
+  target_compile_options(tessel_sim PRIVATE -O2)
+endif()
+
+tessel_shared_library(tessel LAYERS compiler codegen sim runtime passes frontend ir support)
+tessel_shared_library(tessel_rt LAYERS runtime USES support)
+set_target_properties(tessel PROPERTIES LINKER_LANGUAGE CXX)
+
+# The command line sees only the public API, and support/ for arenas and number formats.
+tessel_layer(cli USES support EXCLUDE cli/main.c)
+target_link_libraries(tessel_cli PUBLIC tessel_json)
+if(EXISTS "${PROJECT_SOURCE_DIR}/cli/main.c")
+  add_executable(tslc cli/main.c)
+  target_link_libraries(tslc PRIVATE tessel_cli tessel)
+  set_target_properties(tslc PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                        INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+endif()
+
+include(cmake/Packaging.cmake OPTIONAL)
+
+if(TESSEL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
