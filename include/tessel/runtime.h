@@ -1,0 +1,158 @@
+// Loads compiled modules and launches them. All of it is in both libtessel and libtessel_rt.
+//
+// No function prints or exits. Each may be called from several threads at once, on the same handles too,
+// except that a handle must not be in use while it is freed. Functions that free accept NULL.
+#ifndef TESSEL_RUNTIME_H
+#define TESSEL_RUNTIME_H
+
+#include "tessel/tensor.h"
+
+#ifndef TSL_API
+#define TSL_API __attribute__((visibility("default")))
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// One compiled op: its kernels and the plan that launches them, for one or more kinds of GPU.
+typedef struct tsl_module tsl_module;
+// A GPU or a simulator.
+typedef struct tsl_device tsl_device;
+
+// As TSL spells it, such as "bf16".
+TSL_API const char *tsl_type_name(tsl_type type);
+// Bits in memory; a bool takes 8.
+TSL_API int tsl_type_bits(tsl_type type);
+
+// ---- Modules
+
+// The bytes are checked and copied. The caller frees the module. Neither function needs a GPU.
+TSL_API tsl_status tsl_module_load(const void *bytes, size_t size, tsl_module **module, tsl_error *error);
+TSL_API tsl_status tsl_module_load_file(const char *path, tsl_module **module, tsl_error *error);
+// Replaces the file at once or not at all.
+TSL_API tsl_status tsl_module_save_file(const tsl_module *module, const char *path, tsl_error *error);
+// The contents of a .tslm file, owned by the module.
+TSL_API const void *tsl_module_bytes(const tsl_module *module, size_t *size);
+// Its launches must have finished, and no CUDA graph that holds them may run again.
+TSL_API void tsl_module_free(tsl_module *module);
+
+// ---- Signatures. What these return is owned by the module; later versions may append fields to the structs.
+
+typedef enum tsl_role { TSL_INPUT, TSL_SCALAR, TSL_OUTPUT } tsl_role;
+
+typedef struct tsl_parameter {
+  const char *name;
+  tsl_role role;
+  tsl_type type;
+  int32_t rank;
+  const char *const *axes; // each extent as TSL text, such as "2 * D"
+  bool has_default;        // of a scalar; both fields below then hold it
+  double default_real;
+  int64_t default_integer;
+} tsl_parameter;
+
+typedef struct tsl_size {
+  const char *name;
+  int32_t parameter, axis; // where it is read from: an output only if no input tells
+} tsl_size;
+
+TSL_API const char *tsl_module_name(const tsl_module *module);
+// Inputs and scalars as declared, then outputs. An index out of range gives NULL.
+TSL_API int tsl_module_parameter_count(const tsl_module *module);
+TSL_API const tsl_parameter *tsl_module_parameter(const tsl_module *module, int index);
+// The sizes that are known only at launch.
+TSL_API int tsl_module_size_count(const tsl_module *module);
+TSL_API const tsl_size *tsl_module_size(const tsl_module *module, int index);
+// The shape of a parameter, given one value for each size.
+TSL_API tsl_status tsl_module_parameter_shape(const tsl_module *module, int index, const int64_t *sizes,
+                                              tsl_shape *shape, tsl_error *error);
+// False if no launch ever needs a workspace.
+TSL_API bool tsl_module_uses_workspace(const tsl_module *module);
+
+// ---- Launching. Each call takes one argument for each parameter, in order.
+
+typedef enum tsl_argument_kind {
+  TSL_ARGUMENT_NONE, // a scalar that takes its default, or in a query an output not yet made
+  TSL_ARGUMENT_TENSOR,
+  TSL_ARGUMENT_REAL,   // for a float scalar
+  TSL_ARGUMENT_INTEGER // for any scalar; a bool is 0 or 1
+} tsl_argument_kind;
+
+typedef struct tsl_argument {
+  tsl_argument_kind kind;
+  union {
+    tsl_tensor tensor;
+    double real;
+    int64_t integer;
+  };
+} tsl_argument;
+
+// Checks the arguments' types and shapes, and writes one shape for each output. It reads no pointer or
+// stride, and needs no GPU. An output may be TSL_ARGUMENT_NONE unless a size is read from it.
+TSL_API tsl_status tsl_module_output_shapes(const tsl_module *module, const tsl_argument *arguments,
+                                            int count, tsl_shape *shapes, tsl_error *error);
+
+// The workspace that a launch with these arguments needs. That depends on their strides and alignment: a NULL
+// pointer counts as aligned to 256 bytes, and an output that is TSL_ARGUMENT_NONE as aligned and dense.
+TSL_API tsl_status tsl_module_workspace_size(const tsl_module *module, tsl_device *device,
+                                             const tsl_argument *arguments, int count, size_t *bytes,
+                                             tsl_error *error);
+
+// Checks the arguments and queues the work on `stream`. A NULL `device` means the calling thread's current
+// CUDA context. It never allocates device memory or synchronises, so it can be captured in a CUDA graph. The
+// first launch of a kernel in a context loads it. The workspace may hold anything, and is in use until the
+// work ends. After TSL_ERROR_ARGUMENT or TSL_ERROR_WORKSPACE nothing has been queued.
+TSL_API tsl_status tsl_module_launch(const tsl_module *module, tsl_device *device,
+                                     const tsl_argument *arguments, int count, void *workspace,
+                                     size_t workspace_bytes, tsl_stream stream, tsl_error *error);
+
+// Loads now every kernel that a launch on this device could need.
+TSL_API tsl_status tsl_module_preload(const tsl_module *module, tsl_device *device, tsl_error *error);
+
+// ---- Devices, for programs that have no other way to reach one.
+
+typedef struct tsl_device_info {
+  const char *name;
+  const char *arch; // the best target for it, such as "sm_90a"; NULL if Tessel has none
+  bool simulated;
+  int32_t major, minor; // compute capability
+  int32_t processors;
+  int32_t shared_bytes; // the most for one block
+  int32_t cache_bytes;  // of L2
+} tsl_device_info;
+
+// Uses the GPU's primary context, as the CUDA runtime does, and leaves every thread's current context as it
+// was.
+TSL_API tsl_status tsl_device_open_gpu(int ordinal, tsl_device **device, tsl_error *error);
+// A device that interprets PTX on the CPU; `arch` is a target's name, or NULL for "sm_90a".
+// libtessel_rt has none, and returns TSL_ERROR_UNSUPPORTED.
+TSL_API tsl_status tsl_device_open_simulator(const char *arch, tsl_device **device, tsl_error *error);
+// Free its memory first. Modules that ran on it may be freed before or after.
+TSL_API void tsl_device_close(tsl_device *device);
+// Owned by the device.
+TSL_API const tsl_device_info *tsl_device_get_info(const tsl_device *device);
+
+// Aligned to 256 bytes. No bytes give NULL.
+TSL_API tsl_status tsl_device_allocate(tsl_device *device, size_t bytes, void **memory, tsl_error *error);
+TSL_API tsl_status tsl_device_free(tsl_device *device, void *memory, tsl_error *error);
+// Copies are ordered with work on the default stream, and are complete when they return.
+TSL_API tsl_status tsl_device_write(tsl_device *device, void *to, const void *from, size_t bytes,
+                                    tsl_error *error);
+TSL_API tsl_status tsl_device_read(tsl_device *device, void *to, const void *from, size_t bytes,
+                                   tsl_error *error);
+TSL_API tsl_status tsl_device_fill(tsl_device *device, void *memory, uint8_t value, size_t bytes,
+                                   tsl_stream stream, tsl_error *error);
+// Waits for all queued work, and reports a kernel that failed.
+TSL_API tsl_status tsl_device_synchronize(tsl_device *device, tsl_error *error);
+
+// Calls `work`, and waits to measure the device's time for what it queued on `stream`.
+typedef tsl_status (*tsl_work)(void *state, tsl_error *error);
+TSL_API tsl_status tsl_device_time(tsl_device *device, tsl_stream stream, tsl_work work, void *state,
+                                   double *microseconds, tsl_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
