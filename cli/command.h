@@ -1,0 +1,80 @@
+// What the commands of tslc share. A command unwinds through its context when it fails (`fail`, `check`,
+// `usage_error`), and main turns that into the message and the exit status.
+#ifndef TESSEL_CLI_COMMAND_H
+#define TESSEL_CLI_COMMAND_H
+
+#include "support/text.h"
+#include "support/vector.h"
+#include "tessel/compiler.h"
+
+enum { EXIT_FAULT = 1, EXIT_USAGE = 2, EXIT_BUG = 70 };
+
+#define NOWHERE ((Place){0})
+
+typedef VECTOR(const char *) Words;
+
+// NAME=VALUE
+typedef struct {
+  const char *name, *value;
+} Pair;
+typedef VECTOR(Pair) Pairs;
+
+// The command line, parsed by the table in flags.c. A flag that is absent is NULL, false or empty.
+typedef struct {
+  Words files; // every word that is not a flag
+  const char *op, *precision, *schedule, *output;
+  Pairs defines, typical;
+  Words archs, includes, disabled, dump_after;
+  bool deterministic, time_passes, no_cache;
+
+  Pairs inputs, outputs, sizes;
+  const char *device, *seed;
+  bool verify;
+
+  const char *emit;
+  bool json, html;
+  Words passes;
+  bool list;
+  const char *budget, *log, *candidates;
+
+  const char *name, *depfile;
+  bool shared, is_static, cubin;
+} Flags;
+
+typedef struct {
+  Context *context;
+  const char *command;
+  Flags flags;
+  int status;         // the exit status, where it is not the one that an unwinding implies
+  bool has_diagnosed; // the library's diagnostics for the failed call are already on standard error
+} Invocation;
+
+void command_check(Invocation *call);
+void command_run(Invocation *call);
+void command_compile(Invocation *call);
+void command_explain(Invocation *call);
+void command_bench(Invocation *call);
+void command_tune(Invocation *call);
+void command_opt(Invocation *call);
+void command_build(Invocation *call);
+void command_cache(Invocation *call);
+
+_Noreturn void usage_error(Invocation *call, const char *format, ...) PRINTF_LIKE(2);
+// Unwinds with the error unless the status is TSL_OK.
+void check(Invocation *call, tsl_status status, const tsl_error *error);
+
+// What these return is freed with the context.
+// New options with all of the common flags, and with no arch unless --arch names one.
+tsl_options *options_from_flags(Invocation *call);
+tsl_source *load_source(Invocation *call, const char *path, const tsl_options *options);
+tsl_module *compile_module(Invocation *call, const tsl_source *source, const tsl_options *options);
+
+// Adds the GPU's arch, if there is a GPU and no --arch.
+void default_to_gpu_arch(Invocation *call, tsl_options *options);
+
+// The value of a flag that must be a whole number of 0 or more.
+int64_t parse_count(Invocation *call, const char *flag, const char *text);
+// The last value given for a name, or NULL.
+const char *pairs_find(Pairs pairs, const char *name);
+
+#endif

@@ -1,0 +1,28 @@
+// Whole files in and out. Failures unwind with a message that names the file.
+#ifndef TESSEL_CLI_FILE_H
+#define TESSEL_CLI_FILE_H
+
+#include "support/text.h"
+
+typedef struct {
+  const unsigned char *data;
+  size_t size;
+} Bytes;
+
+// A zero byte follows the contents. Pipes work too.
+Bytes read_file(Context *context, const char *path);
+
+// A file that appears whole or not at all. Until it is committed it has a temporary name, which is removed
+// with the context. So several files can be written first and committed together.
+typedef struct PendingFile PendingFile;
+
+PendingFile *pending_open(Context *context, const char *path);
+void pending_write(Context *context, PendingFile *file, const void *data, size_t size);
+void pending_commit(Context *context, PendingFile *file);
+
+// All three steps at once. A NULL path, or "-", means standard output.
+void write_file(Context *context, const char *path, const void *data, size_t size);
+
+bool ends_with(const char *text, const char *suffix);
+
+#endif
