@@ -1,0 +1,59 @@
+// The pipeline runner: from a lowered program to the PTX and launches of one target.
+// It rewrites the program, then for each variant fuses, schedules, runs the kernel passes and generates code,
+// verifying after every pass. A fault in the request or its schedule is a user error.
+#ifndef TESSEL_COMPILER_PIPELINE_H
+#define TESSEL_COMPILER_PIPELINE_H
+
+#include "ir/tile.h"
+#include "passes/schedule/fusion.h"
+
+typedef enum { LEVEL_LOOP, LEVEL_NEST, LEVEL_TILE, LEVEL_MACHINE, LEVEL_LLVM } Level;
+
+// Sees the typical variant after each pass. Either function may be NULL.
+typedef struct {
+  // Printing costs time, so the text is made only where this returns true.
+  bool (*wants_text)(void *state, const char *pass, Level level);
+  // `kernel` is NULL for passes over the whole program, and `text` where it was not wanted. The last tile IR is
+  // after "tile", the last machine IR after "allocate", and the LLVM IR after "generate".
+  void (*after_pass)(void *state, const char *pass, Level level, const char *kernel, const char *text,
+                     double seconds);
+  void *state;
+  bool typical_only; // leave out the other variants, as a tuner's trial may
+  bool skip_code;    // stop before LLVM, as explain may: launches have no PTX
+  int alternatives;  // how many other schedules to list
+} Observer;
+
+// One kernel of the typical variant.
+typedef struct {
+  const char *name;
+  const Nest *nest;
+  const Kernel *kernel;
+  const char *schedule; // its line of the schedule text
+  bool tensor_cores, tma, float_atomics;
+  const char *why_no_tensor_cores; // for a kernel with a contraction that they do not run; else NULL
+  int threads, shared_bytes;
+  int64_t blocks;
+  double operations, bytes, predicted_us;
+  const char *limit; // what bounds the predicted time, in words
+} KernelReport;
+
+typedef struct {
+  const char *schedule;
+  double predicted_us;
+} Alternative;
+
+typedef struct {
+  Build *build;
+  const char *schedule; // a whole schedule file for the typical variant
+  FusionPlan fusion;
+  VECTOR(KernelReport) kernels;
+  VECTOR(Alternative) alternatives; // best first; the first is the one chosen
+  int64_t workspace_bytes;
+  // The floor counts each argument's bytes once and the operations of the chosen kernels, at the target's rates.
+  double operations, bytes, floor_us, predicted_us;
+} Compiled;
+
+// `observer` may be NULL. The program is rewritten in place, so lower it anew for each call.
+Compiled *compile_program(Context *context, Program *program, const Request *request, const Observer *observer);
+
+#endif

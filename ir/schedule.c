@@ -1,0 +1,173 @@
+#include "ir/schedule.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const walk_names[] = {"grid", "loop", "whole"};
+
+static const struct {
+  const char *name;
+  int low, high;
+} knob_table[KNOB_COUNT] = {
+    [KNOB_WARPS] = {"warps", 1, 32},          [KNOB_VECTOR] = {"vector", 1, 32},
+    [KNOB_STAGES] = {"stages", 1, 16},        [KNOB_RESIDENT] = {"resident", 1, 32},
+    [KNOB_PERSISTENT] = {"persistent", 0, 1}, [KNOB_GROUP] = {"group", 1, 4096},
+    [KNOB_SWAP] = {"swap", 0, 1},             [KNOB_OVERLAP] = {"overlap", 0, 1},
+    [KNOB_CENTRE] = {"centre", 0, 1},         [KNOB_PARTS] = {"parts", 1, 65536},
+};
+
+#define LARGEST_TILE 65536
+
+const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index) {
+  EACH (tiling, schedule->tilings)
+    if (tiling->index == index)
+      return tiling;
+  return NULL;
+}
+
+void schedule_print(Text *text, int kernel, const Schedule *schedule) {
+  text_print(text, "kernel %d", kernel);
+  for (Walk walk = WALK_GRID; walk <= WALK_WHOLE; walk++) {
+    bool named = false;
+    EACH (tiling, schedule->tilings) {
+      if (tiling->walk != walk)
+        continue;
+      if (!named)
+        text_print(text, " %s", walk_names[walk]);
+      named = true;
+      text_print(text, " %s=%d", tiling->index->symbol->name, tiling->size);
+    }
+  }
+  text_print(text, " with");
+  if (schedule->sweep)
+    text_print(text, " sweep=%s", schedule->sweep->symbol->name);
+  if (schedule->split)
+    text_print(text, " split=%s", schedule->split->symbol->name);
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    text_print(text, " %s=%d", knob_table[knob].name, schedule->knobs[knob]);
+  text_print(text, "\n");
+}
+
+typedef struct {
+  const char *text;
+  Place place;
+} Word;
+typedef VECTOR(Word) Words;
+
+static bool is_blank(char c) {
+  return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+// The words of the line at `*at`, which moves to the next line.
+static Words read_line(Context *context, const Source *source, size_t *at) {
+  Words words = {0};
+  const char *text = source->text;
+  bool in_comment = false;
+  while (*at < source->length && text[*at] != '\n') {
+    in_comment = in_comment || text[*at] == '#';
+    size_t start = (*at)++;
+    if (in_comment || is_blank(text[start]))
+      continue;
+    while (*at < source->length && !is_blank(text[*at]) && text[*at] != '#')
+      (*at)++;
+    PUSH(context, words, (Word){format_string(context, "%.*s", (int)(*at - start), text + start),
+                                {source, (uint32_t)start, (uint32_t)(*at - start)}});
+  }
+  (*at)++;
+  return words;
+}
+
+static int read_number(Context *context, const char *text, Place place, int low, int high) {
+  char *end = NULL;
+  long value = strtol(text, &end, 10);
+  if (end == text || *end || value < low || value > high)
+    fail(context, place, "expected a whole number from %d to %d, not '%s'", low, high, text);
+  return (int)value;
+}
+
+static void read_setting(Context *context, Pins *pins, const char *name, const char *value, Place place) {
+  if (strcmp(name, "sweep") == 0) {
+    pins->sweep = value;
+    return;
+  }
+  if (strcmp(name, "split") == 0) {
+    pins->split = value;
+    return;
+  }
+  Text names = {.context = context};
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
+    if (strcmp(name, knob_table[knob].name) == 0) {
+      pins->knobs[knob] = read_number(context, value, place, knob_table[knob].low, knob_table[knob].high);
+      return;
+    }
+    text_print(&names, ", %s", knob_table[knob].name);
+  }
+  fail(context, place, "a kernel has no setting '%s'; it has sweep, split%s", name, text_string(&names));
+}
+
+// Sections are the walks, then the settings.
+static int read_section(Context *context, const Word *word) {
+  for (int walk = 0; walk < COUNT_OF(walk_names); walk++)
+    if (strcmp(word->text, walk_names[walk]) == 0)
+      return walk;
+  if (strcmp(word->text, "with") != 0)
+    fail(context, word->place, "expected grid, loop, whole, with or NAME=VALUE, not '%s'", word->text);
+  return COUNT_OF(walk_names);
+}
+
+static Pins read_kernel(Context *context, Words words) {
+  if (words.count < 2)
+    fail(context, words.items[0].place, "expected the kernel's number after 'kernel'");
+  Pins pins = {.kernel = read_number(context, words.items[1].text, words.items[1].place, 0, 1 << 20),
+               .place = words.items[0].place};
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    pins.knobs[knob] = -1;
+  int section = COUNT_OF(walk_names);
+  for (const Word *word = words.items + 2; word < words.items + words.count; word++) {
+    const char *equals = strchr(word->text, '=');
+    if (!equals) {
+      section = read_section(context, word);
+      continue;
+    }
+    const char *name = format_string(context, "%.*s", (int)(equals - word->text), word->text);
+    if (section == COUNT_OF(walk_names))
+      read_setting(context, &pins, name, equals + 1, word->place);
+    else
+      PUSH(context, pins.tilings, (TilingPin){name, read_number(context, equals + 1, word->place, 1, LARGEST_TILE),
+                                              (Walk)section, word->place});
+  }
+  return pins;
+}
+
+static void read_header(Context *context, const Source *source, Words words) {
+  if (words.count != 2 || strcmp(words.items[0].text, "tessel-schedule") != 0)
+    fail(context, words.count ? words.items[0].place : (Place){source, 0, 0},
+         "a schedule file starts with the line 'tessel-schedule %d'", SCHEDULE_VERSION);
+  int version = read_number(context, words.items[1].text, words.items[1].place, 1, 1 << 20);
+  if (version > SCHEDULE_VERSION)
+    fail(context, words.items[1].place, "this schedule has format %d, and this Tessel reads up to %d; upgrade it",
+         version, SCHEDULE_VERSION);
+}
+
+ScheduleFile schedule_parse(Context *context, const Source *source) {
+  ScheduleFile file = {0};
+  size_t at = source->length >= 3 && memcmp(source->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+  Words words = {0};
+  while (at < source->length && !words.count)
+    words = read_line(context, source, &at);
+  read_header(context, source, words);
+  while (at < source->length) {
+    words = read_line(context, source, &at);
+    if (!words.count)
+      continue;
+    if (strcmp(words.items[0].text, "kernel") == 0) {
+      PUSH(context, file.kernels, read_kernel(context, words));
+      continue;
+    }
+    PlanLine line = {.place = words.items[0].place};
+    EACH (word, words)
+      PUSH(context, line.words, word->text);
+    PUSH(context, file.plan, line);
+  }
+  return file;
+}

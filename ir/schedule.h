@@ -1,0 +1,77 @@
+// The schedule of one kernel, and the text form that schedule files use (docs/research.md).
+// Passes are deterministic functions of a nest and its schedule, and no schedule changes a result.
+#ifndef TESSEL_IR_SCHEDULE_H
+#define TESSEL_IR_SCHEDULE_H
+
+#include "ir/expr.h"
+
+#define SCHEDULE_VERSION 1
+
+typedef enum {
+  WALK_GRID,  // tiles of an output index go to different blocks; where a reduction binds it, they are looped over
+  WALK_LOOP,  // one block loops over the tiles
+  WALK_WHOLE, // one tile holds the index; a guard checks that unless the extent is constant
+} Walk;
+
+typedef struct {
+  Expr *index;
+  int size;
+  Walk walk;
+} Tiling;
+
+typedef enum {
+  KNOB_WARPS,      // that compute; those that only copy come on top
+  KNOB_VECTOR,     // consecutive elements to a thread
+  KNOB_STAGES,     // buffers for each tile that is copied ahead
+  KNOB_RESIDENT,   // blocks that must fit on one multiprocessor
+  KNOB_PERSISTENT, // 1: each block takes tile after tile
+  KNOB_GROUP,      // tiles of the other indices that are visited for each tile of the sweep index
+  KNOB_SWAP,       // 1: the sides of dots change places
+  KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work
+  KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
+  KNOB_PARTS,      // blocks among which the split index is divided
+  KNOB_COUNT
+} Knob;
+
+typedef struct {
+  VECTOR(Tiling) tilings;
+  int knobs[KNOB_COUNT];
+  Expr *sweep; // the grid index that consecutive blocks run along, or NULL
+  Expr *split; // the reduction index that is divided into parts, or NULL
+} Schedule;
+
+const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index);
+// One line: `kernel 0 grid i=128 loop j=128 whole d=64 sweep=i warps=8 ...`.
+void schedule_print(Text *text, int kernel, const Schedule *schedule);
+
+// What a schedule file fixes of one kernel. The scheduler fills in the rest.
+typedef struct {
+  const char *index;
+  int size;
+  Walk walk;
+  Place place;
+} TilingPin;
+
+typedef struct {
+  int kernel;
+  VECTOR(TilingPin) tilings;
+  int knobs[KNOB_COUNT]; // -1 where open
+  const char *sweep, *split;
+  Place place;
+} Pins;
+
+// A line that is not a kernel's: the fusion plan gives it meaning.
+typedef struct {
+  VECTOR(const char *) words;
+  Place place;
+} PlanLine;
+
+typedef struct {
+  VECTOR(PlanLine) plan;
+  VECTOR(Pins) kernels;
+} ScheduleFile;
+
+// Fails with a located message.
+ScheduleFile schedule_parse(Context *context, const Source *source);
+
+#endif

@@ -1,0 +1,149 @@
+// Tile IR and machine IR: one structure with two verifiers.
+//
+// A kernel is a tree of statements over tiles. A tile is a small array whose axes are lanes: indices with
+// constant extents. Expressions read it as `name[lanes]`, broadcast by naming fewer lanes, and read memory
+// directly, with zeros out of range. Tiles are variables, which loops update in place.
+//
+// Tile IR says nothing of threads. Machine IR adds a layout or a place in shared memory for each tile, a unit for
+// each dot, and the statements from COPY on.
+#ifndef TESSEL_IR_TILE_H
+#define TESSEL_IR_TILE_H
+
+#include "ir/launch.h"
+#include "ir/layout.h"
+#include "ir/memory.h"
+#include "ir/schedule.h"
+#include "ir/target.h"
+
+typedef struct Statement Statement;
+typedef VECTOR(Statement *) Block;
+typedef struct Ring Ring;
+
+typedef struct {
+  Tensor tensor; // first, so that a read leads back to its tile
+  Exprs axes;
+  Expr *read;
+  bool steers; // decides loop bounds, so each warp works it out alone
+
+  Layout *layout; // in registers, or else
+  SharedLayout *shared;
+  bool packed; // registers hold narrow elements as memory would, for the tensor cores
+  Ring *ring;
+  int offset; // in shared memory, of the first stage
+} Tile;
+typedef VECTOR(Tile *) Tiles;
+
+// Stages of some tiles, which the copying warps fill and the computing warps drain, in order.
+struct Ring {
+  int number, stages;
+  bool uses_tma; // else every copying thread takes part
+  int offset;    // of a full and an empty barrier for each stage
+};
+
+// X(constant, word in the text form)
+#define STATEMENT_KINDS(X) \
+  X(STATEMENT_BIND, "bind")       /* index = value, the same for all lanes */ \
+  X(STATEMENT_ASSIGN, "assign")   /* target = value */ \
+  X(STATEMENT_REDUCE, "reduce")   /* target = the reducer over `axes` of value, and target if it accumulates */ \
+  X(STATEMENT_JOIN, "join")       /* completes the deferred reductions into target */ \
+  X(STATEMENT_SCAN, "scan")       /* target = other * previous + value, or reducer(previous, value), along index */ \
+  X(STATEMENT_DOT, "dot")         /* target = the sum over index of value * other, and target if it accumulates */ \
+  X(STATEMENT_STORE, "store")     /* the read `other` becomes value, or adds it, where condition holds */ \
+  X(STATEMENT_LOOP, "loop")       /* body, for index from value up to other */ \
+  X(STATEMENT_IF, "if")           /* body, if condition, which is the same for all lanes */ \
+  X(STATEMENT_TILES, "tiles")     /* body, for each value of index that falls to this block */ \
+  X(STATEMENT_COPY, "copy")       /* fills the next stage of ring with the assignments in body */ \
+  X(STATEMENT_ACQUIRE, "acquire") /* waits for the next stage of ring */ \
+  X(STATEMENT_RELEASE, "release") /* gives the oldest stage back; if deferred, only when over `count` are held */ \
+  X(STATEMENT_WAIT, "wait")       /* until at most `count` dots are in flight, which completes `tiles` */ \
+  X(STATEMENT_BARRIER, "barrier") /* orders shared memory among the computing warps */
+
+typedef enum {
+#define X(constant, word) constant,
+  STATEMENT_KINDS(X)
+#undef X
+} StatementKind;
+
+typedef enum { UNIT_FMA, UNIT_MMA, UNIT_WGMMA } Unit;
+
+// The axes of a dot, each list with the fastest first, and how the warps divide them.
+typedef struct {
+  Exprs rows, columns, batch;
+  Unit unit;
+  int row_ways, column_ways; // of warps; of groups of warps for wgmma
+} DotShape;
+
+struct Statement {
+  StatementKind kind;
+  Place place;
+  Tile *target;
+  Expr *index, *value, *other, *condition;
+  Exprs axes;
+  Reducer reducer;
+  bool accumulates;
+  bool deferred; // of a reduction: each thread keeps its own share until a JOIN
+  bool backward; // of a scan
+  Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
+  DotShape dot;
+  Block body;
+
+  Layout *layout; // in which the expressions are evaluated
+  Ring *ring;
+  int count; // of a store through TMA, its buffers for each warp
+  Tiles tiles;
+  Tile *scratch;       // shared memory of the statement's own
+  SharedLayout *boxes; // of a transfer by TMA: the first `box_rank` runs go at once
+  int box_rank;
+};
+
+typedef struct {
+  const char *name;
+  Type float_type;
+  bool coarse; // tanh and sigmoid may be approximate
+  Memory *memory;
+  const Target *target;
+  const Schedule *schedule;
+  Expr *step; // of a loop of launches, or NULL
+  Exprs lanes; // those that vary fastest in memory first
+  Exprs windowed;
+  Tiles tiles;
+  Block body; // one TILES statement
+
+  Block copier; // what the copying warps run, if there are any
+  VECTOR(Ring *) rings;
+  int copy_warps, shared_bytes;
+  int compute_registers, copy_registers; // for each thread after the handover; 0 for none
+} Kernel;
+
+const char *statement_word(StatementKind kind);
+
+Tile *tile_create(Context *context, Kernel *kernel, const char *name, Type type, Exprs axes);
+// The tile that an expression reads, if it is just that; else NULL.
+Tile *tile_read_by(const Expr *e);
+int tile_bytes(const Tile *tile);
+// Checks the statement's operands, and appends a copy of it.
+Statement *block_add(Context *context, Block *block, Statement statement);
+
+// The kernel's lanes that are free in `e`, or in `e` or among `more`, in the kernel's order.
+Exprs lanes_of(Context *context, const Kernel *kernel, const Expr *e);
+Exprs lanes_with(Context *context, const Kernel *kernel, const Expr *e, Exprs more);
+// The lanes over which a statement evaluates its expressions.
+Exprs statement_lanes(Context *context, const Kernel *kernel, const Statement *statement);
+// The distinct reads, of tiles and of memory, in the statement's own expressions.
+Exprs statement_reads(Context *context, const Statement *statement);
+// Whether the statement, or one inside it, reads or writes the tile.
+bool statement_touches(Context *context, const Statement *statement, const Tile *tile);
+bool reads_tiles(Context *context, Expr *e);
+// Every statement, each before those inside it.
+Block all_statements(Context *context, Block block);
+bool block_holds(Block block, StatementKind kind);
+
+// For a value that is a read of memory, perhaps widened, perhaps zero under a condition: that read; else NULL.
+Expr *plain_read(Expr *value);
+
+void kernel_print(Text *text, const Kernel *kernel);
+// Both report a broken invariant as a bug.
+void verify_tile_ir(Context *context, const Kernel *kernel);
+void verify_machine_ir(Context *context, const Kernel *kernel);
+
+#endif
