@@ -1,0 +1,20 @@
+// Between values in registers and elements as memory holds them.
+//
+// `count` elements lie densely, low first, in ceil(count * bits / 32) i32 words; a 64-bit element takes two.
+// Values are as in scalar.h: an integer element unpacks to an i32, or to an i64 if it is one.
+#ifndef TESSEL_CODEGEN_CONVERT_H
+#define TESSEL_CODEGEN_CONVERT_H
+
+#include "codegen/llvm.h"
+
+// Ignores the unused high bits of the last word.
+void emit_unpack(Emitter *emitter, Type type, const LLVMValueRef *words, int count, LLVMValueRef *values);
+
+// Rounds and saturates as a store does. The unused high bits of the last word are zero.
+void emit_pack(Emitter *emitter, Type type, Kind from, const LLVMValueRef *values, int count,
+               LLVMValueRef *words);
+
+// The float that packing `value` as this float type and unpacking it again would give.
+LLVMValueRef emit_rounding(Emitter *emitter, Type type, LLVMValueRef value);
+
+#endif
