@@ -2,7 +2,7 @@
 // cuda.c fills the table from libcuda, and sim/ from the simulator. Constants have CUDA's values.
 //
 // A provider embeds a Driver as the first member of its own state, and gets it back as `driver`.
-// Every function may be called from several threads at once. No entry may be NULL.
+// Every function may be called from several threads at once. Only context_find may be NULL.
 #ifndef TESSEL_RUNTIME_DRIVER_H
 #define TESSEL_RUNTIME_DRIVER_H
 
@@ -84,6 +84,8 @@ struct Driver {
   DriverResult (*context_current)(Driver *driver, DriverContext **context, uint64_t *id);
   DriverResult (*context_push)(Driver *driver, DriverContext *context);
   DriverResult (*context_pop)(Driver *driver);
+  // For a thread with no current context: the stream's, else the address's, else the first device's.
+  DriverResult (*context_find)(Driver *driver, void *stream, DeviceAddress address, DriverContext **context);
 
   // All that follow act on the current context.
   DriverResult (*properties)(Driver *driver, DeviceProperties *properties);

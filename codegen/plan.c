@@ -1,0 +1,190 @@
+#include "codegen/plan.h"
+
+#include "codegen/plan_code.h"
+
+#include <string.h>
+
+_Static_assert(MAX_RANK == TSL_MAX_RANK && MAX_BOX_RANK == MAP_RANK_LIMIT, "the runtime's limits differ");
+_Static_assert(SIZE_LIMIT - EXTENT_LIMIT == 0,
+               "the runtime must refuse the sizes that the compiler rules out");
+
+#define MAKE_LIST(context, list, length)                                                                     \
+  ((list).count = (length), (list).items = allocate(context, sizeof *(list).items * (size_t)(list).count))
+
+typedef struct {
+  Context *context;
+  const Program *program;
+  VECTOR(PlanKernel) kernels;
+} PlanWriter;
+
+static void set_default(tsl_parameter *facts, const Expr *fallback) {
+  facts->has_default = true;
+  if (fallback->kind == KIND_FLOAT) {
+    facts->default_real = fallback->real;
+  } else {
+    facts->default_integer = fallback->integer;
+    facts->default_real = (double)fallback->integer;
+  }
+}
+
+static void write_parameter(CodeWriter *code, const Tensor *tensor, PlanParameter *parameter) {
+  const char **axes = NEW_ARRAY(code->context, const char *, tensor->shape.count);
+  for (int axis = 0; axis < tensor->shape.count; axis++) {
+    axes[axis] = expr_string(code->context, tensor->shape.items[axis]);
+    parameter->extents[axis] = code_slot(code, tensor->shape.items[axis]);
+  }
+  tsl_role role = tensor->role == TENSOR_OUTPUT ? TSL_OUTPUT : TSL_INPUT;
+  parameter->facts = (tsl_parameter){.name = tensor->name,
+                                     .role = tensor->role == TENSOR_SCALAR ? TSL_SCALAR : role,
+                                     .type = (tsl_type)tensor->type,
+                                     .rank = tensor->shape.count,
+                                     .axes = axes};
+  if (tensor->fallback) {
+    ENSURE(code->context, tensor->fallback->op == OP_CONSTANT);
+    set_default(&parameter->facts, tensor->fallback);
+  }
+}
+
+static void write_requirement(CodeWriter *code, const Requirement *source, PlanRequirement *requirement) {
+  const Program *program = code->program;
+  requirement->condition = code_slot(code, source->condition);
+  requirement->message = source->message ? source->message
+                                         : format_string(code->context, "it requires %s",
+                                                         expr_string(code->context, source->condition));
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(code->context, source->condition, &seen, &nodes);
+  requirement->sizes.items = NEW_ARRAY(code->context, int32_t, program->sizes.count);
+  for (int k = 0; k < program->sizes.count; k++)
+    if (exprs_find(nodes, program->sizes.items[k].symbol) >= 0)
+      requirement->sizes.items[requirement->sizes.count++] = k;
+}
+
+static void write_signature(Context *context, const Program *program, Plan *plan) {
+  CodeWriter code = code_writer(context, program);
+  // Offsets come first and in order, so that no instruction runs before the sizes that it reads are solved.
+  MAKE_LIST(context, plan->sizes, program->sizes.count);
+  for (int k = 0; k < program->sizes.count; k++) {
+    const Size *size = &program->sizes.items[k];
+    plan->sizes.items[k] = (PlanSize){
+        .facts = {size->symbol->symbol->name, parameter_position(program, size->tensor), size->axis},
+        .scale = size->scale,
+        .offset = size->offset ? code_slot(&code, size->offset) : code_constant(&code, 0)};
+  }
+  MAKE_LIST(context, plan->parameters, program->parameters.count);
+  for (int k = 0; k < program->parameters.count; k++)
+    write_parameter(&code, program->parameters.items[k], &plan->parameters.items[k]);
+  MAKE_LIST(context, plan->requirements, program->requirements.count);
+  for (int k = 0; k < program->requirements.count; k++)
+    write_requirement(&code, &program->requirements.items[k], &plan->requirements.items[k]);
+  plan->name = program->name;
+  plan->code = code_finish(&code);
+}
+
+static int32_t kernel_number(PlanWriter *writer, const Launch *launch) {
+  ENSURE(writer->context, launch->name && launch->ptx);
+  EACH (kernel, writer->kernels)
+    if (kernel->threads == launch->threads && kernel->shared_bytes == launch->shared_bytes &&
+        strcmp(kernel->name, launch->name) == 0 && strcmp(kernel->ptx.bytes, launch->ptx) == 0)
+      return (int32_t)(kernel - writer->kernels.items);
+  PUSH(writer->context, writer->kernels,
+       (PlanKernel){.name = launch->name,
+                    .ptx = {launch->ptx, (int32_t)strlen(launch->ptx)},
+                    .threads = launch->threads,
+                    .shared_bytes = launch->shared_bytes});
+  return writer->kernels.count - 1;
+}
+
+static int32_t memory_number(const CodeWriter *code, const Variant *variant, const Tensor *tensor) {
+  for (int k = 0; k < variant->workspace.count; k++)
+    if (variant->workspace.items[k].tensor == tensor)
+      return code->program->parameters.count + k;
+  int position = parameter_position(code->program, tensor);
+  if (position < 0)
+    bug(code->context, "a launch uses %s, which is neither a parameter nor in the workspace", tensor->name);
+  return position;
+}
+
+static PlanMap write_map(CodeWriter *code, const TensorMap *source) {
+  ENSURE(code->context, source->rank <= MAP_RANK_LIMIT);
+  PlanMap map = {
+      .rank = source->rank, .element_bytes = source->element_bytes, .swizzle_bytes = source->swizzle_bytes};
+  for (int axis = 0; axis < map.rank; axis++) {
+    map.extents[axis] = code_slot(code, source->extents[axis]);
+    map.strides[axis] = axis > 0 ? code_slot(code, source->strides[axis]) : 0;
+    map.box[axis] = source->box[axis];
+  }
+  return map;
+}
+
+static PlanArgument write_argument(CodeWriter *code, const Variant *variant, const Argument *argument) {
+  switch (argument->kind) {
+  case ARGUMENT_INTEGER:
+    return (PlanArgument){.passing = PASS_VALUE, .source = code_slot(code, argument->value)};
+  case ARGUMENT_SCALAR:
+    return (PlanArgument){.passing = PASS_VALUE, .source = parameter_slot(code, argument->tensor)};
+  case ARGUMENT_POINTER:
+    return (PlanArgument){.passing = PASS_ADDRESS, .source = memory_number(code, variant, argument->tensor)};
+  default:
+    return (PlanArgument){PASS_MAP, memory_number(code, variant, argument->tensor),
+                          write_map(code, argument->map)};
+  }
+}
+
+static void write_launch(PlanWriter *writer, CodeWriter *code, const Variant *variant, const Launch *source,
+                         PlanLaunch *launch) {
+  code_set_step(code, source->step);
+  launch->kernel = kernel_number(writer, source);
+  launch->steps = source->step ? code_slot(code, source->step->symbol->extent) : code_constant(code, 1);
+  launch->first = code_end(code);
+  launch->blocks = code_slot(code, source->blocks);
+  MAKE_LIST(writer->context, launch->arguments, source->arguments.count);
+  for (int k = 0; k < source->arguments.count; k++)
+    launch->arguments.items[k] = write_argument(code, variant, &source->arguments.items[k]);
+  launch->end = code_end(code);
+  MAKE_LIST(writer->context, launch->zeroed, source->zeroed.count);
+  for (int k = 0; k < source->zeroed.count; k++)
+    launch->zeroed.items[k] = memory_number(code, variant, source->zeroed.items[k]);
+}
+
+// In the order of need: a guard that fails, or a query of the workspace, runs only the start of the code.
+static void write_variant(PlanWriter *writer, const Variant *source, PlanVariant *variant) {
+  CodeWriter code = code_writer(writer->context, writer->program);
+  variant->guard = source->guard ? code_slot(&code, source->guard) : code_constant(&code, 1);
+  MAKE_LIST(writer->context, variant->buffers, source->workspace.count);
+  for (int k = 0; k < source->workspace.count; k++)
+    variant->buffers.items[k] = code_slot(&code, source->workspace.items[k].bytes);
+  MAKE_LIST(writer->context, variant->launches, source->launches.count);
+  for (int k = 0; k < source->launches.count; k++)
+    write_launch(writer, &code, source, source->launches.items[k], &variant->launches.items[k]);
+  variant->code = code_finish(&code);
+}
+
+static void write_build(PlanWriter *writer, const Build *source, PlanBuild *build) {
+  build->arch = source->arch;
+  MAKE_LIST(writer->context, build->typical, writer->program->sizes.count);
+  for (int k = 0; k < build->typical.count; k++)
+    build->typical.items[k] = source->typical ? source->typical[k] : -1;
+  MAKE_LIST(writer->context, build->variants, source->variants.count);
+  for (int k = 0; k < source->variants.count; k++)
+    write_variant(writer, source->variants.items[k], &build->variants.items[k]);
+}
+
+const void *encode_module(Context *context, const Program *program, Build *const *builds, int build_count,
+                          size_t *size) {
+  PlanWriter writer = {.context = context, .program = program};
+  Plan plan = {0};
+  write_signature(context, program, &plan);
+  MAKE_LIST(context, plan.builds, build_count);
+  for (int k = 0; k < build_count; k++)
+    write_build(&writer, builds[k], &plan.builds.items[k]);
+  plan.kernels.items = writer.kernels.items;
+  plan.kernels.count = writer.kernels.count;
+  const char *fault = plan_validate(&plan);
+  if (fault)
+    bug(context, "the launch plan of %s has an invalid %s", program->name, fault);
+  *size = plan_encode(&plan, NULL);
+  void *bytes = allocate(context, *size);
+  plan_encode(&plan, bytes);
+  return bytes;
+}
