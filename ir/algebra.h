@@ -1,12 +1,16 @@
 // The index algebra: linear forms, ranges, divisibility and proofs over integer expressions.
 // Every answer is safe: "false", "1" and the full range mean "not known".
+//
+// Integers wrap, and nothing is concluded from a sum that might. One thing is taken on trust: a product of
+// sizes, strides and distinct indices counts elements or steps of work, and so is far from wrapping.
 #ifndef TESSEL_IR_ALGEBRA_H
 #define TESSEL_IR_ALGEBRA_H
 
 #include "ir/expr.h"
 
 // constant + the sum of coefficient * atom. An atom is anything but a sum or a constant multiple; products of
-// atoms are atoms, and are distributed over sums. Terms are ordered by atom id.
+// atoms are atoms, and are distributed over sums. Terms are ordered by atom id. A sum or product that would
+// have very many terms is left as written, and is an atom too.
 typedef struct {
   int64_t coefficient;
   Expr *atom;
@@ -32,6 +36,7 @@ typedef struct Facts Facts;
 // Starts as a copy of `base`, which may be NULL.
 Facts *facts_create(Context *context, const Facts *base);
 // Learns what it can from a true condition: bounds, linear inequalities, equalities, `a % b == 0`.
+// Between sizes, `a % b == 0` is taken to say that a is a multiple of b, even where b is 0.
 void facts_assume(Context *context, Facts *facts, Expr *condition);
 
 Range range_of(Context *context, const Facts *facts, Expr *integer);

@@ -111,11 +111,25 @@ typedef struct {
   Place place;
 } Symbol;
 
+// What is known of an integer's value wherever it is evaluated.
+typedef struct {
+  int64_t low, high;
+  int64_t multiple; // 0 for the value 0
+  double magnitude; // of the value before any wrapping
+} Bounds;
+
+// The builders refuse deeper expressions with an error, so that walks may recurse. Passes that inline must
+// stay well below it.
+#define MAX_EXPR_DEPTH 10000
+
 struct Expr {
   Op op;
   Kind kind;
   int id; // counts up in order of creation
   int count;
+  int depth;     // 1 for a leaf
+  bool counts;   // an integer made only of sizes, strides and indices, and of their order of magnitude
+  Bounds bounds; // of an integer or bool
   Expr **operands;
   Exprs free; // the free indices and carries, by id; shared, so never push to it
   union {
@@ -126,6 +140,7 @@ struct Expr {
     Type type;
     Reducer reducer;
     bool backward; // of a scan
+    bool is_atom;  // of an integer sum or product too large for the normal form
   };
   Place place; // where it was first written, if anywhere; no part of its identity
 };
@@ -177,6 +192,11 @@ static inline Expr *reduce_condition(const Expr *reduction) {
 static inline Exprs reduce_indices(const Expr *reduction) {
   return (Exprs){reduction->operands + 2, reduction->count - 2, reduction->count - 2};
 }
+// What a node binds: a reduction's indices, a scan's carry, else nothing.
+static inline Exprs expr_bound(const Expr *e) {
+  int count = e->op == OP_REDUCE ? e->count - 2 : e->op == OP_SCAN;
+  return (Exprs){count ? e->operands + 2 : NULL, count, count};
+}
 static inline bool expr_is_index(const Expr *e) {
   return e->op == OP_SYMBOL && e->symbol->role == SYMBOL_INDEX;
 }
@@ -202,6 +222,7 @@ void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes);
 Exprs expr_conjuncts(Context *context, Expr *condition);
 
 // Replaces each of `from` (any nodes) by the same item of `to`, all at once, without capturing indices.
+// A node is left alone under a binder of one of its own free symbols.
 Expr *expr_substitute(Context *context, Expr *e, Exprs from, Exprs to);
 Expr *expr_replace(Context *context, Expr *e, Expr *from, Expr *to);
 // Rebuilds bottom up; `rewrite` sees each distinct node once, with new operands, and returns it or another.

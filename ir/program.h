@@ -21,6 +21,8 @@ struct Tensor {
   // An intermediate with no declared type has the program's float type, i64 or bool.
   Type type;
   bool declared;
+  // Its own definition reads it, and sees values that need not fit `type`. Set before building such a read.
+  bool recurrent;
   Exprs shape;
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
   Place place;
@@ -73,7 +75,18 @@ typedef struct {
 
 Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape);
 
+// What the requirements, and the shapes not being negative, say of the sizes.
+struct Facts *program_facts(Context *context, const Program *program);
+// Every expression of a definition that may read tensors: value, then any condition and targets.
+Exprs definition_roots(Context *context, const Definition *definition);
+// Every distinct node of those, operands first.
+Exprs definition_nodes(Context *context, const Definition *definition);
+
 void program_print(Text *text, const Program *program);
+// Reads what program_print wrote. Malformed text is the user's error.
+Program *program_parse(Context *context, const Source *source);
+// Says what invariant is broken, and at which definition; NULL if none is.
+const char *program_fault(Context *context, const Program *program, Place *place);
 // Reports a broken invariant as a bug.
 void program_verify(Context *context, const Program *program);
 
