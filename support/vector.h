@@ -24,7 +24,7 @@ void *vector_grow(Context *context, void *items, int count, int *capacity, size_
 
 // `item` points at each element in turn. The vector must not grow meanwhile.
 #define EACH(item, vector)                                                                                   \
-  for (__typeof__((vector).items) item = (vector).items; item && item < (vector).items + (vector).count;     \
+  for (__typeof__(*(vector).items) *item = (vector).items; item && item < (vector).items + (vector).count;   \
        item++)
 
 #define LAST(vector) ((vector).items[(vector).count - 1])
