@@ -68,13 +68,23 @@ void check(Invocation *call, tsl_status status, const tsl_error *error);
 tsl_options *options_from_flags(Invocation *call);
 tsl_source *load_source(Invocation *call, const char *path, const tsl_options *options);
 tsl_module *compile_module(Invocation *call, const tsl_source *source, const tsl_options *options);
+tsl_module *compile_signature(Invocation *call, const tsl_source *source, const tsl_options *options);
+const char *keep_text(Invocation *call, char *text);
+const char *explain(Invocation *call, const tsl_source *source, const tsl_options *options,
+                    const char *format);
 
 // Adds the GPU's arch, if there is a GPU and no --arch.
 void default_to_gpu_arch(Invocation *call, tsl_options *options);
 
+// The file of a command that takes exactly one.
+const char *only_file(Invocation *call);
+// A usage error unless the value is NULL or among the choices, which end with NULL.
+void require_choice(Invocation *call, const char *flag, const char *value, const char *const *choices);
 // The value of a flag that must be a whole number of 0 or more.
 int64_t parse_count(Invocation *call, const char *flag, const char *text);
 // The last value given for a name, or NULL.
 const char *pairs_find(Pairs pairs, const char *name);
+// Whether messages on standard error should be coloured.
+bool wants_colour(void);
 
 #endif

@@ -11,6 +11,8 @@ typedef struct {
 
 // A zero byte follows the contents. Pipes work too.
 Bytes read_file(Context *context, const char *path);
+// The same without the zero byte, but only the parts that are touched are read.
+Bytes map_file(Context *context, const char *path);
 
 // A file that appears whole or not at all. Until it is committed it has a temporary name, which is removed
 // with the context. So several files can be written first and committed together.

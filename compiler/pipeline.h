@@ -53,6 +53,10 @@ typedef struct {
   double operations, bytes, floor_us, predicted_us;
 } Compiled;
 
+// The passes in order, and every name that a request may disable; NULL after the last.
+const char *pass_name(int number);
+const char *switch_name(int number);
+
 // `observer` may be NULL. The program is rewritten in place, so lower it anew for each call.
 Compiled *compile_program(Context *context, Program *program, const Request *request, const Observer *observer);
 

@@ -31,6 +31,10 @@ static const struct {
     {"splitting", offsetof(Target, splitting), true},
 };
 
+const char *target_name(int number) {
+  return number < COUNT_OF(targets) ? targets[number].name : NULL;
+}
+
 const char *capability_name(int number) {
   return number < COUNT_OF(capabilities) ? capabilities[number].name : NULL;
 }

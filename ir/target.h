@@ -27,6 +27,9 @@ typedef struct {
 // The target that the request names, less what it disables. Fails for an unknown name.
 Target target_for(Context *context, const Request *request);
 
+// NULL after the last; the first is the default.
+const char *target_name(int number);
+
 // The names that switch a capability off; NULL after the last.
 const char *capability_name(int number);
 

@@ -64,12 +64,12 @@ typedef enum {
 #undef X
 } StatementKind;
 
-typedef enum { UNIT_FMA, UNIT_MMA, UNIT_WGMMA } Unit;
+typedef enum { UNIT_FMA, UNIT_MMA, UNIT_WGMMA } DotUnit;
 
 // The axes of a dot, each list with the fastest first, and how the warps divide them.
 typedef struct {
   Exprs rows, columns, batch;
-  Unit unit;
+  DotUnit unit;
   int row_ways, column_ways; // of warps; of groups of warps for wgmma
 } DotShape;
 

@@ -161,7 +161,8 @@ TSL_API tsl_status tsl_explain(const tsl_source *source, const tsl_options *opti
 TSL_API tsl_status tsl_run_passes(const tsl_source *source, const tsl_options *options,
                                   const char *const *passes, int count, char **text, tsl_error *error);
 
-// The passes in order, and what tsl_options_disable accepts. An index out of range gives NULL.
+// The targets, the passes in order, and what tsl_options_disable accepts. An index out of range gives NULL.
+TSL_API const char *tsl_arch_name(int index);
 TSL_API const char *tsl_pass_name(int index);
 TSL_API const char *tsl_switch_name(int index);
 

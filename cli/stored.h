@@ -1,0 +1,51 @@
+// Tensors as files hold them, and conversion to and from the types of an op.
+#ifndef TESSEL_CLI_STORED_H
+#define TESSEL_CLI_STORED_H
+
+#include "cli/array.h"
+#include "cli/file.h"
+
+typedef struct {
+  const char *npy, *safetensors; // its names there, or NULL
+  Type type;                     // TYPE_COUNT for the unsigned integers that TSL lacks
+  int bytes;
+} Element;
+
+// These return NULL for an unknown name.
+const Element *element_of_npy(const char *name);
+const Element *element_of_safetensors(const char *name);
+
+typedef struct {
+  const Element *element;
+  bool big_endian, column_major;
+  tsl_shape shape;
+  Bytes contents; // of any alignment
+} Stored;
+
+// Fails unless the contents are exactly as long as the shape says.
+void stored_check_length(Context *context, const char *path, const Stored *stored);
+// Floats are rounded. An integer that `type` cannot hold exactly is an error, and so is a finite float that
+// would become infinite. The order of memory is kept, except for 4-bit types.
+Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name, Type type);
+// A row-major array, in the narrowest type of that format that holds all values of its own.
+Stored stored_for_npy(Context *context, const Array *array);
+Stored stored_for_safetensors(Context *context, const Array *array);
+
+// Reads .npy versions 1 to 3. The result points into `file`.
+Stored npy_parse(Context *context, const char *path, Bytes file);
+void npy_write(Context *context, PendingFile *file, const Array *array);
+
+// The result points into `file`.
+Stored safetensors_parse(Context *context, const char *path, Bytes file, const char *name);
+void safetensors_write(Context *context, PendingFile *file, const char *const *names, Array *const *arrays,
+                       int count);
+
+// "model.safetensors:NAME" in its parts. `tensor` is NULL for a .npy file, and `fallback` where no name is
+// given.
+typedef struct {
+  const char *path, *tensor;
+} Location;
+
+Location parse_location(Context *context, const char *text, const char *fallback);
+
+#endif

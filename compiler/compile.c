@@ -1,0 +1,77 @@
+// From a source to a module, by way of the cache.
+#include "codegen/plan.h"
+#include "compiler/cache.h"
+#include "compiler/requests.h"
+
+#include <inttypes.h>
+
+static tsl_module *make_module(Call *call, const Program *program, Build *const *builds, int count) {
+  size_t size;
+  const void *bytes = encode_module(call->context, program, builds, count, &size);
+  tsl_module *module = NULL;
+  tsl_error error;
+  call_check(call, tsl_module_load(bytes, size, &module, &error), &error);
+  return module;
+}
+
+static void print_request(Text *key, const Program *program, const Request *request) {
+  text_print(key, "arch %s\ntypical", request->arch);
+  for (int size = 0; size < program->sizes.count; size++)
+    text_print(key, " %" PRId64, request->typical[size]);
+  text_print(key, "\nlayouts");
+  for (int i = 0; request->layouts && i < program->parameters.count; i++)
+    text_print(key, " %d/%d", request->layouts[i].inner_axis, request->layouts[i].alignment);
+  text_print(key, "\ndisabled");
+  EACH (name, request->disabled)
+    text_print(key, " %s", *name);
+  if (request->schedule)
+    text_print(key, "\nschedule %zu\n%s", request->schedule->length, request->schedule->text);
+  text_print(key, "\n");
+}
+
+// The printed program holds all that the pipeline and the module see of the source, its imports and the
+// settings. So editing a comment, or another op in the file, does not spoil an entry.
+static const char *cache_key(Context *context, const Program *program, Requests requests) {
+  Text key = {.context = context};
+  program_print(&key, program);
+  EACH (request, requests)
+    print_request(&key, program, request);
+  return text_string(&key);
+}
+
+static void compile(Call *call, void *argument) {
+  tsl_module **module = argument;
+  call_require(call, module, "module");
+  ChosenOp op = choose_op(call);
+  const Program *program = lower_op(&op);
+  Requests requests = list_requests(&op, program);
+  const char *key = call->options->skips_cache ? NULL : cache_key(call->context, program, requests);
+  tsl_module *cached = key && !call->options->on_pass ? cache_get(key) : NULL;
+  if (cached) {
+    *module = cached;
+    return;
+  }
+  VECTOR(Build *) builds = {0};
+  EACH (request, requests)
+    PUSH(call->context, builds, run_pipeline(&(PipelineRun){.call = call}, lower_op(&op), request)->build);
+  *module = make_module(call, program, builds.items, builds.count);
+  if (key)
+    cache_put(key, *module);
+}
+
+tsl_status tsl_compile(const tsl_source *source, const tsl_options *options, tsl_module **module,
+                       tsl_error *error) {
+  return call_run(source, options, compile, module, error);
+}
+
+static void compile_signature(Call *call, void *argument) {
+  tsl_module **module = argument;
+  call_require(call, module, "module");
+  ChosenOp op = choose_op(call);
+  *module = make_module(call, lower_op(&op), NULL, 0);
+}
+
+tsl_status tsl_compile_signature(const tsl_source *source, const tsl_options *options, tsl_module **module,
+                                 tsl_error *error) {
+  return call_run(source, options, compile_signature, module, error);
+}

@@ -1,0 +1,82 @@
+// The text of each stage of a compilation.
+#include "codegen/llvm.h"
+#include "compiler/requests.h"
+
+#include <string.h>
+
+typedef enum { FORM_LOOP, FORM_TILE, FORM_MACHINE, FORM_LLVM, FORM_PTX, FORM_SCHEDULE, FORM_COUNT } Form;
+
+static const struct {
+  const char *name;
+  const char *last_pass; // of an IR
+} forms[FORM_COUNT] = {{"loop", NULL},       {"tile", "tile"}, {"machine", "allocate"},
+                       {"llvm", "generate"}, {"ptx", NULL},    {"schedule", NULL}};
+
+static const char *form_name(int index) {
+  return index < FORM_COUNT ? forms[index].name : NULL;
+}
+
+static const char *program_text(Context *context, const Program *program) {
+  Text text = {.context = context};
+  program_print(&text, program);
+  return text_string(&text);
+}
+
+static const char *snapshots_text(Context *context, Snapshots snapshots) {
+  Text text = {.context = context};
+  EACH (snapshot, snapshots)
+    text_print(&text, "%s%s", text.length ? "\n" : "", snapshot->text);
+  return text_string(&text);
+}
+
+static bool has_name(Names names, const char *wanted) {
+  EACH (name, names)
+    if (!strcmp(*name, wanted))
+      return true;
+  return false;
+}
+
+static const char *ptx_text(Context *context, const Build *build) {
+  Names names = {0}, modules = {0};
+  EACH (variant, build->variants) {
+    EACH (launch, (*variant)->launches) {
+      if (!(*launch)->ptx || has_name(names, (*launch)->name))
+        continue;
+      PUSH(context, names, (*launch)->name);
+      PUSH(context, modules, (*launch)->ptx);
+    }
+  }
+  return modules.count ? join_ptx(context, modules.items, modules.count) : "";
+}
+
+static const char *emitted_text(Call *call, Form form) {
+  ChosenOp op = choose_op(call);
+  Program *program = lower_op(&op);
+  if (form == FORM_LOOP)
+    return program_text(call->context, program);
+  PipelineRun run = {.call = call, .kept_pass = forms[form].last_pass};
+  run.observer =
+      (Observer){.typical_only = form != FORM_PTX, .skip_code = form != FORM_PTX && form != FORM_LLVM};
+  const Compiled *compiled = run_pipeline(&run, program, list_requests(&op, program).items);
+  if (form == FORM_PTX)
+    return ptx_text(call->context, compiled->build);
+  return form == FORM_SCHEDULE ? compiled->schedule : snapshots_text(call->context, run.snapshots);
+}
+
+typedef struct {
+  const char *const *names;
+  int count;
+  char **text;
+} Emission;
+
+static void emit(Call *call, void *argument) {
+  const Emission *emission = argument;
+  call_require(call, emission->text, "text");
+  Form form = (Form)call_choose(call, "form", emission->names[0], form_name);
+  *emission->text = call_return_text(call, emitted_text(call, form));
+}
+
+tsl_status tsl_emit(const tsl_source *source, const tsl_options *options, const char *form, char **text,
+                    tsl_error *error) {
+  return call_run(source, options, emit, &(Emission){&form, 1, text}, error);
+}

@@ -1,0 +1,82 @@
+// The reference evaluator behind the arguments of a launch.
+#include "compiler/source.h"
+#include "ir/eval/eval.h"
+
+#include <inttypes.h>
+
+typedef struct {
+  const tsl_argument *items;
+  int count;
+} Arguments;
+
+static HostTensor host_scalar(Context *context, const Tensor *parameter, const tsl_argument *argument) {
+  Kind kind = type_kind(parameter->type);
+  if (argument->kind == TSL_ARGUMENT_NONE && parameter->fallback)
+    return (HostTensor){.type = parameter->type};
+  if (argument->kind == TSL_ARGUMENT_REAL && kind == KIND_FLOAT)
+    return (HostTensor){.data = (void *)&argument->real, .type = TYPE_F64};
+  if (argument->kind != TSL_ARGUMENT_INTEGER)
+    fail(context, (Place){0}, "%s needs a scalar of type %s", parameter->name, type_name(parameter->type));
+  if (kind != KIND_FLOAT &&
+      (argument->integer < type_lowest(parameter->type) || argument->integer > type_highest(parameter->type)))
+    fail(context, (Place){0}, "%s is %s, which cannot hold %" PRId64, parameter->name,
+         type_name(parameter->type), argument->integer);
+  return (HostTensor){.data = (void *)&argument->integer, .type = TYPE_I64};
+}
+
+static void check_tensor(Context *context, const Tensor *parameter, const tsl_argument *argument) {
+  const tsl_tensor *tensor = &argument->tensor;
+  if (argument->kind != TSL_ARGUMENT_TENSOR)
+    fail(context, (Place){0}, "%s needs a tensor", parameter->name);
+  if (tensor->type != (tsl_type)parameter->type)
+    fail(context, (Place){0}, "%s must be %s, not %s", parameter->name, type_name(parameter->type),
+         tsl_type_name(tensor->type));
+  if (tensor->rank != parameter->shape.count)
+    fail(context, (Place){0}, "%s must have rank %d, not %d", parameter->name, parameter->shape.count,
+         tensor->rank);
+  if (tensor->rank && !tensor->shape)
+    fail(context, (Place){0}, "%s has no shape", parameter->name);
+  bool is_empty = false;
+  for (int axis = 0; axis < tensor->rank; axis++)
+    is_empty |= tensor->shape[axis] <= 0;
+  if (!tensor->data && !is_empty)
+    fail(context, (Place){0}, "%s has no data", parameter->name);
+}
+
+static HostTensor host_tensor(Context *context, const Tensor *parameter, const tsl_argument *argument) {
+  check_tensor(context, parameter, argument);
+  const tsl_tensor *tensor = &argument->tensor;
+  HostTensor host = {.data = tensor->data, .type = parameter->type, .rank = tensor->rank};
+  uint64_t dense = 1;
+  for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+    host.shape[axis] = tensor->shape[axis];
+    host.strides[axis] = tensor->strides ? tensor->strides[axis] : (int64_t)dense;
+    dense *= (uint64_t)tensor->shape[axis];
+    dense += type_bits(host.type) == 4 ? dense % 2 : 0;
+  }
+  return host;
+}
+
+static void evaluate(Call *call, void *argument) {
+  const Arguments *arguments = argument;
+  Context *context = call->context;
+  call_require(call, arguments->items, "arguments");
+  ChosenOp op = choose_op(call);
+  const Program *program = lower_op(&op);
+  call->fault = TSL_ERROR_ARGUMENT;
+  if (arguments->count != program->parameters.count)
+    fail(context, (Place){0}, "%s takes %d arguments, not %d", program->name, program->parameters.count,
+         arguments->count);
+  HostTensor *tensors = NEW_ARRAY(context, HostTensor, arguments->count);
+  for (int i = 0; i < arguments->count; i++) {
+    const Tensor *parameter = program->parameters.items[i];
+    tensors[i] = (parameter->role == TENSOR_SCALAR ? host_scalar : host_tensor)(context, parameter,
+                                                                                &arguments->items[i]);
+  }
+  evaluate_program(context, program, tensors, (EvalOptions){0});
+}
+
+tsl_status tsl_evaluate(const tsl_source *source, const tsl_options *options, const tsl_argument *arguments,
+                        int count, tsl_error *error) {
+  return call_run(source, options, evaluate, &(Arguments){arguments, count}, error);
+}

@@ -1,0 +1,135 @@
+#include "compiler/options.h"
+
+#include <string.h>
+
+// One call of a setter. Each may run out of memory, so it runs under the options' own context.
+typedef struct {
+  tsl_options *options;
+  void *field;
+  const char *name, *text;
+  int64_t value;
+  tsl_layout layout;
+} Change;
+
+static void apply(void (*work)(Context *, void *), Change change) {
+  if (change.options->outcome == OUTCOME_OK)
+    change.options->outcome = context_try(change.options->context, work, &change);
+}
+
+// NULL becomes an empty name, which the call that uses it refuses like any other unknown one.
+static const char *copy(Context *context, const char *text) {
+  return format_string(context, "%s", text ? text : "");
+}
+
+static void set_name(Context *context, void *argument) {
+  Change *change = argument;
+  *(const char **)change->field = change->name ? copy(context, change->name) : NULL;
+}
+
+static void add_name(Context *context, void *argument) {
+  Change *change = argument;
+  Names *names = change->field;
+  EACH (name, *names)
+    if (change->name && !strcmp(*name, change->name))
+      return;
+  PUSH(context, *names, copy(context, change->name));
+}
+
+static void add_choice(Context *context, void *argument) {
+  Change *change = argument;
+  PUSH(context, change->options->choices, (Choice){copy(context, change->name), copy(context, change->text)});
+}
+
+static void add_typical(Context *context, void *argument) {
+  Change *change = argument;
+  PUSH(context, change->options->typical, (TypicalValue){copy(context, change->name), change->value});
+}
+
+static void add_layout(Context *context, void *argument) {
+  Change *change = argument;
+  PUSH(context, change->options->layouts, (ParameterLayout){copy(context, change->name), change->layout});
+}
+
+static void set_schedule(Context *context, void *argument) {
+  Change *change = argument;
+  change->options->schedule = (Source){0};
+  if (change->text)
+    change->options->schedule = (Source){copy(context, change->name ? change->name : "schedule"),
+                                         copy(context, change->text), strlen(change->text)};
+}
+
+static void create(Context *context, void *argument) {
+  tsl_options **options = argument;
+  *options = NEW(context, tsl_options);
+  (*options)->context = context;
+}
+
+tsl_options *tsl_options_create(void) {
+  tsl_options *options = NULL;
+  Context *context = context_create();
+  if (context && context_try(context, create, &options) != OUTCOME_OK)
+    context_destroy(context);
+  return options;
+}
+
+void tsl_options_free(tsl_options *options) {
+  if (options)
+    context_destroy(options->context);
+}
+
+void tsl_options_add_include(tsl_options *options, const char *folder) {
+  apply(add_name, (Change){.options = options, .field = &options->includes, .name = folder});
+}
+
+void tsl_options_set_op(tsl_options *options, const char *name) {
+  apply(set_name, (Change){.options = options, .field = &options->op, .name = name});
+}
+
+void tsl_options_define(tsl_options *options, const char *name, const char *value) {
+  apply(add_choice, (Change){.options = options, .name = name, .text = value});
+}
+
+void tsl_options_set_precision(tsl_options *options, const char *precision) {
+  apply(set_name, (Change){.options = options, .field = &options->precision, .name = precision});
+}
+
+void tsl_options_set_deterministic(tsl_options *options, bool deterministic) {
+  options->deterministic = deterministic;
+}
+
+void tsl_options_add_arch(tsl_options *options, const char *arch) {
+  apply(add_name, (Change){.options = options, .field = &options->archs, .name = arch});
+}
+
+void tsl_options_add_typical(tsl_options *options, const char *size, int64_t value) {
+  apply(add_typical, (Change){.options = options, .name = size, .value = value});
+}
+
+void tsl_options_set_layout(tsl_options *options, const char *parameter, tsl_layout layout) {
+  apply(add_layout, (Change){.options = options, .name = parameter, .layout = layout});
+}
+
+void tsl_options_set_schedule(tsl_options *options, const char *path, const char *text) {
+  apply(set_schedule, (Change){.options = options, .name = path, .text = text});
+}
+
+void tsl_options_disable(tsl_options *options, const char *name) {
+  apply(add_name, (Change){.options = options, .field = &options->disabled, .name = name});
+}
+
+void tsl_options_set_cache(tsl_options *options, bool enabled) {
+  options->skips_cache = !enabled;
+}
+
+void tsl_options_on_diagnostics(tsl_options *options, tsl_diagnostics_handler handler, void *state,
+                                bool colour) {
+  options->on_diagnostics = handler;
+  options->diagnostics_state = state;
+  options->colour = colour;
+}
+
+void tsl_options_on_pass(tsl_options *options, tsl_pass_handler handler, void *state, bool with_ir) {
+  options->on_pass = handler;
+  options->pass_state = state;
+  options->wants_ir = with_ir;
+}

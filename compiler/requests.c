@@ -1,0 +1,183 @@
+#include "compiler/requests.h"
+
+#include "ir/target.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// Each is compiled, so the product of several lists must stay small.
+enum { MOST_COMBINATIONS = 64 };
+
+typedef VECTOR(int64_t) Integers;
+
+const char *tsl_arch_name(int index) {
+  return index < 0 ? NULL : target_name(index);
+}
+
+const char *tsl_pass_name(int index) {
+  return index < 0 ? NULL : pass_name(index);
+}
+
+const char *tsl_switch_name(int index) {
+  return index < 0 ? NULL : switch_name(index);
+}
+
+static const char *size_name(const Program *program, int size) {
+  return program->sizes.items[size].symbol->symbol->name;
+}
+
+// A size that is fixed may still be named, so that one list of typical sizes serves with and without -D.
+static void check_typical(const ChosenOp *op, const Program *program, TypicalValue typical) {
+  Context *context = op->call->context;
+  if (typical.value < 0 || typical.value > SIZE_LIMIT)
+    fail(context, (Place){0}, "the typical value of %s must be from 0 to %" PRId64 ", not %" PRId64,
+         typical.size, SIZE_LIMIT, typical.value);
+  Text names = {.context = context};
+  for (int size = 0; size < program->sizes.count; size++) {
+    if (!strcmp(size_name(program, size), typical.size))
+      return;
+    text_print(&names, "%s%s", size ? ", " : "", size_name(program, size));
+  }
+  Names declared = op->unit ? unit_signature(context, op->unit, op->entry).sizes : (Names){0};
+  EACH (name, declared)
+    if (!strcmp(*name, typical.size))
+      return;
+  report_error(context, (Place){0}, "%s has no size named %s to take a typical value", program->name,
+               typical.size);
+  if (names.length)
+    report_note(context, (Place){0}, "its open sizes are %s", text_string(&names));
+  stop(context);
+}
+
+static void add_once(Context *context, Integers *values, int64_t value) {
+  EACH (known, *values)
+    if (*known == value)
+      return;
+  PUSH(context, *values, value);
+}
+
+// Just -1 if there are none.
+static Integers typical_values(const ChosenOp *op, const char *size) {
+  Context *context = op->call->context;
+  Integers values = {0};
+  EACH (typical, op->call->options->typical)
+    if (!strcmp(typical->size, size))
+      add_once(context, &values, typical->value);
+  if (!values.count && op->entry) {
+    EACH (choice, op->entry->typical)
+      for (int i = 0; i < choice->values.count && !strcmp(choice->name, size); i++)
+        add_once(context, &values, choice->values.items[i]);
+  }
+  if (!values.count)
+    PUSH(context, values, -1);
+  return values;
+}
+
+static int find_tensor(Context *context, const Program *program, const char *name) {
+  for (int i = 0; i < program->parameters.count; i++)
+    if (!strcmp(program->parameters.items[i]->name, name) &&
+        program->parameters.items[i]->role != TENSOR_SCALAR)
+      return i;
+  fail(context, (Place){0}, "%s has no tensor named %s to take a layout", program->name, name);
+}
+
+static LayoutHint dense_layout(Context *context, const Typical *typical, const Tensor *tensor) {
+  int rank = tensor->shape.count;
+  int64_t shape[MAX_RANK];
+  for (int axis = 0; axis < rank; axis++)
+    shape[axis] = typical_value(context, typical, tensor->shape.items[axis]);
+  tsl_layout layout =
+      tsl_tensor_layout(&(tsl_tensor){.type = (tsl_type)tensor->type, .rank = rank, .shape = shape});
+  return (LayoutHint){layout.inner_axis, layout.alignment};
+}
+
+static const LayoutHint *layout_hints(const Call *call, const Program *program, const Request *request) {
+  Context *context = call->context;
+  if (!call->options->layouts.count)
+    return NULL;
+  Typical typical = typical_sizes(context, program, request);
+  LayoutHint *hints = NEW_ARRAY(context, LayoutHint, program->parameters.count);
+  for (int i = 0; i < program->parameters.count; i++)
+    hints[i] = dense_layout(context, &typical, program->parameters.items[i]);
+  EACH (given, call->options->layouts) {
+    int index = find_tensor(context, program, given->parameter),
+        rank = program->parameters.items[index]->shape.count;
+    LayoutHint hint = {given->layout.inner_axis, given->layout.alignment};
+    if (hint.inner_axis < -1 || hint.inner_axis >= rank)
+      fail(context, (Place){0}, "%s has rank %d, so its inner axis cannot be %d", given->parameter, rank,
+           hint.inner_axis);
+    if (hint.alignment < 1 || VECTOR_BYTES % hint.alignment)
+      fail(context, (Place){0}, "the alignment of %s must be 1, 2, 4, 8 or 16, not %d", given->parameter,
+           hint.alignment);
+    hints[index] = hint;
+  }
+  return hints;
+}
+
+static Request request_for(Call *call, const Program *program, const Integers *values, const char *arch,
+                           int combination) {
+  int64_t *typical = NEW_ARRAY(call->context, int64_t, program->sizes.count);
+  for (int size = 0; size < program->sizes.count; size++) {
+    typical[size] = values[size].items[combination % values[size].count];
+    combination /= values[size].count;
+  }
+  const tsl_options *options = call->options;
+  Request request = {
+      .arch = arch, .typical = typical, .schedule = options->schedule.text ? &options->schedule : NULL};
+  EACH (name, options->disabled)
+    PUSH(call->context, request.disabled,
+         tsl_switch_name(call_choose(call, "optimisation or capability", *name, tsl_switch_name)));
+  request.layouts = layout_hints(call, program, &request);
+  return request;
+}
+
+Requests list_requests(const ChosenOp *op, const Program *program) {
+  Call *call = op->call;
+  EACH (typical, call->options->typical)
+    check_typical(op, program, *typical);
+  Integers *values = NEW_ARRAY(call->context, Integers, program->sizes.count);
+  int64_t combinations = 1;
+  for (int size = 0; size < program->sizes.count; size++) {
+    values[size] = typical_values(op, size_name(program, size));
+    combinations *= values[size].count;
+    if (combinations > MOST_COMBINATIONS)
+      fail(call->context, (Place){0}, "the typical sizes of %s make more than %d combinations; name fewer",
+           program->name, MOST_COMBINATIONS);
+  }
+  Names archs = call->options->archs;
+  Requests requests = {0};
+  for (int i = 0; i < larger(archs.count, 1); i++) {
+    const char *arch =
+        tsl_arch_name(archs.count ? call_choose(call, "arch", archs.items[i], tsl_arch_name) : 0);
+    for (int combination = 0; combination < combinations; combination++)
+      PUSH(call->context, requests, request_for(call, program, values, arch, combination));
+  }
+  return requests;
+}
+
+static bool is_kept(const PipelineRun *run, const char *pass) {
+  return run->keeps_all_text || (run->kept_pass && !strcmp(run->kept_pass, pass));
+}
+
+static bool wants_text(void *state, const char *pass, Level level) {
+  (void)level;
+  const PipelineRun *run = state;
+  return is_kept(run, pass) || (run->call->options->on_pass && run->call->options->wants_ir);
+}
+
+static void after_pass(void *state, const char *pass, Level level, const char *kernel, const char *text,
+                       double seconds) {
+  PipelineRun *run = state;
+  const tsl_options *options = run->call->options;
+  if (text && is_kept(run, pass))
+    PUSH(run->call->context, run->snapshots, (Snapshot){pass, kernel, text, level});
+  if (options->on_pass)
+    options->on_pass(options->pass_state, pass, seconds, options->wants_ir ? text : NULL);
+}
+
+Compiled *run_pipeline(PipelineRun *run, Program *program, const Request *request) {
+  run->observer.wants_text = wants_text;
+  run->observer.after_pass = after_pass;
+  run->observer.state = run;
+  return compile_program(run->call->context, program, request, &run->observer);
+}

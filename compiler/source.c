@@ -1,0 +1,177 @@
+#include "compiler/source.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static Unit *load_unit(Context *context, const tsl_source *source) {
+  LoadOptions options = {.include_paths = source->includes};
+  return unit_load_text(context, source->root.path, source->root.text, source->root.length, options);
+}
+
+static const tsl_declared_parameter *describe_parameter(Context *context,
+                                                        const SignatureParameter *parameter) {
+  tsl_declared_parameter *declared = NEW(context, tsl_declared_parameter);
+  *declared = (tsl_declared_parameter){
+      .name = parameter->name,
+      .role = parameter->role == TENSOR_INPUT    ? TSL_INPUT
+              : parameter->role == TENSOR_SCALAR ? TSL_SCALAR
+                                                 : TSL_OUTPUT,
+      .type = parameter->type,
+      .type_is_setting = parameter->type_is_setting,
+      .rank = parameter->shape.count,
+      .axes = parameter->shape.items,
+      .fallback = parameter->fallback,
+  };
+  return declared;
+}
+
+static void describe_signature(Context *context, tsl_entry *entry, Signature signature) {
+  VECTOR(const tsl_declared_setting *) settings = {0};
+  EACH (setting, signature.settings) {
+    tsl_declared_setting *declared = NEW(context, tsl_declared_setting);
+    *declared = (tsl_declared_setting){setting->name, setting->is_type, setting->fallback};
+    PUSH(context, settings, declared);
+  }
+  VECTOR(const tsl_declared_parameter *) parameters = {0};
+  EACH (parameter, signature.parameters)
+    PUSH(context, parameters, describe_parameter(context, parameter));
+  entry->settings = settings.items;
+  entry->setting_count = settings.count;
+  entry->parameters = parameters.items;
+  entry->parameter_count = parameters.count;
+  entry->sizes = signature.sizes.items;
+  entry->size_count = signature.sizes.count;
+}
+
+static tsl_entry describe_entry(Context *context, const Unit *unit, const Entry *entry, bool has_exports) {
+  VECTOR(const tsl_fixed_choice *) choices = {0};
+  EACH (choice, entry->choices) {
+    tsl_fixed_choice *fixed = NEW(context, tsl_fixed_choice);
+    *fixed = (tsl_fixed_choice){choice->name, choice->value};
+    PUSH(context, choices, fixed);
+  }
+  tsl_entry described = {.name = entry->name,
+                         .op = entry->op,
+                         .is_export = entry->is_export,
+                         .is_imported = entry->is_imported,
+                         .in_library = !entry->is_imported && entry->is_export == has_exports,
+                         .choices = choices.items,
+                         .choice_count = choices.count};
+  describe_signature(context, &described, unit_signature(context, unit, entry));
+  return described;
+}
+
+static void describe_unit(Context *context, tsl_source *source) {
+  const Unit *unit = load_unit(context, source);
+  Sources files = unit_sources(unit);
+  EACH (file, files)
+    PUSH(context, source->files, (*file)->path);
+  Entries entries = unit_entries(unit);
+  bool has_exports = false;
+  EACH (entry, entries)
+    has_exports |= entry->is_export;
+  EACH (entry, entries)
+    PUSH(context, source->entries, describe_entry(context, unit, entry, has_exports));
+}
+
+typedef struct {
+  Source text;
+  tsl_source **result;
+} Loading;
+
+static void load_text(Call *call, void *argument) {
+  Loading *loading = argument;
+  Context *context = call->context;
+  call_require(call, loading->text.path, "path");
+  call_require(call, loading->text.text, "text");
+  call_require(call, loading->result, "source");
+  Text copy = {.context = context};
+  text_append(&copy, loading->text.text, loading->text.length);
+  tsl_source *source = NEW(context, tsl_source);
+  source->context = context;
+  source->root = (Source){format_string(context, "%s", loading->text.path), text_string(&copy), copy.length};
+  EACH (folder, call->options->includes)
+    PUSH(context, source->includes, format_string(context, "%s", *folder));
+  describe_unit(context, source);
+  call->keeps_context = true;
+  *loading->result = source;
+}
+
+static void load_file(Call *call, void *argument) {
+  Loading *loading = argument;
+  call_require(call, loading->text.path, "path");
+  // One byte over the limit is enough for the frontend to refuse the file.
+  char *text = allocate(call->context, SOURCE_LIMIT + 1);
+  FILE *file = fopen(loading->text.path, "rbe");
+  loading->text.text = text;
+  loading->text.length = file ? fread(text, 1, SOURCE_LIMIT + 1, file) : 0;
+  int cause = !file || ferror(file) ? errno : 0;
+  if (file)
+    fclose(file);
+  if (cause) {
+    call->fault = TSL_ERROR_FILE;
+    fail(call->context, (Place){0}, "cannot read %s: %s", loading->text.path, strerror(cause));
+  }
+  load_text(call, loading);
+}
+
+tsl_status tsl_source_load_file(const char *path, const tsl_options *options, tsl_source **source,
+                                tsl_error *error) {
+  return call_run(NULL, options, load_file, &(Loading){{.path = path}, source}, error);
+}
+
+tsl_status tsl_source_load_text(const char *path, const char *text, size_t length, const tsl_options *options,
+                                tsl_source **source, tsl_error *error) {
+  return call_run(NULL, options, load_text, &(Loading){{path, text, length}, source}, error);
+}
+
+void tsl_source_free(tsl_source *source) {
+  if (source)
+    context_destroy(source->context);
+}
+
+const char *tsl_source_file(const tsl_source *source, int index) {
+  return index >= 0 && index < source->files.count ? source->files.items[index] : NULL;
+}
+
+const tsl_entry *tsl_source_entry(const tsl_source *source, int index) {
+  return index >= 0 && index < source->entries.count ? &source->entries.items[index] : NULL;
+}
+
+static void check_source(Call *call, void *argument) {
+  (void)argument;
+  call_require(call, call->source, "source");
+  unit_check(call->context, load_unit(call->context, call->source));
+}
+
+tsl_status tsl_source_check(const tsl_source *source, const tsl_options *options, tsl_error *error) {
+  return call_run(source, options, check_source, NULL, error);
+}
+
+ChosenOp choose_op(Call *call) {
+  call_require(call, call->source, "source");
+  const Unit *unit = load_unit(call->context, call->source);
+  return (ChosenOp){call, unit_sources(unit), unit, unit_entry(call->context, unit, call->options->op)};
+}
+
+static const char *precision_name(int index) {
+  static const char *const names[] = {
+      [PRECISION_DEFAULT] = "default", [PRECISION_EXACT] = "exact", [PRECISION_TF32] = "tf32"};
+  return index < COUNT_OF(names) ? names[index] : NULL;
+}
+
+Program *lower_op(const ChosenOp *op) {
+  Call *call = op->call;
+  const tsl_options *options = call->options;
+  Program *program = unit_lower(call->context, op->unit, op->entry, options->choices);
+  if (options->precision) {
+    Precision precision = (Precision)call_choose(call, "precision", options->precision, precision_name);
+    if (op->entry->has_precision && precision != program->precision)
+      fail(call->context, op->entry->place, "%s fixes its precision as %s, so it cannot be %s",
+           op->entry->name, precision_name(program->precision), options->precision);
+    program->precision = precision;
+  }
+  program->deterministic |= options->deterministic;
+  return program;
+}

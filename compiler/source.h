@@ -1,0 +1,26 @@
+// A loaded source, and the way from it and the options to a program.
+#ifndef TESSEL_COMPILER_SOURCE_H
+#define TESSEL_COMPILER_SOURCE_H
+
+#include "compiler/call.h"
+
+struct tsl_source {
+  Context *context;
+  Source root;
+  Names includes, files;
+  VECTOR(tsl_entry) entries;
+};
+
+// The op that the options choose, read into the call's context.
+typedef struct {
+  Call *call;
+  Sources sources; // every file read, the root first
+  const Unit *unit;
+  const Entry *entry;
+} ChosenOp;
+
+ChosenOp choose_op(Call *call);
+// Each call gives a new program, since the pipeline rewrites the one that it gets.
+Program *lower_op(const ChosenOp *op);
+
+#endif
