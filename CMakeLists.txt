@@ -25,6 +25,7 @@ tessel_layer(compiler USES frontend passes codegen sim)
 
 tessel_grammar(frontend frontend/scanner.l frontend/parser.y)
 tessel_embed(codegen libclc_bitcode "${TESSEL_LIBCLC}")
+include(cmake/Amalgam.cmake)
 target_link_libraries(tessel_support PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(tessel_codegen PUBLIC tessel_llvm)
 target_link_libraries(tessel_compiler PUBLIC tessel_json)

@@ -1,6 +1,6 @@
 // Carries out a plan: picks a build and a variant, lays out the workspace, and queues fills and kernels.
 // All that can be checked is checked before the first of them is queued.
-#include "runtime/call.h"
+#include "runtime/binding.h"
 #include "runtime/device.h"
 #include "runtime/module.h"
 #include "runtime/report.h"
@@ -21,10 +21,10 @@ typedef struct {
   const PlanVariant *variant;
   uint64_t workspace;   // its address
   size_t given, needed; // of its bytes
-  Call call;
+  Binding binding;
 } Execution;
 
-// Not by initialiser, which would clear all the room in the call.
+// Not by initialiser, which would clear all the room in the binding.
 static tsl_status begin_execution(Execution *run, const tsl_module *module, tsl_device *device,
                                   tsl_stream stream, tsl_error *error) {
   run->module = (tsl_module *)module; // what it caches is hidden from the caller, and locked
@@ -32,17 +32,17 @@ static tsl_status begin_execution(Execution *run, const tsl_module *module, tsl_
   run->stream = stream;
   run->workspace = 0;
   run->given = run->needed = 0;
-  return call_begin(&run->call, &module->plan, error);
+  return binding_begin(&run->binding, &module->plan, error);
 }
 
 static tsl_status end_execution(Execution *run, tsl_status status, tsl_error *error) {
-  call_end(&run->call);
+  binding_end(&run->binding);
   return status == TSL_OK ? TSL_OK : attribute_failure(error, status, run->module->plan.name);
 }
 
 // Runs `work` in the right context. `address` is any of the call's memory, or 0.
 static tsl_status with_context(Execution *run, DeviceAddress address, tsl_status (*work)(Execution *)) {
-  tsl_error *error = run->call.error;
+  tsl_error *error = run->binding.error;
   if (run->module->plan.builds.count == 0)
     return REFUSE(error, TSL_ERROR_UNSUPPORTED, "the module holds only a signature, and no code");
   if (run->device) {
@@ -56,10 +56,10 @@ static tsl_status with_context(Execution *run, DeviceAddress address, tsl_status
   return scope_leave(&run->scope, status == TSL_OK ? work(run) : status, error);
 }
 
-static DeviceAddress any_address(const Call *call) {
-  for (int32_t k = call->plan->parameters.count - 1; k >= 0; k--) {
-    DeviceAddress address = (uint64_t)call->evaluator.values[call->plan->parameters.items[k].address];
-    if (address != 0 && call->footprints[k].low != call->footprints[k].high)
+static DeviceAddress any_address(const Binding *binding) {
+  for (int32_t k = binding->plan->parameters.count - 1; k >= 0; k--) {
+    DeviceAddress address = (uint64_t)binding->evaluator.values[binding->plan->parameters.items[k].address];
+    if (address != 0 && binding->footprints[k].low != binding->footprints[k].high)
       return address;
   }
   return 0;
@@ -88,7 +88,7 @@ static const PlanBuild *choose_build(const Execution *run) {
   EACH_ITEM (build, run->module->plan.builds) {
     if (!is_candidate(run, build))
       continue;
-    double distance = distance_from_typical(build, run->call.evaluator.values + SLOT_FIRST_SIZE);
+    double distance = distance_from_typical(build, run->binding.evaluator.values + SLOT_FIRST_SIZE);
     if (!best || distance < least) {
       best = build;
       least = distance;
@@ -98,7 +98,7 @@ static const PlanBuild *choose_build(const Execution *run) {
 }
 
 static tsl_status choose_variant(Execution *run) {
-  Evaluator *evaluator = &run->call.evaluator;
+  Evaluator *evaluator = &run->binding.evaluator;
   evaluator->values[SLOT_PROCESSORS] = run->residence->properties.processors;
   run->build = choose_build(run);
   EACH_ITEM (variant, run->build->variants) {
@@ -109,20 +109,20 @@ static tsl_status choose_variant(Execution *run) {
     if (evaluator_value(evaluator, variant->guard))
       return TSL_OK;
   }
-  return REFUSE(run->call.error, TSL_ERROR_UNSUPPORTED, "no variant accepts these arguments");
+  return REFUSE(run->binding.error, TSL_ERROR_UNSUPPORTED, "no variant accepts these arguments");
 }
 
 static tsl_status lay_out_workspace(Execution *run) {
   TRY(choose_variant(run));
-  Call *call = &run->call;
-  Footprint *buffers = call->footprints + call->plan->parameters.count;
+  Binding *binding = &run->binding;
+  Footprint *buffers = binding->footprints + binding->plan->parameters.count;
   int64_t end = 0;
-  call->evaluator.wrapped = false;
+  binding->evaluator.wrapped = false;
   for (int32_t k = 0; k < run->variant->buffers.count; k++) {
-    int64_t bytes = evaluator_value(&call->evaluator, run->variant->buffers.items[k]);
+    int64_t bytes = evaluator_value(&binding->evaluator, run->variant->buffers.items[k]);
     int64_t start = (end + TSL_WORKSPACE_ALIGNMENT - 1) & -TSL_WORKSPACE_ALIGNMENT;
-    if (call->evaluator.wrapped || bytes < 0 || bytes > WORKSPACE_LIMIT - start)
-      return REFUSE(call->error, TSL_ERROR_UNSUPPORTED,
+    if (binding->evaluator.wrapped || bytes < 0 || bytes > WORKSPACE_LIMIT - start)
+      return REFUSE(binding->error, TSL_ERROR_UNSUPPORTED,
                     "these sizes need a workspace larger than any memory");
     end = start + bytes;
     buffers[k].low = run->workspace + (uint64_t)start;
@@ -133,39 +133,39 @@ static tsl_status lay_out_workspace(Execution *run) {
 }
 
 static tsl_status check_workspace(const Execution *run) {
-  const Call *call = &run->call;
+  const Binding *binding = &run->binding;
   if (run->needed == 0)
     return TSL_OK;
   if (run->workspace == 0 || run->given < run->needed)
-    return REFUSE(call->error, TSL_ERROR_WORKSPACE,
+    return REFUSE(binding->error, TSL_ERROR_WORKSPACE,
                   "the workspace has %zu bytes, but these arguments need %zu",
                   run->workspace ? run->given : 0, run->needed);
   if (run->workspace % TSL_WORKSPACE_ALIGNMENT != 0)
-    return REFUSE(call->error, TSL_ERROR_WORKSPACE,
+    return REFUSE(binding->error, TSL_ERROR_WORKSPACE,
                   "the workspace is at address 0x%" PRIx64 ", but must be aligned to %d bytes",
                   run->workspace, TSL_WORKSPACE_ALIGNMENT);
   int64_t length = (int64_t)run->needed, unit = 1;
   Footprint room = {.bits = 8, .rank = 1, .shape = &length, .strides = &unit};
   if (!footprint_measure(&room, run->workspace))
-    return REFUSE(call->error, TSL_ERROR_WORKSPACE, "the workspace is larger than any memory");
-  for (int32_t k = 0; k < call->plan->parameters.count; k++)
-    if (footprints_overlap(&room, &call->footprints[k]))
-      return REFUSE(call->error, TSL_ERROR_ARGUMENT, "the workspace overlaps %s",
-                    call->plan->parameters.items[k].facts.name);
+    return REFUSE(binding->error, TSL_ERROR_WORKSPACE, "the workspace is larger than any memory");
+  for (int32_t k = 0; k < binding->plan->parameters.count; k++)
+    if (footprints_overlap(&room, &binding->footprints[k]))
+      return REFUSE(binding->error, TSL_ERROR_ARGUMENT, "the workspace overlaps %s",
+                    binding->plan->parameters.items[k].facts.name);
   return TSL_OK;
 }
 
-static DeviceAddress memory_address(const Call *call, int32_t memory) {
-  if (memory >= call->plan->parameters.count)
-    return call->footprints[memory].low;
-  return (DeviceAddress)call->evaluator.values[call->plan->parameters.items[memory].address];
+static DeviceAddress memory_address(const Binding *binding, int32_t memory) {
+  if (memory >= binding->plan->parameters.count)
+    return binding->footprints[memory].low;
+  return (DeviceAddress)binding->evaluator.values[binding->plan->parameters.items[memory].address];
 }
 
 static tsl_status encode_argument_map(const Execution *run, const PlanArgument *argument,
                                       EncodedMap *encoded) {
   const PlanMap *map = &argument->map;
-  const int64_t *values = run->call.evaluator.values;
-  MapDescription description = {.address = memory_address(&run->call, argument->source),
+  const int64_t *values = run->binding.evaluator.values;
+  MapDescription description = {.address = memory_address(&run->binding, argument->source),
                                 .rank = map->rank,
                                 .element_bytes = map->element_bytes,
                                 .swizzle_bytes = map->swizzle_bytes};
@@ -176,39 +176,39 @@ static tsl_status encode_argument_map(const Execution *run, const PlanArgument *
   }
   Driver *driver = run->scope.driver;
   return check_driver(driver, driver->encode_map(driver, &description, encoded), "encode a tensor map",
-                      run->call.error);
+                      run->binding.error);
 }
 
 static tsl_status gather_parameters(Execution *run, const PlanLaunch *launch) {
-  Call *call = &run->call;
-  EncodedMap *map = call->maps;
+  Binding *binding = &run->binding;
+  EncodedMap *map = binding->maps;
   for (int32_t k = 0; k < launch->arguments.count; k++) {
     const PlanArgument *argument = &launch->arguments.items[k];
     if (argument->passing == PASS_VALUE) {
-      call->parameters[k] = &call->evaluator.values[argument->source];
+      binding->parameters[k] = &binding->evaluator.values[argument->source];
     } else if (argument->passing == PASS_ADDRESS) {
-      call->addresses[k] = memory_address(call, argument->source);
-      call->parameters[k] = &call->addresses[k];
+      binding->addresses[k] = memory_address(binding, argument->source);
+      binding->parameters[k] = &binding->addresses[k];
     } else {
       TRY(encode_argument_map(run, argument, map));
-      call->parameters[k] = map++;
+      binding->parameters[k] = map++;
     }
   }
   return TSL_OK;
 }
 
 static tsl_status check_blocks(const Execution *run, const PlanLaunch *launch) {
-  int64_t blocks = run->call.evaluator.values[launch->blocks];
+  int64_t blocks = run->binding.evaluator.values[launch->blocks];
   if (blocks <= INT32_MAX)
     return TSL_OK;
-  return REFUSE(run->call.error, TSL_ERROR_UNSUPPORTED,
+  return REFUSE(run->binding.error, TSL_ERROR_UNSUPPORTED,
                 "these sizes need %" PRId64
                 " blocks of the kernel %s, but a launch can have at most 2147483647",
                 blocks, run->module->plan.kernels.items[launch->kernel].name);
 }
 
 static tsl_status queue_kernel(Execution *run, const PlanLaunch *launch) {
-  int64_t blocks = run->call.evaluator.values[launch->blocks];
+  int64_t blocks = run->binding.evaluator.values[launch->blocks];
   if (blocks <= 0)
     return TSL_OK;
   const PlanKernel *kernel = &run->module->plan.kernels.items[launch->kernel];
@@ -219,23 +219,24 @@ static tsl_status queue_kernel(Execution *run, const PlanLaunch *launch) {
                           .threads = (uint32_t)kernel->threads,
                           .shared_bytes = (uint32_t)kernel->shared_bytes,
                           .stream = run->stream,
-                          .parameters = run->call.parameters};
+                          .parameters = run->binding.parameters};
   Driver *driver = run->scope.driver;
   DriverResult result = driver->launch(driver, &request);
   if (result == DRIVER_SUCCESS)
     return TSL_OK;
-  return attribute_failure(run->call.error,
-                           check_driver(driver, result, "launch the kernel", run->call.error), kernel->name);
+  return attribute_failure(run->binding.error,
+                           check_driver(driver, result, "launch the kernel", run->binding.error),
+                           kernel->name);
 }
 
 static tsl_status queue_launch(Execution *run, const PlanLaunch *launch) {
   Driver *driver = run->scope.driver;
-  Evaluator *evaluator = &run->call.evaluator;
+  Evaluator *evaluator = &run->binding.evaluator;
   EACH_ITEM (memory, launch->zeroed) {
-    const Footprint *view = &run->call.footprints[*memory];
+    const Footprint *view = &run->binding.footprints[*memory];
     if (view->low != view->high)
       TRY(check_driver(driver, driver->fill(driver, view->low, 0, view->high - view->low, run->stream),
-                       "clear memory", run->call.error));
+                       "clear memory", run->binding.error));
   }
   int64_t steps = evaluator->values[launch->steps];
   for (int64_t step = 0; step < steps; step++) {
@@ -252,11 +253,11 @@ static tsl_status queue_launch(Execution *run, const PlanLaunch *launch) {
 static tsl_status queue_variant(Execution *run) {
   TRY(lay_out_workspace(run));
   TRY(check_workspace(run));
-  Evaluator *evaluator = &run->call.evaluator;
+  Evaluator *evaluator = &run->binding.evaluator;
   evaluator_value(evaluator, evaluator->inputs + run->variant->code.instructions.count - 1);
   EACH_ITEM (launch, run->variant->launches) {
     TRY(check_blocks(run, launch));
-    TRY(module_load_kernel(run->module, run->residence, run->build, launch->kernel, run->call.error));
+    TRY(module_load_kernel(run->module, run->residence, run->build, launch->kernel, run->binding.error));
   }
   EACH_ITEM (launch, run->variant->launches)
     TRY(queue_launch(run, launch));
@@ -264,10 +265,11 @@ static tsl_status queue_variant(Execution *run) {
 }
 
 static tsl_status check_and_launch(Execution *run, const tsl_argument *arguments, int count) {
-  TRY(call_bind_shapes(&run->call, arguments, count));
-  TRY(call_bind_memory(&run->call, true));
-  TRY(call_check_overlap(&run->call));
-  return call_has_work(&run->call) ? with_context(run, any_address(&run->call), queue_variant) : TSL_OK;
+  TRY(bind_shapes(&run->binding, arguments, count));
+  TRY(bind_memory(&run->binding, true));
+  TRY(binding_check_overlap(&run->binding));
+  return binding_has_work(&run->binding) ? with_context(run, any_address(&run->binding), queue_variant)
+                                         : TSL_OK;
 }
 
 tsl_status tsl_module_launch(const tsl_module *module, tsl_device *device, const tsl_argument *arguments,
@@ -283,11 +285,11 @@ tsl_status tsl_module_launch(const tsl_module *module, tsl_device *device, const
 }
 
 static tsl_status measure_workspace(Execution *run, const tsl_argument *arguments, int count) {
-  TRY(call_bind_shapes(&run->call, arguments, count));
-  TRY(call_bind_memory(&run->call, false));
-  if (run->module->plan.buffers == 0 || !call_has_work(&run->call))
+  TRY(bind_shapes(&run->binding, arguments, count));
+  TRY(bind_memory(&run->binding, false));
+  if (run->module->plan.buffers == 0 || !binding_has_work(&run->binding))
     return TSL_OK;
-  return with_context(run, any_address(&run->call), lay_out_workspace);
+  return with_context(run, any_address(&run->binding), lay_out_workspace);
 }
 
 tsl_status tsl_module_workspace_size(const tsl_module *module, tsl_device *device,
@@ -303,14 +305,14 @@ tsl_status tsl_module_workspace_size(const tsl_module *module, tsl_device *devic
   return end_execution(&run, status, error);
 }
 
-static tsl_status write_output_shapes(Call *call, const tsl_argument *arguments, int count,
+static tsl_status write_output_shapes(Binding *binding, const tsl_argument *arguments, int count,
                                       tsl_shape *shapes) {
-  TRY(call_bind_shapes(call, arguments, count));
-  EACH_ITEM (parameter, call->plan->parameters) {
+  TRY(bind_shapes(binding, arguments, count));
+  EACH_ITEM (parameter, binding->plan->parameters) {
     if (parameter->facts.role != TSL_OUTPUT)
       continue;
     shapes->rank = parameter->facts.rank;
-    TRY(call_evaluate_shape(call, parameter, shapes++->extents));
+    TRY(binding_evaluate_shape(binding, parameter, shapes++->extents));
   }
   return TSL_OK;
 }
@@ -322,7 +324,7 @@ tsl_status tsl_module_output_shapes(const tsl_module *module, const tsl_argument
   Execution run;
   tsl_status status = begin_execution(&run, module, NULL, NULL, error);
   if (status == TSL_OK)
-    status = write_output_shapes(&run.call, arguments, count, shapes);
+    status = write_output_shapes(&run.binding, arguments, count, shapes);
   return end_execution(&run, status, error);
 }
 
@@ -331,7 +333,7 @@ static tsl_status load_build(Execution *run, const PlanBuild *build) {
     if (variant->shared_bytes > run->residence->properties.shared_bytes)
       continue;
     EACH_ITEM (launch, variant->launches)
-      TRY(module_load_kernel(run->module, run->residence, build, launch->kernel, run->call.error));
+      TRY(module_load_kernel(run->module, run->residence, build, launch->kernel, run->binding.error));
   }
   return TSL_OK;
 }

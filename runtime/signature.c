@@ -1,5 +1,5 @@
 // The public functions that load, save and describe a module. None of them needs a device.
-#include "runtime/call.h"
+#include "runtime/binding.h"
 #include "runtime/file.h"
 #include "runtime/module.h"
 #include "runtime/report.h"
@@ -90,26 +90,27 @@ bool tsl_module_uses_workspace(const tsl_module *module) {
   return module->plan.buffers > 0;
 }
 
-static tsl_status shape_from_sizes(Call *call, int index, const int64_t *sizes, tsl_shape *shape) {
-  const Plan *plan = call->plan;
+static tsl_status shape_from_sizes(Binding *binding, int index, const int64_t *sizes, tsl_shape *shape) {
+  const Plan *plan = binding->plan;
   if (index < 0 || index >= plan->parameters.count)
-    return REFUSE(call->error, TSL_ERROR_ARGUMENT, "there is no parameter %d", index);
+    return REFUSE(binding->error, TSL_ERROR_ARGUMENT, "there is no parameter %d", index);
   for (int32_t k = 0; k < plan->sizes.count; k++) {
     if ((uint64_t)sizes[k] > (uint64_t)EXTENT_LIMIT)
-      return REFUSE(call->error, TSL_ERROR_ARGUMENT, "%s is %" PRId64 ", but a size must be from 0 to 2^40",
-                    plan->sizes.items[k].facts.name, sizes[k]);
-    call->evaluator.values[SLOT_FIRST_SIZE + k] = sizes[k];
+      return REFUSE(binding->error, TSL_ERROR_ARGUMENT,
+                    "%s is %" PRId64 ", but a size must be from 0 to 2^40", plan->sizes.items[k].facts.name,
+                    sizes[k]);
+    binding->evaluator.values[SLOT_FIRST_SIZE + k] = sizes[k];
   }
   shape->rank = plan->parameters.items[index].facts.rank;
-  return call_evaluate_shape(call, &plan->parameters.items[index], shape->extents);
+  return binding_evaluate_shape(binding, &plan->parameters.items[index], shape->extents);
 }
 
 tsl_status tsl_module_parameter_shape(const tsl_module *module, int index, const int64_t *sizes,
                                       tsl_shape *shape, tsl_error *error) {
-  Call call;
-  tsl_status status = call_begin(&call, &module->plan, error);
+  Binding binding;
+  tsl_status status = binding_begin(&binding, &module->plan, error);
   if (status == TSL_OK)
-    status = shape_from_sizes(&call, index, sizes, shape);
-  call_end(&call);
+    status = shape_from_sizes(&binding, index, sizes, shape);
+  binding_end(&binding);
   return attribute_failure(error, status, module->plan.name);
 }

@@ -1,6 +1,6 @@
 // One call's arguments, checked against a plan's signature and laid out as the inputs of its code.
-#ifndef TESSEL_RUNTIME_CALL_H
-#define TESSEL_RUNTIME_CALL_H
+#ifndef TESSEL_RUNTIME_BINDING_H
+#define TESSEL_RUNTIME_BINDING_H
 
 #include "runtime/driver.h"
 #include "runtime/overlap.h"
@@ -20,20 +20,20 @@ typedef struct {
   // All of the above lies in `room`, unless the plan is too large for it.
   void *heap;
   _Alignas(EncodedMap) unsigned char room[8192];
-} Call;
+} Binding;
 
-// End the call whether or not this succeeds.
-tsl_status call_begin(Call *call, const Plan *plan, tsl_error *error);
-void call_end(Call *call);
+// End it whether or not this succeeds.
+tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error);
+void binding_end(Binding *binding);
 
 // Checks types and ranks, solves the sizes, and checks shapes and requirements. Outputs may be absent.
-tsl_status call_bind_shapes(Call *call, const tsl_argument *arguments, int count);
+tsl_status bind_shapes(Binding *binding, const tsl_argument *arguments, int count);
 // Then takes the scalars, addresses and strides. Only a launch insists on pointers, and on every scalar.
-tsl_status call_bind_memory(Call *call, bool launching);
+tsl_status bind_memory(Binding *binding, bool launching);
 // Then refuses an output that shares memory with itself or with any other argument.
-tsl_status call_check_overlap(const Call *call);
-bool call_has_work(const Call *call);
+tsl_status binding_check_overlap(const Binding *binding);
+bool binding_has_work(const Binding *binding);
 // Given the sizes' slots, writes one parameter's extents, which must be from 0 to EXTENT_LIMIT.
-tsl_status call_evaluate_shape(Call *call, const PlanParameter *parameter, int64_t *extents);
+tsl_status binding_evaluate_shape(Binding *binding, const PlanParameter *parameter, int64_t *extents);
 
 #endif
