@@ -10,6 +10,7 @@
 // The stated limits. Rank is limited by MAX_RANK.
 #define SOURCE_LIMIT (4 << 20)    // bytes of one file
 #define NESTING_LIMIT 256         // of expressions, functions, calls and imports
+#define PARAMETER_LIMIT 1024      // settings, inputs or outputs of an op; parameters of a function
 #define EXPANSION_LIMIT (1 << 20) // steps to expand one op's functions and calls, with equal ones shared
 
 // A parsed file, with all that it imports.
@@ -58,7 +59,7 @@ typedef struct {
 } Entry;
 typedef VECTOR(Entry) Entries;
 
-// The ops in sight, imported ones too, and the root's exports, in the order of their definitions.
+// The ops in sight, imported ones too, and then the root's exports, in the order of their definitions.
 Entries unit_entries(const Unit *unit);
 // What a library of this file holds: its exports, or else each of its own ops.
 Entries unit_exports(Context *context, const Unit *unit);

@@ -1,0 +1,153 @@
+// Calls inside expressions: a user's function, a cast or a built-in.
+#include "frontend/lower.h"
+
+#include <string.h>
+
+static bool check_arity(Frame *frame, const Node *node, int arity, const Declaration *function) {
+  if (node->items.count == arity)
+    return true;
+  if (!refuse_at(frame, node->place, "'%s' takes %d argument%s, but is given %d", node->name, arity,
+                 plural_ending(arity), node->items.count))
+    return false;
+  if (function)
+    report_note(frame->context, function->name.place, "it is defined here");
+  else if (node->items.count == 1 && (!strcmp(node->name, "max") || !strcmp(node->name, "min")))
+    report_note(frame->context, (Place){0}, "a reduction names its indices: '%s[k] X[i,k]'", node->name);
+  return false;
+}
+
+// Returns NULL if any has failed.
+static Operand *lower_arguments(Frame *frame, Scope scope, const Node *node) {
+  Operand *arguments = NEW_ARRAY(frame->context, Operand, node->items.count + 1);
+  bool all_good = true;
+  for (int i = 0; i < node->items.count; i++) {
+    const Node *item = node->items.items[i];
+    if (item->kind == NODE_ARGUMENT)
+      refuse_value(frame, item->place, "a function takes its arguments by position",
+                   "only ops take arguments by name; equality is '=='");
+    else
+      arguments[i] = lower_expression(frame, scope, item);
+    all_good &= arguments[i].expr != NULL;
+  }
+  return all_good ? arguments : NULL;
+}
+
+static Scope bind_parameters(Context *context, Scope home, const Declaration *function,
+                             const Operand *arguments) {
+  Local *locals = NEW_ARRAY(context, Local, function->names.count + 1);
+  for (int i = 0; i < function->names.count; i++) {
+    locals[i] = (Local){function->names.items[i].word, arguments[i], home.locals};
+    home.locals = &locals[i];
+  }
+  return home;
+}
+
+// Equal for calls that must expand to the same value.
+static const char *call_key(Frame *frame, const Declaration *function, const Operand *arguments) {
+  int count = function->names.count;
+  uintptr_t *parts = NEW_ARRAY(frame->context, uintptr_t, count + 1);
+  // An Expr is aligned to 8 bytes, which leaves three bits for the rest of a Operand.
+  for (int i = 0; i < count; i++)
+    parts[i] = (uintptr_t)arguments[i].expr + (arguments[i].lone ? 4 : 0) + arguments[i].known;
+  parts[count] = (uintptr_t)function;
+  return words_intern_bytes(&frame->call_keys, parts, sizeof *parts * (size_t)(count + 1));
+}
+
+static Operand expand(Frame *frame, Scope home, const Declaration *function, const Operand *arguments,
+                      Place place) {
+  const char *key = call_key(frame, function, arguments);
+  Operand *result = table_get(&frame->expansions, key);
+  if (result)
+    return result->expr ? *result : failed_value(frame);
+  result = NEW(frame->context, Operand);
+  enter_call(frame->lowering, place);
+  *result =
+      lower_expression(frame, bind_parameters(frame->context, home, function, arguments), function->value);
+  frame->lowering->calls.count--;
+  table_set(frame->context, &frame->expansions, key, result);
+  table_set(frame->context, &frame->called, function, result);
+  return *result;
+}
+
+static Operand call_function(Frame *frame, Scope scope, const Node *node, const Declaration *function,
+                             Scope home) {
+  Operand *arguments = lower_arguments(frame, scope, node);
+  if (!check_arity(frame, node, function->names.count, function) || !arguments)
+    return (Operand){0};
+  return expand(frame, home, function, arguments, node->place);
+}
+
+static Operand call_cast(Frame *frame, Scope scope, const Node *node, Storage storage) {
+  Operand *arguments = lower_arguments(frame, scope, node);
+  if (!check_arity(frame, node, 1, NULL) || !arguments)
+    return (Operand){0};
+  Expr *e = arguments[0].expr;
+  return (Operand){storage.declared ? expr_cast(frame->context, storage.type, e) : e, arguments[0].known,
+                   NULL};
+}
+
+static Operand call_builtin(Frame *frame, Scope scope, const Node *node) {
+  Operand *arguments = lower_arguments(frame, scope, node), result = {0};
+  if (!check_arity(frame, node, builtin_arity(node->name), NULL) || !arguments)
+    return result;
+  if (!strcmp(node->name, "where") && !check_condition(frame, arguments[0], node->items.items[0]).expr)
+    return result;
+  Expr *operands[3] = {0};
+  for (int i = 0; i < node->items.count; i++) {
+    operands[i] = arguments[i].expr;
+    result.known = (Known)larger(result.known, arguments[i].known);
+  }
+  result.expr = builtin_apply(frame, node->name, operands);
+  return result;
+}
+
+static Operand refuse_callee(Frame *frame, Scope scope, const Node *node) {
+  Context *context = frame->context;
+  const Binding *binding = find_binding(frame, scope, node->name);
+  if (binding && binding->kind == BOUND_FAILED)
+    return failed_value(frame);
+  if (file_find(scope.owner, node->name))
+    return refuse_value(
+        frame, node->place,
+        format_string(context, "'%s' is an op, and cannot be part of an expression", node->name),
+        format_string(context, "call it on whole tensors, as a statement: 'Y = %s(X)'", node->name));
+  if (binding || find_local(scope, node->name))
+    return refuse_value(frame, node->place, format_string(context, "'%s' is not a function", node->name),
+                        binding && binding->kind == BOUND_TENSOR
+                            ? format_string(context, "subscripts take square brackets: '%s[...]'", node->name)
+                            : "a product needs its '*'");
+  return refuse_unknown(frame, scope, node);
+}
+
+Operand lower_call(Frame *frame, Scope scope, const Node *node) {
+  const Binding *binding = find_binding(frame, scope, node->name);
+  if (binding && binding->kind == BOUND_FUNCTION)
+    return call_function(frame, scope, node, binding->function, (Scope){frame->op, binding->position, NULL});
+  if (binding && binding->kind == BOUND_TYPE)
+    return call_cast(frame, scope, node, binding->storage);
+  const Declaration *declared = file_find(scope.owner, node->name);
+  if (declared && declared->kind == DECLARE_FUNCTION)
+    return call_function(frame, scope, node, declared, (Scope){.owner = declared});
+  // An op cannot be meant here, so one named gelu leaves the built-in in sight.
+  if (type_named(node->name) != TYPE_COUNT)
+    return call_cast(frame, scope, node, (Storage){type_named(node->name), true});
+  if (builtin_arity(node->name))
+    return call_builtin(frame, scope, node);
+  return refuse_callee(frame, scope, node);
+}
+
+// Parameters stand in as failed values, which pass every check of kinds, and are no failure of the op.
+void check_function(Frame *frame, Scope home, const Declaration *function) {
+  Table seen = {0};
+  EACH (name, function->names) {
+    if (table_get(&seen, name->word))
+      refuse_at(frame, name->place, "'%s' has two parameters named '%s'", function->name.word, name->word);
+    table_set(frame->context, &seen, name->word, name);
+  }
+  if (table_get(&frame->called, function))
+    return;
+  int failures = frame->lowering->failures, errors = error_count(frame->context);
+  Operand *arguments = NEW_ARRAY(frame->context, Operand, function->names.count + 1);
+  lower_expression(frame, bind_parameters(frame->context, home, function, arguments), function->value);
+  frame->lowering->failures = failures + error_count(frame->context) - errors;
+}

@@ -1,0 +1,229 @@
+// Indices: how they are bound, how reads give them their extents, and the reductions over them.
+#include "frontend/lower.h"
+
+static void check_binder(Frame *frame, Scope scope, Nodes binders, int position) {
+  const Node *binder = binders.items[position];
+  for (int i = 0; i < position; i++) {
+    if (binders.items[i]->name == binder->name)
+      refuse_value(frame, binder->place,
+                   format_string(frame->context, "the index '%s' is bound twice", binder->name),
+                   "give each axis an index of its own; a diagonal is 'where(i == j, x, 0)'");
+  }
+  const Binding *hidden = find_binding(frame, scope, binder->name);
+  if (!hidden || hidden->kind == BOUND_FAILED || hidden->kind == BOUND_FUNCTION ||
+      (hidden->tensor && (hidden->tensor->shape.count || hidden->position >= scope.op_names)))
+    return;
+  if (refuse_at(frame, binder->place, "'%s' is %s, and cannot also be an index", binder->name, hidden->what))
+    report_note(frame->context, hidden->name.place,
+                "it is defined here; an index with that extent is 'k < %s'", binder->name);
+}
+
+static Expr *stated_extent(Frame *frame, Scope scope, const Node *node) {
+  Context *context = frame->context;
+  Expr *extent = lower_size(frame, scope, node, "an extent"), *zero = expr_integer(context, 0);
+  if (!extent || proves(context, frame->facts, expr_binary(context, OP_LESS_EQUAL, zero, extent)))
+    return extent;
+  return expr_binary(context, OP_MAX, extent, zero);
+}
+
+Indices open_indices(Frame *frame, Scope *scope, Nodes binders) {
+  Context *context = frame->context;
+  frame->lowering->open_indices += binders.count;
+  if (frame->lowering->open_indices > NESTING_LIMIT)
+    fail(context, binders.items[0]->place, "indices are nested more than %d deep", NESTING_LIMIT);
+  Indices indices = {0};
+  Scope outer = *scope;
+  for (int i = 0; i < binders.count; i++) {
+    const Node *binder = binders.items[i];
+    check_binder(frame, outer, binders, i);
+    // Earlier indices of the list are in sight only so that using one gets the right message.
+    Expr *extent = binder->left ? stated_extent(frame, *scope, binder->left) : NULL;
+    Index *index = NEW(context, Index);
+    *index = (Index){.binder = binder, .is_stated = extent != NULL};
+    Symbol symbol = {.role = SYMBOL_SIZE, .name = "?", .type = TYPE_I64, .place = binder->place};
+    symbol.extent = extent ? extent : expr_symbol(context, symbol);
+    symbol.role = SYMBOL_INDEX;
+    symbol.name = binder->name;
+    index->symbol = expr_symbol(context, symbol);
+    PUSH(context, indices, index);
+    Local *local = NEW(context, Local);
+    *local = (Local){binder->name, {index->symbol, KNOWN_PER_ELEMENT, index}, scope->locals};
+    scope->locals = local;
+  }
+  return indices;
+}
+
+bool close_indices(Frame *frame, Indices indices, int failures) {
+  frame->lowering->open_indices -= indices.count;
+  bool is_sound = frame->lowering->failures == failures, all_known = true;
+  EACH (item, indices) {
+    const Index *index = *item;
+    const char *name = index->binder->name;
+    if (index->is_stated || index->first_owner)
+      continue;
+    all_known = false;
+    if (is_sound && refuse_at(frame, index->binder->place, "the index '%s' has no extent", name))
+      report_note(
+          frame->context, (Place){0},
+          "state one, as in '%s < N'; an index takes its extent only from axes where it stands alone, "
+          "and not from a read with 'else' that has only lone indices",
+          name);
+  }
+  return all_known;
+}
+
+// Nodes remember the bounds of their indices, so those built on a stand-in extent are built again.
+Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count) {
+  Exprs stand_ins = {0}, symbols = {0};
+  EACH (index, indices) {
+    PUSH(context, stand_ins, (*index)->symbol);
+    PUSH(context, symbols, expr_symbol(context, *(*index)->symbol->symbol));
+  }
+  for (int i = 0; i < count; i++)
+    roots[i] = expr_substitute(context, roots[i], stand_ins, symbols);
+  return symbols;
+}
+
+// An extent counts as 0 below 0, and an axis is never negative, so max(e, 0) and e are one extent.
+static Expr *plain_extent(const Frame *frame, Expr *e) {
+  for (int i = 0; i < 2 && e->op == OP_MAX; i++) {
+    if (expr_is_integer(e->operands[i], 0))
+      return plain_extent(frame, e->operands[1 - i]);
+  }
+  Expr *known_as = table_get(&frame->same_extents, e);
+  return known_as ? known_as : e;
+}
+
+bool same_extent(Frame *frame, Expr *a, Expr *b) {
+  return a == b || plain_extent(frame, a) == plain_extent(frame, b);
+}
+
+void take_extent(Frame *frame, Index *index, Expr *extent, const char *owner, Place place) {
+  Context *context = frame->context;
+  Symbol *symbol = index->symbol->symbol;
+  if (index->is_stated)
+    return;
+  if (!index->first_owner) {
+    symbol->extent = extent;
+    index->first_owner = owner;
+    index->first_use = place;
+    return;
+  }
+  if (same_extent(frame, symbol->extent, extent))
+    return;
+  const char *first = expr_string(context, symbol->extent), *second = expr_string(context, extent);
+  if (!refuse_at(frame, place, "the index '%s' runs over %s in '%s', but over %s in '%s'", symbol->name,
+                 second, owner, first, index->first_owner))
+    return;
+  report_note(context, index->first_use, "here it runs over %s", first);
+  report_note(context, (Place){0},
+              "nothing is broadcast or clipped: give both axes the same size, or state the extent, '%s < %s'",
+              symbol->name, first);
+}
+
+static Operand lower_subscript(Frame *frame, Scope scope, const Node *node) {
+  Operand value = lower_expression(frame, scope, node);
+  if (value.expr && value.expr->kind == KIND_FLOAT)
+    return refuse_value(frame, node->place,
+                        format_string(frame->context, "a subscript must be an integer, but '%s' is a float",
+                                      place_text(frame->context, node->place)),
+                        "'/' always gives a float: divide integers with '//', or cast with 'i64(...)'");
+  if (value.expr)
+    value.expr = as_number(frame->context, value.expr);
+  return value;
+}
+
+// Returns NULL if failed.
+static Tensor *find_tensor(Frame *frame, Scope scope, const Node *node) {
+  Context *context = frame->context;
+  const Binding *binding = find_binding(frame, scope, node->name);
+  if (binding && binding->kind == BOUND_TENSOR) {
+    int rank = binding->tensor->shape.count;
+    if (node->items.count == rank)
+      return binding->tensor;
+    if (refuse_at(frame, node->place, "'%s' has %d ax%s, but is read with %d subscript%s", node->name, rank,
+                  rank == 1 ? "is" : "es", node->items.count, plural_ending(node->items.count)))
+      report_note(context, binding->name.place, "it is defined here");
+  } else if (binding && binding->kind == BOUND_FAILED) {
+    failed_value(frame);
+  } else if (binding || find_local(scope, node->name)) {
+    const char *what = binding ? binding->what : "a single value";
+    refuse_value(frame, node->place,
+                 format_string(context, "'%s' is %s, and takes no subscripts", node->name, what),
+                 binding ? NULL : "a function takes elements, not tensors");
+  } else if (builtin_arity(node->name) || file_find(scope.owner, node->name)) {
+    refuse_value(frame, node->place, format_string(context, "'%s' is not a tensor", node->name),
+                 format_string(context, "a call takes parentheses: '%s(...)'", node->name));
+  } else {
+    refuse_unknown(frame, scope, node);
+  }
+  return NULL;
+}
+
+static void give_extents(Frame *frame, const Tensor *tensor, const Node *node, const Operand *subscripts) {
+  bool all_lone = true;
+  for (int axis = 0; axis < node->items.count; axis++)
+    all_lone &= subscripts[axis].lone != NULL;
+  for (int axis = 0; axis < node->items.count && !(all_lone && node->right); axis++) {
+    if (subscripts[axis].lone)
+      take_extent(frame, subscripts[axis].lone, tensor->shape.items[axis], node->name,
+                  node->items.items[axis]->place);
+  }
+}
+
+Operand lower_read(Frame *frame, Scope scope, const Node *node) {
+  Context *context = frame->context;
+  const Binding *binding = find_binding(frame, scope, node->name);
+  if (binding && binding->kind == BOUND_VALUE && !node->items.count)
+    return binding->value;
+  Tensor *tensor = find_tensor(frame, scope, node);
+  Operand *values = NEW_ARRAY(context, Operand, node->items.count + 1);
+  Expr **subscripts = NEW_ARRAY(context, Expr *, node->items.count + 1);
+  bool is_sound = tensor != NULL;
+  for (int axis = 0; axis < node->items.count; axis++) {
+    values[axis] = lower_subscript(frame, scope, node->items.items[axis]);
+    subscripts[axis] = values[axis].expr;
+    is_sound &= subscripts[axis] != NULL;
+  }
+  if (is_sound && tensor != frame->defining)
+    give_extents(frame, tensor, node, values);
+  else if (is_sound)
+    tensor->recurrent = true;
+  Expr *fallback = node->right ? lower_expression(frame, scope, node->right).expr : NULL;
+  if (!is_sound || (node->right && !fallback))
+    return (Operand){0};
+  Expr *read = expr_read(context, tensor, subscripts);
+  if (!read->place.source || !fallback)
+    read->place = node->place;
+  if (fallback)
+    read = expr_select(context, read_in_range(context, tensor, subscripts), read, fallback);
+  return (Operand){read, KNOWN_PER_ELEMENT, NULL};
+}
+
+static Operand lower_term(Frame *frame, Scope scope, const Node *node) {
+  if (node->reducer == REDUCE_ANY || node->reducer == REDUCE_ALL)
+    return lower_condition(frame, scope, node->left);
+  Operand term = lower_expression(frame, scope, node->left);
+  bool needs_float = node->reducer == REDUCE_MEAN || node->reducer == REDUCE_LOGSUMEXP;
+  if (term.expr)
+    term.expr = needs_float ? expr_widen(frame->context, KIND_FLOAT, term.expr)
+                            : as_number(frame->context, term.expr);
+  return term;
+}
+
+Operand lower_reduction(Frame *frame, Scope scope, const Node *node) {
+  Context *context = frame->context;
+  int failures = frame->lowering->failures;
+  if ((node->reducer == REDUCE_ARGMAX || node->reducer == REDUCE_ARGMIN) && node->items.count > 1)
+    refuse_value(frame, node->items.items[1]->place,
+                 format_string(context, "'%s' takes one index", reducer_name(node->reducer)),
+                 "run one index over both axes: 'argmax[k < M * N] X[k // N, k % N]'");
+  Indices indices = open_indices(frame, &scope, node->items);
+  Expr *parts[2];
+  parts[0] = node->right ? lower_condition(frame, scope, node->right).expr : expr_bool(context, true);
+  parts[1] = lower_term(frame, scope, node).expr;
+  if (!close_indices(frame, indices, failures) || frame->lowering->failures > failures)
+    return (Operand){0};
+  Exprs symbols = settle_indices(context, indices, parts, COUNT_OF(parts));
+  return (Operand){expr_reduce(context, node->reducer, symbols, parts[0], parts[1]), KNOWN_PER_ELEMENT, NULL};
+}

@@ -1,0 +1,235 @@
+// Lowers whole ops and gradients, and checks whole files.
+#include "frontend/lower.h"
+
+static const Declaration *called_op(const Frame *frame, const Statement *statement) {
+  const Node *value = statement->value;
+  if (value->kind != NODE_CALL)
+    return NULL;
+  const Binding *own = table_get(&frame->names, value->name);
+  const Declaration *callee = file_find(frame->op, value->name);
+  if (!callee || callee->kind == DECLARE_FUNCTION || (own && (own->function || own->kind == BOUND_TYPE)))
+    return NULL;
+  // With indices on the left, a name that an op shares with a built-in can only mean the built-in.
+  return statement->binders.count && builtin_arity(value->name) ? NULL : callee;
+}
+
+static void lower_require(Frame *frame, const Node *node) {
+  Operand value = lower_condition(frame, op_scope(frame), node);
+  if (value.expr && value.known > KNOWN_FROM_SIZES)
+    refuse_value(frame, node->place, "a requirement is made of sizes and settings only",
+                 "it is checked before anything runs, so it cannot read scalars or tensors");
+  else if (value.expr)
+    require_sizes(frame, value.expr, node->place,
+                  format_string(frame->context, "the requirement '%s' does not hold",
+                                place_text(frame->context, node->place)));
+}
+
+static void refuse_several_names(Frame *frame, const Statement *statement) {
+  const Node *value = statement->value;
+  if (value->kind == NODE_CALL && !builtin_arity(value->name) && !file_find(frame->op, value->name) &&
+      !table_get(&frame->names, value->name))
+    refuse_unknown(frame, op_scope(frame), value);
+  else
+    refuse_at(frame, statement->names.items[1].place, "only a call of an op defines several names");
+  EACH (name, statement->names) {
+    Output *output = table_get(&frame->output_names, name->word);
+    if (output)
+      output->is_defined = true;
+    if (!table_get(&frame->names, name->word))
+      bind_name(frame, (Binding){.name = *name, .what = "a tensor"});
+  }
+}
+
+static void lower_statement(Frame *frame, const Statement *statement) {
+  frame->expansions = (Table){0};
+  if (statement->kind == STATEMENT_REQUIRE) {
+    lower_require(frame, statement->value);
+  } else if (statement->kind == STATEMENT_FUNCTION) {
+    const Declaration *function = statement->function;
+    if (check_unused(frame, function->name))
+      bind_name(frame, (Binding){.name = function->name,
+                                 .what = "a function",
+                                 .kind = BOUND_FUNCTION,
+                                 .function = function});
+  } else if (called_op(frame, statement)) {
+    lower_op_call(frame, statement, called_op(frame, statement));
+  } else if (statement->names.count > 1) {
+    refuse_several_names(frame, statement);
+  } else {
+    lower_definition(frame, statement);
+  }
+}
+
+static void add_output(Frame *frame, const Output *output) {
+  Identifier name = output->parameter->name;
+  if (output->is_defined) {
+    PUSH(frame->context, frame->program->parameters, output->tensor);
+    return;
+  }
+  if (!refuse_at(frame, name.place, "the output '%s' is never defined", name.word))
+    return;
+  Nearest nearest = {.wanted = name.word};
+  EACH (binding, frame->bindings) {
+    if ((*binding)->tensor && (*binding)->tensor->role == TENSOR_INTERMEDIATE)
+      nearest_offer(&nearest, (*binding)->name.word);
+  }
+  if (nearest.count)
+    report_note(frame->context, (Place){0}, "is '%s' meant to be '%s'?", nearest.names[0], name.word);
+  else
+    report_note(frame->context, (Place){0}, "define it in the body: '%s%s = ...'", name.word,
+                output->parameter->shape.count ? "[...]" : "");
+}
+
+static Frame frame_for(Lowering *lowering, const Declaration *declaration, bool is_wide) {
+  Context *context = lowering->context;
+  Frame frame = {.context = context,
+                 .lowering = lowering,
+                 .op = declaration,
+                 .program = NEW(context, Program),
+                 .is_wide = is_wide,
+                 .facts = facts_create(context, NULL),
+                 .call_keys = {.context = context}};
+  frame.program->name = declaration->name.word;
+  return frame;
+}
+
+static Program *lower_body(Lowering *lowering, const Declaration *op, Bindings given, bool is_wide) {
+  int failures = lowering->failures;
+  Frame frame = frame_for(lowering, op, is_wide);
+  Exprs sizes = lower_interface(&frame, given);
+  EACH (statement, op->body)
+    lower_statement(&frame, *statement);
+  EACH (binding, frame.bindings) {
+    if ((*binding)->function)
+      check_function(&frame, (Scope){op, (*binding)->position, NULL}, (*binding)->function);
+  }
+  EACH (output, frame.outputs)
+    add_output(&frame, output);
+  if (lowering->failures == failures)
+    find_size_axes(&frame, sizes);
+  frame.program->float_type = frame.is_wide ? TYPE_F64 : TYPE_F32;
+  return lowering->failures == failures ? frame.program : NULL;
+}
+
+// `offset` is where `among` starts in the program's parameters.
+static Tensors named_floats(Frame *frame, const Program *forward, Identifiers names, Parameters among,
+                            int offset) {
+  Tensors tensors = {0};
+  EACH (name, names) {
+    Tensor *tensor = forward->parameters.items[offset + parameters_find(among, name->word)];
+    if (type_kind(tensor->type) != KIND_FLOAT &&
+        refuse_at(frame, name->place, "'%s' is %s, and only floats have gradients", name->word,
+                  type_name(tensor->type)))
+      report_note(frame->context, tensor->place, "it is declared here");
+    PUSH(frame->context, tensors, tensor);
+  }
+  return tensors;
+}
+
+static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, Bindings given,
+                               bool is_wide) {
+  Context *context = lowering->context;
+  const Declaration *op = gradient->base_op;
+  if (++lowering->differentiations > NESTING_LIMIT)
+    fail(context, gradient->name.place, "gradients are nested more than %d deep", NESTING_LIMIT);
+  const Program *forward = lower_op(lowering, op, given, is_wide);
+  lowering->differentiations--;
+  if (!forward)
+    return NULL;
+  int failures = lowering->failures;
+  Frame frame = frame_for(lowering, gradient, is_wide);
+  Tensors inputs = named_floats(&frame, forward, gradient->names, op->inputs, 0);
+  Tensors outputs = named_floats(&frame, forward, gradient->results, op->outputs, op->inputs.count);
+  if (!lowering->unit->options.differentiate)
+    refuse_at(&frame, gradient->name.place, "gradients are not available here");
+  if (lowering->failures > failures)
+    return NULL;
+  Program *program = lowering->unit->options.differentiate(context, forward, inputs, outputs);
+  program->name = gradient->name.word;
+  EACH (definition, program->definitions)
+    check_growth(lowering, (*definition)->value, gradient->name.place);
+  return program;
+}
+
+Program *lower_op(Lowering *lowering, const Declaration *op, Bindings given, bool is_wide) {
+  return (op->kind == DECLARE_GRADIENT ? lower_gradient : lower_body)(lowering, op, given, is_wide);
+}
+
+// Inlining brings together tensors of one name; all but the first get a number.
+static void make_names_unique(Context *context, Words *words, Program *program) {
+  Table taken = {0}, last_number = {0};
+  EACH (parameter, program->parameters)
+    table_set(context, &taken, words_intern(words, (*parameter)->name), *parameter);
+  EACH (size, program->sizes)
+    table_set(context, &taken, words_intern(words, size->symbol->symbol->name), size);
+  EACH (definition, program->definitions) {
+    Tensor *tensor = (*definition)->tensor;
+    if (tensor->role != TENSOR_INTERMEDIATE)
+      continue;
+    const char *stem = words_intern(words, tensor->name), *name = stem;
+    int *number = table_get(&last_number, stem);
+    number = number ? number : NEW(context, int);
+    table_set(context, &last_number, stem, number);
+    while (table_get(&taken, name))
+      name = words_intern(words, format_string(context, "%s_%d", stem, ++*number + 1));
+    table_set(context, &taken, name, tensor);
+    tensor->name = name;
+  }
+}
+
+// Returns NULL if failed.
+static Program *lower_entry(Lowering *lowering, const Entry *entry, Choices choices) {
+  Bindings given = {0};
+  if (!lower_choices(lowering->context, lowering->unit, entry, choices, &given))
+    return NULL;
+  Program *program = lower_op(lowering, entry_op(lowering->unit, entry), given, false);
+  if (!program)
+    return NULL;
+  program->name = entry->name;
+  program->precision = entry->precision;
+  program->float_type = lowering->is_wide ? TYPE_F64 : TYPE_F32;
+  EACH (definition, program->definitions) {
+    Tensor *tensor = (*definition)->tensor;
+    if (!tensor->declared && type_kind(tensor->type) == KIND_FLOAT)
+      tensor->type = program->float_type;
+  }
+  make_names_unique(lowering->context, lowering->unit->words, program);
+  return program;
+}
+
+static Lowering start_lowering(Context *context, const Unit *unit, Table *reported, bool is_checking) {
+  const Expr *newest = expr_index(context, "", expr_integer(context, 0));
+  return (Lowering){.context = context,
+                    .unit = unit,
+                    .reported = reported,
+                    .newest_id = newest->id,
+                    .is_checking = is_checking};
+}
+
+Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, Choices choices) {
+  Table reported = {0};
+  Lowering lowering = start_lowering(context, unit, &reported, false);
+  Program *program = lower_entry(&lowering, entry, choices);
+  if (!program)
+    stop(context);
+  return program;
+}
+
+void unit_check(Context *context, const Unit *unit) {
+  Table reported = {0};
+  int errors = error_count(context);
+  EACH (declaration, unit->root->declarations) {
+    if ((*declaration)->kind != DECLARE_FUNCTION)
+      continue;
+    Lowering lowering = start_lowering(context, unit, &reported, true);
+    Frame frame = frame_for(&lowering, *declaration, false);
+    check_function(&frame, (Scope){.owner = *declaration}, *declaration);
+  }
+  EACH (entry, unit->entries) {
+    Lowering lowering = start_lowering(context, unit, &reported, !entry->is_export);
+    if (!entry->is_imported)
+      lower_entry(&lowering, entry, (Choices){0});
+  }
+  if (error_count(context) > errors)
+    stop(context);
+}

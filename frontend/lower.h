@@ -1,0 +1,242 @@
+// Checking and lowering are one walk over the syntax tree; these are its parts.
+//
+// A fault is reported where it is found, and the walk goes on with a failed Operand, which silences whatever
+// would follow from it. A called op is lowered to a Program of its own, which is then spliced into the
+// caller.
+#ifndef TESSEL_FRONTEND_LOWER_H
+#define TESSEL_FRONTEND_LOWER_H
+
+#include "frontend/unit.h"
+#include "ir/algebra.h"
+
+// When a value is known, going by how it is written.
+typedef enum { KNOWN_ALWAYS, KNOWN_FROM_SIZES, KNOWN_AT_LAUNCH, KNOWN_PER_ELEMENT } Known;
+
+// An index whose binder is being lowered. Its symbol has a stand-in extent until one is found.
+typedef struct {
+  Expr *symbol;
+  const Node *binder;
+  bool is_stated;
+  Place first_use;         // where it took its extent from an axis
+  const char *first_owner; // the tensor of that axis; NULL while it has no extent
+} Index;
+
+typedef struct {
+  Expr *expr; // NULL if failed
+  Known known;
+  Index *lone; // if it is an index and nothing more, in parentheses or passed through functions
+} Operand;
+
+// Where a type is meant. A call leaves a setting undeclared if only undeclared tensors meet it.
+typedef struct {
+  Type type;
+  bool declared;
+} Storage;
+
+typedef enum { BOUND_FAILED, BOUND_TYPE, BOUND_VALUE, BOUND_TENSOR, BOUND_FUNCTION } BoundTo;
+
+// A name that an op defines; also a setting or size that its caller gives it.
+typedef struct {
+  Identifier name;
+  const char *what; // "a size", "an input"
+  BoundTo kind;
+  int position;
+  Storage storage;
+  Operand value;
+  Tensor *tensor;
+  const Declaration *function;
+} Binding;
+typedef VECTOR(Binding *) Bindings;
+
+// An index, or a function's parameter.
+typedef struct Local {
+  const char *name;
+  Operand value;
+  const struct Local *outer;
+} Local;
+
+typedef struct {
+  const Declaration *owner; // the op, or the function outside any op, whose text this is
+  int op_names;             // how many of the op's names are in sight; its tensors always are
+  const Local *locals;
+} Scope;
+
+// One lowering, across all the ops that it calls.
+typedef struct {
+  Context *context;
+  const Unit *unit;
+  Table *reported;     // places that already have an error
+  VECTOR(Place) calls; // of the functions and ops being expanded
+  int depth, open_indices, steps, newest_id;
+  int failures;         // counts each failed value that is met, reported or not
+  bool is_checking;     // sizes that only -D could give are then no fault
+  bool is_wide;         // some op has asked for f64
+  int differentiations; // how many gradients the op being lowered lies under
+} Lowering;
+
+typedef struct {
+  const Parameter *parameter;
+  Tensor *tensor; // NULL if failed, or if its shape waits for names of the body
+  bool waits, is_defined;
+} Output;
+
+// One op being lowered.
+typedef struct {
+  Context *context;
+  Lowering *lowering;
+  const Declaration *op;
+  Program *program;
+  bool is_wide;
+  Table names; // to Binding
+  Bindings bindings;
+  VECTOR(Output) outputs;
+  Table output_names; // to Output
+  Facts *facts;
+  Table required;     // conditions already checked
+  Table same_extents; // from a callee's way to write an extent to the caller's
+  Table called;       // functions of the op that were expanded
+  Words call_keys;
+
+  // Of the statement being lowered.
+  Table expansions; // from a call's key to its Operand
+  Tensor *defining; // which a recurrence reads
+} Frame;
+
+// scope.c: names and errors.
+
+// Counts a failure, and reports it unless that place already has an error. Returns whether notes may follow.
+bool refuse_at(Frame *frame, Place place, const char *format, ...) PRINTF_LIKE(3);
+// The same with one note, which may be NULL.
+Operand refuse_value(Frame *frame, Place place, const char *message, const char *note);
+Operand failed_value(Frame *frame);
+// Counts work against EXPANSION_LIMIT.
+void spend_step(Lowering *lowering, Place place);
+void enter_call(Lowering *lowering, Place place);
+// Counts the nodes made since the last call as work, and fails if `e` is deeper than DEPTH_LIMIT.
+void check_growth(Lowering *lowering, const Expr *e, Place place);
+_Noreturn void refuse_depth(const Lowering *lowering, Place place);
+const char *kind_phrase(Kind kind);
+
+Scope op_scope(const Frame *frame);
+const Local *find_local(Scope scope, const char *name);
+Binding *find_binding(const Frame *frame, Scope scope, const char *name);
+// Reports a name that is taken, and then returns false.
+bool check_unused(Frame *frame, Identifier name);
+void bind_name(Frame *frame, Binding binding);
+// Looks among settings, then built-in types.
+bool find_type(const Frame *frame, Scope scope, const char *name, Storage *storage);
+bool lower_type(Frame *frame, Identifier name, Storage *storage);
+Operand lower_name(Frame *frame, Scope scope, const Node *node);
+// `node` is a name, a read or a call.
+Operand refuse_unknown(Frame *frame, Scope scope, const Node *node);
+
+// expression.c
+
+Operand lower_expression(Frame *frame, Scope scope, const Node *node);
+Operand lower_condition(Frame *frame, Scope scope, const Node *node);
+Operand check_condition(Frame *frame, Operand value, const Node *node);
+// An integer made of sizes and settings; NULL if failed. `what` is "an axis", "an extent".
+Expr *lower_size(Frame *frame, Scope scope, const Node *node, const char *what);
+Expr *float_literal(Frame *frame, double value);
+// A bool as 0 or 1; anything else as it is.
+Expr *as_number(Context *context, Expr *e);
+// Reports a kind that the type cannot hold without a cast; else widens to the type's kind. NULL if failed.
+Expr *convert_for_store(Frame *frame, Expr *e, Type type, const char *name, Place place);
+
+// function.c: calls inside expressions.
+
+Operand lower_call(Frame *frame, Scope scope, const Node *node);
+// Checks what can be checked without arguments.
+void check_function(Frame *frame, Scope home, const Declaration *function);
+
+// builtin.c
+
+// Returns 0 if there is no such function.
+int builtin_arity(const char *name);
+Expr *builtin_apply(Frame *frame, const char *name, Expr *const *arguments);
+// NULL unless the name is inf, nan or pi.
+Expr *builtin_constant(Frame *frame, const char *name);
+void builtin_offer(Nearest *nearest);
+
+// index.c: binders, reads and reductions.
+
+typedef VECTOR(Index *) Indices;
+// Adds the indices to `scope`.
+Indices open_indices(Frame *frame, Scope *scope, Nodes binders);
+// Returns false if one has no extent, which is reported unless failures have grown since `failures`.
+bool close_indices(Frame *frame, Indices indices, int failures);
+// Makes the indices' final symbols, with the extents that were found, and puts them into `roots`.
+Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count);
+void take_extent(Frame *frame, Index *index, Expr *extent, const char *owner, Place place);
+bool same_extent(Frame *frame, Expr *a, Expr *b);
+Operand lower_read(Frame *frame, Scope scope, const Node *node);
+Operand lower_reduction(Frame *frame, Scope scope, const Node *node);
+
+// requirement.c: what must hold of the sizes.
+
+// Drops what is known, reports what can never hold, and leaves the rest to the launch.
+void require_sizes(Frame *frame, Expr *condition, Place place, const char *message);
+void require_equal(Frame *frame, Expr *a, Expr *b, Place place, const char *message);
+// Requires the unconditional, linear reads of a definition to be in range.
+void require_reads_in_range(Frame *frame, const Definition *definition);
+
+// recurrence.c
+
+// Sets the step and direction of a definition that reads its own tensor, or reports that there is none.
+void order_recurrence(Frame *frame, Definition *definition);
+
+// parameter.c: an op's settings, sizes and parameters.
+
+// Binds them all, with `given` in place of defaults and of launch sizes. Returns the sizes left to solve.
+Exprs lower_interface(Frame *frame, Bindings given);
+// Finds the output of that name, and makes its tensor if its shape was waiting. NULL if there is none.
+Output *find_output(Frame *frame, const char *name);
+// The last of that name, or NULL. A call also gives the types of its tensors, under the inputs' names.
+Binding *find_given(Bindings given, const char *name);
+
+// size.c
+
+// Fills in the program's sizes from the shapes of its parameters.
+void find_size_axes(Frame *frame, Exprs symbols);
+
+// definition.c
+
+void lower_definition(Frame *frame, const Statement *statement);
+// The type that a statement gives its name, which may be that of `output`. Returns false if failed.
+bool lower_stored_type(Frame *frame, const Statement *statement, const Tensor *output, Storage *storage);
+Type undeclared_type(Kind kind);
+// Adds `tensor[indices] = value` to the program.
+Definition *add_definition(Frame *frame, Tensor *tensor, Exprs indices, Expr *value, Place place);
+// Defines `tensor` as a copy of `source`, which has its shape. Returns false if the kinds do not allow it.
+bool define_copy(Frame *frame, Tensor *tensor, Tensor *source, Place place);
+
+// call.c: statements that call an op.
+
+void lower_op_call(Frame *frame, const Statement *statement, const Declaration *callee);
+
+// splice.c
+
+// What a call puts in place of one of the callee's parameters.
+typedef struct {
+  Tensor *tensor; // for an output: the caller's own output that it defines, if any
+  Expr *scalar;
+  Place place;
+} Passed;
+
+// Adds the callee's definitions and requirements to the caller's program. There is one argument for each of
+// its parameters; those of outputs come back holding the results. Returns false if failed.
+bool splice_program(Frame *frame, const Program *callee, Passed *arguments, Place place);
+
+// choice.c
+
+// Returns false after reporting faults.
+bool lower_choices(Context *context, const Unit *unit, const Entry *entry, Choices choices, Bindings *given);
+// Adds a note with the nearest of the known names, or else with all of them.
+void note_choices(Context *context, const char *wanted, Names known);
+
+// lower.c
+
+// Returns NULL if failed.
+Program *lower_op(Lowering *lowering, const Declaration *op, Bindings given, bool is_wide);
+
+#endif

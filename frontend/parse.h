@@ -1,0 +1,24 @@
+// What the grammar's actions share: the flow of tokens, syntax errors, and recovery from them.
+#ifndef TESSEL_FRONTEND_PARSE_H
+#define TESSEL_FRONTEND_PARSE_H
+
+#include "frontend/tokens.h"
+
+typedef struct {
+  Context *context;
+  Scanner scanner;
+  int next;      // the token to hand out
+  bool in_body;  // between an op's braces
+  bool resuming; // after an error: `next` has moved to a fresh start, which TOKEN_RESUME announces
+  bool unclosed; // that fresh start lies outside the body, so a '}' is made up
+  Declarations declarations;
+} Parser;
+
+Token parser_next_token(Parser *parser);
+// Reports the token last handed out, given the names of those that would have done, and skips ahead.
+void parser_refuse_token(Parser *parser, const char *const *expected, int count);
+
+Declaration *parser_declaration(Parser *parser, Declaration declaration);
+Statement *parser_statement(Parser *parser, Statement statement);
+
+#endif

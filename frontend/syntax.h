@@ -1,0 +1,144 @@
+// The syntax tree of one file, as written. Names are interned, and nothing is resolved.
+#ifndef TESSEL_FRONTEND_SYNTAX_H
+#define TESSEL_FRONTEND_SYNTAX_H
+
+#include "frontend/frontend.h"
+#include "frontend/words.h"
+
+typedef struct {
+  const char *word;
+  Place place;
+} Identifier;
+typedef VECTOR(Identifier) Identifiers;
+
+typedef enum {
+  OPERATOR_OR,
+  OPERATOR_AND,
+  OPERATOR_NOT,
+  OPERATOR_LESS,
+  OPERATOR_LESS_EQUAL,
+  OPERATOR_GREATER,
+  OPERATOR_GREATER_EQUAL,
+  OPERATOR_EQUAL,
+  OPERATOR_NOT_EQUAL,
+  OPERATOR_BIT_OR,
+  OPERATOR_BIT_XOR,
+  OPERATOR_BIT_AND,
+  OPERATOR_BIT_NOT,
+  OPERATOR_SHIFT_LEFT,
+  OPERATOR_SHIFT_RIGHT,
+  OPERATOR_ADD,
+  OPERATOR_SUBTRACT,
+  OPERATOR_NEGATE,
+  OPERATOR_MULTIPLY,
+  OPERATOR_DIVIDE,
+  OPERATOR_FLOOR_DIVIDE,
+  OPERATOR_MODULO,
+  OPERATOR_POWER,
+} Operator;
+
+const char *operator_spelling(Operator operation);
+
+typedef struct Node Node;
+typedef VECTOR(Node *) Nodes;
+
+typedef enum {
+  NODE_INTEGER,
+  NODE_FLOAT,
+  NODE_BOOL,
+  NODE_NAME,
+  NODE_GROUP,    // (left)
+  NODE_UNARY,    // operation left
+  NODE_BINARY,   // left operation right
+  NODE_CHAIN,    // left, a comparison or a chain, goes on: operation right
+  NODE_READ,     // name[items], else right
+  NODE_CALL,     // name(items)
+  NODE_ARGUMENT, // name = left, among the items of a call
+  NODE_REDUCE,   // reducer[items if right] left
+  NODE_BINDER,   // name < left
+} NodeKind;
+
+// The parts that the syntax lets a user leave out are NULL.
+struct Node {
+  NodeKind kind;
+  int height;
+  Place place;
+  union {
+    int64_t integer;
+    double real;
+    const char *name;
+    Operator operation;
+    Reducer reducer;
+  };
+  Node *left, *right;
+  Nodes items;
+};
+
+// A setting, or one choice of an export, which has `typical` values or else a `value`.
+typedef struct {
+  Identifier name;
+  Node *value;
+  Nodes typical;
+} Assignment;
+typedef VECTOR(Assignment) Assignments;
+
+typedef struct {
+  Identifier name, type;
+  bool is_tensor;
+  Nodes shape;
+  Node *fallback;
+} Parameter;
+typedef VECTOR(Parameter) Parameters;
+
+typedef struct Declaration Declaration;
+
+typedef enum { STATEMENT_DEFINE, STATEMENT_FUNCTION, STATEMENT_REQUIRE } StatementKind;
+
+// Whether a definition is a call is known only once its names are resolved.
+typedef struct {
+  StatementKind kind;
+  Identifiers names;
+  Nodes binders;
+  Identifier type;
+  Node *value;
+  Declaration *function;
+} Statement;
+typedef VECTOR(Statement *) Statements;
+
+typedef enum { DECLARE_IMPORT, DECLARE_FUNCTION, DECLARE_OP, DECLARE_GRADIENT, DECLARE_EXPORT } Declares;
+
+struct Declaration {
+  Declares kind;
+  Identifier name;      // of an import, the path
+  Identifiers names;    // a function's parameters; the inputs that a gradient names
+  Node *value;          // of a function
+  Assignments settings; // of an export, its choices
+  Parameters inputs, outputs;
+  Statements body;
+  Identifier base;     // the op of a gradient or an export
+  Identifiers results; // the outputs that a gradient names
+
+  // Loading fills in these, and a gradient's settings, inputs and outputs.
+  const struct File *file;
+  int position; // how many of its file's names it can see
+  const Declaration *base_op;
+};
+typedef VECTOR(Declaration *) Declarations;
+
+// Reports the syntax errors that it finds, and then unwinds.
+Declarations parse_source(Context *context, Words *words, const Source *source);
+
+// The most operations on one path through an expression. It bounds the stack of every recursive walk.
+#define DEPTH_LIMIT 2048
+
+// Ends the run if so many errors are reported that more would not help.
+void stop_if_flooded(Context *context);
+
+// Copies `node` into the arena, and reports what a reader could take two ways.
+Node *node_create(Context *context, Node node);
+Node *node_ungrouped(Node *node);
+// The source text, on one line and cut short if long.
+const char *place_text(Context *context, Place place);
+Place place_span(Place first, Place last);
+
+#endif
