@@ -10,8 +10,7 @@
 //   define h[i < N]: f32 along i = X[i] + where(0 < i, h[i - 1], 0.0)
 //   scatter s[N]: declared f32 for [i < N] at [i // 2] if true = h[i]
 //   define Y[i < N] = s[i] + eps
-#include "ir/expr_print.h"
-#include "ir/program.h"
+#include "ir/program_text.h"
 
 #include <inttypes.h>
 
@@ -100,9 +99,9 @@ static void print_definition(Printer *printer, const Definition *definition) {
   text_print(text, "\n");
 }
 
-void program_print(Text *text, const Program *program) {
+Printer program_print_interface(Text *text, const Program *program) {
   static const char *const precisions[] = {"default", "exact", "tf32"};
-  text_print(text, "tessel loop 1\nprogram %s %s %s%s\n", program->name, type_name(program->float_type),
+  text_print(text, "program %s %s %s%s\n", program->name, type_name(program->float_type),
              precisions[program->precision], program->deterministic ? " deterministic" : "");
   Printer printer = printer_for(program, text);
   EACH (size, program->sizes)
@@ -116,6 +115,12 @@ void program_print(Text *text, const Program *program) {
     print_quoted(text, requirement->message ? requirement->message : "");
     text_print(text, "\n");
   }
+  return printer;
+}
+
+void program_print(Text *text, const Program *program) {
+  text_print(text, "tessel loop 1\n");
+  program_print_interface(text, program);
   EACH (definition, program->definitions) {
     Printer own = printer_for(program, text);
     print_definition(&own, *definition);

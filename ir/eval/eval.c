@@ -1,0 +1,179 @@
+// Runs a program's definitions in order, each over all its points.
+#include "ir/eval/node.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+void *allocate_buffer(Evaluator *evaluator, int64_t count, size_t item_size) {
+  PUSH(evaluator->context, evaluator->buffers, NULL);
+  void *buffer = (uint64_t)count < SIZE_MAX / 2 / item_size ? calloc((size_t)count + 1, item_size) : NULL;
+  if (!buffer)
+    fail(evaluator->context, evaluator->definition ? evaluator->definition->place : (Place){0},
+         "the reference evaluator has no memory for %" PRId64 " values; try smaller sizes", count);
+  LAST(evaluator->buffers) = buffer;
+  return buffer;
+}
+
+static void free_buffers_from(Evaluator *evaluator, int first) {
+  while (evaluator->buffers.count > first)
+    free(evaluator->buffers.items[--evaluator->buffers.count]);
+}
+
+static void free_buffers(void *evaluator) {
+  free_buffers_from(evaluator, 0);
+}
+
+static Storage *create_storage(Evaluator *evaluator, const Tensor *tensor) {
+  Storage *storage = NEW(evaluator->context, Storage);
+  storage->count = 1;
+  for (int axis = 0; axis < tensor->shape.count; axis++) {
+    int64_t extent =
+        evaluate_size(evaluator->context, evaluator->program, evaluator->sizes, tensor->shape.items[axis]);
+    storage->shape[axis] = larger(extent, 0);
+    if (__builtin_mul_overflow(storage->count, storage->shape[axis], &storage->count))
+      storage->count = INT64_MAX;
+  }
+  storage->values = allocate_buffer(evaluator, storage->count, sizeof(Value));
+  table_set(evaluator->context, &evaluator->storages, tensor, storage);
+  return storage;
+}
+
+static void bind_symbol(Evaluator *evaluator, const Expr *symbol, Value value) {
+  Node *node = NEW(evaluator->context, Node);
+  *node = (Node){.op = OP_SYMBOL, .is_leaf = true, .value = value, .e = symbol};
+  table_set(evaluator->context, &evaluator->symbols, symbol, node);
+}
+
+static Value load_as(const Evaluator *evaluator, Type type, const HostTensor *argument, int64_t position) {
+  Value value = host_tensor_load(argument, host_tensor_offset(argument, position));
+  return argument->type == type ? value : store_as(evaluator, type, type_kind(argument->type), value);
+}
+
+static void load_parameter(Evaluator *evaluator, const Tensor *parameter, const HostTensor *argument) {
+  bool is_given = argument->rank >= 0 && (argument->data || !host_tensor_count(argument));
+  const Expr *fallback = parameter->fallback;
+  if (!is_given && !fallback)
+    fail(evaluator->context, (Place){0}, "no value was given for `%s`", parameter->name);
+  if (parameter->role == TENSOR_SCALAR) {
+    bind_symbol(evaluator, parameter->symbol,
+                is_given ? load_as(evaluator, parameter->type, argument, 0)
+                         : store_as(evaluator, parameter->type, fallback->kind, constant_value(fallback)));
+  } else if (parameter->role == TENSOR_INPUT) {
+    Storage *storage = create_storage(evaluator, parameter);
+    for (int64_t position = 0; position < storage->count; position++)
+      storage->values[position] = load_as(evaluator, parameter->type, argument, position);
+  }
+}
+
+// The element that the subscripts name, or NULL if they are out of range.
+static Value *element_at(Evaluator *evaluator, const Storage *storage, Node *const *subscripts, int rank) {
+  int64_t position = 0;
+  for (int axis = 0; axis < rank; axis++) {
+    int64_t subscript = evaluate_node(evaluator, subscripts[axis]).integer;
+    if (subscript < 0 || subscript >= storage->shape[axis])
+      return NULL;
+    position = position * storage->shape[axis] + subscript;
+  }
+  return &storage->values[position];
+}
+
+static Node **prepare_nodes(Evaluator *evaluator, Exprs list, Exprs loops) {
+  Node **nodes = NEW_ARRAY(evaluator->context, Node *, list.count);
+  for (int i = 0; i < list.count; i++)
+    nodes[i] = prepare_node(evaluator, list.items[i], loops);
+  return nodes;
+}
+
+// The value in the tensor's kind, not yet rounded.
+static Expr *unrounded_value(Context *context, const Definition *definition) {
+  Kind kind = type_kind(definition->tensor->type);
+  Expr *value = definition->value;
+  return value->kind <= kind ? expr_widen(context, kind, value)
+                             : expr_cast(context, definition->tensor->type, value);
+}
+
+// Visits the points, but for the step of a recurrence, which the caller sets.
+static void fill_points(Evaluator *evaluator, const Storage *storage, Node *const *indices, int count,
+                        Node *const *targets, Node *condition, Node *value) {
+  int rank = evaluator->definition->tensor->shape.count;
+  for (bool more = first_point(evaluator, indices, count); more;
+       more = next_point(evaluator, indices, count)) {
+    Value *element = !condition || evaluate_node(evaluator, condition).integer
+                         ? element_at(evaluator, storage, targets, rank)
+                         : NULL;
+    if (!element)
+      continue;
+    Value term = evaluate_node(evaluator, value);
+    *element = condition ? op_apply(OP_ADD, value->e->kind, *element, term) : term;
+  }
+}
+
+static void fill_storage(Evaluator *evaluator, const Storage *storage, const Definition *definition) {
+  Context *context = evaluator->context;
+  Exprs loops = {0};
+  if (definition->step)
+    PUSH(context, loops, definition->step);
+  EACH (index, definition->indices)
+    exprs_add_once(context, &loops, *index);
+  Node **indices = prepare_nodes(evaluator, loops, loops);
+  for (int i = 0; i < loops.count; i++)
+    indices[i]->is_bound = true;
+  bool scatters = definition->targets.count > 0;
+  Node **targets = prepare_nodes(evaluator, scatters ? definition->targets : definition->indices, loops);
+  Node *condition = scatters ? prepare_node(evaluator, definition->condition, loops) : NULL;
+  Node *value = prepare_node(evaluator, unrounded_value(context, definition), loops);
+  if (!definition->step) {
+    fill_points(evaluator, storage, indices, loops.count, targets, condition, value);
+    return;
+  }
+  for (int64_t step = 0, steps = indices[0]->extent; step < steps; step++) {
+    set_symbol(evaluator, indices[0], (Value){.integer = definition->backward ? steps - 1 - step : step});
+    fill_points(evaluator, storage, indices + 1, loops.count - 1, targets, NULL, value);
+  }
+}
+
+static void run_definition(Evaluator *evaluator, const Definition *definition) {
+  const Tensor *tensor = definition->tensor;
+  evaluator->definition = definition;
+  evaluator->nodes = (Table){0};
+  Storage *storage = create_storage(evaluator, tensor);
+  int lasting_buffers = evaluator->buffers.count;
+  if (storage->count)
+    fill_storage(evaluator, storage, definition);
+  free_buffers_from(evaluator, lasting_buffers);
+  if (!tensor->declared && tensor->role == TENSOR_INTERMEDIATE)
+    return;
+  for (int64_t position = 0; position < storage->count; position++)
+    storage->values[position] =
+        store_as(evaluator, tensor->type, type_kind(tensor->type), storage->values[position]);
+}
+
+static void write_output(const Evaluator *evaluator, const Tensor *output, const HostTensor *argument) {
+  const Storage *storage = table_get(&evaluator->storages, output);
+  ENSURE(evaluator->context, storage);
+  for (int64_t position = 0; position < storage->count; position++)
+    host_tensor_store(argument, host_tensor_offset(argument, position), type_kind(output->type),
+                      storage->values[position]);
+}
+
+void evaluate_program(Context *context, const Program *program, const HostTensor *arguments,
+                      EvalOptions options) {
+  Evaluator *evaluator = NEW(context, Evaluator);
+  *evaluator = (Evaluator){.context = context, .program = program, .options = options, .clock = 1};
+  context_on_destroy(context, free_buffers, evaluator);
+  evaluator->sizes = NEW_ARRAY(context, int64_t, program->sizes.count);
+  for (int i = 0; i < program->sizes.count; i++)
+    evaluator->sizes[i] = -1;
+  solve_sizes(context, program, arguments, evaluator->sizes);
+  for (int i = 0; i < program->sizes.count; i++)
+    bind_symbol(evaluator, program->sizes.items[i].symbol, (Value){.integer = evaluator->sizes[i]});
+  for (int i = 0; i < program->parameters.count; i++)
+    load_parameter(evaluator, program->parameters.items[i], &arguments[i]);
+  EACH (definition, program->definitions)
+    run_definition(evaluator, *definition);
+  for (int i = 0; i < program->parameters.count; i++) {
+    if (program->parameters.items[i]->role == TENSOR_OUTPUT)
+      write_output(evaluator, program->parameters.items[i], &arguments[i]);
+  }
+  free_buffers(evaluator);
+}
