@@ -43,7 +43,7 @@ static void compile(Call *call, void *argument) {
   tsl_module **module = argument;
   call_require(call, module, "module");
   ChosenOp op = choose_op(call);
-  const Program *program = lower_op(&op);
+  const Program *program = lower_chosen_op(&op);
   Requests requests = list_requests(&op, program);
   const char *key = call->options->skips_cache ? NULL : cache_key(call->context, program, requests);
   tsl_module *cached = key && !call->options->on_pass ? cache_get(key) : NULL;
@@ -53,7 +53,8 @@ static void compile(Call *call, void *argument) {
   }
   VECTOR(Build *) builds = {0};
   EACH (request, requests)
-    PUSH(call->context, builds, run_pipeline(&(PipelineRun){.call = call}, lower_op(&op), request)->build);
+    PUSH(call->context, builds,
+         run_pipeline(&(PipelineRun){.call = call}, lower_chosen_op(&op), request)->build);
   *module = make_module(call, program, builds.items, builds.count);
   if (key)
     cache_put(key, *module);
@@ -68,7 +69,7 @@ static void compile_signature(Call *call, void *argument) {
   tsl_module **module = argument;
   call_require(call, module, "module");
   ChosenOp op = choose_op(call);
-  *module = make_module(call, lower_op(&op), NULL, 0);
+  *module = make_module(call, lower_chosen_op(&op), NULL, 0);
 }
 
 tsl_status tsl_compile_signature(const tsl_source *source, const tsl_options *options, tsl_module **module,

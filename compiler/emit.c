@@ -51,7 +51,7 @@ static const char *ptx_text(Context *context, const Build *build) {
 
 static const char *emitted_text(Call *call, Form form) {
   ChosenOp op = choose_op(call);
-  Program *program = lower_op(&op);
+  Program *program = lower_chosen_op(&op);
   if (form == FORM_LOOP)
     return program_text(call->context, program);
   PipelineRun run = {.call = call, .kept_pass = forms[form].last_pass};

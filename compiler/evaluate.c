@@ -62,7 +62,7 @@ static void evaluate(Call *call, void *argument) {
   Context *context = call->context;
   call_require(call, arguments->items, "arguments");
   ChosenOp op = choose_op(call);
-  const Program *program = lower_op(&op);
+  const Program *program = lower_chosen_op(&op);
   call->fault = TSL_ERROR_ARGUMENT;
   if (arguments->count != program->parameters.count)
     fail(context, (Place){0}, "%s takes %d arguments, not %d", program->name, program->parameters.count,

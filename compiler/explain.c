@@ -76,7 +76,7 @@ static const char *format_name(int index) {
 static Explanation gather(Call *call, bool with_ir) {
   Context *context = call->context;
   ChosenOp op = choose_op(call);
-  Program *program = lower_op(&op);
+  Program *program = lower_chosen_op(&op);
   const Request *request = list_requests(&op, program).items;
   PipelineRun run = {
       .call = call, .keeps_all_text = with_ir, .observer = {.typical_only = true, .skip_code = !with_ir}};

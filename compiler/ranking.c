@@ -15,7 +15,7 @@ static void rank(Call *call, void *argument) {
   const Ranking *wanted = argument;
   call_require(call, wanted->result, "ranking");
   ChosenOp op = choose_op(call);
-  Program *program = lower_op(&op);
+  Program *program = lower_chosen_op(&op);
   PipelineRun run = {
       .call = call,
       .observer = {.typical_only = true, .skip_code = true, .alternatives = (int)larger(wanted->limit, 1)}};

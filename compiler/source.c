@@ -9,6 +9,14 @@ static Unit *load_unit(Context *context, const tsl_source *source) {
   return unit_load_text(context, source->root.path, source->root.text, source->root.length, options);
 }
 
+// IR text opens with `tessel LEVEL VERSION`, which no TSL file can.
+static bool is_ir(const tsl_source *source) {
+  const char *at = source->root.text;
+  for (at += strspn(at, " \t\r\n"); *at == '#'; at += strspn(at, " \t\r\n"))
+    at += strcspn(at, "\r\n");
+  return !strncmp(at, "tessel ", strlen("tessel "));
+}
+
 static const tsl_declared_parameter *describe_parameter(Context *context,
                                                         const SignatureParameter *parameter) {
   tsl_declared_parameter *declared = NEW(context, tsl_declared_parameter);
@@ -93,7 +101,12 @@ static void load_text(Call *call, void *argument) {
   source->root = (Source){format_string(context, "%s", loading->text.path), text_string(&copy), copy.length};
   EACH (folder, call->options->includes)
     PUSH(context, source->includes, format_string(context, "%s", *folder));
-  describe_unit(context, source);
+  if (!is_ir(source))
+    describe_unit(context, source);
+  else if (copy.length > SOURCE_LIMIT)
+    fail(context, (Place){0}, "%s is over the limit of %d MiB", source->root.path, SOURCE_LIMIT >> 20);
+  else
+    PUSH(context, source->files, source->root.path);
   call->keeps_context = true;
   *loading->result = source;
 }
@@ -142,7 +155,10 @@ const tsl_entry *tsl_source_entry(const tsl_source *source, int index) {
 static void check_source(Call *call, void *argument) {
   (void)argument;
   call_require(call, call->source, "source");
-  unit_check(call->context, load_unit(call->context, call->source));
+  if (is_ir(call->source))
+    program_parse(call->context, &call->source->root);
+  else
+    unit_check(call->context, load_unit(call->context, call->source));
 }
 
 tsl_status tsl_source_check(const tsl_source *source, const tsl_options *options, tsl_error *error) {
@@ -151,6 +167,11 @@ tsl_status tsl_source_check(const tsl_source *source, const tsl_options *options
 
 ChosenOp choose_op(Call *call) {
   call_require(call, call->source, "source");
+  if (is_ir(call->source)) {
+    ChosenOp op = {.call = call};
+    PUSH(call->context, op.sources, &call->source->root);
+    return op;
+  }
   const Unit *unit = load_unit(call->context, call->source);
   return (ChosenOp){call, unit_sources(unit), unit, unit_entry(call->context, unit, call->options->op)};
 }
@@ -161,13 +182,26 @@ static const char *precision_name(int index) {
   return index < COUNT_OF(names) ? names[index] : NULL;
 }
 
-Program *lower_op(const ChosenOp *op) {
+static Program *parse_ir(Call *call) {
+  const Source *text = &call->source->root;
+  const tsl_options *options = call->options;
+  Program *program = program_parse(call->context, text);
+  if (options->op && strcmp(options->op, program->name) != 0)
+    fail(call->context, (Place){0}, "%s holds %s, not %s", text->path, program->name, options->op);
+  if (options->choices.count)
+    fail(call->context, (Place){0}, "%s is IR, in which %s can no longer be fixed", text->path,
+         options->choices.items[0].name);
+  return program;
+}
+
+Program *lower_chosen_op(const ChosenOp *op) {
   Call *call = op->call;
   const tsl_options *options = call->options;
-  Program *program = unit_lower(call->context, op->unit, op->entry, options->choices);
+  Program *program =
+      op->unit ? unit_lower(call->context, op->unit, op->entry, options->choices) : parse_ir(call);
   if (options->precision) {
     Precision precision = (Precision)call_choose(call, "precision", options->precision, precision_name);
-    if (op->entry->has_precision && precision != program->precision)
+    if (op->entry && op->entry->has_precision && precision != program->precision)
       fail(call->context, op->entry->place, "%s fixes its precision as %s, so it cannot be %s",
            op->entry->name, precision_name(program->precision), options->precision);
     program->precision = precision;

@@ -14,13 +14,13 @@ struct tsl_source {
 // The op that the options choose, read into the call's context.
 typedef struct {
   Call *call;
-  Sources sources; // every file read, the root first
-  const Unit *unit;
+  Sources sources;  // every file read, the root first
+  const Unit *unit; // NULL for IR text, and so is the entry
   const Entry *entry;
 } ChosenOp;
 
 ChosenOp choose_op(Call *call);
 // Each call gives a new program, since the pipeline rewrites the one that it gets.
-Program *lower_op(const ChosenOp *op);
+Program *lower_chosen_op(const ChosenOp *op);
 
 #endif

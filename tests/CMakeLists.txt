@@ -40,3 +40,24 @@ foreach(area IN LISTS areas)
   endif()
   add_test(NAME ${area} COMMAND test_${area} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
+
+# Each folder of test_*.py files is one run of pytest. Under sanitizers these leave out the exhaustive sweeps, and
+# the Python package, whose interpreter is not built for them.
+set(python "${PROJECT_SOURCE_DIR}/.venv/bin/python")
+if(NOT EXISTS "${python}")
+  set(python python3)
+endif()
+if(TESSEL_SANITIZE)
+  set(selection -m "not sweep")
+  list(REMOVE_ITEM areas python)
+endif()
+foreach(area IN LISTS areas)
+  file(GLOB scripts CONFIGURE_DEPENDS "${area}/test_*.py")
+  if(NOT scripts)
+    continue()
+  endif()
+  add_test(NAME ${area}.py COMMAND "${python}" -m pytest -q -rsfE -p no:cacheprovider ${selection} "tests/${area}"
+           WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_property(TEST ${area}.py PROPERTY ENVIRONMENT "TSLC=${PROJECT_BINARY_DIR}/tslc"
+               "TESSEL_LIBRARY=$<TARGET_FILE:tessel>" "PYTHONPATH=${PROJECT_SOURCE_DIR}/python")
+endforeach()
