@@ -33,6 +33,7 @@ static const Command commands[] = {
     {"explain", EXPLAIN, command_explain, "FILE", "say what was fused and why, and predict the time"},
     {"bench", BENCH, command_bench, "FILE", "time one op"},
     {"tune", TUNE, command_tune, "FILE", "measure the best-ranked schedules, and keep the fastest"},
+    {"build", BUILD, command_build, "FILE... --name LIB -o DIR", "write a C library that needs no Tessel"},
     {"opt", OPT, command_opt, "FILE --pass NAME", "run passes on IR text"},
     {"cache", CACHE, command_cache, "[clear]", "show or clear the cache of compiled modules"},
 };
