@@ -23,6 +23,7 @@ struct Tensor {
   bool declared;
   // Its own definition reads it, and sees values that need not fit `type`. Set before building such a read.
   bool recurrent;
+  unsigned origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
   Exprs shape;
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
   Place place;

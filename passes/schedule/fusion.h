@@ -5,6 +5,7 @@
 
 #include "ir/nest.h"
 #include "ir/request.h"
+#include "ir/schedule.h"
 
 typedef VECTOR(const char *) ValueNames;
 
@@ -17,6 +18,10 @@ typedef struct {
   bool complete;      // store nothing else, unless it must be
   Place place;        // of the schedule text, for errors
 } FusionChoices;
+
+// The lines `store NAME...` (one kernel), `inline NAME...` and `complete` of a schedule file.
+FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file);
+void fusion_choices_print(Text *text, const FusionChoices *choices);
 
 typedef struct {
   Place place;

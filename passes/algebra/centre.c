@@ -1,0 +1,151 @@
+// Rewrites sum w * (c - r)^n as a sum of the moments sum w * (c - P)^k, each times a power of P - r.
+#include "passes/algebra/fold.h"
+#include "passes/algebra/polynomial.h"
+#include "passes/algebra/terms.h"
+
+typedef struct {
+  Context *context;
+  Domain domain;
+  Search peers;
+  Polynomial polynomial;
+  Expr *steps[MAX_DEGREE]; // written factor = centred factor + step
+  bool refused;
+  bool on_mean;    // some centre is a running mean
+  bool other_mean; // and the written offset is not made of that same sum
+} Centring;
+
+static bool can_pivot(Centring *centring, Expr *e) {
+  return e->op == OP_REDUCE && same_exprs(reduce_indices(e), centring->domain.indices) &&
+         same_condition(centring->context, reduce_condition(e), centring->domain.condition) &&
+         !search_finds(&centring->peers, reduce_term(e));
+}
+
+// Returns the centre, or NULL if the offset holds no extreme; `step` gets the offset plus the centre.
+static Expr *centre_by_extremes(Centring *centring, Addends offset, Expr **step) {
+  Context *context = centring->context;
+  Addends centre = {0};
+  Addends left = {0};
+  EACH (addend, offset) {
+    Expr *atom = addend->atom;
+    if (addend->weight != 0 && (is_reduction(atom, REDUCE_MAX) || is_reduction(atom, REDUCE_MIN)) &&
+        can_pivot(centring, atom)) {
+      addends_add(context, &centre, -addend->weight, centre_on_extreme(context, atom));
+      atom = expr_subtract(context, atom, centre_on_extreme(context, atom));
+    }
+    addends_add(context, &left, addend->weight, atom);
+  }
+  *step = addends_value(context, left);
+  return addends_value(context, centre);
+}
+
+static Expr *centre_by_mean(Centring *centring, Separation parts, Expr **step) {
+  Context *context = centring->context;
+  double scale = 1;
+  Expr *x = strip_scale(context, parts.rest, &scale);
+  if (x->op == OP_NEGATE) {
+    x = x->operands[0];
+    scale = -scale;
+  }
+  Expr *centre = scaled(context, scale, centre_on_mean(context, centring->domain, x));
+  centring->on_mean = true;
+  centring->other_mean |=
+      exprs_find(centring->peers.nodes, domain_reduce(context, centring->domain, REDUCE_SUM, x)) < 0;
+  *step = sum_join(context, centre, addends_value(context, parts.offset));
+  return centre;
+}
+
+static bool opens_dependent(Expr *e, void *state) {
+  Centring *centring = state;
+  return e->op != OP_CAST && e->op != OP_SELECT && search_finds(&centring->peers, e);
+}
+
+static Expr *centre_factor(Factor factor, void *state) {
+  Centring *centring = state;
+  Context *context = centring->context;
+  Expr *e = factor.value;
+  if (!search_finds(&centring->peers, e))
+    return e;
+  if (e->op == OP_EXP_BELOW && !factor.divides && can_pivot(centring, e->operands[1]))
+    return e;
+  Separation parts = separate_offset(&centring->peers, centring->domain.indices, TYPE_COUNT, e);
+  Exprs pivots = {0};
+  if (factor.divides || !parts.rest || search_finds(&centring->peers, parts.rest) ||
+      (e->op == OP_SUBTRACT && is_centre(context, e->operands[1], &pivots))) {
+    centring->refused = true;
+    return e;
+  }
+  Expr *step = NULL;
+  Expr *centre = centre_by_extremes(centring, parts.offset, &step);
+  centre = centre ? centre : centre_by_mean(centring, parts, &step);
+  Expr *centred = expr_subtract(context, parts.rest, centre);
+  int at = polynomial_multiply(&centring->polynomial, centred);
+  // Two written factors with one centred form would need a step each.
+  if (at < 0 || (centring->steps[at] && centring->steps[at] != step))
+    centring->refused = true;
+  else
+    centring->steps[at] = step;
+  return NULL;
+}
+
+// The plain mean is a poor centre for weighted terms, unless it is what the user subtracts anyway. Weights
+// with indices of their own would add a moment as dear as a contraction.
+static bool is_worthwhile(Centring *centring) {
+  Polynomial *polynomial = &centring->polynomial;
+  if (centring->refused || !polynomial->count)
+    return false;
+  if (!centring->on_mean || !polynomial->base)
+    return true;
+  return !centring->other_mean && exprs_within(polynomial->base->free, polynomial->factors[0]->free);
+}
+
+static bool has_peer_to_join(Centring *centring) {
+  EACH (peer, centring->peers.nodes)
+    if (can_pivot(centring, *peer))
+      return true;
+  return false;
+}
+
+static Expr *expand(Centring *centring) {
+  Context *context = centring->context;
+  const Polynomial *whole = &centring->polynomial;
+  Expr *any = domain_any(context, NULL, centring->domain, NULL);
+  for (int k = 0; k < whole->count; k++)
+    centring->steps[k] = expr_select(context, any, centring->steps[k], expr_float(context, 0));
+  Expr *sum = NULL;
+  Polynomial lower = *whole;
+  do {
+    Expr *moment = domain_reduce(context, centring->domain, REDUCE_SUM, polynomial_term(context, &lower));
+    Expr *coefficient = polynomial_coefficient(context, whole, &lower, centring->steps);
+    sum = sum_join(context, sum, product_join(context, coefficient, moment));
+  } while (polynomial_next_lower(whole, &lower));
+  // Rounding must not take a sum of squares below 0, where its root would be NaN.
+  bool squares = !whole->base && whole->count == 1 && whole->degree % 2 == 0;
+  return squares ? expr_binary(context, OP_MAX, sum, expr_float(context, 0)) : sum;
+}
+
+static Expr *centre_sum(Context *context, Expr *e, void *state) {
+  const Exprs *looped = state;
+  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
+    return e;
+  Centring centring = {.context = context, .domain = domain_of(e)};
+  bool is_looped = false;
+  EACH (index, centring.domain.indices)
+    is_looped |= exprs_find(*looped, *index) >= 0;
+  if (!is_looped)
+    return e;
+  centring.peers = peers_of(context, reduce_term(e), centring.domain.indices);
+  if (!has_peer_to_join(&centring))
+    return e;
+  ProductWalk walk = {
+      .context = context, .opens = opens_dependent, .visit = centre_factor, .state = &centring};
+  centring.polynomial.base = product_map(&walk, reduce_term(e));
+  return is_worthwhile(&centring) ? expand(&centring) : e;
+}
+
+static Expr *centre_root(Context *context, Expr *e, void *looped) {
+  return expr_rewrite(context, e, centre_sum, looped);
+}
+
+Nest *centre_nest(Context *context, const Nest *nest, Exprs looped) {
+  return nest_map(context, nest, centre_root, &looped);
+}

@@ -1,0 +1,19 @@
+// The points that a reduction runs over: whether there are any, and how many.
+#ifndef TESSEL_PASSES_ALGEBRA_DOMAIN_H
+#define TESSEL_PASSES_ALGEBRA_DOMAIN_H
+
+#include "ir/algebra.h"
+
+typedef struct {
+  Exprs indices;
+  Expr *condition;
+} Domain;
+
+Domain domain_of(const Expr *reduction);
+Expr *domain_reduce(Context *context, Domain domain, Reducer reducer, Expr *term);
+// Both answers are in closed form where the conditions only bound the indices, and else are a reduction that
+// can share a loop with others over the domain. `test` may be NULL.
+Expr *domain_any(Context *context, const Facts *facts, Domain domain, Expr *test);
+Expr *domain_count(Context *context, const Facts *facts, Domain domain);
+
+#endif

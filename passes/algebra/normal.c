@@ -1,0 +1,211 @@
+#include "passes/algebra/normal.h"
+
+#include "passes/algebra/mask.h"
+#include "passes/algebra/regroup.h"
+#include "passes/algebra/shift.h"
+
+#include <math.h>
+
+typedef struct {
+  Context *context;
+  const Facts *facts;
+  Type exact;
+  Table pinned, known;
+} Normaliser;
+
+// The work on one sum: what stays in its term is returned, and what moves out gathers here.
+typedef struct {
+  Context *context;
+  Type exact;
+  Domain domain;
+  Expr *term;
+  Search peers;
+  double constant;
+  Expr *outside;
+} Factoring;
+
+static bool varies(const Factoring *factoring, const Expr *e) {
+  return expr_uses_any(e, factoring->domain.indices);
+}
+
+// Whether a cast rounds an exponential that at most a normaliser divides, as a factor of a contraction. Only
+// then may the rounding happen under another shift.
+static bool may_shift_under(Factoring *factoring, Expr *cast) {
+  Factors inside = product_factors(factoring->context, cast->operands[0]);
+  int exponentials = 0;
+  EACH (factor, inside) {
+    Expr *e = factor->value;
+    Shifted shifted;
+    if (shift_exponential(&factoring->peers, factoring->domain, factoring->exact, *factor, &shifted))
+      exponentials++;
+    else if (!is_float_constant(e, 1) && (varies(factoring, e) || !factor->divides ||
+                                          !search_finds(&factoring->peers, e) || !never_negative(e)))
+      return false;
+  }
+  Factors beside = product_factors(factoring->context, factoring->term);
+  EACH (factor, beside)
+    if (exponentials == 1 && varies(factoring, factor->value) &&
+        !exprs_within(factor->value->free, cast->free))
+      return true;
+  return false;
+}
+
+static bool opens_term(Expr *e, void *state) {
+  Factoring *factoring = state;
+  if (!varies(factoring, e))
+    return false;
+  if (is_plain_product(e))
+    return true;
+  if (!search_finds(&factoring->peers, e))
+    return false;
+  return e->op != OP_CAST || e->type == factoring->exact || may_shift_under(factoring, e);
+}
+
+static void move_out(Factoring *factoring, Expr *e, bool divides) {
+  Context *context = factoring->context;
+  double constant = e->op != OP_CONSTANT ? 0
+                    : divides            ? factoring->constant / e->real
+                                         : factoring->constant * e->real;
+  if (isnormal((float)constant))
+    factoring->constant = constant;
+  else if (divides)
+    factoring->outside = product_divide(context, factoring->outside, e);
+  else
+    factoring->outside = product_join(context, factoring->outside, e);
+}
+
+static Expr *factor_out(Factor factor, void *state) {
+  Factoring *factoring = state;
+  Shifted shifted;
+  if (!varies(factoring, factor.value)) {
+    move_out(factoring, factor.value, factor.divides);
+    return NULL;
+  }
+  if (factor.divides ||
+      !shift_exponential(&factoring->peers, factoring->domain, factoring->exact, factor, &shifted))
+    return factor.value;
+  move_out(factoring, shifted.residual, false);
+  return shifted.below;
+}
+
+static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
+  Context *context = normaliser->context;
+  if (term->kind != KIND_FLOAT)
+    return domain_reduce(context, written, REDUCE_SUM, term);
+  Unmasked unmasked = unmask_sum(context, normaliser->facts, written, term);
+  Domain domain = unmasked.domain;
+  Factoring factoring = {context, normaliser->exact, domain, unmasked.term, .constant = 1};
+  factoring.peers = peers_of(context, unmasked.term, domain.indices);
+  ProductWalk walk = {.context = context, .opens = opens_term, .visit = factor_out, .state = &factoring};
+  Expr *rest = product_map(&walk, unmasked.term);
+  Expr *sum = rest ? domain_reduce(context, domain, REDUCE_SUM, rest)
+                   : expr_widen(context, KIND_FLOAT, domain_count(context, normaliser->facts, domain));
+  if (factoring.outside) {
+    // An empty sum is 0 even if the factor is not finite.
+    Expr *any = domain_any(context, normaliser->facts, domain, walk.gate);
+    sum = expr_multiply(context, sum, expr_select(context, any, factoring.outside, expr_float(context, 1)));
+  }
+  return expr_select(context, unmasked.outside, scaled(context, factoring.constant, sum),
+                     expr_float(context, 0));
+}
+
+static Expr *normal_extreme(Normaliser *normaliser, Reducer reducer, Domain domain, Expr *term, bool pinned) {
+  Context *context = normaliser->context;
+  if (term->kind != KIND_FLOAT)
+    return domain_reduce(context, domain, reducer, term);
+  double ignored = reducer == REDUCE_MAX ? -INFINITY : INFINITY;
+  Unmasked unmasked = unmask_extreme(context, normaliser->facts, domain, term, ignored);
+  double scale = 1;
+  Expr *x = pinned ? unmasked.term : strip_scale(context, unmasked.term, &scale);
+  return scaled(context, scale, domain_reduce(context, unmasked.domain, reducer, x));
+}
+
+static Expr *normal_mean(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Expr *sum = normal_sum(normaliser, domain, expr_widen(context, KIND_FLOAT, term));
+  return product_divide(context, sum,
+                        expr_widen(context, KIND_FLOAT, domain_count(context, normaliser->facts, domain)));
+}
+
+static Expr *normal_logsumexp(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Unmasked unmasked =
+      unmask_extreme(context, normaliser->facts, domain, expr_widen(context, KIND_FLOAT, term), -INFINITY);
+  double scale = 1;
+  Expr *x = strip_scale(context, unmasked.term, &scale);
+  Expr *top = domain_reduce(context, unmasked.domain, REDUCE_MAX, x);
+  Expr *sum = domain_reduce(context, unmasked.domain, REDUCE_SUM, expr_exp_below(context, x, top, scale));
+  return expr_add(context, scaled(context, scale, top), expr_unary(context, OP_LOG, sum));
+}
+
+// The least index whose term is the extreme one. If any term is NaN the extreme is, and only those match.
+static Expr *normal_position(Context *context, Reducer reducer, Domain domain, Expr *term) {
+  Expr *x = term->kind == KIND_BOOL ? expr_widen(context, KIND_INTEGER, term) : term;
+  Expr *index = domain.indices.items[0];
+  Expr *beyond = index->symbol->extent;
+  Expr *matches = expr_binary(context, OP_EQUAL, x, domain_reduce(context, domain, reducer, x));
+  if (x->kind == KIND_FLOAT)
+    matches = expr_binary(context, OP_OR, matches, expr_unary(context, OP_IS_NAN, x));
+  Expr *first = domain_reduce(context, domain, REDUCE_MIN, expr_select(context, matches, index, beyond));
+  return expr_select(context, expr_less(context, first, beyond), first, expr_integer(context, -1));
+}
+
+static Expr *normal_reduction(Normaliser *normaliser, Expr *e, bool pinned) {
+  Context *context = normaliser->context;
+  Domain domain = domain_of(e);
+  Expr *term = reduce_term(e);
+  switch (e->reducer) {
+  case REDUCE_SUM: return normal_sum(normaliser, domain, term);
+  case REDUCE_MAX:
+  case REDUCE_MIN: return normal_extreme(normaliser, e->reducer, domain, term, pinned);
+  case REDUCE_MEAN: return normal_mean(normaliser, domain, term);
+  case REDUCE_LOGSUMEXP: return normal_logsumexp(normaliser, domain, term);
+  case REDUCE_ARGMAX: return normal_position(context, REDUCE_MAX, domain, term);
+  case REDUCE_ARGMIN: return normal_position(context, REDUCE_MIN, domain, term);
+  case REDUCE_ANY: return domain_reduce(context, domain, REDUCE_MAX, term);
+  case REDUCE_ALL: return domain_reduce(context, domain, REDUCE_MIN, term);
+  default: return e;
+  }
+}
+
+// log(exp(a) / l) = a - log(l), which leaves a polynomial factor where there was a function of a reduction.
+static Expr *normal_logarithm(Context *context, Expr *e) {
+  Expr *quotient = e->operands[0];
+  if (quotient->op != OP_DIVIDE || quotient->operands[0]->op != OP_EXP ||
+      !nodes_of_op(context, quotient->operands[1], OP_REDUCE).count)
+    return e;
+  return expr_subtract(context, quotient->operands[0]->operands[0],
+                       expr_unary(context, OP_LOG, quotient->operands[1]));
+}
+
+static Expr *normalise(Context *context, Expr *e, void *state) {
+  Normaliser *normaliser = state;
+  Expr *result = e->count ? table_get(&normaliser->known, e) : e;
+  if (result)
+    return result;
+  Expr **operands = NEW_ARRAY(context, Expr *, e->count);
+  for (int k = 0; k < e->count; k++)
+    operands[k] = normalise(context, e->operands[k], state);
+  result = expr_rebuild(context, e, operands);
+  bool pinned = table_get(&normaliser->pinned, e);
+  if (e->op == OP_REDUCE && result->op == OP_REDUCE)
+    result = normal_reduction(normaliser, result, pinned);
+  else if (result->op == OP_LOG && !pinned)
+    result = normal_logarithm(context, result);
+  table_set(context, &normaliser->known, e, result);
+  return result;
+}
+
+static Expr *rebind(Context *context, Expr *e, void *renaming) {
+  (void)context;
+  return canonical_expr(renaming, e, (Exprs){0}, (Exprs){0});
+}
+
+Nest *normalise_nest(Context *context, const Program *program, const Facts *facts, IndexPool *pool,
+                     const Nest *nest) {
+  Normaliser normaliser = {context, facts, program->float_type, .pinned = pinned_nodes(context, nest)};
+  Nest *normal = nest_map(context, nest, normalise, &normaliser);
+  // A sum that lost a factor may have lost a free index.
+  Renaming renaming = {.context = context, .pool = pool};
+  return regroup_nest(context, program, nest_map(context, normal, rebind, &renaming));
+}

@@ -1,0 +1,123 @@
+#include "passes/algebra/regroup.h"
+
+#include "passes/algebra/shift.h"
+
+bool depends_on_order(const Expr *e) {
+  if (e->kind != KIND_FLOAT)
+    return false;
+  return e->op == OP_SCAN || (e->op == OP_REDUCE && e->reducer != REDUCE_MAX && e->reducer != REDUCE_MIN);
+}
+
+bool is_discontinuous(const Expr *e) {
+  switch (e->op) {
+  case OP_LESS:
+  case OP_LESS_EQUAL:
+  case OP_EQUAL:
+  case OP_NOT_EQUAL:
+  case OP_SIGN:
+  case OP_FLOOR:
+  case OP_CEIL:
+  case OP_ROUND:
+  case OP_FLOOR_DIVIDE:
+  case OP_MODULO: return e->operands[0]->kind == KIND_FLOAT;
+  case OP_CAST: return e->kind != KIND_FLOAT && e->operands[0]->kind == KIND_FLOAT;
+  default: return false;
+  }
+}
+
+Table pinned_nodes(Context *context, const Nest *nest) {
+  Table pinned = {0};
+  Exprs nodes = nest_nodes(context, nest);
+  for (int at = nodes.count - 1; at >= 0; at--) {
+    Expr *e = nodes.items[at];
+    if (is_discontinuous(e) || (table_get(&pinned, e) && !depends_on_order(e)))
+      for (int k = 0; k < e->count; k++)
+        table_set(context, &pinned, e->operands[k], e);
+  }
+  return pinned;
+}
+
+typedef struct Regrouping Regrouping;
+struct Regrouping {
+  Type exact;
+  Table pinned, known;
+  bool enters_reductions;
+  Expr *(*rule)(Context *, Regrouping *, Expr *);
+};
+
+static Expr *apply_rule(Context *context, Expr *e, void *state) {
+  Regrouping *regrouping = state;
+  if (!e->count || (e->op == OP_REDUCE && !regrouping->enters_reductions))
+    return e;
+  Expr *result = table_get(&regrouping->known, e);
+  if (result)
+    return result;
+  Expr **operands = NEW_ARRAY(context, Expr *, e->count);
+  for (int k = 0; k < e->count; k++)
+    operands[k] = apply_rule(context, e->operands[k], state);
+  result = expr_rebuild(context, e, operands);
+  if (result->kind == KIND_FLOAT && !table_get(&regrouping->pinned, e))
+    result = regrouping->rule(context, regrouping, result);
+  table_set(context, &regrouping->known, e, result);
+  return result;
+}
+
+// An exponential outside the sums becomes the node that a sum holds, so a row on chip takes it only once.
+static Expr *share_exponential(Context *context, Regrouping *regrouping, Expr *e) {
+  if (e->op != OP_EXP && e->op != OP_EXP2)
+    return e;
+  Exprs reductions = nodes_of_op(context, e, OP_REDUCE);
+  EACH (top, reductions) {
+    Domain domain = domain_of(*top);
+    if ((*top)->reducer != REDUCE_MAX || !expr_is_true(domain.condition) ||
+        !exprs_within(domain.indices, e->free))
+      continue;
+    Search peers = peers_of(context, e, domain.indices);
+    Shifted shifted;
+    if (shift_exponential(&peers, domain, regrouping->exact, (Factor){.value = e}, &shifted) &&
+        shifted.top == *top)
+      return expr_multiply(context, shifted.below, shifted.residual);
+  }
+  return e;
+}
+
+static bool varies_less(const Expr *part, const Expr *whole) {
+  return part->free.count < whole->free.count && exprs_within(part->free, whole->free);
+}
+
+// (x * a) * b = x * (a * b), where a and b together have fewer indices than x.
+static Expr *join_small_factors(Context *context, Expr *product, Expr *b) {
+  for (int k = 0; product->op == OP_MULTIPLY && k < 2; k++) {
+    Expr *x = product->operands[k];
+    Expr *a = product->operands[!k];
+    if (varies_less(a, x) && varies_less(b, x) &&
+        (exprs_within(a->free, b->free) || exprs_within(b->free, a->free)))
+      return expr_multiply(context, x, expr_multiply(context, a, b));
+  }
+  return NULL;
+}
+
+static Expr *hoist_arithmetic(Context *context, Regrouping *regrouping, Expr *e) {
+  (void)regrouping;
+  if (e->op == OP_DIVIDE && varies_less(e->operands[1], e)) {
+    // The mean of equal values should be that value.
+    if (e->operands[0]->op == OP_REDUCE && !e->operands[1]->free.count)
+      return e;
+    e = expr_multiply(context, e->operands[0], product_divide(context, NULL, e->operands[1]));
+  }
+  for (int k = 0; e->op == OP_MULTIPLY && k < 2; k++) {
+    Expr *joined = join_small_factors(context, e->operands[k], e->operands[!k]);
+    if (joined)
+      return joined;
+  }
+  return e;
+}
+
+Nest *regroup_nest(Context *context, const Program *program, const Nest *nest) {
+  Regrouping sharing = {.exact = program->float_type, .rule = share_exponential};
+  sharing.pinned = pinned_nodes(context, nest);
+  Nest *shared = nest_map(context, nest, apply_rule, &sharing);
+  Regrouping hoisting = {.enters_reductions = true, .rule = hoist_arithmetic};
+  hoisting.pinned = pinned_nodes(context, shared);
+  return nest_map(context, shared, apply_rule, &hoisting);
+}

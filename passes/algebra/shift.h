@@ -1,0 +1,19 @@
+// exp(c - r) = exp(c - M) * exp(M - r), where M is the maximum of c. The first factor cannot overflow and can
+// be repaired as M grows; the second does not vary along the reduction, and M cancels in it symbolically.
+#ifndef TESSEL_PASSES_ALGEBRA_SHIFT_H
+#define TESSEL_PASSES_ALGEBRA_SHIFT_H
+
+#include "passes/algebra/domain.h"
+#include "passes/algebra/terms.h"
+
+typedef struct {
+  Expr *below; // an OP_EXP_BELOW
+  Expr *top;
+  Expr *residual;
+} Shifted;
+
+// Shifts `factor`, if it is an exponential of something with an offset that contains a peer. `exact` is the
+// program's float type.
+bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, Shifted *shifted);
+
+#endif

@@ -1,0 +1,168 @@
+#include "passes/algebra/split.h"
+
+#include "ir/algebra.h"
+#include "passes/algebra/fold.h"
+#include "passes/algebra/terms.h"
+
+#include <string.h>
+
+typedef struct {
+  Context *context;
+  const Program *program;
+  const Nest *nest;
+  Expr *index, *part, *inner, *position; // position = part * chunk + inner
+  Exprs order;                           // the indices of the nest's writes
+  Nest *partial;
+  Exprs whole, merged; // each split reduction, and what stands for it in the final nest
+} Splitting;
+
+// The folds over the index that wait for no other such fold.
+static Folds folds_to_split(Context *context, const Nest *nest, const Expr *index) {
+  Folds all = derive_folds(context, nest_outer_reductions(context, nest));
+  Folds chosen = {0};
+  Exprs results = {0};
+  EACH (fold, all) {
+    if (exprs_find((*fold)->indices, index) < 0)
+      continue;
+    Search earlier = {.context = context, .nodes = results};
+    bool waits = false;
+    EACH (state, (*fold)->states)
+      waits |= search_finds(&earlier, state->reduction);
+    if (waits)
+      continue;
+    PUSH(context, chosen, *fold);
+    EACH (state, (*fold)->states)
+      PUSH(context, results, state->reduction);
+  }
+  return chosen;
+}
+
+// Writes one part's value of a state, and returns the read of it.
+static Expr *store_state(Splitting *splitting, Expr *value) {
+  Context *context = splitting->context;
+  const Write *first = &splitting->nest->writes.items[0];
+  Write write = {.condition = expr_bool(context, true), .value = value, .place = first->place};
+  PUSH(context, write.indices, splitting->part);
+  EACH (index, splitting->order)
+    if (expr_uses(value, *index))
+      PUSH(context, write.indices, *index);
+  Exprs shape = {0};
+  EACH (index, write.indices) {
+    PUSH(context, shape, (*index)->symbol->extent);
+    PUSH(context, write.subscripts, *index);
+  }
+  Type type = value->kind == KIND_FLOAT     ? splitting->program->float_type
+              : value->kind == KIND_INTEGER ? TYPE_I64
+                                            : TYPE_BOOL;
+  const char *name =
+      format_string(context, "%s.part%d", first->tensor->name, splitting->partial->writes.count);
+  write.tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, type, shape);
+  PUSH(context, splitting->partial->writes, write);
+  return expr_read(context, write.tensor, write.subscripts.items);
+}
+
+// Returns, for each state, the read of what one part found.
+static Exprs store_fold(Splitting *splitting, const Fold *fold) {
+  Context *context = splitting->context;
+  Exprs indices = {0};
+  EACH (index, fold->indices)
+    PUSH(context, indices, *index == splitting->index ? splitting->inner : *index);
+  Expr *condition =
+      expr_and(context, expr_less(context, splitting->position, splitting->index->symbol->extent),
+               expr_replace(context, fold->condition, splitting->index, splitting->position));
+  Exprs from = {0};
+  Exprs to = {0};
+  Exprs reads = {0};
+  EACH (state, fold->states) {
+    Expr *term = expr_replace(context, state->term, splitting->index, splitting->position);
+    Expr *value = expr_reduce(context, state->reduction->reducer, indices, condition,
+                              expr_substitute(context, term, from, to));
+    PUSH(context, from, state->running);
+    PUSH(context, to, value);
+    PUSH(context, reads, store_state(splitting, value));
+  }
+  return reads;
+}
+
+static void split_fold(Splitting *splitting, const Fold *fold) {
+  Context *context = splitting->context;
+  Exprs to = store_fold(splitting, fold);
+  Exprs from = {0};
+  EACH (state, fold->states)
+    PUSH(context, from, state->before);
+  Exprs parts = {0};
+  PUSH(context, parts, splitting->part);
+  for (int k = 0; k < fold->states.count; k++) {
+    const State *state = &fold->states.items[k];
+    Expr *term = state->repair ? expr_substitute(context, state->repair, from, to) : to.items[k];
+    Expr *merged = expr_reduce(context, state->reduction->reducer, parts, expr_bool(context, true), term);
+    PUSH(context, from, state->running);
+    PUSH(context, to, merged);
+    PUSH(context, splitting->whole, state->reduction);
+    PUSH(context, splitting->merged, merged);
+  }
+}
+
+static Expr *read_merged(Context *context, Expr *e, void *state) {
+  Splitting *splitting = state;
+  return expr_substitute(context, e, splitting->whole, splitting->merged);
+}
+
+static const char *unused_name(Context *context, Exprs indices, const char *name) {
+  EACH (index, indices)
+    if (strcmp((*index)->symbol->name, name) == 0)
+      return unused_name(context, indices, format_string(context, "%s_", name));
+  return name;
+}
+
+// The largest write has every index, in the order in which its result lies in memory.
+static Exprs write_order(Context *context, const Nest *nest) {
+  const Write *largest = &nest->writes.items[0];
+  EACH (write, nest->writes)
+    if (write->indices.count > largest->indices.count)
+      largest = write;
+  Exprs order = {0};
+  EACH (index, largest->indices)
+    PUSH(context, order, *index);
+  EACH (write, nest->writes)
+    EACH (index, write->indices)
+      exprs_add_once(context, &order, *index);
+  return order;
+}
+
+static bool fits(Context *context, const Nest *partial) {
+  EACH (write, partial->writes)
+    if (write->indices.count > MAX_RANK)
+      return false;
+  return !nest_misplaced_scan(context, partial);
+}
+
+bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
+                int multiple, Nest **partial, Nest **final) {
+  if (nest->step || parts < 2 || multiple < 1)
+    return false;
+  Folds folds = folds_to_split(context, nest, index);
+  if (!folds.count)
+    return false;
+  Exprs indices = nest_indices(context, nest);
+  const char *name = index->symbol->name;
+  Expr *rounds =
+      expr_ceil_divide(context, index->symbol->extent, expr_integer(context, (int64_t)multiple * parts));
+  Expr *chunk = expr_multiply(context, expr_integer(context, multiple), rounds);
+  Splitting splitting = {
+      context, program, nest, index, .order = write_order(context, nest), .partial = NEW(context, Nest)};
+  splitting.part = expr_index(context, unused_name(context, indices, format_string(context, "%s_part", name)),
+                              expr_integer(context, parts));
+  splitting.inner = expr_index(context, name, chunk);
+  splitting.position = expr_add(context, expr_multiply(context, splitting.part, chunk), splitting.inner);
+  EACH (fold, folds)
+    split_fold(&splitting, *fold);
+  if (!fits(context, splitting.partial))
+    return false;
+  // A reduction nested in another loop may still bind the whole index.
+  if (exprs_find(nest_indices(context, splitting.partial), index) >= 0)
+    splitting.inner->symbol->name = unused_name(context, indices, format_string(context, "%s_inner", name));
+  *partial = splitting.partial;
+  *final = nest_map(context, nest, read_merged, &splitting);
+  return true;
+}

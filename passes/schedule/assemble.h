@@ -1,0 +1,24 @@
+// Builds the nest that stores some pieces, computing inside it all that they read and that is not stored.
+#ifndef TESSEL_PASSES_SCHEDULE_ASSEMBLE_H
+#define TESSEL_PASSES_SCHEDULE_ASSEMBLE_H
+
+#include "ir/nest.h"
+#include "passes/algebra/canonical.h"
+#include "passes/schedule/pieces.h"
+
+typedef struct {
+  Pieces members;  // what it stores, in the graph's order
+  Pieces computed; // once for each distinct read, the members included
+  Pieces loaded;
+  Piece *misfit; // holds a scan that cannot run here; there is then no nest
+  Nest *nest;    // not yet in normal form
+  IndexPool pool;
+  int nodes, loop_depth;
+} Assembly;
+
+// Whether the indices of each member can be matched with some of those of the largest.
+bool can_share_kernel(Context *context, Pieces members);
+// Needs members that can share a kernel.
+Assembly *assemble(const PieceGraph *graph, Pieces members);
+
+#endif

@@ -1,0 +1,188 @@
+// Starts from the plan that stores only what must be stored, and lets the search improve it.
+#include "passes/schedule/planner.h"
+
+// A piece with fewer nodes than this does not make a nest smaller by being stored.
+enum { FEW_NODES = 16 };
+
+// Upper bounds on the size of each piece with all that it reads inlined.
+typedef struct {
+  int nodes, indices, loop_depth;
+} Bulk;
+
+static void store(Planner *planner, Piece *piece, const char *reason) {
+  piece->is_stored = true;
+  if (!record_of(planner, piece)->reason)
+    record_of(planner, piece)->reason = reason;
+}
+
+static Pieces just(Context *context, Piece *piece) {
+  return pieces_with(context, (Pieces){0}, piece);
+}
+
+static void store_required(Planner *planner, Piece *piece) {
+  const Request *request = planner->request;
+  Record *record = record_of(planner, piece);
+  if (piece->definition.step)
+    store(planner, piece, "it is a recurrence, with one launch for each step");
+  else if (piece->definition.targets.count)
+    store(planner, piece, "it is a scatter, which adds atomically");
+  else if (piece_is_output(piece))
+    store(planner, piece, NULL);
+  if (record->is_settled)
+    return;
+  if (request_disables(request, "fusion") && (piece->is_named || piece->reduces)) {
+    store(planner, piece, "fusion is disabled");
+  } else if (request_disables(request, "reduction-fusion") && piece->reduces) {
+    store(planner, piece, "the fusion of reductions is disabled");
+    record->is_settled = true;
+  }
+}
+
+static Bulk estimate_bulk(Planner *planner, const Piece *piece, const Bulk *bulks) {
+  Exprs nodes = definition_nodes(planner->context, &piece->definition);
+  Bulk bulk = {nodes.count, piece->definition.indices.count, 0};
+  int own_depth = 0;
+  EACH (node, nodes) {
+    Piece *read = (*node)->op == OP_READ ? table_get(&planner->graph->by_tensor, (*node)->tensor) : NULL;
+    if ((*node)->op == OP_REDUCE) {
+      bulk.indices += (*node)->count - 2;
+      own_depth++;
+    } else if (read && !read->is_stored) {
+      const Bulk *inner = &bulks[read->number];
+      bulk.nodes = (int)smaller((int64_t)bulk.nodes + inner->nodes, INT32_MAX);
+      bulk.indices += (int)larger(inner->indices - read->definition.indices.count, 0);
+      bulk.loop_depth = (int)larger(bulk.loop_depth, inner->loop_depth);
+    }
+  }
+  bulk.loop_depth += own_depth;
+  return bulk;
+}
+
+static bool exceeds_limits(Bulk bulk, int slack) {
+  Assembly like = {.nodes = bulk.nodes, .loop_depth = bulk.loop_depth, .pool.indices.count = bulk.indices};
+  return is_too_large(&like, slack);
+}
+
+// The bulkiest piece that the assembly computes, but a huge one only if there is no other.
+static Piece *choose_cut(Planner *planner, const Assembly *assembly, const Bulk *bulks) {
+  Piece *best = NULL;
+  double best_score = 0;
+  EACH (piece, assembly->computed) {
+    Bulk bulk = bulks[(*piece)->number];
+    if ((*piece)->is_stored || *piece == assembly->members.items[0] ||
+        record_of(planner, *piece)->is_settled || (bulk.nodes < FEW_NODES && !bulk.loop_depth))
+      continue;
+    double score = piece_is_huge(planner->graph, *piece) ? 1 / (*piece)->bytes : bulk.nodes;
+    if (score > best_score) {
+      best = *piece;
+      best_score = score;
+    }
+  }
+  return best;
+}
+
+// Stores enough that no piece is too large to schedule. Only those that might be are assembled to find out.
+static void limit_bulk(Planner *planner, Piece *piece, Bulk *bulks, int slack) {
+  Bulk bulk = estimate_bulk(planner, piece, bulks);
+  while (exceeds_limits(bulk, slack)) {
+    Assembly *assembly = fused_for(planner, just(planner->context, piece))->assembly;
+    bulk = (Bulk){assembly->nodes, assembly->pool.indices.count, assembly->loop_depth};
+    Piece *cut = exceeds_limits(bulk, slack) ? choose_cut(planner, assembly, bulks) : NULL;
+    if (!cut)
+      break;
+    // Several at once if they are small, lest a long list of operands be assembled once for each.
+    for (int left = bulk.nodes; cut; cut = exceeds_limits((Bulk){.nodes = left / 2}, slack)
+                                               ? choose_cut(planner, assembly, bulks)
+                                               : NULL) {
+      store(planner, cut, "one kernel for it and its readers would be too large");
+      left -= bulks[cut->number].nodes;
+    }
+  }
+  bulks[piece->number] = bulk;
+}
+
+static void start_kernels(Planner *planner) {
+  Context *context = planner->context;
+  Table grouped = {0};
+  EACH (group, planner->groups) {
+    PUSH(context, planner->kernels, fused_for(planner, *group));
+    EACH (member, *group)
+      table_set(context, &grouped, *member, *member);
+  }
+  EACH (piece, planner->graph->pieces)
+    if ((*piece)->is_stored && !table_get(&grouped, *piece))
+      PUSH(context, planner->kernels, fused_for(planner, just(context, *piece)));
+}
+
+static void store_by_force(Planner *planner, Piece *piece, const char *reason, Place choices) {
+  Context *context = planner->context;
+  if (piece->is_stored || record_of(planner, piece)->is_settled) {
+    report_error(context, choices, "the schedule computes `%s` inside the kernel of another value",
+                 piece_name(piece));
+    report_note(context, piece->definition.place, "it needs a kernel of its own: %s", reason);
+    stop(context);
+  }
+  piece->is_stored = true;
+  record_of(planner, piece)->reason = reason;
+  planner->kernels = grouping_refresh(planner, planner->kernels);
+  PUSH(context, planner->kernels, fused_for(planner, just(context, piece)));
+}
+
+static void store_misfits(Planner *planner, Place choices) {
+  for (int k = 0; k < planner->kernels.count; k++)
+    while (planner->kernels.items[k]->assembly->misfit)
+      store_by_force(planner, planner->kernels.items[k]->assembly->misfit,
+                     "its scan does not run along an index of its reader", choices);
+}
+
+static void store_repeats(Planner *planner, Place choices) {
+  for (Pieces repeats; (repeats = grouping_repeats(planner, planner->kernels)).count;) {
+    store_by_force(planner, LAST(repeats), "every comparison must see the same bits of it", choices);
+    store_misfits(planner, choices);
+  }
+}
+
+static void order_kernels(Planner *planner, Place choices) {
+  if (!grouping_order(planner, &planner->kernels))
+    fail(planner->context, choices,
+         "the schedule's kernels cannot be launched in any order: each of two reads what the other stores");
+}
+
+static FusionPlan finish(Planner *planner) {
+  Context *context = planner->context;
+  FusionPlan plan = {.choices.complete = true};
+  EACH (kernel, planner->kernels) {
+    PUSH(context, plan.nests, fused_nest(planner, *kernel));
+    nest_verify(context, LAST(plan.nests));
+    ValueNames names = {0};
+    EACH (member, (*kernel)->assembly->members)
+      PUSH(context, names, piece_name(*member));
+    PUSH(context, plan.choices.kernels, names);
+  }
+  explain_grouping(planner, &plan);
+  return plan;
+}
+
+FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
+                       const FusionChoices *forced, double (*cost)(Context *, Nest *, void *), void *state) {
+  PieceGraph *graph = cut_into_pieces(context, program, request);
+  Planner planner = {context, graph, request,
+                     cost,    state, .records = NEW_ARRAY(context, Record, graph->pieces.count + 1)};
+  FusionChoices choices = forced ? *forced : (FusionChoices){0};
+  follow_choices(&planner, &choices);
+  Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
+  EACH (piece, graph->pieces)
+    if ((*piece)->is_live) {
+      store_required(&planner, *piece);
+      // A complete schedule may replay what the search found, which has looser limits.
+      limit_bulk(&planner, *piece, bulks, choices.complete);
+    }
+  start_kernels(&planner);
+  store_misfits(&planner, choices.place);
+  order_kernels(&planner, choices.place);
+  if (!choices.complete && !request_disables(request, "fusion"))
+    improve_grouping(&planner);
+  store_repeats(&planner, choices.place);
+  order_kernels(&planner, choices.place);
+  return finish(&planner);
+}

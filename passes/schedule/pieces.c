@@ -1,0 +1,365 @@
+#include "passes/schedule/pieces.h"
+
+#include "passes/algebra/canonical.h"
+#include "passes/algebra/narrow.h"
+#include "passes/algebra/regroup.h"
+#include "passes/algebra/terms.h"
+
+#include <string.h>
+
+typedef struct {
+  Context *context;
+  PieceGraph *graph;
+  Table tensors; // from the program's to the pieces'
+  IndexPool pool;
+  Renaming renaming;
+  Table equals; // from the canonical form of a value to its piece
+  // Of the definition in hand:
+  const Definition *definition;
+  Tensor *recurrent;
+  int parts;
+} Cutter;
+
+bool piece_is_huge(const PieceGraph *graph, const Piece *piece) {
+  return piece->bytes > 2 * graph->argument_bytes && piece->bytes > 32e6;
+}
+
+bool pieces_have(Pieces pieces, const Piece *piece) {
+  EACH (item, pieces)
+    if (*item == piece)
+      return true;
+  return false;
+}
+
+static Type working_type(const Program *program, Kind kind) {
+  return kind == KIND_FLOAT ? program->float_type : kind == KIND_INTEGER ? TYPE_I64 : TYPE_BOOL;
+}
+
+static const char *part_name(Cutter *cutter) {
+  const char *name =
+      format_string(cutter->context, "%s.%d", cutter->definition->tensor->name, ++cutter->parts);
+  EACH (definition, cutter->graph->program->definitions)
+    if (strcmp((*definition)->tensor->name, name) == 0)
+      return part_name(cutter);
+  return name;
+}
+
+static Tensor *new_intermediate(Cutter *cutter, Kind kind, Exprs shape) {
+  Type type = working_type(cutter->graph->program, kind);
+  Tensor *tensor = tensor_create(cutter->context, part_name(cutter), TENSOR_INTERMEDIATE, type, shape);
+  tensor->place = cutter->definition->place;
+  return tensor;
+}
+
+static Piece *add_piece(Cutter *cutter, Definition definition) {
+  Context *context = cutter->context;
+  PieceGraph *graph = cutter->graph;
+  Piece *piece = NEW(context, Piece);
+  *piece = (Piece){.number = graph->pieces.count, .definition = definition};
+  if (!definition.tensor->declared)
+    definition.tensor->origins = narrow_origins(context, definition.value);
+  PUSH(context, graph->pieces, piece);
+  table_set(context, &graph->by_tensor, definition.tensor, piece);
+  return piece;
+}
+
+// One node for all values that differ only in the names of their indices.
+static Expr *canonical_form(Cutter *cutter, Expr *e) {
+  Exprs images = {0};
+  EACH (index, e->free)
+    PUSH(cutter->context, images,
+         pool_index(cutter->context, &cutter->pool, "i", (*index)->symbol->extent, images));
+  return canonical_expr(&cutter->renaming, e, e->free, images);
+}
+
+static bool can_stand_apart(Cutter *cutter, Expr *e) {
+  EACH (symbol, e->free)
+    if (!expr_is_index(*symbol))
+      return false;
+  Exprs reads = cutter->recurrent ? nodes_of_op(cutter->context, e, OP_READ) : (Exprs){0};
+  EACH (read, reads)
+    if ((*read)->tensor == cutter->recurrent)
+      return false;
+  return e->free.count <= MAX_RANK;
+}
+
+// Makes `e` a piece, and returns the read of it.
+static Expr *outline(Cutter *cutter, Expr *e) {
+  Context *context = cutter->context;
+  if (!can_stand_apart(cutter, e))
+    return e;
+  Expr *form = canonical_form(cutter, e);
+  Piece *piece = table_get(&cutter->equals, form);
+  if (!piece) {
+    Exprs shape = {0};
+    EACH (index, e->free)
+      PUSH(context, shape, (*index)->symbol->extent);
+    Place place = e->place.source ? e->place : cutter->definition->place;
+    piece =
+        add_piece(cutter, (Definition){new_intermediate(cutter, e->kind, shape), e->free, e, .place = place});
+    table_set(context, &cutter->equals, form, piece);
+  }
+  return expr_read(context, piece->definition.tensor, e->free.items);
+}
+
+// Whether each has an index that the other lacks, so that their sum of products uses each many times.
+static bool cross(const Expr *a, const Expr *b) {
+  return !exprs_within(a->free, b->free) && !exprs_within(b->free, a->free);
+}
+
+static Factors varying_factors(Context *context, Expr *e) {
+  Factors varying = {0};
+  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
+    return varying;
+  Factors factors = product_factors(context, reduce_term(e));
+  EACH (factor, factors)
+    if (expr_uses_any(factor->value, reduce_indices(e)))
+      PUSH(context, varying, *factor);
+  return varying;
+}
+
+static bool only_moves_data(const Expr *e) {
+  if (e->op == OP_SELECT)
+    return only_moves_data(e->operands[1]) && only_moves_data(e->operands[2]);
+  if (e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
+    return only_moves_data(e->operands[0]);
+  return e->op == OP_READ || e->op == OP_CONSTANT;
+}
+
+// The factors of a sum that have no index beyond those of `widest`.
+typedef struct {
+  Context *context;
+  Exprs bound;
+  Expr *widest, *product;
+} Side;
+
+static bool opens_product(Expr *e, void *state) {
+  (void)state;
+  return is_plain_product(e);
+}
+
+static Expr *take_for_side(Factor factor, void *state) {
+  Side *side = state;
+  if (!expr_uses_any(factor.value, side->bound) || !exprs_within(factor.value->free, side->widest->free))
+    return factor.value;
+  side->product =
+      (factor.divides ? product_divide : product_join)(side->context, side->product, factor.value);
+  return NULL;
+}
+
+static bool heads_a_side(Factors factors, const Expr *e) {
+  bool crosses = false;
+  EACH (other, factors) {
+    if (other->value->free.count > e->free.count && exprs_within(e->free, other->value->free))
+      return false;
+    crosses |= cross(e, other->value);
+  }
+  return crosses;
+}
+
+static Expr *outline_operands(Cutter *cutter, Expr *e) {
+  Context *context = cutter->context;
+  Factors factors = varying_factors(context, e);
+  if (factors.count < 2)
+    return e;
+  Expr *rest = reduce_term(e);
+  Expr *operands = NULL;
+  EACH (factor, factors) {
+    if (!rest || !heads_a_side(factors, factor->value))
+      continue;
+    Side side = {context, reduce_indices(e), factor->value, NULL};
+    ProductWalk walk = {.context = context, .opens = opens_product, .visit = take_for_side, .state = &side};
+    Expr *others = product_map(&walk, rest);
+    if (side.product && !only_moves_data(side.product)) {
+      operands = product_join(context, operands, outline(cutter, side.product));
+      rest = others;
+    }
+  }
+  if (!operands)
+    return e;
+  Expr *sum = expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e),
+                          product_join(context, operands, rest));
+  sum->place = e->place;
+  return sum;
+}
+
+static Expr *cut_node(Context *context, Expr *e, void *state) {
+  Cutter *cutter = state;
+  Tensor *tensor = e->op == OP_READ ? table_get(&cutter->tensors, e->tensor) : NULL;
+  if (tensor)
+    return expr_read(context, tensor, e->operands);
+  return e->op == OP_REDUCE || e->op == OP_SCAN ? outline(cutter, outline_operands(cutter, e)) : e;
+}
+
+static Expr *cut(Cutter *cutter, Expr *e) {
+  return expr_rewrite(cutter->context, e, cut_node, cutter);
+}
+
+// A reduction that is a whole definition needs no second name.
+static Expr *cut_value(Cutter *cutter, const Definition *definition) {
+  Expr *e = definition->value;
+  if ((e->op != OP_REDUCE && e->op != OP_SCAN) || e->free.count < definition->indices.count)
+    return cut(cutter, e);
+  Expr **operands = NEW_ARRAY(cutter->context, Expr *, e->count);
+  for (int k = 0; k < e->count; k++)
+    operands[k] = cut(cutter, e->operands[k]);
+  return outline_operands(cutter, expr_rebuild(cutter->context, e, operands));
+}
+
+static Tensor *own_copy(Context *context, Tensor *tensor) {
+  if (tensor->role == TENSOR_OUTPUT)
+    return tensor;
+  Tensor *copy = NEW(context, Tensor);
+  *copy = *tensor;
+  return copy;
+}
+
+static void add_conversion(Cutter *cutter, Tensor *tensor, Tensor *unrounded) {
+  Context *context = cutter->context;
+  Definition copy = {.tensor = tensor, .place = cutter->definition->place};
+  bool is_scatter = cutter->definition->targets.count;
+  for (int axis = 0; axis < tensor->shape.count; axis++) {
+    const char *name = is_scatter ? format_string(context, "i%d", axis)
+                                  : cutter->definition->indices.items[axis]->symbol->name;
+    PUSH(context, copy.indices, expr_index(context, name, tensor->shape.items[axis]));
+  }
+  copy.value = expr_read(context, unrounded, copy.indices.items);
+  add_piece(cutter, copy)->is_named = true;
+}
+
+// A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
+static void cut_definition(Cutter *cutter, const Definition *definition) {
+  Context *context = cutter->context;
+  cutter->definition = definition;
+  cutter->parts = 0;
+  Tensor *tensor = own_copy(context, definition->tensor);
+  Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
+  bool converts = (definition->step || definition->targets.count) &&
+                  tensor->type != working_type(cutter->graph->program, kind);
+  Definition result = *definition;
+  result.tensor = converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
+  cutter->recurrent = definition->step ? result.tensor : NULL;
+  table_set(context, &cutter->tensors, definition->tensor, result.tensor);
+  result.value = cut_value(cutter, definition);
+  result.condition = definition->condition ? cut(cutter, definition->condition) : NULL;
+  result.targets = (Exprs){0};
+  EACH (target, definition->targets)
+    PUSH(context, result.targets, cut(cutter, *target));
+  Piece *piece = add_piece(cutter, result);
+  piece->is_named = !converts;
+  if (result.value->op == OP_REDUCE && !tensor->declared && !piece_stands_alone(piece) &&
+      same_exprs(result.value->free, result.indices))
+    table_set(context, &cutter->equals, canonical_form(cutter, result.value), piece);
+  if (converts)
+    add_conversion(cutter, tensor, result.tensor);
+  table_set(context, &cutter->tensors, definition->tensor, tensor);
+}
+
+static Piece *piece_read(const PieceGraph *graph, const Expr *e) {
+  return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
+}
+
+// Learns, from one live piece, about those that it reads. `compared` holds the nodes and pieces whose bits
+// reach a comparison.
+static void study_reads(PieceGraph *graph, Piece *piece, Table *compared) {
+  Context *context = graph->context;
+  Exprs nodes = definition_nodes(context, &piece->definition);
+  Table reaches = {0};
+  if (table_get(compared, piece))
+    table_set(context, &reaches, piece->definition.value, piece);
+  EACH (node, nodes)
+    piece->reduces |= (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
+  for (int at = nodes.count - 1; at >= 0; at--) {
+    Expr *e = nodes.items[at];
+    bool reached = table_get(&reaches, e) && e->kind == KIND_FLOAT;
+    piece->is_fragile |= reached && depends_on_order(e);
+    if (is_discontinuous(e) || (reached && !depends_on_order(e)))
+      for (int k = 0; k < e->count; k++)
+        table_set(context, &reaches, e->operands[k], piece);
+    Piece *read = piece_read(graph, e);
+    if (!read || read == piece)
+      continue;
+    read->is_live = true;
+    read->is_repeated |= piece->reduces;
+    if (reached)
+      table_set(context, compared, read, read);
+    if (!pieces_have(piece->reads, read))
+      PUSH(context, piece->reads, read);
+  }
+}
+
+static bool meets_narrow_factor(const PieceGraph *graph, Factors factors, Expr *e) {
+  Type type = narrow_type(graph->context, graph->program, e);
+  EACH (other, factors)
+    if (cross(e, other->value) && narrow_type(graph->context, graph->program, other->value) == type)
+      return true;
+  return false;
+}
+
+// Marks the tensors that `e` reads as anything but a factor of a contraction that tensor cores could take.
+static void mark_wide(const PieceGraph *graph, Expr *e, Table *wide) {
+  if (table_get(wide, e))
+    return;
+  table_set(graph->context, wide, e, e);
+  if (e->op == OP_READ)
+    table_set(graph->context, wide, e->tensor, e);
+  Factors varying = varying_factors(graph->context, e);
+  Factors factors = varying.count ? product_factors(graph->context, reduce_term(e)) : varying;
+  EACH (factor, factors) {
+    Expr *value = factor->value;
+    if (value->op != OP_READ || factor->divides || !expr_uses_any(value, reduce_indices(e)) ||
+        !meets_narrow_factor(graph, varying, value))
+      mark_wide(graph, value, wide);
+    else
+      for (int k = 0; k < value->count; k++)
+        mark_wide(graph, value->operands[k], wide);
+  }
+  for (int k = factors.count ? 1 : 0; k < e->count; k++)
+    mark_wide(graph, e->operands[k], wide);
+}
+
+static void narrow_storage(PieceGraph *graph) {
+  Table wide = {0};
+  EACH (piece, graph->pieces) {
+    Exprs roots = (*piece)->is_live ? definition_roots(graph->context, &(*piece)->definition) : (Exprs){0};
+    EACH (root, roots)
+      mark_wide(graph, *root, &wide);
+  }
+  EACH (piece, graph->pieces) {
+    Tensor *tensor = (*piece)->definition.tensor;
+    if (!tensor->declared && type_kind(tensor->type) == KIND_FLOAT && !table_get(&wide, tensor) &&
+        !piece_stands_alone(*piece))
+      tensor->type = narrow_type(graph->context, graph->program,
+                                 expr_read(graph->context, tensor, (*piece)->definition.indices.items));
+  }
+}
+
+static double typical_bytes(Context *context, const Typical *typical, const Tensor *tensor) {
+  double bytes = type_bits(tensor->type) / 8.0;
+  EACH (extent, tensor->shape)
+    bytes *= (double)larger(typical_value(context, typical, *extent), 0);
+  return bytes;
+}
+
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request) {
+  PieceGraph *graph = NEW(context, PieceGraph);
+  *graph = (PieceGraph){context, program, .facts = program_facts(context, program)};
+  Cutter cutter = {.context = context, .graph = graph};
+  cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
+  EACH (definition, program->definitions)
+    cut_definition(&cutter, *definition);
+  Table compared = {0};
+  for (int at = graph->pieces.count - 1; at >= 0; at--) {
+    Piece *piece = graph->pieces.items[at];
+    piece->is_live |= piece_is_output(piece);
+    if (piece->is_live)
+      study_reads(graph, piece, &compared);
+  }
+  narrow_storage(graph);
+  Typical typical = typical_sizes(context, program, request);
+  EACH (parameter, program->parameters)
+    graph->argument_bytes += typical_bytes(context, &typical, *parameter);
+  EACH (piece, graph->pieces)
+    (*piece)->bytes = typical_bytes(context, &typical, (*piece)->definition.tensor);
+  return graph;
+}

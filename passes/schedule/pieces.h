@@ -1,0 +1,51 @@
+// A program cut into the values that a fusion plan may store: its definitions, each reduction and scan
+// inside them, and each computed operand of a contraction.
+#ifndef TESSEL_PASSES_SCHEDULE_PIECES_H
+#define TESSEL_PASSES_SCHEDULE_PIECES_H
+
+#include "ir/algebra.h"
+#include "ir/request.h"
+
+typedef struct Piece Piece;
+typedef VECTOR(Piece *) Pieces;
+
+struct Piece {
+  int number; // its position in the graph
+  // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
+  Definition definition;
+  Pieces reads;
+  bool is_named;    // by the user
+  bool is_live;     // an output depends on it
+  bool reduces;     // holds a reduction or a scan
+  bool is_repeated; // read inside a reduction
+  bool is_fragile;  // its last bits depend on the schedule, and reach a comparison
+  double bytes;     // at the typical sizes
+  bool is_stored;   // in the plan under study
+};
+
+typedef struct {
+  Context *context;
+  const Program *program;
+  const Facts *facts;
+  Pieces pieces; // each before its readers
+  Table by_tensor;
+  double argument_bytes;
+} PieceGraph;
+
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request);
+
+static inline const char *piece_name(const Piece *piece) {
+  return piece->definition.tensor->name;
+}
+static inline bool piece_is_output(const Piece *piece) {
+  return piece->definition.tensor->role == TENSOR_OUTPUT;
+}
+// A general recurrence or a scatter cannot be computed where it is read, and has a kernel to itself.
+static inline bool piece_stands_alone(const Piece *piece) {
+  return piece->definition.step || piece->definition.targets.count;
+}
+// Far larger than the arguments.
+bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
+bool pieces_have(Pieces pieces, const Piece *piece);
+
+#endif
