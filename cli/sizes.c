@@ -120,7 +120,7 @@ static void fall_back_on_typical(Solver *solver) {
   stop(context);
 }
 
-int64_t *solve_sizes(Invocation *call, const Workload *workload) {
+int64_t *solve_given_sizes(Invocation *call, const Workload *workload) {
   Solver solver = {call, workload, tsl_module_size_count(workload->signature), NULL};
   solver.sizes = NEW_ARRAY(call->context, int64_t, solver.count);
   for (int size = 0; size < solver.count; size++)

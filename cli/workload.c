@@ -165,7 +165,7 @@ Workload workload_create(Invocation *call) {
   workload.count = tsl_module_parameter_count(workload.signature);
   create_lists(call->context, &workload);
   load_inputs(call, &workload);
-  workload.sizes = solve_sizes(call, &workload);
+  workload.sizes = solve_given_sizes(call, &workload);
   create_the_rest(call, &workload);
   tsl_shape *shapes = NEW_ARRAY(call->context, tsl_shape, workload.count);
   tsl_error error;

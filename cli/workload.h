@@ -28,6 +28,6 @@ bool workload_is_output(const Workload *workload, int index);
 int workload_find(Invocation *call, const Workload *workload, const char *name, bool is_output);
 
 // One value for each size of the signature, from the arrays that are not NULL and from the flags.
-int64_t *solve_sizes(Invocation *call, const Workload *workload);
+int64_t *solve_given_sizes(Invocation *call, const Workload *workload);
 
 #endif
