@@ -1,0 +1,68 @@
+// Instructions that change no value: fences, prefetches and the like.
+#include "runtime/sim/machine.h"
+#include "runtime/sim/parser.h"
+
+void run_nothing(Warp *warp, const Instruction *instruction, Mask mask) {
+  (void)warp, (void)instruction, (void)mask;
+}
+
+static void run_proxy_fence(Warp *warp, const Instruction *instruction, Mask mask) {
+  (void)instruction, (void)mask;
+  race_fence_proxy(warp);
+}
+
+void decode_fence(Parser *parser) {
+  parser->instruction.run = run_nothing;
+  if (ptx_take(parser, "proxy")) {
+    ptx_require(parser, "async");
+    ptx_need_target(parser, 90);
+    if (ptx_take_space(parser) != SPACE_GLOBAL)
+      parser->instruction.run = run_proxy_fence;
+    return;
+  }
+  if (ptx_take(parser, "mbarrier_init"))
+    ptx_need_target(parser, 90);
+  ptx_take(parser, "gl");
+  ptx_take_ordering(parser);
+}
+
+void decode_prefetch(Parser *parser) {
+  ptx_take_space(parser);
+  if (ptx_require_one(parser, "tensormap L1 L2 L2::evict_last L2::evict_normal") == 0)
+    ptx_need_target(parser, 90);
+  ptx_reads_address(parser);
+  parser->instruction.run = run_nothing;
+}
+
+void decode_cache_policy(Parser *parser) {
+  ptx_require(parser, "fractional");
+  ptx_require_one(parser, "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged");
+  ptx_choose(parser, "L2::evict_first L2::evict_unchanged");
+  ptx_require(parser, "b64");
+  ptx_writes(parser, PTX_B64);
+  if (ptx_peek(parser))
+    ptx_reads(parser, PTX_F32);
+  parser->instruction.run = run_nothing;
+}
+
+// Launches never overlap here, so the one before has always ended.
+void decode_grid_dependency(Parser *parser) {
+  ptx_need_target(parser, 90);
+  ptx_require_one(parser, "wait launch_dependents");
+  parser->instruction.run = run_nothing;
+}
+
+void decode_sleep(Parser *parser) {
+  ptx_require(parser, "u32");
+  ptx_reads(parser, PTX_U32);
+  parser->instruction.run = run_nothing;
+}
+
+static void run_trap(Warp *warp, const Instruction *instruction, Mask mask) {
+  (void)instruction;
+  machine_fault(warp, (unsigned)__builtin_ctz(mask), NULL, "the kernel trapped");
+}
+
+void decode_trap(Parser *parser) {
+  parser->instruction.run = run_trap;
+}
