@@ -5,6 +5,7 @@
 // are not free in it. So equal reductions are one node, sibling reductions over one extent bind one index,
 // and a reduction may bind again an index that is bound further out but that it does not use. The schedule
 // gives each canonical index one tile size. Indices of a nest have distinct names, which schedules use.
+// An index that is free in one such sibling is passed over by all reductions, so that siblings still agree.
 #ifndef TESSEL_IR_NEST_H
 #define TESSEL_IR_NEST_H
 

@@ -46,6 +46,8 @@ static Expr *bind_canonical(Renaming *renaming, Expr *e, Exprs images) {
     EACH (symbol, images.items[k]->free)
       PUSH(context, taken, *symbol);
   }
+  EACH (index, renaming->pool->unbound)
+    PUSH(context, taken, *index);
   Exprs bound = {0};
   Exprs written = reduce_indices(e);
   EACH (index, written) {

@@ -8,6 +8,7 @@
 typedef struct {
   Exprs indices;
   Expr *reserved; // an index whose name no other may take, or NULL
+  Exprs unbound;  // those that no reduction may bind
 } IndexPool;
 
 // The first index of this extent that is not `taken`. A new one gets `name`, numbered if that is in use.

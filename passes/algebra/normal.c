@@ -103,7 +103,11 @@ static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
   if (factoring.outside) {
     // An empty sum is 0 even if the factor is not finite.
     Expr *any = domain_any(context, normaliser->facts, domain, walk.gate);
-    sum = expr_multiply(context, sum, expr_select(context, any, factoring.outside, expr_float(context, 1)));
+    // Behind a select, a repair by a maximum that is NaN would spoil even that 0.
+    sum = walk.gate ? expr_select(context, any, expr_multiply(context, sum, factoring.outside),
+                                  expr_float(context, 0))
+                    : expr_multiply(context, sum,
+                                    expr_select(context, any, factoring.outside, expr_float(context, 1)));
   }
   return expr_select(context, unmasked.outside, scaled(context, factoring.constant, sum),
                      expr_float(context, 0));
@@ -201,8 +205,27 @@ static Expr *rebind(Context *context, Expr *e, void *renaming) {
   return canonical_expr(renaming, e, (Exprs){0}, (Exprs){0});
 }
 
+// Where extents coincide, one reduction may bind an index that is free in its sibling, and the two could then
+// never share a loop. Such an index is kept from all reductions.
+static const Nest *align_siblings(Context *context, IndexPool *pool, const Nest *nest) {
+  Exprs outer = nest_outer_reductions(context, nest);
+  EACH (binder, outer) {
+    Exprs bound = reduce_indices(*binder);
+    EACH (sibling, outer)
+      EACH (index, bound)
+        if (expr_uses(*sibling, *index) && same_extents(bound, reduce_indices(*sibling)))
+          exprs_add_once(context, &pool->unbound, *index);
+  }
+  Renaming renaming = {.context = context, .pool = pool};
+  return pool->unbound.count ? nest_map(context, nest, rebind, &renaming) : nest;
+}
+
 Nest *normalise_nest(Context *context, const Program *program, const Facts *facts, IndexPool *pool,
                      const Nest *nest) {
+  for (int known = -1; known < pool->unbound.count;) {
+    known = pool->unbound.count;
+    nest = align_siblings(context, pool, nest);
+  }
   Normaliser normaliser = {context, facts, program->float_type, .pinned = pinned_nodes(context, nest)};
   Nest *normal = nest_map(context, nest, normalise, &normaliser);
   // A sum that lost a factor may have lost a free index.

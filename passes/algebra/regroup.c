@@ -67,15 +67,17 @@ static Expr *share_exponential(Context *context, Regrouping *regrouping, Expr *e
   if (e->op != OP_EXP && e->op != OP_EXP2)
     return e;
   Exprs reductions = nodes_of_op(context, e, OP_REDUCE);
-  EACH (top, reductions) {
-    Domain domain = domain_of(*top);
-    if ((*top)->reducer != REDUCE_MAX || !expr_is_true(domain.condition) ||
-        !exprs_within(domain.indices, e->free))
+  Exprs tried = {0};
+  for (int at = reductions.count - 1; at >= 0; at--) {
+    Domain domain = domain_of(reductions.items[at]);
+    if (reductions.items[at]->reducer != REDUCE_MAX || !expr_is_true(domain.condition) ||
+        !exprs_within(domain.indices, e->free) || exprs_find(tried, LAST(domain.indices)) >= 0)
       continue;
+    PUSH(context, tried, LAST(domain.indices));
     Search peers = peers_of(context, e, domain.indices);
     Shifted shifted;
     if (shift_exponential(&peers, domain, regrouping->exact, (Factor){.value = e}, &shifted) &&
-        shifted.top == *top)
+        exprs_find(reductions, shifted.top) >= 0)
       return expr_multiply(context, shifted.below, shifted.residual);
   }
   return e;

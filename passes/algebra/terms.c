@@ -89,7 +89,7 @@ bool never_negative(const Expr *e) {
   return never_negative_within(e, 8);
 }
 
-static bool same_extents(Exprs a, Exprs b) {
+bool same_extents(Exprs a, Exprs b) {
   bool same = a.count == b.count;
   for (int k = 0; same && k < a.count; k++)
     same = a.items[k]->symbol->extent == b.items[k]->symbol->extent;

@@ -18,6 +18,7 @@ Exprs nodes_of_op(Context *context, Expr *e, Op op);
 bool is_float_constant(const Expr *e, double value);
 bool is_reduction(const Expr *e, Reducer reducer);
 bool same_exprs(Exprs a, Exprs b);
+bool same_extents(Exprs a, Exprs b);
 bool exprs_within(Exprs some, Exprs all);
 // Whether two conditions have the same conjuncts, in any order.
 bool same_condition(Context *context, Expr *a, Expr *b);

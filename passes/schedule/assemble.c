@@ -298,8 +298,9 @@ Assembly *assemble(const PieceGraph *graph, Pieces members) {
     assembly = assemble_on(graph, members, axes);
     nodes = nest_nodes(context, assembly->nest);
   }
-  assembly->nodes = nodes.count;
-  assembly->loop_depth = loop_depth(context, nodes);
+  assembly->bulk = (Bulk){nodes.count, 0, assembly->pool.indices.count, loop_depth(context, nodes)};
+  EACH (node, nodes)
+    assembly->bulk.reductions += (*node)->op == OP_REDUCE;
   if (assembly->misfit)
     assembly->nest = NULL;
   return assembly;

@@ -7,13 +7,17 @@
 #include "passes/schedule/pieces.h"
 
 typedef struct {
+  int nodes, reductions, indices, loop_depth;
+} Bulk;
+
+typedef struct {
   Pieces members;  // what it stores, in the graph's order
   Pieces computed; // once for each distinct read, the members included
   Pieces loaded;
   Piece *misfit; // holds a scan that cannot run here; there is then no nest
   Nest *nest;    // not yet in normal form
   IndexPool pool;
-  int nodes, loop_depth;
+  Bulk bulk;
 } Assembly;
 
 // Whether the indices of each member can be matched with some of those of the largest.

@@ -3,11 +3,8 @@
 
 // A piece with fewer nodes than this does not make a nest smaller by being stored.
 enum { FEW_NODES = 16 };
-
-// Upper bounds on the size of each piece with all that it reads inlined.
-typedef struct {
-  int nodes, indices, loop_depth;
-} Bulk;
+// With more pieces than this the search may not get to them all.
+enum { MANY_PIECES = 64 };
 
 static void store(Planner *planner, Piece *piece, const char *reason) {
   piece->is_stored = true;
@@ -38,29 +35,31 @@ static void store_required(Planner *planner, Piece *piece) {
   }
 }
 
+static int capped_sum(int a, int b) {
+  return (int)smaller((int64_t)a + b, INT32_MAX);
+}
+
+// An upper bound on the size of a piece with all that it reads inlined.
 static Bulk estimate_bulk(Planner *planner, const Piece *piece, const Bulk *bulks) {
   Exprs nodes = definition_nodes(planner->context, &piece->definition);
-  Bulk bulk = {nodes.count, piece->definition.indices.count, 0};
-  int own_depth = 0;
+  Bulk bulk = {.nodes = nodes.count, .indices = piece->definition.indices.count};
+  int own_reductions = 0;
   EACH (node, nodes) {
     Piece *read = (*node)->op == OP_READ ? table_get(&planner->graph->by_tensor, (*node)->tensor) : NULL;
     if ((*node)->op == OP_REDUCE) {
       bulk.indices += (*node)->count - 2;
-      own_depth++;
+      own_reductions++;
     } else if (read && !read->is_stored) {
       const Bulk *inner = &bulks[read->number];
-      bulk.nodes = (int)smaller((int64_t)bulk.nodes + inner->nodes, INT32_MAX);
+      bulk.nodes = capped_sum(bulk.nodes, inner->nodes);
+      bulk.reductions = capped_sum(bulk.reductions, inner->reductions);
       bulk.indices += (int)larger(inner->indices - read->definition.indices.count, 0);
       bulk.loop_depth = (int)larger(bulk.loop_depth, inner->loop_depth);
     }
   }
-  bulk.loop_depth += own_depth;
+  bulk.reductions = capped_sum(bulk.reductions, own_reductions);
+  bulk.loop_depth += own_reductions;
   return bulk;
-}
-
-static bool exceeds_limits(Bulk bulk, int slack) {
-  Assembly like = {.nodes = bulk.nodes, .loop_depth = bulk.loop_depth, .pool.indices.count = bulk.indices};
-  return is_too_large(&like, slack);
 }
 
 // The bulkiest piece that the assembly computes, but a huge one only if there is no other.
@@ -84,21 +83,27 @@ static Piece *choose_cut(Planner *planner, const Assembly *assembly, const Bulk 
 // Stores enough that no piece is too large to schedule. Only those that might be are assembled to find out.
 static void limit_bulk(Planner *planner, Piece *piece, Bulk *bulks, int slack) {
   Bulk bulk = estimate_bulk(planner, piece, bulks);
-  while (exceeds_limits(bulk, slack)) {
+  while (is_too_large(bulk, slack)) {
     Assembly *assembly = fused_for(planner, just(planner->context, piece))->assembly;
-    bulk = (Bulk){assembly->nodes, assembly->pool.indices.count, assembly->loop_depth};
-    Piece *cut = exceeds_limits(bulk, slack) ? choose_cut(planner, assembly, bulks) : NULL;
+    bulk = assembly->bulk;
+    Piece *cut = is_too_large(bulk, slack) ? choose_cut(planner, assembly, bulks) : NULL;
     if (!cut)
       break;
     // Several at once if they are small, lest a long list of operands be assembled once for each.
-    for (int left = bulk.nodes; cut; cut = exceeds_limits((Bulk){.nodes = left / 2}, slack)
-                                               ? choose_cut(planner, assembly, bulks)
-                                               : NULL) {
+    for (int left = bulk.nodes; cut;
+         cut = is_too_large((Bulk){.nodes = left / 2}, slack) ? choose_cut(planner, assembly, bulks) : NULL) {
       store(planner, cut, "one kernel for it and its readers would be too large");
       left -= bulks[cut->number].nodes;
     }
   }
   bulks[piece->number] = bulk;
+}
+
+// In a long program, start from what is nearly always right: a dear operand of a contraction is stored.
+static void store_by_habit(Planner *planner, Piece *piece, Bulk bulk) {
+  if (planner->graph->pieces.count > MANY_PIECES && piece->is_operand && bulk.reductions &&
+      !piece_is_huge(planner->graph, piece) && !record_of(planner, piece)->is_settled)
+    store(planner, piece, "a contraction reads it many times");
 }
 
 static void start_kernels(Planner *planner) {
@@ -137,7 +142,7 @@ static void store_misfits(Planner *planner, Place choices) {
 
 static void store_repeats(Planner *planner, Place choices) {
   for (Pieces repeats; (repeats = grouping_repeats(planner, planner->kernels)).count;) {
-    store_by_force(planner, LAST(repeats), "every comparison must see the same bits of it", choices);
+    store_by_force(planner, LAST(repeats), SAME_BITS_REASON, choices);
     store_misfits(planner, choices);
   }
 }
@@ -176,6 +181,8 @@ FusionPlan plan_fusion(Context *context, Program *program, const Request *reques
       store_required(&planner, *piece);
       // A complete schedule may replay what the search found, which has looser limits.
       limit_bulk(&planner, *piece, bulks, choices.complete);
+      if (!choices.complete)
+        store_by_habit(&planner, *piece, bulks[(*piece)->number]);
     }
   start_kernels(&planner);
   store_misfits(&planner, choices.place);

@@ -259,6 +259,15 @@ static Piece *piece_read(const PieceGraph *graph, const Expr *e) {
   return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
 }
 
+static void mark_operands(PieceGraph *graph, Expr *e) {
+  Factors factors = varying_factors(graph->context, e);
+  EACH (factor, factors) {
+    Piece *operand = piece_read(graph, factor->value);
+    if (operand && heads_a_side(factors, factor->value))
+      operand->is_operand = true;
+  }
+}
+
 // Learns, from one live piece, about those that it reads. `compared` holds the nodes and pieces whose bits
 // reach a comparison.
 static void study_reads(PieceGraph *graph, Piece *piece, Table *compared) {
@@ -267,8 +276,10 @@ static void study_reads(PieceGraph *graph, Piece *piece, Table *compared) {
   Table reaches = {0};
   if (table_get(compared, piece))
     table_set(context, &reaches, piece->definition.value, piece);
-  EACH (node, nodes)
+  EACH (node, nodes) {
     piece->reduces |= (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
+    mark_operands(graph, *node);
+  }
   for (int at = nodes.count - 1; at >= 0; at--) {
     Expr *e = nodes.items[at];
     bool reached = table_get(&reaches, e) && e->kind == KIND_FLOAT;

@@ -18,6 +18,7 @@ struct Piece {
   bool is_live;     // an output depends on it
   bool reduces;     // holds a reduction or a scan
   bool is_repeated; // read inside a reduction
+  bool is_operand;  // of a contraction
   bool is_fragile;  // its last bits depend on the schedule, and reach a comparison
   double bytes;     // at the typical sizes
   bool is_stored;   // in the plan under study

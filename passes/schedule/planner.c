@@ -5,7 +5,7 @@
 #include <math.h>
 
 // Beyond these a nest takes too long to schedule, and is unlikely to be a good one.
-enum { MAX_NODES = 400, MAX_INDICES = 24, MAX_LOOP_DEPTH = 3 };
+enum { MAX_NODES = 400, MAX_REDUCTIONS = 10, MAX_INDICES = 24, MAX_LOOP_DEPTH = 3 };
 
 static const double BYTES_PER_MICROSECOND = 3e6;
 
@@ -26,6 +26,11 @@ static bool still_holds(const Assembly *assembly) {
   return true;
 }
 
+static void spend_effort(Planner *planner, const Fused *fused) {
+  Bulk bulk = fused->assembly->bulk;
+  planner->effort += (double)bulk.nodes * (4 + bulk.reductions);
+}
+
 Fused *fused_for(Planner *planner, Pieces members) {
   Record *record = record_of(planner, members.items[0]);
   for (Fused *known = record->candidates; known; known = known->next)
@@ -34,6 +39,7 @@ Fused *fused_for(Planner *planner, Pieces members) {
   Fused *fused = NEW(planner->context, Fused);
   *fused = (Fused){.assembly = assemble(planner->graph, members), .cost = NAN, .next = record->candidates};
   record->candidates = fused;
+  spend_effort(planner, fused);
   return fused;
 }
 
@@ -56,18 +62,18 @@ double workspace_charge(const Planner *planner, const Piece *piece) {
 double fused_cost(Planner *planner, Fused *fused) {
   if (!isnan(fused->cost))
     return fused->cost;
-  planner->estimates++;
+  spend_effort(planner, fused);
   fused->cost = planner->cost(planner->context, fused_nest(planner, fused), planner->state);
   if (!isfinite(fused->cost))
-    fused->cost = 1e9 * fused->assembly->nodes * fused->assembly->nodes;
+    fused->cost = 1e9 * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
   EACH (member, fused->assembly->members)
     fused->cost += workspace_charge(planner, *member);
   return fused->cost;
 }
 
-bool is_too_large(const Assembly *assembly, int slack) {
-  return assembly->nodes > MAX_NODES * (1 + slack) || assembly->pool.indices.count > MAX_INDICES ||
-         assembly->loop_depth > MAX_LOOP_DEPTH + slack;
+bool is_too_large(Bulk bulk, int slack) {
+  return bulk.nodes > MAX_NODES * (1 + slack) || bulk.reductions > MAX_REDUCTIONS * (1 + slack) ||
+         bulk.indices > MAX_INDICES || bulk.loop_depth > MAX_LOOP_DEPTH + slack;
 }
 
 Pieces pieces_with(Context *context, Pieces pieces, Piece *piece) {

@@ -17,13 +17,15 @@ struct Fused {
 };
 typedef VECTOR(Fused *) Grouping;
 
+#define SAME_BITS_REASON "every comparison must see the same bits of it"
+
 // What the planner knows of one piece.
 typedef struct {
-  Fused *candidates;  // those whose first member it is
-  Fused *home;        // scratch: the kernel that stores it
-  int evaluations;    // scratch
-  bool is_settled;    // by the user's choices
-  const char *reason; // why it is stored, or why not
+  Fused *candidates;     // those whose first member it is
+  Fused *home;           // scratch: the kernel that stores it
+  int evaluations, mark; // scratch
+  bool is_settled;       // by the user's choices
+  const char *reason;    // why it is stored, or why not
 } Record;
 
 typedef struct {
@@ -35,7 +37,8 @@ typedef struct {
   Record *records;       // one for each piece
   VECTOR(Pieces) groups; // that the user put in one kernel
   Grouping kernels;
-  int marks, estimates;
+  int marks;
+  double effort; // spent on assembling and costing kernels, in about 64 bytes of memory each
 } Planner;
 
 static inline Record *record_of(const Planner *planner, const Piece *piece) {
@@ -48,7 +51,8 @@ Nest *fused_nest(Planner *planner, Fused *fused);
 // Microseconds, with a charge for workspace. Finite even if no schedule fits, and then lower for fewer nodes.
 double fused_cost(Planner *planner, Fused *fused);
 double workspace_charge(const Planner *planner, const Piece *piece);
-bool is_too_large(const Assembly *assembly, int slack);
+// The first plan has no slack; the search may use a slack of 1.
+bool is_too_large(Bulk bulk, int slack);
 
 // In the graph's order.
 Pieces pieces_with(Context *context, Pieces pieces, Piece *piece);

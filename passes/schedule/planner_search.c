@@ -4,10 +4,12 @@
 
 #include <math.h>
 
-enum { MAX_ROUNDS = 8, BASE_ESTIMATES = 300, MERGE_PARTNERS = 6, MAX_MEMBERS = 16 };
+enum { MAX_ROUNDS = 8, MERGE_PARTNERS = 6, MAX_MEMBERS = 16 };
 
 // What it costs to break the rule that comparisons see the same bits: more than any store.
 static const double REPEAT_PENALTY = 1e9;
+static const double BASE_EFFORT = 1e6;
+static const double EFFORT_PER_PIECE = 250;
 static const double LEAST_GAIN = 0.05;
 static const double PEAK_BYTES_PER_MICROSECOND = 6e6;
 
@@ -44,13 +46,37 @@ static void toggle(Pieces pieces) {
     (*piece)->is_stored = !(*piece)->is_stored;
 }
 
-// No use keeping members together once the one whose indices held all the others is gone.
+static bool is_free(const Planner *planner, const Piece *piece) {
+  return !record_of(planner, piece)->is_settled && !piece_stands_alone(piece);
+}
+
+// The others cannot stay together without the member whose indices hold all theirs.
 static bool can_leave(Planner *planner, Piece *piece) {
   Pieces rest = {0};
   EACH (member, record_of(planner, piece)->home->assembly->members)
-    if (*member != piece)
+    if (*member != piece && (*member)->is_stored)
       PUSH(planner->context, rest, *member);
   return !rest.count || can_share_kernel(planner->context, rest);
+}
+
+// A move may leave an intermediate that only its own kernel reads, and which so need not be stored.
+static void drop_unread(Planner *planner, Grouping *next, Pieces *toggled) {
+  Context *context = planner->context;
+  int mark = ++planner->marks;
+  grouping_survey(planner, *next);
+  EACH (kernel, *next)
+    EACH (piece, (*kernel)->assembly->loaded)
+      record_of(planner, *piece)->mark = mark;
+  int before = toggled->count;
+  EACH (kernel, *next)
+    EACH (member, (*kernel)->assembly->members)
+      if (record_of(planner, *member)->mark != mark && !piece_is_output(*member) &&
+          is_free(planner, *member) && can_leave(planner, *member)) {
+        (*member)->is_stored = false;
+        PUSH(context, *toggled, *member);
+      }
+  if (toggled->count > before)
+    *next = grouping_refresh(planner, *next);
 }
 
 // The pieces that the move stores or stops storing; none if it no longer applies.
@@ -81,18 +107,26 @@ static bool propose_merge(Planner *planner, const Move *move, Grouping *next) {
   return true;
 }
 
+static bool propose_storage(Planner *planner, const Move *move, Grouping *next, Pieces *toggled) {
+  Pieces pieces = pieces_to_toggle(planner, move);
+  if (!pieces.count)
+    return false;
+  toggle(pieces);
+  EACH (piece, pieces)
+    PUSH(planner->context, *toggled, *piece);
+  *next = grouping_refresh(planner, planner->kernels);
+  if (move->kind != MOVE_INLINE)
+    PUSH(planner->context, *next, fused_for(planner, pieces));
+  return true;
+}
+
 // Leaves the pieces in `toggled` as the move has them, even if it fails.
 static bool propose(Planner *planner, const Move *move, Grouping *next, Pieces *toggled) {
   grouping_survey(planner, planner->kernels);
-  if (move->kind == MOVE_MERGE)
-    return propose_merge(planner, move, next) && grouping_order(planner, next);
-  *toggled = pieces_to_toggle(planner, move);
-  if (!toggled->count)
+  if (move->kind == MOVE_MERGE ? !propose_merge(planner, move, next)
+                               : !propose_storage(planner, move, next, toggled))
     return false;
-  toggle(*toggled);
-  *next = grouping_refresh(planner, planner->kernels);
-  if (move->kind != MOVE_INLINE)
-    PUSH(planner->context, *next, fused_for(planner, *toggled));
+  drop_unread(planner, next, toggled);
   return grouping_order(planner, next);
 }
 
@@ -116,8 +150,9 @@ static double gain_of(Planner *planner, Grouping next) {
     Assembly *assembly = (*kernel)->assembly;
     bool was_large = false;
     EACH (old, gone)
-      was_large |= (*old)->assembly->nodes >= assembly->nodes && is_too_large((*old)->assembly, 1);
-    if (assembly->misfit || (is_too_large(assembly, 1) && !was_large))
+      was_large |=
+          (*old)->assembly->bulk.nodes >= assembly->bulk.nodes && is_too_large((*old)->assembly->bulk, 1);
+    if (assembly->misfit || (is_too_large(assembly->bulk, 1) && !was_large))
       return -INFINITY;
     EACH (member, assembly->members)
       least += workspace_charge(planner, *member) + (*member)->bytes / PEAK_BYTES_PER_MICROSECOND;
@@ -133,13 +168,32 @@ static double gain_of(Planner *planner, Grouping next) {
   return gain;
 }
 
+// Past its budget, the search only mends the kernels for which it knows that no schedule fits.
+static bool can_afford(Planner *planner, const Move *move) {
+  if (planner->effort < BASE_EFFORT + EFFORT_PER_PIECE * planner->graph->pieces.count)
+    return true;
+  EACH (kernel, planner->kernels)
+    if (move->kind == MOVE_STORE && pieces_have((*kernel)->assembly->computed, move->piece) &&
+        fused_cost(planner, *kernel) >= REPEAT_PENALTY)
+      return true;
+  return false;
+}
+
 static void judge(Planner *planner, Move *move) {
   Grouping next = {0};
   Pieces toggled = {0};
-  move->gain = propose(planner, move, &next, &toggled) ? gain_of(planner, next) : -INFINITY;
+  move->gain = can_afford(planner, move) && propose(planner, move, &next, &toggled) ? gain_of(planner, next)
+                                                                                    : -INFINITY;
   toggle(toggled);
   if (move->kind == MOVE_STORE && move->gain <= 0 && isfinite(move->gain))
     record_of(planner, move->piece)->reason = "storing it would be slower";
+}
+
+static const char *reason_to_store(Context *context, const Move *move) {
+  if (move->gain < REPEAT_PENALTY / 2)
+    return format_string(context, "that saves about %.0f us", ceil(move->gain));
+  return move->piece->is_fragile ? SAME_BITS_REASON
+                                 : "one kernel for it and its readers would be far too slow or too large";
 }
 
 static void make(Planner *planner, const Move *move) {
@@ -147,19 +201,9 @@ static void make(Planner *planner, const Move *move) {
   Pieces toggled = {0};
   ENSURE(planner->context, propose(planner, move, &next, &toggled));
   planner->kernels = next;
-  const char *reason = "storing it would be slower";
-  if (move->kind != MOVE_INLINE)
-    reason = move->gain > REPEAT_PENALTY / 2 && move->piece->is_fragile
-                 ? "every comparison must see the same bits of it"
-             : move->gain > REPEAT_PENALTY / 2
-                 ? "one kernel for it and its readers would be far too slow or too large"
-                 : format_string(planner->context, "that saves about %.0f us", ceil(move->gain));
   EACH (piece, toggled)
-    record_of(planner, *piece)->reason = reason;
-}
-
-static bool is_free(const Planner *planner, const Piece *piece) {
-  return !record_of(planner, piece)->is_settled && !piece_stands_alone(piece);
+    record_of(planner, *piece)->reason =
+        (*piece)->is_stored ? reason_to_store(planner->context, move) : "storing it would be slower";
 }
 
 static void list_storage_moves(Planner *planner, Piece *piece, Moves *moves) {
@@ -245,16 +289,8 @@ static bool play_round(Planner *planner) {
   return made > 0;
 }
 
-static bool all_fit(Planner *planner) {
-  EACH (kernel, planner->kernels)
-    if (fused_cost(planner, *kernel) >= REPEAT_PENALTY)
-      return false;
-  return true;
-}
-
 void improve_grouping(Planner *planner) {
-  int budget = BASE_ESTIMATES + 2 * planner->graph->pieces.count;
-  for (int round = 0; round < MAX_ROUNDS && play_round(planner); round++)
-    if (planner->estimates > budget && all_fit(planner))
-      return;
+  int round = 0;
+  while (round < MAX_ROUNDS && play_round(planner))
+    round++;
 }

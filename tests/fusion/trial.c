@@ -79,6 +79,9 @@ static double rough_cost(Context *context, Nest *nest, void *state) {
   Exprs scope = {0};
   EACH (write, nest->writes)
     scope = write->indices.count > scope.count ? write->indices : scope;
+  Exprs outer = nest_outer_reductions(context, nest);
+  EACH (reduction, outer)
+    work += work_in(trial, *reduction, scope, &seen);
   EACH (write, nest->writes) {
     bytes += bytes_of(trial, write->tensor);
     work += work_in(trial, write->value, scope, &seen);

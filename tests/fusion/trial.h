@@ -34,6 +34,10 @@ void trial_check(Trial *trial, Nests nests);
 // The same for the plan as it is, centred, and split in several ways along each index.
 void trial_check_all_forms(Trial *trial);
 
+// Fails the test unless each fold gives its results when its points come in `steps` seeded subsets, and when
+// two lanes each repair their own partial sums.
+void trial_check_steps(Trial *trial, int steps, int seed);
+
 // The folds of the reductions that need only their write's indices, with every index looped.
 Folds trial_folds(Trial *trial, int nest);
 double trial_workspace(Trial *trial);
