@@ -10,6 +10,9 @@
 
 #include <check.h>
 
+// Check has an old macro with the name of a function of support/diagnostic.h.
+#undef fail
+
 typedef struct RegisteredTest {
   const TTest *test;
   int count;

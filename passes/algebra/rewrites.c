@@ -1,0 +1,14 @@
+#include "passes/algebra/rewrites.h"
+
+const ProgramPass program_passes[] = {
+    {"require-divisors", require_divisors, "first, since the others reason from the requirements"},
+    {"drop-dead", drop_dead_definitions, "so that dead code is neither rewritten nor counted as a reader"},
+    {"solve-equalities", solve_equalities,
+     "before scans are made, since a scan's index cannot be solved for"},
+    {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
+    {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},
+    {"order-contractions", order_contractions, "last, when each sum has only the indices that it must visit"},
+    {"drop-dead", drop_dead_definitions, "the rewrites leave behind what they have absorbed"},
+};
+
+const int program_pass_count = COUNT_OF(program_passes);
