@@ -1,6 +1,7 @@
 // The reference evaluator behind the arguments of a launch.
 #include "compiler/source.h"
 #include "ir/eval/eval.h"
+#include "runtime/overlap.h"
 
 #include <inttypes.h>
 
@@ -57,6 +58,21 @@ static HostTensor host_tensor(Context *context, const Tensor *parameter, const t
   return host;
 }
 
+static void check_overlap(Context *context, Tensors parameters, const HostTensor *tensors) {
+  Footprint *views = NEW_ARRAY(context, Footprint, parameters.count);
+  for (int k = 0; k < parameters.count; k++) {
+    const Tensor *parameter = parameters.items[k];
+    views[k] =
+        (Footprint){0, 0, type_bits(parameter->type), tensors[k].rank, tensors[k].shape, tensors[k].strides};
+    if (parameter->role != TENSOR_SCALAR && !footprint_measure(&views[k], (uintptr_t)tensors[k].data))
+      fail(context, (Place){0}, "the shape and strides of %s span more than any memory", parameter->name);
+    for (int other = 0; parameter->role == TENSOR_OUTPUT && other <= k; other++)
+      if (other == k ? footprint_repeats(&views[k]) : footprints_overlap(&views[k], &views[other]))
+        fail(context, (Place){0}, "the output %s overlaps %s; give it memory of its own", parameter->name,
+             other == k ? "itself" : parameters.items[other]->name);
+  }
+}
+
 static void evaluate(Call *call, void *argument) {
   const Arguments *arguments = argument;
   Context *context = call->context;
@@ -73,6 +89,7 @@ static void evaluate(Call *call, void *argument) {
     tensors[i] = (parameter->role == TENSOR_SCALAR ? host_scalar : host_tensor)(context, parameter,
                                                                                 &arguments->items[i]);
   }
+  check_overlap(context, program->parameters, tensors);
   evaluate_program(context, program, tensors, (EvalOptions){0});
 }
 
