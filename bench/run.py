@@ -1,0 +1,230 @@
+#!/usr/bin/env python3
+"""Checks workloads at full size against PyTorch in higher precision, and times each beside its fastest peer.
+
+A pattern is the start of a row's name, and may have shell wildcards. With none, or with `scoreboard`, the rows of
+scoreboard.tsv run. The others are tenth_, train_, sweep_softmax, sweep_layernorm, sweep_matmul, tccg, host_call,
+first_result and model_. The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
+"""
+
+import argparse
+import csv
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from table import ROOT, Row, select
+
+COLUMNS = {
+    **{
+        "name": "",
+        "tessel_us": ".1f",
+        "peer": "",
+        "peer_us": ".1f",
+        "ratio": ".3f",
+        "error": ".2g",
+        "bar": ".2f",
+    },
+    **{"predicted_us": ".1f", "floor_us": ".1f", "compile_s": ".2f", "kernels": "", "gbytes_per_s": ".0f"},
+    **{"tessel_mib": ".0f", "peer_mib": ".0f", "status": ""},
+}
+Result = dict[str, Any]
+
+
+def _serve(connection: Any, flags: argparse.Namespace) -> None:
+    import worker
+
+    worker.serve(connection, flags)
+
+
+class Process:
+    """A worker, which is replaced after any failure, since a fault leaves its CUDA context useless."""
+
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self.flags = flags
+        self.process: BaseProcess | None = None
+        self.stage, self.deadline = "", 0.0
+        self.row: Row | None = None
+
+    def send(self, step: str, row: Row) -> None:
+        if self.process is None:
+            context = multiprocessing.get_context("forkserver")
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(theirs, self.flags))
+            self.process.start()
+            theirs.close()
+        self.connection.send((step, row))
+        self.row, self.stage, self.deadline = row, "starting", time.monotonic() + 120
+
+    def poll(self) -> tuple[str, Any] | None:
+        """The answer, once there is one: ("done", results) or ("failed", why)."""
+        kind, content = "stage", None
+        try:
+            while kind == "stage" and self.connection.poll():
+                kind, content = self.connection.recv()
+                if kind == "stage":
+                    self.stage, self.deadline = content[0], time.monotonic() + content[1]
+        except (EOFError, ConnectionError):
+            kind, content = "failed", "the process died"
+        if kind == "stage" and time.monotonic() > self.deadline:
+            kind, content = "failed", "it took too long"
+        if kind == "stage":
+            return None
+        self.row = None
+        if kind == "failed":
+            self.stop()
+            return kind, f"failed while {self.stage}: {content}"
+        return kind, content
+
+    def stop(self) -> None:
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+            self.connection.close()
+            self.process = None
+
+
+def _compiles_peer(row: Row, flags: argparse.Namespace) -> bool:
+    return ("inductor" in row.peer or "flex" in row.peer) and not (flags.recorded_peer and row.recorded_us)
+
+
+def prepare(rows: list[Row], processes: list[Process], flags: argparse.Namespace) -> dict[str, Process | str]:
+    """For each row, the process that compiled and checked it, or why that failed. The slowest start first."""
+    waiting = deque(
+        sorted(rows, key=lambda row: (not _compiles_peer(row, flags), "autotuned" not in row.peer))
+    )
+    owners: dict[str, Process | str] = {}
+    while waiting or any(process.row for process in processes):
+        for process in processes:
+            if waiting and not process.row:
+                process.send("prepare", waiting.popleft())
+        wait([process.connection for process in processes if process.row], timeout=0.5)
+        for process in processes:
+            if (row := process.row) and (answer := process.poll()):
+                owners[row.name] = process if answer[0] == "done" else answer[1]
+    return owners
+
+
+def measure(row: Row, owner: Process | str) -> list[Result]:
+    if isinstance(owner, str):
+        return [{"name": row.name, "status": owner}]
+    owner.send("measure", row)
+    while not (answer := owner.poll()):
+        wait([owner.connection], timeout=0.5)
+    return list(answer[1]) if answer[0] == "done" else [{"name": row.name, "status": answer[1]}]
+
+
+def judge(row: Row, result: Result) -> Result:
+    result = {"peer": row.peer, "bar": row.bar, **result}
+    if "tessel_us" in result and "peer_us" in result:
+        result["ratio"] = result["peer_us"] / result["tessel_us"]
+    return {
+        "status": "below the bar" if result.get("ratio", float("inf")) < (row.bar or 0) else "ok",
+        **result,
+    }
+
+
+def summary(rows: list[Row], results: dict[str, Result]) -> Iterator[str]:
+    right = {name: result for name, result in results.items() if result["status"] in ("ok", "below the bar")}
+    for group in dict.fromkeys(row.group for row in rows if row.group):
+        members = [row for row in rows if row.group == group]
+        timed = [right[row.name] for row in members if "ratio" in right.get(row.name, {})]
+        line = f"{group}: {len(timed)} of {len(members)} right, {sum(r['status'] == 'ok' for r in timed)} at the bar"
+        if ratios := [result["ratio"] for result in timed]:
+            line += f"; ratio {statistics.geometric_mean(ratios):.3f} in geometric mean, {min(ratios):.3f} at least"
+            line += f"; median {statistics.median(result['gbytes_per_s'] for result in timed):.0f} GB/s"
+        yield line
+    for name, tenth in right.items():
+        if name.startswith("tenth_") and (full := right.get(name.replace("tenth_", "mem_"))):
+            yield f"{full['name']} takes {full['tessel_us'] / tenth['tessel_us']:.1f} times as long as {name}"
+
+
+def parse_flags() -> tuple[argparse.Namespace, list[Row]]:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN")
+    add("--out", type=Path, metavar="FILE.tsv", help="where the table goes, besides standard output")
+    add("--list", action="store_true", help="only name the rows")
+    add("--recorded-peer", action="store_true", help="take the peer's time from the scoreboard, and say so")
+    add("--arch", choices=("sm_90a", "sm_80"), help="with sm_80, attention's peer is FlashAttention-2")
+    add("--disable", action="append", default=[], metavar="NAME", help="an optimisation or a capability")
+    add("--schedules", type=Path, metavar="DIR", help="also time each DIR/ROW.*.schedule")
+    add("--einsums", type=Path, metavar="FILE", help="a table of contractions, for the tccg rows")
+    add("--quick", action="store_true", help="one short turn each, with no rest between: for long sweeps")
+    add("--jobs", type=int, metavar="N", help="processes that compile and check at once")
+    add("--timeout", type=float, default=15, metavar="SECONDS", help="after which a kernel counts as hung")
+    flags = parser.parse_intermixed_args()
+    if flags.schedules and not flags.schedules.is_dir():
+        parser.error(f"{flags.schedules} is not a folder")
+    try:
+        return flags, select(flags.patterns, flags.einsums)
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+
+
+def run(rows: list[Row], processes: list[Process], flags: argparse.Namespace) -> dict[str, Result]:
+    results = {}
+    with open(flags.out or os.devnull, "w") as file:
+        writers = [csv.writer(stream, delimiter="\t", lineterminator="\n") for stream in (file, sys.stdout)]
+
+        def write(cells: list[str]) -> None:
+            for writer in writers:
+                writer.writerow(cells)
+            file.flush()
+            sys.stdout.flush()
+
+        start = time.monotonic()
+        owners = prepare(rows, processes, flags)
+        print(f"compiled and checked {len(rows)} rows in {time.monotonic() - start:.0f} s", file=sys.stderr)
+        write(list(COLUMNS))
+        for row in rows:
+            for result in measure(row, owners[row.name]):
+                results[result["name"]] = result = judge(row, result)
+                write(
+                    [
+                        "-" if result.get(name) in (None, "") else format(result[name], form)
+                        for name, form in COLUMNS.items()
+                    ]
+                )
+    return results
+
+
+def main() -> int:
+    flags, rows = parse_flags()
+    if flags.list:
+        print("\n".join(row.name for row in rows))
+        return 0
+    sys.path.append(str(ROOT / "python"))
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = (
+        "1"  # the process that workers fork from must not start CUDA
+    )
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
+    slow = sum(_compiles_peer(row, flags) for row in rows)
+    multiprocessing.set_forkserver_preload(
+        ["torch", "torch.nn.attention.flex_attention", *["torch._dynamo"] * bool(slow)]
+    )
+    jobs = flags.jobs or min(
+        max(len(os.sched_getaffinity(0)) * 3 // 4, 1), slow + (len(rows) - slow + 2) // 3
+    )
+    processes = [Process(flags) for _ in range(max(jobs, 1))]
+    try:
+        results = run(rows, processes, flags)
+    finally:
+        for process in processes:
+            process.stop()
+    for line in summary(rows, results):
+        print(line, file=sys.stderr)
+    return int(any(results[row.name]["status"] not in ("ok", "below the bar") for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
