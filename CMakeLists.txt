@@ -50,6 +50,7 @@ if(EXISTS "${PROJECT_SOURCE_DIR}/cli/main.c")
 endif()
 
 include(cmake/Packaging.cmake OPTIONAL)
+include(cmake/Python.cmake)
 
 if(TESSEL_TESTS)
   enable_testing()

@@ -1,0 +1,449 @@
+// tessel._launch: serves a warm call on PyTorch tensors without running any Python.
+//
+// A route, made by _routes.py, describes calls that one module suits: their keywords, types, layouts and
+// sizes. A call that no route takes, or that goes wrong in any way, is declined, and the package's general
+// path repeats it and reports the fault. This uses Python's stable ABI, and links neither PyTorch nor Tessel.
+#define Py_LIMITED_API 0x030B0000 // NOLINT(readability-identifier-naming)
+#include <Python.h>
+
+#include "tessel/compiler.h"
+
+#include <string.h>
+
+#define MOST_ARGUMENTS 24
+#define MOST_BOUNDS 32
+
+// As in _binding.py.
+enum { SLOT_SETTING = -1, SLOT_OUT = -2 };
+
+typedef enum {
+  HOOK_TENSOR_CLASS,
+  HOOK_PARAMETER_CLASS,
+  HOOK_ALLOCATE, // (shape, strides, dtype), on the current device
+  HOOK_BYTE_TYPE,
+  HOOK_CURRENT_DEVICE,
+  HOOK_CURRENT_STREAM, // (device)
+  HOOK_RECORDS_GRADIENTS,
+  HOOK_DISPATCH_MODES,
+  HOOK_MARK_WRITTEN, // (tensor)
+  HOOK_COUNT
+} Hook;
+
+typedef enum { DTYPE, SHAPE, STRIDE, DATA_PTR, GET_DEVICE, REQUIRES_GRAD, IS_NEG, NAME_COUNT } Name;
+
+typedef struct {
+  PyObject *names[NAME_COUNT];
+} State;
+
+typedef struct {
+  PyObject *dtype; // None for a scalar
+  int type, is_packed, is_made_here;
+  tsl_layout layout;
+} Parameter;
+
+typedef struct {
+  int parameter, axis;
+  long long low, high;
+} Bound;
+
+typedef struct {
+  PyObject *description; // owns every object below
+  PyObject *hooks[HOOK_COUNT], *keywords;
+  __typeof__(tsl_module_output_shapes) *output_shapes;
+  __typeof__(tsl_module_workspace_size) *workspace_size;
+  __typeof__(tsl_module_launch) *launch;
+  __typeof__(tsl_tensor_layout) *layout_of;
+  const tsl_module *module;
+  tsl_device *device;
+  int ordinal, uses_workspace;
+  int input_count, parameter_count, slot_count, bound_count;
+  int slots[MOST_ARGUMENTS];
+  PyObject *settings[MOST_ARGUMENTS];
+  Parameter parameters[MOST_ARGUMENTS];
+  Bound bounds[MOST_BOUNDS];
+} Route;
+
+// What has been read of a tensor. It is kept while the routes are tried.
+typedef struct {
+  PyObject *object, *dtype; // borrowed; PyTorch's types live for ever
+  long ordinal;
+  void *data;
+  int rank;
+  int64_t shape[TSL_MAX_RANK], strides[TSL_MAX_RANK];
+  bool is_packed;
+} Reading;
+
+typedef struct {
+  PyObject *const *names;
+  PyObject *objects[MOST_ARGUMENTS]; // borrowed; one for each parameter, or NULL
+  Reading readings[MOST_ARGUMENTS];
+  tsl_argument arguments[MOST_ARGUMENTS];
+} Call;
+
+// Each of these takes over `result`, which may be NULL.
+
+static long long take_integer(PyObject *result) {
+  long long value = result ? PyLong_AsLongLong(result) : -1;
+  Py_XDECREF(result);
+  return value;
+}
+
+static bool take_false(PyObject *result) {
+  Py_XDECREF(result);
+  return result == Py_False;
+}
+
+// Returns the count, or -1.
+static int take_extents(PyObject *result, int64_t *extents) {
+  Py_ssize_t count = result && PyTuple_Check(result) ? PyTuple_Size(result) : -1;
+  if (count > TSL_MAX_RANK)
+    count = -1;
+  for (Py_ssize_t i = 0; i < count; i++)
+    extents[i] = PyLong_AsLongLong(PyTuple_GetItem(result, i));
+  Py_XDECREF(result);
+  return (int)count;
+}
+
+static PyObject *ask(const Call *call, PyObject *tensor, Name method) {
+  return PyObject_CallMethodObjArgs(tensor, call->names[method], NULL);
+}
+
+static bool read_address(const Call *call, PyObject *tensor, void **data) {
+  PyObject *address = ask(call, tensor, DATA_PTR);
+  *data = address ? PyLong_AsVoidPtr(address) : NULL;
+  Py_XDECREF(address);
+  return address != NULL;
+}
+
+static bool read_tensor(const Call *call, const Route *route, PyObject *tensor, Reading *reading) {
+  PyObject *class = (PyObject *)Py_TYPE(tensor);
+  if (class != route->hooks[HOOK_TENSOR_CLASS] && class != route->hooks[HOOK_PARAMETER_CLASS])
+    return false;
+  if (!take_false(PyObject_GetAttr(tensor, call->names[REQUIRES_GRAD])) &&
+      (PyErr_Occurred() || !take_false(PyObject_CallNoArgs(route->hooks[HOOK_RECORDS_GRADIENTS]))))
+    return false;
+  if (!read_address(call, tensor, &reading->data) || !take_false(ask(call, tensor, IS_NEG)))
+    return false;
+  reading->rank = take_extents(PyObject_GetAttr(tensor, call->names[SHAPE]), reading->shape);
+  if (reading->rank < 0 || take_extents(ask(call, tensor, STRIDE), reading->strides) != reading->rank)
+    return false;
+  reading->ordinal = (long)take_integer(ask(call, tensor, GET_DEVICE));
+  if (PyErr_Occurred())
+    return false;
+  reading->dtype = PyObject_GetAttr(tensor, call->names[DTYPE]);
+  Py_XDECREF(reading->dtype);
+  reading->is_packed = false;
+  reading->object = tensor;
+  return reading->dtype != NULL;
+}
+
+// Counts a tensor of bytes in elements of 4 bits.
+static bool unpack_nibbles(Reading *reading) {
+  int last = reading->rank - 1;
+  if (last < 0 || reading->strides[last] != 1)
+    return false;
+  for (int axis = 0; axis < last; axis++)
+    reading->strides[axis] *= 2;
+  reading->shape[last] *= 2;
+  reading->is_packed = true;
+  return true;
+}
+
+static bool match_tensor(Call *call, const Route *route, int i) {
+  const Parameter *parameter = &route->parameters[i];
+  Reading *reading = &call->readings[i];
+  if (reading->object != call->objects[i] || (reading->is_packed && !parameter->is_packed)) {
+    reading->object = NULL;
+    if (!read_tensor(call, route, call->objects[i], reading))
+      return false;
+  }
+  if (reading->dtype != parameter->dtype || reading->ordinal != route->ordinal)
+    return false;
+  if (parameter->is_packed && !reading->is_packed && !unpack_nibbles(reading))
+    return false;
+  tsl_tensor tensor = {reading->data, (tsl_type)parameter->type, reading->rank, reading->shape,
+                       reading->strides};
+  call->arguments[i] = (tsl_argument){.kind = TSL_ARGUMENT_TENSOR, .tensor = tensor};
+  tsl_layout layout = route->layout_of(&tensor);
+  return layout.inner_axis == parameter->layout.inner_axis && layout.alignment == parameter->layout.alignment;
+}
+
+static bool match_argument(Call *call, const Route *route, int i) {
+  PyObject *object = call->objects[i];
+  const Parameter *parameter = &route->parameters[i];
+  call->arguments[i].kind = TSL_ARGUMENT_NONE;
+  if (!object || object == Py_None)
+    return parameter->is_made_here || parameter->dtype == Py_None;
+  if (parameter->dtype != Py_None)
+    return !parameter->is_made_here && match_tensor(call, route, i);
+  if (PyFloat_Check(object))
+    call->arguments[i] = (tsl_argument){.kind = TSL_ARGUMENT_REAL, .real = PyFloat_AsDouble(object)};
+  else if (PyLong_Check(object))
+    call->arguments[i] = (tsl_argument){.kind = TSL_ARGUMENT_INTEGER, .integer = PyLong_AsLongLong(object)};
+  return call->arguments[i].kind != TSL_ARGUMENT_NONE && !PyErr_Occurred();
+}
+
+static bool equal(PyObject *a, PyObject *b) {
+  return a == b || (Py_TYPE(a) == Py_TYPE(b) && PyObject_RichCompareBool(a, b, Py_EQ) == 1);
+}
+
+static bool place_outputs(Call *call, const Route *route, PyObject *out) {
+  int count = route->parameter_count - route->input_count;
+  if (!PyTuple_Check(out)) {
+    call->objects[route->input_count] = out;
+    return count == 1 || out == Py_None;
+  }
+  if (PyTuple_Size(out) != count)
+    return false;
+  for (int i = 0; i < count; i++)
+    call->objects[route->input_count + i] = PyTuple_GetItem(out, i);
+  return true;
+}
+
+static bool place_objects(Call *call, const Route *route, PyObject *inputs, PyObject *keywords) {
+  Py_ssize_t positional = PyTuple_Size(inputs), named = PyDict_Size(keywords), position = 0;
+  if (named != PyTuple_Size(route->keywords) || positional + named != route->slot_count)
+    return false;
+  for (int i = 0; i < route->parameter_count; i++)
+    call->objects[i] = NULL;
+  for (int i = 0; i < route->slot_count; i++) {
+    PyObject *name = NULL, *object = i < positional ? PyTuple_GetItem(inputs, i) : NULL;
+    if (!object && (!PyDict_Next(keywords, &position, &name, &object) ||
+                    !equal(name, PyTuple_GetItem(route->keywords, i - positional))))
+      return false;
+    if (route->slots[i] >= 0)
+      call->objects[route->slots[i]] = object;
+    else if (route->slots[i] == SLOT_OUT ? !place_outputs(call, route, object)
+                                         : !equal(object, route->settings[i]))
+      return false;
+  }
+  return true;
+}
+
+static bool match_route(Call *call, const Route *route, PyObject *inputs, PyObject *keywords) {
+  if (!place_objects(call, route, inputs, keywords))
+    return false;
+  for (int i = 0; i < route->parameter_count; i++)
+    if (!match_argument(call, route, i))
+      return false;
+  for (const Bound *bound = route->bounds; bound < route->bounds + route->bound_count; bound++) {
+    const Reading *reading = &call->readings[bound->parameter];
+    if (bound->axis >= reading->rank || reading->shape[bound->axis] < bound->low ||
+        reading->shape[bound->axis] > bound->high)
+      return false;
+  }
+  return true;
+}
+
+static PyObject *tuple_of(const int64_t *values, int count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) {
+    PyObject *item = PyLong_FromLongLong(values[i]);
+    if (!item || PyTuple_SetItem(tuple, i, item) < 0)
+      Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+static PyObject *allocate_dense(const Call *call, const Route *route, const tsl_shape *shape, PyObject *dtype,
+                                void **data) {
+  int64_t strides[TSL_MAX_RANK];
+  uint64_t step = 1;
+  for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    strides[axis] = (int64_t)step;
+    step *= shape->extents[axis] ? (uint64_t)shape->extents[axis] : 1;
+  }
+  PyObject *extents = tuple_of(shape->extents, shape->rank);
+  PyObject *steps = extents ? tuple_of(strides, shape->rank) : NULL;
+  PyObject *tensor =
+      steps ? PyObject_CallFunctionObjArgs(route->hooks[HOOK_ALLOCATE], extents, steps, dtype, NULL) : NULL;
+  Py_XDECREF(extents);
+  Py_XDECREF(steps);
+  if (tensor && !read_address(call, tensor, data))
+    Py_CLEAR(tensor);
+  return tensor;
+}
+
+// Returns a tuple of the outputs, or NULL. The arguments then point into `shapes`.
+static PyObject *gather_outputs(Call *call, const Route *route, const tsl_shape *shapes) {
+  PyObject *outputs = PyTuple_New(route->parameter_count - route->input_count);
+  for (int i = route->input_count, k = 0; outputs && i < route->parameter_count; i++, k++) {
+    const Parameter *parameter = &route->parameters[i];
+    PyObject *output = NULL;
+    if (parameter->is_made_here) {
+      tsl_tensor tensor = {NULL, (tsl_type)parameter->type, shapes[k].rank, shapes[k].extents, NULL};
+      output = allocate_dense(call, route, &shapes[k], parameter->dtype, &tensor.data);
+      call->arguments[i] = (tsl_argument){.kind = TSL_ARGUMENT_TENSOR, .tensor = tensor};
+    } else {
+      PyObject *marked =
+          PyObject_CallFunctionObjArgs(route->hooks[HOOK_MARK_WRITTEN], call->objects[i], NULL);
+      output = marked ? Py_NewRef(call->objects[i]) : NULL;
+      Py_XDECREF(marked);
+    }
+    if (!output || PyTuple_SetItem(outputs, k, output) < 0)
+      Py_CLEAR(outputs);
+  }
+  return outputs;
+}
+
+static bool queue_work(const Call *call, const Route *route) {
+  size_t bytes = 0;
+  if (route->uses_workspace && route->workspace_size(route->module, route->device, call->arguments,
+                                                     route->parameter_count, &bytes, NULL))
+    return false;
+  PyObject *handle = PyObject_CallFunction(route->hooks[HOOK_CURRENT_STREAM], "i", route->ordinal);
+  tsl_stream stream = handle ? PyLong_AsVoidPtr(handle) : NULL;
+  Py_XDECREF(handle);
+  if (PyErr_Occurred())
+    return false;
+  void *memory = NULL;
+  PyObject *workspace = NULL;
+  if (bytes) {
+    workspace =
+        allocate_dense(call, route, &(tsl_shape){1, {(int64_t)bytes}}, route->hooks[HOOK_BYTE_TYPE], &memory);
+    if (!workspace)
+      return false;
+  }
+  PyThreadState *thread = PyEval_SaveThread(); // a full queue makes the driver wait
+  tsl_status status = route->launch(route->module, route->device, call->arguments, route->parameter_count,
+                                    memory, bytes, stream, NULL);
+  PyEval_RestoreThread(thread);
+  Py_XDECREF(workspace);
+  return status == TSL_OK;
+}
+
+static PyObject *follow_route(Call *call, const Route *route) {
+  tsl_shape shapes[MOST_ARGUMENTS];
+  if (take_integer(PyObject_CallNoArgs(route->hooks[HOOK_CURRENT_DEVICE])) != route->ordinal ||
+      take_integer(PyObject_CallNoArgs(route->hooks[HOOK_DISPATCH_MODES])) != 0 ||
+      route->output_shapes(route->module, call->arguments, route->parameter_count, shapes, NULL) != TSL_OK)
+    return NULL;
+  PyObject *outputs = gather_outputs(call, route, shapes);
+  if (!outputs)
+    return NULL;
+  PyObject *result = NULL;
+  if (queue_work(call, route))
+    result = Py_NewRef(PyTuple_Size(outputs) == 1 ? PyTuple_GetItem(outputs, 0) : outputs);
+  Py_DECREF(outputs);
+  return result;
+}
+
+// try_launch(routes: list, inputs: tuple, keywords: dict)
+static PyObject *try_launch(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+  if (count != 3 || !PyList_Check(arguments[0]) || !PyTuple_Check(arguments[1]) ||
+      !PyDict_Check(arguments[2]))
+    return PyErr_Format(PyExc_TypeError, "try_launch takes a list, a tuple and a dict");
+  Call call;
+  call.names = ((State *)PyModule_GetState(module))->names;
+  for (int i = 0; i < MOST_ARGUMENTS; i++)
+    call.readings[i].object = NULL;
+  PyObject *result = NULL;
+  for (Py_ssize_t i = 0; !result && !PyErr_Occurred() && i < PyList_Size(arguments[0]); i++) {
+    PyObject *capsule = Py_NewRef(PyList_GetItem(arguments[0], i)); // another thread may change the list
+    const Route *route = PyCapsule_GetPointer(capsule, NULL);
+    if (route && match_route(&call, route, arguments[1], arguments[2]))
+      result = follow_route(&call, route);
+    Py_DECREF(capsule);
+  }
+  if (result || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
+    return result;
+  PyErr_Clear();
+  Py_RETURN_NONE;
+}
+
+static void free_route(PyObject *capsule) {
+  Route *route = PyCapsule_GetPointer(capsule, NULL);
+  Py_XDECREF(route->description);
+  PyMem_Free(route);
+}
+
+static int parse_pointer(PyObject *number, void *destination) {
+  void *pointer = PyLong_AsVoidPtr(number);
+  memcpy(destination, (const void *)&pointer, sizeof pointer);
+  return !PyErr_Occurred();
+}
+
+static bool parse_lists(Route *route, PyObject *hooks, PyObject *slots, PyObject *parameters,
+                        PyObject *bounds) {
+  bool parsed = true;
+  for (int i = 0; parsed && i < HOOK_COUNT; i++) {
+    route->hooks[i] = PyTuple_GetItem(hooks, i);
+    parsed = route->hooks[i] != NULL;
+  }
+  for (int i = 0; parsed && i < route->slot_count; i++)
+    parsed = PyArg_ParseTuple(PyTuple_GetItem(slots, i), "iO", &route->slots[i], &route->settings[i]);
+  for (int i = 0; parsed && i < route->parameter_count; i++) {
+    Parameter *p = &route->parameters[i];
+    parsed = PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "Oippii", &p->dtype, &p->type, &p->is_packed,
+                              &p->is_made_here, &p->layout.inner_axis, &p->layout.alignment);
+  }
+  for (int i = 0; parsed && i < route->bound_count; i++) {
+    Bound *b = &route->bounds[i];
+    parsed = PyArg_ParseTuple(PyTuple_GetItem(bounds, i), "iiLL", &b->parameter, &b->axis, &b->low, &b->high);
+  }
+  return parsed;
+}
+
+// Returns None for an op with too many parameters or sizes.
+static PyObject *make_route(PyObject *module, PyObject *description) {
+  (void)module;
+  Route route = {.description = description};
+  PyObject *hooks = NULL, *slots = NULL, *parameters = NULL, *bounds = NULL;
+  if (!PyArg_ParseTuple(description, "(O&O&O&O&)O!O&O&ipiO!O!O!O!", parse_pointer, &route.output_shapes,
+                        parse_pointer, &route.workspace_size, parse_pointer, &route.launch, parse_pointer,
+                        &route.layout_of, &PyTuple_Type, &hooks, parse_pointer, &route.module, parse_pointer,
+                        &route.device, &route.ordinal, &route.uses_workspace, &route.input_count,
+                        &PyTuple_Type, &route.keywords, &PyTuple_Type, &slots, &PyTuple_Type, &parameters,
+                        &PyTuple_Type, &bounds))
+    return NULL;
+  route.slot_count = (int)PyTuple_Size(slots);
+  route.parameter_count = (int)PyTuple_Size(parameters);
+  route.bound_count = (int)PyTuple_Size(bounds);
+  if (route.slot_count > MOST_ARGUMENTS || route.parameter_count > MOST_ARGUMENTS ||
+      route.bound_count > MOST_BOUNDS)
+    Py_RETURN_NONE;
+  if (!parse_lists(&route, hooks, slots, parameters, bounds))
+    return NULL;
+  Route *kept = PyMem_Malloc(sizeof route);
+  if (!kept)
+    return PyErr_NoMemory();
+  *kept = route;
+  PyObject *capsule = PyCapsule_New(kept, NULL, free_route);
+  if (capsule)
+    Py_INCREF(description);
+  else
+    PyMem_Free(kept);
+  return capsule;
+}
+
+static int intern_names(PyObject *module) {
+  static const char *const NAMES[] = {"dtype",      "shape",         "stride", "data_ptr",
+                                      "get_device", "requires_grad", "is_neg"};
+  State *state = PyModule_GetState(module);
+  for (int i = 0; i < NAME_COUNT; i++) {
+    state->names[i] = PyUnicode_InternFromString(NAMES[i]);
+    if (!state->names[i])
+      return -1;
+  }
+  return 0;
+}
+
+static void release_names(void *module) {
+  State *state = PyModule_GetState(module);
+  for (int i = 0; state && i < NAME_COUNT; i++)
+    Py_CLEAR(state->names[i]);
+}
+
+PyMODINIT_FUNC PyInit__launch(void) { // NOLINT(readability-identifier-naming,bugprone-reserved-identifier)
+  static PyMethodDef methods[] = {
+      {"try_launch", (PyCFunction)(void (*)(void))try_launch, METH_FASTCALL, NULL},
+      {"make_route", make_route, METH_VARARGS, NULL},
+      {0},
+  };
+  static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)intern_names}, {0}};
+  static PyModuleDef definition = {
+      PyModuleDef_HEAD_INIT, .m_name = "tessel._launch", .m_size = sizeof(State),
+      .m_methods = methods,  .m_slots = slots,           .m_free = release_names,
+  };
+  return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,248 @@
+"""Views of the arrays of NumPy and of whatever speaks DLPack, and how to make more of their kind."""
+
+import ctypes
+import importlib
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from . import _native
+from ._errors import ArgumentError
+
+HOST = -1
+# What NumPy, ml_dtypes, JAX, CuPy and PyTorch all call each type.
+DTYPE_NAMES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "i64": "int64",
+    "i32": "int32",
+    "i16": "int16",
+    "i8": "int8",
+    "u8": "uint8",
+    "bool": "bool",
+}
+_TYPE_NAMES = {dtype: name for name, dtype in DTYPE_NAMES.items()}
+BITS = dict(zip(_native.TYPES, (64, 32, 16, 16, 8, 8, 64, 32, 16, 8, 8, 4, 4, 8), strict=True))
+
+
+def type_of(dtype: object) -> str:
+    """Tessel's name for a type of any array library."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    if name not in _TYPE_NAMES:
+        raise ArgumentError(f"Tessel has no type for {name}; it takes {', '.join(_TYPE_NAMES)}")
+    return _TYPE_NAMES[name]
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= max(extent, 1)
+    return tuple(reversed(strides))
+
+
+@dataclass(frozen=True)
+class View:
+    """A tsl_tensor."""
+
+    address: int
+    type: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    ordinal: int = HOST  # of its GPU
+    owner: object = None  # keeps the memory alive
+
+    def packed(self, name: str) -> "View":
+        """These bytes as twice as many elements of 4 bits."""
+        if self.type not in ("u8", "i8") or not self.shape or (self.strides[-1] != 1 and self.shape[-1] > 1):
+            raise ArgumentError(
+                f"{name} travels as uint8 or int8, two to a byte along a last axis of stride 1"
+            )
+        strides = (*(2 * stride for stride in self.strides[:-1]), 1)
+        return replace(self, type=name, shape=(*self.shape[:-1], 2 * self.shape[-1]), strides=strides)
+
+    def span(self) -> tuple[int, int]:
+        """The first address of its elements, and the one after their last."""
+        if 0 in self.shape:
+            return self.address, self.address
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + 1
+        return self.address + low * BITS[self.type] // 8, self.address + (high * BITS[self.type] + 7) // 8
+
+    def native(self) -> _native.Tensor:
+        row = ctypes.c_int64 * len(self.shape)
+        kind = _native.TYPES.index(self.type)
+        return _native.Tensor(self.address, kind, len(self.shape), row(*self.shape), row(*self.strides))
+
+    def layout(self) -> tuple[int, int]:
+        layout = _native.library.tsl_tensor_layout(self.native())
+        return layout.inner_axis, layout.alignment
+
+
+# One argument of a launch. None is a scalar's default, or an output not yet made.
+Value = View | int | float | None
+
+
+def native_arguments(values: Sequence[Value]) -> ctypes.Array[_native.Argument]:
+    arguments = (_native.Argument * len(values))()
+    for argument, value in zip(arguments, values, strict=True):
+        if isinstance(value, View):
+            argument.kind, argument.value.tensor = _native.TENSOR, value.native()
+        elif isinstance(value, float):
+            argument.kind, argument.value.real = _native.REAL, value
+        elif value is not None:
+            argument.kind, argument.value.integer = _native.INTEGER, value
+    return arguments
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_DLPACK_CODES = (2, 2, 2, 4, 10, 12, 0, 0, 0, 0, 1, 0, 1, 6)
+_DLPACK_TYPES = {(code, BITS[name], 1): name for code, name in zip(_DLPACK_CODES, _native.TYPES, strict=True)}
+_DLPACK_HOSTS, _DLPACK_GPUS = (1, 3), (2, 13)
+_LEGACY_STREAM = 1  # DLPack's name for stream 0
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Framework:
+    """An array library that speaks DLPack. Tessel knows nothing of its streams, so each call waits."""
+
+    is_asynchronous = False
+
+    def view(self, array: Any) -> View:
+        kind, ordinal = array.__dlpack_device__()
+        if kind in _DLPACK_GPUS:
+            capsule = array.__dlpack__(stream=self.stream(ordinal) or _LEGACY_STREAM)
+        elif kind in _DLPACK_HOSTS:
+            capsule, ordinal = array.__dlpack__(), HOST
+        else:
+            raise ArgumentError("it is neither in host memory nor on a CUDA device")
+        # The capsule is not consumed, so it releases the array when it goes.
+        tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+        name = _DLPACK_TYPES.get((tensor.code, tensor.bits, tensor.lanes)) or type_of(array.dtype)
+        shape = tuple(tensor.shape[: tensor.rank])
+        strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
+        return View((tensor.data or 0) + tensor.byte_offset, name, shape, strides, ordinal, capsule)
+
+    def check_writable(self, array: Any) -> None:
+        """Raises unless `array` may be given as an output."""
+
+    def mark_written(self, array: Any) -> None:
+        """Hears that an output that the caller gave has changed."""
+
+    def empty(self, shape: tuple[int, ...], name: str, like: Any) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            raise ArgumentError(f"Tessel cannot make arrays of the kind {type(like).__name__}; pass `out=`")
+        namespace = like.__array_namespace__()
+        return namespace.empty(shape, dtype=_dtype(namespace, name), device=like.device)
+
+    def on(self, ordinal: int) -> AbstractContextManager[Any]:
+        """Makes a GPU the current one."""
+        return nullcontext()
+
+    def stream(self, ordinal: int) -> int:
+        return 0
+
+
+def _dtype(namespace: Any, name: str) -> Any:
+    if name == "bool":
+        return getattr(namespace, "bool_", None) or namespace.bool
+    if hasattr(namespace, DTYPE_NAMES[name]):
+        return getattr(namespace, DTYPE_NAMES[name])
+    try:
+        return getattr(importlib.import_module("ml_dtypes"), DTYPE_NAMES[name])
+    except ImportError:
+        raise ArgumentError(f"{namespace.__name__} holds {name} only with the package ml_dtypes") from None
+
+
+class _NumPy(Framework):
+    def view(self, array: Any) -> View:
+        if not _is_plain(array):
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        array = sys.modules["numpy"].asarray(array)
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return View(array.ctypes.data, type_of(array.dtype), array.shape, strides, HOST, array)
+
+    def check_writable(self, array: Any) -> None:
+        if not array.flags.writeable or not _is_plain(array):
+            raise ArgumentError("an output must be writeable, aligned and in the machine's byte order")
+
+    def empty(self, shape: tuple[int, ...], name: str, like: Any) -> Any:
+        numpy = sys.modules["numpy"]
+        return numpy.empty(shape, _dtype(numpy, name))
+
+
+def _is_plain(array: Any) -> bool:
+    return bool(array.dtype.isnative and array.flags.aligned)
+
+
+class _CuPy(Framework):
+    is_asynchronous = True
+
+    def empty(self, shape: tuple[int, ...], name: str, like: Any) -> Any:
+        cupy = sys.modules["cupy"]
+        return cupy.empty(shape, _dtype(cupy, name))
+
+    def view(self, array: Any) -> View:
+        with array.device:
+            return super().view(array)
+
+    def on(self, ordinal: int) -> AbstractContextManager[Any]:
+        device: AbstractContextManager[Any] = sys.modules["cupy"].cuda.Device(ordinal)
+        return device
+
+    def stream(self, ordinal: int) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+
+
+class _Jax(Framework):
+    def view(self, array: Any) -> View:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            raise ArgumentError("it is a JAX tracer; call Tessel outside jax.jit, jax.grad and jax.vmap")
+        return super().view(array.block_until_ready())
+
+    def check_writable(self, array: Any) -> None:
+        raise ArgumentError("JAX arrays are immutable, so they cannot be given as outputs")
+
+
+_FRAMEWORKS = (
+    ("numpy", ("ndarray", "generic"), _NumPy()),
+    ("cupy", ("ndarray",), _CuPy()),
+    ("jax", ("Array",), _Jax()),
+)
+_ANY_OTHER = Framework()
+
+
+def framework_of(array: object) -> Framework | None:
+    """Imports no array library: one that is not loaded has made no array."""
+    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+        from ._torch_arrays import TORCH
+
+        return TORCH
+    for module, classes, framework in _FRAMEWORKS:
+        if module in sys.modules and isinstance(
+            array, tuple(getattr(sys.modules[module], c) for c in classes)
+        ):
+            return framework
+    return _ANY_OTHER if hasattr(array, "__dlpack__") else None

@@ -1,0 +1,111 @@
+"""GPUs and simulators, opened on first use and kept."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cache
+
+from ._arrays import Value, View, native_arguments
+from ._errors import ArgumentError, DeviceError
+from ._native import call, create, library
+from ._options import DEVICES, Request
+
+_ALIGNMENT = 256
+
+
+class Device:
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+        info = library.tsl_device_get_info(handle).contents
+        if info.arch is None:
+            raise DeviceError(
+                f"Tessel needs compute capability 8.0 or later, which the {info.name.decode()} lacks"
+            )
+        self.arch: str = info.arch.decode()
+
+    def workspace_size(self, module: int, values: Sequence[Value]) -> int:
+        return create(
+            library.tsl_module_workspace_size, module, self.handle, native_arguments(values), len(values)
+        )
+
+    def launch(self, module: int, values: Sequence[Value], workspace: int, size: int, stream: int) -> None:
+        arguments = native_arguments(values)
+        call(library.tsl_module_launch, module, self.handle, arguments, len(values), workspace, size, stream)
+
+    def synchronize(self) -> None:
+        call(library.tsl_device_synchronize, self.handle)
+
+    def allocate(self, size: int, lifetime: ExitStack) -> int:
+        address = create(library.tsl_device_allocate, self.handle, size)
+        lifetime.callback(library.tsl_device_free, self.handle, address, None)
+        return address
+
+    def launch_and_wait(self, module: int, values: Sequence[Value]) -> None:
+        with ExitStack() as lifetime:
+            size = self.workspace_size(module, values)
+            self.launch(module, values, self.allocate(size, lifetime), size, 0)
+            self.synchronize()
+
+    def launch_from_host(self, module: int, values: Sequence[Value], output_count: int) -> None:
+        """Mirrors the arguments' memory on the device, with their strides, alignment and overlaps."""
+        with ExitStack() as lifetime:
+            shifts = {}
+            for low, high, members in _regions(values):
+                start = self.allocate(high - low + low % _ALIGNMENT, lifetime) + low % _ALIGNMENT
+                call(library.tsl_device_write, self.handle, start, low, high - low)
+                shifts.update(dict.fromkeys(members, start - low))
+            mirrors = [
+                replace(value, address=value.address + shifts[i] if i in shifts else 0)
+                if isinstance(value, View)
+                else value
+                for i, value in enumerate(values)
+            ]
+            self.launch_and_wait(module, mirrors)
+            for i, value in enumerate(values):
+                if i >= len(values) - output_count and i in shifts and isinstance(value, View):
+                    low, high = value.span()
+                    call(library.tsl_device_read, self.handle, low, low + shifts[i], high - low)
+
+
+def _regions(values: Sequence[Value]) -> list[tuple[int, int, list[int]]]:
+    """Disjoint runs of memory that cover the views, each with the positions of those in it."""
+    regions: list[tuple[int, int, list[int]]] = []
+    for (low, high), i in sorted(
+        (value.span(), i) for i, value in enumerate(values) if isinstance(value, View)
+    ):
+        if low == high:
+            continue
+        if regions and low < regions[-1][1]:
+            start, end, members = regions.pop()
+            regions.append((start, max(end, high), [*members, i]))
+        else:
+            regions.append((low, high, [i]))
+    return regions
+
+
+@cache
+def gpu(ordinal: int) -> Device:
+    return Device(create(library.tsl_device_open_gpu, ordinal))
+
+
+@cache
+def simulator(arch: str | None) -> Device:
+    return Device(create(library.tsl_device_open_simulator, arch and arch.encode()))
+
+
+@cache
+def _has_gpu() -> bool:
+    with suppress(DeviceError):
+        return gpu(0) is not None
+    return False
+
+
+def device_for_host_arrays(request: Request) -> Device | None:
+    """None is the reference evaluator."""
+    choice = request.device or os.environ.get("TESSEL_DEVICE") or ("gpu" if _has_gpu() else "sim")
+    if choice not in DEVICES:
+        raise ArgumentError(f"TESSEL_DEVICE must be one of {', '.join(DEVICES)}, not {choice!r}")
+    if choice == "ref":
+        return None
+    return gpu(0) if choice == "gpu" else simulator(request.arch)

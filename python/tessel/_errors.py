@@ -1,0 +1,31 @@
+"""The exceptions that Tessel raises."""
+
+
+class Error(Exception):
+    """The base of Tessel's exceptions. Its text is the compiler's or the runtime's diagnostic."""
+
+    __module__ = "tessel"
+
+
+class CompileError(Error):
+    """A source, a setting or a schedule is wrong."""
+
+    __module__ = "tessel"
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """A call's arguments do not fit the op. Nothing has run."""
+
+    __module__ = "tessel"
+
+
+class DeviceError(Error, RuntimeError):
+    """There is no usable device, it is out of memory, or its driver refused."""
+
+    __module__ = "tessel"
+
+
+class InternalError(Error, RuntimeError):
+    """A bug in Tessel."""
+
+    __module__ = "tessel"

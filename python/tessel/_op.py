@@ -1,0 +1,234 @@
+"""A callable op: from arguments to a module, and its launch."""
+
+import hashlib
+import importlib
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Unpack
+
+from . import _routes
+from ._arrays import HOST, Framework, Value, View, dense_strides, framework_of, native_arguments
+from ._binding import Call, check_complete, infer_settings, unpack_nibbles
+from ._devices import Device, device_for_host_arrays, gpu
+from ._errors import ArgumentError
+from ._native import SCALAR, library
+from ._options import Options, Request
+from ._routes import try_launch
+from ._signature import Signature
+from ._source import Source
+from ._variants import Layouts, Variant, Variants
+
+# Every op that was made, by its key. An op's modules must outlive any CUDA graph that holds their kernels,
+# which nothing reports; so ops stay, and equal ones are one object.
+OPS: dict[str, "Op"] = {}
+
+
+def find_op(source: Source, request: Request) -> "Op":
+    identity = repr((source.digest, source.path, request)).encode()
+    key = hashlib.sha256(identity).hexdigest()[:16]
+    return OPS.get(key) or OPS.setdefault(key, Op(source, request, key))
+
+
+@dataclass
+class _Plan:
+    """A checked call. Its values have a view for each output, without memory if that is yet to be made."""
+
+    framework: Framework
+    request: Request
+    signature: Signature
+    values: list[Value]
+    ordinal: int
+    device: Device | None
+
+
+class Op:
+    """One op of a source. Call it with its inputs; scalars, settings, sizes and `out` are keywords."""
+
+    __module__ = "tessel"
+
+    def __init__(self, source: Source, request: Request, key: str) -> None:
+        self._source, self._request, self._key = source, request, key
+        self._declaration = source.declarations[request.op or ""]
+        self._input_names = tuple(parameter.name for parameter in self._declaration.inputs)
+        self._signatures: dict[Request, Signature] = {}
+        self._variants: dict[Request, Variants] = {}
+        self._modules: dict[Request, int] = {}
+        self._routes: list[object] = []
+        self._lock = threading.Lock()
+        self.__name__ = self._declaration.name
+
+    def __repr__(self) -> str:
+        return f"<tessel op {self._declaration}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_op, (self._source, self._request)
+
+    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
+        """Returns the output, or a tuple if there are several."""
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            from . import _torch_ops
+
+            return _torch_ops.call(self._key, self._input_names, inputs, keywords)
+        result = try_launch(self._routes, inputs, keywords)
+        return self._call_in_full(inputs, keywords) if result is None else result
+
+    def options(self, **options: Unpack[Options]) -> "Op":
+        """This op, compiled with other options."""
+        return find_op(self._source, self._request.updated(options))
+
+    def prepare(self, /, *inputs: Any, **keywords: Any) -> None:
+        """Compiles what this call needs, and runs nothing. Tensors may be on PyTorch's meta device."""
+        plan = self._plan(Call.bind(self._declaration, inputs, keywords))
+        if plan.device:
+            self._choose(plan)
+
+    def explain(self, /, *inputs: Any, format: str = "text", **keywords: Any) -> str:
+        """What was fused and why, for this call or, without inputs, in general. Also as "json" or "html"."""
+        return self._source.describe(library.tsl_explain, self._request_for(inputs, keywords), format)
+
+    def ptx(self, /, *inputs: Any, **keywords: Any) -> str:
+        """The PTX for this call or, without inputs, in general."""
+        return self._source.describe(library.tsl_emit, self._request_for(inputs, keywords), "ptx")
+
+    def custom_op(self, **settings: Any) -> Any:
+        """This op in `torch.library`, with these settings and sizes. It takes the inputs and the scalars."""
+        from . import _torch_ops
+
+        return _torch_ops.custom_op(self, Call.bind(self._declaration, (), settings).settings).operator
+
+    @property
+    def compilations(self) -> int:
+        """How many modules this op has needed, from the compiler or from its disk cache."""
+        return len(self._modules)
+
+    def _call_in_full(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        call = Call.bind(self._declaration, inputs, keywords)
+        check_complete(self._declaration, call.inputs)
+        is_torch = _is_torch(call.framework())
+        if is_torch:
+            from . import _torch_arrays, _torch_ops
+
+            if _torch_arrays.needs_dispatcher([array for _, array in call.arrays()]):
+                return _torch_ops.call(self._key, self._input_names, inputs, keywords)
+        return self._run(call, (inputs, keywords) if is_torch else None)
+
+    def _run(self, call: Call, form: _routes.Form | None) -> Any:
+        """With a `form`, later calls of that form may skip all this."""
+        plan = self._plan(call)
+        variant = self._choose(plan) if plan.device else None
+        given = [output for output in call.outputs if output is not None]
+        for output in given:
+            plan.framework.check_writable(output)
+        outputs = self._allocate_outputs(call, plan)
+        if plan.device and variant:
+            _launch(plan, plan.device, variant.module, outputs[0])
+            if form and plan.ordinal != HOST:
+                is_pinned = bool(self._request.typical)
+                _routes.add(
+                    self._routes, form, call, plan.signature, plan.values, variant, plan.device, is_pinned
+                )
+        else:
+            self._source.run(
+                library.tsl_evaluate, plan.request, native_arguments(plan.values), len(plan.values)
+            )
+        for output in given:
+            plan.framework.mark_written(output)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _signature(self, request: Request) -> Signature:
+        if request not in self._signatures:
+            self._signatures[request] = Signature(self._source, request)
+        return self._signatures[request]
+
+    def _plan(self, call: Call) -> _Plan:
+        check_complete(self._declaration, call.inputs)
+        framework = call.framework() or _default_framework()
+        values = call.values(framework)
+        types = [value.type if isinstance(value, View) else None for value in values]
+        request = self._request.defining(infer_settings(self._declaration, call.settings, types))
+        signature = self._signature(request)
+        values = unpack_nibbles(values, signature.types)
+        for name, (parameter, _) in signature.origins.items():
+            if values[parameter] is None:
+                raise ArgumentError(f"no input of {self._declaration} tells {name}; pass `{name}=` or `out=`")
+        ordinal = call.ordinal(values)
+        for i, shape in enumerate(signature.output_shapes(values), len(call.inputs)):
+            values[i] = values[i] or View(0, signature.types[i], shape, dense_strides(shape), ordinal)
+        device = device_for_host_arrays(request) if ordinal == HOST else gpu(ordinal)
+        if device and not request.arch:
+            request = replace(request, arch=device.arch)
+        return _Plan(framework, request, signature, values, ordinal, device)
+
+    def _choose(self, plan: _Plan) -> Variant:
+        sizes, layouts = _routes.describe(plan.signature, plan.values)
+        if plan.request.typical:
+            return Variant(
+                sizes, frozenset(), layouts, self._build(plan.request, sizes, frozenset(), layouts)
+            )
+        if plan.request not in self._variants:
+            variants = Variants(plan.signature.innermost_sizes, partial(self._build, plan.request))
+            self._variants.setdefault(plan.request, variants)
+        return self._variants[plan.request].choose(sizes, layouts)
+
+    def _specialise(
+        self, request: Request, sizes: dict[str, int], fixed: frozenset[str], layouts: Layouts
+    ) -> Request:
+        names = [parameter.name for parameter in self._declaration.parameters if parameter.role != SCALAR]
+        typical = request.typical or tuple(
+            (name, max(size, 1)) for name, size in sizes.items() if name not in fixed
+        )
+        request = request.defining({name: str(sizes[name]) for name in fixed})
+        return replace(request, typical=typical, layouts=tuple(zip(names, layouts, strict=True)))
+
+    def _build(self, request: Request, sizes: dict[str, int], fixed: frozenset[str], layouts: Layouts) -> int:
+        request = self._specialise(request, sizes, fixed, layouts)
+        with self._lock:
+            if request not in self._modules:
+                self._modules[request] = self._source.make(library.tsl_compile, request)
+            return self._modules[request]
+
+    def _request_for(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> Request:
+        call = Call.bind(self._declaration, inputs, keywords)
+        if not call.arrays():
+            return self._request.defining(call.settings)
+        plan = self._plan(call)
+        variant = self._choose(plan)
+        return self._specialise(plan.request, variant.sizes, variant.fixed, variant.layouts)
+
+    def _allocate_outputs(self, call: Call, plan: _Plan) -> list[Any]:
+        like = next((array for _, array in call.arrays()), None)
+        outputs = call.outputs
+        with plan.framework.on(plan.ordinal):
+            for i, view in enumerate(plan.values[len(call.inputs) :]):
+                if outputs[i] is None and isinstance(view, View):
+                    outputs[i] = plan.framework.empty(view.shape, view.type, like)
+                    plan.values[len(call.inputs) + i] = plan.framework.view(outputs[i])
+        return outputs
+
+
+def _is_torch(framework: Framework | None) -> bool:
+    return framework is not None and type(framework).__module__.endswith("_torch_arrays")
+
+
+def _default_framework() -> Framework:
+    """An op without tensor inputs, called without `out`, returns NumPy arrays."""
+    return framework_of(importlib.import_module("numpy").empty(0)) or Framework()
+
+
+def _launch(plan: _Plan, device: Device, module: int, like: Any) -> None:
+    framework = plan.framework
+    if plan.ordinal == HOST:
+        device.launch_from_host(module, plan.values, plan.signature.output_count)
+    elif not framework.is_asynchronous:
+        device.launch_and_wait(module, plan.values)
+    else:
+        with framework.on(plan.ordinal):
+            # The framework's allocator gives the workspace out again only to later work on this stream.
+            size = device.workspace_size(module, plan.values)
+            workspace = framework.view(framework.empty((size,), "u8", like)) if size else None
+            address = workspace.address if workspace else 0
+            device.launch(module, plan.values, address, size, framework.stream(plan.ordinal))

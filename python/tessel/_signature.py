@@ -1,0 +1,70 @@
+"""An op's types and shapes once its settings are chosen."""
+
+import re
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from ._arrays import Value, native_arguments
+from ._native import OUTPUT, TYPES, Shape, call, library
+from ._options import Request
+from ._source import Source, listed
+
+_BUILT_IN: dict[str, Any] = {
+    "abs": abs,
+    "sign": lambda x: (x > 0) - (x < 0),
+    "clamp": lambda x, low, high: min(max(x, low), high),
+    "where": lambda condition, then, otherwise: then if condition else otherwise,
+    "max": max,
+    "min": min,
+    "true": True,
+    "false": False,
+}
+
+
+@cache
+def _extent_function(text: str) -> Callable[[Mapping[str, Any]], Any]:
+    """Sizes are combined as in Python, so an axis as the compiler prints it needs only its names looked up."""
+
+    def look_up(match: re.Match[str]) -> str:
+        return match[0] if match[0] in ("and", "or", "not") else f"names[{match[0]!r}]"
+
+    code = compile(re.sub(r"\b[A-Za-z_]\w*", look_up, text), "<axis>", "eval")
+    return lambda sizes: eval(code, {"__builtins__": {}}, {"names": {**_BUILT_IN, **sizes}})
+
+
+class Signature:
+    """A module without code."""
+
+    def __init__(self, source: Source, request: Request) -> None:
+        self._handle = source.make(library.tsl_compile_signature, request)
+        weakref.finalize(self, library.tsl_module_free, self._handle).atexit = False
+        parameters = [pointer.contents for pointer in listed(library.tsl_module_parameter, self._handle)]
+        self.types = tuple(TYPES[parameter.type] for parameter in parameters)
+        self.axes = tuple(tuple(axis.decode() for axis in p.axes[: p.rank]) for p in parameters)
+        self.output_count = sum(parameter.role == OUTPUT for parameter in parameters)
+        sizes = (pointer.contents for pointer in listed(library.tsl_module_size, self._handle))
+        # The parameter and the axis that each size is read from.
+        self.origins: dict[str, tuple[int, int]] = {s.name.decode(): (s.parameter, s.axis) for s in sizes}
+        self.innermost_sizes = {axes[-1] for axes in self.axes if axes} & self.origins.keys()
+
+    def output_shapes(self, values: Sequence[Value]) -> list[tuple[int, ...]]:
+        """Also checks the arguments."""
+        shapes = (Shape * self.output_count)()
+        call(library.tsl_module_output_shapes, self._handle, native_arguments(values), len(values), shapes)
+        return [tuple(shape.extents[: shape.rank]) for shape in shapes]
+
+    def solve(self, shapes: Sequence[Sequence[Any]]) -> dict[str, Any]:
+        """The sizes that the parameters' shapes give. Extents may be symbolic."""
+        sizes: dict[str, Any] = {}
+        for name, (parameter, axis) in self.origins.items():
+            text, extent = self.axes[parameter][axis], shapes[parameter][axis]
+            if text != name:
+                offset, at_one = (_extent_function(text)({**sizes, name: trial}) for trial in (0, 1))
+                extent = (extent - offset) // (at_one - offset)
+            sizes[name] = extent
+        return sizes
+
+    def shape(self, parameter: int, sizes: Mapping[str, Any]) -> list[Any]:
+        return [_extent_function(text)(sizes) for text in self.axes[parameter]]

@@ -1,0 +1,86 @@
+"""Decides when a call is worth a compilation.
+
+A module is right for any call that agrees with the sizes that it fixes, but it is only fast near the sizes
+and layouts that it was scheduled for. So a call gets a new module
+
+- when none is right for it;
+- when the nearest is far, for the first few modules, or if this very call has been seen before;
+- when the nearest is neither far nor near, and has now served many such calls.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+EAGER_COMPILATIONS = 4
+NEAR, FAR = 3, 16  # as ratios of sizes
+PATIENCE = 256  # calls
+SMALL_SIZE = 256
+# An innermost size that takes a few round values is a head size or the like: each is worth fixing.
+ROUND_SIZE, FEW_VALUES = 8, 3
+FULL_ALIGNMENT = 16
+
+Layouts = tuple[tuple[int, int], ...]  # the inner axis and the alignment of each tensor
+
+
+@dataclass(frozen=True)
+class Variant:
+    sizes: dict[str, int]
+    fixed: frozenset[str]
+    layouts: Layouts
+    module: int
+
+    def admits(self, sizes: dict[str, int]) -> bool:
+        return all(sizes[name] == self.sizes[name] for name in self.fixed)
+
+    def distance(self, sizes: dict[str, int], layouts: Layouts) -> float:
+        ratios = (max(sizes[name], 1) / max(typical, 1) for name, typical in self.sizes.items())
+        distance = max((max(ratio, 1 / ratio) for ratio in ratios), default=1.0)
+        return distance if all(map(_suits, self.layouts, layouts)) else distance * 2 * FAR
+
+
+def _suits(planned: tuple[int, int], given: tuple[int, int]) -> bool:
+    return planned == given or (planned[0] == given[0] and planned[1] < given[1] < FULL_ALIGNMENT)
+
+
+class Variants:
+    """The modules of one op with one choice of settings, for one target."""
+
+    def __init__(
+        self,
+        innermost_sizes: Collection[str],
+        build: Callable[[dict[str, int], frozenset[str], Layouts], int],
+    ) -> None:
+        self.variants: list[Variant] = []
+        self._innermost_sizes, self._build = innermost_sizes, build
+        self._values: defaultdict[str, set[int]] = defaultdict(set)
+        self._poorly_served: list[tuple[dict[str, int], Layouts]] = []
+        self._lock = threading.Lock()
+
+    def choose(self, sizes: dict[str, int], layouts: Layouts) -> Variant:
+        with self._lock:
+            for name, value in sizes.items():
+                if len(self._values[name]) <= FEW_VALUES:
+                    self._values[name].add(value)
+            usable = [variant for variant in reversed(self.variants) if variant.admits(sizes)]
+            best = min(usable, key=lambda variant: variant.distance(sizes, layouts), default=None)
+            if best and not self._deserves_better(best.distance(sizes, layouts), (sizes, layouts)):
+                return best
+            fixed = frozenset(name for name, value in sizes.items() if self._should_fix(name, value))
+            self.variants.append(Variant(sizes, fixed, layouts, self._build(sizes, fixed, layouts)))
+            self._poorly_served.clear()
+            return self.variants[-1]
+
+    def _deserves_better(self, distance: float, call: tuple[dict[str, int], Layouts]) -> bool:
+        if distance <= NEAR:
+            return False
+        if distance > FAR and (len(self.variants) < EAGER_COMPILATIONS or call in self._poorly_served):
+            return True
+        self._poorly_served.append(call)
+        return len(self._poorly_served) > PATIENCE
+
+    def _should_fix(self, name: str, value: int) -> bool:
+        values = self._values[name]
+        is_round = name in self._innermost_sizes and all(seen % ROUND_SIZE == 0 for seen in values)
+        return 0 < value <= SMALL_SIZE and len(values) <= (FEW_VALUES if is_round else 1)

@@ -1,0 +1,45 @@
+"""Arrays of other libraries."""
+
+import numpy as np
+import pytest
+
+import tessel
+
+X = np.arange(6000, dtype=np.float32).reshape(1000, 6) % 17
+
+
+class Foreign:
+    """An array of which nothing is known but DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_any_array_that_speaks_dlpack(example):
+    out = np.empty(3, np.float32)
+    example("norms").column_sum(Foreign(X[:, ::-2]), out=Foreign(out))
+    np.testing.assert_array_equal(out, X[:, ::-2].sum(0))
+    with pytest.raises(tessel.ArgumentError, match="cannot make arrays of the kind Foreign; pass `out=`"):
+        example("norms").column_sum(Foreign(X))
+
+
+def test_cupy(example):
+    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+    with cupy.cuda.Stream(non_blocking=True):
+        total = example("norms").column_sum(cupy.asarray(X)[:, 1:] * 2)
+        assert isinstance(total, cupy.ndarray)
+        np.testing.assert_array_equal(total.get(), 2 * X[:, 1:].sum(0))
+
+
+def test_jax(example, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+    transpose, x = example("movement").transpose, jax.numpy.asarray(X, jax.numpy.bfloat16)
+    first, second = transpose(x), transpose(x * 2)
+    assert isinstance(first, jax.Array)
+    assert first.dtype == x.dtype
+    np.testing.assert_array_equal(np.asarray(first + second, np.float32), 3 * X.T)
+    with pytest.raises(tessel.ArgumentError, match="JAX tracer"):
+        jax.jit(lambda x: transpose(x))(x)
+    with pytest.raises(tessel.ArgumentError, match="immutable"):
+        transpose(x, out=first)
