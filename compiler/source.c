@@ -1,11 +1,13 @@
 #include "compiler/source.h"
 
+#include "passes/algebra/gradient.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
 static Unit *load_unit(Context *context, const tsl_source *source) {
-  LoadOptions options = {.include_paths = source->includes};
+  LoadOptions options = {.include_paths = source->includes, .differentiate = differentiate_program};
   return unit_load_text(context, source->root.path, source->root.text, source->root.length, options);
 }
 

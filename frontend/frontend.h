@@ -18,9 +18,9 @@ typedef struct Unit Unit;
 typedef VECTOR(const char *) Names;
 typedef VECTOR(const Source *) Sources;
 
-// Derives the gradient of `forward`. Its parameters must be: those of `forward`, with the outputs as inputs;
-// then an input dO for each of `outputs`; then an output dX for each of `inputs`.
-typedef Program *(*Differentiate)(Context *context, const Program *forward, Tensors inputs, Tensors outputs);
+// Derives the gradient of `forward`, which it may use up. Its parameters must be: those of `forward`, with
+// the outputs as inputs; then an input dO for each of `outputs`; then an output dX for each of `inputs`.
+typedef Program *(*Differentiate)(Context *context, Program *forward, Tensors inputs, Tensors outputs);
 
 typedef struct {
   Names include_paths;         // searched in order, after the folder of the importing file

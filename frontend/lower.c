@@ -132,7 +132,7 @@ static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, 
   const Declaration *op = gradient->base_op;
   if (++lowering->differentiations > NESTING_LIMIT)
     fail(context, gradient->name.place, "gradients are nested more than %d deep", NESTING_LIMIT);
-  const Program *forward = lower_op(lowering, op, given, is_wide);
+  Program *forward = lower_op(lowering, op, given, is_wide);
   lowering->differentiations--;
   if (!forward)
     return NULL;
