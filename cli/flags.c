@@ -62,7 +62,7 @@ static const Flag flags[] = {
     {"--device", "NAME", FORM_WORD, FIELD(device), LAUNCHING, "gpu, gpu:INDEX, sim or, for run, ref"},
     {"--verify", "", FORM_SWITCH, FIELD(verify), RUN, "compare the outputs with the reference evaluator's"},
     {"--emit", "FORM", FORM_WORD, FIELD(emit), COMPILE,
-     "loop, tile, machine, llvm, ptx, schedule or module (default)"},
+     "loop, tile, machine, llvm, ptx, schedule, tsl or module (default)"},
     {"--json", "", FORM_SWITCH, FIELD(json), EXPLAIN | BENCH, "write JSON"},
     {"--html", "", FORM_SWITCH, FIELD(html), EXPLAIN, "write one self-contained web page"},
     {"--budget", "SECONDS", FORM_WORD, FIELD(budget), TUNE, "stop after this long (default 30)"},

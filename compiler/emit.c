@@ -1,24 +1,35 @@
 // The text of each stage of a compilation.
 #include "codegen/llvm.h"
 #include "compiler/requests.h"
+#include "ir/program_tsl.h"
 
 #include <string.h>
 
-typedef enum { FORM_LOOP, FORM_TILE, FORM_MACHINE, FORM_LLVM, FORM_PTX, FORM_SCHEDULE, FORM_COUNT } Form;
+typedef enum {
+  FORM_LOOP,
+  FORM_TILE,
+  FORM_MACHINE,
+  FORM_LLVM,
+  FORM_PTX,
+  FORM_SCHEDULE,
+  FORM_TSL,
+  FORM_COUNT
+} Form;
 
 static const struct {
   const char *name;
   const char *last_pass; // of an IR
 } forms[FORM_COUNT] = {{"loop", NULL},       {"tile", "tile"}, {"machine", "allocate"},
-                       {"llvm", "generate"}, {"ptx", NULL},    {"schedule", NULL}};
+                       {"llvm", "generate"}, {"ptx", NULL},    {"schedule", NULL},
+                       {"tsl", NULL}};
 
 static const char *form_name(int index) {
   return index < FORM_COUNT ? forms[index].name : NULL;
 }
 
-static const char *program_text(Context *context, const Program *program) {
+static const char *program_text(Context *context, const Program *program, Form form) {
   Text text = {.context = context};
-  program_print(&text, program);
+  (form == FORM_TSL ? program_print_tsl : program_print)(&text, program);
   return text_string(&text);
 }
 
@@ -52,8 +63,8 @@ static const char *ptx_text(Context *context, const Build *build) {
 static const char *emitted_text(Call *call, Form form) {
   ChosenOp op = choose_op(call);
   Program *program = lower_chosen_op(&op);
-  if (form == FORM_LOOP)
-    return program_text(call->context, program);
+  if (form == FORM_LOOP || form == FORM_TSL)
+    return program_text(call->context, program, form);
   PipelineRun run = {.call = call, .kept_pass = forms[form].last_pass};
   run.observer =
       (Observer){.typical_only = form != FORM_PTX, .skip_code = form != FORM_PTX && form != FORM_LLVM};
