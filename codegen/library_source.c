@@ -35,12 +35,13 @@ static bool declares_external_function(const char *line, size_t length) {
 
 // Everything becomes static, so that any number of libraries, and libtessel too, can share a program.
 static void write_runtime(Text *text, const Library *library) {
-  text_print(text, "#undef TSL_API\n#define TSL_API\n#define TSL_PRIVATE static __attribute__((unused))\n\n");
+  text_print(text,
+             "#undef TSL_API\n#define TSL_API\n#pragma GCC diagnostic ignored \"-Wunused-function\"\n\n");
   for (const char *line = runtime_source; *line;) {
     size_t length = strcspn(line, "\n");
     length += line[length] == '\n';
     if (declares_external_function(line, length))
-      text_print(text, "TSL_PRIVATE ");
+      text_print(text, "static ");
     if (!starts_with(line, "#include \""))
       write_private(text, library, line, length);
     line += length;

@@ -1,5 +1,6 @@
 #include "compiler/source.h"
 
+#include "compiler/standard.h"
 #include "passes/algebra/gradient.h"
 
 #include <errno.h>
@@ -103,6 +104,9 @@ static void load_text(Call *call, void *argument) {
   source->root = (Source){format_string(context, "%s", loading->text.path), text_string(&copy), copy.length};
   EACH (folder, call->options->includes)
     PUSH(context, source->includes, format_string(context, "%s", *folder));
+  const char *standard = standard_folder(context);
+  if (standard)
+    PUSH(context, source->includes, standard);
   if (!is_ir(source))
     describe_unit(context, source);
   else if (copy.length > SOURCE_LIMIT)

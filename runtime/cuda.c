@@ -240,11 +240,11 @@ static DriverResult cuda_function_allow_shared(Driver *driver, DriverFunction *f
 static DriverResult cuda_encode_map(Driver *driver, const MapDescription *description, EncodedMap *map) {
   static const uint32_t unit_steps[] = {1, 1, 1, 1, 1};
   // The unsigned CUtensorMapDataType of each width, and the CUtensorMapSwizzle for each 32 bytes.
-  static const int types[] = {[1] = 0, [2] = 1, [4] = 2, [8] = 4}, swizzles[] = {0, 1, 2, [4] = 3};
-  return as_cuda(driver)->encode_tiled(map, types[description->element_bytes], (uint32_t)description->rank,
-                                       (void *)(uintptr_t)description->address, description->extents,
-                                       description->strides + 1, description->box, unit_steps, 0,
-                                       swizzles[description->swizzle_bytes / 32], PROMOTE_128_BYTES, 0);
+  static const int data_types[] = {[1] = 0, [2] = 1, [4] = 2, [8] = 4}, swizzles[] = {0, 1, 2, [4] = 3};
+  return as_cuda(driver)->encode_tiled(
+      map, data_types[description->element_bytes], (uint32_t)description->rank,
+      (void *)(uintptr_t)description->address, description->extents, description->strides + 1,
+      description->box, unit_steps, 0, swizzles[description->swizzle_bytes / 32], PROMOTE_128_BYTES, 0);
 }
 
 static DriverResult cuda_launch(Driver *driver, const KernelLaunch *launch) {

@@ -11,6 +11,8 @@ if(TESSEL_FUZZ)
   endforeach()
 endif()
 
+add_subdirectory(library/driver)
+
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
