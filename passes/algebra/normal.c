@@ -6,11 +6,15 @@
 
 #include <math.h>
 
+enum { MAX_ADDENDS = 8 };
+
 typedef struct {
   Context *context;
   const Facts *facts;
   Type exact;
   Table pinned, known;
+  Table contracted;    // the casts that are factors of a contraction
+  bool casts_contract; // whether those among the factors of the sum in hand all are
 } Normaliser;
 
 // The work on one sum: what stays in its term is returned, and what moves out gathers here.
@@ -18,7 +22,7 @@ typedef struct {
   Context *context;
   Type exact;
   Domain domain;
-  Expr *term;
+  bool casts_contract;
   Search peers;
   double constant;
   Expr *outside;
@@ -28,8 +32,8 @@ static bool varies(const Factoring *factoring, const Expr *e) {
   return expr_uses_any(e, factoring->domain.indices);
 }
 
-// Whether a cast rounds an exponential that at most a normaliser divides, as a factor of a contraction. Only
-// then may the rounding happen under another shift.
+// Whether a cast that is a factor of a contraction rounds an exponential that at most a normaliser divides.
+// Only then may the rounding happen under another shift.
 static bool may_shift_under(Factoring *factoring, Expr *cast) {
   Factors inside = product_factors(factoring->context, cast->operands[0]);
   int exponentials = 0;
@@ -42,12 +46,7 @@ static bool may_shift_under(Factoring *factoring, Expr *cast) {
                                           !search_finds(&factoring->peers, e) || !never_negative(e)))
       return false;
   }
-  Factors beside = product_factors(factoring->context, factoring->term);
-  EACH (factor, beside)
-    if (exponentials == 1 && varies(factoring, factor->value) &&
-        !exprs_within(factor->value->free, cast->free))
-      return true;
-  return false;
+  return exponentials == 1;
 }
 
 static bool opens_term(Expr *e, void *state) {
@@ -58,7 +57,8 @@ static bool opens_term(Expr *e, void *state) {
     return true;
   if (!search_finds(&factoring->peers, e))
     return false;
-  return e->op != OP_CAST || e->type == factoring->exact || may_shift_under(factoring, e);
+  return e->op != OP_CAST || e->type == factoring->exact ||
+         (factoring->casts_contract && may_shift_under(factoring, e));
 }
 
 static void move_out(Factoring *factoring, Expr *e, bool divides) {
@@ -88,13 +88,75 @@ static Expr *factor_out(Factor factor, void *state) {
   return shifted.below;
 }
 
+static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term);
+
+// Whether `e` adds up products that each could be a contraction with the indices of `whole`, one at least
+// being so. `budget` counts the addends down.
+static bool adds_contractions(Context *context, Exprs bound, Expr *e, const Expr *whole, int *budget,
+                              bool *any) {
+  if (e->op == OP_ADD || e->op == OP_SUBTRACT)
+    return --*budget > 0 && adds_contractions(context, bound, e->operands[0], whole, budget, any) &&
+           adds_contractions(context, bound, e->operands[1], whole, budget, any);
+  Factors factors = product_factors(context, e);
+  EACH (a, factors) {
+    if (exprs_within(whole->free, a->value->free))
+      return false;
+    EACH (b, factors)
+      *any |= expr_uses_any(a->value, bound) && expr_uses_any(b->value, bound) &&
+              indices_cross(a->value, b->value);
+  }
+  return true;
+}
+
+typedef struct {
+  Expr *from, *to;
+} Exchange;
+
+static Expr *exchange_factor(Factor factor, void *state) {
+  Exchange *exchange = state;
+  if (factor.value != exchange->from || factor.divides)
+    return factor.value;
+  exchange->from = NULL;
+  return exchange->to;
+}
+
+// sum w * (a * b - c * d) = sum w * a * b - sum w * c * d, where only the parts are contractions. Each
+// product rounds anyway, so no more cancels than before; that does not hold for a power of such a factor.
+static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Factors factors = product_factors(context, term);
+  Expr *widest = NULL;
+  EACH (factor, factors)
+    if (exprs_within(term->free, factor->value->free)) {
+      if (widest || factor->divides)
+        return NULL;
+      widest = factor->value;
+    }
+  int budget = MAX_ADDENDS;
+  bool any = false;
+  if (!widest || (widest->op != OP_ADD && widest->op != OP_SUBTRACT) ||
+      !adds_contractions(context, domain.indices, widest, widest, &budget, &any) || !any)
+    return NULL;
+  Expr *parts[2];
+  for (int k = 0; k < 2; k++) {
+    Exchange exchange = {widest, widest->operands[k]};
+    ProductWalk walk = {
+        .context = context, .opens = opens_plain, .visit = exchange_factor, .state = &exchange};
+    parts[k] = normal_sum(normaliser, domain, product_map(&walk, term));
+  }
+  return expr_binary(context, widest->op, parts[0], parts[1]);
+}
+
 static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
   Context *context = normaliser->context;
   if (term->kind != KIND_FLOAT)
     return domain_reduce(context, written, REDUCE_SUM, term);
+  Expr *parted = part_contractions(normaliser, written, term);
+  if (parted)
+    return parted;
   Unmasked unmasked = unmask_sum(context, normaliser->facts, written, term);
   Domain domain = unmasked.domain;
-  Factoring factoring = {context, normaliser->exact, domain, unmasked.term, .constant = 1};
+  Factoring factoring = {context, normaliser->exact, domain, normaliser->casts_contract, .constant = 1};
   factoring.peers = peers_of(context, unmasked.term, domain.indices);
   ProductWalk walk = {.context = context, .opens = opens_term, .visit = factor_out, .state = &factoring};
   Expr *rest = product_map(&walk, unmasked.term);
@@ -182,6 +244,31 @@ static Expr *normal_logarithm(Context *context, Expr *e) {
                        expr_unary(context, OP_LOG, quotient->operands[1]));
 }
 
+static Table contracted_casts(Context *context, const Nest *nest) {
+  Table casts = {0};
+  Exprs nodes = nest_nodes(context, nest);
+  EACH (node, nodes) {
+    Factors factors = varying_factors(context, *node);
+    EACH (cast, factors)
+      EACH (other, factors)
+        if (cast->value->op == OP_CAST && !exprs_within(other->value->free, cast->value->free))
+          table_set(context, &casts, cast->value, cast->value);
+  }
+  return casts;
+}
+
+static bool all_casts_contract(Normaliser *normaliser, Expr *sum) {
+  Factors factors = varying_factors(normaliser->context, sum);
+  bool any = false;
+  EACH (factor, factors)
+    if (factor->value->op == OP_CAST && nodes_of_op(normaliser->context, factor->value, OP_REDUCE).count) {
+      if (!table_get(&normaliser->contracted, factor->value))
+        return false;
+      any = true;
+    }
+  return any;
+}
+
 static Expr *normalise(Context *context, Expr *e, void *state) {
   Normaliser *normaliser = state;
   Expr *result = e->count ? table_get(&normaliser->known, e) : e;
@@ -192,6 +279,7 @@ static Expr *normalise(Context *context, Expr *e, void *state) {
     operands[k] = normalise(context, e->operands[k], state);
   result = expr_rebuild(context, e, operands);
   bool pinned = table_get(&normaliser->pinned, e);
+  normaliser->casts_contract = is_reduction(e, REDUCE_SUM) && all_casts_contract(normaliser, e);
   if (e->op == OP_REDUCE && result->op == OP_REDUCE)
     result = normal_reduction(normaliser, result, pinned);
   else if (result->op == OP_LOG && !pinned)
@@ -227,6 +315,7 @@ Nest *normalise_nest(Context *context, const Program *program, const Facts *fact
     nest = align_siblings(context, pool, nest);
   }
   Normaliser normaliser = {context, facts, program->float_type, .pinned = pinned_nodes(context, nest)};
+  normaliser.contracted = contracted_casts(context, nest);
   Nest *normal = nest_map(context, nest, normalise, &normaliser);
   // A sum that lost a factor may have lost a free index.
   Renaming renaming = {.context = context, .pool = pool};

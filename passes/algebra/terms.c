@@ -216,7 +216,7 @@ Expr *product_map(ProductWalk *walk, Expr *product) {
   return map_factor(walk, (Factor){.value = product});
 }
 
-static bool opens_plain(Expr *e, void *state) {
+bool opens_plain(Expr *e, void *state) {
   (void)state;
   return is_plain_product(e);
 }
@@ -238,6 +238,21 @@ Factors product_factors(Context *context, Expr *product) {
   ProductWalk walk = {.context = context, .opens = opens_plain, .visit = gather_factor, .state = &gathering};
   product_map(&walk, product);
   return gathering.factors;
+}
+
+bool indices_cross(const Expr *a, const Expr *b) {
+  return !exprs_within(a->free, b->free) && !exprs_within(b->free, a->free);
+}
+
+Factors varying_factors(Context *context, Expr *e) {
+  Factors varying = {0};
+  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
+    return varying;
+  Factors factors = product_factors(context, reduce_term(e));
+  EACH (factor, factors)
+    if (expr_uses_any(factor->value, reduce_indices(e)))
+      PUSH(context, varying, *factor);
+  return varying;
 }
 
 static Expr *gather_scale(Factor factor, void *state) {

@@ -54,9 +54,15 @@ typedef struct {
 
 Expr *product_map(ProductWalk *walk, Expr *product);
 bool is_plain_product(const Expr *e);
+// An `opens` for just those.
+bool opens_plain(Expr *e, void *state);
 // The factors of a tree of multiplications, quotients and negations.
 typedef VECTOR(Factor) Factors;
 Factors product_factors(Context *context, Expr *product);
+// Those of a float sum that vary with its indices; none if `e` is anything else.
+Factors varying_factors(Context *context, Expr *e);
+// Whether each has an index that the other lacks, so that a sum of their products uses each many times.
+bool indices_cross(const Expr *a, const Expr *b);
 // Returns y and multiplies `scale` by k, where e = k * y and k is a positive constant.
 Expr *strip_scale(Context *context, Expr *e, double *scale);
 Expr *scaled(Context *context, double scale, Expr *e);

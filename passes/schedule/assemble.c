@@ -191,12 +191,12 @@ static Write build_write(Assembler *assembler, Piece *piece, Exprs all) {
     if (axis->inner)
       PUSH(context, write.indices, axis->inner);
   }
-  if (!definition->targets.count) {
+  if (!definition->targets.count && !piece->is_sample) {
     write.subscripts = images;
     write.value = unconverted(assembler, piece, expr_read(context, write.tensor, images.items));
     return write;
   }
-  write.adds = true;
+  write.adds = !piece->is_sample;
   EACH (target, definition->targets)
     PUSH(context, write.subscripts, copy_part(assembler, piece, *target, images));
   if (definition->condition)

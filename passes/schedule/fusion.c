@@ -21,6 +21,8 @@ static void store_required(Planner *planner, Piece *piece) {
   Record *record = record_of(planner, piece);
   if (piece->definition.step)
     store(planner, piece, "it is a recurrence, with one launch for each step");
+  else if (piece->is_sample)
+    store(planner, piece, "it is the one step of a scan that is read");
   else if (piece->definition.targets.count)
     store(planner, piece, "it is a scatter, which adds atomically");
   else if (piece_is_output(piece))

@@ -102,22 +102,6 @@ static Expr *outline(Cutter *cutter, Expr *e) {
   return expr_read(context, piece->definition.tensor, e->free.items);
 }
 
-// Whether each has an index that the other lacks, so that their sum of products uses each many times.
-static bool cross(const Expr *a, const Expr *b) {
-  return !exprs_within(a->free, b->free) && !exprs_within(b->free, a->free);
-}
-
-static Factors varying_factors(Context *context, Expr *e) {
-  Factors varying = {0};
-  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
-    return varying;
-  Factors factors = product_factors(context, reduce_term(e));
-  EACH (factor, factors)
-    if (expr_uses_any(factor->value, reduce_indices(e)))
-      PUSH(context, varying, *factor);
-  return varying;
-}
-
 static bool only_moves_data(const Expr *e) {
   if (e->op == OP_SELECT)
     return only_moves_data(e->operands[1]) && only_moves_data(e->operands[2]);
@@ -133,11 +117,6 @@ typedef struct {
   Expr *widest, *product;
 } Side;
 
-static bool opens_product(Expr *e, void *state) {
-  (void)state;
-  return is_plain_product(e);
-}
-
 static Expr *take_for_side(Factor factor, void *state) {
   Side *side = state;
   if (!expr_uses_any(factor.value, side->bound) || !exprs_within(factor.value->free, side->widest->free))
@@ -152,7 +131,7 @@ static bool heads_a_side(Factors factors, const Expr *e) {
   EACH (other, factors) {
     if (other->value->free.count > e->free.count && exprs_within(e->free, other->value->free))
       return false;
-    crosses |= cross(e, other->value);
+    crosses |= indices_cross(e, other->value);
   }
   return crosses;
 }
@@ -168,7 +147,7 @@ static Expr *outline_operands(Cutter *cutter, Expr *e) {
     if (!rest || !heads_a_side(factors, factor->value))
       continue;
     Side side = {context, reduce_indices(e), factor->value, NULL};
-    ProductWalk walk = {.context = context, .opens = opens_product, .visit = take_for_side, .state = &side};
+    ProductWalk walk = {.context = context, .opens = opens_plain, .visit = take_for_side, .state = &side};
     Expr *others = product_map(&walk, rest);
     if (side.product && !only_moves_data(side.product)) {
       operands = product_join(context, operands, outline(cutter, side.product));
@@ -183,11 +162,53 @@ static Expr *outline_operands(Cutter *cutter, Expr *e) {
   return sum;
 }
 
+// The axis along which a read takes a single step of a scan, the other subscripts being lone indices; or -1.
+static int sampled_axis(const Piece *piece, const Expr *read) {
+  const Definition *definition = &piece->definition;
+  if (definition->value->op != OP_SCAN || piece_is_output(piece))
+    return -1;
+  Exprs subscripts = {read->operands, read->count, read->count};
+  int along = exprs_find(definition->indices, definition->value->operands[3]);
+  for (int axis = 0; axis < read->count; axis++) {
+    Expr *subscript = read->operands[axis];
+    bool lone = expr_is_index(subscript) && exprs_find(subscripts, subscript) == axis &&
+                subscript->symbol->extent == read->tensor->shape.items[axis];
+    if (lone == (axis == along))
+      return -1;
+  }
+  return along >= 0 && read->free.count == read->count - 1 ? along : -1;
+}
+
+// To read the last state of a scan, store that step alone rather than all of them.
+static Expr *sample_scan(Cutter *cutter, Expr *read) {
+  Context *context = cutter->context;
+  Piece *scan = table_get(&cutter->graph->by_tensor, read->tensor);
+  int along = scan && can_stand_apart(cutter, read) ? sampled_axis(scan, read) : -1;
+  if (along < 0)
+    return read;
+  Definition sample = {.indices = scan->definition.indices, .place = cutter->definition->place};
+  Exprs others = {0};
+  Exprs shape = {0};
+  for (int axis = 0; axis < read->count; axis++)
+    if (axis != along) {
+      PUSH(context, others, read->operands[axis]);
+      PUSH(context, sample.targets, sample.indices.items[axis]);
+      PUSH(context, shape, read->tensor->shape.items[axis]);
+    }
+  Expr *position = expr_substitute(context, read->operands[along], others, sample.targets);
+  sample.condition = expr_binary(context, OP_EQUAL, sample.indices.items[along], position);
+  sample.value = expr_read(context, read->tensor, sample.indices.items);
+  sample.tensor = new_intermediate(cutter, read->kind, shape);
+  add_piece(cutter, sample)->is_sample = true;
+  return expr_select(context, read_in_range(context, read->tensor, read->operands),
+                     expr_read(context, sample.tensor, others.items), expr_zero(context, read->kind));
+}
+
 static Expr *cut_node(Context *context, Expr *e, void *state) {
   Cutter *cutter = state;
   Tensor *tensor = e->op == OP_READ ? table_get(&cutter->tensors, e->tensor) : NULL;
   if (tensor)
-    return expr_read(context, tensor, e->operands);
+    return sample_scan(cutter, expr_read(context, tensor, e->operands));
   return e->op == OP_REDUCE || e->op == OP_SCAN ? outline(cutter, outline_operands(cutter, e)) : e;
 }
 
@@ -302,7 +323,7 @@ static void study_reads(PieceGraph *graph, Piece *piece, Table *compared) {
 static bool meets_narrow_factor(const PieceGraph *graph, Factors factors, Expr *e) {
   Type type = narrow_type(graph->context, graph->program, e);
   EACH (other, factors)
-    if (cross(e, other->value) && narrow_type(graph->context, graph->program, other->value) == type)
+    if (indices_cross(e, other->value) && narrow_type(graph->context, graph->program, other->value) == type)
       return true;
   return false;
 }

@@ -15,6 +15,7 @@ struct Piece {
   Definition definition;
   Pieces reads;
   bool is_named;    // by the user
+  bool is_sample;   // one step of a scan: like a scatter, but it writes each element at most once
   bool is_live;     // an output depends on it
   bool reduces;     // holds a reduction or a scan
   bool is_repeated; // read inside a reduction
@@ -43,7 +44,7 @@ static inline bool piece_is_output(const Piece *piece) {
 }
 // A general recurrence or a scatter cannot be computed where it is read, and has a kernel to itself.
 static inline bool piece_stands_alone(const Piece *piece) {
-  return piece->definition.step || piece->definition.targets.count;
+  return piece->definition.step || piece->definition.targets.count || piece->is_sample;
 }
 // Far larger than the arguments.
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece);

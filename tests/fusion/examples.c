@@ -10,6 +10,8 @@ typedef struct {
 
 #define AT(...)                                                                                              \
   { __VA_ARGS__, NULL, NULL }
+#define MORE "examples/streaming_more.tsl"
+#define GRADIENTS "examples/gradients.tsl"
 #define HEADS "B=4 H=16 G=4 M=4096 N=4096"
 #define FEW_HEADS "B=1 H=4 G=2 M=5 N=3"
 #define SQUARE "M=4096 N=4096 K=4096"
@@ -34,6 +36,12 @@ static const Example examples[] = {
     {AT("examples/streaming.tsl", "attention_kl", "D=8", "H=16 N=8192", "H=2"), 1, 5},
     {AT("examples/streaming.tsl", "nearest", "K=8", "M=262144 N=4096", ""), 2, 2},
     {AT("examples/streaming.tsl", "contrastive", "", "N=32768 K=512", ""), 3, 0},
+    {AT(MORE, "latent", "", "B=32 H=128 N=4096 D=256 R=64", "B=2 H=2"), 1, 3},
+    {AT(MORE, "rotated", "D=8", "H=32 N=8192", "H=1"), 3, 3},
+    {AT(MORE, "neighbourhood", "D=4 Reach=1", "H=32 Y=128 X=128", "H=1 Y=4"), 1, 3},
+    {AT(MORE, "chunked_linear", "S=4 D=3 E=2", "H=32 C=128", "H=1"), 3, 0},
+    {AT(MORE, "two_layers", "", "M=65536 F=2048 D=128 E=128", ""), 1, 1},
+    {AT(MORE, "density", "", "M=65536 N=65536 D=64", ""), 2, 3},
     {AT("examples/matmul.tsl", "matmul", "", SQUARE, ""), 1, 1},
     {AT("examples/matmul.tsl", "linear", "T=i8 U=i32", SQUARE, ""), 1, 1},
     {AT("examples/matmul.tsl", "linear_gelu", "", SQUARE, ""), 1, 1},
@@ -58,6 +66,13 @@ static const Example examples[] = {
     {AT("examples/movement.tsl", "cumsum", "", "", ""), 1, 0},
     {AT("examples/movement.tsl", "selective_scan", "S=2", "B=8 L=4096 D=4096", "B=2"), 1, 1},
     {AT("examples/movement.tsl", "spmv", "", "", ""), 1, 1},
+    {AT(GRADIENTS, "causal_backward", "D=8", HEADS, "B=1 H=2"), 3, 0},
+    {AT(GRADIENTS, "layernorm_backward", "", "M=32768 N=4096", ""), 3, 0},
+    {AT(GRADIENTS, "swiglu_backward", "", SQUARE, ""), 4, 0},
+    {AT(GRADIENTS, "cross_entropy_backward", "", "M=8192 N=128256 K=2048", ""), 4, 0},
+    {AT(GRADIENTS, "conv2d_backward", "R=3 S=3", IMAGES, "N=1 C=2 K=2"), 2, 0},
+    {AT(GRADIENTS, "embedding_backward", "", "", ""), 2, 0},
+    {AT(GRADIENTS, "scan_backward", "S=2", "B=8 L=4096 D=4096", "B=2 D=3"), 8, 0},
     {AT("examples/convolution.tsl", "conv2d", "R=3 S=3", IMAGES, "N=1 C=2 K=2"), 1, 1},
     {AT("examples/convolution.tsl", "depthwise", "R=3", IMAGES, "N=1 C=2"), 1, 1},
     {AT("examples/convolution.tsl", "conv_transpose", "R=3", IMAGES, "N=1 H=2 W=3 C=2 K=2"), 1, 1},

@@ -66,6 +66,30 @@ TEST(equal_extents_do_not_part_siblings) {
   ck_assert_int_eq(count_nodes(trial->context, trial->plan.nests.items[0], OP_REDUCE), 4);
 }
 
+TEST(the_last_state_of_a_scan_needs_no_room_for_the_others) {
+  const char *source = "op f(X: f32[B, L, D], Len: i32[B]) -> (Y: f32[B, D], Z: f32[B, D]) {"
+                       "  h[b,t,d] = X[b,t,d] + 0.5 * h[b,t - 1,d] else 0"
+                       "  Y[b,d] = h[b,L - 1,d] else 3  Z[b,d] = h[b,Len[b] - 1,d] else 0 }";
+  ck_assert(trial_workspace(checked((Setting){source, .typical = "B=8 L=65536 D=512"})) <= 2 * 8 * 512 * 4);
+  checked((Setting){source, .sizes = "L=0"});
+}
+
+TEST(a_sum_of_contractions_is_parted) {
+  const char *complex = "op f(A: f32[M, K], B: f32[K, N], C: f32[M, K], D: f32[K, N]) -> (Y: f32[M, N]) {"
+                        "  Y[i,j] = sum[k] (A[i,k] * B[k,j] - C[i,k] * D[k,j]) / 2 }";
+  ck_assert_int_eq(trial_folds(checked((Setting){.source = complex}), 0).items[0]->states.count, 2);
+  const char *distance = "op f(A: f32[M, K], B: f32[N, K]) -> (Y: f32[M, N]) {"
+                         "  Y[i,j] = sum[k] (A[i,k] - B[j,k]) * (A[i,k] - B[j,k]) }";
+  ck_assert_int_eq(trial_folds(checked((Setting){.source = distance}), 0).items[0]->states.count, 1);
+}
+
+TEST(rounded_weights_of_a_contraction_may_take_any_shift) {
+  const char *source =
+      "op f(S: bf16[M, N], V: bf16[N, E]) -> (Y: f32[M, E]) {"
+      "  p[i,j]: bf16 = exp(S[i,j] - max[k] S[i,k])  Y[i,e] = (sum[j] p[i,j] * V[j,e]) / sum[j] p[i,j] }";
+  ck_assert_int_eq(trial_folds(checked((Setting){source, .schedule = "complete\n"}), 0).count, 1);
+}
+
 TEST(a_row_takes_its_exponential_once) {
   Trial *trial = trial_start((Setting){"examples/norms.tsl", "softmax", .schedule = "complete\n"});
   Exprs nodes = nest_nodes(trial->context, trial->plan.nests.items[0]);
@@ -185,7 +209,7 @@ TEST_EACH(a_long_program_needs_few_estimates, COUNT_OF(statements)) {
   }
   text_print(&text, "Y[i,j] = x%d[i,j] }", LENGTH);
   Trial *trial = trial_start((Setting){text_string(&text), .typical = "N=4096", .sizes = "N=2"});
-  ck_assert_int_le(trial->estimates, 10 * LENGTH);
+  ck_assert_int_le(trial->estimates, 1000 + 5 * LENGTH);
   EACH (nest, trial->plan.nests)
     ck_assert_int_le(nest_nodes(trial->context, *nest).count, 1000);
   trial_check(trial, trial->plan.nests);

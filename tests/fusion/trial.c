@@ -2,8 +2,9 @@
 
 #include "frontend/frontend.h"
 #include "passes/algebra/fold.h"
+#include "passes/algebra/gradient.h"
+#include "passes/algebra/rewrites.h"
 #include "passes/algebra/split.h"
-// REWRITE_INCLUDE
 
 #include <check.h>
 #include <math.h>
@@ -97,7 +98,7 @@ static double rough_cost(Context *context, Nest *nest, void *state) {
 
 static Program *lower(Context *context, Setting setting) {
   const char *source = setting.source;
-  LoadOptions options = {0}; // DIFFERENTIATE
+  LoadOptions options = {.differentiate = differentiate_program};
   Unit *unit = strchr(source, '{')
                    ? unit_load_text(context, "examples/trial.tsl", source, strlen(source), options)
                    : unit_load_file(context, source, options);
@@ -112,7 +113,9 @@ static void plan(Context *context, void *state) {
   Request request = {.typical = size_values(context, trial->written, setting.typical, -1)};
   if (setting.disabled)
     PUSH(context, request.disabled, setting.disabled);
-  trial->program = trial->written; // REWRITE
+  trial->program = lower(context, setting);
+  for (int k = 0; k < program_pass_count; k++)
+    program_passes[k].run(context, trial->program, &request);
   trial->typical = typical_sizes(context, trial->program, &request);
   Source *text = NEW(context, Source);
   *text = (Source){"trial.schedule",
@@ -203,6 +206,15 @@ static Definition *as_definition(Context *context, const Nest *nest, const Write
   if (write->adds) {
     definition->targets = write->subscripts;
     definition->condition = write->condition;
+    return definition;
+  }
+  if (!expr_is_true(write->condition)) {
+    definition->indices = write->subscripts;
+    Exprs others = {0};
+    EACH (index, write->indices)
+      if (exprs_find(write->subscripts, *index) < 0)
+        PUSH(context, others, *index);
+    definition->value = expr_reduce(context, REDUCE_SUM, others, write->condition, write->value);
     return definition;
   }
   definition->indices = (Exprs){0};
