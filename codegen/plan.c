@@ -5,8 +5,8 @@
 #include <string.h>
 
 _Static_assert(MAX_RANK == TSL_MAX_RANK && MAX_BOX_RANK == MAP_RANK_LIMIT, "the runtime's limits differ");
-_Static_assert(SIZE_LIMIT - EXTENT_LIMIT == 0,
-               "the runtime must refuse the sizes that the compiler rules out");
+// NOLINTNEXTLINE(misc-redundant-expression)
+_Static_assert(SIZE_LIMIT == EXTENT_LIMIT, "the runtime must refuse the sizes that the compiler rules out");
 
 #define MAKE_LIST(context, list, length)                                                                     \
   ((list).count = (length), (list).items = allocate(context, sizeof *(list).items * (size_t)(list).count))
