@@ -23,31 +23,69 @@ static bool is_open(const Request *request, int size) {
   return !request || !request->typical || request->typical[size] < 0;
 }
 
-static bool fits_in_memory(Context *context, const Program *program, const Typical *typical) {
-  EACH (parameter, program->parameters) {
-    double elements = 1;
-    EACH (extent, (*parameter)->shape)
-      elements *= fmax((double)typical_value(context, typical, *extent), 1);
-    if (elements > DEFAULT_ELEMENTS_LIMIT)
-      return false;
-  }
-  return true;
+static double elements_of(Context *context, const Typical *typical, const Tensor *tensor) {
+  double elements = 1;
+  EACH (extent, tensor->shape)
+    elements *= fmax((double)typical_value(context, typical, *extent), 1);
+  return elements;
 }
 
-Typical typical_sizes(Context *context, const Program *program, const Request *request) {
+static Typical with_guess(Context *context, const Program *program, const Request *request, int64_t guess) {
   Typical typical = {0};
   for (int i = 0; i < program->sizes.count; i++) {
     PUSH(context, typical.symbols, program->sizes.items[i].symbol);
-    PUSH(context, typical.values,
-         expr_integer(context, is_open(request, i) ? LARGEST_DEFAULT : request->typical[i]));
+    PUSH(context, typical.values, expr_integer(context, is_open(request, i) ? guess : request->typical[i]));
   }
-  for (int guess = LARGEST_DEFAULT / 2;
-       guess >= SMALLEST_DEFAULT && !fits_in_memory(context, program, &typical); guess /= 2) {
-    for (int i = 0; i < program->sizes.count; i++) {
-      if (is_open(request, i))
-        typical.values.items[i] = expr_integer(context, guess);
+  return typical;
+}
+
+// Whether some tensor is too large, and the smaller guess makes it less so.
+static bool should_shrink(Context *context, const Program *program, const Typical *now, const Typical *next) {
+  EACH (parameter, program->parameters) {
+    double elements = elements_of(context, now, *parameter);
+    if (elements > DEFAULT_ELEMENTS_LIMIT && elements_of(context, next, *parameter) < elements)
+      return true;
+  }
+  return false;
+}
+
+// Failed requirements and empty axes.
+static int count_faults(Context *context, const Program *program, const Typical *typical) {
+  int faults = 0;
+  EACH (requirement, program->requirements)
+    faults += !typical_value(context, typical, requirement->condition);
+  EACH (parameter, program->parameters) {
+    EACH (extent, (*parameter)->shape)
+      faults += typical_value(context, typical, *extent) <= 0;
+  }
+  return faults;
+}
+
+// Moves each open size to the nearest power of two that mends a fault, so that the sizes could really occur.
+static void mend_guesses(Context *context, const Program *program, const Request *request, Typical *typical) {
+  int faults = count_faults(context, program, typical);
+  for (int i = 0; i < typical->values.count && faults; i++) {
+    Expr **value = &typical->values.items[i];
+    int64_t guess = (*value)->integer;
+    for (int step = 2; step < 26 && faults && is_open(request, i); step++) {
+      Expr *before = *value;
+      *value = expr_integer(context, step % 2 ? guess << (step / 2) : larger(guess >> (step / 2), 1));
+      int left = count_faults(context, program, typical);
+      *value = left < faults ? *value : before;
+      faults = (int)smaller(faults, left);
     }
   }
+}
+
+Typical typical_sizes(Context *context, const Program *program, const Request *request) {
+  Typical typical = with_guess(context, program, request, LARGEST_DEFAULT);
+  for (int64_t guess = LARGEST_DEFAULT / 2; guess >= SMALLEST_DEFAULT; guess /= 2) {
+    Typical next = with_guess(context, program, request, guess);
+    if (!should_shrink(context, program, &typical, &next))
+      break;
+    typical = next;
+  }
+  mend_guesses(context, program, request, &typical);
   return typical;
 }
 

@@ -1,5 +1,7 @@
 #include "passes/algebra/editor.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 // A mask is looked for only this far into a term, and into the definitions that it reads.
@@ -45,10 +47,27 @@ static void absorb_copy(Editor *editor, int first_added) {
   editor->done.count--;
 }
 
+// The number that ends a name such as `Y.sum3`; else 0.
+static int64_t suffix_of(const char *name) {
+  const char *word = strrchr(name, '.');
+  return word ? smaller(strtoll(word + strcspn(word, "0123456789"), NULL, 10), INT64_MAX / 2) : 0;
+}
+
+// New names are numbered from above this, which keeps them unique.
+static int64_t highest_suffix(const Program *program) {
+  int64_t highest = 0;
+  EACH (definition, program->definitions)
+    highest = larger(highest, suffix_of((*definition)->tensor->name));
+  EACH (parameter, program->parameters)
+    highest = larger(highest, suffix_of((*parameter)->name));
+  return highest;
+}
+
 void edit_reductions(Context *context, Program *program, const Request *request, void *state,
                      Expr *(*rewrite)(Editor *editor, Expr *reduction)) {
   Editor editor = {.context = context, .program = program, .state = state, .rewrite = rewrite};
   editor.typical = typical_sizes(context, program, request);
+  editor.last_suffix = highest_suffix(program);
   editor.facts = program_facts(context, program);
   EACH (definition, program->definitions) {
     int first_added = editor.done.count;
@@ -90,27 +109,6 @@ Exprs editor_axes(const Editor *editor, const Expr *e) {
   return axes;
 }
 
-static bool is_name_taken(const Program *program, const char *name) {
-  EACH (definition, program->definitions) {
-    if (!strcmp((*definition)->tensor->name, name))
-      return true;
-  }
-  EACH (parameter, program->parameters) {
-    if (!strcmp((*parameter)->name, name))
-      return true;
-  }
-  return false;
-}
-
-static const char *new_name(Editor *editor, const char *word) {
-  const char *name;
-  do
-    name =
-        format_string(editor->context, "%s.%s%d", editor->current->tensor->name, word, ++editor->last_suffix);
-  while (is_name_taken(editor->program, name));
-  return name;
-}
-
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value) {
   Context *context = editor->context;
   Exprs shape = {0};
@@ -118,8 +116,9 @@ Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr 
     PUSH(context, shape, (*index)->symbol->extent);
   Type types[] = {
       [KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = editor->program->float_type};
-  Tensor *tensor =
-      tensor_create(context, new_name(editor, word), TENSOR_INTERMEDIATE, types[value->kind], shape);
+  const char *name =
+      format_string(context, "%s.%s%" PRId64, editor->current->tensor->name, word, ++editor->last_suffix);
+  Tensor *tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, types[value->kind], shape);
   tensor->place = editor->current->place;
   Definition *definition = NEW(context, Definition);
   *definition = (Definition){.tensor = tensor, .indices = indices, .value = value, .place = tensor->place};

@@ -16,7 +16,7 @@ typedef struct Editor {
   Definition *current;       // the definition being rewritten
   VECTOR(Definition *) done; // those before it, new ones included
   Table definitions;         // of their tensors
-  int last_suffix;           // of a new name
+  int64_t last_suffix;       // of a new name
 } Editor;
 
 // Passes each reduction of each definition to `rewrite`, inner ones first, and puts the result in its place.

@@ -1,4 +1,5 @@
-// Loop IR as text.
+// Loop IR as text, and typical sizes.
+#include "ir/request.h"
 #include "tests/ir/fixture.h"
 
 #define HEAD "tessel loop 1\nprogram f f32 default\nsize N = axis 0 of X\ninput X: f32[N]\noutput Y: f32[N]\n"
@@ -69,4 +70,20 @@ static void parse_deep_nesting(Context *context, void *argument) {
 
 TEST(deep_nesting_is_refused) {
   is_refused(parse_deep_nesting, NULL, "may nest at most");
+}
+
+static void check_typical_sizes(Context *context, void *argument) {
+  (void)argument;
+  const char *text = "tessel loop 1\nprogram f f32 default\n"
+                     "size H = axis 0 of X\nsize G = axis 0 of Y\nsize N = axis 1 of X\n"
+                     "input X: f32[H, N, N]\noutput Y: f32[G]\nrequire H % G == 0 \"\"\ndefine Y[g < G] = 0";
+  Program *program = program_parse(context, source_of(context, text));
+  Typical typical = typical_sizes(context, program, &(Request){.typical = (int64_t[]){24, -1, -1}});
+  ck_assert_int_eq(typical.values.items[0]->integer, 24);
+  ck_assert_int_eq(typical.values.items[1]->integer, 8);
+  ck_assert_int_eq(typical.values.items[2]->integer, 2048);
+}
+
+TEST(open_sizes_fit_in_memory_and_meet_the_requirements) {
+  succeeds(check_typical_sizes, NULL);
 }
