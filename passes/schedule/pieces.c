@@ -63,13 +63,29 @@ static Piece *add_piece(Cutter *cutter, Definition definition) {
   return piece;
 }
 
-// One node for all values that differ only in the names of their indices.
-static Expr *canonical_form(Cutter *cutter, Expr *e) {
+// For each index, the first canonical one of its extent that is left.
+static Exprs canonical_indices(Cutter *cutter, Exprs indices) {
   Exprs images = {0};
-  EACH (index, e->free)
+  EACH (index, indices)
     PUSH(cutter->context, images,
          pool_index(cutter->context, &cutter->pool, "i", (*index)->symbol->extent, images));
-  return canonical_expr(&cutter->renaming, e, e->free, images);
+  return images;
+}
+
+// One node for all values that differ only in the names of their indices.
+static Expr *canonical_form(Cutter *cutter, Expr *e, Exprs indices) {
+  return canonical_expr(&cutter->renaming, e, indices, canonical_indices(cutter, indices));
+}
+
+// The free indices of `e`: those of the definition first and in its order, then those that reductions bind.
+static Exprs axes_for(Cutter *cutter, const Expr *e) {
+  Exprs axes = {0};
+  EACH (index, cutter->definition->indices)
+    if (expr_uses(e, *index))
+      PUSH(cutter->context, axes, *index);
+  EACH (index, e->free)
+    exprs_add_once(cutter->context, &axes, *index);
+  return axes;
 }
 
 static bool can_stand_apart(Cutter *cutter, Expr *e) {
@@ -88,18 +104,24 @@ static Expr *outline(Cutter *cutter, Expr *e) {
   Context *context = cutter->context;
   if (!can_stand_apart(cutter, e))
     return e;
-  Expr *form = canonical_form(cutter, e);
+  Exprs axes = axes_for(cutter, e);
+  Expr *form = canonical_form(cutter, e, axes);
   Piece *piece = table_get(&cutter->equals, form);
   if (!piece) {
     Exprs shape = {0};
-    EACH (index, e->free)
+    EACH (index, axes)
       PUSH(context, shape, (*index)->symbol->extent);
     Place place = e->place.source ? e->place : cutter->definition->place;
     piece =
-        add_piece(cutter, (Definition){new_intermediate(cutter, e->kind, shape), e->free, e, .place = place});
+        add_piece(cutter, (Definition){new_intermediate(cutter, e->kind, shape), axes, e, .place = place});
     table_set(context, &cutter->equals, form, piece);
   }
-  return expr_read(context, piece->definition.tensor, e->free.items);
+  // An equal piece may have axes of different extents in another order.
+  Exprs ours = canonical_indices(cutter, axes);
+  Exprs subscripts = canonical_indices(cutter, piece->definition.indices);
+  EACH (subscript, subscripts)
+    *subscript = axes.items[exprs_find(ours, *subscript)];
+  return expr_read(context, piece->definition.tensor, subscripts.items);
 }
 
 static bool only_moves_data(const Expr *e) {
@@ -269,8 +291,8 @@ static void cut_definition(Cutter *cutter, const Definition *definition) {
   Piece *piece = add_piece(cutter, result);
   piece->is_named = !converts;
   if (result.value->op == OP_REDUCE && !tensor->declared && !piece_stands_alone(piece) &&
-      same_exprs(result.value->free, result.indices))
-    table_set(context, &cutter->equals, canonical_form(cutter, result.value), piece);
+      result.value->free.count == result.indices.count)
+    table_set(context, &cutter->equals, canonical_form(cutter, result.value, result.indices), piece);
   if (converts)
     add_conversion(cutter, tensor, result.tensor);
   table_set(context, &cutter->tensors, definition->tensor, tensor);

@@ -51,11 +51,13 @@ static const char *const odd_programs[] = {
     "if j > i] X[i] }",
     "op f(X: f32[N], Id: i32[N]) -> (Y: bool[4], C: i32[4]) { Y[v] = any[n if Id[n] == v] (X[n] > 0)  C[v] = "
     "sum[n if Id[n] == v] 1 }",
+    "op f(A: f32[M, K], B: f32[K, N]) -> (Y: f32[M, N], Z: f32[N, M]) { Y[i,j] = 1 + sum[k] A[i,k] * B[k,j]"
+    "  Z[j,i] = 2 + sum[k] A[i,k] * B[k,j] }",
     "op f(X: f32[D]) -> (Y: f32[16 * D]) { Y[i] = X[i // 16] + i % 16 }",
 };
 
 TEST_EACH(odd_programs_keep_their_values, COUNT_OF(odd_programs)) {
-  checked((Setting){.source = odd_programs[_i]});
+  checked((Setting){odd_programs[_i], .sizes = "M=3 K=2"});
   checked((Setting){.source = odd_programs[_i], .disabled = "fusion"});
 }
 
