@@ -34,9 +34,9 @@ static void write_module(Invocation *call, const tsl_source *source, const tsl_o
 
 void command_compile(Invocation *call) {
   const char *path = only_file(call), *form = call->flags.emit ? call->flags.emit : "module";
-  require_choice(
-      call, "--emit", form,
-      (const char *[]){"loop", "tile", "machine", "llvm", "ptx", "schedule", "tsl", "module", NULL});
+  require_choice(call, "--emit", form,
+                 (const char *[]){"loop", "tile", "machine", "llvm", "ptx", "schedule", "tsl", "training",
+                                  "module", NULL});
   bool is_module = !strcmp(form, "module");
   if (is_module && !call->flags.output)
     usage_error(call, "a module is not text; name its file with -o PATH.tslm, or choose a form with --emit");

@@ -2,6 +2,7 @@
 #include "codegen/llvm.h"
 #include "compiler/requests.h"
 #include "ir/program_tsl.h"
+#include "passes/algebra/statistics.h"
 
 #include <string.h>
 
@@ -13,15 +14,15 @@ typedef enum {
   FORM_PTX,
   FORM_SCHEDULE,
   FORM_TSL,
+  FORM_TRAINING,
   FORM_COUNT
 } Form;
 
 static const struct {
   const char *name;
   const char *last_pass; // of an IR
-} forms[FORM_COUNT] = {{"loop", NULL},       {"tile", "tile"}, {"machine", "allocate"},
-                       {"llvm", "generate"}, {"ptx", NULL},    {"schedule", NULL},
-                       {"tsl", NULL}};
+} forms[FORM_COUNT] = {{"loop", NULL}, {"tile", "tile"},   {"machine", "allocate"}, {"llvm", "generate"},
+                       {"ptx", NULL},  {"schedule", NULL}, {"tsl", NULL},           {"training", NULL}};
 
 static const char *form_name(int index) {
   return index < FORM_COUNT ? forms[index].name : NULL;
@@ -60,8 +61,20 @@ static const char *ptx_text(Context *context, const Build *build) {
   return modules.count ? join_ptx(context, modules.items, modules.count) : "";
 }
 
+static const char *training_text(const ChosenOp *op) {
+  Context *context = op->call->context;
+  if (!op->unit)
+    fail(context, (Place){0}, "the form for training is made from TSL source, not from IR");
+  Program *program = unit_lower_for_gradient(context, op->unit, op->entry, op->call->options->choices);
+  Program *twin = unit_lower_for_gradient(context, op->unit, op->entry, op->call->options->choices);
+  save_statistics(context, program, twin);
+  return program_text(context, program, FORM_TSL);
+}
+
 static const char *emitted_text(Call *call, Form form) {
   ChosenOp op = choose_op(call);
+  if (form == FORM_TRAINING)
+    return training_text(&op);
   Program *program = lower_chosen_op(&op);
   if (form == FORM_LOOP || form == FORM_TSL)
     return program_text(call->context, program, form);

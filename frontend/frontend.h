@@ -96,5 +96,7 @@ void unit_check(Context *context, const Unit *unit);
 // The program is named for the entry, and has its export's precision. `choices` are added to an export's own,
 // and may not contradict them; of two with one name the later wins.
 Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, Choices choices);
+// The same values, with built-in functions spelled so that they have the slopes that the language promises.
+Program *unit_lower_for_gradient(Context *context, const Unit *unit, const Entry *entry, Choices choices);
 
 #endif

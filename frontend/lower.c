@@ -206,13 +206,23 @@ static Lowering start_lowering(Context *context, const Unit *unit, Table *report
                     .is_checking = is_checking};
 }
 
-Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, Choices choices) {
+static Program *lower_or_stop(Context *context, const Unit *unit, const Entry *entry, Choices choices,
+                              int differentiations) {
   Table reported = {0};
   Lowering lowering = start_lowering(context, unit, &reported, false);
+  lowering.differentiations = differentiations;
   Program *program = lower_entry(&lowering, entry, choices);
   if (!program)
     stop(context);
   return program;
+}
+
+Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, Choices choices) {
+  return lower_or_stop(context, unit, entry, choices, 0);
+}
+
+Program *unit_lower_for_gradient(Context *context, const Unit *unit, const Entry *entry, Choices choices) {
+  return lower_or_stop(context, unit, entry, choices, 1);
 }
 
 void unit_check(Context *context, const Unit *unit) {

@@ -152,7 +152,8 @@ TSL_API tsl_status tsl_evaluate(const tsl_source *source, const tsl_options *opt
 TSL_API void tsl_text_free(char *text);
 
 // `form` is "loop", "tile", "machine", "llvm", "ptx", "schedule", or "tsl" for the op as source with calls
-// inlined and gradients derived.
+// inlined and gradients derived. "training" is the same with further outputs: the small reductions that the
+// op's gradient would otherwise compute again.
 TSL_API tsl_status tsl_emit(const tsl_source *source, const tsl_options *options, const char *form,
                             char **text, tsl_error *error);
 // What was fused and why, tiles, resources and predicted time. `format` is "text", "json" or "html".

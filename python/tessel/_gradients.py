@@ -3,25 +3,90 @@
 from dataclasses import replace
 from functools import cache
 
+from ._errors import CompileError
+from ._native import SCALAR, library
 from ._op import Op, find_op
 from ._source import Source
 
 
-@cache
-def gradient_of(op: Op, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> tuple[Op, dict[str, str]]:
-    """The gradient of these outputs for these inputs, by position, and the settings that an export fixes."""
-    declaration, source = op._declaration, op._source
-    name = f"{declaration.name}_backward"
+Settings = tuple[tuple[str, str], ...]
+
+
+def _unused_name(source: Source, name: str) -> str:
     while name.encode() in source.text or name in source.declarations:
         name += "_"
-    wanted = ", ".join(declaration.inputs[i].name for i in inputs)
-    seeded = ", ".join(declaration.outputs[i].name for i in outputs)
-    line = f"\nop {name} = grad {declaration.op}({wanted}) -> ({seeded})\n"
-    derived = Source(source.text + line.encode(), source.path, source.include)
-    return find_op(derived, replace(op._request, op=name, schedule=None)), declaration.choices
+    return name
+
+
+def _extended(op: Op, name: str, text: str) -> Op:
+    """The op of this name, in the source with more text after it."""
+    source = Source(op._source.text + f"\n{text}\n".encode(), op._source.path, op._source.include)
+    return find_op(source, replace(op._request, op=name, schedule=None))
+
+
+def _with_plain_names(op: Op, settings: Settings) -> Op:
+    """An op that only calls this one, with these settings, and has no parameter named like a gradient."""
+    declaration, name = op._declaration, _unused_name(op._source, f"{op.__name__}_renamed")
+    signature = op._signature(op._request.defining(dict(settings)))
+    chosen = {**declaration.choices, **dict(settings)}
+    values, stem = {**declaration.settings, **chosen}, _unused_name(op._source, "argument")
+    names, parameters = [f"{stem}{i}" for i in range(len(declaration.parameters))], []
+    for i, parameter in enumerate(declaration.parameters):
+        text = f"{names[i]}: {signature.types[i]}"
+        if parameter.role != SCALAR:
+            text += f"[{', '.join(signature.axes[i])}]"
+        elif parameter.fallback:
+            text += f" = {_resolved(parameter.fallback, values)}"
+        parameters.append(text)
+    count = len(declaration.inputs)
+    chosen |= {size: size for size, (origin, _) in signature.origins.items() if origin >= count}
+    arguments = ", ".join([*names[:count], *(f"{setting} = {value}" for setting, value in chosen.items())])
+    head = f"op {name}({', '.join(parameters[:count])}) -> ({', '.join(parameters[count:])})"
+    return _extended(op, name, f"{head} {{ {', '.join(names[count:])} = {declaration.op}({arguments}) }}")
+
+
+def _resolved(constant: str, settings: dict[str, str]) -> str:
+    """A default may name a setting."""
+    name = constant.removeprefix("-")
+    if name not in settings:
+        return constant
+    return (constant.removesuffix(name) + _resolved(settings[name], settings)).removeprefix("--")
 
 
 @cache
-def with_statistics(op: Op, settings: tuple[tuple[str, str], ...]) -> Op | None:
+def gradient_of(
+    op: Op, settings: Settings, inputs: tuple[int, ...], outputs: tuple[int, ...]
+) -> tuple[Op, dict[str, str]]:
+    """The gradient of these outputs for these inputs, by position, and the settings to call it with."""
+    declaration = op._declaration
+    wanted, seeded = (
+        [declaration.inputs[i].name for i in inputs],
+        [declaration.outputs[i].name for i in outputs],
+    )
+    taken = {
+        *(parameter.name for parameter in declaration.parameters),
+        *declaration.sizes,
+        *declaration.settings,
+    }
+    if any(f"d{name}" in taken for name in (*wanted, *seeded)):
+        return gradient_of(_with_plain_names(op, settings), (), inputs, outputs)
+    name = _unused_name(op._source, f"{declaration.name}_backward")
+    line = f"op {name} = grad {declaration.op}({', '.join(wanted)}) -> ({', '.join(seeded)})"
+    return _extended(op, name, line), {**declaration.choices, **dict(settings)}
+
+
+@cache
+def with_statistics(op: Op, settings: Settings) -> Op | None:
     """The op with further outputs: the small reductions that its gradient would otherwise compute again."""
-    return None
+    if op._declaration.op != op._declaration.name or op._request.schedule:
+        return None  # an export's precision and a schedule belong to the op as it stands
+    text = op._source.describe(library.tsl_emit, op._request.defining(dict(settings)), "training")
+    try:
+        source = Source(text.encode(), f"<{op.__name__} for training>", ())
+        source.check()
+    except CompileError:
+        return None  # the printed form can exceed a limit of the language that the original keeps
+    if len(source.declarations[op.__name__].outputs) == len(op._declaration.outputs):
+        return None
+    typical = tuple(pair for pair in op._request.typical if pair[0] not in dict(settings))
+    return find_op(source, replace(op._request, typical=typical))

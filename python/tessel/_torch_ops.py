@@ -108,8 +108,9 @@ class CustomOp:
         seeded = {i: seed for i, seed in enumerate(seeds) if seed is not None and seed.is_floating_point()}
         gradients = {}
         if seeded:
-            backward, settings = gradient_of(self.op, wanted, tuple(seeded))
-            operator = custom_op(backward, {**settings, **self.settings}).operator
+            types = [None if tensor is None else type_of(tensor.dtype) for tensor in saved[:count]]
+            settings = tuple(sorted(infer_settings(self.declaration, self.settings, types).items()))
+            operator = custom_op(*gradient_of(self.op, settings, wanted, tuple(seeded))).operator
             results = operator(*inputs, *saved[count:], *map(_with_unit_stride, seeded.values()))
             gradients = dict(zip(wanted, _as_tuple(results), strict=True))
         return tuple(gradients.get(i) for i in range(len(ctx.needs_input_grad)))

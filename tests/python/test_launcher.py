@@ -1,0 +1,111 @@
+"""The extension that serves warm calls, on CPU tensors, with the reference evaluator in place of a launch."""
+
+import ctypes
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from tessel import _routes
+from tessel._binding import Call
+from tessel._native import library
+from tessel._variants import Variant
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+
+POINTER, INT = ctypes.c_void_p, ctypes.c_int
+SOURCE = """op f<Shift = 0>(X: f32[M, N], W: u4[2 * N], k: i32 = 1) -> (Y: f32[N, M], Total: f32) {
+  Y[j,i] = k * X[i,j] + W[2 * j + 1] + Shift
+  Total = sum[i, j] X[i,j]
+}"""
+STREAM, WORKSPACE_BYTES = 1234, 512
+W = torch.arange(8, dtype=torch.uint8) * 16
+
+
+@pytest.fixture
+def route(fresh, monkeypatch):
+    """Adds a route for a call, with N fixed, and returns what then serves such calls."""
+    from tessel._torch_arrays import TORCH, launcher_hooks
+
+    op, routes, requests = fresh(SOURCE, device="ref").f, [], {}
+
+    @ctypes.CFUNCTYPE(INT, POINTER, POINTER, POINTER, INT, ctypes.POINTER(ctypes.c_size_t), POINTER)
+    def workspace_size(module, device, arguments, count, size, error):
+        size[0] = WORKSPACE_BYTES
+        return 0
+
+    @ctypes.CFUNCTYPE(INT, POINTER, POINTER, POINTER, INT, POINTER, ctypes.c_size_t, POINTER, POINTER)
+    def launch(module, device, arguments, count, workspace, size, stream, error):
+        with requests[module].native() as (options, _):
+            status = library.tsl_evaluate(op._source._handle, options, arguments, count, None)
+        return status or not (workspace and size == WORKSPACE_BYTES and stream == STREAM)
+
+    def allocate(shape, strides, dtype):
+        return torch.empty_strided(shape, strides, dtype=dtype)
+
+    functions = (library.tsl_module_output_shapes, workspace_size, launch, library.tsl_tensor_layout)
+    entries = tuple(ctypes.cast(function, POINTER).value for function in functions)
+    real = launcher_hooks()
+    hooks = (*real[:2], allocate, torch.uint8, lambda: -1, lambda _: STREAM, *real[6:8], TORCH.mark_written)
+    monkeypatch.setattr(_routes, "_hooks", lambda: (entries, hooks))
+    monkeypatch.setattr(library, "tsl_module_uses_workspace", lambda _: True)
+
+    def add(*inputs, **keywords):
+        call = Call.bind(op._declaration, inputs, keywords)
+        plan = op._plan(call)
+        sizes, layouts = _routes.describe(plan.signature, plan.values)
+        variant = Variant(sizes, frozenset("N"), layouts, plan.signature._handle)
+        requests[variant.module] = plan.request
+        device = SimpleNamespace(handle=0)
+        _routes.add(routes, (inputs, keywords), call, plan.signature, plan.values, variant, device, False)
+        return lambda *inputs, **keywords: _routes.try_launch(routes, inputs, keywords)
+
+    return add
+
+
+def test_calls_like_the_first_are_served(route):
+    x = torch.randn(20, 8)
+    serve = route(x[:10], W, k=2)
+    route(x[:10], W=W, Shift=5)
+    for rows in (4, 10, 20):
+        y, total = serve(x[:rows], W, k=-3)
+        torch.testing.assert_close(y, (-3 * x[:rows] + torch.arange(8)).T)
+        torch.testing.assert_close(total, x[:rows].sum())
+    torch.testing.assert_close(serve(x, W=W, Shift=5)[0], (x + torch.arange(8) + 5).T)
+    with torch.no_grad():
+        assert serve(torch.nn.Parameter(x), W, k=1) is not None
+
+
+def test_given_outputs_are_written_and_marked(route):
+    x, out = torch.randn(4, 8), torch.empty(8, 4)
+    serve = route(x, W, out=(out, None))
+    assert serve(x, W, out=(out, None))[0] is out
+    assert out._version == 1
+    torch.testing.assert_close(out, (x + torch.arange(8)).T)
+    for wrong in (out, (None, None), (out, torch.empty(())), (out[1:], None), (x.view(8, 4), None)):
+        assert serve(x, W, out=wrong) is None
+
+
+def test_anything_else_is_declined(route):
+    x = torch.randn(10, 8)
+    serve = route(x, W, 2, Shift=1)
+    others = [x[:3], x.repeat(4, 1), x.double(), x.T.contiguous().T, x[:, :4], x[0], x[None], x.to_sparse()]
+    others += [x.clone().requires_grad_(), torch._neg_view(x), x.numpy(), None, 1.0]
+    for other in others:
+        assert serve(other, W, 2, Shift=1) is None
+    for scalar in (2.5, 2**40, 2**70, "2", x):
+        assert serve(x, W, scalar, Shift=1) is None
+    for keywords in ({}, {"Shift": 2}, {"Shift": 1.0}, {"shift": 1}, {"Shift": 1, "out": None}):
+        assert serve(x, W, 2, **keywords) is None
+    assert serve(x, W[:4], 2, Shift=1) is None
+    assert serve(x, W, 2, Shift=1) is not None
+
+
+def test_no_reference_is_kept(route):
+    x = torch.randn(10, 8)
+    serve = route(x, W)
+    before = [sys.getrefcount(thing) for thing in (x, W, torch.float32)]
+    y, total = serve(x, W)
+    assert (sys.getrefcount(y), sys.getrefcount(total)) == (2, 2)
+    assert serve(x, W[:4]) is None
+    assert [sys.getrefcount(thing) for thing in (x, W, torch.float32)] == before
