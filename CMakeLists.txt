@@ -49,6 +49,9 @@ if(EXISTS "${PROJECT_SOURCE_DIR}/cli/main.c")
                         INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 endif()
 
+add_executable(own_pass examples/research/own_pass.c)
+target_link_libraries(own_pass PRIVATE tessel_ir)
+
 include(cmake/Packaging.cmake OPTIONAL)
 include(cmake/Python.cmake)
 

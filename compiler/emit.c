@@ -34,13 +34,6 @@ static const char *program_text(Context *context, const Program *program, Form f
   return text_string(&text);
 }
 
-static const char *snapshots_text(Context *context, Snapshots snapshots) {
-  Text text = {.context = context};
-  EACH (snapshot, snapshots)
-    text_print(&text, "%s%s", text.length ? "\n" : "", snapshot->text);
-  return text_string(&text);
-}
-
 static bool has_name(Names names, const char *wanted) {
   EACH (name, names)
     if (!strcmp(*name, wanted))
@@ -88,19 +81,18 @@ static const char *emitted_text(Call *call, Form form) {
 }
 
 typedef struct {
-  const char *const *names;
-  int count;
+  const char *form;
   char **text;
 } Emission;
 
 static void emit(Call *call, void *argument) {
   const Emission *emission = argument;
   call_require(call, emission->text, "text");
-  Form form = (Form)call_choose(call, "form", emission->names[0], form_name);
+  Form form = (Form)call_choose(call, "form", emission->form, form_name);
   *emission->text = call_return_text(call, emitted_text(call, form));
 }
 
 tsl_status tsl_emit(const tsl_source *source, const tsl_options *options, const char *form, char **text,
                     tsl_error *error) {
-  return call_run(source, options, emit, &(Emission){&form, 1, text}, error);
+  return call_run(source, options, emit, &(Emission){form, text}, error);
 }

@@ -155,6 +155,13 @@ Requests list_requests(const ChosenOp *op, const Program *program) {
   return requests;
 }
 
+const char *snapshots_text(Context *context, Snapshots snapshots) {
+  Text text = {.context = context};
+  EACH (snapshot, snapshots)
+    text_print(&text, "%s%s", text.length ? "\n" : "", snapshot->text);
+  return text_string(&text);
+}
+
 static bool is_kept(const PipelineRun *run, const char *pass) {
   return run->keeps_all_text || (run->kept_pass && !strcmp(run->kept_pass, pass));
 }

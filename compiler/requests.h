@@ -18,6 +18,8 @@ typedef struct {
 } Snapshot;
 typedef VECTOR(Snapshot) Snapshots;
 
+const char *snapshots_text(Context *context, Snapshots snapshots);
+
 // A run of the pipeline that tells the options' handler of each pass.
 typedef struct {
   Call *call;

@@ -159,7 +159,8 @@ TSL_API tsl_status tsl_emit(const tsl_source *source, const tsl_options *options
 // What was fused and why, tiles, resources and predicted time. `format` is "text", "json" or "html".
 TSL_API tsl_status tsl_explain(const tsl_source *source, const tsl_options *options, const char *format,
                                char **text, tsl_error *error);
-// Runs the named passes in the order given, and returns the IR that they leave.
+// Runs the named passes in the order given, and returns the IR that they leave. A pass below loop IR must
+// come last, and runs together with all passes before it.
 TSL_API tsl_status tsl_run_passes(const tsl_source *source, const tsl_options *options,
                                   const char *const *passes, int count, char **text, tsl_error *error);
 

@@ -112,7 +112,14 @@ def test_safetensors(tslc):
         "{ Y[i,j] = A[i,j] + B[j]  Big[j] = A[1,j] > 3 }"
     )
     inputs = tslc.each("--in", "A=m.safetensors:layer.0:w B=m.safetensors")
-    tslc("run", source, "--device", "ref", *inputs, *tslc.each("--out", "Big=o.safetensors Y=o.safetensors:sum"))
+    tslc(
+        "run",
+        source,
+        "--device",
+        "ref",
+        *inputs,
+        *tslc.each("--out", "Big=o.safetensors Y=o.safetensors:sum"),
+    )
     results = load_file(tslc.folder / "o.safetensors")
     assert results["Big"].tolist() == [False, True, True]
     assert np.array_equal(results["sum"], VALUES + 1)

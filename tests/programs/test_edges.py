@@ -38,73 +38,266 @@ def rows(*values, width=64):
 
 
 HEAD = {"fixed": "D=64 E=64", "typical": LONG}
-edge("mask_no_key_seen", ATTENTION, {"O": rows(0, 0, 0, 1, 1.5)}, "causal", **HEAD, Q=rows(*[0] * 5), K=rows(0, 0), V=rows(1, 2))
-edge("mask_alignment", ATTENTION, {"O": rows(2.5, 3)}, "causal", **HEAD, Q=rows(0, 0), K=rows(*[0] * 5), V=rows(1, 2, 3, 4, 5))
-edge("mask_padding_is_no_key", ATTENTION, {"O": rows(1)}, "attention", **HEAD, Q=rows(0), K=rows(*[0] * 65), V=rows(*[1] * 65))
-edge("scores_very_negative", ATTENTION, {"O": rows(2)}, "attention", **HEAD, Q=rows(512), K=rows(-512, -512), V=rows(1, 3))
-edge("scores_huge", ATTENTION, {"O": rows(133120)}, "attention", **HEAD, Q=rows(133120), K=rows(133120), V=rows(133120))
+edge(
+    "mask_no_key_seen",
+    ATTENTION,
+    {"O": rows(0, 0, 0, 1, 1.5)},
+    "causal",
+    **HEAD,
+    Q=rows(*[0] * 5),
+    K=rows(0, 0),
+    V=rows(1, 2),
+)
+edge(
+    "mask_alignment",
+    ATTENTION,
+    {"O": rows(2.5, 3)},
+    "causal",
+    **HEAD,
+    Q=rows(0, 0),
+    K=rows(*[0] * 5),
+    V=rows(1, 2, 3, 4, 5),
+)
+edge(
+    "mask_padding_is_no_key",
+    ATTENTION,
+    {"O": rows(1)},
+    "attention",
+    **HEAD,
+    Q=rows(0),
+    K=rows(*[0] * 65),
+    V=rows(*[1] * 65),
+)
+edge(
+    "scores_very_negative",
+    ATTENTION,
+    {"O": rows(2)},
+    "attention",
+    **HEAD,
+    Q=rows(512),
+    K=rows(-512, -512),
+    V=rows(1, 3),
+)
+edge(
+    "scores_huge",
+    ATTENTION,
+    {"O": rows(133120)},
+    "attention",
+    **HEAD,
+    Q=rows(133120),
+    K=rows(133120),
+    V=rows(133120),
+)
 for name, typical in (("rolling", "B=1 H=32 M=8192 N=8192"), ("split", "B=1 H=8 M=1 N=32768")):
-    edge(f"mask_empty_tiles_{name}", VARIANTS, {"O": rows(7)}, "biased", fixed="D=64", typical=typical,
-         Q=rows(0), K=rows(*[0] * 1024), V=rows(*[1] * 1023, 7), Bias=[[[-INF] * 1023 + [0]]])
-edge("mask_lowest_finite", VARIANTS, {"O": rows(2, 3)}, "biased", fixed="D=64", typical="B=1 H=32 M=8192 N=8192",
-     Q=rows(0, 0), K=rows(0, 0), V=rows(1, 3), Bias=[[[-3.3895e38, -3.3895e38], [-3.3895e38, 0]]])
+    edge(
+        f"mask_empty_tiles_{name}",
+        VARIANTS,
+        {"O": rows(7)},
+        "biased",
+        fixed="D=64",
+        typical=typical,
+        Q=rows(0),
+        K=rows(*[0] * 1024),
+        V=rows(*[1] * 1023, 7),
+        Bias=[[[-INF] * 1023 + [0]]],
+    )
+edge(
+    "mask_lowest_finite",
+    VARIANTS,
+    {"O": rows(2, 3)},
+    "biased",
+    fixed="D=64",
+    typical="B=1 H=32 M=8192 N=8192",
+    Q=rows(0, 0),
+    K=rows(0, 0),
+    V=rows(1, 3),
+    Bias=[[[-3.3895e38, -3.3895e38], [-3.3895e38, 0]]],
+)
 cache = np.full((3, 16, 1, 64), NAN)
 cache[2, :3] = 0.5
-edge("mask_garbage_in_cache", VARIANTS, {"O": np.full((1, 4, 64), 0.5)}, "paged", fixed="D=64 S=16", typical="B=32 H=32 G=8 P=8192 C=256",
-     Q=np.ones((1, 4, 64)), K=cache, V=cache, Table=[[2, -7, 2**31 - 1]], Len=[3])
-edge("softmax_over_batch", """op f(S: f32[B, I, J], V: f32[B, J]) -> (O: f32[B, I]) {
+edge(
+    "mask_garbage_in_cache",
+    VARIANTS,
+    {"O": np.full((1, 4, 64), 0.5)},
+    "paged",
+    fixed="D=64 S=16",
+    typical="B=32 H=32 G=8 P=8192 C=256",
+    Q=np.ones((1, 4, 64)),
+    K=cache,
+    V=cache,
+    Table=[[2, -7, 2**31 - 1]],
+    Len=[3],
+)
+edge(
+    "softmax_over_batch",
+    """op f(S: f32[B, I, J], V: f32[B, J]) -> (O: f32[B, I]) {
   p[b,i,j] = exp(S[b,i,j] - max[c] S[c,i,j])
-  O[b,i] = sum[j] p[b,i,j] / (sum[c] p[c,i,j]) * V[b,j] }""", {"O": np.full((4, 2), 0.75)}, S=np.zeros((4, 2, 3)), V=np.ones((4, 3)))
+  O[b,i] = sum[j] p[b,i,j] / (sum[c] p[c,i,j]) * V[b,j] }""",
+    {"O": np.full((4, 2), 0.75)},
+    S=np.zeros((4, 2, 3)),
+    V=np.ones((4, 3)),
+)
 ramp = np.linspace(-9, 9, 20000)
-edge("fused_value_has_another_reader", """op f(X: f32[N]) -> (P: f32[N], L: f32) {
+edge(
+    "fused_value_has_another_reader",
+    """op f(X: f32[N]) -> (P: f32[N], L: f32) {
   P[j] = exp(X[j] - max[k] X[k])
-  L = sum[j] P[j] }""", {"P": np.exp(ramp - 9), "L": np.exp(ramp - 9).sum()}, typical="N=1048576", X=ramp)
-edge("variance_far_from_zero", NORMS, {"Y": [[-1.3416354, -0.4472118, 0.4472118, 1.3416354]]}, "layernorm", fixed="T=f32",
-     X=[[40000, 40001, 40002, 40003]], Gain=[1] * 4, Bias=[0] * 4)
-edge("variance_far_from_zero_split", NORMS, {"Mean": 40001.5, "Variance": 1.25}, "variance", typical="N=268435456", tolerance=1e-2,
-     X=np.tile([40000, 40001, 40002, 40003], 50000))
-edge("every_reader_sees_the_rounding", """op f(X: bf16[N]) -> (Y: bf16[N], Count: i32) {
+  L = sum[j] P[j] }""",
+    {"P": np.exp(ramp - 9), "L": np.exp(ramp - 9).sum()},
+    typical="N=1048576",
+    X=ramp,
+)
+edge(
+    "variance_far_from_zero",
+    NORMS,
+    {"Y": [[-1.3416354, -0.4472118, 0.4472118, 1.3416354]]},
+    "layernorm",
+    fixed="T=f32",
+    X=[[40000, 40001, 40002, 40003]],
+    Gain=[1] * 4,
+    Bias=[0] * 4,
+)
+edge(
+    "variance_far_from_zero_split",
+    NORMS,
+    {"Mean": 40001.5, "Variance": 1.25},
+    "variance",
+    typical="N=268435456",
+    tolerance=1e-2,
+    X=np.tile([40000, 40001, 40002, 40003], 50000),
+)
+edge(
+    "every_reader_sees_the_rounding",
+    """op f(X: bf16[N]) -> (Y: bf16[N], Count: i32) {
   Y[i] = X[i] / 3
-  Count = sum[i] (Y[i] == max[j] Y[j]) }""", {"Count": 2}, X=[196, 197])
-edge("accumulator_is_f32", MATMUL, {"Y": np.full((8, 8), 5000.0)}, "linear", fixed="T=f16 U=f32", typical=BIG, tolerance=0,
-     X=np.ones((8, 5000)), W=np.ones((8, 5000)))
-edge("recurrence_is_not_rounded", "op f(X: bf16[N]) -> (Y: bf16[N], Z: bf16) { Y[t] = X[t] + Y[t - 1] else 0  Z = Y[N - 1] }", {"Z": 1000.0}, X=np.ones(1000))
-edge("recurrence_over_all_earlier", """op f(L: f32[N, N], B: f32[N]) -> (X: f32[N]) {
-  X[i] = (B[i] - sum[j if j < i] L[i,j] * X[j]) / L[i,i] }""", {"X": [1.0, 2, 3]}, L=[[2, NAN, NAN], [1, 1, NAN], [1, 2, 4]], B=[2, 3, 17])
-edge("integers_saturate", "op f(Id: i32[N]) -> (Last: i32[2], Small: i8[N]) { Last[v] = max[n if Id[n] == v] n  Small[i4] = 100 * i4 }",
-     {"Last": [2, -2**31], "Small": [0, 100, 127]}, Id=[0, 0, 0])
-edge("nan_wins", """op f(X: f32[N]) -> (Top: f32, At: i32, Low: i32, R: f32[N]) {
+  Count = sum[i] (Y[i] == max[j] Y[j]) }""",
+    {"Count": 2},
+    X=[196, 197],
+)
+edge(
+    "accumulator_is_f32",
+    MATMUL,
+    {"Y": np.full((8, 8), 5000.0)},
+    "linear",
+    fixed="T=f16 U=f32",
+    typical=BIG,
+    tolerance=0,
+    X=np.ones((8, 5000)),
+    W=np.ones((8, 5000)),
+)
+edge(
+    "recurrence_is_not_rounded",
+    "op f(X: bf16[N]) -> (Y: bf16[N], Z: bf16) { Y[t] = X[t] + Y[t - 1] else 0  Z = Y[N - 1] }",
+    {"Z": 1000.0},
+    X=np.ones(1000),
+)
+edge(
+    "recurrence_over_all_earlier",
+    """op f(L: f32[N, N], B: f32[N]) -> (X: f32[N]) {
+  X[i] = (B[i] - sum[j if j < i] L[i,j] * X[j]) / L[i,i] }""",
+    {"X": [1.0, 2, 3]},
+    L=[[2, NAN, NAN], [1, 1, NAN], [1, 2, 4]],
+    B=[2, 3, 17],
+)
+edge(
+    "integers_saturate",
+    "op f(Id: i32[N]) -> (Last: i32[2], Small: i8[N]) { Last[v] = max[n if Id[n] == v] n  Small[i4] = 100 * i4 }",
+    {"Last": [2, -(2**31)], "Small": [0, 100, 127]},
+    Id=[0, 0, 0],
+)
+edge(
+    "nan_wins",
+    """op f(X: f32[N]) -> (Top: f32, At: i32, Low: i32, R: f32[N]) {
   Top = max[i] X[i]; At = argmax[i] X[i]; Low = argmin[i] X[i]; R[i] = relu(X[i]) }""",
-     {"Top": NAN, "At": 1, "Low": 1, "R": [6, NAN, 0, NAN]}, X=[6, NAN, -8, NAN])
-edge("first_of_equals", "op f(X: f32[N]) -> (At: i64) { At = argmax[i] X[i] }", {"At": 777}, typical="N=16777216",
-     X=np.where(np.arange(70000) % 1000 == 777, 1.0, 0.0))
-edge("empty_reductions", """op f(X: f32[N]) -> (S: f32, P: f32, Top: f32, L: f32, Mu: f32, At: i32, Every: bool) {
+    {"Top": NAN, "At": 1, "Low": 1, "R": [6, NAN, 0, NAN]},
+    X=[6, NAN, -8, NAN],
+)
+edge(
+    "first_of_equals",
+    "op f(X: f32[N]) -> (At: i64) { At = argmax[i] X[i] }",
+    {"At": 777},
+    typical="N=16777216",
+    X=np.where(np.arange(70000) % 1000 == 777, 1.0, 0.0),
+)
+edge(
+    "empty_reductions",
+    """op f(X: f32[N]) -> (S: f32, P: f32, Top: f32, L: f32, Mu: f32, At: i32, Every: bool) {
   S = sum[i] X[i]; P = prod[i] X[i]; Top = max[i] X[i]; L = logsumexp[i] X[i]; Mu = mean[i] X[i]
   At = argmax[i] X[i]; Every = all[i] (X[i] > 0) }""",
-     {"S": 0.0, "P": 1.0, "Top": -INF, "L": -INF, "Mu": NAN, "At": -1, "Every": True}, X=np.zeros(0))
-edge("f32_is_not_tf32", MATMUL, {"C": np.full((128, 128), 1 + 2**-12)}, "matmul", fixed="T=f32 U=f32", typical=BIG,
-     A=np.full((128, 128), 1 + 2**-12), B=np.eye(128))
-edge("division_rounds_down", "op f(A: i32[N], B: i32[N]) -> (Q: i32[N], R: i32[N], F: f32[N]) { Q[i] = A[i] // B[i]; R[i] = A[i] % B[i]; F[i] = A[i] / 2 }",
-     {"Q": [-1, -4, 3, 0], "R": [1, -1, 1, 0], "F": [-0.5, 3.5, 3.5, 2.5]}, A=[-1, 7, 7, 5], B=[2, -2, 2, 0])
-edge("casts", "op f(X: f32[N]) -> (I: i8[N], R: i32[N], E: f8e4m3[N]) { I[i] = i8(X[i]); R[i] = i32(round(X[i])); E[i] = X[i] }",
-     {"I": [2, -3, 127, -128, 0], "R": [2, -4, 1000, -1000, 0], "E": [2.5, -3.5, 448, -448, NAN]}, tolerance=0, X=[2.5, -3.5, 1000, -1000, NAN])
-edge("index_products_are_64_bit", "op f(A: i32[N]) -> (Y: i64[N]) { Y[i] = A[i] * 1073741824 + i }", {"Y": [2**32, 5 * 2**30 + 1]}, A=[4, 5])
-edge("filter_longer_than_input", "op f(X: f32[N], F: f32[R]) -> (Y: f32[N]) { Y[i] = sum[r] F[r] * X[i + r - R // 2] else 0 }",
-     {"Y": 42.0 - np.arange(33)}, X=np.eye(33)[10], F=np.arange(65))
-edge("concatenate", "op f(A: f32[M], B: f32[N]) -> (Y: f32[M + N]) { Y[i] = A[i] else B[i - M] }", {"Y": [1.0, 2, 3, 4, 5]}, A=[1, 2], B=[3, 4, 5])
-edge("scans", """op f(X: i32[N]) -> (Back: i32[N], Before: i32[N], Top: i32[N], Decay: f32[N]) {
+    {"S": 0.0, "P": 1.0, "Top": -INF, "L": -INF, "Mu": NAN, "At": -1, "Every": True},
+    X=np.zeros(0),
+)
+edge(
+    "f32_is_not_tf32",
+    MATMUL,
+    {"C": np.full((128, 128), 1 + 2**-12)},
+    "matmul",
+    fixed="T=f32 U=f32",
+    typical=BIG,
+    A=np.full((128, 128), 1 + 2**-12),
+    B=np.eye(128),
+)
+edge(
+    "division_rounds_down",
+    "op f(A: i32[N], B: i32[N]) -> (Q: i32[N], R: i32[N], F: f32[N]) { Q[i] = A[i] // B[i]; R[i] = A[i] % B[i]; F[i] = A[i] / 2 }",
+    {"Q": [-1, -4, 3, 0], "R": [1, -1, 1, 0], "F": [-0.5, 3.5, 3.5, 2.5]},
+    A=[-1, 7, 7, 5],
+    B=[2, -2, 2, 0],
+)
+edge(
+    "casts",
+    "op f(X: f32[N]) -> (I: i8[N], R: i32[N], E: f8e4m3[N]) { I[i] = i8(X[i]); R[i] = i32(round(X[i])); E[i] = X[i] }",
+    {"I": [2, -3, 127, -128, 0], "R": [2, -4, 1000, -1000, 0], "E": [2.5, -3.5, 448, -448, NAN]},
+    tolerance=0,
+    X=[2.5, -3.5, 1000, -1000, NAN],
+)
+edge(
+    "index_products_are_64_bit",
+    "op f(A: i32[N]) -> (Y: i64[N]) { Y[i] = A[i] * 1073741824 + i }",
+    {"Y": [2**32, 5 * 2**30 + 1]},
+    A=[4, 5],
+)
+edge(
+    "filter_longer_than_input",
+    "op f(X: f32[N], F: f32[R]) -> (Y: f32[N]) { Y[i] = sum[r] F[r] * X[i + r - R // 2] else 0 }",
+    {"Y": 42.0 - np.arange(33)},
+    X=np.eye(33)[10],
+    F=np.arange(65),
+)
+edge(
+    "concatenate",
+    "op f(A: f32[M], B: f32[N]) -> (Y: f32[M + N]) { Y[i] = A[i] else B[i - M] }",
+    {"Y": [1.0, 2, 3, 4, 5]},
+    A=[1, 2],
+    B=[3, 4, 5],
+)
+edge(
+    "scans",
+    """op f(X: i32[N]) -> (Back: i32[N], Before: i32[N], Top: i32[N], Decay: f32[N]) {
   Back[i] = sum[j if j >= i] X[j]; Before[i] = prod[j if j < i] X[j]; Top[i] = max[j if j <= i] X[j]
   Decay[i] = X[i] + 0.5 * Decay[i + 1] else 0 }""",
-     {"Back": [10, 8, 5, 4], "Before": [1, 2, 6, 6], "Top": [2, 3, 3, 4], "Decay": [4.25, 4.5, 3, 4]}, X=[2, 3, 1, 4])
+    {"Back": [10, 8, 5, 4], "Before": [1, 2, 6, 6], "Top": [2, 3, 3, 4], "Decay": [4.25, 4.5, 3, 4]},
+    X=[2, 3, 1, 4],
+)
 edge("many_batches", NORMS, {"Y": np.full((70000, 2), 0.5)}, "softmax", X=np.full((70000, 2), 3))
-edge("saved_on_windows", "\ufeff# größe\r\nop f(X: f32[N],) -> (Y: f32[N]) {\r\n\tY[i] = X[i]\r\n\t\t+ 1;\r\n}", {"Y": [2.0, 3]}, X=[1, 2])
-edge("names_that_c_reserves", "op f(int: f32[N], stream: f32[N]) -> (float: f32[N]) { exp[i] = int[i] float[i] = exp[i] + stream[i] }",
-     {"float": [4.0]}, int=[1], stream=[3])
-
+edge(
+    "saved_on_windows",
+    "\ufeff# größe\r\nop f(X: f32[N],) -> (Y: f32[N]) {\r\n\tY[i] = X[i]\r\n\t\t+ 1;\r\n}",
+    {"Y": [2.0, 3]},
+    X=[1, 2],
+)
+edge(
+    "names_that_c_reserves",
+    "op f(int: f32[N], stream: f32[N]) -> (float: f32[N]) { exp[i] = int[i] float[i] = exp[i] + stream[i] }",
+    {"float": [4.0]},
+    int=[1],
+    stream=[3],
+)
 
 
 @pytest.mark.parametrize(
-    "device", ["ref", "sim/sm_90a", pytest.param("sim/sm_80", marks=pytest.mark.sweep), "gpu/sm_90a", "gpu/sm_80"]
+    "device",
+    ["ref", "sim/sm_90a", pytest.param("sim/sm_80", marks=pytest.mark.sweep), "gpu/sm_90a", "gpu/sm_80"],
 )
 @pytest.mark.parametrize("name", CASES)
 def test_edge(tslc, name, device):
@@ -120,4 +313,6 @@ def test_edge(tslc, name, device):
     for key, value in case.want.items():
         got, want = tslc.load(f"{key}.npy"), np.asarray(value)
         assert got.shape == want.shape, key
-        np.testing.assert_allclose(got, want, rtol=case.tolerance if want.dtype.kind == "f" else 0, err_msg=key)
+        np.testing.assert_allclose(
+            got, want, rtol=case.tolerance if want.dtype.kind == "f" else 0, err_msg=key
+        )

@@ -41,7 +41,9 @@ CASES = {
     "alibi": Case("attention_variants", "alibi", "D=64", HEADS, "B=1 H=2 N=140"),
     "sinks": Case("attention_variants", "sinks", "D=64", HEADS, "B=1 H=2 N=140"),
     "softcap": Case("attention_variants", "softcap", "D=64", HEADS + " G=8", "B=1 H=2 G=1 N=140", {"cap": 2}),
-    "window": Case("attention_variants", "window", "D=64", HEADS + " G=8", "B=1 H=1 G=1 N=300", {"width": 100}),
+    "window": Case(
+        "attention_variants", "window", "D=64", HEADS + " G=8", "B=1 H=1 G=1 N=300", {"width": 100}
+    ),
     "biased": Case("attention_variants", "biased", "D=64", HEADS + " M=8192", "B=1 H=2 M=70 N=136"),
     "block_sparse": Case("attention_variants", "block_sparse", "D=64", HEADS + " C=64", "B=1 H=1 N=300 C=3"),
     "packed": Case(
