@@ -72,9 +72,9 @@ static uint64_t constant_value(const Warp *warp, const Constant *constant, int l
   }
 }
 
-static void load_constants(Warp *warp, bool first_block) {
+static void load_constants(Warp *warp, bool is_first) {
   EACH (constant, warp->cluster->module->constants) {
-    if (!first_block && constant->kind != CONSTANT_BLOCK && constant->kind != CONSTANT_CLUSTER)
+    if (!is_first && constant->kind != CONSTANT_BLOCK && constant->kind != CONSTANT_CLUSTER)
       continue;
     ALL (lane)
       write_lane(warp, constant->place, (unsigned)lane, constant_value(warp, constant, lane));
@@ -96,7 +96,7 @@ static void reset_queue(Queue *queue, int agent) {
   memset(queue->commit_count, 0, sizeof queue->commit_count);
 }
 
-static void start_warp(Warp *warp, bool first_block) {
+static void start_warp(Warp *warp, bool is_first) {
   Cluster *cluster = warp->cluster;
   uint32_t threads = cluster->launch->threads - (uint32_t)warp->number * WARP_LANES;
   warp->live = threads >= WARP_LANES ? ALL_LANES : (1U << threads) - 1;
@@ -106,7 +106,7 @@ static void start_warp(Warp *warp, bool first_block) {
   warp->time = 1;
   warp->wgmma_fenced = false;
   warp->register_limit = first_register_limit(cluster->entry);
-  if (first_block || warp->wgmmas.started)
+  if (is_first || warp->wgmmas.started)
     memset(warp->in_flight, 0, cluster->module->register_words / WARP_LANES * sizeof(InFlight));
   memset(warp->local, POISON, (size_t)cluster->module->local_bytes * WARP_LANES);
   warp->agent = race_new_agent(cluster, AGENT_WARP, warp->number);
@@ -114,7 +114,7 @@ static void start_warp(Warp *warp, bool first_block) {
   reset_queue(&warp->bulk_stores, race_new_agent(cluster, AGENT_BULK_STORE, warp->number));
   reset_queue(&warp->wgmmas, warp->number % GROUP_WARPS ? warp[-1].wgmmas.agent
                                                         : race_new_agent(cluster, AGENT_WGMMA, warp->number));
-  load_constants(warp, first_block);
+  load_constants(warp, is_first);
 }
 
 static void clear_clocks(Cluster *cluster) {
@@ -135,20 +135,20 @@ static void clear_clocks(Cluster *cluster) {
   }
 }
 
-static void start_cluster(Cluster *cluster, uint32_t first) {
+static void start_cluster(Cluster *cluster, uint32_t first_block, bool is_first) {
   clear_clocks(cluster);
   cluster->agent_count = 1; // so that no stamp is 0
   cluster->barrier_arrived = cluster->barrier_phase = 0;
   cluster->pending.count = 0;
   for (Block *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
-    block->number = first + block->rank;
+    block->number = first_block + block->rank;
     block->live_warps = cluster->warps_per_block;
     block->spare_registers = block->mbarrier_count = 0;
     memset(block->shared, POISON, cluster->shared_end);
     if (cluster->options.checks)
       shadow_reset(&block->shadow);
     for (int i = 0; i < cluster->warps_per_block; i++)
-      start_warp(&block->warps[i], first == 0);
+      start_warp(&block->warps[i], is_first);
   }
 }
 
@@ -184,8 +184,9 @@ void machine_launch(Cluster *cluster, Scratch *scratch) {
   cluster->shared_end = cluster->module->dynamic_start + cluster->launch->shared_bytes;
   create_blocks(cluster);
   reserve(cluster, scratch);
-  for (uint32_t first = 0; first < cluster->launch->blocks; first += (uint32_t)cluster->block_count) {
-    start_cluster(cluster, first);
+  uint32_t step = (uint32_t)cluster->block_count;
+  for (uint32_t done = 0; done < cluster->launch->blocks; done += step) {
+    start_cluster(cluster, cluster->options.latest ? cluster->launch->blocks - step - done : done, done == 0);
     machine_run(cluster);
   }
 }

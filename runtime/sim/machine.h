@@ -140,7 +140,7 @@ struct Pending {
 
 typedef struct {
   bool checks; // for races, unwritten memory and results in flight
-  bool latest; // asynchronous work lands as late as it may, and warps take turns backwards
+  bool latest; // asynchronous work lands as late as it may, and blocks and warps take turns backwards
 } SimulatorOptions;
 
 struct Cluster {
