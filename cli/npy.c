@@ -39,7 +39,7 @@ static const char *parse_string(Header *header) {
     refuse(header, "a string");
   const unsigned char *start = header->at;
   while (header->at < header->end && header->at - start < LONGEST_STRING && isprint(*header->at) &&
-         *header->at != *quote)
+         *header->at != (unsigned char)*quote)
     header->at++;
   const char *string = format_string(header->context, "%.*s", (int)(header->at - start), (const char *)start);
   expect(header, quote);
