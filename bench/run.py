@@ -2,7 +2,7 @@
 """Checks workloads at full size against PyTorch in higher precision, and times each beside its fastest peer.
 
 A pattern is the start of a row's name, and may have shell wildcards. With none, or with `scoreboard`, the rows of
-scoreboard.tsv run. The others are tenth_, train_, sweep_softmax, sweep_layernorm, sweep_matmul, tccg, host_call,
+scoreboard.tsv run. The others are novel_, tenth_, train_, sweep_softmax, sweep_layernorm, sweep_matmul, tccg, host_call,
 first_result and model_. The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
 """
 

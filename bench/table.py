@@ -32,6 +32,10 @@ def _pairs(text: str, separator: str | None = None) -> dict[str, str]:
     return dict(item.split("=") for item in text.strip("-").split(separator))
 
 
+def _sizes(text: str, separator: str | None = None) -> dict[str, int]:
+    return {name: int(value) for name, value in _pairs(text, separator).items()}
+
+
 def _read(path: Path) -> Iterator[dict[str, str]]:
     return csv.DictReader((line for line in path.read_text().splitlines() if line[:1] != "#"), delimiter="\t")
 
@@ -46,7 +50,7 @@ def scoreboard() -> list[Row]:
             file=line["file"],
             op=line["op"],
             fixed=_pairs(line["fixed"]),
-            sizes={name: int(value) for name, value in _pairs(line["sizes"]).items()},
+            sizes=_sizes(line["sizes"]),
             recorded_us=float(line["peer_us"]),
             group="scoreboard",
         )
@@ -78,7 +82,7 @@ def _row_length_sweep() -> Iterator[Row]:
 
 def _contractions(path: Path) -> Iterator[Row]:
     for i, line in enumerate(line for line in _read(path) if line["source"] == "tccg"):
-        sizes = {name: int(value) for name, value in _pairs(line["sizes"], ",").items()}
+        sizes = _sizes(line["sizes"], ",")
         yield Row(
             f"tccg_{i:02}", "einsum", "torch.einsum", 0.7, sizes=sizes, detail=line["einsum"], group="tccg"
         )
@@ -105,6 +109,28 @@ def _training(full: dict[str, Row]) -> Iterator[Row]:
         yield replace(row, workload="training", detail=row.op)
 
 
+def _novel() -> Iterator[Row]:
+    for op, peer, fixed, sizes in (
+        ("latent", "inductor", "D=512 R=64", "B=64 H=16 N=4096"),
+        ("rotated", "inductor", "D=64", "H=32 N=8192"),
+        ("neighbourhood", "flex", "D=64", "H=16 Y=128 X=128"),
+        ("chunked_linear", "inductor", "S=128 D=128 E=128", "H=64 C=64"),
+        ("two_layers", "inductor", "D=128 E=128", "M=262144 F=2048"),
+        ("density", "inductor", "D=64", "M=32768 N=32768"),
+    ):
+        yield Row(
+            f"novel_{op}",
+            op,
+            peer,
+            None,
+            "streaming_more.tsl",
+            op,
+            _pairs(fixed),
+            _sizes(sizes),
+            group="novel",
+        )
+
+
 def _latencies() -> Iterator[Row]:
     yield Row("host_call", "host_call", "triton", detail="allocate")
     yield Row("host_call_out", "host_call", "triton", detail="out")
@@ -121,7 +147,14 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
     if not patterns:
         return rows
     full = {row.name: row for row in rows}
-    rows += [*_tenths(full), *_training(full), *_row_length_sweep(), *_matmul_sweep(), *_latencies()]
+    rows += [
+        *_novel(),
+        *_tenths(full),
+        *_training(full),
+        *_row_length_sweep(),
+        *_matmul_sweep(),
+        *_latencies(),
+    ]
     rows += _contractions(einsums) if einsums else ()
 
     def matches(row: Row, pattern: str) -> bool:

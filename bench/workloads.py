@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attention
+import novel
 import torch
 import torch.nn.functional as F
 from case import BF16_TOLERANCE, F32_TOLERANCE, TYPES, Case, Setup, Work
@@ -15,7 +16,7 @@ F32 = torch.float32
 
 
 def make(setup: Setup, name: str) -> Case:
-    maker: Callable[[Setup], Case] = getattr(attention, name, None) or globals()[name]
+    maker: Callable[[Setup], Case] = {**globals(), **vars(novel), **vars(attention)}[name]
     return maker(setup)
 
 

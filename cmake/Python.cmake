@@ -12,8 +12,5 @@ elseif(SKBUILD)
 endif()
 
 if(SKBUILD)
-  # A wheel cannot hold the links that a versioned library comes with.
-  set_property(TARGET tessel PROPERTY SOVERSION)
   install(TARGETS tessel tessel_launch tslc COMPONENT python DESTINATION tessel)
-  install(FILES examples/nn.tsl COMPONENT python DESTINATION tessel/share/tessel)
 endif()

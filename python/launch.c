@@ -25,6 +25,7 @@ typedef enum {
   HOOK_CURRENT_STREAM, // (device)
   HOOK_RECORDS_GRADIENTS,
   HOOK_DISPATCH_MODES,
+  HOOK_IS_TRACING,
   HOOK_MARK_WRITTEN, // (tensor)
   HOOK_COUNT
 } Hook;
@@ -316,6 +317,7 @@ static PyObject *follow_route(Call *call, const Route *route) {
   tsl_shape shapes[MOST_ARGUMENTS];
   if (take_integer(PyObject_CallNoArgs(route->hooks[HOOK_CURRENT_DEVICE])) != route->ordinal ||
       take_integer(PyObject_CallNoArgs(route->hooks[HOOK_DISPATCH_MODES])) != 0 ||
+      !take_false(PyObject_CallNoArgs(route->hooks[HOOK_IS_TRACING])) ||
       route->output_shapes(route->module, call->arguments, route->parameter_count, shapes, NULL) != TSL_OK)
     return NULL;
   PyObject *outputs = gather_outputs(call, route, shapes);

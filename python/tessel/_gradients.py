@@ -8,7 +8,6 @@ from ._native import SCALAR, library
 from ._op import Op, find_op
 from ._source import Source
 
-
 Settings = tuple[tuple[str, str], ...]
 
 

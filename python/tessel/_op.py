@@ -56,7 +56,7 @@ class Op:
         self._signatures: dict[Request, Signature] = {}
         self._variants: dict[Request, Variants] = {}
         self._modules: dict[Request, int] = {}
-        self._routes: list[object] = []
+        self._routes = _routes.Routes()
         self._lock = threading.Lock()
         self.__name__ = self._declaration.name
 

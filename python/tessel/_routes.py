@@ -23,6 +23,13 @@ try_launch: Callable[[list[object], tuple[Any, ...], dict[str, Any]], Any] = (
 _ENTRIES = ("module_output_shapes", "module_workspace_size", "module_launch", "tensor_layout")
 
 
+class Routes(list[object]):
+    """Newest first. A call that the extension declines for a reason of its own must not add its route twice."""
+
+    def __init__(self) -> None:
+        self.descriptions: list[tuple[Any, ...]] = []
+
+
 def describe(signature: Signature, values: Sequence[Value]) -> tuple[dict[str, int], Layouts]:
     """What decides which module suits a call."""
     sizes = signature.solve([value.shape if isinstance(value, View) else () for value in values])
@@ -51,7 +58,7 @@ def _bounds(signature: Signature, variant: Variant, sizes: dict[str, int]) -> tu
 
 
 def add(
-    routes: list[object],
+    routes: Routes,
     form: Form,
     call: Call,
     signature: Signature,
@@ -78,7 +85,7 @@ def add(
         parameters.append(
             (dtype, TYPES.index(name), name in PACKED_TYPES, is_tensor and argument is None, *layout)
         )
-    route = launcher.make_route(
+    description = (
         *_hooks(),
         variant.module,
         device.handle,
@@ -92,5 +99,6 @@ def add(
         tuple(parameters),
         () if is_pinned else _bounds(signature, variant, sizes),
     )
-    if route is not None:
+    if description not in routes.descriptions and (route := launcher.make_route(*description)) is not None:
+        routes.descriptions = [description, *routes.descriptions[: _MOST_ROUTES - 1]]
         routes[:] = [route, *routes[: _MOST_ROUTES - 1]]

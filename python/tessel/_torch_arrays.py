@@ -53,6 +53,7 @@ def needs_dispatcher(tensors: list[torch.Tensor]) -> bool:
         (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
         or any(type(tensor) not in PLAIN_CLASSES or tensor.is_meta for tensor in tensors)
         or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._get_tracing_state() is not None
         or torch._C._are_functorch_transforms_active()
     )
 
@@ -73,5 +74,6 @@ def launcher_hooks() -> tuple[Any, ...]:
         internals._cuda_getCurrentRawStream,
         torch.is_grad_enabled,
         internals._len_torch_dispatch_stack,
+        internals._is_tracing,
         TORCH.mark_written,
     )

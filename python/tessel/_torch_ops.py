@@ -1,6 +1,7 @@
 """Ops as `torch.library` custom ops, with their shape functions and gradients."""
 
 import hashlib
+import keyword
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from ._source import Parameter
 from ._torch_arrays import DTYPES
 
 _LIBRARY = torch.library.Library("tessel", "FRAGMENT")
-_REGISTERED: dict[str, "CustomOp"] = {}
+_REGISTERED: dict[tuple[Any, ...], "CustomOp"] = {}
 _LOCK = threading.Lock()
 
 
@@ -41,14 +42,15 @@ class CustomOp:
         torch.library.register_autograd(self.operator, self._backward, setup_context=self._save, lib=_LIBRARY)
 
     def _schema_of(self, parameter: Parameter) -> str:
+        label = parameter.name + "_" * keyword.iskeyword(parameter.name)
         if parameter.role != SCALAR:
-            return f"Tensor {parameter.name}"
+            return f"Tensor {label}"
         name = parameter.type
         kind = "Scalar" if name not in TYPES else "float" if name in FLOAT_TYPES else "SymInt"
         kind = "bool" if name == "bool" else kind
         later = self.declaration.inputs[self.declaration.inputs.index(parameter) :]
         default = "=None" if all(other.fallback for other in later) else ""
-        return f"{kind}{'?' if parameter.fallback else ''} {parameter.name}{default}"
+        return f"{kind}{'?' if parameter.fallback else ''} {label}{default}"
 
     def _run(self, *inputs: Any) -> Any:
         result = try_launch(self.op._routes, inputs, self.settings)
@@ -122,13 +124,13 @@ def _with_unit_stride(seed: torch.Tensor) -> torch.Tensor:
 
 
 def custom_op(op: Op, settings: Mapping[str, str]) -> CustomOp:
-    # The name stands for everything that decides the results, because Inductor's caches go by it.
-    identity = repr((op._key, sorted(settings.items()))).encode()
-    name = f"{op.__name__}_{hashlib.sha256(identity).hexdigest()[:12]}"
+    identity = (op._key, *sorted(settings.items()))
     with _LOCK:
-        if name not in _REGISTERED:
-            _REGISTERED[name] = CustomOp(op, settings, name)
-        return _REGISTERED[name]
+        if identity not in _REGISTERED:
+            # The name stands for everything that decides the results, because Inductor's caches go by it.
+            name = f"{op.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
+            _REGISTERED[identity] = CustomOp(op, settings, name)
+        return _REGISTERED[identity]
 
 
 def _resolve(

@@ -60,6 +60,12 @@ CASES = {
     "norms.variance": ([(6,)], {}),
     "streaming.linear_cross_entropy": ([(3, 2), (4, 2), INDICES], {}),
     "streaming.attention_kl": ([(1, 3, 2)] * 4, {}),
+    "streaming_more.latent": ([(1, 2, 3), (1, 2, 2), (1, 4, 3), (1, 4, 2), int32(3)], {}),
+    "streaming_more.rotated": ([*[(1, 3, 4)] * 3, (4,), (4,), (3, 2), (3, 2)], {}),
+    "streaming_more.neighbourhood": ([(1, 3, 2, 2)] * 3, {"Reach": 1}),
+    "streaming_more.chunked_linear": ([(1, 3, 2, 2)] * 3, {}),
+    "streaming_more.two_layers": ([(2, 3), (4, 3), (4,), (2, 4)], {}),
+    "streaming_more.density": ([(2, 3), (4, 3)], {}),
     "streaming.contrastive": ([(3, 2), (3, 2)], {}),
 }
 
@@ -101,8 +107,8 @@ def test_second_derivatives(widened, name):
 
 
 def test_parameters_may_be_named_like_gradients():
-    source = """op f<T = f32, K = 2, L = -K>(t: T[N], dt: T[N], by: f32 = -L) -> (Y: T[V]) {
-      Y[v] = sum[n] t[n] * dt[n] * by * v
+    source = """op f<T = f32, K = 2, L = -K>(t: T[N], dt: T[N], in: f32 = -L) -> (Y: T[V]) {
+      Y[v] = sum[n] t[n] * dt[n] * in * v
     }"""
     t, dt = torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
     tessel.compile(source, device="ref")(t, dt, V=3).sum().backward(inputs=[t])

@@ -12,10 +12,11 @@ case, table, worker, workloads = map(__import__, ("case", "table", "worker", "wo
 
 ROWS = {
     (row.workload, row.detail, *row.fixed.values()): row
-    for row in table.select(["scoreboard", "train_", "sweep_matmul_a_00"], None)
+    for row in table.select(["scoreboard", "novel_", "train_", "sweep_matmul_a_00"], None)
 }
 SPECIAL = {
     "block_sparse": {"N": 130, "C": 2, "H": 3, "D": 2},
+    "neighbourhood": {"H": 1, "Y": 9, "X": 8, "D": 2},
     "paged": {"P": 12, "C": 2, "S": 4},
     "linear_w4": {"C": 2},
     "groupnorm": {"C": 16},

@@ -25,9 +25,9 @@ W = torch.arange(8, dtype=torch.uint8) * 16
 @pytest.fixture
 def route(fresh, monkeypatch):
     """Adds a route for a call, with N fixed, and returns what then serves such calls."""
-    from tessel._torch_arrays import TORCH, launcher_hooks
+    from tessel._torch_arrays import launcher_hooks
 
-    op, routes, requests = fresh(SOURCE, device="ref").f, [], {}
+    op, routes, requests = fresh(SOURCE, device="ref").f, _routes.Routes(), {}
 
     @ctypes.CFUNCTYPE(INT, POINTER, POINTER, POINTER, INT, ctypes.POINTER(ctypes.c_size_t), POINTER)
     def workspace_size(module, device, arguments, count, size, error):
@@ -46,7 +46,7 @@ def route(fresh, monkeypatch):
     functions = (library.tsl_module_output_shapes, workspace_size, launch, library.tsl_tensor_layout)
     entries = tuple(ctypes.cast(function, POINTER).value for function in functions)
     real = launcher_hooks()
-    hooks = (*real[:2], allocate, torch.uint8, lambda: -1, lambda _: STREAM, *real[6:8], TORCH.mark_written)
+    hooks = (*real[:2], allocate, torch.uint8, lambda: -1, lambda _: STREAM, *real[6:])
     monkeypatch.setattr(_routes, "_hooks", lambda: (entries, hooks))
     monkeypatch.setattr(library, "tsl_module_uses_workspace", lambda _: True)
 
@@ -60,7 +60,7 @@ def route(fresh, monkeypatch):
         _routes.add(routes, (inputs, keywords), call, plan.signature, plan.values, variant, device, False)
         return lambda *inputs, **keywords: _routes.try_launch(routes, inputs, keywords)
 
-    return add
+    yield add  # not returned, which would free the callbacks
 
 
 def test_calls_like_the_first_are_served(route):

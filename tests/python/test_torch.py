@@ -49,6 +49,15 @@ def test_tensors_that_are_not_plain_memory(example, device):
         example("matmul").matmul(x, x.T.cpu().numpy())
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_tracers_see_the_call(example, device):
+    transpose, x = example("movement").transpose, torch.randn(4, 8, device=device)
+    transpose(x)
+    make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+    for traced in (torch.jit.trace(lambda x: transpose(x), x), make_fx(lambda x: transpose(x))(x)):
+        assert torch.equal(traced(2 * x), 2 * x.T)
+
+
 def test_opcheck(example, device):
     torch.library.opcheck(example("attention").causal.custom_op(), heads(device))
     x, gain = torch.randn(5, 16, device=device), torch.randn(16, device=device)
