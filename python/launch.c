@@ -26,7 +26,8 @@ typedef enum {
   HOOK_RECORDS_GRADIENTS,
   HOOK_DISPATCH_MODES,
   HOOK_IS_TRACING,
-  HOOK_MARK_WRITTEN, // (tensor)
+  HOOK_TANGENT_LEVEL, // -1 outside forward-mode differentiation
+  HOOK_MARK_WRITTEN,  // (tensor)
   HOOK_COUNT
 } Hook;
 
@@ -317,6 +318,7 @@ static PyObject *follow_route(Call *call, const Route *route) {
   tsl_shape shapes[MOST_ARGUMENTS];
   if (take_integer(PyObject_CallNoArgs(route->hooks[HOOK_CURRENT_DEVICE])) != route->ordinal ||
       take_integer(PyObject_CallNoArgs(route->hooks[HOOK_DISPATCH_MODES])) != 0 ||
+      take_integer(PyObject_CallNoArgs(route->hooks[HOOK_TANGENT_LEVEL])) != -1 ||
       !take_false(PyObject_CallNoArgs(route->hooks[HOOK_IS_TRACING])) ||
       route->output_shapes(route->module, call->arguments, route->parameter_count, shapes, NULL) != TSL_OK)
     return NULL;

@@ -112,7 +112,9 @@ class Op:
         if is_torch:
             from . import _torch_arrays, _torch_ops
 
-            if _torch_arrays.needs_dispatcher([array for _, array in call.arrays()]):
+            tensors = [array for _, array in call.arrays()]
+            _torch_arrays.refuse_tangents(tensors)
+            if _torch_arrays.needs_dispatcher(tensors):
                 return _torch_ops.call(self._key, self._input_names, inputs, keywords)
         return self._run(call, (inputs, keywords) if is_torch else None)
 

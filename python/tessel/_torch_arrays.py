@@ -1,10 +1,11 @@
 """PyTorch's tensors, allocator and streams, reached through Python alone."""
 
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from ._arrays import DTYPE_NAMES, HOST, Framework, View, type_of
 from ._errors import ArgumentError
@@ -47,6 +48,12 @@ class _Torch(Framework):
 TORCH = _Torch()
 
 
+def refuse_tangents(tensors: list[torch.Tensor]) -> None:
+    """PyTorch would drop them without a word."""
+    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise ArgumentError("Tessel's ops have no forward-mode derivatives")
+
+
 def needs_dispatcher(tensors: list[torch.Tensor]) -> bool:
     """Whether PyTorch has to see this call: to record, trace or transform it."""
     return (
@@ -75,5 +82,6 @@ def launcher_hooks() -> tuple[Any, ...]:
         torch.is_grad_enabled,
         internals._len_torch_dispatch_stack,
         internals._is_tracing,
+        partial(getattr, forward_ad, "_current_level"),
         TORCH.mark_written,
     )

@@ -149,6 +149,9 @@ def _resolve(
     ]
     texts = {name: setting_text(name, value) for name, value in zip(names, settings, strict=True)}
     types = [type_of(dtypes[i]) if i >= 0 and dtypes[i] is not None else None for i in order]
+    for parameter, position, name in zip(declaration.inputs, order, types, strict=True):
+        if position >= 0 and (name is None) != (parameter.role == SCALAR):
+            raise ArgumentError(f"{parameter.name} must be a {'tensor' if name is None else 'number'}")
     if OUT in slots and dtypes[slots.index(OUT)] is not None:
         types += [None if dtype is None else type_of(dtype) for dtype in dtypes[slots.index(OUT)]]
         texts = infer_settings(declaration, texts, types)

@@ -115,6 +115,15 @@ def test_parameters_may_be_named_like_gradients():
     torch.testing.assert_close(t.grad, 6 * dt)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_derivatives_that_would_be_lost_are_refused(example):
+    heat, u = example("convolution", device="ref").heat, torch.randn(2, 2, 2)
+    with pytest.raises(tessel.ArgumentError, match="no forward-mode derivatives"):
+        torch.func.jvp(heat, (u,), (u,))
+    with pytest.raises(tessel.ArgumentError, match="rate must be a number"):
+        heat(u.requires_grad_(), rate=torch.tensor(0.1, requires_grad=True))
+
+
 def saved_shapes(function):
     shapes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: shapes.append(tuple(x.shape)) or x, lambda x: x):
