@@ -1,6 +1,9 @@
 // Lowers whole ops and gradients, and checks whole files.
 #include "frontend/lower.h"
 
+// What setting up a called op costs, in the steps that EXPANSION_LIMIT counts.
+enum { STEPS_PER_OP = 40, STEPS_PER_PARAMETER = 4 };
+
 static const Declaration *called_op(const Frame *frame, const Statement *statement) {
   const Node *value = statement->value;
   if (value->kind != NODE_CALL)
@@ -95,6 +98,8 @@ static Frame frame_for(Lowering *lowering, const Declaration *declaration, bool 
 
 static Program *lower_body(Lowering *lowering, const Declaration *op, Bindings given, bool is_wide) {
   int failures = lowering->failures;
+  lowering->steps +=
+      STEPS_PER_OP + STEPS_PER_PARAMETER * (op->settings.count + op->inputs.count + op->outputs.count);
   Frame frame = frame_for(lowering, op, is_wide);
   Exprs sizes = lower_interface(&frame, given);
   EACH (statement, op->body)
@@ -146,8 +151,6 @@ static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, 
     return NULL;
   Program *program = lowering->unit->options.differentiate(context, forward, inputs, outputs);
   program->name = gradient->name.word;
-  EACH (definition, program->definitions)
-    check_growth(lowering, (*definition)->value, gradient->name.place);
   return program;
 }
 
