@@ -68,7 +68,7 @@ static void write_signature(Context *context, const Program *program, Plan *plan
     const Size *size = &program->sizes.items[k];
     plan->sizes.items[k] = (PlanSize){
         .facts = {size->symbol->symbol->name, parameter_position(program, size->tensor), size->axis},
-        .scale = size->scale,
+        .scale = code_slot(&code, size_divisor(context, size)),
         .offset = size->offset ? code_slot(&code, size->offset) : code_constant(&code, 0)};
   }
   MAKE_LIST(context, plan->parameters, program->parameters.count);

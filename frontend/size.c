@@ -45,17 +45,6 @@ static bool mentions(Context *context, Expr *e, Expr *symbol) {
   return expr_replace(context, e, symbol, expr_integer(context, 0)) != e;
 }
 
-// A Size can divide only by a constant. For an axis such as H * D, the whole axis becomes a size too, and the
-// division moves into the offset.
-static Expr *offset_for_factor(Frame *frame, Size size, Expr *factor) {
-  Context *context = frame->context;
-  const char *name = format_string(context, "%s_axis%d", size.tensor->name, size.axis);
-  Expr *whole = expr_symbol(context, (Symbol){.role = SYMBOL_SIZE, .name = name, .type = TYPE_I64});
-  PUSH(context, frame->program->sizes, (Size){whole, size.tensor, size.axis, 1, expr_integer(context, 0)});
-  Expr *value = expr_binary(context, OP_FLOOR_DIVIDE, expr_subtract(context, whole, size.offset), factor);
-  return expr_subtract(context, whole, value);
-}
-
 typedef enum { WANT_LONE, WANT_CONSTANT_FACTOR, WANT_ANY_FACTOR } Want;
 
 static bool solve_axis(Solver *solver, const Axis *axis, Want want) {
@@ -74,7 +63,7 @@ static bool solve_axis(Solver *solver, const Axis *axis, Want want) {
   if (factor->op == OP_CONSTANT && factor->integer)
     size.scale = factor->integer;
   else if (want == WANT_ANY_FACTOR && factor->op != OP_CONSTANT)
-    size.offset = offset_for_factor(solver->frame, size, factor);
+    size.factor = factor;
   else
     return false;
   PUSH(context, solver->frame->program->sizes, size);

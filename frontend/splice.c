@@ -60,7 +60,7 @@ static void solve_size(Splice *splice, const Size *size) {
     return;
   }
   Expr *value = expr_subtract(context, actual->shape.items[size->axis], translate(splice, size->offset));
-  value = expr_binary(context, OP_FLOOR_DIVIDE, value, expr_integer(context, size->scale));
+  value = expr_binary(context, OP_FLOOR_DIVIDE, value, translate(splice, size_divisor(context, size)));
   table_set(context, &splice->exprs, size->symbol, value);
   require_sizes(frame, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), value), splice->place,
                 format_string(context, "the size '%s' of '%s' would be negative: it is %s", name, callee,

@@ -13,6 +13,11 @@ Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type 
   return tensor;
 }
 
+Expr *size_divisor(Context *context, const Size *size) {
+  Expr *scale = expr_integer(context, size->scale);
+  return size->factor ? expr_multiply(context, scale, size->factor) : scale;
+}
+
 Facts *program_facts(Context *context, const Program *program) {
   Facts *facts = facts_create(context, NULL);
   EACH (requirement, program->requirements)

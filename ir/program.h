@@ -23,7 +23,8 @@ struct Tensor {
   bool declared;
   // Its own definition reads it, and sees values that need not fit `type`. Set before building such a read.
   bool recurrent;
-  unsigned origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
+  unsigned
+      origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
   Exprs shape;
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
   Place place;
@@ -52,14 +53,19 @@ typedef struct {
   Place place;
 } Requirement;
 
-// size = (extent of the axis - offset) / scale, where offset is made of sizes earlier in the list.
+// size = (extent of the axis - offset) / (scale * factor), where offset and factor are made of sizes earlier
+// in the list.
 typedef struct {
   Expr *symbol;
   Tensor *tensor; // an output only if no input tells
   int axis;
   int64_t scale;
   Expr *offset;
+  Expr *factor; // NULL for 1
 } Size;
+
+// scale * factor
+Expr *size_divisor(Context *context, const Size *size);
 
 typedef enum { PRECISION_DEFAULT, PRECISION_EXACT, PRECISION_TF32 } Precision;
 

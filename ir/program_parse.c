@@ -39,6 +39,7 @@ static Size parse_size(Parser *parser, Tokens *tensor_names) {
   parser_expect(parser, "of");
   PUSH(context, *tensor_names, take_name(parser));
   size.scale = parser_accept(parser, "scale") ? parse_integer(parser, -INT64_MAX, INT64_MAX) : 1;
+  size.factor = parser_accept(parser, "factor") ? parse_expr_of(parser, KIND_INTEGER) : NULL;
   size.offset =
       parser_accept(parser, "offset") ? parse_expr_of(parser, KIND_INTEGER) : expr_integer(context, 0);
   declare_symbol(parser, name, size.symbol);

@@ -28,6 +28,10 @@ static void print_size(Printer *printer, const Size *size) {
              size->tensor->name);
   if (size->scale != 1)
     text_print(printer->text, " scale %" PRId64, size->scale);
+  if (size->factor) {
+    text_print(printer->text, " factor ");
+    print_expr(printer, size->factor);
+  }
   if (size->offset && !expr_is_integer(size->offset, 0)) {
     text_print(printer->text, " offset ");
     print_expr(printer, size->offset);

@@ -128,6 +128,8 @@ static void verify_interface(Verifier *verifier, const Program *program) {
     expect(verifier,
            size->tensor && size->axis >= 0 && size->axis < size->tensor->shape.count && size->scale != 0,
            name, "is not given by any axis");
+    if (size->factor)
+      verify_made_of_sizes(verifier, size->factor, KIND_INTEGER, name);
     if (size->offset)
       verify_made_of_sizes(verifier, size->offset, KIND_INTEGER, name);
     table_set(context, &verifier->symbols, size->symbol, size->symbol);

@@ -87,8 +87,9 @@ static tsl_status solve_size(Binding *binding, const PlanSize *size, int64_t *va
                           size->facts.name, parameter->name, size->facts.name);
   int64_t extent = argument->tensor.shape[axis], rest;
   bool solved = !__builtin_sub_overflow(extent, evaluator_value(&binding->evaluator, size->offset), &rest);
-  *value = size->scale == 1 ? rest : floor_divide(rest, size->scale);
-  if (!solved || (size->scale != 1 && floor_modulo(rest, size->scale) != 0))
+  int64_t scale = evaluator_value(&binding->evaluator, size->scale);
+  *value = scale == 1 ? rest : floor_divide(rest, scale);
+  if (!solved || (scale != 1 && floor_modulo(rest, scale) != 0))
     return WRONG_ARGUMENT(binding, "axis %d of %s has size %" PRId64 ", which is not %s for any whole %s",
                           axis, parameter->name, extent, parameter->axes[axis], size->facts.name);
   if ((uint64_t)*value > (uint64_t)EXTENT_LIMIT)

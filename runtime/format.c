@@ -160,7 +160,7 @@ static void transfer_size(Transfer *transfer, PlanSize *size) {
   transfer_string(transfer, &size->facts.name);
   transfer_word(transfer, &size->facts.parameter);
   transfer_word(transfer, &size->facts.axis);
-  transfer_long(transfer, &size->scale);
+  transfer_word(transfer, &size->scale);
   transfer_word(transfer, &size->offset);
 }
 

@@ -30,8 +30,7 @@ typedef struct {
 // size = (extent of the axis - offset) / scale
 typedef struct {
   tsl_size facts;
-  int64_t scale;
-  Slot offset;
+  Slot scale, offset;
 } PlanSize;
 
 typedef struct {

@@ -38,7 +38,7 @@ static bool validate_parameter(const Plan *plan, const PlanParameter *parameter)
 static bool validate_size(const Plan *plan, const PlanSize *size) {
   return is_between(size->facts.parameter, 0, plan->parameters.count - 1) &&
          is_between(size->facts.axis, 0, plan->parameters.items[size->facts.parameter].facts.rank - 1) &&
-         size->scale != 0 && is_slot(plan, &plan->code, size->offset);
+         is_slot(plan, &plan->code, size->scale) && is_slot(plan, &plan->code, size->offset);
 }
 
 static bool validate_requirement(const Plan *plan, const PlanRequirement *requirement) {

@@ -95,7 +95,7 @@ TEST(a_size_may_be_a_factor_of_an_axis) {
   Context *context = test_context();
   const char *source =
       "op f(X: f32[H * D], W: f32[H]) -> (Y: f32[D]) { Y[d] = D + sum[h] X[h * D + d] * 0 * W[h] }";
-  Run run = prepare_run(context, lower_source(context, source, "f", ""), "H=2 D=5 X_axis0=10", NULL);
+  Run run = prepare_run(context, lower_source(context, source, "f", ""), "H=2 D=5", NULL);
   evaluate_run(context, run);
   ck_assert_double_eq(element(argument_named(run, "Y"), 4), 5);
 }
