@@ -1,12 +1,16 @@
 // Finds the index along which a definition that reads itself can be computed.
 #include "frontend/lower.h"
 
+// For each conjunct, in the steps that EXPANSION_LIMIT counts.
+enum { STEPS_PER_PROOF = 8 };
+
 typedef struct {
   Frame *frame;
   const Definition *definition;
   Table reads_itself; // from a node to itself if it does, else to the search
   Table walked_under; // from a node to the last condition under which it was walked
   bool may_rise[MAX_RANK], may_fall[MAX_RANK];
+  bool uses_conditions;
   Place culprit; // the read that left no order
 } Search;
 
@@ -25,6 +29,7 @@ static bool reads_itself(Search *search, Expr *e) {
 
 static void narrow_orders(Search *search, Expr *read, Expr *condition) {
   Context *context = search->frame->context;
+  search->frame->lowering->steps += STEPS_PER_PROOF * condition->depth;
   Facts *facts = facts_create(context, search->frame->facts);
   facts_assume(context, facts, condition);
   facts_assume(context, facts, read_in_range(context, read->tensor, read->operands));
@@ -63,24 +68,33 @@ static void walk(Search *search, Expr *e, Expr *condition) {
     // A test of floats says nothing about indices, and would only make shared nodes be walked again.
     Expr *guard = guard_of(context, e, i), *test = guard->op == OP_NOT ? guard->operands[0] : guard;
     bool is_about_floats = test->count && test->operands[0]->kind == KIND_FLOAT;
-    walk(search, e->operands[i], is_about_floats ? condition : expr_and(context, condition, guard));
+    walk(search, e->operands[i],
+         is_about_floats || !search->uses_conditions ? condition : expr_and(context, condition, guard));
   }
 }
 
-void order_recurrence(Frame *frame, Definition *definition) {
-  Search search = {.frame = frame, .definition = definition};
-  if (!reads_itself(&search, definition->value))
-    return;
+static bool find_order(Search *search, Definition *definition) {
   for (int axis = 0; axis < definition->indices.count; axis++)
-    search.may_rise[axis] = search.may_fall[axis] = true;
-  walk(&search, definition->value, expr_bool(frame->context, true));
+    search->may_rise[axis] = search->may_fall[axis] = true;
+  walk(search, definition->value, expr_bool(search->frame->context, true));
   for (int axis = 0; axis < definition->indices.count; axis++) {
-    if (search.may_rise[axis] || search.may_fall[axis]) {
+    if (search->may_rise[axis] || search->may_fall[axis]) {
       definition->step = definition->indices.items[axis];
-      definition->backward = !search.may_rise[axis];
-      return;
+      definition->backward = !search->may_rise[axis];
+      return true;
     }
   }
+  return false;
+}
+
+// Following conditions walks a shared node once for each path to it, so it is tried second.
+void order_recurrence(Frame *frame, Definition *definition) {
+  Search search = {.frame = frame, .definition = definition};
+  if (!reads_itself(&search, definition->value) || find_order(&search, definition))
+    return;
+  search = (Search){.frame = frame, .definition = definition, .uses_conditions = true};
+  if (find_order(&search, definition))
+    return;
   const char *name = definition->tensor->name;
   refuse_value(frame, search.culprit, format_string(frame->context, "'%s' depends on itself", name),
                format_string(frame->context,

@@ -48,7 +48,7 @@ Expr *factors_product(Context *context, Factors factors) {
   // Factors that are the same everywhere come last.
   for (int uniform = 0; uniform < 2; uniform++) {
     EACH (factor, factors.numerators) {
-      if (!(*factor)->free.count == uniform)
+      if (((*factor)->free.count == 0) == uniform)
         product = expr_multiply(context, product, *factor);
     }
   }

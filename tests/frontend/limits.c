@@ -60,6 +60,8 @@ TEST_EACH(what_is_beyond_a_limit_is_refused, COUNT_OF(beyond)) {
 #define GRADIENT "} op g = grad f(X) -> (Y)"
 
 static const Repeated within[] = {
+    {OPEN "fn f0(j) = Y[j - 1] else X[j]\n", "fn f@(j) = where(j % (@ + 1) == 0, f$(j), 2 * f$(j))\n", 200,
+     "Y[i] = f@(i)", "", GRADIENT, NULL},
     {OPEN "t0[i] = X[i]\n", "t@[i] = t$[i] + sin(t$[i + 1] else 0) * max[j] t$[j]\n", 1000, "Y[i] = t@[i]",
      "", GRADIENT, NULL},
     {"op h(X: f32[N]) -> (Y: f32[N]) { Y[i] = X[i] / sum[j] X[j] }" OPEN "t0 = h(X)\n", "t@ = h(t$)\n", 1000,
