@@ -66,8 +66,8 @@ static const char *const bodies[] = {
     "Y[i,j] = 1",
     "Y[i,j] = k",
     "Y[i,j] = X[i,j] * X[i,j] * -X[i,j] / X[i,j]",
-    "fn a(i,j) = abs(X[i,j])  Y[i,j] = sqrt(a(i,j)) + rsqrt(a(i,j)) + log(a(i,j)) + log2(a(i,j)) + "
-    "log1p(a(i,j))",
+    "Y[i,j] = sqrt(abs(X[i,j])) + rsqrt(abs(W[j]))",
+    "Y[i,j] = log(abs(X[i,j])) + log2(abs(W[j])) + log1p(abs(k))",
     "Y[i,j] = exp(X[i,j]) + exp2(W[j]) + expm1(k) + sin(X[i,j]) * cos(W[j]) + tan(X[i,j])",
     "Y[i,j] = tanh(X[i,j] * W[j])",
     "Y[i,j] = erf(X[i,j]) * sigmoid(W[j]) + atan2(X[i,j], W[j])",
