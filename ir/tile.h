@@ -4,8 +4,8 @@
 // constant extents. Expressions read it as `name[lanes]`, broadcast by naming fewer lanes, and read memory
 // directly, with zeros out of range. Tiles are variables, which loops update in place.
 //
-// Tile IR says nothing of threads. Machine IR adds a layout or a place in shared memory for each tile, a unit for
-// each dot, and the statements from COPY on.
+// Tile IR says nothing of threads. Machine IR adds a layout or a place in shared memory for each tile, a unit
+// for each dot, and the statements from COPY on.
 #ifndef TESSEL_IR_TILE_H
 #define TESSEL_IR_TILE_H
 
@@ -41,21 +41,24 @@ struct Ring {
 };
 
 // X(constant, word in the text form)
-#define STATEMENT_KINDS(X) \
-  X(STATEMENT_BIND, "bind")       /* index = value, the same for all lanes */ \
-  X(STATEMENT_ASSIGN, "assign")   /* target = value */ \
-  X(STATEMENT_REDUCE, "reduce")   /* target = the reducer over `axes` of value, and target if it accumulates */ \
-  X(STATEMENT_JOIN, "join")       /* completes the deferred reductions into target */ \
-  X(STATEMENT_SCAN, "scan")       /* target = other * previous + value, or reducer(previous, value), along index */ \
-  X(STATEMENT_DOT, "dot")         /* target = the sum over index of value * other, and target if it accumulates */ \
-  X(STATEMENT_STORE, "store")     /* the read `other` becomes value, or adds it, where condition holds */ \
-  X(STATEMENT_LOOP, "loop")       /* body, for index from value up to other */ \
-  X(STATEMENT_IF, "if")           /* body, if condition, which is the same for all lanes */ \
-  X(STATEMENT_TILES, "tiles")     /* body, for each value of index that falls to this block */ \
-  X(STATEMENT_COPY, "copy")       /* fills the next stage of ring with the assignments in body */ \
-  X(STATEMENT_ACQUIRE, "acquire") /* waits for the next stage of ring */ \
-  X(STATEMENT_RELEASE, "release") /* gives the oldest stage back; if deferred, only when over `count` are held */ \
-  X(STATEMENT_WAIT, "wait")       /* until at most `count` dots are in flight, which completes `tiles` */ \
+#define STATEMENT_KINDS(X)                                                                                   \
+  X(STATEMENT_BIND, "bind")     /* index = value, the same for all lanes */                                  \
+  X(STATEMENT_ASSIGN, "assign") /* target = value */                                                         \
+  X(STATEMENT_REDUCE,                                                                                        \
+    "reduce")               /* target = the reducer over `axes` of value, and target if it accumulates */    \
+  X(STATEMENT_JOIN, "join") /* completes the deferred reductions into target */                              \
+  X(STATEMENT_SCAN,                                                                                          \
+    "scan")               /* target = other * previous + value, or reducer(previous, value), along index */  \
+  X(STATEMENT_DOT, "dot") /* target = the sum over index of value * other, and target if it accumulates */   \
+  X(STATEMENT_STORE, "store")     /* the read `other` becomes value, or adds it, where condition holds */    \
+  X(STATEMENT_LOOP, "loop")       /* body, for index from value up to other */                               \
+  X(STATEMENT_IF, "if")           /* body, if condition, which is the same for all lanes */                  \
+  X(STATEMENT_TILES, "tiles")     /* body, for each index below value that falls to this block */            \
+  X(STATEMENT_COPY, "copy")       /* fills the next stage of ring with the assignments in body */            \
+  X(STATEMENT_ACQUIRE, "acquire") /* waits for the next stage of ring */                                     \
+  X(STATEMENT_RELEASE,                                                                                       \
+    "release")              /* gives the oldest stage back; if deferred, only when over `count` are held */  \
+  X(STATEMENT_WAIT, "wait") /* until at most `count` dots are in flight, which completes `tiles` */          \
   X(STATEMENT_BARRIER, "barrier") /* orders shared memory among the computing warps */
 
 typedef enum {
@@ -82,12 +85,14 @@ struct Statement {
   Reducer reducer;
   bool accumulates;
   bool deferred; // of a reduction: each thread keeps its own share until a JOIN
+  bool narrows;  // of a dot: its operands suit the tensor cores
   bool backward; // of a scan
   Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
   DotShape dot;
   Block body;
 
   Layout *layout; // in which the expressions are evaluated
+  bool repeats;   // may run more than once in a block
   Ring *ring;
   int count; // of a store through TMA, its buffers for each warp
   Tiles tiles;
@@ -103,7 +108,7 @@ typedef struct {
   Memory *memory;
   const Target *target;
   const Schedule *schedule;
-  Expr *step; // of a loop of launches, or NULL
+  Expr *step;  // of a loop of launches, or NULL
   Exprs lanes; // those that vary fastest in memory first
   Exprs windowed;
   Tiles tiles;
@@ -120,7 +125,12 @@ const char *statement_word(StatementKind kind);
 Tile *tile_create(Context *context, Kernel *kernel, const char *name, Type type, Exprs axes);
 // The tile that an expression reads, if it is just that; else NULL.
 Tile *tile_read_by(const Expr *e);
+// Shared memory with no structure, for one statement's own use.
+Tile *scratch_create(Context *context, Kernel *kernel, int bytes, int swizzle_bytes);
 int tile_bytes(const Tile *tile);
+// Of a tile in shared memory: what its address must be a multiple of, and the distance between its stages.
+int tile_alignment(const Tile *tile);
+int tile_stage_bytes(const Tile *tile);
 // Checks the statement's operands, and appends a copy of it.
 Statement *block_add(Context *context, Block *block, Statement statement);
 
@@ -138,7 +148,9 @@ bool reads_tiles(Context *context, Expr *e);
 Block all_statements(Context *context, Block block);
 bool block_holds(Block block, StatementKind kind);
 
-// For a value that is a read of memory, perhaps widened, perhaps zero under a condition: that read; else NULL.
+bool is_zero(const Expr *e);
+// For a value that is a read of memory, perhaps widened, perhaps zero under a condition: that read; else
+// NULL.
 Expr *plain_read(Expr *value);
 
 void kernel_print(Text *text, const Kernel *kernel);

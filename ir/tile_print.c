@@ -1,0 +1,130 @@
+#include "ir/tile.h"
+
+static void print_names(Text *text, const char *label, Exprs symbols) {
+  text_print(text, "%s[", label);
+  EACH (symbol, symbols)
+    text_print(text, "%s%s", symbol == symbols.items ? "" : ", ", (*symbol)->symbol->name);
+  text_print(text, "]");
+}
+
+static void print_operand(Text *text, const char *label, const Expr *e) {
+  if (!e)
+    return;
+  text_print(text, " %s(", label);
+  expr_print(text, e);
+  text_print(text, ")");
+}
+
+static void print_flag(Text *text, const char *label, bool is_set) {
+  if (is_set)
+    text_print(text, " %s", label);
+}
+
+static void print_tile(Text *text, const Tile *tile) {
+  text_print(text, "  tile %s: ", tile->tensor.name);
+  print_names(text, type_name(tile->tensor.type), tile->axes);
+  print_flag(text, "steers", tile->steers);
+  print_flag(text, "packed", tile->packed);
+  if (tile->layout) {
+    text_print(text, " layout ");
+    layout_print(text, tile->layout);
+  }
+  if (tile->shared) {
+    text_print(text, " shared ");
+    shared_layout_print(text, tile->shared);
+    text_print(text, " offset %d", tile->offset);
+  }
+  if (tile->ring)
+    text_print(text, " ring %d", tile->ring->number);
+  text_print(text, "\n");
+}
+
+static void print_dot(Text *text, const DotShape *dot) {
+  static const char *const units[] = {"fma", "mma", "wgmma"};
+  print_names(text, " rows", dot->rows);
+  print_names(text, " columns", dot->columns);
+  if (dot->batch.count)
+    print_names(text, " batch", dot->batch);
+  if (dot->row_ways)
+    text_print(text, " unit %s %d %d", units[dot->unit], dot->row_ways, dot->column_ways);
+}
+
+static void print_decisions(Text *text, const Statement *s) {
+  print_flag(text, "repeats", s->repeats && s->scratch);
+  if (s->ring)
+    text_print(text, " ring %d", s->ring->number);
+  if (s->count || s->kind == STATEMENT_WAIT)
+    text_print(text, " count %d", s->count);
+  EACH (tile, s->tiles)
+    text_print(text, " completes %s", (*tile)->tensor.name);
+  if (s->scratch)
+    text_print(text, " scratch %s", s->scratch->tensor.name);
+  if (s->boxes) {
+    text_print(text, " boxes %d ", s->box_rank);
+    shared_layout_print(text, s->boxes);
+  }
+  if (s->layout) {
+    text_print(text, " layout ");
+    layout_print(text, s->layout);
+  }
+}
+
+static void print_block(Text *text, Block block, int depth);
+
+static void print_statement(Text *text, const Statement *s, int depth) {
+  bool binds = s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES;
+  text_print(text, "%*s%s", 2 * depth, "", statement_word(s->kind));
+  if (s->target)
+    text_print(text, " %s", s->target->tensor.name);
+  if (s->index)
+    text_print(text, " index %s", s->index->symbol->name);
+  print_operand(text, "below", binds ? s->index->symbol->extent : NULL);
+  if (s->kind == STATEMENT_REDUCE || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_SCAN && !s->other))
+    text_print(text, " by %s", reducer_name(s->reducer));
+  if (s->axes.count)
+    print_names(text, " axes", s->axes);
+  print_operand(text, "value", s->value);
+  print_operand(text, "other", s->other);
+  print_operand(text, "condition", s->condition);
+  print_flag(text, "accumulates", s->accumulates);
+  print_flag(text, "deferred", s->deferred);
+  print_flag(text, "narrows", s->narrows);
+  print_flag(text, "backward", s->backward);
+  if (s->carry)
+    text_print(text, " carry %s", s->carry->tensor.name);
+  if (s->kind == STATEMENT_DOT)
+    print_dot(text, &s->dot);
+  print_decisions(text, s);
+  if (s->body.count)
+    print_block(text, s->body, depth);
+  text_print(text, "\n");
+}
+
+static void print_block(Text *text, Block block, int depth) {
+  text_print(text, " {\n");
+  EACH (statement, block)
+    print_statement(text, *statement, depth + 1);
+  text_print(text, "%*s}", 2 * depth, "");
+}
+
+void kernel_print(Text *text, const Kernel *kernel) {
+  text_print(text, "kernel %s {\n", kernel->name);
+  EACH (lane, kernel->lanes)
+    text_print(text, "  lane %s %d%s\n", (*lane)->symbol->name, axis_size(*lane),
+               exprs_find(kernel->windowed, *lane) >= 0 ? " windowed" : "");
+  if (kernel->shared_bytes)
+    text_print(text, "  shared_bytes %d\n", kernel->shared_bytes);
+  EACH (ring, kernel->rings)
+    text_print(text, "  ring %d stages %d offset %d%s\n", (*ring)->number, (*ring)->stages, (*ring)->offset,
+               (*ring)->uses_tma ? " tma" : "");
+  EACH (tile, kernel->tiles)
+    print_tile(text, *tile);
+  if (kernel->copy_warps) {
+    text_print(text, "  copier warps %d registers %d", kernel->copy_warps, kernel->copy_registers);
+    print_block(text, kernel->copier, 1);
+    text_print(text, "\n");
+  }
+  text_print(text, "  body registers %d", kernel->compute_registers);
+  print_block(text, kernel->body, 1);
+  text_print(text, "\n}\n");
+}

@@ -1,0 +1,101 @@
+#include "ir/tile.h"
+
+typedef struct {
+  Context *context;
+  const Kernel *kernel;
+  bool is_machine;
+  Exprs bound; // the indices in scope, besides lanes
+  Table written;
+} Verifier;
+
+static void expect(Verifier *verifier, const Statement *s, bool holds, const char *what) {
+  if (!holds)
+    bug(verifier->context, "in kernel %s, a %s statement %s", verifier->kernel->name, statement_word(s->kind),
+        what);
+}
+
+static void check_scope(Verifier *verifier, const Statement *s, const Expr *e, bool is_uniform) {
+  if (!e)
+    return;
+  EACH (symbol, e->free)
+    expect(verifier, s,
+           exprs_find(verifier->bound, *symbol) >= 0 ||
+               (!is_uniform && exprs_find(verifier->kernel->lanes, *symbol) >= 0),
+           "uses an index that is not in scope");
+}
+
+static void check_shapes(Verifier *verifier, const Statement *s) {
+  if (s->kind != STATEMENT_ASSIGN && s->kind != STATEMENT_REDUCE && s->kind != STATEMENT_DOT)
+    return;
+  Exprs lanes = statement_lanes(verifier->context, verifier->kernel, s);
+  EACH (lane, lanes)
+    expect(verifier, s,
+           (exprs_find(s->target->axes, *lane) >= 0) !=
+               (exprs_find(s->axes, *lane) >= 0 || *lane == s->index),
+           "neither keeps nor reduces a lane");
+}
+
+static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
+  if (s->target)
+    expect(verifier, s, !s->target->layout != !s->target->shared, "writes a tile that has no place");
+  if (s->kind == STATEMENT_DOT || s->boxes || !s->value || (!s->target && s->kind != STATEMENT_STORE))
+    return;
+  expect(verifier, s,
+         s->layout && layout_covers(s->layout, statement_lanes(verifier->context, verifier->kernel, s)),
+         "has no layout for its lanes");
+  EACH (read, reads) {
+    const Tile *tile = tile_read_by(*read);
+    if (tile && tile->layout)
+      expect(verifier, s, layouts_agree(tile->layout, s->layout, tile->axes),
+             "reads registers of other threads");
+  }
+}
+
+static void check_block(Verifier *verifier, Block block);
+
+static void check_statement(Verifier *verifier, const Statement *s) {
+  Context *context = verifier->context;
+  bool is_uniform = !s->target && s->kind != STATEMENT_STORE;
+  expect(verifier, s, verifier->is_machine || s->kind < STATEMENT_COPY, "belongs to machine IR");
+  check_scope(verifier, s, s->value, is_uniform);
+  check_scope(verifier, s, s->other, is_uniform);
+  check_scope(verifier, s, s->condition, is_uniform);
+  check_shapes(verifier, s);
+  Exprs reads = statement_reads(context, s);
+  EACH (read, reads)
+    expect(verifier, s, !tile_read_by(*read) || table_get(&verifier->written, tile_read_by(*read)),
+           "reads a tile before it is written");
+  if (verifier->is_machine)
+    check_layouts(verifier, s, reads);
+  if (s->target)
+    table_set(context, &verifier->written, s->target, s->target);
+  if (s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES)
+    PUSH(context, verifier->bound, s->index);
+  check_block(verifier, s->body);
+  if (s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES)
+    verifier->bound.count--;
+}
+
+static void check_block(Verifier *verifier, Block block) {
+  int outside = verifier->bound.count;
+  EACH (statement, block)
+    check_statement(verifier, *statement);
+  verifier->bound.count = outside;
+}
+
+static void verify(Context *context, const Kernel *kernel, bool is_machine) {
+  Verifier verifier = {.context = context, .kernel = kernel, .is_machine = is_machine};
+  ENSURE(context, kernel->body.count == 1 && kernel->body.items[0]->kind == STATEMENT_TILES);
+  if (kernel->step)
+    PUSH(context, verifier.bound, kernel->step);
+  check_block(&verifier, kernel->copier);
+  check_block(&verifier, kernel->body);
+}
+
+void verify_tile_ir(Context *context, const Kernel *kernel) {
+  verify(context, kernel, false);
+}
+
+void verify_machine_ir(Context *context, const Kernel *kernel) {
+  verify(context, kernel, true);
+}

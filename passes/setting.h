@@ -1,0 +1,17 @@
+// What the passes over one variant share.
+#ifndef TESSEL_PASSES_SETTING_H
+#define TESSEL_PASSES_SETTING_H
+
+#include "ir/memory.h"
+#include "ir/target.h"
+
+typedef struct {
+  Context *context;
+  const Program *program;
+  const Target *target;
+  const Typical *typical;
+  Memory *memory;
+  bool may_bound; // a schedule may hold a dynamic extent whole, which adds to the guard
+} Setting;
+
+#endif
