@@ -1,0 +1,169 @@
+#include "passes/tile/bounds.h"
+
+#include "passes/tile/indices.h"
+
+// Far beyond any index, yet safe to add to one.
+#define FAR ((int64_t)1 << 50)
+// A warp reduces loaded bounds by itself, so there must be few.
+#define MOST_STEERING_POINTS 1024
+
+// Ends included; both NULL if unknown.
+typedef struct {
+  Expr *low, *high;
+} Interval;
+
+static bool is_uniform(const Bounder *bounder, const Expr *e) {
+  return !expr_uses_any(e, bounder->kernel->lanes);
+}
+
+static Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer) {
+  Context *context = bounder->context;
+  Range range = range_of(context, bounder->kernel->memory->facts, e);
+  Type type = range.low >= INT32_MIN && range.high <= INT32_MAX ? TYPE_I32 : TYPE_I64;
+  Tile *tile =
+      tile_create(context, bounder->kernel, reducer == REDUCE_MIN ? "least" : "most", type, (Exprs){0});
+  tile->steers = true;
+  block_add(context, bounder->outside,
+            (Statement){STATEMENT_REDUCE, .target = tile, .value = e, .reducer = reducer,
+                        .axes = lanes_of(context, bounder->kernel, e)});
+  return tile->read;
+}
+
+static Interval interval_from_data(Bounder *bounder, Expr *e) {
+  Context *context = bounder->context;
+  if (is_uniform(bounder, e))
+    return (Interval){e, e};
+  if (!expr_uses_any(e, bounder->counters) &&
+      axes_size(lanes_of(context, bounder->kernel, e)) <= MOST_STEERING_POINTS) {
+    Expr *low = extreme_over_tile(bounder, e, REDUCE_MIN);
+    return (Interval){low, extreme_over_tile(bounder, e, REDUCE_MAX)};
+  }
+  Range range = range_of(context, bounder->kernel->memory->facts, e);
+  if (range.low < -FAR || range.high > FAR)
+    return (Interval){0};
+  return (Interval){expr_integer(context, range.low), expr_integer(context, range.high)};
+}
+
+static Interval interval_of(Bounder *bounder, Expr *e);
+
+static Interval interval_of_atom(Bounder *bounder, Expr *atom) {
+  Context *context = bounder->context;
+  if (is_uniform(bounder, atom))
+    return (Interval){atom, atom};
+  if (expr_is_index(atom))
+    return (Interval){expr_integer(context, 0), expr_integer(context, axis_size(atom) - 1)};
+  bool is_monotone = atom->op == OP_MIN || atom->op == OP_MAX ||
+                     (atom->op == OP_FLOOR_DIVIDE && is_uniform(bounder, atom->operands[1]) &&
+                      range_of(context, bounder->kernel->memory->facts, atom->operands[1]).low >= 0);
+  if (!is_monotone)
+    return (Interval){0};
+  Interval a = interval_of(bounder, atom->operands[0]), b = interval_of(bounder, atom->operands[1]);
+  if (!a.low || !b.low)
+    return (Interval){0};
+  return (Interval){expr_binary(context, atom->op, a.low, b.low),
+                    expr_binary(context, atom->op, a.high, b.high)};
+}
+
+static Interval interval_of(Bounder *bounder, Expr *e) {
+  Context *context = bounder->context;
+  Linear form = linear_form(context, e);
+  Expr *constant = expr_integer(context, form.constant), *loaded = expr_integer(context, 0);
+  Interval sum = {constant, constant};
+  EACH (term, form.terms) {
+    Interval part = interval_of_atom(bounder, term->atom);
+    Expr *scale = expr_integer(context, term->coefficient);
+    if (!part.low) {
+      loaded = expr_add(context, loaded, expr_multiply(context, scale, term->atom));
+      continue;
+    }
+    sum.low = expr_add(context, sum.low,
+                       expr_multiply(context, scale, term->coefficient > 0 ? part.low : part.high));
+    sum.high = expr_add(context, sum.high,
+                        expr_multiply(context, scale, term->coefficient > 0 ? part.high : part.low));
+  }
+  Interval rest = interval_from_data(bounder, loaded);
+  if (!rest.low)
+    return rest;
+  return (Interval){expr_add(context, sum.low, rest.low), expr_add(context, sum.high, rest.high)};
+}
+
+static Coverage unknown_coverage(Context *context) {
+  return (Coverage){expr_bool(context, true), expr_bool(context, false)};
+}
+
+static Coverage negated(Context *context, Coverage inner) {
+  return (Coverage){expr_unary(context, OP_NOT, inner.always), expr_unary(context, OP_NOT, inner.some)};
+}
+
+static Coverage coverage_of_comparison(Bounder *bounder, Expr *test) {
+  Context *context = bounder->context;
+  Interval a = interval_of(bounder, test->operands[0]), b = interval_of(bounder, test->operands[1]);
+  if (!a.low || !b.low)
+    return unknown_coverage(context);
+  if (test->op == OP_LESS || test->op == OP_LESS_EQUAL)
+    return (Coverage){expr_binary(context, test->op, a.low, b.high),
+                      expr_binary(context, test->op, a.high, b.low)};
+  Coverage equal = {expr_and(context, expr_binary(context, OP_LESS_EQUAL, a.low, b.high),
+                             expr_binary(context, OP_LESS_EQUAL, b.low, a.high)),
+                    expr_and(context, expr_binary(context, OP_LESS_EQUAL, a.high, b.low),
+                             expr_binary(context, OP_LESS_EQUAL, b.high, a.low))};
+  return test->op == OP_EQUAL ? equal : negated(context, equal);
+}
+
+Coverage coverage_of(Bounder *bounder, Expr *test) {
+  Context *context = bounder->context;
+  if (reads_tiles(context, test))
+    return unknown_coverage(context);
+  if (is_uniform(bounder, test))
+    return (Coverage){test, test};
+  if (test->op == OP_NOT)
+    return negated(context, coverage_of(bounder, test->operands[0]));
+  if (test->op == OP_AND || test->op == OP_OR) {
+    Coverage a = coverage_of(bounder, test->operands[0]), b = coverage_of(bounder, test->operands[1]);
+    return (Coverage){expr_binary(context, test->op, a.some, b.some),
+                      expr_binary(context, test->op, a.always, b.always)};
+  }
+  if (test->op >= OP_LESS && test->op <= OP_NOT_EQUAL && test->operands[0]->kind == KIND_INTEGER)
+    return coverage_of_comparison(bounder, test);
+  return unknown_coverage(context);
+}
+
+// Loaded bounds can be anything, and solving for the counter must not overflow. NULL if it might.
+static Expr *within_reach(Bounder *bounder, Expr *side, const Expr *counter) {
+  Context *context = bounder->context;
+  Range range = range_of(context, bounder->kernel->memory->facts, side);
+  if (range.low >= -FAR && range.high <= FAR)
+    return side;
+  if (expr_uses(side, counter))
+    return range.low >= INT64_MIN / 4 && range.high <= INT64_MAX / 4 ? side : NULL;
+  side = expr_binary(context, OP_MAX, side, expr_integer(context, INT64_MIN / 4 - 1));
+  return expr_binary(context, OP_MIN, side, expr_integer(context, INT64_MAX / 4 + 1));
+}
+
+bool tighten_loop(Bounder *bounder, Statement *loop, Expr *some) {
+  Context *context = bounder->context;
+  if (!expr_uses(some, loop->index)) {
+    loop->other = expr_select(context, some, loop->other, expr_integer(context, 0));
+    return true;
+  }
+  if ((some->op != OP_LESS && some->op != OP_LESS_EQUAL) || some->operands[0]->kind != KIND_INTEGER)
+    return false;
+  Expr *left = within_reach(bounder, some->operands[0], loop->index);
+  Expr *right = within_reach(bounder, some->operands[1], loop->index), *rest = NULL;
+  int64_t coefficient = 0;
+  if (!left || !right ||
+      !bounds_index(context, expr_binary(context, some->op, left, right), loop->index, &coefficient, &rest))
+    return false;
+  Expr *steps = expr_binary(context, OP_FLOOR_DIVIDE, rest,
+                            expr_integer(context, coefficient > 0 ? coefficient : -coefficient));
+  if (coefficient > 0) {
+    Expr *first = expr_binary(context, OP_MIN, expr_subtract(context, expr_integer(context, 0), steps),
+                              loop->index->symbol->extent);
+    loop->value = expr_binary(context, OP_MAX, loop->value, first);
+  } else {
+    Expr *end = expr_binary(context, OP_MAX, expr_add(context, steps, expr_integer(context, 1)),
+                            expr_integer(context, 0));
+    loop->other = expr_binary(context, OP_MIN, loop->other, end);
+  }
+  return true;
+}

@@ -1,0 +1,414 @@
+// Emits reductions: a loop nest for each fold, whose step moves the pivots, repairs the other states, and
+// takes in one tile by a reduce or a dot. A reduction over whole indices is one such step, with no loop.
+#include "passes/algebra/fold.h"
+#include "passes/tile/contraction.h"
+#include "passes/tile/tiler.h"
+
+typedef struct {
+  const State *state;
+  Tile *tile;
+  Contraction *dot; // NULL for a reduce
+  Expr *depth;      // the dot's lane
+  Expr *identity;
+  bool is_kept;    // another state's repair reads its value from before the step
+  Statement *last; // the latest reduce into it
+} Accumulator;
+
+typedef struct {
+  Tiler *tiler;
+  const Fold *fold;
+  Scope *outside, *scope;
+  Masks masks;
+  bool is_looped;
+  VECTOR(Accumulator) accumulators;
+} Step;
+
+static bool is_looped(const Tiler *tiler, Exprs indices) {
+  EACH (index, indices)
+    if (tiling_of(tiler, *index)->walk != WALK_WHOLE)
+      return true;
+  return false;
+}
+
+// A contraction is a dot if the schedule tiles both sides and exactly one summed index, which both sides use.
+static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
+  Exprs depth = lanes_for(tiler, fold->indices);
+  Contraction *found = contraction_of(tiler->setting, tiler->nest, accumulator->state->reduction);
+  if (!found || accumulator->state->is_pivot || depth.count != 1 || !lanes_for(tiler, found->own[0]).count ||
+      !lanes_for(tiler, found->own[1]).count)
+    return;
+  EACH (index, fold->indices)
+    if (table_get(&tiler->lanes, *index) &&
+        !(expr_uses(found->sides[0], *index) && expr_uses(found->sides[1], *index)))
+      return;
+  if (tiler->kernel->schedule->knobs[KNOB_SWAP] && !found->is_chained)
+    *found = contraction_swapped(found);
+  accumulator->dot = found;
+  accumulator->depth = depth.items[0];
+}
+
+// An integer max or min of small terms runs in 32 bits, with that type's limit standing for "none yet".
+static Type accumulator_type(Tiler *tiler, const Accumulator *accumulator) {
+  Expr *reduction = accumulator->state->reduction;
+  if (accumulator->dot)
+    return accumulator->dot->sum_type;
+  if (reduction->kind != KIND_INTEGER || reduction->reducer < REDUCE_MAX || accumulator->state->is_pivot)
+    return type_for(tiler, reduction->kind);
+  Range range = range_of(tiler->context, tiler->kernel->memory->facts, reduce_term(reduction));
+  return range.low > INT32_MIN && range.high < INT32_MAX ? TYPE_I32 : TYPE_I64;
+}
+
+static Exprs result_lanes(Tiler *tiler, Scope *scope, const Expr *reduction) {
+  Exprs lanes = {0};
+  EACH (symbol, reduction->free)
+    lanes = lanes_with(tiler->context, tiler->kernel, lower(tiler, scope, *symbol), lanes);
+  return lanes;
+}
+
+static void create_accumulators(Step *step) {
+  Tiler *tiler = step->tiler;
+  Context *context = tiler->context;
+  EACH (state, step->fold->states) {
+    Expr *reduction = state->reduction;
+    Accumulator accumulator = {.state = state,
+                               .identity = reducer_identity(context, reduction->reducer, reduction->kind)};
+    find_dot(tiler, step->fold, &accumulator);
+    Type type = accumulator_type(tiler, &accumulator);
+    if (type == TYPE_I32)
+      accumulator.identity = expr_cast(context, TYPE_I32, accumulator.identity);
+    accumulator.tile =
+        tile_create(context, tiler->kernel, accumulator.dot ? "dot" : reducer_name(reduction->reducer), type,
+                    result_lanes(tiler, step->outside, reduction));
+    EACH (other, step->fold->states)
+      accumulator.is_kept |= other != state && other->repair && expr_uses(other->repair, state->before);
+    PUSH(context, step->accumulators, accumulator);
+  }
+}
+
+static Expr *final_value(Context *context, const Accumulator *accumulator) {
+  Expr *reduction = accumulator->state->reduction, *read = accumulator->tile->read;
+  Expr *identity = reducer_identity(context, reduction->reducer, reduction->kind);
+  if (identity == accumulator->identity)
+    return read;
+  return expr_select(context, expr_binary(context, OP_EQUAL, read, accumulator->identity), identity, read);
+}
+
+// A side is zero outside each mask that depends on nothing but the side's indices.
+static Masks masks_of_side(Step *step, const Expr *side) {
+  Masks masks = {0};
+  EACH (mask, step->masks) {
+    bool applies = true;
+    EACH (index, mask->source->free)
+      applies = applies && expr_uses(side, *index);
+    if (applies)
+      PUSH(step->tiler->context, masks, *mask);
+  }
+  return masks;
+}
+
+static Expr *with_running_pivots(Step *step, Expr *e) {
+  Exprs from = {0}, to = {0};
+  EACH (state, step->fold->states)
+    if (state->is_pivot) {
+      PUSH(step->tiler->context, from, state->reduction);
+      PUSH(step->tiler->context, to, state->running);
+    }
+  return expr_substitute(step->tiler->context, e, from, to);
+}
+
+static Expr *dot_operand(Step *step, const Accumulator *accumulator, int side) {
+  Tiler *tiler = step->tiler;
+  Context *context = tiler->context;
+  const Contraction *dot = accumulator->dot;
+  Expr *source = with_running_pivots(step, dot->sides[side]);
+  Scope *home = home_of(step->scope, source);
+  Expr *value = lower_in_place(tiler, home, source);
+  Masks masks = masks_needed_by_sum(tiler, masks_of_side(step, dot->sides[side]), value);
+  // Storing rounds to the operand's type anyway.
+  if (value->op == OP_CAST && value->type == dot->types[side] && value->operands[0]->kind == value->kind)
+    value = value->operands[0];
+  value = apply_masks(tiler, home->block, masks, value, expr_zero(context, value->kind), step->is_looped);
+  Exprs lanes = lanes_with(context, tiler->kernel, NULL, lanes_for(tiler, dot->sides[side]->free));
+  Tile *tile = table_get(&home->operands, value);
+  if (!tile || tile->tensor.type != dot->types[side] || tile->axes.count != lanes.count) {
+    tile =
+        tile_create(context, tiler->kernel, plain_read(value) ? plain_read(value)->tensor->name : "operand",
+                    dot->types[side], lanes);
+    emit(tiler, home->block, (Statement){STATEMENT_ASSIGN, .target = tile, .value = value});
+    table_set(context, &home->operands, value, tile);
+  }
+  return tile->read;
+}
+
+static void take_by_dot(Step *step, const Accumulator *accumulator) {
+  Tiler *tiler = step->tiler;
+  const Contraction *dot = accumulator->dot;
+  Statement statement = {STATEMENT_DOT, .target = accumulator->tile, .index = accumulator->depth,
+                         .accumulates = step->is_looped, .narrows = dot->suits_tensor_cores};
+  statement.value = dot_operand(step, accumulator, 0);
+  statement.other = dot_operand(step, accumulator, 1);
+  statement.dot = (DotShape){.rows = lanes_for(tiler, dot->own[0]),
+                             .columns = lanes_for(tiler, dot->own[1]),
+                             .batch = lanes_for(tiler, dot->batch)};
+  emit(tiler, step->scope->block, statement);
+  tiler->has_dots = true;
+}
+
+// Threads may keep their own shares until the loop ends, unless a repair mixes states that they hold
+// differently.
+static bool may_defer(const Step *step, const Accumulator *accumulator) {
+  if (!step->is_looped || accumulator->state->is_pivot)
+    return false;
+  bool is_mixed = false, is_even = true;
+  EACH (other, step->accumulators) {
+    if (other->state->is_pivot)
+      continue;
+    is_mixed = is_mixed || other->is_kept;
+    is_even = is_even && !other->dot && other->tile->axes.count == accumulator->tile->axes.count;
+    EACH (axis, other->tile->axes)
+      is_even = is_even && exprs_find(accumulator->tile->axes, *axis) >= 0;
+  }
+  return !is_mixed || is_even;
+}
+
+static void emit_reduce(Step *step, Block *block, Accumulator *accumulator, Expr *value) {
+  accumulator->last =
+      emit(step->tiler, block,
+           (Statement){STATEMENT_REDUCE, .target = accumulator->tile, .value = value,
+                       .axes = lanes_for(step->tiler, step->fold->indices),
+                       .reducer = accumulator->state->reduction->reducer, .accumulates = step->is_looped,
+                       .deferred = may_defer(step, accumulator)});
+}
+
+static void take_pivot(Step *step, Accumulator *accumulator) {
+  Tiler *tiler = step->tiler;
+  const State *state = accumulator->state;
+  Expr *term = lower(tiler, step->scope, state->term);
+  Masks masks =
+      state->reduction->reducer == REDUCE_SUM ? masks_needed_by_sum(tiler, step->masks, term) : step->masks;
+  Expr **pair = NEW_ARRAY(tiler->context, Expr *, 2);
+  pair[0] = state->term;
+  pair[1] = apply_masks(tiler, step->scope->block, masks, term, accumulator->identity, true);
+  if (state->reduction->reducer == REDUCE_MAX)
+    table_set(tiler->context, &tiler->masked_terms, state->running, pair);
+  emit_reduce(step, step->scope->block, accumulator, pair[1]);
+}
+
+static void take_by_reduce(Step *step, Accumulator *accumulator) {
+  Tiler *tiler = step->tiler;
+  Context *context = tiler->context;
+  Block *block = step->scope->block;
+  Expr *term = lower(tiler, step->scope, accumulator->state->term);
+  bool is_sum = accumulator->state->reduction->reducer == REDUCE_SUM;
+  Mask mask = masks_joined(tiler, is_sum ? masks_needed_by_sum(tiler, step->masks, term) : step->masks);
+  Expr *masked = expr_select(context, mask.test, term, accumulator->identity);
+  if (!step->is_looped || !tiler->has_dots || mask.always->op == OP_CONSTANT || !reads_tiles(context, term)) {
+    emit_reduce(step, block, accumulator, masked);
+    return;
+  }
+  Expr *is_partial = expr_unary(context, OP_NOT, mask.always);
+  emit_reduce(step, &emit(tiler, block, (Statement){STATEMENT_IF, .condition = mask.always})->body,
+              accumulator, term);
+  emit_reduce(step, &emit(tiler, block, (Statement){STATEMENT_IF, .condition = is_partial})->body,
+              accumulator, masked);
+}
+
+static void repair(Step *step, const Accumulator *accumulator) {
+  if (accumulator->state->repair)
+    emit(step->tiler, step->scope->block,
+         (Statement){STATEMENT_ASSIGN, .target = accumulator->tile,
+                     .value = lower(step->tiler, step->scope, accumulator->state->repair)});
+}
+
+static void bind_carry(Step *step, Expr *carry, Expr *value) {
+  PUSH(step->tiler->context, step->scope->bound, carry);
+  table_set(step->tiler->context, &step->scope->values, carry, value);
+}
+
+static Exprs step_terms(const Step *step) {
+  Exprs terms = {0};
+  EACH (state, step->fold->states)
+    PUSH(step->tiler->context, terms, state->term);
+  return terms;
+}
+
+static void move_pivots(Step *step) {
+  Tiler *tiler = step->tiler;
+  Exprs running = {0};
+  EACH (accumulator, step->accumulators)
+    if (accumulator->state->is_pivot)
+      PUSH(tiler->context, running, accumulator->state->running);
+  emit_folds(tiler, step->scope, step_terms(step), running);
+  // Dots that the pivots need go first, where the machine passes look for them.
+  EACH (accumulator, step->accumulators)
+    if (accumulator->state->is_pivot)
+      lower(tiler, step->scope, accumulator->state->term);
+  EACH (accumulator, step->accumulators) {
+    Tile *tile = accumulator->tile;
+    Tile *before = accumulator->is_kept
+                       ? assign_new(tiler, step->scope->block, "before", tile->tensor.type, tile->read)
+                       : tile;
+    bind_carry(step, accumulator->state->before, before->read);
+    if (accumulator->state->is_pivot)
+      take_pivot(step, accumulator);
+  }
+  EACH (accumulator, step->accumulators)
+    if (accumulator->state->is_pivot)
+      bind_carry(step, accumulator->state->running, accumulator->tile->read);
+  emit_folds(tiler, step->scope, step_terms(step), (Exprs){0});
+}
+
+// Dots come last, so that the machine passes can leave them running into the next step.
+static void emit_step(Step *step) {
+  if (step->is_looped)
+    move_pivots(step);
+  EACH (accumulator, step->accumulators)
+    if (!accumulator->dot && !accumulator->state->is_pivot) {
+      repair(step, accumulator);
+      take_by_reduce(step, accumulator);
+    }
+  EACH (accumulator, step->accumulators)
+    for (int side = 0; side < 2 && accumulator->dot; side++) {
+      Expr *source = with_running_pivots(step, accumulator->dot->sides[side]);
+      lower_in_place(step->tiler, home_of(step->scope, source), source);
+    }
+  EACH (accumulator, step->accumulators)
+    if (accumulator->dot)
+      repair(step, accumulator);
+  EACH (accumulator, step->accumulators)
+    for (int side = 0; side < 2 && accumulator->dot; side++)
+      dot_operand(step, accumulator, side);
+  EACH (accumulator, step->accumulators)
+    if (accumulator->dot)
+      take_by_dot(step, accumulator);
+}
+
+// The indices that need loops, the outermost first: those with lanes go inside, and then by memory order.
+static Exprs loop_order(Tiler *tiler, const Fold *fold) {
+  Exprs order = {0};
+  for (int has_lane = 0; has_lane < 2; has_lane++)
+    for (int i = tiler->indices->all.count - 1; i >= 0; i--) {
+      Expr *index = tiler->indices->all.items[i];
+      if (exprs_find(fold->indices, index) >= 0 && tiling_of(tiler, index)->walk != WALK_WHOLE &&
+          has_lane == (tiling_of(tiler, index)->size > 1))
+        PUSH(tiler->context, order, index);
+    }
+  return order;
+}
+
+static Block open_loops(Step *step) {
+  Tiler *tiler = step->tiler;
+  Context *context = tiler->context;
+  Exprs order = loop_order(tiler, step->fold);
+  Block loops = {0};
+  for (int i = 0; i < order.count; i++) {
+    Expr *counter = tile_counter(tiler, order.items[i]);
+    Statement *loop =
+        block_add(context, &loops,
+                  (Statement){STATEMENT_LOOP, .index = counter, .value = expr_integer(context, 0),
+                              .other = counter->symbol->extent});
+    step->scope = scope_inside(tiler, step->scope, &loop->body);
+    bind_tile(tiler, step->scope, order.items[i], counter);
+    Exprs roots = i + 1 < order.count ? step_terms(step) : (Exprs){0}, unbound = {0};
+    PUSH(context, roots, step->fold->condition);
+    for (int inner = i + 1; inner < order.count; inner++)
+      PUSH(context, unbound, order.items[inner]);
+    EACH (state, step->fold->states)
+      PUSH(context, unbound, state->running);
+    emit_folds(tiler, step->scope, roots, unbound);
+  }
+  return loops;
+}
+
+static void emit_loops(Step *step) {
+  Tiler *tiler = step->tiler;
+  Block loops = open_loops(step), *outside = step->outside->block;
+  Expr *some = NULL;
+  step->masks = masks_for(tiler, step->scope, step->fold, loops, outside, &some);
+  if (!expr_is_true(some))
+    step->scope->block = &emit(tiler, step->scope->block, (Statement){STATEMENT_IF, .condition = some})->body;
+  emit_step(step);
+  EACH (accumulator, step->accumulators)
+    emit(tiler, outside,
+         (Statement){STATEMENT_ASSIGN, .target = accumulator->tile, .value = accumulator->identity});
+  for (int i = loops.count - 1; i >= 0; i--)
+    emit(tiler, i ? &loops.items[i - 1]->body : outside, *loops.items[i]);
+  EACH (accumulator, step->accumulators)
+    if (accumulator->last && accumulator->last->deferred)
+      emit(tiler, outside,
+           (Statement){STATEMENT_JOIN, .target = accumulator->tile, .axes = accumulator->last->axes,
+                       .reducer = accumulator->last->reducer});
+}
+
+static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
+  Step step = {.tiler = tiler,
+               .fold = fold,
+               .outside = outside,
+               .scope = outside,
+               .is_looped = is_looped(tiler, fold->indices)};
+  create_accumulators(&step);
+  if (step.is_looped) {
+    emit_loops(&step);
+  } else {
+    Expr *some = NULL;
+    step.masks = masks_for(tiler, outside, fold, (Block){0}, outside->block, &some);
+    emit_step(&step);
+  }
+  EACH (accumulator, step.accumulators) {
+    Expr *reduction = accumulator->state->reduction;
+    table_set(tiler->context, &home_of(outside, reduction)->values, reduction,
+              final_value(tiler->context, accumulator));
+  }
+}
+
+typedef struct {
+  Tiler *tiler;
+  Scope *scope;
+  Exprs found;
+} Search;
+
+static void find_reductions(Search *search, Expr *e, Exprs unbound, Table *seen) {
+  Context *context = search->tiler->context;
+  if (table_get(seen, e))
+    return;
+  table_set(context, seen, e, e);
+  bool is_ready = !expr_uses_any(e, unbound);
+  if (is_ready && table_get(&home_of(search->scope, e)->values, e))
+    return;
+  Exprs binds = e->op == OP_REDUCE ? reduce_indices(e)
+                : e->op == OP_SCAN ? (Exprs){e->operands + 2, 1, 1}
+                                   : (Exprs){0};
+  Exprs inner = {0};
+  Table inner_seen = {0};
+  EACH (symbol, binds)
+    if (e->op == OP_SCAN || tiling_of(search->tiler, *symbol)->walk != WALK_WHOLE)
+      PUSH(context, inner, *symbol);
+  bool opens = inner.count > 0;
+  for (int i = 0; opens && i < unbound.count; i++)
+    exprs_add_once(context, &inner, unbound.items[i]);
+  for (int i = 0; i < e->count; i++)
+    find_reductions(search, e->operands[i], opens ? inner : unbound, opens ? &inner_seen : seen);
+  if (e->op == OP_REDUCE && opens && is_ready)
+    exprs_add_once(context, &search->found, e);
+}
+
+void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound) {
+  Search search = {tiler, scope, {0}};
+  Table seen = {0};
+  EACH (root, roots)
+    find_reductions(&search, *root, unbound, &seen);
+  Folds folds = derive_folds(tiler->context, search.found);
+  EACH (fold, folds)
+    emit_fold(tiler, scope, *fold);
+}
+
+Expr *emit_reduction(Tiler *tiler, Scope *home, Expr *reduction) {
+  if (is_looped(tiler, reduce_indices(reduction))) {
+    emit_folds(tiler, home, (Exprs){&reduction, 1, 1}, (Exprs){0});
+  } else {
+    State state = {.reduction = reduction, .term = reduce_term(reduction)};
+    Fold fold = {reduce_indices(reduction), reduce_condition(reduction), {&state, 1, 1}};
+    emit_fold(tiler, home, &fold);
+  }
+  return table_get(&home->values, reduction);
+}

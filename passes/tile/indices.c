@@ -1,0 +1,185 @@
+#include "passes/tile/indices.h"
+
+static bool split_carry(Expr *e, const Expr *carry, Expr **with, Expr **without) {
+  if (e->count != 2 || expr_uses(e->operands[0], carry) == expr_uses(e->operands[1], carry))
+    return false;
+  int side = expr_uses(e->operands[1], carry);
+  *with = e->operands[side];
+  *without = e->operands[1 - side];
+  return true;
+}
+
+bool scan_is_associative(Context *context, const Expr *scan, ScanStep *step) {
+  Expr *e = scan->operands[0], *carry = scan->operands[2], *with = NULL, *inner = NULL;
+  *step = (ScanStep){0};
+  if (!split_carry(e, carry, &with, &step->term))
+    return false;
+  if (with != carry)
+    return e->op == OP_ADD && with->op == OP_MULTIPLY && split_carry(with, carry, &inner, &step->factor) &&
+           inner == carry;
+  for (step->reducer = REDUCE_SUM; step->reducer <= REDUCE_MIN; step->reducer++)
+    if ((e->kind != KIND_BOOL || step->reducer >= REDUCE_MAX) &&
+        reducer_combine(context, step->reducer, carry, step->term) == e)
+      return true;
+  return false;
+}
+
+bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest) {
+  if ((comparison->op != OP_LESS && comparison->op != OP_LESS_EQUAL) ||
+      comparison->operands[0]->kind != KIND_INTEGER)
+    return false;
+  Expr *room = expr_subtract(context, comparison->operands[1], comparison->operands[0]);
+  room = expr_subtract(context, room, expr_integer(context, comparison->op == OP_LESS));
+  return linear_in(context, room, index, coefficient, rest) && *coefficient != 0;
+}
+
+double tensor_typical_bytes(const Setting *setting, const Tensor *tensor) {
+  double bytes = type_bits(tensor->type) / 8.0;
+  EACH (extent, tensor->shape)
+    bytes *= (double)larger(typical_value(setting->context, setting->typical, *extent), 0);
+  return bytes;
+}
+
+// Where an index lies in the tensors that use it, weighted by their sizes.
+typedef struct {
+  double innermost, depth, weight;
+} Standing;
+
+static void weigh_access(const Setting *setting, Expr *access, double weight, Exprs all,
+                         Standing *standings) {
+  int inner = placement_of(setting->memory, access->tensor)->inner_axis;
+  weight *= 1 + tensor_typical_bytes(setting, access->tensor);
+  for (int axis = 0; axis < access->count; axis++)
+    for (int i = 0; i < all.count; i++) {
+      int64_t coefficient = 0;
+      Expr *rest = NULL, *subscript = access->operands[axis];
+      if (!expr_uses(subscript, all.items[i]))
+        continue;
+      bool is_dense = linear_in(setting->context, subscript, all.items[i], &coefficient, &rest) &&
+                      (coefficient == 1 || coefficient == -1);
+      int depth = axis == inner ? 0 : inner == 0 ? axis : access->count - axis - (axis < inner);
+      bool has_room = typical_value(setting->context, setting->typical, all.items[i]->symbol->extent) > 1;
+      // Of two indices in one subscript, the longer one is worth the vector.
+      double length = (double)smaller(
+          typical_value(setting->context, setting->typical, all.items[i]->symbol->extent), 64);
+      standings[i].innermost +=
+          depth == 0 && has_room ? weight * (is_dense ? 1 : 0.3) * (1 + length / 4096) : 0;
+      standings[i].depth += weight * (depth + (is_dense ? 0 : 0.5) + (has_room ? 0 : 0.25));
+      standings[i].weight += weight;
+    }
+}
+
+static Exprs in_memory_order(const Setting *setting, const Nest *nest, const Indices *indices) {
+  Context *context = setting->context;
+  Exprs all = indices->all, order = {0};
+  Standing *standings = NEW_ARRAY(context, Standing, all.count + 1);
+  Table counted = {0};
+  EACH (write, nest->writes)
+    weigh_access(setting, expr_read(context, write->tensor, write->subscripts.items), 1.1, all, standings);
+  EACH (node, indices->nodes)
+    if ((*node)->op == OP_READ) {
+      weigh_access(setting, *node, table_get(&counted, (*node)->tensor) ? 0.01 : 1, all, standings);
+      table_set(context, &counted, (*node)->tensor, *node);
+    }
+  while (order.count < all.count) {
+    int best = -1;
+    double best_score = 0;
+    for (int i = 0; i < all.count; i++) {
+      const Standing *standing = &standings[i];
+      double score = order.count == 0 && standing->innermost > 0 ? standing->innermost
+                     : standing->weight > 0                      ? -standing->depth / standing->weight
+                                                                 : -MAX_RANK;
+      if (exprs_find(order, all.items[i]) < 0 && (best < 0 || score > best_score)) {
+        best = i;
+        best_score = score;
+      }
+    }
+    PUSH(context, order, all.items[best]);
+  }
+  return order;
+}
+
+static void note_windows(Context *context, Indices *indices, Expr *read) {
+  for (int axis = 0; axis < read->count; axis++) {
+    Linear form = linear_form(context, read->operands[axis]);
+    int lone = 0;
+    EACH (term, form.terms)
+      lone += expr_is_index(term->atom) && term->coefficient >= -4 && term->coefficient <= 4;
+    EACH (term, form.terms)
+      if (expr_is_index(term->atom) &&
+          (lone > 1 || (form.constant != 0 && form.constant >= -4 && form.constant <= 4)))
+        exprs_add_once(context, &indices->windowed, term->atom);
+  }
+}
+
+static void note_scan(Context *context, Indices *indices, Expr *scan) {
+  Expr *index = scan->operands[3];
+  ScanStep step;
+  exprs_add_once(context, &indices->scanned, index);
+  exprs_add_once(context, &indices->inside, index);
+  if (!scan_is_associative(context, scan, &step))
+    exprs_add_once(context, &indices->single, index);
+  EACH (other, scan->free)
+    if (*other != index && exprs_find(indices->reduced, *other) >= 0)
+      exprs_add_once(context, &indices->whole, *other);
+}
+
+static void note_unevenness(Context *context, Indices *indices, Expr *reduction) {
+  Exprs conjuncts = expr_conjuncts(context, reduce_condition(reduction));
+  EACH (index, indices->written) {
+    int64_t growth = 0;
+    EACH (conjunct, conjuncts) {
+      int64_t coefficient = 0;
+      Expr *rest = NULL;
+      if (expr_uses(reduction, *index) && expr_uses_any(*conjunct, reduce_indices(reduction)) &&
+          bounds_index(context, *conjunct, *index, &coefficient, &rest))
+        growth += coefficient;
+    }
+    if (growth != 0 && !indices->uneven) {
+      indices->uneven = *index;
+      indices->lengthens = growth > 0;
+    }
+  }
+}
+
+static void note_writes(Context *context, Indices *indices, const Nest *nest) {
+  Table seen = {0};
+  EACH (write, nest->writes) {
+    EACH (index, write->indices)
+      exprs_add_once(context, &indices->written, *index);
+    expr_collect(context, write->value, &seen, &indices->nodes);
+    expr_collect(context, write->condition, &seen, &indices->nodes);
+    EACH (subscript, write->subscripts)
+      expr_collect(context, *subscript, &seen, &indices->nodes);
+  }
+  EACH (index, indices->written) {
+    PUSH(context, indices->all, *index);
+    EACH (write, nest->writes)
+      if (exprs_find(write->indices, *index) < 0)
+        exprs_add_once(context, &indices->inside, *index);
+  }
+}
+
+Indices *indices_of(const Setting *setting, const Nest *nest) {
+  Context *context = setting->context;
+  Indices *indices = NEW(context, Indices);
+  note_writes(context, indices, nest);
+  EACH (node, indices->nodes) {
+    if ((*node)->op != OP_REDUCE)
+      continue;
+    Exprs bound = reduce_indices(*node);
+    EACH (index, bound) {
+      exprs_add_once(context, &indices->reduced, *index);
+      exprs_add_once(context, &indices->all, *index);
+    }
+    note_unevenness(context, indices, *node);
+  }
+  EACH (node, indices->nodes) {
+    if ((*node)->op == OP_SCAN)
+      note_scan(context, indices, *node);
+    if ((*node)->op == OP_READ)
+      note_windows(context, indices, *node);
+  }
+  indices->all = in_memory_order(setting, nest, indices);
+  return indices;
+}

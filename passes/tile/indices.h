@@ -1,0 +1,35 @@
+// What a nest's indices are used for, which bounds how they may be tiled. Needs a nest in normal form.
+#ifndef TESSEL_PASSES_TILE_INDICES_H
+#define TESSEL_PASSES_TILE_INDICES_H
+
+#include "ir/nest.h"
+#include "passes/setting.h"
+
+typedef struct {
+  Exprs nodes; // every node of the nest, operands first
+  Exprs all;   // those that vary fastest in memory first
+  Exprs written, reduced, scanned;
+  Exprs inside;   // cannot go to the grid: scanned, or not shared by all writes
+  Exprs whole;    // must be held whole: reduced, with a scan that depends on them
+  Exprs single;   // must have tiles of 1: scanned by a step that is not associative
+  Exprs windowed; // share a subscript with another index, or are read at several offsets
+  Expr *uneven;   // a written index along which a reduction's range changes in length, or NULL
+  bool lengthens; // with rising values of `uneven`
+} Indices;
+
+Indices *indices_of(const Setting *setting, const Nest *nest);
+
+// A scan's step as factor * carry + term, or, where factor is NULL, as reducer(carry, term).
+typedef struct {
+  Expr *factor, *term;
+  Reducer reducer;
+} ScanStep;
+
+bool scan_is_associative(Context *context, const Expr *scan, ScanStep *step);
+
+// Whether a comparison is `coefficient * index + rest >= 0`, with a coefficient other than 0.
+bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest);
+
+double tensor_typical_bytes(const Setting *setting, const Tensor *tensor);
+
+#endif

@@ -1,0 +1,109 @@
+// Keeps the points outside a reduction's condition or extents from its result, at no cost to full tiles.
+#include "passes/tile/bounds.h"
+#include "passes/tile/tiler.h"
+
+// The innermost loop that the test depends on, or the outermost.
+static Statement *loop_for(Block loops, const Expr *test) {
+  Statement *found = loops.items[0];
+  EACH (loop, loops)
+    if (expr_uses(test, (*loop)->index))
+      found = *loop;
+  return found;
+}
+
+static void skip_steps(Tiler *tiler, Bounder *bounder, Block loops, Expr *needed, Expr **some) {
+  Exprs parts = expr_conjuncts(tiler->context, simplified(tiler, needed));
+  EACH (part, parts)
+    if (!tighten_loop(bounder, loop_for(loops, *part), *part))
+      *some = expr_and(tiler->context, *some, *part);
+}
+
+Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside, Expr **some) {
+  Context *context = tiler->context;
+  Bounder bounder = {context, tiler->kernel, {0}, outside};
+  EACH (loop, loops)
+    PUSH(context, bounder.counters, (*loop)->index);
+  Masks masks = {0};
+  *some = expr_bool(context, true);
+  EACH (index, fold->indices) {
+    Expr *test = within_extent(tiler, scope, *index);
+    if (!expr_is_true(test))
+      PUSH(context, masks, (Mask){*index, test, simplified(tiler, coverage_of(&bounder, test).always)});
+  }
+  Exprs conjuncts = expr_conjuncts(context, fold->condition);
+  EACH (conjunct, conjuncts) {
+    Mask mask = {*conjunct, simplified(tiler, lower(tiler, scope, *conjunct)), expr_bool(context, false)};
+    if (loops.count && tiler->setting->target->mask_skipping) {
+      Coverage coverage = coverage_of(&bounder, mask.test);
+      skip_steps(tiler, &bounder, loops, coverage.some, some);
+      mask.always =
+          coverage.some == coverage.always ? expr_bool(context, true) : simplified(tiler, coverage.always);
+    }
+    if (!expr_is_true(mask.always) && !expr_is_true(mask.test))
+      PUSH(context, masks, mask);
+  }
+  return masks;
+}
+
+// A product needs both factors to be zero, or else one to be constant: the other could be NaN.
+static bool is_zero_outside(Tiler *tiler, Expr *e, Expr *test, int depth) {
+  enum { DEEPEST = 8 };
+  if (depth > DEEPEST)
+    return false;
+  switch (e->op) {
+  case OP_READ:
+    return tile_read_by(e) ? table_get(&tiler->zero_outside, tile_read_by(e)) != NULL
+                           : range_implies(tiler, e, test);
+  case OP_CAST:
+  case OP_TO_FLOAT:
+  case OP_TO_INTEGER:
+  case OP_NEGATE:
+  case OP_ABS: return is_zero_outside(tiler, e->operands[0], test, depth + 1);
+  case OP_SELECT: return is_zero(e->operands[2]) && is_zero_outside(tiler, e->operands[1], test, depth + 1);
+  case OP_POWER:
+    return e->operands[1]->op == OP_CONSTANT && e->operands[1]->kind == KIND_FLOAT &&
+           e->operands[1]->real > 0 && is_zero_outside(tiler, e->operands[0], test, depth + 1);
+  case OP_ADD:
+  case OP_SUBTRACT:
+  case OP_MULTIPLY:
+    return is_zero_outside(tiler, e->operands[0], test, depth + 1) &&
+           is_zero_outside(tiler, e->operands[1], test, depth + 1);
+  default: return is_zero(e);
+  }
+}
+
+Masks masks_needed_by_sum(Tiler *tiler, Masks masks, Expr *value) {
+  Masks needed = {0};
+  EACH (mask, masks)
+    if (!is_zero_outside(tiler, value, mask->test, 0))
+      PUSH(tiler->context, needed, *mask);
+  return needed;
+}
+
+Mask masks_joined(Tiler *tiler, Masks masks) {
+  Context *context = tiler->context;
+  Mask joined = {NULL, expr_bool(context, true), expr_bool(context, true)};
+  EACH (mask, masks) {
+    joined.test = expr_and(context, joined.test, mask->test);
+    joined.always = expr_and(context, joined.always, mask->always);
+  }
+  return joined;
+}
+
+Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fill, bool may_branch) {
+  Context *context = tiler->context;
+  Mask mask = masks_joined(tiler, masks);
+  Expr *masked = expr_select(context, mask.test, value, fill);
+  // Without dots a kernel waits for memory, and a branch would only keep its loads apart.
+  if (!may_branch || !tiler->has_dots || mask.always->op == OP_CONSTANT || !reads_tiles(context, value))
+    return masked;
+  Tile *tile = tile_create(context, tiler->kernel, "masked", type_for(tiler, value->kind),
+                           lanes_of(context, tiler->kernel, masked));
+  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .value = value});
+  Statement *partial =
+      emit(tiler, block, (Statement){STATEMENT_IF, .condition = expr_unary(context, OP_NOT, mask.always)});
+  emit(tiler, &partial->body,
+       (Statement){STATEMENT_ASSIGN, .target = tile,
+                   .value = expr_select(context, mask.test, tile->read, fill)});
+  return tile->read;
+}

@@ -1,0 +1,83 @@
+// What the parts of tiling share. Expressions of the nest go in, and tile-level expressions come out.
+#ifndef TESSEL_PASSES_TILE_TILER_H
+#define TESSEL_PASSES_TILE_TILER_H
+
+#include "passes/tile/indices.h"
+#include "passes/tile/tile.h"
+
+// Binds some indices or carries of the nest. A value belongs to the innermost scope that binds one of its
+// own.
+typedef struct Scope {
+  struct Scope *outer;
+  Block *block;
+  Exprs bound;
+  Table values;   // the tile-level form of each node that belongs here
+  Table hoisted;  // tiles that hold such forms, for loops further in
+  Table operands; // tiles that hold them for dots
+} Scope;
+
+typedef struct {
+  const Setting *setting;
+  Context *context;
+  const Nest *nest;
+  const Indices *indices;
+  Kernel *kernel;
+  Table lanes;        // of each index with tiles of more than 1
+  Table masked_terms; // for a running maximum: its term, and that term with -inf outside the masks
+  Table zero_outside; // tiles that are zero outside the masks of the fold that made them
+  Place place;
+  int serial;
+  bool has_dots;
+} Tiler;
+
+// One conjunct that points must pass.
+typedef struct {
+  Expr *source; // in the nest; for the end of an extent, the index
+  Expr *test, *always;
+} Mask;
+typedef VECTOR(Mask) Masks;
+
+// tile.c
+const Tiling *tiling_of(const Tiler *tiler, const Expr *index);
+Expr *tile_count(Tiler *tiler, Expr *index);
+// A new index that counts the tiles of `index`.
+Expr *tile_counter(Tiler *tiler, Expr *index);
+// Binds `index` to the points of tile number `number`.
+void bind_tile(Tiler *tiler, Scope *scope, Expr *index, Expr *number);
+Scope *scope_inside(Tiler *tiler, Scope *outer, Block *block);
+Statement *emit(Tiler *tiler, Block *block, Statement statement);
+// The lanes of those of `indices` that have one, in the kernel's order.
+Exprs lanes_for(Tiler *tiler, Exprs indices);
+Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index);
+
+// grid.c
+void bind_grid(Tiler *tiler, Scope *root);
+
+// values.c
+Scope *home_of(Scope *scope, const Expr *e);
+Expr *lower(Tiler *tiler, Scope *scope, Expr *e);
+// As `lower`, but never moved into a tile of its own.
+Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e);
+Expr *simplified(Tiler *tiler, Expr *e);
+Tile *assign_new(Tiler *tiler, Block *block, const char *name, Type type, Expr *value);
+Type type_for(const Tiler *tiler, Kind kind);
+// Whether `test` holds wherever the read is in range.
+bool range_implies(Tiler *tiler, Expr *read, Expr *test);
+
+// masks.c
+// Bounds `loops`, the outermost first, by the fold's condition, and returns what the points must still pass.
+// `some` becomes the test that a step must pass.
+Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside, Expr **some);
+// Those masks outside which the value is not already zero.
+Masks masks_needed_by_sum(Tiler *tiler, Masks masks, Expr *value);
+Mask masks_joined(Tiler *tiler, Masks masks);
+// `value`, with `fill` outside the masks. With `may_branch`, full tiles skip that work where it pays.
+Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fill, bool may_branch);
+
+// folds.c
+// Emits the looped reductions under `roots` that use none of `unbound`.
+void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound);
+// Emits one reduction, and returns its value.
+Expr *emit_reduction(Tiler *tiler, Scope *home, Expr *reduction);
+
+#endif

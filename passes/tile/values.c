@@ -1,0 +1,150 @@
+// Gives each node of the nest its tile-level form. Elementwise work stays an expression, to be evaluated in
+// whatever layout its reader has; only reductions, scans and what loops would repeat get tiles.
+#include "passes/tile/tiler.h"
+
+Scope *home_of(Scope *scope, const Expr *e) {
+  while (scope->outer && !expr_uses_any(e, scope->bound))
+    scope = scope->outer;
+  return scope;
+}
+
+Expr *simplified(Tiler *tiler, Expr *e) {
+  return simplify(tiler->context, tiler->kernel->memory->facts, e);
+}
+
+Type type_for(const Tiler *tiler, Kind kind) {
+  return kind == KIND_FLOAT ? tiler->kernel->float_type : kind == KIND_BOOL ? TYPE_BOOL : TYPE_I64;
+}
+
+Tile *assign_new(Tiler *tiler, Block *block, const char *name, Type type, Expr *value) {
+  Tile *tile =
+      tile_create(tiler->context, tiler->kernel, name, type, lanes_of(tiler->context, tiler->kernel, value));
+  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .value = value});
+  return tile;
+}
+
+bool range_implies(Tiler *tiler, Expr *read, Expr *test) {
+  Context *context = tiler->context;
+  Expr *in_range = simplified(tiler, read_in_range(context, read->tensor, read->operands));
+  test = simplified(tiler, test);
+  if (expr_is_true(test) || exprs_find(expr_conjuncts(context, in_range), test) >= 0)
+    return true;
+  Facts *facts = facts_create(context, tiler->kernel->memory->facts);
+  facts_assume(context, facts, in_range);
+  return proves(context, facts, test);
+}
+
+// A read gives zero out of range by itself, so a fallback of zero needs no test.
+static Expr *without_range_tests(Tiler *tiler, Expr *select) {
+  Context *context = tiler->context;
+  Expr *read = select->op == OP_SELECT ? plain_read(select) : NULL;
+  if (!read)
+    return select;
+  Expr *condition = expr_bool(context, true),
+       *in_range = read_in_range(context, read->tensor, read->operands);
+  Exprs conjuncts = expr_conjuncts(context, select->operands[0]), tests = expr_conjuncts(context, in_range);
+  EACH (conjunct, conjuncts)
+    if (exprs_find(tests, *conjunct) < 0 && !range_implies(tiler, read, *conjunct))
+      condition = expr_and(context, condition, *conjunct);
+  return expr_select(context, condition, select->operands[1], select->operands[2]);
+}
+
+static Expr *lower_operands(Tiler *tiler, Scope *home, Expr *e) {
+  Expr **operands = NEW_ARRAY(tiler->context, Expr *, e->count + 1);
+  for (int i = 0; i < e->count; i++)
+    operands[i] = lower(tiler, home, e->operands[i]);
+  return e->count ? expr_rebuild(tiler->context, e, operands) : e;
+}
+
+// Costly, and usually read by a sum and a dot, so it gets a tile. Under a running maximum it takes the masked
+// term.
+static Expr *lower_exponential(Tiler *tiler, Scope *home, Expr *e) {
+  Expr **masked = table_get(&tiler->masked_terms, e->operands[1]);
+  bool is_masked = masked && masked[0] == e->operands[0];
+  Expr *operands[] = {is_masked ? masked[1] : lower(tiler, home, e->operands[0]), NULL, e->operands[2]};
+  operands[1] = lower(tiler, home, e->operands[1]);
+  Tile *tile = assign_new(tiler, home->block, "weight", type_for(tiler, KIND_FLOAT),
+                          expr_rebuild(tiler->context, e, operands));
+  if (is_masked)
+    table_set(tiler->context, &tiler->zero_outside, tile, tile);
+  return tile->read;
+}
+
+static Expr *step_once(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
+  Scope *scope = scope_inside(tiler, home, home->block);
+  PUSH(tiler->context, scope->bound, scan->operands[2]);
+  table_set(tiler->context, &scope->values, scan->operands[2], carry->read);
+  emit(tiler, home->block,
+       (Statement){STATEMENT_ASSIGN, .target = carry, .value = lower(tiler, scope, scan->operands[0])});
+  return carry->read;
+}
+
+static Expr *scan_tile(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
+  Context *context = tiler->context;
+  Expr *index = scan->operands[3];
+  ScanStep step;
+  ENSURE(context, scan_is_associative(context, scan, &step));
+  // Going forward, what lies beyond the end comes last and harms nothing.
+  Expr *counts = scan->backward ? within_extent(tiler, home, index) : expr_bool(context, true);
+  Statement statement = {STATEMENT_SCAN, .index = table_get(&tiler->lanes, index), .carry = carry,
+                         .reducer = step.reducer, .backward = scan->backward};
+  statement.value = expr_select(context, counts, lower(tiler, home, step.term),
+                                reducer_identity(context, step.reducer, scan->kind));
+  if (step.factor)
+    statement.other = expr_select(context, counts, lower(tiler, home, step.factor),
+                                  reducer_identity(context, REDUCE_PRODUCT, scan->kind));
+  statement.target = tile_create(context, tiler->kernel, "scanned", carry->tensor.type,
+                                 lanes_with(context, tiler->kernel, statement.index, carry->axes));
+  return emit(tiler, home->block, statement)->target->read;
+}
+
+// The lanes along which a node varies, those of the running values that it reads included.
+static Exprs lanes_of_node(Tiler *tiler, Scope *home, Expr *e, const Expr *except) {
+  Exprs lanes = {0};
+  EACH (symbol, e->free)
+    if (*symbol != except)
+      lanes = lanes_with(tiler->context, tiler->kernel, lower(tiler, home, *symbol), lanes);
+  return lanes;
+}
+
+static Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan) {
+  Context *context = tiler->context;
+  Expr *index = scan->operands[3];
+  Scope *outside = tiling_of(tiler, index)->walk == WALK_WHOLE ? home : home->outer;
+  ENSURE(context, outside && (outside == home || exprs_find(home->bound, index) >= 0));
+  Tile *carry = tile_create(context, tiler->kernel, "carry", type_for(tiler, scan->kind),
+                            lanes_of_node(tiler, home, scan, index));
+  emit(tiler, outside->block,
+       (Statement){STATEMENT_ASSIGN, .target = carry, .value = lower(tiler, outside, scan->operands[1])});
+  return table_get(&tiler->lanes, index) ? scan_tile(tiler, home, scan, carry)
+                                         : step_once(tiler, home, scan, carry);
+}
+
+Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e) {
+  Scope *home = home_of(scope, e);
+  Expr *value = table_get(&home->values, e);
+  if (value)
+    return value;
+  switch (e->op) {
+  case OP_REDUCE: value = emit_reduction(tiler, home, e); break;
+  case OP_SCAN: value = lower_scan(tiler, home, e); break;
+  case OP_EXP_BELOW: value = lower_exponential(tiler, home, e); break;
+  default: value = without_range_tests(tiler, lower_operands(tiler, home, e));
+  }
+  table_set(tiler->context, &home->values, e, value);
+  return value;
+}
+
+// Integers and bools stay expressions, so that conditions and subscripts can be analysed.
+Expr *lower(Tiler *tiler, Scope *scope, Expr *e) {
+  Scope *home = home_of(scope, e);
+  Expr *value = lower_in_place(tiler, scope, e);
+  if (home->block == scope->block || value->kind != KIND_FLOAT || !value->count || tile_read_by(value))
+    return value;
+  Tile *tile = table_get(&home->hoisted, value);
+  if (!tile) {
+    tile = assign_new(tiler, home->block, "fixed", type_for(tiler, KIND_FLOAT), value);
+    table_set(tiler->context, &home->hoisted, value, tile);
+  }
+  return tile->read;
+}
