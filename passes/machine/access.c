@@ -1,0 +1,176 @@
+#include "passes/machine/access.h"
+
+#define LARGEST_BOX 256
+
+Expr *inner_lane(Kernel *kernel, Expr *access) {
+  int inner = placement_of(kernel->memory, access->tensor)->inner_axis;
+  if (inner >= 0)
+    EACH (lane, kernel->lanes)
+      if (expr_uses(access->operands[inner], *lane))
+        return *lane;
+  return NULL;
+}
+
+Exprs axes_led_by(Context *context, Exprs axes, Expr *first) {
+  Exprs result = {0};
+  if (exprs_find(axes, first) >= 0)
+    PUSH(context, result, first);
+  EACH (axis, axes)
+    exprs_add_once(context, &result, *axis);
+  return result;
+}
+
+int warp_run(const Layout *layout, const Expr *axis) {
+  int run = axis_size(axis);
+  EACH (digit, layout->digits)
+    if (digit->axis == axis && digit->holder == HOLDER_WARP && digit->stride < run)
+      run = digit->stride;
+  return run;
+}
+
+int swizzle_for(int row_bytes) {
+  for (int bytes = 128; bytes >= 32; bytes /= 2)
+    if (row_bytes % bytes == 0)
+      return bytes;
+  return 0;
+}
+
+SharedLayout *rows_along(Context *context, Exprs axes, Type type) {
+  if (!axes.count)
+    return NEW(context, SharedLayout);
+  int length = axis_size(axes.items[0]), bits = type_bits(type);
+  int swizzle = axes.count > 1 && length * bits % 8 == 0 ? swizzle_for(length * bits / 8) : 0;
+  return shared_layout(context, axes, swizzle ? swizzle * 8 / bits : length, axes.count - 1, swizzle);
+}
+
+// Lanes that go down a column lie `rows_per_thread` rows apart, so those rows must differ in their swizzle.
+SharedLayout *rows_to_turn(Context *context, Exprs axes, Type type, int rows_per_thread) {
+  SharedLayout *layout = rows_along(context, axes, type);
+  for (int rows = 2; rows <= rows_per_thread && layout->swizzle_bytes == 128; rows *= 2)
+    layout->swizzle_shift++;
+  return layout;
+}
+
+Layout *coalesced_layout(Context *context, Exprs axes, int warps, int vector) {
+  Spread *spreads = NEW_ARRAY(context, Spread, axes.count + 1);
+  for (int i = 0; i < axes.count; i++)
+    spreads[i].size = axis_size(axes.items[i]);
+  spread_threads(spreads, axes.count, warps, vector);
+  return layout_blocked(context, axes, spreads);
+}
+
+int access_vector(Kernel *kernel, Expr *access) {
+  return kernel->target->vectors
+             ? widest_vector(kernel->memory, access->tensor) * 8 / type_bits(access->tensor->type)
+             : 1;
+}
+
+// Each subscript must be one lane, or none, plus what is the same for all lanes.
+static bool is_box(Context *context, Kernel *kernel, Expr *access, Exprs axes) {
+  Exprs found = {0};
+  for (int axis = 0; axis < access->count; axis++) {
+    Expr *rest = access->operands[axis];
+    Exprs lanes = lanes_of(context, kernel, rest);
+    int64_t coefficient = 1;
+    if (lanes.count > 1 || reads_tiles(context, rest))
+      return false;
+    if (lanes.count && (exprs_find(found, lanes.items[0]) >= 0 ||
+                        !linear_in(context, access->operands[axis], lanes.items[0], &coefficient, &rest) ||
+                        coefficient != 1))
+      return false;
+    if (lanes.count)
+      PUSH(context, found, lanes.items[0]);
+    if (axis == placement_of(kernel->memory, access->tensor)->inner_axis &&
+        known_multiple(context, kernel->memory->facts, rest) * type_bits(access->tensor->type) %
+            (8 * VECTOR_BYTES))
+      return false;
+  }
+  return found.count == axes.count;
+}
+
+static bool suits_tensor_map(Context *context, Kernel *kernel, Tensor *tensor) {
+  Memory *memory = kernel->memory;
+  if (!kernel->target->tma || !memory->assumes_layout || tensor->shape.count > MAX_BOX_RANK ||
+      !has_unit_stride(memory, tensor) || placement_of(memory, tensor)->alignment < VECTOR_BYTES)
+    return false;
+  if (type_bits(tensor->type) < 8 && widest_vector(memory, tensor) < VECTOR_BYTES)
+    return false;
+  EACH (extent, tensor->shape)
+    if (range_of(context, memory->facts, *extent).high > INT32_MAX / 2)
+      return false;
+  return true;
+}
+
+// A box takes runs until one repeats an axis or is too long; then it takes a divisor of that one.
+static SharedLayout *cut_into_boxes(Context *context, const SharedLayout *layout, int *rank) {
+  SharedLayout *boxes = NEW(context, SharedLayout);
+  *boxes = (SharedLayout){.swizzle_bytes = layout->swizzle_bytes, .swizzle_shift = layout->swizzle_shift};
+  bool is_open = true;
+  *rank = 0;
+  EACH (run, layout->runs) {
+    is_open = is_open && (run == layout->runs.items || run->axis != layout->runs.items[0].axis);
+    int size = is_open ? (int)smaller(run->size, LARGEST_BOX) : run->size;
+    while (run->size % size)
+      size--;
+    PUSH(context, boxes->runs, (Run){run->axis, size});
+    *rank += is_open;
+    if (size < run->size) {
+      PUSH(context, boxes->runs, (Run){run->axis, run->size / size});
+      is_open = false;
+    }
+  }
+  return boxes;
+}
+
+bool plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout,
+                Statement *statement) {
+  Exprs axes = {0};
+  EACH (run, layout->runs)
+    exprs_add_once(context, &axes, run->axis);
+  if (!axes.count || !suits_tensor_map(context, kernel, access->tensor) ||
+      inner_lane(kernel, access) != axes.items[0] || layout->swizzle_shift != HARDWARE_SWIZZLE_SHIFT ||
+      !is_box(context, kernel, access, axes))
+    return false;
+  int rank = 0, bits = type_bits(access->tensor->type);
+  SharedLayout *boxes = cut_into_boxes(context, layout, &rank);
+  int64_t box_bits = bits;
+  for (int i = 0; i < rank; i++)
+    box_bits *= boxes->runs.items[i].size;
+  if (boxes->runs.items[0].size * bits % (8 * VECTOR_BYTES) ||
+      (rank < boxes->runs.count && box_bits % (8 * larger(128, 8 * (int64_t)layout->swizzle_bytes))))
+    return false;
+  // A tensor map cannot describe an empty tensor.
+  EACH (extent, access->tensor->shape)
+    memory_assume(kernel->memory, expr_less(context, expr_integer(context, 0), *extent));
+  statement->boxes = boxes;
+  statement->box_rank = rank;
+  return true;
+}
+
+void statement_replace(Context *context, Statement *statement, Expr *from, Expr *to) {
+  Expr **const operands[] = {&statement->value, &statement->other, &statement->condition};
+  for (int i = 0; i < COUNT_OF(operands); i++)
+    if (*operands[i] && !(statement->kind == STATEMENT_STORE && *operands[i] == from && i == 1))
+      *operands[i] = expr_replace(context, *operands[i], from, to);
+}
+
+static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *reads) {
+  if (!e || table_get(seen, e))
+    return;
+  table_set(context, seen, e, e);
+  if (e->op == OP_READ && !tile_read_by(e))
+    PUSH(context, *reads, e);
+  for (int i = 0; e->op != OP_READ && i < e->count; i++)
+    find_outer_reads(context, e->operands[i], seen, reads);
+}
+
+Exprs outer_reads(Context *context, const Statement *statement) {
+  Table seen = {0};
+  Exprs reads = {0};
+  if (!statement->target && statement->kind != STATEMENT_STORE)
+    return reads;
+  find_outer_reads(context, statement->value, &seen, &reads);
+  if (statement->kind == STATEMENT_SCAN)
+    find_outer_reads(context, statement->other, &seen, &reads);
+  return reads;
+}

@@ -1,0 +1,133 @@
+#include "passes/machine/machine.h"
+
+#define PROCESSOR_REGISTERS 65536
+#define MOST_REGISTERS 248
+#define MOST_WARPS 32
+#define BARRIER_BYTES 8
+// The driver keeps this much of each block's shared memory.
+#define RESERVED_BYTES 1024
+
+// A copying thread that only issues TMA needs few registers; one that works out addresses needs more.
+enum { ISSUING_REGISTERS = 24, STEERING_REGISTERS = 40, ADDRESSING_REGISTERS = 72 };
+
+int shared_budget(const Target *target, int resident) {
+  return (int)smaller(target->block_shared_bytes, target->processor_shared_bytes / resident - RESERVED_BYTES);
+}
+
+// Registers come in eights, and warps are dealt to four schedulers that each have a quarter of them.
+static int registers_at_entry(int warps, int resident) {
+  int per_scheduler = (int)ceil_divide((int64_t)warps * resident, 4);
+  return (int)smaller(PROCESSOR_REGISTERS / 4 / WARP_SIZE / per_scheduler / 8 * 8, MOST_REGISTERS);
+}
+
+static bool hands_over(const Target *target, int warps, int resident) {
+  return target->register_handover && warps % GROUP_WARPS == 0 &&
+         registers_at_entry(warps + GROUP_WARPS, resident) < MOST_REGISTERS;
+}
+
+static int after_handover(int warps, int resident, int kept) {
+  int pool = registers_at_entry(warps + GROUP_WARPS, resident) * (warps + GROUP_WARPS);
+  return (int)smaller((pool - kept * GROUP_WARPS) / warps / 8 * 8, MOST_REGISTERS);
+}
+
+int register_budget(const Target *target, int warps, int resident, bool has_copier) {
+  if (has_copier && hands_over(target, warps, resident))
+    return after_handover(warps, resident, ISSUING_REGISTERS);
+  return registers_at_entry(warps + (has_copier ? GROUP_WARPS : 0), resident);
+}
+
+static void share_registers(Context *context, Kernel *kernel) {
+  int warps = kernel->schedule->knobs[KNOB_WARPS], resident = kernel->schedule->knobs[KNOB_RESIDENT];
+  int entry = registers_at_entry(warps + GROUP_WARPS, resident), kept = ISSUING_REGISTERS;
+  if (!kernel->copy_warps || !hands_over(kernel->target, warps, resident))
+    return;
+  Block statements = all_statements(context, kernel->copier);
+  EACH (s, statements) {
+    if ((*s)->kind == STATEMENT_REDUCE)
+      kept = (int)larger(kept, STEERING_REGISTERS);
+    if ((*s)->kind == STATEMENT_COPY && !(*s)->ring->uses_tma)
+      kept = ADDRESSING_REGISTERS;
+  }
+  int compute = after_handover(warps, resident, kept);
+  if (compute <= entry)
+    return;
+  kernel->compute_registers = compute;
+  kernel->copy_registers =
+      (int)smaller((entry * (warps + GROUP_WARPS) - compute * warps) / GROUP_WARPS / 8 * 8, entry);
+}
+
+static int stages_of(const Tile *tile) {
+  return tile->ring ? tile->ring->stages : 1;
+}
+
+// Tiles go in falling order of alignment, so no gaps arise between them.
+int shared_bytes_used(const Kernel *kernel) {
+  int64_t bytes = 0;
+  EACH (tile, kernel->tiles)
+    if ((*tile)->shared)
+      bytes += (int64_t)tile_stage_bytes(*tile) * stages_of(*tile);
+  EACH (ring, kernel->rings)
+    bytes += (int64_t)2 * BARRIER_BYTES * (*ring)->stages;
+  return (int)smaller(bytes, INT32_MAX);
+}
+
+static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
+  bool is_scan = s->kind == STATEMENT_SCAN;
+  if (s->scratch || !(is_scan || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_REDUCE && !s->deferred)))
+    return;
+  Exprs axes = is_scan ? (Exprs){&s->index, 1, 1} : s->axes;
+  int warp_ways = 1, values = kernel->schedule->knobs[KNOB_WARPS] * (is_scan && s->other ? 2 : 1);
+  EACH (digit, s->layout->digits) {
+    bool is_along = exprs_find(axes, digit->axis) >= 0;
+    warp_ways *= is_along && digit->holder == HOLDER_WARP ? digit->size : 1;
+    bool is_outer_run = is_scan && digit->holder == HOLDER_REGISTER && digit->stride > 1;
+    values *= digit->holder != HOLDER_WARP && (!is_along || is_outer_run) ? digit->size : 1;
+  }
+  if (warp_ways > 1)
+    s->scratch =
+        scratch_create(context, kernel, values * (type_bits(s->target->tensor.type) == 64 ? 8 : 4), 0);
+}
+
+// A ring outside the innermost loop lets the next tile's first copy start early, if there is room for it.
+static void deepen_outer_rings(Kernel *kernel, int budget) {
+  if (!kernel->target->pipelining || !kernel->schedule->knobs[KNOB_PERSISTENT])
+    return;
+  EACH (ring, kernel->rings)
+    if ((*ring)->stages == 1 && kernel->schedule->knobs[KNOB_STAGES] > 1) {
+      (*ring)->stages = 2;
+      (*ring)->stages -= shared_bytes_used(kernel) > budget;
+    }
+}
+
+static void place_shared(Kernel *kernel) {
+  int offset = 0;
+  for (int alignment = 1024; alignment > 0; alignment /= 2)
+    EACH (tile, kernel->tiles)
+      if ((*tile)->shared && tile_alignment(*tile) == alignment) {
+        (*tile)->offset = offset;
+        offset += tile_stage_bytes(*tile) * stages_of(*tile);
+      }
+  EACH (ring, kernel->rings) {
+    (*ring)->offset = offset;
+    offset += 2 * BARRIER_BYTES * (*ring)->stages;
+  }
+  kernel->shared_bytes = offset;
+}
+
+const char *allocate_resources(Context *context, Kernel *kernel) {
+  const int *knobs = kernel->schedule->knobs;
+  int budget = shared_budget(kernel->target, knobs[KNOB_RESIDENT]),
+      warps = knobs[KNOB_WARPS] + kernel->copy_warps;
+  if (warps > MOST_WARPS || warps * knobs[KNOB_RESIDENT] > 2 * MOST_WARPS)
+    return "there are more warps than a multiprocessor holds";
+  Block statements = all_statements(context, kernel->body);
+  EACH (s, statements)
+    add_scratch(context, kernel, *s);
+  if (shared_bytes_used(kernel) > budget)
+    return format_string(context, "it needs %d bytes of shared memory, and %d are to be had",
+                         shared_bytes_used(kernel), budget);
+  deepen_outer_rings(kernel, budget);
+  place_shared(kernel);
+  share_registers(context, kernel);
+  return NULL;
+}

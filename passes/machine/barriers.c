@@ -1,0 +1,39 @@
+#include "passes/machine/machine.h"
+
+static bool writes_shared(const Statement *s) {
+  return s->kind == STATEMENT_ASSIGN && s->target->shared;
+}
+
+static bool reads_any(Context *context, const Statement *s, Tiles tiles) {
+  EACH (tile, tiles)
+    if (statement_touches(context, s, *tile))
+      return true;
+  return false;
+}
+
+// A run of writes gets one barrier after it, and where it repeats, one before it for the last round's
+// readers.
+static Block place_in_block(Context *context, const Kernel *kernel, Block block, bool repeats) {
+  Block result = {0};
+  Tiles fresh = {0};
+  EACH (statement, block) {
+    Statement *s = *statement;
+    bool loops =
+        s->kind == STATEMENT_LOOP || (s->kind == STATEMENT_TILES && kernel->schedule->knobs[KNOB_PERSISTENT]);
+    s->body = place_in_block(context, kernel, s->body, repeats || loops);
+    bool ends_run = fresh.count && (!writes_shared(s) || reads_any(context, s, fresh));
+    if (ends_run || (!fresh.count && writes_shared(s) && repeats))
+      block_add(context, &result, (Statement){.kind = STATEMENT_BARRIER});
+    fresh.count = ends_run ? 0 : fresh.count;
+    if (writes_shared(s))
+      PUSH(context, fresh, s->target);
+    s->repeats = repeats;
+    PUSH(context, result, s);
+  }
+  return result;
+}
+
+const char *place_barriers(Context *context, Kernel *kernel) {
+  kernel->body = place_in_block(context, kernel, kernel->body, false);
+  return NULL;
+}

@@ -1,0 +1,192 @@
+// A layout is a function of a set of lanes: the projection of the first anchor that covers them. The anchors
+// are the layouts that dots dictate, then coalesced ones for the remaining sets, the largest first.
+#include "passes/machine/access.h"
+#include "passes/machine/machine.h"
+
+// Beyond this a thread's share is far past its registers, and compiling it would take minutes.
+#define MOST_VALUES 1024
+
+typedef struct {
+  Context *context;
+  Kernel *kernel;
+  int warps;
+  Exprs serial;
+  VECTOR(Layout *) anchors;
+} Assigner;
+
+static Layout *blocked(const Assigner *assigner, Exprs lanes, int warps) {
+  Spread *spreads = NEW_ARRAY(assigner->context, Spread, lanes.count + 1);
+  for (int i = 0; i < lanes.count; i++)
+    spreads[i] = (Spread){.size = axis_size(lanes.items[i]),
+                          .is_serial = exprs_find(assigner->serial, lanes.items[i]) >= 0,
+                          .is_windowed = exprs_find(assigner->kernel->windowed, lanes.items[i]) >= 0};
+  int64_t each = larger(axes_size(lanes) / (warps * WARP_SIZE), 1);
+  spread_threads(spreads, lanes.count, warps,
+                 (int)smaller(assigner->kernel->schedule->knobs[KNOB_VECTOR], each));
+  return layout_blocked(assigner->context, lanes, spreads);
+}
+
+static Layout *layout_for(Assigner *assigner, Exprs lanes) {
+  EACH (anchor, assigner->anchors)
+    if (layout_covers(*anchor, lanes))
+      return layout_project(assigner->context, *anchor, lanes);
+  PUSH(assigner->context, assigner->anchors, blocked(assigner, lanes, assigner->warps));
+  return LAST(assigner->anchors);
+}
+
+static bool computes(const Statement *s) {
+  return s->kind == STATEMENT_ASSIGN || s->kind == STATEMENT_REDUCE || s->kind == STATEMENT_SCAN ||
+         s->kind == STATEMENT_STORE;
+}
+
+static bool follows_anchors(const Statement *s) {
+  return computes(s) && !(s->target && (s->target->steers || (s->target->shared && plain_read(s->value))));
+}
+
+static void find_anchors(Assigner *assigner, Block statements) {
+  Context *context = assigner->context;
+  EACH (s, statements) {
+    if ((*s)->kind == STATEMENT_DOT)
+      PUSH(context, assigner->anchors, (*s)->layout);
+    if ((*s)->kind == STATEMENT_SCAN)
+      exprs_add_once(context, &assigner->serial, (*s)->index);
+    if ((*s)->kind == STATEMENT_REDUCE && !(*s)->target->steers)
+      EACH (axis, (*s)->axes)
+        exprs_add_once(context, &assigner->serial, *axis);
+  }
+  EACH (tile, assigner->kernel->tiles)
+    if ((*tile)->packed)
+      PUSH(context, assigner->anchors, (*tile)->layout);
+  for (int rank = assigner->kernel->lanes.count; rank > 0; rank--)
+    EACH (s, statements)
+      if (follows_anchors(*s) && statement_lanes(context, assigner->kernel, *s).count == rank)
+        layout_for(assigner, statement_lanes(context, assigner->kernel, *s));
+}
+
+// Reductions and scans dictate the layouts of their results.
+static void lay_out_results(Assigner *assigner, Block statements) {
+  Context *context = assigner->context;
+  Table reductions = {0};
+  EACH (statement, statements) {
+    Statement *s = *statement;
+    if (s->kind == STATEMENT_JOIN)
+      s->layout = table_get(&reductions, s->target);
+    if (s->kind != STATEMENT_REDUCE && s->kind != STATEMENT_SCAN)
+      continue;
+    Exprs lanes = statement_lanes(context, assigner->kernel, s);
+    bool after_dots = s->kind == STATEMENT_SCAN && block_holds(assigner->kernel->body, STATEMENT_DOT);
+    s->layout = s->target->steers ? blocked(assigner, lanes, 1)
+                : after_dots      ? blocked(assigner, lanes, assigner->warps)
+                                  : layout_for(assigner, lanes);
+    s->target->layout = layout_project(context, s->layout, s->target->axes);
+    table_set(context, &reductions, s->target, s->layout);
+    if (s->carry)
+      s->carry->layout = layout_project(context, s->layout, s->carry->axes);
+  }
+}
+
+static Layout *copy_layout(Assigner *assigner, const Statement *s) {
+  Expr *read = plain_read(s->value);
+  Exprs axes = axes_led_by(assigner->context, s->target->axes, inner_lane(assigner->kernel, read));
+  return coalesced_layout(assigner->context, axes, assigner->warps, access_vector(assigner->kernel, read));
+}
+
+static Layout *statement_layout(Assigner *assigner, const Statement *s) {
+  if (s->target && s->target->layout)
+    return s->target->layout;
+  if (s->target && s->target->shared && plain_read(s->value))
+    return copy_layout(assigner, s);
+  return layout_for(assigner, statement_lanes(assigner->context, assigner->kernel, s));
+}
+
+static int thread_run(const Layout *layout) {
+  const Digit *first = layout->digits.items;
+  return layout->digits.count && first->holder == HOLDER_REGISTER ? first->size : 1;
+}
+
+// Writes `value` to shared memory along `lane`, and has the statement read it from there.
+static Statement *pass_through_shared(Assigner *assigner, Block *block, Statement *s, Expr *value,
+                                      Expr *lane) {
+  Context *context = assigner->context;
+  Exprs axes = lanes_of(context, assigner->kernel, value);
+  Tile *tile = tile_create(context, assigner->kernel, "turned", value->tensor->type, axes);
+  tile->shared =
+      rows_to_turn(context, axes_led_by(context, axes, lane), tile->tensor.type, thread_run(s->layout));
+  statement_replace(context, s, value, tile->read);
+  return block_add(context, block,
+                   (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .value = value});
+}
+
+// Whether the statement's layout would take only part of each sector of a read that could take them whole.
+static bool wastes_sectors(Assigner *assigner, const Statement *s, Expr *read) {
+  Expr *lane = inner_lane(assigner->kernel, read);
+  int bits = type_bits(read->tensor->type);
+  if (!lane || bits < 8 || lanes_of(assigner->context, assigner->kernel, read).count < 2 ||
+      reads_tiles(assigner->context, read) || axis_size(lane) * bits < 8 * SECTOR_BYTES ||
+      exprs_find(assigner->kernel->windowed, lane) >= 0)
+    return false;
+  // A thread that holds a run but cannot load it at once finds it again in the cache.
+  int run = 1;
+  EACH (digit, s->layout->digits)
+    if (digit->axis == lane && digit->stride == run && digit->holder != HOLDER_WARP)
+      run *= digit->size;
+  bool is_crosswise = lane != s->layout->digits.items[0].axis &&
+                      !block_holds(assigner->kernel->body, STATEMENT_DOT) &&
+                      layout_ways(s->layout, HOLDER_REGISTER, lane) < axis_size(lane);
+  return run * bits < 8 * SECTOR_BYTES || (is_crosswise && expr_uses(read, s->layout->digits.items[0].axis));
+}
+
+static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
+  Exprs reads = statement_reads(assigner->context, s);
+  EACH (read, reads) {
+    const Tile *tile = tile_read_by(*read);
+    if (tile && tile->layout && !layouts_agree(tile->layout, s->layout, tile->axes))
+      pass_through_shared(assigner, block, s, *read, tile->layout->digits.items[0].axis)->layout =
+          tile->layout;
+  }
+  if (!follows_anchors(s))
+    return;
+  reads = outer_reads(assigner->context, s);
+  EACH (read, reads)
+    if (wastes_sectors(assigner, s, *read)) {
+      Statement *copy = pass_through_shared(assigner, block, s, *read, inner_lane(assigner->kernel, *read));
+      copy->layout = copy_layout(assigner, copy);
+    }
+}
+
+static Block lay_out_block(Assigner *assigner, Block block) {
+  Block result = {0};
+  EACH (statement, block) {
+    Statement *s = *statement;
+    s->body = lay_out_block(assigner, s->body);
+    if (computes(s)) {
+      s->layout = s->layout ? s->layout : statement_layout(assigner, s);
+      convert_reads(assigner, &result, s);
+    }
+    PUSH(assigner->context, result, s);
+  }
+  return result;
+}
+
+const char *assign_layouts(Context *context, Kernel *kernel) {
+  Assigner assigner = {.context = context, .kernel = kernel, .warps = kernel->schedule->knobs[KNOB_WARPS]};
+  Block statements = all_statements(context, kernel->body);
+  EACH (s, statements) {
+    double points = 1;
+    Exprs lanes = statement_lanes(context, kernel, *s);
+    EACH (lane, lanes)
+      points *= (*s)->kind == STATEMENT_DOT && *lane == (*s)->index ? 1 : axis_size(*lane);
+    if (points > (double)MOST_VALUES * WARP_SIZE * assigner.warps)
+      return "a tile is far too large for the registers";
+  }
+  find_anchors(&assigner, statements);
+  lay_out_results(&assigner, statements);
+  EACH (tile, kernel->tiles)
+    if (!(*tile)->layout && !(*tile)->shared)
+      (*tile)->layout = layout_for(&assigner, (*tile)->axes);
+  kernel->body = lay_out_block(&assigner, kernel->body);
+  EACH (s, statements)
+    if ((*s)->layout && layout_registers((*s)->layout) > MOST_VALUES)
+      return "a tile does not divide among the threads, and is far too large for one";
+  return NULL;
+}

@@ -1,0 +1,44 @@
+// The passes from tile IR to machine IR, in the order in which they run. Each returns NULL, or else why the
+// schedule does not fit, which leaves the kernel unusable.
+#ifndef TESSEL_PASSES_MACHINE_MACHINE_H
+#define TESSEL_PASSES_MACHINE_MACHINE_H
+
+#include "ir/tile.h"
+
+// Gives each dot a unit, its accumulator a layout, and its operands a place.
+const char *choose_units(Context *context, Kernel *kernel);
+// Moves the other reads of loops with dots into shared memory, so that they too are copied ahead.
+const char *stage_reads(Context *context, Kernel *kernel);
+// Gives every other tile and statement a layout, and converts through shared memory where they disagree.
+const char *assign_layouts(Context *context, Kernel *kernel);
+// Hands the copies into shared memory to warps of their own, through rings of buffers.
+const char *split_roles(Context *context, Kernel *kernel);
+// Sends stores through shared memory, and on by TMA, where their layout would waste bandwidth.
+const char *plan_stores(Context *context, Kernel *kernel);
+// Surrounds the computing warps' own writes to shared memory with barriers.
+const char *place_barriers(Context *context, Kernel *kernel);
+// Rotates loops so that one step's last dots run beside the next step's elementwise work.
+const char *overlap_dots(Context *context, Kernel *kernel);
+// Waits for each asynchronous dot as late as its readers allow.
+const char *place_waits(Context *context, Kernel *kernel);
+// Lays out shared memory and shares the registers between the roles.
+const char *allocate_resources(Context *context, Kernel *kernel);
+
+typedef struct {
+  int rows, columns, depth; // of the tile
+  int bits;                 // of an operand's element
+  bool narrows, is_integer;
+  bool prefers_rows; // an operand comes from registers, so a warp should hold whole rows
+} DotSize;
+
+// Sets the best unit for a dot of this size, and how the warps divide it.
+void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape);
+
+// What a block may use if `resident` are to share a multiprocessor.
+int shared_budget(const Target *target, int resident);
+// The registers of a computing thread, with or without copying warps beside it.
+int register_budget(const Target *target, int warps, int resident, bool has_copier);
+// What the kernel's tiles and rings take so far.
+int shared_bytes_used(const Kernel *kernel);
+
+#endif

@@ -1,0 +1,82 @@
+#include "passes/machine/access.h"
+#include "passes/machine/machine.h"
+
+typedef struct {
+  Context *context;
+  Kernel *kernel;
+  const Expr *counter; // of the innermost loop
+  Table tiles;         // of the reads that this block has staged
+  Block result;
+} Stager;
+
+static bool is_worth_staging(Stager *stager, Expr *read) {
+  Kernel *kernel = stager->kernel;
+  if (!expr_uses(read, stager->counter) || !expr_uses_any(read, kernel->lanes) ||
+      reads_tiles(stager->context, read))
+    return false;
+  // Half-byte elements can only be copied in whole words.
+  Expr *lane = inner_lane(kernel, read), *rest = NULL;
+  int64_t coefficient = 0;
+  return type_bits(read->tensor->type) >= 8 ||
+         (lane && axis_size(lane) % 8 == 0 && access_vector(kernel, read) >= 8 &&
+          linear_in(stager->context, LAST(((Exprs){read->operands, read->count, read->count})), lane,
+                    &coefficient, &rest) &&
+          coefficient == 1 && known_multiple(stager->context, kernel->memory->facts, rest) % 8 == 0);
+}
+
+static Tile *staged(Stager *stager, Expr *read, Place place) {
+  Context *context = stager->context;
+  Tile *tile = table_get(&stager->tiles, read);
+  if (tile)
+    return tile;
+  tile = tile_create(context, stager->kernel, read->tensor->name, read->tensor->type,
+                     lanes_of(context, stager->kernel, read));
+  tile->shared = rows_along(context, axes_led_by(context, tile->axes, inner_lane(stager->kernel, read)),
+                            tile->tensor.type);
+  block_add(context, &stager->result,
+            (Statement){STATEMENT_ASSIGN, .place = place, .target = tile, .value = read});
+  table_set(context, &stager->tiles, read, tile);
+  return tile;
+}
+
+static bool is_operand_copy(const Statement *s) {
+  return s->kind == STATEMENT_ASSIGN && s->target->shared && plain_read(s->value);
+}
+
+static void stage_statement(Stager *stager, Statement *s) {
+  if (is_operand_copy(s)) {
+    if (s->value->op == OP_READ && s->value->tensor->type == s->target->tensor.type &&
+        lanes_of(stager->context, stager->kernel, s->value).count == s->target->axes.count &&
+        !table_get(&stager->tiles, s->value))
+      table_set(stager->context, &stager->tiles, s->value, s->target);
+    return;
+  }
+  if (s->kind == STATEMENT_IF)
+    EACH (inner, s->body)
+      stage_statement(stager, *inner);
+  if (s->target && s->target->steers)
+    return;
+  Exprs reads = outer_reads(stager->context, s);
+  EACH (read, reads)
+    if (is_worth_staging(stager, *read))
+      statement_replace(stager->context, s, *read, staged(stager, *read, s->place)->read);
+}
+
+static Block stage_block(Context *context, Kernel *kernel, Block block, const Expr *counter) {
+  Stager stager = {.context = context, .kernel = kernel, .counter = counter};
+  EACH (statement, block) {
+    Statement *s = *statement;
+    if (block_holds(s->body, STATEMENT_DOT))
+      s->body = stage_block(context, kernel, s->body, s->kind == STATEMENT_LOOP ? s->index : counter);
+    else if (counter)
+      stage_statement(&stager, s);
+    PUSH(context, stager.result, s);
+  }
+  return stager.result;
+}
+
+const char *stage_reads(Context *context, Kernel *kernel) {
+  if (kernel->target->warp_roles)
+    kernel->body = stage_block(context, kernel, kernel->body, NULL);
+  return NULL;
+}

@@ -1,0 +1,113 @@
+#include "passes/machine/access.h"
+#include "passes/machine/machine.h"
+
+// Kept free for the scratch of reductions and for alignment.
+#define SPARE_BYTES 1024
+
+static int room_left(const Kernel *kernel) {
+  return shared_budget(kernel->target, kernel->schedule->knobs[KNOB_RESIDENT]) - shared_bytes_used(kernel) -
+         SPARE_BYTES;
+}
+
+static int threads_with_own_points(const Layout *layout) {
+  int threads = 1;
+  EACH (digit, layout->digits)
+    threads *= digit->holder == HOLDER_REGISTER ? 1 : digit->size;
+  return threads;
+}
+
+// The box that a warp holds by itself, cut to one swizzled row along `lane`. NULL if lanes reach outside it.
+static SharedLayout *warp_box(Context *context, const Statement *s, Exprs axes, int *points) {
+  SharedLayout *box = NEW(context, SharedLayout);
+  int bits = type_bits(s->other->tensor->type);
+  *box = (SharedLayout){.swizzle_bytes = swizzle_for(warp_run(s->layout, axes.items[0]) * bits / 8),
+                        .swizzle_shift = HARDWARE_SWIZZLE_SHIFT};
+  *points = 1;
+  EACH (axis, axes) {
+    int size = axis == axes.items ? box->swizzle_bytes * 8 / bits : warp_run(s->layout, *axis);
+    EACH (digit, s->layout->digits)
+      if (!size ||
+          (digit->axis == *axis && digit->holder == HOLDER_LANE && size % (digit->stride * digit->size)))
+        return NULL;
+    PUSH(context, box->runs, (Run){*axis, size});
+    *points *= size;
+  }
+  return box;
+}
+
+// Each warp stages its own boxes, so the warps need not wait for one another.
+static bool store_by_tma(Context *context, Kernel *kernel, Statement *s, Expr *lane) {
+  int warps = kernel->schedule->knobs[KNOB_WARPS], points = 0;
+  if (s->accumulates || !expr_is_true(s->condition) ||
+      threads_with_own_points(s->layout) != warps * WARP_SIZE)
+    return false;
+  Exprs axes = axes_led_by(context, statement_lanes(context, kernel, s), lane);
+  SharedLayout *box = warp_box(context, s, axes, &points);
+  if (!box)
+    return false;
+  int bytes = (int)round_up(points * type_bits(s->other->tensor->type) / 8, 8 * (int64_t)box->swizzle_bytes);
+  int boxes = axes_size(axes) / warps / points, buffers = boxes;
+  while (buffers > 0 && (boxes % buffers || buffers * warps * bytes > room_left(kernel)))
+    buffers--;
+  Statement planned = *s;
+  if (!buffers || !plan_boxes(context, kernel, s->other, box, &planned) ||
+      planned.box_rank != planned.boxes->runs.count)
+    return false;
+  *s = planned;
+  s->count = buffers;
+  s->scratch = scratch_create(context, kernel, buffers * warps * bytes, box->swizzle_bytes);
+  return true;
+}
+
+// The consecutive bytes that one store instruction of a warp writes.
+static int bytes_at_once(Kernel *kernel, const Statement *s, const Expr *lane) {
+  int run = 1;
+  EACH (digit, s->layout->digits) {
+    if (digit->axis != lane || digit->stride != run)
+      continue;
+    if (digit->holder == HOLDER_REGISTER && run == 1)
+      run = (int)smaller(digit->size,
+                         larger(access_vector(kernel, s->other), digit->size / 2 * (digit->size > 2)));
+    else if (digit->holder == HOLDER_LANE)
+      run *= digit->size;
+  }
+  return run * type_bits(s->other->tensor->type) / 8;
+}
+
+static void store_through_shared(Context *context, Kernel *kernel, Block *block, Statement *s, Expr *lane) {
+  Exprs axes = statement_lanes(context, kernel, s), led = axes_led_by(context, axes, lane);
+  Type type = s->other->tensor->type;
+  if (axis_size(lane) * type_bits(type) < 8 * SECTOR_BYTES ||
+      bytes_at_once(kernel, s, lane) >= SECTOR_BYTES || reads_tiles(context, s->other) ||
+      reads_tiles(context, s->condition) || axes_size(axes) * type_bits(type) / 8 > room_left(kernel))
+    return;
+  const Digit *first = s->layout->digits.items;
+  Tile *tile = tile_create(context, kernel, "turned", type, axes);
+  tile->shared = rows_to_turn(context, led, type,
+                              first->axis != lane && first->holder == HOLDER_REGISTER ? first->size : 1);
+  block_add(context, block,
+            (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .value = s->value,
+                        .layout = s->layout});
+  s->value = tile->read;
+  s->layout =
+      coalesced_layout(context, led, kernel->schedule->knobs[KNOB_WARPS], access_vector(kernel, s->other));
+}
+
+static Block plan_block(Context *context, Kernel *kernel, Block block) {
+  Block result = {0};
+  EACH (statement, block) {
+    Statement *s = *statement;
+    s->body = plan_block(context, kernel, s->body);
+    Expr *lane = s->kind == STATEMENT_STORE ? inner_lane(kernel, s->other) : NULL;
+    if (lane && statement_lanes(context, kernel, s).count > 1 &&
+        !(kernel->copy_warps && store_by_tma(context, kernel, s, lane)))
+      store_through_shared(context, kernel, &result, s, lane);
+    PUSH(context, result, s);
+  }
+  return result;
+}
+
+const char *plan_stores(Context *context, Kernel *kernel) {
+  kernel->body = plan_block(context, kernel, kernel->body);
+  return NULL;
+}
