@@ -1,0 +1,135 @@
+#include "codegen/generator.h"
+
+// Address units in one element, and in one byte.
+static int element_units(Type type) {
+  return (int)larger(type_bits(type) / 8, 1);
+}
+
+static int byte_units(Type type) {
+  return type_bits(type) < 8 ? 2 : 1;
+}
+
+// The constant part of the subscript is multiplied by itself, so that registers share the rest.
+static void add_axis(Frame *frame, Expr *subscript, Expr *stride, Access *accesses, Scalar *steps) {
+  Generator *generator = frame->generator;
+  const Scalar *subscripts = evaluate(frame, subscript);
+  Scalar step = scalar_resized(generator, *evaluate(frame, stride), true);
+  for (int r = 0; r < frame->count; r++) {
+    Scalar base = scalar_resized(generator, subscripts[r], true), constant = scalar_constant(base.offset);
+    base.offset = 0;
+    accesses[r].address = scalar_add(generator, accesses[r].address, scalar_multiply(generator, base, step));
+    steps[r] = scalar_add(generator, steps[r], scalar_multiply(generator, constant, step));
+  }
+}
+
+Access *global_accesses(Frame *frame, Expr *read, Expr *condition) {
+  Generator *generator = frame->generator;
+  Context *context = generator->context;
+  Memory *memory = generator->kernel->memory;
+  Tensor *tensor = read->tensor;
+  const Placement *placement = placement_of(memory, tensor);
+  Scalar start =
+      scalar_of(generator, argument_for(generator, tensor, (Argument){ARGUMENT_POINTER, .tensor = tensor}));
+  start.multiple = larger(placement->alignment, element_units(tensor->type));
+  start = scalar_scaled(generator, start, byte_units(tensor->type));
+  Expr *in_range = simplify(context, memory->facts, read_in_range(context, tensor, read->operands));
+  const Scalar *predicates = evaluate(frame, condition ? expr_and(context, condition, in_range) : in_range);
+  Access *accesses = NEW_ARRAY(context, Access, frame->count);
+  Scalar *steps = NEW_ARRAY(context, Scalar, frame->count);
+  for (int r = 0; r < frame->count; r++) {
+    accesses[r] = (Access){start, predicates[r].base};
+    steps[r] = scalar_constant(0);
+  }
+  for (int varies = 0; varies < 2; varies++)
+    for (int axis = 0; axis < read->count; axis++)
+      if (expr_uses_any(read->operands[axis], generator->kernel->lanes) == varies)
+        add_axis(frame, read->operands[axis],
+                 expr_multiply(context, placement->strides.items[axis],
+                               expr_integer(context, element_units(tensor->type))),
+                 accesses, steps);
+  for (int r = 0; r < frame->count; r++)
+    accesses[r].address = scalar_add(generator, accesses[r].address, steps[r]);
+  return accesses;
+}
+
+Scalar stage_address(Generator *generator, const Tile *tile) {
+  Scalar address = scalar_add(generator, generator->shared, scalar_constant(tile->offset));
+  if (!tile->ring || tile->ring->stages == 1)
+    return address;
+  LLVMValueRef variable = generator->rings[tile->ring->number].current;
+  void **stage = remembered(generator, OP_READ, variable, NULL, NULL);
+  if (!*stage)
+    *stage = variable_value(generator, variable);
+  return scalar_add(generator, address,
+                    scalar_scaled(generator, scalar_of(generator, *stage), tile_stage_bytes(tile)));
+}
+
+Scalar shared_offset(Generator *generator, const SharedLayout *layout, Type type, Exprs axes,
+                     const Scalar *point) {
+  Scalar offset = scalar_constant(0);
+  int64_t stride = element_units(type);
+  EACH (run, layout->runs) {
+    int below = 1;
+    for (const Run *inner = layout->runs.items; inner < run; inner++)
+      below *= inner->axis == run->axis ? inner->size : 1;
+    Scalar digit = scalar_digit(generator, point[exprs_find(axes, run->axis)], below, run->size);
+    offset = scalar_add(generator, offset, scalar_scaled(generator, digit, stride));
+    stride *= run->size;
+  }
+  return offset;
+}
+
+// The part of the constant that is within a chunk, or a multiple of the pattern's period, stays a constant.
+Scalar swizzled(Generator *generator, const SharedLayout *layout, Type type, Scalar offset) {
+  if (!layout->swizzle_bytes)
+    return offset;
+  int extra = byte_units(type) - 1, chunks = layout->swizzle_bytes / VECTOR_BYTES;
+  int64_t multiple = smaller(offset.multiple, VECTOR_BYTES << extra),
+          period = (int64_t)chunks << (layout->swizzle_shift + extra);
+  int64_t kept = offset.offset - floor_modulo(offset.offset, period) + floor_modulo(offset.offset, multiple);
+  offset.offset -= kept;
+  LLVMValueRef plain = scalar_value(generator, offset);
+  LLVMValueRef row =
+      numbered_binary(generator, LLVMLShr, plain, word_constant(generator, layout->swizzle_shift - 4));
+  LLVMValueRef flip = numbered_binary(generator, LLVMAnd, row,
+                                      word_constant(generator, (int64_t)(chunks - 1) << (4 + extra)));
+  Scalar result = scalar_of(generator, numbered_binary(generator, LLVMXor, plain, flip));
+  result.multiple = result.base ? multiple : result.multiple;
+  return scalar_add(generator, result, scalar_constant(kept));
+}
+
+Access *shared_accesses(Frame *frame, const Tile *tile) {
+  Generator *generator = frame->generator;
+  Type type = tile->tensor.type;
+  Access *accesses = NEW_ARRAY(generator->context, Access, frame->count);
+  Scalar *point = NEW_ARRAY(generator->context, Scalar, tile->axes.count + 1);
+  Scalar start = scalar_scaled(generator, stage_address(generator, tile), byte_units(type));
+  for (int r = 0; r < frame->count; r++) {
+    for (int i = 0; i < tile->axes.count; i++)
+      point[i] = evaluate(frame, tile->axes.items[i])[r];
+    Scalar offset = swizzled(generator, tile->shared, type,
+                             shared_offset(generator, tile->shared, type, tile->axes, point));
+    accesses[r] = (Access){scalar_add(generator, start, offset), LLVMConstAllOnes(generator->emitter->i1)};
+  }
+  return accesses;
+}
+
+LLVMValueRef is_first_holder(Generator *generator, const Layout *layout) {
+  LLVMValueRef is_first = LLVMConstAllOnes(generator->emitter->i1);
+  for (Holder holder = HOLDER_LANE; holder <= HOLDER_WARP; holder++) {
+    Scalar number = holder == HOLDER_LANE ? generator->lane : generator->warp, copy = number;
+    int ways = 1;
+    EACH (digit, layout->digits)
+      if (digit->holder == holder) {
+        ways *= digit->size;
+        copy = scalar_add(generator, copy,
+                          scalar_scaled(generator, scalar_digit(generator, number, digit->step, digit->size),
+                                        -digit->step));
+      }
+    if (ways < (holder == HOLDER_LANE ? WARP_SIZE : generator->warps))
+      is_first =
+          numbered_binary(generator, LLVMAnd, is_first,
+                          scalar_is_negative(generator, scalar_add(generator, copy, scalar_constant(-1))));
+  }
+  return is_first;
+}

@@ -1,0 +1,119 @@
+// Assignments to tiles, and stores to memory.
+#include "codegen/convert.h"
+#include "codegen/generator.h"
+
+// Copying threads have few registers, so they take this many vectors at a time.
+#define PIECE_VECTORS 8
+
+static void only_first_holders(Generator *generator, const Layout *layout, Transfer transfer) {
+  LLVMValueRef is_first = is_first_holder(generator, layout);
+  for (int r = 0; r < transfer.count; r++)
+    transfer.accesses[r].predicate =
+        numbered_binary(generator, LLVMAnd, transfer.accesses[r].predicate, is_first);
+}
+
+// The conditions under which a plain read is not replaced by zero.
+static Expr *read_condition(Context *context, Expr *value) {
+  Expr *condition = expr_bool(context, true);
+  for (; value->op != OP_READ; value = value->operands[value->op == OP_SELECT])
+    if (value->op == OP_SELECT)
+      condition = expr_and(context, condition, value->operands[0]);
+  return condition;
+}
+
+static void fill_piece(Frame *frame, const Statement *s) {
+  Generator *generator = frame->generator;
+  Type type = s->target->tensor.type;
+  Expr *read = plain_read(s->value);
+  Transfer to = shared_transfer(frame, s->target);
+  only_first_holders(generator, s->layout, to);
+  if (s->target->ring && generator->kernel->target->async_copy && read->tensor->type == type &&
+      copy_asynchronously(generator,
+                          global_transfer(frame, read, read_condition(generator->context, s->value)), to))
+    return;
+  store_elements(generator, to, type_kind(type), evaluate_as(frame, s->value, type));
+}
+
+// Keeps the low register digits, up to `registers`, in `piece`; the others go to `rest`, to be looped over.
+static int cut_into_pieces(Context *context, const Layout *layout, int registers, Layout *piece,
+                           Layout *rest) {
+  int pieces = 1;
+  EACH (digit, layout->digits) {
+    int kept = digit->holder != HOLDER_REGISTER ? digit->size
+               : pieces > 1                     ? 1
+                            : (int)smaller(digit->size, larger(registers / digit->step, 1));
+    while (digit->size % kept)
+      kept--;
+    if (kept > 1)
+      PUSH(context, piece->digits, (Digit){digit->holder, digit->step, kept, digit->axis, digit->stride});
+    if (kept < digit->size)
+      PUSH(context, rest->digits,
+           (Digit){HOLDER_REGISTER, pieces, digit->size / kept, digit->axis, digit->stride * kept});
+    pieces *= digit->size / kept;
+  }
+  return pieces;
+}
+
+static void shift_lanes(Frame *frame, const Layout *rest, Scalar number) {
+  Generator *generator = frame->generator;
+  EACH (digit, rest->digits) {
+    Scalar *shift = NEW(generator->context, Scalar), *earlier = table_get(&frame->shifts, digit->axis);
+    *shift =
+        scalar_scaled(generator, scalar_digit(generator, number, digit->step, digit->size), digit->stride);
+    *shift = earlier ? scalar_add(generator, *earlier, *shift) : *shift;
+    table_set(generator->context, &frame->shifts, digit->axis, shift);
+  }
+}
+
+void fill_shared(Generator *generator, const Statement *s) {
+  Layout piece = {0}, rest = {0};
+  const Digit *first = s->layout->digits.items;
+  int vector = first && first->holder == HOLDER_REGISTER && first->stride == 1 ? first->size : 1;
+  int pieces = s->target->ring ? cut_into_pieces(generator->context, s->layout,
+                                                 (int)larger(PIECE_VECTORS * vector, 16), &piece, &rest)
+                               : 1;
+  Frame frame = frame_for(generator, pieces > 1 ? &piece : s->layout);
+  if (pieces == 1) {
+    fill_piece(&frame, s);
+    return;
+  }
+  Loop loop = begin_loop(generator, word_constant(generator, 0), word_constant(generator, pieces));
+  shift_lanes(&frame, &rest, (Scalar){.base = loop.counter, .multiple = 1, .limit = pieces});
+  fill_piece(&frame, s);
+  end_loop(generator, loop, NULL);
+}
+
+void generate_assign(Generator *generator, const Statement *s) {
+  if (s->target->shared) {
+    fill_shared(generator, s);
+    return;
+  }
+  Frame frame = frame_for(generator, s->layout);
+  Type type = s->target->tensor.type;
+  LLVMValueRef *values = evaluate_as(&frame, s->value, type);
+  if (s->target->packed) {
+    LLVMValueRef *words = NEW_ARRAY(generator->context, LLVMValueRef, frame.count);
+    emit_pack(generator->emitter, type, type_kind(type), values, frame.count, words);
+    values = words;
+  }
+  set_tile(generator, s->target, values);
+}
+
+void generate_store(Generator *generator, const Statement *s) {
+  if (s->boxes) {
+    store_boxes(generator, s);
+    return;
+  }
+  Frame frame = frame_for(generator, s->layout);
+  Type type = s->other->tensor->type;
+  bool is_rounded = s->value->op == OP_CAST && s->value->type == type &&
+                    s->value->operands[0]->kind == KIND_FLOAT && type_kind(type) == KIND_FLOAT;
+  LLVMValueRef *values =
+      evaluate_as(&frame, is_rounded && !s->accumulates ? s->value->operands[0] : s->value, type);
+  Transfer to = global_transfer(&frame, s->other, s->condition);
+  only_first_holders(generator, s->layout, to);
+  if (s->accumulates)
+    add_elements(generator, to, values);
+  else
+    store_elements(generator, to, type_kind(type), values);
+}

@@ -1,0 +1,145 @@
+#include "codegen/generator.h"
+
+#include <llvm-c/DebugInfo.h>
+
+// The computing warps' barrier; 0 is the whole block's.
+#define COMPUTE_BARRIER 1
+
+LLVMValueRef new_variable(Generator *generator, LLVMTypeRef type, LLVMValueRef initial) {
+  LLVMBasicBlockRef here = LLVMGetInsertBlock(generator->builder);
+  LLVMPositionBuilderBefore(generator->builder, LLVMGetBasicBlockTerminator(generator->entry));
+  LLVMValueRef variable = LLVMBuildAlloca(generator->builder, type, "");
+  LLVMPositionBuilderAtEnd(generator->builder, here);
+  if (initial)
+    LLVMBuildStore(generator->builder, initial, variable);
+  return variable;
+}
+
+LLVMValueRef variable_value(Generator *generator, LLVMValueRef variable) {
+  return LLVMBuildLoad2(generator->builder, LLVMGetAllocatedType(variable), variable, "");
+}
+
+static LLVMBasicBlockRef new_block(Generator *generator) {
+  return LLVMAppendBasicBlockInContext(generator->emitter->llvm, generator->emitter->function, "");
+}
+
+static void continue_in(Generator *generator, LLVMBasicBlockRef block) {
+  LLVMMoveBasicBlockAfter(block, LLVMGetInsertBlock(generator->builder));
+  LLVMPositionBuilderAtEnd(generator->builder, block);
+  forget_values(generator);
+}
+
+LLVMBasicBlockRef begin_if(Generator *generator, LLVMValueRef condition) {
+  LLVMBasicBlockRef then = new_block(generator), after = new_block(generator);
+  LLVMBuildCondBr(generator->builder, condition, then, after);
+  continue_in(generator, then);
+  return after;
+}
+
+void end_if(Generator *generator, LLVMBasicBlockRef after) {
+  LLVMBuildBr(generator->builder, after);
+  continue_in(generator, after);
+}
+
+Loop begin_loop(Generator *generator, LLVMValueRef first, LLVMValueRef end) {
+  Loop loop = {.variable = new_variable(generator, LLVMTypeOf(first), first), .test = new_block(generator)};
+  LLVMBuildBr(generator->builder, loop.test);
+  continue_in(generator, loop.test);
+  loop.counter = variable_value(generator, loop.variable);
+  loop.after = begin_if(generator, LLVMBuildICmp(generator->builder, LLVMIntSLT, loop.counter, end, ""));
+  return loop;
+}
+
+// A step is a whole tile already, so unrolling would only cost registers and compile time.
+static void forbid_unrolling(Generator *generator, LLVMValueRef branch) {
+  static const char disable[] = "llvm.loop.unroll.disable", kind[] = "llvm.loop";
+  LLVMContextRef llvm = generator->emitter->llvm;
+  LLVMMetadataRef name = LLVMMDStringInContext2(llvm, disable, sizeof disable - 1);
+  LLVMMetadataRef parts[] = {LLVMTemporaryMDNode(llvm, NULL, 0), LLVMMDNodeInContext2(llvm, &name, 1)};
+  LLVMMetadataRef loop = LLVMMDNodeInContext2(llvm, parts, 2);
+  LLVMMetadataReplaceAllUsesWith(parts[0], loop);
+  LLVMSetMetadata(branch, LLVMGetMDKindIDInContext(llvm, kind, sizeof kind - 1),
+                  LLVMMetadataAsValue(llvm, loop));
+}
+
+void end_loop(Generator *generator, Loop loop, LLVMValueRef step) {
+  step = step ? step : LLVMConstInt(LLVMTypeOf(loop.counter), 1, false);
+  LLVMBuildStore(generator->builder, LLVMBuildAdd(generator->builder, loop.counter, step, ""), loop.variable);
+  forbid_unrolling(generator, LLVMBuildBr(generator->builder, loop.test));
+  continue_in(generator, loop.after);
+}
+
+LLVMValueRef argument_for(Generator *generator, const void *key, Argument argument) {
+  LLVMValueRef placeholder = table_get(&generator->arguments, key);
+  if (placeholder)
+    return placeholder;
+  Emitter *emitter = generator->emitter;
+  LLVMTypeRef type =
+      argument.kind == ARGUMENT_TENSOR_MAP ? LLVMPointerTypeInContext(emitter->llvm, 0) : emitter->i64;
+  LLVMBasicBlockRef here = LLVMGetInsertBlock(generator->builder);
+  LLVMPositionBuilderBefore(generator->builder, LLVMGetBasicBlockTerminator(generator->entry));
+  placeholder = LLVMBuildFreeze(generator->builder, LLVMGetPoison(type), "");
+  LLVMPositionBuilderAtEnd(generator->builder, here);
+  PUSH(generator->context, generator->placeholders, placeholder);
+  PUSH(generator->context, generator->launch->arguments, argument);
+  table_set(generator->context, &generator->arguments, key, placeholder);
+  return placeholder;
+}
+
+static char constraint_for(const Emitter *emitter, LLVMTypeRef type) {
+  return (char)(type == emitter->i1    ? 'b'
+                : type == emitter->i32 ? 'r'
+                : type == emitter->f32 ? 'f'
+                : type == emitter->f64 ? 'd'
+                                       : 'l');
+}
+
+void inline_ptx(Generator *generator, const char *text, LLVMTypeRef type, LLVMValueRef *results,
+                int result_count, bool tied, LLVMValueRef *operands, int count, bool has_effects) {
+  Emitter *emitter = generator->emitter;
+  Text constraints = {.context = generator->context};
+  LLVMTypeRef *types = NEW_ARRAY(generator->context, LLVMTypeRef, result_count + 1);
+  LLVMValueRef *arguments = NEW_ARRAY(generator->context, LLVMValueRef, count + result_count + 1);
+  for (int i = 0; i < result_count; i++) {
+    types[i] = type ? type : LLVMTypeOf(results[i]);
+    text_print(&constraints, ",=%c", constraint_for(emitter, types[i]));
+  }
+  for (int i = 0; i < count; i++) {
+    arguments[i] = operands[i];
+    text_print(&constraints, ",%c", constraint_for(emitter, LLVMTypeOf(operands[i])));
+  }
+  for (int i = 0; tied && i < result_count; i++) {
+    arguments[count++] = results[i];
+    text_print(&constraints, ",%d", i);
+  }
+  LLVMTypeRef result = result_count > 1
+                           ? LLVMStructTypeInContext(emitter->llvm, types, (unsigned)result_count, false)
+                       : result_count ? types[0]
+                                      : emitter->nothing;
+  LLVMValueRef call = emit_assembly(emitter, text, text_string(&constraints) + (constraints.length > 0),
+                                    result, arguments, count, has_effects);
+  for (int i = 0; i < result_count; i++)
+    results[i] = result_count > 1 ? LLVMBuildExtractValue(generator->builder, call, (unsigned)i, "") : call;
+}
+
+void effect(Generator *generator, const char *text, LLVMValueRef *operands, int count) {
+  inline_ptx(generator, text, NULL, NULL, 0, false, operands, count, true);
+}
+
+const char *operand_list(Generator *generator, int first, int count) {
+  Text list = {.context = generator->context};
+  for (int i = 0; i < count; i++)
+    text_print(&list, "%s$%d", i ? ", " : "{", first + i);
+  text_print(&list, "}");
+  return text_string(&list);
+}
+
+void barrier_among_warps(Generator *generator) {
+  effect(generator,
+         format_string(generator->context, "bar.sync %d, %d;", COMPUTE_BARRIER, generator->warps * WARP_SIZE),
+         NULL, 0);
+}
+
+LLVMValueRef is_first_lane(Generator *generator) {
+  return scalar_is_negative(generator, scalar_add(generator, generator->lane, scalar_constant(-1)));
+}

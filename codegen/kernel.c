@@ -1,0 +1,271 @@
+#include "codegen/generator.h"
+
+#include <string.h>
+
+#define TENSOR_MAP_BYTES 128
+#define SHARED_SPACE 3
+
+static void generate_block(Generator *generator, Block block);
+
+static LLVMValueRef special_register(Generator *generator, const char *name) {
+  const char *intrinsic = format_string(generator->context, "llvm.nvvm.read.ptx.sreg.%s", name);
+  return emit_intrinsic(generator->emitter, intrinsic, generator->emitter->i32, NULL, 0);
+}
+
+static void bind(Generator *generator, const Expr *index, Scalar value) {
+  Scalar *bound = NEW(generator->context, Scalar);
+  *bound = value;
+  table_set(generator->context, &generator->bindings, index, bound);
+}
+
+// `e` at the width of an index.
+static LLVMValueRef index_value(Generator *generator, Expr *index, Expr *e) {
+  return scalar_value(
+      generator, scalar_resized(generator, evaluate_uniform(generator, e), needs_64_bits(generator, index)));
+}
+
+static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef first, Expr *end,
+                          LLVMValueRef step) {
+  Loop loop = begin_loop(generator, first, index_value(generator, s->index, end));
+  bind(generator, s->index, scalar_of(generator, loop.counter));
+  generate_block(generator, s->body);
+  end_loop(generator, loop, step);
+}
+
+static void generate_tiles(Generator *generator, const Statement *s) {
+  LLVMValueRef block = special_register(generator, "ctaid.x");
+  if (generator->kernel->schedule->knobs[KNOB_PERSISTENT]) {
+    generate_loop(generator, s, block, s->value, special_register(generator, "nctaid.x"));
+    return;
+  }
+  bind(generator, s->index, scalar_of(generator, block));
+  generate_block(generator, s->body);
+}
+
+static void generate_if(Generator *generator, const Statement *s) {
+  LLVMBasicBlockRef after = begin_if(generator, evaluate_uniform(generator, s->condition).base);
+  // Each branch is there to spare work, which LLVM and ptxas would otherwise do on both paths.
+  effect(generator, "", NULL, 0);
+  generate_block(generator, s->body);
+  end_if(generator, after);
+}
+
+static void generate_barrier(Generator *generator) {
+  if (generator->has_wgmma)
+    effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
+  barrier_among_warps(generator);
+}
+
+static void generate_statement(Generator *generator, const Statement *s) {
+  switch (s->kind) {
+  case STATEMENT_BIND:
+    bind(generator, s->index, scalar_of(generator, index_value(generator, s->index, s->value)));
+    break;
+  case STATEMENT_ASSIGN: generate_assign(generator, s); break;
+  case STATEMENT_REDUCE: generate_reduce(generator, s); break;
+  case STATEMENT_JOIN: generate_join(generator, s); break;
+  case STATEMENT_SCAN: generate_scan(generator, s); break;
+  case STATEMENT_DOT: generate_dot(generator, s); break;
+  case STATEMENT_STORE: generate_store(generator, s); break;
+  case STATEMENT_LOOP:
+    generate_loop(generator, s, index_value(generator, s->index, s->value), s->other, NULL);
+    break;
+  case STATEMENT_IF: generate_if(generator, s); break;
+  case STATEMENT_TILES: generate_tiles(generator, s); break;
+  case STATEMENT_COPY: generate_copy(generator, s); break;
+  case STATEMENT_ACQUIRE: generate_acquire(generator, s); break;
+  case STATEMENT_RELEASE: generate_release(generator, s); break;
+  case STATEMENT_WAIT: generate_wait(generator, s); break;
+  case STATEMENT_BARRIER: generate_barrier(generator); break;
+  }
+}
+
+static void generate_block(Generator *generator, Block block) {
+  EACH (s, block) {
+    forget_values(generator);
+    generate_statement(generator, *s);
+  }
+  forget_values(generator);
+}
+
+static void set_registers(Generator *generator, const char *direction, int count) {
+  if (count)
+    effect(generator,
+           format_string(generator->context, "setmaxnreg.%s.sync.aligned.u32 %d;", direction, count), NULL,
+           0);
+}
+
+static LLVMValueRef warp_is_below(Generator *generator, int count) {
+  return scalar_is_negative(generator, scalar_add(generator, generator->warp, scalar_constant(-count)));
+}
+
+static void generate_copier(Generator *generator) {
+  const Kernel *kernel = generator->kernel;
+  bool only_tma = true;
+  EACH (ring, kernel->rings)
+    only_tma = only_tma && (*ring)->uses_tma;
+  set_registers(generator, "dec", kernel->copy_registers);
+  generator->warps = kernel->copy_warps;
+  LLVMBasicBlockRef after = begin_if(generator, warp_is_below(generator, only_tma ? 1 : kernel->copy_warps));
+  start_rings(generator);
+  generate_block(generator, kernel->copier);
+  if (!only_tma && kernel->target->async_copy)
+    effect(generator, "cp.async.wait_all;", NULL, 0);
+  end_if(generator, after);
+}
+
+static void generate_computer(Generator *generator, Block statements) {
+  set_registers(generator, "inc", generator->kernel->compute_registers);
+  generator->warps = generator->kernel->schedule->knobs[KNOB_WARPS];
+  start_rings(generator);
+  generate_block(generator, generator->kernel->body);
+  bool sends_boxes = false;
+  EACH (s, statements)
+    sends_boxes = sends_boxes || (*s)->boxes;
+  // Shared memory must outlive the stores that read it.
+  if (sends_boxes)
+    effect(generator, "cp.async.bulk.wait_group.read 0;", NULL, 0);
+}
+
+// The copying warps come last, so that the computing ones start a group of four.
+static void generate_roles(Generator *generator, Block statements) {
+  const Kernel *kernel = generator->kernel;
+  int warps = kernel->schedule->knobs[KNOB_WARPS];
+  generator->warps = warps + kernel->copy_warps;
+  LLVMBasicBlockRef after = begin_if(generator, is_first_holder(generator, &(Layout){0}));
+  prefetch_maps(generator, all_statements(generator->context, kernel->copier));
+  prefetch_maps(generator, statements);
+  initialise_barriers(generator);
+  end_if(generator, after);
+  effect(generator, "bar.sync 0;", NULL, 0);
+  Scalar warp = generator->warp;
+  after = begin_if(generator, LLVMBuildNot(generator->builder, warp_is_below(generator, warps), ""));
+  generator->warp.base = scalar_value(generator, scalar_add(generator, warp, scalar_constant(-warps)));
+  generator->warp.limit = kernel->copy_warps;
+  generate_copier(generator);
+  LLVMBuildRetVoid(generator->builder);
+  LLVMPositionBuilderAtEnd(generator->builder, after);
+  forget_values(generator);
+  generator->warp = warp;
+  generator->warp.limit = warps;
+}
+
+static void find_thread(Generator *generator) {
+  Emitter *emitter = generator->emitter;
+  LLVMValueRef memory = LLVMAddGlobalInAddressSpace(emitter->module, LLVMArrayType2(emitter->i8, 0),
+                                                    "shared_memory", SHARED_SPACE);
+  LLVMSetAlignment(memory, 1024);
+  generator->shared =
+      (Scalar){.base = LLVMBuildPtrToInt(generator->builder, memory, emitter->i32, ""), .multiple = 1024};
+  Scalar thread = {
+      .base = special_register(generator, "tid.x"), .multiple = 1, .limit = generator->launch->threads};
+  generator->lane = scalar_modulo(generator, thread, WARP_SIZE);
+  generator->warp = scalar_divide(generator, thread, WARP_SIZE);
+  // The shuffle tells ptxas that a warp agrees on its number, so descriptors can stay in uniform registers.
+  if (generator->has_dots && generator->warp.base)
+    generator->warp.base = shuffle(generator, "idx", generator->warp.base, word_constant(generator, 0));
+}
+
+static LLVMAttributeRef text_attribute(const Emitter *emitter, const char *name, const char *value) {
+  return LLVMCreateStringAttribute(emitter->llvm, name, (unsigned)strlen(name), value,
+                                   (unsigned)strlen(value));
+}
+
+static void pass_by_value(const Emitter *emitter, LLVMValueRef function, unsigned position) {
+  unsigned by_value = LLVMGetEnumAttributeKindForName("byval", 5),
+           align = LLVMGetEnumAttributeKindForName("align", 5);
+  LLVMAddAttributeAtIndex(
+      function, position,
+      LLVMCreateTypeAttribute(emitter->llvm, by_value, LLVMArrayType2(emitter->i8, TENSOR_MAP_BYTES)));
+  LLVMAddAttributeAtIndex(function, position, LLVMCreateEnumAttribute(emitter->llvm, align, 64));
+  LLVMAddAttributeAtIndex(function, position, text_attribute(emitter, "nvvm.grid_constant", ""));
+}
+
+// The arguments are known only now, so the code moves to a function that has them.
+static void declare_entry(Generator *generator) {
+  Context *context = generator->context;
+  Emitter *emitter = generator->emitter;
+  int count = generator->placeholders.count;
+  LLVMTypeRef *types = NEW_ARRAY(context, LLVMTypeRef, count + 1);
+  for (int i = 0; i < count; i++)
+    types[i] = LLVMTypeOf(generator->placeholders.items[i]);
+  LLVMValueRef entry = LLVMAddFunction(emitter->module, generator->kernel->name,
+                                       LLVMFunctionType(emitter->nothing, types, (unsigned)count, false));
+  LLVMSetFunctionCallConv(entry, LLVMPTXKernelCallConv);
+  add_function_attribute(emitter, entry, "convergent");
+  LLVMAddAttributeAtIndex(
+      entry, LLVMAttributeFunctionIndex,
+      text_attribute(emitter, "nvvm.maxntid", format_string(context, "%d", generator->launch->threads)));
+  // Left to itself, ptxas trades registers for resident blocks, which suits kernels that wait for memory.
+  int resident = generator->kernel->schedule->knobs[KNOB_RESIDENT];
+  if (generator->has_dots || resident > 1)
+    LLVMAddAttributeAtIndex(entry, LLVMAttributeFunctionIndex,
+                            text_attribute(emitter, "nvvm.minctasm", format_string(context, "%d", resident)));
+  for (LLVMBasicBlockRef block; (block = LLVMGetFirstBasicBlock(emitter->function));) {
+    LLVMRemoveBasicBlockFromParent(block);
+    LLVMAppendExistingBasicBlock(entry, block);
+  }
+  for (int i = 0; i < count; i++) {
+    LLVMReplaceAllUsesWith(generator->placeholders.items[i], LLVMGetParam(entry, (unsigned)i));
+    LLVMInstructionEraseFromParent(generator->placeholders.items[i]);
+    if (generator->launch->arguments.items[i].kind == ARGUMENT_TENSOR_MAP)
+      pass_by_value(emitter, entry, (unsigned)i + 1);
+  }
+  LLVMDeleteFunction(emitter->function);
+  emitter->function = entry;
+}
+
+Launch *describe_launch(Context *context, const Kernel *kernel) {
+  const int *knobs = kernel->schedule->knobs;
+  const Statement *tiles = kernel->body.items[0];
+  Expr *blocks = tiles->value;
+  if (knobs[KNOB_PERSISTENT]) {
+    // As few blocks as take no more rounds: the rest would only compete for the cache and the power.
+    Expr *processors =
+        expr_symbol(context, (Symbol){.role = SYMBOL_PROCESSORS, .name = "processors", .type = TYPE_I64});
+    Expr *rounds = expr_ceil_divide(
+        context, blocks, expr_multiply(context, processors, expr_integer(context, knobs[KNOB_RESIDENT])));
+    blocks =
+        expr_ceil_divide(context, blocks, expr_binary(context, OP_MAX, rounds, expr_integer(context, 1)));
+  }
+  // More tiles than the kernel can number are refused by the runtime, as more blocks than a grid holds.
+  blocks = expr_select(context, expr_less(context, tiles->index->symbol->extent, tiles->value),
+                       expr_integer(context, INT64_MAX), blocks);
+  Launch *launch = NEW(context, Launch);
+  *launch = (Launch){.name = kernel->name,
+                     .threads = (knobs[KNOB_WARPS] + kernel->copy_warps) * WARP_SIZE,
+                     .shared_bytes = kernel->shared_bytes,
+                     .cluster = 1,
+                     .blocks = blocks,
+                     .step = kernel->step};
+  return launch;
+}
+
+Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch) {
+  Emitter *emitter = emitter_create(context, kernel->target->sm, kernel->float_type);
+  Generator generator = {.context = context,
+                         .emitter = emitter,
+                         .builder = emitter->builder,
+                         .kernel = kernel,
+                         .launch = launch};
+  Block statements = all_statements(context, kernel->body);
+  EACH (s, statements) {
+    generator.has_dots = generator.has_dots || (*s)->kind == STATEMENT_DOT;
+    generator.has_wgmma = generator.has_wgmma || (*s)->kind == STATEMENT_WAIT;
+  }
+  emitter->function =
+      LLVMAddFunction(emitter->module, "", LLVMFunctionType(emitter->nothing, NULL, 0, false));
+  generator.entry = LLVMAppendBasicBlockInContext(emitter->llvm, emitter->function, "");
+  LLVMBasicBlockRef start = LLVMAppendBasicBlockInContext(emitter->llvm, emitter->function, "");
+  LLVMPositionBuilderAtEnd(emitter->builder, generator.entry);
+  LLVMBuildBr(emitter->builder, start);
+  LLVMPositionBuilderAtEnd(emitter->builder, start);
+  forget_values(&generator);
+  find_thread(&generator);
+  if (kernel->copy_warps)
+    generate_roles(&generator, statements);
+  generate_computer(&generator, statements);
+  LLVMBuildRetVoid(emitter->builder);
+  declare_entry(&generator);
+  return emitter;
+}

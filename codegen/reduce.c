@@ -1,0 +1,82 @@
+// Reductions: within a thread, then across lanes by shuffles, then across warps through shared memory.
+// Every thread ends up with the same bits, since each joins the same values in the same shape.
+#include "codegen/generator.h"
+
+// Independent chains of additions that keep a thread's pipeline full.
+#define CHAINS 4
+// So few terms go straight into the accumulator; more are added up first, which keeps long sums accurate.
+#define FEW_TERMS 4
+
+static void across_threads(Generator *generator, const Statement *s, LLVMValueRef *values, int count) {
+  Kind kind = type_kind(s->target->tensor.type);
+  LLVMValueRef is_writer = LLVMConstAllOnes(generator->emitter->i1);
+  EACH (digit, s->layout->digits) {
+    if (digit->holder != HOLDER_LANE || exprs_find(s->axes, digit->axis) < 0)
+      continue;
+    for (int bit = digit->step; bit < digit->step * digit->size; bit *= 2)
+      for (int i = 0; i < count; i++)
+        values[i] = combine_values(generator, s->reducer, kind, values[i],
+                                   shuffle(generator, "bfly", values[i], word_constant(generator, bit)));
+    Scalar position = scalar_digit(generator, generator->lane, digit->step, digit->size);
+    is_writer =
+        numbered_binary(generator, LLVMAnd, is_writer,
+                        scalar_is_negative(generator, scalar_add(generator, position, scalar_constant(-1))));
+  }
+  if (!s->scratch)
+    return;
+  Exchange exchange = exchange_values(generator, s, s->axes, values, count, is_writer);
+  for (int i = 0; i < count; i++) {
+    values[i] = NULL;
+    for (int way = 0; way < exchange.ways; way++)
+      values[i] = combine_values(generator, s->reducer, kind, values[i], exchanged_value(&exchange, way, i));
+  }
+}
+
+// `results` holds what each chain starts from, or NULL.
+static void within_thread(Generator *generator, const Statement *s, LLVMValueRef *results, int count) {
+  Context *context = generator->context;
+  Frame frame = frame_for(generator, s->layout);
+  Type type = s->target->tensor.type;
+  bool fuses = s->reducer == REDUCE_SUM && s->value->op == OP_MULTIPLY && s->value->kind == KIND_FLOAT;
+  LLVMValueRef *terms = evaluate_as(&frame, fuses ? s->value->operands[0] : s->value, type);
+  LLVMValueRef *factors = fuses ? evaluate_as(&frame, s->value->operands[1], type) : NULL;
+  int chains = frame.count / count > FEW_TERMS ? (int)ceil_divide(CHAINS, count) : 1,
+      *taken = NEW_ARRAY(context, int, count);
+  LLVMValueRef *sums = NEW_ARRAY(context, LLVMValueRef, count * chains);
+  for (int i = 0; i < count; i++)
+    sums[i] = results[i];
+  for (int r = 0; r < frame.count; r++) {
+    int i = layout_matching_register(s->layout, r, s->target->layout);
+    LLVMValueRef *sum = &sums[i + count * (taken[i]++ % chains)];
+    *sum = fuses ? multiply_add(generator, KIND_FLOAT, terms[r], factors[r], *sum)
+                 : combine_values(generator, s->reducer, type_kind(type), *sum, terms[r]);
+  }
+  for (int i = 0; i < count * chains; i++)
+    results[i % count] = combine_values(generator, s->reducer, type_kind(type),
+                                        i < count ? NULL : results[i % count], sums[i]);
+}
+
+void generate_reduce(Generator *generator, const Statement *s) {
+  int count = layout_registers(s->target->layout);
+  LLVMValueRef *before = s->accumulates ? tile_values(generator, s->target, &count) : NULL;
+  LLVMValueRef *results = NEW_ARRAY(generator->context, LLVMValueRef, count);
+  // A maximum may take its old value in any number of times.
+  bool continues = before && (s->reducer >= REDUCE_MAX ||
+                              (s->deferred && layout_registers(s->layout) / count <= FEW_TERMS));
+  for (int i = 0; continues && i < count; i++)
+    results[i] = before[i];
+  within_thread(generator, s, results, count);
+  if (!s->deferred)
+    across_threads(generator, s, results, count);
+  for (int i = 0; before && !continues && i < count; i++)
+    results[i] =
+        combine_values(generator, s->reducer, type_kind(s->target->tensor.type), before[i], results[i]);
+  set_tile(generator, s->target, results);
+}
+
+void generate_join(Generator *generator, const Statement *s) {
+  int count = 0;
+  LLVMValueRef *values = tile_values(generator, s->target, &count);
+  across_threads(generator, s, values, count);
+  set_tile(generator, s->target, values);
+}

@@ -1,0 +1,129 @@
+// The handover between copying and computing warps. Each stage of a ring has a barrier that completes when
+// the stage is full, and one that completes when every computing warp has released it.
+#include "codegen/generator.h"
+
+enum { FULL, EMPTY };
+
+static LLVMValueRef barrier_address(Generator *generator, const Ring *ring, int which, LLVMValueRef stage) {
+  Scalar first =
+      scalar_add(generator, generator->shared, scalar_constant(ring->offset + 8 * which * ring->stages));
+  return scalar_value(generator,
+                      scalar_add(generator, first, scalar_scaled(generator, scalar_of(generator, stage), 8)));
+}
+
+void initialise_barriers(Generator *generator) {
+  const Kernel *kernel = generator->kernel;
+  EACH (ring, kernel->rings)
+    for (int stage = 0; stage < (*ring)->stages; stage++)
+      for (int which = FULL; which <= EMPTY; which++) {
+        int arrivals = which == EMPTY      ? kernel->schedule->knobs[KNOB_WARPS]
+                       : (*ring)->uses_tma ? 1
+                                           : kernel->copy_warps * WARP_SIZE;
+        LLVMValueRef address = barrier_address(generator, *ring, which, word_constant(generator, stage));
+        effect(generator, format_string(generator->context, "mbarrier.init.shared.b64 [$0], %d;", arrivals),
+               &address, 1);
+      }
+  if (generator->emitter->sm >= 90)
+    effect(generator, "fence.mbarrier_init.release.cluster;", NULL, 0);
+}
+
+void start_rings(Generator *generator) {
+  LLVMTypeRef word = generator->emitter->i32;
+  LLVMValueRef zero = word_constant(generator, 0);
+  generator->rings = NEW_ARRAY(generator->context, RingState, generator->kernel->rings.count + 1);
+  for (int i = 0; i < generator->kernel->rings.count; i++) {
+    RingState *state = &generator->rings[i];
+    LLVMValueRef *const variables[] = {&state->next, &state->phase, &state->current, &state->previous};
+    for (int k = 0; k < COUNT_OF(variables); k++)
+      *variables[k] = new_variable(generator, word, zero);
+    state->is_held = new_variable(generator, generator->emitter->i1, LLVMConstNull(generator->emitter->i1));
+  }
+}
+
+// Makes the next stage current, and returns it and the parity of this round.
+static LLVMValueRef advance(Generator *generator, const Ring *ring, LLVMValueRef *phase) {
+  LLVMBuilderRef builder = generator->builder;
+  const RingState *state = &generator->rings[ring->number];
+  LLVMValueRef stage =
+      ring->stages > 1 ? variable_value(generator, state->next) : word_constant(generator, 0);
+  LLVMValueRef wraps =
+      LLVMBuildICmp(builder, LLVMIntEQ, stage, word_constant(generator, ring->stages - 1), "");
+  *phase = variable_value(generator, state->phase);
+  LLVMBuildStore(builder, stage, state->current);
+  LLVMBuildStore(builder,
+                 LLVMBuildSelect(builder, wraps, word_constant(generator, 0),
+                                 LLVMBuildAdd(builder, stage, word_constant(generator, 1), ""), ""),
+                 state->next);
+  LLVMBuildStore(
+      builder, LLVMBuildXor(builder, *phase, LLVMBuildZExt(builder, wraps, generator->emitter->i32, ""), ""),
+      state->phase);
+  return stage;
+}
+
+// Before sm_90 a wait cannot suspend the warp, and one that spins takes issue slots from those it waits for.
+static void wait_for(Generator *generator, LLVMValueRef barrier, LLVMValueRef parity) {
+  const char *text = generator->emitter->sm >= 90
+                         ? "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [$0], $1; "
+                           "@!done bra again; }"
+                         : "{ .reg .pred done; again: mbarrier.test_wait.parity.shared.b64 done, [$0], $1; "
+                           "@!done nanosleep.u32 32; @!done bra again; }";
+  generator->emitter->ptx_version = (int)larger(generator->emitter->ptx_version, 71);
+  effect(generator, text, (LLVMValueRef[]){barrier, parity}, 2);
+}
+
+static void arrive(Generator *generator, LLVMValueRef barrier, LLVMValueRef condition) {
+  effect(generator, "{ .reg .b64 state; @$1 mbarrier.arrive.shared.b64 state, [$0]; }",
+         (LLVMValueRef[]){barrier, condition}, 2);
+}
+
+static void copy_by_tma(Generator *generator, const Statement *s, LLVMValueRef full) {
+  int bytes = 0;
+  EACH (copy, s->body)
+    bytes += tile_bytes((*copy)->target);
+  effect(generator,
+         format_string(generator->context, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], %d;", bytes),
+         &full, 1);
+  EACH (copy, s->body)
+    load_boxes(generator, *copy, full);
+}
+
+static void copy_by_threads(Generator *generator, const Statement *s, LLVMValueRef full) {
+  EACH (copy, s->body)
+    fill_shared(generator, *copy);
+  if (generator->kernel->target->async_copy)
+    effect(generator, "cp.async.mbarrier.arrive.shared.b64 [$0];", &full, 1);
+  arrive(generator, full, LLVMConstAllOnes(generator->emitter->i1));
+}
+
+void generate_copy(Generator *generator, const Statement *s) {
+  LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
+  LLVMBasicBlockRef after =
+      s->ring->uses_tma ? begin_if(generator, is_first_holder(generator, &(Layout){0})) : NULL;
+  wait_for(generator, barrier_address(generator, s->ring, EMPTY, stage),
+           LLVMBuildXor(generator->builder, phase, word_constant(generator, 1), ""));
+  (s->ring->uses_tma ? copy_by_tma : copy_by_threads)(generator, s,
+                                                      barrier_address(generator, s->ring, FULL, stage));
+  if (after)
+    end_if(generator, after);
+}
+
+void generate_acquire(Generator *generator, const Statement *s) {
+  LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
+  wait_for(generator, barrier_address(generator, s->ring, FULL, stage), phase);
+  if (!s->ring->uses_tma && generator->has_wgmma)
+    effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
+}
+
+void generate_release(Generator *generator, const Statement *s) {
+  const RingState *state = &generator->rings[s->ring->number];
+  LLVMValueRef stage = variable_value(generator, s->deferred ? state->previous : state->current),
+               arrives = is_first_lane(generator);
+  if (s->deferred) {
+    arrives = LLVMBuildAnd(generator->builder, arrives, variable_value(generator, state->is_held), "");
+    LLVMBuildStore(generator->builder, variable_value(generator, state->current), state->previous);
+    LLVMBuildStore(generator->builder, LLVMConstInt(generator->emitter->i1, s->count > 0, false),
+                   state->is_held);
+  }
+  effect(generator, "bar.warp.sync -1;", NULL, 0);
+  arrive(generator, barrier_address(generator, s->ring, EMPTY, stage), arrives);
+}
