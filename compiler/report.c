@@ -1,0 +1,101 @@
+#include "compiler/report.h"
+
+#include <math.h>
+
+// The schedule file, with another option for one nest if `changed` is not negative.
+static const char *schedule_text(Context *context, const BuiltVariant *built, int changed,
+                                 const Option *option) {
+  Text text = {.context = context};
+  text_print(&text, "tessel-schedule %d\n", SCHEDULE_VERSION);
+  fusion_choices_print(&text, &built->fusion.choices);
+  for (int i = 0; i < built->nests.count; i++)
+    schedule_print(&text, i, i == changed ? &option->schedule : &built->nests.items[i].chosen.schedule);
+  return text_string(&text);
+}
+
+static void list_alternatives(Context *context, const BuiltVariant *built, int count, Compiled *compiled) {
+  PUSH(context, compiled->alternatives, (Alternative){compiled->schedule, compiled->predicted_us});
+  for (int i = 0; i < built->nests.count && count > 1; i++) {
+    const BuiltNest *nest = &built->nests.items[i];
+    EACH (option, nest->options) {
+      if (option->us <= nest->chosen.us)
+        continue;
+      Alternative added = {schedule_text(context, built, i, option),
+                           compiled->predicted_us + option->us - nest->chosen.us};
+      PUSH(context, compiled->alternatives, added);
+      Alternative *list = compiled->alternatives.items;
+      for (int at = compiled->alternatives.count - 1; list[at - 1].predicted_us > added.predicted_us; at--) {
+        list[at] = list[at - 1];
+        list[at - 1] = added;
+      }
+    }
+  }
+  compiled->alternatives.count = (int)smaller(compiled->alternatives.count, larger(count, 1));
+}
+
+static const char *why_no_tensor_cores(const Setting *setting, const Nest *nest) {
+  const char *reason = NULL;
+  Exprs nodes = indices_of(setting, nest)->nodes;
+  EACH (node, nodes) {
+    const Contraction *contraction = (*node)->op == OP_REDUCE ? contraction_of(setting, nest, *node) : NULL;
+    if (contraction && contraction->suits_tensor_cores)
+      return "at these sizes the contraction is too small or too thin for them to pay";
+    if (contraction)
+      reason = !setting->target->wgmma && !setting->target->mma ? "they are switched off"
+               : contraction->sum_type == TYPE_F32
+                   ? "its factors may not be rounded to 16 bits; cast them to bf16 or f16, or pass "
+                     "--precision tf32"
+                   : "they take only 16-bit floats, 8-bit floats and integers, and tf32";
+  }
+  return reason;
+}
+
+static KernelReport report_kernel(const Setting *setting, const BuiltKernel *built, int number) {
+  Context *context = setting->context;
+  const Estimate *estimate = &built->option.estimate;
+  Text schedule = {.context = context};
+  schedule_print(&schedule, number, &built->option.schedule);
+  KernelReport report = {.name = built->launch->name,
+                         .nest = built->nest,
+                         .kernel = built->kernel,
+                         .schedule = text_string(&schedule),
+                         .threads = built->launch->threads,
+                         .shared_bytes = built->launch->shared_bytes,
+                         .blocks = (int64_t)estimate->blocks,
+                         .operations = estimate->operations,
+                         .bytes = estimate->bytes,
+                         .predicted_us = built->option.schedule.split ? estimate->us : built->option.us,
+                         .limit = estimate->limit};
+  Block statements = all_statements(context, built->kernel->body);
+  EACH (s, statements) {
+    report.tensor_cores |= (*s)->kind == STATEMENT_DOT && (*s)->dot.unit != UNIT_FMA;
+    report.float_atomics |= (*s)->kind == STATEMENT_STORE && (*s)->accumulates &&
+                            type_kind((*s)->other->tensor->type) == KIND_FLOAT;
+  }
+  EACH (ring, built->kernel->rings)
+    report.tma |= (*ring)->uses_tma;
+  report.why_no_tensor_cores = report.tensor_cores ? NULL : why_no_tensor_cores(setting, built->nest);
+  return report;
+}
+
+void report_variant(const Setting *setting, const BuiltVariant *built, int alternatives, Compiled *compiled) {
+  Context *context = setting->context;
+  double computing_us = 0, traffic = 0;
+  compiled->fusion = built->fusion;
+  compiled->schedule = schedule_text(context, built, -1, NULL);
+  EACH (kernel, built->kernels) {
+    PUSH(context, compiled->kernels, report_kernel(setting, kernel, compiled->kernels.count));
+    compiled->operations += kernel->option.estimate.operations;
+    compiled->predicted_us += LAST(compiled->kernels).predicted_us;
+    computing_us += kernel->option.estimate.floor_us;
+    traffic += kernel->option.estimate.bytes;
+  }
+  EACH (buffer, built->variant->workspace)
+    compiled->workspace_bytes += round_up(typical_value(context, setting->typical, buffer->bytes), 256);
+  EACH (parameter, setting->program->parameters)
+    compiled->bytes += (*parameter)->role == TENSOR_SCALAR ? 0 : tensor_typical_bytes(setting, *parameter);
+  // A gather need not read all of its table.
+  compiled->bytes = fmin(compiled->bytes, traffic);
+  compiled->floor_us = fmax(computing_us, compiled->bytes / setting->target->memory_bytes_per_us);
+  list_alternatives(context, built, alternatives, compiled);
+}

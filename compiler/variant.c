@@ -1,0 +1,242 @@
+#include "compiler/variant.h"
+
+#include "codegen/kernel.h"
+#include "passes/passes.h"
+#include "passes/tile/tile.h"
+
+#include <math.h>
+#include <time.h>
+
+// The model's idea of what fits is close, so one of this many best schedules all but always does.
+#define OPTIONS_TRIED 12
+#define OPTIONS_TRIED_AT_WORST 400
+
+typedef struct {
+  const VariantJob *job;
+  Context *context;
+  BuiltVariant result;
+  Table buffers;
+} Builder;
+
+double seconds_now(void) {
+  struct timespec now;
+  timespec_get(&now, TIME_UTC);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+bool wants_text(const Observer *observer, const char *pass, Level level) {
+  return observer && observer->wants_text && observer->wants_text(observer->state, pass, level);
+}
+
+void observe(const Observer *observer, const char *pass, Level level, const char *kernel, const char *text,
+             double start) {
+  if (observer && observer->after_pass)
+    observer->after_pass(observer->state, pass, level, kernel, text, seconds_now() - start);
+}
+
+static void finish_pass(Context *context, const Observer *observer, const Kernel *kernel, const char *pass,
+                        bool is_machine, double start) {
+  Level level = is_machine ? LEVEL_MACHINE : LEVEL_TILE;
+  Text text = {.context = context};
+  if (wants_text(observer, pass, level))
+    kernel_print(&text, kernel);
+  observe(observer, pass, level, kernel->name, text.length ? text_string(&text) : NULL, start);
+  if (is_machine)
+    verify_machine_ir(context, kernel);
+}
+
+// Returns NULL, and says why, if the schedule does not fit.
+static Kernel *run_passes(const Builder *builder, const Nest *nest, const Schedule *schedule,
+                          const Observer *observer, const char **reason) {
+  Context *context = builder->context;
+  const char *name = format_string(context, "%s_%d", builder->job->prefix, builder->result.kernels.count);
+  double start = seconds_now();
+  Kernel *kernel = tile_nest(&builder->job->setting, nest, schedule, name);
+  finish_pass(context, observer, kernel, "tile", false, start);
+  verify_tile_ir(context, kernel);
+  for (int i = 0; i < kernel_pass_count; i++) {
+    start = seconds_now();
+    *reason = kernel_passes[i].run(context, kernel);
+    if (*reason)
+      return NULL;
+    finish_pass(context, observer, kernel, kernel_passes[i].name, kernel_passes[i].gives_machine_ir, start);
+  }
+  return kernel;
+}
+
+static void bound_whole_extents(Builder *builder, const Schedule *schedule) {
+  Context *context = builder->context;
+  Memory *memory = builder->job->setting.memory;
+  Expr *before = memory->guard;
+  EACH (tiling, schedule->tilings)
+    if (tiling->walk == WALK_WHOLE)
+      memory_assume(memory, expr_binary(context, OP_LESS_EQUAL, tiling->index->symbol->extent,
+                                        expr_integer(context, tiling->size)));
+  builder->result.is_bounded = builder->result.is_bounded || memory->guard != before;
+}
+
+static void generate(const Builder *builder, const Kernel *kernel, Launch *launch) {
+  const Observer *observer = builder->job->observer;
+  double start = seconds_now();
+  Emitter *emitter = generate_kernel(builder->context, kernel, launch);
+  observe(observer, "generate", LEVEL_LLVM, kernel->name,
+          wants_text(observer, "generate", LEVEL_LLVM) ? emitter_llvm_text(emitter) : NULL, start);
+  start = seconds_now();
+  launch->ptx = emitter_ptx(emitter);
+  observe(observer, "llvm", LEVEL_LLVM, kernel->name, NULL, start);
+}
+
+static void add_launch(Builder *builder, const Nest *nest, const Kernel *kernel, const Option *option) {
+  Context *context = builder->context;
+  Launch *launch = describe_launch(context, kernel);
+  EACH (write, nest->writes)
+    if (write->tensor->role == TENSOR_INTERMEDIATE && !table_get(&builder->buffers, write->tensor)) {
+      table_set(context, &builder->buffers, write->tensor, write->tensor);
+      PUSH(context, builder->result.variant->workspace,
+           (Buffer){write->tensor, intermediate_bytes(kernel->memory, write->tensor)});
+    }
+  if (!builder->job->skip_code)
+    generate(builder, kernel, launch);
+  PUSH(context, builder->result.variant->launches, launch);
+  PUSH(context, builder->result.kernels, (BuiltKernel){nest, kernel, launch, *option});
+}
+
+static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins, bool may_split);
+
+static bool build_option(Builder *builder, Option *option, const char **reason) {
+  const VariantJob *job = builder->job;
+  Option *kept = NEW(builder->context, Option);
+  const Nest *merge = NULL, *nest = realise_option(&job->setting, option, &merge);
+  *kept = *option;
+  const Kernel *kernel = run_passes(builder, nest, &kept->schedule, NULL, reason);
+  if (!kernel)
+    return false;
+  // An observer should see only the schedule that fits.
+  if (job->observer && job->observer->after_pass)
+    kernel = run_passes(builder, nest, &kept->schedule, job->observer, reason);
+  bound_whole_extents(builder, &kept->schedule);
+  add_launch(builder, nest, kernel, kept);
+  if (merge)
+    build_nest(builder, merge, NULL, false);
+  return true;
+}
+
+static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins, bool may_split) {
+  const VariantJob *job = builder->job;
+  Target target = *job->setting.target;
+  Setting setting = job->setting;
+  target.splitting = target.splitting && may_split;
+  setting.target = &target;
+  const char *reason =
+      "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so";
+  const int counts[] = {(int)larger(OPTIONS_TRIED, job->options_wanted), OPTIONS_TRIED_AT_WORST};
+  for (int round = 0; round < COUNT_OF(counts); round++) {
+    double start = seconds_now();
+    Options options = schedule_nest(&setting, nest, pins, counts[round]);
+    observe(job->observer, "schedule", LEVEL_NEST, NULL, NULL, start);
+    EACH (option, options)
+      if (build_option(builder, option, &reason))
+        return (BuiltNest){*option, options};
+  }
+  if (pins)
+    fail(builder->context, pins->place, "kernel %d cannot be scheduled as this line says: %s", pins->kernel,
+         reason);
+  if (job->pinned)
+    fail(builder->context, (Place){job->request->schedule, 0, 0},
+         "a kernel cannot be fused as this schedule says: %s", reason);
+  bug(builder->context, "no schedule fits a kernel of %s: %s", job->program->name, reason);
+}
+
+// Whether an output is taken to be one run of bytes, which a fill can clear.
+static bool assume_dense(Memory *memory, Tensor *tensor) {
+  Context *context = memory->context;
+  const Placement *placement = placement_of(memory, tensor);
+  if (!has_unit_stride(memory, tensor) || placement->inner_axis != tensor->shape.count - 1)
+    return tensor->shape.count == 0;
+  Expr *elements = expr_integer(context, 1);
+  for (int axis = tensor->shape.count - 1; axis >= 0; axis--) {
+    Expr *is_single = expr_less(context, tensor->shape.items[axis], expr_integer(context, 2));
+    memory_assume(memory,
+                  expr_binary(context, OP_OR, is_single,
+                              expr_binary(context, OP_EQUAL, placement->strides.items[axis], elements)));
+    elements = expr_multiply(context, elements, tensor->shape.items[axis]);
+  }
+  return true;
+}
+
+static void clear_by_kernel(Builder *builder, const Write *adding) {
+  Context *context = builder->context;
+  Write write = {.tensor = adding->tensor,
+                 .condition = expr_bool(context, true),
+                 .value = expr_zero(context, type_kind(adding->tensor->type)),
+                 .place = adding->place};
+  EACH (extent, write.tensor->shape)
+    PUSH(context, write.indices,
+         expr_index(context, format_string(context, "i%d", write.indices.count), *extent));
+  write.subscripts = write.indices;
+  Nest *nest = NEW(context, Nest);
+  PUSH(context, nest->writes, write);
+  build_nest(builder, nest, NULL, false);
+}
+
+static const Pins *pins_for(const VariantJob *job, int number) {
+  const Pins *found = NULL;
+  for (int i = 0; job->pinned && i < job->pinned->kernels.count; i++) {
+    const Pins *pins = &job->pinned->kernels.items[i];
+    if (pins->kernel == number && found)
+      fail(job->setting.context, pins->place, "kernel %d has a line already", number);
+    found = pins->kernel == number ? pins : found;
+  }
+  return found;
+}
+
+static void build_planned_nest(Builder *builder, const Nest *nest) {
+  Context *context = builder->context;
+  Tensors zeroed = {0};
+  EACH (write, nest->writes)
+    if (write->adds && (write->tensor->role == TENSOR_INTERMEDIATE ||
+                        assume_dense(builder->job->setting.memory, write->tensor)))
+      PUSH(context, zeroed, write->tensor);
+    else if (write->adds)
+      clear_by_kernel(builder, write);
+  int first = builder->result.kernels.count;
+  PUSH(context, builder->result.nests,
+       build_nest(builder, nest, pins_for(builder->job, builder->result.nests.count), true));
+  builder->result.kernels.items[first].launch->zeroed = zeroed;
+}
+
+static double nest_cost(Context *context, Nest *nest, void *state) {
+  (void)context;
+  Options options = schedule_nest(&((const VariantJob *)state)->setting, nest, NULL, 1);
+  return options.count ? options.items[0].us : INFINITY;
+}
+
+static FusionPlan fuse(const VariantJob *job) {
+  Context *context = job->setting.context;
+  double start = seconds_now();
+  FusionChoices forced = job->pinned ? fusion_choices_read(context, job->pinned) : (FusionChoices){0};
+  FusionPlan plan =
+      plan_fusion(context, job->program, job->request, job->pinned ? &forced : NULL, nest_cost, (void *)job);
+  Text text = {.context = context};
+  EACH (nest, plan.nests) {
+    nest_verify(context, *nest);
+    if (wants_text(job->observer, "fuse", LEVEL_NEST))
+      nest_print(&text, *nest);
+  }
+  observe(job->observer, "fuse", LEVEL_NEST, NULL, text.length ? text_string(&text) : NULL, start);
+  for (int i = 0; job->pinned && i < job->pinned->kernels.count; i++)
+    if (job->pinned->kernels.items[i].kernel >= plan.nests.count)
+      fail(context, job->pinned->kernels.items[i].place, "there is no kernel %d; the last is %d",
+           job->pinned->kernels.items[i].kernel, plan.nests.count - 1);
+  return plan;
+}
+
+BuiltVariant build_variant(const VariantJob *job) {
+  Builder builder = {.job = job, .context = job->setting.context};
+  builder.result.variant = NEW(builder.context, Variant);
+  builder.result.fusion = fuse(job);
+  EACH (nest, builder.result.fusion.nests)
+    build_planned_nest(&builder, *nest);
+  builder.result.variant->guard = job->setting.memory->guard;
+  return builder.result;
+}

@@ -1,0 +1,257 @@
+#include "passes/schedule/model.h"
+
+#include <math.h>
+
+// Each half of the cache keeps its own copy of what both halves read.
+#define USABLE_CACHE 0.45
+// Memory reaches this share of its rate on long runs, and loses this many bytes' time for each run.
+#define MEMORY_EFFICIENCY 0.97
+#define BYTES_LOST_PER_RUN 12.0
+
+double tile_points(const Model *model, AxisSet axes) {
+  double points = 1;
+  EACH_AXIS(axis, axes & model->tiled)
+  points *= model->choice->sizes[axis];
+  return points;
+}
+
+double used_points(const Model *model, AxisSet axes) {
+  double points = 1;
+  EACH_AXIS(axis, axes & model->tiled)
+  points *= model->extents[axis] / model->trips[axis];
+  return points;
+}
+
+static double trips_of(const Model *model, AxisSet axes) {
+  double trips = 1;
+  EACH_AXIS(axis, axes)
+  trips *= model->trips[axis];
+  return trips;
+}
+
+double item_rounds(const Model *model, const Item *item) {
+  if (item->has_twin && !(item->twin_axes & ~model->whole))
+    return 0;
+  return model->rounds[item->site] * trips_of(model, item->uses & ~model->grid);
+}
+
+bool is_dot(const Model *model, const Item *item) {
+  AxisSet depth = item->along & model->tiled;
+  return item->contraction && item->own[0] & model->tiled && item->own[1] & model->tiled && depth &&
+         !(depth & (depth - 1)) && depth & item->depth;
+}
+
+// The bytes that lie together in an access. A tile of whole rows runs on into the next row.
+static double run_bytes(const Model *model, const Item *item) {
+  double element = type_bits(item->tensor->type) / 8.0;
+  if (item->inner < 0)
+    return element;
+  bool runs_on = model->trips[item->inner] == 1 && !item->is_gather && has_axis(item->axes, item->inner + 1);
+  return element * used_points(model, axis_bit(item->inner) | (runs_on ? axis_bit(item->inner + 1) : 0));
+}
+
+static double touched_bytes(const Model *model, const Item *item) {
+  double points = used_points(model, item->axes & ~item->window);
+  EACH_AXIS(axis, item->window & model->tiled) {
+    // Some other tiled axis overlaps this one; the smallest is a safe guess.
+    double other = INFINITY;
+    EACH_AXIS(partner, item->axes & model->survey->windowed & ~item->window)
+    other = fmin(other, model->choice->sizes[partner]);
+    points *= 1 + (model->choice->sizes[axis] - 1) / (isinf(other) ? 1 : other);
+  }
+  return points * type_bits(item->tensor->type) / 8 /
+         (item->halo >= 0 ? model->choice->sizes[item->halo] : 1);
+}
+
+double moved_bytes(const Model *model, const Item *item) {
+  return touched_bytes(model, item) * fmax(1, 32 / run_bytes(model, item));
+}
+
+// What a block reads or writes of a tensor in all, counting each byte once.
+static double block_bytes(const Model *model, const Item *item) {
+  const Site *site = &model->survey->sites.items[item->site];
+  double repeats =
+      trips_of(model, (site->enclosing | (item->uses & ~model->grid)) & (~item->axes | item->window));
+  return touched_bytes(model, item) * fmax(item_rounds(model, item) / repeats, item_rounds(model, item) > 0);
+}
+
+// The bytes of a block that its neighbours along an axis read too.
+static double shared_along(const Model *model, int axis) {
+  double bytes = 0;
+  EACH (item, model->survey->items)
+    if (item->kind == ITEM_READ &&
+        (!has_axis(item->axes, axis) || has_axis(model->survey->sites.items[item->site].enclosing, axis)))
+      bytes += block_bytes(model, item);
+  return bytes;
+}
+
+static int power_of_two_near(double value, double most) {
+  int power = 1;
+  while (1.4 * power < value && power < most && power < 4096)
+    power *= 2;
+  return power;
+}
+
+// Uneven tiles go longest first within as many neighbours as the cache holds. Even ones go in bands whose
+// shape makes a wave of blocks read the least.
+static void choose_order(Model *model, double concurrent) {
+  Choice *choice = model->choice;
+  int uneven = model->survey->uneven, next = -1;
+  AxisSet many = 0;
+  EACH_AXIS(axis, model->grid)
+  many |= model->trips[axis] > 1 ? axis_bit((int)axis) : 0;
+  if (choice->sweep < 0 && uneven >= 0 && has_axis(many, uneven))
+    choice->sweep = uneven;
+  EACH_AXIS(axis, many)
+  if (choice->sweep < 0)
+    choice->sweep = (int)axis;
+  else if (next < 0 && (int)axis != choice->sweep)
+    next = (int)axis;
+  if (choice->knobs[KNOB_GROUP] > 0)
+    return;
+  choice->knobs[KNOB_GROUP] = 1;
+  if (next < 0)
+    return;
+  double along = shared_along(model, choice->sweep), others = model->blocks / model->trips[choice->sweep];
+  if (choice->sweep == uneven)
+    choice->knobs[KNOB_GROUP] = power_of_two_near(0.2 * model->target->cache_bytes / (along + 1), others);
+  else if (along > 0)
+    choice->knobs[KNOB_GROUP] =
+        power_of_two_near(sqrt(concurrent * shared_along(model, next) / along), model->trips[next]);
+}
+
+// How many tiles along each grid axis the blocks that run together cover.
+static void cover_wave(const Model *model, double concurrent, double *covered) {
+  int sweep = model->choice->sweep;
+  double others = concurrent;
+  if (sweep >= 0) {
+    covered[sweep] = fmax(fmin(model->trips[sweep], concurrent / model->choice->knobs[KNOB_GROUP]), 1);
+    others /= covered[sweep];
+  }
+  EACH_AXIS(axis, model->grid)
+  if ((int)axis != sweep) {
+    covered[axis] = fmax(fmin(model->trips[axis], others), 1);
+    others /= covered[axis];
+  }
+}
+
+static double wave_sharing(const Model *model, const Item *item, const double *covered) {
+  double sharing = 1;
+  EACH_AXIS(axis, model->grid & (~item->axes | model->survey->sites.items[item->site].enclosing))
+  sharing *= covered[axis];
+  return sharing;
+}
+
+double memory_time(Model *model, double concurrent, double *bytes) {
+  double covered[MOST_AXES], in_use = 0, cache = USABLE_CACHE * model->target->cache_bytes, cost = 0;
+  concurrent = fmin(concurrent, model->blocks);
+  choose_order(model, concurrent);
+  cover_wave(model, concurrent, covered);
+  EACH (item, model->survey->items)
+    if (item->kind == ITEM_READ && !item->has_twin)
+      in_use += fmin(concurrent * block_bytes(model, item) / wave_sharing(model, item, covered),
+                     item->tensor_bytes);
+  double misses = 1 - pow(fmin(cache / (in_use + 1), 1), 2);
+  *bytes = 0;
+  EACH (item, model->survey->items) {
+    if (!item->tensor || item->halo >= 0)
+      continue;
+    double once = model->blocks * block_bytes(model, item),
+           all = model->blocks * touched_bytes(model, item) * item_rounds(model, item);
+    double sharing = wave_sharing(model, item, covered), run = run_bytes(model, item);
+    double moved = (item->has_twin ? misses * all : once + misses * fmax(all - once, 0)) / sharing;
+    bool is_split = has_axis(item->axes, model->choice->part < 0 ? 0 : model->choice->part) &&
+                    model->choice->part >= 0 && item->kind == ITEM_WRITE;
+    bool stays = item->tensor_bytes < cache / 2 && !is_split;
+    if (item->kind == ITEM_READ && (stays || (item->window && !item->is_gather)))
+      moved = fmin(moved, item->tensor_bytes);
+    *bytes += moved;
+    // A sector that is written in part must be read first, and another kernel reads a split's states.
+    cost += moved *
+            (stays && item->kind == ITEM_READ ? 1 : fmax(1, 32 / run) + BYTES_LOST_PER_RUN / fmax(run, 32)) *
+            (is_split ? 2 : 1);
+  }
+  return cost / (MEMORY_EFFICIENCY * model->target->memory_bytes_per_us);
+}
+
+void settle(Estimate *result, const Demand *demands, int count, double sharpness) {
+  double most = 0, sum = 0;
+  for (int i = 0; i < count; i++)
+    if (demands[i].us >= most) {
+      most = demands[i].us;
+      result->limit = demands[i].name;
+    }
+  for (int i = 0; i < count && most > 0; i++)
+    sum += pow(demands[i].us / most, sharpness);
+  result->us = LAUNCH_US + most * pow(sum, 1 / sharpness);
+  result->limit = most < LAUNCH_US ? "the launch" : result->limit;
+}
+
+static bool classify_axes(const Setting *setting, Model *model) {
+  const Survey *survey = model->survey;
+  const Choice *choice = model->choice;
+  for (int axis = 0; axis < survey->count; axis++) {
+    AxisSet bit = axis_bit(axis);
+    double parts = choice->knobs[KNOB_PARTS], size = choice->sizes[axis];
+    model->extents[axis] = axis == choice->part ? parts
+                           : axis == choice->inner
+                               ? ceil(survey->extents[axis] * survey->extents[choice->part] / parts)
+                               : survey->extents[axis];
+    model->trips[axis] = ceil(model->extents[axis] / size);
+    bool is_grid = survey->written & bit & ~(choice->inside | survey->inside),
+         is_fixed = survey->is_constant[axis];
+    if (model->trips[axis] == 1 && axis != choice->inner && axis != choice->part && !(choice->looped & bit) &&
+        (is_fixed || (setting->may_bound && !is_grid)))
+      model->whole |= bit;
+    else if (is_grid)
+      model->grid |= bit;
+    model->tiled |= size > 1 ? bit : 0;
+  }
+  AxisSet scans = survey->scanned & ~model->whole;
+  return !(survey->whole & ~model->whole) && !(survey->single & model->tiled) && !(scans & (scans - 1)) &&
+         (choice->part < 0 || has_axis(model->grid & ~model->tiled, choice->part));
+}
+
+static double site_trips(const Model *model, const Site *site) {
+  const int *sizes = model->choice->sizes;
+  double trips = trips_of(model, site->binds);
+  if (site->bounded >= 0 && model->trips[site->bounded] > 1 && site->share < 1) {
+    // A tile's range is the union of its rows' ranges, rounded out to whole tiles at each end that moves.
+    double length = site->share * model->extents[site->bounded], rows = tile_points(model, site->moves);
+    double needed =
+        site->is_irregular && length * rows <= model->extents[site->bounded] && site->moving_bounds > 1 &&
+                site->share < 0.01
+            ? length * rows / sizes[site->bounded] + 1
+            : (length + site->moving_bounds * (rows + sizes[site->bounded] - 2) / 2) / sizes[site->bounded];
+    trips *= fmin(fmax(needed, 1) / model->trips[site->bounded], 1);
+  }
+  bool skips = site->tested != 0;
+  EACH_AXIS(axis, site->tested)
+  skips = skips && site->granule % sizes[axis] == 0;
+  return skips ? trips / 2 : trips;
+}
+
+Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) {
+  double rounds[survey->sites.count];
+  Model model = {.target = setting->target,
+                 .survey = survey,
+                 .choice = choice,
+                 .is_general = !setting->memory->assumes_layout,
+                 .is_double = setting->program->float_type == TYPE_F64,
+                 .threads = choice->knobs[KNOB_WARPS] * WARP_SIZE,
+                 .rounds = rounds};
+  Estimate result = {.us = INFINITY, .limit = "the schedule is illegal"};
+  if (!classify_axes(setting, &model))
+    return result;
+  model.blocks = trips_of(&model, model.grid);
+  rounds[0] = 1;
+  for (int i = 1; i < survey->sites.count; i++)
+    rounds[i] = rounds[survey->sites.items[i].parent] * site_trips(&model, &survey->sites.items[i]);
+  bool has_dots = false;
+  EACH (item, survey->items)
+    has_dots = has_dots || is_dot(&model, item);
+  result.whole = model.whole;
+  result.blocks = model.blocks;
+  (has_dots ? estimate_with_dots : estimate_without_dots)(&model, &result);
+  return result;
+}

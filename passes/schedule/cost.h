@@ -1,0 +1,31 @@
+// The analytic model: how long a nest takes under a schedule, from its traffic, its work on each unit, the
+// waves of blocks, and what registers and shared memory allow to be in flight. Its constants describe the
+// hardware.
+#ifndef TESSEL_PASSES_SCHEDULE_COST_H
+#define TESSEL_PASSES_SCHEDULE_COST_H
+
+#include "ir/schedule.h"
+#include "passes/schedule/survey.h"
+
+#define LAUNCH_US 2.5
+
+// A schedule by axis numbers. A knob of -1, and a sweep of -1, is filled in by `estimate`.
+typedef struct {
+  int sizes[MOST_AXES];
+  AxisSet inside; // written axes that stay out of the grid
+  AxisSet looped; // axes that must not be held whole
+  int knobs[KNOB_COUNT];
+  int sweep;
+  int part, inner; // in a split nest, the axes of the part and of what is left; else -1
+} Choice;
+
+typedef struct {
+  double us; // INFINITY if the choice is illegal or cannot fit
+  double operations, bytes, floor_us, blocks;
+  const char *limit;
+  AxisSet whole;
+} Estimate;
+
+Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice);
+
+#endif

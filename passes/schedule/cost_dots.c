@@ -1,0 +1,317 @@
+// Kernels with dots. Copies run ahead of the computing warps, so a block takes as long as its busiest unit,
+// plus what cannot overlap: the elementwise work between dependent dots, and the start and end of each tile.
+#include "passes/machine/machine.h"
+#include "passes/schedule/model.h"
+
+#include <math.h>
+
+#define BASE_REGISTERS 30.0
+#define BLOCK_START_CYCLES 2200.0 // to start a block and fill its pipeline
+#define TILE_START_CYCLES 500.0   // to drain one tile's dots and start the next's
+#define HANDOVER_CYCLES 110.0     // for a dot whose result is awaited
+#define STAGING_BYTES 32768.0     // for stores, where there is room
+#define MOST_STAGES 8
+
+typedef struct {
+  Model *model;
+  bool *feeds_dots, *is_innermost;               // of each site
+  double tensor, shared_traffic, moved, copying; // cycles of a block; `moved` in bytes
+  double loop_instructions, tile_instructions, specials, stalls, handovers;
+  double registers, staged_bytes, fixed_bytes, store_bytes, streamed, stage_rounds;
+  double operations, floor_cycles, rounds;
+  bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
+  double chain_registers;
+} Tally;
+
+static double thread_share(const Model *model, AxisSet axes) {
+  double points = tile_points(model, axes);
+  return fmax(points / model->threads, fmin(points, 2));
+}
+
+// Tiles that are not powers of two divide among the threads only where they stand alone on a side.
+static bool side_divides(const Model *model, AxisSet axes) {
+  int points = (int)tile_points(model, axes);
+  axes &= model->tiled;
+  return !(axes & (axes - 1)) || !(points & (points - 1));
+}
+
+static bool is_swapped(const Model *model, const Item *item) {
+  return model->choice->knobs[KNOB_SWAP] && !item->contraction->is_chained;
+}
+
+static bool has_computed_rows(const Model *model) {
+  EACH (item, model->survey->items)
+    if (is_dot(model, item) && item->is_computed[is_swapped(model, item)])
+      return true;
+  return false;
+}
+
+static void tally_computed_operand(Tally *tally, const Item *item, int side, DotSize size,
+                                   const DotShape *shape) {
+  const Model *model = tally->model;
+  double points = tile_points(model, item->own[side ^ is_swapped(model, item)] | item->along | item->batch),
+         rounds = item_rounds(model, item);
+  double bytes = points * type_bits(item->contraction->types[side ^ is_swapped(model, item)]) / 8;
+  bool in_registers =
+      side == 0 && shape->unit != UNIT_FMA && !(item->contraction->is_chained && size.bits == 32);
+  tally->loop_instructions +=
+      rounds * points / model->threads * (in_registers ? 0.5 + 4 * (shape->column_ways - 1) : 1.5);
+  if (in_registers) {
+    tally->chain_registers += bytes / 4 / model->threads * shape->column_ways;
+    tally->has_chain = tally->has_chain || item->contraction->is_chained;
+    return;
+  }
+  tally->fixed_bytes += bytes;
+  tally->stalls += rounds * 250;
+}
+
+static bool tally_dot(Tally *tally, const Item *item) {
+  const Model *model = tally->model;
+  const Target *target = model->target;
+  int swap = is_swapped(model, item), warps = model->threads / WARP_SIZE;
+  const Contraction *contraction = item->contraction;
+  if (tile_points(model, item->axes) > 1 << 24 || !side_divides(model, item->own[0]) ||
+      !side_divides(model, item->own[1]))
+    return false;
+  DotSize size = {(int)tile_points(model, item->own[swap]),
+                  (int)tile_points(model, item->own[!swap]),
+                  (int)tile_points(model, item->along),
+                  type_bits(contraction->types[swap]),
+                  contraction->suits_tensor_cores,
+                  type_kind(contraction->sum_type) != KIND_FLOAT,
+                  has_computed_rows(model)};
+  DotShape shape = {0};
+  fit_unit(target, warps, size, &shape);
+  double rounds = item_rounds(model, item), macs = rounds * tile_points(model, item->axes),
+         bytes = size.bits / 8.0;
+  double rows = (double)size.rows / shape.row_ways, columns = (double)size.columns / shape.column_ways;
+  double scalar_rate = model->is_double || size.is_integer ? target->double_macs : SCHEDULERS * WARP_SIZE;
+  double peak = contraction->suits_tensor_cores ? target->tensor_macs * 2 / bytes : scalar_rate;
+  if (shape.unit == UNIT_FMA) {
+    if (shape.row_ways * shape.column_ways != warps)
+      return false;
+    tally->tensor += macs / scalar_rate * (1.08 + (4 / rows + 8 / columns) * (bytes < 4 ? 1.3 : 0.3));
+    tally->shared_traffic += macs / WARP_SIZE * (4 / rows + 8 / columns) * bytes / 8;
+  } else {
+    double row_reads = item->is_computed[swap] ? 0 : 1 / columns,
+           column_reads = 1 / (shape.unit == UNIT_WGMMA ? 64 : rows);
+    tally->tensor += macs / peak * (shape.unit == UNIT_MMA && target->sm >= 90 ? 1.6 : 1);
+    tally->shared_traffic += macs * (row_reads + column_reads) * bytes / SHARED_BYTES_PER_CYCLE;
+  }
+  tally->uses_wgmma = tally->uses_wgmma || shape.unit == UNIT_WGMMA;
+  tally->registers += tile_points(model, item->axes & ~item->along) / model->threads *
+                      (type_bits(contraction->sum_type) / 32);
+  tally->registers += shape.unit == UNIT_FMA   ? (rows / 4 + columns / 8) * bytes
+                      : shape.unit == UNIT_MMA ? rows / 2
+                                               : 0;
+  tally->rounds += rounds;
+  tally->handovers += !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1]
+                          ? rounds
+                          : model->rounds[model->survey->sites.items[item->site].parent];
+  for (int side = 0; side < 2; side++)
+    if (item->is_computed[side ^ swap])
+      tally_computed_operand(tally, item, side, size, &shape);
+  tally->operations += 2 * rounds * used_points(model, item->axes);
+  tally->floor_cycles += rounds * used_points(model, item->axes) / peak;
+  return true;
+}
+
+// The innermost site around an item that is a loop.
+static int loop_of(const Model *model, int site) {
+  while (site > 0 && !(model->survey->sites.items[site].binds & ~model->whole))
+    site = model->survey->sites.items[site].parent;
+  return site;
+}
+
+// Tensor cores take an operand along the sum, or, in 16 bits, along its own side.
+static bool copies_directly(const Model *model, const Item *item) {
+  if (item->inner < 0 || model->choice->sizes[item->inner] * type_bits(item->tensor->type) < 8 * VECTOR_BYTES)
+    return false;
+  const Item *dot = item->operand_of < 0 ? NULL : &model->survey->items.items[item->operand_of];
+  if (!dot || !is_dot(model, dot))
+    return true;
+  const Type *types = dot->contraction->types;
+  return (types[0] == item->tensor->type || types[1] == item->tensor->type) &&
+         !has_axis(dot->batch, item->inner) &&
+         (has_axis(dot->along, item->inner) || !dot->contraction->suits_tensor_cores ||
+          (type_bits(item->tensor->type) == 16 && model->choice->sizes[item->inner] % 16 == 0));
+}
+
+static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_operand) {
+  const Model *model = tally->model;
+  double points = tile_points(model, item->axes), element = type_bits(item->tensor->type) / 8.0,
+         bytes = points * element;
+  if (is_operand)
+    bytes =
+        points *
+        fmax(element, type_bits(model->survey->items.items[item->operand_of].contraction->types[0]) / 8.0);
+  bool is_direct = copies_directly(model, item), is_inner = tally->is_innermost[loop_of(model, item->site)];
+  double vector = item->inner < 0
+                      ? element
+                      : fmax(fmin(item->vector_bytes, model->choice->sizes[item->inner] * element), element);
+  double vectors = ceil(points * element / vector / (GROUP_WARPS * WARP_SIZE));
+  *(is_inner ? &tally->staged_bytes : &tally->fixed_bytes) += bytes;
+  tally->streamed += is_inner ? rounds * moved_bytes(model, item) : 0;
+  tally->stage_rounds = is_inner ? fmax(tally->stage_rounds, rounds) : tally->stage_rounds;
+  tally->shared_traffic += rounds * bytes / SHARED_BYTES_PER_CYCLE / 2;
+  if (is_direct && item->is_box) {
+    tally->copying +=
+        rounds * (40 + points * element / fmin(model->choice->sizes[item->inner] * element, 128) * 1.5);
+  } else {
+    bool is_asynchronous = is_direct && vector >= 4 && model->target->async_copy;
+    double instructions = vectors * (is_asynchronous ? 8 : 8 + 3 * vector / element);
+    tally->copying +=
+        rounds * (2 * instructions + (is_asynchronous && !item->is_gather ? 0 : ceil(vectors / 12) * 400));
+    tally->loop_instructions += rounds * instructions * GROUP_WARPS * WARP_SIZE / model->threads;
+    tally->copies_by_thread = true;
+  }
+  if (!is_operand)
+    tally->loop_instructions += rounds * fmax(thread_share(model, item->axes), fmin(points / 4, 32)) * 1.5;
+}
+
+static void tally_access(Tally *tally, const Item *item, double rounds) {
+  const Model *model = tally->model;
+  bool is_operand = item->operand_of >= 0 && is_dot(model, &model->survey->items.items[item->operand_of]);
+  int loop = loop_of(model, item->site);
+  double share = thread_share(model, item->axes),
+         bytes = tile_points(model, item->axes) * type_bits(item->tensor->type) / 8;
+  tally->moved += rounds * moved_bytes(model, item);
+  if (item->kind == ITEM_WRITE) {
+    tally->store_bytes += bytes;
+    tally->needs_whole_staging = tally->needs_whole_staging || item->vector_bytes < 4;
+    tally->tile_instructions += rounds * share * (item->is_box ? 1.5 : 5);
+    tally->stalls += rounds * moved_bytes(model, item) / (item->is_box ? 128 : 32);
+  } else if (is_operand || (loop > 0 && tally->feeds_dots[loop] && item->axes & model->tiled)) {
+    tally_staged(tally, item, rounds, is_operand);
+  } else if (item->axes & model->tiled) {
+    tally->tile_instructions += rounds * share * 2;
+    tally->stalls += rounds * (MEMORY_LATENCY_CYCLES / 2 + moved_bytes(model, item) / 40);
+  }
+}
+
+static bool tally_items(Tally *tally) {
+  const Model *model = tally->model;
+  const Survey *survey = model->survey;
+  EACH (item, survey->items)
+    for (int site = loop_of(model, item->site), depth = 0; is_dot(model, item) && site >= 0; depth++) {
+      tally->is_innermost[site] = depth == 0 && (tally->is_innermost[site] || !tally->feeds_dots[site]);
+      tally->feeds_dots[site] = true;
+      site = site ? loop_of(model, survey->sites.items[site].parent) : -1;
+    }
+  EACH (item, survey->items) {
+    double rounds = item_rounds(model, item), share = thread_share(model, item->axes);
+    if (rounds == 0)
+      continue;
+    if (is_dot(model, item)) {
+      if (!tally_dot(tally, item))
+        return false;
+      continue;
+    }
+    if (share > 256)
+      return false;
+    if (item->tensor)
+      tally_access(tally, item, rounds);
+    double crossing = item->is_pivot || item->kind == ITEM_SCAN ? 16 : 0;
+    *(loop_of(model, item->site) ? &tally->loop_instructions : &tally->tile_instructions) +=
+        rounds * (share * item->instructions + crossing);
+    tally->specials += rounds * share * item->specials;
+    tally->registers += item->kind == ITEM_REDUCE ? 0.75 * thread_share(model, item->axes & ~item->along)
+                        : item->kind == ITEM_SCAN ? share
+                                                  : 0;
+  }
+  return true;
+}
+
+// As many stages as fit beside the staging of stores, but no more than a block has steps for.
+static bool choose_stages(const Tally *tally) {
+  const Model *model = tally->model;
+  int *knobs = model->choice->knobs;
+  double room = shared_budget(model->target, knobs[KNOB_RESIDENT]) - 1536 - tally->fixed_bytes,
+         each = fmax(tally->staged_bytes, 1);
+  double staging = tally->needs_whole_staging ? tally->store_bytes
+                   : model->target->tma       ? fmin(tally->store_bytes, STAGING_BYTES)
+                                              : 0;
+  if (knobs[KNOB_STAGES] < 0) {
+    double stages = fmax(floor((room - staging) / each), fmin(floor(room / each), 2));
+    knobs[KNOB_STAGES] = (int)fmax(
+        fmin(fmin(stages, MOST_STAGES), knobs[KNOB_PERSISTENT] ? MOST_STAGES : ceil(tally->stage_rounds) + 1),
+        1);
+  }
+  return (model->target->pipelining && model->target->warp_roles ? knobs[KNOB_STAGES] : 1) * each <= room;
+}
+
+static bool choose_overlap(const Tally *tally) {
+  const Model *model = tally->model;
+  int *knobs = model->choice->knobs;
+  double budget =
+      register_budget(model->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], model->target->warp_roles);
+  double needed =
+      BASE_REGISTERS + tally->registers +
+      (tally->copies_by_thread && model->target->register_handover ? 24.0 * 8 / knobs[KNOB_WARPS] : 0);
+  if (knobs[KNOB_OVERLAP] < 0)
+    knobs[KNOB_OVERLAP] = tally->has_chain && tally->uses_wgmma && !model->is_general &&
+                          knobs[KNOB_STAGES] > 1 && needed + tally->chain_registers <= budget;
+  needed += tally->chain_registers * (knobs[KNOB_OVERLAP] ? 1 : tally->has_chain ? 0.5 : 1.5);
+  return needed <= budget && (!model->is_general || tally->registers <= 100);
+}
+
+// The cycles that one tile keeps a multiprocessor busy, when it is shared by so many groups of warps.
+static double tile_cycles(const Tally *tally, double resident, const char **limit) {
+  const Model *model = tally->model;
+  const int *knobs = model->choice->knobs;
+  double warps = knobs[KNOB_WARPS], groups = resident * warps / GROUP_WARPS,
+         issue = fmax(warps / SCHEDULERS, 1 / resident) * 1.25;
+  double dots =
+      fmax(tally->tensor, tally->shared_traffic) + 0.25 * fmin(tally->tensor, tally->shared_traffic) *
+                                                       pow(fmin(tally->shared_traffic / tally->tensor, 1), 4);
+  double issuing = (tally->loop_instructions + 12 * tally->rounds) * issue,
+         specials = tally->specials * model->threads / SPECIAL_LANES;
+  double elementwise = fmax(issuing, specials) + 0.3 * fmin(issuing, specials) +
+                       tally->handovers * HANDOVER_CYCLES * warps / GROUP_WARPS / 2;
+  double exposed = (groups < 2 ? 1 : groups < 3 ? 0.4 : 0.28) * (knobs[KNOB_OVERLAP] ? 0.8 : 1);
+  double computing = fmax(dots, elementwise) + exposed * fmin(dots, elementwise);
+  double in_flight =
+      fmax(knobs[KNOB_STAGES] - (tally->handovers < tally->rounds / 2 ? 1.5 : 0.8), 0.25) * resident;
+  Demand demands[] = {
+      {computing, dots > elementwise ? "the units that run its dots" : "elementwise work between its dots"},
+      {tally->moved / model->target->cache_bytes_per_cycle, "cache bandwidth"},
+      {tally->copying / resident, "issuing copies"},
+      {tally->stage_rounds * MEMORY_LATENCY_CYCLES / in_flight, "latency"}};
+  Estimate busiest = {0};
+  settle(&busiest, demands, COUNT_OF(demands), 10);
+  *limit = busiest.limit;
+  double ends = tally->tile_instructions * issue + tally->stalls +
+                (knobs[KNOB_PERSISTENT] ? TILE_START_CYCLES : BLOCK_START_CYCLES);
+  return busiest.us + ends / (resident * resident);
+}
+
+void estimate_with_dots(Model *model, Estimate *result) {
+  const Target *target = model->target;
+  const Survey *survey = model->survey;
+  int *knobs = model->choice->knobs;
+  bool marks[2 * survey->sites.count], is_even = survey->uneven < 0 || model->trips[survey->uneven] == 1;
+  for (int site = 0; site < survey->sites.count; site++) {
+    marks[site] = marks[survey->sites.count + site] = false;
+    is_even = is_even && !survey->sites.items[site].is_irregular;
+  }
+  Tally tally = {.model = model, .feeds_dots = marks, .is_innermost = marks + survey->sites.count};
+  knobs[KNOB_RESIDENT] = knobs[KNOB_RESIDENT] < 0 ? 1 : knobs[KNOB_RESIDENT];
+  double slots = target->processors * knobs[KNOB_RESIDENT];
+  if (knobs[KNOB_PERSISTENT] < 0)
+    knobs[KNOB_PERSISTENT] = target->persistence && is_even && model->blocks > slots;
+  if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !choose_overlap(&tally))
+    return;
+  double each = model->blocks / target->processors, us = 1 / target->cycles_per_us;
+  const char *limit = NULL;
+  double cycles = tile_cycles(&tally, fmin(knobs[KNOB_RESIDENT], ceil(each)), &limit);
+  each = is_even ? ceil(each) : fmax(each + 0.3, survey->uneven < 0 ? 1 : 2);
+  Demand demands[] = {{each * cycles * us, limit},
+                      {memory_time(model, slots, &result->bytes), "memory bandwidth"}};
+  // Memory is busy only while blocks are, and a last wave that is nearly empty cannot keep it so.
+  double last = model->blocks - slots * floor(model->blocks / slots);
+  demands[1].us *= 1 + (last > 0 ? fmax(0.75 * target->processors - last, 0) / model->blocks : 0);
+  settle(result, demands, COUNT_OF(demands), 6);
+  result->us += (knobs[KNOB_PERSISTENT] ? BLOCK_START_CYCLES : 0) * us;
+  result->operations = model->blocks * tally.operations;
+  result->floor_us = model->blocks * tally.floor_cycles / target->processors * us;
+}

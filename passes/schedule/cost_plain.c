@@ -1,0 +1,212 @@
+// Kernels without dots. Their threads load, compute and store in turn, so memory stays busy only if many
+// blocks are resident, each with many bytes in flight.
+#include "ir/layout.h"
+#include "passes/machine/machine.h"
+#include "passes/schedule/model.h"
+
+#include <math.h>
+
+#define BLOCK_INSTRUCTIONS 50.0 // to find a block's tile and its addresses
+#define ROUND_INSTRUCTIONS 10.0
+#define BARRIER_CYCLES 120.0
+#define BASE_REGISTERS 22.0
+#define MOST_THREADS 2048
+#define MOST_BLOCKS 32
+
+typedef struct {
+  const Model *model;
+  AxisSet anchor;
+  Spread spreads[MOST_AXES];                 // by axis
+  int first;                                 // the anchor's first axis
+  double instructions, specials, wavefronts; // of a warp
+  double moved, stalls, largest;             // of a block
+  double kept, loaded;                       // registers: held across the kernel; in flight
+  double shared_bytes, operations, code;
+} Tally;
+
+static void spread_anchor(Tally *tally) {
+  const Model *model = tally->model;
+  const Survey *survey = model->survey;
+  EACH (item, survey->items)
+    if (tile_points(model, item->axes) > tile_points(model, tally->anchor))
+      tally->anchor = item->axes & model->tiled;
+  Spread list[MOST_AXES];
+  int count = 0;
+  EACH_AXIS(axis, tally->anchor)
+  list[count++] = (Spread){.size = model->choice->sizes[axis],
+                           .is_serial = has_axis(survey->reduced | survey->scanned, (int)axis),
+                           .is_windowed = has_axis(survey->windowed, (int)axis)};
+  double each = fmax(floor(tile_points(model, tally->anchor) / model->threads), 1);
+  spread_threads(list, count, model->threads / WARP_SIZE, (int)fmin(model->choice->knobs[KNOB_VECTOR], each));
+  count = 0;
+  EACH_AXIS(axis, tally->anchor)
+  tally->spreads[axis] = list[count++];
+  tally->first = tally->anchor ? __builtin_ctzll(tally->anchor) : -1;
+}
+
+static double ways(const Tally *tally, AxisSet axes, Holder holder) {
+  double product = 1;
+  EACH_AXIS(axis, axes & tally->anchor)
+  product *= tally->spreads[axis].ways[holder];
+  return product;
+}
+
+static double thread_share(const Tally *tally, AxisSet axes) {
+  const Model *model = tally->model;
+  return axes & model->tiled & ~tally->anchor ? ceil(tile_points(model, axes) / model->threads)
+                                              : ways(tally, axes, HOLDER_REGISTER);
+}
+
+static void tally_access(Tally *tally, const Item *item, double rounds) {
+  const Model *model = tally->model;
+  double element = type_bits(item->tensor->type) / 8.0,
+         share = thread_share(tally, item->axes & ~item->window), run = 1;
+  // A window that a thread holds overlaps its neighbour's, if it holds the neighbour too.
+  double held = ways(tally, item->axes & model->survey->windowed & ~item->window, HOLDER_REGISTER);
+  double partners = fmax(__builtin_popcountll(item->axes & model->survey->windowed & ~item->window), 1);
+  EACH_AXIS(axis, item->window & model->tiled)
+  share *= 1 + (thread_share(tally, axis_bit((int)axis)) - 1) / pow(held, 1 / partners);
+  share /= item->halo >= 0 ? thread_share(tally, axis_bit(item->halo)) : 1;
+  bool has_inner = item->inner >= 0 && has_axis(tally->anchor, item->inner);
+  bool turns = has_inner && item->inner != tally->first && has_axis(item->axes, tally->first) &&
+               model->choice->sizes[item->inner] * element >= 32 &&
+               (item->kind == ITEM_WRITE ||
+                ways(tally, axis_bit(item->inner), HOLDER_REGISTER) < model->choice->sizes[item->inner]);
+  if (has_inner)
+    run = turns                         ? model->choice->sizes[item->inner]
+          : item->inner == tally->first ? tally->spreads[item->inner].run
+                                        : ways(tally, axis_bit(item->inner), HOLDER_REGISTER);
+  double vector = fmax(fmin(fmin(run, share), item->vector_bytes / element), 1), vectors = share / vector;
+  double lanes = turns ? WARP_SIZE : ways(tally, item->axes, HOLDER_LANE);
+  double together =
+      turns       ? run
+      : has_inner ? fmin(run * ways(tally, axis_bit(item->inner), HOLDER_LANE), model->extents[item->inner])
+                  : 1;
+  double lines = item->inner >= 0 && model->trips[item->inner] == 1 && !item->is_gather
+                     ? lanes * run * element / 128
+                     : lanes * run / together * ceil(together * element / 128);
+  tally->instructions += rounds * (vectors * (model->is_general ? 7 : 4) + (element < 4 ? share * 0.75 : 0) +
+                                   (turns ? 2 * share : 0));
+  tally->wavefronts += rounds * (vectors * fmax(fmin(lines, lanes), fmax(lanes * vector * element / 128, 1)) +
+                                 (turns ? share : 0));
+  tally->moved += rounds * moved_bytes(model, item) * (item->kind == ITEM_WRITE ? run / vector : 1);
+  tally->stalls += turns ? rounds * BARRIER_CYCLES : 0;
+  tally->shared_bytes += turns ? tile_points(model, item->axes) * element : 0;
+  tally->code += 4 * vectors;
+  if (item->kind == ITEM_READ)
+    tally->loaded += vectors * fmax(vector * element / 4, 1);
+}
+
+static void tally_crossing(Tally *tally, const Item *item, double rounds, double share) {
+  const Model *model = tally->model;
+  const Site *site = &model->survey->sites.items[item->site];
+  double results = thread_share(tally, item->axes & ~item->along),
+         warps = ways(tally, item->along, HOLDER_WARP);
+  double steps = log2(ways(tally, item->along, HOLDER_LANE));
+  if (item->axes & model->tiled & ~tally->anchor)
+    steps = fmin(log2(tile_points(model, item->along)), 5);
+  if (item->kind == ITEM_SCAN && steps > 0)
+    results = share / (has_axis(item->along, tally->first) ? tally->spreads[tally->first].run : 1);
+  else if (item->kind == ITEM_REDUCE && !item->is_pivot)
+    rounds *= model->rounds[site->parent] / model->rounds[item->site];
+  double work = results * (3 * steps + (warps > 1 ? 2 * warps : 0));
+  tally->instructions += rounds * (work + (item->kind == ITEM_SCAN && steps > 0 ? share : 0));
+  tally->wavefronts += rounds * results * (steps + (warps > 1 ? warps : 0));
+  tally->stalls += rounds * (30 * steps + (warps > 1 ? BARRIER_CYCLES : 0));
+  tally->shared_bytes += warps > 1 ? 4 * results * model->threads / WARP_SIZE *
+                                         ways(tally, item->axes & ~item->along, HOLDER_LANE)
+                                   : 0;
+  tally->kept += item->kind == ITEM_SCAN || site->binds & ~model->whole ? results : 0;
+  tally->code += work;
+}
+
+static void tally_item(Tally *tally, const Item *item, bool *waits) {
+  const Model *model = tally->model;
+  double rounds = item_rounds(model, item), share = thread_share(tally, item->axes);
+  if (rounds == 0 && item->kind == ITEM_READ && share >= tally->largest) {
+    tally->largest = share;
+    tally->kept = fmax(tally->kept, share);
+  }
+  if (rounds == 0)
+    return;
+  if (item->tensor)
+    tally_access(tally, item, rounds);
+  if (item->kind == ITEM_REDUCE || item->kind == ITEM_SCAN)
+    tally_crossing(tally, item, rounds, share);
+  waits[item->site] = waits[item->site] || item->kind == ITEM_READ;
+  tally->stalls += item->is_gather ? rounds * MEMORY_LATENCY_CYCLES / 2 : 0;
+  tally->instructions += rounds * share * item->instructions;
+  tally->specials += rounds * share * item->specials;
+  tally->code += share * item->instructions;
+  tally->operations +=
+      item->kind == ITEM_REDUCE ? rounds * used_points(model, item->axes) * (item->contraction ? 2 : 1) : 0;
+}
+
+// Each loop body with loads waits for memory once; data that was read before comes from the cache, sooner.
+static void tally_waits(Tally *tally, const bool *waits) {
+  const Model *model = tally->model;
+  for (int site = 0; site < model->survey->sites.count; site++) {
+    double rounds = 0;
+    bool is_loop = site == 0 || model->survey->sites.items[site].binds & ~model->whole;
+    EACH (item, model->survey->items)
+      if (item->site == site && item->tensor)
+        rounds = fmax(rounds,
+                      item_rounds(model, item) *
+                          (item->kind == ITEM_WRITE || item->window || item->tensor_bytes < 1e6 ? 0.3 : 1));
+    tally->stalls += waits[site] || site == 0 ? rounds * MEMORY_LATENCY_CYCLES : 0;
+    tally->instructions += is_loop ? fmax(rounds, model->rounds[site]) * ROUND_INSTRUCTIONS : 0;
+  }
+}
+
+static void fill_knobs(int *knobs) {
+  static const int plain[KNOB_COUNT] = {[KNOB_STAGES] = 1, [KNOB_RESIDENT] = 1};
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    if (knobs[knob] < 0 && knob != KNOB_GROUP)
+      knobs[knob] = plain[knob];
+}
+
+void estimate_without_dots(Model *model, Estimate *result) {
+  const Target *target = model->target;
+  Tally tally = {.model = model, .instructions = BLOCK_INSTRUCTIONS};
+  bool waits[model->survey->sites.count];
+  for (int site = 0; site < model->survey->sites.count; site++)
+    waits[site] = false;
+  spread_anchor(&tally);
+  EACH (item, model->survey->items)
+    tally_item(&tally, item, waits);
+  tally_waits(&tally, waits);
+  fill_knobs(model->choice->knobs);
+  int warps = model->threads / WARP_SIZE;
+  double share = thread_share(&tally, tally.anchor),
+         most_registers = register_budget(target, warps, 1, false);
+  double needed = BASE_REGISTERS + tally.kept * (model->is_double ? 2 : 1) + (model->is_general ? 16 : 0);
+  if (needed > most_registers ||
+      share > (model->survey->whole ? 512
+               : model->is_general  ? 16
+                                    : 512) ||
+      tally.shared_bytes > target->block_shared_bytes / 2.0)
+    return;
+  // Loads that do not fit in the registers wait for those before them.
+  double registers = fmin(needed + fmax(tally.loaded - tally.largest / 2, 0), most_registers);
+  tally.stalls *= fmax(1, (tally.loaded - tally.largest) / (most_registers - needed + 8));
+  double resident =
+      fmin(fmin(floor(65536 / (model->threads * ceil(registers / 8) * 8)), MOST_THREADS / model->threads),
+           fmin(MOST_BLOCKS, floor(target->processor_shared_bytes / (tally.shared_bytes + 1024))));
+  double each = ceil(model->blocks / target->processors),
+         waves = fmax(model->blocks / (target->processors * fmax(resident, 1)), 1);
+  double issue = tally.instructions * (tally.code > 4000 ? 1.5 : 1), us = 1 / target->cycles_per_us;
+  Demand demands[] = {
+      {memory_time(model, target->processors * resident, &result->bytes), "memory bandwidth"},
+      {each * tally.moved / target->cache_bytes_per_cycle * us, "cache bandwidth"},
+      {each * warps * issue / SCHEDULERS * 1.15 * us, "instruction issue"},
+      {each * model->threads * tally.specials / SPECIAL_LANES * us, "special functions"},
+      {each * warps * tally.wavefronts * us, "loads and stores"},
+      {(waves < 4 ? ceil(waves) : waves) * (tally.stalls + issue * fmax(warps / (double)SCHEDULERS, 2)) * us,
+       "latency"},
+  };
+  settle(result, demands, COUNT_OF(demands), 5);
+  // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
+  result->us += 0.06 * (result->us - LAUNCH_US) / waves + tally.code * 2e-4;
+  result->operations = model->blocks * tally.operations;
+  result->floor_us = result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) * us;
+}

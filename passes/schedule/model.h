@@ -1,0 +1,48 @@
+// What the parts of the cost model share: one choice, worked out into counts.
+#ifndef TESSEL_PASSES_SCHEDULE_MODEL_H
+#define TESSEL_PASSES_SCHEDULE_MODEL_H
+
+#include "passes/schedule/cost.h"
+
+// From a request to memory until its data arrives, with the memory busy.
+#define MEMORY_LATENCY_CYCLES 1300.0
+#define SCHEDULERS 4       // instructions that a multiprocessor issues in a cycle, each for one warp
+#define SPECIAL_LANES 16.0 // of its special-function units
+#define SHARED_BYTES_PER_CYCLE 128.0
+
+typedef struct {
+  const Target *target;
+  const Survey *survey;
+  Choice *choice;
+  bool is_general; // the variant that assumes nothing, which should be quick to compile
+  bool is_double;
+  double extents[MOST_AXES], trips[MOST_AXES];
+  AxisSet whole, grid, tiled;
+  double blocks;
+  int threads;
+  double *rounds; // how often a block runs the body of each site
+} Model;
+
+// The points of a tile, and those of them that lie within the extents.
+double tile_points(const Model *model, AxisSet axes);
+double used_points(const Model *model, AxisSet axes);
+// How often a block does an item; 0 where its twin serves.
+double item_rounds(const Model *model, const Item *item);
+bool is_dot(const Model *model, const Item *item);
+// The bytes that one access of a tile moves between the multiprocessor and the cache, in whole sectors.
+double moved_bytes(const Model *model, const Item *item);
+// Chooses the order of tiles, and returns the microseconds that memory is busy when so many blocks run at
+// once.
+double memory_time(Model *model, double concurrent, double *bytes);
+
+// Near the largest time, but more where others come close, since no two units overlap perfectly.
+typedef struct {
+  double us;
+  const char *name;
+} Demand;
+void settle(Estimate *result, const Demand *demands, int count, double sharpness);
+
+void estimate_with_dots(Model *model, Estimate *result);
+void estimate_without_dots(Model *model, Estimate *result);
+
+#endif

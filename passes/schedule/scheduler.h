@@ -1,0 +1,23 @@
+// The auto-scheduler for one nest. It weighs the nest as it is, centred, and split between blocks, and lists
+// the best schedules of all three. It needs no GPU.
+#ifndef TESSEL_PASSES_SCHEDULE_SCHEDULER_H
+#define TESSEL_PASSES_SCHEDULE_SCHEDULER_H
+
+#include "passes/schedule/search.h"
+
+typedef struct {
+  Schedule schedule;
+  const Nest *nest; // before any split
+  Estimate estimate;
+  double us; // with the merge of a split, and every launch of a loop of them
+} Option;
+typedef VECTOR(Option) Options;
+
+// At most `count` options, the best first; none if nothing fits. `pins` may be NULL; those that name no index
+// of the nest are user errors.
+Options schedule_nest(const Setting *setting, const Nest *nest, const Pins *pins, int count);
+
+// The nest that the option's schedule tiles. `merge` becomes the nest that must follow it, or NULL.
+const Nest *realise_option(const Setting *setting, Option *option, const Nest **merge);
+
+#endif

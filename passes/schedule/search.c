@@ -1,0 +1,320 @@
+#include "passes/schedule/search.h"
+
+#include <math.h>
+#include <string.h>
+
+#define LARGEST_TILE 65536
+#define MOST_CLIMBS 24
+#define MOST_PARTS 4096
+
+typedef struct {
+  const Setting *setting;
+  const Survey *survey;
+  const Choice *fixed;
+  Candidate *best;
+  int count, capacity;
+  AxisSet sides, depths; // axes of contractions
+} Search;
+
+Choice open_choice(void) {
+  Choice choice = {.sweep = -1, .part = -1, .inner = -1};
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    choice.knobs[knob] = -1;
+  return choice;
+}
+
+static int power_of_two_above(double value) {
+  int power = 1;
+  while (power < value && power < LARGEST_TILE)
+    power *= 2;
+  return power;
+}
+
+// The smallest sensible tile that holds an axis. A short constant extent, or one of whole vectors, needs no
+// padding.
+static int whole_size(const Search *search, int axis) {
+  double extent = search->survey->extents[axis];
+  bool is_exact = search->survey->is_constant[axis] && extent <= LARGEST_TILE &&
+                  ((extent < 16 && axis > 0 && !has_axis(search->sides, axis)) ||
+                   (fmod(extent, 16) == 0 && has_axis(search->sides | search->depths, axis)));
+  return is_exact ? (int)extent : power_of_two_above(extent);
+}
+
+static int resized(const Search *search, int axis, int size, bool grows) {
+  int power = power_of_two_above(size), whole = whole_size(search, axis);
+  if (!grows)
+    return size == 1 ? 1 : power / 2;
+  power *= power == size ? 2 : 1;
+  // The sides of a dot may have to be longer than their extents.
+  bool pads = has_axis(search->sides | search->depths, axis) && power <= 64;
+  return size < whole && power > whole ? whole : power <= whole || pads ? power : size;
+}
+
+static void obey(const Search *search, Choice *choice) {
+  const Choice *fixed = search->fixed;
+  for (int axis = 0; axis < search->survey->count; axis++) {
+    AxisSet bit = axis_bit(axis);
+    if (has_axis(search->survey->whole, axis))
+      choice->sizes[axis] = whole_size(search, axis);
+    if (has_axis(search->survey->single, axis) || axis == fixed->part)
+      choice->sizes[axis] = 1;
+    if (fixed->sizes[axis]) {
+      choice->sizes[axis] = fixed->sizes[axis];
+      choice->inside = (choice->inside & ~bit) | (fixed->inside & bit);
+    }
+  }
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    choice->knobs[knob] = fixed->knobs[knob] >= 0 ? fixed->knobs[knob] : choice->knobs[knob];
+}
+
+static bool same_choice(const Search *search, const Candidate *a, const Candidate *b) {
+  return a->estimate.us == b->estimate.us &&
+         memcmp(a->choice.sizes, b->choice.sizes, sizeof(int) * (size_t)search->survey->count) == 0;
+}
+
+static void keep(Search *search, const Candidate *candidate) {
+  int at = search->count;
+  for (; at > 0 && search->best[at - 1].estimate.us >= candidate->estimate.us; at--)
+    if (same_choice(search, &search->best[at - 1], candidate))
+      return;
+  while (at < search->count && search->best[at].estimate.us == candidate->estimate.us)
+    at++;
+  if (at == search->capacity)
+    return;
+  search->count += search->count < search->capacity;
+  memmove(search->best + at + 1, search->best + at, sizeof(Candidate) * (size_t)(search->count - 1 - at));
+  search->best[at] = *candidate;
+}
+
+static double try_choice(Search *search, Choice *choice) {
+  obey(search, choice);
+  Candidate candidate = {.choice = *choice};
+  candidate.estimate = estimate(search->setting, search->survey, &candidate.choice);
+  if (isfinite(candidate.estimate.us))
+    keep(search, &candidate);
+  return candidate.estimate.us;
+}
+
+typedef struct {
+  Search *search;
+  Choice best;
+  double us;
+} Climb;
+
+static void step_to(Climb *climb, Choice choice) {
+  double us = try_choice(climb->search, &choice);
+  if (us < climb->us * 0.9999) {
+    climb->best = choice;
+    climb->us = us;
+  }
+}
+
+static Choice with_knob(Choice choice, Knob knob, int value, int least, int most) {
+  choice.knobs[knob] = (int)smaller(larger(value, least), most);
+  return choice;
+}
+
+// With as many parts as fill a whole number of waves.
+static void step_parts(Climb *climb, Choice from) {
+  const Search *search = climb->search;
+  Choice one = with_knob(from, KNOB_PARTS, 1, 1, 1);
+  double blocks = estimate(search->setting, search->survey, &one).blocks;
+  for (int waves = 1; waves <= 32 && blocks > 0; waves *= 2)
+    step_to(climb, with_knob(from, KNOB_PARTS, (int)(waves * search->setting->target->processors / blocks), 2,
+                             MOST_PARTS));
+}
+
+static void step_axis(Climb *climb, const Choice *from, int axis, bool grows) {
+  const Search *search = climb->search;
+  Choice choice = *from;
+  choice.sizes[axis] = resized(search, axis, from->sizes[axis], grows);
+  if (choice.sizes[axis] == from->sizes[axis])
+    return;
+  int warps = from->knobs[KNOB_WARPS], parts = from->knobs[KNOB_PARTS], vector = from->knobs[KNOB_VECTOR];
+  step_to(climb, choice);
+  step_to(climb, with_knob(choice, KNOB_WARPS, grows ? 2 * warps : warps / 2, 1, 32));
+  if (axis == 0)
+    step_to(climb, with_knob(choice, KNOB_VECTOR, grows ? 2 * vector : vector / 2, 1, 16));
+  if (from->part >= 0)
+    step_to(climb, with_knob(choice, KNOB_PARTS, grows ? 2 * parts : parts / 2, 2, MOST_PARTS));
+  for (int other = 0; other < search->survey->count && grows; other++)
+    if (other != axis && from->sizes[other] > 1) {
+      Choice traded = choice;
+      traded.sizes[other] = resized(search, other, from->sizes[other], false);
+      step_to(climb, traded);
+    }
+}
+
+static void step_knobs(Climb *climb, const Choice *from) {
+  const int *knobs = from->knobs;
+  for (int grows = 0; grows < 2; grows++) {
+    step_to(climb,
+            with_knob(*from, KNOB_WARPS, grows ? 2 * knobs[KNOB_WARPS] : knobs[KNOB_WARPS] / 2, 1, 32));
+    step_to(climb,
+            with_knob(*from, KNOB_VECTOR, grows ? 2 * knobs[KNOB_VECTOR] : knobs[KNOB_VECTOR] / 2, 1, 16));
+    if (from->part >= 0)
+      step_to(climb, with_knob(*from, KNOB_PARTS, grows ? 2 * knobs[KNOB_PARTS] : knobs[KNOB_PARTS] / 2, 2,
+                               MOST_PARTS));
+  }
+  if (from->part >= 0)
+    step_parts(climb, *from);
+  if (climb->search->sides)
+    step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] == 2 ? 1 : 2, 1, 2));
+}
+
+static void step_once(Climb *climb) {
+  const Search *search = climb->search;
+  Choice from = climb->best;
+  step_knobs(climb, &from);
+  for (int axis = 0; axis < search->survey->count; axis++) {
+    step_axis(climb, &from, axis, true);
+    step_axis(climb, &from, axis, false);
+    Choice choice = from;
+    choice.inside ^= axis_bit(axis) & search->survey->hoists;
+    if (choice.inside != from.inside)
+      step_to(climb, choice);
+    // A side of a dot may be any multiple of 16, which can fit the extent or the registers better.
+    for (int change = -48; change <= 48 && has_axis(search->sides, axis) && from.sizes[axis] >= 64;
+         change += 16) {
+      choice = from;
+      choice.sizes[axis] += change;
+      if (change && choice.sizes[axis] >= 64 && choice.sizes[axis] <= 256)
+        step_to(climb, choice);
+    }
+  }
+}
+
+// A start that does not fit gives up its largest tiles until it does.
+static void climb_from(Search *search, Choice start) {
+  Climb climb = {search, start, try_choice(search, &start)};
+  for (int shrinks = 0; shrinks < 6 && isinf(climb.us); shrinks++) {
+    int largest = 0;
+    for (int axis = 0; axis < search->survey->count; axis++) {
+      Choice choice = start;
+      choice.sizes[axis] = resized(search, axis, start.sizes[axis], false);
+      step_to(&climb, choice);
+      largest = start.sizes[axis] > start.sizes[largest] ? axis : largest;
+    }
+    start.sizes[largest] = resized(search, largest, start.sizes[largest], false);
+  }
+  for (int climbs = 0; climbs < MOST_CLIMBS && isfinite(climb.us); climbs++) {
+    double before = climb.us;
+    step_once(&climb);
+    if (climb.us == before)
+      break;
+  }
+}
+
+static Choice blank(const Search *search, int warps) {
+  Choice choice = *search->fixed;
+  for (int axis = 0; axis < search->survey->count; axis++)
+    choice.sizes[axis] = 1;
+  choice.knobs[KNOB_WARPS] = warps;
+  choice.knobs[KNOB_VECTOR] = 8;
+  choice.knobs[KNOB_SWAP] = 0;
+  choice.knobs[KNOB_PARTS] = choice.part >= 0 ? 16 : 1;
+  return choice;
+}
+
+// Grows the axes, in memory order, to so many points; with `pads`, the longest goes beyond its extent if need
+// be.
+static void fill(const Search *search, Choice *choice, AxisSet axes, int points, int most_each, bool pads) {
+  int longest = -1;
+  EACH_AXIS(axis, axes)
+  points /= choice->sizes[axis];
+  EACH_AXIS(axis, axes) {
+    if ((int)axis == choice->part || choice->sizes[axis] > 1)
+      continue;
+    longest =
+        longest < 0 || search->survey->extents[axis] > search->survey->extents[longest] ? (int)axis : longest;
+    choice->sizes[axis] = (int)larger(
+        smaller(smaller(points, most_each), power_of_two_above(search->survey->extents[axis])), 1);
+    points /= choice->sizes[axis];
+  }
+  if (pads && longest >= 0 && points > 1)
+    choice->sizes[longest] *= points;
+}
+
+static void climb_without_dots(Search *search) {
+  const Survey *survey = search->survey;
+  AxisSet all = survey->written | survey->reduced;
+  Choice choice = blank(search, 4);
+  climb_from(search, choice);
+  fill(search, &choice, all, 2048, LARGEST_TILE, false);
+  choice.inside = survey->hoists & survey->reduced;
+  climb_from(search, choice);
+  choice = blank(search, 4);
+  fill(search, &choice, survey->written & ~survey->scanned, 4096, 64, false);
+  climb_from(search, choice);
+  if (!survey->reduced)
+    return;
+  choice = blank(search, 4);
+  choice.inside = survey->hoists & survey->reduced;
+  double points = 1;
+  EACH_AXIS(axis, survey->reduced)
+  points *= choice.sizes[axis] = whole_size(search, (int)axis);
+  choice.knobs[KNOB_WARPS] = (int)smaller(larger(power_of_two_above(points / 1024), 4), 32);
+  fill(search, &choice, all, 4096, 256, false);
+  if (points <= LARGEST_TILE)
+    climb_from(search, choice);
+}
+
+static void shape_dot(const Search *search, Choice *choice, const Item *item, int rows, int columns) {
+  const Survey *survey = search->survey;
+  int swap = choice->knobs[KNOB_SWAP] && !item->contraction->is_chained, depth = -1;
+  EACH_AXIS(axis, item->depth)
+  depth = depth < 0 || fmin(survey->extents[axis], 64) > fmin(survey->extents[depth], 64) ? (int)axis : depth;
+  if (depth >= 0 && choice->sizes[depth] == 1) {
+    int bits = type_bits(item->contraction->types[0]), whole = whole_size(search, depth);
+    bool is_short = whole <= 256 && (survey->is_constant[depth] || search->setting->may_bound) &&
+                    survey->sites.items[item->site].parent > 0;
+    choice->sizes[depth] = (int)larger(
+        is_short ? whole : smaller(1024 / bits, power_of_two_above(survey->extents[depth])), 256 / bits);
+  }
+  // A chained dot should keep all its columns, or the dots before it would be done again for each tile of
+  // them.
+  EACH_AXIS(axis, item->contraction->is_chained ? item->own[1] : 0)
+  if (choice->sizes[axis] == 1 && whole_size(search, (int)axis) <= 256)
+    choice->sizes[axis] = (int)larger(whole_size(search, (int)axis), 8);
+  fill(search, choice, item->own[swap], rows, LARGEST_TILE, true);
+  fill(search, choice, item->own[!swap], item->contraction->is_chained ? 8 : columns, LARGEST_TILE, false);
+  fill(search, choice, item->own[!swap], 8, LARGEST_TILE, true);
+  EACH_AXIS(axis, item->own[!swap])
+  if (survey->extents[axis] < 8 && choice->sizes[axis] > 1 && __builtin_popcountll(item->own[!swap]) == 1)
+    choice->sizes[axis] = 8;
+}
+
+static void climb_with_dots(Search *search) {
+  static const struct {
+    int warps, rows, columns, batch;
+  } shapes[] = {{8, 128, 256, 1}, {8, 128, 128, 1}, {4, 64, 64, 1}, {12, 192, 128, 1}, {8, 128, 16, 16}};
+  bool is_chained = false, is_batched = false;
+  EACH (item, search->survey->items) {
+    is_chained = is_chained || (item->contraction && item->contraction->is_chained);
+    is_batched = is_batched || (item->contraction && has_axis(item->batch, 0));
+  }
+  for (int i = 0; i < COUNT_OF(shapes) - !is_batched; i++)
+    for (int swap = 0; swap < 2 - is_chained; swap++) {
+      Choice choice = blank(search, shapes[i].warps);
+      choice.knobs[KNOB_SWAP] = swap;
+      choice.sizes[0] = shapes[i].batch;
+      obey(search, &choice);
+      EACH (item, search->survey->items)
+        if (item->contraction)
+          shape_dot(search, &choice, item, shapes[i].rows, shapes[i].columns);
+      climb_from(search, choice);
+    }
+}
+
+Candidates search_choices(const Setting *setting, const Survey *survey, const Choice *fixed, int count) {
+  Search search = {setting, survey, fixed, NEW_ARRAY(setting->context, Candidate, count), 0, count, 0, 0};
+  EACH (item, survey->items)
+    if (item->contraction) {
+      search.sides |= item->own[0] | item->own[1];
+      search.depths |= item->depth;
+    }
+  if (search.sides)
+    climb_with_dots(&search);
+  climb_without_dots(&search);
+  return (Candidates){search.best, search.count, count};
+}

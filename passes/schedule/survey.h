@@ -1,0 +1,82 @@
+// The work of a nest, listed once so that thousands of schedules can be costed without looking at it again.
+// Indices become axes, numbered in memory order, and sets of them become bit masks.
+#ifndef TESSEL_PASSES_SCHEDULE_SURVEY_H
+#define TESSEL_PASSES_SCHEDULE_SURVEY_H
+
+#include "passes/tile/contraction.h"
+#include "passes/tile/indices.h"
+
+#define MOST_AXES 64
+
+typedef uint64_t AxisSet;
+
+static inline AxisSet axis_bit(int axis) {
+  return (AxisSet)1 << axis;
+}
+static inline bool has_axis(AxisSet set, int axis) {
+  return set >> axis & 1;
+}
+#define EACH_AXIS(axis, set)                                                                                 \
+  for (AxisSet axis##_left = (set), axis = 0;                                                                \
+       axis##_left && (axis = (AxisSet)__builtin_ctzll(axis##_left), true); axis##_left &= axis##_left - 1)
+
+// The loops of one fold. Site 0 is outside all of them.
+typedef struct {
+  int parent;
+  AxisSet binds, enclosing; // `enclosing` includes `binds`
+  AxisSet uses;             // the written axes that its outermost fold depends on
+  int bounded;              // the axis whose range the condition narrows, or -1
+  double share;             // of that axis's extent
+  AxisSet moves;            // what those bounds depend on
+  int moving_bounds;
+  AxisSet tested; // axes that a test reads in blocks of `granule`
+  int granule;
+  bool is_irregular; // how much work a tile has depends on data
+} Site;
+
+typedef enum { ITEM_READ, ITEM_WRITE, ITEM_ARITHMETIC, ITEM_REDUCE, ITEM_SCAN } ItemKind;
+
+typedef struct {
+  ItemKind kind;
+  int site;
+  AxisSet axes;  // all that it varies along, with those that it reduces
+  AxisSet uses;  // the written axes whose loops repeat it
+  bool has_twin; // an earlier item does the same, and serves for both if `twin_axes` are whole
+  AxisSet twin_axes;
+  double instructions, specials; // for each point
+
+  // Of a read or write.
+  const Tensor *tensor;
+  double tensor_bytes;
+  int inner; // the axis along which it is contiguous, or -1
+  int vector_bytes;
+  AxisSet window; // axes that share a subscript with one further inside, and so add little
+  int halo;       // if an earlier read differs only by a shift, the axis of that shift; else -1
+  bool is_gather, is_box;
+  int operand_of; // the item of the contraction that takes it as it is, or -1
+
+  // Of a reduction or scan.
+  AxisSet along;
+  bool is_pivot;
+  const Contraction *contraction;
+  AxisSet own[2], batch, depth; // `depth`: the summed axes that both sides have
+  bool is_computed[2];
+} Item;
+
+typedef struct {
+  const Nest *nest;
+  const Indices *indices;
+  int count;
+  double extents[MOST_AXES]; // typical
+  bool is_constant[MOST_AXES];
+  AxisSet written, reduced, scanned, inside, whole, single, windowed;
+  AxisSet hoists; // written axes that some reduction does not depend on, so that a loop over them saves work
+  int uneven;     // an axis, or -1
+  VECTOR(Site) sites;
+  VECTOR(Item) items;
+} Survey;
+
+// NULL if the nest has too many indices.
+Survey *survey_nest(const Setting *setting, const Nest *nest);
+
+#endif
