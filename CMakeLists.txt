@@ -44,7 +44,6 @@ target_link_libraries(tessel_cli PUBLIC tessel_json)
 if(EXISTS "${PROJECT_SOURCE_DIR}/cli/main.c")
   add_executable(tslc cli/main.c)
   target_link_libraries(tslc PRIVATE tessel_cli tessel)
-  target_link_options(tslc PRIVATE LINKER:--allow-shlib-undefined LINKER:--warn-unresolved-symbols)
   set_target_properties(tslc PROPERTIES BUILD_WITH_INSTALL_RPATH ON
                         INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 endif()

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
   RUBBISH = 0xFF, // a NaN in every float type
@@ -12,12 +11,6 @@ enum {
   // Several times any L2 cache. Filling it also keeps the GPU busy while the timed launch is being queued.
   FLUSH_BYTES = 256 << 20,
 };
-
-double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static void close_device(void *device) {
   tsl_device_close(device);

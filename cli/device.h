@@ -3,6 +3,7 @@
 #define TESSEL_CLI_DEVICE_H
 
 #include "cli/workload.h"
+#include "support/clock.h"
 
 // The one that --device names. By default the GPU; else, if `may_simulate`, the simulator, which it says.
 tsl_device *open_device(Invocation *call, bool may_simulate);
@@ -36,8 +37,5 @@ typedef struct {
 
 // Times the module that last ran, for about `seconds`, with the L2 cache flushed before each launch.
 Timing stage_time(Stage *stage, double seconds);
-
-// From any fixed start.
-double seconds_now(void);
 
 #endif

@@ -38,7 +38,55 @@ static bool has_own_place(const Expr *e) {
          (e->kind == KIND_FLOAT || e->op == OP_REDUCE);
 }
 
-static KernelSummary summarise(Context *context, const KernelReport *report) {
+// What fusion splits off the definition of `y` is named `y.1`, `y.part0` and so on.
+static bool holds_part_of(Tensors tensors, const Tensor *whole, bool must_be_whole) {
+  size_t length = strlen(whole->name);
+  EACH (tensor, tensors) {
+    const char *name = (*tensor)->name;
+    if (!strncmp(name, whole->name, length) && (!name[length] || (!must_be_whole && name[length] == '.')))
+      return true;
+  }
+  return false;
+}
+
+static Tensors tensors_read(Context *context, const Definition *definition) {
+  Tensors tensors = {0};
+  Exprs nodes = definition_nodes(context, definition);
+  EACH (node, nodes)
+    if ((*node)->op == OP_READ && (*node)->tensor != definition->tensor)
+      add_tensor(context, &tensors, (*node)->tensor);
+  return tensors;
+}
+
+// Rewriting leaves few expressions their places. But a definition is inside a kernel if the kernel's results
+// need it, and it is not loaded, though all that it is made of is.
+static void add_fused_definitions(Context *context, const Program *program, const KernelSummary *kernel,
+                                  Places *places) {
+  int count = program->definitions.count;
+  Tensors *operands = NEW_ARRAY(context, Tensors, count);
+  Table computable = {0}, needed = {0};
+  for (int i = 0; i < count; i++) {
+    Definition *definition = program->definitions.items[i];
+    operands[i] = tensors_read(context, definition);
+    bool is_computable = !holds_part_of(kernel->reads, definition->tensor, true);
+    EACH (operand, operands[i])
+      is_computable &= table_get(&computable, *operand) || holds_part_of(kernel->reads, *operand, false);
+    if (is_computable)
+      table_set(context, &computable, definition->tensor, definition);
+  }
+  for (int i = count - 1; i >= 0; i--) {
+    Definition *definition = program->definitions.items[i];
+    bool is_fused = table_get(&needed, definition->tensor) && table_get(&computable, definition->tensor);
+    if (!is_fused && !holds_part_of(kernel->writes, definition->tensor, false))
+      continue;
+    if (definition->place.source)
+      PUSH(context, *places, definition->place);
+    EACH (operand, operands[i])
+      table_set(context, &needed, *operand, definition);
+  }
+}
+
+static KernelSummary summarise(Context *context, const Program *program, const KernelReport *report) {
   KernelSummary summary = {.report = report};
   Places places = {0};
   Table seen = {0};
@@ -58,6 +106,7 @@ static KernelSummary summarise(Context *context, const KernelReport *report) {
     if (has_own_place(*node))
       PUSH(context, places, (*node)->place);
   }
+  add_fused_definitions(context, program, &summary, &places);
   summary.lines = one_for_each_line(context, places);
   return summary;
 }
@@ -88,7 +137,7 @@ static Explanation gather(Call *call, bool with_ir) {
   explanation.compiled = run_pipeline(&run, program, request);
   explanation.snapshots = run.snapshots;
   EACH (report, explanation.compiled->kernels)
-    PUSH(context, explanation.kernels, summarise(context, report));
+    PUSH(context, explanation.kernels, summarise(context, program, report));
   return explanation;
 }
 

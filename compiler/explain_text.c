@@ -55,7 +55,12 @@ static void print_tensors(Text *text, const char *label, Tensors tensors) {
 
 static void print_resources(Text *text, const KernelReport *report) {
   Context *context = text->context;
-  text_print(text, "  schedule      %.*s\n", (int)strcspn(report->schedule, "\n"), report->schedule);
+  const char *settings = strstr(report->schedule, " with ");
+  int length = (int)strcspn(report->schedule, "\n"),
+      first = settings ? (int)(settings - report->schedule) : length;
+  text_print(text, "  schedule      %.*s\n", first, report->schedule);
+  if (settings)
+    text_print(text, "               %.*s\n", length - first, settings);
   text_print(text, "  launch        %" PRId64 " block%s of %d threads, %s of shared memory%s\n",
              report->blocks, report->blocks == 1 ? "" : "s", report->threads,
              amount_string(context, report->shared_bytes, "B"), report->tma ? ", copies by TMA" : "");

@@ -5,7 +5,6 @@
 #include "passes/tile/tile.h"
 
 #include <math.h>
-#include <time.h>
 
 // The model's idea of what fits is close, so one of this many best schedules all but always does.
 #define OPTIONS_TRIED 12
@@ -17,12 +16,6 @@ typedef struct {
   BuiltVariant result;
   Table buffers;
 } Builder;
-
-double seconds_now(void) {
-  struct timespec now;
-  timespec_get(&now, TIME_UTC);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 bool wants_text(const Observer *observer, const char *pass, Level level) {
   return observer && observer->wants_text && observer->wants_text(observer->state, pass, level);

@@ -4,6 +4,7 @@
 
 #include "compiler/pipeline.h"
 #include "passes/schedule/scheduler.h"
+#include "support/clock.h"
 
 typedef struct {
   Setting setting;
@@ -40,7 +41,6 @@ typedef struct {
 BuiltVariant build_variant(const VariantJob *job);
 
 // Tells an observer, which may be NULL, that a pass which began at `start` has ended.
-double seconds_now(void);
 bool wants_text(const Observer *observer, const char *pass, Level level);
 void observe(const Observer *observer, const char *pass, Level level, const char *kernel, const char *text,
              double start);

@@ -87,6 +87,18 @@ def test_explain_json(tslc, op):
     assert f".entry {kernel['name']}(" in tslc("compile", *op, "--emit", "ptx").stdout
 
 
+def test_explain_traces_every_fused_line(tslc):
+    def lines(*flags):
+        op = [tslc.example("attention"), "--op", "attention", "-DD=64", "-DE=64", "--json", *flags]
+        return [
+            [line["line"] for line in kernel["lines"]]
+            for kernel in json.loads(tslc("explain", *op).stdout)["kernels"]
+        ]
+
+    assert lines() == [[5, 6, 7, 8, 9]]
+    assert lines("--disable", "fusion")[:2] == [[5], [6]]
+
+
 def test_explain_text_quotes_the_source_and_gives_reasons(tslc, op):
     assert "op.tsl:4 | Y[i,j] = tanh(c[i,j])" in tslc("explain", *op).stdout
     tslc.write(SOURCE.replace("bf16", "f32"))

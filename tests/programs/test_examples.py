@@ -157,6 +157,7 @@ def test_with_each_switch_off(tslc, name, device):
         ("", r"cp\.async\.bulk", r"cp\.async\.c[ag]"),
         ("wgmma", r"\bmma\.sync", r"wgmma"),
         ("wgmma mma", r"\bfma\.", r"mma"),
+        ("warp-roles", r"wgmma\.mma_async", r"setmaxnreg"),
         ("tma", r"cp\.async\.c[ag]", r"cp\.async\.bulk"),
         ("tma cp-async", r"ld\.global", r"cp\.async"),
     ],
