@@ -10,6 +10,8 @@
 #define SHORTEST_SPLIT 256
 // A split is surveyed once, with this many parts, and the model varies their number.
 #define SURVEYED_PARTS 2
+// A split takes workspace, so it must gain more than the model may be wrong by.
+#define SPLIT_MARGIN 0.04
 
 typedef struct {
   const Setting *setting;
@@ -102,17 +104,27 @@ static void add_options(Scheduler *scheduler, const Nest *nest, const Survey *su
   }
 }
 
-static void weigh_split(Scheduler *scheduler, const Nest *nest, Expr *index, int centres) {
+// The parts together skip just what the whole loop does, which samples of a few of them would not show.
+static void inherit_shares(Survey *partial, int inner, const Survey *whole, int axis) {
+  EACH (site, partial->sites)
+    EACH (original, whole->sites)
+      if (inner >= 0 && site->bounded == inner && original->parent == 0 && has_axis(original->binds, axis))
+        site->share = original->bounded == axis ? original->share : 1;
+}
+
+static void weigh_split(Scheduler *scheduler, const Nest *nest, const Survey *whole, Expr *index,
+                        int centres) {
   const Setting *setting = scheduler->setting;
   Nest *partial = NULL, *merge = NULL;
   if (!split_nest(setting->context, setting->program, nest, index, SURVEYED_PARTS, 1, &partial, &merge))
     return;
-  const Survey *survey = survey_nest(setting, partial);
+  Survey *survey = survey_nest(setting, partial);
   if (!survey)
     return;
   Choice fixed = pinned_choice(scheduler, survey);
   fixed.knobs[KNOB_CENTRE] = centres;
   fixed.inner = axis_named(survey, index->symbol->name);
+  inherit_shares(survey, fixed.inner, whole, axis_named(whole, index->symbol->name));
   fixed.part = exprs_find(survey->indices->all, partial->writes.items[0].indices.items[0]);
   Candidates candidates =
       fixed.inner < 0 ? (Candidates){0} : search_choices(setting, survey, &fixed, scheduler->count);
@@ -127,7 +139,8 @@ static void weigh_split(Scheduler *scheduler, const Nest *nest, Expr *index, int
   plain.target = &unsplit;
   Options merges = schedule_nest(&plain, merge, NULL, 1);
   if (merges.count)
-    add_options(scheduler, nest, survey, candidates, index, merges.items[0].us);
+    add_options(scheduler, nest, survey, candidates, index,
+                merges.items[0].us + SPLIT_MARGIN * candidates.items[0].estimate.us);
 }
 
 // The longest loop that lies in no other, if the blocks without a split leave the GPU short of work.
@@ -164,7 +177,7 @@ static void weigh_form(Scheduler *scheduler, const Nest *nest, const Survey *sur
   }
   Expr *index = index_to_split(scheduler, survey, candidates);
   if (index)
-    weigh_split(scheduler, nest, index, centres);
+    weigh_split(scheduler, nest, survey, index, centres);
 }
 
 static bool same_values(const Nest *a, const Nest *b) {
