@@ -22,7 +22,7 @@ static const char *default_text(Context *context, const tsl_parameter *facts) {
   if (facts->type == TSL_BOOL)
     return facts->default_integer ? "true" : "false";
   if (type_kind((Type)facts->type) == KIND_FLOAT)
-    return format_string(context, "%.15g", facts->default_real);
+    return format_string(context, "%.*g", facts->type == TSL_F64 ? 15 : 7, facts->default_real);
   return format_string(context, "%" PRId64, facts->default_integer);
 }
 

@@ -70,8 +70,7 @@ enum {
 
 typedef struct {
   Driver table;
-#define DECLARE_FUNCTION(field, symbol, ...)                                                                 \
-  DriverResult (*field)(__VA_ARGS__); // NOLINT(bugprone-macro-parentheses)
+#define DECLARE_FUNCTION(field, symbol, ...) DriverResult (*field)(__VA_ARGS__);
   CUDA_FUNCTIONS(DECLARE_FUNCTION)
   pthread_mutex_t lock;                   // guards what follows
   DriverContext *primaries[DEVICE_LIMIT]; // retained by context_find

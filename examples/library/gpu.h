@@ -4,11 +4,10 @@
 #define EXAMPLE_GPU_H
 
 #include <dlfcn.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <stdint.h>
 
 typedef uint16_t bf16;
 
@@ -17,10 +16,14 @@ static inline _Noreturn void give_up(const char *message) {
   exit(1);
 }
 
-static inline void *driver_function(const char *name) {
-  void *driver = dlopen("libcuda.so.1", RTLD_NOW), *function = driver ? dlsym(driver, name) : NULL;
-  if (!function)
+typedef void (*AnyFunction)(void);
+
+static inline AnyFunction driver_function(const char *name) {
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW), *address = driver ? dlsym(driver, name) : NULL;
+  if (!address)
     give_up(dlerror());
+  AnyFunction function;
+  memcpy((void *)&function, (const void *)&address, sizeof function);
   return function;
 }
 
@@ -32,7 +35,6 @@ static inline void check_cuda(const char *name, int result) {
 }
 
 // CUDA(cuName, (parameter types), arguments...) calls the driver, and exits if that fails.
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define CUDA(name, types, ...) check_cuda(#name, ((int(*) types)driver_function(#name))(__VA_ARGS__))
 
 // Makes the first GPU current, and returns a new stream that does not wait for the default one.

@@ -360,6 +360,6 @@ def test_the_examples_are_right(shop, device, program, library, checks):
     shop.tslc(
         "build", shop.examples / f"{library}.tsl", "--name", library, "-o", ".", *arch
     )
-    shop.compile("-O2", "-Wno-pedantic", shop.examples / f"{program}.c", f"{library}.c")
+    shop.compile("-O2", shop.examples / f"{program}.c", f"{library}.c")
     output = shop.simulate(arch=arch[1]) if arch else shop.run("./program")
     assert output.count(": right\n") == checks
