@@ -29,7 +29,7 @@ target_compile_definitions(test_harness PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_
                                                 BUILD_FOLDER="${PROJECT_BINARY_DIR}")
 
 file(GLOB areas CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *)
-list(REMOVE_ITEM areas harness fuzz)
+list(REMOVE_ITEM areas harness fuzz random)
 foreach(area IN LISTS areas)
   file(GLOB sources CONFIGURE_DEPENDS "${area}/*.c")
   if(NOT sources)
@@ -63,3 +63,9 @@ foreach(area IN LISTS areas)
   set_property(TEST ${area}.py PROPERTY ENVIRONMENT "TSLC=${PROJECT_BINARY_DIR}/tslc"
                "TESSEL_LIBRARY=$<TARGET_FILE:tessel>" "PYTHONPATH=${PROJECT_SOURCE_DIR}/python")
 endforeach()
+
+# The random tester is a program of its own, which like tslc sees only the public API.
+file(GLOB random_sources CONFIGURE_DEPENDS random/*.c)
+add_executable(random_programs ${random_sources})
+target_link_libraries(random_programs PRIVATE tessel_cli tessel)
+add_test(NAME random COMMAND random_programs --count 100 --work 100000)

@@ -1,0 +1,266 @@
+#include "tests/random/case.h"
+
+#include "cli/stored.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static double largest_nest(const Case *test) {
+  double largest = 0;
+  EACH (scope, test->generator->loops) {
+    double points = 1;
+    for (int size = 0; size < AXES; size++)
+      points *= pow((double)larger(test->sizes[size], 1), scope->loops[size]);
+    largest = fmax(largest, points);
+  }
+  double first_input = 1;
+  for (int i = 0; i < test->generator->variables.items[0]->axes.count; i++)
+    first_input *= (double)larger(test->sizes[test->generator->size_of[i]], 1);
+  return fmax(largest, first_input);
+}
+
+// Sizes around the edges of vectors, warps and tiles.
+static void choose_sizes(Case *test, Tape *tape, int64_t work) {
+  static const int sizes[] = {1,   2,   3,   4,   5,   7,   8,   9,   15,  16,   17,   24,   31,  32,
+                              33,  40,  48,  63,  64,  64,  65,  72,  80,  96,   100,  127,  128, 128,
+                              129, 136, 176, 200, 255, 256, 257, 264, 520, 1031, 4104, 70001};
+  tape->track = TRACK_SIZES;
+  int ranks[AXES];
+  for (int size = 0; size < AXES; size++) {
+    ranks[size] = choose(tape, COUNT_OF(sizes));
+    test->sizes[size] = one_in(tape, 60) ? 0 : sizes[ranks[size]];
+  }
+  for (uint64_t state = tape->seed; largest_nest(test) > (double)work;) {
+    int size = (int)(next_random(&state) % AXES);
+    ranks[size] = ranks[size] * 3 / 4;
+    test->sizes[size] = smaller(test->sizes[size], sizes[ranks[size]]);
+  }
+}
+
+static void choose_options(Case *test, Tape *tape) {
+  static const char *const precisions[] = {"default", "default", "default", "default", "exact", "tf32"};
+  static const int large[] = {1, 16, 64, 128, 1000, 4096};
+  tape->track = TRACK_OPTIONS;
+  test->arch = one_in(tape, 3) ? "sm_80" : "sm_90a";
+  test->precision = PICK(tape, precisions);
+  test->deterministic = one_in(tape, 5);
+  test->latest = one_in(tape, 2);
+  test->hints_layouts = !one_in(tape, 3);
+  int rank = choose(tape, 24);
+  test->schedule_rank = one_in(tape, 3) ? rank : -1;
+  int typical = choose(tape, 6);
+  for (int size = 0; size < AXES; size++) {
+    int64_t other = PICK(tape, large);
+    test->is_fixed[size] = one_in(tape, 6);
+    test->typical[size] = typical < 4 ? test->sizes[size] : other;
+    if (typical == 5 && other < 100)
+      test->typical[size] = -1;
+  }
+  bool disables = one_in(tape, 3);
+  for (int i = 0; disables && tsl_switch_name(i); i++) {
+    if (one_in(tape, 5))
+      PUSH(test->context, test->disabled, tsl_switch_name(i));
+  }
+}
+
+static Placement choose_placement(Tape *tape, const Array *array, bool may_repeat) {
+  enum { DENSE, PADDED = 4, PERMUTED = 7, ODD = 8, FORMS = 10 };
+  int form = type_bits(array->type) == 4 || !array->count ? DENSE : choose(tape, FORMS);
+  int rank = array->shape.rank;
+  int64_t unit = 128 / type_bits(array->type);
+  Placement placement = {.is_dense = form < PADDED, .start = form >= ODD ? choose(tape, 4) : 0};
+  int turn = form >= PERMUTED && rank ? choose(tape, rank) : 0;
+  int64_t step = form >= ODD && one_in(tape, 4) ? 2 : 1;
+  placement.length = placement.start + 1;
+  for (int i = rank - 1; i >= 0; i--) {
+    int axis = (i + turn) % rank;
+    int64_t extent = array->shape.extents[axis];
+    placement.strides[axis] = form >= ODD && may_repeat && one_in(tape, 8) ? 0 : step;
+    placement.length += (extent - 1) * placement.strides[axis];
+    if (form >= ODD && one_in(tape, 5)) {
+      placement.start += (extent - 1) * placement.strides[axis];
+      placement.strides[axis] *= -1;
+    }
+    step *= extent;
+    if (form >= PADDED)
+      step = form < ODD ? round_up(step, unit) : step + choose(tape, 3);
+  }
+  if (placement.is_dense)
+    memcpy(placement.strides, array->strides, sizeof placement.strides);
+  return placement;
+}
+
+int64_t placed_offset(const Argument *argument, int64_t position) {
+  int64_t offset = argument->placement.start;
+  for (int axis = argument->array->shape.rank - 1; axis >= 0; axis--) {
+    offset += position % argument->array->shape.extents[axis] * argument->placement.strides[axis];
+    position /= argument->array->shape.extents[axis];
+  }
+  return offset;
+}
+
+// Makes the dense array say what a tensor with strides of 0 holds.
+static void repeat_elements(const Argument *argument) {
+  Array *array = argument->array;
+  int64_t size = type_bits(array->type) / 8;
+  for (int axis = 0; axis < array->shape.rank && !argument->placement.is_dense; axis++) {
+    for (int64_t position = 0; !argument->placement.strides[axis] && position < array->count; position++) {
+      int64_t index = position / array->strides[axis] % array->shape.extents[axis];
+      memmove(array->data + position * size, array->data + (position - index * array->strides[axis]) * size,
+              (size_t)size);
+    }
+  }
+}
+
+static void fill_positions(const Case *test, const Variable *variable, Array *array, uint64_t state) {
+  int64_t bound = test->sizes[test->generator->size_of[variable->bound]];
+  for (int64_t i = 0; i < array->count; i++) {
+    int64_t random = (int64_t)(next_random(&state) >> 1);
+    int64_t value = variable->data == DATA_INSIDE ? random % larger(bound, 1) : random % (bound + 4) - 2;
+    array_set_bits(array, i,
+                   (uint64_t)(variable->data == DATA_RISING ? i * bound / array->count + random % 2 : value));
+  }
+}
+
+static Argument make_argument(Case *test, Tape *tape, const Variable *variable, const char *prefix,
+                              tsl_role role) {
+  tsl_shape shape = {0};
+  if (variable->window)
+    shape.extents[shape.rank++] = variable->window;
+  for (int i = 0; i < variable->axes.count; i++)
+    shape.extents[shape.rank++] = test->sizes[test->generator->size_of[variable->axes.items[i]]];
+  Argument argument = {.name = format_string(test->context, "%s%s", prefix, variable->name), .role = role};
+  argument.array = array_create(test->context, argument.name, variable->type, &shape, false);
+  // Equal neighbours would put a finite difference on the corner of a maximum.
+  argument.placement =
+      choose_placement(tape, argument.array, role == TSL_INPUT && !test->generator->has_gradient);
+  uint64_t seed = tape->seed * 1000 + (uint64_t)test->forward.count * 30 + (uint64_t)test->arguments.count;
+  if (role == TSL_OUTPUT)
+    return argument;
+  if (variable->data == DATA_ANY)
+    array_randomise(test->context, argument.array, seed, 70);
+  else
+    fill_positions(test, variable, argument.array, seed);
+  repeat_elements(&argument);
+  return argument;
+}
+
+static void add_arguments(Case *test, Tape *tape, Arguments *list, bool of_outputs, const char *prefix,
+                          tsl_role role) {
+  EACH (item, test->generator->variables) {
+    const Variable *variable = *item;
+    if ((of_outputs ? variable->is_output : variable->is_input) && (!*prefix || is_differentiated(variable)))
+      PUSH(test->context, *list,
+           make_argument(test, tape, variable, prefix, variable->is_scalar ? TSL_SCALAR : role));
+  }
+}
+
+Case *case_create(Context *context, Tape *tape, int64_t work) {
+  Case *test = NEW(context, Case);
+  test->context = context;
+  test->generator = generate_program(context, tape);
+  test->text = program_text(test->generator, 0, 0);
+  test->op = test->generator->has_gradient ? "g" : "f";
+  choose_sizes(test, tape, test->generator->has_gradient ? work / 8 + 1 : work);
+  choose_options(test, tape);
+  tape->track = TRACK_LAYOUTS;
+  add_arguments(test, tape, &test->forward, false, "", TSL_INPUT);
+  add_arguments(test, tape, &test->forward, true, "", TSL_OUTPUT);
+  EACH (argument, test->forward) {
+    PUSH(context, test->arguments, *argument);
+    if (test->generator->has_gradient && argument->role == TSL_OUTPUT)
+      LAST(test->arguments).role = TSL_INPUT;
+  }
+  if (test->generator->has_gradient) {
+    add_arguments(test, tape, &test->arguments, true, "d", TSL_INPUT);
+    add_arguments(test, tape, &test->arguments, false, "d", TSL_OUTPUT);
+  }
+  return test;
+}
+
+static const char *name_of_size(const Case *test, int size) {
+  return format_string(test->context, "%c", SIZE_NAMES[size]);
+}
+
+tsl_options *case_options(const Case *test, const char *op) {
+  tsl_options *options = tsl_options_create();
+  tsl_options_set_op(options, op);
+  tsl_options_set_cache(options, false);
+  tsl_options_add_arch(options, test->arch);
+  tsl_options_set_precision(options, test->precision);
+  tsl_options_set_deterministic(options, test->deterministic);
+  for (int size = 0; size < AXES; size++) {
+    if (test->generator->size_is_used[size] && test->is_fixed[size])
+      tsl_options_define(options, name_of_size(test, size),
+                         format_string(test->context, "%" PRId64, test->sizes[size]));
+    else if (test->generator->size_is_used[size] && test->typical[size] >= 0)
+      tsl_options_add_typical(options, name_of_size(test, size), test->typical[size]);
+  }
+  EACH (name, test->disabled)
+    tsl_options_disable(options, *name);
+  return options;
+}
+
+static void save_input(const Case *test, const Argument *argument, const char *folder, Text *command) {
+  Context *context = test->context;
+  if (argument->role == TSL_SCALAR) {
+    text_print(command, " --in %s=%s", argument->name, array_value_string(context, argument->array, 0));
+    return;
+  }
+  const char *path = format_string(context, "%s/%s.npy", folder, argument->name);
+  PendingFile *file = pending_open(context, path);
+  npy_write(context, file, argument->array);
+  pending_commit(context, file);
+  text_print(command, " --in %s=%s", argument->name, path);
+}
+
+static void note_placements(const Case *test, Text *command) {
+  EACH (argument, test->arguments) {
+    if (argument->placement.is_dense)
+      continue;
+    tsl_shape strides = {.rank = argument->array->shape.rank};
+    memcpy(strides.extents, argument->placement.strides, sizeof strides.extents);
+    text_print(command,
+               "\n# tslc passes it dense, but here %s had strides %s and started %" PRId64 " elements in",
+               argument->name, shape_string(test->context, &strides), argument->placement.start);
+  }
+}
+
+const char *case_save(const Case *test, const char *folder, const char *device) {
+  Context *context = test->context;
+  Text command = {.context = context};
+  mkdir(folder, 0777);
+  write_file(context, format_string(context, "%s/case.tsl", folder), test->text, strlen(test->text));
+  text_print(&command, "%stslc run %s/case.tsl --op %s --device %s --arch %s --precision %s --verify%s",
+             test->latest ? "TESSEL_SIM_ASYNC=latest " : "", folder, test->op, device, test->arch,
+             test->precision, test->deterministic ? " --deterministic" : "");
+  Text sizes = {.context = context};
+  for (int size = 0; size < AXES; size++) {
+    if (!test->generator->size_is_used[size])
+      continue;
+    text_print(&sizes, " %c=%" PRId64, SIZE_NAMES[size], test->sizes[size]);
+    if (test->is_fixed[size])
+      text_print(&command, " -D %c=%" PRId64, SIZE_NAMES[size], test->sizes[size]);
+    else if (test->typical[size] != test->sizes[size] && test->typical[size] >= 0)
+      text_print(&command, " --typical %c=%" PRId64, SIZE_NAMES[size], test->typical[size]);
+    else if (test->typical[size] < 0)
+      text_print(&sizes, " (no typical value)");
+  }
+  EACH (name, test->disabled)
+    text_print(&command, " --disable %s", *name);
+  if (test->schedule) {
+    write_file(context, format_string(context, "%s/schedule", folder), test->schedule,
+               strlen(test->schedule));
+    text_print(&command, " --schedule %s/schedule", folder);
+  }
+  EACH (argument, test->arguments) {
+    if (argument->role != TSL_OUTPUT)
+      save_input(test, argument, folder, &command);
+  }
+  text_print(&command, "\n# sizes:%s", text_string(&sizes));
+  note_placements(test, &command);
+  return text_string(&command);
+}

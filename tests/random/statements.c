@@ -1,0 +1,455 @@
+// Random statements, each built on the one before, and the text of the whole program.
+#include "tests/random/generator.h"
+
+#include <string.h>
+
+enum { MOST_RANK = 4 };
+
+typedef struct {
+  Variable *variable;
+  Scope scope;
+  const char *left;
+} Statement;
+
+// Starts a definition over these axes.
+static Statement begin(Generator *generator, Axes axes) {
+  Statement statement = {.variable = NEW(generator->context, Variable)};
+  axes = one_in(generator->tape, 5) ? shuffled(generator, axes) : axes;
+  *statement.variable = (Variable){
+      .name = FORMAT("t%d", ++generator->name_count), .kind = KIND_FLOAT, .type = TYPE_COUNT, .axes = axes};
+  Text left = {.context = generator->context};
+  for (int i = 0; i < axes.count; i++)
+    text_print(&left, "%s%s%s", i ? ", " : "[", bind_axis(generator, &statement.scope, axes.items[i]),
+               i + 1 == axes.count ? "]" : "");
+  statement.left = text_string(&left);
+  return statement;
+}
+
+static Variable *finish(Generator *generator, Statement statement, const char *value) {
+  Variable *variable = statement.variable;
+  text_print(&generator->body, "  %s%s = %s\n", variable->name, statement.left, value);
+  PUSH(generator->context, generator->variables, variable);
+  generator->last = variable;
+  generator->last_is_read = false;
+  return variable;
+}
+
+static Variable *finish_exact(Generator *generator, Statement statement, Kind kind, const char *value) {
+  statement.variable->kind = kind;
+  statement.variable->is_exact = true;
+  return finish(generator, statement, value);
+}
+
+// The last axis is the simplest choice.
+static int old_axis(Generator *generator) {
+  Axes axes = generator->last->axes;
+  return axes.items[axes.count - 1 - (one_in(generator->tape, 2) ? choose(generator->tape, axes.count) : 0)];
+}
+
+static int new_axis(Generator *generator, Axes taken) {
+  int first = choose(generator->tape, AXES);
+  for (int i = 0; i < AXES; i++) {
+    if (!axes_have(taken, (first + i) % AXES))
+      return (first + i) % AXES;
+  }
+  return NO_AXIS;
+}
+
+static Axes maybe_wider(Generator *generator, Axes axes, int odds) {
+  bool widens = axes.count < MOST_RANK && one_in(generator->tape, odds);
+  return widens ? axes_with(axes, new_axis(generator, generator->last->axes)) : axes;
+}
+
+static const char *maybe_condition(Generator *generator, const Scope *scope, int axis, int odds) {
+  return one_in(generator->tape, odds) ? FORMAT(" if %s", condition_on(generator, scope, axis)) : "";
+}
+
+// Replaces each letter of `names` after a backquote by the matching piece.
+static const char *substitute(Generator *generator, const char *pattern, const char *names,
+                              const char *const *pieces) {
+  Text text = {.context = generator->context};
+  for (const char *at = pattern; *at; at++) {
+    if (*at == '`')
+      text_print(&text, "%s", pieces[strchr(names, *++at) - names]);
+    else
+      text_append(&text, at, 1);
+  }
+  return text_string(&text);
+}
+
+static void add_map(Generator *generator) {
+  Statement statement =
+      begin(generator, maybe_wider(generator, generator->last->axes, generator->last->axes.count ? 4 : 1));
+  finish(generator, statement, expand(generator, &statement.scope, 1 + choose(generator->tape, 3), "$f"));
+}
+
+// What a reduction of nothing gives is made finite, so that it can go into a product.
+static const char *reduce(Generator *generator, const char *binders, const char *body) {
+  static const char *const forms[] = {"0.125 * sum[`B] `X",
+                                      "0.125 * sum[`B] `X",
+                                      "max(max[`B] `X, -3)",
+                                      "min(min[`B] `X, 3)",
+                                      "max(logsumexp[`B] `X, -3)",
+                                      "finite(mean[`B] `X)",
+                                      "prod[`B] (1 + 0.01 * tanh(`X))"};
+  return substitute(generator, PICK(generator->tape, forms), "BX", (const char *[]){binders, body});
+}
+
+static void add_reduction(Generator *generator) {
+  int axis = old_axis(generator);
+  int second = one_in(generator->tape, 4) ? old_axis(generator) : axis;
+  Statement statement = begin(
+      generator, maybe_wider(generator, axes_without(axes_without(generator->last->axes, axis), second), 5));
+  Scope inner = statement.scope;
+  const char *binders = bind_axis(generator, &inner, axis);
+  if (second != axis)
+    binders = FORMAT("%s, %s", binders, bind_axis(generator, &inner, second));
+  binders = FORMAT("%s%s", binders, maybe_condition(generator, &inner, axis, 3));
+  const char *body = expand(generator, &inner, choose(generator->tape, 3), "$f");
+  finish(generator, statement, reduce(generator, binders, body));
+}
+
+// An input over the summed axis, the axes that only the result has, and a few that both factors have.
+static const char *other_factor(Generator *generator, const Statement *statement, const Scope *inner,
+                                int axis, Axes first_factor) {
+  Axes axes = {0};
+  for (int i = 0; i < statement->variable->axes.count; i++) {
+    int kept = statement->variable->axes.items[i];
+    if (!axes_have(first_factor, kept) ||
+        (i + 2 < statement->variable->axes.count && one_in(generator->tape, 2)))
+      axes = axes_with(axes, kept);
+  }
+  axes = axes_with(axes, axis);
+  axes = one_in(generator->tape, 2) ? shuffled(generator, axes) : axes;
+  return float_read(generator, inner, add_input(generator, float_type(generator), axes));
+}
+
+static Statement begin_product(Generator *generator, int axis) {
+  Axes kept = axes_without(generator->last->axes, axis);
+  return begin(generator, one_in(generator->tape, 8)
+                              ? kept
+                              : axes_with(kept, new_axis(generator, generator->last->axes)));
+}
+
+static void add_contraction(Generator *generator) {
+  int axis = old_axis(generator);
+  int second = one_in(generator->tape, 8) ? old_axis(generator) : axis;
+  Axes kept = axes_without(generator->last->axes, second);
+  Statement statement = second == axis
+                            ? begin_product(generator, axis)
+                            : begin(generator, maybe_wider(generator, axes_without(kept, axis), 1));
+  Scope inner = statement.scope;
+  const char *binders = bind_axis(generator, &inner, axis);
+  if (second != axis)
+    binders = FORMAT("%s, %s", binders, bind_axis(generator, &inner, second));
+  const char *condition = maybe_condition(generator, &inner, axis, 5);
+  const char *left = expand(generator, &inner, one_in(generator->tape, 4), "$f");
+  const char *right = other_factor(generator, &statement, &inner, axis, generator->last->axes);
+  const char *scale =
+      one_in(generator->tape, 2) ? FORMAT("rsqrt(%s + 1)", size_name(generator, axis)) : "0.125";
+  finish(generator, statement, FORMAT("sum[%s%s] %s * %s * %s", binders, condition, left, right, scale));
+}
+
+static const char *last_as_float(Generator *generator, const Scope *scope) {
+  const char *read = plain_read(generator, scope, generator->last);
+  return generator->last->kind == KIND_FLOAT ? FORMAT(INEXACT "%s" END_INEXACT, read)
+                                             : FORMAT("(%s %% 5 * 0.5)", read);
+}
+
+// Reductions that depend on each other. An inner one binds the same index again.
+static void add_weighted_sum(Generator *generator) {
+  static const char *const forms[] = {
+      "sum[`B] exp(`S - logsumexp[`B] `S) * `V",
+      "sum[`B] exp(`S - max[`B] `S) / (sum[`B] exp(`S - max[`B] `S)) * `V",
+      "(sum[`B] exp(`S - max[`B] `S) * `V) / (1e-9 + sum[`B] exp(`S - max[`B] `S))",
+      "sum[`B] exp(`S - max(0.5, max[`B] `S)) * `V / (1 + sum[`B] exp(`S - max(0.5, max[`B] `S)))",
+      "sum[`B] exp(`S - logsumexp[`B] `S) * (`S - logsumexp[`B] `S - `V)",
+      "0.125 * sum[`B] (`S - mean[`B] `S) * `V",
+      "0.125 * sum[`B] (`S - mean[`B] `S) * (`V - mean[`B] `V)",
+      "0.125 * sum[`B] `S * rsqrt(0.01 + mean[`B] `S ** 2) * `V",
+      "0.125 * sum[`B] (`S - mean[`B] `S) ** 2 + sum[`B] `V * 0.125",
+      "0.125 * sum[`B] abs(`S - max[`B] `S) * `V",
+      "sum[`B] sigmoid(`S) / (1 + sum[`B] sigmoid(`S)) * `V"};
+  int axis = old_axis(generator);
+  Statement statement = begin_product(generator, axis);
+  Scope inner = statement.scope;
+  const char *binder = bind_axis(generator, &inner, axis);
+  Scope scores = inner;
+  for (int i = 0; i < AXES; i++)
+    scores.indices[i] = axes_have(generator->last->axes, i) ? inner.indices[i] : NULL;
+  const char *pieces[3] = {FORMAT("%s%s", binder, maybe_condition(generator, &scores, axis, 2))};
+  pieces[1] = last_as_float(generator, &inner);
+  pieces[2] = other_factor(generator, &statement, &inner, axis, generator->last->axes);
+  finish(generator, statement, substitute(generator, PICK(generator->tape, forms), "BSV", pieces));
+}
+
+static void add_normalisation(Generator *generator) {
+  static const char *const forms[] = {"`S - mean[`B] `S",
+                                      "4 * exp(`S - logsumexp[`B] `S)",
+                                      "4 * exp(`S - max[`B] `S) / sum[`B] exp(`S - max[`B] `S)",
+                                      "`S - logsumexp[`B] `S",
+                                      "`S * rsqrt(0.01 + mean[`B] `S ** 2)",
+                                      "(`S - mean[`B] `S) * rsqrt(0.01 + mean[`B] (`S - mean[`B] `S) ** 2)",
+                                      "`S / (0.1 + max[`B] abs(`S))"};
+  int axis = old_axis(generator);
+  Statement statement = begin(generator, generator->last->axes);
+  const char *pieces[] = {FORMAT("%s < %s", statement.scope.indices[axis], size_name(generator, axis)),
+                          last_as_float(generator, &statement.scope)};
+  finish(generator, statement, substitute(generator, PICK(generator->tape, forms), "BS", pieces));
+}
+
+static void add_scan(Generator *generator) {
+  static const char *const relations[] = {"<=", "<", ">=", ">"};
+  int axis = old_axis(generator);
+  Statement statement = begin(generator, generator->last->axes);
+  Scope inner = statement.scope;
+  const char *binder = bind_axis(generator, &inner, axis);
+  binder = FORMAT("%s if %s %s %s", binder, inner.indices[axis], PICK(generator->tape, relations),
+                  statement.scope.indices[axis]);
+  const char *body = expand(generator, &inner, choose(generator->tape, 2), "$f");
+  finish(generator, statement, reduce(generator, binder, body));
+}
+
+static void add_recurrence(Generator *generator) {
+  static const char *const steps[] = {"- 1", "- 1", "+ 1", "- 2"};
+  static const char *const forms[] = {"$f + 0.5 * `H", "$f + 0.9 * sigmoid($f) * `H", "tanh($f + 0.5 * `H)",
+                                      "max($f, `H - 0.25)", "where($b, $f, 0.75 * `H)"};
+  int axis = old_axis(generator);
+  int across = one_in(generator->tape, 3) ? old_axis(generator) : axis;
+  Statement statement = begin(generator, generator->last->axes);
+  Scope before = statement.scope;
+  before.indices[axis] = FORMAT("%s %s", before.indices[axis], PICK(generator->tape, steps));
+  const char *mixing = "";
+  if (across != axis && one_in(generator->tape, 2))
+    mixing = FORMAT("mean[%s] ", bind_axis(generator, &before, across));
+  else if (across != axis)
+    before.indices[across] = FORMAT("%s + 1", before.indices[across]);
+  const char *earlier = FORMAT("(%s(%s else %d))", mixing, plain_read(generator, &before, statement.variable),
+                               choose(generator->tape, 2));
+  finish(generator, statement,
+         expand(generator, &statement.scope, 0,
+                substitute(generator, PICK(generator->tape, forms), "H", &earlier)));
+}
+
+static void add_window(Generator *generator) {
+  int axis = old_axis(generator);
+  int channel = one_in(generator->tape, 2) ? old_axis(generator) : axis;
+  Statement statement =
+      channel == axis ? begin(generator, generator->last->axes) : begin_product(generator, channel);
+  int width = 2 + choose(generator->tape, 3);
+  Scope inner = statement.scope;
+  Axes axes = {0};
+  const char *binders = FORMAT("r < %d", width);
+  if (channel != axis) {
+    binders = FORMAT("%s, %s", binders, bind_axis(generator, &inner, channel));
+    for (int i = 0; i < AXES; i++)
+      axes = axes_with(axes, inner.indices[i] && !axes_have(generator->last->axes, i) ? i : NO_AXIS);
+    axes = axes_with(axes, channel);
+  }
+  Variable *weights = add_input(generator, float_type(generator), axes);
+  weights->window = width;
+  const char *factor = plain_read(generator, &inner, weights);
+  int stride = 1 + one_in(generator->tape, 4);
+  int padding = choose(generator->tape, width);
+  if (one_in(generator->tape, 4)) {
+    const char *position = inner.indices[axis];
+    binders = FORMAT("%s, %s", binders, bind_axis(generator, &inner, axis));
+    binders = FORMAT("%s if %d * %s + r - %d == %s", binders, stride, inner.indices[axis], padding, position);
+  } else {
+    inner.indices[axis] = FORMAT("%d * %s + r - %d", stride, inner.indices[axis], padding);
+  }
+  const char *read = plain_read(generator, &inner, generator->last);
+  read = generator->last->kind == KIND_FLOAT ? FORMAT(INEXACT "(%s else 0)" END_INEXACT, read)
+                                             : FORMAT("((%s else 0) %% 3)", read);
+  finish(generator, statement, FORMAT("0.25 * sum[%s] %s * %s", binders, read, factor));
+}
+
+static void add_scatter(Generator *generator) {
+  int axis = old_axis(generator);
+  int target = new_axis(generator, generator->last->axes);
+  Statement statement = begin(generator, axes_with(axes_without(generator->last->axes, axis), target));
+  Scope inner = statement.scope;
+  const char *binder = bind_axis(generator, &inner, axis);
+  Variable *positions = add_input(generator, TYPE_I32, axes_with((Axes){0}, axis));
+  positions->data = DATA_AROUND;
+  positions->bound = target;
+  binder = FORMAT("%s if %s == %s", binder, plain_read(generator, &inner, positions), inner.indices[target]);
+  const char *body = expand(generator, &inner, choose(generator->tape, 2), "$f");
+  finish(generator, statement, reduce(generator, binder, body));
+}
+
+static void add_exact(Generator *generator) {
+  static const struct {
+    const char *reducer, *body;
+    Kind kind;
+  } forms[] = {{"sum", "$n", KIND_INTEGER},    {"max", "$n", KIND_INTEGER},
+               {"min", "$n", KIND_INTEGER},    {"prod", "($n | 1)", KIND_INTEGER},
+               {"argmax", "$x", KIND_INTEGER}, {"argmin", "$x", KIND_INTEGER},
+               {"argmax", "$n", KIND_INTEGER}, {"any", "$b", KIND_BOOL},
+               {"all", "$b", KIND_BOOL},       {"sum", "$b", KIND_INTEGER}};
+  if (!one_in(generator->tape, 2)) {
+    Statement statement = begin(generator, generator->last->axes);
+    bool is_bool = one_in(generator->tape, 4);
+    finish_exact(generator, statement, is_bool ? KIND_BOOL : KIND_INTEGER,
+                 expand(generator, &statement.scope, 2, is_bool ? "$b" : "$n"));
+    return;
+  }
+  int axis = old_axis(generator);
+  int form = choose(generator->tape, COUNT_OF(forms));
+  Statement statement = begin(generator, axes_without(generator->last->axes, axis));
+  Scope inner = statement.scope;
+  const char *binder = bind_axis(generator, &inner, axis);
+  const char *condition = maybe_condition(generator, &inner, axis, 3);
+  const char *body = expand(generator, &inner, 1, forms[form].body);
+  finish_exact(generator, statement, forms[form].kind,
+               FORMAT("%s[%s%s] %s", forms[form].reducer, binder, condition, body));
+}
+
+// Integer factors: two of 8 bits, or one of 4 bits against floats.
+static void add_quantised(Generator *generator) {
+  int axis = old_axis(generator);
+  Axes first = generator->last->axes;
+  Statement statement = begin_product(generator, axis);
+  Scope inner = statement.scope;
+  const char *binder = bind_axis(generator, &inner, axis);
+  Axes second = {0};
+  for (int i = 0; i < AXES; i++)
+    second = axes_with(second, inner.indices[i] && !axes_have(first, i) ? i : NO_AXIS);
+  second = shuffled(generator, axes_with(second, axis));
+  bool is_mixed = one_in(generator->tape, 2);
+  Type type = is_mixed ? TYPE_I4 : TYPE_I8;
+  const char *right =
+      plain_read(generator, &inner, add_input(generator, (Type)(type + choose(generator->tape, 2)), second));
+  if (is_mixed) {
+    finish(generator, statement,
+           FORMAT("sum[%s] %s * (%s - 2) * 0.03125", binder, last_as_float(generator, &inner), right));
+    return;
+  }
+  const char *left =
+      plain_read(generator, &inner, add_input(generator, (Type)(type + choose(generator->tape, 2)), first));
+  finish_exact(generator, statement, KIND_INTEGER, FORMAT("sum[%s] %s * %s", binder, left, right));
+}
+
+static void add_statement(Generator *generator, bool is_final) {
+  static void (*const forms[])(Generator *) = {
+      add_map,           add_map,          add_map,          add_reduction,    add_reduction,
+      add_reduction,     add_contraction,  add_contraction,  add_contraction,  add_contraction,
+      add_contraction,   add_weighted_sum, add_weighted_sum, add_weighted_sum, add_normalisation,
+      add_normalisation, add_scan,         add_recurrence,   add_window,       add_scatter,
+      add_exact,         add_exact,        add_quantised};
+  static const Type integers[] = {TYPE_I64, TYPE_I32, TYPE_I16, TYPE_I8, TYPE_U8};
+  void (*add)(Generator *) = PICK(generator->tape, forms);
+  bool is_output = one_in(generator->tape, 6) || is_final;
+  (generator->last->axes.count ? add : add_map)(generator);
+  Variable *variable = generator->last;
+  variable->is_output = is_output;
+  if (!is_output)
+    return;
+  if (variable->kind == KIND_FLOAT)
+    variable->type = generator->type != TYPE_F64 && one_in(generator->tape, 4) ? TYPE_F32 : generator->type;
+  else
+    variable->type = variable->kind == KIND_BOOL ? TYPE_BOOL : PICK(generator->tape, integers);
+}
+
+bool is_differentiated(const Variable *variable) {
+  return variable->kind == KIND_FLOAT && !variable->is_scalar && (variable->is_input || variable->is_output);
+}
+
+// A size must stand alone as the axis of some input.
+static void declare_sizes(Generator *generator) {
+  bool is_declared[AXES] = {0};
+  EACH (variable, generator->variables) {
+    for (int i = 0; (*variable)->is_input && i < (*variable)->axes.count; i++)
+      is_declared[generator->size_of[(*variable)->axes.items[i]]] = true;
+  }
+  for (int size = 0; size < AXES; size++) {
+    if (generator->size_is_used[size] && !is_declared[size])
+      add_input(generator, TYPE_BOOL, axes_with((Axes){0}, size));
+    generator->size_is_used[size] |= is_declared[size];
+  }
+}
+
+Generator *generate_program(Context *context, Tape *tape) {
+  static const Type types[] = {TYPE_F32, TYPE_BF16, TYPE_F16,  TYPE_BF16,
+                               TYPE_F32, TYPE_F16,  TYPE_BF16, TYPE_F64};
+  static const int ranks[] = {1, 2, 2, 2, 2, 3, 3, 4};
+  Generator *generator = NEW(context, Generator);
+  *generator =
+      (Generator){.context = context, .tape = tape, .body = {.context = context}, .roundoff = 0x1p-52};
+  tape->track = TRACK_PROGRAM;
+  generator->type = PICK(tape, types);
+  generator->has_gradient = one_in(tape, 7);
+  if (generator->has_gradient && one_in(tape, 3))
+    generator->type = TYPE_F64;
+  for (int axis = 0; axis < AXES; axis++)
+    generator->size_of[axis] = axis && one_in(tape, 7) ? generator->size_of[choose(tape, axis)] : axis;
+  Axes axes = {0};
+  for (int rank = PICK(tape, ranks); axes.count < rank;)
+    axes = axes_with(axes, axes.count);
+  generator->last = add_input(generator, generator->type, axes);
+  bool present[MOST_STATEMENTS];
+  int final = 0;
+  for (int i = 0; i < MOST_STATEMENTS; i++) {
+    present[i] = choose(tape, 5) >= 3;
+    final = present[i] ? i : final;
+  }
+  for (int i = 0; i <= final; i++) {
+    tape->track = TRACK_STATEMENTS + i;
+    if (present[i] || i == final)
+      add_statement(generator, i == final);
+  }
+  declare_sizes(generator);
+  generator->has_gradient &= generator->last->kind == KIND_FLOAT;
+  return generator;
+}
+
+static void print_parameters(Text *text, const Generator *generator, bool outputs, bool differentiated) {
+  const char *separator = "";
+  EACH (item, generator->variables) {
+    const Variable *variable = *item;
+    if (!(outputs ? variable->is_output : variable->is_input) ||
+        (differentiated && !is_differentiated(variable)))
+      continue;
+    text_print(text, "%s%s", separator, variable->name);
+    separator = ", ";
+    if (differentiated)
+      continue;
+    text_print(text, ": %s%s", type_name(variable->type), variable->is_scalar ? "" : "[");
+    if (variable->window)
+      text_print(text, "%d%s", variable->window, variable->axes.count ? ", " : "");
+    for (int i = 0; i < variable->axes.count; i++)
+      text_print(text, "%s%c", i ? ", " : "", SIZE_NAMES[generator->size_of[variable->axes.items[i]]]);
+    text_print(text, "%s", variable->is_scalar ? "" : "]");
+  }
+}
+
+const char *program_text(const Generator *generator, double noise, int pattern) {
+  Text text = {.context = generator->context};
+  const char *body = text_string(&generator->body);
+  if (strstr(body, "finite("))
+    text_print(&text, "fn finite(x) = where(isnan(x), 0, x)\n");
+  // The floor keeps the disturbance out of gradients.
+  if (noise != 0)
+    text_print(&text, "fn noisy(x) = x * (1 + %.3e * sin(floor(clamp(x, -1e6, 1e6) * 1e7) + %d))\n", noise,
+               2 * pattern);
+  text_print(&text, "op f(");
+  print_parameters(&text, generator, false, false);
+  text_print(&text, ") -> (");
+  print_parameters(&text, generator, true, false);
+  text_print(&text, ") {\n");
+  for (const char *at = body; *at; at++) {
+    if (*at != INEXACT[0] && *at != END_INEXACT[0])
+      text_append(&text, at, 1);
+    else if (noise != 0)
+      text_print(&text, *at == INEXACT[0] ? "noisy(" : ")");
+  }
+  text_print(&text, "}\n");
+  if (generator->has_gradient) {
+    text_print(&text, "op g = grad f(");
+    print_parameters(&text, generator, false, true);
+    text_print(&text, ") -> (");
+    print_parameters(&text, generator, true, true);
+    text_print(&text, ")\n");
+  }
+  return text_string(&text);
+}

@@ -1,0 +1,385 @@
+// Runs a case and judges it.
+#include "tests/random/case.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Stands between the elements of a strided tensor, and in outputs: NaN in every float type.
+enum { POISON = 0xFF };
+enum { NOISE_PATTERNS = 3 };
+
+typedef struct {
+  Case *test;
+  Finding *finding;
+  tsl_device *device;
+  tsl_error error;
+} Trial;
+
+static _Noreturn void conclude(Trial *trial, Verdict verdict, const char *format, ...) PRINTF_LIKE(3);
+static _Noreturn void conclude(Trial *trial, Verdict verdict, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(trial->finding->message, sizeof trial->finding->message, format, arguments);
+  va_end(arguments);
+  trial->finding->verdict = verdict;
+  stop(trial->test->context);
+}
+
+static void expect(Trial *trial, Verdict otherwise, tsl_status status) {
+  if (status != TSL_OK)
+    conclude(trial, otherwise, "%s", trial->error.message);
+}
+
+// ---- Handles that end with the case's context
+
+static void free_options(void *options) {
+  tsl_options_free(options);
+}
+static void free_source(void *source) {
+  tsl_source_free(source);
+}
+static void free_module(void *module) {
+  tsl_module_free(module);
+}
+static void close_device(void *device) {
+  tsl_device_close(device);
+}
+
+typedef struct {
+  tsl_device *device;
+  void *memory;
+} Owned;
+
+static void free_memory(void *owned) {
+  tsl_device_free(((Owned *)owned)->device, ((Owned *)owned)->memory, NULL);
+}
+
+static tsl_options *options_for(Trial *trial, const char *op) {
+  tsl_options *options = case_options(trial->test, op);
+  context_on_destroy(trial->test->context, free_options, options);
+  return options;
+}
+
+static tsl_source *source_of(Trial *trial, const char *text) {
+  tsl_source *source = NULL;
+  expect(trial, VERDICT_INVALID,
+         tsl_source_load_text("case.tsl", text, strlen(text), NULL, &source, &trial->error));
+  context_on_destroy(trial->test->context, free_source, source);
+  return source;
+}
+
+static char *device_memory(Trial *trial, size_t bytes) {
+  Owned *owned = NEW(trial->test->context, Owned);
+  owned->device = trial->device;
+  expect(trial, VERDICT_LAUNCH, tsl_device_allocate(trial->device, bytes, &owned->memory, &trial->error));
+  context_on_destroy(trial->test->context, free_memory, owned);
+  return owned->memory;
+}
+
+// ---- The reference
+
+static tsl_argument host_argument(const Argument *argument) {
+  if (argument->role != TSL_SCALAR)
+    return (tsl_argument){.kind = TSL_ARGUMENT_TENSOR, .tensor = array_tensor(argument->array)};
+  if (type_kind(argument->array->type) == KIND_FLOAT)
+    return (tsl_argument){.kind = TSL_ARGUMENT_REAL, .real = array_real(argument->array, 0)};
+  return (tsl_argument){.kind = TSL_ARGUMENT_INTEGER, .integer = array_integer(argument->array, 0)};
+}
+
+static void evaluate(Trial *trial, const tsl_source *source, const char *op, Arguments arguments) {
+  tsl_argument *passed = NEW_ARRAY(trial->test->context, tsl_argument, arguments.count);
+  for (int i = 0; i < arguments.count; i++)
+    passed[i] = host_argument(&arguments.items[i]);
+  tsl_status status = tsl_evaluate(source, options_for(trial, op), passed, arguments.count, &trial->error);
+  bool has_empty_axis = false;
+  for (int size = 0; size < AXES; size++)
+    has_empty_axis |= trial->test->generator->size_is_used[size] && !trial->test->sizes[size];
+  expect(trial, status == TSL_ERROR_ARGUMENT && has_empty_axis ? VERDICT_SKIPPED : VERDICT_INVALID, status);
+}
+
+static Array *blank_like(Context *context, const Argument *argument) {
+  return array_create(context, argument->name, argument->array->type, &argument->array->shape, false);
+}
+
+static Arguments with_new_outputs(Context *context, Arguments arguments) {
+  Arguments copy = {0};
+  EACH (argument, arguments) {
+    PUSH(context, copy, *argument);
+    LAST(copy).array = argument->role == TSL_OUTPUT ? blank_like(context, argument) : argument->array;
+  }
+  return copy;
+}
+
+// ---- Finite differences
+
+static const Array *array_named(Arguments arguments, const char *prefix, const char *name) {
+  EACH (argument, arguments) {
+    if (strncmp(argument->name, prefix, strlen(prefix)) == 0 &&
+        strcmp(argument->name + strlen(prefix), name) == 0)
+      return argument->array;
+  }
+  return NULL;
+}
+
+// The outputs times their gradients, with the inputs moved along `directions`.
+static double loss_at(Trial *trial, const tsl_source *source, Array *const *directions, double step) {
+  Case *test = trial->test;
+  Arguments moved = with_new_outputs(test->context, test->forward);
+  for (int i = 0; i < moved.count; i++) {
+    if (!directions[i])
+      continue;
+    Array *array = moved.items[i].array = blank_like(test->context, &moved.items[i]);
+    for (int64_t at = 0; at < array->count; at++)
+      array_set_bits(array, at,
+                     float_to_bits(TYPE_F64, array_real(test->forward.items[i].array, at) +
+                                                 step * array_real(directions[i], at)));
+  }
+  evaluate(trial, source, "f", moved);
+  double loss = 0;
+  EACH (output, moved) {
+    const Array *weights =
+        output->role == TSL_OUTPUT ? array_named(test->arguments, "d", output->name) : NULL;
+    for (int64_t at = 0; weights && at < weights->count; at++)
+      loss += array_real(weights, at) * array_real(output->array, at);
+  }
+  return loss;
+}
+
+// A step may cross a corner or a jump, so one direction that agrees is enough.
+static void check_slopes(Trial *trial, const tsl_source *source) {
+  Case *test = trial->test;
+  double derived = 0;
+  double measured = 0;
+  for (int attempt = 0; attempt < 4; attempt++) {
+    Array **directions = NEW_ARRAY(test->context, Array *, test->forward.count);
+    double squares = 0;
+    derived = 0;
+    for (int i = 0; i < test->forward.count; i++) {
+      const Argument *input = &test->forward.items[i];
+      const Array *slope = input->role == TSL_INPUT ? array_named(test->arguments, "d", input->name) : NULL;
+      if (!slope)
+        continue;
+      directions[i] = blank_like(test->context, input);
+      array_randomise(test->context, directions[i], (uint64_t)attempt * 100 + (uint64_t)i + 77, 1);
+      for (int64_t at = 0; at < slope->count; at++) {
+        derived += array_real(slope, at) * array_real(directions[i], at);
+        squares += array_real(slope, at) * array_real(slope, at);
+      }
+    }
+    double step = attempt < 2 ? 1e-6 : 1e-8;
+    measured =
+        (loss_at(trial, source, directions, step) - loss_at(trial, source, directions, -step)) / (2 * step);
+    if (fabs(derived - measured) <= 1e-4 * (sqrt(squares) + 1) || !isfinite(measured))
+      return;
+  }
+  conclude(trial, VERDICT_SLOPES, "the reference gradient's slope is %g, but finite differences give %g",
+           derived, measured);
+}
+
+// ---- The device
+
+static size_t element_bytes(const Argument *argument) {
+  return (size_t)type_bits(argument->array->type) / 8;
+}
+
+static size_t image_bytes(const Argument *argument) {
+  return argument->placement.is_dense ? argument->array->bytes
+                                      : (size_t)argument->placement.length * element_bytes(argument);
+}
+
+static char *element_in(const Argument *argument, char *image, int64_t position) {
+  return image + (size_t)placed_offset(argument, position) * element_bytes(argument);
+}
+
+static tsl_tensor placed_tensor(const Argument *argument, char *memory) {
+  tsl_tensor tensor = array_tensor(argument->array);
+  tensor.data = argument->placement.start
+                    ? memory + (size_t)argument->placement.start * element_bytes(argument)
+                    : memory;
+  tensor.strides = argument->placement.strides;
+  return tensor;
+}
+
+static char *upload(Trial *trial, const Argument *argument) {
+  size_t bytes = image_bytes(argument);
+  size_t size = element_bytes(argument);
+  char *image = memset(allocate(trial->test->context, bytes), POISON, bytes);
+  if (argument->role == TSL_INPUT && argument->placement.is_dense)
+    memcpy(image, argument->array->data, bytes);
+  for (int64_t at = 0;
+       argument->role == TSL_INPUT && !argument->placement.is_dense && at < argument->array->count; at++)
+    memcpy(element_in(argument, image, at), argument->array->data + (size_t)at * size, size);
+  char *memory = device_memory(trial, bytes);
+  expect(trial, VERDICT_LAUNCH, tsl_device_write(trial->device, memory, image, bytes, &trial->error));
+  return memory;
+}
+
+static Array *download(Trial *trial, const Argument *argument, const char *memory) {
+  size_t bytes = image_bytes(argument);
+  size_t size = element_bytes(argument);
+  char *image = allocate(trial->test->context, bytes);
+  Array *array = blank_like(trial->test->context, argument);
+  expect(trial, VERDICT_LAUNCH, tsl_device_read(trial->device, image, memory, bytes, &trial->error));
+  for (int64_t at = 0; at < array->count; at++) {
+    memcpy(array->data + (size_t)at * size, element_in(argument, image, at), size);
+    memset(element_in(argument, image, at), POISON, size);
+  }
+  for (size_t i = 0; i < bytes; i++) {
+    if ((uint8_t)image[i] != POISON)
+      conclude(trial, VERDICT_VALUES, "memory between the elements of %s was written", argument->name);
+  }
+  return array;
+}
+
+static void pick_schedule(Trial *trial, const tsl_source *source, tsl_options *options) {
+  Case *test = trial->test;
+  tsl_ranking *ranking = NULL;
+  expect(trial, VERDICT_COMPILE,
+         tsl_rank_schedules(source, options, test->schedule_rank + 1, &ranking, &trial->error));
+  for (int i = 0; tsl_ranking_candidate(ranking, i); i++)
+    test->schedule = format_string(test->context, "%s", tsl_ranking_candidate(ranking, i)->schedule);
+  tsl_ranking_free(ranking);
+  tsl_options_set_schedule(options, "schedule", test->schedule);
+}
+
+static tsl_module *compile(Trial *trial, const tsl_source *source, const tsl_argument *passed) {
+  Case *test = trial->test;
+  tsl_options *options = options_for(trial, test->op);
+  for (int i = 0; test->hints_layouts && i < test->arguments.count; i++) {
+    if (passed[i].kind == TSL_ARGUMENT_TENSOR)
+      tsl_options_set_layout(options, test->arguments.items[i].name, tsl_tensor_layout(&passed[i].tensor));
+  }
+  if (test->schedule_rank >= 0)
+    pick_schedule(trial, source, options);
+  tsl_module *module = NULL;
+  expect(trial, VERDICT_COMPILE, tsl_compile(source, options, &module, &trial->error));
+  context_on_destroy(test->context, free_module, module);
+  return module;
+}
+
+// Returns the outputs, at the places of their arguments.
+static Array **run_on_device(Trial *trial, const tsl_source *source) {
+  Case *test = trial->test;
+  int count = test->arguments.count;
+  tsl_argument *passed = NEW_ARRAY(test->context, tsl_argument, count);
+  char **memories = NEW_ARRAY(test->context, char *, count);
+  for (int i = 0; i < count; i++) {
+    passed[i] = host_argument(&test->arguments.items[i]);
+    if (passed[i].kind != TSL_ARGUMENT_TENSOR)
+      continue;
+    memories[i] = upload(trial, &test->arguments.items[i]);
+    passed[i].tensor = placed_tensor(&test->arguments.items[i], memories[i]);
+  }
+  tsl_module *module = compile(trial, source, passed);
+  size_t bytes = 0;
+  expect(trial, VERDICT_LAUNCH,
+         tsl_module_workspace_size(module, trial->device, passed, count, &bytes, &trial->error));
+  char *workspace = device_memory(trial, bytes);
+  if (!tsl_device_get_info(trial->device)->simulated)
+    expect(trial, VERDICT_LAUNCH,
+           tsl_device_fill(trial->device, workspace, POISON, bytes, NULL, &trial->error));
+  expect(trial, VERDICT_LAUNCH,
+         tsl_module_launch(module, trial->device, passed, count, workspace, bytes, NULL, &trial->error));
+  expect(trial, VERDICT_LAUNCH, tsl_device_synchronize(trial->device, &trial->error));
+  Array **outputs = NEW_ARRAY(test->context, Array *, count);
+  for (int i = 0; i < count; i++)
+    outputs[i] = test->arguments.items[i].role == TSL_OUTPUT
+                     ? download(trial, &test->arguments.items[i], memories[i])
+                     : NULL;
+  return outputs;
+}
+
+// ---- Comparing
+
+// The relative error of one operation. Elementary functions are worth several roundings.
+static double roundoff_of(const Case *test) {
+  double least = test->generator->type == TYPE_F64 ? 1e-14 : 2e-6;
+  bool allows_tf32 = strcmp(test->precision, "tf32") == 0 && test->generator->type != TYPE_F64;
+  return fmax(test->generator->roundoff, allows_tf32 ? 0x1p-10 : least);
+}
+
+static double root_mean_square(const Array *array, const Array *minus) {
+  double squares = 0;
+  for (int64_t at = 0; at < array->count; at++) {
+    double value = array_real(array, at) - (minus ? array_real(minus, at) : 0);
+    squares += isfinite(value) ? value * value : 0;
+  }
+  return sqrt(squares / (double)larger(array->count, 1));
+}
+
+// Returns the first position where `got` is wrong, or -1. `strays` are results of the disturbed program.
+static int64_t first_wrong(const Case *test, const Array *got, const Array *want, Array *const *strays,
+                           int count) {
+  double roundoff = roundoff_of(test);
+  double slack = 4 * roundoff * (root_mean_square(want, NULL) + (test->generator->has_gradient ? 0.5 : 0.05));
+  for (int i = 0; i < count; i++)
+    slack += 2 * root_mean_square(strays[i], want);
+  for (int64_t at = 0; at < want->count; at++) {
+    if (type_kind(want->type) != KIND_FLOAT) {
+      if (array_integer(got, at) != array_integer(want, at))
+        return at;
+      continue;
+    }
+    double wanted = array_real(want, at);
+    double value = array_real(got, at);
+    double allowed = slack + 4 * roundoff * fabs(wanted);
+    for (int i = 0; i < count; i++)
+      allowed += 3 * fabs(array_real(strays[i], at) - wanted);
+    if (isfinite(wanted) ? !isfinite(value) || fabs(value - wanted) > allowed : isfinite(value))
+      return at;
+  }
+  return -1;
+}
+
+// Most results are plainly right. For the rest, the reference shows how much the program magnifies errors.
+static void compare(Trial *trial, int index, const Array *got) {
+  Case *test = trial->test;
+  const Argument *argument = &test->arguments.items[index];
+  if (first_wrong(test, got, argument->array, NULL, 0) < 0)
+    return;
+  Array *strays[NOISE_PATTERNS];
+  for (int pattern = 0; pattern < NOISE_PATTERNS; pattern++) {
+    Arguments disturbed = with_new_outputs(test->context, test->arguments);
+    evaluate(trial, source_of(trial, program_text(test->generator, roundoff_of(test), pattern)), test->op,
+             disturbed);
+    strays[pattern] = disturbed.items[index].array;
+  }
+  int64_t at = first_wrong(test, got, argument->array, strays, NOISE_PATTERNS);
+  if (at >= 0)
+    conclude(trial, VERDICT_VALUES, "%s%s is %s, not %s; errors are near %.2g on values near %.2g",
+             argument->name, position_string(test->context, &got->shape, false, at),
+             array_value_string(test->context, got, at),
+             array_value_string(test->context, argument->array, at), root_mean_square(got, argument->array),
+             root_mean_square(argument->array, NULL));
+}
+
+static void run_trial(Context *context, void *argument) {
+  Trial *trial = argument;
+  Case *test = trial->test;
+  tsl_source *source = source_of(trial, test->text);
+  evaluate(trial, source, "f", test->forward);
+  if (test->generator->has_gradient)
+    evaluate(trial, source, "g", test->arguments);
+  if (test->generator->has_gradient && test->generator->type == TYPE_F64)
+    check_slopes(trial, source);
+  if (!trial->device) {
+    setenv("TESSEL_SIM_ASYNC", test->latest ? "latest" : "earliest", 1);
+    expect(trial, VERDICT_LAUNCH, tsl_device_open_simulator(test->arch, &trial->device, &trial->error));
+    context_on_destroy(context, close_device, trial->device);
+  }
+  Array **outputs = run_on_device(trial, source);
+  for (int i = 0; i < test->arguments.count; i++) {
+    if (outputs[i])
+      compare(trial, i, outputs[i]);
+  }
+}
+
+void case_try(Case *test, tsl_device *gpu, Finding *finding) {
+  Trial trial = {.test = test, .finding = finding, .device = gpu};
+  *finding = (Finding){.verdict = VERDICT_PASSED};
+  if (context_try(test->context, run_trial, &trial) != OUTCOME_OK && finding->verdict == VERDICT_PASSED)
+    *finding = (Finding){VERDICT_CRASH, "the tester ran out of memory"};
+}
