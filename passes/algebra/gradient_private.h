@@ -97,9 +97,9 @@ void pass_backward(Gradient *gradient, const Definition *definition, Slope slope
 
 // gradient_scale.c
 
-// `part` changes the logarithm of every term by `rate` for each unit, where `condition` holds.
+// `part` changes the logarithm of every term by `rate` for each unit.
 typedef struct {
-  Expr *part, *rate, *condition;
+  Expr *part, *rate;
 } Scaling;
 typedef VECTOR(Scaling) Scalings;
 

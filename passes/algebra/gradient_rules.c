@@ -245,7 +245,7 @@ static Expr *through_scalings(Backward *backward, Expr *sum, Slope slope) {
   Expr *term = freeze_scalings(backward, sum, &scalings);
   EACH (scaling, scalings) {
     Slope scaled = times(context, times(context, slope, value_of(backward, sum)), scaling->rate);
-    send(backward, scaling->part, where(context, scaled, scaling->condition), sum->free);
+    send(backward, scaling->part, scaled, sum->free);
   }
   return term;
 }

@@ -1,5 +1,6 @@
 // Finds what scales every term of a sum alike: a divisor, or a shift under exp, that does not vary with the
 // sum's indices. Its slope follows from the sum's value, with no second pass over the terms.
+#include "passes/algebra/domain.h"
 #include "passes/algebra/gradient_private.h"
 
 #include <math.h>
@@ -10,20 +11,20 @@ enum { MOST_VISITED = 64 };
 typedef struct {
   Backward *backward;
   Context *context;
-  Exprs indices;
+  Domain domain;
   Scalings *scalings;
   int visits;
 } Search;
 
 static bool is_uniform(Search *search, Expr *e) {
-  return !expr_uses_any(e, search->indices) && e->free.count <= MAX_RANK &&
+  return !expr_uses_any(e, search->domain.indices) && e->free.count <= MAX_RANK &&
          gradient_is_safe(search->backward->gradient, e);
 }
 
 // The stand-in is a read of a tensor that has no slope, and the same free indices.
-static Expr *freeze(Search *search, Expr *part, Expr *rate, Expr *condition) {
+static Expr *freeze(Search *search, Expr *part, Expr *rate) {
   Context *context = search->context;
-  PUSH(context, *search->scalings, (Scaling){part, rate, condition});
+  PUSH(context, *search->scalings, (Scaling){part, rate});
   Tensor *tensor = gradient_tensor(search->backward->gradient, "frozen", KIND_FLOAT, part->free);
   Expr *stand_in = expr_read(context, tensor, part->free.items);
   table_set(context, &search->backward->frozen, tensor, part);
@@ -68,10 +69,12 @@ static void freeze_in_factor(Search *search, Expr *e, Expr **operands) {
   if (e->op != OP_DIVIDE || !gradient_is_active(search->backward, operands[1]) ||
       !is_uniform(search, operands[1]))
     return;
-  // An empty sum is 0 even if its divisor is.
-  Expr *divisor = operands[1];
-  operands[1] = freeze(search, divisor, expr_binary(context, OP_DIVIDE, expr_float(context, -1), divisor),
-                       expr_binary(context, OP_NOT_EQUAL, divisor, expr_zero(context, KIND_FLOAT)));
+  // An empty sum is 0 even if its divisor is. Testing the divisor itself would bind it to the same bits in
+  // every kernel, and so keep all that it is made of in memory.
+  Expr *has_terms = domain_any(context, search->backward->gradient->facts, search->domain, NULL);
+  Expr *divisor = expr_select(context, has_terms, operands[1], expr_float(context, 1));
+  operands[1] =
+      freeze(search, operands[1], expr_binary(context, OP_DIVIDE, expr_float(context, -1), divisor));
 }
 
 // `rate * e` is an addend of an exponent.
@@ -96,7 +99,7 @@ static Expr *freeze_within(Search *search, Expr *e, Expr *rate) {
   if (++search->visits > MOST_VISITED || !gradient_is_active(search->backward, e))
     return e;
   if (rate && is_uniform(search, e))
-    return freeze(search, e, rate, expr_bool(search->context, true));
+    return freeze(search, e, rate);
   if (e->op == OP_READ)
     return freeze_through_read(search, e, rate);
   if (!e->count || e->op == OP_REDUCE)
@@ -112,7 +115,7 @@ static Expr *freeze_within(Search *search, Expr *e, Expr *rate) {
 }
 
 Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings) {
-  Search search = {backward, backward->context, reduce_indices(sum), scalings, 0};
+  Search search = {backward, backward->context, domain_of(sum), scalings, 0};
   return freeze_within(&search, reduce_term(sum), NULL);
 }
 

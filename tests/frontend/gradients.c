@@ -151,6 +151,17 @@ TEST_EACH(a_normaliser_takes_its_slope_from_the_saved_output, 7) {
   ck_assert_msg(!strstr(text, "ties"), "a maximum that cancels has a slope:\n%s", text);
 }
 
+// A compared float must have the same bits in every kernel, which would force the scores into memory.
+TEST_EACH(a_normaliser_adds_no_test_of_floats, 7) {
+  Context *context = test_context();
+  const Program *program = lower_source(context, example_gradient(context, examples[_i], "Q, K, V"), "g", "");
+  EACH (definition, program->definitions) {
+    Exprs nodes = definition_nodes(context, *definition);
+    EACH (node, nodes)
+      ck_assert((*node)->kind != KIND_BOOL || !(*node)->count || (*node)->operands[0]->kind != KIND_FLOAT);
+  }
+}
+
 TEST(masks_stay_conditions_of_plain_contractions) {
   Context *context = test_context();
   const char *text =
@@ -177,6 +188,7 @@ static const Corner corners[] = {
     {"prod[i] X[i]", {0, 0, 3}, {0, 0, 0}},
     {"sum[i if i < 2] log(X[i])", {1, 2, NAN}, {1, 0.5, 0}},
     {"sum[j < 3, i if i < j] log(X[i])", {1, 2, 0}, {2, 0.5, 0}},
+    {"sum[i if i > N] X[i] / X[0]", {0, 1, 2}, {0, 0, 0}},
     {"logsumexp[i] X[i]", {-INFINITY, 500, 500}, {0, 0.5, 0.5}},
 };
 
