@@ -51,11 +51,22 @@ static Tensor *new_intermediate(Cutter *cutter, Kind kind, Exprs shape) {
   return tensor;
 }
 
+static bool holds_reduction(Cutter *cutter, Expr *e) {
+  Exprs reads = nodes_of_op(cutter->context, e, OP_READ);
+  EACH (read, reads) {
+    Piece *piece = table_get(&cutter->graph->by_tensor, (*read)->tensor);
+    if (piece && piece->holds_reduction)
+      return true;
+  }
+  return nodes_of_op(cutter->context, e, OP_REDUCE).count;
+}
+
 static Piece *add_piece(Cutter *cutter, Definition definition) {
   Context *context = cutter->context;
   PieceGraph *graph = cutter->graph;
   Piece *piece = NEW(context, Piece);
   *piece = (Piece){.number = graph->pieces.count, .definition = definition};
+  piece->holds_reduction = holds_reduction(cutter, definition.value);
   if (!definition.tensor->declared)
     definition.tensor->origins = narrow_origins(context, definition.value);
   PUSH(context, graph->pieces, piece);
@@ -184,6 +195,22 @@ static Expr *outline_operands(Cutter *cutter, Expr *e) {
   return sum;
 }
 
+// The term of a reduction over all that is left, as in the mean of a loss over a batch. Stored, it gives the
+// reductions inside it a grid.
+static Expr *outline_term(Cutter *cutter, Expr *e) {
+  if (e->op != OP_REDUCE || e->free.count || only_moves_data(reduce_term(e)) ||
+      !holds_reduction(cutter, reduce_term(e)))
+    return e;
+  Expr *whole = expr_reduce(cutter->context, e->reducer, reduce_indices(e), reduce_condition(e),
+                            outline(cutter, reduce_term(e)));
+  whole->place = e->place;
+  return whole;
+}
+
+static Expr *outline_parts(Cutter *cutter, Expr *e) {
+  return outline_term(cutter, outline_operands(cutter, e));
+}
+
 // The axis along which a read takes a single step of a scan, the other subscripts being lone indices; or -1.
 static int sampled_axis(const Piece *piece, const Expr *read) {
   const Definition *definition = &piece->definition;
@@ -231,7 +258,7 @@ static Expr *cut_node(Context *context, Expr *e, void *state) {
   Tensor *tensor = e->op == OP_READ ? table_get(&cutter->tensors, e->tensor) : NULL;
   if (tensor)
     return sample_scan(cutter, expr_read(context, tensor, e->operands));
-  return e->op == OP_REDUCE || e->op == OP_SCAN ? outline(cutter, outline_operands(cutter, e)) : e;
+  return e->op == OP_REDUCE || e->op == OP_SCAN ? outline(cutter, outline_parts(cutter, e)) : e;
 }
 
 static Expr *cut(Cutter *cutter, Expr *e) {
@@ -246,7 +273,7 @@ static Expr *cut_value(Cutter *cutter, const Definition *definition) {
   Expr **operands = NEW_ARRAY(cutter->context, Expr *, e->count);
   for (int k = 0; k < e->count; k++)
     operands[k] = cut(cutter, e->operands[k]);
-  return outline_operands(cutter, expr_rebuild(cutter->context, e, operands));
+  return outline_parts(cutter, expr_rebuild(cutter->context, e, operands));
 }
 
 static Tensor *own_copy(Context *context, Tensor *tensor) {

@@ -1,5 +1,5 @@
 // A program cut into the values that a fusion plan may store: its definitions, each reduction and scan
-// inside them, and each computed operand of a contraction.
+// inside them, each computed operand of a contraction, and the dear term of a reduction to one value.
 #ifndef TESSEL_PASSES_SCHEDULE_PIECES_H
 #define TESSEL_PASSES_SCHEDULE_PIECES_H
 
@@ -14,15 +14,16 @@ struct Piece {
   // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
   Definition definition;
   Pieces reads;
-  bool is_named;    // by the user
-  bool is_sample;   // one step of a scan: like a scatter, but it writes each element at most once
-  bool is_live;     // an output depends on it
-  bool reduces;     // holds a reduction or a scan
-  bool is_repeated; // read inside a reduction
-  bool is_operand;  // of a contraction
-  bool is_fragile;  // its last bits depend on the schedule, and reach a comparison
-  double bytes;     // at the typical sizes
-  bool is_stored;   // in the plan under study
+  bool is_named;        // by the user
+  bool is_sample;       // one step of a scan: like a scatter, but it writes each element at most once
+  bool is_live;         // an output depends on it
+  bool reduces;         // holds a reduction or a scan
+  bool holds_reduction; // itself or through what it reads
+  bool is_repeated;     // read inside a reduction
+  bool is_operand;      // of a contraction
+  bool is_fragile;      // its last bits depend on the schedule, and reach a comparison
+  double bytes;         // at the typical sizes
+  bool is_stored;       // in the plan under study
 };
 
 typedef struct {

@@ -10,12 +10,15 @@ enum { MAX_ROUNDS = 8, MERGE_PARTNERS = 6, MAX_MEMBERS = 16 };
 static const double REPEAT_PENALTY = 1e9;
 static const double BASE_EFFORT = 1e6;
 static const double EFFORT_PER_PIECE = 250;
+// Another kernel must gain more than the model may be wrong by.
+static const double DOUBT = 0.02;
 static const double LEAST_GAIN = 0.05;
 static const double PEAK_BYTES_PER_MICROSECOND = 6e6;
 
 typedef enum {
-  MOVE_STORE,        // in a kernel of its own
-  MOVE_STORE_FAMILY, // with the reductions of the same shape that it is computed from
+  MOVE_STORE,         // in a kernel of its own
+  MOVE_STORE_FAMILY,  // with the reductions of the same shape that it is computed from
+  MOVE_STORE_INSTEAD, // of a stored piece that it reads
   MOVE_INLINE,
   MOVE_MERGE, // the kernels of two pieces
 } MoveKind;
@@ -85,6 +88,8 @@ static Pieces pieces_to_toggle(Planner *planner, const Move *move) {
   if (move->piece->is_stored != (move->kind == MOVE_INLINE) ||
       (move->kind == MOVE_INLINE && !can_leave(planner, move->piece)))
     return none;
+  if (move->kind == MOVE_STORE_INSTEAD && (!move->partner->is_stored || !can_leave(planner, move->partner)))
+    return none;
   if (move->kind != MOVE_STORE_FAMILY)
     return pieces_with(planner->context, none, move->piece);
   Pieces family = family_of(planner, move->piece);
@@ -114,6 +119,10 @@ static bool propose_storage(Planner *planner, const Move *move, Grouping *next, 
   toggle(pieces);
   EACH (piece, pieces)
     PUSH(planner->context, *toggled, *piece);
+  if (move->kind == MOVE_STORE_INSTEAD) {
+    move->partner->is_stored = false;
+    PUSH(planner->context, *toggled, move->partner);
+  }
   *next = grouping_refresh(planner, planner->kernels);
   if (move->kind != MOVE_INLINE)
     PUSH(planner->context, *next, fused_for(planner, pieces));
@@ -159,8 +168,9 @@ static double gain_of(Planner *planner, Grouping next) {
   }
   int mended = grouping_repeats(planner, planner->kernels).count - grouping_repeats(planner, next).count;
   double gain = REPEAT_PENALTY * mended;
+  double trust = next.count > planner->kernels.count ? 1 - DOUBT : 1;
   EACH (kernel, gone)
-    gain += fused_cost(planner, *kernel);
+    gain += trust * fused_cost(planner, *kernel);
   if (gain <= least)
     return gain - least;
   for (int k = 0; k < come.count && gain > 0; k++)
@@ -216,6 +226,10 @@ static void list_storage_moves(Planner *planner, Piece *piece, Moves *moves) {
     PUSH(planner->context, *moves, (Move){MOVE_STORE, piece, .judged = -1});
     if (piece->reduces)
       PUSH(planner->context, *moves, (Move){MOVE_STORE_FAMILY, piece, .judged = -1});
+    EACH (read, piece->reads)
+      if ((*read)->is_stored && is_free(planner, *read) && !piece_is_output(*read) &&
+          (*read)->bytes >= piece->bytes)
+        PUSH(planner->context, *moves, (Move){MOVE_STORE_INSTEAD, piece, *read, .judged = -1});
   }
 }
 
