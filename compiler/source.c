@@ -1,6 +1,7 @@
 #include "compiler/source.h"
 
 #include "compiler/standard.h"
+#include "ir/tile_text.h"
 #include "passes/algebra/gradient.h"
 
 #include <errno.h>
@@ -161,7 +162,9 @@ const tsl_entry *tsl_source_entry(const tsl_source *source, int index) {
 static void check_source(Call *call, void *argument) {
   (void)argument;
   call_require(call, call->source, "source");
-  if (is_ir(call->source))
+  if (is_ir(call->source) && is_kernel_text(call->context, &call->source->root))
+    kernels_parse(call->context, &call->source->root);
+  else if (is_ir(call->source))
     program_parse(call->context, &call->source->root);
   else
     unit_check(call->context, load_unit(call->context, call->source));
@@ -191,6 +194,9 @@ static const char *precision_name(int index) {
 static Program *parse_ir(Call *call) {
   const Source *text = &call->source->root;
   const tsl_options *options = call->options;
+  if (is_kernel_text(call->context, text))
+    fail(call->context, (Place){0},
+         "%s holds kernels, which only `check` and `opt` take; compile from loop IR", text->path);
   Program *program = program_parse(call->context, text);
   if (options->op && strcmp(options->op, program->name) != 0)
     fail(call->context, (Place){0}, "%s holds %s, not %s", text->path, program->name, options->op);

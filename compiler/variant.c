@@ -52,6 +52,7 @@ static Kernel *run_passes(const Builder *builder, const Nest *nest, const Schedu
     *reason = kernel_passes[i].run(context, kernel);
     if (*reason)
       return NULL;
+    kernel->last_pass = kernel_passes[i].name;
     finish_pass(context, observer, kernel, kernel_passes[i].name, kernel_passes[i].gives_machine_ir, start);
   }
   return kernel;

@@ -38,6 +38,8 @@ Facts *facts_create(Context *context, const Facts *base);
 // Learns what it can from a true condition: bounds, linear inequalities, equalities, `a % b == 0`.
 // Between sizes, `a % b == 0` is taken to say that a is a multiple of b, even where b is 0.
 void facts_assume(Context *context, Facts *facts, Expr *condition);
+// Every conjunct that has been assumed, in order.
+Exprs facts_assumed(const Facts *facts);
 
 Range range_of(Context *context, const Facts *facts, Expr *integer);
 // A constant that always divides the value; at most 2^30, which is the answer for 0.

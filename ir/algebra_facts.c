@@ -17,6 +17,10 @@ Facts *facts_create(Context *context, const Facts *base) {
   return facts;
 }
 
+Exprs facts_assumed(const Facts *facts) {
+  return facts ? (Exprs){facts->truths.items, facts->truths.count, facts->truths.count} : (Exprs){0};
+}
+
 static void forget_conclusions(Context *context, Facts *facts) {
   facts->cache = NEW(context, FactsCache);
 }

@@ -44,17 +44,10 @@ Exprs parse_integer_list(Parser *parser) {
 }
 
 Expr *parse_binder(Parser *parser) {
-  Place place = parser->token.place;
-  const char *name = parse_name(parser);
+  Token name = parser->token;
+  parse_name(parser);
   parser_expect(parser, "<");
-  Expr *extent = parse_kind_from(parser, KIND_INTEGER, PRECEDENCE_SUM), *index = parser_symbol(parser, name);
-  if (index && (!expr_is_index(index) || index->symbol->extent != extent))
-    fail(parser->context, place, "`%s` already stands for something else", name);
-  if (!index) {
-    index = expr_index(parser->context, name, extent);
-    parser_declare(parser, name, index);
-  }
-  return index;
+  return parser_index(parser, name, parse_kind_from(parser, KIND_INTEGER, PRECEDENCE_SUM));
 }
 
 static Expr *parse_number(Parser *parser) {

@@ -323,6 +323,15 @@ void print_binders(Printer *printer, Exprs indices) {
   }
 }
 
+void print_list(Printer *printer, Exprs list) {
+  text_print(printer->text, "[");
+  EACH (item, list) {
+    text_print(printer->text, "%s", item == list.items ? "" : ", ");
+    print_expr(printer, *item);
+  }
+  text_print(printer->text, "]");
+}
+
 void print_quoted(Text *text, const char *string) {
   text_print(text, "\"");
   for (; *string; string++) {

@@ -23,6 +23,8 @@ const char *printer_name(Printer *printer, const Expr *symbol);
 // Names every index and carry in these expressions, oldest first.
 void printer_name_all(Printer *printer, Exprs roots);
 void print_expr(Printer *printer, const Expr *e);
+// `[a, b]`
+void print_list(Printer *printer, Exprs list);
 // `i < N, j < M`
 void print_binders(Printer *printer, Exprs indices);
 // In double quotes, with backslash escapes.

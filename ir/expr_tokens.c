@@ -119,6 +119,10 @@ bool parser_sees(const Parser *parser, const char *word) {
   return parser->token.kind != TOKEN_STRING && !strcmp(parser->token.text, word);
 }
 
+bool parser_on_line(const Parser *parser) {
+  return !parser->token.starts_line && parser->token.kind != TOKEN_END;
+}
+
 bool parser_accept(Parser *parser, const char *word) {
   if (!parser_sees(parser, word))
     return false;
@@ -149,6 +153,13 @@ const char *parse_name(Parser *parser) {
   if (parser->token.kind != TOKEN_NAME)
     parser_fail(parser, "a name");
   return parser_take(parser).text;
+}
+
+Token parse_new_name(Parser *parser) {
+  Token name = parser->token;
+  if (parser_symbol(parser, parse_name(parser)))
+    fail(parser->context, name.place, "`%s` is declared twice", name.text);
+  return name;
 }
 
 const char *parse_string(Parser *parser) {
@@ -211,4 +222,26 @@ Tensor *parser_tensor(const Parser *parser, const char *name) {
       return parser->tensors.items[i];
   }
   return NULL;
+}
+
+Tensor *parser_declare_tensor(Parser *parser, Token name, TensorRole role, Type type, Exprs shape) {
+  if (parser_tensor(parser, name.text))
+    fail(parser->context, name.place, "`%s` is declared twice", name.text);
+  if (shape.count > MAX_RANK)
+    fail(parser->context, name.place, "`%s` has more than %d axes", name.text, MAX_RANK);
+  Tensor *tensor = tensor_create(parser->context, name.text, role, type, shape);
+  tensor->place = name.place;
+  PUSH(parser->context, parser->tensors, tensor);
+  return tensor;
+}
+
+Expr *parser_index(Parser *parser, Token name, Expr *extent) {
+  Expr *index = parser_symbol(parser, name.text);
+  if (index && (!expr_is_index(index) || index->symbol->extent != extent))
+    fail(parser->context, name.place, "`%s` already stands for something else", name.text);
+  if (!index) {
+    index = expr_index(parser->context, name.text, extent);
+    parser_declare(parser, name.text, index);
+  }
+  return index;
 }

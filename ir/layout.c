@@ -102,12 +102,13 @@ int layout_matching_register(const Layout *from, int number, const Layout *to) {
   return match;
 }
 
-void layout_print(Text *text, const Layout *layout) {
+void layout_print(Printer *printer, const Layout *layout) {
+  Text *text = printer->text;
   static const char *const holders[] = {"register", "lane", "warp"};
   text_print(text, "{");
   EACH (digit, layout->digits)
     text_print(text, "%s%s %d %d %s %d", digit == layout->digits.items ? "" : ", ", holders[digit->holder],
-               digit->step, digit->size, digit->axis->symbol->name, digit->stride);
+               digit->step, digit->size, printer_name(printer, digit->axis), digit->stride);
   text_print(text, "}");
 }
 
@@ -182,9 +183,11 @@ bool shared_layouts_equal(const SharedLayout *a, const SharedLayout *b) {
   return true;
 }
 
-void shared_layout_print(Text *text, const SharedLayout *layout) {
+void shared_layout_print(Printer *printer, const SharedLayout *layout) {
+  Text *text = printer->text;
   text_print(text, "{");
   EACH (run, layout->runs)
-    text_print(text, "%s%s %d", run == layout->runs.items ? "" : ", ", run->axis->symbol->name, run->size);
+    text_print(text, "%s%s %d", run == layout->runs.items ? "" : ", ", printer_name(printer, run->axis),
+               run->size);
   text_print(text, "} swizzle %d %d", layout->swizzle_bytes, layout->swizzle_shift);
 }

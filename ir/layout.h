@@ -1,8 +1,8 @@
 // Layouts say where each element of a tile lives. A tile's axes are indices with constant extents.
 //
 // In registers, a layout is a list of mixed-radix digits. Each digit takes one digit of the register, lane or
-// warp number, (number / step) % size, and adds `stride` times it to the coordinate along its axis. Parts of the
-// lane and warp numbers that no digit takes hold copies. A 16 by 24 tensor-core accumulator is
+// warp number, (number / step) % size, and adds `stride` times it to the coordinate along its axis. Parts of
+// the lane and warp numbers that no digit takes hold copies. A 16 by 24 tensor-core accumulator is
 //
 //     rows:    lane/4 % 8 * 1  +  register/2 % 2 * 8
 //     columns: register % 2 * 1  +  lane % 4 * 2  +  register/4 % 3 * 8
@@ -14,7 +14,7 @@
 #ifndef TESSEL_IR_LAYOUT_H
 #define TESSEL_IR_LAYOUT_H
 
-#include "ir/expr.h"
+#include "ir/expr_print.h"
 
 typedef enum { HOLDER_REGISTER, HOLDER_LANE, HOLDER_WARP, HOLDER_COUNT } Holder;
 
@@ -29,7 +29,9 @@ typedef struct {
   VECTOR(Digit) digits;
 } Layout;
 
-static inline int axis_size(const Expr *axis) { return (int)axis->symbol->extent->integer; }
+static inline int axis_size(const Expr *axis) {
+  return (int)axis->symbol->extent->integer;
+}
 int axes_size(Exprs axes);
 
 // Deals out the points of some axes, taken as one number whose first axis varies fastest.
@@ -57,13 +59,13 @@ Layout *layout_project(Context *context, const Layout *layout, Exprs axes);
 bool layouts_agree(const Layout *a, const Layout *b, Exprs axes);
 // The register of `to` that holds the point in register `number` of `from`; the two must agree.
 int layout_matching_register(const Layout *from, int number, const Layout *to);
-void layout_print(Text *text, const Layout *layout);
+void layout_print(Printer *printer, const Layout *layout);
 
 // How a blocked layout treats one axis.
 typedef struct {
   int size;
-  bool is_serial;   // reduced or scanned, so threads come to it last
-  bool is_windowed; // read at neighbouring points, so a thread gets a run of them
+  bool is_serial;              // reduced or scanned, so threads come to it last
+  bool is_windowed;            // read at neighbouring points, so a thread gets a run of them
   int ways[HOLDER_COUNT], run; // the answer; `run` of the register ways are consecutive points
 } Spread;
 
@@ -87,6 +89,6 @@ typedef struct {
 // The first axis in runs of `width` elements; then `inside` of the other axes; then the rest of the first.
 SharedLayout *shared_layout(Context *context, Exprs axes, int width, int inside, int swizzle_bytes);
 bool shared_layouts_equal(const SharedLayout *a, const SharedLayout *b);
-void shared_layout_print(Text *text, const SharedLayout *layout);
+void shared_layout_print(Printer *printer, const SharedLayout *layout);
 
 #endif

@@ -1,14 +1,8 @@
 // Reads loop IR text; program_print.c shows the format.
-#include "ir/program_text.h"
+#include "ir/expr_parse.h"
 
 // A size names its tensor before that is declared.
 typedef VECTOR(Token) Tokens;
-
-static void declare_symbol(Parser *parser, Token name, Expr *symbol) {
-  if (parser_symbol(parser, name.text))
-    fail(parser->context, name.place, "`%s` is declared twice", name.text);
-  parser_declare(parser, name.text, symbol);
-}
 
 static Token take_name(Parser *parser) {
   Token name = parser->token;
@@ -16,20 +10,9 @@ static Token take_name(Parser *parser) {
   return name;
 }
 
-static Tensor *declare_tensor(Parser *parser, Token name, TensorRole role, Type type, Exprs shape) {
-  if (parser_tensor(parser, name.text))
-    fail(parser->context, name.place, "`%s` is declared twice", name.text);
-  if (shape.count > MAX_RANK)
-    fail(parser->context, name.place, "`%s` has more than %d axes", name.text, MAX_RANK);
-  Tensor *tensor = tensor_create(parser->context, name.text, role, type, shape);
-  tensor->place = name.place;
-  PUSH(parser->context, parser->tensors, tensor);
-  return tensor;
-}
-
 static Size parse_size(Parser *parser, Tokens *tensor_names) {
   Context *context = parser->context;
-  Token name = take_name(parser);
+  Token name = parse_new_name(parser);
   Size size = {
       .symbol = expr_symbol(
           context, (Symbol){.role = SYMBOL_SIZE, .name = name.text, .type = TYPE_I64, .place = name.place})};
@@ -42,18 +25,18 @@ static Size parse_size(Parser *parser, Tokens *tensor_names) {
   size.factor = parser_accept(parser, "factor") ? parse_expr_of(parser, KIND_INTEGER) : NULL;
   size.offset =
       parser_accept(parser, "offset") ? parse_expr_of(parser, KIND_INTEGER) : expr_integer(context, 0);
-  declare_symbol(parser, name, size.symbol);
+  parser_declare(parser, name.text, size.symbol);
   return size;
 }
 
 static Tensor *parse_parameter(Parser *parser, TensorRole role) {
-  Token name = take_name(parser);
+  Token name = role == TENSOR_SCALAR ? parse_new_name(parser) : take_name(parser);
   parser_expect(parser, ":");
   Type type = parse_type(parser);
   if (role != TENSOR_SCALAR)
-    return declare_tensor(parser, name, role, type, parse_integer_list(parser));
-  Tensor *scalar = declare_tensor(parser, name, role, type, (Exprs){0});
-  declare_symbol(parser, name, scalar->symbol);
+    return parser_declare_tensor(parser, name, role, type, parse_integer_list(parser));
+  Tensor *scalar = parser_declare_tensor(parser, name, role, type, (Exprs){0});
+  parser_declare(parser, name.text, scalar->symbol);
   if (parser_accept(parser, "=")) {
     scalar->fallback = parse_expr(parser);
     if (scalar->fallback->op != OP_CONSTANT)
@@ -87,7 +70,7 @@ static Program *parse_heading(Parser *parser) {
   return program;
 }
 
-Program *program_parse_interface(Parser *parser) {
+static Program *parse_interface(Parser *parser) {
   Context *context = parser->context;
   Program *program = parse_heading(parser);
   Tokens tensor_names = {0};
@@ -122,7 +105,7 @@ static Exprs parse_indices(Parser *parser) {
 static Tensor *parse_defined_tensor(Parser *parser, Token name, Exprs shape) {
   if (parser_accept(parser, ":")) {
     bool declared = parser_accept(parser, "declared");
-    Tensor *tensor = declare_tensor(parser, name, TENSOR_INTERMEDIATE, parse_type(parser), shape);
+    Tensor *tensor = parser_declare_tensor(parser, name, TENSOR_INTERMEDIATE, parse_type(parser), shape);
     tensor->declared = declared;
     return tensor;
   }
@@ -178,7 +161,7 @@ static Definition *parse_definition(Parser *parser) {
 Program *program_parse(Context *context, const Source *source) {
   Parser parser = parser_start(context, source);
   parse_version(&parser, "loop", 1);
-  Program *program = program_parse_interface(&parser);
+  Program *program = parse_interface(&parser);
   while (parser.token.kind != TOKEN_END)
     PUSH(context, program->definitions, parse_definition(&parser));
   Place place;

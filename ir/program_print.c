@@ -10,18 +10,10 @@
 //   define h[i < N]: f32 along i = X[i] + where(0 < i, h[i - 1], 0.0)
 //   scatter s[N]: declared f32 for [i < N] at [i // 2] if true = h[i]
 //   define Y[i < N] = s[i] + eps
-#include "ir/program_text.h"
+#include "ir/expr_print.h"
+#include "ir/program.h"
 
 #include <inttypes.h>
-
-static void print_list(Printer *printer, Exprs list) {
-  text_print(printer->text, "[");
-  EACH (item, list) {
-    text_print(printer->text, "%s", item == list.items ? "" : ", ");
-    print_expr(printer, *item);
-  }
-  text_print(printer->text, "]");
-}
 
 static void print_size(Printer *printer, const Size *size) {
   text_print(printer->text, "size %s = axis %d of %s", printer_name(printer, size->symbol), size->axis,
@@ -103,7 +95,7 @@ static void print_definition(Printer *printer, const Definition *definition) {
   text_print(text, "\n");
 }
 
-Printer program_print_interface(Text *text, const Program *program) {
+static void print_interface(Text *text, const Program *program) {
   static const char *const precisions[] = {"default", "exact", "tf32"};
   text_print(text, "program %s %s %s%s\n", program->name, type_name(program->float_type),
              precisions[program->precision], program->deterministic ? " deterministic" : "");
@@ -119,12 +111,11 @@ Printer program_print_interface(Text *text, const Program *program) {
     print_quoted(text, requirement->message ? requirement->message : "");
     text_print(text, "\n");
   }
-  return printer;
 }
 
 void program_print(Text *text, const Program *program) {
   text_print(text, "tessel loop 1\n");
-  program_print_interface(text, program);
+  print_interface(text, program);
   EACH (definition, program->definitions) {
     Printer own = printer_for(program, text);
     print_definition(&own, *definition);

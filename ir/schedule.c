@@ -5,18 +5,24 @@
 
 static const char *const walk_names[] = {"grid", "loop", "whole"};
 
-static const struct {
-  const char *name;
-  int low, high;
-} knob_table[KNOB_COUNT] = {
-    [KNOB_WARPS] = {"warps", 1, 32},          [KNOB_VECTOR] = {"vector", 1, 32},
-    [KNOB_STAGES] = {"stages", 1, 16},        [KNOB_RESIDENT] = {"resident", 1, 32},
-    [KNOB_PERSISTENT] = {"persistent", 0, 1}, [KNOB_GROUP] = {"group", 1, 4096},
-    [KNOB_SWAP] = {"swap", 0, 1},             [KNOB_OVERLAP] = {"overlap", 0, 1},
-    [KNOB_CENTRE] = {"centre", 0, 1},         [KNOB_PARTS] = {"parts", 1, 65536},
+static const KnobInfo knob_table[KNOB_COUNT] = {
+    [KNOB_WARPS] = {"warps", 1, 32},
+    [KNOB_VECTOR] = {"vector", 1, 32},
+    [KNOB_STAGES] = {"stages", 1, 16},
+    [KNOB_RESIDENT] = {"resident", 1, 32},
+    [KNOB_PERSISTENT] = {"persistent", 0, 1},
+    [KNOB_GROUP] = {"group", 1, 4096},
+    [KNOB_SWAP] = {"swap", 0, 1},
+    [KNOB_OVERLAP] = {"overlap", 0, 1},
+    [KNOB_CENTRE] = {"centre", 0, 1},
+    [KNOB_PARTS] = {"parts", 1, 65536},
 };
 
 #define LARGEST_TILE 65536
+
+const KnobInfo *knob_info(Knob knob) {
+  return &knob_table[knob];
+}
 
 const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index) {
   EACH (tiling, schedule->tilings)
@@ -70,8 +76,9 @@ static Words read_line(Context *context, const Source *source, size_t *at) {
       continue;
     while (*at < source->length && !is_blank(text[*at]) && text[*at] != '#')
       (*at)++;
-    PUSH(context, words, (Word){format_string(context, "%.*s", (int)(*at - start), text + start),
-                                {source, (uint32_t)start, (uint32_t)(*at - start)}});
+    PUSH(context, words,
+         (Word){format_string(context, "%.*s", (int)(*at - start), text + start),
+                {source, (uint32_t)start, (uint32_t)(*at - start)}});
   }
   (*at)++;
   return words;
@@ -133,8 +140,9 @@ static Pins read_kernel(Context *context, Words words) {
     if (section == COUNT_OF(walk_names))
       read_setting(context, &pins, name, equals + 1, word->place);
     else
-      PUSH(context, pins.tilings, (TilingPin){name, read_number(context, equals + 1, word->place, 1, LARGEST_TILE),
-                                              (Walk)section, word->place});
+      PUSH(context, pins.tilings,
+           (TilingPin){name, read_number(context, equals + 1, word->place, 1, LARGEST_TILE), (Walk)section,
+                       word->place});
   }
   return pins;
 }
@@ -145,8 +153,9 @@ static void read_header(Context *context, const Source *source, Words words) {
          "a schedule file starts with the line 'tessel-schedule %d'", SCHEDULE_VERSION);
   int version = read_number(context, words.items[1].text, words.items[1].place, 1, 1 << 20);
   if (version > SCHEDULE_VERSION)
-    fail(context, words.items[1].place, "this schedule has format %d, and this Tessel reads up to %d; upgrade it",
-         version, SCHEDULE_VERSION);
+    fail(context, words.items[1].place,
+         "this schedule has format %d, and this Tessel reads up to %d; upgrade it", version,
+         SCHEDULE_VERSION);
 }
 
 ScheduleFile schedule_parse(Context *context, const Source *source) {

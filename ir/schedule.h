@@ -8,7 +8,8 @@
 #define SCHEDULE_VERSION 1
 
 typedef enum {
-  WALK_GRID,  // tiles of an output index go to different blocks; where a reduction binds it, they are looped over
+  WALK_GRID,  // tiles of an output index go to different blocks; where a reduction binds it, they are looped
+              // over
   WALK_LOOP,  // one block loops over the tiles
   WALK_WHOLE, // one tile holds the index; a guard checks that unless the extent is constant
 } Walk;
@@ -40,6 +41,12 @@ typedef struct {
   Expr *split; // the reduction index that is divided into parts, or NULL
 } Schedule;
 
+typedef struct {
+  const char *name;
+  int low, high;
+} KnobInfo;
+
+const KnobInfo *knob_info(Knob knob);
 const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index);
 // One line: `kernel 0 grid i=128 loop j=128 whole d=64 sweep=i warps=8 ...`.
 void schedule_print(Text *text, int kernel, const Schedule *schedule);

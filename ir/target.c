@@ -4,13 +4,32 @@
 
 // The sm_80 limits are those of the smallest card that runs it (RTX 30), and the rates those of an A100.
 static const Target targets[] = {
-    {.name = "sm_90a", .sm = 90, .block_shared_bytes = 227 << 10, .processor_shared_bytes = 228 << 10,
-     .wgmma = true, .fp8 = true, .tma = true, .register_handover = true, .processors = 132,
-     .cycles_per_us = 1650, .tensor_macs = 2048, .double_macs = 64, .cache_bytes_per_cycle = 56,
-     .memory_bytes_per_us = 3.0e6, .cache_bytes = 50e6},
-    {.name = "sm_80", .sm = 80, .block_shared_bytes = 99 << 10, .processor_shared_bytes = 100 << 10,
-     .processors = 108, .cycles_per_us = 1400, .tensor_macs = 1024, .double_macs = 32,
-     .cache_bytes_per_cycle = 40, .memory_bytes_per_us = 1.7e6, .cache_bytes = 40e6},
+    {.name = "sm_90a",
+     .sm = 90,
+     .block_shared_bytes = 227 << 10,
+     .processor_shared_bytes = 228 << 10,
+     .wgmma = true,
+     .fp8 = true,
+     .tma = true,
+     .register_handover = true,
+     .processors = 132,
+     .cycles_per_us = 1650,
+     .tensor_macs = 2048,
+     .double_macs = 64,
+     .cache_bytes_per_cycle = 56,
+     .memory_bytes_per_us = 3.0e6,
+     .cache_bytes = 50e6},
+    {.name = "sm_80",
+     .sm = 80,
+     .block_shared_bytes = 99 << 10,
+     .processor_shared_bytes = 100 << 10,
+     .processors = 108,
+     .cycles_per_us = 1400,
+     .tensor_macs = 1024,
+     .double_macs = 32,
+     .cache_bytes_per_cycle = 40,
+     .memory_bytes_per_us = 1.7e6,
+     .cache_bytes = 40e6},
 };
 
 static const struct {
@@ -37,6 +56,10 @@ const char *target_name(int number) {
 
 const char *capability_name(int number) {
   return number < COUNT_OF(capabilities) ? capabilities[number].name : NULL;
+}
+
+bool target_has(const Target *target, int capability) {
+  return *(const bool *)((const char *)target + capabilities[capability].offset);
 }
 
 static Target less_disabled(Target target, const Request *request) {

@@ -32,5 +32,6 @@ const char *target_name(int number);
 
 // The names that switch a capability off; NULL after the last.
 const char *capability_name(int number);
+bool target_has(const Target *target, int capability);
 
 #endif

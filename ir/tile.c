@@ -49,7 +49,7 @@ int tile_stage_bytes(const Tile *tile) {
   return (int)round_up(tile_bytes(tile), tile_alignment(tile));
 }
 
-static bool has_operands(const Statement *s) {
+bool statement_has_operands(const Statement *s) {
   switch (s->kind) {
   case STATEMENT_BIND:
   case STATEMENT_TILES: return s->index && s->value;
@@ -57,7 +57,8 @@ static bool has_operands(const Statement *s) {
   case STATEMENT_REDUCE: return s->target && s->value;
   case STATEMENT_JOIN: return s->target;
   case STATEMENT_SCAN: return s->target && s->carry && s->index && s->value;
-  case STATEMENT_DOT: return s->target && s->index && tile_read_by(s->value) && tile_read_by(s->other);
+  case STATEMENT_DOT:
+    return s->target && s->index && s->value && s->other && tile_read_by(s->value) && tile_read_by(s->other);
   case STATEMENT_STORE: return s->value && s->condition && s->other && s->other->op == OP_READ;
   case STATEMENT_LOOP: return s->index && s->value && s->other;
   case STATEMENT_IF: return s->condition && s->condition->kind == KIND_BOOL;
@@ -69,7 +70,7 @@ static bool has_operands(const Statement *s) {
 }
 
 Statement *block_add(Context *context, Block *block, Statement statement) {
-  if (!has_operands(&statement))
+  if (!statement_has_operands(&statement))
     bug(context, "a %s statement lacks an operand", statement_word(statement.kind));
   Statement *added = NEW(context, Statement);
   *added = statement;

@@ -103,6 +103,7 @@ struct Statement {
 
 typedef struct {
   const char *name;
+  const char *last_pass; // of the table of kernel passes; NULL before the first
   Type float_type;
   bool coarse; // tanh and sigmoid may be approximate
   Memory *memory;
@@ -131,6 +132,7 @@ int tile_bytes(const Tile *tile);
 // Of a tile in shared memory: what its address must be a multiple of, and the distance between its stages.
 int tile_alignment(const Tile *tile);
 int tile_stage_bytes(const Tile *tile);
+bool statement_has_operands(const Statement *s);
 // Checks the statement's operands, and appends a copy of it.
 Statement *block_add(Context *context, Block *block, Statement statement);
 
@@ -157,5 +159,7 @@ void kernel_print(Text *text, const Kernel *kernel);
 // Both report a broken invariant as a bug.
 void verify_tile_ir(Context *context, const Kernel *kernel);
 void verify_machine_ir(Context *context, const Kernel *kernel);
+// Reports one as the user's error, at the statement's place.
+void verify_parsed_ir(Context *context, const Kernel *kernel, bool is_machine);
 
 #endif

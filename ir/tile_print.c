@@ -1,17 +1,19 @@
-#include "ir/tile.h"
+#include "ir/tile_text.h"
 
-static void print_names(Text *text, const char *label, Exprs symbols) {
+static void print_names(Printer *printer, const char *label, Exprs symbols) {
+  Text *text = printer->text;
   text_print(text, "%s[", label);
   EACH (symbol, symbols)
-    text_print(text, "%s%s", symbol == symbols.items ? "" : ", ", (*symbol)->symbol->name);
+    text_print(text, "%s%s", symbol == symbols.items ? "" : ", ", printer_name(printer, *symbol));
   text_print(text, "]");
 }
 
-static void print_operand(Text *text, const char *label, const Expr *e) {
+static void print_operand(Printer *printer, const char *label, const Expr *e) {
+  Text *text = printer->text;
   if (!e)
     return;
   text_print(text, " %s(", label);
-  expr_print(text, e);
+  print_expr(printer, e);
   text_print(text, ")");
 }
 
@@ -20,18 +22,19 @@ static void print_flag(Text *text, const char *label, bool is_set) {
     text_print(text, " %s", label);
 }
 
-static void print_tile(Text *text, const Tile *tile) {
+static void print_tile(Printer *printer, const Tile *tile) {
+  Text *text = printer->text;
   text_print(text, "  tile %s: ", tile->tensor.name);
-  print_names(text, type_name(tile->tensor.type), tile->axes);
+  print_names(printer, type_name(tile->tensor.type), tile->axes);
   print_flag(text, "steers", tile->steers);
   print_flag(text, "packed", tile->packed);
   if (tile->layout) {
     text_print(text, " layout ");
-    layout_print(text, tile->layout);
+    layout_print(printer, tile->layout);
   }
   if (tile->shared) {
     text_print(text, " shared ");
-    shared_layout_print(text, tile->shared);
+    shared_layout_print(printer, tile->shared);
     text_print(text, " offset %d", tile->offset);
   }
   if (tile->ring)
@@ -39,17 +42,19 @@ static void print_tile(Text *text, const Tile *tile) {
   text_print(text, "\n");
 }
 
-static void print_dot(Text *text, const DotShape *dot) {
+static void print_dot(Printer *printer, const DotShape *dot) {
+  Text *text = printer->text;
   static const char *const units[] = {"fma", "mma", "wgmma"};
-  print_names(text, " rows", dot->rows);
-  print_names(text, " columns", dot->columns);
+  print_names(printer, " rows", dot->rows);
+  print_names(printer, " columns", dot->columns);
   if (dot->batch.count)
-    print_names(text, " batch", dot->batch);
+    print_names(printer, " batch", dot->batch);
   if (dot->row_ways)
     text_print(text, " unit %s %d %d", units[dot->unit], dot->row_ways, dot->column_ways);
 }
 
-static void print_decisions(Text *text, const Statement *s) {
+static void print_decisions(Printer *printer, const Statement *s) {
+  Text *text = printer->text;
   print_flag(text, "repeats", s->repeats && s->scratch);
   if (s->ring)
     text_print(text, " ring %d", s->ring->number);
@@ -61,31 +66,32 @@ static void print_decisions(Text *text, const Statement *s) {
     text_print(text, " scratch %s", s->scratch->tensor.name);
   if (s->boxes) {
     text_print(text, " boxes %d ", s->box_rank);
-    shared_layout_print(text, s->boxes);
+    shared_layout_print(printer, s->boxes);
   }
   if (s->layout) {
     text_print(text, " layout ");
-    layout_print(text, s->layout);
+    layout_print(printer, s->layout);
   }
 }
 
-static void print_block(Text *text, Block block, int depth);
+static void print_block(Printer *printer, Block block, int depth);
 
-static void print_statement(Text *text, const Statement *s, int depth) {
+static void print_statement(Printer *printer, const Statement *s, int depth) {
+  Text *text = printer->text;
   bool binds = s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES;
   text_print(text, "%*s%s", 2 * depth, "", statement_word(s->kind));
   if (s->target)
     text_print(text, " %s", s->target->tensor.name);
   if (s->index)
-    text_print(text, " index %s", s->index->symbol->name);
-  print_operand(text, "below", binds ? s->index->symbol->extent : NULL);
+    text_print(text, " index %s", printer_name(printer, s->index));
+  print_operand(printer, "below", binds ? s->index->symbol->extent : NULL);
   if (s->kind == STATEMENT_REDUCE || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_SCAN && !s->other))
     text_print(text, " by %s", reducer_name(s->reducer));
   if (s->axes.count)
-    print_names(text, " axes", s->axes);
-  print_operand(text, "value", s->value);
-  print_operand(text, "other", s->other);
-  print_operand(text, "condition", s->condition);
+    print_names(printer, " axes", s->axes);
+  print_operand(printer, "value", s->value);
+  print_operand(printer, "other", s->other);
+  print_operand(printer, "condition", s->condition);
   print_flag(text, "accumulates", s->accumulates);
   print_flag(text, "deferred", s->deferred);
   print_flag(text, "narrows", s->narrows);
@@ -93,38 +99,45 @@ static void print_statement(Text *text, const Statement *s, int depth) {
   if (s->carry)
     text_print(text, " carry %s", s->carry->tensor.name);
   if (s->kind == STATEMENT_DOT)
-    print_dot(text, &s->dot);
-  print_decisions(text, s);
+    print_dot(printer, &s->dot);
+  print_decisions(printer, s);
   if (s->body.count)
-    print_block(text, s->body, depth);
+    print_block(printer, s->body, depth);
   text_print(text, "\n");
 }
 
-static void print_block(Text *text, Block block, int depth) {
+static void print_block(Printer *printer, Block block, int depth) {
+  Text *text = printer->text;
   text_print(text, " {\n");
   EACH (statement, block)
-    print_statement(text, *statement, depth + 1);
+    print_statement(printer, *statement, depth + 1);
   text_print(text, "%*s}", 2 * depth, "");
 }
 
 void kernel_print(Text *text, const Kernel *kernel) {
-  text_print(text, "kernel %s {\n", kernel->name);
+  Printer *printer = &(Printer){.text = text};
+  text_print(text, "tessel kernel %d\nkernel %s {\n", KERNEL_TEXT_VERSION, kernel->name);
+  print_kernel_setting(printer, kernel);
   EACH (lane, kernel->lanes)
-    text_print(text, "  lane %s %d%s\n", (*lane)->symbol->name, axis_size(*lane),
+    text_print(text, "  lane %s %d%s\n", printer_name(printer, *lane), axis_size(*lane),
                exprs_find(kernel->windowed, *lane) >= 0 ? " windowed" : "");
+  EACH (tile, kernel->tiles)
+    EACH (axis, (*tile)->axes)
+      if (exprs_find(kernel->lanes, *axis) < 0)
+        text_print(text, "  axis %s %d\n", printer_name(printer, *axis), axis_size(*axis));
   if (kernel->shared_bytes)
     text_print(text, "  shared_bytes %d\n", kernel->shared_bytes);
   EACH (ring, kernel->rings)
     text_print(text, "  ring %d stages %d offset %d%s\n", (*ring)->number, (*ring)->stages, (*ring)->offset,
                (*ring)->uses_tma ? " tma" : "");
   EACH (tile, kernel->tiles)
-    print_tile(text, *tile);
+    print_tile(printer, *tile);
   if (kernel->copy_warps) {
     text_print(text, "  copier warps %d registers %d", kernel->copy_warps, kernel->copy_registers);
-    print_block(text, kernel->copier, 1);
+    print_block(printer, kernel->copier, 1);
     text_print(text, "\n");
   }
   text_print(text, "  body registers %d", kernel->compute_registers);
-  print_block(text, kernel->body, 1);
+  print_block(printer, kernel->body, 1);
   text_print(text, "\n}\n");
 }

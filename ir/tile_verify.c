@@ -3,12 +3,14 @@
 typedef struct {
   Context *context;
   const Kernel *kernel;
-  bool is_machine;
+  bool is_machine, is_parsed;
   Exprs bound; // the indices in scope, besides lanes
   Table written;
 } Verifier;
 
 static void expect(Verifier *verifier, const Statement *s, bool holds, const char *what) {
+  if (!holds && verifier->is_parsed)
+    fail(verifier->context, s->place, "this %s statement %s", statement_word(s->kind), what);
   if (!holds)
     bug(verifier->context, "in kernel %s, a %s statement %s", verifier->kernel->name, statement_word(s->kind),
         what);
@@ -83,8 +85,9 @@ static void check_block(Verifier *verifier, Block block) {
   verifier->bound.count = outside;
 }
 
-static void verify(Context *context, const Kernel *kernel, bool is_machine) {
-  Verifier verifier = {.context = context, .kernel = kernel, .is_machine = is_machine};
+static void verify(Context *context, const Kernel *kernel, bool is_machine, bool is_parsed) {
+  Verifier verifier = {
+      .context = context, .kernel = kernel, .is_machine = is_machine, .is_parsed = is_parsed};
   ENSURE(context, kernel->body.count == 1 && kernel->body.items[0]->kind == STATEMENT_TILES);
   if (kernel->step)
     PUSH(context, verifier.bound, kernel->step);
@@ -93,9 +96,13 @@ static void verify(Context *context, const Kernel *kernel, bool is_machine) {
 }
 
 void verify_tile_ir(Context *context, const Kernel *kernel) {
-  verify(context, kernel, false);
+  verify(context, kernel, false, false);
 }
 
 void verify_machine_ir(Context *context, const Kernel *kernel) {
-  verify(context, kernel, true);
+  verify(context, kernel, true, false);
+}
+
+void verify_parsed_ir(Context *context, const Kernel *kernel, bool is_machine) {
+  verify(context, kernel, is_machine, true);
 }
