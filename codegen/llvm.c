@@ -118,10 +118,12 @@ static void raise_ptx_version(Emitter *emitter, const char *text) {
       {".L1::", "", 74},    {".L2::", "", 74},    {"createpolicy", "", 74}, {"red.", ".v2.", 81},
       {"red.", ".v4.", 81}, {"red.", ".v8.", 81}, {"wgmma", ".s8.u8", 84},  {"wgmma", ".u8.s8", 84},
   };
-  for (int i = 0; i < COUNT_OF(LATER); i++)
-    if (LATER[i].version > emitter->ptx_version && strstr(text, LATER[i].first) &&
-        strstr(text, LATER[i].second))
+  for (int i = 0; i < COUNT_OF(LATER); i++) {
+    const char *found = strstr(text, LATER[i].first);
+    bool is_shared = found && found - text >= 3 && strncmp(found - 3, "shared.", 7) == 0; // not "red."
+    if (LATER[i].version > emitter->ptx_version && found && !is_shared && strstr(text, LATER[i].second))
       emitter->ptx_version = LATER[i].version;
+  }
 }
 
 LLVMValueRef emit_assembly(Emitter *emitter, const char *text, const char *constraints, LLVMTypeRef result,

@@ -147,10 +147,56 @@ static void write_launch(PlanWriter *writer, CodeWriter *code, const Variant *va
     launch->zeroed.items[k] = memory_number(code, variant, source->zeroed.items[k]);
 }
 
+static bool is_integer_constant(const Expr *e) {
+  return e->op == OP_CONSTANT && e->kind == KIND_INTEGER;
+}
+
+static PlanBound equality_bound(CodeWriter *code, Expr *e, int64_t value) {
+  bool is_remainder = e->op == OP_MODULO && is_integer_constant(e->operands[1]);
+  int64_t divisor = is_remainder ? e->operands[1]->integer : 0;
+  if (value == 0 && divisor > 0 && (divisor & (divisor - 1)) == 0)
+    return (PlanBound){code_slot(code, e->operands[0]), INT64_MIN, INT64_MAX, divisor - 1};
+  return (PlanBound){code_slot(code, e), value, value, 0};
+}
+
+// A comparison with a constant needs no code. Any other condition is computed, and must be 1.
+static PlanBound bound_of(CodeWriter *code, Expr *condition) {
+  Op op = condition->op;
+  if (op == OP_LESS || op == OP_LESS_EQUAL || op == OP_EQUAL) {
+    Expr *left = condition->operands[0], *right = condition->operands[1];
+    if (is_integer_constant(left) && left->integer < INT64_MAX)
+      return op == OP_EQUAL
+                 ? equality_bound(code, right, left->integer)
+                 : (PlanBound){code_slot(code, right), left->integer + (op == OP_LESS), INT64_MAX, 0};
+    if (is_integer_constant(right) && right->integer > INT64_MIN)
+      return op == OP_EQUAL
+                 ? equality_bound(code, left, right->integer)
+                 : (PlanBound){code_slot(code, left), INT64_MIN, right->integer - (op == OP_LESS), 0};
+  }
+  return (PlanBound){code_slot(code, condition), 1, 1, 0};
+}
+
+// One bound for each value that the guard speaks of.
+static void write_guard(CodeWriter *code, Expr *guard, PlanVariant *variant) {
+  Exprs conditions = expr_conjuncts(code->context, guard);
+  variant->guard.items = NEW_ARRAY(code->context, PlanBound, conditions.count);
+  EACH (condition, conditions) {
+    PlanBound bound = bound_of(code, *condition), *known = variant->guard.items;
+    while (known < variant->guard.items + variant->guard.count && known->value != bound.value)
+      known++;
+    if (known < variant->guard.items + variant->guard.count)
+      *known = (PlanBound){bound.value, larger(known->low, bound.low), smaller(known->high, bound.high),
+                           known->mask | bound.mask};
+    else
+      variant->guard.items[variant->guard.count++] = bound;
+  }
+}
+
 // In the order of need: a guard that fails, or a query of the workspace, runs only the start of the code.
 static void write_variant(PlanWriter *writer, const Variant *source, PlanVariant *variant) {
   CodeWriter code = code_writer(writer->context, writer->program);
-  variant->guard = source->guard ? code_slot(&code, source->guard) : code_constant(&code, 1);
+  if (source->guard)
+    write_guard(&code, source->guard, variant);
   MAKE_LIST(writer->context, variant->buffers, source->workspace.count);
   for (int k = 0; k < source->workspace.count; k++)
     variant->buffers.items[k] = code_slot(&code, source->workspace.items[k].bytes);

@@ -206,9 +206,16 @@ static void transfer_launch(Transfer *transfer, PlanLaunch *launch) {
   TRANSFER_LIST(transfer, launch->arguments, transfer_argument);
 }
 
+static void transfer_bound(Transfer *transfer, PlanBound *bound) {
+  transfer_word(transfer, &bound->value);
+  transfer_long(transfer, &bound->low);
+  transfer_long(transfer, &bound->high);
+  transfer_long(transfer, &bound->mask);
+}
+
 static void transfer_variant(Transfer *transfer, PlanVariant *variant) {
   transfer_code(transfer, &variant->code);
-  transfer_word(transfer, &variant->guard);
+  TRANSFER_LIST(transfer, variant->guard, transfer_bound);
   TRANSFER_LIST(transfer, variant->buffers, transfer_word);
   TRANSFER_LIST(transfer, variant->launches, transfer_launch);
 }

@@ -97,6 +97,15 @@ static const PlanBuild *choose_build(const Execution *run) {
   return best ? best : builds;
 }
 
+static bool guard_holds(Evaluator *evaluator, const PlanVariant *variant) {
+  EACH_ITEM (bound, variant->guard) {
+    int64_t value = evaluator_value(evaluator, bound->value);
+    if (value < bound->low || value > bound->high || (value & bound->mask) != 0)
+      return false;
+  }
+  return true;
+}
+
 static tsl_status choose_variant(Execution *run) {
   Evaluator *evaluator = &run->binding.evaluator;
   evaluator->values[SLOT_PROCESSORS] = run->residence->properties.processors;
@@ -106,7 +115,7 @@ static tsl_status choose_variant(Execution *run) {
       continue;
     evaluator_start(evaluator, &variant->code);
     run->variant = variant;
-    if (evaluator_value(evaluator, variant->guard))
+    if (guard_holds(evaluator, variant))
       return TSL_OK;
   }
   return REFUSE(run->binding.error, TSL_ERROR_UNSUPPORTED, "no variant accepts these arguments");

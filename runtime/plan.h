@@ -74,10 +74,17 @@ typedef struct {
   LIST(PlanArgument) arguments;
 } PlanLaunch;
 
+// Holds if low <= value <= high, and the value has no bit of `mask`. A guard is mostly the ranges and
+// alignment of strides, and this checks each in a fraction of the time that code would take.
+typedef struct {
+  Slot value;
+  int64_t low, high, mask;
+} PlanBound;
+
 typedef struct {
   Code code;
-  Slot guard;
-  LIST(Slot) buffers; // the bytes of each
+  LIST(PlanBound) guard; // all must hold
+  LIST(Slot) buffers;    // the bytes of each
   LIST(PlanLaunch) launches;
   int32_t shared_bytes; // derived: the most that a launch needs
 } PlanVariant;

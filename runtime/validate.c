@@ -118,8 +118,11 @@ static const char *validate_launch(Plan *plan, PlanVariant *variant, const PlanL
 }
 
 static const char *validate_variant(Plan *plan, PlanVariant *variant) {
-  if (!validate_code(plan, &variant->code) || !is_slot(plan, &variant->code, variant->guard))
+  if (!validate_code(plan, &variant->code))
     return "expression";
+  EACH_ITEM (bound, variant->guard)
+    if (!is_slot(plan, &variant->code, bound->value))
+      return "guard";
   raise_to(&plan->buffers, variant->buffers.count);
   EACH_ITEM (bytes, variant->buffers)
     if (!is_slot(plan, &variant->code, *bytes))

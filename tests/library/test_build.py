@@ -1,6 +1,7 @@
 """Builds libraries with tslc, compiles them, and runs C programs against them on the simulated driver."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -60,9 +61,7 @@ class Workshop:
 
     def build(self, text, name, *flags):
         arch = [] if "--arch" in flags else ["--arch", "sm_90a"]
-        self.tslc(
-            "build", self.tslc.write(text), "--name", name, "-o", ".", *arch, *flags
-        )
+        self.tslc("build", self.tslc.write(text), "--name", name, "-o", ".", *arch, *flags)
 
     def compile(self, *inputs):
         self.run(
@@ -83,9 +82,7 @@ class Workshop:
         self.compile("main.c", *(inputs or [f"{header}.c" for header in headers]))
 
     def simulate(self, *words, arch="sm_90a"):
-        return self.run(
-            "./program", *words, LD_LIBRARY_PATH=f"{self.driver}:.", TEST_CUDA_ARCH=arch
-        )
+        return self.run("./program", *words, LD_LIBRARY_PATH=f"{self.driver}:.", TEST_CUDA_ARCH=arch)
 
     def read(self, name):
         return (self.tslc.folder / name).read_bytes()
@@ -96,9 +93,7 @@ def shop(tslc):
     return Workshop(tslc)
 
 
-CALL_SCALE = (
-    "int main(void) { start(); show(ops_scale(&x, 2, &y, NULL, 0, stream, &error)); }"
-)
+CALL_SCALE = "int main(void) { start(); show(ops_scale(&x, 2, &y, NULL, 0, stream, &error)); }"
 
 
 def test_two_libraries_share_a_program(shop):
@@ -149,10 +144,7 @@ def test_a_thread_with_no_context_may_call(shop):
 
 
 def test_shapes_need_no_driver_and_a_launch_says_it_has_none(shop):
-    if (
-        shop.tslc("run", shop.tslc.write(SCALE), "--size", "N=0").stderr.find("no GPU")
-        < 0
-    ):
+    if shop.tslc("run", shop.tslc.write(SCALE), "--size", "N=0").stderr.find("no GPU") < 0:
         pytest.skip("there is a GPU")
     shop.build(SCALE, "ops")
     body = """int main(void) {
@@ -174,22 +166,14 @@ def test_the_launch_picks_an_arch_or_says_that_none_fits(shop):
     assert b".version 7." in shop.read("ops.c")
     shop.build(SCALE, "ops", "--arch", "sm_90a")
     shop.program(["ops"], CALL_SCALE)
-    assert "(compute capability 8.0): it was built for sm_90a;" in shop.simulate(
-        arch="sm_80"
-    )
+    assert "(compute capability 8.0): it was built for sm_90a;" in shop.simulate(arch="sm_80")
 
 
-@pytest.mark.parametrize(
-    ("flag", "file"), [("--shared", "libops.so"), ("--static", "libops.a")]
-)
+@pytest.mark.parametrize(("flag", "file"), [("--shared", "libops.so"), ("--static", "libops.a")])
 def test_binaries_export_only_their_functions(shop, flag, file):
     shop.build(SCALE, "ops", flag)
-    symbols = shop.run(
-        "nm", "--extern-only", "--defined-only", "--format=just-symbols", file
-    ).split()
-    assert {
-        name for name in symbols if not name.startswith("_") and not name.endswith(":")
-    } == {
+    symbols = shop.run("nm", "--extern-only", "--defined-only", "--format=just-symbols", file).split()
+    assert {name for name in symbols if not name.startswith("_") and not name.endswith(":")} == {
         "ops_scale",
         "ops_scale_shapes",
         "ops_scale_workspace",
@@ -222,13 +206,8 @@ def test_awkward_names_and_text_still_compile(shop):
       show(module_create(&x, &x, &x, &x, 0, true, 200, &x, &x, &x, &x, &y, &y, NULL, 0, stream, &error));
     }"""
     shop.program(["module"], body)
-    assert (
-        shop.simulate()
-        == "2 3 4\n0 1 2\n0 1 2\n1 create: errno is 200, which its type i8 cannot hold\n"
-    )
-    shop.tslc.write(
-        '#include <complex.h>\n#include <cerrno>\n#include "module.h"\n', "user.cpp"
-    )
+    assert shop.simulate() == "2 3 4\n0 1 2\n0 1 2\n1 create: errno is 200, which its type i8 cannot hold\n"
+    shop.tslc.write('#include <complex.h>\n#include <cerrno>\n#include "module.h"\n', "user.cpp")
     shop.run(
         "c++",
         "-std=c++11",
@@ -267,9 +246,7 @@ def test_the_same_input_gives_the_same_bytes(tslc):
     for folder in ["cold/new", "warm"]:
         tslc("build", elsewhere / "other.tsl", "--name", "ops", "-o", folder)
         for name in ["ops.h", "ops.c"]:
-            assert (tslc.folder / folder / name).read_bytes() == (
-                tslc.folder / "first" / name
-            ).read_bytes()
+            assert (tslc.folder / folder / name).read_bytes() == (tslc.folder / "first" / name).read_bytes()
 
 
 def test_machine_code_is_embedded_and_falls_back_to_ptx(shop):
@@ -292,13 +269,9 @@ def test_defines_reach_the_exports_that_have_them(shop):
 
 def test_the_rule_lists_imports(tslc):
     tslc.write("fn twice(x) = 2 * x", "a b.tsl")
-    source = tslc.write(
-        'import "a b.tsl"\nop f(X: f32[N]) -> (Y: f32[N]) { Y[i] = twice(X[i]) }'
-    )
+    source = tslc.write('import "a b.tsl"\nop f(X: f32[N]) -> (Y: f32[N]) { Y[i] = twice(X[i]) }')
     tslc("build", source, "--name", "ops", "-o", "out", "--depfile", "ops.d")
-    assert (
-        tslc.folder / "ops.d"
-    ).read_text() == "out/ops.c: \\\n  op.tsl \\\n  a\\ b.tsl\n"
+    assert (tslc.folder / "ops.d").read_text() == "out/ops.c: \\\n  op.tsl \\\n  a\\ b.tsl\n"
 
 
 @pytest.mark.parametrize(
@@ -343,9 +316,7 @@ def test_the_rule_lists_imports(tslc):
 )
 def test_a_failed_build_writes_nothing(tslc, text, flags, environment, status, message):
     tslc.environment.update(environment)
-    assert message in tslc.refuse(
-        "build", tslc.write(text), "-o", ".", *flags, status=status
-    )
+    assert message in tslc.refuse("build", tslc.write(text), "-o", ".", *flags, status=status)
     assert tslc.files() == ["op.tsl"]
 
 
@@ -357,9 +328,9 @@ def test_a_failed_build_writes_nothing(tslc, text, flags, environment, status, m
 )
 def test_the_examples_are_right(shop, device, program, library, checks):
     arch = shop.tslc.device(device)[2:]
-    shop.tslc(
-        "build", shop.examples / f"{library}.tsl", "--name", library, "-o", ".", *arch
-    )
+    shop.tslc("build", shop.examples / f"{library}.tsl", "--name", library, "-o", ".", *arch)
+    # Drivers from version 525 on read these.
+    assert set(re.findall(rb"\.version (\d\.\d)", shop.read(f"{library}.c"))) <= {b"7.0", b"7.4", b"8.0"}
     shop.compile("-O2", shop.examples / f"{program}.c", f"{library}.c")
     output = shop.simulate(arch=arch[1]) if arch else shop.run("./program")
     assert output.count(": right\n") == checks

@@ -49,17 +49,10 @@ def test_whatever_affects_the_result_is_in_the_key(cached):
 
 
 def test_sixteen_processes_compile_at_once(cached):
-    commands = [
-        [cached.program, "compile", "op.tsl", "-o", f"{k}.tslm"] for k in range(16)
-    ]
-    children = [
-        subprocess.Popen(words, cwd=cached.folder, env=cached.environment)
-        for words in commands
-    ]
+    commands = [[cached.program, "compile", "op.tsl", "-o", f"{k}.tslm"] for k in range(16)]
+    children = [subprocess.Popen(words, cwd=cached.folder, env=cached.environment) for words in commands]
     assert [child.wait() for child in children] == [0] * 16
-    assert {(cached.folder / f"{k}.tslm").read_bytes() for k in range(16)} == {
-        compiled(cached, "--no-cache")
-    }
+    assert {(cached.folder / f"{k}.tslm").read_bytes() for k in range(16)} == {compiled(cached, "--no-cache")}
     assert entries(cached) == 1
 
 

@@ -65,9 +65,7 @@ CASES = {
     "layernorm": (
         {"X": (3, 4), "Gain": (4,), "Bias": (4,)},
         "Y",
-        lambda x, g, b: (
-            (x - x.mean(1)[:, None]) / np.sqrt(x.var(1) + 1e-5)[:, None] * g + b
-        ),
+        lambda x, g, b: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1) + 1e-5)[:, None] * g + b,
     ),
     "rmsnorm": ({"X": (3, 4), "Gain": (4,)}, "Y", rms),
     "add_rmsnorm": (
@@ -91,9 +89,7 @@ def test_matches_numpy(tslc, op):
     shapes, output, expected = CASES[op]
     random = np.random.default_rng(0)
     inputs = {
-        name: random.standard_normal(shape, np.float32)
-        if isinstance(shape, tuple)
-        else shape
+        name: random.standard_normal(shape, np.float32) if isinstance(shape, tuple) else shape
         for name, shape in shapes.items()
     }
     flags = [
@@ -103,6 +99,4 @@ def test_matches_numpy(tslc, op):
     ]
     source = tslc.write(f'import "nn.tsl"\nexport f = {op}(T = f32)')
     tslc("run", source, "--device", "ref", *flags, "--out", f"{output}=result.npy")
-    np.testing.assert_allclose(
-        tslc.load("result.npy"), expected(*inputs.values()), rtol=1e-5, atol=1e-5
-    )
+    np.testing.assert_allclose(tslc.load("result.npy"), expected(*inputs.values()), rtol=1e-5, atol=1e-5)

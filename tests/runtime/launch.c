@@ -91,6 +91,31 @@ TEST(guards_choose_the_variant_and_only_it_is_loaded) {
   finish(module);
 }
 
+TEST(a_guard_holds_exactly_where_it_says) {
+  Sketch s = start(COPY);
+  Context *c = s.context;
+  Expr *m = sketch_size(&s, 0), *n = sketch_size(&s, 1), *zero = sketch_number(&s, 0);
+  Expr *conditions[] = {expr_less(c, sketch_number(&s, 4), m),
+                        expr_binary(c, OP_LESS_EQUAL, m, sketch_number(&s, 24)),
+                        expr_binary(c, OP_EQUAL, expr_binary(c, OP_MODULO, m, sketch_number(&s, 4)), zero),
+                        expr_binary(c, OP_EQUAL, expr_binary(c, OP_MODULO, n, sketch_number(&s, 3)), zero),
+                        expr_less(c, n, sketch_number(&s, 18)),
+                        expr_binary(c, OP_NOT_EQUAL, m, n)};
+  Expr *guard = expr_bool(c, true);
+  for (int k = 0; k < COUNT_OF(conditions); k++)
+    guard = expr_and(c, guard, conditions[k]);
+  add_simple_build(&s, "sm_80", "yes");
+  LAST(LAST(s.builds)->variants)->guard = guard;
+  sketch_variant(&s, NULL);
+  sketch_launch(&s, "no", NULL);
+  tsl_module *module = sketch_finish(&s);
+  for (int i = 1; i < 30; i++)
+    for (int j = 1; j < 20; j++)
+      ck_assert_int_eq(run(module, hopper, COPYING(i, j))[0] == 'y',
+                       i > 4 && i <= 24 && i % 4 == 0 && j % 3 == 0 && j < 18 && i != j);
+  finish(module);
+}
+
 TEST(the_workspace_is_that_of_the_variant_that_runs) {
   Sketch s = start(COPY);
   tsl_module *module = two_variants(&s);
