@@ -61,6 +61,7 @@ static void expect_two_derivatives(Context *context, const char *body, const cha
   expect_gradient(context, second, "h", sizes);
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): a long body takes two lines
 static const char *const bodies[] = {
     "Y[i,j] = X[i,j] * W[j] / k - X[i,j] / (2 + W[j]) + 1",
     "Y[i,j] = 1",
@@ -104,6 +105,7 @@ static const char *const bodies[] = {
     "Y[i,j] = max(X[i,j], Y[i, j - 1] else -9)",
     "Y[i,j] = X[i,j] + k * sum[r < 2] Y[i, j - 1 - r] else 0",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 TEST_EACH(each_construct_has_its_derivatives, COUNT_OF(bodies)) {
   expect_two_derivatives(test_context(), bodies[_i], "M=3 N=4");
