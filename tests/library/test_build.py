@@ -329,8 +329,8 @@ def test_a_failed_build_writes_nothing(tslc, text, flags, environment, status, m
 def test_the_examples_are_right(shop, device, program, library, checks):
     arch = shop.tslc.device(device)[2:]
     shop.tslc("build", shop.examples / f"{library}.tsl", "--name", library, "-o", ".", *arch)
-    # Drivers from version 525 on read these.
-    assert set(re.findall(rb"\.version (\d\.\d)", shop.read(f"{library}.c"))) <= {b"7.0", b"7.4", b"8.0"}
+    # The oldest driver that Tessel supports reads PTX 8.0.
+    assert max(re.findall(rb"\.version (\d\.\d)", shop.read(f"{library}.c"))) <= b"8.0"
     shop.compile("-O2", shop.examples / f"{program}.c", f"{library}.c")
     output = shop.simulate(arch=arch[1]) if arch else shop.run("./program")
     assert output.count(": right\n") == checks
