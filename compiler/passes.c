@@ -53,6 +53,7 @@ static const char *run_on_kernels(Call *call, const Source *source, const Select
     for (int i = 0; i < selection->count; i++)
       run_kernel_pass(call->context, *kernel,
                       tsl_pass_name(call_choose(call, "pass", selection->names[i], tsl_pass_name)));
+    text_print(&text, "%s", text.length ? "\n" : "");
     kernel_print(&text, *kernel);
   }
   return text_string(&text);
