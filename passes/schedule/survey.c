@@ -328,10 +328,8 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
     if (!item.is_computed[side] && operands[side] >= 0 && survey->items.items[operands[side]].operand_of < 0)
       survey->items.items[operands[side]].operand_of = number;
   if (state->repair) {
-    survey->items
-        .items[add_item(surveyor, level, state->reduction,
-                        (Item){.kind = ITEM_ARITHMETIC, .instructions = 1})]
-        .has_twin = true;
+    add_item(surveyor, level, state->reduction, (Item){.kind = ITEM_ARITHMETIC, .instructions = 1});
+    LAST(survey->items).has_twin = true;
     LAST(survey->items).twin_axes = along;
   }
 }
