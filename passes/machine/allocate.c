@@ -36,6 +36,13 @@ int register_budget(const Target *target, int warps, int resident, bool has_copi
   return registers_at_entry(warps + (has_copier ? GROUP_WARPS : 0), resident);
 }
 
+// ptxas fits each instruction in the registers that a thread has at entry, whatever is handed over later.
+bool instruction_fits(const Target *target, int warps, int resident, const DotShape *shape, int columns) {
+  enum { BESIDE_ACCUMULATOR = 32 };
+  int entry = registers_at_entry(warps + (target->warp_roles ? GROUP_WARPS : 0), resident);
+  return shape->unit != UNIT_WGMMA || columns / shape->column_ways / 2 + BESIDE_ACCUMULATOR <= entry;
+}
+
 static void share_registers(Context *context, Kernel *kernel) {
   int warps = kernel->schedule->knobs[KNOB_WARPS], resident = kernel->schedule->knobs[KNOB_RESIDENT];
   int entry = registers_at_entry(warps + GROUP_WARPS, resident), kept = ISSUING_REGISTERS;
@@ -121,8 +128,11 @@ const char *allocate_resources(Context *context, Kernel *kernel) {
   if (warps > MOST_WARPS || warps * knobs[KNOB_RESIDENT] > 2 * MOST_WARPS)
     return "there are more warps than a multiprocessor holds";
   Block statements = all_statements(context, kernel->body);
-  EACH (s, statements)
+  EACH (s, statements) {
+    if ((*s)->kind == STATEMENT_DOT && !instruction_fits(kernel->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], &(*s)->dot, axes_size((*s)->dot.columns)))
+      return "a dot's accumulator needs more registers than so many warps can have";
     add_scratch(context, kernel, *s);
+  }
   if (shared_bytes_used(kernel) > budget)
     return format_string(context, "it needs %d bytes of shared memory, and %d are to be had",
                          shared_bytes_used(kernel), budget);

@@ -38,6 +38,7 @@ void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape);
 int shared_budget(const Target *target, int resident);
 // The registers of a computing thread, with or without copying warps beside it.
 int register_budget(const Target *target, int warps, int resident, bool has_copier);
+bool instruction_fits(const Target *target, int warps, int resident, const DotShape *shape, int columns);
 // What the kernel's tiles and rings take so far.
 int shared_bytes_used(const Kernel *kernel);
 

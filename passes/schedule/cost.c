@@ -154,7 +154,7 @@ double memory_time(Model *model, double concurrent, double *bytes) {
   double misses = 1 - pow(fmin(cache / (in_use + 1), 1), 2);
   *bytes = 0;
   EACH (item, model->survey->items) {
-    if (!item->tensor || item->halo >= 0)
+    if (!item->tensor || item->halo >= 0 || item->is_repeat)
       continue;
     double once = model->blocks * block_bytes(model, item),
            all = model->blocks * touched_bytes(model, item) * item_rounds(model, item);

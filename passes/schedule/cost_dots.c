@@ -82,6 +82,8 @@ static bool tally_dot(Tally *tally, const Item *item) {
                   has_computed_rows(model)};
   DotShape shape = {0};
   fit_unit(target, warps, size, &shape);
+  if (!instruction_fits(target, warps, model->choice->knobs[KNOB_RESIDENT], &shape, size.columns))
+    return false;
   double rounds = item_rounds(model, item), macs = rounds * tile_points(model, item->axes),
          bytes = size.bits / 8.0;
   double rows = (double)size.rows / shape.row_ways, columns = (double)size.columns / shape.column_ways;

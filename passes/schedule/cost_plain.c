@@ -181,9 +181,7 @@ void estimate_without_dots(Model *model, Estimate *result) {
          most_registers = register_budget(target, warps, 1, false);
   double needed = BASE_REGISTERS + tally.kept * (model->is_double ? 2 : 1) + (model->is_general ? 16 : 0);
   if (needed > most_registers ||
-      share > (model->survey->whole ? 512
-               : model->is_general  ? 16
-                                    : 512) ||
+      share > (model->survey->whole ? 512 : model->is_general ? 16 : 128) ||
       tally.shared_bytes > target->block_shared_bytes / 2.0)
     return;
   // Loads that do not fit in the registers wait for those before them.
@@ -206,7 +204,7 @@ void estimate_without_dots(Model *model, Estimate *result) {
   };
   settle(result, demands, COUNT_OF(demands), 5);
   // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
-  result->us += 0.06 * (result->us - LAUNCH_US) / waves + tally.code * 2e-4;
+  result->us += (0.15 / waves + tally.code * 4e-5) * (result->us - LAUNCH_US) + tally.code * 2e-4;
   result->operations = model->blocks * tally.operations;
   result->floor_us = result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) * us;
 }

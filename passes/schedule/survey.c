@@ -6,6 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#define SAMPLES 16
+
 typedef struct Level {
   struct Level *outer;
   int site;
@@ -113,8 +115,9 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
                .halo = kind == ITEM_READ ? halo_axis(surveyor, level, access) : -1,
                .is_box = surveyor->setting->target->tma && memory->assumes_layout &&
                          placement->alignment >= VECTOR_BYTES && access->count <= MAX_BOX_RANK};
-  for (int axis = 0; axis < access->count; axis++)
-    describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
+  EACH (other, surveyor->survey->items)
+    item.is_repeat |= kind == ITEM_READ && other->tensor == item.tensor && other->site == level->site && other->axes == set_of(surveyor->survey, access->free);
+  for (int axis = 0; axis < access->count; axis++) describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
   return add_item(surveyor, level, access, item);
 }
 
@@ -205,13 +208,15 @@ static int visit(Surveyor *surveyor, Level *level, Expr *e) {
 
 // The value where every index is this far along its extent and scalars have their defaults; NAN if it needs
 // data.
-static double sample(const Surveyor *surveyor, Expr *e, double fraction) {
+static double sample(const Surveyor *surveyor, Expr *e, int point) {
   Context *context = surveyor->context;
   const Typical *typical = surveyor->setting->typical;
   Exprs from = {0}, to = {0};
   EACH (index, e->free) {
     if (!expr_is_index(*index))
       return NAN;
+    int axis = exprs_find(surveyor->survey->indices->all, *index);
+    double fraction = (point * (1 + 2 * (axis + 1)) % SAMPLES + 0.5) / SAMPLES;
     PUSH(context, from, *index);
     PUSH(context, to,
          expr_integer(context, (int64_t)(fraction *
@@ -243,10 +248,11 @@ static void note_test(Surveyor *surveyor, Site *site, Expr *test) {
 }
 
 static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
-  enum { SAMPLES = 3 };
+  
   const Survey *survey = surveyor->survey;
-  double extent = survey->extents[axis], low[SAMPLES] = {0}, high[SAMPLES] = {extent, extent, extent},
-         share = 0;
+  double extent = survey->extents[axis], low[SAMPLES] = {0}, high[SAMPLES], share = 0;
+  for (int i = 0; i < SAMPLES; i++)
+ high[i] = extent;
   int loaded[2] = {0};
   EACH (conjunct, conjuncts) {
     int64_t coefficient = 0;
@@ -258,7 +264,7 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
     site->moves |= set_of(survey, rest->free);
     site->moving_bounds += rest->free.count > 0;
     for (int i = 0; i < SAMPLES; i++) {
-      double at = -sample(surveyor, rest, (i + 0.5) / SAMPLES) / (double)coefficient;
+      double at = -sample(surveyor, rest, i) / (double)coefficient;
       loaded[coefficient < 0] |= isnan(at);
       low[i] = coefficient > 0 ? fmax(low[i], at) : low[i];
       high[i] = coefficient < 0 ? fmin(high[i], at + 1) : high[i];
