@@ -13,8 +13,8 @@ typedef enum { LEVEL_LOOP, LEVEL_NEST, LEVEL_TILE, LEVEL_MACHINE, LEVEL_LLVM } L
 typedef struct {
   // Printing costs time, so the text is made only where this returns true.
   bool (*wants_text)(void *state, const char *pass, Level level);
-  // `kernel` is NULL for passes over the whole program, and `text` where it was not wanted. The last tile IR is
-  // after "tile", the last machine IR after "allocate", and the LLVM IR after "generate".
+  // `kernel` is NULL for passes over the whole program, and `text` where it was not wanted. The last tile IR
+  // is after "tile", the last machine IR after "allocate", and the LLVM IR after "generate".
   void (*after_pass)(void *state, const char *pass, Level level, const char *kernel, const char *text,
                      double seconds);
   void *state;
@@ -49,7 +49,8 @@ typedef struct {
   VECTOR(KernelReport) kernels;
   VECTOR(Alternative) alternatives; // best first; the first is the one chosen
   int64_t workspace_bytes;
-  // The floor counts each argument's bytes once and the operations of the chosen kernels, at the target's rates.
+  // The floor counts each argument's bytes once and the operations of the chosen kernels, at the target's
+  // rates.
   double operations, bytes, floor_us, predicted_us;
 } Compiled;
 
@@ -58,6 +59,7 @@ const char *pass_name(int number);
 const char *switch_name(int number);
 
 // `observer` may be NULL. The program is rewritten in place, so lower it anew for each call.
-Compiled *compile_program(Context *context, Program *program, const Request *request, const Observer *observer);
+Compiled *compile_program(Context *context, Program *program, const Request *request,
+                          const Observer *observer);
 
 #endif

@@ -41,7 +41,8 @@ static LayoutHint dense_hint(Context *context, const Typical *typical, const Ten
   int rank = tensor->shape.count;
   if (rank < 2)
     return (LayoutHint){rank - 1, VECTOR_BYTES};
-  return (LayoutHint){rank - 1, alignment_of(tensor->type, typical_value(context, typical, LAST(tensor->shape)))};
+  return (LayoutHint){rank - 1,
+                      alignment_of(tensor->type, typical_value(context, typical, LAST(tensor->shape)))};
 }
 
 static void assume_layout(Memory *memory, const Typical *typical, Tensor *tensor, Placement *placement,
@@ -56,8 +57,10 @@ static void assume_layout(Memory *memory, const Typical *typical, Tensor *tensor
   if (inner < 0)
     return;
   placement->alignment = alignment;
-  Symbol address = {.role = SYMBOL_ADDRESS, .name = format_string(context, "%s_address", tensor->name),
-                    .type = TYPE_I64, .tensor = tensor};
+  Symbol address = {.role = SYMBOL_ADDRESS,
+                    .name = format_string(context, "%s_address", tensor->name),
+                    .type = TYPE_I64,
+                    .tensor = tensor};
   assume_multiple(memory, expr_symbol(context, address), alignment);
   int64_t limit = bytes < (double)SMALL_STRIDE_BYTES / 2 ? SMALL_STRIDE_BYTES : TENSOR_MAP_STRIDE_BYTES;
   for (int axis = 0; axis < tensor->shape.count; axis++) {
@@ -81,8 +84,11 @@ static Placement *place_argument(Memory *memory, Tensor *tensor, int inner_axis)
   Placement *placement = NEW(context, Placement);
   placement->inner_axis = inner_axis;
   for (int axis = 0; axis < tensor->shape.count; axis++) {
-    Symbol stride = {.role = SYMBOL_STRIDE, .name = format_string(context, "%s_stride%d", tensor->name, axis),
-                     .type = TYPE_I64, .tensor = tensor, .axis = axis};
+    Symbol stride = {.role = SYMBOL_STRIDE,
+                     .name = format_string(context, "%s_stride%d", tensor->name, axis),
+                     .type = TYPE_I64,
+                     .tensor = tensor,
+                     .axis = axis};
     PUSH(context, placement->strides, expr_symbol(context, stride));
   }
   table_set(context, &memory->placements, tensor, placement);
@@ -96,15 +102,16 @@ static bool is_typically_empty(Context *context, const Typical *typical, const T
   return false;
 }
 
-Memory *memory_create(Context *context, const Program *program, const Request *request, const Typical *typical,
-                      bool assume) {
+Memory *memory_create(Context *context, const Program *program, const Request *request,
+                      const Typical *typical, bool assume) {
   Memory *memory = NEW(context, Memory);
   *memory = (Memory){context, facts_create(context, NULL), expr_bool(context, true), {0}, assume};
   EACH (requirement, program->requirements)
     facts_assume(context, memory->facts, requirement->condition);
   if (assume)
     EACH (size, program->sizes)
-      assume_within(memory, size->symbol, 0, larger(SMALL_SIZE, 2 * typical_value(context, typical, size->symbol)));
+      assume_within(memory, size->symbol, 0,
+                    larger(SMALL_SIZE, 2 * typical_value(context, typical, size->symbol)));
   for (int i = 0; i < program->parameters.count; i++) {
     Tensor *tensor = program->parameters.items[i];
     if (tensor->role == TENSOR_SCALAR)

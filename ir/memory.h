@@ -19,10 +19,10 @@ typedef struct {
   bool assumes_layout;
 } Memory;
 
-// With `assume`, the arguments are taken to lie as the request hints, none is empty, and sizes are small enough
-// for 32-bit arithmetic. Without, nothing is assumed, and the guard is true.
-Memory *memory_create(Context *context, const Program *program, const Request *request, const Typical *typical,
-                      bool assume);
+// With `assume`, the arguments are taken to lie as the request hints, none is empty, and sizes are small
+// enough for 32-bit arithmetic. Without, nothing is assumed, and the guard is true.
+Memory *memory_create(Context *context, const Program *program, const Request *request,
+                      const Typical *typical, bool assume);
 void memory_assume(Memory *memory, Expr *condition);
 
 // Intermediates are row-major, with rows padded to whole vectors.

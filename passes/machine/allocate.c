@@ -129,7 +129,9 @@ const char *allocate_resources(Context *context, Kernel *kernel) {
     return "there are more warps than a multiprocessor holds";
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
-    if ((*s)->kind == STATEMENT_DOT && !instruction_fits(kernel->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], &(*s)->dot, axes_size((*s)->dot.columns)))
+    if ((*s)->kind == STATEMENT_DOT &&
+        !instruction_fits(kernel->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], &(*s)->dot,
+                          axes_size((*s)->dot.columns)))
       return "a dot's accumulator needs more registers than so many warps can have";
     add_scratch(context, kernel, *s);
   }

@@ -152,7 +152,8 @@ static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Ca
         .items[pinned_axis(scheduler->setting->context, survey, pins->split, pins->place)];
   bool is_wanted = pins && pins->knobs[KNOB_PARTS] > 1;
   if (!is_wanted && (!target->splitting || survey->nest->step || (pins && pins->knobs[KNOB_PARTS] == 1) ||
-                     (unsplit.count && (unsplit.items[0].estimate.blocks > (survey->uneven >= 0 ? 2 : 16) * target->processors ||
+                     (unsplit.count && (unsplit.items[0].estimate.blocks >
+                                            (survey->uneven >= 0 ? 2 : 16) * target->processors ||
                                         unsplit.items[0].estimate.us < 3 * LAUNCH_US))))
     return NULL;
   int longest = -1;

@@ -116,8 +116,10 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
                .is_box = surveyor->setting->target->tma && memory->assumes_layout &&
                          placement->alignment >= VECTOR_BYTES && access->count <= MAX_BOX_RANK};
   EACH (other, surveyor->survey->items)
-    item.is_repeat |= kind == ITEM_READ && other->tensor == item.tensor && other->site == level->site && other->axes == set_of(surveyor->survey, access->free);
-  for (int axis = 0; axis < access->count; axis++) describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
+    item.is_repeat |= kind == ITEM_READ && other->tensor == item.tensor && other->site == level->site &&
+                      other->axes == set_of(surveyor->survey, access->free);
+  for (int axis = 0; axis < access->count; axis++)
+    describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
   return add_item(surveyor, level, access, item);
 }
 
@@ -248,11 +250,11 @@ static void note_test(Surveyor *surveyor, Site *site, Expr *test) {
 }
 
 static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
-  
+
   const Survey *survey = surveyor->survey;
   double extent = survey->extents[axis], low[SAMPLES] = {0}, high[SAMPLES], share = 0;
   for (int i = 0; i < SAMPLES; i++)
- high[i] = extent;
+    high[i] = extent;
   int loaded[2] = {0};
   EACH (conjunct, conjuncts) {
     int64_t coefficient = 0;
