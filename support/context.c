@@ -6,6 +6,21 @@
 
 enum { BLOCK_BYTES = 256 << 10 };
 
+// AddressSanitizer sees only whole blocks, unless it is told which bytes of them are in use.
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define IS_SANITIZED
+#endif
+#endif
+#if defined(IS_SANITIZED) || defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 16 };
+#define FORBID(memory, bytes) __asan_poison_memory_region(memory, bytes)
+#else
+enum { GAP_BYTES = 0 };
+#define FORBID(memory, bytes) ((void)(memory), (void)(bytes))
+#endif
+
 typedef struct Block {
   struct Block *next;
   alignas(max_align_t) char bytes[];
@@ -67,11 +82,7 @@ static char *add_block(Context *context, size_t bytes) {
   return block->bytes;
 }
 
-void *allocate(Context *context, size_t bytes) {
-  if (bytes > SIZE_MAX / 4)
-    context_unwind(context, OUTCOME_OUT_OF_MEMORY);
-  const size_t unit = alignof(max_align_t);
-  bytes = bytes ? (bytes + unit - 1) / unit * unit : unit;
+static char *take_room(Context *context, size_t bytes) {
   if (bytes > BLOCK_BYTES / 4)
     return add_block(context, bytes);
   if (bytes > context->unused_bytes) {
@@ -81,6 +92,16 @@ void *allocate(Context *context, size_t bytes) {
   char *memory = context->unused;
   context->unused += bytes;
   context->unused_bytes -= bytes;
+  return memory;
+}
+
+void *allocate(Context *context, size_t bytes) {
+  if (bytes > SIZE_MAX / 4)
+    context_unwind(context, OUTCOME_OUT_OF_MEMORY);
+  const size_t unit = alignof(max_align_t);
+  size_t room = (bytes ? (bytes + unit - 1) / unit * unit : unit) + GAP_BYTES;
+  char *memory = take_room(context, room);
+  FORBID(memory + bytes, room - bytes);
   return memory;
 }
 
