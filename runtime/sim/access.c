@@ -119,15 +119,36 @@ INLINE Location locate_quickly(Warp *warp, unsigned lane, Space space, uint64_t 
 
 // ---- Loads and stores. `size` is that of one element, and constant in each copy of these.
 
-INLINE void load(Warp *warp, const Instruction *instruction, Mask mask, uint32_t size) {
-  const Operand *operands = instruction->operands;
-  int count = instruction->count;
-  uint32_t bytes = size * (uint32_t)count;
-  bool checks = warp->cluster->options.checks;
+// If all lanes lie in one allocation that is wholly written, returns what turns an address into a pointer.
+// Otherwise 0: then each lane needs its own checks.
+VECTORISED static uintptr_t common_displacement(const Warp *warp, const uint64_t *addresses, Mask mask,
+                                                uint32_t bytes) {
+  const Allocation *allocation = memory_near(warp->cluster->memory, addresses[__builtin_ctz(mask)]);
+  if (!allocation || !allocation->all_written || allocation->size < bytes)
+    return 0;
+  uint64_t start = allocation->address;
+  uint64_t last = allocation->size - bytes;
+  uint64_t faults = 0; // the top bit for out of bounds, the low bits for misaligned
+  ALL (lane) {
+    uint64_t offset = addresses[lane] - start;
+    faults |= (offset | ((last - offset) & UINT64_C(1) << 63)) & -(uint64_t)((mask & lane_bit(lane)) != 0);
+  }
+  return faults >> 63 || faults & (bytes - 1) ? 0 : (uintptr_t)allocation->bytes - start;
+}
+
+static void locate_sources(Warp *warp, const Instruction *instruction, Mask mask, uint32_t bytes,
+                           const uint8_t *sources[WARP_LANES]) {
   uint64_t addresses[WARP_LANES];
-  const uint8_t *sources[WARP_LANES];
-  machine_addresses(warp, operands[count], instruction->offset, addresses);
-  Access access = {0};
+  machine_addresses(warp, instruction->operands[instruction->count], instruction->offset, addresses);
+  uintptr_t displacement =
+      instruction->space <= SPACE_GLOBAL ? common_displacement(warp, addresses, mask, bytes) : 0;
+  if (displacement) {
+    ALL (lane)
+      sources[lane] = (const uint8_t *)(displacement + addresses[lane]);
+    return;
+  }
+  Access access;
+  access.warp = NULL;
   Location location = {0};
   uint64_t last_address = 0;
   ACTIVE (lane, mask) {
@@ -136,7 +157,7 @@ INLINE void load(Warp *warp, const Instruction *instruction, Mask mask, uint32_t
         instruction->space == SPACE_LOCAL) {
       last_address = addresses[lane];
       location = locate_quickly(warp, lane, instruction->space, last_address, bytes, USE_READ);
-      if (location.block && checks) {
+      if (location.block && warp->cluster->options.checks) {
         if (!access.warp)
           access = race_access(warp, instruction);
         access.stamp.lane = lane;
@@ -145,14 +166,49 @@ INLINE void load(Warp *warp, const Instruction *instruction, Mask mask, uint32_t
     }
     sources[lane] = location.bytes;
   }
+}
+
+INLINE void load(Warp *warp, const Instruction *instruction, Mask mask, uint32_t size) {
+  const uint8_t *sources[WARP_LANES];
+  locate_sources(warp, instruction, mask, size * instruction->count, sources);
   int unused_bits = ptx_is_signed(instruction->type) ? 64 - 8 * (int)size : 0;
-  for (int i = 0; i < count; i++) {
-    Operand to = operands[i];
+  for (int i = 0; i < instruction->count; i++) {
+    Operand operand = instruction->operands[i];
+    Lanes *to = lanes_of(warp, operand);
+    if (size == 4 && mask == ALL_LANES && !(operand & OPERAND_WIDE)) {
+      ALL (lane)
+        memcpy(&to->u32[lane], sources[lane] + (size_t)i * size, sizeof(uint32_t));
+      continue;
+    }
     ACTIVE (lane, mask) {
       uint64_t value = 0;
       memcpy(&value, sources[lane] + (size_t)i * size, size);
-      write_lane(warp, to, lane, (uint64_t)((int64_t)(value << unused_bits) >> unused_bits));
+      value = (uint64_t)((int64_t)(value << unused_bits) >> unused_bits);
+      if (operand & OPERAND_WIDE)
+        to->u64[lane] = value;
+      else
+        to->u32[lane] = (uint32_t)value;
     }
+  }
+}
+
+// A scalar parameter by its name: every thread of a kernel starts with a run of these.
+VECTORISED static void load_parameter(Warp *warp, const Instruction *instruction, Mask mask) {
+  uint32_t bytes = (uint32_t)ptx_bits(instruction->type) / 8;
+  uint64_t address = read_lane(warp, instruction->operands[1], 0) + (uint64_t)(int64_t)instruction->offset;
+  const uint8_t *source = locate_quickly(warp, LANE_ANY, SPACE_PARAMETER, address, bytes, USE_READ).bytes;
+  uint64_t value = 0;
+  memcpy(&value, source, bytes);
+  value = extend_integer(value, instruction->type);
+  Lanes result;
+  if (instruction->operands[0] & OPERAND_WIDE) {
+    ALL (lane)
+      result.u64[lane] = value;
+    write_lanes_64(warp, instruction->operands[0], &result, mask);
+  } else {
+    ALL (lane)
+      result.u32[lane] = (uint32_t)value;
+    write_lanes_32(warp, instruction->operands[0], &result, mask);
   }
 }
 
@@ -219,7 +275,10 @@ void decode_load(Parser *parser) {
   instruction->offset = ptx_reads_address(parser);
   if (has_policy)
     ptx_reads(parser, PTX_B64);
-  instruction->run = handlers[size_index(instruction->type)];
+  const Term *base = parser->terms[1].items;
+  bool is_parameter = base->kind == TERM_VARIABLE && base->variable->space == SPACE_PARAMETER;
+  instruction->run =
+      is_parameter && instruction->count == 1 ? load_parameter : handlers[size_index(instruction->type)];
 }
 
 void decode_store(Parser *parser) {

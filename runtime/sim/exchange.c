@@ -15,24 +15,36 @@ static Mask members_of(const Warp *warp, const Instruction *instruction, unsigne
 
 enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX };
 
-static void run_shuffle(Warp *warp, const Instruction *instruction, Mask mask) {
+INLINE void shuffle(Warp *warp, const Instruction *instruction, Mask mask, int mode) {
   const Operand *operands = instruction->operands + 1;
+  Lanes sources;
   Lanes result;
   Mask in_range = 0;
   ALL (lane) {
     int step = B(s32) & 31;
     int segment = C(s32) >> 8 & 31;
     int bound = (lane & segment) | (C(s32) & 31 & ~segment);
-    int sources[] = {lane - step, lane + step, lane ^ step, (lane & segment) | (step & ~segment)};
-    int source = sources[instruction->operation];
-    bool valid = instruction->operation == SHUFFLE_UP ? source >= bound : source <= bound;
-    source = valid ? source : lane;
-    // What a lane that takes no part holds is undefined.
-    result.u32[lane] = mask >> source & 1 ? lanes_of(warp, operands[1])->u32[source] : UINT32_MAX;
-    in_range |= (Mask)valid << lane;
+    int choices[] = {lane - step, lane + step, lane ^ step, (lane & segment) | (step & ~segment)};
+    int valid = -(mode == SHUFFLE_UP ? choices[mode] >= bound : choices[mode] <= bound);
+    sources.s32[lane] = (choices[mode] & valid) | (lane & ~valid);
+    in_range |= (Mask)valid & lane_bit(lane);
   }
+  ALL (lane)
+    result.u32[lane] = lanes_of(warp, operands[1])->u32[sources.s32[lane]];
+  // What a lane that takes no part holds is undefined.
+  for (int lane = 0; mask != ALL_LANES && lane < WARP_LANES; lane++)
+    result.u32[lane] = mask >> sources.s32[lane] & 1 ? result.u32[lane] : UINT32_MAX;
   write_lanes_32(warp, instruction->operands[0], &result, mask);
   write_predicate(warp, instruction->operands[1], in_range, mask);
+}
+
+VECTORISED static void run_shuffle(Warp *warp, const Instruction *instruction, Mask mask) {
+  switch (instruction->operation) {
+  case SHUFFLE_UP: shuffle(warp, instruction, mask, SHUFFLE_UP); break;
+  case SHUFFLE_DOWN: shuffle(warp, instruction, mask, SHUFFLE_DOWN); break;
+  case SHUFFLE_BUTTERFLY: shuffle(warp, instruction, mask, SHUFFLE_BUTTERFLY); break;
+  default: shuffle(warp, instruction, mask, SHUFFLE_INDEX); break;
+  }
 }
 
 void decode_shuffle(Parser *parser) {

@@ -58,6 +58,11 @@ static void add_path(Warp *warp, int at, Mask lanes) {
 static bool all_members_came(Warp *warp, const Instruction *instruction, Mask lanes, Mask active) {
   if (!instruction->members)
     return lanes == warp->live;
+  Mask common = ALL_LANES;
+  ALL (lane)
+    common &= lanes_of(warp, instruction->members)->u32[lane];
+  if (common == ALL_LANES)
+    return lanes == warp->live;
   Mask members = 0;
   ACTIVE (lane, active) {
     Mask named = lanes_of(warp, instruction->members)->u32[lane];

@@ -22,6 +22,14 @@ LANEWISE(shr_u32, u, 32, A(u32) >> (B(u32) & 31) & -(uint32_t)(B(u32) < 32))
 LANEWISE(shr_s32, s, 32, A(s32) >> (B(u32) < 31 ? B(u32) : 31))
 LANEWISE(min_s32, s, 32, A(s32) < B(s32) ? A(s32) : B(s32))
 LANEWISE(max_s32, s, 32, A(s32) > B(s32) ? A(s32) : B(s32))
+LANEWISE(min_u32, u, 32, A(u32) < B(u32) ? A(u32) : B(u32))
+LANEWISE(max_u32, u, 32, A(u32) > B(u32) ? A(u32) : B(u32))
+LANEWISE(mul_high_u32, u, 32, (uint32_t)((uint64_t)A(u32) * B(u32) >> 32))
+LANEWISE(bfe_u32, u, 32,
+         A(u32) >> (B(u32) & 31) & -(uint32_t) !(B(u32) & 0xE0) &
+             (((1U << (C(u32) & 31)) - 1) | -(uint32_t)((C(u32) & 0xE0) != 0)))
+LANEWISE(neg_64, u, 64, -A(u64))
+LANEWISE(not_64, u, 64, ~A(u64))
 LANEWISE(add_64, u, 64, A(u64) + B(u64))
 LANEWISE(sub_64, u, 64, A(u64) - B(u64))
 LANEWISE(mul_64, u, 64, A(u64) * B(u64))
@@ -49,13 +57,16 @@ static Handler *vector_handler(const Instruction *instruction) {
     return is_signed ? mul_wide_s32 : mul_wide_u32;
   if (instruction->variant == PRODUCT_WIDE && whole && instruction->operation == MATH_MAD)
     return is_signed ? mad_wide_s32 : mad_wide_u32;
+  if (instruction->variant == PRODUCT_HIGH && instruction->type == PTX_U32 &&
+      instruction->operation == MATH_MUL)
+    return mul_high_u32;
   if (instruction->variant != PRODUCT_LOW)
     return NULL;
   // The low bits of the first group do not depend on the high bits, so they serve 16-bit types too.
   static Handler *const any_width[][2] = {
       [MATH_ADD] = {add_32, add_64}, [MATH_SUB] = {sub_32, sub_64}, [MATH_MUL] = {mul_32, mul_64},
-      [MATH_MAD] = {mad_32, mad_64}, [MATH_NEG] = {neg_32, NULL},   [MATH_AND] = {and_32, and_64},
-      [MATH_OR] = {or_32, or_64},    [MATH_XOR] = {xor_32, xor_64}, [MATH_NOT] = {not_32, NULL},
+      [MATH_MAD] = {mad_32, mad_64}, [MATH_NEG] = {neg_32, neg_64}, [MATH_AND] = {and_32, and_64},
+      [MATH_OR] = {or_32, or_64},    [MATH_XOR] = {xor_32, xor_64}, [MATH_NOT] = {not_32, not_64},
       [MATH_SHL] = {shl_32, shl_64}};
   static Handler *const when_signed[][2] = {
       [MATH_MIN] = {min_s32, min_s64}, [MATH_MAX] = {max_s32, max_s64}, [MATH_SHR] = {shr_s32, shr_s64}};
@@ -63,6 +74,10 @@ static Handler *vector_handler(const Instruction *instruction) {
     return any_width[instruction->operation][wide];
   if (whole && is_signed && instruction->operation < COUNT_OF(when_signed))
     return when_signed[instruction->operation][wide];
+  static Handler *const when_u32[] = {[MATH_MIN] = min_u32, [MATH_MAX] = max_u32, [MATH_BFE] = bfe_u32};
+  if (instruction->type == PTX_U32 && instruction->operation < COUNT_OF(when_u32) &&
+      when_u32[instruction->operation])
+    return when_u32[instruction->operation];
   if (whole && instruction->operation == MATH_SHR)
     return wide ? shr_u64 : shr_u32;
   return NULL;
@@ -191,10 +206,16 @@ INLINE uint64_t evaluate(const Instruction *instruction, const uint64_t raw[4]) 
 
 static void run_integer(Warp *warp, const Instruction *instruction, Mask mask) {
   uint64_t raw[4] = {0};
+  uint64_t result = 0;
   ACTIVE (lane, mask) {
-    for (int i = 1; i < instruction->operand_count; i++)
-      raw[i - 1] = read_lane(warp, instruction->operands[i], lane);
-    uint64_t result = evaluate(instruction, raw);
+    // Arithmetic on a block's number is the same in every lane.
+    uint64_t changed = lane == (unsigned)__builtin_ctz(mask);
+    for (int i = 1; i < instruction->operand_count; i++) {
+      uint64_t value = read_lane(warp, instruction->operands[i], lane);
+      changed |= value ^ raw[i - 1];
+      raw[i - 1] = value;
+    }
+    result = changed ? evaluate(instruction, raw) : result;
     if (instruction->flags & FLAG_SATURATE)
       result = (uint64_t)larger(INT32_MIN, smaller((int64_t)result, INT32_MAX));
     if (instruction->flags & FLAG_RELU)
