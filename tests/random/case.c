@@ -8,6 +8,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+// Stands for a typical size that is the real one, until that is known.
+enum { TYPICAL_TRUE = -2 };
+
 static double largest_nest(const Case *test) {
   double largest = 0;
   EACH (scope, test->generator->loops) {
@@ -22,6 +25,26 @@ static double largest_nest(const Case *test) {
   return fmax(largest, first_input);
 }
 
+// A schedule made for a long axis works through whole tiles, however short the axis really is.
+static double worst_padding(const Case *test) {
+  double first = 1;
+  double second = 1;
+  for (int size = 0; size < AXES; size++) {
+    if (!test->generator->size_is_used[size] || test->is_fixed[size] || test->typical[size] == TYPICAL_TRUE)
+      continue;
+    double ratio =
+        (test->typical[size] < 0 ? 4096 : (double)test->typical[size]) / (double)larger(test->sizes[size], 1);
+    second = fmax(second, fmin(first, ratio));
+    first = fmax(first, ratio);
+  }
+  return first * fmin(second, 8);
+}
+
+static bool is_too_large(const Case *test, int64_t work) {
+  double points = largest_nest(test);
+  return points > 1 && points * fmax(1, worst_padding(test) / 32) > (double)work;
+}
+
 // Sizes around the edges of vectors, warps and tiles.
 static void choose_sizes(Case *test, Tape *tape, int64_t work) {
   static const int sizes[] = {1,   2,   3,   4,   5,   7,   8,   9,   15,  16,   17,   24,   31,  32,
@@ -33,11 +56,13 @@ static void choose_sizes(Case *test, Tape *tape, int64_t work) {
     ranks[size] = choose(tape, COUNT_OF(sizes));
     test->sizes[size] = one_in(tape, 60) ? 0 : sizes[ranks[size]];
   }
-  for (uint64_t state = tape->seed; largest_nest(test) > (double)work;) {
+  for (uint64_t state = tape->seed; is_too_large(test, work);) {
     int size = (int)(next_random(&state) % AXES);
     ranks[size] = ranks[size] * 3 / 4;
     test->sizes[size] = smaller(test->sizes[size], sizes[ranks[size]]);
   }
+  for (int size = 0; size < AXES; size++)
+    test->typical[size] = test->typical[size] == TYPICAL_TRUE ? test->sizes[size] : test->typical[size];
 }
 
 static void choose_options(Case *test, Tape *tape) {
@@ -55,7 +80,7 @@ static void choose_options(Case *test, Tape *tape) {
   for (int size = 0; size < AXES; size++) {
     int64_t other = PICK(tape, large);
     test->is_fixed[size] = one_in(tape, 6);
-    test->typical[size] = typical < 4 ? test->sizes[size] : other;
+    test->typical[size] = typical < 4 ? TYPICAL_TRUE : other;
     if (typical == 5 && other < 100)
       test->typical[size] = -1;
   }
@@ -164,8 +189,8 @@ Case *case_create(Context *context, Tape *tape, int64_t work) {
   test->generator = generate_program(context, tape);
   test->text = program_text(test->generator, 0, 0);
   test->op = test->generator->has_gradient ? "g" : "f";
-  choose_sizes(test, tape, test->generator->has_gradient ? work / 8 + 1 : work);
   choose_options(test, tape);
+  choose_sizes(test, tape, test->generator->has_gradient ? work / 8 + 1 : work);
   tape->track = TRACK_LAYOUTS;
   add_arguments(test, tape, &test->forward, false, "", TSL_INPUT);
   add_arguments(test, tape, &test->forward, true, "", TSL_OUTPUT);
@@ -219,7 +244,8 @@ static void save_input(const Case *test, const Argument *argument, const char *f
 
 static void note_placements(const Case *test, Text *command) {
   EACH (argument, test->arguments) {
-    if (argument->placement.is_dense)
+    if (!argument->placement.start &&
+        !memcmp(argument->placement.strides, argument->array->strides, sizeof argument->array->strides))
       continue;
     tsl_shape strides = {.rank = argument->array->shape.rank};
     memcpy(strides.extents, argument->placement.strides, sizeof strides.extents);
