@@ -35,10 +35,16 @@ static SharedLayout *warp_box(Context *context, const Statement *s, Exprs axes, 
   return box;
 }
 
+// TMA writes whole vectors, even where a row ends inside one. Only an intermediate owns what follows its
+// rows.
+static bool may_write_whole_vectors(Kernel *kernel, Tensor *tensor) {
+  return tensor->role == TENSOR_INTERMEDIATE || widest_vector(kernel->memory, tensor) == VECTOR_BYTES;
+}
+
 // Each warp stages its own boxes, so the warps need not wait for one another.
 static bool store_by_tma(Context *context, Kernel *kernel, Statement *s, Expr *lane) {
   int warps = kernel->schedule->knobs[KNOB_WARPS], points = 0;
-  if (s->accumulates || !expr_is_true(s->condition) ||
+  if (s->accumulates || !expr_is_true(s->condition) || !may_write_whole_vectors(kernel, s->other->tensor) ||
       threads_with_own_points(s->layout) != warps * WARP_SIZE)
     return false;
   Exprs axes = axes_led_by(context, statement_lanes(context, kernel, s), lane);

@@ -56,6 +56,9 @@ static void move_rows(const Pending *pending, Use use) {
   uint32_t width = row_bytes(pending);
   for (uint32_t row = 0; row * width < pending->bulk.bytes; row++) {
     Span span = span_of_row(pending, row);
+    // The hardware stores whole chunks, even where a row of the tensor ends inside one.
+    if (use == USE_WRITE && span.start < span.end)
+      span.end = round_up(span.end, CHUNK_BYTES);
     uint8_t *global = span.start < span.end ? machine_global(pending->warp, LANE_ANY, span.address,
                                                              (uint64_t)(span.end - span.start), use)
                                             : NULL;
@@ -90,7 +93,7 @@ static void land_store(Pending *pending) {
   pending->warp->current = current;
 }
 
-// A store reads only what it puts inside the tensor.
+// Only what a store puts inside the tensor need have been written.
 static void check_shared(const Pending *pending, Access *access, Use use) {
   uint32_t width = row_bytes(pending);
   for (uint32_t row = 0; row * width < pending->bulk.bytes; row++) {

@@ -71,8 +71,9 @@ Run *rig_try(Context *context, Kernel kernel) {
 }
 
 static void compare_with_gpu(Context *context, Kernel kernel, const Run *simulated) {
-  tsl_device *gpu = NULL;
-  if (tsl_device_open_gpu(0, &gpu, NULL) != TSL_OK)
+  // Opening a GPU takes far longer than a test, so it stays open.
+  static tsl_device *gpu;
+  if (!gpu && tsl_device_open_gpu(0, &gpu, NULL) != TSL_OK)
     return;
   if (gpu->properties.major == 9) {
     gpu->driver->context_push(gpu->driver, gpu->context);
@@ -85,7 +86,6 @@ static void compare_with_gpu(Context *context, Kernel kernel, const Run *simulat
     ck_assert_msg(at == RIG_BYTES / 4, "word %d is 0x%x on the GPU and 0x%x on the simulator", at,
                   real->u32[at], simulated->u32[at]);
   }
-  tsl_device_close(gpu);
 }
 
 Run *rig_run(Context *context, Kernel kernel) {

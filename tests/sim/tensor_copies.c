@@ -90,7 +90,7 @@ TEST_EACH(loads_swizzle_and_fill_with_zeros, 2 * COUNT_OF(boxes)) {
   context_destroy(context);
 }
 
-TEST_EACH(stores_write_only_inside_the_tensor, 2 * COUNT_OF(boxes)) {
+TEST_EACH(stores_write_only_chunks_that_start_inside_the_tensor, 2 * COUNT_OF(boxes)) {
   Context *context = context_create();
   Kernel kernel = box_kernel(context, _i);
   int corner[5];
@@ -103,8 +103,10 @@ TEST_EACH(stores_write_only_inside_the_tensor, 2 * COUNT_OF(boxes)) {
                     "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%%map, {%s}], [%%s];" END_STORE,
                     4096, kernel.map.rank, coordinates(context, kernel.map.rank, corner));
   Run *run = rig_run(context, kernel);
+  MapDescription written = kernel.map;
+  written.extents[0] = (written.extents[0] + 7) / 8 * 8;
   for (int position = 0; position < box_elements(&kernel.map); position++) {
-    int element = element_at(&kernel.map, corner, position);
+    int element = element_at(&written, corner, position);
     if (element >= 0) {
       ck_assert_int_eq(run->u16[element], place_of(&kernel.map, position) + 1);
       run->u16[element] = UINT16_MAX;
