@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -77,20 +78,18 @@ _FIRST_CALLS = {
 }
 
 
+def _cold_seconds(call: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        caches = ("TESSEL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+        environment = {**os.environ, **dict.fromkeys(caches, folder), "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-c", _FIRST_RESULT.format(call)]
+        return float(subprocess.check_output(command, cwd=ROOT, env=environment).split()[-1])
+
+
 def first_result(row: Row) -> dict[str, float]:
     """From source to the first result, in a new process with every cache cold."""
-    seconds = []
-    for call in _FIRST_CALLS[row.detail]:
-        with tempfile.TemporaryDirectory() as folder:
-            caches = ("TESSEL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
-            environment = {
-                **os.environ,
-                **dict.fromkeys(caches, folder),
-                "PYTHONPATH": os.pathsep.join(sys.path),
-            }
-            command = [sys.executable, "-c", _FIRST_RESULT.format(call)]
-            seconds.append(float(subprocess.check_output(command, cwd=ROOT, env=environment).split()[-1]))
-    return _columns(seconds)
+    with ThreadPoolExecutor() as pool:
+        return _columns(list(pool.map(_cold_seconds, _FIRST_CALLS[row.detail])))
 
 
 def model(row: Row) -> dict[str, float]:
@@ -104,5 +103,7 @@ def model(row: Row) -> dict[str, float]:
         return lambda: network(**inputs).logits
 
     with torch.no_grad():
-        seconds = [_seconds([forward(name)], 3, 3, waits=True)[0] for name in ("tessel", "sdpa")]
-    return _columns(seconds)
+        turns = [
+            _seconds([forward(name)], 2, 3, waits=True)[0] for name in ("tessel", "sdpa", "sdpa", "tessel")
+        ]
+    return _columns([(turns[0] + turns[3]) / 2, (turns[1] + turns[2]) / 2])

@@ -2,16 +2,19 @@
 """Checks workloads at full size against PyTorch in higher precision, and times each beside its fastest peer.
 
 A pattern is the start of a row's name, and may have shell wildcards. With none, or with `scoreboard`, the rows of
-scoreboard.tsv run. The others are novel_, tenth_, train_, sweep_softmax, sweep_layernorm, sweep_matmul, tccg, host_call,
-first_result and model_. The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
+scoreboard.tsv run. The others are sm80_, ablation_, novel_, tenth_, train_, unseen_, sweep_softmax, sweep_layernorm,
+sweep_matmul, tccg, host_call, first_result and model_. Rows are timed in the order of their patterns.
+The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
 """
 
 import argparse
 import csv
+import math
 import multiprocessing
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -23,19 +26,14 @@ from typing import Any
 from table import ROOT, Row, select
 
 COLUMNS = {
-    **{
-        "name": "",
-        "tessel_us": ".1f",
-        "peer": "",
-        "peer_us": ".1f",
-        "ratio": ".3f",
-        "error": ".2g",
-        "bar": ".2f",
-    },
+    **{"name": "", "tessel_us": ".2f", "peer": "", "peer_us": ".2f", "ratio": ".3f"},
+    **{"error": ".2g", "bar": ".2f"},
     **{"predicted_us": ".1f", "floor_us": ".1f", "compile_s": ".2f", "kernels": "", "gbytes_per_s": ".0f"},
     **{"tessel_mib": ".0f", "peer_mib": ".0f", "status": ""},
 }
 Result = dict[str, Any]
+OUT_OF_TIME = "not run: the time was up"
+PREPARING_SHARE = 0.45  # of --seconds
 
 
 def _serve(connection: Any, flags: argparse.Namespace) -> None:
@@ -97,11 +95,17 @@ def _compiles_peer(row: Row, flags: argparse.Namespace) -> bool:
 
 def prepare(rows: list[Row], processes: list[Process], flags: argparse.Namespace) -> dict[str, Process | str]:
     """For each row, the process that compiled and checked it, or why that failed. The slowest start first."""
-    waiting = deque(
-        sorted(rows, key=lambda row: (not _compiles_peer(row, flags), "autotuned" not in row.peer))
-    )
-    owners: dict[str, Process | str] = {}
+
+    def urgency(row: Row) -> tuple[bool, ...]:
+        is_slow = _compiles_peer(row, flags)
+        return row.is_quick, not is_slow, not (is_slow and "autotuned" in row.peer)
+
+    waiting = deque(sorted(rows, key=urgency))
+    owners: dict[str, Process | str] = {row.name: OUT_OF_TIME for row in rows}
+    last_start = time.monotonic() + PREPARING_SHARE * flags.seconds
     while waiting or any(process.row for process in processes):
+        if time.monotonic() > last_start:
+            waiting.clear()
         for process in processes:
             if waiting and not process.row:
                 process.send("prepare", waiting.popleft())
@@ -159,7 +163,9 @@ def parse_flags() -> tuple[argparse.Namespace, list[Row]]:
     add("--disable", action="append", default=[], metavar="NAME", help="an optimisation or a capability")
     add("--schedules", type=Path, metavar="DIR", help="also time each DIR/ROW.*.schedule")
     add("--einsums", type=Path, metavar="FILE", help="a table of contractions, for the tccg rows")
-    add("--quick", action="store_true", help="one short turn each, with no rest between: for long sweeps")
+    add("--quick", action="store_true", help="one short turn each, with no rest between: as in sweeps")
+    add("--candidates", type=int, default=1, metavar="N", help="time the N best-ranked schedules of each row")
+    add("--seconds", type=float, default=math.inf, help="leave out the rows that do not fit in this time")
     add("--jobs", type=int, metavar="N", help="processes that compile and check at once")
     add("--timeout", type=float, default=15, metavar="SECONDS", help="after which a kernel counts as hung")
     flags = parser.parse_intermixed_args()
@@ -187,7 +193,8 @@ def run(rows: list[Row], processes: list[Process], flags: argparse.Namespace) ->
         print(f"compiled and checked {len(rows)} rows in {time.monotonic() - start:.0f} s", file=sys.stderr)
         write(list(COLUMNS))
         for row in rows:
-            for result in measure(row, owners[row.name]):
+            is_late = time.monotonic() > start + flags.seconds
+            for result in measure(row, OUT_OF_TIME if is_late else owners[row.name]):
                 results[result["name"]] = result = judge(row, result)
                 write(
                     [
@@ -212,12 +219,13 @@ def main() -> int:
     multiprocessing.set_forkserver_preload(
         ["torch", "torch.nn.attention.flex_attention", *["torch._dynamo"] * bool(slow)]
     )
-    jobs = flags.jobs or min(
-        max(len(os.sched_getaffinity(0)) * 3 // 4, 1), slow + (len(rows) - slow + 2) // 3
-    )
+    cores = len(os.sched_getaffinity(0))
+    jobs = flags.jobs or min(cores * 7 // 8, slow + ((len(rows) - slow) * flags.candidates + 2) // 3)
     processes = [Process(flags) for _ in range(max(jobs, 1))]
     try:
-        results = run(rows, processes, flags)
+        with tempfile.TemporaryDirectory() as scratch:
+            flags.scratch = Path(scratch)
+            results = run(rows, processes, flags)
     finally:
         for process in processes:
             process.stop()

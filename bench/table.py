@@ -11,6 +11,30 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 ROW_LENGTHS = (7, 16, 33, 64, 127, 256, 768, 1000, 2047, 4096, 8191, 12288, 32768, 50257, 131072, 262144)
 MODELS = ("llama", "qwen2", "qwen3", "glm4", "gemma2", "vit")
+ABLATIONS = ("reduction-fusion", "pipelining", "warp-roles", "mask-skipping", "overlap", "tma", "wgmma")
+# Shapes that the cost model was not fitted on: a row of the scoreboard, and the sizes that differ from it.
+UNSEEN = (
+    ("attn_d128_4k", "B=3 H=12 G=12 M=2500 N=2500"),
+    ("attn_d64_4k", "B=24 H=12 G=12 M=197 N=197"),
+    ("attn_d64_4k", "B=8 H=20 G=20 M=4096 N=77"),
+    ("causal_d128_4k", "B=2 H=28 G=4 M=3000 N=3000"),
+    ("causal_d64_4k", "B=12 H=12 G=12 M=1024 N=1024"),
+    ("decode_b32_4k", "B=6 H=40 G=8 N=11000"),
+    ("variant_window_8k", "B=2 H=16 G=4 N=5000"),
+    ("stream_nearest", "M=50000 N=1000"),
+    ("gemm_4096", "M=3000 N=5120 K=1280"),
+    ("gemm_4096", "M=640 N=2560 K=10240"),
+    ("gemm_4096", "M=50000 N=384 K=384"),
+    ("gemm_4096", "M=48 N=11008 K=5120"),
+    ("fused_swiglu", "M=1500 N=5632 K=2048"),
+    ("fused_gemm_gelu", "M=12608 N=3072 K=768"),
+    ("conv_3x3", "N=32 H=56 W=56 C=128 K=128"),
+    ("mem_softmax_4k", "M=100000 N=600"),
+    ("mem_layernorm", "M=20000 N=5120"),
+    ("mem_column_sum", "M=300000 N=320"),
+    ("mem_transpose", "M=6000 N=10000"),
+    ("mem_cumsum", "M=300 N=200000"),
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +50,15 @@ class Row:
     recorded_us: float | None = None
     detail: str = ""  # for the workload to read
     group: str = ""  # rows of one group are summed up together
+    arch: str | None = None
+    disabled: tuple[str, ...] = ()
+    is_quick: bool = False  # one of a long sweep, so timed for one short turn
+
+    def tslc_flags(self) -> list[str]:
+        flags = [str(ROOT / "examples" / self.file), "--op", self.op, "--arch", self.arch or "sm_90a"]
+        for name, value in self.fixed.items():
+            flags += ["--precision", value] if name == "precision" else ["-D", f"{name}={value}"]
+        return flags + [f"--typical={name}={size}" for name, size in self.sizes.items()]
 
 
 def _pairs(text: str, separator: str | None = None) -> dict[str, str]:
@@ -94,7 +127,29 @@ def _tenths(full: dict[str, Row]) -> Iterator[Row]:
         sizes = {
             size: math.ceil(value / 10) if size in shrunk else value for size, value in row.sizes.items()
         }
-        yield replace(row, name=f"tenth_{name}", sizes=sizes, peer="", bar=None, recorded_us=None, group="")
+        yield replace(_alone(row, f"tenth_{name}"), sizes=sizes)
+
+
+def _alone(row: Row, name: str, group: str = "") -> Row:
+    """The same work under another name, with no peer."""
+    return replace(row, name=name, peer="", bar=None, recorded_us=None, group=group)
+
+
+def _older_target(full: dict[str, Row]) -> Iterator[Row]:
+    for name in ("attn_d128_4k", "causal_d128_4k"):
+        yield replace(_alone(full[name], f"sm80_{name}"), peer="flash2", bar=0.9, arch="sm_80")
+
+
+def _ablations(full: dict[str, Row]) -> Iterator[Row]:
+    yield _alone(full["causal_d128_4k"], "ablation_nothing")
+    for name in ABLATIONS:
+        yield replace(_alone(full["causal_d128_4k"], f"ablation_{name}"), disabled=(name,))
+
+
+def _unseen(full: dict[str, Row]) -> Iterator[Row]:
+    for i, (name, sizes) in enumerate(UNSEEN):
+        row = _alone(full[name], f"unseen_{i:02}_{full[name].op}")
+        yield replace(row, sizes=row.sizes | _sizes(sizes), is_quick=True)
 
 
 def _training(full: dict[str, Row]) -> Iterator[Row]:
@@ -142,20 +197,25 @@ def _latencies() -> Iterator[Row]:
 
 
 def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
-    """A pattern is the start of a name, with shell wildcards. With none, the scoreboard."""
+    """A pattern is the start of a name, with shell wildcards. With none, the scoreboard.
+
+    The rows come in the order of their patterns.
+    """
     rows = scoreboard()
     if not patterns:
         return rows
     full = {row.name: row for row in rows}
     rows += [
+        *_older_target(full),
+        *_ablations(full),
+        *_unseen(full),
         *_novel(),
         *_tenths(full),
         *_training(full),
-        *_row_length_sweep(),
-        *_matmul_sweep(),
         *_latencies(),
     ]
-    rows += _contractions(einsums) if einsums else ()
+    sweeps = [*_row_length_sweep(), *_matmul_sweep(), *(_contractions(einsums) if einsums else ())]
+    rows += [replace(row, is_quick=True) for row in sweeps]
 
     def matches(row: Row, pattern: str) -> bool:
         return row.group == pattern or fnmatchcase(row.name, pattern + "*")
@@ -166,4 +226,4 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
                 "; the tccg rows need --einsums" if pattern.startswith("tccg") else "; --list '*' shows all"
             )
             raise ValueError(f"no row matches {pattern!r}{hint}")
-    return [row for row in rows if any(matches(row, pattern) for pattern in patterns)]
+    return list({row.name: row for pattern in patterns for row in rows if matches(row, pattern)}.values())

@@ -84,18 +84,32 @@ class Worker:
         self.failed_peers: set[str] = set()
         self.prepared: dict[str, list[tuple[Result, tessel.Options]]] = {}
 
-    def _candidates(self, row: Row) -> list[tuple[Result, tessel.Options]]:
-        options: tessel.Options = {"disable": self.flags.disable, "cache": False}
-        if self.flags.arch:
-            options["arch"] = self.flags.arch
+    def _candidates(self, row: Row, case: Case) -> list[tuple[Result, tessel.Options]]:
+        options: tessel.Options = {"disable": [*self.flags.disable, *row.disabled], "cache": False}
+        if arch := row.arch or self.flags.arch:
+            options["arch"] = arch
         files = sorted(self.flags.schedules.glob(f"{row.name}.*.schedule")) if self.flags.schedules else []
+        files += self._ranked_schedules(row, case, options)
         candidates: list[tuple[Result, tessel.Options]] = [({"name": row.name}, options)]
         for file in files:
             candidates.append(({"name": file.stem}, options | {"schedule": file}))
         return candidates
 
+    def _ranked_schedules(self, row: Row, case: Case, options: tessel.Options) -> list[Path]:
+        """Files of the schedules that a tuner would try after the first."""
+        op, settings = op_for(row, options)
+        if op is None or case.run or self.flags.candidates < 2:
+            return []
+        self.announce("ranking schedules", 60)
+        keywords: dict[str, Any] = {"count": self.flags.candidates, **settings}
+        files = []
+        for rank, text in enumerate(op.schedules(*case.inputs, **keywords)[1:], 2):
+            files.append(self.flags.scratch / f"{row.name}.rank{rank}.schedule")
+            files[-1].write_text(text)
+        return files
+
     def _case(self, row: Row) -> tuple[Setup, Case]:
-        setup = Setup(row, "cuda", self.flags.arch)
+        setup = Setup(row, "cuda", row.arch or self.flags.arch)
         return setup, workloads.make(setup, row.workload)
 
     def _peers(self, row: Row, case: Case) -> list[Work]:
@@ -143,10 +157,13 @@ class Worker:
     def prepare(self, row: Row) -> None:
         """Compiles and checks, while other workers do the same."""
         if hasattr(latency, row.workload):
+            if row.workload != "first_result":  # which must find nothing warm
+                self.announce("warming up", 120)
+                getattr(latency, row.workload)(row)
             return
         self.announce("making data", 60)
         _, case = self._case(row)
-        reference, candidates = functools.cache(case.reference), self._candidates(row)
+        reference, candidates = functools.cache(case.reference), self._candidates(row, case)
         for result, options in candidates:
             try:
                 result |= self._try_candidate(row, case, options, reference)
@@ -176,8 +193,9 @@ class Worker:
         peers = self._peers(row, case)
         works = [work_for(case, *op_for(row, options)) for _, options in candidates]
         self.announce("timing", self.flags.timeout + 2 * len(works))
-        rounds = 2 if peers and not self.flags.quick else 1
-        times = timing.turn_about([*works, *peers], rounds, self.flags.quick)
+        is_quick = self.flags.quick or row.is_quick
+        rounds = 2 if (peers and not is_quick) or self.flags.candidates > 1 else 1
+        times = timing.turn_about([*works, *peers], rounds, is_quick)
         shared: Result = {}
         if peers:
             shared = {"peer": setup.peer, "peer_us": times[len(works)] - sum(times[len(works) + 1 :])}

@@ -5,7 +5,6 @@ wrong, so they fail only under --strict.
 """
 
 import argparse
-import csv
 import json
 import os
 import re
@@ -17,7 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+sys.path.append(str(Path(__file__).resolve().parents[1] / "bench"))
+from table import Row, select
+
 HARMLESS_SPILL_BYTES = 64
 
 
@@ -26,22 +27,6 @@ class Verdict:
     text: str
     is_broken: bool = False
     is_slow: bool = False
-
-
-def read_rows(prefixes: list[str]) -> list[dict[str, str]]:
-    lines = (ROOT / "bench" / "scoreboard.tsv").read_text().splitlines()
-    rows = csv.DictReader((line for line in lines if not line.startswith("#")), delimiter="\t")
-    return [row for row in rows if row["name"].startswith(tuple(prefixes or [""]))]
-
-
-def flags_of(row: dict[str, str]) -> list[str]:
-    flags = [str(ROOT / "examples" / row["file"]), "--op", row["op"], "--arch", "sm_90a"]
-    for item in row["fixed"].strip("-").split():
-        name, _, value = item.partition("=")
-        flags += ["--precision", value] if name == "precision" else ["-D", item]
-    for item in row["sizes"].split():
-        flags += ["--typical", item]
-    return flags
 
 
 def run(*command: str) -> subprocess.CompletedProcess[str]:
@@ -58,9 +43,9 @@ def assemble(tslc: str, flags: list[str]) -> str:
         return run("ptxas", "-v", "-arch=sm_90a", "--entry", entries, ptx, "-o", f"{ptx}.cubin").stderr
 
 
-def judge(tslc: str, row: dict[str, str]) -> Verdict:
+def judge(tslc: str, row: Row) -> Verdict:
     try:
-        report = assemble(tslc, flags_of(row))
+        report = assemble(tslc, row.tslc_flags())
     except subprocess.CalledProcessError as error:
         return Verdict(f"FAILED: {error.stderr.strip()}", is_broken=True)
     registers = "+".join(re.findall(r"Used (\d+) registers", report))
@@ -76,17 +61,17 @@ def judge(tslc: str, row: dict[str, str]) -> Verdict:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tslc")
-    parser.add_argument("prefixes", nargs="*", help="of the rows to check; by default all")
+    parser.add_argument("prefixes", nargs="*", help="of the rows to check; by default the scoreboard")
     parser.add_argument("--strict", action="store_true")
     options = parser.parse_intermixed_args()
     if not shutil.which("ptxas"):
         print("skipped: ptxas is not installed")
         return 0
-    rows = read_rows(options.prefixes)
+    rows = select(options.prefixes, None)
     failures = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for row, verdict in zip(rows, pool.map(lambda row: judge(options.tslc, row), rows), strict=True):
-            print(f"{row['name']:28} {verdict.text}", flush=True)
+            print(f"{row.name:28} {verdict.text}", flush=True)
             failures += verdict.is_broken or (options.strict and verdict.is_slow)
     print(f"{len(rows) - failures} passed, {failures} failed")
     return 1 if failures or not rows else 0

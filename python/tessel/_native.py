@@ -101,6 +101,10 @@ class Entry(ctypes.Structure):
     )
 
 
+class Candidate(ctypes.Structure):
+    _fields_ = (("schedule", c_char_p), ("predicted_microseconds", c_double))
+
+
 class DeviceInfo(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("arch", c_char_p))
 
@@ -144,6 +148,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "module_uses_workspace": (c_bool, _HANDLE),
     "module_output_shapes": (_STATUS, _HANDLE, c_void_p, c_int, c_void_p),
     "module_workspace_size": (_STATUS, _HANDLE, _HANDLE, c_void_p, c_int, c_void_p),
+    "rank_schedules": (_STATUS, _HANDLE, _HANDLE, c_int, c_void_p),
+    "ranking_candidate": (POINTER(Candidate), _HANDLE, c_int),
+    "ranking_free": (None, _HANDLE),
     "module_launch": (_STATUS, _HANDLE, _HANDLE, c_void_p, c_int, c_void_p, c_size_t, c_void_p),
     "device_open_gpu": (_STATUS, c_int, c_void_p),
     "device_open_simulator": (_STATUS, c_char_p, c_void_p),

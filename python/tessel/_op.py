@@ -94,6 +94,10 @@ class Op:
         """The PTX for this call or, without inputs, in general."""
         return self._source.describe(library.tsl_emit, self._request_for(inputs, keywords), "ptx")
 
+    def schedules(self, /, *inputs: Any, count: int = 8, **keywords: Any) -> list[str]:
+        """The texts of the schedules that the cost model ranks best for this call. The first is the one used."""
+        return self._source.schedules(self._request_for(inputs, keywords), count)
+
     def custom_op(self, **settings: Any) -> Any:
         """This op in `torch.library`, with these settings and sizes. It takes the inputs and the scalars."""
         from . import _torch_ops

@@ -115,3 +115,12 @@ class Source:
             return ctypes.string_at(text).decode(errors="replace")
         finally:
             library.tsl_text_free(text)
+
+    def schedules(self, request: Request, count: int) -> list[str]:
+        ranking = self.make(library.tsl_rank_schedules, request, count)
+        try:
+            return [
+                each.contents.schedule.decode() for each in listed(library.tsl_ranking_candidate, ranking)
+            ]
+        finally:
+            library.tsl_ranking_free(ranking)

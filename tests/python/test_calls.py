@@ -127,6 +127,15 @@ def test_ops_survive_pickling(scale):
     assert pickle.loads(pickle.dumps(scale)) is scale
 
 
+def test_the_first_ranked_schedule_is_the_one_in_use_and_the_others_run(example, tmp_path):
+    softmax = example("norms").softmax
+    schedules = softmax.schedules(X, count=3)
+    assert len(set(schedules)) == 3
+    assert schedules[0] == json.loads(softmax.explain(X, format="json"))["schedule"]
+    (tmp_path / "last.schedule").write_text(schedules[-1])
+    np.testing.assert_allclose(softmax.options(schedule=tmp_path / "last.schedule")(X), softmax(X), rtol=1e-5)
+
+
 def test_explain_and_ptx(example):
     softmax = example("norms").softmax
     entry = json.loads(softmax.explain(X, format="json"))["kernels"][0]["name"]
