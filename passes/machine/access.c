@@ -164,6 +164,21 @@ static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *read
     find_outer_reads(context, e->operands[i], seen, reads);
 }
 
+// Replacing a read changes those that have it in a subscript, so they must have had their turn.
+static void put_gathers_first(Context *context, Exprs reads) {
+  for (int i = 1; i < reads.count; i++) {
+    Expr *read = reads.items[i];
+    Exprs parts = {0};
+    expr_collect(context, read, &(Table){0}, &parts);
+    int first = 0;
+    while (exprs_find(parts, reads.items[first]) < 0)
+      first++;
+    for (int at = i; at > first; at--)
+      reads.items[at] = reads.items[at - 1];
+    reads.items[first] = read;
+  }
+}
+
 Exprs outer_reads(Context *context, const Statement *statement) {
   Table seen = {0};
   Exprs reads = {0};
@@ -172,5 +187,6 @@ Exprs outer_reads(Context *context, const Statement *statement) {
   find_outer_reads(context, statement->value, &seen, &reads);
   if (statement->kind == STATEMENT_SCAN)
     find_outer_reads(context, statement->other, &seen, &reads);
+  put_gathers_first(context, reads);
   return reads;
 }

@@ -30,7 +30,8 @@ bool plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayo
 
 // Replaces a node in a statement's own expressions.
 void statement_replace(Context *context, Statement *statement, Expr *from, Expr *to);
-// The reads of memory in a statement that are not part of another read's subscripts.
+// The reads of memory in a statement that are not part of another read's subscripts. One that is both
+// comes after that other.
 Exprs outer_reads(Context *context, const Statement *statement);
 
 #endif

@@ -279,6 +279,16 @@ edge(
     {"Back": [10, 8, 5, 4], "Before": [1, 2, 6, 6], "Top": [2, 3, 3, 4], "Decay": [4.25, 4.5, 3, 4]},
     X=[2, 3, 1, 4],
 )
+edge(
+    "gather_with_fallback_in_a_product",
+    "op f(A: f32[M, N], Id: i32[N], B: f32[K, N]) -> (Y: f32[M, K]) {"
+    " Y[i,k] = sum[j] (A[i, Id[j]] else 1) * B[k,j] }",
+    {"Y": [[4 + 10 + 200 + 1000.0]]},
+    typical=BIG,
+    A=[[1, 2, 3, 4]],
+    Id=[3, -1, 1, 4],
+    B=[[1, 10, 100, 1000]],
+)
 edge("many_batches", NORMS, {"Y": np.full((70000, 2), 0.5)}, "softmax", X=np.full((70000, 2), 3))
 edge(
     "saved_on_windows",
