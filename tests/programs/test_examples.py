@@ -22,6 +22,7 @@ LONG = "B=4 H=16 G=16 M=4096 N=4096"
 HEADS = "B=1 H=32 N=8192"
 BIG = "M=4096 N=4096 K=4096"
 ROWS = "M=32768 N=4096"
+MORE = "streaming_more"
 IMAGES = "N=128 H=28 W=28"
 random = np.random.default_rng(0)
 
@@ -110,6 +111,12 @@ CASES = {
         "M=70",
         {"Gate": small(72, 136), "Up": small(72, 136), "Down": small(136, 72)},
     ),
+    "latent": Case(MORE, "latent", "D=256 R=64", "B=32 H=128 N=4096", "H=20 N=200", {"Len": [170, 0]}),
+    "rotated": Case(MORE, "rotated", "D=32", "H=32 N=8192", "H=2 N=140"),
+    "neighbourhood": Case(MORE, "neighbourhood", "D=64 Reach=3", "H=32 Y=128 X=128", "H=1 Y=11 X=21"),
+    "chunked_linear": Case(MORE, "chunked_linear", "S=64 D=64 E=64", "H=32 C=128", "H=2 C=3"),
+    "two_layers": Case(MORE, "two_layers", "D=128 E=128", "M=65536 F=2048", "M=140 F=200"),
+    "density": Case(MORE, "density", "D=64", "M=65536 N=65536", "M=140 N=300"),
 }
 # Between them these use every capability and optimisation.
 TYPICAL_CASES = ["causal", "decode", "matmul", "softmax"]
