@@ -126,7 +126,7 @@ LLVMValueRef is_first_holder(Generator *generator, const Layout *layout) {
                           scalar_scaled(generator, scalar_digit(generator, number, digit->step, digit->size),
                                         -digit->step));
       }
-    if (ways < (holder == HOLDER_LANE ? WARP_SIZE : generator->warps))
+    if (ways < (holder == HOLDER_LANE ? WARP_SIZE : generator->warps * generator->blocks))
       is_first =
           numbered_binary(generator, LLVMAnd, is_first,
                           scalar_is_negative(generator, scalar_add(generator, copy, scalar_constant(-1))));

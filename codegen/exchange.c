@@ -50,13 +50,43 @@ LLVMValueRef shuffle(Generator *generator, const char *mode, LLVMValueRef value,
   return LLVMBuildTruncOrBitCast(builder, bits, LLVMTypeOf(value), "");
 }
 
-// The scratch holds, for each value and each warp, one slot for each lane that holds points of its own.
+void await_cluster(Generator *generator) {
+  effect(generator, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;", NULL, 0);
+}
+
+static void meet(Generator *generator, bool spans_blocks) {
+  if (spans_blocks)
+    effect(generator, "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;", NULL, 0);
+  else
+    barrier_among_warps(generator);
+}
+
+static LLVMValueRef address_in_block(Generator *generator, LLVMValueRef address, int rank) {
+  LLVMValueRef mapped = NULL;
+  inline_ptx(generator, format_string(generator->context, "mapa.shared::cluster.u32 $0, $1, %d;", rank),
+             generator->emitter->i32, &mapped, 1, false, &address, 1, false);
+  return mapped;
+}
+
+static void publish(const Exchange *exchange, LLVMValueRef slot, bool is_remote, const LLVMValueRef *values,
+                    int count, LLVMValueRef is_writer) {
+  Generator *generator = exchange->generator;
+  for (int i = 0; i < count; i++)
+    effect(generator,
+           format_string(generator->context, "@$2 st.shared%s.b%d [$0+%d], $1;", is_remote ? "::cluster" : "",
+                         is_double_word(generator->emitter, exchange->type) ? 64 : 32,
+                         i * exchange->value_bytes),
+           (LLVMValueRef[]){slot, to_bits(generator, values[i]), is_writer}, 3);
+}
+
+// The scratch holds, for each value and each warp, one slot for each lane that holds points of its own. Each
+// block of a cluster gets a copy, so that none reads the memory of one that may have ended.
 Exchange exchange_values(Generator *generator, const Statement *s, Exprs axes, const LLVMValueRef *values,
                          int count, LLVMValueRef is_writer) {
   Exchange exchange = {generator, s, axes, 1, .type = LLVMTypeOf(values[0])};
-  int bytes = is_double_word(generator->emitter, exchange.type) ? 8 : 4;
+  bool spans_blocks = false;
   Scalar slot = stage_address(generator, s->scratch), along = scalar_constant(0);
-  exchange.warp_bytes = bytes;
+  exchange.warp_bytes = is_double_word(generator->emitter, exchange.type) ? 8 : 4;
   EACH (digit, s->layout->digits) {
     bool is_along = exprs_find(axes, digit->axis) >= 0;
     if (digit->holder == HOLDER_LANE && !is_along) {
@@ -71,35 +101,38 @@ Exchange exchange_values(Generator *generator, const Statement *s, Exprs axes, c
                                        scalar_digit(generator, generator->warp, digit->step, digit->size),
                                        digit->step));
       exchange.ways *= digit->size;
+      spans_blocks =
+          spans_blocks || (generator->blocks > 1 && generator->warps % (digit->step * digit->size));
     }
   }
-  exchange.value_bytes = exchange.warp_bytes * generator->warps;
+  exchange.value_bytes = exchange.warp_bytes * generator->warps * generator->blocks;
   slot = scalar_add(generator, slot, scalar_scaled(generator, generator->warp, exchange.warp_bytes));
   exchange.first = scalar_add(generator, slot, scalar_scaled(generator, along, -exchange.warp_bytes));
   if (s->repeats)
-    barrier_among_warps(generator);
-  for (int i = 0; i < count; i++)
-    effect(generator,
-           format_string(generator->context, "@$2 st.shared.b%d [$0+%d], $1;", 8 * bytes,
-                         i * exchange.value_bytes),
-           (LLVMValueRef[]){scalar_value(generator, slot), to_bits(generator, values[i]), is_writer}, 3);
-  barrier_among_warps(generator);
+    meet(generator, spans_blocks);
+  LLVMValueRef address = scalar_value(generator, slot);
+  for (int rank = 0; rank < (spans_blocks ? generator->blocks : 1); rank++)
+    publish(&exchange, spans_blocks ? address_in_block(generator, address, rank) : address, spans_blocks,
+            values, count, is_writer);
+  meet(generator, spans_blocks);
   return exchange;
 }
 
-LLVMValueRef exchanged_value(const Exchange *exchange, int way, int number) {
+LLVMValueRef exchanged_value(const Exchange *exchange, Scalar way, int number) {
   Generator *generator = exchange->generator;
-  int warp = 0;
+  Scalar slot = exchange->first;
+  int below = 1;
   EACH (digit, exchange->statement->layout->digits)
     if (digit->holder == HOLDER_WARP && exprs_find(exchange->axes, digit->axis) >= 0) {
-      warp += way % digit->size * digit->step;
-      way /= digit->size;
+      Scalar warps = scalar_scaled(generator, scalar_digit(generator, way, below, digit->size), digit->step);
+      slot = scalar_add(generator, slot, scalar_scaled(generator, warps, exchange->warp_bytes));
+      below *= digit->size;
     }
   bool is_double = is_double_word(generator->emitter, exchange->type);
-  LLVMValueRef bits = NULL, address = scalar_value(generator, exchange->first);
+  LLVMValueRef bits = NULL, address = slot.base;
   inline_ptx(generator,
              format_string(generator->context, "ld.shared.b%d $0, [$1+%d];", is_double ? 64 : 32,
-                           warp * exchange->warp_bytes + number * exchange->value_bytes),
+                           (int)slot.offset + number * exchange->value_bytes),
              is_double ? generator->emitter->i64 : generator->emitter->i32, &bits, 1, false, &address, 1,
              true);
   return LLVMBuildTruncOrBitCast(generator->builder, bits, exchange->type, "");

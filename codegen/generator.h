@@ -39,9 +39,10 @@ typedef struct {
   Table arguments, bindings, registers, maps;
   Numbering numbering;
   RingState *rings;
-  Scalar lane, warp; // the warp counts from the first of its role
+  Scalar lane, warp; // the warp counts from the first of its role, through all the blocks of a tile
   Scalar shared;     // the address of shared memory
-  int warps;         // of the role being generated
+  int warps;         // of the role being generated, in one block
+  int blocks;        // that share a tile
   bool has_dots, has_wgmma;
 } Generator;
 
@@ -193,6 +194,8 @@ typedef struct {
 } Exchange;
 Exchange exchange_values(Generator *generator, const Statement *s, Exprs axes, const LLVMValueRef *values,
                          int count, LLVMValueRef is_writer);
-LLVMValueRef exchanged_value(const Exchange *exchange, int way, int number);
+LLVMValueRef exchanged_value(const Exchange *exchange, Scalar way, int number);
+// No block may write to another's shared memory before that one has started.
+void await_cluster(Generator *generator);
 
 #endif

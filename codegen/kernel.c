@@ -33,7 +33,7 @@ static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef
 }
 
 static void generate_tiles(Generator *generator, const Statement *s) {
-  LLVMValueRef block = special_register(generator, "ctaid.x");
+  LLVMValueRef block = special_register(generator, generator->blocks > 1 ? "clusterid.x" : "ctaid.x");
   if (generator->kernel->schedule->knobs[KNOB_PERSISTENT]) {
     generate_loop(generator, s, block, s->value, special_register(generator, "nctaid.x"));
     return;
@@ -161,6 +161,13 @@ static void find_thread(Generator *generator) {
       .base = special_register(generator, "tid.x"), .multiple = 1, .limit = generator->launch->threads};
   generator->lane = scalar_modulo(generator, thread, WARP_SIZE);
   generator->warp = scalar_divide(generator, thread, WARP_SIZE);
+  if (generator->blocks > 1) {
+    Scalar rank = {
+        .base = special_register(generator, "cluster.ctarank"), .multiple = 1, .limit = generator->blocks};
+    generator->warp = scalar_add(generator, generator->warp,
+                                 scalar_scaled(generator, rank, generator->launch->threads / WARP_SIZE));
+    await_cluster(generator);
+  }
   // The shuffle tells ptxas that a warp agrees on its number, so descriptors can stay in uniform registers.
   if (generator->has_dots && generator->warp.base)
     generator->warp.base = shuffle(generator, "idx", generator->warp.base, word_constant(generator, 0));
@@ -196,6 +203,10 @@ static void declare_entry(Generator *generator) {
   LLVMAddAttributeAtIndex(
       entry, LLVMAttributeFunctionIndex,
       text_attribute(emitter, "nvvm.maxntid", format_string(context, "%d", generator->launch->threads)));
+  if (generator->blocks > 1)
+    LLVMAddAttributeAtIndex(
+        entry, LLVMAttributeFunctionIndex,
+        text_attribute(emitter, "nvvm.cluster_dim", format_string(context, "%d,1,1", generator->blocks)));
   // Left to itself, ptxas trades registers for resident blocks, which suits kernels that wait for memory.
   int resident = generator->kernel->schedule->knobs[KNOB_RESIDENT];
   if (generator->has_dots || resident > 1)
@@ -228,6 +239,7 @@ Launch *describe_launch(Context *context, const Kernel *kernel) {
     blocks =
         expr_ceil_divide(context, blocks, expr_binary(context, OP_MAX, rounds, expr_integer(context, 1)));
   }
+  blocks = expr_multiply(context, blocks, expr_integer(context, knobs[KNOB_BLOCKS]));
   // More tiles than the kernel can number are refused by the runtime, as more blocks than a grid holds.
   blocks = expr_select(context, expr_less(context, tiles->index->symbol->extent, tiles->value),
                        expr_integer(context, INT64_MAX), blocks);
@@ -235,7 +247,7 @@ Launch *describe_launch(Context *context, const Kernel *kernel) {
   *launch = (Launch){.name = kernel->name,
                      .threads = (knobs[KNOB_WARPS] + kernel->copy_warps) * WARP_SIZE,
                      .shared_bytes = kernel->shared_bytes,
-                     .cluster = 1,
+                     .cluster = knobs[KNOB_BLOCKS],
                      .blocks = blocks,
                      .step = kernel->step};
   return launch;
@@ -247,7 +259,8 @@ Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch)
                          .emitter = emitter,
                          .builder = emitter->builder,
                          .kernel = kernel,
-                         .launch = launch};
+                         .launch = launch,
+                         .blocks = kernel->schedule->knobs[KNOB_BLOCKS]};
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     generator.has_dots = generator.has_dots || (*s)->kind == STATEMENT_DOT;

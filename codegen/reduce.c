@@ -6,17 +6,44 @@
 #define CHAINS 4
 // So few terms go straight into the accumulator; more are added up first, which keeps long sums accurate.
 #define FEW_TERMS 4
+// From this many warps, it pays for the lanes to share out the reading of their values.
+#define MANY_WAYS 16
+
+// Joins the values of lanes that differ only in the lowest `ways` of a digit.
+static void across_lanes(Generator *generator, const Statement *s, Digit digit, int ways,
+                         LLVMValueRef *values, int count) {
+  for (int bit = digit.step; bit < digit.step * ways; bit *= 2)
+    for (int i = 0; i < count; i++)
+      values[i] = combine_values(generator, s->reducer, type_kind(s->target->tensor.type), values[i],
+                                 shuffle(generator, "bfly", values[i], word_constant(generator, bit)));
+}
+
+// `lanes` is a digit whose lanes hold the same values.
+static void across_warps(const Exchange *exchange, Digit lanes, LLVMValueRef *values, int count) {
+  Generator *generator = exchange->generator;
+  const Statement *s = exchange->statement;
+  int readers = exchange->ways < MANY_WAYS ? 1 : lanes.size;
+  while (exchange->ways % readers)
+    readers /= 2;
+  Scalar first = scalar_digit(generator, generator->lane, lanes.step, readers);
+  for (int i = 0; i < count; i++) {
+    values[i] = NULL;
+    for (int way = 0; way < exchange->ways; way += readers)
+      values[i] =
+          combine_values(generator, s->reducer, type_kind(s->target->tensor.type), values[i],
+                         exchanged_value(exchange, scalar_add(generator, first, scalar_constant(way)), i));
+  }
+  across_lanes(generator, s, lanes, readers, values, count);
+}
 
 static void across_threads(Generator *generator, const Statement *s, LLVMValueRef *values, int count) {
-  Kind kind = type_kind(s->target->tensor.type);
   LLVMValueRef is_writer = LLVMConstAllOnes(generator->emitter->i1);
+  Digit widest = {.step = 1, .size = 1};
   EACH (digit, s->layout->digits) {
     if (digit->holder != HOLDER_LANE || exprs_find(s->axes, digit->axis) < 0)
       continue;
-    for (int bit = digit->step; bit < digit->step * digit->size; bit *= 2)
-      for (int i = 0; i < count; i++)
-        values[i] = combine_values(generator, s->reducer, kind, values[i],
-                                   shuffle(generator, "bfly", values[i], word_constant(generator, bit)));
+    across_lanes(generator, s, *digit, digit->size, values, count);
+    widest = digit->size > widest.size ? *digit : widest;
     Scalar position = scalar_digit(generator, generator->lane, digit->step, digit->size);
     is_writer =
         numbered_binary(generator, LLVMAnd, is_writer,
@@ -25,11 +52,7 @@ static void across_threads(Generator *generator, const Statement *s, LLVMValueRe
   if (!s->scratch)
     return;
   Exchange exchange = exchange_values(generator, s, s->axes, values, count, is_writer);
-  for (int i = 0; i < count; i++) {
-    values[i] = NULL;
-    for (int way = 0; way < exchange.ways; way++)
-      values[i] = combine_values(generator, s->reducer, kind, values[i], exchanged_value(&exchange, way, i));
-  }
+  across_warps(&exchange, widest, values, count);
 }
 
 // `results` holds what each chain starts from, or NULL.

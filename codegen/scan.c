@@ -107,7 +107,7 @@ static LLVMValueRef value_before(const Scanner *scanner, const Exchange *exchang
     *carry = apply(scanner, from_lane(scanner, total, to_last), *carry);
   }
   for (int place = 0; exchange && place < scanner->warps.size; place++) {
-    int way = scanner->s->backward ? scanner->warps.size - 1 - place : place;
+    Scalar way = scalar_constant(scanner->s->backward ? scanner->warps.size - 1 - place : place);
     LLVMValueRef factor =
         total.factor ? exchanged_value(exchange, way, scanner->lines * scanner->runs + run) : NULL;
     before = numbered_select(generator, is_before(scanner, warp, place), before, *carry);

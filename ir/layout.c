@@ -84,10 +84,18 @@ Layout *layout_project(Context *context, const Layout *layout, Exprs axes) {
   return result;
 }
 
+// The lane or warp numbers after which a layout repeats.
+static int period(const Layout *layout, Holder holder) {
+  int64_t numbers = 1;
+  EACH (digit, layout->digits)
+    numbers = digit->holder == holder ? larger(numbers, (int64_t)digit->step * digit->size) : numbers;
+  return (int)numbers;
+}
+
 bool layouts_agree(const Layout *a, const Layout *b, Exprs axes) {
   EACH (axis, axes)
     for (Holder holder = HOLDER_LANE; holder <= HOLDER_WARP; holder++)
-      for (int number = 1; number < WARP_SIZE; number++)
+      for (int number = 1; number < larger(period(a, holder), period(b, holder)); number++)
         if (layout_coordinate(a, holder, number, *axis) != layout_coordinate(b, holder, number, *axis))
           return false;
   return true;

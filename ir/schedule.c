@@ -16,9 +16,10 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_OVERLAP] = {"overlap", 0, 1},
     [KNOB_CENTRE] = {"centre", 0, 1},
     [KNOB_PARTS] = {"parts", 1, 65536},
+    [KNOB_BLOCKS] = {"blocks", 1, 8},
 };
 
-#define LARGEST_TILE 65536
+#define LARGEST_TILE (1 << 19)
 
 const KnobInfo *knob_info(Knob knob) {
   return &knob_table[knob];

@@ -31,6 +31,7 @@ typedef enum {
   KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work
   KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
   KNOB_PARTS,      // blocks among which the split index is divided
+  KNOB_BLOCKS,     // that share each tile, as a cluster: their warps divide it as those of one block would
   KNOB_COUNT
 } Knob;
 
@@ -48,6 +49,10 @@ typedef struct {
 
 const KnobInfo *knob_info(Knob knob);
 const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index);
+// The computing warps among which a tile is divided.
+static inline int tile_warps(const Schedule *schedule) {
+  return schedule->knobs[KNOB_WARPS] * schedule->knobs[KNOB_BLOCKS];
+}
 // One line: `kernel 0 grid i=128 loop j=128 whole d=64 sweep=i warps=8 ...`.
 void schedule_print(Text *text, int kernel, const Schedule *schedule);
 

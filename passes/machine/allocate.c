@@ -83,7 +83,7 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
   if (s->scratch || !(is_scan || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_REDUCE && !s->deferred)))
     return;
   Exprs axes = is_scan ? (Exprs){&s->index, 1, 1} : s->axes;
-  int warp_ways = 1, values = kernel->schedule->knobs[KNOB_WARPS] * (is_scan && s->other ? 2 : 1);
+  int warp_ways = 1, values = tile_warps(kernel->schedule) * (is_scan && s->other ? 2 : 1);
   EACH (digit, s->layout->digits) {
     bool is_along = exprs_find(axes, digit->axis) >= 0;
     warp_ways *= is_along && digit->holder == HOLDER_WARP ? digit->size : 1;
@@ -121,12 +121,26 @@ static void place_shared(Kernel *kernel) {
   kernel->shared_bytes = offset;
 }
 
+// The blocks of a cluster exchange the results of reductions and scans, and nothing else.
+static const char *cluster_misfit(const Kernel *kernel) {
+  if (!kernel->target->clusters)
+    return "the target has no clusters";
+  if (kernel->schedule->knobs[KNOB_PERSISTENT] || block_holds(kernel->body, STATEMENT_DOT))
+    return "blocks cannot share a tile if they are persistent or have dots";
+  EACH (tile, kernel->tiles)
+    if ((*tile)->shared)
+      return "blocks cannot share a tile that passes through shared memory";
+  return NULL;
+}
+
 const char *allocate_resources(Context *context, Kernel *kernel) {
   const int *knobs = kernel->schedule->knobs;
   int budget = shared_budget(kernel->target, knobs[KNOB_RESIDENT]),
       warps = knobs[KNOB_WARPS] + kernel->copy_warps;
   if (warps > MOST_WARPS || warps * knobs[KNOB_RESIDENT] > 2 * MOST_WARPS)
     return "there are more warps than a multiprocessor holds";
+  if (knobs[KNOB_BLOCKS] > 1 && cluster_misfit(kernel))
+    return cluster_misfit(kernel);
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     if ((*s)->kind == STATEMENT_DOT &&

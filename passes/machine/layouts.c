@@ -169,7 +169,7 @@ static Block lay_out_block(Assigner *assigner, Block block) {
 }
 
 const char *assign_layouts(Context *context, Kernel *kernel) {
-  Assigner assigner = {.context = context, .kernel = kernel, .warps = kernel->schedule->knobs[KNOB_WARPS]};
+  Assigner assigner = {.context = context, .kernel = kernel, .warps = tile_warps(kernel->schedule)};
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     double points = 1;

@@ -238,7 +238,7 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
                  .choice = choice,
                  .is_general = !setting->memory->assumes_layout,
                  .is_double = setting->program->float_type == TYPE_F64,
-                 .threads = choice->knobs[KNOB_WARPS] * WARP_SIZE,
+                 .threads = choice->knobs[KNOB_WARPS] * choice->knobs[KNOB_BLOCKS] * WARP_SIZE,
                  .rounds = rounds};
   Estimate result = {.us = INFINITY, .limit = "the schedule is illegal"};
   if (!classify_axes(setting, &model))
@@ -250,6 +250,8 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
   bool has_dots = false;
   EACH (item, survey->items)
     has_dots = has_dots || is_dot(&model, item);
+  if (choice->knobs[KNOB_BLOCKS] > 1 && (has_dots || !setting->target->clusters))
+    return result;
   result.whole = model.whole;
   result.blocks = model.blocks;
   (has_dots ? estimate_with_dots : estimate_without_dots)(&model, &result);

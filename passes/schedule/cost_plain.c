@@ -178,7 +178,7 @@ void estimate_without_dots(Model *model, Estimate *result) {
   fill_knobs(model->choice->knobs);
   int warps = model->threads / WARP_SIZE;
   double share = thread_share(&tally, tally.anchor),
-         most_registers = register_budget(target, warps, 1, false);
+         most_registers = register_budget(target, model->choice->knobs[KNOB_WARPS], 1, false);
   double needed = BASE_REGISTERS + tally.kept * (model->is_double ? 2 : 1) + (model->is_general ? 16 : 0);
   if (needed > most_registers ||
       share > (model->survey->whole ? 512

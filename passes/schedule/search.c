@@ -212,6 +212,7 @@ static Choice blank(const Search *search, int warps) {
   choice.knobs[KNOB_WARPS] = warps;
   choice.knobs[KNOB_VECTOR] = 8;
   choice.knobs[KNOB_SWAP] = 0;
+  choice.knobs[KNOB_BLOCKS] = 1;
   choice.knobs[KNOB_PARTS] = choice.part >= 0 ? 16 : 1;
   return choice;
 }
