@@ -4,6 +4,7 @@
 
 // Sums of a few sizes under this bound, and strides in bytes under theirs, fit in 32 bits.
 #define SMALL_SIZE ((int64_t)1 << 26)
+#define SMALL_EXTENT ((int64_t)1 << 29)
 #define SMALL_STRIDE_BYTES (((int64_t)1 << 31) - ((int64_t)1 << 25))
 #define TENSOR_MAP_STRIDE_BYTES ((int64_t)1 << 39)
 
@@ -52,6 +53,11 @@ static void assume_layout(Memory *memory, const Typical *typical, Tensor *tensor
   double bytes = bits / 8.0;
   EACH (extent, tensor->shape) {
     memory_assume(memory, expr_less(context, expr_integer(context, 0), *extent));
+    // An extent such as 128 * C must be small too, or no tensor map could describe it.
+    memory_assume(memory,
+                  expr_binary(context, OP_LESS_EQUAL, *extent,
+                              expr_integer(context, larger(SMALL_EXTENT,
+                                                           2 * typical_value(context, typical, *extent)))));
     bytes *= (double)typical_value(context, typical, *extent);
   }
   if (inner < 0)
