@@ -80,11 +80,47 @@ Masks masks_needed_by_sum(Tiler *tiler, Masks masks, Expr *value) {
   return needed;
 }
 
+static bool is_modest(Tiler *tiler, Expr *e) {
+  Range range = range_of(tiler->context, tiler->kernel->memory->facts, e);
+  return range.low > INT32_MIN / 2 && range.high < INT32_MAX / 2;
+}
+
+// Two upper bounds on one lane become one, so that each point takes one comparison.
+static Expr *both_tests(Tiler *tiler, Expr *a, Expr *b) {
+  Context *context = tiler->context;
+  Exprs lanes = lanes_of(context, tiler->kernel, a);
+  Expr *rests[2] = {0};
+  int64_t coefficients[2] = {0};
+  if (lanes.count != 1 || lanes_of(context, tiler->kernel, b).count < 2 ||
+      !bounds_index(context, a, lanes.items[0], &coefficients[0], &rests[0]) ||
+      !bounds_index(context, b, lanes.items[0], &coefficients[1], &rests[1]) || coefficients[0] != -1 ||
+      coefficients[1] != -1 || !is_modest(tiler, rests[0]) || !is_modest(tiler, rests[1]))
+    return NULL;
+  return expr_binary(context, OP_LESS_EQUAL, lanes.items[0],
+                     expr_binary(context, OP_MIN, rests[0], rests[1]));
+}
+
+static Expr *tests_joined(Tiler *tiler, Masks masks) {
+  Exprs tests = {0};
+  EACH (mask, masks) {
+    Expr *merged = NULL;
+    for (int i = 0; i < tests.count && !merged; i++) {
+      merged = both_tests(tiler, tests.items[i], mask->test);
+      tests.items[i] = merged ? merged : tests.items[i];
+    }
+    if (!merged)
+      PUSH(tiler->context, tests, mask->test);
+  }
+  Expr *joined = expr_bool(tiler->context, true);
+  EACH (test, tests)
+    joined = expr_and(tiler->context, joined, *test);
+  return joined;
+}
+
 Mask masks_joined(Tiler *tiler, Masks masks) {
   Context *context = tiler->context;
-  Mask joined = {NULL, expr_bool(context, true), expr_bool(context, true)};
+  Mask joined = {NULL, tests_joined(tiler, masks), expr_bool(context, true)};
   EACH (mask, masks) {
-    joined.test = expr_and(context, joined.test, mask->test);
     joined.always = expr_and(context, joined.always, mask->always);
   }
   return joined;
