@@ -1,5 +1,5 @@
 // Assignments to tiles, and stores to memory.
-#include "codegen/convert.h"
+#include "codegen/fragments.h"
 #include "codegen/generator.h"
 
 // Copying threads have few registers, so they take this many vectors at a time.
@@ -91,12 +91,7 @@ void generate_assign(Generator *generator, const Statement *s) {
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
   LLVMValueRef *values = evaluate_as(&frame, s->value, type);
-  if (s->target->packed) {
-    LLVMValueRef *words = NEW_ARRAY(generator->context, LLVMValueRef, frame.count);
-    emit_pack(generator->emitter, type, type_kind(type), values, frame.count, words);
-    values = words;
-  }
-  set_tile(generator, s->target, values);
+  set_tile(generator, s->target, s->target->packed ? pack_fragments(generator, s->target, values) : values);
 }
 
 void generate_store(Generator *generator, const Statement *s) {

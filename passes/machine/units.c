@@ -142,6 +142,19 @@ static Layout *fragment_layout(Context *context, const Statement *s, int bits) {
   return layout;
 }
 
+// The same words, but with the sum's index dealt to lanes in pairs, as an accumulator's columns are.
+static Layout *paired_layout(Context *context, const Statement *s, int bits) {
+  Layout *layout = NEW(context, Layout);
+  Expr *depth = s->index;
+  Dealer dealer = {context, layout, {&depth, 1, 1}, 0, 0};
+  int word = 32 / bits;
+  ENSURE(context, deal(&dealer, HOLDER_REGISTER, bits == 32 ? 2 : 1, 2) && deal(&dealer, HOLDER_LANE, 1, 4) &&
+                      deal(&dealer, HOLDER_REGISTER, 2, word / 2) &&
+                      deal(&dealer, HOLDER_REGISTER, bits == 32 ? 4 : 2 * word, dealer_left(&dealer)) &&
+                      deal_rows(context, layout, &s->dot, word, axis_size(depth) / 2));
+  return layout;
+}
+
 // A thread takes a vector of a side that lies crosswise, and otherwise neighbouring lanes take neighbouring
 // rows: either way shared memory is read without conflicts.
 static Layout *scalar_accumulator(const Units *units, const Statement *s) {
@@ -194,16 +207,21 @@ static bool lay_out_accumulator(const Units *units, Statement *s, bool prefers_r
   return s->layout;
 }
 
-// A computed operand stays in registers, unless it would have to change threads anyway.
+// A computed operand stays in registers, unless it would have to leave its four neighbouring lanes.
 static Layout *register_operand(const Units *units, const Statement *s, const Tile *tile) {
   if (s->dot.unit == UNIT_FMA || !is_computed(units, tile))
     return NULL;
-  Layout *fragments = fragment_layout(units->context, s, type_bits(tile->tensor.type));
-  EACH (other, units->statements)
-    if ((*other)->kind == STATEMENT_DOT && layout_covers((*other)->layout, tile->axes) &&
-        statement_touches(units->context, assignment_of(units, tile), (*other)->target) &&
-        !layouts_agree((*other)->layout, fragments, tile->axes))
+  int bits = type_bits(tile->tensor.type);
+  Layout *fragments = fragment_layout(units->context, s, bits),
+         *paired = paired_layout(units->context, s, bits);
+  EACH (other, units->statements) {
+    if ((*other)->kind != STATEMENT_DOT || !layout_covers((*other)->layout, tile->axes))
+      continue;
+    if (layouts_agree((*other)->layout, paired, tile->axes))
+      return paired;
+    if (statement_touches(units->context, assignment_of(units, tile), (*other)->target))
       return NULL;
+  }
   return fragments;
 }
 
