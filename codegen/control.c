@@ -140,6 +140,11 @@ void barrier_among_warps(Generator *generator) {
          NULL, 0);
 }
 
+LLVMValueRef special_register(Generator *generator, const char *name) {
+  const char *intrinsic = format_string(generator->context, "llvm.nvvm.read.ptx.sreg.%s", name);
+  return emit_intrinsic(generator->emitter, intrinsic, generator->emitter->i32, NULL, 0);
+}
+
 LLVMValueRef is_first_lane(Generator *generator) {
   return scalar_is_negative(generator, scalar_add(generator, generator->lane, scalar_constant(-1)));
 }

@@ -121,6 +121,27 @@ void emit_unpack(Emitter *emitter, Type type, const LLVMValueRef *words, int cou
   }
 }
 
+// Laid into the fraction of the power of two whose last place they count, the bits need no shift and no
+// conversion: subtracting that power leaves the integer.
+void emit_unpack_as_floats(Emitter *emitter, Type type, const LLVMValueRef *words, int count, int addend,
+                           LLVMValueRef *values) {
+  enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
+  int bits = type_bits(type);
+  uint32_t bias = (uint32_t)-type_lowest(type);
+  for (int i = 0; i < count; i++) {
+    int place = i * bits % 16, power = FRACTION_BITS - place;
+    LLVMValueRef operands[] = {
+        move_bits(emitter, words[i * bits / 32], place - i * bits % 32),
+        word_constant(emitter, ((1U << bits) - 1) << place),
+        word_constant(emitter, (uint32_t)(EXPONENT_BIAS + power) << FRACTION_BITS | bias << place)};
+    // (a & b) ^ c, which ptxas would otherwise leave as two instructions with a constant each.
+    LLVMValueRef laid = emit_assembly(emitter, "lop3.b32 $0, $1, $2, $3, 0x6a;", "=r,r,r,r", emitter->i32,
+                                      operands, 3, false);
+    values[i] = LLVMBuildFAdd(emitter->builder, as_single(emitter, laid),
+                              single(emitter, addend - (double)bias - ldexp(1, power)), "");
+  }
+}
+
 // Packing
 
 // An f32 that rounds to any narrower type as `value` does: an inexact one is cut, and made odd.
@@ -186,8 +207,10 @@ static LLVMValueRef pack_narrow_floats(Emitter *emitter, Type type, Kind from, c
   LLVMValueRef word = pack_pair(emitter, type, singles[0], singles[1]);
   if (count <= 2)
     return word;
-  return LLVMBuildOr(emitter->builder, word,
-                     move_bits(emitter, pack_pair(emitter, type, singles[2], singles[3]), 16), "");
+  // ptxas folds this way of joining two halves into the second conversion.
+  LLVMValueRef halves[] = {half_word(emitter, word, 0),
+                           half_word(emitter, pack_pair(emitter, type, singles[2], singles[3]), 0)};
+  return emit_assembly(emitter, "mov.b32 $0, {$1, $2};", "=r,h,h", emitter->i32, halves, 2, false);
 }
 
 static LLVMValueRef pack_word(Emitter *emitter, Type type, Kind from, const LLVMValueRef *values, int count) {

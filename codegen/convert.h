@@ -10,6 +10,10 @@
 // Ignores the unused high bits of the last word.
 void emit_unpack(Emitter *emitter, Type type, const LLVMValueRef *words, int count, LLVMValueRef *values);
 
+// As emit_unpack, for integers of 4 to 16 bits: each plus `addend`, as an f32. The addend must be small.
+void emit_unpack_as_floats(Emitter *emitter, Type type, const LLVMValueRef *words, int count, int addend,
+                           LLVMValueRef *values);
+
 // Rounds and saturates as a store does. The unused high bits of the last word are zero.
 void emit_pack(Emitter *emitter, Type type, Kind from, const LLVMValueRef *values, int count,
                LLVMValueRef *words);

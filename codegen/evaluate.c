@@ -89,12 +89,36 @@ static void evaluate_lane(Frame *frame, const Expr *lane, Scalar *results) {
                             scalar_constant(layout_coordinate(frame->layout, HOLDER_REGISTER, r, lane)));
 }
 
+static bool is_in_registers(const Expr *read) {
+  return tile_read_by(read) && !tile_read_by(read)->shared;
+}
+
+static Transfer transfer_for(Frame *frame, Expr *read) {
+  return tile_read_by(read) ? shared_transfer(frame, tile_read_by(read)) : global_transfer(frame, read, NULL);
+}
+
+// float(a narrow integer from memory + a constant), which needs no conversion instruction.
+static bool evaluate_loaded_float(Frame *frame, Expr *e, Scalar *results) {
+  enum { LARGEST_ADDEND = 1 << 16 };
+  Generator *generator = frame->generator;
+  Linear form = linear_form(generator->context, e->operands[0]);
+  Expr *read = form.terms.count == 1 && form.terms.items[0].coefficient == 1 ? form.terms.items[0].atom : e;
+  if (read->op != OP_READ || read->kind != KIND_INTEGER || type_bits(read->tensor->type) > 16 ||
+      is_in_registers(read) || generator->kernel->float_type != TYPE_F32 || form.constant > LARGEST_ADDEND ||
+      form.constant < -LARGEST_ADDEND)
+    return false;
+  Transfer transfer = transfer_for(frame, read);
+  transfer.gives_floats = true;
+  transfer.addend = (int)form.constant;
+  load_elements(generator, transfer, results);
+  return true;
+}
+
 static void evaluate_read(Frame *frame, Expr *read, Scalar *results) {
   Generator *generator = frame->generator;
   const Tile *tile = tile_read_by(read);
-  if (!tile || tile->shared) {
-    load_elements(generator, tile ? shared_transfer(frame, tile) : global_transfer(frame, read, NULL),
-                  results);
+  if (!is_in_registers(read)) {
+    load_elements(generator, transfer_for(frame, read), results);
     return;
   }
   int count = 0;
@@ -250,6 +274,8 @@ static bool evaluate_order(Frame *frame, int count, Expr *e, Scalar *results) {
 
 static bool evaluate_integer(Frame *frame, int count, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
+  if (e->op == OP_TO_FLOAT)
+    return evaluate_loaded_float(frame, e, results);
   if (e->op == OP_FLOOR_DIVIDE || e->op == OP_MODULO)
     return evaluate_quick_division(frame, count, e, results);
   if (e->op == OP_LESS || e->op == OP_LESS_EQUAL)

@@ -44,6 +44,7 @@ typedef struct {
   int warps;         // of the role being generated, in one block
   int blocks;        // that share a tile
   bool has_dots, has_wgmma;
+  bool leads; // the role runs ahead of any other
 } Generator;
 
 typedef struct {
@@ -101,6 +102,7 @@ void inline_ptx(Generator *generator, const char *text, LLVMTypeRef type, LLVMVa
 // "{$first, ...}"
 const char *operand_list(Generator *generator, int first, int count);
 void barrier_among_warps(Generator *generator);
+LLVMValueRef special_register(Generator *generator, const char *name);
 LLVMValueRef is_first_lane(Generator *generator);
 
 // evaluate.c
@@ -144,6 +146,9 @@ typedef struct {
   Type type;
   bool is_shared;
   int widest; // in bytes
+  // A load of narrow integers may give each plus `addend`, as a float.
+  bool gives_floats;
+  int addend;
 } Transfer;
 Transfer global_transfer(Frame *frame, Expr *read, Expr *condition);
 Transfer shared_transfer(Frame *frame, const Tile *tile);
@@ -165,7 +170,15 @@ void generate_copy(Generator *generator, const Statement *s);
 void generate_acquire(Generator *generator, const Statement *s);
 void generate_release(Generator *generator, const Statement *s);
 
+// queue.c
+void initialise_queue(Generator *generator, int reading_warps);
+// Each warp calls this after each tile. `phase` is a variable that starts at 0.
+LLVMValueRef next_from_queue(Generator *generator, LLVMValueRef phase, LLVMValueRef tiles);
+
 // rings.c
+void initialise_barrier(Generator *generator, LLVMValueRef barrier, int arrivals);
+void wait_for_barrier(Generator *generator, LLVMValueRef barrier, LLVMValueRef parity);
+void arrive_at_barrier(Generator *generator, LLVMValueRef barrier, LLVMValueRef condition);
 void initialise_barriers(Generator *generator);
 void start_rings(Generator *generator);
 // assign.c: an assignment to shared memory; it may complete asynchronously if its tile has a ring.

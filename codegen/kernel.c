@@ -7,11 +7,6 @@
 
 static void generate_block(Generator *generator, Block block);
 
-static LLVMValueRef special_register(Generator *generator, const char *name) {
-  const char *intrinsic = format_string(generator->context, "llvm.nvvm.read.ptx.sreg.%s", name);
-  return emit_intrinsic(generator->emitter, intrinsic, generator->emitter->i32, NULL, 0);
-}
-
 static void bind(Generator *generator, const Expr *index, Scalar value) {
   Scalar *bound = NEW(generator->context, Scalar);
   *bound = value;
@@ -32,8 +27,22 @@ static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef
   end_loop(generator, loop, step);
 }
 
+static void generate_queued_tiles(Generator *generator, const Statement *s, LLVMValueRef first) {
+  LLVMValueRef phase = new_variable(generator, generator->emitter->i32, word_constant(generator, 0));
+  LLVMValueRef tiles = index_value(generator, s->index, s->value);
+  Loop loop = begin_loop(generator, first, tiles);
+  bind(generator, s->index, scalar_of(generator, loop.counter));
+  generate_block(generator, s->body);
+  end_loop(generator, loop,
+           LLVMBuildSub(generator->builder, next_from_queue(generator, phase, tiles), loop.counter, ""));
+}
+
 static void generate_tiles(Generator *generator, const Statement *s) {
   LLVMValueRef block = special_register(generator, generator->blocks > 1 ? "clusterid.x" : "ctaid.x");
+  if (kernel_has_queue(generator->kernel)) {
+    generate_queued_tiles(generator, s, block);
+    return;
+  }
   if (generator->kernel->schedule->knobs[KNOB_PERSISTENT]) {
     generate_loop(generator, s, block, s->value, special_register(generator, "nctaid.x"));
     return;
@@ -99,22 +108,29 @@ static LLVMValueRef warp_is_below(Generator *generator, int count) {
   return scalar_is_negative(generator, scalar_add(generator, generator->warp, scalar_constant(-count)));
 }
 
+// TMA needs only one of the copying warps.
+static int busy_copy_warps(const Kernel *kernel) {
+  EACH (ring, kernel->rings)
+    if (!(*ring)->uses_tma)
+      return kernel->copy_warps;
+  return kernel->copy_warps > 0;
+}
+
 static void generate_copier(Generator *generator) {
   const Kernel *kernel = generator->kernel;
-  bool only_tma = true;
-  EACH (ring, kernel->rings)
-    only_tma = only_tma && (*ring)->uses_tma;
+  generator->leads = true;
   set_registers(generator, "dec", kernel->copy_registers);
   generator->warps = kernel->copy_warps;
-  LLVMBasicBlockRef after = begin_if(generator, warp_is_below(generator, only_tma ? 1 : kernel->copy_warps));
+  LLVMBasicBlockRef after = begin_if(generator, warp_is_below(generator, busy_copy_warps(kernel)));
   start_rings(generator);
   generate_block(generator, kernel->copier);
-  if (!only_tma && kernel->target->async_copy)
+  if (busy_copy_warps(kernel) > 1 && kernel->target->async_copy)
     effect(generator, "cp.async.wait_all;", NULL, 0);
   end_if(generator, after);
 }
 
 static void generate_computer(Generator *generator, Block statements) {
+  generator->leads = !generator->kernel->copy_warps;
   set_registers(generator, "inc", generator->kernel->compute_registers);
   generator->warps = generator->kernel->schedule->knobs[KNOB_WARPS];
   start_rings(generator);
@@ -127,19 +143,27 @@ static void generate_computer(Generator *generator, Block statements) {
     effect(generator, "cp.async.bulk.wait_group.read 0;", NULL, 0);
 }
 
-// The copying warps come last, so that the computing ones start a group of four.
-static void generate_roles(Generator *generator, Block statements) {
+static void prepare_handovers(Generator *generator, Block statements) {
   const Kernel *kernel = generator->kernel;
   int warps = kernel->schedule->knobs[KNOB_WARPS];
   generator->warps = warps + kernel->copy_warps;
   LLVMBasicBlockRef after = begin_if(generator, is_first_holder(generator, &(Layout){0}));
   prefetch_maps(generator, all_statements(generator->context, kernel->copier));
   prefetch_maps(generator, statements);
+  if (kernel_has_queue(kernel))
+    initialise_queue(generator, warps + busy_copy_warps(kernel));
   initialise_barriers(generator);
   end_if(generator, after);
   effect(generator, "bar.sync 0;", NULL, 0);
+}
+
+// The copying warps come last, so that the computing ones start a group of four.
+static void generate_roles(Generator *generator) {
+  const Kernel *kernel = generator->kernel;
+  int warps = kernel->schedule->knobs[KNOB_WARPS];
   Scalar warp = generator->warp;
-  after = begin_if(generator, LLVMBuildNot(generator->builder, warp_is_below(generator, warps), ""));
+  LLVMBasicBlockRef after =
+      begin_if(generator, LLVMBuildNot(generator->builder, warp_is_below(generator, warps), ""));
   generator->warp.base = scalar_value(generator, scalar_add(generator, warp, scalar_constant(-warps)));
   generator->warp.limit = kernel->copy_warps;
   generate_copier(generator);
@@ -226,19 +250,43 @@ static void declare_entry(Generator *generator) {
   emitter->function = entry;
 }
 
+// The size of the workspace may not depend on the device, so a typical card's blocks decide.
+static Expr *needs_queue(Context *context, const Kernel *kernel, Expr *tiles) {
+  int64_t slots = (int64_t)kernel->target->processors * kernel->schedule->knobs[KNOB_RESIDENT];
+  return expr_less(context, expr_integer(context, slots), tiles);
+}
+
+static Expr *persistent_blocks(Context *context, const Kernel *kernel, Expr *tiles) {
+  Expr *processors =
+      expr_symbol(context, (Symbol){.role = SYMBOL_PROCESSORS, .name = "processors", .type = TYPE_I64});
+  Expr *slots =
+      expr_multiply(context, processors, expr_integer(context, kernel->schedule->knobs[KNOB_RESIDENT]));
+  if (kernel_has_queue(kernel))
+    return expr_select(context, needs_queue(context, kernel, tiles),
+                       expr_binary(context, OP_MIN, tiles, slots), tiles);
+  // As few blocks as take no more rounds: the rest would only compete for the cache and the power.
+  Expr *rounds = expr_ceil_divide(context, tiles, slots);
+  return expr_ceil_divide(context, tiles, expr_binary(context, OP_MAX, rounds, expr_integer(context, 1)));
+}
+
+static Tensor *queue_counter(Context *context, const Kernel *kernel, Expr *is_needed) {
+  Tensor *counter = NEW(context, Tensor);
+  *counter = (Tensor){.name = format_string(context, "%s.queue", kernel->name),
+                      .role = TENSOR_INTERMEDIATE,
+                      .type = TYPE_I32,
+                      .declared = true};
+  PUSH(context, counter->shape,
+       expr_select(context, is_needed, expr_integer(context, 1), expr_integer(context, 0)));
+  return counter;
+}
+
 Launch *describe_launch(Context *context, const Kernel *kernel) {
   const int *knobs = kernel->schedule->knobs;
   const Statement *tiles = kernel->body.items[0];
-  Expr *blocks = tiles->value;
-  if (knobs[KNOB_PERSISTENT]) {
-    // As few blocks as take no more rounds: the rest would only compete for the cache and the power.
-    Expr *processors =
-        expr_symbol(context, (Symbol){.role = SYMBOL_PROCESSORS, .name = "processors", .type = TYPE_I64});
-    Expr *rounds = expr_ceil_divide(
-        context, blocks, expr_multiply(context, processors, expr_integer(context, knobs[KNOB_RESIDENT])));
-    blocks =
-        expr_ceil_divide(context, blocks, expr_binary(context, OP_MAX, rounds, expr_integer(context, 1)));
-  }
+  Expr *blocks = knobs[KNOB_PERSISTENT] ? persistent_blocks(context, kernel, tiles->value) : tiles->value;
+  Tensor *queue = kernel_has_queue(kernel)
+                      ? queue_counter(context, kernel, needs_queue(context, kernel, tiles->value))
+                      : NULL;
   blocks = expr_multiply(context, blocks, expr_integer(context, knobs[KNOB_BLOCKS]));
   // More tiles than the kernel can number are refused by the runtime, as more blocks than a grid holds.
   blocks = expr_select(context, expr_less(context, tiles->index->symbol->extent, tiles->value),
@@ -249,6 +297,7 @@ Launch *describe_launch(Context *context, const Kernel *kernel) {
                      .shared_bytes = kernel->shared_bytes,
                      .cluster = knobs[KNOB_BLOCKS],
                      .blocks = blocks,
+                     .queue = queue,
                      .step = kernel->step};
   return launch;
 }
@@ -275,8 +324,10 @@ Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch)
   LLVMPositionBuilderAtEnd(emitter->builder, start);
   forget_values(&generator);
   find_thread(&generator);
+  if (kernel->copy_warps || kernel_has_queue(kernel))
+    prepare_handovers(&generator, statements);
   if (kernel->copy_warps)
-    generate_roles(&generator, statements);
+    generate_roles(&generator);
   generate_computer(&generator, statements);
   LLVMBuildRetVoid(emitter->builder);
   declare_entry(&generator);

@@ -11,6 +11,11 @@ static LLVMValueRef barrier_address(Generator *generator, const Ring *ring, int 
                       scalar_add(generator, first, scalar_scaled(generator, scalar_of(generator, stage), 8)));
 }
 
+void initialise_barrier(Generator *generator, LLVMValueRef barrier, int arrivals) {
+  effect(generator, format_string(generator->context, "mbarrier.init.shared.b64 [$0], %d;", arrivals),
+         &barrier, 1);
+}
+
 void initialise_barriers(Generator *generator) {
   const Kernel *kernel = generator->kernel;
   EACH (ring, kernel->rings)
@@ -19,9 +24,8 @@ void initialise_barriers(Generator *generator) {
         int arrivals = which == EMPTY      ? kernel->schedule->knobs[KNOB_WARPS]
                        : (*ring)->uses_tma ? 1
                                            : kernel->copy_warps * WARP_SIZE;
-        LLVMValueRef address = barrier_address(generator, *ring, which, word_constant(generator, stage));
-        effect(generator, format_string(generator->context, "mbarrier.init.shared.b64 [$0], %d;", arrivals),
-               &address, 1);
+        initialise_barrier(
+            generator, barrier_address(generator, *ring, which, word_constant(generator, stage)), arrivals);
       }
   if (generator->emitter->sm >= 90)
     effect(generator, "fence.mbarrier_init.release.cluster;", NULL, 0);
@@ -61,7 +65,7 @@ static LLVMValueRef advance(Generator *generator, const Ring *ring, LLVMValueRef
 }
 
 // Before sm_90 a wait cannot suspend the warp, and one that spins takes issue slots from those it waits for.
-static void wait_for(Generator *generator, LLVMValueRef barrier, LLVMValueRef parity) {
+void wait_for_barrier(Generator *generator, LLVMValueRef barrier, LLVMValueRef parity) {
   const char *text = generator->emitter->sm >= 90
                          ? "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [$0], $1; "
                            "@!done bra again; }"
@@ -71,7 +75,7 @@ static void wait_for(Generator *generator, LLVMValueRef barrier, LLVMValueRef pa
   effect(generator, text, (LLVMValueRef[]){barrier, parity}, 2);
 }
 
-static void arrive(Generator *generator, LLVMValueRef barrier, LLVMValueRef condition) {
+void arrive_at_barrier(Generator *generator, LLVMValueRef barrier, LLVMValueRef condition) {
   effect(generator, "{ .reg .b64 state; @$1 mbarrier.arrive.shared.b64 state, [$0]; }",
          (LLVMValueRef[]){barrier, condition}, 2);
 }
@@ -92,15 +96,15 @@ static void copy_by_threads(Generator *generator, const Statement *s, LLVMValueR
     fill_shared(generator, *copy);
   if (generator->kernel->target->async_copy)
     effect(generator, "cp.async.mbarrier.arrive.shared.b64 [$0];", &full, 1);
-  arrive(generator, full, LLVMConstAllOnes(generator->emitter->i1));
+  arrive_at_barrier(generator, full, LLVMConstAllOnes(generator->emitter->i1));
 }
 
 void generate_copy(Generator *generator, const Statement *s) {
   LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
   LLVMBasicBlockRef after =
       s->ring->uses_tma ? begin_if(generator, is_first_holder(generator, &(Layout){0})) : NULL;
-  wait_for(generator, barrier_address(generator, s->ring, EMPTY, stage),
-           LLVMBuildXor(generator->builder, phase, word_constant(generator, 1), ""));
+  wait_for_barrier(generator, barrier_address(generator, s->ring, EMPTY, stage),
+                   LLVMBuildXor(generator->builder, phase, word_constant(generator, 1), ""));
   (s->ring->uses_tma ? copy_by_tma : copy_by_threads)(generator, s,
                                                       barrier_address(generator, s->ring, FULL, stage));
   if (after)
@@ -109,7 +113,7 @@ void generate_copy(Generator *generator, const Statement *s) {
 
 void generate_acquire(Generator *generator, const Statement *s) {
   LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
-  wait_for(generator, barrier_address(generator, s->ring, FULL, stage), phase);
+  wait_for_barrier(generator, barrier_address(generator, s->ring, FULL, stage), phase);
   if (!s->ring->uses_tma && generator->has_wgmma)
     effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
 }
@@ -125,5 +129,5 @@ void generate_release(Generator *generator, const Statement *s) {
                    state->is_held);
   }
   effect(generator, "bar.warp.sync -1;", NULL, 0);
-  arrive(generator, barrier_address(generator, s->ring, EMPTY, stage), arrives);
+  arrive_at_barrier(generator, barrier_address(generator, s->ring, EMPTY, stage), arrives);
 }

@@ -131,7 +131,7 @@ static void stage_box(Generator *generator, const Statement *s, int first, LLVMV
   Context *context = generator->context;
   Type type = s->other->tensor->type;
   int count = layout_registers(s->layout);
-  Transfer transfer = {NEW_ARRAY(context, Access, count), 0, type, true, VECTOR_BYTES};
+  Transfer transfer = {NEW_ARRAY(context, Access, count), 0, type, .is_shared = true, .widest = VECTOR_BYTES};
   LLVMValueRef *staged = NEW_ARRAY(context, LLVMValueRef, count);
   Exprs axes = {0};
   EACH (run, s->boxes->runs)

@@ -7,12 +7,13 @@
 
 Transfer global_transfer(Frame *frame, Expr *read, Expr *condition) {
   const Kernel *kernel = frame->generator->kernel;
-  return (Transfer){global_accesses(frame, read, condition), frame->count, read->tensor->type, false,
-                    kernel->target->vectors ? widest_vector(kernel->memory, read->tensor) : 1};
+  return (Transfer){global_accesses(frame, read, condition), frame->count, read->tensor->type,
+                    .widest = kernel->target->vectors ? widest_vector(kernel->memory, read->tensor) : 1};
 }
 
 Transfer shared_transfer(Frame *frame, const Tile *tile) {
-  return (Transfer){shared_accesses(frame, tile), frame->count, tile->tensor.type, true, VECTOR_BYTES};
+  return (Transfer){shared_accesses(frame, tile), frame->count, tile->tensor.type, .is_shared = true,
+                    .widest = VECTOR_BYTES};
 }
 
 // The address units of so many elements.
@@ -127,7 +128,10 @@ static void load_vector(Generator *generator, Transfer transfer, Access access, 
         generator, scalar_resized(generator, scalar_modulo(generator, access.address, 2), false), 4);
     words[0] = numbered_binary(generator, LLVMLShr, words[0], scalar_value(generator, shift));
   }
-  emit_unpack(generator->emitter, transfer.type, words, width, values);
+  if (transfer.gives_floats)
+    emit_unpack_as_floats(generator->emitter, transfer.type, words, width, transfer.addend, values);
+  else
+    emit_unpack(generator->emitter, transfer.type, words, width, values);
 }
 
 void load_elements(Generator *generator, Transfer transfer, Scalar *results) {

@@ -89,6 +89,11 @@ static void add_launch(Builder *builder, const Nest *nest, const Kernel *kernel,
       PUSH(context, builder->result.variant->workspace,
            (Buffer){write->tensor, intermediate_bytes(kernel->memory, write->tensor)});
     }
+  if (launch->queue) {
+    PUSH(context, builder->result.variant->workspace,
+         (Buffer){launch->queue, intermediate_bytes(kernel->memory, launch->queue)});
+    PUSH(context, launch->zeroed, launch->queue);
+  }
   if (!builder->job->skip_code)
     generate(builder, kernel, launch);
   PUSH(context, builder->result.variant->launches, launch);
@@ -196,7 +201,8 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
   int first = builder->result.kernels.count;
   PUSH(context, builder->result.nests,
        build_nest(builder, nest, pins_for(builder->job, builder->result.nests.count), true));
-  builder->result.kernels.items[first].launch->zeroed = zeroed;
+  EACH (tensor, zeroed)
+    PUSH(context, builder->result.kernels.items[first].launch->zeroed, *tensor);
 }
 
 static double nest_cost(Context *context, Nest *nest, void *state) {

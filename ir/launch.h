@@ -35,9 +35,10 @@ typedef struct {
   const char *name;
   const char *ptx; // a whole PTX module that holds this one entry
   int threads, shared_bytes;
-  int cluster;  // blocks to a cluster, which the entry itself declares; 1 for none
-  Expr *blocks; // along x; the launch is skipped if there are none
-  Expr *step;   // if set, an index: launch once for each of its values, in rising order
+  int cluster;   // blocks to a cluster, which the entry itself declares; 1 for none
+  Expr *blocks;  // along x; the launch is skipped if there are none
+  Expr *step;    // if set, an index: launch once for each of its values, in rising order
+  Tensor *queue; // if set, workspace that counts the tiles taken; empty where each has a block of its own
   VECTOR(Argument) arguments;
   Tensors zeroed; // set to zero bytes first. An output here is dense, which the guard sees to.
 } Launch;

@@ -21,11 +21,17 @@ typedef struct {
 } Tiling;
 
 typedef enum {
+  PERSISTENT_NOT,     // one tile to a block
+  PERSISTENT_IN_TURN, // each block takes tile after tile, in a fixed order
+  PERSISTENT_QUEUED,  // each block takes the next tile that none has taken
+} Persistence;
+
+typedef enum {
   KNOB_WARPS,      // that compute; those that only copy come on top
   KNOB_VECTOR,     // consecutive elements to a thread
   KNOB_STAGES,     // buffers for each tile that is copied ahead
   KNOB_RESIDENT,   // blocks that must fit on one multiprocessor
-  KNOB_PERSISTENT, // 1: each block takes tile after tile
+  KNOB_PERSISTENT, // a Persistence
   KNOB_GROUP,      // tiles of the other indices that are visited for each tile of the sweep index
   KNOB_SWAP,       // 1: the sides of dots change places
   KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work

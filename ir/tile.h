@@ -27,7 +27,7 @@ typedef struct {
 
   Layout *layout; // in registers, or else
   SharedLayout *shared;
-  bool packed; // registers hold narrow elements as memory would, for the tensor cores
+  bool packed; // computed in its layout, then kept as the fragments that the tensor cores take
   Ring *ring;
   int offset; // in shared memory, of the first stage
 } Tile;
@@ -120,6 +120,14 @@ typedef struct {
   int copy_warps, shared_bytes;
   int compute_registers, copy_registers; // for each thread after the handover; 0 for none
 } Kernel;
+
+// The end of shared memory, through which the warps of a block learn its next tile from the queue.
+#define QUEUE_BYTES 32
+
+// A loop of launches has no chance to reset the queue, so its blocks take their tiles in turn.
+static inline bool kernel_has_queue(const Kernel *kernel) {
+  return kernel->schedule->knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED && !kernel->step;
+}
 
 const char *statement_word(StatementKind kind);
 

@@ -69,7 +69,7 @@ static int stages_of(const Tile *tile) {
 
 // Tiles go in falling order of alignment, so no gaps arise between them.
 int shared_bytes_used(const Kernel *kernel) {
-  int64_t bytes = 0;
+  int64_t bytes = kernel_has_queue(kernel) ? QUEUE_BYTES : 0;
   EACH (tile, kernel->tiles)
     if ((*tile)->shared)
       bytes += (int64_t)tile_stage_bytes(*tile) * stages_of(*tile);
@@ -118,7 +118,7 @@ static void place_shared(Kernel *kernel) {
     (*ring)->offset = offset;
     offset += 2 * BARRIER_BYTES * (*ring)->stages;
   }
-  kernel->shared_bytes = offset;
+  kernel->shared_bytes = offset + (kernel_has_queue(kernel) ? QUEUE_BYTES : 0);
 }
 
 // The blocks of a cluster exchange the results of reductions and scans, and nothing else.
