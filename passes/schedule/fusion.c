@@ -82,13 +82,25 @@ static Piece *choose_cut(Planner *planner, const Assembly *assembly, const Bulk 
   return best;
 }
 
+// A piece shrinks when one that it reads is stored. Each comes after those that it reads.
+static void refresh_bulks(Planner *planner, Pieces pieces, Bulk *bulks) {
+  EACH (piece, pieces) {
+    Bulk bulk = estimate_bulk(planner, *piece, bulks);
+    if (bulk.nodes < bulks[(*piece)->number].nodes)
+      bulks[(*piece)->number] = bulk;
+  }
+}
+
 // Stores enough that no piece is too large to schedule. Only those that might be are assembled to find out.
 static void limit_bulk(Planner *planner, Piece *piece, Bulk *bulks, int slack) {
   Bulk bulk = estimate_bulk(planner, piece, bulks);
   while (is_too_large(bulk, slack)) {
     Assembly *assembly = fused_for(planner, just(planner->context, piece))->assembly;
     bulk = assembly->bulk;
-    Piece *cut = is_too_large(bulk, slack) ? choose_cut(planner, assembly, bulks) : NULL;
+    if (!is_too_large(bulk, slack))
+      break;
+    refresh_bulks(planner, assembly->computed, bulks);
+    Piece *cut = choose_cut(planner, assembly, bulks);
     if (!cut)
       break;
     // Several at once if they are small, lest a long list of operands be assembled once for each.

@@ -217,3 +217,15 @@ TEST_EACH(a_long_program_needs_few_estimates, COUNT_OF(statements)) {
   trial_check(trial, trial->plan.nests);
   context_destroy(text.context);
 }
+
+TEST(a_long_chain_is_cut_into_few_kernels) {
+  enum { LENGTH = 1000 };
+  Text text = {.context = context_create()};
+  text_print(&text, "op f(x0: f32[N]) -> (Y: f32[N]) {\n");
+  for (int k = 1; k <= LENGTH; k++)
+    text_print(&text, "x%d[i] = x%d[i] * 0.5 + sin(x0[i] + %d)\n", k, k - 1, k);
+  text_print(&text, "Y[i] = x%d[i] }", LENGTH);
+  ck_assert_int_le(trial_start((Setting){text_string(&text), .typical = "N=4096"})->plan.nests.count,
+                   LENGTH / 50);
+  context_destroy(text.context);
+}
