@@ -10,8 +10,9 @@ typedef struct {
   Context *context;
   const Program *program;
   const Nest *nest;
-  Expr *index, *part, *inner, *position; // position = part * chunk + inner
-  Exprs order;                           // the indices of the nest's writes
+  Expr *index;
+  Cut cut;
+  Exprs order; // the indices of the nest's writes
   Nest *partial;
   Exprs whole, merged; // each split reduction, and what stands for it in the final nest
 } Splitting;
@@ -37,26 +38,43 @@ static Folds folds_to_split(Context *context, const Nest *nest, const Expr *inde
   return chosen;
 }
 
-// Writes one part's value of a state, and returns the read of it.
-static Expr *store_state(Splitting *splitting, Expr *value) {
-  Context *context = splitting->context;
-  const Write *first = &splitting->nest->writes.items[0];
-  Write write = {.condition = expr_bool(context, true), .value = value, .place = first->place};
-  PUSH(context, write.indices, splitting->part);
-  EACH (index, splitting->order)
-    if (expr_uses(value, *index))
-      PUSH(context, write.indices, *index);
+Write state_write(Context *context, const Program *program, const char *name, Exprs indices, Expr *value) {
+  Write write = {
+      .indices = indices, .subscripts = indices, .condition = expr_bool(context, true), .value = value};
   Exprs shape = {0};
-  EACH (index, write.indices) {
+  EACH (index, indices)
     PUSH(context, shape, (*index)->symbol->extent);
-    PUSH(context, write.subscripts, *index);
-  }
-  Type type = value->kind == KIND_FLOAT     ? splitting->program->float_type
+  Type type = value->kind == KIND_FLOAT     ? program->float_type
               : value->kind == KIND_INTEGER ? TYPE_I64
                                             : TYPE_BOOL;
+  write.tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, type, shape);
+  return write;
+}
+
+// Only an index of every write can go to the grid, so a mere count is stored for each point of the data.
+static bool is_common(Context *context, const Fold *fold, const Expr *index) {
+  bool is_used = false;
+  EACH (state, fold->states) {
+    if (!expr_uses(state->reduction, index) && nodes_of_op(context, state->reduction, OP_READ).count)
+      return false;
+    is_used = is_used || expr_uses(state->reduction, index);
+  }
+  return is_used;
+}
+
+// Writes one part's value of a state, and returns the read of it.
+static Expr *store_state(Splitting *splitting, const Fold *fold, Expr *value) {
+  Context *context = splitting->context;
+  const Write *first = &splitting->nest->writes.items[0];
+  Exprs indices = {0};
+  PUSH(context, indices, splitting->cut.part);
+  EACH (index, splitting->order)
+    if (expr_uses(value, *index) || is_common(context, fold, *index))
+      PUSH(context, indices, *index);
   const char *name =
       format_string(context, "%s.part%d", first->tensor->name, splitting->partial->writes.count);
-  write.tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, type, shape);
+  Write write = state_write(context, splitting->program, name, indices, value);
+  write.place = first->place;
   PUSH(context, splitting->partial->writes, write);
   return expr_read(context, write.tensor, write.subscripts.items);
 }
@@ -66,20 +84,20 @@ static Exprs store_fold(Splitting *splitting, const Fold *fold) {
   Context *context = splitting->context;
   Exprs indices = {0};
   EACH (index, fold->indices)
-    PUSH(context, indices, *index == splitting->index ? splitting->inner : *index);
+    PUSH(context, indices, *index == splitting->index ? splitting->cut.inner : *index);
   Expr *condition =
-      expr_and(context, expr_less(context, splitting->position, splitting->index->symbol->extent),
-               expr_replace(context, fold->condition, splitting->index, splitting->position));
+      expr_and(context, expr_less(context, splitting->cut.position, splitting->index->symbol->extent),
+               expr_replace(context, fold->condition, splitting->index, splitting->cut.position));
   Exprs from = {0};
   Exprs to = {0};
   Exprs reads = {0};
   EACH (state, fold->states) {
-    Expr *term = expr_replace(context, state->term, splitting->index, splitting->position);
+    Expr *term = expr_replace(context, state->term, splitting->index, splitting->cut.position);
     Expr *value = expr_reduce(context, state->reduction->reducer, indices, condition,
                               expr_substitute(context, term, from, to));
     PUSH(context, from, state->running);
     PUSH(context, to, value);
-    PUSH(context, reads, store_state(splitting, value));
+    PUSH(context, reads, store_state(splitting, fold, value));
   }
   return reads;
 }
@@ -91,7 +109,7 @@ static void split_fold(Splitting *splitting, const Fold *fold) {
   EACH (state, fold->states)
     PUSH(context, from, state->before);
   Exprs parts = {0};
-  PUSH(context, parts, splitting->part);
+  PUSH(context, parts, splitting->cut.part);
   for (int k = 0; k < fold->states.count; k++) {
     const State *state = &fold->states.items[k];
     Expr *term = state->repair ? expr_substitute(context, state->repair, from, to) : to.items[k];
@@ -137,6 +155,18 @@ static bool fits(Context *context, const Nest *partial) {
   return !nest_misplaced_scan(context, partial);
 }
 
+Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple) {
+  const char *name = index->symbol->name;
+  Expr *rounds =
+      expr_ceil_divide(context, index->symbol->extent, expr_integer(context, (int64_t)multiple * parts));
+  Expr *chunk = expr_multiply(context, expr_integer(context, multiple), rounds);
+  Expr *part = expr_index(
+      context, unused_name(context, nest_indices(context, nest), format_string(context, "%s_part", name)),
+      expr_integer(context, parts));
+  Expr *inner = expr_index(context, name, chunk);
+  return (Cut){part, inner, expr_add(context, expr_multiply(context, part, chunk), inner)};
+}
+
 bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
                 int multiple, Nest **partial, Nest **final) {
   if (nest->step || parts < 2 || multiple < 1)
@@ -146,22 +176,21 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
     return false;
   Exprs indices = nest_indices(context, nest);
   const char *name = index->symbol->name;
-  Expr *rounds =
-      expr_ceil_divide(context, index->symbol->extent, expr_integer(context, (int64_t)multiple * parts));
-  Expr *chunk = expr_multiply(context, expr_integer(context, multiple), rounds);
-  Splitting splitting = {
-      context, program, nest, index, .order = write_order(context, nest), .partial = NEW(context, Nest)};
-  splitting.part = expr_index(context, unused_name(context, indices, format_string(context, "%s_part", name)),
-                              expr_integer(context, parts));
-  splitting.inner = expr_index(context, name, chunk);
-  splitting.position = expr_add(context, expr_multiply(context, splitting.part, chunk), splitting.inner);
+  Splitting splitting = {context,
+                         program,
+                         nest,
+                         index,
+                         cut_index(context, nest, index, parts, multiple),
+                         .order = write_order(context, nest),
+                         .partial = NEW(context, Nest)};
   EACH (fold, folds)
     split_fold(&splitting, *fold);
   if (!fits(context, splitting.partial))
     return false;
   // A reduction nested in another loop may still bind the whole index.
   if (exprs_find(nest_indices(context, splitting.partial), index) >= 0)
-    splitting.inner->symbol->name = unused_name(context, indices, format_string(context, "%s_inner", name));
+    splitting.cut.inner->symbol->name =
+        unused_name(context, indices, format_string(context, "%s_inner", name));
   *partial = splitting.partial;
   *final = nest_map(context, nest, read_merged, &splitting);
   return true;

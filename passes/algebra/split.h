@@ -4,6 +4,16 @@
 
 #include "ir/nest.h"
 
+// position = part * (the extent of inner) + inner
+typedef struct {
+  Expr *part, *inner, *position;
+} Cut;
+
+// New indices for the parts of one of the nest's, sized and named as below.
+Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple);
+// A write of `value` to a new intermediate tensor, which has an axis for each index and loses no precision.
+Write state_write(Context *context, const Program *program, const char *name, Exprs indices, Expr *value);
+
 // Splits the outermost folds over `index` into `parts`: index = part * chunk + inner, where chunk is
 // multiple * ceil(extent / (multiple * parts)). `partial` writes every state to new intermediate tensors,
 // whose first axis is the part; `final` merges them and does the nest's writes. Centre the nest first.

@@ -180,10 +180,7 @@ void estimate_without_dots(Model *model, Estimate *result) {
   double share = thread_share(&tally, tally.anchor),
          most_registers = register_budget(target, model->choice->knobs[KNOB_WARPS], 1, false);
   double needed = BASE_REGISTERS + tally.kept * (model->is_double ? 2 : 1) + (model->is_general ? 16 : 0);
-  if (needed > most_registers ||
-      share > (model->survey->whole ? 512
-               : model->is_general  ? 16
-                                    : 128) ||
+  if (needed > most_registers || share > (model->is_general && !model->survey->whole ? 16 : 512) ||
       tally.shared_bytes > target->block_shared_bytes / 2.0)
     return;
   // Loads that do not fit in the registers wait for those before them.
