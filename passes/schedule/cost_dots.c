@@ -9,11 +9,25 @@
 #define BLOCK_START_CYCLES 2200.0 // to start a block and fill its pipeline
 #define TILE_START_CYCLES 500.0   // to drain one tile's dots and start the next's
 #define HANDOVER_CYCLES 110.0     // for a dot whose result is awaited
+#define BARRIER_CYCLES 250.0      // to pass values among warps
 #define STAGING_BYTES 32768.0     // for stores, where there is room
 #define MOST_STAGES 8
 
+#define QUEUE_US 1.5 // to clear the counter of a queue
+#define MOST_ANCHORS 16
+
+// A layout that a dot dictates: of its result, or of an operand in registers. What lies within its axes is
+// evaluated in it.
+typedef struct {
+  AxisSet sides[2], batch;
+  double each[2];         // the points of a side that one thread holds
+  int lanes[2], warps[2]; // the ways in which they divide it
+} Anchor;
+
 typedef struct {
   Model *model;
+  Anchor anchors[MOST_ANCHORS];
+  int anchor_count;
   bool *feeds_dots, *is_innermost;               // of each site
   double tensor, shared_traffic, moved, copying; // cycles of a block; `moved` in bytes
   double loop_instructions, tile_instructions, specials, stalls, handovers;
@@ -23,9 +37,31 @@ typedef struct {
   double chain_registers;
 } Tally;
 
-static double thread_share(const Model *model, AxisSet axes) {
-  double points = tile_points(model, axes);
-  return fmax(points / model->threads, fmin(points, 2));
+static void add_anchor(Tally *tally, Anchor anchor) {
+  for (int side = 0; side < 2; side++)
+    anchor.each[side] =
+        tile_points(tally->model, anchor.sides[side]) / anchor.lanes[side] / anchor.warps[side];
+  if (tally->anchor_count < MOST_ANCHORS)
+    tally->anchors[tally->anchor_count++] = anchor;
+}
+
+static const Anchor *anchor_for(const Tally *tally, AxisSet axes) {
+  for (const Anchor *anchor = tally->anchors; anchor < tally->anchors + tally->anchor_count; anchor++)
+    if (!(axes & tally->model->tiled & ~(anchor->sides[0] | anchor->sides[1] | anchor->batch)))
+      return anchor;
+  return NULL;
+}
+
+// The points along these axes that one thread holds.
+static double thread_share(const Tally *tally, AxisSet axes) {
+  const Model *model = tally->model;
+  const Anchor *anchor = anchor_for(tally, axes);
+  if (!anchor)
+    return fmax(tile_points(model, axes) / model->threads, 1);
+  double share = tile_points(model, axes & anchor->batch);
+  for (int side = 0; side < 2; side++)
+    share *= fmin(anchor->each[side], tile_points(model, axes & anchor->sides[side]));
+  return share;
 }
 
 // Tiles that are not powers of two divide among the threads only where they stand alone on a side.
@@ -52,17 +88,23 @@ static void tally_computed_operand(Tally *tally, const Item *item, int side, Dot
   double points = tile_points(model, item->own[side ^ is_swapped(model, item)] | item->along | item->batch),
          rounds = item_rounds(model, item);
   double bytes = points * type_bits(item->contraction->types[side ^ is_swapped(model, item)]) / 8;
-  bool in_registers =
-      side == 0 && shape->unit != UNIT_FMA && !(item->contraction->is_chained && size.bits == 32);
+  bool is_chained = item->contraction->is_chained;
+  bool in_registers = side == 0 && shape->unit != UNIT_FMA && !(is_chained && shape->column_ways > 1);
+  double trading = is_chained && size.bits != 16 ? size.bits / 8.0 : 0;
   tally->loop_instructions +=
-      rounds * points / model->threads * (in_registers ? 0.5 + 4 * (shape->column_ways - 1) : 1.5);
+      rounds * points / model->threads * (in_registers ? (0.5 + trading) * shape->column_ways : 1.5);
   if (in_registers) {
+    int row_warps = model->threads / WARP_SIZE / shape->column_ways;
+    add_anchor(tally, (Anchor){{item->own[is_swapped(model, item)], item->along},
+                               item->batch,
+                               .lanes = {8, 4},
+                               .warps = {row_warps, 1}});
     tally->chain_registers += bytes / 4 / model->threads * shape->column_ways;
     tally->has_chain = tally->has_chain || item->contraction->is_chained;
     return;
   }
   tally->fixed_bytes += bytes;
-  tally->stalls += rounds * 250;
+  tally->stalls += rounds * BARRIER_CYCLES;
 }
 
 static bool tally_dot(Tally *tally, const Item *item) {
@@ -100,6 +142,10 @@ static bool tally_dot(Tally *tally, const Item *item) {
     tally->tensor += macs / peak * (shape.unit == UNIT_MMA && target->sm >= 90 ? 1.6 : 1);
     tally->shared_traffic += macs * (row_reads + column_reads) * bytes / SHARED_BYTES_PER_CYCLE;
   }
+  add_anchor(tally, (Anchor){{item->own[swap], item->own[!swap]},
+                             item->batch,
+                             .lanes = {shape.unit == UNIT_FMA ? 4 : 8, shape.unit == UNIT_FMA ? 8 : 4},
+                             .warps = {warps / shape.column_ways, shape.column_ways}});
   tally->uses_wgmma = tally->uses_wgmma || shape.unit == UNIT_WGMMA;
   tally->registers += tile_points(model, item->axes & ~item->along) / model->threads *
                       (type_bits(contraction->sum_type) / 32);
@@ -168,14 +214,24 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
     tally->copies_by_thread = true;
   }
   if (!is_operand)
-    tally->loop_instructions += rounds * fmax(thread_share(model, item->axes), fmin(points / 4, 32)) * 1.5;
+    tally->loop_instructions += rounds * thread_share(tally, item->axes);
+}
+
+// An axis that is read in blocks drops out, if each tile lies within one block.
+static Item without_coarse_axes(const Model *model, Item item) {
+  EACH_AXIS(axis, item.coarse)
+  if (item.granule % model->choice->sizes[axis] == 0) {
+    item.axes &= ~axis_bit((int)axis);
+    item.inner = item.inner == (int)axis ? -1 : item.inner;
+  }
+  return item;
 }
 
 static void tally_access(Tally *tally, const Item *item, double rounds) {
   const Model *model = tally->model;
   bool is_operand = item->operand_of >= 0 && is_dot(model, &model->survey->items.items[item->operand_of]);
   int loop = loop_of(model, item->site);
-  double share = thread_share(model, item->axes),
+  double share = thread_share(tally, item->axes),
          bytes = tile_points(model, item->axes) * type_bits(item->tensor->type) / 8;
   tally->moved += rounds * moved_bytes(model, item);
   if (item->kind == ITEM_WRITE) {
@@ -191,6 +247,45 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   }
 }
 
+// The instructions for one thread to combine its results with those of the other lanes and warps.
+static double tally_crossing(Tally *tally, const Item *item, double rounds) {
+  const Anchor *anchor = anchor_for(tally, item->axes);
+  double results = thread_share(tally, item->axes & ~item->along), lanes = anchor ? 1 : WARP_SIZE, warps = 1;
+  for (int side = 0; side < 2 && anchor; side++)
+    if (item->along & anchor->sides[side]) {
+      lanes *= anchor->lanes[side];
+      warps *= anchor->warps[side];
+    }
+  tally->registers += results * (item->is_pivot ? 2 : 1);
+  tally->stalls += warps > 1 || !anchor ? rounds * BARRIER_CYCLES : 0;
+  tally->fixed_bytes += warps > 1 ? 4 * results * tally->model->threads / lanes : 0;
+  return rounds * results * (3 * log2(lanes) + (warps > 1 ? 2 * warps : 0));
+}
+
+static bool tally_other(Tally *tally, const Item *item) {
+  const Model *model = tally->model;
+  const Site *site = &model->survey->sites.items[item->site];
+  Item access = without_coarse_axes(model, *item);
+  double rounds = item_rounds(model, item), share = thread_share(tally, access.axes);
+  double *instructions = loop_of(model, item->site) ? &tally->loop_instructions : &tally->tile_instructions;
+  if (share > 256)
+    return false;
+  if (item->tensor)
+    tally_access(tally, &access, rounds);
+  *instructions += rounds * share * item->instructions;
+  tally->specials += rounds * share * item->specials;
+  if (item->kind == ITEM_SCAN) {
+    *instructions += rounds * 16;
+    tally->registers += share;
+  }
+  // Only a pivot is needed by all threads in each step; other reductions cross once, after their loop.
+  if (item->kind == ITEM_REDUCE)
+    *instructions += tally_crossing(
+        tally, item,
+        item->is_pivot ? rounds : rounds * model->rounds[site->parent] / model->rounds[item->site]);
+  return true;
+}
+
 static bool tally_items(Tally *tally) {
   const Model *model = tally->model;
   const Survey *survey = model->survey;
@@ -200,27 +295,12 @@ static bool tally_items(Tally *tally) {
       tally->feeds_dots[site] = true;
       site = site ? loop_of(model, survey->sites.items[site].parent) : -1;
     }
-  EACH (item, survey->items) {
-    double rounds = item_rounds(model, item), share = thread_share(model, item->axes);
-    if (rounds == 0)
-      continue;
-    if (is_dot(model, item)) {
-      if (!tally_dot(tally, item))
-        return false;
-      continue;
-    }
-    if (share > 256)
+  EACH (item, survey->items)
+    if (is_dot(model, item) && item_rounds(model, item) > 0 && !tally_dot(tally, item))
       return false;
-    if (item->tensor)
-      tally_access(tally, item, rounds);
-    double crossing = item->is_pivot || item->kind == ITEM_SCAN ? 16 : 0;
-    *(loop_of(model, item->site) ? &tally->loop_instructions : &tally->tile_instructions) +=
-        rounds * (share * item->instructions + crossing);
-    tally->specials += rounds * share * item->specials;
-    tally->registers += item->kind == ITEM_REDUCE ? 0.75 * thread_share(model, item->axes & ~item->along)
-                        : item->kind == ITEM_SCAN ? share
-                                                  : 0;
-  }
+  EACH (item, survey->items)
+    if (!is_dot(model, item) && item_rounds(model, item) > 0 && !tally_other(tally, item))
+      return false;
   return true;
 }
 
@@ -300,7 +380,10 @@ void estimate_with_dots(Model *model, Estimate *result) {
   knobs[KNOB_RESIDENT] = knobs[KNOB_RESIDENT] < 0 ? 1 : knobs[KNOB_RESIDENT];
   double slots = target->processors * knobs[KNOB_RESIDENT];
   if (knobs[KNOB_PERSISTENT] < 0)
-    knobs[KNOB_PERSISTENT] = target->persistence && is_even && model->blocks > slots;
+    knobs[KNOB_PERSISTENT] = !target->persistence || model->blocks <= slots ? PERSISTENT_NOT
+                             : is_even                                      ? PERSISTENT_IN_TURN
+                             : model->blocks > 3 * slots                    ? PERSISTENT_QUEUED
+                                                                            : PERSISTENT_NOT;
   if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !choose_overlap(&tally))
     return;
   double each = model->blocks / target->processors, us = 1 / target->cycles_per_us;
@@ -314,6 +397,7 @@ void estimate_with_dots(Model *model, Estimate *result) {
   demands[1].us *= 1 + (last > 0 ? fmax(0.75 * target->processors - last, 0) / model->blocks : 0);
   settle(result, demands, COUNT_OF(demands), 6);
   result->us += (knobs[KNOB_PERSISTENT] ? BLOCK_START_CYCLES : 0) * us;
+  result->us += knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED ? QUEUE_US : 0;
   result->operations = model->blocks * tally.operations;
   result->floor_us = model->blocks * tally.floor_cycles / target->processors * us;
 }

@@ -46,6 +46,17 @@ static bool holds_op(Context *context, Expr *e, Op op) {
   return false;
 }
 
+// The axes of the loops that lie around only one of two sites. A parent's number is below its children's.
+static AxisSet loops_between(const Survey *survey, int a, int b) {
+  AxisSet axes = 0;
+  while (a != b) {
+    int *deeper = a > b ? &a : &b;
+    axes |= survey->sites.items[*deeper].binds;
+    *deeper = survey->sites.items[*deeper].parent;
+  }
+  return axes;
+}
+
 static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) {
   Survey *survey = surveyor->survey;
   const Site *site = &survey->sites.items[level->site];
@@ -56,7 +67,7 @@ static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) 
   intptr_t twin = item.kind == ITEM_WRITE ? 0 : (intptr_t)table_get(&surveyor->first_items, e);
   item.has_twin = twin != 0;
   if (twin)
-    item.twin_axes = site->enclosing | survey->sites.items[survey->items.items[twin - 1].site].enclosing;
+    item.twin_axes = loops_between(survey, level->site, survey->items.items[twin - 1].site);
   PUSH(surveyor->context, survey->items, item);
   if (!twin)
     table_set(surveyor->context, &surveyor->first_items, e, (char *)NULL + survey->items.count);
@@ -74,6 +85,11 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
       dense |= axis_bit((int)axis);
   }
   bool is_loaded = holds_op(surveyor->context, subscript, OP_READ);
+  if (subscript->op == OP_FLOOR_DIVIDE && expr_is_index(subscript->operands[0]) &&
+      subscript->operands[1]->op == OP_CONSTANT && subscript->operands[1]->integer > 0) {
+    item->coarse |= axes;
+    item->granule = (int)smaller(item->granule ? item->granule : INT32_MAX, subscript->operands[1]->integer);
+  }
   item->is_gather = item->is_gather || is_loaded;
   item->is_box = item->is_box && (!axes || dense) && !is_loaded;
   int longest = -1;

@@ -10,6 +10,7 @@ typedef struct {
   Contraction *dot; // NULL for a reduce
   Expr *depth;      // the dot's lane
   Expr *identity;
+  Expr *operands[2];
   bool is_kept;    // another state's repair reads its value from before the step
   Statement *last; // the latest reduce into it
 } Accumulator;
@@ -145,8 +146,8 @@ static void take_by_dot(Step *step, const Accumulator *accumulator) {
   const Contraction *dot = accumulator->dot;
   Statement statement = {STATEMENT_DOT, .target = accumulator->tile, .index = accumulator->depth,
                          .accumulates = step->is_looped, .narrows = dot->suits_tensor_cores};
-  statement.value = dot_operand(step, accumulator, 0);
-  statement.other = dot_operand(step, accumulator, 1);
+  statement.value = accumulator->operands[0];
+  statement.other = accumulator->operands[1];
   statement.dot = (DotShape){.rows = lanes_for(tiler, dot->own[0]),
                              .columns = lanes_for(tiler, dot->own[1]),
                              .batch = lanes_for(tiler, dot->batch)};
@@ -277,7 +278,7 @@ static void emit_step(Step *step) {
       repair(step, accumulator);
   EACH (accumulator, step->accumulators)
     for (int side = 0; side < 2 && accumulator->dot; side++)
-      dot_operand(step, accumulator, side);
+      accumulator->operands[side] = dot_operand(step, accumulator, side);
   EACH (accumulator, step->accumulators)
     if (accumulator->dot)
       take_by_dot(step, accumulator);
