@@ -133,6 +133,30 @@ static void start_kernels(Planner *planner) {
       PUSH(context, planner->kernels, fused_for(planner, just(context, *piece)));
 }
 
+static bool reads_from(const Fused *reader, const Fused *writer) {
+  EACH (member, writer->assembly->members)
+    if (pieces_have(reader->assembly->loaded, *member))
+      return true;
+  return false;
+}
+
+// A kernel that both feeds the new one and reads it can go neither first nor last, so its members part.
+static void add_kernel(Planner *planner, Fused *added) {
+  Context *context = planner->context;
+  Grouping kernels = {0};
+  EACH (kernel, planner->kernels) {
+    Pieces members = (*kernel)->assembly->members;
+    if (reads_from(added, *kernel) && reads_from(*kernel, added) &&
+        !record_of(planner, members.items[0])->is_settled)
+      EACH (member, members)
+        PUSH(context, kernels, fused_for(planner, just(context, *member)));
+    else
+      PUSH(context, kernels, *kernel);
+  }
+  PUSH(context, kernels, added);
+  planner->kernels = kernels;
+}
+
 static void store_by_force(Planner *planner, Piece *piece, const char *reason, Place choices) {
   Context *context = planner->context;
   if (piece->is_stored || record_of(planner, piece)->is_settled) {
@@ -144,7 +168,7 @@ static void store_by_force(Planner *planner, Piece *piece, const char *reason, P
   piece->is_stored = true;
   record_of(planner, piece)->reason = reason;
   planner->kernels = grouping_refresh(planner, planner->kernels);
-  PUSH(context, planner->kernels, fused_for(planner, just(context, piece)));
+  add_kernel(planner, fused_for(planner, just(context, piece)));
 }
 
 static void store_misfits(Planner *planner, Place choices) {
