@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 TSLC = Path(os.environ.get("TSLC", ROOT / "build" / "tslc")).resolve()
+STRICT = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow"]
+LIBRARIES = ["-ldl", "-lpthread", "-lm"]
 
 
 def pytest_configure(config):
@@ -99,3 +101,54 @@ def gpu_arch():
 @pytest.fixture
 def tslc(tmp_path):
     return Tslc(tmp_path)
+
+
+class Workshop:
+    """Compiles and runs C in tslc's scratch folder."""
+
+    def __init__(self, tslc):
+        self.tslc = tslc
+        self.driver = tslc.program.parent / "tests" / "library" / "driver"
+        self.examples = tslc.root / "examples" / "library"
+        tslc.environment["CC"] = str(self.driver / "cc")
+
+    def run(self, *words, **environment):
+        done = subprocess.run(
+            list(map(str, words)),
+            cwd=self.tslc.folder,
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def build(self, text, name, *flags):
+        arch = [] if "--arch" in flags else ["--arch", "sm_90a"]
+        self.tslc("build", self.tslc.write(text), "--name", name, "-o", ".", *arch, *flags)
+
+    def compile(self, *inputs):
+        self.run(
+            self.driver / "cc",
+            *STRICT,
+            "-I.",
+            "-I",
+            self.examples,
+            *inputs,
+            "-o",
+            "program",
+            *LIBRARIES,
+        )
+
+    def simulate(self, *words, arch="sm_90a"):
+        return self.run("./program", *words, LD_LIBRARY_PATH=f"{self.driver}:.", TEST_CUDA_ARCH=arch)
+
+    def read(self, name):
+        return (self.tslc.folder / name).read_bytes()
+
+
+@pytest.fixture
+def shop(tslc):
+    return Workshop(tslc)

@@ -1,14 +1,10 @@
 """Builds libraries with tslc, compiles them, and runs C programs against them on the simulated driver."""
 
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
-STRICT = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow"]
-LIBRARIES = ["-ldl", "-lpthread", "-lm"]
 SCALE = "op scale<T = f32>(X: T[N], by: f32 = 2) -> (Y: T[N]) { Y[i] = X[i] * by }\n"
 
 PROLOGUE = """
@@ -37,60 +33,10 @@ static inline void show(tsl_status status) {
 """
 
 
-class Workshop:
-    """Compiles and runs C in tslc's scratch folder."""
-
-    def __init__(self, tslc):
-        self.tslc = tslc
-        self.driver = tslc.program.parent / "tests" / "library" / "driver"
-        self.examples = tslc.root / "examples" / "library"
-        tslc.environment["CC"] = str(self.driver / "cc")
-
-    def run(self, *words, **environment):
-        done = subprocess.run(
-            list(map(str, words)),
-            cwd=self.tslc.folder,
-            env={**os.environ, **environment},
-            capture_output=True,
-            text=True,
-            timeout=600,
-            check=False,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    def build(self, text, name, *flags):
-        arch = [] if "--arch" in flags else ["--arch", "sm_90a"]
-        self.tslc("build", self.tslc.write(text), "--name", name, "-o", ".", *arch, *flags)
-
-    def compile(self, *inputs):
-        self.run(
-            self.driver / "cc",
-            *STRICT,
-            "-I.",
-            "-I",
-            self.examples,
-            *inputs,
-            "-o",
-            "program",
-            *LIBRARIES,
-        )
-
-    def program(self, headers, body, *inputs):
-        includes = "".join(f'#include "{header}.h"\n' for header in headers)
-        self.tslc.write(includes + PROLOGUE + body + "\n", "main.c")
-        self.compile("main.c", *(inputs or [f"{header}.c" for header in headers]))
-
-    def simulate(self, *words, arch="sm_90a"):
-        return self.run("./program", *words, LD_LIBRARY_PATH=f"{self.driver}:.", TEST_CUDA_ARCH=arch)
-
-    def read(self, name):
-        return (self.tslc.folder / name).read_bytes()
-
-
-@pytest.fixture
-def shop(tslc):
-    return Workshop(tslc)
+def write_program(shop, headers, body, *inputs):
+    includes = "".join(f'#include "{header}.h"\n' for header in headers)
+    shop.tslc.write(includes + PROLOGUE + body + "\n", "main.c")
+    shop.compile("main.c", *(inputs or [f"{header}.c" for header in headers]))
 
 
 CALL_SCALE = "int main(void) { start(); show(ops_scale(&x, 2, &y, NULL, 0, stream, &error)); }"
@@ -110,7 +56,7 @@ def test_two_libraries_share_a_program(shop):
       one_unload();
       two_unload();
     }"""
-    shop.program(["one", "two"], body)
+    write_program(shop, ["one", "two"], body)
     assert shop.simulate().splitlines() == [
         "10 20 30",
         "0 1 2",
@@ -139,7 +85,7 @@ def test_a_thread_with_no_context_may_call(shop):
         show(status);
       }
     }"""
-    shop.program(["ops"], body)
+    write_program(shop, ["ops"], body)
     assert shop.simulate() == "2 4 6\n3 6 9\n"
 
 
@@ -155,17 +101,17 @@ def test_shapes_need_no_driver_and_a_launch_says_it_has_none(shop):
         return 1;
       show(ops_scale(&x, 2, &y, NULL, 0, NULL, &error));
     }"""
-    shop.program(["ops"], body)
+    write_program(shop, ["ops"], body)
     assert shop.run("./program").startswith("4 scale: no NVIDIA driver was found")
 
 
 def test_the_launch_picks_an_arch_or_says_that_none_fits(shop):
     shop.build(SCALE, "ops", "--arch", "sm_90a", "--arch", "sm_80")
-    shop.program(["ops"], CALL_SCALE)
+    write_program(shop, ["ops"], CALL_SCALE)
     assert shop.simulate(arch="sm_90a") == shop.simulate(arch="sm_80") == "2 4 6\n"
     assert b".version 7." in shop.read("ops.c")
     shop.build(SCALE, "ops", "--arch", "sm_90a")
-    shop.program(["ops"], CALL_SCALE)
+    write_program(shop, ["ops"], CALL_SCALE)
     assert "(compute capability 8.0): it was built for sm_90a;" in shop.simulate(arch="sm_80")
 
 
@@ -180,7 +126,7 @@ def test_binaries_export_only_their_functions(shop, flag, file):
         "ops_preload",
         "ops_unload",
     }
-    shop.program(["ops"], CALL_SCALE, file)
+    write_program(shop, ["ops"], CALL_SCALE, file)
     assert shop.simulate() == "2 4 6\n"
 
 
@@ -205,7 +151,7 @@ def test_awkward_names_and_text_still_compile(shop):
       show(module_preload_(&error));
       show(module_create(&x, &x, &x, &x, 0, true, 200, &x, &x, &x, &x, &y, &y, NULL, 0, stream, &error));
     }"""
-    shop.program(["module"], body)
+    write_program(shop, ["module"], body)
     assert shop.simulate() == "2 3 4\n0 1 2\n0 1 2\n1 create: errno is 200, which its type i8 cannot hold\n"
     shop.tslc.write('#include <complex.h>\n#include <cerrno>\n#include "module.h"\n', "user.cpp")
     shop.run(
@@ -257,7 +203,7 @@ def test_machine_code_is_embedded_and_falls_back_to_ptx(shop):
     shop.build(SCALE, "ops", "--cubin")
     assert b"\\177ELF" in first.replace(b'"\n  "', b"")
     assert shop.read("ops.c") == first
-    shop.program(["ops"], CALL_SCALE)
+    write_program(shop, ["ops"], CALL_SCALE)
     assert shop.simulate() == "2 4 6\n"
 
 
