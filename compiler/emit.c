@@ -1,5 +1,6 @@
 // The text of each stage of a compilation.
 #include "codegen/llvm.h"
+#include "compiler/kernel_text.h"
 #include "compiler/requests.h"
 #include "ir/program_tsl.h"
 #include "passes/algebra/statistics.h"
@@ -64,10 +65,21 @@ static const char *training_text(const ChosenOp *op) {
   return program_text(context, program, FORM_TSL);
 }
 
+static const char *resumed_text(Context *context, const Source *source, Form form) {
+  Kernels kernels = kernels_parse(context, source);
+  run_remaining_passes(context, kernels);
+  return form == FORM_MACHINE ? kernels_text(context, kernels)
+         : form == FORM_LLVM  ? kernels_llvm(context, kernels)
+                              : kernels_ptx(context, kernels);
+}
+
 static const char *emitted_text(Call *call, Form form) {
   ChosenOp op = choose_op(call);
   if (form == FORM_TRAINING)
     return training_text(&op);
+  bool follows_tiles = form == FORM_MACHINE || form == FORM_LLVM || form == FORM_PTX;
+  if (follows_tiles && !op.unit && is_kernel_text(call->context, op.sources.items[0]))
+    return resumed_text(call->context, op.sources.items[0], form);
   Program *program = lower_chosen_op(&op);
   if (form == FORM_LOOP || form == FORM_TSL)
     return program_text(call->context, program, form);

@@ -1,7 +1,6 @@
 // Runs chosen passes, for `tslc opt`.
-#include "passes/passes.h"
+#include "compiler/kernel_text.h"
 #include "compiler/requests.h"
-#include "ir/tile_text.h"
 #include "passes/algebra/rewrites.h"
 
 #include <string.h>
@@ -26,37 +25,13 @@ static const char *text_after(Call *call, Program *program, const Request *reque
   return snapshots_text(call->context, run.snapshots);
 }
 
-static void run_kernel_pass(Context *context, Kernel *kernel, const char *name) {
-  const KernelPass *pass = kernel_passes;
-  while (pass < kernel_passes + kernel_pass_count && strcmp(pass->name, name) != 0)
-    pass++;
-  if (pass == kernel_passes + kernel_pass_count)
-    fail(context, (Place){0}, "the pass %s does not take tile or machine IR", name);
-  const char *next = kernel->last_pass ? NULL : kernel_passes[0].name;
-  for (int i = 1; i < kernel_pass_count && !next; i++)
-    next = strcmp(kernel_passes[i - 1].name, kernel->last_pass) ? NULL : kernel_passes[i].name;
-  if (next != pass->name)
-    fail(context, (Place){0}, "the pass %s needs the decisions of those before it; for %s, %s is next", name,
-         kernel->name, next ? next : "none");
-  const char *reason = pass->run(context, kernel);
-  if (reason)
-    fail(context, (Place){0}, "%s does not fit: %s", kernel->name, reason);
-  kernel->last_pass = pass->name;
-  if (pass->gives_machine_ir)
-    verify_machine_ir(context, kernel);
-}
-
 static const char *run_on_kernels(Call *call, const Source *source, const Selection *selection) {
   Kernels kernels = kernels_parse(call->context, source);
-  Text text = {.context = call->context};
-  EACH (kernel, kernels) {
+  EACH (kernel, kernels)
     for (int i = 0; i < selection->count; i++)
       run_kernel_pass(call->context, *kernel,
                       tsl_pass_name(call_choose(call, "pass", selection->names[i], tsl_pass_name)));
-    text_print(&text, "%s", text.length ? "\n" : "");
-    kernel_print(&text, *kernel);
-  }
-  return text_string(&text);
+  return kernels_text(call->context, kernels);
 }
 
 static const char *run_selection(Call *call, const Selection *selection) {

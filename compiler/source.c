@@ -196,7 +196,8 @@ static Program *parse_ir(Call *call) {
   const tsl_options *options = call->options;
   if (is_kernel_text(call->context, text))
     fail(call->context, (Place){0},
-         "%s holds kernels, which only `check` and `opt` take; compile from loop IR", text->path);
+         "%s holds kernels but no launch plan; use --emit machine, llvm or ptx, or compile from loop IR",
+         text->path);
   Program *program = program_parse(call->context, text);
   if (options->op && strcmp(options->op, program->name) != 0)
     fail(call->context, (Place){0}, "%s holds %s, not %s", text->path, program->name, options->op);

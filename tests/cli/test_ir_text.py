@@ -40,6 +40,19 @@ def test_passes_resume_from_text(tslc, flags):
     assert text == emit(tslc, *op, "machine", *flags)
 
 
+@pytest.mark.parametrize("level", ["tile", "machine"])
+@pytest.mark.parametrize("op", [["attention", "causal"], ["norms", "variance"], ["movement", "cumsum"]])
+def test_compile_resumes_from_kernels(tslc, op, level):
+    name = tslc.write(emit(tslc, *op, level), "op.tir")
+    for form in ("machine", "llvm"):
+        assert tslc("compile", name, "--emit", form).stdout == emit(tslc, *op, form)
+    entries = [
+        re.findall(r"^\.visible \.entry.*?^}", text, re.M | re.S)
+        for text in (tslc("compile", name, "--emit", "ptx").stdout, emit(tslc, *op, "ptx"))
+    ]
+    assert entries[0] and entries[0] == entries[1][: len(entries[0])]
+
+
 def test_names_that_clash_stay_apart(tslc):
     source = "op f(X: f32[work, N], nan: f32) -> (Y: f32[work]) { Y[inf] = sum[rest] X[inf,rest] * nan }"
     text = tslc("compile", tslc.write(source), "--emit", "machine").stdout
@@ -69,4 +82,4 @@ def test_faulty_kernel_text_gets_a_located_error(tslc, before, after, words):
 def test_kernel_passes_keep_their_order(tslc):
     name = tslc.write(emit(tslc, "norms", "softmax", "tile"), "op.tir")
     assert "units is next" in tslc.refuse("opt", name, "--pass", "waits")
-    assert "compile from loop IR" in tslc.refuse("compile", name, "--emit", "ptx")
+    assert "compile from loop IR" in tslc.refuse("compile", name, "-o", "op.tslm")
