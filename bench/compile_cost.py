@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures what compiling each row costs, from source to a module with every variant. It needs no GPU.
 
-The time is the processor's, of the quickest of three runs, so that other work on the machine counts little.
+The time is the processor's, of the quicker of two runs, so that other work on the machine counts little.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import tempfile
 
 from table import ROOT, Row, select
 
-RUNS = 3
+RUNS = 2
 
 
 def cost_of(tslc: str, row: Row, module: str) -> tuple[float, float]:
