@@ -110,10 +110,15 @@ Compiled *compile_program(Context *context, Program *program, const Request *req
   report_variant(&job.setting, &first, job.options_wanted, compiled);
   if (observer && (observer->typical_only || observer->skip_code))
     return compiled;
+  FusionPlan fusion = first.fusion;
   for (Generality generality = first.is_bounded ? VARIANT_ALIGNED : VARIANT_GENERAL;
        generality <= VARIANT_GENERAL; generality++) {
     job = job_for(context, program, request, &shared, generality);
-    PUSH(context, compiled->build->variants, build_variant(&job).variant);
+    // Strides and alignment seldom change what is best fused, and the search for that is dear.
+    job.offered = generality == VARIANT_GENERAL ? &fusion : NULL;
+    BuiltVariant built = build_variant(&job);
+    PUSH(context, compiled->build->variants, built.variant);
+    fusion = built.fusion;
   }
   return compiled;
 }

@@ -231,10 +231,17 @@ static FusionPlan fuse(const VariantJob *job) {
   return plan;
 }
 
+static bool all_fit(const VariantJob *job, Nests nests) {
+  EACH (nest, nests)
+    if (!isfinite(nest_cost(job->setting.context, *nest, (void *)job)))
+      return false;
+  return true;
+}
+
 BuiltVariant build_variant(const VariantJob *job) {
   Builder builder = {.job = job, .context = job->setting.context};
   builder.result.variant = NEW(builder.context, Variant);
-  builder.result.fusion = fuse(job);
+  builder.result.fusion = job->offered && all_fit(job, job->offered->nests) ? *job->offered : fuse(job);
   EACH (nest, builder.result.fusion.nests)
     build_planned_nest(&builder, *nest);
   builder.result.variant->guard = job->setting.memory->guard;

@@ -12,6 +12,7 @@ typedef struct {
   const Request *request;
   const ScheduleFile *pinned; // or NULL
   const Observer *observer;   // or NULL
+  const FusionPlan *offered;  // another variant's, to be taken if all its kernels fit; or NULL
   bool skip_code;
   int options_wanted; // for each nest, beyond what is needed
   const char *prefix; // of the kernels' names
