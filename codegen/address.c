@@ -9,17 +9,38 @@ static int byte_units(Type type) {
   return type_bits(type) < 8 ? 2 : 1;
 }
 
-// The constant part of the subscript is multiplied by itself, so that registers share the rest.
-static void add_axis(Frame *frame, Expr *subscript, Expr *stride, Access *accesses, Scalar *steps) {
+// Leaves out the constant part of the subscript, so that registers share the rest.
+static void add_axis(Frame *frame, Expr *subscript, Expr *stride, Access *accesses) {
   Generator *generator = frame->generator;
   const Scalar *subscripts = evaluate(frame, subscript);
   Scalar step = scalar_resized(generator, *evaluate(frame, stride), true);
   for (int r = 0; r < frame->count; r++) {
-    Scalar base = scalar_resized(generator, subscripts[r], true), constant = scalar_constant(base.offset);
+    Scalar base = scalar_resized(generator, subscripts[r], true);
     base.offset = 0;
     accesses[r].address = scalar_add(generator, accesses[r].address, scalar_multiply(generator, base, step));
-    steps[r] = scalar_add(generator, steps[r], scalar_multiply(generator, constant, step));
   }
+}
+
+// One instruction that LLVM cannot take apart: it would lift each product out of the loop, into two
+// registers.
+static Scalar stepped(Generator *generator, Scalar address, Scalar step, int64_t count) {
+  if (!step.base || step.wide || step.offset || count == 0 || count != (int32_t)count)
+    return scalar_add(generator, address,
+                      scalar_scaled(generator, scalar_resized(generator, step, true), count));
+  LLVMValueRef operands[] = {step.base, word_constant(generator, count), address.base};
+  void **known = remembered(generator, OP_ADD, operands[0], operands[1], operands[2]);
+  if (!*known)
+    *known = emit_assembly(generator->emitter, "mad.wide.s32 $0, $1, $2, $3;", "=l,r,n,l",
+                           generator->emitter->i64, operands, 3, false);
+  return (Scalar){*known, address.offset, smaller(address.multiple, step.multiple), 0, true};
+}
+
+static void add_constant_steps(Frame *frame, Expr *subscript, Expr *stride, Access *accesses) {
+  Generator *generator = frame->generator;
+  const Scalar *subscripts = evaluate(frame, subscript);
+  for (int r = 0; r < frame->count; r++)
+    accesses[r].address = stepped(generator, accesses[r].address, *evaluate(frame, stride),
+                                  scalar_resized(generator, subscripts[r], true).offset);
 }
 
 Access *global_accesses(Frame *frame, Expr *read, Expr *condition) {
@@ -35,20 +56,18 @@ Access *global_accesses(Frame *frame, Expr *read, Expr *condition) {
   Expr *in_range = simplify(context, memory->facts, read_in_range(context, tensor, read->operands));
   const Scalar *predicates = evaluate(frame, condition ? expr_and(context, condition, in_range) : in_range);
   Access *accesses = NEW_ARRAY(context, Access, frame->count);
-  Scalar *steps = NEW_ARRAY(context, Scalar, frame->count);
-  for (int r = 0; r < frame->count; r++) {
+  for (int r = 0; r < frame->count; r++)
     accesses[r] = (Access){start, predicates[r].base};
-    steps[r] = scalar_constant(0);
-  }
+  Expr *strides[MAX_RANK];
+  for (int axis = 0; axis < read->count; axis++)
+    strides[axis] = expr_multiply(context, placement->strides.items[axis],
+                                  expr_integer(context, element_units(tensor->type)));
   for (int varies = 0; varies < 2; varies++)
     for (int axis = 0; axis < read->count; axis++)
       if (expr_uses_any(read->operands[axis], generator->kernel->lanes) == varies)
-        add_axis(frame, read->operands[axis],
-                 expr_multiply(context, placement->strides.items[axis],
-                               expr_integer(context, element_units(tensor->type))),
-                 accesses, steps);
-  for (int r = 0; r < frame->count; r++)
-    accesses[r].address = scalar_add(generator, accesses[r].address, steps[r]);
+        add_axis(frame, read->operands[axis], strides[axis], accesses);
+  for (int axis = 0; axis < read->count; axis++)
+    add_constant_steps(frame, read->operands[axis], strides[axis], accesses);
   return accesses;
 }
 

@@ -265,6 +265,11 @@ static bool evaluate_order(Frame *frame, int count, Expr *e, Scalar *results) {
         range_in(generator, e->operands[i]).high > INT64_MAX / 4)
       return false;
   Expr *difference = expr_subtract(context, e->operands[0], e->operands[1]);
+  // A loaded word may have any value, so a difference with it would need twice the width.
+  if (needs_64_bits(generator, difference) && !exceeds_32_bits(generator, e->operands[0]) &&
+      !exceeds_32_bits(generator, e->operands[1]) &&
+      (e->operands[0]->op == OP_READ || e->operands[1]->op == OP_READ))
+    return false;
   const Scalar *values =
       evaluate(frame, expr_subtract(context, difference, expr_integer(context, e->op == OP_LESS_EQUAL)));
   for (int r = 0; r < count; r++)

@@ -5,7 +5,7 @@
 // Independent chains of additions that keep a thread's pipeline full.
 #define CHAINS 4
 // So few terms go straight into the accumulator; more are added up first, which keeps long sums accurate.
-#define FEW_TERMS 4
+#define FEW_TERMS 8
 // From this many warps, it pays for the lanes to share out the reading of their values.
 #define MANY_WAYS 16
 
