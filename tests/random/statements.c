@@ -5,6 +5,9 @@
 
 enum { MOST_RANK = 4 };
 
+// A mean rounds too, which is all that is left when it is taken from equal values.
+#define MEAN INEXACT "mean[`B] `S" END_INEXACT
+
 typedef struct {
   Variable *variable;
   Scope scope;
@@ -164,10 +167,10 @@ static void add_weighted_sum(Generator *generator) {
       "(sum[`B] exp(`S - max[`B] `S) * `V) / (1e-9 + sum[`B] exp(`S - max[`B] `S))",
       "sum[`B] exp(`S - max(0.5, max[`B] `S)) * `V / (1 + sum[`B] exp(`S - max(0.5, max[`B] `S)))",
       "sum[`B] exp(`S - logsumexp[`B] `S) * (`S - logsumexp[`B] `S - `V)",
-      "0.125 * sum[`B] (`S - mean[`B] `S) * `V",
-      "0.125 * sum[`B] (`S - mean[`B] `S) * (`V - mean[`B] `V)",
+      "0.125 * sum[`B] (`S - " MEAN ") * `V",
+      "0.125 * sum[`B] (`S - " MEAN ") * (`V - mean[`B] `V)",
       "0.125 * sum[`B] `S * rsqrt(0.01 + mean[`B] `S ** 2) * `V",
-      "0.125 * sum[`B] (`S - mean[`B] `S) ** 2 + sum[`B] `V * 0.125",
+      "0.125 * sum[`B] (`S - " MEAN ") ** 2 + sum[`B] `V * 0.125",
       "0.125 * sum[`B] abs(`S - max[`B] `S) * `V",
       "sum[`B] sigmoid(`S) / (1 + sum[`B] sigmoid(`S)) * `V"};
   int axis = old_axis(generator);
@@ -184,12 +187,12 @@ static void add_weighted_sum(Generator *generator) {
 }
 
 static void add_normalisation(Generator *generator) {
-  static const char *const forms[] = {"`S - mean[`B] `S",
+  static const char *const forms[] = {"`S - " MEAN,
                                       "4 * exp(`S - logsumexp[`B] `S)",
                                       "4 * exp(`S - max[`B] `S) / sum[`B] exp(`S - max[`B] `S)",
                                       "`S - logsumexp[`B] `S",
                                       "`S * rsqrt(0.01 + mean[`B] `S ** 2)",
-                                      "(`S - mean[`B] `S) * rsqrt(0.01 + mean[`B] (`S - mean[`B] `S) ** 2)",
+                                      "(`S - " MEAN ") * rsqrt(0.01 + mean[`B] (`S - " MEAN ") ** 2)",
                                       "`S / (0.1 + max[`B] abs(`S))"};
   int axis = old_axis(generator);
   Statement statement = begin(generator, generator->last->axes);
