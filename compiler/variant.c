@@ -1,6 +1,7 @@
 #include "compiler/variant.h"
 
 #include "codegen/kernel.h"
+#include "passes/algebra/terms.h"
 #include "passes/passes.h"
 #include "passes/tile/tile.h"
 
@@ -189,15 +190,32 @@ static const Pins *pins_for(const VariantJob *job, int number) {
   return found;
 }
 
+// A tile is loaded whole, so a recurrence that leaves out its later steps by a condition loads them too. They
+// may then be multiplied by zero, which would not stop a stray NaN.
+static bool loads_later_steps(Context *context, const Facts *facts, const Nest *nest, const Write *write) {
+  Exprs reads = nest->step ? nodes_of_op(context, write->value, OP_READ) : (Exprs){0};
+  EACH (read, reads)
+    for (int axis = 0; (*read)->tensor == write->tensor && axis < write->subscripts.count; axis++) {
+      Expr *written = write->subscripts.items[axis], *loaded = (*read)->operands[axis];
+      if (expr_uses(written, nest->step) && !proves(context, facts, expr_less(context, loaded, written)) &&
+          !proves(context, facts, expr_less(context, written, loaded)))
+        return true;
+    }
+  return false;
+}
+
 static void build_planned_nest(Builder *builder, const Nest *nest) {
   Context *context = builder->context;
   Tensors zeroed = {0};
-  EACH (write, nest->writes)
-    if (write->adds && (write->tensor->role == TENSOR_INTERMEDIATE ||
-                        assume_dense(builder->job->setting.memory, write->tensor)))
+  Memory *memory = builder->job->setting.memory;
+  EACH (write, nest->writes) {
+    if (!write->adds && !loads_later_steps(context, memory->facts, nest, write))
+      continue;
+    if (write->tensor->role == TENSOR_INTERMEDIATE || assume_dense(memory, write->tensor))
       PUSH(context, zeroed, write->tensor);
-    else if (write->adds)
+    else
       clear_by_kernel(builder, write);
+  }
   int first = builder->result.kernels.count;
   PUSH(context, builder->result.nests,
        build_nest(builder, nest, pins_for(builder->job, builder->result.nests.count), true));

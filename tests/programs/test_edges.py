@@ -289,6 +289,14 @@ edge(
     Id=[3, -1, 1, 4],
     B=[[1, 10, 100, 1000]],
 )
+edge(
+    "recurrence_over_all_earlier_steps",
+    """op f(L: f32[N, N], B: f32[N]) -> (X: f32[N], Y: bf16[N]) {
+  X[i] = B[i] - sum[j if j < i] L[i,j] * X[j]  Y[i] = B[i] + sum[j if j > i] L[i,j] * Y[j] }""",
+    {"X": [1.0, -2, 12], "Y": [50.0, 20, 3]},
+    L=[[1, 2, 3], [4, 5, 6], [7, 8, 9]],
+    B=[1, 2, 3],
+)
 edge("many_batches", NORMS, {"Y": np.full((70000, 2), 0.5)}, "softmax", X=np.full((70000, 2), 3))
 edge(
     "saved_on_windows",

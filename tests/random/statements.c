@@ -223,7 +223,11 @@ static void add_recurrence(Generator *generator) {
   Scope before = statement.scope;
   before.indices[axis] = FORMAT("%s %s", before.indices[axis], PICK(generator->tape, steps));
   const char *mixing = "";
-  if (across != axis && one_in(generator->tape, 2))
+  if (one_in(generator->tape, 5)) {
+    const char *binder = bind_axis(generator, &before, axis);
+    mixing = FORMAT("1 / (%s + 1) * sum[%s if %s %c %s] ", size_name(generator, axis), binder,
+                    before.indices[axis], "<>"[choose(generator->tape, 2)], statement.scope.indices[axis]);
+  } else if (across != axis && one_in(generator->tape, 2))
     mixing = FORMAT("mean[%s] ", bind_axis(generator, &before, across));
   else if (across != axis)
     before.indices[across] = FORMAT("%s + 1", before.indices[across]);
