@@ -31,7 +31,10 @@ target_link_libraries(tessel_codegen PUBLIC tessel_llvm)
 target_link_libraries(tessel_compiler PUBLIC tessel_json)
 target_compile_definitions(tessel_compiler PRIVATE TESSEL_VERSION="${PROJECT_VERSION}")
 if(TESSEL_DEFAULT_BUILD AND NOT TESSEL_SANITIZE)
+  # Where the time goes: interpreting PTX, costing schedules, and each launch.
   target_compile_options(tessel_sim PRIVATE -O2)
+  file(GLOB hot_sources passes/schedule/cost*.c passes/schedule/search.c runtime/*.c)
+  set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
 tessel_shared_library(tessel LAYERS compiler codegen sim runtime passes frontend ir support)

@@ -304,6 +304,8 @@ Launch *describe_launch(Context *context, const Kernel *kernel) {
 
 Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch) {
   Emitter *emitter = emitter_create(context, kernel->target->sm, kernel->float_type);
+  // The variant that assumes nothing seldom runs, and its many addresses take LLVM longest.
+  emitter->is_hurried = !kernel->memory->assumes_layout;
   Generator generator = {.context = context,
                          .emitter = emitter,
                          .builder = emitter->builder,

@@ -21,6 +21,7 @@ typedef struct {
   Type float_type;  // TYPE_F32 or TYPE_F64
   LLVMTypeRef real; // f32 or f64, as float_type says
   int ptx_version;  // ten times the least that will do; emit_assembly raises it, and so may the caller
+  bool is_hurried;  // set by the caller: skips the back end's own optimisations, which take half the time
 
   bool uses_libclc;
   Table approximations; // see scalar.c

@@ -57,9 +57,10 @@ static LLVMTargetMachineRef create_machine(Emitter *emitter) {
   bool failed = LLVMGetTargetFromTriple(triple, &target, &message);
   check(emitter, failed, "find its NVPTX target", message);
   const char *features = format_string(emitter->context, "+ptx%d", emitter->ptx_version);
+  LLVMCodeGenOptLevel level = emitter->is_hurried ? LLVMCodeGenLevelNone : LLVMCodeGenLevelLess;
   LLVMTargetMachineRef machine =
-      LLVMCreateTargetMachine(target, triple, emitter->sm >= 90 ? "sm_90a" : "sm_80", features,
-                              LLVMCodeGenLevelLess, LLVMRelocDefault, LLVMCodeModelDefault);
+      LLVMCreateTargetMachine(target, triple, emitter->sm >= 90 ? "sm_90a" : "sm_80", features, level,
+                              LLVMRelocDefault, LLVMCodeModelDefault);
   context_on_destroy(emitter->context, release_machine, machine);
   return machine;
 }

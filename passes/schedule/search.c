@@ -6,6 +6,13 @@
 #define LARGEST_TILE 65536
 #define MOST_CLIMBS 24
 #define MOST_PARTS 4096
+#define REMEMBERED_BITS 11
+
+// Climbs cross their own and each other's paths, so many choices come up again.
+typedef struct {
+  uint64_t fingerprint;
+  double us;
+} Tried;
 
 typedef struct {
   const Setting *setting;
@@ -14,6 +21,7 @@ typedef struct {
   Candidate *best;
   int count, capacity;
   AxisSet sides, depths; // axes of contractions
+  Tried tried[1 << REMEMBERED_BITS];
 } Search;
 
 Choice open_choice(void) {
@@ -86,13 +94,33 @@ static void keep(Search *search, const Candidate *candidate) {
   search->best[at] = *candidate;
 }
 
+static uint64_t mixed(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
+  return hash ^ hash >> 32;
+}
+
+// Of all that varies within one search.
+static uint64_t fingerprint_of(const Search *search, const Choice *choice) {
+  uint64_t hash = mixed(mixed(mixed(1, choice->inside), choice->looped), (uint64_t)choice->sweep);
+  for (int axis = 0; axis < search->survey->count; axis++)
+    hash = mixed(hash, (uint64_t)choice->sizes[axis]);
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    hash = mixed(hash, (uint64_t)choice->knobs[knob]);
+  return hash;
+}
+
 static double try_choice(Search *search, Choice *choice) {
   obey(search, choice);
+  uint64_t fingerprint = fingerprint_of(search, choice);
+  Tried *tried = &search->tried[fingerprint >> (64 - REMEMBERED_BITS)];
+  if (tried->fingerprint == fingerprint)
+    return tried->us;
   Candidate candidate = {.choice = *choice};
   candidate.estimate = estimate(search->setting, search->survey, &candidate.choice);
   if (isfinite(candidate.estimate.us))
     keep(search, &candidate);
-  return candidate.estimate.us;
+  *tried = (Tried){fingerprint, candidate.estimate.us};
+  return tried->us;
 }
 
 typedef struct {
@@ -308,7 +336,11 @@ static void climb_with_dots(Search *search) {
 }
 
 Candidates search_choices(const Setting *setting, const Survey *survey, const Choice *fixed, int count) {
-  Search search = {setting, survey, fixed, NEW_ARRAY(setting->context, Candidate, count), 0, count, 0, 0};
+  Search search = {.setting = setting,
+                   .survey = survey,
+                   .fixed = fixed,
+                   .best = NEW_ARRAY(setting->context, Candidate, count),
+                   .capacity = count};
   EACH (item, survey->items)
     if (item->contraction) {
       search.sides |= item->own[0] | item->own[1];
