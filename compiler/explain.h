@@ -32,7 +32,5 @@ const char *explanation_html(const Explanation *explanation);
 const char *amount_string(Context *context, double amount, const char *unit);
 // Such as "B=4 N=4096".
 const char *typical_string(const Explanation *explanation);
-// The whole line of a place, without its indentation.
-const char *line_string(Context *context, Place place);
 
 #endif

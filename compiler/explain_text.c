@@ -22,7 +22,8 @@ const char *typical_string(const Explanation *explanation) {
   return text_string(&text);
 }
 
-const char *line_string(Context *context, Place place) {
+// The whole line of a place, without its indentation.
+static const char *line_string(Context *context, Place place) {
   const char *text = place.source->text;
   size_t start = place.offset;
   while (start > 0 && text[start - 1] != '\n' && text[start - 1] != '\r')

@@ -56,7 +56,14 @@ static void describe_signature(Context *context, tsl_entry *entry, Signature sig
   entry->size_count = signature.sizes.count;
 }
 
-static tsl_entry describe_entry(Context *context, const Unit *unit, const Entry *entry, bool has_exports) {
+static bool is_among(const Entry *entry, Entries entries) {
+  EACH (other, entries)
+    if (other->is_export == entry->is_export && !strcmp(other->name, entry->name))
+      return true;
+  return false;
+}
+
+static tsl_entry describe_entry(Context *context, const Unit *unit, const Entry *entry, Entries exports) {
   VECTOR(const tsl_fixed_choice *) choices = {0};
   EACH (choice, entry->choices) {
     tsl_fixed_choice *fixed = NEW(context, tsl_fixed_choice);
@@ -67,7 +74,7 @@ static tsl_entry describe_entry(Context *context, const Unit *unit, const Entry 
                          .op = entry->op,
                          .is_export = entry->is_export,
                          .is_imported = entry->is_imported,
-                         .in_library = !entry->is_imported && entry->is_export == has_exports,
+                         .in_library = is_among(entry, exports),
                          .choices = choices.items,
                          .choice_count = choices.count};
   describe_signature(context, &described, unit_signature(context, unit, entry));
@@ -79,12 +86,9 @@ static void describe_unit(Context *context, tsl_source *source) {
   Sources files = unit_sources(unit);
   EACH (file, files)
     PUSH(context, source->files, (*file)->path);
-  Entries entries = unit_entries(unit);
-  bool has_exports = false;
+  Entries entries = unit_entries(unit), exports = unit_exports(context, unit);
   EACH (entry, entries)
-    has_exports |= entry->is_export;
-  EACH (entry, entries)
-    PUSH(context, source->entries, describe_entry(context, unit, entry, has_exports));
+    PUSH(context, source->entries, describe_entry(context, unit, entry, exports));
 }
 
 typedef struct {

@@ -120,7 +120,7 @@ void token_refuse_character(Scanner *scanner, const char *text) {
     token_refuse(scanner, 0, format_string(context, "unexpected character '%s'", text), NULL);
 }
 
-bool token_ends_operand(int kind) {
+static bool token_ends_operand(int kind) {
   return kind == TOKEN_NAME || kind == TOKEN_INTEGER || kind == TOKEN_FLOAT || kind == TOKEN_TRUE ||
          kind == TOKEN_FALSE || kind == ')' || kind == ']';
 }

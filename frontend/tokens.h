@@ -42,6 +42,5 @@ void token_refuse(Scanner *scanner, int kind, const char *message, const char *n
 void token_refuse_character(Scanner *scanner, const char *text);
 // Whether the `//` just matched cannot be a division.
 bool token_starts_comment(const Scanner *scanner);
-bool token_ends_operand(int kind);
 
 #endif

@@ -6,7 +6,7 @@
 // passes:
 //
 // - The op's outputs are read, not computed again.
-// - A shift on which no output depends, such as the maximum under a softmax, passes no slope.
+// - A shift on which no output depends, such as m in exp(x - m) / sum exp(x - m), passes no slope.
 // - What scales every term of a sum alike scales the sum, so its slope needs only the sum's value. For
 //   O[i,e] = sum[j] exp(s[i,j] - L[i]) * V[j,e], that gives dL[i] = -sum[e] dO[i,e] * O[i,e].
 //

@@ -13,7 +13,7 @@ typedef struct {
   bool refused;
 } Repairing;
 
-State *fold_state(const Fold *fold, const Expr *reduction) {
+static State *fold_state(const Fold *fold, const Expr *reduction) {
   EACH (state, fold->states)
     if (state->reduction == reduction)
       return state;

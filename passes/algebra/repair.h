@@ -7,6 +7,5 @@
 // Adds a state for `reduction`, which has the fold's indices and condition, and any others that its repair
 // needs. Returns false, and leaves the fold as it was, if it reads a state in a way that has no repair.
 bool fold_admit(Context *context, Fold *fold, Expr *reduction);
-State *fold_state(const Fold *fold, const Expr *reduction);
 
 #endif

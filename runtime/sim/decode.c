@@ -245,7 +245,7 @@ static Operand variable_address(Parser *parser, const Name *variable, int64_t of
   }
 }
 
-void ptx_add_written(Parser *parser, const Term *term, PtxType type, bool loose) {
+static void ptx_add_written(Parser *parser, const Term *term, PtxType type, bool loose) {
   ptx_add(parser, term->kind == TERM_SINK ? OPERAND_NONE : register_operand(parser, term, type, loose));
   parser->instruction.written_count++;
 }

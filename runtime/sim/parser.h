@@ -133,7 +133,6 @@ int64_t ptx_next_integer(Parser *parser);
 const Term *ptx_next_list(Parser *parser, char bracket);
 // These add to the instruction's operands. With `loose`, a register may be wider than the type.
 void ptx_add(Parser *parser, Operand operand);
-void ptx_add_written(Parser *parser, const Term *term, PtxType type, bool loose);
 void ptx_add_read(Parser *parser, const Term *term, PtxType type, bool loose);
 // Adds the base of `[base + offset, ...]`, and returns the offset.
 int32_t ptx_add_address(Parser *parser, const Term *list);
