@@ -47,6 +47,13 @@ typedef struct {
   const Settings *settings;
 } Making;
 
+static volatile sig_atomic_t is_interrupted;
+
+static void interrupt(int signal) {
+  (void)signal;
+  is_interrupted = true;
+}
+
 static void make_case(Context *context, void *argument) {
   Making *making = argument;
   memset(making->order.tape.used, 0, sizeof making->order.tape.used);
@@ -114,10 +121,12 @@ static int end_child(Runner *runner) {
   int status = 0;
   if (runner->child) {
     close(runner->channel);
+    if (is_interrupted)
+      kill(runner->child, SIGKILL);
     waitpid(runner->child, &status, 0);
   }
   runner->child = 0;
-  return status;
+  return is_interrupted ? 0 : status;
 }
 
 static Finding run_case(Runner *runner, Order order) {
@@ -177,7 +186,7 @@ static bool try_lower(Shrinking *shrinking, int track, int first, int count, uin
     changes |= i < tape.used[track] && tape.entries[track][i] > value;
     tape.entries[track][i] = value;
   }
-  if (!changes || shrinking->attempts_left-- <= 0)
+  if (!changes || shrinking->attempts_left-- <= 0 || is_interrupted)
     return false;
   Finding finding = run_case(shrinking->runner, (Order){tape, false});
   if (!same_failure(&shrinking->finding, &finding))
@@ -257,9 +266,14 @@ int main(int count, char **words) {
   int64_t tally[VERDICT_COUNT] = {0};
   int64_t done = 0;
   time_t start = time(NULL);
-  for (; done < settings->count && time(NULL) - start < settings->seconds; done++) {
+  // A run that is cut short drops the case in hand, and still gives its tally.
+  sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt}, NULL);
+  sigaction(SIGTERM, &(struct sigaction){.sa_handler = interrupt}, NULL);
+  for (; !is_interrupted && done < settings->count && time(NULL) - start < settings->seconds; done++) {
     Tape tape = tape_from_seed((uint64_t)(settings->seed + done));
     Finding finding = run_case(&runner, (Order){tape, false});
+    if (is_interrupted)
+      break;
     tally[finding.verdict]++;
     if (finding.verdict > VERDICT_SKIPPED)
       report(&runner, tape, finding);
