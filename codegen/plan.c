@@ -133,9 +133,13 @@ static PlanArgument write_argument(CodeWriter *code, const Variant *variant, con
 
 static void write_launch(PlanWriter *writer, CodeWriter *code, const Variant *variant, const Launch *source,
                          PlanLaunch *launch) {
+  if (!source->step)
+    launch->steps = code_constant(code, 1);
+  else
+    launch->steps =
+        source->step == code->step ? launch[-1].steps : code_own_slot(code, source->step->symbol->extent);
   code_set_step(code, source->step);
   launch->kernel = kernel_number(writer, source);
-  launch->steps = source->step ? code_slot(code, source->step->symbol->extent) : code_constant(code, 1);
   launch->first = code_end(code);
   launch->blocks = code_slot(code, source->blocks);
   MAKE_LIST(writer->context, launch->arguments, source->arguments.count);

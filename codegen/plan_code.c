@@ -244,3 +244,7 @@ Slot code_slot(CodeWriter *writer, Expr *e) {
   }
   return *slot;
 }
+
+Slot code_own_slot(CodeWriter *writer, Expr *e) {
+  return append(writer, CODE_XOR, code_slot(writer, e), code_constant(writer, 0));
+}

@@ -22,6 +22,8 @@ CodeWriter code_writer(Context *context, const Program *program);
 void code_set_step(CodeWriter *writer, Expr *step);
 Slot code_slot(CodeWriter *writer, Expr *e);
 Slot code_constant(CodeWriter *writer, int64_t value);
+// A slot with the value of `e` that nothing else shares.
+Slot code_own_slot(CodeWriter *writer, Expr *e);
 // The slot that the next result will take.
 Slot code_end(const CodeWriter *writer);
 Code code_finish(const CodeWriter *writer);

@@ -24,7 +24,7 @@ const char *pass_name(int number) {
 }
 
 const char *switch_name(int number) {
-  static const char *const fusions[] = {"fusion", "reduction-fusion"};
+  static const char *const fusions[] = {"fusion", "reduction-fusion", "chunks"};
   for (int i = 0; capability_name(i); i++)
     if (number-- == 0)
       return capability_name(i);

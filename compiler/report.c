@@ -53,6 +53,7 @@ static const char *why_no_tensor_cores(const Setting *setting, const Nest *nest)
 static KernelReport report_kernel(const Setting *setting, const BuiltKernel *built, int number) {
   Context *context = setting->context;
   const Estimate *estimate = &built->option.estimate;
+  double launches = typical_launches(setting, built->nest);
   Text schedule = {.context = context};
   schedule_print(&schedule, number, &built->option.schedule);
   KernelReport report = {.name = built->launch->name,
@@ -62,9 +63,9 @@ static KernelReport report_kernel(const Setting *setting, const BuiltKernel *bui
                          .threads = built->launch->threads,
                          .shared_bytes = built->launch->shared_bytes,
                          .blocks = (int64_t)estimate->blocks,
-                         .operations = estimate->operations,
-                         .bytes = estimate->bytes,
-                         .predicted_us = built->option.schedule.split ? estimate->us : built->option.us,
+                         .operations = launches * estimate->operations,
+                         .bytes = launches * estimate->bytes,
+                         .predicted_us = launches * estimate->us,
                          .limit = estimate->limit};
   Block statements = all_statements(context, built->kernel->body);
   EACH (s, statements) {
@@ -85,10 +86,10 @@ void report_variant(const Setting *setting, const BuiltVariant *built, int alter
   compiled->schedule = schedule_text(context, built, -1, NULL);
   EACH (kernel, built->kernels) {
     PUSH(context, compiled->kernels, report_kernel(setting, kernel, compiled->kernels.count));
-    compiled->operations += kernel->option.estimate.operations;
+    compiled->operations += LAST(compiled->kernels).operations;
     compiled->predicted_us += LAST(compiled->kernels).predicted_us;
-    computing_us += kernel->option.estimate.floor_us;
-    traffic += kernel->option.estimate.bytes;
+    computing_us += typical_launches(setting, kernel->nest) * kernel->option.estimate.floor_us;
+    traffic += LAST(compiled->kernels).bytes;
   }
   EACH (buffer, built->variant->workspace)
     compiled->workspace_bytes += round_up(typical_value(context, setting->typical, buffer->bytes), 256);

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
   VECTOR(Write) writes;
   // If set, the kernel is launched once for each value of this index, in rising order. No write lists it.
+  // Consecutive nests with one step take turns.
   Expr *step;
 } Nest;
 typedef VECTOR(Nest *) Nests;

@@ -238,22 +238,32 @@ static tsl_status queue_kernel(Execution *run, const PlanLaunch *launch) {
                            kernel->name);
 }
 
-static tsl_status queue_launch(Execution *run, const PlanLaunch *launch) {
+static tsl_status queue_fills(Execution *run, const PlanLaunch *launch) {
   Driver *driver = run->scope.driver;
-  Evaluator *evaluator = &run->binding.evaluator;
   EACH_ITEM (memory, launch->zeroed) {
     const Footprint *view = &run->binding.footprints[*memory];
     if (view->low != view->high)
       TRY(check_driver(driver, driver->fill(driver, view->low, 0, view->high - view->low, run->stream),
                        "clear memory", run->binding.error));
   }
-  int64_t steps = evaluator->values[launch->steps];
-  for (int64_t step = 0; step < steps; step++) {
-    if (step > 0) {
-      evaluator->values[SLOT_STEP] = step;
+  return TSL_OK;
+}
+
+// The launches from `first` up to `end` take turns. Each has its fills once, even if there are no steps.
+static tsl_status queue_loop(Execution *run, const PlanLaunch *first, const PlanLaunch *end) {
+  Evaluator *evaluator = &run->binding.evaluator;
+  int64_t steps = evaluator->values[first->steps];
+  for (const PlanLaunch *launch = first; launch < end; launch++) {
+    TRY(queue_fills(run, launch));
+    if (steps > 0)
+      TRY(queue_kernel(run, launch));
+  }
+  for (int64_t step = 1; step < steps; step++) {
+    evaluator->values[SLOT_STEP] = step;
+    for (const PlanLaunch *launch = first; launch < end; launch++) {
       evaluator_run(evaluator, launch->first, launch->end);
+      TRY(queue_kernel(run, launch));
     }
-    TRY(queue_kernel(run, launch));
   }
   evaluator->values[SLOT_STEP] = 0;
   return TSL_OK;
@@ -268,8 +278,12 @@ static tsl_status queue_variant(Execution *run) {
     TRY(check_blocks(run, launch));
     TRY(module_load_kernel(run->module, run->residence, run->build, launch->kernel, run->binding.error));
   }
-  EACH_ITEM (launch, run->variant->launches)
-    TRY(queue_launch(run, launch));
+  const PlanLaunch *launches = run->variant->launches.items;
+  for (int32_t first = 0, end = 0; first < run->variant->launches.count; first = end) {
+    while (end < run->variant->launches.count && launches[end].steps == launches[first].steps)
+      end++;
+    TRY(queue_loop(run, launches + first, launches + end));
+  }
   return TSL_OK;
 }
 

@@ -4,8 +4,6 @@
 #include "passes/algebra/fold.h"
 #include "passes/algebra/terms.h"
 
-#include <string.h>
-
 typedef struct {
   Context *context;
   const Program *program;
@@ -126,13 +124,6 @@ static Expr *read_merged(Context *context, Expr *e, void *state) {
   return expr_substitute(context, e, splitting->whole, splitting->merged);
 }
 
-static const char *unused_name(Context *context, Exprs indices, const char *name) {
-  EACH (index, indices)
-    if (strcmp((*index)->symbol->name, name) == 0)
-      return unused_name(context, indices, format_string(context, "%s_", name));
-  return name;
-}
-
 // The largest write has every index, in the order in which its result lies in memory.
 static Exprs write_order(Context *context, const Nest *nest) {
   const Write *largest = &nest->writes.items[0];
@@ -169,7 +160,7 @@ Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int mu
 
 bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
                 int multiple, Nest **partial, Nest **final) {
-  if (nest->step || parts < 2 || multiple < 1)
+  if (parts < 2 || multiple < 1)
     return false;
   Folds folds = folds_to_split(context, nest, index);
   if (!folds.count)
@@ -183,6 +174,7 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
                          cut_index(context, nest, index, parts, multiple),
                          .order = write_order(context, nest),
                          .partial = NEW(context, Nest)};
+  splitting.partial->step = nest->step;
   EACH (fold, folds)
     split_fold(&splitting, *fold);
   if (!fits(context, splitting.partial))

@@ -1,6 +1,7 @@
 #include "passes/algebra/terms.h"
 
 #include <math.h>
+#include <string.h>
 
 // Shared nodes can make a tree exponentially larger than its graph; past this many steps it is left closed.
 enum { MAX_VISITS = 256, MAX_POWER = 4 };
@@ -399,4 +400,11 @@ Separation separate_offset(Search *peers, Exprs bound, Type exact, Expr *e) {
   Separation separation = {0};
   separation.rest = take_offset(&separating, e, 1, &separation.offset);
   return separation;
+}
+
+const char *unused_name(Context *context, Exprs indices, const char *name) {
+  EACH (index, indices)
+    if (strcmp((*index)->symbol->name, name) == 0)
+      return unused_name(context, indices, format_string(context, "%s_", name));
+  return name;
 }

@@ -20,6 +20,8 @@ bool is_reduction(const Expr *e, Reducer reducer);
 bool same_exprs(Exprs a, Exprs b);
 bool same_extents(Exprs a, Exprs b);
 bool exprs_within(Exprs some, Exprs all);
+// `name`, with underscores added until none of `indices` has it.
+const char *unused_name(Context *context, Exprs indices, const char *name);
 // Whether two conditions have the same conjuncts, in any order.
 bool same_condition(Context *context, Expr *a, Expr *b);
 // Whether the form of `e` shows that it is never below 0.

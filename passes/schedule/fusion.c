@@ -191,7 +191,7 @@ static void order_kernels(Planner *planner, Place choices) {
          "the schedule's kernels cannot be launched in any order: each of two reads what the other stores");
 }
 
-static FusionPlan finish(Planner *planner) {
+static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
   Context *context = planner->context;
   FusionPlan plan = {.choices.complete = true};
   EACH (kernel, planner->kernels) {
@@ -203,31 +203,39 @@ static FusionPlan finish(Planner *planner) {
     PUSH(context, plan.choices.kernels, names);
   }
   explain_grouping(planner, &plan);
+  cut_into_chunks(planner, choices, &plan);
   return plan;
+}
+
+static FusionPlan make_plan(Planner *planner, const Program *program, const FusionChoices *choices) {
+  Context *context = planner->context;
+  PieceGraph *graph = planner->graph = cut_into_pieces(context, program, planner->request);
+  planner->records = NEW_ARRAY(context, Record, graph->pieces.count + 1);
+  follow_choices(planner, choices);
+  Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
+  EACH (piece, graph->pieces)
+    if ((*piece)->is_live) {
+      store_required(planner, *piece);
+      // A complete schedule may replay what the search found, which has looser limits.
+      limit_bulk(planner, *piece, bulks, choices->complete);
+      if (!choices->complete)
+        store_by_habit(planner, *piece, bulks[(*piece)->number]);
+    }
+  start_kernels(planner);
+  store_misfits(planner, choices->place);
+  order_kernels(planner, choices->place);
+  if (!choices->complete && !request_disables(planner->request, "fusion"))
+    improve_grouping(planner);
+  store_repeats(planner, choices->place);
+  order_kernels(planner, choices->place);
+  return finish(planner, choices);
 }
 
 FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
                        const FusionChoices *forced, double (*cost)(Context *, Nest *, void *), void *state) {
-  PieceGraph *graph = cut_into_pieces(context, program, request);
-  Planner planner = {context, graph, request,
-                     cost,    state, .records = NEW_ARRAY(context, Record, graph->pieces.count + 1)};
   FusionChoices choices = forced ? *forced : (FusionChoices){0};
-  follow_choices(&planner, &choices);
-  Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
-  EACH (piece, graph->pieces)
-    if ((*piece)->is_live) {
-      store_required(&planner, *piece);
-      // A complete schedule may replay what the search found, which has looser limits.
-      limit_bulk(&planner, *piece, bulks, choices.complete);
-      if (!choices.complete)
-        store_by_habit(&planner, *piece, bulks[(*piece)->number]);
-    }
-  start_kernels(&planner);
-  store_misfits(&planner, choices.place);
-  order_kernels(&planner, choices.place);
-  if (!choices.complete && !request_disables(request, "fusion"))
-    improve_grouping(&planner);
-  store_repeats(&planner, choices.place);
-  order_kernels(&planner, choices.place);
-  return finish(&planner);
+  Planner wary = {.context = context, .request = request, .cost = cost, .state = state}, hopeful = wary;
+  hopeful.counts_on_chunks = true;
+  FusionPlan plan = make_plan(&hopeful, program, &choices);
+  return overflows_memory(&hopeful, &plan) ? make_plan(&wary, program, &choices) : plan;
 }

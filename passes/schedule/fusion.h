@@ -9,17 +9,25 @@
 
 typedef VECTOR(const char *) ValueNames;
 
+// A stored value of which only `longest` steps along an index are in memory at a time.
+typedef struct {
+  const char *value, *index;
+  int64_t longest;
+} ChunkChoice;
+
 // The fusion part of a schedule. A value is named for its tensor; a reduction or an operand inside the
 // definition of `y` is `y.1`, `y.2`, and so on.
 typedef struct {
   // Each lists the values that one kernel stores. Values that none lists are left to the planner.
   VECTOR(ValueNames) kernels;
   ValueNames inlined; // never stored
-  bool complete;      // store nothing else, unless it must be
-  Place place;        // of the schedule text, for errors
+  VECTOR(ChunkChoice) chunks;
+  bool complete; // store nothing else, unless it must be
+  Place place;   // of the schedule text, for errors
 } FusionChoices;
 
-// The lines `store NAME...` (one kernel), `inline NAME...` and `complete` of a schedule file.
+// The lines `store NAME...` (one kernel), `inline NAME...`, `chunk NAME INDEX LENGTH` and `complete` of a
+// schedule file.
 FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file);
 void fusion_choices_print(Text *text, const FusionChoices *choices);
 

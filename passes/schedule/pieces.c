@@ -24,6 +24,10 @@ bool piece_is_huge(const PieceGraph *graph, const Piece *piece) {
   return piece->bytes > 2 * graph->argument_bytes && piece->bytes > 32e6;
 }
 
+bool piece_fills_memory(const PieceGraph *graph, const Piece *piece) {
+  return piece_is_huge(graph, piece) && piece->bytes >= 16e9;
+}
+
 bool pieces_have(Pieces pieces, const Piece *piece) {
   EACH (item, pieces)
     if (*item == piece)

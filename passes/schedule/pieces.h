@@ -49,6 +49,8 @@ static inline bool piece_stands_alone(const Piece *piece) {
 }
 // Far larger than the arguments.
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
+// Huge, and a large part of any device's memory.
+bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
 bool pieces_have(Pieces pieces, const Piece *piece);
 
 #endif

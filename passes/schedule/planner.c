@@ -55,7 +55,9 @@ Nest *fused_nest(Planner *planner, Fused *fused) {
 double workspace_charge(const Planner *planner, const Piece *piece) {
   if (piece_is_output(piece))
     return 0;
-  double passes = !piece_is_huge(planner->graph, piece) ? 0.25 : piece->bytes < 16e9 ? 4 : 400;
+  double passes = piece_is_huge(planner->graph, piece) ? 4 : 0.25;
+  if (piece_fills_memory(planner->graph, piece) && !planner->counts_on_chunks)
+    passes = 400;
   return passes * piece->bytes / BYTES_PER_MICROSECOND;
 }
 

@@ -38,7 +38,8 @@ typedef struct {
   VECTOR(Pieces) groups; // that the user put in one kernel
   Grouping kernels;
   int marks;
-  double effort; // spent on assembling and costing kernels, in about 64 bytes of memory each
+  bool counts_on_chunks; // to make room for values that would fill the memory
+  double effort;         // spent on assembling and costing kernels, in about 64 bytes of memory each
 } Planner;
 
 static inline Record *record_of(const Planner *planner, const Piece *piece) {
@@ -69,6 +70,11 @@ bool grouping_order(Planner *planner, Grouping *kernels);
 void improve_grouping(Planner *planner);
 // Applies the user's choices to an empty plan.
 void follow_choices(Planner *planner, const FusionChoices *choices);
+// Fails unless the program has such a value.
+Piece *piece_named(Planner *planner, const char *name, Place place);
+void cut_into_chunks(Planner *planner, const FusionChoices *choices, FusionPlan *plan);
+// Whether the plan stores the whole of a value that fills the memory.
+bool overflows_memory(const Planner *planner, const FusionPlan *plan);
 void explain_grouping(Planner *planner, FusionPlan *plan);
 
 #endif

@@ -1,7 +1,17 @@
 // The fusion part of a schedule: its text, and how a plan follows it.
 #include "passes/schedule/planner.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+static ChunkChoice read_chunk(Context *context, ValueNames words, Place place) {
+  char *end = NULL;
+  int64_t longest = strtoll(words.items[2], &end, 10);
+  if (*end || longest < 1 || longest > INT32_MAX)
+    fail(context, place, "the length of a chunk must be from 1 to %d, not `%s`", INT32_MAX, words.items[2]);
+  return (ChunkChoice){words.items[0], words.items[1], longest};
+}
 
 FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
   FusionChoices choices = {0};
@@ -14,11 +24,14 @@ FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
     } else if (strcmp(verb, "inline") == 0 && names.count) {
       EACH (name, names)
         PUSH(context, choices.inlined, *name);
+    } else if (strcmp(verb, "chunk") == 0 && names.count == 3) {
+      PUSH(context, choices.chunks, read_chunk(context, names, line->place));
     } else if (strcmp(verb, "complete") == 0 && !names.count) {
       choices.complete = true;
     } else {
       fail(context, line->place,
-           "expected `store NAME...`, `inline NAME...`, `complete` or `kernel NUMBER...`");
+           "expected `store NAME...`, `inline NAME...`, `chunk NAME INDEX LENGTH`, `complete` or `kernel "
+           "NUMBER...`");
     }
   }
   return choices;
@@ -36,6 +49,8 @@ void fusion_choices_print(Text *text, const FusionChoices *choices) {
     print_line(text, "store", *kernel);
   if (choices->inlined.count)
     print_line(text, "inline", choices->inlined);
+  EACH (chunk, choices->chunks)
+    text_print(text, "chunk %s %s %" PRId64 "\n", chunk->value, chunk->index, chunk->longest);
   if (choices->complete)
     text_print(text, "complete\n");
 }
@@ -52,18 +67,21 @@ static _Noreturn void refuse_name(Planner *planner, const char *name, Place plac
   stop(planner->context);
 }
 
-static Piece *settle(Planner *planner, const char *name, Place place) {
-  EACH (piece, planner->graph->pieces) {
-    if (!(*piece)->is_live || strcmp(piece_name(*piece), name) != 0)
-      continue;
-    Record *record = record_of(planner, *piece);
-    if (record->is_settled)
-      fail(planner->context, place, "the schedule names `%s` twice", name);
-    record->is_settled = true;
-    record->reason = "the schedule says so";
-    return *piece;
-  }
+Piece *piece_named(Planner *planner, const char *name, Place place) {
+  EACH (piece, planner->graph->pieces)
+    if ((*piece)->is_live && strcmp(piece_name(*piece), name) == 0)
+      return *piece;
   refuse_name(planner, name, place);
+}
+
+static Piece *settle(Planner *planner, const char *name, Place place) {
+  Piece *piece = piece_named(planner, name, place);
+  Record *record = record_of(planner, piece);
+  if (record->is_settled)
+    fail(planner->context, place, "the schedule names `%s` twice", name);
+  record->is_settled = true;
+  record->reason = "the schedule says so";
+  return piece;
 }
 
 static Pieces settle_kernel(Planner *planner, ValueNames names, Place place) {

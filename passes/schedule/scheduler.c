@@ -91,11 +91,16 @@ static void add_option(Scheduler *scheduler, Option option) {
   options->count = (int)smaller(options->count, scheduler->count);
 }
 
+double typical_launches(const Setting *setting, const Nest *nest) {
+  return nest->step ? (double)larger(
+                          typical_value(setting->context, setting->typical, nest->step->symbol->extent), 1)
+                    : 1;
+}
+
 static void add_options(Scheduler *scheduler, const Nest *nest, const Survey *survey, Candidates candidates,
                         Expr *split, double merge_us) {
   const Setting *setting = scheduler->setting;
-  double launches =
-      nest->step ? (double)typical_value(setting->context, setting->typical, nest->step->symbol->extent) : 1;
+  double launches = typical_launches(setting, nest);
   EACH (candidate, candidates) {
     Option option = {schedule_of(setting->context, survey, candidate), nest, candidate->estimate,
                      launches * (candidate->estimate.us + merge_us)};
@@ -129,7 +134,8 @@ static void weigh_split(Scheduler *scheduler, const Nest *nest, const Survey *wh
   Candidates candidates =
       fixed.inner < 0 ? (Candidates){0} : search_choices(setting, survey, &fixed, scheduler->count);
   if (!candidates.count || (scheduler->options.count == scheduler->count &&
-                            candidates.items[0].estimate.us + LAUNCH_US > LAST(scheduler->options).us))
+                            typical_launches(setting, nest) * (candidates.items[0].estimate.us + LAUNCH_US) >
+                                LAST(scheduler->options).us))
     return;
   split_nest(setting->context, setting->program, nest, index, candidates.items[0].choice.knobs[KNOB_PARTS], 1,
              &partial, &merge);
@@ -140,7 +146,8 @@ static void weigh_split(Scheduler *scheduler, const Nest *nest, const Survey *wh
   Options merges = schedule_nest(&plain, merge, NULL, 1);
   if (merges.count)
     add_options(scheduler, nest, survey, candidates, index,
-                merges.items[0].us + SPLIT_MARGIN * candidates.items[0].estimate.us);
+                merges.items[0].us / typical_launches(setting, nest) +
+                    SPLIT_MARGIN * candidates.items[0].estimate.us);
 }
 
 // The longest loop that lies in no other, if the blocks without a split leave the GPU short of work.
@@ -151,7 +158,7 @@ static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Ca
     return survey->indices->all
         .items[pinned_axis(scheduler->setting->context, survey, pins->split, pins->place)];
   bool is_wanted = pins && pins->knobs[KNOB_PARTS] > 1;
-  if (!is_wanted && (!target->splitting || survey->nest->step || (pins && pins->knobs[KNOB_PARTS] == 1) ||
+  if (!is_wanted && (!target->splitting || (pins && pins->knobs[KNOB_PARTS] == 1) ||
                      (unsplit.count && (unsplit.items[0].estimate.blocks >
                                             (survey->uneven >= 0 ? 2 : 16) * target->processors ||
                                         unsplit.items[0].estimate.us < 3 * LAUNCH_US))))

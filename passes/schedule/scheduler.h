@@ -19,5 +19,7 @@ Options schedule_nest(const Setting *setting, const Nest *nest, const Pins *pins
 
 // The nest that the option's schedule tiles. `merge` becomes the nest that must follow it, or NULL.
 const Nest *realise_option(const Setting *setting, Option *option, const Nest **merge);
+// How often the kernel of a nest is launched at the typical sizes; at least once.
+double typical_launches(const Setting *setting, const Nest *nest);
 
 #endif

@@ -170,7 +170,7 @@ TEST(too_many_blocks_queue_nothing) {
   finish(module);
 }
 
-TEST(steps_run_in_order_and_skip_empty_grids) {
+TEST(launches_with_one_step_take_turns_and_skip_empty_grids) {
   Sketch s = start(COPY);
   Expr *step = expr_index(s.context, "t", sketch_size(&s, 0)),
        *offset = expr_multiply(s.context, step, sketch_size(&s, 1));
@@ -179,9 +179,13 @@ TEST(steps_run_in_order_and_skip_empty_grids) {
   pass_integer(&s, offset);
   sketch_launch(&s, "b", NULL)->step = step;
   pass_integer(&s, offset);
+  Expr *another = expr_index(s.context, "u", sketch_size(&s, 0));
+  sketch_launch(&s, "c", NULL)->step = another;
+  pass_integer(&s, another);
   tsl_module *module = sketch_finish(&s);
   ck_assert_str_eq(run(module, hopper, COPYING(3, 10)),
-                   "a<<<1>>>(10)\na<<<2>>>(20)\nb<<<1>>>(0)\nb<<<1>>>(10)\nb<<<1>>>(20)\n");
+                   "b<<<1>>>(0)\na<<<1>>>(10)\nb<<<1>>>(10)\na<<<2>>>(20)\nb<<<1>>>(20)\n"
+                   "c<<<1>>>(0)\nc<<<1>>>(1)\nc<<<1>>>(2)\n");
   finish(module);
 }
 
