@@ -113,6 +113,8 @@ static void plan(Context *context, void *state) {
   Request request = {.typical = size_values(context, trial->written, setting.typical, -1)};
   if (setting.disabled)
     PUSH(context, request.disabled, setting.disabled);
+  // Kernels that take turns are no definitions; tests/programs/test_chunks.py runs those.
+  PUSH(context, request.disabled, "chunks");
   trial->program = lower(context, setting);
   for (int k = 0; k < program_pass_count; k++)
     program_passes[k].run(context, trial->program, &request);
@@ -321,7 +323,8 @@ static void check_forms_of(Trial *trial, int at) {
     for (int way = 0; way < COUNT_OF(parts); way++) {
       Nest *partial = NULL;
       Nest *final = NULL;
-      if (split_nest(context, trial->program, centred, *index, parts[way], multiples[way], &partial, &final))
+      if (!centred->step &&
+          split_nest(context, trial->program, centred, *index, parts[way], multiples[way], &partial, &final))
         trial_check(trial, replacing(context, nests, at, partial, final));
     }
 }

@@ -18,6 +18,9 @@ ROWS = """op f(X: f32[M, K], W: f32[N, K]) -> (Y: f32[M, K]) {
   l[i] = logsumexp[v] z[i,v]
   Y[i,k] = sum[v] exp(z[i,v] - l[i]) * W[v,k]
 }"""
+SOLVE = """op f(L: f32[N, N], B: f32[N]) -> (X: f32[N]) {
+  X[i] = B[i] - sum[j if j < i] L[i,j] * X[j] / N
+}"""
 STORE_LOGITS = "store dz\nstore dX\nstore dW\n"
 STORE_EXTREMES = "store z\nstore Top\nstore Any\nstore Count\nstore Column\n"
 STORE_ROWS = "store z\nstore l\nstore Y\n"
@@ -32,6 +35,7 @@ CASES = {
     "other_reducers": (EXTREMES, "M=5 N=23 K=3", STORE_EXTREMES + "chunk z v 5"),
     "no_chunks": (EXTREMES, "M=5 N=0 K=3", STORE_EXTREMES + "chunk z v 5"),
     "kernel_between": (ROWS, "M=23 N=7 K=3", STORE_ROWS + "chunk z i 6"),
+    "split_in_recurrence": (SOLVE, "N=40", "store X\nkernel 0 with split=j parts=3"),
     "split_in_loop": (ROWS, "M=5 N=700 K=3", STORE_ROWS + "chunk z i 2\nkernel 2 with split=v parts=3"),
 }
 
