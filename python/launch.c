@@ -8,6 +8,7 @@
 
 #include "tessel/compiler.h"
 
+#include <dlpack/dlpack.h>
 #include <string.h>
 
 #define MOST_ARGUMENTS 24
@@ -28,8 +29,16 @@ typedef enum {
   HOOK_IS_TRACING,
   HOOK_TANGENT_LEVEL, // -1 outside forward-mode differentiation
   HOOK_MARK_WRITTEN,  // (tensor)
+  HOOK_EXCHANGE,      // the capsule of DLPack's exchange functions, or None before PyTorch had them
   HOOK_COUNT
 } Hook;
+
+// The start of a DLPackExchangeAPI of major version 1, which older DLPack headers lack.
+typedef struct {
+  uint32_t major, minor;
+  void *previous, *allocate, *take_tensor, *give_tensor;
+  int (*view_tensor)(void *object, DLTensor *view); // may be NULL; sets a Python error if it fails
+} Exchange;
 
 typedef enum { DTYPE, SHAPE, STRIDE, DATA_PTR, GET_DEVICE, REQUIRES_GRAD, IS_NEG, NAME_COUNT } Name;
 
@@ -55,6 +64,7 @@ typedef struct {
   __typeof__(tsl_module_workspace_size) *workspace_size;
   __typeof__(tsl_module_launch) *launch;
   __typeof__(tsl_tensor_layout) *layout_of;
+  const Exchange *exchange; // or NULL
   const tsl_module *module;
   tsl_device *device;
   int ordinal, uses_workspace;
@@ -117,6 +127,31 @@ static bool read_address(const Call *call, PyObject *tensor, void **data) {
   return address != NULL;
 }
 
+static bool read_by_methods(const Call *call, PyObject *tensor, Reading *reading) {
+  if (!read_address(call, tensor, &reading->data))
+    return false;
+  reading->rank = take_extents(PyObject_GetAttr(tensor, call->names[SHAPE]), reading->shape);
+  if (reading->rank < 0 || take_extents(ask(call, tensor, STRIDE), reading->strides) != reading->rank)
+    return false;
+  reading->ordinal = (long)take_integer(ask(call, tensor, GET_DEVICE));
+  return !PyErr_Occurred();
+}
+
+// The same in one C call, which makes no Python objects.
+static bool read_by_exchange(const Exchange *exchange, PyObject *tensor, Reading *reading) {
+  DLTensor view;
+  if (exchange->view_tensor(tensor, &view) != 0 || view.ndim > TSL_MAX_RANK || (view.ndim && !view.strides))
+    return false;
+  reading->data = view.data ? (char *)view.data + view.byte_offset : NULL;
+  reading->rank = view.ndim;
+  for (int axis = 0; axis < view.ndim; axis++) {
+    reading->shape[axis] = view.shape[axis];
+    reading->strides[axis] = view.strides[axis];
+  }
+  reading->ordinal = view.device.device_type == kDLCUDA ? view.device.device_id : -1;
+  return true;
+}
+
 static bool read_tensor(const Call *call, const Route *route, PyObject *tensor, Reading *reading) {
   PyObject *class = (PyObject *)Py_TYPE(tensor);
   if (class != route->hooks[HOOK_TENSOR_CLASS] && class != route->hooks[HOOK_PARAMETER_CLASS])
@@ -124,13 +159,9 @@ static bool read_tensor(const Call *call, const Route *route, PyObject *tensor, 
   if (!take_false(PyObject_GetAttr(tensor, call->names[REQUIRES_GRAD])) &&
       (PyErr_Occurred() || !take_false(PyObject_CallNoArgs(route->hooks[HOOK_RECORDS_GRADIENTS]))))
     return false;
-  if (!read_address(call, tensor, &reading->data) || !take_false(ask(call, tensor, IS_NEG)))
-    return false;
-  reading->rank = take_extents(PyObject_GetAttr(tensor, call->names[SHAPE]), reading->shape);
-  if (reading->rank < 0 || take_extents(ask(call, tensor, STRIDE), reading->strides) != reading->rank)
-    return false;
-  reading->ordinal = (long)take_integer(ask(call, tensor, GET_DEVICE));
-  if (PyErr_Occurred())
+  if (!take_false(ask(call, tensor, IS_NEG)) ||
+      !(route->exchange ? read_by_exchange(route->exchange, tensor, reading)
+                        : read_by_methods(call, tensor, reading)))
     return false;
   reading->dtype = PyObject_GetAttr(tensor, call->names[DTYPE]);
   Py_XDECREF(reading->dtype);
@@ -388,6 +419,12 @@ static bool parse_lists(Route *route, PyObject *hooks, PyObject *slots, PyObject
   return parsed;
 }
 
+static const Exchange *exchange_in(PyObject *capsule) {
+  static const char name[] = "dlpack_exchange_api";
+  const Exchange *exchange = PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
+  return exchange && exchange->major == 1 && exchange->view_tensor ? exchange : NULL;
+}
+
 // Returns None for an op with too many parameters or sizes.
 static PyObject *make_route(PyObject *module, PyObject *description) {
   (void)module;
@@ -408,6 +445,7 @@ static PyObject *make_route(PyObject *module, PyObject *description) {
     Py_RETURN_NONE;
   if (!parse_lists(&route, hooks, slots, parameters, bounds))
     return NULL;
+  route.exchange = exchange_in(route.hooks[HOOK_EXCHANGE]);
   Route *kept = PyMem_Malloc(sizeof route);
   if (!kept)
     return PyErr_NoMemory();

@@ -84,4 +84,5 @@ def launcher_hooks() -> tuple[Any, ...]:
         internals._is_tracing,
         partial(getattr, forward_ad, "_current_level"),
         TORCH.mark_written,
+        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )

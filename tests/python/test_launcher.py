@@ -22,8 +22,8 @@ STREAM, WORKSPACE_BYTES = 1234, 512
 W = torch.arange(8, dtype=torch.uint8) * 16
 
 
-@pytest.fixture
-def route(fresh, monkeypatch):
+@pytest.fixture(params=["by exchange", "by methods"])
+def route(fresh, monkeypatch, request):
     """Adds a route for a call, with N fixed, and returns what then serves such calls."""
     from tessel._torch_arrays import launcher_hooks
 
@@ -46,7 +46,8 @@ def route(fresh, monkeypatch):
     functions = (library.tsl_module_output_shapes, workspace_size, launch, library.tsl_tensor_layout)
     entries = tuple(ctypes.cast(function, POINTER).value for function in functions)
     real = launcher_hooks()
-    hooks = (*real[:2], allocate, torch.uint8, lambda: -1, lambda _: STREAM, *real[6:])
+    hooks = (*real[:2], allocate, torch.uint8, lambda: -1, lambda _: STREAM, *real[6:-1])
+    hooks += (real[-1] if request.param == "by exchange" else None,)
     monkeypatch.setattr(_routes, "_hooks", lambda: (entries, hooks))
     monkeypatch.setattr(library, "tsl_module_uses_workspace", lambda _: True)
 
@@ -71,6 +72,7 @@ def test_calls_like_the_first_are_served(route):
         y, total = serve(x[:rows], W, k=-3)
         torch.testing.assert_close(y, (-3 * x[:rows] + torch.arange(8)).T)
         torch.testing.assert_close(total, x[:rows].sum())
+    torch.testing.assert_close(serve(x[12:], W, k=1)[1], x[12:].sum())
     torch.testing.assert_close(serve(x, W=W, Shift=5)[0], (x + torch.arange(8) + 5).T)
     with torch.no_grad():
         assert serve(torch.nn.Parameter(x), W, k=1) is not None
@@ -90,7 +92,7 @@ def test_anything_else_is_declined(route):
     x = torch.randn(10, 8)
     serve = route(x, W, 2, Shift=1)
     others = [x[:3], x.repeat(4, 1), x.double(), x.T.contiguous().T, x[:, :4], x[0], x[None], x.to_sparse()]
-    others += [x.clone().requires_grad_(), torch._neg_view(x), x.numpy(), None, 1.0]
+    others += [x.clone().requires_grad_(), torch._neg_view(x), x.to("meta"), x.numpy(), None, 1.0]
     for other in others:
         assert serve(other, W, 2, Shift=1) is None
     for scalar in (2.5, 2**40, 2**70, "2", x):
