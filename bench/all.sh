@@ -18,8 +18,8 @@ left() {
   "$python" -c 'import torch; print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")'
 } >"$out/machine.txt" &
 "$python" "$here/run.py" --seconds $(($(left) - 10)) --out "$out/rows.tsv" ${einsums:+--einsums "$einsums"} \
-  scoreboard sm80_ ablation_ novel_ tenth_ train_ host_call model_ unseen_ ${einsums:+tccg} \
-  sweep_softmax sweep_layernorm sweep_matmul_a first_result sweep_matmul >/dev/null
+  scoreboard sm80_ ablation_ novel_ tenth_ train_ host_call model_ unseen_ first_result_attention ${einsums:+tccg} \
+  sweep_softmax sweep_layernorm sweep_matmul first_result >/dev/null
 wait
 "$here/host_cost.sh" >"$out/host_cost.tsv"
 if [ "$(left)" -gt 40 ]; then

@@ -1,7 +1,5 @@
 """The Triton launch that a warm call is measured beside."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -10,7 +8,7 @@ BLOCK = 1024
 
 
 @triton.jit
-def _add(a: Any, b: Any, c: Any, count: Any, block: tl.constexpr) -> None:
+def _add(a: tl.tensor, b: tl.tensor, c: tl.tensor, count: tl.tensor, block: tl.constexpr) -> None:
     i = tl.program_id(0) * block + tl.arange(0, block)
     tl.store(c + i, tl.load(a + i, i < count) + tl.load(b + i, i < count), i < count)
 

@@ -138,7 +138,8 @@ class Worker:
         work, start = work_for(case, op, settings), time.perf_counter()
         if op and not case.run:
             op.prepare(*case.inputs, **settings)
-            result["compile_s"] = time.perf_counter() - start
+            if self.flags.candidates == 1:  # ranking has compiled it already
+                result["compile_s"] = time.perf_counter() - start
             plan = json.loads(op.explain(*case.inputs, format="json", **settings))
             result |= {
                 "predicted_us": plan["predicted_us"],

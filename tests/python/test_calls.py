@@ -172,7 +172,7 @@ def test_python_runs_while_another_thread_compiles(example):
 def test_a_second_process_finds_the_module_on_disk(python, tmp_path):
     def entries():
         python("examples/python/first_op.py", TESSEL_CACHE_DIR=str(tmp_path))
-        return {path: path.stat().st_ino for path in tmp_path.rglob("*.tslm")}
+        return {path: path.stat().st_ino for path in tmp_path.glob("*.tslcache")}
 
     first = entries()
     assert len(first) == 1
