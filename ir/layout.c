@@ -148,7 +148,7 @@ void spread_threads(Spread *axes, int count, int warps, int vector) {
         share_out(&axes[i], HOLDER_WARP, &warps);
       }
   for (int i = 1; i < count; i++)
-    if (axes[i].is_windowed)
+    if (axes[i].is_windowed || axes[i].is_scanned)
       axes[i].run = axes[i].ways[HOLDER_REGISTER];
 }
 

@@ -66,6 +66,7 @@ typedef struct {
   int size;
   bool is_serial;              // reduced or scanned, so threads come to it last
   bool is_windowed;            // read at neighbouring points, so a thread gets a run of them
+  bool is_scanned;             // a thread gets a run of it too, which it scans alone
   int ways[HOLDER_COUNT], run; // the answer; `run` of the register ways are consecutive points
 } Spread;
 

@@ -10,7 +10,7 @@ typedef struct {
   Context *context;
   Kernel *kernel;
   int warps;
-  Exprs serial;
+  Exprs serial, scanned;
   VECTOR(Layout *) anchors;
 } Assigner;
 
@@ -19,6 +19,7 @@ static Layout *blocked(const Assigner *assigner, Exprs lanes, int warps) {
   for (int i = 0; i < lanes.count; i++)
     spreads[i] = (Spread){.size = axis_size(lanes.items[i]),
                           .is_serial = exprs_find(assigner->serial, lanes.items[i]) >= 0,
+                          .is_scanned = exprs_find(assigner->scanned, lanes.items[i]) >= 0,
                           .is_windowed = exprs_find(assigner->kernel->windowed, lanes.items[i]) >= 0};
   int64_t each = larger(axes_size(lanes) / (warps * WARP_SIZE), 1);
   spread_threads(spreads, lanes.count, warps,
@@ -48,8 +49,10 @@ static void find_anchors(Assigner *assigner, Block statements) {
   EACH (s, statements) {
     if ((*s)->kind == STATEMENT_DOT)
       PUSH(context, assigner->anchors, (*s)->layout);
-    if ((*s)->kind == STATEMENT_SCAN)
+    if ((*s)->kind == STATEMENT_SCAN) {
       exprs_add_once(context, &assigner->serial, (*s)->index);
+      exprs_add_once(context, &assigner->scanned, (*s)->index);
+    }
     if ((*s)->kind == STATEMENT_REDUCE && !(*s)->target->steers)
       EACH (axis, (*s)->axes)
         exprs_add_once(context, &assigner->serial, *axis);
