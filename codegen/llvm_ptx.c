@@ -129,7 +129,28 @@ static void optimise(Emitter *emitter, LLVMTargetMachineRef machine) {
   }
 }
 
+// Tensor maps are passed through pointers, and all else as 64-bit words.
+static int64_t parameter_bytes(LLVMValueRef kernel) {
+  int64_t bytes = 0;
+  for (LLVMValueRef parameter = LLVMGetFirstParam(kernel); parameter; parameter = LLVMGetNextParam(parameter))
+    bytes = LLVMGetTypeKind(LLVMTypeOf(parameter)) == LLVMPointerTypeKind ? round_up(bytes, 64) + 128 : bytes + 8;
+  return bytes;
+}
+
+static void make_room_for_parameters(Emitter *emitter) {
+  enum { ROOM_BEFORE_8_1 = 4096, ROOM = 32764 };
+  int64_t bytes = parameter_bytes(emitter->function);
+  if (bytes > ROOM)
+    fail(emitter->context, (Place){0},
+         "a kernel needs %lld bytes for the addresses and strides of its tensors, and a GPU allows %d; split the "
+         "definition that reads so many",
+         (long long)bytes, ROOM);
+  if (bytes > ROOM_BEFORE_8_1)
+    emitter->ptx_version = (int)larger(emitter->ptx_version, 81);
+}
+
 const char *emitter_ptx(Emitter *emitter) {
+  make_room_for_parameters(emitter);
   char *message = NULL;
   bool failed = LLVMVerifyModule(emitter->module, LLVMReturnStatusAction, &message);
   check(emitter, failed, "verify a kernel", message);
