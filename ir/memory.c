@@ -12,7 +12,9 @@ void memory_assume(Memory *memory, Expr *condition) {
   if (proves(memory->context, memory->facts, condition))
     return;
   memory->guard = expr_and(memory->context, memory->guard, condition);
-  facts_assume(memory->context, memory->facts, condition);
+  // Such a variant never runs, but it is still built, and anything would follow from a falsehood.
+  if (!proves(memory->context, memory->facts, expr_unary(memory->context, OP_NOT, condition)))
+    facts_assume(memory->context, memory->facts, condition);
 }
 
 static void assume_within(Memory *memory, Expr *value, int64_t low, int64_t high) {
@@ -81,8 +83,9 @@ static void assume_layout(Memory *memory, const Typical *typical, Tensor *tensor
   }
   // Rows that end on a vector's boundary need no scalar tail.
   Expr *row = tensor->shape.items[inner];
-  int row_alignment = alignment_of(tensor->type, typical_value(context, typical, row));
-  assume_multiple(memory, row, smaller(alignment, row_alignment) * 8 / bits);
+  int64_t length = typical_value(context, typical, row);
+  if (length % 8 * bits % 8 == 0)
+    assume_multiple(memory, row, smaller(alignment, alignment_of(tensor->type, length)) * 8 / bits);
 }
 
 static Placement *place_argument(Memory *memory, Tensor *tensor, int inner_axis) {

@@ -38,13 +38,18 @@ INLINE void shuffle(Warp *warp, const Instruction *instruction, Mask mask, int m
   write_predicate(warp, instruction->operands[1], in_range, mask);
 }
 
-VECTORISED static void run_shuffle(Warp *warp, const Instruction *instruction, Mask mask) {
+VECTORISED static void shuffle_by_mode(Warp *warp, const Instruction *instruction, Mask mask) {
   switch (instruction->operation) {
   case SHUFFLE_UP: shuffle(warp, instruction, mask, SHUFFLE_UP); break;
   case SHUFFLE_DOWN: shuffle(warp, instruction, mask, SHUFFLE_DOWN); break;
   case SHUFFLE_BUTTERFLY: shuffle(warp, instruction, mask, SHUFFLE_BUTTERFLY); break;
   default: shuffle(warp, instruction, mask, SHUFFLE_INDEX); break;
   }
+}
+
+// GCC takes the address of a cloned function, if it is stored in the same file, for that of a local variable.
+static void run_shuffle(Warp *warp, const Instruction *instruction, Mask mask) {
+  shuffle_by_mode(warp, instruction, mask);
 }
 
 void decode_shuffle(Parser *parser) {
