@@ -19,16 +19,6 @@ static Expr *link_as_atom(Context *context, Op op, Expr *a, Expr *b) {
                 &(Expr){.op = op, .kind = KIND_INTEGER, .count = 2, .operands = operands, .is_atom = true});
 }
 
-int64_t common_divisor(int64_t a, int64_t b) {
-  uint64_t x = a < 0 ? 0 - (uint64_t)a : (uint64_t)a, y = b < 0 ? 0 - (uint64_t)b : (uint64_t)b;
-  while (y) {
-    uint64_t rest = x % y;
-    x = y;
-    y = rest;
-  }
-  return (int64_t)(x > INT64_MAX ? x / 2 : x);
-}
-
 static int64_t times(Sum *sum, int64_t a, int64_t b) {
   int64_t product;
   sum->wrapped |= __builtin_mul_overflow(a, b, &product);

@@ -38,7 +38,6 @@ Expr *sum_expr(Context *context, const Sum *sum);
 // Writes at most MAX_FACTORS, by rising id, and returns how many.
 int atom_factors(Expr *atom, Expr **factors);
 bool atom_divide(Context *context, Expr *atom, Expr *divisor, Expr **quotient);
-int64_t common_divisor(int64_t a, int64_t b);
 
 // Builders for two integers, which use the facts as well as what always holds.
 Expr *integer_add(Context *context, Expr *a, int64_t coefficient, Expr *b);

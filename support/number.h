@@ -51,6 +51,15 @@ static inline int64_t ceil_divide(int64_t a, int64_t b) {
 static inline int64_t round_up(int64_t a, int64_t multiple) {
   return ceil_divide(a, multiple) * multiple;
 }
+static inline int64_t common_divisor(int64_t a, int64_t b) {
+  uint64_t x = a < 0 ? 0 - (uint64_t)a : (uint64_t)a, y = b < 0 ? 0 - (uint64_t)b : (uint64_t)b;
+  while (y) {
+    uint64_t rest = x % y;
+    x = y;
+    y = rest;
+  }
+  return (int64_t)(x > INT64_MAX ? x / 2 : x);
+}
 static inline int64_t smaller(int64_t a, int64_t b) {
   return a < b ? a : b;
 }

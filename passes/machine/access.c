@@ -60,7 +60,7 @@ Layout *coalesced_layout(Context *context, Exprs axes, int warps, int vector) {
 }
 
 int access_vector(Kernel *kernel, Expr *access) {
-  return kernel->target->vectors
+  return kernel->target->vectors && inner_lane(kernel, access)
              ? widest_vector(kernel->memory, access->tensor) * 8 / type_bits(access->tensor->type)
              : 1;
 }

@@ -3,6 +3,7 @@
 
 // Kept free for the scratch of reductions and for alignment.
 #define SPARE_BYTES 1024
+#define SMALL_BOX_BYTES 2048
 
 static int room_left(const Kernel *kernel) {
   return shared_budget(kernel->target, kernel->schedule->knobs[KNOB_RESIDENT]) - shared_bytes_used(kernel) -
@@ -16,6 +17,24 @@ static int threads_with_own_points(const Layout *layout) {
   return threads;
 }
 
+static bool holds_all_lanes(const Layout *layout, Run run) {
+  EACH (digit, layout->digits)
+    if (digit->axis == run.axis && digit->holder == HOLDER_LANE && run.size % (digit->stride * digit->size))
+      return false;
+  return run.size > 0;
+}
+
+// Small boxes fit in whatever room the rings leave.
+static void shrink_box(const Layout *layout, SharedLayout *box, int bits, int *points) {
+  for (Run *run = &LAST(box->runs); run > box->runs.items; run--)
+    for (int factor = 2; factor <= run->size && *points * bits / 8 > SMALL_BOX_BYTES; factor++)
+      if (run->size % factor == 0 && holds_all_lanes(layout, (Run){run->axis, run->size / factor})) {
+        run->size /= factor;
+        *points /= factor;
+        factor = 1;
+      }
+}
+
 // The box that a warp holds by itself, cut to one swizzled row along `lane`. NULL if lanes reach outside it.
 static SharedLayout *warp_box(Context *context, const Statement *s, Exprs axes, int *points) {
   SharedLayout *box = NEW(context, SharedLayout);
@@ -25,13 +44,12 @@ static SharedLayout *warp_box(Context *context, const Statement *s, Exprs axes, 
   *points = 1;
   EACH (axis, axes) {
     int size = axis == axes.items ? box->swizzle_bytes * 8 / bits : warp_run(s->layout, *axis);
-    EACH (digit, s->layout->digits)
-      if (!size ||
-          (digit->axis == *axis && digit->holder == HOLDER_LANE && size % (digit->stride * digit->size)))
-        return NULL;
+    if (!holds_all_lanes(s->layout, (Run){*axis, size}))
+      return NULL;
     PUSH(context, box->runs, (Run){*axis, size});
     *points *= size;
   }
+  shrink_box(s->layout, box, bits, points);
   return box;
 }
 

@@ -8,14 +8,10 @@
 // Every tensor-core instruction sums over this many bits of each row.
 #define DEPTH_BITS 256
 
-static int common_divisor(int a, int b) {
-  return b ? common_divisor(b, a % b) : a;
-}
-
 static bool fit_wgmma(int warps, DotSize size, DotShape *shape) {
   if (warps % GROUP_WARPS || size.rows % WGMMA_ROWS)
     return false;
-  shape->row_ways = common_divisor(warps / GROUP_WARPS, size.rows / WGMMA_ROWS);
+  shape->row_ways = (int)common_divisor(warps / GROUP_WARPS, size.rows / WGMMA_ROWS);
   shape->column_ways = warps / GROUP_WARPS / shape->row_ways;
   int columns = size.columns / shape->column_ways;
   return size.columns % (MMA_COLUMNS * shape->column_ways) == 0 && columns <= WGMMA_MOST_COLUMNS &&
@@ -85,7 +81,7 @@ static int crosswise_width(const DotShape *dot, int side, const Tile *tile, Expr
   if (dot->unit == UNIT_FMA)
     return axis_size(lane);
   int length =
-      dot->unit == UNIT_WGMMA ? common_divisor(axis_size(lane), side_share(dot, side)) : axis_size(lane);
+      dot->unit == UNIT_WGMMA ? (int)common_divisor(axis_size(lane), side_share(dot, side)) : axis_size(lane);
   return bits == 16 ? swizzle_for(length * 2) / 2 : 0;
 }
 
@@ -165,9 +161,9 @@ static Layout *scalar_accumulator(const Units *units, const Statement *s) {
     const Tile *tile = tile_read_by(side ? s->other : s->value);
     Dealer dealer = {context, layout, side ? s->dot.columns : s->dot.rows, 0, 0};
     int share = side_share(&s->dot, side),
-        lanes = common_divisor(share, side ? 8 : WARP_SIZE / steps[HOLDER_LANE]);
+        lanes = (int)common_divisor(share, side ? 8 : WARP_SIZE / steps[HOLDER_LANE]);
     int run = crosswise_width(&s->dot, side, tile, contiguous_lane(units, tile))
-                  ? common_divisor(share / lanes, 4)
+                  ? (int)common_divisor(share / lanes, 4)
                   : 1;
     const Holder holders[] = {HOLDER_REGISTER, HOLDER_LANE, HOLDER_REGISTER, HOLDER_WARP};
     const int sizes[] = {run, lanes, share / lanes / run, side ? s->dot.column_ways : s->dot.row_ways};

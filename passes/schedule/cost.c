@@ -29,10 +29,18 @@ static double trips_of(const Model *model, AxisSet axes) {
   return trips;
 }
 
+int item_loop(const Model *model, const Item *item) {
+  const Site *sites = model->survey->sites.items;
+  int site = item->site;
+  while (site > 0 && !(sites[site].binds & ~model->whole & (item->axes | item->along)))
+    site = sites[site].parent;
+  return site;
+}
+
 double item_rounds(const Model *model, const Item *item) {
   if (item->has_twin && !(item->twin_axes & ~model->whole))
     return 0;
-  return model->rounds[item->site] * trips_of(model, item->uses & ~model->grid);
+  return model->rounds[item_loop(model, item)] * trips_of(model, item->uses & ~model->grid);
 }
 
 bool is_dot(const Model *model, const Item *item) {
@@ -69,7 +77,7 @@ double moved_bytes(const Model *model, const Item *item) {
 
 // What a block reads or writes of a tensor in all, counting each byte once.
 static double block_bytes(const Model *model, const Item *item) {
-  const Site *site = &model->survey->sites.items[item->site];
+  const Site *site = &model->survey->sites.items[item_loop(model, item)];
   double repeats =
       trips_of(model, (site->enclosing | (item->uses & ~model->grid)) & (~item->axes | item->window));
   return touched_bytes(model, item) * fmax(item_rounds(model, item) / repeats, item_rounds(model, item) > 0);
@@ -212,6 +220,12 @@ static bool classify_axes(const Setting *setting, Model *model) {
          (choice->part < 0 || has_axis(model->grid & ~model->tiled, choice->part));
 }
 
+double bound_slack(const Model *model, const Site *site) {
+  int rows = (int)fmin(tile_points(model, site->moves), INT32_MAX),
+      size = model->choice->sizes[site->bounded];
+  return rows + size - 1 - (site->is_irregular ? 1 : (int)common_divisor(rows, size));
+}
+
 static double site_trips(const Model *model, const Site *site) {
   const int *sizes = model->choice->sizes;
   double trips = trips_of(model, site->binds);
@@ -222,7 +236,7 @@ static double site_trips(const Model *model, const Site *site) {
         site->is_irregular && length * rows <= model->extents[site->bounded] && site->moving_bounds > 1 &&
                 site->share < 0.01
             ? length * rows / sizes[site->bounded] + 1
-            : (length + site->moving_bounds * (rows + sizes[site->bounded] - 2) / 2) / sizes[site->bounded];
+            : (length + site->moving_bounds * bound_slack(model, site) / 2) / sizes[site->bounded];
     trips *= fmin(fmax(needed, 1) / model->trips[site->bounded], 1);
   }
   bool skips = site->tested != 0;

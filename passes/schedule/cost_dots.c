@@ -10,6 +10,7 @@
 #define TILE_START_CYCLES 500.0   // to drain one tile's dots and start the next's
 #define HANDOVER_CYCLES 110.0     // for a dot whose result is awaited
 #define BARRIER_CYCLES 250.0      // to pass values among warps
+#define RESERVED_BYTES 1200.0     // for barriers and alignment
 #define STAGING_BYTES 32768.0     // for stores, where there is room
 #define MOST_STAGES 8
 
@@ -31,7 +32,9 @@ typedef struct {
   bool *feeds_dots, *is_innermost;               // of each site
   double tensor, shared_traffic, moved, copying; // cycles of a block; `moved` in bytes
   double loop_instructions, tile_instructions, specials, stalls, handovers;
-  double registers, staged_bytes, fixed_bytes, store_bytes, streamed, stage_rounds;
+  double registers, staged_bytes, fixed_bytes, outer_bytes, store_bytes, stage_rounds;
+  double boxed_stores, plain_stores, turned_stores, loose_loads, barriers, masking;
+  bool stages_stores, doubles_outer;
   double operations, floor_cycles, rounds;
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
   double chain_registers;
@@ -104,7 +107,7 @@ static void tally_computed_operand(Tally *tally, const Item *item, int side, Dot
     return;
   }
   tally->fixed_bytes += bytes;
-  tally->stalls += rounds * BARRIER_CYCLES;
+  tally->barriers += rounds;
 }
 
 static bool tally_dot(Tally *tally, const Item *item) {
@@ -193,13 +196,13 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
     bytes =
         points *
         fmax(element, type_bits(model->survey->items.items[item->operand_of].contraction->types[0]) / 8.0);
-  bool is_direct = copies_directly(model, item), is_inner = tally->is_innermost[loop_of(model, item->site)];
+  bool is_direct = copies_directly(model, item), is_inner = tally->is_innermost[item_loop(model, item)];
   double vector = item->inner < 0
                       ? element
                       : fmax(fmin(item->vector_bytes, model->choice->sizes[item->inner] * element), element);
   double vectors = ceil(points * element / vector / (GROUP_WARPS * WARP_SIZE));
   *(is_inner ? &tally->staged_bytes : &tally->fixed_bytes) += bytes;
-  tally->streamed += is_inner ? rounds * moved_bytes(model, item) : 0;
+  tally->outer_bytes += is_inner ? 0 : bytes;
   tally->stage_rounds = is_inner ? fmax(tally->stage_rounds, rounds) : tally->stage_rounds;
   tally->shared_traffic += rounds * bytes / SHARED_BYTES_PER_CYCLE / 2;
   if (is_direct && item->is_box) {
@@ -230,20 +233,27 @@ static Item without_coarse_axes(const Model *model, Item item) {
 static void tally_access(Tally *tally, const Item *item, double rounds) {
   const Model *model = tally->model;
   bool is_operand = item->operand_of >= 0 && is_dot(model, &model->survey->items.items[item->operand_of]);
-  int loop = loop_of(model, item->site);
+  int loop = item_loop(model, item);
   double share = thread_share(tally, item->axes),
          bytes = tile_points(model, item->axes) * type_bits(item->tensor->type) / 8;
   tally->moved += rounds * moved_bytes(model, item);
   if (item->kind == ITEM_WRITE) {
     tally->store_bytes += bytes;
-    tally->needs_whole_staging = tally->needs_whole_staging || item->vector_bytes < 4;
-    tally->tile_instructions += rounds * share * (item->is_box ? 1.5 : 5);
-    tally->stalls += rounds * moved_bytes(model, item) / (item->is_box ? 128 : 32);
+    const Anchor *anchor = anchor_for(tally, item->axes);
+    bool is_turned = anchor && (item->inner < 0 || !has_axis(anchor->sides[1], item->inner));
+    bool is_boxed = item->is_box && item->inner >= 0 &&
+                    (item->vector_bytes == VECTOR_BYTES || item->tensor->role == TENSOR_INTERMEDIATE);
+    tally->needs_whole_staging =
+        tally->needs_whole_staging || (!is_boxed && (item->vector_bytes < 4 || is_turned));
+    *(is_boxed ? &tally->boxed_stores : &tally->plain_stores) += rounds * moved_bytes(model, item);
+    tally->turned_stores += is_turned ? rounds * tile_points(model, item->axes) : 0;
+    tally->tile_instructions += rounds * share * (is_boxed ? 1.5 : 5);
   } else if (is_operand || (loop > 0 && tally->feeds_dots[loop] && item->axes & model->tiled)) {
     tally_staged(tally, item, rounds, is_operand);
   } else if (item->axes & model->tiled) {
     tally->tile_instructions += rounds * share * 2;
-    tally->stalls += rounds * (MEMORY_LATENCY_CYCLES / 2 + moved_bytes(model, item) / 40);
+    tally->loose_loads += rounds;
+    tally->stalls += rounds * moved_bytes(model, item) / 40;
   }
 }
 
@@ -257,7 +267,7 @@ static double tally_crossing(Tally *tally, const Item *item, double rounds) {
       warps *= anchor->warps[side];
     }
   tally->registers += results * (item->is_pivot ? 2 : 1);
-  tally->stalls += warps > 1 || !anchor ? rounds * BARRIER_CYCLES : 0;
+  tally->barriers += warps > 1 || !anchor ? rounds : 0;
   tally->fixed_bytes += warps > 1 ? 4 * results * tally->model->threads / lanes : 0;
   return rounds * results * (3 * log2(lanes) + (warps > 1 ? 2 * warps : 0));
 }
@@ -267,13 +277,17 @@ static bool tally_other(Tally *tally, const Item *item) {
   const Site *site = &model->survey->sites.items[item->site];
   Item access = without_coarse_axes(model, *item);
   double rounds = item_rounds(model, item), share = thread_share(tally, access.axes);
-  double *instructions = loop_of(model, item->site) ? &tally->loop_instructions : &tally->tile_instructions;
+  double *instructions = item_loop(model, item) ? &tally->loop_instructions : &tally->tile_instructions;
   if (share > 256)
     return false;
   if (item->tensor)
     tally_access(tally, &access, rounds);
   *instructions += rounds * share * item->instructions;
   tally->specials += rounds * share * item->specials;
+  if (item->kind == ITEM_REDUCE && site->bounded >= 0 && (item->is_pivot || site->share < 1))
+    tally->masking =
+        fmax(tally->masking, share * fmin(rounds, site->moving_bounds * bound_slack(model, site) /
+                                                      model->choice->sizes[site->bounded]));
   if (item->kind == ITEM_SCAN) {
     *instructions += rounds * 16;
     tally->registers += share;
@@ -304,22 +318,28 @@ static bool tally_items(Tally *tally) {
   return true;
 }
 
-// As many stages as fit beside the staging of stores, but no more than a block has steps for.
-static bool choose_stages(const Tally *tally) {
+// Two stages come first, then the staging of stores, then a second buffer for the next tile's first operands,
+// and then more stages, but no more than a block has steps for.
+static bool choose_stages(Tally *tally) {
   const Model *model = tally->model;
   int *knobs = model->choice->knobs;
-  double room = shared_budget(model->target, knobs[KNOB_RESIDENT]) - 1536 - tally->fixed_bytes,
+  double room = shared_budget(model->target, knobs[KNOB_RESIDENT]) - RESERVED_BYTES - tally->fixed_bytes,
          each = fmax(tally->staged_bytes, 1);
   double staging = tally->needs_whole_staging ? tally->store_bytes
-                   : model->target->tma       ? fmin(tally->store_bytes, STAGING_BYTES)
+                   : tally->boxed_stores > 0  ? fmin(tally->store_bytes, STAGING_BYTES)
                                               : 0;
+  double ahead = knobs[KNOB_PERSISTENT] ? tally->outer_bytes : 0;
   if (knobs[KNOB_STAGES] < 0) {
-    double stages = fmax(floor((room - staging) / each), fmin(floor(room / each), 2));
-    knobs[KNOB_STAGES] = (int)fmax(
-        fmin(fmin(stages, MOST_STAGES), knobs[KNOB_PERSISTENT] ? MOST_STAGES : ceil(tally->stage_rounds) + 1),
-        1);
+    double stages = fmax(floor((room - staging - ahead) / each), fmin(floor(room / each), 2));
+    double useful = knobs[KNOB_PERSISTENT] ? MOST_STAGES : fmin(ceil(tally->stage_rounds) + 1, MOST_STAGES);
+    knobs[KNOB_STAGES] = (int)fmax(fmin(stages, useful), 1);
   }
-  return (model->target->pipelining && model->target->warp_roles ? knobs[KNOB_STAGES] : 1) * each <= room;
+  room -= (model->target->pipelining && model->target->warp_roles ? knobs[KNOB_STAGES] : 1) * each;
+  tally->stages_stores = room >= (tally->needs_whole_staging ? staging : staging / 2);
+  tally->doubles_outer =
+      room - (tally->boxed_stores > 0 ? fmin(tally->store_bytes, room) : staging) >= ahead &&
+      knobs[KNOB_STAGES] > 1;
+  return room >= 0;
 }
 
 static bool choose_overlap(const Tally *tally) {
@@ -362,7 +382,11 @@ static double tile_cycles(const Tally *tally, double resident, const char **limi
   Estimate busiest = {0};
   settle(&busiest, demands, COUNT_OF(demands), 10);
   *limit = busiest.limit;
-  double ends = tally->tile_instructions * issue + tally->stalls +
+  double ends = (tally->tile_instructions + 4 * tally->masking) * issue + tally->stalls +
+                tally->barriers * BARRIER_CYCLES + tally->loose_loads * MEMORY_LATENCY_CYCLES / 2 +
+                tally->boxed_stores / (tally->stages_stores ? 128 : 24) + tally->plain_stores / 32 +
+                tally->turned_stores / (tally->stages_stores ? 64 : 8) +
+                (tally->doubles_outer ? 0 : MEMORY_LATENCY_CYCLES) +
                 (knobs[KNOB_PERSISTENT] ? TILE_START_CYCLES : BLOCK_START_CYCLES);
   return busiest.us + ends / (resident * resident);
 }

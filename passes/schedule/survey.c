@@ -352,7 +352,8 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
     if (!item.is_computed[side] && operands[side] >= 0 && survey->items.items[operands[side]].operand_of < 0)
       survey->items.items[operands[side]].operand_of = number;
   if (state->repair) {
-    add_item(surveyor, level, state->reduction, (Item){.kind = ITEM_ARITHMETIC, .instructions = 1});
+    add_item(surveyor, level, state->reduction,
+             (Item){.kind = ITEM_ARITHMETIC, .instructions = 1, .along = along});
     LAST(survey->items).has_twin = true;
     LAST(survey->items).twin_axes = along;
   }

@@ -192,6 +192,11 @@ static void take_pivot(Step *step, Accumulator *accumulator) {
   pair[1] = apply_masks(tiler, step->scope->block, masks, term, accumulator->identity, true);
   if (state->reduction->reducer == REDUCE_MAX)
     table_set(tiler->context, &tiler->masked_terms, state->running, pair);
+  // The other states ignore the same points, so they can read the masked term, which frees the original.
+  if (tile_read_by(pair[1]) && home_of(step->scope, state->term) == step->scope &&
+      masks_of_side(step, state->term).count == step->masks.count &&
+      tile_read_by(pair[1])->axes.count == lanes_of(tiler->context, tiler->kernel, term).count)
+    table_set(tiler->context, &step->scope->values, state->term, pair[1]);
   emit_reduce(step, step->scope->block, accumulator, pair[1]);
 }
 
