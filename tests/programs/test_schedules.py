@@ -15,6 +15,12 @@ CLUSTERS = {
     "one_writer": (PLACE, "f", "M=3 N=3000", "grid i=1 loop j=1024 with warps=8 blocks=4"),
     "backward_scan": (SCAN, "f", "M=2 N=2500", "grid i=1 loop j=1024 with warps=2 blocks=2"),
 }
+COLUMNS = "op f(X: f32[M, N]) -> (Y: f32[M, N]) { Y[i,j] = 0.5 * (Y[i - 1,j] else 0) + X[i,j] }"
+ANY_TARGET = {
+    "runs_down_columns": (COLUMNS, "f", "M=300 N=21", "grid j=8 loop i=128 with warps=4 vector=1 parts=1"),
+    "later_steps": (SCAN, "f", "M=2 N=2500", "grid i=1 loop j=512 with warps=2 stages=3 parts=1"),
+    "later_tiles": ("norms", "layernorm", "M=300 N=99", "grid i=1 whole j=128 with warps=1 stages=2"),
+}
 
 
 def run(tslc, case, device, **options):
@@ -29,6 +35,12 @@ def run(tslc, case, device, **options):
 @pytest.mark.parametrize("name", CLUSTERS)
 def test_blocks_share_a_tile(tslc, name, device):
     assert "Y matches the reference" in run(tslc, CLUSTERS[name], device)
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu/sm_90a"])
+@pytest.mark.parametrize("name", ANY_TARGET)
+def test_pinned_tiles_give_the_right_values(tslc, name, device):
+    assert "Y matches the reference" in run(tslc, ANY_TARGET[name], device)
 
 
 def test_a_target_without_clusters_refuses_them(tslc):
