@@ -145,7 +145,8 @@ typedef struct {
   int count;
   Type type;
   bool is_shared;
-  int widest; // in bytes
+  bool is_fresh; // the launch before may still have been writing it when this one started
+  int widest;    // in bytes
   // A load of narrow integers may give each plus `addend`, as a float.
   bool gives_floats;
   int addend;

@@ -348,6 +348,10 @@ Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch)
   find_thread(&generator);
   if (kernel->copy_warps || kernel_has_queue(kernel))
     prepare_handovers(&generator, statements);
+  if (launch->starts_early)
+    effect(&generator, "griddepcontrol.wait;", NULL, 0);
+  if (launch->invites_next)
+    effect(&generator, "griddepcontrol.launch_dependents;", NULL, 0);
   if (kernel->copy_warps)
     generate_roles(&generator);
   generate_computer(&generator, statements);

@@ -91,6 +91,7 @@ static int32_t kernel_number(PlanWriter *writer, const Launch *launch) {
        (PlanKernel){.name = launch->name,
                     .ptx = {launch->ptx, (int32_t)strlen(launch->ptx)},
                     .threads = launch->threads,
+                    .starts_early = launch->starts_early,
                     .shared_bytes = launch->shared_bytes});
   return writer->kernels.count - 1;
 }

@@ -8,6 +8,7 @@
 Transfer global_transfer(Frame *frame, Expr *read, Expr *condition) {
   const Kernel *kernel = frame->generator->kernel;
   return (Transfer){global_accesses(frame, read, condition), frame->count, read->tensor->type,
+                    .is_fresh = frame->generator->launch->starts_early && read->tensor->role != TENSOR_INPUT,
                     .widest = kernel->target->vectors ? widest_vector(kernel->memory, read->tensor) : 1};
 }
 
@@ -119,8 +120,10 @@ static void load_vector(Generator *generator, Transfer transfer, Access access, 
     text_print(&text, "mov.b32 $%d, 0; ", i);
   if (!is_always(access.predicate))
     text_print(&text, "@$%d ", count + 1);
-  text_print(&text, "ld.%s.%s %s, [$%d%s];", transfer.is_shared ? "shared" : "global.nc", width_suffix(bytes),
-             word_operands(generator, 0, count), count, rest);
+  // ptxas may move a read-only load above the wait for the launch before.
+  const char *space = transfer.is_shared ? "shared" : transfer.is_fresh ? "global" : "global.nc";
+  text_print(&text, "ld.%s.%s %s, [$%d%s];", space, width_suffix(bytes), word_operands(generator, 0, count),
+             count, rest);
   inline_ptx(generator, text_string(&text), generator->emitter->i32, words, count, false, operands,
              2 - is_always(access.predicate), transfer.is_shared);
   if (type_bits(transfer.type) < 8 && width == 1) {

@@ -84,6 +84,9 @@ static void generate(const Builder *builder, const Kernel *kernel, Launch *launc
 static void add_launch(Builder *builder, const Nest *nest, const Kernel *kernel, const Option *option) {
   Context *context = builder->context;
   Launch *launch = describe_launch(context, kernel);
+  launch->starts_early = kernel->target->early_launch && (builder->result.kernels.count || nest->step);
+  EACH (write, nest->writes)
+    launch->invites_next |= kernel->target->early_launch && write->tensor->role == TENSOR_INTERMEDIATE;
   EACH (write, nest->writes)
     if (write->tensor->role == TENSOR_INTERMEDIATE && !table_get(&builder->buffers, write->tensor)) {
       table_set(context, &builder->buffers, write->tensor, write->tensor);
@@ -111,8 +114,10 @@ static bool build_option(Builder *builder, Option *option, const char **reason) 
   const Kernel *kernel = run_passes(builder, nest, &kept->schedule, NULL, reason);
   if (!kernel)
     return false;
-  // An observer should see only the schedule that fits.
-  if (job->observer && job->observer->after_pass)
+  EACH (before, option->before)
+    build_nest(builder, *before, NULL, false);
+  // An observer should see only the schedule that fits, and kernels are numbered in their order.
+  if ((job->observer && job->observer->after_pass) || option->before.count)
     kernel = run_passes(builder, nest, &kept->schedule, job->observer, reason);
   bound_whole_extents(builder, &kept->schedule);
   add_launch(builder, nest, kernel, kept);
@@ -126,6 +131,7 @@ static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins
   Target target = *job->setting.target;
   Setting setting = job->setting;
   target.splitting = target.splitting && may_split;
+  target.repacking = target.repacking && may_split;
   setting.target = &target;
   const char *reason =
       "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so";

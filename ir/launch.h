@@ -39,6 +39,9 @@ typedef struct {
   Expr *blocks;  // along x; the launch is skipped if there are none
   Expr *step;    // if set, an index: launch once for each of its values, in rising order
   Tensor *queue; // if set, workspace that counts the tiles taken; empty where each has a block of its own
+  // It may start while the launch before it runs, and waits for that one before it touches memory.
+  bool starts_early;
+  bool invites_next; // to do so as soon as all its own blocks have started
   VECTOR(Argument) arguments;
   Tensors zeroed; // set to zero bytes first. An output here is dense, which the guard sees to.
 } Launch;

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const walk_names[] = {"grid", "loop", "whole"};
+// The parts of a kernel's line: first the walks.
+enum { SECTION_REPACK = WALK_WHOLE + 1, SECTION_SETTINGS };
+static const char *const section_names[] = {"grid", "loop", "whole", "repack", "with"};
 
 static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_WARPS] = {"warps", 1, 32},
@@ -15,6 +17,7 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_SWAP] = {"swap", 0, 1},
     [KNOB_OVERLAP] = {"overlap", 0, 1},
     [KNOB_CENTRE] = {"centre", 0, 1},
+    [KNOB_OFFSETS] = {"offsets", 0, 1},
     [KNOB_PARTS] = {"parts", 1, 65536},
     [KNOB_BLOCKS] = {"blocks", 1, 8},
 };
@@ -40,11 +43,14 @@ void schedule_print(Text *text, int kernel, const Schedule *schedule) {
       if (tiling->walk != walk)
         continue;
       if (!named)
-        text_print(text, " %s", walk_names[walk]);
+        text_print(text, " %s", section_names[walk]);
       named = true;
       text_print(text, " %s=%d", tiling->index->symbol->name, tiling->size);
     }
   }
+  EACH (repack, schedule->repacks)
+    text_print(text, "%s %s=%d", repack == schedule->repacks.items ? " repack" : "", repack->tensor->name,
+               repack->axis);
   text_print(text, " with");
   if (schedule->sweep)
     text_print(text, " sweep=%s", schedule->sweep->symbol->name);
@@ -113,14 +119,11 @@ static void read_setting(Context *context, Pins *pins, const char *name, const c
   fail(context, place, "a kernel has no setting '%s'; it has sweep, split%s", name, text_string(&names));
 }
 
-// Sections are the walks, then the settings.
 static int read_section(Context *context, const Word *word) {
-  for (int walk = 0; walk < COUNT_OF(walk_names); walk++)
-    if (strcmp(word->text, walk_names[walk]) == 0)
-      return walk;
-  if (strcmp(word->text, "with") != 0)
-    fail(context, word->place, "expected grid, loop, whole, with or NAME=VALUE, not '%s'", word->text);
-  return COUNT_OF(walk_names);
+  for (int section = 0; section < COUNT_OF(section_names); section++)
+    if (strcmp(word->text, section_names[section]) == 0)
+      return section;
+  fail(context, word->place, "expected grid, loop, whole, repack, with or NAME=VALUE, not '%s'", word->text);
 }
 
 static Pins read_kernel(Context *context, Words words) {
@@ -130,7 +133,7 @@ static Pins read_kernel(Context *context, Words words) {
                .place = words.items[0].place};
   for (Knob knob = 0; knob < KNOB_COUNT; knob++)
     pins.knobs[knob] = -1;
-  int section = COUNT_OF(walk_names);
+  int section = SECTION_SETTINGS;
   for (const Word *word = words.items + 2; word < words.items + words.count; word++) {
     const char *equals = strchr(word->text, '=');
     if (!equals) {
@@ -138,8 +141,11 @@ static Pins read_kernel(Context *context, Words words) {
       continue;
     }
     const char *name = format_string(context, "%.*s", (int)(equals - word->text), word->text);
-    if (section == COUNT_OF(walk_names))
+    if (section == SECTION_SETTINGS)
       read_setting(context, &pins, name, equals + 1, word->place);
+    else if (section == SECTION_REPACK)
+      PUSH(context, pins.repacks,
+           (RepackPin){name, read_number(context, equals + 1, word->place, 0, MAX_RANK - 1), word->place});
     else
       PUSH(context, pins.tilings,
            (TilingPin){name, read_number(context, equals + 1, word->place, 1, LARGEST_TILE), (Walk)section,

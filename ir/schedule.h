@@ -3,7 +3,7 @@
 #ifndef TESSEL_IR_SCHEDULE_H
 #define TESSEL_IR_SCHEDULE_H
 
-#include "ir/expr.h"
+#include "ir/program.h"
 
 #define SCHEDULE_VERSION 1
 
@@ -36,16 +36,25 @@ typedef enum {
   KNOB_SWAP,       // 1: the sides of dots change places
   KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work
   KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
+  KNOB_OFFSETS,    // 1: a range with two moving ends is walked by the offset from its start
   KNOB_PARTS,      // blocks among which the split index is divided
   KNOB_BLOCKS,     // that share each tile, as a cluster: their warps divide it as those of one block would
   KNOB_COUNT
 } Knob;
 
+// A tensor that is copied before the kernel reads it, with this axis innermost.
+typedef struct {
+  Tensor *tensor;
+  int axis;
+} Repack;
+typedef VECTOR(Repack) Repacks;
+
 typedef struct {
   VECTOR(Tiling) tilings;
   int knobs[KNOB_COUNT];
   Expr *sweep; // the grid index that consecutive blocks run along, or NULL
-  Expr *split; // the reduction index that is divided into parts, or NULL
+  Expr *split; // the reduced or scanned index that is divided into parts, or NULL
+  Repacks repacks;
 } Schedule;
 
 typedef struct {
@@ -71,8 +80,15 @@ typedef struct {
 } TilingPin;
 
 typedef struct {
+  const char *tensor;
+  int axis;
+  Place place;
+} RepackPin;
+
+typedef struct {
   int kernel;
   VECTOR(TilingPin) tilings;
+  VECTOR(RepackPin) repacks;
   int knobs[KNOB_COUNT]; // -1 where open
   const char *sweep, *split;
   Place place;

@@ -13,6 +13,7 @@ static const Target targets[] = {
      .tma = true,
      .register_handover = true,
      .clusters = true,
+     .early_launch = true,
      .processors = 132,
      .cycles_per_us = 1650,
      .tensor_macs = 2048,
@@ -42,6 +43,7 @@ static const struct {
     {"mma", offsetof(Target, mma), true},
     {"tma", offsetof(Target, tma), false},
     {"clusters", offsetof(Target, clusters), false},
+    {"early-launch", offsetof(Target, early_launch), false},
     {"cp-async", offsetof(Target, async_copy), true},
     {"vectors", offsetof(Target, vectors), true},
     {"warp-roles", offsetof(Target, warp_roles), true},
@@ -50,6 +52,7 @@ static const struct {
     {"mask-skipping", offsetof(Target, mask_skipping), true},
     {"persistence", offsetof(Target, persistence), true},
     {"splitting", offsetof(Target, splitting), true},
+    {"repacking", offsetof(Target, repacking), true},
 };
 
 const char *target_name(int number) {

@@ -8,6 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+// A CUlaunchAttribute whose value is an int, and a CUlaunchConfig.
+typedef struct {
+  int id;
+  _Alignas(8) int value[16];
+} LaunchAttribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  void *stream;
+  const LaunchAttribute *attributes;
+  unsigned attribute_count;
+} LaunchConfig;
+
 // Each function's field, symbol and parameters. A symbol with a suffix is the one that cuda.h selects.
 #define CUDA_FUNCTIONS(X)                                                                                    \
   X(initialize, "cuInit", unsigned)                                                                          \
@@ -38,6 +51,7 @@
     const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)                                \
   X(launch, "cuLaunchKernel", DriverFunction *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \
     unsigned, void *, void **, void **)                                                                      \
+  X(launch_with, "cuLaunchKernelEx", const LaunchConfig *, DriverFunction *, void **, void **)               \
   X(fill, "cuMemsetD8Async", DeviceAddress, unsigned char, size_t, void *)                                   \
   X(allocate, "cuMemAlloc_v2", DeviceAddress *, size_t)                                                      \
   X(release, "cuMemFree_v2", DeviceAddress)                                                                  \
@@ -59,6 +73,7 @@ enum {
   POINTER_CONTEXT = 1,
   POINTER_DEVICE = 9,
   FUNCTION_DYNAMIC_SHARED_BYTES = 8,
+  LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
   JIT_ERROR_LOG = 5,
   JIT_ERROR_LOG_BYTES = 6,
   CAPTURE_RELAXED = 2,
@@ -247,6 +262,11 @@ static DriverResult cuda_encode_map(Driver *driver, const MapDescription *descri
 }
 
 static DriverResult cuda_launch(Driver *driver, const KernelLaunch *launch) {
+  static const LaunchAttribute early = {LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
+  LaunchConfig config = {
+      {launch->blocks, 1, 1}, {launch->threads, 1, 1}, launch->shared_bytes, launch->stream, &early, 1};
+  if (launch->starts_early)
+    return as_cuda(driver)->launch_with(&config, launch->function, launch->parameters, NULL);
   return as_cuda(driver)->launch(launch->function, launch->blocks, 1, 1, launch->threads, 1, 1,
                                  launch->shared_bytes, launch->stream, launch->parameters, NULL);
 }

@@ -7,6 +7,7 @@
 #define TESSEL_RUNTIME_DRIVER_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -66,6 +67,7 @@ typedef struct {
   uint32_t blocks, threads, shared_bytes;
   void *stream;
   void **parameters; // one pointer to the value of each parameter of the entry
+  bool starts_early; // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 } KernelLaunch;
 
 typedef struct Driver Driver;

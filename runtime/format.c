@@ -174,6 +174,7 @@ static void transfer_kernel(Transfer *transfer, PlanKernel *kernel) {
   transfer_string(transfer, &kernel->name);
   transfer_word(transfer, &kernel->threads);
   transfer_word(transfer, &kernel->shared_bytes);
+  transfer_word(transfer, &kernel->starts_early);
   transfer_blob(transfer, &kernel->ptx, 1);
   transfer_blob(transfer, &kernel->cubin, FORMAT_ALIGNMENT);
 }

@@ -21,6 +21,7 @@ typedef struct {
   const PlanVariant *variant;
   uint64_t workspace;   // its address
   size_t given, needed; // of its bytes
+  bool follows_kernel;  // the last thing that it queued was one
   Binding binding;
 } Execution;
 
@@ -32,6 +33,7 @@ static tsl_status begin_execution(Execution *run, const tsl_module *module, tsl_
   run->stream = stream;
   run->workspace = 0;
   run->given = run->needed = 0;
+  run->follows_kernel = false;
   return binding_begin(&run->binding, &module->plan, error);
 }
 
@@ -228,7 +230,9 @@ static tsl_status queue_kernel(Execution *run, const PlanLaunch *launch) {
                           .threads = (uint32_t)kernel->threads,
                           .shared_bytes = (uint32_t)kernel->shared_bytes,
                           .stream = run->stream,
-                          .parameters = run->binding.parameters};
+                          .parameters = run->binding.parameters,
+                          .starts_early = kernel->starts_early && run->follows_kernel};
+  run->follows_kernel = true;
   Driver *driver = run->scope.driver;
   DriverResult result = driver->launch(driver, &request);
   if (result == DRIVER_SUCCESS)
@@ -242,9 +246,11 @@ static tsl_status queue_fills(Execution *run, const PlanLaunch *launch) {
   Driver *driver = run->scope.driver;
   EACH_ITEM (memory, launch->zeroed) {
     const Footprint *view = &run->binding.footprints[*memory];
-    if (view->low != view->high)
-      TRY(check_driver(driver, driver->fill(driver, view->low, 0, view->high - view->low, run->stream),
-                       "clear memory", run->binding.error));
+    if (view->low == view->high)
+      continue;
+    TRY(check_driver(driver, driver->fill(driver, view->low, 0, view->high - view->low, run->stream),
+                     "clear memory", run->binding.error));
+    run->follows_kernel = false;
   }
   return TSL_OK;
 }

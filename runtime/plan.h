@@ -48,6 +48,7 @@ typedef struct {
   const char *name;
   Blob ptx, cubin; // the cubin may be empty
   int32_t threads, shared_bytes;
+  int32_t starts_early; // 1: it waits for the kernel before it by itself, so their launches may overlap
 } PlanKernel;
 
 typedef struct {

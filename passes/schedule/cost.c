@@ -10,22 +10,22 @@
 
 double tile_points(const Model *model, AxisSet axes) {
   double points = 1;
-  EACH_AXIS(axis, axes & model->tiled)
-  points *= model->choice->sizes[axis];
+  EACH_AXIS (axis, axes & model->tiled)
+    points *= model->choice->sizes[axis];
   return points;
 }
 
 double used_points(const Model *model, AxisSet axes) {
   double points = 1;
-  EACH_AXIS(axis, axes & model->tiled)
-  points *= model->extents[axis] / model->trips[axis];
+  EACH_AXIS (axis, axes & model->tiled)
+    points *= model->extents[axis] / model->trips[axis];
   return points;
 }
 
 static double trips_of(const Model *model, AxisSet axes) {
   double trips = 1;
-  EACH_AXIS(axis, axes)
-  trips *= model->trips[axis];
+  EACH_AXIS (axis, axes)
+    trips *= model->trips[axis];
   return trips;
 }
 
@@ -60,11 +60,11 @@ static double run_bytes(const Model *model, const Item *item) {
 
 static double touched_bytes(const Model *model, const Item *item) {
   double points = used_points(model, item->axes & ~item->window);
-  EACH_AXIS(axis, item->window & model->tiled) {
+  EACH_AXIS (axis, item->window & model->tiled) {
     // Some other tiled axis overlaps this one; the smallest is a safe guess.
     double other = INFINITY;
-    EACH_AXIS(partner, item->axes & model->survey->windowed & ~item->window)
-    other = fmin(other, model->choice->sizes[partner]);
+    EACH_AXIS (partner, item->axes & model->survey->windowed & ~item->window)
+      other = fmin(other, model->choice->sizes[partner]);
     points *= 1 + (model->choice->sizes[axis] - 1) / (isinf(other) ? 1 : other);
   }
   return points * type_bits(item->tensor->type) / 8 /
@@ -106,15 +106,15 @@ static void choose_order(Model *model, double concurrent) {
   Choice *choice = model->choice;
   int uneven = model->survey->uneven, next = -1;
   AxisSet many = 0;
-  EACH_AXIS(axis, model->grid)
-  many |= model->trips[axis] > 1 ? axis_bit((int)axis) : 0;
+  EACH_AXIS (axis, model->grid)
+    many |= model->trips[axis] > 1 ? axis_bit((int)axis) : 0;
   if (choice->sweep < 0 && uneven >= 0 && has_axis(many, uneven))
     choice->sweep = uneven;
-  EACH_AXIS(axis, many)
-  if (choice->sweep < 0)
-    choice->sweep = (int)axis;
-  else if (next < 0 && (int)axis != choice->sweep)
-    next = (int)axis;
+  EACH_AXIS (axis, many)
+    if (choice->sweep < 0)
+      choice->sweep = (int)axis;
+    else if (next < 0 && (int)axis != choice->sweep)
+      next = (int)axis;
   if (choice->knobs[KNOB_GROUP] > 0)
     return;
   choice->knobs[KNOB_GROUP] = 1;
@@ -136,17 +136,17 @@ static void cover_wave(const Model *model, double concurrent, double *covered) {
     covered[sweep] = fmax(fmin(model->trips[sweep], concurrent / model->choice->knobs[KNOB_GROUP]), 1);
     others /= covered[sweep];
   }
-  EACH_AXIS(axis, model->grid)
-  if ((int)axis != sweep) {
-    covered[axis] = fmax(fmin(model->trips[axis], others), 1);
-    others /= covered[axis];
-  }
+  EACH_AXIS (axis, model->grid)
+    if ((int)axis != sweep) {
+      covered[axis] = fmax(fmin(model->trips[axis], others), 1);
+      others /= covered[axis];
+    }
 }
 
 static double wave_sharing(const Model *model, const Item *item, const double *covered) {
   double sharing = 1;
-  EACH_AXIS(axis, model->grid & (~item->axes | model->survey->sites.items[item->site].enclosing))
-  sharing *= covered[axis];
+  EACH_AXIS (axis, model->grid & (~item->axes | model->survey->sites.items[item->site].enclosing))
+    sharing *= covered[axis];
   return sharing;
 }
 
@@ -220,28 +220,29 @@ static bool classify_axes(const Setting *setting, Model *model) {
          (choice->part < 0 || has_axis(model->grid & ~model->tiled, choice->part));
 }
 
-double bound_slack(const Model *model, const Site *site) {
-  int rows = (int)fmin(tile_points(model, site->moves), INT32_MAX),
-      size = model->choice->sizes[site->bounded];
-  return rows + size - 1 - (site->is_irregular ? 1 : (int)common_divisor(rows, size));
+double bound_slack(const Model *model, const Reach *range) {
+  int rows = (int)fmin(tile_points(model, range->moves), INT32_MAX), size = model->choice->sizes[range->axis];
+  return rows + size - 1 - (range->is_loaded ? 1 : (int)common_divisor(rows, size));
+}
+
+// A tile's range is the union of its rows' ranges, rounded out to whole tiles at each end that moves.
+static double share_of_trips(const Model *model, const Reach *range) {
+  double extent = model->extents[range->axis], size = model->choice->sizes[range->axis];
+  double length = range->share * extent, rows = tile_points(model, range->moves);
+  bool abut = range->is_loaded && length * rows <= extent && range->moving_bounds > 1 && range->share < 0.01;
+  double needed = abut ? length * rows / size + 1
+                       : (length + range->moving_bounds * bound_slack(model, range) / 2) / size;
+  return range->share < 1 ? fmin(fmax(needed, 1) / model->trips[range->axis], 1) : 1;
 }
 
 static double site_trips(const Model *model, const Site *site) {
   const int *sizes = model->choice->sizes;
   double trips = trips_of(model, site->binds);
-  if (site->bounded >= 0 && model->trips[site->bounded] > 1 && site->share < 1) {
-    // A tile's range is the union of its rows' ranges, rounded out to whole tiles at each end that moves.
-    double length = site->share * model->extents[site->bounded], rows = tile_points(model, site->moves);
-    double needed =
-        site->is_irregular && length * rows <= model->extents[site->bounded] && site->moving_bounds > 1 &&
-                site->share < 0.01
-            ? length * rows / sizes[site->bounded] + 1
-            : (length + site->moving_bounds * bound_slack(model, site) / 2) / sizes[site->bounded];
-    trips *= fmin(fmax(needed, 1) / model->trips[site->bounded], 1);
-  }
+  EACH (range, site->ranges)
+    trips *= share_of_trips(model, range);
   bool skips = site->tested != 0;
-  EACH_AXIS(axis, site->tested)
-  skips = skips && site->granule % sizes[axis] == 0;
+  EACH_AXIS (axis, site->tested)
+    skips = skips && site->granule % sizes[axis] == 0;
   return skips ? trips / 2 : trips;
 }
 

@@ -9,6 +9,11 @@
 
 #define LAUNCH_US 2.5
 
+// What a kernel saves by starting while the one before it ends.
+static inline double overlapped_launch_us(const Target *target) {
+  return target->early_launch ? 0.7 * LAUNCH_US : 0.5 * LAUNCH_US;
+}
+
 // A schedule by axis numbers. A knob of -1, and a sweep of -1, is filled in by `estimate`.
 typedef struct {
   int sizes[MOST_AXES];

@@ -222,11 +222,11 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
 
 // An axis that is read in blocks drops out, if each tile lies within one block.
 static Item without_coarse_axes(const Model *model, Item item) {
-  EACH_AXIS(axis, item.coarse)
-  if (item.granule % model->choice->sizes[axis] == 0) {
-    item.axes &= ~axis_bit((int)axis);
-    item.inner = item.inner == (int)axis ? -1 : item.inner;
-  }
+  EACH_AXIS (axis, item.coarse)
+    if (item.granule % model->choice->sizes[axis] == 0) {
+      item.axes &= ~axis_bit((int)axis);
+      item.inner = item.inner == (int)axis ? -1 : item.inner;
+    }
   return item;
 }
 
@@ -272,6 +272,14 @@ static double tally_crossing(Tally *tally, const Item *item, double rounds) {
   return rounds * results * (3 * log2(lanes) + (warps > 1 ? 2 * warps : 0));
 }
 
+// The steps of a loop in which some bound cuts through the tile.
+static double masked_rounds(const Model *model, const Site *site) {
+  double rounds = 0;
+  EACH (range, site->ranges)
+    rounds += range->moving_bounds * bound_slack(model, range) / model->choice->sizes[range->axis];
+  return site->ranges.count > 1 ? INFINITY : rounds;
+}
+
 static bool tally_other(Tally *tally, const Item *item) {
   const Model *model = tally->model;
   const Site *site = &model->survey->sites.items[item->site];
@@ -284,10 +292,8 @@ static bool tally_other(Tally *tally, const Item *item) {
     tally_access(tally, &access, rounds);
   *instructions += rounds * share * item->instructions;
   tally->specials += rounds * share * item->specials;
-  if (item->kind == ITEM_REDUCE && site->bounded >= 0 && (item->is_pivot || site->share < 1))
-    tally->masking =
-        fmax(tally->masking, share * fmin(rounds, site->moving_bounds * bound_slack(model, site) /
-                                                      model->choice->sizes[site->bounded]));
+  if (item->kind == ITEM_REDUCE)
+    tally->masking = fmax(tally->masking, share * fmin(rounds, masked_rounds(model, site)));
   if (item->kind == ITEM_SCAN) {
     *instructions += rounds * 16;
     tally->registers += share;

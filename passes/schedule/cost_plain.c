@@ -32,22 +32,22 @@ static void spread_anchor(Tally *tally) {
       tally->anchor = item->axes & model->tiled;
   Spread list[MOST_AXES];
   int count = 0;
-  EACH_AXIS(axis, tally->anchor)
-  list[count++] = (Spread){.size = model->choice->sizes[axis],
-                           .is_serial = has_axis(survey->reduced | survey->scanned, (int)axis),
-                           .is_windowed = has_axis(survey->windowed, (int)axis)};
+  EACH_AXIS (axis, tally->anchor)
+    list[count++] = (Spread){.size = model->choice->sizes[axis],
+                             .is_serial = has_axis(survey->reduced | survey->scanned, (int)axis),
+                             .is_windowed = has_axis(survey->windowed, (int)axis)};
   double each = fmax(floor(tile_points(model, tally->anchor) / model->threads), 1);
   spread_threads(list, count, model->threads / WARP_SIZE, (int)fmin(model->choice->knobs[KNOB_VECTOR], each));
   count = 0;
-  EACH_AXIS(axis, tally->anchor)
-  tally->spreads[axis] = list[count++];
+  EACH_AXIS (axis, tally->anchor)
+    tally->spreads[axis] = list[count++];
   tally->first = tally->anchor ? __builtin_ctzll(tally->anchor) : -1;
 }
 
 static double ways(const Tally *tally, AxisSet axes, Holder holder) {
   double product = 1;
-  EACH_AXIS(axis, axes & tally->anchor)
-  product *= tally->spreads[axis].ways[holder];
+  EACH_AXIS (axis, axes & tally->anchor)
+    product *= tally->spreads[axis].ways[holder];
   return product;
 }
 
@@ -64,8 +64,8 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   // A window that a thread holds overlaps its neighbour's, if it holds the neighbour too.
   double held = ways(tally, item->axes & model->survey->windowed & ~item->window, HOLDER_REGISTER);
   double partners = fmax(__builtin_popcountll(item->axes & model->survey->windowed & ~item->window), 1);
-  EACH_AXIS(axis, item->window & model->tiled)
-  share *= 1 + (thread_share(tally, axis_bit((int)axis)) - 1) / pow(held, 1 / partners);
+  EACH_AXIS (axis, item->window & model->tiled)
+    share *= 1 + (thread_share(tally, axis_bit((int)axis)) - 1) / pow(held, 1 / partners);
   share /= item->halo >= 0 ? thread_share(tally, axis_bit(item->halo)) : 1;
   bool has_inner = item->inner >= 0 && has_axis(tally->anchor, item->inner);
   bool turns = has_inner && item->inner != tally->first && has_axis(item->axes, tally->first) &&
@@ -186,11 +186,13 @@ void estimate_without_dots(Model *model, Estimate *result) {
   // Loads that do not fit in the registers wait for those before them.
   double registers = fmin(needed + fmax(tally.loaded - tally.largest / 2, 0), most_registers);
   tally.stalls *= fmax(1, (tally.loaded - tally.largest) / (most_registers - needed + 8));
+  int sharers = model->choice->knobs[KNOB_BLOCKS], threads = model->threads / sharers;
   double resident =
-      fmin(fmin(floor(65536 / (model->threads * ceil(registers / 8) * 8)), MOST_THREADS / model->threads),
-           fmin(MOST_BLOCKS, floor(target->processor_shared_bytes / (tally.shared_bytes + 1024))));
-  double each = ceil(model->blocks / target->processors),
-         waves = fmax(model->blocks / (target->processors * fmax(resident, 1)), 1);
+      fmin(fmin(floor(65536 / (threads * ceil(registers / 8) * 8)), MOST_THREADS / threads),
+           fmin(MOST_BLOCKS, floor(target->processor_shared_bytes / (tally.shared_bytes + 1024)))) /
+      sharers;
+  double each = ceil(model->blocks * sharers / target->processors) / sharers,
+         waves = fmax(model->blocks / (target->processors * fmax(resident, 1.0 / sharers)), 1);
   double issue = tally.instructions * (tally.code > 4000 ? 1.5 : 1), us = 1 / target->cycles_per_us;
   Demand demands[] = {
       {memory_time(model, target->processors * resident, &result->bytes), "memory bandwidth"},
@@ -198,10 +200,12 @@ void estimate_without_dots(Model *model, Estimate *result) {
       {each * warps * issue / SCHEDULERS * 1.15 * us, "instruction issue"},
       {each * model->threads * tally.specials / SPECIAL_LANES * us, "special functions"},
       {each * warps * tally.wavefronts * us, "loads and stores"},
-      {(waves < 4 ? ceil(waves) : waves) * (tally.stalls + issue * fmax(warps / (double)SCHEDULERS, 2)) * us,
+      {(waves < 4 ? ceil(waves) : waves) *
+           (tally.stalls + issue * fmax(warps / (double)(sharers * SCHEDULERS), 2)) * us,
        "latency"},
   };
   settle(result, demands, COUNT_OF(demands), 5);
+  result->us += (sharers - 1) * 0.003 * result->us;
   // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
   result->us += (0.15 / waves + tally.code * 4e-5) * (result->us - LAUNCH_US) + tally.code * 2e-4;
   result->operations = model->blocks * tally.operations;

@@ -29,7 +29,7 @@ double used_points(const Model *model, AxisSet axes);
 // The site of the innermost loop that an item varies with, or 0.
 int item_loop(const Model *model, const Item *item);
 // The length that is inside a moving bound for some rows of a tile but not all, in whole steps of the loop.
-double bound_slack(const Model *model, const Site *site);
+double bound_slack(const Model *model, const Reach *range);
 // How often a block does an item; 0 where its twin serves.
 double item_rounds(const Model *model, const Item *item);
 bool is_dot(const Model *model, const Item *item);

@@ -76,7 +76,7 @@ static Chunking best_cut(Planner *planner, Nests nests, const Piece *piece, doub
     if (!loop || extent < 2)
       continue;
     Chunking cut = {.choice = {piece_name(piece), definition->indices.items[axis]->symbol->name,
-                          round_length(extent, piece->bytes / bytes)}};
+                               round_length(extent, piece->bytes / bytes)}};
     cut.nests = build_chunk_loop(context, planner->graph->program, loop, cut.choice.longest);
     double before = cost_beyond(planner, nests, cut.nests);
     cut.loss = cost_beyond(planner, cut.nests, nests) - before;

@@ -2,6 +2,10 @@
 
 #include "passes/algebra/fold.h"
 #include "passes/algebra/split.h"
+#include "passes/schedule/offsets.h"
+#include "passes/schedule/pins.h"
+#include "passes/schedule/repack.h"
+#include "passes/schedule/split_scans.h"
 
 #include <math.h>
 #include <string.h>
@@ -10,8 +14,11 @@
 #define SHORTEST_SPLIT 256
 // A split is surveyed once, with this many parts, and the model varies their number.
 #define SURVEYED_PARTS 2
-// A split takes workspace, so it must gain more than the model may be wrong by.
-#define SPLIT_MARGIN 0.04
+// Workspace is spent only for a gain that is more than the model may be wrong by.
+#define SPLIT_MARGIN 0.02
+#define REPACK_MARGIN 0.1
+// The parts of a scan begin at multiples of this, which keeps their vectors aligned.
+#define SCAN_GRANULE 64
 
 typedef struct {
   const Setting *setting;
@@ -20,65 +27,29 @@ typedef struct {
   Options options;
 } Scheduler;
 
-static int axis_named(const Survey *survey, const char *name) {
-  for (int axis = 0; axis < survey->count; axis++)
-    if (strcmp(survey->indices->all.items[axis]->symbol->name, name) == 0)
-      return axis;
-  return -1;
+// One of the equivalent nests that are weighed.
+typedef struct {
+  const Nest *nest;
+  Survey *survey;
+  int centre, offsets; // the knobs that give it
+  Repacks repacks;
+  Nests before;
+  double other_us; // of the kernels that it needs beside its own
+} Form;
+
+double typical_launches(const Setting *setting, const Nest *nest) {
+  return nest->step ? (double)larger(
+                          typical_value(setting->context, setting->typical, nest->step->symbol->extent), 1)
+                    : 1;
 }
 
-static int pinned_axis(Context *context, const Survey *survey, const char *name, Place place) {
-  int axis = axis_named(survey, name);
-  if (axis >= 0)
-    return axis;
-  Text names = {.context = context};
-  EACH (index, survey->indices->all)
-    text_print(&names, "%s%s", names.length ? ", " : "", (*index)->symbol->name);
-  fail(context, place, "this kernel has no index '%s'; it has %s", name,
-       names.length ? text_string(&names) : "none");
+static int pinned_knob(const Scheduler *scheduler, Knob knob) {
+  return scheduler->pins ? scheduler->pins->knobs[knob] : -1;
 }
 
-static void pin_tiling(const Setting *setting, const Survey *survey, const TilingPin *pin, Choice *choice) {
-  int axis = pinned_axis(setting->context, survey, pin->index, pin->place);
-  if (pin->walk == WALK_GRID && has_axis(survey->inside, axis))
-    fail(setting->context, pin->place,
-         "'%s' cannot go to the grid: it is scanned, or not every output has it", pin->index);
-  if (pin->walk == WALK_WHOLE && pin->size < survey->extents[axis] && survey->is_constant[axis])
-    fail(setting->context, pin->place, "a tile of %d cannot hold '%s', whose extent is %.0f", pin->size,
-         pin->index, survey->extents[axis]);
-  choice->sizes[axis] = pin->size;
-  choice->inside |= pin->walk == WALK_GRID ? 0 : axis_bit(axis) & survey->written;
-  choice->looped |= pin->walk == WALK_WHOLE ? 0 : axis_bit(axis);
-}
-
-static Choice pinned_choice(const Scheduler *scheduler, const Survey *survey) {
-  Choice choice = open_choice();
-  const Pins *pins = scheduler->pins;
-  if (!pins)
-    return choice;
-  memcpy(choice.knobs, pins->knobs, sizeof choice.knobs);
-  EACH (pin, pins->tilings)
-    pin_tiling(scheduler->setting, survey, pin, &choice);
-  choice.sweep =
-      pins->sweep ? pinned_axis(scheduler->setting->context, survey, pins->sweep, pins->place) : -1;
-  if (choice.sweep >= 0 && !has_axis(survey->written & ~survey->inside & ~choice.inside, choice.sweep))
-    fail(scheduler->setting->context, pins->place, "the sweep '%s' must be an index of the grid",
-         pins->sweep);
-  return choice;
-}
-
-static Schedule schedule_of(Context *context, const Survey *survey, const Candidate *candidate) {
-  const Choice *choice = &candidate->choice;
-  Schedule schedule = {0};
-  memcpy(schedule.knobs, choice->knobs, sizeof schedule.knobs);
-  for (int axis = survey->count - 1; axis >= 0; axis--) {
-    bool is_grid = has_axis(survey->written & ~survey->inside & ~choice->inside, axis);
-    Walk walk = has_axis(candidate->estimate.whole, axis) ? WALK_WHOLE : is_grid ? WALK_GRID : WALK_LOOP;
-    PUSH(context, schedule.tilings, (Tiling){survey->indices->all.items[axis], choice->sizes[axis], walk});
-    schedule.sweep =
-        axis == choice->sweep && walk == WALK_GRID ? LAST(schedule.tilings).index : schedule.sweep;
-  }
-  return schedule;
+// The time that a new option must beat to be listed.
+static double time_to_beat(const Scheduler *scheduler) {
+  return scheduler->options.count < scheduler->count ? INFINITY : LAST(scheduler->options).us;
 }
 
 static void add_option(Scheduler *scheduler, Option option) {
@@ -91,63 +62,106 @@ static void add_option(Scheduler *scheduler, Option option) {
   options->count = (int)smaller(options->count, scheduler->count);
 }
 
-double typical_launches(const Setting *setting, const Nest *nest) {
-  return nest->step ? (double)larger(
-                          typical_value(setting->context, setting->typical, nest->step->symbol->extent), 1)
-                    : 1;
-}
-
-static void add_options(Scheduler *scheduler, const Nest *nest, const Survey *survey, Candidates candidates,
-                        Expr *split, double merge_us) {
+static void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, Expr *split,
+                        bool merges) {
   const Setting *setting = scheduler->setting;
-  double launches = typical_launches(setting, nest);
+  double launches = typical_launches(setting, form->nest);
   EACH (candidate, candidates) {
-    Option option = {schedule_of(setting->context, survey, candidate), nest, candidate->estimate,
-                     launches * (candidate->estimate.us + merge_us)};
+    Option option = {schedule_of(setting->context, form->survey, candidate),
+                     form->nest,
+                     form->before,
+                     merges,
+                     candidate->estimate,
+                     launches * candidate->estimate.us + form->other_us};
     option.schedule.split = split;
+    option.schedule.repacks = form->repacks;
     add_option(scheduler, option);
   }
 }
 
-// The parts together skip just what the whole loop does, which samples of a few of them would not show.
-static void inherit_shares(Survey *partial, int inner, const Survey *whole, int axis) {
-  EACH (site, partial->sites)
-    EACH (original, whole->sites)
-      if (inner >= 0 && site->bounded == inner && original->parent == 0 && has_axis(original->binds, axis))
-        site->share = original->bounded == axis ? original->share : 1;
+static Choice fixed_choice(const Scheduler *scheduler, const Form *form) {
+  Choice fixed = pinned_choice(scheduler->setting, form->survey, scheduler->pins);
+  fixed.knobs[KNOB_CENTRE] = form->centre;
+  fixed.knobs[KNOB_OFFSETS] = form->offsets;
+  return fixed;
 }
 
-static void weigh_split(Scheduler *scheduler, const Nest *nest, const Survey *whole, Expr *index,
-                        int centres) {
-  const Setting *setting = scheduler->setting;
-  Nest *partial = NULL, *merge = NULL;
-  if (!split_nest(setting->context, setting->program, nest, index, SURVEYED_PARTS, 1, &partial, &merge))
-    return;
-  Survey *survey = survey_nest(setting, partial);
-  if (!survey)
-    return;
-  Choice fixed = pinned_choice(scheduler, survey);
-  fixed.knobs[KNOB_CENTRE] = centres;
-  fixed.inner = axis_named(survey, index->symbol->name);
-  inherit_shares(survey, fixed.inner, whole, axis_named(whole, index->symbol->name));
-  fixed.part = exprs_find(survey->indices->all, partial->writes.items[0].indices.items[0]);
-  Candidates candidates =
-      fixed.inner < 0 ? (Candidates){0} : search_choices(setting, survey, &fixed, scheduler->count);
-  if (!candidates.count || (scheduler->options.count == scheduler->count &&
-                            typical_launches(setting, nest) * (candidates.items[0].estimate.us + LAUNCH_US) >
-                                LAST(scheduler->options).us))
-    return;
-  split_nest(setting->context, setting->program, nest, index, candidates.items[0].choice.knobs[KNOB_PARTS], 1,
-             &partial, &merge);
+// What a kernel that only serves another adds to its time. Their launches overlap.
+static double helper_us(const Setting *setting, const Nest *nest) {
   Target unsplit = *setting->target;
   Setting plain = *setting;
-  unsplit.splitting = false;
+  unsplit.splitting = unsplit.repacking = false;
   plain.target = &unsplit;
-  Options merges = schedule_nest(&plain, merge, NULL, 1);
-  if (merges.count)
-    add_options(scheduler, nest, survey, candidates, index,
-                merges.items[0].us / typical_launches(setting, nest) +
-                    SPLIT_MARGIN * candidates.items[0].estimate.us);
+  Options options = schedule_nest(&plain, nest, NULL, 1);
+  return options.count ? options.items[0].us - overlapped_launch_us(setting->target) : INFINITY;
+}
+
+// The parts together skip just what the whole loop does, which samples of a few of them would not show.
+static void inherit_shares(Survey *partial, int inner, const Survey *whole, int axis) {
+  double share = 1;
+  EACH (site, whole->sites)
+    EACH (range, site->ranges)
+      share = site->parent == 0 && range->axis == axis ? range->share : share;
+  EACH (site, partial->sites)
+    EACH (range, site->ranges)
+      range->share = range->axis == inner ? share : range->share;
+}
+
+static void weigh_split(Scheduler *scheduler, Form form, Expr *index) {
+  const Setting *setting = scheduler->setting;
+  const Survey *whole = form.survey;
+  Nest *partial = NULL, *merge = NULL;
+  if (!split_nest(setting->context, setting->program, form.nest, index, SURVEYED_PARTS, 1, &partial,
+                  &merge) ||
+      !(form.survey = survey_nest(setting, partial)))
+    return;
+  Choice fixed = fixed_choice(scheduler, &form);
+  fixed.inner = axis_named(form.survey, index->symbol->name);
+  inherit_shares(form.survey, fixed.inner, whole, axis_named(whole, index->symbol->name));
+  fixed.part = exprs_find(form.survey->indices->all, partial->writes.items[0].indices.items[0]);
+  Candidates candidates =
+      fixed.inner < 0 ? (Candidates){0} : search_choices(setting, form.survey, &fixed, scheduler->count);
+  double us =
+      candidates.count ? typical_launches(setting, form.nest) * candidates.items[0].estimate.us : INFINITY;
+  if (us + form.other_us >= time_to_beat(scheduler))
+    return;
+  split_nest(setting->context, setting->program, form.nest, index,
+             candidates.items[0].choice.knobs[KNOB_PARTS], 1, &partial, &merge);
+  form.other_us += helper_us(setting, merge) + SPLIT_MARGIN * us;
+  if (isfinite(form.other_us))
+    add_options(scheduler, &form, candidates, index, true);
+}
+
+static void weigh_scan_parts(Scheduler *scheduler, Form form, Expr *index, int parts) {
+  const Setting *setting = scheduler->setting;
+  Nests nests = split_scans(setting->context, setting->program, form.nest, index, parts, SCAN_GRANULE);
+  if (!nests.count || !(form.survey = survey_nest(setting, LAST(nests))))
+    return;
+  form.nest = nests.items[--nests.count];
+  Nests before = {0};
+  EACH (nest, form.before)
+    PUSH(setting->context, before, *nest);
+  EACH (nest, nests) {
+    PUSH(setting->context, before, *nest);
+    form.other_us += helper_us(setting, *nest);
+  }
+  form.before = before;
+  Choice fixed = fixed_choice(scheduler, &form);
+  fixed.knobs[KNOB_PARTS] = parts;
+  if (form.other_us < time_to_beat(scheduler))
+    add_options(scheduler, &form, search_choices(setting, form.survey, &fixed, scheduler->count), index,
+                false);
+}
+
+// Splitting a scan reads its data twice, so it can pay only while most of the GPU is idle.
+static void weigh_split_scan(Scheduler *scheduler, const Form *form, Expr *index, Candidates unsplit) {
+  int parts = pinned_knob(scheduler, KNOB_PARTS), processors = scheduler->setting->target->processors;
+  double blocks = unsplit.count ? unsplit.items[0].estimate.blocks : 1;
+  double most = form->survey->extents[exprs_find(form->survey->indices->all, index)] / SCAN_GRANULE;
+  if (parts < 2 && blocks > processors)
+    return;
+  weigh_scan_parts(scheduler, *form, index,
+                   parts > 1 ? parts : (int)fmax(fmin(8 * processors / blocks, most), 2));
 }
 
 // The longest loop that lies in no other, if the blocks without a split leave the GPU short of work.
@@ -157,35 +171,38 @@ static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Ca
   if (pins && pins->split)
     return survey->indices->all
         .items[pinned_axis(scheduler->setting->context, survey, pins->split, pins->place)];
-  bool is_wanted = pins && pins->knobs[KNOB_PARTS] > 1;
-  if (!is_wanted && (!target->splitting || (pins && pins->knobs[KNOB_PARTS] == 1) ||
+  bool is_wanted = pinned_knob(scheduler, KNOB_PARTS) > 1;
+  if (!is_wanted && (!target->splitting || pinned_knob(scheduler, KNOB_PARTS) == 1 ||
                      (unsplit.count && (unsplit.items[0].estimate.blocks >
                                             (survey->uneven >= 0 ? 2 : 16) * target->processors ||
-                                        unsplit.items[0].estimate.us < 3 * LAUNCH_US))))
+                                        unsplit.items[0].estimate.us < 1.5 * LAUNCH_US))))
     return NULL;
-  int longest = -1;
+  AxisSet loops = survey->scanned;
   EACH (site, survey->sites)
-    EACH_AXIS(axis, site->parent == 0 ? site->binds : 0)
-  longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
+    loops |= site->parent == 0 ? site->binds : 0;
+  int longest = -1;
+  EACH_AXIS (axis, loops)
+    longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
   return longest >= 0 && (is_wanted || survey->extents[longest] >= SHORTEST_SPLIT)
              ? survey->indices->all.items[longest]
              : NULL;
 }
 
-static void weigh_form(Scheduler *scheduler, const Nest *nest, const Survey *survey, int centres) {
+static void weigh_form(Scheduler *scheduler, const Form *form) {
   const Pins *pins = scheduler->pins;
   Candidates candidates = {0};
-  if (!survey)
+  if (!form->survey)
     return;
   if (!pins || (pins->knobs[KNOB_PARTS] <= 1 && !pins->split)) {
-    Choice fixed = pinned_choice(scheduler, survey);
-    fixed.knobs[KNOB_CENTRE] = centres;
-    candidates = search_choices(scheduler->setting, survey, &fixed, scheduler->count);
-    add_options(scheduler, nest, survey, candidates, NULL, 0);
+    Choice fixed = fixed_choice(scheduler, form);
+    candidates = search_choices(scheduler->setting, form->survey, &fixed, scheduler->count);
+    add_options(scheduler, form, candidates, NULL, false);
   }
-  Expr *index = index_to_split(scheduler, survey, candidates);
-  if (index)
-    weigh_split(scheduler, nest, survey, index, centres);
+  Expr *index = index_to_split(scheduler, form->survey, candidates);
+  if (index && exprs_find(form->survey->indices->scanned, index) >= 0)
+    weigh_split_scan(scheduler, form, index, candidates);
+  else if (index)
+    weigh_split(scheduler, *form, index);
 }
 
 static bool same_values(const Nest *a, const Nest *b) {
@@ -195,18 +212,97 @@ static bool same_values(const Nest *a, const Nest *b) {
   return true;
 }
 
+static void weigh_centrings(Scheduler *scheduler, Form form) {
+  const Setting *setting = scheduler->setting;
+  int centre = pinned_knob(scheduler, KNOB_CENTRE);
+  const Nest *centred = form.survey && centre != 0 && form.survey->sites.count > 2
+                            ? centre_nest(setting->context, form.nest, form.survey->indices->reduced)
+                            : form.nest;
+  bool differs = !same_values(form.nest, centred);
+  if (centre != 1 || !differs)
+    weigh_form(scheduler, &form);
+  if (!differs)
+    return;
+  form.nest = centred;
+  form.survey = survey_nest(setting, centred);
+  form.centre = 1;
+  weigh_form(scheduler, &form);
+}
+
+// A loaded range is as long as before, but all the points of a tile now start it together.
+static void inherit_lengths(Survey *offset, const Survey *original) {
+  double length = 1;
+  EACH (site, original->sites)
+    EACH (range, site->ranges)
+      if (range->is_loaded && range->moving_bounds > 1)
+        length = fmax(length, range->share * original->extents[range->axis]);
+  for (int i = 0; offset && i < offset->sites.count; i++)
+    EACH (range, offset->sites.items[i].ranges)
+      if (range->is_loaded)
+        *range = (Reach){range->axis, fmin(length / offset->extents[range->axis], 1), 0, 1, true};
+}
+
+static bool has_sliding_range(const Survey *survey) {
+  EACH (site, survey->sites)
+    EACH (range, site->ranges)
+      if (range->moving_bounds > 1)
+        return true;
+  return false;
+}
+
+static void weigh_offsets(Scheduler *scheduler, Form form) {
+  int offsets = pinned_knob(scheduler, KNOB_OFFSETS);
+  // The indices that pins name may not exist in the other form.
+  const Nest *offset = form.survey && has_sliding_range(form.survey) && (!scheduler->pins || offsets == 1)
+                           ? offset_nest(scheduler->setting->context, form.nest)
+                           : NULL;
+  if (offsets != 1 || !offset)
+    weigh_centrings(scheduler, form);
+  if (!offset)
+    return;
+  const Survey *original = form.survey;
+  form.nest = offset;
+  form.survey = survey_nest(scheduler->setting, offset);
+  form.offsets = 1;
+  inherit_lengths(form.survey, original);
+  weigh_centrings(scheduler, form);
+}
+
+// `least_us` is what the kernel itself takes at best.
+static void weigh_repacks(Scheduler *scheduler, Form form, Repacks repacks, double least_us) {
+  const Setting *setting = scheduler->setting;
+  double best_us = scheduler->options.count ? scheduler->options.items[0].us : INFINITY, copied = 0;
+  EACH (repack, repacks)
+    copied += 2 * tensor_typical_bytes(setting, repack->tensor);
+  if (least_us + copied / setting->target->memory_bytes_per_us + LAUNCH_US > best_us)
+    return;
+  EACH (repack, repacks) {
+    Nest *copying = NULL;
+    form.nest = repack_nest(setting->context, form.nest, *repack, &copying);
+    PUSH(setting->context, form.before, copying);
+    form.other_us += helper_us(setting, copying);
+  }
+  form.other_us += REPACK_MARGIN * (least_us + form.other_us);
+  form.repacks = repacks;
+  form.survey = survey_nest(setting, form.nest);
+  if (least_us + form.other_us < best_us)
+    weigh_offsets(scheduler, form);
+}
+
 Options schedule_nest(const Setting *setting, const Nest *nest, const Pins *pins, int count) {
   Scheduler scheduler = {setting, pins, count, {0}};
-  const Survey *survey = survey_nest(setting, nest);
-  int centres = pins ? pins->knobs[KNOB_CENTRE] : -1;
-  const Nest *centred = survey && centres != 0 && survey->sites.count > 2
-                            ? centre_nest(setting->context, nest, survey->indices->reduced)
-                            : nest;
-  bool differs = !same_values(nest, centred);
-  if (centres != 1 || !differs)
-    weigh_form(&scheduler, nest, survey, 0);
-  if (differs)
-    weigh_form(&scheduler, centred, survey_nest(setting, centred), 1);
+  Form form = {.nest = nest, .survey = survey_nest(setting, nest)};
+  if (form.survey && pins && pins->repacks.count) {
+    weigh_repacks(&scheduler, form, pinned_repacks(setting->context, form.survey, pins), 0);
+    return scheduler.options;
+  }
+  weigh_offsets(&scheduler, form);
+  if (pins || !scheduler.options.count || !setting->memory->assumes_layout || !setting->target->repacking)
+    return scheduler.options;
+  double least_us = LAUNCH_US + scheduler.options.items[0].estimate.floor_us;
+  RepackChoices choices = repack_choices(setting, form.survey);
+  EACH (repacks, choices)
+    weigh_repacks(&scheduler, form, *repacks, least_us);
   return scheduler.options;
 }
 
@@ -214,7 +310,7 @@ const Nest *realise_option(const Setting *setting, Option *option, const Nest **
   Context *context = setting->context;
   Schedule *schedule = &option->schedule;
   *merge = NULL;
-  if (!schedule->split)
+  if (!option->merges)
     return option->nest;
   int multiple = 1;
   EACH (tiling, schedule->tilings)

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#define LARGEST_TILE 65536
+#define LARGEST_TILE (1 << 19)
 #define MOST_CLIMBS 24
 #define MOST_PARTS 4096
 #define REMEMBERED_BITS 11
@@ -180,6 +180,13 @@ static void step_knobs(Climb *climb, const Choice *from) {
             with_knob(*from, KNOB_WARPS, grows ? 2 * knobs[KNOB_WARPS] : knobs[KNOB_WARPS] / 2, 1, 32));
     step_to(climb,
             with_knob(*from, KNOB_VECTOR, grows ? 2 * knobs[KNOB_VECTOR] : knobs[KNOB_VECTOR] / 2, 1, 16));
+    if (knobs[KNOB_BLOCKS] > 1 || (grows && knobs[KNOB_WARPS] >= 16)) {
+      Choice shared =
+          with_knob(*from, KNOB_BLOCKS, grows ? 2 * knobs[KNOB_BLOCKS] : knobs[KNOB_BLOCKS] / 2, 1, 8);
+      step_to(climb, shared);
+      step_to(climb,
+              with_knob(shared, KNOB_WARPS, grows ? knobs[KNOB_WARPS] / 2 : 2 * knobs[KNOB_WARPS], 1, 32));
+    }
     if (from->part >= 0)
       step_to(climb, with_knob(*from, KNOB_PARTS, grows ? 2 * knobs[KNOB_PARTS] : knobs[KNOB_PARTS] / 2, 2,
                                MOST_PARTS));
@@ -249,9 +256,9 @@ static Choice blank(const Search *search, int warps) {
 // be.
 static void fill(const Search *search, Choice *choice, AxisSet axes, int points, int most_each, bool pads) {
   int longest = -1;
-  EACH_AXIS(axis, axes)
-  points /= choice->sizes[axis];
-  EACH_AXIS(axis, axes) {
+  EACH_AXIS (axis, axes)
+    points /= choice->sizes[axis];
+  EACH_AXIS (axis, axes) {
     if ((int)axis == choice->part || choice->sizes[axis] > 1)
       continue;
     longest =
@@ -280,9 +287,11 @@ static void climb_without_dots(Search *search) {
   choice = blank(search, 4);
   choice.inside = survey->hoists & survey->reduced;
   double points = 1;
-  EACH_AXIS(axis, survey->reduced)
-  points *= choice.sizes[axis] = whole_size(search, (int)axis);
-  choice.knobs[KNOB_WARPS] = (int)smaller(larger(power_of_two_above(points / 1024), 4), 32);
+  EACH_AXIS (axis, survey->reduced)
+    points *= choice.sizes[axis] = whole_size(search, (int)axis);
+  int warps = (int)larger(power_of_two_above(points / 1024), 4);
+  choice.knobs[KNOB_BLOCKS] = search->setting->target->clusters ? (int)smaller(larger(warps / 16, 1), 8) : 1;
+  choice.knobs[KNOB_WARPS] = (int)smaller(warps / choice.knobs[KNOB_BLOCKS], 32);
   fill(search, &choice, all, 4096, 256, false);
   if (points <= LARGEST_TILE)
     climb_from(search, choice);
@@ -291,8 +300,9 @@ static void climb_without_dots(Search *search) {
 static void shape_dot(const Search *search, Choice *choice, const Item *item, int rows, int columns) {
   const Survey *survey = search->survey;
   int swap = choice->knobs[KNOB_SWAP] && !item->contraction->is_chained, depth = -1;
-  EACH_AXIS(axis, item->depth)
-  depth = depth < 0 || fmin(survey->extents[axis], 64) > fmin(survey->extents[depth], 64) ? (int)axis : depth;
+  EACH_AXIS (axis, item->depth)
+    depth =
+        depth < 0 || fmin(survey->extents[axis], 64) > fmin(survey->extents[depth], 64) ? (int)axis : depth;
   if (depth >= 0 && choice->sizes[depth] == 1) {
     int bits = type_bits(item->contraction->types[0]), whole = whole_size(search, depth);
     bool is_short = whole <= 256 && (survey->is_constant[depth] || search->setting->may_bound) &&
@@ -302,15 +312,15 @@ static void shape_dot(const Search *search, Choice *choice, const Item *item, in
   }
   // A chained dot should keep all its columns, or the dots before it would be done again for each tile of
   // them.
-  EACH_AXIS(axis, item->contraction->is_chained ? item->own[1] : 0)
-  if (choice->sizes[axis] == 1 && whole_size(search, (int)axis) <= 256)
-    choice->sizes[axis] = (int)larger(whole_size(search, (int)axis), 8);
+  EACH_AXIS (axis, item->contraction->is_chained ? item->own[1] : 0)
+    if (choice->sizes[axis] == 1 && whole_size(search, (int)axis) <= 256)
+      choice->sizes[axis] = (int)larger(whole_size(search, (int)axis), 8);
   fill(search, choice, item->own[swap], rows, LARGEST_TILE, true);
   fill(search, choice, item->own[!swap], item->contraction->is_chained ? 8 : columns, LARGEST_TILE, false);
   fill(search, choice, item->own[!swap], 8, LARGEST_TILE, true);
-  EACH_AXIS(axis, item->own[!swap])
-  if (survey->extents[axis] < 8 && choice->sizes[axis] > 1 && __builtin_popcountll(item->own[!swap]) == 1)
-    choice->sizes[axis] = 8;
+  EACH_AXIS (axis, item->own[!swap])
+    if (survey->extents[axis] < 8 && choice->sizes[axis] > 1 && __builtin_popcountll(item->own[!swap]) == 1)
+      choice->sizes[axis] = 8;
 }
 
 static void climb_with_dots(Search *search) {

@@ -77,7 +77,7 @@ static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) 
 static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, bool is_inner) {
   const Survey *survey = surveyor->survey;
   AxisSet axes = set_of(survey, subscript->free), dense = 0;
-  EACH_AXIS(axis, axes) {
+  EACH_AXIS (axis, axes) {
     int64_t coefficient = 0;
     Expr *rest = NULL;
     if (linear_in(surveyor->context, subscript, survey->indices->all.items[axis], &coefficient, &rest) &&
@@ -93,8 +93,8 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
   item->is_gather = item->is_gather || is_loaded;
   item->is_box = item->is_box && (!axes || dense) && !is_loaded;
   int longest = -1;
-  EACH_AXIS(axis, dense)
-  longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
+  EACH_AXIS (axis, dense)
+    longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
   item->window |= longest < 0 ? 0 : dense & ~axis_bit(longest);
   if (is_inner && !is_loaded && axes)
     item->inner = longest >= 0 ? longest : __builtin_ctzll(axes);
@@ -266,8 +266,8 @@ static void note_test(Surveyor *surveyor, Site *site, Expr *test) {
 }
 
 static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
-
   const Survey *survey = surveyor->survey;
+  Reach range = {.axis = -1};
   double extent = survey->extents[axis], low[SAMPLES] = {0}, high[SAMPLES], share = 0;
   for (int i = 0; i < SAMPLES; i++)
     high[i] = extent;
@@ -278,9 +278,9 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
     if (!bounds_index(surveyor->context, *conjunct, survey->indices->all.items[axis], &coefficient, &rest) ||
         holds_op(surveyor->context, rest, OP_REDUCE))
       continue;
-    site->bounded = axis;
-    site->moves |= set_of(survey, rest->free);
-    site->moving_bounds += rest->free.count > 0;
+    range.axis = axis;
+    range.moves |= set_of(survey, rest->free);
+    range.moving_bounds += rest->free.count > 0;
     for (int i = 0; i < SAMPLES; i++) {
       double at = -sample(surveyor, rest, i) / (double)coefficient;
       loaded[coefficient < 0] |= isnan(at);
@@ -292,20 +292,19 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
     share += fmax(high[i] - low[i], 1) / extent / SAMPLES;
   // Ranges that data gives at both ends are taken to divide the extent between them.
   double ranges = 1;
-  EACH_AXIS(mover, site->moves)
-  ranges *= survey->extents[mover];
-  site->share = loaded[0] && loaded[1] ? 1 / ranges : loaded[0] ? share / 4 : share;
-  site->is_irregular = site->is_irregular || loaded[0] || loaded[1];
+  EACH_AXIS (mover, range.moves)
+    ranges *= survey->extents[mover];
+  range.share = loaded[0] && loaded[1] ? 1 / ranges : loaded[0] ? share / 4 : share;
+  range.is_loaded = loaded[0] || loaded[1];
+  site->is_irregular = site->is_irregular || range.is_loaded;
+  if (range.axis >= 0)
+    PUSH(surveyor->context, site->ranges, range);
 }
 
 static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
   Survey *survey = surveyor->survey;
   const Site *parent = &survey->sites.items[outer->site];
-  Site site = {.parent = outer->site,
-               .binds = set_of(survey, fold->indices),
-               .uses = parent->uses,
-               .bounded = -1,
-               .share = 1};
+  Site site = {.parent = outer->site, .binds = set_of(survey, fold->indices), .uses = parent->uses};
   site.enclosing = parent->enclosing | site.binds;
   if (!outer->site)
     EACH (state, fold->states) {
@@ -315,8 +314,7 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
   Exprs conjuncts = surveyor->setting->target->mask_skipping
                         ? expr_conjuncts(surveyor->context, fold->condition)
                         : (Exprs){0};
-  EACH_AXIS(axis, site.binds)
-  if (site.bounded < 0)
+  EACH_AXIS (axis, site.binds)
     note_bounds(surveyor, &site, conjuncts, (int)axis);
   EACH (conjunct, conjuncts)
     note_test(surveyor, &site, *conjunct);
@@ -399,7 +397,7 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
   if (survey->indices->all.count > MOST_AXES)
     return NULL;
   describe_axes(setting, survey);
-  PUSH(context, survey->sites, (Site){.parent = -1, .bounded = -1, .share = 1});
+  PUSH(context, survey->sites, (Site){.parent = -1});
   Surveyor surveyor = {setting, context, survey, {0}};
   Level root = {0};
   Exprs roots = {0};

@@ -20,15 +20,21 @@ static inline bool has_axis(AxisSet set, int axis) {
   for (AxisSet axis##_left = (set), axis = 0;                                                                \
        axis##_left && (axis = (AxisSet)__builtin_ctzll(axis##_left), true); axis##_left &= axis##_left - 1)
 
+// How a condition narrows the loop over one axis.
+typedef struct {
+  int axis;
+  double share;  // of its extent
+  AxisSet moves; // what the bounds depend on
+  int moving_bounds;
+  bool is_loaded;
+} Reach;
+
 // The loops of one fold. Site 0 is outside all of them.
 typedef struct {
   int parent;
   AxisSet binds, enclosing; // `enclosing` includes `binds`
   AxisSet uses;             // the written axes that its outermost fold depends on
-  int bounded;              // the axis whose range the condition narrows, or -1
-  double share;             // of that axis's extent
-  AxisSet moves;            // what those bounds depend on
-  int moving_bounds;
+  VECTOR(Reach) ranges;
   AxisSet tested; // axes that a test reads in blocks of `granule`
   int granule;
   bool is_irregular; // how much work a tile has depends on data

@@ -157,7 +157,7 @@ def test_one_kernel_with_one_loop_on_tensor_cores(tslc, operator, seed):
     words += tslc.each("--typical", typical)
     plan = json.loads(tslc(*words, "--json").stdout)
     assert [bool(kernel["tensor_cores"]) for kernel in plan["kernels"]] == [True], source
-    assert plan["workspace_bytes"] == 0, source
+    assert plan["workspace_bytes"] <= 256, source  # at most the counter of a queue
     text = tslc(*words).stdout
     assert "one loop over" in text, source
     assert "another loop over" not in text, source

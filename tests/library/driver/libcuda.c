@@ -254,7 +254,7 @@ int cuLaunchKernel(Library *function, unsigned blocks, unsigned blocks_y, unsign
                    void **parameters, void **extra) {
   NEED_CONTEXT();
   NEED(blocks_y * blocks_z * threads_y * threads_z == 1 && !extra, DRIVER_INVALID_VALUE);
-  KernelLaunch launch = {function->function, blocks, threads, shared_bytes, NULL, parameters};
+  KernelLaunch launch = {function->function, blocks, threads, shared_bytes, NULL, parameters, false};
   if (!capture)
     return simulator->launch(simulator, &launch);
   NEED(stream == &stream_handle, CAPTURE_UNSUPPORTED);
@@ -262,6 +262,26 @@ int cuLaunchKernel(Library *function, unsigned blocks, unsigned blocks_y, unsign
   node->launch = launch;
   copy_parameters(node, function->ptx, parameters);
   return DRIVER_SUCCESS;
+}
+
+// A CUlaunchConfig.
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  const void *stream;
+  const int *attributes;
+  unsigned attribute_count;
+} LaunchConfig;
+
+int cuLaunchKernelEx(const LaunchConfig *config, Library *function, void **parameters, void **extra) {
+  enum { PROGRAMMATIC_SERIALIZATION = 6 };
+  NEED(config->attribute_count == 1 && config->attributes[0] == PROGRAMMATIC_SERIALIZATION &&
+           config->attributes[2] == 1,
+       DRIVER_INVALID_VALUE);
+  // A kernel that starts early and does not wait would read what is not yet written.
+  NEED(strstr(function->ptx, "griddepcontrol.wait"), DRIVER_LAUNCH_FAILED);
+  return cuLaunchKernel(function, config->grid[0], config->grid[1], config->grid[2], config->block[0],
+                        config->block[1], config->block[2], config->shared_bytes, config->stream, parameters,
+                        extra);
 }
 
 int cuMemsetD8Async(DeviceAddress address, unsigned char value, size_t bytes, const void *stream) {

@@ -1,0 +1,18 @@
+// Copies an operand into a better arrangement before a kernel reads it: with another axis innermost, and
+// with rows padded to whole vectors, as every intermediate's are.
+#ifndef TESSEL_PASSES_SCHEDULE_REPACK_H
+#define TESSEL_PASSES_SCHEDULE_REPACK_H
+
+#include "ir/schedule.h"
+#include "passes/schedule/survey.h"
+
+typedef VECTOR(Repacks) RepackChoices;
+
+// The sets of copies that might help the largest contraction of a nest; none of them is empty.
+RepackChoices repack_choices(const Setting *setting, const Survey *survey);
+// The tensor of this name that the nest reads, if it can be copied; else NULL.
+Tensor *repackable_tensor(const Survey *survey, const char *name);
+// Returns the nest that reads the copy instead. `copying` becomes the nest that makes it.
+Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nest **copying);
+
+#endif
