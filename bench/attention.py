@@ -14,7 +14,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 # As FlexAttention takes them: (score, batch, head, query, key), and the same without the score.
 Score = Callable[[Tensor, Any, Tensor, Tensor, Tensor], Tensor]
 Mask = Callable[[Any, Tensor, Tensor, Tensor], Tensor]
-GRADIENT_TOLERANCE = 0.08  # the gradient reads a rounded output, and rounds two factors
+GRADIENT_TOLERANCE = 0.08  # the gradient rounds two factors, and sums terms that mostly cancel
 SOFT_CAP, WINDOW = 50, 1024
 SEQUENCE_LENGTHS = (100, 3000, 500, 1200, 37, 2000, 655, 700)
 
@@ -49,12 +49,16 @@ def attend(
 
 
 def attend_backward(
-    inputs: list[Tensor], seed: Tensor, score: Score | None, seen: Mask | None
+    inputs: list[Tensor], out: Tensor, seed: Tensor, score: Score | None, seen: Mask | None
 ) -> list[Tensor]:
+    """The gradients, given the rounded output that a backward pass reads."""
     q, k, v = (x.detach().float().requires_grad_() for x in inputs)
     for b, heads in _parts(q, k):
-        out = _scores(q, k, b, heads, score, seen).softmax(-1) @ v[b, heads // (q.shape[1] // v.shape[1])]
-        out.backward(seed[b, heads].float())
+        s, values = _scores(q, k, b, heads, score, seen), v[b, heads // (q.shape[1] // v.shape[1])]
+        weights, given = s.detach().softmax(-1), seed[b, heads].float()
+        shift = (given * out[b, heads].float()).sum(-1, keepdim=True)
+        s.backward(weights * (given @ values.detach().mT - shift))
+        (weights @ values).backward(given)
     return [x.grad for x in (q, k, v) if x.grad is not None]
 
 
@@ -236,7 +240,7 @@ def causal_backward(setup: Setup) -> Case:
 
     return Case(
         (q, k, v, out.to(q.dtype), total, seed),
-        lambda: attend_backward([q, k, v], seed, None, is_causal),
+        lambda: attend_backward([q, k, v], out.to(q.dtype), seed, None, is_causal),
         step,
         GRADIENT_TOLERANCE,
         peer_less=forward,

@@ -356,6 +356,8 @@ def training(setup: Setup) -> Case:
     leaves = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     seed = setup.random("M", dtype=F32) if name == "linear_cross_entropy" else setup.random(*inputs[0].shape)
 
+    saved: dict[str, Tensor] = {}
+
     def step() -> Work:
         assert peer is not None
         work = peer()
@@ -365,7 +367,7 @@ def training(setup: Setup) -> Case:
         if name not in ("layernorm", "linear_cross_entropy"):
             seen = attention.in_window if name == "window" else attention.is_causal
             return attention.attend_backward(
-                leaves, seed, attention.capped if name == "softcap" else None, seen
+                leaves, saved["output"], seed, attention.capped if name == "softcap" else None, seen
             )
         wide = [x.detach().float().requires_grad_() for x in leaves]
         for first in range(0, len(seed), 1024):
@@ -378,6 +380,8 @@ def training(setup: Setup) -> Case:
         return [x.grad for x in wide]
 
     def run(op: Callable[..., Any]) -> Any:
-        return torch.autograd.grad(op(*inputs), leaves, seed)
+        output = op(*inputs)
+        saved.setdefault("output", output.detach())
+        return torch.autograd.grad(output, leaves, seed)
 
     return Case(inputs, reference, step, attention.GRADIENT_TOLERANCE, run=run)

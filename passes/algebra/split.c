@@ -50,8 +50,11 @@ Write state_write(Context *context, const Program *program, const char *name, Ex
 }
 
 // Only an index of every write can go to the grid, so a mere count is stored for each point of the data.
-static bool is_common(Context *context, const Fold *fold, const Expr *index) {
+static bool is_common(Context *context, const Nest *nest, const Fold *fold, const Expr *index) {
   bool is_used = false;
+  EACH (write, nest->writes)
+    if (exprs_find(write->indices, index) < 0)
+      return false;
   EACH (state, fold->states) {
     if (!expr_uses(state->reduction, index) && nodes_of_op(context, state->reduction, OP_READ).count)
       return false;
@@ -67,7 +70,7 @@ static Expr *store_state(Splitting *splitting, const Fold *fold, Expr *value) {
   Exprs indices = {0};
   PUSH(context, indices, splitting->cut.part);
   EACH (index, splitting->order)
-    if (expr_uses(value, *index) || is_common(context, fold, *index))
+    if (expr_uses(value, *index) || is_common(context, splitting->nest, fold, *index))
       PUSH(context, indices, *index);
   const char *name =
       format_string(context, "%s.part%d", first->tensor->name, splitting->partial->writes.count);

@@ -33,7 +33,7 @@ def run_tutorial(tslc, number):
 @pytest.mark.parametrize("number", [1, 2])
 def test_the_tutorials_ops_are_right_and_one_kernel_on_tensor_cores(tslc, number):
     output = run_tutorial(tslc, number)
-    assert "1 kernel, no workspace" in output
+    assert re.search("1 kernel, (no|256 B of) workspace", output)  # a queue needs its counter
     assert re.search("tensor cores +yes", output)
 
 
