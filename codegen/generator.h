@@ -189,7 +189,7 @@ void start_rings(Generator *generator);
 // assign.c: an assignment to shared memory; it may complete asynchronously if its tile has a ring.
 void fill_shared(Generator *generator, const Statement *s);
 // tma.c
-void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier);
+void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier, int receivers);
 void store_boxes(Generator *generator, const Statement *s);
 void prefetch_maps(Generator *generator, Block statements);
 

@@ -161,6 +161,9 @@ static void generate_computer(Generator *generator, Block statements) {
   // Shared memory must outlive the stores that read it.
   if (sends_boxes)
     effect(generator, "cp.async.bulk.wait_group.read 0;", NULL, 0);
+  // And it must outlive the other blocks' arrivals at its barriers.
+  if (generator->kernel->schedule->knobs[KNOB_MULTICAST] > 1)
+    await_cluster(generator);
 }
 
 static void prepare_handovers(Generator *generator, Block statements) {
@@ -174,7 +177,11 @@ static void prepare_handovers(Generator *generator, Block statements) {
     initialise_queue(generator, warps + busy_copy_warps(kernel));
   initialise_barriers(generator);
   end_if(generator, after);
-  effect(generator, "bar.sync 0;", NULL, 0);
+  effect(generator,
+         kernel->schedule->knobs[KNOB_MULTICAST] > 1
+             ? "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"
+             : "bar.sync 0;",
+         NULL, 0);
 }
 
 // The copying warps come last, so that the computing ones start a group of four.
@@ -247,10 +254,10 @@ static void declare_entry(Generator *generator) {
   LLVMAddAttributeAtIndex(
       entry, LLVMAttributeFunctionIndex,
       text_attribute(emitter, "nvvm.maxntid", format_string(context, "%d", generator->launch->threads)));
-  if (generator->blocks > 1)
-    LLVMAddAttributeAtIndex(
-        entry, LLVMAttributeFunctionIndex,
-        text_attribute(emitter, "nvvm.cluster_dim", format_string(context, "%d,1,1", generator->blocks)));
+  if (generator->launch->cluster > 1)
+    LLVMAddAttributeAtIndex(entry, LLVMAttributeFunctionIndex,
+                            text_attribute(emitter, "nvvm.cluster_dim",
+                                           format_string(context, "%d,1,1", generator->launch->cluster)));
   // Left to itself, ptxas trades registers for resident blocks, which suits kernels that wait for memory.
   int resident = generator->kernel->schedule->knobs[KNOB_RESIDENT];
   if (generator->has_dots || resident > 1)
@@ -284,9 +291,13 @@ static Expr *persistent_blocks(Context *context, const Kernel *kernel, Expr *til
   if (kernel_has_queue(kernel))
     return expr_select(context, needs_queue(context, kernel, tiles),
                        expr_binary(context, OP_MIN, tiles, slots), tiles);
-  // As few blocks as take no more rounds: the rest would only compete for the cache and the power.
-  Expr *rounds = expr_ceil_divide(context, tiles, slots);
-  return expr_ceil_divide(context, tiles, expr_binary(context, OP_MAX, rounds, expr_integer(context, 1)));
+  // As few clusters as take no more rounds: the rest would only compete for the cache and the power.
+  Expr *one = expr_integer(context, 1),
+       *cluster = expr_integer(context, kernel->schedule->knobs[KNOB_MULTICAST]);
+  Expr *steps = expr_ceil_divide(context, tiles, cluster);
+  slots = expr_binary(context, OP_MAX, expr_binary(context, OP_FLOOR_DIVIDE, slots, cluster), one);
+  Expr *rounds = expr_binary(context, OP_MAX, expr_ceil_divide(context, steps, slots), one);
+  return expr_multiply(context, expr_ceil_divide(context, steps, rounds), cluster);
 }
 
 static Tensor *queue_counter(Context *context, const Kernel *kernel, Expr *is_needed) {
@@ -315,7 +326,7 @@ Launch *describe_launch(Context *context, const Kernel *kernel) {
   *launch = (Launch){.name = kernel->name,
                      .threads = (knobs[KNOB_WARPS] + kernel->copy_warps) * WARP_SIZE,
                      .shared_bytes = kernel->shared_bytes,
-                     .cluster = knobs[KNOB_BLOCKS],
+                     .cluster = cluster_blocks(kernel->schedule),
                      .blocks = blocks,
                      .queue = queue,
                      .step = kernel->step};

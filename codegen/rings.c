@@ -11,6 +11,11 @@ static LLVMValueRef barrier_address(Generator *generator, const Ring *ring, int 
                       scalar_add(generator, first, scalar_scaled(generator, scalar_of(generator, stage), 8)));
 }
 
+// The blocks that each stage of a ring is filled in at once.
+static int receivers(const Generator *generator, const Ring *ring) {
+  return ring->is_multicast ? generator->kernel->schedule->knobs[KNOB_MULTICAST] : 1;
+}
+
 void initialise_barrier(Generator *generator, LLVMValueRef barrier, int arrivals) {
   effect(generator, format_string(generator->context, "mbarrier.init.shared.b64 [$0], %d;", arrivals),
          &barrier, 1);
@@ -21,7 +26,7 @@ void initialise_barriers(Generator *generator) {
   EACH (ring, kernel->rings)
     for (int stage = 0; stage < (*ring)->stages; stage++)
       for (int which = FULL; which <= EMPTY; which++) {
-        int arrivals = which == EMPTY      ? kernel->schedule->knobs[KNOB_WARPS]
+        int arrivals = which == EMPTY      ? kernel->schedule->knobs[KNOB_WARPS] * receivers(generator, *ring)
                        : (*ring)->uses_tma ? 1
                                            : kernel->copy_warps * WARP_SIZE;
         initialise_barrier(
@@ -80,6 +85,7 @@ void arrive_at_barrier(Generator *generator, LLVMValueRef barrier, LLVMValueRef 
          (LLVMValueRef[]){barrier, condition}, 2);
 }
 
+// Every block expects the bytes of a multicast, but only one asks for them.
 static void copy_by_tma(Generator *generator, const Statement *s, LLVMValueRef full) {
   int bytes = 0;
   EACH (copy, s->body)
@@ -87,8 +93,18 @@ static void copy_by_tma(Generator *generator, const Statement *s, LLVMValueRef f
   effect(generator,
          format_string(generator->context, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], %d;", bytes),
          &full, 1);
+  int blocks = receivers(generator, s->ring);
+  LLVMBasicBlockRef after = NULL;
+  if (blocks > 1) {
+    LLVMValueRef stage = variable_value(generator, generator->rings[s->ring->number].current);
+    LLVMValueRef turn = numbered_binary(generator, LLVMURem, stage, word_constant(generator, blocks));
+    after = begin_if(generator, LLVMBuildICmp(generator->builder, LLVMIntEQ, turn,
+                                              special_register(generator, "cluster.ctarank"), ""));
+  }
   EACH (copy, s->body)
-    load_boxes(generator, *copy, full);
+    load_boxes(generator, *copy, full, blocks);
+  if (after)
+    end_if(generator, after);
 }
 
 static void copy_by_threads(Generator *generator, const Statement *s, LLVMValueRef full) {
@@ -118,10 +134,20 @@ void generate_acquire(Generator *generator, const Statement *s) {
     effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
 }
 
+// Each of the first lanes tells one block.
+static void arrive_in_cluster(Generator *generator, LLVMValueRef barrier, LLVMValueRef condition) {
+  effect(generator,
+         "{ .reg .b32 remote; @$2 mapa.shared::cluster.u32 remote, $0, $1; "
+         "@$2 mbarrier.arrive.shared::cluster.b64 _, [remote]; }",
+         (LLVMValueRef[]){barrier, scalar_value(generator, generator->lane), condition}, 3);
+}
+
 void generate_release(Generator *generator, const Statement *s) {
   const RingState *state = &generator->rings[s->ring->number];
   LLVMValueRef stage = variable_value(generator, s->deferred ? state->previous : state->current),
-               arrives = is_first_lane(generator);
+               arrives =
+                   scalar_is_negative(generator, scalar_add(generator, generator->lane,
+                                                            scalar_constant(-receivers(generator, s->ring))));
   if (s->deferred) {
     arrives = LLVMBuildAnd(generator->builder, arrives, variable_value(generator, state->is_held), "");
     LLVMBuildStore(generator->builder, variable_value(generator, state->current), state->previous);
@@ -129,5 +155,6 @@ void generate_release(Generator *generator, const Statement *s) {
                    state->is_held);
   }
   effect(generator, "bar.warp.sync -1;", NULL, 0);
-  arrive_at_barrier(generator, barrier_address(generator, s->ring, EMPTY, stage), arrives);
+  (s->ring->is_multicast ? arrive_in_cluster : arrive_at_barrier)(
+      generator, barrier_address(generator, s->ring, EMPTY, stage), arrives);
 }

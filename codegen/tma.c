@@ -89,13 +89,15 @@ static int box_points(const Statement *s) {
   return points;
 }
 
-void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier) {
+void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier, int receivers) {
   const Mapping *mapping = mapping_of(generator, s);
   int rank = mapping->map->rank, bytes = box_points(s) * type_bits(s->target->tensor.type) / 8;
-  const char *text = format_string(
-      generator->context,
-      "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1, %s], [$2];",
-      rank, operand_list(generator, 3, rank));
+  const char *text =
+      format_string(generator->context,
+                    "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s [$0], "
+                    "[$1, %s], [$2]%s;",
+                    rank, receivers > 1 ? ".multicast::cluster" : "", operand_list(generator, 3, rank),
+                    receivers > 1 ? format_string(generator->context, ", %d", (1 << receivers) - 1) : "");
   for (int box = 0; box < tile_bytes(s->target) / bytes; box++) {
     Layout none = {0};
     Frame corner = frame_for(generator, &none);

@@ -20,6 +20,7 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_OFFSETS] = {"offsets", 0, 1},
     [KNOB_PARTS] = {"parts", 1, 65536},
     [KNOB_BLOCKS] = {"blocks", 1, 8},
+    [KNOB_MULTICAST] = {"multicast", 1, 2},
 };
 
 #define LARGEST_TILE (1 << 19)

@@ -39,6 +39,7 @@ typedef enum {
   KNOB_OFFSETS,    // 1: a range with two moving ends is walked by the offset from its start
   KNOB_PARTS,      // blocks among which the split index is divided
   KNOB_BLOCKS,     // that share each tile, as a cluster: their warps divide it as those of one block would
+  KNOB_MULTICAST,  // blocks, as a cluster, that take neighbouring tiles of the sweep and share their copies
   KNOB_COUNT
 } Knob;
 
@@ -67,6 +68,9 @@ const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index);
 // The computing warps among which a tile is divided.
 static inline int tile_warps(const Schedule *schedule) {
   return schedule->knobs[KNOB_WARPS] * schedule->knobs[KNOB_BLOCKS];
+}
+static inline int cluster_blocks(const Schedule *schedule) {
+  return schedule->knobs[KNOB_BLOCKS] * schedule->knobs[KNOB_MULTICAST];
 }
 // One line: `kernel 0 grid i=128 loop j=128 whole d=64 sweep=i warps=8 ...`.
 void schedule_print(Text *text, int kernel, const Schedule *schedule);

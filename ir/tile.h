@@ -36,8 +36,9 @@ typedef VECTOR(Tile *) Tiles;
 // Stages of some tiles, which the copying warps fill and the computing warps drain, in order.
 struct Ring {
   int number, stages;
-  bool uses_tma; // else every copying thread takes part
-  int offset;    // of a full and an empty barrier for each stage
+  bool uses_tma;     // else every copying thread takes part
+  bool is_multicast; // the blocks of a cluster need the same data, so they take turns to fetch it for all
+  int offset;        // of a full and an empty barrier for each stage
 };
 
 // X(constant, word in the text form)

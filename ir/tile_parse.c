@@ -97,6 +97,7 @@ static void parse_ring(const Reader *reader) {
   parser_expect(parser, "offset");
   ring->offset = parse_count(parser, 0);
   ring->uses_tma = parser_accept(parser, "tma");
+  ring->is_multicast = ring->uses_tma && parser_accept(parser, "multicast");
   PUSH(parser->context, reader->kernel->rings, ring);
 }
 

@@ -129,7 +129,9 @@ void kernel_print(Text *text, const Kernel *kernel) {
     text_print(text, "  shared_bytes %d\n", kernel->shared_bytes);
   EACH (ring, kernel->rings)
     text_print(text, "  ring %d stages %d offset %d%s\n", (*ring)->number, (*ring)->stages, (*ring)->offset,
-               (*ring)->uses_tma ? " tma" : "");
+               (*ring)->is_multicast ? " tma multicast"
+               : (*ring)->uses_tma   ? " tma"
+                                     : "");
   EACH (tile, kernel->tiles)
     print_tile(printer, *tile);
   if (kernel->copy_warps) {

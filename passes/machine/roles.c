@@ -12,6 +12,8 @@ typedef struct {
 typedef struct {
   Context *context;
   Kernel *kernel;
+  Exprs own;     // the indices that differ among the blocks of a cluster
+  bool diverges; // those blocks may not reach the same copies
 } Splitter;
 
 static bool is_copy(Context *context, const Statement *s) {
@@ -24,6 +26,26 @@ static bool holds_copy(Context *context, Block block) {
     if (is_copy(context, *s) || holds_copy(context, (*s)->body))
       return true;
   return false;
+}
+
+static bool is_own(const Splitter *splitter, Expr *e) {
+  return e && (expr_uses_any(e, splitter->own) || reads_tiles(splitter->context, e));
+}
+
+// The blocks of a cluster have consecutive tile numbers, which agree once divided by their count.
+static void note_ownership(Splitter *splitter, const Statement *s) {
+  Context *context = splitter->context;
+  if (s->kind == STATEMENT_TILES) {
+    PUSH(context, splitter->own, s->index);
+  } else if (s->kind == STATEMENT_BIND) {
+    Expr *count = expr_integer(context, splitter->kernel->schedule->knobs[KNOB_MULTICAST]);
+    if (is_own(splitter, s->value) &&
+        s->value != expr_binary(context, OP_FLOOR_DIVIDE, splitter->own.items[0], count))
+      PUSH(context, splitter->own, s->index);
+  } else if (holds_copy(context, s->body)) {
+    splitter->diverges |=
+        is_own(splitter, s->value) || is_own(splitter, s->other) || is_own(splitter, s->condition);
+  }
 }
 
 static bool choose_method(Splitter *splitter, Statement *s) {
@@ -63,14 +85,19 @@ static void add_to_transfer(Splitter *splitter, Transfers *transfers, Block rest
   Context *context = splitter->context;
   Transfer wanted = {0}, *found = NULL;
   bool uses_tma = choose_method(splitter, s);
+  bool is_multicast =
+      uses_tma && splitter->kernel->schedule->knobs[KNOB_MULTICAST] > 1 && !is_own(splitter, s->value);
   find_readers(context, rest, s->target, &wanted.first, &wanted.last);
   EACH (transfer, *transfers)
     if (transfer->first == wanted.first && transfer->last == wanted.last &&
-        transfer->copy->ring->uses_tma == uses_tma)
+        transfer->copy->ring->uses_tma == uses_tma && transfer->copy->ring->is_multicast == is_multicast)
       found = transfer;
   if (!found) {
     Ring *ring = NEW(context, Ring);
-    *ring = (Ring){.number = splitter->kernel->rings.count, .stages = stages, .uses_tma = uses_tma};
+    *ring = (Ring){.number = splitter->kernel->rings.count,
+                   .stages = stages,
+                   .uses_tma = uses_tma,
+                   .is_multicast = is_multicast};
     PUSH(context, splitter->kernel->rings, ring);
     wanted.copy =
         block_add(context, &(Block){0}, (Statement){STATEMENT_COPY, .place = s->place, .ring = ring});
@@ -87,6 +114,7 @@ static Block split_block(Splitter *splitter, Block block, Block *copier) {
   Block rest = {0}, result = {0};
   bool is_innermost = true;
   EACH (s, block) {
+    note_ownership(splitter, *s);
     is_innermost = is_innermost && !holds_copy(context, (*s)->body);
     if (!is_copy(context, *s))
       PUSH(context, rest, *s);
@@ -120,12 +148,24 @@ static Block split_block(Splitter *splitter, Block block, Block *copier) {
   return result;
 }
 
+static const char *multicast_misfit(const Splitter *splitter) {
+  const Kernel *kernel = splitter->kernel;
+  if (!kernel->target->clusters || !kernel->schedule->sweep || kernel_has_queue(kernel))
+    return "a multicast needs clusters and a sweep, and cannot follow a queue";
+  if (splitter->diverges)
+    return "a multicast needs neighbouring tiles to run the same steps";
+  EACH (ring, kernel->rings)
+    if ((*ring)->is_multicast)
+      return NULL;
+  return "neighbouring tiles share no copy that TMA could multicast";
+}
+
 const char *split_roles(Context *context, Kernel *kernel) {
-  Splitter splitter = {context, kernel};
-  if (!kernel->target->warp_roles || !block_holds(kernel->body, STATEMENT_DOT) ||
-      !holds_copy(context, kernel->body))
-    return NULL;
-  kernel->body = split_block(&splitter, kernel->body, &kernel->copier);
-  kernel->copy_warps = GROUP_WARPS;
-  return NULL;
+  Splitter splitter = {.context = context, .kernel = kernel};
+  if (kernel->target->warp_roles && block_holds(kernel->body, STATEMENT_DOT) &&
+      holds_copy(context, kernel->body)) {
+    kernel->body = split_block(&splitter, kernel->body, &kernel->copier);
+    kernel->copy_warps = GROUP_WARPS;
+  }
+  return kernel->schedule->knobs[KNOB_MULTICAST] > 1 ? multicast_misfit(&splitter) : NULL;
 }

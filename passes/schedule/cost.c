@@ -246,6 +246,27 @@ static double site_trips(const Model *model, const Site *site) {
   return skips ? trips / 2 : trips;
 }
 
+// Blocks pair up along the axis on which they share the most, if they run the same steps along it.
+static bool pair_blocks(Model *model) {
+  Choice *choice = model->choice;
+  AxisSet even = model->grid;
+  EACH (site, model->survey->sites) {
+    even &= site->is_irregular ? 0 : ~site->tested;
+    EACH (range, site->ranges)
+      even &= ~range->moves;
+  }
+  int best = choice->sweep;
+  EACH_AXIS (axis, choice->sweep < 0 ? even : 0)
+    if (model->trips[axis] > 1 && (best < 0 || shared_along(model, (int)axis) > shared_along(model, best)))
+      best = (int)axis;
+  if (best < 0 || !has_axis(even, best) || !model->target->clusters || !model->target->tma ||
+      model->is_general)
+    return false;
+  choice->sweep = best;
+  model->blocks *= 2 * ceil(model->trips[best] / 2) / model->trips[best];
+  return true;
+}
+
 Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) {
   double rounds[survey->sites.count];
   Model model = {.target = setting->target,
@@ -266,6 +287,8 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
   EACH (item, survey->items)
     has_dots = has_dots || is_dot(&model, item);
   if (choice->knobs[KNOB_BLOCKS] > 1 && (has_dots || !setting->target->clusters))
+    return result;
+  if (choice->knobs[KNOB_MULTICAST] > 1 && (!has_dots || !pair_blocks(&model)))
     return result;
   result.whole = model.whole;
   result.blocks = model.blocks;

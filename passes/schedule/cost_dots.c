@@ -31,6 +31,7 @@ typedef struct {
   int anchor_count;
   bool *feeds_dots, *is_innermost;               // of each site
   double tensor, shared_traffic, moved, copying; // cycles of a block; `moved` in bytes
+  double multicast;                              // the bytes of `moved` that another block fetches
   double loop_instructions, tile_instructions, specials, stalls, handovers;
   double registers, staged_bytes, fixed_bytes, outer_bytes, store_bytes, stage_rounds;
   double boxed_stores, plain_stores, turned_stores, loose_loads, barriers, masking;
@@ -206,6 +207,8 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
   tally->stage_rounds = is_inner ? fmax(tally->stage_rounds, rounds) : tally->stage_rounds;
   tally->shared_traffic += rounds * bytes / SHARED_BYTES_PER_CYCLE / 2;
   if (is_direct && item->is_box) {
+    if (model->choice->knobs[KNOB_MULTICAST] > 1 && !has_axis(item->axes, model->choice->sweep))
+      tally->multicast += rounds * moved_bytes(model, item) / 2;
     tally->copying +=
         rounds * (40 + points * element / fmin(model->choice->sizes[item->inner] * element, 128) * 1.5);
   } else {
@@ -382,7 +385,7 @@ static double tile_cycles(const Tally *tally, double resident, const char **limi
       fmax(knobs[KNOB_STAGES] - (tally->handovers < tally->rounds / 2 ? 1.5 : 0.8), 0.25) * resident;
   Demand demands[] = {
       {computing, dots > elementwise ? "the units that run its dots" : "elementwise work between its dots"},
-      {tally->moved / model->target->cache_bytes_per_cycle, "cache bandwidth"},
+      {(tally->moved - tally->multicast) / model->target->cache_bytes_per_cycle, "cache bandwidth"},
       {tally->copying / resident, "issuing copies"},
       {tally->stage_rounds * MEMORY_LATENCY_CYCLES / in_flight, "latency"}};
   Estimate busiest = {0};
@@ -414,7 +417,8 @@ void estimate_with_dots(Model *model, Estimate *result) {
                              : is_even                                      ? PERSISTENT_IN_TURN
                              : model->blocks > 3 * slots                    ? PERSISTENT_QUEUED
                                                                             : PERSISTENT_NOT;
-  if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !choose_overlap(&tally))
+  if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !choose_overlap(&tally) ||
+      (knobs[KNOB_MULTICAST] > 1 && (tally.multicast == 0 || knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED)))
     return;
   double each = model->blocks / target->processors, us = 1 / target->cycles_per_us;
   const char *limit = NULL;
@@ -428,6 +432,7 @@ void estimate_with_dots(Model *model, Estimate *result) {
   settle(result, demands, COUNT_OF(demands), 6);
   result->us += (knobs[KNOB_PERSISTENT] ? BLOCK_START_CYCLES : 0) * us;
   result->us += knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED ? QUEUE_US : 0;
+  result->us += knobs[KNOB_MULTICAST] > 1 ? 1.0 : 0;
   result->operations = model->blocks * tally.operations;
   result->floor_us = model->blocks * tally.floor_cycles / target->processors * us;
 }

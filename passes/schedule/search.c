@@ -193,8 +193,10 @@ static void step_knobs(Climb *climb, const Choice *from) {
   }
   if (from->part >= 0)
     step_parts(climb, *from);
-  if (climb->search->sides)
-    step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] == 2 ? 1 : 2, 1, 2));
+  if (!climb->search->sides)
+    return;
+  step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] == 2 ? 1 : 2, 1, 2));
+  step_to(climb, with_knob(*from, KNOB_MULTICAST, knobs[KNOB_MULTICAST] == 2 ? 1 : 2, 1, 2));
 }
 
 static void step_once(Climb *climb) {
@@ -247,7 +249,7 @@ static Choice blank(const Search *search, int warps) {
   choice.knobs[KNOB_WARPS] = warps;
   choice.knobs[KNOB_VECTOR] = 8;
   choice.knobs[KNOB_SWAP] = 0;
-  choice.knobs[KNOB_BLOCKS] = 1;
+  choice.knobs[KNOB_BLOCKS] = choice.knobs[KNOB_MULTICAST] = 1;
   choice.knobs[KNOB_PARTS] = choice.part >= 0 ? 16 : 1;
   return choice;
 }

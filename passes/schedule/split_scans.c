@@ -11,6 +11,7 @@ typedef struct {
   Expr *index;
   Cut cut;
   Nest *totals, *starts;
+  Exprs scans, continued; // each scan, and what stands for it in the last nest
 } Splitting;
 
 static bool is_independent(Context *context, Expr *scan) {
@@ -128,13 +129,18 @@ static Expr *split_scan(Splitting *splitting, Expr *scan) {
   return scan_by(context, scan, step, start, splitting->cut.inner);
 }
 
-typedef struct {
-  Exprs from, to;
-} Substitution;
+static Expr *replace_scan(Context *context, Expr *e, void *state) {
+  (void)context;
+  const Splitting *splitting = state;
+  int number = exprs_find(splitting->scans, e);
+  return number < 0 ? e : splitting->continued.items[number];
+}
 
-static Expr *substituted(Context *context, Expr *e, void *state) {
-  const Substitution *substitution = state;
-  return expr_substitute(context, e, substitution->from, substitution->to);
+// A reduction around a scan binds the same index in what replaces it, which a substitution would prevent.
+static Expr *within_part(Context *context, Expr *e, void *state) {
+  const Splitting *splitting = state;
+  return expr_replace(context, expr_rewrite(context, e, replace_scan, state), splitting->index,
+                      splitting->cut.position);
 }
 
 static void cut_write(const Splitting *splitting, Write *write) {
@@ -153,8 +159,8 @@ static void cut_write(const Splitting *splitting, Write *write) {
 Nests split_scans(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
                   int multiple) {
   Nests nests = {0};
-  Substitution substitution = {.from = nest->step ? (Exprs){0} : scans_along(context, nest, index)};
-  if (!substitution.from.count || parts < 2)
+  Exprs scans = nest->step ? (Exprs){0} : scans_along(context, nest, index);
+  if (!scans.count || parts < 2)
     return nests;
   Splitting splitting = {context,
                          program,
@@ -162,12 +168,12 @@ Nests split_scans(Context *context, const Program *program, const Nest *nest, Ex
                          index,
                          cut_index(context, nest, index, parts, multiple),
                          NEW(context, Nest),
-                         NEW(context, Nest)};
-  EACH (scan, substitution.from)
-    PUSH(context, substitution.to, split_scan(&splitting, *scan));
-  PUSH(context, substitution.from, index);
-  PUSH(context, substitution.to, splitting.cut.position);
-  Nest *final = nest_map(context, nest, substituted, &substitution);
+                         NEW(context, Nest),
+                         scans,
+                         {0}};
+  EACH (scan, scans)
+    PUSH(context, splitting.continued, split_scan(&splitting, *scan));
+  Nest *final = nest_map(context, nest, within_part, &splitting);
   EACH (write, final->writes)
     cut_write(&splitting, write);
   PUSH(context, nests, splitting.totals);

@@ -18,9 +18,22 @@ static Expr *as_divisor(Context *context, Expr *count) {
   return expr_binary(context, OP_MAX, count, expr_integer(context, 1));
 }
 
+static Expr *multicast_blocks(const Tiler *tiler) {
+  return expr_integer(tiler->context, tiler->kernel->schedule->knobs[KNOB_MULTICAST]);
+}
+
+// The blocks of a cluster take one step along the sweep together, so its last tile may lie beyond the end.
+static Expr *sweep_steps(Tiler *tiler) {
+  return expr_ceil_divide(tiler->context, tile_count(tiler, tiler->kernel->schedule->sweep),
+                          multicast_blocks(tiler));
+}
+
 static void bind_grid_index(Tiler *tiler, Scope *root, Expr *index, Expr *number) {
   Context *context = tiler->context;
   Expr *counter = tile_counter(tiler, index);
+  if (index == tiler->kernel->schedule->sweep)
+    counter = expr_index(context, counter->symbol->name,
+                         expr_multiply(context, sweep_steps(tiler), multicast_blocks(tiler)));
   // The longest tiles go first, so that short ones fill the gaps at the end.
   if (index == tiler->indices->uneven && tiler->indices->lengthens)
     number = expr_subtract(context, expr_subtract(context, counter->symbol->extent, expr_integer(context, 1)),
@@ -35,7 +48,11 @@ static Expr *bind_sweep(Tiler *tiler, Scope *root, Expr *work, Expr *others) {
   Context *context = tiler->context;
   const Schedule *schedule = tiler->kernel->schedule;
   Expr *group = expr_integer(context, schedule->knobs[KNOB_GROUP]);
-  Expr *band_size = as_divisor(context, expr_multiply(context, group, tile_count(tiler, schedule->sweep)));
+  Expr *band_size = as_divisor(context, expr_multiply(context, group, sweep_steps(tiler)));
+  Expr *rank = expr_binary(context, OP_MODULO, work, multicast_blocks(tiler));
+  if (schedule->knobs[KNOB_MULTICAST] > 1)
+    work = bind_number(tiler, root->block, "together",
+                       expr_binary(context, OP_FLOOR_DIVIDE, work, multicast_blocks(tiler)));
   Expr *band =
       bind_number(tiler, root->block, "band", expr_binary(context, OP_FLOOR_DIVIDE, work, band_size));
   Expr *within = bind_number(tiler, root->block, "within", expr_binary(context, OP_MODULO, work, band_size));
@@ -43,7 +60,9 @@ static Expr *bind_sweep(Tiler *tiler, Scope *root, Expr *work, Expr *others) {
   Expr *width =
       expr_binary(context, OP_MIN, group, expr_subtract(context, as_divisor(context, others), first));
   width = expr_binary(context, OP_MAX, width, expr_integer(context, 1));
-  bind_grid_index(tiler, root, schedule->sweep, expr_binary(context, OP_FLOOR_DIVIDE, within, width));
+  Expr *step = expr_binary(context, OP_FLOOR_DIVIDE, within, width);
+  bind_grid_index(tiler, root, schedule->sweep,
+                  expr_add(context, expr_multiply(context, step, multicast_blocks(tiler)), rank));
   return bind_number(tiler, root->block, "rest",
                      expr_add(context, first, expr_binary(context, OP_MODULO, within, width)));
 }
@@ -59,7 +78,10 @@ void bind_grid(Tiler *tiler, Scope *root) {
       others = expr_multiply(context, others, tile_count(tiler, *index));
     }
   Expr *work = expr_index(context, "work", expr_integer(context, MOST_TILES));
-  Expr *total = sweep ? expr_multiply(context, others, tile_count(tiler, sweep)) : others;
+  Expr *total = others;
+  if (sweep)
+    total =
+        expr_multiply(context, others, expr_multiply(context, sweep_steps(tiler), multicast_blocks(tiler)));
   root->block =
       &emit(tiler, &tiler->kernel->body, (Statement){STATEMENT_TILES, .index = work, .value = total})->body;
   Expr *rest = sweep ? bind_sweep(tiler, root, work, others) : work;
