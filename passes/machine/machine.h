@@ -33,6 +33,8 @@ typedef struct {
 
 // Sets the best unit for a dot of this size, and how the warps divide it.
 void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape);
+// Whether rows that a loop uses at every step are loaded once, as fragments, to spare shared memory.
+bool keeps_rows_in_registers(const DotShape *shape, DotSize size);
 
 // What a block may use if `resident` are to share a multiprocessor.
 int shared_budget(const Target *target, int resident);

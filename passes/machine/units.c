@@ -203,11 +203,37 @@ static bool lay_out_accumulator(const Units *units, Statement *s, bool prefers_r
   return s->layout;
 }
 
+bool keeps_rows_in_registers(const DotShape *shape, DotSize size) {
+  enum { MOST_REGISTERS = 32 };
+  return shape->unit == UNIT_MMA &&
+         size.rows / shape->row_ways * size.depth * size.bits <= MOST_REGISTERS * WARP_SIZE * 32;
+}
+
+// Whether a loop runs the dot again and again on the same value of the tile.
+static bool is_reused(const Units *units, const Statement *dot, const Tile *tile) {
+  EACH (loop, units->statements) {
+    Block inside =
+        (*loop)->kind == STATEMENT_LOOP ? all_statements(units->context, (*loop)->body) : (Block){0};
+    bool has_dot = false, has_assignment = false;
+    EACH (s, inside) {
+      has_dot = has_dot || *s == dot;
+      has_assignment = has_assignment || (*s)->target == tile;
+    }
+    if (has_dot && !has_assignment)
+      return true;
+  }
+  return false;
+}
+
 // A computed operand stays in registers, unless it would have to leave its four neighbouring lanes.
 static Layout *register_operand(const Units *units, const Statement *s, const Tile *tile) {
+  int bits = type_bits(tile->tensor.type);
+  DotSize size = {
+      .rows = axes_size(s->dot.rows) * axes_size(s->dot.batch), .depth = axis_size(s->index), .bits = bits};
+  if (!is_computed(units, tile) && keeps_rows_in_registers(&s->dot, size) && is_reused(units, s, tile))
+    return fragment_layout(units->context, s, bits);
   if (s->dot.unit == UNIT_FMA || !is_computed(units, tile))
     return NULL;
-  int bits = type_bits(tile->tensor.type);
   Layout *fragments = fragment_layout(units->context, s, bits),
          *paired = paired_layout(units->context, s, bits);
   EACH (other, units->statements) {

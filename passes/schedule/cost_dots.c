@@ -13,6 +13,7 @@
 #define RESERVED_BYTES 1200.0     // for barriers and alignment
 #define STAGING_BYTES 32768.0     // for stores, where there is room
 #define MOST_STAGES 8
+#define MOST_SPILLED 16
 
 #define QUEUE_US 1.5 // to clear the counter of a queue
 #define MOST_ANCHORS 16
@@ -29,6 +30,7 @@ typedef struct {
   Model *model;
   Anchor anchors[MOST_ANCHORS];
   int anchor_count;
+  const Item *kept;                              // an operand that is loaded into registers
   bool *feeds_dots, *is_innermost;               // of each site
   double tensor, shared_traffic, moved, copying; // cycles of a block; `moved` in bytes
   double multicast;                              // the bytes of `moved` that another block fetches
@@ -38,7 +40,7 @@ typedef struct {
   bool stages_stores, doubles_outer;
   double operations, floor_cycles, rounds;
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
-  double chain_registers;
+  double chain_registers, spilled;
 } Tally;
 
 static void add_anchor(Tally *tally, Anchor anchor) {
@@ -111,6 +113,20 @@ static void tally_computed_operand(Tally *tally, const Item *item, int side, Dot
   tally->barriers += rounds;
 }
 
+static bool keep_rows(Tally *tally, const Item *dot, DotSize size, const DotShape *shape) {
+  const Model *model = tally->model;
+  size.rows *= (int)tile_points(model, dot->batch);
+  EACH (item, model->survey->items)
+    if (item->operand_of == dot - model->survey->items.items &&
+        item->axes & dot->own[is_swapped(model, dot)] && item_loop(model, item) != item_loop(model, dot) &&
+        keeps_rows_in_registers(shape, size)) {
+      tally->kept = item;
+      tally->registers += (double)size.rows / shape->row_ways * size.depth * size.bits / 32 / WARP_SIZE;
+      return true;
+    }
+  return false;
+}
+
 static bool tally_dot(Tally *tally, const Item *item) {
   const Model *model = tally->model;
   const Target *target = model->target;
@@ -141,7 +157,7 @@ static bool tally_dot(Tally *tally, const Item *item) {
     tally->tensor += macs / scalar_rate * (1.08 + (4 / rows + 8 / columns) * (bytes < 4 ? 1.3 : 0.3));
     tally->shared_traffic += macs / WARP_SIZE * (4 / rows + 8 / columns) * bytes / 8;
   } else {
-    double row_reads = item->is_computed[swap] ? 0 : 1 / columns,
+    double row_reads = item->is_computed[swap] || keep_rows(tally, item, size, &shape) ? 0 : 1 / columns,
            column_reads = 1 / (shape.unit == UNIT_WGMMA ? 64 : rows);
     tally->tensor += macs / peak * (shape.unit == UNIT_MMA && target->sm >= 90 ? 1.6 : 1);
     tally->shared_traffic += macs * (row_reads + column_reads) * bytes / SHARED_BYTES_PER_CYCLE;
@@ -251,7 +267,8 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
     *(is_boxed ? &tally->boxed_stores : &tally->plain_stores) += rounds * moved_bytes(model, item);
     tally->turned_stores += is_turned ? rounds * tile_points(model, item->axes) : 0;
     tally->tile_instructions += rounds * share * (is_boxed ? 1.5 : 5);
-  } else if (is_operand || (loop > 0 && tally->feeds_dots[loop] && item->axes & model->tiled)) {
+  } else if (item != tally->kept &&
+             (is_operand || (loop > 0 && tally->feeds_dots[loop] && item->axes & model->tiled))) {
     tally_staged(tally, item, rounds, is_operand);
   } else if (item->axes & model->tiled) {
     tally->tile_instructions += rounds * share * 2;
@@ -351,7 +368,7 @@ static bool choose_stages(Tally *tally) {
   return room >= 0;
 }
 
-static bool choose_overlap(const Tally *tally) {
+static bool choose_overlap(Tally *tally) {
   const Model *model = tally->model;
   int *knobs = model->choice->knobs;
   double budget =
@@ -363,7 +380,8 @@ static bool choose_overlap(const Tally *tally) {
     knobs[KNOB_OVERLAP] = tally->has_chain && tally->uses_wgmma && !model->is_general &&
                           knobs[KNOB_STAGES] > 1 && needed + tally->chain_registers <= budget;
   needed += tally->chain_registers * (knobs[KNOB_OVERLAP] ? 1 : tally->has_chain ? 0.5 : 1.5);
-  return needed <= budget && (!model->is_general || tally->registers <= 100);
+  tally->spilled = fmax(needed - budget, 0);
+  return tally->spilled <= MOST_SPILLED && (!model->is_general || tally->registers <= 100);
 }
 
 // The cycles that one tile keeps a multiprocessor busy, when it is shared by so many groups of warps.
@@ -397,7 +415,7 @@ static double tile_cycles(const Tally *tally, double resident, const char **limi
                 tally->turned_stores / (tally->stages_stores ? 64 : 8) +
                 (tally->doubles_outer ? 0 : MEMORY_LATENCY_CYCLES) +
                 (knobs[KNOB_PERSISTENT] ? TILE_START_CYCLES : BLOCK_START_CYCLES);
-  return busiest.us + ends / (resident * resident);
+  return busiest.us * (1 + 0.005 * tally->spilled) + ends / (resident * resident);
 }
 
 void estimate_with_dots(Model *model, Estimate *result) {
