@@ -133,7 +133,8 @@ static void optimise(Emitter *emitter, LLVMTargetMachineRef machine) {
 static int64_t parameter_bytes(LLVMValueRef kernel) {
   int64_t bytes = 0;
   for (LLVMValueRef parameter = LLVMGetFirstParam(kernel); parameter; parameter = LLVMGetNextParam(parameter))
-    bytes = LLVMGetTypeKind(LLVMTypeOf(parameter)) == LLVMPointerTypeKind ? round_up(bytes, 64) + 128 : bytes + 8;
+    bytes =
+        LLVMGetTypeKind(LLVMTypeOf(parameter)) == LLVMPointerTypeKind ? round_up(bytes, 64) + 128 : bytes + 8;
   return bytes;
 }
 
@@ -142,7 +143,8 @@ static void make_room_for_parameters(Emitter *emitter) {
   int64_t bytes = parameter_bytes(emitter->function);
   if (bytes > ROOM)
     fail(emitter->context, (Place){0},
-         "a kernel needs %lld bytes for the addresses and strides of its tensors, and a GPU allows %d; split the "
+         "a kernel needs %lld bytes for the addresses and strides of its tensors, and a GPU allows %d; split "
+         "the "
          "definition that reads so many",
          (long long)bytes, ROOM);
   if (bytes > ROOM_BEFORE_8_1)

@@ -142,6 +142,19 @@ static void arrive_in_cluster(Generator *generator, LLVMValueRef barrier, LLVMVa
          (LLVMValueRef[]){barrier, scalar_value(generator, generator->lane), condition}, 3);
 }
 
+static bool is_read_by_threads(Generator *generator, const Ring *ring) {
+  Block statements = all_statements(generator->context, generator->kernel->body);
+  EACH (s, statements) {
+    Exprs reads = (*s)->kind == STATEMENT_DOT && (*s)->dot.unit == UNIT_WGMMA
+                      ? (Exprs){0}
+                      : statement_reads(generator->context, *s);
+    EACH (read, reads)
+      if (tile_read_by(*read) && tile_read_by(*read)->ring == ring)
+        return true;
+  }
+  return false;
+}
+
 void generate_release(Generator *generator, const Statement *s) {
   const RingState *state = &generator->rings[s->ring->number];
   LLVMValueRef stage = variable_value(generator, s->deferred ? state->previous : state->current),
@@ -154,6 +167,9 @@ void generate_release(Generator *generator, const Statement *s) {
     LLVMBuildStore(generator->builder, LLVMConstInt(generator->emitter->i1, s->count > 0, false),
                    state->is_held);
   }
+  // A thread's loads can still be queued when its arrival is seen, and TMA would overtake them.
+  if (s->ring->uses_tma && is_read_by_threads(generator, s->ring))
+    effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
   effect(generator, "bar.warp.sync -1;", NULL, 0);
   (s->ring->is_multicast ? arrive_in_cluster : arrive_at_barrier)(
       generator, barrier_address(generator, s->ring, EMPTY, stage), arrives);

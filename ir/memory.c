@@ -78,6 +78,12 @@ static void assume_layout(Memory *memory, const Typical *typical, Tensor *tensor
       *stride = expr_integer(context, 1);
       continue;
     }
+    // The runtime gives a last axis of one element the stride 1, which would spoil the alignment.
+    if (axis == tensor->shape.count - 1 && typical_value(context, typical, LAST(tensor->shape)) == 1) {
+      assume_within(memory, LAST(tensor->shape), 1, 1);
+      *stride = expr_integer(context, 0);
+      continue;
+    }
     assume_within(memory, *stride, 0, limit / larger(bits / 8, 1));
     assume_multiple(memory, *stride, alignment * 8 / bits);
   }

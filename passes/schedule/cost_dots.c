@@ -167,8 +167,8 @@ static bool tally_dot(Tally *tally, const Item *item) {
                              .lanes = {shape.unit == UNIT_FMA ? 4 : 8, shape.unit == UNIT_FMA ? 8 : 4},
                              .warps = {warps / shape.column_ways, shape.column_ways}});
   tally->uses_wgmma = tally->uses_wgmma || shape.unit == UNIT_WGMMA;
-  tally->registers += tile_points(model, item->axes & ~item->along) / model->threads *
-                      (type_bits(contraction->sum_type) / 32);
+  tally->registers +=
+      tile_points(model, item->axes & ~item->along) / model->threads * type_bits(contraction->sum_type) / 32;
   tally->registers += shape.unit == UNIT_FMA   ? (rows / 4 + columns / 8) * bytes
                       : shape.unit == UNIT_MMA ? rows / 2
                                                : 0;

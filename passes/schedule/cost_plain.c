@@ -188,7 +188,7 @@ void estimate_without_dots(Model *model, Estimate *result) {
   tally.stalls *= fmax(1, (tally.loaded - tally.largest) / (most_registers - needed + 8));
   int sharers = model->choice->knobs[KNOB_BLOCKS], threads = model->threads / sharers;
   double resident =
-      fmin(fmin(floor(65536 / (threads * ceil(registers / 8) * 8)), MOST_THREADS / threads),
+      fmin(fmin(floor(65536 / (threads * ceil(registers / 8) * 8)), floor((double)MOST_THREADS / threads)),
            fmin(MOST_BLOCKS, floor(target->processor_shared_bytes / (tally.shared_bytes + 1024)))) /
       sharers;
   double each = ceil(model->blocks * sharers / target->processors) / sharers,

@@ -70,7 +70,7 @@ static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) 
     item.twin_axes = loops_between(survey, level->site, survey->items.items[twin - 1].site);
   PUSH(surveyor->context, survey->items, item);
   if (!twin)
-    table_set(surveyor->context, &surveyor->first_items, e, (char *)NULL + survey->items.count);
+    table_set(surveyor->context, &surveyor->first_items, e, (void *)(intptr_t)survey->items.count);
   return survey->items.count - 1;
 }
 
@@ -220,7 +220,7 @@ static int visit(Surveyor *surveyor, Level *level, Expr *e) {
   int item = e->op == OP_READ
                  ? add_access(surveyor, level, e, ITEM_READ, 0)
                  : add_item(surveyor, level, e, e->op == OP_SCAN ? scan : arithmetic(surveyor, e));
-  table_set(surveyor->context, &level->visited, e, (char *)NULL + item + 1);
+  table_set(surveyor->context, &level->visited, e, (void *)(intptr_t)(item + 1));
   return item;
 }
 

@@ -23,6 +23,12 @@ static Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer) {
   Tile *tile =
       tile_create(context, bounder->kernel, reducer == REDUCE_MIN ? "least" : "most", type, (Exprs){0});
   tile->steers = true;
+  // Points beyond the edge read zeros, which would stretch the range of a ragged tile over everything.
+  Exprs lanes = lanes_of(context, bounder->kernel, e);
+  EACH (test, bounder->edges)
+    if (expr_uses_any(*test, lanes))
+      e = expr_select(context, *test, e,
+                      expr_integer(context, reducer == REDUCE_MIN ? range.high : range.low));
   block_add(context, bounder->outside,
             (Statement){STATEMENT_REDUCE, .target = tile, .value = e, .reducer = reducer,
                         .axes = lanes_of(context, bounder->kernel, e)});

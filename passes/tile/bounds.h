@@ -9,6 +9,7 @@ typedef struct {
   Context *context;
   Kernel *kernel;
   Exprs counters; // of the loops being bounded
+  Exprs edges;    // the tests that the tile's other lanes lie within their extents
   Block *outside; // before those loops: takes the reductions that bound loaded data over a tile
 } Bounder;
 

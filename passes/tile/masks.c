@@ -20,9 +20,12 @@ static void skip_steps(Tiler *tiler, Bounder *bounder, Block loops, Expr *needed
 
 Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside, Expr **some) {
   Context *context = tiler->context;
-  Bounder bounder = {context, tiler->kernel, {0}, outside};
+  Bounder bounder = {context, tiler->kernel, {0}, {0}, outside};
   EACH (loop, loops)
     PUSH(context, bounder.counters, (*loop)->index);
+  EACH (index, fold->condition->free)
+    if (table_get(&tiler->lanes, *index) && exprs_find(fold->indices, *index) < 0)
+      PUSH(context, bounder.edges, within_extent(tiler, scope, *index));
   Masks masks = {0};
   *some = expr_bool(context, true);
   EACH (index, fold->indices) {

@@ -97,6 +97,17 @@ static void check_last_write(Access *access, Stamp write, uint32_t offset) {
     access->cleared = write;
 }
 
+static void check_last_read(const Access *access, Stamp read, uint32_t offset) {
+  if (!is_over(access, read))
+    report_conflict(access, read, offset, "write", "read");
+  if (access->asynchronous_proxy && access->warp->cluster->agents[read.agent].kind == AGENT_WARP &&
+      read.time > access->clock[read.agent].fenced)
+    machine_fault(access->warp, access->stamp.lane, instruction_of(access, read),
+                  "shared-memory race: no fence.proxy.async stands between the read of byte %u and this "
+                  "asynchronous write",
+                  offset - SHARED_START);
+}
+
 INLINE Cell *cell_at(const Shadow *shadow, uint32_t offset) {
   return &shadow->cells[offset % CHUNK_BYTES * shadow->chunk_count + offset / CHUNK_BYTES];
 }
@@ -144,10 +155,9 @@ static void overwrite(Access *access, Cell *cell, uint32_t offset, bool same_val
   }
   if (!is_past && !(is_atomic && last.lane == LANE_ATOMIC))
     report_conflict(access, last, offset, "write", "write");
-  for (int i = 0; i < CELL_READERS; i++) {
-    if (cell->reads[i].bits && !is_over(access, cell->reads[i]))
-      report_conflict(access, cell->reads[i], offset, "write", "read");
-  }
+  for (int i = 0; i < CELL_READERS; i++)
+    if (cell->reads[i].bits)
+      check_last_read(access, cell->reads[i], offset);
   *cell = (Cell){.write = access->stamp};
 }
 

@@ -29,7 +29,7 @@ typedef struct {
 // A clock is an array of these, one for each agent.
 typedef struct {
   uint32_t over;
-  uint32_t fenced; // up to here, its writes have also passed a fence.proxy.async
+  uint32_t fenced; // up to here, its accesses have also passed a fence.proxy.async
 } Clock;
 
 // In place of a lane: several lanes of the warp, or several warps, stored the same value; an atomic.

@@ -21,6 +21,32 @@ ANY_TARGET = {
     "later_steps": (SCAN, "f", "M=2 N=2500", "grid i=1 loop j=512 with warps=2 stages=3 parts=1"),
     "later_tiles": ("norms", "layernorm", "M=300 N=99", "grid i=1 whole j=128 with warps=1 stages=2"),
 }
+WINDOW = """op f(X: f32[N], Start: i32[M + 1]) -> (Y: f32[M]) {
+  Y[i < M] = sum[j if Start[i] <= j < Start[i + 1]] X[j] + max[k if i - 2 <= k <= i + 3] X[k]
+}"""
+PRODUCT = (
+    "op f(A: bf16[K, L, M], B: bf16[L, N, K]) -> (Y: f32[M, N]) { Y[i,j] = sum[k,l] A[k,l,i] * B[l,j,k] }"
+)
+ANY_TARGET |= {
+    "offsets": (WINDOW, "f", "M=70 N=300", "grid i=16 with offsets=1"),
+    "repacked": (PRODUCT, "f", "M=70 N=33 K=21 L=50", "repack A=1 B=0"),
+    "repacked_and_split": (PRODUCT, "f", "M=70 N=33 K=21 L=90", "repack B=2 with split=l parts=2"),
+    "parts_of_a_sum_scan": ("movement", "cumsum", "M=2 N=1000", "with parts=5"),
+    "parts_of_a_backward_scan": (SCAN, "f", "M=2 N=700", "with split=j parts=7"),
+    "parts_of_a_scan_in_a_sum": ("movement", "selective_scan", "B=1 L=300 D=8 S=4", "with split=t parts=3"),
+    "queue": ("matmul", "linear", "M=400 N=200 K=128", "grid i=64 j=64 with persistent=2 parts=1"),
+}
+CHAIN = """op f(Q: T[M, 64], K: T[N, 64], V: T[64, N]) -> (Y: f32[M, 64]) {
+  Y[i,e] = sum[j] T(tanh(sum[d] Q[i,d] * K[j,d])) * V[e,j]
+}"""
+PAIR = "with sweep=i multicast=2 parts=1"
+CLUSTERS |= {
+    "multicast_odd_tiles": ("matmul", "linear", "M=600 N=200 K=320", f"grid i=128 j=64 {PAIR} stages=3"),
+    "multicast_once": ("matmul", "linear", "M=64 N=64 K=64", f"grid i=64 j=64 loop k=32 {PAIR} persistent=0"),
+    "multicast_to_threads": ("matmul", "linear", "M=96 N=64 K=256", f"grid i=16 j=32 loop k=32 {PAIR}"),
+    "multicast_chain": (CHAIN.replace("T", "bf16"), "f", "M=150 N=320", f"grid i=64 loop j=64 {PAIR}"),
+    "chain_of_bytes": (CHAIN.replace("T", "f8e4m3"), "f", "M=64 N=256", "grid i=64 loop j=128 with parts=1"),
+}
 
 
 def run(tslc, case, device, **options):
@@ -45,3 +71,28 @@ def test_pinned_tiles_give_the_right_values(tslc, name, device):
 
 def test_a_target_without_clusters_refuses_them(tslc):
     assert "cannot be scheduled" in run(tslc, CLUSTERS["row_in_registers"], "sim/sm_80", status=1)
+
+
+@pytest.mark.parametrize(
+    ("tiles", "complaint"),
+    [
+        ("repack C=0", "reads no tensor 'C'"),
+        ("repack A=3", "'A' has 3 axes"),
+        ("repack A=0 A=1", "repacked already"),
+        ("with multicast=2 persistent=2", "cannot be scheduled"),
+    ],
+)
+def test_a_wrong_pin_is_refused(tslc, tiles, complaint):
+    assert complaint in run(tslc, (PRODUCT, "f", "M=70 N=33 K=21 L=50", tiles), "sim/sm_90a", status=1)
+
+
+def test_rows_beyond_the_edge_do_not_stretch_loaded_bounds(tslc):
+    schedule = tslc.write("tessel-schedule 1\nkernel 0 grid i=16 with offsets=0\n", "pinned.schedule")
+    words = ["--op", "spmv", "--schedule", schedule, "--emit", "tile"]
+    bounds = [
+        line
+        for line in tslc("compile", tslc.example("movement"), *words).stdout.splitlines()
+        if "reduce least" in line
+    ]
+    assert bounds
+    assert all("< M" in line for line in bounds)

@@ -66,6 +66,8 @@ static const struct {
     {"without waiting for a bulk store", ONE_THREAD READY "setp.eq.u32 %p2, 0, 1;", "setp.eq.u32 %p2, 0, 0;",
      BULK_STORE "@%p2 " BULK_WAIT},
     {"no fence.proxy.async", ONE_THREAD FACTORS, "fence.proxy.async;", "bar.sync 0;" BULK_STORE BULK_WAIT},
+    {"between the read of byte", BARRIER(1) OWN_WORD "st.shared.b32 [%r1], 0; ld.shared.b32 %r0, [%r1];",
+     "fence.proxy.async;", "bar.sync 0;" EXPECT("256") BULK_LOAD WAIT},
     {"no fence.proxy.async", FACTORS "bar.sync 0;", "fence.proxy.async;",
      "wgmma.fence.sync.aligned;" FROM_SHARED WGMMA_WAIT},
     {"shared-memory race", FACTORS "fence.proxy.async;", "bar.sync 0;",
