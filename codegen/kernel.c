@@ -73,11 +73,35 @@ static void generate_tiles(Generator *generator, const Statement *s) {
   generate_block(generator, s->body);
 }
 
+// A reduction has one branch for full tiles and one for partial ones. If both read the same values, LLVM
+// lifts their common work above them, where a whole tile of it must stay in registers.
+static void generate_on_copies(Generator *generator, const Statement *s, Exprs reads) {
+  if (!reads.count) {
+    generate_reduce(generator, s);
+    return;
+  }
+  const Tile *tile = tile_read_by(reads.items[--reads.count]);
+  if (!tile || !tile->layout || tile == s->target) {
+    generate_on_copies(generator, s, reads);
+    return;
+  }
+  int count = 0;
+  LLVMValueRef *values = tile_values(generator, tile, &count), *copies = tile_values(generator, tile, &count);
+  inline_ptx(generator, "", NULL, copies, count, true, NULL, 0, true);
+  set_tile(generator, tile, copies);
+  generate_on_copies(generator, s, reads);
+  set_tile(generator, tile, values);
+}
+
 static void generate_if(Generator *generator, const Statement *s) {
   LLVMBasicBlockRef after = begin_if(generator, evaluate_uniform(generator, s->condition).base);
   // Each branch is there to spare work, which LLVM and ptxas would otherwise do on both paths.
   effect(generator, "", NULL, 0);
-  generate_block(generator, s->body);
+  const Statement *only = s->body.count == 1 ? s->body.items[0] : NULL;
+  if (only && only->kind == STATEMENT_REDUCE)
+    generate_on_copies(generator, only, statement_reads(generator->context, only));
+  else
+    generate_block(generator, s->body);
   end_if(generator, after);
 }
 

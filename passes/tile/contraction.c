@@ -184,6 +184,11 @@ static void describe(const Setting *setting, const Nest *nest, Expr *reduction, 
     *c = contraction_swapped(c);
 }
 
+// A side that is only read can be copied ahead, straight to where the tensor cores take it.
+static int plain_sides(Expr *const sides[2]) {
+  return (plain_read(sides[0]) != NULL) + (plain_read(sides[1]) != NULL);
+}
+
 Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *reduction) {
   enum { MOST_SEEDS = 12 };
   if (reduction->reducer != REDUCE_SUM)
@@ -197,7 +202,7 @@ Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *redu
       Expr *sides[2];
       grow_sides(setting, factors, first, second, sides);
       double uses = reuse(setting, reduction, sides);
-      if (uses > most)
+      if (uses > most || (uses == most && most > 0 && plain_sides(sides) > plain_sides(best->sides)))
         *best = (Contraction){.sides = {sides[0], sides[1]}};
       most = uses > most ? uses : most;
     }

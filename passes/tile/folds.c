@@ -268,16 +268,18 @@ static void move_pivots(Step *step) {
 static void emit_step(Step *step) {
   if (step->is_looped)
     move_pivots(step);
+  Exprs sides = {0};
+  EACH (accumulator, step->accumulators)
+    for (int side = 0; side < 2 && accumulator->dot; side++)
+      PUSH(step->tiler->context, sides, with_running_pivots(step, accumulator->dot->sides[side]));
+  share_costly_values(step->tiler, step->scope, sides);
   EACH (accumulator, step->accumulators)
     if (!accumulator->dot && !accumulator->state->is_pivot) {
       repair(step, accumulator);
       take_by_reduce(step, accumulator);
     }
-  EACH (accumulator, step->accumulators)
-    for (int side = 0; side < 2 && accumulator->dot; side++) {
-      Expr *source = with_running_pivots(step, accumulator->dot->sides[side]);
-      lower_in_place(step->tiler, home_of(step->scope, source), source);
-    }
+  EACH (side, sides)
+    lower_in_place(step->tiler, home_of(step->scope, *side), *side);
   EACH (accumulator, step->accumulators)
     if (accumulator->dot)
       repair(step, accumulator);

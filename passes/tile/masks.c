@@ -30,7 +30,11 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
   *some = expr_bool(context, true);
   EACH (index, fold->indices) {
     Expr *test = within_extent(tiler, scope, *index);
-    if (!expr_is_true(test))
+    if (expr_is_true(test))
+      continue;
+    if (loops.count && !table_get(&tiler->lanes, *index))
+      skip_steps(tiler, &bounder, loops, test, some);
+    else
       PUSH(context, masks, (Mask){*index, test, simplified(tiler, coverage_of(&bounder, test).always)});
   }
   Exprs conjuncts = expr_conjuncts(context, fold->condition);

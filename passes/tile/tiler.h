@@ -58,6 +58,8 @@ Scope *home_of(Scope *scope, const Expr *e);
 Expr *lower(Tiler *tiler, Scope *scope, Expr *e);
 // As `lower`, but never moved into a tile of its own.
 Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e);
+// Gives a tile to each costly value of this scope that several of `roots` read.
+void share_costly_values(Tiler *tiler, Scope *scope, Exprs roots);
 Expr *simplified(Tiler *tiler, Expr *e);
 Tile *assign_new(Tiler *tiler, Block *block, const char *name, Type type, Expr *value);
 Type type_for(const Tiler *tiler, Kind kind);

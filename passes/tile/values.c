@@ -148,3 +148,56 @@ Expr *lower(Tiler *tiler, Scope *scope, Expr *e) {
   }
   return tile->read;
 }
+
+static bool is_costly(const Expr *e) {
+  switch (e->op) {
+  case OP_DIVIDE:
+  case OP_EXP:
+  case OP_EXP2:
+  case OP_LOG:
+  case OP_TANH:
+  case OP_SIGMOID:
+  case OP_ERF:
+  case OP_SQRT:
+  case OP_RSQRT: return e->kind == KIND_FLOAT;
+  default: return false;
+  }
+}
+
+typedef struct {
+  Tiler *tiler;
+  Scope *scope;
+  Table readers; // of each node, the latest root under which it was found
+  Exprs shared, reductions;
+} Sharing;
+
+static void find_shared(Sharing *sharing, Expr *e, Expr **root) {
+  Context *context = sharing->tiler->context;
+  Expr **earlier = table_get(&sharing->readers, e);
+  if (earlier == root || e->op == OP_SCAN || home_of(sharing->scope, e) != sharing->scope)
+    return;
+  table_set(context, &sharing->readers, e, root);
+  if (e->op == OP_REDUCE)
+    exprs_add_once(context, &sharing->reductions, e);
+  else if (earlier && is_costly(e))
+    exprs_add_once(context, &sharing->shared, e);
+  else
+    for (int i = 0; i < e->count; i++)
+      find_shared(sharing, e->operands[i], root);
+}
+
+// All the dots under them start first, so that those which they do not need run beside them.
+void share_costly_values(Tiler *tiler, Scope *scope, Exprs roots) {
+  Sharing sharing = {.tiler = tiler, .scope = scope};
+  EACH (root, roots)
+    find_shared(&sharing, *root, root);
+  EACH (e, sharing.shared)
+    lower_in_place(tiler, scope, *e);
+  for (int i = 0; sharing.shared.count && i < sharing.reductions.count; i++)
+    lower_in_place(tiler, scope, sharing.reductions.items[i]);
+  EACH (e, sharing.shared) {
+    Expr *value = lower_operands(tiler, scope, *e);
+    table_set(tiler->context, &scope->values, *e,
+              assign_new(tiler, scope->block, "common", type_for(tiler, KIND_FLOAT), value)->read);
+  }
+}
