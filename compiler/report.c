@@ -87,7 +87,8 @@ void report_variant(const Setting *setting, const BuiltVariant *built, int alter
   EACH (kernel, built->kernels) {
     PUSH(context, compiled->kernels, report_kernel(setting, kernel, compiled->kernels.count));
     compiled->operations += LAST(compiled->kernels).operations;
-    compiled->predicted_us += LAST(compiled->kernels).predicted_us;
+    compiled->predicted_us += LAST(compiled->kernels).predicted_us -
+                              (kernel > built->kernels.items ? overlapped_launch_us(setting->target) : 0);
     computing_us += typical_launches(setting, kernel->nest) * kernel->option.estimate.floor_us;
     traffic += LAST(compiled->kernels).bytes;
   }

@@ -231,8 +231,9 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
 
 static double nest_cost(Context *context, Nest *nest, void *state) {
   (void)context;
-  Options options = schedule_nest(&((const VariantJob *)state)->setting, nest, NULL, 1);
-  return options.count ? options.items[0].us : INFINITY;
+  const Setting *setting = &((const VariantJob *)state)->setting;
+  Options options = schedule_nest(setting, nest, NULL, 1);
+  return options.count ? options.items[0].us - overlapped_launch_us(setting->target) : INFINITY;
 }
 
 static FusionPlan fuse(const VariantJob *job) {

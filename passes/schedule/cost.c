@@ -2,12 +2,6 @@
 
 #include <math.h>
 
-// Each half of the cache keeps its own copy of what both halves read.
-#define USABLE_CACHE 0.45
-// Memory reaches this share of its rate on long runs, and loses this many bytes' time for each run.
-#define MEMORY_EFFICIENCY 0.97
-#define BYTES_LOST_PER_RUN 12.0
-
 double tile_points(const Model *model, AxisSet axes) {
   double points = 1;
   EACH_AXIS (axis, axes & model->tiled)
@@ -67,7 +61,7 @@ static double touched_bytes(const Model *model, const Item *item) {
       other = fmin(other, model->choice->sizes[partner]);
     points *= 1 + (model->choice->sizes[axis] - 1) / (isinf(other) ? 1 : other);
   }
-  return points * type_bits(item->tensor->type) / 8 /
+  return points * item->spread * type_bits(item->tensor->type) / 8 /
          (item->halo >= 0 ? model->choice->sizes[item->halo] : 1);
 }
 
@@ -150,6 +144,16 @@ static double wave_sharing(const Model *model, const Item *item, const double *c
   return sharing;
 }
 
+// Additions land anywhere in the part of the tensor that a wave's tiles cover. It stays in the cache if it
+// fits.
+static double scattered_bytes(const Model *model, const Item *item, double moved, const double *covered) {
+  double span = item->tensor_bytes;
+  EACH_AXIS (axis, item->axes & ~item->gathered & model->grid)
+    span *= covered[axis] / model->trips[axis];
+  double misses = fmax(1 - USABLE_CACHE * model->target->cache_bytes / span, 0);
+  return 3 * item->tensor_bytes + SCATTERED_MISS * misses * moved;
+}
+
 double memory_time(Model *model, double concurrent, double *bytes) {
   double covered[MOST_AXES], in_use = 0, cache = USABLE_CACHE * model->target->cache_bytes, cost = 0;
   concurrent = fmin(concurrent, model->blocks);
@@ -173,26 +177,33 @@ double memory_time(Model *model, double concurrent, double *bytes) {
     bool stays = item->tensor_bytes < cache / 2 && !is_split;
     if (item->kind == ITEM_READ && (stays || (item->window && !item->is_gather)))
       moved = fmin(moved, item->tensor_bytes);
+    if (item->is_gather && item->kind == ITEM_WRITE)
+      moved = scattered_bytes(model, item, moved, covered);
     *bytes += moved;
+    moved *= item->kind == ITEM_WRITE && item->vector_bytes < VECTOR_BYTES ? 1 + PARTIAL_WRITE : 1;
     // A sector that is written in part must be read first, and another kernel reads a split's states.
     cost += moved *
             (stays && item->kind == ITEM_READ ? 1 : fmax(1, 32 / run) + BYTES_LOST_PER_RUN / fmax(run, 32)) *
             (is_split ? 2 : 1);
   }
+  cost += fmin(cost, EVICTED_SHARE * model->target->cache_bytes);
   return cost / (MEMORY_EFFICIENCY * model->target->memory_bytes_per_us);
 }
 
+Demand greatest_demand(const Demand *demands, int count, double sharpness) {
+  Demand most = demands[0];
+  double sum = 0;
+  for (int i = 1; i < count; i++)
+    most = demands[i].us > most.us ? demands[i] : most;
+  for (int i = 0; i < count && most.us > 0; i++)
+    sum += pow(demands[i].us / most.us, sharpness);
+  return (Demand){most.us * pow(sum, 1 / sharpness), most.name};
+}
+
 void settle(Estimate *result, const Demand *demands, int count, double sharpness) {
-  double most = 0, sum = 0;
-  for (int i = 0; i < count; i++)
-    if (demands[i].us >= most) {
-      most = demands[i].us;
-      result->limit = demands[i].name;
-    }
-  for (int i = 0; i < count && most > 0; i++)
-    sum += pow(demands[i].us / most, sharpness);
-  result->us = LAUNCH_US + most * pow(sum, 1 / sharpness);
-  result->limit = most < LAUNCH_US ? "the launch" : result->limit;
+  Demand most = greatest_demand(demands, count, sharpness);
+  result->us = LAUNCH_US + most.us;
+  result->limit = most.us < LAUNCH_US ? "the launch" : most.name;
 }
 
 static bool classify_axes(const Setting *setting, Model *model) {

@@ -5,13 +5,12 @@
 #define TESSEL_PASSES_SCHEDULE_COST_H
 
 #include "ir/schedule.h"
+#include "passes/schedule/rates.h"
 #include "passes/schedule/survey.h"
-
-#define LAUNCH_US 2.5
 
 // What a kernel saves by starting while the one before it ends.
 static inline double overlapped_launch_us(const Target *target) {
-  return target->early_launch ? 0.7 * LAUNCH_US : 0.5 * LAUNCH_US;
+  return target->early_launch ? EARLY_LAUNCH_SAVING_US : EARLY_LAUNCH_SAVING_US / 2;
 }
 
 // A schedule by axis numbers. A knob of -1, and a sweep of -1, is filled in by `estimate`.

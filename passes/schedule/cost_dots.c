@@ -5,25 +5,20 @@
 
 #include <math.h>
 
-#define BASE_REGISTERS 30.0
-#define BLOCK_START_CYCLES 2200.0 // to start a block and fill its pipeline
-#define TILE_START_CYCLES 500.0   // to drain one tile's dots and start the next's
-#define HANDOVER_CYCLES 110.0     // for a dot whose result is awaited
-#define BARRIER_CYCLES 250.0      // to pass values among warps
-#define RESERVED_BYTES 1200.0     // for barriers and alignment
-#define STAGING_BYTES 32768.0     // for stores, where there is room
+#define RESERVED_BYTES 1200.0 // for barriers and alignment
+#define STAGING_BYTES 32768.0 // for stores, where there is room
 #define MOST_STAGES 8
 #define MOST_SPILLED 16
 
-#define QUEUE_US 1.5 // to clear the counter of a queue
 #define MOST_ANCHORS 16
 
 // A layout that a dot dictates: of its result, or of an operand in registers. What lies within its axes is
 // evaluated in it.
 typedef struct {
   AxisSet sides[2], batch;
-  double each[2];         // the points of a side that one thread holds
-  int lanes[2], warps[2]; // the ways in which they divide it
+  double each[2];              // the points of a side that one thread holds
+  int lanes[2], warps[2];      // the ways in which they divide it
+  int first_row, first_column; // the axes that vary fastest among lanes
 } Anchor;
 
 typedef struct {
@@ -36,14 +31,28 @@ typedef struct {
   double multicast;                              // the bytes of `moved` that another block fetches
   double loop_instructions, tile_instructions, specials, stalls, handovers;
   double registers, staged_bytes, fixed_bytes, outer_bytes, store_bytes, stage_rounds;
-  double boxed_stores, plain_stores, turned_stores, loose_loads, barriers, masking;
+  double boxed_stores, plain_stores, turned_stores, awkward_stores, loose_loads, barriers, masking;
+  double widest_term; // a thread's share of the largest tile that a loop reduces
+  int reductions;     // of tiles as large
   bool stages_stores, doubles_outer;
   double operations, floor_cycles, rounds;
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
   double chain_registers, spilled;
 } Tally;
 
+// An operand that lies along its own side puts that axis first; else they go in memory order.
+static int first_of_side(const Model *model, AxisSet side) {
+  side &= model->tiled;
+  EACH (item, model->survey->items)
+    if (side & (side - 1) && item->operand_of >= 0 && item->inner >= 0 && has_axis(side, item->inner) &&
+        model->choice->sizes[item->inner] % 16 == 0)
+      return item->inner;
+  return side ? __builtin_ctzll(side) : -1;
+}
+
 static void add_anchor(Tally *tally, Anchor anchor) {
+  anchor.first_row = first_of_side(tally->model, anchor.sides[0]);
+  anchor.first_column = first_of_side(tally->model, anchor.sides[1]);
   for (int side = 0; side < 2; side++)
     anchor.each[side] =
         tile_points(tally->model, anchor.sides[side]) / anchor.lanes[side] / anchor.warps[side];
@@ -154,12 +163,16 @@ static bool tally_dot(Tally *tally, const Item *item) {
   if (shape.unit == UNIT_FMA) {
     if (shape.row_ways * shape.column_ways != warps)
       return false;
-    tally->tensor += macs / scalar_rate * (1.08 + (4 / rows + 8 / columns) * (bytes < 4 ? 1.3 : 0.3));
+    tally->tensor += macs / scalar_rate *
+                     (FMA_OVERHEAD + (4 / rows + 8 / columns) * (bytes < 4 ? FMA_NARROW_READ : FMA_READ));
     tally->shared_traffic += macs / WARP_SIZE * (4 / rows + 8 / columns) * bytes / 8;
   } else {
     double row_reads = item->is_computed[swap] || keep_rows(tally, item, size, &shape) ? 0 : 1 / columns,
            column_reads = 1 / (shape.unit == UNIT_WGMMA ? 64 : rows);
-    tally->tensor += macs / peak * (shape.unit == UNIT_MMA && target->sm >= 90 ? 1.6 : 1);
+    tally->tensor += macs / peak *
+                     (shape.unit == UNIT_WGMMA ? 1 + NARROW_DOT / columns
+                      : target->sm >= 90       ? MMA_SLOWNESS
+                                               : 1);
     tally->shared_traffic += macs * (row_reads + column_reads) * bytes / SHARED_BYTES_PER_CYCLE;
   }
   add_anchor(tally, (Anchor){{item->own[swap], item->own[!swap]},
@@ -205,6 +218,12 @@ static bool copies_directly(const Model *model, const Item *item) {
           (type_bits(item->tensor->type) == 16 && model->choice->sizes[item->inner] % 16 == 0));
 }
 
+// Of a box: a row is the widest swizzle that divides the tile.
+static double row_bytes(const Model *model, const Item *item) {
+  return (double)common_divisor(
+      larger((int64_t)model->choice->sizes[item->inner] * type_bits(item->tensor->type) / 8, 1), 128);
+}
+
 static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_operand) {
   const Model *model = tally->model;
   double points = tile_points(model, item->axes), element = type_bits(item->tensor->type) / 8.0,
@@ -225,14 +244,14 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
   if (is_direct && item->is_box) {
     if (model->choice->knobs[KNOB_MULTICAST] > 1 && !has_axis(item->axes, model->choice->sweep))
       tally->multicast += rounds * moved_bytes(model, item) / 2;
-    tally->copying +=
-        rounds * (40 + points * element / fmin(model->choice->sizes[item->inner] * element, 128) * 1.5);
+    tally->copying += rounds * (BOX_COPY + BOX_ROW * points * element / row_bytes(model, item));
   } else {
     bool is_asynchronous = is_direct && vector >= 4 && model->target->async_copy;
-    double instructions = vectors * (is_asynchronous ? 8 : 8 + 3 * vector / element);
+    double cycles = vectors * (is_asynchronous ? ASYNC_COPY + NARROW_COPY * VECTOR_BYTES / vector
+                                               : COPY_THROUGH_THREAD + COPIED_ELEMENT * vector / element);
     tally->copying +=
-        rounds * (2 * instructions + (is_asynchronous && !item->is_gather ? 0 : ceil(vectors / 12) * 400));
-    tally->loop_instructions += rounds * instructions * GROUP_WARPS * WARP_SIZE / model->threads;
+        rounds * (cycles + (is_asynchronous && !item->is_gather ? 0 : ceil(vectors / 12) * COPY_ROUND_TRIP));
+    tally->loop_instructions += rounds * COPY_ISSUE_SHARE * cycles * GROUP_WARPS * WARP_SIZE / model->threads;
     tally->copies_by_thread = true;
   }
   if (!is_operand)
@@ -249,31 +268,61 @@ static Item without_coarse_axes(const Model *model, Item item) {
   return item;
 }
 
+// The axis that neighbouring lanes hold is the first of a dot's columns.
+static bool is_turned(const Tally *tally, const Item *item) {
+  const Anchor *anchor = anchor_for(tally, item->axes);
+  return anchor && item->inner != anchor->first_column;
+}
+
+// Whether one warp holds enough of the axis along which a turned tile is stored to make boxes of it.
+static bool warp_holds_rows(const Tally *tally, const Item *item) {
+  const Anchor *anchor = anchor_for(tally, item->axes);
+  AxisSet inner = axis_bit(item->inner), tiled = tally->model->tiled;
+  if ((anchor->sides[0] & tiled) == inner)
+    return true;
+  double held = anchor->sides[1] & inner ? anchor->each[1] * anchor->lanes[1] /
+                                               tile_points(tally->model, anchor->sides[1] & ~inner)
+                : anchor->first_row == item->inner ? 16
+                                                   : 1;
+  return anchor->batch & inner || held * type_bits(item->tensor->type) >= 8 * 32;
+}
+
+static void tally_store(Tally *tally, const Item *item, double rounds) {
+  const Model *model = tally->model;
+  double points = tile_points(model, item->axes), element = type_bits(item->tensor->type) / 8.0;
+  bool turns = is_turned(tally, item);
+  bool is_boxed = item->is_box && item->inner >= 0 && row_bytes(model, item) >= 32 &&
+                  (item->vector_bytes == VECTOR_BYTES || item->tensor->role == TENSOR_INTERMEDIATE) &&
+                  (!turns || warp_holds_rows(tally, item));
+  tally->store_bytes += points * element;
+  tally->turned_stores += turns ? rounds * points : 0;
+  if (is_boxed) {
+    tally->boxed_stores += rounds * moved_bytes(model, item);
+    tally->stalls += rounds * BOXED_STORE_ROW * points * element / row_bytes(model, item);
+    return;
+  }
+  bool is_awkward = turns || item->vector_bytes < 2 * element;
+  tally->needs_whole_staging = tally->needs_whole_staging || is_awkward || element < 4;
+  tally->awkward_stores += is_awkward ? rounds * used_points(model, item->axes) : 0;
+  tally->plain_stores += rounds * moved_bytes(model, item);
+  tally->stalls +=
+      item->vector_bytes < VECTOR_BYTES ? rounds * NARROW_STORE * points * element / item->vector_bytes : 0;
+}
+
 static void tally_access(Tally *tally, const Item *item, double rounds) {
   const Model *model = tally->model;
   bool is_operand = item->operand_of >= 0 && is_dot(model, &model->survey->items.items[item->operand_of]);
   int loop = item_loop(model, item);
-  double share = thread_share(tally, item->axes),
-         bytes = tile_points(model, item->axes) * type_bits(item->tensor->type) / 8;
   tally->moved += rounds * moved_bytes(model, item);
   if (item->kind == ITEM_WRITE) {
-    tally->store_bytes += bytes;
-    const Anchor *anchor = anchor_for(tally, item->axes);
-    bool is_turned = anchor && (item->inner < 0 || !has_axis(anchor->sides[1], item->inner));
-    bool is_boxed = item->is_box && item->inner >= 0 &&
-                    (item->vector_bytes == VECTOR_BYTES || item->tensor->role == TENSOR_INTERMEDIATE);
-    tally->needs_whole_staging =
-        tally->needs_whole_staging || (!is_boxed && (item->vector_bytes < 4 || is_turned));
-    *(is_boxed ? &tally->boxed_stores : &tally->plain_stores) += rounds * moved_bytes(model, item);
-    tally->turned_stores += is_turned ? rounds * tile_points(model, item->axes) : 0;
-    tally->tile_instructions += rounds * share * (is_boxed ? 1.5 : 5);
+    tally_store(tally, item, rounds);
   } else if (item != tally->kept &&
              (is_operand || (loop > 0 && tally->feeds_dots[loop] && item->axes & model->tiled))) {
     tally_staged(tally, item, rounds, is_operand);
   } else if (item->axes & model->tiled) {
-    tally->tile_instructions += rounds * share * 2;
+    tally->tile_instructions += rounds * thread_share(tally, item->axes) * 2;
     tally->loose_loads += rounds;
-    tally->stalls += rounds * moved_bytes(model, item) / 40;
+    tally->stalls += rounds * moved_bytes(model, item) * LOOSE_BYTE;
   }
 }
 
@@ -314,6 +363,10 @@ static bool tally_other(Tally *tally, const Item *item) {
   tally->specials += rounds * share * item->specials;
   if (item->kind == ITEM_REDUCE)
     tally->masking = fmax(tally->masking, share * fmin(rounds, masked_rounds(model, site)));
+  if (item->kind == ITEM_REDUCE && !item->is_pivot && item_loop(model, item) && share >= tally->widest_term) {
+    tally->reductions = share > tally->widest_term ? 1 : tally->reductions + 1;
+    tally->widest_term = share;
+  }
   if (item->kind == ITEM_SCAN) {
     *instructions += rounds * 16;
     tally->registers += share;
@@ -374,7 +427,8 @@ static bool choose_overlap(Tally *tally) {
   double budget =
       register_budget(model->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], model->target->warp_roles);
   double needed =
-      BASE_REGISTERS + tally->registers +
+      DOT_BASE_REGISTERS + tally->registers + (tally->reductions > 1 ? tally->widest_term * 1.25 : 0) +
+      (tally->turned_stores > 0 ? TURNING_REGISTERS : 0) +
       (tally->copies_by_thread && model->target->register_handover ? 24.0 * 8 / knobs[KNOB_WARPS] : 0);
   if (knobs[KNOB_OVERLAP] < 0)
     knobs[KNOB_OVERLAP] = tally->has_chain && tally->uses_wgmma && !model->is_general &&
@@ -384,38 +438,62 @@ static bool choose_overlap(Tally *tally) {
   return tally->spilled <= MOST_SPILLED && (!model->is_general || tally->registers <= 100);
 }
 
-// The cycles that one tile keeps a multiprocessor busy, when it is shared by so many groups of warps.
+// The cycles of a tile for one instruction of each thread.
+static double issue_interval(const Tally *tally, double resident) {
+  double each = tally->model->choice->knobs[KNOB_WARPS] / (double)SCHEDULERS;
+  return fmax(each, 1 / resident) * (ISSUE_INTERVAL + LONE_WARP_INTERVAL / fmax(each * resident, 1));
+}
+
+// Dots and the elementwise work between them, which several groups of warps do out of step.
+static Demand computing(const Tally *tally, double resident) {
+  const int *knobs = tally->model->choice->knobs;
+  double groups = knobs[KNOB_WARPS] / (double)GROUP_WARPS,
+         lesser = fmin(tally->tensor, tally->shared_traffic);
+  double dots = fmax(tally->tensor, tally->shared_traffic) +
+                SHARED_CONTENTION * lesser * pow(fmin(tally->shared_traffic / tally->tensor, 1), 4) +
+                tally->rounds * (DOT_ISSUE + (tally->multicast > 0 ? MULTICAST_STEP : 0));
+  double issuing =
+             (tally->loop_instructions + STEP_INSTRUCTIONS * tally->rounds) * issue_interval(tally, resident),
+         specials = tally->specials * tally->model->threads / SPECIAL_LANES;
+  double elementwise = fmax(issuing, specials) + SPECIAL_CONTENTION * fmin(issuing, specials) +
+                       tally->handovers * HANDOVER * groups / 2;
+  double exposed = groups * resident < 2   ? EXPOSED_ALONE
+                   : groups * resident < 3 ? EXPOSED_IN_PAIRS
+                                           : EXPOSED_IN_THREES;
+  exposed *= knobs[KNOB_OVERLAP] && tally->has_chain ? EXPOSED_BY_OVERLAP : 1;
+  return (Demand){fmax(dots, elementwise) + exposed * fmin(dots, elementwise),
+                  dots > elementwise ? "the units that run its dots" : "elementwise work between its dots"};
+}
+
+// The cycles in which a block runs no dot: before its loops, after them, and wherever its warps meet.
+static double idle_cycles(const Tally *tally, double resident) {
+  double storing = tally->boxed_stores * (tally->stages_stores ? BOXED_STORE_BYTE : CRAMPED_STORE_BYTE) +
+                   tally->plain_stores * STORE_BYTE + tally->turned_stores * TURNED_POINT +
+                   (tally->stages_stores ? 0 : tally->awkward_stores * SCATTERED_POINT);
+  return (tally->tile_instructions + MASK_INSTRUCTIONS * tally->masking) * issue_interval(tally, resident) +
+         tally->stalls + storing + tally->barriers * DOT_BARRIER + tally->loose_loads * LOOSE_LOAD +
+         (tally->doubles_outer ? 0 : FIRST_OPERAND_WAIT) +
+         (tally->model->choice->knobs[KNOB_PERSISTENT] ? TILE_START : BLOCK_START);
+}
+
+// The cycles that one tile keeps a multiprocessor busy, when so many blocks share it.
 static double tile_cycles(const Tally *tally, double resident, const char **limit) {
   const Model *model = tally->model;
-  const int *knobs = model->choice->knobs;
-  double warps = knobs[KNOB_WARPS], groups = resident * warps / GROUP_WARPS,
-         issue = fmax(warps / SCHEDULERS, 1 / resident) * 1.25;
-  double dots =
-      fmax(tally->tensor, tally->shared_traffic) + 0.25 * fmin(tally->tensor, tally->shared_traffic) *
-                                                       pow(fmin(tally->shared_traffic / tally->tensor, 1), 4);
-  double issuing = (tally->loop_instructions + 12 * tally->rounds) * issue,
-         specials = tally->specials * model->threads / SPECIAL_LANES;
-  double elementwise = fmax(issuing, specials) + 0.3 * fmin(issuing, specials) +
-                       tally->handovers * HANDOVER_CYCLES * warps / GROUP_WARPS / 2;
-  double exposed = (groups < 2 ? 1 : groups < 3 ? 0.4 : 0.28) * (knobs[KNOB_OVERLAP] ? 0.8 : 1);
-  double computing = fmax(dots, elementwise) + exposed * fmin(dots, elementwise);
-  double in_flight =
-      fmax(knobs[KNOB_STAGES] - (tally->handovers < tally->rounds / 2 ? 1.5 : 0.8), 0.25) * resident;
-  Demand demands[] = {
-      {computing, dots > elementwise ? "the units that run its dots" : "elementwise work between its dots"},
-      {(tally->moved - tally->multicast) / model->target->cache_bytes_per_cycle, "cache bandwidth"},
-      {tally->copying / resident, "issuing copies"},
-      {tally->stage_rounds * MEMORY_LATENCY_CYCLES / in_flight, "latency"}};
-  Estimate busiest = {0};
-  settle(&busiest, demands, COUNT_OF(demands), 10);
-  *limit = busiest.limit;
-  double ends = (tally->tile_instructions + 4 * tally->masking) * issue + tally->stalls +
-                tally->barriers * BARRIER_CYCLES + tally->loose_loads * MEMORY_LATENCY_CYCLES / 2 +
-                tally->boxed_stores / (tally->stages_stores ? 128 : 24) + tally->plain_stores / 32 +
-                tally->turned_stores / (tally->stages_stores ? 64 : 8) +
-                (tally->doubles_outer ? 0 : MEMORY_LATENCY_CYCLES) +
-                (knobs[KNOB_PERSISTENT] ? TILE_START_CYCLES : BLOCK_START_CYCLES);
-  return busiest.us * (1 + 0.005 * tally->spilled) + ends / (resident * resident);
+  double held = tally->handovers < tally->rounds / 2 ? HELD_BY_STREAM : HELD_BY_STEP;
+  double in_flight = fmax(model->choice->knobs[KNOB_STAGES] - held, 0.25) * resident;
+  double fetching =
+      (tally->moved - tally->multicast) / (DOT_CACHE_RATE * model->target->cache_bytes_per_cycle);
+  Demand demands[] = {computing(tally, resident),
+                      {fetching, "cache bandwidth"},
+                      {tally->copying / resident, "issuing copies"},
+                      {tally->stage_rounds * COPY_LATENCY / in_flight, "latency"}};
+  Demand busiest = greatest_demand(demands, COUNT_OF(demands), DOT_SHARPNESS);
+  double idle = idle_cycles(tally, resident);
+  // Another block's dots fill the gaps, but only as far as it has any.
+  double cycles = fmax(busiest.us + idle * (resident > 1 ? EXPOSED_ENDS : 1), (busiest.us + idle) / resident);
+  *limit = busiest.name;
+  return cycles * (1 + SPILL_SLOWING * tally->spilled) + POWER_OF_DOTS * tally->tensor +
+         POWER_OF_SHARED * tally->shared_traffic + POWER_OF_CACHE * fetching;
 }
 
 void estimate_with_dots(Model *model, Estimate *result) {
@@ -438,19 +516,21 @@ void estimate_with_dots(Model *model, Estimate *result) {
   if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !choose_overlap(&tally) ||
       (knobs[KNOB_MULTICAST] > 1 && (tally.multicast == 0 || knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED)))
     return;
-  double each = model->blocks / target->processors, us = 1 / target->cycles_per_us;
+  double each = model->blocks / target->processors, us = 1 / (DOT_CLOCK * target->cycles_per_us);
   const char *limit = NULL;
   double cycles = tile_cycles(&tally, fmin(knobs[KNOB_RESIDENT], ceil(each)), &limit);
-  each = is_even ? ceil(each) : fmax(each + 0.3, survey->uneven < 0 ? 1 : 2);
+  each = is_even ? ceil(each) : fmax(each + UNEVEN_TAIL, survey->uneven < 0 ? 1 : 2);
+  each *= !is_even && knobs[KNOB_PERSISTENT] == PERSISTENT_IN_TURN ? 1 + UNEVEN_IN_TURN : 1;
   Demand demands[] = {{each * cycles * us, limit},
                       {memory_time(model, slots, &result->bytes), "memory bandwidth"}};
   // Memory is busy only while blocks are, and a last wave that is nearly empty cannot keep it so.
   double last = model->blocks - slots * floor(model->blocks / slots);
-  demands[1].us *= 1 + (last > 0 ? fmax(0.75 * target->processors - last, 0) / model->blocks : 0);
-  settle(result, demands, COUNT_OF(demands), 6);
-  result->us += (knobs[KNOB_PERSISTENT] ? BLOCK_START_CYCLES : 0) * us;
+  demands[1].us *=
+      1 + (last > 0 ? fmax(FULL_MEMORY_SHARE * target->processors - last, 0) / model->blocks : 0);
+  settle(result, demands, COUNT_OF(demands), DOT_MEMORY_SHARPNESS);
+  result->us += (knobs[KNOB_PERSISTENT] ? BLOCK_START : 0) * us;
   result->us += knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED ? QUEUE_US : 0;
-  result->us += knobs[KNOB_MULTICAST] > 1 ? 1.0 : 0;
+  result->us += knobs[KNOB_MULTICAST] > 1 ? CLUSTER_US : 0;
   result->operations = model->blocks * tally.operations;
-  result->floor_us = model->blocks * tally.floor_cycles / target->processors * us;
+  result->floor_us = model->blocks * tally.floor_cycles / target->processors / target->cycles_per_us;
 }

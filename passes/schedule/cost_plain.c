@@ -6,10 +6,6 @@
 
 #include <math.h>
 
-#define BLOCK_INSTRUCTIONS 50.0 // to find a block's tile and its addresses
-#define ROUND_INSTRUCTIONS 10.0
-#define BARRIER_CYCLES 120.0
-#define BASE_REGISTERS 22.0
 #define MOST_THREADS 2048
 #define MOST_BLOCKS 32
 
@@ -23,6 +19,10 @@ typedef struct {
   double kept, loaded;                       // registers: held across the kernel; in flight
   double shared_bytes, operations, code;
 } Tally;
+
+static bool prefetches(const Model *model) {
+  return model->choice->knobs[KNOB_STAGES] > 1;
+}
 
 static void spread_anchor(Tally *tally) {
   const Model *model = tally->model;
@@ -85,12 +85,14 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   double lines = item->inner >= 0 && model->trips[item->inner] == 1 && !item->is_gather
                      ? lanes * run * element / 128
                      : lanes * run / together * ceil(together * element / 128);
-  tally->instructions += rounds * (vectors * (model->is_general ? 7 : 4) + (element < 4 ? share * 0.75 : 0) +
-                                   (turns ? 2 * share : 0));
+  tally->instructions +=
+      rounds * (vectors * (ACCESS_INSTRUCTIONS + (model->is_general ? 3 : 0) +
+                           (item->kind == ITEM_READ && prefetches(model) ? PREFETCH_INSTRUCTIONS : 0)) +
+                (element < 4 ? share * UNPACK_INSTRUCTIONS : 0) + (turns ? TURN_INSTRUCTIONS * share : 0));
   tally->wavefronts += rounds * (vectors * fmax(fmin(lines, lanes), fmax(lanes * vector * element / 128, 1)) +
                                  (turns ? share : 0));
   tally->moved += rounds * moved_bytes(model, item) * (item->kind == ITEM_WRITE ? run / vector : 1);
-  tally->stalls += turns ? rounds * BARRIER_CYCLES : 0;
+  tally->stalls += turns ? rounds * PLAIN_BARRIER : 0;
   tally->shared_bytes += turns ? tile_points(model, item->axes) * element : 0;
   tally->code += 4 * vectors;
   if (item->kind == ITEM_READ)
@@ -109,10 +111,15 @@ static void tally_crossing(Tally *tally, const Item *item, double rounds, double
     results = share / (has_axis(item->along, tally->first) ? tally->spreads[tally->first].run : 1);
   else if (item->kind == ITEM_REDUCE && !item->is_pivot)
     rounds *= model->rounds[site->parent] / model->rounds[item->site];
-  double work = results * (3 * steps + (warps > 1 ? 2 * warps : 0));
+  // Many warps' values are read by as many lanes, and then shuffled.
+  double exchanged = warps < 16 || item->kind == ITEM_SCAN ? (warps > 1) * warps : 8 + warps / WARP_SIZE;
+  double work = results * (SHUFFLE_INSTRUCTIONS * steps + EXCHANGE_INSTRUCTIONS * exchanged);
   tally->instructions += rounds * (work + (item->kind == ITEM_SCAN && steps > 0 ? share : 0));
-  tally->wavefronts += rounds * results * (steps + (warps > 1 ? warps : 0));
-  tally->stalls += rounds * (30 * steps + (warps > 1 ? BARRIER_CYCLES : 0));
+  tally->wavefronts += rounds * results * (steps + exchanged);
+  tally->stalls +=
+      rounds * (SHUFFLE_LATENCY * steps + (warps > model->choice->knobs[KNOB_WARPS] ? CLUSTER_BARRIER
+                                           : warps > 1                              ? PLAIN_BARRIER
+                                                                                    : 0));
   tally->shared_bytes += warps > 1 ? 4 * results * model->threads / WARP_SIZE *
                                          ways(tally, item->axes & ~item->along, HOLDER_LANE)
                                    : 0;
@@ -134,7 +141,7 @@ static void tally_item(Tally *tally, const Item *item, bool *waits) {
   if (item->kind == ITEM_REDUCE || item->kind == ITEM_SCAN)
     tally_crossing(tally, item, rounds, share);
   waits[item->site] = waits[item->site] || item->kind == ITEM_READ;
-  tally->stalls += item->is_gather ? rounds * MEMORY_LATENCY_CYCLES / 2 : 0;
+  tally->stalls += item->is_gather ? rounds * PLAIN_LATENCY * GATHER_LATENCY : 0;
   tally->instructions += rounds * share * item->instructions;
   tally->specials += rounds * share * item->specials;
   tally->code += share * item->instructions;
@@ -150,10 +157,12 @@ static void tally_waits(Tally *tally, const bool *waits) {
     bool is_loop = site == 0 || model->survey->sites.items[site].binds & ~model->whole;
     EACH (item, model->survey->items)
       if (item->site == site && item->tensor)
-        rounds = fmax(rounds,
-                      item_rounds(model, item) *
-                          (item->kind == ITEM_WRITE || item->window || item->tensor_bytes < 1e6 ? 0.3 : 1));
-    tally->stalls += waits[site] || site == 0 ? rounds * MEMORY_LATENCY_CYCLES : 0;
+        rounds = fmax(rounds, item_rounds(model, item) *
+                                  (item->kind == ITEM_WRITE || item->window || item->tensor_bytes < 1e6
+                                       ? CACHED_LATENCY
+                                   : prefetches(model) ? PREFETCHED_LATENCY
+                                                       : 1));
+    tally->stalls += waits[site] || site == 0 ? rounds * PLAIN_LATENCY : 0;
     tally->instructions += is_loop ? fmax(rounds, model->rounds[site]) * ROUND_INSTRUCTIONS : 0;
   }
 }
@@ -179,12 +188,14 @@ void estimate_without_dots(Model *model, Estimate *result) {
   int warps = model->threads / WARP_SIZE;
   double share = thread_share(&tally, tally.anchor),
          most_registers = register_budget(target, model->choice->knobs[KNOB_WARPS], 1, false);
-  double needed = BASE_REGISTERS + tally.kept * (model->is_double ? 2 : 1) + (model->is_general ? 16 : 0);
+  double needed = PLAIN_BASE_REGISTERS + KEPT_REGISTERS * tally.kept * (model->is_double ? 2 : 1) +
+                  (model->is_general ? 16 : 0);
   if (needed > most_registers || share > (model->is_general && !model->survey->whole ? 16 : 512) ||
       tally.shared_bytes > target->block_shared_bytes / 2.0)
     return;
   // Loads that do not fit in the registers wait for those before them.
-  double registers = fmin(needed + fmax(tally.loaded - tally.largest / 2, 0), most_registers);
+  double registers =
+      fmin(needed + LOADED_REGISTERS * fmax(tally.loaded - tally.largest / 2, 0), most_registers);
   tally.stalls *= fmax(1, (tally.loaded - tally.largest) / (most_registers - needed + 8));
   int sharers = model->choice->knobs[KNOB_BLOCKS], threads = model->threads / sharers;
   double resident =
@@ -194,20 +205,24 @@ void estimate_without_dots(Model *model, Estimate *result) {
   double each = ceil(model->blocks * sharers / target->processors) / sharers,
          waves = fmax(model->blocks / (target->processors * fmax(resident, 1.0 / sharers)), 1);
   double issue = tally.instructions * (tally.code > 4000 ? 1.5 : 1), us = 1 / target->cycles_per_us;
+  tally.stalls += sharers > 1 ? CLUSTER_START : 0;
   Demand demands[] = {
+      {each * sharers * BLOCK_DISPATCH * us, "starting blocks"},
       {memory_time(model, target->processors * resident, &result->bytes), "memory bandwidth"},
-      {each * tally.moved / target->cache_bytes_per_cycle * us, "cache bandwidth"},
-      {each * warps * issue / SCHEDULERS * 1.15 * us, "instruction issue"},
+      {each * tally.moved / (PLAIN_CACHE_RATE * target->cache_bytes_per_cycle) * us, "cache bandwidth"},
+      {each * warps * issue / SCHEDULERS * PLAIN_ISSUE_INTERVAL * us, "instruction issue"},
       {each * model->threads * tally.specials / SPECIAL_LANES * us, "special functions"},
-      {each * warps * tally.wavefronts * us, "loads and stores"},
+      {each * warps * tally.wavefronts * WAVEFRONT * us, "loads and stores"},
       {(waves < 4 ? ceil(waves) : waves) *
-           (tally.stalls + issue * fmax(warps / (double)(sharers * SCHEDULERS), 2)) * us,
+           (tally.stalls + issue * fmax(warps / (double)(sharers * SCHEDULERS), WARP_ISSUE_INTERVAL)) * us,
        "latency"},
   };
-  settle(result, demands, COUNT_OF(demands), 5);
-  result->us += (sharers - 1) * 0.003 * result->us;
+  settle(result, demands, COUNT_OF(demands), PLAIN_SHARPNESS);
+  result->us += sharers > 1 ? CLUSTER_US : 0;
   // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
-  result->us += (0.15 / waves + tally.code * 4e-5) * (result->us - LAUNCH_US) + tally.code * 2e-4;
+  result->us += (LAST_WAVE / waves + LONE_BLOCK / fmax(resident * sharers, 1) + tally.code * CODE_SLOWING) *
+                    (result->us - LAUNCH_US) +
+                tally.code * CODE_US;
   result->operations = model->blocks * tally.operations;
   result->floor_us = result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) * us;
 }

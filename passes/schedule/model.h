@@ -4,8 +4,6 @@
 
 #include "passes/schedule/cost.h"
 
-// From a request to memory until its data arrives, with the memory busy.
-#define MEMORY_LATENCY_CYCLES 1300.0
 #define SCHEDULERS 4       // instructions that a multiprocessor issues in a cycle, each for one warp
 #define SPECIAL_LANES 16.0 // of its special-function units
 #define SHARED_BYTES_PER_CYCLE 128.0
@@ -44,6 +42,8 @@ typedef struct {
   double us;
   const char *name;
 } Demand;
+Demand greatest_demand(const Demand *demands, int count, double sharpness);
+// Sets the time and the limit of a whole launch from them.
 void settle(Estimate *result, const Demand *demands, int count, double sharpness);
 
 void estimate_with_dots(Model *model, Estimate *result);

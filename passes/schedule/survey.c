@@ -95,6 +95,12 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
   int longest = -1;
   EACH_AXIS (axis, dense)
     longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
+  int64_t step = 1;
+  Expr *rest = NULL;
+  if (dense & (dense - 1) &&
+      linear_in(surveyor->context, subscript, survey->indices->all.items[longest], &step, &rest))
+    item->spread *= (int)llabs(step);
+  item->gathered |= is_loaded ? axes : 0;
   item->window |= longest < 0 ? 0 : dense & ~axis_bit(longest);
   if (is_inner && !is_loaded && axes)
     item->inner = longest >= 0 ? longest : __builtin_ctzll(axes);
@@ -126,6 +132,7 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
                .axes = axes,
                .tensor = access->tensor,
                .inner = -1,
+               .spread = 1,
                .tensor_bytes = tensor_typical_bytes(surveyor->setting, access->tensor),
                .vector_bytes = widest_vector(memory, access->tensor),
                .halo = kind == ITEM_READ ? halo_axis(surveyor, level, access) : -1,

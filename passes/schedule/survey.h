@@ -60,6 +60,8 @@ typedef struct {
   int halo;       // if an earlier read differs only by a shift, the axis of that shift; else -1
   AxisSet coarse; // axes that it reads in blocks of `granule`
   int granule;
+  AxisSet gathered; // axes that reach it through loaded subscripts
+  int spread;       // the product of the steps by which its windows move
   bool is_gather, is_box;
   bool is_repeat; // an earlier read there runs over the same axes, and is taken to bring it into the cache
   int operand_of; // the item of the contraction that takes it as it is, or -1
