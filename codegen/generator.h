@@ -159,11 +159,7 @@ void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *v
 // False, with nothing emitted, if the vectors are too narrow for cp.async.
 bool copy_asynchronously(Generator *generator, Transfer from, Transfer to);
 
-// prefetch.c: fetches into the cache what the block's own statements read at the value that `index` now has.
-void prefetch_block(Generator *generator, Block block, Expr *index);
-
 // statements
-void generate_bind(Generator *generator, const Statement *s);
 void generate_assign(Generator *generator, const Statement *s);
 void generate_store(Generator *generator, const Statement *s);
 void generate_reduce(Generator *generator, const Statement *s);

@@ -19,30 +19,9 @@ static LLVMValueRef index_value(Generator *generator, Expr *index, Expr *e) {
       generator, scalar_resized(generator, evaluate_uniform(generator, e), needs_64_bits(generator, index)));
 }
 
-void generate_bind(Generator *generator, const Statement *s) {
-  bind(generator, s->index, scalar_of(generator, index_value(generator, s->index, s->value)));
-}
-
-// With no copying warps to fill stages, the cache holds them. `stride` is what the index moves by for each.
-static void look_ahead(Generator *generator, const Statement *s, LLVMValueRef now, Expr *end, int stride) {
-  int64_t distance = (int64_t)stride * (generator->kernel->schedule->knobs[KNOB_STAGES] - 1);
-  if (!distance || generator->has_dots || !generator->kernel->target->pipelining ||
-      block_holds(s->body, STATEMENT_LOOP))
-    return;
-  LLVMValueRef later =
-      scalar_value(generator, scalar_add(generator, scalar_of(generator, now), scalar_constant(distance)));
-  LLVMBasicBlockRef after = begin_if(generator, LLVMBuildICmp(generator->builder, LLVMIntSLT, later,
-                                                              index_value(generator, s->index, end), ""));
-  bind(generator, s->index, scalar_of(generator, later));
-  prefetch_block(generator, s->body, s->index);
-  end_if(generator, after);
-}
-
 static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef first, Expr *end,
                           LLVMValueRef step) {
   Loop loop = begin_loop(generator, first, index_value(generator, s->index, end));
-  if (!step)
-    look_ahead(generator, s, loop.counter, end, 1);
   bind(generator, s->index, scalar_of(generator, loop.counter));
   generate_block(generator, s->body);
   end_loop(generator, loop, step);
@@ -68,7 +47,6 @@ static void generate_tiles(Generator *generator, const Statement *s) {
     generate_loop(generator, s, block, s->value, special_register(generator, "nctaid.x"));
     return;
   }
-  look_ahead(generator, s, block, s->value, generator->kernel->target->processors / generator->blocks);
   bind(generator, s->index, scalar_of(generator, block));
   generate_block(generator, s->body);
 }
@@ -113,7 +91,9 @@ static void generate_barrier(Generator *generator) {
 
 static void generate_statement(Generator *generator, const Statement *s) {
   switch (s->kind) {
-  case STATEMENT_BIND: generate_bind(generator, s); break;
+  case STATEMENT_BIND:
+    bind(generator, s->index, scalar_of(generator, index_value(generator, s->index, s->value)));
+    break;
   case STATEMENT_ASSIGN: generate_assign(generator, s); break;
   case STATEMENT_REDUCE: generate_reduce(generator, s); break;
   case STATEMENT_JOIN: generate_join(generator, s); break;

@@ -18,8 +18,6 @@ CLUSTERS = {
 COLUMNS = "op f(X: f32[M, N]) -> (Y: f32[M, N]) { Y[i,j] = 0.5 * (Y[i - 1,j] else 0) + X[i,j] }"
 ANY_TARGET = {
     "runs_down_columns": (COLUMNS, "f", "M=300 N=21", "grid j=8 loop i=128 with warps=4 vector=1 parts=1"),
-    "later_steps": (SCAN, "f", "M=2 N=2500", "grid i=1 loop j=512 with warps=2 stages=3 parts=1"),
-    "later_tiles": ("norms", "layernorm", "M=300 N=99", "grid i=1 whole j=128 with warps=1 stages=2"),
 }
 WINDOW = """op f(X: f32[N], Start: i32[M + 1]) -> (Y: f32[M]) {
   Y[i < M] = sum[j if Start[i] <= j < Start[i + 1]] X[j] + max[k if i - 2 <= k <= i + 3] X[k]
