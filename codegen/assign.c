@@ -2,7 +2,7 @@
 #include "codegen/fragments.h"
 #include "codegen/generator.h"
 
-// Copying threads have few registers, so they take this many vectors at a time.
+// Threads that are short of registers take this many vectors at a time.
 #define PIECE_VECTORS 8
 
 static void only_first_holders(Generator *generator, const Layout *layout, Transfer transfer) {
@@ -65,22 +65,28 @@ static void shift_lanes(Frame *frame, const Layout *rest, Scalar number) {
   }
 }
 
-void fill_shared(Generator *generator, const Statement *s) {
+// Runs `work` on a frame for each piece of the statement's layout, in a loop if it is long and `is_cut`.
+static void in_pieces(Generator *generator, const Statement *s, bool is_cut,
+                      void (*work)(Frame *, const Statement *)) {
   Layout piece = {0}, rest = {0};
   const Digit *first = s->layout->digits.items;
   int vector = first && first->holder == HOLDER_REGISTER && first->stride == 1 ? first->size : 1;
-  int pieces = s->target->ring ? cut_into_pieces(generator->context, s->layout,
-                                                 (int)larger(PIECE_VECTORS * vector, 16), &piece, &rest)
-                               : 1;
+  int pieces = is_cut ? cut_into_pieces(generator->context, s->layout,
+                                        (int)larger(PIECE_VECTORS * vector, 16), &piece, &rest)
+                      : 1;
   Frame frame = frame_for(generator, pieces > 1 ? &piece : s->layout);
   if (pieces == 1) {
-    fill_piece(&frame, s);
+    work(&frame, s);
     return;
   }
   Loop loop = begin_loop(generator, word_constant(generator, 0), word_constant(generator, pieces));
   shift_lanes(&frame, &rest, (Scalar){.base = loop.counter, .multiple = 1, .limit = pieces});
-  fill_piece(&frame, s);
+  work(&frame, s);
   end_loop(generator, loop, NULL);
+}
+
+void fill_shared(Generator *generator, const Statement *s) {
+  in_pieces(generator, s, s->target->ring, fill_piece);
 }
 
 void generate_assign(Generator *generator, const Statement *s) {
@@ -94,21 +100,29 @@ void generate_assign(Generator *generator, const Statement *s) {
   set_tile(generator, s->target, s->target->packed ? pack_fragments(generator, s->target, values) : values);
 }
 
-void generate_store(Generator *generator, const Statement *s) {
-  if (s->boxes) {
-    store_boxes(generator, s);
-    return;
-  }
-  Frame frame = frame_for(generator, s->layout);
+static void store_piece(Frame *frame, const Statement *s) {
+  Generator *generator = frame->generator;
   Type type = s->other->tensor->type;
   bool is_rounded = s->value->op == OP_CAST && s->value->type == type &&
                     s->value->operands[0]->kind == KIND_FLOAT && type_kind(type) == KIND_FLOAT;
   LLVMValueRef *values =
-      evaluate_as(&frame, is_rounded && !s->accumulates ? s->value->operands[0] : s->value, type);
-  Transfer to = global_transfer(&frame, s->other, s->condition);
+      evaluate_as(frame, is_rounded && !s->accumulates ? s->value->operands[0] : s->value, type);
+  Transfer to = global_transfer(frame, s->other, s->condition);
   only_first_holders(generator, s->layout, to);
   if (s->accumulates)
     add_elements(generator, to, values);
   else
     store_elements(generator, to, type_kind(type), values);
+}
+
+// Beside a dot's accumulators there is no room for the addresses of a whole tile.
+void generate_store(Generator *generator, const Statement *s) {
+  const Tile *source = tile_read_by(s->value);
+  if (s->boxes)
+    store_boxes(generator, s);
+  else
+    in_pieces(generator, s,
+              generator->has_dots && source && source->shared && !reads_tiles(generator->context, s->other) &&
+                  !reads_tiles(generator->context, s->condition),
+              store_piece);
 }

@@ -170,6 +170,14 @@ static void write_vector(Generator *generator, Transfer transfer, Access access,
          operands, count + 2 - is_always(access.predicate));
 }
 
+// Lone 16-bit floats are rounded in pairs all the same: ptxas serialises a wgmma whose results are not.
+static LLVMValueRef rounded_with_neighbour(Generator *generator, Type type, Vectors lone, int v,
+                                           const LLVMValueRef *values) {
+  LLVMValueRef pair[] = {values[lone.members[v & ~1]], values[lone.members[v | 1]]}, word = NULL;
+  emit_pack(generator->emitter, type, KIND_FLOAT, pair, 2, &word);
+  return v % 2 ? numbered_binary(generator, LLVMLShr, word, word_constant(generator, 16)) : word;
+}
+
 void store_elements(Generator *generator, Transfer transfer, Kind kind, const LLVMValueRef *values) {
   Vectors vectors = full_vectors(generator->context, transfer);
   int bytes = vectors.width * type_bits(transfer.type) / 8;
@@ -180,7 +188,11 @@ void store_elements(Generator *generator, Transfer transfer, Kind kind, const LL
     LLVMValueRef elements[MOST_ELEMENTS], words[6];
     for (int p = 0; p < vectors.width; p++)
       elements[p] = values[vectors.members[v * vectors.width + p]];
-    emit_pack(generator->emitter, transfer.type, kind, elements, vectors.width, words);
+    if (bytes == 2 && vectors.width == 1 && kind == KIND_FLOAT && type_kind(transfer.type) == KIND_FLOAT &&
+        (v | 1) < vectors.count)
+      words[0] = rounded_with_neighbour(generator, transfer.type, vectors, v, values);
+    else
+      emit_pack(generator->emitter, transfer.type, kind, elements, vectors.width, words);
     write_vector(generator, transfer, vector_holding(transfer, vectors.firsts[v], vectors.width), instruction,
                  words, (bytes + 3) / 4);
   }

@@ -17,6 +17,7 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_SWAP] = {"swap", 0, 1},
     [KNOB_OVERLAP] = {"overlap", 0, 1},
     [KNOB_CENTRE] = {"centre", 0, 1},
+    [KNOB_FLATTEN] = {"flatten", 0, 1},
     [KNOB_OFFSETS] = {"offsets", 0, 1},
     [KNOB_PARTS] = {"parts", 1, 65536},
     [KNOB_BLOCKS] = {"blocks", 1, 8},

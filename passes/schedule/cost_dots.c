@@ -8,7 +8,6 @@
 #define RESERVED_BYTES 1200.0 // for barriers and alignment
 #define STAGING_BYTES 32768.0 // for stores, where there is room
 #define MOST_STAGES 8
-#define MOST_SPILLED 16
 
 #define MOST_ANCHORS 16
 
@@ -37,7 +36,7 @@ typedef struct {
   bool stages_stores, doubles_outer;
   double operations, floor_cycles, rounds;
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
-  double chain_registers, spilled;
+  double chain_registers;
 } Tally;
 
 // An operand that lies along its own side puts that axis first; else they go in memory order.
@@ -79,11 +78,16 @@ static double thread_share(const Tally *tally, AxisSet axes) {
   return share;
 }
 
-// Tiles that are not powers of two divide among the threads only where they stand alone on a side.
-static bool side_divides(const Model *model, AxisSet axes) {
-  int points = (int)tile_points(model, axes);
+// A tile that is not a power of two divides among the threads only where it stands alone on a side, or leads
+// the columns.
+static bool side_divides(const Model *model, AxisSet axes, bool is_columns) {
   axes &= model->tiled;
-  return !(axes & (axes - 1)) || !(points & (points - 1));
+  int first = first_of_side(model, axes);
+  if (!(axes & (axes - 1)))
+    return true;
+  int points = (int)tile_points(
+      model, is_columns && model->choice->sizes[first] % 16 == 0 ? axes & ~axis_bit(first) : axes);
+  return !(points & (points - 1));
 }
 
 static bool is_swapped(const Model *model, const Item *item) {
@@ -141,8 +145,8 @@ static bool tally_dot(Tally *tally, const Item *item) {
   const Target *target = model->target;
   int swap = is_swapped(model, item), warps = model->threads / WARP_SIZE;
   const Contraction *contraction = item->contraction;
-  if (tile_points(model, item->axes) > 1 << 24 || !side_divides(model, item->own[0]) ||
-      !side_divides(model, item->own[1]))
+  if (tile_points(model, item->axes) > 1 << 24 || !side_divides(model, item->own[swap], false) ||
+      !side_divides(model, item->own[!swap], true))
     return false;
   DotSize size = {(int)tile_points(model, item->own[swap]),
                   (int)tile_points(model, item->own[!swap]),
@@ -183,7 +187,7 @@ static bool tally_dot(Tally *tally, const Item *item) {
   tally->registers +=
       tile_points(model, item->axes & ~item->along) / model->threads * type_bits(contraction->sum_type) / 32;
   tally->registers += shape.unit == UNIT_FMA   ? (rows / 4 + columns / 8) * bytes
-                      : shape.unit == UNIT_MMA ? rows / 2
+                      : shape.unit == UNIT_MMA ? rows / 4
                                                : 0;
   tally->rounds += rounds;
   tally->handovers += !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1]
@@ -421,21 +425,20 @@ static bool choose_stages(Tally *tally) {
   return room >= 0;
 }
 
-static bool choose_overlap(Tally *tally) {
+static bool choose_overlap(const Tally *tally) {
   const Model *model = tally->model;
   int *knobs = model->choice->knobs;
   double budget =
       register_budget(model->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], model->target->warp_roles);
   double needed =
       DOT_BASE_REGISTERS + tally->registers + (tally->reductions > 1 ? tally->widest_term * 1.25 : 0) +
-      (tally->turned_stores > 0 ? TURNING_REGISTERS : 0) +
+      (tally->awkward_stores > 0 && !tally->stages_stores ? tally->registers / 2 : 0) +
       (tally->copies_by_thread && model->target->register_handover ? 24.0 * 8 / knobs[KNOB_WARPS] : 0);
   if (knobs[KNOB_OVERLAP] < 0)
     knobs[KNOB_OVERLAP] = tally->has_chain && tally->uses_wgmma && !model->is_general &&
                           knobs[KNOB_STAGES] > 1 && needed + tally->chain_registers <= budget;
   needed += tally->chain_registers * (knobs[KNOB_OVERLAP] ? 1 : tally->has_chain ? 0.5 : 1.5);
-  tally->spilled = fmax(needed - budget, 0);
-  return tally->spilled <= MOST_SPILLED && (!model->is_general || tally->registers <= 100);
+  return needed <= budget && (!model->is_general || tally->registers <= 100);
 }
 
 // The cycles of a tile for one instruction of each thread.
@@ -492,8 +495,8 @@ static double tile_cycles(const Tally *tally, double resident, const char **limi
   // Another block's dots fill the gaps, but only as far as it has any.
   double cycles = fmax(busiest.us + idle * (resident > 1 ? EXPOSED_ENDS : 1), (busiest.us + idle) / resident);
   *limit = busiest.name;
-  return cycles * (1 + SPILL_SLOWING * tally->spilled) + POWER_OF_DOTS * tally->tensor +
-         POWER_OF_SHARED * tally->shared_traffic + POWER_OF_CACHE * fetching;
+  return cycles + POWER_OF_DOTS * tally->tensor + POWER_OF_SHARED * tally->shared_traffic +
+         POWER_OF_CACHE * fetching;
 }
 
 void estimate_with_dots(Model *model, Estimate *result) {

@@ -20,10 +20,6 @@ typedef struct {
   double shared_bytes, operations, code;
 } Tally;
 
-static bool prefetches(const Model *model) {
-  return model->choice->knobs[KNOB_STAGES] > 1;
-}
-
 static void spread_anchor(Tally *tally) {
   const Model *model = tally->model;
   const Survey *survey = model->survey;
@@ -86,8 +82,7 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
                      ? lanes * run * element / 128
                      : lanes * run / together * ceil(together * element / 128);
   tally->instructions +=
-      rounds * (vectors * (ACCESS_INSTRUCTIONS + (model->is_general ? 3 : 0) +
-                           (item->kind == ITEM_READ && prefetches(model) ? PREFETCH_INSTRUCTIONS : 0)) +
+      rounds * (vectors * (ACCESS_INSTRUCTIONS + (model->is_general ? 3 : 0)) +
                 (element < 4 ? share * UNPACK_INSTRUCTIONS : 0) + (turns ? TURN_INSTRUCTIONS * share : 0));
   tally->wavefronts += rounds * (vectors * fmax(fmin(lines, lanes), fmax(lanes * vector * element / 128, 1)) +
                                  (turns ? share : 0));
@@ -157,11 +152,10 @@ static void tally_waits(Tally *tally, const bool *waits) {
     bool is_loop = site == 0 || model->survey->sites.items[site].binds & ~model->whole;
     EACH (item, model->survey->items)
       if (item->site == site && item->tensor)
-        rounds = fmax(rounds, item_rounds(model, item) *
-                                  (item->kind == ITEM_WRITE || item->window || item->tensor_bytes < 1e6
-                                       ? CACHED_LATENCY
-                                   : prefetches(model) ? PREFETCHED_LATENCY
-                                                       : 1));
+        rounds = fmax(
+            rounds,
+            item_rounds(model, item) *
+                (item->kind == ITEM_WRITE || item->window || item->tensor_bytes < 1e6 ? CACHED_LATENCY : 1));
     tally->stalls += waits[site] || site == 0 ? rounds * PLAIN_LATENCY : 0;
     tally->instructions += is_loop ? fmax(rounds, model->rounds[site]) * ROUND_INSTRUCTIONS : 0;
   }
@@ -187,7 +181,8 @@ void estimate_without_dots(Model *model, Estimate *result) {
   fill_knobs(model->choice->knobs);
   int warps = model->threads / WARP_SIZE;
   double share = thread_share(&tally, tally.anchor),
-         most_registers = register_budget(target, model->choice->knobs[KNOB_WARPS], 1, false);
+         most_registers = register_budget(target, model->choice->knobs[KNOB_WARPS],
+                                          model->choice->knobs[KNOB_RESIDENT], false);
   double needed = PLAIN_BASE_REGISTERS + KEPT_REGISTERS * tally.kept * (model->is_double ? 2 : 1) +
                   (model->is_general ? 16 : 0);
   if (needed > most_registers || share > (model->is_general && !model->survey->whole ? 16 : 512) ||

@@ -1,6 +1,7 @@
 #include "passes/schedule/repack.h"
 
 #include "ir/tile.h"
+#include "passes/algebra/terms.h"
 
 #include <string.h>
 
@@ -104,4 +105,91 @@ Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nest **copy
   *copying = NEW(context, Nest);
   PUSH(context, (*copying)->writes, write);
   return nest_map(context, nest, redirect_reads, &(Redirection){repack, write.tensor});
+}
+
+// index = position, as the joined indices give it
+typedef struct {
+  Exprs joined;
+  Expr *index, *position;
+} Flattening;
+
+// The axes are numbered in memory order, so the one that varies fastest there still does.
+static Flattening join_indices(Context *context, const Survey *survey, AxisSet axes) {
+  Flattening flat = {.position = expr_integer(context, 0)};
+  Expr *extent = expr_integer(context, 1);
+  const char *name = NULL;
+  EACH_AXIS (axis, axes) {
+    Expr *index = survey->indices->all.items[axis];
+    PUSH(context, flat.joined, index);
+    flat.position = expr_add(context, flat.position, expr_multiply(context, extent, index));
+    extent = expr_multiply(context, extent, index->symbol->extent);
+    name = name ? format_string(context, "%s_%s", index->symbol->name, name) : index->symbol->name;
+  }
+  flat.index = expr_index(context, unused_name(context, survey->indices->all, name), extent);
+  return flat;
+}
+
+// Returns the read of the copy.
+static Expr *flatten_side(Context *context, const Survey *survey, const Flattening *flat, Expr *side,
+                          Nests *copying) {
+  const Tensor *tensor = plain_read(side)->tensor;
+  Write write = {
+      .condition = expr_bool(context, true), .value = side, .place = survey->nest->writes.items[0].place};
+  Exprs shape = {0}, read = {0};
+  for (int axis = survey->count - 1; axis >= 0; axis--) {
+    Expr *index = survey->indices->all.items[axis];
+    if (!expr_uses(side, index) || exprs_find(flat->joined, index) >= 0)
+      continue;
+    PUSH(context, shape, index->symbol->extent);
+    PUSH(context, read, index);
+    PUSH(context, write.subscripts, index);
+    PUSH(context, write.indices, index);
+  }
+  for (int i = flat->joined.count - 1; i >= 0; i--)
+    PUSH(context, write.indices, flat->joined.items[i]);
+  PUSH(context, shape, flat->index->symbol->extent);
+  PUSH(context, read, flat->index);
+  PUSH(context, write.subscripts, flat->position);
+  write.tensor = tensor_create(context, format_string(context, "%s.flat%d", tensor->name, copying->count),
+                               TENSOR_INTERMEDIATE, tensor->type, shape);
+  PUSH(context, *copying, NEW(context, Nest));
+  PUSH(context, LAST(*copying)->writes, write);
+  return expr_widen(context, side->kind, expr_read(context, write.tensor, read.items));
+}
+
+static bool can_be_copied(Context *context, const Survey *survey, Expr *side) {
+  Expr *read = plain_read(side);
+  return read && type_bits(read->tensor->type) >= 8 && side->free.count < MAX_RANK &&
+         exprs_within(side->free, survey->indices->all) && !nodes_of_op(context, side, OP_REDUCE).count &&
+         !nodes_of_op(context, side, OP_SCAN).count && !nodes_of_op(context, side, OP_CAST).count;
+}
+
+typedef struct {
+  Expr *from, *to;
+} Replacement;
+
+static Expr *replace_node(Context *context, Expr *e, void *state) {
+  (void)context;
+  const Replacement *replacement = state;
+  return e == replacement->from ? replacement->to : e;
+}
+
+static Expr *replace_nodes(Context *context, Expr *e, void *state) {
+  return expr_rewrite(context, e, replace_node, state);
+}
+
+Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying) {
+  Context *context = setting->context;
+  const Item *item = largest_contraction(survey);
+  if (!item || survey->nest->step || !(item->along & (item->along - 1)) ||
+      !expr_is_true(reduce_condition(item->reduction)) ||
+      !can_be_copied(context, survey, item->contraction->sides[0]) ||
+      !can_be_copied(context, survey, item->contraction->sides[1]))
+    return NULL;
+  Flattening flat = join_indices(context, survey, item->along);
+  Expr *rows = flatten_side(context, survey, &flat, item->contraction->sides[0], copying);
+  Expr *columns = flatten_side(context, survey, &flat, item->contraction->sides[1], copying);
+  Expr *sum = expr_reduce(context, REDUCE_SUM, (Exprs){&flat.index, 1, 1}, expr_bool(context, true),
+                          expr_multiply(context, rows, columns));
+  return nest_map(context, survey->nest, replace_nodes, &(Replacement){item->reduction, sum});
 }

@@ -16,7 +16,7 @@
 #define SURVEYED_PARTS 2
 // Workspace is spent only for a gain that is more than the model may be wrong by.
 #define SPLIT_MARGIN 0.02
-#define REPACK_MARGIN 0.1
+#define COPY_MARGIN 0.05
 // The parts of a scan begin at multiples of this, which keeps their vectors aligned.
 #define SCAN_GRANULE 64
 
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
   const Nest *nest;
   Survey *survey;
-  int centre, offsets; // the knobs that give it
+  int centre, offsets, flatten; // the knobs that give it
   Repacks repacks;
   Nests before;
   double other_us; // of the kernels that it needs beside its own
@@ -83,6 +83,7 @@ static Choice fixed_choice(const Scheduler *scheduler, const Form *form) {
   Choice fixed = pinned_choice(scheduler->setting, form->survey, scheduler->pins);
   fixed.knobs[KNOB_CENTRE] = form->centre;
   fixed.knobs[KNOB_OFFSETS] = form->offsets;
+  fixed.knobs[KNOB_FLATTEN] = form->flatten;
   return fixed;
 }
 
@@ -268,38 +269,66 @@ static void weigh_offsets(Scheduler *scheduler, Form form) {
   weigh_centrings(scheduler, form);
 }
 
-// `least_us` is what the kernel itself takes at best.
-static void weigh_repacks(Scheduler *scheduler, Form form, Repacks repacks, double least_us) {
+// A form that reads copies, whose nests are in `before`. `least_us` is what its own kernel takes at best.
+static void weigh_copies(Scheduler *scheduler, Form form, double least_us) {
   const Setting *setting = scheduler->setting;
   double best_us = scheduler->options.count ? scheduler->options.items[0].us : INFINITY, copied = 0;
-  EACH (repack, repacks)
-    copied += 2 * tensor_typical_bytes(setting, repack->tensor);
-  if (least_us + copied / setting->target->memory_bytes_per_us + LAUNCH_US > best_us)
+  EACH (nest, form.before)
+    copied += 2 * tensor_typical_bytes(setting, (*nest)->writes.items[0].tensor);
+  if ((1 + COPY_MARGIN) * (least_us + copied / setting->target->memory_bytes_per_us) > best_us)
     return;
-  EACH (repack, repacks) {
-    Nest *copying = NULL;
-    form.nest = repack_nest(setting->context, form.nest, *repack, &copying);
-    PUSH(setting->context, form.before, copying);
-    form.other_us += helper_us(setting, copying);
-  }
-  form.other_us += REPACK_MARGIN * (least_us + form.other_us);
-  form.repacks = repacks;
+  EACH (nest, form.before)
+    form.other_us += helper_us(setting, *nest);
+  form.other_us += COPY_MARGIN * (least_us + form.other_us);
+  if (least_us + form.other_us >= best_us)
+    return;
   form.survey = survey_nest(setting, form.nest);
-  if (least_us + form.other_us < best_us)
+  weigh_offsets(scheduler, form);
+}
+
+static void weigh_repacks(Scheduler *scheduler, Form form, Repacks repacks, double least_us) {
+  Context *context = scheduler->setting->context;
+  EACH (repack, repacks) {
+    PUSH(context, form.before, NULL);
+    form.nest = repack_nest(context, form.nest, *repack, &LAST(form.before));
+  }
+  form.repacks = repacks;
+  weigh_copies(scheduler, form, least_us);
+}
+
+static bool weigh_flattening(Scheduler *scheduler, Form form, double least_us) {
+  form.nest = flatten_nest(scheduler->setting, form.survey, &form.before);
+  form.flatten = 1;
+  if (form.nest)
+    weigh_copies(scheduler, form, least_us);
+  return form.nest;
+}
+
+// A kernel whose schedule is written gets only the copies that it asks for.
+static void follow_pins(Scheduler *scheduler, Form form) {
+  const Pins *pins = scheduler->pins;
+  Context *context = scheduler->setting->context;
+  if (pins->knobs[KNOB_FLATTEN] == 1) {
+    if (pins->repacks.count || !weigh_flattening(scheduler, form, 0))
+      fail(context, pins->place,
+           "to be flattened, a kernel needs a product of two tensors, summed over several indices with no "
+           "condition, and no 'repack'");
+  } else if (pins->repacks.count) {
+    weigh_repacks(scheduler, form, pinned_repacks(context, form.survey, pins), 0);
+  } else {
     weigh_offsets(scheduler, form);
+  }
 }
 
 Options schedule_nest(const Setting *setting, const Nest *nest, const Pins *pins, int count) {
   Scheduler scheduler = {setting, pins, count, {0}};
   Form form = {.nest = nest, .survey = survey_nest(setting, nest)};
-  if (form.survey && pins && pins->repacks.count) {
-    weigh_repacks(&scheduler, form, pinned_repacks(setting->context, form.survey, pins), 0);
-    return scheduler.options;
-  }
-  weigh_offsets(&scheduler, form);
+  if (form.survey)
+    (pins ? follow_pins : weigh_offsets)(&scheduler, form);
   if (pins || !scheduler.options.count || !setting->memory->assumes_layout || !setting->target->repacking)
     return scheduler.options;
   double least_us = LAUNCH_US + scheduler.options.items[0].estimate.floor_us;
+  weigh_flattening(&scheduler, form, least_us);
   RepackChoices choices = repack_choices(setting, form.survey);
   EACH (repacks, choices)
     weigh_repacks(&scheduler, form, *repacks, least_us);

@@ -21,6 +21,7 @@ typedef struct {
   Candidate *best;
   int count, capacity;
   AxisSet sides, depths; // axes of contractions
+  bool scatters;
   Tried tried[1 << REMEMBERED_BITS];
 } Search;
 
@@ -196,7 +197,22 @@ static void step_knobs(Climb *climb, const Choice *from) {
   if (!climb->search->sides)
     return;
   step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] == 2 ? 1 : 2, 1, 2));
+  if (knobs[KNOB_RESIDENT] > 1)
+    step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] + 1, 1, 4));
   step_to(climb, with_knob(*from, KNOB_MULTICAST, knobs[KNOB_MULTICAST] == 2 ? 1 : 2, 1, 2));
+}
+
+// Sweeping along a scatter keeps to a slice of its target, which narrower tiles make small enough to cache.
+static void step_sweep(Climb *climb, Choice from, int axis) {
+  const Survey *survey = climb->search->survey;
+  if (!has_axis(survey->written & ~survey->inside & ~from.inside, axis) || from.sweep == axis)
+    return;
+  from.sweep = axis;
+  for (int shrinks = 0; shrinks < 4 && axis > 0; shrinks++) {
+    step_to(climb, from);
+    from.sizes[0] = resized(climb->search, 0, from.sizes[0], false);
+    from.sizes[axis] = resized(climb->search, axis, from.sizes[axis], true);
+  }
 }
 
 static void step_once(Climb *climb) {
@@ -206,6 +222,8 @@ static void step_once(Climb *climb) {
   for (int axis = 0; axis < search->survey->count; axis++) {
     step_axis(climb, &from, axis, true);
     step_axis(climb, &from, axis, false);
+    if (search->scatters && search->fixed->sweep < 0)
+      step_sweep(climb, from, axis);
     Choice choice = from;
     choice.inside ^= axis_bit(axis) & search->survey->hoists;
     if (choice.inside != from.inside)
@@ -353,11 +371,11 @@ Candidates search_choices(const Setting *setting, const Survey *survey, const Ch
                    .fixed = fixed,
                    .best = NEW_ARRAY(setting->context, Candidate, count),
                    .capacity = count};
-  EACH (item, survey->items)
-    if (item->contraction) {
-      search.sides |= item->own[0] | item->own[1];
-      search.depths |= item->depth;
-    }
+  EACH (item, survey->items) {
+    search.sides |= item->own[0] | item->own[1];
+    search.depths |= item->contraction ? item->depth : 0;
+    search.scatters = search.scatters || (item->kind == ITEM_WRITE && item->is_gather);
+  }
   if (search.sides)
     climb_with_dots(&search);
   climb_without_dots(&search);

@@ -340,6 +340,7 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
                .depth = along,
                .instructions = 1,
                .is_pivot = state->is_pivot,
+               .reduction = state->reduction,
                .contraction = contraction};
   int operands[2] = {-1, -1};
   for (int side = 0; side < 2 && contraction; side++) {

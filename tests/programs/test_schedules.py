@@ -28,6 +28,8 @@ PRODUCT = (
 ANY_TARGET |= {
     "offsets": (WINDOW, "f", "M=70 N=300", "grid i=16 with offsets=1"),
     "repacked": (PRODUCT, "f", "M=70 N=33 K=21 L=50", "repack A=1 B=0"),
+    "flattened": (PRODUCT, "f", "M=70 N=33 K=21 L=50", "with flatten=1"),
+    "flattened_window": ("convolution", "conv2d", "N=2 H=9 W=10 C=3 K=16 R=3 S=3", "with flatten=1"),
     "repacked_and_split": (PRODUCT, "f", "M=70 N=33 K=21 L=90", "repack B=2 with split=l parts=2"),
     "parts_of_a_sum_scan": ("movement", "cumsum", "M=2 N=1000", "with parts=5"),
     "parts_of_a_backward_scan": (SCAN, "f", "M=2 N=700", "with split=j parts=7"),
@@ -77,6 +79,7 @@ def test_a_target_without_clusters_refuses_them(tslc):
         ("repack C=0", "reads no tensor 'C'"),
         ("repack A=3", "'A' has 3 axes"),
         ("repack A=0 A=1", "repacked already"),
+        ("repack A=0 with flatten=1", "to be flattened"),
         ("with multicast=2 persistent=2", "cannot be scheduled"),
     ],
 )

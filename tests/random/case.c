@@ -68,6 +68,9 @@ static void choose_sizes(Case *test, Tape *tape, int64_t work) {
 static void choose_options(Case *test, Tape *tape) {
   static const char *const precisions[] = {"default", "default", "default", "default", "exact", "tf32"};
   static const int large[] = {1, 16, 64, 128, 1000, 4096};
+  // What the scheduler chooses only at sizes that are too large to simulate.
+  static const char *const pins[] = {"flatten=1", "offsets=1",    "multicast=2",  "blocks=2", "parts=3",
+                                     "swap=1",    "persistent=1", "persistent=2", "centre=1", "repack"};
   tape->track = TRACK_OPTIONS;
   test->arch = one_in(tape, 3) ? "sm_80" : "sm_90a";
   test->precision = PICK(tape, precisions);
@@ -89,6 +92,8 @@ static void choose_options(Case *test, Tape *tape) {
     if (one_in(tape, 5))
       PUSH(test->context, test->disabled, tsl_switch_name(i));
   }
+  const char *pin = PICK(tape, pins);
+  test->pin = one_in(tape, 3) ? pin : NULL;
 }
 
 static Placement choose_placement(Tape *tape, const Array *array, bool may_repeat) {

@@ -32,6 +32,7 @@ typedef struct {
   const char *arch, *precision, *schedule;
   bool deterministic, latest, hints_layouts;
   int schedule_rank; // -1 to leave the schedule to the compiler
+  const char *pin;   // what the first kernel is made to do, if it can; or NULL
   bool is_fixed[AXES];
   int64_t typical[AXES]; // -1 for none
   VECTOR(const char *) disabled;

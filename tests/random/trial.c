@@ -245,6 +245,25 @@ static void pick_schedule(Trial *trial, const tsl_source *source, tsl_options *o
   tsl_options_set_schedule(options, "schedule", test->schedule);
 }
 
+// A kernel that cannot obey the pin is left to the scheduler.
+static void pin_schedule(Trial *trial, const tsl_source *source, tsl_options *options) {
+  Case *test = trial->test;
+  const char *line = strcmp(test->pin, "repack") == 0
+                         ? format_string(test->context, "repack %s=0", test->arguments.items[0].name)
+                         : format_string(test->context, "with %s", test->pin);
+  test->schedule = format_string(test->context, "tessel-schedule 1\nkernel 0 %s\n", line);
+  tsl_options_set_schedule(options, "schedule", test->schedule);
+  tsl_ranking *ranking = NULL;
+  tsl_status status = tsl_rank_schedules(source, options, 1, &ranking, &trial->error);
+  tsl_ranking_free(ranking);
+  if (status != TSL_ERROR_SOURCE) {
+    expect(trial, VERDICT_COMPILE, status);
+    return;
+  }
+  test->schedule = NULL;
+  tsl_options_set_schedule(options, NULL, NULL);
+}
+
 static tsl_module *compile(Trial *trial, const tsl_source *source, const tsl_argument *passed) {
   Case *test = trial->test;
   tsl_options *options = options_for(trial, test->op);
@@ -252,6 +271,8 @@ static tsl_module *compile(Trial *trial, const tsl_source *source, const tsl_arg
     if (passed[i].kind == TSL_ARGUMENT_TENSOR)
       tsl_options_set_layout(options, test->arguments.items[i].name, tsl_tensor_layout(&passed[i].tensor));
   }
+  if (test->pin)
+    pin_schedule(trial, source, options);
   if (test->schedule_rank >= 0)
     pick_schedule(trial, source, options);
   tsl_module *module = NULL;
