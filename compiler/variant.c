@@ -126,6 +126,19 @@ static bool build_option(Builder *builder, Option *option, const char **reason) 
   return true;
 }
 
+// The model's idea of what fits is not exact, and a tuner should be offered nothing that does not.
+static Options options_that_fit(const Builder *builder, Options options) {
+  Options fitting = {0};
+  for (int i = 0; i < options.count && builder->job->options_wanted > 1; i++) {
+    Option option = options.items[i];
+    const char *reason = NULL;
+    const Nest *merge = NULL, *nest = realise_option(&builder->job->setting, &option, &merge);
+    if (run_passes(builder, nest, &option.schedule, NULL, &reason))
+      PUSH(builder->context, fitting, option);
+  }
+  return fitting;
+}
+
 static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins, bool may_split) {
   const VariantJob *job = builder->job;
   Target target = *job->setting.target;
@@ -142,7 +155,7 @@ static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins
     observe(job->observer, "schedule", LEVEL_NEST, NULL, NULL, start);
     EACH (option, options)
       if (build_option(builder, option, &reason))
-        return (BuiltNest){*option, options};
+        return (BuiltNest){*option, may_split ? options_that_fit(builder, options) : (Options){0}};
   }
   if (pins)
     fail(builder->context, pins->place, "kernel %d cannot be scheduled as this line says: %s", pins->kernel,
@@ -210,12 +223,18 @@ static bool loads_later_steps(Context *context, const Facts *facts, const Nest *
   return false;
 }
 
+// Data may leave some points unwritten. Their readers mask them, but only after loading them.
+static bool leaves_gaps(Context *context, const Write *write) {
+  return write->tensor->role == TENSOR_INTERMEDIATE && nodes_of_op(context, write->condition, OP_READ).count;
+}
+
 static void build_planned_nest(Builder *builder, const Nest *nest) {
   Context *context = builder->context;
   Tensors zeroed = {0};
   Memory *memory = builder->job->setting.memory;
   EACH (write, nest->writes) {
-    if (!write->adds && !loads_later_steps(context, memory->facts, nest, write))
+    if (!write->adds && !leaves_gaps(context, write) &&
+        !loads_later_steps(context, memory->facts, nest, write))
       continue;
     if (write->tensor->role == TENSOR_INTERMEDIATE || assume_dense(memory, write->tensor))
       PUSH(context, zeroed, write->tensor);

@@ -28,7 +28,7 @@ typedef struct {
 // What became of one nest of the fusion plan.
 typedef struct {
   Option chosen;
-  Options options;
+  Options options; // for a tuner, if the job wants any
 } BuiltNest;
 
 typedef struct {
