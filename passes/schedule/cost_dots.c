@@ -109,9 +109,9 @@ static void tally_computed_operand(Tally *tally, const Item *item, int side, Dot
   double bytes = points * type_bits(item->contraction->types[side ^ is_swapped(model, item)]) / 8;
   bool is_chained = item->contraction->is_chained;
   bool in_registers = side == 0 && shape->unit != UNIT_FMA && !(is_chained && shape->column_ways > 1);
-  double trading = is_chained && size.bits != 16 ? size.bits / 8.0 : 0;
-  tally->loop_instructions +=
-      rounds * points / model->threads * (in_registers ? (0.5 + trading) * shape->column_ways : 1.5);
+  double trading = is_chained && size.bits != 16 ? TRADE_INSTRUCTIONS * size.bits / 8.0 : 0;
+  tally->loop_instructions += rounds * points / model->threads *
+                              (in_registers ? (CHAIN_INSTRUCTIONS + trading) * shape->column_ways : 1.5);
   if (in_registers) {
     int row_warps = model->threads / WARP_SIZE / shape->column_ways;
     add_anchor(tally, (Anchor){{item->own[is_swapped(model, item)], item->along},
@@ -174,9 +174,10 @@ static bool tally_dot(Tally *tally, const Item *item) {
     double row_reads = item->is_computed[swap] || keep_rows(tally, item, size, &shape) ? 0 : 1 / columns,
            column_reads = 1 / (shape.unit == UNIT_WGMMA ? 64 : rows);
     tally->tensor += macs / peak *
-                     (shape.unit == UNIT_WGMMA ? 1 + NARROW_DOT / columns
-                      : target->sm >= 90       ? MMA_SLOWNESS
-                                               : 1);
+                     (shape.unit == UNIT_WGMMA
+                          ? 1 + NARROW_DOT / columns + (size.columns & (size.columns - 1) ? ODD_DOT : 0)
+                      : target->sm >= 90 ? MMA_SLOWNESS
+                                         : 1);
     tally->shared_traffic += macs * (row_reads + column_reads) * bytes / SHARED_BYTES_PER_CYCLE;
   }
   add_anchor(tally, (Anchor){{item->own[swap], item->own[!swap]},
@@ -259,7 +260,7 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
     tally->copies_by_thread = true;
   }
   if (!is_operand)
-    tally->loop_instructions += rounds * thread_share(tally, item->axes);
+    tally->loop_instructions += rounds * STAGED_READ * thread_share(tally, item->axes);
 }
 
 // An axis that is read in blocks drops out, if each tile lies within one block.

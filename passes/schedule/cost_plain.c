@@ -17,6 +17,7 @@ typedef struct {
   double instructions, specials, wavefronts; // of a warp
   double moved, stalls, largest;             // of a block
   double kept, loaded;                       // registers: held across the kernel; in flight
+  double working;                            // values that a thread computes at once
   double shared_bytes, operations, code;
 } Tally;
 
@@ -91,7 +92,7 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   tally->shared_bytes += turns ? tile_points(model, item->axes) * element : 0;
   tally->code += 4 * vectors;
   if (item->kind == ITEM_READ)
-    tally->loaded += vectors * fmax(vector * element / 4, 1);
+    tally->loaded += vectors * (fmax(vector * element / 4, 1) + (vector < 2 ? ADDRESS_REGISTERS : 0));
 }
 
 static void tally_crossing(Tally *tally, const Item *item, double rounds, double share) {
@@ -135,6 +136,10 @@ static void tally_item(Tally *tally, const Item *item, bool *waits) {
     tally_access(tally, item, rounds);
   if (item->kind == ITEM_REDUCE || item->kind == ITEM_SCAN)
     tally_crossing(tally, item, rounds, share);
+  EACH (range, model->survey->sites.items[item->site].ranges)
+    tally->instructions +=
+        item->kind == ITEM_REDUCE ? rounds * share * range->moving_bounds * BOUND_INSTRUCTIONS : 0;
+  tally->working = fmax(tally->working, share * (item->instructions >= 20 ? 2 : 1));
   waits[item->site] = waits[item->site] || item->kind == ITEM_READ;
   tally->stalls += item->is_gather ? rounds * PLAIN_LATENCY * GATHER_LATENCY : 0;
   tally->instructions += rounds * share * item->instructions;
@@ -189,8 +194,9 @@ void estimate_without_dots(Model *model, Estimate *result) {
       tally.shared_bytes > target->block_shared_bytes / 2.0)
     return;
   // Loads that do not fit in the registers wait for those before them.
-  double registers =
-      fmin(needed + LOADED_REGISTERS * fmax(tally.loaded - tally.largest / 2, 0), most_registers);
+  double registers = fmin(needed + WORKING_REGISTERS * tally.working +
+                              LOADED_REGISTERS * fmax(tally.loaded - tally.largest / 2, 0),
+                          most_registers);
   tally.stalls *= fmax(1, (tally.loaded - tally.largest) / (most_registers - needed + 8));
   int sharers = model->choice->knobs[KNOB_BLOCKS], threads = model->threads / sharers;
   double resident =
@@ -205,7 +211,9 @@ void estimate_without_dots(Model *model, Estimate *result) {
       {each * sharers * BLOCK_DISPATCH * us, "starting blocks"},
       {memory_time(model, target->processors * resident, &result->bytes), "memory bandwidth"},
       {each * tally.moved / (PLAIN_CACHE_RATE * target->cache_bytes_per_cycle) * us, "cache bandwidth"},
-      {each * warps * issue / SCHEDULERS * PLAIN_ISSUE_INTERVAL * us, "instruction issue"},
+      {each * warps * issue / SCHEDULERS *
+           (PLAIN_ISSUE_INTERVAL + FEW_WARPS_INTERVAL / fmax(resident * warps / SCHEDULERS, 1)) * us,
+       "instruction issue"},
       {each * model->threads * tally.specials / SPECIAL_LANES * us, "special functions"},
       {each * warps * tally.wavefronts * WAVEFRONT * us, "loads and stores"},
       {(waves < 4 ? ceil(waves) : waves) *
