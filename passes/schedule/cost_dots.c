@@ -368,7 +368,8 @@ static bool tally_other(Tally *tally, const Item *item) {
   tally->specials += rounds * share * item->specials;
   if (item->kind == ITEM_REDUCE)
     tally->masking = fmax(tally->masking, share * fmin(rounds, masked_rounds(model, site)));
-  if (item->kind == ITEM_REDUCE && !item->is_pivot && item_loop(model, item) && share >= tally->widest_term) {
+  if (item->kind == ITEM_REDUCE && !item->is_pivot && item->instructions >= 1 && item_loop(model, item) &&
+      share >= tally->widest_term) {
     tally->reductions = share > tally->widest_term ? 1 : tally->reductions + 1;
     tally->widest_term = share;
   }

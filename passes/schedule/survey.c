@@ -100,9 +100,11 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
   if (dense & (dense - 1) &&
       linear_in(surveyor->context, subscript, survey->indices->all.items[longest], &step, &rest))
     item->spread *= (int)llabs(step);
-  item->gathered |= is_loaded ? axes : 0;
+  item->gathered |= is_loaded ? axes & ~dense : 0;
+  if (is_inner && is_loaded)
+    item->vector_bytes = (int)ceil_divide(type_bits(item->tensor->type), 8);
   item->window |= longest < 0 ? 0 : dense & ~axis_bit(longest);
-  if (is_inner && !is_loaded && axes)
+  if (is_inner && (dense || (axes && !is_loaded)))
     item->inner = longest >= 0 ? longest : __builtin_ctzll(axes);
 }
 
@@ -338,7 +340,7 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
                .axes = along,
                .along = along,
                .depth = along,
-               .instructions = 1,
+               .instructions = state->reduction->kind == KIND_BOOL ? 0.1 : 1,
                .is_pivot = state->is_pivot,
                .reduction = state->reduction,
                .contraction = contraction};
