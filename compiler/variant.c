@@ -111,6 +111,9 @@ static bool build_option(Builder *builder, Option *option, const char **reason) 
   Option *kept = NEW(builder->context, Option);
   const Nest *merge = NULL, *nest = realise_option(&job->setting, option, &merge);
   *kept = *option;
+  for (int i = 0; i < option->before.count && job->setting.memory->assumes_layout; i++)
+    memory_assume_modest(job->setting.memory, job->setting.typical,
+                         option->before.items[i]->writes.items[0].tensor);
   const Kernel *kernel = run_passes(builder, nest, &kept->schedule, NULL, reason);
   if (!kernel)
     return false;
@@ -119,6 +122,7 @@ static bool build_option(Builder *builder, Option *option, const char **reason) 
   // An observer should see only the schedule that fits, and kernels are numbered in their order.
   if ((job->observer && job->observer->after_pass) || option->before.count)
     kernel = run_passes(builder, nest, &kept->schedule, job->observer, reason);
+  ENSURE(builder->context, kernel);
   bound_whole_extents(builder, &kept->schedule);
   add_launch(builder, nest, kernel, kept);
   if (merge)

@@ -48,20 +48,21 @@ static LayoutHint dense_hint(Context *context, const Typical *typical, const Ten
                       alignment_of(tensor->type, typical_value(context, typical, LAST(tensor->shape)))};
 }
 
+// An extent such as 128 * C must be small too, or no tensor map could describe it.
+void memory_assume_modest(Memory *memory, const Typical *typical, const Tensor *tensor) {
+  EACH (extent, tensor->shape)
+    assume_within(memory, *extent, 1,
+                  larger(SMALL_EXTENT, 2 * typical_value(memory->context, typical, *extent)));
+}
+
 static void assume_layout(Memory *memory, const Typical *typical, Tensor *tensor, Placement *placement,
                           int alignment) {
   Context *context = memory->context;
   int bits = type_bits(tensor->type), inner = placement->inner_axis;
   double bytes = bits / 8.0;
-  EACH (extent, tensor->shape) {
-    memory_assume(memory, expr_less(context, expr_integer(context, 0), *extent));
-    // An extent such as 128 * C must be small too, or no tensor map could describe it.
-    memory_assume(memory,
-                  expr_binary(context, OP_LESS_EQUAL, *extent,
-                              expr_integer(context, larger(SMALL_EXTENT,
-                                                           2 * typical_value(context, typical, *extent)))));
+  memory_assume_modest(memory, typical, tensor);
+  EACH (extent, tensor->shape)
     bytes *= (double)typical_value(context, typical, *extent);
-  }
   if (inner < 0)
     return;
   placement->alignment = alignment;

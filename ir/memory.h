@@ -24,6 +24,8 @@ typedef struct {
 Memory *memory_create(Context *context, const Program *program, const Request *request,
                       const Typical *typical, bool assume);
 void memory_assume(Memory *memory, Expr *condition);
+// That no extent is 0, or too large for 32-bit arithmetic unless it typically is.
+void memory_assume_modest(Memory *memory, const Typical *typical, const Tensor *tensor);
 
 // Intermediates are row-major, with rows padded to whole vectors.
 const Placement *placement_of(Memory *memory, Tensor *tensor);
