@@ -183,7 +183,11 @@ double memory_time(Model *model, double concurrent, double *bytes) {
     moved *= item->kind == ITEM_WRITE && item->vector_bytes < VECTOR_BYTES ? 1 + PARTIAL_WRITE : 1;
     // A sector that is written in part must be read first, and another kernel reads a split's states.
     cost += moved *
-            (stays && item->kind == ITEM_READ ? 1 : fmax(1, 32 / run) + BYTES_LOST_PER_RUN / fmax(run, 32)) *
+            (stays && item->kind == ITEM_READ
+                 ? 1
+                 : fmax(1, 32 / run) +
+                       (item->kind == ITEM_READ ? BYTES_LOST_PER_RUN : BYTES_LOST_PER_WRITTEN_RUN) /
+                           fmax(run, 32)) *
             (is_split ? 2 : 1);
   }
   cost += fmin(cost, EVICTED_SHARE * model->target->cache_bytes);

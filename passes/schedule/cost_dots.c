@@ -249,7 +249,10 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
   if (is_direct && item->is_box) {
     if (model->choice->knobs[KNOB_MULTICAST] > 1 && !has_axis(item->axes, model->choice->sweep))
       tally->multicast += rounds * moved_bytes(model, item) / 2;
-    tally->copying += rounds * (BOX_COPY + BOX_ROW * points * element / row_bytes(model, item));
+    double row = row_bytes(model, item), rows = points * element / row;
+    bool is_scattered = row < 128 && __builtin_popcountll(item->axes & model->tiled) > 2;
+    tally->copying += rounds * (BOX_COPY + rows * (BOX_ROW + (is_scattered ? SCATTERED_ROW : 0)));
+    tally->stalls += rounds * rows * (row < 64 ? NARROWEST_ROW : row < 128 ? NARROW_ROW : 0);
   } else {
     bool is_asynchronous = is_direct && vector >= 4 && model->target->async_copy;
     double cycles = vectors * (is_asynchronous ? ASYNC_COPY + NARROW_COPY * VECTOR_BYTES / vector

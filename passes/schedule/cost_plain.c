@@ -208,7 +208,7 @@ void estimate_without_dots(Model *model, Estimate *result) {
   double issue = tally.instructions * (tally.code > 4000 ? 1.5 : 1), us = 1 / target->cycles_per_us;
   tally.stalls += sharers > 1 ? CLUSTER_START : 0;
   Demand demands[] = {
-      {each * sharers * BLOCK_DISPATCH * us, "starting blocks"},
+      {each * sharers * (sharers > 1 ? CLUSTER_DISPATCH : BLOCK_DISPATCH) * us, "starting blocks"},
       {memory_time(model, target->processors * resident, &result->bytes), "memory bandwidth"},
       {each * tally.moved / (PLAIN_CACHE_RATE * target->cache_bytes_per_cycle) * us, "cache bandwidth"},
       {each * warps * issue / SCHEDULERS *
@@ -226,6 +226,9 @@ void estimate_without_dots(Model *model, Estimate *result) {
   result->us += (LAST_WAVE / waves + LONE_BLOCK / fmax(resident * sharers, 1) + tally.code * CODE_SLOWING) *
                     (result->us - LAUNCH_US) +
                 tally.code * CODE_US;
+  double pressure =
+      (needed + WORKING_REGISTERS * tally.working + PRESSING_LOADS * tally.loaded) / most_registers;
+  result->us *= 1 + SPILL_SLOWING * fmax(pressure - SPILL_PRESSURE, 0);
   result->operations = model->blocks * tally.operations;
   result->floor_us = result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) * us;
 }
