@@ -1,6 +1,7 @@
 // Assignments to tiles, and stores to memory.
 #include "codegen/fragments.h"
 #include "codegen/generator.h"
+#include "codegen/pairs.h"
 
 // Threads that are short of registers take this many vectors at a time.
 #define PIECE_VECTORS 8
@@ -89,15 +90,54 @@ void fill_shared(Generator *generator, const Statement *s) {
   in_pieces(generator, s, s->target->ring, fill_piece);
 }
 
+// The factor, if the statement scales a dot's accumulator by one that many of a thread's values share.
+static Expr *rescaling_factor(Generator *generator, const Statement *s) {
+  enum { LEAST_SHARING = 16 };
+  if (s->value->op != OP_MULTIPLY || s->value->operands[0] != s->target->read || !generator->has_dots ||
+      s->value->kind != KIND_FLOAT || generator->kernel->schedule->knobs[KNOB_VECTOR] != 7)
+    return NULL;
+  Expr *factor = s->value->operands[1];
+  const Tile *tile = tile_read_by(factor);
+  return tile && tile->layout && layout_registers(tile->layout) * LEAST_SHARING <= layout_registers(s->layout)
+             ? factor
+             : NULL;
+}
+
+// A running maximum soon stops moving, and then a whole warp's factors are 1.
+static LLVMBasicBlockRef unless_all_are_one(Generator *generator, Expr *factor) {
+  int count = 0;
+  LLVMValueRef *factors = tile_values(generator, tile_read_by(factor), &count);
+  LLVMValueRef differs = LLVMConstNull(generator->emitter->i1), any = NULL;
+  for (int i = 0; i < count; i++)
+    differs = numbered_binary(generator, LLVMOr, differs,
+                              LLVMBuildFCmp(generator->builder, LLVMRealUNE, factors[i],
+                                            LLVMConstReal(generator->emitter->real, 1), ""));
+  inline_ptx(generator, "vote.sync.any.pred $0, $1, -1;", generator->emitter->i1, &any, 1, false, &differs, 1,
+             true);
+  LLVMBasicBlockRef after = begin_if(generator, any);
+  effect(generator, "", NULL, 0);
+  return after;
+}
+
+static LLVMValueRef *assigned_values(Generator *generator, const Statement *s) {
+  Frame frame = frame_for(generator, s->layout);
+  Type type = s->target->tensor.type;
+  if (!s->target->packed)
+    return evaluate_as(&frame, s->value, type);
+  LLVMValueRef *words = evaluate_in_pairs(&frame, s->value, type);
+  return words ? words : pack_fragments(generator, s->target, evaluate_as(&frame, s->value, type));
+}
+
 void generate_assign(Generator *generator, const Statement *s) {
   if (s->target->shared) {
     fill_shared(generator, s);
     return;
   }
-  Frame frame = frame_for(generator, s->layout);
-  Type type = s->target->tensor.type;
-  LLVMValueRef *values = evaluate_as(&frame, s->value, type);
-  set_tile(generator, s->target, s->target->packed ? pack_fragments(generator, s->target, values) : values);
+  Expr *factor = rescaling_factor(generator, s);
+  LLVMBasicBlockRef after = factor ? unless_all_are_one(generator, factor) : NULL;
+  set_tile(generator, s->target, assigned_values(generator, s));
+  if (after)
+    end_if(generator, after);
 }
 
 static void store_piece(Frame *frame, const Statement *s) {

@@ -9,6 +9,7 @@ typedef struct {
   Search peers;
   Polynomial polynomial;
   Expr *steps[MAX_DEGREE]; // written factor = centred factor + step
+  double scale;            // taken out of the factors
   bool refused;
   bool on_mean;    // some centre is a running mean
   bool other_mean; // and the written offset is not made of that same sum
@@ -59,6 +60,23 @@ static bool opens_dependent(Expr *e, void *state) {
   return e->op != OP_CAST && e->op != OP_SELECT && search_finds(&centring->peers, e);
 }
 
+// k * a - k * b + offset = k * (a - b + offset / k), which spares each term two multiplications.
+static void take_out_scale(Centring *centring, Separation *parts) {
+  Context *context = centring->context;
+  if (parts->rest->op != OP_ADD && parts->rest->op != OP_SUBTRACT)
+    return;
+  double scales[] = {1, 1};
+  Expr *operands[2];
+  for (int i = 0; i < 2; i++)
+    operands[i] = strip_scale(context, parts->rest->operands[i], &scales[i]);
+  if (scales[0] != scales[1] || scales[0] == 1)
+    return;
+  parts->rest = expr_rebuild(context, parts->rest, operands);
+  EACH (addend, parts->offset)
+    addend->weight /= scales[0];
+  centring->scale *= scales[0];
+}
+
 static Expr *centre_factor(Factor factor, void *state) {
   Centring *centring = state;
   Context *context = centring->context;
@@ -74,6 +92,7 @@ static Expr *centre_factor(Factor factor, void *state) {
     centring->refused = true;
     return e;
   }
+  take_out_scale(centring, &parts);
   Expr *step = NULL;
   Expr *centre = centre_by_extremes(centring, parts.offset, &step);
   centre = centre ? centre : centre_by_mean(centring, parts, &step);
@@ -127,7 +146,7 @@ static Expr *centre_sum(Context *context, Expr *e, void *state) {
   const Exprs *looped = state;
   if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
     return e;
-  Centring centring = {.context = context, .domain = domain_of(e)};
+  Centring centring = {.context = context, .domain = domain_of(e), .scale = 1};
   bool is_looped = false;
   EACH (index, centring.domain.indices)
     is_looped |= exprs_find(*looped, *index) >= 0;
@@ -139,7 +158,7 @@ static Expr *centre_sum(Context *context, Expr *e, void *state) {
   ProductWalk walk = {
       .context = context, .opens = opens_dependent, .visit = centre_factor, .state = &centring};
   centring.polynomial.base = product_map(&walk, reduce_term(e));
-  return is_worthwhile(&centring) ? expand(&centring) : e;
+  return is_worthwhile(&centring) ? scaled(context, centring.scale, expand(&centring)) : e;
 }
 
 static Expr *centre_root(Context *context, Expr *e, void *looped) {

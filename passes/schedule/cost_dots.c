@@ -536,6 +536,7 @@ void estimate_with_dots(Model *model, Estimate *result) {
   demands[1].us *=
       1 + (last > 0 ? fmax(FULL_MEMORY_SHARE * target->processors - last, 0) / model->blocks : 0);
   settle(result, demands, COUNT_OF(demands), DOT_MEMORY_SHARPNESS);
+  result->us += POWER_OF_MEMORY * fmin(demands[0].us, demands[1].us);
   result->us += (knobs[KNOB_PERSISTENT] ? BLOCK_START : 0) * us;
   result->us += knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED ? QUEUE_US : 0;
   result->us += knobs[KNOB_MULTICAST] > 1 ? CLUSTER_US : 0;

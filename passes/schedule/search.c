@@ -229,12 +229,10 @@ static void step_once(Climb *climb) {
     if (choice.inside != from.inside)
       step_to(climb, choice);
     // A side of a dot may be any multiple of 16, which can fit the extent or the registers better.
-    for (int change = -48; change <= 48 && has_axis(search->sides, axis) && from.sizes[axis] >= 64;
-         change += 16) {
+    for (int size = 64; size <= 256 && has_axis(search->sides, axis) && from.sizes[axis] >= 64; size += 16) {
       choice = from;
-      choice.sizes[axis] += change;
-      if (change && choice.sizes[axis] >= 64 && choice.sizes[axis] <= 256)
-        step_to(climb, choice);
+      choice.sizes[axis] = size;
+      step_to(climb, choice);
     }
   }
 }

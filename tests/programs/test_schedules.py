@@ -36,6 +36,19 @@ ANY_TARGET |= {
     "parts_of_a_scan_in_a_sum": ("movement", "selective_scan", "B=1 L=300 D=8 S=4", "with split=t parts=3"),
     "queue": ("matmul", "linear", "M=400 N=200 K=128", "grid i=64 j=64 with persistent=2 parts=1"),
 }
+WEIGHTS = """op f(X: {half}[M, K], W: {code}[N, K], Scale: {half}[N, K]) -> (Y: f32[M, N]) {{
+  Y[i,j] = sum[k] X[i,k] * {half}((W[j,k] - {zero}) * Scale[j,k])
+}}"""
+ANY_TARGET |= {
+    f"{code}_weights_in_{half}": (
+        WEIGHTS.format(half=half, code=code, zero=zero),
+        "f",
+        "M=16 N=64 K=128",
+        "grid i=16 j=64 loop k=64 with warps=4 swap=1 parts=1",
+    )
+    for half in ("f16", "bf16")
+    for code, zero in (("u4", 8), ("i4", 0), ("u8", 128), ("i8", 0))
+}
 CHAIN = """op f(Q: T[M, 64], K: T[N, 64], V: T[64, N]) -> (Y: f32[M, 64]) {
   Y[i,e] = sum[j] T(tanh(sum[d] Q[i,d] * K[j,d])) * V[e,j]
 }"""
