@@ -8,6 +8,7 @@
 
 #define MOST_THREADS 2048
 #define MOST_BLOCKS 32
+#define LONG_FUNCTION 20 // instructions
 
 typedef struct {
   const Model *model;
@@ -18,6 +19,7 @@ typedef struct {
   double moved, stalls, largest;             // of a block
   double kept, loaded;                       // registers: held across the kernel; in flight
   double working;                            // values that a thread computes at once
+  double calls;                              // of long functions, each of which is inlined with its slow path
   double shared_bytes, operations, code;
 } Tally;
 
@@ -139,7 +141,8 @@ static void tally_item(Tally *tally, const Item *item, bool *waits) {
   EACH (range, model->survey->sites.items[item->site].ranges)
     tally->instructions +=
         item->kind == ITEM_REDUCE ? rounds * share * range->moving_bounds * BOUND_INSTRUCTIONS : 0;
-  tally->working = fmax(tally->working, share * (item->instructions >= 20 ? 2 : 1));
+  tally->working = fmax(tally->working, share);
+  tally->calls += item->instructions >= LONG_FUNCTION ? share : 0;
   waits[item->site] = waits[item->site] || item->kind == ITEM_READ;
   tally->stalls += item->is_gather ? rounds * PLAIN_LATENCY * GATHER_LATENCY : 0;
   tally->instructions += rounds * share * item->instructions;
@@ -188,8 +191,8 @@ void estimate_without_dots(Model *model, Estimate *result) {
   double share = thread_share(&tally, tally.anchor),
          most_registers = register_budget(target, model->choice->knobs[KNOB_WARPS],
                                           model->choice->knobs[KNOB_RESIDENT], false);
-  double needed = PLAIN_BASE_REGISTERS + KEPT_REGISTERS * tally.kept * (model->is_double ? 2 : 1) +
-                  (model->is_general ? 16 : 0);
+  double needed = PLAIN_BASE_REGISTERS + (tally.calls > 0 ? CALL_REGISTERS : 0) +
+                  KEPT_REGISTERS * tally.kept * (model->is_double ? 2 : 1) + (model->is_general ? 16 : 0);
   if (needed > most_registers || share > (model->is_general && !model->survey->whole ? 16 : 512) ||
       tally.shared_bytes > target->block_shared_bytes / 2.0)
     return;
@@ -223,7 +226,8 @@ void estimate_without_dots(Model *model, Estimate *result) {
   settle(result, demands, COUNT_OF(demands), PLAIN_SHARPNESS);
   result->us += sharers > 1 ? CLUSTER_US : 0;
   // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
-  result->us += (LAST_WAVE / waves + LONE_BLOCK / fmax(resident * sharers, 1) + tally.code * CODE_SLOWING) *
+  result->us += (LAST_WAVE / waves + LONE_BLOCK / fmax(resident * sharers, 1) + tally.code * CODE_SLOWING +
+                 tally.calls * CALL_SLOWING) *
                     (result->us - LAUNCH_US) +
                 tally.code * CODE_US;
   double pressure =

@@ -181,7 +181,8 @@ static void step_knobs(Climb *climb, const Choice *from) {
             with_knob(*from, KNOB_WARPS, grows ? 2 * knobs[KNOB_WARPS] : knobs[KNOB_WARPS] / 2, 1, 32));
     step_to(climb,
             with_knob(*from, KNOB_VECTOR, grows ? 2 * knobs[KNOB_VECTOR] : knobs[KNOB_VECTOR] / 2, 1, 16));
-    if (knobs[KNOB_BLOCKS] > 1 || (grows && knobs[KNOB_WARPS] >= 16)) {
+    // A split already shares a loop among blocks, and more cheaply than a cluster.
+    if (from->part < 0 && (knobs[KNOB_BLOCKS] > 1 || (grows && knobs[KNOB_WARPS] >= 16))) {
       Choice shared =
           with_knob(*from, KNOB_BLOCKS, grows ? 2 * knobs[KNOB_BLOCKS] : knobs[KNOB_BLOCKS] / 2, 1, 8);
       step_to(climb, shared);
@@ -308,7 +309,8 @@ static void climb_without_dots(Search *search) {
   EACH_AXIS (axis, survey->reduced)
     points *= choice.sizes[axis] = whole_size(search, (int)axis);
   int warps = (int)larger(power_of_two_above(points / 1024), 4);
-  choice.knobs[KNOB_BLOCKS] = search->setting->target->clusters ? (int)smaller(larger(warps / 16, 1), 8) : 1;
+  choice.knobs[KNOB_BLOCKS] =
+      search->setting->target->clusters && choice.part < 0 ? (int)smaller(larger(warps / 16, 1), 8) : 1;
   choice.knobs[KNOB_WARPS] = (int)smaller(warps / choice.knobs[KNOB_BLOCKS], 32);
   fill(search, &choice, all, 4096, 256, false);
   if (points <= LARGEST_TILE)
