@@ -27,6 +27,42 @@ static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef
   end_loop(generator, loop, step);
 }
 
+// The test of a loop that skips steps by what it reads from memory, or NULL.
+static const Statement *loaded_test(Generator *generator, const Statement *loop) {
+  const Statement *test = loop->body.count == 1 ? loop->body.items[0] : NULL;
+  return test && test->kind == STATEMENT_IF && statement_reads(generator->context, test).count &&
+                 !needs_64_bits(generator, loop->index)
+             ? test
+             : NULL;
+}
+
+// Each lane tests one step, so a warp waits for memory once in 32 steps, and spends nothing on those it
+// skips.
+static void generate_sieved_loop(Generator *generator, const Statement *s, const Statement *test) {
+  LLVMBuilderRef builder = generator->builder;
+  LLVMTypeRef word = generator->emitter->i32;
+  LLVMValueRef end = index_value(generator, s->index, s->other), passed = NULL, offset = NULL;
+  Loop batch = begin_loop(generator, index_value(generator, s->index, s->value), end);
+  LLVMValueRef own = LLVMBuildAdd(builder, batch.counter, scalar_value(generator, generator->lane), "");
+  LLVMValueRef exists = LLVMBuildICmp(builder, LLVMIntSLT, own, end, "");
+  bind(generator, s->index, scalar_of(generator, LLVMBuildSelect(builder, exists, own, batch.counter, "")));
+  LLVMValueRef passes = LLVMBuildAnd(builder, exists, evaluate_uniform(generator, test->condition).base, "");
+  inline_ptx(generator, "vote.sync.ballot.b32 $0, $1, -1;", word, &passed, 1, false, &passes, 1, true);
+  LLVMValueRef count = emit_intrinsic(generator->emitter, "llvm.ctpop.i32", word, &passed, 1);
+  LLVMValueRef waiting = new_variable(generator, word, passed);
+  Loop step = begin_loop(generator, word_constant(generator, 0), count);
+  LLVMValueRef left = variable_value(generator, waiting);
+  LLVMValueRef rest =
+      LLVMBuildAnd(builder, left, LLVMBuildSub(builder, left, word_constant(generator, 1), ""), "");
+  LLVMBuildStore(builder, rest, waiting);
+  LLVMValueRef lowest = LLVMBuildXor(builder, left, rest, "");
+  inline_ptx(generator, "bfind.u32 $0, $1;", word, &offset, 1, false, &lowest, 1, false);
+  bind(generator, s->index, scalar_of(generator, LLVMBuildAdd(builder, batch.counter, offset, "")));
+  generate_block(generator, test->body);
+  end_loop(generator, step, NULL);
+  end_loop(generator, batch, word_constant(generator, WARP_SIZE));
+}
+
 static void generate_queued_tiles(Generator *generator, const Statement *s, LLVMValueRef first) {
   LLVMValueRef phase = new_variable(generator, generator->emitter->i32, word_constant(generator, 0));
   LLVMValueRef tiles = index_value(generator, s->index, s->value);
@@ -101,7 +137,10 @@ static void generate_statement(Generator *generator, const Statement *s) {
   case STATEMENT_DOT: generate_dot(generator, s); break;
   case STATEMENT_STORE: generate_store(generator, s); break;
   case STATEMENT_LOOP:
-    generate_loop(generator, s, index_value(generator, s->index, s->value), s->other, NULL);
+    if (loaded_test(generator, s))
+      generate_sieved_loop(generator, s, loaded_test(generator, s));
+    else
+      generate_loop(generator, s, index_value(generator, s->index, s->value), s->other, NULL);
     break;
   case STATEMENT_IF: generate_if(generator, s); break;
   case STATEMENT_TILES: generate_tiles(generator, s); break;

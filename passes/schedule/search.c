@@ -230,7 +230,7 @@ static void step_once(Climb *climb) {
     if (choice.inside != from.inside)
       step_to(climb, choice);
     // A side of a dot may be any multiple of 16, which can fit the extent or the registers better.
-    for (int size = 64; size <= 256 && has_axis(search->sides, axis) && from.sizes[axis] >= 64; size += 16) {
+    for (int size = 48; size <= 256 && has_axis(search->sides, axis) && from.sizes[axis] >= 32; size += 16) {
       choice = from;
       choice.sizes[axis] = size;
       step_to(climb, choice);
