@@ -113,14 +113,23 @@ typedef struct {
   Expr *index, *position;
 } Flattening;
 
-// The axes are numbered in memory order, so the one that varies fastest there still does.
+// In memory order, but led by an index along which an operand lies, whose copy then need not turn it.
+static Exprs joining_order(Context *context, const Survey *survey, AxisSet axes) {
+  Exprs order = {0};
+  EACH (item, survey->items)
+    if (item->operand_of >= 0 && item->inner >= 0 && has_axis(axes, item->inner) && !order.count)
+      PUSH(context, order, survey->indices->all.items[item->inner]);
+  EACH_AXIS (axis, axes)
+    exprs_add_once(context, &order, survey->indices->all.items[axis]);
+  return order;
+}
+
 static Flattening join_indices(Context *context, const Survey *survey, AxisSet axes) {
-  Flattening flat = {.position = expr_integer(context, 0)};
+  Flattening flat = {.joined = joining_order(context, survey, axes), .position = expr_integer(context, 0)};
   Expr *extent = expr_integer(context, 1);
   const char *name = NULL;
-  EACH_AXIS (axis, axes) {
-    Expr *index = survey->indices->all.items[axis];
-    PUSH(context, flat.joined, index);
+  EACH (joined, flat.joined) {
+    Expr *index = *joined;
     flat.position = expr_add(context, flat.position, expr_multiply(context, extent, index));
     extent = expr_multiply(context, extent, index->symbol->extent);
     name = name ? format_string(context, "%s_%s", index->symbol->name, name) : index->symbol->name;
