@@ -11,6 +11,7 @@ typedef struct {
   Expr *index;
   Cut cut;
   Exprs order; // the indices of the nest's writes
+  Folds folds;
   Nest *partial;
   Exprs whole, merged; // each split reduction, and what stands for it in the final nest
 } Splitting;
@@ -49,33 +50,54 @@ Write state_write(Context *context, const Program *program, const char *name, Ex
   return write;
 }
 
-// Only an index of every write can go to the grid, so a mere count is stored for each point of the data.
-static bool is_common(Context *context, const Nest *nest, const Fold *fold, const Expr *index) {
+// Whether the unsplit nest could spread the index over the grid at no cost, and some state needs it.
+static bool is_spread(const Splitting *splitting, Expr *index) {
+  Context *context = splitting->context;
   bool is_used = false;
-  EACH (write, nest->writes)
+  EACH (write, splitting->nest->writes)
     if (exprs_find(write->indices, index) < 0)
       return false;
-  EACH (state, fold->states) {
-    if (!expr_uses(state->reduction, index) && nodes_of_op(context, state->reduction, OP_READ).count)
-      return false;
-    is_used = is_used || expr_uses(state->reduction, index);
-  }
+  EACH (fold, splitting->folds)
+    EACH (state, (*fold)->states) {
+      Exprs reductions = nodes_of_op(context, state->reduction, OP_REDUCE);
+      EACH (reduction, reductions)
+        if (exprs_find(reduce_indices(*reduction), index) >= 0)
+          return false;
+      is_used = is_used || expr_uses(state->reduction, index);
+    }
   return is_used;
 }
 
+// Only an index of every write can go to the grid, so a state that lacks one is written at its first point.
+static void share_indices(const Splitting *splitting, Write *write) {
+  Context *context = splitting->context;
+  write->indices = (Exprs){0};
+  PUSH(context, write->indices, splitting->cut.part);
+  EACH (index, splitting->order) {
+    bool is_own = expr_uses(write->value, *index);
+    if (!is_own && !is_spread(splitting, *index))
+      continue;
+    PUSH(context, write->indices, *index);
+    if (!is_own)
+      write->condition =
+          expr_and(context, write->condition, expr_less(context, *index, expr_integer(context, 1)));
+  }
+}
+
 // Writes one part's value of a state, and returns the read of it.
-static Expr *store_state(Splitting *splitting, const Fold *fold, Expr *value) {
+static Expr *store_state(Splitting *splitting, Expr *value) {
   Context *context = splitting->context;
   const Write *first = &splitting->nest->writes.items[0];
   Exprs indices = {0};
   PUSH(context, indices, splitting->cut.part);
   EACH (index, splitting->order)
-    if (expr_uses(value, *index) || is_common(context, splitting->nest, fold, *index))
+    if (expr_uses(value, *index))
       PUSH(context, indices, *index);
   const char *name =
       format_string(context, "%s.part%d", first->tensor->name, splitting->partial->writes.count);
   Write write = state_write(context, splitting->program, name, indices, value);
   write.place = first->place;
+  share_indices(splitting, &write);
   PUSH(context, splitting->partial->writes, write);
   return expr_read(context, write.tensor, write.subscripts.items);
 }
@@ -98,7 +120,7 @@ static Exprs store_fold(Splitting *splitting, const Fold *fold) {
                               expr_substitute(context, term, from, to));
     PUSH(context, from, state->running);
     PUSH(context, to, value);
-    PUSH(context, reads, store_state(splitting, fold, value));
+    PUSH(context, reads, store_state(splitting, value));
   }
   return reads;
 }
@@ -176,6 +198,7 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
                          index,
                          cut_index(context, nest, index, parts, multiple),
                          .order = write_order(context, nest),
+                         .folds = folds,
                          .partial = NEW(context, Nest)};
   splitting.partial->step = nest->step;
   EACH (fold, folds)

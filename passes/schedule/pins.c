@@ -48,6 +48,15 @@ Choice pinned_choice(const Setting *setting, const Survey *survey, const Pins *p
   return choice;
 }
 
+bool pins_suit(const Survey *survey, const Pins *pins) {
+  EACH (pin, pins->tilings) {
+    int axis = axis_named(survey, pin->index);
+    if (axis < 0 || (pin->walk == WALK_GRID && has_axis(survey->inside, axis)))
+      return false;
+  }
+  return true;
+}
+
 Repacks pinned_repacks(Context *context, const Survey *survey, const Pins *pins) {
   Repacks repacks = {0};
   EACH (pin, pins->repacks) {

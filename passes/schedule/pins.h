@@ -10,6 +10,8 @@ int axis_named(const Survey *survey, const char *name);
 int pinned_axis(Context *context, const Survey *survey, const char *name, Place place);
 Choice pinned_choice(const Setting *setting, const Survey *survey, const Pins *pins);
 Repacks pinned_repacks(Context *context, const Survey *survey, const Pins *pins);
+// Whether the pins' tilings could apply to this form of the nest.
+bool pins_suit(const Survey *survey, const Pins *pins);
 
 Schedule schedule_of(Context *context, const Survey *survey, const Candidate *candidate);
 

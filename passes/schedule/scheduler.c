@@ -116,6 +116,9 @@ static void weigh_split(Scheduler *scheduler, Form form, Expr *index) {
                   &merge) ||
       !(form.survey = survey_nest(setting, partial)))
     return;
+  // A split that was not asked for must not make a fault of pins that suit the nest as it is.
+  if (scheduler->pins && scheduler->options.count && !pins_suit(form.survey, scheduler->pins))
+    return;
   Choice fixed = fixed_choice(scheduler, &form);
   fixed.inner = axis_named(form.survey, index->symbol->name);
   inherit_shares(form.survey, fixed.inner, whole, axis_named(whole, index->symbol->name));

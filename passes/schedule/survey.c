@@ -422,6 +422,6 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
     visit(&surveyor, &root, *value);
   EACH (write, nest->writes)
     add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
-               set_of(survey, write->indices));
+               set_of(survey, write->adds ? write->indices : write->value->free));
   return survey;
 }

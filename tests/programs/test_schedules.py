@@ -34,6 +34,7 @@ ANY_TARGET |= {
     "parts_of_a_sum_scan": ("movement", "cumsum", "M=2 N=1000", "with parts=5"),
     "parts_of_a_backward_scan": (SCAN, "f", "M=2 N=700", "with split=j parts=7"),
     "parts_of_a_scan_in_a_sum": ("movement", "selective_scan", "B=1 L=300 D=8 S=4", "with split=t parts=3"),
+    "split_of_unlike_states": ("matmul", "rmsnorm_linear", "M=5 N=150 K=300", "grid j=64 with parts=3"),
     "queue": ("matmul", "linear", "M=400 N=200 K=128", "grid i=64 j=64 with persistent=2 parts=1"),
 }
 WEIGHTS = """op f(X: {half}[M, K], W: {code}[N, K], Scale: {half}[N, K]) -> (Y: f32[M, N]) {{
