@@ -94,7 +94,7 @@ void fill_shared(Generator *generator, const Statement *s) {
 static Expr *rescaling_factor(Generator *generator, const Statement *s) {
   enum { LEAST_SHARING = 16 };
   if (s->value->op != OP_MULTIPLY || s->value->operands[0] != s->target->read || !generator->has_dots ||
-      s->value->kind != KIND_FLOAT || generator->kernel->schedule->knobs[KNOB_VECTOR] != 7)
+      s->value->kind != KIND_FLOAT || !generator->kernel->schedule->knobs[KNOB_LAZY])
     return NULL;
   Expr *factor = s->value->operands[1];
   const Tile *tile = tile_read_by(factor);

@@ -8,6 +8,10 @@
 #define RESERVED_BYTES 1200.0 // for barriers and alignment
 #define STAGING_BYTES 32768.0 // for stores, where there is room
 #define MOST_STAGES 8
+// In so many steps over data in no order, half leave all of a warp's running maxima as they were.
+#define STEPS_TO_SETTLE 62
+// The instructions that lazy rescaling must spare to pay for its branch.
+#define LAZY_BREAK_EVEN 34
 
 #define MOST_ANCHORS 16
 
@@ -37,6 +41,7 @@ typedef struct {
   double operations, floor_cycles, rounds;
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
   double chain_registers;
+  double spared; // instructions of a step, on average, if it rescales lazily
 } Tally;
 
 // An operand that lies along its own side puts that axis first; else they go in memory order.
@@ -191,6 +196,8 @@ static bool tally_dot(Tally *tally, const Item *item) {
                       : shape.unit == UNIT_MMA ? rows / 4
                                                : 0;
   tally->rounds += rounds;
+  if (item->is_repaired && rounds > 1)
+    tally->spared += thread_share(tally, item->axes & ~item->along) * rounds / (rounds + STEPS_TO_SETTLE);
   tally->handovers += !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1]
                           ? rounds
                           : model->rounds[model->survey->sites.items[item->site].parent];
@@ -524,6 +531,8 @@ void estimate_with_dots(Model *model, Estimate *result) {
   if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !choose_overlap(&tally) ||
       (knobs[KNOB_MULTICAST] > 1 && (tally.multicast == 0 || knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED)))
     return;
+  if (knobs[KNOB_LAZY] < 0)
+    knobs[KNOB_LAZY] = tally.spared > LAZY_BREAK_EVEN;
   double each = model->blocks / target->processors, us = 1 / (DOT_CLOCK * target->cycles_per_us);
   const char *limit = NULL;
   double cycles = tile_cycles(&tally, fmin(knobs[KNOB_RESIDENT], ceil(each)), &limit);

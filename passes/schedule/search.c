@@ -203,6 +203,21 @@ static void step_knobs(Climb *climb, const Choice *from) {
   step_to(climb, with_knob(*from, KNOB_MULTICAST, knobs[KNOB_MULTICAST] == 2 ? 1 : 2, 1, 2));
 }
 
+// An extent such as 96 fills a tile exactly, if another index makes room.
+static void step_to_exact_fit(Climb *climb, const Choice *from, int axis) {
+  const Search *search = climb->search;
+  double extent = search->survey->extents[axis];
+  if (extent > 256 || fmod(extent, 16) != 0 || from->sizes[axis] >= extent)
+    return;
+  EACH_AXIS (other, search->sides & ~axis_bit(axis))
+    for (int factor = 2; factor <= 4 && factor <= from->sizes[other]; factor *= 2) {
+      Choice choice = *from;
+      choice.sizes[axis] = (int)extent;
+      choice.sizes[other] = power_of_two_above(from->sizes[other]) / factor;
+      step_to(climb, choice);
+    }
+}
+
 // Sweeping along a scatter keeps to a slice of its target, which narrower tiles make small enough to cache.
 static void step_sweep(Climb *climb, Choice from, int axis) {
   const Survey *survey = climb->search->survey;
@@ -229,6 +244,8 @@ static void step_once(Climb *climb) {
     choice.inside ^= axis_bit(axis) & search->survey->hoists;
     if (choice.inside != from.inside)
       step_to(climb, choice);
+    if (has_axis(search->sides, axis))
+      step_to_exact_fit(climb, &from, axis);
     // A side of a dot may be any multiple of 16, which can fit the extent or the registers better.
     for (int size = 48; size <= 256 && has_axis(search->sides, axis) && from.sizes[axis] >= 32; size += 16) {
       choice = from;

@@ -342,6 +342,7 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
                .depth = along,
                .instructions = state->reduction->kind == KIND_BOOL ? 0.1 : 1,
                .is_pivot = state->is_pivot,
+               .is_repaired = state->repair != NULL,
                .reduction = state->reduction,
                .contraction = contraction};
   int operands[2] = {-1, -1};

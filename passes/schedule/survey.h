@@ -69,6 +69,7 @@ typedef struct {
   // Of a reduction or scan.
   AxisSet along;
   bool is_pivot;
+  bool is_repaired; // when the pivots move
   Expr *reduction;
   const Contraction *contraction;
   AxisSet own[2], batch, depth; // `depth`: the summed axes that both sides have

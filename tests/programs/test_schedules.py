@@ -25,6 +25,10 @@ WINDOW = """op f(X: f32[N], Start: i32[M + 1]) -> (Y: f32[M]) {
 PRODUCT = (
     "op f(A: bf16[K, L, M], B: bf16[L, N, K]) -> (Y: f32[M, N]) { Y[i,j] = sum[k,l] A[k,l,i] * B[l,j,k] }"
 )
+WEIGHED = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64]) -> (Y: bf16[M, 64]) {
+  s[i,j] = sum[d] Q[i,d] * K[j,d] / 8
+  Y[i,e] = sum[j] exp(s[i,j] - logsumexp[k] s[i,k]) * V[j,e]
+}"""
 ANY_TARGET |= {
     "offsets": (WINDOW, "f", "M=70 N=300", "grid i=16 with offsets=1"),
     "repacked": (PRODUCT, "f", "M=70 N=33 K=21 L=50", "repack A=1 B=0"),
@@ -35,6 +39,7 @@ ANY_TARGET |= {
     "parts_of_a_backward_scan": (SCAN, "f", "M=2 N=700", "with split=j parts=7"),
     "parts_of_a_scan_in_a_sum": ("movement", "selective_scan", "B=1 L=300 D=8 S=4", "with split=t parts=3"),
     "split_of_unlike_states": ("matmul", "rmsnorm_linear", "M=5 N=150 K=300", "grid j=64 with parts=3"),
+    "lazy_rescaling": (WEIGHED, "f", "M=70 N=900", "grid i=64 loop j=32 with lazy=1 parts=1 warps=4"),
     "queue": ("matmul", "linear", "M=400 N=200 K=128", "grid i=64 j=64 with persistent=2 parts=1"),
 }
 WEIGHTS = """op f(X: {half}[M, K], W: {code}[N, K], Scale: {half}[N, K]) -> (Y: f32[M, N]) {{
