@@ -18,7 +18,7 @@ extern const size_t libclc_bitcode_size;
 
 // ptxas does the heavy optimisation. Calls are inlined last: until then each is one pure instruction, which
 // can be shared or lifted out of a loop.
-static const char PASSES[] = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+static const char PASSES[] = "function(sroa,dce,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
                              "loop-mssa(licm)),always-inline,globaldce";
 
 static void register_target(void) {

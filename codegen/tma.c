@@ -4,6 +4,8 @@
 // Far outside any tensor that a map describes, and still so after a box's size is added.
 #define FARTHEST ((int64_t)3 << 29)
 
+#define MOST_LOADED_REGISTERS 64
+
 typedef struct {
   TensorMap *map;
   int axes[MAX_BOX_RANK]; // of the tensor, in the map's order
@@ -175,6 +177,26 @@ static void send_box(Generator *generator, const Statement *s, int first, Scalar
          operands, 3 + rank);
 }
 
+// Whether the statement loads so many whole tiles that they would not fit beside its result.
+static bool loads_much(Generator *generator, const Statement *s) {
+  Exprs reads = statement_reads(generator->context, s);
+  int bits = 0;
+  EACH (read, reads)
+    if (*read != s->other && !tile_read_by(*read))
+      bits += layout_registers(layout_project(generator->context, s->layout, (*read)->free)) *
+              type_bits((*read)->tensor->type);
+  return bits > 32 * MOST_LOADED_REGISTERS;
+}
+
+// Works out anew the values not yet staged. The first copies die, so their loads happen only now.
+static void evaluate_rest(Generator *generator, const Statement *s, LLVMValueRef *values) {
+  forget_values(generator);
+  Frame frame = frame_for(generator, s->layout);
+  LLVMValueRef *fresh = evaluate_as(&frame, s->value, s->other->tensor->type);
+  for (int r = 0; r < frame.count; r++)
+    values[r] = values[r] ? fresh[r] : NULL;
+}
+
 // A warp fills all its buffers, or where they are fewer than its boxes half of them, and sends those
 // together.
 void store_boxes(Generator *generator, const Statement *s) {
@@ -192,6 +214,8 @@ void store_boxes(Generator *generator, const Statement *s) {
              format_string(generator->context, "cp.async.bulk.wait_group.read %d; bar.warp.sync -1;",
                            rounds - 1),
              NULL, 0);
+    if (box > 0 && box == boxes / 2 && loads_much(generator, s))
+      evaluate_rest(generator, s, values);
     while (!values[r])
       r++;
     firsts[box] = r;

@@ -37,7 +37,7 @@ typedef enum {
   KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work
   KNOB_LAZY,       // 1: a warp rescales a dot's sums only in the steps where one of its factors is not 1
   KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
-  KNOB_FLATTEN,    // 1: both operands of the largest contraction are copied first, its summed indices as one
+  KNOB_FLATTEN,    // 1: the largest contraction reads copies in its own type, with its summed indices as one
   KNOB_OFFSETS,    // 1: a range with two moving ends is walked by the offset from its start
   KNOB_PARTS,      // blocks among which the split index is divided
   KNOB_BLOCKS,     // that share each tile, as a cluster: their warps divide it as those of one block would

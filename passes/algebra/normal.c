@@ -147,11 +147,41 @@ static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term
   return expr_binary(context, widest->op, parts[0], parts[1]);
 }
 
+// Whether the condition could be a mask on no one factor, while two factors would make a contraction.
+static bool blocks_contraction(Context *context, Domain domain, Exprs unconditioned, Expr *term) {
+  Factors factors = product_factors(context, term);
+  Exprs conjuncts = expr_conjuncts(context, domain.condition);
+  bool crosses = false, blocks = false;
+  EACH (a, factors)
+    EACH (b, factors)
+      crosses |= expr_uses_any(a->value, unconditioned) && expr_uses_any(b->value, unconditioned) &&
+                 indices_cross(a->value, b->value);
+  EACH (conjunct, conjuncts) {
+    bool is_covered = false;
+    EACH (factor, factors)
+      is_covered |= exprs_within((*conjunct)->free, factor->value->free);
+    blocks |= !is_covered;
+  }
+  return crosses && blocks;
+}
+
+// sum[e, k if c(e)] = sum[e if c(e)] sum[k], where only the inner sum is a contraction.
+static Expr *part_condition(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Domain outer = {.condition = domain.condition}, inner = {.condition = expr_bool(context, true)};
+  EACH (index, domain.indices)
+    exprs_add_once(context, expr_uses(domain.condition, *index) ? &outer.indices : &inner.indices, *index);
+  if (!outer.indices.count || !blocks_contraction(context, domain, inner.indices, term))
+    return NULL;
+  return normal_sum(normaliser, outer, normal_sum(normaliser, inner, term));
+}
+
 static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
   Context *context = normaliser->context;
   if (term->kind != KIND_FLOAT)
     return domain_reduce(context, written, REDUCE_SUM, term);
   Expr *parted = part_contractions(normaliser, written, term);
+  parted = parted ? parted : part_condition(normaliser, written, term);
   if (parted)
     return parted;
   Unmasked unmasked = unmask_sum(context, normaliser->facts, written, term);

@@ -268,7 +268,7 @@ static bool pair_blocks(Model *model) {
   EACH (site, model->survey->sites) {
     even &= site->is_irregular ? 0 : ~site->tested;
     EACH (range, site->ranges)
-      even &= ~range->moves;
+      even &= range->is_loaded ? 0 : ~range->moves;
   }
   int best = choice->sweep;
   EACH_AXIS (axis, choice->sweep < 0 ? even : 0)

@@ -280,6 +280,9 @@ static Item without_coarse_axes(const Model *model, Item item) {
       item.axes &= ~axis_bit((int)axis);
       item.inner = item.inner == (int)axis ? -1 : item.inner;
     }
+  // What a whole tile gathers from one place is an ordinary box.
+  item.is_gather = item.gathered & item.axes & model->tiled;
+  item.is_box = item.is_box && !item.is_gather;
   return item;
 }
 

@@ -134,14 +134,18 @@ static Flattening join_indices(Context *context, const Survey *survey, AxisSet a
     extent = expr_multiply(context, extent, index->symbol->extent);
     name = name ? format_string(context, "%s_%s", index->symbol->name, name) : index->symbol->name;
   }
-  flat.index = expr_index(context, unused_name(context, survey->indices->all, name), extent);
+  flat.index = flat.joined.count == 1
+                   ? flat.position
+                   : expr_index(context, unused_name(context, survey->indices->all, name), extent);
   return flat;
 }
 
 // Returns the read of the copy.
 static Expr *flatten_side(Context *context, const Survey *survey, const Flattening *flat, Expr *side,
-                          Nests *copying) {
+                          Type type, Nests *copying) {
   const Tensor *tensor = plain_read(side)->tensor;
+  if (flat->joined.count == 1 && tensor->type == type)
+    return side;
   Write write = {
       .condition = expr_bool(context, true), .value = side, .place = survey->nest->writes.items[0].place};
   Exprs shape = {0}, read = {0};
@@ -160,7 +164,7 @@ static Expr *flatten_side(Context *context, const Survey *survey, const Flatteni
   PUSH(context, read, flat->index);
   PUSH(context, write.subscripts, flat->position);
   write.tensor = tensor_create(context, format_string(context, "%s.flat%d", tensor->name, copying->count),
-                               TENSOR_INTERMEDIATE, tensor->type, shape);
+                               TENSOR_INTERMEDIATE, type, shape);
   PUSH(context, *copying, NEW(context, Nest));
   PUSH(context, LAST(*copying)->writes, write);
   return expr_widen(context, side->kind, expr_read(context, write.tensor, read.items));
@@ -168,9 +172,9 @@ static Expr *flatten_side(Context *context, const Survey *survey, const Flatteni
 
 static bool can_be_copied(Context *context, const Survey *survey, Expr *side) {
   Expr *read = plain_read(side);
-  return read && type_bits(read->tensor->type) >= 8 && side->free.count < MAX_RANK &&
-         exprs_within(side->free, survey->indices->all) && !nodes_of_op(context, side, OP_REDUCE).count &&
-         !nodes_of_op(context, side, OP_SCAN).count && !nodes_of_op(context, side, OP_CAST).count;
+  return read && side->free.count < MAX_RANK && exprs_within(side->free, survey->indices->all) &&
+         !nodes_of_op(context, side, OP_REDUCE).count && !nodes_of_op(context, side, OP_SCAN).count &&
+         !nodes_of_op(context, side, OP_CAST).count;
 }
 
 typedef struct {
@@ -190,14 +194,17 @@ static Expr *replace_nodes(Context *context, Expr *e, void *state) {
 Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying) {
   Context *context = setting->context;
   const Item *item = largest_contraction(survey);
-  if (!item || survey->nest->step || !(item->along & (item->along - 1)) ||
-      !expr_is_true(reduce_condition(item->reduction)) ||
+  if (!item || survey->nest->step || !expr_is_true(reduce_condition(item->reduction)) ||
       !can_be_copied(context, survey, item->contraction->sides[0]) ||
       !can_be_copied(context, survey, item->contraction->sides[1]))
     return NULL;
   Flattening flat = join_indices(context, survey, item->along);
-  Expr *rows = flatten_side(context, survey, &flat, item->contraction->sides[0], copying);
-  Expr *columns = flatten_side(context, survey, &flat, item->contraction->sides[1], copying);
+  Expr *rows =
+      flatten_side(context, survey, &flat, item->contraction->sides[0], item->contraction->types[0], copying);
+  Expr *columns =
+      flatten_side(context, survey, &flat, item->contraction->sides[1], item->contraction->types[1], copying);
+  if (!copying->count)
+    return NULL;
   Expr *sum = expr_reduce(context, REDUCE_SUM, (Exprs){&flat.index, 1, 1}, expr_bool(context, true),
                           expr_multiply(context, rows, columns));
   return nest_map(context, survey->nest, replace_nodes, &(Replacement){item->reduction, sum});

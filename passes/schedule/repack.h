@@ -14,9 +14,9 @@ RepackChoices repack_choices(const Setting *setting, const Survey *survey);
 Tensor *repackable_tensor(const Survey *survey, const char *name);
 // Returns the nest that reads the copy instead. `copying` becomes the nest that makes it.
 Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nest **copying);
-// Copies both operands of the largest contraction with all its summed indices as one, innermost, so that it
-// runs as one long loop over whole vectors. The index is named for its parts, as in "r_s_c". Returns NULL
-// if there is nothing to join; else appends the nests that copy.
+// Copies the operands of the largest contraction into the type that its dot takes, with all its summed
+// indices as one, innermost, so that it runs as one long loop over whole vectors. The index is named for its
+// parts, as in "r_s_c". Returns NULL if no copy would differ; else appends the nests that copy.
 Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying);
 
 #endif

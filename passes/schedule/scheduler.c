@@ -187,9 +187,11 @@ static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Ca
   int longest = -1;
   EACH_AXIS (axis, loops)
     longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
-  return longest >= 0 && (is_wanted || survey->extents[longest] >= SHORTEST_SPLIT)
-             ? survey->indices->all.items[longest]
-             : NULL;
+  double points = longest < 0 ? 0 : survey->extents[longest];
+  EACH (site, survey->sites)
+    EACH_AXIS (axis, longest >= 0 && has_axis(site->binds, longest) ? site->binds & ~axis_bit(longest) : 0)
+      points *= survey->extents[axis];
+  return longest >= 0 && (is_wanted || points >= SHORTEST_SPLIT) ? survey->indices->all.items[longest] : NULL;
 }
 
 static void weigh_form(Scheduler *scheduler, const Form *form) {
@@ -314,8 +316,8 @@ static void follow_pins(Scheduler *scheduler, Form form) {
   if (pins->knobs[KNOB_FLATTEN] == 1) {
     if (pins->repacks.count || !weigh_flattening(scheduler, form, 0))
       fail(context, pins->place,
-           "to be flattened, a kernel needs a product of two tensors, summed over several indices with no "
-           "condition, and no 'repack'");
+           "to be flattened, a kernel needs no 'repack', and a product of two tensors that is summed with no "
+           "condition, over several indices or in another type");
   } else if (pins->repacks.count) {
     weigh_repacks(scheduler, form, pinned_repacks(context, form.survey, pins), 0);
   } else {

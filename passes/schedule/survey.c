@@ -50,6 +50,11 @@ static bool holds_op(Context *context, Expr *e, Op op) {
 static AxisSet loops_between(const Survey *survey, int a, int b) {
   AxisSet axes = 0;
   while (a != b) {
+    if (survey->sites.items[a].first == survey->sites.items[b].first) {
+      a = survey->sites.items[a].parent;
+      b = survey->sites.items[b].parent;
+      continue;
+    }
     int *deeper = a > b ? &a : &b;
     axes |= survey->sites.items[*deeper].binds;
     *deeper = survey->sites.items[*deeper].parent;
@@ -91,7 +96,7 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
     item->granule = (int)smaller(item->granule ? item->granule : INT32_MAX, subscript->operands[1]->integer);
   }
   item->is_gather = item->is_gather || is_loaded;
-  item->is_box = item->is_box && (!axes || dense) && !is_loaded;
+  item->is_box = item->is_box && (!axes || dense || is_loaded) && !(is_loaded && (dense || is_inner));
   int longest = -1;
   EACH_AXIS (axis, dense)
     longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
@@ -310,10 +315,32 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
     PUSH(surveyor->context, site->ranges, range);
 }
 
+// Where data gives each step a range of another index, the ranges are taken to divide its extent between
+// them.
+static void note_owners(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
+  const Survey *survey = surveyor->survey;
+  Expr *index = survey->indices->all.items[axis];
+  bool ends[2] = {false, false};
+  EACH (conjunct, conjuncts)
+    EACH_AXIS (other, set_of(survey, (*conjunct)->free) & ~site->binds) {
+      int64_t coefficient = 0;
+      Expr *rest = NULL;
+      if (bounds_index(surveyor->context, *conjunct, survey->indices->all.items[other], &coefficient,
+                       &rest) &&
+          expr_uses(rest, index) && holds_op(surveyor->context, rest, OP_READ))
+        ends[coefficient > 0] = true;
+    }
+  if (ends[0] && ends[1] && (!site->ranges.count || LAST(site->ranges).axis != axis))
+    PUSH(surveyor->context, site->ranges, (Reach){axis, 1.1 / survey->extents[axis], .is_loaded = true});
+}
+
 static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
   Survey *survey = surveyor->survey;
   const Site *parent = &survey->sites.items[outer->site];
-  Site site = {.parent = outer->site, .binds = set_of(survey, fold->indices), .uses = parent->uses};
+  Site site = {.parent = outer->site,
+               .first = fold->states.items[0].reduction,
+               .binds = set_of(survey, fold->indices),
+               .uses = parent->uses};
   site.enclosing = parent->enclosing | site.binds;
   if (!outer->site)
     EACH (state, fold->states) {
@@ -323,8 +350,10 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
   Exprs conjuncts = surveyor->setting->target->mask_skipping
                         ? expr_conjuncts(surveyor->context, fold->condition)
                         : (Exprs){0};
-  EACH_AXIS (axis, site.binds)
+  EACH_AXIS (axis, site.binds) {
     note_bounds(surveyor, &site, conjuncts, (int)axis);
+    note_owners(surveyor, &site, conjuncts, (int)axis);
+  }
   EACH (conjunct, conjuncts)
     note_test(surveyor, &site, *conjunct);
   PUSH(surveyor->context, survey->sites, site);

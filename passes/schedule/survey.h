@@ -32,6 +32,7 @@ typedef struct {
 // The loops of one fold. Site 0 is outside all of them.
 typedef struct {
   int parent;
+  const Expr *first;        // reduction; a fold that lies at two sites has the same at both
   AxisSet binds, enclosing; // `enclosing` includes `binds`
   AxisSet uses;             // the written axes that its outermost fold depends on
   VECTOR(Reach) ranges;

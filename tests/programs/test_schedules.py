@@ -1,5 +1,7 @@
 """Ways of tiling that only large sizes would choose, pinned so that small data checks them."""
 
+import json
+
 import pytest
 
 SCAN = "op f(X: f32[M, N], G: f32[M, N]) -> (Y: f32[M, N]) { Y[i,j] = tanh(G[i,j]) * (Y[i,j + 1] else 0) + X[i,j] }"
@@ -29,6 +31,13 @@ WEIGHED = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64]) -> (Y: bf16[M,
   s[i,j] = sum[d] Q[i,d] * K[j,d] / 8
   Y[i,e] = sum[j] exp(s[i,j] - logsumexp[k] s[i,k]) * V[j,e]
 }"""
+GROUPED = """op f(X: bf16[M, K], W: bf16[E, N, K], Start: i32[E + 1]) -> (Y: f32[M, N]) {
+  Y[t,j] = sum[e < E, k if Start[e] * 9 <= t < Start[e + 1] * 9] X[t,k] * W[e,j,k]
+}"""
+WIDENED = "op f(X: bf16[M, K], W: i4[N, K]) -> (Y: f32[M, N]) { Y[i,j] = sum[k] X[i,k] * W[j,k] }"
+RESIDUAL = """op f(X: bf16[M, K], W: bf16[N, K], A: f32[M, N], B: bf16[M, N]) -> (Y: bf16[M, N]) {
+  Y[i,j] = sum[k] X[i,k] * W[j,k] + A[i,j] * B[i,j]
+}"""
 ANY_TARGET |= {
     "offsets": (WINDOW, "f", "M=70 N=300", "grid i=16 with offsets=1"),
     "repacked": (PRODUCT, "f", "M=70 N=33 K=21 L=50", "repack A=1 B=0"),
@@ -40,6 +49,9 @@ ANY_TARGET |= {
     "parts_of_a_scan_in_a_sum": ("movement", "selective_scan", "B=1 L=300 D=8 S=4", "with split=t parts=3"),
     "split_of_unlike_states": ("matmul", "rmsnorm_linear", "M=5 N=150 K=300", "grid j=64 with parts=3"),
     "lazy_rescaling": (WEIGHED, "f", "M=70 N=900", "grid i=64 loop j=32 with lazy=1 parts=1 warps=4"),
+    "groups_of_rows": (GROUPED, "f", "M=200 N=40 K=64 E=5", "grid t=64 j=32 loop e=1 k=32 with parts=1"),
+    "widened_first": (WIDENED, "f", "M=70 N=40 K=96", "with flatten=1"),
+    "loads_in_the_epilogue": (RESIDUAL, "f", "M=100 N=136 K=64", "grid i=64 j=128 with warps=4 parts=1"),
     "queue": ("matmul", "linear", "M=400 N=200 K=128", "grid i=64 j=64 with persistent=2 parts=1"),
 }
 WEIGHTS = """op f(X: {half}[M, K], W: {code}[N, K], Scale: {half}[N, K]) -> (Y: f32[M, N]) {{
@@ -116,3 +128,10 @@ def test_rows_beyond_the_edge_do_not_stretch_loaded_bounds(tslc):
     ]
     assert bounds
     assert all("< M" in line for line in bounds)
+
+
+def test_a_condition_on_neither_factor_keeps_the_tensor_cores(tslc):
+    typical = tslc.each("--typical", "M=16384 N=2048 K=2048 E=16")
+    plan = json.loads(tslc("explain", tslc.write(GROUPED), "--arch", "sm_90a", "--json", *typical).stdout)
+    assert [bool(kernel["tensor_cores"]) for kernel in plan["kernels"]] == [True]
+    assert " e=1 " in plan["kernels"][0]["schedule"]
