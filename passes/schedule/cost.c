@@ -177,6 +177,10 @@ double memory_time(Model *model, double concurrent, double *bytes) {
     bool stays = item->tensor_bytes < cache / 2 && !is_split;
     if (item->kind == ITEM_READ && (stays || (item->window && !item->is_gather)))
       moved = fmin(moved, item->tensor_bytes);
+    // Tiles that gather the same block are often neighbours, but only the data could tell.
+    if (item->kind == ITEM_READ && item->is_gather && !(item->gathered & model->tiled) &&
+        moved > item->tensor_bytes)
+      moved = sqrt(moved * item->tensor_bytes);
     if (item->is_gather && item->kind == ITEM_WRITE)
       moved = scattered_bytes(model, item, moved, covered);
     *bytes += moved;
