@@ -1,5 +1,5 @@
 // The constants of the cost model. Each says what some piece of the hardware takes. They were fitted
-// together, by least squares, to the times of thousands of schedules on an H100, so each also makes up for
+// together, to the times of thousands of schedules on an H100, so each also makes up for
 // what the model leaves out near it.
 #ifndef TESSEL_PASSES_SCHEDULE_RATES_H
 #define TESSEL_PASSES_SCHEDULE_RATES_H
@@ -7,34 +7,34 @@
 // Launches, in microseconds.
 #define LAUNCH_US 5.01
 #define EARLY_LAUNCH_SAVING_US 4.14 // for a kernel that starts while the one before it ends
-#define QUEUE_US 0.956             // to clear the counter of a queue
+#define QUEUE_US 0.956              // to clear the counter of a queue
 #define CLUSTER_US 0.898
 
 // Memory.
 #define USABLE_CACHE 0.278      // each half of the cache keeps its own copy of what both halves read
-#define MEMORY_EFFICIENCY 1.1  // on long runs, of the target's rate
+#define MEMORY_EFFICIENCY 1.1   // on long runs, of the target's rate
 #define BYTES_LOST_PER_RUN 31.1 // each costs the time of so many more
 #define BYTES_LOST_PER_WRITTEN_RUN 10.1
-#define EVICTED_SHARE 0.114 // of the cache, which earlier work left dirty
-#define SCATTERED_MISS 1.62 // times its bytes, for an atomic addition that misses the cache
+#define EVICTED_SHARE 0.114  // of the cache, which earlier work left dirty
+#define SCATTERED_MISS 1.62  // times its bytes, for an atomic addition that misses the cache
 #define PARTIAL_WRITE 0.0896 // extra for rows that are not aligned to whole vectors
 
 // Kernels with dots, in cycles unless the name says otherwise.
-#define DOT_CLOCK 1.2            // of the target's clock, before the power limit lowers it
-#define POWER_OF_DOTS 0.0871       // the slowing when the tensor cores are always busy
+#define DOT_CLOCK 1.2             // of the target's clock, before the power limit lowers it
+#define POWER_OF_DOTS 0.0871      // the slowing when the tensor cores are always busy
 #define POWER_OF_SHARED 0.0356    // and when shared memory is
 #define POWER_OF_CACHE 0.0381     // and when the cache is
 #define POWER_OF_MEMORY 0.0633    // and when memory is
 #define DOT_CACHE_RATE 2.22       // of the target's
 #define COPY_LATENCY 2230.0       // from a request until its stage is full
 #define HELD_BY_STREAM 1.54       // stages that dots which run back to back keep from the copies
-#define HELD_BY_STEP 0.577          // and other steps
+#define HELD_BY_STEP 0.577        // and other steps
 #define BLOCK_START 1910.0        // to start a block and fill its pipeline
-#define TILE_START 1150.0          // to drain one tile's dots and start the next's
+#define TILE_START 1150.0         // to drain one tile's dots and start the next's
 #define FIRST_OPERAND_WAIT 1560.0 // where the next tile's first operand has no buffer to arrive in
 #define HANDOVER 228.0            // for a dot whose result is awaited
 #define DOT_BARRIER 352.0         // to pass values among warps
-#define DOT_ISSUE 9.8            // that the tensor cores idle for each dot
+#define DOT_ISSUE 9.8             // that the tensor cores idle for each dot
 #define NARROW_DOT 3.21           // columns' time that a wgmma takes beyond its own
 #define ODD_DOT 0.0146            // slowing, where its columns are not a power of two
 #define CHAIN_INSTRUCTIONS 0.452  // for each element of an operand that is computed
@@ -64,11 +64,11 @@
 #define MASK_INSTRUCTIONS 7.42
 #define BOX_COPY 152.0
 #define BOX_ROW 0.639
-#define SCATTERED_ROW 0.48 // more, for a short row of a box with several outer axes
+#define SCATTERED_ROW 0.48  // more, for a short row of a box with several outer axes
 #define NARROW_ROW 0.125    // lost for each row of half a cache line
 #define NARROWEST_ROW 0.396 // or less
 #define ASYNC_COPY 34.9     // for each vector of a copying thread
-#define NARROW_COPY 0.965    // more, for each time that it goes into a whole vector
+#define NARROW_COPY 0.965   // more, for each time that it goes into a whole vector
 #define COPY_THROUGH_THREAD 16.3
 #define COPIED_ELEMENT 25.9
 #define COPY_ROUND_TRIP 724.0
@@ -79,20 +79,20 @@
 #define BOXED_STORE_ROW 0.956
 #define CRAMPED_STORE_BYTE 0.0425 // with little room to stage boxes in
 #define STORE_BYTE 0.0378
-#define NARROW_STORE 0.049  // for each store of less than a whole vector
+#define NARROW_STORE 0.049   // for each store of less than a whole vector
 #define TURNED_POINT 0.0726  // that passes through shared memory on its way
 #define SCATTERED_POINT 1.12 // that should, but has no room
 #define DOT_BASE_REGISTERS 30.0
 
 // Kernels without dots.
-#define PLAIN_LATENCY 1240.0  // from a request to memory until its data arrives, with the memory busy
+#define PLAIN_LATENCY 1240.0 // from a request to memory until its data arrives, with the memory busy
 #define CACHED_LATENCY 0.358 // of that
 #define GATHER_LATENCY 1.37
 #define PLAIN_CACHE_RATE 1.27
 #define PLAIN_ISSUE_INTERVAL 0.54
 #define WARP_ISSUE_INTERVAL 1.06 // between two instructions of one warp
-#define WAVEFRONT 0.46         // of loads and stores
-#define BLOCK_INSTRUCTIONS 36.4 // to find a block's tile and its addresses
+#define WAVEFRONT 0.46           // of loads and stores
+#define BLOCK_INSTRUCTIONS 36.4  // to find a block's tile and its addresses
 #define ROUND_INSTRUCTIONS 11.7
 #define ACCESS_INSTRUCTIONS 4.44
 #define UNPACK_INSTRUCTIONS 1.77
@@ -109,7 +109,7 @@
 #define SPILL_SLOWING 0.821
 #define PRESSING_LOADS 0.158 // of the registers that loads in flight could take
 #define PLAIN_BASE_REGISTERS 13.0
-#define LOADED_REGISTERS 0.758  // of those in flight, the share that the assembler finds room for
+#define LOADED_REGISTERS 0.758 // of those in flight, the share that the assembler finds room for
 #define ADDRESS_REGISTERS 0.59 // for each element that is loaded alone
 #define WORKING_REGISTERS 0.297
 #define BOUND_INSTRUCTIONS 1.49  // for each point and each end of its range that moves
@@ -119,7 +119,7 @@
 #define LAST_WAVE 0.152        // of a wave, as it drains unevenly
 #define LONE_BLOCK 0.0243      // slowing, where no other block fills its waits
 #define CODE_SLOWING 0.0000654 // for each instruction, which must be fetched
-#define CALL_SLOWING 0.00397     // for each long function
+#define CALL_SLOWING 0.00397   // for each long function
 #define CALL_REGISTERS 43.0
 #define CODE_US 0.000285
 
