@@ -196,6 +196,7 @@ static Slot translate_float(CodeWriter *writer, Expr *e, Slot a, Slot b) {
   if (float_opcodes[e->op])
     return append(writer, float_opcodes[e->op], a, b);
   switch (e->op) {
+  case OP_AS_WRITTEN: return a;
   case OP_NEGATE: return float_negation(writer, a);
   case OP_ABS: return float_magnitude(writer, a);
   case OP_SIGN: return float_sign(writer, a);

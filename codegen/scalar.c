@@ -266,6 +266,7 @@ static LLVMValueRef float_operation(Emitter *emitter, Op op, LLVMValueRef *opera
   case OP_ADD: return LLVMBuildFAdd(builder, a, operands[1], "");
   case OP_SUBTRACT: return LLVMBuildFSub(builder, a, operands[1], "");
   case OP_MULTIPLY: return LLVMBuildFMul(builder, a, operands[1], "");
+  case OP_AS_WRITTEN: return a;
   case OP_NEGATE: return LLVMBuildFNeg(builder, a, "");
   case OP_DIVIDE: return divide(emitter, a, operands[1]);
   case OP_POWER: return power(emitter, operands, hints);

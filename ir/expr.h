@@ -49,6 +49,7 @@ typedef enum {
   OP_AND,
   OP_OR, // the right side counts as evaluated only if the left does not decide; never reordered
   OP_NOT,
+  OP_AS_WRITTEN, // its operand, computed with the very roundings that it shows
   OP_FLOOR,
   OP_CEIL,
   OP_ROUND,

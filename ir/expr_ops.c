@@ -44,6 +44,7 @@ static const OpInfo ops[OP_COUNT] = {
     [OP_AND] = {"and", 2, BOOLS, "and", PRECEDENCE_AND, .gives_bool = true},
     [OP_OR] = {"or", 2, BOOLS, "or", PRECEDENCE_OR, .gives_bool = true},
     [OP_NOT] = {"not", 1, BOOLS, "not", PRECEDENCE_NOT, .gives_bool = true},
+    [OP_AS_WRITTEN] = {"as_written", 1, FLOATS, CALL},
     [OP_FLOOR] = {"floor", 1, FLOATS, CALL},
     [OP_CEIL] = {"ceil", 1, FLOATS, CALL},
     [OP_ROUND] = {"round", 1, FLOATS, CALL},
@@ -149,6 +150,7 @@ static double apply_to_floats(Op op, double a, double b) {
   case OP_MIN: return a < b || isnan(a) ? a : b;
   case OP_ABS: return fabs(a);
   case OP_SIGN: return isnan(a) ? a : (a > 0) - (a < 0);
+  case OP_AS_WRITTEN: return a;
   case OP_FLOOR: return floor(a);
   case OP_CEIL: return ceil(a);
   case OP_ROUND: return nearbyint(a);

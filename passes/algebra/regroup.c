@@ -30,7 +30,7 @@ Table pinned_nodes(Context *context, const Nest *nest) {
   Exprs nodes = nest_nodes(context, nest);
   for (int at = nodes.count - 1; at >= 0; at--) {
     Expr *e = nodes.items[at];
-    if (is_discontinuous(e) || (table_get(&pinned, e) && !depends_on_order(e)))
+    if (is_discontinuous(e) || e->op == OP_AS_WRITTEN || (table_get(&pinned, e) && !depends_on_order(e)))
       for (int k = 0; k < e->count; k++)
         table_set(context, &pinned, e->operands[k], e);
   }

@@ -8,7 +8,8 @@
 bool depends_on_order(const Expr *e);
 // Whether `e` turns a last bit of a float operand into a large difference.
 bool is_discontinuous(const Expr *e);
-// The nodes whose last bits reach a discontinuous one; they are computed just as they are written.
+// The nodes whose last bits reach a discontinuous one, here or in another kernel; they are computed just as
+// they are written.
 Table pinned_nodes(Context *context, const Nest *nest);
 
 Nest *regroup_nest(Context *context, const Program *program, const Nest *nest);

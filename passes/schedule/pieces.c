@@ -4,6 +4,7 @@
 #include "passes/algebra/narrow.h"
 #include "passes/algebra/regroup.h"
 #include "passes/algebra/terms.h"
+#include "passes/schedule/compared.h"
 
 #include <string.h>
 
@@ -329,7 +330,7 @@ static void cut_definition(Cutter *cutter, const Definition *definition) {
   table_set(context, &cutter->tensors, definition->tensor, tensor);
 }
 
-static Piece *piece_read(const PieceGraph *graph, const Expr *e) {
+Piece *piece_read(const PieceGraph *graph, const Expr *e) {
   return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
 }
 
@@ -342,34 +343,21 @@ static void mark_operands(PieceGraph *graph, Expr *e) {
   }
 }
 
-// Learns, from one live piece, about those that it reads. `compared` holds the nodes and pieces whose bits
-// reach a comparison.
-static void study_reads(PieceGraph *graph, Piece *piece, Table *compared) {
-  Context *context = graph->context;
-  Exprs nodes = definition_nodes(context, &piece->definition);
-  Table reaches = {0};
-  if (table_get(compared, piece))
-    table_set(context, &reaches, piece->definition.value, piece);
+// Learns, from one live piece, about those that it reads.
+static void study_reads(PieceGraph *graph, Piece *piece) {
+  Exprs nodes = definition_nodes(graph->context, &piece->definition);
   EACH (node, nodes) {
     piece->reduces |= (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
     mark_operands(graph, *node);
   }
   for (int at = nodes.count - 1; at >= 0; at--) {
-    Expr *e = nodes.items[at];
-    bool reached = table_get(&reaches, e) && e->kind == KIND_FLOAT;
-    piece->is_fragile |= reached && depends_on_order(e);
-    if (is_discontinuous(e) || (reached && !depends_on_order(e)))
-      for (int k = 0; k < e->count; k++)
-        table_set(context, &reaches, e->operands[k], piece);
-    Piece *read = piece_read(graph, e);
+    Piece *read = piece_read(graph, nodes.items[at]);
     if (!read || read == piece)
       continue;
     read->is_live = true;
     read->is_repeated |= piece->reduces;
-    if (reached)
-      table_set(context, compared, read, read);
     if (!pieces_have(piece->reads, read))
-      PUSH(context, piece->reads, read);
+      PUSH(graph->context, piece->reads, read);
   }
 }
 
@@ -433,13 +421,13 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
   cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
   EACH (definition, program->definitions)
     cut_definition(&cutter, *definition);
-  Table compared = {0};
   for (int at = graph->pieces.count - 1; at >= 0; at--) {
     Piece *piece = graph->pieces.items[at];
     piece->is_live |= piece_is_output(piece);
     if (piece->is_live)
-      study_reads(graph, piece, &compared);
+      study_reads(graph, piece);
   }
+  settle_compared_values(graph);
   narrow_storage(graph);
   Typical typical = typical_sizes(context, program, request);
   EACH (parameter, program->parameters)

@@ -51,6 +51,8 @@ static inline bool piece_stands_alone(const Piece *piece) {
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
 // Huge, and a large part of any device's memory.
 bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
+// The piece that `e` reads, or NULL if it is no read of one.
+Piece *piece_read(const PieceGraph *graph, const Expr *e);
 bool pieces_have(Pieces pieces, const Piece *piece);
 
 #endif

@@ -156,6 +156,7 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
 static Item arithmetic(const Surveyor *surveyor, const Expr *e) {
   Item item = {.kind = ITEM_ARITHMETIC, .instructions = 1};
   switch (e->op) {
+  case OP_AS_WRITTEN:
   case OP_MULTIPLY:
   case OP_NEGATE:
   case OP_ABS: item.instructions = 0.5; break;

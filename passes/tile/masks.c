@@ -64,6 +64,7 @@ static bool is_zero_outside(Tiler *tiler, Expr *e, Expr *test, int depth) {
   case OP_CAST:
   case OP_TO_FLOAT:
   case OP_TO_INTEGER:
+  case OP_AS_WRITTEN:
   case OP_NEGATE:
   case OP_ABS: return is_zero_outside(tiler, e->operands[0], test, depth + 1);
   case OP_SELECT: return is_zero(e->operands[2]) && is_zero_outside(tiler, e->operands[1], test, depth + 1);

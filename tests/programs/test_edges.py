@@ -312,6 +312,36 @@ edge(
     stream=[3],
 )
 
+# The gradient of a maximum finds the winner by comparing, so each evaluation of a term must give the same bits.
+TERMS, EXTRA = np.random.default_rng(0).standard_normal((2, 16, 8)).astype(np.float32)
+SCORES = 0.3 * TERMS + 0.1 * EXTRA
+edge(
+    "winner_among_scaled_sums",
+    """op best(X: f32[M, N], Bin: i32[N], B: f32[M, K]) -> (Y: f32[M]) {
+         t[i,k < K] = 0.3 * (sum[j if Bin[j] == k] X[i,j])
+         Y[i] = max[k] (t[i,k] + B[i,k] * 0.1)
+       }
+       op f = grad best(X, B) -> (Y)""",
+    {"dX": 0.3 * np.eye(8)[SCORES.argmax(1)], "dB": 0.1 * np.eye(8)[SCORES.argmax(1)]},
+    X=TERMS,
+    Bin=np.arange(8),
+    B=EXTRA,
+    Y=SCORES.max(1),
+    dY=np.ones(16),
+)
+DIVISORS = 1 + np.abs(EXTRA[:, :1])
+edge(
+    "winner_among_quotients",
+    """op best(X: f32[M, N], C: f32[M]) -> (Y: f32[N]) { Y[j] = max[i] (X[i,j] / C[i]) }
+       op f = grad best(X) -> (Y)""",
+    {"dX": np.eye(16)[(TERMS / DIVISORS).argmax(0)].T / DIVISORS},
+    typical="M=4096 N=4096",
+    X=TERMS,
+    C=DIVISORS[:, 0],
+    Y=(TERMS / DIVISORS).max(0),
+    dY=np.ones(8),
+)
+
 
 @pytest.mark.parametrize(
     "device",
