@@ -136,6 +136,15 @@ static Expr *offset_all(Context *context, Expr *e, void *state) {
   return expr_rewrite(context, e, offset_node, state);
 }
 
+// A reduction that binds an index of the range's start has got a new one, of the same name.
+static void name_apart(Context *context, Exprs all) {
+  for (int i = 0; i < all.count; i++) {
+    Symbol *symbol = all.items[i]->symbol;
+    if (unused_name(context, (Exprs){all.items, i, i}, symbol->name) != symbol->name)
+      symbol->name = unused_name(context, all, symbol->name);
+  }
+}
+
 Nest *offset_nest(Context *context, const Nest *nest) {
   Offsets offsets = {0};
   Nest *result = nest_map(context, nest, offset_all, &offsets);
@@ -148,5 +157,6 @@ Nest *offset_nest(Context *context, const Nest *nest) {
       name = unused_name(context, all, format_string(context, "%s_offset", name));
     offsets.offsets.items[i]->symbol->name = name;
   }
+  name_apart(context, all);
   return result;
 }
