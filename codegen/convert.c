@@ -44,6 +44,20 @@ static LLVMValueRef half_word(Emitter *emitter, LLVMValueRef word, int offset) {
 
 // Unpacking
 
+// Where a 16-bit float came from, so that one which is only moved need not be rounded again.
+typedef struct {
+  Type type;
+  LLVMValueRef word;
+  int offset;
+} Half;
+
+static LLVMValueRef noted(Emitter *emitter, LLVMValueRef value, Half origin) {
+  Half *half = NEW(emitter->context, Half);
+  *half = origin;
+  table_set(emitter->context, &emitter->halves, value, half);
+  return value;
+}
+
 static LLVMValueRef unpack_f16(Emitter *emitter, LLVMValueRef word, int offset) {
   LLVMBuilderRef builder = emitter->builder;
   LLVMValueRef pair =
@@ -80,10 +94,11 @@ static LLVMValueRef unpack_f8(Emitter *emitter, Type type, LLVMValueRef word, in
 }
 
 static LLVMValueRef unpack_single(Emitter *emitter, Type type, LLVMValueRef word, int offset) {
+  Half origin = {type, word, offset};
   switch (type) {
   case TYPE_F32: return as_single(emitter, word);
-  case TYPE_F16: return unpack_f16(emitter, word, offset);
-  case TYPE_BF16: return as_single(emitter, field(emitter, word, offset, 16, 16));
+  case TYPE_F16: return noted(emitter, unpack_f16(emitter, word, offset), origin);
+  case TYPE_BF16: return noted(emitter, as_single(emitter, field(emitter, word, offset, 16, 16)), origin);
   default: return unpack_f8(emitter, type, word, offset);
   }
 }
@@ -175,9 +190,23 @@ static LLVMValueRef pack_f8_by_hand(Emitter *emitter, Type type, LLVMValueRef va
   return LLVMBuildSelect(builder, is_nan, word_constant(emitter, 0x7f), code, "");
 }
 
+// NULL unless both were unpacked from this type.
+static LLVMValueRef rejoined(Emitter *emitter, Type type, LLVMValueRef low, LLVMValueRef high) {
+  const Half *first = table_get(&emitter->halves, low), *second = table_get(&emitter->halves, high);
+  if (!first || !second || first->type != type || second->type != type)
+    return NULL;
+  if (first->word == second->word && first->offset < second->offset)
+    return first->word;
+  uint32_t order = (first->offset ? 0x32 : 0x10) | (second->offset ? 0x7600 : 0x5400);
+  LLVMValueRef arguments[] = {first->word, second->word, word_constant(emitter, order)};
+  return emit_intrinsic(emitter, "llvm.nvvm.prmt", emitter->i32, arguments, 3);
+}
+
 // Two f32 values as a float type of 16 or 8 bits, in the low bits of a word.
 static LLVMValueRef pack_pair(Emitter *emitter, Type type, LLVMValueRef low, LLVMValueRef high) {
-  LLVMValueRef pair[] = {high, low};
+  LLVMValueRef pair[] = {high, low}, word = rejoined(emitter, type, low, high);
+  if (word)
+    return word;
   if (type_bits(type) == 16) {
     const char *text = type == TYPE_F16 ? "cvt.rn.f16x2.f32 $0, $1, $2;" : "cvt.rn.bf16x2.f32 $0, $1, $2;";
     return emit_assembly(emitter, text, "=r,f,f", emitter->i32, pair, 2, false);

@@ -25,6 +25,7 @@ typedef struct {
 
   bool uses_libclc;
   Table approximations; // see scalar.c
+  Table halves;         // see convert.c
   char complaint[256];  // the first error that LLVM reported
 } Emitter;
 

@@ -55,14 +55,23 @@ static void across_threads(Generator *generator, const Statement *s, LLVMValueRe
   across_warps(&exchange, widest, values, count);
 }
 
+// What the first operand of a product or a square of floats is multiplied by; else NULL.
+static Expr *second_factor(Expr *e) {
+  if (e->kind != KIND_FLOAT)
+    return NULL;
+  if (e->op == OP_POWER && e->operands[1]->op == OP_CONSTANT && e->operands[1]->real == 2)
+    return e->operands[0];
+  return e->op == OP_MULTIPLY ? e->operands[1] : NULL;
+}
+
 // `results` holds what each chain starts from, or NULL.
 static void within_thread(Generator *generator, const Statement *s, LLVMValueRef *results, int count) {
   Context *context = generator->context;
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
-  bool fuses = s->reducer == REDUCE_SUM && s->value->op == OP_MULTIPLY && s->value->kind == KIND_FLOAT;
-  LLVMValueRef *terms = evaluate_as(&frame, fuses ? s->value->operands[0] : s->value, type);
-  LLVMValueRef *factors = fuses ? evaluate_as(&frame, s->value->operands[1], type) : NULL;
+  Expr *factor = s->reducer == REDUCE_SUM ? second_factor(s->value) : NULL;
+  LLVMValueRef *terms = evaluate_as(&frame, factor ? s->value->operands[0] : s->value, type);
+  LLVMValueRef *factors = factor ? evaluate_as(&frame, factor, type) : NULL;
   int chains = frame.count / count > FEW_TERMS ? (int)ceil_divide(CHAINS, count) : 1,
       *taken = NEW_ARRAY(context, int, count);
   LLVMValueRef *sums = NEW_ARRAY(context, LLVMValueRef, count * chains);
@@ -71,8 +80,8 @@ static void within_thread(Generator *generator, const Statement *s, LLVMValueRef
   for (int r = 0; r < frame.count; r++) {
     int i = layout_matching_register(s->layout, r, s->target->layout);
     LLVMValueRef *sum = &sums[i + count * (taken[i]++ % chains)];
-    *sum = fuses ? multiply_add(generator, KIND_FLOAT, terms[r], factors[r], *sum)
-                 : combine_values(generator, s->reducer, type_kind(type), *sum, terms[r]);
+    *sum = factor ? multiply_add(generator, KIND_FLOAT, terms[r], factors[r], *sum)
+                  : combine_values(generator, s->reducer, type_kind(type), *sum, terms[r]);
   }
   for (int i = 0; i < count * chains; i++)
     results[i % count] = combine_values(generator, s->reducer, type_kind(type),
