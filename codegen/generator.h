@@ -38,11 +38,11 @@ typedef struct {
   VECTOR(LLVMValueRef) placeholders; // one for each of the launch's arguments
   Table arguments, bindings, registers, maps;
   Numbering numbering;
-  RingState *rings;
-  Scalar lane, warp; // the warp counts from the first of its role, through all the blocks of a tile
-  Scalar shared;     // the address of shared memory
-  int warps;         // of the role being generated, in one block
-  int blocks;        // that share a tile
+  RingState *rings, *fillings; // a role that does both is further on in filling than in reading
+  Scalar lane, warp;           // the warp counts from the first of its role, through all the blocks of a tile
+  Scalar shared;               // the address of shared memory
+  int warps;                   // of the role being generated, in one block
+  int blocks;                  // that share a tile
   bool has_dots, has_wgmma;
   bool leads; // the role runs ahead of any other
 } Generator;

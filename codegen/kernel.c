@@ -400,7 +400,7 @@ Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch)
   LLVMPositionBuilderAtEnd(emitter->builder, start);
   forget_values(&generator);
   find_thread(&generator);
-  if (kernel->copy_warps || kernel_has_queue(kernel))
+  if (kernel->rings.count || kernel_has_queue(kernel))
     prepare_handovers(&generator, statements);
   if (launch->starts_early)
     effect(&generator, "griddepcontrol.wait;", NULL, 0);

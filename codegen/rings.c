@@ -28,7 +28,7 @@ void initialise_barriers(Generator *generator) {
       for (int which = FULL; which <= EMPTY; which++) {
         int arrivals = which == EMPTY      ? kernel->schedule->knobs[KNOB_WARPS] * receivers(generator, *ring)
                        : (*ring)->uses_tma ? 1
-                                           : kernel->copy_warps * WARP_SIZE;
+                                           : filling_warps(kernel) * WARP_SIZE;
         initialise_barrier(
             generator, barrier_address(generator, *ring, which, word_constant(generator, stage)), arrivals);
       }
@@ -36,17 +36,22 @@ void initialise_barriers(Generator *generator) {
     effect(generator, "fence.mbarrier_init.release.cluster;", NULL, 0);
 }
 
-void start_rings(Generator *generator) {
+static RingState *new_states(Generator *generator) {
   LLVMTypeRef word = generator->emitter->i32;
   LLVMValueRef zero = word_constant(generator, 0);
-  generator->rings = NEW_ARRAY(generator->context, RingState, generator->kernel->rings.count + 1);
-  for (int i = 0; i < generator->kernel->rings.count; i++) {
-    RingState *state = &generator->rings[i];
+  RingState *states = NEW_ARRAY(generator->context, RingState, generator->kernel->rings.count + 1);
+  for (RingState *state = states; state < states + generator->kernel->rings.count; state++) {
     LLVMValueRef *const variables[] = {&state->next, &state->phase, &state->current, &state->previous};
     for (int k = 0; k < COUNT_OF(variables); k++)
       *variables[k] = new_variable(generator, word, zero);
     state->is_held = new_variable(generator, generator->emitter->i1, LLVMConstNull(generator->emitter->i1));
   }
+  return states;
+}
+
+void start_rings(Generator *generator) {
+  generator->rings = new_states(generator);
+  generator->fillings = generator->kernel->copy_warps ? generator->rings : new_states(generator);
 }
 
 // Makes the next stage current, and returns it and the parity of this round.
@@ -116,6 +121,8 @@ static void copy_by_threads(Generator *generator, const Statement *s, LLVMValueR
 }
 
 void generate_copy(Generator *generator, const Statement *s) {
+  RingState *reading = generator->rings;
+  generator->rings = generator->fillings;
   LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
   LLVMBasicBlockRef after =
       s->ring->uses_tma ? begin_if(generator, is_first_holder(generator, &(Layout){0})) : NULL;
@@ -125,6 +132,7 @@ void generate_copy(Generator *generator, const Statement *s) {
                                                       barrier_address(generator, s->ring, FULL, stage));
   if (after)
     end_if(generator, after);
+  generator->rings = reading;
 }
 
 void generate_acquire(Generator *generator, const Statement *s) {

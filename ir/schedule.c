@@ -16,6 +16,7 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_GROUP] = {"group", 1, 4096},
     [KNOB_SWAP] = {"swap", 0, 1},
     [KNOB_OVERLAP] = {"overlap", 0, 1},
+    [KNOB_PREFETCH] = {"prefetch", 0, 1},
     [KNOB_LAZY] = {"lazy", 0, 1},
     [KNOB_CENTRE] = {"centre", 0, 1},
     [KNOB_FLATTEN] = {"flatten", 0, 1},

@@ -35,6 +35,7 @@ typedef enum {
   KNOB_GROUP,      // tiles of the other indices that are visited for each tile of the sweep index
   KNOB_SWAP,       // 1: the sides of dots change places
   KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work
+  KNOB_PREFETCH,   // 1: the computing warps make their own copies, and so have all the registers
   KNOB_LAZY,       // 1: a warp rescales a dot's sums only in the steps where one of its factors is not 1
   KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
   KNOB_FLATTEN,    // 1: the largest contraction reads copies in its own type, with its summed indices as one

@@ -130,6 +130,11 @@ static inline bool kernel_has_queue(const Kernel *kernel) {
   return kernel->schedule->knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED && !kernel->step;
 }
 
+// The warps that fill the rings.
+static inline int filling_warps(const Kernel *kernel) {
+  return kernel->copy_warps ? kernel->copy_warps : kernel->schedule->knobs[KNOB_WARPS];
+}
+
 const char *statement_word(StatementKind kind);
 
 Tile *tile_create(Context *context, Kernel *kernel, const char *name, Type type, Exprs axes);

@@ -10,6 +10,10 @@
 // A copying thread that only issues TMA needs few registers; one that works out addresses needs more.
 enum { ISSUING_REGISTERS = 24, STEERING_REGISTERS = 40, ADDRESSING_REGISTERS = 72 };
 
+int copying_warps(const Target *target, const int *knobs) {
+  return target->warp_roles && knobs[KNOB_PREFETCH] != 1 ? GROUP_WARPS : 0;
+}
+
 int shared_budget(const Target *target, int resident) {
   return (int)smaller(target->block_shared_bytes, target->processor_shared_bytes / resident - RESERVED_BYTES);
 }
@@ -97,7 +101,7 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
 
 // A ring outside the innermost loop lets the next tile's first copy start early, if there is room for it.
 static void deepen_outer_rings(Kernel *kernel, int budget) {
-  if (!kernel->target->pipelining || !kernel->schedule->knobs[KNOB_PERSISTENT])
+  if (!kernel->target->pipelining || !kernel->copy_warps || !kernel->schedule->knobs[KNOB_PERSISTENT])
     return;
   EACH (ring, kernel->rings)
     if ((*ring)->stages == 1 && kernel->schedule->knobs[KNOB_STAGES] > 1) {

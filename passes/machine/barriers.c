@@ -1,7 +1,8 @@
 #include "passes/machine/machine.h"
 
+// A ring has barriers of its own.
 static bool writes_shared(const Statement *s) {
-  return s->kind == STATEMENT_ASSIGN && s->target->shared;
+  return s->kind == STATEMENT_ASSIGN && s->target->shared && !s->target->ring;
 }
 
 static bool reads_any(Context *context, const Statement *s, Tiles tiles) {

@@ -13,6 +13,8 @@ const char *stage_reads(Context *context, Kernel *kernel);
 const char *assign_layouts(Context *context, Kernel *kernel);
 // Hands the copies into shared memory to warps of their own, through rings of buffers.
 const char *split_roles(Context *context, Kernel *kernel);
+// Where the schedule wants no such warps, makes each step of a loop copy for a later one.
+const char *prefetch_copies(Context *context, Kernel *kernel);
 // Sends stores through shared memory, and on by TMA, where their layout would waste bandwidth.
 const char *plan_stores(Context *context, Kernel *kernel);
 // Surrounds the computing warps' own writes to shared memory with barriers.
@@ -36,6 +38,8 @@ void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape);
 // Whether rows that a loop uses at every step are loaded once, as fragments, to spare shared memory.
 bool keeps_rows_in_registers(const DotShape *shape, DotSize size);
 
+// The warps that a kernel with copies has beside those that compute.
+int copying_warps(const Target *target, const int *knobs);
 // What a block may use if `resident` are to share a multiprocessor.
 int shared_budget(const Target *target, int resident);
 // The registers of a computing thread, with or without copying warps beside it.

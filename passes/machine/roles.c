@@ -1,6 +1,6 @@
 // Slices the kernel in two. The copying warps get the control flow and each copy from memory to shared
 // memory; the computing warps get the rest, and acquire and release each copy's ring around the statements
-// that read it.
+// that read it. A schedule that prefetches has no copying warps, and its copies stay beside their rings.
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
@@ -52,13 +52,13 @@ static bool choose_method(Splitter *splitter, Statement *s) {
   Context *context = splitter->context;
   Kernel *kernel = splitter->kernel;
   Expr *read = plain_read(s->value);
-  if (s->value == read && read->tensor->type == s->target->tensor.type &&
+  if (kernel->copy_warps && s->value == read && read->tensor->type == s->target->tensor.type &&
       plan_boxes(context, kernel, read, s->target->shared, s)) {
     s->layout = NULL;
     return true;
   }
   s->layout = coalesced_layout(context, axes_led_by(context, s->target->axes, inner_lane(kernel, read)),
-                               GROUP_WARPS, access_vector(kernel, read));
+                               filling_warps(kernel), access_vector(kernel, read));
   return false;
 }
 
@@ -111,7 +111,7 @@ static void add_to_transfer(Splitter *splitter, Transfers *transfers, Block rest
 // Returns the computing warps' block, and appends the copying warps' to `copier`.
 static Block split_block(Splitter *splitter, Block block, Block *copier) {
   Context *context = splitter->context;
-  Block rest = {0}, result = {0};
+  Block rest = {0}, result = {0}, *filler = splitter->kernel->copy_warps ? copier : &result;
   bool is_innermost = true;
   EACH (s, block) {
     note_ownership(splitter, *s);
@@ -130,7 +130,7 @@ static Block split_block(Splitter *splitter, Block block, Block *copier) {
     Statement *s = rest.items[i];
     EACH (transfer, transfers)
       if (transfer->first == i) {
-        PUSH(context, *copier, transfer->copy);
+        PUSH(context, *filler, transfer->copy);
         block_add(context, &result, (Statement){STATEMENT_ACQUIRE, .ring = transfer->copy->ring});
       }
     if (holds_copy(context, s->body)) {
@@ -164,8 +164,8 @@ const char *split_roles(Context *context, Kernel *kernel) {
   Splitter splitter = {.context = context, .kernel = kernel};
   if (kernel->target->warp_roles && block_holds(kernel->body, STATEMENT_DOT) &&
       holds_copy(context, kernel->body)) {
-    kernel->body = split_block(&splitter, kernel->body, &kernel->copier);
-    kernel->copy_warps = GROUP_WARPS;
+    kernel->copy_warps = copying_warps(kernel->target, kernel->schedule->knobs);
+    kernel->body = split_block(&splitter, kernel->body, kernel->copy_warps ? &kernel->copier : &(Block){0});
   }
   return kernel->schedule->knobs[KNOB_MULTICAST] > 1 ? multicast_misfit(&splitter) : NULL;
 }

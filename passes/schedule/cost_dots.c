@@ -40,6 +40,7 @@ typedef struct {
   bool stages_stores, doubles_outer;
   double operations, floor_cycles, rounds;
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
+  bool needs_copier; // for TMA, or since a copy holds up the thread that makes it
   double chain_registers;
   double spared; // instructions of a step, on average, if it rescales lazily
 } Tally;
@@ -260,6 +261,7 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
     bool is_scattered = row < 128 && __builtin_popcountll(item->axes & model->tiled) > 2;
     tally->copying += rounds * (BOX_COPY + rows * (BOX_ROW + (is_scattered ? SCATTERED_ROW : 0)));
     tally->stalls += rounds * rows * (row < 64 ? NARROWEST_ROW : row < 128 ? NARROW_ROW : 0);
+    tally->needs_copier = true;
   } else {
     bool is_asynchronous = is_direct && vector >= 4 && model->target->async_copy;
     double cycles = vectors * (is_asynchronous ? ASYNC_COPY + NARROW_COPY * VECTOR_BYTES / vector
@@ -268,6 +270,7 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
         rounds * (cycles + (is_asynchronous && !item->is_gather ? 0 : ceil(vectors / 12) * COPY_ROUND_TRIP));
     tally->loop_instructions += rounds * COPY_ISSUE_SHARE * cycles * GROUP_WARPS * WARP_SIZE / model->threads;
     tally->copies_by_thread = true;
+    tally->needs_copier = tally->needs_copier || !is_asynchronous || item->is_gather;
   }
   if (!is_operand)
     tally->loop_instructions += rounds * STAGED_READ * thread_share(tally, item->axes);
@@ -440,20 +443,30 @@ static bool choose_stages(Tally *tally) {
   return room >= 0;
 }
 
-static bool choose_overlap(const Tally *tally) {
+static double registers_on_offer(const Model *model) {
+  const int *knobs = model->choice->knobs;
+  return register_budget(model->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT],
+                         copying_warps(model->target, knobs));
+}
+
+// Overlap is chosen if its registers are there, and prefetching if they are not.
+static bool spend_registers(const Tally *tally) {
   const Model *model = tally->model;
   int *knobs = model->choice->knobs;
-  double budget =
-      register_budget(model->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], model->target->warp_roles);
   double needed =
       DOT_BASE_REGISTERS + tally->registers + (tally->reductions > 1 ? tally->widest_term * 1.25 : 0) +
       (tally->awkward_stores > 0 && !tally->stages_stores ? tally->registers / 2 : 0) +
       (tally->copies_by_thread && model->target->register_handover ? 24.0 * 8 / knobs[KNOB_WARPS] : 0);
   if (knobs[KNOB_OVERLAP] < 0)
     knobs[KNOB_OVERLAP] = tally->has_chain && tally->uses_wgmma && !model->is_general &&
-                          knobs[KNOB_STAGES] > 1 && needed + tally->chain_registers <= budget;
+                          knobs[KNOB_STAGES] > 1 &&
+                          needed + tally->chain_registers <= registers_on_offer(model);
   needed += tally->chain_registers * (knobs[KNOB_OVERLAP] ? 1 : tally->has_chain ? 0.5 : 1.5);
-  return needed <= budget && (!model->is_general || tally->registers <= 100);
+  if (knobs[KNOB_PREFETCH] < 0)
+    knobs[KNOB_PREFETCH] = needed > registers_on_offer(model) && !model->target->register_handover &&
+                           !tally->needs_copier && knobs[KNOB_STAGES] > 1;
+  return needed <= registers_on_offer(model) && (!model->is_general || tally->registers <= 100) &&
+         !(knobs[KNOB_PREFETCH] && tally->uses_wgmma);
 }
 
 // The cycles of a tile for one instruction of each thread.
@@ -531,7 +544,7 @@ void estimate_with_dots(Model *model, Estimate *result) {
                              : is_even                                      ? PERSISTENT_IN_TURN
                              : model->blocks > 3 * slots                    ? PERSISTENT_QUEUED
                                                                             : PERSISTENT_NOT;
-  if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !choose_overlap(&tally) ||
+  if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !spend_registers(&tally) ||
       (knobs[KNOB_MULTICAST] > 1 && (tally.multicast == 0 || knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED)))
     return;
   if (knobs[KNOB_LAZY] < 0)

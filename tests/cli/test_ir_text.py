@@ -11,7 +11,18 @@ OPS = [
     for path in sorted(EXAMPLES.glob("*.tsl"))
     for op in re.findall(r"^op (\w+)", path.read_text(), re.MULTILINE)
 ]
-KERNEL_PASSES = ["units", "stage", "layouts", "roles", "stores", "barriers", "overlap", "waits", "allocate"]
+KERNEL_PASSES = [
+    "units",
+    "stage",
+    "layouts",
+    "roles",
+    "prefetch",
+    "stores",
+    "barriers",
+    "overlap",
+    "waits",
+    "allocate",
+]
 
 
 def emit(tslc, file, op, form, *flags):

@@ -78,6 +78,16 @@ CLUSTERS |= {
     "multicast_chain": (CHAIN.replace("T", "bf16"), "f", "M=150 N=320", f"grid i=64 loop j=64 {PAIR}"),
     "chain_of_bytes": (CHAIN.replace("T", "f8e4m3"), "f", "M=64 N=256", "grid i=64 loop j=128 with parts=1"),
 }
+BANDED = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64], Seen: bool[N]) -> (Y: f32[M, 64]) {
+  Y[i,e] = sum[j if j <= i and Seen[j // 32]] bf16(tanh(sum[d] Q[i,d] * K[j,d])) * V[j,e]
+}"""
+PREFETCHING = {
+    "product": ("matmul", "linear", "M=300 N=100 K=200", "grid i=64 j=64 loop k=32 with warps=4 stages=3"),
+    "short_loop": ("matmul", "linear", "M=64 N=64 K=40", "grid i=64 j=64 loop k=32 with warps=4 stages=4"),
+    "chain": (WEIGHED, "f", "M=700 N=100", "grid i=128 loop j=32 with warps=4 stages=2 persistent=2"),
+    "skipped_steps": (BANDED, "f", "M=300 N=300", "grid i=64 loop j=32 with warps=4 stages=3"),
+    "one_stage": (WEIGHED, "f", "M=70 N=100", "grid i=64 loop j=32 with warps=4 stages=1"),
+}
 
 
 def run(tslc, case, device, **options):
@@ -98,6 +108,26 @@ def test_blocks_share_a_tile(tslc, name, device):
 @pytest.mark.parametrize("name", ANY_TARGET)
 def test_pinned_tiles_give_the_right_values(tslc, name, device):
     assert "Y matches the reference" in run(tslc, ANY_TARGET[name], device)
+
+
+@pytest.mark.parametrize("order", ["earliest", "latest"])
+@pytest.mark.parametrize("device", ["sim/sm_80", "gpu/sm_80"])
+@pytest.mark.parametrize("name", PREFETCHING)
+def test_computing_warps_can_make_their_own_copies(tslc, monkeypatch, name, device, order):
+    monkeypatch.setenv("TESSEL_SIM_ASYNC", order)
+    *case, tiles = PREFETCHING[name]
+    assert "Y matches the reference" in run(tslc, (*case, f"{tiles} prefetch=1 parts=1"), device)
+
+
+def test_a_written_schedule_names_each_index_once(tslc):
+    source = tslc.write("""op f(X: f32[M, 256], Start: i32[256]) -> (Y: f32[256]) {
+      t[i] = sum[j if j <= i] X[i,j]
+      Y[j] = sum[i if Start[j] <= i < Start[j] + 21] t[i]
+    }""")
+    pins = tslc.write("tessel-schedule 1\nstore Y\ncomplete\nkernel 0 with offsets=1 parts=1\n", "pins")
+    written = tslc("compile", source, "--schedule", pins, "--emit", "schedule").stdout
+    again = tslc("compile", source, "--schedule", tslc.write(written, "whole"), "--emit", "schedule").stdout
+    assert again == written
 
 
 def test_a_target_without_clusters_refuses_them(tslc):

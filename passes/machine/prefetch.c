@@ -1,0 +1,147 @@
+// Where the computing warps make their own copies, each copy stands just before its stage is acquired. This
+// pass makes those of a loop run `stages - 1` steps ahead: the first few before the loop, and then one in
+// each step. A step's copy waits only for the stage that the step before has released.
+#include "passes/machine/machine.h"
+
+typedef struct {
+  Context *context;
+  const Statement *loop;
+  const Ring *ring;
+  const char *suffix; // of the indices that stand for those of the loop
+  Exprs from, to;
+  bool is_steered; // by something that the loop computes
+} Slice;
+
+// The first copy with stages to spare that no loop inside this block repeats.
+static Ring *ring_to_prefetch(Block block, const Table *done) {
+  EACH (s, block) {
+    Ring *ring = (*s)->kind == STATEMENT_COPY ? (*s)->ring
+                 : (*s)->kind == STATEMENT_IF ? ring_to_prefetch((*s)->body, done)
+                                              : NULL;
+    if (ring && ring->stages > 1 && !table_get(done, ring))
+      return ring;
+  }
+  return NULL;
+}
+
+static bool fills(const Statement *s, const Ring *ring) {
+  bool found = s->kind == STATEMENT_COPY && s->ring == ring;
+  EACH (inner, s->body)
+    found = found || fills(*inner, ring);
+  return found;
+}
+
+static Expr *moved(const Slice *slice, Expr *e) {
+  return e ? expr_substitute(slice->context, e, slice->from, slice->to) : NULL;
+}
+
+static Expr *stand_in(Slice *slice, Expr *index) {
+  Context *context = slice->context;
+  const char *name =
+      format_string(context, "%s_%s%d", index->symbol->name, slice->suffix, slice->ring->number);
+  Expr *fresh = expr_index(context, name, moved(slice, index->symbol->extent));
+  PUSH(context, slice->from, index);
+  PUSH(context, slice->to, fresh);
+  return fresh;
+}
+
+static void note_steering(Slice *slice, const Statement *s) {
+  Exprs reads = statement_reads(slice->context, s);
+  Block inside = all_statements(slice->context, slice->loop->body);
+  EACH (read, reads)
+    EACH (writer, inside)
+      slice->is_steered |= (*writer)->target && (*writer)->target == tile_read_by(*read);
+}
+
+// Appends the ring's copy, with the bindings and tests that lead to it.
+static void add_slice(Slice *slice, Block block, Block *result) {
+  EACH (statement, block) {
+    const Statement *s = *statement;
+    bool is_last = fills(s, slice->ring);
+    if (!is_last && s->kind != STATEMENT_BIND && !(s->target && s->target->ring == slice->ring))
+      continue;
+    note_steering(slice, s);
+    Statement clone = *s;
+    clone.value = moved(slice, s->value);
+    clone.condition = moved(slice, s->condition);
+    clone.index = s->kind == STATEMENT_BIND ? stand_in(slice, s->index) : s->index;
+    clone.body = (Block){0};
+    add_slice(slice, s->body, &clone.body);
+    block_add(slice->context, result, clone);
+    if (is_last)
+      return;
+  }
+}
+
+static Block without_copy(Context *context, Block block, const Ring *ring) {
+  Block rest = {0};
+  EACH (s, block) {
+    if ((*s)->kind == STATEMENT_COPY && (*s)->ring == ring)
+      continue;
+    (*s)->body = without_copy(context, (*s)->body, ring);
+    PUSH(context, rest, *s);
+  }
+  return rest;
+}
+
+static Expr *steps_on(Context *context, Expr *step, const Ring *ring) {
+  return expr_add(context, step, expr_integer(context, ring->stages - 1));
+}
+
+// Appends the loop that makes the first copies. Returns whether they can be made so early.
+static bool add_first_copies(Context *context, const Statement *loop, const Ring *ring, Block *before) {
+  Slice slice = {context, loop, ring, .suffix = "first"};
+  Statement first = {STATEMENT_LOOP, .index = stand_in(&slice, loop->index), .value = loop->value,
+                     .other =
+                         expr_binary(context, OP_MIN, steps_on(context, loop->value, ring), loop->other)};
+  add_slice(&slice, loop->body, &first.body);
+  block_add(context, before, first);
+  return !slice.is_steered;
+}
+
+static void copy_ahead(Context *context, Statement *loop, const Ring *ring) {
+  Slice slice = {context, loop, ring, .suffix = "ahead"};
+  Expr *step = steps_on(context, loop->index, ring);
+  Statement ahead = {STATEMENT_IF, .condition = expr_binary(context, OP_LESS, step, loop->other)};
+  block_add(context, &ahead.body,
+            (Statement){STATEMENT_BIND, .index = stand_in(&slice, loop->index), .value = step});
+  add_slice(&slice, loop->body, &ahead.body);
+  Block body = {0};
+  EACH (s, loop->body) {
+    if (fills(*s, ring))
+      block_add(context, &body, ahead);
+    Block rest = without_copy(context, (Block){s, 1, 1}, ring);
+    EACH (kept, rest)
+      PUSH(context, body, *kept);
+  }
+  loop->body = body;
+}
+
+static bool prefetch_in(Context *context, Block *block) {
+  Block result = {0};
+  EACH (s, *block) {
+    if (!prefetch_in(context, &(*s)->body))
+      return false;
+    Table done = {0};
+    for (Ring *ring = NULL; (*s)->kind == STATEMENT_LOOP && (ring = ring_to_prefetch((*s)->body, &done));) {
+      if (!add_first_copies(context, *s, ring, &result))
+        return false;
+      copy_ahead(context, *s, ring);
+      table_set(context, &done, ring, ring);
+    }
+    PUSH(context, result, *s);
+  }
+  *block = result;
+  return true;
+}
+
+const char *prefetch_copies(Context *context, Kernel *kernel) {
+  if (kernel->copy_warps || !kernel->rings.count)
+    return NULL;
+  Block statements = all_statements(context, kernel->body);
+  EACH (s, statements)
+    if ((*s)->kind == STATEMENT_DOT && (*s)->dot.unit == UNIT_WGMMA)
+      return "warps that run wgmma cannot prefetch";
+  return prefetch_in(context, &kernel->body) ? NULL
+                                             : "a copy cannot be prefetched if its loop computes its place";
+}
