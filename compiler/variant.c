@@ -8,8 +8,8 @@
 #include <math.h>
 
 // The model's idea of what fits is close, so one of this many best schedules all but always does.
-#define OPTIONS_TRIED 12
-#define OPTIONS_TRIED_AT_WORST 400
+// Where none does, the model has overlooked something, and is told of less shared memory than there is.
+static const struct { int options, shrinking; } attempts[] = {{12, 1}, {12, 2}, {12, 4}, {12, 16}, {400, 1}};
 
 typedef struct {
   const VariantJob *job;
@@ -152,10 +152,11 @@ static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins
   setting.target = &target;
   const char *reason =
       "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so";
-  const int counts[] = {(int)larger(OPTIONS_TRIED, job->options_wanted), OPTIONS_TRIED_AT_WORST};
-  for (int round = 0; round < COUNT_OF(counts); round++) {
+  for (int i = 0; i < COUNT_OF(attempts); i++) {
     double start = seconds_now();
-    Options options = schedule_nest(&setting, nest, pins, counts[round]);
+    target.block_shared_bytes = job->setting.target->block_shared_bytes / attempts[i].shrinking;
+    Options options =
+        schedule_nest(&setting, nest, pins, (int)larger(attempts[i].options, job->options_wanted));
     observe(job->observer, "schedule", LEVEL_NEST, NULL, NULL, start);
     EACH (option, options)
       if (build_option(builder, option, &reason))

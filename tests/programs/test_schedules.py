@@ -165,3 +165,13 @@ def test_a_condition_on_neither_factor_keeps_the_tensor_cores(tslc):
     plan = json.loads(tslc("explain", tslc.write(GROUPED), "--arch", "sm_90a", "--json", *typical).stdout)
     assert [bool(kernel["tensor_cores"]) for kernel in plan["kernels"]] == [True]
     assert " e=1 " in plan["kernels"][0]["schedule"]
+
+
+def test_a_kernel_is_found_where_the_model_overlooks_shared_memory(tslc):
+    source = tslc.write("""op f(X: bf16[M, M, K], W: bf16[U, K], Pick: i32[U], A: bf16[4], B: bf16[4, U])
+        -> (Y: bf16[M, M, 4]) {
+      t[i,j,u] = sum[k] X[i,j,k] * W[u,k] * 0.125
+      Y[i,j,v] = sum[u] (t[i,j,Pick[u]] + A[v]) * B[v,u] * 0.125
+    }""")
+    sizes = [*tslc.each("--size", "M=9 K=20 U=30"), *tslc.each("--typical", "M=512 K=512 U=512")]
+    assert "Y matches" in tslc("run", source, "--verify", *tslc.device("sim/sm_90a"), *sizes).stderr
