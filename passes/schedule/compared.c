@@ -10,8 +10,9 @@ typedef struct {
 } Settling;
 
 // A factor may leave a sum, so the read of one can turn into a product.
-static bool may_be_regrouped(const Expr *e, const Piece *read) {
-  return e->op == OP_MULTIPLY || e->op == OP_DIVIDE || (read && depends_on_order(read->definition.value));
+static bool has_other_forms(const Expr *e, const Piece *read) {
+  return e->op == OP_MULTIPLY || e->op == OP_DIVIDE || e->op == OP_TANH ||
+         (read && depends_on_order(read->definition.value));
 }
 
 static Expr *settle(Settling *settling, Expr *e, bool is_compared) {
@@ -28,7 +29,7 @@ static Expr *settle(Settling *settling, Expr *e, bool is_compared) {
   Piece *read = piece_read(settling->graph, e);
   if (is_compared && read)
     table_set(context, &settling->compared, read, read);
-  if (is_compared && may_be_regrouped(e, read))
+  if (is_compared && has_other_forms(e, read))
     result = expr_unary(context, OP_AS_WRITTEN, result);
   settling->piece->is_fragile |= is_compared && depends_on_order(e);
   table_set(context, &settling->known[is_compared], e, result);

@@ -2,8 +2,8 @@
 // gradient of a maximum finds the winner in that way. Kernels are simplified one by one, and cannot know what
 // another compares, so this is settled for the whole graph first:
 //
-// - a product or quotient whose bits reach a comparison is marked, so that it is never regrouped, and never
-//   fused with an addition;
+// - a product, quotient or tanh whose bits reach a comparison is marked, so that it is never regrouped, fused
+//   with an addition or made coarse;
 // - a piece whose bits depend on the schedule is fragile, and the planner has it evaluated only once.
 #ifndef TESSEL_PASSES_SCHEDULE_COMPARED_H
 #define TESSEL_PASSES_SCHEDULE_COMPARED_H

@@ -341,6 +341,17 @@ edge(
     Y=(TERMS / DIVISORS).max(0),
     dY=np.ones(8),
 )
+RISING = np.arange(1, 9) / 8
+edge(
+    "winner_among_coarse_values",
+    """op best(X: bf16[N, U]) -> (Y: f32[N, U]) { Y[k,u] = min(min[v if v <= u] tanh(X[k,v]), 3) }
+       op f = grad best(X) -> (Y)""",
+    {"dX": np.stack([2 * (1 - np.tanh(RISING) ** 2), 0 * RISING], 1)},
+    tolerance=2**-8,
+    X=np.stack([RISING, 2 * RISING], 1),
+    Y=np.tanh(np.stack([RISING, RISING], 1)),
+    dY=np.ones((8, 2)),
+)
 
 
 @pytest.mark.parametrize(
