@@ -176,6 +176,13 @@ void initialise_queue(Generator *generator, int reading_warps);
 // Each warp calls this after each tile. `phase` is a variable that starts at 0.
 LLVMValueRef next_from_queue(Generator *generator, LLVMValueRef phase, LLVMValueRef tiles);
 
+// turns.c
+
+void start_turns(Generator *generator);
+void take_turn(Generator *generator);
+void pass_turn(Generator *generator);
+void end_turns(Generator *generator);
+
 // rings.c
 void initialise_barrier(Generator *generator, LLVMValueRef barrier, int arrivals);
 void wait_for_barrier(Generator *generator, LLVMValueRef barrier, LLVMValueRef parity);

@@ -148,6 +148,8 @@ static void generate_statement(Generator *generator, const Statement *s) {
   case STATEMENT_ACQUIRE: generate_acquire(generator, s); break;
   case STATEMENT_RELEASE: generate_release(generator, s); break;
   case STATEMENT_WAIT: generate_wait(generator, s); break;
+  case STATEMENT_TAKE_TURN: take_turn(generator); break;
+  case STATEMENT_PASS_TURN: pass_turn(generator); break;
   case STATEMENT_BARRIER: generate_barrier(generator); break;
   }
 }
@@ -197,7 +199,12 @@ static void generate_computer(Generator *generator, Block statements) {
   set_registers(generator, "inc", generator->kernel->compute_registers);
   generator->warps = generator->kernel->schedule->knobs[KNOB_WARPS];
   start_rings(generator);
+  bool has_turns = block_holds(generator->kernel->body, STATEMENT_TAKE_TURN);
+  if (has_turns)
+    start_turns(generator);
   generate_block(generator, generator->kernel->body);
+  if (has_turns)
+    end_turns(generator);
   bool sends_boxes = false;
   EACH (s, statements)
     sends_boxes = sends_boxes || (*s)->boxes;

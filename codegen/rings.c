@@ -135,10 +135,23 @@ void generate_copy(Generator *generator, const Statement *s) {
   generator->rings = reading;
 }
 
+// By wgmma, or else by the threads' own loads.
+static bool is_read_by(Generator *generator, const Ring *ring, bool wgmma) {
+  Block statements = all_statements(generator->context, generator->kernel->body);
+  EACH (s, statements) {
+    bool is_wgmma = (*s)->kind == STATEMENT_DOT && (*s)->dot.unit == UNIT_WGMMA;
+    Exprs reads = is_wgmma == wgmma ? statement_reads(generator->context, *s) : (Exprs){0};
+    EACH (read, reads)
+      if (tile_read_by(*read) && tile_read_by(*read)->ring == ring)
+        return true;
+  }
+  return false;
+}
+
 void generate_acquire(Generator *generator, const Statement *s) {
   LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
   wait_for_barrier(generator, barrier_address(generator, s->ring, FULL, stage), phase);
-  if (!s->ring->uses_tma && generator->has_wgmma)
+  if (!s->ring->uses_tma && is_read_by(generator, s->ring, true))
     effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
 }
 
@@ -148,19 +161,6 @@ static void arrive_in_cluster(Generator *generator, LLVMValueRef barrier, LLVMVa
          "{ .reg .b32 remote; @$2 mapa.shared::cluster.u32 remote, $0, $1; "
          "@$2 mbarrier.arrive.shared::cluster.b64 _, [remote]; }",
          (LLVMValueRef[]){barrier, scalar_value(generator, generator->lane), condition}, 3);
-}
-
-static bool is_read_by_threads(Generator *generator, const Ring *ring) {
-  Block statements = all_statements(generator->context, generator->kernel->body);
-  EACH (s, statements) {
-    Exprs reads = (*s)->kind == STATEMENT_DOT && (*s)->dot.unit == UNIT_WGMMA
-                      ? (Exprs){0}
-                      : statement_reads(generator->context, *s);
-    EACH (read, reads)
-      if (tile_read_by(*read) && tile_read_by(*read)->ring == ring)
-        return true;
-  }
-  return false;
 }
 
 void generate_release(Generator *generator, const Statement *s) {
@@ -176,7 +176,7 @@ void generate_release(Generator *generator, const Statement *s) {
                    state->is_held);
   }
   // A thread's loads can still be queued when its arrival is seen, and TMA would overtake them.
-  if (s->ring->uses_tma && is_read_by_threads(generator, s->ring))
+  if (s->ring->uses_tma && is_read_by(generator, s->ring, false))
     effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
   effect(generator, "bar.warp.sync -1;", NULL, 0);
   (s->ring->is_multicast ? arrive_in_cluster : arrive_at_barrier)(

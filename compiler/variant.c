@@ -8,8 +8,8 @@
 #include <math.h>
 
 // The model's idea of what fits is close, so one of this many best schedules all but always does.
-// Where none does, the model has overlooked something, and is told of less shared memory than there is.
-static const struct { int options, shrinking; } attempts[] = {{12, 1}, {12, 2}, {12, 4}, {12, 16}, {400, 1}};
+// Where none at all does, it has overlooked something, and is told of less shared memory than there is.
+static const struct { int options, shrinking; } attempts[] = {{12, 1}, {400, 1}, {12, 2}, {12, 4}, {12, 16}};
 
 typedef struct {
   const VariantJob *job;
@@ -59,11 +59,13 @@ static Kernel *run_passes(const Builder *builder, const Nest *nest, const Schedu
   return kernel;
 }
 
-static void bound_whole_extents(Builder *builder, const Schedule *schedule) {
+static void bound_extents(Builder *builder, const Option *option) {
   Context *context = builder->context;
   Memory *memory = builder->job->setting.memory;
   Expr *before = memory->guard;
-  EACH (tiling, schedule->tilings)
+  if (option->guard)
+    memory_assume(memory, option->guard);
+  EACH (tiling, option->schedule.tilings)
     if (tiling->walk == WALK_WHOLE)
       memory_assume(memory, expr_binary(context, OP_LESS_EQUAL, tiling->index->symbol->extent,
                                         expr_integer(context, tiling->size)));
@@ -123,7 +125,7 @@ static bool build_option(Builder *builder, Option *option, const char **reason) 
   if ((job->observer && job->observer->after_pass) || option->before.count)
     kernel = run_passes(builder, nest, &kept->schedule, job->observer, reason);
   ENSURE(builder->context, kernel);
-  bound_whole_extents(builder, &kept->schedule);
+  bound_extents(builder, kept);
   add_launch(builder, nest, kernel, kept);
   if (merge)
     build_nest(builder, merge, NULL, false);
@@ -228,9 +230,23 @@ static bool loads_later_steps(Context *context, const Facts *facts, const Nest *
   return false;
 }
 
-// Data may leave some points unwritten. Their readers mask them, but only after loading them.
-static bool leaves_gaps(Context *context, const Write *write) {
-  return write->tensor->role == TENSOR_INTERMEDIATE && nodes_of_op(context, write->condition, OP_READ).count;
+// Whether the test picks one value of an index, which may lie outside its extent.
+static bool may_miss(Context *context, const Facts *facts, const Write *write, Expr *test) {
+  bool is_doubtful = false;
+  for (int side = 0; test->op == OP_EQUAL && side < 2; side++) {
+    Expr *index = test->operands[side], *position = test->operands[1 - side];
+    if (exprs_find(write->indices, index) >= 0)
+      is_doubtful |= !proves(context, facts, expr_less(context, expr_integer(context, -1), position)) ||
+                     !proves(context, facts, expr_less(context, position, index->symbol->extent));
+  }
+  return is_doubtful;
+}
+
+// Data or sizes may leave some points unwritten. Their readers mask them, but only after loading them.
+static bool leaves_gaps(Context *context, const Facts *facts, const Write *write) {
+  return write->tensor->role == TENSOR_INTERMEDIATE &&
+         (nodes_of_op(context, write->condition, OP_READ).count ||
+          may_miss(context, facts, write, write->condition));
 }
 
 static void build_planned_nest(Builder *builder, const Nest *nest) {
@@ -238,7 +254,7 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
   Tensors zeroed = {0};
   Memory *memory = builder->job->setting.memory;
   EACH (write, nest->writes) {
-    if (!write->adds && !leaves_gaps(context, write) &&
+    if (!write->adds && !leaves_gaps(context, memory->facts, write) &&
         !loads_later_steps(context, memory->facts, nest, write))
       continue;
     if (write->tensor->role == TENSOR_INTERMEDIATE || assume_dense(memory, write->tensor))

@@ -35,11 +35,13 @@ typedef enum {
   KNOB_GROUP,      // tiles of the other indices that are visited for each tile of the sweep index
   KNOB_SWAP,       // 1: the sides of dots change places
   KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work
+  KNOB_TURNS,      // 1: groups of warps take turns at the dots of a loop
   KNOB_PREFETCH,   // 1: the computing warps make their own copies, and so have all the registers
   KNOB_LAZY,       // 1: a warp rescales a dot's sums only in the steps where one of its factors is not 1
   KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
   KNOB_FLATTEN,    // 1: the largest contraction reads copies in its own type, with its summed indices as one
   KNOB_OFFSETS,    // 1: a range with two moving ends is walked by the offset from its start
+  KNOB_HOIST,      // 1: factors that change only between blocks of a summed index leave a sum over each block
   KNOB_PARTS,      // blocks among which the split index is divided
   KNOB_BLOCKS,     // that share each tile, as a cluster: their warps divide it as those of one block would
   KNOB_MULTICAST,  // blocks, as a cluster, that take neighbouring tiles of the sweep and share their copies

@@ -60,7 +60,9 @@ struct Ring {
   X(STATEMENT_RELEASE,                                                                                       \
     "release")              /* gives the oldest stage back; if deferred, only when over `count` are held */  \
   X(STATEMENT_WAIT, "wait") /* until at most `count` dots are in flight, which completes `tiles` */          \
-  X(STATEMENT_BARRIER, "barrier") /* orders shared memory among the computing warps */
+  X(STATEMENT_TAKE_TURN, "take_turn") /* waits until the group of warps before this one has passed it on */  \
+  X(STATEMENT_PASS_TURN, "pass_turn") /* to the next group, in a circle */                                   \
+  X(STATEMENT_BARRIER, "barrier")     /* orders shared memory among the computing warps */
 
 typedef enum {
 #define X(constant, word) constant,

@@ -12,6 +12,7 @@ const KernelPass kernel_passes[] = {
     {"barriers", place_barriers, true},  // after the last pass that adds shared tiles
     {"overlap", overlap_dots, true},     // changes only the computing warps' order
     {"waits", place_waits, true},        // follows from the final order
+    {"turns", place_turns, true},        // must see every wait
     {"allocate", allocate_resources, true},
 };
 const int kernel_pass_count = COUNT_OF(kernel_passes);

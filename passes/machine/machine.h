@@ -23,6 +23,8 @@ const char *place_barriers(Context *context, Kernel *kernel);
 const char *overlap_dots(Context *context, Kernel *kernel);
 // Waits for each asynchronous dot as late as its readers allow.
 const char *place_waits(Context *context, Kernel *kernel);
+// Keeps groups of warps out of step, so that they do not all want the same unit at once.
+const char *place_turns(Context *context, Kernel *kernel);
 // Lays out shared memory and shares the registers between the roles.
 const char *allocate_resources(Context *context, Kernel *kernel);
 

@@ -1,6 +1,7 @@
 // Slices the kernel in two. The copying warps get the control flow and each copy from memory to shared
 // memory; the computing warps get the rest, and acquire and release each copy's ring around the statements
 // that read it. A schedule that prefetches has no copying warps, and its copies stay beside their rings.
+#include "passes/algebra/terms.h"
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
@@ -28,8 +29,13 @@ static bool holds_copy(Context *context, Block block) {
   return false;
 }
 
+// Any tile may differ, one that steers too.
 static bool is_own(const Splitter *splitter, Expr *e) {
-  return e && (expr_uses_any(e, splitter->own) || reads_tiles(splitter->context, e));
+  Exprs reads = e ? nodes_of_op(splitter->context, e, OP_READ) : (Exprs){0};
+  EACH (read, reads)
+    if (tile_read_by(*read))
+      return true;
+  return e && expr_uses_any(e, splitter->own);
 }
 
 // The blocks of a cluster have consecutive tile numbers, which agree once divided by their count.

@@ -1,5 +1,6 @@
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
+#include "passes/tile/indices.h"
 
 typedef struct {
   Context *context;
@@ -13,6 +14,10 @@ static bool is_worth_staging(Stager *stager, Expr *read) {
   Kernel *kernel = stager->kernel;
   if (!expr_uses(read, stager->counter) || !expr_uses_any(read, kernel->lanes) ||
       reads_tiles(stager->context, read))
+    return false;
+  // A few elements serve the whole tile, and the cache holds them better than a copy for each point would.
+  Exprs lanes = lanes_of(stager->context, kernel, read);
+  if (tangled_indices(stager->context, read, lanes).count == lanes.count)
     return false;
   // Half-byte elements can only be copied in whole words.
   Expr *lane = inner_lane(kernel, read), *rest = NULL;

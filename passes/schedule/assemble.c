@@ -25,35 +25,99 @@ typedef struct {
   Exprs images;   // of its indices
 } Assembler;
 
+static double points_of(const Piece *piece) {
+  return piece->bytes * 8 / type_bits(piece->definition.tensor->type);
+}
+
+static bool is_larger(const Piece *a, const Piece *b) {
+  int more = a->definition.indices.count - b->definition.indices.count;
+  return more ? more > 0 : points_of(a) > points_of(b);
+}
+
 static Piece *largest_member(Pieces members) {
   Piece *largest = members.items[0];
   EACH (member, members)
-    if ((*member)->definition.indices.count > largest->definition.indices.count)
+    if (is_larger(*member, largest))
       largest = *member;
   return largest;
 }
 
-// For each of `some`, the first index of `all` that has its extent and is still free; fewer if one has none.
-static Exprs match_indices(Context *context, Exprs some, Exprs all) {
-  Exprs matched = {0};
-  EACH (index, some)
-    EACH (other, all)
-      if ((*other)->symbol->extent == (*index)->symbol->extent && exprs_find(matched, *other) < 0) {
-        PUSH(context, matched, *other);
-        break;
-      }
-  return matched;
+// extent / divisor, if that is known to be exact.
+static Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor) {
+  Context *context = graph->context;
+  Linear whole = linear_form(context, extent);
+  Linear part = linear_form(context, divisor);
+  if (whole.terms.count && part.terms.count) {
+    Expr *ratio = expr_integer(
+        context, floor_divide(whole.terms.items[0].coefficient, part.terms.items[0].coefficient));
+    if (ratio->integer > 0 && expr_multiply(context, ratio, divisor) == extent)
+      return ratio;
+  }
+  bool by_quotient = divisor->op == OP_FLOOR_DIVIDE && divisor->operands[0] == extent;
+  Expr *remainder = expr_binary(context, OP_MODULO, extent, by_quotient ? divisor->operands[1] : divisor);
+  if (!proves(context, graph->facts, expr_binary(context, OP_EQUAL, remainder, expr_integer(context, 0))))
+    return NULL;
+  return by_quotient ? divisor->operands[1] : expr_binary(context, OP_FLOOR_DIVIDE, extent, divisor);
 }
 
-bool can_share_kernel(Context *context, Pieces members) {
-  Exprs all = largest_member(members)->definition.indices;
-  EACH (member, members) {
-    Exprs indices = (*member)->definition.indices;
-    if ((members.count > 1 && piece_stands_alone(*member)) ||
-        match_indices(context, indices, all).count < indices.count)
-      return false;
-  }
+// Where an index of a member lies among the axes.
+typedef struct {
+  Axis *axis;
+  bool is_outer; // it counts blocks of that axis
+} Match;
+typedef VECTOR(Match) Matches;
+
+// Splits the axis so that its outer index has this extent, if it can.
+static bool counts_blocks(const PieceGraph *graph, Axis *axis, Expr *extent) {
+  Expr *size = exact_quotient(graph, axis->written->symbol->extent, extent);
+  if (!size || size->op != OP_CONSTANT || size->integer < SHORTEST_RUN ||
+      (axis->divisor && axis->divisor != size))
+    return false;
+  axis->divisor = size;
+  axis->quotient = extent;
   return true;
+}
+
+static bool is_matched(Matches matches, const Axis *axis) {
+  EACH (match, matches)
+    if (match->axis == axis)
+      return true;
+  return false;
+}
+
+// For each index, the first free axis that has its extent, or else a multiple of it; fewer if one has none.
+static Matches match_indices(const PieceGraph *graph, Exprs indices, Axes axes) {
+  Matches matches = {0};
+  EACH (index, indices) {
+    Expr *extent = (*index)->symbol->extent;
+    Match match = {0};
+    for (int is_outer = 0; is_outer < 2; is_outer++)
+      EACH (axis, axes)
+        if (!match.axis && !is_matched(matches, axis) &&
+            (is_outer ? counts_blocks(graph, axis, extent) : axis->written->symbol->extent == extent))
+          match = (Match){axis, is_outer};
+    if (match.axis)
+      PUSH(graph->context, matches, match);
+  }
+  return matches;
+}
+
+// The axes of the largest member, split where the others need it; false if they do not hold every member's.
+static bool find_axes(const PieceGraph *graph, Pieces members, Axes *axes) {
+  EACH (index, largest_member(members)->definition.indices)
+    PUSH(graph->context, *axes, (Axis){.written = *index});
+  EACH (member, members)
+    if (match_indices(graph, (*member)->definition.indices, *axes).count <
+        (*member)->definition.indices.count)
+      return false;
+  return true;
+}
+
+bool can_share_kernel(const PieceGraph *graph, Pieces members) {
+  EACH (member, members)
+    if (members.count > 1 && piece_stands_alone(*member))
+      return false;
+  return find_axes(graph, members, &(Axes){0});
 }
 
 static Expr *copy_part(Assembler *assembler, Piece *piece, Expr *e, Exprs images) {
@@ -176,20 +240,19 @@ static void bind_axes(Assembler *assembler, const Definition *largest) {
   }
 }
 
-static Write build_write(Assembler *assembler, Piece *piece, Exprs all) {
+static Write build_write(Assembler *assembler, Piece *piece) {
   Context *context = assembler->context;
   Definition *definition = &piece->definition;
   Write write = {
       .tensor = definition->tensor, .condition = expr_bool(context, true), .place = definition->place};
-  Exprs matched = match_indices(context, definition->indices, all);
+  Matches matches = match_indices(assembler->graph, definition->indices, assembler->axes);
   Exprs images = {0};
-  EACH (index, matched) {
-    Axis *axis = &assembler->axes.items[exprs_find(all, *index)];
-    PUSH(context, images, axis->image);
-    if (axis->outer)
-      PUSH(context, write.indices, axis->outer);
-    if (axis->inner)
-      PUSH(context, write.indices, axis->inner);
+  EACH (match, matches) {
+    PUSH(context, images, match->is_outer ? match->axis->outer : match->axis->image);
+    if (match->axis->outer)
+      PUSH(context, write.indices, match->axis->outer);
+    if (match->axis->inner && !match->is_outer)
+      PUSH(context, write.indices, match->axis->inner);
   }
   if (!definition->targets.count && !piece->is_sample) {
     write.subscripts = images;
@@ -216,29 +279,11 @@ static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Axes axes)
   const Definition *largest = &largest_member(members)->definition;
   bind_axes(&assembler, largest);
   EACH (member, members)
-    PUSH(context, assembly->nest->writes, build_write(&assembler, *member, largest->indices));
+    PUSH(context, assembly->nest->writes, build_write(&assembler, *member));
   Expr *scan = assembly->misfit ? NULL : nest_misplaced_scan(context, assembly->nest);
   if (scan)
     assembly->misfit = table_get(&assembler.scans, scan);
   return assembly;
-}
-
-// extent / divisor, if that is known to be exact.
-static Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor) {
-  Context *context = graph->context;
-  Linear whole = linear_form(context, extent);
-  Linear part = linear_form(context, divisor);
-  if (whole.terms.count && part.terms.count) {
-    Expr *ratio = expr_integer(
-        context, floor_divide(whole.terms.items[0].coefficient, part.terms.items[0].coefficient));
-    if (ratio->integer > 0 && expr_multiply(context, ratio, divisor) == extent)
-      return ratio;
-  }
-  bool by_quotient = divisor->op == OP_FLOOR_DIVIDE && divisor->operands[0] == extent;
-  Expr *remainder = expr_binary(context, OP_MODULO, extent, by_quotient ? divisor->operands[1] : divisor);
-  if (!proves(context, graph->facts, expr_binary(context, OP_EQUAL, remainder, expr_integer(context, 0))))
-    return NULL;
-  return by_quotient ? divisor->operands[1] : expr_binary(context, OP_FLOOR_DIVIDE, extent, divisor);
 }
 
 // Splits an index that is read as index // R or index % R, so that what needs one of them is shared along the
@@ -287,13 +332,12 @@ static int loop_depth(Context *context, Exprs nodes) {
 Assembly *assemble(const PieceGraph *graph, Pieces members) {
   Context *context = graph->context;
   Axes axes = {0};
-  EACH (index, largest_member(members)->definition.indices)
-    PUSH(context, axes, (Axis){.written = *index});
+  ENSURE(context, find_axes(graph, members, &axes));
   Assembly *assembly = assemble_on(graph, members, axes);
   Exprs nodes = nest_nodes(context, assembly->nest);
   bool splits = false;
   EACH (axis, axes)
-    splits |= !assembly->misfit && choose_split(graph, nodes, axis, axis == &LAST(axes));
+    splits |= !assembly->misfit && !axis->divisor && choose_split(graph, nodes, axis, axis == &LAST(axes));
   if (splits) {
     assembly = assemble_on(graph, members, axes);
     nodes = nest_nodes(context, assembly->nest);

@@ -20,8 +20,9 @@ typedef struct {
   Bulk bulk;
 } Assembly;
 
-// Whether the indices of each member can be matched with some of those of the largest.
-bool can_share_kernel(Context *context, Pieces members);
+// Whether the indices of each member can be matched with some of those of the largest, or with blocks of
+// them.
+bool can_share_kernel(const PieceGraph *graph, Pieces members);
 // Needs members that can share a kernel.
 Assembly *assemble(const PieceGraph *graph, Pieces members);
 

@@ -263,7 +263,7 @@ static void tally_staged(Tally *tally, const Item *item, double rounds, bool is_
     tally->stalls += rounds * rows * (row < 64 ? NARROWEST_ROW : row < 128 ? NARROW_ROW : 0);
     tally->needs_copier = true;
   } else {
-    bool is_asynchronous = is_direct && vector >= 4 && model->target->async_copy;
+    bool is_asynchronous = (is_direct || !is_operand) && vector >= 4 && model->target->async_copy;
     double cycles = vectors * (is_asynchronous ? ASYNC_COPY + NARROW_COPY * VECTOR_BYTES / vector
                                                : COPY_THROUGH_THREAD + COPIED_ELEMENT * vector / element);
     tally->copying +=
@@ -285,7 +285,7 @@ static Item without_coarse_axes(const Model *model, Item item) {
     }
   // What a whole tile gathers from one place is an ordinary box.
   item.is_gather = item.gathered & item.axes & model->tiled;
-  item.is_box = item.is_box && !item.is_gather;
+  item.is_box = item.is_box && !item.is_gather && !(item.strided & model->tiled);
   return item;
 }
 
@@ -334,6 +334,12 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   const Model *model = tally->model;
   bool is_operand = item->operand_of >= 0 && is_dot(model, &model->survey->items.items[item->operand_of]);
   int loop = item_loop(model, item);
+  AxisSet lanes = item->axes & model->tiled;
+  if (item->kind == ITEM_READ && !is_operand && lanes & (lanes - 1) && !(lanes & ~item->tangled)) {
+    *(loop ? &tally->loop_instructions : &tally->tile_instructions) +=
+        rounds * thread_share(tally, item->axes) * LOOKUP_INSTRUCTIONS;
+    return;
+  }
   tally->moved += rounds * moved_bytes(model, item);
   if (item->kind == ITEM_WRITE) {
     tally_store(tally, item, rounds);
@@ -419,8 +425,8 @@ static bool tally_items(Tally *tally) {
   return true;
 }
 
-// Two stages come first, then the staging of stores, then a second buffer for the next tile's first operands,
-// and then more stages, but no more than a block has steps for.
+// The fewest stages that will do come first, then the staging of stores, then a second buffer for the next
+// tile's first operands, and then more stages, but no more than a block has steps for.
 static bool choose_stages(Tally *tally) {
   const Model *model = tally->model;
   int *knobs = model->choice->knobs;
@@ -431,7 +437,8 @@ static bool choose_stages(Tally *tally) {
                                               : 0;
   double ahead = knobs[KNOB_PERSISTENT] ? tally->outer_bytes : 0;
   if (knobs[KNOB_STAGES] < 0) {
-    double stages = fmax(floor((room - staging - ahead) / each), fmin(floor(room / each), 2));
+    double least = model->target->tma || tally->awkward_stores > 0 ? 2 : 4;
+    double stages = fmax(floor((room - staging - ahead) / each), fmin(floor(room / each), least));
     double useful = knobs[KNOB_PERSISTENT] ? MOST_STAGES : fmin(ceil(tally->stage_rounds) + 1, MOST_STAGES);
     knobs[KNOB_STAGES] = (int)fmax(fmin(stages, useful), 1);
   }
@@ -482,7 +489,8 @@ static Demand computing(const Tally *tally, double resident) {
          lesser = fmin(tally->tensor, tally->shared_traffic);
   double dots = fmax(tally->tensor, tally->shared_traffic) +
                 SHARED_CONTENTION * lesser * pow(fmin(tally->shared_traffic / tally->tensor, 1), 4) +
-                tally->rounds * (DOT_ISSUE + (tally->multicast > 0 ? MULTICAST_STEP : 0));
+                tally->rounds * ((tally->model->target->wgmma ? DOT_ISSUE : MMA_STEP) +
+                                 (tally->multicast > 0 ? MULTICAST_STEP : 0));
   double issuing =
              (tally->loop_instructions + STEP_INSTRUCTIONS * tally->rounds) * issue_interval(tally, resident),
          specials = tally->specials * tally->model->threads / SPECIAL_LANES;
@@ -510,7 +518,7 @@ static double idle_cycles(const Tally *tally, double resident) {
 // The cycles that one tile keeps a multiprocessor busy, when so many blocks share it.
 static double tile_cycles(const Tally *tally, double resident, const char **limit) {
   const Model *model = tally->model;
-  double held = tally->handovers < tally->rounds / 2 ? HELD_BY_STREAM : HELD_BY_STEP;
+  double held = model->target->wgmma && tally->handovers < tally->rounds / 2 ? HELD_BY_STREAM : HELD_BY_STEP;
   double in_flight = fmax(model->choice->knobs[KNOB_STAGES] - held, 0.25) * resident;
   double fetching =
       (tally->moved - tally->multicast) / (DOT_CACHE_RATE * model->target->cache_bytes_per_cycle);
@@ -547,6 +555,8 @@ void estimate_with_dots(Model *model, Estimate *result) {
   if (knobs[KNOB_WARPS] > 16 || !tally_items(&tally) || !choose_stages(&tally) || !spend_registers(&tally) ||
       (knobs[KNOB_MULTICAST] > 1 && (tally.multicast == 0 || knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED)))
     return;
+  if (knobs[KNOB_TURNS] < 0)
+    knobs[KNOB_TURNS] = 0;
   if (knobs[KNOB_LAZY] < 0)
     knobs[KNOB_LAZY] = tally.spared > LAZY_BREAK_EVEN;
   double each = model->blocks / target->processors, us = 1 / (DOT_CLOCK * target->cycles_per_us);

@@ -95,7 +95,7 @@ static Pieces settle_kernel(Planner *planner, ValueNames names, Place place) {
       fail(context, place, "`%s` is a recurrence or a scatter, and cannot share a kernel",
            piece_name(*member));
   }
-  if (members.count && !can_share_kernel(context, members))
+  if (members.count && !can_share_kernel(planner->graph, members))
     fail(context, place,
          "`%s` and `%s` cannot share a kernel: one value there must have the axes of all the others",
          piece_name(members.items[0]), piece_name(LAST(members)));

@@ -38,7 +38,7 @@ static Pieces family_of(Planner *planner, Piece *piece) {
     Pieces more = pieces_with(planner->context, family, *inner);
     if ((*inner)->reduces && !record_of(planner, *inner)->is_settled && more.count <= MAX_MEMBERS &&
         (*inner)->definition.indices.count == piece->definition.indices.count &&
-        can_share_kernel(planner->context, more))
+        can_share_kernel(planner->graph, more))
       family = more;
   }
   return family;
@@ -59,7 +59,7 @@ static bool can_leave(Planner *planner, Piece *piece) {
   EACH (member, record_of(planner, piece)->home->assembly->members)
     if (*member != piece && (*member)->is_stored)
       PUSH(planner->context, rest, *member);
-  return !rest.count || can_share_kernel(planner->context, rest);
+  return !rest.count || can_share_kernel(planner->graph, rest);
 }
 
 // A move may leave an intermediate that only its own kernel reads, and which so need not be stored.
@@ -104,7 +104,7 @@ static bool propose_merge(Planner *planner, const Move *move, Grouping *next) {
   Pieces members = first->assembly->members;
   EACH (member, second->assembly->members)
     members = pieces_with(planner->context, members, *member);
-  if (members.count > MAX_MEMBERS || !can_share_kernel(planner->context, members))
+  if (members.count > MAX_MEMBERS || !can_share_kernel(planner->graph, members))
     return false;
   EACH (kernel, planner->kernels)
     if (*kernel != second)

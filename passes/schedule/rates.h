@@ -35,6 +35,7 @@
 #define HANDOVER 228.0            // for a dot whose result is awaited
 #define DOT_BARRIER 352.0         // to pass values among warps
 #define DOT_ISSUE 9.8             // that the tensor cores idle for each dot
+#define MMA_STEP 80.0             // the same before Hopper, where a dot waits for its first fragments
 #define NARROW_DOT 3.21           // columns' time that a wgmma takes beyond its own
 #define ODD_DOT 0.0146            // slowing, where its columns are not a power of two
 #define CHAIN_INSTRUCTIONS 0.452  // for each element of an operand that is computed
@@ -62,6 +63,7 @@
 #define UNEVEN_TAIL 0.233       // of a tile
 #define UNEVEN_IN_TURN 0.228    // slowing, where uneven tiles are dealt out in a fixed order
 #define MASK_INSTRUCTIONS 7.42
+#define LOOKUP_INSTRUCTIONS 3.0 // for an element of a table that the first-level cache holds
 #define BOX_COPY 152.0
 #define BOX_ROW 0.639
 #define SCATTERED_ROW 0.48  // more, for a short row of a box with several outer axes

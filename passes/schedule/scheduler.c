@@ -2,6 +2,7 @@
 
 #include "passes/algebra/fold.h"
 #include "passes/algebra/split.h"
+#include "passes/schedule/hoist.h"
 #include "passes/schedule/offsets.h"
 #include "passes/schedule/pins.h"
 #include "passes/schedule/repack.h"
@@ -31,8 +32,9 @@ typedef struct {
 typedef struct {
   const Nest *nest;
   Survey *survey;
-  int centre, offsets, flatten; // the knobs that give it
+  int centre, offsets, flatten, hoist; // the knobs that give it
   Repacks repacks;
+  Expr *guard;
   Nests before;
   double other_us; // of the kernels that it needs beside its own
 } Form;
@@ -72,7 +74,8 @@ static void add_options(Scheduler *scheduler, const Form *form, Candidates candi
                      form->before,
                      merges,
                      candidate->estimate,
-                     launches * candidate->estimate.us + form->other_us};
+                     launches * candidate->estimate.us + form->other_us,
+                     form->guard};
     option.schedule.split = split;
     option.schedule.repacks = form->repacks;
     add_option(scheduler, option);
@@ -84,6 +87,7 @@ static Choice fixed_choice(const Scheduler *scheduler, const Form *form) {
   fixed.knobs[KNOB_CENTRE] = form->centre;
   fixed.knobs[KNOB_OFFSETS] = form->offsets;
   fixed.knobs[KNOB_FLATTEN] = form->flatten;
+  fixed.knobs[KNOB_HOIST] = form->hoist;
   return fixed;
 }
 
@@ -274,6 +278,23 @@ static void weigh_offsets(Scheduler *scheduler, Form form) {
   weigh_centrings(scheduler, form);
 }
 
+static void weigh_hoisting(Scheduler *scheduler, Form form) {
+  const Setting *setting = scheduler->setting;
+  int hoist = pinned_knob(scheduler, KNOB_HOIST);
+  Expr *guard = NULL;
+  const Nest *hoisted =
+      form.survey && (!scheduler->pins || hoist == 1) ? hoist_nest(setting, form.nest, &guard) : NULL;
+  if (hoist != 1 || !hoisted)
+    weigh_offsets(scheduler, form);
+  if (!hoisted)
+    return;
+  form.nest = hoisted;
+  form.survey = survey_nest(setting, hoisted);
+  form.hoist = 1;
+  form.guard = guard;
+  weigh_offsets(scheduler, form);
+}
+
 // A form that reads copies, whose nests are in `before`. `least_us` is what its own kernel takes at best.
 static void weigh_copies(Scheduler *scheduler, Form form, double least_us) {
   const Setting *setting = scheduler->setting;
@@ -288,7 +309,7 @@ static void weigh_copies(Scheduler *scheduler, Form form, double least_us) {
   if (least_us + form.other_us >= best_us)
     return;
   form.survey = survey_nest(setting, form.nest);
-  weigh_offsets(scheduler, form);
+  weigh_hoisting(scheduler, form);
 }
 
 static void weigh_repacks(Scheduler *scheduler, Form form, Repacks repacks, double least_us) {
@@ -321,7 +342,7 @@ static void follow_pins(Scheduler *scheduler, Form form) {
   } else if (pins->repacks.count) {
     weigh_repacks(scheduler, form, pinned_repacks(context, form.survey, pins), 0);
   } else {
-    weigh_offsets(scheduler, form);
+    weigh_hoisting(scheduler, form);
   }
 }
 
@@ -329,7 +350,7 @@ Options schedule_nest(const Setting *setting, const Nest *nest, const Pins *pins
   Scheduler scheduler = {setting, pins, count, {0}};
   Form form = {.nest = nest, .survey = survey_nest(setting, nest)};
   if (form.survey)
-    (pins ? follow_pins : weigh_offsets)(&scheduler, form);
+    (pins ? follow_pins : weigh_hoisting)(&scheduler, form);
   if (pins || !scheduler.options.count || !setting->memory->assumes_layout || !setting->target->repacking)
     return scheduler.options;
   double least_us = LAUNCH_US + scheduler.options.items[0].estimate.floor_us;

@@ -12,7 +12,8 @@ typedef struct {
   Nests before;     // must run first: they repack its operands, or find where the parts of its scans start
   bool merges;      // a reduction is split, so a merge must follow
   Estimate estimate;
-  double us; // with those other kernels, and every launch of a loop of them
+  double us;   // with those other kernels, and every launch of a loop of them
+  Expr *guard; // what the nest needs of the sizes, or NULL
 } Option;
 typedef VECTOR(Option) Options;
 

@@ -95,6 +95,7 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
     item->coarse |= axes;
     item->granule = (int)smaller(item->granule ? item->granule : INT32_MAX, subscript->operands[1]->integer);
   }
+  item->strided |= dense ? axes & ~dense : 0;
   item->is_gather = item->is_gather || is_loaded;
   item->is_box = item->is_box && (!axes || dense || is_loaded) && !(is_loaded && (dense || is_inner));
   int longest = -1;
@@ -139,6 +140,8 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
                .axes = axes,
                .tensor = access->tensor,
                .inner = -1,
+               .tangled = set_of(surveyor->survey,
+                                 tangled_indices(surveyor->context, access, surveyor->survey->indices->all)),
                .spread = 1,
                .tensor_bytes = tensor_typical_bytes(surveyor->setting, access->tensor),
                .vector_bytes = widest_vector(memory, access->tensor),

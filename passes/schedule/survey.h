@@ -62,6 +62,8 @@ typedef struct {
   AxisSet coarse; // axes that it reads in blocks of `granule`
   int granule;
   AxisSet gathered; // axes that reach it through loaded subscripts
+  AxisSet strided;  // axes that step over a run of another in its subscript, which no box can do
+  AxisSet tangled;  // see tangled_indices
   int spread;       // the product of the steps by which its windows move
   bool is_gather, is_box;
   bool is_repeat; // an earlier read there runs over the same axes, and is taken to bring it into the cache

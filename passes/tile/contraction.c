@@ -108,6 +108,8 @@ static Type exact_type(const Program *program, const Expr *e) {
     return e->tensor->type;
   if (e->op == OP_CAST)
     return e->type;
+  if (e->kind == KIND_INTEGER && e->bounds.low >= INT8_MIN && e->bounds.high <= INT8_MAX)
+    return TYPE_I8;
   return e->kind == KIND_FLOAT ? program->float_type : e->kind == KIND_BOOL ? TYPE_BOOL : TYPE_I64;
 }
 

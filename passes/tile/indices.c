@@ -183,3 +183,23 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   indices->all = in_memory_order(setting, nest, indices);
   return indices;
 }
+
+static bool is_fine_grained(Context *context, Expr *subscript, Expr *index) {
+  int64_t coefficient = 0;
+  Expr *rest = NULL;
+  return expr_uses(subscript, index) && (!linear_in(context, subscript, index, &coefficient, &rest) ||
+                                         coefficient == 1 || coefficient == -1);
+}
+
+Exprs tangled_indices(Context *context, const Expr *read, Exprs indices) {
+  Exprs tangled = {0};
+  for (int axis = 0; axis < read->count; axis++) {
+    Exprs found = {0};
+    for (int i = 0; i < indices.count && read->operands[axis]->free.count > 1; i++)
+      if (is_fine_grained(context, read->operands[axis], indices.items[i]))
+        PUSH(context, found, indices.items[i]);
+    for (int i = 0; i < found.count && found.count > 1; i++)
+      exprs_add_once(context, &tangled, found.items[i]);
+  }
+  return tangled;
+}

@@ -21,6 +21,7 @@ KERNEL_PASSES = [
     "barriers",
     "overlap",
     "waits",
+    "turns",
     "allocate",
 ]
 

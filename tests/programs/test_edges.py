@@ -352,6 +352,17 @@ edge(
     Y=np.tanh(np.stack([RISING, RISING], 1)),
     dY=np.ones((8, 2)),
 )
+edge(
+    "diagonal_of_a_short_recurrence",
+    """op f(X: f32[M, N]) -> (Y: f32[M], Z: f32[M, N]) {
+         t[i,j] = X[i,j] + 0.5 * (t[i, j - 1] else 0)
+         Y[i < M] = t[i, i + 0] else 0
+         Z[i, j < N] = sum[k < N if k < j] Y[i]
+       }""",
+    {"Y": [1, 1.5, 0, 0], "Z": [[0, 1], [0, 1.5], [0, 0], [0, 0]]},
+    typical="M=4096 N=4096",
+    X=np.ones((4, 2)),
+)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 SCAN = "op f(X: f32[M, N], G: f32[M, N]) -> (Y: f32[M, N]) { Y[i,j] = tanh(G[i,j]) * (Y[i,j + 1] else 0) + X[i,j] }"
@@ -66,6 +67,29 @@ ANY_TARGET |= {
     )
     for half in ("f16", "bf16")
     for code, zero in (("u4", 8), ("i4", 0), ("u8", 128), ("i8", 0))
+}
+SCALED = """op f(X: {0}[M, K], A: f32[M, (K + 127) // 128], W: {1}[N, K], B: f32[(K + 127) // 128]) -> (Y: bf16[M, N]) {{
+  Y[i,j] = sum[k] -(X[i,k] * A[i, k // 128]) * W[j,k] / exp(B[k // 128])
+}}"""
+BYTES = """op f(X: i8[M, K], A: f32[M], W: i8[N, K]) -> (Y: f32[M, N]) {
+  Y[i,j] = sum[k] (X[i,k] * A[i]) * W[j,k]
+}"""
+RELATIVE = """op f(Q: bf16[M, 64], K: bf16[N, 64], Bias: bf16[17]) -> (Y: f32[M]) {
+  Y[i] = logsumexp[j] ((sum[d] Q[i,d] * K[j,d]) / 8 + Bias[min(max(i - j, -8), 8) + 8])
+}"""
+ANY_TARGET |= {
+    f"block_scales_of_{x}_and_{w}": (SCALED.format(x, w), "f", "M=70 N=40 K=208", "with hoist=1")
+    for x, w in (("f8e4m3", "f8e4m3"), ("i8", "i4"), ("bf16", "u4"))
+}
+ANY_TARGET |= {
+    "block_scales_split": (
+        SCALED.format("i8", "i8"),
+        "f",
+        "M=9 N=40 K=400",
+        "with hoist=1 split=k_outer parts=3",
+    ),
+    "bytes_widened_last": (BYTES, "f", "M=70 N=40 K=96", "with hoist=1"),
+    "bias_by_distance": (RELATIVE, "f", "M=100 N=150", "grid i=64 loop j=64 with warps=4 parts=1"),
 }
 CHAIN = """op f(Q: T[M, 64], K: T[N, 64], V: T[64, N]) -> (Y: f32[M, 64]) {
   Y[i,e] = sum[j] T(tanh(sum[d] Q[i,d] * K[j,d])) * V[e,j]
@@ -160,9 +184,54 @@ def test_rows_beyond_the_edge_do_not_stretch_loaded_bounds(tslc):
     assert all("< M" in line for line in bounds)
 
 
+def plan_of(tslc, program, typical):
+    words = ["--arch", "sm_90a", "--json", *tslc.each("--typical", typical)]
+    return json.loads(tslc("explain", tslc.write(program), *words).stdout)
+
+
+@pytest.mark.parametrize(
+    ("program", "instruction"),
+    [
+        (SCALED.format("f8e4m3", "f8e4m3"), ".e4m3.e4m3"),
+        (SCALED.format("i8", "i8"), ".s8.s8"),
+        (BYTES, ".s8.s8"),
+    ],
+)
+def test_scaled_bytes_reach_the_tensor_cores_as_bytes(tslc, program, instruction):
+    words = ["--arch", "sm_90a", "--emit", "ptx", *tslc.each("--typical", "M=4096 N=4096 K=4096")]
+    assert instruction in tslc("compile", tslc.write(program), *words).stdout
+
+
+def test_a_long_sum_of_widened_bytes_does_not_wrap(tslc):
+    least = tslc.save("least.npy", np.full((1, 140_000), -128, np.int8))
+    words = ["--in", f"X={least}", "--in", f"W={least}", "--in", f"A={tslc.save('one.npy', np.ones(1))}"]
+    words += [*tslc.each("--typical", "M=4096 N=4096 K=4096"), *tslc.device("sim/sm_90a")]
+    tslc("run", tslc.write(BYTES), *words, "--out", "Y=y.npy")
+    assert tslc.load("y.npy")[0, 0] == pytest.approx(140_000 * 128**2, rel=1e-5)
+
+
+def test_a_statistic_of_each_block_shares_the_kernel_of_its_elements(tslc):
+    program = """op f(X: bf16[M, 32 * C]) -> (Y: bf16[M, 32 * C], Top: f32[M, C]) {
+      Top[i,c] = max[k < 32] abs(X[i, 32 * c + k])
+      Y[i,k] = X[i,k] / Top[i, k // 32]
+    }"""
+    assert len(plan_of(tslc, program, "M=16384 C=200")["kernels"]) == 1
+    words = [*tslc.each("--size", "M=5 C=7"), *tslc.each("--typical", "M=16384 C=200")]
+    report = tslc("run", tslc.write(program), "--verify", *tslc.device("sim/sm_90a"), *words).stderr
+    assert "Y matches" in report
+    assert "Top matches" in report
+
+
+def test_blocks_whose_loops_may_differ_share_no_copies(tslc):
+    program = """op f(X: f64[K, N], W: f64[M, K]) -> (Y: f64[N, M]) {
+      Y[j,i] = sum[k if (i + k) % 2 == 0] X[k,j] * W[i,k]
+    }"""
+    case = (program, "f", "M=33 N=4 K=136", f"grid i=8 j=8 loop k=32 {PAIR} warps=2 swap=1")
+    assert "the same steps" in run(tslc, case, "sim/sm_90a", status=1)
+
+
 def test_a_condition_on_neither_factor_keeps_the_tensor_cores(tslc):
-    typical = tslc.each("--typical", "M=16384 N=2048 K=2048 E=16")
-    plan = json.loads(tslc("explain", tslc.write(GROUPED), "--arch", "sm_90a", "--json", *typical).stdout)
+    plan = plan_of(tslc, GROUPED, "M=16384 N=2048 K=2048 E=16")
     assert [bool(kernel["tensor_cores"]) for kernel in plan["kernels"]] == [True]
     assert " e=1 " in plan["kernels"][0]["schedule"]
 

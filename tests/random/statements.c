@@ -94,7 +94,7 @@ static const char *reduce(Generator *generator, const char *binders, const char 
                                       "min(min[`B] `X, 3)",
                                       "max(logsumexp[`B] `X, -3)",
                                       "finite(mean[`B] `X)",
-                                      "prod[`B] (1 + 0.01 * tanh(`X))"};
+                                      "min(prod[`B] (1 + 0.01 * tanh(`X)), 8)"};
   return substitute(generator, PICK(generator->tape, forms), "BX", (const char *[]){binders, body});
 }
 
@@ -134,6 +134,14 @@ static Statement begin_product(Generator *generator, int axis) {
                               : axes_with(kept, new_axis(generator, generator->last->axes)));
 }
 
+// A factor that is the same for a block of the summed axis.
+static const char *block_scale(Generator *generator, Scope scope, int axis) {
+  Axes axes = some_axes(generator, &scope);
+  scope.indices[axis] = FORMAT("%s // %d", scope.indices[axis], 16 << choose(generator->tape, 3));
+  return plain_read(generator, &scope,
+                    add_input(generator, float_type(generator), axes_with(axes_without(axes, axis), axis)));
+}
+
 static void add_contraction(Generator *generator) {
   int axis = old_axis(generator);
   int second = one_in(generator->tape, 8) ? old_axis(generator) : axis;
@@ -150,6 +158,8 @@ static void add_contraction(Generator *generator) {
   const char *right = other_factor(generator, &statement, &inner, axis, generator->last->axes);
   const char *scale =
       one_in(generator->tape, 2) ? FORMAT("rsqrt(%s + 1)", size_name(generator, axis)) : "0.125";
+  if (one_in(generator->tape, 5))
+    scale = FORMAT("%s * %s", scale, block_scale(generator, inner, axis));
   finish(generator, statement, FORMAT("sum[%s%s] %s * %s * %s", binders, condition, left, right, scale));
 }
 
