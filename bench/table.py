@@ -33,7 +33,7 @@ UNSEEN = (
     ("mem_layernorm", "M=20000 N=5120"),
     ("mem_column_sum", "M=300000 N=320"),
     ("mem_transpose", "M=6000 N=10000"),
-    ("mem_cumsum", "M=300 N=200000"),
+    ("mem_cumsum", "M=700 N=90000"),
 )
 
 

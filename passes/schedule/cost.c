@@ -54,13 +54,8 @@ static double run_bytes(const Model *model, const Item *item) {
 
 static double touched_bytes(const Model *model, const Item *item) {
   double points = used_points(model, item->axes & ~item->window);
-  EACH_AXIS (axis, item->window & model->tiled) {
-    // Some other tiled axis overlaps this one; the smallest is a safe guess.
-    double other = INFINITY;
-    EACH_AXIS (partner, item->axes & model->survey->windowed & ~item->window)
-      other = fmin(other, model->choice->sizes[partner]);
-    points *= 1 + (model->choice->sizes[axis] - 1) / (isinf(other) ? 1 : other);
-  }
+  EACH_AXIS (axis, item->window & model->tiled)
+    points *= 1 + (model->choice->sizes[axis] - 1.0) / model->choice->sizes[item->partners[axis]];
   return points * item->spread * type_bits(item->tensor->type) / 8 /
          (item->halo >= 0 ? model->choice->sizes[item->halo] : 1);
 }
@@ -196,6 +191,11 @@ double memory_time(Model *model, double concurrent, double *bytes) {
   }
   cost += fmin(cost, EVICTED_SHARE * model->target->cache_bytes);
   return cost / (MEMORY_EFFICIENCY * model->target->memory_bytes_per_us);
+}
+
+double last_wave_slowing(const Model *model, double concurrent) {
+  double last = fmod(model->blocks, concurrent);
+  return 1 + (last > 0 ? fmax(FULL_MEMORY_SHARE * model->target->processors - last, 0) / model->blocks : 0);
 }
 
 Demand greatest_demand(const Demand *demands, int count, double sharpness) {

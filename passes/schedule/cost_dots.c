@@ -487,7 +487,9 @@ static Demand computing(const Tally *tally, double resident) {
   const int *knobs = tally->model->choice->knobs;
   double groups = knobs[KNOB_WARPS] / (double)GROUP_WARPS,
          lesser = fmin(tally->tensor, tally->shared_traffic);
-  double dots = fmax(tally->tensor, tally->shared_traffic) +
+  // Each scheduler has its own share of the units, which idles if it has no warp.
+  double units = tally->tensor * fmax(SCHEDULERS / (knobs[KNOB_WARPS] * resident), 1);
+  double dots = fmax(units, tally->shared_traffic) +
                 SHARED_CONTENTION * lesser * pow(fmin(tally->shared_traffic / tally->tensor, 1), 4) +
                 tally->rounds * ((tally->model->target->wgmma ? DOT_ISSUE : MMA_STEP) +
                                  (tally->multicast > 0 ? MULTICAST_STEP : 0));
@@ -528,6 +530,9 @@ static double tile_cycles(const Tally *tally, double resident, const char **limi
                       {tally->stage_rounds * COPY_LATENCY / in_flight, "latency"}};
   Demand busiest = greatest_demand(demands, COUNT_OF(demands), DOT_SHARPNESS);
   double idle = idle_cycles(tally, resident);
+  // A lone stage is filled again only when its dots are done.
+  idle +=
+      model->choice->knobs[KNOB_STAGES] * resident < 2 ? fmax(tally->stage_rounds - 1, 0) * COPY_LATENCY : 0;
   // Another block's dots fill the gaps, but only as far as it has any.
   double cycles = fmax(busiest.us + idle * (resident > 1 ? EXPOSED_ENDS : 1), (busiest.us + idle) / resident);
   *limit = busiest.name;
@@ -564,12 +569,9 @@ void estimate_with_dots(Model *model, Estimate *result) {
   double cycles = tile_cycles(&tally, fmin(knobs[KNOB_RESIDENT], ceil(each)), &limit);
   each = is_even ? ceil(each) : fmax(each + UNEVEN_TAIL, survey->uneven < 0 ? 1 : 2);
   each *= !is_even && knobs[KNOB_PERSISTENT] == PERSISTENT_IN_TURN ? 1 + UNEVEN_IN_TURN : 1;
-  Demand demands[] = {{each * cycles * us, limit},
-                      {memory_time(model, slots, &result->bytes), "memory bandwidth"}};
-  // Memory is busy only while blocks are, and a last wave that is nearly empty cannot keep it so.
-  double last = model->blocks - slots * floor(model->blocks / slots);
-  demands[1].us *=
-      1 + (last > 0 ? fmax(FULL_MEMORY_SHARE * target->processors - last, 0) / model->blocks : 0);
+  Demand demands[] = {
+      {each * cycles * us, limit},
+      {memory_time(model, slots, &result->bytes) * last_wave_slowing(model, slots), "memory bandwidth"}};
   settle(result, demands, COUNT_OF(demands), DOT_MEMORY_SHARPNESS);
   result->us += POWER_OF_MEMORY * fmin(demands[0].us, demands[1].us);
   result->us += (knobs[KNOB_PERSISTENT] ? BLOCK_START : 0) * us;

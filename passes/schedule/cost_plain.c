@@ -61,10 +61,9 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   double element = type_bits(item->tensor->type) / 8.0,
          share = thread_share(tally, item->axes & ~item->window), run = 1;
   // A window that a thread holds overlaps its neighbour's, if it holds the neighbour too.
-  double held = ways(tally, item->axes & model->survey->windowed & ~item->window, HOLDER_REGISTER);
-  double partners = fmax(__builtin_popcountll(item->axes & model->survey->windowed & ~item->window), 1);
   EACH_AXIS (axis, item->window & model->tiled)
-    share *= 1 + (thread_share(tally, axis_bit((int)axis)) - 1) / pow(held, 1 / partners);
+    share *= 1 + (thread_share(tally, axis_bit((int)axis)) - 1) /
+                     ways(tally, axis_bit(item->partners[axis]), HOLDER_REGISTER);
   share /= item->halo >= 0 ? thread_share(tally, axis_bit(item->halo)) : 1;
   bool has_inner = item->inner >= 0 && has_axis(tally->anchor, item->inner);
   bool turns = has_inner && item->inner != tally->first && has_axis(item->axes, tally->first) &&
@@ -122,6 +121,8 @@ static void tally_crossing(Tally *tally, const Item *item, double rounds, double
                                          ways(tally, item->axes & ~item->along, HOLDER_LANE)
                                    : 0;
   tally->kept += item->kind == ITEM_SCAN || site->binds & ~model->whole ? results : 0;
+  // Its elements wait in registers while their neighbours' totals are exchanged.
+  tally->kept += item->kind == ITEM_SCAN && steps > 0 ? share + SCAN_REGISTERS : 0;
   tally->code += work;
 }
 
@@ -141,7 +142,9 @@ static void tally_item(Tally *tally, const Item *item, bool *waits) {
   EACH (range, model->survey->sites.items[item->site].ranges)
     tally->instructions +=
         item->kind == ITEM_REDUCE ? rounds * share * range->moving_bounds * BOUND_INSTRUCTIONS : 0;
-  tally->working = fmax(tally->working, share);
+  // The terms of a window are added up as they are made.
+  AxisSet window = model->survey->windowed & model->survey->reduced;
+  tally->working = fmax(tally->working, thread_share(tally, item->axes & ~window));
   tally->calls += item->instructions >= LONG_FUNCTION ? share : 0;
   waits[item->site] = waits[item->site] || item->kind == ITEM_READ;
   tally->stalls += item->is_gather ? rounds * PLAIN_LATENCY * GATHER_LATENCY : 0;
@@ -206,13 +209,16 @@ void estimate_without_dots(Model *model, Estimate *result) {
       fmin(fmin(floor(65536 / (threads * ceil(registers / 8) * 8)), floor((double)MOST_THREADS / threads)),
            fmin(MOST_BLOCKS, floor(target->processor_shared_bytes / (tally.shared_bytes + 1024)))) /
       sharers;
-  double each = ceil(model->blocks * sharers / target->processors) / sharers,
+  double slots = target->processors * resident,
+         each = ceil(model->blocks * sharers / target->processors) / sharers,
          waves = fmax(model->blocks / (target->processors * fmax(resident, 1.0 / sharers)), 1);
   double issue = tally.instructions * (tally.code > 4000 ? 1.5 : 1), us = 1 / target->cycles_per_us;
   tally.stalls += sharers > 1 ? CLUSTER_START : 0;
   Demand demands[] = {
       {each * sharers * (sharers > 1 ? CLUSTER_DISPATCH : BLOCK_DISPATCH) * us, "starting blocks"},
-      {memory_time(model, target->processors * resident, &result->bytes), "memory bandwidth"},
+      {memory_time(model, slots, &result->bytes) *
+           (waves > 1 && sharers == 1 ? last_wave_slowing(model, slots) : 1),
+       "memory bandwidth"},
       {each * tally.moved / (PLAIN_CACHE_RATE * target->cache_bytes_per_cycle) * us, "cache bandwidth"},
       {each * warps * issue / SCHEDULERS *
            (PLAIN_ISSUE_INTERVAL + FEW_WARPS_INTERVAL / fmax(resident * warps / SCHEDULERS, 1)) * us,

@@ -36,6 +36,8 @@ double moved_bytes(const Model *model, const Item *item);
 // Chooses the order of tiles, and returns the microseconds that memory is busy when so many blocks run at
 // once.
 double memory_time(Model *model, double concurrent, double *bytes);
+// Memory is busy only while blocks are, and a last wave that is nearly empty cannot keep it so.
+double last_wave_slowing(const Model *model, double concurrent);
 
 // Near the largest time, but more where others come close, since no two units overlap perfectly.
 typedef struct {

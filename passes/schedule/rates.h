@@ -117,6 +117,7 @@
 #define BOUND_INSTRUCTIONS 1.49  // for each point and each end of its range that moves
 #define FEW_WARPS_INTERVAL 0.378 // between instructions, over the warps that a scheduler can choose from
 #define KEPT_REGISTERS 0.63
+#define SCAN_REGISTERS 16.0
 #define PLAIN_SHARPNESS 2.74
 #define LAST_WAVE 0.152        // of a wave, as it drains unevenly
 #define LONE_BLOCK 0.0243      // slowing, where no other block fills its waits

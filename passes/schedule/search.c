@@ -6,6 +6,7 @@
 #define LARGEST_TILE (1 << 19)
 #define MOST_CLIMBS 24
 #define MOST_PARTS 4096
+#define LONGEST_RUN 32
 #define REMEMBERED_BITS 11
 
 // Climbs cross their own and each other's paths, so many choices come up again.
@@ -218,6 +219,23 @@ static void step_to_exact_fit(Climb *climb, const Choice *from, int axis) {
     }
 }
 
+// A thread holds a run of a windowed axis, which may have any length. Equal parts of the extent waste least.
+static void step_to_equal_runs(Climb *climb, const Choice *from, int axis) {
+  const Search *search = climb->search;
+  for (int parts = 1; parts <= 4; parts++) {
+    Choice choice = *from;
+    choice.sizes[axis] = (int)ceil(fmin(search->survey->extents[axis] / parts, LONGEST_RUN + 1));
+    if (choice.sizes[axis] > LONGEST_RUN || choice.sizes[axis] <= from->sizes[axis])
+      continue;
+    step_to(climb, choice);
+    EACH_AXIS (other, search->survey->written & ~axis_bit(axis) & ~axis_bit(0))
+      for (Choice traded = choice; traded.sizes[other] > 1;) {
+        traded.sizes[other] = resized(search, (int)other, traded.sizes[other], false);
+        step_to(climb, traded);
+      }
+  }
+}
+
 // Sweeping along a scatter keeps to a slice of its target, which narrower tiles make small enough to cache.
 static void step_sweep(Climb *climb, Choice from, int axis) {
   const Survey *survey = climb->search->survey;
@@ -246,6 +264,8 @@ static void step_once(Climb *climb) {
       step_to(climb, choice);
     if (has_axis(search->sides, axis))
       step_to_exact_fit(climb, &from, axis);
+    else if (axis > 0 && has_axis(search->survey->windowed & search->survey->written, axis))
+      step_to_equal_runs(climb, &from, axis);
     // A side of a dot may be any multiple of 16, which can fit the extent or the registers better.
     for (int size = 48; size <= 256 && has_axis(search->sides, axis) && from.sizes[axis] >= 32; size += 16) {
       choice = from;

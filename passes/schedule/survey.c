@@ -109,7 +109,10 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
   item->gathered |= is_loaded ? axes & ~dense : 0;
   if (is_inner && is_loaded)
     item->vector_bytes = (int)ceil_divide(type_bits(item->tensor->type), 8);
-  item->window |= longest < 0 ? 0 : dense & ~axis_bit(longest);
+  EACH_AXIS (axis, longest < 0 ? 0 : dense & ~axis_bit(longest)) {
+    item->window |= axis_bit((int)axis);
+    item->partners[axis] = (uint8_t)longest;
+  }
   if (is_inner && (dense || (axes && !is_loaded)))
     item->inner = longest >= 0 ? longest : __builtin_ctzll(axes);
 }

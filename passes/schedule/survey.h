@@ -57,9 +57,10 @@ typedef struct {
   double tensor_bytes;
   int inner; // the axis along which it is contiguous, or -1
   int vector_bytes;
-  AxisSet window; // axes that share a subscript with one further inside, and so add little
-  int halo;       // if an earlier read differs only by a shift, the axis of that shift; else -1
-  AxisSet coarse; // axes that it reads in blocks of `granule`
+  AxisSet window;              // axes that share a subscript with one further inside, and so add little
+  uint8_t partners[MOST_AXES]; // for each of those, that axis
+  int halo;                    // if an earlier read differs only by a shift, the axis of that shift; else -1
+  AxisSet coarse;              // axes that it reads in blocks of `granule`
   int granule;
   AxisSet gathered; // axes that reach it through loaded subscripts
   AxisSet strided;  // axes that step over a run of another in its subscript, which no box can do

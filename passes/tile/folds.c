@@ -181,23 +181,63 @@ static void emit_reduce(Step *step, Block *block, Accumulator *accumulator, Expr
                        .deferred = may_defer(step, accumulator)});
 }
 
+// Whether a term reads `e` other than as the power of an exponential.
+static bool is_read_plainly(const Step *step, Expr *e) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  EACH (state, step->fold->states)
+    if (!state->is_pivot)
+      expr_collect(step->tiler->context, state->term, &seen, &nodes);
+  EACH (node, nodes)
+    for (int i = 0; i < (*node)->count && (*node)->op != OP_EXP_BELOW; i++)
+      if ((*node)->operands[i] == e)
+        return true;
+  return false;
+}
+
+static void take_scaled_maximum(Step *step, const Accumulator *accumulator, ScaledTerm term) {
+  Tiler *tiler = step->tiler;
+  Context *context = tiler->context;
+  Tile *running = accumulator->tile,
+       *top = tile_create(context, tiler->kernel, "top", running->tensor.type, running->axes);
+  emit(tiler, step->scope->block,
+       (Statement){STATEMENT_REDUCE, .target = top, .value = term.value,
+                   .axes = lanes_for(tiler, step->fold->indices), .reducer = REDUCE_MAX});
+  Expr *scaled = expr_multiply(context, top->read, term.scale);
+  emit(tiler, step->scope->block,
+       (Statement){STATEMENT_ASSIGN, .target = running,
+                   .value = expr_binary(context, OP_MAX, running->read, scaled)});
+}
+
 static void take_pivot(Step *step, Accumulator *accumulator) {
   Tiler *tiler = step->tiler;
+  Context *context = tiler->context;
   const State *state = accumulator->state;
-  Expr *term = lower(tiler, step->scope, state->term);
-  Masks masks =
-      state->reduction->reducer == REDUCE_SUM ? masks_needed_by_sum(tiler, step->masks, term) : step->masks;
-  Expr **pair = NEW_ARRAY(tiler->context, Expr *, 2);
+  bool is_maximum = state->reduction->reducer == REDUCE_MAX, is_kept = is_read_plainly(step, state->term);
+  ScaledTerm term = is_maximum && !is_kept ? without_scale(tiler, step->scope, step->fold, state->term)
+                                           : (ScaledTerm){lower(tiler, step->scope, state->term), NULL};
+  Masks masks = state->reduction->reducer == REDUCE_SUM ? masks_needed_by_sum(tiler, step->masks, term.value)
+                                                        : step->masks;
+  int lanes = lanes_of(context, tiler->kernel, term.value).count;
+  term.value = apply_masks(tiler, step->scope->block, masks, term.value, accumulator->identity, true);
+  Expr **pair = NEW_ARRAY(context, Expr *, 2);
   pair[0] = state->term;
-  pair[1] = apply_masks(tiler, step->scope->block, masks, term, accumulator->identity, true);
-  if (state->reduction->reducer == REDUCE_MAX)
-    table_set(tiler->context, &tiler->masked_terms, state->running, pair);
+  // An exponential's shortcut changes its power in place, so it would have to copy one that is read again.
+  pair[1] = term.scale ? expr_multiply(context, term.value, term.scale)
+            : is_kept && is_maximum && term.value->kind == KIND_FLOAT
+                ? expr_unary(context, OP_AS_WRITTEN, term.value)
+                : term.value;
+  if (is_maximum)
+    table_set(context, &tiler->masked_terms, state->running, pair);
   // The other states ignore the same points, so they can read the masked term, which frees the original.
-  if (tile_read_by(pair[1]) && home_of(step->scope, state->term) == step->scope &&
+  if (!term.scale && tile_read_by(term.value) && home_of(step->scope, state->term) == step->scope &&
       masks_of_side(step, state->term).count == step->masks.count &&
-      tile_read_by(pair[1])->axes.count == lanes_of(tiler->context, tiler->kernel, term).count)
-    table_set(tiler->context, &step->scope->values, state->term, pair[1]);
-  emit_reduce(step, step->scope->block, accumulator, pair[1]);
+      tile_read_by(term.value)->axes.count == lanes)
+    table_set(context, &step->scope->values, state->term, term.value);
+  if (term.scale)
+    take_scaled_maximum(step, accumulator, term);
+  else
+    emit_reduce(step, step->scope->block, accumulator, term.value);
 }
 
 static void take_by_reduce(Step *step, Accumulator *accumulator) {
@@ -212,11 +252,12 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
     emit_reduce(step, block, accumulator, masked);
     return;
   }
-  Expr *is_partial = expr_unary(context, OP_NOT, mask.always);
-  emit_reduce(step, &emit(tiler, block, (Statement){STATEMENT_IF, .condition = mask.always})->body,
-              accumulator, term);
-  emit_reduce(step, &emit(tiler, block, (Statement){STATEMENT_IF, .condition = is_partial})->body,
-              accumulator, masked);
+  bool has_dot = false;
+  EACH (other, step->accumulators)
+    has_dot = has_dot || other->dot;
+  Arms arms = branch_on_fullness(tiler, block, mask.always, !has_dot);
+  emit_reduce(step, arms.full, accumulator, term);
+  emit_reduce(step, arms.partial, accumulator, masked);
 }
 
 static void repair(Step *step, const Accumulator *accumulator) {

@@ -112,6 +112,15 @@ static void note_windows(Context *context, Indices *indices, Expr *read) {
   }
 }
 
+// A thread that holds all of a very short index knows it in each register, so choices by it cost nothing.
+static void note_cases(Context *context, Indices *indices, const Expr *chooser) {
+  enum { MOST_CASES = 4 };
+  EACH (index, chooser->free)
+    if (expr_is_index(*index) && (*index)->symbol->extent->op == OP_CONSTANT &&
+        (*index)->symbol->extent->integer <= MOST_CASES)
+      exprs_add_once(context, &indices->windowed, *index);
+}
+
 static void note_scan(Context *context, Indices *indices, Expr *scan) {
   Expr *index = scan->operands[3];
   ScanStep step;
@@ -179,6 +188,8 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
       note_scan(context, indices, *node);
     if ((*node)->op == OP_READ)
       note_windows(context, indices, *node);
+    if ((*node)->op == OP_SELECT || (*node)->op == OP_MODULO)
+      note_cases(context, indices, (*node)->operands[0]);
   }
   indices->all = in_memory_order(setting, nest, indices);
   return indices;

@@ -151,3 +151,36 @@ Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fi
                    .value = expr_select(context, mask.test, tile->read, fill)});
   return tile->read;
 }
+
+static bool stays_in_registers(Tiler *tiler, const Statement *s) {
+  if (s->kind != STATEMENT_ASSIGN && !(s->kind == STATEMENT_REDUCE && s->deferred))
+    return false;
+  Exprs reads = statement_reads(tiler->context, s);
+  EACH (read, reads)
+    if (!tile_read_by(*read))
+      return false;
+  return true;
+}
+
+static int first_of_last_exponentials(Tiler *tiler, Block block) {
+  int first = block.count;
+  for (int i = block.count - 1; i >= 0 && stays_in_registers(tiler, block.items[i]); i--)
+    first = block.items[i]->value->op == OP_EXP_BELOW ? i : first;
+  return first;
+}
+
+Arms branch_on_fullness(Tiler *tiler, Block *block, Expr *always, bool gathers) {
+  Block moved = {0};
+  for (int i = gathers ? first_of_last_exponentials(tiler, *block) : block->count; i < block->count; i++)
+    PUSH(tiler->context, moved, block->items[i]);
+  block->count -= moved.count;
+  Expr *is_partial = expr_unary(tiler->context, OP_NOT, always);
+  Arms arms = {0};
+  arms.full = &emit(tiler, block, (Statement){STATEMENT_IF, .condition = always})->body;
+  arms.partial = &emit(tiler, block, (Statement){STATEMENT_IF, .condition = is_partial})->body;
+  EACH (statement, moved) {
+    emit(tiler, arms.full, **statement);
+    emit(tiler, arms.partial, **statement);
+  }
+  return arms;
+}

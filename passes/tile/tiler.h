@@ -75,6 +75,19 @@ Masks masks_needed_by_sum(Tiler *tiler, Masks masks, Expr *value);
 Mask masks_joined(Tiler *tiler, Masks masks);
 // `value`, with `fill` outside the masks. With `may_branch`, full tiles skip that work where it pays.
 Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fill, bool may_branch);
+typedef struct {
+  Block *full, *partial;
+} Arms;
+// Ends the block with a branch for the tiles where `always` holds, and one for the rest. With `gathers`, the
+// exponentials that came last move into both, so that the assembler can fill their waits with what follows.
+Arms branch_on_fullness(Tiler *tiler, Block *block, Expr *always, bool gathers);
+
+// scales.c
+typedef struct {
+  Expr *value, *scale; // the scale is positive and finite, or NULL for 1
+} ScaledTerm;
+// Lowers the term of a running maximum, as a product where that saves work.
+ScaledTerm without_scale(Tiler *tiler, Scope *scope, const Fold *fold, Expr *term);
 
 // folds.c
 // Emits the looped reductions under `roots` that use none of `unbound`.
