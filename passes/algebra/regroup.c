@@ -2,10 +2,18 @@
 
 #include "passes/algebra/shift.h"
 
+static bool is_running_extreme(const Expr *scan) {
+  const Expr *step = scan->operands[0], *carry = scan->operands[2];
+  return (step->op == OP_MAX || step->op == OP_MIN) &&
+         (step->operands[0] == carry || step->operands[1] == carry);
+}
+
 bool depends_on_order(const Expr *e) {
   if (e->kind != KIND_FLOAT)
     return false;
-  return e->op == OP_SCAN || (e->op == OP_REDUCE && e->reducer != REDUCE_MAX && e->reducer != REDUCE_MIN);
+  if (e->op == OP_SCAN)
+    return !is_running_extreme(e);
+  return e->op == OP_REDUCE && e->reducer != REDUCE_MAX && e->reducer != REDUCE_MIN;
 }
 
 bool is_discontinuous(const Expr *e) {

@@ -51,11 +51,6 @@ static Blocks blocks_of(Context *context, Hoisting *hoisting, Expr *index, Expr 
   return blocks;
 }
 
-static Expr *in_blocks(Context *context, const Facts *facts, const Blocks *blocks, Expr *e) {
-  Expr *position = expr_add(context, expr_multiply(context, blocks->outer, blocks->size), blocks->inner);
-  return simplify(context, facts, expr_replace(context, e, blocks->index, position));
-}
-
 // A product of two widened bytes is taken before they are widened.
 static Expr *in_integers(Context *context, Expr *product) {
   if (product->op != OP_MULTIPLY)
@@ -95,7 +90,9 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
     return hoist_widening(context, hoisting, e, index->symbol->extent);
   Blocks blocks = blocks_of(context, hoisting, index, size);
   Expr *products[2] = {0}; // of the factors that move, and of those that stay
-  Factors factors = product_factors(context, in_blocks(context, hoisting->facts, &blocks, reduce_term(e)));
+  Expr *position = expr_add(context, expr_multiply(context, blocks.outer, size), blocks.inner);
+  Factors factors = product_factors(
+      context, simplify(context, hoisting->facts, expr_replace(context, reduce_term(e), index, position)));
   EACH (factor, factors) {
     Expr **product = &products[expr_uses(factor->value, blocks.inner)];
     *product = (factor->divides ? product_divide : product_join)(context, *product, factor->value);
@@ -103,8 +100,7 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
   if (!products[0] || !products[1] || products[1]->op != OP_MULTIPLY)
     return e;
   hoisting->has_moved = true;
-  Expr *exists =
-      in_blocks(context, hoisting->facts, &blocks, expr_less(context, index, index->symbol->extent));
+  Expr *exists = simplify(context, hoisting->facts, expr_less(context, position, index->symbol->extent));
   Expr *block = expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.inner, 1, 1}, exists,
                             in_integers(context, products[1]));
   return expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.outer, 1, 1}, reduce_condition(e),

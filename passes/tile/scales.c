@@ -11,27 +11,35 @@ static bool is_one_number(Tiler *tiler, const Fold *fold, Expr *e) {
          !nodes_of_op(tiler->context, e, OP_REDUCE).count && !nodes_of_op(tiler->context, e, OP_SCAN).count;
 }
 
-static Expr *is_positive_and_finite(Context *context, Expr *e) {
-  return expr_and(context, expr_less(context, expr_float(context, 0), e),
-                  expr_less(context, e, expr_float(context, INFINITY)));
+// The factor if it is positive and finite, and else 1.
+static Expr *usable_part(Tiler *tiler, Block *block, Expr *factor) {
+  Context *context = tiler->context;
+  Expr *is_usable = expr_and(context, expr_less(context, expr_float(context, 0), factor),
+                             expr_less(context, factor, expr_float(context, INFINITY)));
+  return assign_new(tiler, block, "scale", type_for(tiler, KIND_FLOAT),
+                    expr_select(context, is_usable, factor, expr_float(context, 1)))
+      ->read;
+}
+
+static ScaledTerm defer_factor(Tiler *tiler, Scope *scope, Expr *value, Expr *source) {
+  Context *context = tiler->context;
+  Expr *factor = lower(tiler, scope, source),
+       *scale = usable_part(tiler, home_of(scope, source)->block, factor);
+  Tile *tile = assign_new(tiler, scope->block, "unscaled", type_for(tiler, KIND_FLOAT), value);
+  Expr *is_unusable = expr_binary(context, OP_NOT_EQUAL, scale, factor);
+  Statement *branch = emit(tiler, scope->block, (Statement){STATEMENT_IF, .condition = is_unusable});
+  emit(tiler, &branch->body,
+       (Statement){STATEMENT_ASSIGN, .target = tile, .value = expr_multiply(context, tile->read, factor)});
+  return (ScaledTerm){tile->read, scale};
 }
 
 ScaledTerm without_scale(Tiler *tiler, Scope *scope, const Fold *fold, Expr *term) {
-  Context *context = tiler->context;
   for (int side = 0; side < 2 && term->op == OP_MULTIPLY && term->kind == KIND_FLOAT; side++) {
     if (!is_one_number(tiler, fold, term->operands[side]))
       continue;
     Expr *rest = lower(tiler, scope, term->operands[!side]);
-    if (!tiler->has_dots || !reads_tiles(context, rest))
-      break;
-    Expr *factor = lower(tiler, scope, term->operands[side]);
-    Expr *is_usual = is_positive_and_finite(context, factor);
-    Tile *tile = assign_new(tiler, scope->block, "unscaled", type_for(tiler, KIND_FLOAT), rest);
-    Statement *unusual = emit(tiler, scope->block,
-                              (Statement){STATEMENT_IF, .condition = expr_unary(context, OP_NOT, is_usual)});
-    emit(tiler, &unusual->body,
-         (Statement){STATEMENT_ASSIGN, .target = tile, .value = expr_multiply(context, tile->read, factor)});
-    return (ScaledTerm){tile->read, expr_select(context, is_usual, factor, expr_float(context, 1))};
+    if (tiler->has_dots && reads_tiles(tiler->context, rest))
+      return defer_factor(tiler, scope, rest, term->operands[side]);
   }
   return (ScaledTerm){lower(tiler, scope, term), NULL};
 }

@@ -341,6 +341,19 @@ edge(
     Y=(TERMS / DIVISORS).max(0),
     dY=np.ones(8),
 )
+CURVED = 0.3 * TERMS * TERMS + 0.1 * TERMS
+edge(
+    "winner_of_a_running_minimum",
+    """op least(X: f32[M, N]) -> (Y: f32[M, N]) {
+         Y[i,j] = min(min[k if k <= j] (0.3 * X[i,k] * X[i,k] + 0.1 * X[i,k]), 99)
+       }
+       op f = grad least(X) -> (Y)""",
+    {"dX": 0.6 * TERMS.reshape(-1, 1) + 0.1},
+    tolerance=1e-4,
+    X=TERMS.reshape(-1, 1),
+    Y=CURVED.reshape(-1, 1),
+    dY=np.ones((TERMS.size, 1)),
+)
 RISING = np.arange(1, 9) / 8
 edge(
     "winner_among_coarse_values",

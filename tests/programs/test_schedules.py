@@ -74,6 +74,9 @@ SCALED = """op f(X: {0}[M, K], A: f32[M, (K + 127) // 128], W: {1}[N, K], B: f32
 BYTES = """op f(X: i8[M, K], A: f32[M], W: i8[N, K]) -> (Y: f32[M, N]) {
   Y[i,j] = sum[k] (X[i,k] * A[i]) * W[j,k]
 }"""
+OFFSET_BLOCKS = """op f(X: f32[M, K], W: f32[N, K], A: f32[M, K]) -> (Y: f32[M, N]) {
+  Y[i,j] = sum[k] (X[i,k] + 1) * (W[j,k] - 2) * A[i, k // 16]
+}"""
 RELATIVE = """op f(Q: bf16[M, 64], K: bf16[N, 64], Bias: bf16[17]) -> (Y: f32[M]) {
   Y[i] = logsumexp[j] ((sum[d] Q[i,d] * K[j,d]) / 8 + Bias[min(max(i - j, -8), 8) + 8])
 }"""
@@ -88,6 +91,7 @@ ANY_TARGET |= {
         "M=9 N=40 K=400",
         "with hoist=1 split=k_outer parts=3",
     ),
+    "last_block_cut_short": (OFFSET_BLOCKS, "f", "M=70 N=40 K=37", "with hoist=1"),
     "bytes_widened_last": (BYTES, "f", "M=70 N=40 K=96", "with hoist=1"),
     "bias_by_distance": (RELATIVE, "f", "M=100 N=150", "grid i=64 loop j=64 with warps=4 parts=1"),
 }
@@ -95,11 +99,24 @@ CHAIN = """op f(Q: T[M, 64], K: T[N, 64], V: T[64, N]) -> (Y: f32[M, 64]) {
   Y[i,e] = sum[j] T(tanh(sum[d] Q[i,d] * K[j,d])) * V[e,j]
 }"""
 PAIR = "with sweep=i multicast=2 parts=1"
+TURNS = "with turns=1 parts=1"
 CLUSTERS |= {
     "multicast_odd_tiles": ("matmul", "linear", "M=600 N=200 K=320", f"grid i=128 j=64 {PAIR} stages=3"),
     "multicast_once": ("matmul", "linear", "M=64 N=64 K=64", f"grid i=64 j=64 loop k=32 {PAIR} persistent=0"),
     "multicast_to_threads": ("matmul", "linear", "M=96 N=64 K=256", f"grid i=16 j=32 loop k=32 {PAIR}"),
     "multicast_chain": (CHAIN.replace("T", "bf16"), "f", "M=150 N=320", f"grid i=64 loop j=64 {PAIR}"),
+    "chain_in_turns": (
+        CHAIN.replace("T", "bf16"),
+        "f",
+        "M=700 N=320",
+        f"grid i=128 loop j=64 {TURNS} warps=8",
+    ),
+    "three_in_turns": (
+        CHAIN.replace("T", "bf16"),
+        "f",
+        "M=200 N=130",
+        f"grid i=192 loop j=64 {TURNS} warps=12 overlap=0",
+    ),
     "chain_of_bytes": (CHAIN.replace("T", "f8e4m3"), "f", "M=64 N=256", "grid i=64 loop j=128 with parts=1"),
 }
 BANDED = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64], Seen: bool[N]) -> (Y: f32[M, 64]) {
@@ -141,6 +158,25 @@ def test_computing_warps_can_make_their_own_copies(tslc, monkeypatch, name, devi
     monkeypatch.setenv("TESSEL_SIM_ASYNC", order)
     *case, tiles = PREFETCHING[name]
     assert "Y matches the reference" in run(tslc, (*case, f"{tiles} prefetch=1 parts=1"), device)
+
+
+SCALED_SCORES = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64], scale: f32) -> (Y: f32[M, 64], L: f32[M]) {
+  s[i,j] = (sum[d] Q[i,d] * K[j,d]) * scale
+  L[i] = logsumexp[j if j <= i] s[i,j]
+  p[i,j] = exp(s[i,j] - max[k if k <= i] s[i,k])
+  Y[i,e] = (sum[j if j <= i] bf16(p[i,j]) * V[j,e]) / sum[j if j <= i] p[i,j]
+}"""
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu/sm_90a"])
+@pytest.mark.parametrize("scale", ["0.2", "-0.2", "0", "1e-42", "1e-30", "3e20", "-3e20"])
+def test_a_scale_of_any_sign_and_size_leaves_the_maximum(tslc, scale, device):
+    words = [tslc.write(SCALED_SCORES), *tslc.each("--typical", "M=8192 N=8192")]
+    assert "unscaled" in tslc("compile", *words, "--emit", "tile").stdout
+    words += ["--in", f"scale={scale}", *tslc.each("--size", "M=150 N=270"), *tslc.device(device)]
+    report = tslc("run", *words, "--verify").stderr
+    assert "Y matches" in report
+    assert "L matches" in report
 
 
 def test_a_written_schedule_names_each_index_once(tslc):

@@ -192,6 +192,9 @@ static void add_weighted_sum(Generator *generator) {
     scores.indices[i] = axes_have(generator->last->axes, i) ? inner.indices[i] : NULL;
   const char *pieces[3] = {FORMAT("%s%s", binder, maybe_condition(generator, &scores, axis, 2))};
   pieces[1] = last_as_float(generator, &inner);
+  if (one_in(generator->tape, 3))
+    pieces[1] = FORMAT("(%s * %s)", pieces[1],
+                       plain_read(generator, &inner, add_input(generator, float_type(generator), (Axes){0})));
   pieces[2] = other_factor(generator, &statement, &inner, axis, generator->last->axes);
   finish(generator, statement, substitute(generator, PICK(generator->tape, forms), "BSV", pieces));
 }
