@@ -476,6 +476,14 @@ static bool spend_registers(const Tally *tally) {
          !(knobs[KNOB_PREFETCH] && tally->uses_wgmma);
 }
 
+// Two groups that await every dot may fall into step, unless a rotated loop already keeps the units busy.
+static bool gains_by_turns(const Tally *tally) {
+  const int *knobs = tally->model->choice->knobs;
+  return tally->uses_wgmma && knobs[KNOB_WARPS] == 2 * GROUP_WARPS && knobs[KNOB_RESIDENT] == 1 &&
+         !knobs[KNOB_OVERLAP] && knobs[KNOB_STAGES] > 1 && tally->stage_rounds > 1 &&
+         tally->handovers >= tally->rounds && tally->specials > 0 && tally->barriers == 0;
+}
+
 // The cycles of a tile for one instruction of each thread.
 static double issue_interval(const Tally *tally, double resident) {
   double each = tally->model->choice->knobs[KNOB_WARPS] / (double)SCHEDULERS;
@@ -501,7 +509,9 @@ static Demand computing(const Tally *tally, double resident) {
   double exposed = groups * resident < 2   ? EXPOSED_ALONE
                    : groups * resident < 3 ? EXPOSED_IN_PAIRS
                                            : EXPOSED_IN_THREES;
-  exposed *= knobs[KNOB_OVERLAP] && tally->has_chain ? EXPOSED_BY_OVERLAP : 1;
+  exposed *= knobs[KNOB_OVERLAP] && tally->has_chain ? EXPOSED_BY_OVERLAP
+             : knobs[KNOB_TURNS]                     ? EXPOSED_BY_TURNS
+                                                     : 1;
   return (Demand){fmax(dots, elementwise) + exposed * fmin(dots, elementwise),
                   dots > elementwise ? "the units that run its dots" : "elementwise work between its dots"};
 }
@@ -561,7 +571,7 @@ void estimate_with_dots(Model *model, Estimate *result) {
       (knobs[KNOB_MULTICAST] > 1 && (tally.multicast == 0 || knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED)))
     return;
   if (knobs[KNOB_TURNS] < 0)
-    knobs[KNOB_TURNS] = 0;
+    knobs[KNOB_TURNS] = gains_by_turns(&tally);
   if (knobs[KNOB_LAZY] < 0)
     knobs[KNOB_LAZY] = tally.spared > LAZY_BREAK_EVEN;
   double each = model->blocks / target->processors, us = 1 / (DOT_CLOCK * target->cycles_per_us);

@@ -84,11 +84,13 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
                      ? lanes * run * element / 128
                      : lanes * run / together * ceil(together * element / 128);
   tally->instructions +=
-      rounds * (vectors * (ACCESS_INSTRUCTIONS + (model->is_general ? 3 : 0)) +
+      rounds * (vectors * (ACCESS_INSTRUCTIONS + (model->is_general ? 3 : 0) +
+                           (item->window ? WINDOW_INSTRUCTIONS : 0)) +
                 (element < 4 ? share * UNPACK_INSTRUCTIONS : 0) + (turns ? TURN_INSTRUCTIONS * share : 0));
   tally->wavefronts += rounds * (vectors * fmax(fmin(lines, lanes), fmax(lanes * vector * element / 128, 1)) +
                                  (turns ? share : 0));
-  tally->moved += rounds * moved_bytes(model, item) * (item->kind == ITEM_WRITE ? run / vector : 1);
+  tally->moved += rounds * moved_bytes(model, item) *
+                  (item->kind == ITEM_WRITE ? 1 + (run / vector - 1) * PIECEMEAL_WRITE : 1);
   tally->stalls += turns ? rounds * PLAIN_BARRIER : 0;
   tally->shared_bytes += turns ? tile_points(model, item->axes) * element : 0;
   tally->code += 4 * vectors;

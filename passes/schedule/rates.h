@@ -56,6 +56,7 @@
 #define EXPOSED_IN_PAIRS 0.476
 #define EXPOSED_IN_THREES 0.246
 #define EXPOSED_BY_OVERLAP 0.401 // times that, in a rotated loop
+#define EXPOSED_BY_TURNS 0.71    // or where the groups take turns
 #define EXPOSED_ENDS 0.849       // of a tile's start and end, where another block is resident
 #define DOT_SHARPNESS 7.43
 #define DOT_MEMORY_SHARPNESS 2.79
@@ -91,12 +92,14 @@
 #define CACHED_LATENCY 0.358 // of that
 #define GATHER_LATENCY 1.37
 #define PLAIN_CACHE_RATE 1.27
+#define PIECEMEAL_WRITE 2.5 // of its bytes, for each further store that a thread's run takes
 #define PLAIN_ISSUE_INTERVAL 0.54
 #define WARP_ISSUE_INTERVAL 1.06 // between two instructions of one warp
 #define WAVEFRONT 0.46           // of loads and stores
 #define BLOCK_INSTRUCTIONS 36.4  // to find a block's tile and its addresses
 #define ROUND_INSTRUCTIONS 11.7
 #define ACCESS_INSTRUCTIONS 4.44
+#define WINDOW_INSTRUCTIONS 4.0 // more, for the address and the bounds of a shifted one
 #define UNPACK_INSTRUCTIONS 1.77
 #define TURN_INSTRUCTIONS 1.97
 #define SHUFFLE_INSTRUCTIONS 7.95
