@@ -33,7 +33,7 @@ target_compile_definitions(tessel_compiler PRIVATE TESSEL_VERSION="${PROJECT_VER
 if(TESSEL_DEFAULT_BUILD AND NOT TESSEL_SANITIZE)
   # Where the time goes: interpreting PTX, costing schedules, and each launch.
   target_compile_options(tessel_sim PRIVATE -O2)
-  file(GLOB hot_sources passes/schedule/cost*.c passes/schedule/search.c runtime/*.c)
+  file(GLOB hot_sources passes/schedule/cost*.c passes/schedule/dot_tally*.c passes/schedule/search.c runtime/*.c)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 

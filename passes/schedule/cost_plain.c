@@ -181,6 +181,46 @@ static void fill_knobs(int *knobs) {
       knobs[knob] = plain[knob];
 }
 
+static double resident_tiles(const Tally *tally, double registers) {
+  int sharers = tally->model->choice->knobs[KNOB_BLOCKS], threads = tally->model->threads / sharers;
+  double by_registers = floor(65536 / (threads * ceil(registers / 8) * 8)),
+         by_memory = floor(tally->model->target->processor_shared_bytes / (tally->shared_bytes + 1024));
+  return fmin(fmin(by_registers, floor((double)MOST_THREADS / threads)), fmin(MOST_BLOCKS, by_memory)) /
+         sharers;
+}
+
+static void time_launch(Model *model, Tally *tally, double resident, Estimate *result) {
+  const Target *target = model->target;
+  int sharers = model->choice->knobs[KNOB_BLOCKS], warps = model->threads / WARP_SIZE;
+  double slots = target->processors * resident,
+         each = ceil(model->blocks * sharers / target->processors) / sharers,
+         waves = fmax(model->blocks / (target->processors * fmax(resident, 1.0 / sharers)), 1);
+  double issue = tally->instructions * (tally->code > 4000 ? 1.5 : 1), us = 1 / target->cycles_per_us;
+  tally->stalls += sharers > 1 ? CLUSTER_START : 0;
+  Demand demands[] = {
+      {each * sharers * (sharers > 1 ? CLUSTER_DISPATCH : BLOCK_DISPATCH) * us, "starting blocks"},
+      {memory_time(model, slots, &result->bytes) *
+           (waves > 1 && sharers == 1 ? last_wave_slowing(model, slots) : 1),
+       "memory bandwidth"},
+      {each * tally->moved / (PLAIN_CACHE_RATE * target->cache_bytes_per_cycle) * us, "cache bandwidth"},
+      {each * warps * issue / SCHEDULERS *
+           (PLAIN_ISSUE_INTERVAL + FEW_WARPS_INTERVAL / fmax(resident * warps / SCHEDULERS, 1)) * us,
+       "instruction issue"},
+      {each * model->threads * tally->specials / SPECIAL_LANES * us, "special functions"},
+      {each * warps * tally->wavefronts * WAVEFRONT * us, "loads and stores"},
+      {(waves < 4 ? ceil(waves) : waves) *
+           (tally->stalls + issue * fmax(warps / (double)(sharers * SCHEDULERS), WARP_ISSUE_INTERVAL)) * us,
+       "latency"},
+  };
+  settle(result, demands, COUNT_OF(demands), PLAIN_SHARPNESS);
+  result->us += sharers > 1 ? CLUSTER_US : 0;
+  // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
+  result->us += (LAST_WAVE / waves + LONE_BLOCK / fmax(resident * sharers, 1) + tally->code * CODE_SLOWING +
+                 tally->calls * CALL_SLOWING) *
+                    (result->us - LAUNCH_US) +
+                tally->code * CODE_US;
+}
+
 void estimate_without_dots(Model *model, Estimate *result) {
   const Target *target = model->target;
   Tally tally = {.model = model, .instructions = BLOCK_INSTRUCTIONS};
@@ -192,7 +232,6 @@ void estimate_without_dots(Model *model, Estimate *result) {
     tally_item(&tally, item, waits);
   tally_waits(&tally, waits);
   fill_knobs(model->choice->knobs);
-  int warps = model->threads / WARP_SIZE;
   double share = thread_share(&tally, tally.anchor),
          most_registers = register_budget(target, model->choice->knobs[KNOB_WARPS],
                                           model->choice->knobs[KNOB_RESIDENT], false);
@@ -206,41 +245,11 @@ void estimate_without_dots(Model *model, Estimate *result) {
                               LOADED_REGISTERS * fmax(tally.loaded - tally.largest / 2, 0),
                           most_registers);
   tally.stalls *= fmax(1, (tally.loaded - tally.largest) / (most_registers - needed + 8));
-  int sharers = model->choice->knobs[KNOB_BLOCKS], threads = model->threads / sharers;
-  double resident =
-      fmin(fmin(floor(65536 / (threads * ceil(registers / 8) * 8)), floor((double)MOST_THREADS / threads)),
-           fmin(MOST_BLOCKS, floor(target->processor_shared_bytes / (tally.shared_bytes + 1024)))) /
-      sharers;
-  double slots = target->processors * resident,
-         each = ceil(model->blocks * sharers / target->processors) / sharers,
-         waves = fmax(model->blocks / (target->processors * fmax(resident, 1.0 / sharers)), 1);
-  double issue = tally.instructions * (tally.code > 4000 ? 1.5 : 1), us = 1 / target->cycles_per_us;
-  tally.stalls += sharers > 1 ? CLUSTER_START : 0;
-  Demand demands[] = {
-      {each * sharers * (sharers > 1 ? CLUSTER_DISPATCH : BLOCK_DISPATCH) * us, "starting blocks"},
-      {memory_time(model, slots, &result->bytes) *
-           (waves > 1 && sharers == 1 ? last_wave_slowing(model, slots) : 1),
-       "memory bandwidth"},
-      {each * tally.moved / (PLAIN_CACHE_RATE * target->cache_bytes_per_cycle) * us, "cache bandwidth"},
-      {each * warps * issue / SCHEDULERS *
-           (PLAIN_ISSUE_INTERVAL + FEW_WARPS_INTERVAL / fmax(resident * warps / SCHEDULERS, 1)) * us,
-       "instruction issue"},
-      {each * model->threads * tally.specials / SPECIAL_LANES * us, "special functions"},
-      {each * warps * tally.wavefronts * WAVEFRONT * us, "loads and stores"},
-      {(waves < 4 ? ceil(waves) : waves) *
-           (tally.stalls + issue * fmax(warps / (double)(sharers * SCHEDULERS), WARP_ISSUE_INTERVAL)) * us,
-       "latency"},
-  };
-  settle(result, demands, COUNT_OF(demands), PLAIN_SHARPNESS);
-  result->us += sharers > 1 ? CLUSTER_US : 0;
-  // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
-  result->us += (LAST_WAVE / waves + LONE_BLOCK / fmax(resident * sharers, 1) + tally.code * CODE_SLOWING +
-                 tally.calls * CALL_SLOWING) *
-                    (result->us - LAUNCH_US) +
-                tally.code * CODE_US;
+  time_launch(model, &tally, resident_tiles(&tally, registers), result);
   double pressure =
       (needed + WORKING_REGISTERS * tally.working + PRESSING_LOADS * tally.loaded) / most_registers;
   result->us *= 1 + SPILL_SLOWING * fmax(pressure - SPILL_PRESSURE, 0);
   result->operations = model->blocks * tally.operations;
-  result->floor_us = result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) * us;
+  result->floor_us =
+      result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) / target->cycles_per_us;
 }
