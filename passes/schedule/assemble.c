@@ -23,6 +23,7 @@ typedef struct {
   Table scans;    // the piece of each scan
   Piece *current; // whose definition is being copied
   Exprs images;   // of its indices
+  Exprs fragile;  // the reads of pieces whose bits depend on the schedule
 } Assembler;
 
 static double points_of(const Piece *piece) {
@@ -139,6 +140,8 @@ static Expr *unconverted(Assembler *assembler, Piece *piece, Expr *read) {
                       (Exprs){read->operands, read->count, read->count});
     table_set(assembler->context, &assembler->values, read, value);
     PUSH(assembler->context, assembler->assembly->computed, piece);
+    if (piece->is_fragile)
+      PUSH(assembler->context, assembler->fragile, read);
   }
   return value;
 }
@@ -269,6 +272,30 @@ static Write build_write(Assembler *assembler, Piece *piece) {
   return write;
 }
 
+static bool rebinds_an_axis(const Assembler *assembler, Expr *reduction, const Expr *read) {
+  Exprs bound = reduce_indices(reduction);
+  EACH (index, bound)
+    EACH (axis, assembler->axes)
+      if ((*index == axis->inner || *index == axis->outer) && expr_uses(read, *index))
+        return true;
+  return false;
+}
+
+// A reduction may bind an index that the writes use too. What it reads along that index is then one node, but
+// is evaluated a second time, in other tiles.
+static void count_rebound_reads(Assembler *assembler) {
+  Context *context = assembler->context;
+  Exprs nodes = assembler->fragile.count ? nest_nodes(context, assembler->assembly->nest) : (Exprs){0};
+  EACH (read, assembler->fragile) {
+    Expr *value = table_get(&assembler->values, *read);
+    Search search = {.context = context, .nodes = {&value, 1, 1}};
+    EACH (node, nodes)
+      if ((*node)->op == OP_REDUCE && *node != value && rebinds_an_axis(assembler, *node, *read) &&
+          search_finds(&search, *node))
+        PUSH(context, assembler->assembly->computed, piece_read(assembler->graph, *read));
+  }
+}
+
 static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Axes axes) {
   Context *context = graph->context;
   Assembly *assembly = NEW(context, Assembly);
@@ -280,6 +307,7 @@ static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Axes axes)
   bind_axes(&assembler, largest);
   EACH (member, members)
     PUSH(context, assembly->nest->writes, build_write(&assembler, *member));
+  count_rebound_reads(&assembler);
   Expr *scan = assembly->misfit ? NULL : nest_misplaced_scan(context, assembly->nest);
   if (scan)
     assembly->misfit = table_get(&assembler.scans, scan);

@@ -179,6 +179,18 @@ def test_a_scale_of_any_sign_and_size_leaves_the_maximum(tslc, scale, device):
     assert "L matches" in report
 
 
+def test_a_compared_sum_is_not_evaluated_beside_its_own_maximum(tslc):
+    source = tslc.write("""op f(X: f32[M, N]) -> (Y: f32[M], Z: bool[M]) {
+      t[i] = sum[j] X[i,j]
+      Y[i] = t[i]
+      Z[i] = t[i] == max[k] t[k]
+    }""")
+    pins = tslc.write("tessel-schedule 1\nstore t Z\n", "pins")
+    assert (
+        "a kernel of its own" in tslc("compile", source, "--schedule", pins, "-o", "f.tslm", status=1).stderr
+    )
+
+
 def test_a_written_schedule_names_each_index_once(tslc):
     source = tslc.write("""op f(X: f32[M, 256], Start: i32[256]) -> (Y: f32[256]) {
       t[i] = sum[j if j <= i] X[i,j]
