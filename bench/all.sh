@@ -17,9 +17,9 @@ left() {
   nvidia-smi --id=0 --query-gpu=name,driver_version --format=csv,noheader | sed 's/, /, driver /'
   "$python" -c 'import torch; print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")'
 } >"$out/machine.txt" &
-"$python" "$here/run.py" --seconds $(($(left) - 10)) --out "$out/rows.tsv" ${einsums:+--einsums "$einsums"} \
+"$python" "$here/run.py" --seconds $(($(left) - 75)) --out "$out/rows.tsv" ${einsums:+--einsums "$einsums"} \
   scoreboard sm80_ ablation_ novel_ tenth_ train_ host_call model_ unseen_ first_result_attention ${einsums:+tccg} \
-  sweep_softmax sweep_layernorm sweep_matmul first_result >/dev/null
+  sweep_softmax sweep_layernorm sweep_matmul_a first_result sweep_matmul >/dev/null
 wait
 "$here/host_cost.sh" >"$out/host_cost.tsv"
 if [ "$(left)" -gt 40 ]; then

@@ -1,5 +1,5 @@
 /* The grammar of TSL. It only builds the tree; parse.c words its errors and finds where to go on after one. */
-%require "3.6"
+%require "3.8"
 %define api.pure full
 %define api.prefix {parser_yy}
 %define api.token.prefix {TOKEN_}
@@ -18,9 +18,16 @@
 %code {
 #include <string.h>
 
-/* Nothing is on the heap, so an error may unwind through the parser. */
-#define YYSTACK_USE_ALLOCA 1
 #define YYMAXDEPTH (2 * DEPTH_LIMIT)
+/* The stacks grow in the context's memory, so an error may unwind through the parser. */
+#define GROW(stack, used) (*(stack) = memcpy(allocate(parser->context, YYMAXDEPTH * sizeof(**(stack))), *(stack), (size_t)(used)))
+#define yyoverflow(message, states, states_used, values, values_used, places, places_used, capacity)         \
+  do {                                                                                                       \
+    if (*(capacity) == YYMAXDEPTH)                                                                           \
+      YYNOMEM;                                                                                               \
+    GROW(states, states_used), GROW(values, values_used), GROW(places, places_used);                         \
+    *(capacity) = YYMAXDEPTH;                                                                                \
+  } while (0)
 #define YYLLOC_DEFAULT(result, parts, count)                                                                 \
   ((result) = (count) ? place_span(YYRHSLOC(parts, 1), YYRHSLOC(parts, count)) : YYRHSLOC(parts, 0))
 
