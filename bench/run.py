@@ -3,26 +3,24 @@
 
 A pattern is the start of a row's name, and may have shell wildcards. With none, or with `scoreboard`, the rows of
 scoreboard.tsv run. The others are sm80_, ablation_, novel_, tenth_, train_, unseen_, sweep_softmax, sweep_layernorm,
-sweep_matmul, tccg, host_call, first_result and model_. Rows are timed in the order of their patterns.
+sweep_matmul, tccg, host_call, first_result and model_. Rows are taken in the order of their patterns.
 The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
 """
 
 import argparse
 import csv
+import functools
 import math
 import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
-import time
-from collections import deque
 from collections.abc import Iterator
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
+from pool import Pool, Result
 from table import ROOT, Row, select
 
 COLUMNS = {
@@ -31,98 +29,12 @@ COLUMNS = {
     **{"predicted_us": ".1f", "floor_us": ".1f", "compile_s": ".2f", "kernels": "", "gbytes_per_s": ".0f"},
     **{"tessel_mib": ".0f", "peer_mib": ".0f", "status": ""},
 }
-Result = dict[str, Any]
-OUT_OF_TIME = "not run: the time was up"
-PREPARING_SHARE = 0.45  # of --seconds
 
 
-def _serve(connection: Any, flags: argparse.Namespace) -> None:
+def _serve(flags: argparse.Namespace, connection: Connection) -> None:
     import worker
 
     worker.serve(connection, flags)
-
-
-class Process:
-    """A worker, which is replaced after any failure, since a fault leaves its CUDA context useless."""
-
-    def __init__(self, flags: argparse.Namespace) -> None:
-        self.flags = flags
-        self.process: BaseProcess | None = None
-        self.stage, self.deadline = "", 0.0
-        self.row: Row | None = None
-
-    def send(self, step: str, row: Row) -> None:
-        if self.process is None:
-            context = multiprocessing.get_context("forkserver")
-            self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs, self.flags))
-            self.process.start()
-            theirs.close()
-        self.connection.send((step, row))
-        self.row, self.stage, self.deadline = row, "starting", time.monotonic() + 120
-
-    def poll(self) -> tuple[str, Any] | None:
-        """The answer, once there is one: ("done", results) or ("failed", why)."""
-        kind, content = "stage", None
-        try:
-            while kind == "stage" and self.connection.poll():
-                kind, content = self.connection.recv()
-                if kind == "stage":
-                    self.stage, self.deadline = content[0], time.monotonic() + content[1]
-        except (EOFError, ConnectionError):
-            kind, content = "failed", "the process died"
-        if kind == "stage" and time.monotonic() > self.deadline:
-            kind, content = "failed", "it took too long"
-        if kind == "stage":
-            return None
-        self.row = None
-        if kind == "failed":
-            self.stop()
-            return kind, f"failed while {self.stage}: {content}"
-        return kind, content
-
-    def stop(self) -> None:
-        if self.process is not None:
-            self.process.kill()
-            self.process.join()
-            self.connection.close()
-            self.process = None
-
-
-def _compiles_peer(row: Row, flags: argparse.Namespace) -> bool:
-    return ("inductor" in row.peer or "flex" in row.peer) and not (flags.recorded_peer and row.recorded_us)
-
-
-def prepare(rows: list[Row], processes: list[Process], flags: argparse.Namespace) -> dict[str, Process | str]:
-    """For each row, the process that compiled and checked it, or why that failed. The slowest start first."""
-
-    def urgency(row: Row) -> tuple[bool, ...]:
-        is_slow = _compiles_peer(row, flags)
-        return row.is_quick, not is_slow, not (is_slow and "autotuned" in row.peer)
-
-    waiting = deque(sorted(rows, key=urgency))
-    owners: dict[str, Process | str] = {row.name: OUT_OF_TIME for row in rows}
-    last_start = time.monotonic() + PREPARING_SHARE * flags.seconds
-    while waiting or any(process.row for process in processes):
-        if time.monotonic() > last_start:
-            waiting.clear()
-        for process in processes:
-            if waiting and not process.row:
-                process.send("prepare", waiting.popleft())
-        wait([process.connection for process in processes if process.row], timeout=0.5)
-        for process in processes:
-            if (row := process.row) and (answer := process.poll()):
-                owners[row.name] = process if answer[0] == "done" else answer[1]
-    return owners
-
-
-def measure(row: Row, owner: Process | str) -> list[Result]:
-    if isinstance(owner, str):
-        return [{"name": row.name, "status": owner}]
-    owner.send("measure", row)
-    while not (answer := owner.poll()):
-        wait([owner.connection], timeout=0.5)
-    return list(answer[1]) if answer[0] == "done" else [{"name": row.name, "status": answer[1]}]
 
 
 def judge(row: Row, result: Result) -> Result:
@@ -177,7 +89,7 @@ def parse_flags() -> tuple[argparse.Namespace, list[Row]]:
         parser.error(str(error))
 
 
-def run(rows: list[Row], processes: list[Process], flags: argparse.Namespace) -> dict[str, Result]:
+def run(rows: list[Row], pool: Pool, flags: argparse.Namespace) -> dict[str, Result]:
     results = {}
     with open(flags.out or os.devnull, "w") as file:
         writers = [csv.writer(stream, delimiter="\t", lineterminator="\n") for stream in (file, sys.stdout)]
@@ -188,13 +100,9 @@ def run(rows: list[Row], processes: list[Process], flags: argparse.Namespace) ->
             file.flush()
             sys.stdout.flush()
 
-        start = time.monotonic()
-        owners = prepare(rows, processes, flags)
-        print(f"compiled and checked {len(rows)} rows in {time.monotonic() - start:.0f} s", file=sys.stderr)
         write(list(COLUMNS))
-        for row in rows:
-            is_late = time.monotonic() > start + flags.seconds
-            for result in measure(row, OUT_OF_TIME if is_late else owners[row.name]):
+        for row, lines in pool.results(rows):
+            for result in lines:
                 results[result["name"]] = result = judge(row, result)
                 write(
                     [
@@ -215,20 +123,19 @@ def main() -> int:
         "1"  # the process that workers fork from must not start CUDA
     )
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
-    slow = sum(_compiles_peer(row, flags) for row in rows)
+    slow = sum(row.compiles_peer and not (flags.recorded_peer and row.recorded_us) for row in rows)
     multiprocessing.set_forkserver_preload(
         ["torch", "torch.nn.attention.flex_attention", *["torch._dynamo"] * bool(slow)]
     )
     cores = len(os.sched_getaffinity(0))
     jobs = flags.jobs or min(cores * 7 // 8, slow + ((len(rows) - slow) * flags.candidates + 2) // 3)
-    processes = [Process(flags) for _ in range(max(jobs, 1))]
+    pool = Pool(functools.partial(_serve, flags), max(jobs, 1), flags.seconds)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             flags.scratch = Path(scratch)
-            results = run(rows, processes, flags)
+            results = run(rows, pool, flags)
     finally:
-        for process in processes:
-            process.stop()
+        pool.stop()
     for line in summary(rows, results):
         print(line, file=sys.stderr)
     return int(any(results[row.name]["status"] not in ("ok", "below the bar") for row in rows))

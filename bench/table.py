@@ -54,6 +54,10 @@ class Row:
     disabled: tuple[str, ...] = ()
     is_quick: bool = False  # one of a long sweep, so timed for one short turn
 
+    @property
+    def compiles_peer(self) -> bool:
+        return "inductor" in self.peer or "flex" in self.peer
+
     def tslc_flags(self) -> list[str]:
         flags = [str(ROOT / "examples" / self.file), "--op", self.op, "--arch", self.arch or "sm_90a"]
         for name, value in self.fixed.items():

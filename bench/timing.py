@@ -1,15 +1,27 @@
 """Times work on the GPU: the median of CUDA-graph replays, with L2 flushed before each."""
 
+import fcntl
 import statistics
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from case import Work
 
 FLUSH_BYTES = 256 << 20
-REST_SECONDS = 0.2  # so that each turn starts with the card below its power limit
-WARM_MILLISECONDS, TIMED_MILLISECONDS = 10, 60
+REST_SECONDS = 0.1  # so that each turn starts with the card below its power limit
+WARM_MILLISECONDS, TIMED_MILLISECONDS = 8, 30
+
+
+@contextmanager
+def exclusive() -> Iterator[None]:
+    """Keeps every other worker from timing anything, a peer's autotuner included."""
+    with open(Path(tempfile.gettempdir()) / "tessel-bench.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def capture(work: Work) -> torch.cuda.CUDAGraph:
@@ -37,12 +49,17 @@ def _replay(graph: torch.cuda.CUDAGraph, flush: torch.Tensor, count: int) -> lis
 def turn_about(works: Sequence[Work], rounds: int, is_quick: bool) -> list[float]:
     """Microseconds for each. Every other round goes backwards, so that a drift favours none."""
     graphs = [capture(work) for work in works]
+    with exclusive():
+        return _take_turns(graphs, rounds, is_quick)
+
+
+def _take_turns(graphs: list[torch.cuda.CUDAGraph], rounds: int, is_quick: bool) -> list[float]:
     flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
     periods = [min(_replay(graph, flush, 2)) + 0.1 for graph in graphs]  # a flush takes about 0.1 ms
-    samples: list[list[float]] = [[] for _ in works]
-    share = 0.25 if is_quick else 1
+    samples: list[list[float]] = [[] for _ in graphs]
+    share = 0.5 if is_quick else 1
     for turn in range(rounds):
-        for i in range(len(works))[:: -1 if turn % 2 else 1]:
+        for i in range(len(graphs))[:: -1 if turn % 2 else 1]:
             time.sleep(0 if is_quick else REST_SECONDS)
             warm = int(share * WARM_MILLISECONDS / periods[i])
             count = max(int(share * TIMED_MILLISECONDS / periods[i]), 1 if periods[i] > 50 else 3)

@@ -1,12 +1,10 @@
 """A process that prepares rows and later times them. A kernel that faults or hangs costs only this process."""
 
-import fcntl
 import functools
 import gc
 import json
 import math
 import sys
-import tempfile
 import time
 import warnings
 from argparse import Namespace
@@ -20,11 +18,11 @@ import timing
 import torch
 import workloads
 from case import Case, Setup, Work, as_tuple, error_of
+from pool import COMPILING_PEER, Result
 from table import ROOT, Row
 
 import tessel
 
-Result = dict[str, Any]  # a line of the output, by column
 Announce = Callable[[str, float], None]  # what starts now, and the most seconds that it may take
 
 
@@ -71,8 +69,7 @@ def _configure_inductor() -> None:
     measure = type(benchmarker).benchmark_gpu
 
     def in_turn(*arguments: Any, **keywords: Any) -> Any:
-        with open(Path(tempfile.gettempdir()) / "tessel-bench-autotune.lock", "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with timing.exclusive():
             return measure(*arguments, **keywords)
 
     setattr(type(benchmarker), "benchmark_gpu", in_turn)  # noqa: B010
@@ -115,8 +112,8 @@ class Worker:
     def _peers(self, row: Row, case: Case) -> list[Work]:
         if not row.peer or row.name in self.failed_peers or (self.flags.recorded_peer and row.recorded_us):
             return []
-        self.announce("compiling the peer", 300)
-        if "inductor" in row.peer or "flex" in row.peer:
+        self.announce(COMPILING_PEER, 300)
+        if row.compiles_peer:
             _configure_inductor()
         try:
             peers = [make() for make in (case.peer, case.peer_less) if make]
@@ -180,7 +177,8 @@ class Worker:
         """Needs the GPU to itself."""
         if hasattr(latency, row.workload):
             self.announce("measuring", 300)
-            return [{"name": row.name, "peer": row.peer, **getattr(latency, row.workload)(row)}]
+            with timing.exclusive():
+                return [{"name": row.name, "peer": row.peer, **getattr(latency, row.workload)(row)}]
         if row.name not in self.prepared:
             self.prepare(row)
         runnable = [(result, options) for result, options in self.prepared[row.name] if "error" in result]
