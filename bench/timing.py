@@ -15,13 +15,23 @@ FLUSH_BYTES = 256 << 20
 REST_SECONDS = 0.1  # so that each turn starts with the card below its power limit
 WARM_MILLISECONDS, TIMED_MILLISECONDS = 8, 30
 
+_holders: list[object] = []
+
 
 @contextmanager
 def exclusive() -> Iterator[None]:
-    """Keeps every other worker from timing anything, a peer's autotuner included."""
+    """Keeps every other worker from timing anything, a peer's autotuner included.
+
+    It may nest, since what an autotuner times can tune a kernel of its own when it is first called.
+    """
     with open(Path(tempfile.gettempdir()) / "tessel-bench.lock", "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+        if not _holders:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        _holders.append(lock)
+        try:
+            yield
+        finally:
+            _holders.pop()
 
 
 def capture(work: Work) -> torch.cuda.CUDAGraph:

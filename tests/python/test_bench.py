@@ -1,5 +1,6 @@
 """The benchmark's references, against the reference evaluator at tiny sizes."""
 
+import fcntl
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
-case, table, worker, workloads = map(__import__, ("case", "table", "worker", "workloads"))
+case, table, timing, worker, workloads = map(__import__, ("case", "table", "timing", "worker", "workloads"))
 
 ROWS = {
     (row.workload, row.detail, *row.fixed.values()): row
@@ -56,3 +57,14 @@ def test_the_error_measure_sees_one_bad_element_and_a_small_bias():
         result = reference.clone()
         result[3, 5] = wrong
         assert case.error_of(result, reference) > case.BF16_TOLERANCE
+
+
+def test_the_timing_lock_nests_and_is_held_to_the_outer_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with open(tmp_path / "tessel-bench.lock", "a") as rival:
+        with timing.exclusive():
+            with timing.exclusive():
+                pass
+            with pytest.raises(BlockingIOError):
+                fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
