@@ -269,11 +269,15 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
     PUSH(context, builder->result.kernels.items[first].launch->zeroed, *tensor);
 }
 
-static double nest_cost(Context *context, Nest *nest, void *state) {
+static NestCost nest_cost(Context *context, Nest *nest, void *state) {
   (void)context;
-  const Setting *setting = &((const VariantJob *)state)->setting;
-  Options options = schedule_nest(setting, nest, NULL, 1);
-  return options.count ? options.items[0].us - overlapped_launch_us(setting->target) : INFINITY;
+  NestCost cost = {.us = INFINITY};
+  Setting setting = ((const VariantJob *)state)->setting;
+  setting.labour = &cost.labour;
+  Options options = schedule_nest(&setting, nest, NULL, 1);
+  if (options.count)
+    cost.us = options.items[0].us - overlapped_launch_us(setting.target);
+  return cost;
 }
 
 static FusionPlan fuse(const VariantJob *job) {
@@ -298,7 +302,7 @@ static FusionPlan fuse(const VariantJob *job) {
 
 static bool all_fit(const VariantJob *job, Nests nests) {
   EACH (nest, nests)
-    if (!isfinite(nest_cost(job->setting.context, *nest, (void *)job)))
+    if (!isfinite(nest_cost(job->setting.context, *nest, (void *)job).us))
       return false;
   return true;
 }

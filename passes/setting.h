@@ -12,6 +12,7 @@ typedef struct {
   const Typical *typical;
   Memory *memory;
   bool may_bound; // a schedule may hold a dynamic extent whole, which adds to the guard
+  double *labour; // if not NULL, each estimate of a schedule adds the number of items that it goes through
 } Setting;
 
 #endif

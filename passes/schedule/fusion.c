@@ -232,7 +232,7 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
 }
 
 FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
-                       const FusionChoices *forced, double (*cost)(Context *, Nest *, void *), void *state) {
+                       const FusionChoices *forced, CostFunction cost, void *state) {
   FusionChoices choices = forced ? *forced : (FusionChoices){0};
   Planner wary = {.context = context, .request = request, .cost = cost, .state = state}, hopeful = wary;
   hopeful.counts_on_chunks = true;

@@ -65,7 +65,9 @@ double fused_cost(Planner *planner, Fused *fused) {
   if (!isnan(fused->cost))
     return fused->cost;
   spend_effort(planner, fused);
-  fused->cost = planner->cost(planner->context, fused_nest(planner, fused), planner->state);
+  NestCost cost = planner->cost(planner->context, fused_nest(planner, fused), planner->state);
+  planner->labour += cost.labour;
+  fused->cost = cost.us;
   if (!isfinite(fused->cost))
     fused->cost = 1e9 * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
   EACH (member, fused->assembly->members)

@@ -32,7 +32,7 @@ typedef struct {
   Context *context;
   PieceGraph *graph;
   const Request *request;
-  double (*cost)(Context *, Nest *, void *);
+  CostFunction cost;
   void *state;
   Record *records;       // one for each piece
   VECTOR(Pieces) groups; // that the user put in one kernel
@@ -40,6 +40,7 @@ typedef struct {
   int marks;
   bool counts_on_chunks; // to make room for values that would fill the memory
   double effort;         // spent on assembling and costing kernels, in about 64 bytes of memory each
+  double labour;         // spent by the cost function, which takes time and no memory
 } Planner;
 
 static inline Record *record_of(const Planner *planner, const Piece *piece) {

@@ -31,7 +31,7 @@ static double cost_beyond(Planner *planner, Nests nests, Nests others) {
   double cost = 0;
   EACH (nest, nests)
     if (!nests_have(others, *nest))
-      cost += planner->cost(planner->context, *nest, planner->state);
+      cost += planner->cost(planner->context, *nest, planner->state).us;
   return cost;
 }
 

@@ -10,6 +10,10 @@ enum { MAX_ROUNDS = 8, MERGE_PARTNERS = 6, MAX_MEMBERS = 16 };
 static const double REPEAT_PENALTY = 1e9;
 static const double BASE_EFFORT = 1e6;
 static const double EFFORT_PER_PIECE = 250;
+// Of the cost function. Ten million take about a second.
+static const double ROUND_LABOUR = 5e6;
+static const double ROUND_LABOUR_PER_PIECE = 1e5;
+static const double ROUNDS_OF_LABOUR = 20;
 // Another kernel must gain more than the model may be wrong by.
 static const double DOUBT = 0.02;
 static const double LEAST_GAIN = 0.05;
@@ -178,9 +182,14 @@ static double gain_of(Planner *planner, Grouping next) {
   return gain;
 }
 
+static double round_labour(const Planner *planner) {
+  return ROUND_LABOUR + ROUND_LABOUR_PER_PIECE * planner->graph->pieces.count;
+}
+
 // Past its budget, the search only mends the kernels for which it knows that no schedule fits.
 static bool can_afford(Planner *planner, const Move *move) {
-  if (planner->effort < BASE_EFFORT + EFFORT_PER_PIECE * planner->graph->pieces.count)
+  if (planner->effort < BASE_EFFORT + EFFORT_PER_PIECE * planner->graph->pieces.count &&
+      planner->labour < ROUNDS_OF_LABOUR * round_labour(planner))
     return true;
   EACH (kernel, planner->kernels)
     if (move->kind == MOVE_STORE && pieces_have((*kernel)->assembly->computed, move->piece) &&
@@ -278,6 +287,18 @@ static Move *best_move(Moves moves) {
   return best;
 }
 
+// Kernels that compute much again are slow to cost, and one store can shrink them all. So a round that grows
+// long stops at the moves judged so far, if any gains.
+static void judge_while_cheap(Planner *planner, Moves moves) {
+  double limit = planner->labour + round_labour(planner);
+  bool any_gains = false;
+  for (int i = 0; i < moves.count && !(any_gains && planner->labour > limit); i++) {
+    judge(planner, &moves.items[i]);
+    moves.items[i].judged = 0;
+    any_gains |= moves.items[i].gain > LEAST_GAIN;
+  }
+}
+
 static bool play_round(Planner *planner) {
   Moves moves = {0};
   grouping_survey(planner, planner->kernels);
@@ -285,10 +306,7 @@ static bool play_round(Planner *planner) {
     list_storage_moves(planner, *piece, &moves);
   if (!request_disables(planner->request, "reduction-fusion"))
     list_merges(planner, &moves);
-  EACH (move, moves) {
-    judge(planner, move);
-    move->judged = 0;
-  }
+  judge_while_cheap(planner, moves);
   int made = 0;
   for (Move *move = best_move(moves); move; move = best_move(moves)) {
     if (move->judged == made) {

@@ -70,7 +70,7 @@ static double work_in(Trial *trial, Expr *e, Exprs scope, Table *seen) {
   return work;
 }
 
-static double rough_cost(Context *context, Nest *nest, void *state) {
+static NestCost rough_cost(Context *context, Nest *nest, void *state) {
   Trial *trial = state;
   trial->estimates++;
   nest_verify(context, nest);
@@ -93,7 +93,7 @@ static double rough_cost(Context *context, Nest *nest, void *state) {
       table_set(context, &seen, (*node)->tensor, *node);
       bytes += bytes_of(trial, (*node)->tensor);
     }
-  return 3 + bytes / 3e6 + work;
+  return (NestCost){3 + bytes / 3e6 + work, trial->setting.labour};
 }
 
 static Program *lower(Context *context, Setting setting) {
