@@ -36,13 +36,14 @@ static void fill_piece(Frame *frame, const Statement *s) {
 }
 
 // Keeps the low register digits, up to `registers`, in `piece`; the others go to `rest`, to be looped over.
+// Low is by step: a dot's layout lists its register digits in another order.
 static int cut_into_pieces(Context *context, const Layout *layout, int registers, Layout *piece,
                            Layout *rest) {
   int pieces = 1;
   EACH (digit, layout->digits) {
-    int kept = digit->holder != HOLDER_REGISTER ? digit->size
-               : pieces > 1                     ? 1
-                            : (int)smaller(digit->size, larger(registers / digit->step, 1));
+    int kept = digit->holder != HOLDER_REGISTER
+                   ? digit->size
+                   : (int)smaller(digit->size, larger(registers / digit->step, 1));
     while (digit->size % kept)
       kept--;
     if (kept > 1)

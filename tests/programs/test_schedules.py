@@ -292,3 +292,17 @@ def test_a_kernel_is_found_where_the_model_overlooks_shared_memory(tslc):
     }""")
     sizes = [*tslc.each("--size", "M=9 K=20 U=30"), *tslc.each("--typical", "M=512 K=512 U=512")]
     assert "Y matches" in tslc("run", source, "--verify", *tslc.device("sim/sm_90a"), *sizes).stderr
+
+
+@pytest.mark.parametrize("columns", [48, 80, 112])
+def test_a_scan_of_a_product_is_stored_whole_in_the_layout_of_the_dot(tslc, columns):
+    program = """op f(X: f16[M, N], W: f16[K, M]) -> (T: f32[N, K], Y: f32[N, K]) {
+      T[j,k] = sum[i] tanh(X[i,j]) * W[k,i]
+      Y[j,k] = sum[n if n <= j] T[n,k]
+    }"""
+    schedule = (
+        f"tessel-schedule 1\nstore T Y\ncomplete\nkernel 0 grid k={columns} loop j=64 i=16 with warps=4\n"
+    )
+    words = ["--schedule", tslc.write(schedule, "f.schedule"), *tslc.each("--size", "M=20 N=70 K=120")]
+    report = tslc("run", tslc.write(program), "--verify", *tslc.device("sim/sm_80"), *words).stderr
+    assert "Y matches" in report
