@@ -24,7 +24,8 @@ HEADLINES = {
     "mem_softmax_4k": "softmax, rows of 4,096",
 }
 SWEEPS = ("sweep_matmul", "tccg", "sweep_softmax", "sweep_layernorm")
-COPY_GBYTES_PER_S = 3000
+# What a copy moves. The two cards differ only in their memory, and the floors in the results are the H100's.
+COPY_GBYTES_PER_S = {"H100": 3000, "H200": 4300}
 NOT_MEASURED = "Not measured."
 
 
@@ -54,12 +55,12 @@ def comparison(line: Line) -> list[str]:
     return [line["name"], rounded(line["tessel_us"]), line["peer"], rounded(line["peer_us"]), ratio, bar]
 
 
-def share_of_floor(line: Line) -> str:
-    return (
-        f"{quotient(line, 'floor_us', 'tessel_us'):.0%}"
-        if is_timed(line) and line["floor_us"] != "-"
-        else "-"
-    )
+def share_of_floor(line: Line, copy_rate: float) -> str:
+    if not is_timed(line) or line["floor_us"] == "-":
+        return "-"
+    share, modelled_rate = quotient(line, "floor_us", "tessel_us"), COPY_GBYTES_PER_S["H100"]
+    is_bound_by_memory = share <= 1.02 * float(line["gbytes_per_s"]) / modelled_rate
+    return f"{share * modelled_rate / copy_rate if is_bound_by_memory else share:.0%}"
 
 
 class Figures:
@@ -72,6 +73,7 @@ class Figures:
         self.rows = self._read("rows.tsv")
         self.by_name = {line["name"]: line for line in self.rows}
         self.board = [self.by_name[row.name] for row in scoreboard() if row.name in self.by_name]
+        self.copy_rate = COPY_GBYTES_PER_S["H200" if "H200" in self.machine() else "H100"]
 
     def _read(self, name: str) -> list[Line]:
         path = self.folder / name
@@ -108,7 +110,7 @@ class Figures:
         return "![Each workload's speed over its peer's]({docs}scoreboard.svg)" if self.board else ""
 
     def scoreboard(self) -> str:
-        cells = ([*comparison(line), share_of_floor(line)] for line in self.board)
+        cells = ([*comparison(line), share_of_floor(line, self.copy_rate)] for line in self.board)
         return markdown((*self.HEADS, "share of the floor"), cells)
 
     def beyond(self) -> str:
@@ -122,7 +124,7 @@ class Figures:
         if not timed:
             return [name, f"0 of {len(tried)}", "-", "-", "-", "-"]
         worst = min(timed, key=lambda line: float(line["ratio"]))
-        rate = median(float(line["gbytes_per_s"]) for line in timed) / COPY_GBYTES_PER_S
+        rate = median(float(line["gbytes_per_s"]) for line in timed) / self.copy_rate
         return [
             name,
             f"{len(timed)} of {len(tried)}",
