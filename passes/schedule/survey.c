@@ -2,6 +2,7 @@
 
 #include "ir/tile.h"
 #include "passes/algebra/fold.h"
+#include "passes/algebra/ready.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -198,28 +199,12 @@ static Item arithmetic(const Surveyor *surveyor, const Expr *e) {
 
 static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold);
 
-static void find_ready(Surveyor *surveyor, Level *level, Expr *e, Exprs unbound, Table *seen, Exprs *found) {
-  if (table_get(seen, e) || (!expr_uses_any(e, unbound) && table_get(&level_of(level, e)->visited, e)))
-    return;
-  table_set(surveyor->context, seen, e, e);
-  Exprs inner = {0}, binds = expr_bound(e);
-  Table inner_seen = {0};
-  EACH (symbol, binds)
-    PUSH(surveyor->context, inner, *symbol);
-  for (int i = 0; binds.count && i < unbound.count; i++)
-    exprs_add_once(surveyor->context, &inner, unbound.items[i]);
-  for (int i = 0; i < e->count; i++)
-    find_ready(surveyor, level, e->operands[i], binds.count ? inner : unbound,
-               binds.count ? &inner_seen : seen, found);
-  if (e->op == OP_REDUCE && !expr_uses_any(e, unbound))
-    exprs_add_once(surveyor->context, found, e);
+static bool is_visited(void *level, Expr *e) {
+  return table_get(&level_of(level, e)->visited, e) != NULL;
 }
 
 static void visit_folds(Surveyor *surveyor, Level *level, Exprs roots) {
-  Table seen = {0};
-  Exprs found = {0};
-  EACH (root, roots)
-    find_ready(surveyor, level, *root, (Exprs){0}, &seen, &found);
+  Exprs found = ready_reductions(surveyor->context, roots, (Exprs){0}, (ScopeFacts){is_visited, NULL, level});
   Folds folds = derive_folds(surveyor->context, found);
   EACH (fold, folds)
     visit_fold(surveyor, level, *fold);

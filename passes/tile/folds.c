@@ -1,6 +1,7 @@
 // Emits reductions: a loop nest for each fold, whose step moves the pivots, repairs the other states, and
 // takes in one tile by a reduce or a dot. A reduction over whole indices is one such step, with no loop.
 #include "passes/algebra/fold.h"
+#include "passes/algebra/ready.h"
 #include "passes/tile/contraction.h"
 #include "passes/tile/tiler.h"
 
@@ -413,40 +414,19 @@ static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
 typedef struct {
   Tiler *tiler;
   Scope *scope;
-  Exprs found;
 } Search;
 
-static void find_reductions(Search *search, Expr *e, Exprs unbound, Table *seen) {
-  Context *context = search->tiler->context;
-  if (table_get(seen, e))
-    return;
-  table_set(context, seen, e, e);
-  bool is_ready = !expr_uses_any(e, unbound);
-  if (is_ready && table_get(&home_of(search->scope, e)->values, e))
-    return;
-  Exprs binds = e->op == OP_REDUCE ? reduce_indices(e)
-                : e->op == OP_SCAN ? (Exprs){e->operands + 2, 1, 1}
-                                   : (Exprs){0};
-  Exprs inner = {0};
-  Table inner_seen = {0};
-  EACH (symbol, binds)
-    if (e->op == OP_SCAN || tiling_of(search->tiler, *symbol)->walk != WALK_WHOLE)
-      PUSH(context, inner, *symbol);
-  bool opens = inner.count > 0;
-  for (int i = 0; opens && i < unbound.count; i++)
-    exprs_add_once(context, &inner, unbound.items[i]);
-  for (int i = 0; i < e->count; i++)
-    find_reductions(search, e->operands[i], opens ? inner : unbound, opens ? &inner_seen : seen);
-  if (e->op == OP_REDUCE && opens && is_ready)
-    exprs_add_once(context, &search->found, e);
+static bool is_emitted(void *state, Expr *e) {
+  return table_get(&home_of(((Search *)state)->scope, e)->values, e) != NULL;
+}
+
+static bool is_walked(void *state, Expr *index) {
+  return tiling_of(((Search *)state)->tiler, index)->walk != WALK_WHOLE;
 }
 
 void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound) {
-  Search search = {tiler, scope, {0}};
-  Table seen = {0};
-  EACH (root, roots)
-    find_reductions(&search, *root, unbound, &seen);
-  Folds folds = derive_folds(tiler->context, search.found);
+  ScopeFacts facts = {is_emitted, is_walked, &(Search){tiler, scope}};
+  Folds folds = derive_folds(tiler->context, ready_reductions(tiler->context, roots, unbound, facts));
   EACH (fold, folds)
     emit_fold(tiler, scope, *fold);
 }

@@ -1,0 +1,17 @@
+// Finds the reductions that one scope can evaluate, which is the list that derive_folds needs.
+#ifndef TESSEL_PASSES_ALGEBRA_READY_H
+#define TESSEL_PASSES_ALGEBRA_READY_H
+
+#include "ir/expr.h"
+
+typedef struct {
+  bool (*has_value)(void *state, Expr *e);     // the scope has evaluated it already
+  bool (*is_looped)(void *state, Expr *index); // NULL if every index is
+  void *state;
+} ScopeFacts;
+
+// The reductions under `roots` that need a loop, have no value yet, and use neither a symbol of `unbound` nor
+// one that a loop around them binds. Inner ones come first.
+Exprs ready_reductions(Context *context, Exprs roots, Exprs unbound, ScopeFacts scope);
+
+#endif
