@@ -11,7 +11,7 @@ mkdir -p "$out"
 {
   nvidia-smi --id=0 --query-gpu=name,driver_version --format=csv,noheader | sed 's/, /, driver /'
   "$python" -c 'import torch; print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")'
-} >"$out/machine.txt" &
+} >"$out/machine.txt"
 "$here/host_cost.sh" >"$out/host_cost.tsv"
 "$python" "$here/run.py" --out "$out/rows.tsv" ${einsums:+--einsums "$einsums"} \
   scoreboard sm80_ train_ novel_ tenth_ ablation_ host_call model_ \
