@@ -1,7 +1,8 @@
 """Hands rows to worker processes: many prepare at once, and then one at a time measures.
 
-An autotuned peer compiles for far longer than anything else, and needs the GPU only under `timing.exclusive`.
-So measuring does not wait for it: its worker's rows are put off until it is done.
+An autotuned peer compiles for far longer than anything else, and times its kernels under `timing.exclusive`.
+So measuring does not wait for it: its worker's rows are put off until it is done. Its first calls are not under
+that lock, and its compiler shares the processors.
 """
 
 import itertools

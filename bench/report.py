@@ -59,6 +59,7 @@ def share_of_floor(line: Line, copy_rate: float) -> str:
     if not is_timed(line) or line["floor_us"] == "-":
         return "-"
     share, modelled_rate = quotient(line, "floor_us", "tessel_us"), COPY_GBYTES_PER_S["H100"]
+    # The floor is memory's if moving the bytes accounts for it, to within the rounding of the results.
     is_bound_by_memory = share <= 1.02 * float(line["gbytes_per_s"]) / modelled_rate
     return f"{share * modelled_rate / copy_rate if is_bound_by_memory else share:.0%}"
 
