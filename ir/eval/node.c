@@ -126,6 +126,7 @@ static Value read_element(Evaluator *evaluator, Node *node) {
 typedef struct {
   Value total;   // or the best term
   double scaled; // of a logsumexp: the sum of exp(term - total)
+  double lost;   // of a float sum: what rounding has taken from the total
   int64_t count, position;
 } Tally;
 
@@ -146,6 +147,14 @@ static void add_exponential(Tally *tally, double term) {
   }
 }
 
+// Plain additions of many like terms all round one way, by more than a kernel in f64 may be wrong.
+static void add_compensated(Tally *tally, double term) {
+  double before = tally->total.real, sum = before + term;
+  if (isfinite(sum))
+    tally->lost += fabs(before) >= fabs(term) ? before - sum + term : term - sum + before;
+  tally->total.real = sum;
+}
+
 static Op joining_op(Reducer reducer) {
   switch (reducer) {
   case REDUCE_PRODUCT: return OP_MULTIPLY;
@@ -160,8 +169,8 @@ static Op joining_op(Reducer reducer) {
 static void add_term(Tally *tally, const Node *reduction, Value term) {
   Reducer reducer = reduction->e->reducer;
   Kind kind = reduction->operands[0]->e->kind;
-  if (reducer == REDUCE_SUM && kind == KIND_FLOAT) {
-    tally->total.real += term.real;
+  if ((reducer == REDUCE_SUM || reducer == REDUCE_MEAN) && kind == KIND_FLOAT) {
+    add_compensated(tally, term.real);
   } else if (reducer == REDUCE_LOGSUMEXP) {
     add_exponential(tally, term.real);
   } else if (reducer != REDUCE_ARGMAX && reducer != REDUCE_ARGMIN) {
@@ -177,7 +186,9 @@ static Value finish_tally(Context *context, const Tally *tally, const Expr *redu
   if (!tally->count)
     return constant_value(reducer_identity(context, reduction->reducer, reduction->kind));
   switch (reduction->reducer) {
-  case REDUCE_MEAN: return (Value){.real = tally->total.real / (double)tally->count};
+  case REDUCE_MEAN: return (Value){.real = (tally->total.real + tally->lost) / (double)tally->count};
+  case REDUCE_SUM:
+    return reduction->kind == KIND_FLOAT ? (Value){.real = tally->total.real + tally->lost} : tally->total;
   case REDUCE_LOGSUMEXP: return (Value){.real = tally->total.real + log(tally->scaled)};
   case REDUCE_ARGMAX:
   case REDUCE_ARGMIN: return (Value){.integer = tally->position};

@@ -399,3 +399,19 @@ def test_edge(tslc, name, device):
         np.testing.assert_allclose(
             got, want, rtol=case.tolerance if want.dtype.kind == "f" else 0, err_msg=key
         )
+
+
+@pytest.mark.parametrize(("reducer", "wanted"), [("sum", 7000.1), ("mean", 0.1)])
+def test_the_reference_adds_many_like_terms_without_drift(tslc, reducer, wanted):
+    source = tslc.write(f"op f(X: f64[N]) -> (Y: f64[]) {{ Y = {reducer}[i] X[i] }}")
+    tslc(
+        "run",
+        source,
+        "--device",
+        "ref",
+        "--in",
+        f"X={tslc.save('x.npy', np.full(70001, 0.1))}",
+        "--out",
+        "Y=y.npy",
+    )
+    assert tslc.load("y.npy") == pytest.approx(wanted, rel=1e-15, abs=0)
