@@ -1,5 +1,7 @@
 #include "cli/array.h"
 
+#include "cli/parallel.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -119,9 +121,10 @@ const char *array_value_string(Context *context, const Array *array, int64_t pos
   }
 }
 
-// SplitMix64.
+// SplitMix64, whose state only counts, so that a thread can start anywhere in the sequence.
+#define RANDOM_STEP 0x9E3779B97F4A7C15U
 static uint64_t next_random(uint64_t *state) {
-  uint64_t bits = *state += 0x9E3779B97F4A7C15U;
+  uint64_t bits = *state += RANDOM_STEP;
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
   return bits ^ bits >> 31;
@@ -133,20 +136,31 @@ static double next_normal(uint64_t *state) {
   return sqrt(-2 * log(radius)) * cos(2 * M_PI * turn);
 }
 
-static void randomise_floats(Context *context, Array *array, uint64_t *state) {
-  uint64_t *pool = NEW_ARRAY(context, uint64_t, POOL_SIZE);
-  for (int64_t position = 0; position < array->count; position++) {
-    if (position < POOL_SIZE)
-      pool[position] = float_to_bits(array->type, next_normal(state));
-    array_set_bits(array, position,
-                   pool[position < POOL_SIZE ? (uint64_t)position : next_random(state) % POOL_SIZE]);
+typedef struct {
+  Array *array;
+  uint64_t *pool, state;
+} Drawing;
+
+static void draw_from_pool(void *argument, Slice slice) {
+  const Drawing *drawing = argument;
+  uint64_t state = drawing->state + (uint64_t)(slice.first - POOL_SIZE) * RANDOM_STEP;
+  for (int64_t position = slice.first; position < slice.end; position++)
+    array_set_bits(drawing->array, position, drawing->pool[next_random(&state) % POOL_SIZE]);
+}
+
+static void randomise_floats(Context *context, Array *array, uint64_t state) {
+  Drawing drawing = {array, NEW_ARRAY(context, uint64_t, POOL_SIZE), state};
+  for (int64_t position = 0; position < smaller(array->count, POOL_SIZE); position++) {
+    drawing.pool[position] = float_to_bits(array->type, next_normal(&drawing.state));
+    array_set_bits(array, position, drawing.pool[position]);
   }
+  for_each_slice(POOL_SIZE, array->count, draw_from_pool, &drawing);
 }
 
 void array_randomise(Context *context, Array *array, uint64_t seed, int64_t subscript_bound) {
   uint64_t state = next_random(&seed);
   if (type_kind(array->type) == KIND_FLOAT) {
-    randomise_floats(context, array, &state);
+    randomise_floats(context, array, state);
     return;
   }
   int64_t bound = array->type == TYPE_BOOL ? 2 : 256;

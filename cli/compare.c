@@ -1,5 +1,7 @@
 #include "cli/compare.h"
 
+#include "cli/parallel.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -42,32 +44,59 @@ static double decode(const double *table, const Array *array, int64_t position) 
   return table ? table[((const uint16_t *)array->data)[position]] : array_real(array, position);
 }
 
-static Comparison compare_floats(Context *context, const Array *got, const Array *want, double tolerance) {
-  const double *table = decoding_table(context, want->type);
-  long double error_squares = 0, value_squares = 0;
-  double worst_excess = -INFINITY;
-  int64_t worst = 0, finite_count = 0;
-  for (int64_t position = 0; position < want->count; position++) {
-    double wanted = decode(table, want, position), value = decode(table, got, position);
-    if (!isfinite(wanted) != !isfinite(value))
-      return (Comparison){describe(context, got, want, position), INFINITY};
-    if (!isfinite(wanted))
-      continue;
-    double error = fabs(value - wanted), excess = error - 4 * tolerance * fabs(wanted);
-    error_squares += (long double)error * error;
-    value_squares += (long double)wanted * wanted;
-    finite_count++;
-    if (excess > worst_excess) {
-      worst_excess = excess;
-      worst = position;
-    }
+typedef struct {
+  long double error_squares, value_squares;
+  // Of an error over its own value's allowance; infinite if only one of the two is finite.
+  double worst_excess;
+  int64_t worst, finite_count;
+} Errors;
+
+typedef struct {
+  const Array *got, *want;
+  const double *table;
+  double tolerance;
+  Errors errors[MOST_SLICES];
+} Comparer;
+
+static void add_errors(Errors *total, Errors more) {
+  total->error_squares += more.error_squares;
+  total->value_squares += more.value_squares;
+  total->finite_count += more.finite_count;
+  if (more.worst_excess > total->worst_excess) {
+    total->worst_excess = more.worst_excess;
+    total->worst = more.worst;
   }
-  if (error_squares == 0)
+}
+
+static void measure_errors(void *state, Slice slice) {
+  Comparer *comparer = state;
+  Errors total = {.worst_excess = -INFINITY};
+  for (int64_t position = slice.first; position < slice.end; position++) {
+    double wanted = decode(comparer->table, comparer->want, position),
+           value = decode(comparer->table, comparer->got, position), error = fabs(value - wanted);
+    if (!isfinite(wanted) != !isfinite(value))
+      add_errors(&total, (Errors){.worst_excess = INFINITY, .worst = position});
+    else if (isfinite(wanted))
+      add_errors(&total, (Errors){(long double)error * error, (long double)wanted * wanted,
+                                  error - 4 * comparer->tolerance * fabs(wanted), position, 1});
+  }
+  comparer->errors[slice.number] = total;
+}
+
+static Comparison compare_floats(Context *context, const Array *got, const Array *want, double tolerance) {
+  Comparer comparer = {got, want, decoding_table(context, want->type), .tolerance = tolerance};
+  Errors total = {.worst_excess = -INFINITY};
+  int slices = for_each_slice(0, want->count, measure_errors, &comparer);
+  for (int i = 0; i < slices; i++)
+    add_errors(&total, comparer.errors[i]);
+  if (total.worst_excess == INFINITY)
+    return (Comparison){describe(context, got, want, total.worst), INFINITY};
+  if (total.error_squares == 0)
     return (Comparison){0};
-  double relative_error = (double)sqrtl(error_squares / value_squares);
-  bool agrees =
-      relative_error <= tolerance && worst_excess <= 8 * tolerance * sqrtl(value_squares / finite_count);
-  return (Comparison){agrees ? NULL : describe(context, got, want, worst), relative_error};
+  double relative_error = (double)sqrtl(total.error_squares / total.value_squares);
+  bool agrees = relative_error <= tolerance &&
+                total.worst_excess <= 8 * tolerance * sqrtl(total.value_squares / total.finite_count);
+  return (Comparison){agrees ? NULL : describe(context, got, want, total.worst), relative_error};
 }
 
 Comparison compare_arrays(Context *context, const Array *got, const Array *want, double tolerance) {

@@ -2,11 +2,11 @@
 #include "cli/device.h"
 #include "cli/file.h"
 #include "cli/json.h"
+#include "cli/parallel.h"
 #include "cli/trial.h"
 
 #include <math.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +18,6 @@ enum {
   DEFAULT_BUDGET_SECONDS = 30,
   DEFAULT_CANDIDATES = 64,
   MOST_CANDIDATES = 10000,
-  LARGEST_BATCH = 16,
   // A candidate hangs once it has taken this long, and this many times as long as the first that ran.
   PATIENCE_SECONDS = 2,
   PATIENCE_FACTOR = 10,
@@ -199,13 +198,6 @@ static int catch_interrupts(void) {
   return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-static int batch_size(void) {
-  cpu_set_t processors;
-  return sched_getaffinity(0, sizeof processors, &processors)
-             ? 1
-             : (int)smaller(CPU_COUNT(&processors), LARGEST_BATCH);
-}
-
 static void finish_file(Context *context, PendingFile *file, const char *text) {
   pending_write(context, file, text, strlen(text));
   pending_commit(context, file);
@@ -217,12 +209,13 @@ void command_tune(Invocation *call) {
   int limit = parse_limit(call);
   check_device_flag(call);
   Workload workload = workload_create(call);
-  Tuner tuner = {.trials = {.call = call, .workload = &workload, .baseline = -1, .batch = batch_size()},
-                 .signals = catch_interrupts(),
-                 .deadline = start + budget,
-                 .best = -1,
-                 .patience = fmax(PATIENCE_SECONDS, budget / 2),
-                 .log = {.context = context}};
+  Tuner tuner = {
+      .trials = {.call = call, .workload = &workload, .baseline = -1, .batch = usable_processors()},
+      .signals = catch_interrupts(),
+      .deadline = start + budget,
+      .best = -1,
+      .patience = fmax(PATIENCE_SECONDS, budget / 2),
+      .log = {.context = context}};
   // Opened first, so that a bad path does not cost the whole budget.
   PendingFile *result = pending_open(context, call->flags.output);
   PendingFile *log = call->flags.log ? pending_open(context, call->flags.log) : NULL;

@@ -3,6 +3,7 @@
 #include "tests/harness/harness.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { LENGTH = 1000 };
 
@@ -27,6 +28,25 @@ static const struct {
     {1, INFINITY, 1, 1, "at [999] it is inf, not 1"},
     {1, 1, 1, -INFINITY, "at [999] it is 1, not -inf"},
 };
+
+TEST(a_fault_is_found_in_any_slice_of_a_long_array) {
+  enum { LONG = 1000003 };
+  Context *context = context_create();
+  Array *arrays[2];
+  for (int i = 0; i < 2; i++) {
+    arrays[i] = array_create(context, "row", TYPE_F32, &(tsl_shape){1, {LONG}}, false);
+    array_randomise(context, arrays[i], 7, 0);
+  }
+  ck_assert_ptr_null(compare_arrays(context, arrays[0], arrays[1], 1e-5).fault);
+  for (int position = LONG - 1; position > 0; position -= 250000) {
+    uint64_t bits = float_to_bits(TYPE_F32, array_real(arrays[1], position));
+    array_set_bits(arrays[0], position, float_to_bits(TYPE_F32, 9));
+    const char *fault = compare_arrays(context, arrays[0], arrays[1], 1e-5).fault;
+    ck_assert_ptr_nonnull(strstr(fault, format_string(context, "at [%d] it is 9,", position)));
+    array_set_bits(arrays[0], position, bits);
+  }
+  context_destroy(context);
+}
 
 TEST_EACH(rounding_passes_and_faults_are_located, COUNT_OF(cases)) {
   Context *context = context_create();
