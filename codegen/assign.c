@@ -1,6 +1,6 @@
 // Assignments to tiles, and stores to memory.
+#include "codegen/box_stores.h"
 #include "codegen/fragments.h"
-#include "codegen/generator.h"
 #include "codegen/pairs.h"
 
 // Threads that are short of registers take this many vectors at a time.
@@ -67,22 +67,37 @@ static void shift_lanes(Frame *frame, const Layout *rest, Scalar number) {
   }
 }
 
+typedef struct {
+  Layout piece, rest;
+  int count;
+} Pieces;
+
+static Pieces *pieces_of(Context *context, const Layout *layout) {
+  Pieces *pieces = NEW(context, Pieces);
+  const Digit *first = layout->digits.items;
+  int vector = first && first->holder == HOLDER_REGISTER && first->stride == 1 ? first->size : 1;
+  pieces->count = cut_into_pieces(context, layout, (int)larger(PIECE_VECTORS * vector, 16), &pieces->piece,
+                                  &pieces->rest);
+  return pieces;
+}
+
+static Frame frame_of_piece(Generator *generator, const Pieces *pieces, LLVMValueRef number) {
+  Frame frame = frame_for(generator, &pieces->piece);
+  shift_lanes(&frame, &pieces->rest, (Scalar){.base = number, .multiple = 1, .limit = pieces->count});
+  return frame;
+}
+
 // Runs `work` on a frame for each piece of the statement's layout, in a loop if it is long and `is_cut`.
 static void in_pieces(Generator *generator, const Statement *s, bool is_cut,
                       void (*work)(Frame *, const Statement *)) {
-  Layout piece = {0}, rest = {0};
-  const Digit *first = s->layout->digits.items;
-  int vector = first && first->holder == HOLDER_REGISTER && first->stride == 1 ? first->size : 1;
-  int pieces = is_cut ? cut_into_pieces(generator->context, s->layout,
-                                        (int)larger(PIECE_VECTORS * vector, 16), &piece, &rest)
-                      : 1;
-  Frame frame = frame_for(generator, pieces > 1 ? &piece : s->layout);
-  if (pieces == 1) {
+  const Pieces *pieces = pieces_of(generator->context, s->layout);
+  Frame frame = frame_for(generator, s->layout);
+  if (!is_cut || pieces->count == 1) {
     work(&frame, s);
     return;
   }
-  Loop loop = begin_loop(generator, word_constant(generator, 0), word_constant(generator, pieces));
-  shift_lanes(&frame, &rest, (Scalar){.base = loop.counter, .multiple = 1, .limit = pieces});
+  Loop loop = begin_loop(generator, word_constant(generator, 0), word_constant(generator, pieces->count));
+  frame = frame_of_piece(generator, pieces, loop.counter);
   work(&frame, s);
   end_loop(generator, loop, NULL);
 }
@@ -154,6 +169,15 @@ static void store_piece(Frame *frame, const Statement *s) {
     add_elements(generator, to, values);
   else
     store_elements(generator, to, type_kind(type), values);
+}
+
+int count_store_pieces(Context *context, const Statement *s) {
+  return pieces_of(context, s->layout)->count;
+}
+
+void store_one_piece(Generator *generator, const Statement *s, LLVMValueRef number) {
+  Frame frame = frame_of_piece(generator, pieces_of(generator->context, s->layout), number);
+  store_piece(&frame, s);
 }
 
 // Beside a dot's accumulators there is no room for the addresses of a whole tile.

@@ -148,3 +148,7 @@ LLVMValueRef special_register(Generator *generator, const char *name) {
 LLVMValueRef is_first_lane(Generator *generator) {
   return scalar_is_negative(generator, scalar_add(generator, generator->lane, scalar_constant(-1)));
 }
+
+LLVMValueRef warp_is_below(Generator *generator, int count) {
+  return scalar_is_negative(generator, scalar_add(generator, generator->warp, scalar_constant(-count)));
+}

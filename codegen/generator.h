@@ -28,6 +28,8 @@ typedef struct {
   int count, capacity, generation;
 } Numbering;
 
+typedef struct Outbox Outbox;
+
 typedef struct {
   Context *context;
   Emitter *emitter;
@@ -41,6 +43,8 @@ typedef struct {
   RingState *rings, *fillings; // a role that does both is further on in filling than in reading
   Scalar lane, warp;           // the warp counts from the first of its role, through all the blocks of a tile
   Scalar shared;               // the address of shared memory
+  Outbox *outbox;              // where a deferred store waits, if there is one
+  LLVMValueRef evict_first;    // a cache policy, once one is needed
   int warps;                   // of the role being generated, in one block
   int blocks;                  // that share a tile
   bool has_dots, has_wgmma;
@@ -104,6 +108,7 @@ const char *operand_list(Generator *generator, int first, int count);
 void barrier_among_warps(Generator *generator);
 LLVMValueRef special_register(Generator *generator, const char *name);
 LLVMValueRef is_first_lane(Generator *generator);
+LLVMValueRef warp_is_below(Generator *generator, int count);
 
 // evaluate.c
 Frame frame_for(Generator *generator, const Layout *layout);
@@ -145,12 +150,15 @@ typedef struct {
   int count;
   Type type;
   bool is_shared;
-  bool is_fresh; // the launch before may still have been writing it when this one started
-  int widest;    // in bytes
+  bool is_fresh;       // the launch before may still have been writing it when this one started
+  int widest;          // in bytes
+  LLVMValueRef policy; // for the cache, or NULL
   // A load of narrow integers may give each plus `addend`, as a float.
   bool gives_floats;
   int addend;
 } Transfer;
+// The operand of a cache hint for reads of the tensor, or NULL if they take none.
+LLVMValueRef cache_policy(Generator *generator, const Tensor *tensor);
 Transfer global_transfer(Frame *frame, Expr *read, Expr *condition);
 Transfer shared_transfer(Frame *frame, const Tile *tile);
 void load_elements(Generator *generator, Transfer transfer, Scalar *results);
@@ -191,10 +199,9 @@ void initialise_barriers(Generator *generator);
 void start_rings(Generator *generator);
 // assign.c: an assignment to shared memory; it may complete asynchronously if its tile has a ring.
 void fill_shared(Generator *generator, const Statement *s);
-// tma.c
-void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier, int receivers);
-void store_boxes(Generator *generator, const Statement *s);
-void prefetch_maps(Generator *generator, Block statements);
+// assign.c: a store from shared memory, a few vectors of each thread at a time.
+int count_store_pieces(Context *context, const Statement *s);
+void store_one_piece(Generator *generator, const Statement *s, LLVMValueRef number);
 
 // exchange.c: values between threads
 LLVMValueRef combine_values(Generator *generator, Reducer reducer, Kind kind, LLVMValueRef a, LLVMValueRef b);

@@ -1,4 +1,6 @@
-#include "codegen/generator.h"
+#include "codegen/box_stores.h"
+#include "codegen/outbox.h"
+#include "codegen/tma.h"
 
 #include <string.h>
 
@@ -135,7 +137,12 @@ static void generate_statement(Generator *generator, const Statement *s) {
   case STATEMENT_JOIN: generate_join(generator, s); break;
   case STATEMENT_SCAN: generate_scan(generator, s); break;
   case STATEMENT_DOT: generate_dot(generator, s); break;
-  case STATEMENT_STORE: generate_store(generator, s); break;
+  case STATEMENT_STORE:
+    if (s->deferred)
+      hold_store(generator);
+    else
+      generate_store(generator, s);
+    break;
   case STATEMENT_LOOP:
     if (loaded_test(generator, s))
       generate_sieved_loop(generator, s, loaded_test(generator, s));
@@ -147,6 +154,8 @@ static void generate_statement(Generator *generator, const Statement *s) {
   case STATEMENT_COPY: generate_copy(generator, s); break;
   case STATEMENT_ACQUIRE: generate_acquire(generator, s); break;
   case STATEMENT_RELEASE: generate_release(generator, s); break;
+  case STATEMENT_SEND: generate_send(generator); break;
+  case STATEMENT_FLUSH: generate_flush(generator); break;
   case STATEMENT_WAIT: generate_wait(generator, s); break;
   case STATEMENT_TAKE_TURN: take_turn(generator); break;
   case STATEMENT_PASS_TURN: pass_turn(generator); break;
@@ -169,10 +178,6 @@ static void set_registers(Generator *generator, const char *direction, int count
            0);
 }
 
-static LLVMValueRef warp_is_below(Generator *generator, int count) {
-  return scalar_is_negative(generator, scalar_add(generator, generator->warp, scalar_constant(-count)));
-}
-
 // TMA needs only one of the copying warps.
 static int busy_copy_warps(const Kernel *kernel) {
   EACH (ring, kernel->rings)
@@ -187,6 +192,7 @@ static void generate_copier(Generator *generator) {
   set_registers(generator, "dec", kernel->copy_registers);
   generator->warps = kernel->copy_warps;
   LLVMBasicBlockRef after = begin_if(generator, warp_is_below(generator, busy_copy_warps(kernel)));
+  generator->warp.limit = busy_copy_warps(kernel);
   start_rings(generator);
   generate_block(generator, kernel->copier);
   if (busy_copy_warps(kernel) > 1 && kernel->target->async_copy)
@@ -199,19 +205,17 @@ static void generate_computer(Generator *generator, Block statements) {
   set_registers(generator, "inc", generator->kernel->compute_registers);
   generator->warps = generator->kernel->schedule->knobs[KNOB_WARPS];
   start_rings(generator);
+  open_outbox(generator, statements);
   bool has_turns = block_holds(generator->kernel->body, STATEMENT_TAKE_TURN);
   if (has_turns)
     start_turns(generator);
   generate_block(generator, generator->kernel->body);
   if (has_turns)
     end_turns(generator);
-  bool sends_boxes = false;
-  EACH (s, statements)
-    sends_boxes = sends_boxes || (*s)->boxes;
-  // Shared memory must outlive the stores that read it.
-  if (sends_boxes)
-    effect(generator, "cp.async.bulk.wait_group.read 0;", NULL, 0);
-  // And it must outlive the other blocks' arrivals at its barriers.
+  if (generator->outbox)
+    generate_flush(generator);
+  await_box_stores(generator, statements);
+  // Shared memory must outlive the other blocks' arrivals at its barriers.
   if (generator->kernel->schedule->knobs[KNOB_MULTICAST] > 1)
     await_cluster(generator);
 }

@@ -1,6 +1,6 @@
 // The handover between copying and computing warps. Each stage of a ring has a barrier that completes when
 // the stage is full, and one that completes when every computing warp has released it.
-#include "codegen/generator.h"
+#include "codegen/tma.h"
 
 enum { FULL, EMPTY };
 
@@ -90,11 +90,19 @@ void arrive_at_barrier(Generator *generator, LLVMValueRef barrier, LLVMValueRef 
          (LLVMValueRef[]){barrier, condition}, 2);
 }
 
+// ptxas knows that this is one lane. Under any other test it wraps each TMA in a loop over the active lanes.
+static LLVMValueRef is_elected(Generator *generator) {
+  LLVMValueRef elected = NULL;
+  inline_ptx(generator, "elect.sync _|$0, -1;", generator->emitter->i1, &elected, 1, false, NULL, 0, true);
+  return elected;
+}
+
 // Every block expects the bytes of a multicast, but only one asks for them.
 static void copy_by_tma(Generator *generator, const Statement *s, LLVMValueRef full) {
   int bytes = 0;
   EACH (copy, s->body)
     bytes += tile_bytes((*copy)->target);
+  LLVMBasicBlockRef done = begin_if(generator, is_elected(generator));
   effect(generator,
          format_string(generator->context, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], %d;", bytes),
          &full, 1);
@@ -110,6 +118,7 @@ static void copy_by_tma(Generator *generator, const Statement *s, LLVMValueRef f
     load_boxes(generator, *copy, full, blocks);
   if (after)
     end_if(generator, after);
+  end_if(generator, done);
 }
 
 static void copy_by_threads(Generator *generator, const Statement *s, LLVMValueRef full) {
@@ -124,8 +133,9 @@ void generate_copy(Generator *generator, const Statement *s) {
   RingState *reading = generator->rings;
   generator->rings = generator->fillings;
   LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
-  LLVMBasicBlockRef after =
-      s->ring->uses_tma ? begin_if(generator, is_first_holder(generator, &(Layout){0})) : NULL;
+  LLVMBasicBlockRef after = s->ring->uses_tma && generator->warp.limit > 1
+                                ? begin_if(generator, warp_is_below(generator, 1))
+                                : NULL;
   wait_for_barrier(generator, barrier_address(generator, s->ring, EMPTY, stage),
                    LLVMBuildXor(generator->builder, phase, word_constant(generator, 1), ""));
   (s->ring->uses_tma ? copy_by_tma : copy_by_threads)(generator, s,

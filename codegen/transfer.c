@@ -5,11 +5,28 @@
 
 #define MOST_ELEMENTS 32 // of one vector
 
+LLVMValueRef cache_policy(Generator *generator, const Tensor *tensor) {
+  if (!is_streamed(generator->kernel, tensor))
+    return NULL;
+  // One value for the whole kernel, so that loads which repeat stay equal.
+  if (!generator->evict_first) {
+    LLVMBasicBlockRef here = LLVMGetInsertBlock(generator->builder);
+    LLVMPositionBuilderBefore(generator->builder, LLVMGetBasicBlockTerminator(generator->entry));
+    inline_ptx(generator, "createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", generator->emitter->i64,
+               &generator->evict_first, 1, false, NULL, 0, false);
+    LLVMPositionBuilderAtEnd(generator->builder, here);
+  }
+  return generator->evict_first;
+}
+
 Transfer global_transfer(Frame *frame, Expr *read, Expr *condition) {
   const Kernel *kernel = frame->generator->kernel;
-  return (Transfer){global_accesses(frame, read, condition), frame->count, read->tensor->type,
+  return (Transfer){global_accesses(frame, read, condition),
+                    frame->count,
+                    read->tensor->type,
                     .is_fresh = frame->generator->launch->starts_early && read->tensor->role != TENSOR_INPUT,
-                    .widest = kernel->target->vectors ? widest_vector(kernel->memory, read->tensor) : 1};
+                    .widest = kernel->target->vectors ? widest_vector(kernel->memory, read->tensor) : 1,
+                    .policy = cache_policy(frame->generator, read->tensor)};
 }
 
 Transfer shared_transfer(Frame *frame, const Tile *tile) {
@@ -108,24 +125,44 @@ static const char *word_operands(Generator *generator, int first, int count) {
   return count > 1 ? operand_list(generator, first, count) : format_string(generator->context, "$%d", first);
 }
 
+// The parts of an instruction that only some accesses have.
+typedef struct {
+  const char *guard, *hint, *policy;
+} Extras;
+
+// Appends their operands to the `count` so far, which are numbered from `first`.
+static Extras add_extras(Generator *generator, LLVMValueRef predicate, LLVMValueRef policy,
+                         LLVMValueRef *operands, int first, int *count) {
+  Extras extras = {"", "", ""};
+  if (!is_always(predicate)) {
+    extras.guard = format_string(generator->context, "@$%d ", first + *count);
+    operands[(*count)++] = predicate;
+  }
+  if (policy) {
+    extras.hint = ".L2::cache_hint";
+    extras.policy = format_string(generator->context, ", $%d", first + *count);
+    operands[(*count)++] = policy;
+  }
+  return extras;
+}
+
 // A load from memory is pure, since no kernel reads what it writes; so LLVM merges those that repeat.
 static void load_vector(Generator *generator, Transfer transfer, Access access, int width,
                         LLVMValueRef *values) {
   int bytes = (int)ceil_divide((int64_t)width * type_bits(transfer.type), 8), count = (bytes + 3) / 4;
   const char *rest = NULL;
-  LLVMValueRef words[4],
-      operands[] = {address_operand(generator, transfer.type, access.address, &rest), access.predicate};
+  LLVMValueRef words[4], operands[3] = {address_operand(generator, transfer.type, access.address, &rest)};
+  int used = 1;
+  Extras extras = add_extras(generator, access.predicate, transfer.policy, operands, count, &used);
   Text text = {.context = generator->context};
   for (int i = 0; i < count && !is_always(access.predicate); i++)
     text_print(&text, "mov.b32 $%d, 0; ", i);
-  if (!is_always(access.predicate))
-    text_print(&text, "@$%d ", count + 1);
   // ptxas may move a read-only load above the wait for the launch before.
   const char *space = transfer.is_shared ? "shared" : transfer.is_fresh ? "global" : "global.nc";
-  text_print(&text, "ld.%s.%s %s, [$%d%s];", space, width_suffix(bytes), word_operands(generator, 0, count),
-             count, rest);
-  inline_ptx(generator, text_string(&text), generator->emitter->i32, words, count, false, operands,
-             2 - is_always(access.predicate), transfer.is_shared);
+  text_print(&text, "%sld.%s%s.%s %s, [$%d%s]%s;", extras.guard, space, extras.hint, width_suffix(bytes),
+             word_operands(generator, 0, count), count, rest, extras.policy);
+  inline_ptx(generator, text_string(&text), generator->emitter->i32, words, count, false, operands, used,
+             transfer.is_shared);
   if (type_bits(transfer.type) < 8 && width == 1) {
     Scalar shift = scalar_scaled(
         generator, scalar_resized(generator, scalar_modulo(generator, access.address, 2), false), 4);
@@ -160,14 +197,13 @@ void load_elements(Generator *generator, Transfer transfer, Scalar *results) {
 static void write_vector(Generator *generator, Transfer transfer, Access access, const char *instruction,
                          LLVMValueRef *operands, int count) {
   const char *rest = NULL;
+  int used = count + 1;
   operands[count] = address_operand(generator, transfer.type, access.address, &rest);
-  operands[count + 1] = access.predicate;
-  const char *guard =
-      is_always(access.predicate) ? "" : format_string(generator->context, "@$%d ", count + 1);
+  Extras extras = add_extras(generator, access.predicate, NULL, operands, 0, &used);
   effect(generator,
-         format_string(generator->context, "%s%s [$%d%s], %s;", guard, instruction, count, rest,
+         format_string(generator->context, "%s%s [$%d%s], %s;", extras.guard, instruction, count, rest,
                        word_operands(generator, 0, count)),
-         operands, count + 2 - is_always(access.predicate));
+         operands, used);
 }
 
 // Lone 16-bit floats are rounded in pairs all the same: ptxas serialises a wgmma whose results are not.
@@ -240,16 +276,17 @@ bool copy_asynchronously(Generator *generator, Transfer from, Transfer to) {
     Access source = vector_holding(from, vectors.firsts[v], vectors.width),
            target = vector_holding(to, vectors.firsts[v], vectors.width);
     const char *rests[2];
-    LLVMValueRef operands[] = {address_operand(generator, to.type, target.address, &rests[0]),
-                               address_operand(generator, from.type, source.address, &rests[1]),
-                               numbered_select(generator, source.predicate, word_constant(generator, bytes),
-                                               word_constant(generator, 0)),
-                               target.predicate};
+    LLVMValueRef operands[5] = {address_operand(generator, to.type, target.address, &rests[0]),
+                                address_operand(generator, from.type, source.address, &rests[1]),
+                                numbered_select(generator, source.predicate, word_constant(generator, bytes),
+                                                word_constant(generator, 0))};
+    int used = 3;
+    Extras extras = add_extras(generator, target.predicate, from.policy, operands, 0, &used);
     effect(generator,
-           format_string(generator->context, "%scp.async.%s.shared.global [$0%s], [$1%s], %d, $2;",
-                         is_always(target.predicate) ? "" : "@$3 ", bytes == VECTOR_BYTES ? "cg" : "ca",
-                         rests[0], rests[1], bytes),
-           operands, 4 - is_always(target.predicate));
+           format_string(generator->context, "%scp.async.%s.shared.global%s [$0%s], [$1%s], %d, $2%s;",
+                         extras.guard, bytes == VECTOR_BYTES ? "cg" : "ca", extras.hint, rests[0], rests[1],
+                         bytes, extras.policy),
+           operands, used);
   }
   return true;
 }

@@ -26,6 +26,8 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_PARTS] = {"parts", 1, 65536},
     [KNOB_BLOCKS] = {"blocks", 1, 8},
     [KNOB_MULTICAST] = {"multicast", 1, 2},
+    [KNOB_EVICT] = {"evict", 0, 1},
+    [KNOB_DEFER] = {"defer", 0, 1},
 };
 
 #define LARGEST_TILE (1 << 19)

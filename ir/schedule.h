@@ -45,6 +45,8 @@ typedef enum {
   KNOB_PARTS,      // blocks among which the split index is divided
   KNOB_BLOCKS,     // that share each tile, as a cluster: their warps divide it as those of one block would
   KNOB_MULTICAST,  // blocks, as a cluster, that take neighbouring tiles of the sweep and share their copies
+  KNOB_EVICT,      // 1: what is read once from a tensor too large for the cache is the first to leave it
+  KNOB_DEFER,      // 1: a tile's result leaves a piece at a time, in the steps of the next tile's loop
   KNOB_COUNT
 } Knob;
 

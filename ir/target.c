@@ -53,6 +53,7 @@ static const struct {
     {"persistence", offsetof(Target, persistence), true},
     {"splitting", offsetof(Target, splitting), true},
     {"repacking", offsetof(Target, repacking), true},
+    {"eviction", offsetof(Target, eviction), true},
 };
 
 const char *target_name(int number) {

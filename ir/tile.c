@@ -1,5 +1,12 @@
 #include "ir/tile.h"
 
+bool is_streamed(const Kernel *kernel, const Tensor *tensor) {
+  EACH (streamed, kernel->streamed)
+    if (*streamed == tensor)
+      return true;
+  return false;
+}
+
 const char *statement_word(StatementKind kind) {
   static const char *const words[] = {
 #define X(constant, word) word,
@@ -123,6 +130,16 @@ bool statement_touches(Context *context, const Statement *statement, const Tile 
     if (statement_touches(context, *inner, tile))
       return true;
   return false;
+}
+
+bool may_defer_store(Context *context, const Statement *store) {
+  const Tile *source = tile_read_by(store->value);
+  Exprs reads = statement_reads(
+      context, &(Statement){STATEMENT_STORE, .other = store->other, .condition = store->condition});
+  EACH (read, reads)
+    if (tile_read_by(*read))
+      return false;
+  return store->boxes || (source && source->shared && !source->ring);
 }
 
 bool reads_tiles(Context *context, Expr *e) {

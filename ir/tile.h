@@ -59,7 +59,9 @@ struct Ring {
   X(STATEMENT_ACQUIRE, "acquire") /* waits for the next stage of ring */                                     \
   X(STATEMENT_RELEASE,                                                                                       \
     "release")              /* gives the oldest stage back; if deferred, only when over `count` are held */  \
-  X(STATEMENT_WAIT, "wait") /* until at most `count` dots are in flight, which completes `tiles` */          \
+  X(STATEMENT_SEND, "send") /* the next piece of the deferred store, if any is left */                       \
+  X(STATEMENT_FLUSH, "flush") /* all that are left; the end of the kernel does so too */                     \
+  X(STATEMENT_WAIT, "wait")   /* until at most `count` dots are in flight, which completes `tiles` */        \
   X(STATEMENT_TAKE_TURN, "take_turn") /* waits until the group of warps before this one has passed it on */  \
   X(STATEMENT_PASS_TURN, "pass_turn") /* to the next group, in a circle */                                   \
   X(STATEMENT_BARRIER, "barrier")     /* orders shared memory among the computing warps */
@@ -87,7 +89,8 @@ struct Statement {
   Exprs axes;
   Reducer reducer;
   bool accumulates;
-  bool deferred; // of a reduction: each thread keeps its own share until a JOIN
+  bool deferred; // of a reduction: each thread keeps its own share until a JOIN. Of one store:
+                 // it happens in later SENDs and FLUSHes
   bool narrows;  // of a dot: its operands suit the tensor cores
   bool backward; // of a scan
   Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
@@ -115,6 +118,7 @@ typedef struct {
   Expr *step;  // of a loop of launches, or NULL
   Exprs lanes; // those that vary fastest in memory first
   Exprs windowed;
+  Tensors streamed; // whose data should be the first to leave the cache
   Tiles tiles;
   Block body; // one TILES statement
 
@@ -136,6 +140,8 @@ static inline bool kernel_has_queue(const Kernel *kernel) {
 static inline int filling_warps(const Kernel *kernel) {
   return kernel->copy_warps ? kernel->copy_warps : kernel->schedule->knobs[KNOB_WARPS];
 }
+
+bool is_streamed(const Kernel *kernel, const Tensor *tensor);
 
 const char *statement_word(StatementKind kind);
 
@@ -161,6 +167,9 @@ Exprs statement_lanes(Context *context, const Kernel *kernel, const Statement *s
 Exprs statement_reads(Context *context, const Statement *statement);
 // Whether the statement, or one inside it, reads or writes the tile.
 bool statement_touches(Context *context, const Statement *statement, const Tile *tile);
+// Whether the store could happen later: it goes by TMA or from a tile of its own in shared memory, to a place
+// that no tile decides.
+bool may_defer_store(Context *context, const Statement *store);
 bool reads_tiles(Context *context, Expr *e);
 // Every statement, each before those inside it.
 Block all_statements(Context *context, Block block);

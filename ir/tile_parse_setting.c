@@ -89,7 +89,7 @@ static Placement *parse_placement(Parser *parser, Tensor *tensor) {
   return placement;
 }
 
-static void parse_tensor(Parser *parser, Memory *memory, TensorRole role) {
+static void parse_tensor(Parser *parser, Kernel *kernel, TensorRole role) {
   Token name = parser->token;
   parse_name(parser);
   parser_expect(parser, ":");
@@ -97,19 +97,21 @@ static void parse_tensor(Parser *parser, Memory *memory, TensorRole role) {
   Tensor *tensor = parser_declare_tensor(parser, name, role, type, parse_integer_list(parser));
   tensor->declared |= parser_accept(parser, "declared");
   tensor->recurrent = parser_accept(parser, "recurrent");
+  if (parser_accept(parser, "streamed"))
+    PUSH(parser->context, kernel->streamed, tensor);
   if (role != TENSOR_INTERMEDIATE)
-    table_set(parser->context, &memory->placements, tensor, parse_placement(parser, tensor));
+    table_set(parser->context, &kernel->memory->placements, tensor, parse_placement(parser, tensor));
 }
 
-static Memory *parse_memory(Parser *parser) {
+static void parse_memory(Parser *parser, Kernel *kernel) {
   static const char *const roles[] = {
       [TENSOR_INPUT] = "input", [TENSOR_OUTPUT] = "output", [TENSOR_INTERMEDIATE] = "intermediate"};
   Context *context = parser->context;
-  Memory *memory = NEW(context, Memory);
+  Memory *memory = kernel->memory = NEW(context, Memory);
   *memory =
       (Memory){.context = context, .facts = facts_create(context, NULL), .guard = expr_bool(context, true)};
   while (!parser_accept(parser, "assume"))
-    parse_tensor(parser, memory,
+    parse_tensor(parser, kernel,
                  (TensorRole)parse_choice(parser, roles, COUNT_OF(roles), "a tensor or `assume`"));
   memory->assumes_layout = parser_accept(parser, "layout");
   parser_expect(parser, "[");
@@ -118,7 +120,6 @@ static Memory *parse_memory(Parser *parser) {
     facts_assume(context, memory->facts, fact);
     memory->guard = expr_and(context, memory->guard, fact);
   }
-  return memory;
 }
 
 void parse_kernel_setting(Parser *parser, Kernel *kernel) {
@@ -131,7 +132,7 @@ void parse_kernel_setting(Parser *parser, Kernel *kernel) {
   kernel->coarse = parser_accept(parser, "coarse");
   parse_knobs(parser, kernel);
   parse_symbols(parser);
-  kernel->memory = parse_memory(parser);
+  parse_memory(parser, kernel);
   if (parser_accept(parser, "step"))
     kernel->step = parse_binder(parser);
 }

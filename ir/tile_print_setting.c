@@ -141,16 +141,16 @@ static void print_placement(Printer *printer, const Placement *placement, const 
   text_print(printer->text, " inner %d alignment %d", placement->inner_axis, placement->alignment);
 }
 
-static void print_tensor(Printer *printer, Memory *memory, Tensor *tensor, Exprs nodes) {
+static void print_tensor(Printer *printer, const Kernel *kernel, Tensor *tensor, Exprs nodes) {
   static const char *const roles[] = {
       [TENSOR_INPUT] = "input", [TENSOR_OUTPUT] = "output", [TENSOR_INTERMEDIATE] = "intermediate"};
   bool is_intermediate = tensor->role == TENSOR_INTERMEDIATE;
   text_print(printer->text, "  %s %s: %s", roles[tensor->role], tensor->name, type_name(tensor->type));
   print_list(printer, tensor->shape);
-  text_print(printer->text, "%s%s", is_intermediate && tensor->declared ? " declared" : "",
-             tensor->recurrent ? " recurrent" : "");
+  text_print(printer->text, "%s%s%s", is_intermediate && tensor->declared ? " declared" : "",
+             tensor->recurrent ? " recurrent" : "", is_streamed(kernel, tensor) ? " streamed" : "");
   if (!is_intermediate)
-    print_placement(printer, placement_of(memory, tensor), tensor, nodes);
+    print_placement(printer, placement_of(kernel->memory, tensor), tensor, nodes);
   text_print(printer->text, "\n");
 }
 
@@ -173,7 +173,7 @@ void print_kernel_setting(Printer *printer, const Kernel *kernel) {
   print_target(printer->text, kernel);
   print_symbols(printer, inventory.nodes);
   EACH (tensor, inventory.tensors)
-    print_tensor(printer, kernel->memory, *tensor, inventory.nodes);
+    print_tensor(printer, kernel, *tensor, inventory.nodes);
   print_assumed(printer, kernel->memory, inventory.assumed);
   if (!kernel->step)
     return;

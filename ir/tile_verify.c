@@ -85,6 +85,25 @@ static void check_block(Verifier *verifier, Block block) {
   verifier->bound.count = outside;
 }
 
+static bool uses_outbox(const Statement *s) {
+  return s->kind == STATEMENT_SEND || s->kind == STATEMENT_FLUSH ||
+         (s->kind == STATEMENT_STORE && s->deferred);
+}
+
+static void check_deferral(Verifier *verifier) {
+  Block statements = all_statements(verifier->context, verifier->kernel->body);
+  int deferred = 0;
+  EACH (s, statements)
+    if ((*s)->kind == STATEMENT_STORE && (*s)->deferred)
+      expect(verifier, *s, (*s)->layout && may_defer_store(verifier->context, *s) && !deferred++,
+             "cannot be deferred");
+  EACH (s, statements)
+    expect(verifier, *s, !uses_outbox(*s) || deferred, "has no deferred store");
+  statements = all_statements(verifier->context, verifier->kernel->copier);
+  EACH (s, statements)
+    expect(verifier, *s, !uses_outbox(*s), "belongs to the computing warps");
+}
+
 static void verify(Context *context, const Kernel *kernel, bool is_machine, bool is_parsed) {
   Verifier verifier = {
       .context = context, .kernel = kernel, .is_machine = is_machine, .is_parsed = is_parsed};
@@ -93,6 +112,7 @@ static void verify(Context *context, const Kernel *kernel, bool is_machine, bool
     PUSH(context, verifier.bound, kernel->step);
   check_block(&verifier, kernel->copier);
   check_block(&verifier, kernel->body);
+  check_deferral(&verifier);
 }
 
 void verify_tile_ir(Context *context, const Kernel *kernel) {

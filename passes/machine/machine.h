@@ -11,6 +11,8 @@ const char *choose_units(Context *context, Kernel *kernel);
 const char *stage_reads(Context *context, Kernel *kernel);
 // Gives every other tile and statement a layout, and converts through shared memory where they disagree.
 const char *assign_layouts(Context *context, Kernel *kernel);
+// Issues the loads that follow an exchange among warps before it, so that memory is waited for once.
+const char *advance_loads(Context *context, Kernel *kernel);
 // Hands the copies into shared memory to warps of their own, through rings of buffers.
 const char *split_roles(Context *context, Kernel *kernel);
 // Where the schedule wants no such warps, makes each step of a loop copy for a later one.
@@ -25,6 +27,8 @@ const char *overlap_dots(Context *context, Kernel *kernel);
 const char *place_waits(Context *context, Kernel *kernel);
 // Keeps groups of warps out of step, so that they do not all want the same unit at once.
 const char *place_turns(Context *context, Kernel *kernel);
+// Keeps a result in registers until the next tile's dots are running, and sends it beside them.
+const char *defer_store(Context *context, Kernel *kernel);
 // Lays out shared memory and shares the registers between the roles.
 const char *allocate_resources(Context *context, Kernel *kernel);
 

@@ -40,7 +40,7 @@ static bool find_turn(Block body, Turn *turn) {
   int first = -1, last = -1;
   for (int i = 0; i < body.count; i++) {
     const Statement *s = body.items[i];
-    if (block_holds(s->body, STATEMENT_DOT) || (s->kind == STATEMENT_RELEASE && s->deferred))
+    if (block_holds(s->body, STATEMENT_DOT))
       return false;
     first = first < 0 && is_asynchronous(s) ? i : first;
     last = is_asynchronous(s) ? i : last;

@@ -286,6 +286,21 @@ static bool pair_blocks(Model *model) {
   return true;
 }
 
+// Reads that leave the cache first spare what is in it, such as lines that would have to be written back. But
+// large writes push those out anyway, and over a long stream such reads are a little slower. A scatter always
+// has its target to keep.
+static bool gains_by_eviction(const Model *model, double bytes) {
+  double cache = model->target->cache_bytes, written = 0;
+  bool scatters = false;
+  EACH (item, model->survey->items)
+    if (item->kind == ITEM_WRITE) {
+      written += item->tensor_bytes;
+      scatters = scatters || item->is_gather;
+    }
+  return model->target->eviction &&
+         (scatters || (written < USABLE_CACHE * cache && bytes < SHORT_STREAM * cache));
+}
+
 Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) {
   double rounds[survey->sites.count];
   Model model = {.target = setting->target,
@@ -312,5 +327,7 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
   result.whole = model.whole;
   result.blocks = model.blocks;
   (has_dots ? estimate_with_dots : estimate_without_dots)(&model, &result);
+  if (choice->knobs[KNOB_EVICT] < 0)
+    choice->knobs[KNOB_EVICT] = gains_by_eviction(&model, result.bytes);
   return result;
 }

@@ -10,6 +10,7 @@
 #define MOST_STAGES 8
 // The instructions that lazy rescaling must spare to pay for its branch.
 #define LAZY_BREAK_EVEN 34
+#define LONG_STREAM 12 // steps
 
 // The fewest stages that will do come first, then the staging of stores, then a second buffer for the next
 // tile's first operands, and then more stages, but no more than a block has steps for.
@@ -43,7 +44,7 @@ static double registers_on_offer(const Model *model) {
 }
 
 // Overlap is chosen if its registers are there, and prefetching if they are not.
-static bool spend_registers(const Tally *tally) {
+static bool spend_registers(Tally *tally) {
   const Model *model = tally->model;
   int *knobs = model->choice->knobs;
   double needed =
@@ -58,16 +59,35 @@ static bool spend_registers(const Tally *tally) {
   if (knobs[KNOB_PREFETCH] < 0)
     knobs[KNOB_PREFETCH] = needed > registers_on_offer(model) && !model->target->register_handover &&
                            !tally->needs_copier && knobs[KNOB_STAGES] > 1;
+  tally->spare_registers = registers_on_offer(model) - needed;
   return needed <= registers_on_offer(model) && (!model->is_general || tally->registers <= 100) &&
          !(knobs[KNOB_PREFETCH] && tally->uses_wgmma);
 }
 
-// Two groups that await every dot may fall into step, unless a rotated loop already keeps the units busy.
+// Whether its dots run back to back, from step to step.
+static bool is_stream(const Tally *tally) {
+  return tally->model->target->wgmma && tally->handovers < tally->rounds / 2;
+}
+
+// A result waits in registers if TMA is to store it, else in the shared memory where it is turned.
+static bool gains_by_deferring(const Tally *tally) {
+  const Model *model = tally->model;
+  bool has_room = tally->boxed_stores > 0 ? tally->store_bytes / 4 / model->threads <= tally->spare_registers
+                                          : tally->awkward_stores > 0 && tally->stages_stores;
+  return has_room && model->choice->knobs[KNOB_PERSISTENT] && tally->uses_wgmma && is_stream(tally) &&
+         model->target->overlap && !model->is_general;
+}
+
+// Groups may fall into step. Where they await every dot, that leaves the units idle by turns. Where dots
+// stream, three groups drift apart until some starve, unless short loops soon bring them together again.
 static bool gains_by_turns(const Tally *tally) {
   const int *knobs = tally->model->choice->knobs;
-  return tally->uses_wgmma && knobs[KNOB_WARPS] == 2 * GROUP_WARPS && knobs[KNOB_RESIDENT] == 1 &&
-         !knobs[KNOB_OVERLAP] && knobs[KNOB_STAGES] > 1 && tally->stage_rounds > 1 &&
-         tally->handovers >= tally->rounds && tally->specials > 0 && tally->barriers == 0;
+  if (!tally->uses_wgmma || knobs[KNOB_RESIDENT] > 1 || knobs[KNOB_STAGES] < 2 || tally->stage_rounds <= 1)
+    return false;
+  if (is_stream(tally))
+    return knobs[KNOB_WARPS] > 2 * GROUP_WARPS && tally->rounds >= LONG_STREAM * tally->handovers;
+  return knobs[KNOB_WARPS] == 2 * GROUP_WARPS && !knobs[KNOB_OVERLAP] && tally->handovers >= tally->rounds &&
+         (tally->specials > 0 || tally->chain_registers > 0) && tally->barriers == 0;
 }
 
 // The cycles of a tile for one instruction of each thread.
@@ -95,9 +115,9 @@ static Demand computing(const Tally *tally, double resident) {
   double exposed = groups * resident < 2   ? EXPOSED_ALONE
                    : groups * resident < 3 ? EXPOSED_IN_PAIRS
                                            : EXPOSED_IN_THREES;
-  exposed *= knobs[KNOB_OVERLAP] && tally->has_chain ? EXPOSED_BY_OVERLAP
-             : knobs[KNOB_TURNS]                     ? EXPOSED_BY_TURNS
-                                                     : 1;
+  exposed *= knobs[KNOB_OVERLAP] && tally->has_chain  ? EXPOSED_BY_OVERLAP
+             : knobs[KNOB_TURNS] && !is_stream(tally) ? EXPOSED_BY_TURNS
+                                                      : 1;
   return (Demand){fmax(dots, elementwise) + exposed * fmin(dots, elementwise),
                   dots > elementwise ? "the units that run its dots" : "elementwise work between its dots"};
 }
@@ -106,7 +126,8 @@ static Demand computing(const Tally *tally, double resident) {
 static double idle_cycles(const Tally *tally, double resident) {
   double storing = tally->boxed_stores * (tally->stages_stores ? BOXED_STORE_BYTE : CRAMPED_STORE_BYTE) +
                    tally->plain_stores * STORE_BYTE + tally->turned_stores * TURNED_POINT +
-                   (tally->stages_stores ? 0 : tally->awkward_stores * SCATTERED_POINT);
+                   (tally->stages_stores ? 0 : tally->awkward_stores * SCATTERED_POINT) + tally->store_stalls;
+  storing *= tally->model->choice->knobs[KNOB_DEFER] ? EXPOSED_BY_DEFERRING : 1;
   return (tally->tile_instructions + MASK_INSTRUCTIONS * tally->masking) * issue_interval(tally, resident) +
          tally->stalls + storing + tally->barriers * DOT_BARRIER + tally->loose_loads * LOOSE_LOAD +
          (tally->doubles_outer ? 0 : FIRST_OPERAND_WAIT) +
@@ -116,7 +137,7 @@ static double idle_cycles(const Tally *tally, double resident) {
 // The cycles that one tile keeps a multiprocessor busy, when so many blocks share it.
 static double tile_cycles(const Tally *tally, double resident, const char **limit) {
   const Model *model = tally->model;
-  double held = model->target->wgmma && tally->handovers < tally->rounds / 2 ? HELD_BY_STREAM : HELD_BY_STEP;
+  double held = is_stream(tally) ? HELD_BY_STREAM : HELD_BY_STEP;
   double in_flight = fmax(model->choice->knobs[KNOB_STAGES] - held, 0.25) * resident;
   double fetching =
       (tally->moved - tally->multicast) / (DOT_CACHE_RATE * model->target->cache_bytes_per_cycle);
@@ -161,6 +182,8 @@ void estimate_with_dots(Model *model, Estimate *result) {
     knobs[KNOB_TURNS] = gains_by_turns(&tally);
   if (knobs[KNOB_LAZY] < 0)
     knobs[KNOB_LAZY] = tally.spared > LAZY_BREAK_EVEN;
+  if (knobs[KNOB_DEFER] < 0)
+    knobs[KNOB_DEFER] = gains_by_deferring(&tally);
   double each = model->blocks / target->processors, us = 1 / (DOT_CLOCK * target->cycles_per_us);
   const char *limit = NULL;
   double cycles = tile_cycles(&tally, fmin(knobs[KNOB_RESIDENT], ceil(each)), &limit);

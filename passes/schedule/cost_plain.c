@@ -9,6 +9,7 @@
 #define MOST_THREADS 2048
 #define MOST_BLOCKS 32
 #define LONG_FUNCTION 20 // instructions
+#define TIGHT_MARGIN 0.03
 
 typedef struct {
   const Model *model;
@@ -89,8 +90,12 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
                 (element < 4 ? share * UNPACK_INSTRUCTIONS : 0) + (turns ? TURN_INSTRUCTIONS * share : 0));
   tally->wavefronts += rounds * (vectors * fmax(fmin(lines, lanes), fmax(lanes * vector * element / 128, 1)) +
                                  (turns ? share : 0));
-  tally->moved += rounds * moved_bytes(model, item) *
-                  (item->kind == ITEM_WRITE ? 1 + (run / vector - 1) * PIECEMEAL_WRITE : 1);
+  double visits = run / vector;
+  if (has_inner && !turns)
+    visits = fmax(visits, fmin(32 / (together * element) * run / vector,
+                               ways(tally, axis_bit(item->inner), HOLDER_REGISTER) / vector));
+  tally->moved +=
+      rounds * moved_bytes(model, item) * (item->kind == ITEM_WRITE ? 1 + (visits - 1) * PIECEMEAL_WRITE : 1);
   tally->stalls += turns ? rounds * PLAIN_BARRIER : 0;
   tally->shared_bytes += turns ? tile_points(model, item->axes) * element : 0;
   tally->code += 4 * vectors;
@@ -177,7 +182,7 @@ static void tally_waits(Tally *tally, const bool *waits) {
 static void fill_knobs(int *knobs) {
   static const int plain[KNOB_COUNT] = {[KNOB_STAGES] = 1, [KNOB_RESIDENT] = 1};
   for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    if (knobs[knob] < 0 && knob != KNOB_GROUP)
+    if (knobs[knob] < 0 && knob != KNOB_GROUP && knob != KNOB_EVICT)
       knobs[knob] = plain[knob];
 }
 
@@ -221,6 +226,16 @@ static void time_launch(Model *model, Tally *tally, double resident, Estimate *r
                 tally->code * CODE_US;
 }
 
+// Such a tile sends slightly larger sizes to a slower variant, so it must be clearly better.
+static bool bounds_tightly(const Model *model) {
+  bool is_tight = false;
+  EACH_AXIS (axis, model->whole) {
+    int size = model->choice->sizes[axis];
+    is_tight = is_tight || (!model->survey->is_constant[axis] && size & (size - 1));
+  }
+  return is_tight;
+}
+
 void estimate_without_dots(Model *model, Estimate *result) {
   const Target *target = model->target;
   Tally tally = {.model = model, .instructions = BLOCK_INSTRUCTIONS};
@@ -249,6 +264,7 @@ void estimate_without_dots(Model *model, Estimate *result) {
   double pressure =
       (needed + WORKING_REGISTERS * tally.working + PRESSING_LOADS * tally.loaded) / most_registers;
   result->us *= 1 + SPILL_SLOWING * fmax(pressure - SPILL_PRESSURE, 0);
+  result->us *= bounds_tightly(model) ? 1 + TIGHT_MARGIN : 1;
   result->operations = model->blocks * tally.operations;
   result->floor_us =
       result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) / target->cycles_per_us;

@@ -26,14 +26,15 @@ typedef struct {
   double multicast;                              // the bytes of `moved` that another block fetches
   double loop_instructions, tile_instructions, specials, stalls, handovers;
   double registers, staged_bytes, fixed_bytes, outer_bytes, store_bytes, stage_rounds;
-  double boxed_stores, plain_stores, turned_stores, awkward_stores, loose_loads, barriers, masking;
+  double store_stalls, boxed_stores, plain_stores, turned_stores, awkward_stores, loose_loads, barriers,
+      masking;
   double widest_term; // a thread's share of the largest tile that a loop reduces
   int reductions;     // of tiles as large
   bool stages_stores, doubles_outer;
   double operations, floor_cycles, rounds;
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
   bool needs_copier; // for TMA, or since a copy holds up the thread that makes it
-  double chain_registers;
+  double chain_registers, spare_registers;
   double spared; // instructions of a step, on average, if it rescales lazily
 } Tally;
 

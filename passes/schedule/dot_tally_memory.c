@@ -93,15 +93,18 @@ static void tally_store(Tally *tally, const Item *item, double rounds) {
   tally->turned_stores += turns ? rounds * points : 0;
   if (is_boxed) {
     tally->boxed_stores += rounds * moved_bytes(model, item);
-    tally->stalls += rounds * BOXED_STORE_ROW * points * element / row_bytes(model, item);
+    tally->store_stalls += rounds * BOXED_STORE_ROW * points * element / row_bytes(model, item);
     return;
   }
   bool is_awkward = turns || item->vector_bytes < 2 * element;
   tally->needs_whole_staging = tally->needs_whole_staging || is_awkward || element < 4;
   tally->awkward_stores += is_awkward ? rounds * used_points(model, item->axes) : 0;
   tally->plain_stores += rounds * moved_bytes(model, item);
-  tally->stalls +=
-      item->vector_bytes < VECTOR_BYTES ? rounds * NARROW_STORE * points * element / item->vector_bytes : 0;
+  if (item->vector_bytes == VECTOR_BYTES)
+    return;
+  // Each run of a row that a warp stores at once leaves a sector half written.
+  double run = item->inner < 0 ? element : fmin(row_bytes(model, item), WARP_SIZE * item->vector_bytes);
+  tally->store_stalls += rounds * points * element * (NARROW_STORE / item->vector_bytes + SPLIT_SECTOR / run);
 }
 
 void tally_transfer(Tally *tally, const Item *item, double rounds) {

@@ -16,6 +16,7 @@
 #define BYTES_LOST_PER_RUN 31.1 // each costs the time of so many more
 #define BYTES_LOST_PER_WRITTEN_RUN 10.1
 #define EVICTED_SHARE 0.114  // of the cache, which earlier work left dirty
+#define SHORT_STREAM 4.0     // times the cache, up to which reads gain by leaving it first
 #define SCATTERED_MISS 1.62  // times its bytes, for an atomic addition that misses the cache
 #define PARTIAL_WRITE 0.0896 // extra for rows that are not aligned to whole vectors
 
@@ -82,9 +83,11 @@
 #define BOXED_STORE_ROW 0.956
 #define CRAMPED_STORE_BYTE 0.0425 // with little room to stage boxes in
 #define STORE_BYTE 0.0378
-#define NARROW_STORE 0.049   // for each store of less than a whole vector
-#define TURNED_POINT 0.0726  // that passes through shared memory on its way
-#define SCATTERED_POINT 1.12 // that should, but has no room
+#define SPLIT_SECTOR 2.0         // for each run of a store that starts anywhere in a sector
+#define EXPOSED_BY_DEFERRING 0.6 // of all those, where the result leaves during the next tile
+#define NARROW_STORE 0.02        // for each store of less than a whole vector
+#define TURNED_POINT 0.0726      // that passes through shared memory on its way
+#define SCATTERED_POINT 1.12     // that should, but has no room
 #define DOT_BASE_REGISTERS 30.0
 
 // Kernels without dots.
@@ -92,7 +95,7 @@
 #define CACHED_LATENCY 0.358 // of that
 #define GATHER_LATENCY 1.37
 #define PLAIN_CACHE_RATE 1.27
-#define PIECEMEAL_WRITE 2.5 // of its bytes, for each further store that a thread's run takes
+#define PIECEMEAL_WRITE 2.5 // of its bytes, for each further store that a sector takes
 #define PLAIN_ISSUE_INTERVAL 0.54
 #define WARP_ISSUE_INTERVAL 1.06 // between two instructions of one warp
 #define WAVEFRONT 0.46           // of loads and stores

@@ -112,6 +112,13 @@ static void inherit_shares(Survey *partial, int inner, const Survey *whole, int 
       range->share = range->axis == inner ? share : range->share;
 }
 
+static double merging_us(const Setting *setting, const Nest *nest, Expr *index, int parts) {
+  Nest *partial = NULL, *merge = NULL;
+  ENSURE(setting->context,
+         split_nest(setting->context, setting->program, nest, index, parts, 1, &partial, &merge));
+  return helper_us(setting, merge);
+}
+
 static void weigh_split(Scheduler *scheduler, Form form, Expr *index) {
   const Setting *setting = scheduler->setting;
   const Survey *whole = form.survey;
@@ -129,15 +136,19 @@ static void weigh_split(Scheduler *scheduler, Form form, Expr *index) {
   fixed.part = exprs_find(form.survey->indices->all, partial->writes.items[0].indices.items[0]);
   Candidates candidates =
       fixed.inner < 0 ? (Candidates){0} : search_choices(setting, form.survey, &fixed, scheduler->count);
-  double us =
-      candidates.count ? typical_launches(setting, form.nest) * candidates.items[0].estimate.us : INFINITY;
-  if (us + form.other_us >= time_to_beat(scheduler))
-    return;
-  split_nest(setting->context, setting->program, form.nest, index,
-             candidates.items[0].choice.knobs[KNOB_PARTS], 1, &partial, &merge);
-  form.other_us += helper_us(setting, merge) + SPLIT_MARGIN * us;
-  if (isfinite(form.other_us))
-    add_options(scheduler, &form, candidates, index, true);
+  double *merge_us = NEW_ARRAY(setting->context, double, candidates.count + 1), copies_us = form.other_us;
+  for (int i = 0; i < candidates.count; i++) {
+    double us = typical_launches(setting, form.nest) * candidates.items[i].estimate.us;
+    if (us + copies_us >= time_to_beat(scheduler))
+      return;
+    int parts = candidates.items[i].choice.knobs[KNOB_PARTS], like = 0;
+    while (candidates.items[like].choice.knobs[KNOB_PARTS] != parts)
+      like++;
+    merge_us[i] = like < i ? merge_us[like] : merging_us(setting, form.nest, index, parts);
+    form.other_us = copies_us + merge_us[i] + SPLIT_MARGIN * us;
+    if (isfinite(form.other_us))
+      add_options(scheduler, &form, (Candidates){&candidates.items[i], 1, 1}, index, true);
+  }
 }
 
 static void weigh_scan_parts(Scheduler *scheduler, Form form, Expr *index, int parts) {

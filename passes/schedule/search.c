@@ -221,6 +221,18 @@ static void step_to_exact_fit(Climb *climb, const Choice *from, int axis) {
     }
 }
 
+// A power of two that holds a reduced axis may be nearly half padding.
+static void step_to_tight_fit(Climb *climb, const Choice *from, int axis) {
+  double extent = climb->search->survey->extents[axis];
+  int power = power_of_two_above(extent);
+  for (int unit = power / 4; unit >= power / 16 && unit > 0 && from->sizes[axis] >= extent; unit /= 2) {
+    Choice choice = *from;
+    choice.sizes[axis] = (int)round_up((int64_t)ceil(extent), unit);
+    for (int vector = choice.knobs[KNOB_VECTOR]; vector > 0 && choice.sizes[axis] < power; vector /= 2)
+      step_to(climb, with_knob(choice, KNOB_VECTOR, vector, 1, 16));
+  }
+}
+
 // A thread holds a run of a windowed axis, which may have any length. Equal parts of the extent waste least.
 static void step_to_equal_runs(Climb *climb, const Choice *from, int axis) {
   const Search *search = climb->search;
@@ -268,6 +280,8 @@ static void step_once(Climb *climb) {
       step_to_exact_fit(climb, &from, axis);
     else if (axis > 0 && has_axis(search->survey->windowed & search->survey->written, axis))
       step_to_equal_runs(climb, &from, axis);
+    else if (!search->sides && has_axis(search->survey->reduced, axis))
+      step_to_tight_fit(climb, &from, axis);
     // A side of a dot may be any multiple of 16, which can fit the extent or the registers better.
     for (int size = 48; size <= 256 && has_axis(search->sides, axis) && from.sizes[axis] >= 32; size += 16) {
       choice = from;

@@ -22,6 +22,8 @@ void bind_tile(Tiler *tiler, Scope *scope, Expr *index, Expr *number) {
   Expr *lane = table_get(&tiler->lanes, index);
   Expr *origin = expr_multiply(context, number, expr_integer(context, tiling_of(tiler, index)->size));
   PUSH(context, scope->bound, index);
+  if (expr_is_index(number))
+    table_set(context, &tiler->counted, number, index);
   table_set(context, &scope->values, index, lane ? expr_add(context, origin, lane) : origin);
 }
 
@@ -192,5 +194,7 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
   EACH (write, nest->writes)
     PUSH(context, writes, write);
   emit_writes(&tiler, root, writes, looped);
+  if (schedule->knobs[KNOB_EVICT] && setting->target->eviction && setting->memory->assumes_layout)
+    kernel->streamed = streamed_tensors(&tiler);
   return kernel;
 }

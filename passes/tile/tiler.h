@@ -23,6 +23,7 @@ typedef struct {
   const Indices *indices;
   Kernel *kernel;
   Table lanes;        // of each index with tiles of more than 1
+  Table counted;      // for each symbol that numbers tiles, the index that they cut
   Table masked_terms; // for a running maximum: its term, and that term with -inf outside the masks
   Table zero_outside; // tiles that are zero outside the masks of the fold that made them
   Place place;
@@ -52,6 +53,10 @@ Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index);
 
 // grid.c
 void bind_grid(Tiler *tiler, Scope *root);
+
+// streams.c
+// The inputs that the finished kernel reads only once, and that the cache could not keep for a later one.
+Tensors streamed_tensors(Tiler *tiler);
 
 // values.c
 Scope *home_of(Scope *scope, const Expr *e);

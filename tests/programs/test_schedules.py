@@ -131,12 +131,12 @@ PREFETCHING = {
 }
 
 
-def run(tslc, case, device, **options):
+def run(tslc, case, device, *flags, **options):
     program, op, sizes, tiles = case
     source = tslc.write(program) if " " in program else tslc.example(program)
     schedule = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 {tiles}\n", "pinned.schedule")
     words = ["--op", op, "--schedule", schedule, *tslc.device(device), *tslc.each("--size", sizes)]
-    return tslc("run", source, "--verify", *words, **options).stderr
+    return tslc("run", source, "--verify", *words, *flags, **options).stderr
 
 
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
@@ -158,6 +158,67 @@ def test_computing_warps_can_make_their_own_copies(tslc, monkeypatch, name, devi
     monkeypatch.setenv("TESSEL_SIM_ASYNC", order)
     *case, tiles = PREFETCHING[name]
     assert "Y matches the reference" in run(tslc, (*case, f"{tiles} prefetch=1 parts=1"), device)
+
+
+TYPED = "op f(X: bf16[M, K], W: bf16[N, K]) -> (Y: {0}[M, N]) {{ Y[i,j] = {0}(4 * sum[k] X[i,k] * W[j,k]) }}"
+WIDE = "grid i=128 j=256 loop k=64 with warps=8 stages=4"
+DEFERRING = {
+    "piece_by_piece": ("matmul", "linear", "M=600 N=520 K=320", f"{WIDE} defer=1"),
+    "loop_too_short": ("matmul", "linear", "M=600 N=520 K=128", f"{WIDE} defer=1"),
+    "from_a_queue": (
+        "matmul",
+        "linear",
+        "M=400 N=200 K=128",
+        "grid i=64 j=64 loop k=64 with defer=1 persistent=2",
+    ),
+    "in_a_cluster": ("matmul", "linear", "M=600 N=520 K=320", f"{WIDE} defer=1 sweep=i multicast=2"),
+    "turned": (
+        "matmul",
+        "linear",
+        "M=400 N=264 K=256",
+        "grid i=64 j=128 loop k=64 with warps=8 swap=1 defer=1",
+    ),
+    "after_a_chain": (WEIGHED, "f", "M=900 N=200", "grid i=64 loop j=64 with warps=4 overlap=1 defer=1"),
+    "after_loads": (RESIDUAL, "f", "M=400 N=264 K=128", "grid i=64 j=128 loop k=64 with warps=4 defer=1"),
+    "odd_rows": ("matmul", "linear", "M=500 N=421 K=192", "grid i=128 j=208 loop k=64 with warps=8 defer=1"),
+    "odd_rows_in_turns": (
+        "matmul",
+        "linear",
+        "M=500 N=421 K=640",
+        "grid i=128 j=128 loop k=64 with warps=8 defer=1 turns=1",
+    ),
+    "in_turns": ("matmul", "linear", "M=600 N=520 K=320", f"{WIDE} defer=1 turns=1"),
+    "three_in_turns": (
+        "matmul",
+        "linear",
+        "M=800 N=264 K=320",
+        "grid i=192 j=64 loop k=64 with warps=12 stages=2 defer=1 turns=1",
+    ),
+    "in_f32": (
+        TYPED.format("f32"),
+        "f",
+        "M=400 N=264 K=128",
+        "grid i=64 j=128 loop k=64 with warps=4 defer=1",
+    ),
+    "in_f16": (
+        TYPED.format("f16"),
+        "f",
+        "M=400 N=264 K=128",
+        "grid i=64 j=128 loop k=64 with warps=4 defer=1",
+    ),
+}
+
+
+@pytest.mark.parametrize("order", ["earliest", "latest"])
+@pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
+@pytest.mark.parametrize("name", DEFERRING)
+def test_a_result_can_leave_during_the_next_tile(tslc, monkeypatch, name, device, order):
+    monkeypatch.setenv("TESSEL_SIM_ASYNC", order)
+    *case, tiles = DEFERRING[name]
+    tiles += " parts=1" + ("" if "persistent" in tiles else " persistent=1")
+    report = run(tslc, (*case, tiles), device, "--dump-after", "defer")
+    assert "Y matches the reference" in report
+    assert " send\n" in report
 
 
 SCALED_SCORES = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64], scale: f32) -> (Y: f32[M, 64], L: f32[M]) {
