@@ -1,4 +1,4 @@
-#include "codegen/generator.h"
+#include "codegen/cluster.h"
 
 LLVMValueRef combine_values(Generator *generator, Reducer reducer, Kind kind, LLVMValueRef a,
                             LLVMValueRef b) {
@@ -50,71 +50,51 @@ LLVMValueRef shuffle(Generator *generator, const char *mode, LLVMValueRef value,
   return LLVMBuildTruncOrBitCast(builder, bits, LLVMTypeOf(value), "");
 }
 
-void await_cluster(Generator *generator) {
-  effect(generator, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;", NULL, 0);
-}
-
-static void meet(Generator *generator, bool spans_blocks) {
-  if (spans_blocks)
-    effect(generator, "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;", NULL, 0);
-  else
-    barrier_among_warps(generator);
-}
-
-static LLVMValueRef address_in_block(Generator *generator, LLVMValueRef address, int rank) {
-  LLVMValueRef mapped = NULL;
-  inline_ptx(generator, format_string(generator->context, "mapa.shared::cluster.u32 $0, $1, %d;", rank),
-             generator->emitter->i32, &mapped, 1, false, &address, 1, false);
-  return mapped;
-}
-
-static void publish(const Exchange *exchange, LLVMValueRef slot, bool is_remote, const LLVMValueRef *values,
-                    int count, LLVMValueRef is_writer) {
+static void publish_in_block(const Exchange *exchange, Scalar slot, const LLVMValueRef *bits, int count,
+                             LLVMValueRef is_writer) {
   Generator *generator = exchange->generator;
+  if (exchange->statement->repeats)
+    barrier_among_warps(generator);
   for (int i = 0; i < count; i++)
     effect(generator,
-           format_string(generator->context, "@$2 st.shared%s.b%d [$0+%d], $1;", is_remote ? "::cluster" : "",
+           format_string(generator->context, "@$2 st.shared.b%d [$0+%d], $1;",
                          is_double_word(generator->emitter, exchange->type) ? 64 : 32,
                          i * exchange->value_bytes),
-           (LLVMValueRef[]){slot, to_bits(generator, values[i]), is_writer}, 3);
+           (LLVMValueRef[]){scalar_value(generator, slot), bits[i], is_writer}, 3);
+  barrier_among_warps(generator);
 }
 
-// The scratch holds, for each value and each warp, one slot for each lane that holds points of its own. Each
-// block of a cluster gets a copy, so that none reads the memory of one that may have ended.
-Exchange exchange_values(Generator *generator, const Statement *s, Exprs axes, const LLVMValueRef *values,
-                         int count, LLVMValueRef is_writer) {
-  Exchange exchange = {generator, s, axes, 1, .type = LLVMTypeOf(values[0])};
-  bool spans_blocks = false;
+// The scratch holds, for each value and each warp, one slot for each lane that holds points of its own.
+Exchange exchange_values(Generator *generator, const Statement *s, const LLVMValueRef *values, int count,
+                         LLVMValueRef is_writer) {
+  Exchange exchange = {generator, s, 1, .type = LLVMTypeOf(values[0])};
   Scalar slot = stage_address(generator, s->scratch), along = scalar_constant(0);
   exchange.warp_bytes = is_double_word(generator->emitter, exchange.type) ? 8 : 4;
   EACH (digit, s->layout->digits) {
-    bool is_along = exprs_find(axes, digit->axis) >= 0;
-    if (digit->holder == HOLDER_LANE && !is_along) {
+    if (digit->holder == HOLDER_LANE && !combines_along(s, digit->axis)) {
       slot = scalar_add(generator, slot,
                         scalar_scaled(generator,
                                       scalar_digit(generator, generator->lane, digit->step, digit->size),
                                       exchange.warp_bytes));
       exchange.warp_bytes *= digit->size;
-    } else if (digit->holder == HOLDER_WARP && is_along) {
+    } else if (digit->holder == HOLDER_WARP && combines_along(s, digit->axis)) {
       along = scalar_add(generator, along,
                          scalar_scaled(generator,
                                        scalar_digit(generator, generator->warp, digit->step, digit->size),
                                        digit->step));
       exchange.ways *= digit->size;
-      spans_blocks =
-          spans_blocks || (generator->blocks > 1 && generator->warps % (digit->step * digit->size));
     }
   }
   exchange.value_bytes = exchange.warp_bytes * generator->warps * generator->blocks;
   slot = scalar_add(generator, slot, scalar_scaled(generator, generator->warp, exchange.warp_bytes));
+  LLVMValueRef *bits = NEW_ARRAY(generator->context, LLVMValueRef, count);
+  for (int i = 0; i < count; i++)
+    bits[i] = to_bits(generator, values[i]);
+  if (spans_blocks(generator->kernel, s))
+    slot = publish_in_cluster(&exchange, slot, bits, count, is_writer);
+  else
+    publish_in_block(&exchange, slot, bits, count, is_writer);
   exchange.first = scalar_add(generator, slot, scalar_scaled(generator, along, -exchange.warp_bytes));
-  if (s->repeats)
-    meet(generator, spans_blocks);
-  LLVMValueRef address = scalar_value(generator, slot);
-  for (int rank = 0; rank < (spans_blocks ? generator->blocks : 1); rank++)
-    publish(&exchange, spans_blocks ? address_in_block(generator, address, rank) : address, spans_blocks,
-            values, count, is_writer);
-  meet(generator, spans_blocks);
   return exchange;
 }
 
@@ -123,7 +103,7 @@ LLVMValueRef exchanged_value(const Exchange *exchange, Scalar way, int number) {
   Scalar slot = exchange->first;
   int below = 1;
   EACH (digit, exchange->statement->layout->digits)
-    if (digit->holder == HOLDER_WARP && exprs_find(exchange->axes, digit->axis) >= 0) {
+    if (digit->holder == HOLDER_WARP && combines_along(exchange->statement, digit->axis)) {
       Scalar warps = scalar_scaled(generator, scalar_digit(generator, way, below, digit->size), digit->step);
       slot = scalar_add(generator, slot, scalar_scaled(generator, warps, exchange->warp_bytes));
       below *= digit->size;

@@ -38,15 +38,16 @@ typedef struct {
   Launch *launch;
   LLVMBasicBlockRef entry;           // takes variables and arguments
   VECTOR(LLVMValueRef) placeholders; // one for each of the launch's arguments
-  Table arguments, bindings, registers, maps;
+  Table arguments, bindings, registers, maps, rounds;
   Numbering numbering;
   RingState *rings, *fillings; // a role that does both is further on in filling than in reading
   Scalar lane, warp;           // the warp counts from the first of its role, through all the blocks of a tile
   Scalar shared;               // the address of shared memory
   Outbox *outbox;              // where a deferred store waits, if there is one
-  LLVMValueRef evict_first;    // a cache policy, once one is needed
-  int warps;                   // of the role being generated, in one block
-  int blocks;                  // that share a tile
+  LLVMValueRef has_met;     // the variable that says whether the cluster's other blocks are known to be ready
+  LLVMValueRef evict_first; // a cache policy, once one is needed
+  int warps;                // of the role being generated, in one block
+  int blocks;               // that share a tile
   bool has_dots, has_wgmma;
   bool leads; // the role runs ahead of any other
 } Generator;
@@ -210,20 +211,17 @@ LLVMValueRef multiply_add(Generator *generator, Kind kind, LLVMValueRef a, LLVMV
 // `mode` is that of shfl.sync: "bfly" or "idx".
 LLVMValueRef shuffle(Generator *generator, const char *mode, LLVMValueRef value, LLVMValueRef lane);
 // Each warp leaves `count` values in the statement's scratch, for the warps that differ from it only along
-// `axes`.
+// the axes that it combines.
 typedef struct {
   Generator *generator;
   const Statement *statement;
-  Exprs axes;
   int ways;
   Scalar first; // the address of value 0 of the first such warp
   int warp_bytes, value_bytes;
   LLVMTypeRef type;
 } Exchange;
-Exchange exchange_values(Generator *generator, const Statement *s, Exprs axes, const LLVMValueRef *values,
-                         int count, LLVMValueRef is_writer);
+Exchange exchange_values(Generator *generator, const Statement *s, const LLVMValueRef *values, int count,
+                         LLVMValueRef is_writer);
 LLVMValueRef exchanged_value(const Exchange *exchange, Scalar way, int number);
-// No block may write to another's shared memory before that one has started.
-void await_cluster(Generator *generator);
 
 #endif

@@ -1,4 +1,5 @@
 #include "codegen/box_stores.h"
+#include "codegen/cluster.h"
 #include "codegen/outbox.h"
 #include "codegen/tma.h"
 
@@ -217,7 +218,9 @@ static void generate_computer(Generator *generator, Block statements) {
   await_box_stores(generator, statements);
   // Shared memory must outlive the other blocks' arrivals at its barriers.
   if (generator->kernel->schedule->knobs[KNOB_MULTICAST] > 1)
-    await_cluster(generator);
+    effect(generator, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;", NULL, 0);
+  if (generator->blocks > 1)
+    end_cluster(generator);
 }
 
 static void prepare_handovers(Generator *generator, Block statements) {
@@ -271,7 +274,6 @@ static void find_thread(Generator *generator) {
         .base = special_register(generator, "cluster.ctarank"), .multiple = 1, .limit = generator->blocks};
     generator->warp = scalar_add(generator, generator->warp,
                                  scalar_scaled(generator, rank, generator->launch->threads / WARP_SIZE));
-    await_cluster(generator);
   }
   // The shuffle tells ptxas that a warp agrees on its number, so descriptors can stay in uniform registers.
   if (generator->has_dots && generator->warp.base)
@@ -411,6 +413,8 @@ Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch)
   LLVMPositionBuilderAtEnd(emitter->builder, start);
   forget_values(&generator);
   find_thread(&generator);
+  if (generator.blocks > 1)
+    start_cluster(&generator, statements);
   if (kernel->rings.count || kernel_has_queue(kernel))
     prepare_handovers(&generator, statements);
   if (launch->starts_early)

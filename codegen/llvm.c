@@ -115,8 +115,9 @@ static void raise_ptx_version(Emitter *emitter, const char *text) {
     const char *first, *second;
     int version;
   } LATER[] = {
-      {".L1::", "", 74},    {".L2::", "", 74},    {"createpolicy", "", 74}, {"red.", ".v2.", 81},
-      {"red.", ".v4.", 81}, {"red.", ".v8.", 81}, {"wgmma", ".s8.u8", 84},  {"wgmma", ".u8.s8", 84},
+      {".L1::", "", 74},        {"st.async", "", 81},    {".L2::", "", 74},
+      {"createpolicy", "", 74}, {"red.", ".v2.", 81},    {"red.", ".v4.", 81},
+      {"red.", ".v8.", 81},     {"wgmma", ".s8.u8", 84}, {"wgmma", ".u8.s8", 84},
   };
   for (int i = 0; i < COUNT_OF(LATER); i++) {
     const char *found = strstr(text, LATER[i].first);

@@ -51,7 +51,7 @@ static void across_threads(Generator *generator, const Statement *s, LLVMValueRe
   }
   if (!s->scratch)
     return;
-  Exchange exchange = exchange_values(generator, s, s->axes, values, count, is_writer);
+  Exchange exchange = exchange_values(generator, s, values, count, is_writer);
   across_warps(&exchange, widest, values, count);
 }
 

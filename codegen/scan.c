@@ -88,9 +88,7 @@ static Exchange publish_totals(const Scanner *scanner, const Step *totals) {
   }
   LLVMValueRef is_early =
       is_before(scanner, place_along(scanner, generator->lane, scanner->lanes), scanner->lanes.size - 1);
-  Expr **axis = NEW(generator->context, Expr *);
-  *axis = scanner->s->index;
-  return exchange_values(generator, scanner->s, (Exprs){axis, 1, 1}, values, parts * count,
+  return exchange_values(generator, scanner->s, values, parts * count,
                          LLVMBuildNot(generator->builder, is_early, ""));
 }
 

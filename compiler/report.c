@@ -50,9 +50,16 @@ static const char *why_no_tensor_cores(const Setting *setting, const Nest *nest)
   return reason;
 }
 
+static Estimate estimate_of(const BuiltKernel *built) {
+  Estimate estimate = built->option.estimate;
+  return built->nest->is_mostly_idle
+             ? (Estimate){.us = LAUNCH_US + SEARCH_US, .blocks = estimate.blocks, .limit = "its search"}
+             : estimate;
+}
+
 static KernelReport report_kernel(const Setting *setting, const BuiltKernel *built, int number) {
   Context *context = setting->context;
-  const Estimate *estimate = &built->option.estimate;
+  Estimate estimate = estimate_of(built);
   double launches = typical_launches(setting, built->nest);
   Text schedule = {.context = context};
   schedule_print(&schedule, number, &built->option.schedule);
@@ -62,11 +69,11 @@ static KernelReport report_kernel(const Setting *setting, const BuiltKernel *bui
                          .schedule = text_string(&schedule),
                          .threads = built->launch->threads,
                          .shared_bytes = built->launch->shared_bytes,
-                         .blocks = (int64_t)estimate->blocks,
-                         .operations = launches * estimate->operations,
-                         .bytes = launches * estimate->bytes,
-                         .predicted_us = launches * estimate->us,
-                         .limit = estimate->limit};
+                         .blocks = (int64_t)estimate.blocks,
+                         .operations = launches * estimate.operations,
+                         .bytes = launches * estimate.bytes,
+                         .predicted_us = launches * estimate.us,
+                         .limit = estimate.limit};
   Block statements = all_statements(context, built->kernel->body);
   EACH (s, statements) {
     report.tensor_cores |= (*s)->kind == STATEMENT_DOT && (*s)->dot.unit != UNIT_FMA;
@@ -89,7 +96,7 @@ void report_variant(const Setting *setting, const BuiltVariant *built, int alter
     compiled->operations += LAST(compiled->kernels).operations;
     compiled->predicted_us += LAST(compiled->kernels).predicted_us -
                               (kernel > built->kernels.items ? overlapped_launch_us(setting->target) : 0);
-    computing_us += typical_launches(setting, kernel->nest) * kernel->option.estimate.floor_us;
+    computing_us += typical_launches(setting, kernel->nest) * estimate_of(kernel).floor_us;
     traffic += LAST(compiled->kernels).bytes;
   }
   EACH (buffer, built->variant->workspace)

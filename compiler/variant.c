@@ -83,10 +83,14 @@ static void generate(const Builder *builder, const Kernel *kernel, Launch *launc
   observe(observer, "llvm", LEVEL_LLVM, kernel->name, NULL, start);
 }
 
+static bool starts_early(const Builder *builder, const Nest *nest) {
+  return builder->job->setting.target->early_launch && (builder->result.kernels.count || nest->step);
+}
+
 static void add_launch(Builder *builder, const Nest *nest, const Kernel *kernel, const Option *option) {
   Context *context = builder->context;
   Launch *launch = describe_launch(context, kernel);
-  launch->starts_early = kernel->target->early_launch && (builder->result.kernels.count || nest->step);
+  launch->starts_early = starts_early(builder, nest);
   EACH (write, nest->writes)
     launch->invites_next |= kernel->target->early_launch && write->tensor->role == TENSOR_INTERMEDIATE;
   EACH (write, nest->writes)
@@ -145,6 +149,14 @@ static Options options_that_fit(const Builder *builder, Options options) {
   return fitting;
 }
 
+// A kernel that starts while another runs is placed on the few multiprocessors that one leaves idle. If it is
+// small enough to fit there, it is best scheduled for just those.
+static void crowd_if_small(const Setting *setting, Target *target, const Nest *nest) {
+  Options options = schedule_nest(setting, nest, NULL, 1);
+  if (options.count && options.items[0].us < LAUNCH_US + SMALL_KERNEL_US)
+    target->processors = IDLE_PROCESSORS;
+}
+
 static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins, bool may_split) {
   const VariantJob *job = builder->job;
   Target target = *job->setting.target;
@@ -152,6 +164,8 @@ static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins
   target.splitting = target.splitting && may_split;
   target.repacking = target.repacking && may_split;
   setting.target = &target;
+  if (!may_split && starts_early(builder, nest))
+    crowd_if_small(&setting, &target, nest);
   const char *reason =
       "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so";
   for (int i = 0; i < COUNT_OF(attempts); i++) {

@@ -28,6 +28,7 @@ typedef struct {
   // If set, the kernel is launched once for each value of this index, in rising order. No write lists it.
   // Consecutive nests with one step take turns.
   Expr *step;
+  bool is_mostly_idle; // its loops are empty unless the data are unusual, so its time is not their cost
 } Nest;
 typedef VECTOR(Nest *) Nests;
 

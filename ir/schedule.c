@@ -28,6 +28,7 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_MULTICAST] = {"multicast", 1, 2},
     [KNOB_EVICT] = {"evict", 0, 1},
     [KNOB_DEFER] = {"defer", 0, 1},
+    [KNOB_BALANCE] = {"balance", 0, 1},
 };
 
 #define LARGEST_TILE (1 << 19)

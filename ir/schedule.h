@@ -47,6 +47,7 @@ typedef enum {
   KNOB_MULTICAST,  // blocks, as a cluster, that take neighbouring tiles of the sweep and share their copies
   KNOB_EVICT,      // 1: what is read once from a tensor too large for the cache is the first to leave it
   KNOB_DEFER,      // 1: a tile's result leaves a piece at a time, in the steps of the next tile's loop
+  KNOB_BALANCE,    // 1: a first kernel reduces the stretches that lie wholly inside ranges read from memory
   KNOB_COUNT
 } Knob;
 

@@ -132,6 +132,22 @@ bool statement_touches(Context *context, const Statement *statement, const Tile 
   return false;
 }
 
+bool combines_along(const Statement *s, const Expr *axis) {
+  return s->kind == STATEMENT_SCAN ? axis == s->index : exprs_find(s->axes, axis) >= 0;
+}
+
+bool spans_blocks(const Kernel *kernel, const Statement *s) {
+  const int *knobs = kernel->schedule->knobs;
+  bool exchanges =
+      s->kind == STATEMENT_SCAN || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_REDUCE && !s->deferred);
+  if (exchanges && knobs[KNOB_BLOCKS] > 1)
+    EACH (digit, s->layout->digits)
+      if (digit->holder == HOLDER_WARP && combines_along(s, digit->axis) &&
+          knobs[KNOB_WARPS] % (digit->step * digit->size))
+        return true;
+  return false;
+}
+
 bool may_defer_store(Context *context, const Statement *store) {
   const Tile *source = tile_read_by(store->value);
   Exprs reads = statement_reads(

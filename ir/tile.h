@@ -128,6 +128,7 @@ typedef struct {
   int compute_registers, copy_registers; // for each thread after the handover; 0 for none
 } Kernel;
 
+#define BARRIER_BYTES 8
 // The end of shared memory, through which the warps of a block learn its next tile from the queue.
 #define QUEUE_BYTES 32
 
@@ -167,6 +168,9 @@ Exprs statement_lanes(Context *context, const Kernel *kernel, const Statement *s
 Exprs statement_reads(Context *context, const Statement *statement);
 // Whether the statement, or one inside it, reads or writes the tile.
 bool statement_touches(Context *context, const Statement *statement, const Tile *tile);
+// Of a reduction, join or scan: whether it runs along the axis, and whether its warps lie in several blocks.
+bool combines_along(const Statement *s, const Expr *axis);
+bool spans_blocks(const Kernel *kernel, const Statement *s);
 // Whether the store could happen later: it goes by TMA or from a tile of its own in shared memory, to a place
 // that no tile decides.
 bool may_defer_store(Context *context, const Statement *store);

@@ -16,8 +16,8 @@ typedef struct {
 
 static bool meets_other_warps(const Statement *s) {
   if (s->kind == STATEMENT_REDUCE && !s->deferred)
-    EACH (axis, s->axes)
-      if (layout_ways(s->layout, HOLDER_WARP, *axis) > 1)
+    EACH (digit, s->layout->digits)
+      if (digit->holder == HOLDER_WARP && combines_along(s, digit->axis))
         return true;
   return false;
 }

@@ -3,7 +3,6 @@
 #define PROCESSOR_REGISTERS 65536
 #define MOST_REGISTERS 248
 #define MOST_WARPS 32
-#define BARRIER_BYTES 8
 // The driver keeps this much of each block's shared memory.
 #define RESERVED_BYTES 1024
 
@@ -86,17 +85,19 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
   bool is_scan = s->kind == STATEMENT_SCAN;
   if (s->scratch || !(is_scan || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_REDUCE && !s->deferred)))
     return;
-  Exprs axes = is_scan ? (Exprs){&s->index, 1, 1} : s->axes;
   int warp_ways = 1, values = tile_warps(kernel->schedule) * (is_scan && s->other ? 2 : 1);
   EACH (digit, s->layout->digits) {
-    bool is_along = exprs_find(axes, digit->axis) >= 0;
+    bool is_along = combines_along(s, digit->axis);
     warp_ways *= is_along && digit->holder == HOLDER_WARP ? digit->size : 1;
     bool is_outer_run = is_scan && digit->holder == HOLDER_REGISTER && digit->stride > 1;
     values *= digit->holder != HOLDER_WARP && (!is_along || is_outer_run) ? digit->size : 1;
   }
+  int bytes = values * (type_bits(s->target->tensor.type) == 64 ? 8 : 4);
+  // Blocks exchange through two halves in turn, each with a barrier.
+  if (spans_blocks(kernel, s))
+    bytes = 2 * ((int)round_up(bytes, BARRIER_BYTES) + BARRIER_BYTES);
   if (warp_ways > 1)
-    s->scratch =
-        scratch_create(context, kernel, values * (type_bits(s->target->tensor.type) == 64 ? 8 : 4), 0);
+    s->scratch = scratch_create(context, kernel, bytes, 0);
 }
 
 // A ring outside the innermost loop lets the next tile's first copy start early, if there is room for it.

@@ -132,6 +132,14 @@ static void cover_wave(const Model *model, double concurrent, double *covered) {
     }
 }
 
+// Whether data divide one of the item's axes into segments, which are taken to cover it.
+static bool is_segmented(const Model *model, const Item *item) {
+  EACH (range, model->survey->sites.items[item->site].ranges)
+    if (range->is_loaded && range->moving_bounds > 1 && has_axis(item->axes, range->axis))
+      return true;
+  return false;
+}
+
 static double wave_sharing(const Model *model, const Item *item, const double *covered) {
   double sharing = 1;
   EACH_AXIS (axis, model->grid & (~item->axes | model->survey->sites.items[item->site].enclosing))
@@ -178,7 +186,7 @@ double memory_time(Model *model, double concurrent, double *bytes) {
       moved = sqrt(moved * item->tensor_bytes);
     if (item->is_gather && item->kind == ITEM_WRITE)
       moved = scattered_bytes(model, item, moved, covered);
-    *bytes += moved;
+    *bytes += is_segmented(model, item) && !item->is_gather ? fmax(moved, item->tensor_bytes) : moved;
     moved *= item->kind == ITEM_WRITE && item->vector_bytes < VECTOR_BYTES ? 1 + PARTIAL_WRITE : 1;
     // A sector that is written in part must be read first, and another kernel reads a split's states.
     cost += moved *

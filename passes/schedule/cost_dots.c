@@ -78,15 +78,18 @@ static bool gains_by_deferring(const Tally *tally) {
          model->target->overlap && !model->is_general;
 }
 
-// Groups may fall into step. Where they await every dot, that leaves the units idle by turns. Where dots
+// Groups may fall into step. Where they await every dot, that leaves the units idle by turns; a rotated loop
+// escapes it if uneven tiles or lazy branches jolt the groups apart. Where dots
 // stream, three groups drift apart until some starve, unless short loops soon bring them together again.
-static bool gains_by_turns(const Tally *tally) {
+static bool gains_by_turns(const Tally *tally, bool is_even) {
   const int *knobs = tally->model->choice->knobs;
   if (!tally->uses_wgmma || knobs[KNOB_RESIDENT] > 1 || knobs[KNOB_STAGES] < 2 || tally->stage_rounds <= 1)
     return false;
   if (is_stream(tally))
     return knobs[KNOB_WARPS] > 2 * GROUP_WARPS && tally->rounds >= LONG_STREAM * tally->handovers;
-  return knobs[KNOB_WARPS] == 2 * GROUP_WARPS && !knobs[KNOB_OVERLAP] && tally->handovers >= tally->rounds &&
+  if (knobs[KNOB_OVERLAP] && (!is_even || knobs[KNOB_LAZY]))
+    return false;
+  return knobs[KNOB_WARPS] == 2 * GROUP_WARPS && tally->handovers >= tally->rounds &&
          (tally->specials > 0 || tally->chain_registers > 0) && tally->barriers == 0;
 }
 
@@ -178,10 +181,10 @@ void estimate_with_dots(Model *model, Estimate *result) {
       !spend_registers(&tally) ||
       (knobs[KNOB_MULTICAST] > 1 && (tally.multicast == 0 || knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED)))
     return;
-  if (knobs[KNOB_TURNS] < 0)
-    knobs[KNOB_TURNS] = gains_by_turns(&tally);
   if (knobs[KNOB_LAZY] < 0)
     knobs[KNOB_LAZY] = tally.spared > LAZY_BREAK_EVEN;
+  if (knobs[KNOB_TURNS] < 0)
+    knobs[KNOB_TURNS] = gains_by_turns(&tally, is_even);
   if (knobs[KNOB_DEFER] < 0)
     knobs[KNOB_DEFER] = gains_by_deferring(&tally);
   double each = model->blocks / target->processors, us = 1 / (DOT_CLOCK * target->cycles_per_us);

@@ -99,8 +99,13 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   tally->stalls += turns ? rounds * PLAIN_BARRIER : 0;
   tally->shared_bytes += turns ? tile_points(model, item->axes) * element : 0;
   tally->code += 4 * vectors;
+  // Lone elements that a small tensor gives after the reductions come from the nearest cache, a few at a
+  // time.
+  bool is_late = vector < 2 && item->site == 0 && item->axes & model->survey->reduced &&
+                 item->tensor_bytes < SMALL_TENSOR;
   if (item->kind == ITEM_READ)
-    tally->loaded += vectors * (fmax(vector * element / 4, 1) + (vector < 2 ? ADDRESS_REGISTERS : 0));
+    tally->loaded += (is_late ? LATE_LOADS : 1) * vectors *
+                     (fmax(vector * element / 4, 1) + (vector < 2 ? ADDRESS_REGISTERS : 0));
 }
 
 static void tally_crossing(Tally *tally, const Item *item, double rounds, double share) {
@@ -128,6 +133,7 @@ static void tally_crossing(Tally *tally, const Item *item, double rounds, double
                                          ways(tally, item->axes & ~item->along, HOLDER_LANE)
                                    : 0;
   tally->kept += item->kind == ITEM_SCAN || site->binds & ~model->whole ? results : 0;
+  tally->kept += model->survey->is_balanced ? results * BALANCED_REGISTERS : 0;
   // Its elements wait in registers while their neighbours' totals are exchanged.
   tally->kept += item->kind == ITEM_SCAN && steps > 0 ? share + SCAN_REGISTERS : 0;
   tally->code += work;
@@ -170,10 +176,10 @@ static void tally_waits(Tally *tally, const bool *waits) {
     bool is_loop = site == 0 || model->survey->sites.items[site].binds & ~model->whole;
     EACH (item, model->survey->items)
       if (item->site == site && item->tensor)
-        rounds = fmax(
-            rounds,
-            item_rounds(model, item) *
-                (item->kind == ITEM_WRITE || item->window || item->tensor_bytes < 1e6 ? CACHED_LATENCY : 1));
+        rounds = fmax(rounds, item_rounds(model, item) * (item->kind == ITEM_WRITE || item->window ||
+                                                                  item->tensor_bytes < SMALL_TENSOR
+                                                              ? CACHED_LATENCY
+                                                              : 1));
     tally->stalls += waits[site] || site == 0 ? rounds * PLAIN_LATENCY : 0;
     tally->instructions += is_loop ? fmax(rounds, model->rounds[site]) * ROUND_INSTRUCTIONS : 0;
   }

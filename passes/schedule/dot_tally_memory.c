@@ -93,7 +93,7 @@ static void tally_store(Tally *tally, const Item *item, double rounds) {
   tally->turned_stores += turns ? rounds * points : 0;
   if (is_boxed) {
     tally->boxed_stores += rounds * moved_bytes(model, item);
-    tally->store_stalls += rounds * BOXED_STORE_ROW * points * element / row_bytes(model, item);
+    tally->stalls += rounds * BOXED_STORE_ROW * points * element / row_bytes(model, item);
     return;
   }
   bool is_awkward = turns || item->vector_bytes < 2 * element;

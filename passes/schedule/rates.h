@@ -8,6 +8,9 @@
 #define LAUNCH_US 5.01
 #define EARLY_LAUNCH_SAVING_US 4.14 // for a kernel that starts while the one before it ends
 #define QUEUE_US 0.956              // to clear the counter of a queue
+#define SEARCH_US 6.0               // for a kernel that looks for long segments, and finds none
+#define SMALL_KERNEL_US 1.5         // beyond its launch
+#define IDLE_PROCESSORS 8           // that a kernel of one wave tends to leave
 #define CLUSTER_US 0.898
 
 // Memory.
@@ -109,7 +112,7 @@
 #define EXCHANGE_INSTRUCTIONS 1.22
 #define SHUFFLE_LATENCY 24.9
 #define PLAIN_BARRIER 57.2
-#define CLUSTER_BARRIER 2270.0
+#define CLUSTER_BARRIER 1800.0
 #define CLUSTER_START 1240.0
 #define BLOCK_DISPATCH 118.0 // at least, between two blocks of one multiprocessor
 #define CLUSTER_DISPATCH 526.0
@@ -118,11 +121,14 @@
 #define PRESSING_LOADS 0.158 // of the registers that loads in flight could take
 #define PLAIN_BASE_REGISTERS 13.0
 #define LOADED_REGISTERS 0.758 // of those in flight, the share that the assembler finds room for
+#define SMALL_TENSOR 1e6       // bytes
+#define LATE_LOADS 0.2         // of a small tensor's, the share that is in flight at once
 #define ADDRESS_REGISTERS 0.59 // for each element that is loaded alone
 #define WORKING_REGISTERS 0.297
 #define BOUND_INSTRUCTIONS 1.49  // for each point and each end of its range that moves
 #define FEW_WARPS_INTERVAL 0.378 // between instructions, over the warps that a scheduler can choose from
 #define KEPT_REGISTERS 0.63
+#define BALANCED_REGISTERS 3.0 // for each segment that a thread holds
 #define SCAN_REGISTERS 16.0
 #define PLAIN_SHARPNESS 2.74
 #define LAST_WAVE 0.152        // of a wave, as it drains unevenly

@@ -2,6 +2,7 @@
 
 #include "passes/algebra/fold.h"
 #include "passes/algebra/split.h"
+#include "passes/schedule/balance.h"
 #include "passes/schedule/hoist.h"
 #include "passes/schedule/offsets.h"
 #include "passes/schedule/pins.h"
@@ -33,6 +34,8 @@ typedef struct {
   const Nest *nest;
   Survey *survey;
   int centre, offsets, flatten, hoist; // the knobs that give it
+  Balanced
+      balanced; // takes the place of `nest` unless that is split; it does the same work in the typical case
   Repacks repacks;
   Expr *guard;
   Nests before;
@@ -64,6 +67,29 @@ static void add_option(Scheduler *scheduler, Option option) {
   options->count = (int)smaller(options->count, scheduler->count);
 }
 
+// The schedule was found for another nest, whose indices have the same names.
+static void adopt_indices(const Setting *setting, Schedule *schedule, const Nest *nest) {
+  Exprs indices = nest_indices(setting->context, nest);
+  EACH (tiling, schedule->tilings)
+    EACH (index, indices)
+      if (strcmp(tiling->index->symbol->name, (*index)->symbol->name) == 0) {
+        schedule->sweep = schedule->sweep == tiling->index ? *index : schedule->sweep;
+        tiling->index = *index;
+      }
+}
+
+static void balance_option(const Setting *setting, Option *option, Balanced balanced) {
+  Nests before = {0};
+  EACH (nest, option->before)
+    PUSH(setting->context, before, *nest);
+  PUSH(setting->context, before, balanced.totals);
+  option->before = before;
+  option->nest = balanced.nest;
+  option->us += SEARCH_US;
+  option->schedule.knobs[KNOB_BALANCE] = 1;
+  adopt_indices(setting, &option->schedule, balanced.nest);
+}
+
 static void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, Expr *split,
                         bool merges) {
   const Setting *setting = scheduler->setting;
@@ -78,6 +104,8 @@ static void add_options(Scheduler *scheduler, const Form *form, Candidates candi
                      form->guard};
     option.schedule.split = split;
     option.schedule.repacks = form->repacks;
+    if (form->balanced.nest && !split)
+      balance_option(setting, &option, form->balanced);
     add_option(scheduler, option);
   }
 }
@@ -88,6 +116,7 @@ static Choice fixed_choice(const Scheduler *scheduler, const Form *form) {
   fixed.knobs[KNOB_OFFSETS] = form->offsets;
   fixed.knobs[KNOB_FLATTEN] = form->flatten;
   fixed.knobs[KNOB_HOIST] = form->hoist;
+  fixed.knobs[KNOB_BALANCE] = 0;
   return fixed;
 }
 
@@ -216,6 +245,7 @@ static void weigh_form(Scheduler *scheduler, const Form *form) {
     return;
   if (!pins || (pins->knobs[KNOB_PARTS] <= 1 && !pins->split)) {
     Choice fixed = fixed_choice(scheduler, form);
+    form->survey->is_balanced = form->balanced.nest;
     candidates = search_choices(scheduler->setting, form->survey, &fixed, scheduler->count);
     add_options(scheduler, form, candidates, NULL, false);
   }
@@ -247,6 +277,7 @@ static void weigh_centrings(Scheduler *scheduler, Form form) {
   form.nest = centred;
   form.survey = survey_nest(setting, centred);
   form.centre = 1;
+  form.balanced = (Balanced){0};
   weigh_form(scheduler, &form);
 }
 
@@ -271,16 +302,32 @@ static bool has_sliding_range(const Survey *survey) {
   return false;
 }
 
+// No model can tell whether data will be skewed, and a long segment costs far more than looking for one.
+static Balanced balanced_form(const Scheduler *scheduler, const Form *form, bool by_offsets) {
+  const Setting *setting = scheduler->setting;
+  int balance = pinned_knob(scheduler, KNOB_BALANCE);
+  if (!balance || !form->survey || !has_sliding_range(form->survey) || !setting->target->splitting ||
+      !setting->memory->assumes_layout)
+    return (Balanced){0};
+  Balanced balanced = balance_nest(setting, form->nest, by_offsets);
+  if (balanced.nest && by_offsets)
+    balanced.nest = offset_nest(setting->context, balanced.nest);
+  return balanced.is_long || balance == 1 ? balanced : (Balanced){0};
+}
+
 static void weigh_offsets(Scheduler *scheduler, Form form) {
   int offsets = pinned_knob(scheduler, KNOB_OFFSETS);
   // The indices that pins name may not exist in the other form.
   const Nest *offset = form.survey && has_sliding_range(form.survey) && (!scheduler->pins || offsets == 1)
                            ? offset_nest(scheduler->setting->context, form.nest)
                            : NULL;
-  if (offsets != 1 || !offset)
+  if (offsets != 1 || !offset) {
+    form.balanced = balanced_form(scheduler, &form, false);
     weigh_centrings(scheduler, form);
+  }
   if (!offset)
     return;
+  form.balanced = balanced_form(scheduler, &form, true);
   const Survey *original = form.survey;
   form.nest = offset;
   form.survey = survey_nest(scheduler->setting, offset);
@@ -385,14 +432,7 @@ const Nest *realise_option(const Setting *setting, Option *option, const Nest **
   Nest *partial = NULL, *final = NULL;
   ENSURE(context, split_nest(context, setting->program, option->nest, schedule->split,
                              schedule->knobs[KNOB_PARTS], multiple, &partial, &final));
-  // The split was surveyed with other indices of the same names.
-  Exprs indices = indices_of(setting, partial)->all;
-  EACH (tiling, schedule->tilings)
-    EACH (index, indices)
-      if (strcmp(tiling->index->symbol->name, (*index)->symbol->name) == 0) {
-        schedule->sweep = schedule->sweep == tiling->index ? *index : schedule->sweep;
-        tiling->index = *index;
-      }
+  adopt_indices(setting, schedule, partial);
   *merge = final;
   return partial;
 }

@@ -89,6 +89,7 @@ typedef struct {
   AxisSet written, reduced, scanned, inside, whole, single, windowed;
   AxisSet hoists; // written axes that some reduction does not depend on, so that a loop over them saves work
   int uneven;     // an axis, or -1
+  bool is_balanced; // its loops over segments get two more beside them, mostly empty (balance.h)
   VECTOR(Site) sites;
   VECTOR(Item) items;
 } Survey;

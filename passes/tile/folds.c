@@ -306,6 +306,14 @@ static void move_pivots(Step *step) {
   emit_folds(tiler, step->scope, step_terms(step), (Exprs){0});
 }
 
+// A lazy repair is a branch. Operands of 16 bits are best packed before it, in the waits of the exponentials;
+// others need the same units as those do.
+static void repair_dots(Step *step, bool of_halves) {
+  EACH (accumulator, step->accumulators)
+    if (accumulator->dot && (type_bits(accumulator->dot->types[0]) == 16) == of_halves)
+      repair(step, accumulator);
+}
+
 // Dots come last, so that the machine passes can leave them running into the next step.
 static void emit_step(Step *step) {
   if (step->is_looped)
@@ -322,12 +330,11 @@ static void emit_step(Step *step) {
     }
   EACH (side, sides)
     lower_in_place(step->tiler, home_of(step->scope, *side), *side);
-  EACH (accumulator, step->accumulators)
-    if (accumulator->dot)
-      repair(step, accumulator);
+  repair_dots(step, false);
   EACH (accumulator, step->accumulators)
     for (int side = 0; side < 2 && accumulator->dot; side++)
       accumulator->operands[side] = dot_operand(step, accumulator, side);
+  repair_dots(step, true);
   EACH (accumulator, step->accumulators)
     if (accumulator->dot)
       take_by_dot(step, accumulator);
@@ -370,6 +377,24 @@ static Block open_loops(Step *step) {
   return loops;
 }
 
+// Bounds from data may leave most loops empty, and then every thread has the result already.
+static void emit_joins(Step *step, const Statement *loop) {
+  Tiler *tiler = step->tiler;
+  Block joins = {0}, *outside = step->outside->block;
+  EACH (accumulator, step->accumulators)
+    if (accumulator->last && accumulator->last->deferred)
+      emit(tiler, &joins,
+           (Statement){STATEMENT_JOIN, .target = accumulator->tile, .axes = accumulator->last->axes,
+                       .reducer = accumulator->last->reducer});
+  if (joins.count && !tiler->has_dots && statement_reads(tiler->context, loop).count)
+    outside =
+        &emit(tiler, outside,
+              (Statement){STATEMENT_IF, .condition = expr_less(tiler->context, loop->value, loop->other)})
+             ->body;
+  EACH (join, joins)
+    PUSH(tiler->context, *outside, *join);
+}
+
 static void emit_loops(Step *step) {
   Tiler *tiler = step->tiler;
   Block loops = open_loops(step), *outside = step->outside->block;
@@ -383,11 +408,7 @@ static void emit_loops(Step *step) {
          (Statement){STATEMENT_ASSIGN, .target = accumulator->tile, .value = accumulator->identity});
   for (int i = loops.count - 1; i >= 0; i--)
     emit(tiler, i ? &loops.items[i - 1]->body : outside, *loops.items[i]);
-  EACH (accumulator, step->accumulators)
-    if (accumulator->last && accumulator->last->deferred)
-      emit(tiler, outside,
-           (Statement){STATEMENT_JOIN, .target = accumulator->tile, .axes = accumulator->last->axes,
-                       .reducer = accumulator->last->reducer});
+  emit_joins(step, loops.items[0]);
 }
 
 static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {

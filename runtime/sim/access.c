@@ -281,9 +281,46 @@ void decode_load(Parser *parser) {
       is_parameter && instruction->count == 1 ? load_parameter : handlers[size_index(instruction->type)];
 }
 
+// It lands at once, but is ordered only for those that wait at its mbarrier.
+static void run_signalling_store(Warp *warp, const Instruction *instruction, Mask mask) {
+  uint32_t bytes = (uint32_t)ptx_bits(instruction->type) / 8;
+  uint64_t addresses[WARP_LANES], barriers[WARP_LANES];
+  (bytes == 8 ? store_8 : store_4)(warp, instruction, mask);
+  machine_addresses(warp, instruction->operands[0], instruction->offset, addresses);
+  machine_addresses(warp, instruction->operands[2], instruction->second_offset, barriers);
+  ACTIVE (lane, mask) {
+    Location barrier = machine_shared(warp, lane, instruction->space, barriers[lane], sizeof(uint64_t));
+    if (barrier.block != machine_shared(warp, lane, instruction->space, addresses[lane], bytes).block)
+      machine_fault(warp, lane, NULL,
+                    "an asynchronous store's mbarrier is not in the block that gets the data");
+    Mbarrier *mbarrier = mbarrier_find(warp, lane, barrier);
+    race_signal(warp, mbarrier->gathering);
+    mbarrier_update(warp, mbarrier, 0, -(int64_t)bytes);
+  }
+}
+
+static void decode_signalling_store(Parser *parser) {
+  Instruction *instruction = &parser->instruction;
+  ptx_need_target(parser, 90);
+  ptx_take(parser, "weak");
+  ptx_require(parser, "shared::cluster");
+  ptx_require(parser, "mbarrier::complete_tx::bytes");
+  instruction->type = ptx_require_one(parser, "b32 b64") ? PTX_B64 : PTX_B32;
+  instruction->space = SPACE_CLUSTER;
+  instruction->count = 1;
+  instruction->offset = ptx_reads_address(parser);
+  ptx_reads(parser, instruction->type);
+  instruction->second_offset = ptx_reads_address(parser);
+  instruction->run = run_signalling_store;
+}
+
 void decode_store(Parser *parser) {
   static Handler *const handlers[] = {store_1, store_2, store_4, store_8};
   Instruction *instruction = &parser->instruction;
+  if (ptx_take(parser, "async")) {
+    decode_signalling_store(parser);
+    return;
+  }
   bool has_policy = take_access_modifiers(parser);
   ptx_choose(parser, "wb cg cs wt");
   instruction->offset = ptx_reads_address(parser);

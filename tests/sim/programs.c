@@ -111,6 +111,17 @@ static const struct {
               "wait: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 %p1, [%s], 0; @!%p1 bra wait;"
               "mad.lo.s32 %r3, %t, 4, %s; ld.shared.b32 %r0, [%r3+8]; setp.ne.u32 %p0, %r1, 0; @%p0 exit;"},
      from_partner},
+    {{.blocks = 2,
+      .attributes = ".reqnctapercluster 2",
+      .body = "setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s], 1;"
+              "barrier.cluster.arrive; barrier.cluster.wait;"
+              "@%p0 mbarrier.arrive.expect_tx.shared::cta.b64 _, [%s], 128;"
+              "mov.u32 %r1, %cluster_ctarank; xor.b32 %r2, %r1, 1; mapa.shared::cluster.u32 %r2, %s, %r2;"
+              "mad.lo.s32 %r3, %t, 4, %r2; mad.lo.s32 %r4, %r1, 100, %t;"
+              "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r3+8], %r4, [%r2];"
+              "wait: mbarrier.try_wait.parity.shared::cta.b64 %p1, [%s], 0; @!%p1 bra wait;"
+              "mad.lo.s32 %r3, %t, 4, %s; ld.shared.b32 %r0, [%r3+8]; setp.ne.u32 %p0, %r1, 0; @%p0 exit;"},
+     from_partner},
 };
 
 TEST_EACH(programs_give_their_values, 2 * COUNT_OF(programs)) {

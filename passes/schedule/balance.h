@@ -1,0 +1,22 @@
+// Shares very long segments among blocks. A segment is a reduction's range whose ends are read from memory,
+// so one may hold most of the work while the grid has a tile for every few.
+//
+// The reduced index is cut into stretches of a fixed length. A first kernel looks for the segment that covers
+// each stretch whole, and reduces the stretch only if it finds one, so short segments cost it almost nothing.
+// The nest then takes those totals in place of the stretches' terms. The search assumes that segments start
+// in order. Where they do not, they are reduced term by term, which is still right.
+#ifndef TESSEL_PASSES_SCHEDULE_BALANCE_H
+#define TESSEL_PASSES_SCHEDULE_BALANCE_H
+
+#include "ir/nest.h"
+#include "passes/setting.h"
+
+typedef struct {
+  Nest *totals, *nest; // both NULL if the nest has no such segments
+  bool is_long;        // typically, enough for one segment to hold up the rest
+} Balanced;
+
+// The new nest has the same indices. It is meant for offset_nest if `by_offsets`, else to be tiled as it is.
+Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets);
+
+#endif

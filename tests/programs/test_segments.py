@@ -1,0 +1,64 @@
+"""Ranges read from memory, of which the longest are shared among blocks."""
+
+import json
+
+import numpy as np
+import pytest
+
+RANGE = "z if First[i] <= z < End[i]"
+TERMS = {
+    "sum": ("X: f32[N]", "Y: f32[M]", f"Y[i] = sum[{RANGE}] X[z]"),
+    "masked_maximum": ("X: f32[N]", "Y: f32[M]", f"Y[i] = max[{RANGE} and X[z] < 2] X[z]"),
+    "count": ("X: f32[N]", "Y: i64[M]", f"Y[i] = sum[{RANGE} and X[z] > 0] 1"),
+    "any": ("X: f32[N]", "Y: bool[M]", f"Y[i] = any[{RANGE}] (X[z] > 3.5)"),
+    "siblings": ("X: f32[N]", "Y: f32[M]", f"Y[i] = (max[{RANGE}] X[z]) - min[{RANGE}] X[z]"),
+    "mean_of_rows": ("X: f32[N, 3]", "Y: f32[M, 3]", f"Y[i,d] = mean[{RANGE}] X[z,d]"),
+}
+LENGTH = 9000
+
+
+def abutting(*ends):
+    return ends[:-1], ends[1:]
+
+
+SEGMENTS = {
+    "skewed": abutting(0, 3, 3, 40, 5200, 5201, 5300, 8990, 8999, LENGTH),
+    "on_edges": abutting(0, 1024, 1024, 3072, 4096, 8192),
+    "one": abutting(0, LENGTH),
+    "overlapping": ((0, 100, 1500, 1600, 2048, 5000), (7000, 1100, 1700, 8000, 4096, 9000)),
+    "out_of_order": ((6000, 10, 3000, 0, 8000, 20), (9000, 5000, 2000, 3100, 8100, 8500)),
+    "beyond_the_ends": ((-5000, -1, 4000, 2**31 - 1), (2500, 3000, 2**31 - 1, 0)),
+}
+
+
+def source(tslc, terms):
+    inputs, output, definition = TERMS[terms]
+    return tslc.write(f"op f({inputs}, First: i32[M], End: i32[M]) -> ({output}) {{ {definition} }}")
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
+@pytest.mark.parametrize("offsets", [0, 1])
+@pytest.mark.parametrize(
+    ("terms", "segments"),
+    [*(("sum", name) for name in SEGMENTS), *((name, "skewed") for name in list(TERMS)[1:])],
+)
+def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, device):
+    pins = tslc.write(
+        f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 with balance=1 parts=1 offsets={offsets}\n", "pins"
+    )
+    words = [source(tslc, terms), "--schedule", pins, "--size", f"N={LENGTH}", *tslc.device(device)]
+    for name, ends in zip(("First", "End"), SEGMENTS[segments], strict=True):
+        words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
+    report = tslc("run", *words, "--verify", "--dump-after", "tile").stderr
+    assert "Y matches the reference" in report
+    assert "Y.stretch" in report
+
+
+def kernels(tslc, program, length):
+    words = ["--arch", "sm_90a", "--json", *tslc.each("--typical", f"M={length // 32} N={length}")]
+    return [kernel["schedule"] for kernel in json.loads(tslc("explain", program, *words).stdout)["kernels"]]
+
+
+def test_only_much_data_is_searched_for_long_segments(tslc):
+    assert "balance=1" in kernels(tslc, source(tslc, "sum"), 2**24)[-1]
+    assert len(kernels(tslc, source(tslc, "sum"), 2**12)) == 1
