@@ -141,7 +141,7 @@ static LLVMValueRef *assigned_values(Generator *generator, const Statement *s) {
   if (!s->target->packed)
     return evaluate_as(&frame, s->value, type);
   LLVMValueRef *words = evaluate_in_pairs(&frame, s->value, type);
-  return words ? words : pack_fragments(generator, s->target, evaluate_as(&frame, s->value, type));
+  return words ? words : pack_fragments(generator, s, evaluate_as(&frame, s->value, type));
 }
 
 void generate_assign(Generator *generator, const Statement *s) {

@@ -1,5 +1,6 @@
 // Of four neighbouring lanes, each holds one word of a fragment's row, but two elements of an accumulator's.
-// For 16 bits that is the same. For 8 and 32 bits the four lanes trade pieces, two words at a time.
+// For 16 bits that is the same. For 8 and 32 bits the four lanes trade pieces, two words at a time: by
+// shuffles, or in a sixth of the instructions through a scratch, where the statement has one.
 #include "codegen/fragments.h"
 
 #include "codegen/convert.h"
@@ -50,23 +51,40 @@ static void trade_pair(Generator *generator, const Trade *trade, LLVMValueRef *w
   words[trade->distance] = pick_bytes(generator, answers, trade->kept[1]);
 }
 
-static int elements_to_a_lane(const Layout *layout) {
-  const Digit *digit = layout->digits.items;
-  while (digit->holder != HOLDER_LANE || digit->step != 1)
-    digit++;
-  return digit->stride;
+// Seen as halves, a word of all lanes is an 8 by 8 matrix whose columns are in the wrong order. Stored
+// transposed they are rows, each with an address of its own.
+static void trade_through_scratch(Generator *generator, const Tile *scratch, LLVMValueRef *words, int count) {
+  Scalar lane = generator->lane, own = scalar_add(generator, stage_address(generator, scratch),
+                                                  scalar_scaled(generator, generator->warp, TRADE_BYTES));
+  Scalar row = scalar_add(generator, scalar_digit(generator, lane, 2, QUAD),
+                          scalar_scaled(generator, scalar_digit(generator, lane, 1, 2), QUAD));
+  row = scalar_add(generator, row, scalar_scaled(generator, scalar_digit(generator, lane, 8, 4), 8));
+  LLVMValueRef to = scalar_value(generator,
+                                 scalar_add(generator, own, scalar_scaled(generator, row, VECTOR_BYTES))),
+               from = scalar_value(generator,
+                                   scalar_add(generator, own, scalar_scaled(generator, lane, VECTOR_BYTES)));
+  for (LLVMValueRef *four = words; four < words + count; four += 4) {
+    effect(generator,
+           "bar.warp.sync -1; stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [$0], {$1, $2, $3, $4}; "
+           "bar.warp.sync -1;",
+           (LLVMValueRef[]){to, four[0], four[1], four[2], four[3]}, 5);
+    inline_ptx(generator, "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {$0, $1, $2, $3}, [$4];",
+               generator->emitter->i32, four, 4, false, &from, 1, true);
+  }
 }
 
-LLVMValueRef *pack_fragments(Generator *generator, const Tile *tile, const LLVMValueRef *values) {
-  Type type = tile->tensor.type;
-  int count = layout_registers(tile->layout), bits = type_bits(type);
+LLVMValueRef *pack_fragments(Generator *generator, const Statement *s, const LLVMValueRef *values) {
+  Type type = s->target->tensor.type;
+  int count = layout_registers(s->target->layout), bits = type_bits(type);
   LLVMValueRef *words = NEW_ARRAY(generator->context, LLVMValueRef, count);
   emit_pack(generator->emitter, type, type_kind(type), values, count, words);
-  if (elements_to_a_lane(tile->layout) * bits == 32)
-    return words;
-  const Trade *trade = bits == 8 ? &trade_of_bytes : &trade_of_words;
-  for (int word = 0; word < count * bits / 32; word++)
-    if (word / trade->distance % 2 == 0)
-      trade_pair(generator, trade, words + word);
+  if (s->scratch) {
+    trade_through_scratch(generator, s->scratch, words, count * bits / 32);
+  } else if (needs_trade(s->target)) {
+    const Trade *trade = bits == 8 ? &trade_of_bytes : &trade_of_words;
+    for (int word = 0; word < count * bits / 32; word++)
+      if (word / trade->distance % 2 == 0)
+        trade_pair(generator, trade, words + word);
+  }
   return words;
 }

@@ -5,6 +5,6 @@
 #include "codegen/generator.h"
 
 // `values` are those of the packed tile's layout, one for each register.
-LLVMValueRef *pack_fragments(Generator *generator, const Tile *tile, const LLVMValueRef *values);
+LLVMValueRef *pack_fragments(Generator *generator, const Statement *s, const LLVMValueRef *values);
 
 #endif

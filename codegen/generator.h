@@ -44,10 +44,10 @@ typedef struct {
   Scalar lane, warp;           // the warp counts from the first of its role, through all the blocks of a tile
   Scalar shared;               // the address of shared memory
   Outbox *outbox;              // where a deferred store waits, if there is one
-  LLVMValueRef has_met;     // the variable that says whether the cluster's other blocks are known to be ready
-  LLVMValueRef evict_first; // a cache policy, once one is needed
-  int warps;                // of the role being generated, in one block
-  int blocks;               // that share a tile
+  LLVMValueRef has_met;        // a variable: whether the cluster's other blocks are known to be ready
+  LLVMValueRef evict_first;    // a cache policy, once one is needed
+  int warps;                   // of the role being generated, in one block
+  int blocks;                  // that share a tile
   bool has_dots, has_wgmma;
   bool leads; // the role runs ahead of any other
 } Generator;

@@ -3,6 +3,8 @@
 #include "codegen/box_stores.h"
 #include "codegen/convert.h"
 
+#define PART_WORDS 32
+
 // An index that says where the tile goes, and has moved on by the time that it leaves.
 typedef struct {
   Expr *index;
@@ -49,14 +51,31 @@ void open_outbox(Generator *generator, Block statements) {
     PUSH(context, outbox->words, new_variable(generator, generator->emitter->i32, NULL));
 }
 
+static bool reads_memory(Context *context, Expr *value) {
+  Exprs reads = statement_reads(context, &(Statement){.value = value});
+  EACH (read, reads)
+    if (!tile_read_by(*read))
+      return true;
+  return false;
+}
+
+// A value that reads memory is worked out anew for each part, so that only one part's loads are in flight
+// beside the sums. The other parts' copies die.
 static void hold_values(Generator *generator, const Outbox *outbox) {
-  Type type = outbox->store->other->tensor->type;
-  Frame frame = frame_for(generator, outbox->store->layout);
-  LLVMValueRef *words = NEW_ARRAY(generator->context, LLVMValueRef, outbox->words.count);
-  emit_pack(generator->emitter, type, type_kind(type), evaluate_as(&frame, outbox->store->value, type),
-            frame.count, words);
-  for (int i = 0; i < outbox->words.count; i++)
+  const Statement *s = outbox->store;
+  Type type = s->other->tensor->type;
+  int count = outbox->words.count, part = reads_memory(generator->context, s->value) ? PART_WORDS : count;
+  LLVMValueRef *words = NEW_ARRAY(generator->context, LLVMValueRef, count);
+  for (int i = 0; i < count; i++) {
+    if (i % part == 0) {
+      forget_values(generator);
+      effect(generator, "bar.warp.sync -1;", NULL, 0);
+      Frame frame = frame_for(generator, s->layout);
+      emit_pack(generator->emitter, type, type_kind(type), evaluate_as(&frame, s->value, type), frame.count,
+                words);
+    }
     LLVMBuildStore(generator->builder, words[i], outbox->words.items[i]);
+  }
 }
 
 void hold_store(Generator *generator) {

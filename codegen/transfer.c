@@ -125,27 +125,6 @@ static const char *word_operands(Generator *generator, int first, int count) {
   return count > 1 ? operand_list(generator, first, count) : format_string(generator->context, "$%d", first);
 }
 
-// The parts of an instruction that only some accesses have.
-typedef struct {
-  const char *guard, *hint, *policy;
-} Extras;
-
-// Appends their operands to the `count` so far, which are numbered from `first`.
-static Extras add_extras(Generator *generator, LLVMValueRef predicate, LLVMValueRef policy,
-                         LLVMValueRef *operands, int first, int *count) {
-  Extras extras = {"", "", ""};
-  if (!is_always(predicate)) {
-    extras.guard = format_string(generator->context, "@$%d ", first + *count);
-    operands[(*count)++] = predicate;
-  }
-  if (policy) {
-    extras.hint = ".L2::cache_hint";
-    extras.policy = format_string(generator->context, ", $%d", first + *count);
-    operands[(*count)++] = policy;
-  }
-  return extras;
-}
-
 // A load from memory is pure, since no kernel reads what it writes; so LLVM merges those that repeat.
 static void load_vector(Generator *generator, Transfer transfer, Access access, int width,
                         LLVMValueRef *values) {
@@ -153,14 +132,22 @@ static void load_vector(Generator *generator, Transfer transfer, Access access, 
   const char *rest = NULL;
   LLVMValueRef words[4], operands[3] = {address_operand(generator, transfer.type, access.address, &rest)};
   int used = 1;
-  Extras extras = add_extras(generator, access.predicate, transfer.policy, operands, count, &used);
   Text text = {.context = generator->context};
   for (int i = 0; i < count && !is_always(access.predicate); i++)
     text_print(&text, "mov.b32 $%d, 0; ", i);
+  if (!is_always(access.predicate)) {
+    text_print(&text, "@$%d ", count + used);
+    operands[used++] = access.predicate;
+  }
   // ptxas may move a read-only load above the wait for the launch before.
   const char *space = transfer.is_shared ? "shared" : transfer.is_fresh ? "global" : "global.nc";
-  text_print(&text, "%sld.%s%s.%s %s, [$%d%s]%s;", extras.guard, space, extras.hint, width_suffix(bytes),
-             word_operands(generator, 0, count), count, rest, extras.policy);
+  text_print(&text, "ld.%s%s.%s %s, [$%d%s]", space, transfer.policy ? ".L2::cache_hint" : "",
+             width_suffix(bytes), word_operands(generator, 0, count), count, rest);
+  if (transfer.policy) {
+    text_print(&text, ", $%d", count + used);
+    operands[used++] = transfer.policy;
+  }
+  text_print(&text, ";");
   inline_ptx(generator, text_string(&text), generator->emitter->i32, words, count, false, operands, used,
              transfer.is_shared);
   if (type_bits(transfer.type) < 8 && width == 1) {
@@ -197,13 +184,14 @@ void load_elements(Generator *generator, Transfer transfer, Scalar *results) {
 static void write_vector(Generator *generator, Transfer transfer, Access access, const char *instruction,
                          LLVMValueRef *operands, int count) {
   const char *rest = NULL;
-  int used = count + 1;
   operands[count] = address_operand(generator, transfer.type, access.address, &rest);
-  Extras extras = add_extras(generator, access.predicate, NULL, operands, 0, &used);
+  operands[count + 1] = access.predicate;
+  const char *guard =
+      is_always(access.predicate) ? "" : format_string(generator->context, "@$%d ", count + 1);
   effect(generator,
-         format_string(generator->context, "%s%s [$%d%s], %s;", extras.guard, instruction, count, rest,
+         format_string(generator->context, "%s%s [$%d%s], %s;", guard, instruction, count, rest,
                        word_operands(generator, 0, count)),
-         operands, used);
+         operands, count + 2 - is_always(access.predicate));
 }
 
 // Lone 16-bit floats are rounded in pairs all the same: ptxas serialises a wgmma whose results are not.
@@ -266,6 +254,7 @@ static bool vectors_match(Transfer from, Transfer to, Vectors vectors) {
   return true;
 }
 
+// With no cache policy: ptxas 13 turns a cp.async that has one into an illegal instruction.
 bool copy_asynchronously(Generator *generator, Transfer from, Transfer to) {
   to.widest = (int)smaller(to.widest, larger(widest_aligned(from) * type_bits(from.type) / 8, 1));
   Vectors vectors = full_vectors(generator->context, to);
@@ -276,17 +265,16 @@ bool copy_asynchronously(Generator *generator, Transfer from, Transfer to) {
     Access source = vector_holding(from, vectors.firsts[v], vectors.width),
            target = vector_holding(to, vectors.firsts[v], vectors.width);
     const char *rests[2];
-    LLVMValueRef operands[5] = {address_operand(generator, to.type, target.address, &rests[0]),
-                                address_operand(generator, from.type, source.address, &rests[1]),
-                                numbered_select(generator, source.predicate, word_constant(generator, bytes),
-                                                word_constant(generator, 0))};
-    int used = 3;
-    Extras extras = add_extras(generator, target.predicate, from.policy, operands, 0, &used);
+    LLVMValueRef operands[] = {address_operand(generator, to.type, target.address, &rests[0]),
+                               address_operand(generator, from.type, source.address, &rests[1]),
+                               numbered_select(generator, source.predicate, word_constant(generator, bytes),
+                                               word_constant(generator, 0)),
+                               target.predicate};
     effect(generator,
-           format_string(generator->context, "%scp.async.%s.shared.global%s [$0%s], [$1%s], %d, $2%s;",
-                         extras.guard, bytes == VECTOR_BYTES ? "cg" : "ca", extras.hint, rests[0], rests[1],
-                         bytes, extras.policy),
-           operands, used);
+           format_string(generator->context, "%scp.async.%s.shared.global [$0%s], [$1%s], %d, $2;",
+                         is_always(target.predicate) ? "" : "@$3 ", bytes == VECTOR_BYTES ? "cg" : "ca",
+                         rests[0], rests[1], bytes),
+           operands, 4 - is_always(target.predicate));
   }
   return true;
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static Exprs write_roots(Context *context, const Write *write) {
+Exprs write_roots(Context *context, const Write *write) {
   Exprs roots = {0};
   EACH (subscript, write->subscripts)
     PUSH(context, roots, *subscript);
@@ -62,44 +62,6 @@ Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr 
     PUSH(context, copy->writes, mapped);
   }
   return copy;
-}
-
-// `inner` holds the symbols bound between the write and `e`, and `seen` the nodes met under just those.
-static void find_outer(Context *context, Expr *e, Exprs inner, Table *seen, Exprs *found) {
-  if (table_get(seen, e))
-    return;
-  table_set(context, seen, e, e);
-  bool outer = !expr_uses_any(e, inner);
-  if (e->op != OP_REDUCE && e->op != OP_SCAN) {
-    for (int k = 0; k < e->count; k++)
-      find_outer(context, e->operands[k], inner, seen, found);
-    return;
-  }
-  if (outer && exprs_find(*found, e) >= 0)
-    return;
-  Exprs deeper = {0};
-  EACH (symbol, inner)
-    if (expr_uses(e, *symbol))
-      PUSH(context, deeper, *symbol);
-  Exprs bound = expr_bound(e);
-  EACH (symbol, bound)
-    PUSH(context, deeper, *symbol);
-  Table seen_inside = {0};
-  find_outer(context, e->operands[1], deeper, &seen_inside, found);
-  find_outer(context, e->operands[0], deeper, &seen_inside, found);
-  if (outer && e->op == OP_REDUCE)
-    PUSH(context, *found, e);
-}
-
-Exprs nest_outer_reductions(Context *context, const Nest *nest) {
-  Exprs found = {0};
-  Table seen = {0};
-  EACH (write, nest->writes) {
-    Exprs roots = write_roots(context, write);
-    EACH (root, roots)
-      find_outer(context, *root, (Exprs){0}, &seen, &found);
-  }
-  return found;
 }
 
 static Expr *scan_index(const Expr *scan) {

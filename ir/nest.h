@@ -55,14 +55,14 @@ typedef struct {
 } Fold;
 typedef VECTOR(Fold *) Folds;
 
+// A write's subscripts, condition and value.
+Exprs write_roots(Context *context, const Write *write);
 // Every distinct node of the nest's subscripts, conditions and values, operands first.
 Exprs nest_nodes(Context *context, const Nest *nest);
 // The indices that the writes list or a reduction binds, in order of creation; not the step.
 Exprs nest_indices(Context *context, const Nest *nest);
 // A copy with each subscript, condition and value passed through `map`.
 Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr *, void *), void *state);
-// The reductions that need nothing but the indices of their write, inner ones first.
-Exprs nest_outer_reductions(Context *context, const Nest *nest);
 // A scan that lies where the rules above allow none, or NULL.
 Expr *nest_misplaced_scan(Context *context, const Nest *nest);
 

@@ -35,6 +35,14 @@ Tile *tile_read_by(const Expr *e) {
   return e->op == OP_READ && e->tensor->role == TENSOR_TILE ? (Tile *)e->tensor : NULL;
 }
 
+bool needs_trade(const Tile *tile) {
+  if (tile->packed)
+    EACH (digit, tile->layout->digits)
+      if (digit->holder == HOLDER_LANE && digit->step == 1)
+        return digit->stride * type_bits(tile->tensor.type) != 32;
+  return false;
+}
+
 int tile_bytes(const Tile *tile) {
   return (int)ceil_divide((int64_t)axes_size(tile->axes) * type_bits(tile->tensor.type), 8);
 }

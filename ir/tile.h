@@ -89,8 +89,8 @@ struct Statement {
   Exprs axes;
   Reducer reducer;
   bool accumulates;
-  bool deferred; // of a reduction: each thread keeps its own share until a JOIN. Of one store:
-                 // it happens in later SENDs and FLUSHes
+  // Of a reduction: each thread keeps its own share until a JOIN. Of a store: later SENDs and FLUSHes do it.
+  bool deferred;
   bool narrows;  // of a dot: its operands suit the tensor cores
   bool backward; // of a scan
   Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
@@ -129,6 +129,8 @@ typedef struct {
 } Kernel;
 
 #define BARRIER_BYTES 8
+// Of a scratch, in which one warp trades the bytes of four words.
+#define TRADE_BYTES 512
 // The end of shared memory, through which the warps of a block learn its next tile from the queue.
 #define QUEUE_BYTES 32
 
@@ -151,6 +153,8 @@ Tile *tile_create(Context *context, Kernel *kernel, const char *name, Type type,
 Tile *tile_read_by(const Expr *e);
 // Shared memory with no structure, for one statement's own use.
 Tile *scratch_create(Context *context, Kernel *kernel, int bytes, int swizzle_bytes);
+// Whether a packed tile is computed in a layout from which lanes must trade parts of their words.
+bool needs_trade(const Tile *tile);
 int tile_bytes(const Tile *tile);
 // Of a tile in shared memory: what its address must be a multiple of, and the distance between its stages.
 int tile_alignment(const Tile *tile);

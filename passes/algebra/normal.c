@@ -1,6 +1,7 @@
 #include "passes/algebra/normal.h"
 
 #include "passes/algebra/mask.h"
+#include "passes/algebra/ready.h"
 #include "passes/algebra/regroup.h"
 #include "passes/algebra/shift.h"
 

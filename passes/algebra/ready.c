@@ -44,7 +44,7 @@ static void search_under(Search *search, Expr *e, Exprs unbound) {
   if (!starts_visit(search, e, unbound))
     return;
   bool is_ready = !expr_uses_any(e, unbound);
-  if (is_ready && search->scope.has_value(search->scope.state, e))
+  if (is_ready && search->scope.has_value && search->scope.has_value(search->scope.state, e))
     return;
   Exprs inner = looped_by(search, e);
   bool opens = inner.count > 0;
@@ -60,5 +60,15 @@ Exprs ready_reductions(Context *context, Exprs roots, Exprs unbound, ScopeFacts 
   Search search = {.context = context, .scope = scope};
   EACH (root, roots)
     search_under(&search, *root, unbound);
+  return search.found;
+}
+
+Exprs nest_outer_reductions(Context *context, const Nest *nest) {
+  Search search = {.context = context};
+  EACH (write, nest->writes) {
+    Exprs roots = write_roots(context, write);
+    EACH (root, roots)
+      search_under(&search, *root, (Exprs){0});
+  }
   return search.found;
 }

@@ -2,6 +2,7 @@
 
 #include "ir/algebra.h"
 #include "passes/algebra/fold.h"
+#include "passes/algebra/ready.h"
 #include "passes/algebra/terms.h"
 
 typedef struct {

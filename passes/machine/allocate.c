@@ -100,6 +100,13 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
     s->scratch = scratch_create(context, kernel, bytes, 0);
 }
 
+static void add_trading_scratch(Context *context, Kernel *kernel, Statement *s, int budget) {
+  int bytes = TRADE_BYTES * kernel->schedule->knobs[KNOB_WARPS];
+  if (s->kind == STATEMENT_ASSIGN && !s->scratch && kernel->target->matrix_stores && needs_trade(s->target) &&
+      type_bits(s->target->tensor.type) == 8 && shared_bytes_used(kernel) + bytes <= budget)
+    s->scratch = scratch_create(context, kernel, bytes, 0);
+}
+
 // A ring outside the innermost loop lets the next tile's first copy start early, if there is room for it.
 static void deepen_outer_rings(Kernel *kernel, int budget) {
   if (!kernel->target->pipelining || !kernel->copy_warps || !kernel->schedule->knobs[KNOB_PERSISTENT])
@@ -157,6 +164,8 @@ const char *allocate_resources(Context *context, Kernel *kernel) {
   if (shared_bytes_used(kernel) > budget)
     return format_string(context, "it needs %d bytes of shared memory, and %d are to be had",
                          shared_bytes_used(kernel), budget);
+  EACH (s, statements)
+    add_trading_scratch(context, kernel, *s, budget);
   deepen_outer_rings(kernel, budget);
   place_shared(kernel);
   share_registers(context, kernel);

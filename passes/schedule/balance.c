@@ -1,5 +1,6 @@
 #include "passes/schedule/balance.h"
 
+#include "passes/algebra/ready.h"
 #include "passes/algebra/split.h"
 #include "passes/algebra/terms.h"
 #include "passes/schedule/span.h"
@@ -213,8 +214,7 @@ static Expr *cuts_owned_stretch(const Balancer *balancer, Expr *position) {
 }
 
 // One loop serves all the segments of a tile, so it can skip a stretch only by a test that they share:
-// whether it has an owner. Totals make up for that, and a last loop for the ends of segments that overlap an
-// owner.
+// whether it has an owner. Totals make up for that, and a last loop for the ends that overlap an owner.
 static Expr *balanced_in_common(Segment segment) {
   const Balancer *balancer = segment.balancer;
   Context *context = balancer->context;

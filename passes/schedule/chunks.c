@@ -1,6 +1,7 @@
 // Finds which nests a loop over chunks must hold, and along which index each of them is cut.
 #include "passes/schedule/chunks.h"
 
+#include "passes/algebra/ready.h"
 #include "passes/algebra/terms.h"
 
 typedef struct {

@@ -1,6 +1,7 @@
 // Rewrites the nests of a loop over chunks. In each, index = step * length + inner.
 #include "ir/algebra.h"
 #include "passes/algebra/narrow.h"
+#include "passes/algebra/ready.h"
 #include "passes/algebra/terms.h"
 #include "passes/schedule/chunks.h"
 

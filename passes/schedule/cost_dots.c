@@ -78,9 +78,9 @@ static bool gains_by_deferring(const Tally *tally) {
          model->target->overlap && !model->is_general;
 }
 
-// Groups may fall into step. Where they await every dot, that leaves the units idle by turns; a rotated loop
-// escapes it if uneven tiles or lazy branches jolt the groups apart. Where dots
-// stream, three groups drift apart until some starve, unless short loops soon bring them together again.
+// Turns keep groups of warps out of step. They measure faster in two cases, and slower elsewhere:
+// - three groups stream dots through a long loop, in which they would drift apart until one starves;
+// - two groups alternate dots with other work, and no uneven tile or lazy branch parts them anyway.
 static bool gains_by_turns(const Tally *tally, bool is_even) {
   const int *knobs = tally->model->choice->knobs;
   if (!tally->uses_wgmma || knobs[KNOB_RESIDENT] > 1 || knobs[KNOB_STAGES] < 2 || tally->stage_rounds <= 1)

@@ -99,8 +99,7 @@ static void tally_access(Tally *tally, const Item *item, double rounds) {
   tally->stalls += turns ? rounds * PLAIN_BARRIER : 0;
   tally->shared_bytes += turns ? tile_points(model, item->axes) * element : 0;
   tally->code += 4 * vectors;
-  // Lone elements that a small tensor gives after the reductions come from the nearest cache, a few at a
-  // time.
+  // Lone elements of a small tensor, read after the reductions, come from the nearest cache a few at a time.
   bool is_late = vector < 2 && item->site == 0 && item->axes & model->survey->reduced &&
                  item->tensor_bytes < SMALL_TENSOR;
   if (item->kind == ITEM_READ)

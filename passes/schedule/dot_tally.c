@@ -76,7 +76,9 @@ static void tally_computed_operand(Tally *tally, const Item *item, int side, Dot
   double bytes = points * type_bits(item->contraction->types[side ^ is_swapped(model, item)]) / 8;
   bool is_chained = item->contraction->is_chained;
   bool in_registers = side == 0 && shape->unit != UNIT_FMA && !(is_chained && shape->column_ways > 1);
-  double trading = is_chained && size.bits != 16 ? TRADE_INSTRUCTIONS * size.bits / 8.0 : 0;
+  double trading = is_chained && size.bits != 16 && !(size.bits == 8 && model->target->matrix_stores)
+                       ? TRADE_INSTRUCTIONS * size.bits / 8.0
+                       : 0;
   tally->loop_instructions += rounds * points / model->threads *
                               (in_registers ? (CHAIN_INSTRUCTIONS + trading) * shape->column_ways : 1.5);
   if (in_registers) {

@@ -1,5 +1,6 @@
 // Says what a plan fused and what it did not, for `tslc explain`.
 #include "passes/algebra/fold.h"
+#include "passes/algebra/ready.h"
 #include "passes/algebra/terms.h"
 #include "passes/schedule/planner.h"
 

@@ -34,8 +34,8 @@ typedef struct {
   const Nest *nest;
   Survey *survey;
   int centre, offsets, flatten, hoist; // the knobs that give it
-  Balanced
-      balanced; // takes the place of `nest` unless that is split; it does the same work in the typical case
+  // Takes the place of `nest` unless that is split; it does the same work in the typical case.
+  Balanced balanced;
   Repacks repacks;
   Expr *guard;
   Nests before;

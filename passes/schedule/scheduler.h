@@ -1,6 +1,6 @@
 // The auto-scheduler for one nest. It weighs the nest as it is and in its equivalent forms (with operands
-// repacked, over offsets, centred, split between blocks), and lists the best schedules of all. It needs no
-// GPU.
+// repacked, over offsets, centred, balanced, split between blocks), and lists the best schedules of all. It
+// needs no GPU.
 #ifndef TESSEL_PASSES_SCHEDULE_SCHEDULER_H
 #define TESSEL_PASSES_SCHEDULE_SCHEDULER_H
 
@@ -9,8 +9,8 @@
 typedef struct {
   Schedule schedule;
   const Nest *nest; // before the split of a reduction
-  Nests before;     // must run first: they repack its operands, or find where the parts of its scans start
-  bool merges;      // a reduction is split, so a merge must follow
+  Nests before; // must run first: they repack operands, reduce stretches, or find where parts of scans start
+  bool merges;  // a reduction is split, so a merge must follow
   Estimate estimate;
   double us;   // with those other kernels, and every launch of a loop of them
   Expr *guard; // what the nest needs of the sizes, or NULL

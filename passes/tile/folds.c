@@ -306,14 +306,6 @@ static void move_pivots(Step *step) {
   emit_folds(tiler, step->scope, step_terms(step), (Exprs){0});
 }
 
-// A lazy repair is a branch. Operands of 16 bits are best packed before it, in the waits of the exponentials;
-// others need the same units as those do.
-static void repair_dots(Step *step, bool of_halves) {
-  EACH (accumulator, step->accumulators)
-    if (accumulator->dot && (type_bits(accumulator->dot->types[0]) == 16) == of_halves)
-      repair(step, accumulator);
-}
-
 // Dots come last, so that the machine passes can leave them running into the next step.
 static void emit_step(Step *step) {
   if (step->is_looped)
@@ -330,11 +322,13 @@ static void emit_step(Step *step) {
     }
   EACH (side, sides)
     lower_in_place(step->tiler, home_of(step->scope, *side), *side);
-  repair_dots(step, false);
   EACH (accumulator, step->accumulators)
     for (int side = 0; side < 2 && accumulator->dot; side++)
       accumulator->operands[side] = dot_operand(step, accumulator, side);
-  repair_dots(step, true);
+  // A lazy repair is a branch. Before it, packing the operands fills the waits of the work that makes them.
+  EACH (accumulator, step->accumulators)
+    if (accumulator->dot)
+      repair(step, accumulator);
   EACH (accumulator, step->accumulators)
     if (accumulator->dot)
       take_by_dot(step, accumulator);

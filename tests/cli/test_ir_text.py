@@ -15,6 +15,7 @@ KERNEL_PASSES = [
     "units",
     "stage",
     "layouts",
+    "advance",
     "roles",
     "prefetch",
     "stores",
@@ -22,6 +23,7 @@ KERNEL_PASSES = [
     "overlap",
     "waits",
     "turns",
+    "defer",
     "allocate",
 ]
 

@@ -1,5 +1,6 @@
 // Runs folds step by step as ir/nest.h describes it, in symbols, and has the evaluator compare the result.
 #include "passes/algebra/fold.h"
+#include "passes/algebra/ready.h"
 #include "tests/fusion/trial.h"
 
 enum { LANES = 2 };

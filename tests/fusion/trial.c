@@ -3,6 +3,7 @@
 #include "frontend/frontend.h"
 #include "passes/algebra/fold.h"
 #include "passes/algebra/gradient.h"
+#include "passes/algebra/ready.h"
 #include "passes/algebra/rewrites.h"
 #include "passes/algebra/split.h"
 

@@ -1,6 +1,7 @@
 """Ways of tiling that only large sizes would choose, pinned so that small data checks them."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -367,3 +368,30 @@ def test_a_scan_of_a_product_is_stored_whole_in_the_layout_of_the_dot(tslc, colu
     words = ["--schedule", tslc.write(schedule, "f.schedule"), *tslc.each("--size", "M=20 N=70 K=120")]
     report = tslc("run", tslc.write(program), "--verify", *tslc.device("sim/sm_80"), *words).stderr
     assert "Y matches" in report
+
+
+@pytest.mark.parametrize("disabled", ["clusters", "stmatrix"])
+def test_lanes_trade_bytes_with_or_without_matrix_stores(tslc, disabled):
+    report = run(
+        tslc, CLUSTERS["chain_of_bytes"], "sim/sm_90a", "--disable", disabled, "--dump-after", "generate"
+    )
+    assert "Y matches the reference" in report
+    assert ("stmatrix" in report) == (disabled != "stmatrix")
+
+
+def streamed(tslc, op, typical):
+    words = [tslc.example("matmul"), "--op", op, "--arch", "sm_90a", *tslc.each("--typical", typical)]
+    tiles, ptx = (tslc("compile", *words, "--emit", level).stdout for level in ("tile", "ptx"))
+    return re.findall(r"input (\w+): .* streamed", tiles), re.findall(r"([\w.:]+)\.L2::cache_hint", ptx)
+
+
+def test_only_large_tensors_that_are_read_once_leave_the_cache_first(tslc):
+    tensors, instructions = streamed(tslc, "linear", "M=16 N=14336 K=4096")
+    assert tensors == ["W"]
+    assert instructions
+    assert streamed(tslc, "linear", "M=16 N=1024 K=4096") == ([], [])
+    assert streamed(tslc, "linear", "M=600 N=14336 K=1024") == ([], [])
+
+
+def test_cp_async_takes_no_cache_hint_which_ptxas_would_miscompile(tslc):
+    assert streamed(tslc, "linear", "M=10 N=11957 K=2426") == (["W"], [])
