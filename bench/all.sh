@@ -1,5 +1,6 @@
 #!/bin/sh
-# Takes every measurement on the GPU that docs/performance.md reports, the most important first.
+# Takes the measurements on the GPU that docs/performance.md reports, the most important first; all but the
+# tuner's, which tuning.py takes.
 #   bench/all.sh FOLDER [EINSUMS.tsv]
 # Each row is written as soon as it is measured. Then `bench/report.py FOLDER` rewrites the docs.
 set -u
@@ -14,7 +15,5 @@ mkdir -p "$out"
 } >"$out/machine.txt"
 "$here/host_cost.sh" >"$out/host_cost.tsv"
 "$python" "$here/run.py" --out "$out/rows.tsv" ${einsums:+--einsums "$einsums"} \
-  scoreboard sm80_ train_ novel_ tenth_ ablation_ host_call model_ \
-  sweep_softmax sweep_layernorm ${einsums:+tccg} sweep_matmul_a unseen_ first_result_attention >/dev/null
-"$python" "$here/run.py" --out "$out/tuning.tsv" --recorded-peer --quick --candidates "${CANDIDATES:-8}" \
-  unseen_ scoreboard >/dev/null
+  scoreboard sm80_ train_ novel_ tenth_ skewed_ ablation_ host_call model_ \
+  sweep_softmax sweep_layernorm ${einsums:+tccg} sweep_matmul unseen_ first_result_attention >/dev/null

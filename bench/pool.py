@@ -1,8 +1,8 @@
 """Hands rows to worker processes: many prepare at once, and then one at a time measures.
 
 An autotuned peer compiles for far longer than anything else, and times its kernels under `timing.exclusive`.
-So measuring does not wait for it: its worker's rows are put off until it is done. Its first calls are not under
-that lock, and its compiler shares the processors.
+So measuring does not wait for it: its worker's rows are put off until it is done. Its compiler shares the
+processors, though, so a row that goes by the host's clock waits until all workers are idle.
 """
 
 import itertools
@@ -104,7 +104,9 @@ class Pool:
         self._collect(0)
         for row in rows:
             owner = self.owners[row.name]
-            if isinstance(owner, str) or not owner.row or time.monotonic() > self.end:
+            if isinstance(owner, str) or time.monotonic() > self.end:
+                return row
+            if not any(process.row for process in (self.processes if row.by_host_clock else [owner])):
                 return row
         return None
 

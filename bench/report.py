@@ -24,8 +24,7 @@ HEADLINES = {
     "mem_softmax_4k": "softmax, rows of 4,096",
 }
 SWEEPS = ("sweep_matmul", "tccg", "sweep_softmax", "sweep_layernorm")
-# What a copy moves. The two cards differ only in their memory, and the floors in the results are the H100's.
-COPY_GBYTES_PER_S = {"H100": 3000, "H200": 4300}
+COPY_GBYTES_PER_S = 3000  # on an H100, whose floors the results hold
 NOT_MEASURED = "Not measured."
 
 
@@ -55,13 +54,12 @@ def comparison(line: Line) -> list[str]:
     return [line["name"], rounded(line["tessel_us"]), line["peer"], rounded(line["peer_us"]), ratio, bar]
 
 
-def share_of_floor(line: Line, copy_rate: float) -> str:
-    if not is_timed(line) or line["floor_us"] == "-":
-        return "-"
-    share, modelled_rate = quotient(line, "floor_us", "tessel_us"), COPY_GBYTES_PER_S["H100"]
-    # The floor is memory's if moving the bytes accounts for it, to within the rounding of the results.
-    is_bound_by_memory = share <= 1.02 * float(line["gbytes_per_s"]) / modelled_rate
-    return f"{share * modelled_rate / copy_rate if is_bound_by_memory else share:.0%}"
+def share_of_floor(line: Line) -> str:
+    return (
+        f"{quotient(line, 'floor_us', 'tessel_us'):.0%}"
+        if is_timed(line) and line["floor_us"] != "-"
+        else "-"
+    )
 
 
 class Figures:
@@ -74,7 +72,6 @@ class Figures:
         self.rows = self._read("rows.tsv")
         self.by_name = {line["name"]: line for line in self.rows}
         self.board = [self.by_name[row.name] for row in scoreboard() if row.name in self.by_name]
-        self.copy_rate = COPY_GBYTES_PER_S["H200" if "H200" in self.machine() else "H100"]
 
     def _read(self, name: str) -> list[Line]:
         path = self.folder / name
@@ -111,11 +108,11 @@ class Figures:
         return "![Each workload's speed over its peer's]({docs}scoreboard.svg)" if self.board else ""
 
     def scoreboard(self) -> str:
-        cells = ([*comparison(line), share_of_floor(line, self.copy_rate)] for line in self.board)
+        cells = ([*comparison(line), share_of_floor(line)] for line in self.board)
         return markdown((*self.HEADS, "share of the floor"), cells)
 
     def beyond(self) -> str:
-        lines = self._starting("sm80_", "novel_", "train_")
+        lines = self._starting("sm80_", "novel_", "train_", "skewed_")
         cells = ([*comparison(line), line["tessel_mib"], line["peer_mib"]] for line in lines)
         return markdown((*self.HEADS, "Tessel, MiB", "peer, MiB"), cells)
 
@@ -125,7 +122,7 @@ class Figures:
         if not timed:
             return [name, f"0 of {len(tried)}", "-", "-", "-", "-"]
         worst = min(timed, key=lambda line: float(line["ratio"]))
-        rate = median(float(line["gbytes_per_s"]) for line in timed) / self.copy_rate
+        rate = median(float(line["gbytes_per_s"]) for line in timed) / COPY_GBYTES_PER_S
         return [
             name,
             f"{len(timed)} of {len(tried)}",
@@ -169,35 +166,33 @@ class Figures:
             ("scoreboard", [line for line in lines if line["name"] in on_board]),
             ("unseen shapes", [line for line in lines if re.fullmatch(r"unseen_\w+", line["name"])]),
         ):
-            if timed := [line for line in members if is_timed(line) and line["predicted_us"] != "-"]:
-                yield [title, str(len(timed)), *cells(timed)]
+            if members:
+                yield [title, str(len(members)), *cells(members)]
 
     def prediction(self) -> str:
         def cells(lines: list[Line]) -> list[str]:
             errors = [abs(quotient(line, "predicted_us", "tessel_us") - 1) for line in lines]
             return [f"{median(errors):.0%}", f"{max(errors):.0%}"]
 
-        return markdown(("rows", "timed", "median error", "worst error"), self._by_set(self.rows, cells))
+        timed = [line for line in self.rows if is_timed(line) and line["predicted_us"] != "-"]
+        return markdown(("rows", "measured", "median error", "worst error"), self._by_set(timed, cells))
 
     def tuning(self) -> str:
-        candidates = self._read("tuning.tsv")
-
-        def share(line: Line) -> float:
-            rivals = (c for c in candidates if c["name"].partition(".")[0] == line["name"] and is_timed(c))
-            return min(float(rival["tessel_us"]) for rival in rivals) / float(line["tessel_us"])
-
         def cells(lines: list[Line]) -> list[str]:
-            names = {line["name"] for line in lines}
-            tried = sum(c["name"].partition(".")[0] in names and is_timed(c) for c in candidates)
-            worst = min(lines, key=share)
-            return [
-                str(tried),
-                f"{geometric_mean(map(share, lines)):.1%}",
-                f"{share(worst):.0%} ({worst['name']})",
-            ]
+            shares = {line["name"]: quotient(line, "tuned_us", "untuned_us") for line in lines}
+            worst = min(shares, key=shares.__getitem__)
+            tried = f"{median(int(line['timed']) for line in lines):.0f}"
+            return [tried, f"{geometric_mean(shares.values()):.1%}", f"{shares[worst]:.0%} ({worst})"]
 
-        heads = ("rows", "timed", "schedules", "untuned speed over the best's, geometric mean", "least")
-        return markdown(heads, self._by_set(candidates, cells))
+        heads = (
+            "rows",
+            "measured",
+            "schedules timed, median",
+            "untuned speed over tuned, geometric mean",
+            "least",
+        )
+        tuned = [line for line in self._read("tuning.tsv") if line["tuned_us"] != "-"]
+        return markdown(heads, self._by_set(tuned, cells))
 
     def compiling(self) -> str:
         lines = self._read("compile_cost.tsv")

@@ -2,8 +2,8 @@
 """Checks workloads at full size against PyTorch in higher precision, and times each beside its fastest peer.
 
 A pattern is the start of a row's name, and may have shell wildcards. With none, or with `scoreboard`, the rows of
-scoreboard.tsv run. The others are sm80_, ablation_, novel_, tenth_, train_, unseen_, sweep_softmax, sweep_layernorm,
-sweep_matmul, tccg, host_call, first_result and model_. Rows are taken in the order of their patterns.
+scoreboard.tsv run. The others are sm80_, ablation_, novel_, tenth_, skewed_, train_, unseen_, sweep_softmax,
+sweep_layernorm, sweep_matmul, tccg, host_call, first_result and model_. Rows are taken in the order of their patterns.
 The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
 """
 
@@ -15,7 +15,6 @@ import multiprocessing
 import os
 import statistics
 import sys
-import tempfile
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -76,7 +75,6 @@ def parse_flags() -> tuple[argparse.Namespace, list[Row]]:
     add("--schedules", type=Path, metavar="DIR", help="also time each DIR/ROW.*.schedule")
     add("--einsums", type=Path, metavar="FILE", help="a table of contractions, for the tccg rows")
     add("--quick", action="store_true", help="one short turn each, with no rest between: as in sweeps")
-    add("--candidates", type=int, default=1, metavar="N", help="time the N best-ranked schedules of each row")
     add("--seconds", type=float, default=math.inf, help="leave out the rows that do not fit in this time")
     add("--jobs", type=int, metavar="N", help="processes that compile and check at once")
     add("--timeout", type=float, default=15, metavar="SECONDS", help="after which a kernel counts as hung")
@@ -128,12 +126,10 @@ def main() -> int:
         ["torch", "torch.nn.attention.flex_attention", *["torch._dynamo"] * bool(slow)]
     )
     cores = len(os.sched_getaffinity(0))
-    jobs = flags.jobs or min(cores * 7 // 8, slow + ((len(rows) - slow) * flags.candidates + 2) // 3)
+    jobs = flags.jobs or min(cores * 7 // 8, slow + (len(rows) - slow + 2) // 3)
     pool = Pool(functools.partial(_serve, flags), max(jobs, 1), flags.seconds)
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            flags.scratch = Path(scratch)
-            results = run(rows, pool, flags)
+        results = run(rows, pool, flags)
     finally:
         pool.stop()
     for line in summary(rows, results):

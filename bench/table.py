@@ -55,14 +55,18 @@ class Row:
     is_quick: bool = False  # one of a long sweep, so timed for one short turn
 
     @property
+    def by_host_clock(self) -> bool:
+        return self.workload in ("host_call", "first_result", "model")
+
+    @property
     def compiles_peer(self) -> bool:
         return "inductor" in self.peer or "flex" in self.peer
 
-    def tslc_flags(self) -> list[str]:
+    def tslc_flags(self, size_flag: str = "--typical") -> list[str]:
         flags = [str(ROOT / "examples" / self.file), "--op", self.op, "--arch", self.arch or "sm_90a"]
         for name, value in self.fixed.items():
             flags += ["--precision", value] if name == "precision" else ["-D", f"{name}={value}"]
-        return flags + [f"--typical={name}={size}" for name, size in self.sizes.items()]
+        return flags + [f"{size_flag}={name}={size}" for name, size in self.sizes.items()]
 
 
 def _pairs(text: str, separator: str | None = None) -> dict[str, str]:
@@ -215,6 +219,7 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
         *_unseen(full),
         *_novel(),
         *_tenths(full),
+        replace(_alone(full["mem_spmv"], "skewed_spmv"), workload="skewed_spmv", peer="cusparse"),
         *_training(full),
         *_latencies(),
     ]

@@ -5,8 +5,10 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import IO
 
 import torch
 from case import Work
@@ -15,23 +17,37 @@ FLUSH_BYTES = 256 << 20
 REST_SECONDS = 0.1  # so that each turn starts with the card below its power limit
 WARM_MILLISECONDS, TIMED_MILLISECONDS = 8, 30
 
-_holders: list[object] = []
+_modes = [fcntl.LOCK_UN]
+
+
+@cache
+def _lock() -> IO[str]:
+    return open(Path(tempfile.gettempdir()) / "tessel-bench.lock", "a")
 
 
 @contextmanager
-def exclusive() -> Iterator[None]:
-    """Keeps every other worker from timing anything, a peer's autotuner included.
+def _holding(mode: int) -> Iterator[None]:
+    """It may nest, since what an autotuner times can tune a kernel of its own when it is first called."""
+    _modes.append(fcntl.LOCK_EX if _modes[-1] == fcntl.LOCK_EX else mode)
+    fcntl.flock(_lock(), _modes[-1])
+    try:
+        yield
+    finally:
+        _modes.pop()
+        fcntl.flock(_lock(), _modes[-1])
 
-    It may nest, since what an autotuner times can tune a kernel of its own when it is first called.
-    """
-    with open(Path(tempfile.gettempdir()) / "tessel-bench.lock", "a") as lock:
-        if not _holders:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        _holders.append(lock)
-        try:
-            yield
-        finally:
-            _holders.pop()
+
+def exclusive() -> AbstractContextManager[None]:
+    """For timing, a peer's autotuner included: keeps every other worker off the GPU."""
+    return _holding(fcntl.LOCK_EX)
+
+
+@contextmanager
+def shared() -> Iterator[None]:
+    """For other work on the GPU, which would upset another worker's times."""
+    with _holding(fcntl.LOCK_SH):
+        yield
+        torch.cuda.synchronize()
 
 
 def capture(work: Work) -> torch.cuda.CUDAGraph:
@@ -58,9 +74,8 @@ def _replay(graph: torch.cuda.CUDAGraph, flush: torch.Tensor, count: int) -> lis
 
 def turn_about(works: Sequence[Work], rounds: int, is_quick: bool) -> list[float]:
     """Microseconds for each. Every other round goes backwards, so that a drift favours none."""
-    graphs = [capture(work) for work in works]
     with exclusive():
-        return _take_turns(graphs, rounds, is_quick)
+        return _take_turns([capture(work) for work in works], rounds, is_quick)
 
 
 def _take_turns(graphs: list[torch.cuda.CUDAGraph], rounds: int, is_quick: bool) -> list[float]:

@@ -10,7 +10,6 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import latency
@@ -61,7 +60,7 @@ def _describe(error: BaseException) -> str:
 
 @functools.cache
 def _configure_inductor() -> None:
-    """Workers share the GPU while they prepare. They take turns to autotune, or the peers would choose badly."""
+    """An autotuner must have the GPU to itself, or the peer would choose badly."""
     from torch._dynamo import config
     from torch._inductor.runtime.benchmarking import benchmarker
 
@@ -78,39 +77,25 @@ def _configure_inductor() -> None:
 class Worker:
     def __init__(self, flags: Namespace, announce: Announce) -> None:
         self.flags, self.announce = flags, announce
-        self.failed_peers: set[str] = set()
         self.prepared: dict[str, list[tuple[Result, tessel.Options]]] = {}
 
-    def _candidates(self, row: Row, case: Case) -> list[tuple[Result, tessel.Options]]:
+    def _candidates(self, row: Row) -> list[tuple[Result, tessel.Options]]:
         options: tessel.Options = {"disable": [*self.flags.disable, *row.disabled], "cache": False}
         if arch := row.arch or self.flags.arch:
             options["arch"] = arch
         files = sorted(self.flags.schedules.glob(f"{row.name}.*.schedule")) if self.flags.schedules else []
-        files += self._ranked_schedules(row, case, options)
         candidates: list[tuple[Result, tessel.Options]] = [({"name": row.name}, options)]
         for file in files:
             candidates.append(({"name": file.stem}, options | {"schedule": file}))
         return candidates
 
-    def _ranked_schedules(self, row: Row, case: Case, options: tessel.Options) -> list[Path]:
-        """Files of the schedules that a tuner would try after the first."""
-        op, settings = op_for(row, options)
-        if op is None or case.run or self.flags.candidates < 2:
-            return []
-        self.announce("ranking schedules", 60)
-        keywords: dict[str, Any] = {"count": self.flags.candidates, **settings}
-        files = []
-        for rank, text in enumerate(op.schedules(*case.inputs, **keywords)[1:], 2):
-            files.append(self.flags.scratch / f"{row.name}.rank{rank}.schedule")
-            files[-1].write_text(text)
-        return files
-
     def _case(self, row: Row) -> tuple[Setup, Case]:
         setup = Setup(row, "cuda", row.arch or self.flags.arch)
-        return setup, workloads.make(setup, row.workload)
+        with timing.shared():
+            return setup, workloads.make(setup, row.workload)
 
     def _peers(self, row: Row, case: Case) -> list[Work]:
-        if not row.peer or row.name in self.failed_peers or (self.flags.recorded_peer and row.recorded_us):
+        if not row.peer or (self.flags.recorded_peer and row.recorded_us):
             return []
         self.announce(COMPILING_PEER, 300)
         if row.compiles_peer:
@@ -121,9 +106,8 @@ class Worker:
                 peer()
         except torch.OutOfMemoryError:
             raise
-        except Exception as error:  # Tessel's own time is still worth having
+        except Exception as error:  # `measure` tries again, and Tessel's own time is worth having anyway
             print(f"{row.name}: the peer failed: {_describe(error)}", file=sys.stderr)
-            self.failed_peers.add(row.name)
             peers = []
         torch.cuda.synchronize()
         return peers
@@ -135,33 +119,34 @@ class Worker:
         work, start = work_for(case, op, settings), time.perf_counter()
         if op and not case.run:
             op.prepare(*case.inputs, **settings)
-            if self.flags.candidates == 1:  # ranking has compiled it already
-                result["compile_s"] = time.perf_counter() - start
+            result["compile_s"] = time.perf_counter() - start
             plan = json.loads(op.explain(*case.inputs, format="json", **settings))
             result |= {
                 "predicted_us": plan["predicted_us"],
                 "floor_us": plan["floor_us"],
                 "kernels": len(plan["kernels"]),
             }
-        self.announce("running", 60 if case.run else self.flags.timeout)
-        work()
-        torch.cuda.synchronize()
-        self.announce("checking", 60)
-        result["error"] = check(case, work, reference)
+        with timing.shared():
+            self.announce("running", 60 if case.run else self.flags.timeout)
+            work()
+            torch.cuda.synchronize()
+            self.announce("checking", 60)
+            result["error"] = check(case, work, reference)
         if not result["error"] <= case.tolerance:
             result["status"] = f"wrong: the error may be {case.tolerance:g}"
         return result
 
     def prepare(self, row: Row) -> None:
         """Compiles and checks, while other workers do the same."""
-        if hasattr(latency, row.workload):
+        if row.by_host_clock:
             if row.workload != "first_result":  # which must find nothing warm
                 self.announce("warming up", 120)
-                getattr(latency, row.workload)(row)
+                with timing.shared():
+                    getattr(latency, row.workload)(row)
             return
         self.announce("making data", 60)
         _, case = self._case(row)
-        reference, candidates = functools.cache(case.reference), self._candidates(row, case)
+        reference, candidates = functools.cache(case.reference), self._candidates(row)
         for result, options in candidates:
             try:
                 result |= self._try_candidate(row, case, options, reference)
@@ -169,13 +154,14 @@ class Worker:
                 torch.cuda.synchronize()  # raises if the context is lost
                 result["status"] = _describe(error)
         reference.cache_clear()
+        torch.cuda.empty_cache()  # compiling the peer takes long, and others need the memory
         if any("error" in result for result, _ in candidates):
             self._peers(row, case)
         self.prepared[row.name] = candidates
 
     def measure(self, row: Row) -> list[Result]:
         """Needs the GPU to itself."""
-        if hasattr(latency, row.workload):
+        if row.by_host_clock:
             self.announce("measuring", 300)
             with timing.exclusive():
                 return [{"name": row.name, "peer": row.peer, **getattr(latency, row.workload)(row)}]
@@ -191,17 +177,30 @@ class Worker:
         setup, case = self._case(row)
         peers = self._peers(row, case)
         works = [work_for(case, *op_for(row, options)) for _, options in candidates]
+        with timing.exclusive():
+            self._fill_in(
+                row,
+                case,
+                setup.peer,
+                peers,
+                list(zip((result for result, _ in candidates), works, strict=True)),
+            )
+
+    def _fill_in(
+        self, row: Row, case: Case, peer: str, peers: list[Work], timed: list[tuple[Result, Work]]
+    ) -> None:
+        works = [work for _, work in timed]
         self.announce("timing", self.flags.timeout + 2 * len(works))
         is_quick = self.flags.quick or row.is_quick
-        rounds = 2 if (peers and not is_quick) or self.flags.candidates > 1 else 1
+        rounds = 2 if (peers and not is_quick) or len(works) > 1 else 1
         times = timing.turn_about([*works, *peers], rounds, is_quick)
         shared: Result = {}
         if peers:
-            shared = {"peer": setup.peer, "peer_us": times[len(works)] - sum(times[len(works) + 1 :])}
+            shared = {"peer": peer, "peer_us": times[len(works)] - sum(times[len(works) + 1 :])}
             shared["peer_mib"] = timing.extra_mebibytes(peers[0])
         elif row.recorded_us:
             shared = {"peer": f"{row.peer} (recorded)", "peer_us": row.recorded_us}
-        for (result, _), work, microseconds in zip(candidates, works, times, strict=False):
+        for (result, work), microseconds in zip(timed, times, strict=False):
             size = sum(x.nbytes for x in (*case.inputs, *as_tuple(work())))
             result |= {"tessel_us": microseconds, "tessel_mib": timing.extra_mebibytes(work), **shared}
             result["gbytes_per_s"] = size / microseconds / 1e3

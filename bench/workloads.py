@@ -310,6 +310,14 @@ def selective_scan(setup: Setup) -> Case:
     return Case((x, step, decay, into, out_of), reference, None)
 
 
+def _sparse_product(start: Tensor, column: Tensor, value: Tensor, x: Tensor) -> Callable[[], Work]:
+    def peer() -> Work:
+        matrix = torch.sparse_csr_tensor(start, column, value, (len(start) - 1, len(x)))
+        return lambda: matrix @ x
+
+    return peer
+
+
 def spmv(setup: Setup) -> Case:
     rows, columns, entries = setup.sizes("M N Z")
     length = round(entries / rows)
@@ -317,14 +325,24 @@ def spmv(setup: Setup) -> Case:
     column = setup.integers(columns, rows, length, dtype=torch.int32).sort().values.flatten()
     value, x = setup.random(rows * length, dtype=F32), setup.random("N", dtype=F32)
 
-    def peer() -> Work:
-        matrix = torch.sparse_csr_tensor(start, column, value, (rows, columns))
-        return lambda: matrix @ x
-
     def reference() -> Tensor:
         return (value.double() * x[column]).view(rows, length).sum(1)
 
-    return Case((start, column, value, x), reference, peer, F32_TOLERANCE)
+    return Case((start, column, value, x), reference, _sparse_product(start, column, value, x), F32_TOLERANCE)
+
+
+def skewed_spmv(setup: Setup) -> Case:
+    """The k-th longest row has 1/k of the longest's entries, and the rows are shuffled."""
+    rows, columns, entries = setup.sizes("M N Z")
+    shares = (torch.randperm(rows, device=setup.device) + 1).double().reciprocal().cumsum(0)
+    start = F.pad((shares / shares[-1] * entries).round(), (1, 0)).int()
+    column = setup.integers(columns, entries, dtype=torch.int32)
+    value, x = setup.random(entries, dtype=F32), setup.random("N", dtype=F32)
+
+    def reference() -> Tensor:
+        return F.pad((value.double() * x[column]).cumsum(0), (1, 0))[start].diff()
+
+    return Case((start, column, value, x), reference, _sparse_product(start, column, value, x), F32_TOLERANCE)
 
 
 def heat(setup: Setup) -> Case:

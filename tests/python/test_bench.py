@@ -13,7 +13,7 @@ case, table, timing, worker, workloads = map(__import__, ("case", "table", "timi
 
 ROWS = {
     (row.workload, row.detail, *row.fixed.values()): row
-    for row in table.select(["scoreboard", "novel_", "train_", "sweep_matmul_a_00"], None)
+    for row in table.select(["scoreboard", "novel_", "train_", "skewed_", "sweep_matmul_a_00"], None)
 }
 SPECIAL = {
     "block_sparse": {"N": 130, "C": 2, "H": 3, "D": 2},
@@ -61,6 +61,7 @@ def test_the_error_measure_sees_one_bad_element_and_a_small_bias():
 
 def test_the_timing_lock_nests_and_is_held_to_the_outer_end(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    timing._lock.cache_clear()
     with open(tmp_path / "tessel-bench.lock", "a") as rival:
         with timing.exclusive():
             with timing.exclusive():
@@ -68,3 +69,15 @@ def test_the_timing_lock_nests_and_is_held_to_the_outer_end(tmp_path, monkeypatc
             with pytest.raises(BlockingIOError):
                 fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
         fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_other_work_on_the_gpu_keeps_out_only_timing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("torch.cuda.synchronize", lambda: None)
+    timing._lock.cache_clear()
+    with open(tmp_path / "tessel-bench.lock", "a") as rival, timing.shared():
+        with timing.exclusive(), timing.shared(), pytest.raises(BlockingIOError):
+            fcntl.flock(rival, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(rival, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -32,7 +32,7 @@ def serve(folder, connection):
 def run(tmp_path):
     def results(names, seconds=math.inf):
         peers = {"slow": "inductor-autotuned"}
-        rows = [table.Row(name, "", peers.get(name, ""), is_quick=name == "sweep") for name in names]
+        rows = [table.Row(name, name, peers.get(name, ""), is_quick=name == "sweep") for name in names]
         workers = pool.Pool(functools.partial(serve, tmp_path), 2, seconds)
         try:
             return {row.name: lines[0] for row, lines in workers.results(rows)}
@@ -49,6 +49,10 @@ def test_a_slow_peer_holds_up_only_its_own_row(run):
         ("last", "ok"),
         ("slow", "ok"),
     ]
+
+
+def test_the_host_is_timed_only_once_no_peer_compiles(run):
+    assert "prepare slow" in run(["host_call", "slow", "last"])["host_call"]["steps"]
 
 
 def test_rows_before_a_sweep_are_measured_before_it_is_prepared(run):
