@@ -30,7 +30,8 @@ def test_the_client_calls_a_library_that_is_built_now(shop):
 
 
 def test_the_commands_take_the_stored_schedules_and_ir(shop):
-    shop.run("sh", "commands.sh", TSLC=str(shop.tslc.program), TESSEL_CACHE_DIR="")
+    for script in ("commands.sh", "settings.sh"):
+        shop.run("sh", script, TSLC=str(shop.tslc.program), TESSEL_CACHE_DIR="")
     explanation = json.loads(shop.read("explanation.json"))
     assert {"format", "op", "arch", "workspace_bytes", "floor_us", "predicted_us"} <= explanation.keys()
     assert {"name", "tensor_cores", "schedule", "blocks", "threads"} <= explanation["kernels"][0].keys()
