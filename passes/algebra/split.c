@@ -13,8 +13,8 @@ typedef struct {
   Cut cut;
   Exprs order; // the indices of the nest's writes
   Folds folds;
-  Nest *partial;
-  Exprs whole, merged; // each split reduction, and what stands for it in the final nest
+  Nest *partial, *rest; // `rest` has the writes that wait for the merge
+  Exprs whole, merged;  // each split reduction, and what stands for it in the final nest
 } Splitting;
 
 // The folds over the index that wait for no other such fold.
@@ -88,7 +88,7 @@ static void share_indices(const Splitting *splitting, Write *write) {
 // Writes one part's value of a state, and returns the read of it.
 static Expr *store_state(Splitting *splitting, Expr *value) {
   Context *context = splitting->context;
-  const Write *first = &splitting->nest->writes.items[0];
+  const Write *first = &splitting->rest->writes.items[0];
   Exprs indices = {0};
   PUSH(context, indices, splitting->cut.part);
   EACH (index, splitting->order)
@@ -140,7 +140,6 @@ static void split_fold(Splitting *splitting, const Fold *fold) {
     Expr *merged = expr_reduce(context, state->reduction->reducer, parts, expr_bool(context, true), term);
     PUSH(context, from, state->running);
     PUSH(context, to, merged);
-    PUSH(context, splitting->whole, state->reduction);
     PUSH(context, splitting->merged, merged);
   }
 }
@@ -148,6 +147,49 @@ static void split_fold(Splitting *splitting, const Fold *fold) {
 static Expr *read_merged(Context *context, Expr *e, void *state) {
   Splitting *splitting = state;
   return expr_substitute(context, e, splitting->whole, splitting->merged);
+}
+
+// Such a write goes through the same data as the folds, so the parts can do it while they have that data.
+static bool goes_with_parts(const Splitting *splitting, const Write *write) {
+  Search folded = {.context = splitting->context, .nodes = splitting->whole};
+  Exprs roots = write_roots(splitting->context, write);
+  EACH (root, roots)
+    if (search_finds(&folded, *root) || nodes_of_op(splitting->context, *root, OP_SCAN).count)
+      return false;
+  return exprs_find(write->indices, splitting->index) >= 0;
+}
+
+static Write write_in_parts(const Splitting *splitting, const Write *whole) {
+  Context *context = splitting->context;
+  Expr *index = splitting->index, *position = splitting->cut.position;
+  Write write = *whole;
+  write.indices = write.subscripts = (Exprs){0};
+  PUSH(context, write.indices, splitting->cut.part);
+  EACH (own, whole->indices)
+    PUSH(context, write.indices, *own == index ? splitting->cut.inner : *own);
+  EACH (subscript, whole->subscripts)
+    PUSH(context, write.subscripts, expr_replace(context, *subscript, index, position));
+  write.condition = expr_and(context, expr_less(context, position, index->symbol->extent),
+                             expr_replace(context, whole->condition, index, position));
+  write.value = expr_replace(context, whole->value, index, position);
+  return write;
+}
+
+// Lists the split reductions and the writes that wait for them, and returns the parts' own writes.
+static Nest share_out_writes(Splitting *splitting) {
+  Context *context = splitting->context;
+  EACH (fold, splitting->folds)
+    EACH (state, (*fold)->states)
+      PUSH(context, splitting->whole, state->reduction);
+  Nest own = {0};
+  splitting->rest = NEW(context, Nest);
+  *splitting->rest = (Nest){.step = splitting->nest->step, .is_mostly_idle = splitting->nest->is_mostly_idle};
+  EACH (write, splitting->nest->writes)
+    if (goes_with_parts(splitting, write))
+      PUSH(context, own.writes, write_in_parts(splitting, write));
+    else
+      PUSH(context, splitting->rest->writes, *write);
+  return own;
 }
 
 // The largest write has every index, in the order in which its result lies in memory.
@@ -172,21 +214,26 @@ static bool fits(Context *context, const Nest *partial) {
   return !nest_misplaced_scan(context, partial);
 }
 
-Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple) {
+static Cut cut_into(Context *context, const Nest *nest, const Expr *index, Expr *parts, Expr *chunk) {
   const char *name = index->symbol->name;
-  Expr *rounds =
-      expr_ceil_divide(context, index->symbol->extent, expr_integer(context, (int64_t)multiple * parts));
-  Expr *chunk = expr_multiply(context, expr_integer(context, multiple), rounds);
   Expr *part = expr_index(
       context, unused_name(context, nest_indices(context, nest), format_string(context, "%s_part", name)),
-      expr_integer(context, parts));
+      parts);
   Expr *inner = expr_index(context, name, chunk);
   return (Cut){part, inner, expr_add(context, expr_multiply(context, part, chunk), inner)};
 }
 
+Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple) {
+  Expr *extent = index->symbol->extent, *unit = expr_integer(context, multiple);
+  if (parts == PART_PER_TILE)
+    return cut_into(context, nest, index, expr_ceil_divide(context, extent, unit), unit);
+  Expr *rounds = expr_ceil_divide(context, extent, expr_integer(context, (int64_t)multiple * parts));
+  return cut_into(context, nest, index, expr_integer(context, parts), expr_multiply(context, unit, rounds));
+}
+
 bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
                 int multiple, Nest **partial, Nest **final) {
-  if (parts < 2 || multiple < 1)
+  if ((parts < 2 && parts != PART_PER_TILE) || multiple < 1)
     return false;
   Folds folds = folds_to_split(context, nest, index);
   if (!folds.count)
@@ -202,8 +249,11 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
                          .folds = folds,
                          .partial = NEW(context, Nest)};
   splitting.partial->step = nest->step;
+  Nest own = share_out_writes(&splitting);
   EACH (fold, folds)
     split_fold(&splitting, *fold);
+  EACH (write, own.writes)
+    PUSH(context, splitting.partial->writes, *write);
   if (!fits(context, splitting.partial))
     return false;
   // A reduction nested in another loop may still bind the whole index.
@@ -211,6 +261,6 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
     splitting.cut.inner->symbol->name =
         unused_name(context, indices, format_string(context, "%s_inner", name));
   *partial = splitting.partial;
-  *final = nest_map(context, nest, read_merged, &splitting);
+  *final = nest_map(context, splitting.rest, read_merged, &splitting);
   return true;
 }

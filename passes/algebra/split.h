@@ -9,6 +9,9 @@ typedef struct {
   Expr *part, *inner, *position;
 } Cut;
 
+// In place of a number of parts: as many as it takes, each of exactly `multiple` points.
+enum { PART_PER_TILE = -1 };
+
 // New indices for the parts of one of the nest's, sized and named as below.
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple);
 // A write of `value` to a new intermediate tensor, which has an axis for each index and loses no precision.
@@ -16,8 +19,8 @@ Write state_write(Context *context, const Program *program, const char *name, Ex
 
 // Splits the outermost folds over `index` into `parts`: index = part * chunk + inner, where chunk is
 // multiple * ceil(extent / (multiple * parts)). `partial` writes every state to new intermediate tensors,
-// whose first axis is the part; `final` merges them and does the nest's writes. Centre the nest first.
-// Returns false if the nest cannot be split so.
+// whose first axis is the part, and does the writes along `index` that need none of them. `final` merges the
+// states and does the other writes. Centre the nest first. Returns false if the nest cannot be split so.
 //
 // Indices keep their identity and names in both nests, but for `index`: in `partial` the inner index takes
 // its name, and the part is named "<name>_part". The part is the first index of each of its writes.

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#define LEAST_POINTS_PER_STATE 16
+
 double tile_points(const Model *model, AxisSet axes) {
   double points = 1;
   EACH_AXIS (axis, axes & model->tiled)
@@ -157,6 +159,13 @@ static double scattered_bytes(const Model *model, const Item *item, double moved
   return 3 * item->tensor_bytes + SCATTERED_MISS * misses * moved;
 }
 
+// Whether the item stores what each part of a split has found.
+static bool writes_states(const Model *model, const Item *item) {
+  const Choice *choice = model->choice;
+  return item->kind == ITEM_WRITE && choice->part >= 0 && has_axis(item->axes, choice->part) &&
+         !has_axis(item->axes, choice->inner);
+}
+
 double memory_time(Model *model, double concurrent, double *bytes) {
   double covered[MOST_AXES], in_use = 0, cache = USABLE_CACHE * model->target->cache_bytes, cost = 0;
   concurrent = fmin(concurrent, model->blocks);
@@ -175,8 +184,7 @@ double memory_time(Model *model, double concurrent, double *bytes) {
            all = model->blocks * touched_bytes(model, item) * item_rounds(model, item);
     double sharing = wave_sharing(model, item, covered), run = run_bytes(model, item);
     double moved = (item->has_twin ? misses * all : once + misses * fmax(all - once, 0)) / sharing;
-    bool is_split = has_axis(item->axes, model->choice->part < 0 ? 0 : model->choice->part) &&
-                    model->choice->part >= 0 && item->kind == ITEM_WRITE;
+    bool is_split = writes_states(model, item);
     bool stays = item->tensor_bytes < cache / 2 && !is_split;
     if (item->kind == ITEM_READ && (stays || (item->window && !item->is_gather)))
       moved = fmin(moved, item->tensor_bytes);
@@ -235,8 +243,10 @@ static bool classify_axes(const Setting *setting, Model *model) {
     model->trips[axis] = ceil(model->extents[axis] / size);
     bool is_grid = survey->written & bit & ~(choice->inside | survey->inside),
          is_fixed = survey->is_constant[axis];
-    if (model->trips[axis] == 1 && axis != choice->inner && axis != choice->part && !(choice->looped & bit) &&
-        (is_fixed || (setting->may_bound && !is_grid)))
+    if (axis == choice->inner && choice->has_tile_parts)
+      model->whole |= bit;
+    else if (model->trips[axis] == 1 && axis != choice->inner && axis != choice->part &&
+             !(choice->looped & bit) && (is_fixed || (setting->may_bound && !is_grid)))
       model->whole |= bit;
     else if (is_grid)
       model->grid |= bit;
@@ -309,6 +319,20 @@ static bool gains_by_eviction(const Model *model, double bytes) {
          (scatters || (written < USABLE_CACHE * cache && bytes < SHORT_STREAM * cache));
 }
 
+static int count_tile_parts(const Survey *survey, const Choice *choice) {
+  double length = survey->extents[choice->inner] * survey->extents[choice->part];
+  return (int)fmin(fmax(ceil(length / choice->sizes[choice->inner]), 2), INT32_MAX);
+}
+
+// With a part to each tile the states grow with the data, so each must stand for many of its points.
+static bool has_few_states(const Model *model) {
+  EACH (item, model->survey->items)
+    if (writes_states(model, item) &&
+        tile_points(model, model->survey->written & ~item->axes) < LEAST_POINTS_PER_STATE)
+      return false;
+  return true;
+}
+
 Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) {
   double rounds[survey->sites.count];
   Model model = {.target = setting->target,
@@ -319,7 +343,9 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
                  .threads = choice->knobs[KNOB_WARPS] * choice->knobs[KNOB_BLOCKS] * WARP_SIZE,
                  .rounds = rounds};
   Estimate result = {.us = INFINITY, .limit = "the schedule is illegal"};
-  if (!classify_axes(setting, &model))
+  if (choice->has_tile_parts)
+    choice->knobs[KNOB_PARTS] = count_tile_parts(survey, choice);
+  if (!classify_axes(setting, &model) || (choice->has_tile_parts && !has_few_states(&model)))
     return result;
   model.blocks = trips_of(&model, model.grid);
   rounds[0] = 1;

@@ -20,7 +20,8 @@ typedef struct {
   AxisSet looped; // axes that must not be held whole
   int knobs[KNOB_COUNT];
   int sweep;
-  int part, inner; // in a split nest, the axes of the part and of what is left; else -1
+  int part, inner;     // in a split nest, the axes of the part and of what is left; else -1
+  bool has_tile_parts; // each part is one tile of `inner`, so their number follows from its size
 } Choice;
 
 typedef struct {

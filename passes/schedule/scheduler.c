@@ -148,7 +148,14 @@ static double merging_us(const Setting *setting, const Nest *nest, Expr *index, 
   return helper_us(setting, merge);
 }
 
-static void weigh_split(Scheduler *scheduler, Form form, Expr *index) {
+// Parts that also write along the index hold one tile each, so that what they write and what they reduce is
+// computed once. A schedule may ask for a loop instead, or for a number of parts alone.
+static bool wants_tile_parts(const Survey *partial, const Choice *fixed) {
+  return fixed->inner >= 0 && has_axis(partial->written & ~fixed->looped, fixed->inner) &&
+         (fixed->knobs[KNOB_PARTS] < 0 || fixed->sizes[fixed->inner] > 0);
+}
+
+static void weigh_split(Scheduler *scheduler, Form form, Expr *index, bool needs_tile_parts) {
   const Setting *setting = scheduler->setting;
   const Survey *whole = form.survey;
   Nest *partial = NULL, *merge = NULL;
@@ -163,8 +170,10 @@ static void weigh_split(Scheduler *scheduler, Form form, Expr *index) {
   fixed.inner = axis_named(form.survey, index->symbol->name);
   inherit_shares(form.survey, fixed.inner, whole, axis_named(whole, index->symbol->name));
   fixed.part = exprs_find(form.survey->indices->all, partial->writes.items[0].indices.items[0]);
-  Candidates candidates =
-      fixed.inner < 0 ? (Candidates){0} : search_choices(setting, form.survey, &fixed, scheduler->count);
+  fixed.has_tile_parts = wants_tile_parts(form.survey, &fixed);
+  if (fixed.inner < 0 || (needs_tile_parts && !fixed.has_tile_parts))
+    return;
+  Candidates candidates = search_choices(setting, form.survey, &fixed, scheduler->count);
   double *merge_us = NEW_ARRAY(setting->context, double, candidates.count + 1), copies_us = form.other_us;
   for (int i = 0; i < candidates.count; i++) {
     double us = typical_launches(setting, form.nest) * candidates.items[i].estimate.us;
@@ -212,6 +221,13 @@ static void weigh_split_scan(Scheduler *scheduler, const Form *form, Expr *index
                    parts > 1 ? parts : (int)fmax(fmin(8 * processors / blocks, most), 2));
 }
 
+static AxisSet outer_loops(const Survey *survey) {
+  AxisSet loops = 0;
+  EACH (site, survey->sites)
+    loops |= site->parent == 0 ? site->binds : 0;
+  return loops;
+}
+
 // The longest loop that lies in no other, if the blocks without a split leave the GPU short of work.
 static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Candidates unsplit) {
   const Pins *pins = scheduler->pins;
@@ -225,9 +241,7 @@ static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Ca
                                             (survey->uneven >= 0 ? 2 : 16) * target->processors ||
                                         unsplit.items[0].estimate.us < 1.5 * LAUNCH_US))))
     return NULL;
-  AxisSet loops = survey->scanned;
-  EACH (site, survey->sites)
-    loops |= site->parent == 0 ? site->binds : 0;
+  AxisSet loops = survey->scanned | outer_loops(survey);
   int longest = -1;
   EACH_AXIS (axis, loops)
     longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
@@ -236,6 +250,18 @@ static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Ca
     EACH_AXIS (axis, longest >= 0 && has_axis(site->binds, longest) ? site->binds & ~axis_bit(longest) : 0)
       points *= survey->extents[axis];
   return longest >= 0 && (is_wanted || points >= SHORTEST_SPLIT) ? survey->indices->all.items[longest] : NULL;
+}
+
+// An index that one write lists and another reduces takes two loops, unless it is held whole or split. So its
+// split may pay however many blocks there are.
+static void weigh_shared_splits(Scheduler *scheduler, const Form *form, const Expr *weighed) {
+  const Survey *survey = form->survey;
+  bool is_settled = pinned_knob(scheduler, KNOB_PARTS) >= 0 || (scheduler->pins && scheduler->pins->split);
+  if (is_settled || !scheduler->setting->target->splitting || form->nest->writes.count < 2)
+    return;
+  EACH_AXIS (axis, outer_loops(survey) & survey->written & ~survey->scanned)
+    if (survey->indices->all.items[axis] != weighed && survey->extents[axis] >= SHORTEST_SPLIT)
+      weigh_split(scheduler, *form, survey->indices->all.items[axis], true);
 }
 
 static void weigh_form(Scheduler *scheduler, const Form *form) {
@@ -253,7 +279,8 @@ static void weigh_form(Scheduler *scheduler, const Form *form) {
   if (index && exprs_find(form->survey->indices->scanned, index) >= 0)
     weigh_split_scan(scheduler, form, index, candidates);
   else if (index)
-    weigh_split(scheduler, *form, index);
+    weigh_split(scheduler, *form, index, false);
+  weigh_shared_splits(scheduler, form, index);
 }
 
 static bool same_values(const Nest *a, const Nest *b) {
@@ -425,13 +452,15 @@ const Nest *realise_option(const Setting *setting, Option *option, const Nest **
   *merge = NULL;
   if (!option->merges)
     return option->nest;
-  int multiple = 1;
+  int multiple = 1, parts = schedule->knobs[KNOB_PARTS];
   EACH (tiling, schedule->tilings)
-    multiple =
-        strcmp(tiling->index->symbol->name, schedule->split->symbol->name) == 0 ? tiling->size : multiple;
+    if (strcmp(tiling->index->symbol->name, schedule->split->symbol->name) == 0) {
+      multiple = tiling->size;
+      parts = tiling->walk == WALK_WHOLE ? PART_PER_TILE : parts;
+    }
   Nest *partial = NULL, *final = NULL;
-  ENSURE(context, split_nest(context, setting->program, option->nest, schedule->split,
-                             schedule->knobs[KNOB_PARTS], multiple, &partial, &final));
+  ENSURE(context, split_nest(context, setting->program, option->nest, schedule->split, parts, multiple,
+                             &partial, &final));
   adopt_indices(setting, schedule, partial);
   *merge = final;
   return partial;
