@@ -202,6 +202,25 @@ void trial_fill(Trial *trial, const char *input, const double *values, int count
   ck_abort_msg("no input %s", input);
 }
 
+// Defines each element as the sum of the points that write it, so that a point too few or too many shows.
+static void sum_over_writers(Context *context, const Write *write, Definition *definition) {
+  Expr *condition = write->condition;
+  definition->indices = (Exprs){0};
+  for (int axis = 0; axis < write->subscripts.count; axis++) {
+    Expr *subscript = write->subscripts.items[axis], *index = subscript;
+    if (exprs_find(write->indices, subscript) < 0) {
+      index = expr_index(context, "axis", write->tensor->shape.items[axis]);
+      condition = expr_and(context, condition, expr_binary(context, OP_EQUAL, index, subscript));
+    }
+    PUSH(context, definition->indices, index);
+  }
+  Exprs others = {0};
+  EACH (index, write->indices)
+    if (exprs_find(definition->indices, *index) < 0)
+      PUSH(context, others, *index);
+  definition->value = expr_reduce(context, REDUCE_SUM, others, condition, write->value);
+}
+
 // Gives the write an index for each axis again, by solving its subscripts for the nest's own.
 static Definition *as_definition(Context *context, const Nest *nest, const Write *write) {
   Definition *definition = NEW(context, Definition);
@@ -212,12 +231,7 @@ static Definition *as_definition(Context *context, const Nest *nest, const Write
     return definition;
   }
   if (!expr_is_true(write->condition)) {
-    definition->indices = write->subscripts;
-    Exprs others = {0};
-    EACH (index, write->indices)
-      if (exprs_find(write->subscripts, *index) < 0)
-        PUSH(context, others, *index);
-    definition->value = expr_reduce(context, REDUCE_SUM, others, write->condition, write->value);
+    sum_over_writers(context, write, definition);
     return definition;
   }
   definition->indices = (Exprs){0};
@@ -318,8 +332,8 @@ static void check_forms_of(Trial *trial, int at) {
   Nest *centred = centre_nest(context, nests.items[at], indices);
   trial_check(trial, replacing(context, nests, at, centred, NULL));
   // The second leaves some parts empty.
-  const int parts[] = {2, 7};
-  const int multiples[] = {1, 2};
+  const int parts[] = {2, 7, PART_PER_TILE};
+  const int multiples[] = {1, 2, 2};
   EACH (index, indices)
     for (int way = 0; way < COUNT_OF(parts); way++) {
       Nest *partial = NULL;
