@@ -2,6 +2,7 @@
 
 #include "ir/algebra.h"
 #include "passes/algebra/fold.h"
+#include "passes/algebra/merge.h"
 #include "passes/algebra/ready.h"
 #include "passes/algebra/terms.h"
 
@@ -103,45 +104,30 @@ static Expr *store_state(Splitting *splitting, Expr *value) {
   return expr_read(context, write.tensor, write.subscripts.items);
 }
 
-// Returns, for each state, the read of what one part found.
-static Exprs store_fold(Splitting *splitting, const Fold *fold) {
+// The fold over one part.
+static Fold fold_in_part(const Splitting *splitting, const Fold *fold) {
   Context *context = splitting->context;
-  Exprs indices = {0};
-  EACH (index, fold->indices)
-    PUSH(context, indices, *index == splitting->index ? splitting->cut.inner : *index);
-  Expr *condition =
-      expr_and(context, expr_less(context, splitting->cut.position, splitting->index->symbol->extent),
-               expr_replace(context, fold->condition, splitting->index, splitting->cut.position));
-  Exprs from = {0};
-  Exprs to = {0};
-  Exprs reads = {0};
+  Expr *index = splitting->index, *position = splitting->cut.position;
+  Fold inner = {.condition = expr_and(context, expr_less(context, position, index->symbol->extent),
+                                      expr_replace(context, fold->condition, index, position))};
+  EACH (own, fold->indices)
+    PUSH(context, inner.indices, *own == index ? splitting->cut.inner : *own);
   EACH (state, fold->states) {
-    Expr *term = expr_replace(context, state->term, splitting->index, splitting->cut.position);
-    Expr *value = expr_reduce(context, state->reduction->reducer, indices, condition,
-                              expr_substitute(context, term, from, to));
-    PUSH(context, from, state->running);
-    PUSH(context, to, value);
-    PUSH(context, reads, store_state(splitting, value));
+    PUSH(context, inner.states, *state);
+    LAST(inner.states).term = expr_replace(context, state->term, index, position);
   }
-  return reads;
+  return inner;
 }
 
 static void split_fold(Splitting *splitting, const Fold *fold) {
   Context *context = splitting->context;
-  Exprs to = store_fold(splitting, fold);
-  Exprs from = {0};
-  EACH (state, fold->states)
-    PUSH(context, from, state->before);
-  Exprs parts = {0};
-  PUSH(context, parts, splitting->cut.part);
-  for (int k = 0; k < fold->states.count; k++) {
-    const State *state = &fold->states.items[k];
-    Expr *term = state->repair ? expr_substitute(context, state->repair, from, to) : to.items[k];
-    Expr *merged = expr_reduce(context, state->reduction->reducer, parts, expr_bool(context, true), term);
-    PUSH(context, from, state->running);
-    PUSH(context, to, merged);
-    PUSH(context, splitting->merged, merged);
-  }
+  Fold inner = fold_in_part(splitting, fold);
+  Exprs values = fold_part(context, &inner, inner.condition), reads = {0};
+  EACH (value, values)
+    PUSH(context, reads, store_state(splitting, *value));
+  Exprs merged = fold_merge_along(context, fold, reads, splitting->cut.part, expr_bool(context, true));
+  EACH (value, merged)
+    PUSH(context, splitting->merged, *value);
 }
 
 static Expr *read_merged(Context *context, Expr *e, void *state) {

@@ -1,10 +1,10 @@
 #include "passes/schedule/balance.h"
 
-#include "passes/algebra/ready.h"
+#include "passes/algebra/merge.h"
 #include "passes/algebra/split.h"
 #include "passes/algebra/terms.h"
-#include "passes/schedule/span.h"
-#include "passes/tile/contraction.h"
+#include "passes/schedule/offsets.h"
+#include "passes/schedule/segments.h"
 
 #include <math.h>
 
@@ -20,9 +20,7 @@
 typedef struct {
   const Setting *setting;
   Context *context;
-  Exprs reductions;
-  Expr *index, *segment; // that is reduced; that only the ends depend on
-  Span span;
+  Segments segments;
   Expr *length, *stretch; // of each; the index that counts them
   Expr *owner;            // the read of the segment that covers a stretch, or of -1
   Nest *totals;
@@ -43,52 +41,16 @@ static Expr *within(Context *context, Expr *first, Expr *index, Expr *end) {
 // A range where the condition holds, and else an empty one that widens no tile's.
 static Expr *range_if(const Balancer *balancer, Expr *condition, Expr *first, Expr *end) {
   Context *context = balancer->context;
-  return within(context, expr_select(context, condition, first, balancer->index->symbol->extent),
-                balancer->index, expr_select(context, condition, end, integer(balancer, 0)));
+  return within(context, expr_select(context, condition, first, balancer->segments.index->symbol->extent),
+                balancer->segments.index, expr_select(context, condition, end, integer(balancer, 0)));
 }
 
 static Expr *start_of(const Balancer *balancer, Expr *stretch) {
   return expr_multiply(balancer->context, stretch, balancer->length);
 }
 
-// The one index that the ends use and nothing else of the reduction does, or NULL.
-static Expr *segment_index(Expr *reduction, Span span) {
-  Expr *found = NULL;
-  EACH (index, reduction->free) {
-    if (!expr_is_index(*index))
-      return NULL;
-    if (expr_uses(reduce_term(reduction), *index) || expr_uses(span.rest, *index))
-      continue;
-    if (!found || expr_uses(span.first, *index))
-      found = *index;
-  }
-  return found && expr_uses(span.first, found) ? found : NULL;
-}
-
-// False if the reduction runs over segments that cannot be shared, or over others than those before it.
-static bool note_reduction(Balancer *balancer, const Nest *nest, Expr *reduction) {
-  Context *context = balancer->context;
-  Exprs indices = reduce_indices(reduction);
-  EACH (index, indices) {
-    Span span = span_of(context, reduction, *index);
-    if (!clamp_loaded_span(context, &span, *index))
-      continue;
-    Expr *segment = segment_index(reduction, span);
-    bool is_like = !balancer->index || (balancer->index == *index && balancer->segment == segment &&
-                                        balancer->span.first == span.first && balancer->span.end == span.end);
-    if (!segment || !is_like || indices.count > 1 || reduction->free.count > MAX_RANK ||
-        nodes_of_op(context, reduction, OP_SCAN).count || contraction_of(balancer->setting, nest, reduction))
-      return false;
-    balancer->index = *index;
-    balancer->segment = segment;
-    balancer->span = span;
-    PUSH(context, balancer->reductions, reduction);
-  }
-  return true;
-}
-
 static Expr *of_segment(const Balancer *balancer, Expr *e, Expr *segment) {
-  return expr_replace(balancer->context, e, balancer->segment, segment);
+  return expr_replace(balancer->context, e, balancer->segments.segment, segment);
 }
 
 static Expr *search_step(const Balancer *balancer, Expr *position, Expr *from, int64_t step) {
@@ -97,8 +59,8 @@ static Expr *search_step(const Balancer *balancer, Expr *position, Expr *from, i
   for (int way = 1; way < SEARCH_WAYS; way++) {
     Expr *probe = expr_add(context, from, integer(balancer, way * step));
     Expr *has_started =
-        expr_and(context, expr_less(context, probe, balancer->segment->symbol->extent),
-                 at_most(context, of_segment(balancer, balancer->span.first, probe), position));
+        expr_and(context, expr_less(context, probe, balancer->segments.segment->symbol->extent),
+                 at_most(context, of_segment(balancer, balancer->segments.span.first, probe), position));
     found = expr_select(context, has_started, probe, found);
   }
   return found;
@@ -107,8 +69,8 @@ static Expr *search_step(const Balancer *balancer, Expr *position, Expr *from, i
 // The last segment that starts by `position`, among several times as many as are typical. Even where the
 // starts are in no order, the answer never falls as the position rises.
 static Expr *search_starts(const Balancer *balancer, Expr *position) {
-  int64_t count =
-              typical_value(balancer->context, balancer->setting->typical, balancer->segment->symbol->extent),
+  int64_t count = typical_value(balancer->context, balancer->setting->typical,
+                                balancer->segments.segment->symbol->extent),
           step = 1;
   Expr *found = integer(balancer, 0);
   while (step < count)
@@ -133,37 +95,48 @@ static Expr *store_total(Balancer *balancer, const Write *like, Expr *value) {
   return expr_read(context, write.tensor, write.subscripts.items);
 }
 
-// Only an index of every write can go to the grid, so the owners are written at the first point of the rest.
-static void share_indices(Context *context, Write *owners, const Write *totals) {
-  Exprs own = owners->indices;
-  owners->indices = totals->indices;
-  EACH (index, totals->indices)
-    if (exprs_find(own, *index) < 0)
-      owners->condition =
-          expr_and(context, owners->condition, expr_less(context, *index, expr_integer(context, 1)));
+// Only an index of every write can go to the grid, so a write that lacks some is done at their first point.
+static void share_indices(Context *context, Nest *totals) {
+  Exprs all = {0};
+  EACH (write, totals->writes)
+    all = write->indices.count >= all.count ? write->indices : all;
+  EACH (write, totals->writes) {
+    if (!exprs_within(write->indices, all))
+      continue;
+    EACH (index, all)
+      if (exprs_find(write->indices, *index) < 0)
+        write->condition =
+            expr_and(context, write->condition, expr_less(context, *index, expr_integer(context, 1)));
+    write->indices = all;
+  }
 }
 
-// Returns the read of each reduction's totals.
-static Exprs build_totals(Balancer *balancer, const Write *like) {
+static Exprs terms_where(const Balancer *balancer, const Fold *fold, Expr *range) {
   Context *context = balancer->context;
+  return fold_part(context, fold,
+                   expr_and(context, range, segment_filter(context, &balancer->segments, fold)));
+}
+
+// Returns, for each fold, the reads of its states in a stretch.
+static Exprs *build_totals(Balancer *balancer, const Write *like) {
+  Context *context = balancer->context;
+  Span span = balancer->segments.span;
+  Folds folds = balancer->segments.folds;
   Expr *first = start_of(balancer, balancer->stretch), *end = expr_add(context, first, balancer->length),
        *found = search_starts(balancer, first);
-  Expr *covers = expr_and(context, at_most(context, of_segment(balancer, balancer->span.first, found), first),
-                          at_most(context, end, of_segment(balancer, balancer->span.end, found)));
+  Expr *covers = expr_and(context, at_most(context, of_segment(balancer, span.first, found), first),
+                          at_most(context, end, of_segment(balancer, span.end, found)));
   balancer->totals = NEW(context, Nest);
   balancer->totals->is_mostly_idle = true;
   balancer->owner = store_total(balancer, like, expr_select(context, covers, found, integer(balancer, -1)));
   balancer->owner->tensor->type = TYPE_I32;
-  Expr *range = range_if(balancer, covers, first, end);
-  Exprs reads = {0};
-  EACH (reduction, balancer->reductions) {
-    Expr *condition = expr_and(context, range, span_of(context, *reduction, balancer->index).rest);
-    PUSH(context, reads,
-         store_total(balancer, like,
-                     expr_reduce(context, (*reduction)->reducer, reduce_indices(*reduction), condition,
-                                 reduce_term(*reduction))));
+  Exprs *reads = NEW_ARRAY(context, Exprs, folds.count);
+  for (int k = 0; k < folds.count; k++) {
+    Exprs states = terms_where(balancer, folds.items[k], range_if(balancer, covers, first, end));
+    EACH (state, states)
+      PUSH(context, reads[k], store_total(balancer, like, of_segment(balancer, *state, found)));
   }
-  share_indices(context, &balancer->totals->writes.items[0], &LAST(balancer->totals->writes));
+  share_indices(context, balancer->totals);
   return reads;
 }
 
@@ -179,32 +152,35 @@ static Expr *is_owned(const Balancer *balancer, Expr *position) {
   return at_most(balancer->context, integer(balancer, 0), owner_of(balancer, stretch_at(balancer, position)));
 }
 
-// One segment's reduction, and the stretches that it covers whole.
+// One segment's fold, and the stretches that it covers whole.
 typedef struct {
   const Balancer *balancer;
-  Expr *reduction, *totals;
+  const Fold *fold;
+  Exprs totals;
   Expr *first, *end;
 } Segment;
 
-static Expr *terms_where(Segment segment, Expr *condition) {
-  Context *context = segment.balancer->context;
-  Expr *reduction = segment.reduction, *rest = span_of(context, reduction, segment.balancer->index).rest;
-  return expr_reduce(context, reduction->reducer, reduce_indices(reduction),
-                     expr_and(context, condition, rest), reduce_term(reduction));
-}
-
 // The reduced index serves to count stretches too, so that a schedule needs no other.
-static Expr *totals_where(Segment segment, Expr *condition) {
+static Exprs totals_where(Segment segment, Expr *condition) {
   const Balancer *balancer = segment.balancer;
-  return expr_reduce(balancer->context, segment.reduction->reducer, reduce_indices(segment.reduction),
-                     condition,
-                     expr_replace(balancer->context, segment.totals, balancer->stretch, balancer->index));
+  Context *context = balancer->context;
+  Exprs reads = {0};
+  EACH (total, segment.totals)
+    PUSH(context, reads, expr_replace(context, *total, balancer->stretch, balancer->segments.index));
+  return fold_merge_along(context, segment.fold, reads, balancer->segments.index, condition);
 }
 
-static Expr *joined(Segment segment, Expr *a, Expr *b, Expr *c) {
-  Context *context = segment.balancer->context;
-  Reducer reducer = segment.reduction->reducer;
-  return reducer_combine(context, reducer, reducer_combine(context, reducer, a, b), c);
+static Expr *is_owner(const Balancer *balancer, Expr *stretch) {
+  return expr_binary(balancer->context, OP_EQUAL, owner_of(balancer, stretch), balancer->segments.segment);
+}
+
+// The search never goes back, so the owner of the first stretch and the last owns all between.
+static Expr *owns_its_stretches(Segment segment) {
+  const Balancer *balancer = segment.balancer;
+  Context *context = balancer->context;
+  Expr *owns = expr_and(context, is_owner(balancer, segment.first),
+                        is_owner(balancer, expr_subtract(context, segment.end, integer(balancer, 1))));
+  return expr_and(context, expr_less(context, segment.first, segment.end), owns);
 }
 
 static Expr *cuts_owned_stretch(const Balancer *balancer, Expr *position) {
@@ -214,53 +190,68 @@ static Expr *cuts_owned_stretch(const Balancer *balancer, Expr *position) {
 }
 
 // One loop serves all the segments of a tile, so it can skip a stretch only by a test that they share:
-// whether it has an owner. Totals make up for that, and a last loop for the ends that overlap an owner.
-static Expr *balanced_in_common(Segment segment) {
+// whether it has an owner. Totals make up for that, and a last loop for the ends that overlap an owner. Where
+// terms depend on the segment, totals serve their owner alone, and the last loop does more for the others.
+static Exprs balanced_in_common(Segment segment) {
   const Balancer *balancer = segment.balancer;
+  const Segments *segments = &balancer->segments;
   Context *context = balancer->context;
-  Span span = balancer->span;
-  Expr *index = balancer->index,
-       *is_free = expr_less(context, owner_of(balancer, stretch_at(balancer, index)), integer(balancer, 0));
+  Span span = segments->span;
+  Expr *index = segments->index, *stretch = stretch_at(balancer, index), *end = segment.end;
+  Expr *is_free = expr_less(context, owner_of(balancer, stretch), integer(balancer, 0));
   Expr *overlaps = expr_binary(context, OP_OR, cuts_owned_stretch(balancer, span.first),
                                cuts_owned_stretch(balancer, span.end));
-  Expr *is_end =
-      expr_unary(context, OP_NOT, within(context, segment.first, stretch_at(balancer, index), segment.end));
-  Expr *is_left = expr_and(context, is_owned(balancer, index), is_end);
-  Expr *unowned = expr_reduce(context, segment.reduction->reducer, reduce_indices(segment.reduction),
-                              expr_and(context, reduce_condition(segment.reduction), is_free),
-                              reduce_term(segment.reduction));
-  return joined(
-      segment, unowned, totals_where(segment, within(context, segment.first, index, segment.end)),
-      terms_where(segment, expr_and(context, range_if(balancer, overlaps, span.first, span.end), is_left)));
+  if (terms_use(context, segments, segments->segment)) {
+    end = expr_select(context, owns_its_stretches(segment), end, segment.first);
+    overlaps = expr_binary(context, OP_OR, overlaps, expr_less(context, end, segment.end));
+  }
+  Expr *is_left = expr_and(context, is_owned(balancer, index),
+                           expr_unary(context, OP_NOT, within(context, segment.first, stretch, end)));
+  Exprs parts[3];
+  parts[0] = fold_part(context, segment.fold, expr_and(context, segment.fold->condition, is_free));
+  parts[1] = totals_where(segment, within(context, segment.first, index, end));
+  parts[2] = terms_where(balancer, segment.fold,
+                         expr_and(context, range_if(balancer, overlaps, span.first, span.end), is_left));
+  return fold_merge(context, segment.fold, parts, COUNT_OF(parts));
 }
 
-static Expr *is_owner(const Balancer *balancer, Expr *stretch) {
-  return expr_binary(balancer->context, OP_EQUAL, owner_of(balancer, stretch), balancer->segment);
-}
-
-// Each segment walks its own head and tail. The search never goes back, so the owner of the first stretch and
-// the last owns all between.
-static Expr *balanced_by_offsets(Segment segment) {
+// Each segment walks its own head and tail.
+static Exprs balanced_by_offsets(Segment segment) {
   const Balancer *balancer = segment.balancer;
   Context *context = balancer->context;
-  Span span = balancer->span;
-  Expr *owns = expr_and(context, is_owner(balancer, segment.first),
-                        is_owner(balancer, expr_subtract(context, segment.end, integer(balancer, 1))));
-  owns = expr_and(context, expr_less(context, segment.first, segment.end), owns);
-  Expr *head = expr_select(context, owns, start_of(balancer, segment.first), span.end);
-  return joined(segment, terms_where(segment, within(context, span.first, balancer->index, head)),
-                totals_where(segment, range_if(balancer, owns, segment.first, segment.end)),
-                terms_where(segment, range_if(balancer, owns, start_of(balancer, segment.end), span.end)));
+  Span span = balancer->segments.span;
+  Expr *owns = owns_its_stretches(segment),
+       *head = expr_select(context, owns, start_of(balancer, segment.first), span.end);
+  Exprs parts[3];
+  parts[0] = terms_where(balancer, segment.fold, within(context, span.first, balancer->segments.index, head));
+  parts[1] = totals_where(segment, range_if(balancer, owns, segment.first, segment.end));
+  parts[2] = terms_where(balancer, segment.fold,
+                         range_if(balancer, owns, start_of(balancer, segment.end), span.end));
+  return fold_merge(context, segment.fold, parts, COUNT_OF(parts));
+}
+
+// The typical points of the widest state, for one segment.
+static double row_points(const Balancer *balancer) {
+  const Setting *setting = balancer->setting;
+  double most = 1;
+  EACH (fold, balancer->segments.folds)
+    EACH (state, (*fold)->states) {
+      double row = 1;
+      EACH (index, state->reduction->free)
+        if (!expr_uses(balancer->segments.span.first, *index))
+          row *=
+              (double)larger(typical_value(setting->context, setting->typical, (*index)->symbol->extent), 1);
+      most = fmax(most, row);
+    }
+  return most;
 }
 
 // Few enough that looking at all takes one wave of warps, since a block still walks up to two for a segment.
 static int64_t stretch_length(const Balancer *balancer) {
   const Setting *setting = balancer->setting;
-  double row = 1, length = 1;
-  EACH (index, LAST(balancer->reductions)->free)
-    if (!expr_uses(balancer->span.first, *index))
-      row *= (double)larger(typical_value(setting->context, setting->typical, (*index)->symbol->extent), 1);
-  double points = (double)typical_value(setting->context, setting->typical, balancer->index->symbol->extent);
+  double row = row_points(balancer), length = 1;
+  double points =
+      (double)typical_value(setting->context, setting->typical, balancer->segments.index->symbol->extent);
   points *= fmax(row / WARP_POINTS, 1) / (WAVE_WARPS * setting->target->processors);
   while (length <
          fmin(fmax(points, LEAST_POINTS / fmin(row, LEAST_POINTS / SHORTEST_STRETCH)), LONGEST_STRETCH))
@@ -277,28 +268,39 @@ static Expr *replace_all(Context *context, Expr *e, void *state) {
   return expr_substitute(context, e, replacements->from, replacements->to);
 }
 
+static Nest *with_totals(const Balancer *balancer, const Nest *nest, const Exprs *totals, bool by_offsets) {
+  Context *context = balancer->context;
+  Span span = balancer->segments.span;
+  Replacements replacements = {0};
+  for (int i = 0; i < balancer->segments.folds.count; i++) {
+    Segment segment = {balancer, balancer->segments.folds.items[i], totals[i],
+                       expr_ceil_divide(context, span.first, balancer->length),
+                       stretch_at(balancer, span.end)};
+    Exprs values = (by_offsets ? balanced_by_offsets : balanced_in_common)(segment);
+    for (int k = 0; k < values.count; k++) {
+      PUSH(context, replacements.from, segment.fold->states.items[k].reduction);
+      PUSH(context, replacements.to, values.items[k]);
+    }
+  }
+  Nest *balanced = nest_map(context, nest, replace_all, &replacements);
+  return by_offsets ? offset_nest(context, balanced) : balanced;
+}
+
 Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets) {
   Context *context = setting->context;
-  Balancer balancer = {.setting = setting, .context = context};
-  Exprs nodes = nest_nodes(context, nest), outer = nest_outer_reductions(context, nest);
-  EACH (node, nodes)
-    if ((*node)->op == OP_REDUCE && !note_reduction(&balancer, nest, *node))
-      return (Balanced){0};
-  if (!balancer.index || nest->step || !exprs_within(balancer.reductions, outer))
+  Balancer balancer = {.setting = setting, .context = context, .segments = find_segments(context, nest)};
+  if (!balancer.segments.folds.count)
     return (Balanced){0};
-  Expr *extent = balancer.index->symbol->extent;
+  Expr *extent = balancer.segments.index->symbol->extent;
   balancer.length = integer(&balancer, stretch_length(&balancer));
   balancer.stretch = expr_index(context, unused_name(context, nest_indices(context, nest), "stretch"),
                                 expr_ceil_divide(context, extent, balancer.length));
-  Exprs totals = build_totals(&balancer, &nest->writes.items[0]);
-  Replacements replacements = {.from = balancer.reductions};
-  for (int i = 0; i < totals.count; i++) {
-    Segment segment = {&balancer, balancer.reductions.items[i], totals.items[i],
-                       expr_ceil_divide(context, balancer.span.first, balancer.length),
-                       stretch_at(&balancer, balancer.span.end)};
-    PUSH(context, replacements.to, (by_offsets ? balanced_by_offsets : balanced_in_common)(segment));
-  }
-  return (Balanced){balancer.totals, nest_map(context, nest, replace_all, &replacements),
-                    typical_value(context, setting->typical, balancer.stretch->symbol->extent) >=
-                        FEWEST_STRETCHES};
+  int64_t stretches = typical_value(context, setting->typical, balancer.stretch->symbol->extent);
+  Balanced balanced = {.is_long = stretches >= FEWEST_STRETCHES, .rereads = balancer.segments.rereads};
+  if (balanced.rereads)
+    return balanced;
+  const Exprs *totals = build_totals(&balancer, &nest->writes.items[0]);
+  balanced.totals = balancer.totals;
+  balanced.nest = with_totals(&balancer, nest, totals, by_offsets);
+  return balanced;
 }

@@ -3,7 +3,7 @@
 //
 // The reduced index is cut into stretches of a fixed length. A first kernel looks for the segment that covers
 // each stretch whole, and reduces the stretch only if it finds one, so short segments cost it almost nothing.
-// The nest then takes those totals in place of the stretches' terms. The search assumes that segments start
+// The nest then merges those totals in place of the stretches' terms. The search assumes that segments start
 // in order. Where they do not, they are reduced term by term, which is still right.
 #ifndef TESSEL_PASSES_SCHEDULE_BALANCE_H
 #define TESSEL_PASSES_SCHEDULE_BALANCE_H
@@ -12,11 +12,12 @@
 #include "passes/setting.h"
 
 typedef struct {
-  Nest *totals, *nest; // both NULL if the nest has no such segments
+  Nest *totals, *nest; // both NULL if the nest has no such segments, or rereads them
   bool is_long;        // typically, enough for one segment to hold up the rest
+  bool rereads;        // a second pass over a segment needs the result of the first
 } Balanced;
 
-// The new nest has the same indices. It is meant for offset_nest if `by_offsets`, else to be tiled as it is.
+// The new nest has the indices of `nest`, or of offset_nest's result if `by_offsets`.
 Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets);
 
 #endif

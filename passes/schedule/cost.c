@@ -351,9 +351,9 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
   rounds[0] = 1;
   for (int i = 1; i < survey->sites.count; i++)
     rounds[i] = rounds[survey->sites.items[i].parent] * site_trips(&model, &survey->sites.items[i]);
-  bool has_dots = false;
   EACH (item, survey->items)
-    has_dots = has_dots || is_dot(&model, item);
+    result.dotted |= is_dot(&model, item) ? item->axes : 0;
+  bool has_dots = result.dotted;
   if (choice->knobs[KNOB_BLOCKS] > 1 && (has_dots || !setting->target->clusters))
     return result;
   if (choice->knobs[KNOB_MULTICAST] > 1 && (!has_dots || !pair_blocks(&model)))

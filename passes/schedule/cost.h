@@ -28,7 +28,7 @@ typedef struct {
   double us; // INFINITY if the choice is illegal or cannot fit
   double operations, bytes, floor_us, blocks;
   const char *limit;
-  AxisSet whole;
+  AxisSet whole, dotted; // that are held whole; that dots run along
 } Estimate;
 
 Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice);

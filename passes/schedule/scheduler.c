@@ -19,6 +19,8 @@
 // Workspace is spent only for a gain that is more than the model may be wrong by.
 #define SPLIT_MARGIN 0.02
 #define COPY_MARGIN 0.05
+// Two passes over long segments cannot be shared among blocks, so they must lose to a kernel for each.
+#define REREADING_PENALTY 3
 // The parts of a scan begin at multiples of this, which keeps their vectors aligned.
 #define SCAN_GRANULE 64
 
@@ -50,6 +52,10 @@ double typical_launches(const Setting *setting, const Nest *nest) {
 
 static int pinned_knob(const Scheduler *scheduler, Knob knob) {
   return scheduler->pins ? scheduler->pins->knobs[knob] : -1;
+}
+
+static bool is_split_pinned(const Scheduler *scheduler) {
+  return scheduler->pins && (scheduler->pins->knobs[KNOB_PARTS] > 1 || scheduler->pins->split);
 }
 
 // The time that a new option must beat to be listed.
@@ -90,6 +96,15 @@ static void balance_option(const Setting *setting, Option *option, Balanced bala
   adopt_indices(setting, &option->schedule, balanced.nest);
 }
 
+// A dot's accumulators and buffers fill a block, which leaves no room for the loops that balancing adds.
+static bool can_balance(const Survey *survey, const Candidate *candidate) {
+  EACH (site, survey->sites)
+    EACH (range, site->ranges)
+      if (range->is_loaded && has_axis(candidate->estimate.dotted, range->axis))
+        return false;
+  return true;
+}
+
 static void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, Expr *split,
                         bool merges) {
   const Setting *setting = scheduler->setting;
@@ -104,8 +119,10 @@ static void add_options(Scheduler *scheduler, const Form *form, Candidates candi
                      form->guard};
     option.schedule.split = split;
     option.schedule.repacks = form->repacks;
-    if (form->balanced.nest && !split)
+    if (form->balanced.nest && !split && can_balance(form->survey, candidate))
       balance_option(setting, &option, form->balanced);
+    if (form->balanced.rereads && can_balance(form->survey, candidate))
+      option.us *= REREADING_PENALTY;
     add_option(scheduler, option);
   }
 }
@@ -155,6 +172,12 @@ static bool wants_tile_parts(const Survey *partial, const Choice *fixed) {
          (fixed->knobs[KNOB_PARTS] < 0 || fixed->sizes[fixed->inner] > 0);
 }
 
+// A split spares the search for long segments, but shares one among only as many blocks as it has parts.
+static bool loses_balance(const Scheduler *scheduler, const Form *form, const Candidate *candidate) {
+  return form->balanced.nest && !is_split_pinned(scheduler) && can_balance(form->survey, candidate) &&
+         candidate->choice.knobs[KNOB_PARTS] < scheduler->setting->target->processors;
+}
+
 static void weigh_split(Scheduler *scheduler, Form form, Expr *index, bool needs_tile_parts) {
   const Setting *setting = scheduler->setting;
   const Survey *whole = form.survey;
@@ -184,7 +207,7 @@ static void weigh_split(Scheduler *scheduler, Form form, Expr *index, bool needs
       like++;
     merge_us[i] = like < i ? merge_us[like] : merging_us(setting, form.nest, index, parts);
     form.other_us = copies_us + merge_us[i] + SPLIT_MARGIN * us;
-    if (isfinite(form.other_us))
+    if (isfinite(form.other_us) && !loses_balance(scheduler, &form, &candidates.items[i]))
       add_options(scheduler, &form, (Candidates){&candidates.items[i], 1, 1}, index, true);
   }
 }
@@ -265,11 +288,10 @@ static void weigh_shared_splits(Scheduler *scheduler, const Form *form, const Ex
 }
 
 static void weigh_form(Scheduler *scheduler, const Form *form) {
-  const Pins *pins = scheduler->pins;
   Candidates candidates = {0};
   if (!form->survey)
     return;
-  if (!pins || (pins->knobs[KNOB_PARTS] <= 1 && !pins->split)) {
+  if (!is_split_pinned(scheduler)) {
     Choice fixed = fixed_choice(scheduler, form);
     form->survey->is_balanced = form->balanced.nest;
     candidates = search_choices(scheduler->setting, form->survey, &fixed, scheduler->count);
@@ -290,13 +312,36 @@ static bool same_values(const Nest *a, const Nest *b) {
   return true;
 }
 
-static void weigh_centrings(Scheduler *scheduler, Form form) {
+static bool has_sliding_range(const Survey *survey) {
+  EACH (site, survey->sites)
+    EACH (range, site->ranges)
+      if (range->moving_bounds > 1)
+        return true;
+  return false;
+}
+
+// No model can tell whether data will be skewed, and a long segment costs far more than looking for one.
+// `ranged` is the form's nest as it was before any offsets.
+static Balanced balanced_form(const Scheduler *scheduler, const Form *form, const Nest *ranged) {
+  const Setting *setting = scheduler->setting;
+  int balance = pinned_knob(scheduler, KNOB_BALANCE);
+  if (!balance || !form->survey || !(form->offsets || has_sliding_range(form->survey)) ||
+      !setting->target->splitting || !setting->memory->assumes_layout)
+    return (Balanced){0};
+  if (form->centre)
+    ranged = centre_nest(setting->context, ranged, nest_indices(setting->context, ranged));
+  Balanced balanced = balance_nest(setting, ranged, form->offsets);
+  return balanced.is_long || balance == 1 ? balanced : (Balanced){0};
+}
+
+static void weigh_centrings(Scheduler *scheduler, Form form, const Nest *ranged) {
   const Setting *setting = scheduler->setting;
   int centre = pinned_knob(scheduler, KNOB_CENTRE);
   const Nest *centred = form.survey && centre != 0 && form.survey->sites.count > 2
                             ? centre_nest(setting->context, form.nest, form.survey->indices->reduced)
                             : form.nest;
   bool differs = !same_values(form.nest, centred);
+  form.balanced = balanced_form(scheduler, &form, ranged);
   if (centre != 1 || !differs)
     weigh_form(scheduler, &form);
   if (!differs)
@@ -304,7 +349,7 @@ static void weigh_centrings(Scheduler *scheduler, Form form) {
   form.nest = centred;
   form.survey = survey_nest(setting, centred);
   form.centre = 1;
-  form.balanced = (Balanced){0};
+  form.balanced = balanced_form(scheduler, &form, ranged);
   weigh_form(scheduler, &form);
 }
 
@@ -321,46 +366,23 @@ static void inherit_lengths(Survey *offset, const Survey *original) {
         *range = (Reach){range->axis, fmin(length / offset->extents[range->axis], 1), 0, 1, true};
 }
 
-static bool has_sliding_range(const Survey *survey) {
-  EACH (site, survey->sites)
-    EACH (range, site->ranges)
-      if (range->moving_bounds > 1)
-        return true;
-  return false;
-}
-
-// No model can tell whether data will be skewed, and a long segment costs far more than looking for one.
-static Balanced balanced_form(const Scheduler *scheduler, const Form *form, bool by_offsets) {
-  const Setting *setting = scheduler->setting;
-  int balance = pinned_knob(scheduler, KNOB_BALANCE);
-  if (!balance || !form->survey || !has_sliding_range(form->survey) || !setting->target->splitting ||
-      !setting->memory->assumes_layout)
-    return (Balanced){0};
-  Balanced balanced = balance_nest(setting, form->nest, by_offsets);
-  if (balanced.nest && by_offsets)
-    balanced.nest = offset_nest(setting->context, balanced.nest);
-  return balanced.is_long || balance == 1 ? balanced : (Balanced){0};
-}
-
 static void weigh_offsets(Scheduler *scheduler, Form form) {
   int offsets = pinned_knob(scheduler, KNOB_OFFSETS);
   // The indices that pins name may not exist in the other form.
   const Nest *offset = form.survey && has_sliding_range(form.survey) && (!scheduler->pins || offsets == 1)
                            ? offset_nest(scheduler->setting->context, form.nest)
                            : NULL;
-  if (offsets != 1 || !offset) {
-    form.balanced = balanced_form(scheduler, &form, false);
-    weigh_centrings(scheduler, form);
-  }
+  const Nest *ranged = form.nest;
+  if (offsets != 1 || !offset)
+    weigh_centrings(scheduler, form, ranged);
   if (!offset)
     return;
-  form.balanced = balanced_form(scheduler, &form, true);
   const Survey *original = form.survey;
   form.nest = offset;
   form.survey = survey_nest(scheduler->setting, offset);
   form.offsets = 1;
   inherit_lengths(form.survey, original);
-  weigh_centrings(scheduler, form);
+  weigh_centrings(scheduler, form, ranged);
 }
 
 static void weigh_hoisting(Scheduler *scheduler, Form form) {

@@ -13,7 +13,23 @@ TERMS = {
     "any": ("X: f32[N]", "Y: bool[M]", f"Y[i] = any[{RANGE}] (X[z] > 3.5)"),
     "siblings": ("X: f32[N]", "Y: f32[M]", f"Y[i] = (max[{RANGE}] X[z]) - min[{RANGE}] X[z]"),
     "mean_of_rows": ("X: f32[N, 3]", "Y: f32[M, 3]", f"Y[i,d] = mean[{RANGE}] X[z,d]"),
+    "own_weight": ("X: f32[N], W: f32[M]", "Y: f32[M]", f"Y[i] = sum[{RANGE}] tanh(X[z] * W[i])"),
+    "own_filter": ("X: f32[N], W: f32[M]", "Y: i64[M]", f"Y[i] = sum[{RANGE} and X[z] > W[i]] 1"),
+    "own_position": ("X: f32[N]", "Y: i64[M]", f"Y[i] = max[{RANGE} and X[z] > 2] (z - First[i])"),
+    "logsumexp": ("X: f32[N]", "Y: f32[M]", f"Y[i] = logsumexp[{RANGE}] (50 * X[z])"),
+    "argmax": ("X: f32[N]", "Y: i64[M]", f"Y[i] = argmax[{RANGE}] floor(X[z])"),
+    "variance": (
+        "X: f32[N]",
+        "Y: f32[M]",
+        f"m[i] = mean[{RANGE}] (X[z] + 100)\nY[i] = mean[{RANGE}] (X[z] + 100 - m[i]) ** 2",
+    ),
+    "softmax_of_rows": (
+        "X: f32[N], W: f32[M], V: f32[N, 3]",
+        "Y: f32[M, 3]",
+        f"m[i] = logsumexp[{RANGE}] (X[z] * W[i])\nY[i,d] = sum[{RANGE}] exp(X[z] * W[i] - m[i]) * V[z,d]",
+    ),
 }
+EVERY_WAY = ("sum", "own_weight", "logsumexp")
 LENGTH = 9000
 
 
@@ -40,12 +56,13 @@ def source(tslc, terms):
 @pytest.mark.parametrize("offsets", [0, 1])
 @pytest.mark.parametrize(
     ("terms", "segments"),
-    [*(("sum", name) for name in SEGMENTS), *((name, "skewed") for name in list(TERMS)[1:])],
+    [(terms, name) for terms in TERMS for name in (SEGMENTS if terms in EVERY_WAY else ["skewed"])],
 )
 def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, device):
-    pins = tslc.write(
-        f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 with balance=1 parts=1 offsets={offsets}\n", "pins"
-    )
+    # Rows of several segments in one tile would make a dot.
+    tiles = "grid i=1 " * (terms == "softmax_of_rows" and not offsets)
+    knobs = f"balance=1 parts=1 offsets={offsets}"
+    pins = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 {tiles}with {knobs}\n", "pins")
     words = [source(tslc, terms), "--schedule", pins, "--size", f"N={LENGTH}", *tslc.device(device)]
     for name, ends in zip(("First", "End"), SEGMENTS[segments], strict=True):
         words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
@@ -54,11 +71,34 @@ def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, devi
     assert "Y.stretch" in report
 
 
-def kernels(tslc, program, length):
-    words = ["--arch", "sm_90a", "--json", *tslc.each("--typical", f"M={length // 32} N={length}")]
+def kernels(tslc, program, length, typical_segment=32):
+    sizes = f"M={length // typical_segment} N={length}"
+    words = ["--arch", "sm_90a", "--json", *tslc.each("--typical", sizes)]
     return [kernel["schedule"] for kernel in json.loads(tslc("explain", program, *words).stdout)["kernels"]]
 
 
 def test_only_much_data_is_searched_for_long_segments(tslc):
     assert "balance=1" in kernels(tslc, source(tslc, "sum"), 2**24)[-1]
     assert len(kernels(tslc, source(tslc, "sum"), 2**12)) == 1
+
+
+@pytest.mark.parametrize("typical_segment", [32, 2048])
+@pytest.mark.parametrize("terms", [name for name in TERMS if name != "softmax_of_rows"])
+def test_segments_are_balanced_unasked(tslc, terms, typical_segment):
+    assert "balance=1" in kernels(tslc, source(tslc, terms), 2**22, typical_segment)[-1]
+
+
+def test_two_passes_over_long_segments_get_a_kernel_each(tslc):
+    program = tslc.write(
+        "op f(X: f32[N], First: i32[M], End: i32[M]) -> (Y: f32[M]) {\n"
+        f"  m[i] = mean[{RANGE}] X[z]\n  Y[i] = sum[{RANGE}] abs(X[z] - m[i])\n}}"
+    )
+    assert ["balance=1" in kernel for kernel in kernels(tslc, program, 2**24)] == [False, True] * 2
+    assert len(kernels(tslc, program, 2**12)) == 1
+
+
+def test_ranges_in_rows_of_their_own_are_not_searched(tslc):
+    program = tslc.write(
+        f"op f(X: f32[M, N], First: i32[M], End: i32[M]) -> (Y: f32[M]) {{ Y[i] = sum[{RANGE}] X[i,z] }}"
+    )
+    assert not any("balance=1" in kernel for kernel in kernels(tslc, program, 2**20, 2**10))
