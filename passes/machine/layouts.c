@@ -88,6 +88,31 @@ static void lay_out_results(Assigner *assigner, Block statements) {
   }
 }
 
+// Until its join, each thread holds its own share of a deferred reduction. Shares cannot change layout, so
+// whatever is computed from them takes theirs, and holds shares too.
+static void lay_out_shares(Assigner *assigner, Block statements) {
+  Context *context = assigner->context;
+  Table holders = {0};
+  EACH (s, statements)
+    if ((*s)->kind == STATEMENT_JOIN)
+      table_set(context, &holders, (*s)->target, *s);
+  EACH (statement, statements) {
+    Statement *s = *statement;
+    if (s->kind == STATEMENT_JOIN)
+      table_set(context, &holders, s->target, NULL);
+    Exprs reads = s->kind == STATEMENT_ASSIGN ? statement_reads(context, s) : (Exprs){0};
+    EACH (read, reads) {
+      const Tile *tile = tile_read_by(*read);
+      if (!tile || !table_get(&holders, tile))
+        continue;
+      s->target->layout = s->target->layout ? s->target->layout : tile->layout;
+      ENSURE(context, s->target->axes.count == tile->axes.count &&
+                          layouts_agree(tile->layout, s->target->layout, tile->axes));
+      table_set(context, &holders, s->target, s);
+    }
+  }
+}
+
 static Layout *copy_layout(Assigner *assigner, const Statement *s) {
   Expr *read = plain_read(s->value);
   Exprs axes = axes_led_by(assigner->context, s->target->axes, inner_lane(assigner->kernel, read));
@@ -184,6 +209,7 @@ const char *assign_layouts(Context *context, Kernel *kernel) {
   }
   find_anchors(&assigner, statements);
   lay_out_results(&assigner, statements);
+  lay_out_shares(&assigner, statements);
   EACH (tile, kernel->tiles)
     if (!(*tile)->layout && !(*tile)->shared)
       (*tile)->layout = layout_for(&assigner, (*tile)->axes);

@@ -395,3 +395,17 @@ def test_only_large_tensors_that_are_read_once_leave_the_cache_first(tslc):
 
 def test_cp_async_takes_no_cache_hint_which_ptxas_would_miscompile(tslc):
     assert streamed(tslc, "linear", "M=10 N=11957 K=2426") == (["W"], [])
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
+@pytest.mark.parametrize("threads", ["i=2 with warps=1 vector=16", "i=8 with warps=4 vector=4"])
+def test_moments_keep_their_shares_beside_a_reduction_that_is_laid_out_otherwise(tslc, threads, device):
+    program = tslc.write("""op f(X: f32[N], Q: f32[M, 3]) -> (Y: f32[M]) {
+      x[i,z] = X[z] * sum[e] Q[i,e]
+      m[i] = mean[z if z <= 400 * i + 600] x[i,z]
+      Y[i] = mean[z if z <= 400 * i + 600] (x[i,z] - m[i]) ** 2
+    }""")
+    kernel = f"kernel 0 loop z=256 whole e=3 grid {threads} centre=1 parts=1"
+    pins = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\n{kernel}\n", "pins")
+    words = ["--schedule", pins, *tslc.each("--size", "M=8 N=3000"), *tslc.device(device)]
+    assert "Y matches the reference" in tslc("run", program, "--verify", *words).stderr
