@@ -207,11 +207,10 @@ static Exprs balanced_in_common(Segment segment) {
   }
   Expr *is_left = expr_and(context, is_owned(balancer, index),
                            expr_unary(context, OP_NOT, within(context, segment.first, stretch, end)));
-  Exprs parts[3];
-  parts[0] = fold_part(context, segment.fold, expr_and(context, segment.fold->condition, is_free));
-  parts[1] = totals_where(segment, within(context, segment.first, index, end));
-  parts[2] = terms_where(balancer, segment.fold,
-                         expr_and(context, range_if(balancer, overlaps, span.first, span.end), is_left));
+  Exprs unowned = fold_part(context, segment.fold, expr_and(context, segment.fold->condition, is_free));
+  Exprs left = terms_where(balancer, segment.fold,
+                           expr_and(context, range_if(balancer, overlaps, span.first, span.end), is_left));
+  Exprs parts[] = {unowned, totals_where(segment, within(context, segment.first, index, end)), left};
   return fold_merge(context, segment.fold, parts, COUNT_OF(parts));
 }
 
@@ -221,12 +220,13 @@ static Exprs balanced_by_offsets(Segment segment) {
   Context *context = balancer->context;
   Span span = balancer->segments.span;
   Expr *owns = owns_its_stretches(segment),
-       *head = expr_select(context, owns, start_of(balancer, segment.first), span.end);
-  Exprs parts[3];
-  parts[0] = terms_where(balancer, segment.fold, within(context, span.first, balancer->segments.index, head));
-  parts[1] = totals_where(segment, range_if(balancer, owns, segment.first, segment.end));
-  parts[2] = terms_where(balancer, segment.fold,
-                         range_if(balancer, owns, start_of(balancer, segment.end), span.end));
+       *head_end = expr_select(context, owns, start_of(balancer, segment.first), span.end);
+  Exprs tail = terms_where(balancer, segment.fold,
+                           range_if(balancer, owns, start_of(balancer, segment.end), span.end));
+  Exprs middle = totals_where(segment, range_if(balancer, owns, segment.first, segment.end));
+  Exprs head =
+      terms_where(balancer, segment.fold, within(context, span.first, balancer->segments.index, head_end));
+  Exprs parts[] = {head, middle, tail};
   return fold_merge(context, segment.fold, parts, COUNT_OF(parts));
 }
 
