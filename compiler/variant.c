@@ -8,8 +8,13 @@
 #include <math.h>
 
 // The model's idea of what fits is close, so one of this many best schedules all but always does.
-// Where none at all does, it has overlooked something, and is told of less shared memory than there is.
-static const struct { int options, shrinking; } attempts[] = {{12, 1}, {400, 1}, {12, 2}, {12, 4}, {12, 16}};
+// Where none at all does, it has overlooked something, and is told of less shared memory than there is. What
+// it overlooks are values that leave a dot's layout, so the last resort is to have no dots.
+static const struct {
+  int options, shrinking;
+  bool shuns_dots;
+} attempts[] = {{12, 1, false}, {400, 1, false}, {12, 2, false},
+                {12, 4, false}, {12, 16, false}, {400, 1, true}};
 
 typedef struct {
   const VariantJob *job;
@@ -171,6 +176,7 @@ static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins
   for (int i = 0; i < COUNT_OF(attempts); i++) {
     double start = seconds_now();
     target.block_shared_bytes = job->setting.target->block_shared_bytes / attempts[i].shrinking;
+    setting.shuns_dots = attempts[i].shuns_dots;
     Options options =
         schedule_nest(&setting, nest, pins, (int)larger(attempts[i].options, job->options_wanted));
     observe(job->observer, "schedule", LEVEL_NEST, NULL, NULL, start);

@@ -11,8 +11,9 @@ typedef struct {
   const Target *target;
   const Typical *typical;
   Memory *memory;
-  bool may_bound; // a schedule may hold a dynamic extent whole, which adds to the guard
-  double *labour; // if not NULL, each estimate of a schedule adds the number of items that it goes through
+  bool may_bound;  // a schedule may hold a dynamic extent whole, which adds to the guard
+  bool shuns_dots; // contractions are to be scheduled as plain sums
+  double *labour;  // if not NULL, each estimate of a schedule adds the number of items that it goes through
 } Setting;
 
 #endif

@@ -354,6 +354,8 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
   EACH (item, survey->items)
     result.dotted |= is_dot(&model, item) ? item->axes : 0;
   bool has_dots = result.dotted;
+  if (has_dots && setting->shuns_dots)
+    return result;
   if (choice->knobs[KNOB_BLOCKS] > 1 && (has_dots || !setting->target->clusters))
     return result;
   if (choice->knobs[KNOB_MULTICAST] > 1 && (!has_dots || !pair_blocks(&model)))

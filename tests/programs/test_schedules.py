@@ -409,3 +409,13 @@ def test_moments_keep_their_shares_beside_a_reduction_that_is_laid_out_otherwise
     pins = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\n{kernel}\n", "pins")
     words = ["--schedule", pins, *tslc.each("--size", "M=8 N=3000"), *tslc.device(device)]
     assert "Y matches the reference" in tslc("run", program, "--verify", *words).stderr
+
+
+def test_a_kernel_does_without_dots_where_none_fits(tslc):
+    program = tslc.write("""op f(Q: f32[M, 3], V: f32[N, 3], End: i32[M]) -> (Y: f32[M, 3]) {
+      Y[i,d] = min[z if z < End[i]] ((0.2 * sum[e] V[z,e] * Q[i,e]) * V[z,d] * Q[i,d])
+    }""")
+    ends = tslc.save("ends.npy", np.arange(1, 504, 13, dtype=np.int32))
+    words = ["--in", f"End={ends}", "--size", "N=504", *tslc.each("--typical", "M=4096 N=1048576")]
+    report = tslc("run", program, "--verify", *words, *tslc.device("sim/sm_80")).stderr
+    assert "Y matches the reference" in report
