@@ -1,0 +1,49 @@
+// What the parts of the scheduler share: the forms of a nest, and the best options found for them so far.
+#ifndef TESSEL_PASSES_SCHEDULE_OPTIONS_H
+#define TESSEL_PASSES_SCHEDULE_OPTIONS_H
+
+#include "passes/schedule/balance.h"
+#include "passes/schedule/pins.h"
+#include "passes/schedule/scheduler.h"
+
+typedef struct {
+  const Setting *setting;
+  const Pins *pins;
+  int count;
+  Options options;
+} Scheduler;
+
+// One of the equivalent nests that are weighed.
+typedef struct {
+  const Nest *nest;
+  Survey *survey;
+  int centre, offsets, flatten, hoist; // the knobs that give it
+  // Takes the place of `nest` unless that is split; it does the same work in the typical case.
+  Balanced balanced;
+  Repacks repacks;
+  Expr *guard;
+  Nests before;
+  double other_us; // of the kernels that it needs beside its own
+} Form;
+
+// -1 if it is left free.
+int pinned_knob(const Scheduler *scheduler, Knob knob);
+bool is_split_pinned(const Scheduler *scheduler);
+// What the pins and the form settle.
+Choice fixed_choice(const Scheduler *scheduler, const Form *form);
+
+// The time that a new option must beat to be listed.
+double time_to_beat(const Scheduler *scheduler);
+// Lists those that are among the best. `split` is the index that is divided among blocks, or NULL.
+void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, Expr *split, bool merges);
+// A dot's accumulators and buffers fill a block, which leaves no room for the loops that balancing adds.
+bool can_balance(const Survey *survey, const Candidate *candidate);
+// For a schedule that was found for another nest, whose indices have the same names.
+void adopt_indices(const Setting *setting, Schedule *schedule, const Nest *nest);
+// What a kernel that only serves another adds to its time. Their launches overlap.
+double helper_us(const Setting *setting, const Nest *nest);
+
+// Adds the options that divide a loop of the form among blocks. `unsplit` are the best that do not.
+void weigh_splits(Scheduler *scheduler, const Form *form, Candidates unsplit);
+
+#endif
