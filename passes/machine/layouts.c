@@ -89,8 +89,8 @@ static void lay_out_results(Assigner *assigner, Block statements) {
 }
 
 // Until its join, each thread holds its own share of a deferred reduction. Shares cannot change layout, so
-// whatever is computed from them takes theirs, and holds shares too.
-static void lay_out_shares(Assigner *assigner, Block statements) {
+// whatever is computed from them takes theirs, and holds shares too. False if it cannot.
+static bool lay_out_shares(Assigner *assigner, Block statements) {
   Context *context = assigner->context;
   Table holders = {0};
   EACH (s, statements)
@@ -106,11 +106,13 @@ static void lay_out_shares(Assigner *assigner, Block statements) {
       if (!tile || !table_get(&holders, tile))
         continue;
       s->target->layout = s->target->layout ? s->target->layout : tile->layout;
-      ENSURE(context, s->target->axes.count == tile->axes.count &&
-                          layouts_agree(tile->layout, s->target->layout, tile->axes));
+      if (s->target->axes.count != tile->axes.count ||
+          !layouts_agree(tile->layout, s->target->layout, tile->axes))
+        return false;
       table_set(context, &holders, s->target, s);
     }
   }
+  return true;
 }
 
 static Layout *copy_layout(Assigner *assigner, const Statement *s) {
@@ -209,7 +211,8 @@ const char *assign_layouts(Context *context, Kernel *kernel) {
   }
   find_anchors(&assigner, statements);
   lay_out_results(&assigner, statements);
-  lay_out_shares(&assigner, statements);
+  if (!lay_out_shares(&assigner, statements))
+    return "a deferred reduction is read in another layout before its join";
   EACH (tile, kernel->tiles)
     if (!(*tile)->layout && !(*tile)->shared)
       (*tile)->layout = layout_for(&assigner, (*tile)->axes);

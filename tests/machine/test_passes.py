@@ -38,3 +38,13 @@ def test_the_pass_does_what_its_file_expects(tslc, path, name, directives):
 
 def test_every_pass_has_a_file(tslc):
     assert {case.values[1] for case in CASES} == set(kernel_passes(tslc))
+
+
+def test_shares_of_a_deferred_reduction_may_not_leave_their_layout(tslc):
+    program = tslc.write("op f(X: f32[M, N]) -> (Y: f32[M]) { Y[i] = sum[z] X[i,z] }")
+    pins = tslc.write("tessel-schedule 1\nstore Y\nkernel 0 grid i=2 loop z=256 with parts=1\n", "pins")
+    text = tslc("compile", program, "--schedule", pins, "--emit", "tile").stdout
+    text = text.replace("tile sum_0: f32[i]\n", "tile sum_0: f32[i]\ntile wide: f32[i, z]\n")
+    text = re.sub(r"reduce sum_0 .*", r"\g<0>\nassign wide value(sum_0[i])", text)
+    message = tslc.refuse("compile", tslc.write(text, "f.tir"), "--emit", "ptx")
+    assert "a deferred reduction is read in another layout before its join" in message
