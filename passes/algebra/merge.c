@@ -13,16 +13,10 @@ static Expr *repaired(Context *context, const Fold *fold, Exprs part, Exprs merg
   Expr *repair = fold->states.items[merged.count].repair;
   if (!repair)
     return part.items[merged.count];
-  Exprs from = {0}, to = {0};
-  for (int k = 0; k < part.count; k++) {
-    PUSH(context, from, fold->states.items[k].before);
-    PUSH(context, to, part.items[k]);
-  }
-  for (int k = 0; k < merged.count; k++) {
-    PUSH(context, from, fold->states.items[k].running);
-    PUSH(context, to, merged.items[k]);
-  }
-  return expr_substitute(context, repair, from, to);
+  Exprs before = {0};
+  EACH (state, fold->states)
+    PUSH(context, before, state->before);
+  return about_pivots(context, fold, expr_substitute(context, repair, before, part), merged);
 }
 
 Exprs fold_part(Context *context, const Fold *fold, Expr *condition) {

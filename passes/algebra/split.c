@@ -52,6 +52,14 @@ Write state_write(Context *context, const Program *program, const char *name, Ex
   return write;
 }
 
+void widen_write(Context *context, Write *write, Exprs indices) {
+  EACH (index, indices)
+    if (exprs_find(write->indices, *index) < 0)
+      write->condition =
+          expr_and(context, write->condition, expr_less(context, *index, expr_integer(context, 1)));
+  write->indices = indices;
+}
+
 // Whether the unsplit nest could spread the index over the grid at no cost, and some state needs it.
 static bool is_spread(const Splitting *splitting, Expr *index) {
   Context *context = splitting->context;
@@ -70,36 +78,24 @@ static bool is_spread(const Splitting *splitting, Expr *index) {
   return is_used;
 }
 
-// Only an index of every write can go to the grid, so a state that lacks one is written at its first point.
-static void share_indices(const Splitting *splitting, Write *write) {
-  Context *context = splitting->context;
-  write->indices = (Exprs){0};
-  PUSH(context, write->indices, splitting->cut.part);
-  EACH (index, splitting->order) {
-    bool is_own = expr_uses(write->value, *index);
-    if (!is_own && !is_spread(splitting, *index))
-      continue;
-    PUSH(context, write->indices, *index);
-    if (!is_own)
-      write->condition =
-          expr_and(context, write->condition, expr_less(context, *index, expr_integer(context, 1)));
-  }
-}
-
 // Writes one part's value of a state, and returns the read of it.
 static Expr *store_state(Splitting *splitting, Expr *value) {
   Context *context = splitting->context;
   const Write *first = &splitting->rest->writes.items[0];
-  Exprs indices = {0};
+  Exprs indices = {0}, shared = {0};
   PUSH(context, indices, splitting->cut.part);
-  EACH (index, splitting->order)
+  PUSH(context, shared, splitting->cut.part);
+  EACH (index, splitting->order) {
     if (expr_uses(value, *index))
       PUSH(context, indices, *index);
+    if (expr_uses(value, *index) || is_spread(splitting, *index))
+      PUSH(context, shared, *index);
+  }
   const char *name =
       format_string(context, "%s.part%d", first->tensor->name, splitting->partial->writes.count);
   Write write = state_write(context, splitting->program, name, indices, value);
   write.place = first->place;
-  share_indices(splitting, &write);
+  widen_write(context, &write, shared);
   PUSH(context, splitting->partial->writes, write);
   return expr_read(context, write.tensor, write.subscripts.items);
 }

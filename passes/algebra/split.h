@@ -16,6 +16,8 @@ enum { PART_PER_TILE = -1 };
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple);
 // A write of `value` to a new intermediate tensor, which has an axis for each index and loses no precision.
 Write state_write(Context *context, const Program *program, const char *name, Exprs indices, Expr *value);
+// Only an index of every write can go to the grid. This gives a write more, and does it at their first point.
+void widen_write(Context *context, Write *write, Exprs indices);
 
 // Splits the outermost folds over `index` into `parts`: index = part * chunk + inner, where chunk is
 // multiple * ceil(extent / (multiple * parts)). `partial` writes every state to new intermediate tensors,

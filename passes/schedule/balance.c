@@ -95,20 +95,14 @@ static Expr *store_total(Balancer *balancer, const Write *like, Expr *value) {
   return expr_read(context, write.tensor, write.subscripts.items);
 }
 
-// Only an index of every write can go to the grid, so a write that lacks some is done at their first point.
+// Gives the writes the indices of the widest.
 static void share_indices(Context *context, Nest *totals) {
   Exprs all = {0};
   EACH (write, totals->writes)
     all = write->indices.count >= all.count ? write->indices : all;
-  EACH (write, totals->writes) {
-    if (!exprs_within(write->indices, all))
-      continue;
-    EACH (index, all)
-      if (exprs_find(write->indices, *index) < 0)
-        write->condition =
-            expr_and(context, write->condition, expr_less(context, *index, expr_integer(context, 1)));
-    write->indices = all;
-  }
+  EACH (write, totals->writes)
+    if (exprs_within(write->indices, all))
+      widen_write(context, write, all);
 }
 
 static Exprs terms_where(const Balancer *balancer, const Fold *fold, Expr *range) {
@@ -286,7 +280,7 @@ static Nest *with_totals(const Balancer *balancer, const Nest *nest, const Exprs
   return by_offsets ? offset_nest(context, balanced) : balanced;
 }
 
-Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets) {
+Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets, bool is_wanted) {
   Context *context = setting->context;
   Balancer balancer = {.setting = setting, .context = context, .segments = find_segments(context, nest)};
   if (!balancer.segments.folds.count)
@@ -295,12 +289,11 @@ Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets)
   balancer.length = integer(&balancer, stretch_length(&balancer));
   balancer.stretch = expr_index(context, unused_name(context, nest_indices(context, nest), "stretch"),
                                 expr_ceil_divide(context, extent, balancer.length));
-  int64_t stretches = typical_value(context, setting->typical, balancer.stretch->symbol->extent);
-  Balanced balanced = {.is_long = stretches >= FEWEST_STRETCHES, .rereads = balancer.segments.rereads};
-  if (balanced.rereads)
-    return balanced;
+  if (!is_wanted &&
+      typical_value(context, setting->typical, balancer.stretch->symbol->extent) < FEWEST_STRETCHES)
+    return (Balanced){0};
+  if (balancer.segments.rereads)
+    return (Balanced){.rereads = true};
   const Exprs *totals = build_totals(&balancer, &nest->writes.items[0]);
-  balanced.totals = balancer.totals;
-  balanced.nest = with_totals(&balancer, nest, totals, by_offsets);
-  return balanced;
+  return (Balanced){.totals = balancer.totals, .nest = with_totals(&balancer, nest, totals, by_offsets)};
 }

@@ -13,11 +13,11 @@
 
 typedef struct {
   Nest *totals, *nest; // both NULL if the nest has no such segments, or rereads them
-  bool is_long;        // typically, enough for one segment to hold up the rest
   bool rereads;        // a second pass over a segment needs the result of the first
 } Balanced;
 
-// The new nest has the indices of `nest`, or of offset_nest's result if `by_offsets`.
-Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets);
+// The new nest has the indices of `nest`, or of offset_nest's result if `by_offsets`. Unless `is_wanted`,
+// segments count only where there is typically enough data for one to hold up the rest.
+Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets, bool is_wanted);
 
 #endif

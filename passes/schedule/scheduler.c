@@ -52,8 +52,7 @@ static Balanced balanced_form(const Scheduler *scheduler, const Form *form, cons
     return (Balanced){0};
   if (form->centre)
     ranged = centre_nest(setting->context, ranged, nest_indices(setting->context, ranged));
-  Balanced balanced = balance_nest(setting, ranged, form->offsets);
-  return balanced.is_long || balance == 1 ? balanced : (Balanced){0};
+  return balance_nest(setting, ranged, form->offsets, balance == 1);
 }
 
 static void weigh_centrings(Scheduler *scheduler, Form form, const Nest *ranged) {
