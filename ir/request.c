@@ -95,3 +95,10 @@ int64_t typical_value(Context *context, const Typical *typical, Expr *e) {
     bug(context, "%s is not an integer made of sizes", expr_string(context, e));
   return value->integer;
 }
+
+double typical_bytes(Context *context, const Typical *typical, const Tensor *tensor) {
+  double bytes = type_bits(tensor->type) / 8.0;
+  EACH (extent, tensor->shape)
+    bytes *= (double)larger(typical_value(context, typical, *extent), 0);
+  return bytes;
+}

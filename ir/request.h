@@ -31,5 +31,6 @@ typedef struct {
 Typical typical_sizes(Context *context, const Program *program, const Request *request);
 // The value of an expression of sizes.
 int64_t typical_value(Context *context, const Typical *typical, Expr *e);
+double typical_bytes(Context *context, const Typical *typical, const Tensor *tensor);
 
 #endif

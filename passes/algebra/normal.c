@@ -325,14 +325,16 @@ static Expr *rebind(Context *context, Expr *e, void *renaming) {
 }
 
 // Where extents coincide, one reduction may bind an index that is free in its sibling, and the two could then
-// never share a loop. Such an index is kept from all reductions.
+// never share a loop. Such an index is kept from all reductions, unless each binds what the other keeps:
+// those two cross, like the sums of rows and of columns, and share their points instead.
 static const Nest *align_siblings(Context *context, IndexPool *pool, const Nest *nest) {
   Exprs outer = nest_outer_reductions(context, nest);
   EACH (binder, outer) {
     Exprs bound = reduce_indices(*binder);
     EACH (sibling, outer)
       EACH (index, bound)
-        if (expr_uses(*sibling, *index) && same_extents(bound, reduce_indices(*sibling)))
+        if (expr_uses(*sibling, *index) && same_extents(bound, reduce_indices(*sibling)) &&
+            !expr_uses_any(*binder, reduce_indices(*sibling)))
           exprs_add_once(context, &pool->unbound, *index);
   }
   Renaming renaming = {.context = context, .pool = pool};

@@ -46,6 +46,13 @@ bool same_exprs(Exprs a, Exprs b) {
   return same;
 }
 
+bool have_common_index(Exprs a, Exprs b) {
+  EACH (index, a)
+    if (exprs_find(b, *index) >= 0)
+      return true;
+  return false;
+}
+
 bool exprs_within(Exprs some, Exprs all) {
   EACH (item, some)
     if (exprs_find(all, *item) < 0)

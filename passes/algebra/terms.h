@@ -20,6 +20,7 @@ bool is_reduction(const Expr *e, Reducer reducer);
 bool same_exprs(Exprs a, Exprs b);
 bool same_extents(Exprs a, Exprs b);
 bool exprs_within(Exprs some, Exprs all);
+bool have_common_index(Exprs a, Exprs b);
 // `name`, with underscores added until none of `indices` has it.
 const char *unused_name(Context *context, Exprs indices, const char *name);
 // Whether two conditions have the same conjuncts, in any order.

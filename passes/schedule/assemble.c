@@ -1,23 +1,13 @@
 #include "passes/schedule/assemble.h"
 
 #include "passes/algebra/terms.h"
-
-// A constant inner extent below this is not split off the last axis, where it would break up wide accesses.
-enum { SHORTEST_RUN = 8 };
-
-// One index of the largest member. If it is split, it stands for outer * divisor + inner.
-typedef struct {
-  Expr *written;
-  Expr *divisor, *quotient; // the extents of the inner and the outer index, or NULL
-  Expr *outer, *inner, *image;
-} Axis;
-typedef VECTOR(Axis) Axes;
+#include "passes/schedule/alignment.h"
 
 typedef struct {
   Context *context;
   const PieceGraph *graph;
   Assembly *assembly;
-  Axes axes;
+  Alignment alignment;
   Renaming renaming;
   Table values;   // of reads of pieces
   Table scans;    // the piece of each scan
@@ -25,101 +15,6 @@ typedef struct {
   Exprs images;   // of its indices
   Exprs fragile;  // the reads of pieces whose bits depend on the schedule
 } Assembler;
-
-static double points_of(const Piece *piece) {
-  return piece->bytes * 8 / type_bits(piece->definition.tensor->type);
-}
-
-static bool is_larger(const Piece *a, const Piece *b) {
-  int more = a->definition.indices.count - b->definition.indices.count;
-  return more ? more > 0 : points_of(a) > points_of(b);
-}
-
-static Piece *largest_member(Pieces members) {
-  Piece *largest = members.items[0];
-  EACH (member, members)
-    if (is_larger(*member, largest))
-      largest = *member;
-  return largest;
-}
-
-// extent / divisor, if that is known to be exact.
-static Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor) {
-  Context *context = graph->context;
-  Linear whole = linear_form(context, extent);
-  Linear part = linear_form(context, divisor);
-  if (whole.terms.count && part.terms.count) {
-    Expr *ratio = expr_integer(
-        context, floor_divide(whole.terms.items[0].coefficient, part.terms.items[0].coefficient));
-    if (ratio->integer > 0 && expr_multiply(context, ratio, divisor) == extent)
-      return ratio;
-  }
-  bool by_quotient = divisor->op == OP_FLOOR_DIVIDE && divisor->operands[0] == extent;
-  Expr *remainder = expr_binary(context, OP_MODULO, extent, by_quotient ? divisor->operands[1] : divisor);
-  if (!proves(context, graph->facts, expr_binary(context, OP_EQUAL, remainder, expr_integer(context, 0))))
-    return NULL;
-  return by_quotient ? divisor->operands[1] : expr_binary(context, OP_FLOOR_DIVIDE, extent, divisor);
-}
-
-// Where an index of a member lies among the axes.
-typedef struct {
-  Axis *axis;
-  bool is_outer; // it counts blocks of that axis
-} Match;
-typedef VECTOR(Match) Matches;
-
-// Splits the axis so that its outer index has this extent, if it can.
-static bool counts_blocks(const PieceGraph *graph, Axis *axis, Expr *extent) {
-  Expr *size = exact_quotient(graph, axis->written->symbol->extent, extent);
-  if (!size || size->op != OP_CONSTANT || size->integer < SHORTEST_RUN ||
-      (axis->divisor && axis->divisor != size))
-    return false;
-  axis->divisor = size;
-  axis->quotient = extent;
-  return true;
-}
-
-static bool is_matched(Matches matches, const Axis *axis) {
-  EACH (match, matches)
-    if (match->axis == axis)
-      return true;
-  return false;
-}
-
-// For each index, the first free axis that has its extent, or else a multiple of it; fewer if one has none.
-static Matches match_indices(const PieceGraph *graph, Exprs indices, Axes axes) {
-  Matches matches = {0};
-  EACH (index, indices) {
-    Expr *extent = (*index)->symbol->extent;
-    Match match = {0};
-    for (int is_outer = 0; is_outer < 2; is_outer++)
-      EACH (axis, axes)
-        if (!match.axis && !is_matched(matches, axis) &&
-            (is_outer ? counts_blocks(graph, axis, extent) : axis->written->symbol->extent == extent))
-          match = (Match){axis, is_outer};
-    if (match.axis)
-      PUSH(graph->context, matches, match);
-  }
-  return matches;
-}
-
-// The axes of the largest member, split where the others need it; false if they do not hold every member's.
-static bool find_axes(const PieceGraph *graph, Pieces members, Axes *axes) {
-  EACH (index, largest_member(members)->definition.indices)
-    PUSH(graph->context, *axes, (Axis){.written = *index});
-  EACH (member, members)
-    if (match_indices(graph, (*member)->definition.indices, *axes).count <
-        (*member)->definition.indices.count)
-      return false;
-  return true;
-}
-
-bool can_share_kernel(const PieceGraph *graph, Pieces members) {
-  EACH (member, members)
-    if (members.count > 1 && piece_stands_alone(*member))
-      return false;
-  return find_axes(graph, members, &(Axes){0});
-}
 
 static Expr *copy_part(Assembler *assembler, Piece *piece, Expr *e, Exprs images) {
   Piece *outer = assembler->current;
@@ -205,7 +100,7 @@ static Expr *build_node(Expr *like, Expr **operands, void *state) {
   if (like->op == OP_SELECT)
     return build_select(assembler->context, like, operands);
   if (like->op == OP_FLOOR_DIVIDE || like->op == OP_MODULO)
-    EACH (axis, assembler->axes)
+    EACH (axis, assembler->alignment.axes)
       if (operands[0] == axis->image && operands[1] == axis->divisor)
         return like->op == OP_MODULO ? axis->inner : axis->outer;
   Expr *e = expr_rebuild(assembler->context, like, operands);
@@ -225,7 +120,7 @@ static void bind_axes(Assembler *assembler, const Definition *largest) {
     assembly->pool.reserved = assembly->nest->step =
         expr_index(context, largest->step->symbol->name, largest->step->symbol->extent);
   Exprs taken = {0};
-  EACH (axis, assembler->axes) {
+  EACH (axis, assembler->alignment.axes) {
     Symbol *symbol = axis->written->symbol;
     if (axis->written == largest->step) {
       Expr *last = expr_subtract(context, symbol->extent, expr_integer(context, 1));
@@ -243,19 +138,19 @@ static void bind_axes(Assembler *assembler, const Definition *largest) {
   }
 }
 
-static Write build_write(Assembler *assembler, Piece *piece) {
+static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
   Context *context = assembler->context;
   Definition *definition = &piece->definition;
   Write write = {
       .tensor = definition->tensor, .condition = expr_bool(context, true), .place = definition->place};
-  Matches matches = match_indices(assembler->graph, definition->indices, assembler->axes);
   Exprs images = {0};
   EACH (match, matches) {
-    PUSH(context, images, match->is_outer ? match->axis->outer : match->axis->image);
-    if (match->axis->outer)
-      PUSH(context, write.indices, match->axis->outer);
-    if (match->axis->inner && !match->is_outer)
-      PUSH(context, write.indices, match->axis->inner);
+    const Axis *axis = &assembler->alignment.axes.items[match->axis];
+    PUSH(context, images, match->is_outer ? axis->outer : axis->image);
+    if (axis->outer)
+      PUSH(context, write.indices, axis->outer);
+    if (axis->inner && !match->is_outer)
+      PUSH(context, write.indices, axis->inner);
   }
   if (!definition->targets.count && !piece->is_sample) {
     write.subscripts = images;
@@ -275,7 +170,7 @@ static Write build_write(Assembler *assembler, Piece *piece) {
 static bool rebinds_an_axis(const Assembler *assembler, Expr *reduction, const Expr *read) {
   Exprs bound = reduce_indices(reduction);
   EACH (index, bound)
-    EACH (axis, assembler->axes)
+    EACH (axis, assembler->alignment.axes)
       if ((*index == axis->inner || *index == axis->outer) && expr_uses(read, *index))
         return true;
   return false;
@@ -296,17 +191,16 @@ static void count_rebound_reads(Assembler *assembler) {
   }
 }
 
-static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Axes axes) {
+static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
   Context *context = graph->context;
   Assembly *assembly = NEW(context, Assembly);
   *assembly = (Assembly){.members = members, .nest = NEW(context, Nest)};
-  Assembler assembler = {context, graph, assembly, .axes = axes};
+  Assembler assembler = {context, graph, assembly, .alignment = alignment};
   assembler.renaming =
       (Renaming){.context = context, .pool = &assembly->pool, .build = build_node, .state = &assembler};
-  const Definition *largest = &largest_member(members)->definition;
-  bind_axes(&assembler, largest);
-  EACH (member, members)
-    PUSH(context, assembly->nest->writes, build_write(&assembler, *member));
+  bind_axes(&assembler, &alignment.largest->definition);
+  for (int k = 0; k < members.count; k++)
+    PUSH(context, assembly->nest->writes, build_write(&assembler, members.items[k], alignment.matches[k]));
   count_rebound_reads(&assembler);
   Expr *scan = assembly->misfit ? NULL : nest_misplaced_scan(context, assembly->nest);
   if (scan)
@@ -359,15 +253,16 @@ static int loop_depth(Context *context, Exprs nodes) {
 
 Assembly *assemble(const PieceGraph *graph, Pieces members) {
   Context *context = graph->context;
-  Axes axes = {0};
-  ENSURE(context, find_axes(graph, members, &axes));
-  Assembly *assembly = assemble_on(graph, members, axes);
+  Alignment alignment;
+  ENSURE(context, align_members(graph, members, &alignment));
+  Axes axes = alignment.axes;
+  Assembly *assembly = assemble_on(graph, members, alignment);
   Exprs nodes = nest_nodes(context, assembly->nest);
   bool splits = false;
   EACH (axis, axes)
     splits |= !assembly->misfit && !axis->divisor && choose_split(graph, nodes, axis, axis == &LAST(axes));
   if (splits) {
-    assembly = assemble_on(graph, members, axes);
+    assembly = assemble_on(graph, members, alignment);
     nodes = nest_nodes(context, assembly->nest);
   }
   assembly->bulk = (Bulk){nodes.count, 0, assembly->pool.indices.count, loop_depth(context, nodes)};

@@ -20,10 +20,7 @@ typedef struct {
   Bulk bulk;
 } Assembly;
 
-// Whether the indices of each member can be matched with some of those of the largest, or with blocks of
-// them.
-bool can_share_kernel(const PieceGraph *graph, Pieces members);
-// Needs members that can share a kernel.
+// Needs members that can share a kernel (alignment.h).
 Assembly *assemble(const PieceGraph *graph, Pieces members);
 
 #endif

@@ -34,7 +34,7 @@ int item_loop(const Model *model, const Item *item) {
 }
 
 double item_rounds(const Model *model, const Item *item) {
-  if (item->has_twin && !(item->twin_axes & ~model->whole))
+  if (item->has_twin && !(item->twin_axes & ~(model->whole | model->shared)))
     return 0;
   return model->rounds[item_loop(model, item)] * trips_of(model, item->uses & ~model->grid);
 }
@@ -230,6 +230,14 @@ void settle(Estimate *result, const Demand *demands, int count, double sharpness
   result->limit = most.us < LAUNCH_US ? "the launch" : most.name;
 }
 
+static AxisSet shared_axes(const Model *model) {
+  AxisSet looped = ~(model->whole | model->grid);
+  EACH (loop, model->survey->shared_loops)
+    if (loop->along & looped && !(loop->uses & looped))
+      return loop->along;
+  return 0;
+}
+
 static bool classify_axes(const Setting *setting, Model *model) {
   const Survey *survey = model->survey;
   const Choice *choice = model->choice;
@@ -347,6 +355,7 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
     choice->knobs[KNOB_PARTS] = count_tile_parts(survey, choice);
   if (!classify_axes(setting, &model) || (choice->has_tile_parts && !has_few_states(&model)))
     return result;
+  model.shared = shared_axes(&model);
   model.blocks = trips_of(&model, model.grid);
   rounds[0] = 1;
   for (int i = 1; i < survey->sites.count; i++)

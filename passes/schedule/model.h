@@ -16,6 +16,7 @@ typedef struct {
   bool is_double;
   double extents[MOST_AXES], trips[MOST_AXES];
   AxisSet whole, grid, tiled;
+  AxisSet shared; // that a fold and the writes go along in one loop
   double blocks;
   int threads;
   double *rounds; // how often a block runs the body of each site

@@ -32,10 +32,11 @@ static double merging_us(const Setting *setting, const Nest *nest, Expr *index, 
   return helper_us(setting, merge);
 }
 
-// Parts that also write along the index hold one tile each, so that what they write and what they reduce is
-// computed once. A schedule may ask for a loop instead, or for a number of parts alone.
-static bool wants_tile_parts(const Survey *partial, const Choice *fixed) {
-  return fixed->inner >= 0 && has_axis(partial->written & ~fixed->looped, fixed->inner) &&
+// Parts that also write along the index compute what they write and what they reduce once, if each is one
+// tile or has one loop for both. A schedule chooses the loop by naming it, or by giving a number of parts
+// alone.
+static bool allows_tile_parts(const Survey *partial, const Choice *fixed) {
+  return has_axis(partial->written & ~fixed->looped, fixed->inner) &&
          (fixed->knobs[KNOB_PARTS] < 0 || fixed->sizes[fixed->inner] > 0);
 }
 
@@ -45,25 +46,10 @@ static bool loses_balance(const Scheduler *scheduler, const Form *form, const Ca
          candidate->choice.knobs[KNOB_PARTS] < scheduler->setting->target->processors;
 }
 
-static void weigh_split(Scheduler *scheduler, Form form, Expr *index, bool needs_tile_parts) {
+// The form has the survey of its parts.
+static void weigh_parts(Scheduler *scheduler, Form form, Expr *index, const Choice *fixed) {
   const Setting *setting = scheduler->setting;
-  const Survey *whole = form.survey;
-  Nest *partial = NULL, *merge = NULL;
-  if (!split_nest(setting->context, setting->program, form.nest, index, SURVEYED_PARTS, 1, &partial,
-                  &merge) ||
-      !(form.survey = survey_nest(setting, partial)))
-    return;
-  // A split that was not asked for must not make a fault of pins that suit the nest as it is.
-  if (scheduler->pins && scheduler->options.count && !pins_suit(form.survey, scheduler->pins))
-    return;
-  Choice fixed = fixed_choice(scheduler, &form);
-  fixed.inner = axis_named(form.survey, index->symbol->name);
-  inherit_shares(form.survey, fixed.inner, whole, axis_named(whole, index->symbol->name));
-  fixed.part = exprs_find(form.survey->indices->all, partial->writes.items[0].indices.items[0]);
-  fixed.has_tile_parts = wants_tile_parts(form.survey, &fixed);
-  if (fixed.inner < 0 || (needs_tile_parts && !fixed.has_tile_parts))
-    return;
-  Candidates candidates = search_choices(setting, form.survey, &fixed, scheduler->count);
+  Candidates candidates = search_choices(setting, form.survey, fixed, scheduler->count);
   double *merge_us = NEW_ARRAY(setting->context, double, candidates.count + 1), copies_us = form.other_us;
   for (int i = 0; i < candidates.count; i++) {
     double us = typical_launches(setting, form.nest) * candidates.items[i].estimate.us;
@@ -77,6 +63,31 @@ static void weigh_split(Scheduler *scheduler, Form form, Expr *index, bool needs
     if (isfinite(form.other_us) && !loses_balance(scheduler, &form, &candidates.items[i]))
       add_options(scheduler, &form, (Candidates){&candidates.items[i], 1, 1}, index, true);
   }
+}
+
+static void weigh_split(Scheduler *scheduler, Form form, Expr *index, bool must_share) {
+  const Setting *setting = scheduler->setting;
+  const Survey *whole = form.survey;
+  Nest *partial = NULL, *merge = NULL;
+  if (!split_nest(setting->context, setting->program, form.nest, index, SURVEYED_PARTS, 1, &partial,
+                  &merge) ||
+      !(form.survey = survey_nest(setting, partial)))
+    return;
+  // A split that was not asked for must not make a fault of pins that suit the nest as it is.
+  if (scheduler->pins && scheduler->options.count && !pins_suit(form.survey, scheduler->pins))
+    return;
+  Choice fixed = fixed_choice(scheduler, &form);
+  fixed.inner = axis_named(form.survey, index->symbol->name);
+  if (fixed.inner < 0)
+    return;
+  inherit_shares(form.survey, fixed.inner, whole, axis_named(whole, index->symbol->name));
+  fixed.part = exprs_find(form.survey->indices->all, partial->writes.items[0].indices.items[0]);
+  bool may_tile = allows_tile_parts(form.survey, &fixed), may_share = form.survey->shared_loops.count > 0;
+  if (may_tile ? may_share && !fixed.sizes[fixed.inner] : may_share || !must_share)
+    weigh_parts(scheduler, form, index, &fixed);
+  fixed.has_tile_parts = true;
+  if (may_tile)
+    weigh_parts(scheduler, form, index, &fixed);
 }
 
 static void weigh_scan_parts(Scheduler *scheduler, Form form, Expr *index, int parts) {
@@ -142,7 +153,7 @@ static Expr *index_to_split(const Scheduler *scheduler, const Survey *survey, Ca
   return longest >= 0 && (is_wanted || points >= SHORTEST_SPLIT) ? survey->indices->all.items[longest] : NULL;
 }
 
-// An index that one write lists and another reduces takes two loops, unless it is held whole or split. So its
+// An index that one write lists and another reduces cannot go to the grid unless it is split. So its
 // split may pay however many blocks there are.
 static void weigh_shared_splits(Scheduler *scheduler, const Form *form, const Expr *weighed) {
   const Survey *survey = form->survey;

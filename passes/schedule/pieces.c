@@ -407,13 +407,6 @@ static void narrow_storage(PieceGraph *graph) {
   }
 }
 
-static double typical_bytes(Context *context, const Typical *typical, const Tensor *tensor) {
-  double bytes = type_bits(tensor->type) / 8.0;
-  EACH (extent, tensor->shape)
-    bytes *= (double)larger(typical_value(context, typical, *extent), 0);
-  return bytes;
-}
-
 PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request) {
   PieceGraph *graph = NEW(context, PieceGraph);
   *graph = (PieceGraph){context, program, .facts = program_facts(context, program)};
@@ -432,7 +425,9 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
   Typical typical = typical_sizes(context, program, request);
   EACH (parameter, program->parameters)
     graph->argument_bytes += typical_bytes(context, &typical, *parameter);
-  EACH (piece, graph->pieces)
+  EACH (piece, graph->pieces) {
     (*piece)->bytes = typical_bytes(context, &typical, (*piece)->definition.tensor);
+    trace_indices(graph, &typical, *piece);
+  }
   return graph;
 }

@@ -9,11 +9,21 @@
 typedef struct Piece Piece;
 typedef VECTOR(Piece *) Pieces;
 
+typedef struct {
+  const Tensor *tensor;
+  int axis;
+  double points; // of the tensor, at the typical sizes
+} TensorAxis;
+// The nearest few axes that an index stands in alone, in a piece and in those that it is computed from.
+typedef VECTOR(TensorAxis) Subscripted;
+
 struct Piece {
   int number; // its position in the graph
   // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
   Definition definition;
   Pieces reads;
+  Subscripted *subscripted; // by each of its indices
+  Subscripted reduced;  // by the indices that it reduces, or else by those of the reductions that it reads
   bool is_named;        // by the user
   bool is_sample;       // one step of a scan: like a scatter, but it writes each element at most once
   bool is_live;         // an output depends on it
@@ -54,5 +64,11 @@ bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
 // The piece that `e` reads, or NULL if it is no read of one.
 Piece *piece_read(const PieceGraph *graph, const Expr *e);
 bool pieces_have(Pieces pieces, const Piece *piece);
+
+// subscripted.c
+// Needs the pieces that it reads to have been traced.
+void trace_indices(const PieceGraph *graph, const Typical *typical, Piece *piece);
+// Of the largest tensor that has an axis in both, or 0.
+double points_in_common(Subscripted a, Subscripted b);
 
 #endif

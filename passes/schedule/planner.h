@@ -2,6 +2,7 @@
 #ifndef TESSEL_PASSES_SCHEDULE_PLANNER_H
 #define TESSEL_PASSES_SCHEDULE_PLANNER_H
 
+#include "passes/schedule/alignment.h"
 #include "passes/schedule/assemble.h"
 #include "passes/schedule/fusion.h"
 
@@ -39,6 +40,8 @@ typedef struct {
   Grouping kernels;
   int marks;
   bool counts_on_chunks; // to make room for values that would fill the memory
+  bool may_cross;        // kernels may merge whose members cross (alignment.h)
+  bool has_crossings;    // such a merge was put off
   double effort;         // spent on assembling and costing kernels, in about 64 bytes of memory each
   double labour;         // spent by the cost function, which takes time and no memory
 } Planner;

@@ -97,7 +97,8 @@ static Pieces settle_kernel(Planner *planner, ValueNames names, Place place) {
   }
   if (members.count && !can_share_kernel(planner->graph, members))
     fail(context, place,
-         "`%s` and `%s` cannot share a kernel: one value there must have the axes of all the others",
+         "`%s` and `%s` cannot share a kernel: each axis there must be one of the largest value, or one that "
+         "another value reduces",
          piece_name(members.items[0]), piece_name(LAST(members)));
   return members;
 }

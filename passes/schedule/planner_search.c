@@ -42,7 +42,7 @@ static Pieces family_of(Planner *planner, Piece *piece) {
     Pieces more = pieces_with(planner->context, family, *inner);
     if ((*inner)->reduces && !record_of(planner, *inner)->is_settled && more.count <= MAX_MEMBERS &&
         (*inner)->definition.indices.count == piece->definition.indices.count &&
-        can_share_kernel(planner->graph, more))
+        can_share_kernel(planner->graph, more) && !members_cross(planner->graph, more))
       family = more;
   }
   return family;
@@ -110,6 +110,10 @@ static bool propose_merge(Planner *planner, const Move *move, Grouping *next) {
     members = pieces_with(planner->context, members, *member);
   if (members.count > MAX_MEMBERS || !can_share_kernel(planner->graph, members))
     return false;
+  if (!planner->may_cross && members_cross(planner->graph, members)) {
+    planner->has_crossings = true;
+    return false;
+  }
   EACH (kernel, planner->kernels)
     if (*kernel != second)
       PUSH(planner->context, *next, *kernel == first ? fused_for(planner, members) : *kernel);
@@ -321,8 +325,17 @@ static bool play_round(Planner *planner) {
   return made > 0;
 }
 
-void improve_grouping(Planner *planner) {
+static void play_rounds(Planner *planner) {
   int round = 0;
   while (round < MAX_ROUNDS && play_round(planner))
     round++;
+}
+
+// Two kernels that cross gain much by merging while both are slow, but are then stuck with tiles that suit
+// neither. So they merge last, when no store could do better.
+void improve_grouping(Planner *planner) {
+  play_rounds(planner);
+  planner->may_cross = true;
+  if (planner->has_crossings)
+    play_rounds(planner);
 }

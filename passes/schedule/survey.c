@@ -152,11 +152,11 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
                .halo = kind == ITEM_READ ? halo_axis(surveyor, level, access) : -1,
                .is_box = surveyor->setting->target->tma && memory->assumes_layout &&
                          placement->alignment >= VECTOR_BYTES && access->count <= MAX_BOX_RANK};
-  EACH (other, surveyor->survey->items)
-    item.is_repeat |= kind == ITEM_READ && other->tensor == item.tensor && other->site == level->site &&
-                      other->axes == set_of(surveyor->survey, access->free);
   for (int axis = 0; axis < access->count; axis++)
     describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
+  EACH (other, surveyor->survey->items)
+    item.is_repeat |= kind == ITEM_READ && other->tensor == item.tensor && other->site == level->site &&
+                      other->inner == item.inner && other->axes == set_of(surveyor->survey, access->free);
   return add_item(surveyor, level, access, item);
 }
 
@@ -339,6 +339,7 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
       site.uses |= set_of(survey, state->reduction->free) & survey->written;
       survey->hoists |= survey->written & ~set_of(survey, state->reduction->free);
     }
+  survey->hoists |= survey->written & site.binds;
   Exprs conjuncts = surveyor->setting->target->mask_skipping
                         ? expr_conjuncts(surveyor->context, fold->condition)
                         : (Exprs){0};
@@ -420,6 +421,9 @@ static void describe_axes(const Setting *setting, Survey *survey) {
   survey->single = set_of(survey, indices->single);
   survey->windowed = set_of(survey, indices->windowed);
   survey->uneven = exprs_find(indices->all, indices->uneven);
+  EACH (loop, indices->shared_loops)
+    PUSH(setting->context, survey->shared_loops,
+         (SharedAxes){set_of(survey, loop->indices), set_of(survey, loop->uses)});
 }
 
 Survey *survey_nest(const Setting *setting, const Nest *nest) {

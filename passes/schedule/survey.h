@@ -48,7 +48,7 @@ typedef struct {
   int site;
   AxisSet axes;  // all that it varies along, with those that it reduces
   AxisSet uses;  // the written axes whose loops repeat it
-  bool has_twin; // an earlier item does the same, and serves for both if `twin_axes` are whole
+  bool has_twin; // an earlier item does the same, and serves for both unless `twin_axes` have two loops
   AxisSet twin_axes;
   double instructions, specials; // for each point
 
@@ -67,7 +67,8 @@ typedef struct {
   AxisSet tangled;  // see tangled_indices
   int spread;       // the product of the steps by which its windows move
   bool is_gather, is_box;
-  bool is_repeat; // an earlier read there runs over the same axes, and is taken to bring it into the cache
+  bool is_repeat; // an earlier read there runs the same way over the same axes, and is taken to bring it into
+                  // the cache
   int operand_of; // the item of the contraction that takes it as it is, or -1
 
   // Of a reduction or scan.
@@ -80,6 +81,11 @@ typedef struct {
   bool is_computed[2];
 } Item;
 
+// A SharedLoop, by axis numbers.
+typedef struct {
+  AxisSet along, uses;
+} SharedAxes;
+
 typedef struct {
   const Nest *nest;
   const Indices *indices;
@@ -90,6 +96,7 @@ typedef struct {
   AxisSet hoists; // written axes that some reduction does not depend on, so that a loop over them saves work
   int uneven;     // an axis, or -1
   bool is_balanced; // its loops over segments get two more beside them, mostly empty (balance.h)
+  VECTOR(SharedAxes) shared_loops;
   VECTOR(Site) sites;
   VECTOR(Item) items;
 } Survey;

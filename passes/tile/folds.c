@@ -25,13 +25,6 @@ typedef struct {
   VECTOR(Accumulator) accumulators;
 } Step;
 
-static bool is_looped(const Tiler *tiler, Exprs indices) {
-  EACH (index, indices)
-    if (tiling_of(tiler, *index)->walk != WALK_WHOLE)
-      return true;
-  return false;
-}
-
 // A contraction is a dot if the schedule tiles both sides and exactly one summed index, which both sides use.
 static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
   Exprs depth = lanes_for(tiler, fold->indices);
@@ -396,6 +389,7 @@ static void emit_loops(Step *step) {
   step->masks = masks_for(tiler, step->scope, step->fold, loops, outside, &some);
   if (!expr_is_true(some))
     step->scope->block = &emit(tiler, step->scope->block, (Statement){STATEMENT_IF, .condition = some})->body;
+  emit_riders(tiler, step->scope, step->fold);
   emit_step(step);
   EACH (accumulator, step->accumulators)
     emit(tiler, outside,

@@ -34,10 +34,7 @@ bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coef
 }
 
 double tensor_typical_bytes(const Setting *setting, const Tensor *tensor) {
-  double bytes = type_bits(tensor->type) / 8.0;
-  EACH (extent, tensor->shape)
-    bytes *= (double)larger(typical_value(setting->context, setting->typical, *extent), 0);
-  return bytes;
+  return typical_bytes(setting->context, setting->typical, tensor);
 }
 
 // Where an index lies in the tensors that use it, weighted by their sizes.
@@ -191,6 +188,11 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
     if ((*node)->op == OP_SELECT || (*node)->op == OP_MODULO)
       note_cases(context, indices, (*node)->operands[0]);
   }
+  Exprs free_to_loop = {0};
+  EACH (index, indices->inside)
+    if (exprs_find(indices->scanned, *index) < 0 && exprs_find(indices->reduced, *index) >= 0)
+      PUSH(context, free_to_loop, *index);
+  indices->shared_loops = find_shared_loops(context, nest, free_to_loop);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;
 }

@@ -4,6 +4,7 @@
 
 #include "ir/nest.h"
 #include "passes/setting.h"
+#include "passes/tile/shared_loops.h"
 
 typedef struct {
   Exprs nodes; // every node of the nest, operands first
@@ -16,6 +17,7 @@ typedef struct {
                   // cases
   Expr *uneven;   // a written index along which a reduction's range changes in length, or NULL
   bool lengthens; // with rising values of `uneven`
+  SharedLoops shared_loops;
 } Indices;
 
 Indices *indices_of(const Setting *setting, const Nest *nest);

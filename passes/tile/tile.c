@@ -54,85 +54,11 @@ Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index) {
   return simplified(tiler, expr_less(tiler->context, lower(tiler, scope, index), index->symbol->extent));
 }
 
-static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {
-  Context *context = tiler->context;
-  tiler->place = write->place;
-  Expr *value = lower_in_place(tiler, scope, write->value);
-  Expr *destination =
-      lower_in_place(tiler, scope, expr_read(context, write->tensor, write->subscripts.items));
-  Expr *condition = lower(tiler, scope, write->condition);
-  EACH (index, write->indices) {
-    Expr *test = within_extent(tiler, scope, *index);
-    if (!range_implies(tiler, destination, test))
-      condition = expr_and(context, test, condition);
-  }
-  emit(tiler, scope->block,
-       (Statement){STATEMENT_STORE, .value = value, .other = destination, .condition = condition,
-                   .axes = lanes_for(tiler, write->indices), .accumulates = write->adds});
-}
-
-typedef VECTOR(const Write *) Writes;
-
-// The index of the next loop that a write needs, or NULL. A scan's carry lives just outside the scan's loop,
-// so that loop comes last.
-static Expr *next_loop(const Tiler *tiler, const Write *write, Exprs unbound) {
-  Expr *next = NULL;
-  EACH (index, unbound)
-    if (exprs_find(write->indices, *index) >= 0 && (!next || exprs_find(tiler->indices->scanned, *index) < 0))
-      next = *index;
-  return next;
-}
-
-static bool scans_backward(const Tiler *tiler, const Expr *index) {
-  EACH (node, tiler->indices->nodes)
-    if ((*node)->op == OP_SCAN && (*node)->operands[3] == index)
-      return (*node)->backward;
+bool is_looped(const Tiler *tiler, Exprs indices) {
+  EACH (index, indices)
+    if (tiling_of(tiler, *index)->walk != WALK_WHOLE)
+      return true;
   return false;
-}
-
-static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound);
-
-static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writes, Exprs unbound) {
-  Context *context = tiler->context;
-  Expr *counter = tile_counter(tiler, index), *count = counter->symbol->extent;
-  Statement loop = {STATEMENT_LOOP, .index = counter, .value = expr_integer(context, 0), .other = count};
-  Scope *scope = scope_inside(tiler, outer, &loop.body);
-  Expr *number = counter;
-  if (scans_backward(tiler, index)) {
-    number = tile_counter(tiler, index);
-    Expr *last = expr_subtract(context, count, expr_integer(context, 1));
-    emit(tiler, &loop.body,
-         (Statement){STATEMENT_BIND, .index = number, .value = expr_subtract(context, last, counter)});
-  }
-  bind_tile(tiler, scope, index, number);
-  Exprs rest = {0};
-  EACH (other, unbound)
-    if (*other != index)
-      PUSH(context, rest, *other);
-  emit_writes(tiler, scope, writes, rest);
-  emit(tiler, outer->block, loop);
-}
-
-static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound) {
-  Context *context = tiler->context;
-  Exprs roots = {0}, loops = {0};
-  EACH (write, writes) {
-    PUSH(context, roots, (*write)->value);
-    PUSH(context, roots, (*write)->condition);
-    if (next_loop(tiler, *write, unbound))
-      exprs_add_once(context, &loops, next_loop(tiler, *write, unbound));
-  }
-  emit_folds(tiler, scope, roots, unbound);
-  EACH (write, writes)
-    if (!next_loop(tiler, *write, unbound))
-      emit_store(tiler, scope, *write);
-  EACH (index, loops) {
-    Writes inside = {0};
-    EACH (write, writes)
-      if (next_loop(tiler, *write, unbound) == *index)
-        PUSH(context, inside, *write);
-    emit_write_loop(tiler, scope, *index, inside, unbound);
-  }
 }
 
 static void create_lanes(Tiler *tiler) {
@@ -190,10 +116,7 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
     else if (tiling_of(&tiler, *index)->walk == WALK_LOOP && exprs_find(tiler.indices->written, *index) >= 0)
       PUSH(context, looped, *index);
   }
-  Writes writes = {0};
-  EACH (write, nest->writes)
-    PUSH(context, writes, write);
-  emit_writes(&tiler, root, writes, looped);
+  emit_nest(&tiler, root, looped);
   if (schedule->knobs[KNOB_EVICT] && setting->target->eviction && setting->memory->assumes_layout)
     kernel->streamed = streamed_tensors(&tiler);
   return kernel;

@@ -16,6 +16,15 @@ typedef struct Scope {
   Table operands; // tiles that hold them for dots
 } Scope;
 
+typedef VECTOR(const Write *) Writes;
+
+// Writes that wait for the loop of a fold.
+typedef struct {
+  const SharedLoop *loop;
+  Writes writes;
+  Exprs unbound; // the indices that need further loops, inside that one
+} Riders;
+
 typedef struct {
   const Setting *setting;
   Context *context;
@@ -26,6 +35,7 @@ typedef struct {
   Table counted;      // for each symbol that numbers tiles, the index that they cut
   Table masked_terms; // for a running maximum: its term, and that term with -inf outside the masks
   Table zero_outside; // tiles that are zero outside the masks of the fold that made them
+  Riders riders;
   Place place;
   int serial;
   bool has_dots;
@@ -50,6 +60,14 @@ Statement *emit(Tiler *tiler, Block *block, Statement statement);
 // The lanes of those of `indices` that have one, in the kernel's order.
 Exprs lanes_for(Tiler *tiler, Exprs indices);
 Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index);
+// Whether any of the indices takes more than one tile.
+bool is_looped(const Tiler *tiler, Exprs indices);
+
+// writes.c
+// Emits all writes of the nest, in loops over `looped`.
+void emit_nest(Tiler *tiler, Scope *root, Exprs looped);
+// In a step of a fold's loop, emits the writes that ride in it, if any do.
+void emit_riders(Tiler *tiler, Scope *step, const Fold *fold);
 
 // grid.c
 void bind_grid(Tiler *tiler, Scope *root);

@@ -1,0 +1,120 @@
+// Emits the writes of a nest, each inside the loops over its indices: loops of their own, or a fold's.
+#include "passes/algebra/terms.h"
+#include "passes/tile/tiler.h"
+
+static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {
+  Context *context = tiler->context;
+  tiler->place = write->place;
+  Expr *value = lower_in_place(tiler, scope, write->value);
+  Expr *destination =
+      lower_in_place(tiler, scope, expr_read(context, write->tensor, write->subscripts.items));
+  Expr *condition = lower(tiler, scope, write->condition);
+  EACH (index, write->indices) {
+    Expr *test = within_extent(tiler, scope, *index);
+    if (!range_implies(tiler, destination, test))
+      condition = expr_and(context, test, condition);
+  }
+  emit(tiler, scope->block,
+       (Statement){STATEMENT_STORE, .value = value, .other = destination, .condition = condition,
+                   .axes = lanes_for(tiler, write->indices), .accumulates = write->adds});
+}
+
+// The index of the next loop that a write needs, or NULL. A scan's carry lives just outside the scan's loop,
+// so that loop comes last.
+static Expr *next_loop(const Tiler *tiler, const Write *write, Exprs unbound) {
+  Expr *next = NULL;
+  EACH (index, unbound)
+    if (exprs_find(write->indices, *index) >= 0 && (!next || exprs_find(tiler->indices->scanned, *index) < 0))
+      next = *index;
+  return next;
+}
+
+static bool scans_backward(const Tiler *tiler, const Expr *index) {
+  EACH (node, tiler->indices->nodes)
+    if ((*node)->op == OP_SCAN && (*node)->operands[3] == index)
+      return (*node)->backward;
+  return false;
+}
+
+static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound);
+
+static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writes, Exprs unbound) {
+  Context *context = tiler->context;
+  Expr *counter = tile_counter(tiler, index), *count = counter->symbol->extent;
+  Statement loop = {STATEMENT_LOOP, .index = counter, .value = expr_integer(context, 0), .other = count};
+  Scope *scope = scope_inside(tiler, outer, &loop.body);
+  Expr *number = counter;
+  if (scans_backward(tiler, index)) {
+    number = tile_counter(tiler, index);
+    Expr *last = expr_subtract(context, count, expr_integer(context, 1));
+    emit(tiler, &loop.body,
+         (Statement){STATEMENT_BIND, .index = number, .value = expr_subtract(context, last, counter)});
+  }
+  bind_tile(tiler, scope, index, number);
+  Exprs rest = {0};
+  EACH (other, unbound)
+    if (*other != index)
+      PUSH(context, rest, *other);
+  emit_writes(tiler, scope, writes, rest);
+  emit(tiler, outer->block, loop);
+}
+
+static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound) {
+  Context *context = tiler->context;
+  Exprs roots = {0}, loops = {0};
+  EACH (write, writes) {
+    PUSH(context, roots, (*write)->value);
+    PUSH(context, roots, (*write)->condition);
+    if (next_loop(tiler, *write, unbound))
+      exprs_add_once(context, &loops, next_loop(tiler, *write, unbound));
+  }
+  emit_folds(tiler, scope, roots, unbound);
+  EACH (write, writes)
+    if (!next_loop(tiler, *write, unbound))
+      emit_store(tiler, scope, *write);
+  EACH (index, loops) {
+    Writes inside = {0};
+    EACH (write, writes)
+      if (next_loop(tiler, *write, unbound) == *index)
+        PUSH(context, inside, *write);
+    emit_write_loop(tiler, scope, *index, inside, unbound);
+  }
+}
+
+void emit_riders(Tiler *tiler, Scope *step, const Fold *fold) {
+  Riders riders = tiler->riders;
+  EACH (state, fold->states)
+    if (riders.loop && state->reduction == riders.loop->reduction) {
+      Place place = tiler->place;
+      tiler->riders = (Riders){0};
+      emit_writes(tiler, step, riders.writes, riders.unbound);
+      tiler->place = place;
+    }
+}
+
+static const SharedLoop *loop_to_share(const Tiler *tiler, Exprs looped) {
+  EACH (loop, tiler->indices->shared_loops)
+    if (have_common_index(loop->indices, looped) && !have_common_index(loop->uses, looped))
+      return loop;
+  return NULL;
+}
+
+void emit_nest(Tiler *tiler, Scope *root, Exprs looped) {
+  Context *context = tiler->context;
+  Riders riders = {.loop = loop_to_share(tiler, looped)};
+  Writes others = {0};
+  EACH (write, tiler->nest->writes)
+    if (riders.loop && rides_in(write, riders.loop))
+      PUSH(context, riders.writes, write);
+    else
+      PUSH(context, others, write);
+  EACH (index, looped)
+    if (riders.loop && exprs_find(riders.loop->indices, *index) < 0)
+      PUSH(context, riders.unbound, *index);
+  // What the riders need of other folds must be known before the shared loop starts.
+  EACH (write, riders.writes)
+    emit_folds(tiler, root, write_roots(context, *write), looped);
+  tiler->riders = riders;
+  emit_writes(tiler, root, others, looped);
+  ENSURE(context, !tiler->riders.loop);
+}
