@@ -136,8 +136,8 @@ static bool build_option(Builder *builder, Option *option, const char **reason) 
   ENSURE(builder->context, kernel);
   bound_extents(builder, kept);
   add_launch(builder, nest, kernel, kept);
-  if (merge)
-    build_nest(builder, merge, NULL, false);
+  if (merge || option->after)
+    build_nest(builder, merge ? merge : option->after, NULL, false);
   return true;
 }
 

@@ -12,12 +12,22 @@
 #include "passes/setting.h"
 
 typedef struct {
-  Nest *totals, *nest; // both NULL if the nest has no such segments, or rereads them
-  bool rereads;        // a second pass over a segment needs the result of the first
+  Nest *totals, *nest; // both NULL if this way is not open
+  Nest *owners;        // runs last, or is NULL
+  int granule;         // if not 0, tiles of the reduced index must divide it
+} Balancing;
+
+typedef struct {
+  Balancing within; // the nest merges the totals itself
+  // A dot's sums and buffers leave no room for that. So the nest leaves out the segments that have totals,
+  // and a last kernel writes their results.
+  Balancing apart;
+  bool rereads; // neither is open, because a second pass over a segment needs the result of the first
 } Balanced;
 
-// The new nest has the indices of `nest`, or of offset_nest's result if `by_offsets`. Unless `is_wanted`,
+// The new nests have the indices of `nest`, or of offset_nest's result if `by_offsets`. Unless `is_wanted`,
 // segments count only where there is typically enough data for one to hold up the rest.
-Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets, bool is_wanted);
+Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets, bool is_wanted,
+                      bool has_dots);
 
 #endif

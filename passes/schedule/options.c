@@ -3,8 +3,11 @@
 #include <math.h>
 #include <string.h>
 
-// Two passes over long segments cannot be shared among blocks, so they must lose to a kernel for each.
-#define REREADING_PENALTY 3
+// Long segments that one block must walk lose to any form that shares them: to a kernel for each of two
+// passes, or to tiles that can skip them.
+#define UNBALANCED_PENALTY 3
+// A briefer kernel would lose too much to two more launches.
+#define LEAST_US_APART (10 * SEARCH_US)
 
 double typical_launches(const Setting *setting, const Nest *nest) {
   return nest->step ? (double)larger(
@@ -44,24 +47,37 @@ void adopt_indices(const Setting *setting, Schedule *schedule, const Nest *nest)
       }
 }
 
-static void balance_option(const Setting *setting, Option *option, Balanced balanced) {
+static void balance_option(const Setting *setting, Option *option, const Balancing *balancing) {
   Nests before = {0};
   EACH (nest, option->before)
     PUSH(setting->context, before, *nest);
-  PUSH(setting->context, before, balanced.totals);
+  PUSH(setting->context, before, balancing->totals);
   option->before = before;
-  option->nest = balanced.nest;
-  option->us += SEARCH_US;
+  option->nest = balancing->nest;
+  option->after = balancing->owners;
+  option->us += SEARCH_US * (balancing->owners ? 2 : 1);
   option->schedule.knobs[KNOB_BALANCE] = 1;
-  adopt_indices(setting, &option->schedule, balanced.nest);
+  adopt_indices(setting, &option->schedule, balancing->nest);
 }
 
-bool can_balance(const Survey *survey, const Candidate *candidate) {
+int dotted_segments(const Survey *survey, const Candidate *candidate) {
   EACH (site, survey->sites)
     EACH (range, site->ranges)
       if (range->is_loaded && has_axis(candidate->estimate.dotted, range->axis))
-        return false;
-  return true;
+        return range->axis;
+  return -1;
+}
+
+const Balancing *balancing_for(const Scheduler *scheduler, const Form *form, const Candidate *candidate) {
+  if (dotted_segments(form->survey, candidate) < 0)
+    return form->balanced.within.nest ? &form->balanced.within : NULL;
+  bool is_worth = pinned_knob(scheduler, KNOB_BALANCE) == 1 || candidate->estimate.us >= LEAST_US_APART;
+  return is_worth && form->balanced.apart.nest ? &form->balanced.apart : NULL;
+}
+
+bool straddles_stretches(const Form *form, const Candidate *candidate) {
+  int axis = dotted_segments(form->survey, candidate);
+  return axis >= 0 && form->balanced.apart.granule % candidate->choice.sizes[axis] != 0;
 }
 
 void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, Expr *split, bool merges) {
@@ -71,16 +87,19 @@ void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, 
     Option option = {schedule_of(setting->context, form->survey, candidate),
                      form->nest,
                      form->before,
+                     NULL,
                      merges,
                      candidate->estimate,
                      launches * candidate->estimate.us + form->other_us,
                      form->guard};
     option.schedule.split = split;
     option.schedule.repacks = form->repacks;
-    if (form->balanced.nest && !split && can_balance(form->survey, candidate))
-      balance_option(setting, &option, form->balanced);
-    if (form->balanced.rereads && can_balance(form->survey, candidate))
-      option.us *= REREADING_PENALTY;
+    const Balancing *balancing = split ? NULL : balancing_for(scheduler, form, candidate);
+    bool straddles = balancing && straddles_stretches(form, candidate);
+    if (balancing && !straddles)
+      balance_option(setting, &option, balancing);
+    if (straddles || (form->balanced.rereads && dotted_segments(form->survey, candidate) < 0))
+      option.us *= UNBALANCED_PENALTY;
     add_option(scheduler, option);
   }
 }

@@ -36,8 +36,12 @@ Choice fixed_choice(const Scheduler *scheduler, const Form *form);
 double time_to_beat(const Scheduler *scheduler);
 // Lists those that are among the best. `split` is the index that is divided among blocks, or NULL.
 void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, Expr *split, bool merges);
-// A dot's accumulators and buffers fill a block, which leaves no room for the loops that balancing adds.
-bool can_balance(const Survey *survey, const Candidate *candidate);
+// The axis of segments that the candidate's dots run along, or -1.
+int dotted_segments(const Survey *survey, const Candidate *candidate);
+// The way of balancing that suits the candidate, or NULL if it is not open or not worth its launches.
+const Balancing *balancing_for(const Scheduler *scheduler, const Form *form, const Candidate *candidate);
+// Whether its dots take tiles that may lie in two stretches, and so can skip none.
+bool straddles_stretches(const Form *form, const Candidate *candidate);
 // For a schedule that was found for another nest, whose indices have the same names.
 void adopt_indices(const Setting *setting, Schedule *schedule, const Nest *nest);
 // What a kernel that only serves another adds to its time. Their launches overlap.

@@ -40,9 +40,11 @@ static bool allows_tile_parts(const Survey *partial, const Choice *fixed) {
          (fixed->knobs[KNOB_PARTS] < 0 || fixed->sizes[fixed->inner] > 0);
 }
 
-// A split spares the search for long segments, but shares one among only as many blocks as it has parts.
+// A split spares the search for long segments, but shares one among only as many blocks as it has parts. Dots
+// keep theirs: their tiles hold so many segments that they are split only where each block has as much to do.
 static bool loses_balance(const Scheduler *scheduler, const Form *form, const Candidate *candidate) {
-  return form->balanced.nest && !is_split_pinned(scheduler) && can_balance(form->survey, candidate) &&
+  return form->balanced.within.nest && !is_split_pinned(scheduler) &&
+         dotted_segments(form->survey, candidate) < 0 &&
          candidate->choice.knobs[KNOB_PARTS] < scheduler->setting->target->processors;
 }
 

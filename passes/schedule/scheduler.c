@@ -14,15 +14,30 @@
 // A copy is made only for a gain that is more than the model may be wrong by.
 #define COPY_MARGIN 0.05
 
+// Searches again with the next smaller tile that lies within one stretch, if the best does not.
+static void weigh_skipping_tiles(Scheduler *scheduler, const Form *form, Choice fixed,
+                                 const Candidate *best) {
+  int axis = dotted_segments(form->survey, best), size = form->balanced.apart.granule;
+  if (!balancing_for(scheduler, form, best) || !straddles_stretches(form, best) || fixed.sizes[axis])
+    return;
+  while (size > best->choice.sizes[axis])
+    size /= 2;
+  fixed.sizes[axis] = size;
+  add_options(scheduler, form, search_choices(scheduler->setting, form->survey, &fixed, scheduler->count),
+              NULL, false);
+}
+
 static void weigh_form(Scheduler *scheduler, const Form *form) {
   Candidates candidates = {0};
   if (!form->survey)
     return;
   if (!is_split_pinned(scheduler)) {
     Choice fixed = fixed_choice(scheduler, form);
-    form->survey->is_balanced = form->balanced.nest;
+    form->survey->is_balanced = form->balanced.within.nest;
     candidates = search_choices(scheduler->setting, form->survey, &fixed, scheduler->count);
     add_options(scheduler, form, candidates, NULL, false);
+    if (candidates.count)
+      weigh_skipping_tiles(scheduler, form, fixed, &candidates.items[0]);
   }
   weigh_splits(scheduler, form, candidates);
 }
@@ -42,6 +57,13 @@ static bool has_sliding_range(const Survey *survey) {
   return false;
 }
 
+static bool has_contraction(const Survey *survey) {
+  EACH (item, survey->items)
+    if (item->contraction)
+      return true;
+  return false;
+}
+
 // No model can tell whether data will be skewed, and a long segment costs far more than looking for one.
 // `ranged` is the form's nest as it was before any offsets.
 static Balanced balanced_form(const Scheduler *scheduler, const Form *form, const Nest *ranged) {
@@ -52,7 +74,7 @@ static Balanced balanced_form(const Scheduler *scheduler, const Form *form, cons
     return (Balanced){0};
   if (form->centre)
     ranged = centre_nest(setting->context, ranged, nest_indices(setting->context, ranged));
-  return balance_nest(setting, ranged, form->offsets, balance == 1);
+  return balance_nest(setting, ranged, form->offsets, balance == 1, has_contraction(form->survey));
 }
 
 static void weigh_centrings(Scheduler *scheduler, Form form, const Nest *ranged) {

@@ -10,7 +10,8 @@ typedef struct {
   Schedule schedule;
   const Nest *nest; // before the split of a reduction
   Nests before; // must run first: they repack operands, reduce stretches, or find where parts of scans start
-  bool merges;  // a reduction is split, so a merge must follow
+  const Nest *after; // writes the results of long segments, or is NULL
+  bool merges;       // a reduction is split, so a merge must follow
   Estimate estimate;
   double us;   // with those other kernels, and every launch of a loop of them
   Expr *guard; // what the nest needs of the sizes, or NULL

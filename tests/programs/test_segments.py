@@ -29,6 +29,20 @@ TERMS = {
         f"m[i] = logsumexp[{RANGE}] (X[z] * W[i])\nY[i,d] = sum[{RANGE}] exp(X[z] * W[i] - m[i]) * V[z,d]",
     ),
 }
+SCORE = "sum[e] Q[i,e] * K[z,e] / 4"
+DOTS = {
+    "attention": (
+        "Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64]",
+        "Y: bf16[M, 64]",
+        f"s[i,z] = {SCORE}\nm[i] = logsumexp[{RANGE}] s[i,z]\nY[i,d] = sum[{RANGE}] exp(s[i,z] - m[i]) * V[z,d]",
+    ),
+    "best_score": ("Q: bf16[M, 64], K: bf16[N, 64]", "Y: f32[M]", f"Y[i] = max[{RANGE}] {SCORE}"),
+    "outer_products": (
+        "A: bf16[N, 64], B: bf16[N, 16]",
+        "Y: f32[M, 64, 16]",
+        f"Y[i,d,e] = sum[{RANGE}] A[z,d] * B[z,e]",
+    ),
+}
 EVERY_WAY = ("sum", "own_weight", "logsumexp")
 LENGTH = 9000
 
@@ -48,8 +62,19 @@ SEGMENTS = {
 
 
 def source(tslc, terms):
-    inputs, output, definition = TERMS[terms]
+    inputs, output, definition = (TERMS | DOTS)[terms]
     return tslc.write(f"op f({inputs}, First: i32[M], End: i32[M]) -> ({output}) {{ {definition} }}")
+
+
+def verify(tslc, terms, segments, kernel, *words):
+    """Returns the tile IR."""
+    pins = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 {kernel}\n", "pins")
+    words = [source(tslc, terms), "--schedule", pins, "--size", f"N={LENGTH}", *words]
+    for name, ends in zip(("First", "End"), SEGMENTS[segments], strict=True):
+        words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
+    report = tslc("run", *words, "--verify", "--dump-after", "tile").stderr
+    assert "Y matches the reference" in report
+    return report
 
 
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
@@ -61,14 +86,28 @@ def source(tslc, terms):
 def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, device):
     # Rows of several segments in one tile would make a dot.
     tiles = "grid i=1 " * (terms == "softmax_of_rows" and not offsets)
-    knobs = f"balance=1 parts=1 offsets={offsets}"
-    pins = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 {tiles}with {knobs}\n", "pins")
-    words = [source(tslc, terms), "--schedule", pins, "--size", f"N={LENGTH}", *tslc.device(device)]
-    for name, ends in zip(("First", "End"), SEGMENTS[segments], strict=True):
-        words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
-    report = tslc("run", *words, "--verify", "--dump-after", "tile").stderr
-    assert "Y matches the reference" in report
-    assert "Y.stretch" in report
+    kernel = f"{tiles}with balance=1 parts=1 offsets={offsets}"
+    assert "Y.stretch" in verify(tslc, terms, segments, kernel, *tslc.device(device))
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu/sm_90a"])
+@pytest.mark.parametrize("segments", SEGMENTS)
+@pytest.mark.parametrize(
+    ("terms", "tiles"),
+    [
+        ("attention", "grid i=64 with"),
+        ("best_score", "grid i=64 with"),
+        ("outer_products", "grid i=1 d=64 e=16 with offsets=1"),
+    ],
+)
+def test_dots_leave_long_segments_to_a_last_kernel(tslc, terms, tiles, segments, device):
+    words = [*tslc.device(device), *tslc.each("--typical", f"M=512 N={LENGTH}")]
+    tile_ir = verify(tslc, terms, segments, f"{tiles} balance=1 parts=1", *words)
+    _, main, last = tile_ir.split("\nkernel ")[1:4]
+    assert " dot " in main
+    assert "Y.stretch0" in main
+    assert "Y.stretch1" not in main
+    assert "Y.stretch1" in last
 
 
 def kernels(tslc, program, length, typical_segment=32):
@@ -86,6 +125,17 @@ def test_only_much_data_is_searched_for_long_segments(tslc):
 @pytest.mark.parametrize("terms", [name for name in TERMS if name != "softmax_of_rows"])
 def test_segments_are_balanced_unasked(tslc, terms, typical_segment):
     assert "balance=1" in kernels(tslc, source(tslc, terms), 2**22, typical_segment)[-1]
+
+
+@pytest.mark.parametrize("terms", DOTS)
+def test_dots_are_balanced_where_that_costs_little(tslc, terms):
+    balanced = ["balance=1" in kernel for kernel in kernels(tslc, source(tslc, terms), 2**24, 128)]
+    assert balanced == [False, True, False]
+    assert len(kernels(tslc, source(tslc, terms), 2**16, 128)) < 3
+
+
+def test_ranges_that_must_overlap_are_not_balanced_beside_dots(tslc):
+    assert len(kernels(tslc, source(tslc, "attention"), 2**22, 1)) == 1
 
 
 def test_two_passes_over_long_segments_get_a_kernel_each(tslc):

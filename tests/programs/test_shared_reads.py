@@ -1,6 +1,7 @@
-"""A value that is both stored and reduced along one of its indices is read or computed once."""
+"""A value that is stored and reduced, or reduced along different indices, is read or computed once."""
 
 import json
+import re
 
 import pytest
 
@@ -58,7 +59,94 @@ def test_a_schedule_chooses_between_a_loop_and_a_tile_to_each_part(tslc, kernel)
     assert tslc("compile", *words, "--schedule", tslc.write(written, "whole.schedule")).stdout == written
 
 
-def test_parts_of_a_few_rows_are_not_worth_their_states(tslc):
+def test_a_backward_pass_reads_its_inputs_once_and_keeps_few_states(tslc):
     words = ["--op", "layernorm_backward", "-D", "T=f32", "--arch", "sm_90a", *typical(tslc, "map")]
     plan = json.loads(tslc("explain", tslc.example("gradients"), *words, "--json").stdout)
+    assert len(plan["kernels"]) == 2
     assert plan["workspace_bytes"] <= 32768 * 4096 * 4 // 8
+
+
+CROSSING = {
+    "sums": ("X: bf16[M, N]", "R[i] = sum[j] X[i,j]\nC[j] = sum[i] X[i,j]"),
+    "both_products": (
+        "X: f32[M, N], P: f32[N], Q: f32[M]",
+        "R[i] = sum[j] X[i,j] * P[j]\nC[j] = sum[i] X[i,j] * Q[i]",
+    ),
+    "one_from_the_other": ("X: f32[M, N]", "R[i] = max[j] X[i,j]\nC[j] = logsumexp[i] (X[i,j] - R[i])"),
+    "finished": ("X: f32[M, N]", "R[i] = sqrt(mean[j] X[i,j] ** 2)\nC[j] = sqrt(mean[i] X[i,j] ** 2)"),
+    "batched": ("X: f32[3, M, N]", "R[i] = sum[b,j] X[b,i,j]\nC[j] = sum[b,i] X[b,i,j]"),
+    "masked": ("X: f32[M, N]", "R[i] = sum[j if j <= i] X[i,j]\nC[j] = max[i if X[i,0] > 0] X[i,j]"),
+    "of_a_product": (
+        "X: bf16[M, 64], W: bf16[N, 64]",
+        "s[i,j] = sum[k] X[i,k] * W[j,k]\nR[i] = max[j] s[i,j]\nC[j] = max[i] s[i,j]",
+    ),
+}
+
+
+def crossing(tslc, name, square=False):
+    source = "op f({}) -> (R: f32[M], C: f32[N]) {{\n{}\n}}".format(*CROSSING[name])
+    return tslc.write(source.replace("N", "M") if square else source)
+
+
+def kernels_that_read_x(tslc, program, sizes):
+    text = tslc("explain", program, "--arch", "sm_90a", *tslc.each("--typical", sizes)).stdout
+    return len(re.findall(r"^  reads .*\bX\b", text, re.MULTILINE))
+
+
+@pytest.mark.parametrize("name", ["sums", "both_products", "one_from_the_other", "finished", "of_a_product"])
+def test_rows_and_columns_are_reduced_from_one_read(tslc, name):
+    assert kernels_that_read_x(tslc, crossing(tslc, name), "M=32768 N=4096") == 1
+    assert kernels_that_read_x(tslc, crossing(tslc, name, square=True), "M=16384") == 1
+
+
+@pytest.mark.parametrize("sizes", ["M=2000000 N=64", "M=64 N=2000000", "M=2048 N=131072", "M=32768 N=32768"])
+def test_one_read_serves_any_aspect_ratio(tslc, sizes):
+    assert kernels_that_read_x(tslc, crossing(tslc, "sums"), sizes) == 1
+
+
+def test_a_shared_loop_loads_each_element_once(tslc):
+    schedule = "tessel-schedule 1\nstore R C\nkernel 0 loop i=1 whole j=1024 with warps=4 vector=8 parts=64\n"
+    words = ["--arch", "sm_90a", "--schedule", tslc.write(schedule, "f.schedule"), "--emit", "ptx"]
+    ptx = tslc("compile", crossing(tslc, "sums"), *words, *tslc.each("--typical", "M=32768 N=1024")).stdout
+    assert ptx.split(".entry")[1].count("ld.global") == 1
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu"])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        "",
+        "kernel 0 with parts=1",
+        "kernel 0 loop i=16 j=64 with parts=1",
+        "kernel 0 loop i=16 whole j=512 with split=i parts=3",
+        "kernel 0 whole i=32 loop j=64 with split=i",
+    ],
+)
+@pytest.mark.parametrize("name", CROSSING)
+def test_crossing_reductions_are_right_under_any_schedule(tslc, name, kernel, device):
+    schedule = tslc.write(f"tessel-schedule 1\nstore R C\n{kernel}\n", "f.schedule")
+    words = [
+        *tslc.each("--size", "M=67 N=264"),
+        *tslc.each("--typical", "M=32768 N=512"),
+        *tslc.device(device),
+    ]
+    report = tslc("run", crossing(tslc, name), "--verify", "--schedule", schedule, *words).stderr
+    assert "R matches" in report
+    assert "C matches" in report
+
+
+@pytest.mark.parametrize("size", [0, 1, 136])
+@pytest.mark.parametrize("name", CROSSING)
+def test_the_rows_of_a_square_are_not_taken_for_its_columns(tslc, name, size):
+    words = ["--size", f"M={size}", "--typical", "M=8192", *tslc.device("sim/sm_90a")]
+    report = tslc("run", crossing(tslc, name, square=True), "--verify", *words).stderr
+    assert "R matches" in report
+    assert "C matches" in report
+
+
+def test_products_that_cross_still_store_what_they_share(tslc):
+    words = ["--op", "cross_entropy_backward", "--arch", "sm_90a", "--emit", "schedule"]
+    words += tslc.each("--typical", "M=8192 N=128256 K=2048")
+    schedule = tslc("compile", tslc.example("gradients"), *words).stdout
+    assert "\nstore dX\n" in schedule
+    assert "\nchunk dz " in schedule
