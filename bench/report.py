@@ -112,7 +112,7 @@ class Figures:
         return markdown((*self.HEADS, "share of the floor"), cells)
 
     def beyond(self) -> str:
-        lines = self._starting("sm80_", "novel_", "train_", "skewed_")
+        lines = self._starting("sm80_", "novel_", "train_", "shared_", "even_", "skewed_")
         cells = ([*comparison(line), line["tessel_mib"], line["peer_mib"]] for line in lines)
         return markdown((*self.HEADS, "Tessel, MiB", "peer, MiB"), cells)
 

@@ -194,6 +194,32 @@ def _novel() -> Iterator[Row]:
         )
 
 
+def _reductions() -> Iterator[Row]:
+    for op, sizes in (
+        ("margins", "M=32768 N=4096"),
+        ("masked_with_sums", "M=32768 N=4096"),
+        ("linear_with_squares", "M=8192 N=4096 K=4096"),
+        ("best_matches", "M=32768 N=32768 K=128"),
+    ):
+        yield Row(f"shared_{op}", op, "inductor", None, "reductions.tsl", op, {}, _sizes(sizes))
+    for op, fixed, sizes in (
+        ("segment_logsumexp", {}, "M=2097152 Z=67108864"),
+        ("graph_attention", {"D": "128"}, "M=131072 Z=4194304"),
+    ):
+        for lengths in ("even", "skewed"):
+            yield Row(
+                f"{lengths}_{op}",
+                op,
+                "inductor",
+                None,
+                "reductions.tsl",
+                op,
+                fixed,
+                _sizes(sizes),
+                detail=lengths,
+            )
+
+
 def _latencies() -> Iterator[Row]:
     yield Row("host_call", "host_call", "triton", detail="allocate")
     yield Row("host_call_out", "host_call", "triton", detail="out")
@@ -218,6 +244,7 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
         *_ablations(full),
         *_unseen(full),
         *_novel(),
+        *_reductions(),
         *_tenths(full),
         replace(_alone(full["mem_spmv"], "skewed_spmv"), workload="skewed_spmv", peer="cusparse"),
         *_training(full),

@@ -5,6 +5,7 @@ from typing import Any
 
 import attention
 import novel
+import reductions
 import torch
 import torch.nn.functional as F
 from case import BF16_TOLERANCE, F32_TOLERANCE, TYPES, Case, Setup, Work
@@ -16,7 +17,7 @@ F32 = torch.float32
 
 
 def make(setup: Setup, name: str) -> Case:
-    maker: Callable[[Setup], Case] = {**globals(), **vars(novel), **vars(attention)}[name]
+    maker: Callable[[Setup], Case] = {**globals(), **vars(novel), **vars(reductions), **vars(attention)}[name]
     return maker(setup)
 
 

@@ -13,7 +13,9 @@ case, table, timing, worker, workloads = map(__import__, ("case", "table", "timi
 
 ROWS = {
     (row.workload, row.detail, *row.fixed.values()): row
-    for row in table.select(["scoreboard", "novel_", "train_", "skewed_", "sweep_matmul_a_00"], None)
+    for row in table.select(
+        ["scoreboard", "novel_", "train_", "shared_", "even_", "skewed_", "sweep_matmul_a_00"], None
+    )
 }
 SPECIAL = {
     "block_sparse": {"N": 130, "C": 2, "H": 3, "D": 2},
@@ -22,6 +24,8 @@ SPECIAL = {
     "linear_w4": {"C": 2},
     "groupnorm": {"C": 16},
     "spmv": {"Z": 36},
+    "segment_logsumexp": {"Z": 50},
+    "graph_attention": {"Z": 50},
     "packed": {"N": 40},
     "conv2d": {"R": 3, "S": 3},
     "depthwise": {"R": 7},
