@@ -1,4 +1,4 @@
-"""Workloads of reductions.tsl, each beside the same mathematics under torch.compile."""
+"""Workloads of reductions.tsl, most beside the same mathematics under torch.compile."""
 
 import torch
 import torch.nn.functional as F
@@ -71,3 +71,10 @@ def graph_attention(setup: Setup) -> Case:
     case = setup.formula(function, *(setup.random("M D") for _ in range(3)))
     case.inputs = (start, other, *case.inputs)
     return case
+
+
+def histogram(setup: Setup) -> Case:
+    """Unlike bincount, histc does not wait for the GPU, and so can be replayed from a graph."""
+    bins = setup.size("V")
+    x = setup.integers(*setup.sizes("V N"), dtype=torch.int32)
+    return Case((x,), lambda: x.bincount(minlength=bins), lambda: lambda: x.histc(bins, 0, bins), 0)

@@ -202,6 +202,16 @@ def _reductions() -> Iterator[Row]:
         ("best_matches", "M=32768 N=32768 K=128"),
     ):
         yield Row(f"shared_{op}", op, "inductor", None, "reductions.tsl", op, {}, _sizes(sizes))
+    yield Row(
+        "even_histogram",
+        "histogram",
+        "histc",
+        None,
+        "reductions.tsl",
+        "histogram",
+        {"V": "256"},
+        {"N": 2**27},
+    )
     for op, fixed, sizes in (
         ("segment_logsumexp", {}, "M=2097152 Z=67108864"),
         ("graph_attention", {"D": "128"}, "M=131072 Z=4194304"),

@@ -2,6 +2,7 @@
 #include "codegen/box_stores.h"
 #include "codegen/fragments.h"
 #include "codegen/pairs.h"
+#include "codegen/private_sums.h"
 
 // Threads that are short of registers take this many vectors at a time.
 #define PIECE_VECTORS 8
@@ -165,7 +166,9 @@ static void store_piece(Frame *frame, const Statement *s) {
       evaluate_as(frame, is_rounded && !s->accumulates ? s->value->operands[0] : s->value, type);
   Transfer to = global_transfer(frame, s->other, s->condition);
   only_first_holders(generator, s->layout, to);
-  if (s->accumulates)
+  if (has_private_sums(s))
+    add_privately(frame, s, to, values);
+  else if (s->accumulates)
     add_elements(generator, to, values);
   else
     store_elements(generator, to, type_kind(type), values);

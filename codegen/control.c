@@ -19,6 +19,12 @@ LLVMValueRef variable_value(Generator *generator, LLVMValueRef variable) {
   return LLVMBuildLoad2(generator->builder, LLVMGetAllocatedType(variable), variable, "");
 }
 
+void bind_index(Generator *generator, const Expr *index, Scalar value) {
+  Scalar *bound = NEW(generator->context, Scalar);
+  *bound = value;
+  table_set(generator->context, &generator->bindings, index, bound);
+}
+
 static LLVMBasicBlockRef new_block(Generator *generator) {
   return LLVMAppendBasicBlockInContext(generator->emitter->llvm, generator->emitter->function, "");
 }

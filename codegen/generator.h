@@ -88,6 +88,7 @@ Scalar scalar_digit(Generator *generator, Scalar number, int step, int size);
 // control.c: variables, branches, arguments and inline PTX
 LLVMValueRef new_variable(Generator *generator, LLVMTypeRef type, LLVMValueRef initial);
 LLVMValueRef variable_value(Generator *generator, LLVMValueRef variable);
+void bind_index(Generator *generator, const Expr *index, Scalar value);
 // Starts code that runs only if the condition holds, up to end_if.
 LLVMBasicBlockRef begin_if(Generator *generator, LLVMValueRef condition);
 void end_if(Generator *generator, LLVMBasicBlockRef after);

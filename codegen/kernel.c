@@ -1,6 +1,7 @@
 #include "codegen/box_stores.h"
 #include "codegen/cluster.h"
 #include "codegen/outbox.h"
+#include "codegen/private_sums.h"
 #include "codegen/tma.h"
 
 #include <string.h>
@@ -9,12 +10,6 @@
 #define SHARED_SPACE 3
 
 static void generate_block(Generator *generator, Block block);
-
-static void bind(Generator *generator, const Expr *index, Scalar value) {
-  Scalar *bound = NEW(generator->context, Scalar);
-  *bound = value;
-  table_set(generator->context, &generator->bindings, index, bound);
-}
 
 // `e` at the width of an index.
 static LLVMValueRef index_value(Generator *generator, Expr *index, Expr *e) {
@@ -25,7 +20,7 @@ static LLVMValueRef index_value(Generator *generator, Expr *index, Expr *e) {
 static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef first, Expr *end,
                           LLVMValueRef step) {
   Loop loop = begin_loop(generator, first, index_value(generator, s->index, end));
-  bind(generator, s->index, scalar_of(generator, loop.counter));
+  bind_index(generator, s->index, scalar_of(generator, loop.counter));
   generate_block(generator, s->body);
   end_loop(generator, loop, step);
 }
@@ -48,7 +43,8 @@ static void generate_sieved_loop(Generator *generator, const Statement *s, const
   Loop batch = begin_loop(generator, index_value(generator, s->index, s->value), end);
   LLVMValueRef own = LLVMBuildAdd(builder, batch.counter, scalar_value(generator, generator->lane), "");
   LLVMValueRef exists = LLVMBuildICmp(builder, LLVMIntSLT, own, end, "");
-  bind(generator, s->index, scalar_of(generator, LLVMBuildSelect(builder, exists, own, batch.counter, "")));
+  bind_index(generator, s->index,
+             scalar_of(generator, LLVMBuildSelect(builder, exists, own, batch.counter, "")));
   LLVMValueRef passes = LLVMBuildAnd(builder, exists, evaluate_uniform(generator, test->condition).base, "");
   inline_ptx(generator, "vote.sync.ballot.b32 $0, $1, -1;", word, &passed, 1, false, &passes, 1, true);
   LLVMValueRef count = emit_intrinsic(generator->emitter, "llvm.ctpop.i32", word, &passed, 1);
@@ -60,7 +56,7 @@ static void generate_sieved_loop(Generator *generator, const Statement *s, const
   LLVMBuildStore(builder, rest, waiting);
   LLVMValueRef lowest = LLVMBuildXor(builder, left, rest, "");
   inline_ptx(generator, "bfind.u32 $0, $1;", word, &offset, 1, false, &lowest, 1, false);
-  bind(generator, s->index, scalar_of(generator, LLVMBuildAdd(builder, batch.counter, offset, "")));
+  bind_index(generator, s->index, scalar_of(generator, LLVMBuildAdd(builder, batch.counter, offset, "")));
   generate_block(generator, test->body);
   end_loop(generator, step, NULL);
   end_loop(generator, batch, word_constant(generator, WARP_SIZE));
@@ -70,7 +66,7 @@ static void generate_queued_tiles(Generator *generator, const Statement *s, LLVM
   LLVMValueRef phase = new_variable(generator, generator->emitter->i32, word_constant(generator, 0));
   LLVMValueRef tiles = index_value(generator, s->index, s->value);
   Loop loop = begin_loop(generator, first, tiles);
-  bind(generator, s->index, scalar_of(generator, loop.counter));
+  bind_index(generator, s->index, scalar_of(generator, loop.counter));
   generate_block(generator, s->body);
   end_loop(generator, loop,
            LLVMBuildSub(generator->builder, next_from_queue(generator, phase, tiles), loop.counter, ""));
@@ -86,7 +82,7 @@ static void generate_tiles(Generator *generator, const Statement *s) {
     generate_loop(generator, s, block, s->value, special_register(generator, "nctaid.x"));
     return;
   }
-  bind(generator, s->index, scalar_of(generator, block));
+  bind_index(generator, s->index, scalar_of(generator, block));
   generate_block(generator, s->body);
 }
 
@@ -131,7 +127,7 @@ static void generate_barrier(Generator *generator) {
 static void generate_statement(Generator *generator, const Statement *s) {
   switch (s->kind) {
   case STATEMENT_BIND:
-    bind(generator, s->index, scalar_of(generator, index_value(generator, s->index, s->value)));
+    bind_index(generator, s->index, scalar_of(generator, index_value(generator, s->index, s->value)));
     break;
   case STATEMENT_ASSIGN: generate_assign(generator, s); break;
   case STATEMENT_REDUCE: generate_reduce(generator, s); break;
@@ -207,6 +203,7 @@ static void generate_computer(Generator *generator, Block statements) {
   generator->warps = generator->kernel->schedule->knobs[KNOB_WARPS];
   start_rings(generator);
   open_outbox(generator, statements);
+  clear_private_sums(generator, statements);
   bool has_turns = block_holds(generator->kernel->body, STATEMENT_TAKE_TURN);
   if (has_turns)
     start_turns(generator);
@@ -216,6 +213,7 @@ static void generate_computer(Generator *generator, Block statements) {
   if (generator->outbox)
     generate_flush(generator);
   await_box_stores(generator, statements);
+  flush_private_sums(generator, statements);
   // Shared memory must outlive the other blocks' arrivals at its barriers.
   if (generator->kernel->schedule->knobs[KNOB_MULTICAST] > 1)
     effect(generator, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;", NULL, 0);

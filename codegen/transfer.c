@@ -232,7 +232,8 @@ void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *v
   int width = merges ? vectors.width : 1;
   const char *instruction =
       merges ? format_string(generator->context, "red.global.add.v%d.f32", width)
-             : format_string(generator->context, "red.global.add.%s", types[transfer.type]);
+             : format_string(generator->context, "red.%s.add.%s", transfer.is_shared ? "shared" : "global",
+                             types[transfer.type]);
   if (merges)
     generator->emitter->ptx_version = (int)larger(generator->emitter->ptx_version, 81);
   for (int v = 0; v < transfer.count / width; v++) {

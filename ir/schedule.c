@@ -29,6 +29,7 @@ static const KnobInfo knob_table[KNOB_COUNT] = {
     [KNOB_EVICT] = {"evict", 0, 1},
     [KNOB_DEFER] = {"defer", 0, 1},
     [KNOB_BALANCE] = {"balance", 0, 1},
+    [KNOB_PRIVATE] = {"private", 0, 65536},
 };
 
 #define LARGEST_TILE (1 << 19)

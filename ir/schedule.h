@@ -48,6 +48,7 @@ typedef enum {
   KNOB_EVICT,      // 1: what is read once from a tensor too large for the cache is the first to leave it
   KNOB_DEFER,      // 1: a tile's result leaves a piece at a time, in the steps of the next tile's loop
   KNOB_BALANCE,    // 1: a first kernel reduces the stretches that lie wholly inside ranges read from memory
+  KNOB_PRIVATE,    // elements of a scatter's target that each block sums up in shared memory first
   KNOB_COUNT
 } Knob;
 

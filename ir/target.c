@@ -56,6 +56,7 @@ static const struct {
     {"splitting", offsetof(Target, splitting), true},
     {"repacking", offsetof(Target, repacking), true},
     {"eviction", offsetof(Target, eviction), true},
+    {"private-sums", offsetof(Target, private_sums), true},
 };
 
 const char *target_name(int number) {

@@ -14,7 +14,8 @@ typedef struct {
   int block_shared_bytes, processor_shared_bytes;
   // Capabilities and optimisations; a request can switch each off by name.
   bool wgmma, mma, fp8, tma, async_copy, vectors, register_handover, clusters, early_launch, matrix_stores;
-  bool warp_roles, pipelining, overlap, mask_skipping, persistence, splitting, repacking, eviction;
+  bool warp_roles, pipelining, overlap, mask_skipping, persistence, splitting, repacking, eviction,
+      private_sums;
   // For the cost model, of a typical card. Rates are for one multiprocessor and one cycle.
   int processors;
   double cycles_per_us;

@@ -91,7 +91,7 @@ struct Statement {
   bool accumulates;
   // Of a reduction: each thread keeps its own share until a JOIN. Of a store: later SENDs and FLUSHes do it.
   bool deferred;
-  bool narrows;  // of a dot: its operands suit the tensor cores
+  bool narrows;  // of a dot: its operands suit the tensor cores; of a store: its private sums have 32 bits
   bool backward; // of a scan
   Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
   DotShape dot;
@@ -100,7 +100,7 @@ struct Statement {
   Layout *layout; // in which the expressions are evaluated
   bool repeats;   // may run more than once in a block
   Ring *ring;
-  int count; // of a store through TMA, its buffers for each warp
+  int count; // of a store through TMA, its buffers for each warp; of one that adds, its private sums
   Tiles tiles;
   Tile *scratch;       // shared memory of the statement's own
   SharedLayout *boxes; // of a transfer by TMA: the first `box_rank` runs go at once
@@ -142,6 +142,14 @@ static inline bool kernel_has_queue(const Kernel *kernel) {
 // The warps that fill the rings.
 static inline int filling_warps(const Kernel *kernel) {
   return kernel->copy_warps ? kernel->copy_warps : kernel->schedule->knobs[KNOB_WARPS];
+}
+
+// Whether it is a store whose block sums up in its scratch first, and the bytes of each such sum.
+static inline bool has_private_sums(const Statement *s) {
+  return s->kind == STATEMENT_STORE && s->accumulates && s->scratch;
+}
+static inline int private_sum_bytes(const Statement *s) {
+  return s->narrows ? 4 : type_bits(s->other->tensor->type) / 8;
 }
 
 bool is_streamed(const Kernel *kernel, const Tensor *tensor);

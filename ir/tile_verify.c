@@ -53,6 +53,14 @@ static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
   }
 }
 
+static void check_private_sums(Verifier *verifier, const Statement *s) {
+  expect(verifier, s, !s->narrows || s->other->tensor->type == TYPE_I64, "narrows sums that are not of i64");
+  expect(verifier, s,
+         s->scratch->shared && s->count > 0 &&
+             (int64_t)s->count * private_sum_bytes(s) <= tile_bytes(s->scratch),
+         "has no room for its private sums");
+}
+
 static void check_block(Verifier *verifier, Block block);
 
 static void check_statement(Verifier *verifier, const Statement *s) {
@@ -69,6 +77,8 @@ static void check_statement(Verifier *verifier, const Statement *s) {
            "reads a tile before it is written");
   if (verifier->is_machine)
     check_layouts(verifier, s, reads);
+  if (has_private_sums(s))
+    check_private_sums(verifier, s);
   if (s->target)
     table_set(context, &verifier->written, s->target, s->target);
   if (s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES)

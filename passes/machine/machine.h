@@ -19,6 +19,8 @@ const char *split_roles(Context *context, Kernel *kernel);
 const char *prefetch_copies(Context *context, Kernel *kernel);
 // Sends stores through shared memory, and on by TMA, where their layout would waste bandwidth.
 const char *plan_stores(Context *context, Kernel *kernel);
+// Gives stores that add room to sum up in shared memory, if the schedule asks for it.
+const char *keep_private_sums(Context *context, Kernel *kernel);
 // Surrounds the computing warps' own writes to shared memory with barriers.
 const char *place_barriers(Context *context, Kernel *kernel);
 // Rotates loops so that one step's last dots run beside the next step's elementwise work.
@@ -48,6 +50,9 @@ bool keeps_rows_in_registers(const DotShape *shape, DotSize size);
 int copying_warps(const Target *target, const int *knobs);
 // What a block may use if `resident` are to share a multiprocessor.
 int shared_budget(const Target *target, int resident);
+// What private sums may take of that, and how many copies of them spare the lanes of a warp from colliding.
+int private_room(const Target *target, int resident);
+int private_copies(int bytes, int room);
 // The registers of a computing thread, with or without copying warps beside it.
 int register_budget(const Target *target, int warps, int resident, bool has_copier);
 bool instruction_fits(const Target *target, int warps, int resident, const DotShape *shape, int columns);

@@ -367,6 +367,8 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
     return result;
   if (choice->knobs[KNOB_BLOCKS] > 1 && (has_dots || !setting->target->clusters))
     return result;
+  if (choice->knobs[KNOB_PRIVATE] > 0 && (has_dots || choice->knobs[KNOB_BLOCKS] > 1))
+    return result;
   if (choice->knobs[KNOB_MULTICAST] > 1 && (!has_dots || !pair_blocks(&model)))
     return result;
   result.whole = model.whole;

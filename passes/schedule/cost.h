@@ -33,4 +33,8 @@ typedef struct {
 
 Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice);
 
+// The write that adds to a tensor which is small enough for shared memory, or NULL; and its typical elements.
+const Item *small_scatter(const Target *target, const Survey *survey);
+int private_elements(const Item *scatter);
+
 #endif

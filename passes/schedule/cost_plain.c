@@ -13,6 +13,7 @@
 
 typedef struct {
   const Model *model;
+  const Item *scatter; // onto few places, or NULL
   AxisSet anchor;
   Spread spreads[MOST_AXES];                 // by axis
   int first;                                 // the anchor's first axis
@@ -147,8 +148,12 @@ static void tally_item(Tally *tally, const Item *item, bool *waits) {
   }
   if (rounds == 0)
     return;
-  if (item->tensor)
+  if (item == tally->scatter && model->choice->knobs[KNOB_PRIVATE] > 0) {
+    tally->instructions += rounds * share * ACCESS_INSTRUCTIONS;
+    tally->wavefronts += rounds * share * private_wavefronts(model, item);
+  } else if (item->tensor) {
     tally_access(tally, item, rounds);
+  }
   if (item->kind == ITEM_REDUCE || item->kind == ITEM_SCAN)
     tally_crossing(tally, item, rounds, share);
   EACH (range, model->survey->sites.items[item->site].ranges)
@@ -195,6 +200,9 @@ static double resident_tiles(const Tally *tally, double registers) {
   int sharers = tally->model->choice->knobs[KNOB_BLOCKS], threads = tally->model->threads / sharers;
   double by_registers = floor(65536 / (threads * ceil(registers / 8) * 8)),
          by_memory = floor(tally->model->target->processor_shared_bytes / (tally->shared_bytes + 1024));
+  const int *knobs = tally->model->choice->knobs;
+  if (knobs[KNOB_PRIVATE] && knobs[KNOB_PERSISTENT])
+    return knobs[KNOB_RESIDENT];
   return fmin(fmin(by_registers, floor((double)MOST_THREADS / threads)), fmin(MOST_BLOCKS, by_memory)) /
          sharers;
 }
@@ -221,9 +229,11 @@ static void time_launch(Model *model, Tally *tally, double resident, Estimate *r
       {(waves < 4 ? ceil(waves) : waves) *
            (tally->stalls + issue * fmax(warps / (double)(sharers * SCHEDULERS), WARP_ISSUE_INTERVAL)) * us,
        "latency"},
+      {tally->scatter ? contention_us(model, tally->scatter) : 0, "additions onto the same places"},
   };
   settle(result, demands, COUNT_OF(demands), PLAIN_SHARPNESS);
   result->us += sharers > 1 ? CLUSTER_US : 0;
+  result->us += model->choice->knobs[KNOB_PRIVATE] ? PRIVATE_US : 0;
   // The last wave drains unevenly, and longer code takes longer to fetch and to compile.
   result->us += (LAST_WAVE / waves + LONE_BLOCK / fmax(resident * sharers, 1) + tally->code * CODE_SLOWING +
                  tally->calls * CALL_SLOWING) *
@@ -243,10 +253,13 @@ static bool bounds_tightly(const Model *model) {
 
 void estimate_without_dots(Model *model, Estimate *result) {
   const Target *target = model->target;
-  Tally tally = {.model = model, .instructions = BLOCK_INSTRUCTIONS};
+  Tally tally = {
+      .model = model, .scatter = small_scatter(target, model->survey), .instructions = BLOCK_INSTRUCTIONS};
   bool waits[model->survey->sites.count];
   for (int site = 0; site < model->survey->sites.count; site++)
     waits[site] = false;
+  if (tally.scatter && model->choice->knobs[KNOB_PRIVATE] > 0)
+    plan_private_sums(model, tally.scatter);
   spread_anchor(&tally);
   EACH (item, model->survey->items)
     tally_item(&tally, item, waits);

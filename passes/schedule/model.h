@@ -49,6 +49,13 @@ Demand greatest_demand(const Demand *demands, int count, double sharpness);
 // Sets the time and the limit of a whole launch from them.
 void settle(Estimate *result, const Demand *demands, int count, double sharpness);
 
+// For the small scatter of a choice with private sums: fills in the knobs that go with them.
+void plan_private_sums(Model *model, const Item *item);
+// What one addition of a warp takes of shared memory.
+double private_wavefronts(const Model *model, const Item *item);
+// With private sums or without: how long the cache takes to do all its additions.
+double contention_us(const Model *model, const Item *item);
+
 void estimate_with_dots(Model *model, Estimate *result);
 void estimate_without_dots(Model *model, Estimate *result);
 

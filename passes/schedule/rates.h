@@ -23,6 +23,13 @@
 #define SCATTERED_MISS 1.62  // times its bytes, for an atomic addition that misses the cache
 #define PARTIAL_WRITE 0.0896 // extra for rows that are not aligned to whole vectors
 
+// Additions onto few places. These are estimates from the hardware's design, and were not fitted.
+#define PRIVATE_US 1.0      // to clear private sums and to add them up
+#define CACHE_SLICES 80     // each adds one sector in a cycle, to the lines that it holds
+#define BANK_CONFLICTS 3.5  // the most lanes of a warp that meet in one bank, at random
+#define SHARED_ADDITION 4   // wavefronts, for a warp's integers in shared memory
+#define SWAPPING_ADDITION 4 // times that for floats, which shared memory adds by compare-and-swap
+
 // Kernels with dots, in cycles unless the name says otherwise.
 #define DOT_CLOCK 1.2             // of the target's clock, before the power limit lowers it
 #define POWER_OF_DOTS 0.0871      // the slowing when the tensor cores are always busy

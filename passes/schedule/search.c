@@ -23,6 +23,7 @@ typedef struct {
   int count, capacity;
   AxisSet sides, depths; // axes of contractions
   bool scatters;
+  const Item *small_scatter;
   Tried tried[1 << REMEMBERED_BITS];
 } Search;
 
@@ -198,6 +199,10 @@ static void step_knobs(Climb *climb, const Choice *from) {
   }
   if (from->part >= 0)
     step_parts(climb, *from);
+  if (climb->search->small_scatter)
+    step_to(climb, with_knob(*from, KNOB_PRIVATE,
+                             knobs[KNOB_PRIVATE] ? 0 : private_elements(climb->search->small_scatter), 0,
+                             knob_info(KNOB_PRIVATE)->high));
   if (!climb->search->sides)
     return;
   step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] == 2 ? 1 : 2, 1, 2));
@@ -318,7 +323,7 @@ static Choice blank(const Search *search, int warps) {
     choice.sizes[axis] = 1;
   choice.knobs[KNOB_WARPS] = warps;
   choice.knobs[KNOB_VECTOR] = 8;
-  choice.knobs[KNOB_SWAP] = 0;
+  choice.knobs[KNOB_SWAP] = choice.knobs[KNOB_PRIVATE] = 0;
   choice.knobs[KNOB_BLOCKS] = choice.knobs[KNOB_MULTICAST] = 1;
   choice.knobs[KNOB_PARTS] = choice.part >= 0 ? 16 : 1;
   return choice;
@@ -424,6 +429,8 @@ Candidates search_choices(const Setting *setting, const Survey *survey, const Ch
                    .fixed = fixed,
                    .best = NEW_ARRAY(setting->context, Candidate, count),
                    .capacity = count};
+  if (setting->target->private_sums && setting->memory->assumes_layout)
+    search.small_scatter = small_scatter(setting->target, survey);
   EACH (item, survey->items) {
     search.sides |= item->own[0] | item->own[1];
     search.depths |= item->contraction ? item->depth : 0;

@@ -131,6 +131,9 @@ CASES = {
         "",
         {"Start": [0, 3, 3, 1900, 2000], "Other": random.integers(4, size=2000)},
     ),
+    "histogram": Case(
+        "reductions", "histogram", "", "N=134217728", "", {"X": random.integers(-5, 260, 9000)}
+    ),
     "latent": Case(MORE, "latent", "D=256 R=64", "B=32 H=128 N=4096", "H=20 N=200", {"Len": [170, 0]}),
     "rotated": Case(MORE, "rotated", "D=32", "H=32 N=8192", "H=2 N=140"),
     "neighbourhood": Case(MORE, "neighbourhood", "D=64 Reach=3", "H=32 Y=128 X=128", "H=1 Y=11 X=21"),

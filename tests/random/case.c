@@ -72,7 +72,7 @@ static void choose_options(Case *test, Tape *tape) {
   static const char *const pins[] = {
       "flatten=1",    "offsets=1", "multicast=2", "blocks=2", "parts=3", "swap=1",    "persistent=1",
       "persistent=2", "centre=1",  "prefetch=1",  "turns=1",  "hoist=1", "balance=1", "persistent=1 defer=1",
-      "repack"};
+      "private=40",   "repack"};
   tape->track = TRACK_OPTIONS;
   test->arch = one_in(tape, 3) ? "sm_80" : "sm_90a";
   test->precision = PICK(tape, precisions);

@@ -1,0 +1,62 @@
+#include "passes/machine/machine.h"
+
+// Kept free for the scratch of reductions and for alignment.
+#define SPARE_BYTES 2048
+// Each block clears its copies and adds them up, which should stay a small part of its work.
+#define MOST_COPIED_BYTES 32768
+
+int private_room(const Target *target, int resident) {
+  return shared_budget(target, resident) - SPARE_BYTES;
+}
+
+int private_copies(int bytes, int room) {
+  int copies = 1;
+  while (copies < WARP_SIZE && (int64_t)2 * copies * bytes <= smaller(room, MOST_COPIED_BYTES))
+    copies *= 2;
+  return copies;
+}
+
+static double magnitude(Context *context, const Kernel *kernel, Expr *integer) {
+  Range range = range_of(context, kernel->memory->facts, integer);
+  return -(double)range.low > (double)range.high ? -(double)range.low : (double)range.high;
+}
+
+// Shared memory adds only 32-bit integers in one step. They will do if all that the kernel adds fits in one.
+static bool sums_fit_32_bits(Context *context, const Kernel *kernel, const Statement *s, double rounds) {
+  if (s->other->tensor->type != TYPE_I64 || s->value->kind == KIND_FLOAT)
+    return false;
+  double most = s->value->kind == KIND_BOOL ? 1 : magnitude(context, kernel, s->value);
+  return most * rounds * (double)axes_size(statement_lanes(context, kernel, s)) <= INT32_MAX;
+}
+
+// What does not fit is added to memory as it comes.
+static void give_private_sums(Context *context, Kernel *kernel, Statement *s, double rounds) {
+  const int *knobs = kernel->schedule->knobs;
+  int room = private_room(kernel->target, knobs[KNOB_RESIDENT]) - shared_bytes_used(kernel);
+  if (room < VECTOR_BYTES)
+    return;
+  s->narrows = sums_fit_32_bits(context, kernel, s, rounds);
+  s->count = (int)smaller(knobs[KNOB_PRIVATE], room / private_sum_bytes(s));
+  int bytes = s->count * private_sum_bytes(s);
+  s->scratch = scratch_create(context, kernel, bytes * private_copies(bytes, room), 0);
+}
+
+// `rounds` is the most often that the block can run.
+static void plan_block(Context *context, Kernel *kernel, Block block, double rounds) {
+  EACH (statement, block) {
+    Statement *s = *statement;
+    Expr *end = s->kind == STATEMENT_TILES ? s->value : s->kind == STATEMENT_LOOP ? s->other : NULL;
+    plan_block(context, kernel, s->body, end ? rounds * magnitude(context, kernel, end) : rounds);
+    if (s->kind == STATEMENT_STORE && s->accumulates)
+      give_private_sums(context, kernel, s, rounds);
+  }
+}
+
+const char *keep_private_sums(Context *context, Kernel *kernel) {
+  if (!kernel->schedule->knobs[KNOB_PRIVATE] || !kernel->target->private_sums)
+    return NULL;
+  if (block_holds(kernel->body, STATEMENT_DOT))
+    return "a kernel with dots cannot keep private sums";
+  plan_block(context, kernel, kernel->body, 1);
+  return NULL;
+}
