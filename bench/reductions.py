@@ -66,7 +66,8 @@ def graph_attention(setup: Setup) -> Case:
     def function(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scores = (q[segment].float() * k[other]).sum(1) * q.shape[1] ** -0.5
         weights = (scores - _logsumexp(scores, segment, count)[segment]).exp()
-        return weights.new_zeros(q.shape).index_add(0, segment, weights[:, None] * v[other]).to(q.dtype)
+        output: Tensor = weights.new_zeros(q.shape).index_add(0, segment, weights[:, None] * v[other])
+        return output.to(q.dtype)
 
     case = setup.formula(function, *(setup.random("M D") for _ in range(3)))
     case.inputs = (start, other, *case.inputs)

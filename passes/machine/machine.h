@@ -19,7 +19,7 @@ const char *split_roles(Context *context, Kernel *kernel);
 const char *prefetch_copies(Context *context, Kernel *kernel);
 // Sends stores through shared memory, and on by TMA, where their layout would waste bandwidth.
 const char *plan_stores(Context *context, Kernel *kernel);
-// Gives stores that add room to sum up in shared memory, if the schedule asks for it.
+// Its last step: gives stores that add room to sum up in shared memory, if the schedule asks for it.
 const char *keep_private_sums(Context *context, Kernel *kernel);
 // Surrounds the computing warps' own writes to shared memory with barriers.
 const char *place_barriers(Context *context, Kernel *kernel);

@@ -133,5 +133,5 @@ static Block plan_block(Context *context, Kernel *kernel, Block block) {
 
 const char *plan_stores(Context *context, Kernel *kernel) {
   kernel->body = plan_block(context, kernel, kernel->body);
-  return NULL;
+  return keep_private_sums(context, kernel);
 }

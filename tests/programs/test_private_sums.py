@@ -43,7 +43,7 @@ def test_the_sums_are_right_whether_all_places_are_private_or_some(tslc, name, k
         schedule,
         *tslc.device(device),
     ]
-    report = tslc("run", *words, "--verify", "--dump-after", "private").stderr
+    report = tslc("run", *words, "--verify", "--dump-after", "stores").stderr
     assert "Y matches the reference" in report
     assert " scratch " in report
 
