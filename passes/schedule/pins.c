@@ -22,12 +22,15 @@ int pinned_axis(Context *context, const Survey *survey, const char *name, Place 
        names.length ? text_string(&names) : "none");
 }
 
-static void pin_tiling(const Setting *setting, const Survey *survey, const TilingPin *pin, Choice *choice) {
+static void pin_tiling(const Setting *setting, const Survey *survey, const TilingPin *pin, const char *split,
+                       Choice *choice) {
   int axis = pinned_axis(setting->context, survey, pin->index, pin->place);
   if (pin->walk == WALK_GRID && has_axis(survey->inside, axis))
     fail(setting->context, pin->place,
          "'%s' cannot go to the grid: it is scanned, or not every output has it", pin->index);
-  if (pin->walk == WALK_WHOLE && pin->size < survey->extents[axis] && survey->is_constant[axis])
+  // A split index that is held whole has as many parts as its tiles need.
+  bool is_split = split && strcmp(split, pin->index) == 0;
+  if (pin->walk == WALK_WHOLE && !is_split && pin->size < survey->extents[axis] && survey->is_constant[axis])
     fail(setting->context, pin->place, "a tile of %d cannot hold '%s', whose extent is %.0f", pin->size,
          pin->index, survey->extents[axis]);
   choice->sizes[axis] = pin->size;
@@ -41,7 +44,7 @@ Choice pinned_choice(const Setting *setting, const Survey *survey, const Pins *p
     return choice;
   memcpy(choice.knobs, pins->knobs, sizeof choice.knobs);
   EACH (pin, pins->tilings)
-    pin_tiling(setting, survey, pin, &choice);
+    pin_tiling(setting, survey, pin, pins->split, &choice);
   choice.sweep = pins->sweep ? pinned_axis(setting->context, survey, pins->sweep, pins->place) : -1;
   if (choice.sweep >= 0 && !has_axis(survey->written & ~survey->inside & ~choice.inside, choice.sweep))
     fail(setting->context, pins->place, "the sweep '%s' must be an index of the grid", pins->sweep);

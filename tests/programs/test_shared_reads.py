@@ -59,6 +59,12 @@ def test_a_schedule_chooses_between_a_loop_and_a_tile_to_each_part(tslc, kernel)
     assert tslc("compile", *words, "--schedule", tslc.write(written, "whole.schedule")).stdout == written
 
 
+def test_a_tile_to_each_part_of_a_fixed_extent_can_be_written_down(tslc):
+    schedule = tslc.write("tessel-schedule 1\nstore Y S\nkernel 0 whole i=32 with split=i\n", "f.schedule")
+    words = ["-D", "M=300", "--size", "N=264", "--schedule", schedule, *tslc.device("sim/sm_90a")]
+    assert "S matches" in tslc("run", tslc.write(PROGRAMS["columns_of_a_map"]), "--verify", *words).stderr
+
+
 def test_a_backward_pass_reads_its_inputs_once_and_keeps_few_states(tslc):
     words = ["--op", "layernorm_backward", "-D", "T=f32", "--arch", "sm_90a", *typical(tslc, "map")]
     plan = json.loads(tslc("explain", tslc.example("gradients"), *words, "--json").stdout)
