@@ -185,6 +185,26 @@ static void store_repeats(Planner *planner, Place choices) {
   }
 }
 
+// The first reduction or scan that the kernel computes for a member, and that may be stored; or NULL.
+static Piece *first_to_store(const Planner *planner, const Fused *fused) {
+  EACH (piece, fused->assembly->computed)
+    if ((*piece)->reduces && !(*piece)->is_stored && !record_of(planner, *piece)->is_settled)
+      return *piece;
+  return NULL;
+}
+
+// The search moves one piece at a time, so it can leave a kernel that only several stores would make fit.
+static void store_until_all_fit(Planner *planner, Place choices) {
+  for (int k = 0; k < planner->kernels.count; k++) {
+    Piece *piece = first_to_store(planner, planner->kernels.items[k]);
+    if (!piece || fused_fits(planner, planner->kernels.items[k]))
+      continue;
+    store_by_force(planner, piece, "no schedule fits one kernel for it and its readers", choices);
+    store_misfits(planner, choices);
+    k = -1;
+  }
+}
+
 static void order_kernels(Planner *planner, Place choices) {
   if (!grouping_order(planner, &planner->kernels))
     fail(planner->context, choices,
@@ -224,8 +244,10 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
   start_kernels(planner);
   store_misfits(planner, choices->place);
   order_kernels(planner, choices->place);
-  if (!choices->complete && !request_disables(planner->request, "fusion"))
+  if (!choices->complete && !request_disables(planner->request, "fusion")) {
     improve_grouping(planner);
+    store_until_all_fit(planner, choices->place);
+  }
   store_repeats(planner, choices->place);
   order_kernels(planner, choices->place);
   return finish(planner, choices);

@@ -7,6 +7,8 @@
 // Beyond these a nest takes too long to schedule, and is unlikely to be a good one.
 enum { MAX_NODES = 400, MAX_REDUCTIONS = 10, MAX_INDICES = 24, MAX_LOOP_DEPTH = 3 };
 
+// For each pair of nodes of a kernel that no schedule fits, so that a smaller one counts as progress.
+static const double UNFIT_COST = 1e9;
 static const double BYTES_PER_MICROSECOND = 3e6;
 
 static bool same_pieces(Pieces a, Pieces b) {
@@ -69,10 +71,14 @@ double fused_cost(Planner *planner, Fused *fused) {
   planner->labour += cost.labour;
   fused->cost = cost.us;
   if (!isfinite(fused->cost))
-    fused->cost = 1e9 * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
+    fused->cost = UNFIT_COST * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
   EACH (member, fused->assembly->members)
     fused->cost += workspace_charge(planner, *member);
   return fused->cost;
+}
+
+bool fused_fits(Planner *planner, Fused *fused) {
+  return fused_cost(planner, fused) < UNFIT_COST;
 }
 
 bool is_too_large(Bulk bulk, int slack) {

@@ -55,6 +55,7 @@ Fused *fused_for(Planner *planner, Pieces members);
 Nest *fused_nest(Planner *planner, Fused *fused);
 // Microseconds, with a charge for workspace. Finite even if no schedule fits, and then lower for fewer nodes.
 double fused_cost(Planner *planner, Fused *fused);
+bool fused_fits(Planner *planner, Fused *fused);
 double workspace_charge(const Planner *planner, const Piece *piece);
 // The first plan has no slack; the search may use a slack of 1.
 bool is_too_large(Bulk bulk, int slack);

@@ -197,7 +197,7 @@ static bool can_afford(Planner *planner, const Move *move) {
     return true;
   EACH (kernel, planner->kernels)
     if (move->kind == MOVE_STORE && pieces_have((*kernel)->assembly->computed, move->piece) &&
-        fused_cost(planner, *kernel) >= REPEAT_PENALTY)
+        !fused_fits(planner, *kernel))
       return true;
   return false;
 }

@@ -166,6 +166,14 @@ static void note_writes(Context *context, Indices *indices, const Nest *nest) {
   }
 }
 
+static void note_shared_loops(Context *context, Indices *indices, const Nest *nest) {
+  Exprs free_to_loop = {0};
+  EACH (index, indices->inside)
+    if (exprs_find(indices->scanned, *index) < 0 && exprs_find(indices->reduced, *index) >= 0)
+      PUSH(context, free_to_loop, *index);
+  indices->shared_loops = find_shared_loops(context, nest, free_to_loop);
+}
+
 Indices *indices_of(const Setting *setting, const Nest *nest) {
   Context *context = setting->context;
   Indices *indices = NEW(context, Indices);
@@ -188,11 +196,7 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
     if ((*node)->op == OP_SELECT || (*node)->op == OP_MODULO)
       note_cases(context, indices, (*node)->operands[0]);
   }
-  Exprs free_to_loop = {0};
-  EACH (index, indices->inside)
-    if (exprs_find(indices->scanned, *index) < 0 && exprs_find(indices->reduced, *index) >= 0)
-      PUSH(context, free_to_loop, *index);
-  indices->shared_loops = find_shared_loops(context, nest, free_to_loop);
+  note_shared_loops(context, indices, nest);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;
 }

@@ -415,3 +415,16 @@ def test_the_reference_adds_many_like_terms_without_drift(tslc, reducer, wanted)
         "Y=y.npy",
     )
     assert tslc.load("y.npy") == pytest.approx(wanted, rel=1e-15, abs=0)
+
+
+def test_a_kernel_that_only_several_stores_make_fit_is_cut(tslc):
+    source = tslc.write(
+        """op f(X: f64[M, N, W], Z: f64[M, N]) -> (Y: f64[N]) {
+             t[i,j,w] = tanh(X[i,j,w] + 0.5 * (t[i, j, w + 1] else 1))
+             fn u(i, j, w) = tanh(clamp((t[i, j, 2 * w] else -2), -1, 1.5) + floor(Z[i,j]))
+             Y[j] = min(prod[i, w < W] (1 + 0.01 * u(i, j, w)), 8)
+           }
+           op g = grad f(X) -> (Y)"""
+    )
+    words = ["--op", "g", *tslc.each("--size", "M=7 N=9 W=16"), *tslc.device("sim/sm_90a"), "--verify"]
+    assert "dX matches the reference" in tslc("run", source, *words).stderr
