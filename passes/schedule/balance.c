@@ -14,7 +14,7 @@
 // The last kernel of a nest that is balanced apart is slow for each point, so typical segments should stay
 // short of a stretch by this factor.
 #define SEGMENTS_TO_A_STRETCH 4
-// Ranges that are typically shorter if they divide the index among them more likely overlap, as in a mask.
+// With fewer points of the index than this for each range, the ranges more likely overlap, as in a mask.
 #define SHORTEST_SEGMENT_APART 4
 #define WAVE_WARPS 64   // of a multiprocessor
 #define WARP_POINTS 128 // of a row
