@@ -214,6 +214,7 @@ static inline bool expr_is_false(const Expr *e) {
 // Returns -1 if absent.
 int exprs_find(Exprs list, const Expr *item);
 void exprs_add_once(Context *context, Exprs *list, Expr *item);
+Exprs exprs_without(Context *context, Exprs list, const Expr *item);
 // Whether an index or carry is free in `e`.
 bool expr_uses(const Expr *e, const Expr *symbol);
 bool expr_uses_any(const Expr *e, Exprs symbols);

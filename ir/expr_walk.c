@@ -16,6 +16,14 @@ void exprs_add_once(Context *context, Exprs *list, Expr *item) {
     PUSH(context, *list, item);
 }
 
+Exprs exprs_without(Context *context, Exprs list, const Expr *item) {
+  Exprs rest = {0};
+  EACH (other, list)
+    if (*other != item)
+      PUSH(context, rest, *other);
+  return rest;
+}
+
 bool expr_uses(const Expr *e, const Expr *symbol) {
   return exprs_find(e->free, symbol) >= 0;
 }

@@ -226,15 +226,6 @@ Expr *conjunction(Context *context, Exprs conjuncts) {
   return all;
 }
 
-Exprs exprs_without(Context *context, Exprs list, const Expr *item) {
-  Exprs rest = {0};
-  EACH (other, list) {
-    if (*other != item)
-      PUSH(context, rest, *other);
-  }
-  return rest;
-}
-
 bool scans_along(Context *context, Expr *e, const Expr *index) {
   Table seen = {0};
   Exprs nodes = {0};

@@ -46,7 +46,6 @@ typedef struct {
 OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
 Expr *close_reduction(Context *context, const OpenReduction *open);
 Expr *conjunction(Context *context, Exprs conjuncts);
-Exprs exprs_without(Context *context, Exprs list, const Expr *item);
 // Whether `e` holds a scan along this index, which therefore cannot be replaced by a formula.
 bool scans_along(Context *context, Expr *e, const Expr *index);
 // Whether an integer is so far from wrapping that a few like it can be added.

@@ -151,24 +151,22 @@ static Exprs long_alone(Segment segment) {
       range_if(balancer, leads, balancer->segments.span.first, start_of(balancer, segment.first)));
 }
 
+static double typical_extent(const Balancer *balancer, const Expr *index) {
+  return (double)typical_value(balancer->context, balancer->setting->typical, index->symbol->extent);
+}
+
 // The typical points of the widest state, for one segment.
 static double row_points(const Balancer *balancer) {
-  const Setting *setting = balancer->setting;
   double most = 1;
   EACH (fold, balancer->segments.folds)
     EACH (state, (*fold)->states) {
       double row = 1;
       EACH (index, state->reduction->free)
         if (!expr_uses(balancer->segments.span.first, *index))
-          row *=
-              (double)larger(typical_value(setting->context, setting->typical, (*index)->symbol->extent), 1);
+          row *= fmax(typical_extent(balancer, *index), 1);
       most = fmax(most, row);
     }
   return most;
-}
-
-static double typical_extent(const Balancer *balancer, const Expr *index) {
-  return (double)typical_value(balancer->context, balancer->setting->typical, index->symbol->extent);
 }
 
 // Few enough that looking at all takes one wave of warps, since a block still walks up to two for a segment.

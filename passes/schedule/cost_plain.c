@@ -197,12 +197,12 @@ static void fill_knobs(int *knobs) {
 }
 
 static double resident_tiles(const Tally *tally, double registers) {
-  int sharers = tally->model->choice->knobs[KNOB_BLOCKS], threads = tally->model->threads / sharers;
-  double by_registers = floor(65536 / (threads * ceil(registers / 8) * 8)),
-         by_memory = floor(tally->model->target->processor_shared_bytes / (tally->shared_bytes + 1024));
   const int *knobs = tally->model->choice->knobs;
   if (knobs[KNOB_PRIVATE] && knobs[KNOB_PERSISTENT])
     return knobs[KNOB_RESIDENT];
+  int sharers = knobs[KNOB_BLOCKS], threads = tally->model->threads / sharers;
+  double by_registers = floor(65536 / (threads * ceil(registers / 8) * 8)),
+         by_memory = floor(tally->model->target->processor_shared_bytes / (tally->shared_bytes + 1024));
   return fmin(fmin(by_registers, floor((double)MOST_THREADS / threads)), fmin(MOST_BLOCKS, by_memory)) /
          sharers;
 }

@@ -19,11 +19,10 @@ static double elements_of(const Item *item) {
 }
 
 const Item *small_scatter(const Target *target, const Survey *survey) {
-  EACH (item, survey->items)
-    if (item->adds && elements_of(item) <= MOST_PRIVATE &&
-        elements_of(item) * sum_bytes(item) <= private_room(target, 1))
-      return item;
-  return NULL;
+  const Item *item = survey->scatter;
+  bool fits = item && elements_of(item) <= MOST_PRIVATE &&
+              elements_of(item) * sum_bytes(item) <= private_room(target, 1);
+  return fits ? item : NULL;
 }
 
 int private_elements(const Item *scatter) {

@@ -84,8 +84,10 @@ static void weigh_split(Scheduler *scheduler, Form form, Expr *index, bool must_
     return;
   inherit_shares(form.survey, fixed.inner, whole, axis_named(whole, index->symbol->name));
   fixed.part = exprs_find(form.survey->indices->all, partial->writes.items[0].indices.items[0]);
-  bool may_tile = allows_tile_parts(form.survey, &fixed), may_share = form.survey->shared_loops.count > 0;
-  if (may_tile ? may_share && !fixed.sizes[fixed.inner] : may_share || !must_share)
+  bool may_tile = allows_tile_parts(form.survey, &fixed), shares_loop = form.survey->shared_loops.count > 0;
+  bool is_held_whole = may_tile && fixed.sizes[fixed.inner];
+  // A loop that the writes cannot ride in is a last resort.
+  if (!is_held_whole && (shares_loop || !(may_tile || must_share)))
     weigh_parts(scheduler, form, index, &fixed);
   fixed.has_tile_parts = true;
   if (may_tile)

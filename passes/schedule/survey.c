@@ -446,10 +446,9 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
   visit_folds(&surveyor, &root, roots);
   EACH (value, roots)
     visit(&surveyor, &root, *value);
-  EACH (write, nest->writes) {
+  EACH (write, nest->writes)
     add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
                set_of(survey, write->adds ? write->indices : write->value->free));
-    LAST(survey->items).adds = write->adds;
-  }
+  survey->scatter = LAST(nest->writes).adds ? &LAST(survey->items) : NULL;
   return survey;
 }

@@ -66,7 +66,7 @@ typedef struct {
   AxisSet strided;  // axes that step over a run of another in its subscript, which no box can do
   AxisSet tangled;  // see tangled_indices
   int spread;       // the product of the steps by which its windows move
-  bool is_gather, is_box, adds;
+  bool is_gather, is_box;
   bool is_repeat; // an earlier read there runs the same way over the same axes, and is taken to bring it into
                   // the cache
   int operand_of; // the item of the contraction that takes it as it is, or -1
@@ -99,6 +99,7 @@ typedef struct {
   VECTOR(SharedAxes) shared_loops;
   VECTOR(Site) sites;
   VECTOR(Item) items;
+  const Item *scatter; // the write that adds, or NULL; a nest has at most one, as its last
 } Survey;
 
 // NULL if the nest has too many indices.

@@ -25,6 +25,13 @@ typedef struct {
   VECTOR(Accumulator) accumulators;
 } Step;
 
+static bool is_looped(const Tiler *tiler, Exprs indices) {
+  EACH (index, indices)
+    if (tiling_of(tiler, *index)->walk != WALK_WHOLE)
+      return true;
+  return false;
+}
+
 // A contraction is a dot if the schedule tiles both sides and exactly one summed index, which both sides use.
 static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
   Exprs depth = lanes_for(tiler, fold->indices);

@@ -54,13 +54,6 @@ Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index) {
   return simplified(tiler, expr_less(tiler->context, lower(tiler, scope, index), index->symbol->extent));
 }
 
-bool is_looped(const Tiler *tiler, Exprs indices) {
-  EACH (index, indices)
-    if (tiling_of(tiler, *index)->walk != WALK_WHOLE)
-      return true;
-  return false;
-}
-
 static void create_lanes(Tiler *tiler) {
   Context *context = tiler->context;
   EACH (index, tiler->indices->all) {

@@ -60,8 +60,6 @@ Statement *emit(Tiler *tiler, Block *block, Statement statement);
 // The lanes of those of `indices` that have one, in the kernel's order.
 Exprs lanes_for(Tiler *tiler, Exprs indices);
 Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index);
-// Whether any of the indices takes more than one tile.
-bool is_looped(const Tiler *tiler, Exprs indices);
 
 // writes.c
 // Emits all writes of the nest, in loops over `looped`.

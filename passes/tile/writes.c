@@ -51,11 +51,7 @@ static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writ
          (Statement){STATEMENT_BIND, .index = number, .value = expr_subtract(context, last, counter)});
   }
   bind_tile(tiler, scope, index, number);
-  Exprs rest = {0};
-  EACH (other, unbound)
-    if (*other != index)
-      PUSH(context, rest, *other);
-  emit_writes(tiler, scope, writes, rest);
+  emit_writes(tiler, scope, writes, exprs_without(context, unbound, index));
   emit(tiler, outer->block, loop);
 }
 
@@ -101,16 +97,15 @@ static const SharedLoop *loop_to_share(const Tiler *tiler, Exprs looped) {
 
 void emit_nest(Tiler *tiler, Scope *root, Exprs looped) {
   Context *context = tiler->context;
-  Riders riders = {.loop = loop_to_share(tiler, looped)};
+  Riders riders = {.loop = loop_to_share(tiler, looped), .unbound = looped};
   Writes others = {0};
   EACH (write, tiler->nest->writes)
     if (riders.loop && rides_in(write, riders.loop))
       PUSH(context, riders.writes, write);
     else
       PUSH(context, others, write);
-  EACH (index, looped)
-    if (riders.loop && exprs_find(riders.loop->indices, *index) < 0)
-      PUSH(context, riders.unbound, *index);
+  for (int k = 0; riders.loop && k < riders.loop->indices.count; k++)
+    riders.unbound = exprs_without(context, riders.unbound, riders.loop->indices.items[k]);
   // What the riders need of other folds must be known before the shared loop starts.
   EACH (write, riders.writes)
     emit_folds(tiler, root, write_roots(context, *write), looped);
