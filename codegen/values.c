@@ -1,4 +1,5 @@
 #include "codegen/generator.h"
+#include "support/hash.h"
 
 // A 32-bit value's range stays this far from the limits, so its base cannot wrap while its offset is smaller.
 #define LARGEST_NARROW_OFFSET ((int64_t)1 << 24)
@@ -22,7 +23,7 @@ static struct Numbered *find_slot(const Numbering *numbering, const struct Numbe
   uint64_t hash = (uint64_t)key->operation;
   const void *const parts[] = {key->a, key->b, key->c};
   for (int i = 0; i < COUNT_OF(parts); i++)
-    hash = (hash ^ (uint64_t)(uintptr_t)parts[i]) * 0x9E3779B97F4A7C15U + (hash >> 29);
+    hash = hash_mix(hash, (uintptr_t)parts[i]);
   for (uint64_t at = hash >> 20;; at++) {
     struct Numbered *slot = &numbering->entries[at & (uint64_t)(numbering->capacity - 1)];
     if (slot->generation != numbering->generation ||

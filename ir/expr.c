@@ -1,6 +1,8 @@
 // The table of shared expressions, and the builders of leaves and binders.
 #include "ir/expr_private.h"
 
+#include "support/hash.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -39,11 +41,6 @@ static uint64_t payload(const Expr *e) {
   }
 }
 
-static uint64_t mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
-  return hash ^ (hash >> 32);
-}
-
 static bool same_node(const Expr *a, const Expr *b) {
   if (a->op != b->op || a->kind != b->kind || a->count != b->count || payload(a) != payload(b))
     return false;
@@ -55,10 +52,10 @@ static bool same_node(const Expr *a, const Expr *b) {
 }
 
 static Expr **find_slot(const Store *store, const Expr *model) {
-  uint64_t hash = mix(mix(model->op, (uint64_t)model->kind << 8), payload(model));
+  uint64_t hash = hash_mix(hash_mix(model->op, (uint64_t)model->kind << 8), payload(model));
   for (int i = 0; i < model->count; i++)
-    hash = mix(hash, (uint64_t)model->operands[i]->id);
-  size_t mask = store->capacity - 1, at = mix(hash, 0) & mask;
+    hash = hash_mix(hash, (uint64_t)model->operands[i]->id);
+  size_t mask = store->capacity - 1, at = hash_mix(hash, 0) & mask;
   while (store->slots[at] && !same_node(store->slots[at], model))
     at = (at + 1) & mask;
   return &store->slots[at];

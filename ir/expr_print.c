@@ -1,6 +1,7 @@
 #include "ir/expr_print.h"
 
 #include "ir/expr_private.h"
+#include "support/hash.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -80,14 +81,9 @@ void printer_name_all(Printer *printer, Exprs roots) {
   }
 }
 
-static uint64_t hash_number(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
-  return hash ^ (hash >> 29);
-}
-
 static uint64_t hash_string(uint64_t hash, const char *string) {
   for (; *string; string++)
-    hash = hash_number(hash, (unsigned char)*string);
+    hash = hash_mix(hash, (unsigned char)*string);
   return hash;
 }
 
@@ -127,7 +123,7 @@ static void add_part(Writer *writer, Node *node, int64_t coefficient, Expr *cons
     PUSH(writer->context, part.factors, node_of(writer, factors[i]));
   qsort((void *)part.factors.items, (size_t)count, sizeof(Node *), compare_factors);
   EACH (factor, part.factors) {
-    part.key = hash_number(part.key, (*factor)->key);
+    part.key = hash_mix(part.key, (*factor)->key);
     node->size = (int)smaller(node->size + (*factor)->size, MAX_REPEATED_SIZE + 1);
   }
   PUSH(writer->context, node->parts, part);
@@ -167,9 +163,9 @@ static Node *node_of(Writer *writer, const Expr *e) {
     add_part(writer, node, 1, &e->operands[i], 1);
   if (op_info(e->op)->commutes)
     qsort(node->parts.items, (size_t)node->parts.count, sizeof(Part), compare_parts);
-  node->key = hash_string(hash_number(1, (uint64_t)node->constant), own_word(writer, e));
+  node->key = hash_string(hash_mix(1, (uint64_t)node->constant), own_word(writer, e));
   EACH (part, node->parts)
-    node->key = hash_number(node->key, part->key);
+    node->key = hash_mix(node->key, part->key);
   node->leading = e->op == OP_READ || !node->parts.count ? own_word(writer, e)
                                                          : node->parts.items[0].factors.items[0]->leading;
   return node;

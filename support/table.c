@@ -1,5 +1,7 @@
 #include "support/table.h"
 
+#include "support/hash.h"
+
 typedef struct TableEntry {
   const void *key; // NULL in a free entry
   void *value;
@@ -8,7 +10,7 @@ typedef struct TableEntry {
 // The entry that holds `key`, or the free one where it belongs.
 static TableEntry *find_entry(const Table *table, const void *key) {
   size_t mask = (size_t)table->capacity - 1;
-  size_t at = (size_t)(((uint64_t)(uintptr_t)key * 0x9E3779B97F4A7C15U) >> 32) & mask;
+  size_t at = (size_t)(hash_mix(0, (uintptr_t)key) >> 32) & mask;
   while (table->entries[at].key && table->entries[at].key != key)
     at = (at + 1) & mask;
   return &table->entries[at];

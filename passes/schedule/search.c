@@ -1,5 +1,7 @@
 #include "passes/schedule/search.h"
 
+#include "support/hash.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -97,18 +99,13 @@ static void keep(Search *search, const Candidate *candidate) {
   search->best[at] = *candidate;
 }
 
-static uint64_t mixed(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
-  return hash ^ hash >> 32;
-}
-
 // Of all that varies within one search.
 static uint64_t fingerprint_of(const Search *search, const Choice *choice) {
-  uint64_t hash = mixed(mixed(mixed(1, choice->inside), choice->looped), (uint64_t)choice->sweep);
+  uint64_t hash = hash_mix(hash_mix(hash_mix(1, choice->inside), choice->looped), (uint64_t)choice->sweep);
   for (int axis = 0; axis < search->survey->count; axis++)
-    hash = mixed(hash, (uint64_t)choice->sizes[axis]);
+    hash = hash_mix(hash, (uint64_t)choice->sizes[axis]);
   for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    hash = mixed(hash, (uint64_t)choice->knobs[knob]);
+    hash = hash_mix(hash, (uint64_t)choice->knobs[knob]);
   return hash;
 }
 
