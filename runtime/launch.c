@@ -186,8 +186,8 @@ static tsl_status encode_argument_map(const Execution *run, const PlanArgument *
     description.box[axis] = (uint32_t)map->box[axis];
   }
   Driver *driver = run->scope.driver;
-  return check_driver(driver, driver->encode_map(driver, &description, encoded), "encode a tensor map",
-                      run->binding.error);
+  return check_driver(driver, recall_or_encode_map(&run->residence->maps, driver, &description, encoded),
+                      "encode a tensor map", run->binding.error);
 }
 
 static tsl_status gather_parameters(Execution *run, const PlanLaunch *launch) {

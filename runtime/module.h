@@ -3,6 +3,7 @@
 #ifndef TESSEL_RUNTIME_MODULE_H
 #define TESSEL_RUNTIME_MODULE_H
 
+#include "runtime/maps.h"
 #include "runtime/plan.h"
 #include "runtime/scope.h"
 
@@ -20,6 +21,7 @@ typedef struct Residence {
   uint64_t context_id;
   DeviceProperties properties;
   int32_t rank; // of the builds that suit the device best: see build_rank
+  RecentMaps maps;
   LoadedKernel kernels[];
 } Residence;
 

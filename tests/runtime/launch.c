@@ -4,6 +4,9 @@
 #include "ir/algebra.h"
 #include "runtime/module.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #define COPY "op f(X: f32[M, N]) -> (Y: f32[M, N]) { Y[i,j] = X[i,j] }"
 #define COPYING(m, n) ARGUMENTS(FLOATS(X, m, n), FLOATS(Y, m, n))
 
@@ -214,7 +217,7 @@ TEST(dense_rows_of_half_bytes_start_on_a_byte) {
   finish(module);
 }
 
-TEST(tensor_maps_follow_the_arguments) {
+static tsl_module *copy_by_maps(void) {
   Sketch s = start(COPY);
   add_simple_build(&s, "sm_90a", "k");
   TensorMap map = {.rank = 2,
@@ -226,12 +229,35 @@ TEST(tensor_maps_follow_the_arguments) {
   for (int k = 1; k >= 0; k--)
     sketch_argument(
         &s, (Argument){.kind = ARGUMENT_TENSOR_MAP, .tensor = s.program->parameters.items[k], .map = &map});
-  tsl_module *module = sketch_finish(&s);
+  return sketch_finish(&s);
+}
+
+TEST(tensor_maps_follow_the_arguments) {
+  tsl_module *module = copy_by_maps();
   ck_assert_str_eq(run(module, hopper, ARGUMENTS(STRIDED(X, TSL_F32, LONGS(12, 1), 3, 5), FLOATS(Y, 3, 5))),
                    "k<<<1>>>(map 100000000, map 4096)\n");
   ck_assert(mock.map.rank == 2 && mock.map.element_bytes == 4 && mock.map.swizzle_bytes == 128);
   ck_assert(mock.map.extents[0] == 5 && mock.map.extents[1] == 3 && mock.map.strides[1] == 48 &&
             mock.map.box[1] == 64);
+  finish(module);
+}
+
+TEST(a_tensor_map_is_encoded_again_only_when_it_changes) {
+  tsl_module *module = copy_by_maps();
+  for (int repeat = 0; repeat < 2; repeat++)
+    ck_assert_str_eq(run(module, hopper, ARGUMENTS(FLOATS(X, 3, 8), FLOATS(Y, 3, 8))),
+                     "k<<<1>>>(map 100000000, map 4096)\n");
+  ck_assert_int_eq(mock.encodings, 2);
+  run(module, hopper, ARGUMENTS(FLOATS(X, 4, 8), FLOATS(Y, 4, 8)));
+  ck_assert(mock.encodings == 4 && mock.map.extents[1] == 4);
+  run(module, hopper, ARGUMENTS(STRIDED(X, TSL_F32, LONGS(12, 1), 4, 8), FLOATS(Y, 4, 8)));
+  ck_assert(mock.encodings == 6 && mock.map.strides[1] == 48);
+  // More tensors than there is room to remember.
+  for (int64_t address = X; address < X + 200 * 256; address += 256) {
+    char launch[64];
+    snprintf(launch, sizeof launch, "k<<<1>>>(map 100000000, map %" PRId64 ")\n", address);
+    ck_assert_str_eq(run(module, hopper, ARGUMENTS(FLOATS(address, 3, 8), FLOATS(Y, 3, 8))), launch);
+  }
   finish(module);
 }
 

@@ -119,6 +119,7 @@ static DriverResult function_allow_shared(Driver *driver, DriverFunction *functi
 static DriverResult encode_map(Driver *driver, const MapDescription *description, EncodedMap *map) {
   ENTER(driver);
   mock->map = *description;
+  mock->encodings++;
   map->opaque[0] = description->address;
   return (uintptr_t)map % 64 == 0 ? DRIVER_SUCCESS : DRIVER_INVALID_VALUE;
 }

@@ -21,7 +21,7 @@ typedef struct {
   DriverContext contexts[MOCK_CONTEXTS];
   pthread_mutex_t lock;
   int calls, failing_call; // the call with that number fails, counting from 1
-  int loads, live_modules, launches, cubin_loads;
+  int loads, live_modules, launches, cubin_loads, encodings;
   bool refuses_cubins;
   // One line for each fill and launch: "fill 4096+16", "name<<<blocks>>>(1, 2)".
   char log[4096];
