@@ -52,7 +52,7 @@ static const char *why_no_tensor_cores(const Setting *setting, const Nest *nest)
 
 static Estimate estimate_of(const BuiltKernel *built) {
   Estimate estimate = built->option.estimate;
-  return built->nest->is_mostly_idle
+  return built->nest->sporadic
              ? (Estimate){.us = LAUNCH_US + SEARCH_US, .blocks = estimate.blocks, .limit = "its search"}
              : estimate;
 }

@@ -51,7 +51,7 @@ Exprs nest_indices(Context *context, const Nest *nest) {
 Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr *, void *), void *state) {
   Nest *copy = NEW(context, Nest);
   copy->step = nest->step;
-  copy->is_mostly_idle = nest->is_mostly_idle;
+  copy->sporadic = nest->sporadic;
   EACH (write, nest->writes) {
     Write mapped = *write;
     mapped.subscripts = (Exprs){0};

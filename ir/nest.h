@@ -28,7 +28,9 @@ typedef struct {
   // If set, the kernel is launched once for each value of this index, in rising order. No write lists it.
   // Consecutive nests with one step take turns.
   Expr *step;
-  bool is_mostly_idle; // its loops are empty unless the data are unusual, so its time is not their cost
+  // If set, the loops are empty at all points of this written index, unless the data are unusual. So the time
+  // is not their cost, and each point has blocks of its own: a busy one would hold up the rest of a tile.
+  Expr *sporadic;
 } Nest;
 typedef VECTOR(Nest *) Nests;
 

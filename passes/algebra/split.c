@@ -165,7 +165,7 @@ static Nest share_out_writes(Splitting *splitting) {
       PUSH(context, splitting->whole, state->reduction);
   Nest own = {0};
   splitting->rest = NEW(context, Nest);
-  *splitting->rest = (Nest){.step = splitting->nest->step, .is_mostly_idle = splitting->nest->is_mostly_idle};
+  *splitting->rest = (Nest){.step = splitting->nest->step, .sporadic = splitting->nest->sporadic};
   EACH (write, splitting->nest->writes)
     if (goes_with_parts(splitting, write))
       PUSH(context, own.writes, write_in_parts(splitting, write));

@@ -249,7 +249,7 @@ static Nest *owners_nest(const Balancer *balancer, const Nest *nest) {
     write->indices = indices;
     write->condition = leads_here(segment_of(balancer, 0));
   }
-  owners->is_mostly_idle = true;
+  owners->sporadic = balancer->stretch;
   return nest_map(context, owners, replace_all, &(Replacements){{&segment, 1, 1}, {&owner, 1, 1}});
 }
 

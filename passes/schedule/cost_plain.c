@@ -283,6 +283,9 @@ void estimate_without_dots(Model *model, Estimate *result) {
       (needed + WORKING_REGISTERS * tally.working + PRESSING_LOADS * tally.loaded) / most_registers;
   result->us *= 1 + SPILL_SLOWING * fmax(pressure - SPILL_PRESSURE, 0);
   result->us *= bounds_tightly(model) ? 1 + TIGHT_MARGIN : 1;
+  // A tile steps on until the longest of its ranges ends. Skewed data make that many times as dear as even
+  // data do, so fewer ranges to a tile are worth a little time.
+  result->us *= 1 + RAGGED_SLOWING * (tile_points(model, model->survey->ragged) - 1);
   result->operations = model->blocks * tally.operations;
   result->floor_us =
       result->operations / (2 * SCHEDULERS * WARP_SIZE * target->processors) / target->cycles_per_us;

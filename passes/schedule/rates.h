@@ -136,6 +136,7 @@
 #define FEW_WARPS_INTERVAL 0.378 // between instructions, over the warps that a scheduler can choose from
 #define KEPT_REGISTERS 0.63
 #define BALANCED_REGISTERS 3.0 // for each segment that a thread holds
+#define RAGGED_SLOWING 0.006   // for each further segment of a tile
 #define SCAN_REGISTERS 16.0
 #define PLAIN_SHARPNESS 2.74
 #define LAST_WAVE 0.152        // of a wave, as it drains unevenly

@@ -105,8 +105,10 @@ static void inherit_lengths(Survey *offset, const Survey *original) {
         length = fmax(length, range->share * original->extents[range->axis]);
   for (int i = 0; offset && i < offset->sites.count; i++)
     EACH (range, offset->sites.items[i].ranges)
-      if (range->is_loaded)
+      if (range->is_loaded) {
+        offset->ragged |= range->moves;
         *range = (Reach){range->axis, fmin(length / offset->extents[range->axis], 1), 0, 1, true};
+      }
 }
 
 static void weigh_offsets(Scheduler *scheduler, Form form) {

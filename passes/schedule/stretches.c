@@ -103,7 +103,7 @@ void build_totals(Balancer *balancer, const Write *like, bool only_if_alone) {
   if (only_if_alone)
     covers = expr_and(context, covers, at_most(context, previous_end, first));
   balancer->totals = NEW(context, Nest);
-  balancer->totals->is_mostly_idle = true;
+  balancer->totals->sporadic = balancer->stretch;
   balancer->owner = store_total(balancer, like, expr_select(context, covers, found, integer(balancer, -1)));
   balancer->owner->tensor->type = TYPE_I32;
   Exprs *reads = balancer->states = NEW_ARRAY(context, Exprs, folds.count);

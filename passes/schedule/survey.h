@@ -94,6 +94,7 @@ typedef struct {
   bool is_constant[MOST_AXES];
   AxisSet written, reduced, scanned, inside, whole, single, windowed;
   AxisSet hoists; // written axes that some reduction does not depend on, so that a loop over them saves work
+  AxisSet ragged; // axes whose points start their ranges together, and get their lengths from data
   int uneven;     // an axis, or -1
   bool is_balanced; // its loops over segments get two more beside them, mostly empty (balance.h)
   VECTOR(SharedAxes) shared_loops;

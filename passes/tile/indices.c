@@ -196,6 +196,8 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
     if ((*node)->op == OP_SELECT || (*node)->op == OP_MODULO)
       note_cases(context, indices, (*node)->operands[0]);
   }
+  if (nest->sporadic)
+    exprs_add_once(context, &indices->single, nest->sporadic);
   note_shared_loops(context, indices, nest);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;

@@ -12,7 +12,7 @@ typedef struct {
   Exprs written, reduced, scanned;
   Exprs inside;   // cannot go to the grid: scanned, or not shared by all writes
   Exprs whole;    // must be held whole: reduced, with a scan that depends on them
-  Exprs single;   // must have tiles of 1: scanned by a step that is not associative
+  Exprs single;   // must have tiles of 1: sporadic, or scanned by a step that is not associative
   Exprs windowed; // share a subscript with another index, are read at several offsets, or choose among a few
                   // cases
   Expr *uneven;   // a written index along which a reduction's range changes in length, or NULL

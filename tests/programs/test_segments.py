@@ -1,6 +1,7 @@
 """Ranges read from memory, of which the longest are shared among blocks."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -132,6 +133,19 @@ def test_dots_are_balanced_where_that_costs_little(tslc, terms):
     balanced = ["balance=1" in kernel for kernel in kernels(tslc, source(tslc, terms), 2**24, 128)]
     assert balanced == [False, True, False]
     assert len(kernels(tslc, source(tslc, terms), 2**16, 128)) < 3
+
+
+@pytest.mark.parametrize("terms", DOTS)
+def test_a_long_segment_holds_up_no_other_stretch(tslc, terms):
+    first, _, last = kernels(tslc, source(tslc, terms), 2**24, 128)
+    assert " stretch=1 " in first
+    assert " stretch=1 " in last
+
+
+def test_few_segments_share_a_tile_that_steps_to_its_longest(tslc):
+    main = kernels(tslc, source(tslc, "logsumexp"), 2**26)[-1]
+    assert "offsets=1" in main
+    assert int(re.search(r" i=(\d+)", main)[1]) <= 16
 
 
 def test_ranges_that_must_overlap_are_not_balanced_beside_dots(tslc):
