@@ -5,6 +5,7 @@
 #include "compiler/identity.h"
 #include "runtime/file.h"
 #include "runtime/report.h"
+#include "support/hash.h"
 #include "support/text.h"
 #include "support/vector.h"
 #include "tessel/cache.h"
@@ -88,9 +89,7 @@ static const char *whole_key(Context *context, const char *key) {
 }
 
 static const char *entry_path(Context *context, const char *folder, const char *key) {
-  uint64_t hash = 0xcbf29ce484222325U;
-  for (const char *c = key; *c; c++)
-    hash = (hash ^ (unsigned char)*c) * 0x100000001b3U;
+  uint64_t hash = hash_bytes(key, strlen(key));
   return format_string(context, "%s/%0*" PRIx64 ENTRY_SUFFIX, folder, HASH_DIGITS, hash);
 }
 

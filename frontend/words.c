@@ -1,5 +1,6 @@
 #include "frontend/words.h"
 
+#include "support/hash.h"
 #include "support/number.h"
 
 #include <string.h>
@@ -11,13 +12,6 @@ typedef struct WordSlot {
   size_t length;
   uint64_t hash;
 } WordSlot;
-
-static uint64_t hash_bytes(const unsigned char *bytes, size_t length) {
-  uint64_t hash = 0xCBF29CE484222325U;
-  for (size_t i = 0; i < length; i++)
-    hash = (hash ^ bytes[i]) * 0x100000001B3U;
-  return hash ^ (hash >> 32);
-}
 
 static WordSlot *find_slot(const Words *words, WordSlot key) {
   for (size_t at = key.hash;; at++) {
@@ -41,7 +35,8 @@ static void grow(Words *words) {
 const char *words_intern_bytes(Words *words, const void *bytes, size_t length) {
   if (2 * words->count >= words->capacity)
     grow(words);
-  WordSlot key = {bytes, length, hash_bytes(bytes, length)};
+  uint64_t hash = hash_bytes(bytes, length);
+  WordSlot key = {bytes, length, hash ^ (hash >> 32)}; // the low bits choose the slot
   WordSlot *slot = find_slot(words, key);
   if (!slot->word) {
     key.word = memcpy(allocate(words->context, length + 1), bytes, length);

@@ -2,6 +2,7 @@
 // disagree. Reading only guards the bounds of the file; validate.c judges what was read.
 #include "runtime/plan.h"
 #include "runtime/report.h"
+#include "support/hash.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -240,10 +241,7 @@ static void transfer_plan(Transfer *transfer, Plan *plan) {
 static const char format_magic[4] = {'T', 'S', 'L', 'M'};
 
 static uint64_t body_checksum(const unsigned char *bytes, size_t size) {
-  uint64_t hash = 0xcbf29ce484222325U;
-  for (size_t k = FORMAT_HEADER_BYTES; k < size; k++)
-    hash = (hash ^ bytes[k]) * 0x100000001b3U;
-  return hash;
+  return hash_bytes(bytes + FORMAT_HEADER_BYTES, size - FORMAT_HEADER_BYTES);
 }
 
 void plan_seal(void *bytes, size_t size) {
