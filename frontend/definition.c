@@ -59,6 +59,7 @@ static void fit_to_output(Frame *frame, Index *index, const Tensor *output, int 
   Context *context = frame->context;
   Symbol *symbol = index->symbol->symbol;
   Expr *size = output->shape.items[axis];
+  index->is_output_axis = true;
   take_extent(frame, index, size, output->name, index->binder->place);
   if (!same_extent(frame, symbol->extent, size))
     require_equal(frame, symbol->extent, size, index->binder->left->place,

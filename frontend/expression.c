@@ -168,7 +168,13 @@ static Operand joined(Expr *e, Operand left, Operand right) {
 static Operand lower_comparison(Frame *frame, Scope scope, const Node *node, Operand *last) {
   Context *context = frame->context;
   Operand left = {0}, so_far = {.expr = expr_bool(context, true)};
-  if (node->kind == NODE_CHAIN)
+  const Node *tried = frame->lowering->tried;
+  if (node == tried && node->kind == NODE_CHAIN)
+    return lower_comparison(frame, scope, other_reading(context, node), last);
+  if (node == tried)
+    return lower_expression(frame, scope, other_reading(context, node));
+  note_comparison(frame->lowering, node);
+  if (node->kind == NODE_CHAIN && (node->left != tried || tried->kind == NODE_CHAIN))
     so_far = lower_comparison(frame, scope, node->left, &left);
   else
     left = lower_expression(frame, scope, node->left);

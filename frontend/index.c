@@ -13,9 +13,14 @@ static void check_binder(Frame *frame, Scope scope, Nodes binders, int position)
   if (!hidden || hidden->kind == BOUND_FAILED || hidden->kind == BOUND_FUNCTION ||
       (hidden->tensor && (hidden->tensor->shape.count || hidden->position >= scope.op_names)))
     return;
-  if (refuse_at(frame, binder->place, "'%s' is %s, and cannot also be an index", binder->name, hidden->what))
+  if (!refuse_at(frame, binder->place, "'%s' is %s, and cannot also be an index", binder->name, hidden->what))
+    return;
+  Operand value = hidden->value;
+  if (value.expr && value.expr->kind == KIND_INTEGER && value.known <= KNOWN_FROM_SIZES)
     report_note(frame->context, hidden->name.place,
                 "it is defined here; an index with that extent is 'k < %s'", binder->name);
+  else
+    report_note(frame->context, hidden->name.place, "it is defined here; give the index another name");
 }
 
 static Expr *stated_extent(Frame *frame, Scope scope, const Node *node) {
@@ -53,12 +58,34 @@ Indices open_indices(Frame *frame, Scope *scope, Nodes binders) {
   return indices;
 }
 
+// Only the shortest axis keeps every read in range.
+static void refuse_two_extents(Frame *frame, const Index *index) {
+  Context *context = frame->context;
+  const Symbol *symbol = index->symbol->symbol;
+  const char *first = expr_string(context, symbol->extent);
+  if (!refuse_at(frame, index->other_use, "the index '%s' runs over %s in '%s', but over %s in '%s'",
+                 symbol->name, expr_string(context, index->other_extent), index->other_owner, first,
+                 index->first_owner))
+    return;
+  report_note(context, index->first_use, "here it runs over %s", first);
+  bool falls_short = index->is_output_axis && index->least_extent != symbol->extent;
+  report_note(
+      context, (Place){0},
+      "nothing is broadcast or clipped: give both axes the same size, or state the extent, '%s < %s'%s",
+      symbol->name, falls_short ? first : expr_string(context, index->least_extent),
+      falls_short ? ", and say with 'else' what lies beyond the shorter axis" : "");
+}
+
 bool close_indices(Frame *frame, Indices indices, int failures) {
   frame->lowering->open_indices -= indices.count;
   bool is_sound = frame->lowering->failures == failures, all_known = true;
   EACH (item, indices) {
     const Index *index = *item;
     const char *name = index->binder->name;
+    if (index->other_owner) {
+      refuse_two_extents(frame, index);
+      all_known = false;
+    }
     if (index->is_stated || index->first_owner)
       continue;
     all_known = false;
@@ -104,21 +131,20 @@ void take_extent(Frame *frame, Index *index, Expr *extent, const char *owner, Pl
   if (index->is_stated)
     return;
   if (!index->first_owner) {
-    symbol->extent = extent;
+    symbol->extent = index->least_extent = extent;
     index->first_owner = owner;
     index->first_use = place;
     return;
   }
   if (same_extent(frame, symbol->extent, extent))
     return;
-  const char *first = expr_string(context, symbol->extent), *second = expr_string(context, extent);
-  if (!refuse_at(frame, place, "the index '%s' runs over %s in '%s', but over %s in '%s'", symbol->name,
-                 second, owner, first, index->first_owner))
-    return;
-  report_note(context, index->first_use, "here it runs over %s", first);
-  report_note(context, (Place){0},
-              "nothing is broadcast or clipped: give both axes the same size, or state the extent, '%s < %s'",
-              symbol->name, first);
+  if (!index->other_owner) {
+    index->other_owner = owner;
+    index->other_use = place;
+    index->other_extent = extent;
+  }
+  if (proves(context, frame->facts, expr_binary(context, OP_LESS_EQUAL, extent, index->least_extent)))
+    index->least_extent = extent;
 }
 
 static Operand lower_subscript(Frame *frame, Scope scope, const Node *node) {

@@ -102,8 +102,11 @@ static Program *lower_body(Lowering *lowering, const Declaration *op, Bindings g
       STEPS_PER_OP + STEPS_PER_PARAMETER * (op->settings.count + op->inputs.count + op->outputs.count);
   Frame frame = frame_for(lowering, op, is_wide);
   Exprs sizes = lower_interface(&frame, given);
-  EACH (statement, op->body)
+  EACH (statement, op->body) {
     lower_statement(&frame, *statement);
+    if (lowering->tried && lowering->failures)
+      return NULL;
+  }
   EACH (binding, frame.bindings) {
     if ((*binding)->function)
       check_function(&frame, (Scope){op, (*binding)->position, NULL}, (*binding)->function);
@@ -180,13 +183,36 @@ static void make_names_unique(Context *context, Words *words, Program *program) 
   }
 }
 
+static Lowering start_lowering(Context *context, const Unit *unit, Table *reported, bool is_checking) {
+  const Expr *newest = expr_index(context, "", expr_integer(context, 0));
+  return (Lowering){.context = context,
+                    .unit = unit,
+                    .reported = reported,
+                    .newest_id = newest->id,
+                    .is_checking = is_checking};
+}
+
+// Reports each comparison of the op that would be valid inside the reduction before it, too.
+static bool has_one_reading(Lowering *lowering, const Declaration *op, Bindings given) {
+  Frame frame = frame_for(lowering, op, false);
+  int failures = lowering->failures;
+  EACH (comparison, lowering->two_way) {
+    Lowering trial = start_lowering(lowering->context, lowering->unit, NULL, lowering->is_checking);
+    trial.tried = *comparison;
+    if (lower_op(&trial, op, given, false))
+      refuse_comparison(&frame, *comparison);
+  }
+  return lowering->failures == failures;
+}
+
 // Returns NULL if failed.
 static Program *lower_entry(Lowering *lowering, const Entry *entry, Choices choices) {
   Bindings given = {0};
   if (!lower_choices(lowering->context, lowering->unit, entry, choices, &given))
     return NULL;
-  Program *program = lower_op(lowering, entry_op(lowering->unit, entry), given, false);
-  if (!program)
+  const Declaration *op = entry_op(lowering->unit, entry);
+  Program *program = lower_op(lowering, op, given, false);
+  if (!program || !has_one_reading(lowering, op, given))
     return NULL;
   program->name = entry->name;
   program->precision = entry->precision;
@@ -198,15 +224,6 @@ static Program *lower_entry(Lowering *lowering, const Entry *entry, Choices choi
   }
   make_names_unique(lowering->context, lowering->unit->words, program);
   return program;
-}
-
-static Lowering start_lowering(Context *context, const Unit *unit, Table *reported, bool is_checking) {
-  const Expr *newest = expr_index(context, "", expr_integer(context, 0));
-  return (Lowering){.context = context,
-                    .unit = unit,
-                    .reported = reported,
-                    .newest_id = newest->id,
-                    .is_checking = is_checking};
 }
 
 static Program *lower_or_stop(Context *context, const Unit *unit, const Entry *entry, Choices choices,

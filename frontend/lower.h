@@ -19,6 +19,11 @@ typedef struct {
   bool is_stated;
   Place first_use;         // where it took its extent from an axis
   const char *first_owner; // the tensor of that axis; NULL while it has no extent
+  bool is_output_axis;     // so that it can have no other extent
+  // The first axis of another size where it stands alone, if any, and the shortest of all its axes.
+  Place other_use;
+  const char *other_owner;
+  Expr *other_extent, *least_extent;
 } Index;
 
 typedef struct {
@@ -68,10 +73,12 @@ typedef struct {
   Table *reported;     // places that already have an error
   VECTOR(Place) calls; // of the functions and ops being expanded
   int depth, open_indices, steps, newest_id;
-  int failures;         // counts each failed value that is met, reported or not
-  bool is_checking;     // sizes that only -D could give are then no fault
-  bool is_wide;         // some op has asked for f64
-  int differentiations; // how many gradients the op being lowered lies under
+  int failures;                 // counts each failed value that is met, reported or not
+  bool is_checking;             // sizes that only -D could give are then no fault
+  bool is_wide;                 // some op has asked for f64
+  int differentiations;         // how many gradients the op being lowered lies under
+  VECTOR(const Node *) two_way; // the comparisons that come straight after a reduction
+  const Node *tried;            // the one that is being read the other way, to see if that fails; or NULL
 } Lowering;
 
 typedef struct {
@@ -143,6 +150,14 @@ Expr *as_number(Context *context, Expr *e);
 // Reports a kind that the type cannot hold without a cast; else widens to the type's kind. NULL if failed.
 Expr *convert_for_store(Frame *frame, Expr *e, Type type, const char *name, Place place);
 
+// readings.c: comparisons that come straight after a reduction.
+
+// Adds a comparison, or the last link of a chain, to `two_way` if it is such.
+void note_comparison(Lowering *lowering, const Node *comparison);
+// What stands in its place if the reduction takes it in.
+const Node *other_reading(Context *context, const Node *comparison);
+void refuse_comparison(Frame *frame, const Node *comparison);
+
 // function.c: calls inside expressions.
 
 Operand lower_call(Frame *frame, Scope scope, const Node *node);
@@ -163,7 +178,8 @@ void builtin_offer(Nearest *nearest);
 typedef VECTOR(Index *) Indices;
 // Adds the indices to `scope`.
 Indices open_indices(Frame *frame, Scope *scope, Nodes binders);
-// Returns false if one has no extent, which is reported unless failures have grown since `failures`.
+// Returns false if one has two extents, or none, which is reported unless failures have grown since
+// `failures`.
 bool close_indices(Frame *frame, Indices indices, int failures);
 // Makes the indices' final symbols, with the extents that were found, and puts them into `roots`.
 Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count);

@@ -11,6 +11,8 @@ Operand failed_value(Frame *frame) {
 bool refuse_at(Frame *frame, Place place, const char *format, ...) {
   Lowering *lowering = frame->lowering;
   lowering->failures++;
+  if (lowering->tried)
+    return false;
   if (place.source) {
     const char *key = place.source->text + place.offset;
     if (table_get(lowering->reported, key))

@@ -201,6 +201,12 @@ static bool starts_with_second(const Expr *e) {
          (left->op == OP_CONSTANT || (right->op == e->op && left->op != e->op && !info->gives_bool));
 }
 
+static bool ends_with_reduction(Expr *e) {
+  while (e->count == 2 && op_info(e->op)->sign)
+    e = as_written(e, !starts_with_second(e));
+  return e->op == OP_REDUCE;
+}
+
 static void write_operator(Writer *writer, Expr *e) {
   const OpInfo *info = op_info(e->op);
   Precedence own = info->precedence, tighter = (Precedence)(own + 1);
@@ -211,7 +217,10 @@ static void write_operator(Writer *writer, Expr *e) {
   }
   int first = starts_with_second(e);
   Expr *left = as_written(e, first), *right = as_written(e, 1 - first);
-  write_expr(writer, left, own == PRECEDENCE_COMPARISON || own == PRECEDENCE_POWER ? tighter : own);
+  if (own == PRECEDENCE_COMPARISON)
+    write_expr(writer, left, ends_with_reduction(left) ? PRECEDENCE_PRIMARY : tighter);
+  else
+    write_expr(writer, left, own == PRECEDENCE_POWER ? tighter : own);
   text_print(writer->text, " %s ", info->sign);
   write_expr(writer, right, tighter);
 }

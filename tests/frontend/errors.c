@@ -73,6 +73,18 @@ static const Fault in_bodies[] = {
     {"Y[i] = max[k] A[i,k] * 4", 8, "two ways", "'max[k] (A[i,k] * 4)'"},
     {"Y[i] = sum[k] A[i,k] % 2", 8, "two ways", "parentheses"},
     {"Y[i] = 3 * B[i - 1] else 1 / N", 12, "after a fallback", "'(B[i - 1] else 1) / N'"},
+    {"Y[i] = sum[j] B[j] == i", 8, "two ways", "'sum[j] (B[j] == i)' or '(sum[j] B[j]) == i'"},
+    {"Y[i] = 2 * (1 - max[k] A[i,k] > s)", 17, "two ways", "'max[k] (A[i,k] > s)' or '(max[k] A[i,k]) > s'"},
+    {"t[i] = mean[k] A[i,k] * s != 0  Y[i] = t[i]", 8, "two ways", "'mean[k] (A[i,k] * s != 0)'"},
+    {"fn hit(i) = argmax[k] A[i,k] <= 2  Y[i] = hit(i)", 13, "two ways", "'(argmax[k] A[i,k]) <= 2'"},
+    {"Y[i] = sum[j] sum[k] A[i,k] * B[j] >= 1", 15, "two ways", "'sum[k] (A[i,k] * B[j] >= 1)'"},
+    {"Y[i] = where(sum[j] B[j] == i > 0, 1, 2)", 14, "two ways", "'sum[j] (B[j] == i)'"},
+    {"Y[i] = where(0 < sum[j] B[j] == i, 1, 2)", 18, "two ways", "'(sum[j] B[j]) == i'"},
+    {"Y[i] = where(any[j] (B[j] > 0) == (s > 0), 1, 2)", 14, "two ways", "'any[j] ((B[j] > 0) == (s > 0))'"},
+    {"t[j < K + 2] = j  u[j < K + 1] = j  Y[i] = sum[k] t[k] * u[k] * A[i,k]", 60, "runs over K + 1",
+     "'k < K'"},
+    {"t[j < M + 1] = j  Y[i] = t[i]", 28, "runs over M + 1", "'i < M'"},
+    {"t[j < M - 1] = j  Y[i] = t[i]", 28, "runs over", "'i < M', and say with 'else'"},
     {"Y[i] = sum[k if k <= i & k < 3] A[i,k]", 22, "'&' binds more tightly", "'and'"},
     {"Y[i] += A[i,k]", 6, "'+=' is not an operator", "sum[k]"},
     {"Y[i] = i > 0 && i < 2", 14, "'&&'", "write 'and'"},
@@ -110,6 +122,24 @@ static void expect_fault(Context *context, const char *source, int line, const F
 TEST_EACH(a_fault_in_a_body_gets_one_error, COUNT_OF(in_bodies)) {
   Context *context = test_context();
   expect_fault(context, format_string(context, "%s%s\n}\n", head, in_bodies[_i].source), 3, &in_bodies[_i]);
+}
+
+// Each would be an error if the reduction took the comparison in.
+static const char *const with_one_reading[] = {
+    "Y[i] = where(sum[j] B[j] > 0, 1, 2)",
+    "Y[i] = where(0 < sum[j] B[j] <= 5, 1, 2)",
+    "Y[i] = where((sum[j] B[j] > 0) & (max[j] B[j] < 9), 1, 2)",
+    "Y[i] = sum[j if sum[k] A[i,k] > B[j]] 1",
+    "Y[i] = not max[j] B[j] > i",
+    "t[i] = sum[k] A[i,k] > 0  Y[i] = where(t[i], 1, 2)",
+    "t[i]: bool = sum[k] A[i,k] > 0  Y[i] = t[i]",
+    "fn full(i) = min[k] A[i,k] > 0  Y[i] = where(full(i), 1, 2)",
+    "Y[i] = i < sum[j] B[j]",
+};
+
+TEST_EACH(a_comparison_after_a_reduction_stands_where_it_has_one_reading, COUNT_OF(with_one_reading)) {
+  Context *context = test_context();
+  ck_assert(lower_source(context, format_string(context, "%s%s\n}\n", head, with_one_reading[_i]), "f", ""));
 }
 
 #define ONE "op f(X: f32[N], I: i32[N]) -> (Y: f32) { Y = 1 } "
