@@ -1,5 +1,5 @@
 // Dots on each unit. Rows, columns and batch are each one number over their axes, as DotShape lists them.
-#include "codegen/generator.h"
+#include "codegen/promote.h"
 
 typedef struct {
   Generator *generator;
@@ -46,7 +46,11 @@ static const char *operand_type(Type type) {
 }
 
 static const char *sum_type(const Dot *dot) {
-  return dot->s->target->tensor.type == TYPE_I32 ? "s32" : "f32";
+  return dot->s->value->kind == KIND_FLOAT ? "f32" : "s32";
+}
+
+static LLVMTypeRef sum_register(const Dot *dot) {
+  return register_type(dot->generator, dot->s->value->kind == KIND_FLOAT ? TYPE_F32 : TYPE_I32);
 }
 
 static Dot tensor_dot(Generator *generator, const Statement *s) {
@@ -66,8 +70,8 @@ static Dot tensor_dot(Generator *generator, const Statement *s) {
       generator, scalar_digit(generator, generator->warp, group * s->dot.row_ways, s->dot.column_ways),
       dot.columns);
   dot.count = layout_registers(s->layout);
-  dot.sums = s->accumulates ? tile_values(generator, s->target, &dot.count)
-                            : NEW_ARRAY(generator->context, LLVMValueRef, dot.count);
+  dot.sums = s->accumulates && !s->dot.run ? tile_values(generator, s->target, &dot.count)
+                                           : NEW_ARRAY(generator->context, LLVMValueRef, dot.count);
   if (dot.operands[0]->layout)
     dot.fragments = tile_values(generator, dot.operands[0], &dot.fragment_count);
   return dot;
@@ -91,20 +95,28 @@ static LLVMValueRef descriptor(const Dot *dot, int side, int batch, int row, int
                          LLVMBuildZExt(generator->builder, start, generator->emitter->i64, ""), high);
 }
 
-static void issue_wgmma(const Dot *dot, int batch, int repeat, int step) {
+// The wgmmas that are committed together: some steps of the sum, for some of the accumulator's registers.
+typedef struct {
+  int first_step, end_step;
+  int first, count; // registers
+  bool accumulates; // in its first step
+} Group;
+
+// Into the accumulator's registers from `first` on.
+static void issue_wgmma(const Dot *dot, int first, int columns, int step, bool keeps) {
   Generator *generator = dot->generator;
-  int count = dot->columns / 2, block = batch * dot->repeats + repeat, used = dot->fragments ? 4 : 1;
-  bool keeps = dot->s->accumulates || step > 0;
+  int count = columns / 2, block = first / (dot->columns / 2), used = dot->fragments ? 4 : 1;
+  int batch = block / dot->repeats, repeat = block % dot->repeats;
   LLVMValueRef operands[6];
   for (int i = 0; i < used; i++)
     operands[i] = dot->fragments ? dot->fragments[4 * (block * dot->steps + step) + i]
                                  : descriptor(dot, 0, batch, 64 * repeat, step);
-  operands[used] = descriptor(dot, 1, batch, 0, step);
+  operands[used] = descriptor(dot, 1, batch, 2 * first % dot->columns, step);
   operands[used + 1] = LLVMConstInt(generator->emitter->i1, keeps, false);
   Text text = {.context = generator->context};
-  text_print(&text, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s %s, ", dot->columns, dot->step,
-             sum_type(dot), operand_type(dot->operands[0]->tensor.type),
-             operand_type(dot->operands[1]->tensor.type), operand_list(generator, 0, count));
+  text_print(&text, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s %s, ", columns, dot->step, sum_type(dot),
+             operand_type(dot->operands[0]->tensor.type), operand_type(dot->operands[1]->tensor.type),
+             operand_list(generator, 0, count));
   if (dot->fragments)
     text_print(&text, "%s", operand_list(generator, count, 4));
   else
@@ -117,32 +129,74 @@ static void issue_wgmma(const Dot *dot, int batch, int repeat, int step) {
   if (dot->bits == 8 && dot->s->value->kind != KIND_FLOAT &&
       dot->operands[0]->tensor.type != dot->operands[1]->tensor.type)
     generator->emitter->ptx_version = (int)larger(generator->emitter->ptx_version, 84);
-  inline_ptx(generator, text_string(&text), register_type(generator, dot->s->target->tensor.type),
-             dot->sums + (ptrdiff_t)block * count, count, keeps, operands, used + 2, true);
+  inline_ptx(generator, text_string(&text), sum_register(dot), dot->sums + first, count, keeps, operands,
+             used + 2, true);
 }
 
 // Registers pass through the fence, so that LLVM cannot move their writes past it.
-static void generate_wgmma(Dot *dot) {
+static void issue_group(const Dot *dot, Group group) {
   Generator *generator = dot->generator;
-  if (dot->fragments)
-    inline_ptx(generator, "", NULL, dot->fragments, dot->fragment_count, true, NULL, 0, true);
-  inline_ptx(generator, "wgmma.fence.sync.aligned;", NULL, dot->sums, dot->s->accumulates ? dot->count : 0,
-             true, NULL, 0, true);
-  for (int step = 0; step < dot->steps; step++)
-    for (int batch = 0; batch < dot->batches; batch++)
-      for (int repeat = 0; repeat < dot->repeats; repeat++)
-        issue_wgmma(dot, batch, repeat, step);
+  int columns = (int)common_divisor(dot->columns, 2 * group.count);
+  inline_ptx(generator, "wgmma.fence.sync.aligned;", NULL, dot->sums + group.first,
+             group.accumulates ? group.count : 0, true, NULL, 0, true);
+  for (int step = group.first_step; step < group.end_step; step++)
+    for (int first = group.first; first < group.first + group.count; first += columns / 2)
+      issue_wgmma(dot, first, columns, step, group.accumulates || step > group.first_step);
   effect(generator, "wgmma.commit_group.sync.aligned;", NULL, 0);
 }
 
+static void wait_for_groups(Generator *generator, int left) {
+  effect(generator, format_string(generator->context, "wgmma.wait_group.sync.aligned %d;", left), NULL, 0);
+}
+
+// Call after the wait. The registers pass through a statement with effects, so that no use moves before it.
+static void land(Generator *generator, const PartialSums *sums) {
+  inline_ptx(generator, "", NULL, sums->values, sums->count, true, NULL, 0, true);
+  promote(generator, sums);
+}
+
+// Each slice of each run is awaited and promoted here, but for the last, which is left to the dot's wait.
+static void issue_in_runs(const Dot *dot) {
+  Generator *generator = dot->generator;
+  const Statement *s = dot->s;
+  PartialSums *sums = NEW(generator->context, PartialSums);
+  *sums = partial_sums_of(generator, s);
+  sums->count /= dot_slices(&s->dot, axes_size(s->dot.rows) * dot->batches, axes_size(s->dot.columns),
+                            s->target->tensor.type);
+  for (int step = 0, run = s->dot.run / dot->step; step < dot->steps; step += run)
+    for (int first = 0; first < dot->count; first += sums->count) {
+      if (step || first) {
+        wait_for_groups(generator, 0);
+        land(generator, sums);
+      }
+      issue_group(dot, (Group){step, (int)smaller(step + run, dot->steps), first, sums->count, false});
+      sums->values = dot->sums + first;
+      sums->first = first;
+      sums->accumulates = s->accumulates || step > 0;
+    }
+  table_set(generator->context, &generator->partial_sums, s->target, sums);
+}
+
+static void generate_wgmma(const Dot *dot) {
+  Generator *generator = dot->generator;
+  if (dot->fragments)
+    inline_ptx(generator, "", NULL, dot->fragments, dot->fragment_count, true, NULL, 0, true);
+  if (dot->s->dot.run) {
+    issue_in_runs(dot);
+    return;
+  }
+  issue_group(dot, (Group){0, dot->steps, 0, dot->count, dot->s->accumulates});
+  set_tile(generator, dot->s->target, dot->sums);
+}
+
 void generate_wait(Generator *generator, const Statement *s) {
-  effect(generator, format_string(generator->context, "wgmma.wait_group.sync.aligned %d;", s->count), NULL,
-         0);
+  wait_for_groups(generator, s->count);
   EACH (tile, s->tiles) {
-    int count = 0;
-    LLVMValueRef *values = tile_values(generator, *tile, &count);
-    inline_ptx(generator, "", NULL, values, count, true, NULL, 0, true);
-    set_tile(generator, *tile, values);
+    PartialSums whole = {.target = *tile}, *partial = table_get(&generator->partial_sums, *tile);
+    if (!partial)
+      whole.values = tile_values(generator, *tile, &whole.count);
+    land(generator, partial ? partial : &whole);
+    table_set(generator->context, &generator->partial_sums, *tile, NULL);
   }
 }
 
@@ -173,7 +227,7 @@ static void load_matrices(const Dot *dot, int side, int batch, int first, int st
 static void issue_mma(const Dot *dot, const LLVMValueRef *rows, const LLVMValueRef *columns,
                       LLVMValueRef *sums) {
   Generator *generator = dot->generator;
-  LLVMTypeRef type = register_type(generator, dot->s->target->tensor.type);
+  LLVMTypeRef type = sum_register(dot);
   LLVMValueRef operands[10] = {rows[0], rows[1], rows[2], rows[3], columns[0], columns[1]};
   for (int i = 0; i < 4; i++)
     operands[6 + i] = sums[i] ? sums[i] : LLVMConstNull(type);
@@ -253,17 +307,33 @@ static void generate_fma(Generator *generator, const Statement *s) {
   end_loop(generator, loop, NULL);
 }
 
+static void generate_mma(const Dot *dot) {
+  for (int batch = 0; batch < dot->batches; batch++)
+    for (int step = 0; step < dot->steps; step++)
+      mma_step(dot, batch, step);
+  PartialSums sums = partial_sums_of(dot->generator, dot->s);
+  sums.values = dot->sums;
+  sums.accumulates = dot->s->accumulates && dot->s->dot.run;
+  promote(dot->generator, &sums);
+}
+
+// These sums have the target's own type, so they need registers of their own only to be weighted.
+static void generate_weighted_fma(Generator *generator, const Statement *s) {
+  Statement alone = *s;
+  alone.accumulates = false;
+  PartialSums sums = partial_sums_of(generator, s);
+  LLVMValueRef *totals = tile_values(generator, s->target, &sums.count);
+  generate_fma(generator, &alone);
+  sums.values = tile_values(generator, s->target, &sums.count);
+  set_tile(generator, s->target, totals);
+  promote(generator, &sums);
+}
+
 void generate_dot(Generator *generator, const Statement *s) {
   if (s->dot.unit == UNIT_FMA) {
-    generate_fma(generator, s);
+    (s->weight ? generate_weighted_fma : generate_fma)(generator, s);
     return;
   }
   Dot dot = tensor_dot(generator, s);
-  if (s->dot.unit == UNIT_WGMMA)
-    generate_wgmma(&dot);
-  else
-    for (int batch = 0; batch < dot.batches; batch++)
-      for (int step = 0; step < dot.steps; step++)
-        mma_step(&dot, batch, step);
-  set_tile(generator, s->target, dot.sums);
+  (s->dot.unit == UNIT_WGMMA ? generate_wgmma : generate_mma)(&dot);
 }

@@ -377,11 +377,9 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
     results[0] = evaluate_leaf(generator, e);
   else if (e->op == OP_READ)
     evaluate_read(frame, e, results);
-  else if (e->op == OP_EXP_BELOW)
-    evaluate_exp_below(frame, e, results);
-  else if (on_integers
-               ? !evaluate_integer(frame, count, e, results)
-               : !((e->op == OP_ADD || e->op == OP_SUBTRACT) && evaluate_fused(frame, count, e, results)))
+  else if (on_integers                               ? !evaluate_integer(frame, count, e, results)
+           : e->op == OP_ADD || e->op == OP_SUBTRACT ? !evaluate_fused(frame, count, e, results)
+                                                     : !evaluate_exp_below(frame, e, results))
     evaluate_operation(frame, count, e, results);
 }
 

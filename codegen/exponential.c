@@ -2,6 +2,7 @@
 #include "codegen/generator.h"
 
 #include <float.h>
+#include <math.h>
 
 #define LOG2_E 1.4426950408889634
 // Below this, rounding top * scale costs no more than rounding the scores did.
@@ -83,7 +84,12 @@ static int common_factor(const Generator *generator, const Expr *e) {
   return -1;
 }
 
-void evaluate_exp_below(Frame *frame, Expr *e, Scalar *results) {
+static LLVMValueRef product_plus(Generator *generator, LLVMValueRef a, LLVMValueRef b, int addend) {
+  return multiply_add(generator, KIND_FLOAT, a, b, addend ? real(generator, addend) : NULL);
+}
+
+// Gives 2^lift times the exponential.
+static void evaluate_lifted(Frame *frame, Expr *e, int lift, Scalar *results) {
   Generator *generator = frame->generator;
   Type type = generator->kernel->float_type;
   Expr *x = e->operands[0];
@@ -103,10 +109,28 @@ void evaluate_exp_below(Frame *frame, Expr *e, Scalar *results) {
   LLVMValueRef scale = times_factor(generator, &powers, real(generator, powers.scale));
   for (int r = 0; r < frame->count; r++) {
     LLVMValueRef power =
-        folds ? multiply_add(generator, KIND_FLOAT, powers.xs[r], scale,
-                             operation(generator, OP_MULTIPLY, tops[r], real(generator, -powers.scale)))
-              : operation(generator, OP_MULTIPLY, operation(generator, OP_SUBTRACT, powers.xs[r], tops[r]),
-                          scale);
+        folds
+            ? multiply_add(generator, KIND_FLOAT, powers.xs[r], scale,
+                           product_plus(generator, tops[r], real(generator, -powers.scale), lift))
+            : product_plus(generator, operation(generator, OP_SUBTRACT, powers.xs[r], tops[r]), scale, lift);
     results[r] = scalar_of(generator, operation(generator, type == TYPE_F32 ? OP_EXP2 : OP_EXP, power, NULL));
   }
+}
+
+static bool is_power_of_two(const Expr *e) {
+  return e->op == OP_CONSTANT && e->real > 0 && e->real == ldexp(1, ilogb(e->real));
+}
+
+bool evaluate_exp_below(Frame *frame, Expr *e, Scalar *results) {
+  if (e->op == OP_EXP_BELOW) {
+    evaluate_lifted(frame, e, 0, results);
+    return true;
+  }
+  for (int side = 0; side < 2 && e->op == OP_MULTIPLY && frame->generator->kernel->float_type == TYPE_F32;
+       side++)
+    if (e->operands[side]->op == OP_EXP_BELOW && is_power_of_two(e->operands[!side])) {
+      evaluate_lifted(frame, e->operands[side], ilogb(e->operands[!side]->real), results);
+      return true;
+    }
+  return false;
 }

@@ -39,6 +39,7 @@ typedef struct {
   LLVMBasicBlockRef entry;           // takes variables and arguments
   VECTOR(LLVMValueRef) placeholders; // one for each of the launch's arguments
   Table arguments, bindings, registers, maps, rounds;
+  Table partial_sums; // for each tile, those of its dot in flight
   Numbering numbering;
   RingState *rings, *fillings; // a role that does both is further on in filling than in reading
   Scalar lane, warp;           // the warp counts from the first of its role, through all the blocks of a tile
@@ -128,7 +129,8 @@ LLVMValueRef *tile_values(Generator *generator, const Tile *tile, int *count);
 void set_tile(Generator *generator, const Tile *tile, const LLVMValueRef *values);
 
 // exponential.c
-void evaluate_exp_below(Frame *frame, Expr *e, Scalar *results);
+// False unless `e` is such an exponential, or one times a power of two, which costs no more.
+bool evaluate_exp_below(Frame *frame, Expr *e, Scalar *results);
 
 // address.c. Addresses count bytes, or half bytes for 4-bit types.
 typedef struct {

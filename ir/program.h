@@ -25,6 +25,7 @@ struct Tensor {
   bool recurrent;
   unsigned
       origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
+  unsigned steep_axes; // of a stored value: a bit for each axis along which it is steep (algebra/range.h)
   Exprs shape;
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
   Place place;

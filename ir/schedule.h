@@ -39,7 +39,7 @@ typedef enum {
   KNOB_PREFETCH,   // 1: the computing warps make their own copies, and so have all the registers
   KNOB_LAZY,       // 1: a warp rescales a dot's sums only in the steps where one of its factors is not 1
   KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
-  KNOB_FLATTEN,    // 1: the largest contraction reads copies in its own type, with its summed indices as one
+  KNOB_FLATTEN,    // 1: dots read copies in their own types: scaled, or with the summed indices as one
   KNOB_OFFSETS,    // 1: a range with two moving ends is walked by the offset from its start
   KNOB_HOIST,      // 1: factors that change only between blocks of a summed index leave a sum over each block
   KNOB_PARTS,      // blocks among which the split index is divided

@@ -115,7 +115,7 @@ Exprs statement_lanes(Context *context, const Kernel *kernel, const Statement *s
 Exprs statement_reads(Context *context, const Statement *statement) {
   Table seen = {0};
   Exprs nodes = {0}, reads = {0};
-  Expr *const roots[] = {statement->value, statement->condition};
+  Expr *const roots[] = {statement->value, statement->condition, statement->weight};
   for (int i = 0; i < COUNT_OF(roots); i++)
     if (roots[i])
       expr_collect(context, roots[i], &seen, &nodes);
@@ -138,6 +138,16 @@ bool statement_touches(Context *context, const Statement *statement, const Tile 
     if (statement_touches(context, *inner, tile))
       return true;
   return false;
+}
+
+int dot_slices(const DotShape *dot, int rows, int columns, Type sum_type) {
+  enum { INSTRUCTION_ROWS = 64, MOST_REGISTERS = 200, WIDEST_SWIZZLE = 64 };
+  if (!dot->run || dot->unit != UNIT_WGMMA)
+    return 1;
+  int instructions = rows / dot->row_ways / INSTRUCTION_ROWS;
+  columns /= dot->column_ways;
+  bool is_tight = instructions * columns / 2 * (1 + type_bits(sum_type) / 32) > MOST_REGISTERS;
+  return is_tight && (instructions % 2 == 0 || columns % (2 * WIDEST_SWIZZLE) == 0) ? 2 : 1;
 }
 
 bool combines_along(const Statement *s, const Expr *axis) {

@@ -79,6 +79,9 @@ typedef struct {
   Exprs rows, columns, batch;
   DotUnit unit;
   int row_ways, column_ways; // of warps; of groups of warps for wgmma
+  // If not 0, the tensor cores sum at most this many terms, in registers of their own. Each such partial sum
+  // is then promoted: added to the target by ordinary arithmetic.
+  int run;
 } DotShape;
 
 struct Statement {
@@ -93,6 +96,7 @@ struct Statement {
   bool deferred;
   bool narrows;  // of a dot: its operands suit the tensor cores; of a store: its private sums have 32 bits
   bool backward; // of a scan
+  Expr *weight;  // of a dot that promotes: what each partial sum is multiplied by, or NULL
   Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
   DotShape dot;
   Block body;
@@ -151,6 +155,10 @@ static inline bool has_private_sums(const Statement *s) {
 static inline int private_sum_bytes(const Statement *s) {
   return s->narrows ? 4 : type_bits(s->other->tensor->type) / 8;
 }
+
+// A wgmma dot that promotes takes its sums in one slice, or in two where partial sums of all its registers
+// would not fit beside the totals. `rows` counts those of every batch.
+int dot_slices(const DotShape *dot, int rows, int columns, Type sum_type);
 
 bool is_streamed(const Kernel *kernel, const Tensor *tensor);
 

@@ -49,6 +49,8 @@ static void print_dot(Printer *printer, const DotShape *dot) {
   print_names(printer, " columns", dot->columns);
   if (dot->batch.count)
     print_names(printer, " batch", dot->batch);
+  if (dot->run)
+    text_print(text, " run %d", dot->run);
   if (dot->row_ways)
     text_print(text, " unit %s %d %d", units[dot->unit], dot->row_ways, dot->column_ways);
 }
@@ -92,6 +94,7 @@ static void print_statement(Printer *printer, const Statement *s, int depth) {
   print_operand(printer, "value", s->value);
   print_operand(printer, "other", s->other);
   print_operand(printer, "condition", s->condition);
+  print_operand(printer, "weight", s->weight);
   print_flag(text, "accumulates", s->accumulates);
   print_flag(text, "deferred", s->deferred);
   print_flag(text, "narrows", s->narrows);

@@ -37,6 +37,14 @@ static void check_shapes(Verifier *verifier, const Statement *s) {
            "neither keeps nor reduces a lane");
 }
 
+static void check_promotion(Verifier *verifier, const Statement *s) {
+  enum { DEEPEST_INSTRUCTION = 32 };
+  expect(verifier, s, s->dot.run % DEEPEST_INSTRUCTION == 0, "has a run that is no multiple of 32");
+  expect(verifier, s,
+         !s->weight || (s->dot.run && s->weight->kind == KIND_FLOAT && s->value->kind == KIND_FLOAT),
+         "has a weight, but no partial sums of floats");
+}
+
 static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
   if (s->target)
     expect(verifier, s, !s->target->layout != !s->target->shared, "writes a tile that has no place");
@@ -70,7 +78,9 @@ static void check_statement(Verifier *verifier, const Statement *s) {
   check_scope(verifier, s, s->value, is_uniform);
   check_scope(verifier, s, s->other, is_uniform);
   check_scope(verifier, s, s->condition, is_uniform);
+  check_scope(verifier, s, s->weight, is_uniform);
   check_shapes(verifier, s);
+  check_promotion(verifier, s);
   Exprs reads = statement_reads(context, s);
   EACH (read, reads)
     expect(verifier, s, !tile_read_by(*read) || table_get(&verifier->written, tile_read_by(*read)),

@@ -4,9 +4,10 @@
 
 #include "ir/program.h"
 
-// The type that a factor of a contraction may be rounded to: bf16, f16, or else the program's float type.
-// It sees through stored intermediates that have no declared type. A plain read of a narrow tensor, or a
-// cast, needs no rounding, so it has its type at every precision.
+// The type to whose precision a factor of a contraction may be rounded: bf16, f16, or else the program's
+// float type. Whether f16 also has the range for it is another question (range.h). It sees through stored
+// intermediates that have no declared type. A plain read of a narrow tensor, or a cast, needs no rounding, so
+// it has its type at every precision.
 Type narrow_type(Context *context, const Program *program, Expr *factor);
 
 // A bit for each narrow float type that the value of `e` is computed from, as in Tensor.origins.

@@ -167,7 +167,8 @@ static bool wastes_sectors(Assigner *assigner, const Statement *s, Expr *read) {
 }
 
 static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
-  Exprs reads = statement_reads(assigner->context, s);
+  // A dot's operands have places of their own.
+  Exprs reads = statement_reads(assigner->context, s->weight ? &(Statement){.weight = s->weight} : s);
   EACH (read, reads) {
     const Tile *tile = tile_read_by(*read);
     if (tile && tile->layout && !layouts_agree(tile->layout, s->layout, tile->axes))
@@ -189,7 +190,7 @@ static Block lay_out_block(Assigner *assigner, Block block) {
   EACH (statement, block) {
     Statement *s = *statement;
     s->body = lay_out_block(assigner, s->body);
-    if (computes(s)) {
+    if (computes(s) || s->weight) {
       s->layout = s->layout ? s->layout : statement_layout(assigner, s);
       convert_reads(assigner, &result, s);
     }

@@ -67,7 +67,7 @@ static Block *stream_of_dots(Statement *s) {
       if (inner)
         return NULL;
       inner = *statement;
-    } else if (is_asynchronous(t) && t->accumulates && tile_read_by(t->value)->shared) {
+    } else if (is_asynchronous(t) && t->accumulates && !t->dot.run && tile_read_by(t->value)->shared) {
       has_dots = true;
     } else if (t->ring && t->ring->stages > 1) {
       has_rings = true;

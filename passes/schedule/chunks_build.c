@@ -1,6 +1,7 @@
 // Rewrites the nests of a loop over chunks. In each, index = step * length + inner.
 #include "ir/algebra.h"
 #include "passes/algebra/narrow.h"
+#include "passes/algebra/range.h"
 #include "passes/algebra/ready.h"
 #include "passes/algebra/terms.h"
 #include "passes/schedule/chunks.h"
@@ -54,6 +55,7 @@ static Write write_for(Builder *builder, const Nest *nest, Expr *reduction, cons
       format_string(context, "%s.%s%d", LAST(nest->writes).tensor->name, word, builder->serial++);
   write.tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, types[reduction->kind], shape);
   write.tensor->origins = narrow_origins(context, reduction);
+  write.tensor->steep_axes = steep_axes(context, reduction, write.subscripts);
   return write;
 }
 

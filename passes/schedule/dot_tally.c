@@ -1,6 +1,7 @@
 #include "passes/schedule/dot_tally.h"
 
 #include "passes/machine/machine.h"
+#include "passes/tile/dot_types.h"
 
 #include <math.h>
 
@@ -68,6 +69,12 @@ static bool has_computed_rows(const Model *model) {
   return false;
 }
 
+// A thread finds the largest of its `share` of an operand, trades it with its neighbours in each row, and
+// scales the share. Four lanes hold a row.
+static void tally_scaling(Tally *tally, double rounds, double share, int depth) {
+  tally->loop_instructions += rounds * (2 * share + SCALED_ROW_INSTRUCTIONS * ceil(4 * share / depth));
+}
+
 static void tally_computed_operand(Tally *tally, const Item *item, int side, DotSize size,
                                    const DotShape *shape) {
   const Model *model = tally->model;
@@ -81,6 +88,9 @@ static void tally_computed_operand(Tally *tally, const Item *item, int side, Dot
                        : 0;
   tally->loop_instructions += rounds * points / model->threads *
                               (in_registers ? (CHAIN_INSTRUCTIONS + trading) * shape->column_ways : 1.5);
+  if (item->contraction->is_scaled[side ^ is_swapped(model, item)])
+    tally_scaling(tally, rounds, points / model->threads * (in_registers ? shape->column_ways : 1),
+                  size.depth);
   if (in_registers) {
     int row_warps = model->threads / WARP_SIZE / shape->column_ways;
     add_anchor(tally, (Anchor){{item->own[is_swapped(model, item)], item->along},
@@ -138,7 +148,22 @@ static void tally_units(Tally *tally, const Item *item, DotSize size, const DotS
   tally->registers += shape->unit == UNIT_MMA ? rows / 4 : 0;
 }
 
-static void tally_sums(Tally *tally, const Item *item) {
+// Returns how often one dot awaits partial sums.
+static double tally_promotion(Tally *tally, const Item *item, DotSize size, const DotShape *shape) {
+  const Model *model = tally->model;
+  const Contraction *contraction = item->contraction;
+  if (!shape->run || (shape->unit == UNIT_FMA && !contraction->is_scaled[0] && !contraction->is_scaled[1]))
+    return 0;
+  int rows = size.rows * (int)tile_points(model, item->batch),
+      slices = dot_slices(shape, rows, size.columns, contraction->sum_type);
+  double share = (double)rows * size.columns / model->threads, runs = ceil((double)size.depth / shape->run);
+  tally->registers += share / slices;
+  tally->loop_instructions +=
+      item_rounds(model, item) * runs * share * PROMOTION_INSTRUCTIONS * (size.is_integer ? 3 : 1);
+  return runs * slices;
+}
+
+static void tally_sums(Tally *tally, const Item *item, double promotions) {
   const Model *model = tally->model;
   double rounds = item_rounds(model, item);
   AxisSet kept = item->axes & ~item->along;
@@ -146,9 +171,10 @@ static void tally_sums(Tally *tally, const Item *item) {
   tally->rounds += rounds;
   if (item->is_repaired && rounds > 1)
     tally->spared += anchored_share(tally, kept) * rounds / (rounds + STEPS_TO_SETTLE);
-  tally->handovers += !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1]
-                          ? rounds
-                          : model->rounds[model->survey->sites.items[item->site].parent];
+  bool is_awaited =
+      promotions > 0 || !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1];
+  tally->handovers += is_awaited ? rounds * fmax(promotions, 1)
+                                 : model->rounds[model->survey->sites.items[item->site].parent];
 }
 
 static bool tally_dot(Tally *tally, const Item *item) {
@@ -166,7 +192,7 @@ static bool tally_dot(Tally *tally, const Item *item) {
                   contraction->suits_tensor_cores,
                   type_kind(contraction->sum_type) != KIND_FLOAT,
                   has_computed_rows(model)};
-  DotShape shape = {0};
+  DotShape shape = {.run = promoted_run(contraction, size.depth, item->along & ~model->whole)};
   fit_unit(target, warps, size, &shape);
   if (!instruction_fits(target, warps, model->choice->knobs[KNOB_RESIDENT], &shape, size.columns) ||
       (shape.unit == UNIT_FMA && shape.row_ways * shape.column_ways != warps))
@@ -177,7 +203,7 @@ static bool tally_dot(Tally *tally, const Item *item) {
                              .lanes = {shape.unit == UNIT_FMA ? 4 : 8, shape.unit == UNIT_FMA ? 8 : 4},
                              .warps = {warps / shape.column_ways, shape.column_ways}});
   tally->uses_wgmma = tally->uses_wgmma || shape.unit == UNIT_WGMMA;
-  tally_sums(tally, item);
+  tally_sums(tally, item, tally_promotion(tally, item, size, &shape));
   for (int side = 0; side < 2; side++)
     if (item->is_computed[side ^ swap])
       tally_computed_operand(tally, item, side, size, &shape);

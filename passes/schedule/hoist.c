@@ -4,8 +4,6 @@
 
 // No dot is shallower.
 #define SHORTEST_BLOCK 16
-// So many products of signed bytes still sum to less than 2^31.
-#define LONGEST_INTEGER_SUM 131071
 
 // index = outer * size + inner
 typedef struct {
@@ -13,9 +11,7 @@ typedef struct {
 } Blocks;
 
 typedef struct {
-  const Setting *setting;
   const Facts *facts;
-  Expr *guard;
   Exprs indices;       // whose names are taken
   VECTOR(Blocks) cuts; // sibling sums share theirs, and so their loops
   bool has_moved;
@@ -26,8 +22,7 @@ static Expr *block_size(Context *context, Expr *term, Expr *index) {
   Exprs quotients = nodes_of_op(context, term, OP_FLOOR_DIVIDE);
   EACH (quotient, quotients) {
     Expr *size = (*quotient)->operands[1];
-    if ((*quotient)->operands[0] == index && size->op == OP_CONSTANT && size->integer >= SHORTEST_BLOCK &&
-        size->integer <= LONGEST_INTEGER_SUM)
+    if ((*quotient)->operands[0] == index && size->op == OP_CONSTANT && size->integer >= SHORTEST_BLOCK)
       return size;
   }
   return NULL;
@@ -64,17 +59,10 @@ static Expr *in_integers(Context *context, Expr *product) {
   return expr_multiply(context, product->operands[0]->operands[0], product->operands[1]->operands[0]);
 }
 
-static Expr *hoist_widening(Context *context, Hoisting *hoisting, Expr *sum, Expr *extent) {
-  const Setting *setting = hoisting->setting;
+static Expr *hoist_widening(Context *context, Hoisting *hoisting, Expr *sum) {
   Expr *term = in_integers(context, reduce_term(sum));
-  Expr *is_short = expr_binary(context, OP_LESS_EQUAL, extent, expr_integer(context, LONGEST_INTEGER_SUM));
   if (term == reduce_term(sum))
     return sum;
-  if (!proves(context, hoisting->facts, is_short)) {
-    if (!setting->may_bound || typical_value(context, setting->typical, extent) > LONGEST_INTEGER_SUM)
-      return sum;
-    hoisting->guard = expr_and(context, hoisting->guard, is_short);
-  }
   hoisting->has_moved = true;
   return expr_widen(context, KIND_FLOAT,
                     expr_reduce(context, REDUCE_SUM, reduce_indices(sum), reduce_condition(sum), term));
@@ -87,7 +75,7 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
     return e;
   Expr *index = reduce_indices(e).items[0], *size = block_size(context, reduce_term(e), index);
   if (!size)
-    return hoist_widening(context, hoisting, e, index->symbol->extent);
+    return hoist_widening(context, hoisting, e);
   Blocks blocks = blocks_of(context, hoisting, index, size);
   Expr *products[2] = {0}; // of the factors that move, and of those that stay
   Expr *position = expr_add(context, expr_multiply(context, blocks.outer, size), blocks.inner);
@@ -111,11 +99,9 @@ static Expr *hoist_all(Context *context, Expr *e, void *state) {
   return expr_rewrite(context, e, hoist_from_sum, state);
 }
 
-Nest *hoist_nest(const Setting *setting, const Nest *nest, Expr **guard) {
+Nest *hoist_nest(const Setting *setting, const Nest *nest) {
   Context *context = setting->context;
-  Hoisting hoisting = {setting, setting->memory->facts, expr_bool(context, true),
-                       .indices = nest_indices(context, nest)};
+  Hoisting hoisting = {setting->memory->facts, .indices = nest_indices(context, nest)};
   Nest *result = nest_map(context, nest, hoist_all, &hoisting);
-  *guard = hoisting.guard;
   return hoisting.has_moved ? result : NULL;
 }

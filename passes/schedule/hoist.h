@@ -12,7 +12,7 @@
 #include "passes/setting.h"
 
 // Needs a nest in normal form. The new indices are named "<name>_outer" and "<name>_inner". Returns NULL if
-// nothing can move. The result is right only for sizes of which `guard` comes to hold.
-Nest *hoist_nest(const Setting *setting, const Nest *nest, Expr **guard);
+// nothing can move.
+Nest *hoist_nest(const Setting *setting, const Nest *nest);
 
 #endif

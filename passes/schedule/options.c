@@ -91,7 +91,7 @@ void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, 
                      merges,
                      candidate->estimate,
                      launches * candidate->estimate.us + form->other_us,
-                     form->guard};
+                     NULL};
     option.schedule.split = split;
     option.schedule.repacks = form->repacks;
     const Balancing *balancing = split ? NULL : balancing_for(scheduler, form, candidate);

@@ -21,7 +21,6 @@ typedef struct {
   // Takes the place of `nest` unless that is split; it does the same work in the typical case.
   Balanced balanced;
   Repacks repacks;
-  Expr *guard;
   Nests before;
   double other_us; // of the kernels that it needs beside its own
 } Form;

@@ -2,6 +2,7 @@
 
 #include "passes/algebra/canonical.h"
 #include "passes/algebra/narrow.h"
+#include "passes/algebra/range.h"
 #include "passes/algebra/regroup.h"
 #include "passes/algebra/terms.h"
 #include "passes/schedule/compared.h"
@@ -74,6 +75,8 @@ static Piece *add_piece(Cutter *cutter, Definition definition) {
   piece->holds_reduction = holds_reduction(cutter, definition.value);
   if (!definition.tensor->declared)
     definition.tensor->origins = narrow_origins(context, definition.value);
+  definition.tensor->steep_axes = steep_axes(
+      context, definition.value, definition.targets.count ? definition.targets : definition.indices);
   PUSH(context, graph->pieces, piece);
   table_set(context, &graph->by_tensor, definition.tensor, piece);
   return piece;
@@ -400,10 +403,13 @@ static void narrow_storage(PieceGraph *graph) {
   }
   EACH (piece, graph->pieces) {
     Tensor *tensor = (*piece)->definition.tensor;
-    if (!tensor->declared && type_kind(tensor->type) == KIND_FLOAT && !table_get(&wide, tensor) &&
-        !piece_stands_alone(*piece))
-      tensor->type = narrow_type(graph->context, graph->program,
-                                 expr_read(graph->context, tensor, (*piece)->definition.indices.items));
+    if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || table_get(&wide, tensor) ||
+        piece_stands_alone(*piece))
+      continue;
+    Type type = narrow_type(graph->context, graph->program,
+                            expr_read(graph->context, tensor, (*piece)->definition.indices.items));
+    if (type != TYPE_F16 || fits_f16(graph->context, (*piece)->definition.value))
+      tensor->type = type;
   }
 }
 

@@ -53,10 +53,12 @@
 #define TRADE_INSTRUCTIONS 0.761  // more, for each byte of one that lanes must trade
 #define STAGED_READ 0.618         // instructions for each element that is read from a stage
 #define STEP_INSTRUCTIONS 23.1
-#define MULTICAST_STEP 41.0      // to keep two blocks in step
-#define ISSUE_INTERVAL 1.35      // between two instructions of a scheduler
-#define LONE_WARP_INTERVAL 0.794 // more, where it has one warp to choose from
-#define MMA_SLOWNESS 1.92        // of mma.sync on a card that has wgmma
+#define PROMOTION_INSTRUCTIONS 1.0   // for each partial sum that is added to its total
+#define SCALED_ROW_INSTRUCTIONS 12.0 // to turn the largest value of a row into its scale
+#define MULTICAST_STEP 41.0          // to keep two blocks in step
+#define ISSUE_INTERVAL 1.35          // between two instructions of a scheduler
+#define LONE_WARP_INTERVAL 0.794     // more, where it has one warp to choose from
+#define MMA_SLOWNESS 1.92            // of mma.sync on a card that has wgmma
 #define FMA_OVERHEAD 1.28
 #define FMA_READ 0.251           // for each operand that a thread reads, of 32 bits or more
 #define FMA_NARROW_READ 2.0      // or fewer

@@ -194,7 +194,8 @@ static Expr *replace_nodes(Context *context, Expr *e, void *state) {
 Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying) {
   Context *context = setting->context;
   const Item *item = largest_contraction(survey);
-  if (!item || survey->nest->step || !expr_is_true(reduce_condition(item->reduction)) ||
+  if (!item || item->is_computed[0] || item->is_computed[1] || survey->nest->step ||
+      !expr_is_true(reduce_condition(item->reduction)) ||
       !can_be_copied(context, survey, item->contraction->sides[0]) ||
       !can_be_copied(context, survey, item->contraction->sides[1]))
     return NULL;

@@ -6,6 +6,7 @@
 #include "passes/schedule/hoist.h"
 #include "passes/schedule/offsets.h"
 #include "passes/schedule/options.h"
+#include "passes/schedule/prescale.h"
 #include "passes/schedule/repack.h"
 
 #include <math.h>
@@ -133,9 +134,8 @@ static void weigh_offsets(Scheduler *scheduler, Form form) {
 static void weigh_hoisting(Scheduler *scheduler, Form form) {
   const Setting *setting = scheduler->setting;
   int hoist = pinned_knob(scheduler, KNOB_HOIST);
-  Expr *guard = NULL;
   const Nest *hoisted =
-      form.survey && (!scheduler->pins || hoist == 1) ? hoist_nest(setting, form.nest, &guard) : NULL;
+      form.survey && (!scheduler->pins || hoist == 1) ? hoist_nest(setting, form.nest) : NULL;
   if (hoist != 1 || !hoisted)
     weigh_offsets(scheduler, form);
   if (!hoisted)
@@ -143,7 +143,6 @@ static void weigh_hoisting(Scheduler *scheduler, Form form) {
   form.nest = hoisted;
   form.survey = survey_nest(setting, hoisted);
   form.hoist = 1;
-  form.guard = guard;
   weigh_offsets(scheduler, form);
 }
 
@@ -175,7 +174,8 @@ static void weigh_repacks(Scheduler *scheduler, Form form, Repacks repacks, doub
 }
 
 static bool weigh_flattening(Scheduler *scheduler, Form form, double least_us) {
-  form.nest = flatten_nest(scheduler->setting, form.survey, &form.before);
+  const Nest *prescaled = prescale_nest(scheduler->setting, form.nest, &form.before);
+  form.nest = prescaled ? prescaled : flatten_nest(scheduler->setting, form.survey, &form.before);
   form.flatten = 1;
   if (form.nest)
     weigh_copies(scheduler, form, least_us);
@@ -213,12 +213,9 @@ Options schedule_nest(const Setting *setting, const Nest *nest, const Pins *pins
   return scheduler.options;
 }
 
-const Nest *realise_option(const Setting *setting, Option *option, const Nest **merge) {
+static const Nest *split_as_scheduled(const Setting *setting, Option *option, const Nest **merge) {
   Context *context = setting->context;
   Schedule *schedule = &option->schedule;
-  *merge = NULL;
-  if (!option->merges)
-    return option->nest;
   int multiple = 1, parts = schedule->knobs[KNOB_PARTS];
   EACH (tiling, schedule->tilings)
     if (strcmp(tiling->index->symbol->name, schedule->split->symbol->name) == 0) {
@@ -231,4 +228,11 @@ const Nest *realise_option(const Setting *setting, Option *option, const Nest **
   adopt_indices(setting, schedule, partial);
   *merge = final;
   return partial;
+}
+
+const Nest *realise_option(const Setting *setting, Option *option, const Nest **merge) {
+  *merge = NULL;
+  const Nest *nest = option->merges ? split_as_scheduled(setting, option, merge) : option->nest;
+  option->guard = contractions_guard(setting, nest);
+  return nest;
 }

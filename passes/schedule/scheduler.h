@@ -14,7 +14,7 @@ typedef struct {
   bool merges;       // a reduction is split, so a merge must follow
   Estimate estimate;
   double us;   // with those other kernels, and every launch of a loop of them
-  Expr *guard; // what the nest needs of the sizes, or NULL
+  Expr *guard; // what the nest needs of the sizes; known once it is realised
 } Option;
 typedef VECTOR(Option) Options;
 

@@ -369,11 +369,11 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
                .contraction = contraction};
   int operands[2] = {-1, -1};
   for (int side = 0; side < 2 && contraction; side++) {
-    Expr *value = contraction->sides[side];
-    operands[side] = visit(surveyor, level, plain_read(value) ? plain_read(value) : value);
+    Expr *value = contraction->sides[side], *read = plain_read(value);
+    operands[side] = visit(surveyor, level, read ? read : value);
     item.own[side] = set_of(survey, contraction->own[side]);
     item.depth &= set_of(survey, value->free);
-    item.is_computed[side] = !plain_read(value);
+    item.is_computed[side] = !read || contraction->is_scaled[side];
     item.batch = set_of(survey, contraction->batch);
   }
   if (!contraction)

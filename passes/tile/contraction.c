@@ -1,7 +1,7 @@
 #include "passes/tile/contraction.h"
 
 #include "ir/tile.h"
-#include "passes/algebra/narrow.h"
+#include "passes/tile/dot_types.h"
 
 static void gather_factors(Context *context, Expr *e, Exprs *factors) {
   bool is_square = e->op == OP_MULTIPLY && e->operands[0] == e->operands[1];
@@ -100,72 +100,14 @@ static int lateness(const Setting *setting, const Nest *nest, Exprs indices) {
   return latest;
 }
 
-// The narrowest type that holds the value exactly, as far as its form shows.
-static Type exact_type(const Program *program, const Expr *e) {
-  while (e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER || (e->op == OP_SELECT && is_zero(e->operands[2])))
-    e = e->operands[e->op == OP_SELECT];
-  if (e->op == OP_READ)
-    return e->tensor->type;
-  if (e->op == OP_CAST)
-    return e->type;
-  if (e->kind == KIND_INTEGER && e->bounds.low >= INT8_MIN && e->bounds.high <= INT8_MAX)
-    return TYPE_I8;
-  return e->kind == KIND_FLOAT ? program->float_type : e->kind == KIND_BOOL ? TYPE_BOOL : TYPE_I64;
-}
-
-static bool is_fp8(Type type) {
-  return type == TYPE_F8E4M3 || type == TYPE_F8E5M2;
-}
-
-static bool may_hold(const Setting *setting, Type half, Expr *side) {
-  Type exact = exact_type(setting->program, side);
-  return exact == half || type_bits(exact) <= 8 ||
-         narrow_type(setting->context, setting->program, side) == half;
-}
-
-static bool choose_tensor_types(const Setting *setting, Contraction *c) {
-  const Program *program = setting->program;
-  if (c->sides[0]->kind != KIND_FLOAT) {
-    for (int side = 0; side < 2; side++)
-      if (type_bits(c->types[side]) > 8)
-        return false;
-    for (int side = 0; side < 2; side++)
-      c->types[side] = c->types[side] == TYPE_U8 ? TYPE_U8 : TYPE_I8;
-    c->sum_type = TYPE_I32;
-    return true;
-  }
-  if (program->float_type != TYPE_F32)
-    return false;
-  if (setting->target->fp8 && is_fp8(c->types[0]) && is_fp8(c->types[1]) &&
-      program->precision != PRECISION_EXACT)
-    return true;
-  const Type halves[] = {TYPE_BF16, TYPE_F16};
-  for (int i = 0; i < COUNT_OF(halves); i++)
-    if (may_hold(setting, halves[i], c->sides[0]) && may_hold(setting, halves[i], c->sides[1])) {
-      c->types[0] = c->types[1] = halves[i];
-      return true;
-    }
-  if (program->precision == PRECISION_TF32)
-    c->types[0] = c->types[1] = TYPE_F32;
-  return program->precision == PRECISION_TF32;
-}
-
-static void choose_types(const Setting *setting, Contraction *c) {
-  c->sum_type = c->sides[0]->kind == KIND_FLOAT ? setting->program->float_type : TYPE_I64;
-  for (int side = 0; side < 2; side++)
-    c->types[side] = exact_type(setting->program, c->sides[side]);
-  c->suits_tensor_cores = (setting->target->wgmma || setting->target->mma) && choose_tensor_types(setting, c);
-  for (int side = 0; side < 2 && !c->suits_tensor_cores; side++)
-    if (type_kind(c->types[side]) != c->sides[side]->kind || type_bits(c->types[side]) < 8)
-      c->types[side] = c->sum_type;
-}
-
 Contraction contraction_swapped(const Contraction *contraction) {
   Contraction swapped = *contraction;
   for (int side = 0; side < 2; side++) {
     swapped.sides[side] = contraction->sides[1 - side];
     swapped.own[side] = contraction->own[1 - side];
     swapped.types[side] = contraction->types[1 - side];
+    swapped.is_scaled[side] = contraction->is_scaled[1 - side];
+    swapped.peaks[side] = contraction->peaks[1 - side];
   }
   return swapped;
 }
@@ -178,7 +120,7 @@ static void describe(const Setting *setting, const Nest *nest, Expr *reduction, 
   EACH (index, reduction->free)
     if (exprs_find(c->own[0], *index) < 0 && exprs_find(c->own[1], *index) < 0)
       PUSH(context, c->batch, *index);
-  choose_types(setting, c);
+  choose_dot_types(setting, reduction, c);
   bool chained[] = {holds_sum(context, c->sides[0], bound), holds_sum(context, c->sides[1], bound)};
   c->is_chained = chained[0] || chained[1];
   if (chained[0] != chained[1] ? chained[1]
@@ -212,4 +154,16 @@ Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *redu
     return NULL;
   describe(setting, nest, reduction, best);
   return best;
+}
+
+Expr *contractions_guard(const Setting *setting, const Nest *nest) {
+  Expr *guard = expr_bool(setting->context, true);
+  Exprs nodes = nest_nodes(setting->context, nest);
+  EACH (node, nodes) {
+    bool is_integer_sum = (*node)->op == OP_REDUCE && (*node)->kind == KIND_INTEGER;
+    const Contraction *contraction = is_integer_sum ? contraction_of(setting, nest, *node) : NULL;
+    if (contraction && contraction->guard)
+      guard = expr_and(setting->context, guard, contraction->guard);
+  }
+  return guard;
 }

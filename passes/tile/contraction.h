@@ -11,7 +11,15 @@ typedef struct {
   Expr *sides[2];
   Exprs own[2], batch;
   Type types[2]; // that the sides may be held in
+  // The side goes to f16 although its range is not known, so each row along the sum is first scaled by a
+  // power of two that brings its largest value near the top of f16's range.
+  bool is_scaled[2];
+  // Where the side goes to f16 and is an exponential that peaks at 1: that exponential, else NULL. It needs
+  // no search for its scale.
+  Expr *peaks[2];
   Type sum_type; // of the accumulator
+  int run;       // the most terms that the tensor cores may sum before the accumulator takes them; 0 for all
+  Expr *guard;   // what `sum_type` needs of the sizes, or NULL
   bool suits_tensor_cores;
   bool is_chained; // side 0 is computed from another sum, so the sides should not be swapped
 } Contraction;
@@ -20,5 +28,7 @@ typedef struct {
 // only.
 Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *reduction);
 Contraction contraction_swapped(const Contraction *contraction);
+// What the contractions of a nest need of the sizes.
+Expr *contractions_guard(const Setting *setting, const Nest *nest);
 
 #endif

@@ -2,7 +2,8 @@
 // takes in one tile by a reduce or a dot. A reduction over whole indices is one such step, with no loop.
 #include "passes/algebra/fold.h"
 #include "passes/algebra/ready.h"
-#include "passes/tile/contraction.h"
+#include "passes/algebra/terms.h"
+#include "passes/tile/dot_types.h"
 #include "passes/tile/tiler.h"
 
 typedef struct {
@@ -12,6 +13,8 @@ typedef struct {
   Expr *depth;      // the dot's lane
   Expr *identity;
   Expr *operands[2];
+  Expr *weight;    // the product of the scales of the dot's operands, or NULL
+  double lift;     // the constant by which its operands, and so its sums, are too large
   bool is_kept;    // another state's repair reads its value from before the step
   Statement *last; // the latest reduce into it
 } Accumulator;
@@ -73,6 +76,7 @@ static void create_accumulators(Step *step) {
   EACH (state, step->fold->states) {
     Expr *reduction = state->reduction;
     Accumulator accumulator = {.state = state,
+                               .lift = 1,
                                .identity = reducer_identity(context, reduction->reducer, reduction->kind)};
     find_dot(tiler, step->fold, &accumulator);
     Type type = accumulator_type(tiler, &accumulator);
@@ -87,8 +91,13 @@ static void create_accumulators(Step *step) {
   }
 }
 
-static Expr *final_value(Context *context, const Accumulator *accumulator) {
+static Expr *final_value(const Step *step, const Accumulator *accumulator) {
+  Context *context = step->tiler->context;
   Expr *reduction = accumulator->state->reduction, *read = accumulator->tile->read;
+  if (accumulator->weight && !step->is_looped)
+    read = expr_multiply(context, read, accumulator->weight);
+  if (accumulator->lift != 1)
+    return scaled(context, 1 / accumulator->lift, read);
   Expr *identity = reducer_identity(context, reduction->reducer, reduction->kind);
   if (identity == accumulator->identity)
     return read;
@@ -118,18 +127,35 @@ static Expr *with_running_pivots(Step *step, Expr *e) {
   return expr_substitute(step->tiler->context, e, from, to);
 }
 
-static Expr *dot_operand(Step *step, const Accumulator *accumulator, int side) {
+// Whether the repair of some sum reads another.
+static bool mixes_states(const Step *step) {
+  EACH (accumulator, step->accumulators)
+    if (!accumulator->state->is_pivot && accumulator->is_kept)
+      return true;
+  return false;
+}
+
+static Expr *dot_operand(Step *step, Accumulator *accumulator, int side) {
   Tiler *tiler = step->tiler;
   Context *context = tiler->context;
   const Contraction *dot = accumulator->dot;
   Expr *source = with_running_pivots(step, dot->sides[side]);
   Scope *home = home_of(step->scope, source);
   Expr *value = lower_in_place(tiler, home, source);
+  if (dot->peaks[side] && !mixes_states(step)) {
+    value = lifted(tiler, home, value, with_running_pivots(step, dot->peaks[side]));
+    accumulator->lift *= PEAK_LIFT;
+  }
   Masks masks = masks_needed_by_sum(tiler, masks_of_side(step, dot->sides[side]), value);
   // Storing rounds to the operand's type anyway.
   if (value->op == OP_CAST && value->type == dot->types[side] && value->operands[0]->kind == value->kind)
     value = value->operands[0];
   value = apply_masks(tiler, home->block, masks, value, expr_zero(context, value->kind), step->is_looped);
+  if (dot->is_scaled[side]) {
+    ScaledTerm parts = scaled_for_f16(tiler, home, value, accumulator->depth);
+    value = parts.value;
+    accumulator->weight = product_join(context, accumulator->weight, parts.scale);
+  }
   Exprs lanes = lanes_with(context, tiler->kernel, NULL, lanes_for(tiler, dot->sides[side]->free));
   Tile *tile = table_get(&home->operands, value);
   if (!tile || tile->tensor.type != dot->types[side] || tile->axes.count != lanes.count) {
@@ -151,7 +177,9 @@ static void take_by_dot(Step *step, const Accumulator *accumulator) {
   statement.other = accumulator->operands[1];
   statement.dot = (DotShape){.rows = lanes_for(tiler, dot->own[0]),
                              .columns = lanes_for(tiler, dot->own[1]),
-                             .batch = lanes_for(tiler, dot->batch)};
+                             .batch = lanes_for(tiler, dot->batch),
+                             .run = promoted_run(dot, axis_size(accumulator->depth), step->is_looped)};
+  statement.weight = step->is_looped ? accumulator->weight : NULL;
   emit(tiler, step->scope->block, statement);
   tiler->has_dots = true;
 }
@@ -161,16 +189,15 @@ static void take_by_dot(Step *step, const Accumulator *accumulator) {
 static bool may_defer(const Step *step, const Accumulator *accumulator) {
   if (!step->is_looped || accumulator->state->is_pivot)
     return false;
-  bool is_mixed = false, is_even = true;
+  bool is_even = true;
   EACH (other, step->accumulators) {
     if (other->state->is_pivot)
       continue;
-    is_mixed = is_mixed || other->is_kept;
     is_even = is_even && !other->dot && other->tile->axes.count == accumulator->tile->axes.count;
     EACH (axis, other->tile->axes)
       is_even = is_even && exprs_find(accumulator->tile->axes, *axis) >= 0;
   }
-  return !is_mixed || is_even;
+  return !mixes_states(step) || is_even;
 }
 
 static void emit_reduce(Step *step, Block *block, Accumulator *accumulator, Expr *value) {
@@ -423,25 +450,25 @@ static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
   EACH (accumulator, step.accumulators) {
     Expr *reduction = accumulator->state->reduction;
     table_set(tiler->context, &home_of(outside, reduction)->values, reduction,
-              final_value(tiler->context, accumulator));
+              final_value(&step, accumulator));
   }
 }
 
 typedef struct {
   Tiler *tiler;
   Scope *scope;
-} Search;
+} Position;
 
 static bool is_emitted(void *state, Expr *e) {
-  return table_get(&home_of(((Search *)state)->scope, e)->values, e) != NULL;
+  return table_get(&home_of(((Position *)state)->scope, e)->values, e) != NULL;
 }
 
 static bool is_walked(void *state, Expr *index) {
-  return tiling_of(((Search *)state)->tiler, index)->walk != WALK_WHOLE;
+  return tiling_of(((Position *)state)->tiler, index)->walk != WALK_WHOLE;
 }
 
 void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound) {
-  ScopeFacts facts = {is_emitted, is_walked, &(Search){tiler, scope}};
+  ScopeFacts facts = {is_emitted, is_walked, &(Position){tiler, scope}};
   Folds folds = derive_folds(tiler->context, ready_reductions(tiler->context, roots, unbound, facts));
   EACH (fold, folds)
     emit_fold(tiler, scope, *fold);

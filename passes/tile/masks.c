@@ -1,4 +1,5 @@
 // Keeps the points outside a reduction's condition or extents from its result, at no cost to full tiles.
+#include "passes/algebra/terms.h"
 #include "passes/tile/bounds.h"
 #include "passes/tile/tiler.h"
 
@@ -74,8 +75,11 @@ static bool is_zero_outside(Tiler *tiler, Expr *e, Expr *test, int depth) {
   case OP_ADD:
   case OP_SUBTRACT:
   case OP_MULTIPLY:
-    return is_zero_outside(tiler, e->operands[0], test, depth + 1) &&
-           is_zero_outside(tiler, e->operands[1], test, depth + 1);
+    for (int side = 0; side < 2; side++)
+      if (!(e->op == OP_MULTIPLY && is_float_constant(e->operands[side], 1 / PEAK_LIFT)) &&
+          !is_zero_outside(tiler, e->operands[side], test, depth + 1))
+        return false;
+    return true;
   default: return is_zero(e);
   }
 }

@@ -1,7 +1,11 @@
+// Takes scales out of the values of a tile: for a running maximum, and for a dot's operand in f16.
+//
 // A maximum of x * c, where c is one number for the whole tile, need not multiply every element: if c is
 // positive, it is c times the maximum of x, to the bit. Exponentials take c into the product that they make
 // anyway. Only the launch knows the sign, so any other c is multiplied in under a branch.
+#include "passes/algebra/range.h"
 #include "passes/algebra/terms.h"
+#include "passes/tile/contraction.h"
 #include "passes/tile/tiler.h"
 
 #include <math.h>
@@ -42,4 +46,51 @@ ScaledTerm without_scale(Tiler *tiler, Scope *scope, const Fold *fold, Expr *ter
       return defer_factor(tiler, scope, rest, term->operands[side]);
   }
   return (ScaledTerm){lower(tiler, scope, term), NULL};
+}
+
+static ScaledTerm scale_rows(Tiler *tiler, Block *block, Expr *operand, Exprs along) {
+  Context *context = tiler->context;
+  Type type = type_for(tiler, KIND_FLOAT);
+  Expr *wide = tile_read_by(operand) ? operand : assign_new(tiler, block, "wide", type, operand)->read;
+  Exprs rows = exprs_without(context, lanes_of(context, tiler->kernel, wide), along.items[0]);
+  Tile *top = tile_create(context, tiler->kernel, "top", type, rows);
+  emit(tiler, block,
+       (Statement){STATEMENT_REDUCE, .target = top, .value = expr_unary(context, OP_ABS, wide), .axes = along,
+                   .reducer = REDUCE_MAX});
+  Expr *power = assign_new(tiler, block, "power", type, f16_scale_power(context, top->read))->read;
+  Expr *inverse = expr_unary(context, OP_EXP2, expr_unary(context, OP_NEGATE, power));
+  return (ScaledTerm){expr_multiply(context, wide, assign_new(tiler, block, "inverse", type, inverse)->read),
+                      assign_new(tiler, block, "scale", type, expr_unary(context, OP_EXP2, power))->read};
+}
+
+ScaledTerm scaled_for_f16(Tiler *tiler, Scope *home, Expr *operand, Expr *depth) {
+  Context *context = tiler->context;
+  Exprs along = {0};
+  PUSH(context, along, depth);
+  Expr *key = expr_reduce(context, REDUCE_MAX, along, expr_bool(context, true), operand);
+  ScaledTerm *scaled = table_get(&home->scaled, key);
+  if (!scaled) {
+    scaled = NEW(context, ScaledTerm);
+    *scaled = scale_rows(tiler, home->block, operand, along);
+    table_set(context, &home->scaled, key, scaled);
+  }
+  return *scaled;
+}
+
+void find_peaks(Tiler *tiler) {
+  EACH (node, tiler->indices->nodes) {
+    const Contraction *found =
+        (*node)->op == OP_REDUCE ? contraction_of(tiler->setting, tiler->nest, *node) : NULL;
+    for (int side = 0; found && side < 2; side++)
+      if (found->peaks[side])
+        table_set(tiler->context, &tiler->peaks, found->peaks[side]->operands[0], *node);
+  }
+}
+
+Expr *lifted(Tiler *tiler, Scope *home, Expr *operand, Expr *peak) {
+  Expr *lowered = lower_in_place(tiler, home, peak);
+  if (lowered->op == OP_MULTIPLY && home_of(home, peak) == home)
+    return expr_replace(tiler->context, operand, lowered,
+                        lowered->operands[lowered->operands[0]->op == OP_CONSTANT]);
+  return scaled(tiler->context, PEAK_LIFT, operand);
 }

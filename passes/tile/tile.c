@@ -100,6 +100,7 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
                  .place = nest->writes.items[0].place};
   kernel->coarse = may_be_coarse(&tiler);
   create_lanes(&tiler);
+  find_peaks(&tiler);
   Scope *root = scope_inside(&tiler, NULL, NULL);
   bind_grid(&tiler, root);
   Exprs looped = {0};

@@ -14,6 +14,7 @@ typedef struct Scope {
   Table values;   // the tile-level form of each node that belongs here
   Table hoisted;  // tiles that hold such forms, for loops further in
   Table operands; // tiles that hold them for dots
+  Table scaled;   // for the largest magnitude along an operand's rows, the ScaledTerm that it gave
 } Scope;
 
 typedef VECTOR(const Write *) Writes;
@@ -35,6 +36,7 @@ typedef struct {
   Table counted;      // for each symbol that numbers tiles, the index that they cut
   Table masked_terms; // for a running maximum: its term, and that term with -inf outside the masks
   Table zero_outside; // tiles that are zero outside the masks of the fold that made them
+  Table peaks;        // the powers of the exponentials whose tiles hold PEAK_LIFT times their value
   Riders riders;
   Place place;
   int serial;
@@ -109,6 +111,13 @@ typedef struct {
 } ScaledTerm;
 // Lowers the term of a running maximum, as a product where that saves work.
 ScaledTerm without_scale(Tiler *tiler, Scope *scope, const Fold *fold, Expr *term);
+// Parts a dot's operand into a value that suits f16, and a power of two for each row along the lane `depth`.
+ScaledTerm scaled_for_f16(Tiler *tiler, Scope *home, Expr *operand, Expr *depth);
+// A weight that peaks at 1 goes to f16 as so many times its value, so that a long tail of small ones counts.
+#define PEAK_LIFT 16384.0
+void find_peaks(Tiler *tiler);
+// PEAK_LIFT times the lowered `operand`, which is the nest's exponential `peak` under any masks.
+Expr *lifted(Tiler *tiler, Scope *home, Expr *operand, Expr *peak);
 
 // folds.c
 // Emits the looped reductions under `roots` that use none of `unbound`.

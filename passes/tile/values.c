@@ -1,5 +1,6 @@
 // Gives each node of the nest its tile-level form. Elementwise work stays an expression, to be evaluated in
 // whatever layout its reader has; only reductions, scans and what loops would repeat get tiles.
+#include "passes/algebra/terms.h"
 #include "passes/tile/tiler.h"
 
 Scope *home_of(Scope *scope, const Expr *e) {
@@ -63,11 +64,12 @@ static Expr *lower_exponential(Tiler *tiler, Scope *home, Expr *e) {
   bool is_masked = masked && masked[0] == e->operands[0];
   Expr *operands[] = {is_masked ? masked[1] : lower(tiler, home, e->operands[0]), NULL, e->operands[2]};
   operands[1] = lower(tiler, home, e->operands[1]);
+  double lift = table_get(&tiler->peaks, e->operands[0]) ? PEAK_LIFT : 1;
   Tile *tile = assign_new(tiler, home->block, "weight", type_for(tiler, KIND_FLOAT),
-                          expr_rebuild(tiler->context, e, operands));
+                          scaled(tiler->context, lift, expr_rebuild(tiler->context, e, operands)));
   if (is_masked)
     table_set(tiler->context, &tiler->zero_outside, tile, tile);
-  return tile->read;
+  return scaled(tiler->context, 1 / lift, tile->read);
 }
 
 static Expr *step_once(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {

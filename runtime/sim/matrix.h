@@ -25,5 +25,8 @@ void matrix_multiply(float left[WARP_ROWS][DEPTH_BYTES], const float *right, int
 // Sets four registers `to` (two for f16) to the product plus `from`, or plus nothing if that is NULL.
 void matrix_accumulate(Warp *warp, const Instruction *instruction, const ProductTile *product,
                        const Operand *to, const Operand *from);
+// The two above in one, for wgmma on f8 factors with f32 sums. Its accumulator is short: see the definition.
+void matrix_accumulate_short(Warp *warp, const Instruction *instruction, float left[WARP_ROWS][DEPTH_BYTES],
+                             const float *right, int pitch, const Operand *sums, bool accumulates);
 
 #endif

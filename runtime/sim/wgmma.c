@@ -158,6 +158,11 @@ static void multiply_rows(Warp *warp, const Instruction *instruction, const Desc
     left[i / depth][i % depth] *= -1;
   int per_tile = instruction->type == PTX_F16 ? 2 : 4;
   for (int column = 0; column < instruction->count; column += TILE_COLUMNS, operands += per_tile) {
+    if (instruction->type == PTX_F32 && depth == DEPTH_BYTES) {
+      matrix_accumulate_short(warp, instruction, left, right + column, instruction->count, operands,
+                              accumulates);
+      continue;
+    }
     ProductTile product;
     matrix_multiply(left, right + column, instruction->count, depth, &product);
     matrix_accumulate(warp, instruction, &product, operands, accumulates ? operands : NULL);

@@ -129,17 +129,17 @@ TEST(comparisons_see_one_computation_of_a_sum) {
 
 typedef struct {
   const char *inputs, *hidden, *more;
-  Type type;
+  Type type, factor;
 } Narrowing;
 
 static const Narrowing narrowings[] = {
-    {"X: bf16[M, K], A: bf16[K, R], B: bf16[R, N]", "", "0", TYPE_BF16},
-    {"X: f16[M, K], A: f16[K, R], B: f16[R, N]", "", "0", TYPE_F16},
-    {"X: f8e4m3[M, K], A: f8e4m3[K, R], B: bf16[R, N]", "", "0", TYPE_BF16},
-    {"X: f16[M, K], A: bf16[K, R], B: bf16[R, N]", "", "0", TYPE_F32},
-    {"X: f32[M, K], A: f32[K, R], B: bf16[R, N]", "", "0", TYPE_F32},
-    {"X: bf16[M, K], A: bf16[K, R], B: bf16[R, N]", ": f32", "0", TYPE_F32},
-    {"X: bf16[M, K], A: bf16[K, R], B: bf16[R, N]", "", "t[i,0]", TYPE_F32},
+    {"X: bf16[M, K], A: bf16[K, R], B: bf16[R, N]", "", "0", TYPE_BF16, TYPE_BF16},
+    {"X: f16[M, K], A: f16[K, R], B: f16[R, N]", "", "0", TYPE_F32, TYPE_F16},
+    {"X: f8e4m3[M, K], A: f8e4m3[K, R], B: bf16[R, N]", "", "0", TYPE_BF16, TYPE_BF16},
+    {"X: f16[M, K], A: bf16[K, R], B: bf16[R, N]", "", "0", TYPE_F32, TYPE_F32},
+    {"X: f32[M, K], A: f32[K, R], B: bf16[R, N]", "", "0", TYPE_F32, TYPE_F32},
+    {"X: bf16[M, K], A: bf16[K, R], B: bf16[R, N]", ": f32", "0", TYPE_F32, TYPE_F32},
+    {"X: bf16[M, K], A: bf16[K, R], B: bf16[R, N]", "", "t[i,0]", TYPE_F32, TYPE_BF16},
 };
 
 TEST_EACH(only_factors_of_contractions_are_stored_narrow, COUNT_OF(narrowings)) {
@@ -152,10 +152,10 @@ TEST_EACH(only_factors_of_contractions_are_stored_narrow, COUNT_OF(narrowings)) 
   Trial *trial = trial_start((Setting){source, .schedule = "store t\ncomplete\n"});
   Write *write = &trial->plan.nests.items[0]->writes.items[0];
   ck_assert_int_eq(write->tensor->type, narrowing->type);
-  // One that is stored wide for the sake of another reader may still be narrowed as a factor.
+  // One that is stored wide for the sake of its range or another reader may still be narrowed as a factor.
   Type factor = narrow_type(trial->context, trial->program,
                             expr_read(trial->context, write->tensor, write->subscripts.items));
-  ck_assert_int_eq(factor, strcmp(narrowing->more, "0") != 0 ? TYPE_BF16 : narrowing->type);
+  ck_assert_int_eq(factor, narrowing->factor);
   context_destroy(context);
 }
 

@@ -1,4 +1,5 @@
 // mma.sync and wgmma against plain loops. The factors are small integers, which every type holds exactly.
+#include "support/hash.h"
 #include "support/number.h"
 #include "tests/sim/rig.h"
 
@@ -172,10 +173,30 @@ static Layout layout_of_case(int index) {
   return layout;
 }
 
+// Multiplies twice, the second time onto the first product.
+static Run *run_wgmma(Context *context, const Layout *layout, int mode, const uint8_t *image) {
+  uint64_t descriptor =
+      (uint64_t)mode << 62 | (uint64_t)layout->stride / 16 << 32 | (uint64_t)layout->leading / 16 << 16;
+  Text text = {.context = context};
+  copy_image(&text, 128);
+  text_print(&text,
+             "fence.proxy.async; bar.sync 0; shr.u32 %%r1, %%s, 4; cvt.u64.u32 %%d1, %%r1;"
+             "or.b64 %%d1, %%d1, 0x%llx; add.s64 %%d2, %%d1, %d;",
+             (unsigned long long)descriptor, RIGHT_START / 16);
+  load_left(&text);
+  text_print(&text, "wgmma.fence.sync.aligned;");
+  issue_wgmma(&text, layout, 0);
+  issue_wgmma(&text, layout, 1);
+  text_print(&text, "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
+  store_accumulators(&text, layout->columns / 2);
+  Kernel kernel = {.body = text_string(&text), .threads = 128, .input = image, .input_bytes = IMAGE_BYTES};
+  return rig_run(context, kernel);
+}
+
 // Each type with the summed axis contiguous, then the 16-bit types transposed; each in every swizzle, and
 // with the left factor in shared memory and in registers.
 TEST_EACH(wgmma_multiplies, 8 * (COUNT_OF(factors) + 2)) {
-  static const uint64_t modes[] = {0, 3, 2, 1};
+  static const int modes[] = {0, 3, 2, 1};
   Context *context = context_create();
   Layout layout = layout_of_case(_i);
   Factor factor = layout.factor;
@@ -187,21 +208,28 @@ TEST_EACH(wgmma_multiplies, 8 * (COUNT_OF(factors) + 2)) {
     for (int j = 0; j < layout.columns; j++)
       put(&image[RIGHT_START + place_of(&layout, j, k)], factor, value_at(factor, true, j, k));
   }
-  uint64_t descriptor =
-      modes[_i % 4] << 62 | (uint64_t)layout.stride / 16 << 32 | (uint64_t)layout.leading / 16 << 16;
-  Text text = {.context = context};
-  copy_image(&text, 128);
-  text_print(&text,
-             "fence.proxy.async; bar.sync 0; shr.u32 %%r1, %%s, 4; cvt.u64.u32 %%d1, %%r1;"
-             "or.b64 %%d1, %%d1, 0x%llx; add.s64 %%d2, %%d1, %d;",
-             (unsigned long long)descriptor, RIGHT_START / 16);
-  load_left(&text);
-  text_print(&text, "wgmma.fence.sync.aligned;");
-  issue_wgmma(&text, &layout, 0);
-  issue_wgmma(&text, &layout, 1);
-  text_print(&text, "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
-  store_accumulators(&text, layout.columns / 2);
-  Kernel kernel = {.body = text_string(&text), .threads = 128, .input = image, .input_bytes = IMAGE_BYTES};
-  check_product(rig_run(context, kernel), factor, 128, layout.columns, 2);
+  check_product(run_wgmma(context, &layout, modes[_i % 4], image), factor, 128, layout.columns, 2);
+  context_destroy(context);
+}
+
+// Finite codes of every size, subnormal ones and zeros included. Row 0 meets column 0 in 256 * 256, which
+// leaves no room for its 31 other products, of 2 * 2.
+TEST_EACH(wgmma_sums_f8_products_in_14_bits, 2) {
+  Context *context = context_create();
+  Layout layout = {factors[COUNT_OF(factors) - 1 - _i], .columns = 128, .leading = 128, .stride = 256};
+  uint8_t *image = NEW_ARRAY(context, uint8_t, IMAGE_BYTES);
+  for (int at = 0; at < IMAGE_BYTES; at++) {
+    uint64_t noise = hash_mix(hash_mix(1, (uint64_t)at), 1) >> 32;
+    int codes = 0x7C >> at / 256 % 5;
+    image[at] = (uint8_t)((noise & 0x80) | (noise >> 8) % (uint64_t)codes);
+  }
+  for (int k = 0; k < DEPTH_BYTES; k++)
+    for (int start = 0; start <= RIGHT_START; start += RIGHT_START)
+      put(&image[start + place_of(&layout, 0, k)], layout.factor, k ? 2 : 256);
+  const Run *run = run_wgmma(context, &layout, 0, image);
+  ck_assert_float_eq(run->f32[0], 2 * 256 * 256);
+  for (int thread = 0; thread < 128; thread++)
+    for (int r = 0; r < layout.columns / 2; r++)
+      ck_assert_uint_eq(run->u32[128 * thread + r] % 1024, 0);
   context_destroy(context);
 }
