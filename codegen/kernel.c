@@ -216,7 +216,7 @@ static void generate_computer(Generator *generator, Block statements) {
   flush_private_sums(generator, statements);
   // Shared memory must outlive the other blocks' arrivals at its barriers.
   if (generator->kernel->schedule->knobs[KNOB_MULTICAST] > 1)
-    effect(generator, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;", NULL, 0);
+    effect(generator, "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;", NULL, 0);
   if (generator->blocks > 1)
     end_cluster(generator);
 }
