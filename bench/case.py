@@ -10,7 +10,13 @@ from table import Row
 from torch import Tensor
 
 Work = Callable[[], Any]
-TYPES = {"bf16": torch.bfloat16, "f32": torch.float32, "f8e4m3": torch.float8_e4m3fn, "i8": torch.int8}
+TYPES = {
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "f32": torch.float32,
+    "f8e4m3": torch.float8_e4m3fn,
+    "i8": torch.int8,
+}
 # In the units of `error_of`: a few roundings of a bf16, and a long sum in f32.
 BF16_TOLERANCE, F32_TOLERANCE = 0.02, 1e-4
 
@@ -46,8 +52,9 @@ class Setup:
     def size(self, name: str, otherwise: str | None = None) -> int:
         return self._sizes[name if name in self._sizes or otherwise is None else otherwise]
 
-    def random(self, *shape: int | str, dtype: torch.dtype = torch.bfloat16, scale: float = 1.0) -> Tensor:
-        """Each axis is a number, or names of sizes."""
+    def random(self, *shape: int | str, dtype: torch.dtype | None = None, scale: float = 1.0) -> Tensor:
+        """Each axis is a number, or names of sizes. The default type is bf16, unless the row is for f16."""
+        dtype = dtype or (torch.float16 if self.row.fixed.get("T") == "f16" else torch.bfloat16)
         extents = [n for axis in shape for n in (self.sizes(axis) if isinstance(axis, str) else [axis])]
         if dtype == torch.int8:
             return torch.randint(-127, 128, extents, device=self.device, dtype=dtype)

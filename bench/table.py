@@ -12,6 +12,18 @@ ROOT = Path(__file__).resolve().parents[1]
 ROW_LENGTHS = (7, 16, 33, 64, 127, 256, 768, 1000, 2047, 4096, 8191, 12288, 32768, 50257, 131072, 262144)
 MODELS = ("llama", "qwen2", "qwen3", "glm4", "gemma2", "vit")
 ABLATIONS = ("reduction-fusion", "pipelining", "warp-roles", "mask-skipping", "overlap", "tma", "wgmma")
+HALVES = (
+    *("attn_d128_4k", "attn_d64_4k", "attn_d256_4k", "attn_vit_577", "causal_d128_4k", "causal_d128_1k"),
+    *(
+        "variant_softcap_8k",
+        "variant_sinks",
+        "variant_biased",
+        "decode_b1_32k",
+        "decode_paged",
+        "train_causal",
+    ),
+    *("gemm_w4a16_m16", "fused_rmsnorm_linear", "fused_low_rank", "fused_monarch", "fused_feed_forward"),
+)
 # Shapes that the cost model was not fitted on: a row of the scoreboard, and the sizes that differ from it.
 UNSEEN = (
     ("attn_d128_4k", "B=3 H=12 G=12 M=2500 N=2500"),
@@ -172,6 +184,16 @@ def _training(full: dict[str, Row]) -> Iterator[Row]:
         yield replace(row, workload="training", detail=row.op)
 
 
+def _halves(rows: list[Row]) -> Iterator[Row]:
+    """Each in f16, beside Tessel's own kernels for bf16."""
+    for row in rows:
+        if row.name in HALVES:
+            bar = 0.97 if row.file.startswith("attention") else None
+            yield replace(
+                _alone(row, f"f16_{row.name}"), fixed=row.fixed | {"T": "f16"}, peer="bf16", bar=bar
+            )
+
+
 def _novel() -> Iterator[Row]:
     for op, peer, fixed, sizes in (
         ("latent", "inductor", "D=512 R=64", "B=64 H=16 N=4096"),
@@ -260,6 +282,7 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
         *_training(full),
         *_latencies(),
     ]
+    rows += [*_halves(rows)]
     sweeps = [*_row_length_sweep(), *_matmul_sweep(), *(_contractions(einsums) if einsums else ())]
     rows += [replace(row, is_quick=True) for row in sweeps]
 

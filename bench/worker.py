@@ -9,6 +9,7 @@ import time
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -92,7 +93,12 @@ class Worker:
     def _case(self, row: Row) -> tuple[Setup, Case]:
         setup = Setup(row, "cuda", row.arch or self.flags.arch)
         with timing.shared():
-            return setup, workloads.make(setup, row.workload)
+            case = workloads.make(setup, row.workload)
+            if row.peer == "bf16":
+                twin = replace(row, fixed=row.fixed | {"T": "bf16"}, peer="")
+                work = work_for(self._case(twin)[1], *op_for(twin, {"cache": False}))
+                case.peer = lambda: work
+            return setup, case
 
     def _peers(self, row: Row, case: Case) -> list[Work]:
         if not row.peer or (self.flags.recorded_peer and row.recorded_us):

@@ -49,10 +49,7 @@ def linear(setup: Setup) -> Case:
         if "inductor" in setup.peer
         else lambda: cublas
     )
-    # Tensor cores keep about 14 bits of a sum of f8 products.
-    tolerance = {"bf16": BF16_TOLERANCE, "f32": 5e-3 if is_tf32 else F32_TOLERANCE, "f8e4m3": 0.06, "i8": 0}[
-        name
-    ]
+    tolerance = {"f32": 5e-3 if is_tf32 else F32_TOLERANCE, "i8": 0}.get(name, BF16_TOLERANCE)
     return Case((x, w), lambda: x.to(wide) @ w.to(wide).T, peer, tolerance)
 
 

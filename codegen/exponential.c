@@ -5,8 +5,9 @@
 #include <math.h>
 
 #define LOG2_E 1.4426950408889634
-// Below this, rounding top * scale costs no more than rounding the scores did.
-#define LARGEST_FOLDED_SHIFT 1048576.0
+// Rounding top * scale leaves one factor in all weights of a row. Below this it is so near 1 that a sum of
+// them may be saved, and meet weights that are computed again.
+#define LARGEST_FOLDED_SHIFT 1024.0
 // Elements for each top, from which a branch costs less than the subtractions that it saves.
 #define LEAST_SHARING 8
 

@@ -51,15 +51,19 @@ static bool spend_registers(Tally *tally) {
       DOT_BASE_REGISTERS + tally->registers + (tally->reductions > 1 ? tally->widest_term * 1.25 : 0) +
       (tally->awkward_stores > 0 && !tally->stages_stores ? tally->registers / 2 : 0) +
       (tally->copies_by_thread && model->target->register_handover ? 24.0 * 8 / knobs[KNOB_WARPS] : 0);
+  // Partial sums take the place of the dot before them in a chain, unless the two run at once.
+  double partial = PARTIAL_REGISTERS * tally->partial_registers;
   if (knobs[KNOB_OVERLAP] < 0)
     knobs[KNOB_OVERLAP] = tally->has_chain && tally->uses_wgmma && !model->is_general &&
                           knobs[KNOB_STAGES] > 1 &&
-                          needed + tally->chain_registers <= registers_on_offer(model);
+                          needed + tally->chain_registers + partial <= registers_on_offer(model);
   needed += tally->chain_registers * (knobs[KNOB_OVERLAP] ? 1 : tally->has_chain ? 0.5 : 1.5);
+  partial = tally->has_chain && !knobs[KNOB_OVERLAP] ? 0 : partial;
   if (knobs[KNOB_PREFETCH] < 0)
-    knobs[KNOB_PREFETCH] = needed > registers_on_offer(model) && !model->target->register_handover &&
-                           !tally->needs_copier && knobs[KNOB_STAGES] > 1;
-  tally->spare_registers = registers_on_offer(model) - needed;
+    knobs[KNOB_PREFETCH] = needed + partial > registers_on_offer(model) &&
+                           !model->target->register_handover && !tally->needs_copier &&
+                           knobs[KNOB_STAGES] > 1;
+  tally->spare_registers = registers_on_offer(model) - needed - partial;
   return needed <= registers_on_offer(model) && (!model->is_general || tally->registers <= 100) &&
          !(knobs[KNOB_PREFETCH] && tally->uses_wgmma);
 }
@@ -156,6 +160,7 @@ static double tile_cycles(const Tally *tally, double resident, const char **limi
   // Another block's dots fill the gaps, but only as far as it has any.
   double cycles = fmax(busiest.us + idle * (resident > 1 ? EXPOSED_ENDS : 1), (busiest.us + idle) / resident);
   *limit = busiest.name;
+  cycles *= tally->spare_registers < 0 ? SPILLED_SUMS : 1;
   return cycles + POWER_OF_DOTS * tally->tensor + POWER_OF_SHARED * tally->shared_traffic +
          POWER_OF_CACHE * fetching;
 }

@@ -157,7 +157,7 @@ static double tally_promotion(Tally *tally, const Item *item, DotSize size, cons
   int rows = size.rows * (int)tile_points(model, item->batch),
       slices = dot_slices(shape, rows, size.columns, contraction->sum_type);
   double share = (double)rows * size.columns / model->threads, runs = ceil((double)size.depth / shape->run);
-  tally->registers += share / slices;
+  tally->partial_registers = fmax(tally->partial_registers, share / slices);
   tally->loop_instructions +=
       item_rounds(model, item) * runs * share * PROMOTION_INSTRUCTIONS * (size.is_integer ? 3 : 1);
   return runs * slices;

@@ -35,7 +35,8 @@ typedef struct {
   bool needs_whole_staging, has_chain, uses_wgmma, copies_by_thread;
   bool needs_copier; // for TMA, or since a copy holds up the thread that makes it
   double chain_registers, spare_registers;
-  double spared; // instructions of a step, on average, if it rescales lazily
+  double partial_registers; // of a thread, for sums that wait to be promoted
+  double spared;            // instructions of a step, on average, if it rescales lazily
 } Tally;
 
 // Needs `model`, and cleared marks for each site. False if some item cannot be laid out.

@@ -101,6 +101,8 @@
 #define TURNED_POINT 0.0726      // that passes through shared memory on its way
 #define SCATTERED_POINT 1.12     // that should, but has no room
 #define DOT_BASE_REGISTERS 30.0
+#define SPILLED_SUMS 4.0      // times as long, where partial sums find no registers; an estimate
+#define PARTIAL_REGISTERS 0.9 // for each partial sum, which lives for only part of a step
 
 // Kernels without dots.
 #define PLAIN_LATENCY 1240.0 // from a request to memory until its data arrives, with the memory busy
