@@ -1,5 +1,7 @@
 #include "compiler/call.h"
 
+#include "support/poll.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +11,37 @@ typedef struct {
   Call call;
   void (*work)(Call *, void *);
   void *argument;
+  tsl_error *error;
+  tsl_status status;
 } Attempt;
+
+// What a handler is to be told.
+typedef struct {
+  const tsl_options *options;
+  const char *pass, *text;
+  double seconds;
+} News;
+
+static void tell_diagnostics(void *argument) {
+  const News *news = argument;
+  news->options->on_diagnostics(news->options->diagnostics_state, news->text);
+}
+
+static void tell_pass(void *argument) {
+  const News *news = argument;
+  news->options->on_pass(news->options->pass_state, news->pass, news->seconds, news->text);
+}
+
+void call_report_pass(const Call *call, const char *pass, double seconds, const char *ir) {
+  if (call->options->on_pass)
+    worker_ask_caller(call->worker, tell_pass,
+                      &(News){call->options, pass, call->options->wants_ir ? ir : NULL, seconds});
+}
+
+static bool should_stop(void *call) {
+  worker_pause();
+  return ((const Call *)call)->options->is_interrupted;
+}
 
 static void attempt_work(Context *context, void *argument) {
   Attempt *attempt = argument;
@@ -17,6 +49,9 @@ static void attempt_work(Context *context, void *argument) {
     attempt->call.fault = TSL_ERROR_MEMORY;
     fail(context, (Place){0}, "out of memory while setting an option");
   }
+  if (attempt->call.options->is_interrupted)
+    stop(context);
+  context_watch(context, should_stop, &attempt->call);
   attempt->work(&attempt->call, attempt->argument);
 }
 
@@ -33,15 +68,17 @@ static size_t fitting_length(const char *text, size_t room) {
 }
 
 static tsl_status report(const Call *call, tsl_status status, tsl_error *error) {
-  bool has_diagnostics = call->context && error_count(call->context);
-  const char *no_memory = PLACELESS_PREFIX "out of memory\n";
+  bool is_interrupted = status == TSL_ERROR_INTERRUPTED;
+  bool has_diagnostics = !is_interrupted && call->context && error_count(call->context);
+  const char *cause = is_interrupted ? PLACELESS_PREFIX "interrupted\n" : PLACELESS_PREFIX "out of memory\n";
   const tsl_options *options = call->options;
   if (options->on_diagnostics)
-    options->on_diagnostics(options->diagnostics_state,
-                            has_diagnostics ? diagnostics_text(call->context, options->colour) : no_memory);
+    worker_ask_caller(
+        call->worker, tell_diagnostics,
+        &(News){options, .text = has_diagnostics ? diagnostics_text(call->context, options->colour) : cause});
   if (!error)
     return status;
-  const char *text = has_diagnostics ? diagnostics_text(call->context, false) : no_memory;
+  const char *text = has_diagnostics ? diagnostics_text(call->context, false) : cause;
   if (!strncmp(text, PLACELESS_PREFIX, strlen(PLACELESS_PREFIX)))
     text += strlen(PLACELESS_PREFIX);
   *error = (tsl_error){.status = status};
@@ -49,24 +86,37 @@ static tsl_status report(const Call *call, tsl_status status, tsl_error *error) 
   return status;
 }
 
+static tsl_status status_of(const Call *call, Outcome outcome) {
+  if (call->options->is_interrupted)
+    return TSL_ERROR_INTERRUPTED;
+  return outcome == OUTCOME_USER_ERROR ? call->fault
+         : outcome == OUTCOME_BUG      ? TSL_ERROR_INTERNAL
+                                       : TSL_ERROR_MEMORY;
+}
+
+static void run_attempt(Worker *worker, void *argument) {
+  Attempt *attempt = argument;
+  Call *call = &attempt->call;
+  call->worker = worker;
+  call->context = context_create();
+  Outcome outcome = OUTCOME_OUT_OF_MEMORY;
+  if (call->context) {
+    outcome = context_try(call->context, attempt_work, attempt);
+    context_watch(call->context, NULL, NULL);
+  }
+  if (outcome != OUTCOME_OK)
+    attempt->status = report(call, status_of(call, outcome), attempt->error);
+  if (outcome != OUTCOME_OK || !call->keeps_context)
+    context_destroy(call->context);
+}
+
 tsl_status call_run(const tsl_source *source, const tsl_options *options, void (*work)(Call *, void *),
                     void *argument, tsl_error *error) {
   static const tsl_options defaults = {0};
-  Attempt attempt = {
-      {context_create(), source, options ? options : &defaults, TSL_ERROR_SOURCE, false}, work, argument};
-  Call *call = &attempt.call;
-  Outcome outcome =
-      call->context ? context_try(call->context, attempt_work, &attempt) : OUTCOME_OUT_OF_MEMORY;
-  tsl_status status = TSL_OK;
-  if (outcome != OUTCOME_OK)
-    status = report(call,
-                    outcome == OUTCOME_USER_ERROR ? call->fault
-                    : outcome == OUTCOME_BUG      ? TSL_ERROR_INTERNAL
-                                                  : TSL_ERROR_MEMORY,
-                    error);
-  if (status != TSL_OK || !call->keeps_context)
-    context_destroy(call->context);
-  return status;
+  Call call = {.source = source, .options = options ? options : &defaults, .fault = TSL_ERROR_SOURCE};
+  Attempt attempt = {call, work, argument, error, TSL_OK};
+  worker_run(run_attempt, &attempt);
+  return attempt.status;
 }
 
 void call_check(Call *call, tsl_status status, const tsl_error *error) {

@@ -4,6 +4,7 @@
 #define TESSEL_COMPILER_CALL_H
 
 #include "compiler/options.h"
+#include "compiler/worker.h"
 
 typedef struct {
   Context *context;
@@ -11,11 +12,14 @@ typedef struct {
   const tsl_options *options; // never NULL
   tsl_status fault;           // what a user error means at this point; at first TSL_ERROR_SOURCE
   bool keeps_context;         // set by work that returns a handle, which then owns the context
+  Worker *worker;
 } Call;
 
 tsl_status call_run(const tsl_source *source, const tsl_options *options, void (*work)(Call *, void *),
                     void *argument, tsl_error *error);
 
+// Tells the options' handler, if there is one, of a pass that has ended.
+void call_report_pass(const Call *call, const char *pass, double seconds, const char *ir);
 // Unwinds with the message of a runtime call unless its status is TSL_OK.
 void call_check(Call *call, tsl_status status, const tsl_error *error);
 // Unwinds for a caller's mistake, unless `value` is set.

@@ -9,6 +9,7 @@ typedef struct {
   const char *name, *text;
   int64_t value;
   tsl_layout layout;
+  const tsl_import *import;
 } Change;
 
 static void apply(void (*work)(Context *, void *), Change change) {
@@ -50,6 +51,22 @@ static void add_layout(Context *context, void *argument) {
   PUSH(context, change->options->layouts, (ParameterLayout){copy(context, change->name), change->layout});
 }
 
+Import import_copy(Context *context, Import import) {
+  Text text = {.context = context};
+  text_append(&text, import.source->text, import.source->length);
+  Source *source = NEW(context, Source);
+  *source = (Source){copy(context, import.source->path), text_string(&text), text.length};
+  return (Import){copy(context, import.importer), copy(context, import.name), source};
+}
+
+static void add_import(Context *context, void *argument) {
+  Change *change = argument;
+  const tsl_import *given = change->import;
+  Source source = {given->path, given->text ? given->text : "", given->text ? given->length : 0};
+  PUSH(context, change->options->imports,
+       import_copy(context, (Import){given->importer, given->name, &source}));
+}
+
 static void set_schedule(Context *context, void *argument) {
   Change *change = argument;
   change->options->schedule = (Source){0};
@@ -79,6 +96,10 @@ void tsl_options_free(tsl_options *options) {
 
 void tsl_options_add_include(tsl_options *options, const char *folder) {
   apply(add_name, (Change){.options = options, .field = &options->includes, .name = folder});
+}
+
+void tsl_options_add_import(tsl_options *options, const tsl_import *settled) {
+  apply(add_import, (Change){.options = options, .import = settled});
 }
 
 void tsl_options_set_op(tsl_options *options, const char *name) {
@@ -119,6 +140,10 @@ void tsl_options_disable(tsl_options *options, const char *name) {
 
 void tsl_options_set_cache(tsl_options *options, bool enabled) {
   options->skips_cache = !enabled;
+}
+
+void tsl_options_interrupt(tsl_options *options) {
+  options->is_interrupted = true;
 }
 
 void tsl_options_on_diagnostics(tsl_options *options, tsl_diagnostics_handler handler, void *state,

@@ -20,12 +20,14 @@ struct tsl_options {
   Context *context;
   Outcome outcome; // of the first setter that failed
   Names includes, archs, disabled;
+  Imports imports;
   const char *op, *precision;
   Choices choices;
   VECTOR(TypicalValue) typical;
   VECTOR(ParameterLayout) layouts;
   Source schedule; // with no text if there is none
   bool deterministic, skips_cache;
+  _Atomic bool is_interrupted;
 
   tsl_diagnostics_handler on_diagnostics;
   void *diagnostics_state;
@@ -34,5 +36,8 @@ struct tsl_options {
   void *pass_state;
   bool wants_ir;
 };
+
+// A copy that owns its strings.
+Import import_copy(Context *context, Import import);
 
 #endif

@@ -175,11 +175,9 @@ static bool wants_text(void *state, const char *pass, Level level) {
 static void after_pass(void *state, const char *pass, Level level, const char *kernel, const char *text,
                        double seconds) {
   PipelineRun *run = state;
-  const tsl_options *options = run->call->options;
   if (text && is_kept(run, pass))
     PUSH(run->call->context, run->snapshots, (Snapshot){pass, kernel, text, level});
-  if (options->on_pass)
-    options->on_pass(options->pass_state, pass, seconds, options->wants_ir ? text : NULL);
+  call_report_pass(run->call, pass, seconds, text);
 }
 
 Compiled *run_pipeline(PipelineRun *run, Program *program, const Request *request) {

@@ -8,17 +8,38 @@
 #include <stdio.h>
 #include <string.h>
 
-static Unit *load_unit(Context *context, const tsl_source *source) {
-  LoadOptions options = {.include_paths = source->includes, .differentiate = differentiate_program};
+static Unit *load_with_imports(Context *context, const tsl_source *source, Imports *imports) {
+  LoadOptions options = {
+      .include_paths = source->includes, .differentiate = differentiate_program, .imports = imports};
   return unit_load_text(context, source->root.path, source->root.text, source->root.length, options);
 }
 
+// It reads no file, and adds no import: all were settled when the source was loaded.
+static Unit *load_unit(Context *context, const tsl_source *source) {
+  return load_with_imports(context, source, (Imports *)&source->imports);
+}
+
 // IR text opens with `tessel LEVEL VERSION`, which no TSL file can.
-static bool is_ir(const tsl_source *source) {
-  const char *at = source->root.text;
+static bool opens_as_ir(const char *at) {
   for (at += strspn(at, " \t\r\n"); *at == '#'; at += strspn(at, " \t\r\n"))
     at += strcspn(at, "\r\n");
-  return !strncmp(at, "tessel ", strlen("tessel "));
+  return !strncmp(at, "tessel", strlen("tessel")) && strspn(at + strlen("tessel"), " \t");
+}
+
+static bool is_ir(const tsl_source *source) {
+  return opens_as_ir(source->root.text);
+}
+
+static void skip_mark_before_ir(Source *root) {
+  static const char mark[] = "\xEF\xBB\xBF";
+  if (!strncmp(root->text, mark, strlen(mark)) && opens_as_ir(root->text + strlen(mark)))
+    *root = (Source){root->path, root->text + strlen(mark), root->length - strlen(mark)};
+}
+
+static const char *precision_name(int index) {
+  static const char *const names[] = {
+      [PRECISION_DEFAULT] = "default", [PRECISION_EXACT] = "exact", [PRECISION_TF32] = "tf32"};
+  return index < COUNT_OF(names) ? names[index] : NULL;
 }
 
 static const tsl_declared_parameter *describe_parameter(Context *context,
@@ -76,13 +97,19 @@ static tsl_entry describe_entry(Context *context, const Unit *unit, const Entry 
                          .is_imported = entry->is_imported,
                          .in_library = is_among(entry, exports),
                          .choices = choices.items,
-                         .choice_count = choices.count};
+                         .choice_count = choices.count,
+                         .precision = entry->has_precision ? precision_name(entry->precision) : NULL};
   describe_signature(context, &described, unit_signature(context, unit, entry));
   return described;
 }
 
 static void describe_unit(Context *context, tsl_source *source) {
-  const Unit *unit = load_unit(context, source);
+  const Unit *unit = load_with_imports(context, source, &source->imports);
+  EACH (import, source->imports) {
+    const Source *file = import->source;
+    PUSH(context, source->described_imports,
+         (tsl_import){import->importer, import->name, file->path, file->text, file->length});
+  }
   Sources files = unit_sources(unit);
   EACH (file, files)
     PUSH(context, source->files, (*file)->path);
@@ -109,9 +136,15 @@ static void load_text(Call *call, void *argument) {
   source->root = (Source){format_string(context, "%s", loading->text.path), text_string(&copy), copy.length};
   EACH (folder, call->options->includes)
     PUSH(context, source->includes, format_string(context, "%s", *folder));
+  EACH (import, call->options->imports) {
+    if (import->source->length > SOURCE_LIMIT)
+      fail(context, (Place){0}, "%s is over the limit of %d MiB", import->source->path, SOURCE_LIMIT >> 20);
+    PUSH(context, source->imports, import_copy(context, *import));
+  }
   const char *standard = standard_folder(context);
   if (standard)
     PUSH(context, source->includes, standard);
+  skip_mark_before_ir(&source->root);
   if (!is_ir(source))
     describe_unit(context, source);
   else if (copy.length > SOURCE_LIMIT)
@@ -159,6 +192,11 @@ const char *tsl_source_file(const tsl_source *source, int index) {
   return index >= 0 && index < source->files.count ? source->files.items[index] : NULL;
 }
 
+const tsl_import *tsl_source_import(const tsl_source *source, int index) {
+  return index >= 0 && index < source->described_imports.count ? &source->described_imports.items[index]
+                                                               : NULL;
+}
+
 const tsl_entry *tsl_source_entry(const tsl_source *source, int index) {
   return index >= 0 && index < source->entries.count ? &source->entries.items[index] : NULL;
 }
@@ -187,12 +225,6 @@ ChosenOp choose_op(Call *call) {
   }
   const Unit *unit = load_unit(call->context, call->source);
   return (ChosenOp){call, unit_sources(unit), unit, unit_entry(call->context, unit, call->options->op)};
-}
-
-static const char *precision_name(int index) {
-  static const char *const names[] = {
-      [PRECISION_DEFAULT] = "default", [PRECISION_EXACT] = "exact", [PRECISION_TF32] = "tf32"};
-  return index < COUNT_OF(names) ? names[index] : NULL;
 }
 
 static Program *parse_ir(Call *call) {

@@ -8,6 +8,8 @@ struct tsl_source {
   Context *context;
   Source root;
   Names includes, files;
+  Imports imports;
+  VECTOR(tsl_import) described_imports;
   VECTOR(tsl_entry) entries;
 };
 

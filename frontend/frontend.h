@@ -22,9 +22,17 @@ typedef VECTOR(const Source *) Sources;
 // the outputs as inputs; then an input dO for each of `outputs`; then an output dX for each of `inputs`.
 typedef Program *(*Differentiate)(Context *context, Program *forward, Tensors inputs, Tensors outputs);
 
+// What `import "name"` in the file at the path `importer` stands for.
+typedef struct {
+  const char *importer, *name;
+  const Source *source;
+} Import;
+typedef VECTOR(Import) Imports;
+
 typedef struct {
   Names include_paths;         // searched in order, after the folder of the importing file
   Differentiate differentiate; // frontend/ may not know passes/; if NULL, lowering a gradient is an error
+  Imports *imports; // or NULL. Those listed are not looked for on disk, and those found there are added
 } LoadOptions;
 
 // These read and parse. Names and kinds are checked by unit_check and unit_lower.

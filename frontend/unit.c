@@ -155,15 +155,29 @@ static _Noreturn void refuse_cycle(Loader *loader, const File *again, Place plac
 
 static File *load(Loader *loader, const Source *source, const char *identity);
 
+static const Source *recall_import(const Imports *imports, const Source *importer, const char *name) {
+  if (!imports)
+    return NULL;
+  EACH (known, *imports)
+    if (!strcmp(known->importer, importer->path) && !strcmp(known->name, name))
+      return known->source;
+  return NULL;
+}
+
 static void import(Loader *loader, File *file, Identifier written) {
-  const char *path = find_import(loader, file->source, written), *identity = identity_of(loader, path);
+  Imports *imports = loader->unit->options.imports;
+  const Source *known = recall_import(imports, file->source, written.word);
+  const char *path = known ? known->path : find_import(loader, file->source, written);
+  const char *identity = known ? words_intern(loader->unit->words, path) : identity_of(loader, path);
   const File *imported = table_get(&loader->files, identity);
   if (imported && imported->is_loading)
     refuse_cycle(loader, imported, written.place);
   if (loader->importing.count > NESTING_LIMIT)
     fail(loader->context, written.place, "imports are nested more than %d deep", NESTING_LIMIT);
   if (!imported)
-    imported = load(loader, read_source(loader->context, path, written.place), identity);
+    imported = load(loader, known ? known : read_source(loader->context, path, written.place), identity);
+  if (imports && !known)
+    PUSH(loader->context, *imports, (Import){file->source->path, written.word, imported->source});
   EACH (declaration, imported->visible)
     make_visible(loader->context, file, *declaration, written.place);
 }

@@ -1,10 +1,11 @@
 #include "support/context_private.h"
+#include "support/poll.h"
 
 #include <setjmp.h>
 #include <stdalign.h>
 #include <stdlib.h>
 
-enum { BLOCK_BYTES = 256 << 10 };
+enum { BLOCK_BYTES = 256 << 10, STEPS_BETWEEN_POLLS = 1024 };
 
 // AddressSanitizer sees only whole blocks, unless it is told which bytes of them are in use.
 #if defined(__has_feature)
@@ -95,7 +96,19 @@ static char *take_room(Context *context, size_t bytes) {
   return memory;
 }
 
+void context_watch(Context *context, bool (*should_stop)(void *state), void *state) {
+  context->should_stop = should_stop;
+  context->watcher = state;
+}
+
+void context_poll(Context *context) {
+  if (++context->steps % STEPS_BETWEEN_POLLS == 0 && context->should_stop &&
+      context->should_stop(context->watcher))
+    context_unwind(context, OUTCOME_OUT_OF_MEMORY);
+}
+
 void *allocate(Context *context, size_t bytes) {
+  context_poll(context);
   if (bytes > SIZE_MAX / 4)
     context_unwind(context, OUTCOME_OUT_OF_MEMORY);
   const size_t unit = alignof(max_align_t);
@@ -110,7 +123,9 @@ size_t context_bytes(const Context *context) {
 }
 
 void context_on_destroy(Context *context, void (*release)(void *), void *resource) {
-  Cleanup *cleanup = NEW(context, Cleanup);
+  // Not by `allocate`, where an interruption would leave the resource with no owner.
+  Cleanup *cleanup = (Cleanup *)take_room(context, 2 * sizeof(max_align_t));
+  _Static_assert(sizeof *cleanup <= 2 * sizeof(max_align_t), "the room must hold it, and keep the alignment");
   *cleanup = (Cleanup){context->cleanups, release, resource};
   context->cleanups = cleanup;
 }

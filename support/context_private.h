@@ -13,6 +13,9 @@ struct Context {
   struct Message *first_message, *last_message;
   int errors;
   void *expressions;
+  bool (*should_stop)(void *state);
+  void *watcher;
+  unsigned steps;
 };
 
 // Leaves the innermost context_try with this outcome.

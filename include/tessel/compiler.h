@@ -16,6 +16,9 @@
 // threads may use one handle at once wherever it is const. Strings passed in are copied. NULL options mean
 // the defaults. Functions that free accept NULL. Later versions may append fields to structs that are
 // returned by pointer.
+//
+// The compiler works on a thread of its own, so it needs little of the caller's stack, and another thread may
+// fork meanwhile. Handlers are called on the caller's thread.
 #ifndef TESSEL_COMPILER_H
 #define TESSEL_COMPILER_H
 
@@ -38,6 +41,16 @@ TSL_API void tsl_options_free(tsl_options *options);
 
 // A folder to search for imports. It counts when a source is loaded.
 TSL_API void tsl_options_add_include(tsl_options *options, const char *folder);
+
+// One `import` of a source, and what it stood for when the source was loaded.
+typedef struct tsl_import {
+  const char *importer, *name; // the path of the file that holds it, and what stands between its quotes
+  const char *path, *text;
+  size_t length;
+} tsl_import;
+
+// Settles an import, so that a source which is loaded with these options does not look for it on disk.
+TSL_API void tsl_options_add_import(tsl_options *options, const tsl_import *settled);
 // The op or export to compile. By default, the only one that the source itself defines.
 TSL_API void tsl_options_set_op(tsl_options *options, const char *name);
 // Fixes a setting or a size: ("T", "f16"), ("D", "128").
@@ -70,6 +83,10 @@ TSL_API void tsl_options_disable(tsl_options *options, const char *name);
 // Whether tsl_compile reads and writes the disk cache. By default it does.
 TSL_API void tsl_options_set_cache(tsl_options *options, bool enabled);
 
+// Makes each call that uses these options, now or later, end soon with TSL_ERROR_INTERRUPTED. Another thread
+// or a signal handler may call it while they are in use.
+TSL_API void tsl_options_interrupt(tsl_options *options);
+
 // Receives all of a failed call's diagnostics, of which a tsl_error holds only the first that fit.
 typedef void (*tsl_diagnostics_handler)(void *state, const char *text);
 TSL_API void tsl_options_on_diagnostics(tsl_options *options, tsl_diagnostics_handler handler, void *state,
@@ -84,7 +101,7 @@ TSL_API void tsl_options_on_pass(tsl_options *options, tsl_pass_handler handler,
 // A parsed .tsl file, or IR text as tsl_emit writes it.
 typedef struct tsl_source tsl_source;
 
-// The caller frees the source. Its imports are read again by each call that compiles or evaluates it.
+// The caller frees the source. Its imports are read now, once: it keeps its meaning when they change.
 TSL_API tsl_status tsl_source_load_file(const char *path, const tsl_options *options, tsl_source **source,
                                         tsl_error *error);
 // `path` names the text in diagnostics, and its folder is searched for imports.
@@ -96,6 +113,8 @@ TSL_API tsl_status tsl_source_check(const tsl_source *source, const tsl_options 
 
 // The path of each file that was read, the source's own first.
 TSL_API const char *tsl_source_file(const tsl_source *source, int index);
+// With these and its text, the same source can be loaded again anywhere: see tsl_options_add_import.
+TSL_API const tsl_import *tsl_source_import(const tsl_source *source, int index);
 
 typedef struct tsl_declared_setting {
   const char *name;
@@ -128,6 +147,7 @@ typedef struct tsl_entry {
   const tsl_declared_parameter *const *parameters; // inputs and scalars as declared, then outputs
   const char *const *sizes;
   const tsl_fixed_choice *const *choices; // the settings and sizes that an export fixes
+  const char *precision;                  // the one that an export fixes, or NULL
 } tsl_entry;
 
 // The ops in sight, imported ones too, and the source's exports, in the order of their definitions.
@@ -141,6 +161,11 @@ TSL_API tsl_status tsl_compile(const tsl_source *source, const tsl_options *opti
 // Quickly makes a module with no code, which answers for parameters, sizes and shapes but cannot launch.
 TSL_API tsl_status tsl_compile_signature(const tsl_source *source, const tsl_options *options,
                                          tsl_module **module, tsl_error *error);
+
+// Sets a flag for each of the op's `count` parameters: whether it is a tensor input whose elements an output
+// depends on. Of any other input only the type and shape count, so all its strides may be 0.
+TSL_API tsl_status tsl_find_inputs_read(const tsl_source *source, const tsl_options *options, bool *is_read,
+                                        int count, tsl_error *error);
 
 // Runs the reference evaluator, in f64 on the CPU. The arguments are as for a launch, but in host memory.
 TSL_API tsl_status tsl_evaluate(const tsl_source *source, const tsl_options *options,

@@ -30,7 +30,7 @@ TSL_API int tsl_type_bits(tsl_type type);
 // The bytes are checked and copied. The caller frees the module. Neither function needs a GPU.
 TSL_API tsl_status tsl_module_load(const void *bytes, size_t size, tsl_module **module, tsl_error *error);
 TSL_API tsl_status tsl_module_load_file(const char *path, tsl_module **module, tsl_error *error);
-// Replaces the file at once or not at all.
+// Replaces the file at once or not at all. A symbolic link is followed, and permissions are kept.
 TSL_API tsl_status tsl_module_save_file(const tsl_module *module, const char *path, tsl_error *error);
 // The contents of a .tslm file, owned by the module.
 TSL_API const void *tsl_module_bytes(const tsl_module *module, size_t *size);
@@ -110,7 +110,7 @@ TSL_API tsl_status tsl_module_launch(const tsl_module *module, tsl_device *devic
 // Loads now every kernel that a launch on this device could need.
 TSL_API tsl_status tsl_module_preload(const tsl_module *module, tsl_device *device, tsl_error *error);
 
-// ---- Devices, for programs that have no other way to reach one.
+// ---- Devices, for programs that have no other way to reach one. None may be used across a fork.
 
 typedef struct tsl_device_info {
   const char *name;
@@ -123,8 +123,11 @@ typedef struct tsl_device_info {
 } tsl_device_info;
 
 // Uses the GPU's primary context, as the CUDA runtime does, and leaves every thread's current context as it
-// was.
+// was. Only TSL_ERROR_NO_DEVICE means that the GPU is absent; any other failure, that it cannot be used.
 TSL_API tsl_status tsl_device_open_gpu(int ordinal, tsl_device **device, tsl_error *error);
+// The same, but each call uses its thread's current context if that is on this GPU, as a green context may
+// be. So its work stays in order with what another library queues on the default stream.
+TSL_API tsl_status tsl_device_open_gpu_in_context(int ordinal, tsl_device **device, tsl_error *error);
 // A device that interprets PTX on the CPU; `arch` is a target's name, or NULL for "sm_90a".
 // libtessel_rt has none, and returns TSL_ERROR_UNSUPPORTED.
 TSL_API tsl_status tsl_device_open_simulator(const char *arch, tsl_device **device, tsl_error *error);

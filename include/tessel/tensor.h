@@ -53,13 +53,14 @@ typedef enum tsl_status {
   TSL_ERROR_ARGUMENT,    // a wrong type, shape or pointer, an overlap, or a `require` that fails
   TSL_ERROR_WORKSPACE,   // the workspace is too small or misaligned
   TSL_ERROR_MODULE,      // a module is cut short, corrupt, or from a newer format
-  TSL_ERROR_NO_DEVICE,   // there is no driver, no such GPU, or no current context
-  TSL_ERROR_UNSUPPORTED, // none of the module's code runs on this GPU, or the launch is too large for it
+  TSL_ERROR_NO_DEVICE,   // there is no driver or no such GPU; one that cannot be opened is not this
+  TSL_ERROR_UNSUPPORTED, // the GPU or its driver cannot run the module, or the launch is too large
   TSL_ERROR_DRIVER,      // the driver refused, or a kernel failed
   TSL_ERROR_MEMORY,      // out of host or device memory
   TSL_ERROR_FILE,        // a file cannot be read or written
   TSL_ERROR_SOURCE,      // a program does not compile
-  TSL_ERROR_INTERNAL     // a bug in Tessel
+  TSL_ERROR_INTERNAL,    // a bug in Tessel
+  TSL_ERROR_INTERRUPTED  // by tsl_options_interrupt
 } tsl_status;
 
 // Calls that can fail take a pointer to one of these, or NULL, and write to it only when they do fail.

@@ -1,5 +1,7 @@
 #include "ir/eval/node.h"
 
+#include "support/poll.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -70,6 +72,7 @@ bool first_point(Evaluator *evaluator, Node *const *indices, int count) {
 }
 
 bool next_point(Evaluator *evaluator, Node *const *indices, int count) {
+  context_poll(evaluator->context);
   for (int i = count; i-- > 0;) {
     Node *index = indices[i];
     index->time = ++evaluator->clock;

@@ -4,7 +4,10 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static const char operators[] =
     "op row_sums<T = f32>(X: T[M, N], scale: f32 = 2) -> (Y: T[M]) { Y[i] = scale * sum[j] X[i,j] }\n"
@@ -184,6 +187,96 @@ TEST(threads_share_handles_and_get_the_same_bytes) {
   }
   for (int i = 0; i < THREADS; i++)
     tsl_module_free(jobs[i].module);
+  tsl_options_free(options);
+  tsl_source_free(source);
+}
+
+static void *check_long_sum(void *status) {
+  static char text[40000];
+  int length = sprintf(text, "op f(X: f32[N]) -> (Y: f32[N]) { Y[i] = 0");
+  for (int k = 0; k < 2000; k++)
+    length += sprintf(text + length, " + X[i] * %d", k);
+  sprintf(text + length, " }");
+  tsl_source *source = load(text);
+  *(tsl_status *)status = tsl_source_check(source, NULL, NULL);
+  tsl_source_free(source);
+  return NULL;
+}
+
+TEST(a_small_stack_is_enough) {
+  pthread_attr_t attributes;
+  pthread_t thread;
+  tsl_status status = TSL_ERROR_INTERNAL;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 128 << 10);
+  ck_assert_int_eq(pthread_create(&thread, &attributes, check_long_sum, &status), 0);
+  pthread_join(thread, NULL);
+  pthread_attr_destroy(&attributes);
+  ck_assert_int_eq(status, TSL_OK);
+}
+
+typedef struct {
+  tsl_options *options;
+  pthread_t caller;
+  bool left_caller;
+} Interrupter;
+
+static void interrupt_after_pass(void *state, const char *pass, double seconds, const char *ir) {
+  (void)pass, (void)seconds, (void)ir;
+  Interrupter *interrupter = state;
+  interrupter->left_caller |= !pthread_equal(pthread_self(), interrupter->caller);
+  tsl_options_interrupt(interrupter->options);
+}
+
+TEST(a_handler_on_the_callers_thread_can_interrupt) {
+  tsl_source *source = load(operators);
+  Interrupter interrupter = {options_for("narrow"), pthread_self(), false};
+  tsl_options_on_pass(interrupter.options, interrupt_after_pass, &interrupter, false);
+  tsl_module *module = NULL;
+  tsl_error error;
+  ck_assert_int_eq(tsl_compile(source, interrupter.options, &module, &error), TSL_ERROR_INTERRUPTED);
+  ck_assert_str_eq(error.message, "interrupted");
+  ck_assert(!module && !interrupter.left_caller);
+  tsl_options_free(interrupter.options);
+  tsl_source_free(source);
+}
+
+TEST(a_settled_import_needs_no_file) {
+  static const char text[] = "import \"absent.tsl\"\nop f(X: f32[N], W: f32[N]) -> (Y: f32[N]) {\n"
+                             "unused[i] = W[i]; Y[i] = g(X[i]) }",
+                    imported[] = "fn g(x) = 2 * x";
+  tsl_options *options = options_for("f");
+  tsl_options_add_import(options, &(tsl_import){"m.tsl", "absent.tsl", "g.tsl", imported, strlen(imported)});
+  tsl_source *source = NULL;
+  ck_assert_int_eq(tsl_source_load_text("m.tsl", text, strlen(text), options, &source, NULL), TSL_OK);
+  tsl_options_free(options);
+  ck_assert_str_eq(tsl_source_import(source, 0)->text, imported);
+  ck_assert_ptr_null(tsl_source_import(source, 1));
+  bool is_read[3];
+  ck_assert_int_eq(tsl_find_inputs_read(source, NULL, is_read, 3, NULL), TSL_OK);
+  ck_assert(is_read[0] && !is_read[1] && !is_read[2]);
+  tsl_source_free(source);
+}
+
+TEST(saving_a_module_keeps_links_and_permissions) {
+  char folder[] = "/tmp/tessel-test-XXXXXX", file[64], link[64];
+  ck_assert_ptr_nonnull(mkdtemp(folder));
+  sprintf(file, "%s/file", folder);
+  sprintf(link, "%s/link", folder);
+  ck_assert_int_eq(symlink("file", link), 0);
+  tsl_source *source = load(operators);
+  tsl_options *options = options_for("narrow");
+  tsl_module *module = NULL;
+  ck_assert_int_eq(tsl_compile_signature(source, options, &module, NULL), TSL_OK);
+  ck_assert_int_eq(tsl_module_save_file(module, link, NULL), TSL_OK);
+  ck_assert_int_eq(chmod(file, 0640), 0);
+  ck_assert_int_eq(tsl_module_save_file(module, link, NULL), TSL_OK);
+  struct stat status;
+  ck_assert(!stat(link, &status) && (status.st_mode & 0777) == 0640);
+  ck_assert_int_eq(chmod(file, 0440), 0);
+  ck_assert_int_eq(tsl_module_save_file(module, link, NULL), TSL_ERROR_FILE);
+  ck_assert(!unlink(file) && !unlink(link) && !rmdir(folder));
+  tsl_module_free(module);
   tsl_options_free(options);
   tsl_source_free(source);
 }
