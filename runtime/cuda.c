@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // A CUlaunchAttribute whose value is an int, and a CUlaunchConfig.
 typedef struct {
@@ -114,6 +115,12 @@ static void cuda_describe(Driver *driver, DriverResult result, char *text, size_
     (void)snprintf(text, capacity, "CUDA error %d", result);
     return;
   }
+  if (result == DRIVER_NOT_INITIALIZED) {
+    (void)snprintf(text, capacity,
+                   "%s (%s): a forked process cannot use CUDA if its parent did; spawn it instead", meaning,
+                   name);
+    return;
+  }
   pthread_mutex_lock(&cuda->lock);
   const char *details = cuda->logged == result ? cuda->log : "";
   (void)snprintf(text, capacity, "%s (%s)%s%s", meaning, name, *details ? ": " : "", details);
@@ -175,6 +182,15 @@ static DriverResult cuda_context_find(Driver *driver, void *stream, DeviceAddres
   int ordinal = 0;
   DriverResult result = address ? cuda->pointer_attribute(&ordinal, POINTER_DEVICE, address) : DRIVER_SUCCESS;
   return result ? result : hold_primary(cuda, ordinal, context);
+}
+
+static DriverResult cuda_context_is_on(Driver *driver, int ordinal, bool *answer) {
+  int wanted, current;
+  DriverResult result = as_cuda(driver)->device(&wanted, ordinal);
+  if (result == DRIVER_SUCCESS)
+    result = as_cuda(driver)->context_device(&current);
+  *answer = result == DRIVER_SUCCESS && current == wanted;
+  return result;
 }
 
 static DriverResult cuda_properties(Driver *driver, DeviceProperties *properties) {
@@ -334,6 +350,7 @@ static const Driver cuda_table = {
     .context_push = cuda_context_push,
     .context_pop = cuda_context_pop,
     .context_find = cuda_context_find,
+    .context_is_on = cuda_context_is_on,
     .properties = cuda_properties,
     .module_load = cuda_module_load,
     .module_unload = cuda_module_unload,
@@ -353,30 +370,42 @@ static const Driver cuda_table = {
     .event_elapsed = cuda_event_elapsed,
 };
 
-static tsl_status start_cuda(CudaDriver *cuda, tsl_error *error) {
+// Returns the name of one that is missing, or NULL.
+static const char *locate_functions(CudaDriver *cuda, void *library) {
 #define LOCATE_FUNCTION(field, symbol, ...) {symbol, offsetof(CudaDriver, field)},
   static const struct {
     const char *symbol;
     size_t offset;
   } functions[] = {CUDA_FUNCTIONS(LOCATE_FUNCTION)};
-  // Never closed: once initialised, the driver has threads of its own.
-  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (!library)
-    return REFUSE(error, TSL_ERROR_NO_DEVICE, "no NVIDIA driver was found (%s)", dlerror());
+  const char *missing = NULL;
   for (size_t k = 0; k < sizeof functions / sizeof functions[0]; k++) {
     void *address = dlsym(library, functions[k].symbol);
-    if (!address)
-      return REFUSE(
-          error, TSL_ERROR_NO_DEVICE,
-          "the NVIDIA driver is too old: it lacks %s; Tessel needs version 525 (CUDA 12.0) or later",
-          functions[k].symbol);
+    missing = address ? missing : functions[k].symbol;
     memcpy((char *)cuda + functions[k].offset, (const void *)&address, sizeof address);
   }
-  if (check_driver(&cuda->table, cuda->initialize(0), "start the NVIDIA driver", error) == TSL_OK)
-    return TSL_OK;
-  if (error)
-    error->status = TSL_ERROR_NO_DEVICE;
-  return TSL_ERROR_NO_DEVICE;
+  return missing;
+}
+
+static tsl_status start_cuda(CudaDriver *cuda, tsl_error *error) {
+  // Never closed: once initialised, the driver has threads of its own.
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library && access("/dev/nvidiactl", F_OK) == 0)
+    return REFUSE(error, TSL_ERROR_DRIVER, "there is an NVIDIA GPU, but its driver cannot be loaded (%s)",
+                  dlerror());
+  if (!library)
+    return REFUSE(error, TSL_ERROR_NO_DEVICE, "no NVIDIA driver was found (%s)", dlerror());
+  const char *missing = locate_functions(cuda, library);
+  DriverResult result = cuda->initialize ? cuda->initialize(0) : DRIVER_SUCCESS;
+  if (result == DRIVER_NO_DEVICE || result == DRIVER_STUB_LIBRARY)
+    return REFUSE(error, TSL_ERROR_NO_DEVICE, "%s",
+                  result == DRIVER_NO_DEVICE ? "the NVIDIA driver finds no GPU"
+                                             : "no NVIDIA driver was found, only the toolkit's stub of it");
+  if (missing)
+    return REFUSE(error, TSL_ERROR_UNSUPPORTED,
+                  "the NVIDIA driver is too old: it lacks %s. Version 550 (CUDA 12.4) or later runs all of "
+                  "Tessel's kernels",
+                  missing);
+  return check_driver(&cuda->table, result, "start the NVIDIA driver", error);
 }
 
 tsl_status cuda_driver_open(Driver **driver, tsl_error *error) {

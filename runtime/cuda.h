@@ -5,7 +5,8 @@
 #include "runtime/driver.h"
 #include "tessel/tensor.h"
 
-// Needs a driver for CUDA 12.0 or later. The caller gets one reference.
+// Needs a driver for CUDA 12.0 or later. The caller gets one reference. TSL_ERROR_NO_DEVICE means that there
+// is no GPU, and any other failure that there may be one that cannot be used.
 tsl_status cuda_driver_open(Driver **driver, tsl_error *error);
 
 #endif

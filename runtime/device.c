@@ -18,7 +18,7 @@
 static tsl_status enter_device(ContextScope *scope, const tsl_device *device, tsl_error *error) {
   if (!device)
     return REFUSE(error, TSL_ERROR_ARGUMENT, "the device is NULL");
-  return scope_enter(scope, device->driver, device->context, error);
+  return scope_enter(scope, device, error);
 }
 
 static const char *best_arch(const DeviceProperties *properties) {
@@ -69,6 +69,12 @@ tsl_status tsl_device_open_gpu(int ordinal, tsl_device **device, tsl_error *erro
   *device = NULL;
   TRY(cuda_driver_open(&driver, error));
   return device_open(driver, ordinal, false, device, error);
+}
+
+tsl_status tsl_device_open_gpu_in_context(int ordinal, tsl_device **device, tsl_error *error) {
+  TRY(tsl_device_open_gpu(ordinal, device, error));
+  (*device)->follows_thread = true;
+  return TSL_OK;
 }
 
 void tsl_device_close(tsl_device *device) {

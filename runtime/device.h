@@ -9,6 +9,7 @@ struct tsl_device {
   Driver *driver;
   DriverContext *context;
   int ordinal;
+  bool follows_thread; // prefers the current context, if that is on this GPU
   DeviceProperties properties;
   tsl_device_info info;
 };

@@ -2,7 +2,7 @@
 // cuda.c fills the table from libcuda, and sim/ from the simulator. Constants have CUDA's values.
 //
 // A provider embeds a Driver as the first member of its own state, and gets it back as `driver`.
-// Every function may be called from several threads at once. Only context_find may be NULL.
+// Every function may be called from several threads at once. Only context_find and context_is_on may be NULL.
 #ifndef TESSEL_RUNTIME_DRIVER_H
 #define TESSEL_RUNTIME_DRIVER_H
 
@@ -17,10 +17,13 @@ enum {
   DRIVER_SUCCESS = 0,
   DRIVER_INVALID_VALUE = 1,
   DRIVER_OUT_OF_MEMORY = 2,
+  DRIVER_NOT_INITIALIZED = 3,
+  DRIVER_STUB_LIBRARY = 34,
   DRIVER_NO_DEVICE = 100,
   DRIVER_INVALID_DEVICE = 101,
   DRIVER_INVALID_CONTEXT = 201,
   DRIVER_INVALID_PTX = 218,
+  DRIVER_UNSUPPORTED_PTX_VERSION = 222,
   DRIVER_NOT_FOUND = 500,
   DRIVER_ILLEGAL_ADDRESS = 700,
   DRIVER_LAUNCH_FAILED = 719,
@@ -90,6 +93,7 @@ struct Driver {
   DriverResult (*context_find)(Driver *driver, void *stream, DeviceAddress address, DriverContext **context);
 
   // All that follow act on the current context.
+  DriverResult (*context_is_on)(Driver *driver, int ordinal, bool *answer);
   DriverResult (*properties)(Driver *driver, DeviceProperties *properties);
 
   // `image` is PTX that ends in a zero byte, or a cubin. Loading is allowed during a stream capture.

@@ -1,5 +1,7 @@
 #include "runtime/file.h"
 
+#include "support/path.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -75,22 +77,37 @@ static int create_partial(const char *path, char partial[PATH_MAX]) {
   }
 }
 
-int replace_file(const char *path, const void *bytes, size_t size) {
+static int write_and_rename(const char *path, const void *bytes, size_t size, bool inherits) {
   // Renaming would replace a device or a pipe, where the caller means to write to it.
   struct stat facts;
-  bool special = stat(path, &facts) == 0 && !S_ISREG(facts.st_mode);
+  bool exists = stat(path, &facts) == 0, special = exists && !S_ISREG(facts.st_mode);
   char partial[PATH_MAX];
   int descriptor = special ? open(path, O_WRONLY | O_CLOEXEC) : create_partial(path, partial);
   if (descriptor < 0)
     return errno;
-  int failure = write_and_close(descriptor, bytes, size);
   if (special)
-    return failure;
+    return write_and_close(descriptor, bytes, size);
+  int failure = exists && inherits ? inherit_permissions(descriptor, path, &facts) : 0;
+  if (failure)
+    close(descriptor);
+  else
+    failure = write_and_close(descriptor, bytes, size);
   if (!failure && rename(partial, path) != 0)
     failure = errno;
   if (failure)
     unlink(partial);
   return failure;
+}
+
+int replace_file(const char *path, const void *bytes, size_t size) {
+  return write_and_rename(path, bytes, size, false);
+}
+
+int replace_contents(const char *path, const void *bytes, size_t size) {
+  char target[PATH_MAX];
+  // A link to a pipe, such as /dev/stdout, leads to no path.
+  bool has_target = resolve_path(path, target) == 0 && (access(path, F_OK) != 0 || access(target, F_OK) == 0);
+  return write_and_rename(has_target ? target : path, bytes, size, true);
 }
 
 int make_folders(const char *path) {

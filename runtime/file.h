@@ -11,6 +11,8 @@
 int read_whole_file(const char *path, char **bytes, size_t *size);
 // Writes beside `path` and renames, so a reader sees the old contents or the new, whatever happens.
 int replace_file(const char *path, const void *bytes, size_t size);
+// The same for a user's file: it follows symbolic links, and keeps and obeys permissions.
+int replace_contents(const char *path, const void *bytes, size_t size);
 // Creates a folder and its parents, where they are missing.
 int make_folders(const char *path);
 

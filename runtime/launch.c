@@ -48,7 +48,7 @@ static tsl_status with_context(Execution *run, DeviceAddress address, tsl_status
   if (run->module->plan.builds.count == 0)
     return REFUSE(error, TSL_ERROR_UNSUPPORTED, "the module holds only a signature, and no code");
   if (run->device) {
-    TRY(scope_enter(&run->scope, run->device->driver, run->device->context, error));
+    TRY(scope_enter(&run->scope, run->device, error));
   } else {
     Driver *driver;
     TRY(module_cuda_driver(run->module, &driver, error));

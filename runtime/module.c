@@ -3,14 +3,21 @@
 #include "runtime/cuda.h"
 #include "runtime/report.h"
 
+#include <poll.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// Not a mutex, which a forked child could inherit from a thread that it does not have.
+static void lock_module(tsl_module *module) {
+  for (int process = (int)getpid(); atomic_exchange(&module->lock, process) == process;)
+    poll(NULL, 0, 1);
+}
 
 tsl_status module_create(const void *bytes, size_t size, tsl_module **module, tsl_error *error) {
   tsl_module *made = calloc(1, sizeof *made);
-  if (!made || pthread_mutex_init(&made->lock, NULL) != 0) {
-    free(made);
+  if (!made)
     return REFUSE(error, TSL_ERROR_MEMORY, "out of memory");
-  }
   made->bytes = bytes;
   made->size = size;
   tsl_status status = plan_decode(bytes, size, &made->plan, error);
@@ -36,7 +43,6 @@ void tsl_module_free(tsl_module *module) {
   }
   driver_release(atomic_load(&module->cuda));
   plan_release(&module->plan);
-  pthread_mutex_destroy(&module->lock);
   free(module->owned_bytes);
   free(module);
 }
@@ -128,22 +134,41 @@ tsl_status module_residence(tsl_module *module, const ContextScope *scope, Resid
   *residence = find_residence(module, scope);
   if (*residence)
     return TSL_OK;
-  pthread_mutex_lock(&module->lock);
+  lock_module(module);
   *residence = find_residence(module, scope);
   tsl_status status = *residence ? TSL_OK : add_residence(module, scope, residence, error);
-  pthread_mutex_unlock(&module->lock);
+  atomic_store(&module->lock, 0);
   return status;
+}
+
+// A driver compiles PTX up to the version that came with it, and the kernel says which it needs.
+static tsl_status check_loading(Driver *driver, DriverResult result, const PlanKernel *kernel,
+                                tsl_error *error) {
+  static const struct {
+    const char *ptx, *driver;
+  } needs[] = {{"8.1", "530 (CUDA 12.1)"},
+               {"8.2", "535 (CUDA 12.2)"},
+               {"8.3", "545 (CUDA 12.3)"},
+               {"8.4", "550 (CUDA 12.4)"}};
+  const char *directive =
+      result == DRIVER_UNSUPPORTED_PTX_VERSION ? strstr(kernel->ptx.bytes, ".version ") : NULL;
+  for (size_t k = 0; directive && k < sizeof needs / sizeof needs[0]; k++)
+    if (!strncmp(directive + strlen(".version "), needs[k].ptx, strlen(needs[k].ptx)))
+      return REFUSE(error, TSL_ERROR_UNSUPPORTED,
+                    "the NVIDIA driver is too old: this kernel is PTX %s, which needs version %s or later",
+                    needs[k].ptx, needs[k].driver);
+  return check_driver(driver, result, "load the kernel", error);
 }
 
 static tsl_status load_image(Driver *driver, const PlanKernel *kernel, Blob code, LoadedKernel *loaded,
                              tsl_error *error) {
   DriverModule *image;
   DriverFunction *function;
-  TRY(check_driver(driver, driver->module_load(driver, code.bytes, &image), "load the kernel", error));
+  TRY(check_loading(driver, driver->module_load(driver, code.bytes, &image), kernel, error));
   DriverResult result = driver->module_function(driver, image, kernel->name, &function);
   if (result == DRIVER_SUCCESS && kernel->shared_bytes > 0)
     result = driver->function_allow_shared(driver, function, kernel->shared_bytes);
-  tsl_status status = check_driver(driver, result, "load the kernel", error);
+  tsl_status status = check_loading(driver, result, kernel, error);
   if (status != TSL_OK) {
     (void)driver->module_unload(driver, image);
     return status;
@@ -160,13 +185,14 @@ tsl_status module_load_kernel(tsl_module *module, Residence *residence, const Pl
     return TSL_OK;
   const PlanKernel *code = &module->plan.kernels.items[kernel];
   tsl_status status = TSL_OK;
-  pthread_mutex_lock(&module->lock);
+  lock_module(module);
   // Machine code runs only within its major version, and a driver may refuse it; the PTX serves in both
   // cases.
-  if (!loaded->image && code->cubin.length > 0 && build->capability / 10 == residence->properties.major)
+  if (!atomic_load(&loaded->function) && code->cubin.length > 0 &&
+      build->capability / 10 == residence->properties.major)
     (void)load_image(residence->driver, code, code->cubin, loaded, NULL);
-  if (!loaded->image)
+  if (!atomic_load(&loaded->function))
     status = load_image(residence->driver, code, code->ptx, loaded, error);
-  pthread_mutex_unlock(&module->lock);
+  atomic_store(&module->lock, 0);
   return attribute_failure(error, status, code->name);
 }

@@ -7,8 +7,6 @@
 #include "runtime/plan.h"
 #include "runtime/scope.h"
 
-#include <pthread.h>
-
 typedef struct {
   DriverModule *image;
   _Atomic(DriverFunction *) function; // NULL until it is ready to launch
@@ -31,7 +29,7 @@ struct tsl_module {
   const void *bytes;
   size_t size;
   void *owned_bytes;
-  pthread_mutex_t lock;
+  atomic_int lock;        // 0, or the id of the process in which a thread holds it
   _Atomic(Driver *) cuda; // for launches that name no device
   _Atomic(Residence *) residences;
 };

@@ -1,5 +1,6 @@
 #include "runtime/scope.h"
 
+#include "runtime/device.h"
 #include "runtime/report.h"
 
 static tsl_status find_current(ContextScope *scope, DriverContext **current, tsl_error *error) {
@@ -15,11 +16,16 @@ static tsl_status push_context(ContextScope *scope, DriverContext *context, tsl_
   return status == TSL_OK ? TSL_OK : scope_leave(scope, status, error);
 }
 
-tsl_status scope_enter(ContextScope *scope, Driver *driver, DriverContext *context, tsl_error *error) {
+tsl_status scope_enter(ContextScope *scope, const tsl_device *device, tsl_error *error) {
+  Driver *driver = device->driver;
   DriverContext *current = NULL;
   *scope = (ContextScope){.driver = driver};
   TRY(find_current(scope, &current, error));
-  return current == context ? TSL_OK : push_context(scope, context, error);
+  bool suits = current == device->context;
+  if (!suits && current && device->follows_thread)
+    TRY(check_driver(driver, driver->context_is_on(driver, device->ordinal, &suits), "find the current GPU",
+                     error));
+  return suits ? TSL_OK : push_context(scope, device->context, error);
 }
 
 tsl_status scope_enter_current(ContextScope *scope, Driver *driver, void *stream, DeviceAddress address,

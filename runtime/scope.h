@@ -3,7 +3,7 @@
 #define TESSEL_RUNTIME_SCOPE_H
 
 #include "runtime/driver.h"
-#include "tessel/tensor.h"
+#include "tessel/runtime.h"
 
 typedef struct {
   Driver *driver;
@@ -11,7 +11,7 @@ typedef struct {
   bool pushed;
 } ContextScope;
 
-tsl_status scope_enter(ContextScope *scope, Driver *driver, DriverContext *context, tsl_error *error);
+tsl_status scope_enter(ContextScope *scope, const tsl_device *device, tsl_error *error);
 // Enters the thread's current context. A thread that has not used CUDA yet has none, and gets the context
 // that the stream or else the address belongs to.
 tsl_status scope_enter_current(ContextScope *scope, Driver *driver, void *stream, DeviceAddress address,

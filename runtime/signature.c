@@ -56,7 +56,7 @@ tsl_status tsl_module_load_file(const char *path, tsl_module **module, tsl_error
 }
 
 tsl_status tsl_module_save_file(const tsl_module *module, const char *path, tsl_error *error) {
-  int failure = replace_file(path, module->bytes, module->size);
+  int failure = replace_contents(path, module->bytes, module->size);
   return failure ? refuse_file("write", path, failure, error) : TSL_OK;
 }
 

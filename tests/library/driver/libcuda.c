@@ -3,13 +3,19 @@
 //
 // It keeps the driver's rules that a library could break: a call needs a current context, and during a
 // capture allocating, copying and waiting fail, as does loading unless the thread has relaxed its capture
-// mode.
+// mode. A forked child of a process that has started it cannot use it.
+//
+// $TEST_CUDA_INIT and $TEST_CUDA_RETAIN are what cuInit and cuDevicePrimaryCtxRetain return, and
+// $TEST_CUDA_PTX is the newest PTX that it compiles, such as 80. Beside the primary context there is a green
+// one, and one that claims another device; test_cuda_last_context tells in which the last kernel was
+// launched.
 #include "runtime/driver.h"
 
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { CAPTURE_UNSUPPORTED = 900, MODE_RELAXED = 2, MOST_PARAMETERS = 128, MOST_NESTING = 8 };
 
@@ -37,7 +43,9 @@ typedef struct {
 
 static Driver *simulator;
 static DeviceProperties properties;
-static char primary, stream_handle;
+static char primary, green, elsewhere, stream_handle;
+static _Atomic(void *) last_context;
+static atomic_int starter; // the process that called cuInit
 static Graph *capture;
 static _Thread_local void *contexts[MOST_NESTING];
 static _Thread_local int depth, capture_mode;
@@ -58,8 +66,27 @@ __attribute__((constructor)) static void start(void) {
     abort();
 }
 
+static int setting(const char *name, int fallback) {
+  const char *text = getenv(name);
+  return text ? (int)strtol(text, NULL, 10) : fallback;
+}
+
+void *test_cuda_context(int number) {
+  return number == 0 ? &primary : number == 1 ? &green : &elsewhere;
+}
+
+void *test_cuda_last_context(void) {
+  return last_context;
+}
+
+static bool is_context(const void *context) {
+  return context == &primary || context == &green || context == &elsewhere;
+}
+
 int cuInit(unsigned flags) {
-  return flags ? DRIVER_INVALID_VALUE : DRIVER_SUCCESS;
+  NEED(!starter || starter == getpid(), DRIVER_NOT_INITIALIZED);
+  starter = getpid();
+  return flags ? DRIVER_INVALID_VALUE : setting("TEST_CUDA_INIT", DRIVER_SUCCESS);
 }
 
 int cuGetErrorName(int result, const char **text) {
@@ -99,7 +126,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 
 int cuDevicePrimaryCtxRetain(void **context, int device) {
   *context = &primary;
-  return device == 0 ? DRIVER_SUCCESS : DRIVER_INVALID_DEVICE;
+  return device == 0 ? setting("TEST_CUDA_RETAIN", DRIVER_SUCCESS) : DRIVER_INVALID_DEVICE;
 }
 
 int cuDevicePrimaryCtxRelease_v2(int device) {
@@ -107,6 +134,7 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
 }
 
 int cuCtxGetCurrent(void **context) {
+  NEED(!starter || starter == getpid(), DRIVER_NOT_INITIALIZED);
   *context = contexts[depth];
   return DRIVER_SUCCESS;
 }
@@ -117,18 +145,18 @@ int cuCtxSetCurrent(void *context) {
 }
 
 int cuCtxGetId(const void *context, unsigned long long *id) {
-  *id = 1;
-  return context == &primary ? DRIVER_SUCCESS : DRIVER_INVALID_CONTEXT;
+  *id = (uintptr_t)context;
+  return is_context(context) ? DRIVER_SUCCESS : DRIVER_INVALID_CONTEXT;
 }
 
 int cuCtxGetDevice(int *device) {
   NEED_CONTEXT();
-  *device = 0;
+  *device = contexts[depth] == &elsewhere;
   return DRIVER_SUCCESS;
 }
 
 int cuCtxPushCurrent_v2(void *context) {
-  NEED(context == &primary && depth + 1 < MOST_NESTING, DRIVER_INVALID_CONTEXT);
+  NEED(is_context(context) && depth + 1 < MOST_NESTING, DRIVER_INVALID_CONTEXT);
   contexts[++depth] = context;
   return DRIVER_SUCCESS;
 }
@@ -175,6 +203,9 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
 
 int cuLibraryLoadData(Library **library, const void *code, ...) {
   NEED(!capture || capture_mode == MODE_RELAXED, CAPTURE_UNSUPPORTED);
+  const char *version = strstr(code, ".version ");
+  NEED(!version || 10 * (version[9] - '0') + version[11] - '0' <= setting("TEST_CUDA_PTX", 99),
+       DRIVER_UNSUPPORTED_PTX_VERSION);
   DriverModule *module;
   int result = simulator->module_load(simulator, code, &module);
   NEED(result == DRIVER_SUCCESS, result);
@@ -254,6 +285,7 @@ int cuLaunchKernel(Library *function, unsigned blocks, unsigned blocks_y, unsign
                    void **parameters, void **extra) {
   NEED_CONTEXT();
   NEED(blocks_y * blocks_z * threads_y * threads_z == 1 && !extra, DRIVER_INVALID_VALUE);
+  last_context = contexts[depth];
   KernelLaunch launch = {function->function, blocks, threads, shared_bytes, NULL, parameters, false};
   if (!capture)
     return simulator->launch(simulator, &launch);
