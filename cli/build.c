@@ -1,6 +1,7 @@
 // tslc build: compiles every export of some files into one C library.
-#include "cli/command.h"
+#include "cli/claims.h"
 #include "cli/file.h"
+#include "support/number.h"
 #include "support/process.h"
 #include "tessel/library.h"
 
@@ -143,12 +144,14 @@ static void run_tool(Context *context, const char *variable, const char *fallbac
 
 // The files of a library are all made before any takes its place, so a failure leaves the old ones whole.
 typedef struct {
+  Invocation *call;
   Context *context;
   const Flags *flags;
   VECTOR(PendingFile *) files;
 } Delivery;
 
 static void deliver(Delivery *delivery, const char *path, const void *data, size_t size) {
+  claim_output(delivery->call, path, path == delivery->flags->depfile ? "the make rule" : "the library");
   PendingFile *file = pending_open(delivery->context, path);
   pending_write(delivery->context, file, data, size);
   PUSH(delivery->context, delivery->files, file);
@@ -157,6 +160,20 @@ static void deliver(Delivery *delivery, const char *path, const void *data, size
 static const char *library_path(const Delivery *delivery, const char *folder, const char *prefix,
                                 const char *suffix) {
   return format_string(delivery->context, "%s/%s%s%s", folder, prefix, delivery->flags->name, suffix);
+}
+
+// The user names only the library, and may well have a C file of their own with that name.
+static void deliver_code(Delivery *delivery, const char *suffix, const char *text) {
+  static const char mark[] = "by `tslc build`";
+  enum { MARK_WITHIN_BYTES = 1024 };
+  const char *path = library_path(delivery, delivery->flags->output, "", suffix);
+  Bytes old =
+      is_written_in_place(path) || access(path, F_OK) != 0 ? (Bytes){0} : map_file(delivery->context, path);
+  if (old.size &&
+      !memmem(old.data, (size_t)smaller((int64_t)old.size, MARK_WITHIN_BYTES), mark, strlen(mark)))
+    fail(delivery->context, NOWHERE,
+         "%s was not written by `tslc build`; remove it, or choose another --name or -o", path);
+  deliver(delivery, path, text, strlen(text));
 }
 
 static void deliver_binary(Delivery *delivery, const char *scratch, const char *suffix) {
@@ -206,7 +223,7 @@ static void deliver_rule(Delivery *delivery, Words files_read) {
 }
 
 static void write_library(Invocation *call, Modules modules, Words files_read) {
-  Delivery delivery = {.context = call->context, .flags = &call->flags};
+  Delivery delivery = {.call = call, .context = call->context, .flags = &call->flags};
   const Flags *flags = &call->flags;
   char *header, *source;
   tsl_error error;
@@ -215,8 +232,8 @@ static void write_library(Invocation *call, Modules modules, Words files_read) {
   context_on_destroy(call->context, free_text, header);
   context_on_destroy(call->context, free_text, source);
   make_output_folder(call->context, flags->output);
-  deliver(&delivery, library_path(&delivery, flags->output, "", ".h"), header, strlen(header));
-  deliver(&delivery, library_path(&delivery, flags->output, "", ".c"), source, strlen(source));
+  deliver_code(&delivery, ".h", header);
+  deliver_code(&delivery, ".c", source);
   if (flags->shared || flags->is_static)
     deliver_binaries(&delivery, header, source);
   if (flags->depfile)

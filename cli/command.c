@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "cli/claims.h"
 #include "cli/file.h"
 
 #include <ctype.h>
@@ -125,6 +126,14 @@ static void add_typical(Invocation *call, tsl_options *options, Pair pair) {
   }
 }
 
+static void set_schedule(Invocation *call, tsl_options *options, const char *path) {
+  Bytes text = read_file(call->context, path);
+  if (memchr(text.data, 0, text.size))
+    fail(call->context, NOWHERE, "%s holds zero bytes, as UTF-16 does; save it as UTF-8", path);
+  claim_input(call, path, "the schedule");
+  tsl_options_set_schedule(options, path, (const char *)text.data);
+}
+
 static void free_options(void *options) {
   tsl_options_free(options);
 }
@@ -151,21 +160,35 @@ tsl_options *options_from_flags(Invocation *call) {
   EACH (name, flags->disabled)
     tsl_options_disable(options, *name);
   if (flags->schedule)
-    tsl_options_set_schedule(options, flags->schedule,
-                             (const char *)read_file(call->context, flags->schedule).data);
+    set_schedule(call, options, flags->schedule);
   tsl_options_on_diagnostics(options, print_diagnostics, call, wants_colour());
   if (flags->time_passes || flags->dump_after.count)
     tsl_options_on_pass(options, print_pass, flags, flags->dump_after.count > 0);
   return options;
 }
 
-void default_to_gpu_arch(Invocation *call, tsl_options *options) {
+static const char *ask_gpu_for_arch(Context *context) {
   tsl_device *device = NULL;
-  if (call->flags.archs.count || tsl_device_open_gpu(0, &device, NULL) != TSL_OK)
-    return;
-  if (tsl_device_get_info(device)->arch)
-    tsl_options_add_arch(options, tsl_device_get_info(device)->arch);
+  tsl_error error;
+  tsl_status status = tsl_device_open_gpu(0, &device, &error);
+  if (status == TSL_ERROR_NO_DEVICE)
+    return "";
+  const char *arch = device ? tsl_device_get_info(device)->arch : NULL;
+  if (!arch)
+    fprintf(stderr, "tslc: compiling for %s, as the GPU cannot be used: %s\n", tsl_arch_name(0),
+            device ? "Tessel needs compute capability 8.0 or later" : error.message);
+  arch = format_string(context, "%s", arch ? arch : "");
   tsl_device_close(device);
+  return arch;
+}
+
+void default_to_gpu_arch(Invocation *call, tsl_options *options) {
+  if (call->flags.archs.count)
+    return;
+  if (!call->gpu_arch)
+    call->gpu_arch = ask_gpu_for_arch(call->context);
+  if (*call->gpu_arch)
+    tsl_options_add_arch(options, call->gpu_arch);
 }
 
 static void free_source(void *source) {
@@ -177,6 +200,8 @@ tsl_source *load_source(Invocation *call, const char *path, const tsl_options *o
   tsl_error error;
   check(call, tsl_source_load_file(path, options, &source, &error), &error);
   context_on_destroy(call->context, free_source, source);
+  for (int i = 0; tsl_source_file(source, i); i++)
+    claim_input(call, tsl_source_file(source, i), i ? "an imported source" : "the source");
   return source;
 }
 

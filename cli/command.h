@@ -41,12 +41,19 @@ typedef struct {
   bool shared, is_static, cubin;
 } Flags;
 
+// A file that the command reads or writes: see claims.h.
+typedef struct {
+  const char *path, *role;
+} Claim;
+
 typedef struct {
   Context *context;
   const char *command;
   Flags flags;
-  int status;         // the exit status, where it is not the one that an unwinding implies
-  bool has_diagnosed; // the library's diagnostics for the failed call are already on standard error
+  VECTOR(Claim) claims;
+  int status;           // the exit status, where it is not the one that an unwinding implies
+  bool has_diagnosed;   // the library's diagnostics for the failed call are already on standard error
+  const char *gpu_arch; // NULL until the GPU is asked, and empty if it has none to give
 } Invocation;
 
 void command_check(Invocation *call);
@@ -73,7 +80,7 @@ const char *keep_text(Invocation *call, char *text);
 const char *explain(Invocation *call, const tsl_source *source, const tsl_options *options,
                     const char *format);
 
-// Adds the GPU's arch, if there is a GPU and no --arch.
+// Adds the GPU's arch, if there is a GPU and no --arch. It says so if the GPU cannot be used.
 void default_to_gpu_arch(Invocation *call, tsl_options *options);
 
 // The file of a command that takes exactly one.

@@ -1,5 +1,5 @@
 // The commands that need no device: check, compile, explain and opt.
-#include "cli/command.h"
+#include "cli/claims.h"
 #include "cli/file.h"
 
 #include <stdio.h>
@@ -42,6 +42,7 @@ void command_compile(Invocation *call) {
     usage_error(call, "a module is not text; name its file with -o PATH.tslm, or choose a form with --emit");
   tsl_options *options = options_from_flags(call);
   tsl_source *source = load_source(call, path, options);
+  claim_output(call, call->flags.output, "the result");
   default_to_gpu_arch(call, options);
   if (is_module) {
     write_module(call, source, options);
@@ -59,6 +60,7 @@ void command_explain(Invocation *call) {
     usage_error(call, "choose one of --json and --html");
   tsl_options *options = options_from_flags(call);
   tsl_source *source = load_source(call, path, options);
+  claim_output(call, call->flags.output, "the result");
   default_to_gpu_arch(call, options);
   write_text(call, explain(call, source, options,
                            call->flags.json   ? "json"
@@ -81,6 +83,7 @@ void command_opt(Invocation *call) {
   const char *path = only_file(call);
   tsl_options *options = options_from_flags(call);
   tsl_source *source = load_source(call, path, options);
+  claim_output(call, call->flags.output, "the result");
   char *text = NULL;
   tsl_error error;
   check(call,

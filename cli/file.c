@@ -1,10 +1,13 @@
 #include "cli/file.h"
 
+#include "support/path.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,6 +17,7 @@ struct PendingFile {
   const char *target;    // with links followed
   const char *temporary; // NULL once committed, and for what is written in place
   int descriptor;
+  bool replaces;
 };
 
 bool ends_with(const char *text, const char *suffix) {
@@ -79,20 +83,64 @@ static void discard(void *resource) {
   close_descriptor(&file->descriptor);
   if (file->temporary)
     unlink(file->temporary);
+  file->temporary = NULL;
 }
 
-static const char *follow_links(Context *context, const char *path) {
-  char *resolved = realpath(path, NULL);
-  if (!resolved)
-    return path;
-  context_on_destroy(context, free, resolved);
-  return resolved;
+static bool is_same_inode(const struct stat *first, const struct stat *second) {
+  return first->st_dev == second->st_dev && first->st_ino == second->st_ino;
+}
+
+bool is_same_file(const char *first, const char *second) {
+  struct stat statuses[2];
+  if (!stat(first, &statuses[0]) && !stat(second, &statuses[1]))
+    return is_same_inode(&statuses[0], &statuses[1]);
+  char targets[2][PATH_MAX];
+  return !resolve_path(first, targets[0]) && !resolve_path(second, targets[1]) &&
+         !strcmp(targets[0], targets[1]);
+}
+
+const char *file_target(Context *context, const char *path) {
+  char target[PATH_MAX];
+  errno = resolve_path(path, target);
+  if (errno)
+    fail_on(context, "write", path);
+  return format_string(context, "%s", target);
+}
+
+// The descriptor that the path stands for, or -1. Under `>> log`, /dev/stdout leads to a file that must stay.
+static int named_descriptor(const char *path) {
+  if (!path || !strcmp(path, "-") || !strcmp(path, "/dev/stdout"))
+    return STDOUT_FILENO;
+  if (!strcmp(path, "/dev/stderr"))
+    return STDERR_FILENO;
+  static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+  for (int i = 0; i < COUNT_OF(folders); i++) {
+    if (strncmp(path, folders[i], strlen(folders[i])) != 0)
+      continue;
+    char *end;
+    long number = strtol(path + strlen(folders[i]), &end, 10);
+    return *end || end == path + strlen(folders[i]) || number > INT_MAX ? -1 : (int)number;
+  }
+  return -1;
+}
+
+bool is_written_in_place(const char *path) {
+  struct stat status;
+  return named_descriptor(path) >= 0 || (!stat(path, &status) && !S_ISREG(status.st_mode));
+}
+
+// A file system that has no locks gives none.
+void lock_folder(Context *context, const char *path) {
+  int *descriptor = NEW(context, int);
+  *descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  context_on_destroy(context, close_descriptor, descriptor);
+  if (*descriptor >= 0)
+    flock(*descriptor, LOCK_EX);
 }
 
 static void open_temporary(Context *context, PendingFile *file) {
-  file->target = follow_links(context, file->path);
-  const char *slash = strrchr(file->target, '/');
-  int folder_length = slash ? (int)(slash - file->target) + 1 : 0;
+  file->target = file_target(context, file->path);
+  int folder_length = (int)(strrchr(file->target, '/') - file->target) + 1;
   for (int attempt = 0; file->descriptor < 0; attempt++) {
     const char *name =
         format_string(context, "%.*s.tslc-%d-%d", folder_length, file->target, (int)getpid(), attempt);
@@ -104,23 +152,29 @@ static void open_temporary(Context *context, PendingFile *file) {
   }
 }
 
+static void take_over_permissions(Context *context, PendingFile *file) {
+  struct stat old;
+  file->replaces = file->descriptor >= 0 && !stat(file->target, &old);
+  if (!file->replaces)
+    return;
+  errno = inherit_permissions(file->descriptor, file->target, &old);
+  if (errno)
+    fail_on(context, "write", file->path);
+}
+
 PendingFile *pending_open(Context *context, const char *path) {
   PendingFile *file = NEW(context, PendingFile);
   *file = (PendingFile){.path = path, .descriptor = -1};
   context_on_destroy(context, discard, file);
-  struct stat status;
-  bool exists = path && !stat(path, &status);
-  if (!path || !strcmp(path, "-")) {
+  if (named_descriptor(path) >= 0) {
     fflush(stdout);
-    file->path = "standard output";
-    file->descriptor = dup(STDOUT_FILENO);
-  } else if (exists && !S_ISREG(status.st_mode)) {
-    // A rename would replace /dev/null or a pipe, where the user means to write to it.
+    file->path = named_descriptor(path) == STDOUT_FILENO ? "standard output" : path;
+    file->descriptor = dup(named_descriptor(path));
+  } else if (is_written_in_place(path)) {
     file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
   } else {
     open_temporary(context, file);
-    if (exists && file->descriptor >= 0)
-      fchmod(file->descriptor, status.st_mode & 0777);
+    take_over_permissions(context, file);
   }
   if (file->descriptor < 0)
     fail_on(context, "write", file->path);
@@ -137,11 +191,21 @@ void pending_write(Context *context, PendingFile *file, const void *data, size_t
 }
 
 void pending_commit(Context *context, PendingFile *file) {
+  // Or a crash of the machine could leave neither the old contents nor the new.
+  if (file->replaces && fsync(file->descriptor) && errno != EINVAL)
+    fail_on(context, "write", file->path);
   int descriptor = file->descriptor;
   file->descriptor = -1;
   if (close(descriptor) || (file->temporary && rename(file->temporary, file->target)))
     fail_on(context, "write", file->path);
   file->temporary = NULL;
+}
+
+void check_writable(Context *context, const char *path) {
+  // A pipe's reader would take the closing for the end.
+  struct stat status;
+  if (path && (stat(path, &status) || !S_ISFIFO(status.st_mode)))
+    discard(pending_open(context, path));
 }
 
 void write_file(Context *context, const char *path, const void *data, size_t size) {

@@ -119,11 +119,15 @@ static Stored parse_dictionary(Header *header) {
   return stored;
 }
 
+bool is_npy(Bytes file) {
+  return file.size > MAGIC_BYTES && !memcmp(file.data, MAGIC, MAGIC_BYTES);
+}
+
 Stored npy_parse(Context *context, const char *path, Bytes file) {
   if (file.size >= 2 && !memcmp(file.data, "PK", 2))
     fail(context, (Place){0}, "%s is a zip archive, such as .npz or .pt; save the array with numpy.save",
          path);
-  if (file.size <= MAGIC_BYTES || memcmp(file.data, MAGIC, MAGIC_BYTES) != 0)
+  if (!is_npy(file))
     fail(context, (Place){0}, "%s is not a .npy file", path);
   int version = file.data[MAGIC_BYTES];
   if (version < 1 || version > 3)

@@ -1,67 +1,12 @@
 // tslc run: one launch, with its outputs saved, shown or checked against the reference evaluator.
 #include "cli/compare.h"
+#include "cli/destinations.h"
 #include "cli/device.h"
-#include "cli/stored.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { VALUES_SHOWN = 8 };
-
-// One file of --out, with the outputs that go into it.
-typedef struct {
-  const char *path;
-  Words tensors; // their names in a safetensors file; none for a .npy file
-  VECTOR(Array *) arrays;
-  PendingFile *file;
-} Destination;
-typedef VECTOR(Destination) Destinations;
-
-static Destination *destination_at(Context *context, Destinations *destinations, const char *path) {
-  EACH (destination, *destinations)
-    if (!strcmp(destination->path, path))
-      return destination;
-  PUSH(context, *destinations, (Destination){.path = path});
-  return &LAST(*destinations);
-}
-
-static bool is_taken(const Destination *destination, const char *tensor) {
-  if (!tensor)
-    return destination->arrays.count > 0 && strcmp(destination->path, "/dev/null") != 0;
-  EACH (name, destination->tensors)
-    if (!strcmp(*name, tensor))
-      return true;
-  return false;
-}
-
-static Destinations plan_destinations(Invocation *call, const Workload *workload) {
-  Destinations destinations = {0};
-  EACH (pair, call->flags.outputs) {
-    Array *array = workload->arrays[workload_find(call, workload, pair->name, true)];
-    Location location = parse_location(call->context, pair->value, pair->name);
-    Destination *destination = destination_at(call->context, &destinations, location.path);
-    if (is_taken(destination, location.tensor))
-      usage_error(call, "--out names %s twice", pair->value);
-    PUSH(call->context, destination->arrays, array);
-    if (location.tensor)
-      PUSH(call->context, destination->tensors, location.tensor);
-  }
-  return destinations;
-}
-
-// No file is replaced until all are written.
-static void save_outputs(Context *context, Destinations destinations) {
-  EACH (destination, destinations) {
-    destination->file = pending_open(context, destination->path);
-    if (destination->tensors.count)
-      safetensors_write(context, destination->file, destination->tensors.items, destination->arrays.items,
-                        destination->arrays.count);
-    else
-      npy_write(context, destination->file, destination->arrays.items[0]);
-  }
-  EACH (destination, destinations)
-    pending_commit(context, destination->file);
-}
 
 static void show_output(Context *context, const char *name, const Array *array) {
   printf("%s: %s%s =", name, type_name(array->type),

@@ -1,6 +1,7 @@
 // The safetensors format: the length of a JSON header in 8 bytes, the header, and the data of all tensors.
 #include "cli/json.h"
 #include "cli/stored.h"
+#include "support/vector.h"
 
 #include <string.h>
 
@@ -36,28 +37,12 @@ static int parse_counts(json_object *list, int64_t *counts, int limit) {
   return length;
 }
 
-static Stored parse_tensor(Context *context, const char *where, json_object *tensor, Bytes data) {
-  Stored stored = {0};
-  int64_t offsets[2];
-  json_object *type = json_member(tensor, "dtype", json_type_string);
-  stored.shape.rank =
-      parse_counts(json_member(tensor, "shape", json_type_array), stored.shape.extents, TSL_MAX_RANK);
-  if (!type || stored.shape.rank < 0 ||
-      parse_counts(json_member(tensor, "data_offsets", json_type_array), offsets, 2) != 2 ||
-      offsets[0] > offsets[1])
-    fail(context, (Place){0}, "%s has no valid dtype, shape and data_offsets", where);
-  stored.element = element_of_safetensors(json_object_get_string(type));
-  if (!stored.element)
-    fail(context, (Place){0}, "%s holds elements of type %s, which Tessel cannot read", where,
-         json_object_get_string(type));
-  if ((uint64_t)offsets[1] > data.size)
-    fail(context, (Place){0}, "%s lies past the end of the file, which is cut short", where);
-  stored.contents = (Bytes){data.data + offsets[0], (size_t)(offsets[1] - offsets[0])};
-  stored_check_length(context, where, &stored);
-  return stored;
-}
+typedef struct {
+  json_object *header;
+  Bytes data;
+} Archive;
 
-Stored safetensors_parse(Context *context, const char *path, Bytes file, const char *name) {
+static Archive parse_archive(Context *context, const char *path, Bytes file) {
   uint64_t length = UINT64_MAX;
   if (file.size >= LENGTH_BYTES)
     memcpy(&length, file.data, LENGTH_BYTES);
@@ -66,11 +51,41 @@ Stored safetensors_parse(Context *context, const char *path, Bytes file, const c
   json_object *header = json_parse(context, (const char *)file.data + LENGTH_BYTES, length);
   if (!header)
     fail(context, (Place){0}, "%s has a damaged safetensors header", path);
-  json_object *tensor = json_member(header, name, json_type_object);
+  return (Archive){header, {file.data + LENGTH_BYTES + length, file.size - LENGTH_BYTES - length}};
+}
+
+static Bytes contents_of(Context *context, const char *where, json_object *tensor, Bytes data) {
+  int64_t offsets[2];
+  if (parse_counts(json_member(tensor, "data_offsets", json_type_array), offsets, 2) != 2 ||
+      offsets[0] > offsets[1])
+    fail(context, (Place){0}, "%s has no valid data_offsets", where);
+  if ((uint64_t)offsets[1] > data.size)
+    fail(context, (Place){0}, "%s lies past the end of the file, which is cut short", where);
+  return (Bytes){data.data + offsets[0], (size_t)(offsets[1] - offsets[0])};
+}
+
+static Stored parse_tensor(Context *context, const char *where, json_object *tensor, Bytes data) {
+  Stored stored = {0};
+  json_object *type = json_member(tensor, "dtype", json_type_string);
+  stored.shape.rank =
+      parse_counts(json_member(tensor, "shape", json_type_array), stored.shape.extents, TSL_MAX_RANK);
+  if (!type || stored.shape.rank < 0)
+    fail(context, (Place){0}, "%s has no valid dtype and shape", where);
+  stored.element = element_of_safetensors(json_object_get_string(type));
+  if (!stored.element)
+    fail(context, (Place){0}, "%s holds elements of type %s, which Tessel cannot read", where,
+         json_object_get_string(type));
+  stored.contents = contents_of(context, where, tensor, data);
+  stored_check_length(context, where, &stored);
+  return stored;
+}
+
+Stored safetensors_parse(Context *context, const char *path, Bytes file, const char *name) {
+  Archive archive = parse_archive(context, path, file);
+  json_object *tensor = json_member(archive.header, name, json_type_object);
   if (!tensor)
-    refuse_name(context, path, header, name);
-  Bytes data = {file.data + LENGTH_BYTES + length, file.size - LENGTH_BYTES - length};
-  return parse_tensor(context, format_string(context, "%s:%s", path, name), tensor, data);
+    refuse_name(context, path, archive.header, name);
+  return parse_tensor(context, format_string(context, "%s:%s", path, name), tensor, archive.data);
 }
 
 static json_object *list_of(const int64_t *values, int count) {
@@ -80,33 +95,74 @@ static json_object *list_of(const int64_t *values, int count) {
   return list;
 }
 
-void safetensors_write(Context *context, PendingFile *file, const char *const *names, Array *const *arrays,
-                       int count) {
-  json_object *header = json_create(context);
-  Bytes *contents = NEW_ARRAY(context, Bytes, count);
+// A tensor of the file being written. One that is kept is only bytes, so its type may be any.
+typedef struct {
+  json_object *description; // in the header
+  Bytes contents;
+} Member;
+typedef VECTOR(Member) Members;
+
+static Members list_members(Context *context, const char *path, Archive archive) {
+  Members members = {0};
+  struct json_object_iterator at = json_object_iter_begin(archive.header),
+                              end = json_object_iter_end(archive.header);
+  for (; !json_object_iter_equal(&at, &end); json_object_iter_next(&at)) {
+    const char *name = json_object_iter_peek_name(&at);
+    json_object *tensor = json_object_iter_peek_value(&at);
+    if (strcmp(name, "__metadata__") != 0)
+      PUSH(context, members,
+           (Member){tensor,
+                    contents_of(context, format_string(context, "%s:%s", path, name), tensor, archive.data)});
+  }
+  return members;
+}
+
+void safetensors_check(Context *context, const char *path, Bytes old) {
+  if (old.size)
+    list_members(context, path, parse_archive(context, path, old));
+}
+
+static Member add_member(Context *context, json_object *header, const char *name, const Array *array) {
+  Stored stored = stored_for_safetensors(context, array);
+  json_object *tensor = json_create(context);
+  json_object_object_add(tensor, "dtype", json_object_new_string(stored.element->safetensors));
+  json_object_object_add(tensor, "shape", list_of(stored.shape.extents, stored.shape.rank));
+  json_object_object_add(header, name, json_object_get(tensor));
+  return (Member){tensor, stored.contents};
+}
+
+// The format allows no gaps. An element's size divides its tensor's, so every tensor is aligned if those come
+// first whose sizes 8 divides, and then 4, 2 and 1.
+static Members lay_out(Context *context, Members members) {
+  Members ordered = {0};
   int64_t offset = 0;
-  int written = 0;
-  // The format allows no gaps, so only the widest elements first keeps every tensor aligned.
-  for (int bytes = 8; bytes >= 1; bytes /= 2) {
-    for (int i = 0; i < count; i++) {
-      if (ceil_divide(type_bits(arrays[i]->type), 8) != bytes)
+  for (size_t unit = 8; unit >= 1; unit /= 2) {
+    EACH (member, members) {
+      size_t size = member->contents.size | 8;
+      if ((size & -size) != unit)
         continue;
-      Stored stored = stored_for_safetensors(context, arrays[i]);
-      int64_t offsets[] = {offset, offset + (int64_t)stored.contents.size};
-      json_object *tensor = json_create(context);
-      json_object_object_add(tensor, "dtype", json_object_new_string(stored.element->safetensors));
-      json_object_object_add(tensor, "shape", list_of(stored.shape.extents, stored.shape.rank));
-      json_object_object_add(tensor, "data_offsets", list_of(offsets, 2));
-      json_object_object_add(header, names[i], json_object_get(tensor));
-      contents[written++] = stored.contents;
+      int64_t offsets[] = {offset, offset + (int64_t)member->contents.size};
+      json_object_object_add(member->description, "data_offsets", list_of(offsets, 2));
+      PUSH(context, ordered, *member);
       offset = offsets[1];
     }
   }
-  const char *text = json_string(context, header);
+  return ordered;
+}
+
+void safetensors_write(Context *context, PendingFile *file, const char *path, Bytes old, NamedArrays added) {
+  Archive archive = old.size ? parse_archive(context, path, old) : (Archive){.header = json_create(context)};
+  for (int i = 0; i < added.count; i++)
+    json_object_object_del(archive.header, added.names[i]);
+  Members members = list_members(context, path, archive);
+  for (int i = 0; i < added.count; i++)
+    PUSH(context, members, add_member(context, archive.header, added.names[i], added.arrays[i]));
+  members = lay_out(context, members);
+  const char *text = json_string(context, archive.header);
   uint64_t length = (uint64_t)round_up((int64_t)strlen(text), 8);
   pending_write(context, file, &length, LENGTH_BYTES);
   pending_write(context, file, text, strlen(text));
   pending_write(context, file, "       ", length - strlen(text));
-  for (int i = 0; i < count; i++)
-    pending_write(context, file, contents[i].data, contents[i].size);
+  EACH (member, members)
+    pending_write(context, file, member->contents.data, member->contents.size);
 }

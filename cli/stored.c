@@ -26,14 +26,6 @@ const Element *element_of_safetensors(const char *name) {
   return NULL;
 }
 
-Location parse_location(Context *context, const char *text, const char *fallback) {
-  const char *extension = strstr(text, ".safetensors:");
-  if (!extension)
-    return (Location){text, ends_with(text, ".safetensors") ? fallback : NULL};
-  const char *colon = strchr(extension, ':');
-  return (Location){format_string(context, "%.*s", (int)(colon - text), text), colon + 1};
-}
-
 void stored_check_length(Context *context, const char *path, const Stored *stored) {
   int64_t count = shape_count(&stored->shape);
   const char *shape = shape_string(context, &stored->shape);

@@ -31,21 +31,23 @@ Array *stored_to_array(Context *context, const char *path, const Stored *stored,
 Stored stored_for_npy(Context *context, const Array *array);
 Stored stored_for_safetensors(Context *context, const Array *array);
 
+bool is_npy(Bytes file);
 // Reads .npy versions 1 to 3. The result points into `file`.
 Stored npy_parse(Context *context, const char *path, Bytes file);
 void npy_write(Context *context, PendingFile *file, const Array *array);
 
 // The result points into `file`.
 Stored safetensors_parse(Context *context, const char *path, Bytes file, const char *name);
-void safetensors_write(Context *context, PendingFile *file, const char *const *names, Array *const *arrays,
-                       int count);
 
-// "model.safetensors:NAME" in its parts. `tensor` is NULL for a .npy file, and `fallback` where no name is
-// given.
 typedef struct {
-  const char *path, *tensor;
-} Location;
+  const char *const *names;
+  Array *const *arrays;
+  int count;
+} NamedArrays;
 
-Location parse_location(Context *context, const char *text, const char *fallback);
+// Writes the metadata and the tensors of `old`, which may be empty, with these added or put in their place.
+void safetensors_write(Context *context, PendingFile *file, const char *path, Bytes old, NamedArrays added);
+// Fails unless all of `old` could be kept so.
+void safetensors_check(Context *context, const char *path, Bytes old);
 
 #endif

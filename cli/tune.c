@@ -1,4 +1,5 @@
 // tslc tune: measures schedules in the cost model's order until the budget is spent, and writes the fastest.
+#include "cli/claims.h"
 #include "cli/device.h"
 #include "cli/file.h"
 #include "cli/json.h"
@@ -25,7 +26,7 @@ enum {
 
 typedef struct {
   Trials trials;   // `first` is the next candidate without a result
-  int signals;     // readable after Ctrl-C
+  int signals;     // readable after Ctrl-C; -1 while that ends the process
   double deadline; // of the budget
   int count, best; // `best` is -1 until one has been timed
   double best_microseconds, baseline_microseconds, patience;
@@ -198,9 +199,16 @@ static int catch_interrupts(void) {
   return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-static void finish_file(Context *context, PendingFile *file, const char *text) {
-  pending_write(context, file, text, strlen(text));
-  pending_commit(context, file);
+static void write_text(Context *context, const char *path, const char *text) {
+  write_file(context, path, text, strlen(text));
+}
+
+// Early, so that a bad path does not cost the whole budget.
+static void check_outputs(Invocation *call) {
+  claim_output(call, call->flags.output, "the best schedule");
+  claim_output(call, call->flags.log, "the log");
+  check_writable(call->context, call->flags.output);
+  check_writable(call->context, call->flags.log);
 }
 
 void command_tune(Invocation *call) {
@@ -211,25 +219,24 @@ void command_tune(Invocation *call) {
   Workload workload = workload_create(call);
   Tuner tuner = {
       .trials = {.call = call, .workload = &workload, .baseline = -1, .batch = usable_processors()},
-      .signals = catch_interrupts(),
+      .signals = -1,
       .deadline = start + budget,
       .best = -1,
       .patience = fmax(PATIENCE_SECONDS, budget / 2),
       .log = {.context = context}};
-  // Opened first, so that a bad path does not cost the whole budget.
-  PendingFile *result = pending_open(context, call->flags.output);
-  PendingFile *log = call->flags.log ? pending_open(context, call->flags.log) : NULL;
+  check_outputs(call);
   rank(&tuner, limit);
+  tuner.signals = catch_interrupts(); // until now there was nothing to keep
   while (should_go_on(&tuner))
     follow_child(&tuner);
-  if (log)
-    finish_file(context, log, text_string(&tuner.log));
+  if (call->flags.log)
+    write_text(context, call->flags.log, text_string(&tuner.log));
   if (tuner.best < 0)
     fail(context, NOWHERE, "no schedule was timed%s",
          tuner.is_interrupted               ? " before the interruption"
          : tuner.trials.first < tuner.count ? "; raise --budget"
                                             : "");
-  finish_file(context, result, tsl_ranking_candidate(tuner.trials.ranking, tuner.best)->schedule);
+  write_text(context, call->flags.output, tsl_ranking_candidate(tuner.trials.ranking, tuner.best)->schedule);
   fprintf(stderr, "kept schedule %d of the %d tried: %.1f us, against %.1f us untuned\n", tuner.best + 1,
           tuner.trials.first, tuner.best_microseconds, tuner.baseline_microseconds);
 }

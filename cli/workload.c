@@ -1,8 +1,11 @@
 #include "cli/workload.h"
 
+#include "cli/claims.h"
+#include "cli/location.h"
 #include "cli/stored.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,14 +52,21 @@ static tsl_argument parse_scalar(Context *context, const tsl_parameter *paramete
     argument.real = strtod(text, &end);
   else
     argument.integer = strtoll(text, &end, strpbrk(text, "xX") ? 16 : 10);
-  if (*end || end == text || (kind != KIND_FLOAT && errno))
+  bool overflows = kind == KIND_FLOAT ? isinf(round_to_type((Type)parameter->type, argument.real)) &&
+                                            (errno || !isinf(argument.real))
+                                      : errno != 0;
+  if (*end || end == text || overflows)
     fail(context, NOWHERE, "%s is a scalar of type %s, and cannot be '%s'", parameter->name,
          tsl_type_name(parameter->type), text);
   return argument;
 }
 
-static Array *load_array(Context *context, const tsl_parameter *parameter, const char *text) {
-  Location location = parse_location(context, text, parameter->name);
+static Array *load_array(Invocation *call, const tsl_parameter *parameter, const char *text) {
+  Context *context = call->context;
+  Location location = input_location(context, text, parameter->name);
+  // Only --out, by which a tensor takes another's place, may name an input.
+  if (!call->flags.outputs.count)
+    claim_input(call, location.path, "an input");
   Bytes file = map_file(context, location.path);
   Stored stored = location.tensor ? safetensors_parse(context, location.path, file, location.tensor)
                                   : npy_parse(context, location.path, file);
@@ -79,7 +89,7 @@ static void load_inputs(Invocation *call, Workload *workload) {
     if (parameter->role == TSL_SCALAR)
       workload->arguments[index] = parse_scalar(call->context, parameter, pair->value);
     else
-      set_array(workload, index, load_array(call->context, parameter, pair->value));
+      set_array(workload, index, load_array(call, parameter, pair->value));
   }
 }
 

@@ -77,8 +77,12 @@ typedef struct {
 } Word;
 typedef VECTOR(Word) Words;
 
+static bool ends_line(char c) {
+  return c == '\r' || c == '\n';
+}
+
 static bool is_blank(char c) {
-  return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+  return c == ' ' || c == '\t' || ends_line(c);
 }
 
 // The words of the line at `*at`, which moves to the next line.
@@ -86,7 +90,7 @@ static Words read_line(Context *context, const Source *source, size_t *at) {
   Words words = {0};
   const char *text = source->text;
   bool in_comment = false;
-  while (*at < source->length && text[*at] != '\n') {
+  while (*at < source->length && !ends_line(text[*at])) {
     in_comment = in_comment || text[*at] == '#';
     size_t start = (*at)++;
     if (in_comment || is_blank(text[start]))
@@ -178,6 +182,8 @@ static void read_header(Context *context, const Source *source, Words words) {
 ScheduleFile schedule_parse(Context *context, const Source *source) {
   ScheduleFile file = {0};
   size_t at = source->length >= 3 && memcmp(source->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+  if (source->length && (unsigned char)source->text[0] >= 0xFE)
+    fail(context, (Place){0}, "%s is UTF-16 or UTF-32; save it as UTF-8", source->path);
   Words words = {0};
   while (at < source->length && !words.count)
     words = read_line(context, source, &at);
