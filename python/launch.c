@@ -29,7 +29,8 @@ typedef enum {
   HOOK_IS_TRACING,
   HOOK_TANGENT_LEVEL, // -1 outside forward-mode differentiation
   HOOK_MARK_WRITTEN,  // (tensor)
-  HOOK_EXCHANGE,      // the capsule of DLPack's exchange functions, or None before PyTorch had them
+  HOOK_IS_DETERMINISTIC,
+  HOOK_EXCHANGE, // the capsule of DLPack's exchange functions, or None before PyTorch had them
   HOOK_COUNT
 } Hook;
 
@@ -40,7 +41,18 @@ typedef struct {
   int (*view_tensor)(void *object, DLTensor *view); // may be NULL; sets a Python error if it fails
 } Exchange;
 
-typedef enum { DTYPE, SHAPE, STRIDE, DATA_PTR, GET_DEVICE, REQUIRES_GRAD, IS_NEG, NAME_COUNT } Name;
+typedef enum {
+  DTYPE,
+  SHAPE,
+  STRIDE,
+  DATA_PTR,
+  GET_DEVICE,
+  REQUIRES_GRAD,
+  IS_NEG,
+  STORAGE_OFFSET,
+  ELEMENT_SIZE,
+  NAME_COUNT
+} Name;
 
 typedef struct {
   PyObject *names[NAME_COUNT];
@@ -67,7 +79,7 @@ typedef struct {
   const Exchange *exchange; // or NULL
   const tsl_module *module;
   tsl_device *device;
-  int ordinal, uses_workspace;
+  int ordinal, uses_workspace, is_deterministic;
   int input_count, parameter_count, slot_count, bound_count;
   int slots[MOST_ARGUMENTS];
   PyObject *settings[MOST_ARGUMENTS];
@@ -152,6 +164,15 @@ static bool read_by_exchange(const Exchange *exchange, PyObject *tensor, Reading
   return true;
 }
 
+// A tensor without memory, such as a ZeroTensor or one whose storage was freed, gives its bare offset as its
+// address. Real addresses are mostly too high to be one, which saves asking; and the launch refuses NULL
+// itself.
+static bool lacks_memory(const Call *call, PyObject *tensor, uintptr_t address) {
+  return address != 0 && address >> 40 == 0 &&
+         (long long)address ==
+             take_integer(ask(call, tensor, STORAGE_OFFSET)) * take_integer(ask(call, tensor, ELEMENT_SIZE));
+}
+
 static bool read_tensor(const Call *call, const Route *route, PyObject *tensor, Reading *reading) {
   PyObject *class = (PyObject *)Py_TYPE(tensor);
   if (class != route->hooks[HOOK_TENSOR_CLASS] && class != route->hooks[HOOK_PARAMETER_CLASS])
@@ -162,6 +183,8 @@ static bool read_tensor(const Call *call, const Route *route, PyObject *tensor, 
   if (!take_false(ask(call, tensor, IS_NEG)) ||
       !(route->exchange ? read_by_exchange(route->exchange, tensor, reading)
                         : read_by_methods(call, tensor, reading)))
+    return false;
+  if (lacks_memory(call, tensor, (uintptr_t)reading->data) || PyErr_Occurred())
     return false;
   reading->dtype = PyObject_GetAttr(tensor, call->names[DTYPE]);
   Py_XDECREF(reading->dtype);
@@ -350,6 +373,7 @@ static PyObject *follow_route(Call *call, const Route *route) {
   if (take_integer(PyObject_CallNoArgs(route->hooks[HOOK_CURRENT_DEVICE])) != route->ordinal ||
       take_integer(PyObject_CallNoArgs(route->hooks[HOOK_DISPATCH_MODES])) != 0 ||
       take_integer(PyObject_CallNoArgs(route->hooks[HOOK_TANGENT_LEVEL])) != -1 ||
+      take_integer(PyObject_CallNoArgs(route->hooks[HOOK_IS_DETERMINISTIC])) != route->is_deterministic ||
       !take_false(PyObject_CallNoArgs(route->hooks[HOOK_IS_TRACING])) ||
       route->output_shapes(route->module, call->arguments, route->parameter_count, shapes, NULL) != TSL_OK)
     return NULL;
@@ -430,12 +454,12 @@ static PyObject *make_route(PyObject *module, PyObject *description) {
   (void)module;
   Route route = {.description = description};
   PyObject *hooks = NULL, *slots = NULL, *parameters = NULL, *bounds = NULL;
-  if (!PyArg_ParseTuple(description, "(O&O&O&O&)O!O&O&ipiO!O!O!O!", parse_pointer, &route.output_shapes,
+  if (!PyArg_ParseTuple(description, "(O&O&O&O&)O!O&O&ippiO!O!O!O!", parse_pointer, &route.output_shapes,
                         parse_pointer, &route.workspace_size, parse_pointer, &route.launch, parse_pointer,
                         &route.layout_of, &PyTuple_Type, &hooks, parse_pointer, &route.module, parse_pointer,
-                        &route.device, &route.ordinal, &route.uses_workspace, &route.input_count,
-                        &PyTuple_Type, &route.keywords, &PyTuple_Type, &slots, &PyTuple_Type, &parameters,
-                        &PyTuple_Type, &bounds))
+                        &route.device, &route.ordinal, &route.uses_workspace, &route.is_deterministic,
+                        &route.input_count, &PyTuple_Type, &route.keywords, &PyTuple_Type, &slots,
+                        &PyTuple_Type, &parameters, &PyTuple_Type, &bounds))
     return NULL;
   route.slot_count = (int)PyTuple_Size(slots);
   route.parameter_count = (int)PyTuple_Size(parameters);
@@ -459,8 +483,9 @@ static PyObject *make_route(PyObject *module, PyObject *description) {
 }
 
 static int intern_names(PyObject *module) {
-  static const char *const NAMES[] = {"dtype",      "shape",         "stride", "data_ptr",
-                                      "get_device", "requires_grad", "is_neg"};
+  static const char *const NAMES[] = {"dtype",    "shape",          "stride",
+                                      "data_ptr", "get_device",     "requires_grad",
+                                      "is_neg",   "storage_offset", "element_size"};
   State *state = PyModule_GetState(module);
   for (int i = 0; i < NAME_COUNT; i++) {
     state->names[i] = PyUnicode_InternFromString(NAMES[i]);

@@ -11,7 +11,7 @@ from typing import Any
 from . import _native
 from ._errors import ArgumentError
 
-HOST = -1
+HOST, NOWHERE = -1, -2  # in place of a GPU's ordinal; a meta tensor is nowhere
 # What NumPy, ml_dtypes, JAX, CuPy and PyTorch all call each type.
 DTYPE_NAMES = {
     "f64": "float64",
@@ -57,6 +57,7 @@ class View:
     strides: tuple[int, ...]
     ordinal: int = HOST  # of its GPU
     owner: object = None  # keeps the memory alive
+    is_writable: bool = True
 
     def packed(self, name: str) -> "View":
         """These bytes as twice as many elements of 4 bits."""
@@ -116,6 +117,17 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+class _DLManagedTensorVersioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _DLTensor),
+    )
+
+
+_DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
 _DLPACK_CODES = (2, 2, 2, 4, 10, 12, 0, 0, 0, 0, 1, 0, 1, 6)
 _DLPACK_TYPES = {(code, BITS[name], 1): name for code, name in zip(_DLPACK_CODES, _native.TYPES, strict=True)}
 _DLPACK_HOSTS, _DLPACK_GPUS = (1, 3), (2, 13)
@@ -123,6 +135,20 @@ _LEGACY_STREAM = 1  # DLPack's name for stream 0
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+
+
+def _export(array: Any, **keywords: Any) -> tuple[object, _DLTensor, bool]:
+    """A capsule, its tensor, and whether writing to that changes the array."""
+    try:
+        capsule = array.__dlpack__(**keywords, max_version=(1, 0))  # only that can describe a read-only array
+    except TypeError:
+        capsule = array.__dlpack__(**keywords)
+    name = _capsule_name(capsule)
+    if name == b"dltensor":
+        return capsule, _DLTensor.from_address(_capsule_pointer(capsule, name)), True
+    managed = _DLManagedTensorVersioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    return capsule, managed.tensor, not managed.flags & (_DLPACK_READ_ONLY | _DLPACK_COPIED)
 
 
 class Framework:
@@ -132,21 +158,28 @@ class Framework:
 
     def view(self, array: Any) -> View:
         kind, ordinal = array.__dlpack_device__()
+        # The capsule is not consumed, so it releases the array when it goes.
         if kind in _DLPACK_GPUS:
-            capsule = array.__dlpack__(stream=self.stream(ordinal) or _LEGACY_STREAM)
+            capsule, tensor, is_writable = _export(array, stream=_LEGACY_STREAM)
         elif kind in _DLPACK_HOSTS:
-            capsule, ordinal = array.__dlpack__(), HOST
+            (capsule, tensor, is_writable), ordinal = _export(array), HOST
         else:
             raise ArgumentError("it is neither in host memory nor on a CUDA device")
-        # The capsule is not consumed, so it releases the array when it goes.
-        tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
         name = _DLPACK_TYPES.get((tensor.code, tensor.bits, tensor.lanes)) or type_of(array.dtype)
         shape = tuple(tensor.shape[: tensor.rank])
         strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
-        return View((tensor.data or 0) + tensor.byte_offset, name, shape, strides, ordinal, capsule)
+        return View(
+            (tensor.data or 0) + tensor.byte_offset, name, shape, strides, ordinal, capsule, is_writable
+        )
 
     def check_writable(self, array: Any) -> None:
         """Raises unless `array` may be given as an output."""
+        if not self.view(array).is_writable:
+            raise ArgumentError("an output must be writeable, but this array is read-only")
+
+    def wants_determinism(self) -> bool:
+        """Whether the library has a switch for that, and it is on."""
+        return False
 
     def mark_written(self, array: Any) -> None:
         """Hears that an output that the caller gave has changed."""
@@ -178,6 +211,14 @@ def _dtype(namespace: Any, name: str) -> Any:
 
 class _NumPy(Framework):
     def view(self, array: Any) -> View:
+        if (
+            "numpy.ma" in sys.modules
+            and isinstance(array, sys.modules["numpy.ma"].MaskedArray)
+            and array.mask.any()
+        ):
+            raise ArgumentError(
+                "Tessel would ignore its mask; pass `.filled(value)`, or the mask as an input"
+            )
         if not _is_plain(array):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         array = sys.modules["numpy"].asarray(array)
@@ -205,11 +246,24 @@ class _CuPy(Framework):
         return cupy.empty(shape, _dtype(cupy, name))
 
     def view(self, array: Any) -> View:
-        with array.device:
-            return super().view(array)
+        """Not by DLPack, through which CuPy gives wrong strides for a reversed view."""
+        if any(
+            stride % array.itemsize
+            for stride, extent in zip(array.strides, array.shape, strict=True)
+            if extent > 1
+        ):
+            raise ArgumentError("its strides must be whole numbers of elements")
+        if not array.dtype.isnative:
+            raise ArgumentError("it must be in the machine's byte order")
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return View(array.data.ptr, type_of(array.dtype), array.shape, strides, array.device.id, array)
 
     def on(self, ordinal: int) -> AbstractContextManager[Any]:
-        device: AbstractContextManager[Any] = sys.modules["cupy"].cuda.Device(ordinal)
+        cuda = sys.modules["cupy"].cuda
+        # Setting a device, even the current one, puts its primary context in place of the caller's.
+        device: AbstractContextManager[Any] = (
+            nullcontext() if cuda.runtime.getDevice() == ordinal else cuda.Device(ordinal)
+        )
         return device
 
     def stream(self, ordinal: int) -> int:

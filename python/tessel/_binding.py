@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._arrays import HOST, Framework, Value, View, framework_of, type_of
+from ._arrays import DTYPE_NAMES, HOST, NOWHERE, Framework, Value, View, framework_of, type_of
 from ._errors import ArgumentError
 from ._native import PACKED_TYPES, SCALAR
 from ._source import Declaration, Parameter
@@ -44,7 +44,7 @@ def check_complete(declaration: Declaration, inputs: Sequence[object]) -> None:
 
 def setting_text(name: str, value: object) -> str:
     if isinstance(value, str):
-        return value
+        return type_of(value) if value in DTYPE_NAMES.values() else value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, numbers.Real):
@@ -68,7 +68,7 @@ def infer_settings(
     return settings
 
 
-def _scalar(parameter: Parameter, value: Any) -> int | float | None:
+def plain_number(parameter: Parameter, value: Any) -> int | float | None:
     if value is None or isinstance(value, float):
         return value
     if not isinstance(value, numbers.Real) and type(value).__name__ not in ("bool", "bool_"):
@@ -146,7 +146,7 @@ class Call:
         values: list[Value] = []
         for parameter, argument in zip(self.declaration.parameters, self.arguments, strict=True):
             if parameter.role == SCALAR:
-                values.append(_scalar(parameter, argument))
+                values.append(plain_number(parameter, argument))
                 continue
             try:
                 values.append(None if argument is None else framework.view(argument))
@@ -155,9 +155,10 @@ class Call:
         return values
 
     def ordinal(self, values: Sequence[Value]) -> int:
-        """Where all the arrays are."""
+        """Where all the arrays are. A meta tensor, which is never launched on, stands for one in that place."""
         pairs = zip(self.declaration.parameters, values, strict=True)
         places = {value.ordinal: parameter.name for parameter, value in pairs if isinstance(value, View)}
+        places.pop(NOWHERE, None)
         if len(places) > 1:
             words = (f"{name} on {'the CPU' if i == HOST else f'GPU {i}'}" for i, name in places.items())
             raise ArgumentError(f"all tensors must be on one device, but there is {' and '.join(words)}")

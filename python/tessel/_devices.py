@@ -1,13 +1,15 @@
 """GPUs and simulators, opened on first use and kept."""
 
+import ctypes
+import math
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 
-from ._arrays import Value, View, native_arguments
-from ._errors import ArgumentError, DeviceError
+from ._arrays import BITS, Value, View, native_arguments
+from ._errors import ArgumentError, DeviceError, NoDeviceError
 from ._native import call, create, library
 from ._options import DEVICES, Request
 
@@ -64,8 +66,26 @@ class Device:
             self.launch_and_wait(module, mirrors)
             for i, value in enumerate(values):
                 if i >= len(values) - output_count and i in shifts and isinstance(value, View):
-                    low, high = value.span()
-                    call(library.tsl_device_read, self.handle, low, low + shifts[i], high - low)
+                    self._read_back(value, shifts[i])
+
+    def _read_back(self, view: View, shift: int) -> None:
+        """Leaves the gaps between the elements alone: another thread may be writing there."""
+        (low, high), width = view.span(), BITS[view.type] // 8
+        if high - low == math.prod(view.shape) * width:
+            return call(library.tsl_device_read, self.handle, low, low + shift, high - low)
+        import numpy
+
+        copy, original = (
+            ctypes.create_string_buffer(high - low),
+            (ctypes.c_char * (high - low)).from_address(low),
+        )
+        call(library.tsl_device_read, self.handle, copy, low + shift, high - low)
+        strides = [stride * width for stride in view.strides]
+        source, target = (
+            numpy.ndarray(view.shape, f"u{width}", memoryview(memory), view.address - low, strides)
+            for memory in (copy, original)
+        )
+        target[...] = source
 
 
 def _regions(values: Sequence[Value]) -> list[tuple[int, int, list[int]]]:
@@ -86,7 +106,7 @@ def _regions(values: Sequence[Value]) -> list[tuple[int, int, list[int]]]:
 
 @cache
 def gpu(ordinal: int) -> Device:
-    return Device(create(library.tsl_device_open_gpu, ordinal))
+    return Device(create(library.tsl_device_open_gpu_in_context, ordinal))
 
 
 @cache
@@ -94,11 +114,21 @@ def simulator(arch: str | None) -> Device:
     return Device(create(library.tsl_device_open_simulator, arch and arch.encode()))
 
 
+# A child could inherit a simulator in the middle of another thread's launch.
+os.register_at_fork(after_in_child=simulator.cache_clear)
+
+
 @cache
 def _has_gpu() -> bool:
-    with suppress(DeviceError):
-        return gpu(0) is not None
-    return False
+    try:
+        gpu(0)
+    except NoDeviceError:
+        return False
+    except DeviceError as error:
+        raise DeviceError(
+            f'{error}\nnote: device="sim", or TESSEL_DEVICE=sim, runs on the simulator instead'
+        ) from None
+    return True
 
 
 def device_for_host_arrays(request: Request) -> Device | None:

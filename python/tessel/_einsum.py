@@ -4,16 +4,19 @@ import importlib
 import string
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from ._arrays import BITS, framework_of, type_of
+from ._arrays import BITS, DTYPE_NAMES, framework_of, type_of
 from ._errors import ArgumentError
 from ._native import FLOAT_TYPES
 from ._op import OPS
 from ._ops import compile
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+# NumPy counts bytes where Tessel counts bits.
+_NUMPYS_READING = {"i8": "int64", "u8": "uint64", "f16": "float128"}
 
 
 def einsum(*operands: Any, out: Any = None, dtype: Any = None, precision: str = "default") -> Any:
@@ -64,8 +67,22 @@ def _compile(
 ) -> str:
     types = [type_of(dtype) for dtype in dtypes]
     terms, output = _parse(subscripts.replace(" ", ""), [len(unit) for unit in units])
-    result = _promote(types) if result is None else result if result in BITS else type_of(result)
+    result = _promote(types) if result is None else _result_type(result)
     return compile(_source(terms, output, units, types, result), precision=precision).einsum._key
+
+
+def _result_type(dtype: Any) -> str:
+    """A type as NumPy, PyTorch or Tessel spells it, unless two of them would read it differently."""
+    if isinstance(dtype, str) and dtype in _NUMPYS_READING:
+        raise ArgumentError(
+            f"einsum: dtype={dtype!r} is {_NUMPYS_READING[dtype]} to NumPy but {DTYPE_NAMES[dtype]} to Tessel; "
+            f"write the type in full, such as {DTYPE_NAMES[dtype]!r}"
+        )
+    if isinstance(dtype, str) and dtype in DTYPE_NAMES:
+        return dtype
+    with suppress(TypeError):
+        dtype = importlib.import_module("numpy").dtype(dtype).name
+    return type_of(dtype)
 
 
 def _labels(term: str, ellipsis_rank: int) -> list[str]:
@@ -93,10 +110,6 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[list[str]], list[str
     broadcast_rank = len({label for label in used if label.isdigit()})
     if not arrow:
         right = "..." + "".join(sorted(label for label in used if label.isalpha() and used.count(label) == 1))
-    if broadcast_rank and "..." not in right:
-        raise ArgumentError(
-            "einsum: the output needs an ellipsis for the axes that the operands' ellipses cover"
-        )
     output = _labels(right, broadcast_rank)
     for label in output:
         if label not in used or output.count(label) > 1:

@@ -25,6 +25,10 @@ class DeviceError(Error, RuntimeError):
     __module__ = "tessel"
 
 
+class NoDeviceError(DeviceError):
+    """There is no such GPU, as opposed to one that cannot be used."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in Tessel."""
 

@@ -19,8 +19,10 @@ def _unused_name(source: Source, name: str) -> str:
 
 def _extended(op: Op, name: str, text: str) -> Op:
     """The op of this name, in the source with more text after it."""
-    source = Source(op._source.text + f"\n{text}\n".encode(), op._source.path, op._source.include)
-    return find_op(source, replace(op._request, op=name, schedule=None))
+    precision = op._declaration.precision or op._request.precision
+    return find_op(
+        op._source.extended(text), replace(op._request, op=name, schedule=None, precision=precision)
+    )
 
 
 def _with_plain_names(op: Op, settings: Settings) -> Op:
@@ -75,6 +77,16 @@ def gradient_of(
 
 
 @cache
+def tensors_read(
+    op: Op, settings: Settings, inputs: tuple[int, ...], outputs: tuple[int, ...]
+) -> frozenset[int]:
+    """The parameters of the op, by position, whose elements that gradient reads."""
+    gradient, chosen = gradient_of(op, settings, inputs, outputs)
+    read = gradient._source.inputs_read(gradient._request.defining(chosen))
+    return frozenset(i for i in read if i < len(op._declaration.parameters))
+
+
+@cache
 def with_statistics(op: Op, settings: Settings) -> Op | None:
     """The op with further outputs: the small reductions that its gradient would otherwise compute again."""
     if op._declaration.op != op._declaration.name or op._request.schedule:
@@ -88,4 +100,6 @@ def with_statistics(op: Op, settings: Settings) -> Op | None:
     if len(source.declarations[op.__name__].outputs) == len(op._declaration.outputs):
         return None
     typical = tuple(pair for pair in op._request.typical if pair[0] not in dict(settings))
-    return find_op(source, replace(op._request, typical=typical))
+    saving = find_op(source, replace(op._request, typical=typical))
+    saving._result_count = len(op._declaration.outputs)
+    return saving

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ._errors import ArgumentError, CompileError, DeviceError, Error, InternalError
+from ._errors import ArgumentError, CompileError, DeviceError, Error, InternalError, NoDeviceError
 
 # In the order of tsl_type.
 TYPES = ("f64", "f32", "f16", "bf16", "f8e4m3", "f8e5m2", "i64", "i32", "i16", "i8", "u8", "i4", "u4", "bool")
@@ -98,6 +98,17 @@ class Entry(ctypes.Structure):
         ("parameters", POINTER(POINTER(DeclaredParameter))),
         ("sizes", POINTER(c_char_p)),
         ("choices", POINTER(POINTER(Choice))),
+        ("precision", c_char_p),
+    )
+
+
+class Import(ctypes.Structure):
+    _fields_ = (
+        ("importer", c_char_p),
+        ("name", c_char_p),
+        ("path", c_char_p),
+        ("text", c_void_p),
+        ("length", c_size_t),
     )
 
 
@@ -119,6 +130,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "options_create": (_HANDLE,),
     "options_free": (None, _HANDLE),
     "options_add_include": (None, _HANDLE, c_char_p),
+    "options_add_import": (None, _HANDLE, POINTER(Import)),
+    "options_interrupt": (None, _HANDLE),
     "options_set_op": (None, _HANDLE, c_char_p),
     "options_define": (None, _HANDLE, c_char_p, c_char_p),
     "options_set_precision": (None, _HANDLE, c_char_p),
@@ -134,10 +147,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "source_load_text": (_STATUS, c_char_p, c_char_p, c_size_t, _HANDLE, c_void_p),
     "source_free": (None, _HANDLE),
     "source_check": (_STATUS, _HANDLE, _HANDLE),
-    "source_file": (c_char_p, _HANDLE, c_int),
+    "source_import": (POINTER(Import), _HANDLE, c_int),
     "source_entry": (POINTER(Entry), _HANDLE, c_int),
     "compile": (_STATUS, _HANDLE, _HANDLE, c_void_p),
     "compile_signature": (_STATUS, _HANDLE, _HANDLE, c_void_p),
+    "find_inputs_read": (_STATUS, _HANDLE, _HANDLE, c_void_p, c_int),
     "evaluate": (_STATUS, _HANDLE, _HANDLE, c_void_p, c_int),
     "emit": (_STATUS, _HANDLE, _HANDLE, c_char_p, c_void_p),
     "explain": (_STATUS, _HANDLE, _HANDLE, c_char_p, c_void_p),
@@ -152,7 +166,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ranking_candidate": (POINTER(Candidate), _HANDLE, c_int),
     "ranking_free": (None, _HANDLE),
     "module_launch": (_STATUS, _HANDLE, _HANDLE, c_void_p, c_int, c_void_p, c_size_t, c_void_p),
-    "device_open_gpu": (_STATUS, c_int, c_void_p),
+    "device_open_gpu_in_context": (_STATUS, c_int, c_void_p),
     "device_open_simulator": (_STATUS, c_char_p, c_void_p),
     "device_get_info": (POINTER(DeviceInfo), _HANDLE),
     "device_allocate": (_STATUS, _HANDLE, c_size_t, c_void_p),
@@ -165,7 +179,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 # In the order of tsl_status, from the first failure.
 _EXCEPTIONS: tuple[type[Error], ...] = (
     *(ArgumentError, InternalError, InternalError),
-    *(DeviceError, DeviceError, DeviceError, DeviceError),
+    *(NoDeviceError, DeviceError, DeviceError, DeviceError),
     *(CompileError, CompileError, InternalError),
 )
 
@@ -217,10 +231,10 @@ def call(function: Any, *arguments: Any, diagnostics: list[bytes] | None = None)
         raise kind(message.decode(errors="replace").rstrip().removeprefix("tslc: error: "))
 
 
-def create(function: Any, *arguments: Any, diagnostics: list[bytes] | None = None) -> int:
+def create(function: Any, *arguments: Any) -> int:
     """Calls a function whose last parameter receives a pointer or a size, and returns that."""
     result = c_void_p()
-    call(function, *arguments, ctypes.byref(result), diagnostics=diagnostics)
+    call(function, *arguments, ctypes.byref(result))
     return result.value or 0
 
 

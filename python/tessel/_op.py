@@ -2,8 +2,8 @@
 
 import hashlib
 import importlib
+import math
 import sys
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,8 @@ from ._options import Options, Request
 from ._routes import try_launch
 from ._signature import Signature
 from ._source import Source
-from ._variants import Layouts, Variant, Variants
+from ._threads import Lock
+from ._variants import NEAR, Layouts, Variant, Variants, settle
 
 # Every op that was made, by its key. An op's modules must outlive any CUDA graph that holds their kernels,
 # which nothing reports; so ops stay, and equal ones are one object.
@@ -42,6 +43,7 @@ class _Plan:
     values: list[Value]
     ordinal: int
     device: Device | None
+    is_switched: bool  # whether the array library asks for determinism
 
 
 class Op:
@@ -53,11 +55,12 @@ class Op:
         self._source, self._request, self._key = source, request, key
         self._declaration = source.declarations[request.op or ""]
         self._input_names = tuple(parameter.name for parameter in self._declaration.inputs)
+        self._result_count = len(self._declaration.outputs)  # any further outputs are there for a gradient
         self._signatures: dict[Request, Signature] = {}
         self._variants: dict[Request, Variants] = {}
         self._modules: dict[Request, int] = {}
         self._routes = _routes.Routes()
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self.__name__ = self._declaration.name
 
     def __repr__(self) -> str:
@@ -84,7 +87,7 @@ class Op:
         """Compiles what this call needs, and runs nothing. Tensors may be on PyTorch's meta device."""
         plan = self._plan(Call.bind(self._declaration, inputs, keywords))
         if plan.device:
-            self._choose(plan)
+            self._choose_within(plan, NEAR)
 
     def explain(self, /, *inputs: Any, format: str = "text", **keywords: Any) -> str:
         """What was fused and why, for this call or, without inputs, in general. Also as "json" or "html"."""
@@ -116,26 +119,33 @@ class Op:
         if is_torch:
             from . import _torch_arrays, _torch_ops
 
-            tensors = [array for _, array in call.arrays()]
-            _torch_arrays.refuse_tangents(tensors)
-            if _torch_arrays.needs_dispatcher(tensors):
+            _torch_arrays.check_tensors(call)
+            if _torch_arrays.needs_dispatcher([array for _, array in call.arrays()]):
                 return _torch_ops.call(self._key, self._input_names, inputs, keywords)
         return self._run(call, (inputs, keywords) if is_torch else None)
 
     def _run(self, call: Call, form: _routes.Form | None) -> Any:
         """With a `form`, later calls of that form may skip all this."""
         plan = self._plan(call)
-        variant = self._choose(plan) if plan.device else None
         given = [output for output in call.outputs if output is not None]
         for output in given:
             plan.framework.check_writable(output)
+        variant = self._choose(plan) if plan.device else None
         outputs = self._allocate_outputs(call, plan)
         if plan.device and variant:
             _launch(plan, plan.device, variant.module, outputs[0])
             if form and plan.ordinal != HOST:
                 is_pinned = bool(self._request.typical)
                 _routes.add(
-                    self._routes, form, call, plan.signature, plan.values, variant, plan.device, is_pinned
+                    self._routes,
+                    form,
+                    call,
+                    plan.signature,
+                    plan.values,
+                    variant,
+                    plan.device,
+                    is_pinned,
+                    plan.is_switched,
                 )
         else:
             self._source.run(
@@ -167,18 +177,29 @@ class Op:
         device = device_for_host_arrays(request) if ordinal == HOST else gpu(ordinal)
         if device and not request.arch:
             request = replace(request, arch=device.arch)
-        return _Plan(framework, request, signature, values, ordinal, device)
+        if is_switched := framework.wants_determinism():
+            request = replace(request, deterministic=True)
+        return _Plan(framework, request, signature, values, ordinal, device, is_switched)
 
-    def _choose(self, plan: _Plan) -> Variant:
+    def _choose(self, plan: _Plan, within: float = math.inf) -> Variant:
         sizes, layouts = _routes.describe(plan.signature, plan.values)
         if plan.request.typical:
             return Variant(
                 sizes, frozenset(), layouts, self._build(plan.request, sizes, frozenset(), layouts)
             )
+        if plan.request.deterministic:
+            sizes, fixed, ranges = settle(sizes, plan.signature.innermost_sizes)
+            return Variant(sizes, fixed, layouts, self._build(plan.request, sizes, fixed, layouts), ranges)
         if plan.request not in self._variants:
             variants = Variants(plan.signature.innermost_sizes, partial(self._build, plan.request))
             self._variants.setdefault(plan.request, variants)
-        return self._variants[plan.request].choose(sizes, layouts)
+        return self._variants[plan.request].choose(sizes, layouts, within)
+
+    def _choose_within(self, plan: _Plan, distance: float) -> Variant:
+        """Calls with these sizes get this module from now on, even if another was near enough before."""
+        variant = self._choose(plan, distance)
+        self._routes.forget()
+        return variant
 
     def _specialise(
         self, request: Request, sizes: dict[str, int], fixed: frozenset[str], layouts: Layouts
@@ -200,10 +221,17 @@ class Op:
     def _request_for(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> Request:
         call = Call.bind(self._declaration, inputs, keywords)
         if not call.arrays():
-            return self._request.defining(call.settings)
+            is_switched = (
+                "torch" in sys.modules and sys.modules["torch"].are_deterministic_algorithms_enabled()
+            )
+            return replace(
+                self._request.defining(call.settings),
+                deterministic=self._request.deterministic or is_switched,
+            )
         plan = self._plan(call)
-        variant = self._choose(plan)
-        return self._specialise(plan.request, variant.sizes, variant.fixed, variant.layouts)
+        variant = self._choose_within(plan, 1)
+        request = self._specialise(plan.request, variant.sizes, variant.fixed, variant.layouts)
+        return replace(request, typical=_nearest(request.typical, variant.sizes))
 
     def _allocate_outputs(self, call: Call, plan: _Plan) -> list[Any]:
         like = next((array for _, array in call.arrays()), None)
@@ -214,6 +242,16 @@ class Op:
                     outputs[i] = plan.framework.empty(view.shape, view.type, like)
                     plan.values[len(call.inputs) + i] = plan.framework.view(outputs[i])
         return outputs
+
+
+def _nearest(typical: tuple[tuple[str, int], ...], sizes: dict[str, int]) -> tuple[tuple[str, int], ...]:
+    """Of each size's typical values, the one whose schedule a launch picks."""
+
+    def pick(name: str) -> int:
+        size, values = sizes.get(name, 0), (value for other, value in typical if other == name)
+        return min(values, key=lambda value: (max(value, size) + 1) / (min(value, size) + 1))
+
+    return tuple((name, pick(name)) for name in dict(typical))
 
 
 def _is_torch(framework: Framework | None) -> bool:

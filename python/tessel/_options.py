@@ -1,5 +1,6 @@
 """What a compilation is asked for."""
 
+import ctypes
 import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,10 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from ._errors import ArgumentError
-from ._native import DiagnosticsHandler, Layout, library
+from ._errors import ArgumentError, CompileError
+from ._native import DiagnosticsHandler, Import, Layout, library
 
 DEVICES = ("gpu", "sim", "ref")
+
+Imports = tuple[
+    tuple[bytes, bytes, bytes, bytes], ...
+]  # the importer, name, path and text of each tsl_import
 
 
 class Options(TypedDict, total=False):
@@ -43,6 +48,7 @@ class Request:
     schedule: tuple[str, str] | None = None  # its path and its text
     disable: tuple[str, ...] = ()
     cache: bool = True
+    imports: Imports = ()
 
     def updated(self, options: Options) -> "Request":
         changes: dict[str, Any] = dict(options)
@@ -55,10 +61,7 @@ class Request:
         if "typical" in options:
             changes["typical"] = tuple(_typical_pairs(options["typical"]))
         if changes.get("schedule") is not None:
-            changes["schedule"] = (
-                os.fspath(options["schedule"]),
-                Path(options["schedule"]).read_text("utf-8"),
-            )
+            changes["schedule"] = (os.fspath(options["schedule"]), _read_schedule(options["schedule"]))
         if "disable" in options:
             names = options["disable"]
             changes["disable"] = (names,) if isinstance(names, str) else tuple(names)
@@ -93,6 +96,11 @@ class Request:
             for value in values:
                 if value is not None:
                     setter(handle, os.fsencode(value))
+        for importer, written, path, content in self.imports:
+            settled = Import(
+                importer, written, path, ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p), len(content)
+            )
+            library.tsl_options_add_import(handle, settled)
         for name, text in self.defines:
             library.tsl_options_define(handle, name.encode(), text.encode())
         for name, size in self.typical:
@@ -103,6 +111,13 @@ class Request:
             library.tsl_options_set_schedule(handle, os.fsencode(self.schedule[0]), self.schedule[1].encode())
         library.tsl_options_set_deterministic(handle, self.deterministic)
         library.tsl_options_set_cache(handle, self.cache)
+
+
+def _read_schedule(path: str | os.PathLike[str]) -> str:
+    text = Path(path).read_text("utf-8", "replace")
+    if "\0" in text:
+        raise CompileError(f"{os.fspath(path)} holds zero bytes, as UTF-16 does; save it as UTF-8")
+    return text
 
 
 def _typical_pairs(typical: Mapping[str, int | Sequence[int]]) -> Iterator[tuple[str, int]]:

@@ -1,7 +1,6 @@
 """Describes a call that has run to launch.c, which then serves those like it without Python."""
 
 import ctypes
-import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -29,6 +28,9 @@ class Routes(list[object]):
     def __init__(self) -> None:
         self.descriptions: list[tuple[Any, ...]] = []
 
+    def forget(self) -> None:
+        self.descriptions, self[:] = [], []
+
 
 def describe(signature: Signature, values: Sequence[Value]) -> tuple[dict[str, int], Layouts]:
     """What decides which module suits a call."""
@@ -48,10 +50,7 @@ def _bounds(signature: Signature, variant: Variant, sizes: dict[str, int]) -> tu
     """For each size, the parameter and axis that it is read from, and the extents that are near enough."""
     bounds = []
     for name, (parameter, axis) in signature.origins.items():
-        typical = variant.sizes[name]
-        ends = (
-            (typical,) * 2 if name in variant.fixed else (math.ceil(typical / NEAR), max(typical, 1) * NEAR)
-        )
+        ends = variant.reach(name)
         extents = sorted(signature.shape(parameter, {**sizes, name: end})[axis] for end in ends)
         bounds.append((parameter, axis, *extents))
     return tuple(bounds)
@@ -66,8 +65,12 @@ def add(
     variant: Variant,
     device: Device,
     is_pinned: bool,
+    is_deterministic: bool = False,
 ) -> None:
-    """A variant that is pinned serves all sizes, and any other only those near its own."""
+    """A variant that is pinned serves all sizes, and any other only those near its own.
+
+    The route holds only while PyTorch's switch stays as `is_deterministic` says.
+    """
     from ._torch_arrays import DTYPES
 
     sizes, layouts = describe(signature, values)
@@ -91,6 +94,7 @@ def add(
         device.handle,
         next(value.ordinal for value in values if isinstance(value, View)),
         library.tsl_module_uses_workspace(variant.module),
+        is_deterministic,
         len(call.inputs),
         tuple(keywords),
         tuple(

@@ -7,12 +7,12 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from ._native import OUTPUT, SCALAR, call, create, library
-from ._options import Request
+from ._native import OUTPUT, SCALAR, call, library
+from ._options import Imports, Request
+from ._threads import run_interruptibly
 
 
 @dataclass(frozen=True)
@@ -34,23 +34,17 @@ class Declaration:
     settings: dict[str, str]  # with their defaults, as written
     sizes: tuple[str, ...]
     choices: dict[str, str]  # what an export fixes
+    precision: str | None  # likewise
     parameters: tuple[Parameter, ...]
-
-    @cached_property
-    def inputs(self) -> tuple[Parameter, ...]:
-        """Tensors and scalars."""
-        return tuple(parameter for parameter in self.parameters if parameter.role != OUTPUT)
-
-    @cached_property
-    def outputs(self) -> tuple[Parameter, ...]:
-        return self.parameters[len(self.inputs) :]
+    inputs: tuple[Parameter, ...]  # tensors and scalars
+    outputs: tuple[Parameter, ...]
 
     def __str__(self) -> str:
         inputs = (p.name + (f"={p.fallback}" if p.role == SCALAR and p.fallback else "") for p in self.inputs)
         return f"{self.name}({', '.join(inputs)}) -> ({', '.join(p.name for p in self.outputs)})"
 
 
-def listed(query: Callable[[int, int], Any], handle: int) -> Iterator[Any]:
+def listed(query: Callable[[Any, int], Any], handle: Any) -> Iterator[Any]:
     """What a query by index gives, up to its first NULL."""
     return itertools.takewhile(bool, (query(handle, index) for index in itertools.count()))
 
@@ -58,7 +52,12 @@ def listed(query: Callable[[int, int], Any], handle: int) -> Iterator[Any]:
 def _read_declaration(entry: Any) -> Declaration:
     settings = (pointer.contents for pointer in entry.settings[: entry.setting_count])
     choices = (pointer.contents for pointer in entry.choices[: entry.choice_count])
-    parameters = (pointer.contents for pointer in entry.parameters[: entry.parameter_count])
+    parameters = tuple(
+        Parameter(
+            p.name.decode(), p.role, p.type.decode(), p.type_is_setting, p.fallback and p.fallback.decode()
+        )
+        for p in (pointer.contents for pointer in entry.parameters[: entry.parameter_count])
+    )
     return Declaration(
         name=entry.name.decode(),
         op=entry.op.decode(),
@@ -66,48 +65,63 @@ def _read_declaration(entry: Any) -> Declaration:
         settings={setting.name.decode(): setting.fallback.decode() for setting in settings},
         sizes=tuple(size.decode() for size in entry.sizes[: entry.size_count]),
         choices={choice.name.decode(): choice.value.decode() for choice in choices},
-        parameters=tuple(
-            Parameter(
-                p.name.decode(),
-                p.role,
-                p.type.decode(),
-                p.type_is_setting,
-                p.fallback and p.fallback.decode(),
-            )
-            for p in parameters
-        ),
+        precision=entry.precision and entry.precision.decode(),
+        parameters=parameters,
+        inputs=tuple(parameter for parameter in parameters if parameter.role != OUTPUT),
+        outputs=tuple(parameter for parameter in parameters if parameter.role == OUTPUT),
     )
 
 
-class Source:
-    """A tsl_source. `digest` tells it from any other text, in this process and the next."""
+def _run(request: Request, function: Any, before: tuple[Any, ...], after: tuple[Any, ...]) -> None:
+    """Calls a function of the compiler, with options between these arguments."""
+    with request.native() as (options, diagnostics):
+        run_interruptibly(
+            partial(call, function, *before, options, *after, diagnostics=diagnostics),
+            partial(library.tsl_options_interrupt, options),
+        )
 
-    def __init__(self, text: bytes, path: str, include: tuple[str, ...]) -> None:
-        self.text, self.path, self.include = text, path, include
-        with Request(include=include).native() as (options, diagnostics):
-            arguments = (os.fsencode(path), text, len(text), options)
-            self._handle = create(library.tsl_source_load_text, *arguments, diagnostics=diagnostics)
+
+class Source:
+    """A tsl_source, with its imports as they were when it was first loaded.
+
+    `digest` tells it from any other text, in this process and the next.
+    """
+
+    def __init__(self, text: bytes, path: str, include: tuple[str, ...], imports: Imports = ()) -> None:
+        self.text, self.path, self._handle = text, path, ctypes.c_void_p()
+        request, result = Request(include=include, imports=imports), ctypes.byref(self._handle)
         weakref.finalize(self, library.tsl_source_free, self._handle).atexit = False
+        _run(request, library.tsl_source_load_text, (os.fsencode(path), text, len(text)), (result,))
         entries = [
             _read_declaration(entry.contents) for entry in listed(library.tsl_source_entry, self._handle)
         ]
         self.declarations = {declaration.name: declaration for declaration in entries}
-        imports = [Path(os.fsdecode(file)) for file in listed(library.tsl_source_file, self._handle)][1:]
-        self.digest = hashlib.sha256(b"\0".join([text, *map(Path.read_bytes, imports)])).hexdigest()
+        found = (pointer.contents for pointer in listed(library.tsl_source_import, self._handle))
+        self.imports = tuple((i.importer, i.name, i.path, ctypes.string_at(i.text, i.length)) for i in found)
+        self.digest = hashlib.sha256(b"\0".join([text, *(each[-1] for each in self.imports)])).hexdigest()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self.text, self.path, self.include)
+        return Source, (self.text, self.path, (), self.imports)
+
+    def extended(self, text: str) -> "Source":
+        return Source(self.text + f"\n{text}\n".encode(), self.path, (), self.imports)
 
     def check(self) -> None:
         self.run(library.tsl_source_check, Request())
 
     def run(self, function: Any, request: Request, *arguments: Any) -> None:
-        with request.native() as (options, diagnostics):
-            call(function, self._handle, options, *arguments, diagnostics=diagnostics)
+        _run(request, function, (self._handle,), arguments)
 
     def make(self, function: Any, request: Request, *arguments: Any) -> int:
-        with request.native() as (options, diagnostics):
-            return create(function, self._handle, options, *arguments, diagnostics=diagnostics)
+        result = ctypes.c_void_p()
+        self.run(function, request, *arguments, ctypes.byref(result))
+        return result.value or 0
+
+    def inputs_read(self, request: Request) -> frozenset[int]:
+        """The positions of the tensors whose elements the op depends on."""
+        flags = (ctypes.c_bool * len(self.declarations[request.op or ""].parameters))()
+        self.run(library.tsl_find_inputs_read, request, flags, len(flags))
+        return frozenset(i for i, is_read in enumerate(flags) if is_read)
 
     def describe(self, function: Any, request: Request, form: str) -> str:
         text = self.make(function, request, form.encode())

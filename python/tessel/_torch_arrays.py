@@ -1,5 +1,6 @@
 """PyTorch's tensors, allocator and streams, reached through Python alone."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ._arrays import DTYPE_NAMES, HOST, Framework, View, type_of
+from ._arrays import DTYPE_NAMES, HOST, NOWHERE, Framework, View, type_of
+from ._binding import Call
 from ._errors import ArgumentError
 
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, dtype) for name, dtype in DTYPE_NAMES.items()}
@@ -18,19 +20,33 @@ class _Torch(Framework):
     is_asynchronous = True
 
     def view(self, array: torch.Tensor) -> View:
-        if array.layout != torch.strided or array.device.type not in ("cuda", "cpu", "meta"):
-            raise ArgumentError(
-                f"it must be a strided tensor on a CUDA device or the CPU, not {array.type()}"
-            )
+        _refuse_odd_layout(array)
+        if array.device.type not in ("cuda", "cpu", "meta"):
+            raise ArgumentError(f"it must be on a CUDA device or the CPU, not on {array.device}")
+        if array._is_zerotensor():
+            array = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
         array = array.resolve_neg()
-        ordinal = array.get_device() if array.is_cuda else HOST
-        return View(
+        ordinal = array.get_device() if array.is_cuda else NOWHERE if array.is_meta else HOST
+        view = View(
             array.data_ptr(), type_of(array.dtype), tuple(array.shape), array.stride(), ordinal, array
         )
+        if ordinal != NOWHERE and array.numel():
+            storage = array.untyped_storage()
+            if (
+                view.address == array.storage_offset() * array.element_size()
+                or view.span()[1] > storage.data_ptr() + storage.nbytes()
+            ):
+                raise ArgumentError(
+                    "it has no memory for its elements: its storage was freed, or it only wraps a tensor"
+                )
+        return view
 
     def check_writable(self, array: torch.Tensor) -> None:
-        if array.is_neg():
-            raise ArgumentError("an output may not be a negated view")
+        if array.is_neg() or array._is_zerotensor():
+            raise ArgumentError("an output may not be a negated view or a ZeroTensor")
+
+    def wants_determinism(self) -> bool:
+        return torch.are_deterministic_algorithms_enabled()
 
     def mark_written(self, array: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(array)
@@ -48,10 +64,36 @@ class _Torch(Framework):
 TORCH = _Torch()
 
 
-def refuse_tangents(tensors: list[torch.Tensor]) -> None:
-    """PyTorch would drop them without a word."""
-    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-        raise ArgumentError("Tessel's ops have no forward-mode derivatives")
+def _refuse_odd_layout(tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise ArgumentError(
+            f"it must be a strided tensor, not {'nested' if tensor.is_nested else tensor.layout}"
+        )
+
+
+def check_tensors(call: Call) -> None:
+    """Refuses what the dispatcher would drop without a word, or fail on with a word that does not help."""
+    for parameter, tensor in call.arrays():
+        try:
+            _refuse_odd_layout(tensor)
+        except ArgumentError as error:
+            raise ArgumentError(f"{parameter.name}: {error}") from None
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            raise ArgumentError("Tessel's ops have no forward-mode derivatives")
+    check_one_device([(parameter.name, tensor) for parameter, tensor in call.arrays()])
+
+
+def check_one_device(tensors: Sequence[tuple[str, torch.Tensor]]) -> None:
+    for name, tensor in tensors:
+        if tensor.device != tensors[0][1].device:
+            first = f"{tensors[0][0]} on {_place(tensors[0][1].device)}"
+            raise ArgumentError(
+                f"all tensors must be on one device, but there is {first} and {name} on {_place(tensor.device)}"
+            )
+
+
+def _place(device: torch.device) -> str:
+    return {"cpu": "the CPU", "cuda": f"GPU {device.index}"}.get(device.type, f"the {device.type} device")
 
 
 def needs_dispatcher(tensors: list[torch.Tensor]) -> bool:
@@ -84,5 +126,6 @@ def launcher_hooks() -> tuple[Any, ...]:
         internals._is_tracing,
         partial(getattr, forward_ad, "_current_level"),
         TORCH.mark_written,
+        internals._get_deterministic_algorithms,
         getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )

@@ -1,26 +1,40 @@
 """Ops as `torch.library` custom ops, with their shape functions and gradients."""
 
 import hashlib
+import itertools
 import keyword
-import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from ._arrays import View, dense_strides, type_of
-from ._binding import OUT, SETTING, Call, assign_slots, check_complete, infer_settings, setting_text
-from ._errors import ArgumentError
-from ._gradients import gradient_of, with_statistics
-from ._native import FLOAT_TYPES, PACKED_TYPES, SCALAR, TYPES
+from ._binding import (
+    OUT,
+    SETTING,
+    Call,
+    assign_slots,
+    check_complete,
+    infer_settings,
+    plain_number,
+    setting_text,
+)
+from ._errors import ArgumentError, CompileError
+from ._gradients import gradient_of, tensors_read, with_statistics
+from ._native import PACKED_TYPES, SCALAR, version
 from ._op import OPS, Op
 from ._routes import try_launch
 from ._source import Parameter
-from ._torch_arrays import DTYPES
+from ._threads import Lock
+from ._torch_arrays import DTYPES, PLAIN_CLASSES, check_one_device, check_tensors
 
 _LIBRARY = torch.library.Library("tessel", "FRAGMENT")
 _REGISTERED: dict[tuple[Any, ...], "CustomOp"] = {}
-_LOCK = threading.Lock()
+_LOCK = Lock()
+_MOST_OPTIONAL_SEEDS = 6
+_DISPATCHED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_UNSAFE_IN_GRAPHS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
@@ -28,38 +42,71 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
 
 
 class CustomOp:
-    """One op with one choice of settings. Types that the arguments can tell stay open."""
+    """One op with one choice of settings. Types that the arguments can tell stay open.
 
-    def __init__(self, op: Op, settings: Mapping[str, str], name: str) -> None:
-        self.op, self.settings, self.name = op, dict(settings), name
+    torch.compile keeps a float symbolic only in arithmetic on tensors, and compiles any other use of it in. So
+    `operator` turns symbolic floats into tensors on the CPU, for a twin of `kernel` that has those scalars `boxed`.
+    """
+
+    def __init__(self, op: Op, settings: Mapping[str, str], boxed: tuple[int, ...], name: str) -> None:
+        self.op, self.settings, self.boxed = op, dict(settings), boxed
         self.declaration = op._declaration
-        inputs = ", ".join(self._schema_of(parameter) for parameter in self.declaration.inputs)
-        outputs = ", ".join("Tensor" for _ in self.declaration.outputs)
-        _LIBRARY.define(f"{name}({inputs}) -> ({outputs})", tags=(torch.Tag.pt2_compliant_tag,))
-        _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
-        self.operator = getattr(torch.ops.tessel, name).default
-        torch.library.register_fake(self.operator, self._shapes, lib=_LIBRARY)
-        torch.library.register_autograd(self.operator, self._backward, setup_context=self._save, lib=_LIBRARY)
+        # A CUDA graph would replay the value that it was captured with.
+        self.kernel = self._define(
+            name, self._run, "CompositeExplicitAutograd", *_UNSAFE_IN_GRAPHS * bool(boxed)
+        )
+        torch.library.register_fake(self.kernel, self._shapes, lib=_LIBRARY)
+        torch.library.register_autograd(self.kernel, self._backward, setup_context=self._save, lib=_LIBRARY)
+        self.operator = self.kernel
+        if not boxed and any(parameter.role == SCALAR for parameter in self.declaration.inputs):
+            self.operator = self._define(f"{name}_entry", self._enter, "CompositeImplicitAutograd")
 
-    def _schema_of(self, parameter: Parameter) -> str:
+    def _define(self, name: str, function: Any, dispatch_key: str, *tags: torch.Tag) -> Any:
+        inputs = ", ".join(map(self._schema_of, range(len(self.declaration.inputs))))
+        outputs = ", ".join("Tensor" for _ in self.declaration.outputs)
+        _LIBRARY.define(f"{name}({inputs}) -> ({outputs})", tags=(torch.Tag.pt2_compliant_tag, *tags))
+        _LIBRARY.impl(name, function, dispatch_key)
+        return getattr(torch.ops.tessel, name).default
+
+    def _schema_of(self, position: int) -> str:
+        parameter = self.declaration.inputs[position]
         label = parameter.name + "_" * keyword.iskeyword(parameter.name)
         if parameter.role != SCALAR:
             return f"Tensor {label}"
-        name = parameter.type
-        kind = "Scalar" if name not in TYPES else "float" if name in FLOAT_TYPES else "SymInt"
-        kind = "bool" if name == "bool" else kind
-        later = self.declaration.inputs[self.declaration.inputs.index(parameter) :]
-        default = "=None" if all(other.fallback for other in later) else ""
+        kind = "Tensor" if position in self.boxed else "Scalar"
+        default = "=None" if all(later.fallback for later in self.declaration.inputs[position:]) else ""
         return f"{kind}{'?' if parameter.fallback else ''} {label}{default}"
 
+    def _enter(self, *inputs: Any) -> Any:
+        boxed = tuple(i for i, value in enumerate(inputs) if isinstance(value, torch.SymFloat))
+        if not boxed:
+            return self.kernel(*inputs)
+        one = torch.ones((), dtype=torch.float64, device="cpu")
+        kernel = custom_op(self.op, self.settings, boxed).kernel
+        return kernel(*(one * value if i in boxed else value for i, value in enumerate(inputs)))
+
+    def _tensors(self, inputs: Sequence[Any]) -> list[torch.Tensor | None]:
+        """None in place of each scalar."""
+        return [
+            None if p.role == SCALAR else value
+            for p, value in zip(self.declaration.inputs, inputs, strict=False)
+        ]
+
     def _run(self, *inputs: Any) -> Any:
+        if self.boxed:
+            inputs = tuple(value.item() if i in self.boxed else value for i, value in enumerate(inputs))
         result = try_launch(self.op._routes, inputs, self.settings)
         if result is None:
-            result = self.op._run(Call.bind(self.declaration, inputs, self.settings), (inputs, self.settings))
+            call = Call.bind(self.declaration, inputs, self.settings)
+            check_tensors(call)
+            result = self.op._run(call, (inputs, self.settings))
         return result
 
     def _shapes(self, *inputs: Any) -> Any:
-        tensors = [value if isinstance(value, torch.Tensor) else None for value in inputs]
+        tensors = self._tensors(inputs)
+        check_one_device(
+            [(p.name, t) for p, t in zip(self.declaration.inputs, tensors, strict=False) if t is not None]
+        )
         types = [None if tensor is None else type_of(tensor.dtype) for tensor in tensors]
         signature = self.op._signature(
             self.op._request.defining(infer_settings(self.declaration, self.settings, types))
@@ -95,27 +142,60 @@ class CustomOp:
         signature.output_shapes([*values, *[None] * signature.output_count])
 
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        tensors = [*self._tensors(inputs), *_as_tuple(output)]
+        types = [None if tensor is None else type_of(tensor.dtype) for tensor in tensors[: len(inputs)]]
         ctx.set_materialize_grads(False)
-        ctx.scalars = [None if isinstance(value, torch.Tensor) else value for value in inputs]
-        ctx.save_for_backward(
-            *(value if isinstance(value, torch.Tensor) else None for value in inputs), *_as_tuple(output)
-        )
+        ctx.settings = tuple(sorted(infer_settings(self.declaration, self.settings, types).items()))
+        ctx.scalars = {i: inputs[i] for i, tensor in enumerate(tensors) if tensor is None}
+        ctx.forms = [None if tensor is None else (tensor.shape, tensor.dtype) for tensor in tensors]
+        ctx.wanted = tuple(i for i, is_needed in enumerate(ctx.needs_input_grad) if is_needed)
+        ctx.floats = tuple(i for i, result in enumerate(_as_tuple(output)) if result.is_floating_point())
+        results = tuple(i for i in ctx.floats if i < self.op._result_count)
+        ctx.kept, ctx.choices = frozenset(), None
+        # Which outputs will get a gradient is not known yet: usually the op's results, and at most all.
+        with suppress(CompileError):  # the backward pass reports it, if there is one
+            for seeded in {results, ctx.floats} - {()}:
+                ctx.kept |= tensors_read(self.op, ctx.settings, ctx.wanted, seeded)
+            if type(_as_tuple(output)[0]) not in PLAIN_CLASSES:
+                self._register_gradients(ctx, results)
+        ctx.save_for_backward(*(tensor if i in ctx.kept else None for i, tensor in enumerate(tensors)))
+
+    def _register_gradients(self, ctx: Any, results: tuple[int, ...]) -> None:
+        """A backward graph from Inductor's cache is not traced again, so each op that it may name must exist."""
+        counts = range(1, len(results)) if len(results) <= _MOST_OPTIONAL_SEEDS else ()
+        subsets = (subset for count in counts for subset in itertools.combinations(results, count))
+        ctx.choices = {results, ctx.floats, *subsets} - {()}
+        for seeded in ctx.choices:
+            self._gradient(ctx, seeded)
+
+    def _gradient(self, ctx: Any, seeded: tuple[int, ...]) -> Any:
+        return custom_op(*gradient_of(self.op, ctx.settings, ctx.wanted, seeded), self.boxed).kernel
+
+    def _can_seed(self, ctx: Any, seeded: tuple[int, ...]) -> bool:
+        is_registered = ctx.choices is None or seeded in ctx.choices
+        return is_registered and tensors_read(self.op, ctx.settings, ctx.wanted, seeded) <= ctx.kept
 
     def _backward(self, ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        saved, count = ctx.saved_tensors, len(ctx.scalars)
-        inputs = [
-            scalar if tensor is None else tensor for scalar, tensor in zip(ctx.scalars, saved, strict=False)
-        ]
-        wanted = tuple(i for i, is_needed in enumerate(ctx.needs_input_grad) if is_needed)
-        seeded = {i: seed for i, seed in enumerate(seeds) if seed is not None and seed.is_floating_point()}
+        given = {i: seed for i, seed in enumerate(seeds) if seed is not None and i in ctx.floats}
         gradients = {}
-        if seeded:
-            types = [None if tensor is None else type_of(tensor.dtype) for tensor in saved[:count]]
-            settings = tuple(sorted(infer_settings(self.declaration, self.settings, types).items()))
-            operator = custom_op(*gradient_of(self.op, settings, wanted, tuple(seeded))).operator
-            results = operator(*inputs, *saved[count:], *map(_with_unit_stride, seeded.values()))
-            gradients = dict(zip(wanted, _as_tuple(results), strict=True))
+        if given:
+            like, forms = next(iter(given.values())), ctx.forms[len(self.declaration.inputs) :]
+            seeded = tuple(given) if self._can_seed(ctx, tuple(given)) else ctx.floats
+            arguments = [
+                ctx.scalars[i] if form is None else _stand_in(like, *form) if tensor is None else tensor
+                for i, (form, tensor) in enumerate(zip(ctx.forms, ctx.saved_tensors, strict=True))
+            ]
+            arguments += [
+                _with_unit_stride(given[i]) if i in given else like.new_zeros(forms[i][0], dtype=forms[i][1])
+                for i in seeded
+            ]
+            gradients = dict(zip(ctx.wanted, _as_tuple(self._gradient(ctx, seeded)(*arguments)), strict=True))
         return tuple(gradients.get(i) for i in range(len(ctx.needs_input_grad)))
+
+
+def _stand_in(like: torch.Tensor, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
+    """For a tensor of which only the shape is used. Bytes may be pairs of 4 bits, which need a whole row."""
+    return like.new_empty(shape[-1:] if dtype in (torch.uint8, torch.int8) else (), dtype=dtype).expand(shape)
 
 
 def _with_unit_stride(seed: torch.Tensor) -> torch.Tensor:
@@ -123,18 +203,23 @@ def _with_unit_stride(seed: torch.Tensor) -> torch.Tensor:
     return seed if seed.dim() == 0 or seed.stride(-1) == 1 else seed.contiguous()
 
 
-def custom_op(op: Op, settings: Mapping[str, str]) -> CustomOp:
-    identity = (op._key, *sorted(settings.items()))
+def custom_op(op: Op, settings: Mapping[str, str], boxed: tuple[int, ...] = ()) -> CustomOp:
+    identity = (op._key, boxed, *sorted(settings.items()))
     with _LOCK:
         if identity not in _REGISTERED:
             # The name stands for everything that decides the results, because Inductor's caches go by it.
-            name = f"{op.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
-            _REGISTERED[identity] = CustomOp(op, settings, name)
+            name = f"{op.__name__}_{hashlib.sha256(repr((version(), identity)).encode()).hexdigest()[:12]}"
+            _REGISTERED[identity] = CustomOp(op, settings, boxed, name)
         return _REGISTERED[identity]
 
 
 def _resolve(
-    key: str, dtypes: tuple[Any, ...], keywords: tuple[str, ...], settings: tuple[Any, ...], is_training: bool
+    key: str,
+    dtypes: tuple[Any, ...],
+    keywords: tuple[str, ...],
+    settings: tuple[Any, ...],
+    is_training: bool,
+    is_traced: bool,
 ) -> tuple[str, tuple[int, ...], int]:
     """The custom op for a call, where each of its inputs is found in the call, and how many outputs count."""
     op = OPS[key]
@@ -159,7 +244,12 @@ def _resolve(
         saving := with_statistics(op, tuple(sorted(infer_settings(declaration, texts, types).items())))
     ):
         op, texts = saving, {}
-    return custom_op(op, texts).name, order, len(declaration.outputs)
+    registered = custom_op(op, texts)
+    return (
+        (registered.operator if is_traced else registered.kernel).overloadpacket.__name__,
+        order,
+        len(declaration.outputs),
+    )
 
 
 # What torch.compiler.assume_constant_result does, without the second or so that importing Dynamo takes.
@@ -183,12 +273,14 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
     settings = tuple(
         _constant(value) for name, value in keywords.items() if name not in input_names and name != "out"
     )
-    name, order, count = _resolve(key, tuple(dtypes), tuple(keywords), settings, is_training)
-    results = _as_tuple(
-        getattr(torch.ops.tessel, name).default(*(given[i] if i >= 0 else None for i in order))
-    )[:count]
+    is_traced = torch.compiler.is_compiling()
+    name, order, count = _resolve(key, tuple(dtypes), tuple(keywords), settings, is_training, is_traced)
+    arguments = [given[i] if i >= 0 else None for i in order]
+    if not is_traced:
+        arguments = list(map(_for_dispatcher, OPS[key]._declaration.inputs, arguments))
+    results = _as_tuple(getattr(torch.ops.tessel, name).default(*arguments))[:count]
     if outs:
-        results = tuple(_stored(result, o) for result, o in zip(results, outs, strict=True))
+        results = _stored(results, outs)
     return results[0] if count == 1 else results
 
 
@@ -201,7 +293,19 @@ def _constant(value: Any) -> Any:
     )
 
 
-def _stored(result: torch.Tensor, out: torch.Tensor | None) -> torch.Tensor:
-    if out is not None and (out.shape != result.shape or out.dtype != result.dtype):
-        raise ArgumentError("`out` does not have the shape and type of the result")
-    return result if out is None else out.copy_(result)
+def _for_dispatcher(parameter: Parameter, value: Any) -> Any:
+    """It takes none of NumPy's numbers."""
+    return value if isinstance(value, _DISPATCHED) else plain_number(parameter, value)
+
+
+def _stored(results: Sequence[torch.Tensor], outs: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor, ...]:
+    if len(outs) != len(results):
+        raise ArgumentError(f"the op needs {len(results)} in `out`, not {len(outs)}")
+    for result, out in zip(results, outs, strict=True):
+        if out is not None:
+            check_one_device([("an input", result), ("`out`", out)])
+            if out.shape != result.shape or out.dtype != result.dtype:
+                raise ArgumentError("`out` does not have the shape and type of the result")
+    return tuple(
+        result if out is None else out.copy_(result) for result, out in zip(results, outs, strict=True)
+    )

@@ -6,12 +6,16 @@ and layouts that it was scheduled for. So a call gets a new module
 - when none is right for it;
 - when the nearest is far, for the first few modules, or if this very call has been seen before;
 - when the nearest is neither far nor near, and has now served many such calls.
+
+Modules may add in different orders. So where results must repeat, the call alone decides: see `settle`.
 """
 
-import threading
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+
+from ._threads import Lock
 
 EAGER_COMPILATIONS = 4
 NEAR, FAR = 3, 16  # as ratios of sizes
@@ -22,6 +26,7 @@ ROUND_SIZE, FEW_VALUES = 8, 3
 FULL_ALIGNMENT = 16
 
 Layouts = tuple[tuple[int, int], ...]  # the inner axis and the alignment of each tensor
+Ranges = dict[str, tuple[int, int]]  # the least and the greatest value of each size
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,19 @@ class Variant:
     fixed: frozenset[str]
     layouts: Layouts
     module: int
+    ranges: Ranges | None = None  # the sizes that it serves, if they are settled
 
     def admits(self, sizes: dict[str, int]) -> bool:
         return all(sizes[name] == self.sizes[name] for name in self.fixed)
+
+    def reach(self, name: str) -> tuple[int, int]:
+        """The least and the greatest value of a size for which no other module is wanted."""
+        typical = self.sizes[name]
+        if self.ranges is not None:
+            return self.ranges[name]
+        return (
+            (typical, typical) if name in self.fixed else (math.ceil(typical / NEAR), max(typical, 1) * NEAR)
+        )
 
     def distance(self, sizes: dict[str, int], layouts: Layouts) -> float:
         ratios = (max(sizes[name], 1) / max(typical, 1) for name, typical in self.sizes.items())
@@ -42,6 +57,20 @@ class Variant:
 
 def _suits(planned: tuple[int, int], given: tuple[int, int]) -> bool:
     return planned == given or (planned[0] == given[0] and planned[1] < given[1] < FULL_ALIGNMENT)
+
+
+def settle(
+    sizes: dict[str, int], innermost_sizes: Collection[str]
+) -> tuple[dict[str, int], frozenset[str], Ranges]:
+    """The sizes to schedule for, those to fix, and the calls that come to the same, whatever came before."""
+    typical, fixed, ranges = {}, set(), {}
+    for name, value in sizes.items():
+        may_be_fixed = value <= (SMALL_SIZE if name in innermost_sizes else ROUND_SIZE)
+        if may_be_fixed and value > 0 and (value < ROUND_SIZE or value % ROUND_SIZE == 0):
+            fixed.add(name)
+        typical[name] = value if name in fixed else 1 << max(value - 1, 0).bit_length()
+        ranges[name] = (value, value) if may_be_fixed else (typical[name] // 2 + 1, typical[name])
+    return typical, frozenset(fixed), ranges
 
 
 class Variants:
@@ -56,16 +85,18 @@ class Variants:
         self._innermost_sizes, self._build = innermost_sizes, build
         self._values: defaultdict[str, set[int]] = defaultdict(set)
         self._poorly_served: list[tuple[dict[str, int], Layouts]] = []
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
-    def choose(self, sizes: dict[str, int], layouts: Layouts) -> Variant:
+    def choose(self, sizes: dict[str, int], layouts: Layouts, within: float = math.inf) -> Variant:
+        """A module that is farther than `within` is never chosen."""
         with self._lock:
             for name, value in sizes.items():
                 if len(self._values[name]) <= FEW_VALUES:
                     self._values[name].add(value)
             usable = [variant for variant in reversed(self.variants) if variant.admits(sizes)]
             best = min(usable, key=lambda variant: variant.distance(sizes, layouts), default=None)
-            if best and not self._deserves_better(best.distance(sizes, layouts), (sizes, layouts)):
+            distance = best.distance(sizes, layouts) if best else math.inf
+            if best and distance <= within and not self._deserves_better(distance, (sizes, layouts)):
                 return best
             fixed = frozenset(name for name, value in sizes.items() if self._should_fix(name, value))
             self.variants.append(Variant(sizes, fixed, layouts, self._build(sizes, fixed, layouts)))

@@ -131,16 +131,16 @@ def saved_shapes(function):
     return shapes
 
 
-def test_only_arguments_and_row_statistics_are_saved(example):
+def test_only_what_is_read_and_row_statistics_are_saved(example):
     q, x = torch.randn(1, 2, 5, 3, requires_grad=True), torch.randn(4, 6, requires_grad=True)
     causal, norms = example("attention", device="ref").causal, example("norms", device="ref")
     assert saved_shapes(lambda: causal(q, q, q)) == [(1, 2, 5, 3)] * 4 + [(1, 2, 5)] * 2
-    assert saved_shapes(lambda: norms.layernorm(x, x[0], x[1]))[4:] == [(4,), (4,)]
-    # The gradient of a centring needs no mean.
+    assert saved_shapes(lambda: norms.layernorm(x, x[0], x[1])) == [(4, 6), (6,), (4,), (4,)]
+    # The gradient of a centring needs no value at all.
     centre = tessel.compile(
         "op f(X: f32[M, N]) -> (Y: f32[M, N]) { Y[i,j] = X[i,j] - mean[k] X[i,k] }", device="ref"
     )
-    assert saved_shapes(lambda: centre(x)) == [(4, 6)] * 2
+    assert saved_shapes(lambda: centre(x)) == []
 
 
 def test_relu_keeps_its_slope_at_zero_when_statistics_are_saved():

@@ -219,10 +219,60 @@ def test_einsum_takes_lists_of_axes_mixed_types_and_out():
         ("i1", "neither a letter"),
         ("ij->ii", "must appear once"),
         ("ij->k", "must appear once"),
-        ("...j->j", "needs an ellipsis"),
         ("ii", "N_i"),
     ],
 )
 def test_einsum_refuses(subscripts, message):
     with pytest.raises(tessel.ArgumentError, match=message):
         tessel.einsum(subscripts, X)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "kept", "shapes"),
+    [("...ik,...j->ij", "...ik,...j->...ij", [(2, 3, 4, 5), (3, 6)]), ("...j->j", "...j->...j", [(2, 3, 4)])],
+)
+def test_einsum_sums_an_ellipsis_that_the_output_lacks(subscripts, kept, shapes):
+    arrays = [np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32) for shape in shapes]
+    np.testing.assert_array_equal(tessel.einsum(subscripts, *arrays), np.einsum(kept, *arrays).sum((0, 1)))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["i4", "<i8", "f4", "f8", "d", "int64", float, int, np.dtype("i8"), np.int32]
+)
+def test_einsum_reads_types_as_numpy_does(dtype):
+    x = np.full(10, 100, np.int16)
+    np.testing.assert_array_equal(
+        tessel.einsum("i,i->", x, x, dtype=dtype), np.array(100_000, dtype), strict=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "said"), [("i8", "int64"), ("u8", "uint64"), ("f16", "float128"), ("u4", "uint32")]
+)
+def test_einsum_refuses_a_type_code_that_could_mislead(dtype, said):
+    with pytest.raises(tessel.ArgumentError, match=said):
+        tessel.einsum("i->", np.ones(3, np.int16), dtype=dtype)
+
+
+def test_a_setting_takes_tsls_names_and_full_ones(scale):
+    assert [scale(X, U=name)[0].dtype for name in ("f16", "float16", "float64")] == ["f2", "f2", "f8"]
+    with pytest.raises(tessel.CompileError, match="f8"):
+        scale(X, U="f8")
+
+
+def test_a_mask_is_not_ignored(scale):
+    np.testing.assert_array_equal(scale(np.ma.array(X))[0], 2 * X)
+    with pytest.raises(tessel.ArgumentError, match="X: Tessel would ignore its mask"):
+        scale(np.ma.masked_less(X, 3))
+
+
+def test_what_is_written_between_the_elements_of_out_meanwhile_stays(monkeypatch):
+    room, launch = np.zeros((4, 12), np.float32), tessel._devices.Device.launch_and_wait
+
+    def launch_beside_another_writer(*arguments):
+        launch(*arguments)
+        room[:, 6:] = 7
+
+    monkeypatch.setattr(tessel._devices.Device, "launch_and_wait", launch_beside_another_writer)
+    tessel.compile(SCALE)(X, out=(room[::-1, :6], None))
+    np.testing.assert_array_equal(room, np.hstack([2 * X[::-1], np.full((4, 6), 7)]))

@@ -43,3 +43,28 @@ def test_jax(example, monkeypatch):
         jax.jit(lambda x: transpose(x))(x)
     with pytest.raises(tessel.ArgumentError, match="immutable"):
         transpose(x, out=first)
+
+
+class Legacy(Foreign):
+    """It knows only DLPack before version 1."""
+
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__ = lambda stream=None: array.__dlpack__()
+
+
+def test_read_only_arrays_are_inputs_but_not_outputs(example):
+    column_sum, frozen, out = example("norms").column_sum, X.copy(), np.zeros(6, np.float32)
+    frozen.flags.writeable = False
+    column_sum(Foreign(frozen), out=Legacy(out))
+    np.testing.assert_array_equal(out, X.sum(0))
+    with pytest.raises(tessel.ArgumentError, match="read-only"):
+        column_sum(Foreign(X), out=Foreign(frozen[0]))
+    np.testing.assert_array_equal(frozen, X)
+
+
+def test_reversed_cupy_views(example):
+    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+    out = cupy.empty((6, 1000), "f4")
+    example("movement").transpose(cupy.asarray(X)[::-1, ::-1], out=out[::-1])
+    np.testing.assert_array_equal(out.get(), X[::-1].T)

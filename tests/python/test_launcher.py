@@ -111,3 +111,22 @@ def test_no_reference_is_kept(route):
     assert (sys.getrefcount(y), sys.getrefcount(total)) == (2, 2)
     assert serve(x, W[:4]) is None
     assert [sys.getrefcount(thing) for thing in (x, W, torch.float32)] == before
+
+
+def test_a_route_holds_only_while_the_deterministic_switch_stays(route):
+    x = torch.randn(10, 8)
+    serve = route(x, W)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert serve(x, W) is None
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert serve(x, W) is not None
+
+
+def test_tensors_without_memory_are_declined(route):
+    serve, freed = route(torch.randn(10, 8), W), torch.randn(12, 8)[2:]
+    freed.untyped_storage().resize_(0)
+    zeros = torch._efficientzerotensor((12, 8))
+    for tensor in (freed, zeros[:10], zeros[2:]):
+        assert serve(tensor, W) is None

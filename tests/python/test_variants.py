@@ -2,7 +2,7 @@
 
 import pytest
 
-from tessel._variants import PATIENCE, Variants
+from tessel._variants import PATIENCE, Variants, settle
 
 ALIGNED = ((1, 16),)
 
@@ -45,3 +45,13 @@ def test_a_moderately_distant_call_gets_one_in_the_end():
     family.choose({"N": 1000}, ALIGNED)
     served = [family.choose({"N": 8000}, ALIGNED).sizes["N"] for _ in range(PATIENCE + 2)]
     assert served == [1000] * PATIENCE + [8000] * 2
+
+
+@pytest.mark.parametrize("innermost", [(), ("N",)])
+def test_all_sizes_in_a_settled_range_come_to_one_module(innermost):
+    modules = [settle({"N": size}, innermost)[:2] for size in range(1025)]
+    for size, module in enumerate(modules):
+        low, high = settle({"N": size}, innermost)[2]["N"]
+        assert low <= size <= high
+        assert modules[low] == modules[high] == module
+        assert not module[1] or module[0] == {"N": size}
