@@ -64,8 +64,8 @@ foreach(area IN LISTS areas)
                "TESSEL_LIBRARY=$<TARGET_FILE:tessel>" "PYTHONPATH=${PROJECT_SOURCE_DIR}/python")
 endforeach()
 
-# The random tester is a program of its own, which like tslc sees only the public API.
+# The random tester is a program of its own, which compiles through the public API. Its judge rewrites loop IR.
 file(GLOB random_sources CONFIGURE_DEPENDS random/*.c)
 add_executable(random_programs ${random_sources})
-target_link_libraries(random_programs PRIVATE tessel_cli tessel)
-add_test(NAME random COMMAND random_programs --count 100 --work 100000)
+target_link_libraries(random_programs PRIVATE tessel_cli tessel tessel_frontend tessel_passes)
+add_test(NAME random COMMAND random_programs --count 100 --work 100000 --data tame)

@@ -65,6 +65,18 @@ static void choose_sizes(Case *test, Tape *tape, int64_t work) {
     test->typical[size] = test->typical[size] == TYPICAL_TRUE ? test->sizes[size] : test->typical[size];
 }
 
+// Few sums, of many terms. Products of bytes pass 2^31 only after 33,025 terms.
+static void choose_long_sizes(Case *test, Tape *tape) {
+  static const int lengths[] = {2048, 4104, 8192};
+  tape->track = TRACK_SIZES;
+  for (int size = 0; size < AXES; size++) {
+    test->sizes[size] = 1 + choose(tape, 3);
+    test->typical[size] = size == LONG_AXIS || !one_in(tape, 4) ? 4096 : 256;
+    test->is_fixed[size] = false;
+  }
+  test->sizes[LONG_AXIS] = test->generator->last->kind == KIND_INTEGER ? 34048 : PICK(tape, lengths);
+}
+
 static void choose_options(Case *test, Tape *tape) {
   static const char *const precisions[] = {"default", "default", "default", "default", "exact", "tf32"};
   static const int large[] = {1, 16, 64, 128, 1000, 4096};
@@ -81,9 +93,11 @@ static void choose_options(Case *test, Tape *tape) {
   test->hints_layouts = !one_in(tape, 3);
   int rank = choose(tape, 24);
   test->schedule_rank = one_in(tape, 3) ? rank : -1;
-  int typical = choose(tape, 6);
+  // Most faults of range lie on the paths that only large problems take.
+  bool is_tame = test->generator->temper == TEMPER_TAME;
+  int typical = is_tame ? choose(tape, 6) : 4 - one_in(tape, 3);
   for (int size = 0; size < AXES; size++) {
-    int64_t other = PICK(tape, large);
+    int64_t other = is_tame ? PICK(tape, large) : large[2 + choose(tape, COUNT_OF(large) - 2)];
     test->is_fixed[size] = one_in(tape, 6);
     test->typical[size] = typical < 4 ? TYPICAL_TRUE : other;
     if (typical == 5 && other < 100)
@@ -147,18 +161,9 @@ static void repeat_elements(const Argument *argument) {
   }
 }
 
-static void fill_positions(const Case *test, const Variable *variable, Array *array, uint64_t state) {
-  int64_t bound = test->sizes[test->generator->size_of[variable->bound]];
-  for (int64_t i = 0; i < array->count; i++) {
-    int64_t random = (int64_t)(next_random(&state) >> 1);
-    int64_t value = variable->data == DATA_INSIDE ? random % larger(bound, 1) : random % (bound + 4) - 2;
-    array_set_bits(array, i,
-                   (uint64_t)(variable->data == DATA_RISING ? i * bound / array->count + random % 2 : value));
-  }
-}
-
 static Argument make_argument(Case *test, Tape *tape, const Variable *variable, const char *prefix,
                               tsl_role role) {
+  tape->track = TRACK_LAYOUTS;
   tsl_shape shape = {0};
   if (variable->window)
     shape.extents[shape.rank++] = variable->window;
@@ -172,10 +177,7 @@ static Argument make_argument(Case *test, Tape *tape, const Variable *variable, 
   uint64_t seed = tape->seed * 1000 + (uint64_t)test->forward.count * 30 + (uint64_t)test->arguments.count;
   if (role == TSL_OUTPUT)
     return argument;
-  if (variable->data == DATA_ANY)
-    array_randomise(test->context, argument.array, seed, 70);
-  else
-    fill_positions(test, variable, argument.array, seed);
+  fill_input(test, tape, variable, argument.array, seed);
   repeat_elements(&argument);
   return argument;
 }
@@ -190,15 +192,17 @@ static void add_arguments(Case *test, Tape *tape, Arguments *list, bool of_outpu
   }
 }
 
-Case *case_create(Context *context, Tape *tape, int64_t work) {
+Case *case_create(Context *context, Tape *tape, Temper temper, int64_t work) {
   Case *test = NEW(context, Case);
   test->context = context;
-  test->generator = generate_program(context, tape);
-  test->text = program_text(test->generator, 0, 0);
+  test->generator = generate_program(context, tape, temper);
+  test->text = program_text(test->generator);
   test->op = test->generator->has_gradient ? "g" : "f";
   choose_options(test, tape);
-  choose_sizes(test, tape, test->generator->has_gradient ? work / 8 + 1 : work);
-  tape->track = TRACK_LAYOUTS;
+  if (test->generator->temper == TEMPER_LONG)
+    choose_long_sizes(test, tape);
+  else
+    choose_sizes(test, tape, test->generator->has_gradient ? work / 8 + 1 : work);
   add_arguments(test, tape, &test->forward, false, "", TSL_INPUT);
   add_arguments(test, tape, &test->forward, true, "", TSL_OUTPUT);
   EACH (argument, test->forward) {

@@ -39,13 +39,22 @@ typedef struct {
 } Case;
 
 // No loop nest of the case has more than about `work` points.
-Case *case_create(Context *context, Tape *tape, int64_t work);
+Case *case_create(Context *context, Tape *tape, Temper temper, int64_t work);
 // The caller frees them.
 tsl_options *case_options(const Case *test, const char *op);
 // The offset in its allocation of the element at a row-major position.
 int64_t placed_offset(const Argument *argument, int64_t position);
 // Writes the source, inputs and schedule into a folder, and returns the tslc command that runs them.
 const char *case_save(const Case *test, const char *folder, const char *device);
+
+// ---- data.c
+
+void fill_input(const Case *test, Tape *tape, const Variable *variable, Array *array, uint64_t seed);
+
+// ---- judge.c
+
+// Says what is wrong with the results, which lie at the places of their arguments; or returns NULL.
+const char *judge_outputs(const Case *test, Array *const *outputs);
 
 // ---- trial.c
 

@@ -78,6 +78,7 @@ void allow_rounding(Generator *generator, Type type) {
                                                [TYPE_F8E4M3] = 0x1p-8,
                                                [TYPE_F8E5M2] = 0x1p-8};
   generator->roundoff = fmax(generator->roundoff, roundoffs[type]);
+  generator->has_f16 |= type == TYPE_F16;
 }
 
 Type float_type(Generator *generator) {
@@ -186,7 +187,7 @@ const char *float_read(Generator *generator, const Scope *scope, Variable *varia
   const char *read = any_read(generator, scope, variable);
   if (variable->kind == KIND_INTEGER)
     return FORMAT("((%s %% 9 - 4) * 0.25)", read);
-  return variable->kind == KIND_BOOL ? FORMAT("(%s * 1.0)", read) : FORMAT(INEXACT "%s" END_INEXACT, read);
+  return variable->kind == KIND_BOOL ? FORMAT("(%s * 1.0)", read) : read;
 }
 
 static Type type_of_kind(Generator *generator, Kind kind, int rank) {
@@ -310,8 +311,7 @@ static const char *float_expression(Generator *generator, const Scope *scope, in
     return float_leaf(generator, scope);
   if (one_in(generator->tape, 24))
     return rounded(generator, scope, depth - 1);
-  return FORMAT(INEXACT "%s" END_INEXACT,
-                expand(generator, scope, depth - 1, PICK(generator->tape, patterns)));
+  return expand(generator, scope, depth - 1, PICK(generator->tape, patterns));
 }
 
 static const char *integer_expression(Generator *generator, const Scope *scope, int depth) {

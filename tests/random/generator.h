@@ -1,5 +1,5 @@
-// Writes a random valid program. Values stay near 1, and nothing that jumps (a comparison, a rounding to
-// integers, an argmax) is applied to a value that compiled code may compute differently.
+// Writes a random valid program. On tame data its values stay near 1. Nothing that jumps (a comparison, a
+// rounding to integers, an argmax) is applied to a value that compiled code may compute differently.
 #ifndef TESSEL_TESTS_RANDOM_GENERATOR_H
 #define TESSEL_TESTS_RANDOM_GENERATOR_H
 
@@ -9,21 +9,32 @@
 #include "tests/random/tape.h"
 
 // A program has these axes. Each has an index named for it and runs over a size, which axes may share.
-enum { AXES = 6, NO_AXIS = -1 };
+enum { AXES = 6, NO_AXIS = -1, LONG_AXIS = 1 };
 #define INDEX_NAMES "ijkuvw"
 #define SIZE_NAMES "MNKUVW"
-
-// These enclose a value that may carry a rounding error. See program_text.
-#define INEXACT "\1"
-#define END_INEXACT "\2"
 
 typedef struct {
   int count;
   int items[AXES];
 } Axes;
 
-// What an input holds. The last three refer to the size of its `bound` axis.
-typedef enum { DATA_ANY, DATA_INSIDE, DATA_AROUND, DATA_RISING } Data;
+typedef enum {
+  TEMPER_TAME,    // floats are standard normal
+  TEMPER_HOSTILE, // each input has values of its own kind: tiny, huge, far from 0, mostly 0, ...
+  TEMPER_LONG, // one sum along LONG_AXIS, of many terms with one sign, scheduled as if all sizes were large
+  TEMPER_ANY
+} Temper;
+
+// What an input holds.
+typedef enum {
+  DATA_ANY,
+  DATA_GAIN,    // all tiny or all huge
+  DATA_MASK,    // 0 or the lowest float
+  DATA_FACTORS, // whose running product along the `bound` axis stays in range, though other products do not
+  DATA_INSIDE,  // this and the rest are positions on the `bound` axis
+  DATA_AROUND,
+  DATA_RISING
+} Data;
 
 typedef struct {
   const char *name;
@@ -47,7 +58,10 @@ typedef struct {
   Context *context;
   Tape *tape;
   Type type; // of most float tensors
+  Temper temper;
   bool has_gradient;
+  bool quantises; // the last statement turns rounded arithmetic into integers
+  bool has_f16;   // so factors may be rounded to a type of short range
   int size_of[AXES];
   bool size_is_used[AXES];
   VECTOR(Variable *) variables;
@@ -61,10 +75,9 @@ typedef struct {
 
 // ---- statements.c
 
-Generator *generate_program(Context *context, Tape *tape);
-// The ops `f` and, with a gradient, `g`. If `noise` is not 0, each value that may carry a rounding error is
-// disturbed by about that much, in a way that `pattern` varies. That shows how far a right result may stray.
-const char *program_text(const Generator *generator, double noise, int pattern);
+Generator *generate_program(Context *context, Tape *tape, Temper temper);
+// The ops `f` and, with a gradient, `g`.
+const char *program_text(const Generator *generator);
 bool is_differentiated(const Variable *variable);
 
 // ---- expressions.c

@@ -19,6 +19,7 @@ static const char usage[] = "usage: random_programs [OPTION...]\n"
                             "  --count N      how many cases to run (default 100)\n"
                             "  --seconds N    start no case after this long\n"
                             "  --device NAME  sim (default) or gpu\n"
+                            "  --data KIND    tame, hostile, long (sums), or any (default)\n"
                             "  --work N       the most points in a loop nest (default 600000)\n"
                             "  --limit N      the most seconds for one case (default 120)\n"
                             "  --shrink N     try up to N smaller cases for each failure (default 0)\n"
@@ -27,6 +28,7 @@ static const char usage[] = "usage: random_programs [OPTION...]\n"
 typedef struct {
   int64_t seed, count, seconds, work, limit, shrink;
   const char *device, *save;
+  Temper temper;
 } Settings;
 
 // Cases run in a child process, so that a crash or an endless loop ends only one of them.
@@ -57,7 +59,7 @@ static void interrupt(int signal) {
 static void make_case(Context *context, void *argument) {
   Making *making = argument;
   memset(making->order.tape.used, 0, sizeof making->order.tape.used);
-  making->test = case_create(context, &making->order.tape, making->settings->work);
+  making->test = case_create(context, &making->order.tape, making->settings->temper, making->settings->work);
 }
 
 static void print_case(Context *context, void *argument) {
@@ -230,34 +232,46 @@ static void report(Runner *runner, Tape tape, Finding finding) {
     read_through(runner, shrinking.tape, true);
 }
 
+// Beyond TEMPER_ANY if there is none.
+static Temper temper_named(const char *name) {
+  static const char *const names[] = {"tame", "hostile", "long", "any"};
+  int found = 0;
+  while (found < COUNT_OF(names) && strcmp(names[found], name) != 0)
+    found++;
+  return (Temper)found;
+}
+
 static bool read_settings(int count, char **words, Settings *settings) {
-  static const struct option options[] = {{"seed", required_argument, NULL, 0},
-                                          {"count", required_argument, NULL, 1},
-                                          {"seconds", required_argument, NULL, 2},
-                                          {"work", required_argument, NULL, 3},
-                                          {"limit", required_argument, NULL, 4},
-                                          {"shrink", required_argument, NULL, 5},
-                                          {"device", required_argument, NULL, 'd'},
-                                          {"save", required_argument, NULL, 's'},
-                                          {0}};
+  static const struct option options[] = {
+      {"seed", required_argument, NULL, 0},     {"count", required_argument, NULL, 1},
+      {"seconds", required_argument, NULL, 2},  {"work", required_argument, NULL, 3},
+      {"limit", required_argument, NULL, 4},    {"shrink", required_argument, NULL, 5},
+      {"device", required_argument, NULL, 'd'}, {"save", required_argument, NULL, 's'},
+      {"data", required_argument, NULL, 't'},   {0}};
   int64_t *numbers[] = {&settings->seed, &settings->count, &settings->seconds,
                         &settings->work, &settings->limit, &settings->shrink};
   for (int found; (found = getopt_long(count, words, "", options, NULL)) >= 0;) {
     char *end = NULL;
     if (found == 'd' || found == 's')
       *(found == 'd' ? &settings->device : &settings->save) = optarg;
+    else if (found == 't')
+      settings->temper = temper_named(optarg);
     else if (found >= COUNT_OF(numbers) || (*numbers[found] = strtoll(optarg, &end, 10)) < 0 || *end ||
              !isdigit(*optarg))
       return false;
   }
-  return optind == count && settings->work > 0 &&
+  return optind == count && settings->work > 0 && settings->temper <= TEMPER_ANY &&
          (!strcmp(settings->device, "sim") || !strcmp(settings->device, "gpu"));
 }
 
 int main(int count, char **words) {
-  Runner runner = {
-      .settings = {
-          .seed = 1, .count = 100, .seconds = INT32_MAX, .work = 600000, .limit = 120, .device = "sim"}};
+  Runner runner = {.settings = {.seed = 1,
+                                .count = 100,
+                                .seconds = INT32_MAX,
+                                .work = 600000,
+                                .limit = 120,
+                                .device = "sim",
+                                .temper = TEMPER_ANY}};
   const Settings *settings = &runner.settings;
   if (!read_settings(count, words, &runner.settings)) {
     fputs(usage, stderr);

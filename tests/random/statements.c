@@ -5,9 +5,6 @@
 
 enum { MOST_RANK = 4 };
 
-// A mean rounds too, which is all that is left when it is taken from equal values.
-#define MEAN INEXACT "mean[`B] `S" END_INEXACT
-
 typedef struct {
   Variable *variable;
   Scope scope;
@@ -46,6 +43,8 @@ static Variable *finish_exact(Generator *generator, Statement statement, Kind ki
 // The last axis is the simplest choice.
 static int old_axis(Generator *generator) {
   Axes axes = generator->last->axes;
+  if (generator->temper == TEMPER_LONG)
+    return LONG_AXIS;
   return axes.items[axes.count - 1 - (one_in(generator->tape, 2) ? choose(generator->tape, axes.count) : 0)];
 }
 
@@ -142,6 +141,15 @@ static const char *block_scale(Generator *generator, Scope scope, int axis) {
                     add_input(generator, float_type(generator), axes_with(axes_without(axes, axis), axis)));
 }
 
+// A further factor on the side of the last definition, which makes that side's range wider than its type's.
+static const char *gain(Generator *generator, const Scope *scope) {
+  Type type = generator->type != TYPE_F64 && one_in(generator->tape, 4) ? TYPE_F32 : generator->type;
+  Variable *input = add_input(generator, type, generator->last->axes);
+  input->data = DATA_GAIN;
+  const char *read = plain_read(generator, scope, input);
+  return type == TYPE_F16 ? FORMAT("%s * %s", read, read) : read;
+}
+
 static void add_contraction(Generator *generator) {
   int axis = old_axis(generator);
   int second = one_in(generator->tape, 8) ? old_axis(generator) : axis;
@@ -155,6 +163,8 @@ static void add_contraction(Generator *generator) {
     binders = FORMAT("%s, %s", binders, bind_axis(generator, &inner, second));
   const char *condition = maybe_condition(generator, &inner, axis, 5);
   const char *left = expand(generator, &inner, one_in(generator->tape, 4), "$f");
+  if (generator->temper != TEMPER_TAME && one_in(generator->tape, 2))
+    left = FORMAT("%s * %s", left, gain(generator, &inner));
   const char *right = other_factor(generator, &statement, &inner, axis, generator->last->axes);
   const char *scale =
       one_in(generator->tape, 2) ? FORMAT("rsqrt(%s + 1)", size_name(generator, axis)) : "0.125";
@@ -165,22 +175,32 @@ static void add_contraction(Generator *generator) {
 
 static const char *last_as_float(Generator *generator, const Scope *scope) {
   const char *read = plain_read(generator, scope, generator->last);
-  return generator->last->kind == KIND_FLOAT ? FORMAT(INEXACT "%s" END_INEXACT, read)
-                                             : FORMAT("(%s %% 5 * 0.5)", read);
+  return generator->last->kind == KIND_FLOAT ? read : FORMAT("(%s %% 5 * 0.5)", read);
+}
+
+// Adds a mask to scores, as the transformers library does.
+static const char *maybe_masked(Generator *generator, const Scope *scope, const char *scores) {
+  if (generator->temper != TEMPER_HOSTILE || !one_in(generator->tape, 3))
+    return scores;
+  Type type = generator->type != TYPE_F64 && one_in(generator->tape, 2) ? TYPE_F32 : generator->type;
+  Variable *mask = add_input(generator, type, generator->last->axes);
+  mask->data = DATA_MASK;
+  return FORMAT("(%s + %s)", scores, plain_read(generator, scope, mask));
 }
 
 // Reductions that depend on each other. An inner one binds the same index again.
 static void add_weighted_sum(Generator *generator) {
+  enum { SOFTMAXES = 4 }; // the first forms
   static const char *const forms[] = {
       "sum[`B] exp(`S - logsumexp[`B] `S) * `V",
       "sum[`B] exp(`S - max[`B] `S) / (sum[`B] exp(`S - max[`B] `S)) * `V",
       "(sum[`B] exp(`S - max[`B] `S) * `V) / (1e-9 + sum[`B] exp(`S - max[`B] `S))",
       "sum[`B] exp(`S - max(0.5, max[`B] `S)) * `V / (1 + sum[`B] exp(`S - max(0.5, max[`B] `S)))",
       "sum[`B] exp(`S - logsumexp[`B] `S) * (`S - logsumexp[`B] `S - `V)",
-      "0.125 * sum[`B] (`S - " MEAN ") * `V",
-      "0.125 * sum[`B] (`S - " MEAN ") * (`V - mean[`B] `V)",
+      "0.125 * sum[`B] (`S - mean[`B] `S) * `V",
+      "0.125 * sum[`B] (`S - mean[`B] `S) * (`V - mean[`B] `V)",
       "0.125 * sum[`B] `S * rsqrt(0.01 + mean[`B] `S ** 2) * `V",
-      "0.125 * sum[`B] (`S - " MEAN ") ** 2 + sum[`B] `V * 0.125",
+      "0.125 * sum[`B] (`S - mean[`B] `S) ** 2 + sum[`B] `V * 0.125",
       "0.125 * sum[`B] abs(`S - max[`B] `S) * `V",
       "sum[`B] sigmoid(`S) / (1 + sum[`B] sigmoid(`S)) * `V"};
   int axis = old_axis(generator);
@@ -196,22 +216,26 @@ static void add_weighted_sum(Generator *generator) {
     pieces[1] = FORMAT("(%s * %s)", pieces[1],
                        plain_read(generator, &inner, add_input(generator, float_type(generator), (Axes){0})));
   pieces[2] = other_factor(generator, &statement, &inner, axis, generator->last->axes);
-  finish(generator, statement, substitute(generator, PICK(generator->tape, forms), "BSV", pieces));
+  int form = choose(generator->tape, COUNT_OF(forms));
+  pieces[1] = form < SOFTMAXES ? maybe_masked(generator, &inner, pieces[1]) : pieces[1];
+  finish(generator, statement, substitute(generator, forms[form], "BSV", pieces));
 }
 
 static void add_normalisation(Generator *generator) {
-  static const char *const forms[] = {"`S - " MEAN,
+  static const char *const forms[] = {"`S - mean[`B] `S",
                                       "4 * exp(`S - logsumexp[`B] `S)",
                                       "4 * exp(`S - max[`B] `S) / sum[`B] exp(`S - max[`B] `S)",
                                       "`S - logsumexp[`B] `S",
                                       "`S * rsqrt(0.01 + mean[`B] `S ** 2)",
-                                      "(`S - " MEAN ") * rsqrt(0.01 + mean[`B] (`S - " MEAN ") ** 2)",
+                                      "(`S - mean[`B] `S) * rsqrt(0.01 + mean[`B] (`S - mean[`B] `S) ** 2)",
                                       "`S / (0.1 + max[`B] abs(`S))"};
   int axis = old_axis(generator);
   Statement statement = begin(generator, generator->last->axes);
   const char *pieces[] = {FORMAT("%s < %s", statement.scope.indices[axis], size_name(generator, axis)),
                           last_as_float(generator, &statement.scope)};
-  finish(generator, statement, substitute(generator, PICK(generator->tape, forms), "BS", pieces));
+  const char *form = PICK(generator->tape, forms);
+  pieces[1] = strstr(form, "exp(") ? maybe_masked(generator, &statement.scope, pieces[1]) : pieces[1];
+  finish(generator, statement, substitute(generator, form, "BS", pieces));
 }
 
 static void add_scan(Generator *generator) {
@@ -251,6 +275,49 @@ static void add_recurrence(Generator *generator) {
                 substitute(generator, PICK(generator->tape, forms), "H", &earlier)));
 }
 
+// Products and recurrences whose factors may be 0, or far above or below 1.
+static void add_growth(Generator *generator) {
+  static const char *const forms[] = {"`S * prod[`J] `F", "`S * prod[`J if `j <= `i] `F",
+                                      "`S * prod[`J if `j < `i] `F", "`G * (`H else 0) + `S",
+                                      "`G * (`H else 1) + where(`i % 97 == 96, `S, 0)"};
+  int axis = old_axis(generator);
+  Statement statement = begin(generator, generator->last->axes);
+  Variable *factors = add_input(generator, generator->type, statement.variable->axes);
+  factors->data = DATA_FACTORS;
+  factors->bound = axis;
+  const char *form = PICK(generator->tape, forms);
+  Scope inner = statement.scope, before = statement.scope;
+  const char *index = statement.scope.indices[axis];
+  const char *binder = strstr(form, "prod") ? bind_axis(generator, &inner, axis) : "";
+  before.indices[axis] = FORMAT("%s - 1", index);
+  const char *pieces[] = {last_as_float(generator, &statement.scope),
+                          binder,
+                          inner.indices[axis],
+                          index,
+                          plain_read(generator, &inner, factors),
+                          plain_read(generator, &statement.scope, factors),
+                          plain_read(generator, &before, statement.variable)};
+  finish(generator, statement, substitute(generator, form, "SJjiFGH", pieces));
+}
+
+// Integers from a row's scale. A last bit decides them, so they are judged by the arithmetic as written.
+static void add_quantisation(Generator *generator) {
+  static const char *const forms[] = {"u8(abs(`X) / (max[`B] abs(`X)) * 255)",
+                                      "i8(round(`X / ((max[`B] abs(`X)) / 127)))",
+                                      "i8(`X * (127 / max[`B] abs(`X)))",
+                                      "i8(clamp(floor(`X * 127 / (max[`B] abs(`X)) + 0.5), -127, 127))",
+                                      "u8((`X - min[`B] `X) / ((max[`B] `X) - min[`B] `X) * 255)",
+                                      "i32(ceil(7 * abs(`X) / sqrt(max[`B] (`X * `X))))"};
+  int axis = old_axis(generator);
+  Statement statement = begin(generator, generator->last->axes);
+  const char *pieces[] = {
+      FORMAT("%s < %s", statement.scope.indices[axis], size_name(generator, axis)),
+      plain_read(generator, &statement.scope, add_input(generator, generator->type, generator->last->axes))};
+  generator->quantises = true;
+  finish_exact(generator, statement, KIND_INTEGER,
+               substitute(generator, PICK(generator->tape, forms), "BX", pieces));
+}
+
 static void add_window(Generator *generator) {
   int axis = old_axis(generator);
   int channel = one_in(generator->tape, 2) ? old_axis(generator) : axis;
@@ -279,8 +346,8 @@ static void add_window(Generator *generator) {
     inner.indices[axis] = FORMAT("%d * %s + r - %d", stride, inner.indices[axis], padding);
   }
   const char *read = plain_read(generator, &inner, generator->last);
-  read = generator->last->kind == KIND_FLOAT ? FORMAT(INEXACT "(%s else 0)" END_INEXACT, read)
-                                             : FORMAT("((%s else 0) %% 3)", read);
+  read =
+      generator->last->kind == KIND_FLOAT ? FORMAT("(%s else 0)", read) : FORMAT("((%s else 0) %% 3)", read);
   finish(generator, statement, FORMAT("0.25 * sum[%s] %s * %s", binders, read, factor));
 }
 
@@ -325,7 +392,7 @@ static void add_exact(Generator *generator) {
                FORMAT("%s[%s%s] %s", forms[form].reducer, binder, condition, body));
 }
 
-// Integer factors: two of 8 bits, or one of 4 bits against floats.
+// Short factors: two of 8 bits, integers or floats, or one of 4 bits against floats.
 static void add_quantised(Generator *generator) {
   int axis = old_axis(generator);
   Axes first = generator->last->axes;
@@ -336,29 +403,44 @@ static void add_quantised(Generator *generator) {
   for (int i = 0; i < AXES; i++)
     second = axes_with(second, inner.indices[i] && !axes_have(first, i) ? i : NO_AXIS);
   second = shuffled(generator, axes_with(second, axis));
-  bool is_mixed = one_in(generator->tape, 2);
-  Type type = is_mixed ? TYPE_I4 : TYPE_I8;
-  const char *right =
-      plain_read(generator, &inner, add_input(generator, (Type)(type + choose(generator->tape, 2)), second));
-  if (is_mixed) {
+  static const Type types[] = {TYPE_I8, TYPE_I4, TYPE_F8E4M3};
+  Type type = types[choose(generator->tape, generator->has_gradient || generator->type == TYPE_F64 ? 2 : 3)];
+  Type other = (Type)(type + choose(generator->tape, 2));
+  const char *right = plain_read(generator, &inner, add_input(generator, other, second));
+  if (type == TYPE_I4) {
     finish(generator, statement,
            FORMAT("sum[%s] %s * (%s - 2) * 0.03125", binder, last_as_float(generator, &inner), right));
     return;
   }
-  const char *left =
-      plain_read(generator, &inner, add_input(generator, (Type)(type + choose(generator->tape, 2)), first));
-  finish_exact(generator, statement, KIND_INTEGER, FORMAT("sum[%s] %s * %s", binder, left, right));
+  other = one_in(generator->tape, 3) ? (Type)(type + choose(generator->tape, 2)) : other;
+  const char *left = plain_read(generator, &inner, add_input(generator, other, first));
+  if (type == TYPE_I8)
+    finish_exact(generator, statement, KIND_INTEGER, FORMAT("sum[%s] %s * %s", binder, left, right));
+  else
+    finish(generator, statement, FORMAT("0.125 * sum[%s] %s * %s", binder, left, right));
+}
+
+typedef void (*Form)(Generator *);
+
+static Form choose_form(Generator *generator, bool is_final) {
+  static const Form long_sums[] = {add_quantised,   add_quantised, add_quantised,
+                                   add_contraction, add_reduction, add_weighted_sum};
+  static const Form forms[] = {add_map,          add_map,          add_map,           add_reduction,
+                               add_reduction,    add_reduction,    add_contraction,   add_contraction,
+                               add_contraction,  add_contraction,  add_contraction,   add_weighted_sum,
+                               add_weighted_sum, add_weighted_sum, add_normalisation, add_normalisation,
+                               add_scan,         add_recurrence,   add_window,        add_scatter,
+                               add_exact,        add_exact,        add_quantised};
+  if (generator->temper == TEMPER_LONG)
+    return PICK(generator->tape, long_sums);
+  if (generator->temper == TEMPER_HOSTILE && one_in(generator->tape, 10))
+    return is_final && one_in(generator->tape, 2) ? add_quantisation : add_growth;
+  return PICK(generator->tape, forms);
 }
 
 static void add_statement(Generator *generator, bool is_final) {
-  static void (*const forms[])(Generator *) = {
-      add_map,           add_map,          add_map,          add_reduction,    add_reduction,
-      add_reduction,     add_contraction,  add_contraction,  add_contraction,  add_contraction,
-      add_contraction,   add_weighted_sum, add_weighted_sum, add_weighted_sum, add_normalisation,
-      add_normalisation, add_scan,         add_recurrence,   add_window,       add_scatter,
-      add_exact,         add_exact,        add_quantised};
   static const Type integers[] = {TYPE_I64, TYPE_I32, TYPE_I16, TYPE_I8, TYPE_U8};
-  void (*add)(Generator *) = PICK(generator->tape, forms);
+  Form add = choose_form(generator, is_final);
   bool is_output = one_in(generator->tape, 6) || is_final;
   (generator->last->axes.count ? add : add_map)(generator);
   Variable *variable = generator->last;
@@ -366,7 +448,12 @@ static void add_statement(Generator *generator, bool is_final) {
   if (!is_output)
     return;
   if (variable->kind == KIND_FLOAT)
-    variable->type = generator->type != TYPE_F64 && one_in(generator->tape, 4) ? TYPE_F32 : generator->type;
+    variable->type =
+        generator->type != TYPE_F64 && one_in(generator->tape, generator->temper == TEMPER_TAME ? 4 : 2)
+            ? TYPE_F32
+            : generator->type;
+  else if (generator->temper == TEMPER_LONG)
+    variable->type = TYPE_I64;
   else
     variable->type = variable->kind == KIND_BOOL ? TYPE_BOOL : PICK(generator->tape, integers);
 }
@@ -389,7 +476,14 @@ static void declare_sizes(Generator *generator) {
   }
 }
 
-Generator *generate_program(Context *context, Tape *tape) {
+static Temper choose_temper(Tape *tape, Temper wanted) {
+  bool is_tame = one_in(tape, 2), is_long = one_in(tape, 12);
+  if (wanted == TEMPER_TAME || (wanted == TEMPER_ANY && is_tame))
+    return TEMPER_TAME;
+  return is_long || wanted == TEMPER_LONG ? TEMPER_LONG : TEMPER_HOSTILE;
+}
+
+Generator *generate_program(Context *context, Tape *tape, Temper temper) {
   static const Type types[] = {TYPE_F32, TYPE_BF16, TYPE_F16,  TYPE_BF16,
                                TYPE_F32, TYPE_F16,  TYPE_BF16, TYPE_F64};
   static const int ranks[] = {1, 2, 2, 2, 2, 3, 3, 4};
@@ -397,20 +491,23 @@ Generator *generate_program(Context *context, Tape *tape) {
   *generator =
       (Generator){.context = context, .tape = tape, .body = {.context = context}, .roundoff = 0x1p-52};
   tape->track = TRACK_PROGRAM;
+  generator->temper = choose_temper(tape, temper);
+  bool is_long = generator->temper == TEMPER_LONG;
   generator->type = PICK(tape, types);
-  generator->has_gradient = one_in(tape, 7);
+  generator->has_gradient = one_in(tape, 7) && !is_long;
   if (generator->has_gradient && one_in(tape, 3))
     generator->type = TYPE_F64;
   for (int axis = 0; axis < AXES; axis++)
-    generator->size_of[axis] = axis && one_in(tape, 7) ? generator->size_of[choose(tape, axis)] : axis;
+    generator->size_of[axis] =
+        axis && one_in(tape, 7) && !is_long ? generator->size_of[choose(tape, axis)] : axis;
   Axes axes = {0};
-  for (int rank = PICK(tape, ranks); axes.count < rank;)
+  for (int rank = is_long ? LONG_AXIS + 1 : PICK(tape, ranks); axes.count < rank;)
     axes = axes_with(axes, axes.count);
   generator->last = add_input(generator, generator->type, axes);
   bool present[MOST_STATEMENTS];
   int final = 0;
   for (int i = 0; i < MOST_STATEMENTS; i++) {
-    present[i] = choose(tape, 5) >= 3;
+    present[i] = choose(tape, 5) >= 3 && !is_long;
     final = present[i] ? i : final;
   }
   for (int i = 0; i <= final; i++) {
@@ -443,27 +540,16 @@ static void print_parameters(Text *text, const Generator *generator, bool output
   }
 }
 
-const char *program_text(const Generator *generator, double noise, int pattern) {
+const char *program_text(const Generator *generator) {
   Text text = {.context = generator->context};
   const char *body = text_string(&generator->body);
   if (strstr(body, "finite("))
     text_print(&text, "fn finite(x) = where(isnan(x), 0, x)\n");
-  // The floor keeps the disturbance out of gradients.
-  if (noise != 0)
-    text_print(&text, "fn noisy(x) = x * (1 + %.3e * sin(floor(clamp(x, -1e6, 1e6) * 1e7) + %d))\n", noise,
-               2 * pattern);
   text_print(&text, "op f(");
   print_parameters(&text, generator, false, false);
   text_print(&text, ") -> (");
   print_parameters(&text, generator, true, false);
-  text_print(&text, ") {\n");
-  for (const char *at = body; *at; at++) {
-    if (*at != INEXACT[0] && *at != END_INEXACT[0])
-      text_append(&text, at, 1);
-    else if (noise != 0)
-      text_print(&text, *at == INEXACT[0] ? "noisy(" : ")");
-  }
-  text_print(&text, "}\n");
+  text_print(&text, ") {\n%s}\n", body);
   if (generator->has_gradient) {
     text_print(&text, "op g = grad f(");
     print_parameters(&text, generator, false, true);

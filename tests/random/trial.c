@@ -1,4 +1,4 @@
-// Runs a case and judges it.
+// Runs a case on the reference and on a device.
 #include "tests/random/case.h"
 
 #include <math.h>
@@ -9,7 +9,6 @@
 
 // Stands between the elements of a strided tensor, and in outputs: NaN in every float type.
 enum { POISON = 0xFF };
-enum { NOISE_PATTERNS = 3 };
 
 typedef struct {
   Case *test;
@@ -313,70 +312,6 @@ static Array **run_on_device(Trial *trial, const tsl_source *source) {
   return outputs;
 }
 
-// ---- Comparing
-
-// The relative error of one operation. Elementary functions are worth several roundings.
-static double roundoff_of(const Case *test) {
-  double least = test->generator->type == TYPE_F64 ? 1e-14 : 2e-6;
-  bool allows_tf32 = strcmp(test->precision, "tf32") == 0 && test->generator->type != TYPE_F64;
-  return fmax(test->generator->roundoff, allows_tf32 ? 0x1p-10 : least);
-}
-
-static double root_mean_square(const Array *array, const Array *minus) {
-  double squares = 0;
-  for (int64_t at = 0; at < array->count; at++) {
-    double value = array_real(array, at) - (minus ? array_real(minus, at) : 0);
-    squares += isfinite(value) ? value * value : 0;
-  }
-  return sqrt(squares / (double)larger(array->count, 1));
-}
-
-// Returns the first position where `got` is wrong, or -1. `strays` are results of the disturbed program.
-static int64_t first_wrong(const Case *test, const Array *got, const Array *want, Array *const *strays,
-                           int count) {
-  double roundoff = roundoff_of(test);
-  double slack = 4 * roundoff * (root_mean_square(want, NULL) + (test->generator->has_gradient ? 0.5 : 0.05));
-  for (int i = 0; i < count; i++)
-    slack += 2 * root_mean_square(strays[i], want);
-  for (int64_t at = 0; at < want->count; at++) {
-    if (type_kind(want->type) != KIND_FLOAT) {
-      if (array_integer(got, at) != array_integer(want, at))
-        return at;
-      continue;
-    }
-    double wanted = array_real(want, at);
-    double value = array_real(got, at);
-    double allowed = slack + 4 * roundoff * fabs(wanted);
-    for (int i = 0; i < count; i++)
-      allowed += 3 * fabs(array_real(strays[i], at) - wanted);
-    if (isfinite(wanted) ? !isfinite(value) || fabs(value - wanted) > allowed : isfinite(value))
-      return at;
-  }
-  return -1;
-}
-
-// Most results are plainly right. For the rest, the reference shows how much the program magnifies errors.
-static void compare(Trial *trial, int index, const Array *got) {
-  Case *test = trial->test;
-  const Argument *argument = &test->arguments.items[index];
-  if (first_wrong(test, got, argument->array, NULL, 0) < 0)
-    return;
-  Array *strays[NOISE_PATTERNS];
-  for (int pattern = 0; pattern < NOISE_PATTERNS; pattern++) {
-    Arguments disturbed = with_new_outputs(test->context, test->arguments);
-    evaluate(trial, source_of(trial, program_text(test->generator, roundoff_of(test), pattern)), test->op,
-             disturbed);
-    strays[pattern] = disturbed.items[index].array;
-  }
-  int64_t at = first_wrong(test, got, argument->array, strays, NOISE_PATTERNS);
-  if (at >= 0)
-    conclude(trial, VERDICT_VALUES, "%s%s is %s, not %s; errors are near %.2g on values near %.2g",
-             argument->name, position_string(test->context, &got->shape, false, at),
-             array_value_string(test->context, got, at),
-             array_value_string(test->context, argument->array, at), root_mean_square(got, argument->array),
-             root_mean_square(argument->array, NULL));
-}
-
 static void run_trial(Context *context, void *argument) {
   Trial *trial = argument;
   Case *test = trial->test;
@@ -384,23 +319,22 @@ static void run_trial(Context *context, void *argument) {
   evaluate(trial, source, "f", test->forward);
   if (test->generator->has_gradient)
     evaluate(trial, source, "g", test->arguments);
-  if (test->generator->has_gradient && test->generator->type == TYPE_F64)
+  if (test->generator->has_gradient && test->generator->type == TYPE_F64 &&
+      test->generator->temper == TEMPER_TAME)
     check_slopes(trial, source);
   if (!trial->device) {
     setenv("TESSEL_SIM_ASYNC", test->latest ? "latest" : "earliest", 1);
     expect(trial, VERDICT_LAUNCH, tsl_device_open_simulator(test->arch, &trial->device, &trial->error));
     context_on_destroy(context, close_device, trial->device);
   }
-  Array **outputs = run_on_device(trial, source);
-  for (int i = 0; i < test->arguments.count; i++) {
-    if (outputs[i])
-      compare(trial, i, outputs[i]);
-  }
+  const char *complaint = judge_outputs(test, run_on_device(trial, source));
+  if (complaint)
+    conclude(trial, VERDICT_VALUES, "%s", complaint);
 }
 
 void case_try(Case *test, tsl_device *gpu, Finding *finding) {
   Trial trial = {.test = test, .finding = finding, .device = gpu};
   *finding = (Finding){.verdict = VERDICT_PASSED};
   if (context_try(test->context, run_trial, &trial) != OUTCOME_OK && finding->verdict == VERDICT_PASSED)
-    *finding = (Finding){VERDICT_CRASH, "the tester ran out of memory"};
+    *finding = (Finding){VERDICT_CRASH, "the tester itself failed"};
 }
