@@ -13,6 +13,13 @@ INLINE float flush(float value) {
   return float_of_bits(bits & (0x80000000 | -(uint32_t)((bits & 0x7F800000) != 0)));
 }
 
+// The hardware gives one NaN, whatever came in. So a + b has the bits of b + a, and two lanes may both store
+// it.
+INLINE float one_nan(float value) {
+  uint32_t bits = bits_of_float(value), is_nan = -(uint32_t)((bits & INT32_MAX) > 0x7F800000);
+  return float_of_bits((bits & ~is_nan) | (is_nan & INT32_MAX));
+}
+
 // Orders floats as integers, with -0 below +0.
 INLINE int32_t order_of(int32_t bits) {
   return bits ^ (bits >> 31 & INT32_MAX);
@@ -27,11 +34,11 @@ INLINE int32_t extreme(int32_t a, int32_t b, bool greatest, bool nan_wins) {
   return (((a & takes_a) | (b & ~takes_a)) & ~is_nan) | (is_nan & INT32_MAX);
 }
 
-LANEWISE(add_f32, f, 32, A(f32) + B(f32))
+LANEWISE(add_f32, f, 32, one_nan(A(f32) + B(f32)))
 LANEWISE(sub_f32, f, 32, A(f32) - B(f32))
-LANEWISE(mul_f32, f, 32, A(f32) * B(f32))
+LANEWISE(mul_f32, f, 32, one_nan(A(f32) * B(f32)))
 LANEWISE(div_f32, f, 32, A(f32) / B(f32))
-LANEWISE(fma_f32, f, 32, fmaf(A(f32), B(f32), C(f32)))
+LANEWISE(fma_f32, f, 32, one_nan(fmaf(A(f32), B(f32), C(f32))))
 LANEWISE(neg_f32, f, 32, -A(f32))
 LANEWISE(abs_f32, f, 32, fabsf(A(f32)))
 LANEWISE(min_f32, s, 32, extreme(A(s32), B(s32), false, false))
