@@ -1,5 +1,6 @@
 #include "codegen/convert.h"
 #include "codegen/generator.h"
+#include "ir/expr_ops.h"
 
 #include <math.h>
 
@@ -339,7 +340,7 @@ static LLVMValueRef apply(Generator *generator, Expr *e, LLVMValueRef *operands,
   return *known;
 }
 
-static void evaluate_operation(Frame *frame, int count, Expr *e, Scalar *results) {
+static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, Scalar *results) {
   Generator *generator = frame->generator;
   const Scalar *operands[3];
   bool wide = e->op != OP_CAST && exceeds_32_bits(generator, e);
@@ -347,7 +348,8 @@ static void evaluate_operation(Frame *frame, int count, Expr *e, Scalar *results
     operands[i] = evaluate(frame, e->operands[i]);
     wide = wide || exceeds_32_bits(generator, e->operands[i]);
   }
-  Hints hints = {.coarse = generator->kernel->coarse};
+  Hints hints = {.is_exact = is_exact, .coarse = generator->kernel->coarse};
+  hints.whole_divisor = e->op == OP_DIVIDE && e->operands[1]->op == OP_TO_FLOAT;
   if (e->kind == KIND_INTEGER && (e->op == OP_FLOOR_DIVIDE || e->op == OP_MODULO))
     hints.non_negative =
         range_in(generator, e->operands[0]).low >= 0 && range_in(generator, e->operands[1]).low > 0;
@@ -377,10 +379,12 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
     results[0] = evaluate_leaf(generator, e);
   else if (e->op == OP_READ)
     evaluate_read(frame, e, results);
+  else if (e->op == OP_AS_WRITTEN && op_info(e->operands[0]->op)->is_approximated)
+    evaluate_operation(frame, count, e->operands[0], true, results);
   else if (on_integers                               ? !evaluate_integer(frame, count, e, results)
            : e->op == OP_ADD || e->op == OP_SUBTRACT ? !evaluate_fused(frame, count, e, results)
                                                      : !evaluate_exp_below(frame, e, results))
-    evaluate_operation(frame, count, e, results);
+    evaluate_operation(frame, count, e, false, results);
 }
 
 Scalar *evaluate(Frame *frame, Expr *e) {

@@ -2,8 +2,11 @@
 
 LLVMValueRef combine_values(Generator *generator, Reducer reducer, Kind kind, LLVMValueRef a,
                             LLVMValueRef b) {
-  static const Op operations[] = {
-      [REDUCE_SUM] = OP_ADD, [REDUCE_PRODUCT] = OP_MULTIPLY, [REDUCE_MAX] = OP_MAX, [REDUCE_MIN] = OP_MIN};
+  static const Op operations[] = {[REDUCE_SUM] = OP_ADD,
+                                  [REDUCE_PRODUCT] = OP_MULTIPLY,
+                                  [REDUCE_WRAPPED_PRODUCT] = OP_WRAPPED_MULTIPLY,
+                                  [REDUCE_MAX] = OP_MAX,
+                                  [REDUCE_MIN] = OP_MIN};
   if (!a || !b)
     return a ? a : b;
   return numbered_operation(generator, operations[reducer], kind, (LLVMValueRef[]){a, b}, 2, (Hints){0});

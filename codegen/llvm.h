@@ -24,9 +24,8 @@ typedef struct {
   bool is_hurried;  // set by the caller: skips the back end's own optimisations, which take half the time
 
   bool uses_libclc;
-  Table approximations; // see scalar.c
-  Table halves;         // see convert.c
-  char complaint[256];  // the first error that LLVM reported
+  Table halves;        // see convert.c
+  char complaint[256]; // the first error that LLVM reported
 } Emitter;
 
 // Freed with the context.

@@ -1,6 +1,7 @@
 #include "codegen/scalar.h"
 
 #include "codegen/convert.h"
+#include "codegen/powers.h"
 #include "codegen/scalar_functions.h"
 
 #include <math.h>
@@ -158,39 +159,29 @@ static LLVMValueRef bool_operation(Emitter *emitter, Op op, LLVMValueRef *operan
 
 // Floats
 
-// A short quotient or root can be a last bit off, which is harmless until it is rounded to a whole number:
-// floor(21 / 7) must be 3. So each remembers where it came from, and those readers get the exact one.
-typedef struct {
-  LLVMValueRef operand, divisor; // no divisor: a square root
-} Approximation;
-
-static LLVMValueRef remember(Emitter *emitter, LLVMValueRef value, Approximation origin) {
-  if (LLVMIsAInstruction(value)) {
-    Approximation *copy = NEW(emitter->context, Approximation);
-    *copy = origin;
-    table_set(emitter->context, &emitter->approximations, value, copy);
-  }
-  return value;
+// The short reciprocal takes and gives only normal numbers, so both sides of the quotient are first scaled by
+// the power of two that makes it so. A divisor that many elements share still costs one reciprocal.
+static LLVMValueRef divide_shortly(Emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
+  LLVMBuilderRef builder = emitter->builder;
+  LLVMValueRef size = call_one(emitter, "fabs", b);
+  LLVMValueRef scale =
+      choose(emitter, compare_real(emitter, LLVMRealOLT, size, 0x1p-126), real(emitter, 0x1p24),
+             choose(emitter, compare_real(emitter, LLVMRealOGT, size, 0x1p125), real(emitter, 0.125),
+                    real(emitter, 1)));
+  return LLVMBuildFMul(builder, LLVMBuildFMul(builder, a, scale, ""),
+                       emit_short_reciprocal(emitter, LLVMBuildFMul(builder, b, scale, "")), "");
 }
 
-static LLVMValueRef sharpen(Emitter *emitter, LLVMValueRef value) {
-  const Approximation *origin = table_get(&emitter->approximations, value);
-  if (!origin)
-    return value;
-  return origin->divisor ? LLVMBuildFDiv(emitter->builder, origin->operand, origin->divisor, "")
-                         : call_one(emitter, "sqrt", origin->operand);
-}
-
-// As a product, a divisor that many elements share costs one reciprocal.
-static LLVMValueRef divide(Emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
+static LLVMValueRef divide(Emitter *emitter, LLVMValueRef a, LLVMValueRef b, Hints hints) {
   double constant = fabs(constant_value(b));
-  if (emitter->float_type == TYPE_F64 ||
-      (LLVMIsConstant(b) && !(constant > 0x1p-126 && constant < 0x1p126)) ||
-      (LLVMIsConstant(a) && LLVMIsConstant(b)))
+  if (emitter->float_type == TYPE_F64 || hints.is_exact ||
+      (LLVMIsConstant(b) && (LLVMIsConstant(a) || !(constant > 0x1p-126 && constant < 0x1p126))))
     return LLVMBuildFDiv(emitter->builder, a, b, "");
+  if (!LLVMIsConstant(b) && !hints.whole_divisor)
+    return divide_shortly(emitter, a, b);
   LLVMValueRef reciprocal =
       LLVMIsConstant(b) ? real(emitter, 1 / constant_value(b)) : emit_short_reciprocal(emitter, b);
-  return remember(emitter, LLVMBuildFMul(emitter->builder, a, reciprocal, ""), (Approximation){a, b});
+  return LLVMBuildFMul(emitter->builder, a, reciprocal, "");
 }
 
 // Python's, which come from the exact remainder: 1 // 0.1 is 9.
@@ -216,17 +207,19 @@ static LLVMValueRef elementary_function(Emitter *emitter, Op op, LLVMValueRef x,
       [OP_LOG2] = "log2",   [OP_SIN] = "sin",   [OP_COS] = "cos",     [OP_TAN] = "tan",
       [OP_LOG1P] = "log1p", [OP_TANH] = "tanh", [OP_ERF] = "erf",
   };
-  LLVMValueRef result = emitter->float_type == TYPE_F32 ? emit_short_function(emitter, op, x, hints) : NULL;
+  LLVMValueRef result =
+      emitter->float_type == TYPE_F32 && !hints.is_exact ? emit_short_function(emitter, op, x, hints) : NULL;
   if (result)
-    return op == OP_SQRT ? remember(emitter, result, (Approximation){x, NULL}) : result;
+    return result;
   if (op == OP_SQRT)
     return call_one(emitter, "sqrt", x);
   if (op == OP_RSQRT)
-    return divide(emitter, real(emitter, 1), call_one(emitter, "sqrt", x));
+    return divide(emitter, real(emitter, 1), call_one(emitter, "sqrt", x), hints);
   if (op == OP_SIGMOID) {
     LLVMValueRef odds =
         emit_libclc(emitter, "exp", (LLVMValueRef[]){LLVMBuildFNeg(emitter->builder, x, "")}, 1);
-    return divide(emitter, real(emitter, 1), LLVMBuildFAdd(emitter->builder, odds, real(emitter, 1), ""));
+    return divide(emitter, real(emitter, 1), LLVMBuildFAdd(emitter->builder, odds, real(emitter, 1), ""),
+                  hints);
   }
   if (!LIBCLC[op])
     bug(emitter->context, "no code for `%s` of floats", op_name(op));
@@ -245,7 +238,7 @@ static LLVMValueRef power(Emitter *emitter, LLVMValueRef *operands, Hints hints)
   double exponent = constant_value(operands[1]);
   if (exponent == trunc(exponent) && fabs(exponent) <= LARGEST_MULTIPLIED_POWER) {
     LLVMValueRef product = multiply_out(emitter, operands[0], (int)fabs(exponent));
-    return exponent < 0 ? divide(emitter, real(emitter, 1), product) : product;
+    return exponent < 0 ? divide(emitter, real(emitter, 1), product, hints) : product;
   }
   if (fabs(exponent) == 0.5)
     return elementary_function(emitter, exponent > 0 ? OP_SQRT : OP_RSQRT, operands[0], hints);
@@ -268,7 +261,7 @@ static LLVMValueRef float_operation(Emitter *emitter, Op op, LLVMValueRef *opera
   case OP_MULTIPLY: return LLVMBuildFMul(builder, a, operands[1], "");
   case OP_AS_WRITTEN: return a;
   case OP_NEGATE: return LLVMBuildFNeg(builder, a, "");
-  case OP_DIVIDE: return divide(emitter, a, operands[1]);
+  case OP_DIVIDE: return divide(emitter, a, operands[1], hints);
   case OP_POWER: return power(emitter, operands, hints);
   case OP_FLOOR_DIVIDE: return divide_reals(emitter, a, operands[1]).quotient;
   case OP_MODULO: return divide_reals(emitter, a, operands[1]).remainder;
@@ -280,10 +273,14 @@ static LLVMValueRef float_operation(Emitter *emitter, Op op, LLVMValueRef *opera
   case OP_LESS_EQUAL: return LLVMBuildFCmp(builder, LLVMRealOLE, a, operands[1], "");
   case OP_EQUAL: return LLVMBuildFCmp(builder, LLVMRealOEQ, a, operands[1], "");
   case OP_NOT_EQUAL: return LLVMBuildFCmp(builder, LLVMRealUNE, a, operands[1], "");
-  case OP_FLOOR: return call_one(emitter, "floor", sharpen(emitter, a));
-  case OP_CEIL: return call_one(emitter, "ceil", sharpen(emitter, a));
-  case OP_ROUND: return call_one(emitter, "roundeven", sharpen(emitter, a));
+  case OP_FLOOR: return call_one(emitter, "floor", a);
+  case OP_CEIL: return call_one(emitter, "ceil", a);
+  case OP_ROUND: return call_one(emitter, "roundeven", a);
   case OP_ATAN2: return emit_libclc(emitter, "atan2", operands, 2);
+  case OP_MANTISSA: return emit_apart(emitter, a).mantissa;
+  case OP_EXPONENT: return emit_exponent(emitter, a);
+  case OP_SCALE: return emit_scale(emitter, a, operands[1]);
+  case OP_WRAPPED_MULTIPLY: return emit_wrapped_product(emitter, a, operands[1]);
   case OP_IS_NAN: return LLVMBuildFCmp(builder, LLVMRealUNO, a, a, "");
   case OP_IS_INF: return compare_real(emitter, LLVMRealOEQ, call_one(emitter, "fabs", a), INFINITY);
   default: return elementary_function(emitter, op, a, hints);
@@ -335,6 +332,6 @@ LLVMValueRef emit_cast(Emitter *emitter, Type to, Kind from, LLVMValueRef value)
   if (from == KIND_BOOL)
     value = LLVMBuildZExt(emitter->builder, value, emitter->i32, "");
   if (from == KIND_FLOAT)
-    value = cut_to_integer(emitter, to == TYPE_I64, sharpen(emitter, value));
+    value = cut_to_integer(emitter, to == TYPE_I64, value);
   return saturate(emitter, to, value);
 }

@@ -91,8 +91,10 @@ static LLVMValueRef hyperbolic_tangent(Emitter *emitter, LLVMValueRef x, Hints h
     return emit_assembly(emitter, "tanh.approx.f32 $0, $1;", "=f,f", emitter->f32, &x, 1, false);
   static const double TAYLOR[] = {1, -1. / 3, 2. / 15};
   LLVMValueRef near = odd_series(emitter, x, TAYLOR, COUNT_OF(TAYLOR));
-  LLVMValueRef far = emit_fma(emitter, logistic(emitter, x, 2), number(emitter, 2), number(emitter, -1));
-  return near_zero_or(emitter, x, near, far);
+  // From the tail, so that the distance from 1, which a gradient takes, is as good as a float allows.
+  LLVMValueRef far = emit_fma(emitter, logistic(emitter, magnitude(emitter, x), -2), number(emitter, -2),
+                              number(emitter, 1));
+  return near_zero_or(emitter, x, near, emit_overloaded(emitter, "copysign", (LLVMValueRef[]){far, x}, 2));
 }
 
 static LLVMValueRef error_function(Emitter *emitter, LLVMValueRef x) {
@@ -185,6 +187,14 @@ static LLVMValueRef reduce_angle(Emitter *emitter, LLVMValueRef x) {
   return LLVMBuildCall2(emitter->builder, signature, function, &x, 1, "");
 }
 
+// The hardware's error is absolute, which would leave nothing of a tiny angle.
+static LLVMValueRef sine(Emitter *emitter, LLVMValueRef x) {
+  static const double TAYLOR[] = {1, -1. / 6, 1. / 120};
+  LLVMValueRef near = odd_series(emitter, x, TAYLOR, COUNT_OF(TAYLOR));
+  return near_zero_or(emitter, x, near,
+                      special(emitter, "llvm.nvvm.sin.approx.ftz.f", reduce_angle(emitter, x)));
+}
+
 LLVMValueRef emit_short_function(Emitter *emitter, Op op, LLVMValueRef x, Hints hints) {
   switch (op) {
   case OP_SQRT: return special(emitter, "llvm.nvvm.sqrt.approx.ftz.f", x);
@@ -195,7 +205,7 @@ LLVMValueRef emit_short_function(Emitter *emitter, Op op, LLVMValueRef x, Hints 
   case OP_LOG: return logarithm(emitter, x);
   case OP_LOG2: return binary_logarithm(emitter, x);
   case OP_LOG1P: return logarithm_of_one_plus(emitter, x);
-  case OP_SIN: return special(emitter, "llvm.nvvm.sin.approx.ftz.f", reduce_angle(emitter, x));
+  case OP_SIN: return sine(emitter, x);
   case OP_COS: return special(emitter, "llvm.nvvm.cos.approx.ftz.f", reduce_angle(emitter, x));
   case OP_TANH: return hyperbolic_tangent(emitter, x, hints);
   case OP_ERF: return error_function(emitter, x);

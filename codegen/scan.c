@@ -1,12 +1,23 @@
 // Scans along an axis that a blocked layout divides into, from the inside: a run in registers, lanes, warps,
 // and further runs. Each run is summed up as one step; those steps are scanned across threads; and each
 // thread then walks its runs from the value that comes before them.
+//
+// The product of a stretch of factors may leave the range of a float although no value of the scan does: it
+// may meet a state that is 0, tiny or huge. So such products keep their exponents apart.
 #include "codegen/generator.h"
+#include "codegen/powers.h"
 
-// The map x -> factor * x + term, or, with no factor, x -> reducer(x, term).
+// The map x -> x * boost * boost * factor + term, or, with no factor, x -> reducer(x, term). Each may be
+// NULL.
 typedef struct {
-  LLVMValueRef factor, term;
+  LLVMValueRef factor, term, boost;
 } Step;
+
+// Steps while they are being joined: the factor is a mantissa, with this exponent. Integers have none.
+typedef struct {
+  Step step;
+  LLVMValueRef exponent;
+} Stretch;
 
 typedef struct {
   Generator *generator;
@@ -19,14 +30,40 @@ typedef struct {
 } Scanner;
 
 static LLVMValueRef apply(const Scanner *scanner, Step step, LLVMValueRef x) {
-  return step.factor ? multiply_add(scanner->generator, scanner->kind, step.factor, x, step.term)
-                     : combine_values(scanner->generator, scanner->s->reducer, scanner->kind, x, step.term);
+  Generator *generator = scanner->generator;
+  if (!step.factor)
+    return combine_values(generator, scanner->s->reducer, scanner->kind, x, step.term);
+  for (int i = 0; i < 2; i++)
+    x = combine_values(generator, REDUCE_PRODUCT, scanner->kind, x, step.boost);
+  return multiply_add(generator, scanner->kind, step.factor, x, step.term);
 }
 
-static Step compose(const Scanner *scanner, Step first, Step second) {
-  return (Step){
-      combine_values(scanner->generator, REDUCE_PRODUCT, scanner->kind, first.factor, second.factor),
-      apply(scanner, second, first.term)};
+static LLVMValueRef add_exponents(const Scanner *scanner, LLVMValueRef a, LLVMValueRef b) {
+  return a && b ? numbered_binary(scanner->generator, LLVMAdd, a, b) : a ? a : b;
+}
+
+// Moves what it can from the factor into the exponent.
+static Stretch normalised(const Scanner *scanner, Stretch stretch) {
+  if (!stretch.step.factor || scanner->kind != KIND_FLOAT)
+    return stretch;
+  Apart apart = emit_apart(scanner->generator->emitter, stretch.step.factor);
+  return (Stretch){{apart.mantissa, stretch.step.term, NULL},
+                   add_exponents(scanner, stretch.exponent, apart.exponent)};
+}
+
+static Step as_step(const Scanner *scanner, Stretch stretch) {
+  if (!stretch.exponent)
+    return stretch.step;
+  Thirds thirds = emit_thirds(scanner->generator->emitter, (Apart){stretch.step.factor, stretch.exponent});
+  return (Step){thirds.last, stretch.step.term, thirds.twice};
+}
+
+// `applied` is the second stretch as a step.
+static Stretch compose(const Scanner *scanner, Stretch first, Stretch second, Step applied) {
+  Step step = {combine_values(scanner->generator, REDUCE_PRODUCT, scanner->kind, first.step.factor,
+                              second.step.factor),
+               first.step.term ? apply(scanner, applied, first.step.term) : NULL, NULL};
+  return (Stretch){step, add_exponents(scanner, first.exponent, second.exponent)};
 }
 
 // A thread's place along a digit, in the order of the scan.
@@ -43,26 +80,53 @@ static LLVMValueRef is_before(const Scanner *scanner, Scalar place, int other) {
                             scalar_add(scanner->generator, place, scalar_constant(-other)));
 }
 
-static Step from_lane(const Scanner *scanner, Step step, Scalar distance) {
+// The value of the lane that lies this much further on; NULL stays NULL.
+static LLVMValueRef from_lane(const Scanner *scanner, LLVMValueRef value, Scalar distance) {
   Generator *generator = scanner->generator;
   distance =
       scalar_scaled(generator, distance, scanner->s->backward ? -scanner->lanes.step : scanner->lanes.step);
-  LLVMValueRef lane = scalar_value(
-      generator, scalar_modulo(generator, scalar_add(generator, generator->lane, distance), WARP_SIZE));
-  LLVMValueRef factor = step.factor ? shuffle(generator, "idx", step.factor, lane) : NULL;
-  return (Step){factor, shuffle(generator, "idx", step.term, lane)};
+  Scalar lane = scalar_modulo(generator, scalar_add(generator, generator->lane, distance), WARP_SIZE);
+  return value ? shuffle(generator, "idx", value, scalar_value(generator, lane)) : NULL;
 }
 
-static Step across_lanes(const Scanner *scanner, Step step) {
-  Generator *generator = scanner->generator;
-  Scalar place = place_along(scanner, generator->lane, scanner->lanes);
+static Step step_from_lane(const Scanner *scanner, Step step, Scalar distance) {
+  LLVMValueRef factor = from_lane(scanner, step.factor, distance),
+               term = from_lane(scanner, step.term, distance);
+  return (Step){factor, term, from_lane(scanner, step.boost, distance)};
+}
+
+static void replace_unless(const Scanner *scanner, LLVMValueRef keeps, LLVMValueRef *value,
+                           LLVMValueRef other) {
+  if (*value)
+    *value = numbered_select(scanner->generator, keeps, *value, other);
+}
+
+// Each mantissa is below 2, so the product of a warp's needs no normalising.
+static Stretch across_lanes(const Scanner *scanner, Stretch own) {
+  Scalar place = place_along(scanner, scanner->generator->lane, scanner->lanes);
   for (int distance = 1; distance < scanner->lanes.size; distance *= 2) {
-    Step joined = compose(scanner, from_lane(scanner, step, scalar_constant(-distance)), step);
+    Stretch earlier = {step_from_lane(scanner, own.step, scalar_constant(-distance)), NULL};
+    earlier.exponent = from_lane(scanner, own.exponent, scalar_constant(-distance));
+    Stretch joined = compose(scanner, earlier, own, as_step(scanner, own));
     LLVMValueRef is_early = is_before(scanner, place, distance);
-    step.factor = step.factor ? numbered_select(generator, is_early, step.factor, joined.factor) : NULL;
-    step.term = numbered_select(generator, is_early, step.term, joined.term);
+    replace_unless(scanner, is_early, &own.step.factor, joined.step.factor);
+    replace_unless(scanner, is_early, &own.step.term, joined.step.term);
+    replace_unless(scanner, is_early, &own.exponent, joined.exponent);
   }
-  return step;
+  return own;
+}
+
+static Stretch within_run(const Scanner *scanner, const int *registers) {
+  // The mantissa of a subnormal number is small, but a normalised one times this many of them is normal.
+  enum { SAFE_FACTORS = 4 };
+  Stretch total = normalised(scanner, (Stretch){scanner->steps[registers[0]], NULL});
+  for (int i = 1; i < scanner->length; i++) {
+    Step next = scanner->steps[registers[i]];
+    total = compose(scanner, total, normalised(scanner, (Stretch){next, NULL}), next);
+    if (i % SAFE_FACTORS == 0 && i + 1 < scanner->length)
+      total = normalised(scanner, total);
+  }
+  return normalised(scanner, total);
 }
 
 static Step *run_totals(const Scanner *scanner) {
@@ -70,26 +134,35 @@ static Step *run_totals(const Scanner *scanner) {
   Step *totals = NEW_ARRAY(scanner->generator->context, Step, count);
   for (int run = 0; run < count; run++) {
     const int *registers = scanner->registers + (ptrdiff_t)run * scanner->length;
-    totals[run] = scanner->steps[registers[0]];
-    for (int i = 1; i < scanner->length; i++)
-      totals[run] = compose(scanner, totals[run], scanner->steps[registers[i]]);
-    totals[run] = across_lanes(scanner, totals[run]);
+    totals[run] = as_step(scanner, across_lanes(scanner, within_run(scanner, registers)));
   }
   return totals;
 }
 
+// Those of each run's term, factor and boost that exist, side by side.
 static Exchange publish_totals(const Scanner *scanner, const Step *totals) {
   Generator *generator = scanner->generator;
-  int count = scanner->lines * scanner->runs, parts = scanner->s->other ? 2 : 1;
-  LLVMValueRef *values = NEW_ARRAY(generator->context, LLVMValueRef, 2 * count);
-  for (int i = 0; i < count; i++) {
-    values[i] = totals[i].term;
-    values[count + i] = totals[i].factor;
+  VECTOR(LLVMValueRef) values = {0};
+  for (int run = 0; run < scanner->lines * scanner->runs; run++) {
+    LLVMValueRef parts[] = {totals[run].term, totals[run].factor, totals[run].boost};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+      if (parts[i])
+        PUSH(generator->context, values, parts[i]);
   }
   LLVMValueRef is_early =
       is_before(scanner, place_along(scanner, generator->lane, scanner->lanes), scanner->lanes.size - 1);
-  return exchange_values(generator, scanner->s, values, parts * count,
+  return exchange_values(generator, scanner->s, values.items, values.count,
                          LLVMBuildNot(generator->builder, is_early, ""));
+}
+
+// Another warp's total of a run, which has the same parts as our own.
+static Step published_total(const Exchange *exchange, Scalar way, int run, Step total) {
+  LLVMValueRef *parts[] = {&total.term, &total.factor, &total.boost};
+  int number = run * (!!total.term + !!total.factor + !!total.boost);
+  for (int i = 0; i < COUNT_OF(parts); i++)
+    if (*parts[i])
+      *parts[i] = exchanged_value(exchange, way, number++);
+  return total;
 }
 
 // Returns the value before this thread's part of a run, and moves `carry` past all threads' parts.
@@ -102,17 +175,15 @@ static LLVMValueRef value_before(const Scanner *scanner, const Exchange *exchang
   if (!exchange) {
     Scalar to_last =
         scalar_add(generator, scalar_scaled(generator, lane, -1), scalar_constant(scanner->lanes.size - 1));
-    *carry = apply(scanner, from_lane(scanner, total, to_last), *carry);
+    *carry = apply(scanner, step_from_lane(scanner, total, to_last), *carry);
   }
   for (int place = 0; exchange && place < scanner->warps.size; place++) {
     Scalar way = scalar_constant(scanner->s->backward ? scanner->warps.size - 1 - place : place);
-    LLVMValueRef factor =
-        total.factor ? exchanged_value(exchange, way, scanner->lines * scanner->runs + run) : NULL;
     before = numbered_select(generator, is_before(scanner, warp, place), before, *carry);
-    *carry = apply(scanner, (Step){factor, exchanged_value(exchange, way, run)}, *carry);
+    *carry = apply(scanner, published_total(exchange, way, run, total), *carry);
   }
   return numbered_select(generator, is_before(scanner, lane, 1), before,
-                         apply(scanner, from_lane(scanner, total, scalar_constant(-1)), before));
+                         apply(scanner, step_from_lane(scanner, total, scalar_constant(-1)), before));
 }
 
 static Scanner scanner_for(Generator *generator, const Statement *s) {
@@ -148,7 +219,8 @@ void generate_scan(Generator *generator, const Statement *s) {
                *factors = s->other ? evaluate_as(&frame, s->other, type) : NULL;
   scanner.steps = NEW_ARRAY(generator->context, Step, frame.count);
   for (int r = 0; r < frame.count; r++)
-    scanner.steps[r] = (Step){factors ? factors[r] : NULL, values[r]};
+    scanner.steps[r] = s->reducer == REDUCE_PRODUCT ? (Step){.factor = values[r]}
+                                                    : (Step){factors ? factors[r] : NULL, values[r], NULL};
   LLVMValueRef *carries = tile_values(generator, s->carry, &scanner.lines);
   const Step *totals = scanner.lanes.size * scanner.warps.size > 1 ? run_totals(&scanner) : NULL;
   Exchange exchange = totals && s->scratch ? publish_totals(&scanner, totals) : (Exchange){0};

@@ -5,7 +5,14 @@
 #define LARGEST_NARROW_OFFSET ((int64_t)1 << 24)
 #define ANY_MULTIPLE ((int64_t)1 << 30)
 
-enum { NUMBER_BINARY = 1000, NUMBER_OPERATION = 2000, NUMBER_SELECT = 3000, NUMBER_RESIZE, NUMBER_LESS };
+enum {
+  NUMBER_BINARY = 1000,
+  NUMBER_OPERATION = 2000,
+  NUMBER_EXACT = 2500,
+  NUMBER_SELECT = 3000,
+  NUMBER_RESIZE,
+  NUMBER_LESS
+};
 
 struct Numbered {
   int generation;
@@ -83,8 +90,8 @@ LLVMValueRef numbered_select(Generator *generator, LLVMValueRef condition, LLVMV
 
 LLVMValueRef numbered_operation(Generator *generator, Op op, Kind kind, LLVMValueRef *operands, int count,
                                 Hints hints) {
-  void **known =
-      remembered(generator, NUMBER_OPERATION + op, operands[0], count > 1 ? operands[1] : NULL, NULL);
+  void **known = remembered(generator, (hints.is_exact ? NUMBER_EXACT : NUMBER_OPERATION) + op, operands[0],
+                            count > 1 ? operands[1] : NULL, NULL);
   if (!*known)
     *known = emit_operation(generator->emitter, op, kind, operands, hints);
   return *known;

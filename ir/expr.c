@@ -233,7 +233,8 @@ Expr *expr_read(Context *context, Tensor *tensor, Expr *const *subscripts) {
 Expr *reducer_identity(Context *context, Reducer reducer, Kind kind) {
   switch (reducer) {
   case REDUCE_SUM: return expr_zero(context, kind);
-  case REDUCE_PRODUCT: return expr_widen(context, kind, expr_bool(context, true));
+  case REDUCE_PRODUCT:
+  case REDUCE_WRAPPED_PRODUCT: return expr_widen(context, kind, expr_bool(context, true));
   case REDUCE_MEAN: return expr_float(context, NAN);
   case REDUCE_LOGSUMEXP: return expr_float(context, -INFINITY);
   case REDUCE_ARGMAX:
@@ -254,6 +255,7 @@ Expr *reducer_combine(Context *context, Reducer reducer, Expr *a, Expr *b) {
   switch (reducer) {
   case REDUCE_SUM: return expr_add(context, a, b);
   case REDUCE_PRODUCT: return expr_multiply(context, a, b);
+  case REDUCE_WRAPPED_PRODUCT: return expr_binary(context, OP_WRAPPED_MULTIPLY, a, b);
   case REDUCE_MAX: return expr_binary(context, bools ? OP_OR : OP_MAX, a, b);
   case REDUCE_MIN: return expr_binary(context, bools ? OP_AND : OP_MIN, a, b);
   case REDUCE_ANY: return expr_binary(context, OP_OR, a, b);
@@ -266,6 +268,7 @@ static Kind term_kind(Reducer reducer, Kind given) {
   switch (reducer) {
   case REDUCE_MAX:
   case REDUCE_MIN: return given;
+  case REDUCE_WRAPPED_PRODUCT:
   case REDUCE_MEAN:
   case REDUCE_LOGSUMEXP: return KIND_FLOAT;
   case REDUCE_ANY:

@@ -49,7 +49,7 @@ typedef enum {
   OP_AND,
   OP_OR, // the right side counts as evaluated only if the left does not decide; never reordered
   OP_NOT,
-  OP_AS_WRITTEN, // its operand, computed with the very roundings that it shows
+  OP_AS_WRITTEN, // its operand, whose own operation is neither regrouped nor approximated
   OP_FLOOR,
   OP_CEIL,
   OP_ROUND,
@@ -68,6 +68,12 @@ typedef enum {
   OP_TANH,
   OP_ERF,
   OP_SIGMOID,
+  // Passes make these four, for products that may leave the range of a float on the way (products.h).
+  OP_MANTISSA, // x / 2^exponent(x)
+  OP_EXPONENT, // floor(log2(abs(x))), or any whole number for 0, inf and NaN; near those it may be up to 52
+               // off
+  OP_SCALE,    // x * 2^n, for a whole n of any size
+  OP_WRAPPED_MULTIPLY, // a * b, times the power of 2^WRAP_EXPONENT that keeps it within that factor of 1
   OP_IS_NAN,
   OP_IS_INF,
   // exp(scale * (x - top)) for operands x, top, scale, where x <= top wherever it matters and scale is a
@@ -76,10 +82,13 @@ typedef enum {
   OP_COUNT
 } Op;
 
-// Passes rewrite those after REDUCE_MIN in terms of the first four; max and min of bools are any and all.
+#define WRAP_EXPONENT 60
+
+// Passes rewrite those after REDUCE_MIN in terms of the others; max and min of bools are any and all.
 typedef enum {
   REDUCE_SUM,
   REDUCE_PRODUCT,
+  REDUCE_WRAPPED_PRODUCT, // joins by OP_WRAPPED_MULTIPLY; only passes make it
   REDUCE_MAX,
   REDUCE_MIN,
   REDUCE_MEAN,

@@ -22,8 +22,8 @@ static const OpInfo ops[OP_COUNT] = {
     [OP_SUBTRACT] = {"subtract", 2, NUMBERS, "-", .precedence = PRECEDENCE_SUM},
     [OP_MULTIPLY] = {"multiply", 2, NUMBERS, "*", PRECEDENCE_PRODUCT, .commutes = true},
     [OP_NEGATE] = {"negate", 1, NUMBERS, "-", .precedence = PRECEDENCE_UNARY},
-    [OP_DIVIDE] = {"divide", 2, FLOATS, "/", .precedence = PRECEDENCE_PRODUCT},
-    [OP_POWER] = {"power", 2, FLOATS, "**", .precedence = PRECEDENCE_POWER},
+    [OP_DIVIDE] = {"divide", 2, FLOATS, "/", .precedence = PRECEDENCE_PRODUCT, .is_approximated = true},
+    [OP_POWER] = {"power", 2, FLOATS, "**", .precedence = PRECEDENCE_POWER, .is_approximated = true},
     [OP_FLOOR_DIVIDE] = {"floor_divide", 2, NUMBERS, "//", .precedence = PRECEDENCE_PRODUCT},
     [OP_MODULO] = {"modulo", 2, NUMBERS, "%", .precedence = PRECEDENCE_PRODUCT},
     [OP_MAX] = {"max", 2, NUMBERS, CALL, .commutes = true},
@@ -48,21 +48,25 @@ static const OpInfo ops[OP_COUNT] = {
     [OP_FLOOR] = {"floor", 1, FLOATS, CALL},
     [OP_CEIL] = {"ceil", 1, FLOATS, CALL},
     [OP_ROUND] = {"round", 1, FLOATS, CALL},
-    [OP_SQRT] = {"sqrt", 1, FLOATS, CALL},
-    [OP_RSQRT] = {"rsqrt", 1, FLOATS, CALL},
-    [OP_EXP] = {"exp", 1, FLOATS, CALL},
-    [OP_EXP2] = {"exp2", 1, FLOATS, CALL},
-    [OP_EXPM1] = {"expm1", 1, FLOATS, CALL},
-    [OP_LOG] = {"log", 1, FLOATS, CALL},
-    [OP_LOG2] = {"log2", 1, FLOATS, CALL},
-    [OP_LOG1P] = {"log1p", 1, FLOATS, CALL},
-    [OP_SIN] = {"sin", 1, FLOATS, CALL},
-    [OP_COS] = {"cos", 1, FLOATS, CALL},
+    [OP_SQRT] = {"sqrt", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_RSQRT] = {"rsqrt", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_EXP] = {"exp", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_EXP2] = {"exp2", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_EXPM1] = {"expm1", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_LOG] = {"log", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_LOG2] = {"log2", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_LOG1P] = {"log1p", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_SIN] = {"sin", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_COS] = {"cos", 1, FLOATS, CALL, .is_approximated = true},
     [OP_TAN] = {"tan", 1, FLOATS, CALL},
     [OP_ATAN2] = {"atan2", 2, FLOATS, CALL},
-    [OP_TANH] = {"tanh", 1, FLOATS, CALL},
-    [OP_ERF] = {"erf", 1, FLOATS, CALL},
-    [OP_SIGMOID] = {"sigmoid", 1, FLOATS, CALL},
+    [OP_TANH] = {"tanh", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_ERF] = {"erf", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_SIGMOID] = {"sigmoid", 1, FLOATS, CALL, .is_approximated = true},
+    [OP_MANTISSA] = {"mantissa", 1, FLOATS, CALL},
+    [OP_EXPONENT] = {"exponent", 1, FLOATS, CALL},
+    [OP_SCALE] = {"scale", 2, FLOATS, CALL},
+    [OP_WRAPPED_MULTIPLY] = {"wrapped_multiply", 2, FLOATS, CALL, .commutes = true},
     [OP_IS_NAN] = {"isnan", 1, FLOATS, CALL, .gives_bool = true},
     [OP_IS_INF] = {"isinf", 1, FLOATS, CALL, .gives_bool = true},
     [OP_EXP_BELOW] = {.name = "exp_below"},
@@ -77,8 +81,8 @@ const char *op_name(Op op) {
 }
 
 const char *reducer_name(Reducer reducer) {
-  static const char *const names[] = {"sum",       "prod",   "max",    "min", "mean",
-                                      "logsumexp", "argmax", "argmin", "any", "all"};
+  static const char *const names[] = {"sum",       "prod",   "wrapped_prod", "max", "min", "mean",
+                                      "logsumexp", "argmax", "argmin",       "any", "all"};
   return names[reducer];
 }
 
@@ -136,6 +140,15 @@ static double float_floor_divide(double a, double b) {
   return nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
 }
 
+static int exponent_of(double x) {
+  return isfinite(x) && x != 0 ? ilogb(x) : 0;
+}
+
+static double wrapped(double x) {
+  double limit = ldexp(1, WRAP_EXPONENT);
+  return fabs(x) >= limit ? x / limit : fabs(x) < 1 / limit ? x * limit : x;
+}
+
 static double apply_to_floats(Op op, double a, double b) {
   switch (op) {
   case OP_ADD: return a + b;
@@ -169,6 +182,10 @@ static double apply_to_floats(Op op, double a, double b) {
   case OP_TANH: return tanh(a);
   case OP_ERF: return erf(a);
   case OP_SIGMOID: return 1 / (1 + exp(-a));
+  case OP_MANTISSA: return ldexp(a, -exponent_of(a));
+  case OP_EXPONENT: return exponent_of(a);
+  case OP_SCALE: return ldexp(a, (int)fmin(fmax(b, -4096), 4096));
+  case OP_WRAPPED_MULTIPLY: return wrapped(a * b);
   default: return a; // OP_TO_FLOAT
   }
 }

@@ -31,6 +31,7 @@ typedef struct {
   const char *sign; // how it is written, or NULL for a call of `name`
   Precedence precedence;
   bool commutes, gives_bool;
+  bool is_approximated; // by compiled code, unless it is marked OP_AS_WRITTEN
 } OpInfo;
 
 const OpInfo *op_info(Op op);

@@ -216,8 +216,9 @@ static void parse_plain_field(Parser *parser, Statement *s) {
 static Block parse_block(Reader *reader);
 
 static void parse_field(Reader *reader, Statement *s) {
-  static const char *const reducers[] = {"sum", "prod", "max", "min"}, *const units[] = {"fma", "mma",
-                                                                                         "wgmma"};
+  static const char *const reducers[] = {"sum", "prod", "wrapped_prod", "max", "min"}, *const units[] = {
+                                                                                           "fma", "mma",
+                                                                                           "wgmma"};
   Parser *parser = reader->parser;
   if (parser_sees(parser, "{")) {
     s->body = parse_block(reader);
@@ -225,7 +226,8 @@ static void parse_field(Reader *reader, Statement *s) {
     bool binds = s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES;
     s->index = binds ? parse_bound_index(parser) : parse_axis(parser);
   } else if (parser_accept(parser, "by")) {
-    s->reducer = (Reducer)parse_choice(parser, reducers, COUNT_OF(reducers), "`sum`, `prod`, `max` or `min`");
+    s->reducer = (Reducer)parse_choice(parser, reducers, COUNT_OF(reducers),
+                                       "`sum`, `prod`, `wrapped_prod`, `max` or `min`");
   } else if (parser_accept(parser, "unit")) {
     s->dot.unit = (DotUnit)parse_choice(parser, units, COUNT_OF(units), "`fma`, `mma` or `wgmma`");
     s->dot.row_ways = parse_count(parser, 1);

@@ -161,6 +161,7 @@ static void add_compensated(Tally *tally, double term) {
 static Op joining_op(Reducer reducer) {
   switch (reducer) {
   case REDUCE_PRODUCT: return OP_MULTIPLY;
+  case REDUCE_WRAPPED_PRODUCT: return OP_WRAPPED_MULTIPLY;
   case REDUCE_MAX:
   case REDUCE_ANY: return OP_MAX;
   case REDUCE_MIN:

@@ -2,6 +2,7 @@
 // any bound that moves with indices that the terms do not use, from either end, and for every reducer.
 #include "passes/algebra/editor.h"
 #include "passes/algebra/rewrites.h"
+#include "passes/algebra/terms.h"
 
 // A scan visits every term, so it pays only if its readers are not much fewer than its steps.
 enum { MAX_STEPS_PER_READER = 8 };
@@ -257,10 +258,10 @@ static Expr *scan_reduction(Editor *editor, OpenReduction open, const Bound *bou
   return expr_select(context, walk.reached, result, reducer_identity(context, open.reducer, result->kind));
 }
 
-// Splits a product into the factors that use the index, which are returned, and the others.
-static Expr *split_factors(Context *context, Expr *term, const Expr *index, Expr **outside, int depth) {
+// Returns the factors of a product that use the index. The others go to `outside`, each with its operation.
+static Expr *split_factors(Context *context, Expr *term, const Expr *index, Factors *outside, int depth) {
   if (!expr_uses(term, index)) {
-    *outside = expr_multiply(context, *outside, term);
+    PUSH(context, *outside, (Factor){.value = term});
     return expr_widen(context, term->kind, expr_bool(context, true));
   }
   if ((term->op != OP_MULTIPLY && term->op != OP_DIVIDE) || depth == 8)
@@ -270,7 +271,7 @@ static Expr *split_factors(Context *context, Expr *term, const Expr *index, Expr
   if (term->op == OP_MULTIPLY) {
     operands[1] = split_factors(context, operands[1], index, outside, depth + 1);
   } else if (!expr_uses(operands[1], index)) {
-    *outside = expr_binary(context, OP_DIVIDE, *outside, operands[1]);
+    PUSH(context, *outside, (Factor){.value = operands[1], .divides = true});
     return operands[0];
   }
   return expr_rebuild(context, term, operands);
@@ -279,12 +280,16 @@ static Expr *split_factors(Context *context, Expr *term, const Expr *index, Expr
 // As in sum[j if j <= i] X[j] / (i + 1): only a factor of the whole sum moves with the bound.
 static Expr *scan_without_factors(Editor *editor, OpenReduction open) {
   Context *context = editor->context;
-  Expr *outside = expr_integer(context, 1), *zero = expr_integer(context, 0);
+  Factors outside = {0};
+  Expr *zero = expr_integer(context, 0);
   open.term = split_factors(context, open.term, open.indices.items[0], &outside, 0);
   Bound bound;
   if (!find_bound(editor, &open, &bound))
     return NULL;
-  Expr *product = expr_multiply(context, outside, scan_reduction(editor, open, &bound));
+  // One at a time, as written: their own product, or a reciprocal, might leave the range.
+  Expr *product = scan_reduction(editor, open, &bound);
+  EACH (factor, outside)
+    product = expr_binary(context, factor->divides ? OP_DIVIDE : OP_MULTIPLY, product, factor->value);
   return expr_select(context, expr_less(context, zero, count_within(context, &bound)), product, zero);
 }
 

@@ -1,4 +1,5 @@
-// The last step of the normal form: less arithmetic for each point, by doing more of it once for each row.
+// The last step of the normal form: less arithmetic for each point, by doing more of it once for each row,
+// wherever that cannot leave the range of a float; and products that are safe in any order.
 #ifndef TESSEL_PASSES_ALGEBRA_REGROUP_H
 #define TESSEL_PASSES_ALGEBRA_REGROUP_H
 

@@ -85,7 +85,9 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
   bool is_scan = s->kind == STATEMENT_SCAN;
   if (s->scratch || !(is_scan || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_REDUCE && !s->deferred)))
     return;
-  int warp_ways = 1, values = tile_warps(kernel->schedule) * (is_scan && s->other ? 2 : 1);
+  // A scan's term, and its factor in two parts.
+  int parts = !is_scan ? 1 : s->other ? 3 : s->reducer == REDUCE_PRODUCT ? 2 : 1;
+  int warp_ways = 1, values = tile_warps(kernel->schedule) * parts;
   EACH (digit, s->layout->digits) {
     bool is_along = combines_along(s, digit->axis);
     warp_ways *= is_along && digit->holder == HOLDER_WARP ? digit->size : 1;

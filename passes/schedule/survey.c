@@ -1,5 +1,6 @@
 #include "passes/schedule/survey.h"
 
+#include "ir/expr_ops.h"
 #include "ir/tile.h"
 #include "passes/algebra/fold.h"
 #include "passes/algebra/ready.h"
@@ -163,7 +164,7 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
 static Item arithmetic(const Surveyor *surveyor, const Expr *e) {
   Item item = {.kind = ITEM_ARITHMETIC, .instructions = 1};
   switch (e->op) {
-  case OP_AS_WRITTEN:
+  case OP_AS_WRITTEN: item.instructions = op_info(e->operands[0]->op)->is_approximated ? 8 : 0.5; break;
   case OP_MULTIPLY:
   case OP_NEGATE:
   case OP_ABS: item.instructions = 0.5; break;

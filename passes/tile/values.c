@@ -1,5 +1,6 @@
 // Gives each node of the nest its tile-level form. Elementwise work stays an expression, to be evaluated in
 // whatever layout its reader has; only reductions, scans and what loops would repeat get tiles.
+#include "ir/expr_ops.h"
 #include "passes/algebra/terms.h"
 #include "passes/tile/tiler.h"
 
@@ -55,6 +56,13 @@ static Expr *lower_operands(Tiler *tiler, Scope *home, Expr *e) {
   for (int i = 0; i < e->count; i++)
     operands[i] = lower(tiler, home, e->operands[i]);
   return e->count ? expr_rebuild(tiler->context, e, operands) : e;
+}
+
+// An approximation of the same value may have a tile already.
+static Expr *lower_as_written(Tiler *tiler, Scope *home, Expr *e) {
+  if (!op_info(e->operands[0]->op)->is_approximated)
+    return lower_operands(tiler, home, e);
+  return expr_unary(tiler->context, OP_AS_WRITTEN, lower_operands(tiler, home, e->operands[0]));
 }
 
 // Costly, and usually read by a sum and a dot, so it gets a tile. Under a running maximum it takes the masked
@@ -130,6 +138,7 @@ Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e) {
   switch (e->op) {
   case OP_REDUCE: value = emit_reduction(tiler, home, e); break;
   case OP_SCAN: value = lower_scan(tiler, home, e); break;
+  case OP_AS_WRITTEN: value = lower_as_written(tiler, home, e); break;
   case OP_EXP_BELOW: value = lower_exponential(tiler, home, e); break;
   default: value = without_range_tests(tiler, lower_operands(tiler, home, e));
   }
@@ -153,6 +162,7 @@ Expr *lower(Tiler *tiler, Scope *scope, Expr *e) {
 
 static bool is_costly(const Expr *e) {
   switch (e->op) {
+  case OP_AS_WRITTEN: return op_info(e->operands[0]->op)->is_approximated;
   case OP_DIVIDE:
   case OP_EXP:
   case OP_EXP2:
@@ -198,7 +208,7 @@ void share_costly_values(Tiler *tiler, Scope *scope, Exprs roots) {
   for (int i = 0; sharing.shared.count && i < sharing.reductions.count; i++)
     lower_in_place(tiler, scope, sharing.reductions.items[i]);
   EACH (e, sharing.shared) {
-    Expr *value = lower_operands(tiler, scope, *e);
+    Expr *value = ((*e)->op == OP_AS_WRITTEN ? lower_as_written : lower_operands)(tiler, scope, *e);
     table_set(tiler->context, &scope->values, *e,
               assign_new(tiler, scope->block, "common", type_for(tiler, KIND_FLOAT), value)->read);
   }

@@ -58,6 +58,7 @@ typedef struct {
   Type float_type, from, to;
   Op op; // OP_COUNT only converts, and OP_CAST casts to `cast`
   Type cast;
+  bool is_exact;
   Op then;               // if set, is applied to the result
   const Value *constant; // if set, is the second operand
 } Trial;
@@ -92,7 +93,8 @@ static LLVMValueRef emit_trial(Emitter *emitter, Trial trial, LLVMValueRef a, LL
                            : LLVMConstInt(LLVMTypeOf(a), (uint64_t)trial.constant->integer, true);
   if (trial.op == OP_COUNT || trial.op == OP_CAST)
     return trial.op == OP_CAST ? emit_cast(emitter, trial.cast, kind, a) : a;
-  LLVMValueRef result = emit_operation(emitter, trial.op, kind, (LLVMValueRef[]){a, b}, (Hints){0});
+  LLVMValueRef result =
+      emit_operation(emitter, trial.op, kind, (LLVMValueRef[]){a, b}, (Hints){.is_exact = trial.is_exact});
   return trial.then ? emit_operation(emitter, trial.then, kind, &result, (Hints){0}) : result;
 }
 
@@ -210,15 +212,23 @@ static bool agrees(Trial trial, Value got, Value wanted, Value a) {
     return isnan(wanted.real) ? isnan(got.real) : got.real == wanted.real;
   if (trial.op == OP_COUNT || trial.op == OP_CAST || trial.then)
     return got.real == wanted.real;
+  if (trial.is_exact && trial.op != OP_POWER)
+    return fabs(got.real - wanted.real) <= fmax(fabs(wanted.real) * 0x1p-21, 0x1p-126);
   bool is_single = trial.float_type == TYPE_F32;
-  bool near_a_zero =
-      trial.op == OP_SIN || trial.op == OP_COS || (trial.op == OP_LOG && fabs(a.real - 1) < 0.1);
+  bool near_a_zero = (trial.op == OP_SIN && fabs(a.real) > 1) || trial.op == OP_COS ||
+                     (trial.op == OP_LOG && fabs(a.real - 1) < 0.1);
   double floor = !is_single ? 1e-300 : near_a_zero ? 1e-6 : 0x1p-126;
   return fabs(got.real - wanted.real) <= fmax(fabs(wanted.real) * (is_single ? 1e-5 : 1e-14), floor);
 }
 
-// Whether an operation on 32-bit integers is one that its caller may ask for.
+// Whether the operands are ones that the caller of the operation may give.
 static bool fits(Trial trial, Value a, Value b) {
+  if (trial.op == OP_EXPONENT)
+    return isnormal(a.real);
+  if (trial.op == OP_SCALE)
+    return b.real == trunc(b.real);
+  if (trial.op == OP_WRAPPED_MULTIPLY)
+    return !isnormal(a.real * b.real) || fmax(fabs(a.real), fabs(b.real)) < 0x1p60;
   if (trial.from != TYPE_I32 || trial.op == OP_COUNT || trial.op == OP_CAST)
     return true;
   int64_t result = op_apply(trial.op, KIND_INTEGER, a, trial.constant ? *trial.constant : b).integer;
@@ -257,6 +267,8 @@ TEST_EACH(each_operation_follows_the_reference, OP_IS_INF - OP_ADD + 1) {
     if (type_kind(type) >= op_info(op)->least && type_kind(type) <= op_info(op)->most)
       run_trial((Trial){90, type == TYPE_F64 ? TYPE_F64 : TYPE_F32, type, to, .op = op});
   }
+  if (op_info(op)->is_approximated)
+    run_trial((Trial){90, TYPE_F32, TYPE_F32, TYPE_F32, op, .is_exact = true});
 }
 
 TEST(constant_operands_take_short_cuts_to_the_same_values) {
@@ -275,8 +287,9 @@ TEST(constant_operands_take_short_cuts_to_the_same_values) {
 
 TEST(whole_quotients_survive_rounding) {
   static const Value DIVISOR = {.real = 41}; // 41 times its reciprocal is just under 1
-  run_trial((Trial){90, TYPE_F32, TYPE_F32, TYPE_F32, OP_DIVIDE, .then = OP_FLOOR});
-  run_trial((Trial){90, TYPE_F32, TYPE_F32, TYPE_F32, OP_DIVIDE, .then = OP_FLOOR, .constant = &DIVISOR});
+  run_trial((Trial){90, TYPE_F32, TYPE_F32, TYPE_F32, OP_DIVIDE, .is_exact = true, .then = OP_FLOOR});
+  run_trial((Trial){90, TYPE_F32, TYPE_F32, TYPE_F32, OP_DIVIDE, .is_exact = true, .then = OP_FLOOR,
+                    .constant = &DIVISOR});
 }
 
 TEST_EACH(each_type_loads_stores_and_casts_exactly, TYPE_COUNT) {

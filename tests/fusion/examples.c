@@ -107,6 +107,20 @@ TEST_EACH(examples_keep_their_values_unfused, COUNT_OF(examples)) {
   }
 }
 
+// Printed nests number their shared nodes in the order of creation, which a search changes.
+static const char *writes_string(const Trial *trial) {
+  Text text = {.context = trial->context};
+  EACH (nest, trial->plan.nests) {
+    EACH (write, (*nest)->writes) {
+      Exprs roots = write_roots(trial->context, write);
+      EACH (root, roots)
+        text_print(&text, "%s: %s\n", write->tensor->name, expr_string(trial->context, *root));
+    }
+    text_print(&text, "\n");
+  }
+  return text_string(&text);
+}
+
 TEST_EACH(a_printed_plan_replays, COUNT_OF(examples)) {
   Setting setting = examples[_i].setting;
   Trial *first = trial_start(setting);
@@ -115,6 +129,5 @@ TEST_EACH(a_printed_plan_replays, COUNT_OF(examples)) {
   setting.schedule = text_string(&text);
   Trial *second = trial_start(setting);
   ck_assert_int_eq(second->estimates, 0);
-  ck_assert_str_eq(nests_string(first->context, first->plan.nests),
-                   nests_string(second->context, second->plan.nests));
+  ck_assert_str_eq(writes_string(first), writes_string(second));
 }
