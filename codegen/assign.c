@@ -1,5 +1,6 @@
 // Assignments to tiles, and stores to memory.
 #include "codegen/box_stores.h"
+#include "codegen/check.h"
 #include "codegen/fragments.h"
 #include "codegen/pairs.h"
 #include "codegen/private_sums.h"
@@ -186,7 +187,9 @@ void store_one_piece(Generator *generator, const Statement *s, LLVMValueRef numb
 // Beside a dot's accumulators there is no room for the addresses of a whole tile.
 void generate_store(Generator *generator, const Statement *s) {
   const Tile *source = tile_read_by(s->value);
-  if (s->boxes)
+  if (s->other->tensor->complaint)
+    generate_check(generator, s);
+  else if (s->boxes)
     store_boxes(generator, s);
   else
     in_pieces(generator, s,

@@ -43,6 +43,9 @@ LLVMValueRef emit_libclc(Emitter *emitter, const char *name, LLVMValueRef *argum
 LLVMValueRef emit_assembly(Emitter *emitter, const char *text, const char *constraints, LLVMTypeRef result,
                            LLVMValueRef *arguments, int count, bool has_effects);
 
+// The driver's function behind `assert`, and the only one that a kernel may call without defining it.
+#define ASSERTION_CALL "__assertfail"
+
 // Gives a function one of LLVM's plain attributes, such as "nounwind".
 void add_function_attribute(Emitter *emitter, LLVMValueRef function, const char *name);
 

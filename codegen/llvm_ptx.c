@@ -91,7 +91,7 @@ static const char *fold_into_kernels(Emitter *emitter) {
     size_t length = 0;
     const char *name = LLVMGetValueName2(function, &length);
     if (LLVMIsDeclaration(function)) {
-      if (!LLVMGetIntrinsicID(function) && LLVMGetFirstUse(function))
+      if (!LLVMGetIntrinsicID(function) && LLVMGetFirstUse(function) && strcmp(name, ASSERTION_CALL) != 0)
         bug(emitter->context, "the function %s is called but not defined", name);
     } else if (LLVMGetFunctionCallConv(function) == LLVMPTXKernelCallConv) {
       kernel = name;
@@ -190,9 +190,11 @@ static long ptx_version_of(Context *context, const char *module) {
 
 static void append_body(Text *joined, const char *body) {
   for (const char *line = body; *line;) {
-    size_t length = strcspn(line, "\n");
+    bool is_declaration = strncmp(line, ".extern ", strlen(".extern ")) == 0;
+    size_t length = is_declaration ? strcspn(line, ";") : 0; // that of a function has several lines
+    length += strcspn(line + length, "\n");
     length += line[length] == '\n';
-    bool repeated = strncmp(line, ".extern ", strlen(".extern ")) == 0 &&
+    bool repeated = is_declaration &&
                     strstr(text_string(joined), format_string(joined->context, "%.*s", (int)length, line));
     if (!repeated)
       text_append(joined, line, length);

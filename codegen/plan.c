@@ -225,7 +225,7 @@ const void *encode_module(Context *context, const Program *program, Build *const
                           size_t *size) {
   PlanWriter writer = {.context = context, .program = program};
   Plan plan = {0};
-  write_signature(context, program, &plan);
+  write_signature(context, build_count && builds[0]->rewritten ? builds[0]->rewritten : program, &plan);
   MAKE_LIST(context, plan.builds, build_count);
   for (int k = 0; k < build_count; k++)
     write_build(&writer, builds[k], &plan.builds.items[k]);

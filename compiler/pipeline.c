@@ -32,7 +32,7 @@ const char *switch_name(int number) {
     return fusions[number];
   number -= COUNT_OF(fusions);
   for (int i = 0; i < program_pass_count; i++) {
-    bool is_new = program_passes[i].run != require_divisors;
+    bool is_new = program_passes[i].run != require_divisors && program_passes[i].run != expose_strays;
     for (int earlier = 0; earlier < i; earlier++)
       is_new = is_new && program_passes[earlier].run != program_passes[i].run;
     if (is_new && number-- == 0)
@@ -81,6 +81,7 @@ static VariantJob job_for(Context *context, Program *program, const Request *req
 
 static Build *create_build(Context *context, const Program *program, const Setting *setting) {
   Build *build = NEW(context, Build);
+  build->rewritten = program;
   build->arch = setting->target->name;
   build->typical = NEW_ARRAY(context, int64_t, program->sizes.count + 1);
   for (int i = 0; i < program->sizes.count; i++)

@@ -97,9 +97,9 @@ static void add_launch(Builder *builder, const Nest *nest, const Kernel *kernel,
   Launch *launch = describe_launch(context, kernel);
   launch->starts_early = starts_early(builder, nest);
   EACH (write, nest->writes)
-    launch->invites_next |= kernel->target->early_launch && write->tensor->role == TENSOR_INTERMEDIATE;
+    launch->invites_next |= kernel->target->early_launch && !tensor_is_result(write->tensor);
   EACH (write, nest->writes)
-    if (write->tensor->role == TENSOR_INTERMEDIATE && !table_get(&builder->buffers, write->tensor)) {
+    if (!tensor_is_result(write->tensor) && !table_get(&builder->buffers, write->tensor)) {
       table_set(context, &builder->buffers, write->tensor, write->tensor);
       PUSH(context, builder->result.variant->workspace,
            (Buffer){write->tensor, intermediate_bytes(kernel->memory, write->tensor)});
@@ -264,9 +264,8 @@ static bool may_miss(Context *context, const Facts *facts, const Write *write, E
 
 // Data or sizes may leave some points unwritten. Their readers mask them, but only after loading them.
 static bool leaves_gaps(Context *context, const Facts *facts, const Write *write) {
-  return write->tensor->role == TENSOR_INTERMEDIATE &&
-         (nodes_of_op(context, write->condition, OP_READ).count ||
-          may_miss(context, facts, write, write->condition));
+  return !tensor_is_result(write->tensor) && (nodes_of_op(context, write->condition, OP_READ).count ||
+                                              may_miss(context, facts, write, write->condition));
 }
 
 static void build_planned_nest(Builder *builder, const Nest *nest) {
@@ -289,6 +288,15 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
     PUSH(context, builder->result.kernels.items[first].launch->zeroed, *tensor);
 }
 
+// A check calls the driver, and ptxas lets no wgmma run beside another in a kernel that holds a call.
+static double slowing_by_checks(const Target *target, const Nest *nest, const Option *option) {
+  static const double SERIAL_DOTS = 1.5; // an estimate
+  EACH (write, nest->writes)
+    if (write->tensor->complaint && target->wgmma && option->estimate.dotted && !option->merges)
+      return SERIAL_DOTS;
+  return 1;
+}
+
 static NestCost nest_cost(Context *context, Nest *nest, void *state) {
   (void)context;
   NestCost cost = {.us = INFINITY};
@@ -296,7 +304,8 @@ static NestCost nest_cost(Context *context, Nest *nest, void *state) {
   setting.labour = &cost.labour;
   Options options = schedule_nest(&setting, nest, NULL, 1);
   if (options.count)
-    cost.us = options.items[0].us - overlapped_launch_us(setting.target);
+    cost.us = options.items[0].us * slowing_by_checks(setting.target, nest, options.items) -
+              overlapped_launch_us(setting.target);
   return cost;
 }
 

@@ -60,6 +60,7 @@ typedef struct {
 
 // The code for one target and one set of typical sizes. The first variant whose guard holds runs.
 typedef struct {
+  const Program *rewritten; // whose passes may have added requirements, the same in every build; or NULL
   const char *arch;
   int64_t *typical;           // one for each of the program's sizes
   VECTOR(Variant *) variants; // the last has no guard

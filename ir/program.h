@@ -28,6 +28,9 @@ struct Tensor {
   unsigned steep_axes; // of a stored value: a bit for each axis along which it is steep (algebra/range.h)
   Exprs shape;
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
+  // If set, this intermediate is a check: it is computed as an output is, but has no memory and no readers.
+  // A point that is true fails the launch with these words. Text does not keep them.
+  const char *complaint;
   Place place;
 };
 typedef VECTOR(Tensor *) Tensors;
@@ -82,6 +85,11 @@ typedef struct {
 } Program;
 
 Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape);
+
+// Whether it is computed though nothing reads it.
+static inline bool tensor_is_result(const Tensor *tensor) {
+  return tensor->role == TENSOR_OUTPUT || tensor->complaint;
+}
 
 // What the requirements, and the shapes not being negative, say of the sizes.
 struct Facts *program_facts(Context *context, const Program *program);

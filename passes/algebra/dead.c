@@ -5,7 +5,7 @@ void drop_dead_definitions(Context *context, Program *program, const Request *re
   Table needed = {0};
   for (int i = program->definitions.count; i-- > 0;) {
     const Definition *definition = program->definitions.items[i];
-    if (definition->tensor->role == TENSOR_OUTPUT)
+    if (tensor_is_result(definition->tensor))
       table_set(context, &needed, definition->tensor, definition->tensor);
     if (!table_get(&needed, definition->tensor))
       continue;

@@ -1,10 +1,5 @@
 #include "passes/algebra/domain.h"
 
-// An index is at least every `low` and below every `high`.
-typedef struct {
-  Exprs lows, highs;
-} Limits;
-
 typedef struct {
   Limits *bounds; // one for each index
   Expr *fixed;    // the conjuncts that use no index of the domain
@@ -28,34 +23,47 @@ static void add_bound(Context *context, Limits *bounds, int64_t coefficient, Exp
     PUSH(context, bounds->highs, expr_add(context, quotient, expr_integer(context, 1)));
 }
 
+Limits limits_of(Context *context, const Expr *index) {
+  Limits limits = {0};
+  PUSH(context, limits.lows, expr_integer(context, 0));
+  PUSH(context, limits.highs, index->symbol->extent);
+  return limits;
+}
+
+// The bound may use none of `barred`.
+static bool add_limit(Context *context, Limits *limits, Expr *index, Expr *conjunct, Exprs barred) {
+  if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
+      conjunct->operands[0]->kind != KIND_INTEGER)
+    return false;
+  Expr *slack = expr_subtract(context, conjunct->operands[1], conjunct->operands[0]), *rest = NULL;
+  slack = expr_subtract(context, slack, expr_integer(context, conjunct->op == OP_LESS));
+  int64_t coefficient = 0;
+  if (!linear_in(context, slack, index, &coefficient, &rest) || coefficient == 0 ||
+      coefficient == INT64_MIN || expr_uses_any(rest, barred))
+    return false;
+  add_bound(context, limits, coefficient, rest);
+  return true;
+}
+
+bool limits_add(Context *context, Limits *limits, Expr *index, Expr *conjunct) {
+  return add_limit(context, limits, index, conjunct, (Exprs){0});
+}
+
 static bool add_conjunct(Context *context, Box *box, Exprs indices, Expr *conjunct) {
   if (!expr_uses_any(conjunct, indices)) {
     box->fixed = expr_and(context, box->fixed, conjunct);
     return true;
   }
-  if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
-      conjunct->operands[0]->kind != KIND_INTEGER)
-    return false;
-  Expr *slack = expr_subtract(context, conjunct->operands[1], conjunct->operands[0]);
-  slack = expr_subtract(context, slack, expr_integer(context, conjunct->op == OP_LESS));
-  for (int k = 0; k < indices.count; k++) {
-    int64_t coefficient = 0;
-    Expr *rest = NULL;
-    if (linear_in(context, slack, indices.items[k], &coefficient, &rest) && coefficient != 0 &&
-        coefficient != INT64_MIN && !expr_uses_any(rest, indices)) {
-      add_bound(context, &box->bounds[k], coefficient, rest);
+  for (int k = 0; k < indices.count; k++)
+    if (add_limit(context, &box->bounds[k], indices.items[k], conjunct, indices))
       return true;
-    }
-  }
   return false;
 }
 
 static bool box_of(Context *context, Exprs indices, Expr *condition, Box *box) {
   *box = (Box){NEW_ARRAY(context, Limits, indices.count), expr_bool(context, true)};
-  for (int k = 0; k < indices.count; k++) {
-    PUSH(context, box->bounds[k].lows, expr_integer(context, 0));
-    PUSH(context, box->bounds[k].highs, indices.items[k]->symbol->extent);
-  }
+  for (int k = 0; k < indices.count; k++)
+    box->bounds[k] = limits_of(context, indices.items[k]);
   Exprs conjuncts = expr_conjuncts(context, condition);
   EACH (conjunct, conjuncts)
     if (!add_conjunct(context, box, indices, *conjunct))
@@ -84,6 +92,14 @@ static Expr *extreme(Context *context, Op op, Exprs values) {
   for (int k = 1; k < values.count; k++)
     result = expr_binary(context, op, result, values.items[k]);
   return result;
+}
+
+Expr *limits_first(Context *context, Limits limits) {
+  return extreme(context, OP_MAX, limits.lows);
+}
+
+Expr *limits_end(Context *context, Limits limits) {
+  return extreme(context, OP_MIN, limits.highs);
 }
 
 Expr *domain_count(Context *context, const Facts *facts, Domain domain) {

@@ -2,6 +2,7 @@
 #include "passes/algebra/gradient.h"
 
 #include "passes/algebra/gradient_private.h"
+#include "passes/algebra/stray_slopes.h"
 
 static const char *slope_name(Context *context, const Tensor *tensor) {
   return format_string(context, "d%s", tensor->name);
@@ -16,11 +17,12 @@ static Tensor *add_slope_parameter(Gradient *gradient, const Tensor *of, TensorR
   return tensor;
 }
 
-static void seed_output(Gradient *gradient, Tensor *output) {
+static void seed_output(Gradient *gradient, const StraySlopes *strays, Tensor *output) {
   Context *context = gradient->context;
   Tensor *seed = add_slope_parameter(gradient, output, TENSOR_INPUT);
   Exprs indices = gather_indices(gradient, output);
-  Slope slope = {indices, expr_bool(context, true), expr_read(context, seed, indices.items)};
+  Slope slope = {indices, expr_bool(context, true),
+                 spoil_seed(strays, output, expr_read(context, seed, indices.items))};
   Arrivals *arrivals = NEW(context, Arrivals);
   PUSH(context, *arrivals, (Arrival){expr_read(context, output, indices.items), slope});
   table_set(context, &gradient->arrivals, output, arrivals);
@@ -121,13 +123,13 @@ static void reverse_definition(Gradient *gradient, const Definition *forward) {
   pass_backward(gradient, forward, slope);
 }
 
-static Tensors define_input_slopes(Gradient *gradient, Tensors inputs) {
+static Tensors define_input_slopes(Gradient *gradient, const StraySlopes *strays, Tensors inputs) {
   Tensors slopes = {0};
   EACH (input, inputs) {
     Tensor *tensor = add_slope_parameter(gradient, *input, TENSOR_OUTPUT);
     Exprs indices = gather_indices(gradient, *input);
     Expr *value = slope_or_zero(gradient->context, gather_slope(gradient, *input, indices));
-    gradient_define(gradient, tensor, indices, value, (*input)->place);
+    gradient_define(gradient, tensor, indices, spoil_slope(strays, value), (*input)->place);
     PUSH(gradient->context, slopes, tensor);
   }
   return slopes;
@@ -197,6 +199,7 @@ static void take_outputs_as_inputs(Program *program) {
 }
 
 Program *differentiate_program(Context *context, Program *forward, Tensors inputs, Tensors outputs) {
+  const StraySlopes *strays = catch_stray_slopes(context, forward, outputs);
   Program *program = NEW(context, Program);
   *program = *forward;
   program->definitions = (__typeof__(program->definitions)){0};
@@ -205,12 +208,12 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   find_active(&gradient, inputs, outputs);
   take_outputs_as_inputs(program);
   EACH (output, outputs)
-    seed_output(&gradient, *output);
+    seed_output(&gradient, strays, *output);
   for (int at = program->definitions.count - 1; at >= 0; at--) {
     const Definition *definition = program->definitions.items[at];
     if (table_get(&gradient.active, definition->tensor) && table_get(&gradient.arrivals, definition->tensor))
       (definition->step ? reverse_recurrence : reverse_definition)(&gradient, definition);
   }
-  keep_needed(&gradient, define_input_slopes(&gradient, inputs));
+  keep_needed(&gradient, define_input_slopes(&gradient, strays, inputs));
   return program;
 }

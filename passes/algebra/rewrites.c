@@ -3,6 +3,8 @@
 const ProgramPass program_passes[] = {
     {"require-divisors", require_divisors, "first, since the others reason from the requirements"},
     {"drop-dead", drop_dead_definitions, "so that dead code is neither rewritten nor counted as a reader"},
+    {"expose-strays", expose_strays,
+     "while each read is still under the conditions that were written for it"},
     {"solve-equalities", solve_equalities,
      "before scans are made, since a scan's index cannot be solved for"},
     {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},

@@ -22,6 +22,10 @@ void require_divisors(Context *context, Program *program, const Request *request
 // Drops the definitions that no output needs.
 void drop_dead_definitions(Context *context, Program *program, const Request *request);
 
+// Makes a read that is out of range show, as a NaN in what depends on it or as a launch that fails. This
+// alone changes what the outputs are, and only where the reference evaluator would report such a read.
+void expose_strays(Context *context, Program *program, const Request *request);
+
 // Solves equalities in the conditions of reductions, so that fewer points are visited: for an index that the
 // reduction binds, or else, unless the program is deterministic, for one outside it, which makes a scatter.
 void solve_equalities(Context *context, Program *program, const Request *request);

@@ -122,7 +122,8 @@ static Block plan_block(Context *context, Kernel *kernel, Block block) {
   EACH (statement, block) {
     Statement *s = *statement;
     s->body = plan_block(context, kernel, s->body);
-    Expr *lane = s->kind == STATEMENT_STORE ? inner_lane(kernel, s->other) : NULL;
+    Expr *lane =
+        s->kind == STATEMENT_STORE && !s->other->tensor->complaint ? inner_lane(kernel, s->other) : NULL;
     if (lane && statement_lanes(context, kernel, s).count > 1 &&
         !(kernel->copy_warps && store_by_tma(context, kernel, s, lane)))
       store_through_shared(context, kernel, &result, s, lane);

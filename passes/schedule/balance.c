@@ -230,7 +230,8 @@ static Balancing balanced_within(Balancer balancer, const Nest *nest, bool by_of
 // A wrong result can be written over only if nothing has built on it.
 static bool can_be_mended(const Balancer *balancer, const Nest *nest) {
   EACH (write, nest->writes)
-    if (write->adds || exprs_find(write->indices, balancer->segments.segment) < 0 ||
+    if (write->adds || write->tensor->complaint ||
+        exprs_find(write->indices, balancer->segments.segment) < 0 ||
         nodes_of_op(balancer->context, write->value, OP_SCAN).count || !expr_is_true(write->condition))
       return false;
   return true;

@@ -127,5 +127,7 @@ void tally_transfer(Tally *tally, const Item *item, double rounds) {
     tally->tile_instructions += rounds * anchored_share(tally, item->axes) * 2;
     tally->loose_loads += rounds;
     tally->stalls += rounds * moved_bytes(model, item) * LOOSE_BYTE;
+  } else if (loop > 0 && !tally->feeds_dots[loop] && item->axes & model->survey->sites.items[loop].binds) {
+    tally->loose_loads += rounds; // each step waits for its one element, with no dot to run meanwhile
   }
 }

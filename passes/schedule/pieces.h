@@ -51,7 +51,7 @@ static inline const char *piece_name(const Piece *piece) {
   return piece->definition.tensor->name;
 }
 static inline bool piece_is_output(const Piece *piece) {
-  return piece->definition.tensor->role == TENSOR_OUTPUT;
+  return tensor_is_result(piece->definition.tensor);
 }
 // A general recurrence or a scatter cannot be computed where it is read, and has a kernel to itself.
 static inline bool piece_stands_alone(const Piece *piece) {

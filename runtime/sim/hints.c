@@ -66,3 +66,26 @@ static void run_trap(Warp *warp, const Instruction *instruction, Mask mask) {
 void decode_trap(Parser *parser) {
   parser->instruction.run = run_trap;
 }
+
+// `offset` is that of the first parameter, which points to the message.
+static void run_assertion(Warp *warp, const Instruction *instruction, Mask mask) {
+  unsigned lane = (unsigned)__builtin_ctz(mask);
+  uint64_t address = 0;
+  Location parameter =
+      machine_locate(warp, lane, SPACE_LOCAL, (uint64_t)instruction->offset, sizeof address, USE_READ);
+  memcpy(&address, parameter.bytes, sizeof address);
+  char message[REPORT_BYTES / 2] = "";
+  for (size_t i = 0; i + 1 < sizeof message && (i == 0 || message[i - 1]); i++)
+    message[i] = (char)*machine_locate(warp, lane, SPACE_GENERIC, address + i, 1, USE_READ).bytes;
+  machine_fault(warp, lane, NULL, "%s", message);
+}
+
+void define_assertion(Parser *parser, Name *function) {
+  if (function->has_result || function->parameters.count != 5 || function->parameters.items[0].bytes != 8)
+    ptx_refuse(parser, "__assertfail takes a message, a file, a line, a function and a size");
+  function->target = parser->module->code.count;
+  ptx_emit(parser,
+           (Instruction){.run = run_assertion, .offset = (int32_t)function->parameters.items[0].offset},
+           (Word){0});
+  ptx_emit(parser, (Instruction){.flow = FLOW_EXIT}, (Word){0});
+}

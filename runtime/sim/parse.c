@@ -231,8 +231,11 @@ static void read_function(Parser *parser) {
   }
   if (function->kind != NAME_FUNCTION || function->parameters.count != declarations.count)
     ptx_refuse(parser, "'%.*s' does not match its earlier declaration", word.length, word.start);
-  if (ptx_accept(parser, ";"))
+  if (ptx_accept(parser, ";")) {
+    if (word_is(word, "__assertfail"))
+      define_assertion(parser, function);
     return;
+  }
   open_scope(parser);
   for (int i = 0; i < declarations.count; i++)
     declare_variable(parser, declarations.items[i].word, SPACE_LOCAL, function->parameters.items[i]);

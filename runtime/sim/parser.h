@@ -203,6 +203,8 @@ Decoder decode_mbarrier, decode_copy, decode_copy_arrive, decode_bulk_copy, deco
 // Calls: copies `count` bytes of local memory from `second_offset` to `offset`; saves `offset` in a register.
 Handler run_pass_parameter, run_link;
 Handler run_nothing;
+// Gives a body to the driver's function behind `assert`.
+void define_assertion(Parser *parser, Name *function);
 // Takes the types of a matrix product: its own, the left factor as `source_type`, the right as `variant`.
 void decode_factor_types(Parser *parser);
 // Reads the number of groups that a wait leaves in flight.

@@ -148,7 +148,7 @@ TEST_EACH(a_normaliser_takes_its_slope_from_the_saved_output, 7) {
   Context *context = test_context();
   const char *text = gradient_text(context, example_gradient(context, examples[_i], "Q, K, V"));
   ck_assert_msg(strstr(text, "dO[b,h,i,d] * O[b,h,i,d]") || strstr(text, "dO[b,h,i,e] * O[b,h,i,e]") ||
-                    strstr(text, "dO[b,h,d] * O[b,h,d]"),
+                    strstr(text, "dO_2[b,h,d] * O[b,h,d]"),
                 "%s", text);
   ck_assert_msg(!strstr(text, "ties"), "a maximum that cancels has a slope:\n%s", text);
 }

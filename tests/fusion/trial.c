@@ -112,6 +112,7 @@ static void plan(Context *context, void *state) {
   Setting setting = trial->setting;
   trial->written = lower(context, setting);
   Request request = {.typical = size_values(context, trial->written, setting.typical, -1)};
+  expose_strays(context, trial->written, &request); // the evaluator would report them
   if (setting.disabled)
     PUSH(context, request.disabled, setting.disabled);
   // Kernels that take turns are no definitions; tests/programs/test_chunks.py runs those.

@@ -115,6 +115,10 @@ static void compare_values(Context *context, const Program *before, const Progra
 
 Program *rewrite_checked(Context *context, const Program *program, const char *name, const Request *request) {
   Program *rewritten = parse_back(context, program);
+  // That pass gives a read out of range its value, so what is compared has been through it too.
+  Program *exposed = parse_back(context, program);
+  if (!name || !strcmp(name, "expose-strays"))
+    expose_strays(context, exposed, request);
   int passes_run = 0;
   for (int i = 0; i < program_pass_count; i++) {
     if (name && strcmp(name, program_passes[i].name) != 0)
@@ -132,7 +136,7 @@ Program *rewrite_checked(Context *context, const Program *program, const char *n
     for (int i = 0; i < program->sizes.count; i++)
       sizes[i] = draw(&state, trial % 3 ? 1 : 0, program->sizes.count > 5 ? 3 : 6);
     if (sizes_are_valid(context, rewritten, sizes))
-      compare_values(context, program, rewritten, sizes, trial++);
+      compare_values(context, exposed, rewritten, sizes, trial++);
   }
   ck_assert_int_eq(trial, TRIALS);
   return rewritten;
