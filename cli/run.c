@@ -51,9 +51,20 @@ static void launch(Invocation *call, const Workload *workload) {
   stage_run(stage_create(call, device, workload), module, workload);
 }
 
+// Beside inputs that are given, a random one may well have been forgotten.
+static void mention_random_inputs(Invocation *call, const Workload *workload) {
+  for (int i = 0; i < workload->count && call->flags.inputs.count; i++) {
+    const tsl_parameter *parameter = workload_parameter(workload, i);
+    if (parameter->role != TSL_OUTPUT && !parameter->has_default &&
+        !pairs_find(call->flags.inputs, parameter->name))
+      fprintf(stderr, "tslc: no --in gives %s, so it is random\n", parameter->name);
+  }
+}
+
 void command_run(Invocation *call) {
   Workload workload = workload_create(call);
   Destinations destinations = plan_destinations(call, &workload);
+  mention_random_inputs(call, &workload);
   if (call->flags.device && !strcmp(call->flags.device, "ref"))
     evaluate(call, &workload);
   else

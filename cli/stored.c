@@ -62,7 +62,9 @@ static bool encode(long double value, bool may_round, Type type, uint64_t *bits)
   if (type_kind(type) == KIND_FLOAT) {
     *bits = float_to_bits(type, (double)value);
     double kept = float_from_bits(type, *bits);
-    return may_round ? !isinf(kept) || isinf(value) : kept == value;
+    // The f8 types saturate. Rounding alone takes at most an eighth off a value, even in those.
+    bool overflows = isinf(kept) ? !isinf(value) : fabs(kept) > 1 && fabsl(value) > 1.125 * fabs(kept);
+    return may_round ? !overflows : kept == value;
   }
   int64_t lowest = type == TYPE_BOOL ? 0 : type_lowest(type),
           highest = type == TYPE_BOOL ? 1 : type_highest(type);

@@ -25,7 +25,7 @@ typedef struct {
 // Fails unless the contents are exactly as long as the shape says.
 void stored_check_length(Context *context, const char *path, const Stored *stored);
 // Floats are rounded. An integer that `type` cannot hold exactly is an error, and so is a finite float that
-// would become infinite. The order of memory is kept, except for 4-bit types.
+// would become infinite or saturate. The order of memory is kept, except for 4-bit types.
 Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name, Type type);
 // A row-major array, in the narrowest type of that format that holds all values of its own.
 Stored stored_for_npy(Context *context, const Array *array);

@@ -33,8 +33,10 @@ static tsl_module *compile_for(const tsl_device *device) {
 int main(void) {
   tsl_error error;
   tsl_device *device;
-  if (tsl_device_open_gpu(0, &device, &error) != TSL_OK)
-    check(tsl_device_open_simulator(NULL, &device, &error), &error);
+  tsl_status status = tsl_device_open_gpu(0, &device, &error);
+  if (status == TSL_ERROR_NO_DEVICE) // any other failure is of a GPU that is there
+    status = tsl_device_open_simulator(NULL, &device, &error);
+  check(status, &error);
   tsl_module *module = compile_for(device);
 
   const float values[] = {1, 2, 3, 4};

@@ -52,7 +52,7 @@ def run_interruptibly(work: Callable[[], None], interrupt: Callable[[], None]) -
             ended.set()
 
     try:
-        _start(run)
+        thread = _start(run)
         while not ended.wait(0.1):  # a signal that reaches another thread does not wake this one
             pass
     except BaseException:
@@ -63,12 +63,17 @@ def run_interruptibly(work: Callable[[], None], interrupt: Callable[[], None]) -
                 with suppress(KeyboardInterrupt):
                     ended.wait()
         raise
+    if thread:
+        thread.join()
     if failures:
         raise failures.pop()
 
 
-def _start(run: Callable[[], None]) -> None:
+def _start(run: Callable[[], None]) -> threading.Thread | None:
+    thread = threading.Thread(target=run, name="tessel")
     try:
-        threading.Thread(target=run, name="tessel").start()
+        thread.start()
     except RuntimeError:  # the interpreter is ending, or the process may have no more threads
         run()
+        return None
+    return thread

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy
 import torch
 
 from ._arrays import View, dense_strides, type_of
@@ -58,7 +59,7 @@ class CustomOp:
         torch.library.register_fake(self.kernel, self._shapes, lib=_LIBRARY)
         torch.library.register_autograd(self.kernel, self._backward, setup_context=self._save, lib=_LIBRARY)
         self.operator = self.kernel
-        if not boxed and any(parameter.role == SCALAR for parameter in self.declaration.inputs):
+        if sum(parameter.role == SCALAR for parameter in self.declaration.inputs) > len(boxed):
             self.operator = self._define(f"{name}_entry", self._enter, "CompositeImplicitAutograd")
 
     def _define(self, name: str, function: Any, dispatch_key: str, *tags: torch.Tag) -> Any:
@@ -78,12 +79,12 @@ class CustomOp:
         return f"{kind}{'?' if parameter.fallback else ''} {label}{default}"
 
     def _enter(self, *inputs: Any) -> Any:
-        boxed = tuple(i for i, value in enumerate(inputs) if isinstance(value, torch.SymFloat))
-        if not boxed:
+        symbolic = [i for i, value in enumerate(inputs) if isinstance(value, torch.SymFloat)]
+        if not symbolic:
             return self.kernel(*inputs)
         one = torch.ones((), dtype=torch.float64, device="cpu")
-        kernel = custom_op(self.op, self.settings, boxed).kernel
-        return kernel(*(one * value if i in boxed else value for i, value in enumerate(inputs)))
+        kernel = custom_op(self.op, self.settings, tuple(sorted([*self.boxed, *symbolic]))).kernel
+        return kernel(*(one * value if i in symbolic else value for i, value in enumerate(inputs)))
 
     def _tensors(self, inputs: Sequence[Any]) -> list[torch.Tensor | None]:
         """None in place of each scalar."""
@@ -219,9 +220,12 @@ def _resolve(
     keywords: tuple[str, ...],
     settings: tuple[Any, ...],
     is_training: bool,
-    is_traced: bool,
+    boxed: tuple[int, ...] | None,
 ) -> tuple[str, tuple[int, ...], int]:
-    """The custom op for a call, where each of its inputs is found in the call, and how many outputs count."""
+    """The custom op for a call, where each of its inputs is found in the call, and how many outputs count.
+
+    `boxed` is None unless the call is traced; then it lists the arguments that the tracer holds as tensors.
+    """
     op = OPS[key]
     declaration = op._declaration
     slots = assign_slots(declaration, len(dtypes) - len(keywords), keywords)
@@ -244,12 +248,13 @@ def _resolve(
         saving := with_statistics(op, tuple(sorted(infer_settings(declaration, texts, types).items())))
     ):
         op, texts = saving, {}
-    registered = custom_op(op, texts)
-    return (
-        (registered.operator if is_traced else registered.kernel).overloadpacket.__name__,
-        order,
-        len(declaration.outputs),
-    )
+    if boxed is None:
+        operator = custom_op(op, texts).kernel
+    else:
+        operator = custom_op(
+            op, texts, tuple(i for i, position in enumerate(order) if position in boxed)
+        ).operator
+    return operator.overloadpacket.__name__, order, len(declaration.outputs)
 
 
 # What torch.compiler.assume_constant_result does, without the second or so that importing Dynamo takes.
@@ -274,7 +279,11 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
         _constant(value) for name, value in keywords.items() if name not in input_names and name != "out"
     )
     is_traced = torch.compiler.is_compiling()
-    name, order, count = _resolve(key, tuple(dtypes), tuple(keywords), settings, is_training, is_traced)
+    # Dynamo takes each of NumPy's numbers for an array, and that for a tensor.
+    boxed = (
+        tuple(i for i, value in enumerate(given) if isinstance(value, numpy.ndarray)) if is_traced else None
+    )
+    name, order, count = _resolve(key, tuple(dtypes), tuple(keywords), settings, is_training, boxed)
     arguments = [given[i] if i >= 0 else None for i in order]
     if not is_traced:
         arguments = list(map(_for_dispatcher, OPS[key]._declaration.inputs, arguments))

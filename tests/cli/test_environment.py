@@ -58,3 +58,11 @@ def test_a_driver_without_a_gpu_means_the_simulator(tslc, shop):
     tslc.environment |= {"LD_LIBRARY_PATH": str(shop.driver), "TEST_CUDA_INIT": "100"}
     assert "no GPU was found" in tslc("run", tslc.write(SCALE), "--size", "N=2").stderr
     assert tslc("explain", "op.tsl").stderr == ""
+
+
+def test_a_driver_that_is_too_old_is_named(tslc, shop):
+    shop.run(
+        "cc", "-shared", tslc.write("int cuInit(unsigned flags) { return 0; }", "old.c"), "-o", "libcuda.so.1"
+    )
+    tslc.environment["LD_LIBRARY_PATH"] = str(tslc.folder)
+    assert "the NVIDIA driver is too old" in tslc.refuse("run", tslc.write(SCALE), "--size", "N=2")

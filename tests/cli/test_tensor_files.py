@@ -75,6 +75,9 @@ def test_whole_64_bit_integers(tslc):
         ("f32", 2**24 + 1, "16777217"),
         ("f64", 2**53 + 1, "9007199254740993"),
         ("f16", 1e6, "1000000"),
+        ("f8e4m3", -1e3, "-1000"),
+        ("f8e4m3", np.inf, "inf"),
+        ("f8e5m2", 1e5, "100000"),
     ],
 )
 def test_no_value_is_lost_silently(tslc, kind, value, shown):
@@ -173,7 +176,8 @@ def test_sizes_come_from_whichever_inputs_are_given(tslc):
         "op f(A: f32[N, M], Start: i32[2 * N + 1]) -> (Y: f32[N, K]) { Y[i,k] = Start[2*i] + sum[j] A[i,j] }"
     )
     words = ["run", source, "--device", "ref", "--in", "Start=" + tslc.save("s.npy", np.arange(7))]
-    tslc(*words, "--size", "M=0", "--typical", "K=2", "--out", "Y=y.npy")
+    said = tslc(*words, "--size", "M=0", "--typical", "K=2", "--out", "Y=y.npy").stderr
+    assert said == "tslc: no --in gives A, so it is random\n"
     assert tslc.load("y.npy").tolist() == [[0, 0], [2, 2], [4, 4]]
     assert "--size makes N 4, but it is already 3" in tslc.refuse(*words, "--size", "N=4")
 

@@ -1,5 +1,7 @@
 """Where a call runs: on which device, in which context, and never on the simulator by accident."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -77,13 +79,38 @@ for context in [None, *names, None]:
     assert mocked(script).split() == ["primary", "primary", "green", "primary", "primary"]
 
 
+def test_cupys_arrays_are_read_with_their_own_strides_and_context(mocked):
+    script = """
+import sys, types
+cuda, device = ctypes.CDLL("libcuda.so.1"), tessel._devices.gpu(0)
+cuda.test_cuda_context.restype = cuda.test_cuda_last_context.restype = ctypes.c_void_p
+memory = tessel._native.create(tessel._native.library.tsl_device_allocate, device.handle, 24)
+values = np.arange(6, dtype="f4")
+tessel._native.library.tsl_device_write(device.handle, memory, values.ctypes.data, 24, None)
+S = types.SimpleNamespace
+class Array(S):
+    shape, dtype, itemsize, device = (3,), np.dtype("f4"), 4, S(id=0)
+sys.modules["cupy"] = S(ndarray=Array, cuda=S(runtime=S(getDevice=lambda: 0), get_current_stream=lambda: S(ptr=0)))
+backwards = Array(data=S(ptr=memory + 8), strides=(-4,))
+cuda.cuCtxSetCurrent(ctypes.c_void_p(cuda.test_cuda_context(1)))
+f(backwards, backwards, out=Array(data=S(ptr=memory + 12), strides=(4,)))
+tessel._native.library.tsl_device_read(device.handle, values.ctypes.data, memory, 24, None)
+print(values, cuda.test_cuda_last_context() == cuda.test_cuda_context(1))"""
+    assert mocked(script) == "[0. 1. 2. 4. 2. 0.] True\n"
+
+
+@functools.cache
+def green_context():
+    """It is never destroyed, since PyTorch's allocator remembers its streams."""
+    return pytest.importorskip("torch.cuda.green_contexts").GreenContext.create(16, 0)
+
+
 @pytest.fixture
 def green(gpu):
     import torch
 
     torch.zeros(1, device="cuda")
-    context = pytest.importorskip("torch.cuda.green_contexts").GreenContext.create(16, 0)
-    yield context
+    yield green_context()
     torch.cuda.synchronize()
 
 

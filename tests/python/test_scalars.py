@@ -20,13 +20,13 @@ def compiled(function, **options):
     return torch.compile(function, backend=counter, fullgraph=True, **options), counter
 
 
-@pytest.mark.parametrize("way", ["call", "custom op"])
 @pytest.mark.parametrize(
-    "values", [[k + 0.1 for k in range(-4, 6)] + [1e-300, 0.0], list(range(-4, 8))], ids=["floats", "ints"]
+    "values",
+    [[k + 0.1 for k in range(-4, 6)] + [1e-300, 0.0], list(range(-4, 8)), [*np.linspace(-1, 1, 11)]],
+    ids=["floats", "ints", "NumPy"],
 )
-def test_values_change_without_compiling(device, way, values):
+def test_values_change_without_compiling(device, values):
     op = tessel.compile(SCALE).f
-    op = op if way == "call" else op.custom_op()
     f, counter = compiled(lambda x, s: op(x, s))
     for value in values:
         x = torch.ones(3, dtype=torch.float64, device=device, requires_grad=True)
@@ -34,6 +34,13 @@ def test_values_change_without_compiling(device, way, values):
         y.sum().backward()
         assert y.tolist() == x.grad.tolist() == [value] * 3
     assert counter.frame_count <= 2
+
+
+def test_the_custom_op_keeps_its_scalars_open_too(device):
+    op, x = tessel.compile(SCALE).f.custom_op(), torch.ones(1, dtype=torch.float64, device=device)
+    f, counter = compiled(lambda x, s: op(x, s))
+    assert [f(x, k + 0.1).item() for k in range(10)] == [k + 0.1 for k in range(10)]
+    assert counter.frame_count == 2
 
 
 def test_integers_keep_all_their_bits(device):
