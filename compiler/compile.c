@@ -52,13 +52,10 @@ static void compile(Call *call, void *argument) {
     return;
   }
   VECTOR(Build *) builds = {0};
-  // Passes add requirements, which the launch must check; so the module is of a program that they have seen.
-  Program *rewritten = NULL;
-  EACH (request, requests) {
-    rewritten = lower_chosen_op(&op);
-    PUSH(call->context, builds, run_pipeline(&(PipelineRun){.call = call}, rewritten, request)->build);
-  }
-  *module = make_module(call, rewritten, builds.items, builds.count);
+  EACH (request, requests)
+    PUSH(call->context, builds,
+         run_pipeline(&(PipelineRun){.call = call}, lower_chosen_op(&op), request)->build);
+  *module = make_module(call, program, builds.items, builds.count);
   if (key)
     cache_put(key, *module);
 }
