@@ -246,15 +246,19 @@ static Program *parse_ir(Call *call) {
 Program *lower_chosen_op(const ChosenOp *op) {
   Call *call = op->call;
   const tsl_options *options = call->options;
-  Program *program =
-      op->unit ? unit_lower(call->context, op->unit, op->entry, options->choices) : parse_ir(call);
+  Entry entry = op->entry ? *op->entry : (Entry){0};
   if (options->precision) {
     Precision precision = (Precision)call_choose(call, "precision", options->precision, precision_name);
-    if (op->entry && op->entry->has_precision && precision != program->precision)
-      fail(call->context, op->entry->place, "%s fixes its precision as %s, so it cannot be %s",
-           op->entry->name, precision_name(program->precision), options->precision);
-    program->precision = precision;
+    if (entry.has_precision && precision != entry.precision)
+      fail(call->context, entry.place, "%s fixes its precision as %s, so it cannot be %s", entry.name,
+           precision_name(entry.precision), options->precision);
+    entry.precision = precision;
   }
+  // A gradient is derived while it is lowered, and what it may reuse depends on the precision.
+  Program *program =
+      op->unit ? unit_lower(call->context, op->unit, &entry, options->choices) : parse_ir(call);
+  if (options->precision)
+    program->precision = entry.precision;
   program->deterministic |= options->deterministic;
   return program;
 }

@@ -152,6 +152,7 @@ static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, 
     refuse_at(&frame, gradient->name.place, "gradients are not available here");
   if (lowering->failures > failures)
     return NULL;
+  forward->precision = lowering->precision;
   Program *program = lowering->unit->options.differentiate(context, forward, inputs, outputs);
   program->name = gradient->name.word;
   return program;
@@ -208,6 +209,7 @@ static bool has_one_reading(Lowering *lowering, const Declaration *op, Bindings 
 // Returns NULL if failed.
 static Program *lower_entry(Lowering *lowering, const Entry *entry, Choices choices) {
   Bindings given = {0};
+  lowering->precision = entry->precision;
   if (!lower_choices(lowering->context, lowering->unit, entry, choices, &given))
     return NULL;
   const Declaration *op = entry_op(lowering->unit, entry);

@@ -76,6 +76,7 @@ typedef struct {
   int failures;                 // counts each failed value that is met, reported or not
   bool is_checking;             // sizes that only -D could give are then no fault
   bool is_wide;                 // some op has asked for f64
+  Precision precision;          // of the entry; it decides what a gradient may reuse
   int differentiations;         // how many gradients the op being lowered lies under
   VECTOR(const Node *) two_way; // the comparisons that come straight after a reduction
   const Node *tried;            // the one that is being read the other way, to see if that fails; or NULL

@@ -105,10 +105,18 @@ static void fill_points(Evaluator *evaluator, const Storage *storage, Node *cons
       continue;
     Value term = evaluate_node(evaluator, value);
     *element = condition ? op_apply(OP_ADD, value->e->kind, *element, term) : term;
+    if (storage->rests)
+      storage->rests[element - storage->values] = value->rest;
   }
 }
 
-static void fill_storage(Evaluator *evaluator, const Storage *storage, const Definition *definition) {
+// Only a narrow type rounds a rest away.
+static bool keeps_rests(const Evaluator *evaluator, const Definition *definition) {
+  return definition->tensor->type == evaluator->program->float_type && !definition->targets.count &&
+         !definition->step;
+}
+
+static void fill_storage(Evaluator *evaluator, Storage *storage, const Definition *definition) {
   Context *context = evaluator->context;
   Exprs loops = {0};
   if (definition->step)
@@ -122,6 +130,9 @@ static void fill_storage(Evaluator *evaluator, const Storage *storage, const Def
   Node **targets = prepare_nodes(evaluator, scatters ? definition->targets : definition->indices, loops);
   Node *condition = scatters ? prepare_node(evaluator, definition->condition, loops) : NULL;
   Node *value = prepare_node(evaluator, unrounded_value(context, definition), loops);
+  storage->is_logarithm = value->is_logarithm;
+  if (!value->has_rest)
+    storage->rests = NULL;
   if (!definition->step) {
     fill_points(evaluator, storage, indices, loops.count, targets, condition, value);
     return;
@@ -138,14 +149,19 @@ static void run_definition(Evaluator *evaluator, const Definition *definition) {
   evaluator->nodes = (Table){0};
   Storage *storage = create_storage(evaluator, tensor);
   int lasting_buffers = evaluator->buffers.count;
+  if (keeps_rests(evaluator, definition))
+    storage->rests = allocate_buffer(evaluator, storage->count, sizeof(double));
   if (storage->count)
     fill_storage(evaluator, storage, definition);
-  free_buffers_from(evaluator, lasting_buffers);
+  free_buffers_from(evaluator, storage->rests ? lasting_buffers + 1 : lasting_buffers);
   if (!tensor->declared && tensor->role == TENSOR_INTERMEDIATE)
     return;
-  for (int64_t position = 0; position < storage->count; position++)
-    storage->values[position] =
-        store_as(evaluator, tensor->type, type_kind(tensor->type), storage->values[position]);
+  for (int64_t position = 0; position < storage->count; position++) {
+    Value exact = storage->values[position], *value = &storage->values[position];
+    *value = store_as(evaluator, tensor->type, type_kind(tensor->type), exact);
+    if (storage->rests)
+      storage->rests[position] += rest_of_rounding(exact.real, value->real);
+  }
 }
 
 static void write_output(const Evaluator *evaluator, const Tensor *output, const HostTensor *argument) {

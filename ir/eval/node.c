@@ -11,6 +11,7 @@ enum { MAX_REDUCTION_MEMO = 1 << 18, MAX_SCAN_MEMO = 1 << 22 };
 typedef struct {
   int64_t point; // plus 1; 0 where nothing is kept
   Value value;   // of a reduction; for a scan, how many steps are done
+  double rest;
 } MemoEntry;
 
 // Direct-mapped, by the values of the node's free indices.
@@ -43,6 +44,7 @@ static Node *create_node(Evaluator *evaluator, Expr *e, Exprs loops) {
     node->operands[i] = prepare_node(evaluator, e->operands[i], inner);
   for (int i = 0; i < e->free.count; i++)
     node->free[i] = prepare_node(evaluator, e->free.items[i], loops);
+  classify_node(evaluator, node);
   return node;
 }
 
@@ -118,6 +120,8 @@ static Value read_element(Evaluator *evaluator, Node *node) {
     inside &= subscript < (uint64_t)storage->shape[axis];
     position = position * (uint64_t)storage->shape[axis] + subscript;
   }
+  if (storage->rests)
+    node->rest = inside ? storage->rests[position] : 0;
   if (inside)
     return storage->values[position];
   if (!evaluator->options.zero_out_of_range)
@@ -129,7 +133,7 @@ static Value read_element(Evaluator *evaluator, Node *node) {
 typedef struct {
   Value total;   // or the best term
   double scaled; // of a logsumexp: the sum of exp(term - total)
-  double lost;   // of a float sum: what rounding has taken from the total
+  double lost;   // of floats: what rounding has taken from the total
   int64_t count, position;
 } Tally;
 
@@ -140,13 +144,15 @@ static bool beats(Reducer reducer, Kind kind, Value term, Value best) {
   return !isnan(best.real) && (isnan(term.real) || (is_max ? term.real > best.real : term.real < best.real));
 }
 
-static void add_exponential(Tally *tally, double term) {
+static void add_exponential(Tally *tally, double term, double rest) {
   double top = tally->total.real;
-  if (!tally->count || term > top || isnan(term)) {
-    tally->scaled = (tally->count && isfinite(top) ? tally->scaled * exp(top - term) : 0) + 1;
+  if (!tally->count || term > top || (term == top && rest > tally->lost) || isnan(term)) {
+    tally->scaled =
+        (tally->count && isfinite(top) ? tally->scaled * exp(top - term + (tally->lost - rest)) : 0) + 1;
+    tally->lost = rest;
     tally->total.real = tally->count && isnan(top) ? top : term;
   } else if (isfinite(top)) {
-    tally->scaled += exp(term - top);
+    tally->scaled += exp(term - top + (rest - tally->lost));
   }
 }
 
@@ -176,8 +182,13 @@ static void add_term(Tally *tally, const Node *reduction, Value term) {
   if ((reducer == REDUCE_SUM || reducer == REDUCE_MEAN) && kind == KIND_FLOAT) {
     add_compensated(tally, term.real);
   } else if (reducer == REDUCE_LOGSUMEXP) {
-    add_exponential(tally, term.real);
+    add_exponential(tally, term.real, reduction->operands[0]->rest);
   } else if (reducer != REDUCE_ARGMAX && reducer != REDUCE_ARGMIN) {
+    double rest = reduction->operands[0]->rest;
+    if (reduction->has_rest)
+      tally->lost =
+          tally->count ? rest_of_extreme(joining_op(reducer), tally->total.real, tally->lost, term.real, rest)
+                       : rest;
     tally->total = tally->count ? op_apply(joining_op(reducer), kind, tally->total, term) : term;
   } else if (!tally->count || beats(reducer, kind, term, tally->total)) {
     tally->total = term;
@@ -186,14 +197,17 @@ static void add_term(Tally *tally, const Node *reduction, Value term) {
   tally->count++;
 }
 
-static Value finish_tally(Context *context, const Tally *tally, const Expr *reduction) {
+static Value finish_tally(Context *context, const Tally *tally, Node *node) {
+  const Expr *reduction = node->e;
+  node->rest = node->has_rest ? tally->lost : 0;
   if (!tally->count)
     return constant_value(reducer_identity(context, reduction->reducer, reduction->kind));
   switch (reduction->reducer) {
   case REDUCE_MEAN: return (Value){.real = (tally->total.real + tally->lost) / (double)tally->count};
   case REDUCE_SUM:
     return reduction->kind == KIND_FLOAT ? (Value){.real = tally->total.real + tally->lost} : tally->total;
-  case REDUCE_LOGSUMEXP: return (Value){.real = tally->total.real + log(tally->scaled)};
+  case REDUCE_LOGSUMEXP:
+    return (Value){.real = add_with_rest(tally->total.real, tally->lost + log(tally->scaled), &node->rest)};
   case REDUCE_ARGMAX:
   case REDUCE_ARGMIN: return (Value){.integer = tally->position};
   default: return tally->total;
@@ -224,7 +238,7 @@ static Value run_reduction(Evaluator *evaluator, Node *node) {
     if (evaluate_node(evaluator, node->operands[1]).integer)
       add_term(&tally, node, evaluate_node(evaluator, node->operands[0]));
   }
-  return finish_tally(evaluator->context, &tally, node->e);
+  return finish_tally(evaluator->context, &tally, node);
 }
 
 // Numbers the points of the node's free indices but `skipped`. Returns false if they cannot be.
@@ -258,8 +272,11 @@ static __attribute__((noinline)) Value reduce(Evaluator *evaluator, Node *node) 
     return with_bindings(evaluator, node, 2, run_reduction);
   Memo *memo = memo_of(evaluator, node, smaller(points, MAX_REDUCTION_MEMO), 0);
   MemoEntry *entry = &memo->entries[point % memo->capacity];
-  if (entry->point != point + 1)
-    *entry = (MemoEntry){point + 1, with_bindings(evaluator, node, 2, run_reduction)};
+  if (entry->point != point + 1) {
+    Value value = with_bindings(evaluator, node, 2, run_reduction);
+    *entry = (MemoEntry){point + 1, value, node->rest};
+  }
+  node->rest = entry->rest;
   return entry->value;
 }
 
@@ -321,6 +338,8 @@ static bool is_current(const Node *node) {
 Value compute_node(Evaluator *evaluator, Node *node) {
   if (!node->remembers || !is_current(node)) {
     node->value = apply(evaluator, node);
+    if (node->has_rest && node->op != OP_READ && node->op != OP_REDUCE)
+      node->value.real = settle_rest(node, node->value.real);
     node->time = evaluator->clock;
   }
   return node->value;

@@ -2,6 +2,10 @@
 //
 // Evaluation is lazy, so that a condition guards what it selects. A node remembers its value until one of its
 // free symbols changes; a reduction or scan that is asked for a point again also keeps a table of its values.
+//
+// A logarithm that is added to a huge value, as in a logsumexp, would be rounded away even in a double. What
+// the rounding takes from it is kept as the sum's rest. That follows the value through names, selects and
+// scales, and joins it again once a difference has cancelled the huge part.
 #ifndef TESSEL_IR_EVAL_NODE_H
 #define TESSEL_IR_EVAL_NODE_H
 
@@ -10,13 +14,17 @@
 // A tensor's values, dense and row-major.
 typedef struct {
   Value *values;
+  double *rests; // NULL if the values have none
+  bool is_logarithm;
   int64_t count, shape[MAX_RANK];
 } Storage;
 
 typedef struct Node {
   Op op;
   bool is_leaf, remembers;
+  bool is_logarithm, has_rest;
   Value value;
+  double rest;
   uint64_t time; // when `value` was last set
   const Expr *e;
   struct Node **operands, **free;
@@ -49,6 +57,20 @@ Value compute_node(Evaluator *evaluator, Node *node);
 static inline Value evaluate_node(Evaluator *evaluator, Node *node) {
   return node->is_leaf ? node->value : compute_node(evaluator, node);
 }
+
+// rest.c
+
+// Sets `is_logarithm` and `has_rest`, from those of the operands.
+void classify_node(const Evaluator *evaluator, Node *node);
+// Returns a + b, and sets `rest` to what rounding took from it.
+double add_with_rest(double a, double b, double *rest);
+double rest_of_rounding(double exact, double rounded);
+double rest_of_extreme(Op op, double a, double a_rest, double b, double b_rest);
+// Sets the rest of an elementwise node that has just been computed, and returns its value, made better by
+// the operands' rests.
+double settle_rest(Node *node, double value);
+
+// node.c
 
 // Visit all points of some indices, the last one fastest. Each returns whether there is such a point.
 bool first_point(Evaluator *evaluator, Node *const *indices, int count);

@@ -74,28 +74,54 @@ static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
     if (table_get(&needed, definition->tensor) && gradient_is_active(&probe, definition->value) &&
         !(may_be_shift(context, definition) && shift_cancels(gradient, at, outputs, &needed)))
       table_set(context, &gradient->active, definition->tensor, definition->tensor);
+    note_sources(gradient, definition);
   }
+}
+
+static Tensor *recurrent_tensor(Gradient *gradient, const Definition *forward, const char *name, Kind kind) {
+  Tensor *tensor = gradient_tensor(gradient, name, kind, forward->indices);
+  tensor->recurrent = true;
+  tensor->place = forward->place;
+  return tensor;
+}
+
+static void define_reversed(Gradient *gradient, const Definition *forward, Tensor *tensor, Exprs indices,
+                            Expr *value) {
+  Definition *definition = gradient_define(gradient, tensor, indices, value, forward->place);
+  tensor->recurrent = reads_tensor(gradient->context, value, tensor);
+  if (tensor->recurrent) {
+    definition->step = indices.items[exprs_find(forward->indices, forward->step)];
+    definition->backward = !forward->backward;
+  }
+}
+
+// Steps that lengths or masks in memory leave out may hold anything. Their reach is a recurrence too, which
+// costs too much to find for steps that only sizes or computed values leave out.
+static Tensor *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indices) {
+  Context *context = gradient->context;
+  Expr *direct = slope_within_reach(context, gather_slope(gradient, forward->tensor, indices)).condition;
+  TestKinds kinds = test_kinds(gradient, direct);
+  if (!kinds.reads_data || kinds.tests_slopes)
+    return NULL;
+  const char *name = format_string(context, "%s_reached", forward->tensor->name);
+  Tensor *reached = recurrent_tensor(gradient, forward, name, KIND_BOOL);
+  note_reach(gradient, reached, direct);
+  return reached;
 }
 
 // The slope of a recurrence is a recurrence that runs the other way.
 static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
   Context *context = gradient->context;
   Exprs indices = gather_indices(gradient, forward->tensor);
-  Tensor *tensor = gradient_tensor(gradient, slope_name(context, forward->tensor), KIND_FLOAT, indices);
-  tensor->recurrent = true;
-  tensor->place = forward->place;
-  const Arrivals *arrivals = table_get(&gradient->arrivals, forward->tensor);
-  int from_others = arrivals->count;
+  Tensor *tensor = recurrent_tensor(gradient, forward, slope_name(context, forward->tensor), KIND_FLOAT);
+  Tensor *reached = reach_of_steps(gradient, forward, indices);
+  Expr *condition = reached ? expr_read(context, reached, forward->indices.items) : expr_bool(context, true);
   pass_backward(gradient, forward,
-                (Slope){.condition = expr_bool(context, true),
-                        .value = expr_read(context, tensor, forward->indices.items)});
-  Expr *value = slope_or_zero(context, gather_slope(gradient, forward->tensor, indices));
-  Definition *definition = gradient_define(gradient, tensor, indices, value, forward->place);
-  tensor->recurrent = arrivals->count > from_others;
-  if (tensor->recurrent) {
-    definition->step = indices.items[exprs_find(forward->indices, forward->step)];
-    definition->backward = !forward->backward;
-  }
+                (Slope){.condition = condition, .value = expr_read(context, tensor, forward->indices.items)});
+  Merged merged = gather_slope(gradient, forward->tensor, indices);
+  if (reached)
+    define_reversed(gradient, forward, reached, indices, slope_within_reach(context, merged).condition);
+  define_reversed(gradient, forward, tensor, indices, slope_or_zero(context, merged.slope));
 }
 
 static bool is_plain_read(const Expr *e) {
@@ -106,11 +132,14 @@ static bool is_plain_read(const Expr *e) {
 static void reverse_definition(Gradient *gradient, const Definition *forward) {
   Context *context = gradient->context;
   Exprs indices = gather_indices(gradient, forward->tensor);
-  Slope slope = gather_slope(gradient, forward->tensor, indices);
-  if (expr_is_false(slope.condition))
+  Merged merged = gather_slope(gradient, forward->tensor, indices);
+  if (expr_is_false(merged.slope.condition))
     return;
-  if (forward->value->op == OP_REDUCE && forward->value->reducer == REDUCE_SUM)
-    slope = slope_with_plain_condition(gradient, slope);
+  merged.reach = named_if_deep(gradient, merged.reach, forward, indices);
+  Expr *whole = expr_substitute(context, forward->value, forward->indices, indices);
+  Slope slope = whole->op == OP_REDUCE && whole->reducer == REDUCE_SUM
+                    ? slope_for_sum(gradient, merged, whole)
+                    : slope_within_reach(context, merged);
   if (!is_plain_read(slope.value)) {
     Tensor *tensor = gradient_tensor(gradient, slope_name(context, forward->tensor), KIND_FLOAT, indices);
     tensor->place = forward->place;
@@ -128,7 +157,7 @@ static Tensors define_input_slopes(Gradient *gradient, const StraySlopes *strays
   EACH (input, inputs) {
     Tensor *tensor = add_slope_parameter(gradient, *input, TENSOR_OUTPUT);
     Exprs indices = gather_indices(gradient, *input);
-    Expr *value = slope_or_zero(gradient->context, gather_slope(gradient, *input, indices));
+    Expr *value = slope_or_zero(gradient->context, gather_slope(gradient, *input, indices).slope);
     gradient_define(gradient, tensor, indices, spoil_slope(strays, value), (*input)->place);
     PUSH(gradient->context, slopes, tensor);
   }
@@ -164,6 +193,12 @@ static void give_own_indices(Context *context, Definition *definition) {
   definition->indices = fresh;
 }
 
+static void finish_definitions(Gradient *gradient) {
+  EACH (definition, gradient->program->definitions)
+    (*definition)->value =
+        with_reaches_spelled_out(gradient, with_finite_weights(gradient, (*definition)->value));
+}
+
 static void keep_needed(Gradient *gradient, Tensors results) {
   Program *program = gradient->program;
   Table needed = last_needed(gradient, results);
@@ -178,15 +213,44 @@ static void keep_needed(Gradient *gradient, Tensors results) {
   program->definitions.count = kept;
 }
 
+static Expr *read_twin(Context *context, Expr *e, void *twins) {
+  Tensor *twin = e->op == OP_READ ? table_get(twins, e->tensor) : NULL;
+  return twin ? expr_read(context, twin, e->operands) : e;
+}
+
+// Moves the value to an intermediate, its twin, of which the tensor becomes a copy. A recurrence sees its own
+// values unrounded, and all readers see a logsumexp in its two parts; they read the twin.
+static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
+  Context *context = gradient->context;
+  Tensor *tensor = definition->tensor;
+  Definition *moved = NEW(context, Definition);
+  *moved = *definition;
+  const char *name = format_string(context, "%s_exact", tensor->name);
+  moved->tensor = gradient_tensor(gradient, name, KIND_FLOAT, definition->indices);
+  moved->tensor->place = tensor->place;
+  moved->tensor->recurrent = tensor->recurrent;
+  Table own = {0};
+  table_set(context, definition->step ? &own : twins, tensor, moved->tensor);
+  moved->value = expr_rewrite(context, moved->value, read_twin, &own);
+  add_forward_definition(gradient, moved);
+  tensor->recurrent = false;
+  definition->step = NULL;
+  definition->backward = false;
+  definition->value = expr_read(context, moved->tensor, definition->indices.items);
+}
+
 static void add_forward_definitions(Gradient *gradient, const Program *forward) {
   Context *context = gradient->context;
-  EACH (definition, forward->definitions) {
-    ENSURE(context, !(*definition)->targets.count);
-    hoist_reductions(gradient, *definition);
-    PUSH(context, gradient->program->definitions, *definition);
+  Table twins = {0};
+  EACH (item, forward->definitions) {
+    Definition *definition = *item;
+    ENSURE(context, !definition->targets.count);
+    if (twins.count)
+      definition->value = expr_rewrite(context, definition->value, read_twin, &twins);
+    if (output_loses_too_much(gradient, definition))
+      add_twin(gradient, definition, &twins);
+    add_forward_definition(gradient, definition);
   }
-  EACH (definition, gradient->program->definitions)
-    table_set(context, &gradient->definitions, (*definition)->tensor, *definition);
 }
 
 static void take_outputs_as_inputs(Program *program) {
@@ -207,6 +271,7 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   add_forward_definitions(&gradient, forward);
   find_active(&gradient, inputs, outputs);
   take_outputs_as_inputs(program);
+  define_finite_logsumexps(&gradient);
   EACH (output, outputs)
     seed_output(&gradient, strays, *output);
   for (int at = program->definitions.count - 1; at >= 0; at--) {
@@ -214,6 +279,8 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
     if (table_get(&gradient.active, definition->tensor) && table_get(&gradient.arrivals, definition->tensor))
       (definition->step ? reverse_recurrence : reverse_definition)(&gradient, definition);
   }
-  keep_needed(&gradient, define_input_slopes(&gradient, strays, inputs));
+  Tensors results = define_input_slopes(&gradient, strays, inputs);
+  finish_definitions(&gradient);
+  keep_needed(&gradient, results);
   return program;
 }

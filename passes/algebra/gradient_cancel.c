@@ -56,6 +56,17 @@ static Response shared(Expr *const *operands, Response a, Response b) {
   return a.change == b.change && a.amount == b.amount && rates_match(a.rate, b.rate) ? a : unknown;
 }
 
+// A branch that stays is one that shifts by 0.
+static Response selected(Context *context, const Expr *e, Response a, Response b) {
+  Response both = shared(e->operands + 1, a, b), moving = a.change == STAYS ? b : a;
+  if (both.change != UNKNOWN || moving.change != SHIFTS || (a.change != STAYS && b.change != STAYS))
+    return both;
+  Expr *zero = expr_float(context, 0);
+  moving.amount =
+      expr_select(context, e->operands[0], a.amount ? a.amount : zero, b.amount ? b.amount : zero);
+  return moving;
+}
+
 static Response shift_times(Context *context, Response shift, Expr *factor, Op op) {
   if (factor->op == OP_CONSTANT)
     return turned(shift, SHIFTS, SHIFTS, op == OP_DIVIDE ? 1 / factor->real : factor->real);
@@ -111,7 +122,9 @@ static Response operation_response(Context *context, const Expr *e, const Respon
   case OP_LESS_EQUAL:
   case OP_EQUAL:
   case OP_NOT_EQUAL: return shared(e->operands, a, b).change == UNKNOWN ? unknown : (Response){0};
-  case OP_SELECT: return a.change == STAYS ? shared(e->operands + 1, b, of[2]) : unknown;
+  case OP_SELECT: return a.change == STAYS ? selected(context, e, b, of[2]) : unknown;
+  case OP_IS_NAN:
+  case OP_IS_INF: return (Response){0};
   case OP_REDUCE: return reduction_response(e, a, b);
   default: return unknown;
   }

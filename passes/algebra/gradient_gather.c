@@ -134,8 +134,7 @@ static Slope meet(Gradient *gradient, const Arrival *arrival, Exprs targets) {
   if (targets.count)
     meeting.slope.condition = without_range_test(gradient, meeting.slope.condition, arrival->read);
   solve_subscripts(&meeting, targets);
-  Slope slope =
-      meeting.slope.indices.count ? slope_with_plain_condition(gradient, meeting.slope) : meeting.slope;
+  Slope slope = meeting.slope;
   slope.condition = expr_and(context, meeting.meets, slope.condition);
   for (int axis = 0; axis < targets.count; axis++) {
     Expr *subscript = meeting.subscripts.items[axis];
@@ -155,7 +154,7 @@ static bool same_points(const Arrival *a, const Arrival *b) {
   return same;
 }
 
-Slope gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices) {
+Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices) {
   Context *context = gradient->context;
   const Arrivals *arrivals = table_get(&gradient->arrivals, tensor);
   Slopes slopes = {0};

@@ -64,23 +64,6 @@ Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name,
   return expr_read(context, tensor, axes.items);
 }
 
-bool stored_value_serves(const Gradient *gradient, const Definition *definition) {
-  const Tensor *tensor = definition->tensor;
-  const Expr *value = definition->value;
-  bool is_reduction = value->op == OP_REDUCE;
-  if (value->free.count != definition->indices.count)
-    return false;
-  if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared)
-    return true;
-  // Ties are found by comparing bits, which a value from another launch need not share.
-  if (is_reduction && (value->reducer == REDUCE_MAX || value->reducer == REDUCE_MIN))
-    return false;
-  // Under exp, a rounding error grows with the value.
-  if (is_reduction && value->reducer == REDUCE_LOGSUMEXP)
-    return type_bits(tensor->type) >= type_bits(gradient->program->float_type);
-  return type_bits(tensor->type) >= 16;
-}
-
 typedef struct {
   Gradient *gradient;
   const Definition *definition;
@@ -89,7 +72,7 @@ typedef struct {
   Table done[2];              // where evaluated always, and where under a condition
 } Hoisting;
 
-static bool reads_tensor(Context *context, Expr *e, const Tensor *tensor) {
+bool reads_tensor(Context *context, Expr *e, const Tensor *tensor) {
   Table seen = {0};
   Exprs nodes = {0};
   expr_collect(context, e, &seen, &nodes);
@@ -141,7 +124,16 @@ static Expr *hoist_within(Hoisting *hoisting, Expr *e, bool guarded) {
   return result;
 }
 
-void hoist_reductions(Gradient *gradient, Definition *definition) {
+// The slope of any other reduction reads its exact value, which an intermediate must then hold.
+static bool stays_whole(const Gradient *gradient, const Definition *definition) {
+  const Expr *value = definition->value;
+  bool needs_only_itself =
+      value->op == OP_REDUCE && value->free.count == definition->indices.count &&
+      (value->reducer == REDUCE_SUM || value->reducer == REDUCE_MEAN || value->reducer == REDUCE_PRODUCT);
+  return needs_only_itself || stored_value_is_exact(gradient, definition);
+}
+
+static void hoist_reductions(Gradient *gradient, Definition *definition) {
   Hoisting hoisting = {.gradient = gradient, .definition = definition};
   EACH (index, definition->indices)
     PUSH(gradient->context, hoisting.scope, *index);
@@ -151,6 +143,17 @@ void hoist_reductions(Gradient *gradient, Definition *definition) {
       (*value)->operands[0]->kind == KIND_FLOAT && (*value)->kind == KIND_FLOAT && tensor->declared &&
       !definition->step)
     *value = (*value)->operands[0];
-  *value =
-      (stored_value_serves(gradient, definition) ? hoist_operands : hoist_within)(&hoisting, *value, false);
+  *value = (stays_whole(gradient, definition) ? hoist_operands : hoist_within)(&hoisting, *value, false);
+}
+
+void add_forward_definition(Gradient *gradient, Definition *definition) {
+  Program *program = gradient->program;
+  int first = program->definitions.count;
+  hoist_reductions(gradient, definition);
+  PUSH(gradient->context, program->definitions, definition);
+  for (int at = first; at < program->definitions.count; at++) {
+    Definition *added = program->definitions.items[at];
+    table_set(gradient->context, &gradient->definitions, added->tensor, added);
+    note_sources(gradient, added);
+  }
 }

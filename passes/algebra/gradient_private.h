@@ -29,6 +29,9 @@ typedef struct {
   Table arrivals;    // by tensor
   Table safe;        // what gradient_is_safe has found
   Table hoisted;     // from a canonical expression to its tensor
+  Table sources;     // by tensor: the types that it is computed from
+  Table finite;      // from a logsumexp to the tensor that has 0 in place of its infinities
+  Table reaches;     // the TestKinds of the tensors that say where a slope arrives
   Table canonical;   // from an extent to its canonical indices
 } Gradient;
 
@@ -49,11 +52,11 @@ typedef struct {
 typedef struct {
   double coefficient;
   Exprs numerators, divisors;
-} Factors;
+} Product;
 
 // Opens only the first few products, so that the cost is bounded.
-Factors factors_of(Context *context, Expr *e);
-Expr *factors_product(Context *context, Factors factors);
+Product factors_of(Context *context, Expr *e);
+Expr *factors_product(Context *context, Product factors);
 Expr *slope_times(Context *context, Expr *a, Expr *b);
 Expr *slope_over(Context *context, Expr *a, Expr *b);
 // a + b, with their common factors outside.
@@ -65,10 +68,17 @@ Expr *slope_plus(Context *context, Expr *a, Expr *b);
 bool gradient_is_safe(Gradient *gradient, Expr *e);
 // Sums over `dropped` too; at once, for those that the condition does not use.
 Slope slope_summed(Context *context, Slope slope, Exprs dropped);
-// One slope with no open sum. If `guard`, its condition fails wherever all the parts were left out.
-Slope slopes_merged(Gradient *gradient, Slopes slopes, bool guard);
-// Moves tests of floats from the condition into the value: they skip no work, and would spoil a contraction.
-Slope slope_with_plain_condition(Gradient *gradient, Slope slope);
+// One slope with no open sum. It is 0 outside `reach`, which is valid to test only where its condition holds.
+// If `must_be_exact`, the reach fails wherever all parts were left out, even where the sizes alone did that.
+typedef struct {
+  Slope slope;
+  Expr *reach;
+} Merged;
+Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact);
+// The slope of `sum`, with a condition that can be a mask on its factors. Other tests go into the value.
+Slope slope_for_sum(Gradient *gradient, Merged merged, Expr *sum);
+// The slope, with its reach as part of its condition.
+Slope slope_within_reach(Context *context, Merged merged);
 Expr *slope_or_zero(Context *context, Slope slope);
 
 // gradient_hoist.c
@@ -78,10 +88,61 @@ Tensor *gradient_tensor(Gradient *gradient, const char *name, Kind kind, Exprs i
 // A read of a definition that holds `e`, shared between expressions that differ only in their indices.
 // `order` says which of its free indices come first. Returns `e` if it has too many.
 Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name, Place place);
-// Gives each float reduction inside a forward definition a definition of its own, where that is safe.
-void hoist_reductions(Gradient *gradient, Definition *definition);
-// Whether the tensor, as it is stored, may stand for its definition's value in a derivative.
-bool stored_value_serves(const Gradient *gradient, const Definition *definition);
+bool reads_tensor(Context *context, Expr *e, const Tensor *tensor);
+// Adds a forward definition to the program, after those that it needs for its reductions.
+void add_forward_definition(Gradient *gradient, Definition *definition);
+
+// gradient_reach.c
+
+typedef struct {
+  bool is_derived;   // a reach, as opposed to a test that the op wrote
+  bool reads_data;   // a tensor
+  bool tests_floats; // of any origin
+  bool tests_slopes; // values that have a slope
+} TestKinds;
+
+TestKinds test_kinds(Gradient *gradient, Expr *condition);
+// Whether the condition holds for some values of `indices`.
+Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be_exact);
+// Records that `tensor` holds a reach.
+void note_reach(Gradient *gradient, const Tensor *tensor, Expr *reach);
+// `reach` is that of the slope of `forward`, at `indices`.
+Expr *named_if_deep(Gradient *gradient, Expr *reach, const Definition *forward, Exprs indices);
+bool is_worth_a_mask(Gradient *gradient, Expr *conjunct);
+// The condition of a slope that passes to the terms of a reduction.
+Expr *condition_within(Context *context, Expr *condition, Expr *reduction);
+// Puts each `any` in the form that costs least.
+Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e);
+
+// gradient_weights.c
+
+void define_finite_logsumexps(Gradient *gradient);
+// `e`, with weights exp(s - l) that are 0 where the logsumexp l is -inf.
+Expr *with_finite_weights(Gradient *gradient, Expr *e);
+
+// gradient_reuse.c
+
+// Call it for each forward definition in order, and again once it is known which are active.
+void note_sources(Gradient *gradient, const Definition *definition);
+// Whether the tensor, as it is stored, is as good as its definition's value.
+bool stored_value_is_exact(const Gradient *gradient, const Definition *definition);
+// Whether those who see the value before it is stored need it computed again.
+bool output_loses_too_much(Gradient *gradient, const Definition *definition);
+// What a read stands for, before any rounding; NULL for an input or a recurrence.
+Expr *opened_read(Gradient *gradient, Expr *read);
+// Whether `part` is made of reductions of the scores in the terms of `sum`, and those pass their slopes only
+// to contractions.
+bool normalises(Backward *backward, Expr *part, Expr *sum);
+// Whether a tanh or sigmoid of `x` may be coarse, as `x` comes from a narrow type, although it also comes
+// from a more precise one. Its distance from 1 then cannot be found by subtracting.
+bool may_be_too_coarse(Backward *backward, Expr *x);
+// These give `e`, or a read of the definition in hand if that serves in its place.
+Expr *exact_value(const Backward *backward, Expr *e);
+Expr *value_of_function(Backward *backward, Expr *e);
+Expr *value_of_quotient(Backward *backward, Expr *e, Expr *divisor);
+// For the slope of a normaliser, which `term` lacks. NULL if only a rounded value is at hand, and does not
+// serve.
+Expr *value_of_mean(Backward *backward, Expr *e, Expr *term);
 
 // gradient_cancel.c
 
@@ -103,7 +164,7 @@ typedef struct {
 } Scaling;
 typedef VECTOR(Scaling) Scalings;
 
-// The sum's term, in which what scales all terms alike is frozen and added to `scalings`.
+// The sum's term, in which its normalisers are frozen and added to `scalings`.
 Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings);
 Expr *thaw(Backward *backward, Expr *e);
 
@@ -112,6 +173,6 @@ Expr *thaw(Backward *backward, Expr *e);
 // New indices for the axes of a tensor, named as those that it was read with.
 Exprs gather_indices(Gradient *gradient, const Tensor *tensor);
 // The slope of tensor[indices], from all that has arrived at it.
-Slope gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices);
+Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices);
 
 #endif

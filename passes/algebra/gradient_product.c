@@ -14,7 +14,7 @@ static bool remove_factor(Exprs *list, const Expr *factor) {
 }
 
 // Constants are multiplied together only while that stays far from the limits of f32.
-static bool absorb_constant(Factors *factors, const Expr *e, bool divides) {
+static bool absorb_constant(Product *factors, const Expr *e, bool divides) {
   double product = divides ? factors->coefficient / e->real : factors->coefficient * e->real;
   if (!(fabs(product) > 1e-20 && fabs(product) < 1e20))
     return false;
@@ -22,7 +22,7 @@ static bool absorb_constant(Factors *factors, const Expr *e, bool divides) {
   return true;
 }
 
-static void add_factors(Context *context, Factors *factors, Expr *e, bool divides, int *budget) {
+static void add_factors(Context *context, Product *factors, Expr *e, bool divides, int *budget) {
   if (e->op == OP_CONSTANT && absorb_constant(factors, e, divides))
     return;
   if (e->op == OP_NEGATE) {
@@ -36,16 +36,16 @@ static void add_factors(Context *context, Factors *factors, Expr *e, bool divide
   }
 }
 
-Factors factors_of(Context *context, Expr *e) {
-  Factors factors = {.coefficient = 1};
+Product factors_of(Context *context, Expr *e) {
+  Product factors = {.coefficient = 1};
   int budget = MOST_OPENED;
   add_factors(context, &factors, expr_widen(context, KIND_FLOAT, e), false, &budget);
   return factors;
 }
 
-Expr *factors_product(Context *context, Factors factors) {
+Expr *factors_product(Context *context, Product factors) {
   Expr *product = expr_float(context, 1);
-  // Factors that are the same everywhere come last.
+  // Product that are the same everywhere come last.
   for (int uniform = 0; uniform < 2; uniform++) {
     EACH (factor, factors.numerators) {
       if (((*factor)->free.count == 0) == uniform)
@@ -79,11 +79,11 @@ static Exprs take_common(Context *context, Exprs *a, Exprs *b) {
 }
 
 Expr *slope_plus(Context *context, Expr *a, Expr *b) {
-  Factors left = factors_of(context, a), right = factors_of(context, b), common = {.coefficient = 1};
+  Product left = factors_of(context, a), right = factors_of(context, b), common = {.coefficient = 1};
   common.numerators = take_common(context, &left.numerators, &right.numerators);
   common.divisors = take_common(context, &left.divisors, &right.divisors);
   if (left.coefficient < 0 && right.coefficient > 0) {
-    Factors positive = right;
+    Product positive = right;
     right = left;
     left = positive;
   }

@@ -113,20 +113,23 @@ static Slope where(Context *context, Slope slope, Expr *condition) {
   return slope;
 }
 
-static Expr *value_of(const Backward *backward, Expr *e) {
-  const Definition *definition = backward->definition;
-  if (e != definition->value || !stored_value_serves(backward->gradient, definition))
-    return e;
-  return expr_read(backward->context, definition->tensor, definition->indices.items);
-}
-
 static Expr *square(Context *context, Expr *x) {
   return expr_binary(context, OP_POWER, x, expr_float(context, 2));
 }
 
+static Expr *sigmoid_of(Context *context, double factor, Expr *x) {
+  return expr_unary(context, OP_SIGMOID, expr_multiply(context, expr_float(context, factor), x));
+}
+
+// 1 - tanh(x) ** 2, in a form that does not cancel.
+static Expr *tanh_slope(Context *context, Expr *x) {
+  return expr_multiply(context, expr_float(context, 4),
+                       expr_multiply(context, sigmoid_of(context, 2, x), sigmoid_of(context, -2, x)));
+}
+
 static Slope through_function(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
-  Expr *x = e->operands[0], *y = value_of(backward, e), *one = expr_float(context, 1);
+  Expr *x = e->operands[0], *y = value_of_function(backward, e), *one = expr_float(context, 1);
   switch (e->op) {
   case OP_CAST: return slope;
   case OP_ABS: return times(context, slope, expr_unary(context, OP_SIGN, x));
@@ -142,8 +145,14 @@ static Slope through_function(Backward *backward, Expr *e, Slope slope) {
   case OP_SIN: return times(context, slope, expr_unary(context, OP_COS, x));
   case OP_COS: return times(context, slope, expr_unary(context, OP_NEGATE, expr_unary(context, OP_SIN, x)));
   case OP_TAN: return times(context, slope, expr_add(context, one, square(context, y)));
-  case OP_TANH: return times(context, slope, expr_subtract(context, one, square(context, y)));
-  case OP_SIGMOID: return times(context, times(context, slope, y), expr_subtract(context, one, y));
+  case OP_TANH:
+    return times(context, slope,
+                 may_be_too_coarse(backward, x) ? tanh_slope(context, x)
+                                                : expr_subtract(context, one, square(context, y)));
+  case OP_SIGMOID:
+    return times(context, times(context, slope, y),
+                 may_be_too_coarse(backward, x) ? sigmoid_of(context, -1, x)
+                                                : expr_subtract(context, one, y));
   case OP_ERF:
     slope = times(context, slope, expr_float(context, 2 / sqrt(acos(-1))));
     return times(context, slope,
@@ -154,7 +163,7 @@ static Slope through_function(Backward *backward, Expr *e, Slope slope) {
 
 static void through_product(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
-  Factors factors = factors_of(context, e);
+  Product factors = factors_of(context, e);
   for (int i = 0; i < factors.numerators.count; i++) {
     Expr *factor = factors.numerators.items[i];
     if (!gradient_is_active(backward, factor))
@@ -164,9 +173,10 @@ static void through_product(Backward *backward, Expr *e, Slope slope) {
     factors.numerators.items[i] = factor;
   }
   EACH (divisor, factors.divisors) {
-    Expr *fall = expr_unary(context, OP_NEGATE, value_of(backward, e));
-    if (gradient_is_active(backward, *divisor))
-      send(backward, *divisor, over(context, times(context, slope, fall), *divisor), e->free);
+    if (!gradient_is_active(backward, *divisor))
+      continue;
+    Expr *fall = expr_unary(context, OP_NEGATE, value_of_quotient(backward, e, *divisor));
+    send(backward, *divisor, over(context, times(context, slope, fall), *divisor), e->free);
   }
 }
 
@@ -178,7 +188,8 @@ static void through_power(Backward *backward, Expr *e, Slope slope) {
   Slope of_base = times(context, slope, expr_multiply(context, exponent, lower));
   send(backward, base, where(context, of_base, expr_binary(context, OP_NOT_EQUAL, exponent, zero)), e->free);
   Slope of_exponent =
-      times(context, slope, expr_multiply(context, value_of(backward, e), expr_unary(context, OP_LOG, base)));
+      times(context, slope,
+            expr_multiply(context, value_of_function(backward, e), expr_unary(context, OP_LOG, base)));
   send(backward, exponent, where(context, of_exponent, expr_binary(context, OP_NOT_EQUAL, base, zero)),
        e->free);
 }
@@ -235,7 +246,7 @@ static Expr *other_terms(Backward *backward, Expr *e) {
   Expr *is_only = expr_binary(context, OP_EQUAL, beside(backward, e, REDUCE_SUM, is_zero, "zeros"),
                               expr_integer(context, 1));
   return expr_select(context, is_zero, expr_select(context, is_only, rest, zero),
-                     expr_binary(context, OP_DIVIDE, value_of(backward, e), term));
+                     expr_binary(context, OP_DIVIDE, value_of_function(backward, e), term));
 }
 
 // Returns the term, less what has had its slope here.
@@ -243,8 +254,11 @@ static Expr *through_scalings(Backward *backward, Expr *sum, Slope slope) {
   Context *context = backward->context;
   Scalings scalings = {0};
   Expr *term = freeze_scalings(backward, sum, &scalings);
+  Expr *value = scalings.count ? value_of_mean(backward, sum, term) : NULL;
+  if (!value)
+    return reduce_term(sum);
   EACH (scaling, scalings) {
-    Slope scaled = times(context, times(context, slope, value_of(backward, sum)), scaling->rate);
+    Slope scaled = times(context, times(context, slope, value), scaling->rate);
     send(backward, scaling->part, scaled, sum->free);
   }
   return term;
@@ -252,10 +266,10 @@ static Expr *through_scalings(Backward *backward, Expr *sum, Slope slope) {
 
 static void through_reduction(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
-  Expr *term = reduce_term(e), *value = value_of(backward, e);
+  Expr *term = reduce_term(e), *value = exact_value(backward, e);
   if (e->reducer == REDUCE_SUM)
     term = through_scalings(backward, e, slope);
-  slope = where(context, slope, reduce_condition(e));
+  slope.condition = condition_within(context, slope.condition, e);
   if (e->reducer == REDUCE_MEAN) {
     slope = over(context, slope, term_count(backward, e));
   } else if (e->reducer == REDUCE_LOGSUMEXP) {
@@ -314,10 +328,11 @@ void pass_backward(Gradient *gradient, const Definition *definition, Slope slope
     const Slopes *slopes = table_get(&backward.waiting, e);
     table_set(gradient->context, &backward.waiting, e, NULL);
     // An open sum is closed before a reduction, which would repeat it for every term.
-    bool stays_open = slopes->count == 1 && e->op != OP_REDUCE, guard = !gradient_is_safe(gradient, e);
-    for (int i = 0; i < slopes->count; i++)
-      guard |=
-          !slopes->items[i].indices.count && slopes->count > 1 && !expr_is_true(slopes->items[i].condition);
-    through(&backward, e, stays_open ? slopes->items[0] : slopes_merged(gradient, *slopes, guard));
+    if (slopes->count == 1 && e->op != OP_REDUCE) {
+      through(&backward, e, slopes->items[0]);
+      continue;
+    }
+    Merged merged = slopes_merged(gradient, *slopes, !gradient_is_safe(gradient, e));
+    through(&backward, e, slope_within_reach(gradient->context, merged));
   }
 }

@@ -1,5 +1,8 @@
-// Finds what scales every term of a sum alike: a divisor, or a shift under exp, that does not vary with the
-// sum's indices. Its slope follows from the sum's value, with no second pass over the terms.
+// Finds the normalisers of a sum: divisors, or shifts under exp, that are reductions of its own scores. They
+// scale every term alike, so their slopes follow from the sum's value, with no second pass over the terms.
+//
+// Any other such factor takes its slope term by term. That slope may cancel against those of the terms, as a
+// gate's does in exp(c[i] - c[j]), and is then right only if both are sums of the very same numbers.
 #include "passes/algebra/domain.h"
 #include "passes/algebra/gradient_private.h"
 
@@ -11,6 +14,7 @@ enum { MOST_VISITED = 64 };
 typedef struct {
   Backward *backward;
   Context *context;
+  Expr *sum;
   Domain domain;
   Scalings *scalings;
   int visits;
@@ -19,6 +23,10 @@ typedef struct {
 static bool is_uniform(Search *search, Expr *e) {
   return !expr_uses_any(e, search->domain.indices) && e->free.count <= MAX_RANK &&
          gradient_is_safe(search->backward->gradient, e);
+}
+
+static bool is_normaliser(Search *search, Expr *e) {
+  return is_uniform(search, e) && normalises(search->backward, e, search->sum);
 }
 
 // The stand-in is a read of a tensor that has no slope, and the same free indices.
@@ -34,11 +42,9 @@ static Expr *freeze(Search *search, Expr *part, Expr *rate) {
 // What a read stands for, or NULL where the definition is no simple formula.
 static Expr *opened(Search *search, Expr *read) {
   Context *context = search->context;
-  const Definition *definition = table_get(&search->backward->gradient->definitions, read->tensor);
-  if (!definition || definition->step || definition->value->op == OP_REDUCE)
+  Expr *value = opened_read(search->backward->gradient, read);
+  if (!value || value->op == OP_REDUCE)
     return NULL;
-  Expr *value = expr_substitute(context, definition->value, definition->indices,
-                                (Exprs){read->operands, read->count, read->count});
   return read->tensor->declared ? expr_cast(context, read->tensor->type, value) : value;
 }
 
@@ -67,7 +73,7 @@ static void freeze_in_factor(Search *search, Expr *e, Expr **operands) {
   else if (e->op == OP_SELECT && is_constant(operands[1], 0))
     operands[2] = freeze_within(search, operands[2], NULL);
   if (e->op != OP_DIVIDE || !gradient_is_active(search->backward, operands[1]) ||
-      !is_uniform(search, operands[1]))
+      !is_normaliser(search, operands[1]))
     return;
   // An empty sum is 0 even if its divisor is. Testing the divisor itself would bind it to the same bits in
   // every kernel, and so keep all that it is made of in memory.
@@ -98,7 +104,7 @@ static void freeze_in_exponent(Search *search, Expr *e, Expr **operands, Expr *r
 static Expr *freeze_within(Search *search, Expr *e, Expr *rate) {
   if (++search->visits > MOST_VISITED || !gradient_is_active(search->backward, e))
     return e;
-  if (rate && is_uniform(search, e))
+  if (rate && is_normaliser(search, e))
     return freeze(search, e, rate);
   if (e->op == OP_READ)
     return freeze_through_read(search, e, rate);
@@ -115,7 +121,7 @@ static Expr *freeze_within(Search *search, Expr *e, Expr *rate) {
 }
 
 Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings) {
-  Search search = {backward, backward->context, domain_of(sum), scalings, 0};
+  Search search = {backward, backward->context, sum, domain_of(sum), scalings, 0};
   return freeze_within(&search, reduce_term(sum), NULL);
 }
 

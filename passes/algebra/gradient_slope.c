@@ -66,7 +66,7 @@ static void share_out(Context *context, Exprs factors, Exprs indices, bool has_c
 }
 
 static Expr *sum_of(Context *context, Exprs indices, Expr *condition, Expr *value) {
-  Factors all = factors_of(context, value), inside = {.coefficient = 1},
+  Product all = factors_of(context, value), inside = {.coefficient = 1},
           outside = {.coefficient = all.coefficient};
   Exprs used = {0};
   EACH (index, indices) {
@@ -93,15 +93,18 @@ Slope slope_summed(Context *context, Slope slope, Exprs dropped) {
   return (Slope){open, slope.condition, sum_of(context, closed, expr_bool(context, true), slope.value)};
 }
 
+// Whether a conjunct of the condition of `slope` is to be tested further in. `sum` is what the slope is of.
+typedef bool (*GoesInside)(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum);
+
 // Puts the conjuncts that `goes_inside` picks into `inside`, and returns the others. One that may rely on an
 // earlier conjunct to stay in range is not moved ahead of it.
-static Expr *split_condition(Gradient *gradient, Slope slope, bool (*goes_inside)(Expr *, Exprs),
+static Expr *split_condition(Gradient *gradient, Slope slope, GoesInside goes_inside, Expr *sum,
                              Expr **inside) {
   Context *context = gradient->context;
   Expr *outside = *inside = expr_bool(context, true);
   Exprs conjuncts = expr_conjuncts(context, slope.condition);
   EACH (conjunct, conjuncts) {
-    bool moves = goes_inside(*conjunct, slope.indices) ||
+    bool moves = goes_inside(gradient, *conjunct, slope, sum) ||
                  (!expr_is_true(*inside) && !gradient_is_safe(gradient, *conjunct));
     Expr **side = moves ? inside : &outside;
     *side = expr_and(context, *side, *conjunct);
@@ -109,61 +112,124 @@ static Expr *split_condition(Gradient *gradient, Slope slope, bool (*goes_inside
   return outside;
 }
 
-static bool uses_indices(Expr *conjunct, Exprs indices) {
-  return expr_uses_any(conjunct, indices);
+static bool uses_indices(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum) {
+  (void)gradient, (void)sum;
+  return expr_uses_any(conjunct, slope.indices);
 }
 
-static Slope closed_slope(Gradient *gradient, Slope slope, bool guard) {
-  Context *context = gradient->context;
-  Expr *inside = NULL, *outside = split_condition(gradient, slope, uses_indices, &inside);
-  if (guard && !expr_is_true(inside))
-    outside = expr_and(context, outside,
-                       expr_reduce(context, REDUCE_ANY, slope.indices, expr_bool(context, true), inside));
-  return (Slope){.condition = outside, .value = sum_of(context, slope.indices, inside, slope.value)};
+static bool has_indices_of(const Expr *e, const Expr *other) {
+  EACH (index, other->free)
+    if (!expr_uses(e, *index))
+      return false;
+  return true;
 }
 
-static bool tests_floats(Expr *conjunct, Exprs indices) {
-  (void)indices;
-  while (conjunct->op == OP_NOT || conjunct->op == OP_OR || conjunct->op == OP_AND)
-    conjunct = conjunct->operands[0];
-  return conjunct->op != OP_REDUCE && conjunct->count && conjunct->operands[0]->kind == KIND_FLOAT;
+// The factors of a term that vary with `indices`, if no one of them has the indices of all; else none.
+static Exprs contracted_factors(Context *context, Expr *term, Exprs indices) {
+  Product factors = factors_of(context, term);
+  Exprs varying = {0};
+  Expr *product = expr_float(context, 1);
+  EACH (factor, factors.numerators) {
+    if (!expr_uses_any(*factor, indices))
+      continue;
+    PUSH(context, varying, *factor);
+    product = expr_multiply(context, product, *factor);
+  }
+  EACH (factor, varying)
+    if (has_indices_of(*factor, product))
+      return (Exprs){0};
+  return varying;
+}
+
+static bool fits_a_factor(Exprs factors, const Expr *conjunct) {
+  EACH (factor, factors)
+    if (has_indices_of(*factor, conjunct))
+      return true;
+  return false;
+}
+
+// A test of floats skips no work, and as a condition it would keep the sum from sharing a loop. But as a
+// select around the whole product it would spoil a contraction.
+static bool serves_as_select(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum) {
+  (void)sum;
+  return test_kinds(gradient, conjunct).tests_floats &&
+         !fits_a_factor(contracted_factors(gradient->context, slope.value, slope.indices), conjunct);
+}
+
+// A test that fits no factor, as a relu's after a product does, can only zero the slope.
+static bool spoils_contraction(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum) {
+  (void)slope;
+  Exprs factors = contracted_factors(gradient->context, reduce_term(sum), reduce_indices(sum));
+  return factors.count &&
+         (!is_worth_a_mask(gradient, conjunct) ||
+          (test_kinds(gradient, conjunct).tests_floats && !fits_a_factor(factors, conjunct)));
 }
 
 Expr *slope_or_zero(Context *context, Slope slope) {
   return expr_select(context, slope.condition, slope.value, expr_zero(context, KIND_FLOAT));
 }
 
-Slope slope_with_plain_condition(Gradient *gradient, Slope slope) {
+static Slope with_tests_in_value(Gradient *gradient, Slope slope, GoesInside goes_inside, Expr *sum) {
   Slope inner = slope;
-  slope.condition = split_condition(gradient, slope, tests_floats, &inner.condition);
+  slope.condition = split_condition(gradient, slope, goes_inside, sum, &inner.condition);
   slope.value = slope_or_zero(gradient->context, inner);
   return slope;
 }
 
-static Slopes grouped_by_condition(Gradient *gradient, Slopes slopes, bool guard) {
+Slope slope_within_reach(Context *context, Merged merged) {
+  merged.slope.condition = expr_and(context, merged.slope.condition, merged.reach);
+  return merged.slope;
+}
+
+Slope slope_for_sum(Gradient *gradient, Merged merged, Expr *sum) {
   Context *context = gradient->context;
-  Slopes groups = {.items = NEW_ARRAY(context, Slope, slopes.count + 1), .capacity = slopes.count + 1};
+  Exprs factors = contracted_factors(context, reduce_term(sum), reduce_indices(sum));
+  if (!factors.count || (is_worth_a_mask(gradient, merged.reach) && fits_a_factor(factors, merged.reach)))
+    merged.slope = slope_within_reach(context, merged);
+  return with_tests_in_value(gradient, merged.slope, spoils_contraction, sum);
+}
+
+static Merged closed_slope(Gradient *gradient, Slope slope, bool must_be_exact) {
+  Slope inner = slope;
+  Expr *outside = split_condition(gradient, slope, uses_indices, NULL, &inner.condition);
+  Expr *reach = any_point(gradient, slope.indices, inner.condition, must_be_exact);
+  inner = with_tests_in_value(gradient, inner, serves_as_select, NULL);
+  Expr *value = sum_of(gradient->context, slope.indices, inner.condition, inner.value);
+  return (Merged){{.condition = outside, .value = value}, reach};
+}
+
+static Expr *either(Context *context, Expr *a, Expr *b) {
+  return a == expr_unary(context, OP_NOT, b) ? expr_bool(context, true) : expr_binary(context, OP_OR, a, b);
+}
+
+typedef VECTOR(Merged) Groups;
+
+static Groups grouped_by_condition(Gradient *gradient, Slopes slopes, bool must_be_exact) {
+  Context *context = gradient->context;
+  Groups groups = {.items = NEW_ARRAY(context, Merged, slopes.count + 1), .capacity = slopes.count + 1};
   Table by_condition = {0};
   EACH (open, slopes) {
-    Slope slope = closed_slope(gradient, *open, guard), *group = table_get(&by_condition, slope.condition);
+    Merged part = closed_slope(gradient, *open, must_be_exact);
+    Merged *group = table_get(&by_condition, part.slope.condition);
     if (group) {
-      group->value = slope_plus(context, group->value, slope.value);
-    } else if (!expr_is_false(slope.condition)) {
-      groups.items[groups.count] = slope;
-      table_set(context, &by_condition, slope.condition, &groups.items[groups.count++]);
+      group->slope.value = slope_plus(context, group->slope.value, part.slope.value);
+      group->reach = either(context, group->reach, part.reach);
+    } else if (!expr_is_false(part.slope.condition)) {
+      groups.items[groups.count] = part;
+      table_set(context, &by_condition, part.slope.condition, &groups.items[groups.count++]);
     }
   }
   return groups;
 }
 
 // The conjuncts that every condition has, as far as they can be tested first.
-static Exprs common_conjuncts(Gradient *gradient, Slopes groups) {
+static Exprs common_conjuncts(Gradient *gradient, Groups groups) {
   Context *context = gradient->context;
-  Exprs first = expr_conjuncts(context, groups.items[0].condition), common = {0};
+  Exprs first = expr_conjuncts(context, groups.items[0].slope.condition), common = {0};
   for (int i = 0; i < first.count; i++) {
     bool is_common = common.count == i || gradient_is_safe(gradient, first.items[i]);
     for (int k = 1; k < groups.count && is_common; k++)
-      is_common = exprs_find(expr_conjuncts(context, groups.items[k].condition), first.items[i]) >= 0;
+      is_common = exprs_find(expr_conjuncts(context, groups.items[k].slope.condition), first.items[i]) >= 0;
     if (is_common)
       PUSH(context, common, first.items[i]);
   }
@@ -179,24 +245,20 @@ static Expr *conjunction_without(Context *context, Exprs conjuncts, Exprs left_o
   return condition;
 }
 
-static Expr *either(Context *context, Expr *a, Expr *b) {
-  return a == expr_unary(context, OP_NOT, b) ? expr_bool(context, true) : expr_binary(context, OP_OR, a, b);
-}
-
-Slope slopes_merged(Gradient *gradient, Slopes slopes, bool guard) {
+Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   Context *context = gradient->context;
-  Slopes groups = grouped_by_condition(gradient, slopes, guard);
+  Groups groups = grouped_by_condition(gradient, slopes, must_be_exact);
+  Expr *reach = expr_bool(context, false), *total = expr_zero(context, KIND_FLOAT);
   if (!groups.count)
-    return (Slope){.condition = expr_bool(context, false), .value = expr_zero(context, KIND_FLOAT)};
+    return (Merged){{.condition = reach, .value = total}, reach};
   if (groups.count == 1)
     return groups.items[0];
   Exprs common = common_conjuncts(gradient, groups);
-  Expr *any = expr_bool(context, false), *total = expr_zero(context, KIND_FLOAT);
   EACH (group, groups) {
-    group->condition = conjunction_without(context, expr_conjuncts(context, group->condition), common);
-    any = either(context, any, group->condition);
-    total = expr_add(context, total, slope_or_zero(context, *group));
+    Slope part = group->slope;
+    part.condition = conjunction_without(context, expr_conjuncts(context, part.condition), common);
+    reach = either(context, reach, expr_and(context, part.condition, group->reach));
+    total = expr_add(context, total, slope_or_zero(context, part));
   }
-  Expr *condition = conjunction_without(context, common, (Exprs){0});
-  return (Slope){.condition = guard ? expr_and(context, condition, any) : condition, .value = total};
+  return (Merged){{.condition = conjunction_without(context, common, (Exprs){0}), .value = total}, reach};
 }

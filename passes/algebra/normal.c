@@ -1,5 +1,6 @@
 #include "passes/algebra/normal.h"
 
+#include "passes/algebra/logsumexp.h"
 #include "passes/algebra/mask.h"
 #include "passes/algebra/ready.h"
 #include "passes/algebra/regroup.h"
@@ -224,15 +225,34 @@ static Expr *normal_mean(Normaliser *normaliser, Domain domain, Expr *term) {
                         expr_widen(context, KIND_FLOAT, domain_count(context, normaliser->facts, domain)));
 }
 
+// The size of what every term is shifted by. An empty logsumexp is -inf even if that is not finite.
+static Expr *offset_of_terms(Normaliser *normaliser, Domain domain, Addend addend) {
+  Context *context = normaliser->context;
+  Expr *offset = scaled(context, fabs(addend.weight), addend.atom), *zero = expr_float(context, 0);
+  if (addend.weight == 0)
+    return zero;
+  if (without_finite_test(addend.atom) != addend.atom)
+    return offset;
+  return expr_select(context, domain_any(context, normaliser->facts, domain, NULL), offset, zero);
+}
+
 static Expr *normal_logsumexp(Normaliser *normaliser, Domain domain, Expr *term) {
   Context *context = normaliser->context;
   Unmasked unmasked =
       unmask_extreme(context, normaliser->facts, domain, expr_widen(context, KIND_FLOAT, term), -INFINITY);
+  Search peers = peers_of(context, unmasked.term, domain.indices);
+  Separation parts = {.rest = unmasked.term};
+  if (expr_uses_any(unmasked.term, domain.indices))
+    parts = separate_shift(&peers, unmasked.domain, normaliser->exact, unmasked.term);
   double scale = 1;
-  Expr *x = strip_scale(context, unmasked.term, &scale);
+  Expr *x = strip_scale(context, parts.rest, &scale);
   Expr *top = domain_reduce(context, unmasked.domain, REDUCE_MAX, x);
   Expr *sum = domain_reduce(context, unmasked.domain, REDUCE_SUM, expr_exp_below(context, x, top, scale));
-  return expr_add(context, scaled(context, scale, top), expr_unary(context, OP_LOG, sum));
+  Expr *lead = scaled(context, scale, top);
+  EACH (addend, parts.offset)
+    lead = expr_binary(context, addend->weight < 0 ? OP_SUBTRACT : OP_ADD, lead,
+                       offset_of_terms(normaliser, unmasked.domain, *addend));
+  return expr_add(context, lead, expr_unary(context, OP_LOG, sum));
 }
 
 // The least index whose term is the extreme one. If any term is NaN the extreme is, and only those match.

@@ -1,5 +1,7 @@
 #include "passes/algebra/rewrites.h"
 
+#include "passes/algebra/logsumexp.h"
+
 const ProgramPass program_passes[] = {
     {"require-divisors", require_divisors, "first, since the others reason from the requirements"},
     {"drop-dead", drop_dead_definitions, "so that dead code is neither rewritten nor counted as a reader"},
@@ -9,7 +11,9 @@ const ProgramPass program_passes[] = {
      "before scans are made, since a scan's index cannot be solved for"},
     {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
     {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},
-    {"order-contractions", order_contractions, "last, when each sum has only the indices that it must visit"},
+    {"order-contractions", order_contractions, "when each sum has only the indices that it must visit"},
+    {"part-logsumexps", part_logsumexps,
+     "after prefixes are scans, which a shift for each row would prevent"},
     {"drop-dead", drop_dead_definitions, "the rewrites leave behind what they have absorbed"},
 };
 

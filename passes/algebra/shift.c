@@ -12,6 +12,25 @@ static int power_of_logarithm(Addend addend) {
   return fabs(fabs(power) - 1) < 1e-15 ? (power > 0 ? 1 : -1) : 0;
 }
 
+// One at a time and in the written order, in which the maximum cancels before anything small is added. What
+// has the weight of the first is taken before the scale, as it was written if the weights are equal.
+static Expr *sum_in_order(Context *context, Addends addends) {
+  Expr *sum = NULL;
+  double unit = 0;
+  EACH (addend, addends) {
+    if (addend->weight == 0)
+      continue;
+    if (sum && fabs(addend->weight) != fabs(unit)) {
+      sum = scaled(context, unit, sum);
+      unit = 1;
+    }
+    unit = sum ? unit : addend->weight;
+    Expr *term = scaled(context, fabs(addend->weight / unit), addend->atom);
+    sum = !sum ? term : expr_binary(context, addend->weight / unit < 0 ? OP_SUBTRACT : OP_ADD, sum, term);
+  }
+  return sum ? scaled(context, unit, sum) : NULL;
+}
+
 static Expr *exponential_of(Context *context, Addends exponent, Expr *top) {
   Expr *product = NULL;
   EACH (addend, exponent) {
@@ -23,11 +42,44 @@ static Expr *exponential_of(Context *context, Addends exponent, Expr *top) {
       addend->weight = 0;
     }
   }
-  Expr *rest = addends_value(context, exponent);
+  Expr *rest = sum_in_order(context, exponent);
   // If everything cancels, what is left is still NaN for an infinite maximum, as the written form is.
   if (!rest && !product)
     rest = expr_subtract(context, top, top);
   return product_join(context, product, rest ? expr_unary(context, OP_EXP, rest) : NULL);
+}
+
+// Whether `e` is (x - r) + y, where only r holds a peer; gives the position of the difference.
+static bool adds_after_offset(Search *peers, Domain domain, const Expr *e, int *position) {
+  if (e->op != OP_ADD && e->op != OP_SUBTRACT)
+    return false;
+  *position = search_finds(peers, e->operands[1]);
+  Expr *difference = e->operands[*position];
+  return search_finds(peers, difference) && expr_uses_any(difference, domain.indices) &&
+         !search_finds(peers, e->operands[!*position]);
+}
+
+static bool has_maximum_among(Search *peers, Domain domain, Expr *e) {
+  double scale = 1;
+  Expr *x = strip_scale(peers->context, e, &scale);
+  return exprs_find(peers->nodes, domain_reduce(peers->context, domain, REDUCE_MAX, x)) >= 0;
+}
+
+Separation separate_shift(Search *peers, Domain domain, Type exact, Expr *e) {
+  Context *context = peers->context;
+  Separation parts = separate_offset(peers, domain.indices, exact, e);
+  int position = 0;
+  if (!parts.offset.count || !adds_after_offset(peers, domain, e, &position) ||
+      has_maximum_among(peers, domain, parts.rest))
+    return parts;
+  Expr *late = e->operands[!position];
+  if (expr_uses_any(late, domain.indices) || (e->op == OP_SUBTRACT && position == 1))
+    return (Separation){.rest = e};
+  parts = separate_shift(peers, domain, exact, e->operands[position]);
+  if (!parts.offset.count)
+    return (Separation){.rest = e};
+  addends_add(context, &parts.offset, e->op == OP_ADD ? 1 : -1, late);
+  return parts;
 }
 
 bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, Shifted *shifted) {
@@ -36,7 +88,7 @@ bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, 
   if ((e->op != OP_EXP && e->op != OP_EXP2) || !expr_uses_any(e, domain.indices))
     return false;
   Expr *exponent = factor.divides ? expr_unary(context, OP_NEGATE, e->operands[0]) : e->operands[0];
-  Separation parts = separate_offset(peers, domain.indices, exact, exponent);
+  Separation parts = separate_shift(peers, domain, exact, exponent);
   if (!parts.offset.count)
     return false;
   double base = e->op == OP_EXP2 ? LN2 : 1;

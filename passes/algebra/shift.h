@@ -12,6 +12,10 @@ typedef struct {
   Expr *residual;
 } Shifted;
 
+// e = rest + offset, as separate_offset has it, but with an empty offset where that would add something to
+// the terms before their maximum has cancelled that was written to be added afterwards.
+Separation separate_shift(Search *peers, Domain domain, Type exact, Expr *e);
+
 // Shifts `factor`, if it is an exponential of something with an offset that contains a peer. `exact` is the
 // program's float type.
 bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, Shifted *shifted);

@@ -2,6 +2,7 @@
 
 #include "passes/algebra/gradient.h"
 #include "passes/algebra/gradient_private.h"
+#include "passes/algebra/logsumexp.h"
 
 // Whether `shape` is what is left of `whole` after taking away at least one axis.
 static bool is_reduced_from(Exprs shape, Exprs whole) {
@@ -35,20 +36,23 @@ static bool is_small(Context *context, const Program *program, const Tensor *ten
   return false;
 }
 
+static bool is_statistic(Expr *value) {
+  return value->op == OP_REDUCE || without_finite_test(value) != value;
+}
+
 // Gives each reduction a definition, and lists those that could be saved.
 static Tensors list_statistics(Context *context, Program *program) {
   Program written = *program;
   program->definitions = (__typeof__(program->definitions)){0};
   Gradient gradient = {.context = context, .program = program, .facts = program_facts(context, &written)};
-  EACH (definition, written.definitions) {
-    hoist_reductions(&gradient, *definition);
-    PUSH(context, program->definitions, *definition);
-  }
+  EACH (definition, written.definitions)
+    add_forward_definition(&gradient, *definition);
+  part_logsumexps_for_saving(context, program);
   Tensors statistics = {0};
   EACH (definition, program->definitions) {
     Tensor *tensor = (*definition)->tensor;
     if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared && type_kind(tensor->type) == KIND_FLOAT &&
-        (*definition)->value->op == OP_REDUCE && !(*definition)->step && is_small(context, program, tensor))
+        is_statistic((*definition)->value) && !(*definition)->step && is_small(context, program, tensor))
       PUSH(context, statistics, tensor);
   }
   return statistics;

@@ -1,4 +1,5 @@
-// Makes outputs of the small reductions that an op's gradient reads, such as each row's logsumexp.
+// Makes outputs of the small reductions that an op's gradient reads, such as each row's mean. A logsumexp
+// becomes two, its maximum and its logarithm (see logsumexp.h).
 //
 // A gradient reads its op's outputs instead of computing them again. So the gradient of the result skips the
 // passes over the data that those reductions took, for memory that is small beside an argument's.

@@ -3,6 +3,8 @@
 #include <math.h>
 
 #define LEAST_POINTS_PER_STATE 16
+// More than dots can cost a kernel that is small enough to be faster without them.
+#define UNSTEADY_PENALTY_US 50
 
 double tile_points(const Model *model, AxisSet axes) {
   double points = 1;
@@ -43,6 +45,25 @@ bool is_dot(const Model *model, const Item *item) {
   AxisSet depth = item->along & model->tiled;
   return item->contraction && item->own[0] & model->tiled && item->own[1] & model->tiled && depth &&
          !(depth & (depth - 1)) && depth & item->depth;
+}
+
+// With a single row or column no kernel has a use for a dot, so all do without.
+bool is_steady(const Model *model, const Item *item) {
+  if (!model->has_steady_scores || !item->contraction || item->contraction->is_chained)
+    return false;
+  double points[] = {1, 1};
+  for (int side = 0; side < 2; side++)
+    EACH_AXIS (axis, item->own[side])
+      points[side] *= model->survey->extents[axis];
+  return points[0] > 1 && points[1] > 1;
+}
+
+static bool keeps_scores_steady(const Model *model) {
+  int split = model->choice->inner;
+  EACH (item, model->survey->items)
+    if (is_steady(model, item) && (!is_dot(model, item) || (split >= 0 && has_axis(item->along, split))))
+      return false;
+  return true;
 }
 
 // The bytes that lie together in an access. A tile of whole rows runs on into the next row.
@@ -348,6 +369,7 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
                  .choice = choice,
                  .is_general = !setting->memory->assumes_layout,
                  .is_double = setting->program->float_type == TYPE_F64,
+                 .has_steady_scores = setting->has_steady_scores,
                  .threads = choice->knobs[KNOB_WARPS] * choice->knobs[KNOB_BLOCKS] * WARP_SIZE,
                  .rounds = rounds};
   Estimate result = {.us = INFINITY, .limit = "the schedule is illegal"};
@@ -374,6 +396,8 @@ Estimate estimate(const Setting *setting, const Survey *survey, Choice *choice) 
   result.whole = model.whole;
   result.blocks = model.blocks;
   (has_dots ? estimate_with_dots : estimate_without_dots)(&model, &result);
+  if (!keeps_scores_steady(&model))
+    result.us += UNSTEADY_PENALTY_US;
   if (choice->knobs[KNOB_EVICT] < 0)
     choice->knobs[KNOB_EVICT] = gains_by_eviction(&model, result.bytes);
   return result;

@@ -197,6 +197,8 @@ static bool tally_dot(Tally *tally, const Item *item) {
   if (!instruction_fits(target, warps, model->choice->knobs[KNOB_RESIDENT], &shape, size.columns) ||
       (shape.unit == UNIT_FMA && shape.row_ways * shape.column_ways != warps))
     return false;
+  if (shape.unit == UNIT_FMA && size.narrows && is_steady(model, item))
+    return false;
   tally_units(tally, item, size, &shape);
   add_anchor(tally, (Anchor){{item->own[swap], item->own[!swap]},
                              item->batch,

@@ -14,6 +14,7 @@ typedef struct {
   Choice *choice;
   bool is_general; // the variant that assumes nothing, which should be quick to compile
   bool is_double;
+  bool has_steady_scores;
   double extents[MOST_AXES], trips[MOST_AXES];
   AxisSet whole, grid, tiled;
   AxisSet shared; // that a fold and the writes go along in one loop
@@ -32,6 +33,8 @@ double bound_slack(const Model *model, const Reach *range);
 // How often a block does an item; 0 where its twin serves.
 double item_rounds(const Model *model, const Item *item);
 bool is_dot(const Model *model, const Item *item);
+// Whether the item is a contraction that must have the same bits as in another kernel (steady.h).
+bool is_steady(const Model *model, const Item *item);
 // The bytes that one access of a tile moves between the multiprocessor and the cache, in whole sectors.
 double moved_bytes(const Model *model, const Item *item);
 // Chooses the order of tiles, and returns the microseconds that memory is busy when so many blocks run at

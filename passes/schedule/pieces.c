@@ -1,11 +1,13 @@
 #include "passes/schedule/pieces.h"
 
 #include "passes/algebra/canonical.h"
+#include "passes/algebra/logsumexp.h"
 #include "passes/algebra/narrow.h"
 #include "passes/algebra/range.h"
 #include "passes/algebra/regroup.h"
 #include "passes/algebra/terms.h"
 #include "passes/schedule/compared.h"
+#include "passes/schedule/steady.h"
 
 #include <string.h>
 
@@ -273,15 +275,17 @@ static Expr *cut(Cutter *cutter, Expr *e) {
   return expr_rewrite(cutter->context, e, cut_node, cutter);
 }
 
-// A reduction that is a whole definition needs no second name.
+// A reduction that is a whole definition needs no second name. Nor does one whose infinities become 0, which
+// is best done before it is stored.
 static Expr *cut_value(Cutter *cutter, const Definition *definition) {
-  Expr *e = definition->value;
+  Expr *e = without_finite_test(definition->value);
   if ((e->op != OP_REDUCE && e->op != OP_SCAN) || e->free.count < definition->indices.count)
-    return cut(cutter, e);
+    return cut(cutter, definition->value);
   Expr **operands = NEW_ARRAY(cutter->context, Expr *, e->count);
   for (int k = 0; k < e->count; k++)
     operands[k] = cut(cutter, e->operands[k]);
-  return outline_parts(cutter, expr_rebuild(cutter->context, e, operands));
+  Expr *whole = outline_parts(cutter, expr_rebuild(cutter->context, e, operands));
+  return e == definition->value ? whole : finite_or_zero(cutter->context, whole);
 }
 
 static Tensor *own_copy(Context *context, Tensor *tensor) {
@@ -426,6 +430,7 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
     if (piece->is_live)
       study_reads(graph, piece);
   }
+  mark_steady_pieces(graph);
   settle_compared_values(graph);
   narrow_storage(graph);
   Typical typical = typical_sizes(context, program, request);

@@ -8,6 +8,7 @@
 #include "passes/schedule/options.h"
 #include "passes/schedule/prescale.h"
 #include "passes/schedule/repack.h"
+#include "passes/schedule/steady.h"
 
 #include <math.h>
 #include <string.h>
@@ -199,6 +200,9 @@ static void follow_pins(Scheduler *scheduler, Form form) {
 }
 
 Options schedule_nest(const Setting *setting, const Nest *nest, const Pins *pins, int count) {
+  Setting own = *setting;
+  own.has_steady_scores = has_steady_scores(setting->context, nest);
+  setting = &own;
   Scheduler scheduler = {setting, pins, count, {0}};
   Form form = {.nest = nest, .survey = survey_nest(setting, nest)};
   if (form.survey)
