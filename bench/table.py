@@ -22,7 +22,7 @@ HALVES = (
         "decode_paged",
         "train_causal",
     ),
-    *("gemm_w4a16_m16", "fused_rmsnorm_linear", "fused_low_rank", "fused_monarch", "fused_feed_forward"),
+    *("gemm_w4a16_m16", "fused_rmsnorm_linear", "fused_low_rank", "fused_monarch"),
 )
 # Shapes that the cost model was not fitted on: a row of the scoreboard, and the sizes that differ from it.
 UNSEEN = (

@@ -79,16 +79,19 @@ static bool gains_by_deferring(const Tally *tally) {
   bool has_room = tally->boxed_stores > 0 ? tally->store_bytes / 4 / model->threads <= tally->spare_registers
                                           : tally->awkward_stores > 0 && tally->stages_stores;
   return has_room && model->choice->knobs[KNOB_PERSISTENT] && tally->uses_wgmma && is_stream(tally) &&
-         model->target->overlap && !model->is_general;
+         tally->promoting == 0 && model->target->overlap && !model->is_general;
 }
 
-// Turns keep groups of warps out of step. They measure faster in two cases, and slower elsewhere:
+// Turns keep groups of warps out of step. They measure faster in three cases, and slower elsewhere:
+// - each group awaits its one dot of a step, to promote the sums;
 // - three groups stream dots through a long loop, in which they would drift apart until one starves;
 // - two groups alternate dots with other work, and no uneven tile or lazy branch parts them anyway.
 static bool gains_by_turns(const Tally *tally, bool is_even) {
   const int *knobs = tally->model->choice->knobs;
   if (!tally->uses_wgmma || knobs[KNOB_RESIDENT] > 1 || knobs[KNOB_STAGES] < 2 || tally->stage_rounds <= 1)
     return false;
+  if (is_stream(tally) && tally->promoting > 0)
+    return knobs[KNOB_WARPS] > GROUP_WARPS && !tally->waits_within_dots;
   if (is_stream(tally))
     return knobs[KNOB_WARPS] > 2 * GROUP_WARPS && tally->rounds >= LONG_STREAM * tally->handovers;
   if (knobs[KNOB_OVERLAP] && (!is_even || knobs[KNOB_LAZY]))
@@ -114,6 +117,9 @@ static Demand computing(const Tally *tally, double resident) {
                 SHARED_CONTENTION * lesser * pow(fmin(tally->shared_traffic / tally->tensor, 1), 4) +
                 tally->rounds * ((tally->model->target->wgmma ? DOT_ISSUE : MMA_STEP) +
                                  (tally->multicast > 0 ? MULTICAST_STEP : 0));
+  // While one group promotes, the others' dots run.
+  dots = fmax(dots, dots / (groups * resident) + tally->promoting / resident) +
+         EXPOSED_PROMOTING * tally->promoting;
   double issuing =
              (tally->loop_instructions + STEP_INSTRUCTIONS * tally->rounds) * issue_interval(tally, resident),
          specials = tally->specials * tally->model->threads / SPECIAL_LANES;

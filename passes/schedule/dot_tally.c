@@ -69,10 +69,14 @@ static bool has_computed_rows(const Model *model) {
   return false;
 }
 
-// A thread finds the largest of its `share` of an operand, trades it with its neighbours in each row, and
-// scales the share. Four lanes hold a row.
-static void tally_scaling(Tally *tally, double rounds, double share, int depth) {
-  tally->loop_instructions += rounds * (2 * share + SCALED_ROW_INSTRUCTIONS * ceil(4 * share / depth));
+// A thread holds its `share` of an operand until the largest value of each row is known. In a dot's fragments
+// four lanes hold a row; elsewhere its maximum and its scale pass through shared memory.
+static void tally_scaling(Tally *tally, const Item *item, double share, bool in_registers) {
+  double rounds = item_rounds(tally->model, item),
+         rows = ceil(4 * share / tile_points(tally->model, item->along));
+  tally->loop_instructions += rounds * (2 * share + SCALED_ROW_INSTRUCTIONS * rows);
+  tally->registers += 2 * rows + (in_registers && item->contraction->is_chained ? 0 : share);
+  tally->barriers += in_registers ? 0 : 2 * rounds;
 }
 
 static void tally_computed_operand(Tally *tally, const Item *item, int side, DotSize size,
@@ -89,8 +93,8 @@ static void tally_computed_operand(Tally *tally, const Item *item, int side, Dot
   tally->loop_instructions += rounds * points / model->threads *
                               (in_registers ? (CHAIN_INSTRUCTIONS + trading) * shape->column_ways : 1.5);
   if (item->contraction->is_scaled[side ^ is_swapped(model, item)])
-    tally_scaling(tally, rounds, points / model->threads * (in_registers ? shape->column_ways : 1),
-                  size.depth);
+    tally_scaling(tally, item, points / model->threads * (in_registers ? shape->column_ways : 1),
+                  in_registers);
   if (in_registers) {
     int row_warps = model->threads / WARP_SIZE / shape->column_ways;
     add_anchor(tally, (Anchor){{item->own[is_swapped(model, item)], item->along},
@@ -148,22 +152,26 @@ static void tally_units(Tally *tally, const Item *item, DotSize size, const DotS
   tally->registers += shape->unit == UNIT_MMA ? rows / 4 : 0;
 }
 
-// Returns how often one dot awaits partial sums.
-static double tally_promotion(Tally *tally, const Item *item, DotSize size, const DotShape *shape) {
+// Where operands are computed, promoting is more elementwise work. In a stream of dots it only keeps a group
+// of warps from its next dot.
+static void tally_promotion(Tally *tally, const Item *item, DotSize size, const DotShape *shape) {
   const Model *model = tally->model;
   const Contraction *contraction = item->contraction;
   if (!shape->run || (shape->unit == UNIT_FMA && !contraction->is_scaled[0] && !contraction->is_scaled[1]))
-    return 0;
+    return;
   int rows = size.rows * (int)tile_points(model, item->batch),
       slices = dot_slices(shape, rows, size.columns, contraction->sum_type);
   double share = (double)rows * size.columns / model->threads, runs = ceil((double)size.depth / shape->run);
+  double promotions = item_rounds(model, item) * runs, additions = share * (size.is_integer ? 3 : 1);
   tally->partial_registers = fmax(tally->partial_registers, share / slices);
-  tally->loop_instructions +=
-      item_rounds(model, item) * runs * share * PROMOTION_INSTRUCTIONS * (size.is_integer ? 3 : 1);
-  return runs * slices;
+  tally->waits_within_dots |= runs * slices > 1;
+  if (item->is_computed[0] || item->is_computed[1] || shape->unit != UNIT_WGMMA)
+    tally->loop_instructions += promotions * additions;
+  else
+    tally->promoting += promotions * (PROMOTION_WAIT + PROMOTED_SUM * additions);
 }
 
-static void tally_sums(Tally *tally, const Item *item, double promotions) {
+static void tally_sums(Tally *tally, const Item *item) {
   const Model *model = tally->model;
   double rounds = item_rounds(model, item);
   AxisSet kept = item->axes & ~item->along;
@@ -171,10 +179,9 @@ static void tally_sums(Tally *tally, const Item *item, double promotions) {
   tally->rounds += rounds;
   if (item->is_repaired && rounds > 1)
     tally->spared += anchored_share(tally, kept) * rounds / (rounds + STEPS_TO_SETTLE);
-  bool is_awaited =
-      promotions > 0 || !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1];
-  tally->handovers += is_awaited ? rounds * fmax(promotions, 1)
-                                 : model->rounds[model->survey->sites.items[item->site].parent];
+  tally->handovers += !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1]
+                          ? rounds
+                          : model->rounds[model->survey->sites.items[item->site].parent];
 }
 
 static bool tally_dot(Tally *tally, const Item *item) {
@@ -205,7 +212,8 @@ static bool tally_dot(Tally *tally, const Item *item) {
                              .lanes = {shape.unit == UNIT_FMA ? 4 : 8, shape.unit == UNIT_FMA ? 8 : 4},
                              .warps = {warps / shape.column_ways, shape.column_ways}});
   tally->uses_wgmma = tally->uses_wgmma || shape.unit == UNIT_WGMMA;
-  tally_sums(tally, item, tally_promotion(tally, item, size, &shape));
+  tally_sums(tally, item);
+  tally_promotion(tally, item, size, &shape);
   for (int side = 0; side < 2; side++)
     if (item->is_computed[side ^ swap])
       tally_computed_operand(tally, item, side, size, &shape);

@@ -36,6 +36,8 @@ typedef struct {
   bool needs_copier; // for TMA, or since a copy holds up the thread that makes it
   double chain_registers, spare_registers;
   double partial_registers; // of a thread, for sums that wait to be promoted
+  double promoting;         // cycles of a tile in which a group of warps awaits and adds them
+  bool waits_within_dots;   // for the earlier runs or slices of one
   double spared;            // instructions of a step, on average, if it rescales lazily
 } Tally;
 

@@ -53,7 +53,8 @@
 #define TRADE_INSTRUCTIONS 0.761  // more, for each byte of one that lanes must trade
 #define STAGED_READ 0.618         // instructions for each element that is read from a stage
 #define STEP_INSTRUCTIONS 23.1
-#define PROMOTION_INSTRUCTIONS 1.0   // for each partial sum that is added to its total
+#define PROMOTION_WAIT 220.0         // from the end of a run of a dot until its group can start the next
+#define PROMOTED_SUM 2.0             // more, for each sum that a thread adds to its total
 #define SCALED_ROW_INSTRUCTIONS 12.0 // to turn the largest value of a row into its scale
 #define MULTICAST_STEP 41.0          // to keep two blocks in step
 #define ISSUE_INTERVAL 1.35          // between two instructions of a scheduler
@@ -70,6 +71,7 @@
 #define EXPOSED_IN_THREES 0.246
 #define EXPOSED_BY_OVERLAP 0.401 // times that, in a rotated loop
 #define EXPOSED_BY_TURNS 0.71    // or where the groups take turns
+#define EXPOSED_PROMOTING 0.1    // of the time that a group spends on it
 #define EXPOSED_ENDS 0.849       // of a tile's start and end, where another block is resident
 #define DOT_SHARPNESS 7.43
 #define DOT_MEMORY_SHARPNESS 2.79

@@ -1,6 +1,8 @@
 #include "passes/tile/contraction.h"
 
 #include "ir/tile.h"
+#include "passes/algebra/narrow.h"
+#include "passes/algebra/range.h"
 #include "passes/tile/dot_types.h"
 
 static void gather_factors(Context *context, Expr *e, Exprs *factors) {
@@ -133,6 +135,21 @@ static int plain_sides(Expr *const sides[2]) {
   return (plain_read(sides[0]) != NULL) + (plain_read(sides[1]) != NULL);
 }
 
+static double scaled_points(const Setting *setting, Expr *const sides[2]) {
+  double count = 0;
+  for (int side = 0; side < 2; side++)
+    if (narrow_type(setting->context, setting->program, sides[side]) == TYPE_F16 &&
+        !fits_f16(setting->context, sides[side]))
+      count += points(setting, sides[side]->free);
+  return count;
+}
+
+static bool is_cheaper(const Setting *setting, Expr *const sides[2], Expr *const others[2]) {
+  if (plain_sides(sides) != plain_sides(others))
+    return plain_sides(sides) > plain_sides(others);
+  return scaled_points(setting, sides) < scaled_points(setting, others);
+}
+
 Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *reduction) {
   enum { MOST_SEEDS = 12 };
   if (reduction->reducer != REDUCE_SUM)
@@ -146,7 +163,7 @@ Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *redu
       Expr *sides[2];
       grow_sides(setting, factors, first, second, sides);
       double uses = reuse(setting, reduction, sides);
-      if (uses > most || (uses == most && most > 0 && plain_sides(sides) > plain_sides(best->sides)))
+      if (uses > most || (uses == most && most > 0 && is_cheaper(setting, sides, best->sides)))
         *best = (Contraction){.sides = {sides[0], sides[1]}};
       most = uses > most ? uses : most;
     }

@@ -28,13 +28,18 @@ static int64_t largest_magnitude(const Expr *byte) {
   return larger(larger(-larger(byte->bounds.low, INT8_MIN), smaller(byte->bounds.high, UINT8_MAX)), 1);
 }
 
-// Sums stay in the tensor cores' 32 bits where the sizes show that they fit, or a guard can.
-static void choose_integer_sums(const Setting *setting, Expr *reduction, Contraction *c) {
-  Context *context = setting->context;
+static Expr *count_terms(Context *context, const Expr *reduction) {
   Expr *terms = expr_integer(context, 1);
   Exprs bound = reduce_indices(reduction);
   EACH (index, bound)
     terms = expr_multiply(context, terms, (*index)->symbol->extent);
+  return terms;
+}
+
+// Sums stay in the tensor cores' 32 bits where the sizes show that they fit, or a guard can.
+static void choose_integer_sums(const Setting *setting, Expr *reduction, Contraction *c) {
+  Context *context = setting->context;
+  Expr *terms = count_terms(context, reduction);
   int64_t most = INT32_MAX / (largest_magnitude(c->sides[0]) * largest_magnitude(c->sides[1]));
   Expr *fits = expr_binary(context, OP_LESS_EQUAL, terms, expr_integer(context, most));
   bool is_proved = proves(context, setting->memory->facts, fits);
@@ -92,6 +97,15 @@ static Type choose_f16_or_tf32(Context *context, Expr *reduction, Contraction *c
   return TYPE_F16;
 }
 
+// The tensor cores cut their 32-bit sums toward zero, which loses up to 6e-9 of a sum for each term. Beyond
+// these lengths that is more than one rounding of an operand. Ranges that data gives are taken to be short.
+static bool is_long_sum(const Setting *setting, Expr *reduction, Type type) {
+  Context *context = setting->context;
+  int64_t most = type == TYPE_BF16 ? 1 << 19 : 1 << 17;
+  return typical_value(context, setting->typical, count_terms(context, reduction)) > most &&
+         !nodes_of_op(context, reduce_condition(reduction), OP_READ).count;
+}
+
 static bool choose_floats(const Setting *setting, Expr *reduction, Contraction *c) {
   const Program *program = setting->program;
   if (program->float_type != TYPE_F32)
@@ -109,6 +123,7 @@ static bool choose_floats(const Setting *setting, Expr *reduction, Contraction *
     c->types[0] = c->types[1] = TYPE_F32;
   else
     return false;
+  c->run = is_long_sum(setting, reduction, c->types[0]) ? WHOLE_TILE_RUN : 0;
   return true;
 }
 

@@ -14,7 +14,7 @@ typedef struct {
   Expr *identity;
   Expr *operands[2];
   Expr *weight;    // the product of the scales of the dot's operands, or NULL
-  double lift;     // the constant by which its operands, and so its sums, are too large
+  double lift;     // the constant by which its terms, and so its sums, are too large
   bool is_kept;    // another state's repair reads its value from before the step
   Statement *last; // the latest reduce into it
 } Accumulator;
@@ -274,6 +274,10 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
   Block *block = step->scope->block;
   Expr *term = lower(tiler, step->scope, accumulator->state->term);
   bool is_sum = accumulator->state->reduction->reducer == REDUCE_SUM;
+  if (is_sum && lifted_part(term) && !mixes_states(step)) {
+    term = lifted_part(term);
+    accumulator->lift = PEAK_LIFT;
+  }
   Mask mask = masks_joined(tiler, is_sum ? masks_needed_by_sum(tiler, step->masks, term) : step->masks);
   Expr *masked = expr_select(context, mask.test, term, accumulator->identity);
   if (!step->is_looped || !tiler->has_dots || mask.always->op == OP_CONSTANT || !reads_tiles(context, term)) {

@@ -1,5 +1,4 @@
 // Keeps the points outside a reduction's condition or extents from its result, at no cost to full tiles.
-#include "passes/algebra/terms.h"
 #include "passes/tile/bounds.h"
 #include "passes/tile/tiler.h"
 
@@ -75,11 +74,10 @@ static bool is_zero_outside(Tiler *tiler, Expr *e, Expr *test, int depth) {
   case OP_ADD:
   case OP_SUBTRACT:
   case OP_MULTIPLY:
-    for (int side = 0; side < 2; side++)
-      if (!(e->op == OP_MULTIPLY && is_float_constant(e->operands[side], 1 / PEAK_LIFT)) &&
-          !is_zero_outside(tiler, e->operands[side], test, depth + 1))
-        return false;
-    return true;
+    if (lifted_part(e))
+      return is_zero_outside(tiler, lifted_part(e), test, depth + 1);
+    return is_zero_outside(tiler, e->operands[0], test, depth + 1) &&
+           is_zero_outside(tiler, e->operands[1], test, depth + 1);
   default: return is_zero(e);
   }
 }

@@ -87,10 +87,25 @@ void find_peaks(Tiler *tiler) {
   }
 }
 
+Expr *lifted_part(Expr *e) {
+  for (int side = 0; side < 2 && e->op == OP_MULTIPLY; side++)
+    if (is_float_constant(e->operands[side], 1 / PEAK_LIFT) && tile_read_by(e->operands[!side]))
+      return e->operands[!side];
+  return NULL;
+}
+
 Expr *lifted(Tiler *tiler, Scope *home, Expr *operand, Expr *peak) {
   Expr *lowered = lower_in_place(tiler, home, peak);
-  if (lowered->op == OP_MULTIPLY && home_of(home, peak) == home)
-    return expr_replace(tiler->context, operand, lowered,
-                        lowered->operands[lowered->operands[0]->op == OP_CONSTANT]);
+  if (lifted_part(lowered) && home_of(home, peak) == home)
+    return expr_replace(tiler->context, operand, lowered, lifted_part(lowered));
   return scaled(tiler->context, PEAK_LIFT, operand);
+}
+
+Expr *with_lift_in_smaller_factor(Tiler *tiler, Expr *e) {
+  for (int side = 0; side < 2 && e->op == OP_MULTIPLY; side++) {
+    Expr *tile = lifted_part(e->operands[side]), *other = e->operands[!side];
+    if (tile && lanes_of(tiler->context, tiler->kernel, other).count < tile->count)
+      return expr_multiply(tiler->context, tile, scaled(tiler->context, 1 / PEAK_LIFT, other));
+  }
+  return e;
 }

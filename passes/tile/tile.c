@@ -74,9 +74,6 @@ static bool may_be_coarse(const Tiler *tiler) {
   if (program->precision == PRECISION_EXACT || tiler->indices->scanned.count || tiler->nest->step)
     return false;
   EACH (node, tiler->indices->nodes)
-    if ((*node)->op == OP_AS_WRITTEN && (*node)->operands[0]->op == OP_TANH)
-      return false;
-  EACH (node, tiler->indices->nodes)
     if (((*node)->op == OP_TANH || (*node)->op == OP_SIGMOID) &&
         narrow_type(tiler->context, program, (*node)->operands[0]) == program->float_type)
       return false;

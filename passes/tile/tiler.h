@@ -116,6 +116,10 @@ ScaledTerm scaled_for_f16(Tiler *tiler, Scope *home, Expr *operand, Expr *depth)
 // A weight that peaks at 1 goes to f16 as so many times its value, so that a long tail of small ones counts.
 #define PEAK_LIFT 16384.0
 void find_peaks(Tiler *tiler);
+// The tile of a lowered value that is such a tile over PEAK_LIFT; else NULL.
+Expr *lifted_part(Expr *e);
+// (tile / PEAK_LIFT) * row = tile * (row / PEAK_LIFT), which spares a product for each point.
+Expr *with_lift_in_smaller_factor(Tiler *tiler, Expr *e);
 // PEAK_LIFT times the lowered `operand`, which is the nest's exponential `peak` under any masks.
 Expr *lifted(Tiler *tiler, Scope *home, Expr *operand, Expr *peak);
 

@@ -140,7 +140,8 @@ Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e) {
   case OP_SCAN: value = lower_scan(tiler, home, e); break;
   case OP_AS_WRITTEN: value = lower_as_written(tiler, home, e); break;
   case OP_EXP_BELOW: value = lower_exponential(tiler, home, e); break;
-  default: value = without_range_tests(tiler, lower_operands(tiler, home, e));
+  default:
+    value = with_lift_in_smaller_factor(tiler, without_range_tests(tiler, lower_operands(tiler, home, e)));
   }
   table_set(tiler->context, &home->values, e, value);
   return value;

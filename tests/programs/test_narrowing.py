@@ -246,3 +246,15 @@ def test_f8_attention_over_many_positive_values(tslc, device):
     assert worst_row(got, inputs["V"].mean(1)[None]) < 1.5e-3
     assert len(kernels) == 1
     assert kernels[0]["tensor_cores"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_very_long_sum_of_positive_f16_products(tslc, device):
+    """The simulator rounds such sums to nearest, so only a GPU shows what they lose without promotion."""
+    length = 2**20 if device.startswith("gpu") else 2**10
+    x = rng.random((8, length)).astype(np.float16)
+    source, typical = GRAM.format("f16", "f32"), f"M=8192 K={2**20}"
+    got, kernels = run(tslc, device, source, {"X": x}, typical)
+    assert worst_row(got, x.astype(np.float64) @ x.T) < 1e-4
+    assert kernels[0]["tensor_cores"]
+    assert " run " in tslc("compile", "op.tsl", *tslc.each("--typical", typical), "--emit", "tile").stdout

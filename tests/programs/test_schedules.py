@@ -419,3 +419,10 @@ def test_a_kernel_does_without_dots_where_none_fits(tslc):
     words = ["--in", f"End={ends}", "--size", "N=504", *tslc.each("--typical", "M=4096 N=1048576")]
     report = tslc("run", program, "--verify", *words, *tslc.device("sim/sm_80")).stderr
     assert "Y matches the reference" in report
+
+
+def test_blocks_that_share_copies_order_their_arrivals_before_they_end(tslc):
+    pinned = tslc.write("tessel-schedule 1\nkernel 0 with multicast=2\n", "pinned.schedule")
+    flags = ["--op", "linear", "--arch", "sm_90a", "--schedule", pinned, "--emit", "ptx"]
+    ptx = tslc("compile", tslc.example("matmul"), *flags).stdout
+    assert re.findall(r"barrier\.cluster\.arrive\S*", ptx) == ["barrier.cluster.arrive.aligned;"] * 2
