@@ -191,7 +191,7 @@ static void follow_pins(Scheduler *scheduler, Form form) {
     if (pins->repacks.count || !weigh_flattening(scheduler, form, 0))
       fail(context, pins->place,
            "to be flattened, a kernel needs no 'repack', and a product of two tensors that is summed with no "
-           "condition, over several indices or in another type");
+           "condition, over several indices or in another type; or else an operand that is scaled for f16");
   } else if (pins->repacks.count) {
     weigh_repacks(scheduler, form, pinned_repacks(context, form.survey, pins), 0);
   } else {

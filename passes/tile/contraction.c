@@ -1,9 +1,9 @@
 #include "passes/tile/contraction.h"
 
 #include "ir/tile.h"
-#include "passes/algebra/narrow.h"
-#include "passes/algebra/range.h"
 #include "passes/tile/dot_types.h"
+
+#include <math.h>
 
 static void gather_factors(Context *context, Expr *e, Exprs *factors) {
   bool is_square = e->op == OP_MULTIPLY && e->operands[0] == e->operands[1];
@@ -135,19 +135,20 @@ static int plain_sides(Expr *const sides[2]) {
   return (plain_read(sides[0]) != NULL) + (plain_read(sides[1]) != NULL);
 }
 
-static double scaled_points(const Setting *setting, Expr *const sides[2]) {
-  double count = 0;
+// The elements that must be scaled for the tensor cores to take these sides; infinite if they cannot.
+static double scaled_points(const Setting *setting, Expr *reduction, Expr *const sides[2]) {
+  Contraction trial = {.sides = {sides[0], sides[1]}};
+  choose_dot_types(setting, reduction, &trial);
+  double count = trial.suits_tensor_cores ? 0 : INFINITY;
   for (int side = 0; side < 2; side++)
-    if (narrow_type(setting->context, setting->program, sides[side]) == TYPE_F16 &&
-        !fits_f16(setting->context, sides[side]))
-      count += points(setting, sides[side]->free);
+    count += trial.is_scaled[side] ? points(setting, sides[side]->free) : 0;
   return count;
 }
 
-static bool is_cheaper(const Setting *setting, Expr *const sides[2], Expr *const others[2]) {
+static bool is_cheaper(const Setting *setting, Expr *reduction, Expr *const sides[2], Expr *const others[2]) {
   if (plain_sides(sides) != plain_sides(others))
     return plain_sides(sides) > plain_sides(others);
-  return scaled_points(setting, sides) < scaled_points(setting, others);
+  return scaled_points(setting, reduction, sides) < scaled_points(setting, reduction, others);
 }
 
 Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *reduction) {
@@ -163,7 +164,7 @@ Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *redu
       Expr *sides[2];
       grow_sides(setting, factors, first, second, sides);
       double uses = reuse(setting, reduction, sides);
-      if (uses > most || (uses == most && most > 0 && is_cheaper(setting, sides, best->sides)))
+      if (uses > most || (uses == most && most > 0 && is_cheaper(setting, reduction, sides, best->sides)))
         *best = (Contraction){.sides = {sides[0], sides[1]}};
       most = uses > most ? uses : most;
     }
