@@ -29,8 +29,8 @@ static const Extremes extremes[TYPE_COUNT] = {
     [TYPE_F32] = {1e-9, 1e6, 1e8, 3000, -0x1.fffffep127, 100},
     [TYPE_BF16] = {1e-9, 1e6, 1e8, 20, -0x1.fep127, 100},
     [TYPE_F16] = {1e-4, 300, 30000, 50, -65504, 13},
-    [TYPE_F8E4M3] = {0.02, 50, 400, 4},
-    [TYPE_F8E5M2] = {1e-4, 300, 30000, 4},
+    [TYPE_F8E4M3] = {0.02, 50, 400, 4, -448, 6},
+    [TYPE_F8E5M2] = {1e-4, 300, 30000, 4, -57344, 13},
 };
 
 // From 0 up to 1.

@@ -418,6 +418,9 @@ static void add_quantised(Generator *generator) {
     finish_exact(generator, statement, KIND_INTEGER, FORMAT("sum[%s] %s * %s", binder, left, right));
   else
     finish(generator, statement, FORMAT("0.125 * sum[%s] %s * %s", binder, left, right));
+  // Where this is the whole program no factor is rounded, and only the tensor cores' partial sums lose bits.
+  if (generator->temper == TEMPER_LONG)
+    generator->roundoff = 0x1p-11;
 }
 
 typedef void (*Form)(Generator *);
@@ -438,24 +441,25 @@ static Form choose_form(Generator *generator, bool is_final) {
   return PICK(generator->tape, forms);
 }
 
-static void add_statement(Generator *generator, bool is_final) {
+// Wide outputs show more of what hostile data does on the way.
+static Type output_type(Generator *generator, Kind kind) {
   static const Type integers[] = {TYPE_I64, TYPE_I32, TYPE_I16, TYPE_I8, TYPE_U8};
+  bool is_long = generator->temper == TEMPER_LONG;
+  if (kind != KIND_FLOAT)
+    return kind == KIND_BOOL ? TYPE_BOOL : is_long ? TYPE_I64 : PICK(generator->tape, integers);
+  if (generator->type == TYPE_F64)
+    return TYPE_F64;
+  return is_long || one_in(generator->tape, generator->temper == TEMPER_TAME ? 4 : 2) ? TYPE_F32
+                                                                                      : generator->type;
+}
+
+static void add_statement(Generator *generator, bool is_final) {
   Form add = choose_form(generator, is_final);
   bool is_output = one_in(generator->tape, 6) || is_final;
   (generator->last->axes.count ? add : add_map)(generator);
   Variable *variable = generator->last;
   variable->is_output = is_output;
-  if (!is_output)
-    return;
-  if (variable->kind == KIND_FLOAT)
-    variable->type =
-        generator->type != TYPE_F64 && one_in(generator->tape, generator->temper == TEMPER_TAME ? 4 : 2)
-            ? TYPE_F32
-            : generator->type;
-  else if (generator->temper == TEMPER_LONG)
-    variable->type = TYPE_I64;
-  else
-    variable->type = variable->kind == KIND_BOOL ? TYPE_BOOL : PICK(generator->tape, integers);
+  variable->type = is_output ? output_type(generator, variable->kind) : variable->type;
 }
 
 bool is_differentiated(const Variable *variable) {
