@@ -145,6 +145,8 @@ static bool can_open(Factor factor) {
     return true;
   if (e->kind != KIND_FLOAT || factor.divides)
     return false;
+  if (e->op == OP_AS_WRITTEN)
+    return true;
   if (e->op == OP_POWER) {
     Expr *power = e->operands[1];
     return power->op == OP_CONSTANT && power->real == floor(power->real) && power->real >= 2 &&
@@ -213,6 +215,8 @@ static Expr *map_factor(ProductWalk *walk, Factor factor) {
   if (e->op == OP_SELECT)
     return map_select(walk, factor);
   Expr *left = map_operand(walk, factor, 0);
+  if (e->op == OP_AS_WRITTEN)
+    return left == e->operands[0] ? e : left;
   if (e->op == OP_CAST)
     return left ? expr_cast(context, e->type, left) : NULL;
   factor.divides ^= e->op == OP_DIVIDE;

@@ -46,7 +46,8 @@ typedef struct {
 
 typedef struct {
   Context *context;
-  // Whether to look inside a product, quotient, negation, small whole power, float cast or select(c, x, 0).
+  // Whether to look inside a product, quotient, negation, small whole power, float cast or select(c, x, 0);
+  // or inside as_written, which a factor that changes then loses.
   bool (*opens)(Expr *e, void *state);
   // Returns what takes the factor's place.
   Expr *(*visit)(Factor factor, void *state);
