@@ -309,12 +309,23 @@ static void add_conversion(Cutter *cutter, Tensor *tensor, Tensor *unrounded) {
   add_piece(cutter, copy)->is_named = true;
 }
 
+// Integers that a cast made are stored as its type, so that quantised values take a byte and suit tensor
+// cores.
+static void keep_cast_type(Tensor *tensor, const Definition *definition) {
+  const Expr *value = definition->value;
+  if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared && !definition->step &&
+      !definition->targets.count && value->op == OP_CAST && value->kind == KIND_INTEGER &&
+      type_bits(value->type) >= 8)
+    tensor->type = value->type;
+}
+
 // A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
 static void cut_definition(Cutter *cutter, const Definition *definition) {
   Context *context = cutter->context;
   cutter->definition = definition;
   cutter->parts = 0;
   Tensor *tensor = own_copy(context, definition->tensor);
+  keep_cast_type(tensor, definition);
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
   bool converts = (definition->step || definition->targets.count) &&
                   tensor->type != working_type(cutter->graph->program, kind);

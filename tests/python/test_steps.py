@@ -93,3 +93,12 @@ def test_quantised_operand_of_two_products(run):
       Y[i,n] = (sum[j] floor(q[i,j]) * ((j + n) % 2)) + 1e-30 * sum[j] ceil(q[i,j]) * X[i,j] / X[i,0] * (j == n) }"""
     right = (WHOLE / TOPS) @ ((np.arange(64)[:, None] + np.arange(32)) % 2)
     np.testing.assert_array_equal(run(source, WHOLE, "inline q", typical={"M": 4096, "N": 4096}), right)
+
+
+def test_quantised_operand_is_stored_as_bytes(fresh):
+    f = fresh("""op f(X: bf16[M, K], W: i8[N, K]) -> (Y: bf16[M, N]) {
+      s[i]   = (max[k] abs(X[i,k])) / 127
+      q[i,k] = i8(round(X[i,k] / s[i]))
+      Y[i,j] = s[i] * sum[k] q[i,k] * W[j,k] }""").f
+    x = torch.empty(16384, 4096, dtype=torch.bfloat16, device="meta")
+    assert "`q` is stored as i8" in f.explain(x, torch.empty(4096, 4096, dtype=torch.int8, device="meta"))
