@@ -324,6 +324,8 @@ static Value apply(Evaluator *evaluator, Node *node) {
   Value b = node->e->count == 2 ? evaluate_node(evaluator, operands[1]) : a;
   if (node->op == OP_MULTIPLY && kind == KIND_FLOAT) // the most common by far
     return (Value){.real = a.real * b.real};
+  if (node->may_meet_itself && !node->has_rest)
+    return (Value){.real = exponent_difference(evaluator, a.real, b.real)};
   return op_apply(node->op, kind, a, b);
 }
 

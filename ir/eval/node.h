@@ -23,6 +23,7 @@ typedef struct Node {
   Op op;
   bool is_leaf, remembers;
   bool is_logarithm, has_rest;
+  bool may_meet_itself; // a difference in an exponent, of a value and perhaps its own rounded copy
   Value value;
   double rest;
   uint64_t time; // when `value` was last set
@@ -62,6 +63,8 @@ static inline Value evaluate_node(Evaluator *evaluator, Node *node) {
 
 // Sets `is_logarithm` and `has_rest`, from those of the operands.
 void classify_node(const Evaluator *evaluator, Node *node);
+// a - b, for a node that may meet itself.
+double exponent_difference(const Evaluator *evaluator, double a, double b);
 // Returns a + b, and sets `rest` to what rounding took from it.
 double add_with_rest(double a, double b, double *rest);
 double rest_of_rounding(double exact, double rounded);

@@ -28,6 +28,22 @@ static bool adds_logarithm(const Node *node) {
   return is_sum(node) && (node->operands[0]->is_logarithm || node->operands[1]->is_logarithm);
 }
 
+// Marks the differences that an exponent starts with: s - m in exp((s - m) - g).
+static void mark_shifts(Node *node) {
+  for (; node->op == OP_SUBTRACT; node = node->operands[0]) {
+    const Expr *shift = node->operands[1]->e;
+    node->may_meet_itself |= shift->op == OP_READ && shift->free.count < node->e->free.count;
+  }
+}
+
+// A maximum that was saved for a gradient has been rounded, and the score that it came from has not. Where
+// the last bit is large, their difference would leave the largest weight 0 or infinite.
+double exponent_difference(const Evaluator *evaluator, double a, double b) {
+  enum { LEAST_LARGE = 1 << 20 };
+  Value rounded = store_as(evaluator, evaluator->program->float_type, KIND_FLOAT, (Value){.real = a});
+  return fabs(a) >= LEAST_LARGE && isfinite(b) && rounded.real == b ? 0 : a - b;
+}
+
 void classify_node(const Evaluator *evaluator, Node *node) {
   const Expr *e = node->e;
   if (e->kind != KIND_FLOAT)
@@ -38,6 +54,8 @@ void classify_node(const Evaluator *evaluator, Node *node) {
     return;
   }
   bool is_logsumexp = e->op == OP_REDUCE && e->reducer == REDUCE_LOGSUMEXP;
+  if (is_logsumexp || e->op == OP_EXP)
+    mark_shifts(node->operands[0]);
   node->is_logarithm = e->op == OP_LOG || e->op == OP_LOG2 || e->op == OP_LOG1P;
   node->has_rest = is_logsumexp || adds_logarithm(node);
   for (int i = 0; i < e->count; i++) {

@@ -5,6 +5,7 @@
 #include "passes/algebra/ready.h"
 #include "passes/algebra/regroup.h"
 #include "passes/algebra/shift.h"
+#include "passes/algebra/strain.h"
 
 #include <math.h>
 
@@ -26,8 +27,11 @@ typedef struct {
   Domain domain;
   bool casts_contract;
   Search peers;
+  Exprs kept; // factors that stay although they do not vary
   double constant;
   Expr *outside;
+  bool has_extreme; // among the factors of `outside`
+  Exprs later;      // further extreme ones, whose product with that could leave the range
 } Factoring;
 
 static bool varies(const Factoring *factoring, const Expr *e) {
@@ -35,14 +39,15 @@ static bool varies(const Factoring *factoring, const Expr *e) {
 }
 
 // Whether a cast that is a factor of a contraction rounds an exponential that at most a normaliser divides.
-// Only then may the rounding happen under another shift.
+// Only then may the rounding happen under another shift, and only under one that makes it no smaller.
 static bool may_shift_under(Factoring *factoring, Expr *cast) {
   Factors inside = product_factors(factoring->context, cast->operands[0]);
   int exponentials = 0;
   EACH (factor, inside) {
     Expr *e = factor->value;
     Shifted shifted;
-    if (shift_exponential(&factoring->peers, factoring->domain, factoring->exact, *factor, &shifted))
+    if (shift_exponential(&factoring->peers, factoring->domain, factoring->exact, *factor, &shifted) &&
+        shifted.only_shrinks)
       exponentials++;
     else if (!is_float_constant(e, 1) && (varies(factoring, e) || !factor->divides ||
                                           !search_finds(&factoring->peers, e) || !never_negative(e)))
@@ -76,11 +81,24 @@ static void move_out(Factoring *factoring, Expr *e, bool divides) {
     factoring->outside = product_join(context, factoring->outside, e);
 }
 
+static void move_out_in_turn(Factoring *factoring, Factor factor) {
+  Context *context = factoring->context;
+  bool is_extreme = is_extreme_factor(factoring->exact, factor.value);
+  if (is_extreme && factoring->has_extreme)
+    PUSH(context, factoring->later,
+         factor.divides ? product_divide(context, NULL, factor.value) : factor.value);
+  else
+    move_out(factoring, factor.value, factor.divides);
+  factoring->has_extreme |= is_extreme;
+}
+
 static Expr *factor_out(Factor factor, void *state) {
   Factoring *factoring = state;
   Shifted shifted;
   if (!varies(factoring, factor.value)) {
-    move_out(factoring, factor.value, factor.divides);
+    if (exprs_find(factoring->kept, factor.value) >= 0)
+      return factor.value;
+    move_out_in_turn(factoring, factor);
     return NULL;
   }
   if (factor.divides ||
@@ -178,6 +196,16 @@ static Expr *part_condition(Normaliser *normaliser, Domain domain, Expr *term) {
   return normal_sum(normaliser, outer, normal_sum(normaliser, inner, term));
 }
 
+// An empty sum is 0 even if the factor is not finite. `gate` is what else lets terms in, or NULL.
+static Expr *times_factor_of_terms(Normaliser *normaliser, Domain domain, Expr *gate, Expr *sum,
+                                   Expr *factor) {
+  Context *context = normaliser->context;
+  Expr *any = domain_any(context, normaliser->facts, domain, gate);
+  // Behind a select, a repair by a maximum that is NaN would spoil even that 0.
+  return gate ? expr_select(context, any, expr_multiply(context, sum, factor), expr_float(context, 0))
+              : expr_multiply(context, sum, expr_select(context, any, factor, expr_float(context, 1)));
+}
+
 static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
   Context *context = normaliser->context;
   if (term->kind != KIND_FLOAT)
@@ -190,21 +218,18 @@ static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
   Domain domain = unmasked.domain;
   Factoring factoring = {context, normaliser->exact, domain, normaliser->casts_contract, .constant = 1};
   factoring.peers = peers_of(context, unmasked.term, domain.indices);
+  factoring.kept =
+      factors_that_keep_range(&factoring.peers, domain.indices, normaliser->exact, unmasked.term);
   ProductWalk walk = {.context = context, .opens = opens_term, .visit = factor_out, .state = &factoring};
   Expr *rest = product_map(&walk, unmasked.term);
   Expr *sum = rest ? domain_reduce(context, domain, REDUCE_SUM, rest)
                    : expr_widen(context, KIND_FLOAT, domain_count(context, normaliser->facts, domain));
-  if (factoring.outside) {
-    // An empty sum is 0 even if the factor is not finite.
-    Expr *any = domain_any(context, normaliser->facts, domain, walk.gate);
-    // Behind a select, a repair by a maximum that is NaN would spoil even that 0.
-    sum = walk.gate ? expr_select(context, any, expr_multiply(context, sum, factoring.outside),
-                                  expr_float(context, 0))
-                    : expr_multiply(context, sum,
-                                    expr_select(context, any, factoring.outside, expr_float(context, 1)));
-  }
-  return expr_select(context, unmasked.outside, scaled(context, factoring.constant, sum),
-                     expr_float(context, 0));
+  if (factoring.outside)
+    sum = times_factor_of_terms(normaliser, domain, walk.gate, sum, factoring.outside);
+  sum = scaled(context, factoring.constant, sum);
+  EACH (factor, factoring.later)
+    sum = times_factor_of_terms(normaliser, domain, walk.gate, sum, *factor);
+  return expr_select(context, unmasked.outside, sum, expr_float(context, 0));
 }
 
 static Expr *normal_extreme(Normaliser *normaliser, Reducer reducer, Domain domain, Expr *term, bool pinned) {

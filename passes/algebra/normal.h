@@ -3,7 +3,8 @@
 // - only the reducers sum, product, max and min are left, on canonical indices;
 // - masks written as values are conditions (mask.h);
 // - exponentials under a sum that wait for another reduction are shifted by their own maximum (shift.h);
-// - factors that do not vary are outside sums, and positive constant ones outside maxima and minima;
+// - factors that do not vary are outside sums, unless they keep the terms in range (strain.h), and positive
+//   constant ones outside maxima and minima;
 // - a quotient whose divisor has fewer indices multiplies by a reciprocal, unless it is compared or rounded
 //   to a whole number.
 //

@@ -1,5 +1,7 @@
 #include "passes/algebra/shift.h"
 
+#include "passes/algebra/logsumexp.h"
+
 #include <math.h>
 
 static const double LN2 = 0.693147180559945309417;
@@ -82,6 +84,35 @@ Separation separate_shift(Search *peers, Domain domain, Type exact, Expr *e) {
   return parts;
 }
 
+// Whether `e` is a maximum of `scale * top` and perhaps other values.
+static bool is_at_least(Context *context, Expr *e, double scale, Expr *top) {
+  e = without_finite_test(e);
+  if (e->op == OP_MAX)
+    return is_at_least(context, e->operands[0], scale, top) ||
+           is_at_least(context, e->operands[1], scale, top);
+  double own = 1;
+  return strip_scale(context, e, &own) == top && fabs(own - scale) <= 1e-15 * scale;
+}
+
+// The first addend is the terms' maximum. It must cancel, and only logarithms of sums of weights be taken
+// away.
+static bool is_at_most_zero(Context *context, Addends exponent) {
+  Addend top = exponent.items[0];
+  for (int k = 1; k < exponent.count; k++) {
+    Addend addend = exponent.items[k];
+    Expr *atom = without_finite_test(addend.atom);
+    if (addend.weight == 0)
+      continue;
+    if (addend.weight < 0 && top.weight > 0 &&
+        is_at_least(context, atom, top.weight / -addend.weight, top.atom))
+      top.weight = 0;
+    else if (addend.weight > 0 || (atom->op != OP_LOG && atom->op != OP_LOG2) ||
+             !is_reduction(atom->operands[0], REDUCE_SUM) || !never_negative(atom->operands[0]))
+      return false;
+  }
+  return top.weight == 0;
+}
+
 bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, Shifted *shifted) {
   Context *context = peers->context;
   Expr *e = factor.value;
@@ -102,6 +133,8 @@ bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, 
   addends_add(context, &left, scale, top);
   EACH (addend, parts.offset)
     addends_add(context, &left, base * addend->weight, addend->atom);
-  *shifted = (Shifted){expr_exp_below(context, x, top, scale), top, exponential_of(context, left, top)};
+  bool only_shrinks = is_at_most_zero(context, left);
+  *shifted = (Shifted){expr_exp_below(context, x, top, scale), top, exponential_of(context, left, top),
+                       only_shrinks};
   return true;
 }

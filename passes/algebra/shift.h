@@ -10,6 +10,7 @@ typedef struct {
   Expr *below; // an OP_EXP_BELOW
   Expr *top;
   Expr *residual;
+  bool only_shrinks; // the residual is at most 1
 } Shifted;
 
 // e = rest + offset, as separate_offset has it, but with an empty offset where that would add something to

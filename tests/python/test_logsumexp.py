@@ -135,13 +135,14 @@ WEIGHTS = {
 }
 
 
-def attention(weights, bias=""):
+def attention(weights, bias="", **options):
     """The op, and the same through its declared gradient, which is given the L that the op returns."""
-    ops = tessel.compile(f"""
+    source = f"""
       op f<T = f32>(Q: T[N, D], K: T[N, D], V: T[N, D], Bias: f32[N, N]) -> (O: T[N, D], L: f32[N]) {{
         s[i,j] = sum[d] Q[i,d] * K[j,d] * rsqrt(D) {bias}
         {WEIGHTS[weights]} }}
-      op g = grad f(Q, K, V) -> (O)""")
+      op g = grad f(Q, K, V) -> (O)"""
+    ops = tessel.compile(source, **options)
 
     def both_ways(inputs, bias, seed):
         yield with_gradients(lambda *x: ops.f(*x, bias)[0], inputs, seed)
@@ -167,15 +168,24 @@ def test_rows_masked_with_the_lowest_float(weights, dtype, tolerance, device):
         assert_close(got, exact_attention(inputs, bias, seed), tolerance)
 
 
-@pytest.mark.parametrize("weights", WEIGHTS)
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-4), (torch.bfloat16, 4e-3)])
-def test_weights_sum_to_one_at_any_score(weights, dtype, tolerance, device):
-    both_ways, bias = attention(weights), torch.zeros(64, 64, device=device)
+def check_large_scores(both_ways, dtype, tolerance, device, shape=(64, 32)):
+    bias = torch.zeros(shape[0], shape[0], device=device)
     for score in (1e4, 1e5, 1e7, 1e12, 1e30):
-        inputs, seed = torch.randn(3, 64, 32), torch.randn(64, 32).to(dtype)
+        inputs, seed = torch.randn(3, *shape), torch.randn(shape).to(dtype)
         inputs[:2] *= score**0.5
         inputs = inputs.to(dtype)
         right = exact_attention(inputs, 0, seed)
         for got in both_ways(list(inputs.to(device)), bias, seed.to(device)):
             assert all(x.isfinite().all() for x in got)
             assert_close(got[::3], right[::3], tolerance)
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-4), (torch.bfloat16, 4e-3)])
+def test_weights_sum_to_one_at_any_score(weights, dtype, tolerance, device):
+    check_large_scores(attention(weights), dtype, tolerance, device)
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_weights_sum_to_one_in_the_reference(weights):
+    check_large_scores(attention(weights, device="ref"), torch.float32, 2e-3, "cpu", (9, 5))
