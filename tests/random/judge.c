@@ -139,7 +139,9 @@ static Expr *with_error(const Disturber *disturber, const Expr *written, Expr *x
   double relative = relative_error(test, written), absolute = absolute_error(test, written);
   if (relative == 0 && absolute == 0)
     return x;
-  return with_short_range(disturber, written, with_noise(context, x, relative, absolute, disturber->pattern));
+  // Two sums of the same terms may add them in different orders.
+  int pattern = disturber->pattern + (is_sum(written) ? PATTERNS * written->id : 0);
+  return with_short_range(disturber, written, with_noise(context, x, relative, absolute, pattern));
 }
 
 // A product that is fused with an addition is not rounded as an equal one is, so the two need not cancel.
