@@ -20,6 +20,7 @@ HALVES = (
         "variant_biased",
         "decode_b1_32k",
         "decode_paged",
+        "grad_causal_d128_4k",
         "train_causal",
     ),
     *("gemm_w4a16_m16", "fused_rmsnorm_linear", "fused_low_rank", "fused_monarch"),
@@ -188,7 +189,7 @@ def _halves(rows: list[Row]) -> Iterator[Row]:
     """Each in f16, beside Tessel's own kernels for bf16."""
     for row in rows:
         if row.name in HALVES:
-            bar = 0.97 if row.file.startswith("attention") else None
+            bar = 0.97 if row.file != "matmul.tsl" else None
             yield replace(
                 _alone(row, f"f16_{row.name}"), fixed=row.fixed | {"T": "f16"}, peer="bf16", bar=bar
             )

@@ -20,6 +20,7 @@ static Tensor *add_slope_parameter(Gradient *gradient, const Tensor *of, TensorR
 static void seed_output(Gradient *gradient, const StraySlopes *strays, Tensor *output) {
   Context *context = gradient->context;
   Tensor *seed = add_slope_parameter(gradient, output, TENSOR_INPUT);
+  table_set(context, &gradient->slopes, seed, table_get(&gradient->definitions, output));
   Exprs indices = gather_indices(gradient, output);
   Slope slope = {indices, expr_bool(context, true),
                  spoil_seed(strays, output, expr_read(context, seed, indices.items))};
@@ -143,6 +144,7 @@ static void reverse_definition(Gradient *gradient, const Definition *forward) {
   if (!is_plain_read(slope.value)) {
     Tensor *tensor = gradient_tensor(gradient, slope_name(context, forward->tensor), KIND_FLOAT, indices);
     tensor->place = forward->place;
+    table_set(context, &gradient->slopes, tensor, (void *)forward);
     Expr *value = gradient_is_safe(gradient, slope.value) ? slope.value : slope_or_zero(context, slope);
     gradient_define(gradient, tensor, indices, value, forward->place);
     slope.value = expr_read(context, tensor, indices.items);
@@ -272,6 +274,7 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   find_active(&gradient, inputs, outputs);
   take_outputs_as_inputs(program);
   define_finite_logsumexps(&gradient);
+  int forward_count = program->definitions.count;
   EACH (output, outputs)
     seed_output(&gradient, strays, *output);
   for (int at = program->definitions.count - 1; at >= 0; at--) {
@@ -281,6 +284,7 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   }
   Tensors results = define_input_slopes(&gradient, strays, inputs);
   finish_definitions(&gradient);
+  round_f16_slopes(&gradient, outputs, forward_count);
   keep_needed(&gradient, results);
   return program;
 }

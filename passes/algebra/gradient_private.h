@@ -30,6 +30,7 @@ typedef struct {
   Table safe;        // what gradient_is_safe has found
   Table hoisted;     // from a canonical expression to its tensor
   Table sources;     // by tensor: the types that it is computed from
+  Table slopes;      // from a seed or a named slope to the definition that it is the slope of
   Table finite;      // from a logsumexp to the tensor that has 0 in place of its infinities
   Table reaches;     // the TestKinds of the tensors that say where a slope arrives
   Table canonical;   // from an extent to its canonical indices
@@ -124,6 +125,8 @@ Expr *with_finite_weights(Gradient *gradient, Expr *e);
 
 // Call it for each forward definition in order, and again once it is known which are active.
 void note_sources(Gradient *gradient, const Definition *definition);
+// A bit for each float type that `e` is computed from.
+unsigned source_types(Gradient *gradient, Expr *e);
 // Whether the tensor, as it is stored, is as good as its definition's value.
 bool stored_value_is_exact(const Gradient *gradient, const Definition *definition);
 // Whether those who see the value before it is stored need it computed again.
@@ -143,6 +146,11 @@ Expr *value_of_quotient(Backward *backward, Expr *e, Expr *divisor);
 // For the slope of a normaliser, which `term` lacks. NULL if only a rounded value is at hand, and does not
 // serve.
 Expr *value_of_mean(Backward *backward, Expr *e, Expr *term);
+
+// gradient_half.c
+
+// In the contractions of the definitions from `first` on, if all the `seeded` outputs are f16.
+void round_f16_slopes(Gradient *gradient, Tensors seeded, int first);
 
 // gradient_cancel.c
 

@@ -37,6 +37,10 @@ static Sources sources_of(Gradient *gradient, Expr *e) {
   return sources;
 }
 
+unsigned source_types(Gradient *gradient, Expr *e) {
+  return sources_of(gradient, e).all;
+}
+
 static bool is_rounded(const Gradient *gradient, const Tensor *tensor) {
   return tensor->declared && type_bits(tensor->type) < type_bits(gradient->program->float_type);
 }

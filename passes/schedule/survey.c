@@ -371,7 +371,9 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
   int operands[2] = {-1, -1};
   for (int side = 0; side < 2 && contraction; side++) {
     Expr *value = contraction->sides[side], *read = plain_read(value);
-    operands[side] = visit(surveyor, level, read ? read : value);
+    // A dot's operand is rounded anyway.
+    bool is_rounded = value->op == OP_CAST && value->type == contraction->types[side];
+    operands[side] = visit(surveyor, level, read ? read : is_rounded ? value->operands[0] : value);
     item.own[side] = set_of(survey, contraction->own[side]);
     item.depth &= set_of(survey, value->free);
     item.is_computed[side] = !read || contraction->is_scaled[side];

@@ -258,3 +258,10 @@ def test_a_very_long_sum_of_positive_f16_products(tslc, device):
     assert worst_row(got, x.astype(np.float64) @ x.T) < 1e-4
     assert kernels[0]["tensor_cores"]
     assert " run " in tslc("compile", "op.tsl", *tslc.each("--typical", typical), "--emit", "tile").stdout
+
+
+def test_the_gradient_of_f16_attention_searches_for_no_scale(tslc):
+    flags = [tslc.example("gradients"), "--op", "causal_backward", "-DT=f16", "-DD=64", "--arch", "sm_90a"]
+    assert "inverse" not in tslc("compile", *flags, "--emit", "tile").stdout
+    assert "f16(" in tslc("compile", *flags, "--emit", "tsl").stdout
+    assert "f16(" not in tslc("compile", *flags, "--precision", "exact", "--emit", "tsl").stdout
