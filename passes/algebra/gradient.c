@@ -79,50 +79,28 @@ static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
   }
 }
 
-static Tensor *recurrent_tensor(Gradient *gradient, const Definition *forward, const char *name, Kind kind) {
-  Tensor *tensor = gradient_tensor(gradient, name, kind, forward->indices);
-  tensor->recurrent = true;
-  tensor->place = forward->place;
-  return tensor;
-}
-
-static void define_reversed(Gradient *gradient, const Definition *forward, Tensor *tensor, Exprs indices,
-                            Expr *value) {
-  Definition *definition = gradient_define(gradient, tensor, indices, value, forward->place);
-  tensor->recurrent = reads_tensor(gradient->context, value, tensor);
-  if (tensor->recurrent) {
-    definition->step = indices.items[exprs_find(forward->indices, forward->step)];
-    definition->backward = !forward->backward;
-  }
-}
-
-// Steps that lengths or masks in memory leave out may hold anything. Their reach is a recurrence too, which
-// costs too much to find for steps that only sizes or computed values leave out.
-static Tensor *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indices) {
-  Context *context = gradient->context;
-  Expr *direct = slope_within_reach(context, gather_slope(gradient, forward->tensor, indices)).condition;
-  TestKinds kinds = test_kinds(gradient, direct);
-  if (!kinds.reads_data || kinds.tests_slopes)
-    return NULL;
-  const char *name = format_string(context, "%s_reached", forward->tensor->name);
-  Tensor *reached = recurrent_tensor(gradient, forward, name, KIND_BOOL);
-  note_reach(gradient, reached, direct);
-  return reached;
-}
-
 // The slope of a recurrence is a recurrence that runs the other way.
 static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
   Context *context = gradient->context;
   Exprs indices = gather_indices(gradient, forward->tensor);
-  Tensor *tensor = recurrent_tensor(gradient, forward, slope_name(context, forward->tensor), KIND_FLOAT);
-  Tensor *reached = reach_of_steps(gradient, forward, indices);
-  Expr *condition = reached ? expr_read(context, reached, forward->indices.items) : expr_bool(context, true);
-  pass_backward(gradient, forward,
-                (Slope){.condition = condition, .value = expr_read(context, tensor, forward->indices.items)});
-  Merged merged = gather_slope(gradient, forward->tensor, indices);
-  if (reached)
-    define_reversed(gradient, forward, reached, indices, slope_within_reach(context, merged).condition);
-  define_reversed(gradient, forward, tensor, indices, slope_or_zero(context, merged.slope));
+  Tensor *tensor = gradient_tensor(gradient, slope_name(context, forward->tensor), KIND_FLOAT, indices);
+  tensor->recurrent = true;
+  tensor->place = forward->place;
+  const Arrivals *arrivals = table_get(&gradient->arrivals, forward->tensor);
+  int from_others = arrivals->count;
+  Slope direct = slope_within_reach(context, gather_slope(gradient, forward->tensor, indices));
+  Expr *reach = reach_of_steps(gradient, forward, indices, direct.condition);
+  Expr *carried = expr_read(context, tensor, forward->indices.items);
+  pass_backward(gradient, forward, (Slope){.condition = reach, .value = carried});
+  for (int i = from_others; i < arrivals->count; i++)
+    arrivals->items[i].slope = with_reach_in_factor(context, arrivals->items[i].slope, reach, carried);
+  Expr *value = slope_or_zero(context, gather_slope(gradient, forward->tensor, indices).slope);
+  Definition *definition = gradient_define(gradient, tensor, indices, value, forward->place);
+  tensor->recurrent = arrivals->count > from_others;
+  if (tensor->recurrent) {
+    definition->step = indices.items[exprs_find(forward->indices, forward->step)];
+    definition->backward = !forward->backward;
+  }
 }
 
 static bool is_plain_read(const Expr *e) {

@@ -72,7 +72,7 @@ typedef struct {
   Table done[2];              // where evaluated always, and where under a condition
 } Hoisting;
 
-bool reads_tensor(Context *context, Expr *e, const Tensor *tensor) {
+static bool reads_tensor(Context *context, Expr *e, const Tensor *tensor) {
   Table seen = {0};
   Exprs nodes = {0};
   expr_collect(context, e, &seen, &nodes);

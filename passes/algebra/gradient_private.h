@@ -89,7 +89,6 @@ Tensor *gradient_tensor(Gradient *gradient, const char *name, Kind kind, Exprs i
 // A read of a definition that holds `e`, shared between expressions that differ only in their indices.
 // `order` says which of its free indices come first. Returns `e` if it has too many.
 Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name, Place place);
-bool reads_tensor(Context *context, Expr *e, const Tensor *tensor);
 // Adds a forward definition to the program, after those that it needs for its reductions.
 void add_forward_definition(Gradient *gradient, Definition *definition);
 
@@ -105,8 +104,13 @@ typedef struct {
 TestKinds test_kinds(Gradient *gradient, Expr *condition);
 // Whether the condition holds for some values of `indices`.
 Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be_exact);
-// Records that `tensor` holds a reach.
-void note_reach(Gradient *gradient, const Tensor *tensor, Expr *reach);
+Expr *either_reach(Context *context, Expr *a, Expr *b);
+// Which points of a recurrence lead to one that its readers reach. Those are `direct`, at `indices`; the
+// result is at the definition's own.
+Expr *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indices, Expr *direct);
+// Moves `reach` from the condition to the factor of `carried`, which is 0 outside it. That keeps a recurrence
+// linear in what it carries.
+Slope with_reach_in_factor(Context *context, Slope slope, Expr *reach, Expr *carried);
 // `reach` is that of the slope of `forward`, at `indices`.
 Expr *named_if_deep(Gradient *gradient, Expr *reach, const Definition *forward, Exprs indices);
 bool is_worth_a_mask(Gradient *gradient, Expr *conjunct);

@@ -4,6 +4,7 @@
 // A reach is a condition like any other, in which `any` stands for the points that were summed over.
 #include "passes/algebra/domain.h"
 #include "passes/algebra/gradient_private.h"
+#include "passes/algebra/terms.h"
 
 // A reach that is deeper gets a definition, lest each layer of a program repeat those of all later ones.
 enum { DEEPEST_REACH = 16 };
@@ -40,7 +41,7 @@ TestKinds test_kinds(Gradient *gradient, Expr *condition) {
   return kinds;
 }
 
-void note_reach(Gradient *gradient, const Tensor *tensor, Expr *reach) {
+static void note_reach(Gradient *gradient, const Tensor *tensor, Expr *reach) {
   TestKinds *kinds = NEW(gradient->context, TestKinds);
   *kinds = test_kinds(gradient, reach);
   table_set(gradient->context, &gradient->reaches, tensor, kinds);
@@ -81,6 +82,67 @@ static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Expr
     if (exprs_find(given, *conjunct) < 0)
       return false;
   return true;
+}
+
+Expr *either_reach(Context *context, Expr *a, Expr *b) {
+  if (a == expr_unary(context, OP_NOT, b))
+    return expr_bool(context, true);
+  for (int side = 0; side < 2; side++) {
+    Expr *any = side ? a : b, *point = side ? b : a;
+    Exprs own = point->free;
+    EACH (index, any->free)
+      own = exprs_without(context, own, *index);
+    if (holds_at_some_point(context, any, own, expr_conjuncts(context, point)))
+      return any;
+  }
+  return expr_binary(context, OP_OR, a, b);
+}
+
+// The indices along which a recurrence reads itself elsewhere than at its own point.
+static Exprs mixed_indices(Context *context, const Definition *forward, Exprs indices) {
+  Exprs mixed = {0}, nodes = definition_nodes(context, forward);
+  EACH (node, nodes)
+    for (int axis = 0; (*node)->op == OP_READ && (*node)->tensor == forward->tensor && axis < indices.count;
+         axis++)
+      if ((*node)->operands[axis] != forward->indices.items[axis])
+        exprs_add_once(context, &mixed, indices.items[axis]);
+  return mixed;
+}
+
+// Steps that lengths or masks in memory leave out may hold anything. For those that only sizes or computed
+// values leave out, the search would cost too much.
+Expr *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indices, Expr *direct) {
+  Context *context = gradient->context;
+  TestKinds kinds = test_kinds(gradient, direct);
+  if (!kinds.reads_data || kinds.tests_slopes)
+    return expr_bool(context, true);
+  Exprs mixed = mixed_indices(context, forward, indices), others = {0};
+  EACH (index, mixed)
+    PUSH(context, others, expr_symbol(context, *(*index)->symbol));
+  Expr *step = indices.items[exprs_find(forward->indices, forward->step)];
+  Expr *other = others.items[exprs_find(mixed, step)];
+  Expr *is_later = forward->backward ? expr_binary(context, OP_LESS_EQUAL, other, step)
+                                     : expr_binary(context, OP_LESS_EQUAL, step, other);
+  Expr *later = expr_and(context, is_later, expr_substitute(context, direct, mixed, others));
+  Expr *reach = expr_uses(direct, step) ? any_point(gradient, others, later, false)
+                                        : any_point(gradient, mixed, direct, false);
+  return expr_substitute(context, reach, indices, forward->indices);
+}
+
+Slope with_reach_in_factor(Context *context, Slope slope, Expr *reach, Expr *carried) {
+  Product factors = factors_of(context, slope.value);
+  Exprs conjuncts = expr_conjuncts(context, slope.condition), tests = expr_conjuncts(context, reach);
+  int position = exprs_find(factors.numerators, carried);
+  if (position < 0 || !tests.count || !exprs_within(tests, conjuncts))
+    return slope;
+  slope.condition = expr_bool(context, true);
+  EACH (conjunct, conjuncts)
+    if (exprs_find(tests, *conjunct) < 0)
+      slope.condition = expr_and(context, slope.condition, *conjunct);
+  factors.numerators.items[position] = expr_float(context, 1);
+  Expr *factor = expr_select(context, reach, factors_product(context, factors), expr_float(context, 0));
+  slope.value = expr_multiply(context, factor, carried);
+  return slope;
 }
 
 Expr *condition_within(Context *context, Expr *condition, Expr *reduction) {

@@ -1,5 +1,6 @@
 // The chain rule: how each operation passes its slope on to its operands.
 #include "passes/algebra/gradient_private.h"
+#include "passes/algebra/terms.h"
 
 #include <math.h>
 
@@ -161,6 +162,45 @@ static Slope through_function(Backward *backward, Expr *e, Slope slope) {
   }
 }
 
+// The widest factor that has the indices of `target`, and more, but not all those of `product`; or NULL.
+static Expr *factor_between(Product others, const Expr *target, const Expr *product) {
+  Expr *widest = NULL;
+  EACH (factor, others.numerators) {
+    int count = (*factor)->free.count;
+    if (count == product->free.count)
+      return NULL;
+    if (count > (widest ? widest : target)->free.count && exprs_within(target->free, (*factor)->free))
+      widest = *factor;
+  }
+  return widest;
+}
+
+static Exprs take_within(Context *context, Exprs *factors, Exprs indices) {
+  Exprs taken = {0}, rest = {0};
+  EACH (factor, *factors)
+    PUSH(context, *(exprs_within((*factor)->free, indices) ? &taken : &rest), *factor);
+  *factors = rest;
+  return taken;
+}
+
+// In p[i,j] / l[i] * V[j,d] the slope of l is summed over d first, as that of p is. Both sums are then
+// contractions, and where the two slopes cancel they are made of the same numbers.
+static void send_to_factor(Backward *backward, Expr *target, Slope slope, Product others, Expr *product) {
+  Context *context = backward->context;
+  Expr *between = factor_between(others, target, product);
+  if (!between) {
+    send(backward, target, times(context, slope, factors_product(context, others)), product->free);
+    return;
+  }
+  Product later = {1, take_within(context, &others.numerators, between->free),
+                   take_within(context, &others.divisors, between->free)};
+  Exprs dropped = product->free;
+  EACH (index, between->free)
+    dropped = exprs_without(context, dropped, *index);
+  slope = slope_summed(context, times(context, slope, factors_product(context, others)), dropped);
+  send(backward, target, times(context, slope, factors_product(context, later)), between->free);
+}
+
 static void through_product(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
   Product factors = factors_of(context, e);
@@ -169,14 +209,16 @@ static void through_product(Backward *backward, Expr *e, Slope slope) {
     if (!gradient_is_active(backward, factor))
       continue;
     factors.numerators.items[i] = expr_float(context, 1);
-    send(backward, factor, times(context, slope, factors_product(context, factors)), e->free);
+    send_to_factor(backward, factor, slope, factors, e);
     factors.numerators.items[i] = factor;
   }
   EACH (divisor, factors.divisors) {
     if (!gradient_is_active(backward, *divisor))
       continue;
     Expr *fall = expr_unary(context, OP_NEGATE, value_of_quotient(backward, e, *divisor));
-    send(backward, *divisor, over(context, times(context, slope, fall), *divisor), e->free);
+    Product others = factors_of(context, fall);
+    PUSH(context, others.divisors, *divisor);
+    send_to_factor(backward, *divisor, slope, others, e);
   }
 }
 

@@ -198,10 +198,6 @@ static Merged closed_slope(Gradient *gradient, Slope slope, bool must_be_exact) 
   return (Merged){{.condition = outside, .value = value}, reach};
 }
 
-static Expr *either(Context *context, Expr *a, Expr *b) {
-  return a == expr_unary(context, OP_NOT, b) ? expr_bool(context, true) : expr_binary(context, OP_OR, a, b);
-}
-
 typedef VECTOR(Merged) Groups;
 
 static Groups grouped_by_condition(Gradient *gradient, Slopes slopes, bool must_be_exact) {
@@ -213,7 +209,7 @@ static Groups grouped_by_condition(Gradient *gradient, Slopes slopes, bool must_
     Merged *group = table_get(&by_condition, part.slope.condition);
     if (group) {
       group->slope.value = slope_plus(context, group->slope.value, part.slope.value);
-      group->reach = either(context, group->reach, part.reach);
+      group->reach = either_reach(context, group->reach, part.reach);
     } else if (!expr_is_false(part.slope.condition)) {
       groups.items[groups.count] = part;
       table_set(context, &by_condition, part.slope.condition, &groups.items[groups.count++]);
@@ -257,7 +253,7 @@ Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   EACH (group, groups) {
     Slope part = group->slope;
     part.condition = conjunction_without(context, expr_conjuncts(context, part.condition), common);
-    reach = either(context, reach, expr_and(context, part.condition, group->reach));
+    reach = either_reach(context, reach, expr_and(context, part.condition, group->reach));
     total = expr_add(context, total, slope_or_zero(context, part));
   }
   return (Merged){{.condition = conjunction_without(context, common, (Exprs){0}), .value = total}, reach};

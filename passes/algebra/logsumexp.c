@@ -1,5 +1,6 @@
 #include "passes/algebra/logsumexp.h"
 
+#include "passes/algebra/canonical.h"
 #include "passes/algebra/domain.h"
 #include "passes/algebra/terms.h"
 
@@ -112,9 +113,13 @@ static bool is_shifted_logsumexp(Context *context, const Table *definitions, Exp
   if (term->op != OP_SUBTRACT)
     return false;
   Expr *top = behind_names(context, definitions, term->operands[1]);
-  return is_reduction(top, REDUCE_MAX) && same_extents(reduce_indices(top), reduce_indices(e)) &&
-         expr_substitute(context, reduce_term(top), reduce_indices(top), reduce_indices(e)) ==
-             term->operands[0];
+  if (!is_reduction(top, REDUCE_MAX) || !same_extents(reduce_indices(top), reduce_indices(e)))
+    return false;
+  // Sums within the two terms may bind other indices.
+  IndexPool pool = {0};
+  Renaming renaming = {.context = context, .pool = &pool};
+  return canonical_expr(&renaming, reduce_term(top), reduce_indices(top), reduce_indices(e)) ==
+         canonical_expr(&renaming, term->operands[0], (Exprs){0}, (Exprs){0});
 }
 
 bool hides_logarithm(Context *context, const Table *definitions, Expr *e) {
