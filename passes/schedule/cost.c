@@ -47,15 +47,8 @@ bool is_dot(const Model *model, const Item *item) {
          !(depth & (depth - 1)) && depth & item->depth;
 }
 
-// With a single row or column no kernel has a use for a dot, so all do without.
 bool is_steady(const Model *model, const Item *item) {
-  if (!model->has_steady_scores || !item->contraction || item->contraction->is_chained)
-    return false;
-  double points[] = {1, 1};
-  for (int side = 0; side < 2; side++)
-    EACH_AXIS (axis, item->own[side])
-      points[side] *= model->survey->extents[axis];
-  return points[0] > 1 && points[1] > 1;
+  return model->has_steady_scores && item->contraction && !item->contraction->is_chained;
 }
 
 static bool keeps_scores_steady(const Model *model) {
