@@ -4,13 +4,13 @@
 #include "passes/algebra/gradient_private.h"
 #include "passes/algebra/stray_slopes.h"
 
-static const char *slope_name(Context *context, const Tensor *tensor) {
-  return format_string(context, "d%s", tensor->name);
+static const char *slope_name(Gradient *gradient, const Tensor *tensor) {
+  const Tensor *original = table_get(&gradient->originals, tensor);
+  return format_string(gradient->context, "d%s", (original ? original : tensor)->name);
 }
 
 static Tensor *add_slope_parameter(Gradient *gradient, const Tensor *of, TensorRole role) {
-  Tensor *tensor =
-      tensor_create(gradient->context, slope_name(gradient->context, of), role, of->type, of->shape);
+  Tensor *tensor = tensor_create(gradient->context, slope_name(gradient, of), role, of->type, of->shape);
   tensor->declared = of->declared;
   tensor->place = of->place;
   PUSH(gradient->context, gradient->program->parameters, tensor);
@@ -83,7 +83,7 @@ static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
 static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
   Context *context = gradient->context;
   Exprs indices = gather_indices(gradient, forward->tensor);
-  Tensor *tensor = gradient_tensor(gradient, slope_name(context, forward->tensor), KIND_FLOAT, indices);
+  Tensor *tensor = gradient_tensor(gradient, slope_name(gradient, forward->tensor), KIND_FLOAT, indices);
   tensor->recurrent = true;
   tensor->place = forward->place;
   const Arrivals *arrivals = table_get(&gradient->arrivals, forward->tensor);
@@ -120,7 +120,7 @@ static void reverse_definition(Gradient *gradient, const Definition *forward) {
                     ? slope_for_sum(gradient, merged, whole)
                     : slope_within_reach(context, merged);
   if (!is_plain_read(slope.value)) {
-    Tensor *tensor = gradient_tensor(gradient, slope_name(context, forward->tensor), KIND_FLOAT, indices);
+    Tensor *tensor = gradient_tensor(gradient, slope_name(gradient, forward->tensor), KIND_FLOAT, indices);
     tensor->place = forward->place;
     table_set(context, &gradient->slopes, tensor, (void *)forward);
     Expr *value = gradient_is_safe(gradient, slope.value) ? slope.value : slope_or_zero(context, slope);
@@ -213,6 +213,7 @@ static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
   table_set(context, definition->step ? &own : twins, tensor, moved->tensor);
   moved->value = expr_rewrite(context, moved->value, read_twin, &own);
   add_forward_definition(gradient, moved);
+  table_set(context, &gradient->originals, moved->tensor, tensor);
   tensor->recurrent = false;
   definition->step = NULL;
   definition->backward = false;
@@ -263,6 +264,7 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   Tensors results = define_input_slopes(&gradient, strays, inputs);
   finish_definitions(&gradient);
   round_f16_slopes(&gradient, outputs, forward_count);
+  finish_logsumexps(&gradient);
   keep_needed(&gradient, results);
   return program;
 }

@@ -31,6 +31,7 @@ typedef struct {
   Table hoisted;     // from a canonical expression to its tensor
   Table sources;     // by tensor: the types that it is computed from
   Table slopes;      // from a seed or a named slope to the definition that it is the slope of
+  Table originals;   // from a value that is computed again to the tensor that holds it rounded
   Table finite;      // from a logsumexp to the tensor that has 0 in place of its infinities
   Table reaches;     // the TestKinds of the tensors that say where a slope arrives
   Table canonical;   // from an extent to its canonical indices
@@ -124,6 +125,8 @@ Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e);
 void define_finite_logsumexps(Gradient *gradient);
 // `e`, with weights exp(s - l) that are 0 where the logsumexp l is -inf.
 Expr *with_finite_weights(Gradient *gradient, Expr *e);
+// Call it last: it changes definitions that slopes are derived from.
+void finish_logsumexps(Gradient *gradient);
 
 // gradient_reuse.c
 

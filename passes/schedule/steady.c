@@ -36,8 +36,10 @@ static Role role_of_operand(const Walk *walk, const Expr *e, Role role, int oper
     return ROLE_EXPONENT;
   if (role == ROLE_EXPONENT && e->op == OP_SUBTRACT && operand == 0 && is_loaded_shift(walk, e))
     return ROLE_SCORE;
-  // A maximum that meets its terms has done its work here, and one that has joined its logarithm serves no other.
-  bool loses_maximum = e->operands[operand]->free.count < e->free.count || e->op == OP_ADD || e->op == OP_SUBTRACT;
+  // A maximum that meets its terms has done its work here, and one that has joined its logarithm serves no
+  // other.
+  bool loses_maximum =
+      e->operands[operand]->free.count < e->free.count || e->op == OP_ADD || e->op == OP_SUBTRACT;
   return role == ROLE_STORED && loses_maximum ? ROLE_NONE : role;
 }
 

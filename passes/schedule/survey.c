@@ -231,12 +231,21 @@ static int visit(Surveyor *surveyor, Level *level, Expr *e) {
   return item;
 }
 
+// A range that a test of floats opens from nothing is taken to be an exception.
+static Expr *without_exceptions(Context *context, Expr *e, void *state) {
+  (void)context, (void)state;
+  bool is_exception = e->op == OP_SELECT && expr_is_integer(e->operands[1], 0) && e->operands[0]->count &&
+                      e->operands[0]->operands[0]->kind == KIND_FLOAT;
+  return is_exception ? e->operands[1] : e;
+}
+
 // The value where every index is this far along its extent and scalars have their defaults; NAN if it needs
 // data.
 static double sample(const Surveyor *surveyor, Expr *e, int point) {
   Context *context = surveyor->context;
   const Typical *typical = surveyor->setting->typical;
   Exprs from = {0}, to = {0};
+  e = expr_rewrite(context, e, without_exceptions, NULL);
   EACH (index, e->free) {
     if (!expr_is_index(*index))
       return NAN;

@@ -171,7 +171,7 @@ TEST(masks_stay_conditions_of_plain_contractions) {
       gradient_text(context, "import \"gradients.tsl\" op g = grad causal_forward(Q, K, V) -> (O)");
   expect_words(text, "sum[j if j <= i] ds[b,h,i,j] * K[b,h,j,d]");
   expect_words(text, "sum[i if j <= i] ds[b,h,i,j] * Q[b,h,i,d]");
-  expect_words(text, "ds[b,h,i,j] = exp(s[b,h,i,j] - L_exact_finite[b,h,i]) * (");
+  expect_words(text, "ds[b,h,i,j] = exp(s[b,h,i,j] - L_exact[b,h,i]) * (");
   ck_assert(!strstr(strstr(text, "ds["), "where"));
 }
 

@@ -250,10 +250,11 @@ def test_what_is_left_out_passes_no_nan(name, device):
     torch.testing.assert_close([got[0][1::2], got[1]], right, rtol=1e-4, atol=1e-5)
 
 
-def test_steps_past_the_length_pass_no_nan(device):
-    f = tessel.compile("""op f(A: f32[B, L], X: f32[B, L], Len: i32[B]) -> (Y: f32[B]) {
+@pytest.mark.parametrize("taken", ["t < Len[b]", "Len[b] * 1.5 > t + 1"])
+def test_steps_past_the_length_pass_no_nan(taken, device):
+    f = tessel.compile(f"""op f(A: f32[B, L], X: f32[B, L], Len: i32[B]) -> (Y: f32[B]) {{
       h[b,t] = A[b,t] * (h[b, t - 1] else 0) + X[b,t]
-      Y[b]   = sum[t if t < Len[b]] h[b,t] }""").f
+      Y[b]   = sum[t if {taken}] h[b,t] }}""").f
     a = torch.tensor([[9, 2, math.nan, math.nan]], device=device)
     got = gradients(f, [a, a + 1, torch.tensor([2], dtype=torch.int32, device=device)], torch.ones(1))
     assert [slope.tolist() for slope in got] == [[[0, 10, 0, 0]], [[3, 1, 0, 0]]]

@@ -103,6 +103,12 @@ def test_a_returned_logsumexp_is_read_in_parts(body, device, tmp_path):
     assert_close([y, got], [weights, slope + row_seed[:, None] * weights], 1e-5)
 
 
+def test_a_modest_logsumexp_is_not_found_again(device):
+    ops = tessel.compile(f"op f(X: f32[M, N]) -> (l: f32[M]) {{ {NAMED} }}  op g = grad f(X) -> (l)")
+    x, given = torch.zeros(2, 4, device=device), torch.tensor([math.log(8), 99], device=device)
+    np.testing.assert_allclose(ops.g(x, given, x.new_ones(2)).cpu(), [[1 / 8] * 4, [1 / 4] * 4], rtol=1e-5)
+
+
 def test_a_running_logsumexp_far_from_zero(device):
     f = tessel.compile("op f(X: f32[N]) -> (Y: f32[N]) { Y[i] = X[i] - logsumexp[j if j <= i] X[j] }").f
     np.testing.assert_allclose(
