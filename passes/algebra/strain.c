@@ -36,7 +36,22 @@ static void add_all(Context *context, Exprs *list, Exprs more) {
     exprs_add_once(context, list, *item);
 }
 
-// An exponential that waits for a peer is about to be shifted by its maximum.
+static bool is_squared_by(Expr *peer, const Expr *e) {
+  const Expr *term = reduce_term(peer);
+  return term->count == 2 && term->operands[0] == e &&
+         (term->op == OP_POWER ? is_float_constant(term->operands[1], 2)
+                               : term->op == OP_MULTIPLY && term->operands[1] == e);
+}
+
+// An exponential that waits for a peer is about to be shifted by its maximum. What a peer squares, as a norm
+// does, has only half the range, or the written form would overflow too.
+static bool is_bounded_by_peers(Strain *strain, Expr *e) {
+  EACH (peer, strain->peers->nodes)
+    if (is_squared_by(*peer, e))
+      return true;
+  return (e->op == OP_EXP || e->op == OP_EXP2) && search_finds(strain->peers, e);
+}
+
 static Part leaf_part(Strain *strain, Expr *e, bool divides) {
   Part part = {0};
   Magnitude size = magnitude_of(strain->type, e);
@@ -44,7 +59,7 @@ static Part leaf_part(Strain *strain, Expr *e, bool divides) {
     if (is_extreme_factor(strain->type, e))
       PUSH(strain->context, part.loose, e);
   } else if ((divides ? -size.low : size.high) > moderate_magnitude(strain->type) &&
-             !((e->op == OP_EXP || e->op == OP_EXP2) && search_finds(strain->peers, e))) {
+             !is_bounded_by_peers(strain, e)) {
     part.is_unbounded = true;
     exprs_add_once(strain->context, &strain->unbounded, e);
   }
