@@ -11,6 +11,7 @@ typedef struct {
   Expr *steps[MAX_DEGREE]; // written factor = centred factor + step
   double scale;            // taken out of the factors
   bool refused;
+  Expr *mixed;     // a factor that was refused because it joins terms that each have their own extreme
   bool on_mean;    // some centre is a running mean
   bool other_mean; // and the written offset is not made of that same sum
 } Centring;
@@ -77,6 +78,24 @@ static void take_out_scale(Centring *centring, Separation *parts) {
   centring->scale *= scales[0];
 }
 
+static bool is_made_of_sums(Context *context, Expr *e) {
+  double scale = 1;
+  e = strip_scale(context, e, &scale);
+  if (e->op == OP_ADD || e->op == OP_SUBTRACT)
+    return e->depth < 32 && is_made_of_sums(context, e->operands[0]) &&
+           is_made_of_sums(context, e->operands[1]);
+  return is_reduction(e, REDUCE_SUM);
+}
+
+// In (x - max x) - (z - max z), x - z would lose z beside a huge x. Sums have as large an error anyway.
+static bool mixes_extremes(Context *context, Separation parts) {
+  int extremes = 0;
+  EACH (addend, parts.offset)
+    extremes += addend->weight != 0 &&
+                (is_reduction(addend->atom, REDUCE_MAX) || is_reduction(addend->atom, REDUCE_MIN));
+  return extremes > 1 && !is_made_of_sums(context, parts.rest);
+}
+
 static Expr *centre_factor(Factor factor, void *state) {
   Centring *centring = state;
   Context *context = centring->context;
@@ -90,6 +109,11 @@ static Expr *centre_factor(Factor factor, void *state) {
   if (factor.divides || !parts.rest || search_finds(&centring->peers, parts.rest) ||
       (e->op == OP_SUBTRACT && is_centre(context, e->operands[1], &pivots))) {
     centring->refused = true;
+    return e;
+  }
+  if (mixes_extremes(context, parts)) {
+    centring->refused = true;
+    centring->mixed = e;
     return e;
   }
   take_out_scale(centring, &parts);
@@ -142,6 +166,37 @@ static Expr *expand(Centring *centring) {
   return squares ? expr_binary(context, OP_MAX, sum, expr_float(context, 0)) : sum;
 }
 
+static Expr *centre_sum(Context *context, Expr *e, void *state);
+
+typedef struct {
+  Expr *from, *to;
+  int count;
+} Exchange;
+
+static Expr *exchange_factor(Factor factor, void *state) {
+  Exchange *exchange = state;
+  bool matches = factor.value == exchange->from && !factor.divides;
+  exchange->count += matches;
+  return matches ? exchange->to : factor.value;
+}
+
+// sum w * (a - b) = sum w * a - sum w * b, where each of those can have a centre of its own.
+static Expr *centre_apart(Context *context, Expr *sum, Expr *mixed, void *looped) {
+  Expr *parts[2];
+  if (mixed->op != OP_ADD && mixed->op != OP_SUBTRACT)
+    return sum;
+  for (int k = 0; k < 2; k++) {
+    Exchange exchange = {mixed, mixed->operands[k], 0};
+    ProductWalk walk = {
+        .context = context, .opens = opens_plain, .visit = exchange_factor, .state = &exchange};
+    Expr *part = domain_reduce(context, domain_of(sum), REDUCE_SUM, product_map(&walk, reduce_term(sum)));
+    parts[k] = exchange.count == 1 ? centre_sum(context, part, looped) : part;
+    if (parts[k] == part)
+      return sum;
+  }
+  return expr_binary(context, mixed->op, parts[0], parts[1]);
+}
+
 static Expr *centre_sum(Context *context, Expr *e, void *state) {
   const Exprs *looped = state;
   if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
@@ -158,6 +213,8 @@ static Expr *centre_sum(Context *context, Expr *e, void *state) {
   ProductWalk walk = {
       .context = context, .opens = opens_dependent, .visit = centre_factor, .state = &centring};
   centring.polynomial.base = product_map(&walk, reduce_term(e));
+  if (centring.mixed)
+    return centre_apart(context, e, centring.mixed, state);
   return is_worthwhile(&centring) ? scaled(context, centring.scale, expand(&centring)) : e;
 }
 

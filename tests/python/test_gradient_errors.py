@@ -274,3 +274,16 @@ def test_a_logsumexp_of_only_minus_infinity_passes_no_slope(body, device):
     x = torch.tensor([[-math.inf] * 3, [-math.inf, 5, 5]], device=device)
     expected = torch.tensor([[0, 0, 0], [0, 0.5, 0.5]]).double()
     torch.testing.assert_close(gradients(f, [x], torch.ones(2))[0], expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("flag", ["bool", "f32"])
+def test_rows_that_a_mask_leaves_out_of_a_product_pass_no_nan(flag, device):
+    f = tessel.compile(f"""op f(X: bf16[M, K], W: bf16[N, K], Keep: {flag}[M]) -> (Y: bf16[M, N]) {{
+      z[i,n] = sum[k] X[i,k] * W[n,k]
+      Y[i,n] = where(Keep[i] > 0, gelu(z[i,n]), 0) }}""").f
+    (x, w, seed), keep = torch.randn(3, N, N).bfloat16(), torch.arange(N) % 3 > 0
+    right = gradients(lambda x, w: F.gelu(x @ w.T) * keep[:, None], [x.double(), w.double()], seed)
+    x[~keep] = math.nan
+    flags = (keep if flag == "bool" else keep.float()).to(device)
+    got = gradients(lambda *a: f(*a, flags), [x.to(device), w.to(device)], seed)
+    assert all(error < 5e-3 for error in errors(got, right))

@@ -103,6 +103,18 @@ def test_a_returned_logsumexp_is_read_in_parts(body, device, tmp_path):
     assert_close([y, got], [weights, slope + row_seed[:, None] * weights], 1e-5)
 
 
+@pytest.mark.parametrize("typical", [{}, {"M": 4096, "N": 200000}])
+def test_a_divergence_of_rows_far_apart(typical, device):
+    source = """op f(X: f32[M, N], Z: f32[M, N]) -> (Y: f32[M]) {
+      a[i,j] = X[i,j] - logsumexp[k] X[i,k]
+      b[i,j] = Z[i,j] - logsumexp[k] Z[i,k]
+      Y[i]   = sum[j] exp(a[i,j]) * (a[i,j] - b[i,j]) }"""
+    x, z = far_rows(), torch.randn(6, 8)
+    right = (x.double().softmax(1) * (x.double().log_softmax(1) - z.double().log_softmax(1))).sum(1)
+    got = tessel.compile(source, typical=typical).f(x.to(device), z.to(device))
+    np.testing.assert_allclose(got.cpu(), right, atol=1e-5)
+
+
 def test_a_modest_logsumexp_is_not_found_again(device):
     ops = tessel.compile(f"op f(X: f32[M, N]) -> (l: f32[M]) {{ {NAMED} }}  op g = grad f(X) -> (l)")
     x, given = torch.zeros(2, 4, device=device), torch.tensor([math.log(8), 99], device=device)
