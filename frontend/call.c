@@ -57,7 +57,9 @@ static void pass_input(Call *call, int position, Node *node) {
   }
   argument->place = node->place;
   if (!parameter->is_tensor) {
-    argument->scalar = lower_expression(frame, op_scope(frame), node).expr;
+    Operand value = lower_expression(frame, op_scope(frame), node);
+    argument->scalar = value.expr;
+    argument->is_from_sizes = value.known <= KNOWN_FROM_SIZES;
     if (argument->scalar)
       require_reads_in_range(frame, &(Definition){.value = argument->scalar, .place = node->place});
     return;

@@ -173,7 +173,7 @@ static Operand lower_comparison(Frame *frame, Scope scope, const Node *node, Ope
     return lower_comparison(frame, scope, other_reading(context, node), last);
   if (node == tried)
     return lower_expression(frame, scope, other_reading(context, node));
-  note_comparison(frame->lowering, node);
+  note_if_two_way(frame->lowering, node);
   if (node->kind == NODE_CHAIN && (node->left != tried || tried->kind == NODE_CHAIN))
     so_far = lower_comparison(frame, scope, node->left, &left);
   else
@@ -185,11 +185,36 @@ static Operand lower_comparison(Frame *frame, Scope scope, const Node *node, Ope
   return joined(expr_and(context, so_far.expr, link.expr), so_far, link);
 }
 
+// As in `j <= i & Keep[j]`, which compares j with `i & Keep[j]`.
+static bool joins_a_condition(const Frame *frame, const Node *node, const Expr *left, const Expr *right) {
+  const Node *comparison = frame->comparison;
+  if (!comparison || node->operation > OPERATOR_BIT_AND || left->kind == right->kind)
+    return false;
+  const Node *first = comparison;
+  while (first->kind == NODE_CHAIN)
+    first = first->left;
+  return node == comparison->right ? right->kind == KIND_BOOL : node == first->left && left->kind == KIND_BOOL;
+}
+
+static Operand refuse_joined_condition(Frame *frame, const Node *node) {
+  return refuse_value(frame, node->place,
+                      format_string(frame->context, "'%s' binds more tightly than the comparison beside it",
+                                    operator_spelling(node->operation)),
+                      "join conditions with 'and' or 'or'; if bits are meant, add parentheses");
+}
+
 static Operand lower_binary(Frame *frame, Scope scope, const Node *node) {
   Operator operation = node->operation;
   Operand right = {0};
-  if (operation >= OPERATOR_LESS && operation <= OPERATOR_NOT_EQUAL)
-    return lower_comparison(frame, scope, node, &right);
+  if (operation >= OPERATOR_LESS && operation <= OPERATOR_NOT_EQUAL) {
+    const Node *outer = frame->comparison;
+    frame->comparison = node;
+    Operand value = lower_comparison(frame, scope, node, &right);
+    frame->comparison = outer;
+    return value;
+  }
+  if (node == frame->lowering->tried)
+    return lower_expression(frame, scope, other_reading(frame->context, node));
   bool is_logical = operation <= OPERATOR_AND;
   Operand left = (is_logical ? lower_condition : lower_expression)(frame, scope, node->left);
   right = (is_logical ? lower_condition : lower_expression)(frame, scope, node->right);
@@ -199,9 +224,13 @@ static Operand lower_binary(Frame *frame, Scope scope, const Node *node) {
     return joined(
         expr_binary(frame->context, operation == OPERATOR_AND ? OP_AND : OP_OR, left.expr, right.expr), left,
         right);
-  if (operation <= OPERATOR_SHIFT_RIGHT)
-    return joined(bit_operation(frame, node, left.expr, right.expr), left, right);
-  return joined(arithmetic(frame, node, left, right), left, right);
+  if (operation > OPERATOR_SHIFT_RIGHT)
+    return joined(arithmetic(frame, node, left, right), left, right);
+  if (left.expr->kind == KIND_INTEGER)
+    note_if_two_way(frame->lowering, node);
+  if (joins_a_condition(frame, node, left.expr, right.expr))
+    return refuse_joined_condition(frame, node);
+  return joined(bit_operation(frame, node, left.expr, right.expr), left, right);
 }
 
 static Operand lower_unary(Frame *frame, Scope scope, const Node *node) {

@@ -147,8 +147,29 @@ void take_extent(Frame *frame, Index *index, Expr *extent, const char *owner, Pl
     index->least_extent = extent;
 }
 
-static Operand lower_subscript(Frame *frame, Scope scope, const Node *node) {
+// In NumPy, bools along an axis choose among its elements. Here they would read the first two.
+static bool looks_like_a_mask(Frame *frame, Expr *subscript, Expr *axis) {
+  if (subscript->kind != KIND_BOOL || axis->op == OP_CONSTANT)
+    return false;
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(frame->context, subscript, &seen, &nodes);
+  EACH (node, nodes)
+    for (int k = 0; (*node)->op == OP_READ && k < (*node)->count; k++)
+      if ((*node)->tensor->shape.items[k] == axis && expr_is_index((*node)->operands[k]))
+        return true;
+  return false;
+}
+
+// `axis` is NULL if it is not known.
+static Operand lower_subscript(Frame *frame, Scope scope, const Node *node, Expr *axis) {
   Operand value = lower_expression(frame, scope, node);
+  if (value.expr && axis && looks_like_a_mask(frame, value.expr, axis))
+    return refuse_value(frame, node->place,
+                        format_string(frame->context, "a subscript is no mask: '%s' would read element 0 or 1",
+                                      place_text(frame->context, node->place)),
+                        "choose elements with a condition, as in 'sum[i if Keep[i]] X[i]', or with 'where'; "
+                        "if 0 or 1 is meant, write 'i64(...)'");
   if (value.expr && value.expr->kind == KIND_FLOAT)
     return refuse_value(frame, node->place,
                         format_string(frame->context, "a subscript must be an integer, but '%s' is a float",
@@ -207,7 +228,7 @@ Operand lower_read(Frame *frame, Scope scope, const Node *node) {
   Expr **subscripts = NEW_ARRAY(context, Expr *, node->items.count + 1);
   bool is_sound = tensor != NULL;
   for (int axis = 0; axis < node->items.count; axis++) {
-    values[axis] = lower_subscript(frame, scope, node->items.items[axis]);
+    values[axis] = lower_subscript(frame, scope, node->items.items[axis], tensor && tensor != frame->defining ? tensor->shape.items[axis] : NULL);
     subscripts[axis] = values[axis].expr;
     is_sound &= subscripts[axis] != NULL;
   }

@@ -193,15 +193,15 @@ static Lowering start_lowering(Context *context, const Unit *unit, Table *report
                     .is_checking = is_checking};
 }
 
-// Reports each comparison of the op that would be valid inside the reduction before it, too.
+// Reports each operation of the op that would be valid inside the reduction before it, too.
 static bool has_one_reading(Lowering *lowering, const Declaration *op, Bindings given) {
   Frame frame = frame_for(lowering, op, false);
   int failures = lowering->failures;
-  EACH (comparison, lowering->two_way) {
+  EACH (node, lowering->two_way) {
     Lowering trial = start_lowering(lowering->context, lowering->unit, NULL, lowering->is_checking);
-    trial.tried = *comparison;
+    trial.tried = *node;
     if (lower_op(&trial, op, given, false))
-      refuse_comparison(&frame, *comparison);
+      refuse_two_way(&frame, *node);
   }
   return lowering->failures == failures;
 }

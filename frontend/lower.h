@@ -78,7 +78,7 @@ typedef struct {
   bool is_wide;                 // some op has asked for f64
   Precision precision;          // of the entry; it decides what a gradient may reuse
   int differentiations;         // how many gradients the op being lowered lies under
-  VECTOR(const Node *) two_way; // the comparisons that come straight after a reduction
+  VECTOR(const Node *) two_way; // the operations that come straight after a reduction
   const Node *tried;            // the one that is being read the other way, to see if that fails; or NULL
 } Lowering;
 
@@ -108,6 +108,7 @@ typedef struct {
   // Of the statement being lowered.
   Table expansions; // from a call's key to its Operand
   Tensor *defining; // which a recurrence reads
+  const Node *comparison; // the innermost that is being lowered, or NULL
 } Frame;
 
 // scope.c: names and errors.
@@ -151,13 +152,13 @@ Expr *as_number(Context *context, Expr *e);
 // Reports a kind that the type cannot hold without a cast; else widens to the type's kind. NULL if failed.
 Expr *convert_for_store(Frame *frame, Expr *e, Type type, const char *name, Place place);
 
-// readings.c: comparisons that come straight after a reduction.
+// readings.c: comparisons and operations on bits that come straight after a reduction.
 
-// Adds a comparison, or the last link of a chain, to `two_way` if it is such.
-void note_comparison(Lowering *lowering, const Node *comparison);
+// Adds the operation, or the last link of a chain, to `two_way` if it is such.
+void note_if_two_way(Lowering *lowering, const Node *node);
 // What stands in its place if the reduction takes it in.
-const Node *other_reading(Context *context, const Node *comparison);
-void refuse_comparison(Frame *frame, const Node *comparison);
+const Node *other_reading(Context *context, const Node *node);
+void refuse_two_way(Frame *frame, const Node *node);
 
 // function.c: calls inside expressions.
 
@@ -237,6 +238,7 @@ void lower_op_call(Frame *frame, const Statement *statement, const Declaration *
 typedef struct {
   Tensor *tensor; // for an output: the caller's own output that it defines, if any
   Expr *scalar;
+  bool is_from_sizes; // of the scalar
   Place place;
 } Passed;
 

@@ -1,10 +1,11 @@
-// `sum[i] Id[i] == e` compares a sum, but may be meant to count matches. It stands only where the op would
-// make no sense the other way, as in a condition, and lowering it that way is how we find out.
+// `sum[i] Id[i] == e` compares a sum, but may be meant to count matches; `sum[i] X[i] & 1` is the same with
+// bits. Each stands only where the op would make no sense the other way, as in a condition, and lowering it
+// that way is how we find out.
 #include "frontend/lower.h"
 
-// The operand that stands just before the sign of a comparison.
-static Node *compared(const Node *comparison) {
-  return comparison->kind == NODE_CHAIN ? comparison->left->right : comparison->left;
+// The operand that stands just before the sign of an operation.
+static Node *before_sign(const Node *node) {
+  return node->kind == NODE_CHAIN ? node->left->right : node->left;
 }
 
 // The operand with which the text of `node` ends, or NULL if it ends with a bracket or a word of its own.
@@ -28,18 +29,18 @@ static int direction(Operator operation) {
 }
 
 // As in `0 < sum[i] X[i] < 5`, which nobody reads another way.
-static bool closes_a_range(const Node *comparison) {
-  return comparison->kind == NODE_CHAIN && direction(comparison->operation) &&
-         direction(comparison->operation) == direction(comparison->left->operation);
+static bool closes_a_range(const Node *node) {
+  return node->kind == NODE_CHAIN && direction(node->operation) &&
+         direction(node->operation) == direction(node->left->operation);
 }
 
-void note_comparison(Lowering *lowering, const Node *comparison) {
-  if (!open_reduction(compared(comparison)) || closes_a_range(comparison))
+void note_if_two_way(Lowering *lowering, const Node *node) {
+  if (!open_reduction(before_sign(node)) || closes_a_range(node))
     return;
   EACH (known, lowering->two_way)
-    if (*known == comparison)
+    if (*known == node)
       return;
-  PUSH(lowering->context, lowering->two_way, comparison);
+  PUSH(lowering->context, lowering->two_way, node);
 }
 
 static Node *copy_of(Context *context, const Node *node) {
@@ -48,9 +49,9 @@ static Node *copy_of(Context *context, const Node *node) {
   return copy;
 }
 
-const Node *other_reading(Context *context, const Node *comparison) {
-  const Node *reduction = open_reduction(compared(comparison));
-  Node *inside = copy_of(context, comparison), *whole = comparison->left, **place = &whole;
+const Node *other_reading(Context *context, const Node *node) {
+  const Node *reduction = open_reduction(before_sign(node));
+  Node *inside = copy_of(context, node), *whole = node->left, **place = &whole;
   inside->kind = NODE_BINARY;
   inside->left = reduction->left;
   while (*place != reduction->left) {
@@ -65,13 +66,13 @@ static const char *text_between(Context *context, Place place, uint32_t first, u
   return place_text(context, (Place){place.source, first, end - first});
 }
 
-void refuse_comparison(Frame *frame, const Node *comparison) {
+void refuse_two_way(Frame *frame, const Node *node) {
   Context *context = frame->context;
-  const Node *reduction = open_reduction(compared(comparison));
-  Place whole = place_span(reduction->place, comparison->place);
+  const Node *reduction = open_reduction(before_sign(node));
+  Place whole = place_span(reduction->place, node->place);
   uint32_t term = reduction->left->place.offset, end = whole.offset + whole.length;
   if (!refuse_at(frame, whole, "this can be read two ways: '%s' comes straight after a reduction",
-                 operator_spelling(comparison->operation)))
+                 operator_spelling(node->operation)))
     return;
   report_note(context, (Place){0}, "add parentheses: '%s (%s)' or '(%s)%s'",
               text_between(context, whole, whole.offset, term), text_between(context, whole, term, end),

@@ -114,9 +114,24 @@ static void connect_tensor(Splice *splice, Tensor *parameter, const Passed *argu
   table_set(context, &splice->tensors, parameter, actual);
 }
 
+// A launch refuses a scalar that its type cannot hold, and so does a call wherever sizes alone tell.
+static void require_fit(Splice *splice, const Tensor *parameter, const Passed *argument) {
+  Context *context = splice->frame->context;
+  Expr *value = argument->scalar;
+  if (!value || !argument->is_from_sizes || !parameter->declared || value->kind != KIND_INTEGER ||
+      type_kind(parameter->type) != KIND_INTEGER)
+    return;
+  Expr *above = expr_binary(context, OP_LESS_EQUAL, expr_integer(context, type_lowest(parameter->type)), value);
+  Expr *below = expr_binary(context, OP_LESS_EQUAL, value, expr_integer(context, type_highest(parameter->type)));
+  require_sizes(splice->frame, expr_and(context, above, below), argument->place,
+                format_string(context, "the input '%s' of '%s' is %s, which cannot hold %s", parameter->name,
+                              splice->callee->name, type_name(parameter->type), expr_string(context, value)));
+}
+
 static void connect_scalar(Splice *splice, const Tensor *parameter, const Passed *argument) {
   Frame *frame = splice->frame;
   Context *context = frame->context;
+  require_fit(splice, parameter, argument);
   Expr *value = argument->scalar ? argument->scalar : translate(splice, parameter->fallback);
   value = convert_for_store(frame, value, parameter->type, parameter->name, argument->place);
   if (value)

@@ -217,10 +217,10 @@ static void write_operator(Writer *writer, Expr *e) {
   }
   int first = starts_with_second(e);
   Expr *left = as_written(e, first), *right = as_written(e, 1 - first);
-  if (own == PRECEDENCE_COMPARISON)
-    write_expr(writer, left, ends_with_reduction(left) ? PRECEDENCE_PRIMARY : tighter);
+  if (own >= PRECEDENCE_COMPARISON && own <= PRECEDENCE_SHIFT && ends_with_reduction(left))
+    write_expr(writer, left, PRECEDENCE_PRIMARY);
   else
-    write_expr(writer, left, own == PRECEDENCE_POWER ? tighter : own);
+    write_expr(writer, left, own == PRECEDENCE_COMPARISON || own == PRECEDENCE_POWER ? tighter : own);
   text_print(writer->text, " %s ", info->sign);
   write_expr(writer, right, tighter);
 }

@@ -85,6 +85,12 @@ static const Fault in_bodies[] = {
      "'k < K'"},
     {"t[j < M + 1] = j  Y[i] = t[i]", 28, "runs over M + 1", "'i < M'"},
     {"t[j < M - 1] = j  Y[i] = t[i]", 28, "runs over", "'i < M', and say with 'else'"},
+    {"Y[i] = sum[k] i32(A[i,k]) & 1", 8, "two ways", "'sum[k] (i32(A[i,k]) & 1)' or '(sum[k] i32(A[i,k])) & 1'"},
+    {"Y[i] = sum[k < 9] k >> 1 & 3", 8, "two ways", "'(sum[k < 9] k) >> 1'"},
+    {"Y[i] = sum[k if k <= i & (A[i,k] > 0)] 1", 22, "'&' binds more tightly", "'and'"},
+    {"Y[i] = where((s > 0) | 0 < i < 3, 1, 2)", 14, "'|' binds more tightly", "'or'"},
+    {"Y[i] = sum[j] B[B[j] > 0]", 17, "no mask", "sum[i if Keep[i]]"},
+    {"Y = g(H, k = 3000000000)", 14, "'k' of 'g' is i32, which cannot hold 3000000000", ""},
     {"Y[i] = sum[k if k <= i & k < 3] A[i,k]", 22, "'&' binds more tightly", "'and'"},
     {"Y[i] += A[i,k]", 6, "'+=' is not an operator", "sum[k]"},
     {"Y[i] = i > 0 && i < 2", 14, "'&&'", "write 'and'"},
@@ -124,7 +130,7 @@ TEST_EACH(a_fault_in_a_body_gets_one_error, COUNT_OF(in_bodies)) {
   expect_fault(context, format_string(context, "%s%s\n}\n", head, in_bodies[_i].source), 3, &in_bodies[_i]);
 }
 
-// Each would be an error if the reduction took the comparison in.
+// Each is near one of the faults above, but can mean only one thing.
 static const char *const with_one_reading[] = {
     "Y[i] = where(sum[j] B[j] > 0, 1, 2)",
     "Y[i] = where(0 < sum[j] B[j] <= 5, 1, 2)",
@@ -135,9 +141,12 @@ static const char *const with_one_reading[] = {
     "t[i]: bool = sum[k] A[i,k] > 0  Y[i] = t[i]",
     "fn full(i) = min[k] A[i,k] > 0  Y[i] = where(full(i), 1, 2)",
     "Y[i] = i < sum[j] B[j]",
+    "Y[i] = where(any[j] (B[j] > 0) & (s > 0), 1, 2)",
+    "Y[i] = where(i & 1 == 0, 1, 2)",
+    "Y[i] = B[H[i] > 0] + sum[j] B[i64(B[j] > 0)]",
 };
 
-TEST_EACH(a_comparison_after_a_reduction_stands_where_it_has_one_reading, COUNT_OF(with_one_reading)) {
+TEST_EACH(what_has_one_reading_stands, COUNT_OF(with_one_reading)) {
   Context *context = test_context();
   ck_assert(lower_source(context, format_string(context, "%s%s\n}\n", head, with_one_reading[_i]), "f", ""));
 }
