@@ -193,7 +193,8 @@ static bool joins_a_condition(const Frame *frame, const Node *node, const Expr *
   const Node *first = comparison;
   while (first->kind == NODE_CHAIN)
     first = first->left;
-  return node == comparison->right ? right->kind == KIND_BOOL : node == first->left && left->kind == KIND_BOOL;
+  return node == comparison->right ? right->kind == KIND_BOOL
+                                   : node == first->left && left->kind == KIND_BOOL;
 }
 
 static Operand refuse_joined_condition(Frame *frame, const Node *node) {

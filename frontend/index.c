@@ -166,7 +166,8 @@ static Operand lower_subscript(Frame *frame, Scope scope, const Node *node, Expr
   Operand value = lower_expression(frame, scope, node);
   if (value.expr && axis && looks_like_a_mask(frame, value.expr, axis))
     return refuse_value(frame, node->place,
-                        format_string(frame->context, "a subscript is no mask: '%s' would read element 0 or 1",
+                        format_string(frame->context,
+                                      "a subscript is no mask: '%s' would read element 0 or 1",
                                       place_text(frame->context, node->place)),
                         "choose elements with a condition, as in 'sum[i if Keep[i]] X[i]', or with 'where'; "
                         "if 0 or 1 is meant, write 'i64(...)'");
@@ -228,7 +229,8 @@ Operand lower_read(Frame *frame, Scope scope, const Node *node) {
   Expr **subscripts = NEW_ARRAY(context, Expr *, node->items.count + 1);
   bool is_sound = tensor != NULL;
   for (int axis = 0; axis < node->items.count; axis++) {
-    values[axis] = lower_subscript(frame, scope, node->items.items[axis], tensor && tensor != frame->defining ? tensor->shape.items[axis] : NULL);
+    values[axis] = lower_subscript(frame, scope, node->items.items[axis],
+                                   tensor && tensor != frame->defining ? tensor->shape.items[axis] : NULL);
     subscripts[axis] = values[axis].expr;
     is_sound &= subscripts[axis] != NULL;
   }

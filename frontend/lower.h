@@ -106,8 +106,8 @@ typedef struct {
   Words call_keys;
 
   // Of the statement being lowered.
-  Table expansions; // from a call's key to its Operand
-  Tensor *defining; // which a recurrence reads
+  Table expansions;       // from a call's key to its Operand
+  Tensor *defining;       // which a recurrence reads
   const Node *comparison; // the innermost that is being lowered, or NULL
 } Frame;
 

@@ -121,8 +121,10 @@ static void require_fit(Splice *splice, const Tensor *parameter, const Passed *a
   if (!value || !argument->is_from_sizes || !parameter->declared || value->kind != KIND_INTEGER ||
       type_kind(parameter->type) != KIND_INTEGER)
     return;
-  Expr *above = expr_binary(context, OP_LESS_EQUAL, expr_integer(context, type_lowest(parameter->type)), value);
-  Expr *below = expr_binary(context, OP_LESS_EQUAL, value, expr_integer(context, type_highest(parameter->type)));
+  Expr *above =
+      expr_binary(context, OP_LESS_EQUAL, expr_integer(context, type_lowest(parameter->type)), value);
+  Expr *below =
+      expr_binary(context, OP_LESS_EQUAL, value, expr_integer(context, type_highest(parameter->type)));
   require_sizes(splice->frame, expr_and(context, above, below), argument->place,
                 format_string(context, "the input '%s' of '%s' is %s, which cannot hold %s", parameter->name,
                               splice->callee->name, type_name(parameter->type), expr_string(context, value)));

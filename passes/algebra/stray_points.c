@@ -53,10 +53,17 @@ typedef struct {
   Exprs rest;   // do not use it, and say that it has a value between its limits
 } Sweep;
 
+// As `k <= i` where that is what `k < i + 1` came from, so that equal tests stay equal.
+static Expr *is_below(Context *context, Expr *low, Expr *high) {
+  if (linear_form(context, high).constant != 1)
+    return expr_less(context, low, high);
+  return expr_binary(context, OP_LESS_EQUAL, low, expr_subtract(context, high, expr_integer(context, 1)));
+}
+
 static void add_room(Context *context, Sweep *sweep) {
   EACH (low, sweep->limits.lows)
     EACH (high, sweep->limits.highs)
-      exprs_add_once(context, &sweep->rest, expr_less(context, *low, *high));
+      exprs_add_once(context, &sweep->rest, is_below(context, *low, *high));
 }
 
 // The guards keep their order, since one may keep the reads of the next in range.
@@ -164,6 +171,28 @@ static Exprs with_first(Context *context, Expr *first, Exprs rest) {
   return all;
 }
 
+// any[j if j <= i] any[k if k <= j] x[k] is any[k if k <= i] x[k], so layer upon layer needs one test. If the
+// test is such a reduction, opens it and adds its indices to `indices`.
+static void open_test(Context *context, Stray *stray, Expr *index, Exprs *indices) {
+  Expr *test = stray->test;
+  if (!is_reduction(test, REDUCE_ANY) || !expr_uses(test, index) || expr_uses(reduce_term(test), index))
+    return;
+  Exprs bound = reduce_indices(test), fresh = {0};
+  EACH (own, bound)
+    PUSH(context, fresh, expr_symbol(context, *(*own)->symbol));
+  Stray opened = *stray;
+  opened.guards =
+      expr_conjuncts(context, expr_and(context, conjunction(context, stray->guards),
+                                       expr_substitute(context, reduce_condition(test), bound, fresh)));
+  opened.test = expr_substitute(context, reduce_term(test), bound, fresh);
+  if (sweep_of(context, &opened, index).others.count)
+    return;
+  *stray = opened;
+  EACH (other, *indices)
+    PUSH(context, fresh, *other);
+  *indices = fresh;
+}
+
 // Gets rid of the last of `indices`, or else adds it to `visited`.
 static void sweep_last(const StrayMap *map, Exprs indices, Exprs visited, Stray given, Strays *found) {
   Context *context = map->context;
@@ -176,6 +205,7 @@ static void sweep_last(const StrayMap *map, Exprs indices, Exprs visited, Stray 
     return;
   Stray stray = *possible;
   Expr *index = indices.items[--indices.count];
+  open_test(context, &stray, index, &indices);
   Sweep sweep = sweep_of(context, &stray, index);
   if (!sweep.others.count && !expr_uses(stray.test, index)) {
     stray.guards = sweep.rest;
@@ -210,6 +240,8 @@ static Exprs canonical_conjuncts(Renaming *renaming, const Stray *stray) {
 
 // Several reads often share a subscript, and then one that asks for less makes the others needless.
 Strays strays_beyond(Context *context, Strays strays, Strays seen) {
+  if (strays.count + seen.count < 2)
+    return strays;
   IndexPool pool = {0};
   Renaming renaming = {.context = context, .pool = &pool};
   int count = seen.count + strays.count;

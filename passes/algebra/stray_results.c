@@ -119,8 +119,9 @@ static void add_check(Exposure *exposure, const StrayMap *map, const Definition 
   EACH (stray, strays)
     stray_somewhere(map, unused, **stray, &anywhere);
   const Tensor *read = strays.items[0]->tensor;
-  Tensor *check = tensor_create(context, unused_tensor_name(context, exposure->program, read->name, "check"),
-                                TENSOR_INTERMEDIATE, TYPE_BOOL, shape);
+  Tensor *check = tensor_create(
+      context, unused_tensor_name(context, exposure->program, definition->tensor->name, "check"),
+      TENSOR_INTERMEDIATE, TYPE_BOOL, shape);
   check->complaint = stray_message(context, read);
   check->place = definition->place;
   append(exposure, check, axes, strays_condition(context, anywhere), definition->place);

@@ -1,4 +1,10 @@
-// A gather is sent to the nearest element, whose slope takes the NaN. The scatter then costs what it did.
+// The gradient evaluates reads at points that nothing selects, to multiply them by a slope of 0. So each read
+// that might stray is first made harmless, and the NaN comes from the test of the forward program:
+//
+//   a gather whose slope is sure to arrive   reads the nearest element, whose slope takes the seed's NaN
+//   any other                                gives 0, and all the gradient is NaN
+//
+// The first leaves a scatter at the cost that it had.
 #include "passes/algebra/stray_slopes.h"
 
 #include "passes/algebra/strays.h"
@@ -7,15 +13,28 @@
 struct StraySlopes {
   Context *context;
   const StrayMap *map;
-  Table seeds; // from an output to where it strays
-  Expr *is_lost;
-  Table redirected; // from a read to its Redirection
+  const Fates *fates;
+  Table seeds;    // from an output to where it strays
+  Strays lost;    // with no indices left
+  Table remedies; // of each read that might stray
 };
 
 typedef struct {
-  bool clamps[MAX_RANK];
-  bool spoils; // the slope on its way there, since the test would be dear at the seed
-} Redirection;
+  enum { AXIS_PROVED, AXIS_GUARDED, AXIS_CLAMPED } axes[MAX_RANK];
+  bool spoils; // its own slope, in place of the seed
+} Remedy;
+
+static void guard_all(StraySlopes *slopes, Strays strays) {
+  EACH (stray, strays) {
+    Expr *read = (*stray)->read;
+    if (!read)
+      continue;
+    Remedy *remedy = table_get(&slopes->remedies, read);
+    remedy = remedy ? remedy : NEW(slopes->context, Remedy);
+    remedy->axes[(*stray)->axis] = AXIS_GUARDED;
+    table_set(slopes->context, &slopes->remedies, read, remedy);
+  }
+}
 
 // Otherwise the gradient solves the subscript for an index, which a clamp would turn into a scatter.
 static bool is_gather(Context *context, Expr *subscript) {
@@ -29,68 +48,71 @@ static bool is_gather(Context *context, Expr *subscript) {
 }
 
 // A comparison with the wrong element could turn the NaN away.
-static bool can_be_redirected(Context *context, const Fates *fates, const Stray *stray) {
-  return stray->read && !is_hidden(fates, stray->read) &&
-         is_gather(context, stray->read->operands[stray->axis]);
+static bool can_be_clamped(const StraySlopes *slopes, const Stray *stray) {
+  Expr *read = stray->read;
+  return read && read->kind == KIND_FLOAT && !is_hidden(slopes->fates, read) &&
+         is_gather(slopes->context, read->operands[stray->axis]);
 }
 
-static Redirection *redirect(StraySlopes *slopes, const Stray *stray) {
-  Redirection *redirection = table_get(&slopes->redirected, stray->read);
-  redirection = redirection ? redirection : NEW(slopes->context, Redirection);
-  redirection->clamps[stray->axis] = true;
-  table_set(slopes->context, &slopes->redirected, stray->read, redirection);
-  return redirection;
+// Then its slope is taken just where the output selects it, and the seed needs no pass over all the terms.
+static bool is_factor_of_output(const StraySlopes *slopes, const Definition *definition, const Expr *read) {
+  Factors factors = definition->step ? (Factors){0} : varying_factors(slopes->context, definition->value);
+  EACH (factor, factors)
+    if (factor->value == read)
+      return may_give_nan(slopes->fates, read);
+  return false;
 }
 
-static void catch_at(StraySlopes *slopes, const Fates *fates, const Tensor *output, Strays *lost) {
-  Context *context = slopes->context;
+static void catch_at(StraySlopes *slopes, const Tensor *output) {
   const Definition *definition = table_get(&slopes->map->definitions, output);
   Strays strays = require_no_strays(slopes->map, definition, strays_of(slopes->map, output)), at_seed = {0};
-  EACH (item, strays) {
-    const Stray *stray = *item;
-    bool has_slope = type_kind(stray->tensor->type) == KIND_FLOAT;
-    if (has_slope && !can_be_redirected(context, fates, stray))
-      stray_somewhere(slopes->map, definition->indices, *stray, lost);
-    else if (stray->is_dear && may_give_nan(fates, stray->read))
-      redirect(slopes, stray)->spoils = true;
-    else
-      PUSH(context, at_seed, stray);
+  EACH (stray, strays) {
+    if (!can_be_clamped(slopes, *stray)) {
+      stray_somewhere(slopes->map, definition->indices, **stray, &slopes->lost);
+      continue;
+    }
+    Remedy *remedy = table_get(&slopes->remedies, (*stray)->read);
+    remedy->axes[(*stray)->axis] = AXIS_CLAMPED;
+    remedy->spoils = is_factor_of_output(slopes, definition, (*stray)->read) || remedy->spoils;
+    if (!is_factor_of_output(slopes, definition, (*stray)->read))
+      PUSH(slopes->context, at_seed, *stray);
   }
-  EACH (stray, at_seed)
-    if (type_kind((*stray)->tensor->type) == KIND_FLOAT)
-      redirect(slopes, *stray);
-  table_set(context, &slopes->seeds, output, strays_condition(context, at_seed));
+  table_set(slopes->context, &slopes->seeds, output, strays_condition(slopes->context, at_seed));
 }
 
-static Expr *redirected_read(Context *context, Expr *like, Expr **subscripts, void *state) {
-  const Redirection *redirection = table_get(&((StraySlopes *)state)->redirected, like);
-  if (!redirection)
-    return expr_rebuild(context, like, subscripts);
-  Expr *inside = expr_bool(context, true), *zero = expr_integer(context, 0), *one = expr_integer(context, 1);
+static Expr *remedied(Context *context, Expr *like, Expr **operands, void *state) {
+  const Remedy *remedy = table_get(&((StraySlopes *)state)->remedies, like);
+  if (!remedy)
+    return expr_rebuild(context, like, operands);
+  Expr *guard = expr_bool(context, true), *is_unclamped = guard;
   for (int axis = 0; axis < like->count; axis++) {
-    if (!redirection->clamps[axis])
+    Expr *extent = like->tensor->shape.items[axis], *inside = inside_axis(context, operands[axis], extent);
+    if (remedy->axes[axis] == AXIS_GUARDED)
+      guard = expr_and(context, guard, inside);
+    if (remedy->axes[axis] != AXIS_CLAMPED)
       continue;
-    Expr *extent = like->tensor->shape.items[axis], *last = expr_subtract(context, extent, one);
-    inside = expr_and(context, inside, inside_axis(context, subscripts[axis], extent));
-    subscripts[axis] =
-        expr_binary(context, OP_MAX, expr_binary(context, OP_MIN, subscripts[axis], last), zero);
+    is_unclamped = expr_and(context, is_unclamped, inside);
+    Expr *last = expr_subtract(context, extent, expr_integer(context, 1));
+    operands[axis] = expr_binary(context, OP_MAX, expr_binary(context, OP_MIN, operands[axis], last),
+                                 expr_integer(context, 0));
   }
-  Expr *read = expr_rebuild(context, like, subscripts);
-  if (!redirection->spoils)
+  Expr *read =
+      expr_select(context, guard, expr_rebuild(context, like, operands), expr_zero(context, like->kind));
+  if (!remedy->spoils)
     return read;
   return expr_multiply(context, read,
-                       nan_where(context, expr_unary(context, OP_NOT, inside), expr_float(context, 1)));
+                       nan_where(context, expr_unary(context, OP_NOT, is_unclamped), expr_float(context, 1)));
 }
 
 StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outputs) {
   StraySlopes *slopes = NEW(context, StraySlopes);
-  const Fates *fates = find_fates(context, forward);
-  *slopes = (StraySlopes){.context = context, .map = find_strays(context, forward)};
-  Strays lost = {0};
+  *slopes = (StraySlopes){.context = context, .fates = find_fates(context, forward)};
+  slopes->map = find_strays(context, forward);
+  EACH (definition, forward->definitions)
+    guard_all(slopes, strays_of(slopes->map, (*definition)->tensor));
   EACH (output, outputs)
-    catch_at(slopes, fates, *output, &lost);
-  slopes->is_lost = strays_condition(context, lost);
-  rebuild_program(context, forward, redirected_read, slopes);
+    catch_at(slopes, *output);
+  rebuild_program(context, forward, remedied, slopes);
   return slopes;
 }
 
@@ -102,5 +124,5 @@ Expr *spoil_seed(const StraySlopes *slopes, const Tensor *output, Expr *seed) {
 }
 
 Expr *spoil_slope(const StraySlopes *slopes, Expr *slope) {
-  return nan_where(slopes->context, slopes->is_lost, slope);
+  return nan_where(slopes->context, strays_condition(slopes->context, slopes->lost), slope);
 }

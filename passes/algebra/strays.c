@@ -5,8 +5,9 @@
 
 #include <string.h>
 
-// Longer lists are joined, one item to a tensor; deeper tests become definitions.
-enum { MOST_STRAYS = 64, MOST_GUARDS = 24, DEEPEST_TEST = 96 };
+// Longer lists are joined, one item to each of the first tensors and one for the rest; larger tests become
+// definitions.
+enum { MOST_STRAYS = 64, MOST_NAMED = 16, MOST_GUARDS = 24, LARGEST_TEST = 160 };
 
 typedef struct {
   StrayMap *map;
@@ -36,11 +37,13 @@ static const Stray *stray_create(Context *context, Stray stray) {
 }
 
 const char *stray_message(Context *context, const Tensor *tensor) {
+  if (!tensor)
+    return "one of many reads is out of range, and has no 'else'; the reference evaluator says which";
   return format_string(context, "a read of '%s' is out of range, and has no 'else'", tensor->name);
 }
 
 const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word) {
-  for (int number = 1;; number++) {
+  for (int number = program->definitions.count;; number++) {
     const char *name = format_string(context, "%s_%s%d", stem, word, number);
     bool is_taken = false;
     EACH (parameter, program->parameters)
@@ -88,11 +91,16 @@ static Strays kept_short(Context *context, Strays strays) {
   Table of_tensor = {0};
   Strays joined = {0};
   EACH (stray, strays) {
-    Stray *all = table_get(&of_tensor, (*stray)->tensor);
+    const Tensor *tensor = (*stray)->tensor;
+    bool is_marker = tensor && !tensor->name; // see passed_on
+    if (tensor && !is_marker && joined.count >= MOST_NAMED && !table_get(&of_tensor, tensor))
+      tensor = NULL;
+    const void *key = tensor ? (const void *)tensor : &of_tensor;
+    Stray *all = table_get(&of_tensor, key);
     if (!all) {
       all = NEW(context, Stray);
-      *all = (Stray){.tensor = (*stray)->tensor, .test = expr_bool(context, false)};
-      table_set(context, &of_tensor, all->tensor, all);
+      *all = (Stray){.tensor = tensor, .test = expr_bool(context, false)};
+      table_set(context, &of_tensor, key, all);
       PUSH(context, joined, all);
     }
     all->test = expr_binary(context, OP_OR, all->test, stray_condition(context, *stray));
@@ -329,11 +337,13 @@ static const Stray *passed_on(Finder *finder, const Stray *stray) {
 // A reader puts its subscripts into a test. A scan allows no such thing, and a sum of floats would be
 // computed anew, with other bits than the condition that it stands for saw.
 static bool can_be_substituted(Context *context, Expr *condition) {
-  Exprs reductions = nodes_of_op(context, condition, OP_REDUCE);
-  EACH (reduction, reductions)
-    if (reduce_term(*reduction)->kind == KIND_FLOAT)
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, condition, &seen, &nodes);
+  EACH (node, nodes)
+    if ((*node)->op == OP_SCAN || ((*node)->op == OP_REDUCE && reduce_term(*node)->kind == KIND_FLOAT))
       return false;
-  return condition->depth <= DEEPEST_TEST && !nodes_of_op(context, condition, OP_SCAN).count;
+  return nodes.count <= LARGEST_TEST;
 }
 
 // A definition has points only if all its indices have values, so its guards need not ask. NULL if the read
@@ -376,18 +386,38 @@ static const Definition *as_gathered(Context *context, const Definition *scatter
   return gathered;
 }
 
+// One read may arrive on many ways, of which some say nothing new.
+static Strays without_repeats(Context *context, Strays strays) {
+  Strays needed = {0};
+  while (strays.count) {
+    const Stray *first = strays.items[0];
+    Strays alike = {0}, others = {0};
+    EACH (stray, strays) {
+      bool is_alike =
+          (*stray)->tensor == first->tensor && (*stray)->read == first->read && (*stray)->axis == first->axis;
+      Strays *list = is_alike ? &alike : &others;
+      PUSH(context, *list, *stray);
+    }
+    alike = strays_beyond(context, alike, (Strays){0});
+    EACH (stray, alike)
+      PUSH(context, needed, *stray);
+    strays = others;
+  }
+  return needed;
+}
+
 static void follow_definition(Finder *finder, Definition *definition) {
   Context *context = finder->context;
   StrayMap *map = finder->map;
   finder->current = definition->targets.count ? as_gathered(context, definition) : definition;
   table_set(context, &map->definitions, definition->tensor, (void *)finder->current);
-  Strays own = strays_of_value(finder, (Strays){0}), strays = {0};
+  Strays found = strays_of_value(finder, (Strays){0}), own = {0}, strays = {0};
   PUSH(context, finder->done, definition);
-  EACH (stray, own) {
-    const Stray *possible = at_own_points(finder, **stray);
-    if (possible)
-      PUSH(context, strays, for_readers(finder, possible));
-  }
+  EACH (stray, found)
+    add_stray(context, &own, at_own_points(finder, **stray));
+  own = without_repeats(context, own);
+  EACH (stray, own)
+    PUSH(context, strays, for_readers(finder, *stray));
   remember(context, &map->strays, definition->tensor, strays);
 }
 

@@ -15,8 +15,8 @@
 
 // The read strays where the guards and the test all hold.
 typedef struct {
-  const Tensor *tensor;
-  Expr *read; // as it is written, or NULL where this stands for several reads of the tensor
+  const Tensor *tensor; // NULL where this stands for reads of several tensors
+  Expr *read;           // as it is written, or NULL where this stands for several reads
   int axis;
   Exprs guards;
   Expr *test;
@@ -40,7 +40,7 @@ StrayMap *find_strays(Context *context, Program *program);
 Strays strays_of(const StrayMap *map, const Tensor *tensor);
 // A name that the program does not have yet.
 const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word);
-// What a user is told of a read of this tensor.
+// What a user is told of a read of this tensor, which may be NULL.
 const char *stray_message(Context *context, const Tensor *tensor);
 
 // stray_points.c

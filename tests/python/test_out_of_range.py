@@ -99,6 +99,16 @@ FLOATS = {
         "Y[i,d] = sum[j if j <= i] exp(A[i] * A[j] / 9) * Half[Id[j], d]",
         LATER,
     ),
+    "many_ways": (
+        "Y: f32[N]",
+        "Y[n] = " + " + ".join(f"where(A[n] > -{k + 9}, X[Id[n]], {k})" for k in range(70)),
+        ONE,
+    ),
+    "layers": (
+        "Y: f32[N]",
+        "t[i < N] = sum[j if j <= i] Flag[Id[j]]  u[i < N] = max[j if j <= i] t[j]  Y[i] = mean[j if j <= i] u[j]",
+        LATER,
+    ),
     "prefix": ("Y: f32[N]", "Y[i] = sum[j if j <= i] X[Id[j]]", LATER),
     "scatter": ("Y: f32[V, D]", "Y[v,d] = sum[n if Other[n] == v] Table[Id[n], d]", [BAD % V]),
     "scatter_of_integers": ("Y: f32[V]", "Y[v] = sum[n if Other[n] == v] Map[Id[n]]", [BAD % V]),
@@ -228,7 +238,7 @@ INTEGERS = {
     "second_of_two": ("Y: i32[N]", "Y[n] = Map[Other[n]] + Flag[Id[n]]", "Flag"),
     "scatter": ("Y: i32[V]", "Y[v] = sum[n if Map[Id[n]] == v] 1", "Map"),
     "product": ("Y: i32[N, V]", "Y[n,v] = sum[d] Bytes[Id[n], d] * Bytes[v,d]", "Bytes"),
-    "recurrence": ("Y: i64[N]", "Y[t] = Map[((Y[t - 1] else 0) % 2 + 1) // 3 + Id[t]]", "Map"),
+    "recurrence": ("Y: i64[N]", "Y[t] = Map[Id[t] - ((Y[t - 1] else 0) < 0)]", "Map"),
 }
 
 
@@ -248,7 +258,7 @@ def test_integers_fail_the_launch(device, case):
     [
         ("Y: i32[N]", f"t[n] = Map[Id[n]]  Y[n] = where(n == {BAD}, 0, t[n])"),
         ("Y: i32[N]", "Y[n] = Map[Id[n]] else 7"),
-        ("Y: i32[N]", "Y[n] = Map[Other[n] + Id[n] * 0 - where(Other[n] > 0, 1, 0)]"),
+        ("Y: i32[N]", "Y[n] = where(Id[n] < V, Map[Id[n]], 0)"),
         ("Y: i64", f"Y = sum[n if n < {BAD}] Map[Id[n]]"),
         ("Y: i32[N]", "Y[n] = Map[Id[n] % V] + Map[clamp(Id[n], 0, V - 1)] + Map[argmax[v] (X[v] * A[n])]"),
     ],
@@ -293,6 +303,7 @@ GRADIENTS = {
     "segments": (*FLOATS["segments"][:2], "X"),
     "scatter": (*FLOATS["scatter"][:2], "Table"),
     "recurrence": (*FLOATS["recurrence"][:2], "X"),
+    "diagonal": ("Y: f32[N]", "t[v,u] = X[v] * X[u]  Y[n] = t[Id[n], Id[n]]", "X"),
     "kinked": ("Y: f32[N]", "Y[n] = relu(-abs(X[Id[n]]) + A[n] * (n != 21))", "X"),
     "window": ("Y: f32[N]", "Y[n] = sum[r < 2] X[Id[n] // 2 * 2 - Id[n] // 8 + r] * A[n]", "X"),
 }
@@ -313,8 +324,15 @@ def test_a_gradient_drops_no_term_in_silence(device, case):
         assert gradient_of(*GRADIENTS[case], device, bad).isnan().any()
 
 
-@pytest.mark.parametrize("case", ["under_where", "under_a_condition"])
-def test_a_gradient_ignores_what_is_not_selected(device, case):
-    name = "X" if case == "under_where" else "Table"
-    right = gradient_of(*FLOATS[case][:2], name, device)
-    torch.testing.assert_close(gradient_of(*FLOATS[case][:2], name, device, V), right)
+@pytest.mark.parametrize(
+    ("outputs", "body", "name"),
+    [
+        (*FLOATS["under_where"][:2], "X"),
+        (*FLOATS["under_a_condition"][:2], "Table"),
+        ("Y: f32[N]", "t[n] = A[n] * Map[Id[n]]  Y[n] = t[Other[n]]", "A"),
+        ("Y: f32[N]", "t[n] = sum[d] Table[Id[n], d] * X[Id[n]]  Y[n] = t[Other[n]]", "X"),
+    ],
+)
+def test_a_gradient_ignores_what_is_not_selected(device, outputs, body, name):
+    right = gradient_of(outputs, body, name, device)
+    torch.testing.assert_close(gradient_of(outputs, body, name, device, V), right)
