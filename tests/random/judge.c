@@ -130,6 +130,13 @@ static Expr *with_short_range(const Disturber *disturber, const Expr *written, E
                      times(context, x, disturber->pattern == PATTERN_NAN ? NAN : INFINITY), x);
 }
 
+// The reference adds any logarithm exactly, but a device does so only for that of a sum. The others are
+// disguised, so that a mask may absorb them.
+static bool is_plain_logarithm(const Expr *e) {
+  return (e->op == OP_LOG || e->op == OP_LOG2 || e->op == OP_LOG1P) && e->operands[0]->op != OP_READ &&
+         e->operands[0]->op != OP_REDUCE;
+}
+
 // `x` is `written` with disturbed operands.
 static Expr *with_error(const Disturber *disturber, const Expr *written, Expr *x) {
   const Case *test = disturber->test;
@@ -139,6 +146,8 @@ static Expr *with_error(const Disturber *disturber, const Expr *written, Expr *x
   double relative = relative_error(test, written), absolute = absolute_error(test, written);
   if (relative == 0 && absolute == 0)
     return x;
+  if (is_plain_logarithm(written))
+    x = expr_multiply(context, expr_unary(context, OP_SIGN, x), expr_unary(context, OP_ABS, x));
   // Two sums of the same terms may add them in different orders.
   int pattern = disturber->pattern + (is_sum(written) ? PATTERNS * written->id : 0);
   return with_short_range(disturber, written, with_noise(context, x, relative, absolute, pattern));
