@@ -21,6 +21,7 @@ typedef struct {
   Context *context;
   BuiltVariant result;
   Table buffers;
+  int listed_nests; // so far, as a schedule counts them
 } Builder;
 
 bool wants_text(const Observer *observer, const char *pass, Level level) {
@@ -282,8 +283,8 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
       clear_by_kernel(builder, write);
   }
   int first = builder->result.kernels.count;
-  PUSH(context, builder->result.nests,
-       build_nest(builder, nest, pins_for(builder->job, builder->result.nests.count), true));
+  const Pins *pins = nest->is_unlisted ? NULL : pins_for(builder->job, builder->listed_nests++);
+  PUSH(context, builder->result.nests, build_nest(builder, nest, pins, true));
   EACH (tensor, zeroed)
     PUSH(context, builder->result.kernels.items[first].launch->zeroed, *tensor);
 }

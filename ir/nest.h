@@ -31,6 +31,7 @@ typedef struct {
   // If set, the loops are empty at all points of this written index, unless the data are unusual. So the time
   // is not their cost, and each point has blocks of its own: a busy one would hold up the rest of a tile.
   Expr *sporadic;
+  bool is_unlisted; // the schedule does not know of it, and counts its kernels without it
 } Nest;
 typedef VECTOR(Nest *) Nests;
 

@@ -220,15 +220,29 @@ static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
   definition->value = expr_read(context, moved->tensor, definition->indices.items);
 }
 
+// The tensors whose own values a gradient may want: those that are read, and those that are one reduction.
+static Table values_in_use(Context *context, const Program *forward) {
+  Table used = {0};
+  EACH (definition, forward->definitions) {
+    Exprs nodes = definition_nodes(context, *definition);
+    EACH (node, nodes)
+      if ((*node)->op == OP_READ)
+        table_set(context, &used, (*node)->tensor, *node);
+    if ((*definition)->value->op == OP_REDUCE)
+      table_set(context, &used, (*definition)->tensor, *definition);
+  }
+  return used;
+}
+
 static void add_forward_definitions(Gradient *gradient, const Program *forward) {
   Context *context = gradient->context;
-  Table twins = {0};
+  Table twins = {0}, used = values_in_use(context, forward);
   EACH (item, forward->definitions) {
     Definition *definition = *item;
     ENSURE(context, !definition->targets.count);
     if (twins.count)
       definition->value = expr_rewrite(context, definition->value, read_twin, &twins);
-    if (output_loses_too_much(gradient, definition))
+    if (table_get(&used, definition->tensor) && output_loses_too_much(gradient, definition))
       add_twin(gradient, definition, &twins);
     add_forward_definition(gradient, definition);
   }

@@ -97,6 +97,7 @@ static void reuse_where_modest(Gradient *gradient, Definition *definition, Defin
       definition->place);
   Expr *again = expr_read(context, tensor, definition->indices.items);
   definition->value = expr_select(context, is_modest, returned, again);
+  finite->tensor->is_safeguard = true;
   finite->value = expr_select(context, is_modest, returned, finite_or_zero(context, again));
 }
 

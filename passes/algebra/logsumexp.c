@@ -311,6 +311,7 @@ static Definition *define_part(Parting *parting, const Definition *whole, const 
   Tensor *tensor =
       tensor_create(context, name, TENSOR_INTERMEDIATE, parting->program->float_type, whole->tensor->shape);
   tensor->place = whole->place;
+  tensor->is_safeguard = whole->tensor->is_safeguard;
   Definition *definition = NEW(context, Definition);
   *definition = (Definition){tensor, whole->indices, *part, .place = whole->place};
   add_definition(parting, definition);

@@ -211,6 +211,20 @@ static void order_kernels(Planner *planner, Place choices) {
          "the schedule's kernels cannot be launched in any order: each of two reads what the other stores");
 }
 
+// The values that this plan does not store, but that a schedule would if it were silent on them.
+static ValueNames stored_unless_said(Planner *planner) {
+  ValueNames names = {0};
+  EACH (piece, planner->graph->pieces) {
+    bool is_safeguard = (*piece)->is_live && (*piece)->definition.tensor->is_safeguard;
+    Piece *top = (*piece)->is_stored || is_safeguard ? top_of_piece(planner, *piece) : NULL;
+    if (top && !(*piece)->is_stored)
+      PUSH(planner->context, names, piece_name(*piece));
+    else if (top && !top->is_stored)
+      PUSH(planner->context, names, piece_name(top));
+  }
+  return names;
+}
+
 static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
   Context *context = planner->context;
   FusionPlan plan = {.choices.complete = true};
@@ -218,10 +232,13 @@ static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
     PUSH(context, plan.nests, fused_nest(planner, *kernel));
     nest_verify(context, LAST(plan.nests));
     ValueNames names = {0};
-    EACH (member, (*kernel)->assembly->members)
+    EACH (member, (*kernel)->assembly->members) {
       PUSH(context, names, piece_name(*member));
+      LAST(plan.nests)->is_unlisted |= record_of(planner, *member)->is_unlisted;
+    }
     PUSH(context, plan.choices.kernels, names);
   }
+  plan.choices.inlined = stored_unless_said(planner);
   explain_grouping(planner, &plan);
   cut_into_chunks(planner, choices, &plan);
   return plan;

@@ -319,6 +319,42 @@ static void keep_cast_type(Tensor *tensor, const Definition *definition) {
     tensor->type = value->type;
 }
 
+const char *top_name(Context *context, const char *name) {
+  return format_string(context, "%s_top", name);
+}
+
+// The piece whose terms `top` is the maximum for, among those after it; or NULL.
+static Piece *logarithm_below(const PieceGraph *graph, const Piece *top) {
+  for (int at = top->number + 1; is_reduction(top->definition.value, REDUCE_MAX) && at < graph->pieces.count;
+       at++) {
+    Expr *value = graph->pieces.items[at]->definition.value;
+    Expr *term = is_reduction(value, REDUCE_LOGSUMEXP) ? reduce_term(value) : NULL;
+    if (term && term->op == OP_SUBTRACT && without_finite_test(term->operands[1]) != term->operands[1] &&
+        piece_read(graph, without_finite_test(term->operands[1])) == top)
+      return graph->pieces.items[at];
+  }
+  return NULL;
+}
+
+// Values are numbered as the op wrote them. So the two parts of a logsumexp share one number, the earlier.
+static void number_parts(Cutter *cutter, int first) {
+  Pieces pieces = cutter->graph->pieces;
+  Table numbered = {0};
+  cutter->parts = 0;
+  for (int at = first; at < pieces.count; at++) {
+    Piece *piece = pieces.items[at], *logarithm = logarithm_below(cutter->graph, piece);
+    if (piece->is_named || table_get(&numbered, piece))
+      continue;
+    const char *name = part_name(cutter);
+    if (logarithm && !logarithm->is_named) {
+      logarithm->definition.tensor->name = name;
+      table_set(cutter->context, &numbered, logarithm, piece);
+      name = top_name(cutter->context, name);
+    }
+    piece->definition.tensor->name = name;
+  }
+}
+
 // A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
 static void cut_definition(Cutter *cutter, const Definition *definition) {
   Context *context = cutter->context;
@@ -433,8 +469,13 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
   *graph = (PieceGraph){context, program, .facts = program_facts(context, program)};
   Cutter cutter = {.context = context, .graph = graph};
   cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
-  EACH (definition, program->definitions)
+  EACH (definition, program->definitions) {
+    int first = graph->pieces.count;
     cut_definition(&cutter, *definition);
+    if (nodes_of_op(context, (*definition)->value, OP_IS_INF).count && !(*definition)->step &&
+        !(*definition)->targets.count)
+      number_parts(&cutter, first);
+  }
   for (int at = graph->pieces.count - 1; at >= 0; at--) {
     Piece *piece = graph->pieces.items[at];
     piece->is_live |= piece_is_output(piece);

@@ -63,6 +63,8 @@ bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
 bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
 // The piece that `e` reads, or NULL if it is no read of one.
 Piece *piece_read(const PieceGraph *graph, const Expr *e);
+// The name of the maximum that goes with the logarithm of this name (see algebra/logsumexp.h).
+const char *top_name(Context *context, const char *name);
 bool pieces_have(Pieces pieces, const Piece *piece);
 
 // subscripted.c

@@ -25,6 +25,7 @@ typedef struct {
   Fused *candidates;     // those whose first member it is
   Fused *home;           // scratch: the kernel that stores it
   int evaluations, mark; // scratch
+  bool is_unlisted;      // a safeguard that the schedule does not name
   bool is_settled;       // by the user's choices
   const char *reason;    // why it is stored, or why not
 } Record;
@@ -76,6 +77,8 @@ void improve_grouping(Planner *planner);
 // Applies the user's choices to an empty plan.
 void follow_choices(Planner *planner, const FusionChoices *choices);
 // Fails unless the program has such a value.
+// The maximum that goes with a logarithm, or NULL.
+Piece *top_of_piece(const Planner *planner, const Piece *logarithm);
 Piece *piece_named(Planner *planner, const char *name, Place place);
 void cut_into_chunks(Planner *planner, const FusionChoices *choices, FusionPlan *plan);
 // Whether the plan stores the whole of a value that fills the memory.

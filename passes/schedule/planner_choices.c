@@ -1,6 +1,8 @@
 // The fusion part of a schedule: its text, and how a plan follows it.
 #include "passes/schedule/planner.h"
 
+#include "passes/algebra/terms.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +86,30 @@ static Piece *settle(Planner *planner, const char *name, Place place) {
   return piece;
 }
 
+Piece *top_of_piece(const Planner *planner, const Piece *logarithm) {
+  if (piece_is_output(logarithm))
+    return NULL;
+  const char *name = top_name(planner->context, piece_name(logarithm));
+  EACH (piece, planner->graph->pieces)
+    if ((*piece)->is_live && !piece_is_output(*piece) && strcmp(piece_name(*piece), name) == 0 &&
+        same_exprs((*piece)->definition.tensor->shape, logarithm->definition.tensor->shape))
+      return *piece;
+  return NULL;
+}
+
+// To store a logsumexp is to store both its parts, unless the schedule speaks of its maximum.
+static Pieces with_tops(Planner *planner, Pieces members, Place place) {
+  Pieces all = members;
+  EACH (member, members) {
+    Piece *top = top_of_piece(planner, *member);
+    if (top && !record_of(planner, top)->is_settled) {
+      all = pieces_with(planner->context, all, settle(planner, piece_name(top), place));
+      top->is_stored = true;
+    }
+  }
+  return all;
+}
+
 static Pieces settle_kernel(Planner *planner, ValueNames names, Place place) {
   Context *context = planner->context;
   Pieces members = {0};
@@ -116,4 +142,15 @@ void follow_choices(Planner *planner, const FusionChoices *choices) {
     if (members.count)
       PUSH(context, planner->groups, members);
   }
+  for (int at = planner->graph->pieces.count - 1; choices->complete && at >= 0; at--) {
+    Piece *piece = planner->graph->pieces.items[at];
+    if (piece->is_live && piece->definition.tensor->is_safeguard && top_of_piece(planner, piece) &&
+        !record_of(planner, piece)->is_settled) {
+      const char *name = piece_name(piece);
+      PUSH(context, planner->groups, settle_kernel(planner, (ValueNames){&name, 1, 1}, choices->place));
+      record_of(planner, piece)->is_unlisted = true;
+    }
+  }
+  EACH (group, planner->groups)
+    *group = with_tops(planner, *group, choices->place);
 }

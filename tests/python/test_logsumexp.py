@@ -1,5 +1,6 @@
 """A logsumexp keeps its maximum and its logarithm apart, however far from zero its terms are."""
 
+import json
 import math
 import os
 import subprocess
@@ -50,13 +51,18 @@ def far_rows():
     return x
 
 
+def tslc(folder, *words):
+    command = [os.path.abspath(os.environ.get("TSLC", "build/tslc")), *words]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
 def on_reference(folder, source, **inputs):
     (folder / "f.tsl").write_text(source)
-    words = [os.path.abspath(os.environ.get("TSLC", "build/tslc")), "run", "f.tsl", "--device", "ref"]
+    words = ["run", "f.tsl", "--device", "ref"]
     for name, value in inputs.items():
         np.save(folder / f"{name}.npy", value.numpy())
         words += ["--in", f"{name}={name}.npy"]
-    subprocess.run([*words, "--out", "Y=y.npy"], cwd=folder, check=True, capture_output=True)
+    tslc(folder, *words, "--out", "Y=y.npy")
     return np.load(folder / "y.npy")
 
 
@@ -140,6 +146,24 @@ def test_an_infinite_logsumexp_stays_infinite(device):
     x = torch.tensor([[-math.inf, -math.inf], [math.inf, 0]], device=device)
     assert f(x, x.new_ones(2)).tolist() == [-math.inf, math.inf]
     assert f(x[:, :0], x.new_ones(2)).tolist() == [-math.inf, -math.inf]
+
+
+@pytest.mark.parametrize(
+    ("body", "op", "lines"),
+    [
+        (f"{NAMED}  Y[i,j] = X[i,j] - l[i]  L[i] = 0", "f", "store L\nstore l\nstore Y"),
+        ("Y[i,j] = X[i,j] - logsumexp[k] X[i,k]  L[i] = 0", "f", "store L\nstore Y.1\nstore Y"),
+        ("L[i] = logsumexp[j] X[i,j]  Y[i,j] = X[i,j] - L[i]", "g", "store dL\nstore dX"),
+    ],
+)
+def test_a_schedule_need_not_know_of_the_parts(body, op, lines, tmp_path):
+    source = f"op f(X: f32[M, N]) -> (Y: f32[M, N], L: f32[M]) {{ {body} }}  op g = grad f(X) -> (Y)"
+    (tmp_path / "f.tsl").write_text(source)
+    last = lines.count("store") - 1
+    (tmp_path / "s").write_text(f"tessel-schedule 1\n{lines}\ncomplete\nkernel {last} grid i=2 j=32\n")
+    words = ["explain", "f.tsl", "--op", op, "--schedule", "s"]
+    assert len(json.loads(tslc(tmp_path, *words, "--json"))["kernels"]) == 3
+    assert "grid i=2 j=32" in tslc(tmp_path, *words).rpartition("  schedule  ")[2]
 
 
 WEIGHTS = {
