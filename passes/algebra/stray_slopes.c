@@ -104,6 +104,20 @@ static Expr *remedied(Context *context, Expr *like, Expr **operands, void *state
                        nan_where(context, expr_unary(context, OP_NOT, is_unclamped), expr_float(context, 1)));
 }
 
+static Expr *with_fallback(Context *context, Expr *e, void *state) {
+  if (e->op != OP_READ)
+    return e;
+  Expr *inside = read_in_range(context, e->tensor, e->operands);
+  return proves(context, ((StraySlopes *)state)->map->facts, inside)
+             ? e
+             : expr_select(context, inside, e, expr_zero(context, e->kind));
+}
+
+// A test's own reads have tests of their own, so the gradient need not test them again.
+static Expr *harmless(const StraySlopes *slopes, Expr *test) {
+  return expr_rewrite(slopes->context, test, with_fallback, (void *)slopes);
+}
+
 StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outputs) {
   StraySlopes *slopes = NEW(context, StraySlopes);
   *slopes = (StraySlopes){.context = context, .fates = find_fates(context, forward)};
@@ -113,6 +127,9 @@ StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outp
   EACH (output, outputs)
     catch_at(slopes, *output);
   rebuild_program(context, forward, remedied, slopes);
+  EACH (definition, forward->definitions)
+    if (!table_get(&slopes->map->definitions, (*definition)->tensor))
+      (*definition)->value = harmless(slopes, (*definition)->value);
   return slopes;
 }
 
@@ -120,9 +137,9 @@ Expr *spoil_seed(const StraySlopes *slopes, const Tensor *output, Expr *seed) {
   const Definition *definition = table_get(&slopes->map->definitions, output);
   Expr *strays = expr_substitute(slopes->context, table_get(&slopes->seeds, output), definition->indices,
                                  (Exprs){seed->operands, seed->count, seed->count});
-  return nan_where(slopes->context, strays, seed);
+  return nan_where(slopes->context, harmless(slopes, strays), seed);
 }
 
 Expr *spoil_slope(const StraySlopes *slopes, Expr *slope) {
-  return nan_where(slopes->context, strays_condition(slopes->context, slopes->lost), slope);
+  return nan_where(slopes->context, harmless(slopes, strays_condition(slopes->context, slopes->lost)), slope);
 }

@@ -386,8 +386,9 @@ static const Definition *as_gathered(Context *context, const Definition *scatter
   return gathered;
 }
 
-// One read may arrive on many ways, of which some say nothing new.
-static Strays without_repeats(Context *context, Strays strays) {
+// One read may arrive on many ways, of which some say nothing new. With `joins` the rest become one, as in a
+// recurrence, where each would cost a recurrence more.
+static Strays without_repeats(Context *context, Strays strays, bool joins) {
   Strays needed = {0};
   while (strays.count) {
     const Stray *first = strays.items[0];
@@ -399,8 +400,12 @@ static Strays without_repeats(Context *context, Strays strays) {
       PUSH(context, *list, *stray);
     }
     alike = strays_beyond(context, alike, (Strays){0});
-    EACH (stray, alike)
-      PUSH(context, needed, *stray);
+    Stray all = {first->tensor, first->read, first->axis, .test = strays_condition(context, alike)};
+    if (joins && alike.count > 1)
+      PUSH(context, needed, stray_create(context, all));
+    else
+      EACH (stray, alike)
+        PUSH(context, needed, *stray);
     strays = others;
   }
   return needed;
@@ -415,7 +420,7 @@ static void follow_definition(Finder *finder, Definition *definition) {
   PUSH(context, finder->done, definition);
   EACH (stray, found)
     add_stray(context, &own, at_own_points(finder, **stray));
-  own = without_repeats(context, own);
+  own = without_repeats(context, own, definition->step != NULL);
   EACH (stray, own)
     PUSH(context, strays, for_readers(finder, *stray));
   remember(context, &map->strays, definition->tensor, strays);
