@@ -116,6 +116,9 @@ class Figures:
         cells = ([*comparison(line), line["tessel_mib"], line["peer_mib"]] for line in lines)
         return markdown((*self.HEADS, "Tessel, MiB", "peer, MiB"), cells)
 
+    def halves(self) -> str:
+        return markdown(self.HEADS, map(comparison, self._starting("f16_")))
+
     def _sweep(self, name: str) -> list[str]:
         tried = [line for line in self._starting(name) if not line["status"].startswith("not run")]
         timed = [line for line in tried if is_timed(line) and line["ratio"] != "-"]
