@@ -1,5 +1,6 @@
 // The chain rule: how each operation passes its slope on to its operands.
 #include "passes/algebra/gradient_private.h"
+#include "passes/algebra/logsumexp.h"
 #include "passes/algebra/terms.h"
 
 #include <math.h>
@@ -278,16 +279,22 @@ static Expr *term_count(Backward *backward, Expr *e) {
   return count;
 }
 
-// The product of all the other terms, without dividing by a zero.
+// The product of all the other terms, without dividing by a zero. Beside one other zero it is 0, but is
+// written as a multiple of that zero, which the second derivative needs.
 static Expr *other_terms(Backward *backward, Expr *e) {
   Context *context = backward->context;
   Expr *term = reduce_term(e), *zero = expr_zero(context, KIND_FLOAT);
   Expr *is_zero = expr_binary(context, OP_EQUAL, term, zero);
   Expr *rest = beside(backward, e, REDUCE_PRODUCT,
                       expr_select(context, is_zero, expr_float(context, 1), term), "rest");
-  Expr *is_only = expr_binary(context, OP_EQUAL, beside(backward, e, REDUCE_SUM, is_zero, "zeros"),
-                              expr_integer(context, 1));
-  return expr_select(context, is_zero, expr_select(context, is_only, rest, zero),
+  Expr *zeros = beside(backward, e, REDUCE_SUM, is_zero, "zeros");
+  Expr *both = beside(backward, e, REDUCE_SUM, expr_select(context, is_zero, term, zero), "nothing");
+  Expr *of_pair = expr_multiply(context, finite_or_zero(context, rest), expr_subtract(context, both, term));
+  Expr *of_zero =
+      expr_select(context, expr_binary(context, OP_EQUAL, zeros, expr_integer(context, 2)), of_pair, zero);
+  of_zero =
+      expr_select(context, expr_binary(context, OP_EQUAL, zeros, expr_integer(context, 1)), rest, of_zero);
+  return expr_select(context, is_zero, of_zero,
                      expr_binary(context, OP_DIVIDE, value_of_function(backward, e), term));
 }
 

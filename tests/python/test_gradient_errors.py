@@ -287,3 +287,14 @@ def test_rows_that_a_mask_leaves_out_of_a_product_pass_no_nan(flag, device):
     flags = (keep if flag == "bool" else keep.float()).to(device)
     got = gradients(lambda *a: f(*a, flags), [x.to(device), w.to(device)], seed)
     assert all(error < 5e-3 for error in errors(got, right))
+
+
+@pytest.mark.parametrize("terms", [[0, 0, 3, 5], [0, 2, 3, 5], [0, 0, 0, 5], [1, 2, 3, 5]])
+def test_the_second_derivative_of_a_product_at_zeros(terms, device):
+    f = tessel.compile("op f(X: f32[N]) -> (Y: f32) { Y = prod[i] X[i] }").f
+    got = torch.autograd.functional.hessian(f, torch.tensor(terms, dtype=torch.float32, device=device))
+    right = [
+        [math.prod(x for k, x in enumerate(terms) if k not in (i, j)) * (i != j) for j in range(4)]
+        for i in range(4)
+    ]
+    torch.testing.assert_close(got.cpu(), torch.tensor(right, dtype=torch.float32))

@@ -149,21 +149,28 @@ def test_an_infinite_logsumexp_stays_infinite(device):
 
 
 @pytest.mark.parametrize(
-    ("body", "op", "lines"),
+    ("more", "body", "op", "stores", "kernels"),
     [
-        (f"{NAMED}  Y[i,j] = X[i,j] - l[i]  L[i] = 0", "f", "store L\nstore l\nstore Y"),
-        ("Y[i,j] = X[i,j] - logsumexp[k] X[i,k]  L[i] = 0", "f", "store L\nstore Y.1\nstore Y"),
-        ("L[i] = logsumexp[j] X[i,j]  Y[i,j] = X[i,j] - L[i]", "g", "store dL\nstore dX"),
+        ("", f"{NAMED}  Y[i,j] = X[i,j] - l[i]", "f", ["l l_top", "Y"], 2),
+        ("", f"{NAMED}  Y[i,j] = X[i,j] - l[i]", "f", ["l", "Y"], 2),
+        ("", "Y[i,j] = X[i,j] - logsumexp[k] X[i,k]", "f", ["Y.1", "Y"], 2),
+        (", l: f32[M]", f"{NAMED}  Y[i,j] = X[i,j] - l[i]", "g", ["dl", "dX"], 3),
     ],
 )
-def test_a_schedule_need_not_know_of_the_parts(body, op, lines, tmp_path):
-    source = f"op f(X: f32[M, N]) -> (Y: f32[M, N], L: f32[M]) {{ {body} }}  op g = grad f(X) -> (Y)"
+def test_a_schedule_need_not_know_of_the_parts(more, body, op, stores, kernels, tmp_path):
+    source = f"op f(X: f32[M, N]) -> (Y: f32[M, N]{more}) {{ {body} }}  op g = grad f(X) -> (Y)"
+    lines = [
+        "tessel-schedule 1",
+        *(f"store {names}" for names in stores),
+        "complete",
+        "kernel 1 grid i=2 j=32",
+    ]
     (tmp_path / "f.tsl").write_text(source)
-    last = lines.count("store") - 1
-    (tmp_path / "s").write_text(f"tessel-schedule 1\n{lines}\ncomplete\nkernel {last} grid i=2 j=32\n")
+    (tmp_path / "s").write_text("\n".join(lines))
     words = ["explain", "f.tsl", "--op", op, "--schedule", "s"]
-    assert len(json.loads(tslc(tmp_path, *words, "--json"))["kernels"]) == 3
-    assert "grid i=2 j=32" in tslc(tmp_path, *words).rpartition("  schedule  ")[2]
+    assert len(json.loads(tslc(tmp_path, *words, "--json"))["kernels"]) == kernels
+    last = tslc(tmp_path, *words).rpartition("  schedule  ")[2].splitlines()[0]
+    assert last.endswith("grid i=2 j=32")
 
 
 WEIGHTS = {
