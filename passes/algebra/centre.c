@@ -96,6 +96,24 @@ static bool mixes_extremes(Context *context, Separation parts) {
   return extremes > 1 && !is_made_of_sums(context, parts.rest);
 }
 
+// Of (x - r) + v, leaves x - r and returns v; else NULL. x + v would lose v where x is large, so v is added
+// last.
+static Expr *take_late_addends(Centring *centring, Expr **e) {
+  Context *context = centring->context;
+  Expr *whole = *e;
+  for (int k = 0; k < 2 && (whole->op == OP_ADD || whole->op == OP_SUBTRACT); k++) {
+    Expr *inner = whole->operands[k], *late = whole->operands[!k];
+    if (search_finds(&centring->peers, late) || !expr_uses_any(inner, centring->domain.indices))
+      continue;
+    Expr *more = take_late_addends(centring, &inner);
+    bool negates = whole->op == OP_SUBTRACT && k == 1;
+    *e = negates ? expr_unary(context, OP_NEGATE, inner) : inner;
+    return sum_join(context, more && negates ? expr_unary(context, OP_NEGATE, more) : more,
+                    whole->op == OP_SUBTRACT && k == 0 ? expr_unary(context, OP_NEGATE, late) : late);
+  }
+  return NULL;
+}
+
 static Expr *centre_factor(Factor factor, void *state) {
   Centring *centring = state;
   Context *context = centring->context;
@@ -104,23 +122,25 @@ static Expr *centre_factor(Factor factor, void *state) {
     return e;
   if (e->op == OP_EXP_BELOW && !factor.divides && can_pivot(centring, e->operands[1]))
     return e;
+  Expr *late = take_late_addends(centring, &e);
   Separation parts = separate_offset(&centring->peers, centring->domain.indices, TYPE_COUNT, e);
   Exprs pivots = {0};
   if (factor.divides || !parts.rest || search_finds(&centring->peers, parts.rest) ||
       (e->op == OP_SUBTRACT && is_centre(context, e->operands[1], &pivots))) {
     centring->refused = true;
-    return e;
+    return factor.value;
   }
   if (mixes_extremes(context, parts)) {
     centring->refused = true;
-    centring->mixed = e;
-    return e;
+    centring->mixed = factor.value;
+    return factor.value;
   }
-  take_out_scale(centring, &parts);
+  if (!late)
+    take_out_scale(centring, &parts);
   Expr *step = NULL;
   Expr *centre = centre_by_extremes(centring, parts.offset, &step);
   centre = centre ? centre : centre_by_mean(centring, parts, &step);
-  Expr *centred = expr_subtract(context, parts.rest, centre);
+  Expr *centred = sum_join(context, expr_subtract(context, parts.rest, centre), late);
   int at = polynomial_multiply(&centring->polynomial, centred);
   // Two written factors with one centred form would need a step each.
   if (at < 0 || (centring->steps[at] && centring->steps[at] != step))

@@ -53,7 +53,16 @@ static Expr *with_before(Repairing *repairing, Expr *e) {
   return expr_substitute(repairing->context, e, repairing->pivots, repairing->before);
 }
 
-static bool use_centre(Repairing *repairing, Expr *e) {
+// The c - P of a factor (c - P) + v, where v reads no state.
+static Expr *difference_in(Repairing *repairing, Expr *factor) {
+  for (int k = 0; k < 2 && factor->op == OP_ADD; k++)
+    if (!search_finds(&repairing->states, factor->operands[k]))
+      return factor->operands[!k];
+  return factor;
+}
+
+static bool use_centre(Repairing *repairing, Expr *factor) {
+  Expr *e = difference_in(repairing, factor);
   Exprs pivots = {0};
   if (e->op != OP_SUBTRACT || search_finds(&repairing->states, e->operands[0]) ||
       !is_centre(repairing->context, e->operands[1], &pivots))
@@ -61,7 +70,7 @@ static bool use_centre(Repairing *repairing, Expr *e) {
   EACH (pivot, pivots)
     if (!use_pivot(repairing, *pivot))
       return false;
-  return polynomial_multiply(&repairing->polynomial, e) >= 0;
+  return polynomial_multiply(&repairing->polynomial, factor) >= 0;
 }
 
 static bool use_shift(Repairing *repairing, Expr *e) {
@@ -108,7 +117,7 @@ static bool repair_sum(Repairing *repairing, State *state) {
     return false;
   Expr *steps[MAX_DEGREE];
   for (int k = 0; k < whole->count; k++) {
-    Expr *centre = whole->factors[k]->operands[1];
+    Expr *centre = difference_in(repairing, whole->factors[k])->operands[1];
     steps[k] = expr_subtract(context, with_before(repairing, centre), with_running(repairing, centre));
   }
   state->term = with_running(repairing, state->term);

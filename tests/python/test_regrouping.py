@@ -188,3 +188,25 @@ def test_lanes_agree_on_a_sum_of_different_nans(run):
       h[i,t] = X[i,t] * (h[i,t - 1] else 1) + 1
       Y = logsumexp[i] (sum[t] h[i,t]) }"""
     assert run(source, x, typical={"M": 128}).isnan()
+
+
+@pytest.mark.parametrize("centre", [0, 1])
+@pytest.mark.parametrize(
+    ("factor", "sign"),
+    [
+        ("X[i,t] - l[i] - V[i,t]", 1),
+        ("V[i,t] - (X[i,t] - l[i])", -1),
+        ("X[i,t] - l[i] + V[i,t] - 2 * V[i,t]", 1),
+    ],
+)
+def test_small_term_after_a_difference_of_large_ones(run, centre, factor, sign):
+    generator = torch.Generator().manual_seed(0)
+    x, v = torch.randn(2, 4, 700, generator=generator)
+    x[0] *= 1e8
+    x[1] = 1e9
+    source = f"""op f(X: f32[M, N], V: f32[M, N]) -> (Y: f32[M]) {{
+      l[i] = logsumexp[t] X[i,t]
+      Y[i] = sum[t] exp(X[i,t] - l[i]) * ({factor}) }}"""
+    logarithms = x.double().log_softmax(1)
+    got = run(source, x, v, kernel=f"loop t=128 with centre={centre}")
+    assert_close(got, sign * (logarithms.exp() * (logarithms - v)).sum(1))
