@@ -4,6 +4,7 @@
 #include "passes/algebra/fold.h"
 #include "passes/algebra/merge.h"
 #include "passes/algebra/ready.h"
+#include "passes/algebra/regroup.h"
 #include "passes/algebra/terms.h"
 
 typedef struct {
@@ -174,6 +175,46 @@ static Nest share_out_writes(Splitting *splitting) {
   return own;
 }
 
+// The sums that the folds take exponentials of.
+static Exprs folded_scores(const Splitting *splitting) {
+  Context *context = splitting->context;
+  Exprs scores = {0};
+  EACH (reduction, splitting->whole) {
+    Exprs exponentials = nodes_of_op(context, *reduction, OP_EXP_BELOW);
+    EACH (exponential, exponentials) {
+      Exprs inner = nodes_of_op(context, (*exponential)->operands[0], OP_REDUCE);
+      EACH (sum, inner)
+        if (depends_on_order(*sum) && expr_uses(*sum, splitting->index))
+          exprs_add_once(context, &scores, *sum);
+    }
+  }
+  return scores;
+}
+
+// The final nest would add a score up in another order, and a large one would then miss its own maximum by
+// far. So the parts store each score that a write needs at all its points.
+static void keep_scores(Splitting *splitting, Nest *own) {
+  Context *context = splitting->context;
+  Exprs scores = folded_scores(splitting);
+  Search folded = {.context = context, .nodes = splitting->whole};
+  for (int k = scores.count - 1; k >= 0; k--)
+    EACH (reader, splitting->rest->writes) {
+      Expr *score = scores.items[k];
+      Search search = {.context = context, .nodes = {&score, 1, 1}};
+      if (score->free.count != reader->indices.count || !exprs_within(reader->indices, score->free) ||
+          !search_finds(&search, read_merged(context, reader->value, splitting)) ||
+          search_finds(&folded, score) || nodes_of_op(context, score, OP_SCAN).count)
+        continue;
+      const char *name = format_string(context, "%s.scores%d", reader->tensor->name, k);
+      Write write = state_write(context, splitting->program, name, reader->indices, score);
+      write.place = reader->place;
+      PUSH(context, own->writes, write_in_parts(splitting, &write));
+      PUSH(context, splitting->whole, score);
+      PUSH(context, splitting->merged, expr_read(context, write.tensor, write.subscripts.items));
+      break;
+    }
+}
+
 // The largest write has every index, in the order in which its result lies in memory.
 static Exprs write_order(Context *context, const Nest *nest) {
   const Write *largest = &nest->writes.items[0];
@@ -234,6 +275,7 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
   Nest own = share_out_writes(&splitting);
   EACH (fold, folds)
     split_fold(&splitting, *fold);
+  keep_scores(&splitting, &own);
   EACH (write, own.writes)
     PUSH(context, splitting.partial->writes, *write);
   if (!fits(context, splitting.partial))

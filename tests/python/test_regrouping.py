@@ -210,3 +210,15 @@ def test_small_term_after_a_difference_of_large_ones(run, centre, factor, sign):
     logarithms = x.double().log_softmax(1)
     got = run(source, x, v, kernel=f"loop t=128 with centre={centre}")
     assert_close(got, sign * (logarithms.exp() * (logarithms - v)).sum(1))
+
+
+@pytest.mark.parametrize("rows", [1, 15])
+def test_split_softmax_of_huge_scores(run, rows):
+    generator = torch.Generator().manual_seed(0)
+    q, k = torch.randn(rows, 48, generator=generator) * 1e6, torch.randn(300, 48, generator=generator)
+    source = """op f(Q: f32[M, D], K: f32[N, D]) -> (Y: f32[M, N]) {
+      s[i,t] = sum[d] Q[i,d] * K[t,d]
+      e[i,t] = exp(s[i,t] - max[t] s[i,t])
+      Y[i,t] = e[i,t] / sum[t] e[i,t] }"""
+    got = run(source, q, k, kernel="with split=t parts=3\ninline s e")
+    assert_close(got, (q.double() @ k.double().T).softmax(1))
