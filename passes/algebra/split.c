@@ -3,6 +3,7 @@
 #include "ir/algebra.h"
 #include "passes/algebra/fold.h"
 #include "passes/algebra/merge.h"
+#include "passes/algebra/narrow.h"
 #include "passes/algebra/ready.h"
 #include "passes/algebra/regroup.h"
 #include "passes/algebra/terms.h"
@@ -175,7 +176,20 @@ static Nest share_out_writes(Splitting *splitting) {
   return own;
 }
 
-// The sums that the folds take exponentials of.
+// Tensor cores add in one order whatever the tiles, and compute a score again faster than it is stored.
+static bool suits_tensor_cores(const Splitting *splitting, Expr *sum) {
+  Factors factors = varying_factors(splitting->context, sum);
+  bool crosses = false;
+  EACH (factor, factors) {
+    if (narrow_type(splitting->context, splitting->program, factor->value) == splitting->program->float_type)
+      return false;
+    EACH (other, factors)
+      crosses |= indices_cross(factor->value, other->value);
+  }
+  return crosses;
+}
+
+// The plain sums that the folds take exponentials of.
 static Exprs folded_scores(const Splitting *splitting) {
   Context *context = splitting->context;
   Exprs scores = {0};
@@ -184,7 +198,8 @@ static Exprs folded_scores(const Splitting *splitting) {
     EACH (exponential, exponentials) {
       Exprs inner = nodes_of_op(context, (*exponential)->operands[0], OP_REDUCE);
       EACH (sum, inner)
-        if (depends_on_order(*sum) && expr_uses(*sum, splitting->index))
+        if (depends_on_order(*sum) && expr_uses(*sum, splitting->index) &&
+            !suits_tensor_cores(splitting, *sum))
           exprs_add_once(context, &scores, *sum);
     }
   }
