@@ -13,8 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The patterns of disturbance. Those that are not named only add noise, each in its own way.
-enum { PATTERN_AS_WRITTEN = -1, PATTERN_FLUSH = 2, PATTERN_INFINITY, PATTERN_NAN, PATTERNS = 16 };
+// The patterns of disturbance. One only rounds each operation, which makes ties that noise does not. Those
+// that are not named only add noise, each in its own way.
+enum { PATTERN_FLUSH = 2, PATTERN_INFINITY, PATTERN_NAN, PATTERN_AS_WRITTEN, PATTERNS = 17 };
 
 // How many times as far as a disturbed program a result may stray.
 #define LEEWAY 4
@@ -137,12 +138,19 @@ static bool is_plain_logarithm(const Expr *e) {
          e->operands[0]->op != OP_REDUCE;
 }
 
+// A logsumexp must not round before its maximum has cancelled, nor may what only hands it on.
+static bool is_kept_whole(const Expr *e) {
+  return e->op == OP_READ || e->op == OP_SELECT || (e->op == OP_REDUCE && e->reducer == REDUCE_LOGSUMEXP);
+}
+
 // `x` is `written` with disturbed operands.
 static Expr *with_error(const Disturber *disturber, const Expr *written, Expr *x) {
   const Case *test = disturber->test;
   Context *context = test->context;
   if (disturber->pattern == PATTERN_AS_WRITTEN)
-    return expr_cast(context, test->generator->type == TYPE_F64 ? TYPE_F64 : TYPE_F32, x);
+    return is_kept_whole(written)
+               ? x
+               : expr_cast(context, test->generator->type == TYPE_F64 ? TYPE_F64 : TYPE_F32, x);
   double relative = relative_error(test, written), absolute = absolute_error(test, written);
   if (relative == 0 && absolute == 0)
     return x;
