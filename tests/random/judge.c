@@ -107,7 +107,8 @@ static Expr *noise_for(Context *context, Expr *x, int pattern) {
   double slope = 0.05 + 0.4 * fmod((pattern + 1) * M_SQRT2, 1);
   Expr *mixed =
       expr_add(context, times(context, x, slope), times(context, expr_unary(context, OP_ABS, x), 0.5));
-  mixed = expr_add(context, mixed, expr_float(context, slope * 1e-36));
+  // The reference would keep what a cast drops from a logsumexp, but does not see one through `abs`.
+  mixed = expr_unary(context, OP_ABS, expr_add(context, mixed, expr_float(context, slope * 1e-36)));
   Expr *dropped = expr_subtract(context, expr_cast(context, TYPE_F32, mixed), mixed);
   return times(context, expr_binary(context, OP_DIVIDE, dropped, mixed), 0x1p25);
 }
