@@ -1,6 +1,7 @@
 #include "compiler/pipeline.h"
 
 #include "compiler/report.h"
+#include "passes/algebra/logsumexp.h"
 #include "passes/algebra/rewrites.h"
 #include "passes/passes.h"
 
@@ -32,7 +33,9 @@ const char *switch_name(int number) {
     return fusions[number];
   number -= COUNT_OF(fusions);
   for (int i = 0; i < program_pass_count; i++) {
-    bool is_new = program_passes[i].run != require_divisors && program_passes[i].run != expose_strays;
+    // Without these, results would be wrong.
+    bool is_new = program_passes[i].run != require_divisors && program_passes[i].run != expose_strays &&
+                  program_passes[i].run != part_logsumexps;
     for (int earlier = 0; earlier < i; earlier++)
       is_new = is_new && program_passes[earlier].run != program_passes[i].run;
     if (is_new && number-- == 0)
