@@ -97,7 +97,7 @@ class Worker:
             if row.peer == "bf16":
                 twin = replace(row, fixed=row.fixed | {"T": "bf16"}, peer="")
                 work = work_for(self._case(twin)[1], *op_for(twin, {"cache": False}))
-                case.peer = lambda: work
+                case.peer, case.peer_less = lambda: work, None
             return setup, case
 
     def _peers(self, row: Row, case: Case) -> list[Work]:

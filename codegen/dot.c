@@ -317,8 +317,7 @@ static void generate_mma(const Dot *dot) {
   promote(dot->generator, &sums);
 }
 
-// These sums have the target's own type, so they need registers of their own only to be weighted.
-static void generate_weighted_fma(Generator *generator, const Statement *s) {
+static void generate_promoted_fma(Generator *generator, const Statement *s) {
   Statement alone = *s;
   alone.accumulates = false;
   PartialSums sums = partial_sums_of(generator, s);
@@ -331,7 +330,7 @@ static void generate_weighted_fma(Generator *generator, const Statement *s) {
 
 void generate_dot(Generator *generator, const Statement *s) {
   if (s->dot.unit == UNIT_FMA) {
-    (s->weight ? generate_weighted_fma : generate_fma)(generator, s);
+    (s->dot.run ? generate_promoted_fma : generate_fma)(generator, s);
     return;
   }
   Dot dot = tensor_dot(generator, s);

@@ -115,6 +115,27 @@ static bool evaluate_loaded_float(Frame *frame, Expr *e, Scalar *results) {
   return true;
 }
 
+// where(in range, read, nan). A select after the load would hold its predicate, of which a thread has few,
+// until the data came.
+static bool evaluate_checked_read(Frame *frame, Expr *e, Scalar *results) {
+  Context *context = frame->generator->context;
+  Expr *read = e->operands[1];
+  const Expr *otherwise = e->operands[2];
+  if (read->op != OP_READ || read->kind != KIND_FLOAT || tile_read_by(read) || otherwise->op != OP_CONSTANT ||
+      !isnan(otherwise->real))
+    return false;
+  Expr *in_range = read_in_range(context, read->tensor, read->operands);
+  Exprs tests = expr_conjuncts(context, simplify(context, frame->generator->kernel->memory->facts, in_range)),
+        conjuncts = expr_conjuncts(context, e->operands[0]);
+  EACH (test, tests)
+    if (exprs_find(conjuncts, *test) < 0)
+      return false;
+  Transfer transfer = global_transfer(frame, read, e->operands[0]);
+  transfer.fills_with_nan = true;
+  load_elements(frame->generator, transfer, results);
+  return true;
+}
+
 static void evaluate_read(Frame *frame, Expr *read, Scalar *results) {
   Generator *generator = frame->generator;
   const Tile *tile = tile_read_by(read);
@@ -340,6 +361,10 @@ static LLVMValueRef apply(Generator *generator, Expr *e, LLVMValueRef *operands,
   return *known;
 }
 
+static bool is_moderate(const Expr *e) {
+  return e->op == OP_TO_FLOAT || (e->op == OP_READ && e->tensor->is_moderate);
+}
+
 static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, Scalar *results) {
   Generator *generator = frame->generator;
   const Scalar *operands[3];
@@ -349,7 +374,7 @@ static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, 
     wide = wide || exceeds_32_bits(generator, e->operands[i]);
   }
   Hints hints = {.is_exact = is_exact, .coarse = generator->kernel->coarse};
-  hints.whole_divisor = e->op == OP_DIVIDE && e->operands[1]->op == OP_TO_FLOAT;
+  hints.moderate_divisor = e->op == OP_DIVIDE && is_moderate(e->operands[1]);
   if (e->kind == KIND_INTEGER && (e->op == OP_FLOOR_DIVIDE || e->op == OP_MODULO))
     hints.non_negative =
         range_in(generator, e->operands[0]).low >= 0 && range_in(generator, e->operands[1]).low > 0;
@@ -363,6 +388,16 @@ static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, 
                       : operands[i][r].base;
     results[r] = scalar_of(generator, apply(generator, e, values, hints));
     results[r].multiple = results[r].base ? multiple & -multiple : results[r].multiple;
+  }
+}
+
+// The forms that take fewer instructions than their operations would. False for any other.
+static bool evaluate_float(Frame *frame, int count, Expr *e, Scalar *results) {
+  switch (e->op) {
+  case OP_ADD:
+  case OP_SUBTRACT: return evaluate_fused(frame, count, e, results);
+  case OP_SELECT: return evaluate_checked_read(frame, e, results);
+  default: return evaluate_exp_below(frame, e, results);
   }
 }
 
@@ -381,9 +416,8 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
     evaluate_read(frame, e, results);
   else if (e->op == OP_AS_WRITTEN && op_info(e->operands[0]->op)->is_approximated)
     evaluate_operation(frame, count, e->operands[0], true, results);
-  else if (on_integers                               ? !evaluate_integer(frame, count, e, results)
-           : e->op == OP_ADD || e->op == OP_SUBTRACT ? !evaluate_fused(frame, count, e, results)
-                                                     : !evaluate_exp_below(frame, e, results))
+  else if (on_integers ? !evaluate_integer(frame, count, e, results)
+                       : !evaluate_float(frame, count, e, results))
     evaluate_operation(frame, count, e, false, results);
 }
 

@@ -160,6 +160,7 @@ typedef struct {
   // A load of narrow integers may give each plus `addend`, as a float.
   bool gives_floats;
   int addend;
+  bool fills_with_nan; // what a load of floats gives where its predicate fails, in place of 0
 } Transfer;
 // The operand of a cache hint for reads of the tensor, or NULL if they take none.
 LLVMValueRef cache_policy(Generator *generator, const Tensor *tensor);

@@ -177,7 +177,7 @@ static LLVMValueRef divide(Emitter *emitter, LLVMValueRef a, LLVMValueRef b, Hin
   if (emitter->float_type == TYPE_F64 || hints.is_exact ||
       (LLVMIsConstant(b) && (LLVMIsConstant(a) || !(constant > 0x1p-126 && constant < 0x1p126))))
     return LLVMBuildFDiv(emitter->builder, a, b, "");
-  if (!LLVMIsConstant(b) && !hints.whole_divisor)
+  if (!LLVMIsConstant(b) && !hints.moderate_divisor)
     return divide_shortly(emitter, a, b);
   LLVMValueRef reciprocal =
       LLVMIsConstant(b) ? real(emitter, 1 / constant_value(b)) : emit_short_reciprocal(emitter, b);

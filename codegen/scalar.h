@@ -9,8 +9,8 @@
 #include "ir/expr.h"
 
 typedef struct {
-  bool non_negative;  // of `//` and `%`: the left operand is at least 0, and the right one above 0
-  bool whole_divisor; // of `/`: it comes from an integer, so it is neither tiny nor huge
+  bool non_negative;     // of `//` and `%`: the left operand is at least 0, and the right one above 0
+  bool moderate_divisor; // of `/`: it is neither tiny nor huge
   bool is_exact; // quotients and roots are correctly rounded, and other functions good to a last bit or two
   bool coarse;   // a relative error of 2^-10 is allowed in tanh and sigmoid
 } Hints;

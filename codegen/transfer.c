@@ -134,7 +134,7 @@ static void load_vector(Generator *generator, Transfer transfer, Access access, 
   int used = 1;
   Text text = {.context = generator->context};
   for (int i = 0; i < count && !is_always(access.predicate); i++)
-    text_print(&text, "mov.b32 $%d, 0; ", i);
+    text_print(&text, "mov.b32 $%d, %d; ", i, transfer.fills_with_nan ? -1 : 0);
   if (!is_always(access.predicate)) {
     text_print(&text, "@$%d ", count + used);
     operands[used++] = access.predicate;

@@ -27,6 +27,7 @@ struct Tensor {
       origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
   unsigned steep_axes; // of a stored value: a bit for each axis along which it is steep (algebra/range.h)
   bool is_steady; // holds scores that must have the same bits as in another op; see passes/schedule/steady.h
+  bool is_moderate;  // each value is 0, or a normal number whose reciprocal is normal too
   bool is_safeguard; // the compiler added it for unusual data, so a schedule need not know of it
   Exprs shape;
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL

@@ -79,7 +79,7 @@ typedef struct {
   Exprs rows, columns, batch;
   DotUnit unit;
   int row_ways, column_ways; // of warps; of groups of warps for wgmma
-  // If not 0, the tensor cores sum at most this many terms, in registers of their own. Each such partial sum
+  // If not 0, the unit sums at most this many terms, in registers of their own. Each such partial sum
   // is then promoted: added to the target by ordinary arithmetic.
   int run;
 } DotShape;

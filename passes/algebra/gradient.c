@@ -266,6 +266,7 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   add_forward_definitions(&gradient, forward);
   find_active(&gradient, inputs, outputs);
   take_outputs_as_inputs(program);
+  note_normalisers(&gradient);
   define_finite_logsumexps(&gradient);
   int forward_count = program->definitions.count;
   EACH (output, outputs)

@@ -122,6 +122,9 @@ Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e);
 
 // gradient_weights.c
 
+// Exponentials are never subnormal, and shifted ones never huge. So a weight may take the reciprocal of their
+// sum, although the gradient only reads it.
+void note_normalisers(Gradient *gradient);
 void define_finite_logsumexps(Gradient *gradient);
 // `e`, with weights exp(s - l) that are 0 where the logsumexp l is -inf.
 Expr *with_finite_weights(Gradient *gradient, Expr *e);

@@ -123,3 +123,26 @@ void finish_logsumexps(Gradient *gradient) {
     PUSH(gradient->context, gradient->program->definitions, definition);
   }
 }
+
+static bool sums_shifted_exponentials(Gradient *gradient, Expr *e, int depth) {
+  if (e->op == OP_EXP || e->op == OP_EXP2)
+    return e->operands[0]->op == OP_SUBTRACT;
+  if (depth-- == 0)
+    return false;
+  if (e->op == OP_ADD)
+    return sums_shifted_exponentials(gradient, e->operands[0], depth) &&
+           sums_shifted_exponentials(gradient, e->operands[1], depth);
+  Expr *inner = is_reduction(e, REDUCE_SUM) ? reduce_term(e)
+                : e->op == OP_READ          ? opened_read(gradient, e)
+                                            : NULL;
+  return inner && sums_shifted_exponentials(gradient, inner, depth);
+}
+
+void note_normalisers(Gradient *gradient) {
+  enum { MOST_DEPTH = 6 };
+  EACH (item, gradient->program->definitions) {
+    const Definition *definition = *item;
+    definition->tensor->is_moderate = definition->tensor->type == TYPE_F32 && !definition->step &&
+                                      sums_shifted_exponentials(gradient, definition->value, MOST_DEPTH);
+  }
+}

@@ -89,7 +89,10 @@ static Magnitude within(Type type, const Expr *e, int depth) {
   // The short exponential gives no subnormal numbers.
   double least_exponential = type == TYPE_F32 ? -largest_magnitude(type) : -INFINITY;
   switch (e->op) {
-  case OP_READ: return e->tensor->role == TENSOR_INPUT ? of_type(e->tensor->type) : unknown;
+  case OP_READ:
+    if (e->tensor->is_moderate)
+      return (Magnitude){-largest_magnitude(type), largest_magnitude(type)};
+    return e->tensor->role == TENSOR_INPUT ? of_type(e->tensor->type) : unknown;
   case OP_CAST: return of_type(e->type);
   case OP_REDUCE: return of_reduction(type, e, depth);
   case OP_TO_FLOAT:

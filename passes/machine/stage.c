@@ -36,6 +36,7 @@ static Tile *staged(Stager *stager, Expr *read, Place place) {
     return tile;
   tile = tile_create(context, stager->kernel, read->tensor->name, read->tensor->type,
                      lanes_of(context, stager->kernel, read));
+  tile->tensor.is_moderate = read->tensor->is_moderate;
   tile->shared = rows_along(context, axes_led_by(context, tile->axes, inner_lane(stager->kernel, read)),
                             tile->tensor.type);
   block_add(context, &stager->result,

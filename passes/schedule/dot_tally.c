@@ -157,7 +157,7 @@ static void tally_units(Tally *tally, const Item *item, DotSize size, const DotS
 static void tally_promotion(Tally *tally, const Item *item, DotSize size, const DotShape *shape) {
   const Model *model = tally->model;
   const Contraction *contraction = item->contraction;
-  if (!shape->run || (shape->unit == UNIT_FMA && !contraction->is_scaled[0] && !contraction->is_scaled[1]))
+  if (!shape->run)
     return;
   int rows = size.rows * (int)tile_points(model, item->batch),
       slices = dot_slices(shape, rows, size.columns, contraction->sum_type);

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define SAMPLES 16
+#define EXCEPTION_SHARE (1.0 / 32)
 
 typedef struct Level {
   struct Level *outer;
@@ -304,8 +305,16 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
       high[i] = coefficient < 0 ? fmin(high[i], at + 1) : high[i];
     }
   }
-  for (int i = 0; i < SAMPLES; i++)
+  bool is_empty = !loaded[0] && !loaded[1];
+  for (int i = 0; i < SAMPLES; i++) {
     share += fmax(high[i] - low[i], 1) / extent / SAMPLES;
+    is_empty = is_empty && high[i] <= 0;
+  }
+  // Only unusual data enters such a range. Its tiles should be cheap to skip, and still fit for the work.
+  if (is_empty && range.moving_bounds) {
+    range = (Reach){.axis = axis};
+    share = EXCEPTION_SHARE;
+  }
   // Ranges that data gives at both ends are taken to divide the extent between them.
   double ranges = 1;
   EACH_AXIS (mover, range.moves)

@@ -98,10 +98,11 @@ static Type choose_f16_or_tf32(Context *context, Expr *reduction, Contraction *c
 }
 
 // The tensor cores cut their 32-bit sums toward zero, which loses up to 6e-9 of a sum for each term. Beyond
-// these lengths that is more than one rounding of an operand. Ranges that data gives are taken to be short.
-static bool is_long_sum(const Setting *setting, Expr *reduction, Type type) {
+// these lengths that is more than one rounding of an operand. Ordinary f32 units owe more precision. Ranges
+// that data gives are taken to be short.
+static bool is_long_sum(const Setting *setting, Expr *reduction, const Contraction *c) {
   Context *context = setting->context;
-  int64_t most = type == TYPE_BF16 ? 1 << 19 : 1 << 17;
+  int64_t most = !c->suits_tensor_cores ? 1 << 14 : c->types[0] == TYPE_BF16 ? 1 << 19 : 1 << 17;
   return typical_value(context, setting->typical, count_terms(context, reduction)) > most &&
          !nodes_of_op(context, reduce_condition(reduction), OP_READ).count;
 }
@@ -123,7 +124,6 @@ static bool choose_floats(const Setting *setting, Expr *reduction, Contraction *
     c->types[0] = c->types[1] = TYPE_F32;
   else
     return false;
-  c->run = is_long_sum(setting, reduction, c->types[0]) ? WHOLE_TILE_RUN : 0;
   return true;
 }
 
@@ -137,6 +137,8 @@ void choose_dot_types(const Setting *setting, Expr *reduction, Contraction *c) {
   for (int side = 0; side < 2 && !c->suits_tensor_cores; side++)
     if (type_kind(c->types[side]) != c->sides[side]->kind || type_bits(c->types[side]) < 8)
       c->types[side] = c->sum_type;
+  if (!c->run && c->sum_type == TYPE_F32 && is_long_sum(setting, reduction, c))
+    c->run = WHOLE_TILE_RUN;
 }
 
 int promoted_run(const Contraction *c, int depth, bool is_looped) {

@@ -265,3 +265,10 @@ def test_the_gradient_of_f16_attention_searches_for_no_scale(tslc):
     assert "inverse" not in tslc("compile", *flags, "--emit", "tile").stdout
     assert "f16(" in tslc("compile", *flags, "--emit", "tsl").stdout
     assert "f16(" not in tslc("compile", *flags, "--precision", "exact", "--emit", "tsl").stdout
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_long_sum_of_equal_f32_products(tslc, device):
+    x = np.full((2, 20000), 0.7, np.float32)
+    got, _ = run(tslc, device, GRAM.format("f32", "f32"), {"X": x}, "M=8192 K=20000")
+    assert worst_row(got, x.astype(np.float64) @ x.T) < 2e-5

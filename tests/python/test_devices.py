@@ -154,10 +154,10 @@ def test_cupy_keeps_its_green_context(green):
     before = int(driver.cuCtxGetCurrent()[1])
     total = tessel.compile(ADD)(x, x)
     after = int(driver.cuCtxGetCurrent()[1])
-    values = total.get()
-    green.pop_context()
     assert after == before
-    np.testing.assert_array_equal(values, 2)
+    driver.cuCtxSynchronize()
+    green.pop_context()  # first, since CuPy's own copy to the host sets the device
+    np.testing.assert_array_equal(total.get(), 2)
 
 
 @pytest.mark.parametrize("way", ["eager", "training", "custom op", "compiled"])
