@@ -173,6 +173,7 @@ static void issue_in_runs(const Dot *dot) {
       sums->values = dot->sums + first;
       sums->first = first;
       sums->accumulates = s->accumulates || step > 0;
+      sums->decays = step ? NULL : sums->decays;
     }
   table_set(generator->context, &generator->partial_sums, s->target, sums);
 }

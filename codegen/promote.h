@@ -7,13 +7,13 @@
 typedef struct {
   const Tile *target;
   LLVMValueRef *values;
-  int first, count;      // the registers of the target that they go to
-  LLVMValueRef *weights; // for all registers of the target, or NULL
-  bool accumulates;      // else they replace what it held
+  int first, count;               // the registers of the target that they go to
+  LLVMValueRef *weights, *decays; // for all registers of the target, or NULL
+  bool accumulates;               // else they replace what it held
 } PartialSums;
 
-// For all the dot's registers, with no values yet. Its weights are read now, since its wait may come much
-// later.
+// For all the dot's registers, with no values yet. Its weights and decays are read now, since its wait may
+// come much later.
 PartialSums partial_sums_of(Generator *generator, const Statement *dot);
 void promote(Generator *generator, const PartialSums *sums);
 

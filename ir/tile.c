@@ -115,7 +115,7 @@ Exprs statement_lanes(Context *context, const Kernel *kernel, const Statement *s
 Exprs statement_reads(Context *context, const Statement *statement) {
   Table seen = {0};
   Exprs nodes = {0}, reads = {0};
-  Expr *const roots[] = {statement->value, statement->condition, statement->weight};
+  Expr *const roots[] = {statement->value, statement->condition, statement->weight, statement->decay};
   for (int i = 0; i < COUNT_OF(roots); i++)
     if (roots[i])
       expr_collect(context, roots[i], &seen, &nodes);

@@ -96,6 +96,7 @@ struct Statement {
   bool deferred;
   bool narrows;  // of a dot: its operands suit the tensor cores; of a store: its private sums have 32 bits
   bool backward; // of a scan
+  Expr *decay;   // of a dot that promotes: what the target is multiplied by first, or NULL
   Expr *weight;  // of a dot that promotes: what each partial sum is multiplied by, or NULL
   Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
   DotShape dot;

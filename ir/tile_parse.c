@@ -179,6 +179,7 @@ static const struct {
     {"value", FIELD_EXPR, offsetof(Statement, value)},
     {"other", FIELD_EXPR, offsetof(Statement, other)},
     {"condition", FIELD_EXPR, offsetof(Statement, condition)},
+    {"decay", FIELD_EXPR, offsetof(Statement, decay)},
     {"weight", FIELD_EXPR, offsetof(Statement, weight)},
     {"axes", FIELD_AXES, offsetof(Statement, axes)},
     {"rows", FIELD_AXES, offsetof(Statement, dot.rows)},

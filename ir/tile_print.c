@@ -94,6 +94,7 @@ static void print_statement(Printer *printer, const Statement *s, int depth) {
   print_operand(printer, "value", s->value);
   print_operand(printer, "other", s->other);
   print_operand(printer, "condition", s->condition);
+  print_operand(printer, "decay", s->decay);
   print_operand(printer, "weight", s->weight);
   print_flag(text, "accumulates", s->accumulates);
   print_flag(text, "deferred", s->deferred);

@@ -31,7 +31,7 @@ static void add_exprs(Inventory *inventory, Exprs list) {
 static void add_block(Inventory *inventory, Block block) {
   EACH (statement, block) {
     const Statement *s = *statement;
-    Expr *roots[] = {s->index, s->value, s->other, s->condition, s->weight};
+    Expr *roots[] = {s->index, s->value, s->other, s->condition, s->weight, s->decay};
     add_exprs(inventory, (Exprs){roots, COUNT_OF(roots), COUNT_OF(roots)});
     add_block(inventory, s->body);
   }

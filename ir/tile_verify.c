@@ -40,9 +40,13 @@ static void check_shapes(Verifier *verifier, const Statement *s) {
 static void check_promotion(Verifier *verifier, const Statement *s) {
   enum { DEEPEST_INSTRUCTION = 32 };
   expect(verifier, s, s->dot.run % DEEPEST_INSTRUCTION == 0, "has a run that is no multiple of 32");
-  expect(verifier, s,
-         !s->weight || (s->dot.run && s->weight->kind == KIND_FLOAT && s->value->kind == KIND_FLOAT),
-         "has a weight, but no partial sums of floats");
+  const Expr *const factors[] = {s->weight, s->decay};
+  for (int i = 0; i < COUNT_OF(factors); i++) {
+    check_scope(verifier, s, factors[i], false);
+    expect(verifier, s,
+           !factors[i] || (s->dot.run && factors[i]->kind == KIND_FLOAT && s->value->kind == KIND_FLOAT),
+           "has a weight or a decay, but no partial sums of floats");
+  }
 }
 
 static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
@@ -78,7 +82,6 @@ static void check_statement(Verifier *verifier, const Statement *s) {
   check_scope(verifier, s, s->value, is_uniform);
   check_scope(verifier, s, s->other, is_uniform);
   check_scope(verifier, s, s->condition, is_uniform);
-  check_scope(verifier, s, s->weight, is_uniform);
   check_shapes(verifier, s);
   check_promotion(verifier, s);
   Exprs reads = statement_reads(context, s);

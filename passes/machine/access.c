@@ -148,7 +148,8 @@ bool plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayo
 }
 
 void statement_replace(Context *context, Statement *statement, Expr *from, Expr *to) {
-  Expr **const operands[] = {&statement->value, &statement->other, &statement->condition, &statement->weight};
+  Expr **const operands[] = {&statement->value, &statement->other, &statement->condition, &statement->weight,
+                             &statement->decay};
   for (int i = 0; i < COUNT_OF(operands); i++)
     if (*operands[i] && !(statement->kind == STATEMENT_STORE && *operands[i] == from && i == 1))
       *operands[i] = expr_replace(context, *operands[i], from, to);

@@ -168,7 +168,8 @@ static bool wastes_sectors(Assigner *assigner, const Statement *s, Expr *read) {
 
 static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
   // A dot's operands have places of their own.
-  Exprs reads = statement_reads(assigner->context, s->weight ? &(Statement){.weight = s->weight} : s);
+  Statement factors = {.weight = s->weight, .decay = s->decay};
+  Exprs reads = statement_reads(assigner->context, s->kind == STATEMENT_DOT ? &factors : s);
   EACH (read, reads) {
     const Tile *tile = tile_read_by(*read);
     if (tile && tile->layout && !layouts_agree(tile->layout, s->layout, tile->axes))
@@ -190,7 +191,7 @@ static Block lay_out_block(Assigner *assigner, Block block) {
   EACH (statement, block) {
     Statement *s = *statement;
     s->body = lay_out_block(assigner, s->body);
-    if (computes(s) || s->weight) {
+    if (computes(s) || s->kind == STATEMENT_DOT) {
       s->layout = s->layout ? s->layout : statement_layout(assigner, s);
       convert_reads(assigner, &result, s);
     }

@@ -152,8 +152,8 @@ static void tally_units(Tally *tally, const Item *item, DotSize size, const DotS
   tally->registers += shape->unit == UNIT_MMA ? rows / 4 : 0;
 }
 
-// Where operands are computed, promoting is more elementwise work. In a stream of dots it only keeps a group
-// of warps from its next dot.
+// Where operands are computed, promoting is more elementwise work, but for what a repair does anyway. In a
+// stream of dots it only keeps a group of warps from its next dot.
 static void tally_promotion(Tally *tally, const Item *item, DotSize size, const DotShape *shape) {
   const Model *model = tally->model;
   const Contraction *contraction = item->contraction;
@@ -166,18 +166,18 @@ static void tally_promotion(Tally *tally, const Item *item, DotSize size, const 
   tally->partial_registers = fmax(tally->partial_registers, share / slices);
   tally->waits_within_dots |= runs * slices > 1;
   if (item->is_computed[0] || item->is_computed[1] || shape->unit != UNIT_WGMMA)
-    tally->loop_instructions += promotions * additions;
+    tally->loop_instructions += (promotions - (item->is_repaired ? item_rounds(model, item) : 0)) * additions;
   else
     tally->promoting += promotions * (PROMOTION_WAIT + PROMOTED_SUM * additions);
 }
 
-static void tally_sums(Tally *tally, const Item *item) {
+static void tally_sums(Tally *tally, const Item *item, const DotShape *shape) {
   const Model *model = tally->model;
   double rounds = item_rounds(model, item);
   AxisSet kept = item->axes & ~item->along;
   tally->registers += tile_points(model, kept) / model->threads * type_bits(item->contraction->sum_type) / 32;
   tally->rounds += rounds;
-  if (item->is_repaired && rounds > 1)
+  if (item->is_repaired && rounds > 1 && !shape->run)
     tally->spared += anchored_share(tally, kept) * rounds / (rounds + STEPS_TO_SETTLE);
   tally->handovers += !(item->along & ~model->whole) || item->is_computed[0] || item->is_computed[1]
                           ? rounds
@@ -212,7 +212,7 @@ static bool tally_dot(Tally *tally, const Item *item) {
                              .lanes = {shape.unit == UNIT_FMA ? 4 : 8, shape.unit == UNIT_FMA ? 8 : 4},
                              .warps = {warps / shape.column_ways, shape.column_ways}});
   tally->uses_wgmma = tally->uses_wgmma || shape.unit == UNIT_WGMMA;
-  tally_sums(tally, item);
+  tally_sums(tally, item, &shape);
   tally_promotion(tally, item, size, &shape);
   for (int side = 0; side < 2; side++)
     if (item->is_computed[side ^ swap])

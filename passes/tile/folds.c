@@ -14,6 +14,7 @@ typedef struct {
   Expr *identity;
   Expr *operands[2];
   Expr *weight;    // the product of the scales of the dot's operands, or NULL
+  Expr *decay;     // its repair, where the dot applies that
   double lift;     // the constant by which its terms, and so its sums, are too large
   bool is_kept;    // another state's repair reads its value from before the step
   Statement *last; // the latest reduce into it
@@ -168,6 +169,10 @@ static Expr *dot_operand(Step *step, Accumulator *accumulator, int side) {
   return tile->read;
 }
 
+static int run_of(const Step *step, const Accumulator *accumulator) {
+  return promoted_run(accumulator->dot, axis_size(accumulator->depth), step->is_looped);
+}
+
 static void take_by_dot(Step *step, const Accumulator *accumulator) {
   Tiler *tiler = step->tiler;
   const Contraction *dot = accumulator->dot;
@@ -178,7 +183,8 @@ static void take_by_dot(Step *step, const Accumulator *accumulator) {
   statement.dot = (DotShape){.rows = lanes_for(tiler, dot->own[0]),
                              .columns = lanes_for(tiler, dot->own[1]),
                              .batch = lanes_for(tiler, dot->batch),
-                             .run = promoted_run(dot, axis_size(accumulator->depth), step->is_looped)};
+                             .run = run_of(step, accumulator)};
+  statement.decay = accumulator->decay;
   statement.weight = step->is_looped ? accumulator->weight : NULL;
   emit(tiler, step->scope->block, statement);
   tiler->has_dots = true;
@@ -299,6 +305,16 @@ static void repair(Step *step, const Accumulator *accumulator) {
                      .value = lower(step->tiler, step->scope, accumulator->state->repair)});
 }
 
+// A dot that promotes adds to its sums anyway, and can scale them in the same instruction.
+static void repair_dot(Step *step, Accumulator *accumulator) {
+  const Expr *repaired = accumulator->state->repair;
+  for (int side = 0; side < 2 && repaired && repaired->op == OP_MULTIPLY && run_of(step, accumulator); side++)
+    if (repaired->operands[side] == accumulator->state->before)
+      accumulator->decay = lower(step->tiler, step->scope, repaired->operands[!side]);
+  if (!accumulator->decay)
+    repair(step, accumulator);
+}
+
 static void bind_carry(Step *step, Expr *carry, Expr *value) {
   PUSH(step->tiler->context, step->scope->bound, carry);
   table_set(step->tiler->context, &step->scope->values, carry, value);
@@ -359,7 +375,7 @@ static void emit_step(Step *step) {
   // A lazy repair is a branch. Before it, packing the operands fills the waits of the work that makes them.
   EACH (accumulator, step->accumulators)
     if (accumulator->dot)
-      repair(step, accumulator);
+      repair_dot(step, accumulator);
   EACH (accumulator, step->accumulators)
     if (accumulator->dot)
       take_by_dot(step, accumulator);
