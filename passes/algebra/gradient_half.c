@@ -99,6 +99,21 @@ static bool crosses_another(Factors factors, const Expr *e) {
   return false;
 }
 
+// The slope of a row with no terms may be huge, as 1 / (0 + eps) is. As an infinity it would reach the sum.
+static Expr *rounded_slope(Gradient *gradient, Expr *sum, Expr *slope) {
+  Context *context = gradient->context;
+  Exprs others = {0};
+  EACH (index, reduce_condition(sum)->free)
+    if (!expr_uses(slope, *index))
+      PUSH(context, others, *index);
+  if (others.count && slope->tensor->type != TYPE_F16) {
+    Expr *has_terms =
+        with_reaches_spelled_out(gradient, any_point(gradient, others, reduce_condition(sum), true));
+    slope = expr_select(context, has_terms, slope, expr_float(context, 0));
+  }
+  return expr_cast(context, TYPE_F16, slope);
+}
+
 static Expr *round_operands(Context *context, Expr *e, void *state) {
   Gradient *gradient = state;
   Factors factors = varying_factors(context, e);
@@ -106,8 +121,7 @@ static Expr *round_operands(Context *context, Expr *e, void *state) {
     if (!is_f16_slope(gradient, slope->value) || !crosses_another(factors, slope->value))
       continue;
     Expr *weights = weights_among(gradient, factors, slope);
-    Rounding rounding = {reduce_indices(e), slope->value, expr_cast(context, TYPE_F16, slope->value),
-                         weights};
+    Rounding rounding = {reduce_indices(e), slope->value, rounded_slope(gradient, e, slope->value), weights};
     ProductWalk walk = {.context = context, .opens = opens_plain, .visit = round_factor, .state = &rounding};
     Expr *term = product_join(context, weights ? expr_cast(context, TYPE_F16, weights) : NULL,
                               product_map(&walk, reduce_term(e)));

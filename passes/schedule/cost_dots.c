@@ -85,7 +85,8 @@ static bool gains_by_deferring(const Tally *tally) {
 // Turns keep groups of warps out of step. They measure faster in three cases, and slower elsewhere:
 // - each group awaits its one dot of a step, to promote the sums;
 // - three groups stream dots through a long loop, in which they would drift apart until one starves;
-// - two groups alternate dots with other work, and no uneven tile or lazy branch parts them anyway.
+// - two groups alternate dots with other work, and no uneven tile, lazy branch or promotion parts them
+// anyway.
 static bool gains_by_turns(const Tally *tally, bool is_even) {
   const int *knobs = tally->model->choice->knobs;
   if (!tally->uses_wgmma || knobs[KNOB_RESIDENT] > 1 || knobs[KNOB_STAGES] < 2 || tally->stage_rounds <= 1)
@@ -94,7 +95,7 @@ static bool gains_by_turns(const Tally *tally, bool is_even) {
     return knobs[KNOB_WARPS] > GROUP_WARPS && !tally->waits_within_dots;
   if (is_stream(tally))
     return knobs[KNOB_WARPS] > 2 * GROUP_WARPS && tally->rounds >= LONG_STREAM * tally->handovers;
-  if (knobs[KNOB_OVERLAP] && (!is_even || knobs[KNOB_LAZY]))
+  if (knobs[KNOB_OVERLAP] && (!is_even || knobs[KNOB_LAZY] || tally->partial_registers > 0))
     return false;
   return knobs[KNOB_WARPS] == 2 * GROUP_WARPS && tally->handovers >= tally->rounds &&
          (tally->specials > 0 || tally->chain_registers > 0) && tally->barriers == 0;

@@ -179,9 +179,19 @@ static bool heads_a_side(Factors factors, const Expr *e) {
   return crosses;
 }
 
+// Those that the sum's condition can zero come first, and so take the factors that either side could.
+static Factors masked_first(Context *context, Expr *sum) {
+  Factors factors = varying_factors(context, sum), sorted = {0};
+  for (int is_masked = 1; is_masked >= 0; is_masked--)
+    EACH (factor, factors)
+      if (exprs_within(reduce_condition(sum)->free, factor->value->free) == is_masked)
+        PUSH(context, sorted, *factor);
+  return sorted;
+}
+
 static Expr *outline_operands(Cutter *cutter, Expr *e) {
   Context *context = cutter->context;
-  Factors factors = varying_factors(context, e);
+  Factors factors = masked_first(context, e);
   if (factors.count < 2)
     return e;
   Expr *rest = reduce_term(e);

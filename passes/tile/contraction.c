@@ -43,9 +43,16 @@ static bool covers(const Expr *side, const Expr *e) {
   return true;
 }
 
-// Joins every other factor to one of two seeds. Of two sides that would do, one that is computed anyway is
-// cheaper, and then the smaller.
-static void grow_sides(const Setting *setting, Exprs factors, int first, int second, Expr *sides[2]) {
+// The side that cannot be zeroed where the condition fails, if just one cannot; else -1. A NaN there reaches
+// the sum, and the statistics of a row with no terms are NaN, so it should hold as few factors as it can.
+static int unmasked_side(const Expr *condition, Expr *const sides[2]) {
+  return covers(sides[0], condition) == covers(sides[1], condition) ? -1 : covers(sides[0], condition);
+}
+
+// Joins every other factor to one of two seeds. Of two sides that would do, the masked one is safer; else one
+// that is computed anyway is cheaper, and then the smaller.
+static void grow_sides(const Setting *setting, const Expr *condition, Exprs factors, int first, int second,
+                       Expr *sides[2]) {
   sides[0] = factors.items[first];
   sides[1] = factors.items[second];
   for (int i = 0; i < factors.count; i++) {
@@ -55,6 +62,8 @@ static void grow_sides(const Setting *setting, Exprs factors, int first, int sec
     int side = points(setting, sides[1]->free) < points(setting, sides[0]->free);
     if (!plain_read(sides[0]) != !plain_read(sides[1]))
       side = plain_read(sides[0]) != NULL;
+    if (unmasked_side(condition, sides) >= 0)
+      side = !unmasked_side(condition, sides);
     if (covers(sides[0], factor) != covers(sides[1], factor))
       side = covers(sides[1], factor);
     sides[side] = expr_multiply(setting->context, sides[side], factor);
@@ -145,7 +154,19 @@ static double scaled_points(const Setting *setting, Expr *reduction, Expr *const
   return count;
 }
 
-static bool is_cheaper(const Setting *setting, Expr *reduction, Expr *const sides[2], Expr *const others[2]) {
+static int unmasked_factors(Context *context, const Expr *reduction, Expr *const sides[2]) {
+  Exprs factors = {0};
+  int side = unmasked_side(reduce_condition(reduction), sides);
+  if (side >= 0)
+    gather_factors(context, sides[side], &factors);
+  return factors.count;
+}
+
+static bool is_better(const Setting *setting, Expr *reduction, Expr *const sides[2], Expr *const others[2]) {
+  int exposed = unmasked_factors(setting->context, reduction, sides) -
+                unmasked_factors(setting->context, reduction, others);
+  if (exposed)
+    return exposed < 0;
   if (plain_sides(sides) != plain_sides(others))
     return plain_sides(sides) > plain_sides(others);
   return scaled_points(setting, reduction, sides) < scaled_points(setting, reduction, others);
@@ -162,9 +183,9 @@ Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *redu
   for (int second = 1; second < factors.count && second < MOST_SEEDS; second++)
     for (int first = 0; first < second; first++) {
       Expr *sides[2];
-      grow_sides(setting, factors, first, second, sides);
+      grow_sides(setting, reduce_condition(reduction), factors, first, second, sides);
       double uses = reuse(setting, reduction, sides);
-      if (uses > most || (uses == most && most > 0 && is_cheaper(setting, reduction, sides, best->sides)))
+      if (uses > most || (uses == most && most > 0 && is_better(setting, reduction, sides, best->sides)))
         *best = (Contraction){.sides = {sides[0], sides[1]}};
       most = uses > most ? uses : most;
     }

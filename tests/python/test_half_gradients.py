@@ -60,3 +60,27 @@ def test_a_tiny_f32_seed_keeps_its_range(normal):
         worst_error(lambda x: op.f(x, mask, w), lambda x: ((x * mask) @ w.double().T).tanh(), [x], seed)
         < 2e-3
     )
+
+
+WINDOW = "k if Start[i] <= k < Start[i] + 30"
+
+
+@pytest.mark.parametrize("dtype", [F16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"Y[i,j] = sum[{WINDOW}] X[i,k] * rsqrt(0.01 + mean[{WINDOW}] X[i,k] ** 2) * W[k,j]",
+        f"""p[i,c] = exp(X[i,c] - max[{WINDOW}] X[i,k])
+        Y[i,j] = (sum[{WINDOW}] p[i,k] * W[k,j]) / (1e-9 + sum[{WINDOW}] p[i,k])""",
+    ],
+    ids=["norm", "softmax"],
+)
+def test_a_row_with_no_terms_passes_no_slope(normal, device, body, dtype):
+    source = f"op f<T = f32>(X: T[M,K], W: T[K,N], Start: i32[M]) -> (Y: T[M,N]) {{ {body} }}"
+    op = tessel.compile(source, typical={"M": 4096, "N": 4096, "K": 4096}).f
+    x, w, seed = normal(3, 64, 64, dtype=dtype)
+    start = torch.where(torch.arange(64, device=device) < 32, 5, 64).int()
+    w.requires_grad_()
+    (got,) = torch.autograd.grad(op(x, w, start), w, seed)
+    (right,) = torch.autograd.grad(op(x[:32], w, start[:32]), w, seed[:32])
+    torch.testing.assert_close(got, right)
