@@ -58,7 +58,10 @@ foreach(area IN LISTS areas)
   if(NOT scripts)
     continue()
   endif()
-  add_test(NAME ${area}.py COMMAND "${python}" -m pytest -q -rsfE -p no:cacheprovider ${selection} "tests/${area}"
+  # A file's tests stay in one process and in order, since some draw their data from one generator.
+  add_test(NAME ${area}.py
+           COMMAND "${python}" -m pytest -q -rsfE -p no:cacheprovider -n auto --maxprocesses 8 --dist loadfile
+                   ${selection} "tests/${area}"
            WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_property(TEST ${area}.py PROPERTY ENVIRONMENT "TSLC=${PROJECT_BINARY_DIR}/tslc"
                "TESSEL_LIBRARY=$<TARGET_FILE:tessel>" "PYTHONPATH=${PROJECT_SOURCE_DIR}/python")

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-DEVICES = ["sim/sm_90a", "sim/sm_80", "gpu/sm_90a", "gpu/sm_80"]
+DEVICES = ["sim/sm_90a", pytest.param("sim/sm_80", marks=pytest.mark.sweep), "gpu/sm_90a", "gpu/sm_80"]
 rng = np.random.default_rng(0)
 
 

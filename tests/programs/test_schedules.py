@@ -210,7 +210,7 @@ DEFERRING = {
 }
 
 
-@pytest.mark.parametrize("order", ["earliest", "latest"])
+@pytest.mark.parametrize("order", ["earliest", pytest.param("latest", marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
 @pytest.mark.parametrize("name", DEFERRING)
 def test_a_result_can_leave_during_the_next_tile(tslc, monkeypatch, name, device, order):

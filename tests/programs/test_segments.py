@@ -91,7 +91,9 @@ def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, devi
     assert "Y.stretch" in verify(tslc, terms, segments, kernel, *tslc.device(device))
 
 
-@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu/sm_90a"])
+@pytest.mark.parametrize(
+    "device", ["sim/sm_90a", pytest.param("sim/sm_80", marks=pytest.mark.sweep), "gpu/sm_90a"]
+)
 @pytest.mark.parametrize("segments", SEGMENTS)
 @pytest.mark.parametrize(
     ("terms", "tiles"),

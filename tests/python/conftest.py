@@ -19,6 +19,12 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def same_data_on_every_run():
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+
+
 @pytest.fixture
 def example():
     return lambda name, **options: tessel.load(ROOT / "examples" / f"{name}.tsl", **options)

@@ -20,11 +20,6 @@ QUOTIENT = (
 DOT = "(sum[d] Q[i,d] * K[j,d])"
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def normal(*shape, scale=1.0, mean=0.0):
     return lambda dtype: (torch.randn(shape) * scale + mean).to(dtype)
 

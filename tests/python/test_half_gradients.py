@@ -18,7 +18,6 @@ def worst_error(op, function, inputs, seed):
 
 @pytest.fixture
 def normal(device):
-    torch.manual_seed(0)
     return lambda *shape, dtype=F16, scale=1.0: (torch.randn(*shape, device=device) * scale).to(dtype)
 
 

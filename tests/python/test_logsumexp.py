@@ -36,11 +36,6 @@ SPELLINGS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def far_rows():
     x = torch.randn(6, 8)
     x[1] += 1e4
