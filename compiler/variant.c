@@ -9,12 +9,13 @@
 
 // The model's idea of what fits is close, so one of this many best schedules all but always does.
 // Where none at all does, it has overlooked something, and is told of less shared memory than there is. What
-// it overlooks are values that leave a dot's layout, so the last resort is to have no dots.
+// it overlooks are values that leave a dot's layout, so the last resorts are to have no dots, and then no
+// clusters either, whose blocks cannot pass a value through shared memory.
 static const struct {
   int options, shrinking;
-  bool shuns_dots;
-} attempts[] = {{12, 1, false}, {400, 1, false}, {12, 2, false},
-                {12, 4, false}, {12, 16, false}, {400, 1, true}};
+  bool shuns_dots, shuns_clusters;
+} attempts[] = {{12, 1, false, false},  {400, 1, false, false}, {12, 2, false, false}, {12, 4, false, false},
+                {12, 16, false, false}, {400, 1, true, false},  {400, 1, true, true}};
 
 typedef struct {
   const VariantJob *job;
@@ -177,6 +178,7 @@ static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins
   for (int i = 0; i < COUNT_OF(attempts); i++) {
     double start = seconds_now();
     target.block_shared_bytes = job->setting.target->block_shared_bytes / attempts[i].shrinking;
+    target.clusters = target.clusters && !attempts[i].shuns_clusters;
     setting.shuns_dots = attempts[i].shuns_dots;
     Options options =
         schedule_nest(&setting, nest, pins, (int)larger(attempts[i].options, job->options_wanted));

@@ -421,6 +421,19 @@ def test_a_kernel_does_without_dots_where_none_fits(tslc):
     assert "Y matches the reference" in report
 
 
+def test_a_kernel_does_without_clusters_where_none_fits(tslc):
+    program = tslc.write("""op f(X: f32[M, N, K, U], W: f32[V, U, M], S: f32[V, U], Z: f32[V, M, U, K])
+        -> (Y: f32[V, M, N, U]) {
+      t[i,j,k,v] = sum[u] X[i,j,k,u] ** 2 * W[v,u,i] * rsqrt(U + 1) * S[v, u // 32]
+      signed[v, k, i, j < N] = t[i,j,k,v] * sign(S[v, -j] else 0)
+      Y[v,i,j,u] = sum[k] signed[v, k, min(k, M - 1), j] * Z[v,i,u,k] * rsqrt(K + 1)
+    }
+    op g = grad f(S, Z) -> (Y)""")
+    sizes = tslc.each("--size", "M=2 N=3 K=2 U=5 V=2") + tslc.each("--typical", "M=128 N=4096 K=128 U=1 V=16")
+    report = tslc("run", program, "--op", "g", "--verify", *sizes, *tslc.device("sim/sm_90a")).stderr
+    assert report.count("matches the reference") == 2
+
+
 def test_blocks_that_share_copies_order_their_arrivals_before_they_end(tslc):
     pinned = tslc.write("tessel-schedule 1\nkernel 0 with multicast=2\n", "pinned.schedule")
     flags = ["--op", "linear", "--arch", "sm_90a", "--schedule", pinned, "--emit", "ptx"]
