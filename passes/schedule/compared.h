@@ -3,9 +3,8 @@
 // bits; the gradient of a maximum finds the winner in that way. Kernels are simplified one by one, and cannot
 // know what another compares, so this is settled for the whole graph first:
 //
-// - a product, quotient or function whose bits reach a step is marked, so that it is never regrouped, fused
-// with
-//   an addition or approximated;
+// - a product, quotient or function whose bits reach a step is marked, so that it is never regrouped,
+//   fused with an addition or approximated;
 // - a piece whose bits depend on the schedule is fragile, and the planner has it evaluated only once.
 #ifndef TESSEL_PASSES_SCHEDULE_COMPARED_H
 #define TESSEL_PASSES_SCHEDULE_COMPARED_H

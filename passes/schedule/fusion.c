@@ -252,6 +252,8 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
   Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
   EACH (piece, graph->pieces)
     if ((*piece)->is_live) {
+      bool is_placed = choices->complete || record_of(planner, *piece)->is_settled;
+      (*piece)->is_fragile |= (*piece)->is_loose_score && !is_placed;
       store_required(planner, *piece);
       // A complete schedule may replay what the search found, which has looser limits.
       limit_bulk(planner, *piece, bulks, choices->complete);

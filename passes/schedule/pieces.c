@@ -502,5 +502,6 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
     (*piece)->bytes = typical_bytes(context, &typical, (*piece)->definition.tensor);
     trace_indices(graph, &typical, *piece);
   }
+  mark_loose_scores(graph);
   return graph;
 }

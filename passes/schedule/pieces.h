@@ -31,7 +31,8 @@ struct Piece {
   bool holds_reduction; // itself or through what it reads
   bool is_repeated;     // read inside a reduction
   bool is_operand;      // of a contraction
-  bool is_fragile;      // its last bits depend on the schedule, and reach a comparison
+  bool is_fragile;      // its last bits depend on the schedule, and reach a comparison or a maximum
+  bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.h
   double bytes;         // at the typical sizes
   bool is_stored;       // in the plan under study
 };

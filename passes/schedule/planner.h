@@ -18,7 +18,7 @@ struct Fused {
 };
 typedef VECTOR(Fused *) Grouping;
 
-#define SAME_BITS_REASON "every comparison must see the same bits of it"
+#define SAME_BITS_REASON "every comparison and maximum must see the same bits of it"
 
 // What the planner knows of one piece.
 typedef struct {

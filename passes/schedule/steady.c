@@ -1,5 +1,6 @@
 #include "passes/schedule/steady.h"
 
+#include "passes/algebra/regroup.h"
 #include "passes/algebra/terms.h"
 
 // What a node is part of, by way of elementwise operations.
@@ -73,4 +74,44 @@ bool has_steady_scores(Context *context, const Nest *nest) {
   EACH (write, nest->writes)
     visit(&walk, write->value, write->tensor->is_steady ? ROLE_SCORE : ROLE_STORED);
   return walk.finds_sum;
+}
+
+static bool is_contraction(Context *context, Expr *e) {
+  Factors factors = varying_factors(context, e);
+  EACH (a, factors)
+    EACH (b, factors)
+      if (indices_cross(a->value, b->value))
+        return true;
+  return false;
+}
+
+// Notes the sums, products and scans that `e` is made of by way of elementwise operations.
+static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table *found) {
+  if (e->kind != KIND_FLOAT || table_get(found, e))
+    return;
+  table_set(graph->context, found, e, e);
+  Piece *read = piece_read(graph, e);
+  if (read && !piece_stands_alone(read))
+    gather_ordered(graph, read, read->definition.value, found);
+  if (depends_on_order(e) && !is_contraction(graph->context, e))
+    table_set(graph->context, found, owner, owner);
+  for (int k = 0; k < e->count && e->op != OP_REDUCE && e->op != OP_SCAN; k++)
+    gather_ordered(graph, owner, e->operands[k], found);
+}
+
+void mark_loose_scores(PieceGraph *graph) {
+  Table in_maximum = {0}, in_exponent = {0};
+  EACH (piece, graph->pieces) {
+    Exprs nodes = (*piece)->is_live ? definition_nodes(graph->context, &(*piece)->definition) : (Exprs){0};
+    EACH (node, nodes) {
+      Expr *e = *node;
+      if (is_reduction(e, REDUCE_MAX) || is_reduction(e, REDUCE_MIN))
+        gather_ordered(graph, *piece, reduce_term(e), &in_maximum);
+      else if (e->op == OP_EXP || e->op == OP_EXP2 || is_reduction(e, REDUCE_LOGSUMEXP))
+        gather_ordered(graph, *piece, e->operands[0], &in_exponent);
+    }
+  }
+  EACH (piece, graph->pieces)
+    (*piece)->is_loose_score = table_get(&in_maximum, *piece) && table_get(&in_exponent, *piece) &&
+                               (*piece)->bytes <= 2 * graph->argument_bytes;
 }

@@ -222,3 +222,14 @@ def test_split_softmax_of_huge_scores(run, rows):
       Y[i,t] = e[i,t] / sum[t] e[i,t] }"""
     got = run(source, q, k, kernel="with split=t parts=3\ninline s e")
     assert_close(got, (q.double() @ k.double().T).softmax(1))
+
+
+@pytest.mark.parametrize(("reducer", "running"), [("prod", torch.cumprod), ("sum", torch.cumsum)])
+def test_huge_scores_of_a_scan_meet_their_own_maximum(run, reducer, running):
+    """One kernel finds the maxima and another the weights, and their scans round differently."""
+    gain, x, v = torch.rand(9, 2, 16) * 1e9, torch.rand(2, 16, 9) + 1, torch.randn(2, 16, 9)
+    source = f"""op f(G: f32[9, B, T], X: f32[B, T, 9], V: f32[B, T, 9]) -> (Y: f32[B, T, T]) {{
+      s[b,t,i] = G[i,b,t] * {reducer}[u if u <= t] X[b,u,i]
+      Y[b,t,e] = sum[i] exp(s[b,t,i] - logsumexp[i] s[b,t,i]) * V[b,e,i] }}"""
+    scores = gain.permute(1, 2, 0) * running(x.double(), 1)
+    assert_close(run(source, gain, x, v, typical={"B": 64, "T": 1000}), scores.softmax(2) @ v.double().mT)
