@@ -178,8 +178,7 @@ static Expr *expand(Centring *centring) {
   Polynomial lower = *whole;
   do {
     Expr *moment = domain_reduce(context, centring->domain, REDUCE_SUM, polynomial_term(context, &lower));
-    Expr *coefficient = polynomial_coefficient(context, whole, &lower, centring->steps);
-    sum = sum_join(context, sum, product_join(context, coefficient, moment));
+    sum = sum_join(context, sum, polynomial_share(context, whole, &lower, centring->steps, NULL, moment));
   } while (polynomial_next_lower(whole, &lower));
   // Rounding must not take a sum of squares below 0, where its root would be NaN.
   bool squares = !whole->base && whole->count == 1 && whole->degree % 2 == 0;

@@ -42,16 +42,17 @@ bool polynomial_next_lower(const Polynomial *whole, Polynomial *lower) {
   return false;
 }
 
-Expr *polynomial_coefficient(Context *context, const Polynomial *whole, const Polynomial *lower,
-                             Expr *const *steps) {
-  Expr *coefficient = NULL;
+Expr *polynomial_share(Context *context, const Polynomial *whole, const Polynomial *lower, Expr *const *steps,
+                       Expr *scale, Expr *moment) {
+  Expr *step = NULL;
   double choices = 1;
   for (int k = 0; k < whole->count; k++)
     for (int taken = 0; taken < whole->powers[k] - lower->powers[k]; taken++) {
       choices = choices * (whole->powers[k] - taken) / (taken + 1);
-      coefficient = product_join(context, coefficient, steps[k]);
+      moment = product_join(context, step, moment);
+      step = steps[k];
     }
-  return coefficient ? scaled(context, choices, coefficient) : NULL;
+  return product_join(context, product_join(context, scale, step), scaled(context, choices, moment));
 }
 
 Expr *centre_on_extreme(Context *context, Expr *extreme) {

@@ -19,9 +19,11 @@ int polynomial_multiply(Polynomial *polynomial, Expr *factor);
 Expr *polynomial_term(Context *context, const Polynomial *polynomial);
 // Steps `lower`, which starts as a copy of `whole`, through every choice of powers up to those of `whole`.
 bool polynomial_next_lower(const Polynomial *whole, Polynomial *lower);
-// What multiplies `lower` in `whole` once factor k has grown by steps[k]; NULL for 1.
-Expr *polynomial_coefficient(Context *context, const Polynomial *whole, const Polynomial *lower,
-                             Expr *const *steps);
+// What `moment`, the sum of `lower`, adds to the sum of `whole` once factor k has grown by steps[k]; times
+// `scale`, if that is given. The steps meet the moment one by one: the first centre lies a whole mean away
+// from 0, and a power of that may overflow while the moments are still 0.
+Expr *polynomial_share(Context *context, const Polynomial *whole, const Polynomial *lower, Expr *const *steps,
+                       Expr *scale, Expr *moment);
 
 // The two kinds of running value that are always finite and near the data, and so are safe to centre on.
 Expr *centre_on_extreme(Context *context, Expr *extreme);

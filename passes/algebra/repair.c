@@ -127,10 +127,9 @@ static bool repair_sum(Repairing *repairing, State *state) {
         domain_reduce(context, domain_of(state->reduction), REDUCE_SUM, polynomial_term(context, &lower));
     if (moment->op != OP_REDUCE || !add_state(context, fold, moment) || fold_state(fold, moment)->is_pivot)
       return false;
-    Expr *weight =
-        product_join(context, repairing->rescale, polynomial_coefficient(context, whole, &lower, steps));
-    state->repair =
-        expr_add(context, state->repair, expr_multiply(context, weight, fold_state(fold, moment)->before));
+    Expr *share =
+        polynomial_share(context, whole, &lower, steps, repairing->rescale, fold_state(fold, moment)->before);
+    state->repair = expr_add(context, state->repair, share);
   }
   return true;
 }

@@ -233,3 +233,15 @@ def test_huge_scores_of_a_scan_meet_their_own_maximum(run, reducer, running):
       Y[b,t,e] = sum[i] exp(s[b,t,i] - logsumexp[i] s[b,t,i]) * V[b,e,i] }}"""
     scores = gain.permute(1, 2, 0) * running(x.double(), 1)
     assert_close(run(source, gain, x, v, typical={"B": 64, "T": 1000}), scores.softmax(2) @ v.double().mT)
+
+
+@pytest.mark.parametrize("kernel", ["loop t=64 with centre=1", "loop t=64 with split=t parts=7 centre=1"])
+@pytest.mark.parametrize(
+    ("centre", "power", "middle", "spread"),
+    [("mean", 2, 2.0**70, 2.0**56), ("mean", 4, 2.0**36, 2.0**22), ("max", 2, -(2.0**127), 0.0)],
+)
+def test_moments_of_values_whose_own_powers_overflow(run, centre, power, middle, spread, kernel):
+    x = middle + spread * torch.tensor([3.0, -1, -1, -1]).repeat(3, 64)
+    source = f"""op f(X: f32[M, N]) -> (Y: f32[M]) {{
+      Y[i] = mean[t] (X[i,t] - {centre}[t] X[i,t]) ** {power} }}"""
+    assert_close(run(source, x, kernel=kernel), ((x.double() - middle) ** power).mean(1))
