@@ -178,11 +178,14 @@ static void store_misfits(Planner *planner, Place choices) {
                      "its scan does not run along an index of its reader", choices);
 }
 
-static void store_repeats(Planner *planner, Place choices) {
-  for (Pieces repeats; (repeats = grouping_repeats(planner, planner->kernels)).count;) {
+// Returns whether there were any.
+static bool store_repeats(Planner *planner, Place choices) {
+  bool stored = false;
+  for (Pieces repeats; (repeats = grouping_repeats(planner, planner->kernels)).count; stored = true) {
     store_by_force(planner, LAST(repeats), SAME_BITS_REASON, choices);
     store_misfits(planner, choices);
   }
+  return stored;
 }
 
 // The first reduction or scan that the kernel computes for a member, and that may be stored; or NULL.
@@ -263,11 +266,14 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
   start_kernels(planner);
   store_misfits(planner, choices->place);
   order_kernels(planner, choices->place);
-  if (!choices->complete && !request_disables(planner->request, "fusion")) {
+  bool searches = !choices->complete && !request_disables(planner->request, "fusion");
+  if (searches)
     improve_grouping(planner);
-    store_until_all_fit(planner, choices->place);
-  }
-  store_repeats(planner, choices->place);
+  // A value that is stored for one reason changes its readers' kernels, and may give them the other.
+  do {
+    if (searches)
+      store_until_all_fit(planner, choices->place);
+  } while (store_repeats(planner, choices->place));
   order_kernels(planner, choices->place);
   return finish(planner, choices);
 }

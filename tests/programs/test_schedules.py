@@ -434,6 +434,26 @@ def test_a_kernel_does_without_clusters_where_none_fits(tslc):
     assert report.count("matches the reference") == 2
 
 
+@pytest.mark.sweep
+def test_every_kernel_still_fits_once_compared_values_are_stored(tslc):
+    program = tslc.write("""op f(S: bf16[M, M], a: f32[], V: bf16[M, K], G: f32[M, K], A: bf16[M, M], B: bf16[M, W], Column: i32[K],
+         Group: i32[W], Row: i64[K]) -> (H: bf16[K, M]) {
+      fn seen(i, j) = j <= i or j < 3
+      p[i,j] = exp(S[i,j] * a - max[j if seen(i, j)] (S[i,j] * a))
+      o[i, k < K] = (sum[j if seen(i, j)] p[i,j] * (V[j - M // 2, k] else 1))
+        / (1e-9 + sum[j if seen(i, j)] p[i,j])
+      t[k, j < M] = sum[i if i != k] o[i,k] * G[i,k] * (A[i - 5, j] else 1) * rsqrt(M + 1)
+      u[k, w < W] = sum[j] (t[k ^ 1, j] else 1) * B[j, Column[k]] * rsqrt(M + 1)
+      x[k,j] = max(logsumexp[w if Group[w] == j] where(not isnan(B[j,w]), u[Row[k], w], t[k,j]), -3)
+      H[k,j] = x[k,j] + 0.9 * sigmoid(t[k,j]) * (H[k - 1, j] else 1)
+    }
+    op g = grad f(S, a, V, G, A, B) -> (H)""")
+    sizes = tslc.each("--typical", "M=4 K=100 W=24")
+    ptx = tslc("compile", program, "--op", "g", "--arch", "sm_90a", *sizes, "--emit", "ptx").stdout
+    assert "_unbounded" in ptx
+    assert "_general" in ptx
+
+
 def test_blocks_that_share_copies_order_their_arrivals_before_they_end(tslc):
     pinned = tslc.write("tessel-schedule 1\nkernel 0 with multicast=2\n", "pinned.schedule")
     flags = ["--op", "linear", "--arch", "sm_90a", "--schedule", pinned, "--emit", "ptx"]
