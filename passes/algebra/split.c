@@ -179,14 +179,10 @@ static Nest share_out_writes(Splitting *splitting) {
 // Tensor cores add in one order whatever the tiles, and compute a score again faster than it is stored.
 static bool suits_tensor_cores(const Splitting *splitting, Expr *sum) {
   Factors factors = varying_factors(splitting->context, sum);
-  bool crosses = false;
-  EACH (factor, factors) {
+  EACH (factor, factors)
     if (narrow_type(splitting->context, splitting->program, factor->value) == splitting->program->float_type)
       return false;
-    EACH (other, factors)
-      crosses |= indices_cross(factor->value, other->value);
-  }
-  return crosses;
+  return has_crossing_factors(splitting->context, sum);
 }
 
 // The plain sums that the folds take exponentials of.

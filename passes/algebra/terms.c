@@ -267,6 +267,15 @@ Factors varying_factors(Context *context, Expr *e) {
   return varying;
 }
 
+bool has_crossing_factors(Context *context, Expr *e) {
+  Factors factors = varying_factors(context, e);
+  EACH (a, factors)
+    EACH (b, factors)
+      if (indices_cross(a->value, b->value))
+        return true;
+  return false;
+}
+
 static Expr *gather_scale(Factor factor, void *state) {
   Gathering *gathering = state;
   Expr *e = factor.value;

@@ -67,6 +67,8 @@ Factors product_factors(Context *context, Expr *product);
 Factors varying_factors(Context *context, Expr *e);
 // Whether each has an index that the other lacks, so that a sum of their products uses each many times.
 bool indices_cross(const Expr *a, const Expr *b);
+// Whether `e` is a float sum with two such factors that vary with its indices: a contraction.
+bool has_crossing_factors(Context *context, Expr *e);
 // Returns y and multiplies `scale` by k, where e = k * y and k is a positive constant.
 Expr *strip_scale(Context *context, Expr *e, double *scale);
 Expr *scaled(Context *context, double scale, Expr *e);

@@ -76,15 +76,6 @@ bool has_steady_scores(Context *context, const Nest *nest) {
   return walk.finds_sum;
 }
 
-static bool is_contraction(Context *context, Expr *e) {
-  Factors factors = varying_factors(context, e);
-  EACH (a, factors)
-    EACH (b, factors)
-      if (indices_cross(a->value, b->value))
-        return true;
-  return false;
-}
-
 // Notes the sums, products and scans that `e` is made of by way of elementwise operations.
 static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table *found) {
   if (e->kind != KIND_FLOAT || table_get(found, e))
@@ -93,7 +84,7 @@ static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table
   Piece *read = piece_read(graph, e);
   if (read && !piece_stands_alone(read))
     gather_ordered(graph, read, read->definition.value, found);
-  if (depends_on_order(e) && !is_contraction(graph->context, e))
+  if (depends_on_order(e) && !has_crossing_factors(graph->context, e))
     table_set(graph->context, found, owner, owner);
   for (int k = 0; k < e->count && e->op != OP_REDUCE && e->op != OP_SCAN; k++)
     gather_ordered(graph, owner, e->operands[k], found);

@@ -162,7 +162,6 @@ def test_exports_einsum_and_inputs_that_want_no_gradient(device):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_attention_backward(example, device, compiled):
     causal, shape = example("attention").causal, (2, 4, 300, 64) if device == "cuda" else (1, 2, 9, 16)
-    torch.manual_seed(0)
     inputs = [torch.randn(shape, device=device, dtype=torch.bfloat16, requires_grad=True) for _ in range(3)]
     wide = [x.detach().float().requires_grad_() for x in inputs]
 

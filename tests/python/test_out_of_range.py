@@ -183,7 +183,6 @@ def test_an_output_that_others_read(device):
 
 @pytest.mark.parametrize("options", [{"S": 16}, {}])
 def test_pages_past_a_sequence_may_be_anything(example, device, options):
-    torch.manual_seed(0)
     q, (k, v) = torch.randn(3, 8, 64).bfloat16(), torch.randn(2, 6, 16, 2, 64).bfloat16()
     table, lengths = torch.tensor([[3, 1, 0], [2, 4, 0], [5, 0, 0]]).int(), torch.tensor([32, 17, 0]).int()
     paged = example("attention_variants", typical={"S": 16} if not options else {}).paged
