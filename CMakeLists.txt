@@ -15,7 +15,8 @@ include(cmake/Layers.cmake)
 
 # The layers, lowest first, each with the layers that it may use.
 tessel_layer(support)
-tessel_layer(ir USES support)
+tessel_layer(target USES support)
+tessel_layer(ir USES target)
 tessel_layer(frontend USES ir)
 tessel_layer(passes USES ir)
 tessel_layer(runtime USES support EXCLUDE runtime/sim/)
@@ -33,11 +34,11 @@ target_compile_definitions(tessel_compiler PRIVATE TESSEL_VERSION="${PROJECT_VER
 if(TESSEL_DEFAULT_BUILD AND NOT TESSEL_SANITIZE)
   # Where the time goes: interpreting PTX, costing schedules, and each launch.
   target_compile_options(tessel_sim PRIVATE -O2)
-  file(GLOB hot_sources passes/schedule/cost*.c passes/schedule/dot_tally*.c passes/schedule/search.c runtime/*.c)
+  file(GLOB hot_sources passes/cost/*.c passes/search/climb.c runtime/*.c)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
-tessel_shared_library(tessel LAYERS compiler codegen sim runtime passes frontend ir support)
+tessel_shared_library(tessel LAYERS compiler codegen sim runtime passes frontend ir target support)
 tessel_shared_library(tessel_rt LAYERS runtime USES support)
 set_target_properties(tessel PROPERTIES LINKER_LANGUAGE CXX)
 

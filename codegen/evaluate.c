@@ -1,6 +1,6 @@
 #include "codegen/convert.h"
 #include "codegen/generator.h"
-#include "ir/expr_ops.h"
+#include "ir/expr/ops.h"
 
 #include <math.h>
 

@@ -4,7 +4,7 @@
 #define TESSEL_CODEGEN_KERNEL_H
 
 #include "codegen/llvm.h"
-#include "ir/tile.h"
+#include "ir/tile/tile.h"
 
 // The launch has all but its code and its zeroed tensors.
 Launch *describe_launch(Context *context, const Kernel *kernel);

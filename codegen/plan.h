@@ -6,7 +6,7 @@
 #ifndef TESSEL_CODEGEN_PLAN_H
 #define TESSEL_CODEGEN_PLAN_H
 
-#include "ir/launch.h"
+#include "ir/tile/launch.h"
 
 // The bytes live in the context.
 const void *encode_module(Context *context, const Program *program, Build *const *builds, int build_count,

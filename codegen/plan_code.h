@@ -2,7 +2,7 @@
 #ifndef TESSEL_CODEGEN_PLAN_CODE_H
 #define TESSEL_CODEGEN_PLAN_CODE_H
 
-#include "ir/program.h"
+#include "ir/loop/program.h"
 #include "runtime/plan.h"
 
 typedef struct {

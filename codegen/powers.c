@@ -1,6 +1,6 @@
 #include "codegen/powers.h"
 
-#include "ir/expr.h"
+#include "ir/expr/expr.h"
 
 #include <math.h>
 

@@ -6,7 +6,7 @@
 #define TESSEL_CODEGEN_SCALAR_H
 
 #include "codegen/llvm.h"
-#include "ir/expr.h"
+#include "ir/expr/expr.h"
 
 typedef struct {
   bool non_negative;     // of `//` and `%`: the left operand is at least 0, and the right one above 0

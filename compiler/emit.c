@@ -2,8 +2,8 @@
 #include "codegen/llvm.h"
 #include "compiler/kernel_text.h"
 #include "compiler/requests.h"
-#include "ir/program_tsl.h"
-#include "passes/algebra/statistics.h"
+#include "ir/loop/tsl.h"
+#include "passes/gradient/statistics.h"
 
 #include <string.h>
 

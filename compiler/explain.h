@@ -3,7 +3,7 @@
 #define TESSEL_COMPILER_EXPLAIN_H
 
 #include "compiler/requests.h"
-#include "ir/target.h"
+#include "target/target.h"
 
 typedef VECTOR(Place) Places;
 

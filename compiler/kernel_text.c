@@ -1,7 +1,7 @@
 #include "compiler/kernel_text.h"
 
 #include "codegen/kernel.h"
-#include "passes/passes.h"
+#include "passes/machine/passes.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #ifndef TESSEL_COMPILER_KERNEL_TEXT_H
 #define TESSEL_COMPILER_KERNEL_TEXT_H
 
-#include "ir/tile_text.h"
+#include "ir/tile/text.h"
 
 // The pass must be the next one for this kernel.
 void run_kernel_pass(Context *context, Kernel *kernel, const char *name);

@@ -1,7 +1,7 @@
 // Runs chosen passes, for `tslc opt`.
 #include "compiler/kernel_text.h"
 #include "compiler/requests.h"
-#include "passes/algebra/rewrites.h"
+#include "passes/simplify/rewrites.h"
 
 #include <string.h>
 

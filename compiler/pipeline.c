@@ -1,9 +1,9 @@
 #include "compiler/pipeline.h"
 
 #include "compiler/report.h"
-#include "passes/algebra/logsumexp.h"
-#include "passes/algebra/rewrites.h"
-#include "passes/passes.h"
+#include "passes/machine/passes.h"
+#include "passes/normal/logsumexp.h"
+#include "passes/simplify/rewrites.h"
 
 #include <string.h>
 

@@ -4,8 +4,8 @@
 #ifndef TESSEL_COMPILER_PIPELINE_H
 #define TESSEL_COMPILER_PIPELINE_H
 
-#include "ir/tile.h"
-#include "passes/schedule/fusion.h"
+#include "ir/tile/tile.h"
+#include "passes/fuse/fusion.h"
 
 typedef enum { LEVEL_LOOP, LEVEL_NEST, LEVEL_TILE, LEVEL_MACHINE, LEVEL_LLVM } Level;
 

@@ -4,24 +4,26 @@
 
 // The schedule file, with another option for one nest if `changed` is not negative.
 static const char *schedule_text(Context *context, const BuiltVariant *built, int changed,
-                                 const Option *option) {
+                                 const Solution *other) {
   Text text = {.context = context};
   text_print(&text, "tessel-schedule %d\n", SCHEDULE_VERSION);
   fusion_choices_print(&text, &built->fusion.choices);
-  for (int i = 0; i < built->nests.count; i++)
-    schedule_print(&text, i, i == changed ? &option->schedule : &built->nests.items[i].chosen.schedule);
+  for (int i = 0; i < built->nests.count; i++) {
+    const Solution *solution = i == changed ? other : built->nests.items[i].best.items;
+    schedule_print(&text, i, &solution->kernels.items[solution->main].schedule);
+  }
   return text_string(&text);
 }
 
 static void list_alternatives(Context *context, const BuiltVariant *built, int count, Compiled *compiled) {
   PUSH(context, compiled->alternatives, (Alternative){compiled->schedule, compiled->predicted_us});
   for (int i = 0; i < built->nests.count && count > 1; i++) {
-    const BuiltNest *nest = &built->nests.items[i];
-    EACH (option, nest->options) {
-      if (option->us <= nest->chosen.us)
+    const Solutions *nest = &built->nests.items[i];
+    EACH (option, nest->best) {
+      if (option->us <= nest->best.items[0].us)
         continue;
       Alternative added = {schedule_text(context, built, i, option),
-                           compiled->predicted_us + option->us - nest->chosen.us};
+                           compiled->predicted_us + option->us - nest->best.items[0].us};
       PUSH(context, compiled->alternatives, added);
       Alternative *list = compiled->alternatives.items;
       for (int at = compiled->alternatives.count - 1; list[at - 1].predicted_us > added.predicted_us; at--) {
@@ -51,8 +53,8 @@ static const char *why_no_tensor_cores(const Setting *setting, const Nest *nest)
 }
 
 static Estimate estimate_of(const BuiltKernel *built) {
-  Estimate estimate = built->option.estimate;
-  return built->nest->sporadic
+  Estimate estimate = built->scheduled->estimate;
+  return built->scheduled->nest->sporadic
              ? (Estimate){.us = LAUNCH_US + SEARCH_US, .blocks = estimate.blocks, .limit = "its search"}
              : estimate;
 }
@@ -60,11 +62,11 @@ static Estimate estimate_of(const BuiltKernel *built) {
 static KernelReport report_kernel(const Setting *setting, const BuiltKernel *built, int number) {
   Context *context = setting->context;
   Estimate estimate = estimate_of(built);
-  double launches = typical_launches(setting, built->nest);
+  double launches = typical_launches(setting, built->scheduled->nest);
   Text schedule = {.context = context};
-  schedule_print(&schedule, number, &built->option.schedule);
+  schedule_print(&schedule, number, &built->scheduled->schedule);
   KernelReport report = {.name = built->launch->name,
-                         .nest = built->nest,
+                         .nest = built->scheduled->nest,
                          .kernel = built->kernel,
                          .schedule = text_string(&schedule),
                          .threads = built->launch->threads,
@@ -82,7 +84,8 @@ static KernelReport report_kernel(const Setting *setting, const BuiltKernel *bui
   }
   EACH (ring, built->kernel->rings)
     report.tma |= (*ring)->uses_tma;
-  report.why_no_tensor_cores = report.tensor_cores ? NULL : why_no_tensor_cores(setting, built->nest);
+  report.why_no_tensor_cores =
+      report.tensor_cores ? NULL : why_no_tensor_cores(setting, built->scheduled->nest);
   return report;
 }
 
@@ -96,7 +99,7 @@ void report_variant(const Setting *setting, const BuiltVariant *built, int alter
     compiled->operations += LAST(compiled->kernels).operations;
     compiled->predicted_us += LAST(compiled->kernels).predicted_us -
                               (kernel > built->kernels.items ? overlapped_launch_us(setting->target) : 0);
-    computing_us += typical_launches(setting, kernel->nest) * estimate_of(kernel).floor_us;
+    computing_us += typical_launches(setting, kernel->scheduled->nest) * estimate_of(kernel).floor_us;
     traffic += LAST(compiled->kernels).bytes;
   }
   EACH (buffer, built->variant->workspace)

@@ -1,6 +1,6 @@
 #include "compiler/requests.h"
 
-#include "ir/target.h"
+#include "target/target.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "compiler/source.h"
 
 #include "compiler/standard.h"
-#include "ir/tile_text.h"
-#include "passes/algebra/gradient.h"
+#include "ir/tile/text.h"
+#include "passes/gradient/gradient.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,21 +1,11 @@
 #include "compiler/variant.h"
 
 #include "codegen/kernel.h"
-#include "passes/algebra/terms.h"
-#include "passes/passes.h"
+#include "passes/machine/passes.h"
+#include "passes/normal/terms.h"
 #include "passes/tile/tile.h"
 
 #include <math.h>
-
-// The model's idea of what fits is close, so one of this many best schedules all but always does.
-// Where none at all does, it has overlooked something, and is told of less shared memory than there is. What
-// it overlooks are values that leave a dot's layout, so the last resorts are to have no dots, and then no
-// clusters either, whose blocks cannot pass a value through shared memory.
-static const struct {
-  int options, shrinking;
-  bool shuns_dots, shuns_clusters;
-} attempts[] = {{12, 1, false, false},  {400, 1, false, false}, {12, 2, false, false}, {12, 4, false, false},
-                {12, 16, false, false}, {400, 1, true, false},  {400, 1, true, true}};
 
 typedef struct {
   const VariantJob *job;
@@ -46,37 +36,22 @@ static void finish_pass(Context *context, const Observer *observer, const Kernel
     verify_machine_ir(context, kernel);
 }
 
-// Returns NULL, and says why, if the schedule does not fit.
-static Kernel *run_passes(const Builder *builder, const Nest *nest, const Schedule *schedule,
-                          const Observer *observer, const char **reason) {
+static Kernel *run_passes(const Builder *builder, const Scheduled *scheduled) {
   Context *context = builder->context;
+  const Observer *observer = builder->job->observer;
   const char *name = format_string(context, "%s_%d", builder->job->prefix, builder->result.kernels.count);
   double start = seconds_now();
-  Kernel *kernel = tile_nest(&builder->job->setting, nest, schedule, name);
+  Kernel *kernel = tile_nest(&builder->job->setting, scheduled->nest, &scheduled->schedule, name);
   finish_pass(context, observer, kernel, "tile", false, start);
   verify_tile_ir(context, kernel);
   for (int i = 0; i < kernel_pass_count; i++) {
     start = seconds_now();
-    *reason = kernel_passes[i].run(context, kernel);
-    if (*reason)
-      return NULL;
+    const char *misfit = kernel_passes[i].run(context, kernel);
+    ENSURE(context, !misfit);
     kernel->last_pass = kernel_passes[i].name;
     finish_pass(context, observer, kernel, kernel_passes[i].name, kernel_passes[i].gives_machine_ir, start);
   }
   return kernel;
-}
-
-static void bound_extents(Builder *builder, const Option *option) {
-  Context *context = builder->context;
-  Memory *memory = builder->job->setting.memory;
-  Expr *before = memory->guard;
-  if (option->guard)
-    memory_assume(memory, option->guard);
-  EACH (tiling, option->schedule.tilings)
-    if (tiling->walk == WALK_WHOLE)
-      memory_assume(memory, expr_binary(context, OP_LESS_EQUAL, tiling->index->symbol->extent,
-                                        expr_integer(context, tiling->size)));
-  builder->result.is_bounded = builder->result.is_bounded || memory->guard != before;
 }
 
 static void generate(const Builder *builder, const Kernel *kernel, Launch *launch) {
@@ -94,8 +69,10 @@ static bool starts_early(const Builder *builder, const Nest *nest) {
   return builder->job->setting.target->early_launch && (builder->result.kernels.count || nest->step);
 }
 
-static void add_launch(Builder *builder, const Nest *nest, const Kernel *kernel, const Option *option) {
+static void add_launch(Builder *builder, const Scheduled *scheduled) {
   Context *context = builder->context;
+  const Nest *nest = scheduled->nest;
+  const Kernel *kernel = run_passes(builder, scheduled);
   Launch *launch = describe_launch(context, kernel);
   launch->starts_early = starts_early(builder, nest);
   EACH (write, nest->writes)
@@ -114,86 +91,35 @@ static void add_launch(Builder *builder, const Nest *nest, const Kernel *kernel,
   if (!builder->job->skip_code)
     generate(builder, kernel, launch);
   PUSH(context, builder->result.variant->launches, launch);
-  PUSH(context, builder->result.kernels, (BuiltKernel){nest, kernel, launch, *option});
+  PUSH(context, builder->result.kernels, (BuiltKernel){scheduled, kernel, launch});
 }
 
-static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins, bool may_split);
-
-static bool build_option(Builder *builder, Option *option, const char **reason) {
-  const VariantJob *job = builder->job;
-  Option *kept = NEW(builder->context, Option);
-  const Nest *merge = NULL, *nest = realise_option(&job->setting, option, &merge);
-  *kept = *option;
-  for (int i = 0; i < option->before.count && job->setting.memory->assumes_layout; i++)
-    memory_assume_modest(job->setting.memory, job->setting.typical,
-                         option->before.items[i]->writes.items[0].tensor);
-  const Kernel *kernel = run_passes(builder, nest, &kept->schedule, NULL, reason);
-  if (!kernel)
-    return false;
-  EACH (before, option->before)
-    build_nest(builder, *before, NULL, false);
-  // An observer should see only the schedule that fits, and kernels are numbered in their order.
-  if ((job->observer && job->observer->after_pass) || option->before.count)
-    kernel = run_passes(builder, nest, &kept->schedule, job->observer, reason);
-  ENSURE(builder->context, kernel);
-  bound_extents(builder, kept);
-  add_launch(builder, nest, kernel, kept);
-  if (merge || option->after)
-    build_nest(builder, merge ? merge : option->after, NULL, false);
-  return true;
-}
-
-// The model's idea of what fits is not exact, and a tuner should be offered nothing that does not.
-static Options options_that_fit(const Builder *builder, Options options) {
-  Options fitting = {0};
-  for (int i = 0; i < options.count && builder->job->options_wanted > 1; i++) {
-    Option option = options.items[i];
-    const char *reason = NULL;
-    const Nest *merge = NULL, *nest = realise_option(&builder->job->setting, &option, &merge);
-    if (run_passes(builder, nest, &option.schedule, NULL, &reason))
-      PUSH(builder->context, fitting, option);
-  }
-  return fitting;
-}
-
-// A kernel that starts while another runs is placed on the few multiprocessors that one leaves idle. If it is
-// small enough to fit there, it is best scheduled for just those.
-static void crowd_if_small(const Setting *setting, Target *target, const Nest *nest) {
-  Options options = schedule_nest(setting, nest, NULL, 1);
-  if (options.count && options.items[0].us < LAUNCH_US + SMALL_KERNEL_US)
-    target->processors = IDLE_PROCESSORS;
-}
-
-static BuiltNest build_nest(Builder *builder, const Nest *nest, const Pins *pins, bool may_split) {
-  const VariantJob *job = builder->job;
-  Target target = *job->setting.target;
-  Setting setting = job->setting;
-  target.splitting = target.splitting && may_split;
-  target.repacking = target.repacking && may_split;
-  setting.target = &target;
-  if (!may_split && starts_early(builder, nest))
-    crowd_if_small(&setting, &target, nest);
-  const char *reason =
-      "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so";
-  for (int i = 0; i < COUNT_OF(attempts); i++) {
-    double start = seconds_now();
-    target.block_shared_bytes = job->setting.target->block_shared_bytes / attempts[i].shrinking;
-    target.clusters = target.clusters && !attempts[i].shuns_clusters;
-    setting.shuns_dots = attempts[i].shuns_dots;
-    Options options =
-        schedule_nest(&setting, nest, pins, (int)larger(attempts[i].options, job->options_wanted));
-    observe(job->observer, "schedule", LEVEL_NEST, NULL, NULL, start);
-    EACH (option, options)
-      if (build_option(builder, option, &reason))
-        return (BuiltNest){*option, may_split ? options_that_fit(builder, options) : (Options){0}};
-  }
+static _Noreturn void refuse(const VariantJob *job, const Pins *pins, const char *reason) {
+  Context *context = job->setting.context;
   if (pins)
-    fail(builder->context, pins->place, "kernel %d cannot be scheduled as this line says: %s", pins->kernel,
-         reason);
+    fail(context, pins->place, "kernel %d cannot be scheduled as this line says: %s", pins->kernel, reason);
   if (job->pinned)
-    fail(builder->context, (Place){job->request->schedule, 0, 0},
-         "a kernel cannot be fused as this schedule says: %s", reason);
-  bug(builder->context, "no schedule fits a kernel of %s: %s", job->program->name, reason);
+    fail(context, (Place){job->request->schedule, 0, 0}, "a kernel cannot be fused as this schedule says: %s",
+         reason);
+  bug(context, "no schedule fits a kernel of %s: %s", job->program->name, reason);
+}
+
+static Solutions build_nest(Builder *builder, const Nest *nest, const Pins *pins) {
+  const VariantJob *job = builder->job;
+  Memory *memory = job->setting.memory;
+  double start = seconds_now();
+  Solutions solutions = search_nest(&job->setting, nest, pins, (int)larger(job->options_wanted, 1));
+  observe(job->observer, "schedule", LEVEL_NEST, NULL, NULL, start);
+  if (!solutions.best.count)
+    refuse(job, pins, solutions.misfit);
+  EACH (scheduled, solutions.best.items[0].kernels)
+    add_launch(builder, scheduled);
+  Expr *before = memory->guard;
+  Exprs needs = expr_conjuncts(builder->context, solutions.best.items[0].guard);
+  EACH (need, needs)
+    memory_assume(memory, *need);
+  builder->result.is_bounded |= memory->guard != before;
+  return solutions;
 }
 
 // Whether an output is taken to be one run of bytes, which a fill can clear.
@@ -225,7 +151,7 @@ static void clear_by_kernel(Builder *builder, const Write *adding) {
   write.subscripts = write.indices;
   Nest *nest = NEW(context, Nest);
   PUSH(context, nest->writes, write);
-  build_nest(builder, nest, NULL, false);
+  build_nest(builder, nest, NULL);
 }
 
 static const Pins *pins_for(const VariantJob *job, int number) {
@@ -286,18 +212,9 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
   }
   int first = builder->result.kernels.count;
   const Pins *pins = nest->is_unlisted ? NULL : pins_for(builder->job, builder->listed_nests++);
-  PUSH(context, builder->result.nests, build_nest(builder, nest, pins, true));
+  PUSH(context, builder->result.nests, build_nest(builder, nest, pins));
   EACH (tensor, zeroed)
     PUSH(context, builder->result.kernels.items[first].launch->zeroed, *tensor);
-}
-
-// A check calls the driver, and ptxas lets no wgmma run beside another in a kernel that holds a call.
-static double slowing_by_checks(const Target *target, const Nest *nest, const Option *option) {
-  static const double SERIAL_DOTS = 1.5; // an estimate
-  EACH (write, nest->writes)
-    if (write->tensor->complaint && target->wgmma && option->estimate.dotted && !option->merges)
-      return SERIAL_DOTS;
-  return 1;
 }
 
 static NestCost nest_cost(Context *context, Nest *nest, void *state) {
@@ -305,10 +222,7 @@ static NestCost nest_cost(Context *context, Nest *nest, void *state) {
   NestCost cost = {.us = INFINITY};
   Setting setting = ((const VariantJob *)state)->setting;
   setting.labour = &cost.labour;
-  Options options = schedule_nest(&setting, nest, NULL, 1);
-  if (options.count)
-    cost.us = options.items[0].us * slowing_by_checks(setting.target, nest, options.items) -
-              overlapped_launch_us(setting.target);
+  cost.us = nest_us(&setting, nest);
   return cost;
 }
 

@@ -3,7 +3,7 @@
 #define TESSEL_COMPILER_VARIANT_H
 
 #include "compiler/pipeline.h"
-#include "passes/schedule/scheduler.h"
+#include "passes/search/search.h"
 #include "support/clock.h"
 
 typedef struct {
@@ -19,22 +19,15 @@ typedef struct {
 } VariantJob;
 
 typedef struct {
-  const Nest *nest;
+  const Scheduled *scheduled;
   const Kernel *kernel;
   Launch *launch;
-  Option option;
 } BuiltKernel;
-
-// What became of one nest of the fusion plan.
-typedef struct {
-  Option chosen;
-  Options options; // for a tuner, if the job wants any
-} BuiltNest;
 
 typedef struct {
   Variant *variant;
   FusionPlan fusion;
-  VECTOR(BuiltNest) nests;
+  VECTOR(Solutions) nests; // for each of the fusion plan; the first was built
   VECTOR(BuiltKernel) kernels;
   bool is_bounded; // the guard limits an extent that is held whole
 } BuiltVariant;

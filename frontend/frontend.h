@@ -5,7 +5,7 @@
 #ifndef TESSEL_FRONTEND_FRONTEND_H
 #define TESSEL_FRONTEND_FRONTEND_H
 
-#include "ir/program.h"
+#include "ir/loop/program.h"
 
 // The stated limits. Rank is limited by MAX_RANK.
 #define SOURCE_LIMIT (4 << 20)    // bytes of one file

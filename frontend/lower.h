@@ -7,7 +7,7 @@
 #define TESSEL_FRONTEND_LOWER_H
 
 #include "frontend/unit.h"
-#include "ir/algebra.h"
+#include "ir/index/algebra.h"
 
 // When a value is known, going by how it is written.
 typedef enum { KNOWN_ALWAYS, KNOWN_FROM_SIZES, KNOWN_AT_LAUNCH, KNOWN_PER_ELEMENT } Known;

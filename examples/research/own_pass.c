@@ -1,6 +1,6 @@
 // A pass of one's own, as a filter of loop IR: it finds a / (1 + exp(x)) and writes a * sigmoid(-x).
 // docs/research.md walks through it.
-#include "ir/request.h"
+#include "ir/loop/request.h"
 
 #include <stdio.h>
 #include <stdlib.h>

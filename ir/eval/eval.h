@@ -3,8 +3,8 @@
 #ifndef TESSEL_IR_EVAL_EVAL_H
 #define TESSEL_IR_EVAL_EVAL_H
 
-#include "ir/expr_ops.h"
-#include "ir/program.h"
+#include "ir/expr/ops.h"
+#include "ir/loop/program.h"
 
 // A tensor in the caller's memory. A scalar is one of rank 0; with no data, it takes its default.
 // `type` says how the elements are stored. It may differ from the parameter's type, to which values are

@@ -1,6 +1,6 @@
 // Finding a program's sizes from the shapes of its arguments, and checking what it asks of them.
-#include "ir/algebra.h"
 #include "ir/eval/eval.h"
+#include "ir/index/algebra.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #ifndef TESSEL_PASSES_MACHINE_ACCESS_H
 #define TESSEL_PASSES_MACHINE_ACCESS_H
 
-#include "ir/tile.h"
+#include "ir/tile/tile.h"
 
 // Memory is read and written in sectors of this many bytes.
 #define SECTOR_BYTES 32

@@ -1,8 +1,8 @@
 // No load moves above a barrier, so each reduction across warps would be followed by a new wait for memory.
 // Small reads of the later statements go into registers before the first such reduction.
-#include "passes/algebra/terms.h"
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
+#include "passes/normal/terms.h"
 
 #define MOST_REGISTERS 32
 

@@ -3,7 +3,7 @@
 #ifndef TESSEL_PASSES_MACHINE_MACHINE_H
 #define TESSEL_PASSES_MACHINE_MACHINE_H
 
-#include "ir/tile.h"
+#include "ir/tile/tile.h"
 
 // Gives each dot a unit, its accumulator a layout, and its operands a place.
 const char *choose_units(Context *context, Kernel *kernel);

@@ -1,9 +1,9 @@
 // Slices the kernel in two. The copying warps get the control flow and each copy from memory to shared
 // memory; the computing warps get the rest, and acquire and release each copy's ring around the statements
 // that read it. A schedule that prefetches has no copying warps, and its copies stay beside their rings.
-#include "passes/algebra/terms.h"
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
+#include "passes/normal/terms.h"
 
 typedef struct {
   Statement *copy;

@@ -3,7 +3,7 @@
 #ifndef TESSEL_PASSES_TILE_BOUNDS_H
 #define TESSEL_PASSES_TILE_BOUNDS_H
 
-#include "ir/tile.h"
+#include "ir/tile/tile.h"
 
 typedef struct {
   Context *context;

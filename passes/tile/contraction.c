@@ -1,6 +1,6 @@
 #include "passes/tile/contraction.h"
 
-#include "ir/tile.h"
+#include "ir/tile/tile.h"
 #include "passes/tile/dot_types.h"
 
 #include <math.h>

@@ -3,8 +3,8 @@
 #ifndef TESSEL_PASSES_TILE_CONTRACTION_H
 #define TESSEL_PASSES_TILE_CONTRACTION_H
 
-#include "ir/nest.h"
-#include "passes/setting.h"
+#include "ir/nest/nest.h"
+#include "ir/nest/setting.h"
 
 // Side 0 gives the rows of a dot, which tensor cores can take from registers; side 1 gives the columns.
 typedef struct {

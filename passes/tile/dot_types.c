@@ -1,9 +1,9 @@
 #include "passes/tile/dot_types.h"
 
-#include "ir/tile.h"
-#include "passes/algebra/narrow.h"
-#include "passes/algebra/range.h"
-#include "passes/algebra/terms.h"
+#include "ir/tile/tile.h"
+#include "passes/normal/narrow.h"
+#include "passes/normal/range.h"
+#include "passes/normal/terms.h"
 
 // The tensor cores keep 14 bits of a sum of f8 products, and cut the rest off. Over this many terms that
 // costs less than a thousandth.

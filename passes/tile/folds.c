@@ -1,8 +1,8 @@
 // Emits reductions: a loop nest for each fold, whose step moves the pivots, repairs the other states, and
 // takes in one tile by a reduce or a dot. A reduction over whole indices is one such step, with no loop.
-#include "passes/algebra/fold.h"
-#include "passes/algebra/ready.h"
-#include "passes/algebra/terms.h"
+#include "passes/normal/fold.h"
+#include "passes/normal/ready.h"
+#include "passes/normal/terms.h"
 #include "passes/tile/dot_types.h"
 #include "passes/tile/tiler.h"
 

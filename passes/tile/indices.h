@@ -2,8 +2,8 @@
 #ifndef TESSEL_PASSES_TILE_INDICES_H
 #define TESSEL_PASSES_TILE_INDICES_H
 
-#include "ir/nest.h"
-#include "passes/setting.h"
+#include "ir/nest/nest.h"
+#include "ir/nest/setting.h"
 #include "passes/tile/shared_loops.h"
 
 typedef struct {

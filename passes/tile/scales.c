@@ -3,8 +3,8 @@
 // A maximum of x * c, where c is one number for the whole tile, need not multiply every element: if c is
 // positive, it is c times the maximum of x, to the bit. Exponentials take c into the product that they make
 // anyway. Only the launch knows the sign, so any other c is multiplied in under a branch.
-#include "passes/algebra/range.h"
-#include "passes/algebra/terms.h"
+#include "passes/normal/range.h"
+#include "passes/normal/terms.h"
 #include "passes/tile/contraction.h"
 #include "passes/tile/tiler.h"
 

@@ -1,8 +1,8 @@
 #include "passes/tile/shared_loops.h"
 
-#include "passes/algebra/fold.h"
-#include "passes/algebra/ready.h"
-#include "passes/algebra/terms.h"
+#include "passes/normal/fold.h"
+#include "passes/normal/ready.h"
+#include "passes/normal/terms.h"
 
 bool rides_in(const Write *write, const SharedLoop *loop) {
   return have_common_index(write->indices, loop->indices);

@@ -3,7 +3,7 @@
 #ifndef TESSEL_PASSES_TILE_SHARED_LOOPS_H
 #define TESSEL_PASSES_TILE_SHARED_LOOPS_H
 
-#include "ir/nest.h"
+#include "ir/nest/nest.h"
 
 // Its riders are the writes that list its indices. Each lists them all, needs no result of a fold over them,
 // and writes only where the fold's condition holds.

@@ -1,4 +1,4 @@
-#include "passes/algebra/narrow.h"
+#include "passes/normal/narrow.h"
 #include "passes/tile/tiler.h"
 
 const Tiling *tiling_of(const Tiler *tiler, const Expr *index) {

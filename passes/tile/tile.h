@@ -4,9 +4,9 @@
 #ifndef TESSEL_PASSES_TILE_TILE_H
 #define TESSEL_PASSES_TILE_TILE_H
 
-#include "ir/nest.h"
-#include "ir/tile.h"
-#include "passes/setting.h"
+#include "ir/nest/nest.h"
+#include "ir/nest/setting.h"
+#include "ir/tile/tile.h"
 
 Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *schedule, const char *name);
 

@@ -1,7 +1,7 @@
 // Gives each node of the nest its tile-level form. Elementwise work stays an expression, to be evaluated in
 // whatever layout its reader has; only reductions, scans and what loops would repeat get tiles.
-#include "ir/expr_ops.h"
-#include "passes/algebra/terms.h"
+#include "ir/expr/ops.h"
+#include "passes/normal/terms.h"
 #include "passes/tile/tiler.h"
 
 Scope *home_of(Scope *scope, const Expr *e) {

@@ -1,5 +1,5 @@
 // Emits the writes of a nest, each inside the loops over its indices: loops of their own, or a fold's.
-#include "passes/algebra/terms.h"
+#include "passes/normal/terms.h"
 #include "passes/tile/tiler.h"
 
 static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {

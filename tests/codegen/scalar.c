@@ -1,7 +1,7 @@
 // Scalar operations and conversions, run on the simulator and compared with the reference evaluator's.
 #include "codegen/scalar.h"
 #include "codegen/convert.h"
-#include "ir/expr_ops.h"
+#include "ir/expr/ops.h"
 #include "runtime/driver.h"
 #include "tests/harness/harness.h"
 

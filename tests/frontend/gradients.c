@@ -1,6 +1,6 @@
 // Gradients against finite differences, and the forms that fusion relies on.
-#include "ir/program_tsl.h"
-#include "passes/algebra/regroup.h"
+#include "ir/loop/tsl.h"
+#include "passes/normal/regroup.h"
 #include "tests/frontend/rig.h"
 
 #include <math.h>

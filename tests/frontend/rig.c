@@ -1,7 +1,7 @@
 #include "tests/frontend/rig.h"
 
-#include "ir/program_tsl.h"
-#include "passes/algebra/gradient.h"
+#include "ir/loop/tsl.h"
+#include "passes/gradient/gradient.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // What the planner stores, what it refuses, and how it grows.
-#include "passes/algebra/narrow.h"
+#include "passes/normal/narrow.h"
 #include "tests/fusion/trial.h"
 #include "tests/harness/harness.h"
 

@@ -1,5 +1,5 @@
 // Which reductions a scope can evaluate, and what it costs to find them.
-#include "passes/algebra/ready.h"
+#include "passes/normal/ready.h"
 #include "tests/harness/harness.h"
 
 enum { LENGTH = 16 };

@@ -1,6 +1,7 @@
-// Runs folds step by step as ir/nest.h describes it, in symbols, and has the evaluator compare the result.
-#include "passes/algebra/fold.h"
-#include "passes/algebra/ready.h"
+// Runs folds step by step as ir/nest/nest.h describes it, in symbols, and has the evaluator compare the
+// result.
+#include "passes/normal/fold.h"
+#include "passes/normal/ready.h"
 #include "tests/fusion/trial.h"
 
 enum { LANES = 2 };

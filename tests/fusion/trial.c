@@ -1,11 +1,11 @@
 #include "tests/fusion/trial.h"
 
 #include "frontend/frontend.h"
-#include "passes/algebra/fold.h"
-#include "passes/algebra/gradient.h"
-#include "passes/algebra/ready.h"
-#include "passes/algebra/rewrites.h"
-#include "passes/algebra/split.h"
+#include "passes/forms/split.h"
+#include "passes/gradient/gradient.h"
+#include "passes/normal/fold.h"
+#include "passes/normal/ready.h"
+#include "passes/simplify/rewrites.h"
 
 #include <check.h>
 #include <math.h>

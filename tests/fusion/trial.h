@@ -3,7 +3,7 @@
 #define TESSEL_TESTS_FUSION_TRIAL_H
 
 #include "ir/eval/eval.h"
-#include "passes/schedule/fusion.h"
+#include "passes/fuse/fusion.h"
 
 typedef struct {
   const char *source; // a path, or TSL text

@@ -1,7 +1,7 @@
 // Any bytes as source: they are refused with a message, or else every op lowers to valid loop IR.
+#include "ir/loop/tsl.h"
 #include "frontend/frontend.h"
-#include "ir/program_tsl.h"
-#include "passes/algebra/gradient.h"
+#include "passes/gradient/gradient.h"
 
 #include <stdio.h>
 #include <stdlib.h>

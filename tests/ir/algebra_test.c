@@ -1,5 +1,5 @@
 // What the builders simplify, and what the index algebra can and cannot prove.
-#include "ir/algebra.h"
+#include "ir/index/algebra.h"
 #include "tests/ir/fixture.h"
 
 typedef struct {

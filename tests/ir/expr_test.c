@@ -1,5 +1,5 @@
 // Sharing, substitution, printing and the limits of expressions.
-#include "ir/algebra.h"
+#include "ir/index/algebra.h"
 #include "tests/ir/fixture.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef TESSEL_TESTS_IR_FIXTURE_H
 #define TESSEL_TESTS_IR_FIXTURE_H
 
-#include "ir/expr_parse.h"
+#include "ir/expr/parse.h"
 #include "tests/harness/harness.h"
 
 // Runs `work`, and fails the test with the diagnostics unless it succeeds.

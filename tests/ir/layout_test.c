@@ -1,6 +1,6 @@
 // Random register layouts, checked by listing the point that each register of each thread holds.
-#include "ir/layout.h"
-#include "ir/target.h"
+#include "ir/tile/layout.h"
+#include "target/target.h"
 #include "tests/ir/fixture.h"
 #include "tests/random/tape.h"
 

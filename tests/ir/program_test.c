@@ -1,5 +1,5 @@
 // Loop IR as text, and typical sizes.
-#include "ir/request.h"
+#include "ir/loop/request.h"
 #include "tests/ir/fixture.h"
 
 #define HEAD "tessel loop 1\nprogram f f32 default\nsize N = axis 0 of X\ninput X: f32[N]\noutput Y: f32[N]\n"

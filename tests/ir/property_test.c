@@ -1,6 +1,6 @@
 // Random integer expressions, each built twice: through the builders, and as plain numbers at sample points.
-#include "ir/algebra.h"
-#include "ir/expr_ops.h"
+#include "ir/expr/ops.h"
+#include "ir/index/algebra.h"
 #include "tests/ir/fixture.h"
 
 #include <stdlib.h>

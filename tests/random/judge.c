@@ -6,7 +6,7 @@
 // nothing excuses an infinity or a zero that comes from a narrower type or from another order.
 #include "frontend/frontend.h"
 #include "ir/eval/eval.h"
-#include "passes/algebra/gradient.h"
+#include "passes/gradient/gradient.h"
 #include "tests/random/case.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef TESSEL_TESTS_REWRITES_CHECK_H
 #define TESSEL_TESTS_REWRITES_CHECK_H
 
-#include "passes/algebra/rewrites.h"
+#include "passes/simplify/rewrites.h"
 
 // Runs `work`, and fails the test with the diagnostics unless it succeeds.
 void run_checked(void (*work)(Context *, void *), void *argument);

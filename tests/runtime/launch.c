@@ -1,7 +1,7 @@
 // What a plan queues, in which context, and what happens when the driver fails.
 #include "tests/runtime/mock.h"
 
-#include "ir/algebra.h"
+#include "ir/index/algebra.h"
 #include "runtime/module.h"
 
 #include <inttypes.h>

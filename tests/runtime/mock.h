@@ -2,7 +2,7 @@
 #ifndef TESSEL_TESTS_RUNTIME_MOCK_H
 #define TESSEL_TESTS_RUNTIME_MOCK_H
 
-#include "ir/launch.h"
+#include "ir/tile/launch.h"
 #include "runtime/device.h"
 #include "tests/harness/harness.h"
 

@@ -1,0 +1,246 @@
+// Scalar expressions, used by every IR level. They are immutable and hash-consed: equal means same pointer.
+//
+// The builders check kinds, convert operands to a common kind, fold constants and order commutative operands
+// by id. Integer sums come out in one normal form (see algebra.h). Floats are never reassociated here.
+#ifndef TESSEL_IR_EXPR_EXPR_H
+#define TESSEL_IR_EXPR_EXPR_H
+
+#include "support/number.h"
+#include "support/table.h"
+#include "support/text.h"
+#include "support/vector.h"
+
+typedef struct Expr Expr;
+typedef struct Tensor Tensor;
+typedef VECTOR(Expr *) Exprs;
+
+typedef enum {
+  OP_CONSTANT,
+  OP_SYMBOL,
+  OP_READ,   // tensor[operands]. Out of range: an error to the evaluator, 0 in compiled code.
+  OP_REDUCE, // operands: term, condition, then the bound indices
+  OP_SCAN,   // operands: step, initial, carry, index (see expr_scan)
+  OP_SELECT, // operands: condition, then, otherwise; only the chosen one counts as evaluated
+  OP_CAST,   // rounds or saturates to `type`; the result has that type's kind
+  OP_TO_FLOAT,
+  OP_TO_INTEGER, // from bool
+  OP_ADD,
+  OP_SUBTRACT,
+  OP_MULTIPLY,
+  OP_NEGATE, // integers use only ADD and MULTIPLY
+  OP_DIVIDE,
+  OP_POWER, // floats; constant whole powers stay POWER
+  OP_FLOOR_DIVIDE,
+  OP_MODULO,
+  OP_MAX,
+  OP_MIN,
+  OP_ABS,
+  OP_SIGN,
+  OP_BIT_AND,
+  OP_BIT_OR,
+  OP_BIT_XOR,
+  OP_BIT_NOT,
+  OP_SHIFT_LEFT,
+  OP_SHIFT_RIGHT,
+  OP_LESS,
+  OP_LESS_EQUAL,
+  OP_EQUAL,
+  OP_NOT_EQUAL,
+  OP_AND,
+  OP_OR, // the right side counts as evaluated only if the left does not decide; never reordered
+  OP_NOT,
+  OP_AS_WRITTEN, // its operand, whose own operation is neither regrouped nor approximated
+  OP_FLOOR,
+  OP_CEIL,
+  OP_ROUND,
+  OP_SQRT,
+  OP_RSQRT,
+  OP_EXP,
+  OP_EXP2,
+  OP_EXPM1,
+  OP_LOG,
+  OP_LOG2,
+  OP_LOG1P,
+  OP_SIN,
+  OP_COS,
+  OP_TAN,
+  OP_ATAN2,
+  OP_TANH,
+  OP_ERF,
+  OP_SIGMOID,
+  // Passes make these four, for products that may leave the range of a float on the way (products.h).
+  OP_MANTISSA, // x / 2^exponent(x)
+  OP_EXPONENT, // floor(log2(abs(x))), or any whole number for 0, inf and NaN; near those it may be up to 52
+               // off
+  OP_SCALE,    // x * 2^n, for a whole n of any size
+  OP_WRAPPED_MULTIPLY, // a * b, times the power of 2^WRAP_EXPONENT that keeps it within that factor of 1
+  OP_IS_NAN,
+  OP_IS_INF,
+  // exp(scale * (x - top)) for operands x, top, scale, where x <= top wherever it matters and scale is a
+  // positive constant. An infinite top counts as 0, so a row of -inf gives zeros. Only passes make it.
+  OP_EXP_BELOW,
+  OP_COUNT
+} Op;
+
+#define WRAP_EXPONENT 60
+
+// Passes rewrite those after REDUCE_MIN in terms of the others; max and min of bools are any and all.
+typedef enum {
+  REDUCE_SUM,
+  REDUCE_PRODUCT,
+  REDUCE_WRAPPED_PRODUCT, // joins by OP_WRAPPED_MULTIPLY; only passes make it
+  REDUCE_MAX,
+  REDUCE_MIN,
+  REDUCE_MEAN,
+  REDUCE_LOGSUMEXP,
+  REDUCE_ARGMAX,
+  REDUCE_ARGMIN,
+  REDUCE_ANY,
+  REDUCE_ALL
+} Reducer;
+
+typedef enum {
+  SYMBOL_SIZE,       // known at launch; from 0 to SIZE_LIMIT
+  SYMBOL_SCALAR,     // an input passed by value
+  SYMBOL_INDEX,      // from 0 up to its extent
+  SYMBOL_CARRY,      // stands for a running value, of any kind
+  SYMBOL_STRIDE,     // of one axis of an argument, in elements
+  SYMBOL_ADDRESS,    // of an argument, in bytes
+  SYMBOL_PROCESSORS, // how many multiprocessors the device has
+} SymbolRole;
+
+#define SIZE_LIMIT ((int64_t)1 << 40)
+
+typedef struct {
+  SymbolRole role;
+  const char *name;
+  Type type;
+  Expr *extent;   // of an index: made of sizes, and never negative
+  Tensor *tensor; // of a scalar, a stride or an address
+  int axis;       // of a stride
+  Place place;
+} Symbol;
+
+// What is known of an integer's value wherever it is evaluated.
+typedef struct {
+  int64_t low, high;
+  int64_t multiple; // 0 for the value 0
+  double magnitude; // of the value before any wrapping
+} Bounds;
+
+// The builders refuse deeper expressions with an error, so that walks may recurse. Passes that inline must
+// stay well below it.
+#define MAX_EXPR_DEPTH 10000
+
+struct Expr {
+  Op op;
+  Kind kind;
+  int id; // counts up in order of creation
+  int count;
+  int depth;     // 1 for a leaf
+  bool counts;   // an integer made only of sizes, strides and indices, and of their order of magnitude
+  Bounds bounds; // of an integer or bool
+  Expr **operands;
+  Exprs free; // the free indices and carries, by id; shared, so never push to it
+  union {
+    int64_t integer; // of an integer or bool constant
+    double real;
+    Symbol *symbol;
+    Tensor *tensor;
+    Type type;
+    Reducer reducer;
+    bool backward; // of a scan
+    bool is_atom;  // of an integer sum or product too large for the normal form
+  };
+  Place place; // where it was first written, if anywhere; no part of its identity
+};
+
+const char *op_name(Op op);
+const char *reducer_name(Reducer reducer);
+
+Expr *expr_integer(Context *context, int64_t value);
+Expr *expr_float(Context *context, double value);
+Expr *expr_bool(Context *context, bool value);
+Expr *expr_zero(Context *context, Kind kind);
+// Each call makes a new symbol.
+Expr *expr_symbol(Context *context, Symbol symbol);
+Expr *expr_index(Context *context, const char *name, Expr *extent);
+Expr *expr_read(Context *context, Tensor *tensor, Expr *const *subscripts);
+Expr *expr_unary(Context *context, Op op, Expr *operand);
+Expr *expr_binary(Context *context, Op op, Expr *left, Expr *right);
+Expr *expr_select(Context *context, Expr *condition, Expr *then, Expr *otherwise);
+Expr *expr_cast(Context *context, Type type, Expr *operand);
+Expr *expr_exp_below(Context *context, Expr *x, Expr *top, double scale);
+// Widens a bool to an integer or float, or an integer to a float.
+Expr *expr_widen(Context *context, Kind kind, Expr *operand);
+// `condition` is a true constant where there is none.
+Expr *expr_reduce(Context *context, Reducer reducer, Exprs indices, Expr *condition, Expr *term);
+// The value of `step` at `index`, where `carry` stands for this scan's value at the index before (after, if
+// backward), or for `initial` at the first. It binds `carry` but not `index`, which may only ever be replaced
+// by another index of the same extent.
+Expr *expr_scan(Context *context, Expr *step, Expr *initial, Expr *carry, Expr *index, bool backward);
+// `like` with other operands, through the builders.
+Expr *expr_rebuild(Context *context, Expr *like, Expr *const *operands);
+
+// Shorthands for expr_binary.
+Expr *expr_add(Context *context, Expr *a, Expr *b);
+Expr *expr_subtract(Context *context, Expr *a, Expr *b);
+Expr *expr_multiply(Context *context, Expr *a, Expr *b);
+Expr *expr_less(Context *context, Expr *a, Expr *b);
+Expr *expr_and(Context *context, Expr *a, Expr *b);
+
+// The value of an empty sum, product, max or min, and the operation that joins two of its values.
+Expr *reducer_identity(Context *context, Reducer reducer, Kind kind);
+Expr *reducer_combine(Context *context, Reducer reducer, Expr *a, Expr *b);
+
+static inline Expr *reduce_term(const Expr *reduction) {
+  return reduction->operands[0];
+}
+static inline Expr *reduce_condition(const Expr *reduction) {
+  return reduction->operands[1];
+}
+static inline Exprs reduce_indices(const Expr *reduction) {
+  return (Exprs){reduction->operands + 2, reduction->count - 2, reduction->count - 2};
+}
+// What a node binds: a reduction's indices, a scan's carry, else nothing.
+static inline Exprs expr_bound(const Expr *e) {
+  int count = e->op == OP_REDUCE ? e->count - 2 : e->op == OP_SCAN;
+  return (Exprs){count ? e->operands + 2 : NULL, count, count};
+}
+static inline bool expr_is_index(const Expr *e) {
+  return e->op == OP_SYMBOL && e->symbol->role == SYMBOL_INDEX;
+}
+static inline bool expr_is_integer(const Expr *e, int64_t value) {
+  return e->op == OP_CONSTANT && e->kind == KIND_INTEGER && e->integer == value;
+}
+static inline bool expr_is_true(const Expr *e) {
+  return e->op == OP_CONSTANT && e->kind == KIND_BOOL && e->integer;
+}
+static inline bool expr_is_false(const Expr *e) {
+  return e->op == OP_CONSTANT && e->kind == KIND_BOOL && !e->integer;
+}
+
+// Returns -1 if absent.
+int exprs_find(Exprs list, const Expr *item);
+void exprs_add_once(Context *context, Exprs *list, Expr *item);
+Exprs exprs_without(Context *context, Exprs list, const Expr *item);
+// Whether an index or carry is free in `e`.
+bool expr_uses(const Expr *e, const Expr *symbol);
+bool expr_uses_any(const Expr *e, Exprs symbols);
+// Every distinct node under `root`, operands first, appended to `nodes`; `seen` may be shared between calls.
+void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes);
+// The operands of a chain of `and`; none for true.
+Exprs expr_conjuncts(Context *context, Expr *condition);
+
+// Replaces each of `from` (any nodes) by the same item of `to`, all at once, without capturing indices.
+// A node is left alone under a binder of one of its own free symbols.
+Expr *expr_substitute(Context *context, Expr *e, Exprs from, Exprs to);
+Expr *expr_replace(Context *context, Expr *e, Expr *from, Expr *to);
+// Rebuilds bottom up; `rewrite` sees each distinct node once, with new operands, and returns it or another.
+Expr *expr_rewrite(Context *context, Expr *e, Expr *(*rewrite)(Context *, Expr *, void *), void *state);
+
+// As TSL text.
+void expr_print(Text *text, const Expr *e);
+const char *expr_string(Context *context, const Expr *e);
+
+#endif

@@ -1,0 +1,190 @@
+// Searching and rewriting expressions. Each walk visits a shared node once.
+#include "ir/expr/expr.h"
+
+enum { FEW_OPERANDS = 4 };
+
+int exprs_find(Exprs list, const Expr *item) {
+  for (int i = 0; i < list.count; i++) {
+    if (list.items[i] == item)
+      return i;
+  }
+  return -1;
+}
+
+void exprs_add_once(Context *context, Exprs *list, Expr *item) {
+  if (exprs_find(*list, item) < 0)
+    PUSH(context, *list, item);
+}
+
+Exprs exprs_without(Context *context, Exprs list, const Expr *item) {
+  Exprs rest = {0};
+  EACH (other, list)
+    if (*other != item)
+      PUSH(context, rest, *other);
+  return rest;
+}
+
+bool expr_uses(const Expr *e, const Expr *symbol) {
+  return exprs_find(e->free, symbol) >= 0;
+}
+
+bool expr_uses_any(const Expr *e, Exprs symbols) {
+  EACH (symbol, symbols) {
+    if (expr_uses(e, *symbol))
+      return true;
+  }
+  return false;
+}
+
+void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes) {
+  if (table_get(seen, root))
+    return;
+  table_set(context, seen, root, root);
+  for (int i = 0; i < root->count; i++)
+    expr_collect(context, root->operands[i], seen, nodes);
+  PUSH(context, *nodes, root);
+}
+
+static void add_conjuncts(Context *context, Expr *condition, Table *seen, Exprs *conjuncts) {
+  if (expr_is_true(condition) || table_get(seen, condition))
+    return;
+  if (condition->op != OP_AND) {
+    exprs_add_once(context, conjuncts, condition);
+    return;
+  }
+  // Only a tree of some depth can repeat enough of itself to matter.
+  if (condition->depth > 12)
+    table_set(context, seen, condition, condition);
+  add_conjuncts(context, condition->operands[0], seen, conjuncts);
+  add_conjuncts(context, condition->operands[1], seen, conjuncts);
+}
+
+Exprs expr_conjuncts(Context *context, Expr *condition) {
+  Exprs conjuncts = {0};
+  Table seen = {0};
+  add_conjuncts(context, condition, &seen, &conjuncts);
+  return conjuncts;
+}
+
+typedef struct {
+  Context *context;
+  Exprs from, to;
+  Table done;
+} Substitution;
+
+static Expr *substitute(Substitution *substitution, Expr *e);
+
+// A node is younger than its parts, and has their free symbols unless it binds them.
+static bool may_hold(const Expr *e, const Expr *part) {
+  if (e->id < part->id)
+    return false;
+  EACH (symbol, part->free) {
+    if (!expr_uses(e, *symbol))
+      return false;
+  }
+  return true;
+}
+
+static bool may_change(const Substitution *substitution, const Expr *e) {
+  EACH (from, substitution->from) {
+    if (may_hold(e, *from))
+      return true;
+  }
+  return false;
+}
+
+// Returns `bound`, or a new symbol if it would capture a replacement or if a size in its extent is replaced.
+static Expr *rebind(Substitution *outer, const Substitution *inner, Expr *bound) {
+  bool captures = false, replaces_size = false;
+  for (int i = 0; i < inner->from.count; i++) {
+    const Expr *from = inner->from.items[i];
+    captures |= expr_uses(inner->to.items[i], bound);
+    replaces_size |= from->op == OP_SYMBOL && from->symbol->role == SYMBOL_SIZE;
+  }
+  Symbol symbol = *bound->symbol;
+  if (replaces_size && symbol.extent)
+    symbol.extent = substitute(outer, symbol.extent);
+  return captures || symbol.extent != bound->symbol->extent ? expr_symbol(outer->context, symbol) : bound;
+}
+
+// The substitution that holds under the binder `e`: `outer` itself, where nothing differs.
+static Substitution *enter_binder(Substitution *outer, const Expr *e) {
+  Context *context = outer->context;
+  Substitution *inner = NEW(context, Substitution);
+  inner->context = context;
+  Exprs bound = expr_bound(e);
+  bool differs = false;
+  for (int i = 0; i < outer->from.count; i++) {
+    Expr *from = outer->from.items[i], *to = outer->to.items[i];
+    differs |= expr_uses_any(from, bound) || expr_uses_any(to, bound);
+    if (may_hold(e, from)) {
+      PUSH(context, inner->from, from);
+      PUSH(context, inner->to, to);
+    }
+  }
+  EACH (symbol, bound) {
+    Expr *renamed = rebind(outer, inner, *symbol);
+    if (renamed == *symbol)
+      continue;
+    differs = true;
+    PUSH(context, inner->from, *symbol);
+    PUSH(context, inner->to, renamed);
+  }
+  return differs ? inner : outer;
+}
+
+static Expr *substitute(Substitution *substitution, Expr *e) {
+  int position = exprs_find(substitution->from, e);
+  if (position >= 0)
+    return substitution->to.items[position];
+  if (!e->count || !may_change(substitution, e))
+    return e;
+  Expr *result = table_get(&substitution->done, e);
+  if (result)
+    return result;
+  Context *context = substitution->context;
+  Substitution *inner = expr_bound(e).count ? enter_binder(substitution, e) : substitution;
+  Expr *few[FEW_OPERANDS];
+  Expr **operands = e->count <= FEW_OPERANDS ? few : NEW_ARRAY(context, Expr *, e->count);
+  for (int i = 0; i < e->count; i++)
+    operands[i] = substitute(inner, e->operands[i]);
+  result = expr_rebuild(context, e, operands);
+  table_set(context, &substitution->done, e, result);
+  return result;
+}
+
+Expr *expr_substitute(Context *context, Expr *e, Exprs from, Exprs to) {
+  ENSURE(context, from.count == to.count);
+  Substitution substitution = {.context = context, .from = from, .to = to};
+  return substitute(&substitution, e);
+}
+
+Expr *expr_replace(Context *context, Expr *e, Expr *from, Expr *to) {
+  return from == to ? e : expr_substitute(context, e, (Exprs){&from, 1, 1}, (Exprs){&to, 1, 1});
+}
+
+typedef struct {
+  Context *context;
+  Expr *(*rewrite)(Context *, Expr *, void *);
+  void *state;
+  Table done;
+} Rewriting;
+
+static Expr *rewrite_node(Rewriting *rewriting, Expr *e) {
+  Expr *result = table_get(&rewriting->done, e);
+  if (result)
+    return result;
+  Context *context = rewriting->context;
+  Expr *few[FEW_OPERANDS];
+  Expr **operands = e->count <= FEW_OPERANDS ? few : NEW_ARRAY(context, Expr *, e->count);
+  for (int i = 0; i < e->count; i++)
+    operands[i] = rewrite_node(rewriting, e->operands[i]);
+  result = rewriting->rewrite(context, expr_rebuild(context, e, operands), rewriting->state);
+  table_set(context, &rewriting->done, e, result);
+  return result;
+}
+
+Expr *expr_rewrite(Context *context, Expr *e, Expr *(*rewrite)(Context *, Expr *, void *), void *state) {
+  Rewriting rewriting = {.context = context, .rewrite = rewrite, .state = state};
+  return rewrite_node(&rewriting, e);
+}

@@ -1,0 +1,112 @@
+// Loop IR: one op as a graph of definitions, each a loop nest over named indices.
+// Calls, functions and settings are gone, and sizes fixed with -D are constants.
+#ifndef TESSEL_IR_LOOP_PROGRAM_H
+#define TESSEL_IR_LOOP_PROGRAM_H
+
+#include "ir/expr/expr.h"
+
+#define MAX_RANK 16
+
+typedef enum {
+  TENSOR_INPUT,
+  TENSOR_SCALAR, // an input passed by value: read through `symbol`
+  TENSOR_OUTPUT,
+  TENSOR_INTERMEDIATE,
+  TENSOR_TILE, // lives on chip; see tile.h
+} TensorRole;
+
+struct Tensor {
+  const char *name; // unique in its program
+  TensorRole role;
+  // An intermediate with no declared type has the program's float type, i64 or bool.
+  Type type;
+  bool declared;
+  // Its own definition reads it, and sees values that need not fit `type`. Set before building such a read.
+  bool recurrent;
+  unsigned
+      origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
+  unsigned steep_axes; // of a stored value: a bit for each axis along which it is steep (normal/range.h)
+  bool is_steady;      // holds scores that must have the same bits as in another op; see passes/fuse/steady.h
+  bool is_moderate;    // each value is 0, or a normal number whose reciprocal is normal too
+  bool is_safeguard;   // the compiler added it for unusual data, so a schedule need not know of it
+  Exprs shape;
+  Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
+  // If set, this intermediate is a check: it is computed as an output is, but has no memory and no readers.
+  // A point that is true fails the launch with these words. Text does not keep them.
+  const char *complaint;
+  Place place;
+};
+typedef VECTOR(Tensor *) Tensors;
+
+// tensor[indices] = value, converted to the tensor's type. Index k has extent shape[k].
+typedef struct {
+  Tensor *tensor;
+  Exprs indices;
+  Expr *value;
+  // A recurrence reads its own tensor, unrounded, at earlier (if backward, later) values of this index.
+  Expr *step;
+  bool backward;
+  // A scatter, if `targets` is not empty: the tensor starts as zeros, and each point of `indices`, which may
+  // then be any, adds `value` at `targets` where `condition` holds and the targets are in range.
+  Exprs targets;
+  Expr *condition;
+  Place place;
+} Definition;
+
+// Holds for sizes alone, and is checked before anything runs.
+typedef struct {
+  Expr *condition;
+  const char *message;
+  Place place;
+} Requirement;
+
+// size = (extent of the axis - offset) / (scale * factor), where offset and factor are made of sizes earlier
+// in the list.
+typedef struct {
+  Expr *symbol;
+  Tensor *tensor; // an output only if no input tells
+  int axis;
+  int64_t scale;
+  Expr *offset;
+  Expr *factor; // NULL for 1
+} Size;
+
+// scale * factor
+Expr *size_divisor(Context *context, const Size *size);
+
+typedef enum { PRECISION_DEFAULT, PRECISION_EXACT, PRECISION_TF32 } Precision;
+
+typedef struct {
+  const char *name;
+  Type float_type; // f32 or f64
+  Precision precision;
+  bool deterministic;
+  Tensors parameters; // inputs and scalars as declared, then outputs
+  VECTOR(Size) sizes;
+  VECTOR(Requirement) requirements;
+  VECTOR(Definition *) definitions; // each before its readers
+} Program;
+
+Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape);
+
+// Whether it is computed though nothing reads it.
+static inline bool tensor_is_result(const Tensor *tensor) {
+  return tensor->role == TENSOR_OUTPUT || tensor->complaint;
+}
+
+// What the requirements, and the shapes not being negative, say of the sizes.
+struct Facts *program_facts(Context *context, const Program *program);
+// Every expression of a definition that may read tensors: value, then any condition and targets.
+Exprs definition_roots(Context *context, const Definition *definition);
+// Every distinct node of those, operands first.
+Exprs definition_nodes(Context *context, const Definition *definition);
+
+void program_print(Text *text, const Program *program);
+// Reads what program_print wrote. Malformed text is the user's error.
+Program *program_parse(Context *context, const Source *source);
+// Says what invariant is broken, and at which definition; NULL if none is.
+const char *program_fault(Context *context, const Program *program, Place *place);
+// Reports a broken invariant as a bug.
+void program_verify(Context *context, const Program *program);
+
+#endif

@@ -1,0 +1,440 @@
+#include "ir/loop/tsl.h"
+
+#include "ir/expr/ops.h"
+#include "ir/index/algebra.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+// A part with more nodes than this that is used twice becomes a function.
+enum { MOST_REPEATED = 24, LINE_WIDTH = 110, F32_DIGITS = 9 };
+
+typedef struct {
+  int uses, size;
+  bool is_read_plainly; // with no fallback
+  bool gives_extent;    // of an index: some read gives it its extent
+  bool has_other_axis;  // of an index: it stands alone on an axis of another size
+  const char *function;
+} Note;
+
+typedef struct {
+  const Expr *index;
+  const char *name;
+} Named;
+
+typedef struct {
+  Context *context;
+  Text *text;
+  const Program *program;
+  VECTOR(const char *) values; // the names that an index may not have
+  VECTOR(Named) scope;
+  Table notes; // of the definition being written
+  int functions;
+} Writer;
+
+static void write_expr(Writer *writer, Expr *e, Precedence least);
+
+static void put(Writer *writer, const char *string) {
+  text_append(writer->text, string, strlen(string));
+}
+
+static bool is_taken(const Writer *writer, const char *name) {
+  EACH (value, writer->values) {
+    if (!strcmp(*value, name))
+      return true;
+  }
+  EACH (named, writer->scope) {
+    if (!strcmp(named->name, name))
+      return true;
+  }
+  return false;
+}
+
+static Note *note_of(Writer *writer, const Expr *e) {
+  Note *note = table_get(&writer->notes, e);
+  if (!note) {
+    note = NEW(writer->context, Note);
+    table_set(writer->context, &writer->notes, e, note);
+  }
+  return note;
+}
+
+static bool has_fallback(Context *context, const Expr *e) {
+  const Expr *read = e->op == OP_SELECT ? e->operands[1] : NULL;
+  return read && read->op == OP_READ &&
+         e->operands[0] == read_in_range(context, read->tensor, read->operands);
+}
+
+// Counts uses and finds which extents go without saying. Operands come before their users in `nodes`.
+static void survey(Writer *writer, const Definition *definition, Exprs nodes) {
+  note_of(writer, definition->value)->is_read_plainly = true;
+  EACH (node, nodes) {
+    Note *note = note_of(writer, *node);
+    bool falls_back = has_fallback(writer->context, *node);
+    note->size = 1;
+    for (int i = 0; i < (*node)->count; i++) {
+      Note *operand = note_of(writer, (*node)->operands[i]);
+      operand->uses++;
+      operand->is_read_plainly |= !falls_back || i != 1;
+      if ((*node)->op != OP_READ || (*node)->operands[i]->count)
+        note->size = (int)smaller(note->size + operand->size, MOST_REPEATED + 1);
+    }
+  }
+  EACH (node, nodes) {
+    const Expr *e = *node;
+    for (int axis = 0; e->op == OP_READ && e->tensor != definition->tensor && axis < e->count; axis++) {
+      if (!expr_is_index(e->operands[axis]))
+        continue;
+      Note *index = note_of(writer, e->operands[axis]);
+      index->has_other_axis |= e->operands[axis]->symbol->extent != e->tensor->shape.items[axis];
+      index->gives_extent |= note_of(writer, e)->is_read_plainly;
+    }
+  }
+}
+
+static const char *enter_index(Writer *writer, const Expr *index) {
+  const char *own = index->symbol->name ? index->symbol->name : "i";
+  const char *stem = format_string(writer->context, "%.*s", (int)strcspn(own, "'"), own), *name = stem;
+  for (int number = 2; is_taken(writer, name); number++)
+    name = format_string(writer->context, "%s%d", stem, number);
+  PUSH(writer->context, writer->scope, (Named){index, name});
+  return name;
+}
+
+static void write_binders(Writer *writer, Exprs indices, bool extents_are_declared, const char *joint) {
+  EACH (index, indices) {
+    text_print(writer->text, "%s%s", index == indices.items ? "" : joint, enter_index(writer, *index));
+    const Note *note = note_of(writer, *index);
+    if (!note->has_other_axis && (note->gives_extent || extents_are_declared))
+      continue;
+    put(writer, " < ");
+    write_expr(writer, (*index)->symbol->extent, PRECEDENCE_SUM);
+  }
+}
+
+static void write_list(Writer *writer, const char *open, Expr *const *items, int count, const char *close) {
+  bool is_short = true;
+  for (int i = 0; i < count; i++)
+    is_short &= expr_is_index(items[i]);
+  put(writer, open);
+  for (int i = 0; i < count; i++) {
+    put(writer, i == 0 ? "" : is_short ? "," : ", ");
+    write_expr(writer, items[i], PRECEDENCE_NONE);
+  }
+  put(writer, close);
+}
+
+static const char *float_text(Writer *writer, double value, Type type) {
+  Context *context = writer->context;
+  if (!isfinite(value) && is_taken(writer, isnan(value) ? "nan" : "inf"))
+    return isnan(value) ? "(0 / 0)" : value < 0 ? "(-1 / 0)" : "(1 / 0)";
+  for (int digits = 1; isfinite(value) && type != TYPE_F64 && digits <= F32_DIGITS; digits++) {
+    char *end = NULL;
+    double shorter = parse_float(context, format_string(context, "%.*e", digits - 1, value), &end);
+    if (round_to_type(TYPE_F32, shorter) == round_to_type(TYPE_F32, value))
+      return format_float(context, shorter);
+  }
+  return format_float(context, value);
+}
+
+static const char *constant_text(Writer *writer, const Expr *e, Type float_type) {
+  if (e->kind == KIND_FLOAT)
+    return float_text(writer, e->real, float_type);
+  if (e->kind == KIND_BOOL)
+    return e->integer ? "true" : "false";
+  return e->integer == INT64_MIN ? "0x8000000000000000"
+                                 : format_string(writer->context, "%" PRId64, e->integer);
+}
+
+static bool is_linear_sum(const Expr *e) {
+  return e->kind == KIND_INTEGER && (e->op == OP_ADD || e->op == OP_MULTIPLY) && !e->is_atom;
+}
+
+static void write_term(Writer *writer, Term term, bool is_first) {
+  bool subtracts = term.coefficient < 0 && term.coefficient != INT64_MIN;
+  Expr *factor = expr_integer(writer->context, subtracts ? -term.coefficient : term.coefficient);
+  put(writer, is_first ? (subtracts ? "-" : "") : subtracts ? " - " : " + ");
+  if (!term.atom || factor->integer != 1)
+    text_print(writer->text, "%s%s", constant_text(writer, factor, TYPE_F64), term.atom ? " * " : "");
+  bool stands_alone = factor->integer == 1 && !(is_first && subtracts);
+  if (term.atom)
+    write_expr(writer, term.atom,
+               stands_alone || term.atom->op == OP_MULTIPLY ? PRECEDENCE_PRODUCT : PRECEDENCE_UNARY);
+}
+
+// What is added comes before what is taken away. Returns false for a product that is one atom.
+static bool write_linear(Writer *writer, Expr *e) {
+  Linear form = linear_form(writer->context, e);
+  if (form.terms.count == 1 && form.terms.items[0].atom == e)
+    return false;
+  bool is_first = true;
+  for (int negative = 0; negative < 2; negative++) {
+    for (int i = 0; i <= form.terms.count; i++) {
+      Term term = i < form.terms.count ? form.terms.items[i] : (Term){form.constant, NULL};
+      if (term.coefficient && (term.coefficient < 0) == negative) {
+        write_term(writer, term, is_first);
+        is_first = false;
+      }
+    }
+  }
+  return true;
+}
+
+// An integer needs no word to become a float where the operation, or the operand beside it, makes it one.
+static Expr *as_written(Expr *e, int position) {
+  Expr *operand = e->operands[position];
+  if (operand->op != OP_TO_FLOAT)
+    return operand;
+  bool has_float_beside = e->count > 1 && e->operands[e->count - 1]->op != e->operands[e->count - 2]->op;
+  if (!has_float_beside && (op_info(e->op)->least != KIND_FLOAT || e->op == OP_POWER))
+    return operand;
+  operand = operand->operands[0];
+  return operand->op == OP_TO_INTEGER ? operand->operands[0] : operand;
+}
+
+// Where order is free, chains lean left and constants stand right.
+static bool starts_with_second(const Expr *e) {
+  const Expr *left = e->operands[0], *right = e->operands[1];
+  const OpInfo *info = op_info(e->op);
+  return info->commutes &&
+         (left->op == OP_CONSTANT || (right->op == e->op && left->op != e->op && !info->gives_bool));
+}
+
+static bool ends_with_reduction(Expr *e) {
+  while (e->count == 2 && op_info(e->op)->sign)
+    e = as_written(e, !starts_with_second(e));
+  return e->op == OP_REDUCE;
+}
+
+static void write_operator(Writer *writer, Expr *e) {
+  const OpInfo *info = op_info(e->op);
+  Precedence own = info->precedence, tighter = (Precedence)(own + 1);
+  if (e->count == 1) {
+    put(writer, e->op == OP_NOT ? "not " : info->sign);
+    write_expr(writer, as_written(e, 0), tighter);
+    return;
+  }
+  int first = starts_with_second(e);
+  Expr *left = as_written(e, first), *right = as_written(e, 1 - first);
+  if (own >= PRECEDENCE_COMPARISON && own <= PRECEDENCE_SHIFT && ends_with_reduction(left))
+    write_expr(writer, left, PRECEDENCE_PRIMARY);
+  else
+    write_expr(writer, left, own == PRECEDENCE_COMPARISON || own == PRECEDENCE_POWER ? tighter : own);
+  text_print(writer->text, " %s ", info->sign);
+  write_expr(writer, right, tighter);
+}
+
+// Whether only * and / would be written outside parentheses.
+static bool is_bare_product(const Expr *e) {
+  if (e->op == OP_FLOOR_DIVIDE || e->op == OP_MODULO || (e->kind == KIND_INTEGER && e->op == OP_MULTIPLY))
+    return false;
+  if (e->op == OP_TO_FLOAT)
+    return is_bare_product(e->operands[0]);
+  if (e->op != OP_MULTIPLY && e->op != OP_DIVIDE)
+    return true;
+  return is_bare_product(e->operands[starts_with_second(e)]);
+}
+
+static void write_reduction(Writer *writer, Expr *e) {
+  int outer = writer->scope.count;
+  Reducer reducer = e->reducer;
+  if (e->kind == KIND_BOOL && (reducer == REDUCE_MAX || reducer == REDUCE_MIN))
+    reducer = reducer == REDUCE_MAX ? REDUCE_ANY : REDUCE_ALL;
+  text_print(writer->text, "%s[", reducer_name(reducer));
+  write_binders(writer, reduce_indices(e), false, ", ");
+  if (!expr_is_true(reduce_condition(e))) {
+    put(writer, " if ");
+    write_expr(writer, reduce_condition(e), PRECEDENCE_NONE);
+  }
+  put(writer, "] ");
+  Expr *term = reduce_term(e)->op == OP_TO_INTEGER ? reduce_term(e)->operands[0] : reduce_term(e);
+  bool takes_product = (reducer == REDUCE_SUM || reducer == REDUCE_MEAN) && is_bare_product(term);
+  write_expr(writer, term, takes_product ? PRECEDENCE_PRODUCT : PRECEDENCE_POWER);
+  writer->scope.count = outer;
+}
+
+static void write_symbol(Writer *writer, const Expr *e) {
+  for (int i = writer->scope.count - 1; i >= 0; i--) {
+    if (writer->scope.items[i].index == e) {
+      put(writer, writer->scope.items[i].name);
+      return;
+    }
+  }
+  put(writer, e->symbol->name);
+}
+
+static void write_read(Writer *writer, const Expr *read) {
+  put(writer, read->tensor->name);
+  if (read->count)
+    write_list(writer, "[", read->operands, read->count, "]");
+}
+
+static void write_call(Writer *writer, Expr *e, const char *name) {
+  Expr *operands[3] = {0};
+  for (int i = 0; i < e->count; i++)
+    operands[i] = as_written(e, i);
+  put(writer, name);
+  write_list(writer, "(", operands, e->count, ")");
+}
+
+static void write_body(Writer *writer, Expr *e) {
+  if (is_linear_sum(e) && write_linear(writer, e))
+    return;
+  switch (e->op) {
+  case OP_CONSTANT: put(writer, constant_text(writer, e, writer->program->float_type)); break;
+  case OP_SYMBOL: write_symbol(writer, e); break;
+  case OP_READ: write_read(writer, e); break;
+  case OP_REDUCE: write_reduction(writer, e); break;
+  case OP_CAST:
+    write_list(writer, format_string(writer->context, "%s(", type_name(e->type)), e->operands, 1, ")");
+    break;
+  case OP_TO_INTEGER: write_list(writer, "i64(", e->operands, 1, ")"); break;
+  case OP_TO_FLOAT:
+    put(writer, "1.0 * ");
+    write_expr(writer, e->operands[0], PRECEDENCE_UNARY);
+    break;
+  case OP_SCAN:
+  case OP_EXP_BELOW: fail(writer->context, e->place, "TSL has no way to write %s", op_name(e->op));
+  default:
+    if (has_fallback(writer->context, e)) {
+      write_read(writer, e->operands[1]);
+      put(writer, " else ");
+      write_expr(writer, e->operands[2], e->operands[2]->count ? PRECEDENCE_PRIMARY : PRECEDENCE_UNARY);
+    } else if (e->op == OP_SELECT || !op_info(e->op)->sign) {
+      write_call(writer, e, e->op == OP_SELECT ? "where" : op_name(e->op));
+    } else {
+      write_operator(writer, e);
+    }
+  }
+}
+
+// A reduction or a fallback takes in what follows it, so only a sum may hold one without parentheses.
+static Precedence precedence_of(Context *context, Expr *e) {
+  if (e->op == OP_CONSTANT)
+    return e->integer < 0 ? PRECEDENCE_UNARY : PRECEDENCE_PRIMARY; // also the sign bit of a float
+  if (e->op == OP_REDUCE || e->op == OP_TO_FLOAT || has_fallback(context, e))
+    return PRECEDENCE_SUM;
+  return op_info(e->op)->sign ? op_info(e->op)->precedence : PRECEDENCE_PRIMARY;
+}
+
+static void write_expr(Writer *writer, Expr *e, Precedence least) {
+  const Note *note = table_get(&writer->notes, e);
+  if (note && note->function) {
+    put(writer, note->function);
+    write_list(writer, "(", e->free.items, e->free.count, ")");
+    return;
+  }
+  bool is_enclosed = precedence_of(writer->context, e) < least;
+  put(writer, is_enclosed ? "(" : "");
+  write_body(writer, e);
+  put(writer, is_enclosed ? ")" : "");
+}
+
+static bool names_a_tensor(const Program *program, const char *name) {
+  EACH (parameter, program->parameters) {
+    if (!strcmp((*parameter)->name, name))
+      return true;
+  }
+  EACH (definition, program->definitions) {
+    if (!strcmp((*definition)->tensor->name, name))
+      return true;
+  }
+  return false;
+}
+
+static void write_function(Writer *writer, Expr *e) {
+  const char *name = NULL;
+  while (!name || is_taken(writer, name) || names_a_tensor(writer->program, name))
+    name = format_string(writer->context, "part%d", ++writer->functions);
+  text_print(writer->text, "  fn %s(", name);
+  EACH (index, e->free)
+    text_print(writer->text, "%s%s", index == e->free.items ? "" : ", ", enter_index(writer, *index));
+  put(writer, ") = ");
+  write_expr(writer, e, PRECEDENCE_NONE);
+  put(writer, "\n");
+  writer->scope.count = 0;
+  note_of(writer, e)->function = name;
+}
+
+static void write_definition(Writer *writer, const Definition *definition) {
+  const Tensor *tensor = definition->tensor;
+  if (definition->targets.count)
+    fail(writer->context, definition->place, "TSL has no way to write the scatter into '%s'", tensor->name);
+  Exprs nodes = definition_nodes(writer->context, definition);
+  survey(writer, definition, nodes);
+  EACH (node, nodes) {
+    const Note *note = note_of(writer, *node);
+    if (note->uses > 1 && note->size > MOST_REPEATED && note->is_read_plainly)
+      write_function(writer, *node);
+  }
+  text_print(writer->text, "  %s%s", tensor->name, definition->indices.count ? "[" : "");
+  write_binders(writer, definition->indices, tensor->role == TENSOR_OUTPUT, ",");
+  put(writer, definition->indices.count ? "]" : "");
+  if (tensor->role == TENSOR_INTERMEDIATE && tensor->declared)
+    text_print(writer->text, ": %s", type_name(tensor->type));
+  put(writer, " = ");
+  write_expr(writer, definition->value, PRECEDENCE_NONE);
+  put(writer, "\n");
+  writer->scope.count = 0;
+  writer->notes = (Table){0};
+}
+
+static const char *parameter_text(Writer writer, const Tensor *tensor) {
+  Text text = {.context = writer.context};
+  writer.text = &text;
+  text_print(&text, "%s: %s", tensor->name, type_name(tensor->type));
+  if (tensor->shape.count || tensor->role == TENSOR_INPUT)
+    write_list(&writer, "[", tensor->shape.items, tensor->shape.count, "]");
+  if (tensor->fallback)
+    text_print(&text, " = %s", constant_text(&writer, tensor->fallback, tensor->type));
+  return text_string(&text);
+}
+
+static void write_parameters(Writer *writer, bool outputs) {
+  size_t line_start = writer->text->length;
+  const char *joint = "";
+  EACH (parameter, writer->program->parameters) {
+    if (((*parameter)->role == TENSOR_OUTPUT) != outputs)
+      continue;
+    const char *written = parameter_text(*writer, *parameter);
+    if (*joint && writer->text->length - line_start + strlen(written) > LINE_WIDTH - 24) {
+      joint = ",\n        ";
+      line_start = writer->text->length;
+    }
+    text_print(writer->text, "%s%s", joint, written);
+    joint = ", ";
+  }
+}
+
+static void reserve_value_names(Writer *writer) {
+  const Program *program = writer->program;
+  EACH (size, program->sizes)
+    PUSH(writer->context, writer->values, size->symbol->symbol->name);
+  EACH (parameter, program->parameters) {
+    if (!(*parameter)->shape.count)
+      PUSH(writer->context, writer->values, (*parameter)->name);
+  }
+  EACH (definition, program->definitions) {
+    if (!(*definition)->indices.count)
+      PUSH(writer->context, writer->values, (*definition)->tensor->name);
+  }
+}
+
+void program_print_tsl(Text *text, const Program *program) {
+  Writer writer = {.context = text->context, .text = text, .program = program};
+  reserve_value_names(&writer);
+  text_print(text, "op %s(", program->name);
+  write_parameters(&writer, false);
+  put(&writer, ")\n    -> (");
+  write_parameters(&writer, true);
+  put(&writer, ") {\n");
+  EACH (requirement, program->requirements) {
+    put(&writer, "  require ");
+    write_expr(&writer, requirement->condition, PRECEDENCE_NONE);
+    put(&writer, "\n");
+  }
+  EACH (definition, program->definitions)
+    write_definition(&writer, *definition);
+  put(&writer, "}\n");
+}

@@ -1,0 +1,229 @@
+#include "ir/nest/nest.h"
+
+#include <string.h>
+
+Exprs write_roots(Context *context, const Write *write) {
+  Exprs roots = {0};
+  EACH (subscript, write->subscripts)
+    PUSH(context, roots, *subscript);
+  PUSH(context, roots, write->condition);
+  PUSH(context, roots, write->value);
+  return roots;
+}
+
+static void collect_write(Context *context, const Write *write, Table *seen, Exprs *nodes) {
+  Exprs roots = write_roots(context, write);
+  EACH (root, roots)
+    expr_collect(context, *root, seen, nodes);
+}
+
+Exprs nest_nodes(Context *context, const Nest *nest) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  EACH (write, nest->writes)
+    collect_write(context, write, &seen, &nodes);
+  return nodes;
+}
+
+static void insert_by_id(Context *context, Exprs *list, Expr *item) {
+  if (exprs_find(*list, item) >= 0)
+    return;
+  PUSH(context, *list, item);
+  int at = list->count - 1;
+  for (; at > 0 && list->items[at - 1]->id > item->id; at--)
+    list->items[at] = list->items[at - 1];
+  list->items[at] = item;
+}
+
+Exprs nest_indices(Context *context, const Nest *nest) {
+  Exprs indices = {0};
+  EACH (write, nest->writes)
+    EACH (index, write->indices)
+      insert_by_id(context, &indices, *index);
+  Exprs nodes = nest_nodes(context, nest);
+  EACH (node, nodes)
+    if ((*node)->op == OP_REDUCE)
+      for (int k = 2; k < (*node)->count; k++)
+        insert_by_id(context, &indices, (*node)->operands[k]);
+  return indices;
+}
+
+Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr *, void *), void *state) {
+  Nest *copy = NEW(context, Nest);
+  copy->step = nest->step;
+  copy->sporadic = nest->sporadic;
+  EACH (write, nest->writes) {
+    Write mapped = *write;
+    mapped.subscripts = (Exprs){0};
+    EACH (subscript, write->subscripts)
+      PUSH(context, mapped.subscripts, map(context, *subscript, state));
+    mapped.condition = map(context, write->condition, state);
+    mapped.value = map(context, write->value, state);
+    PUSH(context, copy->writes, mapped);
+  }
+  return copy;
+}
+
+static Expr *scan_index(const Expr *scan) {
+  return scan->operands[3];
+}
+
+static Expr *scan_under(Context *context, Expr *reduction) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, reduction, &seen, &nodes);
+  EACH (node, nodes)
+    if ((*node)->op == OP_SCAN && exprs_find(reduce_indices(reduction), scan_index(*node)) >= 0)
+      return *node;
+  return NULL;
+}
+
+static Expr *misplaced_in_write(Context *context, const Write *write, Exprs *scans) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  collect_write(context, write, &seen, &nodes);
+  EACH (node, nodes) {
+    Expr *e = *node;
+    Expr *under = e->op == OP_REDUCE && scans->count ? scan_under(context, e) : NULL;
+    if (under)
+      return under;
+    if (e->op != OP_SCAN)
+      continue;
+    if (exprs_find(write->indices, scan_index(e)) < 0)
+      return e;
+    EACH (other, *scans)
+      if (scan_index(*other) == scan_index(e) && (*other)->backward != e->backward)
+        return *other;
+    PUSH(context, *scans, e);
+  }
+  return NULL;
+}
+
+Expr *nest_misplaced_scan(Context *context, const Nest *nest) {
+  Exprs scans = {0};
+  EACH (write, nest->writes) {
+    Expr *scan = misplaced_in_write(context, write, &scans);
+    if (scan)
+      return scan;
+  }
+  return NULL;
+}
+
+static void print_extents(Text *text, Exprs indices) {
+  EACH (index, indices) {
+    text_print(text, "%s%s < ", index == indices.items ? "" : ", ", (*index)->symbol->name);
+    expr_print(text, (*index)->symbol->extent);
+  }
+}
+
+static void print_target(Text *text, const Write *write) {
+  text_print(text, "  for [");
+  print_extents(text, write->indices);
+  if (!expr_is_true(write->condition))
+    text_print(text, " if %s", expr_string(text->context, write->condition));
+  text_print(text, "] %s[", write->tensor->name);
+  EACH (subscript, write->subscripts)
+    text_print(text, "%s%s", subscript == write->subscripts.items ? "" : ", ",
+               expr_string(text->context, *subscript));
+  text_print(text, "]: %s %s ", type_name(write->tensor->type), write->adds ? "+=" : "=");
+}
+
+typedef struct {
+  Text *text;
+  Table uses, names;
+  int count;
+} Listing;
+
+// Prints reductions and shared nodes on lines of their own, so that the text grows as the graph does.
+static Expr *abbreviate(Listing *listing, Expr *e) {
+  Context *context = listing->text->context;
+  Expr *known = table_get(&listing->names, e);
+  if (known || !e->count)
+    return known ? known : e;
+  // Not through the builders: a name hides what is free in a node, so they would fold too much.
+  Expr *brief = NEW(context, Expr);
+  *brief = *e;
+  brief->operands = NEW_ARRAY(context, Expr *, e->count);
+  for (int k = 0; k < e->count; k++)
+    brief->operands[k] = abbreviate(listing, e->operands[k]);
+  bool shared = table_get(&listing->uses, e) == listing;
+  bool simple =
+      e->op == OP_READ || (e->count <= 2 && !e->operands[0]->count && !e->operands[e->count - 1]->count);
+  if (e->op == OP_REDUCE || e->op == OP_SCAN || (shared && !simple && e->kind == KIND_FLOAT)) {
+    const char *name = format_string(context, "%%%d", listing->count++);
+    text_print(listing->text, "  %s = %s\n", name, expr_string(context, brief));
+    Type type = e->kind == KIND_FLOAT ? TYPE_F32 : e->kind == KIND_INTEGER ? TYPE_I64 : TYPE_BOOL;
+    brief = expr_symbol(context, (Symbol){.role = SYMBOL_CARRY, .name = name, .type = type});
+  }
+  table_set(context, &listing->names, e, brief);
+  return brief;
+}
+
+void nest_print(Text *text, const Nest *nest) {
+  Context *context = text->context;
+  Listing listing = {.text = text};
+  Exprs nodes = nest_nodes(context, nest);
+  EACH (node, nodes)
+    for (int k = 0; k < (*node)->count; k++) {
+      Expr *operand = (*node)->operands[k];
+      table_set(context, &listing.uses, operand,
+                table_get(&listing.uses, operand) ? (void *)&listing : operand);
+    }
+  text_print(text, "nest");
+  if (nest->step)
+    text_print(text, " step %s < %s", nest->step->symbol->name,
+               expr_string(context, nest->step->symbol->extent));
+  text_print(text, " {\n");
+  EACH (write, nest->writes) {
+    Expr *value = abbreviate(&listing, write->value);
+    print_target(text, write);
+    text_print(text, "%s\n", expr_string(context, value));
+  }
+  text_print(text, "}\n");
+}
+
+static void verify_write(Context *context, const Nest *nest, const Write *write) {
+  Type type = write->tensor->type;
+  ENSURE(context, write->tensor->role == TENSOR_OUTPUT || write->tensor->role == TENSOR_INTERMEDIATE);
+  ENSURE(context, write->subscripts.count == write->tensor->shape.count);
+  ENSURE(context, write->condition->kind == KIND_BOOL);
+  ENSURE(context,
+         !write->adds || type == TYPE_F32 || type == TYPE_F64 || type == TYPE_I32 || type == TYPE_I64);
+  EACH (subscript, write->subscripts)
+    ENSURE(context, (*subscript)->kind == KIND_INTEGER);
+  EACH (index, write->indices) {
+    ENSURE(context, expr_is_index(*index) && *index != nest->step);
+    ENSURE(context, exprs_find(write->indices, *index) == index - write->indices.items);
+  }
+  Exprs roots = write_roots(context, write);
+  EACH (root, roots)
+    EACH (symbol, (*root)->free)
+      if (*symbol != nest->step && exprs_find(write->indices, *symbol) < 0)
+        bug(context, "the write of %s leaves %s unbound", write->tensor->name, (*symbol)->symbol->name);
+}
+
+static void verify_node(Context *context, const Nest *nest, const Expr *e) {
+  if (e->op == OP_REDUCE)
+    ENSURE(context, e->reducer <= REDUCE_MIN);
+  if (e->op != OP_READ)
+    return;
+  ENSURE(context, e->tensor->role != TENSOR_TILE);
+  EACH (write, nest->writes)
+    if (write->tensor == e->tensor && !nest->step)
+      bug(context, "a nest reads %s, which it writes", e->tensor->name);
+}
+
+void nest_verify(Context *context, const Nest *nest) {
+  ENSURE(context, nest->writes.count > 0);
+  EACH (write, nest->writes)
+    verify_write(context, nest, write);
+  Exprs nodes = nest_nodes(context, nest);
+  EACH (node, nodes)
+    verify_node(context, nest, *node);
+  ENSURE(context, !nest_misplaced_scan(context, nest));
+  Exprs indices = nest_indices(context, nest);
+  for (int a = 0; a < indices.count; a++)
+    for (int b = 0; b < a; b++)
+      if (strcmp(indices.items[a]->symbol->name, indices.items[b]->symbol->name) == 0)
+        bug(context, "two indices of a nest are named %s", indices.items[a]->symbol->name);
+}

@@ -1,0 +1,75 @@
+// A nest is the work of one kernel before tiling: stores whose values hold everything fused into them.
+//
+// Its expressions read only tensors in memory, and use only the reducers up to REDUCE_MIN. Its
+// indices are canonical: each is "the n-th index of this extent", and a reduction binds the first ones that
+// are not free in it. So equal reductions are one node, sibling reductions over one extent bind one index,
+// and a reduction may bind again an index that is bound further out but that it does not use. The schedule
+// gives each canonical index one tile size. Indices of a nest have distinct names, which schedules use.
+// An index that is free in one such sibling is passed over by all reductions, so that siblings still agree.
+#ifndef TESSEL_IR_NEST_NEST_H
+#define TESSEL_IR_NEST_NEST_H
+
+#include "ir/loop/program.h"
+
+// At each point of `indices` where `condition` holds and the subscripts are in range,
+// tensor[subscripts] = value, converted to the tensor's type; or += value, atomically, if `adds`.
+typedef struct {
+  Tensor *tensor;
+  Exprs indices, subscripts;
+  Expr *condition, *value;
+  bool adds; // the tensor is f32, f64, i32 or i64, and is zeroed before the kernel
+  Place place;
+} Write;
+
+// No write reads what the same launch writes. A scan's index is an index of the write that holds it, and the
+// scan lies under no reduction that binds that index; all scans along one index go one way.
+typedef struct {
+  VECTOR(Write) writes;
+  // If set, the kernel is launched once for each value of this index, in rising order. No write lists it.
+  // Consecutive nests with one step take turns.
+  Expr *step;
+  // If set, the loops are empty at all points of this written index, unless the data are unusual. So the time
+  // is not their cost, and each point has blocks of its own: a busy one would hold up the rest of a tile.
+  Expr *sporadic;
+  bool is_unlisted; // the schedule does not know of it, and counts its kernels without it
+} Nest;
+typedef VECTOR(Nest *) Nests;
+
+// One running value of a fold.
+typedef struct {
+  Expr *reduction; // the node whose value this is when the loop ends
+  Expr *running;   // a carry: the value so far
+  Expr *before;    // a carry: the value when this step began
+  Expr *term;      // the reduction's term, with the `running` of pivots where it read them
+  // A pivot is read inside the loop, reads no other state, and is never repaired.
+  bool is_pivot;
+  // What the value so far becomes when the pivots move, or NULL if it stays: made of the pivots' `running`
+  // and any state's `before`. It distributes over the reducer, so it may be applied to partial results.
+  Expr *repair;
+} State;
+
+// Reductions that share one loop. A step takes any set of points: it updates the pivots, then repairs the
+// other states, then joins their terms in. Two folds merge the same way, with the other fold's states as the
+// terms.
+typedef struct {
+  Exprs indices;
+  Expr *condition;
+  VECTOR(State) states; // pivots first
+} Fold;
+typedef VECTOR(Fold *) Folds;
+
+// A write's subscripts, condition and value.
+Exprs write_roots(Context *context, const Write *write);
+// Every distinct node of the nest's subscripts, conditions and values, operands first.
+Exprs nest_nodes(Context *context, const Nest *nest);
+// The indices that the writes list or a reduction binds, in order of creation; not the step.
+Exprs nest_indices(Context *context, const Nest *nest);
+// A copy with each subscript, condition and value passed through `map`.
+Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr *, void *), void *state);
+// A scan that lies where the rules above allow none, or NULL.
+Expr *nest_misplaced_scan(Context *context, const Nest *nest);
+
+void nest_print(Text *text, const Nest *nest);
+void nest_verify(Context *context, const Nest *nest);
+
+#endif

@@ -1,0 +1,205 @@
+#include "ir/nest/schedule.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// The parts of a kernel's line: first the walks.
+enum { SECTION_REPACK = WALK_WHOLE + 1, SECTION_SETTINGS };
+static const char *const section_names[] = {"grid", "loop", "whole", "repack", "with"};
+
+static const KnobInfo knob_table[KNOB_COUNT] = {
+    [KNOB_WARPS] = {"warps", 1, 32},
+    [KNOB_VECTOR] = {"vector", 1, 32},
+    [KNOB_STAGES] = {"stages", 1, 16},
+    [KNOB_RESIDENT] = {"resident", 1, 32},
+    [KNOB_PERSISTENT] = {"persistent", 0, PERSISTENT_QUEUED},
+    [KNOB_GROUP] = {"group", 1, 4096},
+    [KNOB_SWAP] = {"swap", 0, 1},
+    [KNOB_OVERLAP] = {"overlap", 0, 1},
+    [KNOB_TURNS] = {"turns", 0, 1},
+    [KNOB_PREFETCH] = {"prefetch", 0, 1},
+    [KNOB_LAZY] = {"lazy", 0, 1},
+    [KNOB_CENTRE] = {"centre", 0, 1},
+    [KNOB_FLATTEN] = {"flatten", 0, 1},
+    [KNOB_OFFSETS] = {"offsets", 0, 1},
+    [KNOB_HOIST] = {"hoist", 0, 1},
+    [KNOB_PARTS] = {"parts", 1, 65536},
+    [KNOB_BLOCKS] = {"blocks", 1, 8},
+    [KNOB_MULTICAST] = {"multicast", 1, 2},
+    [KNOB_EVICT] = {"evict", 0, 1},
+    [KNOB_DEFER] = {"defer", 0, 1},
+    [KNOB_BALANCE] = {"balance", 0, 1},
+    [KNOB_PRIVATE] = {"private", 0, 65536},
+};
+
+#define LARGEST_TILE (1 << 19)
+
+const KnobInfo *knob_info(Knob knob) {
+  return &knob_table[knob];
+}
+
+const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index) {
+  EACH (tiling, schedule->tilings)
+    if (tiling->index == index)
+      return tiling;
+  return NULL;
+}
+
+void schedule_print(Text *text, int kernel, const Schedule *schedule) {
+  text_print(text, "kernel %d", kernel);
+  for (Walk walk = WALK_GRID; walk <= WALK_WHOLE; walk++) {
+    bool named = false;
+    EACH (tiling, schedule->tilings) {
+      if (tiling->walk != walk)
+        continue;
+      if (!named)
+        text_print(text, " %s", section_names[walk]);
+      named = true;
+      text_print(text, " %s=%d", tiling->index->symbol->name, tiling->size);
+    }
+  }
+  EACH (repack, schedule->repacks)
+    text_print(text, "%s %s=%d", repack == schedule->repacks.items ? " repack" : "", repack->tensor->name,
+               repack->axis);
+  text_print(text, " with");
+  if (schedule->sweep)
+    text_print(text, " sweep=%s", schedule->sweep->symbol->name);
+  if (schedule->split)
+    text_print(text, " split=%s", schedule->split->symbol->name);
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    text_print(text, " %s=%d", knob_table[knob].name, schedule->knobs[knob]);
+  text_print(text, "\n");
+}
+
+typedef struct {
+  const char *text;
+  Place place;
+} Word;
+typedef VECTOR(Word) Words;
+
+static bool ends_line(char c) {
+  return c == '\r' || c == '\n';
+}
+
+static bool is_blank(char c) {
+  return c == ' ' || c == '\t' || ends_line(c);
+}
+
+// The words of the line at `*at`, which moves to the next line.
+static Words read_line(Context *context, const Source *source, size_t *at) {
+  Words words = {0};
+  const char *text = source->text;
+  bool in_comment = false;
+  while (*at < source->length && !ends_line(text[*at])) {
+    in_comment = in_comment || text[*at] == '#';
+    size_t start = (*at)++;
+    if (in_comment || is_blank(text[start]))
+      continue;
+    while (*at < source->length && !is_blank(text[*at]) && text[*at] != '#')
+      (*at)++;
+    PUSH(context, words,
+         (Word){format_string(context, "%.*s", (int)(*at - start), text + start),
+                {source, (uint32_t)start, (uint32_t)(*at - start)}});
+  }
+  (*at)++;
+  return words;
+}
+
+static int read_number(Context *context, const char *text, Place place, int low, int high) {
+  char *end = NULL;
+  long value = strtol(text, &end, 10);
+  if (end == text || *end || value < low || value > high)
+    fail(context, place, "expected a whole number from %d to %d, not '%s'", low, high, text);
+  return (int)value;
+}
+
+static void read_setting(Context *context, Pins *pins, const char *name, const char *value, Place place) {
+  if (strcmp(name, "sweep") == 0) {
+    pins->sweep = value;
+    return;
+  }
+  if (strcmp(name, "split") == 0) {
+    pins->split = value;
+    return;
+  }
+  Text names = {.context = context};
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
+    if (strcmp(name, knob_table[knob].name) == 0) {
+      pins->knobs[knob] = read_number(context, value, place, knob_table[knob].low, knob_table[knob].high);
+      return;
+    }
+    text_print(&names, ", %s", knob_table[knob].name);
+  }
+  fail(context, place, "a kernel has no setting '%s'; it has sweep, split%s", name, text_string(&names));
+}
+
+static int read_section(Context *context, const Word *word) {
+  for (int section = 0; section < COUNT_OF(section_names); section++)
+    if (strcmp(word->text, section_names[section]) == 0)
+      return section;
+  fail(context, word->place, "expected grid, loop, whole, repack, with or NAME=VALUE, not '%s'", word->text);
+}
+
+static Pins read_kernel(Context *context, Words words) {
+  if (words.count < 2)
+    fail(context, words.items[0].place, "expected the kernel's number after 'kernel'");
+  Pins pins = {.kernel = read_number(context, words.items[1].text, words.items[1].place, 0, 1 << 20),
+               .place = words.items[0].place};
+  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+    pins.knobs[knob] = -1;
+  int section = SECTION_SETTINGS;
+  for (const Word *word = words.items + 2; word < words.items + words.count; word++) {
+    const char *equals = strchr(word->text, '=');
+    if (!equals) {
+      section = read_section(context, word);
+      continue;
+    }
+    const char *name = format_string(context, "%.*s", (int)(equals - word->text), word->text);
+    if (section == SECTION_SETTINGS)
+      read_setting(context, &pins, name, equals + 1, word->place);
+    else if (section == SECTION_REPACK)
+      PUSH(context, pins.repacks,
+           (RepackPin){name, read_number(context, equals + 1, word->place, 0, MAX_RANK - 1), word->place});
+    else
+      PUSH(context, pins.tilings,
+           (TilingPin){name, read_number(context, equals + 1, word->place, 1, LARGEST_TILE), (Walk)section,
+                       word->place});
+  }
+  return pins;
+}
+
+static void read_header(Context *context, const Source *source, Words words) {
+  if (words.count != 2 || strcmp(words.items[0].text, "tessel-schedule") != 0)
+    fail(context, words.count ? words.items[0].place : (Place){source, 0, 0},
+         "a schedule file starts with the line 'tessel-schedule %d'", SCHEDULE_VERSION);
+  int version = read_number(context, words.items[1].text, words.items[1].place, 1, 1 << 20);
+  if (version > SCHEDULE_VERSION)
+    fail(context, words.items[1].place,
+         "this schedule has format %d, and this Tessel reads up to %d; upgrade it", version,
+         SCHEDULE_VERSION);
+}
+
+ScheduleFile schedule_parse(Context *context, const Source *source) {
+  ScheduleFile file = {0};
+  size_t at = source->length >= 3 && memcmp(source->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+  if (source->length && (unsigned char)source->text[0] >= 0xFE)
+    fail(context, (Place){0}, "%s is UTF-16 or UTF-32; save it as UTF-8", source->path);
+  Words words = {0};
+  while (at < source->length && !words.count)
+    words = read_line(context, source, &at);
+  read_header(context, source, words);
+  while (at < source->length) {
+    words = read_line(context, source, &at);
+    if (!words.count)
+      continue;
+    if (strcmp(words.items[0].text, "kernel") == 0) {
+      PUSH(context, file.kernels, read_kernel(context, words));
+      continue;
+    }
+    PlanLine line = {.place = words.items[0].place};
+    EACH (word, words)
+      PUSH(context, line.words, word->text);
+    PUSH(context, file.plan, line);
+  }
+  return file;
+}

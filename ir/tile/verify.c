@@ -1,0 +1,151 @@
+#include "ir/tile/tile.h"
+
+typedef struct {
+  Context *context;
+  const Kernel *kernel;
+  bool is_machine, is_parsed;
+  Exprs bound; // the indices in scope, besides lanes
+  Table written;
+} Verifier;
+
+static void expect(Verifier *verifier, const Statement *s, bool holds, const char *what) {
+  if (!holds && verifier->is_parsed)
+    fail(verifier->context, s->place, "this %s statement %s", statement_word(s->kind), what);
+  if (!holds)
+    bug(verifier->context, "in kernel %s, a %s statement %s", verifier->kernel->name, statement_word(s->kind),
+        what);
+}
+
+static void check_scope(Verifier *verifier, const Statement *s, const Expr *e, bool is_uniform) {
+  if (!e)
+    return;
+  EACH (symbol, e->free)
+    expect(verifier, s,
+           exprs_find(verifier->bound, *symbol) >= 0 ||
+               (!is_uniform && exprs_find(verifier->kernel->lanes, *symbol) >= 0),
+           "uses an index that is not in scope");
+}
+
+static void check_shapes(Verifier *verifier, const Statement *s) {
+  if (s->kind != STATEMENT_ASSIGN && s->kind != STATEMENT_REDUCE && s->kind != STATEMENT_DOT)
+    return;
+  Exprs lanes = statement_lanes(verifier->context, verifier->kernel, s);
+  EACH (lane, lanes)
+    expect(verifier, s,
+           (exprs_find(s->target->axes, *lane) >= 0) !=
+               (exprs_find(s->axes, *lane) >= 0 || *lane == s->index),
+           "neither keeps nor reduces a lane");
+}
+
+static void check_promotion(Verifier *verifier, const Statement *s) {
+  enum { DEEPEST_INSTRUCTION = 32 };
+  expect(verifier, s, s->dot.run % DEEPEST_INSTRUCTION == 0, "has a run that is no multiple of 32");
+  const Expr *const factors[] = {s->weight, s->decay};
+  for (int i = 0; i < COUNT_OF(factors); i++) {
+    check_scope(verifier, s, factors[i], false);
+    expect(verifier, s,
+           !factors[i] || (s->dot.run && factors[i]->kind == KIND_FLOAT && s->value->kind == KIND_FLOAT),
+           "has a weight or a decay, but no partial sums of floats");
+  }
+}
+
+static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
+  if (s->target)
+    expect(verifier, s, !s->target->layout != !s->target->shared, "writes a tile that has no place");
+  if (s->kind == STATEMENT_DOT || s->boxes || !s->value || (!s->target && s->kind != STATEMENT_STORE))
+    return;
+  expect(verifier, s,
+         s->layout && layout_covers(s->layout, statement_lanes(verifier->context, verifier->kernel, s)),
+         "has no layout for its lanes");
+  EACH (read, reads) {
+    const Tile *tile = tile_read_by(*read);
+    if (tile && tile->layout)
+      expect(verifier, s, layouts_agree(tile->layout, s->layout, tile->axes),
+             "reads registers of other threads");
+  }
+}
+
+static void check_private_sums(Verifier *verifier, const Statement *s) {
+  expect(verifier, s, !s->narrows || s->other->tensor->type == TYPE_I64, "narrows sums that are not of i64");
+  expect(verifier, s,
+         s->scratch->shared && s->count > 0 &&
+             (int64_t)s->count * private_sum_bytes(s) <= tile_bytes(s->scratch),
+         "has no room for its private sums");
+}
+
+static void check_block(Verifier *verifier, Block block);
+
+static void check_statement(Verifier *verifier, const Statement *s) {
+  Context *context = verifier->context;
+  bool is_uniform = !s->target && s->kind != STATEMENT_STORE;
+  expect(verifier, s, verifier->is_machine || s->kind < STATEMENT_COPY, "belongs to machine IR");
+  check_scope(verifier, s, s->value, is_uniform);
+  check_scope(verifier, s, s->other, is_uniform);
+  check_scope(verifier, s, s->condition, is_uniform);
+  check_shapes(verifier, s);
+  check_promotion(verifier, s);
+  Exprs reads = statement_reads(context, s);
+  EACH (read, reads)
+    expect(verifier, s, !tile_read_by(*read) || table_get(&verifier->written, tile_read_by(*read)),
+           "reads a tile before it is written");
+  if (verifier->is_machine)
+    check_layouts(verifier, s, reads);
+  if (has_private_sums(s))
+    check_private_sums(verifier, s);
+  if (s->target)
+    table_set(context, &verifier->written, s->target, s->target);
+  if (s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES)
+    PUSH(context, verifier->bound, s->index);
+  check_block(verifier, s->body);
+  if (s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES)
+    verifier->bound.count--;
+}
+
+static void check_block(Verifier *verifier, Block block) {
+  int outside = verifier->bound.count;
+  EACH (statement, block)
+    check_statement(verifier, *statement);
+  verifier->bound.count = outside;
+}
+
+static bool uses_outbox(const Statement *s) {
+  return s->kind == STATEMENT_SEND || s->kind == STATEMENT_FLUSH ||
+         (s->kind == STATEMENT_STORE && s->deferred);
+}
+
+static void check_deferral(Verifier *verifier) {
+  Block statements = all_statements(verifier->context, verifier->kernel->body);
+  int deferred = 0;
+  EACH (s, statements)
+    if ((*s)->kind == STATEMENT_STORE && (*s)->deferred)
+      expect(verifier, *s, (*s)->layout && may_defer_store(verifier->context, *s) && !deferred++,
+             "cannot be deferred");
+  EACH (s, statements)
+    expect(verifier, *s, !uses_outbox(*s) || deferred, "has no deferred store");
+  statements = all_statements(verifier->context, verifier->kernel->copier);
+  EACH (s, statements)
+    expect(verifier, *s, !uses_outbox(*s), "belongs to the computing warps");
+}
+
+static void verify(Context *context, const Kernel *kernel, bool is_machine, bool is_parsed) {
+  Verifier verifier = {
+      .context = context, .kernel = kernel, .is_machine = is_machine, .is_parsed = is_parsed};
+  ENSURE(context, kernel->body.count == 1 && kernel->body.items[0]->kind == STATEMENT_TILES);
+  if (kernel->step)
+    PUSH(context, verifier.bound, kernel->step);
+  check_block(&verifier, kernel->copier);
+  check_block(&verifier, kernel->body);
+  check_deferral(&verifier);
+}
+
+void verify_tile_ir(Context *context, const Kernel *kernel) {
+  verify(context, kernel, false, false);
+}
+
+void verify_machine_ir(Context *context, const Kernel *kernel) {
+  verify(context, kernel, true, false);
+}
+
+void verify_parsed_ir(Context *context, const Kernel *kernel, bool is_machine) {
+  verify(context, kernel, is_machine, true);
+}

@@ -1,0 +1,475 @@
+#include "passes/cost/survey.h"
+
+#include "ir/expr/ops.h"
+#include "ir/tile/tile.h"
+#include "passes/normal/fold.h"
+#include "passes/normal/ready.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define SAMPLES 16
+#define EXCEPTION_SHARE (1.0 / 32)
+
+typedef struct Level {
+  struct Level *outer;
+  int site;
+  Exprs bound;
+  Table visited; // node -> 1 + its item, or the node itself if it has none
+} Level;
+
+typedef struct {
+  const Setting *setting;
+  Context *context;
+  Survey *survey;
+  Table first_items; // node -> 1 + the first item for it at any site
+} Surveyor;
+
+static AxisSet set_of(const Survey *survey, Exprs indices) {
+  AxisSet set = 0;
+  EACH (index, indices)
+    if (exprs_find(survey->indices->all, *index) >= 0)
+      set |= axis_bit(exprs_find(survey->indices->all, *index));
+  return set;
+}
+
+static Level *level_of(Level *level, const Expr *e) {
+  while (level->outer && !expr_uses_any(e, level->bound))
+    level = level->outer;
+  return level;
+}
+
+static bool holds_op(Context *context, Expr *e, Op op) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, e, &seen, &nodes);
+  EACH (node, nodes)
+    if ((*node)->op == op)
+      return true;
+  return false;
+}
+
+// The axes of the loops that lie around only one of two sites. A parent's number is below its children's.
+static AxisSet loops_between(const Survey *survey, int a, int b) {
+  AxisSet axes = 0;
+  while (a != b) {
+    if (survey->sites.items[a].first == survey->sites.items[b].first) {
+      a = survey->sites.items[a].parent;
+      b = survey->sites.items[b].parent;
+      continue;
+    }
+    int *deeper = a > b ? &a : &b;
+    axes |= survey->sites.items[*deeper].binds;
+    *deeper = survey->sites.items[*deeper].parent;
+  }
+  return axes;
+}
+
+static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) {
+  Survey *survey = surveyor->survey;
+  const Site *site = &survey->sites.items[level->site];
+  item.site = level->site;
+  item.axes |= set_of(survey, e->free);
+  item.uses = level->site ? site->uses : item.axes & survey->written;
+  item.operand_of = -1;
+  intptr_t twin = item.kind == ITEM_WRITE ? 0 : (intptr_t)table_get(&surveyor->first_items, e);
+  item.has_twin = twin != 0;
+  if (twin)
+    item.twin_axes = loops_between(survey, level->site, survey->items.items[twin - 1].site);
+  PUSH(surveyor->context, survey->items, item);
+  if (!twin)
+    table_set(surveyor->context, &surveyor->first_items, e, (void *)(intptr_t)survey->items.count);
+  return survey->items.count - 1;
+}
+
+static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, bool is_inner) {
+  const Survey *survey = surveyor->survey;
+  AxisSet axes = set_of(survey, subscript->free), dense = 0;
+  EACH_AXIS (axis, axes) {
+    int64_t coefficient = 0;
+    Expr *rest = NULL;
+    if (linear_in(surveyor->context, subscript, survey->indices->all.items[axis], &coefficient, &rest) &&
+        llabs(coefficient) <= 2)
+      dense |= axis_bit((int)axis);
+  }
+  bool is_loaded = holds_op(surveyor->context, subscript, OP_READ);
+  if (subscript->op == OP_FLOOR_DIVIDE && expr_is_index(subscript->operands[0]) &&
+      subscript->operands[1]->op == OP_CONSTANT && subscript->operands[1]->integer > 0) {
+    item->coarse |= axes;
+    item->granule = (int)smaller(item->granule ? item->granule : INT32_MAX, subscript->operands[1]->integer);
+  }
+  item->strided |= dense ? axes & ~dense : 0;
+  item->is_gather = item->is_gather || is_loaded;
+  item->is_box = item->is_box && (!axes || dense || is_loaded) && !(is_loaded && (dense || is_inner));
+  int longest = -1;
+  EACH_AXIS (axis, dense)
+    longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
+  int64_t step = 1;
+  Expr *rest = NULL;
+  if (dense & (dense - 1) &&
+      linear_in(surveyor->context, subscript, survey->indices->all.items[longest], &step, &rest))
+    item->spread *= (int)llabs(step);
+  item->gathered |= is_loaded ? axes & ~dense : 0;
+  if (is_inner && is_loaded)
+    item->vector_bytes = (int)ceil_divide(type_bits(item->tensor->type), 8);
+  EACH_AXIS (axis, longest < 0 ? 0 : dense & ~axis_bit(longest)) {
+    item->window |= axis_bit((int)axis);
+    item->partners[axis] = (uint8_t)longest;
+  }
+  if (is_inner && (dense || (axes && !is_loaded)))
+    item->inner = longest >= 0 ? longest : __builtin_ctzll(axes);
+}
+
+// The axis along which `read` is an earlier read of this level, shifted; -1 if there is none.
+static int halo_axis(Surveyor *surveyor, Level *level, Expr *read) {
+  EACH (node, surveyor->survey->indices->nodes) {
+    if (*node == read || (*node)->op != OP_READ || (*node)->tensor != read->tensor ||
+        !table_get(&level->visited, *node))
+      continue;
+    AxisSet shifted = 0;
+    bool is_near = true;
+    for (int axis = 0; axis < read->count; axis++) {
+      Expr *distance = expr_subtract(surveyor->context, read->operands[axis], (*node)->operands[axis]);
+      is_near = is_near && distance->op == OP_CONSTANT && llabs(distance->integer) <= 4;
+      shifted |= is_zero(distance) ? 0 : set_of(surveyor->survey, read->operands[axis]->free);
+    }
+    if (is_near && shifted)
+      return 63 - __builtin_clzll(shifted);
+  }
+  return -1;
+}
+
+static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind kind, AxisSet axes) {
+  Memory *memory = surveyor->setting->memory;
+  const Placement *placement = placement_of(memory, access->tensor);
+  Item item = {.kind = kind,
+               .axes = axes,
+               .tensor = access->tensor,
+               .inner = -1,
+               .tangled = set_of(surveyor->survey,
+                                 tangled_indices(surveyor->context, access, surveyor->survey->indices->all)),
+               .spread = 1,
+               .tensor_bytes = tensor_typical_bytes(surveyor->setting, access->tensor),
+               .vector_bytes = widest_vector(memory, access->tensor),
+               .halo = kind == ITEM_READ ? halo_axis(surveyor, level, access) : -1,
+               .is_box = surveyor->setting->target->tma && memory->assumes_layout &&
+                         placement->alignment >= VECTOR_BYTES && access->count <= MAX_BOX_RANK};
+  for (int axis = 0; axis < access->count; axis++)
+    describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
+  EACH (other, surveyor->survey->items)
+    item.is_repeat |= kind == ITEM_READ && other->tensor == item.tensor && other->site == level->site &&
+                      other->inner == item.inner && other->axes == set_of(surveyor->survey, access->free);
+  return add_item(surveyor, level, access, item);
+}
+
+static Item arithmetic(const Surveyor *surveyor, const Expr *e) {
+  Item item = {.kind = ITEM_ARITHMETIC, .instructions = 1};
+  switch (e->op) {
+  case OP_AS_WRITTEN: item.instructions = op_info(e->operands[0]->op)->is_approximated ? 8 : 0.5; break;
+  case OP_MULTIPLY:
+  case OP_NEGATE:
+  case OP_ABS: item.instructions = 0.5; break;
+  case OP_EXP_BELOW:
+  case OP_EXP:
+  case OP_EXP2:
+  case OP_LOG:
+  case OP_LOG2:
+  case OP_SQRT:
+  case OP_RSQRT: item.instructions = 2, item.specials = 1; break;
+  case OP_TANH:
+  case OP_SIGMOID: item.instructions = 4, item.specials = 1; break;
+  case OP_POWER: item.instructions = e->operands[1]->op == OP_CONSTANT ? 1 : 30; break;
+  case OP_SIN:
+  case OP_COS:
+  case OP_TAN:
+  case OP_ATAN2:
+  case OP_ERF:
+  case OP_EXPM1:
+  case OP_LOG1P: item.instructions = 20, item.specials = 1; break;
+  case OP_FLOOR_DIVIDE:
+  case OP_MODULO: item.instructions = 4; break;
+  default: break;
+  }
+  if (e->kind == KIND_FLOAT && surveyor->setting->program->float_type == TYPE_F64)
+    item.instructions = 2 * item.instructions + 60 * item.specials;
+  // Index arithmetic mostly folds into addresses and constants.
+  if (e->kind != KIND_FLOAT && e->operands[0]->kind != KIND_FLOAT &&
+      (e->counts || e->operands[0]->counts || e->op == OP_AND))
+    item.instructions *= 0.1;
+  return item;
+}
+
+static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold);
+
+static bool is_visited(void *level, Expr *e) {
+  return table_get(&level_of(level, e)->visited, e) != NULL;
+}
+
+static void visit_folds(Surveyor *surveyor, Level *level, Exprs roots) {
+  Exprs found = ready_reductions(surveyor->context, roots, (Exprs){0}, (ScopeFacts){is_visited, NULL, level});
+  Folds folds = derive_folds(surveyor->context, found);
+  EACH (fold, folds)
+    visit_fold(surveyor, level, *fold);
+}
+
+// Returns the node's item, or -1.
+static int visit(Surveyor *surveyor, Level *level, Expr *e) {
+  level = level_of(level, e);
+  if (e->op == OP_REDUCE && !table_get(&level->visited, e))
+    visit_folds(surveyor, level, (Exprs){&e, 1, 1});
+  const char *known = table_get(&level->visited, e);
+  if (known || (!e->count && e->op != OP_READ))
+    return known && known != (const char *)e ? (int)(intptr_t)known - 1 : -1;
+  for (int i = 0; i < e->count; i++)
+    visit(surveyor, level, e->operands[i]);
+  Item scan = {.kind = ITEM_SCAN,
+               .instructions = 1,
+               .along = e->op == OP_SCAN ? set_of(surveyor->survey, (Exprs){e->operands + 3, 1, 1}) : 0};
+  int item = e->op == OP_READ
+                 ? add_access(surveyor, level, e, ITEM_READ, 0)
+                 : add_item(surveyor, level, e, e->op == OP_SCAN ? scan : arithmetic(surveyor, e));
+  table_set(surveyor->context, &level->visited, e, (void *)(intptr_t)(item + 1));
+  return item;
+}
+
+// A range that a test of floats opens from nothing is taken to be an exception.
+static Expr *without_exceptions(Context *context, Expr *e, void *state) {
+  (void)context, (void)state;
+  bool is_exception = e->op == OP_SELECT && expr_is_integer(e->operands[1], 0) && e->operands[0]->count &&
+                      e->operands[0]->operands[0]->kind == KIND_FLOAT;
+  return is_exception ? e->operands[1] : e;
+}
+
+// The value where every index is this far along its extent and scalars have their defaults; NAN if it needs
+// data.
+static double sample(const Surveyor *surveyor, Expr *e, int point) {
+  Context *context = surveyor->context;
+  const Typical *typical = surveyor->setting->typical;
+  Exprs from = {0}, to = {0};
+  e = expr_rewrite(context, e, without_exceptions, NULL);
+  EACH (index, e->free) {
+    if (!expr_is_index(*index))
+      return NAN;
+    int axis = exprs_find(surveyor->survey->indices->all, *index);
+    double fraction = (point * (1 + 2 * (axis + 1)) % SAMPLES + 0.5) / SAMPLES;
+    PUSH(context, from, *index);
+    PUSH(context, to,
+         expr_integer(context, (int64_t)(fraction *
+                                         (double)typical_value(context, typical, (*index)->symbol->extent))));
+  }
+  EACH (parameter, surveyor->setting->program->parameters)
+    if ((*parameter)->role == TENSOR_SCALAR && (*parameter)->fallback) {
+      PUSH(context, from, (*parameter)->symbol);
+      PUSH(context, to, expr_widen(context, (*parameter)->symbol->kind, (*parameter)->fallback));
+    }
+  if (holds_op(context, e, OP_READ) || holds_op(context, e, OP_SCAN))
+    return NAN;
+  e = expr_substitute(context, expr_substitute(context, e, from, to), typical->symbols, typical->values);
+  return e->op == OP_CONSTANT ? (double)e->integer : NAN;
+}
+
+static void note_test(Surveyor *surveyor, Site *site, Expr *test) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(surveyor->context, test, &seen, &nodes);
+  EACH (node, nodes)
+    if ((*node)->op == OP_FLOOR_DIVIDE && expr_is_index((*node)->operands[0]) &&
+        (*node)->operands[1]->op == OP_CONSTANT) {
+      site->tested |= set_of(surveyor->survey, (*node)->free);
+      site->granule =
+          (int)smaller(site->granule ? site->granule : INT32_MAX, larger((*node)->operands[1]->integer, 1));
+      site->is_irregular = true;
+    }
+}
+
+static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
+  const Survey *survey = surveyor->survey;
+  Reach range = {.axis = -1};
+  double extent = survey->extents[axis], low[SAMPLES] = {0}, high[SAMPLES], share = 0;
+  for (int i = 0; i < SAMPLES; i++)
+    high[i] = extent;
+  int loaded[2] = {0};
+  EACH (conjunct, conjuncts) {
+    int64_t coefficient = 0;
+    Expr *rest = NULL;
+    if (!bounds_index(surveyor->context, *conjunct, survey->indices->all.items[axis], &coefficient, &rest) ||
+        holds_op(surveyor->context, rest, OP_REDUCE))
+      continue;
+    range.axis = axis;
+    range.moves |= set_of(survey, rest->free);
+    range.moving_bounds += rest->free.count > 0;
+    for (int i = 0; i < SAMPLES; i++) {
+      double at = -sample(surveyor, rest, i) / (double)coefficient;
+      loaded[coefficient < 0] |= isnan(at);
+      low[i] = coefficient > 0 ? fmax(low[i], at) : low[i];
+      high[i] = coefficient < 0 ? fmin(high[i], at + 1) : high[i];
+    }
+  }
+  bool is_empty = !loaded[0] && !loaded[1];
+  for (int i = 0; i < SAMPLES; i++) {
+    share += fmax(high[i] - low[i], 1) / extent / SAMPLES;
+    is_empty = is_empty && high[i] <= 0;
+  }
+  // Only unusual data enters such a range. Its tiles should be cheap to skip, and still fit for the work.
+  if (is_empty && range.moving_bounds) {
+    range = (Reach){.axis = axis};
+    share = EXCEPTION_SHARE;
+  }
+  // Ranges that data gives at both ends are taken to divide the extent between them.
+  double ranges = 1;
+  EACH_AXIS (mover, range.moves)
+    ranges *= survey->extents[mover];
+  range.share = loaded[0] && loaded[1] ? 1 / ranges : loaded[0] ? share / 4 : share;
+  range.is_loaded = loaded[0] || loaded[1];
+  site->is_irregular = site->is_irregular || range.is_loaded;
+  if (range.axis >= 0)
+    PUSH(surveyor->context, site->ranges, range);
+}
+
+// Where data gives each step a range of another index, the ranges are taken to divide its extent between
+// them.
+static void note_owners(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
+  const Survey *survey = surveyor->survey;
+  Expr *index = survey->indices->all.items[axis];
+  bool ends[2] = {false, false};
+  EACH (conjunct, conjuncts)
+    EACH_AXIS (other, set_of(survey, (*conjunct)->free) & ~site->binds) {
+      int64_t coefficient = 0;
+      Expr *rest = NULL;
+      if (bounds_index(surveyor->context, *conjunct, survey->indices->all.items[other], &coefficient,
+                       &rest) &&
+          expr_uses(rest, index) && holds_op(surveyor->context, rest, OP_READ))
+        ends[coefficient > 0] = true;
+    }
+  if (ends[0] && ends[1] && (!site->ranges.count || LAST(site->ranges).axis != axis))
+    PUSH(surveyor->context, site->ranges, (Reach){axis, 1.1 / survey->extents[axis], .is_loaded = true});
+}
+
+static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
+  Survey *survey = surveyor->survey;
+  const Site *parent = &survey->sites.items[outer->site];
+  Site site = {.parent = outer->site,
+               .first = fold->states.items[0].reduction,
+               .binds = set_of(survey, fold->indices),
+               .uses = parent->uses};
+  site.enclosing = parent->enclosing | site.binds;
+  if (!outer->site)
+    EACH (state, fold->states) {
+      site.uses |= set_of(survey, state->reduction->free) & survey->written;
+      survey->hoists |= survey->written & ~set_of(survey, state->reduction->free);
+    }
+  survey->hoists |= survey->written & site.binds;
+  Exprs conjuncts = surveyor->setting->target->mask_skipping
+                        ? expr_conjuncts(surveyor->context, fold->condition)
+                        : (Exprs){0};
+  EACH_AXIS (axis, site.binds) {
+    note_bounds(surveyor, &site, conjuncts, (int)axis);
+    note_owners(surveyor, &site, conjuncts, (int)axis);
+  }
+  EACH (conjunct, conjuncts)
+    note_test(surveyor, &site, *conjunct);
+  PUSH(surveyor->context, survey->sites, site);
+  return survey->sites.count - 1;
+}
+
+static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
+  Survey *survey = surveyor->survey;
+  const Contraction *contraction =
+      state->is_pivot ? NULL : contraction_of(surveyor->setting, survey->nest, state->reduction);
+  AxisSet along = survey->sites.items[level->site].binds;
+  Item item = {.kind = ITEM_REDUCE,
+               .axes = along,
+               .along = along,
+               .depth = along,
+               .instructions = state->reduction->kind == KIND_BOOL ? 0.1 : 1,
+               .is_pivot = state->is_pivot,
+               .is_repaired = state->repair != NULL,
+               .reduction = state->reduction,
+               .contraction = contraction};
+  int operands[2] = {-1, -1};
+  for (int side = 0; side < 2 && contraction; side++) {
+    Expr *value = contraction->sides[side], *read = plain_read(value);
+    // A dot's operand is rounded anyway.
+    bool is_rounded = value->op == OP_CAST && value->type == contraction->types[side];
+    operands[side] = visit(surveyor, level, read ? read : is_rounded ? value->operands[0] : value);
+    item.own[side] = set_of(survey, contraction->own[side]);
+    item.depth &= set_of(survey, value->free);
+    item.is_computed[side] = !read || contraction->is_scaled[side];
+    item.batch = set_of(survey, contraction->batch);
+  }
+  if (!contraction)
+    visit(surveyor, level, reduce_term(state->reduction));
+  int number = add_item(surveyor, level, state->reduction, item);
+  for (int side = 0; side < 2 && contraction; side++)
+    if (!item.is_computed[side] && operands[side] >= 0 && survey->items.items[operands[side]].operand_of < 0)
+      survey->items.items[operands[side]].operand_of = number;
+  if (state->repair) {
+    add_item(surveyor, level, state->reduction,
+             (Item){.kind = ITEM_ARITHMETIC, .instructions = 1, .along = along});
+    LAST(survey->items).has_twin = true;
+    LAST(survey->items).twin_axes = along;
+  }
+}
+
+static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold) {
+  Level level = {outer, add_site(surveyor, outer, fold), fold->indices, {0}};
+  Exprs roots = {0};
+  EACH (state, fold->states) {
+    table_set(surveyor->context, &level_of(outer, state->reduction)->visited, state->reduction,
+              state->reduction);
+    PUSH(surveyor->context, roots, reduce_term(state->reduction));
+  }
+  PUSH(surveyor->context, roots, fold->condition);
+  visit_folds(surveyor, &level, roots);
+  visit(surveyor, &level, fold->condition);
+  EACH (state, fold->states)
+    visit_state(surveyor, &level, state);
+}
+
+static void describe_axes(const Setting *setting, Survey *survey) {
+  const Indices *indices = survey->indices;
+  survey->count = indices->all.count;
+  for (int axis = 0; axis < survey->count; axis++) {
+    Expr *extent = indices->all.items[axis]->symbol->extent;
+    survey->extents[axis] = (double)larger(typical_value(setting->context, setting->typical, extent), 1);
+    survey->is_constant[axis] = extent->op == OP_CONSTANT;
+  }
+  survey->written = set_of(survey, indices->written);
+  survey->reduced = set_of(survey, indices->reduced);
+  survey->scanned = set_of(survey, indices->scanned);
+  survey->inside = set_of(survey, indices->inside);
+  survey->whole = set_of(survey, indices->whole);
+  survey->single = set_of(survey, indices->single);
+  survey->windowed = set_of(survey, indices->windowed);
+  survey->uneven = exprs_find(indices->all, indices->uneven);
+  EACH (loop, indices->shared_loops)
+    PUSH(setting->context, survey->shared_loops,
+         (SharedAxes){set_of(survey, loop->indices), set_of(survey, loop->uses)});
+}
+
+Survey *survey_nest(const Setting *setting, const Nest *nest) {
+  Context *context = setting->context;
+  Survey *survey = NEW(context, Survey);
+  *survey = (Survey){.nest = nest, .indices = indices_of(setting, nest)};
+  if (survey->indices->all.count > MOST_AXES)
+    return NULL;
+  describe_axes(setting, survey);
+  PUSH(context, survey->sites, (Site){.parent = -1});
+  Surveyor surveyor = {setting, context, survey, {0}};
+  Level root = {0};
+  Exprs roots = {0};
+  EACH (write, nest->writes) {
+    PUSH(context, roots, write->value);
+    PUSH(context, roots, write->condition);
+    EACH (subscript, write->subscripts)
+      PUSH(context, roots, *subscript);
+  }
+  visit_folds(&surveyor, &root, roots);
+  EACH (value, roots)
+    visit(&surveyor, &root, *value);
+  EACH (write, nest->writes)
+    add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
+               set_of(survey, write->adds ? write->indices : write->value->free));
+  survey->scatter = LAST(nest->writes).adds ? &LAST(survey->items) : NULL;
+  return survey;
+}

@@ -1,0 +1,109 @@
+// The work of a nest, listed once so that thousands of schedules can be costed without looking at it again.
+// Indices become axes, numbered in memory order, and sets of them become bit masks.
+#ifndef TESSEL_PASSES_COST_SURVEY_H
+#define TESSEL_PASSES_COST_SURVEY_H
+
+#include "passes/tile/contraction.h"
+#include "passes/tile/indices.h"
+
+#define MOST_AXES 64
+
+typedef uint64_t AxisSet;
+
+static inline AxisSet axis_bit(int axis) {
+  return (AxisSet)1 << axis;
+}
+static inline bool has_axis(AxisSet set, int axis) {
+  return set >> axis & 1;
+}
+#define EACH_AXIS(axis, set)                                                                                 \
+  for (AxisSet axis##_left = (set), axis = 0;                                                                \
+       axis##_left && (axis = (AxisSet)__builtin_ctzll(axis##_left), true); axis##_left &= axis##_left - 1)
+
+// How a condition narrows the loop over one axis.
+typedef struct {
+  int axis;
+  double share;  // of its extent
+  AxisSet moves; // what the bounds depend on
+  int moving_bounds;
+  bool is_loaded;
+} Reach;
+
+// The loops of one fold. Site 0 is outside all of them.
+typedef struct {
+  int parent;
+  const Expr *first;        // reduction; a fold that lies at two sites has the same at both
+  AxisSet binds, enclosing; // `enclosing` includes `binds`
+  AxisSet uses;             // the written axes that its outermost fold depends on
+  VECTOR(Reach) ranges;
+  AxisSet tested; // axes that a test reads in blocks of `granule`
+  int granule;
+  bool is_irregular; // how much work a tile has depends on data
+} Site;
+
+typedef enum { ITEM_READ, ITEM_WRITE, ITEM_ARITHMETIC, ITEM_REDUCE, ITEM_SCAN } ItemKind;
+
+typedef struct {
+  ItemKind kind;
+  int site;
+  AxisSet axes;  // all that it varies along, with those that it reduces
+  AxisSet uses;  // the written axes whose loops repeat it
+  bool has_twin; // an earlier item does the same, and serves for both unless `twin_axes` have two loops
+  AxisSet twin_axes;
+  double instructions, specials; // for each point
+
+  // Of a read or write.
+  const Tensor *tensor;
+  double tensor_bytes;
+  int inner; // the axis along which it is contiguous, or -1
+  int vector_bytes;
+  AxisSet window;              // axes that share a subscript with one further inside, and so add little
+  uint8_t partners[MOST_AXES]; // for each of those, that axis
+  int halo;                    // if an earlier read differs only by a shift, the axis of that shift; else -1
+  AxisSet coarse;              // axes that it reads in blocks of `granule`
+  int granule;
+  AxisSet gathered; // axes that reach it through loaded subscripts
+  AxisSet strided;  // axes that step over a run of another in its subscript, which no box can do
+  AxisSet tangled;  // see tangled_indices
+  int spread;       // the product of the steps by which its windows move
+  bool is_gather, is_box;
+  bool is_repeat; // an earlier read there runs the same way over the same axes, and is taken to bring it into
+                  // the cache
+  int operand_of; // the item of the contraction that takes it as it is, or -1
+
+  // Of a reduction or scan.
+  AxisSet along;
+  bool is_pivot;
+  bool is_repaired; // when the pivots move
+  Expr *reduction;
+  const Contraction *contraction;
+  AxisSet own[2], batch, depth; // `depth`: the summed axes that both sides have
+  bool is_computed[2];
+} Item;
+
+// A SharedLoop, by axis numbers.
+typedef struct {
+  AxisSet along, uses;
+} SharedAxes;
+
+typedef struct {
+  const Nest *nest;
+  const Indices *indices;
+  int count;
+  double extents[MOST_AXES]; // typical
+  bool is_constant[MOST_AXES];
+  AxisSet written, reduced, scanned, inside, whole, single, windowed;
+  AxisSet hoists; // written axes that some reduction does not depend on, so that a loop over them saves work
+  AxisSet ragged; // axes whose points start their ranges together, and get their lengths from data
+  int uneven;     // an axis, or -1
+  bool is_balanced; // its loops over segments get two more beside them, mostly empty (balance.h)
+  VECTOR(SharedAxes) shared_loops;
+  VECTOR(Site) sites;
+  VECTOR(Item) items;
+  const Item *scatter; // the write that adds, or NULL; a nest has at most one, as its last
+} Survey;
+
+// NULL if the nest has too many indices.
+Survey *survey_nest(const Setting *setting, const Nest *nest);
+
+#endif

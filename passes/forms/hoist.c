@@ -1,0 +1,107 @@
+#include "passes/forms/hoist.h"
+
+#include "passes/normal/terms.h"
+
+// No dot is shallower.
+#define SHORTEST_BLOCK 16
+
+// index = outer * size + inner
+typedef struct {
+  Expr *index, *size, *outer, *inner;
+} Blocks;
+
+typedef struct {
+  const Facts *facts;
+  Exprs indices;       // whose names are taken
+  VECTOR(Blocks) cuts; // sibling sums share theirs, and so their loops
+  bool has_moved;
+} Hoisting;
+
+// The constant by which the term divides the index, or NULL.
+static Expr *block_size(Context *context, Expr *term, Expr *index) {
+  Exprs quotients = nodes_of_op(context, term, OP_FLOOR_DIVIDE);
+  EACH (quotient, quotients) {
+    Expr *size = (*quotient)->operands[1];
+    if ((*quotient)->operands[0] == index && size->op == OP_CONSTANT && size->integer >= SHORTEST_BLOCK)
+      return size;
+  }
+  return NULL;
+}
+
+static Expr *digit_of(Context *context, Hoisting *hoisting, Expr *index, const char *suffix, Expr *extent) {
+  const char *name = format_string(context, "%s_%s", index->symbol->name, suffix);
+  PUSH(context, hoisting->indices,
+       expr_index(context, unused_name(context, hoisting->indices, name), extent));
+  return LAST(hoisting->indices);
+}
+
+static Blocks blocks_of(Context *context, Hoisting *hoisting, Expr *index, Expr *size) {
+  EACH (cut, hoisting->cuts)
+    if (cut->index == index && cut->size == size)
+      return *cut;
+  Expr *count = simplify(context, hoisting->facts, expr_ceil_divide(context, index->symbol->extent, size));
+  Expr *outer = digit_of(context, hoisting, index, "outer", count);
+  Blocks blocks = {index, size, outer, digit_of(context, hoisting, index, "inner", size)};
+  PUSH(context, hoisting->cuts, blocks);
+  return blocks;
+}
+
+// A product of two widened bytes is taken before they are widened.
+static Expr *in_integers(Context *context, Expr *product) {
+  if (product->op != OP_MULTIPLY)
+    return product;
+  for (int side = 0; side < 2; side++) {
+    const Expr *factor = product->operands[side];
+    if (factor->op != OP_TO_FLOAT || factor->operands[0]->kind != KIND_INTEGER ||
+        factor->operands[0]->bounds.low < INT8_MIN || factor->operands[0]->bounds.high > INT8_MAX)
+      return product;
+  }
+  return expr_multiply(context, product->operands[0]->operands[0], product->operands[1]->operands[0]);
+}
+
+static Expr *hoist_widening(Context *context, Hoisting *hoisting, Expr *sum) {
+  Expr *term = in_integers(context, reduce_term(sum));
+  if (term == reduce_term(sum))
+    return sum;
+  hoisting->has_moved = true;
+  return expr_widen(context, KIND_FLOAT,
+                    expr_reduce(context, REDUCE_SUM, reduce_indices(sum), reduce_condition(sum), term));
+}
+
+static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
+  Hoisting *hoisting = state;
+  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT || reduce_indices(e).count != 1 ||
+      !expr_is_true(reduce_condition(e)) || nodes_of_op(context, reduce_term(e), OP_REDUCE).count)
+    return e;
+  Expr *index = reduce_indices(e).items[0], *size = block_size(context, reduce_term(e), index);
+  if (!size)
+    return hoist_widening(context, hoisting, e);
+  Blocks blocks = blocks_of(context, hoisting, index, size);
+  Expr *products[2] = {0}; // of the factors that move, and of those that stay
+  Expr *position = expr_add(context, expr_multiply(context, blocks.outer, size), blocks.inner);
+  Factors factors = product_factors(
+      context, simplify(context, hoisting->facts, expr_replace(context, reduce_term(e), index, position)));
+  EACH (factor, factors) {
+    Expr **product = &products[expr_uses(factor->value, blocks.inner)];
+    *product = (factor->divides ? product_divide : product_join)(context, *product, factor->value);
+  }
+  if (!products[0] || !products[1] || products[1]->op != OP_MULTIPLY)
+    return e;
+  hoisting->has_moved = true;
+  Expr *exists = simplify(context, hoisting->facts, expr_less(context, position, index->symbol->extent));
+  Expr *block = expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.inner, 1, 1}, exists,
+                            in_integers(context, products[1]));
+  return expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.outer, 1, 1}, reduce_condition(e),
+                     expr_multiply(context, products[0], expr_widen(context, KIND_FLOAT, block)));
+}
+
+static Expr *hoist_all(Context *context, Expr *e, void *state) {
+  return expr_rewrite(context, e, hoist_from_sum, state);
+}
+
+Nest *hoist_nest(const Setting *setting, const Nest *nest) {
+  Context *context = setting->context;
+  Hoisting hoisting = {setting->memory->facts, .indices = nest_indices(context, nest)};
+  Nest *result = nest_map(context, nest, hoist_all, &hoisting);
+  return hoisting.has_moved ? result : NULL;
+}

@@ -1,0 +1,106 @@
+#include "passes/forms/offsets.h"
+
+#include "passes/forms/span.h"
+#include "passes/normal/terms.h"
+
+typedef struct {
+  Exprs indices, offsets; // an index has one offset for each extent, which sibling reductions share
+} Offsets;
+
+static Expr *offset_for(Context *context, Offsets *offsets, Expr *index, Expr *extent) {
+  for (int i = 0; i < offsets->indices.count; i++)
+    if (offsets->indices.items[i] == index && offsets->offsets.items[i]->symbol->extent == extent)
+      return offsets->offsets.items[i];
+  PUSH(context, offsets->indices, index);
+  PUSH(context, offsets->offsets, expr_index(context, "", extent));
+  return LAST(offsets->offsets);
+}
+
+typedef struct {
+  Expr *offset, *counts;
+} Guard;
+
+// A gather costs a sector for each lane, so those past the end of their range are sent out of range.
+static Expr *guard_gather(Context *context, Expr *e, void *state) {
+  const Guard *guard = state;
+  for (int axis = 0; e->op == OP_READ && axis < e->count; axis++)
+    if (e->operands[axis]->op == OP_READ && expr_uses(e->operands[axis], guard->offset)) {
+      Expr *subscripts[MAX_RANK];
+      for (int i = 0; i < e->count; i++)
+        subscripts[i] = e->operands[i];
+      subscripts[axis] = expr_select(context, guard->counts, subscripts[axis], expr_integer(context, -1));
+      return expr_read(context, e->tensor, subscripts);
+    }
+  return e;
+}
+
+static Expr *over_offset(Context *context, Expr *reduction, Expr *index, Expr *offset, Span span,
+                         Expr *counts) {
+  Expr *position = expr_add(context, span.first, offset);
+  Exprs indices = {0}, bound = reduce_indices(reduction);
+  EACH (other, bound)
+    PUSH(context, indices, *other == index ? offset : *other);
+  Expr *term = expr_replace(context, reduce_term(reduction), index, position);
+  term = expr_rewrite(context, term, guard_gather, &(Guard){offset, counts});
+  Expr *condition = expr_and(context, counts, expr_replace(context, span.rest, index, position));
+  return expr_reduce(context, reduction->reducer, indices, condition, term);
+}
+
+static Expr *offset_index(Context *context, Offsets *offsets, Expr *reduction, Expr *index) {
+  Span span = span_of(context, reduction, index);
+  if (!span.first || !span.end)
+    return reduction;
+  Expr *zero = expr_integer(context, 0), *extent = index->symbol->extent;
+  Expr *width = expr_subtract(context, span.end, span.first);
+  if (width->op == OP_CONSTANT && width->integer > 0 && width->integer < INT32_MAX && span.first->counts) {
+    Expr *offset = offset_for(context, offsets, index, width),
+         *position = expr_add(context, span.first, offset);
+    Expr *exists = expr_and(context, expr_binary(context, OP_LESS_EQUAL, zero, position),
+                            expr_less(context, position, extent));
+    return over_offset(context, reduction, index, offset, span, exists);
+  }
+  if (!clamp_loaded_span(context, &span, index))
+    return reduction;
+  // As one term, so that a tile's loop is bounded by its longest range, not by its first and last points.
+  Expr *length = expr_select(context, expr_less(context, span.first, span.end),
+                             expr_subtract(context, span.end, span.first), zero);
+  Expr *offset = offset_for(context, offsets, index, extent);
+  return over_offset(context, reduction, index, offset, span, expr_less(context, offset, length));
+}
+
+static Expr *offset_node(Context *context, Expr *e, void *state) {
+  Exprs indices = e->op == OP_REDUCE ? reduce_indices(e) : (Exprs){0};
+  EACH (index, indices)
+    if (e->op == OP_REDUCE && exprs_find(reduce_indices(e), *index) >= 0)
+      e = offset_index(context, state, e, *index);
+  return e;
+}
+
+static Expr *offset_all(Context *context, Expr *e, void *state) {
+  return expr_rewrite(context, e, offset_node, state);
+}
+
+// A reduction that binds an index of the range's start has got a new one, of the same name.
+static void name_apart(Context *context, Exprs all) {
+  for (int i = 0; i < all.count; i++) {
+    Symbol *symbol = all.items[i]->symbol;
+    if (unused_name(context, (Exprs){all.items, i, i}, symbol->name) != symbol->name)
+      symbol->name = unused_name(context, all, symbol->name);
+  }
+}
+
+Nest *offset_nest(Context *context, const Nest *nest) {
+  Offsets offsets = {0};
+  Nest *result = nest_map(context, nest, offset_all, &offsets);
+  if (!offsets.indices.count)
+    return NULL;
+  Exprs all = nest_indices(context, result);
+  for (int i = 0; i < offsets.indices.count; i++) {
+    const char *name = offsets.indices.items[i]->symbol->name;
+    if (unused_name(context, all, name) != name)
+      name = unused_name(context, all, format_string(context, "%s_offset", name));
+    offsets.offsets.items[i]->symbol->name = name;
+  }
+  name_apart(context, all);
+  return result;
+}

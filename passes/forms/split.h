@@ -1,0 +1,32 @@
+// Shares a long loop between blocks, by the same merge that joins one step of a fold to the next.
+#ifndef TESSEL_PASSES_FORMS_SPLIT_H
+#define TESSEL_PASSES_FORMS_SPLIT_H
+
+#include "ir/nest/nest.h"
+
+// position = part * (the extent of inner) + inner
+typedef struct {
+  Expr *part, *inner, *position;
+} Cut;
+
+// In place of a number of parts: as many as it takes, each of exactly `multiple` points.
+enum { PART_PER_TILE = -1 };
+
+// New indices for the parts of one of the nest's, sized and named as below.
+Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple);
+// A write of `value` to a new intermediate tensor, which has an axis for each index and loses no precision.
+Write state_write(Context *context, const Program *program, const char *name, Exprs indices, Expr *value);
+// Only an index of every write can go to the grid. This gives a write more, and does it at their first point.
+void widen_write(Context *context, Write *write, Exprs indices);
+
+// Splits the outermost folds over `index` into `parts`: index = part * chunk + inner, where chunk is
+// multiple * ceil(extent / (multiple * parts)). `partial` writes every state to new intermediate tensors,
+// whose first axis is the part, and does the writes along `index` that need none of them. `final` merges the
+// states and does the other writes. Centre the nest first. Returns false if the nest cannot be split so.
+//
+// Indices keep their identity and names in both nests, but for `index`: in `partial` the inner index takes
+// its name, and the part is named "<name>_part". The part is the first index of each of its writes.
+bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
+                int multiple, Nest **partial, Nest **final);
+
+#endif

@@ -1,0 +1,131 @@
+#include "passes/fuse/alignment.h"
+
+#include <math.h>
+
+static double points_of(const Piece *piece) {
+  return piece->bytes * 8 / type_bits(piece->definition.tensor->type);
+}
+
+static bool is_larger(const Piece *a, const Piece *b) {
+  int more = a->definition.indices.count - b->definition.indices.count;
+  return more ? more > 0 : points_of(a) > points_of(b);
+}
+
+static Piece *largest_member(Pieces members) {
+  Piece *largest = members.items[0];
+  EACH (member, members)
+    if (is_larger(*member, largest))
+      largest = *member;
+  return largest;
+}
+
+Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor) {
+  Context *context = graph->context;
+  Linear whole = linear_form(context, extent);
+  Linear part = linear_form(context, divisor);
+  if (whole.terms.count && part.terms.count) {
+    Expr *ratio = expr_integer(
+        context, floor_divide(whole.terms.items[0].coefficient, part.terms.items[0].coefficient));
+    if (ratio->integer > 0 && expr_multiply(context, ratio, divisor) == extent)
+      return ratio;
+  }
+  bool by_quotient = divisor->op == OP_FLOOR_DIVIDE && divisor->operands[0] == extent;
+  Expr *remainder = expr_binary(context, OP_MODULO, extent, by_quotient ? divisor->operands[1] : divisor);
+  if (!proves(context, graph->facts, expr_binary(context, OP_EQUAL, remainder, expr_integer(context, 0))))
+    return NULL;
+  return by_quotient ? divisor->operands[1] : expr_binary(context, OP_FLOOR_DIVIDE, extent, divisor);
+}
+
+// Splits the axis so that its outer index has this extent, if it can.
+static bool counts_blocks(const PieceGraph *graph, Axis *axis, Expr *extent) {
+  Expr *size = exact_quotient(graph, axis->written->symbol->extent, extent);
+  if (!size || size->op != OP_CONSTANT || size->integer < SHORTEST_RUN ||
+      (axis->divisor && axis->divisor != size))
+    return false;
+  axis->divisor = size;
+  axis->quotient = extent;
+  return true;
+}
+
+static bool is_matched(Matches matches, int axis) {
+  EACH (match, matches)
+    if (match->axis == axis)
+      return true;
+  return false;
+}
+
+// Of the free axes with this extent, the first that runs through most of the same data; or -1.
+static int closest_axis(Axes axes, Matches taken, const Axis *own) {
+  int best = -1;
+  double most = -1;
+  for (int at = 0; at < axes.count; at++) {
+    double points = points_in_common(axes.items[at].subscripted, own->subscripted);
+    if (axes.items[at].written->symbol->extent == own->written->symbol->extent && !is_matched(taken, at) &&
+        points > most) {
+      best = at;
+      most = points;
+    }
+  }
+  return best;
+}
+
+// The most data that another member reduces along the index.
+static double points_reduced_along(Pieces members, const Piece *member, const Axis *own) {
+  double most = 0;
+  EACH (other, members)
+    if (*other != member)
+      most = fmax(most, points_in_common((*other)->reduced, own->subscripted));
+  return most;
+}
+
+static Axis axis_of(const Piece *piece, int index) {
+  return (Axis){.written = piece->definition.indices.items[index], .subscripted = piece->subscripted[index]};
+}
+
+// Its axis is -1 if it has none.
+static Match match_index(const PieceGraph *graph, Axes *axes, Matches taken, Axis own, double reduced) {
+  int closest = closest_axis(*axes, taken, &own);
+  if (closest >= 0 && points_in_common(axes->items[closest].subscripted, own.subscripted) >= reduced)
+    return (Match){.axis = closest};
+  for (int at = 0; at < axes->count && closest < 0; at++)
+    if (!is_matched(taken, at) && counts_blocks(graph, &axes->items[at], own.written->symbol->extent))
+      return (Match){at, true};
+  if (reduced == 0)
+    return (Match){.axis = -1};
+  PUSH(graph->context, *axes, own);
+  return (Match){.axis = axes->count - 1};
+}
+
+bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment) {
+  Context *context = graph->context;
+  Piece *largest = largest_member(members);
+  *alignment = (Alignment){largest, .matches = NEW_ARRAY(context, Matches, members.count)};
+  for (int index = 0; index < largest->definition.indices.count; index++)
+    PUSH(context, alignment->axes, axis_of(largest, index));
+  for (int k = 0; k < members.count; k++) {
+    const Piece *member = members.items[k];
+    for (int index = 0; index < member->definition.indices.count; index++) {
+      Axis own = axis_of(member, index);
+      Match match = member == largest ? (Match){.axis = index}
+                                      : match_index(graph, &alignment->axes, alignment->matches[k], own,
+                                                    points_reduced_along(members, member, &own));
+      if (match.axis < 0)
+        return false;
+      PUSH(context, alignment->matches[k], match);
+    }
+  }
+  return true;
+}
+
+bool can_share_kernel(const PieceGraph *graph, Pieces members) {
+  EACH (member, members)
+    if (members.count > 1 && piece_stands_alone(*member))
+      return false;
+  return align_members(graph, members, &(Alignment){0});
+}
+
+bool members_cross(const PieceGraph *graph, Pieces members) {
+  Alignment alignment;
+  return align_members(graph, members, &alignment) &&
+         alignment.axes.count > alignment.largest->definition.indices.count;
+}

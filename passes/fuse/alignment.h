@@ -1,0 +1,41 @@
+// Lays the indices of the pieces that one kernel stores along common axes, so that they meet the same data at
+// the same points.
+#ifndef TESSEL_PASSES_FUSE_ALIGNMENT_H
+#define TESSEL_PASSES_FUSE_ALIGNMENT_H
+
+#include "passes/fuse/pieces.h"
+
+// A constant inner extent below this is not split off the last axis, where it would break up wide accesses.
+enum { SHORTEST_RUN = 8 };
+
+// If it is split, it stands for outer * divisor + inner.
+typedef struct {
+  Expr *written;            // the index of the first member that has it
+  Subscripted subscripted;  // by that index
+  Expr *divisor, *quotient; // the extents of the inner and the outer index, or NULL
+  Expr *outer, *inner, *image;
+} Axis;
+typedef VECTOR(Axis) Axes;
+
+// Where an index of a member lies among the axes.
+typedef struct {
+  int axis;
+  bool is_outer; // it counts blocks of that axis
+} Match;
+typedef VECTOR(Match) Matches;
+
+typedef struct {
+  Piece *largest;
+  Axes axes;        // the largest member's, and then those that one member keeps and another reduces
+  Matches *matches; // for each member
+} Alignment;
+
+// False if some index is none of those, and counts no blocks of one.
+bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment);
+bool can_share_kernel(const PieceGraph *graph, Pieces members);
+// Whether they can, but only with axes that the largest lacks.
+bool members_cross(const PieceGraph *graph, Pieces members);
+// extent / divisor, if that is known to be exact; else NULL.
+Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor);
+
+#endif

@@ -1,0 +1,274 @@
+#include "passes/fuse/assemble.h"
+
+#include "passes/fuse/alignment.h"
+#include "passes/normal/terms.h"
+
+typedef struct {
+  Context *context;
+  const PieceGraph *graph;
+  Assembly *assembly;
+  Alignment alignment;
+  Renaming renaming;
+  Table values;   // of reads of pieces
+  Table scans;    // the piece of each scan
+  Piece *current; // whose definition is being copied
+  Exprs images;   // of its indices
+  Exprs fragile;  // the reads of pieces whose bits depend on the schedule
+} Assembler;
+
+static Expr *copy_part(Assembler *assembler, Piece *piece, Expr *e, Exprs images) {
+  Piece *outer = assembler->current;
+  Exprs outer_images = assembler->images;
+  assembler->current = piece;
+  assembler->images = images;
+  e = canonical_expr(&assembler->renaming, e, piece->definition.indices, images);
+  assembler->current = outer;
+  assembler->images = outer_images;
+  return e;
+}
+
+// The value of a piece before it is converted to its type.
+static Expr *unconverted(Assembler *assembler, Piece *piece, Expr *read) {
+  Expr *value = table_get(&assembler->values, read);
+  if (!value) {
+    value = copy_part(assembler, piece, piece->definition.value,
+                      (Exprs){read->operands, read->count, read->count});
+    table_set(assembler->context, &assembler->values, read, value);
+    PUSH(assembler->context, assembler->assembly->computed, piece);
+    if (piece->is_fragile)
+      PUSH(assembler->context, assembler->fragile, read);
+  }
+  return value;
+}
+
+static Expr *unproved_range(Assembler *assembler, Expr *read) {
+  Context *context = assembler->context;
+  Exprs conjuncts = expr_conjuncts(context, read_in_range(context, read->tensor, read->operands));
+  Expr *unproved = expr_bool(context, true);
+  EACH (conjunct, conjuncts)
+    if (!proves(context, assembler->graph->facts, *conjunct))
+      unproved = expr_and(context, unproved, *conjunct);
+  return unproved;
+}
+
+static Expr *build_read(Assembler *assembler, Expr *read) {
+  Context *context = assembler->context;
+  Assembly *assembly = assembler->assembly;
+  Piece *piece = table_get(&assembler->graph->by_tensor, read->tensor);
+  if (!piece || piece == assembler->current)
+    return read;
+  if (piece->is_stored && !pieces_have(assembly->members, piece)) {
+    if (!pieces_have(assembly->loaded, piece))
+      PUSH(context, assembly->loaded, piece);
+    return read;
+  }
+  Expr *value = unconverted(assembler, piece, read);
+  value = read->tensor->declared ? expr_cast(context, read->tensor->type, value)
+                                 : expr_widen(context, read->kind, value);
+  return expr_select(context, unproved_range(assembler, read), value, expr_zero(context, read->kind));
+}
+
+static Expr *build_scan(Assembler *assembler, Expr *like, Expr **operands) {
+  Expr *index = operands[3];
+  bool lone = expr_is_index(index) && index->symbol->extent == like->operands[3]->symbol->extent;
+  // On a diagonal, say, the index would also stand for one that the scan does not run along.
+  int along = exprs_find(assembler->current->definition.indices, like->operands[3]);
+  for (int k = 0; lone && k < assembler->images.count; k++)
+    lone = k == along || !expr_uses(assembler->images.items[k], index);
+  if (!lone) {
+    assembler->assembly->misfit = assembler->current;
+    return expr_zero(assembler->context, like->kind);
+  }
+  Expr *scan = expr_rebuild(assembler->context, like, operands);
+  table_set(assembler->context, &assembler->scans, scan, assembler->current);
+  return scan;
+}
+
+// A fallback's own test makes the one that guards an inlined read needless.
+static Expr *build_select(Context *context, Expr *like, Expr **operands) {
+  Expr *inner = operands[1];
+  if (inner->op == OP_SELECT &&
+      exprs_within(expr_conjuncts(context, inner->operands[0]), expr_conjuncts(context, operands[0])))
+    operands[1] = inner->operands[1];
+  return expr_rebuild(context, like, operands);
+}
+
+static Expr *build_node(Expr *like, Expr **operands, void *state) {
+  Assembler *assembler = state;
+  if (like->op == OP_SCAN)
+    return build_scan(assembler, like, operands);
+  if (like->op == OP_SELECT)
+    return build_select(assembler->context, like, operands);
+  if (like->op == OP_FLOOR_DIVIDE || like->op == OP_MODULO)
+    EACH (axis, assembler->alignment.axes)
+      if (operands[0] == axis->image && operands[1] == axis->divisor)
+        return like->op == OP_MODULO ? axis->inner : axis->outer;
+  Expr *e = expr_rebuild(assembler->context, like, operands);
+  return like->op == OP_READ ? build_read(assembler, e) : e;
+}
+
+static Expr *take_index(Assembler *assembler, Exprs *taken, const char *name, Expr *extent) {
+  PUSH(assembler->context, *taken,
+       pool_index(assembler->context, &assembler->assembly->pool, name, extent, *taken));
+  return LAST(*taken);
+}
+
+static void bind_axes(Assembler *assembler, const Definition *largest) {
+  Context *context = assembler->context;
+  Assembly *assembly = assembler->assembly;
+  if (largest->step)
+    assembly->pool.reserved = assembly->nest->step =
+        expr_index(context, largest->step->symbol->name, largest->step->symbol->extent);
+  Exprs taken = {0};
+  EACH (axis, assembler->alignment.axes) {
+    Symbol *symbol = axis->written->symbol;
+    if (axis->written == largest->step) {
+      Expr *last = expr_subtract(context, symbol->extent, expr_integer(context, 1));
+      axis->image =
+          largest->backward ? expr_subtract(context, last, assembly->nest->step) : assembly->nest->step;
+    } else if (axis->divisor) {
+      axis->outer =
+          take_index(assembler, &taken, format_string(context, "%s_outer", symbol->name), axis->quotient);
+      axis->inner =
+          take_index(assembler, &taken, format_string(context, "%s_inner", symbol->name), axis->divisor);
+      axis->image = expr_add(context, expr_multiply(context, axis->outer, axis->divisor), axis->inner);
+    } else {
+      axis->image = axis->inner = take_index(assembler, &taken, symbol->name, symbol->extent);
+    }
+  }
+}
+
+static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
+  Context *context = assembler->context;
+  Definition *definition = &piece->definition;
+  Write write = {
+      .tensor = definition->tensor, .condition = expr_bool(context, true), .place = definition->place};
+  Exprs images = {0};
+  EACH (match, matches) {
+    const Axis *axis = &assembler->alignment.axes.items[match->axis];
+    PUSH(context, images, match->is_outer ? axis->outer : axis->image);
+    if (axis->outer)
+      PUSH(context, write.indices, axis->outer);
+    if (axis->inner && !match->is_outer)
+      PUSH(context, write.indices, axis->inner);
+  }
+  if (!definition->targets.count && !piece->is_sample) {
+    write.subscripts = images;
+    write.value = unconverted(assembler, piece, expr_read(context, write.tensor, images.items));
+    return write;
+  }
+  write.adds = !piece->is_sample;
+  EACH (target, definition->targets)
+    PUSH(context, write.subscripts, copy_part(assembler, piece, *target, images));
+  if (definition->condition)
+    write.condition = copy_part(assembler, piece, definition->condition, images);
+  write.value = copy_part(assembler, piece, definition->value, images);
+  PUSH(context, assembler->assembly->computed, piece);
+  return write;
+}
+
+static bool rebinds_an_axis(const Assembler *assembler, Expr *reduction, const Expr *read) {
+  Exprs bound = reduce_indices(reduction);
+  EACH (index, bound)
+    EACH (axis, assembler->alignment.axes)
+      if ((*index == axis->inner || *index == axis->outer) && expr_uses(read, *index))
+        return true;
+  return false;
+}
+
+// A reduction may bind an index that the writes use too. What it reads along that index is then one node, but
+// is evaluated a second time, in other tiles.
+static void count_rebound_reads(Assembler *assembler) {
+  Context *context = assembler->context;
+  Exprs nodes = assembler->fragile.count ? nest_nodes(context, assembler->assembly->nest) : (Exprs){0};
+  EACH (read, assembler->fragile) {
+    Expr *value = table_get(&assembler->values, *read);
+    Search search = {.context = context, .nodes = {&value, 1, 1}};
+    EACH (node, nodes)
+      if ((*node)->op == OP_REDUCE && *node != value && rebinds_an_axis(assembler, *node, *read) &&
+          search_finds(&search, *node))
+        PUSH(context, assembler->assembly->computed, piece_read(assembler->graph, *read));
+  }
+}
+
+static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
+  Context *context = graph->context;
+  Assembly *assembly = NEW(context, Assembly);
+  *assembly = (Assembly){.members = members, .nest = NEW(context, Nest)};
+  Assembler assembler = {context, graph, assembly, .alignment = alignment};
+  assembler.renaming =
+      (Renaming){.context = context, .pool = &assembly->pool, .build = build_node, .state = &assembler};
+  bind_axes(&assembler, &alignment.largest->definition);
+  for (int k = 0; k < members.count; k++)
+    PUSH(context, assembly->nest->writes, build_write(&assembler, members.items[k], alignment.matches[k]));
+  count_rebound_reads(&assembler);
+  Expr *scan = assembly->misfit ? NULL : nest_misplaced_scan(context, assembly->nest);
+  if (scan)
+    assembly->misfit = table_get(&assembler.scans, scan);
+  return assembly;
+}
+
+// Splits an index that is read as index // R or index % R, so that what needs one of them is shared along the
+// other.
+static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool is_last) {
+  EACH (node, nodes)
+    if ((*node)->op == OP_SCAN && (*node)->operands[3] == axis->image)
+      return false;
+  EACH (node, nodes) {
+    Expr *e = *node;
+    if ((e->op != OP_FLOOR_DIVIDE && e->op != OP_MODULO) || e->operands[0] != axis->inner)
+      continue;
+    Expr *divisor = e->operands[1];
+    if (divisor->kind != KIND_INTEGER || !divisor->counts || divisor->free.count || divisor->bounds.low < 0 ||
+        (divisor->op == OP_CONSTANT && divisor->integer < (is_last ? SHORTEST_RUN : 2)))
+      continue;
+    axis->quotient = exact_quotient(graph, axis->written->symbol->extent, divisor);
+    if (axis->quotient) {
+      axis->divisor = divisor;
+      return true;
+    }
+  }
+  return false;
+}
+
+// How deeply loops must nest: a reduction counts inside another only if it varies with it.
+static int loop_depth(Context *context, Exprs nodes) {
+  Exprs reductions = {0};
+  VECTOR(int) depths = {0};
+  int deepest = 0;
+  EACH (node, nodes) {
+    if ((*node)->op != OP_REDUCE)
+      continue;
+    int depth = 1;
+    Exprs inside = nodes_of_op(context, reduce_term(*node), OP_REDUCE);
+    EACH (inner, inside)
+      if (expr_uses_any(*inner, reduce_indices(*node)))
+        depth = (int)larger(depth, 1 + depths.items[exprs_find(reductions, *inner)]);
+    PUSH(context, reductions, *node);
+    PUSH(context, depths, depth);
+    deepest = (int)larger(deepest, depth);
+  }
+  return deepest;
+}
+
+Assembly *assemble(const PieceGraph *graph, Pieces members) {
+  Context *context = graph->context;
+  Alignment alignment;
+  ENSURE(context, align_members(graph, members, &alignment));
+  Axes axes = alignment.axes;
+  Assembly *assembly = assemble_on(graph, members, alignment);
+  Exprs nodes = nest_nodes(context, assembly->nest);
+  bool splits = false;
+  EACH (axis, axes)
+    splits |= !assembly->misfit && !axis->divisor && choose_split(graph, nodes, axis, axis == &LAST(axes));
+  if (splits) {
+    assembly = assemble_on(graph, members, alignment);
+    nodes = nest_nodes(context, assembly->nest);
+  }
+  assembly->bulk = (Bulk){nodes.count, 0, assembly->pool.indices.count, loop_depth(context, nodes)};
+  EACH (node, nodes)
+    assembly->bulk.reductions += (*node)->op == OP_REDUCE;
+  if (assembly->misfit)
+    assembly->nest = NULL;
+  return assembly;
+}

@@ -1,0 +1,156 @@
+// The fusion part of a schedule: its text, and how a plan follows it.
+#include "passes/fuse/planner.h"
+
+#include "passes/normal/terms.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static ChunkChoice read_chunk(Context *context, ValueNames words, Place place) {
+  char *end = NULL;
+  int64_t longest = strtoll(words.items[2], &end, 10);
+  if (*end || longest < 1 || longest > INT32_MAX)
+    fail(context, place, "the length of a chunk must be from 1 to %d, not `%s`", INT32_MAX, words.items[2]);
+  return (ChunkChoice){words.items[0], words.items[1], longest};
+}
+
+FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
+  FusionChoices choices = {0};
+  EACH (line, file->plan) {
+    const char *verb = line->words.items[0];
+    ValueNames names = {line->words.items + 1, line->words.count - 1, line->words.count - 1};
+    choices.place = choices.place.source ? choices.place : line->place;
+    if (strcmp(verb, "store") == 0 && names.count) {
+      PUSH(context, choices.kernels, names);
+    } else if (strcmp(verb, "inline") == 0 && names.count) {
+      EACH (name, names)
+        PUSH(context, choices.inlined, *name);
+    } else if (strcmp(verb, "chunk") == 0 && names.count == 3) {
+      PUSH(context, choices.chunks, read_chunk(context, names, line->place));
+    } else if (strcmp(verb, "complete") == 0 && !names.count) {
+      choices.complete = true;
+    } else {
+      fail(context, line->place,
+           "expected `store NAME...`, `inline NAME...`, `chunk NAME INDEX LENGTH`, `complete` or `kernel "
+           "NUMBER...`");
+    }
+  }
+  return choices;
+}
+
+static void print_line(Text *text, const char *verb, ValueNames names) {
+  text_print(text, "%s", verb);
+  EACH (name, names)
+    text_print(text, " %s", *name);
+  text_print(text, "\n");
+}
+
+void fusion_choices_print(Text *text, const FusionChoices *choices) {
+  EACH (kernel, choices->kernels)
+    print_line(text, "store", *kernel);
+  if (choices->inlined.count)
+    print_line(text, "inline", choices->inlined);
+  EACH (chunk, choices->chunks)
+    text_print(text, "chunk %s %s %" PRId64 "\n", chunk->value, chunk->index, chunk->longest);
+  if (choices->complete)
+    text_print(text, "complete\n");
+}
+
+static _Noreturn void refuse_name(Planner *planner, const char *name, Place place) {
+  Text names = {.context = planner->context};
+  int listed = 0;
+  EACH (piece, planner->graph->pieces)
+    if ((*piece)->is_live && listed++ < 40)
+      text_print(&names, " %s", piece_name(*piece));
+  report_error(planner->context, place, "`%s` has no value named `%s`", planner->graph->program->name, name);
+  report_note(planner->context, (Place){0}, "its values are%s%s", text_string(&names),
+              listed > 40 ? " ..." : "");
+  stop(planner->context);
+}
+
+Piece *piece_named(Planner *planner, const char *name, Place place) {
+  EACH (piece, planner->graph->pieces)
+    if ((*piece)->is_live && strcmp(piece_name(*piece), name) == 0)
+      return *piece;
+  refuse_name(planner, name, place);
+}
+
+static Piece *settle(Planner *planner, const char *name, Place place) {
+  Piece *piece = piece_named(planner, name, place);
+  Record *record = record_of(planner, piece);
+  if (record->is_settled)
+    fail(planner->context, place, "the schedule names `%s` twice", name);
+  record->is_settled = true;
+  record->reason = "the schedule says so";
+  return piece;
+}
+
+Piece *top_of_piece(const Planner *planner, const Piece *logarithm) {
+  if (piece_is_output(logarithm))
+    return NULL;
+  const char *name = top_name(planner->context, piece_name(logarithm));
+  EACH (piece, planner->graph->pieces)
+    if ((*piece)->is_live && !piece_is_output(*piece) && strcmp(piece_name(*piece), name) == 0 &&
+        same_exprs((*piece)->definition.tensor->shape, logarithm->definition.tensor->shape))
+      return *piece;
+  return NULL;
+}
+
+// To store a logsumexp is to store both its parts, unless the schedule speaks of its maximum.
+static Pieces with_tops(Planner *planner, Pieces members, Place place) {
+  Pieces all = members;
+  EACH (member, members) {
+    Piece *top = top_of_piece(planner, *member);
+    if (top && !record_of(planner, top)->is_settled) {
+      all = pieces_with(planner->context, all, settle(planner, piece_name(top), place));
+      top->is_stored = true;
+    }
+  }
+  return all;
+}
+
+static Pieces settle_kernel(Planner *planner, ValueNames names, Place place) {
+  Context *context = planner->context;
+  Pieces members = {0};
+  EACH (name, names)
+    members = pieces_with(context, members, settle(planner, *name, place));
+  EACH (member, members) {
+    (*member)->is_stored = true;
+    if (members.count > 1 && piece_stands_alone(*member))
+      fail(context, place, "`%s` is a recurrence or a scatter, and cannot share a kernel",
+           piece_name(*member));
+  }
+  if (members.count && !can_share_kernel(planner->graph, members))
+    fail(context, place,
+         "`%s` and `%s` cannot share a kernel: each axis there must be one of the largest value, or one that "
+         "another value reduces",
+         piece_name(members.items[0]), piece_name(LAST(members)));
+  return members;
+}
+
+void follow_choices(Planner *planner, const FusionChoices *choices) {
+  Context *context = planner->context;
+  EACH (name, choices->inlined) {
+    Piece *piece = settle(planner, *name, choices->place);
+    if (piece_is_output(piece) || piece_stands_alone(piece))
+      fail(context, choices->place, "`%s` is %s, so it must be stored", *name,
+           piece_is_output(piece) ? "an output" : "a recurrence or a scatter");
+  }
+  EACH (names, choices->kernels) {
+    Pieces members = settle_kernel(planner, *names, choices->place);
+    if (members.count)
+      PUSH(context, planner->groups, members);
+  }
+  for (int at = planner->graph->pieces.count - 1; choices->complete && at >= 0; at--) {
+    Piece *piece = planner->graph->pieces.items[at];
+    if (piece->is_live && piece->definition.tensor->is_safeguard && top_of_piece(planner, piece) &&
+        !record_of(planner, piece)->is_settled) {
+      const char *name = piece_name(piece);
+      PUSH(context, planner->groups, settle_kernel(planner, (ValueNames){&name, 1, 1}, choices->place));
+      record_of(planner, piece)->is_unlisted = true;
+    }
+  }
+  EACH (group, planner->groups)
+    *group = with_tops(planner, *group, choices->place);
+}

@@ -1,0 +1,122 @@
+// Says what a plan fused and what it did not, for `tslc explain`.
+#include "passes/fuse/planner.h"
+#include "passes/normal/fold.h"
+#include "passes/normal/ready.h"
+#include "passes/normal/terms.h"
+
+static const char *list_names(Context *context, Pieces pieces) {
+  Text text = {.context = context};
+  EACH (piece, pieces)
+    text_print(&text, "%s`%s`",
+               piece == pieces.items    ? ""
+               : piece == &LAST(pieces) ? " and "
+                                        : ", ",
+               piece_name(*piece));
+  return text_string(&text);
+}
+
+static const char *title(Context *context, const Piece *piece) {
+  const Expr *value = piece->definition.value;
+  if (piece->is_named || piece_stands_alone(piece))
+    return format_string(context, "`%s`", piece_name(piece));
+  const char *kind = value->op == OP_REDUCE ? reducer_name(value->reducer)
+                     : value->op == OP_SCAN ? "scan"
+                                            : "operand";
+  return format_string(context, "this %s (`%s`)", kind, piece_name(piece));
+}
+
+static void describe_stored(Planner *planner, const Piece *piece, Text *text) {
+  Record *record = record_of(planner, piece);
+  Pieces others = {0};
+  EACH (member, record->home->assembly->members)
+    if (*member != piece)
+      PUSH(planner->context, others, *member);
+  if (!piece_is_output(piece))
+    text_print(text, " is stored as %s", type_name(piece->definition.tensor->type));
+  else
+    text_print(text, " is written");
+  if (others.count)
+    text_print(text, " by the same kernel as %s", list_names(planner->context, others));
+  else
+    text_print(text, " by a kernel of its own");
+}
+
+static void describe_inlined(Planner *planner, const Piece *piece, Text *text) {
+  Pieces readers = {0};
+  EACH (kernel, planner->kernels)
+    if (pieces_have((*kernel)->assembly->computed, piece))
+      PUSH(planner->context, readers, (*kernel)->assembly->members.items[0]);
+  text_print(text,
+             readers.count > 1 ? " is computed again in each of the kernels of %s"
+                               : " is fused into the kernel of %s",
+             list_names(planner->context, readers));
+}
+
+static void explain_piece(Planner *planner, const Piece *piece, FusionPlan *plan) {
+  Record *record = record_of(planner, piece);
+  if (!record->evaluations || (!piece->is_named && !piece->reduces && !piece->is_stored))
+    return;
+  Text text = {.context = planner->context};
+  text_print(&text, "%s", title(planner->context, piece));
+  (piece->is_stored ? describe_stored : describe_inlined)(planner, piece, &text);
+  if (record->reason)
+    text_print(&text, ": %s", record->reason);
+  PUSH(planner->context, plan->notes, (FusionNote){piece->definition.place, text_string(&text)});
+}
+
+static const char *describe_repair(Context *context, const State *state) {
+  if (state->repair->op == OP_SELECT)
+    return "a position is reset when the running extreme moves";
+  if (state->repair->op != OP_ADD)
+    return "sums are rescaled by exp(old - new) when the running maximum grows";
+  return nodes_of_op(context, state->repair, OP_EXP_BELOW).count
+             ? "moments are rescaled and moved by the binomial rule when the running maxima grow"
+             : "moments are moved by the binomial rule when their running centre moves";
+}
+
+static const char *describe_fold(Context *context, const Fold *fold, bool repeats) {
+  Text text = {.context = context};
+  text_print(&text, "%s loop over", repeats ? "another" : "one");
+  EACH (index, fold->indices)
+    text_print(&text, "%s `%s`", index == fold->indices.items ? "" : ",", (*index)->symbol->name);
+  text_print(&text, " finds");
+  EACH (state, fold->states)
+    text_print(&text, "%s %s", state == fold->states.items ? "" : ",",
+               reducer_name(state->reduction->reducer));
+  VECTOR(const char *) said = {0};
+  EACH (state, fold->states) {
+    const char *repair = state->repair ? describe_repair(context, state) : NULL;
+    EACH (earlier, said)
+      repair = *earlier == repair ? NULL : repair;
+    if (repair) {
+      PUSH(context, said, repair);
+      text_print(&text, "; %s", repair);
+    }
+  }
+  if (repeats)
+    text_print(
+        &text,
+        "; it has another condition than the earlier loop, or reads its results in a way that has no repair");
+  return text_string(&text);
+}
+
+static void explain_folds(Context *context, const Nest *nest, FusionPlan *plan) {
+  Nest *centred = centre_nest(context, nest, nest_indices(context, nest));
+  Folds folds = derive_folds(context, nest_outer_reductions(context, centred));
+  EACH (fold, folds) {
+    bool repeats = false;
+    for (Fold **earlier = folds.items; earlier < fold; earlier++)
+      repeats |= same_exprs((*earlier)->indices, (*fold)->indices);
+    if ((*fold)->states.count > 1 || repeats)
+      PUSH(context, plan->notes,
+           (FusionNote){LAST(nest->writes).place, describe_fold(context, *fold, repeats)});
+  }
+}
+
+void explain_grouping(Planner *planner, FusionPlan *plan) {
+  grouping_survey(planner, planner->kernels);
+  EACH (piece, planner->graph->pieces)
+    explain_piece(planner, *piece, plan);
+  EACH (nest, plan->nests)
+    explain_folds(planner->context, *nest, plan);
+}

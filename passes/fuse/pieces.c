@@ -1,0 +1,507 @@
+#include "passes/fuse/pieces.h"
+
+#include "passes/fuse/compared.h"
+#include "passes/fuse/steady.h"
+#include "passes/normal/canonical.h"
+#include "passes/normal/logsumexp.h"
+#include "passes/normal/narrow.h"
+#include "passes/normal/range.h"
+#include "passes/normal/regroup.h"
+#include "passes/normal/terms.h"
+
+#include <string.h>
+
+typedef struct {
+  Context *context;
+  PieceGraph *graph;
+  Table tensors; // from the program's to the pieces'
+  IndexPool pool;
+  Renaming renaming;
+  Table equals; // from the canonical form of a value to its piece
+  // Of the definition in hand:
+  const Definition *definition;
+  Tensor *recurrent;
+  int parts;
+} Cutter;
+
+bool piece_is_huge(const PieceGraph *graph, const Piece *piece) {
+  return piece->bytes > 2 * graph->argument_bytes && piece->bytes > 32e6;
+}
+
+bool piece_fills_memory(const PieceGraph *graph, const Piece *piece) {
+  return piece_is_huge(graph, piece) && piece->bytes >= 16e9;
+}
+
+bool pieces_have(Pieces pieces, const Piece *piece) {
+  EACH (item, pieces)
+    if (*item == piece)
+      return true;
+  return false;
+}
+
+static Type working_type(const Program *program, Kind kind) {
+  return kind == KIND_FLOAT ? program->float_type : kind == KIND_INTEGER ? TYPE_I64 : TYPE_BOOL;
+}
+
+static const char *part_name(Cutter *cutter) {
+  const char *name =
+      format_string(cutter->context, "%s.%d", cutter->definition->tensor->name, ++cutter->parts);
+  EACH (definition, cutter->graph->program->definitions)
+    if (strcmp((*definition)->tensor->name, name) == 0)
+      return part_name(cutter);
+  return name;
+}
+
+static Tensor *new_intermediate(Cutter *cutter, Kind kind, Exprs shape) {
+  Type type = working_type(cutter->graph->program, kind);
+  Tensor *tensor = tensor_create(cutter->context, part_name(cutter), TENSOR_INTERMEDIATE, type, shape);
+  tensor->place = cutter->definition->place;
+  return tensor;
+}
+
+static bool holds_reduction(Cutter *cutter, Expr *e) {
+  Exprs reads = nodes_of_op(cutter->context, e, OP_READ);
+  EACH (read, reads) {
+    Piece *piece = table_get(&cutter->graph->by_tensor, (*read)->tensor);
+    if (piece && piece->holds_reduction)
+      return true;
+  }
+  return nodes_of_op(cutter->context, e, OP_REDUCE).count;
+}
+
+static Piece *add_piece(Cutter *cutter, Definition definition) {
+  Context *context = cutter->context;
+  PieceGraph *graph = cutter->graph;
+  Piece *piece = NEW(context, Piece);
+  *piece = (Piece){.number = graph->pieces.count, .definition = definition};
+  piece->holds_reduction = holds_reduction(cutter, definition.value);
+  if (!definition.tensor->declared)
+    definition.tensor->origins = narrow_origins(context, definition.value);
+  definition.tensor->steep_axes = steep_axes(
+      context, definition.value, definition.targets.count ? definition.targets : definition.indices);
+  PUSH(context, graph->pieces, piece);
+  table_set(context, &graph->by_tensor, definition.tensor, piece);
+  return piece;
+}
+
+// For each index, the first canonical one of its extent that is left.
+static Exprs canonical_indices(Cutter *cutter, Exprs indices) {
+  Exprs images = {0};
+  EACH (index, indices)
+    PUSH(cutter->context, images,
+         pool_index(cutter->context, &cutter->pool, "i", (*index)->symbol->extent, images));
+  return images;
+}
+
+// One node for all values that differ only in the names of their indices.
+static Expr *canonical_form(Cutter *cutter, Expr *e, Exprs indices) {
+  return canonical_expr(&cutter->renaming, e, indices, canonical_indices(cutter, indices));
+}
+
+// The free indices of `e`: those of the definition first and in its order, then those that reductions bind.
+static Exprs axes_for(Cutter *cutter, const Expr *e) {
+  Exprs axes = {0};
+  EACH (index, cutter->definition->indices)
+    if (expr_uses(e, *index))
+      PUSH(cutter->context, axes, *index);
+  EACH (index, e->free)
+    exprs_add_once(cutter->context, &axes, *index);
+  return axes;
+}
+
+static bool can_stand_apart(Cutter *cutter, Expr *e) {
+  EACH (symbol, e->free)
+    if (!expr_is_index(*symbol))
+      return false;
+  Exprs reads = cutter->recurrent ? nodes_of_op(cutter->context, e, OP_READ) : (Exprs){0};
+  EACH (read, reads)
+    if ((*read)->tensor == cutter->recurrent)
+      return false;
+  return e->free.count <= MAX_RANK;
+}
+
+// Makes `e` a piece, and returns the read of it.
+static Expr *outline(Cutter *cutter, Expr *e) {
+  Context *context = cutter->context;
+  if (!can_stand_apart(cutter, e))
+    return e;
+  Exprs axes = axes_for(cutter, e);
+  Expr *form = canonical_form(cutter, e, axes);
+  Piece *piece = table_get(&cutter->equals, form);
+  if (!piece) {
+    Exprs shape = {0};
+    EACH (index, axes)
+      PUSH(context, shape, (*index)->symbol->extent);
+    Place place = e->place.source ? e->place : cutter->definition->place;
+    piece =
+        add_piece(cutter, (Definition){new_intermediate(cutter, e->kind, shape), axes, e, .place = place});
+    table_set(context, &cutter->equals, form, piece);
+  }
+  // An equal piece may have axes of different extents in another order.
+  Exprs ours = canonical_indices(cutter, axes);
+  Exprs subscripts = canonical_indices(cutter, piece->definition.indices);
+  EACH (subscript, subscripts)
+    *subscript = axes.items[exprs_find(ours, *subscript)];
+  return expr_read(context, piece->definition.tensor, subscripts.items);
+}
+
+static bool only_moves_data(const Expr *e) {
+  if (e->op == OP_SELECT)
+    return only_moves_data(e->operands[1]) && only_moves_data(e->operands[2]);
+  if (e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
+    return only_moves_data(e->operands[0]);
+  return e->op == OP_READ || e->op == OP_CONSTANT;
+}
+
+// The factors of a sum that have no index beyond those of `widest`.
+typedef struct {
+  Context *context;
+  Exprs bound;
+  Expr *widest, *product;
+} Side;
+
+static Expr *take_for_side(Factor factor, void *state) {
+  Side *side = state;
+  if (!expr_uses_any(factor.value, side->bound) || !exprs_within(factor.value->free, side->widest->free))
+    return factor.value;
+  side->product =
+      (factor.divides ? product_divide : product_join)(side->context, side->product, factor.value);
+  return NULL;
+}
+
+static bool heads_a_side(Factors factors, const Expr *e) {
+  bool crosses = false;
+  EACH (other, factors) {
+    if (other->value->free.count > e->free.count && exprs_within(e->free, other->value->free))
+      return false;
+    crosses |= indices_cross(e, other->value);
+  }
+  return crosses;
+}
+
+// Those that the sum's condition can zero come first, and so take the factors that either side could.
+static Factors masked_first(Context *context, Expr *sum) {
+  Factors factors = varying_factors(context, sum), sorted = {0};
+  for (int is_masked = 1; is_masked >= 0; is_masked--)
+    EACH (factor, factors)
+      if (exprs_within(reduce_condition(sum)->free, factor->value->free) == is_masked)
+        PUSH(context, sorted, *factor);
+  return sorted;
+}
+
+static Expr *outline_operands(Cutter *cutter, Expr *e) {
+  Context *context = cutter->context;
+  Factors factors = masked_first(context, e);
+  if (factors.count < 2)
+    return e;
+  Expr *rest = reduce_term(e);
+  Expr *operands = NULL;
+  EACH (factor, factors) {
+    if (!rest || !heads_a_side(factors, factor->value))
+      continue;
+    Side side = {context, reduce_indices(e), factor->value, NULL};
+    ProductWalk walk = {.context = context, .opens = opens_plain, .visit = take_for_side, .state = &side};
+    Expr *others = product_map(&walk, rest);
+    if (side.product && !only_moves_data(side.product)) {
+      operands = product_join(context, operands, outline(cutter, side.product));
+      rest = others;
+    }
+  }
+  if (!operands)
+    return e;
+  Expr *sum = expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e),
+                          product_join(context, operands, rest));
+  sum->place = e->place;
+  return sum;
+}
+
+// The term of a reduction over all that is left, as in the mean of a loss over a batch. Stored, it gives the
+// reductions inside it a grid.
+static Expr *outline_term(Cutter *cutter, Expr *e) {
+  if (e->op != OP_REDUCE || e->free.count || only_moves_data(reduce_term(e)) ||
+      !holds_reduction(cutter, reduce_term(e)))
+    return e;
+  Expr *whole = expr_reduce(cutter->context, e->reducer, reduce_indices(e), reduce_condition(e),
+                            outline(cutter, reduce_term(e)));
+  whole->place = e->place;
+  return whole;
+}
+
+static Expr *outline_parts(Cutter *cutter, Expr *e) {
+  return outline_term(cutter, outline_operands(cutter, e));
+}
+
+// The axis along which a read takes a single step of a scan, the other subscripts being lone indices; or -1.
+static int sampled_axis(const Piece *piece, const Expr *read) {
+  const Definition *definition = &piece->definition;
+  if (definition->value->op != OP_SCAN || piece_is_output(piece))
+    return -1;
+  Exprs subscripts = {read->operands, read->count, read->count};
+  int along = exprs_find(definition->indices, definition->value->operands[3]);
+  for (int axis = 0; axis < read->count; axis++) {
+    Expr *subscript = read->operands[axis];
+    bool lone = expr_is_index(subscript) && exprs_find(subscripts, subscript) == axis &&
+                subscript->symbol->extent == read->tensor->shape.items[axis];
+    if (lone == (axis == along))
+      return -1;
+  }
+  return along >= 0 && read->free.count == read->count - 1 ? along : -1;
+}
+
+// To read the last state of a scan, store that step alone rather than all of them.
+static Expr *sample_scan(Cutter *cutter, Expr *read) {
+  Context *context = cutter->context;
+  Piece *scan = table_get(&cutter->graph->by_tensor, read->tensor);
+  int along = scan && can_stand_apart(cutter, read) ? sampled_axis(scan, read) : -1;
+  if (along < 0)
+    return read;
+  Definition sample = {.indices = scan->definition.indices, .place = cutter->definition->place};
+  Exprs others = {0};
+  Exprs shape = {0};
+  for (int axis = 0; axis < read->count; axis++)
+    if (axis != along) {
+      PUSH(context, others, read->operands[axis]);
+      PUSH(context, sample.targets, sample.indices.items[axis]);
+      PUSH(context, shape, read->tensor->shape.items[axis]);
+    }
+  Expr *position = expr_substitute(context, read->operands[along], others, sample.targets);
+  sample.condition = expr_binary(context, OP_EQUAL, sample.indices.items[along], position);
+  sample.value = expr_read(context, read->tensor, sample.indices.items);
+  sample.tensor = new_intermediate(cutter, read->kind, shape);
+  add_piece(cutter, sample)->is_sample = true;
+  return expr_select(context, read_in_range(context, read->tensor, read->operands),
+                     expr_read(context, sample.tensor, others.items), expr_zero(context, read->kind));
+}
+
+static Expr *cut_node(Context *context, Expr *e, void *state) {
+  Cutter *cutter = state;
+  Tensor *tensor = e->op == OP_READ ? table_get(&cutter->tensors, e->tensor) : NULL;
+  if (tensor)
+    return sample_scan(cutter, expr_read(context, tensor, e->operands));
+  return e->op == OP_REDUCE || e->op == OP_SCAN ? outline(cutter, outline_parts(cutter, e)) : e;
+}
+
+static Expr *cut(Cutter *cutter, Expr *e) {
+  return expr_rewrite(cutter->context, e, cut_node, cutter);
+}
+
+// A reduction that is a whole definition needs no second name. Nor does one whose infinities become 0, which
+// is best done before it is stored.
+static Expr *cut_value(Cutter *cutter, const Definition *definition) {
+  Expr *e = without_finite_test(definition->value);
+  if ((e->op != OP_REDUCE && e->op != OP_SCAN) || e->free.count < definition->indices.count)
+    return cut(cutter, definition->value);
+  Expr **operands = NEW_ARRAY(cutter->context, Expr *, e->count);
+  for (int k = 0; k < e->count; k++)
+    operands[k] = cut(cutter, e->operands[k]);
+  Expr *whole = outline_parts(cutter, expr_rebuild(cutter->context, e, operands));
+  return e == definition->value ? whole : finite_or_zero(cutter->context, whole);
+}
+
+static Tensor *own_copy(Context *context, Tensor *tensor) {
+  if (tensor->role == TENSOR_OUTPUT)
+    return tensor;
+  Tensor *copy = NEW(context, Tensor);
+  *copy = *tensor;
+  return copy;
+}
+
+static void add_conversion(Cutter *cutter, Tensor *tensor, Tensor *unrounded) {
+  Context *context = cutter->context;
+  Definition copy = {.tensor = tensor, .place = cutter->definition->place};
+  bool is_scatter = cutter->definition->targets.count;
+  for (int axis = 0; axis < tensor->shape.count; axis++) {
+    const char *name = is_scatter ? format_string(context, "i%d", axis)
+                                  : cutter->definition->indices.items[axis]->symbol->name;
+    PUSH(context, copy.indices, expr_index(context, name, tensor->shape.items[axis]));
+  }
+  copy.value = expr_read(context, unrounded, copy.indices.items);
+  add_piece(cutter, copy)->is_named = true;
+}
+
+// Integers that a cast made are stored as its type, so that quantised values take a byte and suit tensor
+// cores.
+static void keep_cast_type(Tensor *tensor, const Definition *definition) {
+  const Expr *value = definition->value;
+  if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared && !definition->step &&
+      !definition->targets.count && value->op == OP_CAST && value->kind == KIND_INTEGER &&
+      type_bits(value->type) >= 8)
+    tensor->type = value->type;
+}
+
+const char *top_name(Context *context, const char *name) {
+  return format_string(context, "%s_top", name);
+}
+
+// The piece whose terms `top` is the maximum for, among those after it; or NULL.
+static Piece *logarithm_below(const PieceGraph *graph, const Piece *top) {
+  for (int at = top->number + 1; is_reduction(top->definition.value, REDUCE_MAX) && at < graph->pieces.count;
+       at++) {
+    Expr *value = graph->pieces.items[at]->definition.value;
+    Expr *term = is_reduction(value, REDUCE_LOGSUMEXP) ? reduce_term(value) : NULL;
+    if (term && term->op == OP_SUBTRACT && without_finite_test(term->operands[1]) != term->operands[1] &&
+        piece_read(graph, without_finite_test(term->operands[1])) == top)
+      return graph->pieces.items[at];
+  }
+  return NULL;
+}
+
+// Values are numbered as the op wrote them. So the two parts of a logsumexp share one number, the earlier.
+static void number_parts(Cutter *cutter, int first) {
+  Pieces pieces = cutter->graph->pieces;
+  Table numbered = {0};
+  cutter->parts = 0;
+  for (int at = first; at < pieces.count; at++) {
+    Piece *piece = pieces.items[at], *logarithm = logarithm_below(cutter->graph, piece);
+    if (piece->is_named || table_get(&numbered, piece))
+      continue;
+    const char *name = part_name(cutter);
+    if (logarithm && !logarithm->is_named) {
+      logarithm->definition.tensor->name = name;
+      table_set(cutter->context, &numbered, logarithm, piece);
+      name = top_name(cutter->context, name);
+    }
+    piece->definition.tensor->name = name;
+  }
+}
+
+// A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
+static void cut_definition(Cutter *cutter, const Definition *definition) {
+  Context *context = cutter->context;
+  cutter->definition = definition;
+  cutter->parts = 0;
+  Tensor *tensor = own_copy(context, definition->tensor);
+  keep_cast_type(tensor, definition);
+  Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
+  bool converts = (definition->step || definition->targets.count) &&
+                  tensor->type != working_type(cutter->graph->program, kind);
+  Definition result = *definition;
+  result.tensor = converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
+  cutter->recurrent = definition->step ? result.tensor : NULL;
+  table_set(context, &cutter->tensors, definition->tensor, result.tensor);
+  result.value = cut_value(cutter, definition);
+  result.condition = definition->condition ? cut(cutter, definition->condition) : NULL;
+  result.targets = (Exprs){0};
+  EACH (target, definition->targets)
+    PUSH(context, result.targets, cut(cutter, *target));
+  Piece *piece = add_piece(cutter, result);
+  piece->is_named = !converts;
+  if (result.value->op == OP_REDUCE && !tensor->declared && !piece_stands_alone(piece) &&
+      result.value->free.count == result.indices.count)
+    table_set(context, &cutter->equals, canonical_form(cutter, result.value, result.indices), piece);
+  if (converts)
+    add_conversion(cutter, tensor, result.tensor);
+  table_set(context, &cutter->tensors, definition->tensor, tensor);
+}
+
+Piece *piece_read(const PieceGraph *graph, const Expr *e) {
+  return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
+}
+
+static void mark_operands(PieceGraph *graph, Expr *e) {
+  Factors factors = varying_factors(graph->context, e);
+  EACH (factor, factors) {
+    Piece *operand = piece_read(graph, factor->value);
+    if (operand && heads_a_side(factors, factor->value))
+      operand->is_operand = true;
+  }
+}
+
+// Learns, from one live piece, about those that it reads.
+static void study_reads(PieceGraph *graph, Piece *piece) {
+  Exprs nodes = definition_nodes(graph->context, &piece->definition);
+  EACH (node, nodes) {
+    piece->reduces |= (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
+    mark_operands(graph, *node);
+  }
+  for (int at = nodes.count - 1; at >= 0; at--) {
+    Piece *read = piece_read(graph, nodes.items[at]);
+    if (!read || read == piece)
+      continue;
+    read->is_live = true;
+    read->is_repeated |= piece->reduces;
+    if (!pieces_have(piece->reads, read))
+      PUSH(graph->context, piece->reads, read);
+  }
+}
+
+static bool meets_narrow_factor(const PieceGraph *graph, Factors factors, Expr *e) {
+  Type type = narrow_type(graph->context, graph->program, e);
+  EACH (other, factors)
+    if (indices_cross(e, other->value) && narrow_type(graph->context, graph->program, other->value) == type)
+      return true;
+  return false;
+}
+
+// Marks the tensors that `e` reads as anything but a factor of a contraction that tensor cores could take.
+static void mark_wide(const PieceGraph *graph, Expr *e, Table *wide) {
+  if (table_get(wide, e))
+    return;
+  table_set(graph->context, wide, e, e);
+  if (e->op == OP_READ)
+    table_set(graph->context, wide, e->tensor, e);
+  Factors varying = varying_factors(graph->context, e);
+  Factors factors = varying.count ? product_factors(graph->context, reduce_term(e)) : varying;
+  EACH (factor, factors) {
+    Expr *value = factor->value;
+    if (value->op != OP_READ || factor->divides || !expr_uses_any(value, reduce_indices(e)) ||
+        !meets_narrow_factor(graph, varying, value))
+      mark_wide(graph, value, wide);
+    else
+      for (int k = 0; k < value->count; k++)
+        mark_wide(graph, value->operands[k], wide);
+  }
+  for (int k = factors.count ? 1 : 0; k < e->count; k++)
+    mark_wide(graph, e->operands[k], wide);
+}
+
+static void narrow_storage(PieceGraph *graph) {
+  Table wide = {0};
+  EACH (piece, graph->pieces) {
+    Exprs roots = (*piece)->is_live ? definition_roots(graph->context, &(*piece)->definition) : (Exprs){0};
+    EACH (root, roots)
+      mark_wide(graph, *root, &wide);
+  }
+  EACH (piece, graph->pieces) {
+    Tensor *tensor = (*piece)->definition.tensor;
+    if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || table_get(&wide, tensor) ||
+        piece_stands_alone(*piece))
+      continue;
+    Type type = narrow_type(graph->context, graph->program,
+                            expr_read(graph->context, tensor, (*piece)->definition.indices.items));
+    if (type != TYPE_F16 || fits_f16(graph->context, (*piece)->definition.value))
+      tensor->type = type;
+  }
+}
+
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request) {
+  PieceGraph *graph = NEW(context, PieceGraph);
+  *graph = (PieceGraph){context, program, .facts = program_facts(context, program)};
+  Cutter cutter = {.context = context, .graph = graph};
+  cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
+  EACH (definition, program->definitions) {
+    int first = graph->pieces.count;
+    cut_definition(&cutter, *definition);
+    if (nodes_of_op(context, (*definition)->value, OP_IS_INF).count && !(*definition)->step &&
+        !(*definition)->targets.count)
+      number_parts(&cutter, first);
+  }
+  for (int at = graph->pieces.count - 1; at >= 0; at--) {
+    Piece *piece = graph->pieces.items[at];
+    piece->is_live |= piece_is_output(piece);
+    if (piece->is_live)
+      study_reads(graph, piece);
+  }
+  mark_steady_pieces(graph);
+  settle_compared_values(graph);
+  narrow_storage(graph);
+  Typical typical = typical_sizes(context, program, request);
+  EACH (parameter, program->parameters)
+    graph->argument_bytes += typical_bytes(context, &typical, *parameter);
+  EACH (piece, graph->pieces) {
+    (*piece)->bytes = typical_bytes(context, &typical, (*piece)->definition.tensor);
+    trace_indices(graph, &typical, *piece);
+  }
+  mark_loose_scores(graph);
+  return graph;
+}

@@ -1,0 +1,77 @@
+// A program cut into the values that a fusion plan may store: its definitions, each reduction and scan
+// inside them, each computed operand of a contraction, and the dear term of a reduction to one value.
+#ifndef TESSEL_PASSES_FUSE_PIECES_H
+#define TESSEL_PASSES_FUSE_PIECES_H
+
+#include "ir/index/algebra.h"
+#include "ir/loop/request.h"
+
+typedef struct Piece Piece;
+typedef VECTOR(Piece *) Pieces;
+
+typedef struct {
+  const Tensor *tensor;
+  int axis;
+  double points; // of the tensor, at the typical sizes
+} TensorAxis;
+// The nearest few axes that an index stands in alone, in a piece and in those that it is computed from.
+typedef VECTOR(TensorAxis) Subscripted;
+
+struct Piece {
+  int number; // its position in the graph
+  // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
+  Definition definition;
+  Pieces reads;
+  Subscripted *subscripted; // by each of its indices
+  Subscripted reduced;  // by the indices that it reduces, or else by those of the reductions that it reads
+  bool is_named;        // by the user
+  bool is_sample;       // one step of a scan: like a scatter, but it writes each element at most once
+  bool is_live;         // an output depends on it
+  bool reduces;         // holds a reduction or a scan
+  bool holds_reduction; // itself or through what it reads
+  bool is_repeated;     // read inside a reduction
+  bool is_operand;      // of a contraction
+  bool is_fragile;      // its last bits depend on the schedule, and reach a comparison or a maximum
+  bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.h
+  double bytes;         // at the typical sizes
+  bool is_stored;       // in the plan under study
+};
+
+typedef struct {
+  Context *context;
+  const Program *program;
+  const Facts *facts;
+  Pieces pieces; // each before its readers
+  Table by_tensor;
+  double argument_bytes;
+} PieceGraph;
+
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request);
+
+static inline const char *piece_name(const Piece *piece) {
+  return piece->definition.tensor->name;
+}
+static inline bool piece_is_output(const Piece *piece) {
+  return tensor_is_result(piece->definition.tensor);
+}
+// A general recurrence or a scatter cannot be computed where it is read, and has a kernel to itself.
+static inline bool piece_stands_alone(const Piece *piece) {
+  return piece->definition.step || piece->definition.targets.count || piece->is_sample;
+}
+// Far larger than the arguments.
+bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
+// Huge, and a large part of any device's memory.
+bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
+// The piece that `e` reads, or NULL if it is no read of one.
+Piece *piece_read(const PieceGraph *graph, const Expr *e);
+// The name of the maximum that goes with the logarithm of this name (see normal/logsumexp.h).
+const char *top_name(Context *context, const char *name);
+bool pieces_have(Pieces pieces, const Piece *piece);
+
+// subscripted.c
+// Needs the pieces that it reads to have been traced.
+void trace_indices(const PieceGraph *graph, const Typical *typical, Piece *piece);
+// Of the largest tensor that has an axis in both, or 0.
+double points_in_common(Subscripted a, Subscripted b);
+
+#endif

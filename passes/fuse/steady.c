@@ -1,0 +1,108 @@
+#include "passes/fuse/steady.h"
+
+#include "passes/normal/regroup.h"
+#include "passes/normal/terms.h"
+
+// What a node is part of, by way of elementwise operations.
+typedef enum { ROLE_NONE, ROLE_STORED, ROLE_EXPONENT, ROLE_SCORE, ROLE_COUNT } Role;
+
+typedef struct {
+  Context *context;
+  const PieceGraph *graph; // NULL in a nest
+  Table seen[ROLE_COUNT];  // nodes, and the tensors of pieces
+  bool finds_sum;
+} Walk;
+
+// Whether what is subtracted comes from memory, and is precise enough to be a maximum.
+static bool is_loaded_shift(const Walk *walk, const Expr *difference) {
+  Expr *shift = difference->operands[1];
+  if (shift->free.count >= difference->free.count || nodes_of_op(walk->context, shift, OP_REDUCE).count)
+    return false;
+  Exprs reads = nodes_of_op(walk->context, shift, OP_READ);
+  EACH (read, reads) {
+    const Piece *piece = walk->graph ? piece_read(walk->graph, *read) : NULL;
+    if ((*read)->kind == KIND_FLOAT && type_bits((*read)->tensor->type) >= 32 &&
+        !(piece && piece->holds_reduction))
+      return true;
+  }
+  return false;
+}
+
+static Role role_of_operand(const Walk *walk, const Expr *e, Role role, int operand) {
+  if (e->op == OP_REDUCE)
+    return role == ROLE_STORED && e->reducer == REDUCE_MAX && operand == 0 ? ROLE_SCORE : ROLE_NONE;
+  if (role == ROLE_SCORE)
+    return role;
+  if (e->op == OP_EXP || e->op == OP_EXP2)
+    return ROLE_EXPONENT;
+  if (role == ROLE_EXPONENT && e->op == OP_SUBTRACT && operand == 0 && is_loaded_shift(walk, e))
+    return ROLE_SCORE;
+  // A maximum that meets its terms has done its work here, and one that has joined its logarithm serves no
+  // other.
+  bool loses_maximum =
+      e->operands[operand]->free.count < e->free.count || e->op == OP_ADD || e->op == OP_SUBTRACT;
+  return role == ROLE_STORED && loses_maximum ? ROLE_NONE : role;
+}
+
+static void visit(Walk *walk, Expr *e, Role role) {
+  if (e->kind != KIND_FLOAT || table_get(&walk->seen[role], e))
+    return;
+  table_set(walk->context, &walk->seen[role], e, e);
+  if (e->op == OP_READ)
+    table_set(walk->context, &walk->seen[role], e->tensor, e);
+  walk->finds_sum |= role == ROLE_SCORE && is_reduction(e, REDUCE_SUM);
+  for (int k = 0; k < e->count; k++)
+    visit(walk, e->operands[k], role_of_operand(walk, e, role, k));
+}
+
+void mark_steady_pieces(PieceGraph *graph) {
+  Walk walk = {.context = graph->context, .graph = graph};
+  for (int at = graph->pieces.count - 1; at >= 0; at--) {
+    Piece *piece = graph->pieces.items[at];
+    Tensor *tensor = piece->definition.tensor;
+    if (!piece->is_live)
+      continue;
+    for (Role role = 0; role < ROLE_COUNT; role++)
+      if (table_get(&walk.seen[role], tensor) || (role == ROLE_STORED && piece_is_output(piece)))
+        visit(&walk, piece->definition.value, role);
+    tensor->is_steady = table_get(&walk.seen[ROLE_SCORE], tensor) != NULL;
+  }
+}
+
+bool has_steady_scores(Context *context, const Nest *nest) {
+  Walk walk = {.context = context};
+  EACH (write, nest->writes)
+    visit(&walk, write->value, write->tensor->is_steady ? ROLE_SCORE : ROLE_STORED);
+  return walk.finds_sum;
+}
+
+// Notes the sums, products and scans that `e` is made of by way of elementwise operations.
+static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table *found) {
+  if (e->kind != KIND_FLOAT || table_get(found, e))
+    return;
+  table_set(graph->context, found, e, e);
+  Piece *read = piece_read(graph, e);
+  if (read && !piece_stands_alone(read))
+    gather_ordered(graph, read, read->definition.value, found);
+  if (depends_on_order(e) && !has_crossing_factors(graph->context, e))
+    table_set(graph->context, found, owner, owner);
+  for (int k = 0; k < e->count && e->op != OP_REDUCE && e->op != OP_SCAN; k++)
+    gather_ordered(graph, owner, e->operands[k], found);
+}
+
+void mark_loose_scores(PieceGraph *graph) {
+  Table in_maximum = {0}, in_exponent = {0};
+  EACH (piece, graph->pieces) {
+    Exprs nodes = (*piece)->is_live ? definition_nodes(graph->context, &(*piece)->definition) : (Exprs){0};
+    EACH (node, nodes) {
+      Expr *e = *node;
+      if (is_reduction(e, REDUCE_MAX) || is_reduction(e, REDUCE_MIN))
+        gather_ordered(graph, *piece, reduce_term(e), &in_maximum);
+      else if (e->op == OP_EXP || e->op == OP_EXP2 || is_reduction(e, REDUCE_LOGSUMEXP))
+        gather_ordered(graph, *piece, e->operands[0], &in_exponent);
+    }
+  }
+  EACH (piece, graph->pieces)
+    (*piece)->is_loose_score = table_get(&in_maximum, *piece) && table_get(&in_exponent, *piece) &&
+                               (*piece)->bytes <= 2 * graph->argument_bytes;
+}

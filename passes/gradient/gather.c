@@ -1,0 +1,168 @@
+// Turns the slopes of reads into the slope of their tensor: the sum over all points whose subscripts meet it.
+#include "passes/gradient/private.h"
+
+typedef struct {
+  Gradient *gradient;
+  Context *context;
+  Slope slope;
+  Exprs subscripts;
+  Expr *meets; // says that the subscripts so far are the tensor's indices; it is tested first
+} Meeting;
+
+Exprs gather_indices(Gradient *gradient, const Tensor *tensor) {
+  static const char *const letters[] = {"u", "v", "w", "z"};
+  const Definition *definition = table_get(&gradient->definitions, tensor);
+  const Arrivals *arrivals = table_get(&gradient->arrivals, tensor);
+  Exprs indices = {0};
+  for (int axis = 0; axis < tensor->shape.count; axis++) {
+    const Expr *model = definition ? definition->indices.items[axis] : NULL;
+    for (int i = 0; !model && arrivals && i < arrivals->count; i++) {
+      const Expr *subscript = arrivals->items[i].read->operands[axis];
+      model = expr_is_index(subscript) ? subscript : NULL;
+    }
+    const char *name = model ? model->symbol->name : letters[axis % COUNT_OF(letters)];
+    PUSH(gradient->context, indices, expr_index(gradient->context, name, tensor->shape.items[axis]));
+  }
+  return indices;
+}
+
+static void demand(Meeting *meeting, Expr *condition) {
+  if (!proves(meeting->context, meeting->gradient->facts, condition))
+    meeting->meets = expr_and(meeting->context, meeting->meets, condition);
+}
+
+// Stops summing over `index`, which takes the given value.
+static void eliminate(Meeting *meeting, Expr *index, Expr *value) {
+  Context *context = meeting->context;
+  Exprs rest = {0};
+  EACH (other, meeting->slope.indices) {
+    if (*other != index)
+      PUSH(context, rest, *other);
+  }
+  meeting->slope = (Slope){rest, expr_replace(context, meeting->slope.condition, index, value),
+                           expr_replace(context, meeting->slope.value, index, value)};
+  EACH (subscript, meeting->subscripts)
+    *subscript = *subscript ? expr_replace(context, *subscript, index, value) : NULL;
+}
+
+// NULL unless `e` uses exactly one of the indices that are still summed over.
+static Expr *only_summed_index(const Meeting *meeting, const Expr *e) {
+  Expr *found = NULL;
+  EACH (index, e->free) {
+    if (exprs_find(meeting->slope.indices, *index) < 0)
+      continue;
+    if (found)
+      return NULL;
+    found = *index;
+  }
+  return found;
+}
+
+static bool solve_shift(Meeting *meeting, Expr *subscript, Expr *index, Expr *target) {
+  Context *context = meeting->context;
+  int64_t coefficient = 0;
+  Expr *rest = NULL;
+  if (!linear_in(context, subscript, index, &coefficient, &rest) || (coefficient != 1 && coefficient != -1) ||
+      !gradient_is_safe(meeting->gradient, rest))
+    return false;
+  Expr *value =
+      expr_multiply(context, expr_subtract(context, target, rest), expr_integer(context, coefficient));
+  demand(meeting, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), value));
+  demand(meeting, expr_less(context, value, index->symbol->extent));
+  eliminate(meeting, index, value);
+  return true;
+}
+
+// index // group == target holds for index = target * group + member.
+static bool solve_group(Meeting *meeting, Expr *subscript, Expr *index, Expr *target) {
+  Context *context = meeting->context;
+  Facts *facts = meeting->gradient->facts;
+  if (subscript->op != OP_FLOOR_DIVIDE || subscript->operands[0] != index ||
+      !subscript->operands[1]->counts || subscript->operands[1]->free.count)
+    return false;
+  Expr *group = subscript->operands[1], *extent = index->symbol->extent, *zero = expr_integer(context, 0);
+  Expr *whole = simplify(context, facts, expr_multiply(context, target->symbol->extent, group));
+  bool is_exact = proves(context, facts, expr_binary(context, OP_EQUAL, whole, extent));
+  if (!proves(context, facts, expr_binary(context, is_exact ? OP_LESS_EQUAL : OP_LESS, zero, group)))
+    return false;
+  Expr *member = expr_index(context, index->symbol->name, group);
+  Expr *value = expr_add(context, expr_multiply(context, target, group), member);
+  if (!is_exact)
+    demand(meeting, expr_less(context, value, extent));
+  meeting->slope.condition = expr_replace(context, meeting->slope.condition, subscript, target);
+  meeting->slope.value = expr_replace(context, meeting->slope.value, subscript, target);
+  eliminate(meeting, index, value);
+  PUSH(context, meeting->slope.indices, member);
+  return true;
+}
+
+// Lone indices go first: solving for them costs no condition.
+static void solve_subscripts(Meeting *meeting, Exprs targets) {
+  for (int round = 0; round < 2; round++) {
+    for (int axis = 0; axis < targets.count; axis++) {
+      Expr *subscript = meeting->subscripts.items[axis];
+      Expr *index = subscript ? only_summed_index(meeting, subscript) : NULL;
+      if (!index || (round == 0 && index != subscript) || expr_uses(meeting->meets, index))
+        continue;
+      if (solve_shift(meeting, subscript, index, targets.items[axis]) ||
+          solve_group(meeting, subscript, index, targets.items[axis]))
+        meeting->subscripts.items[axis] = NULL;
+    }
+  }
+}
+
+// A read that meets an element is in range, so the test of a fallback can go.
+static Expr *without_range_test(Gradient *gradient, Expr *condition, Expr *read) {
+  Context *context = gradient->context;
+  Exprs implied = expr_conjuncts(context, read_in_range(context, read->tensor, read->operands));
+  Exprs conjuncts = expr_conjuncts(context, condition);
+  Expr *rest = expr_bool(context, true);
+  EACH (conjunct, conjuncts) {
+    if (!gradient_is_safe(gradient, *conjunct))
+      return condition;
+    if (exprs_find(implied, *conjunct) < 0)
+      rest = expr_and(context, rest, *conjunct);
+  }
+  return rest;
+}
+
+static Slope meet(Gradient *gradient, const Arrival *arrival, Exprs targets) {
+  Context *context = gradient->context;
+  Meeting meeting = {gradient, context, arrival->slope, {0}, expr_bool(context, true)};
+  for (int axis = 0; axis < targets.count; axis++)
+    PUSH(context, meeting.subscripts, arrival->read->operands[axis]);
+  if (targets.count)
+    meeting.slope.condition = without_range_test(gradient, meeting.slope.condition, arrival->read);
+  solve_subscripts(&meeting, targets);
+  Slope slope = meeting.slope;
+  slope.condition = expr_and(context, meeting.meets, slope.condition);
+  for (int axis = 0; axis < targets.count; axis++) {
+    Expr *subscript = meeting.subscripts.items[axis];
+    if (subscript)
+      slope.condition =
+          expr_and(context, slope.condition, expr_binary(context, OP_EQUAL, subscript, targets.items[axis]));
+  }
+  slope.condition = simplify(context, gradient->facts, slope.condition);
+  return slope;
+}
+
+static bool same_points(const Arrival *a, const Arrival *b) {
+  bool same = a->read == b->read && a->slope.condition == b->slope.condition &&
+              a->slope.indices.count == b->slope.indices.count;
+  EACH (index, a->slope.indices)
+    same = same && exprs_find(b->slope.indices, *index) >= 0;
+  return same;
+}
+
+Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices) {
+  Context *context = gradient->context;
+  const Arrivals *arrivals = table_get(&gradient->arrivals, tensor);
+  Slopes slopes = {0};
+  for (int i = 0; arrivals && i < arrivals->count; i++) {
+    Arrival arrival = arrivals->items[i];
+    while (i + 1 < arrivals->count && same_points(&arrival, &arrivals->items[i + 1]))
+      arrival.slope.value = slope_plus(context, arrival.slope.value, arrivals->items[++i].slope.value);
+    PUSH(context, slopes, meet(gradient, &arrival, indices));
+  }
+  return slopes_merged(gradient, slopes, false);
+}

@@ -1,0 +1,144 @@
+// A framework's autograd holds the slope of a product of f16 tensors in f16, and those who train so scale
+// their loss to suit. Rounding the same values here spares the contractions that read them a search for their
+// range. The casts are written out, so that no later pass rounds some other grouping of the factors.
+#include "passes/gradient/private.h"
+#include "passes/normal/range.h"
+#include "passes/normal/terms.h"
+
+static Expr *opened(Gradient *gradient, Expr *e) {
+  Expr *value = e->op == OP_READ && !e->tensor->declared ? opened_read(gradient, e) : NULL;
+  return value ? opened(gradient, value) : e;
+}
+
+// A sigmoid, or an exponential whose shift has fewer indices than its scores. Other values of the forward op
+// may be far beyond f16, as its own kernels allow, so they keep their range here too.
+static bool is_weight(Gradient *gradient, Expr *e) {
+  e = opened(gradient, e);
+  if (e->op != OP_EXP && e->op != OP_EXP2)
+    return e->op == OP_SIGMOID;
+  const Expr *power = opened(gradient, e->operands[0]);
+  return power->op == OP_SUBTRACT && power->operands[1]->free.count > 0 &&
+         power->operands[1]->free.count < power->operands[0]->free.count;
+}
+
+static bool is_normaliser(Gradient *gradient, Expr *e) {
+  return e->op == OP_READ && table_get(&gradient->definitions, e->tensor);
+}
+
+// Sums of anything else may be far beyond f16, and their slopes as far below it.
+static bool takes_f16_and_weights(Gradient *gradient, Expr *sum) {
+  Factors factors = product_factors(gradient->context, reduce_term(sum));
+  EACH (factor, factors) {
+    Expr *value = factor->value;
+    bool varies = expr_uses_any(value, reduce_indices(sum));
+    if (varies ? !fits_f16(gradient->context, opened(gradient, value)) && !is_weight(gradient, value)
+               : !factor->divides && source_types(gradient, value) & ~(1U << TYPE_F16))
+      return false;
+  }
+  return true;
+}
+
+// Whether that holds for all the sums that `e` is elementwise work on.
+static bool has_f16_sums(Gradient *gradient, Expr *e, Table *seen) {
+  if (table_get(seen, e))
+    return true;
+  table_set(gradient->context, seen, e, e);
+  const Definition *named = e->op == OP_READ ? table_get(&gradient->definitions, e->tensor) : NULL;
+  if (named && !e->tensor->declared)
+    return has_f16_sums(gradient, named->value, seen);
+  if (e->op == OP_REDUCE)
+    return e->reducer != REDUCE_SUM || takes_f16_and_weights(gradient, e);
+  for (int k = 0; k < e->count; k++)
+    if (!has_f16_sums(gradient, e->operands[k], seen))
+      return false;
+  return true;
+}
+
+static bool is_f16_slope(Gradient *gradient, Expr *e) {
+  const Definition *forward = e->op == OP_READ ? table_get(&gradient->slopes, e->tensor) : NULL;
+  return forward && source_types(gradient, forward->value) & 1U << TYPE_F16 &&
+         has_f16_sums(gradient, forward->value, &(Table){0});
+}
+
+// The slope of a weighted sum by its values: one weight, perhaps over a normaliser, and nothing else that
+// varies.
+static Expr *weights_among(Gradient *gradient, Factors factors, const Factor *slope) {
+  Expr *weight = NULL, *normaliser = NULL;
+  EACH (factor, factors) {
+    if (factor == slope)
+      continue;
+    Expr **place = factor->divides ? &normaliser : &weight;
+    if (*place || !(factor->divides ? is_normaliser : is_weight)(gradient, factor->value))
+      return NULL;
+    *place = factor->value;
+  }
+  if (!weight || (normaliser && !exprs_within(normaliser->free, weight->free)))
+    return NULL;
+  weight = normaliser ? product_divide(gradient->context, weight, normaliser) : weight;
+  return indices_cross(weight, slope->value) && source_types(gradient, weight) & 1U << TYPE_F16 ? weight
+                                                                                                : NULL;
+}
+
+typedef struct {
+  Exprs bound;
+  Expr *slope, *rounded;
+  bool drops_others;
+} Rounding;
+
+static Expr *round_factor(Factor factor, void *state) {
+  const Rounding *rounding = state;
+  if (factor.value == rounding->slope)
+    return rounding->rounded;
+  return rounding->drops_others && expr_uses_any(factor.value, rounding->bound) ? NULL : factor.value;
+}
+
+static bool crosses_another(Factors factors, const Expr *e) {
+  EACH (other, factors)
+    if (indices_cross(e, other->value))
+      return true;
+  return false;
+}
+
+// The slope of a row with no terms may be huge, as 1 / (0 + eps) is. As an infinity it would reach the sum.
+static Expr *rounded_slope(Gradient *gradient, Expr *sum, Expr *slope) {
+  Context *context = gradient->context;
+  Exprs others = {0};
+  EACH (index, reduce_condition(sum)->free)
+    if (!expr_uses(slope, *index))
+      PUSH(context, others, *index);
+  if (others.count && slope->tensor->type != TYPE_F16) {
+    Expr *has_terms =
+        with_reaches_spelled_out(gradient, any_point(gradient, others, reduce_condition(sum), true));
+    slope = expr_select(context, has_terms, slope, expr_float(context, 0));
+  }
+  return expr_cast(context, TYPE_F16, slope);
+}
+
+static Expr *round_operands(Context *context, Expr *e, void *state) {
+  Gradient *gradient = state;
+  Factors factors = varying_factors(context, e);
+  EACH (slope, factors) {
+    if (!is_f16_slope(gradient, slope->value) || !crosses_another(factors, slope->value))
+      continue;
+    Expr *weights = weights_among(gradient, factors, slope);
+    Rounding rounding = {reduce_indices(e), slope->value, rounded_slope(gradient, e, slope->value), weights};
+    ProductWalk walk = {.context = context, .opens = opens_plain, .visit = round_factor, .state = &rounding};
+    Expr *term = product_join(context, weights ? expr_cast(context, TYPE_F16, weights) : NULL,
+                              product_map(&walk, reduce_term(e)));
+    Expr *sum = expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e), term);
+    sum->place = e->place;
+    return sum;
+  }
+  return e;
+}
+
+void round_f16_slopes(Gradient *gradient, Tensors seeded, int first) {
+  Program *program = gradient->program;
+  bool applies = program->precision != PRECISION_EXACT && program->float_type == TYPE_F32;
+  EACH (output, seeded)
+    applies = applies && (*output)->type == TYPE_F16;
+  for (int at = first; applies && at < program->definitions.count; at++) {
+    Definition *definition = program->definitions.items[at];
+    definition->value = expr_rewrite(gradient->context, definition->value, round_operands, gradient);
+  }
+}

@@ -1,0 +1,174 @@
+// Says where a slope arrives at all. Elsewhere it is 0, and must not be multiplied by what the forward op
+// computed there and never used, which may be NaN: 0 / 0 in the derivative of a norm that a `where` avoids.
+//
+// A reach is a condition like any other, in which `any` stands for the points that were summed over.
+#include "passes/gradient/private.h"
+#include "passes/normal/domain.h"
+#include "passes/normal/terms.h"
+
+// A reach that is deeper gets a definition, lest each layer of a program repeat those of all later ones.
+enum { DEEPEST_REACH = 16 };
+
+Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be_exact) {
+  Context *context = gradient->context;
+  Exprs used = {0};
+  EACH (index, indices)
+    if (expr_uses(condition, *index))
+      PUSH(context, used, *index);
+  if (!used.count)
+    return condition;
+  // What depends on the sizes alone leaves out all points or none.
+  if (!must_be_exact && !domain_any(context, gradient->facts, (Domain){used, condition}, NULL)->free.count &&
+      !test_kinds(gradient, condition).reads_data)
+    return expr_bool(context, true);
+  return expr_reduce(context, REDUCE_ANY, used, expr_bool(context, true), condition);
+}
+
+TestKinds test_kinds(Gradient *gradient, Expr *condition) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  TestKinds kinds = {0};
+  expr_collect(gradient->context, condition, &seen, &nodes);
+  EACH (node, nodes) {
+    const Expr *e = *node;
+    const TestKinds *named = e->op == OP_READ ? table_get(&gradient->reaches, e->tensor) : NULL;
+    kinds.is_derived |= named || e->op == OP_OR || (e->op == OP_REDUCE && e->reducer == REDUCE_ANY);
+    kinds.reads_data |= named ? named->reads_data : e->op == OP_READ;
+    kinds.tests_floats |= named ? named->tests_floats : e->kind == KIND_FLOAT;
+    kinds.tests_slopes |=
+        named ? named->tests_slopes : e->op == OP_READ && table_get(&gradient->active, e->tensor) != NULL;
+  }
+  return kinds;
+}
+
+static void note_reach(Gradient *gradient, const Tensor *tensor, Expr *reach) {
+  TestKinds *kinds = NEW(gradient->context, TestKinds);
+  *kinds = test_kinds(gradient, reach);
+  table_set(gradient->context, &gradient->reaches, tensor, kinds);
+}
+
+Expr *named_if_deep(Gradient *gradient, Expr *reach, const Definition *forward, Exprs indices) {
+  if (reach->depth <= DEEPEST_REACH || !gradient_is_safe(gradient, reach))
+    return reach;
+  const char *name = format_string(gradient->context, "%s_reached", forward->tensor->name);
+  Expr *read = gradient_hoist(gradient, reach, indices, name, forward->place);
+  if (read != reach)
+    note_reach(gradient, read->tensor, reach);
+  return read;
+}
+
+// As a mask on a contraction a derived reach costs much, and pays only if indices or flags in memory decide
+// it.
+bool is_worth_a_mask(Gradient *gradient, Expr *conjunct) {
+  TestKinds kinds = test_kinds(gradient, conjunct);
+  return !kinds.is_derived || (kinds.reads_data && !kinds.tests_slopes);
+}
+
+static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Exprs given) {
+  if (any->op != OP_REDUCE || any->reducer != REDUCE_ANY || !expr_is_true(reduce_condition(any)))
+    return false;
+  Exprs bound = reduce_indices(any), images = {0};
+  EACH (index, bound) {
+    Expr *image = NULL;
+    EACH (other, indices)
+      if (!image && (*other)->symbol->extent == (*index)->symbol->extent && exprs_find(images, *other) < 0)
+        image = *other;
+    if (!image)
+      return false;
+    PUSH(context, images, image);
+  }
+  Exprs needed = expr_conjuncts(context, expr_substitute(context, reduce_term(any), bound, images));
+  EACH (conjunct, needed)
+    if (exprs_find(given, *conjunct) < 0)
+      return false;
+  return true;
+}
+
+Expr *either_reach(Context *context, Expr *a, Expr *b) {
+  if (a == expr_unary(context, OP_NOT, b))
+    return expr_bool(context, true);
+  for (int side = 0; side < 2; side++) {
+    Expr *any = side ? a : b, *point = side ? b : a;
+    Exprs own = point->free;
+    EACH (index, any->free)
+      own = exprs_without(context, own, *index);
+    if (holds_at_some_point(context, any, own, expr_conjuncts(context, point)))
+      return any;
+  }
+  return expr_binary(context, OP_OR, a, b);
+}
+
+// The indices along which a recurrence reads itself elsewhere than at its own point.
+static Exprs mixed_indices(Context *context, const Definition *forward, Exprs indices) {
+  Exprs mixed = {0}, nodes = definition_nodes(context, forward);
+  EACH (node, nodes)
+    for (int axis = 0; (*node)->op == OP_READ && (*node)->tensor == forward->tensor && axis < indices.count;
+         axis++)
+      if ((*node)->operands[axis] != forward->indices.items[axis])
+        exprs_add_once(context, &mixed, indices.items[axis]);
+  return mixed;
+}
+
+// Steps that lengths or masks in memory leave out may hold anything. For those that only sizes or computed
+// values leave out, the search would cost too much.
+Expr *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indices, Expr *direct) {
+  Context *context = gradient->context;
+  TestKinds kinds = test_kinds(gradient, direct);
+  if (!kinds.reads_data || kinds.tests_slopes)
+    return expr_bool(context, true);
+  Exprs mixed = mixed_indices(context, forward, indices), others = {0};
+  EACH (index, mixed)
+    PUSH(context, others, expr_symbol(context, *(*index)->symbol));
+  Expr *step = indices.items[exprs_find(forward->indices, forward->step)];
+  Expr *other = others.items[exprs_find(mixed, step)];
+  Expr *is_later = forward->backward ? expr_binary(context, OP_LESS_EQUAL, other, step)
+                                     : expr_binary(context, OP_LESS_EQUAL, step, other);
+  Expr *later = expr_and(context, is_later, expr_substitute(context, direct, mixed, others));
+  Expr *reach = expr_uses(direct, step) ? any_point(gradient, others, later, false)
+                                        : any_point(gradient, mixed, direct, false);
+  return expr_substitute(context, reach, indices, forward->indices);
+}
+
+Slope with_reach_in_factor(Context *context, Slope slope, Expr *reach, Expr *carried) {
+  Product factors = factors_of(context, slope.value);
+  Exprs conjuncts = expr_conjuncts(context, slope.condition), tests = expr_conjuncts(context, reach);
+  int position = exprs_find(factors.numerators, carried);
+  if (position < 0 || !tests.count || !exprs_within(tests, conjuncts))
+    return slope;
+  slope.condition = expr_bool(context, true);
+  EACH (conjunct, conjuncts)
+    if (exprs_find(tests, *conjunct) < 0)
+      slope.condition = expr_and(context, slope.condition, *conjunct);
+  factors.numerators.items[position] = expr_float(context, 1);
+  Expr *factor = expr_select(context, reach, factors_product(context, factors), expr_float(context, 0));
+  slope.value = expr_multiply(context, factor, carried);
+  return slope;
+}
+
+Expr *condition_within(Context *context, Expr *condition, Expr *reduction) {
+  Exprs conjuncts = expr_conjuncts(context, condition);
+  Exprs given = expr_conjuncts(context, reduce_condition(reduction));
+  Expr *rest = expr_bool(context, true);
+  EACH (conjunct, conjuncts)
+    if (!holds_at_some_point(context, *conjunct, reduce_indices(reduction), given))
+      rest = expr_and(context, rest, *conjunct);
+  return expr_and(context, rest, reduce_condition(reduction));
+}
+
+// A count can be a scatter or share a loop with the slope's own sum, which `any` cannot.
+static Expr *spell_any(Context *context, Expr *e, void *state) {
+  Gradient *gradient = state;
+  if (e->op != OP_REDUCE || e->reducer != REDUCE_ANY || !expr_is_true(reduce_condition(e)))
+    return e;
+  Domain domain = {reduce_indices(e), reduce_term(e)};
+  Expr *closed = domain_any(context, gradient->facts, domain, NULL), *one = expr_integer(context, 1);
+  if (closed->op != OP_REDUCE && gradient_is_safe(gradient, e))
+    return closed;
+  if (test_kinds(gradient, e).tests_floats)
+    return e;
+  return expr_less(context, expr_integer(context, 0), domain_reduce(context, domain, REDUCE_SUM, one));
+}
+
+Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e) {
+  return expr_rewrite(gradient->context, e, spell_any, gradient);
+}

@@ -1,0 +1,138 @@
+// Finds the normalisers of a sum: divisors, or shifts under exp, that are reductions of its own scores. They
+// scale every term alike, so their slopes follow from the sum's value, with no second pass over the terms.
+//
+// Any other such factor takes its slope term by term. That slope may cancel against those of the terms, as a
+// gate's does in exp(c[i] - c[j]), and is then right only if both are sums of the very same numbers.
+#include "passes/gradient/private.h"
+#include "passes/normal/domain.h"
+
+#include <math.h>
+
+// The search follows paths, not nodes, so it needs a bound.
+enum { MOST_VISITED = 64 };
+
+typedef struct {
+  Backward *backward;
+  Context *context;
+  Expr *sum;
+  Domain domain;
+  Scalings *scalings;
+  int visits;
+} Search;
+
+static bool is_uniform(Search *search, Expr *e) {
+  return !expr_uses_any(e, search->domain.indices) && e->free.count <= MAX_RANK &&
+         gradient_is_safe(search->backward->gradient, e);
+}
+
+static bool is_normaliser(Search *search, Expr *e) {
+  return is_uniform(search, e) && normalises(search->backward, e, search->sum);
+}
+
+// The stand-in is a read of a tensor that has no slope, and the same free indices.
+static Expr *freeze(Search *search, Expr *part, Expr *rate) {
+  Context *context = search->context;
+  PUSH(context, *search->scalings, (Scaling){part, rate});
+  Tensor *tensor = gradient_tensor(search->backward->gradient, "frozen", KIND_FLOAT, part->free);
+  Expr *stand_in = expr_read(context, tensor, part->free.items);
+  table_set(context, &search->backward->frozen, tensor, part);
+  return stand_in;
+}
+
+// What a read stands for, or NULL where the definition is no simple formula.
+static Expr *opened(Search *search, Expr *read) {
+  Context *context = search->context;
+  Expr *value = opened_read(search->backward->gradient, read);
+  if (!value || value->op == OP_REDUCE)
+    return NULL;
+  return read->tensor->declared ? expr_cast(context, read->tensor->type, value) : value;
+}
+
+static Expr *freeze_within(Search *search, Expr *e, Expr *rate);
+
+static Expr *freeze_through_read(Search *search, Expr *read, Expr *rate) {
+  int found = search->scalings->count;
+  Expr *value = opened(search, read);
+  value = value ? freeze_within(search, value, rate) : NULL;
+  return search->scalings->count > found ? value : read;
+}
+
+static bool is_constant(const Expr *e, double value) {
+  return e->op == OP_CONSTANT && e->real == value;
+}
+
+// `e` is a factor of the term.
+static void freeze_in_factor(Search *search, Expr *e, Expr **operands) {
+  Context *context = search->context;
+  if (e->op == OP_EXP || e->op == OP_EXP2)
+    operands[0] = freeze_within(search, operands[0], expr_float(context, e->op == OP_EXP ? 1 : log(2)));
+  if (e->op == OP_MULTIPLY || e->op == OP_DIVIDE || e->op == OP_NEGATE || e->op == OP_CAST)
+    operands[0] = freeze_within(search, operands[0], NULL);
+  if (e->op == OP_MULTIPLY || (e->op == OP_SELECT && is_constant(operands[2], 0)))
+    operands[1] = freeze_within(search, operands[1], NULL);
+  else if (e->op == OP_SELECT && is_constant(operands[1], 0))
+    operands[2] = freeze_within(search, operands[2], NULL);
+  if (e->op != OP_DIVIDE || !gradient_is_active(search->backward, operands[1]) ||
+      !is_normaliser(search, operands[1]))
+    return;
+  // An empty sum is 0 even if its divisor is. Testing the divisor itself would bind it to the same bits in
+  // every kernel, and so keep all that it is made of in memory.
+  Expr *has_terms = domain_any(context, search->backward->gradient->facts, search->domain, NULL);
+  Expr *divisor = expr_select(context, has_terms, operands[1], expr_float(context, 1));
+  operands[1] =
+      freeze(search, operands[1], expr_binary(context, OP_DIVIDE, expr_float(context, -1), divisor));
+}
+
+// `rate * e` is an addend of an exponent.
+static void freeze_in_exponent(Search *search, Expr *e, Expr **operands, Expr *rate) {
+  Context *context = search->context;
+  Expr *negated = expr_unary(context, OP_NEGATE, rate);
+  if (e->op == OP_ADD || e->op == OP_SUBTRACT || e->op == OP_NEGATE)
+    operands[0] = freeze_within(search, operands[0], e->op == OP_NEGATE ? negated : rate);
+  if (e->op == OP_ADD || e->op == OP_SUBTRACT)
+    operands[1] = freeze_within(search, operands[1], e->op == OP_ADD ? rate : negated);
+  else if ((e->op == OP_MULTIPLY || e->op == OP_DIVIDE) && is_uniform(search, operands[1]))
+    operands[0] = freeze_within(search, operands[0], expr_binary(context, e->op, rate, operands[1]));
+  else if (e->op == OP_MULTIPLY && is_uniform(search, operands[0]))
+    operands[1] = freeze_within(search, operands[1], expr_multiply(context, rate, operands[0]));
+  else if (e->op == OP_SELECT && is_constant(operands[2], -INFINITY) && rate->op == OP_CONSTANT &&
+           rate->real > 0)
+    operands[1] = freeze_within(search, operands[1], rate);
+}
+
+// With a NULL rate `e` is a factor of the term; else it lies in an exponent.
+static Expr *freeze_within(Search *search, Expr *e, Expr *rate) {
+  if (++search->visits > MOST_VISITED || !gradient_is_active(search->backward, e))
+    return e;
+  if (rate && is_normaliser(search, e))
+    return freeze(search, e, rate);
+  if (e->op == OP_READ)
+    return freeze_through_read(search, e, rate);
+  if (!e->count || e->op == OP_REDUCE)
+    return e;
+  Expr *operands[3] = {0};
+  for (int i = 0; i < e->count; i++)
+    operands[i] = e->operands[i];
+  if (rate)
+    freeze_in_exponent(search, e, operands, rate);
+  else
+    freeze_in_factor(search, e, operands);
+  return expr_rebuild(search->context, e, operands);
+}
+
+Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings) {
+  Search search = {backward, backward->context, sum, domain_of(sum), scalings, 0};
+  return freeze_within(&search, reduce_term(sum), NULL);
+}
+
+static Expr *thaw_node(Context *context, Expr *e, void *state) {
+  Backward *backward = state;
+  Expr *part = e->op == OP_READ ? table_get(&backward->frozen, e->tensor) : NULL;
+  if (!part)
+    return e;
+  return expr_substitute(context, thaw(backward, part), part->free, (Exprs){e->operands, e->count, e->count});
+}
+
+Expr *thaw(Backward *backward, Expr *e) {
+  return backward->frozen.count ? expr_rewrite(backward->context, e, thaw_node, backward) : e;
+}

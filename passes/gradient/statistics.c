@@ -1,0 +1,101 @@
+#include "passes/gradient/statistics.h"
+
+#include "passes/gradient/gradient.h"
+#include "passes/gradient/private.h"
+#include "passes/normal/logsumexp.h"
+
+// Whether `shape` is what is left of `whole` after taking away at least one axis.
+static bool is_reduced_from(Exprs shape, Exprs whole) {
+  bool taken[MAX_RANK] = {false};
+  EACH (extent, shape) {
+    int axis = 0;
+    while (axis < whole.count && (taken[axis] || whole.items[axis] != *extent))
+      axis++;
+    if (axis == whole.count)
+      return false;
+    taken[axis] = true;
+  }
+  return shape.count < whole.count;
+}
+
+// An axis of a fixed, short length, such as the groups of a norm, hardly adds to the size.
+static bool is_small(Context *context, const Program *program, const Tensor *tensor) {
+  enum { SHORT_AXIS = 64 };
+  Exprs others = {0};
+  int64_t fixed = 1;
+  EACH (extent, tensor->shape) {
+    if ((*extent)->op == OP_CONSTANT && (*extent)->integer <= SHORT_AXIS / larger(fixed, 1))
+      fixed *= (*extent)->integer;
+    else
+      PUSH(context, others, *extent);
+  }
+  EACH (parameter, program->parameters) {
+    if (is_reduced_from(others, (*parameter)->shape) && tensor->shape.count < (*parameter)->shape.count)
+      return true;
+  }
+  return false;
+}
+
+static bool is_statistic(Expr *value) {
+  return value->op == OP_REDUCE || without_finite_test(value) != value;
+}
+
+// Gives each reduction a definition, and lists those that could be saved.
+static Tensors list_statistics(Context *context, Program *program) {
+  Program written = *program;
+  program->definitions = (__typeof__(program->definitions)){0};
+  Gradient gradient = {.context = context, .program = program, .facts = program_facts(context, &written)};
+  EACH (definition, written.definitions)
+    add_forward_definition(&gradient, *definition);
+  part_logsumexps_for_saving(context, program);
+  Tensors statistics = {0};
+  EACH (definition, program->definitions) {
+    Tensor *tensor = (*definition)->tensor;
+    if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared && type_kind(tensor->type) == KIND_FLOAT &&
+        is_statistic((*definition)->value) && !(*definition)->step && is_small(context, program, tensor))
+      PUSH(context, statistics, tensor);
+  }
+  return statistics;
+}
+
+static void make_output(Context *context, Program *program, Tensor *tensor) {
+  tensor->role = TENSOR_OUTPUT;
+  tensor->declared = true;
+  PUSH(context, program->parameters, tensor);
+}
+
+static Tensors float_parameters(Context *context, const Program *program, TensorRole role) {
+  Tensors found = {0};
+  EACH (parameter, program->parameters) {
+    if ((*parameter)->role == role && type_kind((*parameter)->type) == KIND_FLOAT)
+      PUSH(context, found, *parameter);
+  }
+  return found;
+}
+
+static Table tensors_read(Context *context, const Program *program) {
+  Table read = {0};
+  EACH (definition, program->definitions) {
+    Exprs nodes = definition_nodes(context, *definition);
+    EACH (node, nodes) {
+      if ((*node)->op == OP_READ)
+        table_set(context, &read, (*node)->tensor, *node);
+    }
+  }
+  return read;
+}
+
+void save_statistics(Context *context, Program *program, Program *twin) {
+  Tensors inputs = float_parameters(context, twin, TENSOR_INPUT);
+  Tensors outputs = float_parameters(context, twin, TENSOR_OUTPUT);
+  Tensors statistics = list_statistics(context, program), offered = list_statistics(context, twin);
+  ENSURE(context, statistics.count == offered.count);
+  if (!offered.count || !inputs.count || !outputs.count)
+    return;
+  EACH (tensor, offered)
+    make_output(context, twin, *tensor);
+  Table read = tensors_read(context, differentiate_program(context, twin, inputs, outputs));
+  for (int i = 0; i < offered.count; i++)
+    if (table_get(&read, offered.items[i]))
+      make_output(context, program, statistics.items[i]);
+}

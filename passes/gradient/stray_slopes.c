@@ -1,0 +1,145 @@
+// The gradient evaluates reads at points that nothing selects, to multiply them by a slope of 0. So each read
+// that might stray is first made harmless, and the NaN comes from the test of the forward program:
+//
+//   a gather whose slope is sure to arrive   reads the nearest element, whose slope takes the seed's NaN
+//   any other                                gives 0, and all the gradient is NaN
+//
+// The first leaves a scatter at the cost that it had.
+#include "passes/gradient/stray_slopes.h"
+
+#include "passes/normal/terms.h"
+#include "passes/simplify/strays.h"
+
+struct StraySlopes {
+  Context *context;
+  const StrayMap *map;
+  const Fates *fates;
+  Table seeds;    // from an output to where it strays
+  Strays lost;    // with no indices left
+  Table remedies; // of each read that might stray
+};
+
+typedef struct {
+  enum { AXIS_PROVED, AXIS_GUARDED, AXIS_CLAMPED } axes[MAX_RANK];
+  bool spoils; // its own slope, in place of the seed
+} Remedy;
+
+static void guard_all(StraySlopes *slopes, Strays strays) {
+  EACH (stray, strays) {
+    Expr *read = (*stray)->read;
+    if (!read)
+      continue;
+    Remedy *remedy = table_get(&slopes->remedies, read);
+    remedy = remedy ? remedy : NEW(slopes->context, Remedy);
+    remedy->axes[(*stray)->axis] = AXIS_GUARDED;
+    table_set(slopes->context, &slopes->remedies, read, remedy);
+  }
+}
+
+// Otherwise the gradient solves the subscript for an index, which a clamp would turn into a scatter.
+static bool is_gather(Context *context, Expr *subscript) {
+  EACH (index, subscript->free) {
+    int64_t coefficient = 0;
+    Expr *rest = NULL;
+    if (linear_in(context, subscript, *index, &coefficient, &rest) && coefficient)
+      return false;
+  }
+  return !subscript->free.count || nodes_of_op(context, subscript, OP_READ).count;
+}
+
+// A comparison with the wrong element could turn the NaN away.
+static bool can_be_clamped(const StraySlopes *slopes, const Stray *stray) {
+  Expr *read = stray->read;
+  return read && read->kind == KIND_FLOAT && !is_hidden(slopes->fates, read) &&
+         is_gather(slopes->context, read->operands[stray->axis]);
+}
+
+// Then its slope is taken just where the output selects it, and the seed needs no pass over all the terms.
+static bool is_factor_of_output(const StraySlopes *slopes, const Definition *definition, const Expr *read) {
+  Factors factors = definition->step ? (Factors){0} : varying_factors(slopes->context, definition->value);
+  EACH (factor, factors)
+    if (factor->value == read)
+      return may_give_nan(slopes->fates, read);
+  return false;
+}
+
+static void catch_at(StraySlopes *slopes, const Tensor *output) {
+  const Definition *definition = table_get(&slopes->map->definitions, output);
+  Strays strays = require_no_strays(slopes->map, definition, strays_of(slopes->map, output)), at_seed = {0};
+  EACH (stray, strays) {
+    if (!can_be_clamped(slopes, *stray)) {
+      stray_somewhere(slopes->map, definition->indices, **stray, &slopes->lost);
+      continue;
+    }
+    Remedy *remedy = table_get(&slopes->remedies, (*stray)->read);
+    remedy->axes[(*stray)->axis] = AXIS_CLAMPED;
+    remedy->spoils = is_factor_of_output(slopes, definition, (*stray)->read) || remedy->spoils;
+    if (!is_factor_of_output(slopes, definition, (*stray)->read))
+      PUSH(slopes->context, at_seed, *stray);
+  }
+  table_set(slopes->context, &slopes->seeds, output, strays_condition(slopes->context, at_seed));
+}
+
+static Expr *remedied(Context *context, Expr *like, Expr **operands, void *state) {
+  const Remedy *remedy = table_get(&((StraySlopes *)state)->remedies, like);
+  if (!remedy)
+    return expr_rebuild(context, like, operands);
+  Expr *guard = expr_bool(context, true), *is_unclamped = guard;
+  for (int axis = 0; axis < like->count; axis++) {
+    Expr *extent = like->tensor->shape.items[axis], *inside = inside_axis(context, operands[axis], extent);
+    if (remedy->axes[axis] == AXIS_GUARDED)
+      guard = expr_and(context, guard, inside);
+    if (remedy->axes[axis] != AXIS_CLAMPED)
+      continue;
+    is_unclamped = expr_and(context, is_unclamped, inside);
+    Expr *last = expr_subtract(context, extent, expr_integer(context, 1));
+    operands[axis] = expr_binary(context, OP_MAX, expr_binary(context, OP_MIN, operands[axis], last),
+                                 expr_integer(context, 0));
+  }
+  Expr *read =
+      expr_select(context, guard, expr_rebuild(context, like, operands), expr_zero(context, like->kind));
+  if (!remedy->spoils)
+    return read;
+  return expr_multiply(context, read,
+                       nan_where(context, expr_unary(context, OP_NOT, is_unclamped), expr_float(context, 1)));
+}
+
+static Expr *with_fallback(Context *context, Expr *e, void *state) {
+  if (e->op != OP_READ)
+    return e;
+  Expr *inside = read_in_range(context, e->tensor, e->operands);
+  return proves(context, ((StraySlopes *)state)->map->facts, inside)
+             ? e
+             : expr_select(context, inside, e, expr_zero(context, e->kind));
+}
+
+// A test's own reads have tests of their own, so the gradient need not test them again.
+static Expr *harmless(const StraySlopes *slopes, Expr *test) {
+  return expr_rewrite(slopes->context, test, with_fallback, (void *)slopes);
+}
+
+StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outputs) {
+  StraySlopes *slopes = NEW(context, StraySlopes);
+  *slopes = (StraySlopes){.context = context, .fates = find_fates(context, forward)};
+  slopes->map = find_strays(context, forward);
+  EACH (definition, forward->definitions)
+    guard_all(slopes, strays_of(slopes->map, (*definition)->tensor));
+  EACH (output, outputs)
+    catch_at(slopes, *output);
+  rebuild_program(context, forward, remedied, slopes);
+  EACH (definition, forward->definitions)
+    if (!table_get(&slopes->map->definitions, (*definition)->tensor))
+      (*definition)->value = harmless(slopes, (*definition)->value);
+  return slopes;
+}
+
+Expr *spoil_seed(const StraySlopes *slopes, const Tensor *output, Expr *seed) {
+  const Definition *definition = table_get(&slopes->map->definitions, output);
+  Expr *strays = expr_substitute(slopes->context, table_get(&slopes->seeds, output), definition->indices,
+                                 (Exprs){seed->operands, seed->count, seed->count});
+  return nan_where(slopes->context, harmless(slopes, strays), seed);
+}
+
+Expr *spoil_slope(const StraySlopes *slopes, Expr *slope) {
+  return nan_where(slopes->context, harmless(slopes, strays_condition(slopes->context, slopes->lost)), slope);
+}

@@ -1,0 +1,148 @@
+// What is subtracted from the terms of a logsumexp l to give their weights, exp(s - l).
+//
+// Where all terms are -inf, so is l, and the weights would be NaN. Such a row passes no slope, so its l is
+// taken as 0. That has a definition, so that it is done once for each row.
+//
+// An l that the op returns has been rounded, which costs the weights as much as its last bit. So it serves
+// only for the rows in which it is modest. The others are found again, by a loop that ordinary data never
+// enters.
+#include "passes/gradient/private.h"
+#include "passes/normal/logsumexp.h"
+#include "passes/normal/terms.h"
+
+static bool is_logsumexp(Gradient *gradient, const Expr *e) {
+  const Definition *definition = e->op == OP_READ ? table_get(&gradient->definitions, e->tensor) : NULL;
+  return is_reduction(definition && !definition->step ? definition->value : e, REDUCE_LOGSUMEXP);
+}
+
+// The op may return such a value, as its form for training does.
+static void find_returned(Gradient *gradient, const Definition *definition) {
+  Expr *read = without_finite_test(definition->value);
+  if (definition->tensor->role == TENSOR_INPUT && read != definition->value && read->op == OP_READ &&
+      is_logsumexp(gradient, read) && stored_value_is_exact(gradient, definition) &&
+      same_exprs((Exprs){read->operands, read->count, read->count}, definition->indices) &&
+      same_exprs(read->tensor->shape, definition->tensor->shape))
+    table_set(gradient->context, &gradient->finite, read->tensor, definition->tensor);
+}
+
+void define_finite_logsumexps(Gradient *gradient) {
+  Context *context = gradient->context;
+  Program forward = *gradient->program;
+  EACH (definition, forward.definitions)
+    find_returned(gradient, *definition);
+  gradient->program->definitions = (__typeof__(forward.definitions)){0};
+  EACH (item, forward.definitions) {
+    Definition *definition = *item;
+    const Tensor *tensor = definition->tensor;
+    PUSH(context, gradient->program->definitions, definition);
+    if (!is_reduction(definition->value, REDUCE_LOGSUMEXP) || definition->step ||
+        tensor->role == TENSOR_INPUT || table_get(&gradient->finite, tensor))
+      continue;
+    const char *name = format_string(context, "%s_finite", tensor->name);
+    Tensor *finite = gradient_tensor(gradient, name, KIND_FLOAT, definition->indices);
+    finite->place = tensor->place;
+    gradient_define(
+        gradient, finite, definition->indices,
+        finite_or_zero(context, expr_read(context, definition->tensor, definition->indices.items)),
+        definition->place);
+    table_set(context, &gradient->finite, tensor, finite);
+  }
+}
+
+static Expr *guard_weights(Context *context, Expr *e, void *state) {
+  Gradient *gradient = state;
+  if (e->op != OP_SUBTRACT || !is_logsumexp(gradient, e->operands[1]) ||
+      exprs_within(e->operands[0]->free, e->operands[1]->free))
+    return e;
+  Expr *total = e->operands[1];
+  Tensor *finite = total->op == OP_READ ? table_get(&gradient->finite, total->tensor) : NULL;
+  return expr_subtract(context, e->operands[0],
+                       finite ? expr_read(context, finite, total->operands) : finite_or_zero(context, total));
+}
+
+Expr *with_finite_weights(Gradient *gradient, Expr *e) {
+  return expr_rewrite(gradient->context, e, guard_weights, gradient);
+}
+
+// Up to this, the last bit of a logsumexp is far below the error that its terms have from their types.
+static double modest_size(Gradient *gradient, Expr *logsumexp) {
+  unsigned wide = 1U << TYPE_F32 | 1U << TYPE_F64;
+  bool is_narrow =
+      gradient->program->precision != PRECISION_EXACT && source_types(gradient, logsumexp) & ~wide;
+  return is_narrow ? 1024 : 16;
+}
+
+// A prefix or a segment may be computed in a way that a bound for each row would spoil.
+static bool may_skip_rows(const Definition *definition) {
+  Expr *value = definition->value;
+  return is_reduction(value, REDUCE_LOGSUMEXP) && !definition->step &&
+         exprs_within(definition->indices, reduce_term(value)->free);
+}
+
+static void reuse_where_modest(Gradient *gradient, Definition *definition, Definition *finite,
+                               Tensor *output) {
+  Context *context = gradient->context;
+  Expr *whole = definition->value, *index = reduce_indices(whole).items[0];
+  Expr *returned = expr_read(context, output, definition->indices.items);
+  Expr *is_modest = expr_binary(context, OP_LESS_EQUAL, expr_unary(context, OP_ABS, returned),
+                                expr_float(context, modest_size(gradient, whole)));
+  Expr *end = expr_select(context, is_modest, expr_integer(context, 0), index->symbol->extent);
+  Expr *condition = expr_and(context, reduce_condition(whole), expr_less(context, index, end));
+  const char *name = format_string(context, "%s_again", output->name);
+  Tensor *tensor = gradient_tensor(gradient, name, KIND_FLOAT, definition->indices);
+  tensor->place = definition->place;
+  gradient_define(
+      gradient, tensor, definition->indices,
+      expr_reduce(context, REDUCE_LOGSUMEXP, reduce_indices(whole), condition, reduce_term(whole)),
+      definition->place);
+  Expr *again = expr_read(context, tensor, definition->indices.items);
+  definition->value = expr_select(context, is_modest, returned, again);
+  finite->tensor->is_safeguard = true;
+  finite->value = expr_select(context, is_modest, returned, finite_or_zero(context, again));
+}
+
+// The value that readers now take gets the name by which a schedule may know it.
+static void hand_over_name(Context *context, Tensor *logsumexp, Tensor *finite) {
+  finite->name = logsumexp->name;
+  logsumexp->name = format_string(context, "%s_whole", finite->name);
+}
+
+void finish_logsumexps(Gradient *gradient) {
+  Program derived = *gradient->program;
+  gradient->program->definitions = (__typeof__(derived.definitions)){0};
+  for (int at = 0; at < derived.definitions.count; at++) {
+    Definition *definition = derived.definitions.items[at];
+    Definition *next = at + 1 < derived.definitions.count ? derived.definitions.items[at + 1] : NULL;
+    Tensor *output = table_get(&gradient->originals, definition->tensor);
+    if (next && next->tensor->role == TENSOR_INTERMEDIATE &&
+        next->tensor == table_get(&gradient->finite, definition->tensor)) {
+      hand_over_name(gradient->context, definition->tensor, next->tensor);
+      if (output && may_skip_rows(definition))
+        reuse_where_modest(gradient, definition, next, output);
+    }
+    PUSH(gradient->context, gradient->program->definitions, definition);
+  }
+}
+
+static bool sums_shifted_exponentials(Gradient *gradient, Expr *e, int depth) {
+  if (e->op == OP_EXP || e->op == OP_EXP2)
+    return e->operands[0]->op == OP_SUBTRACT;
+  if (depth-- == 0)
+    return false;
+  if (e->op == OP_ADD)
+    return sums_shifted_exponentials(gradient, e->operands[0], depth) &&
+           sums_shifted_exponentials(gradient, e->operands[1], depth);
+  Expr *inner = is_reduction(e, REDUCE_SUM) ? reduce_term(e)
+                : e->op == OP_READ          ? opened_read(gradient, e)
+                                            : NULL;
+  return inner && sums_shifted_exponentials(gradient, inner, depth);
+}
+
+void note_normalisers(Gradient *gradient) {
+  enum { MOST_DEPTH = 6 };
+  EACH (item, gradient->program->definitions) {
+    const Definition *definition = *item;
+    definition->tensor->is_moderate = definition->tensor->type == TYPE_F32 && !definition->step &&
+                                      sums_shifted_exponentials(gradient, definition->value, MOST_DEPTH);
+  }
+}

@@ -1,0 +1,105 @@
+#include "passes/normal/canonical.h"
+
+#include "passes/normal/terms.h"
+
+#include <string.h>
+
+static bool name_in_use(const IndexPool *pool, const char *name) {
+  EACH (index, pool->indices)
+    if (strcmp((*index)->symbol->name, name) == 0)
+      return true;
+  return pool->reserved && strcmp(pool->reserved->symbol->name, name) == 0;
+}
+
+Expr *pool_index(Context *context, IndexPool *pool, const char *name, Expr *extent, Exprs taken) {
+  EACH (index, pool->indices)
+    if ((*index)->symbol->extent == extent && exprs_find(taken, *index) < 0)
+      return *index;
+  const char *unique = name;
+  for (int number = 2; name_in_use(pool, unique); number++)
+    unique = format_string(context, "%s%d", name, number);
+  PUSH(context, pool->indices, expr_index(context, unique, extent));
+  return LAST(pool->indices);
+}
+
+typedef struct {
+  Exprs from, to;
+  Table known;
+} Scope;
+
+// What a reduction became when its free symbols stood for `images`.
+typedef struct Instance {
+  Exprs images;
+  Expr *result;
+  struct Instance *next;
+} Instance;
+
+static Expr *rename_in(Renaming *renaming, Scope *scope, Expr *e);
+
+static Expr *bind_canonical(Renaming *renaming, Expr *e, Exprs images) {
+  Context *context = renaming->context;
+  Scope inner = {0};
+  Exprs taken = {0};
+  for (int k = 0; k < images.count; k++) {
+    PUSH(context, inner.from, e->free.items[k]);
+    PUSH(context, inner.to, images.items[k]);
+    EACH (symbol, images.items[k]->free)
+      PUSH(context, taken, *symbol);
+  }
+  EACH (index, renaming->pool->unbound)
+    PUSH(context, taken, *index);
+  Exprs bound = {0};
+  Exprs written = reduce_indices(e);
+  EACH (index, written) {
+    Symbol *symbol = (*index)->symbol;
+    PUSH(context, bound, pool_index(context, renaming->pool, symbol->name, symbol->extent, taken));
+    PUSH(context, taken, LAST(bound));
+    PUSH(context, inner.from, *index);
+    PUSH(context, inner.to, LAST(bound));
+  }
+  Expr *condition = rename_in(renaming, &inner, reduce_condition(e));
+  return expr_reduce(context, e->reducer, bound, condition, rename_in(renaming, &inner, reduce_term(e)));
+}
+
+static Expr *rename_reduction(Renaming *renaming, Scope *scope, Expr *e) {
+  Context *context = renaming->context;
+  Exprs images = {0};
+  EACH (symbol, e->free)
+    PUSH(context, images, rename_in(renaming, scope, *symbol));
+  for (Instance *known = table_get(&renaming->reductions, e); known; known = known->next)
+    if (same_exprs(known->images, images))
+      return known->result;
+  Instance *instance = NEW(context, Instance);
+  instance->images = images;
+  instance->result = bind_canonical(renaming, e, images);
+  instance->next = table_get(&renaming->reductions, e);
+  table_set(context, &renaming->reductions, e, instance);
+  return instance->result;
+}
+
+static Expr *rename_operands(Renaming *renaming, Scope *scope, Expr *e) {
+  Expr **operands = NEW_ARRAY(renaming->context, Expr *, e->count + 1);
+  for (int k = 0; k < e->count; k++)
+    operands[k] = rename_in(renaming, scope, e->operands[k]);
+  if (renaming->build)
+    return renaming->build(e, operands, renaming->state);
+  return expr_rebuild(renaming->context, e, operands);
+}
+
+static Expr *rename_in(Renaming *renaming, Scope *scope, Expr *e) {
+  if (e->op == OP_CONSTANT || e->op == OP_SYMBOL) {
+    int at = exprs_find(scope->from, e);
+    return at < 0 ? e : scope->to.items[at];
+  }
+  Expr *result = table_get(&scope->known, e);
+  if (result)
+    return result;
+  result = e->op == OP_REDUCE ? rename_reduction(renaming, scope, e) : rename_operands(renaming, scope, e);
+  table_set(renaming->context, &scope->known, e, result);
+  return result;
+}
+
+Expr *canonical_expr(Renaming *renaming, Expr *e, Exprs from, Exprs to) {
+  Scope scope = {.from = from, .to = to};
+  return rename_in(renaming, &scope, e);
+}

@@ -1,0 +1,122 @@
+#include "passes/normal/domain.h"
+
+typedef struct {
+  Limits *bounds; // one for each index
+  Expr *fixed;    // the conjuncts that use no index of the domain
+} Box;
+
+Domain domain_of(const Expr *reduction) {
+  return (Domain){reduce_indices(reduction), reduce_condition(reduction)};
+}
+
+Expr *domain_reduce(Context *context, Domain domain, Reducer reducer, Expr *term) {
+  return expr_reduce(context, reducer, domain.indices, domain.condition, term);
+}
+
+// Adds the bound that coefficient * index + rest >= 0 gives.
+static void add_bound(Context *context, Limits *bounds, int64_t coefficient, Expr *rest) {
+  Expr *step = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
+  Expr *quotient = expr_is_integer(step, 1) ? rest : expr_binary(context, OP_FLOOR_DIVIDE, rest, step);
+  if (coefficient > 0)
+    PUSH(context, bounds->lows, expr_subtract(context, expr_integer(context, 0), quotient));
+  else
+    PUSH(context, bounds->highs, expr_add(context, quotient, expr_integer(context, 1)));
+}
+
+Limits limits_of(Context *context, const Expr *index) {
+  Limits limits = {0};
+  PUSH(context, limits.lows, expr_integer(context, 0));
+  PUSH(context, limits.highs, index->symbol->extent);
+  return limits;
+}
+
+// The bound may use none of `barred`.
+static bool add_limit(Context *context, Limits *limits, Expr *index, Expr *conjunct, Exprs barred) {
+  if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
+      conjunct->operands[0]->kind != KIND_INTEGER)
+    return false;
+  Expr *slack = expr_subtract(context, conjunct->operands[1], conjunct->operands[0]), *rest = NULL;
+  slack = expr_subtract(context, slack, expr_integer(context, conjunct->op == OP_LESS));
+  int64_t coefficient = 0;
+  if (!linear_in(context, slack, index, &coefficient, &rest) || coefficient == 0 ||
+      coefficient == INT64_MIN || expr_uses_any(rest, barred))
+    return false;
+  add_bound(context, limits, coefficient, rest);
+  return true;
+}
+
+bool limits_add(Context *context, Limits *limits, Expr *index, Expr *conjunct) {
+  return add_limit(context, limits, index, conjunct, (Exprs){0});
+}
+
+static bool add_conjunct(Context *context, Box *box, Exprs indices, Expr *conjunct) {
+  if (!expr_uses_any(conjunct, indices)) {
+    box->fixed = expr_and(context, box->fixed, conjunct);
+    return true;
+  }
+  for (int k = 0; k < indices.count; k++)
+    if (add_limit(context, &box->bounds[k], indices.items[k], conjunct, indices))
+      return true;
+  return false;
+}
+
+static bool box_of(Context *context, Exprs indices, Expr *condition, Box *box) {
+  *box = (Box){NEW_ARRAY(context, Limits, indices.count), expr_bool(context, true)};
+  for (int k = 0; k < indices.count; k++)
+    box->bounds[k] = limits_of(context, indices.items[k]);
+  Exprs conjuncts = expr_conjuncts(context, condition);
+  EACH (conjunct, conjuncts)
+    if (!add_conjunct(context, box, indices, *conjunct))
+      return false;
+  return true;
+}
+
+Expr *domain_any(Context *context, const Facts *facts, Domain domain, Expr *test) {
+  test = test ? test : expr_bool(context, true);
+  Box box;
+  if (!box_of(context, domain.indices, expr_and(context, domain.condition, test), &box))
+    return domain_reduce(context, domain, REDUCE_MAX, test);
+  Expr *any = box.fixed;
+  for (int k = 0; k < domain.indices.count; k++)
+    EACH (low, box.bounds[k].lows)
+      EACH (high, box.bounds[k].highs) {
+        Expr *room = expr_less(context, *low, *high);
+        if (!proves(context, facts, room))
+          any = expr_and(context, any, room);
+      }
+  return any;
+}
+
+static Expr *extreme(Context *context, Op op, Exprs values) {
+  Expr *result = values.items[0];
+  for (int k = 1; k < values.count; k++)
+    result = expr_binary(context, op, result, values.items[k]);
+  return result;
+}
+
+Expr *limits_first(Context *context, Limits limits) {
+  return extreme(context, OP_MAX, limits.lows);
+}
+
+Expr *limits_end(Context *context, Limits limits) {
+  return extreme(context, OP_MIN, limits.highs);
+}
+
+Expr *domain_count(Context *context, const Facts *facts, Domain domain) {
+  Expr *zero = expr_integer(context, 0);
+  Expr *count = expr_integer(context, 1);
+  Box box;
+  if (!box_of(context, domain.indices, domain.condition, &box))
+    return domain_reduce(context, domain, REDUCE_SUM, count);
+  for (int k = 0; k < domain.indices.count; k++) {
+    Limits bounds = box.bounds[k];
+    Expr *length = bounds.highs.items[0];
+    if (bounds.lows.count + bounds.highs.count > 2) {
+      length = expr_subtract(context, extreme(context, OP_MIN, bounds.highs),
+                             extreme(context, OP_MAX, bounds.lows));
+      length = simplify(context, facts, expr_binary(context, OP_MAX, length, zero));
+    }
+    count = expr_multiply(context, count, length);
+  }
+  return expr_select(context, box.fixed, count, zero);
+}

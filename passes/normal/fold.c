@@ -1,0 +1,107 @@
+// Places each reduction in the first fold that can take it, then orders the folds by what they read.
+#include "passes/normal/fold.h"
+
+#include "passes/normal/repair.h"
+#include "passes/normal/terms.h"
+
+typedef struct Group Group;
+typedef VECTOR(Group *) Groups;
+
+struct Group {
+  Fold fold;
+  Groups needs;
+  int visited; // by the walk of this number
+};
+
+typedef struct {
+  Context *context;
+  Groups groups;
+  Table homes; // the group of each reduction placed so far
+  int walks;
+} Partition;
+
+static bool reaches(Group *from, const Group *to, int walk) {
+  if (from == to)
+    return true;
+  if (from->visited == walk)
+    return false;
+  from->visited = walk;
+  EACH (need, from->needs)
+    if (reaches(*need, to, walk))
+      return true;
+  return false;
+}
+
+static Groups groups_read(Partition *partition, Expr *reduction) {
+  Groups read = {0};
+  Exprs inside = nodes_of_op(partition->context, reduction, OP_REDUCE);
+  EACH (inner, inside) {
+    Group *home = table_get(&partition->homes, *inner);
+    if (home)
+      PUSH(partition->context, read, home);
+  }
+  return read;
+}
+
+static bool try_join(Partition *partition, Group *group, Expr *reduction, Groups read) {
+  if (!same_exprs(group->fold.indices, reduce_indices(reduction)) ||
+      !same_condition(partition->context, group->fold.condition, reduce_condition(reduction)))
+    return false;
+  int walk = ++partition->walks;
+  EACH (other, read)
+    if (*other != group && reaches(*other, group, walk))
+      return false;
+  return fold_admit(partition->context, &group->fold, reduction);
+}
+
+static void place(Partition *partition, Expr *reduction) {
+  Context *context = partition->context;
+  Groups read = groups_read(partition, reduction);
+  Group *home = NULL;
+  for (int k = 0; !home && k < partition->groups.count; k++)
+    if (try_join(partition, partition->groups.items[k], reduction, read))
+      home = partition->groups.items[k];
+  if (!home) {
+    home = NEW(context, Group);
+    home->fold = (Fold){.indices = reduce_indices(reduction), .condition = reduce_condition(reduction)};
+    fold_admit(context, &home->fold, reduction);
+    PUSH(context, partition->groups, home);
+  }
+  EACH (other, read)
+    if (*other != home)
+      PUSH(context, home->needs, *other);
+  EACH (state, home->fold.states)
+    if (!table_get(&partition->homes, state->reduction))
+      table_set(context, &partition->homes, state->reduction, home);
+}
+
+static void emit(Context *context, Group *group, int walk, Folds *folds) {
+  if (group->visited == walk)
+    return;
+  group->visited = walk;
+  EACH (need, group->needs)
+    emit(context, *need, walk, folds);
+  Fold *fold = NEW(context, Fold);
+  *fold = (Fold){.indices = group->fold.indices, .condition = group->fold.condition};
+  for (int pivots = 1; pivots >= 0; pivots--)
+    EACH (state, group->fold.states)
+      if (state->is_pivot == pivots)
+        PUSH(context, fold->states, *state);
+  PUSH(context, *folds, fold);
+}
+
+Folds derive_folds(Context *context, Exprs reductions) {
+  Partition partition = {.context = context};
+  Table seen = {0};
+  Exprs nodes = {0};
+  EACH (reduction, reductions)
+    expr_collect(context, *reduction, &seen, &nodes);
+  EACH (node, nodes)
+    if ((*node)->op == OP_REDUCE && exprs_find(reductions, *node) >= 0 && !table_get(&partition.homes, *node))
+      place(&partition, *node);
+  Folds folds = {0};
+  int walk = ++partition.walks;
+  EACH (group, partition.groups)
+    emit(context, *group, walk, &folds);
+  return folds;
+}

@@ -1,0 +1,204 @@
+#include "passes/normal/mask.h"
+
+#include "passes/normal/terms.h"
+
+#include <math.h>
+
+enum { MAX_VISITS = 256 };
+
+typedef struct {
+  Context *context;
+  const Facts *facts;
+  Unmasked result;
+  bool is_sum;
+  Search peers;
+  int visits;
+} Masking;
+
+static bool is_known(Masking *masking, Expr *conjunct) {
+  Context *context = masking->context;
+  return exprs_find(expr_conjuncts(context, masking->result.domain.condition), conjunct) >= 0 ||
+         proves(context, masking->facts, conjunct);
+}
+
+static bool a_peer_has(Masking *masking, Expr *conjunct) {
+  EACH (peer, masking->peers.nodes)
+    if (exprs_find(expr_conjuncts(masking->context, reduce_condition(*peer)), conjunct) >= 0)
+      return true;
+  return false;
+}
+
+// A condition is worth having if it is cheap to test. One on floats skips no tile, so a sum takes it only to
+// keep company with a peer.
+static bool suits_condition(Masking *masking, Expr *conjunct) {
+  Exprs bound = masking->result.domain.indices;
+  if (masking->is_sum && masking->peers.nodes.count)
+    return a_peer_has(masking, conjunct);
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(masking->context, conjunct, &seen, &nodes);
+  EACH (node, nodes) {
+    bool costly = (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
+    if ((costly || (masking->is_sum && (*node)->kind == KIND_FLOAT)) && expr_uses_any(*node, bound))
+      return false;
+  }
+  if (masking->is_sum)
+    return expr_uses_any(conjunct, bound);
+  return !peers_of(masking->context, conjunct, bound).nodes.count;
+}
+
+// Takes what it can of a mask, and returns the rest.
+static Expr *take_mask(Masking *masking, Expr *mask) {
+  Context *context = masking->context;
+  Unmasked *result = &masking->result;
+  Expr *rest = expr_bool(context, true);
+  Exprs conjuncts = expr_conjuncts(context, mask);
+  EACH (conjunct, conjuncts) {
+    if (is_known(masking, *conjunct))
+      continue;
+    if (suits_condition(masking, *conjunct))
+      result->domain.condition = expr_and(context, result->domain.condition, *conjunct);
+    else if (masking->is_sum && !expr_uses_any(*conjunct, result->domain.indices))
+      result->outside = expr_and(context, result->outside, *conjunct);
+    else
+      rest = expr_and(context, rest, *conjunct);
+  }
+  return rest;
+}
+
+static bool only_pads(Context *context, Expr *mask, Expr *value) {
+  while (value->op == OP_TO_FLOAT)
+    value = value->operands[0];
+  if (value->op != OP_READ)
+    return false;
+  Expr *in_range = read_in_range(context, value->tensor, value->operands);
+  return exprs_within(expr_conjuncts(context, mask), expr_conjuncts(context, in_range));
+}
+
+// Whether e = select(mask, value, filler), with the branches in either order.
+static bool as_mask(Context *context, Expr *e, double filler, Expr **mask, Expr **value) {
+  if (e->op != OP_SELECT)
+    return false;
+  bool straight = is_float_constant(e->operands[2], filler);
+  if (!straight && !is_float_constant(e->operands[1], filler))
+    return false;
+  *mask = straight ? e->operands[0] : expr_unary(context, OP_NOT, e->operands[0]);
+  *value = e->operands[straight ? 1 : 2];
+  return true;
+}
+
+static Expr *strip_infinite(Masking *masking, Expr *e, double infinity);
+
+static Expr *strip_from_sum(Masking *masking, Expr *e, double infinity) {
+  Expr *left = strip_infinite(masking, e->operands[0], infinity);
+  Expr *right = strip_infinite(masking, e->operands[1], e->op == OP_ADD ? infinity : -infinity);
+  if (is_float_constant(right, 0))
+    return left;
+  if (is_float_constant(left, 0) && e->op == OP_ADD)
+    return right;
+  return expr_binary(masking->context, e->op, left, right);
+}
+
+static bool keeps_infinity(const Expr *multiplier) {
+  return multiplier->op == OP_CONSTANT ? isnormal(multiplier->real)
+                                       : !multiplier->free.count && never_negative(multiplier);
+}
+
+static Expr *strip_from_multiple(Masking *masking, Expr *e, double infinity) {
+  int masked = e->op == OP_MULTIPLY && keeps_infinity(e->operands[0]);
+  Expr *multiplier = e->operands[!masked];
+  if (!keeps_infinity(multiplier))
+    return e;
+  bool flips = multiplier->op == OP_CONSTANT && multiplier->real < 0;
+  Expr *rest = strip_infinite(masking, e->operands[masked], flips ? -infinity : infinity);
+  return expr_binary(masking->context, e->op, rest, multiplier);
+}
+
+static Expr *strip_infinite(Masking *masking, Expr *e, double infinity) {
+  Context *context = masking->context;
+  Expr *mask = NULL;
+  Expr *value = NULL;
+  if (e->kind != KIND_FLOAT || masking->visits++ >= MAX_VISITS)
+    return e;
+  if (as_mask(context, e, infinity, &mask, &value)) {
+    if (only_pads(context, mask, value))
+      return e;
+    Expr *rest = take_mask(masking, mask);
+    return expr_select(context, rest, strip_infinite(masking, value, infinity),
+                       expr_float(context, infinity));
+  }
+  switch (e->op) {
+  case OP_ADD:
+  case OP_SUBTRACT: return strip_from_sum(masking, e, infinity);
+  case OP_MULTIPLY:
+  case OP_DIVIDE: return strip_from_multiple(masking, e, infinity);
+  case OP_NEGATE: return expr_unary(context, OP_NEGATE, strip_infinite(masking, e->operands[0], -infinity));
+  case OP_CAST: // the f8 types saturate
+    return type_bits(e->type) == 8
+               ? e
+               : expr_cast(context, e->type, strip_infinite(masking, e->operands[0], infinity));
+  default: return e;
+  }
+}
+
+static Expr *strip_zero(Masking *masking, Expr *product);
+
+static Expr *as_bool(Expr *e) {
+  while (e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
+    e = e->operands[0];
+  return e->kind == KIND_BOOL ? e : NULL;
+}
+
+static Expr *strip_from_factor(Factor factor, void *state) {
+  Masking *masking = state;
+  Context *context = masking->context;
+  Expr *e = factor.value;
+  Expr *mask = NULL;
+  Expr *value = NULL;
+  if (factor.divides || !expr_uses_any(e, masking->result.domain.indices) || masking->visits++ >= MAX_VISITS)
+    return e;
+  if (e->op == OP_EXP || e->op == OP_EXP2)
+    return expr_unary(context, e->op, strip_infinite(masking, e->operands[0], -INFINITY));
+  if (as_bool(e)) {
+    Expr *rest = take_mask(masking, as_bool(e));
+    return rest == as_bool(e) ? e : expr_widen(context, KIND_FLOAT, rest);
+  }
+  if (!as_mask(context, e, 0, &mask, &value) || only_pads(context, mask, value))
+    return e;
+  Expr *rest = take_mask(masking, mask);
+  return expr_select(context, rest, strip_zero(masking, value), expr_float(context, 0));
+}
+
+static bool opens_around_mask(Expr *e, void *state) {
+  Masking *masking = state;
+  return e->op != OP_SELECT && expr_uses_any(e, masking->result.domain.indices);
+}
+
+static Expr *strip_zero(Masking *masking, Expr *product) {
+  ProductWalk walk = {
+      .context = masking->context, .opens = opens_around_mask, .visit = strip_from_factor, .state = masking};
+  return product_value(masking->context, product_map(&walk, product));
+}
+
+static Masking begin(Context *context, const Facts *facts, Domain domain) {
+  Unmasked result = {.domain = domain, .outside = expr_bool(context, true)};
+  return (Masking){.context = context, .facts = facts, .result = result};
+}
+
+Unmasked unmask_sum(Context *context, const Facts *facts, Domain domain, Expr *term) {
+  Masking masking = begin(context, facts, domain);
+  masking.is_sum = true;
+  masking.peers = peers_of(context, term, domain.indices);
+  masking.result.term = strip_zero(&masking, term);
+  // The same conjuncts in another order would make another node of an equal maximum.
+  EACH (peer, masking.peers.nodes)
+    if (same_condition(context, reduce_condition(*peer), masking.result.domain.condition))
+      masking.result.domain.condition = reduce_condition(*peer);
+  return masking.result;
+}
+
+Unmasked unmask_extreme(Context *context, const Facts *facts, Domain domain, Expr *term, double infinity) {
+  Masking masking = begin(context, facts, domain);
+  masking.result.term = strip_infinite(&masking, term, infinity);
+  return masking.result;
+}

@@ -1,0 +1,43 @@
+#include "passes/normal/narrow.h"
+
+static unsigned origin_of_type(Type type) {
+  return type_kind(type) == KIND_FLOAT && type_bits(type) <= 16 ? 1U << type : 0;
+}
+
+static unsigned gather_origins(Context *context, Expr *e, Table *seen) {
+  if (e->kind != KIND_FLOAT || table_get(seen, e))
+    return 0;
+  table_set(context, seen, e, e);
+  if (e->op == OP_READ)
+    return origin_of_type(e->tensor->type) | e->tensor->origins;
+  if (e->op == OP_CAST)
+    return origin_of_type(e->type);
+  unsigned origins = 0;
+  for (int k = 0; k < e->count; k++)
+    origins |= gather_origins(context, e->operands[k], seen);
+  return origins;
+}
+
+unsigned narrow_origins(Context *context, Expr *e) {
+  Table seen = {0};
+  return gather_origins(context, e, &seen);
+}
+
+static bool is_already_narrow(const Expr *e) {
+  if (e->op == OP_SELECT && e->operands[2]->op == OP_CONSTANT && e->operands[2]->kind == KIND_FLOAT &&
+      e->operands[2]->real == 0)
+    return is_already_narrow(e->operands[1]);
+  return (e->op == OP_READ && origin_of_type(e->tensor->type)) ||
+         (e->op == OP_CAST && origin_of_type(e->type));
+}
+
+Type narrow_type(Context *context, const Program *program, Expr *factor) {
+  if (program->float_type == TYPE_F64 ||
+      (program->precision == PRECISION_EXACT && !is_already_narrow(factor)))
+    return program->float_type;
+  unsigned origins = narrow_origins(context, factor);
+  bool from_f16 = origins & origin_of_type(TYPE_F16);
+  if (!origins || (from_f16 && (origins & origin_of_type(TYPE_BF16))))
+    return program->float_type;
+  return from_f16 ? TYPE_F16 : TYPE_BF16;
+}

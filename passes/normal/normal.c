@@ -1,0 +1,401 @@
+#include "passes/normal/normal.h"
+
+#include "passes/normal/logsumexp.h"
+#include "passes/normal/mask.h"
+#include "passes/normal/ready.h"
+#include "passes/normal/regroup.h"
+#include "passes/normal/shift.h"
+#include "passes/normal/strain.h"
+
+#include <math.h>
+
+enum { MAX_ADDENDS = 8 };
+
+typedef struct {
+  Context *context;
+  const Facts *facts;
+  Type exact;
+  Table pinned, known;
+  Table contracted;    // the casts that are factors of a contraction
+  bool casts_contract; // whether those among the factors of the sum in hand all are
+} Normaliser;
+
+// The work on one sum: what stays in its term is returned, and what moves out gathers here.
+typedef struct {
+  Context *context;
+  Type exact;
+  Domain domain;
+  bool casts_contract;
+  Search peers;
+  Exprs kept; // factors that stay although they do not vary
+  double constant;
+  Expr *outside;
+  bool has_extreme; // among the factors of `outside`
+  Exprs later;      // further extreme ones, whose product with that could leave the range
+} Factoring;
+
+static bool varies(const Factoring *factoring, const Expr *e) {
+  return expr_uses_any(e, factoring->domain.indices);
+}
+
+// Whether a cast that is a factor of a contraction rounds an exponential that at most a normaliser divides.
+// Only then may the rounding happen under another shift, and only under one that makes it no smaller.
+static bool may_shift_under(Factoring *factoring, Expr *cast) {
+  Factors inside = product_factors(factoring->context, cast->operands[0]);
+  int exponentials = 0;
+  EACH (factor, inside) {
+    Expr *e = factor->value;
+    Shifted shifted;
+    if (shift_exponential(&factoring->peers, factoring->domain, factoring->exact, *factor, &shifted) &&
+        shifted.only_shrinks)
+      exponentials++;
+    else if (!is_float_constant(e, 1) && (varies(factoring, e) || !factor->divides ||
+                                          !search_finds(&factoring->peers, e) || !never_negative(e)))
+      return false;
+  }
+  return exponentials == 1;
+}
+
+static bool opens_term(Expr *e, void *state) {
+  Factoring *factoring = state;
+  if (!varies(factoring, e))
+    return false;
+  if (is_plain_product(e))
+    return true;
+  if (!search_finds(&factoring->peers, e))
+    return false;
+  return e->op != OP_CAST || e->type == factoring->exact ||
+         (factoring->casts_contract && may_shift_under(factoring, e));
+}
+
+static void move_out(Factoring *factoring, Expr *e, bool divides) {
+  Context *context = factoring->context;
+  double constant = e->op != OP_CONSTANT ? 0
+                    : divides            ? factoring->constant / e->real
+                                         : factoring->constant * e->real;
+  if (isnormal((float)constant))
+    factoring->constant = constant;
+  else if (divides)
+    factoring->outside = product_divide(context, factoring->outside, e);
+  else
+    factoring->outside = product_join(context, factoring->outside, e);
+}
+
+static void move_out_in_turn(Factoring *factoring, Factor factor) {
+  Context *context = factoring->context;
+  bool is_extreme = is_extreme_factor(factoring->exact, factor.value);
+  if (is_extreme && factoring->has_extreme)
+    PUSH(context, factoring->later,
+         factor.divides ? product_divide(context, NULL, factor.value) : factor.value);
+  else
+    move_out(factoring, factor.value, factor.divides);
+  factoring->has_extreme |= is_extreme;
+}
+
+static Expr *factor_out(Factor factor, void *state) {
+  Factoring *factoring = state;
+  Shifted shifted;
+  if (!varies(factoring, factor.value)) {
+    if (exprs_find(factoring->kept, factor.value) >= 0)
+      return factor.value;
+    move_out_in_turn(factoring, factor);
+    return NULL;
+  }
+  if (factor.divides ||
+      !shift_exponential(&factoring->peers, factoring->domain, factoring->exact, factor, &shifted))
+    return factor.value;
+  move_out(factoring, shifted.residual, false);
+  return shifted.below;
+}
+
+static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term);
+
+// Whether `e` adds up products that each could be a contraction with the indices of `whole`, one at least
+// being so. `budget` counts the addends down.
+static bool adds_contractions(Context *context, Exprs bound, Expr *e, const Expr *whole, int *budget,
+                              bool *any) {
+  if (e->op == OP_ADD || e->op == OP_SUBTRACT)
+    return --*budget > 0 && adds_contractions(context, bound, e->operands[0], whole, budget, any) &&
+           adds_contractions(context, bound, e->operands[1], whole, budget, any);
+  Factors factors = product_factors(context, e);
+  EACH (a, factors) {
+    if (exprs_within(whole->free, a->value->free))
+      return false;
+    EACH (b, factors)
+      *any |= expr_uses_any(a->value, bound) && expr_uses_any(b->value, bound) &&
+              indices_cross(a->value, b->value);
+  }
+  return true;
+}
+
+typedef struct {
+  Expr *from, *to;
+} Exchange;
+
+static Expr *exchange_factor(Factor factor, void *state) {
+  Exchange *exchange = state;
+  if (factor.value != exchange->from || factor.divides)
+    return factor.value;
+  exchange->from = NULL;
+  return exchange->to;
+}
+
+// sum w * (a * b - c * d) = sum w * a * b - sum w * c * d, where only the parts are contractions. Each
+// product rounds anyway, so no more cancels than before; that does not hold for a power of such a factor.
+static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Factors factors = product_factors(context, term);
+  Expr *widest = NULL;
+  EACH (factor, factors)
+    if (exprs_within(term->free, factor->value->free)) {
+      if (widest || factor->divides)
+        return NULL;
+      widest = factor->value;
+    }
+  int budget = MAX_ADDENDS;
+  bool any = false;
+  if (!widest || (widest->op != OP_ADD && widest->op != OP_SUBTRACT) ||
+      !adds_contractions(context, domain.indices, widest, widest, &budget, &any) || !any)
+    return NULL;
+  Expr *parts[2];
+  for (int k = 0; k < 2; k++) {
+    Exchange exchange = {widest, widest->operands[k]};
+    ProductWalk walk = {
+        .context = context, .opens = opens_plain, .visit = exchange_factor, .state = &exchange};
+    parts[k] = normal_sum(normaliser, domain, product_map(&walk, term));
+  }
+  return expr_binary(context, widest->op, parts[0], parts[1]);
+}
+
+// Whether the condition could be a mask on no one factor, while two factors would make a contraction.
+static bool blocks_contraction(Context *context, Domain domain, Exprs unconditioned, Expr *term) {
+  Factors factors = product_factors(context, term);
+  Exprs conjuncts = expr_conjuncts(context, domain.condition);
+  bool crosses = false, blocks = false;
+  EACH (a, factors)
+    EACH (b, factors)
+      crosses |= expr_uses_any(a->value, unconditioned) && expr_uses_any(b->value, unconditioned) &&
+                 indices_cross(a->value, b->value);
+  EACH (conjunct, conjuncts) {
+    bool is_covered = false;
+    EACH (factor, factors)
+      is_covered |= exprs_within((*conjunct)->free, factor->value->free);
+    blocks |= !is_covered;
+  }
+  return crosses && blocks;
+}
+
+// sum[e, k if c(e)] = sum[e if c(e)] sum[k], where only the inner sum is a contraction.
+static Expr *part_condition(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Domain outer = {.condition = domain.condition}, inner = {.condition = expr_bool(context, true)};
+  EACH (index, domain.indices)
+    exprs_add_once(context, expr_uses(domain.condition, *index) ? &outer.indices : &inner.indices, *index);
+  if (!outer.indices.count || !blocks_contraction(context, domain, inner.indices, term))
+    return NULL;
+  return normal_sum(normaliser, outer, normal_sum(normaliser, inner, term));
+}
+
+// An empty sum is 0 even if the factor is not finite. `gate` is what else lets terms in, or NULL.
+static Expr *times_factor_of_terms(Normaliser *normaliser, Domain domain, Expr *gate, Expr *sum,
+                                   Expr *factor) {
+  Context *context = normaliser->context;
+  Expr *any = domain_any(context, normaliser->facts, domain, gate);
+  // Behind a select, a repair by a maximum that is NaN would spoil even that 0.
+  return gate ? expr_select(context, any, expr_multiply(context, sum, factor), expr_float(context, 0))
+              : expr_multiply(context, sum, expr_select(context, any, factor, expr_float(context, 1)));
+}
+
+static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
+  Context *context = normaliser->context;
+  if (term->kind != KIND_FLOAT)
+    return domain_reduce(context, written, REDUCE_SUM, term);
+  Expr *parted = part_contractions(normaliser, written, term);
+  parted = parted ? parted : part_condition(normaliser, written, term);
+  if (parted)
+    return parted;
+  Unmasked unmasked = unmask_sum(context, normaliser->facts, written, term);
+  Domain domain = unmasked.domain;
+  Factoring factoring = {context, normaliser->exact, domain, normaliser->casts_contract, .constant = 1};
+  factoring.peers = peers_of(context, unmasked.term, domain.indices);
+  factoring.kept =
+      factors_that_keep_range(&factoring.peers, domain.indices, normaliser->exact, unmasked.term);
+  ProductWalk walk = {.context = context, .opens = opens_term, .visit = factor_out, .state = &factoring};
+  Expr *rest = product_map(&walk, unmasked.term);
+  Expr *sum = rest ? domain_reduce(context, domain, REDUCE_SUM, rest)
+                   : expr_widen(context, KIND_FLOAT, domain_count(context, normaliser->facts, domain));
+  if (factoring.outside)
+    sum = times_factor_of_terms(normaliser, domain, walk.gate, sum, factoring.outside);
+  sum = scaled(context, factoring.constant, sum);
+  EACH (factor, factoring.later)
+    sum = times_factor_of_terms(normaliser, domain, walk.gate, sum, *factor);
+  return expr_select(context, unmasked.outside, sum, expr_float(context, 0));
+}
+
+static Expr *normal_extreme(Normaliser *normaliser, Reducer reducer, Domain domain, Expr *term, bool pinned) {
+  Context *context = normaliser->context;
+  if (term->kind != KIND_FLOAT)
+    return domain_reduce(context, domain, reducer, term);
+  double ignored = reducer == REDUCE_MAX ? -INFINITY : INFINITY;
+  Unmasked unmasked = unmask_extreme(context, normaliser->facts, domain, term, ignored);
+  double scale = 1;
+  Expr *x = pinned ? unmasked.term : strip_scale(context, unmasked.term, &scale);
+  return scaled(context, scale, domain_reduce(context, unmasked.domain, reducer, x));
+}
+
+static Expr *normal_mean(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Expr *sum = normal_sum(normaliser, domain, expr_widen(context, KIND_FLOAT, term));
+  return product_divide(context, sum,
+                        expr_widen(context, KIND_FLOAT, domain_count(context, normaliser->facts, domain)));
+}
+
+// The size of what every term is shifted by. An empty logsumexp is -inf even if that is not finite.
+static Expr *offset_of_terms(Normaliser *normaliser, Domain domain, Addend addend) {
+  Context *context = normaliser->context;
+  Expr *offset = scaled(context, fabs(addend.weight), addend.atom), *zero = expr_float(context, 0);
+  if (addend.weight == 0)
+    return zero;
+  if (without_finite_test(addend.atom) != addend.atom)
+    return offset;
+  return expr_select(context, domain_any(context, normaliser->facts, domain, NULL), offset, zero);
+}
+
+static Expr *normal_logsumexp(Normaliser *normaliser, Domain domain, Expr *term) {
+  Context *context = normaliser->context;
+  Unmasked unmasked =
+      unmask_extreme(context, normaliser->facts, domain, expr_widen(context, KIND_FLOAT, term), -INFINITY);
+  Search peers = peers_of(context, unmasked.term, domain.indices);
+  Separation parts = {.rest = unmasked.term};
+  if (expr_uses_any(unmasked.term, domain.indices))
+    parts = separate_shift(&peers, unmasked.domain, normaliser->exact, unmasked.term);
+  double scale = 1;
+  Expr *x = strip_scale(context, parts.rest, &scale);
+  Expr *top = domain_reduce(context, unmasked.domain, REDUCE_MAX, x);
+  Expr *sum = domain_reduce(context, unmasked.domain, REDUCE_SUM, expr_exp_below(context, x, top, scale));
+  Expr *lead = scaled(context, scale, top);
+  EACH (addend, parts.offset)
+    lead = expr_binary(context, addend->weight < 0 ? OP_SUBTRACT : OP_ADD, lead,
+                       offset_of_terms(normaliser, unmasked.domain, *addend));
+  return expr_add(context, lead, expr_unary(context, OP_LOG, sum));
+}
+
+// The least index whose term is the extreme one. If any term is NaN the extreme is, and only those match.
+static Expr *normal_position(Context *context, Reducer reducer, Domain domain, Expr *term) {
+  Expr *x = term->kind == KIND_BOOL ? expr_widen(context, KIND_INTEGER, term) : term;
+  Expr *index = domain.indices.items[0];
+  Expr *beyond = index->symbol->extent;
+  Expr *matches = expr_binary(context, OP_EQUAL, x, domain_reduce(context, domain, reducer, x));
+  if (x->kind == KIND_FLOAT)
+    matches = expr_binary(context, OP_OR, matches, expr_unary(context, OP_IS_NAN, x));
+  Expr *first = domain_reduce(context, domain, REDUCE_MIN, expr_select(context, matches, index, beyond));
+  return expr_select(context, expr_less(context, first, beyond), first, expr_integer(context, -1));
+}
+
+static Expr *normal_reduction(Normaliser *normaliser, Expr *e, bool pinned) {
+  Context *context = normaliser->context;
+  Domain domain = domain_of(e);
+  Expr *term = reduce_term(e);
+  switch (e->reducer) {
+  case REDUCE_SUM: return normal_sum(normaliser, domain, term);
+  case REDUCE_MAX:
+  case REDUCE_MIN: return normal_extreme(normaliser, e->reducer, domain, term, pinned);
+  case REDUCE_MEAN: return normal_mean(normaliser, domain, term);
+  case REDUCE_LOGSUMEXP: return normal_logsumexp(normaliser, domain, term);
+  case REDUCE_ARGMAX: return normal_position(context, REDUCE_MAX, domain, term);
+  case REDUCE_ARGMIN: return normal_position(context, REDUCE_MIN, domain, term);
+  case REDUCE_ANY: return domain_reduce(context, domain, REDUCE_MAX, term);
+  case REDUCE_ALL: return domain_reduce(context, domain, REDUCE_MIN, term);
+  default: return e;
+  }
+}
+
+// log(exp(a) / l) = a - log(l), which leaves a polynomial factor where there was a function of a reduction.
+static Expr *normal_logarithm(Context *context, Expr *e) {
+  Expr *quotient = e->operands[0];
+  if (quotient->op != OP_DIVIDE || quotient->operands[0]->op != OP_EXP ||
+      !nodes_of_op(context, quotient->operands[1], OP_REDUCE).count)
+    return e;
+  return expr_subtract(context, quotient->operands[0]->operands[0],
+                       expr_unary(context, OP_LOG, quotient->operands[1]));
+}
+
+static Table contracted_casts(Context *context, const Nest *nest) {
+  Table casts = {0};
+  Exprs nodes = nest_nodes(context, nest);
+  EACH (node, nodes) {
+    Factors factors = varying_factors(context, *node);
+    EACH (cast, factors)
+      EACH (other, factors)
+        if (cast->value->op == OP_CAST && !exprs_within(other->value->free, cast->value->free))
+          table_set(context, &casts, cast->value, cast->value);
+  }
+  return casts;
+}
+
+static bool all_casts_contract(Normaliser *normaliser, Expr *sum) {
+  Factors factors = varying_factors(normaliser->context, sum);
+  bool any = false;
+  EACH (factor, factors)
+    if (factor->value->op == OP_CAST && nodes_of_op(normaliser->context, factor->value, OP_REDUCE).count) {
+      if (!table_get(&normaliser->contracted, factor->value))
+        return false;
+      any = true;
+    }
+  return any;
+}
+
+static Expr *normalise(Context *context, Expr *e, void *state) {
+  Normaliser *normaliser = state;
+  Expr *result = e->count ? table_get(&normaliser->known, e) : e;
+  if (result)
+    return result;
+  Expr **operands = NEW_ARRAY(context, Expr *, e->count);
+  for (int k = 0; k < e->count; k++)
+    operands[k] = normalise(context, e->operands[k], state);
+  result = expr_rebuild(context, e, operands);
+  bool pinned = table_get(&normaliser->pinned, e);
+  normaliser->casts_contract = is_reduction(e, REDUCE_SUM) && all_casts_contract(normaliser, e);
+  if (e->op == OP_REDUCE && result->op == OP_REDUCE)
+    result = normal_reduction(normaliser, result, pinned);
+  else if (result->op == OP_LOG && !pinned)
+    result = normal_logarithm(context, result);
+  table_set(context, &normaliser->known, e, result);
+  return result;
+}
+
+static Expr *rebind(Context *context, Expr *e, void *renaming) {
+  (void)context;
+  return canonical_expr(renaming, e, (Exprs){0}, (Exprs){0});
+}
+
+// Where extents coincide, one reduction may bind an index that is free in its sibling, and the two could then
+// never share a loop. Such an index is kept from all reductions, unless each binds what the other keeps:
+// those two cross, like the sums of rows and of columns, and share their points instead.
+static const Nest *align_siblings(Context *context, IndexPool *pool, const Nest *nest) {
+  Exprs outer = nest_outer_reductions(context, nest);
+  EACH (binder, outer) {
+    Exprs bound = reduce_indices(*binder);
+    EACH (sibling, outer)
+      EACH (index, bound)
+        if (expr_uses(*sibling, *index) && same_extents(bound, reduce_indices(*sibling)) &&
+            !expr_uses_any(*binder, reduce_indices(*sibling)))
+          exprs_add_once(context, &pool->unbound, *index);
+  }
+  Renaming renaming = {.context = context, .pool = pool};
+  return pool->unbound.count ? nest_map(context, nest, rebind, &renaming) : nest;
+}
+
+Nest *normalise_nest(Context *context, const Program *program, const Facts *facts, IndexPool *pool,
+                     const Nest *nest) {
+  for (int known = -1; known < pool->unbound.count;) {
+    known = pool->unbound.count;
+    nest = align_siblings(context, pool, nest);
+  }
+  Normaliser normaliser = {context, facts, program->float_type, .pinned = pinned_nodes(context, nest)};
+  normaliser.contracted = contracted_casts(context, nest);
+  Nest *normal = nest_map(context, nest, normalise, &normaliser);
+  // A sum that lost a factor may have lost a free index.
+  Renaming renaming = {.context = context, .pool = pool};
+  return regroup_nest(context, program, nest_map(context, normal, rebind, &renaming));
+}

@@ -1,0 +1,103 @@
+#include "passes/normal/polynomial.h"
+
+#include "passes/normal/terms.h"
+
+int polynomial_multiply(Polynomial *polynomial, Expr *factor) {
+  if (polynomial->degree == MAX_DEGREE)
+    return -1;
+  polynomial->degree++;
+  int at = 0;
+  while (at < polynomial->count && polynomial->factors[at] != factor)
+    at++;
+  if (at == polynomial->count)
+    polynomial->factors[polynomial->count++] = factor;
+  polynomial->powers[at]++;
+  return at;
+}
+
+Expr *polynomial_term(Context *context, const Polynomial *polynomial) {
+  // In order of creation, so that equal polynomials are one node.
+  Expr *term = NULL;
+  for (int done = -1;;) {
+    int next = -1;
+    for (int k = 0; k < polynomial->count; k++) {
+      int id = polynomial->factors[k]->id;
+      if (id > done && (next < 0 || id < polynomial->factors[next]->id))
+        next = k;
+    }
+    if (next < 0)
+      return product_value(context, product_join(context, polynomial->base, term));
+    for (int power = 0; power < polynomial->powers[next]; power++)
+      term = product_join(context, term, polynomial->factors[next]);
+    done = polynomial->factors[next]->id;
+  }
+}
+
+bool polynomial_next_lower(const Polynomial *whole, Polynomial *lower) {
+  for (int k = 0; k < whole->count; k++) {
+    if (lower->powers[k]-- > 0)
+      return true;
+    lower->powers[k] = whole->powers[k];
+  }
+  return false;
+}
+
+Expr *polynomial_share(Context *context, const Polynomial *whole, const Polynomial *lower, Expr *const *steps,
+                       Expr *scale, Expr *moment) {
+  Expr *step = NULL;
+  double choices = 1;
+  for (int k = 0; k < whole->count; k++)
+    for (int taken = 0; taken < whole->powers[k] - lower->powers[k]; taken++) {
+      choices = choices * (whole->powers[k] - taken) / (taken + 1);
+      moment = product_join(context, step, moment);
+      step = steps[k];
+    }
+  return product_join(context, product_join(context, scale, step), scaled(context, choices, moment));
+}
+
+Expr *centre_on_extreme(Context *context, Expr *extreme) {
+  return expr_select(context, expr_unary(context, OP_IS_INF, extreme), expr_float(context, 0), extreme);
+}
+
+Expr *centre_on_mean(Context *context, Domain domain, Expr *x) {
+  Expr *one = expr_integer(context, 1);
+  Expr *count = expr_binary(context, OP_MAX, domain_reduce(context, domain, REDUCE_SUM, one), one);
+  return product_divide(context, domain_reduce(context, domain, REDUCE_SUM, x),
+                        expr_widen(context, KIND_FLOAT, count));
+}
+
+static bool is_running_mean(Context *context, Expr *e, Exprs *pivots) {
+  Expr *sum = e->operands[0];
+  if (!is_reduction(sum, REDUCE_SUM) || e != centre_on_mean(context, domain_of(sum), reduce_term(sum)))
+    return false;
+  exprs_add_once(context, pivots, sum);
+  exprs_add_once(context, pivots,
+                 domain_reduce(context, domain_of(sum), REDUCE_SUM, expr_integer(context, 1)));
+  return true;
+}
+
+static bool is_running_extreme(Context *context, Expr *e, Exprs *pivots) {
+  Expr *extreme = e->operands[2];
+  if ((!is_reduction(extreme, REDUCE_MAX) && !is_reduction(extreme, REDUCE_MIN)) ||
+      e != centre_on_extreme(context, extreme))
+    return false;
+  exprs_add_once(context, pivots, extreme);
+  return true;
+}
+
+bool is_centre(Context *context, Expr *e, Exprs *pivots) {
+  Expr **operands = e->operands;
+  if (e->kind != KIND_FLOAT)
+    return false;
+  switch (e->op) {
+  case OP_DIVIDE: return is_running_mean(context, e, pivots);
+  case OP_SELECT: return is_running_extreme(context, e, pivots);
+  case OP_NEGATE: return is_centre(context, operands[0], pivots);
+  case OP_ADD:
+  case OP_SUBTRACT: return is_centre(context, operands[0], pivots) && is_centre(context, operands[1], pivots);
+  case OP_MULTIPLY:
+    return (operands[0]->op == OP_CONSTANT && is_centre(context, operands[1], pivots)) ||
+           (operands[1]->op == OP_CONSTANT && is_centre(context, operands[0], pivots));
+  default: return false;
+  }
+}

@@ -1,0 +1,430 @@
+#include "passes/normal/terms.h"
+
+#include <math.h>
+#include <string.h>
+
+// Shared nodes can make a tree exponentially larger than its graph; past this many steps it is left closed.
+enum { MAX_VISITS = 256, MAX_POWER = 4 };
+
+bool search_finds(Search *search, Expr *e) {
+  if (!search->nodes.count)
+    return false;
+  void *known = table_get(&search->known, e);
+  if (known)
+    return known == e;
+  bool found = exprs_find(search->nodes, e) >= 0;
+  for (int k = 0; k < e->count && !found; k++)
+    found = search_finds(search, e->operands[k]);
+  table_set(search->context, &search->known, e, found ? (void *)e : search->context);
+  return found;
+}
+
+Exprs nodes_of_op(Context *context, Expr *e, Op op) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, e, &seen, &nodes);
+  int count = 0;
+  EACH (node, nodes)
+    if ((*node)->op == op)
+      nodes.items[count++] = *node;
+  nodes.count = count;
+  return nodes;
+}
+
+bool is_float_constant(const Expr *e, double value) {
+  return e->op == OP_CONSTANT && e->kind == KIND_FLOAT && e->real == value;
+}
+
+bool is_reduction(const Expr *e, Reducer reducer) {
+  return e->op == OP_REDUCE && e->reducer == reducer;
+}
+
+bool same_exprs(Exprs a, Exprs b) {
+  bool same = a.count == b.count;
+  for (int k = 0; same && k < a.count; k++)
+    same = a.items[k] == b.items[k];
+  return same;
+}
+
+bool have_common_index(Exprs a, Exprs b) {
+  EACH (index, a)
+    if (exprs_find(b, *index) >= 0)
+      return true;
+  return false;
+}
+
+bool exprs_within(Exprs some, Exprs all) {
+  EACH (item, some)
+    if (exprs_find(all, *item) < 0)
+      return false;
+  return true;
+}
+
+bool same_condition(Context *context, Expr *a, Expr *b) {
+  if (a == b)
+    return true;
+  Exprs left = expr_conjuncts(context, a);
+  Exprs right = expr_conjuncts(context, b);
+  return exprs_within(left, right) && exprs_within(right, left);
+}
+
+static bool never_negative_within(const Expr *e, int depth) {
+  if (depth == 0)
+    return false;
+  switch (e->op) {
+  case OP_CONSTANT: return e->kind == KIND_FLOAT ? e->real >= 0 : e->integer >= 0;
+  case OP_SYMBOL: return e->symbol->role == SYMBOL_SIZE || e->symbol->role == SYMBOL_INDEX;
+  case OP_EXP:
+  case OP_EXP2:
+  case OP_EXP_BELOW:
+  case OP_SQRT:
+  case OP_RSQRT:
+  case OP_SIGMOID: return true;
+  case OP_CAST:
+  case OP_TO_FLOAT: return never_negative_within(e->operands[0], depth - 1);
+  case OP_REDUCE: return e->reducer == REDUCE_SUM && never_negative_within(reduce_term(e), depth - 1);
+  case OP_SELECT:
+  case OP_ADD:
+  case OP_MULTIPLY:
+  case OP_DIVIDE:
+    return never_negative_within(e->operands[e->count - 2], depth - 1) &&
+           never_negative_within(e->operands[e->count - 1], depth - 1);
+  default: return false;
+  }
+}
+
+bool never_negative(const Expr *e) {
+  return never_negative_within(e, 8);
+}
+
+bool same_extents(Exprs a, Exprs b) {
+  bool same = a.count == b.count;
+  for (int k = 0; same && k < a.count; k++)
+    same = a.items[k]->symbol->extent == b.items[k]->symbol->extent;
+  return same;
+}
+
+Search peers_of(Context *context, Expr *term, Exprs bound) {
+  Search peers = {.context = context};
+  Exprs reductions = nodes_of_op(context, term, OP_REDUCE);
+  EACH (reduction, reductions)
+    if (!expr_uses_any(*reduction, bound) && same_extents(reduce_indices(*reduction), bound))
+      PUSH(context, peers.nodes, *reduction);
+  return peers;
+}
+
+Expr *product_join(Context *context, Expr *a, Expr *b) {
+  if (!a || !b)
+    return a ? a : b;
+  if (is_float_constant(a, 1) || is_float_constant(b, 1))
+    return is_float_constant(a, 1) ? b : a;
+  return expr_multiply(context, a, b);
+}
+
+Expr *product_divide(Context *context, Expr *a, Expr *b) {
+  return b ? expr_binary(context, OP_DIVIDE, product_value(context, a), b) : a;
+}
+
+Expr *product_value(Context *context, Expr *product) {
+  return product ? product : expr_float(context, 1);
+}
+
+Expr *sum_join(Context *context, Expr *a, Expr *b) {
+  if (!a || !b)
+    return a ? a : b;
+  return expr_add(context, a, b);
+}
+
+bool is_plain_product(const Expr *e) {
+  return e->kind == KIND_FLOAT && (e->op == OP_MULTIPLY || e->op == OP_DIVIDE || e->op == OP_NEGATE);
+}
+
+static bool can_open(Factor factor) {
+  Expr *e = factor.value;
+  if (is_plain_product(e))
+    return true;
+  if (e->kind != KIND_FLOAT || factor.divides)
+    return false;
+  if (e->op == OP_AS_WRITTEN)
+    return true;
+  if (e->op == OP_POWER) {
+    Expr *power = e->operands[1];
+    return power->op == OP_CONSTANT && power->real == floor(power->real) && power->real >= 2 &&
+           power->real <= MAX_POWER;
+  }
+  return (e->op == OP_CAST && e->operands[0]->kind == KIND_FLOAT) ||
+         (e->op == OP_SELECT &&
+          (is_float_constant(e->operands[1], 0) || is_float_constant(e->operands[2], 0)));
+}
+
+static Expr *map_factor(ProductWalk *walk, Factor factor);
+
+static Expr *map_operand(ProductWalk *walk, Factor factor, int operand) {
+  factor.value = factor.value->operands[operand];
+  return map_factor(walk, factor);
+}
+
+static Expr *map_negation(ProductWalk *walk, Factor factor) {
+  Context *context = walk->context;
+  Expr *inner = map_operand(walk, factor, 0);
+  factor.value = expr_float(context, -1);
+  Expr *sign = walk->visit(factor, walk->state);
+  if (sign != factor.value || !inner)
+    return product_join(context, sign, inner);
+  return expr_unary(context, OP_NEGATE, inner);
+}
+
+static Expr *map_power(ProductWalk *walk, Factor factor) {
+  Expr *product = NULL;
+  bool changed = false;
+  for (int k = 0; k < (int)factor.value->operands[1]->real; k++) {
+    Expr *base = map_operand(walk, factor, 0);
+    changed |= base != factor.value->operands[0];
+    product = product_join(walk->context, product, base);
+  }
+  return changed ? product : factor.value;
+}
+
+static Expr *map_select(ProductWalk *walk, Factor factor) {
+  Context *context = walk->context;
+  Expr *e = factor.value;
+  Expr *outside = walk->gate;
+  walk->gate = NULL;
+  factor.gated = true;
+  int live = is_float_constant(e->operands[2], 0) ? 1 : 2;
+  Expr *inner = map_operand(walk, factor, live);
+  if (inner == e->operands[live]) {
+    walk->gate = outside;
+    return e;
+  }
+  Expr *condition = live == 1 ? e->operands[0] : expr_unary(context, OP_NOT, e->operands[0]);
+  Expr *gate = walk->gate ? expr_and(context, condition, walk->gate) : condition;
+  walk->gate = outside ? expr_and(context, outside, gate) : gate;
+  return expr_select(context, condition, product_value(context, inner), expr_float(context, 0));
+}
+
+static Expr *map_factor(ProductWalk *walk, Factor factor) {
+  Context *context = walk->context;
+  Expr *e = factor.value;
+  if (walk->visits++ >= MAX_VISITS || !can_open(factor) || !walk->opens(e, walk->state))
+    return walk->visit(factor, walk->state);
+  if (e->op == OP_NEGATE)
+    return map_negation(walk, factor);
+  if (e->op == OP_POWER)
+    return map_power(walk, factor);
+  if (e->op == OP_SELECT)
+    return map_select(walk, factor);
+  Expr *left = map_operand(walk, factor, 0);
+  if (e->op == OP_AS_WRITTEN)
+    return left == e->operands[0] ? e : left;
+  if (e->op == OP_CAST)
+    return left ? expr_cast(context, e->type, left) : NULL;
+  factor.divides ^= e->op == OP_DIVIDE;
+  Expr *right = map_operand(walk, factor, 1);
+  return e->op == OP_DIVIDE ? product_divide(context, left, right) : product_join(context, left, right);
+}
+
+Expr *product_map(ProductWalk *walk, Expr *product) {
+  return map_factor(walk, (Factor){.value = product});
+}
+
+bool opens_plain(Expr *e, void *state) {
+  (void)state;
+  return is_plain_product(e);
+}
+
+typedef struct {
+  Context *context;
+  Factors factors;
+  double scale;
+} Gathering;
+
+static Expr *gather_factor(Factor factor, void *state) {
+  Gathering *gathering = state;
+  PUSH(gathering->context, gathering->factors, factor);
+  return factor.value;
+}
+
+Factors product_factors(Context *context, Expr *product) {
+  Gathering gathering = {.context = context};
+  ProductWalk walk = {.context = context, .opens = opens_plain, .visit = gather_factor, .state = &gathering};
+  product_map(&walk, product);
+  return gathering.factors;
+}
+
+bool indices_cross(const Expr *a, const Expr *b) {
+  return !exprs_within(a->free, b->free) && !exprs_within(b->free, a->free);
+}
+
+Factors varying_factors(Context *context, Expr *e) {
+  Factors varying = {0};
+  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
+    return varying;
+  Factors factors = product_factors(context, reduce_term(e));
+  EACH (factor, factors)
+    if (expr_uses_any(factor->value, reduce_indices(e)))
+      PUSH(context, varying, *factor);
+  return varying;
+}
+
+bool has_crossing_factors(Context *context, Expr *e) {
+  Factors factors = varying_factors(context, e);
+  EACH (a, factors)
+    EACH (b, factors)
+      if (indices_cross(a->value, b->value))
+        return true;
+  return false;
+}
+
+static Expr *gather_scale(Factor factor, void *state) {
+  Gathering *gathering = state;
+  Expr *e = factor.value;
+  if (e->op != OP_CONSTANT || !isnormal(e->real))
+    return e;
+  gathering->scale = factor.divides ? gathering->scale / fabs(e->real) : gathering->scale * fabs(e->real);
+  return e->real < 0 ? expr_float(gathering->context, -1) : NULL;
+}
+
+Expr *strip_scale(Context *context, Expr *e, double *scale) {
+  if (!is_plain_product(e))
+    return e;
+  Gathering gathering = {.context = context, .scale = 1};
+  ProductWalk walk = {.context = context, .opens = opens_plain, .visit = gather_scale, .state = &gathering};
+  Expr *rest = product_map(&walk, e);
+  // Without an extreme scale the rest might overflow.
+  if (!rest || gathering.scale < 1e-9 || gathering.scale > 1e9)
+    return e;
+  *scale *= gathering.scale;
+  return rest;
+}
+
+Expr *scaled(Context *context, double scale, Expr *e) {
+  if (scale == -1)
+    return expr_unary(context, OP_NEGATE, e);
+  return product_join(context, expr_float(context, scale), e);
+}
+
+void addends_add(Context *context, Addends *addends, double weight, Expr *atom) {
+  EACH (addend, *addends)
+    if (addend->atom == atom) {
+      // Constants multiplied in another order differ in their last bits.
+      bool cancels = fabs(addend->weight + weight) <= 1e-15 * fabs(weight);
+      addend->weight = cancels ? 0 : addend->weight + weight;
+      return;
+    }
+  PUSH(context, *addends, (Addend){weight, atom});
+}
+
+// Atoms of one weight are added before they are scaled, since they tend to be large and nearly to cancel.
+static Expr *sum_of_weight(Context *context, Addends addends, double weight) {
+  Expr *sum = NULL;
+  EACH (addend, addends)
+    if (addend->weight == weight)
+      sum = sum_join(context, sum, addend->atom);
+    else if (addend->weight == -weight)
+      sum = expr_subtract(context, sum, addend->atom);
+  return scaled(context, weight, sum);
+}
+
+Expr *addends_value(Context *context, Addends addends) {
+  Expr *sum = NULL;
+  EACH (addend, addends) {
+    bool first = addend->weight != 0;
+    for (Addend *earlier = addends.items; earlier < addend; earlier++)
+      first &= fabs(earlier->weight) != fabs(addend->weight);
+    if (first)
+      sum = sum_join(context, sum, sum_of_weight(context, addends, addend->weight));
+  }
+  return sum;
+}
+
+typedef struct {
+  Context *context;
+  Search *peers;
+  Exprs bound;
+  Type exact;
+  int visits;
+} Separating;
+
+static bool is_exact_cast(const Separating *separating, const Expr *e) {
+  return e->op == OP_CAST && e->type == separating->exact && e->operands[0]->kind == KIND_FLOAT;
+}
+
+static bool is_weight(const Expr *e) {
+  return e->op == OP_CONSTANT && isnormal(e->real);
+}
+
+static void take_whole(Separating *separating, Expr *e, double weight, Addends *offset) {
+  Expr **operands = e->operands;
+  Op op = separating->visits++ < MAX_VISITS ? e->op : OP_COUNT;
+  if (op == OP_ADD || op == OP_SUBTRACT) {
+    take_whole(separating, operands[0], weight, offset);
+    take_whole(separating, operands[1], op == OP_ADD ? weight : -weight, offset);
+  } else if (op == OP_NEGATE || is_exact_cast(separating, e)) {
+    take_whole(separating, operands[0], e->op == OP_NEGATE ? -weight : weight, offset);
+  } else if (op == OP_MULTIPLY && (is_weight(operands[0]) || is_weight(operands[1]))) {
+    int constant = is_weight(operands[1]);
+    take_whole(separating, operands[!constant], weight * operands[constant]->real, offset);
+  } else if (op == OP_DIVIDE && is_weight(operands[1])) {
+    take_whole(separating, operands[0], weight / operands[1]->real, offset);
+  } else {
+    addends_add(separating->context, offset, weight, e);
+  }
+}
+
+static Expr *take_offset(Separating *separating, Expr *e, double weight, Addends *offset);
+
+static Expr *take_from_multiple(Separating *separating, Expr *e, double weight, Addends *offset) {
+  Context *context = separating->context;
+  int varying = e->op == OP_MULTIPLY && !expr_uses_any(e->operands[0], separating->bound);
+  Expr *multiplier = e->operands[!varying];
+  if (expr_uses_any(multiplier, separating->bound) || search_finds(separating->peers, multiplier))
+    return e;
+  Addends inner = {0};
+  Expr *rest = take_offset(separating, e->operands[varying], 1, &inner);
+  EACH (addend, inner)
+    if (addend->weight != 0)
+      take_whole(separating, expr_binary(context, e->op, addend->atom, multiplier), weight * addend->weight,
+                 offset);
+  return expr_binary(context, e->op, rest, multiplier);
+}
+
+// Returns the rest, which is NULL only if `e` does not vary.
+static Expr *take_offset(Separating *separating, Expr *e, double weight, Addends *offset) {
+  Context *context = separating->context;
+  if (!search_finds(separating->peers, e))
+    return e;
+  if (!expr_uses_any(e, separating->bound)) {
+    take_whole(separating, e, weight, offset);
+    return NULL;
+  }
+  if (separating->visits++ >= MAX_VISITS)
+    return e;
+  if (e->op == OP_MULTIPLY || e->op == OP_DIVIDE)
+    return take_from_multiple(separating, e, weight, offset);
+  if (e->op == OP_NEGATE || is_exact_cast(separating, e)) {
+    Expr *rest = take_offset(separating, e->operands[0], e->op == OP_NEGATE ? -weight : weight, offset);
+    return expr_rebuild(context, e, &rest);
+  }
+  if (e->op != OP_ADD && e->op != OP_SUBTRACT)
+    return e;
+  Expr *left = take_offset(separating, e->operands[0], weight, offset);
+  Expr *right = take_offset(separating, e->operands[1], e->op == OP_ADD ? weight : -weight, offset);
+  if (e->op == OP_ADD || !right)
+    return sum_join(context, left, right);
+  return left ? expr_subtract(context, left, right) : expr_unary(context, OP_NEGATE, right);
+}
+
+Separation separate_offset(Search *peers, Exprs bound, Type exact, Expr *e) {
+  Separating separating = {.context = peers->context, .peers = peers, .bound = bound, .exact = exact};
+  Separation separation = {0};
+  separation.rest = take_offset(&separating, e, 1, &separation.offset);
+  return separation;
+}
+
+const char *unused_name(Context *context, Exprs indices, const char *name) {
+  EACH (index, indices)
+    if (strcmp((*index)->symbol->name, name) == 0)
+      return unused_name(context, indices, format_string(context, "%s_", name));
+  return name;
+}

@@ -1,0 +1,38 @@
+// Dividing by 0 gives 0, so `a % b == 0` alone holds for any a when b is 0.
+#include "ir/index/algebra.h"
+#include "passes/simplify/rewrites.h"
+
+static bool is_required(const Program *program, const Expr *condition) {
+  EACH (requirement, program->requirements) {
+    if (requirement->condition == condition)
+      return true;
+  }
+  return false;
+}
+
+static void require_divisor(Context *context, Program *program, const Expr *remainder, Place place) {
+  Expr *a = remainder->operands[0], *b = remainder->operands[1], *zero = expr_integer(context, 0);
+  Expr *condition = expr_binary(context, OP_OR, expr_binary(context, OP_NOT_EQUAL, b, zero),
+                                expr_binary(context, OP_EQUAL, a, zero));
+  if (expr_is_true(condition) || is_required(program, condition))
+    return;
+  const char *message = format_string(context, "%s must be a multiple of %s, which is 0",
+                                      expr_string(context, a), expr_string(context, b));
+  PUSH(context, program->requirements, (Requirement){condition, message, place});
+}
+
+void require_divisors(Context *context, Program *program, const Request *request) {
+  (void)request;
+  for (int i = 0, count = program->requirements.count; i < count; i++) {
+    Requirement requirement = program->requirements.items[i];
+    Exprs conjuncts = expr_conjuncts(context, requirement.condition);
+    EACH (conjunct, conjuncts) {
+      if ((*conjunct)->op != OP_EQUAL || (*conjunct)->operands[0]->kind != KIND_INTEGER)
+        continue;
+      Linear form =
+          linear_form(context, expr_subtract(context, (*conjunct)->operands[0], (*conjunct)->operands[1]));
+      if (form.terms.count == 1 && !form.constant && form.terms.items[0].atom->op == OP_MODULO)
+        require_divisor(context, program, form.terms.items[0].atom, requirement.place);
+    }
+  }
+}

@@ -1,0 +1,242 @@
+#include "passes/simplify/editor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A mask is looked for only this far into a term, and into the definitions that it reads.
+enum { MAX_MASK_DEPTH = 8 };
+
+static Expr *visit_node(Context *context, Expr *e, void *state) {
+  (void)context;
+  Editor *editor = state;
+  return e->op == OP_REDUCE ? editor->rewrite(editor, e) : e;
+}
+
+static bool is_read_by_other(Context *context, const Editor *editor, int first, const Tensor *tensor) {
+  for (int i = first; i < editor->done.count; i++) {
+    Exprs nodes = definition_nodes(context, editor->done.items[i]);
+    EACH (node, nodes) {
+      if ((*node)->op == OP_READ && (*node)->tensor == tensor)
+        return true;
+    }
+  }
+  return false;
+}
+
+// A scatter adds in its tensor's own type, so it can take the place only of one that loses nothing.
+static bool can_add_in_place(const Editor *editor, const Definition *scatter) {
+  return editor->current->tensor->type == scatter->tensor->type;
+}
+
+static void absorb_copy(Editor *editor, int first_added) {
+  Definition *current = editor->current, *last = editor->done.count > first_added ? LAST(editor->done) : NULL;
+  if (!last || current->step || current->targets.count || last->tensor->shape.count != current->indices.count)
+    return;
+  if (current->value != expr_read(editor->context, last->tensor, current->indices.items) ||
+      is_read_by_other(editor->context, editor, first_added, last->tensor))
+    return;
+  for (int axis = 0; axis < current->indices.count; axis++) {
+    if (last->tensor->shape.items[axis] != current->tensor->shape.items[axis])
+      return;
+  }
+  if (last->targets.count && !can_add_in_place(editor, last))
+    return;
+  last->tensor = current->tensor;
+  *current = *last;
+  editor->done.count--;
+}
+
+// The number that ends a name such as `Y.sum3`; else 0.
+static int64_t suffix_of(const char *name) {
+  const char *word = strrchr(name, '.');
+  return word ? smaller(strtoll(word + strcspn(word, "0123456789"), NULL, 10), INT64_MAX / 2) : 0;
+}
+
+// New names are numbered from above this, which keeps them unique.
+static int64_t highest_suffix(const Program *program) {
+  int64_t highest = 0;
+  EACH (definition, program->definitions)
+    highest = larger(highest, suffix_of((*definition)->tensor->name));
+  EACH (parameter, program->parameters)
+    highest = larger(highest, suffix_of((*parameter)->name));
+  return highest;
+}
+
+void edit_reductions(Context *context, Program *program, const Request *request, void *state,
+                     Expr *(*rewrite)(Editor *editor, Expr *reduction)) {
+  Editor editor = {.context = context, .program = program, .state = state, .rewrite = rewrite};
+  editor.typical = typical_sizes(context, program, request);
+  editor.last_suffix = highest_suffix(program);
+  editor.facts = program_facts(context, program);
+  EACH (definition, program->definitions) {
+    int first_added = editor.done.count;
+    editor.current = NEW(context, Definition);
+    *editor.current = **definition;
+    editor.current->value = expr_rewrite(context, editor.current->value, visit_node, &editor);
+    absorb_copy(&editor, first_added);
+    PUSH(context, editor.done, editor.current);
+    table_set(context, &editor.definitions, editor.current->tensor, editor.current);
+  }
+  program->definitions.items = editor.done.items;
+  program->definitions.count = program->definitions.capacity = editor.done.count;
+}
+
+bool editor_can_hoist(const Editor *editor, Expr *e) {
+  EACH (symbol, e->free) {
+    if (!expr_is_index(*symbol))
+      return false;
+  }
+  Table seen = {0};
+  Exprs nodes = {0};
+  if (editor->current->step)
+    expr_collect(editor->context, e, &seen, &nodes);
+  EACH (node, nodes) {
+    if ((*node)->op == OP_READ && (*node)->tensor == editor->current->tensor)
+      return false;
+  }
+  return e->free.count < MAX_RANK;
+}
+
+Exprs editor_axes(const Editor *editor, const Expr *e) {
+  Exprs axes = {0};
+  EACH (index, editor->current->indices) {
+    if (expr_uses(e, *index))
+      PUSH(editor->context, axes, *index);
+  }
+  EACH (index, e->free)
+    exprs_add_once(editor->context, &axes, *index);
+  return axes;
+}
+
+Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value) {
+  Context *context = editor->context;
+  Exprs shape = {0};
+  EACH (index, indices)
+    PUSH(context, shape, (*index)->symbol->extent);
+  Type types[] = {
+      [KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = editor->program->float_type};
+  const char *name =
+      format_string(context, "%s.%s%" PRId64, editor->current->tensor->name, word, ++editor->last_suffix);
+  Tensor *tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, types[value->kind], shape);
+  tensor->place = editor->current->place;
+  Definition *definition = NEW(context, Definition);
+  *definition = (Definition){.tensor = tensor, .indices = indices, .value = value, .place = tensor->place};
+  PUSH(context, editor->done, definition);
+  table_set(context, &editor->definitions, tensor, definition);
+  return definition;
+}
+
+Expr *read_at_own_indices(Context *context, const Definition *definition) {
+  return expr_read(context, definition->tensor, definition->indices.items);
+}
+
+double editor_points(const Editor *editor, Exprs indices) {
+  double points = 1;
+  EACH (index, indices)
+    points *= (double)larger(typical_value(editor->context, &editor->typical, (*index)->symbol->extent), 1);
+  return points;
+}
+
+static void add_conjuncts(Context *context, Exprs *conjuncts, Expr *condition) {
+  Exprs more = expr_conjuncts(context, condition);
+  EACH (conjunct, more)
+    exprs_add_once(context, conjuncts, *conjunct);
+}
+
+// Strips `where(c, x, identity)`, in either order.
+static Expr *strip_selects(Context *context, Expr *term, const Expr *identity, Exprs *conjuncts) {
+  while (term->op == OP_SELECT && (term->operands[1] == identity || term->operands[2] == identity)) {
+    bool kept_if_true = term->operands[2] == identity;
+    add_conjuncts(context, conjuncts,
+                  kept_if_true ? term->operands[0] : expr_unary(context, OP_NOT, term->operands[0]));
+    term = term->operands[kept_if_true ? 1 : 2];
+  }
+  return term;
+}
+
+// What a read stands for, if its definition is shallow; else NULL.
+static Expr *shallow_value(const Editor *editor, const Expr *read) {
+  const Definition *definition = table_get(&editor->definitions, read->tensor);
+  if (!definition || definition->step || definition->targets.count ||
+      definition->value->depth > MAX_MASK_DEPTH)
+    return NULL;
+  for (int axis = 0; axis < read->count; axis++) {
+    const Expr *subscript = read->operands[axis];
+    if (!expr_is_index(subscript) || subscript->symbol->extent != read->tensor->shape.items[axis])
+      return NULL;
+  }
+  Expr *value = expr_substitute(editor->context, definition->value, definition->indices,
+                                (Exprs){read->operands, read->count, read->count});
+  bool is_rounded =
+      read->tensor->declared || read->tensor->role == TENSOR_OUTPUT || value->kind != read->kind;
+  return is_rounded ? expr_cast(editor->context, read->tensor->type, value) : value;
+}
+
+// Strips what makes a term of a sum 0.
+static Expr *strip_zeros(const Editor *editor, Expr *term, Exprs *conjuncts, int depth) {
+  Context *context = editor->context;
+  term = strip_selects(context, term, expr_zero(context, term->kind), conjuncts);
+  if (depth == MAX_MASK_DEPTH)
+    return term;
+  if (term->kind == KIND_BOOL) {
+    Expr *value = term->op == OP_READ ? shallow_value(editor, term) : NULL;
+    add_conjuncts(context, conjuncts, value ? value : term);
+    return expr_bool(context, true);
+  }
+  if (term->op == OP_READ) {
+    int known = conjuncts->count;
+    Expr *value = shallow_value(editor, term);
+    value = value ? strip_zeros(editor, value, conjuncts, depth + 1) : NULL;
+    return conjuncts->count > known ? value : term;
+  }
+  Op op = term->op;
+  if (op != OP_MULTIPLY && op != OP_DIVIDE && op != OP_NEGATE && op != OP_CAST && op != OP_TO_FLOAT &&
+      op != OP_TO_INTEGER)
+    return term;
+  Expr *operands[] = {strip_zeros(editor, term->operands[0], conjuncts, depth + 1),
+                      term->operands[term->count - 1]};
+  if (op == OP_MULTIPLY)
+    operands[1] = strip_zeros(editor, operands[1], conjuncts, depth + 1);
+  return expr_rebuild(context, term, operands);
+}
+
+OpenReduction open_reduction(const Editor *editor, const Expr *reduction) {
+  Context *context = editor->context;
+  Reducer reducer = reduction->reducer;
+  OpenReduction open = {reducer, reduce_indices(reduction),
+                        expr_conjuncts(context, reduce_condition(reduction)), reduce_term(reduction)};
+  if (reducer == REDUCE_SUM)
+    open.term = strip_zeros(editor, open.term, &open.conjuncts, 0);
+  else if (reducer != REDUCE_MEAN && reducer != REDUCE_ARGMAX && reducer != REDUCE_ARGMIN)
+    open.term = strip_selects(context, open.term, reducer_identity(context, reducer, reduction->kind),
+                              &open.conjuncts);
+  return open;
+}
+
+Expr *close_reduction(Context *context, const OpenReduction *open) {
+  return expr_reduce(context, open->reducer, open->indices, conjunction(context, open->conjuncts),
+                     open->term);
+}
+
+Expr *conjunction(Context *context, Exprs conjuncts) {
+  Expr *all = expr_bool(context, true);
+  EACH (conjunct, conjuncts)
+    all = expr_and(context, all, *conjunct);
+  return all;
+}
+
+bool scans_along(Context *context, Expr *e, const Expr *index) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, e, &seen, &nodes);
+  EACH (node, nodes) {
+    if ((*node)->op == OP_SCAN && (*node)->operands[3] == index)
+      return true;
+  }
+  return false;
+}
+
+bool is_moderate(const Expr *integer) {
+  return integer->bounds.magnitude < 0x1p60;
+}

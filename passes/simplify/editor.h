@@ -1,0 +1,54 @@
+// What the rewrites of whole programs share: a walk over the definitions that can add new ones on the way,
+// and reductions taken apart.
+#ifndef TESSEL_PASSES_SIMPLIFY_EDITOR_H
+#define TESSEL_PASSES_SIMPLIFY_EDITOR_H
+
+#include "ir/index/algebra.h"
+#include "ir/loop/request.h"
+
+typedef struct Editor {
+  Context *context;
+  Program *program;
+  Typical typical;
+  const Facts *facts;
+  void *state; // the pass's own
+  Expr *(*rewrite)(struct Editor *editor, Expr *reduction);
+  Definition *current;       // the definition being rewritten
+  VECTOR(Definition *) done; // those before it, new ones included
+  Table definitions;         // of their tensors
+  int64_t last_suffix;       // of a new name
+} Editor;
+
+// Passes each reduction of each definition to `rewrite`, inner ones first, and puts the result in its place.
+// A definition that comes out as a mere copy of the last one added takes that one's place.
+void edit_reductions(Context *context, Program *program, const Request *request, void *state,
+                     Expr *(*rewrite)(Editor *editor, Expr *reduction));
+
+// Whether `e` could be a definition of its own, before the current one.
+bool editor_can_hoist(const Editor *editor, Expr *e);
+// The free indices of `e`, with those of the current definition first and in its order.
+Exprs editor_axes(const Editor *editor, const Expr *e);
+// Adds an intermediate before the current definition. Its name is that of the current one, with `word` added.
+Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value);
+// A read of what a definition defines, at its own indices.
+Expr *read_at_own_indices(Context *context, const Definition *definition);
+// The typical number of points of some indices.
+double editor_points(const Editor *editor, Exprs indices);
+
+typedef struct {
+  Reducer reducer;
+  Exprs indices, conjuncts;
+  Expr *term;
+} OpenReduction;
+
+// Takes a reduction apart. What makes its term the reducer's identity, such as `where(c, x, 0)` or a bool
+// factor in a sum, joins the conjuncts.
+OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
+Expr *close_reduction(Context *context, const OpenReduction *open);
+Expr *conjunction(Context *context, Exprs conjuncts);
+// Whether `e` holds a scan along this index, which therefore cannot be replaced by a formula.
+bool scans_along(Context *context, Expr *e, const Expr *index);
+// Whether an integer is so far from wrapping that a few like it can be added.
+bool is_moderate(const Expr *integer);
+
+#endif

@@ -1,0 +1,295 @@
+// An equality in a reduction's condition lets in few of the points that the reduction visits. Solving it
+// visits only those:
+//
+//   sum[i, r if 2*i + r == o]   i = (o - r) // 2, where that is exact and in range
+//   sum[g, c if S*g + c == o]   g = o // S and c = o % S, if c < S
+//   sum[h if h // R == g]       h = R*g + r, for a new index r < R; and likewise for h % R
+//   sum[n if Id[n] == v]        v = Id[n]: a scatter
+#include "passes/simplify/editor.h"
+#include "passes/simplify/rewrites.h"
+
+// A scatter inside a larger expression needs a tensor of its own, which may have this many elements.
+#define MAX_SCATTER_ELEMENTS 0x1p30
+
+// Values for some indices that make one conjunct true.
+typedef struct {
+  Expr *conjunct;
+  Exprs indices, values;
+  Expr *new_index; // that the values run over, if any
+  Expr *exists;    // when there is a solution, be it in range or not
+  double saving;   // by what factor the points become fewer; 0 for no solution
+} Solution;
+
+// A conjunct as difference == 0.
+typedef struct {
+  Editor *editor;
+  Expr *conjunct, *difference;
+  bool is_exact; // as whole numbers, not only modulo 2^64
+  Solution *best;
+} Equation;
+
+static void offer(const Equation *equation, Solution solution, double handicap) {
+  const Editor *editor = equation->editor;
+  solution.conjunct = equation->conjunct;
+  solution.saving = editor_points(editor, solution.indices) * handicap;
+  if (solution.new_index)
+    solution.saving /= editor_points(editor, (Exprs){&solution.new_index, 1, 1});
+  if (solution.saving > equation->best->saving && (!solution.new_index || solution.saving > 1))
+    *equation->best = solution;
+}
+
+static Solution assign(Context *context, Expr *index, Expr *value) {
+  Solution solution = {.exists = expr_bool(context, true)};
+  PUSH(context, solution.indices, index);
+  PUSH(context, solution.values, value);
+  return solution;
+}
+
+static Expr *scaled(Context *context, int64_t factor, Expr *e) {
+  return expr_multiply(context, expr_integer(context, factor), e);
+}
+
+static void solve_linear(const Equation *equation, Expr *index) {
+  Context *context = equation->editor->context;
+  int64_t coefficient;
+  Expr *rest;
+  if (!linear_in(context, equation->difference, index, &coefficient, &rest) || !coefficient)
+    return;
+  if (coefficient == 1 || coefficient == -1) {
+    offer(equation, assign(context, index, scaled(context, -coefficient, rest)), 1);
+    return;
+  }
+  if (!equation->is_exact)
+    return;
+  Expr *multiple = scaled(context, coefficient > 0 ? -1 : 1, rest);
+  Expr *divisor = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
+  Solution solution = assign(context, index, expr_binary(context, OP_FLOOR_DIVIDE, multiple, divisor));
+  solution.exists = expr_binary(context, OP_EQUAL, expr_binary(context, OP_MODULO, multiple, divisor),
+                                expr_integer(context, 0));
+  offer(equation, solution, 0.99); // of two equal savings, the one without a division is better
+}
+
+// radix * high + low == target, where low is always below the radix.
+static void solve_digits(const Equation *equation, Expr *high, Expr *low) {
+  Context *context = equation->editor->context;
+  int64_t sign;
+  Expr *rest;
+  if (!equation->is_exact || high == low || !linear_in(context, equation->difference, low, &sign, &rest) ||
+      (sign != 1 && sign != -1))
+    return;
+  rest = scaled(context, sign, rest);
+  Expr *offset = expr_replace(context, rest, high, expr_integer(context, 0));
+  Expr *radix = expr_subtract(context, expr_replace(context, rest, high, expr_integer(context, 1)), offset);
+  if (radix->free.count || rest != expr_add(context, expr_multiply(context, radix, high), offset) ||
+      !proves(context, equation->editor->facts, expr_less(context, low, radix)))
+    return;
+  Expr *target = scaled(context, -1, offset);
+  Solution solution = assign(context, high, expr_binary(context, OP_FLOOR_DIVIDE, target, radix));
+  PUSH(context, solution.indices, low);
+  PUSH(context, solution.values, expr_binary(context, OP_MODULO, target, radix));
+  offer(equation, solution, 1);
+}
+
+// A divisor that is positive and gives the same quotients and remainders, or NULL.
+static Expr *positive_divisor(const Editor *editor, const Expr *division) {
+  Context *context = editor->context;
+  Expr *dividend = division->operands[0], *divisor = division->operands[1], *zero = expr_integer(context, 0);
+  if (divisor->free.count || !divisor->counts || divisor->bounds.low < 0)
+    return NULL;
+  if (proves(context, editor->facts,
+             expr_less(context, expr_binary(context, OP_MODULO, dividend, divisor), divisor)))
+    return divisor;
+  if (division->op != OP_FLOOR_DIVIDE || !expr_is_index(dividend))
+    return NULL;
+  // Dividing an index by 0 gives 0, as dividing it by its extent does.
+  return expr_select(context, expr_less(context, zero, divisor), divisor, dividend->symbol->extent);
+}
+
+// division == target, where `division` is (index + offset) // divisor or index % divisor.
+static void solve_division(const Equation *equation, Expr *index, const Expr *division, Expr *target) {
+  Context *context = equation->editor->context;
+  int64_t coefficient;
+  Expr *offset, *divisor = positive_divisor(equation->editor, division);
+  if (!divisor || !linear_in(context, division->operands[0], index, &coefficient, &offset) ||
+      coefficient != 1 || !is_moderate(division->operands[0]))
+    return;
+  bool is_quotient = division->op == OP_FLOOR_DIVIDE;
+  Expr *extent = is_quotient ? divisor : expr_ceil_divide(context, index->symbol->extent, divisor);
+  Expr *digit = expr_index(context, index->symbol->name,
+                           expr_binary(context, OP_MAX, extent, expr_integer(context, 0)));
+  Expr *whole = expr_add(context, expr_multiply(context, divisor, is_quotient ? target : digit),
+                         is_quotient ? digit : target);
+  if (is_quotient ? !target->counts && !is_moderate(whole) : !expr_is_integer(offset, 0))
+    return;
+  Solution solution = assign(context, index, expr_subtract(context, whole, offset));
+  solution.new_index = digit;
+  if (!is_quotient)
+    solution.exists = expr_and(context, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), target),
+                               expr_less(context, target, divisor));
+  offer(equation, solution, 1);
+}
+
+static void solve_divisions(const Equation *equation, Expr *index) {
+  Context *context = equation->editor->context;
+  Linear form = linear_form(context, equation->difference);
+  EACH (term, form.terms) {
+    bool divides = term->atom->op == OP_FLOOR_DIVIDE || term->atom->op == OP_MODULO;
+    if (!divides || (term->coefficient != 1 && term->coefficient != -1) || !expr_uses(term->atom, index))
+      continue;
+    Expr *target =
+        expr_subtract(context, term->atom, scaled(context, term->coefficient, equation->difference));
+    if (!expr_uses(target, index))
+      solve_division(equation, index, term->atom, target);
+  }
+}
+
+// The best way to remove some of `unknowns`. For a scatter they are the indices outside the reduction.
+static Solution find_solution(Editor *editor, const OpenReduction *open, Exprs unknowns, bool for_scatter) {
+  Context *context = editor->context;
+  Solution best = {0};
+  EACH (conjunct, open->conjuncts) {
+    if ((*conjunct)->op != OP_EQUAL || (*conjunct)->operands[0]->kind != KIND_INTEGER ||
+        !expr_uses_any(*conjunct, open->indices))
+      continue;
+    Expr *a = (*conjunct)->operands[0], *b = (*conjunct)->operands[1];
+    Equation equation = {editor, *conjunct, expr_subtract(context, a, b), is_moderate(a) && is_moderate(b),
+                         &best};
+    Exprs usable = {0};
+    EACH (index, unknowns) {
+      if (expr_uses(*conjunct, *index) && !scans_along(context, close_reduction(context, open), *index))
+        PUSH(context, usable, *index);
+    }
+    EACH (index, usable) {
+      solve_linear(&equation, *index);
+      if (for_scatter)
+        continue;
+      solve_divisions(&equation, *index);
+      EACH (low, usable)
+        solve_digits(&equation, *index, *low);
+    }
+  }
+  return best;
+}
+
+static Expr *is_in_range(Context *context, const Solution *solution) {
+  Expr *inside = expr_bool(context, true);
+  for (int i = 0; i < solution->indices.count; i++) {
+    Expr *value = solution->values.items[i];
+    inside = expr_and(context, inside, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), value));
+    inside = expr_and(context, inside, expr_less(context, value, solution->indices.items[i]->symbol->extent));
+  }
+  return inside;
+}
+
+// A scatter checks its targets itself, so it needs the range only to guard other conjuncts.
+static void apply_solution(const Editor *editor, OpenReduction *open, const Solution *solution,
+                           bool for_scatter) {
+  Context *context = editor->context;
+  Exprs before = {0}, after = {0};
+  EACH (conjunct, open->conjuncts) {
+    if (*conjunct == solution->conjunct)
+      continue;
+    if (after.count || expr_uses_any(*conjunct, solution->indices))
+      PUSH(context, after, expr_substitute(context, *conjunct, solution->indices, solution->values));
+    else
+      PUSH(context, before, *conjunct);
+  }
+  PUSH(context, before, solution->exists);
+  if (!for_scatter || after.count)
+    PUSH(context, before, is_in_range(context, solution));
+  Expr *condition = expr_and(context, conjunction(context, before), conjunction(context, after));
+  open->conjuncts = expr_conjuncts(context, simplify(context, editor->facts, condition));
+  open->term = expr_substitute(context, open->term, solution->indices, solution->values);
+  Exprs indices = {0};
+  EACH (index, open->indices) {
+    if (exprs_find(solution->indices, *index) < 0)
+      PUSH(context, indices, *index);
+    else if (solution->new_index)
+      PUSH(context, indices, solution->new_index);
+  }
+  open->indices = indices;
+}
+
+static bool holds_data(Context *context, Expr *e) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, e, &seen, &nodes);
+  EACH (node, nodes) {
+    if ((*node)->op == OP_READ)
+      return true;
+  }
+  return false;
+}
+
+static bool may_scatter(const Editor *editor, Expr *reduction) {
+  if (editor->program->deterministic ||
+      (reduction->reducer != REDUCE_SUM && reduction->reducer != REDUCE_MEAN))
+    return false;
+  return editor_can_hoist(editor, reduction) &&
+         (reduction == editor->current->value ||
+          editor_points(editor, reduction->free) <= MAX_SCATTER_ELEMENTS);
+}
+
+static Expr *define_scatter(Editor *editor, OpenReduction open, Exprs axes) {
+  Context *context = editor->context;
+  Exprs outer = axes, targets = {0};
+  EACH (axis, axes)
+    PUSH(context, targets, *axis);
+  for (Solution next = find_solution(editor, &open, outer, true); next.saving > 0;
+       next = find_solution(editor, &open, outer, true)) {
+    apply_solution(editor, &open, &next, true);
+    outer = exprs_without(context, outer, next.indices.items[0]);
+    EACH (target, targets)
+      *target = expr_substitute(context, *target, next.indices, next.values);
+  }
+  Definition *scatter = editor_define(editor, "scatter", axes, open.term);
+  Expr *read = read_at_own_indices(context, scatter);
+  // The reduction's indices go where the first solved axis was, so that the last axis stays innermost.
+  scatter->indices = (Exprs){0};
+  EACH (axis, axes) {
+    if (exprs_find(outer, *axis) >= 0) {
+      PUSH(context, scatter->indices, *axis);
+      continue;
+    }
+    EACH (index, open.indices)
+      exprs_add_once(context, &scatter->indices, *index);
+  }
+  scatter->targets = targets;
+  scatter->condition = conjunction(context, open.conjuncts);
+  return read;
+}
+
+static Expr *scatter_reduction(Editor *editor, OpenReduction open) {
+  Context *context = editor->context;
+  Exprs axes = editor_axes(editor, close_reduction(context, &open));
+  bool is_mean = open.reducer == REDUCE_MEAN;
+  open.reducer = REDUCE_SUM;
+  Expr *total = define_scatter(editor, open, axes);
+  if (!is_mean)
+    return total;
+  open.term = expr_integer(context, 1);
+  axes = editor_axes(editor, close_reduction(context, &open));
+  return expr_binary(context, OP_DIVIDE, total, define_scatter(editor, open, axes));
+}
+
+static Expr *solve_reduction(Editor *editor, Expr *reduction) {
+  Context *context = editor->context;
+  if (reduction->reducer == REDUCE_ARGMAX || reduction->reducer == REDUCE_ARGMIN)
+    return reduction;
+  OpenReduction open = open_reduction(editor, reduction);
+  for (Expr *result = reduction;; result = close_reduction(context, &open)) {
+    Solution inner = find_solution(editor, &open, open.indices, false), outer = {0};
+    if (open.conjuncts.count && result->op == OP_REDUCE && may_scatter(editor, reduction))
+      outer = find_solution(editor, &open, close_reduction(context, &open)->free, true);
+    // Atomics are a last resort: for data, or for what no bound index can be solved from.
+    if (outer.saving > inner.saving && (inner.saving == 0 || holds_data(context, outer.conjunct)))
+      return scatter_reduction(editor, open);
+    if (inner.saving == 0)
+      return result;
+    apply_solution(editor, &open, &inner, false);
+  }
+}
+
+void solve_equalities(Context *context, Program *program, const Request *request) {
+  edit_reductions(context, program, request, NULL, solve_reduction);
+}

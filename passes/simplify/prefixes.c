@@ -1,0 +1,312 @@
+// sum[j if j <= i] X[j] shares its work between all i, if it is computed as a running sum. The same holds for
+// any bound that moves with indices that the terms do not use, from either end, and for every reducer.
+#include "passes/normal/terms.h"
+#include "passes/simplify/editor.h"
+#include "passes/simplify/rewrites.h"
+
+// A scan visits every term, so it pays only if its readers are not much fewer than its steps.
+enum { MAX_STEPS_PER_READER = 8 };
+
+// index <= limit, or if backward, index >= limit.
+typedef struct {
+  Expr *conjunct, *index, *limit;
+  bool backward;
+} Bound;
+
+// How the scans for one reduction run, and where their result is.
+typedef struct {
+  Editor *editor;
+  bool backward;
+  Expr *axis;     // the index that they run along
+  Expr *position; // the value of the reduction's index at each step
+  Expr *inside;   // whether that is in its range
+  Expr *taken;    // whether the step has a term
+  Expr *term;
+  Expr *last;    // the step that has the result
+  Expr *reached; // whether there is such a step
+} Walk;
+
+static Expr *plus(Context *context, Expr *e, int64_t constant) {
+  return expr_add(context, e, expr_integer(context, constant));
+}
+
+static Expr *at_most(Context *context, Expr *a, Expr *b) {
+  return expr_binary(context, OP_LESS_EQUAL, a, b);
+}
+
+// Beside a small value, a huge one compares as a merely large one does, which can be added to.
+static Expr *moderated(Context *context, Expr *side, const Expr *other) {
+  const int64_t large = (int64_t)1 << 58;
+  if (is_moderate(side) || other->bounds.magnitude >= (double)large)
+    return side;
+  return expr_binary(context, OP_MIN, expr_binary(context, OP_MAX, side, expr_integer(context, -large)),
+                     expr_integer(context, large));
+}
+
+static bool read_bound(Context *context, Expr *conjunct, Expr *index, Bound *bound) {
+  if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
+      conjunct->operands[0]->kind != KIND_INTEGER)
+    return false;
+  Expr *low = moderated(context, conjunct->operands[0], conjunct->operands[1]);
+  Expr *high = moderated(context, conjunct->operands[1], low), *rest;
+  int64_t coefficient;
+  // coefficient * index + rest >= 0
+  Expr *room = plus(context, expr_subtract(context, high, low), conjunct->op == OP_LESS ? -1 : 0);
+  if (!is_moderate(low) || !is_moderate(high) || !linear_in(context, room, index, &coefficient, &rest) ||
+      !coefficient)
+    return false;
+  Expr *limit = expr_binary(context, OP_FLOOR_DIVIDE, rest,
+                            expr_integer(context, coefficient > 0 ? coefficient : -coefficient));
+  *bound = (Bound){conjunct, index, coefficient > 0 ? expr_unary(context, OP_NEGATE, limit) : limit,
+                   coefficient > 0};
+  return true;
+}
+
+// The indices that move the bound and nothing else.
+static Exprs movers_of(Context *context, const OpenReduction *open, const Bound *bound) {
+  Expr *others = conjunction(context, exprs_without(context, open->conjuncts, bound->conjunct));
+  Exprs movers = {0};
+  EACH (index, bound->limit->free) {
+    if (!expr_uses(open->term, *index) && !expr_uses(others, *index))
+      PUSH(context, movers, *index);
+  }
+  return movers;
+}
+
+static bool pays(const Editor *editor, const OpenReduction *open, Bound bound) {
+  Exprs movers = movers_of(editor->context, open, &bound);
+  return movers.count && !expr_uses_any(bound.limit, open->indices) &&
+         editor_points(editor, movers) * MAX_STEPS_PER_READER >=
+             editor_points(editor, (Exprs){&bound.index, 1, 1});
+}
+
+static bool find_bound(const Editor *editor, const OpenReduction *open, Bound *bound) {
+  EACH (conjunct, open->conjuncts) {
+    EACH (index, open->indices) {
+      if (read_bound(editor->context, *conjunct, *index, bound) && pays(editor, open, *bound))
+        return true;
+    }
+  }
+  return false;
+}
+
+// Runs along the index that moves the bound, if that meets every term; then the result needs no shifted read.
+static bool walk_along_mover(Walk *walk, const OpenReduction *open, const Bound *bound) {
+  Context *context = walk->editor->context;
+  Exprs movers = movers_of(context, open, bound);
+  Expr *mover = movers.items[0], *extent = bound->index->symbol->extent, *shift,
+       *zero = expr_integer(context, 0);
+  int64_t coefficient;
+  if (!linear_in(context, bound->limit, mover, &coefficient, &shift) || coefficient != 1 || shift->free.count)
+    return false;
+  Expr *meets_all = bound->backward
+                        ? at_most(context, extent, expr_add(context, mover->symbol->extent, shift))
+                        : at_most(context, shift, zero);
+  if (!proves(context, walk->editor->facts, meets_all) ||
+      scans_along(context, close_reduction(context, open), bound->index))
+    return false;
+  walk->axis = walk->last = mover;
+  walk->position = bound->limit;
+  walk->inside =
+      expr_and(context, at_most(context, zero, walk->position), expr_less(context, walk->position, extent));
+  walk->reached = expr_bool(context, true);
+  return true;
+}
+
+static void walk_along_terms(Walk *walk, const Bound *bound) {
+  Context *context = walk->editor->context;
+  Expr *extent = bound->index->symbol->extent, *zero = expr_integer(context, 0);
+  walk->axis = walk->position = bound->index;
+  walk->inside = expr_bool(context, true);
+  walk->last = bound->backward ? expr_binary(context, OP_MAX, bound->limit, zero)
+                               : expr_binary(context, OP_MIN, bound->limit, plus(context, extent, -1));
+  walk->reached =
+      bound->backward ? expr_less(context, walk->last, extent) : at_most(context, zero, walk->last);
+}
+
+static Expr *rewrite_prefix(Editor *editor, Expr *reduction);
+
+static Walk plan_walk(Editor *editor, const OpenReduction *open, const Bound *bound) {
+  Context *context = editor->context;
+  Walk walk = {.editor = editor, .backward = bound->backward};
+  if (!walk_along_mover(&walk, open, bound))
+    walk_along_terms(&walk, bound);
+  // The other indices are reduced within each step.
+  OpenReduction inner = {open->reducer, exprs_without(context, open->indices, bound->index),
+                         .term = open->term};
+  Expr *taken = expr_bool(context, true);
+  EACH (conjunct, open->conjuncts) {
+    if (expr_uses_any(*conjunct, inner.indices))
+      PUSH(context, inner.conjuncts, *conjunct);
+    else if (*conjunct != bound->conjunct)
+      taken = expr_and(context, taken, *conjunct);
+  }
+  Expr *term = inner.indices.count ? rewrite_prefix(editor, close_reduction(context, &inner)) : open->term;
+  walk.term = expr_replace(context, term, bound->index, walk.position);
+  walk.taken = expr_and(context, walk.inside, expr_replace(context, taken, bound->index, walk.position));
+  return walk;
+}
+
+static Expr *new_carry(const Walk *walk, Kind kind) {
+  Type types[] = {
+      [KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = walk->editor->program->float_type};
+  return expr_symbol(walk->editor->context,
+                     (Symbol){.role = SYMBOL_CARRY, .name = "carry", .type = types[kind]});
+}
+
+// Returns a read of the new definition, at each step.
+static Expr *define_scan(const Walk *walk, Expr *step, Expr *initial, Expr *carry) {
+  Context *context = walk->editor->context;
+  Expr *scan = expr_scan(context, step, initial, carry, walk->axis, walk->backward);
+  return read_at_own_indices(context,
+                             editor_define(walk->editor, "scan", editor_axes(walk->editor, scan), scan));
+}
+
+static Expr *running(const Walk *walk, Reducer reducer, Expr *taken, Expr *term) {
+  Context *context = walk->editor->context;
+  Expr *identity = reducer_identity(context, reducer, term->kind), *carry = new_carry(walk, term->kind);
+  return define_scan(walk,
+                     reducer_combine(context, reducer, carry, expr_select(context, taken, term, identity)),
+                     identity, carry);
+}
+
+// A running value one step earlier, or `initial` at the first step.
+static Expr *one_step_earlier(const Walk *walk, Expr *read, Expr *initial) {
+  Context *context = walk->editor->context;
+  Expr *earlier = plus(context, walk->axis, walk->backward ? 1 : -1);
+  Expr *exists = walk->backward ? expr_less(context, earlier, walk->axis->symbol->extent)
+                                : at_most(context, expr_integer(context, 0), earlier);
+  return expr_select(context, exists, expr_replace(context, read, walk->axis, earlier), initial);
+}
+
+// The sum is kept relative to the running maximum, and scaled whenever that rises.
+static Expr *running_logsumexp(const Walk *walk) {
+  Context *context = walk->editor->context;
+  Expr *top = running(walk, REDUCE_MAX, walk->taken, walk->term), *zero = expr_float(context, 0);
+  Expr *before = one_step_earlier(walk, top, reducer_identity(context, REDUCE_MAX, KIND_FLOAT));
+  Expr *carry = new_carry(walk, KIND_FLOAT);
+  Expr *kept = expr_multiply(context, expr_exp_below(context, before, top, 1), carry);
+  Expr *added = expr_select(context, walk->taken, expr_exp_below(context, walk->term, top, 1), zero);
+  return expr_add(
+      context, top,
+      expr_unary(context, OP_LOG, define_scan(walk, expr_add(context, kept, added), zero, carry)));
+}
+
+// Whether `a` wins against `b`, which comes before it. NaN beats all numbers.
+static Expr *beats(Context *context, Reducer extreme, Expr *a, Expr *b) {
+  Expr *better = extreme == REDUCE_MAX ? expr_less(context, b, a) : expr_less(context, a, b);
+  if (a->kind != KIND_FLOAT)
+    return better;
+  Expr *first_nan = expr_and(context, expr_unary(context, OP_IS_NAN, a),
+                             expr_unary(context, OP_NOT, expr_unary(context, OP_IS_NAN, b)));
+  return expr_binary(context, OP_OR, better, first_nan);
+}
+
+// The winner is the latest step that set a record. Going backward, a tie sets one too.
+static Expr *running_position(const Walk *walk, Reducer extreme) {
+  Context *context = walk->editor->context;
+  Expr *best = running(walk, extreme, walk->taken, walk->term), *none = expr_integer(context, -1), *record;
+  Expr *rival = one_step_earlier(walk, best, reducer_identity(context, extreme, best->kind));
+  if (walk->backward) {
+    record = expr_unary(context, OP_NOT, beats(context, extreme, rival, walk->term));
+    Expr *first = running(walk, REDUCE_MIN, expr_and(context, walk->taken, record), walk->position);
+    return expr_select(context, expr_less(context, first, expr_integer(context, INT64_MAX)), first, none);
+  }
+  Expr *has_rival = expr_less(context, expr_integer(context, 0), walk->position);
+  if (walk->taken != walk->inside)
+    has_rival = one_step_earlier(walk, running(walk, REDUCE_ANY, walk->taken, expr_bool(context, true)),
+                                 expr_bool(context, false));
+  record = expr_binary(context, OP_OR, expr_unary(context, OP_NOT, has_rival),
+                       beats(context, extreme, walk->term, rival));
+  return expr_binary(context, OP_MAX,
+                     running(walk, REDUCE_MAX, expr_and(context, walk->taken, record), walk->position), none);
+}
+
+static Expr *running_reduction(const Walk *walk, Reducer reducer) {
+  switch (reducer) {
+  case REDUCE_LOGSUMEXP: return running_logsumexp(walk);
+  case REDUCE_ARGMAX: return running_position(walk, REDUCE_MAX);
+  case REDUCE_ARGMIN: return running_position(walk, REDUCE_MIN);
+  default: return running(walk, reducer, walk->taken, walk->term);
+  }
+}
+
+// How many values of the index the bound lets in.
+static Expr *count_within(Context *context, const Bound *bound) {
+  Expr *extent = bound->index->symbol->extent;
+  Expr *count =
+      bound->backward ? expr_subtract(context, extent, bound->limit) : plus(context, bound->limit, 1);
+  return expr_binary(context, OP_MAX, expr_binary(context, OP_MIN, count, extent), expr_integer(context, 0));
+}
+
+static bool has_only_its_bound(const OpenReduction *open) {
+  return open->indices.count == 1 && open->conjuncts.count == 1;
+}
+
+static Expr *scan_reduction(Editor *editor, OpenReduction open, const Bound *bound) {
+  Context *context = editor->context;
+  if (open.reducer == REDUCE_MEAN) {
+    open.reducer = REDUCE_SUM;
+    Expr *total = scan_reduction(editor, open, bound);
+    open.term = expr_integer(context, 1);
+    return expr_binary(context, OP_DIVIDE, total, scan_reduction(editor, open, bound));
+  }
+  if (open.reducer == REDUCE_SUM && has_only_its_bound(&open) && expr_is_integer(open.term, 1))
+    return count_within(context, bound);
+  Walk walk = plan_walk(editor, &open, bound);
+  Expr *result = expr_replace(context, running_reduction(&walk, open.reducer), walk.axis, walk.last);
+  return expr_select(context, walk.reached, result, reducer_identity(context, open.reducer, result->kind));
+}
+
+// Returns the factors of a product that use the index. The others go to `outside`, each with its operation.
+static Expr *split_factors(Context *context, Expr *term, const Expr *index, Factors *outside, int depth) {
+  if (!expr_uses(term, index)) {
+    PUSH(context, *outside, (Factor){.value = term});
+    return expr_widen(context, term->kind, expr_bool(context, true));
+  }
+  if ((term->op != OP_MULTIPLY && term->op != OP_DIVIDE) || depth == 8)
+    return term;
+  Expr *operands[] = {split_factors(context, term->operands[0], index, outside, depth + 1),
+                      term->operands[1]};
+  if (term->op == OP_MULTIPLY) {
+    operands[1] = split_factors(context, operands[1], index, outside, depth + 1);
+  } else if (!expr_uses(operands[1], index)) {
+    PUSH(context, *outside, (Factor){.value = operands[1], .divides = true});
+    return operands[0];
+  }
+  return expr_rebuild(context, term, operands);
+}
+
+// As in sum[j if j <= i] X[j] / (i + 1): only a factor of the whole sum moves with the bound.
+static Expr *scan_without_factors(Editor *editor, OpenReduction open) {
+  Context *context = editor->context;
+  Factors outside = {0};
+  Expr *zero = expr_integer(context, 0);
+  open.term = split_factors(context, open.term, open.indices.items[0], &outside, 0);
+  Bound bound;
+  if (!find_bound(editor, &open, &bound))
+    return NULL;
+  // One at a time, as written: their own product, or a reciprocal, might leave the range.
+  Expr *product = scan_reduction(editor, open, &bound);
+  EACH (factor, outside)
+    product = expr_binary(context, factor->divides ? OP_DIVIDE : OP_MULTIPLY, product, factor->value);
+  return expr_select(context, expr_less(context, zero, count_within(context, &bound)), product, zero);
+}
+
+static Expr *rewrite_prefix(Editor *editor, Expr *reduction) {
+  if (reduction->op != OP_REDUCE)
+    return reduction;
+  OpenReduction open = open_reduction(editor, reduction);
+  if (!open.conjuncts.count || !editor_can_hoist(editor, reduction))
+    return reduction;
+  Bound bound;
+  if (find_bound(editor, &open, &bound))
+    return scan_reduction(editor, open, &bound);
+  Expr *result =
+      open.reducer == REDUCE_SUM && has_only_its_bound(&open) ? scan_without_factors(editor, open) : NULL;
+  return result ? result : reduction;
+}
+
+void scan_prefixes(Context *context, Program *program, const Request *request) {
+  edit_reductions(context, program, request, NULL, rewrite_prefix);
+}

@@ -1,0 +1,186 @@
+// A recurrence that reads only its own last step needs no memory: its value is carried along.
+#include "ir/index/algebra.h"
+#include "passes/simplify/rewrites.h"
+
+// slope * carry + offset. NULL stands for a part that is absent, which unlike 0 ignores what it multiplies.
+typedef struct {
+  Expr *slope, *offset;
+} Affine;
+
+typedef struct {
+  Context *context;
+  Expr *carry;
+  Expr *is_first; // whether the step is the first
+  Expr *initial;
+  Table forms; // the Affine of each node that uses the carry, if it has one
+} Recurrence;
+
+// The one read of its own tensor that a definition may have, to be a scan.
+static Expr *read_of_last_step(Context *context, const Definition *definition) {
+  Expr *subscripts[MAX_RANK];
+  for (int axis = 0; axis < definition->indices.count; axis++) {
+    Expr *index = definition->indices.items[axis];
+    subscripts[axis] = index == definition->step
+                           ? expr_add(context, index, expr_integer(context, definition->backward ? 1 : -1))
+                           : index;
+  }
+  return expr_read(context, definition->tensor, subscripts);
+}
+
+// Reductions and scans are loops of their own, which a carry does not enter.
+static bool carries_all(Context *context, const Recurrence *recurrence, const Tensor *tensor, Expr *step) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, step, &seen, &nodes);
+  EACH (node, nodes) {
+    if ((*node)->op == OP_READ && (*node)->tensor == tensor)
+      return false;
+    if (expr_bound(*node).count && expr_uses(*node, recurrence->carry))
+      return false;
+  }
+  return true;
+}
+
+static bool implies(Context *context, Expr *premise, Expr *conclusion) {
+  Facts *facts = facts_create(context, NULL);
+  facts_assume(context, facts, premise);
+  return proves(context, facts, conclusion);
+}
+
+// When a select takes its operand at `side`.
+static Expr *chooses(Context *context, const Expr *select, int side) {
+  return side == 1 ? select->operands[0] : expr_unary(context, OP_NOT, select->operands[0]);
+}
+
+// Makes `carry else initial` the carry alone, for the first such initial value.
+static Expr *take_initial(Context *context, Expr *e, void *state) {
+  Recurrence *recurrence = state;
+  if (e->op != OP_SELECT || (e->operands[1] != recurrence->carry && e->operands[2] != recurrence->carry))
+    return e;
+  int side = e->operands[1] == recurrence->carry ? 2 : 1;
+  Expr *initial = e->operands[side], *chosen = chooses(context, e, side);
+  if ((recurrence->initial && recurrence->initial != initial) || expr_uses(initial, recurrence->carry) ||
+      expr_uses_any(initial, recurrence->is_first->free))
+    return e;
+  if (!implies(context, chosen, recurrence->is_first) || !implies(context, recurrence->is_first, chosen))
+    return e;
+  recurrence->initial = initial;
+  return recurrence->carry;
+}
+
+static Expr *add_parts(Context *context, Op op, Expr *a, Expr *b) {
+  if (a && b)
+    return expr_binary(context, op, a, b);
+  return b && op == OP_SUBTRACT ? expr_unary(context, OP_NEGATE, b) : a ? a : b;
+}
+
+static Affine scale_form(Context *context, Op op, Affine form, Expr *factor) {
+  return (Affine){expr_binary(context, op, form.slope, factor),
+                  form.offset ? expr_binary(context, op, form.offset, factor) : NULL};
+}
+
+static Expr *select_parts(Context *context, const Expr *select, Expr *a, Expr *b) {
+  Expr *zero = expr_zero(context, select->kind);
+  return expr_select(context, select->operands[0], a ? a : zero, b ? b : zero);
+}
+
+// Whether a slope of 0 may stand for a side of a select that has no carry: only where the carry is finite.
+static bool may_zero_carry(const Recurrence *recurrence, const Expr *select, int side) {
+  Context *context = recurrence->context;
+  return select->kind != KIND_FLOAT ||
+         (recurrence->initial == expr_float(context, 0) &&
+          implies(context, chooses(context, select, side), recurrence->is_first));
+}
+
+static bool form_of(const Recurrence *recurrence, Expr *e, Affine *form) {
+  const Affine *known = table_get(&recurrence->forms, e);
+  *form = known ? *known : (Affine){NULL, e};
+  return known || !expr_uses(e, recurrence->carry);
+}
+
+// From the forms of its operands. A slope of NULL means that `e` has none.
+static Affine derive_form(const Recurrence *recurrence, Expr *e) {
+  Context *context = recurrence->context;
+  const Affine none = {0};
+  Affine a, b;
+  if (e == recurrence->carry)
+    return (Affine){expr_widen(context, e->kind, expr_bool(context, true)), NULL};
+  if (!form_of(recurrence, e->operands[e->count > 1 ? e->count - 2 : 0], &a) ||
+      !form_of(recurrence, e->operands[e->count - 1], &b))
+    return none;
+  switch (e->op) {
+  case OP_ADD:
+  case OP_SUBTRACT:
+    return (Affine){add_parts(context, e->op, a.slope, b.slope),
+                    add_parts(context, e->op, a.offset, b.offset)};
+  case OP_NEGATE:
+    return (Affine){add_parts(context, OP_SUBTRACT, NULL, a.slope),
+                    add_parts(context, OP_SUBTRACT, NULL, a.offset)};
+  case OP_MULTIPLY:
+    return a.slope && b.slope ? none
+                              : scale_form(context, e->op, a.slope ? a : b, a.slope ? b.offset : a.offset);
+  case OP_DIVIDE: return b.slope ? none : scale_form(context, e->op, a, b.offset);
+  case OP_SELECT:
+    if (expr_uses(e->operands[0], recurrence->carry) ||
+        ((!a.slope || !b.slope) && !may_zero_carry(recurrence, e, a.slope ? 2 : 1)))
+      return none;
+    return (Affine){select_parts(context, e, a.slope, b.slope), select_parts(context, e, a.offset, b.offset)};
+  default: return none;
+  }
+}
+
+static Expr *as_affine(Recurrence *recurrence, Expr *step) {
+  Context *context = recurrence->context;
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, step, &seen, &nodes);
+  EACH (node, nodes) {
+    Affine form = expr_uses(*node, recurrence->carry) ? derive_form(recurrence, *node) : (Affine){0};
+    if (!form.slope)
+      continue;
+    Affine *kept = NEW(context, Affine);
+    *kept = form;
+    table_set(context, &recurrence->forms, *node, kept);
+  }
+  const Affine *form = table_get(&recurrence->forms, step);
+  return form ? add_parts(context, OP_ADD, expr_multiply(context, form->slope, recurrence->carry),
+                          form->offset)
+              : step;
+}
+
+static Definition *as_scan(Context *context, const Program *program, Definition *definition) {
+  Kind kind = type_kind(definition->tensor->type);
+  Type types[] = {[KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = program->float_type};
+  Expr *index = definition->step;
+  Expr *first = definition->backward ? expr_subtract(context, index->symbol->extent, expr_integer(context, 1))
+                                     : expr_integer(context, 0);
+  Recurrence recurrence = {
+      .context = context,
+      .carry = expr_symbol(context, (Symbol){.role = SYMBOL_CARRY, .name = "carry", .type = types[kind]}),
+      .is_first = expr_binary(context, OP_EQUAL, index, first),
+  };
+  Expr *step =
+      expr_replace(context, definition->value, read_of_last_step(context, definition), recurrence.carry);
+  if (step->kind > kind || !carries_all(context, &recurrence, definition->tensor, step))
+    return definition;
+  // Along a constant extent of 1 the test for the first step is a constant, which tells nothing of the index.
+  if (expr_uses(recurrence.is_first, index))
+    step = expr_rewrite(context, step, take_initial, &recurrence);
+  if (!recurrence.initial)
+    recurrence.initial = expr_zero(context, kind);
+  if (kind != KIND_BOOL)
+    step = as_affine(&recurrence, step);
+  Definition *scan = NEW(context, Definition);
+  *scan =
+      (Definition){.tensor = definition->tensor, .indices = definition->indices, .place = definition->place};
+  scan->value = expr_scan(context, step, recurrence.initial, recurrence.carry, index, definition->backward);
+  return scan;
+}
+
+void scan_recurrences(Context *context, Program *program, const Request *request) {
+  (void)request;
+  EACH (definition, program->definitions) {
+    if ((*definition)->step)
+      *definition = as_scan(context, program, *definition);
+  }
+}

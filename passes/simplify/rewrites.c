@@ -1,0 +1,20 @@
+#include "passes/simplify/rewrites.h"
+
+#include "passes/normal/logsumexp.h"
+
+const ProgramPass program_passes[] = {
+    {"require-divisors", require_divisors, "first, since the others reason from the requirements"},
+    {"drop-dead", drop_dead_definitions, "so that dead code is neither rewritten nor counted as a reader"},
+    {"expose-strays", expose_strays,
+     "while each read is still under the conditions that were written for it"},
+    {"solve-equalities", solve_equalities,
+     "before scans are made, since a scan's index cannot be solved for"},
+    {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
+    {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},
+    {"order-contractions", order_contractions, "when each sum has only the indices that it must visit"},
+    {"part-logsumexps", part_logsumexps,
+     "after prefixes are scans, which a shift for each row would prevent"},
+    {"drop-dead", drop_dead_definitions, "the rewrites leave behind what they have absorbed"},
+};
+
+const int program_pass_count = COUNT_OF(program_passes);

@@ -1,0 +1,45 @@
+// Rewrites of a whole program, before fusion. Each needs a valid program, changes it in place, and leaves a
+// valid one with the same outputs, up to the freedoms that the language gives. A rewrite may evaluate a read
+// where its guard did not, so afterwards a read that is out of range counts as 0.
+#ifndef TESSEL_PASSES_SIMPLIFY_REWRITES_H
+#define TESSEL_PASSES_SIMPLIFY_REWRITES_H
+
+#include "ir/loop/request.h"
+
+typedef struct {
+  const char *name;
+  void (*run)(Context *context, Program *program, const Request *request);
+  const char *reason; // for its place in the order
+} ProgramPass;
+
+// In the order to run them. A name may come more than once.
+extern const ProgramPass program_passes[];
+extern const int program_pass_count;
+
+// Adds to each `require a % b == 0` that b is 0 only if a is, as the index algebra takes it to say.
+void require_divisors(Context *context, Program *program, const Request *request);
+
+// Drops the definitions that no output needs.
+void drop_dead_definitions(Context *context, Program *program, const Request *request);
+
+// Makes a read that is out of range show, as a NaN in what depends on it or as a launch that fails. This
+// alone changes what the outputs are, and only where the reference evaluator would report such a read.
+void expose_strays(Context *context, Program *program, const Request *request);
+
+// Solves equalities in the conditions of reductions, so that fewer points are visited: for an index that the
+// reduction binds, or else, unless the program is deterministic, for one outside it, which makes a scatter.
+void solve_equalities(Context *context, Program *program, const Request *request);
+
+// Turns a reduction over a prefix or suffix that moves, of terms that do not, into definitions whose whole
+// value is a scan.
+void scan_prefixes(Context *context, Program *program, const Request *request);
+
+// Turns a recurrence that reads only its own last step into a scan. The step takes the form a * carry + b
+// where it is linear, unless a condition discards the carry, which a factor of 0 would not do to a NaN.
+void scan_recurrences(Context *context, Program *program, const Request *request);
+
+// Regroups sums of products, also across definitions that are read once, where that saves work at the typical
+// sizes. The inner sums become definitions.
+void order_contractions(Context *context, Program *program, const Request *request);
+
+#endif

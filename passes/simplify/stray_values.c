@@ -1,0 +1,130 @@
+// Which values could give a NaN where a read strays, and how they are made to.
+#include "passes/normal/terms.h"
+#include "passes/simplify/strays.h"
+
+#include <math.h>
+
+// What becomes of a value on its ways to the outputs.
+enum {
+  FATE_SUMMED = 1,
+  FATE_HIDDEN = 2,   // it reaches a comparison or an integer, where a NaN would not show
+  FATE_OPERAND = 4,  // of a contraction, with so little done to it that it may be copied as it is
+  FATE_UNMASKED = 8, // it reaches an operand that a mask may leave as it is, to be multiplied by 0
+};
+
+struct Fates {
+  Context *context;
+  Table known; // of nodes and of tensors
+};
+
+static unsigned fate_of(const Fates *fates, const void *key) {
+  const unsigned *fate = table_get(&fates->known, key);
+  return fate ? *fate : 0;
+}
+
+static void add_fate(Fates *fates, const void *key, unsigned more) {
+  if (!(more & ~fate_of(fates, key)))
+    return;
+  unsigned *fate = NEW(fates->context, unsigned);
+  *fate = fate_of(fates, key) | more;
+  table_set(fates->context, &fates->known, key, fate);
+}
+
+static bool may_hide_nan(const Expr *e) {
+  if (e->op == OP_POWER)
+    return e->operands[1]->op != OP_CONSTANT || e->operands[1]->real == 0;
+  return e->kind != KIND_FLOAT || e->op == OP_SCAN;
+}
+
+static bool moves_or_scales(const Expr *e) {
+  return e->op == OP_READ || e->op == OP_SELECT || e->op == OP_CAST || is_plain_product(e);
+}
+
+// `condition` is that of the sum, or NULL if others may lie between.
+static void pass_to_factors(Fates *fates, Expr *product, unsigned fate, const Expr *condition) {
+  Factors factors = product_factors(fates->context, product);
+  EACH (factor, factors) {
+    bool crosses = false;
+    EACH (other, factors)
+      crosses |= indices_cross(factor->value, other->value);
+    bool is_masked = condition && exprs_within(condition->free, factor->value->free);
+    add_fate(fates, factor->value, fate | (crosses ? FATE_OPERAND | (is_masked ? 0 : FATE_UNMASKED) : 0));
+  }
+}
+
+static void pass_fate_down(Fates *fates, Expr *e) {
+  unsigned fate = fate_of(fates, e) & (moves_or_scales(e) ? ~0U : ~(unsigned)FATE_OPERAND);
+  if (e->op == OP_READ)
+    add_fate(fates, e->tensor, fate);
+  if (e->kind == KIND_FLOAT && (is_reduction(e, REDUCE_SUM) || is_reduction(e, REDUCE_MEAN))) {
+    pass_to_factors(fates, reduce_term(e), fate | FATE_SUMMED, reduce_condition(e));
+    return;
+  }
+  if (is_plain_product(e) && (fate & FATE_SUMMED))
+    pass_to_factors(fates, e, fate, NULL);
+  for (int i = 0; i < e->count; i++)
+    add_fate(fates, e->operands[i], fate | (may_hide_nan(e) ? FATE_HIDDEN : 0));
+}
+
+// A recurrence is its own reader, so it is walked until its fate stays.
+Fates *find_fates(Context *context, const Program *program) {
+  Fates *fates = NEW(context, Fates);
+  fates->context = context;
+  for (int at = program->definitions.count - 1; at >= 0;) {
+    const Definition *definition = program->definitions.items[at];
+    unsigned fate = fate_of(fates, definition->tensor);
+    bool is_float = type_kind(definition->tensor->type) == KIND_FLOAT;
+    add_fate(fates, definition->value, fate | (is_float ? 0 : FATE_HIDDEN));
+    Exprs nodes = definition_nodes(fates->context, definition);
+    for (int i = nodes.count - 1; i >= 0; i--)
+      pass_fate_down(fates, nodes.items[i]);
+    at -= fate == fate_of(fates, definition->tensor);
+  }
+  return fates;
+}
+
+bool is_hidden(const Fates *fates, const Expr *read) {
+  return fate_of(fates, read) & FATE_HIDDEN;
+}
+
+bool may_give_nan(const Fates *fates, const Expr *e) {
+  if (!e || e->kind != KIND_FLOAT)
+    return false;
+  return !(fate_of(fates, e) & (FATE_HIDDEN | FATE_UNMASKED | (e->op == OP_READ ? FATE_OPERAND : 0)));
+}
+
+Expr *nan_where(Context *context, Expr *condition, Expr *value) {
+  return expr_is_false(condition) ? value : expr_select(context, condition, expr_float(context, NAN), value);
+}
+
+typedef struct {
+  Context *context;
+  NodeBuilder build;
+  void *state;
+  Table done;
+} Rebuilding;
+
+static Expr *rebuilt(Rebuilding *rebuilding, Expr *e) {
+  Context *context = rebuilding->context;
+  Expr *result = table_get(&rebuilding->done, e);
+  if (result)
+    return result;
+  Expr **operands = NEW_ARRAY(context, Expr *, e->count + 1);
+  for (int i = 0; i < e->count; i++)
+    operands[i] = rebuilt(rebuilding, e->operands[i]);
+  result = rebuilding->build(context, e, operands, rebuilding->state);
+  table_set(context, &rebuilding->done, e, result);
+  return result;
+}
+
+void rebuild_program(Context *context, Program *program, NodeBuilder build, void *state) {
+  Rebuilding rebuilding = {.context = context, .build = build, .state = state};
+  EACH (item, program->definitions) {
+    Definition *definition = *item;
+    definition->value = rebuilt(&rebuilding, definition->value);
+    if (definition->condition)
+      definition->condition = rebuilt(&rebuilding, definition->condition);
+    EACH (target, definition->targets)
+      *target = rebuilt(&rebuilding, *target);
+  }
+}

@@ -1,0 +1,438 @@
+// Follows stray reads through a program, from its first definition to its last.
+#include "passes/simplify/strays.h"
+
+#include "passes/normal/terms.h"
+
+#include <string.h>
+
+// Longer lists are joined, one item to each of the first tensors and one for the rest; larger tests become
+// definitions.
+enum { MOST_STRAYS = 64, MOST_NAMED = 16, MOST_GUARDS = 24, LARGEST_TEST = 160 };
+
+typedef struct {
+  StrayMap *map;
+  Context *context;
+  const Definition *current;
+  Table known; // the list of each node of the current definition
+  VECTOR(Definition *) done;
+} Finder;
+
+static Strays strays_in(Finder *finder, Expr *e);
+
+Strays strays_of(const StrayMap *map, const Tensor *tensor) {
+  const Strays *strays = table_get(&map->strays, tensor);
+  return strays ? *strays : (Strays){0};
+}
+
+static void remember(Context *context, Table *table, const void *key, Strays strays) {
+  Strays *kept = NEW(context, Strays);
+  *kept = strays;
+  table_set(context, table, key, kept);
+}
+
+static const Stray *stray_create(Context *context, Stray stray) {
+  Stray *copy = NEW(context, Stray);
+  *copy = stray;
+  return copy;
+}
+
+const char *stray_message(Context *context, const Tensor *tensor) {
+  if (!tensor)
+    return "one of many reads is out of range, and has no 'else'; the reference evaluator says which";
+  return format_string(context, "a read of '%s' is out of range, and has no 'else'", tensor->name);
+}
+
+const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word) {
+  for (int number = program->definitions.count;; number++) {
+    const char *name = format_string(context, "%s_%s%d", stem, word, number);
+    bool is_taken = false;
+    EACH (parameter, program->parameters)
+      is_taken |= !strcmp((*parameter)->name, name);
+    EACH (size, program->sizes)
+      is_taken |= !strcmp(size->symbol->symbol->name, name);
+    EACH (definition, program->definitions)
+      is_taken |= !strcmp((*definition)->tensor->name, name);
+    if (!is_taken)
+      return name;
+  }
+}
+
+// ---- Lists
+
+static void add_stray(Context *context, Strays *strays, const Stray *stray) {
+  for (int i = 0; stray && i < strays->count; i++) {
+    const Stray *other = strays->items[i];
+    if (other->test == stray->test && other->tensor == stray->tensor && other->read == stray->read &&
+        other->axis == stray->axis && other->sum == stray->sum && other->sum_strays == stray->sum_strays &&
+        exprs_within(other->guards, stray->guards))
+      return;
+  }
+  if (stray)
+    PUSH(context, *strays, stray);
+}
+
+static void add_under(Finder *finder, Strays *strays, Expr *condition, Strays more) {
+  bool is_plain = expr_is_true(condition);
+  if (is_plain && !strays->count) {
+    *strays = (Strays){more.items, more.count, more.count};
+    return;
+  }
+  EACH (stray, more)
+    add_stray(finder->context, strays, is_plain ? *stray : stray_under(finder->map, condition, **stray));
+}
+
+// Each path through shared nodes has its own guards, so a list could grow as a power of the program.
+static Strays kept_short(Context *context, Strays strays) {
+  bool is_long = strays.count > MOST_STRAYS;
+  EACH (stray, strays)
+    is_long |= (*stray)->guards.count > MOST_GUARDS;
+  if (!is_long)
+    return strays;
+  Table of_tensor = {0};
+  Strays joined = {0};
+  EACH (stray, strays) {
+    const Tensor *tensor = (*stray)->tensor;
+    bool is_marker = tensor && !tensor->name; // see passed_on
+    if (tensor && !is_marker && joined.count >= MOST_NAMED && !table_get(&of_tensor, tensor))
+      tensor = NULL;
+    const void *key = tensor ? (const void *)tensor : &of_tensor;
+    Stray *all = table_get(&of_tensor, key);
+    if (!all) {
+      all = NEW(context, Stray);
+      *all = (Stray){.tensor = tensor, .test = expr_bool(context, false)};
+      table_set(context, &of_tensor, key, all);
+      PUSH(context, joined, all);
+    }
+    all->test = expr_binary(context, OP_OR, all->test, stray_condition(context, *stray));
+  }
+  return joined;
+}
+
+// ---- Definitions of our own
+
+static Tensor *new_tensor(Finder *finder, Type type, Exprs axes) {
+  Exprs shape = {0};
+  EACH (index, axes)
+    PUSH(finder->context, shape, (*index)->symbol->extent);
+  Tensor *tensor = tensor_create(finder->context, NULL, TENSOR_INTERMEDIATE, type, shape);
+  tensor->place = finder->current->place;
+  return tensor;
+}
+
+// The program's list holds it at once, so that its name counts as taken; `done` has the right order.
+static Definition *define(Finder *finder, Tensor *tensor, Exprs axes, Expr *value) {
+  Context *context = finder->context;
+  tensor->name = unused_tensor_name(context, finder->map->program, finder->current->tensor->name, "strays");
+  Definition *definition = NEW(context, Definition);
+  *definition = (Definition){.tensor = tensor, .indices = axes, .value = value, .place = tensor->place};
+  PUSH(context, finder->map->program->definitions, definition);
+  PUSH(context, finder->done, definition);
+  return definition;
+}
+
+// The indices of the current definition that `e` uses, and those of `others`, in its order.
+static Exprs axes_of(const Finder *finder, const Expr *e, Exprs others) {
+  Exprs axes = {0};
+  EACH (index, finder->current->indices)
+    if (expr_uses(e, *index) || exprs_find(others, *index) >= 0)
+      PUSH(finder->context, axes, *index);
+  return axes;
+}
+
+static const Stray *with_test(Context *context, Stray stray, Expr *test, bool is_dear) {
+  stray.guards = (Exprs){0};
+  stray.test = test;
+  stray.subscript = NULL;
+  stray.is_dear |= is_dear;
+  return stray_create(context, stray);
+}
+
+// ---- Expressions
+
+// What an integer that is only passed along was computed as.
+static Expr *origin_of(const StrayMap *map, Expr *e) {
+  while (e->op == OP_CAST && e->operands[0]->kind == KIND_INTEGER)
+    e = e->operands[0];
+  const Definition *definition = e->op == OP_READ ? table_get(&map->definitions, e->tensor) : NULL;
+  if (!definition || definition->step || definition->targets.count ||
+      definition->value->kind != KIND_INTEGER || nodes_of_op(map->context, definition->value, OP_SCAN).count)
+    return e;
+  return origin_of(map, expr_substitute(map->context, definition->value, definition->indices,
+                                        (Exprs){e->operands, e->count, e->count}));
+}
+
+// As for a remainder, a clamp or an argmax. A cast on the way only brings such a value nearer to 0.
+static bool strays_only_if_empty(const StrayMap *map, Expr *subscript, Expr *extent) {
+  Context *context = map->context;
+  Expr *zero = expr_integer(context, 0), *origin = origin_of(map, subscript);
+  Facts *facts = facts_create(context, map->facts);
+  facts_assume(context, facts, expr_less(context, zero, extent));
+  if (!is_reduction(origin, REDUCE_ARGMAX) && !is_reduction(origin, REDUCE_ARGMIN))
+    return proves(context, facts, inside_axis(context, origin, extent));
+  Expr *last = expr_subtract(context, origin->operands[2]->symbol->extent, expr_integer(context, 1));
+  return expr_is_true(reduce_condition(origin)) && proves(context, facts, inside_axis(context, last, extent));
+}
+
+static const Stray *stray_on_axis(const StrayMap *map, Expr *read, int axis) {
+  Context *context = map->context;
+  Expr *subscript = read->operands[axis], *extent = read->tensor->shape.items[axis];
+  if (expr_is_index(subscript) && subscript->symbol->extent == extent)
+    return NULL;
+  Expr *inside = inside_axis(context, subscript, extent);
+  if (proves(context, map->facts, inside))
+    return NULL;
+  Stray stray = {read->tensor, read, axis, .test = expr_unary(context, OP_NOT, inside),
+                 .subscript = subscript};
+  if (strays_only_if_empty(map, subscript, extent)) {
+    stray.test = expr_binary(context, OP_LESS_EQUAL, extent, expr_integer(context, 0));
+    stray.subscript = NULL;
+  }
+  return stray_under(map, expr_bool(context, true), stray);
+}
+
+static const Stray *substituted(const StrayMap *map, Stray stray, Exprs from, Exprs to) {
+  Context *context = map->context;
+  Expr *guard = expr_bool(context, true);
+  EACH (conjunct, stray.guards)
+    guard = expr_and(context, guard, expr_substitute(context, *conjunct, from, to));
+  stray.guards = (Exprs){0};
+  stray.test = expr_substitute(context, stray.test, from, to);
+  stray.subscript = stray.subscript ? expr_substitute(context, stray.subscript, from, to) : NULL;
+  return stray_under(map, guard, stray);
+}
+
+static void add_read(Finder *finder, Strays *strays, Expr *read) {
+  const StrayMap *map = finder->map;
+  for (int axis = 0; axis < read->count; axis++)
+    add_stray(finder->context, strays, stray_on_axis(map, read, axis));
+  const Definition *definition = table_get(&map->definitions, read->tensor);
+  Strays inherited = strays_of(map, read->tensor);
+  EACH (stray, inherited)
+    add_stray(
+        finder->context, strays,
+        substituted(map, **stray, definition->indices, (Exprs){read->operands, read->count, read->count}));
+}
+
+static const Stray *through_sum(Context *context, Stray stray, Expr *sum) {
+  Expr *condition = stray_condition(context, &stray);
+  if (!stray.sum && !nodes_of_op(context, condition, OP_REDUCE).count) {
+    stray.sum = sum;
+    stray.sum_strays = condition;
+  }
+  return stray_create(context, stray);
+}
+
+static Strays strays_of_reduction(Finder *finder, Expr *e) {
+  Context *context = finder->context;
+  Strays inside = {0}, found = {0}, strays = {0};
+  add_under(finder, &inside, expr_bool(context, true), strays_in(finder, reduce_condition(e)));
+  add_under(finder, &inside, reduce_condition(e), strays_in(finder, reduce_term(e)));
+  EACH (stray, inside)
+    stray_somewhere(finder->map, reduce_indices(e), **stray, &found);
+  bool is_float_sum = e->reducer == REDUCE_SUM && e->kind == KIND_FLOAT;
+  EACH (stray, found)
+    add_stray(context, &strays, is_float_sum ? through_sum(context, **stray, e) : *stray);
+  return strays;
+}
+
+// The carry as a read of the step before, for a test that depends on it.
+static Expr *carry_of(Finder *finder, Expr *scan) {
+  Context *context = finder->context;
+  Expr *index = scan->operands[3],
+       *before = expr_add(context, index, expr_integer(context, scan->backward ? 1 : -1));
+  Type type = scan->kind == KIND_FLOAT ? finder->map->program->float_type : scan->operands[2]->symbol->type;
+  Tensor *steps = define(finder, new_tensor(finder, type, scan->free), scan->free, scan)->tensor;
+  return expr_select(context, inside_axis(context, before, index->symbol->extent),
+                     expr_replace(context, expr_read(context, steps, scan->free.items), index, before),
+                     scan->operands[1]);
+}
+
+static Strays strays_of_scan(Finder *finder, Expr *scan) {
+  Context *context = finder->context;
+  Strays strays = {0}, steps = strays_in(finder, scan->operands[0]);
+  add_under(finder, &strays, expr_bool(context, true), strays_in(finder, scan->operands[1]));
+  if (!steps.count)
+    return strays;
+  Expr *index = scan->operands[3], *step = expr_symbol(context, *index->symbol);
+  Expr *from[] = {index, scan->operands[2]},
+       *to[] = {step, expr_replace(context, carry_of(finder, scan), index, step)};
+  Expr *is_taken =
+      expr_binary(context, OP_LESS_EQUAL, scan->backward ? index : step, scan->backward ? step : index);
+  EACH (stray, steps) {
+    const Stray *moved = substituted(finder->map, **stray, (Exprs){from, 2, 2}, (Exprs){to, 2, 2});
+    moved = moved ? stray_under(finder->map, is_taken, *moved) : NULL;
+    if (moved)
+      stray_somewhere(finder->map, (Exprs){&step, 1, 1}, *moved, &strays);
+  }
+  return strays;
+}
+
+// What holds when operand `position` of an operation is evaluated.
+static Expr *guard_of(Context *context, const Expr *e, int position) {
+  if (position == 1 && (e->op == OP_SELECT || e->op == OP_AND))
+    return e->operands[0];
+  if (position > 0 && (e->op == OP_SELECT || e->op == OP_OR))
+    return expr_unary(context, OP_NOT, e->operands[0]);
+  return expr_bool(context, true);
+}
+
+static Strays strays_of_operation(Finder *finder, Expr *e) {
+  Strays strays = {0};
+  for (int i = 0; i < e->count; i++) {
+    Strays more = strays_in(finder, e->operands[i]);
+    if (more.count)
+      add_under(finder, &strays, guard_of(finder->context, e, i), more);
+  }
+  if (e->op == OP_READ)
+    add_read(finder, &strays, e);
+  return strays;
+}
+
+static Strays strays_in(Finder *finder, Expr *e) {
+  const Strays *known = table_get(&finder->known, e);
+  if (known)
+    return *known;
+  Strays strays = e->op == OP_REDUCE ? strays_of_reduction(finder, e)
+                  : e->op == OP_SCAN ? strays_of_scan(finder, e)
+                                     : strays_of_operation(finder, e);
+  strays = kept_short(finder->context, strays);
+  remember(finder->context, &finder->known, e, strays);
+  return strays;
+}
+
+// ---- Definitions
+
+static Strays strays_of_value(Finder *finder, Strays own) {
+  finder->known = (Table){0};
+  remember(finder->context, &finder->map->strays, finder->current->tensor, own);
+  return strays_in(finder, finder->current->value);
+}
+
+// A step strays if it does so by itself or reads one that has: a recurrence of bools, over as few axes as
+// will do. To find where a step reads others, the tensor is given a stray of its own, which the flags test.
+static const Stray *passed_on(Finder *finder, const Stray *stray) {
+  Context *context = finder->context;
+  const Definition *definition = finder->current;
+  Expr *step = definition->step, *first = stray_condition(context, stray);
+  for (Exprs axes = axes_of(finder, first, (Exprs){&step, 1, 1});;) {
+    Tensor *flags = new_tensor(finder, TYPE_BOOL, axes);
+    flags->recurrent = true;
+    const Stray *own = stray_create(context, (Stray){flags, .test = expr_read(context, flags, axes.items)});
+    Strays all = strays_of_value(finder, (Strays){&own, 1, 1}), inherited = {0};
+    EACH (other, all)
+      if ((*other)->tensor == flags)
+        PUSH(context, inherited, *other);
+    Expr *value = expr_binary(context, OP_OR, first, strays_condition(context, inherited));
+    if (!exprs_within(value->free, axes)) {
+      axes = axes_of(finder, value, axes);
+      continue;
+    }
+    Definition *recurrence = define(finder, flags, axes, value);
+    recurrence->step = inherited.count ? step : NULL;
+    recurrence->backward = inherited.count && definition->backward;
+    return with_test(context, *stray, own->test, true);
+  }
+}
+
+// A reader puts its subscripts into a test. A scan allows no such thing, and a sum of floats would be
+// computed anew, with other bits than the condition that it stands for saw.
+static bool can_be_substituted(Context *context, Expr *condition) {
+  Table seen = {0};
+  Exprs nodes = {0};
+  expr_collect(context, condition, &seen, &nodes);
+  EACH (node, nodes)
+    if ((*node)->op == OP_SCAN || ((*node)->op == OP_REDUCE && reduce_term(*node)->kind == KIND_FLOAT))
+      return false;
+  return nodes.count <= LARGEST_TEST;
+}
+
+// A definition has points only if all its indices have values, so its guards need not ask. NULL if the read
+// cannot stray then.
+static const Stray *at_own_points(const Finder *finder, Stray stray) {
+  Context *context = finder->context;
+  Expr *has_points = expr_bool(context, true);
+  EACH (index, finder->current->indices) {
+    Expr *has_values = expr_less(context, expr_integer(context, 0), (*index)->symbol->extent);
+    has_points = expr_and(context, has_points, has_values);
+    stray.guards = exprs_without(context, stray.guards, has_values);
+  }
+  return stray_under(finder->map, has_points, stray) ? stray_create(context, stray) : NULL;
+}
+
+static const Stray *for_readers(Finder *finder, const Stray *stray) {
+  Context *context = finder->context;
+  if (finder->current->step)
+    return passed_on(finder, stray);
+  Expr *condition = stray_condition(context, stray);
+  if (can_be_substituted(context, condition))
+    return stray;
+  Exprs axes = axes_of(finder, condition, (Exprs){0});
+  Tensor *flags = define(finder, new_tensor(finder, TYPE_BOOL, axes), axes, condition)->tensor;
+  return with_test(context, *stray, expr_read(context, flags, axes.items), false);
+}
+
+// The sum that a scatter stands for, with an index for each axis of its tensor.
+static const Definition *as_gathered(Context *context, const Definition *scatter) {
+  Definition *gathered = NEW(context, Definition);
+  *gathered = (Definition){.tensor = scatter->tensor, .place = scatter->place};
+  Expr *condition = scatter->condition;
+  for (int axis = 0; axis < scatter->targets.count; axis++) {
+    PUSH(context, gathered->indices, expr_index(context, "v", scatter->tensor->shape.items[axis]));
+    condition =
+        expr_and(context, condition,
+                 expr_binary(context, OP_EQUAL, scatter->targets.items[axis], LAST(gathered->indices)));
+  }
+  gathered->value = expr_reduce(context, REDUCE_SUM, scatter->indices, condition, scatter->value);
+  return gathered;
+}
+
+// One read may arrive on many ways, of which some say nothing new. With `joins` the rest become one, as in a
+// recurrence, where each would cost a recurrence more.
+static Strays without_repeats(Context *context, Strays strays, bool joins) {
+  Strays needed = {0};
+  while (strays.count) {
+    const Stray *first = strays.items[0];
+    Strays alike = {0}, others = {0};
+    EACH (stray, strays) {
+      bool is_alike =
+          (*stray)->tensor == first->tensor && (*stray)->read == first->read && (*stray)->axis == first->axis;
+      Strays *list = is_alike ? &alike : &others;
+      PUSH(context, *list, *stray);
+    }
+    alike = strays_beyond(context, alike, (Strays){0});
+    Stray all = {first->tensor, first->read, first->axis, .test = strays_condition(context, alike)};
+    if (joins && alike.count > 1)
+      PUSH(context, needed, stray_create(context, all));
+    else
+      EACH (stray, alike)
+        PUSH(context, needed, *stray);
+    strays = others;
+  }
+  return needed;
+}
+
+static void follow_definition(Finder *finder, Definition *definition) {
+  Context *context = finder->context;
+  StrayMap *map = finder->map;
+  finder->current = definition->targets.count ? as_gathered(context, definition) : definition;
+  table_set(context, &map->definitions, definition->tensor, (void *)finder->current);
+  Strays found = strays_of_value(finder, (Strays){0}), own = {0}, strays = {0};
+  PUSH(context, finder->done, definition);
+  EACH (stray, found)
+    add_stray(context, &own, at_own_points(finder, **stray));
+  own = without_repeats(context, own, definition->step != NULL);
+  EACH (stray, own)
+    PUSH(context, strays, for_readers(finder, *stray));
+  remember(context, &map->strays, definition->tensor, strays);
+}
+
+StrayMap *find_strays(Context *context, Program *program) {
+  StrayMap *map = NEW(context, StrayMap);
+  *map = (StrayMap){context, program, .facts = program_facts(context, program)};
+  Finder finder = {.map = map, .context = context};
+  for (int i = 0, count = program->definitions.count; i < count; i++)
+    follow_definition(&finder, program->definitions.items[i]);
+  program->definitions.items = finder.done.items;
+  program->definitions.count = program->definitions.capacity = finder.done.count;
+  return map;
+}
