@@ -16,8 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "bench"))
-from table import Row, select
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from bench.workloads.table import Row, select
 
 HARMLESS_SPILL_BYTES = 64
 

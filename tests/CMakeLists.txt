@@ -1,4 +1,5 @@
-# Each folder of C files here is one Check executable, test_<folder>. See harness/harness.h.
+# The C files of each folder here, with those of its subfolders, are one Check executable, test_<folder>.
+# See harness/harness.h.
 
 if(TESSEL_FUZZ)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
@@ -11,7 +12,7 @@ if(TESSEL_FUZZ)
   endforeach()
 endif()
 
-add_subdirectory(library/driver)
+add_subdirectory(harness/driver library/driver)
 
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
@@ -31,7 +32,9 @@ target_compile_definitions(test_harness PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_
 file(GLOB areas CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *)
 list(REMOVE_ITEM areas harness fuzz random)
 foreach(area IN LISTS areas)
-  file(GLOB sources CONFIGURE_DEPENDS "${area}/*.c")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${area}/*.c")
+  # The programs of earlier releases are data for test_releases.py.
+  list(FILTER sources EXCLUDE REGEX "/tests/compatibility/")
   if(NOT sources)
     continue()
   endif()
@@ -43,18 +46,18 @@ foreach(area IN LISTS areas)
   add_test(NAME ${area} COMMAND test_${area} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
 
-# Each folder of test_*.py files is one run of pytest. Under sanitizers these leave out the exhaustive sweeps, and
-# the Python package, whose interpreter is not built for them.
+# Its test_*.py files are likewise one run of pytest. Under sanitizers these leave out the exhaustive sweeps, and
+# what loads the Python package, whose interpreter is not built for them.
 set(python "${PROJECT_SOURCE_DIR}/.venv/bin/python")
 if(NOT EXISTS "${python}")
   set(python python3)
 endif()
 if(TESSEL_SANITIZE)
   set(selection -m "not sweep")
-  list(REMOVE_ITEM areas python)
+  list(REMOVE_ITEM areas python bench)
 endif()
 foreach(area IN LISTS areas)
-  file(GLOB scripts CONFIGURE_DEPENDS "${area}/test_*.py")
+  file(GLOB_RECURSE scripts CONFIGURE_DEPENDS "${area}/test_*.py")
   if(NOT scripts)
     continue()
   endif()

@@ -1,4 +1,4 @@
-// Declares Check tests with no central list. Every C file of a folder under tests/ joins one executable:
+// Declares Check tests with no central list. All C files under tests/AREA/ join one executable:
 //
 //   TEST(sums_are_ordered) { ck_assert_int_eq(1 + 1, 2); }
 //   TEST_EACH(each_case_parses, COUNT_OF(cases)) { ck_assert(parses(cases[_i])); }

@@ -1,0 +1,1 @@
+"""Takes measurements: of kernels, of calls, of compiling and of tuning."""

@@ -1,0 +1,234 @@
+"""A process that prepares rows and later times them. A kernel that faults or hangs costs only this process."""
+
+import functools
+import gc
+import json
+import math
+import sys
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+import tessel
+from bench.harness import latency, timing
+from bench.harness.pool import COMPILING_PEER, Result
+from bench.workloads import operators
+from bench.workloads.case import Case, Setup, Work, as_tuple, error_of
+from bench.workloads.table import ROOT, Row
+
+Announce = Callable[[str, float], None]  # what starts now, and the most seconds that it may take
+
+
+def op_for(row: Row, options: tessel.Options) -> tuple[tessel.Op | None, dict[str, str]]:
+    """The row's op, scheduled for its sizes, and its settings."""
+    if not row.file:
+        return None, {}
+    settings = dict(row.fixed)
+    precision: Any = settings.pop("precision", "default")
+    op = tessel.load(ROOT / "examples" / row.file)[row.op]
+    return op.options(**options).options(typical=row.sizes, precision=precision), settings
+
+
+def work_for(case: Case, op: tessel.Op | None, settings: dict[str, str]) -> Work:
+    def bound(*inputs: Any, **keywords: Any) -> Any:
+        assert op is not None
+        return op(*inputs, **settings, **keywords)
+
+    return functools.partial(case.run, bound) if case.run else functools.partial(bound, *case.inputs)
+
+
+def check(case: Case, work: Callable[..., Any], reference: Callable[[], Any]) -> float:
+    outputs = work()
+    if not case.run:
+        # An element that is never written must not pass for what an earlier run left in its memory.
+        for output in as_tuple(outputs):
+            output.fill_(math.nan if output.is_floating_point() else -1)
+        work(out=outputs)
+    pairs = zip(as_tuple(case.compared(outputs)), as_tuple(reference()), strict=True)
+    return max(error_of(got, wanted) for got, wanted in pairs)
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+@functools.cache
+def _configure_inductor() -> None:
+    """An autotuner must have the GPU to itself, or the peer would choose badly."""
+    from torch._dynamo import config
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    config.recompile_limit = config.accumulated_recompile_limit = 1000
+    measure = type(benchmarker).benchmark_gpu
+
+    def in_turn(*arguments: Any, **keywords: Any) -> Any:
+        with timing.exclusive():
+            return measure(*arguments, **keywords)
+
+    setattr(type(benchmarker), "benchmark_gpu", in_turn)  # noqa: B010
+
+
+class Worker:
+    def __init__(self, flags: Namespace, announce: Announce) -> None:
+        self.flags, self.announce = flags, announce
+        self.prepared: dict[str, list[tuple[Result, tessel.Options]]] = {}
+
+    def _candidates(self, row: Row) -> list[tuple[Result, tessel.Options]]:
+        options: tessel.Options = {"disable": [*self.flags.disable, *row.disabled], "cache": False}
+        if arch := row.arch or self.flags.arch:
+            options["arch"] = arch
+        files = sorted(self.flags.schedules.glob(f"{row.name}.*.schedule")) if self.flags.schedules else []
+        candidates: list[tuple[Result, tessel.Options]] = [({"name": row.name}, options)]
+        for file in files:
+            candidates.append(({"name": file.stem}, options | {"schedule": file}))
+        return candidates
+
+    def _case(self, row: Row) -> tuple[Setup, Case]:
+        setup = Setup(row, "cuda", row.arch or self.flags.arch)
+        with timing.shared():
+            case = operators.make(setup, row.workload)
+            if row.peer == "bf16":
+                twin = replace(row, fixed=row.fixed | {"T": "bf16"}, peer="")
+                work = work_for(self._case(twin)[1], *op_for(twin, {"cache": False}))
+                case.peer, case.peer_less = lambda: work, None
+            return setup, case
+
+    def _peers(self, row: Row, case: Case) -> list[Work]:
+        if not row.peer or (self.flags.recorded_peer and row.recorded_us):
+            return []
+        self.announce(COMPILING_PEER, 300)
+        if row.compiles_peer:
+            _configure_inductor()
+        try:
+            peers = [make() for make in (case.peer, case.peer_less) if make]
+            for peer in peers:
+                peer()
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # `measure` tries again, and Tessel's own time is worth having anyway
+            print(f"{row.name}: the peer failed: {_describe(error)}", file=sys.stderr)
+            peers = []
+        torch.cuda.synchronize()
+        return peers
+
+    def _try_candidate(self, row: Row, case: Case, options: tessel.Options, reference: Work) -> Result:
+        self.announce("compiling", 60)
+        op, settings = op_for(row, options)
+        result: Result = {}
+        work, start = work_for(case, op, settings), time.perf_counter()
+        if op and not case.run:
+            op.prepare(*case.inputs, **settings)
+            result["compile_s"] = time.perf_counter() - start
+            plan = json.loads(op.explain(*case.inputs, format="json", **settings))
+            result |= {
+                "predicted_us": plan["predicted_us"],
+                "floor_us": plan["floor_us"],
+                "kernels": len(plan["kernels"]),
+            }
+        with timing.shared():
+            self.announce("running", 60 if case.run else self.flags.timeout)
+            work()
+            torch.cuda.synchronize()
+            self.announce("checking", 60)
+            result["error"] = check(case, work, reference)
+        if not result["error"] <= case.tolerance:
+            result["status"] = f"wrong: the error may be {case.tolerance:g}"
+        return result
+
+    def prepare(self, row: Row) -> None:
+        """Compiles and checks, while other workers do the same."""
+        if row.by_host_clock:
+            if row.workload != "first_result":  # which must find nothing warm
+                self.announce("warming up", 120)
+                with timing.shared():
+                    getattr(latency, row.workload)(row)
+            return
+        self.announce("making data", 60)
+        _, case = self._case(row)
+        reference, candidates = functools.cache(case.reference), self._candidates(row)
+        for result, options in candidates:
+            try:
+                result |= self._try_candidate(row, case, options, reference)
+            except tessel.Error as error:
+                torch.cuda.synchronize()  # raises if the context is lost
+                result["status"] = _describe(error)
+        reference.cache_clear()
+        torch.cuda.empty_cache()  # compiling the peer takes long, and others need the memory
+        if any("error" in result for result, _ in candidates):
+            self._peers(row, case)
+        self.prepared[row.name] = candidates
+
+    def measure(self, row: Row) -> list[Result]:
+        """Needs the GPU to itself."""
+        if row.by_host_clock:
+            self.announce("measuring", 300)
+            with timing.exclusive():
+                return [{"name": row.name, "peer": row.peer, **getattr(latency, row.workload)(row)}]
+        if row.name not in self.prepared:
+            self.prepare(row)
+        runnable = [(result, options) for result, options in self.prepared[row.name] if "error" in result]
+        if runnable:
+            self._time(row, runnable)
+        return [result for result, _ in self.prepared[row.name]]
+
+    def _time(self, row: Row, candidates: list[tuple[Result, tessel.Options]]) -> None:
+        self.announce("making data", 60)
+        setup, case = self._case(row)
+        peers = self._peers(row, case)
+        works = [work_for(case, *op_for(row, options)) for _, options in candidates]
+        with timing.exclusive():
+            self._fill_in(
+                row,
+                case,
+                setup.peer,
+                peers,
+                list(zip((result for result, _ in candidates), works, strict=True)),
+            )
+
+    def _fill_in(
+        self, row: Row, case: Case, peer: str, peers: list[Work], timed: list[tuple[Result, Work]]
+    ) -> None:
+        works = [work for _, work in timed]
+        self.announce("timing", self.flags.timeout + 2 * len(works))
+        is_quick = self.flags.quick or row.is_quick
+        rounds = 2 if (peers and not is_quick) or len(works) > 1 else 1
+        times = timing.turn_about([*works, *peers], rounds, is_quick)
+        shared: Result = {}
+        if peers:
+            shared = {"peer": peer, "peer_us": times[len(works)] - sum(times[len(works) + 1 :])}
+            shared["peer_mib"] = timing.extra_mebibytes(peers[0])
+        elif row.recorded_us:
+            shared = {"peer": f"{row.peer} (recorded)", "peer_us": row.recorded_us}
+        for (result, work), microseconds in zip(timed, times, strict=False):
+            size = sum(x.nbytes for x in (*case.inputs, *as_tuple(work())))
+            result |= {"tessel_us": microseconds, "tessel_mib": timing.extra_mebibytes(work), **shared}
+            result["gbytes_per_s"] = size / microseconds / 1e3
+
+
+def serve(connection: Connection, flags: Namespace) -> None:
+    """Answers ("prepare" or "measure", row) with any number of announcements, and then "done" or "failed"."""
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    worker = Worker(flags, lambda stage, seconds: connection.send(("stage", (stage, seconds))))
+    while True:
+        try:
+            step, row = connection.recv()
+        except EOFError:
+            return
+        try:
+            answer = ("done", getattr(worker, step)(row))
+        except torch.OutOfMemoryError as error:
+            # Others hold memory only while they prepare, so `measure` will try again.
+            answer = ("done", None) if step == "prepare" else ("failed", _describe(error))
+        except Exception as error:
+            answer = ("failed", _describe(error))
+        if answer[0] == "done":
+            gc.collect(1)
+            torch.cuda.empty_cache()
+        connection.send(answer)

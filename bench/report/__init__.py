@@ -1,0 +1,1 @@
+"""Turns measurements into the figures of the docs."""

@@ -1,0 +1,1 @@
+"""What is measured: the rows, and the data, reference and peer of each."""

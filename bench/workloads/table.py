@@ -1,0 +1,299 @@
+"""The benchmark's rows: those of the scoreboard, and the sweeps around them."""
+
+import csv
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+ROW_LENGTHS = (7, 16, 33, 64, 127, 256, 768, 1000, 2047, 4096, 8191, 12288, 32768, 50257, 131072, 262144)
+MODELS = ("llama", "qwen2", "qwen3", "glm4", "gemma2", "vit")
+ABLATIONS = ("reduction-fusion", "pipelining", "warp-roles", "mask-skipping", "overlap", "tma", "wgmma")
+HALVES = (
+    *("attn_d128_4k", "attn_d64_4k", "attn_d256_4k", "attn_vit_577", "causal_d128_4k", "causal_d128_1k"),
+    *(
+        "variant_softcap_8k",
+        "variant_sinks",
+        "variant_biased",
+        "decode_b1_32k",
+        "decode_paged",
+        "grad_causal_d128_4k",
+        "train_causal",
+    ),
+    *("gemm_w4a16_m16", "fused_rmsnorm_linear", "fused_low_rank", "fused_monarch"),
+)
+# Shapes that the cost model was not fitted on: a row of the scoreboard, and the sizes that differ from it.
+UNSEEN = (
+    ("attn_d128_4k", "B=3 H=12 G=12 M=2500 N=2500"),
+    ("attn_d64_4k", "B=24 H=12 G=12 M=197 N=197"),
+    ("attn_d64_4k", "B=8 H=20 G=20 M=4096 N=77"),
+    ("causal_d128_4k", "B=2 H=28 G=4 M=3000 N=3000"),
+    ("causal_d64_4k", "B=12 H=12 G=12 M=1024 N=1024"),
+    ("decode_b32_4k", "B=6 H=40 G=8 N=11000"),
+    ("variant_window_8k", "B=2 H=16 G=4 N=5000"),
+    ("stream_nearest", "M=50000 N=1000"),
+    ("gemm_4096", "M=3000 N=5120 K=1280"),
+    ("gemm_4096", "M=640 N=2560 K=10240"),
+    ("gemm_4096", "M=50000 N=384 K=384"),
+    ("gemm_4096", "M=48 N=11008 K=5120"),
+    ("fused_swiglu", "M=1500 N=5632 K=2048"),
+    ("fused_gemm_gelu", "M=12608 N=3072 K=768"),
+    ("conv_3x3", "N=32 H=56 W=56 C=128 K=128"),
+    ("mem_softmax_4k", "M=100000 N=600"),
+    ("mem_layernorm", "M=20000 N=5120"),
+    ("mem_column_sum", "M=300000 N=320"),
+    ("mem_transpose", "M=6000 N=10000"),
+    ("mem_cumsum", "M=700 N=90000"),
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    workload: str  # a function of operators.py, or a measurement of latency.py
+    peer: str
+    bar: float | None = None
+    file: str = ""
+    op: str = ""
+    fixed: dict[str, str] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    recorded_us: float | None = None
+    detail: str = ""  # for the workload to read
+    group: str = ""  # rows of one group are summed up together
+    arch: str | None = None
+    disabled: tuple[str, ...] = ()
+    is_quick: bool = False  # one of a long sweep, so timed for one short turn
+
+    @property
+    def by_host_clock(self) -> bool:
+        return self.workload in ("host_call", "first_result", "model")
+
+    @property
+    def compiles_peer(self) -> bool:
+        return "inductor" in self.peer or "flex" in self.peer
+
+    def tslc_flags(self, size_flag: str = "--typical") -> list[str]:
+        flags = [str(ROOT / "examples" / self.file), "--op", self.op, "--arch", self.arch or "sm_90a"]
+        for name, value in self.fixed.items():
+            flags += ["--precision", value] if name == "precision" else ["-D", f"{name}={value}"]
+        return flags + [f"{size_flag}={name}={size}" for name, size in self.sizes.items()]
+
+
+def _pairs(text: str, separator: str | None = None) -> dict[str, str]:
+    return dict(item.split("=") for item in text.strip("-").split(separator))
+
+
+def _sizes(text: str, separator: str | None = None) -> dict[str, int]:
+    return {name: int(value) for name, value in _pairs(text, separator).items()}
+
+
+def _read(path: Path) -> Iterator[dict[str, str]]:
+    return csv.DictReader((line for line in path.read_text().splitlines() if line[:1] != "#"), delimiter="\t")
+
+
+def scoreboard() -> list[Row]:
+    return [
+        Row(
+            name=line["name"],
+            workload=line["op"],
+            peer=line["peer"],
+            bar=float(line["bar"]),
+            file=line["file"],
+            op=line["op"],
+            fixed=_pairs(line["fixed"]),
+            sizes=_sizes(line["sizes"]),
+            recorded_us=float(line["peer_us"]),
+            group="scoreboard",
+        )
+        for line in _read(ROOT / "bench" / "scoreboard.tsv")
+    ]
+
+
+def _matmul_sweep() -> Iterator[Row]:
+    """Each of the four parts has every shape once, with the layouts in turn."""
+    generator = random.Random(0)
+    shapes = [{name: round(2 ** generator.uniform(0, 14)) for name in "MNK"} for _ in range(100)]
+    for turn, part in enumerate("abcd"):
+        for i, sizes in enumerate(shapes):
+            layout = ("nn", "nt", "tn", "tt")[(i + turn) % 4]
+            name = f"sweep_matmul_{part}_{i:02}_{sizes['M']}x{sizes['N']}x{sizes['K']}_{layout}"
+            yield Row(
+                name, "matmul", "cublas", 0.7, "matmul.tsl", "matmul", {}, sizes, None, layout, "sweep_matmul"
+            )
+
+
+def _row_length_sweep() -> Iterator[Row]:
+    for op in ("softmax", "layernorm"):
+        for length in ROW_LENGTHS:
+            sizes = {"M": 2**27 // length, "N": length}
+            yield Row(
+                f"sweep_{op}_{length}", op, "inductor", 0.9, "norms.tsl", op, {}, sizes, group=f"sweep_{op}"
+            )
+
+
+def _contractions(path: Path) -> Iterator[Row]:
+    for i, line in enumerate(line for line in _read(path) if line["source"] == "tccg"):
+        sizes = _sizes(line["sizes"], ",")
+        yield Row(
+            f"tccg_{i:02}", "einsum", "torch.einsum", 0.7, sizes=sizes, detail=line["einsum"], group="tccg"
+        )
+
+
+def _tenths(full: dict[str, Row]) -> Iterator[Row]:
+    for name, shrunk in (("cumsum", "N"), ("scatter_add", "N"), ("spmv", "MNZ"), ("selective_scan", "L")):
+        row = full[f"mem_{name}"]
+        sizes = {
+            size: math.ceil(value / 10) if size in shrunk else value for size, value in row.sizes.items()
+        }
+        yield replace(_alone(row, f"tenth_{name}"), sizes=sizes)
+
+
+def _alone(row: Row, name: str, group: str = "") -> Row:
+    """The same work under another name, with no peer."""
+    return replace(row, name=name, peer="", bar=None, recorded_us=None, group=group)
+
+
+def _older_target(full: dict[str, Row]) -> Iterator[Row]:
+    for name in ("attn_d128_4k", "causal_d128_4k"):
+        yield replace(_alone(full[name], f"sm80_{name}"), peer="flash2", bar=0.9, arch="sm_80")
+
+
+def _ablations(full: dict[str, Row]) -> Iterator[Row]:
+    yield _alone(full["causal_d128_4k"], "ablation_nothing")
+    for name in ABLATIONS:
+        yield replace(_alone(full["causal_d128_4k"], f"ablation_{name}"), disabled=(name,))
+
+
+def _unseen(full: dict[str, Row]) -> Iterator[Row]:
+    for i, (name, sizes) in enumerate(UNSEEN):
+        row = _alone(full[name], f"unseen_{i:02}_{full[name].op}")
+        yield replace(row, sizes=row.sizes | _sizes(sizes), is_quick=True)
+
+
+def _training(full: dict[str, Row]) -> Iterator[Row]:
+    for name, like, peer, bar in (
+        ("causal", "causal_d128_4k", "cudnn", None),
+        ("softcap", "variant_softcap_8k", "flex", 1.0),
+        ("window", "variant_window_8k", "flex", 1.0),
+        ("layernorm", "mem_layernorm", "inductor", 0.9),
+        ("linear_xent", "stream_linear_xent", "inductor", 0.75),
+    ):
+        row = replace(full[like], name=f"train_{name}", peer=peer, bar=bar, recorded_us=None, group="")
+        yield replace(row, workload="training", detail=row.op)
+
+
+def _halves(rows: list[Row]) -> Iterator[Row]:
+    """Each in f16, beside Tessel's own kernels for bf16."""
+    for row in rows:
+        if row.name in HALVES:
+            bar = 0.97 if row.file != "matmul.tsl" else None
+            yield replace(
+                _alone(row, f"f16_{row.name}"), fixed=row.fixed | {"T": "f16"}, peer="bf16", bar=bar
+            )
+
+
+def _novel() -> Iterator[Row]:
+    for op, peer, fixed, sizes in (
+        ("latent", "inductor", "D=512 R=64", "B=64 H=16 N=4096"),
+        ("rotated", "inductor", "D=64", "H=32 N=8192"),
+        ("neighbourhood", "flex", "D=64", "H=16 Y=128 X=128"),
+        ("chunked_linear", "inductor", "S=128 D=128 E=128", "H=64 C=64"),
+        ("two_layers", "inductor", "D=128 E=128", "M=262144 F=2048"),
+        ("density", "inductor", "D=64", "M=32768 N=32768"),
+    ):
+        yield Row(
+            f"novel_{op}",
+            op,
+            peer,
+            None,
+            "streaming_more.tsl",
+            op,
+            _pairs(fixed),
+            _sizes(sizes),
+            group="novel",
+        )
+
+
+def _reductions() -> Iterator[Row]:
+    for op, sizes in (
+        ("margins", "M=32768 N=4096"),
+        ("masked_with_sums", "M=32768 N=4096"),
+        ("linear_with_squares", "M=8192 N=4096 K=4096"),
+        ("best_matches", "M=32768 N=32768 K=128"),
+    ):
+        yield Row(f"shared_{op}", op, "inductor", None, "reductions.tsl", op, {}, _sizes(sizes))
+    yield Row(
+        "even_histogram",
+        "histogram",
+        "histc",
+        None,
+        "reductions.tsl",
+        "histogram",
+        {"V": "256"},
+        {"N": 2**27},
+    )
+    for op, fixed, sizes in (
+        ("segment_logsumexp", {}, "M=2097152 Z=67108864"),
+        ("graph_attention", {"D": "128"}, "M=131072 Z=4194304"),
+    ):
+        for lengths in ("even", "skewed"):
+            yield Row(
+                f"{lengths}_{op}",
+                op,
+                "inductor",
+                None,
+                "reductions.tsl",
+                op,
+                fixed,
+                _sizes(sizes),
+                detail=lengths,
+            )
+
+
+def _latencies() -> Iterator[Row]:
+    yield Row("host_call", "host_call", "triton", detail="allocate")
+    yield Row("host_call_out", "host_call", "triton", detail="out")
+    yield Row("host_call_attention", "host_call", "sdpa", detail="attention")
+    yield Row("first_result_attention", "first_result", "flex", detail="attention")
+    yield Row("first_result_softmax", "first_result", "inductor", detail="softmax")
+    for model in MODELS:
+        yield Row(f"model_{model}", "model", "sdpa", detail=model)
+
+
+def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
+    """A pattern is the start of a name, with shell wildcards. With none, the scoreboard.
+
+    The rows come in the order of their patterns.
+    """
+    rows = scoreboard()
+    if not patterns:
+        return rows
+    full = {row.name: row for row in rows}
+    rows += [
+        *_older_target(full),
+        *_ablations(full),
+        *_unseen(full),
+        *_novel(),
+        *_reductions(),
+        *_tenths(full),
+        replace(_alone(full["mem_spmv"], "skewed_spmv"), workload="skewed_spmv", peer="cusparse"),
+        *_training(full),
+        *_latencies(),
+    ]
+    rows += [*_halves(rows)]
+    sweeps = [*_row_length_sweep(), *_matmul_sweep(), *(_contractions(einsums) if einsums else ())]
+    rows += [replace(row, is_quick=True) for row in sweeps]
+
+    def matches(row: Row, pattern: str) -> bool:
+        return row.group == pattern or fnmatchcase(row.name, pattern + "*")
+
+    for pattern in patterns:
+        if not any(matches(row, pattern) for row in rows):
+            hint = (
+                "; the tccg rows need --einsums" if pattern.startswith("tccg") else "; --list '*' shows all"
+            )
+            raise ValueError(f"no row matches {pattern!r}{hint}")
+    return list({row.name: row for pattern in patterns for row in rows if matches(row, pattern)}.values())

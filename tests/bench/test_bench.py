@@ -1,0 +1,93 @@
+"""The benchmark's references, against the reference evaluator at tiny sizes."""
+
+import fcntl
+from dataclasses import replace
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+
+from bench.harness import timing, worker  # noqa: E402
+from bench.workloads import case, operators, table  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def same_data_and_a_private_cache(monkeypatch, tmp_path):
+    torch.manual_seed(0)
+    monkeypatch.setenv("TESSEL_CACHE_DIR", str(tmp_path / "cache"))
+
+
+ROWS = {
+    (row.workload, row.detail, *row.fixed.values()): row
+    for row in table.select(
+        ["scoreboard", "novel_", "train_", "shared_", "even_", "skewed_", "sweep_matmul_a_00"], None
+    )
+}
+SPECIAL = {
+    "block_sparse": {"N": 130, "C": 2, "H": 3, "D": 2},
+    "neighbourhood": {"H": 1, "Y": 9, "X": 8, "D": 2},
+    "paged": {"P": 12, "C": 2, "S": 4},
+    "linear_w4": {"C": 2},
+    "groupnorm": {"C": 16},
+    "spmv": {"Z": 36},
+    "segment_logsumexp": {"Z": 50},
+    "graph_attention": {"Z": 50},
+    "packed": {"N": 40},
+    "conv2d": {"R": 3, "S": 3},
+    "depthwise": {"R": 7},
+}
+
+
+def shrunk(row):
+    def shrink(name, size):
+        return SPECIAL.get(row.op, {}).get(name, min(size, {"B": 2, "G": 2, "H": 4}.get(name, 12)))
+
+    sizes = {name: shrink(name, size) for name, size in row.sizes.items()}
+    if row.sizes.get("G") == row.sizes.get("H", 0):
+        sizes["G"] = sizes["H"]
+    fixed = {
+        name: str(shrink(name, int(text))) if text.isdigit() else text for name, text in row.fixed.items()
+    }
+    return replace(row, sizes=sizes, fixed=fixed)
+
+
+@pytest.mark.parametrize("row", ROWS.values(), ids=lambda row: row.name)
+def test_each_reference_is_what_its_op_computes(row):
+    row = shrunk(row)
+    made = operators.make(case.Setup(row, "cpu", None), row.workload)
+    work = worker.work_for(made, *worker.op_for(row, {"device": "ref"}))
+    assert worker.check(made, work, made.reference) <= made.tolerance
+
+
+def test_the_error_measure_sees_one_bad_element_and_a_small_bias():
+    reference = torch.randn(64, 128, generator=torch.Generator().manual_seed(0))
+    assert case.error_of(reference.bfloat16(), reference) < case.BF16_TOLERANCE / 4
+    assert case.error_of(reference * 1.02, reference) > case.BF16_TOLERANCE
+    for wrong in (torch.nan, reference[3, 5] + 0.1):
+        result = reference.clone()
+        result[3, 5] = wrong
+        assert case.error_of(result, reference) > case.BF16_TOLERANCE
+
+
+def test_the_timing_lock_nests_and_is_held_to_the_outer_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    timing._lock.cache_clear()
+    with open(tmp_path / "tessel-bench.lock", "a") as rival:
+        with timing.exclusive():
+            with timing.exclusive():
+                pass
+            with pytest.raises(BlockingIOError):
+                fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_other_work_on_the_gpu_keeps_out_only_timing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("torch.cuda.synchronize", lambda: None)
+    timing._lock.cache_clear()
+    with open(tmp_path / "tessel-bench.lock", "a") as rival, timing.shared():
+        with timing.exclusive(), timing.shared(), pytest.raises(BlockingIOError):
+            fcntl.flock(rival, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(rival, fcntl.LOCK_SH | fcntl.LOCK_NB)
