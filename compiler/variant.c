@@ -3,6 +3,7 @@
 #include "codegen/kernel.h"
 #include "passes/machine/passes.h"
 #include "passes/normal/terms.h"
+#include "passes/search/cache.h"
 #include "passes/tile/tile.h"
 
 #include <math.h>
@@ -217,12 +218,18 @@ static void build_planned_nest(Builder *builder, const Nest *nest) {
     PUSH(context, builder->result.kernels.items[first].launch->zeroed, *tensor);
 }
 
+typedef struct {
+  const Setting *setting;
+  Table known;
+} Costs;
+
 static NestCost nest_cost(Context *context, Nest *nest, void *state) {
   (void)context;
   NestCost cost = {.us = INFINITY};
-  Setting setting = ((const VariantJob *)state)->setting;
+  Costs *costs = state;
+  Setting setting = *costs->setting;
   setting.labour = &cost.labour;
-  cost.us = nest_us(&setting, nest);
+  cost.us = cached_nest_us(&costs->known, &setting, nest);
   return cost;
 }
 
@@ -230,8 +237,8 @@ static FusionPlan fuse(const VariantJob *job) {
   Context *context = job->setting.context;
   double start = seconds_now();
   FusionChoices forced = job->pinned ? fusion_choices_read(context, job->pinned) : (FusionChoices){0};
-  FusionPlan plan =
-      plan_fusion(context, job->program, job->request, job->pinned ? &forced : NULL, nest_cost, (void *)job);
+  FusionPlan plan = plan_fusion(context, job->program, job->request, job->pinned ? &forced : NULL, nest_cost,
+                                &(Costs){.setting = &job->setting});
   Text text = {.context = context};
   EACH (nest, plan.nests) {
     nest_verify(context, *nest);
@@ -247,8 +254,9 @@ static FusionPlan fuse(const VariantJob *job) {
 }
 
 static bool all_fit(const VariantJob *job, Nests nests) {
+  Table known = {0};
   EACH (nest, nests)
-    if (!isfinite(nest_cost(job->setting.context, *nest, (void *)job).us))
+    if (!isfinite(cached_nest_us(&known, &job->setting, *nest)))
       return false;
   return true;
 }

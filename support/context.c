@@ -73,6 +73,17 @@ void context_unwind(Context *context, Outcome outcome) {
   longjmp(context->handler->target, 1);
 }
 
+void context_take_memory(Context *context, Context *other) {
+  Block **end = &other->blocks;
+  while (*end)
+    end = &(*end)->next;
+  *end = context->blocks;
+  context->blocks = other->blocks;
+  context->total_bytes += other->total_bytes;
+  other->blocks = NULL;
+  other->unused_bytes = other->total_bytes = 0;
+}
+
 static char *add_block(Context *context, size_t bytes) {
   Block *block = calloc(1, sizeof(Block) + bytes);
   if (!block)
@@ -87,8 +98,10 @@ static char *take_room(Context *context, size_t bytes) {
   if (bytes > BLOCK_BYTES / 4)
     return add_block(context, bytes);
   if (bytes > context->unused_bytes) {
-    context->unused = add_block(context, BLOCK_BYTES);
-    context->unused_bytes = BLOCK_BYTES;
+    // Most scratch contexts stay small, and clearing a whole block would be much of their cost.
+    size_t room = context->total_bytes < BLOCK_BYTES ? BLOCK_BYTES / 4 : BLOCK_BYTES;
+    context->unused = add_block(context, room);
+    context->unused_bytes = room;
   }
   char *memory = context->unused;
   context->unused += bytes;

@@ -2,7 +2,7 @@
 #ifndef TESSEL_SUPPORT_CONTEXT_PRIVATE_H
 #define TESSEL_SUPPORT_CONTEXT_PRIVATE_H
 
-#include "support/context.h"
+#include "support/scratch.h"
 
 struct Context {
   struct Block *blocks;
@@ -16,9 +16,14 @@ struct Context {
   bool (*should_stop)(void *state);
   void *watcher;
   unsigned steps;
+  Spreader spread; // or NULL
 };
 
 // Leaves the innermost context_try with this outcome.
 _Noreturn void context_unwind(Context *context, Outcome outcome);
+// Keeps all that `other` has allocated for as long as `context` lives.
+void context_take_memory(Context *context, Context *other);
+// Moves the diagnostics of `other`, with its memory, to the end of those of `context`. It cannot fail.
+void context_take_diagnostics(Context *context, Context *other);
 
 #endif

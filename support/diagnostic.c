@@ -123,6 +123,16 @@ void report_note(Context *context, Place place, const char *format, ...) {
   va_end(arguments);
 }
 
+void context_take_diagnostics(Context *context, Context *other) {
+  if (!other->first_message)
+    return;
+  context_take_memory(context, other);
+  *(context->last_message ? &context->last_message->next : &context->first_message) = other->first_message;
+  context->last_message = other->last_message;
+  context->errors += other->errors;
+  other->first_message = other->last_message = NULL;
+}
+
 int error_count(const Context *context) {
   return context->errors;
 }

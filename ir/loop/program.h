@@ -15,6 +15,7 @@ typedef enum {
   TENSOR_TILE, // lives on chip; see tile.h
 } TensorRole;
 
+// What passes read here must also be in a kernel's key: see write_tensor in ir/nest/closed.c.
 struct Tensor {
   const char *name; // unique in its program
   TensorRole role;

@@ -17,6 +17,38 @@ void memory_assume(Memory *memory, Expr *condition) {
     facts_assume(memory->context, memory->facts, condition);
 }
 
+static void file_truth(Memory *memory, const void *subject, int position) {
+  Positions *positions = table_get(&memory->truths_about, subject);
+  if (!positions) {
+    positions = NEW(memory->context, Positions);
+    table_set(memory->context, &memory->truths_about, subject, positions);
+  }
+  if (!positions->count || LAST(*positions) != position)
+    PUSH(memory->context, *positions, position);
+}
+
+static void sort_truth(Memory *memory, Expr *truth, int position) {
+  Exprs nodes = {0};
+  expr_collect(memory->context, truth, &(Table){0}, &nodes);
+  bool has_tensor = false;
+  EACH (node, nodes)
+    if ((*node)->op == OP_SYMBOL && (*node)->symbol->tensor) {
+      file_truth(memory, (*node)->symbol->tensor, position);
+      has_tensor = true;
+    }
+  EACH (node, nodes)
+    if ((*node)->op == OP_SYMBOL && !has_tensor)
+      file_truth(memory, *node, position);
+}
+
+Positions memory_truths_about(Memory *memory, const void *subject) {
+  Exprs truths = facts_assumed(memory->facts);
+  for (; memory->sorted_truths < truths.count; memory->sorted_truths++)
+    sort_truth(memory, truths.items[memory->sorted_truths], memory->sorted_truths);
+  const Positions *positions = table_get(&memory->truths_about, subject);
+  return positions ? *positions : (Positions){0};
+}
+
 static void assume_within(Memory *memory, Expr *value, int64_t low, int64_t high) {
   Context *context = memory->context;
   memory_assume(memory, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, low), value));
@@ -121,7 +153,8 @@ static bool is_typically_empty(Context *context, const Typical *typical, const T
 Memory *memory_create(Context *context, const Program *program, const Request *request,
                       const Typical *typical, bool assume) {
   Memory *memory = NEW(context, Memory);
-  *memory = (Memory){context, facts_create(context, NULL), expr_bool(context, true), {0}, assume};
+  *memory =
+      (Memory){context, facts_create(context, NULL), expr_bool(context, true), .assumes_layout = assume};
   EACH (requirement, program->requirements)
     facts_assume(context, memory->facts, requirement->condition);
   if (assume)

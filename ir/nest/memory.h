@@ -17,7 +17,11 @@ typedef struct {
   Expr *guard;
   Table placements;
   bool assumes_layout;
+  Table truths_about; // what memory_truths_about answers, for the first `sorted_truths` of the facts
+  int sorted_truths;
 } Memory;
+
+typedef VECTOR(int) Positions;
 
 // With `assume`, the arguments are taken to lie as the request hints, none is empty, and sizes are small
 // enough for 32-bit arithmetic. Without, nothing is assumed, and the guard is true.
@@ -26,6 +30,9 @@ Memory *memory_create(Context *context, const Program *program, const Request *r
 void memory_assume(Memory *memory, Expr *condition);
 // That no extent is 0, or too large for 32-bit arithmetic unless it typically is.
 void memory_assume_modest(Memory *memory, const Typical *typical, const Tensor *tensor);
+// Where facts_assumed lists what bears on a subject: on a tensor, the truths that speak of its strides or its
+// address; on the symbol of a size, those that speak of it and of nothing but sizes.
+Positions memory_truths_about(Memory *memory, const void *subject);
 
 // Intermediates are row-major, with rows padded to whole vectors.
 const Placement *placement_of(Memory *memory, Tensor *tensor);
