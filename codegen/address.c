@@ -64,7 +64,7 @@ Access *global_accesses(Frame *frame, Expr *read, Expr *condition) {
                                   expr_integer(context, element_units(tensor->type)));
   for (int varies = 0; varies < 2; varies++)
     for (int axis = 0; axis < read->count; axis++)
-      if (expr_uses_any(read->operands[axis], generator->kernel->lanes) == varies)
+      if (expr_uses_any(read->operands[axis], generator->kernel->axes) == varies)
         add_axis(frame, read->operands[axis], strides[axis], accesses);
   for (int axis = 0; axis < read->count; axis++)
     add_constant_steps(frame, read->operands[axis], strides[axis], accesses);

@@ -6,7 +6,7 @@
 #include "codegen/private_sums.h"
 
 // Threads that are short of registers take this many vectors at a time.
-#define PIECE_VECTORS 8
+#define PORTION_VECTORS 8
 
 static void only_first_holders(Generator *generator, const Layout *layout, Transfer transfer) {
   LLVMValueRef is_first = is_first_holder(generator, layout);
@@ -24,24 +24,24 @@ static Expr *read_condition(Context *context, Expr *value) {
   return condition;
 }
 
-static void fill_piece(Frame *frame, const Statement *s) {
+static void fill_portion(Frame *frame, const Statement *s) {
   Generator *generator = frame->generator;
   Type type = s->target->tensor.type;
-  Expr *read = plain_read(s->value);
+  Expr *read = plain_read(s->assign.value);
   Transfer to = shared_transfer(frame, s->target);
   only_first_holders(generator, s->layout, to);
   if (s->target->ring && generator->kernel->target->async_copy && read->tensor->type == type &&
-      copy_asynchronously(generator,
-                          global_transfer(frame, read, read_condition(generator->context, s->value)), to))
+      copy_asynchronously(
+          generator, global_transfer(frame, read, read_condition(generator->context, s->assign.value)), to))
     return;
-  store_elements(generator, to, type_kind(type), evaluate_as(frame, s->value, type));
+  store_elements(generator, to, type_kind(type), evaluate_as(frame, s->assign.value, type));
 }
 
-// Keeps the low register digits, up to `registers`, in `piece`; the others go to `rest`, to be looped over.
+// Keeps the low register digits, up to `registers`, in `portion`; the others go to `rest`, to be looped over.
 // Low is by step: a dot's layout lists its register digits in another order.
-static int cut_into_pieces(Context *context, const Layout *layout, int registers, Layout *piece,
-                           Layout *rest) {
-  int pieces = 1;
+static int cut_into_portions(Context *context, const Layout *layout, int registers, Layout *portion,
+                             Layout *rest) {
+  int portions = 1;
   EACH (digit, layout->digits) {
     int kept = digit->holder != HOLDER_REGISTER
                    ? digit->size
@@ -49,16 +49,16 @@ static int cut_into_pieces(Context *context, const Layout *layout, int registers
     while (digit->size % kept)
       kept--;
     if (kept > 1)
-      PUSH(context, piece->digits, (Digit){digit->holder, digit->step, kept, digit->axis, digit->stride});
+      PUSH(context, portion->digits, (Digit){digit->holder, digit->step, kept, digit->axis, digit->stride});
     if (kept < digit->size)
       PUSH(context, rest->digits,
-           (Digit){HOLDER_REGISTER, pieces, digit->size / kept, digit->axis, digit->stride * kept});
-    pieces *= digit->size / kept;
+           (Digit){HOLDER_REGISTER, portions, digit->size / kept, digit->axis, digit->stride * kept});
+    portions *= digit->size / kept;
   }
-  return pieces;
+  return portions;
 }
 
-static void shift_lanes(Frame *frame, const Layout *rest, Scalar number) {
+static void shift_axes(Frame *frame, const Layout *rest, Scalar number) {
   Generator *generator = frame->generator;
   EACH (digit, rest->digits) {
     Scalar *shift = NEW(generator->context, Scalar), *earlier = table_get(&frame->shifts, digit->axis);
@@ -70,51 +70,52 @@ static void shift_lanes(Frame *frame, const Layout *rest, Scalar number) {
 }
 
 typedef struct {
-  Layout piece, rest;
+  Layout portion, rest;
   int count;
-} Pieces;
+} Portions;
 
-static Pieces *pieces_of(Context *context, const Layout *layout) {
-  Pieces *pieces = NEW(context, Pieces);
+static Portions *portions_of(Context *context, const Layout *layout) {
+  Portions *portions = NEW(context, Portions);
   const Digit *first = layout->digits.items;
   int vector = first && first->holder == HOLDER_REGISTER && first->stride == 1 ? first->size : 1;
-  pieces->count = cut_into_pieces(context, layout, (int)larger(PIECE_VECTORS * vector, 16), &pieces->piece,
-                                  &pieces->rest);
-  return pieces;
+  portions->count = cut_into_portions(context, layout, (int)larger(PORTION_VECTORS * vector, 16),
+                                      &portions->portion, &portions->rest);
+  return portions;
 }
 
-static Frame frame_of_piece(Generator *generator, const Pieces *pieces, LLVMValueRef number) {
-  Frame frame = frame_for(generator, &pieces->piece);
-  shift_lanes(&frame, &pieces->rest, (Scalar){.base = number, .multiple = 1, .limit = pieces->count});
+static Frame frame_of_portion(Generator *generator, const Portions *portions, LLVMValueRef number) {
+  Frame frame = frame_for(generator, &portions->portion);
+  shift_axes(&frame, &portions->rest, (Scalar){.base = number, .multiple = 1, .limit = portions->count});
   return frame;
 }
 
-// Runs `work` on a frame for each piece of the statement's layout, in a loop if it is long and `is_cut`.
-static void in_pieces(Generator *generator, const Statement *s, bool is_cut,
-                      void (*work)(Frame *, const Statement *)) {
-  const Pieces *pieces = pieces_of(generator->context, s->layout);
+// Runs `work` on a frame for each portion of the statement's layout, in a loop if it is long and `is_cut`.
+static void in_portions(Generator *generator, const Statement *s, bool is_cut,
+                        void (*work)(Frame *, const Statement *)) {
+  const Portions *portions = portions_of(generator->context, s->layout);
   Frame frame = frame_for(generator, s->layout);
-  if (!is_cut || pieces->count == 1) {
+  if (!is_cut || portions->count == 1) {
     work(&frame, s);
     return;
   }
-  Loop loop = begin_loop(generator, word_constant(generator, 0), word_constant(generator, pieces->count));
-  frame = frame_of_piece(generator, pieces, loop.counter);
+  Loop loop = begin_loop(generator, word_constant(generator, 0), word_constant(generator, portions->count));
+  frame = frame_of_portion(generator, portions, loop.counter);
   work(&frame, s);
   end_loop(generator, loop, NULL);
 }
 
 void fill_shared(Generator *generator, const Statement *s) {
-  in_pieces(generator, s, s->target->ring, fill_piece);
+  in_portions(generator, s, s->target->ring, fill_portion);
 }
 
 // The factor, if the statement scales a dot's accumulator by one that many of a thread's values share.
 static Expr *rescaling_factor(Generator *generator, const Statement *s) {
   enum { LEAST_SHARING = 16 };
-  if (s->value->op != OP_MULTIPLY || s->value->operands[0] != s->target->read || !generator->has_dots ||
-      s->value->kind != KIND_FLOAT || !generator->kernel->schedule->knobs[KNOB_LAZY])
+  if (s->assign.value->op != OP_MULTIPLY || s->assign.value->operands[0] != s->target->read ||
+      !generator->has_dots || s->assign.value->kind != KIND_FLOAT ||
+      !generator->kernel->schedule->knobs[KNOB_LAZY])
     return NULL;
-  Expr *factor = s->value->operands[1];
+  Expr *factor = s->assign.value->operands[1];
   const Tile *tile = tile_read_by(factor);
   return tile && tile->layout && layout_registers(tile->layout) * LEAST_SHARING <= layout_registers(s->layout)
              ? factor
@@ -141,9 +142,9 @@ static LLVMValueRef *assigned_values(Generator *generator, const Statement *s) {
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
   if (!s->target->packed)
-    return evaluate_as(&frame, s->value, type);
-  LLVMValueRef *words = evaluate_in_pairs(&frame, s->value, type);
-  return words ? words : pack_fragments(generator, s, evaluate_as(&frame, s->value, type));
+    return evaluate_as(&frame, s->assign.value, type);
+  LLVMValueRef *words = evaluate_in_pairs(&frame, s->assign.value, type);
+  return words ? words : pack_fragments(generator, s, evaluate_as(&frame, s->assign.value, type));
 }
 
 void generate_assign(Generator *generator, const Statement *s) {
@@ -158,42 +159,43 @@ void generate_assign(Generator *generator, const Statement *s) {
     end_if(generator, after);
 }
 
-static void store_piece(Frame *frame, const Statement *s) {
+static void store_portion(Frame *frame, const Statement *s) {
   Generator *generator = frame->generator;
-  Type type = s->other->tensor->type;
-  bool is_rounded = s->value->op == OP_CAST && s->value->type == type &&
-                    s->value->operands[0]->kind == KIND_FLOAT && type_kind(type) == KIND_FLOAT;
+  Type type = s->store.destination->tensor->type;
+  bool is_rounded = s->store.value->op == OP_CAST && s->store.value->type == type &&
+                    s->store.value->operands[0]->kind == KIND_FLOAT && type_kind(type) == KIND_FLOAT;
   LLVMValueRef *values =
-      evaluate_as(frame, is_rounded && !s->accumulates ? s->value->operands[0] : s->value, type);
-  Transfer to = global_transfer(frame, s->other, s->condition);
+      evaluate_as(frame, is_rounded && !s->store.adds ? s->store.value->operands[0] : s->store.value, type);
+  Transfer to = global_transfer(frame, s->store.destination, s->store.condition);
   only_first_holders(generator, s->layout, to);
   if (has_private_sums(s))
     add_privately(frame, s, to, values);
-  else if (s->accumulates)
+  else if (s->store.adds)
     add_elements(generator, to, values);
   else
     store_elements(generator, to, type_kind(type), values);
 }
 
-int count_store_pieces(Context *context, const Statement *s) {
-  return pieces_of(context, s->layout)->count;
+int count_store_portions(Context *context, const Statement *s) {
+  return portions_of(context, s->layout)->count;
 }
 
-void store_one_piece(Generator *generator, const Statement *s, LLVMValueRef number) {
-  Frame frame = frame_of_piece(generator, pieces_of(generator->context, s->layout), number);
-  store_piece(&frame, s);
+void store_one_portion(Generator *generator, const Statement *s, LLVMValueRef number) {
+  Frame frame = frame_of_portion(generator, portions_of(generator->context, s->layout), number);
+  store_portion(&frame, s);
 }
 
 // Beside a dot's accumulators there is no room for the addresses of a whole tile.
 void generate_store(Generator *generator, const Statement *s) {
-  const Tile *source = tile_read_by(s->value);
-  if (s->other->tensor->complaint)
+  const Tile *source = tile_read_by(s->store.value);
+  if (s->store.destination->tensor->complaint)
     generate_check(generator, s);
-  else if (s->boxes)
+  else if (s->store.boxes)
     store_boxes(generator, s);
   else
-    in_pieces(generator, s,
-              generator->has_dots && source && source->shared && !reads_tiles(generator->context, s->other) &&
-                  !reads_tiles(generator->context, s->condition),
-              store_piece);
+    in_portions(generator, s,
+                generator->has_dots && source && source->shared &&
+                    !reads_tiles(generator->context, s->store.destination) &&
+                    !reads_tiles(generator->context, s->store.condition),
+                store_portion);
 }

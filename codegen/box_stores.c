@@ -9,7 +9,7 @@ typedef struct {
   const Statement *s;
   Type type;
   int registers, boxes;
-  int together; // boxes in a piece
+  int together; // boxes in a portion
   int *firsts;  // of each box, its first register
 } Parcel;
 
@@ -18,14 +18,14 @@ static int box_corner(const Statement *s, int r, const Run *run) {
 }
 
 static bool share_box(const Statement *s, int a, int b) {
-  EACH (run, s->boxes->runs)
+  EACH (run, s->store.boxes->layout->runs)
     if (box_corner(s, a, run) != box_corner(s, b, run))
       return false;
   return true;
 }
 
 static Parcel parcel_of(Context *context, const Statement *s) {
-  Parcel parcel = {s, s->other->tensor->type, .registers = layout_registers(s->layout)};
+  Parcel parcel = {s, s->store.destination->tensor->type, .registers = layout_registers(s->layout)};
   parcel.firsts = NEW_ARRAY(context, int, parcel.registers);
   for (int r = 0; r < parcel.registers; r++) {
     int box = 0;
@@ -34,15 +34,17 @@ static Parcel parcel_of(Context *context, const Statement *s) {
     if (box == parcel.boxes)
       parcel.firsts[parcel.boxes++] = r;
   }
-  parcel.together = parcel.boxes > s->count && s->count % 2 == 0 ? s->count / 2 : s->count;
+  parcel.together = parcel.boxes > s->store.box_buffers && s->store.box_buffers % 2 == 0
+                        ? s->store.box_buffers / 2
+                        : s->store.box_buffers;
   return parcel;
 }
 
 static Scalar buffer_of(Generator *generator, const Statement *s, int box) {
-  int64_t bytes = tile_bytes(s->scratch) / generator->warps / s->count;
+  int64_t bytes = tile_bytes(s->scratch) / generator->warps / s->store.box_buffers;
   Scalar own = scalar_add(generator, stage_address(generator, s->scratch),
-                          scalar_scaled(generator, generator->warp, bytes * s->count));
-  return scalar_add(generator, own, scalar_constant(box % s->count * bytes));
+                          scalar_scaled(generator, generator->warp, bytes * s->store.box_buffers));
+  return scalar_add(generator, own, scalar_constant(box % s->store.box_buffers * bytes));
 }
 
 static void stage_box(Generator *generator, const Parcel *parcel, int box, const LLVMValueRef *values) {
@@ -54,7 +56,7 @@ static void stage_box(Generator *generator, const Parcel *parcel, int box, const
   LLVMValueRef *staged = NEW_ARRAY(context, LLVMValueRef, parcel->registers);
   Scalar buffer = buffer_of(generator, s, box);
   Exprs axes = {0};
-  EACH (run, s->boxes->runs)
+  EACH (run, s->store.boxes->layout->runs)
     PUSH(context, axes, run->axis);
   for (int r = parcel->firsts[box]; r < parcel->registers; r++) {
     if (!share_box(s, parcel->firsts[box], r))
@@ -63,9 +65,9 @@ static void stage_box(Generator *generator, const Parcel *parcel, int box, const
     for (int i = 0; i < axes.count; i++)
       point[i] = scalar_add(generator, holder_coordinate(generator, s->layout, HOLDER_LANE, axes.items[i]),
                             scalar_constant(layout_coordinate(s->layout, HOLDER_REGISTER, r, axes.items[i]) %
-                                            s->boxes->runs.items[i].size));
-    Scalar offset =
-        swizzled(generator, s->boxes, type, shared_offset(generator, s->boxes, type, axes, point));
+                                            s->store.boxes->layout->runs.items[i].size));
+    Scalar offset = swizzled(generator, s->store.boxes->layout, type,
+                             shared_offset(generator, s->store.boxes->layout, type, axes, point));
     transfer.accesses[transfer.count] =
         (Access){scalar_add(generator, buffer, offset), LLVMConstAllOnes(generator->emitter->i1)};
     staged[transfer.count++] = values[r];
@@ -79,7 +81,7 @@ static void send_box(Generator *generator, const Parcel *parcel, int box) {
   int rank = mapping->map->rank;
   Layout none = {0};
   Frame corner = frame_for(generator, &none);
-  EACH (run, s->boxes->runs)
+  EACH (run, s->store.boxes->layout->runs)
     shift_corner(&corner, run->axis,
                  scalar_add(generator, holder_coordinate(generator, s->layout, HOLDER_WARP, run->axis),
                             scalar_constant(box_corner(s, parcel->firsts[box], run))));
@@ -93,17 +95,17 @@ static void send_box(Generator *generator, const Parcel *parcel, int box) {
          operands, 3 + rank);
 }
 
-// Until TMA has read the buffers that the next piece takes.
+// Until TMA has read the buffers that the next portion takes.
 static void await_buffers(Generator *generator, const Parcel *parcel) {
   effect(generator,
          format_string(generator->context, "cp.async.bulk.wait_group.read %d; bar.warp.sync -1;",
-                       parcel->s->count / parcel->together - 1),
+                       parcel->s->store.box_buffers / parcel->together - 1),
          NULL, 0);
 }
 
-static void send_piece(Generator *generator, const Parcel *parcel, int piece) {
+static void send_portion(Generator *generator, const Parcel *parcel, int portion) {
   effect(generator, "fence.proxy.async.shared::cta; bar.warp.sync -1;", NULL, 0);
-  for (int box = piece * parcel->together; box < (piece + 1) * parcel->together; box++)
+  for (int box = portion * parcel->together; box < (portion + 1) * parcel->together; box++)
     send_box(generator, parcel, box);
   effect(generator, "cp.async.bulk.commit_group;", NULL, 0);
 }
@@ -113,7 +115,7 @@ static bool loads_much(Generator *generator, const Statement *s) {
   Exprs reads = statement_reads(generator->context, s);
   int bits = 0;
   EACH (read, reads)
-    if (*read != s->other && !tile_read_by(*read))
+    if (*read != s->store.destination && !tile_read_by(*read))
       bits += layout_registers(layout_project(generator->context, s->layout, (*read)->free)) *
               type_bits((*read)->tensor->type);
   return bits > 32 * MOST_LOADED_REGISTERS;
@@ -122,7 +124,7 @@ static bool loads_much(Generator *generator, const Statement *s) {
 static LLVMValueRef *stored_values(Generator *generator, const Parcel *parcel) {
   forget_values(generator);
   Frame frame = frame_for(generator, parcel->s->layout);
-  return evaluate_as(&frame, parcel->s->value, parcel->type);
+  return evaluate_as(&frame, parcel->s->store.value, parcel->type);
 }
 
 void store_boxes(Generator *generator, const Statement *s) {
@@ -136,27 +138,27 @@ void store_boxes(Generator *generator, const Statement *s) {
       values = stored_values(generator, &parcel);
     stage_box(generator, &parcel, box, values);
     if ((box + 1) % parcel.together == 0)
-      send_piece(generator, &parcel, box / parcel.together);
+      send_portion(generator, &parcel, box / parcel.together);
   }
 }
 
-int count_box_pieces(Context *context, const Statement *s) {
+int count_box_portions(Context *context, const Statement *s) {
   Parcel parcel = parcel_of(context, s);
   return parcel.boxes / parcel.together;
 }
 
-void store_box_piece(Generator *generator, const Statement *s, int piece, const LLVMValueRef *values) {
+void store_box_portion(Generator *generator, const Statement *s, int portion, const LLVMValueRef *values) {
   Parcel parcel = parcel_of(generator->context, s);
   await_buffers(generator, &parcel);
-  for (int box = piece * parcel.together; box < (piece + 1) * parcel.together; box++)
+  for (int box = portion * parcel.together; box < (portion + 1) * parcel.together; box++)
     stage_box(generator, &parcel, box, values);
-  send_piece(generator, &parcel, piece);
+  send_portion(generator, &parcel, portion);
 }
 
 void await_box_stores(Generator *generator, Block statements) {
   bool sends_boxes = false;
   EACH (s, statements)
-    sends_boxes = sends_boxes || (*s)->boxes;
+    sends_boxes = sends_boxes || statement_boxes(*s);
   if (sends_boxes)
     effect(generator, "cp.async.bulk.wait_group.read 0;", NULL, 0);
 }

@@ -33,15 +33,16 @@ static void fail_assertion(Generator *generator, const char *message) {
 void generate_check(Generator *generator, const Statement *s) {
   Context *context = generator->context;
   Frame frame = frame_for(generator, s->layout);
-  Expr *is_point = simplify(context, generator->kernel->memory->facts,
-                            read_in_range(context, s->other->tensor, s->other->operands));
+  Expr *is_point =
+      simplify(context, generator->kernel->memory->facts,
+               read_in_range(context, s->store.destination->tensor, s->store.destination->operands));
   const Scalar *fails =
-      evaluate(&frame, expr_and(context, expr_and(context, s->condition, is_point), s->value));
+      evaluate(&frame, expr_and(context, expr_and(context, s->store.condition, is_point), s->store.value));
   LLVMValueRef any = fails[0].base;
   for (int r = 1; r < frame.count; r++)
     any = numbered_binary(generator, LLVMOr, any, fails[r].base);
   any = numbered_binary(generator, LLVMAnd, any, is_first_holder(generator, s->layout));
   LLVMBasicBlockRef after = begin_if(generator, any);
-  fail_assertion(generator, s->other->tensor->complaint);
+  fail_assertion(generator, s->store.destination->tensor->complaint);
   end_if(generator, after);
 }

@@ -2,8 +2,8 @@
 // and empty the first-level cache, so each warp instead sends its values to every block, where an mbarrier
 // counts the bytes. No block then reads the memory of one that may have ended.
 //
-// A scratch has two halves, each with its barrier, which successive rounds take in turn. No warp can be two
-// rounds ahead of another, since each round needs the values of all.
+// A scratch has two halves, each with its barrier, which successive rounds take alternately. No warp can be
+// two rounds ahead of another, since each round needs the values of all.
 #ifndef TESSEL_CODEGEN_CLUSTER_H
 #define TESSEL_CODEGEN_CLUSTER_H
 

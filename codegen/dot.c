@@ -27,15 +27,15 @@ static Scalar operand_offset(const Dot *dot, int side, int batch, Scalar own, Sc
   Generator *generator = dot->generator;
   const Tile *tile = dot->operands[side];
   Scalar *point = NEW_ARRAY(generator->context, Scalar, tile->axes.count);
-  split_number(generator, side ? dot->s->dot.columns : dot->s->dot.rows,
+  split_number(generator, side ? dot->s->dot.shape.columns : dot->s->dot.shape.rows,
                scalar_add(generator, dot->first[side], own), tile, point);
-  split_number(generator, dot->s->dot.batch, scalar_constant(batch), tile, point);
-  point[exprs_find(tile->axes, dot->s->index)] = depth;
+  split_number(generator, dot->s->dot.shape.batch, scalar_constant(batch), tile, point);
+  point[exprs_find(tile->axes, dot->s->dot.depth)] = depth;
   return shared_offset(generator, tile->shared, tile->tensor.type, tile->axes, point);
 }
 
 static bool lies_crosswise(const Dot *dot, int side) {
-  return dot->operands[side]->shared && dot->operands[side]->shared->runs.items[0].axis != dot->s->index;
+  return dot->operands[side]->shared && dot->operands[side]->shared->runs.items[0].axis != dot->s->dot.depth;
 }
 
 static const char *operand_type(Type type) {
@@ -46,32 +46,34 @@ static const char *operand_type(Type type) {
 }
 
 static const char *sum_type(const Dot *dot) {
-  return dot->s->value->kind == KIND_FLOAT ? "f32" : "s32";
+  return dot->s->dot.operands[0]->kind == KIND_FLOAT ? "f32" : "s32";
 }
 
 static LLVMTypeRef sum_register(const Dot *dot) {
-  return register_type(dot->generator, dot->s->value->kind == KIND_FLOAT ? TYPE_F32 : TYPE_I32);
+  return register_type(dot->generator, dot->s->dot.operands[0]->kind == KIND_FLOAT ? TYPE_F32 : TYPE_I32);
 }
 
 static Dot tensor_dot(Generator *generator, const Statement *s) {
-  int group = s->dot.unit == UNIT_WGMMA ? GROUP_WARPS : 1, rows = axes_size(s->dot.rows) / s->dot.row_ways;
+  int group = s->dot.shape.unit == UNIT_WGMMA ? GROUP_WARPS : 1,
+      rows = axes_size(s->dot.shape.rows) / s->dot.shape.row_ways;
   Dot dot = {generator,
              s,
-             {tile_read_by(s->value), tile_read_by(s->other)},
-             .batches = axes_size(s->dot.batch),
+             {tile_read_by(s->dot.operands[0]), tile_read_by(s->dot.operands[1])},
+             .batches = axes_size(s->dot.shape.batch),
              .repeats = rows / (16 * group),
-             .columns = axes_size(s->dot.columns) / s->dot.column_ways};
+             .columns = axes_size(s->dot.shape.columns) / s->dot.shape.column_ways};
   dot.bits = type_bits(dot.operands[0]->tensor.type);
   dot.step = 256 / dot.bits;
-  dot.steps = axis_size(s->index) / dot.step;
+  dot.steps = axis_size(s->dot.depth) / dot.step;
   dot.first[0] =
-      scalar_scaled(generator, scalar_digit(generator, generator->warp, group, s->dot.row_ways), rows);
+      scalar_scaled(generator, scalar_digit(generator, generator->warp, group, s->dot.shape.row_ways), rows);
   dot.first[1] = scalar_scaled(
-      generator, scalar_digit(generator, generator->warp, group * s->dot.row_ways, s->dot.column_ways),
+      generator,
+      scalar_digit(generator, generator->warp, group * s->dot.shape.row_ways, s->dot.shape.column_ways),
       dot.columns);
   dot.count = layout_registers(s->layout);
-  dot.sums = s->accumulates && !s->dot.run ? tile_values(generator, s->target, &dot.count)
-                                           : NEW_ARRAY(generator->context, LLVMValueRef, dot.count);
+  dot.sums = s->dot.accumulates && !s->dot.shape.run ? tile_values(generator, s->target, &dot.count)
+                                                     : NEW_ARRAY(generator->context, LLVMValueRef, dot.count);
   if (dot.operands[0]->layout)
     dot.fragments = tile_values(generator, dot.operands[0], &dot.fragment_count);
   return dot;
@@ -82,7 +84,7 @@ static LLVMValueRef descriptor(const Dot *dot, int side, int batch, int row, int
   Generator *generator = dot->generator;
   const Tile *tile = dot->operands[side];
   uint64_t width = (uint64_t)tile->shared->swizzle_bytes, mode = width == 128 ? 1 : width == 64 ? 2 : 3;
-  uint64_t leading = lies_crosswise(dot, side) ? width * (uint64_t)axis_size(dot->s->index) : 16;
+  uint64_t leading = lies_crosswise(dot, side) ? width * (uint64_t)axis_size(dot->s->dot.depth) : 16;
   Scalar address = scalar_add(
       generator, stage_address(generator, tile),
       operand_offset(dot, side, batch, scalar_constant(row), scalar_constant((int64_t)step * dot->step)));
@@ -122,11 +124,11 @@ static void issue_wgmma(const Dot *dot, int first, int columns, int step, bool k
   else
     text_print(&text, "$%d", count);
   text_print(&text, ", $%d, $%d%s", count + used, count + used + 1,
-             dot->s->value->kind == KIND_FLOAT ? ", 1, 1" : "");
+             dot->s->dot.operands[0]->kind == KIND_FLOAT ? ", 1, 1" : "");
   for (int side = dot->fragments != NULL; side < 2 && dot->bits == 16; side++)
     text_print(&text, ", %d", lies_crosswise(dot, side));
   text_print(&text, ";");
-  if (dot->bits == 8 && dot->s->value->kind != KIND_FLOAT &&
+  if (dot->bits == 8 && dot->s->dot.operands[0]->kind != KIND_FLOAT &&
       dot->operands[0]->tensor.type != dot->operands[1]->tensor.type)
     generator->emitter->ptx_version = (int)larger(generator->emitter->ptx_version, 84);
   inline_ptx(generator, text_string(&text), sum_register(dot), dot->sums + first, count, keeps, operands,
@@ -161,9 +163,9 @@ static void issue_in_runs(const Dot *dot) {
   const Statement *s = dot->s;
   PartialSums *sums = NEW(generator->context, PartialSums);
   *sums = partial_sums_of(generator, s);
-  sums->count /= dot_slices(&s->dot, axes_size(s->dot.rows) * dot->batches, axes_size(s->dot.columns),
-                            s->target->tensor.type);
-  for (int step = 0, run = s->dot.run / dot->step; step < dot->steps; step += run)
+  sums->count /= dot_slices(&s->dot.shape, axes_size(s->dot.shape.rows) * dot->batches,
+                            axes_size(s->dot.shape.columns), s->target->tensor.type);
+  for (int step = 0, run = s->dot.shape.run / dot->step; step < dot->steps; step += run)
     for (int first = 0; first < dot->count; first += sums->count) {
       if (step || first) {
         wait_for_groups(generator, 0);
@@ -172,7 +174,7 @@ static void issue_in_runs(const Dot *dot) {
       issue_group(dot, (Group){step, (int)smaller(step + run, dot->steps), first, sums->count, false});
       sums->values = dot->sums + first;
       sums->first = first;
-      sums->accumulates = s->accumulates || step > 0;
+      sums->accumulates = s->dot.accumulates || step > 0;
       sums->decays = step ? NULL : sums->decays;
     }
   table_set(generator->context, &generator->partial_sums, s->target, sums);
@@ -182,17 +184,17 @@ static void generate_wgmma(const Dot *dot) {
   Generator *generator = dot->generator;
   if (dot->fragments)
     inline_ptx(generator, "", NULL, dot->fragments, dot->fragment_count, true, NULL, 0, true);
-  if (dot->s->dot.run) {
+  if (dot->s->dot.shape.run) {
     issue_in_runs(dot);
     return;
   }
-  issue_group(dot, (Group){0, dot->steps, 0, dot->count, dot->s->accumulates});
+  issue_group(dot, (Group){0, dot->steps, 0, dot->count, dot->s->dot.accumulates});
   set_tile(generator, dot->s->target, dot->sums);
 }
 
 void generate_wait(Generator *generator, const Statement *s) {
-  wait_for_groups(generator, s->count);
-  EACH (tile, s->tiles) {
+  wait_for_groups(generator, s->wait.in_flight);
+  EACH (tile, s->wait.completed) {
     PartialSums whole = {.target = *tile}, *partial = table_get(&generator->partial_sums, *tile);
     if (!partial)
       whole.values = tile_values(generator, *tile, &whole.count);
@@ -268,12 +270,12 @@ static void multiply_run(Generator *generator, const Statement *s, Scalar first,
   Layout *shares[2];
   LLVMValueRef *values[2];
   for (int side = 0; side < 2; side++) {
-    Expr *operand = side ? s->other : s->value;
+    Expr *operand = s->dot.operands[side];
     shares[side] = layout_project(context, s->layout, tile_read_by(operand)->axes);
     Layout *layout = layout_project(context, s->layout, tile_read_by(operand)->axes);
-    PUSH(context, layout->digits, (Digit){HOLDER_REGISTER, layout_registers(layout), run, s->index, 1});
+    PUSH(context, layout->digits, (Digit){HOLDER_REGISTER, layout_registers(layout), run, s->dot.depth, 1});
     Frame frame = frame_for(generator, layout);
-    table_set(context, &frame.shifts, s->index, &first);
+    table_set(context, &frame.shifts, s->dot.depth, &first);
     values[side] = evaluate_as(&frame, operand, type);
   }
   for (int k = 0; k < run; k++)
@@ -287,8 +289,8 @@ static void multiply_run(Generator *generator, const Statement *s, Scalar first,
 
 static void generate_fma(Generator *generator, const Statement *s) {
   enum { MOST_UNROLLED = 1024 };
-  int depth = axis_size(s->index), count = layout_registers(s->layout), run = (int)smaller(depth & -depth, 4),
-      unrolled = run;
+  int depth = axis_size(s->dot.depth), count = layout_registers(s->layout),
+      run = (int)smaller(depth & -depth, 4), unrolled = run;
   while (depth % (2 * unrolled) == 0 &&
          2 * unrolled * count <=
              (generator->kernel->memory->assumes_layout ? MOST_UNROLLED : MOST_UNROLLED / 8))
@@ -296,7 +298,7 @@ static void generate_fma(Generator *generator, const Statement *s) {
   LLVMValueRef *sums = NEW_ARRAY(generator->context, LLVMValueRef, count);
   for (int r = 0; r < count; r++)
     sums[r] = LLVMConstNull(register_type(generator, s->target->tensor.type));
-  if (!s->accumulates)
+  if (!s->dot.accumulates)
     set_tile(generator, s->target, sums);
   Loop loop = begin_loop(generator, word_constant(generator, 0), word_constant(generator, depth / unrolled));
   Scalar first = scalar_scaled(
@@ -314,13 +316,13 @@ static void generate_mma(const Dot *dot) {
       mma_step(dot, batch, step);
   PartialSums sums = partial_sums_of(dot->generator, dot->s);
   sums.values = dot->sums;
-  sums.accumulates = dot->s->accumulates && dot->s->dot.run;
+  sums.accumulates = dot->s->dot.accumulates && dot->s->dot.shape.run;
   promote(dot->generator, &sums);
 }
 
 static void generate_promoted_fma(Generator *generator, const Statement *s) {
   Statement alone = *s;
-  alone.accumulates = false;
+  alone.dot.accumulates = false;
   PartialSums sums = partial_sums_of(generator, s);
   LLVMValueRef *totals = tile_values(generator, s->target, &sums.count);
   generate_fma(generator, &alone);
@@ -330,10 +332,10 @@ static void generate_promoted_fma(Generator *generator, const Statement *s) {
 }
 
 void generate_dot(Generator *generator, const Statement *s) {
-  if (s->dot.unit == UNIT_FMA) {
-    (s->dot.run ? generate_promoted_fma : generate_fma)(generator, s);
+  if (s->dot.shape.unit == UNIT_FMA) {
+    (s->dot.shape.run ? generate_promoted_fma : generate_fma)(generator, s);
     return;
   }
   Dot dot = tensor_dot(generator, s);
-  (s->dot.unit == UNIT_WGMMA ? generate_wgmma : generate_mma)(&dot);
+  (s->dot.shape.unit == UNIT_WGMMA ? generate_wgmma : generate_mma)(&dot);
 }

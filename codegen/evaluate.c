@@ -79,15 +79,15 @@ Scalar holder_coordinate(Generator *generator, const Layout *layout, Holder hold
   return sum;
 }
 
-static void evaluate_lane(Frame *frame, const Expr *lane, Scalar *results) {
+static void evaluate_axis(Frame *frame, const Expr *axis, Scalar *results) {
   Generator *generator = frame->generator;
-  const Scalar *shift = table_get(&frame->shifts, lane);
-  Scalar thread = holder_coordinate(generator, frame->layout, HOLDER_LANE, lane);
-  thread = scalar_add(generator, thread, holder_coordinate(generator, frame->layout, HOLDER_WARP, lane));
+  const Scalar *shift = table_get(&frame->shifts, axis);
+  Scalar thread = holder_coordinate(generator, frame->layout, HOLDER_LANE, axis);
+  thread = scalar_add(generator, thread, holder_coordinate(generator, frame->layout, HOLDER_WARP, axis));
   thread = shift ? scalar_add(generator, thread, *shift) : thread;
   for (int r = 0; r < frame->count; r++)
     results[r] = scalar_add(generator, thread,
-                            scalar_constant(layout_coordinate(frame->layout, HOLDER_REGISTER, r, lane)));
+                            scalar_constant(layout_coordinate(frame->layout, HOLDER_REGISTER, r, axis)));
 }
 
 static bool is_in_registers(const Expr *read) {
@@ -204,7 +204,7 @@ static void add_term(Frame *frame, int count, Term term, Scalar *results) {
         scalar_scaled(generator, scalar_resized(generator, values[r], results[r].wide), term.coefficient));
 }
 
-// What is the same for all lanes is added first, and so only once.
+// What is the same for the whole tile is added first, and so only once.
 static void evaluate_sum(Frame *frame, int count, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
   Linear form = linear_form(generator->context, e), host = {0};
@@ -217,8 +217,7 @@ static void evaluate_sum(Frame *frame, int count, Expr *e, Scalar *results) {
     add_term(frame, count, (Term){1, linear_expr(generator->context, host)}, results);
   for (int varies = 0; varies < 2; varies++)
     EACH (term, form.terms)
-      if (!is_for_host(generator, term->atom) &&
-          expr_uses_any(term->atom, generator->kernel->lanes) == varies)
+      if (!is_for_host(generator, term->atom) && expr_uses_any(term->atom, generator->kernel->axes) == varies)
         add_term(frame, count, *term, results);
 }
 
@@ -408,8 +407,8 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
   bool has_constant = e->op == OP_ADD && on_integers && linear_form(generator->context, e).constant != 0;
   if (e->kind == KIND_INTEGER && e->op != OP_CONSTANT && !has_constant && is_for_host(generator, e))
     results[0] = host_value(generator, e);
-  else if (exprs_find(generator->kernel->lanes, e) >= 0)
-    evaluate_lane(frame, e, results);
+  else if (exprs_find(generator->kernel->axes, e) >= 0)
+    evaluate_axis(frame, e, results);
   else if (e->op == OP_CONSTANT || e->op == OP_SYMBOL)
     results[0] = evaluate_leaf(generator, e);
   else if (e->op == OP_READ)
@@ -427,7 +426,7 @@ Scalar *evaluate(Frame *frame, Expr *e) {
   if (results)
     return results;
   results = NEW_ARRAY(generator->context, Scalar, frame->count);
-  int count = expr_uses_any(e, generator->kernel->lanes) ? frame->count : 1;
+  int count = expr_uses_any(e, generator->kernel->axes) ? frame->count : 1;
   evaluate_anew(frame, count, e, results);
   for (int r = count; r < frame->count; r++)
     results[r] = results[0];

@@ -80,7 +80,7 @@ static void subtract_where_unsafe(Generator *generator, Powers *powers) {
 // The operand of a product that is one number for all elements, or -1.
 static int common_factor(const Generator *generator, const Expr *e) {
   for (int side = 0; side < 2 && e->op == OP_MULTIPLY && e->kind == KIND_FLOAT; side++)
-    if (!expr_uses_any(e->operands[side], generator->kernel->lanes))
+    if (!expr_uses_any(e->operands[side], generator->kernel->axes))
       return side;
   return -1;
 }

@@ -1,5 +1,5 @@
 // Of four neighbouring lanes, each holds one word of a fragment's row, but two elements of an accumulator's.
-// For 16 bits that is the same. For 8 and 32 bits the four lanes trade pieces, two words at a time: by
+// For 16 bits that is the same. For 8 and 32 bits the four lanes trade bytes, two words at a time: by
 // shuffles, or in a sixth of the instructions through a scratch, where the statement has one.
 #include "codegen/fragments.h"
 

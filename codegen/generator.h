@@ -28,7 +28,7 @@ typedef struct {
   int count, capacity, generation;
 } Numbering;
 
-typedef struct Outbox Outbox;
+typedef struct DeferredStore DeferredStore;
 
 typedef struct {
   Context *context;
@@ -44,7 +44,7 @@ typedef struct {
   RingState *rings, *fillings; // a role that does both is further on in filling than in reading
   Scalar lane, warp;           // the warp counts from the first of its role, through all the blocks of a tile
   Scalar shared;               // the address of shared memory
-  Outbox *outbox;              // where a deferred store waits, if there is one
+  DeferredStore *deferred;     // where a deferred store waits, if there is one
   LLVMValueRef has_met;        // a variable: whether the cluster's other blocks are known to be ready
   LLVMValueRef evict_first;    // a cache policy, once one is needed
   int warps;                   // of the role being generated, in one block
@@ -58,7 +58,7 @@ typedef struct {
   const Layout *layout;
   int count;
   Table values;
-  Table shifts; // a Scalar to add to a lane, where the layout covers only a piece of it
+  Table shifts; // a Scalar to add to an axis, where the layout covers only a portion of it
 } Frame;
 
 // values.c: numbered instructions, and integer arithmetic
@@ -189,12 +189,11 @@ void initialise_queue(Generator *generator, int reading_warps);
 // Each warp calls this after each tile. `phase` is a variable that starts at 0.
 LLVMValueRef next_from_queue(Generator *generator, LLVMValueRef phase, LLVMValueRef tiles);
 
-// turns.c
-
-void start_turns(Generator *generator);
-void take_turn(Generator *generator);
-void pass_turn(Generator *generator);
-void end_turns(Generator *generator);
+// ping_pong.c
+void start_ping_pong(Generator *generator);
+void ping_pong_wait(Generator *generator);
+void ping_pong_signal(Generator *generator);
+void end_ping_pong(Generator *generator);
 
 // rings.c
 void initialise_barrier(Generator *generator, LLVMValueRef barrier, int arrivals);
@@ -205,8 +204,8 @@ void start_rings(Generator *generator);
 // assign.c: an assignment to shared memory; it may complete asynchronously if its tile has a ring.
 void fill_shared(Generator *generator, const Statement *s);
 // assign.c: a store from shared memory, a few vectors of each thread at a time.
-int count_store_pieces(Context *context, const Statement *s);
-void store_one_piece(Generator *generator, const Statement *s, LLVMValueRef number);
+int count_store_portions(Context *context, const Statement *s);
+void store_one_portion(Generator *generator, const Statement *s, LLVMValueRef number);
 
 // exchange.c: values between threads
 LLVMValueRef combine_values(Generator *generator, Reducer reducer, Kind kind, LLVMValueRef a, LLVMValueRef b);

@@ -1,6 +1,6 @@
 #include "codegen/box_stores.h"
 #include "codegen/cluster.h"
-#include "codegen/outbox.h"
+#include "codegen/deferred_store.h"
 #include "codegen/private_sums.h"
 #include "codegen/tma.h"
 
@@ -19,8 +19,9 @@ static LLVMValueRef index_value(Generator *generator, Expr *index, Expr *e) {
 
 static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef first, Expr *end,
                           LLVMValueRef step) {
-  Loop loop = begin_loop(generator, first, index_value(generator, s->index, end));
-  bind_index(generator, s->index, scalar_of(generator, loop.counter));
+  Expr *index = statement_bound_index(s);
+  Loop loop = begin_loop(generator, first, index_value(generator, index, end));
+  bind_index(generator, index, scalar_of(generator, loop.counter));
   generate_block(generator, s->body);
   end_loop(generator, loop, step);
 }
@@ -29,7 +30,7 @@ static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef
 static const Statement *loaded_test(Generator *generator, const Statement *loop) {
   const Statement *test = loop->body.count == 1 ? loop->body.items[0] : NULL;
   return test && test->kind == STATEMENT_IF && statement_reads(generator->context, test).count &&
-                 !needs_64_bits(generator, loop->index)
+                 !needs_64_bits(generator, loop->loop.index)
              ? test
              : NULL;
 }
@@ -39,13 +40,14 @@ static const Statement *loaded_test(Generator *generator, const Statement *loop)
 static void generate_sieved_loop(Generator *generator, const Statement *s, const Statement *test) {
   LLVMBuilderRef builder = generator->builder;
   LLVMTypeRef word = generator->emitter->i32;
-  LLVMValueRef end = index_value(generator, s->index, s->other), passed = NULL, offset = NULL;
-  Loop batch = begin_loop(generator, index_value(generator, s->index, s->value), end);
+  LLVMValueRef end = index_value(generator, s->loop.index, s->loop.end), passed = NULL, offset = NULL;
+  Loop batch = begin_loop(generator, index_value(generator, s->loop.index, s->loop.first), end);
   LLVMValueRef own = LLVMBuildAdd(builder, batch.counter, scalar_value(generator, generator->lane), "");
   LLVMValueRef exists = LLVMBuildICmp(builder, LLVMIntSLT, own, end, "");
-  bind_index(generator, s->index,
+  bind_index(generator, s->loop.index,
              scalar_of(generator, LLVMBuildSelect(builder, exists, own, batch.counter, "")));
-  LLVMValueRef passes = LLVMBuildAnd(builder, exists, evaluate_uniform(generator, test->condition).base, "");
+  LLVMValueRef passes =
+      LLVMBuildAnd(builder, exists, evaluate_uniform(generator, test->branch.condition).base, "");
   inline_ptx(generator, "vote.sync.ballot.b32 $0, $1, -1;", word, &passed, 1, false, &passes, 1, true);
   LLVMValueRef count = emit_intrinsic(generator->emitter, "llvm.ctpop.i32", word, &passed, 1);
   LLVMValueRef waiting = new_variable(generator, word, passed);
@@ -56,7 +58,8 @@ static void generate_sieved_loop(Generator *generator, const Statement *s, const
   LLVMBuildStore(builder, rest, waiting);
   LLVMValueRef lowest = LLVMBuildXor(builder, left, rest, "");
   inline_ptx(generator, "bfind.u32 $0, $1;", word, &offset, 1, false, &lowest, 1, false);
-  bind_index(generator, s->index, scalar_of(generator, LLVMBuildAdd(builder, batch.counter, offset, "")));
+  bind_index(generator, s->loop.index,
+             scalar_of(generator, LLVMBuildAdd(builder, batch.counter, offset, "")));
   generate_block(generator, test->body);
   end_loop(generator, step, NULL);
   end_loop(generator, batch, word_constant(generator, WARP_SIZE));
@@ -64,9 +67,9 @@ static void generate_sieved_loop(Generator *generator, const Statement *s, const
 
 static void generate_queued_tiles(Generator *generator, const Statement *s, LLVMValueRef first) {
   LLVMValueRef phase = new_variable(generator, generator->emitter->i32, word_constant(generator, 0));
-  LLVMValueRef tiles = index_value(generator, s->index, s->value);
+  LLVMValueRef tiles = index_value(generator, s->tiles.index, s->tiles.count);
   Loop loop = begin_loop(generator, first, tiles);
-  bind_index(generator, s->index, scalar_of(generator, loop.counter));
+  bind_index(generator, s->tiles.index, scalar_of(generator, loop.counter));
   generate_block(generator, s->body);
   end_loop(generator, loop,
            LLVMBuildSub(generator->builder, next_from_queue(generator, phase, tiles), loop.counter, ""));
@@ -79,10 +82,10 @@ static void generate_tiles(Generator *generator, const Statement *s) {
     return;
   }
   if (generator->kernel->schedule->knobs[KNOB_PERSISTENT]) {
-    generate_loop(generator, s, block, s->value, special_register(generator, "nctaid.x"));
+    generate_loop(generator, s, block, s->tiles.count, special_register(generator, "nctaid.x"));
     return;
   }
-  bind_index(generator, s->index, scalar_of(generator, block));
+  bind_index(generator, s->tiles.index, scalar_of(generator, block));
   generate_block(generator, s->body);
 }
 
@@ -107,7 +110,7 @@ static void generate_on_copies(Generator *generator, const Statement *s, Exprs r
 }
 
 static void generate_if(Generator *generator, const Statement *s) {
-  LLVMBasicBlockRef after = begin_if(generator, evaluate_uniform(generator, s->condition).base);
+  LLVMBasicBlockRef after = begin_if(generator, evaluate_uniform(generator, s->branch.condition).base);
   // Each branch is there to spare work, which LLVM and ptxas would otherwise do on both paths.
   effect(generator, "", NULL, 0);
   const Statement *only = s->body.count == 1 ? s->body.items[0] : NULL;
@@ -127,7 +130,8 @@ static void generate_barrier(Generator *generator) {
 static void generate_statement(Generator *generator, const Statement *s) {
   switch (s->kind) {
   case STATEMENT_BIND:
-    bind_index(generator, s->index, scalar_of(generator, index_value(generator, s->index, s->value)));
+    bind_index(generator, s->bind.index,
+               scalar_of(generator, index_value(generator, s->bind.index, s->bind.value)));
     break;
   case STATEMENT_ASSIGN: generate_assign(generator, s); break;
   case STATEMENT_REDUCE: generate_reduce(generator, s); break;
@@ -135,7 +139,7 @@ static void generate_statement(Generator *generator, const Statement *s) {
   case STATEMENT_SCAN: generate_scan(generator, s); break;
   case STATEMENT_DOT: generate_dot(generator, s); break;
   case STATEMENT_STORE:
-    if (s->deferred)
+    if (s->store.deferred)
       hold_store(generator);
     else
       generate_store(generator, s);
@@ -144,7 +148,7 @@ static void generate_statement(Generator *generator, const Statement *s) {
     if (loaded_test(generator, s))
       generate_sieved_loop(generator, s, loaded_test(generator, s));
     else
-      generate_loop(generator, s, index_value(generator, s->index, s->value), s->other, NULL);
+      generate_loop(generator, s, index_value(generator, s->loop.index, s->loop.first), s->loop.end, NULL);
     break;
   case STATEMENT_IF: generate_if(generator, s); break;
   case STATEMENT_TILES: generate_tiles(generator, s); break;
@@ -154,8 +158,8 @@ static void generate_statement(Generator *generator, const Statement *s) {
   case STATEMENT_SEND: generate_send(generator); break;
   case STATEMENT_FLUSH: generate_flush(generator); break;
   case STATEMENT_WAIT: generate_wait(generator, s); break;
-  case STATEMENT_TAKE_TURN: take_turn(generator); break;
-  case STATEMENT_PASS_TURN: pass_turn(generator); break;
+  case STATEMENT_PING_PONG_WAIT: ping_pong_wait(generator); break;
+  case STATEMENT_PING_PONG_SIGNAL: ping_pong_signal(generator); break;
   case STATEMENT_BARRIER: generate_barrier(generator); break;
   }
 }
@@ -202,15 +206,15 @@ static void generate_computer(Generator *generator, Block statements) {
   set_registers(generator, "inc", generator->kernel->compute_registers);
   generator->warps = generator->kernel->schedule->knobs[KNOB_WARPS];
   start_rings(generator);
-  open_outbox(generator, statements);
+  prepare_deferred_store(generator, statements);
   clear_private_sums(generator, statements);
-  bool has_turns = block_holds(generator->kernel->body, STATEMENT_TAKE_TURN);
-  if (has_turns)
-    start_turns(generator);
+  bool has_ping_pong = block_holds(generator->kernel->body, STATEMENT_PING_PONG_WAIT);
+  if (has_ping_pong)
+    start_ping_pong(generator);
   generate_block(generator, generator->kernel->body);
-  if (has_turns)
-    end_turns(generator);
-  if (generator->outbox)
+  if (has_ping_pong)
+    end_ping_pong(generator);
+  if (generator->deferred)
     generate_flush(generator);
   await_box_stores(generator, statements);
   flush_private_sums(generator, statements);
@@ -367,14 +371,14 @@ static Tensor *queue_counter(Context *context, const Kernel *kernel, Expr *is_ne
 
 Launch *describe_launch(Context *context, const Kernel *kernel) {
   const int *knobs = kernel->schedule->knobs;
-  const Statement *tiles = kernel->body.items[0];
-  Expr *blocks = knobs[KNOB_PERSISTENT] ? persistent_blocks(context, kernel, tiles->value) : tiles->value;
+  const TilesStatement *tiles = &kernel->body.items[0]->tiles;
+  Expr *blocks = knobs[KNOB_PERSISTENT] ? persistent_blocks(context, kernel, tiles->count) : tiles->count;
   Tensor *queue = kernel_has_queue(kernel)
-                      ? queue_counter(context, kernel, needs_queue(context, kernel, tiles->value))
+                      ? queue_counter(context, kernel, needs_queue(context, kernel, tiles->count))
                       : NULL;
   blocks = expr_multiply(context, blocks, expr_integer(context, knobs[KNOB_BLOCKS]));
   // More tiles than the kernel can number are refused by the runtime, as more blocks than a grid holds.
-  blocks = expr_select(context, expr_less(context, tiles->index->symbol->extent, tiles->value),
+  blocks = expr_select(context, expr_less(context, tiles->index->symbol->extent, tiles->count),
                        expr_integer(context, INT64_MAX), blocks);
   Launch *launch = NEW(context, Launch);
   *launch = (Launch){.name = kernel->name,

@@ -10,7 +10,7 @@ typedef struct {
   LLVMValueRef mantissa, exponent;
 } Apart;
 
-// twice * twice * last. All three lie on one side of 1, so applying them in turn passes no value beyond the
+// twice * twice * last. All three lie on one side of 1, so applying them in order passes no value beyond the
 // result.
 typedef struct {
   LLVMValueRef twice, last;

@@ -2,13 +2,14 @@
 
 static int count_copies(const Statement *s) {
   int copies = 1;
-  while (2 * copies <= smaller(tile_bytes(s->scratch) / s->count / private_sum_bytes(s), WARP_SIZE))
+  while (2 * copies <=
+         smaller(tile_bytes(s->scratch) / s->store.private_sums / private_sum_bytes(s), WARP_SIZE))
     copies *= 2;
   return copies;
 }
 
 static Type sum_type(const Statement *s) {
-  return s->narrows ? TYPE_I32 : s->other->tensor->type;
+  return s->store.has_short_sums ? TYPE_I32 : s->store.destination->tensor->type;
 }
 
 static LLVMTypeRef llvm_type(const Emitter *emitter, Type type) {
@@ -25,7 +26,7 @@ static Scalar sum_address(Generator *generator, const Statement *s, Scalar eleme
                     scalar_scaled(generator, number, private_sum_bytes(s)));
 }
 
-// The threads of the block take the numbers below `count` in turn.
+// The threads of the block take the numbers below `count` round robin.
 static Loop begin_shared_work(Generator *generator, int count) {
   forget_values(generator);
   Scalar thread =
@@ -71,20 +72,21 @@ static Expr *read_of_element(Context *context, Tensor *tensor, Expr *number) {
 
 static Expr *is_private(const Generator *generator, const Statement *s) {
   Context *context = generator->context;
-  Expr *elements = expr_integer(context, 1), *count = expr_integer(context, s->count);
-  EACH (extent, s->other->tensor->shape)
+  Expr *elements = expr_integer(context, 1), *count = expr_integer(context, s->store.private_sums);
+  EACH (extent, s->store.destination->tensor->shape)
     elements = expr_multiply(context, elements, *extent);
   return proves(context, generator->kernel->memory->facts,
                 expr_binary(context, OP_LESS_EQUAL, elements, count))
              ? expr_bool(context, true)
-             : expr_less(context, element_number(context, s->other), count);
+             : expr_less(context, element_number(context, s->store.destination), count);
 }
 
 void add_privately(Frame *frame, const Statement *s, Transfer to, const LLVMValueRef *values) {
   Generator *generator = frame->generator;
   Context *context = generator->context;
   Expr *test = is_private(generator, s);
-  const Scalar *elements = evaluate(frame, element_number(context, s->other)), *stays = evaluate(frame, test);
+  const Scalar *elements = evaluate(frame, element_number(context, s->store.destination)),
+               *stays = evaluate(frame, test);
   LLVMValueRef never = LLVMConstNull(generator->emitter->i1),
                *terms = NEW_ARRAY(context, LLVMValueRef, to.count);
   Transfer own = {NEW_ARRAY(context, Access, to.count), to.count, sum_type(s), .is_shared = true,
@@ -94,8 +96,9 @@ void add_privately(Frame *frame, const Statement *s, Transfer to, const LLVMValu
     own.accesses[r] = (Access){sum_address(generator, s, elements[r], generator->lane),
                                numbered_select(generator, counts, stays[r].base, never)};
     to.accesses[r].predicate = numbered_binary(generator, LLVMXor, counts, own.accesses[r].predicate);
-    terms[r] =
-        s->narrows ? LLVMBuildTrunc(generator->builder, values[r], generator->emitter->i32, "") : values[r];
+    terms[r] = s->store.has_short_sums
+                   ? LLVMBuildTrunc(generator->builder, values[r], generator->emitter->i32, "")
+                   : values[r];
   }
   add_elements(generator, own, terms);
   if (!expr_is_true(test))
@@ -114,15 +117,16 @@ static LLVMValueRef total_of_copies(Generator *generator, const Statement *s, Sc
     total = LLVMBuildBinOp(generator->builder, type_kind(sum_type(s)) == KIND_FLOAT ? LLVMFAdd : LLVMAdd,
                            total, sum, "");
   }
-  return s->narrows ? LLVMBuildSExt(generator->builder, total, generator->emitter->i64, "") : total;
+  return s->store.has_short_sums ? LLVMBuildSExt(generator->builder, total, generator->emitter->i64, "")
+                                 : total;
 }
 
 static void flush_element(Generator *generator, const Statement *s, Scalar element) {
   Context *context = generator->context;
-  Expr *number = expr_index(context, "element", expr_integer(context, s->count));
+  Expr *number = expr_index(context, "element", expr_integer(context, s->store.private_sums));
   bind_index(generator, number, element);
   Frame frame = frame_for(generator, NULL);
-  Transfer to = global_transfer(&frame, read_of_element(context, s->other->tensor, number), NULL);
+  Transfer to = global_transfer(&frame, read_of_element(context, s->store.destination->tensor, number), NULL);
   LLVMValueRef total = total_of_copies(generator, s, element), zero = LLVMConstNull(LLVMTypeOf(total));
   LLVMValueRef counts = type_kind(to.type) == KIND_FLOAT
                             ? LLVMBuildFCmp(generator->builder, LLVMRealUNE, total, zero, "")
@@ -136,7 +140,7 @@ void flush_private_sums(Generator *generator, Block statements) {
     if (!has_private_sums(*s))
       continue;
     barrier_among_warps(generator);
-    Loop loop = begin_shared_work(generator, (*s)->count);
+    Loop loop = begin_shared_work(generator, (*s)->store.private_sums);
     flush_element(generator, *s, scalar_of(generator, loop.counter));
     end_shared_work(generator, loop);
   }

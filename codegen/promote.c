@@ -1,13 +1,13 @@
 #include "codegen/promote.h"
 
-PartialSums partial_sums_of(Generator *generator, const Statement *dot) {
-  Frame frame = frame_for(generator, dot->layout);
+PartialSums partial_sums_of(Generator *generator, const Statement *s) {
+  Frame frame = frame_for(generator, s->layout);
   return (PartialSums){
-      .target = dot->target,
+      .target = s->target,
       .count = frame.count,
-      .weights = dot->weight ? evaluate_as(&frame, dot->weight, dot->target->tensor.type) : NULL,
-      .decays = dot->decay ? evaluate_as(&frame, dot->decay, dot->target->tensor.type) : NULL,
-      .accumulates = dot->accumulates};
+      .weights = s->dot.weight ? evaluate_as(&frame, s->dot.weight, s->target->tensor.type) : NULL,
+      .decays = s->dot.decay ? evaluate_as(&frame, s->dot.decay, s->target->tensor.type) : NULL,
+      .accumulates = s->dot.accumulates};
 }
 
 static LLVMValueRef promoted(Generator *generator, const PartialSums *sums, int r, LLVMValueRef total) {

@@ -14,7 +14,7 @@ typedef struct {
 
 // For all the dot's registers, with no values yet. Its weights and decays are read now, since its wait may
 // come much later.
-PartialSums partial_sums_of(Generator *generator, const Statement *dot);
+PartialSums partial_sums_of(Generator *generator, const Statement *s);
 void promote(Generator *generator, const PartialSums *sums);
 
 #endif

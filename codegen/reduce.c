@@ -9,12 +9,16 @@
 // From this many warps, it pays for the lanes to share out the reading of their values.
 #define MANY_WAYS 16
 
+static Reducer reducer_of(const Statement *s) {
+  return s->kind == STATEMENT_JOIN ? s->join.reducer : s->reduce.reducer;
+}
+
 // Joins the values of lanes that differ only in the lowest `ways` of a digit.
 static void across_lanes(Generator *generator, const Statement *s, Digit digit, int ways,
                          LLVMValueRef *values, int count) {
   for (int bit = digit.step; bit < digit.step * ways; bit *= 2)
     for (int i = 0; i < count; i++)
-      values[i] = combine_values(generator, s->reducer, type_kind(s->target->tensor.type), values[i],
+      values[i] = combine_values(generator, reducer_of(s), type_kind(s->target->tensor.type), values[i],
                                  shuffle(generator, "bfly", values[i], word_constant(generator, bit)));
 }
 
@@ -30,7 +34,7 @@ static void across_warps(const Exchange *exchange, Digit lanes, LLVMValueRef *va
     values[i] = NULL;
     for (int way = 0; way < exchange->ways; way += readers)
       values[i] =
-          combine_values(generator, s->reducer, type_kind(s->target->tensor.type), values[i],
+          combine_values(generator, reducer_of(s), type_kind(s->target->tensor.type), values[i],
                          exchanged_value(exchange, scalar_add(generator, first, scalar_constant(way)), i));
   }
   across_lanes(generator, s, lanes, readers, values, count);
@@ -40,7 +44,7 @@ static void across_threads(Generator *generator, const Statement *s, LLVMValueRe
   LLVMValueRef is_writer = LLVMConstAllOnes(generator->emitter->i1);
   Digit widest = {.step = 1, .size = 1};
   EACH (digit, s->layout->digits) {
-    if (digit->holder != HOLDER_LANE || exprs_find(s->axes, digit->axis) < 0)
+    if (digit->holder != HOLDER_LANE || !combines_along(s, digit->axis))
       continue;
     across_lanes(generator, s, *digit, digit->size, values, count);
     widest = digit->size > widest.size ? *digit : widest;
@@ -69,8 +73,8 @@ static void within_thread(Generator *generator, const Statement *s, LLVMValueRef
   Context *context = generator->context;
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
-  Expr *factor = s->reducer == REDUCE_SUM ? second_factor(s->value) : NULL;
-  LLVMValueRef *terms = evaluate_as(&frame, factor ? s->value->operands[0] : s->value, type);
+  Expr *factor = s->reduce.reducer == REDUCE_SUM ? second_factor(s->reduce.term) : NULL;
+  LLVMValueRef *terms = evaluate_as(&frame, factor ? s->reduce.term->operands[0] : s->reduce.term, type);
   LLVMValueRef *factors = factor ? evaluate_as(&frame, factor, type) : NULL;
   int chains = frame.count / count > FEW_TERMS ? (int)ceil_divide(CHAINS, count) : 1,
       *taken = NEW_ARRAY(context, int, count);
@@ -81,28 +85,28 @@ static void within_thread(Generator *generator, const Statement *s, LLVMValueRef
     int i = layout_matching_register(s->layout, r, s->target->layout);
     LLVMValueRef *sum = &sums[i + count * (taken[i]++ % chains)];
     *sum = factor ? multiply_add(generator, KIND_FLOAT, terms[r], factors[r], *sum)
-                  : combine_values(generator, s->reducer, type_kind(type), *sum, terms[r]);
+                  : combine_values(generator, s->reduce.reducer, type_kind(type), *sum, terms[r]);
   }
   for (int i = 0; i < count * chains; i++)
-    results[i % count] = combine_values(generator, s->reducer, type_kind(type),
+    results[i % count] = combine_values(generator, s->reduce.reducer, type_kind(type),
                                         i < count ? NULL : results[i % count], sums[i]);
 }
 
 void generate_reduce(Generator *generator, const Statement *s) {
   int count = layout_registers(s->target->layout);
-  LLVMValueRef *before = s->accumulates ? tile_values(generator, s->target, &count) : NULL;
+  LLVMValueRef *before = s->reduce.accumulates ? tile_values(generator, s->target, &count) : NULL;
   LLVMValueRef *results = NEW_ARRAY(generator->context, LLVMValueRef, count);
   // A maximum may take its old value in any number of times.
-  bool continues = before && (s->reducer >= REDUCE_MAX ||
-                              (s->deferred && layout_registers(s->layout) / count <= FEW_TERMS));
+  bool continues = before && (s->reduce.reducer >= REDUCE_MAX ||
+                              (s->reduce.deferred && layout_registers(s->layout) / count <= FEW_TERMS));
   for (int i = 0; continues && i < count; i++)
     results[i] = before[i];
   within_thread(generator, s, results, count);
-  if (!s->deferred)
+  if (!s->reduce.deferred)
     across_threads(generator, s, results, count);
   for (int i = 0; before && !continues && i < count; i++)
-    results[i] =
-        combine_values(generator, s->reducer, type_kind(s->target->tensor.type), before[i], results[i]);
+    results[i] = combine_values(generator, s->reduce.reducer, type_kind(s->target->tensor.type), before[i],
+                                results[i]);
   set_tile(generator, s->target, results);
 }
 

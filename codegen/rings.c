@@ -106,12 +106,12 @@ static void copy_by_tma(Generator *generator, const Statement *s, LLVMValueRef f
   effect(generator,
          format_string(generator->context, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], %d;", bytes),
          &full, 1);
-  int blocks = receivers(generator, s->ring);
+  int blocks = receivers(generator, s->copy.ring);
   LLVMBasicBlockRef after = NULL;
   if (blocks > 1) {
-    LLVMValueRef stage = variable_value(generator, generator->rings[s->ring->number].current);
-    LLVMValueRef turn = numbered_binary(generator, LLVMURem, stage, word_constant(generator, blocks));
-    after = begin_if(generator, LLVMBuildICmp(generator->builder, LLVMIntEQ, turn,
+    LLVMValueRef stage = variable_value(generator, generator->rings[s->copy.ring->number].current);
+    LLVMValueRef sender = numbered_binary(generator, LLVMURem, stage, word_constant(generator, blocks));
+    after = begin_if(generator, LLVMBuildICmp(generator->builder, LLVMIntEQ, sender,
                                               special_register(generator, "cluster.ctarank"), ""));
   }
   EACH (copy, s->body)
@@ -132,14 +132,14 @@ static void copy_by_threads(Generator *generator, const Statement *s, LLVMValueR
 void generate_copy(Generator *generator, const Statement *s) {
   RingState *reading = generator->rings;
   generator->rings = generator->fillings;
-  LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
-  LLVMBasicBlockRef after = s->ring->uses_tma && generator->warp.limit > 1
+  LLVMValueRef phase = NULL, stage = advance(generator, s->copy.ring, &phase);
+  LLVMBasicBlockRef after = s->copy.ring->uses_tma && generator->warp.limit > 1
                                 ? begin_if(generator, warp_is_below(generator, 1))
                                 : NULL;
-  wait_for_barrier(generator, barrier_address(generator, s->ring, EMPTY, stage),
+  wait_for_barrier(generator, barrier_address(generator, s->copy.ring, EMPTY, stage),
                    LLVMBuildXor(generator->builder, phase, word_constant(generator, 1), ""));
-  (s->ring->uses_tma ? copy_by_tma : copy_by_threads)(generator, s,
-                                                      barrier_address(generator, s->ring, FULL, stage));
+  (s->copy.ring->uses_tma ? copy_by_tma : copy_by_threads)(
+      generator, s, barrier_address(generator, s->copy.ring, FULL, stage));
   if (after)
     end_if(generator, after);
   generator->rings = reading;
@@ -149,8 +149,7 @@ void generate_copy(Generator *generator, const Statement *s) {
 static bool is_read_by(Generator *generator, const Ring *ring, bool wgmma) {
   Block statements = all_statements(generator->context, generator->kernel->body);
   EACH (s, statements) {
-    bool is_wgmma = (*s)->kind == STATEMENT_DOT && (*s)->dot.unit == UNIT_WGMMA;
-    Exprs reads = is_wgmma == wgmma ? statement_reads(generator->context, *s) : (Exprs){0};
+    Exprs reads = is_wgmma(*s) == wgmma ? statement_reads(generator->context, *s) : (Exprs){0};
     EACH (read, reads)
       if (tile_read_by(*read) && tile_read_by(*read)->ring == ring)
         return true;
@@ -159,9 +158,9 @@ static bool is_read_by(Generator *generator, const Ring *ring, bool wgmma) {
 }
 
 void generate_acquire(Generator *generator, const Statement *s) {
-  LLVMValueRef phase = NULL, stage = advance(generator, s->ring, &phase);
-  wait_for_barrier(generator, barrier_address(generator, s->ring, FULL, stage), phase);
-  if (!s->ring->uses_tma && is_read_by(generator, s->ring, true))
+  LLVMValueRef phase = NULL, stage = advance(generator, s->acquire.ring, &phase);
+  wait_for_barrier(generator, barrier_address(generator, s->acquire.ring, FULL, stage), phase);
+  if (!s->acquire.ring->uses_tma && is_read_by(generator, s->acquire.ring, true))
     effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
 }
 
@@ -174,21 +173,21 @@ static void arrive_in_cluster(Generator *generator, LLVMValueRef barrier, LLVMVa
 }
 
 void generate_release(Generator *generator, const Statement *s) {
-  const RingState *state = &generator->rings[s->ring->number];
-  LLVMValueRef stage = variable_value(generator, s->deferred ? state->previous : state->current),
-               arrives =
-                   scalar_is_negative(generator, scalar_add(generator, generator->lane,
-                                                            scalar_constant(-receivers(generator, s->ring))));
-  if (s->deferred) {
+  const RingState *state = &generator->rings[s->release.ring->number];
+  LLVMValueRef stage = variable_value(generator, s->release.is_late ? state->previous : state->current),
+               arrives = scalar_is_negative(
+                   generator, scalar_add(generator, generator->lane,
+                                         scalar_constant(-receivers(generator, s->release.ring))));
+  if (s->release.is_late) {
     arrives = LLVMBuildAnd(generator->builder, arrives, variable_value(generator, state->is_held), "");
     LLVMBuildStore(generator->builder, variable_value(generator, state->current), state->previous);
-    LLVMBuildStore(generator->builder, LLVMConstInt(generator->emitter->i1, s->count > 0, false),
+    LLVMBuildStore(generator->builder, LLVMConstInt(generator->emitter->i1, s->release.holds_current, false),
                    state->is_held);
   }
   // A thread's loads can still be queued when its arrival is seen, and TMA would overtake them.
-  if (s->ring->uses_tma && is_read_by(generator, s->ring, false))
+  if (s->release.ring->uses_tma && is_read_by(generator, s->release.ring, false))
     effect(generator, "fence.proxy.async.shared::cta;", NULL, 0);
   effect(generator, "bar.warp.sync -1;", NULL, 0);
-  (s->ring->is_multicast ? arrive_in_cluster : arrive_at_barrier)(
-      generator, barrier_address(generator, s->ring, EMPTY, stage), arrives);
+  (s->release.ring->is_multicast ? arrive_in_cluster : arrive_at_barrier)(
+      generator, barrier_address(generator, s->release.ring, EMPTY, stage), arrives);
 }

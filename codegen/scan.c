@@ -32,7 +32,7 @@ typedef struct {
 static LLVMValueRef apply(const Scanner *scanner, Step step, LLVMValueRef x) {
   Generator *generator = scanner->generator;
   if (!step.factor)
-    return combine_values(generator, scanner->s->reducer, scanner->kind, x, step.term);
+    return combine_values(generator, scanner->s->scan.reducer, scanner->kind, x, step.term);
   for (int i = 0; i < 2; i++)
     x = combine_values(generator, REDUCE_PRODUCT, scanner->kind, x, step.boost);
   return multiply_add(generator, scanner->kind, step.factor, x, step.term);
@@ -70,7 +70,7 @@ static Stretch compose(const Scanner *scanner, Stretch first, Stretch second, St
 static Scalar place_along(const Scanner *scanner, Scalar number, Digit digit) {
   Generator *generator = scanner->generator;
   Scalar place = scalar_digit(generator, number, digit.step, digit.size);
-  return scanner->s->backward
+  return scanner->s->scan.backward
              ? scalar_add(generator, scalar_scaled(generator, place, -1), scalar_constant(digit.size - 1))
              : place;
 }
@@ -83,8 +83,8 @@ static LLVMValueRef is_before(const Scanner *scanner, Scalar place, int other) {
 // The value of the lane that lies this much further on; NULL stays NULL.
 static LLVMValueRef from_lane(const Scanner *scanner, LLVMValueRef value, Scalar distance) {
   Generator *generator = scanner->generator;
-  distance =
-      scalar_scaled(generator, distance, scanner->s->backward ? -scanner->lanes.step : scanner->lanes.step);
+  distance = scalar_scaled(generator, distance,
+                           scanner->s->scan.backward ? -scanner->lanes.step : scanner->lanes.step);
   Scalar lane = scalar_modulo(generator, scalar_add(generator, generator->lane, distance), WARP_SIZE);
   return value ? shuffle(generator, "idx", value, scalar_value(generator, lane)) : NULL;
 }
@@ -178,7 +178,7 @@ static LLVMValueRef value_before(const Scanner *scanner, const Exchange *exchang
     *carry = apply(scanner, step_from_lane(scanner, total, to_last), *carry);
   }
   for (int place = 0; exchange && place < scanner->warps.size; place++) {
-    Scalar way = scalar_constant(scanner->s->backward ? scanner->warps.size - 1 - place : place);
+    Scalar way = scalar_constant(scanner->s->scan.backward ? scanner->warps.size - 1 - place : place);
     before = numbered_select(generator, is_before(scanner, warp, place), before, *carry);
     *carry = apply(scanner, published_total(exchange, way, run, total), *carry);
   }
@@ -188,11 +188,11 @@ static LLVMValueRef value_before(const Scanner *scanner, const Exchange *exchang
 
 static Scanner scanner_for(Generator *generator, const Statement *s) {
   const Layout *layout = s->layout;
-  Scanner scanner = {generator, s, type_kind(s->target->tensor.type), layout_registers(s->carry->layout),
+  Scanner scanner = {generator, s, type_kind(s->target->tensor.type), layout_registers(s->scan.carry->layout),
                      1,         1, .lanes = {.step = 1, .size = 1},   .warps = {.step = 1, .size = 1}};
   int span = 1;
   EACH (digit, layout->digits) {
-    if (digit->axis != s->index)
+    if (digit->axis != s->scan.axis)
       continue;
     if (digit->holder == HOLDER_REGISTER)
       *(span > 1 ? &scanner.runs : &scanner.length) *= digit->size;
@@ -203,10 +203,10 @@ static Scanner scanner_for(Generator *generator, const Statement *s) {
   int count = layout_registers(layout), each = scanner.runs * scanner.length;
   scanner.registers = NEW_ARRAY(generator->context, int, count);
   for (int r = 0; r < count; r++) {
-    int coordinate = layout_coordinate(layout, HOLDER_REGISTER, r, s->index);
+    int coordinate = layout_coordinate(layout, HOLDER_REGISTER, r, s->scan.axis);
     int place = coordinate / (span * scanner.length) * scanner.length + coordinate % scanner.length;
-    scanner.registers[layout_matching_register(layout, r, s->carry->layout) * each +
-                      (s->backward ? each - 1 - place : place)] = r;
+    scanner.registers[layout_matching_register(layout, r, s->scan.carry->layout) * each +
+                      (s->scan.backward ? each - 1 - place : place)] = r;
   }
   return scanner;
 }
@@ -215,13 +215,14 @@ void generate_scan(Generator *generator, const Statement *s) {
   Scanner scanner = scanner_for(generator, s);
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
-  LLVMValueRef *values = evaluate_as(&frame, s->value, type),
-               *factors = s->other ? evaluate_as(&frame, s->other, type) : NULL;
+  LLVMValueRef *values = evaluate_as(&frame, s->scan.term, type),
+               *factors = s->scan.factor ? evaluate_as(&frame, s->scan.factor, type) : NULL;
   scanner.steps = NEW_ARRAY(generator->context, Step, frame.count);
   for (int r = 0; r < frame.count; r++)
-    scanner.steps[r] = s->reducer == REDUCE_PRODUCT ? (Step){.factor = values[r]}
-                                                    : (Step){factors ? factors[r] : NULL, values[r], NULL};
-  LLVMValueRef *carries = tile_values(generator, s->carry, &scanner.lines);
+    scanner.steps[r] = s->scan.reducer == REDUCE_PRODUCT
+                           ? (Step){.factor = values[r]}
+                           : (Step){factors ? factors[r] : NULL, values[r], NULL};
+  LLVMValueRef *carries = tile_values(generator, s->scan.carry, &scanner.lines);
   const Step *totals = scanner.lanes.size * scanner.warps.size > 1 ? run_totals(&scanner) : NULL;
   Exchange exchange = totals && s->scratch ? publish_totals(&scanner, totals) : (Exchange){0};
   for (int run = 0; run < scanner.lines * scanner.runs; run++) {
@@ -234,6 +235,6 @@ void generate_scan(Generator *generator, const Statement *s) {
     }
     *carry = totals ? *carry : value;
   }
-  set_tile(generator, s->carry, carries);
+  set_tile(generator, s->scan.carry, carries);
   set_tile(generator, s->target, values);
 }

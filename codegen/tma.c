@@ -4,7 +4,7 @@
 #define FARTHEST ((int64_t)3 << 29)
 
 static Expr *access_of(const Statement *s) {
-  return s->kind == STATEMENT_STORE ? s->other : s->value;
+  return s->kind == STATEMENT_STORE ? s->store.destination : s->assign.value;
 }
 
 static void add_dimension(Generator *generator, Mapping *mapping, Tensor *tensor, int axis, int box) {
@@ -29,14 +29,15 @@ const Mapping *mapping_of(Generator *generator, const Statement *s) {
   if (mapping)
     return mapping;
   Expr *access = access_of(s);
+  const Boxes *boxes = statement_boxes(s);
   mapping = NEW(generator->context, Mapping);
   mapping->map = NEW(generator->context, TensorMap);
   *mapping->map = (TensorMap){.element_bytes = (int)larger(type_bits(access->tensor->type) / 8, 1),
-                              .swizzle_bytes = s->boxes->swizzle_bytes};
-  for (int i = 0; i < s->box_rank; i++)
+                              .swizzle_bytes = boxes->layout->swizzle_bytes};
+  for (int i = 0; i < boxes->rank; i++)
     for (int axis = 0; axis < access->count; axis++)
-      if (expr_uses(access->operands[axis], s->boxes->runs.items[i].axis))
-        add_dimension(generator, mapping, access->tensor, axis, s->boxes->runs.items[i].size);
+      if (expr_uses(access->operands[axis], boxes->layout->runs.items[i].axis))
+        add_dimension(generator, mapping, access->tensor, axis, boxes->layout->runs.items[i].size);
   for (int axis = access->count - 1; axis >= 0; axis--)
     add_dimension(generator, mapping, access->tensor, axis, 1);
   mapping->argument = argument_for(
@@ -47,7 +48,7 @@ const Mapping *mapping_of(Generator *generator, const Statement *s) {
 
 void prefetch_maps(Generator *generator, Block statements) {
   EACH (s, statements)
-    if ((*s)->boxes)
+    if (statement_boxes(*s))
       effect(generator, "prefetch.tensormap [$0];", (LLVMValueRef[]){mapping_of(generator, *s)->argument}, 1);
 }
 
@@ -73,17 +74,18 @@ void shift_corner(Frame *corner, const Expr *axis, Scalar distance) {
   table_set(corner->generator->context, &corner->shifts, axis, shift);
 }
 
-int box_points(const Statement *s) {
+static int box_points(const Boxes *boxes) {
   int points = 1;
-  for (int i = 0; i < s->box_rank; i++)
-    points *= s->boxes->runs.items[i].size;
+  for (int i = 0; i < boxes->rank; i++)
+    points *= boxes->layout->runs.items[i].size;
   return points;
 }
 
 void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier, int receivers) {
   const Mapping *mapping = mapping_of(generator, s);
-  int rank = mapping->map->rank, bytes = box_points(s) * type_bits(s->target->tensor.type) / 8;
-  LLVMValueRef policy = cache_policy(generator, s->value->tensor);
+  const Boxes *boxes = s->assign.boxes;
+  int rank = mapping->map->rank, bytes = box_points(boxes) * type_bits(s->target->tensor.type) / 8;
+  LLVMValueRef policy = cache_policy(generator, s->assign.value->tensor);
   const char *text =
       format_string(generator->context,
                     "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s%s [$0], "
@@ -95,10 +97,11 @@ void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier, 
   for (int box = 0; box < tile_bytes(s->target) / bytes; box++) {
     Layout none = {0};
     Frame corner = frame_for(generator, &none);
-    for (int i = s->box_rank, rest = box; i < s->boxes->runs.count; rest /= s->boxes->runs.items[i++].size) {
-      const Run *run = &s->boxes->runs.items[i];
+    for (int i = boxes->rank, rest = box; i < boxes->layout->runs.count;
+         rest /= boxes->layout->runs.items[i++].size) {
+      const Run *run = &boxes->layout->runs.items[i];
       int64_t distance = rest % run->size;
-      for (const Run *inner = s->boxes->runs.items; inner < run; inner++)
+      for (const Run *inner = boxes->layout->runs.items; inner < run; inner++)
         distance *= inner->axis == run->axis ? inner->size : 1;
       shift_corner(&corner, run->axis, scalar_constant(distance));
     }

@@ -12,7 +12,6 @@ typedef struct {
 
 // Of a statement with boxes.
 const Mapping *mapping_of(Generator *generator, const Statement *s);
-int box_points(const Statement *s);
 void prefetch_maps(Generator *generator, Block statements);
 void shift_corner(Frame *corner, const Expr *axis, Scalar distance);
 // The coordinates of the box whose corner lies at the frame's shifts.

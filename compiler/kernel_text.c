@@ -32,8 +32,7 @@ void run_kernel_pass(Context *context, Kernel *kernel, const char *name) {
   if (reason)
     fail(context, (Place){0}, "%s does not fit: %s", kernel->name, reason);
   kernel->last_pass = pass->name;
-  if (pass->gives_machine_ir)
-    verify_machine_ir(context, kernel);
+  (pass->gives_machine_ir ? verify_machine_ir : verify_tile_ir)(context, kernel);
 }
 
 void run_remaining_passes(Context *context, Kernels kernels) {

@@ -78,9 +78,9 @@ static KernelReport report_kernel(const Setting *setting, const BuiltKernel *bui
                          .limit = estimate.limit};
   Block statements = all_statements(context, built->kernel->body);
   EACH (s, statements) {
-    report.tensor_cores |= (*s)->kind == STATEMENT_DOT && (*s)->dot.unit != UNIT_FMA;
-    report.float_atomics |= (*s)->kind == STATEMENT_STORE && (*s)->accumulates &&
-                            type_kind((*s)->other->tensor->type) == KIND_FLOAT;
+    report.tensor_cores |= (*s)->kind == STATEMENT_DOT && (*s)->dot.shape.unit != UNIT_FMA;
+    report.float_atomics |= (*s)->kind == STATEMENT_STORE && (*s)->store.adds &&
+                            type_kind((*s)->store.destination->tensor->type) == KIND_FLOAT;
   }
   EACH (ring, built->kernel->rings)
     report.tma |= (*ring)->uses_tma;

@@ -33,8 +33,7 @@ static void finish_pass(Context *context, const Observer *observer, const Kernel
   if (wants_text(observer, pass, level))
     kernel_print(&text, kernel);
   observe(observer, pass, level, kernel->name, text.length ? text_string(&text) : NULL, start);
-  if (is_machine)
-    verify_machine_ir(context, kernel);
+  (is_machine ? verify_machine_ir : verify_tile_ir)(context, kernel);
 }
 
 static Kernel *run_passes(const Builder *builder, const Scheduled *scheduled) {
@@ -44,7 +43,6 @@ static Kernel *run_passes(const Builder *builder, const Scheduled *scheduled) {
   double start = seconds_now();
   Kernel *kernel = tile_nest(&builder->job->setting, scheduled->nest, &scheduled->schedule, name);
   finish_pass(context, observer, kernel, "tile", false, start);
-  verify_tile_ir(context, kernel);
   for (int i = 0; i < kernel_pass_count; i++) {
     start = seconds_now();
     const char *misfit = kernel_passes[i].run(context, kernel);

@@ -53,8 +53,8 @@ int64_t parse_integer(Parser *parser, int64_t least, int64_t most);
 Type parse_type(Parser *parser);
 // Returns the position of the next token among `words`.
 int parse_choice(Parser *parser, const char *const *words, int count, const char *wanted);
-// `tessel LEVEL VERSION`
-void parse_version(Parser *parser, const char *level, int version);
+// `tessel LEVEL VERSION`. Returns the version found, which is at most `version`.
+int parse_version(Parser *parser, const char *level, int version);
 
 void parser_declare(Parser *parser, const char *name, Expr *e);
 Tensor *parser_declare_tensor(Parser *parser, Token name, TensorRole role, Type type, Exprs shape);

@@ -194,7 +194,7 @@ int parse_choice(Parser *parser, const char *const *words, int count, const char
   parser_fail(parser, wanted);
 }
 
-void parse_version(Parser *parser, const char *level, int version) {
+int parse_version(Parser *parser, const char *level, int version) {
   if (!parser_accept(parser, "tessel") || !parser_accept(parser, level))
     parser_fail(parser, format_string(parser->context, "the line `tessel %s %d`", level, version));
   Place place = parser->token.place;
@@ -202,6 +202,7 @@ void parse_version(Parser *parser, const char *level, int version) {
   if (found > version)
     fail(parser->context, place, "this is version %" PRId64 " of %s IR; this Tessel reads up to version %d",
          found, level, version);
+  return (int)found;
 }
 
 void parser_declare(Parser *parser, const char *name, Expr *e) {

@@ -1,7 +1,7 @@
-// Reads tile IR and machine IR, as tile_print.c writes them.
+// Reads tile IR and machine IR, as print.c writes them.
 #include "ir/tile/text.h"
 
-#include <stddef.h>
+#include <string.h>
 
 enum { MAX_COUNT = 1 << 24, MAX_BLOCK_NESTING = 256 };
 
@@ -16,11 +16,10 @@ static int parse_count(Parser *parser, int least) {
   return (int)parse_integer(parser, least, MAX_COUNT);
 }
 
-// A lane, or another index with a constant extent.
 static Expr *parse_axis(Parser *parser) {
   Expr *axis = parser->token.kind == TOKEN_NAME ? parser_symbol(parser, parser->token.text) : NULL;
   if (!axis || !expr_is_index(axis) || axis->symbol->extent->op != OP_CONSTANT)
-    parser_fail(parser, "a lane");
+    parser_fail(parser, "an axis");
   parser_take(parser);
   return axis;
 }
@@ -112,8 +111,8 @@ static void parse_tile(const Reader *reader) {
   tile->tensor.name = name.text;
   PUSH(parser->context, parser->tensors, &tile->tensor);
   while (parser_on_line(parser)) {
-    if (parser_accept(parser, "steers"))
-      tile->steers = true;
+    if (parser_accept(parser, "control"))
+      tile->is_control = true;
     else if (parser_accept(parser, "packed"))
       tile->packed = true;
     else if (parser_accept(parser, "layout"))
@@ -132,11 +131,11 @@ static void parse_tile(const Reader *reader) {
 static bool parse_declaration(const Reader *reader) {
   Parser *parser = reader->parser;
   Kernel *kernel = reader->kernel;
-  if (parser_accept(parser, "lane")) {
-    PUSH(parser->context, kernel->lanes, declare_axis(parser));
+  if (parser_accept(parser, "axis")) {
+    PUSH(parser->context, kernel->axes, declare_axis(parser));
     if (parser_accept(parser, "windowed"))
-      PUSH(parser->context, kernel->windowed, LAST(kernel->lanes));
-  } else if (parser_accept(parser, "axis")) {
+      PUSH(parser->context, kernel->windowed, LAST(kernel->axes));
+  } else if (parser_accept(parser, "scratch_axis")) {
     declare_axis(parser);
   } else if (parser_accept(parser, "shared_bytes")) {
     kernel->shared_bytes = parse_count(parser, 0);
@@ -168,82 +167,53 @@ static Expr *parse_bound_index(Parser *parser) {
   return parser_index(parser, name, extent);
 }
 
-typedef enum { FIELD_FLAG, FIELD_COUNT, FIELD_EXPR, FIELD_AXES, FIELD_TILE, FIELD_LAYOUT } FieldKind;
+static Reducer parse_reducer(Parser *parser) {
+  static const char *const reducers[] = {"sum", "prod", "wrapped_prod", "max", "min"};
+  return (Reducer)parse_choice(parser, reducers, COUNT_OF(reducers),
+                               "`sum`, `prod`, `wrapped_prod`, `max` or `min`");
+}
 
-// The fields that are one word and one value.
-static const struct {
-  const char *word;
-  FieldKind kind;
-  size_t offset;
-} fields[] = {
-    {"value", FIELD_EXPR, offsetof(Statement, value)},
-    {"other", FIELD_EXPR, offsetof(Statement, other)},
-    {"condition", FIELD_EXPR, offsetof(Statement, condition)},
-    {"decay", FIELD_EXPR, offsetof(Statement, decay)},
-    {"weight", FIELD_EXPR, offsetof(Statement, weight)},
-    {"axes", FIELD_AXES, offsetof(Statement, axes)},
-    {"rows", FIELD_AXES, offsetof(Statement, dot.rows)},
-    {"columns", FIELD_AXES, offsetof(Statement, dot.columns)},
-    {"batch", FIELD_AXES, offsetof(Statement, dot.batch)},
-    {"run", FIELD_COUNT, offsetof(Statement, dot.run)},
-    {"accumulates", FIELD_FLAG, offsetof(Statement, accumulates)},
-    {"deferred", FIELD_FLAG, offsetof(Statement, deferred)},
-    {"narrows", FIELD_FLAG, offsetof(Statement, narrows)},
-    {"backward", FIELD_FLAG, offsetof(Statement, backward)},
-    {"repeats", FIELD_FLAG, offsetof(Statement, repeats)},
-    {"count", FIELD_COUNT, offsetof(Statement, count)},
-    {"carry", FIELD_TILE, offsetof(Statement, carry)},
-    {"scratch", FIELD_TILE, offsetof(Statement, scratch)},
-    {"layout", FIELD_LAYOUT, offsetof(Statement, layout)},
-};
+static void parse_unit(Parser *parser, DotShape *shape) {
+  static const char *const units[] = {"fma", "mma", "wgmma"};
+  shape->unit = (DotUnit)parse_choice(parser, units, COUNT_OF(units), "`fma`, `mma` or `wgmma`");
+  shape->row_ways = parse_count(parser, 1);
+  shape->column_ways = parse_count(parser, 0);
+}
 
-static void parse_plain_field(Parser *parser, Statement *s) {
-  int i = 0;
-  while (i < COUNT_OF(fields) && !parser_accept(parser, fields[i].word))
-    i++;
-  if (i == COUNT_OF(fields))
-    parser_fail(parser, "a field of a statement");
-  void *field = (char *)s + fields[i].offset;
-  switch (fields[i].kind) {
-  case FIELD_FLAG: *(bool *)field = true; break;
-  case FIELD_COUNT: *(int *)field = parse_count(parser, 0); break;
-  case FIELD_EXPR: *(Expr **)field = parse_operand(parser); break;
-  case FIELD_AXES: *(Exprs *)field = parse_axes(parser); break;
-  case FIELD_TILE: *(Tile **)field = parse_tile_name(parser); break;
-  case FIELD_LAYOUT: *(Layout **)field = parse_layout(parser); break;
+static Boxes *parse_boxes(Parser *parser) {
+  Boxes *boxes = NEW(parser->context, Boxes);
+  boxes->rank = (int)parse_integer(parser, 0, MAX_BOX_RANK);
+  boxes->layout = parse_shared_layout(parser);
+  return boxes;
+}
+
+static void parse_field(const Reader *reader, Statement *s) {
+  Parser *parser = reader->parser;
+  const StatementField *field = statement_fields(s->kind);
+  while (field->word && !parser_accept(parser, field->word))
+    field++;
+  if (!field->word)
+    parser_fail(parser,
+                format_string(parser->context, "a field of this %s statement", statement_word(s->kind)));
+  void *at = (char *)s + field->offset;
+  switch (field->kind) {
+  case FIELD_FLAG: *(bool *)at = true; break;
+  case FIELD_COUNT: *(int *)at = parse_count(parser, 0); break;
+  case FIELD_EXPR: *(Expr **)at = parse_operand(parser); break;
+  case FIELD_INDEX: *(Expr **)at = parse_bound_index(parser); break;
+  case FIELD_AXIS: *(Expr **)at = parse_axis(parser); break;
+  case FIELD_AXES: *(Exprs *)at = parse_axes(parser); break;
+  case FIELD_REDUCER: *(Reducer *)at = parse_reducer(parser); break;
+  case FIELD_UNIT: parse_unit(parser, at); break;
+  case FIELD_TILE: *(Tile **)at = parse_tile_name(parser); break;
+  case FIELD_TILES: PUSH(parser->context, *(Tiles *)at, parse_tile_name(parser)); break;
+  case FIELD_RING: *(Ring **)at = parse_ring_number(reader); break;
+  case FIELD_BOXES: *(Boxes **)at = parse_boxes(parser); break;
+  case FIELD_LAYOUT: *(Layout **)at = parse_layout(parser); break;
   }
 }
 
 static Block parse_block(Reader *reader);
-
-static void parse_field(Reader *reader, Statement *s) {
-  static const char *const reducers[] = {"sum", "prod", "wrapped_prod", "max", "min"}, *const units[] = {
-                                                                                           "fma", "mma",
-                                                                                           "wgmma"};
-  Parser *parser = reader->parser;
-  if (parser_sees(parser, "{")) {
-    s->body = parse_block(reader);
-  } else if (parser_accept(parser, "index")) {
-    bool binds = s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES;
-    s->index = binds ? parse_bound_index(parser) : parse_axis(parser);
-  } else if (parser_accept(parser, "by")) {
-    s->reducer = (Reducer)parse_choice(parser, reducers, COUNT_OF(reducers),
-                                       "`sum`, `prod`, `wrapped_prod`, `max` or `min`");
-  } else if (parser_accept(parser, "unit")) {
-    s->dot.unit = (DotUnit)parse_choice(parser, units, COUNT_OF(units), "`fma`, `mma` or `wgmma`");
-    s->dot.row_ways = parse_count(parser, 1);
-    s->dot.column_ways = parse_count(parser, 0);
-  } else if (parser_accept(parser, "ring")) {
-    s->ring = parse_ring_number(reader);
-  } else if (parser_accept(parser, "completes")) {
-    PUSH(parser->context, s->tiles, parse_tile_name(parser));
-  } else if (parser_accept(parser, "boxes")) {
-    s->box_rank = (int)parse_integer(parser, 0, MAX_BOX_RANK);
-    s->boxes = parse_shared_layout(parser);
-  } else {
-    parse_plain_field(parser, s);
-  }
-}
 
 static Statement parse_statement(Reader *reader) {
   static const char *const words[] = {
@@ -252,15 +222,20 @@ static Statement parse_statement(Reader *reader) {
 #undef X
   };
   Parser *parser = reader->parser;
-  Statement s = {.place = parser->token.place};
+  Statement s;
+  memset(&s, 0, sizeof s); // an initialiser need clear only one member of a union
+  s.place = parser->token.place;
   s.kind = (StatementKind)parse_choice(parser, words, COUNT_OF(words), "a statement");
   if (s.kind >= STATEMENT_ASSIGN && s.kind <= STATEMENT_DOT)
     s.target = parse_tile_name(parser);
   while (parser_on_line(parser) && !parser_sees(parser, "}"))
-    parse_field(reader, &s);
+    if (parser_sees(parser, "{"))
+      s.body = parse_block(reader);
+    else
+      parse_field(reader, &s);
   if (!statement_has_operands(&s))
     fail(parser->context, s.place, "this %s statement lacks an operand", statement_word(s.kind));
-  reader->has_layouts |= s.kind == STATEMENT_STORE && (s.layout || s.boxes);
+  reader->has_layouts |= s.kind == STATEMENT_STORE && (s.layout || s.store.boxes);
   return s;
 }
 
@@ -298,7 +273,10 @@ static void parse_code(Reader *reader) {
 static Kernel *parse_kernel(Parser *parser) {
   Reader reader = {.parser = parser, .kernel = NEW(parser->context, Kernel)};
   parser->symbols.count = parser->tensors.count = 0;
-  parse_version(parser, "kernel", KERNEL_TEXT_VERSION);
+  Place place = parser->token.place;
+  if (parse_version(parser, "kernel", KERNEL_TEXT_VERSION) < KERNEL_TEXT_VERSION)
+    fail(parser->context, place,
+         "this kernel IR is from an earlier Tessel; write it again from its source or its loop IR");
   parser_expect(parser, "kernel");
   reader.kernel->name = parse_name(parser);
   parser_expect(parser, "{");

@@ -1,4 +1,4 @@
-// Reads what tile_print_setting.c writes.
+// Reads what print_setting.c writes.
 #include "ir/tile/text.h"
 
 static void parse_target(Parser *parser, Kernel *kernel) {

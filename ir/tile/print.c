@@ -22,16 +22,20 @@ static void print_flag(Text *text, const char *label, bool is_set) {
     text_print(text, " %s", label);
 }
 
+static void print_layout(Printer *printer, const char *word, const Layout *layout) {
+  if (!layout)
+    return;
+  text_print(printer->text, " %s ", word);
+  layout_print(printer, layout);
+}
+
 static void print_tile(Printer *printer, const Tile *tile) {
   Text *text = printer->text;
   text_print(text, "  tile %s: ", tile->tensor.name);
   print_names(printer, type_name(tile->tensor.type), tile->axes);
-  print_flag(text, "steers", tile->steers);
+  print_flag(text, "control", tile->is_control);
   print_flag(text, "packed", tile->packed);
-  if (tile->layout) {
-    text_print(text, " layout ");
-    layout_print(printer, tile->layout);
-  }
+  print_layout(printer, "layout", tile->layout);
   if (tile->shared) {
     text_print(text, " shared ");
     shared_layout_print(printer, tile->shared);
@@ -42,37 +46,62 @@ static void print_tile(Printer *printer, const Tile *tile) {
   text_print(text, "\n");
 }
 
-static void print_dot(Printer *printer, const DotShape *dot) {
-  Text *text = printer->text;
-  static const char *const units[] = {"fma", "mma", "wgmma"};
-  print_names(printer, " rows", dot->rows);
-  print_names(printer, " columns", dot->columns);
-  if (dot->batch.count)
-    print_names(printer, " batch", dot->batch);
-  if (dot->run)
-    text_print(text, " run %d", dot->run);
-  if (dot->row_ways)
-    text_print(text, " unit %s %d %d", units[dot->unit], dot->row_ways, dot->column_ways);
+static void print_index(Printer *printer, const char *word, const Expr *index, bool is_declared) {
+  text_print(printer->text, " %s %s", word, printer_name(printer, index));
+  print_operand(printer, "below", is_declared ? index->symbol->extent : NULL);
 }
 
-static void print_decisions(Printer *printer, const Statement *s) {
+static void print_count(Text *text, const char *word, int count) {
+  if (count)
+    text_print(text, " %s %d", word, count);
+}
+
+static void print_axes(Printer *printer, const char *word, Exprs axes) {
+  if (!axes.count)
+    return;
+  text_print(printer->text, " ");
+  print_names(printer, word, axes);
+}
+
+static void print_unit(Text *text, const char *word, const DotShape *shape) {
+  static const char *const units[] = {"fma", "mma", "wgmma"};
+  if (shape->row_ways)
+    text_print(text, " %s %s %d %d", word, units[shape->unit], shape->row_ways, shape->column_ways);
+}
+
+static void print_tile_name(Text *text, const char *word, const Tile *tile) {
+  if (tile)
+    text_print(text, " %s %s", word, tile->tensor.name);
+}
+
+static void print_boxes(Printer *printer, const char *word, const Boxes *boxes) {
+  if (!boxes)
+    return;
+  text_print(printer->text, " %s %d ", word, boxes->rank);
+  shared_layout_print(printer, boxes->layout);
+}
+
+static void print_field(Printer *printer, const Statement *s, const StatementField *field) {
   Text *text = printer->text;
-  print_flag(text, "repeats", s->repeats && s->scratch);
-  if (s->ring)
-    text_print(text, " ring %d", s->ring->number);
-  if (s->count || s->kind == STATEMENT_WAIT)
-    text_print(text, " count %d", s->count);
-  EACH (tile, s->tiles)
-    text_print(text, " completes %s", (*tile)->tensor.name);
-  if (s->scratch)
-    text_print(text, " scratch %s", s->scratch->tensor.name);
-  if (s->boxes) {
-    text_print(text, " boxes %d ", s->box_rank);
-    shared_layout_print(printer, s->boxes);
-  }
-  if (s->layout) {
-    text_print(text, " layout ");
-    layout_print(printer, s->layout);
+  const char *word = field->word;
+  const void *at = (const char *)s + field->offset;
+  switch (field->kind) {
+  case FIELD_FLAG: print_flag(text, word, *(const bool *)at); break;
+  case FIELD_COUNT: print_count(text, word, *(const int *)at); break;
+  case FIELD_EXPR: print_operand(printer, word, *(Expr *const *)at); break;
+  case FIELD_INDEX: print_index(printer, word, *(Expr *const *)at, true); break;
+  case FIELD_AXIS: print_index(printer, word, *(Expr *const *)at, false); break;
+  case FIELD_AXES: print_axes(printer, word, *(const Exprs *)at); break;
+  case FIELD_REDUCER: text_print(text, " %s %s", word, reducer_name(*(const Reducer *)at)); break;
+  case FIELD_UNIT: print_unit(text, word, at); break;
+  case FIELD_TILE: print_tile_name(text, word, *(Tile *const *)at); break;
+  case FIELD_TILES:
+    EACH (tile, *(const Tiles *)at)
+      print_tile_name(text, word, *tile);
+    break;
+  case FIELD_RING: text_print(text, " %s %d", word, (*(Ring *const *)at)->number); break;
+  case FIELD_BOXES: print_boxes(printer, word, *(Boxes *const *)at); break;
+  case FIELD_LAYOUT: print_layout(printer, word, *(Layout *const *)at); break;
   }
 }
 
@@ -80,31 +109,11 @@ static void print_block(Printer *printer, Block block, int depth);
 
 static void print_statement(Printer *printer, const Statement *s, int depth) {
   Text *text = printer->text;
-  bool binds = s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES;
   text_print(text, "%*s%s", 2 * depth, "", statement_word(s->kind));
   if (s->target)
     text_print(text, " %s", s->target->tensor.name);
-  if (s->index)
-    text_print(text, " index %s", printer_name(printer, s->index));
-  print_operand(printer, "below", binds ? s->index->symbol->extent : NULL);
-  if (s->kind == STATEMENT_REDUCE || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_SCAN && !s->other))
-    text_print(text, " by %s", reducer_name(s->reducer));
-  if (s->axes.count)
-    print_names(printer, " axes", s->axes);
-  print_operand(printer, "value", s->value);
-  print_operand(printer, "other", s->other);
-  print_operand(printer, "condition", s->condition);
-  print_operand(printer, "decay", s->decay);
-  print_operand(printer, "weight", s->weight);
-  print_flag(text, "accumulates", s->accumulates);
-  print_flag(text, "deferred", s->deferred);
-  print_flag(text, "narrows", s->narrows);
-  print_flag(text, "backward", s->backward);
-  if (s->carry)
-    text_print(text, " carry %s", s->carry->tensor.name);
-  if (s->kind == STATEMENT_DOT)
-    print_dot(printer, &s->dot);
-  print_decisions(printer, s);
+  for (const StatementField *field = statement_fields(s->kind); field->word; field++)
+    print_field(printer, s, field);
   if (s->body.count)
     print_block(printer, s->body, depth);
   text_print(text, "\n");
@@ -122,13 +131,13 @@ void kernel_print(Text *text, const Kernel *kernel) {
   Printer *printer = &(Printer){.text = text};
   text_print(text, "tessel kernel %d\nkernel %s {\n", KERNEL_TEXT_VERSION, kernel->name);
   print_kernel_setting(printer, kernel);
-  EACH (lane, kernel->lanes)
-    text_print(text, "  lane %s %d%s\n", printer_name(printer, *lane), axis_size(*lane),
-               exprs_find(kernel->windowed, *lane) >= 0 ? " windowed" : "");
+  EACH (axis, kernel->axes)
+    text_print(text, "  axis %s %d%s\n", printer_name(printer, *axis), axis_size(*axis),
+               exprs_find(kernel->windowed, *axis) >= 0 ? " windowed" : "");
   EACH (tile, kernel->tiles)
     EACH (axis, (*tile)->axes)
-      if (exprs_find(kernel->lanes, *axis) < 0)
-        text_print(text, "  axis %s %d\n", printer_name(printer, *axis), axis_size(*axis));
+      if (exprs_find(kernel->axes, *axis) < 0)
+        text_print(text, "  scratch_axis %s %d\n", printer_name(printer, *axis), axis_size(*axis));
   if (kernel->shared_bytes)
     text_print(text, "  shared_bytes %d\n", kernel->shared_bytes);
   EACH (ring, kernel->rings)

@@ -1,4 +1,4 @@
-// Declares what a kernel uses from outside itself; tile_text.h shows the form.
+// Declares what a kernel uses from outside itself; text.h shows the form.
 #include "ir/tile/text.h"
 
 #include <stdlib.h>
@@ -31,8 +31,10 @@ static void add_exprs(Inventory *inventory, Exprs list) {
 static void add_block(Inventory *inventory, Block block) {
   EACH (statement, block) {
     const Statement *s = *statement;
-    Expr *roots[] = {s->index, s->value, s->other, s->condition, s->weight, s->decay};
-    add_exprs(inventory, (Exprs){roots, COUNT_OF(roots), COUNT_OF(roots)});
+    add_expr(inventory, statement_bound_index(s));
+    Slots slots = statement_expressions(s);
+    EACH (slot, slots)
+      add_expr(inventory, **slot);
     add_block(inventory, s->body);
   }
 }
@@ -162,8 +164,8 @@ static void print_assumed(Printer *printer, const Memory *memory, Exprs assumed)
 
 void print_kernel_setting(Printer *printer, const Kernel *kernel) {
   Inventory inventory = take_inventory(printer->text->context, kernel);
-  EACH (lane, kernel->lanes)
-    printer_name(printer, *lane);
+  EACH (axis, kernel->axes)
+    printer_name(printer, *axis);
   EACH (node, inventory.nodes) {
     if ((*node)->op == OP_SYMBOL)
       printer_name(printer, *node);

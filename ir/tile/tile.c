@@ -64,22 +64,85 @@ int tile_stage_bytes(const Tile *tile) {
   return (int)round_up(tile_bytes(tile), tile_alignment(tile));
 }
 
+static Slots those_present(Slots all) {
+  Slots present = {0};
+  for (int i = 0; i < COUNT_OF(all.items); i++)
+    if (all.items[i] && *all.items[i])
+      present.items[present.count++] = all.items[i];
+  return present;
+}
+
+#define SLOTS(...) those_present((Slots){.items = {__VA_ARGS__}})
+
+// As with strchr, it is for the caller to know whether the result may be written through.
+Slots statement_expressions(const Statement *statement) {
+  Statement *s = (Statement *)statement;
+  switch (s->kind) {
+  case STATEMENT_BIND: return SLOTS(&s->bind.value);
+  case STATEMENT_ASSIGN: return SLOTS(&s->assign.value);
+  case STATEMENT_REDUCE: return SLOTS(&s->reduce.term);
+  case STATEMENT_SCAN: return SLOTS(&s->scan.term, &s->scan.factor);
+  case STATEMENT_DOT: return SLOTS(&s->dot.operands[0], &s->dot.operands[1], &s->dot.weight, &s->dot.decay);
+  case STATEMENT_STORE: return SLOTS(&s->store.value, &s->store.destination, &s->store.condition);
+  case STATEMENT_LOOP: return SLOTS(&s->loop.first, &s->loop.end);
+  case STATEMENT_IF: return SLOTS(&s->branch.condition);
+  case STATEMENT_TILES: return SLOTS(&s->tiles.count);
+  default: return (Slots){0};
+  }
+}
+
+Expr *statement_bound_index(const Statement *s) {
+  switch (s->kind) {
+  case STATEMENT_BIND: return s->bind.index;
+  case STATEMENT_LOOP: return s->loop.index;
+  case STATEMENT_TILES: return s->tiles.index;
+  default: return NULL;
+  }
+}
+
+Ring *statement_ring(const Statement *s) {
+  switch (s->kind) {
+  case STATEMENT_COPY: return s->copy.ring;
+  case STATEMENT_ACQUIRE: return s->acquire.ring;
+  case STATEMENT_RELEASE: return s->release.ring;
+  default: return NULL;
+  }
+}
+
+const Boxes *statement_boxes(const Statement *s) {
+  switch (s->kind) {
+  case STATEMENT_ASSIGN: return s->assign.boxes;
+  case STATEMENT_STORE: return s->store.boxes;
+  default: return NULL;
+  }
+}
+
+Expr *copied_read(const Statement *s) {
+  return s->kind == STATEMENT_ASSIGN && s->target->shared ? plain_read(s->assign.value) : NULL;
+}
+
+static bool reads_a_tile(const Expr *e) {
+  return e && tile_read_by(e);
+}
+
 bool statement_has_operands(const Statement *s) {
   switch (s->kind) {
-  case STATEMENT_BIND:
-  case STATEMENT_TILES: return s->index && s->value;
-  case STATEMENT_ASSIGN:
-  case STATEMENT_REDUCE: return s->target && s->value;
+  case STATEMENT_BIND: return s->bind.index && s->bind.value;
+  case STATEMENT_ASSIGN: return s->target && s->assign.value;
+  case STATEMENT_REDUCE: return s->target && s->reduce.term;
   case STATEMENT_JOIN: return s->target;
-  case STATEMENT_SCAN: return s->target && s->carry && s->index && s->value;
+  case STATEMENT_SCAN: return s->target && s->scan.carry && s->scan.axis && s->scan.term;
   case STATEMENT_DOT:
-    return s->target && s->index && s->value && s->other && tile_read_by(s->value) && tile_read_by(s->other);
-  case STATEMENT_STORE: return s->value && s->condition && s->other && s->other->op == OP_READ;
-  case STATEMENT_LOOP: return s->index && s->value && s->other;
-  case STATEMENT_IF: return s->condition && s->condition->kind == KIND_BOOL;
+    return s->target && s->dot.depth && reads_a_tile(s->dot.operands[0]) && reads_a_tile(s->dot.operands[1]);
+  case STATEMENT_STORE:
+    return s->store.value && s->store.condition && s->store.destination &&
+           s->store.destination->op == OP_READ;
+  case STATEMENT_LOOP: return s->loop.index && s->loop.first && s->loop.end;
+  case STATEMENT_IF: return s->branch.condition && s->branch.condition->kind == KIND_BOOL;
+  case STATEMENT_TILES: return s->tiles.index && s->tiles.count;
   case STATEMENT_COPY:
   case STATEMENT_ACQUIRE:
-  case STATEMENT_RELEASE: return s->ring;
+  case STATEMENT_RELEASE: return statement_ring(s);
   default: return true;
   }
 }
@@ -93,37 +156,45 @@ Statement *block_add(Context *context, Block *block, Statement statement) {
   return added;
 }
 
-Exprs lanes_with(Context *context, const Kernel *kernel, const Expr *e, Exprs more) {
-  Exprs lanes = {0};
-  EACH (lane, kernel->lanes)
-    if ((e && expr_uses(e, *lane)) || exprs_find(more, *lane) >= 0)
-      PUSH(context, lanes, *lane);
-  return lanes;
+Exprs free_axes_with(Context *context, const Kernel *kernel, const Expr *e, Exprs more) {
+  Exprs axes = {0};
+  EACH (axis, kernel->axes)
+    if ((e && expr_uses(e, *axis)) || exprs_find(more, *axis) >= 0)
+      PUSH(context, axes, *axis);
+  return axes;
 }
 
-Exprs lanes_of(Context *context, const Kernel *kernel, const Expr *e) {
-  return lanes_with(context, kernel, e, (Exprs){0});
+Exprs free_axes(Context *context, const Kernel *kernel, const Expr *e) {
+  return free_axes_with(context, kernel, e, (Exprs){0});
 }
 
-Exprs statement_lanes(Context *context, const Kernel *kernel, const Statement *statement) {
-  Exprs lanes = lanes_with(context, kernel, statement->value, statement->axes);
-  lanes = lanes_with(context, kernel, statement->other, lanes);
-  lanes = lanes_with(context, kernel, statement->condition, lanes);
-  return statement->target ? lanes_with(context, kernel, statement->target->read, lanes) : lanes;
+static Exprs named_axes(const Statement *s) {
+  switch (s->kind) {
+  case STATEMENT_REDUCE: return s->reduce.axes;
+  case STATEMENT_JOIN: return s->join.axes;
+  case STATEMENT_STORE: return s->store.axes;
+  default: return (Exprs){0};
+  }
 }
 
-Exprs statement_reads(Context *context, const Statement *statement) {
+Exprs statement_axes(Context *context, const Kernel *kernel, const Statement *s) {
+  Exprs axes = free_axes_with(context, kernel, s->target ? s->target->read : NULL, named_axes(s));
+  Slots slots = statement_expressions(s);
+  EACH (slot, slots)
+    axes = free_axes_with(context, kernel, **slot, axes);
+  return axes;
+}
+
+Exprs statement_reads(Context *context, const Statement *s) {
   Table seen = {0};
   Exprs nodes = {0}, reads = {0};
-  Expr *const roots[] = {statement->value, statement->condition, statement->weight, statement->decay};
-  for (int i = 0; i < COUNT_OF(roots); i++)
-    if (roots[i])
-      expr_collect(context, roots[i], &seen, &nodes);
-  if (statement->kind == STATEMENT_STORE)
-    for (int i = 0; i < statement->other->count; i++)
-      expr_collect(context, statement->other->operands[i], &seen, &nodes);
-  else if (statement->other)
-    expr_collect(context, statement->other, &seen, &nodes);
+  Expr *const *destination = s->kind == STATEMENT_STORE ? &s->store.destination : NULL;
+  Slots slots = statement_expressions(s);
+  EACH (slot, slots)
+    if (*slot != destination)
+      expr_collect(context, **slot, &seen, &nodes);
+  for (int i = 0; destination && i < (*destination)->count; i++)
+    expr_collect(context, (*destination)->operands[i], &seen, &nodes);
   EACH (node, nodes)
     if ((*node)->op == OP_READ)
       PUSH(context, reads, *node);
@@ -131,7 +202,7 @@ Exprs statement_reads(Context *context, const Statement *statement) {
 }
 
 bool statement_touches(Context *context, const Statement *statement, const Tile *tile) {
-  if (statement->target == tile || statement->carry == tile ||
+  if (statement->target == tile || (statement->kind == STATEMENT_SCAN && statement->scan.carry == tile) ||
       exprs_find(statement_reads(context, statement), tile->read) >= 0)
     return true;
   EACH (inner, statement->body)
@@ -150,15 +221,18 @@ int dot_slices(const DotShape *dot, int rows, int columns, Type sum_type) {
   return is_tight && (instructions % 2 == 0 || columns % (2 * WIDEST_SWIZZLE) == 0) ? 2 : 1;
 }
 
+bool combines_threads(const Statement *s) {
+  return s->kind == STATEMENT_SCAN || s->kind == STATEMENT_JOIN ||
+         (s->kind == STATEMENT_REDUCE && !s->reduce.deferred);
+}
+
 bool combines_along(const Statement *s, const Expr *axis) {
-  return s->kind == STATEMENT_SCAN ? axis == s->index : exprs_find(s->axes, axis) >= 0;
+  return s->kind == STATEMENT_SCAN ? axis == s->scan.axis : exprs_find(named_axes(s), axis) >= 0;
 }
 
 bool spans_blocks(const Kernel *kernel, const Statement *s) {
   const int *knobs = kernel->schedule->knobs;
-  bool exchanges =
-      s->kind == STATEMENT_SCAN || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_REDUCE && !s->deferred);
-  if (exchanges && knobs[KNOB_BLOCKS] > 1)
+  if (combines_threads(s) && knobs[KNOB_BLOCKS] > 1)
     EACH (digit, s->layout->digits)
       if (digit->holder == HOLDER_WARP && combines_along(s, digit->axis) &&
           knobs[KNOB_WARPS] % (digit->step * digit->size))
@@ -166,10 +240,12 @@ bool spans_blocks(const Kernel *kernel, const Statement *s) {
   return false;
 }
 
-bool may_defer_store(Context *context, const Statement *store) {
+bool may_defer_store(Context *context, const Statement *s) {
+  const StoreStatement *store = &s->store;
   const Tile *source = tile_read_by(store->value);
-  Exprs reads = statement_reads(
-      context, &(Statement){STATEMENT_STORE, .other = store->other, .condition = store->condition});
+  Exprs reads =
+      statement_reads(context, &(Statement){STATEMENT_STORE, .store = {.destination = store->destination,
+                                                                       .condition = store->condition}});
   EACH (read, reads)
     if (tile_read_by(*read))
       return false;
@@ -181,7 +257,7 @@ bool reads_tiles(Context *context, Expr *e) {
   Exprs nodes = {0};
   expr_collect(context, e, &seen, &nodes);
   EACH (node, nodes)
-    if (tile_read_by(*node) && !tile_read_by(*node)->steers)
+    if (tile_read_by(*node) && !tile_read_by(*node)->is_control)
       return true;
   return false;
 }

@@ -1,7 +1,7 @@
 // Tile IR and machine IR: one structure with two verifiers.
 //
-// A kernel is a tree of statements over tiles. A tile is a small array whose axes are lanes: indices with
-// constant extents. Expressions read it as `name[lanes]`, broadcast by naming fewer lanes, and read memory
+// A kernel is a tree of statements over tiles. A tile is a small array whose axes are indices with
+// constant extents. Expressions read it as `name[axes]`, broadcast by naming fewer axes, and read memory
 // directly, with zeros out of range. Tiles are variables, which loops update in place.
 //
 // Tile IR says nothing of threads. Machine IR adds a layout or a place in shared memory for each tile, a unit
@@ -23,7 +23,7 @@ typedef struct {
   Tensor tensor; // first, so that a read leads back to its tile
   Exprs axes;
   Expr *read;
-  bool steers; // decides loop bounds, so each warp works it out alone
+  bool is_control; // it decides loop bounds, so each warp works it out alone
 
   Layout *layout; // in registers, or else
   SharedLayout *shared;
@@ -37,34 +37,31 @@ typedef VECTOR(Tile *) Tiles;
 struct Ring {
   int number, stages;
   bool uses_tma;     // else every copying thread takes part
-  bool is_multicast; // the blocks of a cluster need the same data, so they take turns to fetch it for all
+  bool is_multicast; // the blocks of a cluster need the same data, so they fetch it for all, round robin
   int offset;        // of a full and an empty barrier for each stage
 };
 
-// X(constant, word in the text form)
+// X(constant, word in the text form). The structs below say what those with operands do.
 #define STATEMENT_KINDS(X)                                                                                   \
-  X(STATEMENT_BIND, "bind")     /* index = value, the same for all lanes */                                  \
-  X(STATEMENT_ASSIGN, "assign") /* target = value */                                                         \
-  X(STATEMENT_REDUCE,                                                                                        \
-    "reduce")               /* target = the reducer over `axes` of value, and target if it accumulates */    \
-  X(STATEMENT_JOIN, "join") /* completes the deferred reductions into target */                              \
-  X(STATEMENT_SCAN,                                                                                          \
-    "scan")               /* target = other * previous + value, or reducer(previous, value), along index */  \
-  X(STATEMENT_DOT, "dot") /* target = the sum over index of value * other, and target if it accumulates */   \
-  X(STATEMENT_STORE, "store")     /* the read `other` becomes value, or adds it, where condition holds */    \
-  X(STATEMENT_LOOP, "loop")       /* body, for index from value up to other */                               \
-  X(STATEMENT_IF, "if")           /* body, if condition, which is the same for all lanes */                  \
-  X(STATEMENT_TILES, "tiles")     /* body, for each index below value that falls to this block */            \
-  X(STATEMENT_COPY, "copy")       /* fills the next stage of ring with the assignments in body */            \
-  X(STATEMENT_ACQUIRE, "acquire") /* waits for the next stage of ring */                                     \
-  X(STATEMENT_RELEASE,                                                                                       \
-    "release")              /* gives the oldest stage back; if deferred, only when over `count` are held */  \
-  X(STATEMENT_SEND, "send") /* the next piece of the deferred store, if any is left */                       \
-  X(STATEMENT_FLUSH, "flush") /* all that are left; the end of the kernel does so too */                     \
-  X(STATEMENT_WAIT, "wait")   /* until at most `count` dots are in flight, which completes `tiles` */        \
-  X(STATEMENT_TAKE_TURN, "take_turn") /* waits until the group of warps before this one has passed it on */  \
-  X(STATEMENT_PASS_TURN, "pass_turn") /* to the next group, in a circle */                                   \
-  X(STATEMENT_BARRIER, "barrier")     /* orders shared memory among the computing warps */
+  X(STATEMENT_BIND, "bind")                                                                                  \
+  X(STATEMENT_ASSIGN, "assign")                                                                              \
+  X(STATEMENT_REDUCE, "reduce")                                                                              \
+  X(STATEMENT_JOIN, "join")                                                                                  \
+  X(STATEMENT_SCAN, "scan")                                                                                  \
+  X(STATEMENT_DOT, "dot")                                                                                    \
+  X(STATEMENT_STORE, "store")                                                                                \
+  X(STATEMENT_LOOP, "loop")                                                                                  \
+  X(STATEMENT_IF, "if")                                                                                      \
+  X(STATEMENT_TILES, "tiles")                                                                                \
+  X(STATEMENT_COPY, "copy")       /* fills the next stage of a ring, by the assignments in its body */       \
+  X(STATEMENT_ACQUIRE, "acquire") /* waits for the next stage of a ring */                                   \
+  X(STATEMENT_RELEASE, "release")                                                                            \
+  X(STATEMENT_WAIT, "wait")                                                                                  \
+  X(STATEMENT_SEND, "send")                     /* the next portion of the deferred store, if any is left */ \
+  X(STATEMENT_FLUSH, "flush")                   /* all that are left; the end of the kernel does so too */   \
+  X(STATEMENT_PING_PONG_WAIT, "ping_pong_wait") /* for the signal of the group of warps before this one */   \
+  X(STATEMENT_PING_PONG_SIGNAL, "ping_pong_signal") /* to the next group, in a circle */                     \
+  X(STATEMENT_BARRIER, "barrier")                   /* orders shared memory among the computing warps */
 
 typedef enum {
 #define X(constant, word) constant,
@@ -84,32 +81,127 @@ typedef struct {
   int run;
 } DotShape;
 
+// How TMA moves a tile: the first `rank` runs of the layout go at once.
+typedef struct {
+  SharedLayout *layout;
+  int rank;
+} Boxes;
+
+// index = value, which is the same for the whole tile. It holds to the end of the block.
+typedef struct {
+  Expr *index, *value;
+} BindStatement;
+
+// target = value
+typedef struct {
+  Expr *value;
+  Boxes *boxes; // if TMA does it
+} AssignStatement;
+
+// target = the reducer of `term` over `axes`
+typedef struct {
+  Expr *term;
+  Exprs axes;
+  Reducer reducer;
+  bool accumulates; // the target's old value is one more term
+  bool deferred;    // each thread keeps its own share until a JOIN
+} ReduceStatement;
+
+// Completes the deferred reductions into the target.
+typedef struct {
+  Exprs axes;
+  Reducer reducer;
+} JoinStatement;
+
+// Along `axis`, target = factor * previous + term; with no factor, reducer(previous, term).
+typedef struct {
+  Expr *axis, *term, *factor;
+  Reducer reducer;
+  bool backward;
+  Tile *carry; // `previous` at the start, and the last value afterwards
+} ScanStatement;
+
+// target = the sum over the axis `depth` of operands[0] * operands[1]
+typedef struct {
+  Expr *operands[2]; // reads of tiles: the first has the rows, and the second the columns
+  Expr *depth;
+  DotShape shape;
+  bool accumulates;        // the target's old value is one more term
+  bool suits_tensor_cores; // by the types of its operands
+  Expr *weight;            // if it promotes: what each partial sum is multiplied by, or NULL
+  Expr *decay;             // if it promotes: what the target is multiplied by first, or NULL
+} DotStatement;
+
+// destination = value, at the points of `axes` where the condition holds
+typedef struct {
+  Expr *destination; // a read of memory
+  Expr *value, *condition;
+  Exprs axes;
+  bool adds;           // to what is there, atomically
+  bool deferred;       // later SENDs and FLUSHes do it
+  Boxes *boxes;        // if TMA does it
+  int box_buffers;     // in the scratch, for each warp
+  int private_sums;    // so many of the first elements are summed up in the scratch
+  bool has_short_sums; // those sums have 32 bits, although the elements have 64
+} StoreStatement;
+
+// The body, for first <= index < end.
+typedef struct {
+  Expr *index, *first, *end;
+} LoopStatement;
+
+// The body, if the condition holds. That is the same for the whole tile.
+typedef struct {
+  Expr *condition;
+} IfStatement;
+
+// The body, for each index below `count` that falls to this block.
+typedef struct {
+  Expr *index, *count;
+} TilesStatement;
+
+typedef struct {
+  Ring *ring;
+} RingStatement;
+
+// Gives the current stage of a ring back.
+typedef struct {
+  Ring *ring;
+  bool is_late;       // it gives back the stage that an earlier release has held, if any
+  bool holds_current; // for the next late release
+} ReleaseStatement;
+
+// Waits until at most so many dots are in flight.
+typedef struct {
+  int in_flight;
+  Tiles completed; // the targets of the others
+} WaitStatement;
+
 struct Statement {
   StatementKind kind;
   Place place;
-  Tile *target;
-  Expr *index, *value, *other, *condition;
-  Exprs axes;
-  Reducer reducer;
-  bool accumulates;
-  // Of a reduction: each thread keeps its own share until a JOIN. Of a store: later SENDs and FLUSHes do it.
-  bool deferred;
-  bool narrows;  // of a dot: its operands suit the tensor cores; of a store: its private sums have 32 bits
-  bool backward; // of a scan
-  Expr *decay;   // of a dot that promotes: what the target is multiplied by first, or NULL
-  Expr *weight;  // of a dot that promotes: what each partial sum is multiplied by, or NULL
-  Tile *carry;   // of a scan: `previous` at the start, and the last value afterwards
-  DotShape dot;
-  Block body;
+  Tile *target; // the tile that it writes; NULL unless it is an assign, reduce, join, scan or dot
+  Block body;   // empty unless it is a loop, if, tiles or copy
 
-  Layout *layout; // in which the expressions are evaluated
+  Layout *layout; // in which its expressions are evaluated
+  Tile *scratch;  // shared memory of its own
   bool repeats;   // may run more than once in a block
-  Ring *ring;
-  int count; // of a store through TMA, its buffers for each warp; of one that adds, its private sums
-  Tiles tiles;
-  Tile *scratch;       // shared memory of the statement's own
-  SharedLayout *boxes; // of a transfer by TMA: the first `box_rank` runs go at once
-  int box_rank;
+
+  union { // only the member for its kind may be read
+    BindStatement bind;
+    AssignStatement assign;
+    ReduceStatement reduce;
+    JoinStatement join;
+    ScanStatement scan;
+    DotStatement dot;
+    StoreStatement store;
+    LoopStatement loop;
+    IfStatement branch;
+    TilesStatement tiles;
+    RingStatement copy, acquire;
+    ReleaseStatement release;
+    WaitStatement wait;
+  };
 };
 
 typedef struct {
@@ -120,8 +212,8 @@ typedef struct {
   Memory *memory;
   const Target *target;
   const Schedule *schedule;
-  Expr *step;  // of a loop of launches, or NULL
-  Exprs lanes; // those that vary fastest in memory first
+  Expr *step; // of a loop of launches, or NULL
+  Exprs axes; // those that vary fastest in memory first
   Exprs windowed;
   Tensors streamed; // whose data should be the first to leave the cache
   Tiles tiles;
@@ -139,7 +231,7 @@ typedef struct {
 // The end of shared memory, through which the warps of a block learn its next tile from the queue.
 #define QUEUE_BYTES 32
 
-// A loop of launches has no chance to reset the queue, so its blocks take their tiles in turn.
+// A loop of launches has no chance to reset the queue, so its blocks take their tiles round robin.
 static inline bool kernel_has_queue(const Kernel *kernel) {
   return kernel->schedule->knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED && !kernel->step;
 }
@@ -149,12 +241,17 @@ static inline int filling_warps(const Kernel *kernel) {
   return kernel->copy_warps ? kernel->copy_warps : kernel->schedule->knobs[KNOB_WARPS];
 }
 
+// Only such a dot runs on after its statement, until a WAIT.
+static inline bool is_wgmma(const Statement *s) {
+  return s->kind == STATEMENT_DOT && s->dot.shape.unit == UNIT_WGMMA;
+}
+
 // Whether it is a store whose block sums up in its scratch first, and the bytes of each such sum.
 static inline bool has_private_sums(const Statement *s) {
-  return s->kind == STATEMENT_STORE && s->accumulates && s->scratch;
+  return s->kind == STATEMENT_STORE && s->store.adds && s->scratch;
 }
 static inline int private_sum_bytes(const Statement *s) {
-  return s->narrows ? 4 : type_bits(s->other->tensor->type) / 8;
+  return s->store.has_short_sums ? 4 : type_bits(s->store.destination->tensor->type) / 8;
 }
 
 // A wgmma dot that promotes takes its sums in one slice, or in two where partial sums of all its registers
@@ -176,19 +273,36 @@ int tile_bytes(const Tile *tile);
 // Of a tile in shared memory: what its address must be a multiple of, and the distance between its stages.
 int tile_alignment(const Tile *tile);
 int tile_stage_bytes(const Tile *tile);
+
+// Where a statement keeps its expressions, for walkers that treat all kinds alike. None of them is NULL. A
+// store's destination is among them; an index that it binds, or an axis that it runs along, is not.
+typedef struct {
+  Expr **items[4];
+  int count;
+} Slots;
+Slots statement_expressions(const Statement *s);
+// These give NULL for a statement that has no such thing.
+Expr *statement_bound_index(const Statement *s);
+Ring *statement_ring(const Statement *s);
+const Boxes *statement_boxes(const Statement *s);
+// For an assignment to shared memory, the plain_read of its value.
+Expr *copied_read(const Statement *s);
+
 bool statement_has_operands(const Statement *s);
 // Checks the statement's operands, and appends a copy of it.
 Statement *block_add(Context *context, Block *block, Statement statement);
 
-// The kernel's lanes that are free in `e`, or in `e` or among `more`, in the kernel's order.
-Exprs lanes_of(Context *context, const Kernel *kernel, const Expr *e);
-Exprs lanes_with(Context *context, const Kernel *kernel, const Expr *e, Exprs more);
-// The lanes over which a statement evaluates its expressions.
-Exprs statement_lanes(Context *context, const Kernel *kernel, const Statement *statement);
-// The distinct reads, of tiles and of memory, in the statement's own expressions.
+// The kernel's axes that are free in `e`, or in `e` or among `more`, in the kernel's order.
+Exprs free_axes(Context *context, const Kernel *kernel, const Expr *e);
+Exprs free_axes_with(Context *context, const Kernel *kernel, const Expr *e, Exprs more);
+// The axes over which a statement evaluates its expressions.
+Exprs statement_axes(Context *context, const Kernel *kernel, const Statement *statement);
+// The distinct reads, of tiles and of memory, in the statement's own expressions. A destination is no read.
 Exprs statement_reads(Context *context, const Statement *statement);
 // Whether the statement, or one inside it, reads or writes the tile.
 bool statement_touches(Context *context, const Statement *statement, const Tile *tile);
+// Whether threads combine their values in it: a scan, a join, or a reduction that is not deferred.
+bool combines_threads(const Statement *s);
 // Of a reduction, join or scan: whether it runs along the axis, and whether its warps lie in several blocks.
 bool combines_along(const Statement *s, const Expr *axis);
 bool spans_blocks(const Kernel *kernel, const Statement *s);

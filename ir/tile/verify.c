@@ -4,7 +4,7 @@ typedef struct {
   Context *context;
   const Kernel *kernel;
   bool is_machine, is_parsed;
-  Exprs bound; // the indices in scope, besides lanes
+  Exprs bound; // the indices in scope, besides axes
   Table written;
 } Verifier;
 
@@ -17,46 +17,56 @@ static void expect(Verifier *verifier, const Statement *s, bool holds, const cha
 }
 
 static void check_scope(Verifier *verifier, const Statement *s, const Expr *e, bool is_uniform) {
-  if (!e)
-    return;
   EACH (symbol, e->free)
     expect(verifier, s,
            exprs_find(verifier->bound, *symbol) >= 0 ||
-               (!is_uniform && exprs_find(verifier->kernel->lanes, *symbol) >= 0),
+               (!is_uniform && exprs_find(verifier->kernel->axes, *symbol) >= 0),
            "uses an index that is not in scope");
+}
+
+static bool reduces(const Statement *s, const Expr *axis) {
+  return s->kind == STATEMENT_DOT ? axis == s->dot.depth : combines_along(s, axis);
 }
 
 static void check_shapes(Verifier *verifier, const Statement *s) {
   if (s->kind != STATEMENT_ASSIGN && s->kind != STATEMENT_REDUCE && s->kind != STATEMENT_DOT)
     return;
-  Exprs lanes = statement_lanes(verifier->context, verifier->kernel, s);
-  EACH (lane, lanes)
-    expect(verifier, s,
-           (exprs_find(s->target->axes, *lane) >= 0) !=
-               (exprs_find(s->axes, *lane) >= 0 || *lane == s->index),
-           "neither keeps nor reduces a lane");
+  Exprs axes = statement_axes(verifier->context, verifier->kernel, s);
+  EACH (axis, axes)
+    expect(verifier, s, (exprs_find(s->target->axes, *axis) >= 0) != reduces(s, *axis),
+           "neither keeps nor reduces an axis");
+}
+
+static void check_body(Verifier *verifier, const Statement *s) {
+  expect(verifier, s,
+         !s->body.count || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_IF ||
+             s->kind == STATEMENT_TILES || s->kind == STATEMENT_COPY,
+         "cannot have a body");
+  if (s->kind == STATEMENT_COPY)
+    EACH (inner, s->body)
+      expect(verifier, *inner, copied_read(*inner), "is in a copy, but copies nothing to shared memory");
 }
 
 static void check_promotion(Verifier *verifier, const Statement *s) {
   enum { DEEPEST_INSTRUCTION = 32 };
-  expect(verifier, s, s->dot.run % DEEPEST_INSTRUCTION == 0, "has a run that is no multiple of 32");
-  const Expr *const factors[] = {s->weight, s->decay};
-  for (int i = 0; i < COUNT_OF(factors); i++) {
-    check_scope(verifier, s, factors[i], false);
+  expect(verifier, s, s->dot.shape.run % DEEPEST_INSTRUCTION == 0, "has a run that is no multiple of 32");
+  const Expr *const factors[] = {s->dot.weight, s->dot.decay};
+  for (int i = 0; i < COUNT_OF(factors); i++)
     expect(verifier, s,
-           !factors[i] || (s->dot.run && factors[i]->kind == KIND_FLOAT && s->value->kind == KIND_FLOAT),
+           !factors[i] ||
+               (s->dot.shape.run && factors[i]->kind == KIND_FLOAT && s->dot.operands[0]->kind == KIND_FLOAT),
            "has a weight or a decay, but no partial sums of floats");
-  }
 }
 
 static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
   if (s->target)
     expect(verifier, s, !s->target->layout != !s->target->shared, "writes a tile that has no place");
-  if (s->kind == STATEMENT_DOT || s->boxes || !s->value || (!s->target && s->kind != STATEMENT_STORE))
+  if (s->kind == STATEMENT_DOT || s->kind == STATEMENT_JOIN || statement_boxes(s) ||
+      (!s->target && s->kind != STATEMENT_STORE))
     return;
   expect(verifier, s,
-         s->layout && layout_covers(s->layout, statement_lanes(verifier->context, verifier->kernel, s)),
-         "has no layout for its lanes");
+         s->layout && layout_covers(s->layout, statement_axes(verifier->context, verifier->kernel, s)),
+         "has no layout for its axes");
   EACH (read, reads) {
     const Tile *tile = tile_read_by(*read);
     if (tile && tile->layout)
@@ -66,10 +76,11 @@ static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
 }
 
 static void check_private_sums(Verifier *verifier, const Statement *s) {
-  expect(verifier, s, !s->narrows || s->other->tensor->type == TYPE_I64, "narrows sums that are not of i64");
+  expect(verifier, s, !s->store.has_short_sums || s->store.destination->tensor->type == TYPE_I64,
+         "narrows sums that are not of i64");
   expect(verifier, s,
-         s->scratch->shared && s->count > 0 &&
-             (int64_t)s->count * private_sum_bytes(s) <= tile_bytes(s->scratch),
+         s->scratch->shared && s->store.private_sums > 0 &&
+             (int64_t)s->store.private_sums * private_sum_bytes(s) <= tile_bytes(s->scratch),
          "has no room for its private sums");
 }
 
@@ -79,11 +90,13 @@ static void check_statement(Verifier *verifier, const Statement *s) {
   Context *context = verifier->context;
   bool is_uniform = !s->target && s->kind != STATEMENT_STORE;
   expect(verifier, s, verifier->is_machine || s->kind < STATEMENT_COPY, "belongs to machine IR");
-  check_scope(verifier, s, s->value, is_uniform);
-  check_scope(verifier, s, s->other, is_uniform);
-  check_scope(verifier, s, s->condition, is_uniform);
+  Slots slots = statement_expressions(s);
+  EACH (slot, slots)
+    check_scope(verifier, s, **slot, is_uniform);
   check_shapes(verifier, s);
-  check_promotion(verifier, s);
+  check_body(verifier, s);
+  if (s->kind == STATEMENT_DOT)
+    check_promotion(verifier, s);
   Exprs reads = statement_reads(context, s);
   EACH (read, reads)
     expect(verifier, s, !tile_read_by(*read) || table_get(&verifier->written, tile_read_by(*read)),
@@ -94,8 +107,8 @@ static void check_statement(Verifier *verifier, const Statement *s) {
     check_private_sums(verifier, s);
   if (s->target)
     table_set(context, &verifier->written, s->target, s->target);
-  if (s->kind == STATEMENT_BIND || s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES)
-    PUSH(context, verifier->bound, s->index);
+  if (statement_bound_index(s))
+    PUSH(context, verifier->bound, statement_bound_index(s));
   check_block(verifier, s->body);
   if (s->kind == STATEMENT_LOOP || s->kind == STATEMENT_TILES)
     verifier->bound.count--;
@@ -108,23 +121,23 @@ static void check_block(Verifier *verifier, Block block) {
   verifier->bound.count = outside;
 }
 
-static bool uses_outbox(const Statement *s) {
+static bool serves_deferred_store(const Statement *s) {
   return s->kind == STATEMENT_SEND || s->kind == STATEMENT_FLUSH ||
-         (s->kind == STATEMENT_STORE && s->deferred);
+         (s->kind == STATEMENT_STORE && s->store.deferred);
 }
 
 static void check_deferral(Verifier *verifier) {
   Block statements = all_statements(verifier->context, verifier->kernel->body);
   int deferred = 0;
   EACH (s, statements)
-    if ((*s)->kind == STATEMENT_STORE && (*s)->deferred)
+    if ((*s)->kind == STATEMENT_STORE && (*s)->store.deferred)
       expect(verifier, *s, (*s)->layout && may_defer_store(verifier->context, *s) && !deferred++,
              "cannot be deferred");
   EACH (s, statements)
-    expect(verifier, *s, !uses_outbox(*s) || deferred, "has no deferred store");
+    expect(verifier, *s, !serves_deferred_store(*s) || deferred, "has no deferred store");
   statements = all_statements(verifier->context, verifier->kernel->copier);
   EACH (s, statements)
-    expect(verifier, *s, !uses_outbox(*s), "belongs to the computing warps");
+    expect(verifier, *s, !serves_deferred_store(*s), "belongs to the computing warps");
 }
 
 static void verify(Context *context, const Kernel *kernel, bool is_machine, bool is_parsed) {

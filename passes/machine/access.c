@@ -2,12 +2,12 @@
 
 #define LARGEST_BOX 256
 
-Expr *inner_lane(Kernel *kernel, Expr *access) {
+Expr *contiguous_axis(Kernel *kernel, Expr *access) {
   int inner = placement_of(kernel->memory, access->tensor)->inner_axis;
   if (inner >= 0)
-    EACH (lane, kernel->lanes)
-      if (expr_uses(access->operands[inner], *lane))
-        return *lane;
+    EACH (axis, kernel->axes)
+      if (expr_uses(access->operands[inner], *axis))
+        return *axis;
   return NULL;
 }
 
@@ -44,7 +44,7 @@ SharedLayout *rows_along(Context *context, Exprs axes, Type type) {
 }
 
 // Lanes that go down a column lie `rows_per_thread` rows apart, so those rows must differ in their swizzle.
-SharedLayout *rows_to_turn(Context *context, Exprs axes, Type type, int rows_per_thread) {
+SharedLayout *rows_to_transpose(Context *context, Exprs axes, Type type, int rows_per_thread) {
   SharedLayout *layout = rows_along(context, axes, type);
   for (int rows = 2; rows <= rows_per_thread && layout->swizzle_bytes == 128; rows *= 2)
     layout->swizzle_shift++;
@@ -60,27 +60,27 @@ Layout *coalesced_layout(Context *context, Exprs axes, int warps, int vector) {
 }
 
 int access_vector(Kernel *kernel, Expr *access) {
-  return kernel->target->vectors && inner_lane(kernel, access)
+  return kernel->target->vectors && contiguous_axis(kernel, access)
              ? widest_vector(kernel->memory, access->tensor) * 8 / type_bits(access->tensor->type)
              : 1;
 }
 
-// Each subscript must be one lane, or none, plus what is the same for all lanes.
+// Each subscript must be one axis, or none, plus what is the same for the whole tile.
 static bool is_box(Context *context, Kernel *kernel, Expr *access, Exprs axes) {
   Exprs found = {0};
-  for (int axis = 0; axis < access->count; axis++) {
-    Expr *rest = access->operands[axis];
-    Exprs lanes = lanes_of(context, kernel, rest);
+  for (int i = 0; i < access->count; i++) {
+    Expr *rest = access->operands[i];
+    Exprs own = free_axes(context, kernel, rest);
     int64_t coefficient = 1;
-    if (lanes.count > 1 || reads_tiles(context, rest))
+    if (own.count > 1 || reads_tiles(context, rest))
       return false;
-    if (lanes.count && (exprs_find(found, lanes.items[0]) >= 0 ||
-                        !linear_in(context, access->operands[axis], lanes.items[0], &coefficient, &rest) ||
-                        coefficient != 1))
+    if (own.count &&
+        (exprs_find(found, own.items[0]) >= 0 ||
+         !linear_in(context, access->operands[i], own.items[0], &coefficient, &rest) || coefficient != 1))
       return false;
-    if (lanes.count)
-      PUSH(context, found, lanes.items[0]);
-    if (axis == placement_of(kernel->memory, access->tensor)->inner_axis &&
+    if (own.count)
+      PUSH(context, found, own.items[0]);
+    if (i == placement_of(kernel->memory, access->tensor)->inner_axis &&
         known_multiple(context, kernel->memory->facts, rest) * type_bits(access->tensor->type) %
             (8 * VECTOR_BYTES))
       return false;
@@ -102,61 +102,59 @@ static bool suits_tensor_map(Context *context, Kernel *kernel, Tensor *tensor) {
 }
 
 // A box takes runs until one repeats an axis or is too long; then it takes a divisor of that one.
-static SharedLayout *cut_into_boxes(Context *context, const SharedLayout *layout, int *rank) {
+static Boxes cut_into_boxes(Context *context, const SharedLayout *layout) {
   SharedLayout *boxes = NEW(context, SharedLayout);
   *boxes = (SharedLayout){.swizzle_bytes = layout->swizzle_bytes, .swizzle_shift = layout->swizzle_shift};
   bool is_open = true;
-  *rank = 0;
+  int rank = 0;
   EACH (run, layout->runs) {
     is_open = is_open && (run == layout->runs.items || run->axis != layout->runs.items[0].axis);
     int size = is_open ? (int)smaller(run->size, LARGEST_BOX) : run->size;
     while (run->size % size)
       size--;
     PUSH(context, boxes->runs, (Run){run->axis, size});
-    *rank += is_open;
+    rank += is_open;
     if (size < run->size) {
       PUSH(context, boxes->runs, (Run){run->axis, run->size / size});
       is_open = false;
     }
   }
-  return boxes;
+  return (Boxes){boxes, rank};
 }
 
-bool plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout,
-                Statement *statement) {
+Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout) {
   Exprs axes = {0};
   EACH (run, layout->runs)
     exprs_add_once(context, &axes, run->axis);
   if (!axes.count || !suits_tensor_map(context, kernel, access->tensor) ||
-      inner_lane(kernel, access) != axes.items[0] || layout->swizzle_shift != HARDWARE_SWIZZLE_SHIFT ||
+      contiguous_axis(kernel, access) != axes.items[0] || layout->swizzle_shift != HARDWARE_SWIZZLE_SHIFT ||
       !is_box(context, kernel, access, axes))
-    return false;
-  int rank = 0, bits = type_bits(access->tensor->type);
-  SharedLayout *boxes = cut_into_boxes(context, layout, &rank);
+    return NULL;
+  Boxes *cut = NEW(context, Boxes);
+  *cut = cut_into_boxes(context, layout);
+  const SharedLayout *boxes = cut->layout;
+  int rank = cut->rank, bits = type_bits(access->tensor->type);
   int64_t box_bits = bits;
   for (int i = 0; i < rank; i++)
     box_bits *= boxes->runs.items[i].size;
   if (boxes->runs.items[0].size * bits % (8 * VECTOR_BYTES) ||
       (rank < boxes->runs.count && box_bits % (8 * larger(128, 8 * (int64_t)layout->swizzle_bytes))))
-    return false;
+    return NULL;
   // A tensor map cannot describe an empty tensor.
   EACH (extent, access->tensor->shape)
     memory_assume(kernel->memory, expr_less(context, expr_integer(context, 0), *extent));
-  statement->boxes = boxes;
-  statement->box_rank = rank;
-  return true;
+  return cut;
 }
 
-void statement_replace(Context *context, Statement *statement, Expr *from, Expr *to) {
-  Expr **const operands[] = {&statement->value, &statement->other, &statement->condition, &statement->weight,
-                             &statement->decay};
-  for (int i = 0; i < COUNT_OF(operands); i++)
-    if (*operands[i] && !(statement->kind == STATEMENT_STORE && *operands[i] == from && i == 1))
-      *operands[i] = expr_replace(context, *operands[i], from, to);
+void statement_replace(Context *context, Statement *s, Expr *from, Expr *to) {
+  Slots slots = statement_expressions(s);
+  EACH (slot, slots)
+    if (!(s->kind == STATEMENT_STORE && *slot == &s->store.destination && **slot == from))
+      **slot = expr_replace(context, **slot, from, to);
 }
 
 static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *reads) {
-  if (!e || table_get(seen, e))
+  if (table_get(seen, e))
     return;
   table_set(context, seen, e, e);
   if (e->op == OP_READ && !tile_read_by(e))
@@ -165,7 +163,7 @@ static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *read
     find_outer_reads(context, e->operands[i], seen, reads);
 }
 
-// Replacing a read changes those that have it in a subscript, so they must have had their turn.
+// Replacing a read changes those that have it in a subscript, so they must be replaced before it.
 static void put_gathers_first(Context *context, Exprs reads) {
   for (int i = 1; i < reads.count; i++) {
     Expr *read = reads.items[i];
@@ -180,14 +178,14 @@ static void put_gathers_first(Context *context, Exprs reads) {
   }
 }
 
-Exprs outer_reads(Context *context, const Statement *statement) {
+Exprs outer_reads(Context *context, const Statement *s) {
   Table seen = {0};
   Exprs reads = {0};
-  if (!statement->target && statement->kind != STATEMENT_STORE)
-    return reads;
-  find_outer_reads(context, statement->value, &seen, &reads);
-  if (statement->kind == STATEMENT_SCAN)
-    find_outer_reads(context, statement->other, &seen, &reads);
+  Slots slots = s->target && s->kind != STATEMENT_DOT ? statement_expressions(s) : (Slots){0};
+  EACH (slot, slots)
+    find_outer_reads(context, **slot, &seen, &reads);
+  if (s->kind == STATEMENT_STORE)
+    find_outer_reads(context, s->store.value, &seen, &reads);
   put_gathers_first(context, reads);
   return reads;
 }

@@ -7,8 +7,8 @@
 // Memory is read and written in sectors of this many bytes.
 #define SECTOR_BYTES 32
 
-// The lane along which the access is contiguous, or NULL.
-Expr *inner_lane(Kernel *kernel, Expr *access);
+// The axis along which the access is contiguous, or NULL.
+Expr *contiguous_axis(Kernel *kernel, Expr *access);
 // A copy of `axes` with `first`, if it is among them, in front.
 Exprs axes_led_by(Context *context, Exprs axes, Expr *first);
 // How many consecutive points of an axis, from 0, one warp holds.
@@ -18,20 +18,19 @@ int swizzle_for(int row_bytes);
 // A swizzled layout that runs along the first of `axes`, and that TMA can fill.
 SharedLayout *rows_along(Context *context, Exprs axes, Type type);
 // As rows_along, for a tile that threads write along one axis and read along another.
-SharedLayout *rows_to_turn(Context *context, Exprs axes, Type type, int rows_per_thread);
+SharedLayout *rows_to_transpose(Context *context, Exprs axes, Type type, int rows_per_thread);
 // A layout in which so many warps access memory along the first of `axes`.
 Layout *coalesced_layout(Context *context, Exprs axes, int warps, int vector);
 // The elements in the widest vector of the access.
 int access_vector(Kernel *kernel, Expr *access);
 
-// Whether TMA can move `access` to or from shared memory laid out so. If so, sets the statement's boxes.
-bool plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout,
-                Statement *statement);
+// How TMA moves `access` to or from shared memory laid out so; NULL if it cannot.
+Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout);
 
 // Replaces a node in a statement's own expressions.
-void statement_replace(Context *context, Statement *statement, Expr *from, Expr *to);
+void statement_replace(Context *context, Statement *s, Expr *from, Expr *to);
 // The reads of memory in a statement that are not part of another read's subscripts. One that is both
 // comes after that other.
-Exprs outer_reads(Context *context, const Statement *statement);
+Exprs outer_reads(Context *context, const Statement *s);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct {
 } Advancer;
 
 static bool meets_other_warps(const Statement *s) {
-  if (s->kind == STATEMENT_REDUCE && !s->deferred)
+  if (s->kind == STATEMENT_REDUCE && !s->reduce.deferred)
     EACH (digit, s->layout->digits)
       if (digit->holder == HOLDER_WARP && combines_along(s, digit->axis))
         return true;
@@ -24,24 +24,24 @@ static bool meets_other_warps(const Statement *s) {
 
 // What is the same for every tile is in the nearest cache.
 static bool differs_by_tile(const Advancer *advancer, const Expr *read) {
-  return lanes_of(advancer->context, advancer->kernel, read).count < read->free.count;
+  return free_axes(advancer->context, advancer->kernel, read).count < read->free.count;
 }
 
 static Tile *loaded_tile(Advancer *advancer, const Statement *s, Expr *read) {
   Context *context = advancer->context;
   EACH (load, advancer->loads)
-    if ((*load)->value == read && layouts_agree((*load)->layout, s->layout, (*load)->target->axes))
+    if ((*load)->assign.value == read && layouts_agree((*load)->layout, s->layout, (*load)->target->axes))
       return (*load)->target;
-  Exprs lanes = lanes_of(context, advancer->kernel, read);
-  Layout *layout = layout_project(context, s->layout, lanes);
+  Exprs axes = free_axes(context, advancer->kernel, read);
+  Layout *layout = layout_project(context, s->layout, axes);
   if (advancer->registers + layout_registers(layout) > MOST_REGISTERS)
     return NULL;
   advancer->registers += layout_registers(layout);
-  Tile *tile = tile_create(context, advancer->kernel, "early", read->tensor->type, lanes);
+  Tile *tile = tile_create(context, advancer->kernel, "early", read->tensor->type, axes);
   tile->layout = layout;
-  block_add(
-      context, &advancer->loads,
-      (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .value = read, .layout = layout});
+  block_add(context, &advancer->loads,
+            (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = layout,
+                        .assign.value = read});
   return tile;
 }
 

@@ -7,7 +7,7 @@
 #define RESERVED_BYTES 1024
 
 // A copying thread that only issues TMA needs few registers; one that works out addresses needs more.
-enum { ISSUING_REGISTERS = 24, STEERING_REGISTERS = 40, ADDRESSING_REGISTERS = 72 };
+enum { ISSUING_REGISTERS = 24, CONTROL_REGISTERS = 40, ADDRESSING_REGISTERS = 72 };
 
 int copying_warps(const Target *target, const int *knobs) {
   return target->warp_roles && knobs[KNOB_PREFETCH] != 1 ? GROUP_WARPS : 0;
@@ -54,8 +54,8 @@ static void share_registers(Context *context, Kernel *kernel) {
   Block statements = all_statements(context, kernel->copier);
   EACH (s, statements) {
     if ((*s)->kind == STATEMENT_REDUCE)
-      kept = (int)larger(kept, STEERING_REGISTERS);
-    if ((*s)->kind == STATEMENT_COPY && !(*s)->ring->uses_tma)
+      kept = (int)larger(kept, CONTROL_REGISTERS);
+    if ((*s)->kind == STATEMENT_COPY && !(*s)->copy.ring->uses_tma)
       kept = ADDRESSING_REGISTERS;
   }
   int compute = after_handover(warps, resident, kept);
@@ -83,10 +83,10 @@ int shared_bytes_used(const Kernel *kernel) {
 
 static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
   bool is_scan = s->kind == STATEMENT_SCAN;
-  if (s->scratch || !(is_scan || s->kind == STATEMENT_JOIN || (s->kind == STATEMENT_REDUCE && !s->deferred)))
+  if (s->scratch || !combines_threads(s))
     return;
   // A scan's term, and its factor in two parts.
-  int parts = !is_scan ? 1 : s->other ? 3 : s->reducer == REDUCE_PRODUCT ? 2 : 1;
+  int parts = !is_scan ? 1 : s->scan.factor ? 3 : s->scan.reducer == REDUCE_PRODUCT ? 2 : 1;
   int warp_ways = 1, values = tile_warps(kernel->schedule) * parts;
   EACH (digit, s->layout->digits) {
     bool is_along = combines_along(s, digit->axis);
@@ -95,7 +95,7 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
     values *= digit->holder != HOLDER_WARP && (!is_along || is_outer_run) ? digit->size : 1;
   }
   int bytes = values * (type_bits(s->target->tensor.type) == 64 ? 8 : 4);
-  // Blocks exchange through two halves in turn, each with a barrier.
+  // Blocks exchange through two halves alternately, each with a barrier.
   if (spans_blocks(kernel, s))
     bytes = 2 * ((int)round_up(bytes, BARRIER_BYTES) + BARRIER_BYTES);
   if (warp_ways > 1)
@@ -158,8 +158,8 @@ const char *allocate_resources(Context *context, Kernel *kernel) {
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     if ((*s)->kind == STATEMENT_DOT &&
-        !instruction_fits(kernel->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], &(*s)->dot,
-                          axes_size((*s)->dot.columns)))
+        !instruction_fits(kernel->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], &(*s)->dot.shape,
+                          axes_size((*s)->dot.shape.columns)))
       return "a dot's accumulator needs more registers than so many warps can have";
     add_scratch(context, kernel, *s);
   }

@@ -1,7 +1,7 @@
 // While a tile's result is stored the tensor cores idle, and as all blocks store at once, each waits for the
 // cache too. Rounded to its type, the result often fits in registers beside the next tile's sums, and one
-// that is turned lies in shared memory anyway. It can then leave a piece at a time, in the steps of that
-// tile's loop.
+// that is transposed lies in shared memory anyway. It can then leave a portion at a time, in the steps of
+// that tile's loop.
 #include "passes/machine/machine.h"
 
 // Ends the first step with a dot by a SEND. False if there is none.
@@ -27,7 +27,7 @@ static void find_largest(Context *context, Block *block, Candidate *largest) {
     find_largest(context, &s->body, largest);
     if (s->kind != STATEMENT_STORE || !s->repeats || !may_defer_store(context, s))
       continue;
-    int64_t bits = (int64_t)axes_size(s->axes) * type_bits(s->other->tensor->type);
+    int64_t bits = (int64_t)axes_size(s->store.axes) * type_bits(s->store.destination->tensor->type);
     if (bits >= largest->bits)
       *largest = (Candidate){block, i, bits};
   }
@@ -36,7 +36,7 @@ static void find_largest(Context *context, Block *block, Candidate *largest) {
 // The last result must have left before its place is written again. In shared memory, that is before the
 // barrier that heads the writes. Returns -1 if they are not in this block.
 static int place_to_flush(Block block, int position) {
-  const Statement *store = block.items[position];
+  const StoreStatement *store = &block.items[position]->store;
   if (store->boxes)
     return position;
   while (position >= 0 && block.items[position]->target != tile_read_by(store->value))
@@ -60,7 +60,7 @@ const char *defer_store(Context *context, Kernel *kernel) {
   int position = largest.block ? place_to_flush(*largest.block, largest.position) : -1;
   if (position < 0 || !add_send(context, &kernel->body, false))
     return NULL;
-  largest.block->items[largest.position]->deferred = true;
+  largest.block->items[largest.position]->store.deferred = true;
   add_flush(context, largest.block, position);
   return NULL;
 }

@@ -1,4 +1,4 @@
-// A layout is a function of a set of lanes: the projection of the first anchor that covers them. The anchors
+// A layout is a function of a set of axes: the projection of the first anchor that covers them. The anchors
 // are the layouts that dots dictate, then coalesced ones for the remaining sets, the largest first.
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
@@ -14,24 +14,24 @@ typedef struct {
   VECTOR(Layout *) anchors;
 } Assigner;
 
-static Layout *blocked(const Assigner *assigner, Exprs lanes, int warps) {
-  Spread *spreads = NEW_ARRAY(assigner->context, Spread, lanes.count + 1);
-  for (int i = 0; i < lanes.count; i++)
-    spreads[i] = (Spread){.size = axis_size(lanes.items[i]),
-                          .is_serial = exprs_find(assigner->serial, lanes.items[i]) >= 0,
-                          .is_scanned = exprs_find(assigner->scanned, lanes.items[i]) >= 0,
-                          .is_windowed = exprs_find(assigner->kernel->windowed, lanes.items[i]) >= 0};
-  int64_t each = larger(axes_size(lanes) / (warps * WARP_SIZE), 1);
-  spread_threads(spreads, lanes.count, warps,
+static Layout *blocked(const Assigner *assigner, Exprs axes, int warps) {
+  Spread *spreads = NEW_ARRAY(assigner->context, Spread, axes.count + 1);
+  for (int i = 0; i < axes.count; i++)
+    spreads[i] = (Spread){.size = axis_size(axes.items[i]),
+                          .is_serial = exprs_find(assigner->serial, axes.items[i]) >= 0,
+                          .is_scanned = exprs_find(assigner->scanned, axes.items[i]) >= 0,
+                          .is_windowed = exprs_find(assigner->kernel->windowed, axes.items[i]) >= 0};
+  int64_t each = larger(axes_size(axes) / (warps * WARP_SIZE), 1);
+  spread_threads(spreads, axes.count, warps,
                  (int)smaller(assigner->kernel->schedule->knobs[KNOB_VECTOR], each));
-  return layout_blocked(assigner->context, lanes, spreads);
+  return layout_blocked(assigner->context, axes, spreads);
 }
 
-static Layout *layout_for(Assigner *assigner, Exprs lanes) {
+static Layout *layout_for(Assigner *assigner, Exprs axes) {
   EACH (anchor, assigner->anchors)
-    if (layout_covers(*anchor, lanes))
-      return layout_project(assigner->context, *anchor, lanes);
-  PUSH(assigner->context, assigner->anchors, blocked(assigner, lanes, assigner->warps));
+    if (layout_covers(*anchor, axes))
+      return layout_project(assigner->context, *anchor, axes);
+  PUSH(assigner->context, assigner->anchors, blocked(assigner, axes, assigner->warps));
   return LAST(assigner->anchors);
 }
 
@@ -41,7 +41,7 @@ static bool computes(const Statement *s) {
 }
 
 static bool follows_anchors(const Statement *s) {
-  return computes(s) && !(s->target && (s->target->steers || (s->target->shared && plain_read(s->value))));
+  return computes(s) && !(s->target && s->target->is_control) && !copied_read(s);
 }
 
 static void find_anchors(Assigner *assigner, Block statements) {
@@ -50,20 +50,20 @@ static void find_anchors(Assigner *assigner, Block statements) {
     if ((*s)->kind == STATEMENT_DOT)
       PUSH(context, assigner->anchors, (*s)->layout);
     if ((*s)->kind == STATEMENT_SCAN) {
-      exprs_add_once(context, &assigner->serial, (*s)->index);
-      exprs_add_once(context, &assigner->scanned, (*s)->index);
+      exprs_add_once(context, &assigner->serial, (*s)->scan.axis);
+      exprs_add_once(context, &assigner->scanned, (*s)->scan.axis);
     }
-    if ((*s)->kind == STATEMENT_REDUCE && !(*s)->target->steers)
-      EACH (axis, (*s)->axes)
+    if ((*s)->kind == STATEMENT_REDUCE && !(*s)->target->is_control)
+      EACH (axis, (*s)->reduce.axes)
         exprs_add_once(context, &assigner->serial, *axis);
   }
   EACH (tile, assigner->kernel->tiles)
     if ((*tile)->packed)
       PUSH(context, assigner->anchors, (*tile)->layout);
-  for (int rank = assigner->kernel->lanes.count; rank > 0; rank--)
+  for (int rank = assigner->kernel->axes.count; rank > 0; rank--)
     EACH (s, statements)
-      if (follows_anchors(*s) && statement_lanes(context, assigner->kernel, *s).count == rank)
-        layout_for(assigner, statement_lanes(context, assigner->kernel, *s));
+      if (follows_anchors(*s) && statement_axes(context, assigner->kernel, *s).count == rank)
+        layout_for(assigner, statement_axes(context, assigner->kernel, *s));
 }
 
 // Reductions and scans dictate the layouts of their results.
@@ -76,15 +76,15 @@ static void lay_out_results(Assigner *assigner, Block statements) {
       s->layout = table_get(&reductions, s->target);
     if (s->kind != STATEMENT_REDUCE && s->kind != STATEMENT_SCAN)
       continue;
-    Exprs lanes = statement_lanes(context, assigner->kernel, s);
+    Exprs axes = statement_axes(context, assigner->kernel, s);
     bool after_dots = s->kind == STATEMENT_SCAN && block_holds(assigner->kernel->body, STATEMENT_DOT);
-    s->layout = s->target->steers ? blocked(assigner, lanes, 1)
-                : after_dots      ? blocked(assigner, lanes, assigner->warps)
-                                  : layout_for(assigner, lanes);
+    s->layout = s->target->is_control ? blocked(assigner, axes, 1)
+                : after_dots          ? blocked(assigner, axes, assigner->warps)
+                                      : layout_for(assigner, axes);
     s->target->layout = layout_project(context, s->layout, s->target->axes);
     table_set(context, &reductions, s->target, s->layout);
-    if (s->carry)
-      s->carry->layout = layout_project(context, s->layout, s->carry->axes);
+    if (s->kind == STATEMENT_SCAN)
+      s->scan.carry->layout = layout_project(context, s->layout, s->scan.carry->axes);
   }
 }
 
@@ -116,17 +116,17 @@ static bool lay_out_shares(Assigner *assigner, Block statements) {
 }
 
 static Layout *copy_layout(Assigner *assigner, const Statement *s) {
-  Expr *read = plain_read(s->value);
-  Exprs axes = axes_led_by(assigner->context, s->target->axes, inner_lane(assigner->kernel, read));
+  Expr *read = copied_read(s);
+  Exprs axes = axes_led_by(assigner->context, s->target->axes, contiguous_axis(assigner->kernel, read));
   return coalesced_layout(assigner->context, axes, assigner->warps, access_vector(assigner->kernel, read));
 }
 
 static Layout *statement_layout(Assigner *assigner, const Statement *s) {
   if (s->target && s->target->layout)
     return s->target->layout;
-  if (s->target && s->target->shared && plain_read(s->value))
+  if (copied_read(s))
     return copy_layout(assigner, s);
-  return layout_for(assigner, statement_lanes(assigner->context, assigner->kernel, s));
+  return layout_for(assigner, statement_axes(assigner->context, assigner->kernel, s));
 }
 
 static int thread_run(const Layout *layout) {
@@ -134,42 +134,44 @@ static int thread_run(const Layout *layout) {
   return layout->digits.count && first->holder == HOLDER_REGISTER ? first->size : 1;
 }
 
-// Writes `value` to shared memory along `lane`, and has the statement read it from there.
+// Writes `value` to shared memory along `axis`, and has the statement read it from there.
 static Statement *pass_through_shared(Assigner *assigner, Block *block, Statement *s, Expr *value,
-                                      Expr *lane) {
+                                      Expr *axis) {
   Context *context = assigner->context;
-  Exprs axes = lanes_of(context, assigner->kernel, value);
-  Tile *tile = tile_create(context, assigner->kernel, "turned", value->tensor->type, axes);
+  Exprs axes = free_axes(context, assigner->kernel, value);
+  Tile *tile = tile_create(context, assigner->kernel, "transposed", value->tensor->type, axes);
   tile->shared =
-      rows_to_turn(context, axes_led_by(context, axes, lane), tile->tensor.type, thread_run(s->layout));
+      rows_to_transpose(context, axes_led_by(context, axes, axis), tile->tensor.type, thread_run(s->layout));
   statement_replace(context, s, value, tile->read);
   return block_add(context, block,
-                   (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .value = value});
+                   (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .assign.value = value});
 }
 
 // Whether the statement's layout would take only part of each sector of a read that could take them whole.
 static bool wastes_sectors(Assigner *assigner, const Statement *s, Expr *read) {
-  Expr *lane = inner_lane(assigner->kernel, read);
+  Expr *axis = contiguous_axis(assigner->kernel, read);
   int bits = type_bits(read->tensor->type);
-  if (!lane || bits < 8 || lanes_of(assigner->context, assigner->kernel, read).count < 2 ||
-      reads_tiles(assigner->context, read) || axis_size(lane) * bits < 8 * SECTOR_BYTES ||
-      exprs_find(assigner->kernel->windowed, lane) >= 0)
+  if (!axis || bits < 8 || free_axes(assigner->context, assigner->kernel, read).count < 2 ||
+      reads_tiles(assigner->context, read) || axis_size(axis) * bits < 8 * SECTOR_BYTES ||
+      exprs_find(assigner->kernel->windowed, axis) >= 0)
     return false;
   // A thread that holds a run but cannot load it at once finds it again in the cache.
   int run = 1;
   EACH (digit, s->layout->digits)
-    if (digit->axis == lane && digit->stride == run && digit->holder != HOLDER_WARP)
+    if (digit->axis == axis && digit->stride == run && digit->holder != HOLDER_WARP)
       run *= digit->size;
-  bool is_crosswise = lane != s->layout->digits.items[0].axis &&
+  bool is_crosswise = axis != s->layout->digits.items[0].axis &&
                       !block_holds(assigner->kernel->body, STATEMENT_DOT) &&
-                      layout_ways(s->layout, HOLDER_REGISTER, lane) < axis_size(lane);
+                      layout_ways(s->layout, HOLDER_REGISTER, axis) < axis_size(axis);
   return run * bits < 8 * SECTOR_BYTES || (is_crosswise && expr_uses(read, s->layout->digits.items[0].axis));
 }
 
 static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
   // A dot's operands have places of their own.
-  Statement factors = {.weight = s->weight, .decay = s->decay};
-  Exprs reads = statement_reads(assigner->context, s->kind == STATEMENT_DOT ? &factors : s);
+  Statement rest = *s;
+  if (s->kind == STATEMENT_DOT)
+    rest.dot.operands[0] = rest.dot.operands[1] = NULL;
+  Exprs reads = statement_reads(assigner->context, &rest);
   EACH (read, reads) {
     const Tile *tile = tile_read_by(*read);
     if (tile && tile->layout && !layouts_agree(tile->layout, s->layout, tile->axes))
@@ -181,7 +183,8 @@ static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
   reads = outer_reads(assigner->context, s);
   EACH (read, reads)
     if (wastes_sectors(assigner, s, *read)) {
-      Statement *copy = pass_through_shared(assigner, block, s, *read, inner_lane(assigner->kernel, *read));
+      Statement *copy =
+          pass_through_shared(assigner, block, s, *read, contiguous_axis(assigner->kernel, *read));
       copy->layout = copy_layout(assigner, copy);
     }
 }
@@ -205,9 +208,9 @@ const char *assign_layouts(Context *context, Kernel *kernel) {
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     double points = 1;
-    Exprs lanes = statement_lanes(context, kernel, *s);
-    EACH (lane, lanes)
-      points *= (*s)->kind == STATEMENT_DOT && *lane == (*s)->index ? 1 : axis_size(*lane);
+    Exprs axes = statement_axes(context, kernel, *s);
+    EACH (axis, axes)
+      points *= (*s)->kind == STATEMENT_DOT && *axis == (*s)->dot.depth ? 1 : axis_size(*axis);
     if (points > (double)MOST_VALUES * WARP_SIZE * assigner.warps)
       return "a tile is far too large for the registers";
   }

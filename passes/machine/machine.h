@@ -27,8 +27,8 @@ const char *place_barriers(Context *context, Kernel *kernel);
 const char *overlap_dots(Context *context, Kernel *kernel);
 // Waits for each asynchronous dot as late as its readers allow.
 const char *place_waits(Context *context, Kernel *kernel);
-// Keeps groups of warps out of step, so that they do not all want the same unit at once.
-const char *place_turns(Context *context, Kernel *kernel);
+// Ping-pong: keeps groups of warps out of step, so that they do not all want the same unit at once.
+const char *place_ping_pong(Context *context, Kernel *kernel);
 // Keeps a result in registers until the next tile's dots are running, and sends it beside them.
 const char *defer_store(Context *context, Kernel *kernel);
 // Lays out shared memory and shares the registers between the roles.

@@ -5,7 +5,7 @@
 
 static bool is_issue(const Statement *s, bool accumulates) {
   return s->kind == STATEMENT_ACQUIRE || s->kind == STATEMENT_RELEASE ||
-         (s->kind == STATEMENT_DOT && s->dot.unit == UNIT_WGMMA && s->accumulates == accumulates);
+         (is_wgmma(s) && s->dot.accumulates == accumulates);
 }
 
 static Block slice(Block block, int from, int to) {
@@ -28,8 +28,8 @@ static bool keeps_to_own_rings(Block part) {
   return held == 0;
 }
 
-static Statement *rotated(Context *context, Statement *loop) {
-  Block body = loop->body;
+static Statement *rotated(Context *context, Statement *s) {
+  Block body = s->body;
   int head_end = 0, tail_start = body.count;
   while (head_end < body.count && is_issue(body.items[head_end], false))
     head_end++;
@@ -42,18 +42,19 @@ static Statement *rotated(Context *context, Statement *loop) {
   if (!block_holds(head, STATEMENT_DOT) || !block_holds(tail, STATEMENT_DOT) ||
       block_holds(middle, STATEMENT_DOT) || block_holds(middle, STATEMENT_BARRIER) ||
       !keeps_to_own_rings(tail))
-    return loop;
-  Statement *guard = block_add(context, &(Block){0},
-                               (Statement){STATEMENT_IF, .place = loop->place,
-                                           .condition = expr_less(context, loop->value, loop->other)});
-  block_add(context, &guard->body, (Statement){STATEMENT_BIND, .index = loop->index, .value = loop->value});
+    return s;
+  Statement *guard =
+      block_add(context, &(Block){0},
+                (Statement){STATEMENT_IF, .place = s->place,
+                            .branch.condition = expr_less(context, s->loop.first, s->loop.end)});
+  block_add(context, &guard->body, (Statement){STATEMENT_BIND, .bind = {s->loop.index, s->loop.first}});
   append(context, &guard->body, slice(body, 0, tail_start));
-  loop->value = expr_add(context, loop->value, expr_integer(context, 1));
-  loop->body = (Block){0};
-  append(context, &loop->body, head);
-  append(context, &loop->body, tail);
-  append(context, &loop->body, middle);
-  PUSH(context, guard->body, loop);
+  s->loop.first = expr_add(context, s->loop.first, expr_integer(context, 1));
+  s->body = (Block){0};
+  append(context, &s->body, head);
+  append(context, &s->body, tail);
+  append(context, &s->body, middle);
+  PUSH(context, guard->body, s);
   append(context, &guard->body, tail);
   return guard;
 }

@@ -13,7 +13,7 @@ const KernelPass kernel_passes[] = {
     {"barriers", place_barriers, true},  // after the last pass that adds shared tiles
     {"overlap", overlap_dots, true},     // changes only the computing warps' order
     {"waits", place_waits, true},        // follows from the final order
-    {"turns", place_turns, true},        // must see every wait
+    {"turns", place_ping_pong, true},    // must see every wait
     {"defer", defer_store, true},        // after the passes that look for loops of only dots
     {"allocate", allocate_resources, true},
 };

@@ -9,13 +9,13 @@ typedef struct {
   const Ring *ring;
   const char *suffix; // of the indices that stand for those of the loop
   Exprs from, to;
-  bool is_steered; // by something that the loop computes
+  bool depends_on_loop; // its place needs something that the loop computes
 } Slice;
 
 // The first copy with stages to spare that no loop inside this block repeats.
 static Ring *ring_to_prefetch(Block block, const Table *done) {
   EACH (s, block) {
-    Ring *ring = (*s)->kind == STATEMENT_COPY ? (*s)->ring
+    Ring *ring = (*s)->kind == STATEMENT_COPY ? (*s)->copy.ring
                  : (*s)->kind == STATEMENT_IF ? ring_to_prefetch((*s)->body, done)
                                               : NULL;
     if (ring && ring->stages > 1 && !table_get(done, ring))
@@ -25,14 +25,14 @@ static Ring *ring_to_prefetch(Block block, const Table *done) {
 }
 
 static bool fills(const Statement *s, const Ring *ring) {
-  bool found = s->kind == STATEMENT_COPY && s->ring == ring;
+  bool found = s->kind == STATEMENT_COPY && s->copy.ring == ring;
   EACH (inner, s->body)
     found = found || fills(*inner, ring);
   return found;
 }
 
 static Expr *moved(const Slice *slice, Expr *e) {
-  return e ? expr_substitute(slice->context, e, slice->from, slice->to) : NULL;
+  return expr_substitute(slice->context, e, slice->from, slice->to);
 }
 
 static Expr *stand_in(Slice *slice, Expr *index) {
@@ -45,12 +45,12 @@ static Expr *stand_in(Slice *slice, Expr *index) {
   return fresh;
 }
 
-static void note_steering(Slice *slice, const Statement *s) {
+static void note_dependence(Slice *slice, const Statement *s) {
   Exprs reads = statement_reads(slice->context, s);
   Block inside = all_statements(slice->context, slice->loop->body);
   EACH (read, reads)
     EACH (writer, inside)
-      slice->is_steered |= (*writer)->target && (*writer)->target == tile_read_by(*read);
+      slice->depends_on_loop |= (*writer)->target && (*writer)->target == tile_read_by(*read);
 }
 
 // Appends the ring's copy, with the bindings and tests that lead to it.
@@ -60,11 +60,13 @@ static void add_slice(Slice *slice, Block block, Block *result) {
     bool is_last = fills(s, slice->ring);
     if (!is_last && s->kind != STATEMENT_BIND && !(s->target && s->target->ring == slice->ring))
       continue;
-    note_steering(slice, s);
+    note_dependence(slice, s);
     Statement clone = *s;
-    clone.value = moved(slice, s->value);
-    clone.condition = moved(slice, s->condition);
-    clone.index = s->kind == STATEMENT_BIND ? stand_in(slice, s->index) : s->index;
+    Slots slots = statement_expressions(&clone);
+    EACH (slot, slots)
+      **slot = moved(slice, **slot);
+    if (s->kind == STATEMENT_BIND)
+      clone.bind.index = stand_in(slice, s->bind.index);
     clone.body = (Block){0};
     add_slice(slice, s->body, &clone.body);
     block_add(slice->context, result, clone);
@@ -76,7 +78,7 @@ static void add_slice(Slice *slice, Block block, Block *result) {
 static Block without_copy(Context *context, Block block, const Ring *ring) {
   Block rest = {0};
   EACH (s, block) {
-    if ((*s)->kind == STATEMENT_COPY && (*s)->ring == ring)
+    if ((*s)->kind == STATEMENT_COPY && (*s)->copy.ring == ring)
       continue;
     (*s)->body = without_copy(context, (*s)->body, ring);
     PUSH(context, rest, *s);
@@ -91,20 +93,21 @@ static Expr *steps_on(Context *context, Expr *step, const Ring *ring) {
 // Appends the loop that makes the first copies. Returns whether they can be made so early.
 static bool add_first_copies(Context *context, const Statement *loop, const Ring *ring, Block *before) {
   Slice slice = {context, loop, ring, .suffix = "first"};
-  Statement first = {STATEMENT_LOOP, .index = stand_in(&slice, loop->index), .value = loop->value,
-                     .other =
-                         expr_binary(context, OP_MIN, steps_on(context, loop->value, ring), loop->other)};
+  Statement first = {
+      STATEMENT_LOOP,
+      .loop = {stand_in(&slice, loop->loop.index), loop->loop.first,
+               expr_binary(context, OP_MIN, steps_on(context, loop->loop.first, ring), loop->loop.end)}};
   add_slice(&slice, loop->body, &first.body);
   block_add(context, before, first);
-  return !slice.is_steered;
+  return !slice.depends_on_loop;
 }
 
 static void copy_ahead(Context *context, Statement *loop, const Ring *ring) {
   Slice slice = {context, loop, ring, .suffix = "ahead"};
-  Expr *step = steps_on(context, loop->index, ring);
-  Statement ahead = {STATEMENT_IF, .condition = expr_binary(context, OP_LESS, step, loop->other)};
+  Expr *step = steps_on(context, loop->loop.index, ring);
+  Statement ahead = {STATEMENT_IF, .branch.condition = expr_binary(context, OP_LESS, step, loop->loop.end)};
   block_add(context, &ahead.body,
-            (Statement){STATEMENT_BIND, .index = stand_in(&slice, loop->index), .value = step});
+            (Statement){STATEMENT_BIND, .bind = {stand_in(&slice, loop->loop.index), step}});
   add_slice(&slice, loop->body, &ahead.body);
   Block body = {0};
   EACH (s, loop->body) {
@@ -140,7 +143,7 @@ const char *prefetch_copies(Context *context, Kernel *kernel) {
     return NULL;
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements)
-    if ((*s)->kind == STATEMENT_DOT && (*s)->dot.unit == UNIT_WGMMA)
+    if (is_wgmma(*s))
       return "warps that run wgmma cannot prefetch";
   return prefetch_in(context, &kernel->body) ? NULL
                                              : "a copy cannot be prefetched if its loop computes its place";

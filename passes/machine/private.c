@@ -23,10 +23,10 @@ static double magnitude(Context *context, const Kernel *kernel, Expr *integer) {
 
 // Shared memory adds only 32-bit integers in one step. They will do if all that the kernel adds fits in one.
 static bool sums_fit_32_bits(Context *context, const Kernel *kernel, const Statement *s, double rounds) {
-  if (s->other->tensor->type != TYPE_I64 || s->value->kind == KIND_FLOAT)
+  if (s->store.destination->tensor->type != TYPE_I64 || s->store.value->kind == KIND_FLOAT)
     return false;
-  double most = s->value->kind == KIND_BOOL ? 1 : magnitude(context, kernel, s->value);
-  return most * rounds * (double)axes_size(statement_lanes(context, kernel, s)) <= INT32_MAX;
+  double most = s->store.value->kind == KIND_BOOL ? 1 : magnitude(context, kernel, s->store.value);
+  return most * rounds * (double)axes_size(statement_axes(context, kernel, s)) <= INT32_MAX;
 }
 
 // What does not fit is added to memory as it comes.
@@ -35,9 +35,9 @@ static void give_private_sums(Context *context, Kernel *kernel, Statement *s, do
   int room = private_room(kernel->target, knobs[KNOB_RESIDENT]) - shared_bytes_used(kernel);
   if (room < VECTOR_BYTES)
     return;
-  s->narrows = sums_fit_32_bits(context, kernel, s, rounds);
-  s->count = (int)smaller(knobs[KNOB_PRIVATE], room / private_sum_bytes(s));
-  int bytes = s->count * private_sum_bytes(s);
+  s->store.has_short_sums = sums_fit_32_bits(context, kernel, s, rounds);
+  s->store.private_sums = (int)smaller(knobs[KNOB_PRIVATE], room / private_sum_bytes(s));
+  int bytes = s->store.private_sums * private_sum_bytes(s);
   s->scratch = scratch_create(context, kernel, bytes * private_copies(bytes, room), 0);
 }
 
@@ -45,9 +45,9 @@ static void give_private_sums(Context *context, Kernel *kernel, Statement *s, do
 static void plan_block(Context *context, Kernel *kernel, Block block, double rounds) {
   EACH (statement, block) {
     Statement *s = *statement;
-    Expr *end = s->kind == STATEMENT_TILES ? s->value : s->kind == STATEMENT_LOOP ? s->other : NULL;
+    Expr *end = s->kind == STATEMENT_TILES ? s->tiles.count : s->kind == STATEMENT_LOOP ? s->loop.end : NULL;
     plan_block(context, kernel, s->body, end ? rounds * magnitude(context, kernel, end) : rounds);
-    if (s->kind == STATEMENT_STORE && s->accumulates)
+    if (s->kind == STATEMENT_STORE && s->store.adds)
       give_private_sums(context, kernel, s, rounds);
   }
 }

@@ -7,6 +7,7 @@
 
 typedef struct {
   Statement *copy;
+  Ring *ring;
   int first, last; // the positions of its readers in the block
 } Transfer;
 
@@ -18,8 +19,7 @@ typedef struct {
 } Splitter;
 
 static bool is_copy(Context *context, const Statement *s) {
-  return s->kind == STATEMENT_ASSIGN && s->target->shared && plain_read(s->value) &&
-         !reads_tiles(context, s->value);
+  return copied_read(s) && !reads_tiles(context, s->assign.value);
 }
 
 static bool holds_copy(Context *context, Block block) {
@@ -29,41 +29,43 @@ static bool holds_copy(Context *context, Block block) {
   return false;
 }
 
-// Any tile may differ, one that steers too.
+// Any tile may differ, a control tile too.
 static bool is_own(const Splitter *splitter, Expr *e) {
-  Exprs reads = e ? nodes_of_op(splitter->context, e, OP_READ) : (Exprs){0};
+  Exprs reads = nodes_of_op(splitter->context, e, OP_READ);
   EACH (read, reads)
     if (tile_read_by(*read))
       return true;
-  return e && expr_uses_any(e, splitter->own);
+  return expr_uses_any(e, splitter->own);
 }
 
 // The blocks of a cluster have consecutive tile numbers, which agree once divided by their count.
 static void note_ownership(Splitter *splitter, const Statement *s) {
   Context *context = splitter->context;
   if (s->kind == STATEMENT_TILES) {
-    PUSH(context, splitter->own, s->index);
+    PUSH(context, splitter->own, s->tiles.index);
   } else if (s->kind == STATEMENT_BIND) {
     Expr *count = expr_integer(context, splitter->kernel->schedule->knobs[KNOB_MULTICAST]);
-    if (is_own(splitter, s->value) &&
-        s->value != expr_binary(context, OP_FLOOR_DIVIDE, splitter->own.items[0], count))
-      PUSH(context, splitter->own, s->index);
+    if (is_own(splitter, s->bind.value) &&
+        s->bind.value != expr_binary(context, OP_FLOOR_DIVIDE, splitter->own.items[0], count))
+      PUSH(context, splitter->own, s->bind.index);
   } else if (holds_copy(context, s->body)) {
-    splitter->diverges |=
-        is_own(splitter, s->value) || is_own(splitter, s->other) || is_own(splitter, s->condition);
+    Slots slots = statement_expressions(s);
+    EACH (slot, slots)
+      splitter->diverges |= is_own(splitter, **slot);
   }
 }
 
 static bool choose_method(Splitter *splitter, Statement *s) {
   Context *context = splitter->context;
   Kernel *kernel = splitter->kernel;
-  Expr *read = plain_read(s->value);
-  if (kernel->copy_warps && s->value == read && read->tensor->type == s->target->tensor.type &&
-      plan_boxes(context, kernel, read, s->target->shared, s)) {
+  Expr *read = plain_read(s->assign.value);
+  if (kernel->copy_warps && s->assign.value == read && read->tensor->type == s->target->tensor.type)
+    s->assign.boxes = plan_boxes(context, kernel, read, s->target->shared);
+  if (s->assign.boxes) {
     s->layout = NULL;
     return true;
   }
-  s->layout = coalesced_layout(context, axes_led_by(context, s->target->axes, inner_lane(kernel, read)),
+  s->layout = coalesced_layout(context, axes_led_by(context, s->target->axes, contiguous_axis(kernel, read)),
                                filling_warps(kernel), access_vector(kernel, read));
   return false;
 }
@@ -92,25 +94,25 @@ static void add_to_transfer(Splitter *splitter, Transfers *transfers, Block rest
   Transfer wanted = {0}, *found = NULL;
   bool uses_tma = choose_method(splitter, s);
   bool is_multicast =
-      uses_tma && splitter->kernel->schedule->knobs[KNOB_MULTICAST] > 1 && !is_own(splitter, s->value);
+      uses_tma && splitter->kernel->schedule->knobs[KNOB_MULTICAST] > 1 && !is_own(splitter, s->assign.value);
   find_readers(context, rest, s->target, &wanted.first, &wanted.last);
   EACH (transfer, *transfers)
     if (transfer->first == wanted.first && transfer->last == wanted.last &&
-        transfer->copy->ring->uses_tma == uses_tma && transfer->copy->ring->is_multicast == is_multicast)
+        transfer->ring->uses_tma == uses_tma && transfer->ring->is_multicast == is_multicast)
       found = transfer;
   if (!found) {
-    Ring *ring = NEW(context, Ring);
+    Ring *ring = wanted.ring = NEW(context, Ring);
     *ring = (Ring){.number = splitter->kernel->rings.count,
                    .stages = stages,
                    .uses_tma = uses_tma,
                    .is_multicast = is_multicast};
     PUSH(context, splitter->kernel->rings, ring);
     wanted.copy =
-        block_add(context, &(Block){0}, (Statement){STATEMENT_COPY, .place = s->place, .ring = ring});
+        block_add(context, &(Block){0}, (Statement){STATEMENT_COPY, .place = s->place, .copy.ring = ring});
     PUSH(context, *transfers, wanted);
     found = &LAST(*transfers);
   }
-  s->target->ring = found->copy->ring;
+  s->target->ring = found->ring;
   PUSH(context, found->copy->body, s);
 }
 
@@ -137,19 +139,19 @@ static Block split_block(Splitter *splitter, Block block, Block *copier) {
     EACH (transfer, transfers)
       if (transfer->first == i) {
         PUSH(context, *filler, transfer->copy);
-        block_add(context, &result, (Statement){STATEMENT_ACQUIRE, .ring = transfer->copy->ring});
+        block_add(context, &result, (Statement){STATEMENT_ACQUIRE, .acquire.ring = transfer->ring});
       }
     if (holds_copy(context, s->body)) {
       Statement *clone = block_add(context, copier, *s);
       clone->body = (Block){0};
       s->body = split_block(splitter, s->body, &clone->body);
-    } else if (s->kind == STATEMENT_BIND || (s->target && s->target->steers)) {
+    } else if (s->kind == STATEMENT_BIND || (s->target && s->target->is_control)) {
       block_add(context, copier, *s);
     }
     PUSH(context, result, s);
     EACH (transfer, transfers)
       if (transfer->last == i)
-        block_add(context, &result, (Statement){STATEMENT_RELEASE, .ring = transfer->copy->ring});
+        block_add(context, &result, (Statement){STATEMENT_RELEASE, .release.ring = transfer->ring});
   }
   return result;
 }

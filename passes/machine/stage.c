@@ -12,19 +12,19 @@ typedef struct {
 
 static bool is_worth_staging(Stager *stager, Expr *read) {
   Kernel *kernel = stager->kernel;
-  if (!expr_uses(read, stager->counter) || !expr_uses_any(read, kernel->lanes) ||
+  if (!expr_uses(read, stager->counter) || !expr_uses_any(read, kernel->axes) ||
       reads_tiles(stager->context, read))
     return false;
   // A few elements serve the whole tile, and the cache holds them better than a copy for each point would.
-  Exprs lanes = lanes_of(stager->context, kernel, read);
-  if (tangled_indices(stager->context, read, lanes).count == lanes.count)
+  Exprs axes = free_axes(stager->context, kernel, read);
+  if (tangled_indices(stager->context, read, axes).count == axes.count)
     return false;
   // Half-byte elements can only be copied in whole words.
-  Expr *lane = inner_lane(kernel, read), *rest = NULL;
+  Expr *axis = contiguous_axis(kernel, read), *rest = NULL;
   int64_t coefficient = 0;
   return type_bits(read->tensor->type) >= 8 ||
-         (lane && axis_size(lane) % 8 == 0 && access_vector(kernel, read) >= 8 &&
-          linear_in(stager->context, LAST(((Exprs){read->operands, read->count, read->count})), lane,
+         (axis && axis_size(axis) % 8 == 0 && access_vector(kernel, read) >= 8 &&
+          linear_in(stager->context, LAST(((Exprs){read->operands, read->count, read->count})), axis,
                     &coefficient, &rest) &&
           coefficient == 1 && known_multiple(stager->context, kernel->memory->facts, rest) % 8 == 0);
 }
@@ -35,32 +35,28 @@ static Tile *staged(Stager *stager, Expr *read, Place place) {
   if (tile)
     return tile;
   tile = tile_create(context, stager->kernel, read->tensor->name, read->tensor->type,
-                     lanes_of(context, stager->kernel, read));
+                     free_axes(context, stager->kernel, read));
   tile->tensor.is_moderate = read->tensor->is_moderate;
-  tile->shared = rows_along(context, axes_led_by(context, tile->axes, inner_lane(stager->kernel, read)),
+  tile->shared = rows_along(context, axes_led_by(context, tile->axes, contiguous_axis(stager->kernel, read)),
                             tile->tensor.type);
   block_add(context, &stager->result,
-            (Statement){STATEMENT_ASSIGN, .place = place, .target = tile, .value = read});
+            (Statement){STATEMENT_ASSIGN, .place = place, .target = tile, .assign.value = read});
   table_set(context, &stager->tiles, read, tile);
   return tile;
 }
 
-static bool is_operand_copy(const Statement *s) {
-  return s->kind == STATEMENT_ASSIGN && s->target->shared && plain_read(s->value);
-}
-
 static void stage_statement(Stager *stager, Statement *s) {
-  if (is_operand_copy(s)) {
-    if (s->value->op == OP_READ && s->value->tensor->type == s->target->tensor.type &&
-        lanes_of(stager->context, stager->kernel, s->value).count == s->target->axes.count &&
-        !table_get(&stager->tiles, s->value))
-      table_set(stager->context, &stager->tiles, s->value, s->target);
+  if (copied_read(s)) {
+    if (s->assign.value->op == OP_READ && s->assign.value->tensor->type == s->target->tensor.type &&
+        free_axes(stager->context, stager->kernel, s->assign.value).count == s->target->axes.count &&
+        !table_get(&stager->tiles, s->assign.value))
+      table_set(stager->context, &stager->tiles, s->assign.value, s->target);
     return;
   }
   if (s->kind == STATEMENT_IF)
     EACH (inner, s->body)
       stage_statement(stager, *inner);
-  if (s->target && s->target->steers)
+  if (s->target && s->target->is_control)
     return;
   Exprs reads = outer_reads(stager->context, s);
   EACH (read, reads)
@@ -73,7 +69,7 @@ static Block stage_block(Context *context, Kernel *kernel, Block block, const Ex
   EACH (statement, block) {
     Statement *s = *statement;
     if (block_holds(s->body, STATEMENT_DOT))
-      s->body = stage_block(context, kernel, s->body, s->kind == STATEMENT_LOOP ? s->index : counter);
+      s->body = stage_block(context, kernel, s->body, s->kind == STATEMENT_LOOP ? s->loop.index : counter);
     else if (counter)
       stage_statement(&stager, s);
     PUSH(context, stager.result, s);

@@ -35,10 +35,11 @@ static void shrink_box(const Layout *layout, SharedLayout *box, int bits, int *p
       }
 }
 
-// The box that a warp holds by itself, cut to one swizzled row along `lane`. NULL if lanes reach outside it.
+// The box that a warp holds by itself, cut to one swizzled row along the first axis. NULL if lanes reach
+// outside.
 static SharedLayout *warp_box(Context *context, const Statement *s, Exprs axes, int *points) {
   SharedLayout *box = NEW(context, SharedLayout);
-  int bits = type_bits(s->other->tensor->type);
+  int bits = type_bits(s->store.destination->tensor->type);
   *box = (SharedLayout){.swizzle_bytes = swizzle_for(warp_run(s->layout, axes.items[0]) * bits / 8),
                         .swizzle_shift = HARDWARE_SWIZZLE_SHIFT};
   *points = 1;
@@ -60,61 +61,62 @@ static bool may_write_whole_vectors(Kernel *kernel, Tensor *tensor) {
 }
 
 // Each warp stages its own boxes, so the warps need not wait for one another.
-static bool store_by_tma(Context *context, Kernel *kernel, Statement *s, Expr *lane) {
+static bool store_by_tma(Context *context, Kernel *kernel, Statement *s, Expr *axis) {
   int warps = kernel->schedule->knobs[KNOB_WARPS], points = 0;
-  if (s->accumulates || !expr_is_true(s->condition) || !may_write_whole_vectors(kernel, s->other->tensor) ||
+  if (s->store.adds || !expr_is_true(s->store.condition) ||
+      !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
       threads_with_own_points(s->layout) != warps * WARP_SIZE)
     return false;
-  Exprs axes = axes_led_by(context, statement_lanes(context, kernel, s), lane);
+  Exprs axes = axes_led_by(context, statement_axes(context, kernel, s), axis);
   SharedLayout *box = warp_box(context, s, axes, &points);
   if (!box)
     return false;
-  int bytes = (int)round_up(points * type_bits(s->other->tensor->type) / 8, 8 * (int64_t)box->swizzle_bytes);
+  int bytes = (int)round_up(points * type_bits(s->store.destination->tensor->type) / 8,
+                            8 * (int64_t)box->swizzle_bytes);
   int boxes = axes_size(axes) / warps / points, buffers = boxes;
   while (buffers > 0 && (boxes % buffers || buffers * warps * bytes > room_left(kernel)))
     buffers--;
-  Statement planned = *s;
-  if (!buffers || !plan_boxes(context, kernel, s->other, box, &planned) ||
-      planned.box_rank != planned.boxes->runs.count)
+  Boxes *planned = buffers ? plan_boxes(context, kernel, s->store.destination, box) : NULL;
+  if (!planned || planned->rank != planned->layout->runs.count)
     return false;
-  *s = planned;
-  s->count = buffers;
+  s->store.boxes = planned;
+  s->store.box_buffers = buffers;
   s->scratch = scratch_create(context, kernel, buffers * warps * bytes, box->swizzle_bytes);
   return true;
 }
 
 // The consecutive bytes that one store instruction of a warp writes.
-static int bytes_at_once(Kernel *kernel, const Statement *s, const Expr *lane) {
+static int bytes_at_once(Kernel *kernel, const Statement *s, const Expr *axis) {
   int run = 1;
   EACH (digit, s->layout->digits) {
-    if (digit->axis != lane || digit->stride != run)
+    if (digit->axis != axis || digit->stride != run)
       continue;
     if (digit->holder == HOLDER_REGISTER && run == 1)
-      run = (int)smaller(digit->size,
-                         larger(access_vector(kernel, s->other), digit->size / 2 * (digit->size > 2)));
+      run = (int)smaller(digit->size, larger(access_vector(kernel, s->store.destination),
+                                             digit->size / 2 * (digit->size > 2)));
     else if (digit->holder == HOLDER_LANE)
       run *= digit->size;
   }
-  return run * type_bits(s->other->tensor->type) / 8;
+  return run * type_bits(s->store.destination->tensor->type) / 8;
 }
 
-static void store_through_shared(Context *context, Kernel *kernel, Block *block, Statement *s, Expr *lane) {
-  Exprs axes = statement_lanes(context, kernel, s), led = axes_led_by(context, axes, lane);
-  Type type = s->other->tensor->type;
-  if (axis_size(lane) * type_bits(type) < 8 * SECTOR_BYTES ||
-      bytes_at_once(kernel, s, lane) >= SECTOR_BYTES || reads_tiles(context, s->other) ||
-      reads_tiles(context, s->condition) || axes_size(axes) * type_bits(type) / 8 > room_left(kernel))
+static void store_through_shared(Context *context, Kernel *kernel, Block *block, Statement *s, Expr *axis) {
+  Exprs axes = statement_axes(context, kernel, s), led = axes_led_by(context, axes, axis);
+  Type type = s->store.destination->tensor->type;
+  if (axis_size(axis) * type_bits(type) < 8 * SECTOR_BYTES ||
+      bytes_at_once(kernel, s, axis) >= SECTOR_BYTES || reads_tiles(context, s->store.destination) ||
+      reads_tiles(context, s->store.condition) || axes_size(axes) * type_bits(type) / 8 > room_left(kernel))
     return;
   const Digit *first = s->layout->digits.items;
-  Tile *tile = tile_create(context, kernel, "turned", type, axes);
-  tile->shared = rows_to_turn(context, led, type,
-                              first->axis != lane && first->holder == HOLDER_REGISTER ? first->size : 1);
+  Tile *tile = tile_create(context, kernel, "transposed", type, axes);
+  tile->shared = rows_to_transpose(context, led, type,
+                                   first->axis != axis && first->holder == HOLDER_REGISTER ? first->size : 1);
   block_add(context, block,
-            (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .value = s->value,
-                        .layout = s->layout});
-  s->value = tile->read;
-  s->layout =
-      coalesced_layout(context, led, kernel->schedule->knobs[KNOB_WARPS], access_vector(kernel, s->other));
+            (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = s->layout,
+                        .assign.value = s->store.value});
+  s->store.value = tile->read;
+  s->layout = coalesced_layout(context, led, kernel->schedule->knobs[KNOB_WARPS],
+                               access_vector(kernel, s->store.destination));
 }
 
 static Block plan_block(Context *context, Kernel *kernel, Block block) {
@@ -122,11 +124,12 @@ static Block plan_block(Context *context, Kernel *kernel, Block block) {
   EACH (statement, block) {
     Statement *s = *statement;
     s->body = plan_block(context, kernel, s->body);
-    Expr *lane =
-        s->kind == STATEMENT_STORE && !s->other->tensor->complaint ? inner_lane(kernel, s->other) : NULL;
-    if (lane && statement_lanes(context, kernel, s).count > 1 &&
-        !(kernel->copy_warps && store_by_tma(context, kernel, s, lane)))
-      store_through_shared(context, kernel, &result, s, lane);
+    Expr *axis = s->kind == STATEMENT_STORE && !s->store.destination->tensor->complaint
+                     ? contiguous_axis(kernel, s->store.destination)
+                     : NULL;
+    if (axis && statement_axes(context, kernel, s).count > 1 &&
+        !(kernel->copy_warps && store_by_tma(context, kernel, s, axis)))
+      store_through_shared(context, kernel, &result, s, axis);
     PUSH(context, result, s);
   }
   return result;

@@ -61,9 +61,14 @@ static Statement *assignment_of(const Units *units, const Tile *tile) {
   bug(units->context, "a dot's operand is never assigned");
 }
 
-static Expr *contiguous_lane(const Units *units, const Tile *tile) {
-  Expr *read = plain_read(assignment_of(units, tile)->value);
-  return read ? inner_lane(units->kernel, read) : NULL;
+static Expr *read_into(const Units *units, const Tile *tile) {
+  const Statement *s = assignment_of(units, tile);
+  return s->kind == STATEMENT_ASSIGN ? plain_read(s->assign.value) : NULL;
+}
+
+static Expr *source_axis(const Units *units, const Tile *tile) {
+  Expr *read = read_into(units, tile);
+  return read ? contiguous_axis(units->kernel, read) : NULL;
 }
 
 // The points of one side that a single instruction, or a single warp, takes.
@@ -74,34 +79,34 @@ static int side_share(const DotShape *dot, int side) {
 }
 
 // The width in elements of an operand that lies along its own side, not along the sum; 0 if it cannot.
-static int crosswise_width(const DotShape *dot, int side, const Tile *tile, Expr *lane) {
+static int crosswise_width(const DotShape *dot, int side, const Tile *tile, Expr *axis) {
   int bits = type_bits(tile->tensor.type);
-  if (!lane || exprs_find(side ? dot->columns : dot->rows, lane) < 0)
+  if (!axis || exprs_find(side ? dot->columns : dot->rows, axis) < 0)
     return 0;
   if (dot->unit == UNIT_FMA)
-    return axis_size(lane);
+    return axis_size(axis);
   int length =
-      dot->unit == UNIT_WGMMA ? (int)common_divisor(axis_size(lane), side_share(dot, side)) : axis_size(lane);
+      dot->unit == UNIT_WGMMA ? (int)common_divisor(axis_size(axis), side_share(dot, side)) : axis_size(axis);
   return bits == 16 ? swizzle_for(length * 2) / 2 : 0;
 }
 
 static SharedLayout *operand_layout(const Units *units, const Statement *s, int side, const Tile *tile) {
   Context *context = units->context;
-  Exprs own = side ? s->dot.columns : s->dot.rows, axes = {0};
-  Expr *lane = contiguous_lane(units, tile);
-  int width = crosswise_width(&s->dot, side, tile, lane);
+  Exprs own = side ? s->dot.shape.columns : s->dot.shape.rows, axes = {0};
+  Expr *along = source_axis(units, tile);
+  int width = crosswise_width(&s->dot.shape, side, tile, along);
   if (width)
-    PUSH(context, axes, lane);
-  PUSH(context, axes, s->index);
+    PUSH(context, axes, along);
+  PUSH(context, axes, s->dot.depth);
   EACH (axis, own)
     exprs_add_once(context, &axes, *axis);
   int inside = width ? 1 : axes.count - 1;
-  EACH (axis, s->dot.batch)
+  EACH (axis, s->dot.shape.batch)
     PUSH(context, axes, *axis);
-  if (s->dot.unit == UNIT_FMA)
+  if (s->dot.shape.unit == UNIT_FMA)
     return rows_along(context, axes, tile->tensor.type);
   int bits = type_bits(tile->tensor.type),
-      swizzle = width ? width * 2 : swizzle_for(axis_size(s->index) * bits / 8);
+      swizzle = width ? width * 2 : swizzle_for(axis_size(s->dot.depth) * bits / 8);
   return shared_layout(context, axes, swizzle * 8 / bits, inside, swizzle);
 }
 
@@ -129,25 +134,25 @@ static Layout *tensor_accumulator(Context *context, const DotShape *dot) {
 
 static Layout *fragment_layout(Context *context, const Statement *s, int bits) {
   Layout *layout = NEW(context, Layout);
-  Expr *depth = s->index;
+  Expr *depth = s->dot.depth;
   Dealer dealer = {context, layout, {&depth, 1, 1}, 0, 0};
   int word = 32 / bits;
   ENSURE(context, deal(&dealer, HOLDER_REGISTER, 1, word) && deal(&dealer, HOLDER_LANE, 1, 4) &&
                       deal(&dealer, HOLDER_REGISTER, 2 * word, dealer_left(&dealer)) &&
-                      deal_rows(context, layout, &s->dot, word, axis_size(depth) / 2));
+                      deal_rows(context, layout, &s->dot.shape, word, axis_size(depth) / 2));
   return layout;
 }
 
 // The same words, but with the sum's index dealt to lanes in pairs, as an accumulator's columns are.
 static Layout *paired_layout(Context *context, const Statement *s, int bits) {
   Layout *layout = NEW(context, Layout);
-  Expr *depth = s->index;
+  Expr *depth = s->dot.depth;
   Dealer dealer = {context, layout, {&depth, 1, 1}, 0, 0};
   int word = 32 / bits;
   ENSURE(context, deal(&dealer, HOLDER_REGISTER, bits == 32 ? 2 : 1, 2) && deal(&dealer, HOLDER_LANE, 1, 4) &&
                       deal(&dealer, HOLDER_REGISTER, 2, word / 2) &&
                       deal(&dealer, HOLDER_REGISTER, bits == 32 ? 4 : 2 * word, dealer_left(&dealer)) &&
-                      deal_rows(context, layout, &s->dot, word, axis_size(depth) / 2));
+                      deal_rows(context, layout, &s->dot.shape, word, axis_size(depth) / 2));
   return layout;
 }
 
@@ -158,47 +163,44 @@ static Layout *scalar_accumulator(const Units *units, const Statement *s) {
   Layout *layout = NEW(context, Layout);
   int steps[HOLDER_COUNT] = {1, 1, 1};
   for (int side = 1; side >= 0; side--) {
-    const Tile *tile = tile_read_by(side ? s->other : s->value);
-    Dealer dealer = {context, layout, side ? s->dot.columns : s->dot.rows, 0, 0};
-    int share = side_share(&s->dot, side),
+    const Tile *tile = tile_read_by(s->dot.operands[side]);
+    Dealer dealer = {context, layout, side ? s->dot.shape.columns : s->dot.shape.rows, 0, 0};
+    int share = side_share(&s->dot.shape, side),
         lanes = (int)common_divisor(share, side ? 8 : WARP_SIZE / steps[HOLDER_LANE]);
-    int run = crosswise_width(&s->dot, side, tile, contiguous_lane(units, tile))
+    int run = crosswise_width(&s->dot.shape, side, tile, source_axis(units, tile))
                   ? (int)common_divisor(share / lanes, 4)
                   : 1;
     const Holder holders[] = {HOLDER_REGISTER, HOLDER_LANE, HOLDER_REGISTER, HOLDER_WARP};
-    const int sizes[] = {run, lanes, share / lanes / run, side ? s->dot.column_ways : s->dot.row_ways};
+    const int sizes[] = {run, lanes, share / lanes / run,
+                         side ? s->dot.shape.column_ways : s->dot.shape.row_ways};
     for (int i = 0; i < COUNT_OF(holders); i++) {
       if (!deal(&dealer, holders[i], steps[holders[i]], sizes[i]))
         return NULL;
       steps[holders[i]] *= sizes[i];
     }
   }
-  Dealer batch = {context, layout, s->dot.batch, 0, 0};
-  return deal(&batch, HOLDER_REGISTER, steps[HOLDER_REGISTER], axes_size(s->dot.batch)) ? layout : NULL;
-}
-
-static bool is_computed(const Units *units, const Tile *tile) {
-  return !plain_read(assignment_of(units, tile)->value);
+  Dealer batch = {context, layout, s->dot.shape.batch, 0, 0};
+  return deal(&batch, HOLDER_REGISTER, steps[HOLDER_REGISTER], axes_size(s->dot.shape.batch)) ? layout : NULL;
 }
 
 static bool lay_out_accumulator(const Units *units, Statement *s, bool prefers_rows) {
-  Tile *operands[] = {tile_read_by(s->value), tile_read_by(s->other)};
-  DotSize size = {axes_size(s->dot.rows),
-                  axes_size(s->dot.columns),
-                  axis_size(s->index),
+  Tile *operands[] = {tile_read_by(s->dot.operands[0]), tile_read_by(s->dot.operands[1])};
+  DotSize size = {axes_size(s->dot.shape.rows),
+                  axes_size(s->dot.shape.columns),
+                  axis_size(s->dot.depth),
                   type_bits(operands[0]->tensor.type),
-                  s->narrows,
-                  s->value->kind != KIND_FLOAT,
+                  s->dot.suits_tensor_cores,
+                  s->dot.operands[0]->kind != KIND_FLOAT,
                   prefers_rows};
-  fit_unit(units->kernel->target, units->warps, size, &s->dot);
+  fit_unit(units->kernel->target, units->warps, size, &s->dot.shape);
   for (int side = 0; side < 2; side++) {
-    Exprs *own = side ? &s->dot.columns : &s->dot.rows;
-    Expr *lane = contiguous_lane(units, operands[side]);
-    if (crosswise_width(&s->dot, side, operands[side], lane))
-      *own = axes_led_by(units->context, *own, lane);
+    Exprs *own = side ? &s->dot.shape.columns : &s->dot.shape.rows;
+    Expr *axis = source_axis(units, operands[side]);
+    if (crosswise_width(&s->dot.shape, side, operands[side], axis))
+      *own = axes_led_by(units->context, *own, axis);
   }
-  s->layout =
-      s->dot.unit == UNIT_FMA ? scalar_accumulator(units, s) : tensor_accumulator(units->context, &s->dot);
+  s->layout = s->dot.shape.unit == UNIT_FMA ? scalar_accumulator(units, s)
+                                            : tensor_accumulator(units->context, &s->dot.shape);
   s->target->layout = s->layout;
   return s->layout;
 }
@@ -228,11 +230,12 @@ static bool is_reused(const Units *units, const Statement *dot, const Tile *tile
 // A computed operand stays in registers, unless it would have to leave its four neighbouring lanes.
 static Layout *register_operand(const Units *units, const Statement *s, const Tile *tile) {
   int bits = type_bits(tile->tensor.type);
-  DotSize size = {
-      .rows = axes_size(s->dot.rows) * axes_size(s->dot.batch), .depth = axis_size(s->index), .bits = bits};
-  if (!is_computed(units, tile) && keeps_rows_in_registers(&s->dot, size) && is_reused(units, s, tile))
+  DotSize size = {.rows = axes_size(s->dot.shape.rows) * axes_size(s->dot.shape.batch),
+                  .depth = axis_size(s->dot.depth),
+                  .bits = bits};
+  if (read_into(units, tile) && keeps_rows_in_registers(&s->dot.shape, size) && is_reused(units, s, tile))
     return fragment_layout(units->context, s, bits);
-  if (s->dot.unit == UNIT_FMA || !is_computed(units, tile))
+  if (s->dot.shape.unit == UNIT_FMA || read_into(units, tile))
     return NULL;
   Layout *fragments = fragment_layout(units->context, s, bits),
          *paired = paired_layout(units->context, s, bits);
@@ -268,7 +271,7 @@ static Tile *duplicate(Units *units, const Tile *tile) {
 }
 
 static void place_operand(Units *units, Statement *s, int side) {
-  Expr **operand = side ? &s->other : &s->value;
+  Expr **operand = &s->dot.operands[side];
   Tile *tile = tile_read_by(*operand);
   Layout *layout = side == 0 ? register_operand(units, s, tile) : NULL;
   SharedLayout *shared = layout ? NULL : operand_layout(units, s, side, tile);
@@ -289,7 +292,7 @@ const char *choose_units(Context *context, Kernel *kernel) {
   EACH (statement, units.statements)
     if ((*statement)->kind == STATEMENT_DOT) {
       PUSH(context, dots, *statement);
-      prefers_rows = prefers_rows || is_computed(&units, tile_read_by((*statement)->value));
+      prefers_rows = prefers_rows || !read_into(&units, tile_read_by((*statement)->dot.operands[0]));
     }
   EACH (dot, dots)
     if (!lay_out_accumulator(&units, *dot, prefers_rows))

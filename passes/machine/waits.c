@@ -13,26 +13,23 @@ typedef struct {
   Block result;
 } Waiter;
 
-static bool is_asynchronous(const Statement *s) {
-  return s->kind == STATEMENT_DOT && s->dot.unit == UNIT_WGMMA;
-}
-
 static void land(Waiter *waiter, int through) {
   if (through < waiter->landed)
     return;
   Context *context = waiter->context;
-  Statement *wait = block_add(context, &waiter->result,
-                              (Statement){STATEMENT_WAIT, .count = waiter->flights.count - 1 - through});
+  Statement *wait =
+      block_add(context, &waiter->result,
+                (Statement){STATEMENT_WAIT, .wait.in_flight = waiter->flights.count - 1 - through});
   for (; waiter->landed <= through; waiter->landed++) {
     const Flight *flight = &waiter->flights.items[waiter->landed];
-    PUSH(context, wait->tiles, flight->dot->target);
+    PUSH(context, wait->wait.completed, flight->dot->target);
     EACH (release, flight->releases)
       PUSH(context, waiter->result, *release);
   }
 }
 
 static bool depends_on(Context *context, const Statement *s, const Statement *dot) {
-  const Tile *operands[] = {tile_read_by(dot->value), tile_read_by(dot->other)};
+  const Tile *operands[] = {tile_read_by(dot->dot.operands[0]), tile_read_by(dot->dot.operands[1])};
   // Control flow with dots of its own counts groups from nothing, and may wait for a stage that is still
   // held.
   if (block_holds(s->body, STATEMENT_DOT) || block_holds(s->body, STATEMENT_ACQUIRE) ||
@@ -48,8 +45,8 @@ static bool depends_on(Context *context, const Statement *s, const Statement *do
 static bool hold_release(Waiter *waiter, Statement *release) {
   for (int i = waiter->flights.count - 1; i >= waiter->landed; i--) {
     Flight *flight = &waiter->flights.items[i];
-    if (tile_read_by(flight->dot->value)->ring == release->ring ||
-        tile_read_by(flight->dot->other)->ring == release->ring) {
+    if (tile_read_by(flight->dot->dot.operands[0])->ring == release->release.ring ||
+        tile_read_by(flight->dot->dot.operands[1])->ring == release->release.ring) {
       PUSH(waiter->context, flight->releases, release);
       return true;
     }
@@ -67,9 +64,10 @@ static Block *stream_of_dots(Statement *s) {
       if (inner)
         return NULL;
       inner = *statement;
-    } else if (is_asynchronous(t) && t->accumulates && !t->dot.run && tile_read_by(t->value)->shared) {
+    } else if (is_wgmma(t) && t->dot.accumulates && !t->dot.shape.run &&
+               tile_read_by(t->dot.operands[0])->shared) {
       has_dots = true;
-    } else if (t->ring && t->ring->stages > 1) {
+    } else if (statement_ring(t) && statement_ring(t)->stages > 1) {
       has_rings = true;
     } else if (t->kind != STATEMENT_BIND) {
       return NULL;
@@ -84,23 +82,25 @@ static Block *stream_of_dots(Statement *s) {
 static void keep_streaming(Waiter *waiter, Statement *loop, Block *heart) {
   Context *context = waiter->context;
   Block issue = {0}, releases = {0};
-  Statement last = {.kind = STATEMENT_WAIT};
+  Statement last = {STATEMENT_WAIT, .wait = {0}};
   EACH (s, *heart) {
     if ((*s)->kind == STATEMENT_RELEASE)
       PUSH(context, releases, *s);
     else
       PUSH(context, issue, *s);
-    if (is_asynchronous(*s))
-      PUSH(context, last.tiles, (*s)->target);
+    if (is_wgmma(*s))
+      PUSH(context, last.wait.completed, (*s)->target);
   }
-  block_add(context, &issue, (Statement){STATEMENT_WAIT, .count = last.tiles.count});
+  block_add(context, &issue, (Statement){STATEMENT_WAIT, .wait.in_flight = last.wait.completed.count});
   PUSH(context, waiter->result, loop);
   block_add(context, &waiter->result, last);
   EACH (release, releases) {
-    block_add(context, &issue,
-              (Statement){STATEMENT_RELEASE, .ring = (*release)->ring, .deferred = true, .count = 1});
+    block_add(
+        context, &issue,
+        (Statement){STATEMENT_RELEASE,
+                    .release = {.ring = (*release)->release.ring, .is_late = true, .holds_current = true}});
     block_add(context, &waiter->result,
-              (Statement){STATEMENT_RELEASE, .ring = (*release)->ring, .deferred = true});
+              (Statement){STATEMENT_RELEASE, .release = {.ring = (*release)->release.ring, .is_late = true}});
   }
   *heart = issue;
 }
@@ -122,7 +122,7 @@ static Block place_in_block(Context *context, Block block) {
     if (block_holds(s->body, STATEMENT_DOT))
       s->body = place_in_block(context, s->body);
     PUSH(context, waiter.result, s);
-    if (is_asynchronous(s))
+    if (is_wgmma(s))
       PUSH(context, waiter.flights, (Flight){.dot = s});
   }
   land(&waiter, waiter.flights.count - 1);

@@ -5,7 +5,7 @@
 // Far beyond any index, yet safe to add to one.
 #define FAR ((int64_t)1 << 50)
 // A warp reduces loaded bounds by itself, so there must be few.
-#define MOST_STEERING_POINTS 1024
+#define MOST_CONTROL_POINTS 1024
 
 // Ends included; both NULL if unknown.
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
 } Interval;
 
 static bool is_uniform(const Bounder *bounder, const Expr *e) {
-  return !expr_uses_any(e, bounder->kernel->lanes);
+  return !expr_uses_any(e, bounder->kernel->axes);
 }
 
 static Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer) {
@@ -22,16 +22,17 @@ static Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer) {
   Type type = range.low >= INT32_MIN && range.high <= INT32_MAX ? TYPE_I32 : TYPE_I64;
   Tile *tile =
       tile_create(context, bounder->kernel, reducer == REDUCE_MIN ? "least" : "most", type, (Exprs){0});
-  tile->steers = true;
+  tile->is_control = true;
   // Points beyond the edge read zeros, which would stretch the range of a ragged tile over everything.
-  Exprs lanes = lanes_of(context, bounder->kernel, e);
+  Exprs axes = free_axes(context, bounder->kernel, e);
   EACH (test, bounder->edges)
-    if (expr_uses_any(*test, lanes))
+    if (expr_uses_any(*test, axes))
       e = expr_select(context, *test, e,
                       expr_integer(context, reducer == REDUCE_MIN ? range.high : range.low));
-  block_add(context, bounder->outside,
-            (Statement){STATEMENT_REDUCE, .target = tile, .value = e, .reducer = reducer,
-                        .axes = lanes_of(context, bounder->kernel, e)});
+  block_add(
+      context, bounder->outside,
+      (Statement){STATEMENT_REDUCE, .target = tile,
+                  .reduce = {.term = e, .reducer = reducer, .axes = free_axes(context, bounder->kernel, e)}});
   return tile->read;
 }
 
@@ -40,7 +41,7 @@ static Interval interval_from_data(Bounder *bounder, Expr *e) {
   if (is_uniform(bounder, e))
     return (Interval){e, e};
   if (!expr_uses_any(e, bounder->counters) &&
-      axes_size(lanes_of(context, bounder->kernel, e)) <= MOST_STEERING_POINTS) {
+      axes_size(free_axes(context, bounder->kernel, e)) <= MOST_CONTROL_POINTS) {
     Expr *low = extreme_over_tile(bounder, e, REDUCE_MIN);
     return (Interval){low, extreme_over_tile(bounder, e, REDUCE_MAX)};
   }
@@ -146,10 +147,10 @@ static Expr *within_reach(Bounder *bounder, Expr *side, const Expr *counter) {
   return expr_binary(context, OP_MIN, side, expr_integer(context, INT64_MAX / 4 + 1));
 }
 
-bool tighten_loop(Bounder *bounder, Statement *loop, Expr *some) {
+bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some) {
   Context *context = bounder->context;
   if (!expr_uses(some, loop->index)) {
-    loop->other = expr_select(context, some, loop->other, expr_integer(context, 0));
+    loop->end = expr_select(context, some, loop->end, expr_integer(context, 0));
     return true;
   }
   if ((some->op != OP_LESS && some->op != OP_LESS_EQUAL) || some->operands[0]->kind != KIND_INTEGER)
@@ -165,11 +166,11 @@ bool tighten_loop(Bounder *bounder, Statement *loop, Expr *some) {
   if (coefficient > 0) {
     Expr *first = expr_binary(context, OP_MIN, expr_subtract(context, expr_integer(context, 0), steps),
                               loop->index->symbol->extent);
-    loop->value = expr_binary(context, OP_MAX, loop->value, first);
+    loop->first = expr_binary(context, OP_MAX, loop->first, first);
   } else {
     Expr *end = expr_binary(context, OP_MAX, expr_add(context, steps, expr_integer(context, 1)),
                             expr_integer(context, 0));
-    loop->other = expr_binary(context, OP_MIN, loop->other, end);
+    loop->end = expr_binary(context, OP_MIN, loop->end, end);
   }
   return true;
 }

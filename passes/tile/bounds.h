@@ -9,11 +9,12 @@ typedef struct {
   Context *context;
   Kernel *kernel;
   Exprs counters; // of the loops being bounded
-  Exprs edges;    // the tests that the tile's other lanes lie within their extents
+  Exprs edges;    // the tests that the tile's other axes lie within their extents
   Block *outside; // before those loops: takes the reductions that bound loaded data over a tile
 } Bounder;
 
-// Both are the same for all lanes. `some` holds if any point passes, and `always` only if every point does.
+// Both are the same for the whole tile. `some` holds if any point passes, and `always` only if every point
+// does.
 typedef struct {
   Expr *some, *always;
 } Coverage;
@@ -21,6 +22,6 @@ typedef struct {
 Coverage coverage_of(Bounder *bounder, Expr *test);
 
 // Tightens a loop to the steps where `some` holds. False if it is not a bound on that loop.
-bool tighten_loop(Bounder *bounder, Statement *loop, Expr *some);
+bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some);
 
 #endif

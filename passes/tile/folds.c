@@ -10,7 +10,7 @@ typedef struct {
   const State *state;
   Tile *tile;
   Contraction *dot; // NULL for a reduce
-  Expr *depth;      // the dot's lane
+  Expr *depth;      // the dot's axis
   Expr *identity;
   Expr *operands[2];
   Expr *weight;    // the product of the scales of the dot's operands, or NULL
@@ -38,13 +38,13 @@ static bool is_looped(const Tiler *tiler, Exprs indices) {
 
 // A contraction is a dot if the schedule tiles both sides and exactly one summed index, which both sides use.
 static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
-  Exprs depth = lanes_for(tiler, fold->indices);
+  Exprs depth = axes_for(tiler, fold->indices);
   Contraction *found = contraction_of(tiler->setting, tiler->nest, accumulator->state->reduction);
-  if (!found || accumulator->state->is_pivot || depth.count != 1 || !lanes_for(tiler, found->own[0]).count ||
-      !lanes_for(tiler, found->own[1]).count)
+  if (!found || accumulator->state->is_pivot || depth.count != 1 || !axes_for(tiler, found->own[0]).count ||
+      !axes_for(tiler, found->own[1]).count)
     return;
   EACH (index, fold->indices)
-    if (table_get(&tiler->lanes, *index) &&
+    if (table_get(&tiler->axes, *index) &&
         !(expr_uses(found->sides[0], *index) && expr_uses(found->sides[1], *index)))
       return;
   if (tiler->kernel->schedule->knobs[KNOB_SWAP] && !found->is_chained)
@@ -64,11 +64,11 @@ static Type accumulator_type(Tiler *tiler, const Accumulator *accumulator) {
   return range.low > INT32_MIN && range.high < INT32_MAX ? TYPE_I32 : TYPE_I64;
 }
 
-static Exprs result_lanes(Tiler *tiler, Scope *scope, const Expr *reduction) {
-  Exprs lanes = {0};
+static Exprs result_axes(Tiler *tiler, Scope *scope, const Expr *reduction) {
+  Exprs axes = {0};
   EACH (symbol, reduction->free)
-    lanes = lanes_with(tiler->context, tiler->kernel, lower(tiler, scope, *symbol), lanes);
-  return lanes;
+    axes = free_axes_with(tiler->context, tiler->kernel, lower(tiler, scope, *symbol), axes);
+  return axes;
 }
 
 static void create_accumulators(Step *step) {
@@ -85,7 +85,7 @@ static void create_accumulators(Step *step) {
       accumulator.identity = expr_cast(context, TYPE_I32, accumulator.identity);
     accumulator.tile =
         tile_create(context, tiler->kernel, accumulator.dot ? "dot" : reducer_name(reduction->reducer), type,
-                    result_lanes(tiler, step->outside, reduction));
+                    result_axes(tiler, step->outside, reduction));
     EACH (other, step->fold->states)
       accumulator.is_kept |= other != state && other->repair && expr_uses(other->repair, state->before);
     PUSH(context, step->accumulators, accumulator);
@@ -157,13 +157,13 @@ static Expr *dot_operand(Step *step, Accumulator *accumulator, int side) {
     value = parts.value;
     accumulator->weight = product_join(context, accumulator->weight, parts.scale);
   }
-  Exprs lanes = lanes_with(context, tiler->kernel, NULL, lanes_for(tiler, dot->sides[side]->free));
+  Exprs axes = free_axes_with(context, tiler->kernel, NULL, axes_for(tiler, dot->sides[side]->free));
   Tile *tile = table_get(&home->operands, value);
-  if (!tile || tile->tensor.type != dot->types[side] || tile->axes.count != lanes.count) {
+  if (!tile || tile->tensor.type != dot->types[side] || tile->axes.count != axes.count) {
     tile =
         tile_create(context, tiler->kernel, plain_read(value) ? plain_read(value)->tensor->name : "operand",
-                    dot->types[side], lanes);
-    emit(tiler, home->block, (Statement){STATEMENT_ASSIGN, .target = tile, .value = value});
+                    dot->types[side], axes);
+    emit(tiler, home->block, (Statement){STATEMENT_ASSIGN, .target = tile, .assign.value = value});
     table_set(context, &home->operands, value, tile);
   }
   return tile->read;
@@ -176,17 +176,17 @@ static int run_of(const Step *step, const Accumulator *accumulator) {
 static void take_by_dot(Step *step, const Accumulator *accumulator) {
   Tiler *tiler = step->tiler;
   const Contraction *dot = accumulator->dot;
-  Statement statement = {STATEMENT_DOT, .target = accumulator->tile, .index = accumulator->depth,
-                         .accumulates = step->is_looped, .narrows = dot->suits_tensor_cores};
-  statement.value = accumulator->operands[0];
-  statement.other = accumulator->operands[1];
-  statement.dot = (DotShape){.rows = lanes_for(tiler, dot->own[0]),
-                             .columns = lanes_for(tiler, dot->own[1]),
-                             .batch = lanes_for(tiler, dot->batch),
-                             .run = run_of(step, accumulator)};
-  statement.decay = accumulator->decay;
-  statement.weight = step->is_looped ? accumulator->weight : NULL;
-  emit(tiler, step->scope->block, statement);
+  DotStatement product = {.operands = {accumulator->operands[0], accumulator->operands[1]},
+                          .depth = accumulator->depth,
+                          .shape = {.rows = axes_for(tiler, dot->own[0]),
+                                    .columns = axes_for(tiler, dot->own[1]),
+                                    .batch = axes_for(tiler, dot->batch),
+                                    .run = run_of(step, accumulator)},
+                          .accumulates = step->is_looped,
+                          .suits_tensor_cores = dot->suits_tensor_cores,
+                          .weight = step->is_looped ? accumulator->weight : NULL,
+                          .decay = accumulator->decay};
+  emit(tiler, step->scope->block, (Statement){STATEMENT_DOT, .target = accumulator->tile, .dot = product});
   tiler->has_dots = true;
 }
 
@@ -207,12 +207,13 @@ static bool may_defer(const Step *step, const Accumulator *accumulator) {
 }
 
 static void emit_reduce(Step *step, Block *block, Accumulator *accumulator, Expr *value) {
-  accumulator->last =
-      emit(step->tiler, block,
-           (Statement){STATEMENT_REDUCE, .target = accumulator->tile, .value = value,
-                       .axes = lanes_for(step->tiler, step->fold->indices),
-                       .reducer = accumulator->state->reduction->reducer, .accumulates = step->is_looped,
-                       .deferred = may_defer(step, accumulator)});
+  accumulator->last = emit(step->tiler, block,
+                           (Statement){STATEMENT_REDUCE, .target = accumulator->tile,
+                                       .reduce = {.term = value,
+                                                  .axes = axes_for(step->tiler, step->fold->indices),
+                                                  .reducer = accumulator->state->reduction->reducer,
+                                                  .accumulates = step->is_looped,
+                                                  .deferred = may_defer(step, accumulator)}});
 }
 
 // Whether a term reads `e` other than as the power of an exponential.
@@ -235,12 +236,14 @@ static void take_scaled_maximum(Step *step, const Accumulator *accumulator, Scal
   Tile *running = accumulator->tile,
        *top = tile_create(context, tiler->kernel, "top", running->tensor.type, running->axes);
   emit(tiler, step->scope->block,
-       (Statement){STATEMENT_REDUCE, .target = top, .value = term.value,
-                   .axes = lanes_for(tiler, step->fold->indices), .reducer = REDUCE_MAX});
+       (Statement){STATEMENT_REDUCE, .target = top,
+                   .reduce = {.term = term.value,
+                              .axes = axes_for(tiler, step->fold->indices),
+                              .reducer = REDUCE_MAX}});
   Expr *scaled = expr_multiply(context, top->read, term.scale);
   emit(tiler, step->scope->block,
        (Statement){STATEMENT_ASSIGN, .target = running,
-                   .value = expr_binary(context, OP_MAX, running->read, scaled)});
+                   .assign.value = expr_binary(context, OP_MAX, running->read, scaled)});
 }
 
 static void take_pivot(Step *step, Accumulator *accumulator) {
@@ -252,7 +255,7 @@ static void take_pivot(Step *step, Accumulator *accumulator) {
                                            : (ScaledTerm){lower(tiler, step->scope, state->term), NULL};
   Masks masks = state->reduction->reducer == REDUCE_SUM ? masks_needed_by_sum(tiler, step->masks, term.value)
                                                         : step->masks;
-  int lanes = lanes_of(context, tiler->kernel, term.value).count;
+  int axes = free_axes(context, tiler->kernel, term.value).count;
   term.value = apply_masks(tiler, step->scope->block, masks, term.value, accumulator->identity, true);
   Expr **pair = NEW_ARRAY(context, Expr *, 2);
   pair[0] = state->term;
@@ -266,7 +269,7 @@ static void take_pivot(Step *step, Accumulator *accumulator) {
   // The other states ignore the same points, so they can read the masked term, which frees the original.
   if (!term.scale && tile_read_by(term.value) && home_of(step->scope, state->term) == step->scope &&
       masks_of_side(step, state->term).count == step->masks.count &&
-      tile_read_by(term.value)->axes.count == lanes)
+      tile_read_by(term.value)->axes.count == axes)
     table_set(context, &step->scope->values, state->term, term.value);
   if (term.scale)
     take_scaled_maximum(step, accumulator, term);
@@ -302,7 +305,7 @@ static void repair(Step *step, const Accumulator *accumulator) {
   if (accumulator->state->repair)
     emit(step->tiler, step->scope->block,
          (Statement){STATEMENT_ASSIGN, .target = accumulator->tile,
-                     .value = lower(step->tiler, step->scope, accumulator->state->repair)});
+                     .assign.value = lower(step->tiler, step->scope, accumulator->state->repair)});
 }
 
 // A dot that promotes adds to its sums anyway, and can scale them in the same instruction.
@@ -381,14 +384,14 @@ static void emit_step(Step *step) {
       take_by_dot(step, accumulator);
 }
 
-// The indices that need loops, the outermost first: those with lanes go inside, and then by memory order.
+// The indices that need loops, the outermost first: those with axes go inside, and then by memory order.
 static Exprs loop_order(Tiler *tiler, const Fold *fold) {
   Exprs order = {0};
-  for (int has_lane = 0; has_lane < 2; has_lane++)
+  for (int has_axis = 0; has_axis < 2; has_axis++)
     for (int i = tiler->indices->all.count - 1; i >= 0; i--) {
       Expr *index = tiler->indices->all.items[i];
       if (exprs_find(fold->indices, index) >= 0 && tiling_of(tiler, index)->walk != WALK_WHOLE &&
-          has_lane == (tiling_of(tiler, index)->size > 1))
+          has_axis == (tiling_of(tiler, index)->size > 1))
         PUSH(tiler->context, order, index);
     }
   return order;
@@ -401,10 +404,9 @@ static Block open_loops(Step *step) {
   Block loops = {0};
   for (int i = 0; i < order.count; i++) {
     Expr *counter = tile_counter(tiler, order.items[i]);
-    Statement *loop =
-        block_add(context, &loops,
-                  (Statement){STATEMENT_LOOP, .index = counter, .value = expr_integer(context, 0),
-                              .other = counter->symbol->extent});
+    Statement *loop = block_add(
+        context, &loops,
+        (Statement){STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), counter->symbol->extent}});
     step->scope = scope_inside(tiler, step->scope, &loop->body);
     bind_tile(tiler, step->scope, order.items[i], counter);
     Exprs roots = i + 1 < order.count ? step_terms(step) : (Exprs){0}, unbound = {0};
@@ -423,15 +425,15 @@ static void emit_joins(Step *step, const Statement *loop) {
   Tiler *tiler = step->tiler;
   Block joins = {0}, *outside = step->outside->block;
   EACH (accumulator, step->accumulators)
-    if (accumulator->last && accumulator->last->deferred)
+    if (accumulator->last && accumulator->last->reduce.deferred)
       emit(tiler, &joins,
-           (Statement){STATEMENT_JOIN, .target = accumulator->tile, .axes = accumulator->last->axes,
-                       .reducer = accumulator->last->reducer});
+           (Statement){STATEMENT_JOIN, .target = accumulator->tile,
+                       .join = {accumulator->last->reduce.axes, accumulator->last->reduce.reducer}});
   if (joins.count && !tiler->has_dots && statement_reads(tiler->context, loop).count)
-    outside =
-        &emit(tiler, outside,
-              (Statement){STATEMENT_IF, .condition = expr_less(tiler->context, loop->value, loop->other)})
-             ->body;
+    outside = &emit(tiler, outside,
+                    (Statement){STATEMENT_IF, .branch.condition = expr_less(tiler->context, loop->loop.first,
+                                                                            loop->loop.end)})
+                   ->body;
   EACH (join, joins)
     PUSH(tiler->context, *outside, *join);
 }
@@ -442,12 +444,13 @@ static void emit_loops(Step *step) {
   Expr *some = NULL;
   step->masks = masks_for(tiler, step->scope, step->fold, loops, outside, &some);
   if (!expr_is_true(some))
-    step->scope->block = &emit(tiler, step->scope->block, (Statement){STATEMENT_IF, .condition = some})->body;
+    step->scope->block =
+        &emit(tiler, step->scope->block, (Statement){STATEMENT_IF, .branch.condition = some})->body;
   emit_riders(tiler, step->scope, step->fold);
   emit_step(step);
   EACH (accumulator, step->accumulators)
     emit(tiler, outside,
-         (Statement){STATEMENT_ASSIGN, .target = accumulator->tile, .value = accumulator->identity});
+         (Statement){STATEMENT_ASSIGN, .target = accumulator->tile, .assign.value = accumulator->identity});
   for (int i = loops.count - 1; i >= 0; i--)
     emit(tiler, i ? &loops.items[i - 1]->body : outside, *loops.items[i]);
   emit_joins(step, loops.items[0]);

@@ -8,7 +8,7 @@ static Expr *bind_number(Tiler *tiler, Block *block, const char *name, Expr *val
   Context *context = tiler->context;
   Expr *index = expr_index(context, format_string(context, "%s%d", name, tiler->serial++),
                            expr_integer(context, MOST_TILES));
-  emit(tiler, block, (Statement){STATEMENT_BIND, .index = index, .value = value});
+  emit(tiler, block, (Statement){STATEMENT_BIND, .bind = {index, value}});
   return index;
 }
 
@@ -38,7 +38,7 @@ static void bind_grid_index(Tiler *tiler, Scope *root, Expr *index, Expr *number
   if (index == tiler->indices->uneven && tiler->indices->lengthens)
     number = expr_subtract(context, expr_subtract(context, counter->symbol->extent, expr_integer(context, 1)),
                            number);
-  emit(tiler, root->block, (Statement){STATEMENT_BIND, .index = counter, .value = number});
+  emit(tiler, root->block, (Statement){STATEMENT_BIND, .bind = {counter, number}});
   bind_tile(tiler, root, index, counter);
 }
 
@@ -83,7 +83,7 @@ void bind_grid(Tiler *tiler, Scope *root) {
     total =
         expr_multiply(context, others, expr_multiply(context, sweep_steps(tiler), multicast_blocks(tiler)));
   root->block =
-      &emit(tiler, &tiler->kernel->body, (Statement){STATEMENT_TILES, .index = work, .value = total})->body;
+      &emit(tiler, &tiler->kernel->body, (Statement){STATEMENT_TILES, .tiles = {work, total}})->body;
   Expr *rest = sweep ? bind_sweep(tiler, root, work, others) : work;
   EACH (index, grid) {
     if (index == &LAST(grid)) {

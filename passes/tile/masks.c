@@ -3,12 +3,12 @@
 #include "passes/tile/tiler.h"
 
 // The innermost loop that the test depends on, or the outermost.
-static Statement *loop_for(Block loops, const Expr *test) {
+static LoopStatement *loop_for(Block loops, const Expr *test) {
   Statement *found = loops.items[0];
   EACH (loop, loops)
-    if (expr_uses(test, (*loop)->index))
+    if (expr_uses(test, (*loop)->loop.index))
       found = *loop;
-  return found;
+  return &found->loop;
 }
 
 static void skip_steps(Tiler *tiler, Bounder *bounder, Block loops, Expr *needed, Expr **some) {
@@ -22,9 +22,9 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
   Context *context = tiler->context;
   Bounder bounder = {context, tiler->kernel, {0}, {0}, outside};
   EACH (loop, loops)
-    PUSH(context, bounder.counters, (*loop)->index);
+    PUSH(context, bounder.counters, (*loop)->loop.index);
   EACH (index, fold->condition->free)
-    if (table_get(&tiler->lanes, *index) && exprs_find(fold->indices, *index) < 0)
+    if (table_get(&tiler->axes, *index) && exprs_find(fold->indices, *index) < 0)
       PUSH(context, bounder.edges, within_extent(tiler, scope, *index));
   Masks masks = {0};
   *some = expr_bool(context, true);
@@ -32,7 +32,7 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
     Expr *test = within_extent(tiler, scope, *index);
     if (expr_is_true(test))
       continue;
-    if (loops.count && !table_get(&tiler->lanes, *index))
+    if (loops.count && !table_get(&tiler->axes, *index))
       skip_steps(tiler, &bounder, loops, test, some);
     else
       PUSH(context, masks, (Mask){*index, test, simplified(tiler, coverage_of(&bounder, test).always)});
@@ -95,19 +95,18 @@ static bool is_modest(Tiler *tiler, Expr *e) {
   return range.low > INT32_MIN / 2 && range.high < INT32_MAX / 2;
 }
 
-// Two upper bounds on one lane become one, so that each point takes one comparison.
+// Two upper bounds on one axis become one, so that each point takes one comparison.
 static Expr *both_tests(Tiler *tiler, Expr *a, Expr *b) {
   Context *context = tiler->context;
-  Exprs lanes = lanes_of(context, tiler->kernel, a);
+  Exprs axes = free_axes(context, tiler->kernel, a);
   Expr *rests[2] = {0};
   int64_t coefficients[2] = {0};
-  if (lanes.count != 1 || lanes_of(context, tiler->kernel, b).count < 2 ||
-      !bounds_index(context, a, lanes.items[0], &coefficients[0], &rests[0]) ||
-      !bounds_index(context, b, lanes.items[0], &coefficients[1], &rests[1]) || coefficients[0] != -1 ||
+  if (axes.count != 1 || free_axes(context, tiler->kernel, b).count < 2 ||
+      !bounds_index(context, a, axes.items[0], &coefficients[0], &rests[0]) ||
+      !bounds_index(context, b, axes.items[0], &coefficients[1], &rests[1]) || coefficients[0] != -1 ||
       coefficients[1] != -1 || !is_modest(tiler, rests[0]) || !is_modest(tiler, rests[1]))
     return NULL;
-  return expr_binary(context, OP_LESS_EQUAL, lanes.items[0],
-                     expr_binary(context, OP_MIN, rests[0], rests[1]));
+  return expr_binary(context, OP_LESS_EQUAL, axes.items[0], expr_binary(context, OP_MIN, rests[0], rests[1]));
 }
 
 static Expr *tests_joined(Tiler *tiler, Masks masks) {
@@ -144,18 +143,18 @@ Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fi
   if (!may_branch || !tiler->has_dots || mask.always->op == OP_CONSTANT || !reads_tiles(context, value))
     return masked;
   Tile *tile = tile_create(context, tiler->kernel, "masked", type_for(tiler, value->kind),
-                           lanes_of(context, tiler->kernel, masked));
-  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .value = value});
-  Statement *partial =
-      emit(tiler, block, (Statement){STATEMENT_IF, .condition = expr_unary(context, OP_NOT, mask.always)});
+                           free_axes(context, tiler->kernel, masked));
+  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .assign.value = value});
+  Statement *partial = emit(
+      tiler, block, (Statement){STATEMENT_IF, .branch.condition = expr_unary(context, OP_NOT, mask.always)});
   emit(tiler, &partial->body,
        (Statement){STATEMENT_ASSIGN, .target = tile,
-                   .value = expr_select(context, mask.test, tile->read, fill)});
+                   .assign.value = expr_select(context, mask.test, tile->read, fill)});
   return tile->read;
 }
 
 static bool stays_in_registers(Tiler *tiler, const Statement *s) {
-  if (s->kind != STATEMENT_ASSIGN && !(s->kind == STATEMENT_REDUCE && s->deferred))
+  if (s->kind != STATEMENT_ASSIGN && !(s->kind == STATEMENT_REDUCE && s->reduce.deferred))
     return false;
   Exprs reads = statement_reads(tiler->context, s);
   EACH (read, reads)
@@ -167,7 +166,7 @@ static bool stays_in_registers(Tiler *tiler, const Statement *s) {
 static int first_of_last_exponentials(Tiler *tiler, Block block) {
   int first = block.count;
   for (int i = block.count - 1; i >= 0 && stays_in_registers(tiler, block.items[i]); i--)
-    first = block.items[i]->value->op == OP_EXP_BELOW ? i : first;
+    first = (*statement_expressions(block.items[i]).items[0])->op == OP_EXP_BELOW ? i : first;
   return first;
 }
 
@@ -178,8 +177,8 @@ Arms branch_on_fullness(Tiler *tiler, Block *block, Expr *always, bool gathers) 
   block->count -= moved.count;
   Expr *is_partial = expr_unary(tiler->context, OP_NOT, always);
   Arms arms = {0};
-  arms.full = &emit(tiler, block, (Statement){STATEMENT_IF, .condition = always})->body;
-  arms.partial = &emit(tiler, block, (Statement){STATEMENT_IF, .condition = is_partial})->body;
+  arms.full = &emit(tiler, block, (Statement){STATEMENT_IF, .branch.condition = always})->body;
+  arms.partial = &emit(tiler, block, (Statement){STATEMENT_IF, .branch.condition = is_partial})->body;
   EACH (statement, moved) {
     emit(tiler, arms.full, **statement);
     emit(tiler, arms.partial, **statement);

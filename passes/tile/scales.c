@@ -11,7 +11,7 @@
 #include <math.h>
 
 static bool is_one_number(Tiler *tiler, const Fold *fold, Expr *e) {
-  return e->op != OP_CONSTANT && !expr_uses_any(e, fold->indices) && !lanes_for(tiler, e->free).count &&
+  return e->op != OP_CONSTANT && !expr_uses_any(e, fold->indices) && !axes_for(tiler, e->free).count &&
          !nodes_of_op(tiler->context, e, OP_REDUCE).count && !nodes_of_op(tiler->context, e, OP_SCAN).count;
 }
 
@@ -31,9 +31,10 @@ static ScaledTerm defer_factor(Tiler *tiler, Scope *scope, Expr *value, Expr *so
        *scale = usable_part(tiler, home_of(scope, source)->block, factor);
   Tile *tile = assign_new(tiler, scope->block, "unscaled", type_for(tiler, KIND_FLOAT), value);
   Expr *is_unusable = expr_binary(context, OP_NOT_EQUAL, scale, factor);
-  Statement *branch = emit(tiler, scope->block, (Statement){STATEMENT_IF, .condition = is_unusable});
+  Statement *branch = emit(tiler, scope->block, (Statement){STATEMENT_IF, .branch.condition = is_unusable});
   emit(tiler, &branch->body,
-       (Statement){STATEMENT_ASSIGN, .target = tile, .value = expr_multiply(context, tile->read, factor)});
+       (Statement){STATEMENT_ASSIGN, .target = tile,
+                   .assign.value = expr_multiply(context, tile->read, factor)});
   return (ScaledTerm){tile->read, scale};
 }
 
@@ -52,11 +53,12 @@ static ScaledTerm scale_rows(Tiler *tiler, Block *block, Expr *operand, Exprs al
   Context *context = tiler->context;
   Type type = type_for(tiler, KIND_FLOAT);
   Expr *wide = tile_read_by(operand) ? operand : assign_new(tiler, block, "wide", type, operand)->read;
-  Exprs rows = exprs_without(context, lanes_of(context, tiler->kernel, wide), along.items[0]);
+  Exprs rows = exprs_without(context, free_axes(context, tiler->kernel, wide), along.items[0]);
   Tile *top = tile_create(context, tiler->kernel, "top", type, rows);
   emit(tiler, block,
-       (Statement){STATEMENT_REDUCE, .target = top, .value = expr_unary(context, OP_ABS, wide), .axes = along,
-                   .reducer = REDUCE_MAX});
+       (Statement){
+           STATEMENT_REDUCE, .target = top,
+           .reduce = {.term = expr_unary(context, OP_ABS, wide), .axes = along, .reducer = REDUCE_MAX}});
   Expr *power = assign_new(tiler, block, "power", type, f16_scale_power(context, top->read))->read;
   Expr *inverse = expr_unary(context, OP_EXP2, expr_unary(context, OP_NEGATE, power));
   return (ScaledTerm){expr_multiply(context, wide, assign_new(tiler, block, "inverse", type, inverse)->read),
@@ -104,7 +106,7 @@ Expr *lifted(Tiler *tiler, Scope *home, Expr *operand, Expr *peak) {
 Expr *with_lift_in_smaller_factor(Tiler *tiler, Expr *e) {
   for (int side = 0; side < 2 && e->op == OP_MULTIPLY; side++) {
     Expr *tile = lifted_part(e->operands[side]), *other = e->operands[!side];
-    if (tile && lanes_of(tiler->context, tiler->kernel, other).count < tile->count)
+    if (tile && free_axes(tiler->context, tiler->kernel, other).count < tile->count)
       return expr_multiply(tiler->context, tile, scaled(tiler->context, 1 / PEAK_LIFT, other));
   }
   return e;

@@ -26,7 +26,7 @@ static double points_of(const Finder *finder, const Expr *read) {
   EACH (index, tiler->indices->all) {
     bool is_used = false;
     EACH (symbol, read->free)
-      is_used |= *symbol == table_get(&tiler->lanes, *index) || table_get(&tiler->counted, *symbol) == *index;
+      is_used |= *symbol == table_get(&tiler->axes, *index) || table_get(&tiler->counted, *symbol) == *index;
     points *= is_used ? typical(finder, (*index)->symbol->extent) : 1;
   }
   return points;
@@ -62,8 +62,8 @@ static void note_block(Finder *finder, Block block) {
     Exprs reads = statement_reads(finder->tiler->context, s);
     EACH (read, reads)
       note_read(finder, *read);
-    if (s->index && table_get(&finder->tiler->counted, s->index))
-      note_counter(finder, s->index);
+    if (statement_bound_index(s) && table_get(&finder->tiler->counted, statement_bound_index(s)))
+      note_counter(finder, statement_bound_index(s));
     note_block(finder, s->body);
     finder->repeating.count = s->kind == STATEMENT_BIND ? finder->repeating.count : around;
   }

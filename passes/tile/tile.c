@@ -19,12 +19,12 @@ Expr *tile_counter(Tiler *tiler, Expr *index) {
 
 void bind_tile(Tiler *tiler, Scope *scope, Expr *index, Expr *number) {
   Context *context = tiler->context;
-  Expr *lane = table_get(&tiler->lanes, index);
+  Expr *axis = table_get(&tiler->axes, index);
   Expr *origin = expr_multiply(context, number, expr_integer(context, tiling_of(tiler, index)->size));
   PUSH(context, scope->bound, index);
   if (expr_is_index(number))
     table_set(context, &tiler->counted, number, index);
-  table_set(context, &scope->values, index, lane ? expr_add(context, origin, lane) : origin);
+  table_set(context, &scope->values, index, axis ? expr_add(context, origin, axis) : origin);
 }
 
 Scope *scope_inside(Tiler *tiler, Scope *outer, Block *block) {
@@ -34,37 +34,36 @@ Scope *scope_inside(Tiler *tiler, Scope *outer, Block *block) {
 }
 
 Statement *emit(Tiler *tiler, Block *block, Statement statement) {
-  Expr **const operands[] = {&statement.value, &statement.other, &statement.condition};
-  for (int i = 0; i < COUNT_OF(operands); i++)
-    if (*operands[i])
-      *operands[i] = simplified(tiler, *operands[i]);
+  Slots slots = statement_expressions(&statement);
+  EACH (slot, slots)
+    **slot = simplified(tiler, **slot);
   statement.place = tiler->place;
   return block_add(tiler->context, block, statement);
 }
 
-Exprs lanes_for(Tiler *tiler, Exprs indices) {
-  Exprs lanes = {0};
+Exprs axes_for(Tiler *tiler, Exprs indices) {
+  Exprs axes = {0};
   EACH (index, tiler->indices->all)
-    if (exprs_find(indices, *index) >= 0 && table_get(&tiler->lanes, *index))
-      PUSH(tiler->context, lanes, (Expr *)table_get(&tiler->lanes, *index));
-  return lanes;
+    if (exprs_find(indices, *index) >= 0 && table_get(&tiler->axes, *index))
+      PUSH(tiler->context, axes, (Expr *)table_get(&tiler->axes, *index));
+  return axes;
 }
 
 Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index) {
   return simplified(tiler, expr_less(tiler->context, lower(tiler, scope, index), index->symbol->extent));
 }
 
-static void create_lanes(Tiler *tiler) {
+static void create_axes(Tiler *tiler) {
   Context *context = tiler->context;
   EACH (index, tiler->indices->all) {
     int size = tiling_of(tiler, *index)->size;
     if (size == 1)
       continue;
-    Expr *lane = expr_index(context, (*index)->symbol->name, expr_integer(context, size));
-    table_set(context, &tiler->lanes, *index, lane);
-    PUSH(context, tiler->kernel->lanes, lane);
+    Expr *axis = expr_index(context, (*index)->symbol->name, expr_integer(context, size));
+    table_set(context, &tiler->axes, *index, axis);
+    PUSH(context, tiler->kernel->axes, axis);
     if (exprs_find(tiler->indices->windowed, *index) >= 0)
-      PUSH(context, tiler->kernel->windowed, lane);
+      PUSH(context, tiler->kernel->windowed, axis);
   }
 }
 
@@ -96,7 +95,7 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
                  .kernel = kernel,
                  .place = nest->writes.items[0].place};
   kernel->coarse = may_be_coarse(&tiler);
-  create_lanes(&tiler);
+  create_axes(&tiler);
   find_peaks(&tiler);
   Scope *root = scope_inside(&tiler, NULL, NULL);
   bind_grid(&tiler, root);

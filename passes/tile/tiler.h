@@ -32,7 +32,7 @@ typedef struct {
   const Nest *nest;
   const Indices *indices;
   Kernel *kernel;
-  Table lanes;        // of each index with tiles of more than 1
+  Table axes;         // of each index with tiles of more than 1
   Table counted;      // for each symbol that numbers tiles, the index that they cut
   Table masked_terms; // for a running maximum: its term, and that term with -inf outside the masks
   Table zero_outside; // tiles that are zero outside the masks of the fold that made them
@@ -59,8 +59,8 @@ Expr *tile_counter(Tiler *tiler, Expr *index);
 void bind_tile(Tiler *tiler, Scope *scope, Expr *index, Expr *number);
 Scope *scope_inside(Tiler *tiler, Scope *outer, Block *block);
 Statement *emit(Tiler *tiler, Block *block, Statement statement);
-// The lanes of those of `indices` that have one, in the kernel's order.
-Exprs lanes_for(Tiler *tiler, Exprs indices);
+// The axes of those of `indices` that have one, in the kernel's order.
+Exprs axes_for(Tiler *tiler, Exprs indices);
 Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index);
 
 // writes.c
@@ -111,7 +111,7 @@ typedef struct {
 } ScaledTerm;
 // Lowers the term of a running maximum, as a product where that saves work.
 ScaledTerm without_scale(Tiler *tiler, Scope *scope, const Fold *fold, Expr *term);
-// Parts a dot's operand into a value that suits f16, and a power of two for each row along the lane `depth`.
+// Parts a dot's operand into a value that suits f16, and a power of two for each row along the axis `depth`.
 ScaledTerm scaled_for_f16(Tiler *tiler, Scope *home, Expr *operand, Expr *depth);
 // A weight that peaks at 1 goes to f16 as so many times its value, so that a long tail of small ones counts.
 #define PEAK_LIFT 16384.0

@@ -20,8 +20,8 @@ Type type_for(const Tiler *tiler, Kind kind) {
 
 Tile *assign_new(Tiler *tiler, Block *block, const char *name, Type type, Expr *value) {
   Tile *tile =
-      tile_create(tiler->context, tiler->kernel, name, type, lanes_of(tiler->context, tiler->kernel, value));
-  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .value = value});
+      tile_create(tiler->context, tiler->kernel, name, type, free_axes(tiler->context, tiler->kernel, value));
+  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .assign.value = value});
   return tile;
 }
 
@@ -84,8 +84,9 @@ static Expr *step_once(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
   Scope *scope = scope_inside(tiler, home, home->block);
   PUSH(tiler->context, scope->bound, scan->operands[2]);
   table_set(tiler->context, &scope->values, scan->operands[2], carry->read);
-  emit(tiler, home->block,
-       (Statement){STATEMENT_ASSIGN, .target = carry, .value = lower(tiler, scope, scan->operands[0])});
+  emit(
+      tiler, home->block,
+      (Statement){STATEMENT_ASSIGN, .target = carry, .assign.value = lower(tiler, scope, scan->operands[0])});
   return carry->read;
 }
 
@@ -96,25 +97,27 @@ static Expr *scan_tile(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
   ENSURE(context, scan_is_associative(context, scan, &step));
   // Going forward, what lies beyond the end comes last and harms nothing.
   Expr *counts = scan->backward ? within_extent(tiler, home, index) : expr_bool(context, true);
-  Statement statement = {STATEMENT_SCAN, .index = table_get(&tiler->lanes, index), .carry = carry,
-                         .reducer = step.reducer, .backward = scan->backward};
-  statement.value = expr_select(context, counts, lower(tiler, home, step.term),
-                                reducer_identity(context, step.reducer, scan->kind));
+  Statement statement = {STATEMENT_SCAN, .scan = {.axis = table_get(&tiler->axes, index),
+                                                  .carry = carry,
+                                                  .reducer = step.reducer,
+                                                  .backward = scan->backward}};
+  statement.scan.term = expr_select(context, counts, lower(tiler, home, step.term),
+                                    reducer_identity(context, step.reducer, scan->kind));
   if (step.factor)
-    statement.other = expr_select(context, counts, lower(tiler, home, step.factor),
-                                  reducer_identity(context, REDUCE_PRODUCT, scan->kind));
+    statement.scan.factor = expr_select(context, counts, lower(tiler, home, step.factor),
+                                        reducer_identity(context, REDUCE_PRODUCT, scan->kind));
   statement.target = tile_create(context, tiler->kernel, "scanned", carry->tensor.type,
-                                 lanes_with(context, tiler->kernel, statement.index, carry->axes));
+                                 free_axes_with(context, tiler->kernel, statement.scan.axis, carry->axes));
   return emit(tiler, home->block, statement)->target->read;
 }
 
-// The lanes along which a node varies, those of the running values that it reads included.
-static Exprs lanes_of_node(Tiler *tiler, Scope *home, Expr *e, const Expr *except) {
-  Exprs lanes = {0};
+// The axes along which a node varies, those of the running values that it reads included.
+static Exprs axes_of_node(Tiler *tiler, Scope *home, Expr *e, const Expr *except) {
+  Exprs axes = {0};
   EACH (symbol, e->free)
     if (*symbol != except)
-      lanes = lanes_with(tiler->context, tiler->kernel, lower(tiler, home, *symbol), lanes);
-  return lanes;
+      axes = free_axes_with(tiler->context, tiler->kernel, lower(tiler, home, *symbol), axes);
+  return axes;
 }
 
 static Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan) {
@@ -123,11 +126,12 @@ static Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan) {
   Scope *outside = tiling_of(tiler, index)->walk == WALK_WHOLE ? home : home->outer;
   ENSURE(context, outside && (outside == home || exprs_find(home->bound, index) >= 0));
   Tile *carry = tile_create(context, tiler->kernel, "carry", type_for(tiler, scan->kind),
-                            lanes_of_node(tiler, home, scan, index));
+                            axes_of_node(tiler, home, scan, index));
   emit(tiler, outside->block,
-       (Statement){STATEMENT_ASSIGN, .target = carry, .value = lower(tiler, outside, scan->operands[1])});
-  return table_get(&tiler->lanes, index) ? scan_tile(tiler, home, scan, carry)
-                                         : step_once(tiler, home, scan, carry);
+       (Statement){STATEMENT_ASSIGN, .target = carry,
+                   .assign.value = lower(tiler, outside, scan->operands[1])});
+  return table_get(&tiler->axes, index) ? scan_tile(tiler, home, scan, carry)
+                                        : step_once(tiler, home, scan, carry);
 }
 
 Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e) {

@@ -15,8 +15,11 @@ static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {
       condition = expr_and(context, test, condition);
   }
   emit(tiler, scope->block,
-       (Statement){STATEMENT_STORE, .value = value, .other = destination, .condition = condition,
-                   .axes = lanes_for(tiler, write->indices), .accumulates = write->adds});
+       (Statement){STATEMENT_STORE, .store = {.value = value,
+                                              .destination = destination,
+                                              .condition = condition,
+                                              .axes = axes_for(tiler, write->indices),
+                                              .adds = write->adds}});
 }
 
 // The index of the next loop that a write needs, or NULL. A scan's carry lives just outside the scan's loop,
@@ -41,14 +44,14 @@ static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound
 static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writes, Exprs unbound) {
   Context *context = tiler->context;
   Expr *counter = tile_counter(tiler, index), *count = counter->symbol->extent;
-  Statement loop = {STATEMENT_LOOP, .index = counter, .value = expr_integer(context, 0), .other = count};
+  Statement loop = {STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), count}};
   Scope *scope = scope_inside(tiler, outer, &loop.body);
   Expr *number = counter;
   if (scans_backward(tiler, index)) {
     number = tile_counter(tiler, index);
     Expr *last = expr_subtract(context, count, expr_integer(context, 1));
     emit(tiler, &loop.body,
-         (Statement){STATEMENT_BIND, .index = number, .value = expr_subtract(context, last, counter)});
+         (Statement){STATEMENT_BIND, .bind = {number, expr_subtract(context, last, counter)}});
   }
   bind_tile(tiler, scope, index, number);
   emit_writes(tiler, scope, writes, exprs_without(context, unbound, index));

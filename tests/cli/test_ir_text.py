@@ -77,10 +77,13 @@ def test_names_that_clash_stay_apart(tslc):
 @pytest.mark.parametrize(
     ("before", "after", "words"),
     [
-        ("tessel kernel 1", "tessel kernel 2", "op.tir:1:15: error: this is version 2"),
+        ("tessel kernel 2", "tessel kernel 3", "op.tir:1:15: error: this is version 3"),
+        ("tessel kernel 2", "tessel kernel 1", "is from an earlier Tessel"),
+        (r"(assign \w+) value", r"\1 term", "expected a field of this assign statement"),
+        (r"( +bind .*)\n", r"\1 {\n\1\n}\n", "this bind statement cannot have a body"),
         ("target sm_90a", "target sm_12", "expected a target, found `sm_12`"),
         ("warps=", "warps=9", "expected an integer from 1 to 32"),
-        (r"  lane .*\n", "", "expected a lane"),
+        (r"  axis .*\n", "", "expected an axis"),
         (r"      bind .*\n", "", "there is no size, scalar or index"),
         (r"(assign \w+) value.*", r"\1", "this assign statement lacks an operand"),
         (r" +assign .*\n", "", "reads a tile before it is written"),
