@@ -17,22 +17,12 @@
 // As in _binding.py.
 enum { SLOT_SETTING = -1, SLOT_OUT = -2 };
 
-typedef enum {
-  HOOK_TENSOR_CLASS,
-  HOOK_PARAMETER_CLASS,
-  HOOK_ALLOCATE, // (shape, strides, dtype), on the current device
-  HOOK_BYTE_TYPE,
-  HOOK_CURRENT_DEVICE,
-  HOOK_CURRENT_STREAM, // (device)
-  HOOK_RECORDS_GRADIENTS,
-  HOOK_DISPATCH_MODES,
-  HOOK_IS_TRACING,
-  HOOK_TANGENT_LEVEL, // -1 outside forward-mode differentiation
-  HOOK_MARK_WRITTEN,  // (tensor)
-  HOOK_IS_DETERMINISTIC,
-  HOOK_EXCHANGE, // the capsule of DLPack's exchange functions, or None before PyTorch had them
-  HOOK_COUNT
-} Hook;
+// The fields of Hooks, in _torch_arrays.py.
+typedef struct {
+  PyObject *tensor_class, *parameter_class, *allocate, *byte_type, *current_device, *current_stream,
+      *records_gradients, *dispatch_modes, *is_tracing, *tangent_level, *mark_written, *is_deterministic,
+      *exchange;
+} Hooks;
 
 // The start of a DLPackExchangeAPI of major version 1, which older DLPack headers lack.
 typedef struct {
@@ -59,6 +49,11 @@ typedef struct {
 } State;
 
 typedef struct {
+  int parameter; // or SLOT_SETTING or SLOT_OUT
+  PyObject *setting;
+} Slot;
+
+typedef struct {
   PyObject *dtype; // None for a scalar
   int type, is_packed, is_made_here;
   tsl_layout layout;
@@ -71,7 +66,8 @@ typedef struct {
 
 typedef struct {
   PyObject *description; // owns every object below
-  PyObject *hooks[HOOK_COUNT], *keywords;
+  Hooks hooks;
+  PyObject *keywords;
   __typeof__(tsl_module_output_shapes) *output_shapes;
   __typeof__(tsl_module_workspace_size) *workspace_size;
   __typeof__(tsl_module_launch) *launch;
@@ -80,9 +76,8 @@ typedef struct {
   const tsl_module *module;
   tsl_device *device;
   int ordinal, uses_workspace, is_deterministic;
-  int input_count, parameter_count, slot_count, bound_count;
-  int slots[MOST_ARGUMENTS];
-  PyObject *settings[MOST_ARGUMENTS];
+  int input_count, keyword_count, parameter_count, slot_count, bound_count;
+  Slot slots[MOST_ARGUMENTS];
   Parameter parameters[MOST_ARGUMENTS];
   Bound bounds[MOST_BOUNDS];
 } Route;
@@ -175,10 +170,10 @@ static bool lacks_memory(const Call *call, PyObject *tensor, uintptr_t address) 
 
 static bool read_tensor(const Call *call, const Route *route, PyObject *tensor, Reading *reading) {
   PyObject *class = (PyObject *)Py_TYPE(tensor);
-  if (class != route->hooks[HOOK_TENSOR_CLASS] && class != route->hooks[HOOK_PARAMETER_CLASS])
+  if (class != route->hooks.tensor_class && class != route->hooks.parameter_class)
     return false;
   if (!take_false(PyObject_GetAttr(tensor, call->names[REQUIRES_GRAD])) &&
-      (PyErr_Occurred() || !take_false(PyObject_CallNoArgs(route->hooks[HOOK_RECORDS_GRADIENTS]))))
+      (PyErr_Occurred() || !take_false(PyObject_CallNoArgs(route->hooks.records_gradients))))
     return false;
   if (!take_false(ask(call, tensor, IS_NEG)) ||
       !(route->exchange ? read_by_exchange(route->exchange, tensor, reading)
@@ -258,7 +253,7 @@ static bool place_outputs(Call *call, const Route *route, PyObject *out) {
 
 static bool place_objects(Call *call, const Route *route, PyObject *inputs, PyObject *keywords) {
   Py_ssize_t positional = PyTuple_Size(inputs), named = PyDict_Size(keywords), position = 0;
-  if (named != PyTuple_Size(route->keywords) || positional + named != route->slot_count)
+  if (named != route->keyword_count || positional + named != route->slot_count)
     return false;
   for (int i = 0; i < route->parameter_count; i++)
     call->objects[i] = NULL;
@@ -267,10 +262,10 @@ static bool place_objects(Call *call, const Route *route, PyObject *inputs, PyOb
     if (!object && (!PyDict_Next(keywords, &position, &name, &object) ||
                     !equal(name, PyTuple_GetItem(route->keywords, i - positional))))
       return false;
-    if (route->slots[i] >= 0)
-      call->objects[route->slots[i]] = object;
-    else if (route->slots[i] == SLOT_OUT ? !place_outputs(call, route, object)
-                                         : !equal(object, route->settings[i]))
+    if (route->slots[i].parameter >= 0)
+      call->objects[route->slots[i].parameter] = object;
+    else if (route->slots[i].parameter == SLOT_OUT ? !place_outputs(call, route, object)
+                                                   : !equal(object, route->slots[i].setting))
       return false;
   }
   return true;
@@ -312,7 +307,7 @@ static PyObject *allocate_dense(const Call *call, const Route *route, const tsl_
   PyObject *extents = tuple_of(shape->extents, shape->rank);
   PyObject *steps = extents ? tuple_of(strides, shape->rank) : NULL;
   PyObject *tensor =
-      steps ? PyObject_CallFunctionObjArgs(route->hooks[HOOK_ALLOCATE], extents, steps, dtype, NULL) : NULL;
+      steps ? PyObject_CallFunctionObjArgs(route->hooks.allocate, extents, steps, dtype, NULL) : NULL;
   Py_XDECREF(extents);
   Py_XDECREF(steps);
   if (tensor && !read_address(call, tensor, data))
@@ -331,8 +326,7 @@ static PyObject *gather_outputs(Call *call, const Route *route, const tsl_shape 
       output = allocate_dense(call, route, &shapes[k], parameter->dtype, &tensor.data);
       call->arguments[i] = (tsl_argument){.kind = TSL_ARGUMENT_TENSOR, .tensor = tensor};
     } else {
-      PyObject *marked =
-          PyObject_CallFunctionObjArgs(route->hooks[HOOK_MARK_WRITTEN], call->objects[i], NULL);
+      PyObject *marked = PyObject_CallFunctionObjArgs(route->hooks.mark_written, call->objects[i], NULL);
       output = marked ? Py_NewRef(call->objects[i]) : NULL;
       Py_XDECREF(marked);
     }
@@ -347,7 +341,7 @@ static bool queue_work(const Call *call, const Route *route) {
   if (route->uses_workspace && route->workspace_size(route->module, route->device, call->arguments,
                                                      route->parameter_count, &bytes, NULL))
     return false;
-  PyObject *handle = PyObject_CallFunction(route->hooks[HOOK_CURRENT_STREAM], "i", route->ordinal);
+  PyObject *handle = PyObject_CallFunction(route->hooks.current_stream, "i", route->ordinal);
   tsl_stream stream = handle ? PyLong_AsVoidPtr(handle) : NULL;
   Py_XDECREF(handle);
   if (PyErr_Occurred())
@@ -356,7 +350,7 @@ static bool queue_work(const Call *call, const Route *route) {
   PyObject *workspace = NULL;
   if (bytes) {
     workspace =
-        allocate_dense(call, route, &(tsl_shape){1, {(int64_t)bytes}}, route->hooks[HOOK_BYTE_TYPE], &memory);
+        allocate_dense(call, route, &(tsl_shape){1, {(int64_t)bytes}}, route->hooks.byte_type, &memory);
     if (!workspace)
       return false;
   }
@@ -370,11 +364,11 @@ static bool queue_work(const Call *call, const Route *route) {
 
 static PyObject *follow_route(Call *call, const Route *route) {
   tsl_shape shapes[MOST_ARGUMENTS];
-  if (take_integer(PyObject_CallNoArgs(route->hooks[HOOK_CURRENT_DEVICE])) != route->ordinal ||
-      take_integer(PyObject_CallNoArgs(route->hooks[HOOK_DISPATCH_MODES])) != 0 ||
-      take_integer(PyObject_CallNoArgs(route->hooks[HOOK_TANGENT_LEVEL])) != -1 ||
-      take_integer(PyObject_CallNoArgs(route->hooks[HOOK_IS_DETERMINISTIC])) != route->is_deterministic ||
-      !take_false(PyObject_CallNoArgs(route->hooks[HOOK_IS_TRACING])) ||
+  if (take_integer(PyObject_CallNoArgs(route->hooks.current_device)) != route->ordinal ||
+      take_integer(PyObject_CallNoArgs(route->hooks.dispatch_modes)) != 0 ||
+      take_integer(PyObject_CallNoArgs(route->hooks.tangent_level)) != -1 ||
+      take_integer(PyObject_CallNoArgs(route->hooks.is_deterministic)) != route->is_deterministic ||
+      !take_false(PyObject_CallNoArgs(route->hooks.is_tracing)) ||
       route->output_shapes(route->module, call->arguments, route->parameter_count, shapes, NULL) != TSL_OK)
     return NULL;
   PyObject *outputs = gather_outputs(call, route, shapes);
@@ -416,31 +410,90 @@ static void free_route(PyObject *capsule) {
   PyMem_Free(route);
 }
 
-static int parse_pointer(PyObject *number, void *destination) {
-  void *pointer = PyLong_AsVoidPtr(number);
+// Descriptions are named tuples, so each owns its fields, and these functions borrow them.
+
+// `format` is one unit of PyArg_Parse's.
+static bool read_field(PyObject *record, const char *name, const char *format, void *destination) {
+  PyObject *value = PyObject_GetAttrString(record, name);
+  bool is_read = value && PyArg_Parse(value, format, destination);
+  Py_XDECREF(value);
+  return is_read;
+}
+
+// For a field that has the same name in Python and in C.
+#define READ_FIELD(record, into, name, format) read_field(record, #name, format, &(into)->name)
+
+static bool read_pointer(PyObject *record, const char *name, void *destination) {
+  PyObject *number = NULL;
+  void *pointer = read_field(record, name, "O", (void *)&number) ? PyLong_AsVoidPtr(number) : NULL;
   memcpy(destination, (const void *)&pointer, sizeof pointer);
   return !PyErr_Occurred();
 }
 
-static bool parse_lists(Route *route, PyObject *hooks, PyObject *slots, PyObject *parameters,
-                        PyObject *bounds) {
-  bool parsed = true;
-  for (int i = 0; parsed && i < HOOK_COUNT; i++) {
-    route->hooks[i] = PyTuple_GetItem(hooks, i);
-    parsed = route->hooks[i] != NULL;
-  }
-  for (int i = 0; parsed && i < route->slot_count; i++)
-    parsed = PyArg_ParseTuple(PyTuple_GetItem(slots, i), "iO", &route->slots[i], &route->settings[i]);
-  for (int i = 0; parsed && i < route->parameter_count; i++) {
-    Parameter *p = &route->parameters[i];
-    parsed = PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "Oippii", &p->dtype, &p->type, &p->is_packed,
-                              &p->is_made_here, &p->layout.inner_axis, &p->layout.alignment);
-  }
-  for (int i = 0; parsed && i < route->bound_count; i++) {
-    Bound *b = &route->bounds[i];
-    parsed = PyArg_ParseTuple(PyTuple_GetItem(bounds, i), "iiLL", &b->parameter, &b->axis, &b->low, &b->high);
-  }
-  return parsed;
+static bool read_tuple(PyObject *record, const char *name, PyObject **tuple, int *count) {
+  *count = read_field(record, name, "O", (void *)tuple) ? (int)PyTuple_Size(*tuple) : -1;
+  return *count >= 0;
+}
+
+static bool read_entries(PyObject *entries, Route *route) {
+  return read_pointer(entries, "tsl_module_output_shapes", (void *)&route->output_shapes) &&
+         read_pointer(entries, "tsl_module_workspace_size", (void *)&route->workspace_size) &&
+         read_pointer(entries, "tsl_module_launch", (void *)&route->launch) &&
+         read_pointer(entries, "tsl_tensor_layout", (void *)&route->layout_of);
+}
+
+static bool read_hooks(PyObject *record, Hooks *hooks) {
+  return READ_FIELD(record, hooks, tensor_class, "O") && READ_FIELD(record, hooks, parameter_class, "O") &&
+         READ_FIELD(record, hooks, allocate, "O") && READ_FIELD(record, hooks, byte_type, "O") &&
+         READ_FIELD(record, hooks, current_device, "O") && READ_FIELD(record, hooks, current_stream, "O") &&
+         READ_FIELD(record, hooks, records_gradients, "O") &&
+         READ_FIELD(record, hooks, dispatch_modes, "O") && READ_FIELD(record, hooks, is_tracing, "O") &&
+         READ_FIELD(record, hooks, tangent_level, "O") && READ_FIELD(record, hooks, mark_written, "O") &&
+         READ_FIELD(record, hooks, is_deterministic, "O") && READ_FIELD(record, hooks, exchange, "O");
+}
+
+static bool read_slot(PyObject *record, Slot *slot) {
+  return READ_FIELD(record, slot, parameter, "i") && READ_FIELD(record, slot, setting, "O");
+}
+
+static bool read_parameter(PyObject *record, Parameter *parameter) {
+  return READ_FIELD(record, parameter, dtype, "O") && READ_FIELD(record, parameter, type, "i") &&
+         READ_FIELD(record, parameter, is_packed, "p") && READ_FIELD(record, parameter, is_made_here, "p") &&
+         READ_FIELD(record, &parameter->layout, inner_axis, "i") &&
+         READ_FIELD(record, &parameter->layout, alignment, "i");
+}
+
+static bool read_bound(PyObject *record, Bound *bound) {
+  return READ_FIELD(record, bound, parameter, "i") && READ_FIELD(record, bound, axis, "i") &&
+         READ_FIELD(record, bound, low, "L") && READ_FIELD(record, bound, high, "L");
+}
+
+// False without an error if they are too long.
+static bool read_lists(PyObject *record, Route *route) {
+  PyObject *slots = NULL, *parameters = NULL, *bounds = NULL;
+  bool is_read = read_tuple(record, "slots", &slots, &route->slot_count) &&
+                 read_tuple(record, "parameters", &parameters, &route->parameter_count) &&
+                 read_tuple(record, "bounds", &bounds, &route->bound_count) &&
+                 route->slot_count <= MOST_ARGUMENTS && route->parameter_count <= MOST_ARGUMENTS &&
+                 route->bound_count <= MOST_BOUNDS;
+  for (int i = 0; is_read && i < route->slot_count; i++)
+    is_read = read_slot(PyTuple_GetItem(slots, i), &route->slots[i]);
+  for (int i = 0; is_read && i < route->parameter_count; i++)
+    is_read = read_parameter(PyTuple_GetItem(parameters, i), &route->parameters[i]);
+  for (int i = 0; is_read && i < route->bound_count; i++)
+    is_read = read_bound(PyTuple_GetItem(bounds, i), &route->bounds[i]);
+  return is_read;
+}
+
+static bool read_route(PyObject *record, Route *route) {
+  PyObject *entries = NULL, *hooks = NULL;
+  return read_field(record, "entries", "O", (void *)&entries) && read_entries(entries, route) &&
+         read_field(record, "hooks", "O", (void *)&hooks) && read_hooks(hooks, &route->hooks) &&
+         read_pointer(record, "module", (void *)&route->module) &&
+         read_pointer(record, "device", (void *)&route->device) && READ_FIELD(record, route, ordinal, "i") &&
+         READ_FIELD(record, route, uses_workspace, "p") && READ_FIELD(record, route, is_deterministic, "p") &&
+         READ_FIELD(record, route, input_count, "i") &&
+         read_tuple(record, "keywords", &route->keywords, &route->keyword_count) && read_lists(record, route);
 }
 
 static const Exchange *exchange_in(PyObject *capsule) {
@@ -449,27 +502,13 @@ static const Exchange *exchange_in(PyObject *capsule) {
   return exchange && exchange->major == 1 && exchange->view_tensor ? exchange : NULL;
 }
 
-// Returns None for an op with too many parameters or sizes.
+// Takes a Route of _routes.py. Returns None for an op with too many parameters or sizes.
 static PyObject *make_route(PyObject *module, PyObject *description) {
   (void)module;
   Route route = {.description = description};
-  PyObject *hooks = NULL, *slots = NULL, *parameters = NULL, *bounds = NULL;
-  if (!PyArg_ParseTuple(description, "(O&O&O&O&)O!O&O&ippiO!O!O!O!", parse_pointer, &route.output_shapes,
-                        parse_pointer, &route.workspace_size, parse_pointer, &route.launch, parse_pointer,
-                        &route.layout_of, &PyTuple_Type, &hooks, parse_pointer, &route.module, parse_pointer,
-                        &route.device, &route.ordinal, &route.uses_workspace, &route.is_deterministic,
-                        &route.input_count, &PyTuple_Type, &route.keywords, &PyTuple_Type, &slots,
-                        &PyTuple_Type, &parameters, &PyTuple_Type, &bounds))
-    return NULL;
-  route.slot_count = (int)PyTuple_Size(slots);
-  route.parameter_count = (int)PyTuple_Size(parameters);
-  route.bound_count = (int)PyTuple_Size(bounds);
-  if (route.slot_count > MOST_ARGUMENTS || route.parameter_count > MOST_ARGUMENTS ||
-      route.bound_count > MOST_BOUNDS)
-    Py_RETURN_NONE;
-  if (!parse_lists(&route, hooks, slots, parameters, bounds))
-    return NULL;
-  route.exchange = exchange_in(route.hooks[HOOK_EXCHANGE]);
+  if (!read_route(description, &route))
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+  route.exchange = exchange_in(route.hooks.exchange);
   Route *kept = PyMem_Malloc(sizeof route);
   if (!kept)
     return PyErr_NoMemory();
@@ -504,7 +543,7 @@ static void release_names(void *module) {
 PyMODINIT_FUNC PyInit__launch(void) { // NOLINT(readability-identifier-naming,bugprone-reserved-identifier)
   static PyMethodDef methods[] = {
       {"try_launch", (PyCFunction)(void (*)(void))try_launch, METH_FASTCALL, NULL},
-      {"make_route", make_route, METH_VARARGS, NULL},
+      {"make_route", make_route, METH_O, NULL},
       {0},
   };
   static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)intern_names}, {0}};

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from . import _native
+from ._declarations import tsl_argument, tsl_argument_kind, tsl_tensor
 from ._errors import ArgumentError
+from ._native import BITS, TYPE_CODES, library
 
 HOST, NOWHERE = -1, -2  # in place of a GPU's ordinal; a meta tensor is nowhere
 # What NumPy, ml_dtypes, JAX, CuPy and PyTorch all call each type.
@@ -28,7 +29,6 @@ DTYPE_NAMES = {
     "bool": "bool",
 }
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPE_NAMES.items()}
-BITS = dict(zip(_native.TYPES, (64, 32, 16, 16, 8, 8, 64, 32, 16, 8, 8, 4, 4, 8), strict=True))
 
 
 def type_of(dtype: object) -> str:
@@ -76,13 +76,13 @@ class View:
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + 1
         return self.address + low * BITS[self.type] // 8, self.address + (high * BITS[self.type] + 7) // 8
 
-    def native(self) -> _native.Tensor:
+    def native(self) -> tsl_tensor:
         row = ctypes.c_int64 * len(self.shape)
-        kind = _native.TYPES.index(self.type)
-        return _native.Tensor(self.address, kind, len(self.shape), row(*self.shape), row(*self.strides))
+        kind = TYPE_CODES[self.type]
+        return tsl_tensor(self.address, kind, len(self.shape), row(*self.shape), row(*self.strides))
 
     def layout(self) -> tuple[int, int]:
-        layout = _native.library.tsl_tensor_layout(self.native())
+        layout = library.tsl_tensor_layout(self.native())
         return layout.inner_axis, layout.alignment
 
 
@@ -90,15 +90,15 @@ class View:
 Value = View | int | float | None
 
 
-def native_arguments(values: Sequence[Value]) -> ctypes.Array[_native.Argument]:
-    arguments = (_native.Argument * len(values))()
+def native_arguments(values: Sequence[Value]) -> ctypes.Array[tsl_argument]:
+    arguments = (tsl_argument * len(values))()
     for argument, value in zip(arguments, values, strict=True):
         if isinstance(value, View):
-            argument.kind, argument.value.tensor = _native.TENSOR, value.native()
+            argument.kind, argument.tensor = tsl_argument_kind.TSL_ARGUMENT_TENSOR, value.native()
         elif isinstance(value, float):
-            argument.kind, argument.value.real = _native.REAL, value
+            argument.kind, argument.real = tsl_argument_kind.TSL_ARGUMENT_REAL, value
         elif value is not None:
-            argument.kind, argument.value.integer = _native.INTEGER, value
+            argument.kind, argument.integer = tsl_argument_kind.TSL_ARGUMENT_INTEGER, value
     return arguments
 
 
@@ -128,8 +128,12 @@ class _DLManagedTensorVersioned(ctypes.Structure):
 
 
 _DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
-_DLPACK_CODES = (2, 2, 2, 4, 10, 12, 0, 0, 0, 0, 1, 0, 1, 6)
-_DLPACK_TYPES = {(code, BITS[name], 1): name for code, name in zip(_DLPACK_CODES, _native.TYPES, strict=True)}
+# The DLDataTypeCode of each type whose name starts so.
+_DLPACK_CODES = {"f8e4m3": 10, "f8e5m2": 12, "bool": 6, "bf": 4, "f": 2, "u": 1, "i": 0}
+_DLPACK_TYPES = {
+    (next(code for start, code in _DLPACK_CODES.items() if name.startswith(start)), bits, 1): name
+    for name, bits in BITS.items()
+}
 _DLPACK_HOSTS, _DLPACK_GPUS = (1, 3), (2, 13)
 _LEGACY_STREAM = 1  # DLPack's name for stream 0
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

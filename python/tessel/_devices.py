@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 
-from ._arrays import BITS, Value, View, native_arguments
+from ._arrays import Value, View, native_arguments
 from ._errors import ArgumentError, DeviceError, NoDeviceError
-from ._native import call, create, library
+from ._native import BITS, call, create, library
 from ._options import DEVICES, Request
 
 _ALIGNMENT = 256
@@ -27,9 +27,9 @@ class Device:
         self.arch: str = info.arch.decode()
 
     def workspace_size(self, module: int, values: Sequence[Value]) -> int:
-        return create(
-            library.tsl_module_workspace_size, module, self.handle, native_arguments(values), len(values)
-        )
+        arguments, size = native_arguments(values), ctypes.c_size_t()
+        call(library.tsl_module_workspace_size, module, self.handle, arguments, len(values), size)
+        return size.value
 
     def launch(self, module: int, values: Sequence[Value], workspace: int, size: int, stream: int) -> None:
         arguments = native_arguments(values)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from ._arrays import BITS, DTYPE_NAMES, framework_of, type_of
+from ._arrays import DTYPE_NAMES, framework_of, type_of
 from ._errors import ArgumentError
-from ._native import FLOAT_TYPES
+from ._native import BITS, FLOAT_TYPES
 from ._op import OPS
 from ._ops import compile
 

@@ -1,6 +1,5 @@
 """What a compilation is asked for."""
 
-import ctypes
 import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from ._declarations import tsl_diagnostics_handler, tsl_import, tsl_layout
 from ._errors import ArgumentError, CompileError
-from ._native import DiagnosticsHandler, Import, Layout, library
+from ._native import library
 
 DEVICES = ("gpu", "sim", "ref")
 
@@ -77,7 +77,7 @@ class Request:
         if not handle:
             raise MemoryError
         diagnostics: list[bytes] = []
-        handler = DiagnosticsHandler(lambda _, text: diagnostics.append(text))
+        handler = tsl_diagnostics_handler(lambda _, text: diagnostics.append(text))
         try:
             library.tsl_options_on_diagnostics(handle, handler, None, False)
             self._fill(handle)
@@ -97,16 +97,13 @@ class Request:
                 if value is not None:
                     setter(handle, os.fsencode(value))
         for importer, written, path, content in self.imports:
-            settled = Import(
-                importer, written, path, ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p), len(content)
-            )
-            library.tsl_options_add_import(handle, settled)
+            library.tsl_options_add_import(handle, tsl_import(importer, written, path, content, len(content)))
         for name, text in self.defines:
             library.tsl_options_define(handle, name.encode(), text.encode())
         for name, size in self.typical:
             library.tsl_options_add_typical(handle, name.encode(), size)
         for name, layout in self.layouts:
-            library.tsl_options_set_layout(handle, name.encode(), Layout(*layout))
+            library.tsl_options_set_layout(handle, name.encode(), tsl_layout(*layout))
         if self.schedule:
             library.tsl_options_set_schedule(handle, os.fsencode(self.schedule[0]), self.schedule[1].encode())
         library.tsl_options_set_deterministic(handle, self.deterministic)

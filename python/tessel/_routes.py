@@ -3,14 +3,17 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._arrays import Value, View
 from ._binding import SETTING, Call
 from ._devices import Device
-from ._native import PACKED_TYPES, SCALAR, TYPES, launcher, library
+from ._native import PACKED_TYPES, SCALAR, TYPE_CODES, launcher, library
 from ._signature import Signature
 from ._variants import NEAR, Layouts, Variant
+
+if TYPE_CHECKING:
+    from ._torch_arrays import Hooks
 
 Form = tuple[tuple[Any, ...], dict[str, Any]]  # a call's positional and keyword arguments
 _MOST_ROUTES = 32
@@ -19,14 +22,65 @@ _MOST_ROUTES = 32
 try_launch: Callable[[list[object], tuple[Any, ...], dict[str, Any]], Any] = (
     launcher.try_launch if launcher else lambda routes, inputs, keywords: None
 )
-_ENTRIES = ("module_output_shapes", "module_workspace_size", "module_launch", "tensor_layout")
+
+
+# launch.c reads the fields of these by name, once, when a route is made.
+
+
+class Entries(NamedTuple):
+    """The addresses of libtessel's functions, which the extension does not link."""
+
+    tsl_module_output_shapes: int
+    tsl_module_workspace_size: int
+    tsl_module_launch: int
+    tsl_tensor_layout: int
+
+
+class Slot(NamedTuple):
+    """One argument as the caller gives it."""
+
+    parameter: int  # or SETTING or OUT
+    setting: object  # the value that a setting must have
+
+
+class Parameter(NamedTuple):
+    dtype: object  # None for a scalar
+    type: int
+    is_packed: bool
+    is_made_here: bool
+    inner_axis: int
+    alignment: int
+
+
+class Bound(NamedTuple):
+    """The extents of one axis that are near enough, ends included."""
+
+    parameter: int
+    axis: int
+    low: int
+    high: int
+
+
+class Route(NamedTuple):
+    entries: Entries
+    hooks: "Hooks"
+    module: int
+    device: int
+    ordinal: int
+    uses_workspace: bool
+    is_deterministic: bool
+    input_count: int
+    keywords: tuple[str, ...]
+    slots: tuple[Slot, ...]
+    parameters: tuple[Parameter, ...]
+    bounds: tuple[Bound, ...]
 
 
 class Routes(list[object]):
     """Newest first. A call that the extension declines for a reason of its own must not add its route twice."""
 
     def __init__(self) -> None:
-        self.descriptions: list[tuple[Any, ...]] = []
+        self.descriptions: list[Route] = []
 
     def forget(self) -> None:
         self.descriptions, self[:] = [], []
@@ -39,20 +93,19 @@ def describe(signature: Signature, values: Sequence[Value]) -> tuple[dict[str, i
 
 
 @cache
-def _hooks() -> tuple[Any, ...]:
-    from ._torch_arrays import launcher_hooks
+def _entries() -> Entries:
+    return Entries(
+        *(ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0 for name in Entries._fields)
+    )
 
-    entries = tuple(ctypes.cast(getattr(library, "tsl_" + name), ctypes.c_void_p).value for name in _ENTRIES)
-    return entries, launcher_hooks()
 
-
-def _bounds(signature: Signature, variant: Variant, sizes: dict[str, int]) -> tuple[tuple[int, ...], ...]:
-    """For each size, the parameter and axis that it is read from, and the extents that are near enough."""
+def _bounds(signature: Signature, variant: Variant, sizes: dict[str, int]) -> tuple[Bound, ...]:
+    """One for each size, on the axis that it is read from."""
     bounds = []
     for name, (parameter, axis) in signature.origins.items():
         ends = variant.reach(name)
         extents = sorted(signature.shape(parameter, {**sizes, name: end})[axis] for end in ends)
-        bounds.append((parameter, axis, *extents))
+        bounds.append(Bound(parameter, axis, *extents))
     return tuple(bounds)
 
 
@@ -71,7 +124,7 @@ def add(
 
     The route holds only while PyTorch's switch stays as `is_deterministic` says.
     """
-    from ._torch_arrays import DTYPES
+    from ._torch_arrays import DTYPES, launcher_hooks
 
     sizes, layouts = describe(signature, values)
     if launcher is None or variant.distance(sizes, layouts) > NEAR:
@@ -84,25 +137,26 @@ def add(
     ):
         is_tensor = parameter.role != SCALAR
         dtype = None if not is_tensor else DTYPES[name] if argument is None else argument.dtype
-        layout = value.layout() if isinstance(value, View) else (0, 0)
-        parameters.append(
-            (dtype, TYPES.index(name), name in PACKED_TYPES, is_tensor and argument is None, *layout)
-        )
-    description = (
-        *_hooks(),
-        variant.module,
-        device.handle,
-        next(value.ordinal for value in values if isinstance(value, View)),
-        library.tsl_module_uses_workspace(variant.module),
-        is_deterministic,
-        len(call.inputs),
-        tuple(keywords),
-        tuple(
-            (slot, value if slot == SETTING else None) for slot, value in zip(call.slots, given, strict=True)
+        inner_axis, alignment = value.layout() if isinstance(value, View) else (0, 0)
+        is_packed, is_made_here = name in PACKED_TYPES, is_tensor and argument is None
+        parameters.append(Parameter(dtype, TYPE_CODES[name], is_packed, is_made_here, inner_axis, alignment))
+    description = Route(
+        entries=_entries(),
+        hooks=launcher_hooks(),
+        module=variant.module,
+        device=device.handle,
+        ordinal=next(value.ordinal for value in values if isinstance(value, View)),
+        uses_workspace=library.tsl_module_uses_workspace(variant.module),
+        is_deterministic=is_deterministic,
+        input_count=len(call.inputs),
+        keywords=tuple(keywords),
+        slots=tuple(
+            Slot(slot, value if slot == SETTING else None)
+            for slot, value in zip(call.slots, given, strict=True)
         ),
-        tuple(parameters),
-        () if is_pinned else _bounds(signature, variant, sizes),
+        parameters=tuple(parameters),
+        bounds=() if is_pinned else _bounds(signature, variant, sizes),
     )
-    if description not in routes.descriptions and (route := launcher.make_route(*description)) is not None:
+    if description not in routes.descriptions and (route := launcher.make_route(description)) is not None:
         routes.descriptions = [description, *routes.descriptions[: _MOST_ROUTES - 1]]
         routes[:] = [route, *routes[: _MOST_ROUTES - 1]]

@@ -7,7 +7,8 @@ from functools import cache
 from typing import Any
 
 from ._arrays import Value, native_arguments
-from ._native import OUTPUT, TYPES, Shape, call, library
+from ._declarations import tsl_shape
+from ._native import OUTPUT, TYPE_NAMES, call, library
 from ._options import Request
 from ._source import Source, listed
 
@@ -41,7 +42,7 @@ class Signature:
         self._handle = source.make(library.tsl_compile_signature, request)
         weakref.finalize(self, library.tsl_module_free, self._handle).atexit = False
         parameters = [pointer.contents for pointer in listed(library.tsl_module_parameter, self._handle)]
-        self.types = tuple(TYPES[parameter.type] for parameter in parameters)
+        self.types = tuple(TYPE_NAMES[parameter.type] for parameter in parameters)
         self.axes = tuple(tuple(axis.decode() for axis in p.axes[: p.rank]) for p in parameters)
         self.output_count = sum(parameter.role == OUTPUT for parameter in parameters)
         sizes = (pointer.contents for pointer in listed(library.tsl_module_size, self._handle))
@@ -51,7 +52,7 @@ class Signature:
 
     def output_shapes(self, values: Sequence[Value]) -> list[tuple[int, ...]]:
         """Also checks the arguments."""
-        shapes = (Shape * self.output_count)()
+        shapes = (tsl_shape * self.output_count)()
         call(library.tsl_module_output_shapes, self._handle, native_arguments(values), len(values), shapes)
         return [tuple(shape.extents[: shape.rank]) for shape in shapes]
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ._declarations import tsl_entry, tsl_import
 from ._native import OUTPUT, SCALAR, call, library
 from ._options import Imports, Request
 from ._threads import run_interruptibly
@@ -49,7 +50,14 @@ def listed(query: Callable[[Any, int], Any], handle: Any) -> Iterator[Any]:
     return itertools.takewhile(bool, (query(handle, index) for index in itertools.count()))
 
 
-def _read_declaration(entry: Any) -> Declaration:
+def _text_of(settled: tsl_import) -> bytes:
+    """All of it: ctypes would stop at a zero byte."""
+    return ctypes.string_at(
+        ctypes.c_void_p.from_buffer(settled, tsl_import.__dict__["text"].offset), settled.length
+    )
+
+
+def _read_declaration(entry: tsl_entry) -> Declaration:
     settings = (pointer.contents for pointer in entry.settings[: entry.setting_count])
     choices = (pointer.contents for pointer in entry.choices[: entry.choice_count])
     parameters = tuple(
@@ -97,7 +105,7 @@ class Source:
         ]
         self.declarations = {declaration.name: declaration for declaration in entries}
         found = (pointer.contents for pointer in listed(library.tsl_source_import, self._handle))
-        self.imports = tuple((i.importer, i.name, i.path, ctypes.string_at(i.text, i.length)) for i in found)
+        self.imports = tuple((i.importer, i.name, i.path, _text_of(i)) for i in found)
         self.digest = hashlib.sha256(b"\0".join([text, *(each[-1] for each in self.imports)])).hexdigest()
 
     def __reduce__(self) -> tuple[Any, ...]:

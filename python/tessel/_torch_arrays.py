@@ -1,9 +1,9 @@
 """PyTorch's tensors, allocator and streams, reached through Python alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
@@ -111,21 +111,40 @@ def _allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dty
     return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
 
+class Hooks(NamedTuple):
+    """What launch.c asks of PyTorch."""
+
+    tensor_class: type
+    parameter_class: type
+    allocate: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # on the current device
+    byte_type: torch.dtype
+    current_device: Callable[[], int]
+    current_stream: Callable[[int], int]
+    records_gradients: Callable[[], bool]
+    dispatch_modes: Callable[[], int]
+    is_tracing: Callable[[], bool]
+    tangent_level: Callable[[], int]  # -1 outside forward-mode differentiation
+    mark_written: Callable[[torch.Tensor], None]
+    is_deterministic: Callable[[], bool]
+    exchange: object  # the capsule of DLPack's exchange functions, or None before PyTorch had them
+
+
 @cache
-def launcher_hooks() -> tuple[Any, ...]:
-    """What launch.c asks of PyTorch, in the order of its Hook. These are the entries that Inductor's code uses."""
+def launcher_hooks() -> Hooks:
+    """These are the entries that Inductor's code uses."""
     internals: Any = torch._C
-    return (
-        *PLAIN_CLASSES,
-        getattr(internals._dynamo.guards, "_empty_strided_cuda", _allocate),
-        torch.uint8,
-        internals._cuda_getDevice,
-        internals._cuda_getCurrentRawStream,
-        torch.is_grad_enabled,
-        internals._len_torch_dispatch_stack,
-        internals._is_tracing,
-        partial(getattr, forward_ad, "_current_level"),
-        TORCH.mark_written,
-        internals._get_deterministic_algorithms,
-        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+    return Hooks(
+        tensor_class=torch.Tensor,
+        parameter_class=torch.nn.Parameter,
+        allocate=getattr(internals._dynamo.guards, "_empty_strided_cuda", _allocate),
+        byte_type=torch.uint8,
+        current_device=internals._cuda_getDevice,
+        current_stream=internals._cuda_getCurrentRawStream,
+        records_gradients=torch.is_grad_enabled,
+        dispatch_modes=internals._len_torch_dispatch_stack,
+        is_tracing=internals._is_tracing,
+        tangent_level=partial(getattr, forward_ad, "_current_level"),
+        mark_written=TORCH.mark_written,
+        is_deterministic=internals._get_deterministic_algorithms,
+        exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )

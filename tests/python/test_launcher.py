@@ -8,12 +8,12 @@ import pytest
 
 from tessel import _routes
 from tessel._binding import Call
+from tessel._declarations import PROTOTYPES
 from tessel._native import library
 from tessel._variants import Variant
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
-POINTER, INT = ctypes.c_void_p, ctypes.c_int
 SOURCE = """op f<Shift = 0>(X: f32[M, N], W: u4[2 * N], k: i32 = 1) -> (Y: f32[N, M], Total: f32) {
   Y[j,i] = k * X[i,j] + W[2 * j + 1] + Shift
   Total = sum[i, j] X[i,j]
@@ -25,16 +25,16 @@ W = torch.arange(8, dtype=torch.uint8) * 16
 @pytest.fixture(params=["by exchange", "by methods"])
 def route(fresh, monkeypatch, request):
     """Adds a route for a call, with N fixed, and returns what then serves such calls."""
-    from tessel._torch_arrays import launcher_hooks
+    from tessel import _torch_arrays
 
     op, routes, requests = fresh(SOURCE, device="ref").f, _routes.Routes(), {}
 
-    @ctypes.CFUNCTYPE(INT, POINTER, POINTER, POINTER, INT, ctypes.POINTER(ctypes.c_size_t), POINTER)
+    @ctypes.CFUNCTYPE(*PROTOTYPES["tsl_module_workspace_size"])
     def workspace_size(module, device, arguments, count, size, error):
         size[0] = WORKSPACE_BYTES
         return 0
 
-    @ctypes.CFUNCTYPE(INT, POINTER, POINTER, POINTER, INT, POINTER, ctypes.c_size_t, POINTER, POINTER)
+    @ctypes.CFUNCTYPE(*PROTOTYPES["tsl_module_launch"])
     def launch(module, device, arguments, count, workspace, size, stream, error):
         with requests[module].native() as (options, _):
             status = library.tsl_evaluate(op._source._handle, options, arguments, count, None)
@@ -43,12 +43,17 @@ def route(fresh, monkeypatch, request):
     def allocate(shape, strides, dtype):
         return torch.empty_strided(shape, strides, dtype=dtype)
 
-    functions = (library.tsl_module_output_shapes, workspace_size, launch, library.tsl_tensor_layout)
-    entries = tuple(ctypes.cast(function, POINTER).value for function in functions)
-    real = launcher_hooks()
-    hooks = (*real[:2], allocate, torch.uint8, lambda: -1, lambda _: STREAM, *real[6:-1])
-    hooks += (real[-1] if request.param == "by exchange" else None,)
-    monkeypatch.setattr(_routes, "_hooks", lambda: (entries, hooks))
+    entries = _routes._entries()._replace(
+        tsl_module_workspace_size=ctypes.cast(workspace_size, ctypes.c_void_p).value,
+        tsl_module_launch=ctypes.cast(launch, ctypes.c_void_p).value,
+    )
+    hooks = _torch_arrays.launcher_hooks()._replace(
+        allocate=allocate, current_device=lambda: -1, current_stream=lambda _: STREAM
+    )
+    if request.param == "by methods":
+        hooks = hooks._replace(exchange=None)
+    monkeypatch.setattr(_routes, "_entries", lambda: entries)
+    monkeypatch.setattr(_torch_arrays, "launcher_hooks", lambda: hooks)
     monkeypatch.setattr(library, "tsl_module_uses_workspace", lambda _: True)
 
     def add(*inputs, **keywords):
