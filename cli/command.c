@@ -81,9 +81,10 @@ static void print_diagnostics(void *state, const char *text) {
 }
 
 static void print_pass(void *state, const char *pass, double seconds, const char *ir) {
-  const Flags *flags = state;
+  Invocation *call = state;
+  const Flags *flags = &call->flags;
   if (flags->time_passes)
-    fprintf(stderr, "%9.3f ms  %s\n", seconds * 1e3, pass);
+    note_pass_time(&call->pass_times, pass, seconds);
   EACH (name, flags->dump_after) {
     if (ir && (!strcmp(*name, pass) || !strcmp(*name, "all"))) {
       fprintf(stderr, "# after %s\n%s\n", pass, ir);
@@ -163,7 +164,7 @@ tsl_options *options_from_flags(Invocation *call) {
     set_schedule(call, options, flags->schedule);
   tsl_options_on_diagnostics(options, print_diagnostics, call, wants_colour());
   if (flags->time_passes || flags->dump_after.count)
-    tsl_options_on_pass(options, print_pass, flags, flags->dump_after.count > 0);
+    tsl_options_on_pass(options, print_pass, call, flags->dump_after.count > 0);
   return options;
 }
 

@@ -3,6 +3,7 @@
 #ifndef TESSEL_CLI_COMMAND_H
 #define TESSEL_CLI_COMMAND_H
 
+#include "cli/pass_times.h"
 #include "support/text.h"
 #include "support/vector.h"
 #include "tessel/compiler.h"
@@ -51,8 +52,9 @@ typedef struct {
   const char *command;
   Flags flags;
   VECTOR(Claim) claims;
-  int status;           // the exit status, where it is not the one that an unwinding implies
-  bool has_diagnosed;   // the library's diagnostics for the failed call are already on standard error
+  int status;         // the exit status, where it is not the one that an unwinding implies
+  bool has_diagnosed; // the library's diagnostics for the failed call are already on standard error
+  PassTimes pass_times;
   const char *gpu_arch; // NULL until the GPU is asked, and empty if it has none to give
 } Invocation;
 

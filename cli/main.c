@@ -38,7 +38,9 @@ int main(int argc, char **argv) {
     fputs("tslc: error: out of memory\n", stderr);
     return EXIT_FAULT;
   }
-  int status = report(&process.call, context_try(process.call.context, run, &process));
+  Outcome outcome = context_try(process.call.context, run, &process);
+  print_pass_totals(&process.call.pass_times);
+  int status = report(&process.call, outcome);
   context_destroy(process.call.context);
   return status;
 }

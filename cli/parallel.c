@@ -15,7 +15,7 @@ typedef struct {
   Slice slice;
   pthread_t thread;
   bool has_thread;
-} Task;
+} SliceTask;
 
 int usable_processors(void) {
   cpu_set_t processors;
@@ -25,18 +25,18 @@ int usable_processors(void) {
 }
 
 static void *run_task(void *argument) {
-  const Task *task = argument;
+  const SliceTask *task = argument;
   task->work(task->state, task->slice);
   return NULL;
 }
 
 int for_each_slice(int64_t first, int64_t end, void (*work)(void *, Slice), void *state) {
   int64_t length = larger(ceil_divide(end - first, MOST_SLICES), SHORTEST_SLICE);
-  Task tasks[MOST_SLICES];
+  SliceTask tasks[MOST_SLICES];
   int count = 0;
   for (; first < end; first += length, count++) {
-    Task *task = &tasks[count];
-    *task = (Task){work, state, .slice = {count, first, smaller(first + length, end)}};
+    SliceTask *task = &tasks[count];
+    *task = (SliceTask){work, state, .slice = {count, first, smaller(first + length, end)}};
     task->has_thread = task->slice.end < end && !pthread_create(&task->thread, NULL, run_task, task);
     if (!task->has_thread)
       run_task(task);

@@ -12,14 +12,14 @@ typedef struct {
   const Workload *workload;
   int count;
   int64_t *sizes;
-} Solver;
+} WorkloadSolver;
 
-static const tsl_size *size_at(const Solver *solver, int size) {
+static const tsl_size *size_at(const WorkloadSolver *solver, int size) {
   return tsl_module_size(solver->workload->signature, size);
 }
 
 // The extent of an axis where `size` has that value, and each other unknown size is `others`.
-static int64_t probe_extent(const Solver *solver, int parameter, int axis, int size, int64_t value,
+static int64_t probe_extent(const WorkloadSolver *solver, int parameter, int axis, int size, int64_t value,
                             int64_t others) {
   int64_t *trial = NEW_ARRAY(solver->call->context, int64_t, solver->count);
   for (int i = 0; i < solver->count; i++)
@@ -30,7 +30,7 @@ static int64_t probe_extent(const Solver *solver, int parameter, int axis, int s
 }
 
 // Succeeds if the axis is of a given input, and linear in this size with no other unknown.
-static bool solve_from_axis(Solver *solver, int size, int parameter, int axis) {
+static bool solve_from_axis(WorkloadSolver *solver, int size, int parameter, int axis) {
   const Array *array = solver->workload->arrays[parameter];
   if (!array)
     return false;
@@ -47,7 +47,7 @@ static bool solve_from_axis(Solver *solver, int size, int parameter, int axis) {
   return true;
 }
 
-static bool solve_from_inputs(Solver *solver, int size) {
+static bool solve_from_inputs(WorkloadSolver *solver, int size) {
   if (solve_from_axis(solver, size, size_at(solver, size)->parameter, size_at(solver, size)->axis))
     return true;
   for (int parameter = 0; parameter < solver->workload->count; parameter++)
@@ -57,7 +57,7 @@ static bool solve_from_inputs(Solver *solver, int size) {
   return false;
 }
 
-static void solve_all_from_inputs(Solver *solver) {
+static void solve_all_from_inputs(WorkloadSolver *solver) {
   for (bool changed = true; changed;) {
     changed = false;
     for (int size = 0; size < solver->count; size++)
@@ -65,7 +65,7 @@ static void solve_all_from_inputs(Solver *solver) {
   }
 }
 
-static _Noreturn void refuse_name(const Solver *solver, const char *name) {
+static _Noreturn void refuse_name(const WorkloadSolver *solver, const char *name) {
   Context *context = solver->call->context;
   Text names = {.context = context};
   for (int size = 0; size < solver->count; size++)
@@ -77,7 +77,7 @@ static _Noreturn void refuse_name(const Solver *solver, const char *name) {
   stop(context);
 }
 
-static void take_size_flag(Solver *solver, Pair pair) {
+static void take_size_flag(WorkloadSolver *solver, Pair pair) {
   Invocation *call = solver->call;
   int64_t value = parse_count(call, "--size", pair.value);
   const char *fixed = pairs_find(call->flags.defines, pair.name);
@@ -97,7 +97,7 @@ static void take_size_flag(Solver *solver, Pair pair) {
   solve_all_from_inputs(solver);
 }
 
-static void fall_back_on_typical(Solver *solver) {
+static void fall_back_on_typical(WorkloadSolver *solver) {
   Context *context = solver->call->context;
   Text names = {.context = context}, flags = {.context = context};
   for (int size = 0; size < solver->count; size++) {
@@ -121,7 +121,7 @@ static void fall_back_on_typical(Solver *solver) {
 }
 
 int64_t *solve_given_sizes(Invocation *call, const Workload *workload) {
-  Solver solver = {call, workload, tsl_module_size_count(workload->signature), NULL};
+  WorkloadSolver solver = {call, workload, tsl_module_size_count(workload->signature), NULL};
   solver.sizes = NEW_ARRAY(call->context, int64_t, solver.count);
   for (int size = 0; size < solver.count; size++)
     solver.sizes[size] = UNKNOWN;

@@ -20,10 +20,10 @@ typedef struct {
   int events;
   Stage *stage;
   Workload results; // of the baseline, the workload's own outputs hold them
-} Worker;
+} TrialRunner;
 
 typedef struct {
-  const Worker *worker;
+  const TrialRunner *worker;
   int candidate;
   tsl_options *options;
   tsl_module *module;
@@ -33,7 +33,7 @@ typedef struct {
   bool has_thread;
 } Job;
 
-static void send_event(const Worker *worker, EventKind kind, int candidate, double microseconds,
+static void send_event(const TrialRunner *worker, EventKind kind, int candidate, double microseconds,
                        const char *text) {
   Event event = {kind, candidate, microseconds, ""};
   snprintf(event.text, sizeof event.text, "%s", text);
@@ -52,7 +52,7 @@ static void *compile_job(void *argument) {
   return NULL;
 }
 
-static void start_job(const Worker *worker, Job *job, int candidate) {
+static void start_job(const TrialRunner *worker, Job *job, int candidate) {
   const Trials *trials = &worker->trials;
   *job = (Job){
       .worker = worker, .candidate = candidate, .options = workload_options(trials->call, trials->workload)};
@@ -66,7 +66,7 @@ static void start_job(const Worker *worker, Job *job, int candidate) {
     compile_job(job);
 }
 
-static const char *find_fault(const Worker *worker) {
+static const char *find_fault(const TrialRunner *worker) {
   const Workload *baseline = worker->trials.workload;
   // Each of two right results may be off by the whole tolerance.
   double tolerance = 2 * workload_tolerance(worker->trials.call, baseline);
@@ -83,7 +83,7 @@ static const char *find_fault(const Worker *worker) {
   return NULL;
 }
 
-static void measure(Worker *worker, const Job *job) {
+static void measure(TrialRunner *worker, const Job *job) {
   if (job->status != TSL_OK) {
     send_event(worker, EVENT_REJECTED, job->candidate, 0, job->error.message);
     return;
@@ -105,7 +105,7 @@ static void finish_job(Job *job) {
     pthread_join(job->thread, NULL);
 }
 
-static void restore_baseline(Worker *worker) {
+static void restore_baseline(TrialRunner *worker) {
   Job job;
   start_job(worker, &job, worker->trials.baseline);
   finish_job(&job);
@@ -115,7 +115,7 @@ static void restore_baseline(Worker *worker) {
 }
 
 // Compiling and timing take turns, since loading a kernel can stall the ones being timed.
-static void run_batches(Worker *worker) {
+static void run_batches(TrialRunner *worker) {
   const Trials *trials = &worker->trials;
   Job *jobs = NEW_ARRAY(trials->call->context, Job, trials->batch);
   for (int next = trials->first; tsl_ranking_candidate(trials->ranking, next);) {
@@ -132,7 +132,7 @@ static void run_batches(Worker *worker) {
 }
 
 static void work(Context *context, void *argument) {
-  Worker *worker = argument;
+  TrialRunner *worker = argument;
   const Trials *trials = &worker->trials;
   tsl_device *device = open_device(trials->call, false);
   if (!trials->ranking) {
@@ -148,7 +148,7 @@ static void work(Context *context, void *argument) {
 }
 
 // It never returns, nor frees the context, whose pending files are the parent's.
-static _Noreturn void run_child(Worker worker) {
+static _Noreturn void run_child(TrialRunner worker) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   Context *context = worker.trials.call->context;
   if (context_try(context, work, &worker) != OUTCOME_OK) {
@@ -165,7 +165,7 @@ Child trials_start(Trials trials) {
     fail(trials.call->context, NOWHERE, "cannot start a process to measure in: %s", strerror(errno));
   close(ends[process ? 1 : 0]);
   if (!process)
-    run_child((Worker){.trials = trials, .events = ends[1]});
+    run_child((TrialRunner){.trials = trials, .events = ends[1]});
   return (Child){process, ends[0]};
 }
 

@@ -102,7 +102,7 @@ typedef struct {
   int first_step, end_step;
   int first, count; // registers
   bool accumulates; // in its first step
-} Group;
+} CommitGroup;
 
 // Into the accumulator's registers from `first` on.
 static void issue_wgmma(const Dot *dot, int first, int columns, int step, bool keeps) {
@@ -136,7 +136,7 @@ static void issue_wgmma(const Dot *dot, int first, int columns, int step, bool k
 }
 
 // Registers pass through the fence, so that LLVM cannot move their writes past it.
-static void issue_group(const Dot *dot, Group group) {
+static void issue_group(const Dot *dot, CommitGroup group) {
   Generator *generator = dot->generator;
   int columns = (int)common_divisor(dot->columns, 2 * group.count);
   inline_ptx(generator, "wgmma.fence.sync.aligned;", NULL, dot->sums + group.first,
@@ -171,7 +171,7 @@ static void issue_in_runs(const Dot *dot) {
         wait_for_groups(generator, 0);
         land(generator, sums);
       }
-      issue_group(dot, (Group){step, (int)smaller(step + run, dot->steps), first, sums->count, false});
+      issue_group(dot, (CommitGroup){step, (int)smaller(step + run, dot->steps), first, sums->count, false});
       sums->values = dot->sums + first;
       sums->first = first;
       sums->accumulates = s->dot.accumulates || step > 0;
@@ -188,7 +188,7 @@ static void generate_wgmma(const Dot *dot) {
     issue_in_runs(dot);
     return;
   }
-  issue_group(dot, (Group){0, dot->steps, 0, dot->count, dot->s->dot.accumulates});
+  issue_group(dot, (CommitGroup){0, dot->steps, 0, dot->count, dot->s->dot.accumulates});
   set_tile(generator, dot->s->target, dot->sums);
 }
 

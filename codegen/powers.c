@@ -58,7 +58,7 @@ Apart emit_apart(Emitter *emitter, LLVMValueRef x) {
   return (Apart){LLVMBuildFMul(emitter->builder, x, inverse, ""), exponent};
 }
 
-Thirds emit_thirds(Emitter *emitter, Apart x) {
+EmittedThirds emit_thirds(Emitter *emitter, Apart x) {
   enum { MANTISSA_ROOM = 32 };
   LLVMBuilderRef builder = emitter->builder;
   int most = format_of(emitter).bias - 1, high = most - MANTISSA_ROOM;
@@ -71,8 +71,8 @@ Thirds emit_thirds(Emitter *emitter, Apart x) {
   LLVMValueRef excess = LLVMBuildSub(builder, exponent, clamp(emitter, exponent, -most, high), "");
   LLVMValueRef half = LLVMBuildAShr(builder, excess, word(emitter, 1), "");
   LLVMValueRef rest = LLVMBuildSub(builder, exponent, LLVMBuildAdd(builder, half, half, ""), "");
-  return (Thirds){power_of_two(emitter, half),
-                  LLVMBuildFMul(builder, x.mantissa, power_of_two(emitter, rest), "")};
+  return (EmittedThirds){power_of_two(emitter, half),
+                         LLVMBuildFMul(builder, x.mantissa, power_of_two(emitter, rest), "")};
 }
 
 LLVMValueRef emit_exponent(Emitter *emitter, LLVMValueRef x) {
@@ -84,7 +84,7 @@ LLVMValueRef emit_scale(Emitter *emitter, LLVMValueRef x, LLVMValueRef exponent)
   LLVMBuilderRef builder = emitter->builder;
   exponent = bound(emitter, "maxnum", exponent, real(emitter, -BEYOND_ANY_RANGE));
   exponent = bound(emitter, "minnum", exponent, real(emitter, BEYOND_ANY_RANGE));
-  Thirds thirds =
+  EmittedThirds thirds =
       emit_thirds(emitter, (Apart){real(emitter, 1), LLVMBuildFPToSI(builder, exponent, emitter->i32, "")});
   x = LLVMBuildFMul(builder, LLVMBuildFMul(builder, x, thirds.twice, ""), thirds.twice, "");
   return LLVMBuildFMul(builder, x, thirds.last, "");

@@ -14,14 +14,14 @@ typedef struct {
 // result.
 typedef struct {
   LLVMValueRef twice, last;
-} Thirds;
+} EmittedThirds;
 
 // The mantissa's size is from 1 up to 2; but it is smaller for a subnormal number, and up to 4 for the very
 // largest. 0, inf and NaN are their own mantissas.
 Apart emit_apart(Emitter *emitter, LLVMValueRef x);
 // For a mantissa whose size is from 1 up to 2^32. An exponent is cut off only where every product with a
 // finite number other than 0 would overflow or vanish.
-Thirds emit_thirds(Emitter *emitter, Apart x);
+EmittedThirds emit_thirds(Emitter *emitter, Apart x);
 
 // OP_EXPONENT, OP_SCALE and OP_WRAPPED_MULTIPLY.
 LLVMValueRef emit_exponent(Emitter *emitter, LLVMValueRef x);

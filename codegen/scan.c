@@ -11,13 +11,13 @@
 // NULL.
 typedef struct {
   LLVMValueRef factor, term, boost;
-} Step;
+} ScanMap;
 
 // Steps while they are being joined: the factor is a mantissa, with this exponent. Integers have none.
 typedef struct {
-  Step step;
+  ScanMap step;
   LLVMValueRef exponent;
-} Stretch;
+} JoinedMaps;
 
 typedef struct {
   Generator *generator;
@@ -26,10 +26,10 @@ typedef struct {
   int lines, runs, length; // of a thread: independent scans, runs in each, and points in a run
   int *registers;          // in the order of the scan
   Digit lanes, warps;
-  Step *steps;
-} Scanner;
+  ScanMap *steps;
+} ThreadScan;
 
-static LLVMValueRef apply(const Scanner *scanner, Step step, LLVMValueRef x) {
+static LLVMValueRef apply(const ThreadScan *scanner, ScanMap step, LLVMValueRef x) {
   Generator *generator = scanner->generator;
   if (!step.factor)
     return combine_values(generator, scanner->s->scan.reducer, scanner->kind, x, step.term);
@@ -38,36 +38,37 @@ static LLVMValueRef apply(const Scanner *scanner, Step step, LLVMValueRef x) {
   return multiply_add(generator, scanner->kind, step.factor, x, step.term);
 }
 
-static LLVMValueRef add_exponents(const Scanner *scanner, LLVMValueRef a, LLVMValueRef b) {
+static LLVMValueRef add_exponents(const ThreadScan *scanner, LLVMValueRef a, LLVMValueRef b) {
   return a && b ? numbered_binary(scanner->generator, LLVMAdd, a, b) : a ? a : b;
 }
 
 // Moves what it can from the factor into the exponent.
-static Stretch normalised(const Scanner *scanner, Stretch stretch) {
+static JoinedMaps normalised(const ThreadScan *scanner, JoinedMaps stretch) {
   if (!stretch.step.factor || scanner->kind != KIND_FLOAT)
     return stretch;
   Apart apart = emit_apart(scanner->generator->emitter, stretch.step.factor);
-  return (Stretch){{apart.mantissa, stretch.step.term, NULL},
-                   add_exponents(scanner, stretch.exponent, apart.exponent)};
+  return (JoinedMaps){{apart.mantissa, stretch.step.term, NULL},
+                      add_exponents(scanner, stretch.exponent, apart.exponent)};
 }
 
-static Step as_step(const Scanner *scanner, Stretch stretch) {
+static ScanMap as_step(const ThreadScan *scanner, JoinedMaps stretch) {
   if (!stretch.exponent)
     return stretch.step;
-  Thirds thirds = emit_thirds(scanner->generator->emitter, (Apart){stretch.step.factor, stretch.exponent});
-  return (Step){thirds.last, stretch.step.term, thirds.twice};
+  EmittedThirds thirds =
+      emit_thirds(scanner->generator->emitter, (Apart){stretch.step.factor, stretch.exponent});
+  return (ScanMap){thirds.last, stretch.step.term, thirds.twice};
 }
 
 // `applied` is the second stretch as a step.
-static Stretch compose(const Scanner *scanner, Stretch first, Stretch second, Step applied) {
-  Step step = {combine_values(scanner->generator, REDUCE_PRODUCT, scanner->kind, first.step.factor,
-                              second.step.factor),
-               first.step.term ? apply(scanner, applied, first.step.term) : NULL, NULL};
-  return (Stretch){step, add_exponents(scanner, first.exponent, second.exponent)};
+static JoinedMaps compose(const ThreadScan *scanner, JoinedMaps first, JoinedMaps second, ScanMap applied) {
+  ScanMap step = {combine_values(scanner->generator, REDUCE_PRODUCT, scanner->kind, first.step.factor,
+                                 second.step.factor),
+                  first.step.term ? apply(scanner, applied, first.step.term) : NULL, NULL};
+  return (JoinedMaps){step, add_exponents(scanner, first.exponent, second.exponent)};
 }
 
 // A thread's place along a digit, in the order of the scan.
-static Scalar place_along(const Scanner *scanner, Scalar number, Digit digit) {
+static Scalar place_along(const ThreadScan *scanner, Scalar number, Digit digit) {
   Generator *generator = scanner->generator;
   Scalar place = scalar_digit(generator, number, digit.step, digit.size);
   return scanner->s->scan.backward
@@ -75,13 +76,13 @@ static Scalar place_along(const Scanner *scanner, Scalar number, Digit digit) {
              : place;
 }
 
-static LLVMValueRef is_before(const Scanner *scanner, Scalar place, int other) {
+static LLVMValueRef is_before(const ThreadScan *scanner, Scalar place, int other) {
   return scalar_is_negative(scanner->generator,
                             scalar_add(scanner->generator, place, scalar_constant(-other)));
 }
 
 // The value of the lane that lies this much further on; NULL stays NULL.
-static LLVMValueRef from_lane(const Scanner *scanner, LLVMValueRef value, Scalar distance) {
+static LLVMValueRef from_lane(const ThreadScan *scanner, LLVMValueRef value, Scalar distance) {
   Generator *generator = scanner->generator;
   distance = scalar_scaled(generator, distance,
                            scanner->s->scan.backward ? -scanner->lanes.step : scanner->lanes.step);
@@ -89,25 +90,25 @@ static LLVMValueRef from_lane(const Scanner *scanner, LLVMValueRef value, Scalar
   return value ? shuffle(generator, "idx", value, scalar_value(generator, lane)) : NULL;
 }
 
-static Step step_from_lane(const Scanner *scanner, Step step, Scalar distance) {
+static ScanMap step_from_lane(const ThreadScan *scanner, ScanMap step, Scalar distance) {
   LLVMValueRef factor = from_lane(scanner, step.factor, distance),
                term = from_lane(scanner, step.term, distance);
-  return (Step){factor, term, from_lane(scanner, step.boost, distance)};
+  return (ScanMap){factor, term, from_lane(scanner, step.boost, distance)};
 }
 
-static void replace_unless(const Scanner *scanner, LLVMValueRef keeps, LLVMValueRef *value,
+static void replace_unless(const ThreadScan *scanner, LLVMValueRef keeps, LLVMValueRef *value,
                            LLVMValueRef other) {
   if (*value)
     *value = numbered_select(scanner->generator, keeps, *value, other);
 }
 
 // Each mantissa is below 2, so the product of a warp's needs no normalising.
-static Stretch across_lanes(const Scanner *scanner, Stretch own) {
+static JoinedMaps across_lanes(const ThreadScan *scanner, JoinedMaps own) {
   Scalar place = place_along(scanner, scanner->generator->lane, scanner->lanes);
   for (int distance = 1; distance < scanner->lanes.size; distance *= 2) {
-    Stretch earlier = {step_from_lane(scanner, own.step, scalar_constant(-distance)), NULL};
+    JoinedMaps earlier = {step_from_lane(scanner, own.step, scalar_constant(-distance)), NULL};
     earlier.exponent = from_lane(scanner, own.exponent, scalar_constant(-distance));
-    Stretch joined = compose(scanner, earlier, own, as_step(scanner, own));
+    JoinedMaps joined = compose(scanner, earlier, own, as_step(scanner, own));
     LLVMValueRef is_early = is_before(scanner, place, distance);
     replace_unless(scanner, is_early, &own.step.factor, joined.step.factor);
     replace_unless(scanner, is_early, &own.step.term, joined.step.term);
@@ -116,22 +117,22 @@ static Stretch across_lanes(const Scanner *scanner, Stretch own) {
   return own;
 }
 
-static Stretch within_run(const Scanner *scanner, const int *registers) {
+static JoinedMaps within_run(const ThreadScan *scanner, const int *registers) {
   // The mantissa of a subnormal number is small, but a normalised one times this many of them is normal.
   enum { SAFE_FACTORS = 4 };
-  Stretch total = normalised(scanner, (Stretch){scanner->steps[registers[0]], NULL});
+  JoinedMaps total = normalised(scanner, (JoinedMaps){scanner->steps[registers[0]], NULL});
   for (int i = 1; i < scanner->length; i++) {
-    Step next = scanner->steps[registers[i]];
-    total = compose(scanner, total, normalised(scanner, (Stretch){next, NULL}), next);
+    ScanMap next = scanner->steps[registers[i]];
+    total = compose(scanner, total, normalised(scanner, (JoinedMaps){next, NULL}), next);
     if (i % SAFE_FACTORS == 0 && i + 1 < scanner->length)
       total = normalised(scanner, total);
   }
   return normalised(scanner, total);
 }
 
-static Step *run_totals(const Scanner *scanner) {
+static ScanMap *run_totals(const ThreadScan *scanner) {
   int count = scanner->lines * scanner->runs;
-  Step *totals = NEW_ARRAY(scanner->generator->context, Step, count);
+  ScanMap *totals = NEW_ARRAY(scanner->generator->context, ScanMap, count);
   for (int run = 0; run < count; run++) {
     const int *registers = scanner->registers + (ptrdiff_t)run * scanner->length;
     totals[run] = as_step(scanner, across_lanes(scanner, within_run(scanner, registers)));
@@ -140,7 +141,7 @@ static Step *run_totals(const Scanner *scanner) {
 }
 
 // Those of each run's term, factor and boost that exist, side by side.
-static Exchange publish_totals(const Scanner *scanner, const Step *totals) {
+static Exchange publish_totals(const ThreadScan *scanner, const ScanMap *totals) {
   Generator *generator = scanner->generator;
   VECTOR(LLVMValueRef) values = {0};
   for (int run = 0; run < scanner->lines * scanner->runs; run++) {
@@ -156,7 +157,7 @@ static Exchange publish_totals(const Scanner *scanner, const Step *totals) {
 }
 
 // Another warp's total of a run, which has the same parts as our own.
-static Step published_total(const Exchange *exchange, Scalar way, int run, Step total) {
+static ScanMap published_total(const Exchange *exchange, Scalar way, int run, ScanMap total) {
   LLVMValueRef *parts[] = {&total.term, &total.factor, &total.boost};
   int number = run * (!!total.term + !!total.factor + !!total.boost);
   for (int i = 0; i < COUNT_OF(parts); i++)
@@ -166,7 +167,7 @@ static Step published_total(const Exchange *exchange, Scalar way, int run, Step 
 }
 
 // Returns the value before this thread's part of a run, and moves `carry` past all threads' parts.
-static LLVMValueRef value_before(const Scanner *scanner, const Exchange *exchange, int run, Step total,
+static LLVMValueRef value_before(const ThreadScan *scanner, const Exchange *exchange, int run, ScanMap total,
                                  LLVMValueRef *carry) {
   Generator *generator = scanner->generator;
   Scalar lane = place_along(scanner, generator->lane, scanner->lanes),
@@ -186,10 +187,11 @@ static LLVMValueRef value_before(const Scanner *scanner, const Exchange *exchang
                          apply(scanner, step_from_lane(scanner, total, scalar_constant(-1)), before));
 }
 
-static Scanner scanner_for(Generator *generator, const Statement *s) {
+static ThreadScan scanner_for(Generator *generator, const Statement *s) {
   const Layout *layout = s->layout;
-  Scanner scanner = {generator, s, type_kind(s->target->tensor.type), layout_registers(s->scan.carry->layout),
-                     1,         1, .lanes = {.step = 1, .size = 1},   .warps = {.step = 1, .size = 1}};
+  ThreadScan scanner = {
+      generator, s, type_kind(s->target->tensor.type), layout_registers(s->scan.carry->layout),
+      1,         1, .lanes = {.step = 1, .size = 1},   .warps = {.step = 1, .size = 1}};
   int span = 1;
   EACH (digit, layout->digits) {
     if (digit->axis != s->scan.axis)
@@ -212,18 +214,18 @@ static Scanner scanner_for(Generator *generator, const Statement *s) {
 }
 
 void generate_scan(Generator *generator, const Statement *s) {
-  Scanner scanner = scanner_for(generator, s);
+  ThreadScan scanner = scanner_for(generator, s);
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
   LLVMValueRef *values = evaluate_as(&frame, s->scan.term, type),
                *factors = s->scan.factor ? evaluate_as(&frame, s->scan.factor, type) : NULL;
-  scanner.steps = NEW_ARRAY(generator->context, Step, frame.count);
+  scanner.steps = NEW_ARRAY(generator->context, ScanMap, frame.count);
   for (int r = 0; r < frame.count; r++)
     scanner.steps[r] = s->scan.reducer == REDUCE_PRODUCT
-                           ? (Step){.factor = values[r]}
-                           : (Step){factors ? factors[r] : NULL, values[r], NULL};
+                           ? (ScanMap){.factor = values[r]}
+                           : (ScanMap){factors ? factors[r] : NULL, values[r], NULL};
   LLVMValueRef *carries = tile_values(generator, s->scan.carry, &scanner.lines);
-  const Step *totals = scanner.lanes.size * scanner.warps.size > 1 ? run_totals(&scanner) : NULL;
+  const ScanMap *totals = scanner.lanes.size * scanner.warps.size > 1 ? run_totals(&scanner) : NULL;
   Exchange exchange = totals && s->scratch ? publish_totals(&scanner, totals) : (Exchange){0};
   for (int run = 0; run < scanner.lines * scanner.runs; run++) {
     LLVMValueRef *carry = &carries[run / scanner.runs];

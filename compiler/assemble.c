@@ -13,7 +13,7 @@ typedef struct {
   const tsl_module *module;
   const char *ptxas;
   tsl_module **assembled;
-} Assembly;
+} PtxasJob;
 
 static const char *find_ptxas(Context *context) {
   const char *chosen = getenv("TESSEL_PTXAS"), *path = getenv("PATH"), *toolkit = getenv("CUDA_HOME");
@@ -64,7 +64,7 @@ static const char *arch_of_kernel(const Plan *plan, int32_t kernel) {
 }
 
 static void assemble(Call *call, void *argument) {
-  Assembly *job = argument;
+  PtxasJob *job = argument;
   Context *context = call->context;
   call_require(call, job->module, "module");
   call_require(call, job->assembled, "assembled");
@@ -89,6 +89,6 @@ static void assemble(Call *call, void *argument) {
 
 tsl_status tsl_module_assemble(const tsl_module *module, const char *ptxas, tsl_module **assembled,
                                tsl_error *error) {
-  Assembly job = {module, ptxas, assembled};
+  PtxasJob job = {module, ptxas, assembled};
   return call_run(NULL, NULL, assemble, &job, error);
 }

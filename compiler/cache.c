@@ -43,7 +43,7 @@ typedef struct {
   tsl_module *found;
   tsl_cache_info *info;
   int failure; // an errno value
-} Visit;
+} CacheVisit;
 
 // Returns false if the cache is off.
 static bool find_folder(char *folder, size_t capacity) {
@@ -69,7 +69,7 @@ static uint64_t limit_bytes(void) {
   return (text && end != text && !*end && megabytes <= UINT32_MAX ? megabytes : DEFAULT_MEGABYTES) << 20;
 }
 
-static void with_cache(void (*work)(Context *, void *), Visit *visit) {
+static void with_cache(void (*work)(Context *, void *), CacheVisit *visit) {
   char folder[sizeof visit->info->folder];
   if (!find_folder(folder, sizeof folder))
     return;
@@ -106,7 +106,7 @@ static void close_folder(void *folder) {
   closedir(folder);
 }
 
-static CacheFiles list_files(Context *context, Visit *visit) {
+static CacheFiles list_files(Context *context, CacheVisit *visit) {
   CacheFiles files = {0};
   DIR *folder = opendir(visit->folder);
   if (!folder) {
@@ -132,7 +132,7 @@ static int newest_first(const void *left, const void *right) {
   return (a.tv_nsec < b.tv_nsec) - (a.tv_nsec > b.tv_nsec);
 }
 
-static void trim(Context *context, Visit *visit) {
+static void trim(Context *context, CacheVisit *visit) {
   CacheFiles files = list_files(context, visit);
   if (files.count > 0)
     qsort(files.items, (size_t)files.count, sizeof *files.items, newest_first);
@@ -145,7 +145,7 @@ static void trim(Context *context, Visit *visit) {
 }
 
 static void get_entry(Context *context, void *state) {
-  Visit *visit = state;
+  CacheVisit *visit = state;
   const char *key = whole_key(context, visit->key);
   if (!key)
     return;
@@ -161,7 +161,7 @@ static void get_entry(Context *context, void *state) {
 }
 
 static void put_entry(Context *context, void *state) {
-  Visit *visit = state;
+  CacheVisit *visit = state;
   const char *key = whole_key(context, visit->key);
   if (!key || make_folders(visit->folder) != 0)
     return;
@@ -175,7 +175,7 @@ static void put_entry(Context *context, void *state) {
 }
 
 static void inspect_entries(Context *context, void *state) {
-  Visit *visit = state;
+  CacheVisit *visit = state;
   CacheFiles files = list_files(context, visit);
   EACH (file, files) {
     visit->info->entries += !file->partial;
@@ -184,7 +184,7 @@ static void inspect_entries(Context *context, void *state) {
 }
 
 static void remove_entries(Context *context, void *state) {
-  Visit *visit = state;
+  CacheVisit *visit = state;
   CacheFiles files = list_files(context, visit);
   EACH (file, files)
     if (unlink(file->path) != 0 && errno != ENOENT)
@@ -192,17 +192,17 @@ static void remove_entries(Context *context, void *state) {
 }
 
 tsl_module *cache_get(const char *key) {
-  Visit visit = {.key = key};
+  CacheVisit visit = {.key = key};
   with_cache(get_entry, &visit);
   return visit.found;
 }
 
 void cache_put(const char *key, const tsl_module *module) {
-  Visit visit = {.key = key, .stored = module};
+  CacheVisit visit = {.key = key, .stored = module};
   with_cache(put_entry, &visit);
 }
 
-static tsl_status report_visit(const Visit *visit, const char *action, tsl_error *error) {
+static tsl_status report_visit(const CacheVisit *visit, const char *action, tsl_error *error) {
   if (!visit->failure)
     return TSL_OK;
   char folder[sizeof visit->info->folder], cause[128];
@@ -214,13 +214,13 @@ static tsl_status report_visit(const Visit *visit, const char *action, tsl_error
 tsl_status tsl_cache_inspect(tsl_cache_info *info, tsl_error *error) {
   *info = (tsl_cache_info){.limit_bytes = limit_bytes()};
   find_folder(info->folder, sizeof info->folder);
-  Visit visit = {.info = info};
+  CacheVisit visit = {.info = info};
   with_cache(inspect_entries, &visit);
   return report_visit(&visit, "read", error);
 }
 
 tsl_status tsl_cache_clear(tsl_error *error) {
-  Visit visit = {0};
+  CacheVisit visit = {0};
   with_cache(remove_entries, &visit);
   return report_visit(&visit, "clear", error);
 }

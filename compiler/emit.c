@@ -17,7 +17,7 @@ typedef enum {
   FORM_TSL,
   FORM_TRAINING,
   FORM_COUNT
-} Form;
+} EmittedForm;
 
 static const struct {
   const char *name;
@@ -29,7 +29,7 @@ static const char *form_name(int index) {
   return index < FORM_COUNT ? forms[index].name : NULL;
 }
 
-static const char *program_text(Context *context, const Program *program, Form form) {
+static const char *program_text(Context *context, const Program *program, EmittedForm form) {
   Text text = {.context = context};
   (form == FORM_TSL ? program_print_tsl : program_print)(&text, program);
   return text_string(&text);
@@ -65,7 +65,7 @@ static const char *training_text(const ChosenOp *op) {
   return program_text(context, program, FORM_TSL);
 }
 
-static const char *resumed_text(Context *context, const Source *source, Form form) {
+static const char *resumed_text(Context *context, const Source *source, EmittedForm form) {
   Kernels kernels = kernels_parse(context, source);
   run_remaining_passes(context, kernels);
   return form == FORM_MACHINE ? kernels_text(context, kernels)
@@ -73,7 +73,7 @@ static const char *resumed_text(Context *context, const Source *source, Form for
                               : kernels_ptx(context, kernels);
 }
 
-static const char *emitted_text(Call *call, Form form) {
+static const char *emitted_text(Call *call, EmittedForm form) {
   ChosenOp op = choose_op(call);
   if (form == FORM_TRAINING)
     return training_text(&op);
@@ -100,7 +100,7 @@ typedef struct {
 static void emit(Call *call, void *argument) {
   const Emission *emission = argument;
   call_require(call, emission->text, "text");
-  Form form = (Form)call_choose(call, "form", emission->form, form_name);
+  EmittedForm form = (EmittedForm)call_choose(call, "form", emission->form, form_name);
   *emission->text = call_return_text(call, emitted_text(call, form));
 }
 

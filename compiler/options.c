@@ -38,7 +38,8 @@ static void add_name(Context *context, void *argument) {
 
 static void add_choice(Context *context, void *argument) {
   Change *change = argument;
-  PUSH(context, change->options->choices, (Choice){copy(context, change->name), copy(context, change->text)});
+  PUSH(context, change->options->choices,
+       (FixedSetting){copy(context, change->name), copy(context, change->text)});
 }
 
 static void add_typical(Context *context, void *argument) {

@@ -22,7 +22,7 @@ struct tsl_options {
   Names includes, archs, disabled;
   Imports imports;
   const char *op, *precision;
-  Choices choices;
+  FixedSettings choices;
   VECTOR(TypicalValue) typical;
   VECTOR(ParameterLayout) layouts;
   Source schedule; // with no text if there is none

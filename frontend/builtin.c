@@ -6,17 +6,17 @@
 
 static const double PI = 3.14159265358979323846;
 
-static Expr *expand_where(Frame *frame, Expr *const *arguments) {
+static Expr *expand_where(OpFrame *frame, Expr *const *arguments) {
   return expr_select(frame->context, arguments[0], arguments[1], arguments[2]);
 }
 
-static Expr *expand_clamp(Frame *frame, Expr *const *arguments) {
+static Expr *expand_clamp(OpFrame *frame, Expr *const *arguments) {
   Context *context = frame->context;
   return expr_binary(context, OP_MIN, expr_binary(context, OP_MAX, arguments[0], arguments[1]), arguments[2]);
 }
 
 // max is the cheaper form, but at 0 it would pass half the gradient, where none is promised.
-static Expr *expand_relu(Frame *frame, Expr *const *arguments) {
+static Expr *expand_relu(OpFrame *frame, Expr *const *arguments) {
   Context *context = frame->context;
   Expr *x = arguments[0], *zero = expr_zero(context, x->kind);
   if (frame->lowering->differentiations && x->kind == KIND_FLOAT)
@@ -24,24 +24,24 @@ static Expr *expand_relu(Frame *frame, Expr *const *arguments) {
   return expr_binary(context, OP_MAX, x, zero);
 }
 
-static Expr *scaled(Frame *frame, double factor, Expr *x) {
+static Expr *scaled(OpFrame *frame, double factor, Expr *x) {
   return expr_multiply(frame->context, float_literal(frame, factor), x);
 }
 
 // x / 2 * (1 + step)
-static Expr *gated(Frame *frame, Expr *x, Expr *step) {
+static Expr *gated(OpFrame *frame, Expr *x, Expr *step) {
   Expr *gate = expr_add(frame->context, float_literal(frame, 1), step);
   return expr_multiply(frame->context, scaled(frame, 0.5, x), gate);
 }
 
-static Expr *expand_gelu(Frame *frame, Expr *const *arguments) {
+static Expr *expand_gelu(OpFrame *frame, Expr *const *arguments) {
   Expr *x = arguments[0];
   return gated(frame, x,
                expr_unary(frame->context, OP_ERF,
                           expr_multiply(frame->context, x, expr_float(frame->context, sqrt(0.5)))));
 }
 
-static Expr *expand_gelu_tanh(Frame *frame, Expr *const *arguments) {
+static Expr *expand_gelu_tanh(OpFrame *frame, Expr *const *arguments) {
   Context *context = frame->context;
   Expr *x = arguments[0], *cube = expr_binary(context, OP_POWER, x, float_literal(frame, 3));
   Expr *inner = expr_add(context, x, scaled(frame, 0.044715, cube));
@@ -50,12 +50,12 @@ static Expr *expand_gelu_tanh(Frame *frame, Expr *const *arguments) {
       expr_unary(context, OP_TANH, expr_multiply(context, inner, expr_float(context, sqrt(2 / PI)))));
 }
 
-static Expr *expand_silu(Frame *frame, Expr *const *arguments) {
+static Expr *expand_silu(OpFrame *frame, Expr *const *arguments) {
   return expr_multiply(frame->context, arguments[0], expr_unary(frame->context, OP_SIGMOID, arguments[0]));
 }
 
 // Under a gradient each side of 0 is written out, so that every derivative is right at 0 too.
-static Expr *expand_softplus(Frame *frame, Expr *const *arguments) {
+static Expr *expand_softplus(OpFrame *frame, Expr *const *arguments) {
   Context *context = frame->context;
   Expr *x = arguments[0], *zero = expr_zero(context, KIND_FLOAT);
   Expr *ramp = expr_binary(context, OP_MAX, x, zero);
@@ -73,7 +73,7 @@ typedef struct {
   int arity;
   Kind least; // narrower arguments are widened to this
   Op op;      // unless it expands
-  Expr *(*expand)(Frame *frame, Expr *const *arguments);
+  Expr *(*expand)(OpFrame *frame, Expr *const *arguments);
 } Builtin;
 
 static const Builtin builtins[] = {
@@ -123,7 +123,7 @@ int builtin_arity(const char *name) {
   return builtin ? builtin->arity : 0;
 }
 
-Expr *builtin_apply(Frame *frame, const char *name, Expr *const *arguments) {
+Expr *builtin_apply(OpFrame *frame, const char *name, Expr *const *arguments) {
   const Builtin *builtin = find_builtin(name);
   Expr *widened[3] = {0};
   for (int i = 0; i < builtin->arity; i++)
@@ -135,7 +135,7 @@ Expr *builtin_apply(Frame *frame, const char *name, Expr *const *arguments) {
   return expr_binary(frame->context, builtin->op, widened[0], widened[1]);
 }
 
-Expr *builtin_constant(Frame *frame, const char *name) {
+Expr *builtin_constant(OpFrame *frame, const char *name) {
   if (!strcmp(name, "inf"))
     return expr_float(frame->context, INFINITY);
   if (!strcmp(name, "nan"))

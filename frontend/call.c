@@ -3,26 +3,26 @@
 #include "frontend/lower.h"
 
 typedef struct {
-  Frame *frame;
-  const Statement *statement;
+  OpFrame *frame;
+  const OpStatement *statement;
   const Declaration *callee;
   Place place;
   Passed *arguments; // for the inputs, then the outputs
-  Bindings given;
-} Call;
+  NameBindings given;
+} OpCall;
 
-static Binding *give(Call *call, Binding binding) {
-  Binding *copy = NEW(call->frame->context, Binding);
+static NameBinding *give(OpCall *call, NameBinding binding) {
+  NameBinding *copy = NEW(call->frame->context, NameBinding);
   *copy = binding;
   PUSH(call->frame->context, call->given, copy);
   return copy;
 }
 
 // Returns NULL if failed.
-static Tensor *lower_tensor_argument(Frame *frame, const Parameter *parameter, Node *written) {
+static Tensor *lower_tensor_argument(OpFrame *frame, const OpParameter *parameter, SyntaxNode *written) {
   Context *context = frame->context;
-  const Node *node = node_ungrouped(written);
-  const Binding *binding = node->kind == NODE_NAME ? table_get(&frame->names, node->name) : NULL;
+  const SyntaxNode *node = node_ungrouped(written);
+  const NameBinding *binding = node->kind == NODE_NAME ? table_get(&frame->names, node->name) : NULL;
   if (binding && binding->kind == BOUND_TENSOR)
     return binding->tensor;
   if (parameter->shape.count && (node->kind != NODE_NAME || (binding && binding->kind != BOUND_FAILED))) {
@@ -34,7 +34,7 @@ static Tensor *lower_tensor_argument(Frame *frame, const Parameter *parameter, N
   }
   if (parameter->shape.count && !binding) {
     refuse_unknown(frame, op_scope(frame),
-                   &(Node){.kind = NODE_READ, .name = node->name, .place = node->place});
+                   &(SyntaxNode){.kind = NODE_READ, .name = node->name, .place = node->place});
     return NULL;
   }
   Expr *value = lower_expression(frame, op_scope(frame), node).expr;
@@ -47,9 +47,9 @@ static Tensor *lower_tensor_argument(Frame *frame, const Parameter *parameter, N
   return tensor;
 }
 
-static void pass_input(Call *call, int position, Node *node) {
-  Frame *frame = call->frame;
-  const Parameter *parameter = &call->callee->inputs.items[position];
+static void pass_input(OpCall *call, int position, SyntaxNode *node) {
+  OpFrame *frame = call->frame;
+  const OpParameter *parameter = &call->callee->inputs.items[position];
   Passed *argument = &call->arguments[position];
   if (argument->place.source) {
     refuse_at(frame, node->place, "the input '%s' is given twice", parameter->name.word);
@@ -73,10 +73,10 @@ static void pass_input(Call *call, int position, Node *node) {
     report_note(frame->context, parameter->name.place, "it is declared here");
 }
 
-static void pass_setting(Call *call, int position, const Node *named) {
-  Frame *frame = call->frame;
-  const Node *node = named->left;
-  Binding *binding = give(call, (Binding){.name = {named->name, node->place}});
+static void pass_setting(OpCall *call, int position, const SyntaxNode *named) {
+  OpFrame *frame = call->frame;
+  const SyntaxNode *node = named->left;
+  NameBinding *binding = give(call, (NameBinding){.name = {named->name, node->place}});
   if (!setting_is_type(call->callee, position)) {
     binding->value = lower_expression(frame, op_scope(frame), node);
     if (binding->value.expr && binding->value.known > KNOWN_FROM_SIZES)
@@ -88,18 +88,18 @@ static void pass_setting(Call *call, int position, const Node *named) {
   }
 }
 
-static void pass_size(Call *call, const Node *named) {
-  Frame *frame = call->frame;
+static void pass_size(OpCall *call, const SyntaxNode *named) {
+  OpFrame *frame = call->frame;
   Context *context = frame->context;
   Expr *size = lower_size(frame, op_scope(frame), named->left, "a size");
-  give(call, (Binding){.name = {named->name, named->place}, .value = {.expr = size}});
+  give(call, (NameBinding){.name = {named->name, named->place}, .value = {.expr = size}});
   if (size)
     require_sizes(frame, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), size), named->place,
                   format_string(context, "the size '%s' is negative", place_text(context, named->place)));
 }
 
-static void pass_by_name(Call *call, const Node *named) {
-  Frame *frame = call->frame;
+static void pass_by_name(OpCall *call, const SyntaxNode *named) {
+  OpFrame *frame = call->frame;
   const Declaration *callee = call->callee;
   int input = parameters_find(callee->inputs, named->name);
   if (input >= 0) {
@@ -133,10 +133,10 @@ static void pass_by_name(Call *call, const Node *named) {
     note_choices(frame->context, named->name, known);
 }
 
-static void pass_arguments(Call *call) {
-  Frame *frame = call->frame;
+static void pass_arguments(OpCall *call) {
+  OpFrame *frame = call->frame;
   const Declaration *callee = call->callee;
-  Nodes items = call->statement->value->items;
+  SyntaxNodes items = call->statement->value->items;
   int failures = frame->lowering->failures, count = callee->inputs.count;
   for (int i = 0; i < items.count; i++) {
     if (items.items[i]->kind == NODE_ARGUMENT)
@@ -164,22 +164,22 @@ static bool is_type_setting(const Declaration *op, const char *name) {
 }
 
 // Tensors with declared types go first, and the rest leave a setting undeclared.
-static void infer_types(Call *call) {
+static void infer_types(OpCall *call) {
   const Declaration *callee = call->callee;
   for (int declared = 1; declared >= 0; declared--) {
     for (int i = 0; i < callee->inputs.count; i++) {
-      const Parameter *parameter = &callee->inputs.items[i];
+      const OpParameter *parameter = &callee->inputs.items[i];
       const Passed *argument = &call->arguments[i];
       const Tensor *tensor = argument->tensor;
       if (!tensor || tensor->declared != declared)
         continue;
-      Storage storage = {tensor->type, tensor->declared};
-      give(call, (Binding){.name = parameter->name, .storage = storage});
+      DeclaredType storage = {tensor->type, tensor->declared};
+      give(call, (NameBinding){.name = parameter->name, .storage = storage});
       if (!is_type_setting(callee, parameter->type.word))
         continue;
-      Binding *setting = find_given(call->given, parameter->type.word);
+      NameBinding *setting = find_given(call->given, parameter->type.word);
       if (!setting)
-        give(call, (Binding){.name = parameter->type, .storage = storage});
+        give(call, (NameBinding){.name = parameter->type, .storage = storage});
       else if (!setting->storage.declared &&
                (declared || type_kind(tensor->type) > type_kind(setting->storage.type)))
         setting->storage = storage;
@@ -187,9 +187,9 @@ static void infer_types(Call *call) {
   }
 }
 
-static void check_results(Call *call) {
-  Frame *frame = call->frame;
-  const Statement *statement = call->statement;
+static void check_results(OpCall *call) {
+  OpFrame *frame = call->frame;
+  const OpStatement *statement = call->statement;
   const Declaration *callee = call->callee;
   int count = callee->outputs.count;
   if (statement->binders.count)
@@ -215,10 +215,10 @@ static void check_results(Call *call) {
 }
 
 // Returns NULL if failed.
-static Tensor *store_result(Call *call, Tensor *result, Identifier name) {
-  Frame *frame = call->frame;
+static Tensor *store_result(OpCall *call, Tensor *result, Identifier name) {
+  OpFrame *frame = call->frame;
   const Output *output = find_output(frame, name.word);
-  Storage storage;
+  DeclaredType storage;
   if (!lower_stored_type(frame, call->statement, output ? output->tensor : NULL, &storage))
     return NULL;
   if (output)
@@ -232,7 +232,7 @@ static Tensor *store_result(Call *call, Tensor *result, Identifier name) {
   return define_copy(frame, stored, result, name.place) ? stored : NULL;
 }
 
-static bool inline_call(Call *call) {
+static bool inline_call(OpCall *call) {
   Lowering *lowering = call->frame->lowering;
   int failures = lowering->failures;
   pass_arguments(call);
@@ -248,8 +248,8 @@ static bool inline_call(Call *call) {
   return program && splice_program(call->frame, program, call->arguments, call->place);
 }
 
-void lower_op_call(Frame *frame, const Statement *statement, const Declaration *callee) {
-  Call call = {.frame = frame, .statement = statement, .callee = callee, .place = statement->value->place};
+void lower_op_call(OpFrame *frame, const OpStatement *statement, const Declaration *callee) {
+  OpCall call = {.frame = frame, .statement = statement, .callee = callee, .place = statement->value->place};
   call.arguments = NEW_ARRAY(frame->context, Passed, callee->inputs.count + callee->outputs.count + 1);
   bool is_sound = inline_call(&call);
   for (int i = 0; i < statement->names.count; i++) {
@@ -258,10 +258,10 @@ void lower_op_call(Frame *frame, const Statement *statement, const Declaration *
       continue;
     Tensor *tensor =
         is_sound ? store_result(&call, call.arguments[callee->inputs.count + i].tensor, name) : NULL;
-    bind_name(frame, (Binding){.name = name,
-                               .what = "a tensor",
-                               .kind = tensor ? BOUND_TENSOR : BOUND_FAILED,
-                               .tensor = tensor});
+    bind_name(frame, (NameBinding){.name = name,
+                                   .what = "a tensor",
+                                   .kind = tensor ? BOUND_TENSOR : BOUND_FAILED,
+                                   .tensor = tensor});
     Output *output = find_output(frame, name.word);
     if (output)
       output->is_defined = true;

@@ -52,9 +52,9 @@ static void refuse_name(Context *context, const Declaration *op, Identifier name
     note_choices(context, name.word, known);
 }
 
-static void choose_setting(Context *context, Binding *binding, bool is_type, const char *text) {
+static void choose_setting(Context *context, NameBinding *binding, bool is_type, const char *text) {
   Identifier name = binding->name;
-  binding->storage = (Storage){type_named(text), true};
+  binding->storage = (DeclaredType){type_named(text), true};
   binding->value.expr = is_type ? NULL : parse_constant(context, text);
   if (!is_type && !binding->value.expr)
     report_error(context, name.place, "the setting '%s' takes a number, true or false, not '%s'", name.word,
@@ -68,7 +68,7 @@ static void choose_setting(Context *context, Binding *binding, bool is_type, con
   report_note(context, (Place){0}, "the types are%s", text_string(&types));
 }
 
-static void choose(Context *context, const Declaration *op, Identifiers sizes, Binding *binding,
+static void choose(Context *context, const Declaration *op, Identifiers sizes, NameBinding *binding,
                    const char *text) {
   Identifier name = binding->name;
   for (int i = 0; i < op->settings.count; i++) {
@@ -102,19 +102,20 @@ static Place place_in_export(const Unit *unit, const Entry *entry, const char *n
   return (Place){0};
 }
 
-bool lower_choices(Context *context, const Unit *unit, const Entry *entry, Choices choices, Bindings *given) {
+bool lower_choices(Context *context, const Unit *unit, const Entry *entry, FixedSettings choices,
+                   NameBindings *given) {
   const Declaration *op = entry_op(unit, entry);
   Identifiers sizes = op_sizes(context, op, NULL);
   int errors = error_count(context), own = entry->choices.count;
   for (int i = 0; i < own + choices.count; i++) {
     stop_if_flooded(context);
-    Choice choice = i < own ? entry->choices.items[i] : choices.items[i - own];
-    Binding *binding = NEW(context, Binding);
+    FixedSetting choice = i < own ? entry->choices.items[i] : choices.items[i - own];
+    NameBinding *binding = NEW(context, NameBinding);
     binding->name.word = words_intern(unit->words, choice.name);
     if (i < own)
       binding->name.place = place_in_export(unit, entry, binding->name.word);
     choose(context, op, sizes, binding, choice.value);
-    const Binding *earlier = find_given(*given, binding->name.word);
+    const NameBinding *earlier = find_given(*given, binding->name.word);
     if (!earlier || !earlier->name.place.source)
       PUSH(context, *given, binding);
     else if (earlier->value.expr != binding->value.expr || earlier->storage.type != binding->storage.type)

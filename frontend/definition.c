@@ -12,14 +12,14 @@ Type undeclared_type(Kind kind) {
   return kind == KIND_FLOAT ? TYPE_F64 : kind == KIND_INTEGER ? TYPE_I64 : TYPE_BOOL;
 }
 
-Definition *add_definition(Frame *frame, Tensor *tensor, Exprs indices, Expr *value, Place place) {
+Definition *add_definition(OpFrame *frame, Tensor *tensor, Exprs indices, Expr *value, Place place) {
   Definition *definition = NEW(frame->context, Definition);
   *definition = (Definition){.tensor = tensor, .indices = indices, .value = value, .place = place};
   PUSH(frame->context, frame->program->definitions, definition);
   return definition;
 }
 
-bool define_copy(Frame *frame, Tensor *tensor, Tensor *source, Place place) {
+bool define_copy(OpFrame *frame, Tensor *tensor, Tensor *source, Place place) {
   Context *context = frame->context;
   Exprs indices = {0};
   EACH (extent, tensor->shape)
@@ -33,9 +33,10 @@ bool define_copy(Frame *frame, Tensor *tensor, Tensor *source, Place place) {
   return value != NULL;
 }
 
-bool lower_stored_type(Frame *frame, const Statement *statement, const Tensor *output, Storage *storage) {
-  *storage = output ? (Storage){output->type, output->declared} : (Storage){TYPE_BOOL, false};
-  Storage written;
+bool lower_stored_type(OpFrame *frame, const OpStatement *statement, const Tensor *output,
+                       DeclaredType *storage) {
+  *storage = output ? (DeclaredType){output->type, output->declared} : (DeclaredType){TYPE_BOOL, false};
+  DeclaredType written;
   if (!statement->type.word)
     return true;
   if (!lower_type(frame, statement->type, &written))
@@ -55,7 +56,7 @@ bool lower_stored_type(Frame *frame, const Statement *statement, const Tensor *o
   return true;
 }
 
-static void fit_to_output(Frame *frame, Index *index, const Tensor *output, int axis) {
+static void fit_to_output(OpFrame *frame, Index *index, const Tensor *output, int axis) {
   Context *context = frame->context;
   Symbol *symbol = index->symbol->symbol;
   Expr *size = output->shape.items[axis];
@@ -69,8 +70,8 @@ static void fit_to_output(Frame *frame, Index *index, const Tensor *output, int 
   symbol->extent = size;
 }
 
-static Tensor *create_tensor(Frame *frame, const Binding *binding, const Tensor *output, Storage storage,
-                             Exprs shape) {
+static Tensor *create_tensor(OpFrame *frame, const NameBinding *binding, const Tensor *output,
+                             DeclaredType storage, Exprs shape) {
   Tensor *tensor = tensor_create(frame->context, binding->name.word,
                                  output ? TENSOR_OUTPUT : TENSOR_INTERMEDIATE, storage.type, shape);
   tensor->declared = storage.declared;
@@ -87,7 +88,8 @@ static Exprs extents_of(Context *context, Indices indices) {
 
 // A recurrence reads its tensor before its extents and its kind are known. It starts with stand-in extents,
 // and as a bool, which every operation accepts; and it is lowered again until both have settled.
-static Operand lower_value(Frame *frame, Scope scope, const Node *node, Binding *binding, Indices indices) {
+static Operand lower_value(OpFrame *frame, NameScope scope, const SyntaxNode *node, NameBinding *binding,
+                           Indices indices) {
   int failures = frame->lowering->failures;
   for (;;) {
     frame->defining = binding->tensor;
@@ -99,7 +101,7 @@ static Operand lower_value(Frame *frame, Scope scope, const Node *node, Binding 
     Exprs shape = extents_of(frame->context, indices);
     bool is_settled = !shape.count || !memcmp((void *)shape.items, (void *)tensor->shape.items,
                                               sizeof(Expr *) * (size_t)shape.count);
-    Storage storage = {tensor->type, tensor->declared};
+    DeclaredType storage = {tensor->type, tensor->declared};
     if (!tensor->declared && value.expr->kind > type_kind(tensor->type)) {
       storage.type = undeclared_type(value.expr->kind);
       is_settled = false;
@@ -112,7 +114,7 @@ static Operand lower_value(Frame *frame, Scope scope, const Node *node, Binding 
   }
 }
 
-static bool check_rank(Frame *frame, const Statement *statement, const Tensor *output) {
+static bool check_rank(OpFrame *frame, const OpStatement *statement, const Tensor *output) {
   Identifier name = statement->names.items[0];
   int rank = statement->binders.count;
   if (rank > MAX_RANK) {
@@ -127,7 +129,7 @@ static bool check_rank(Frame *frame, const Statement *statement, const Tensor *o
   return false;
 }
 
-static bool becomes_value(Frame *frame, Binding *binding, Operand value) {
+static bool becomes_value(OpFrame *frame, NameBinding *binding, Operand value) {
   const Tensor *tensor = binding->tensor;
   if (tensor->shape.count || value.known == KNOWN_PER_ELEMENT)
     return false;
@@ -146,11 +148,11 @@ static bool becomes_value(Frame *frame, Binding *binding, Operand value) {
 }
 
 // Returns false if failed.
-static bool define(Frame *frame, const Statement *statement, Binding *binding, Tensor *output,
-                   Storage storage) {
+static bool define(OpFrame *frame, const OpStatement *statement, NameBinding *binding, Tensor *output,
+                   DeclaredType storage) {
   Context *context = frame->context;
   int failures = frame->lowering->failures;
-  Scope scope = op_scope(frame);
+  NameScope scope = op_scope(frame);
   scope.op_names--;
   binding->kind = BOUND_FAILED;
   Indices indices = open_indices(frame, &scope, statement->binders);
@@ -176,15 +178,15 @@ static bool define(Frame *frame, const Statement *statement, Binding *binding, T
   return true;
 }
 
-void lower_definition(Frame *frame, const Statement *statement) {
+void lower_definition(OpFrame *frame, const OpStatement *statement) {
   Identifier name = statement->names.items[0];
   Output *output = find_output(frame, name.word);
   if (!check_unused(frame, name))
     return;
-  bind_name(frame, (Binding){.name = name, .what = statement->binders.count ? "a tensor" : "a scalar"});
-  Binding *binding = LAST(frame->bindings);
+  bind_name(frame, (NameBinding){.name = name, .what = statement->binders.count ? "a tensor" : "a scalar"});
+  NameBinding *binding = LAST(frame->bindings);
   Tensor *declared = output ? output->tensor : NULL;
-  Storage storage;
+  DeclaredType storage;
   bool is_sound = (!output || declared) && check_rank(frame, statement, declared) &&
                   lower_stored_type(frame, statement, declared, &storage) &&
                   define(frame, statement, binding, declared, storage);

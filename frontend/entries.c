@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static const char *constant_text(Context *context, const Node *value) {
+static const char *constant_text(Context *context, const SyntaxNode *value) {
   if (value->kind == NODE_UNARY)
     return format_string(context, "-%s", place_text(context, value->left->place));
   return place_text(context, value->place);
@@ -61,7 +61,7 @@ static Entry describe_export(Context *context, const Declaration *export) {
     else if (!strcmp(choice->name.word, "precision"))
       choose_precision(context, &entry, choice);
     else
-      PUSH(context, entry.choices, (Choice){choice->name.word, constant_text(context, choice->value)});
+      PUSH(context, entry.choices, (FixedSetting){choice->name.word, constant_text(context, choice->value)});
     table_set(context, &chosen, choice->name.word, choice);
   }
   return entry;

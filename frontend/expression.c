@@ -1,7 +1,7 @@
 // Operators and literals: their kinds, and their meaning as IR.
 #include "frontend/lower.h"
 
-Expr *float_literal(Frame *frame, double value) {
+Expr *float_literal(OpFrame *frame, double value) {
   return expr_float(frame->context, frame->is_wide ? value : round_to_type(TYPE_F32, value));
 }
 
@@ -9,7 +9,7 @@ Expr *as_number(Context *context, Expr *e) {
   return e->kind == KIND_BOOL ? expr_widen(context, KIND_INTEGER, e) : e;
 }
 
-Operand check_condition(Frame *frame, Operand value, const Node *node) {
+Operand check_condition(OpFrame *frame, Operand value, const SyntaxNode *node) {
   if (!value.expr || value.expr->kind == KIND_BOOL)
     return value;
   Context *context = frame->context;
@@ -20,11 +20,11 @@ Operand check_condition(Frame *frame, Operand value, const Node *node) {
                       format_string(context, "compare it with something, as in '%s != 0'", text));
 }
 
-Operand lower_condition(Frame *frame, Scope scope, const Node *node) {
+Operand lower_condition(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   return check_condition(frame, lower_expression(frame, scope, node), node);
 }
 
-Expr *lower_size(Frame *frame, Scope scope, const Node *node, const char *what) {
+Expr *lower_size(OpFrame *frame, NameScope scope, const SyntaxNode *node, const char *what) {
   Context *context = frame->context;
   Operand value = lower_expression(frame, scope, node);
   if (!value.expr)
@@ -47,7 +47,7 @@ Expr *lower_size(Frame *frame, Scope scope, const Node *node, const char *what) 
   return as_number(context, value.expr);
 }
 
-Expr *convert_for_store(Frame *frame, Expr *e, Type type, const char *name, Place place) {
+Expr *convert_for_store(OpFrame *frame, Expr *e, Type type, const char *name, Place place) {
   Context *context = frame->context;
   if (e->kind <= type_kind(type))
     return expr_widen(context, type_kind(type), e);
@@ -78,13 +78,13 @@ static bool constants_overflow(Operator operation, const Expr *left, const Expr 
   }
 }
 
-static Expr *refuse_overflow(Frame *frame, const Node *node) {
+static Expr *refuse_overflow(OpFrame *frame, const SyntaxNode *node) {
   return refuse_value(frame, node->place, "this constant overflows 64 bits",
                       "make one operand a float, as in '2.0', to compute in floats")
       .expr;
 }
 
-static Expr *integer_power(Frame *frame, Operand base, int64_t exponent, const Node *node) {
+static Expr *integer_power(OpFrame *frame, Operand base, int64_t exponent, const SyntaxNode *node) {
   if (exponent == 0)
     return expr_integer(frame->context, 1);
   Expr *result = integer_power(frame, base, exponent / 2, node);
@@ -117,7 +117,7 @@ static Expr *compare(Context *context, Operator operation, Expr *a, Expr *b) {
   }
 }
 
-static Expr *refuse_float_bits(Frame *frame, const Node *node, const Node *operand) {
+static Expr *refuse_float_bits(OpFrame *frame, const SyntaxNode *node, const SyntaxNode *operand) {
   Context *context = frame->context;
   const char *note = node->operation == OPERATOR_BIT_XOR ? "a power is written '**'"
                      : node->operation == OPERATOR_BIT_AND || node->operation == OPERATOR_BIT_OR
@@ -130,7 +130,7 @@ static Expr *refuse_float_bits(Frame *frame, const Node *node, const Node *opera
       .expr;
 }
 
-static Expr *bit_operation(Frame *frame, const Node *node, Expr *a, Expr *b) {
+static Expr *bit_operation(OpFrame *frame, const SyntaxNode *node, Expr *a, Expr *b) {
   static const Op ops[] = {[OPERATOR_BIT_OR] = OP_BIT_OR,
                            [OPERATOR_BIT_XOR] = OP_BIT_XOR,
                            [OPERATOR_BIT_AND] = OP_BIT_AND,
@@ -141,7 +141,7 @@ static Expr *bit_operation(Frame *frame, const Node *node, Expr *a, Expr *b) {
   return expr_binary(frame->context, ops[node->operation], a, b);
 }
 
-static Expr *arithmetic(Frame *frame, const Node *node, Operand left, Operand right) {
+static Expr *arithmetic(OpFrame *frame, const SyntaxNode *node, Operand left, Operand right) {
   Context *context = frame->context;
   Expr *a = left.expr = as_number(context, left.expr), *b = as_number(context, right.expr);
   if (larger(left.known, right.known) <= KNOWN_FROM_SIZES && constants_overflow(node->operation, a, b))
@@ -165,10 +165,10 @@ static Operand joined(Expr *e, Operand left, Operand right) {
 }
 
 // `last` gets the rightmost operand, which the next link of a chain compares again.
-static Operand lower_comparison(Frame *frame, Scope scope, const Node *node, Operand *last) {
+static Operand lower_comparison(OpFrame *frame, NameScope scope, const SyntaxNode *node, Operand *last) {
   Context *context = frame->context;
   Operand left = {0}, so_far = {.expr = expr_bool(context, true)};
-  const Node *tried = frame->lowering->tried;
+  const SyntaxNode *tried = frame->lowering->tried;
   if (node == tried && node->kind == NODE_CHAIN)
     return lower_comparison(frame, scope, other_reading(context, node), last);
   if (node == tried)
@@ -186,29 +186,30 @@ static Operand lower_comparison(Frame *frame, Scope scope, const Node *node, Ope
 }
 
 // As in `j <= i & Keep[j]`, which compares j with `i & Keep[j]`.
-static bool joins_a_condition(const Frame *frame, const Node *node, const Expr *left, const Expr *right) {
-  const Node *comparison = frame->comparison;
+static bool joins_a_condition(const OpFrame *frame, const SyntaxNode *node, const Expr *left,
+                              const Expr *right) {
+  const SyntaxNode *comparison = frame->comparison;
   if (!comparison || node->operation > OPERATOR_BIT_AND || left->kind == right->kind)
     return false;
-  const Node *first = comparison;
+  const SyntaxNode *first = comparison;
   while (first->kind == NODE_CHAIN)
     first = first->left;
   return node == comparison->right ? right->kind == KIND_BOOL
                                    : node == first->left && left->kind == KIND_BOOL;
 }
 
-static Operand refuse_joined_condition(Frame *frame, const Node *node) {
+static Operand refuse_joined_condition(OpFrame *frame, const SyntaxNode *node) {
   return refuse_value(frame, node->place,
                       format_string(frame->context, "'%s' binds more tightly than the comparison beside it",
                                     operator_spelling(node->operation)),
                       "join conditions with 'and' or 'or'; if bits are meant, add parentheses");
 }
 
-static Operand lower_binary(Frame *frame, Scope scope, const Node *node) {
+static Operand lower_binary(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Operator operation = node->operation;
   Operand right = {0};
   if (operation >= OPERATOR_LESS && operation <= OPERATOR_NOT_EQUAL) {
-    const Node *outer = frame->comparison;
+    const SyntaxNode *outer = frame->comparison;
     frame->comparison = node;
     Operand value = lower_comparison(frame, scope, node, &right);
     frame->comparison = outer;
@@ -234,7 +235,7 @@ static Operand lower_binary(Frame *frame, Scope scope, const Node *node) {
   return joined(bit_operation(frame, node, left.expr, right.expr), left, right);
 }
 
-static Operand lower_unary(Frame *frame, Scope scope, const Node *node) {
+static Operand lower_unary(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
   Operand value =
       (node->operation == OPERATOR_NOT ? lower_condition : lower_expression)(frame, scope, node->left);
@@ -252,7 +253,7 @@ static Operand lower_unary(Frame *frame, Scope scope, const Node *node) {
   return (Operand){e, value.known, NULL};
 }
 
-static Operand lower_node(Frame *frame, Scope scope, const Node *node) {
+static Operand lower_node(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   switch (node->kind) {
   case NODE_INTEGER: return (Operand){.expr = expr_integer(frame->context, node->integer)};
   case NODE_FLOAT: return (Operand){.expr = float_literal(frame, node->real)};
@@ -271,7 +272,7 @@ static Operand lower_node(Frame *frame, Scope scope, const Node *node) {
   bug(frame->context, "a node of kind %d is no expression", node->kind);
 }
 
-Operand lower_expression(Frame *frame, Scope scope, const Node *node) {
+Operand lower_expression(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Lowering *lowering = frame->lowering;
   spend_step(lowering, node->place);
   if (++lowering->depth > DEPTH_LIMIT)

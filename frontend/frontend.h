@@ -46,8 +46,8 @@ Sources unit_sources(const Unit *unit);
 // A setting or size fixed as by -D: the value is a type, a number, inf, true or false.
 typedef struct {
   const char *name, *value;
-} Choice;
-typedef VECTOR(Choice) Choices;
+} FixedSetting;
+typedef VECTOR(FixedSetting) FixedSettings;
 
 typedef struct {
   const char *name;
@@ -59,7 +59,7 @@ typedef struct {
   const char *name;
   const char *op; // what an export exports; else the same as `name`
   bool is_export, is_imported;
-  Choices choices; // of an export, without its precision
+  FixedSettings choices; // of an export, without its precision
   VECTOR(TypicalChoice) typical;
   bool has_precision;
   Precision precision;
@@ -103,8 +103,9 @@ Signature unit_signature(Context *context, const Unit *unit, const Entry *entry)
 void unit_check(Context *context, const Unit *unit);
 // The program is named for the entry, and has its export's precision. `choices` are added to an export's own,
 // and may not contradict them; of two with one name the later wins.
-Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, Choices choices);
+Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, FixedSettings choices);
 // The same values, with built-in functions spelled so that they have the slopes that the language promises.
-Program *unit_lower_for_gradient(Context *context, const Unit *unit, const Entry *entry, Choices choices);
+Program *unit_lower_for_gradient(Context *context, const Unit *unit, const Entry *entry,
+                                 FixedSettings choices);
 
 #endif

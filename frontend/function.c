@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static bool check_arity(Frame *frame, const Node *node, int arity, const Declaration *function) {
+static bool check_arity(OpFrame *frame, const SyntaxNode *node, int arity, const Declaration *function) {
   if (node->items.count == arity)
     return true;
   if (!refuse_at(frame, node->place, "'%s' takes %d argument%s, but is given %d", node->name, arity,
@@ -17,11 +17,11 @@ static bool check_arity(Frame *frame, const Node *node, int arity, const Declara
 }
 
 // Returns NULL if any has failed.
-static Operand *lower_arguments(Frame *frame, Scope scope, const Node *node) {
+static Operand *lower_arguments(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Operand *arguments = NEW_ARRAY(frame->context, Operand, node->items.count + 1);
   bool all_good = true;
   for (int i = 0; i < node->items.count; i++) {
-    const Node *item = node->items.items[i];
+    const SyntaxNode *item = node->items.items[i];
     if (item->kind == NODE_ARGUMENT)
       refuse_value(frame, item->place, "a function takes its arguments by position",
                    "only ops take arguments by name; equality is '=='");
@@ -32,8 +32,8 @@ static Operand *lower_arguments(Frame *frame, Scope scope, const Node *node) {
   return all_good ? arguments : NULL;
 }
 
-static Scope bind_parameters(Context *context, Scope home, const Declaration *function,
-                             const Operand *arguments) {
+static NameScope bind_parameters(Context *context, NameScope home, const Declaration *function,
+                                 const Operand *arguments) {
   Local *locals = NEW_ARRAY(context, Local, function->names.count + 1);
   for (int i = 0; i < function->names.count; i++) {
     locals[i] = (Local){function->names.items[i].word, arguments[i], home.locals};
@@ -43,7 +43,7 @@ static Scope bind_parameters(Context *context, Scope home, const Declaration *fu
 }
 
 // Equal for calls that must expand to the same value.
-static const char *call_key(Frame *frame, const Declaration *function, const Operand *arguments) {
+static const char *call_key(OpFrame *frame, const Declaration *function, const Operand *arguments) {
   int count = function->names.count;
   uintptr_t *parts = NEW_ARRAY(frame->context, uintptr_t, count + 1);
   // An Expr is aligned to 8 bytes, which leaves three bits for the rest of a Operand.
@@ -53,7 +53,7 @@ static const char *call_key(Frame *frame, const Declaration *function, const Ope
   return words_intern_bytes(&frame->call_keys, parts, sizeof *parts * (size_t)(count + 1));
 }
 
-static Operand expand(Frame *frame, Scope home, const Declaration *function, const Operand *arguments,
+static Operand expand(OpFrame *frame, NameScope home, const Declaration *function, const Operand *arguments,
                       Place place) {
   const char *key = call_key(frame, function, arguments);
   Operand *result = table_get(&frame->expansions, key);
@@ -69,15 +69,15 @@ static Operand expand(Frame *frame, Scope home, const Declaration *function, con
   return *result;
 }
 
-static Operand call_function(Frame *frame, Scope scope, const Node *node, const Declaration *function,
-                             Scope home) {
+static Operand call_function(OpFrame *frame, NameScope scope, const SyntaxNode *node,
+                             const Declaration *function, NameScope home) {
   Operand *arguments = lower_arguments(frame, scope, node);
   if (!check_arity(frame, node, function->names.count, function) || !arguments)
     return (Operand){0};
   return expand(frame, home, function, arguments, node->place);
 }
 
-static Operand call_cast(Frame *frame, Scope scope, const Node *node, Storage storage) {
+static Operand call_cast(OpFrame *frame, NameScope scope, const SyntaxNode *node, DeclaredType storage) {
   Operand *arguments = lower_arguments(frame, scope, node);
   if (!check_arity(frame, node, 1, NULL) || !arguments)
     return (Operand){0};
@@ -86,7 +86,7 @@ static Operand call_cast(Frame *frame, Scope scope, const Node *node, Storage st
                    NULL};
 }
 
-static Operand call_builtin(Frame *frame, Scope scope, const Node *node) {
+static Operand call_builtin(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Operand *arguments = lower_arguments(frame, scope, node), result = {0};
   if (!check_arity(frame, node, builtin_arity(node->name), NULL) || !arguments)
     return result;
@@ -101,9 +101,9 @@ static Operand call_builtin(Frame *frame, Scope scope, const Node *node) {
   return result;
 }
 
-static Operand refuse_callee(Frame *frame, Scope scope, const Node *node) {
+static Operand refuse_callee(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
-  const Binding *binding = find_binding(frame, scope, node->name);
+  const NameBinding *binding = find_binding(frame, scope, node->name);
   if (binding && binding->kind == BOUND_FAILED)
     return failed_value(frame);
   if (file_find(scope.owner, node->name))
@@ -119,25 +119,26 @@ static Operand refuse_callee(Frame *frame, Scope scope, const Node *node) {
   return refuse_unknown(frame, scope, node);
 }
 
-Operand lower_call(Frame *frame, Scope scope, const Node *node) {
-  const Binding *binding = find_binding(frame, scope, node->name);
+Operand lower_call(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
+  const NameBinding *binding = find_binding(frame, scope, node->name);
   if (binding && binding->kind == BOUND_FUNCTION)
-    return call_function(frame, scope, node, binding->function, (Scope){frame->op, binding->position, NULL});
+    return call_function(frame, scope, node, binding->function,
+                         (NameScope){frame->op, binding->position, NULL});
   if (binding && binding->kind == BOUND_TYPE)
     return call_cast(frame, scope, node, binding->storage);
   const Declaration *declared = file_find(scope.owner, node->name);
   if (declared && declared->kind == DECLARE_FUNCTION)
-    return call_function(frame, scope, node, declared, (Scope){.owner = declared});
+    return call_function(frame, scope, node, declared, (NameScope){.owner = declared});
   // An op cannot be meant here, so one named gelu leaves the built-in in sight.
   if (type_named(node->name) != TYPE_COUNT)
-    return call_cast(frame, scope, node, (Storage){type_named(node->name), true});
+    return call_cast(frame, scope, node, (DeclaredType){type_named(node->name), true});
   if (builtin_arity(node->name))
     return call_builtin(frame, scope, node);
   return refuse_callee(frame, scope, node);
 }
 
 // Parameters stand in as failed values, which pass every check of kinds, and are no failure of the op.
-void check_function(Frame *frame, Scope home, const Declaration *function) {
+void check_function(OpFrame *frame, NameScope home, const Declaration *function) {
   Table seen = {0};
   EACH (name, function->names) {
     if (table_get(&seen, name->word))

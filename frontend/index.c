@@ -1,15 +1,15 @@
 // Indices: how they are bound, how reads give them their extents, and the reductions over them.
 #include "frontend/lower.h"
 
-static void check_binder(Frame *frame, Scope scope, Nodes binders, int position) {
-  const Node *binder = binders.items[position];
+static void check_binder(OpFrame *frame, NameScope scope, SyntaxNodes binders, int position) {
+  const SyntaxNode *binder = binders.items[position];
   for (int i = 0; i < position; i++) {
     if (binders.items[i]->name == binder->name)
       refuse_value(frame, binder->place,
                    format_string(frame->context, "the index '%s' is bound twice", binder->name),
                    "give each axis an index of its own; a diagonal is 'where(i == j, x, 0)'");
   }
-  const Binding *hidden = find_binding(frame, scope, binder->name);
+  const NameBinding *hidden = find_binding(frame, scope, binder->name);
   if (!hidden || hidden->kind == BOUND_FAILED || hidden->kind == BOUND_FUNCTION ||
       (hidden->tensor && (hidden->tensor->shape.count || hidden->position >= scope.op_names)))
     return;
@@ -23,7 +23,7 @@ static void check_binder(Frame *frame, Scope scope, Nodes binders, int position)
     report_note(frame->context, hidden->name.place, "it is defined here; give the index another name");
 }
 
-static Expr *stated_extent(Frame *frame, Scope scope, const Node *node) {
+static Expr *stated_extent(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
   Expr *extent = lower_size(frame, scope, node, "an extent"), *zero = expr_integer(context, 0);
   if (!extent || proves(context, frame->facts, expr_binary(context, OP_LESS_EQUAL, zero, extent)))
@@ -31,15 +31,15 @@ static Expr *stated_extent(Frame *frame, Scope scope, const Node *node) {
   return expr_binary(context, OP_MAX, extent, zero);
 }
 
-Indices open_indices(Frame *frame, Scope *scope, Nodes binders) {
+Indices open_indices(OpFrame *frame, NameScope *scope, SyntaxNodes binders) {
   Context *context = frame->context;
   frame->lowering->open_indices += binders.count;
   if (frame->lowering->open_indices > NESTING_LIMIT)
     fail(context, binders.items[0]->place, "indices are nested more than %d deep", NESTING_LIMIT);
   Indices indices = {0};
-  Scope outer = *scope;
+  NameScope outer = *scope;
   for (int i = 0; i < binders.count; i++) {
-    const Node *binder = binders.items[i];
+    const SyntaxNode *binder = binders.items[i];
     check_binder(frame, outer, binders, i);
     // Earlier indices of the list are in sight only so that using one gets the right message.
     Expr *extent = binder->left ? stated_extent(frame, *scope, binder->left) : NULL;
@@ -59,7 +59,7 @@ Indices open_indices(Frame *frame, Scope *scope, Nodes binders) {
 }
 
 // Only the shortest axis keeps every read in range.
-static void refuse_two_extents(Frame *frame, const Index *index) {
+static void refuse_two_extents(OpFrame *frame, const Index *index) {
   Context *context = frame->context;
   const Symbol *symbol = index->symbol->symbol;
   const char *first = expr_string(context, symbol->extent);
@@ -76,7 +76,7 @@ static void refuse_two_extents(Frame *frame, const Index *index) {
       falls_short ? ", and say with 'else' what lies beyond the shorter axis" : "");
 }
 
-bool close_indices(Frame *frame, Indices indices, int failures) {
+bool close_indices(OpFrame *frame, Indices indices, int failures) {
   frame->lowering->open_indices -= indices.count;
   bool is_sound = frame->lowering->failures == failures, all_known = true;
   EACH (item, indices) {
@@ -112,7 +112,7 @@ Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count)
 }
 
 // An extent counts as 0 below 0, and an axis is never negative, so max(e, 0) and e are one extent.
-static Expr *plain_extent(const Frame *frame, Expr *e) {
+static Expr *plain_extent(const OpFrame *frame, Expr *e) {
   for (int i = 0; i < 2 && e->op == OP_MAX; i++) {
     if (expr_is_integer(e->operands[i], 0))
       return plain_extent(frame, e->operands[1 - i]);
@@ -121,11 +121,11 @@ static Expr *plain_extent(const Frame *frame, Expr *e) {
   return known_as ? known_as : e;
 }
 
-bool same_extent(Frame *frame, Expr *a, Expr *b) {
+bool same_extent(OpFrame *frame, Expr *a, Expr *b) {
   return a == b || plain_extent(frame, a) == plain_extent(frame, b);
 }
 
-void take_extent(Frame *frame, Index *index, Expr *extent, const char *owner, Place place) {
+void take_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner, Place place) {
   Context *context = frame->context;
   Symbol *symbol = index->symbol->symbol;
   if (index->is_stated)
@@ -148,7 +148,7 @@ void take_extent(Frame *frame, Index *index, Expr *extent, const char *owner, Pl
 }
 
 // In NumPy, bools along an axis choose among its elements. Here they would read the first two.
-static bool looks_like_a_mask(Frame *frame, Expr *subscript, Expr *axis) {
+static bool looks_like_a_mask(OpFrame *frame, Expr *subscript, Expr *axis) {
   if (subscript->kind != KIND_BOOL || axis->op == OP_CONSTANT)
     return false;
   Table seen = {0};
@@ -162,7 +162,7 @@ static bool looks_like_a_mask(Frame *frame, Expr *subscript, Expr *axis) {
 }
 
 // `axis` is NULL if it is not known.
-static Operand lower_subscript(Frame *frame, Scope scope, const Node *node, Expr *axis) {
+static Operand lower_subscript(OpFrame *frame, NameScope scope, const SyntaxNode *node, Expr *axis) {
   Operand value = lower_expression(frame, scope, node);
   if (value.expr && axis && looks_like_a_mask(frame, value.expr, axis))
     return refuse_value(frame, node->place,
@@ -182,9 +182,9 @@ static Operand lower_subscript(Frame *frame, Scope scope, const Node *node, Expr
 }
 
 // Returns NULL if failed.
-static Tensor *find_tensor(Frame *frame, Scope scope, const Node *node) {
+static Tensor *find_tensor(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
-  const Binding *binding = find_binding(frame, scope, node->name);
+  const NameBinding *binding = find_binding(frame, scope, node->name);
   if (binding && binding->kind == BOUND_TENSOR) {
     int rank = binding->tensor->shape.count;
     if (node->items.count == rank)
@@ -208,7 +208,8 @@ static Tensor *find_tensor(Frame *frame, Scope scope, const Node *node) {
   return NULL;
 }
 
-static void give_extents(Frame *frame, const Tensor *tensor, const Node *node, const Operand *subscripts) {
+static void give_extents(OpFrame *frame, const Tensor *tensor, const SyntaxNode *node,
+                         const Operand *subscripts) {
   bool all_lone = true;
   for (int axis = 0; axis < node->items.count; axis++)
     all_lone &= subscripts[axis].lone != NULL;
@@ -219,9 +220,9 @@ static void give_extents(Frame *frame, const Tensor *tensor, const Node *node, c
   }
 }
 
-Operand lower_read(Frame *frame, Scope scope, const Node *node) {
+Operand lower_read(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
-  const Binding *binding = find_binding(frame, scope, node->name);
+  const NameBinding *binding = find_binding(frame, scope, node->name);
   if (binding && binding->kind == BOUND_VALUE && !node->items.count)
     return binding->value;
   Tensor *tensor = find_tensor(frame, scope, node);
@@ -249,7 +250,7 @@ Operand lower_read(Frame *frame, Scope scope, const Node *node) {
   return (Operand){read, KNOWN_PER_ELEMENT, NULL};
 }
 
-static Operand lower_term(Frame *frame, Scope scope, const Node *node) {
+static Operand lower_term(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   if (node->reducer == REDUCE_ANY || node->reducer == REDUCE_ALL)
     return lower_condition(frame, scope, node->left);
   Operand term = lower_expression(frame, scope, node->left);
@@ -260,7 +261,7 @@ static Operand lower_term(Frame *frame, Scope scope, const Node *node) {
   return term;
 }
 
-Operand lower_reduction(Frame *frame, Scope scope, const Node *node) {
+Operand lower_reduction(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
   int failures = frame->lowering->failures;
   if ((node->reducer == REDUCE_ARGMAX || node->reducer == REDUCE_ARGMIN) && node->items.count > 1)

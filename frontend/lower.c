@@ -4,11 +4,11 @@
 // What setting up a called op costs, in the steps that EXPANSION_LIMIT counts.
 enum { STEPS_PER_OP = 40, STEPS_PER_PARAMETER = 4 };
 
-static const Declaration *called_op(const Frame *frame, const Statement *statement) {
-  const Node *value = statement->value;
+static const Declaration *called_op(const OpFrame *frame, const OpStatement *statement) {
+  const SyntaxNode *value = statement->value;
   if (value->kind != NODE_CALL)
     return NULL;
-  const Binding *own = table_get(&frame->names, value->name);
+  const NameBinding *own = table_get(&frame->names, value->name);
   const Declaration *callee = file_find(frame->op, value->name);
   if (!callee || callee->kind == DECLARE_FUNCTION || (own && (own->function || own->kind == BOUND_TYPE)))
     return NULL;
@@ -16,7 +16,7 @@ static const Declaration *called_op(const Frame *frame, const Statement *stateme
   return statement->binders.count && builtin_arity(value->name) ? NULL : callee;
 }
 
-static void lower_require(Frame *frame, const Node *node) {
+static void lower_require(OpFrame *frame, const SyntaxNode *node) {
   Operand value = lower_condition(frame, op_scope(frame), node);
   if (value.expr && value.known > KNOWN_FROM_SIZES)
     refuse_value(frame, node->place, "a requirement is made of sizes and settings only",
@@ -27,8 +27,8 @@ static void lower_require(Frame *frame, const Node *node) {
                                 place_text(frame->context, node->place)));
 }
 
-static void refuse_several_names(Frame *frame, const Statement *statement) {
-  const Node *value = statement->value;
+static void refuse_several_names(OpFrame *frame, const OpStatement *statement) {
+  const SyntaxNode *value = statement->value;
   if (value->kind == NODE_CALL && !builtin_arity(value->name) && !file_find(frame->op, value->name) &&
       !table_get(&frame->names, value->name))
     refuse_unknown(frame, op_scope(frame), value);
@@ -39,21 +39,21 @@ static void refuse_several_names(Frame *frame, const Statement *statement) {
     if (output)
       output->is_defined = true;
     if (!table_get(&frame->names, name->word))
-      bind_name(frame, (Binding){.name = *name, .what = "a tensor"});
+      bind_name(frame, (NameBinding){.name = *name, .what = "a tensor"});
   }
 }
 
-static void lower_statement(Frame *frame, const Statement *statement) {
+static void lower_statement(OpFrame *frame, const OpStatement *statement) {
   frame->expansions = (Table){0};
   if (statement->kind == STATEMENT_REQUIRE) {
     lower_require(frame, statement->value);
   } else if (statement->kind == STATEMENT_FUNCTION) {
     const Declaration *function = statement->function;
     if (check_unused(frame, function->name))
-      bind_name(frame, (Binding){.name = function->name,
-                                 .what = "a function",
-                                 .kind = BOUND_FUNCTION,
-                                 .function = function});
+      bind_name(frame, (NameBinding){.name = function->name,
+                                     .what = "a function",
+                                     .kind = BOUND_FUNCTION,
+                                     .function = function});
   } else if (called_op(frame, statement)) {
     lower_op_call(frame, statement, called_op(frame, statement));
   } else if (statement->names.count > 1) {
@@ -63,7 +63,7 @@ static void lower_statement(Frame *frame, const Statement *statement) {
   }
 }
 
-static void add_output(Frame *frame, const Output *output) {
+static void add_output(OpFrame *frame, const Output *output) {
   Identifier name = output->parameter->name;
   if (output->is_defined) {
     PUSH(frame->context, frame->program->parameters, output->tensor);
@@ -83,24 +83,24 @@ static void add_output(Frame *frame, const Output *output) {
                 output->parameter->shape.count ? "[...]" : "");
 }
 
-static Frame frame_for(Lowering *lowering, const Declaration *declaration, bool is_wide) {
+static OpFrame frame_for(Lowering *lowering, const Declaration *declaration, bool is_wide) {
   Context *context = lowering->context;
-  Frame frame = {.context = context,
-                 .lowering = lowering,
-                 .op = declaration,
-                 .program = NEW(context, Program),
-                 .is_wide = is_wide,
-                 .facts = facts_create(context, NULL),
-                 .call_keys = {.context = context}};
+  OpFrame frame = {.context = context,
+                   .lowering = lowering,
+                   .op = declaration,
+                   .program = NEW(context, Program),
+                   .is_wide = is_wide,
+                   .facts = facts_create(context, NULL),
+                   .call_keys = {.context = context}};
   frame.program->name = declaration->name.word;
   return frame;
 }
 
-static Program *lower_body(Lowering *lowering, const Declaration *op, Bindings given, bool is_wide) {
+static Program *lower_body(Lowering *lowering, const Declaration *op, NameBindings given, bool is_wide) {
   int failures = lowering->failures;
   lowering->steps +=
       STEPS_PER_OP + STEPS_PER_PARAMETER * (op->settings.count + op->inputs.count + op->outputs.count);
-  Frame frame = frame_for(lowering, op, is_wide);
+  OpFrame frame = frame_for(lowering, op, is_wide);
   Exprs sizes = lower_interface(&frame, given);
   EACH (statement, op->body) {
     lower_statement(&frame, *statement);
@@ -109,7 +109,7 @@ static Program *lower_body(Lowering *lowering, const Declaration *op, Bindings g
   }
   EACH (binding, frame.bindings) {
     if ((*binding)->function)
-      check_function(&frame, (Scope){op, (*binding)->position, NULL}, (*binding)->function);
+      check_function(&frame, (NameScope){op, (*binding)->position, NULL}, (*binding)->function);
   }
   EACH (output, frame.outputs)
     add_output(&frame, output);
@@ -120,7 +120,7 @@ static Program *lower_body(Lowering *lowering, const Declaration *op, Bindings g
 }
 
 // `offset` is where `among` starts in the program's parameters.
-static Tensors named_floats(Frame *frame, const Program *forward, Identifiers names, Parameters among,
+static Tensors named_floats(OpFrame *frame, const Program *forward, Identifiers names, Parameters among,
                             int offset) {
   Tensors tensors = {0};
   EACH (name, names) {
@@ -134,7 +134,7 @@ static Tensors named_floats(Frame *frame, const Program *forward, Identifiers na
   return tensors;
 }
 
-static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, Bindings given,
+static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, NameBindings given,
                                bool is_wide) {
   Context *context = lowering->context;
   const Declaration *op = gradient->base_op;
@@ -145,7 +145,7 @@ static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, 
   if (!forward)
     return NULL;
   int failures = lowering->failures;
-  Frame frame = frame_for(lowering, gradient, is_wide);
+  OpFrame frame = frame_for(lowering, gradient, is_wide);
   Tensors inputs = named_floats(&frame, forward, gradient->names, op->inputs, 0);
   Tensors outputs = named_floats(&frame, forward, gradient->results, op->outputs, op->inputs.count);
   if (!lowering->unit->options.differentiate)
@@ -158,7 +158,7 @@ static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, 
   return program;
 }
 
-Program *lower_op(Lowering *lowering, const Declaration *op, Bindings given, bool is_wide) {
+Program *lower_op(Lowering *lowering, const Declaration *op, NameBindings given, bool is_wide) {
   return (op->kind == DECLARE_GRADIENT ? lower_gradient : lower_body)(lowering, op, given, is_wide);
 }
 
@@ -194,8 +194,8 @@ static Lowering start_lowering(Context *context, const Unit *unit, Table *report
 }
 
 // Reports each operation of the op that would be valid inside the reduction before it, too.
-static bool has_one_reading(Lowering *lowering, const Declaration *op, Bindings given) {
-  Frame frame = frame_for(lowering, op, false);
+static bool has_one_reading(Lowering *lowering, const Declaration *op, NameBindings given) {
+  OpFrame frame = frame_for(lowering, op, false);
   int failures = lowering->failures;
   EACH (node, lowering->two_way) {
     Lowering trial = start_lowering(lowering->context, lowering->unit, NULL, lowering->is_checking);
@@ -207,8 +207,8 @@ static bool has_one_reading(Lowering *lowering, const Declaration *op, Bindings 
 }
 
 // Returns NULL if failed.
-static Program *lower_entry(Lowering *lowering, const Entry *entry, Choices choices) {
-  Bindings given = {0};
+static Program *lower_entry(Lowering *lowering, const Entry *entry, FixedSettings choices) {
+  NameBindings given = {0};
   lowering->precision = entry->precision;
   if (!lower_choices(lowering->context, lowering->unit, entry, choices, &given))
     return NULL;
@@ -228,7 +228,7 @@ static Program *lower_entry(Lowering *lowering, const Entry *entry, Choices choi
   return program;
 }
 
-static Program *lower_or_stop(Context *context, const Unit *unit, const Entry *entry, Choices choices,
+static Program *lower_or_stop(Context *context, const Unit *unit, const Entry *entry, FixedSettings choices,
                               int differentiations) {
   Table reported = {0};
   Lowering lowering = start_lowering(context, unit, &reported, false);
@@ -239,11 +239,12 @@ static Program *lower_or_stop(Context *context, const Unit *unit, const Entry *e
   return program;
 }
 
-Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, Choices choices) {
+Program *unit_lower(Context *context, const Unit *unit, const Entry *entry, FixedSettings choices) {
   return lower_or_stop(context, unit, entry, choices, 0);
 }
 
-Program *unit_lower_for_gradient(Context *context, const Unit *unit, const Entry *entry, Choices choices) {
+Program *unit_lower_for_gradient(Context *context, const Unit *unit, const Entry *entry,
+                                 FixedSettings choices) {
   return lower_or_stop(context, unit, entry, choices, 1);
 }
 
@@ -254,13 +255,13 @@ void unit_check(Context *context, const Unit *unit) {
     if ((*declaration)->kind != DECLARE_FUNCTION)
       continue;
     Lowering lowering = start_lowering(context, unit, &reported, true);
-    Frame frame = frame_for(&lowering, *declaration, false);
-    check_function(&frame, (Scope){.owner = *declaration}, *declaration);
+    OpFrame frame = frame_for(&lowering, *declaration, false);
+    check_function(&frame, (NameScope){.owner = *declaration}, *declaration);
   }
   EACH (entry, unit->entries) {
     Lowering lowering = start_lowering(context, unit, &reported, !entry->is_export);
     if (!entry->is_imported)
-      lower_entry(&lowering, entry, (Choices){0});
+      lower_entry(&lowering, entry, (FixedSettings){0});
   }
   if (error_count(context) > errors)
     stop(context);

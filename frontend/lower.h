@@ -15,7 +15,7 @@ typedef enum { KNOWN_ALWAYS, KNOWN_FROM_SIZES, KNOWN_AT_LAUNCH, KNOWN_PER_ELEMEN
 // An index whose binder is being lowered. Its symbol has a stand-in extent until one is found.
 typedef struct {
   Expr *symbol;
-  const Node *binder;
+  const SyntaxNode *binder;
   bool is_stated;
   Place first_use;         // where it took its extent from an axis
   const char *first_owner; // the tensor of that axis; NULL while it has no extent
@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
   Type type;
   bool declared;
-} Storage;
+} DeclaredType;
 
 typedef enum { BOUND_FAILED, BOUND_TYPE, BOUND_VALUE, BOUND_TENSOR, BOUND_FUNCTION } BoundTo;
 
@@ -46,12 +46,12 @@ typedef struct {
   const char *what; // "a size", "an input"
   BoundTo kind;
   int position;
-  Storage storage;
+  DeclaredType storage;
   Operand value;
   Tensor *tensor;
   const Declaration *function;
-} Binding;
-typedef VECTOR(Binding *) Bindings;
+} NameBinding;
+typedef VECTOR(NameBinding *) NameBindings;
 
 // An index, or a function's parameter.
 typedef struct Local {
@@ -64,7 +64,7 @@ typedef struct {
   const Declaration *owner; // the op, or the function outside any op, whose text this is
   int op_names;             // how many of the op's names are in sight; its tensors always are
   const Local *locals;
-} Scope;
+} NameScope;
 
 // One lowering, across all the ops that it calls.
 typedef struct {
@@ -73,17 +73,17 @@ typedef struct {
   Table *reported;     // places that already have an error
   VECTOR(Place) calls; // of the functions and ops being expanded
   int depth, open_indices, steps, newest_id;
-  int failures;                 // counts each failed value that is met, reported or not
-  bool is_checking;             // sizes that only -D could give are then no fault
-  bool is_wide;                 // some op has asked for f64
-  Precision precision;          // of the entry; it decides what a gradient may reuse
-  int differentiations;         // how many gradients the op being lowered lies under
-  VECTOR(const Node *) two_way; // the operations that come straight after a reduction
-  const Node *tried;            // the one that is being read the other way, to see if that fails; or NULL
+  int failures;                       // counts each failed value that is met, reported or not
+  bool is_checking;                   // sizes that only -D could give are then no fault
+  bool is_wide;                       // some op has asked for f64
+  Precision precision;                // of the entry; it decides what a gradient may reuse
+  int differentiations;               // how many gradients the op being lowered lies under
+  VECTOR(const SyntaxNode *) two_way; // the operations that come straight after a reduction
+  const SyntaxNode *tried; // the one that is being read the other way, to see if that fails; or NULL
 } Lowering;
 
 typedef struct {
-  const Parameter *parameter;
+  const OpParameter *parameter;
   Tensor *tensor; // NULL if failed, or if its shape waits for names of the body
   bool waits, is_defined;
 } Output;
@@ -96,7 +96,7 @@ typedef struct {
   Program *program;
   bool is_wide;
   Table names; // to Binding
-  Bindings bindings;
+  NameBindings bindings;
   VECTOR(Output) outputs;
   Table output_names; // to Output
   Facts *facts;
@@ -106,18 +106,18 @@ typedef struct {
   Words call_keys;
 
   // Of the statement being lowered.
-  Table expansions;       // from a call's key to its Operand
-  Tensor *defining;       // which a recurrence reads
-  const Node *comparison; // the innermost that is being lowered, or NULL
-} Frame;
+  Table expansions;             // from a call's key to its Operand
+  Tensor *defining;             // which a recurrence reads
+  const SyntaxNode *comparison; // the innermost that is being lowered, or NULL
+} OpFrame;
 
 // scope.c: names and errors.
 
 // Counts a failure, and reports it unless that place already has an error. Returns whether notes may follow.
-bool refuse_at(Frame *frame, Place place, const char *format, ...) PRINTF_LIKE(3);
+bool refuse_at(OpFrame *frame, Place place, const char *format, ...) PRINTF_LIKE(3);
 // The same with one note, which may be NULL.
-Operand refuse_value(Frame *frame, Place place, const char *message, const char *note);
-Operand failed_value(Frame *frame);
+Operand refuse_value(OpFrame *frame, Place place, const char *message, const char *note);
+Operand failed_value(OpFrame *frame);
 // Counts work against EXPANSION_LIMIT.
 void spend_step(Lowering *lowering, Place place);
 void enter_call(Lowering *lowering, Place place);
@@ -126,111 +126,112 @@ void check_growth(Lowering *lowering, const Expr *e, Place place);
 _Noreturn void refuse_depth(const Lowering *lowering, Place place);
 const char *kind_phrase(Kind kind);
 
-Scope op_scope(const Frame *frame);
-const Local *find_local(Scope scope, const char *name);
-Binding *find_binding(const Frame *frame, Scope scope, const char *name);
+NameScope op_scope(const OpFrame *frame);
+const Local *find_local(NameScope scope, const char *name);
+NameBinding *find_binding(const OpFrame *frame, NameScope scope, const char *name);
 // Reports a name that is taken, and then returns false.
-bool check_unused(Frame *frame, Identifier name);
-void bind_name(Frame *frame, Binding binding);
+bool check_unused(OpFrame *frame, Identifier name);
+void bind_name(OpFrame *frame, NameBinding binding);
 // Looks among settings, then built-in types.
-bool find_type(const Frame *frame, Scope scope, const char *name, Storage *storage);
-bool lower_type(Frame *frame, Identifier name, Storage *storage);
-Operand lower_name(Frame *frame, Scope scope, const Node *node);
+bool find_type(const OpFrame *frame, NameScope scope, const char *name, DeclaredType *storage);
+bool lower_type(OpFrame *frame, Identifier name, DeclaredType *storage);
+Operand lower_name(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 // `node` is a name, a read or a call.
-Operand refuse_unknown(Frame *frame, Scope scope, const Node *node);
+Operand refuse_unknown(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 
 // expression.c
 
-Operand lower_expression(Frame *frame, Scope scope, const Node *node);
-Operand lower_condition(Frame *frame, Scope scope, const Node *node);
-Operand check_condition(Frame *frame, Operand value, const Node *node);
+Operand lower_expression(OpFrame *frame, NameScope scope, const SyntaxNode *node);
+Operand lower_condition(OpFrame *frame, NameScope scope, const SyntaxNode *node);
+Operand check_condition(OpFrame *frame, Operand value, const SyntaxNode *node);
 // An integer made of sizes and settings; NULL if failed. `what` is "an axis", "an extent".
-Expr *lower_size(Frame *frame, Scope scope, const Node *node, const char *what);
-Expr *float_literal(Frame *frame, double value);
+Expr *lower_size(OpFrame *frame, NameScope scope, const SyntaxNode *node, const char *what);
+Expr *float_literal(OpFrame *frame, double value);
 // A bool as 0 or 1; anything else as it is.
 Expr *as_number(Context *context, Expr *e);
 // Reports a kind that the type cannot hold without a cast; else widens to the type's kind. NULL if failed.
-Expr *convert_for_store(Frame *frame, Expr *e, Type type, const char *name, Place place);
+Expr *convert_for_store(OpFrame *frame, Expr *e, Type type, const char *name, Place place);
 
 // readings.c: comparisons and operations on bits that come straight after a reduction.
 
 // Adds the operation, or the last link of a chain, to `two_way` if it is such.
-void note_if_two_way(Lowering *lowering, const Node *node);
+void note_if_two_way(Lowering *lowering, const SyntaxNode *node);
 // What stands in its place if the reduction takes it in.
-const Node *other_reading(Context *context, const Node *node);
-void refuse_two_way(Frame *frame, const Node *node);
+const SyntaxNode *other_reading(Context *context, const SyntaxNode *node);
+void refuse_two_way(OpFrame *frame, const SyntaxNode *node);
 
 // function.c: calls inside expressions.
 
-Operand lower_call(Frame *frame, Scope scope, const Node *node);
+Operand lower_call(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 // Checks what can be checked without arguments.
-void check_function(Frame *frame, Scope home, const Declaration *function);
+void check_function(OpFrame *frame, NameScope home, const Declaration *function);
 
 // builtin.c
 
 // Returns 0 if there is no such function.
 int builtin_arity(const char *name);
-Expr *builtin_apply(Frame *frame, const char *name, Expr *const *arguments);
+Expr *builtin_apply(OpFrame *frame, const char *name, Expr *const *arguments);
 // NULL unless the name is inf, nan or pi.
-Expr *builtin_constant(Frame *frame, const char *name);
+Expr *builtin_constant(OpFrame *frame, const char *name);
 void builtin_offer(Nearest *nearest);
 
 // index.c: binders, reads and reductions.
 
 typedef VECTOR(Index *) Indices;
 // Adds the indices to `scope`.
-Indices open_indices(Frame *frame, Scope *scope, Nodes binders);
+Indices open_indices(OpFrame *frame, NameScope *scope, SyntaxNodes binders);
 // Returns false if one has two extents, or none, which is reported unless failures have grown since
 // `failures`.
-bool close_indices(Frame *frame, Indices indices, int failures);
+bool close_indices(OpFrame *frame, Indices indices, int failures);
 // Makes the indices' final symbols, with the extents that were found, and puts them into `roots`.
 Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count);
-void take_extent(Frame *frame, Index *index, Expr *extent, const char *owner, Place place);
-bool same_extent(Frame *frame, Expr *a, Expr *b);
-Operand lower_read(Frame *frame, Scope scope, const Node *node);
-Operand lower_reduction(Frame *frame, Scope scope, const Node *node);
+void take_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner, Place place);
+bool same_extent(OpFrame *frame, Expr *a, Expr *b);
+Operand lower_read(OpFrame *frame, NameScope scope, const SyntaxNode *node);
+Operand lower_reduction(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 
 // requirement.c: what must hold of the sizes.
 
 // Drops what is known, reports what can never hold, and leaves the rest to the launch.
-void require_sizes(Frame *frame, Expr *condition, Place place, const char *message);
-void require_equal(Frame *frame, Expr *a, Expr *b, Place place, const char *message);
+void require_sizes(OpFrame *frame, Expr *condition, Place place, const char *message);
+void require_equal(OpFrame *frame, Expr *a, Expr *b, Place place, const char *message);
 // Requires the unconditional, linear reads of a definition to be in range.
-void require_reads_in_range(Frame *frame, const Definition *definition);
+void require_reads_in_range(OpFrame *frame, const Definition *definition);
 
 // recurrence.c
 
 // Sets the step and direction of a definition that reads its own tensor, or reports that there is none.
-void order_recurrence(Frame *frame, Definition *definition);
+void order_recurrence(OpFrame *frame, Definition *definition);
 
 // parameter.c: an op's settings, sizes and parameters.
 
 // Binds them all, with `given` in place of defaults and of launch sizes. Returns the sizes left to solve.
-Exprs lower_interface(Frame *frame, Bindings given);
+Exprs lower_interface(OpFrame *frame, NameBindings given);
 // Finds the output of that name, and makes its tensor if its shape was waiting. NULL if there is none.
-Output *find_output(Frame *frame, const char *name);
+Output *find_output(OpFrame *frame, const char *name);
 // The last of that name, or NULL. A call also gives the types of its tensors, under the inputs' names.
-Binding *find_given(Bindings given, const char *name);
+NameBinding *find_given(NameBindings given, const char *name);
 
 // size.c
 
 // Fills in the program's sizes from the shapes of its parameters.
-void find_size_axes(Frame *frame, Exprs symbols);
+void find_size_axes(OpFrame *frame, Exprs symbols);
 
 // definition.c
 
-void lower_definition(Frame *frame, const Statement *statement);
+void lower_definition(OpFrame *frame, const OpStatement *statement);
 // The type that a statement gives its name, which may be that of `output`. Returns false if failed.
-bool lower_stored_type(Frame *frame, const Statement *statement, const Tensor *output, Storage *storage);
+bool lower_stored_type(OpFrame *frame, const OpStatement *statement, const Tensor *output,
+                       DeclaredType *storage);
 Type undeclared_type(Kind kind);
 // Adds `tensor[indices] = value` to the program.
-Definition *add_definition(Frame *frame, Tensor *tensor, Exprs indices, Expr *value, Place place);
+Definition *add_definition(OpFrame *frame, Tensor *tensor, Exprs indices, Expr *value, Place place);
 // Defines `tensor` as a copy of `source`, which has its shape. Returns false if the kinds do not allow it.
-bool define_copy(Frame *frame, Tensor *tensor, Tensor *source, Place place);
+bool define_copy(OpFrame *frame, Tensor *tensor, Tensor *source, Place place);
 
 // call.c: statements that call an op.
 
-void lower_op_call(Frame *frame, const Statement *statement, const Declaration *callee);
+void lower_op_call(OpFrame *frame, const OpStatement *statement, const Declaration *callee);
 
 // splice.c
 
@@ -244,18 +245,19 @@ typedef struct {
 
 // Adds the callee's definitions and requirements to the caller's program. There is one argument for each of
 // its parameters; those of outputs come back holding the results. Returns false if failed.
-bool splice_program(Frame *frame, const Program *callee, Passed *arguments, Place place);
+bool splice_program(OpFrame *frame, const Program *callee, Passed *arguments, Place place);
 
 // choice.c
 
 // Returns false after reporting faults.
-bool lower_choices(Context *context, const Unit *unit, const Entry *entry, Choices choices, Bindings *given);
+bool lower_choices(Context *context, const Unit *unit, const Entry *entry, FixedSettings choices,
+                   NameBindings *given);
 // Adds a note with the nearest of the known names, or else with all of them.
 void note_choices(Context *context, const char *wanted, Names known);
 
 // lower.c
 
 // Returns NULL if failed.
-Program *lower_op(Lowering *lowering, const Declaration *op, Bindings given, bool is_wide);
+Program *lower_op(Lowering *lowering, const Declaration *op, NameBindings given, bool is_wide);
 
 #endif

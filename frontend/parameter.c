@@ -1,7 +1,7 @@
 // An op's interface: its settings, its sizes and its parameters.
 #include "frontend/lower.h"
 
-Binding *find_given(Bindings given, const char *name) {
+NameBinding *find_given(NameBindings given, const char *name) {
   for (int i = given.count - 1; i >= 0; i--) {
     if (given.items[i]->name.word == name)
       return given.items[i];
@@ -10,9 +10,9 @@ Binding *find_given(Bindings given, const char *name) {
 }
 
 // Float settings keep all their digits until the op's float type is known.
-static void bind_setting(Frame *frame, int position, const Binding *given) {
+static void bind_setting(OpFrame *frame, int position, const NameBinding *given) {
   const Assignment *setting = &frame->op->settings.items[position];
-  Binding binding = {.name = setting->name, .what = "a setting"};
+  NameBinding binding = {.name = setting->name, .what = "a setting"};
   if (setting_is_type(frame->op, position)) {
     binding.kind = BOUND_TYPE;
     if (given)
@@ -27,8 +27,8 @@ static void bind_setting(Frame *frame, int position, const Binding *given) {
     bind_name(frame, binding);
 }
 
-static bool has_f64_tensor(const Frame *frame, Parameters parameters, bool all_are_tensors) {
-  Storage storage;
+static bool has_f64_tensor(const OpFrame *frame, Parameters parameters, bool all_are_tensors) {
+  DeclaredType storage;
   EACH (parameter, parameters) {
     if ((parameter->is_tensor || all_are_tensors) &&
         find_type(frame, op_scope(frame), parameter->type.word, &storage) && storage.declared &&
@@ -38,7 +38,7 @@ static bool has_f64_tensor(const Frame *frame, Parameters parameters, bool all_a
   return false;
 }
 
-static void bind_settings(Frame *frame, Bindings given) {
+static void bind_settings(OpFrame *frame, NameBindings given) {
   const Declaration *op = frame->op;
   bool caller_is_wide = frame->is_wide;
   frame->is_wide = true;
@@ -55,31 +55,31 @@ static void bind_settings(Frame *frame, Bindings given) {
 }
 
 // Returns the symbols of those that are left to the launch.
-static Exprs bind_sizes(Frame *frame, Identifiers sizes, Bindings given) {
+static Exprs bind_sizes(OpFrame *frame, Identifiers sizes, NameBindings given) {
   Context *context = frame->context;
   Exprs symbols = {0};
   EACH (size, sizes) {
-    const Binding *fixed = find_given(given, size->word);
+    const NameBinding *fixed = find_given(given, size->word);
     Symbol symbol = {.role = SYMBOL_SIZE, .name = size->word, .type = TYPE_I64, .place = size->place};
     Operand value = {fixed ? fixed->value.expr : expr_symbol(context, symbol), KNOWN_FROM_SIZES, NULL};
     if (!fixed)
       PUSH(context, symbols, value.expr);
-    bind_name(frame, (Binding){.name = *size, .what = "a size", .kind = BOUND_VALUE, .value = value});
+    bind_name(frame, (NameBinding){.name = *size, .what = "a size", .kind = BOUND_VALUE, .value = value});
   }
   return symbols;
 }
 
-static const Node *find_name(const Node *node, Parameters among) {
+static const SyntaxNode *find_name(const SyntaxNode *node, Parameters among) {
   if (!node || (node->kind == NODE_NAME && parameters_find(among, node->name) >= 0))
     return node;
-  const Node *found = find_name(node->left, among);
+  const SyntaxNode *found = find_name(node->left, among);
   EACH (item, node->items)
     found = found ? found : find_name(*item, among);
   return found ? found : find_name(node->right, among);
 }
 
-static Expr *lower_axis(Frame *frame, const Node *node) {
-  const Node *input = find_name(node, frame->op->inputs);
+static Expr *lower_axis(OpFrame *frame, const SyntaxNode *node) {
+  const SyntaxNode *input = find_name(node, frame->op->inputs);
   if (!input)
     return lower_size(frame, op_scope(frame), node, "an axis");
   return refuse_value(
@@ -89,7 +89,7 @@ static Expr *lower_axis(Frame *frame, const Node *node) {
       .expr;
 }
 
-static void require_axes(Frame *frame, const Parameter *parameter, const Tensor *tensor) {
+static void require_axes(OpFrame *frame, const OpParameter *parameter, const Tensor *tensor) {
   Context *context = frame->context;
   for (int axis = 0; axis < tensor->shape.count; axis++) {
     Expr *size = tensor->shape.items[axis];
@@ -104,10 +104,10 @@ static void require_axes(Frame *frame, const Parameter *parameter, const Tensor 
 }
 
 // Returns NULL if failed.
-static Tensor *create_parameter(Frame *frame, const Parameter *parameter, TensorRole role) {
+static Tensor *create_parameter(OpFrame *frame, const OpParameter *parameter, TensorRole role) {
   int failures = frame->lowering->failures;
   const char *name = parameter->name.word;
-  Storage storage;
+  DeclaredType storage;
   if (lower_type(frame, parameter->type, &storage) && role == TENSOR_OUTPUT && type_bits(storage.type) < 8)
     refuse_at(frame, parameter->type.place, "'%s' cannot be %s: 4-bit types are for inputs only", name,
               type_name(storage.type));
@@ -128,9 +128,9 @@ static Tensor *create_parameter(Frame *frame, const Parameter *parameter, Tensor
   return tensor;
 }
 
-static Expr *lower_default(Frame *frame, const Parameter *parameter, Type type) {
+static Expr *lower_default(OpFrame *frame, const OpParameter *parameter, Type type) {
   Context *context = frame->context;
-  const Node *node = parameter->fallback;
+  const SyntaxNode *node = parameter->fallback;
   bool was_wide = frame->is_wide;
   frame->is_wide = true;
   Expr *value = lower_expression(frame, op_scope(frame), node).expr;
@@ -147,11 +147,11 @@ static Expr *lower_default(Frame *frame, const Parameter *parameter, Type type) 
   return expr_cast(context, type, value);
 }
 
-static void bind_input(Frame *frame, const Parameter *parameter, Bindings given) {
+static void bind_input(OpFrame *frame, const OpParameter *parameter, NameBindings given) {
   Context *context = frame->context;
   Tensor *tensor = create_parameter(frame, parameter, parameter->is_tensor ? TENSOR_INPUT : TENSOR_SCALAR);
-  Binding binding = {.name = parameter->name, .what = "an input"};
-  const Binding *argument = find_given(given, parameter->name.word);
+  NameBinding binding = {.name = parameter->name, .what = "an input"};
+  const NameBinding *argument = find_given(given, parameter->name.word);
   if (tensor && !tensor->declared && argument)
     tensor->type = argument->storage.type;
   if (tensor && parameter->is_tensor) {
@@ -168,14 +168,14 @@ static void bind_input(Frame *frame, const Parameter *parameter, Bindings given)
     bind_name(frame, binding);
 }
 
-static void declare_outputs(Frame *frame, const Table *waiting) {
+static void declare_outputs(OpFrame *frame, const Table *waiting) {
   Context *context = frame->context;
   const Declaration *op = frame->op;
   if (!op->outputs.count)
     refuse_at(frame, op->name.place, "'%s' has no output", op->name.word);
   Output *outputs = NEW_ARRAY(context, Output, op->outputs.count + 1);
   for (int i = 0; i < op->outputs.count; i++) {
-    const Parameter *parameter = &op->outputs.items[i];
+    const OpParameter *parameter = &op->outputs.items[i];
     const char *name = parameter->name.word;
     outputs[i] = (Output){.parameter = parameter, .waits = table_get(waiting, name) != NULL};
     if (!outputs[i].waits)
@@ -192,7 +192,7 @@ static void declare_outputs(Frame *frame, const Table *waiting) {
   frame->outputs.count = frame->outputs.capacity = op->outputs.count;
 }
 
-Output *find_output(Frame *frame, const char *name) {
+Output *find_output(OpFrame *frame, const char *name) {
   Output *output = table_get(&frame->output_names, name);
   if (output && output->waits) {
     output->waits = false;
@@ -201,7 +201,7 @@ Output *find_output(Frame *frame, const char *name) {
   return output;
 }
 
-Exprs lower_interface(Frame *frame, Bindings given) {
+Exprs lower_interface(OpFrame *frame, NameBindings given) {
   Table waiting = {0};
   bind_settings(frame, given);
   Identifiers sizes = op_sizes(frame->context, frame->op, &waiting);

@@ -7,7 +7,7 @@
 // How far the search for a fresh start reads into what may be a statement's left side.
 enum { LONGEST_LEFT_SIDE = 200 };
 
-Declaration *parser_declaration(Parser *parser, Declaration declaration) {
+Declaration *parser_declaration(SourceParser *parser, Declaration declaration) {
   int longest = (int)larger(larger(declaration.settings.count, declaration.names.count),
                             larger(declaration.inputs.count, declaration.outputs.count));
   if (longest > PARAMETER_LIMIT)
@@ -18,28 +18,28 @@ Declaration *parser_declaration(Parser *parser, Declaration declaration) {
   return copy;
 }
 
-Statement *parser_statement(Parser *parser, Statement statement) {
-  Statement *copy = NEW(parser->context, Statement);
+OpStatement *parser_statement(SourceParser *parser, OpStatement statement) {
+  OpStatement *copy = NEW(parser->context, OpStatement);
   *copy = statement;
   return copy;
 }
 
 // Both ends repeat for ever.
-static const Token *token_at(const Parser *parser, int position) {
+static const SourceToken *token_at(const SourceParser *parser, int position) {
   return &parser->scanner.tokens.items[larger(0, smaller(position, parser->scanner.tokens.count - 1))];
 }
 
-static int kind_at(const Parser *parser, int position) {
+static int kind_at(const SourceParser *parser, int position) {
   return position < 0 ? ';' : token_at(parser, position)->kind;
 }
 
-static Place place_at(const Parser *parser, int position) {
-  const Token *token = token_at(parser, position);
+static Place place_at(const SourceParser *parser, int position) {
+  const SourceToken *token = token_at(parser, position);
   return (Place){parser->scanner.source, token->offset, token->length};
 }
 
-Token parser_next_token(Parser *parser) {
-  Token token = *token_at(parser, parser->next);
+SourceToken parser_next_token(SourceParser *parser) {
+  SourceToken token = *token_at(parser, parser->next);
   if (parser->resuming) {
     parser->resuming = false;
     token.kind = TOKEN_RESUME;
@@ -57,7 +57,7 @@ static int bracket_change(int kind) {
 }
 
 // Whether a name with, perhaps, binders, more names or a type comes next, and then '='.
-static bool starts_definition(const Parser *parser, int position) {
+static bool starts_definition(const SourceParser *parser, int position) {
   int depth = 0;
   for (int at = position + 1; at < position + LONGEST_LEFT_SIDE && depth >= 0; at++) {
     int kind = kind_at(parser, at), before = kind_at(parser, at - 1);
@@ -70,17 +70,17 @@ static bool starts_definition(const Parser *parser, int position) {
   return false;
 }
 
-static bool is_outside_bodies(const Parser *parser, int position) {
+static bool is_outside_bodies(const SourceParser *parser, int position) {
   int kind = kind_at(parser, position), after = kind_at(parser, position + 1);
   return kind == TOKEN_END || (kind == TOKEN_IMPORT && after == TOKEN_STRING) ||
          ((kind == TOKEN_OP || kind == TOKEN_EXPORT) && after == TOKEN_NAME);
 }
 
-static bool starts_function(const Parser *parser, int position) {
+static bool starts_function(const SourceParser *parser, int position) {
   return kind_at(parser, position) == TOKEN_FN && kind_at(parser, position + 1) == TOKEN_NAME;
 }
 
-static bool starts_statement(const Parser *parser, int position) {
+static bool starts_statement(const SourceParser *parser, int position) {
   int kind = kind_at(parser, position);
   if (kind == ';' || kind == '}' || starts_function(parser, position))
     return true;
@@ -89,7 +89,7 @@ static bool starts_statement(const Parser *parser, int position) {
 }
 
 // The parser takes whatever token this stops at, so every error makes progress.
-static void skip_to_fresh_start(Parser *parser, int position) {
+static void skip_to_fresh_start(SourceParser *parser, int position) {
   for (int braces = 0; !is_outside_bodies(parser, position); position++) {
     if (braces <= 0 && (parser->in_body ? starts_statement : starts_function)(parser, position))
       break;
@@ -101,7 +101,7 @@ static void skip_to_fresh_start(Parser *parser, int position) {
 }
 
 // Returns -1 if every bracket since the last brace is closed.
-static int innermost_open_bracket(const Parser *parser, int position) {
+static int innermost_open_bracket(const SourceParser *parser, int position) {
   int depth = 0;
   for (int at = position - 1; at >= 0 && kind_at(parser, at) != '{' && kind_at(parser, at) != '}'; at--) {
     depth += bracket_change(kind_at(parser, at));
@@ -119,7 +119,7 @@ static bool is_keyword(int kind) {
   return kind >= TOKEN_OP && kind <= TOKEN_EXTREME;
 }
 
-static bool is_word(const Parser *parser, int position, const char *word) {
+static bool is_word(const SourceParser *parser, int position, const char *word) {
   return kind_at(parser, position) == TOKEN_NAME && !strcmp(token_at(parser, position)->word, word);
 }
 
@@ -131,7 +131,7 @@ static bool is_expected(const char *const *expected, int count, const char *name
   return false;
 }
 
-static const char *advice_on_declarations(const Parser *parser, int position) {
+static const char *advice_on_declarations(const SourceParser *parser, int position) {
   int kind = kind_at(parser, position), before = kind_at(parser, position - 1);
   if (before == TOKEN_IMPORT)
     return "an import names a file: 'import \"norms.tsl\"'";
@@ -150,7 +150,7 @@ static const char *advice_on_declarations(const Parser *parser, int position) {
   return NULL;
 }
 
-static const char *advice_on_expressions(const Parser *parser, int position) {
+static const char *advice_on_expressions(const SourceParser *parser, int position) {
   int kind = kind_at(parser, position), before = kind_at(parser, position - 1);
   int bracket = innermost_open_bracket(parser, position);
   bool in_square = bracket >= 0 && kind_at(parser, bracket) == '[';
@@ -178,7 +178,7 @@ static const char *advice_on_expressions(const Parser *parser, int position) {
   return NULL;
 }
 
-static void note_slashes_on_line(const Parser *parser, int position) {
+static void note_slashes_on_line(const SourceParser *parser, int position) {
   for (int at = position - 1; at >= 0; at--) {
     if (kind_at(parser, at) == TOKEN_FLOOR_DIVIDE)
       report_note(parser->context, place_at(parser, at), "'//' divides; comments start with '#'");
@@ -187,7 +187,7 @@ static void note_slashes_on_line(const Parser *parser, int position) {
   }
 }
 
-static void add_notes(const Parser *parser, int position) {
+static void add_notes(const SourceParser *parser, int position) {
   const char *advice = parser->in_body ? NULL : advice_on_declarations(parser, position);
   advice = advice ? advice : advice_on_expressions(parser, position);
   int bracket = innermost_open_bracket(parser, position);
@@ -202,7 +202,7 @@ static void add_notes(const Parser *parser, int position) {
     note_slashes_on_line(parser, position);
 }
 
-static const char *describe_expected(const Parser *parser, const char *const *expected, int count) {
+static const char *describe_expected(const SourceParser *parser, const char *const *expected, int count) {
   if (is_expected(expected, count, "'~'") && is_expected(expected, count, "'('"))
     return "an expression";
   if (is_expected(expected, count, "'require'"))
@@ -224,7 +224,7 @@ static const char *describe_expected(const Parser *parser, const char *const *ex
 }
 
 // A keyword where a name belongs; or one that, after an operand, starts the next definition.
-static bool is_keyword_as_name(const Parser *parser, int position, bool name_expected) {
+static bool is_keyword_as_name(const SourceParser *parser, int position, bool name_expected) {
   int after = kind_at(parser, position + 1);
   if (!is_keyword(kind_at(parser, position)) || !name_expected)
     return false;
@@ -233,7 +233,7 @@ static bool is_keyword_as_name(const Parser *parser, int position, bool name_exp
          kind_at(parser, position - 1) == TOKEN_FN;
 }
 
-void parser_refuse_token(Parser *parser, const char *const *expected, int count) {
+void parser_refuse_token(SourceParser *parser, const char *const *expected, int count) {
   Context *context = parser->context;
   int position = parser->next - 1, kind = kind_at(parser, position);
   Place place = place_at(parser, position);
@@ -269,7 +269,8 @@ static void check_encoding(Context *context, const Source *source) {
 Declarations parse_source(Context *context, Words *words, const Source *source) {
   check_encoding(context, source);
   int errors = error_count(context);
-  Parser parser = {.context = context, .scanner = {.context = context, .words = words, .source = source}};
+  SourceParser parser = {.context = context,
+                         .scanner = {.context = context, .words = words, .source = source}};
   scan_source(&parser.scanner);
   if (parser_yyparse(&parser) != 0 || error_count(context) > errors)
     stop(context);

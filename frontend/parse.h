@@ -12,13 +12,13 @@ typedef struct {
   bool resuming; // after an error: `next` has moved to a fresh start, which TOKEN_RESUME announces
   bool unclosed; // that fresh start lies outside the body, so a '}' is made up
   Declarations declarations;
-} Parser;
+} SourceParser;
 
-Token parser_next_token(Parser *parser);
+SourceToken parser_next_token(SourceParser *parser);
 // Reports the token last handed out, given the names of those that would have done, and skips ahead.
-void parser_refuse_token(Parser *parser, const char *const *expected, int count);
+void parser_refuse_token(SourceParser *parser, const char *const *expected, int count);
 
-Declaration *parser_declaration(Parser *parser, Declaration declaration);
-Statement *parser_statement(Parser *parser, Statement statement);
+Declaration *parser_declaration(SourceParser *parser, Declaration declaration);
+OpStatement *parser_statement(SourceParser *parser, OpStatement statement);
 
 #endif

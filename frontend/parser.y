@@ -8,7 +8,7 @@
 %define parse.error custom
 %define parse.lac full
 %locations
-%param {Parser *parser}
+%param {SourceParser *parser}
 %expect 0
 
 %code requires {
@@ -31,16 +31,16 @@
 #define YYLLOC_DEFAULT(result, parts, count)                                                                 \
   ((result) = (count) ? place_span(YYRHSLOC(parts, 1), YYRHSLOC(parts, count)) : YYRHSLOC(parts, 0))
 
-#define NODE(node_kind, where, ...) node_create(parser->context, (Node){.kind = node_kind, .place = where, __VA_ARGS__})
+#define NODE(node_kind, where, ...) node_create(parser->context, (SyntaxNode){.kind = node_kind, .place = where, __VA_ARGS__})
 #define UNARY(which, where, operand) NODE(NODE_UNARY, where, .operation = OPERATOR_##which, .left = operand)
 #define BINARY(which, where, a, b) NODE(NODE_BINARY, where, .operation = OPERATOR_##which, .left = a, .right = b)
 #define DECLARE(...) parser_declaration(parser, (Declaration){.kind = __VA_ARGS__})
-#define STATE(...) parser_statement(parser, (Statement){.kind = __VA_ARGS__})
+#define STATE(...) parser_statement(parser, (OpStatement){.kind = __VA_ARGS__})
 #define EMPTY(list) memset(&(list), 0, sizeof(list))
 #define APPEND(list, ...) PUSH(parser->context, list, __VA_ARGS__)
 
-static int yylex(PARSER_YYSTYPE *value, Place *place, Parser *parser);
-static void yyerror(const Place *place, Parser *parser, const char *message);
+static int yylex(PARSER_YYSTYPE *value, Place *place, SourceParser *parser);
+static void yyerror(const Place *place, SourceParser *parser, const char *message);
 }
 
 %token END 0 "the end of the file"
@@ -57,16 +57,16 @@ static void yyerror(const Place *place, Parser *parser, const char *message);
 %token INVALID RESUME
 
 %type <Declaration *> declaration function
-%type <Statement *> statement
-%type <Statements> statements
+%type <OpStatement *> statement
+%type <OpStatements> statements
 %type <Identifier> name stored_type
 %type <Identifiers> names some_names
 %type <Assignment> setting choice
 %type <Assignments> settings some_settings choices some_choices
-%type <Parameter> parameter
+%type <OpParameter> parameter
 %type <Parameters> parameters some_parameters
-%type <Node *> expr comparison arithmetic primary fallback literal constant default binder condition argument integer
-%type <Nodes> exprs some_exprs binders some_binders arguments some_arguments integers
+%type <SyntaxNode *> expr comparison arithmetic primary fallback literal constant default binder condition argument integer
+%type <SyntaxNodes> exprs some_exprs binders some_binders arguments some_arguments integers
 %type <Operator> comparator
 %type <Reducer> reducer
 
@@ -150,9 +150,9 @@ default: %empty { $$ = NULL; } | '=' constant { $$ = $2; } ;
 integer: INTEGER { $$ = NODE(NODE_INTEGER, @$, .integer = $1); } ;
 
 parameter
-  : name ':' name default { $$ = (Parameter){.name = $1, .type = $3, .fallback = $4}; }
+  : name ':' name default { $$ = (OpParameter){.name = $1, .type = $3, .fallback = $4}; }
   | name ':' name '[' exprs ']' default {
-      $$ = (Parameter){.name = $1, .type = $3, .is_tensor = true, .shape = $5, .fallback = $7};
+      $$ = (OpParameter){.name = $1, .type = $3, .is_tensor = true, .shape = $5, .fallback = $7};
     }
   ;
 
@@ -260,8 +260,8 @@ integers:        integer   { EMPTY($$); APPEND($$, $1); } | integers ',' integer
 
 %%
 
-static int yylex(PARSER_YYSTYPE *value, Place *place, Parser *parser) {
-  Token token = parser_next_token(parser);
+static int yylex(PARSER_YYSTYPE *value, Place *place, SourceParser *parser) {
+  SourceToken token = parser_next_token(parser);
   *place = (Place){parser->scanner.source, token.offset, token.length};
   switch (token.kind) {
   case TOKEN_NAME: value->TOKEN_NAME = token.word; break;
@@ -275,7 +275,7 @@ static int yylex(PARSER_YYSTYPE *value, Place *place, Parser *parser) {
   return token.kind;
 }
 
-static int yyreport_syntax_error(const yypcontext_t *state, Parser *parser) {
+static int yyreport_syntax_error(const yypcontext_t *state, SourceParser *parser) {
   yysymbol_kind_t kinds[YYNTOKENS];
   const char *names[YYNTOKENS];
   int count = yypcontext_expected_tokens(state, kinds, YYNTOKENS);
@@ -286,6 +286,6 @@ static int yyreport_syntax_error(const yypcontext_t *state, Parser *parser) {
 }
 
 /* With custom messages, bison calls this only when its stack is full. */
-static void yyerror(const Place *place, Parser *parser, const char *message) {
+static void yyerror(const Place *place, SourceParser *parser, const char *message) {
   fail(parser->context, *place, "this expression is more than %d operations deep", DEPTH_LIMIT);
 }

@@ -4,20 +4,20 @@
 #include "frontend/lower.h"
 
 // The operand that stands just before the sign of an operation.
-static Node *before_sign(const Node *node) {
+static SyntaxNode *before_sign(const SyntaxNode *node) {
   return node->kind == NODE_CHAIN ? node->left->right : node->left;
 }
 
 // The operand with which the text of `node` ends, or NULL if it ends with a bracket or a word of its own.
-static Node **last_operand(Node *node) {
+static SyntaxNode **last_operand(SyntaxNode *node) {
   if (node->kind == NODE_BINARY)
     return &node->right;
   return node->kind == NODE_UNARY || node->kind == NODE_REDUCE ? &node->left : NULL;
 }
 
 // The innermost reduction that runs to the end of `node`, or NULL.
-static const Node *open_reduction(Node *node) {
-  const Node *found = NULL;
+static const SyntaxNode *open_reduction(SyntaxNode *node) {
+  const SyntaxNode *found = NULL;
   for (; last_operand(node); node = *last_operand(node))
     found = node->kind == NODE_REDUCE ? node : found;
   return found;
@@ -29,12 +29,12 @@ static int direction(Operator operation) {
 }
 
 // As in `0 < sum[i] X[i] < 5`, which nobody reads another way.
-static bool closes_a_range(const Node *node) {
+static bool closes_a_range(const SyntaxNode *node) {
   return node->kind == NODE_CHAIN && direction(node->operation) &&
          direction(node->operation) == direction(node->left->operation);
 }
 
-void note_if_two_way(Lowering *lowering, const Node *node) {
+void note_if_two_way(Lowering *lowering, const SyntaxNode *node) {
   if (!open_reduction(before_sign(node)) || closes_a_range(node))
     return;
   EACH (known, lowering->two_way)
@@ -43,15 +43,15 @@ void note_if_two_way(Lowering *lowering, const Node *node) {
   PUSH(lowering->context, lowering->two_way, node);
 }
 
-static Node *copy_of(Context *context, const Node *node) {
-  Node *copy = NEW(context, Node);
+static SyntaxNode *copy_of(Context *context, const SyntaxNode *node) {
+  SyntaxNode *copy = NEW(context, SyntaxNode);
   *copy = *node;
   return copy;
 }
 
-const Node *other_reading(Context *context, const Node *node) {
-  const Node *reduction = open_reduction(before_sign(node));
-  Node *inside = copy_of(context, node), *whole = node->left, **place = &whole;
+const SyntaxNode *other_reading(Context *context, const SyntaxNode *node) {
+  const SyntaxNode *reduction = open_reduction(before_sign(node));
+  SyntaxNode *inside = copy_of(context, node), *whole = node->left, **place = &whole;
   inside->kind = NODE_BINARY;
   inside->left = reduction->left;
   while (*place != reduction->left) {
@@ -66,9 +66,9 @@ static const char *text_between(Context *context, Place place, uint32_t first, u
   return place_text(context, (Place){place.source, first, end - first});
 }
 
-void refuse_two_way(Frame *frame, const Node *node) {
+void refuse_two_way(OpFrame *frame, const SyntaxNode *node) {
   Context *context = frame->context;
-  const Node *reduction = open_reduction(before_sign(node));
+  const SyntaxNode *reduction = open_reduction(before_sign(node));
   Place whole = place_span(reduction->place, node->place);
   uint32_t term = reduction->left->place.offset, end = whole.offset + whole.length;
   if (!refuse_at(frame, whole, "this can be read two ways: '%s' comes straight after a reduction",

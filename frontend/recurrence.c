@@ -5,16 +5,16 @@
 enum { STEPS_PER_PROOF = 8 };
 
 typedef struct {
-  Frame *frame;
+  OpFrame *frame;
   const Definition *definition;
   Table reads_itself; // from a node to itself if it does, else to the search
   Table walked_under; // from a node to the last condition under which it was walked
   bool may_rise[MAX_RANK], may_fall[MAX_RANK];
   bool uses_conditions;
   Place culprit; // the read that left no order
-} Search;
+} SelfReadSearch;
 
-static bool reads_itself(Search *search, Expr *e) {
+static bool reads_itself(SelfReadSearch *search, Expr *e) {
   if (e->op == OP_READ && e->tensor == search->definition->tensor)
     return true;
   void *known = table_get(&search->reads_itself, e);
@@ -27,7 +27,7 @@ static bool reads_itself(Search *search, Expr *e) {
   return found;
 }
 
-static void narrow_orders(Search *search, Expr *read, Expr *condition) {
+static void narrow_orders(SelfReadSearch *search, Expr *read, Expr *condition) {
   Context *context = search->frame->context;
   search->frame->lowering->steps += STEPS_PER_PROOF * condition->depth;
   Facts *facts = facts_create(context, search->frame->facts);
@@ -56,7 +56,7 @@ static Expr *guard_of(Context *context, Expr *e, int position) {
   return expr_bool(context, true);
 }
 
-static void walk(Search *search, Expr *e, Expr *condition) {
+static void walk(SelfReadSearch *search, Expr *e, Expr *condition) {
   Context *context = search->frame->context;
   if (!reads_itself(search, e) || table_get(&search->walked_under, e) == condition)
     return;
@@ -73,7 +73,7 @@ static void walk(Search *search, Expr *e, Expr *condition) {
   }
 }
 
-static bool find_order(Search *search, Definition *definition) {
+static bool find_order(SelfReadSearch *search, Definition *definition) {
   for (int axis = 0; axis < definition->indices.count; axis++)
     search->may_rise[axis] = search->may_fall[axis] = true;
   walk(search, definition->value, expr_bool(search->frame->context, true));
@@ -88,11 +88,11 @@ static bool find_order(Search *search, Definition *definition) {
 }
 
 // Following conditions walks a shared node once for each path to it, so it is tried second.
-void order_recurrence(Frame *frame, Definition *definition) {
-  Search search = {.frame = frame, .definition = definition};
+void order_recurrence(OpFrame *frame, Definition *definition) {
+  SelfReadSearch search = {.frame = frame, .definition = definition};
   if (!reads_itself(&search, definition->value) || find_order(&search, definition))
     return;
-  search = (Search){.frame = frame, .definition = definition, .uses_conditions = true};
+  search = (SelfReadSearch){.frame = frame, .definition = definition, .uses_conditions = true};
   if (find_order(&search, definition))
     return;
   const char *name = definition->tensor->name;

@@ -5,16 +5,16 @@ static Expr *at_most(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_LESS_EQUAL, a, b);
 }
 
-static bool is_settled(Frame *frame, Expr *condition) {
+static bool is_settled(OpFrame *frame, Expr *condition) {
   return table_get(&frame->required, condition) || proves(frame->context, frame->facts, condition);
 }
 
-static void add_requirement(Frame *frame, Expr *condition, Place place, const char *message) {
+static void add_requirement(OpFrame *frame, Expr *condition, Place place, const char *message) {
   table_set(frame->context, &frame->required, condition, condition);
   PUSH(frame->context, frame->program->requirements, (Requirement){condition, message, place});
 }
 
-void require_sizes(Frame *frame, Expr *condition, Place place, const char *message) {
+void require_sizes(OpFrame *frame, Expr *condition, Place place, const char *message) {
   Context *context = frame->context;
   if (is_settled(frame, condition))
     return;
@@ -26,19 +26,19 @@ void require_sizes(Frame *frame, Expr *condition, Place place, const char *messa
   facts_assume(context, frame->facts, condition);
 }
 
-void require_equal(Frame *frame, Expr *a, Expr *b, Place place, const char *message) {
+void require_equal(OpFrame *frame, Expr *a, Expr *b, Place place, const char *message) {
   if (a != b)
     require_sizes(frame, expr_binary(frame->context, OP_EQUAL, a, b), place, message);
 }
 
 typedef struct {
-  Frame *frame;
+  OpFrame *frame;
   Place place;
   Table is_run_under; // from a node to the last condition under which it was walked
   Table has_data;     // from a node to itself if it reads a tensor or a scalar, else to the walk
-} Walk;
+} RequirementWalk;
 
-static bool has_data(Walk *walk, Expr *e) {
+static bool has_data(RequirementWalk *walk, Expr *e) {
   if (e->op == OP_READ || e->op == OP_REDUCE || (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR))
     return true;
   void *known = table_get(&walk->has_data, e);
@@ -52,7 +52,7 @@ static bool has_data(Walk *walk, Expr *e) {
 }
 
 // The lowest and highest values of a subscript, if it is linear in its indices with factors made of sizes.
-static bool linear_ends(Walk *walk, Expr *subscript, Expr **low, Expr **high) {
+static bool linear_ends(RequirementWalk *walk, Expr *subscript, Expr **low, Expr **high) {
   Context *context = walk->frame->context;
   if (has_data(walk, subscript))
     return false;
@@ -77,7 +77,7 @@ static bool linear_ends(Walk *walk, Expr *subscript, Expr **low, Expr **high) {
   return true;
 }
 
-static void refuse_read(Frame *frame, Place place, const char *text, const Expr *read, int axis,
+static void refuse_read(OpFrame *frame, Place place, const char *text, const Expr *read, int axis,
                         Expr *reached) {
   Context *context = frame->context;
   if (refuse_at(frame, place, "'%s' is out of range: it reaches %s on axis %d of '%s', whose size is %s",
@@ -86,8 +86,8 @@ static void refuse_read(Frame *frame, Place place, const char *text, const Expr 
     report_note(context, (Place){0}, "say what lies outside with 'else', as in '%s else 0'", text);
 }
 
-static void require_axis_in_range(Walk *walk, Expr *read, int axis, Expr *is_run) {
-  Frame *frame = walk->frame;
+static void require_axis_in_range(RequirementWalk *walk, Expr *read, int axis, Expr *is_run) {
+  OpFrame *frame = walk->frame;
   Context *context = frame->context;
   Expr *subscript = read->operands[axis], *size = read->tensor->shape.items[axis], *low = NULL, *high = NULL;
   if (expr_is_index(subscript) && same_extent(frame, subscript->symbol->extent, size))
@@ -128,7 +128,7 @@ static Expr *and_not_empty(Context *context, Expr *is_run, Exprs indices) {
 }
 
 // `is_run` says for which sizes `e` is evaluated at all.
-static void walk_unconditional(Walk *walk, Expr *e, Expr *is_run) {
+static void walk_unconditional(RequirementWalk *walk, Expr *e, Expr *is_run) {
   Context *context = walk->frame->context;
   if (!e->count || expr_is_false(is_run) || table_get(&walk->is_run_under, e) == is_run)
     return;
@@ -148,9 +148,9 @@ static void walk_unconditional(Walk *walk, Expr *e, Expr *is_run) {
   }
 }
 
-void require_reads_in_range(Frame *frame, const Definition *definition) {
+void require_reads_in_range(OpFrame *frame, const Definition *definition) {
   Context *context = frame->context;
-  Walk walk = {.frame = frame, .place = definition->place};
+  RequirementWalk walk = {.frame = frame, .place = definition->place};
   walk_unconditional(&walk, definition->value,
                      and_not_empty(context, expr_bool(context, true), definition->indices));
 }

@@ -135,7 +135,7 @@ void scan_source(Scanner *scanner) {
   yy_scan_bytes(scanner->source->text, (int)scanner->source->length, state);
   yylex(state);
   // The end of the file is reported where the last token ends, not on a line of its own.
-  const Token *last = scanner->tokens.count ? &LAST(scanner->tokens) : NULL;
+  const SourceToken *last = scanner->tokens.count ? &LAST(scanner->tokens) : NULL;
   scanner->place = (Place){scanner->source, last ? last->offset + last->length : 0, 0};
   token_add(scanner, TOKEN_END);
 }

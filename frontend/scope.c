@@ -3,12 +3,12 @@
 
 #include <string.h>
 
-Operand failed_value(Frame *frame) {
+Operand failed_value(OpFrame *frame) {
   frame->lowering->failures++;
   return (Operand){0};
 }
 
-bool refuse_at(Frame *frame, Place place, const char *format, ...) {
+bool refuse_at(OpFrame *frame, Place place, const char *format, ...) {
   Lowering *lowering = frame->lowering;
   lowering->failures++;
   if (lowering->tried)
@@ -31,7 +31,7 @@ bool refuse_at(Frame *frame, Place place, const char *format, ...) {
   return true;
 }
 
-Operand refuse_value(Frame *frame, Place place, const char *message, const char *note) {
+Operand refuse_value(OpFrame *frame, Place place, const char *message, const char *note) {
   if (refuse_at(frame, place, "%s", message) && note)
     report_note(frame->context, (Place){0}, "%s", note);
   return (Operand){0};
@@ -67,11 +67,11 @@ const char *kind_phrase(Kind kind) {
   return kind == KIND_FLOAT ? "a float" : kind == KIND_INTEGER ? "an integer" : "a bool";
 }
 
-Scope op_scope(const Frame *frame) {
-  return (Scope){.owner = frame->op, .op_names = frame->bindings.count};
+NameScope op_scope(const OpFrame *frame) {
+  return (NameScope){.owner = frame->op, .op_names = frame->bindings.count};
 }
 
-const Local *find_local(Scope scope, const char *name) {
+const Local *find_local(NameScope scope, const char *name) {
   const Local *local = scope.locals;
   while (local && local->name != name)
     local = local->outer;
@@ -79,16 +79,16 @@ const Local *find_local(Scope scope, const char *name) {
 }
 
 // A function sees tensors defined after it, so that it can name a step of a recurrence.
-Binding *find_binding(const Frame *frame, Scope scope, const char *name) {
-  Binding *binding = scope.owner->kind == DECLARE_OP ? table_get(&frame->names, name) : NULL;
+NameBinding *find_binding(const OpFrame *frame, NameScope scope, const char *name) {
+  NameBinding *binding = scope.owner->kind == DECLARE_OP ? table_get(&frame->names, name) : NULL;
   if (!binding)
     return NULL;
   bool is_tensor = binding->kind == BOUND_TENSOR || binding->kind == BOUND_FAILED;
   return is_tensor || binding->position < scope.op_names ? binding : NULL;
 }
 
-bool check_unused(Frame *frame, Identifier name) {
-  const Binding *earlier = table_get(&frame->names, name.word);
+bool check_unused(OpFrame *frame, Identifier name) {
+  const NameBinding *earlier = table_get(&frame->names, name.word);
   if (!earlier)
     return true;
   Context *context = frame->context;
@@ -100,17 +100,18 @@ bool check_unused(Frame *frame, Identifier name) {
   return false;
 }
 
-void bind_name(Frame *frame, Binding binding) {
-  Binding *copy = NEW(frame->context, Binding);
+void bind_name(OpFrame *frame, NameBinding binding) {
+  NameBinding *copy = NEW(frame->context, NameBinding);
   *copy = binding;
   copy->position = frame->bindings.count;
   PUSH(frame->context, frame->bindings, copy);
   table_set(frame->context, &frame->names, binding.name.word, copy);
 }
 
-bool find_type(const Frame *frame, Scope scope, const char *name, Storage *storage) {
-  const Binding *binding = find_binding(frame, scope, name);
-  *storage = binding && binding->kind == BOUND_TYPE ? binding->storage : (Storage){type_named(name), true};
+bool find_type(const OpFrame *frame, NameScope scope, const char *name, DeclaredType *storage) {
+  const NameBinding *binding = find_binding(frame, scope, name);
+  *storage =
+      binding && binding->kind == BOUND_TYPE ? binding->storage : (DeclaredType){type_named(name), true};
   return storage->type != TYPE_COUNT;
 }
 
@@ -127,11 +128,11 @@ static const char *type_meant_by(const char *name) {
   return NULL;
 }
 
-bool lower_type(Frame *frame, Identifier name, Storage *storage) {
+bool lower_type(OpFrame *frame, Identifier name, DeclaredType *storage) {
   if (find_type(frame, op_scope(frame), name.word, storage))
     return true;
   Context *context = frame->context;
-  const Binding *binding = table_get(&frame->names, name.word);
+  const NameBinding *binding = table_get(&frame->names, name.word);
   if (binding && binding->kind == BOUND_FAILED)
     return failed_value(frame).expr != NULL;
   if (binding) {
@@ -151,9 +152,9 @@ bool lower_type(Frame *frame, Identifier name, Storage *storage) {
   return false;
 }
 
-static bool note_defined_later(Frame *frame, Scope scope, const char *name) {
+static bool note_defined_later(OpFrame *frame, NameScope scope, const char *name) {
   EACH (item, scope.owner->body) {
-    const Statement *statement = *item;
+    const OpStatement *statement = *item;
     Identifiers names =
         statement->function ? (Identifiers){&statement->function->name, 1, 1} : statement->names;
     EACH (defined, names) {
@@ -168,12 +169,12 @@ static bool note_defined_later(Frame *frame, Scope scope, const char *name) {
   return file_note_defined_later(frame->context, scope.owner, name);
 }
 
-static bool note_nearest(Frame *frame, Scope scope, const Node *node) {
+static bool note_nearest(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Nearest nearest = {.wanted = node->name};
   for (const Local *local = scope.locals; local && node->kind == NODE_NAME; local = local->outer)
     nearest_offer(&nearest, local->name);
   EACH (item, frame->bindings) {
-    const Binding *binding = *item;
+    const NameBinding *binding = *item;
     bool is_callable = binding->kind == BOUND_FUNCTION || binding->kind == BOUND_TYPE;
     bool has_axes = binding->tensor && binding->tensor->shape.count;
     bool fits = node->kind == NODE_CALL ? is_callable : !is_callable && has_axes == (node->kind == NODE_READ);
@@ -219,7 +220,7 @@ static const char *function_meant_by(const char *name) {
   return type_meant_by(name);
 }
 
-Operand refuse_unknown(Frame *frame, Scope scope, const Node *node) {
+Operand refuse_unknown(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
   const char *name = node->name;
   const char *what = node->kind == NODE_CALL ? "function" : node->kind == NODE_READ ? "tensor" : "name";
@@ -240,7 +241,7 @@ Operand refuse_unknown(Frame *frame, Scope scope, const Node *node) {
   return (Operand){0};
 }
 
-static Operand lower_bound_name(Frame *frame, const Binding *binding, const Node *node) {
+static Operand lower_bound_name(OpFrame *frame, const NameBinding *binding, const SyntaxNode *node) {
   Context *context = frame->context;
   const char *name = node->name;
   switch (binding->kind) {
@@ -265,11 +266,11 @@ static Operand lower_bound_name(Frame *frame, const Binding *binding, const Node
   return (Operand){expr_read(context, binding->tensor, NULL), KNOWN_PER_ELEMENT, NULL};
 }
 
-Operand lower_name(Frame *frame, Scope scope, const Node *node) {
+Operand lower_name(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   const Local *local = find_local(scope, node->name);
   if (local)
     return local->value.expr ? local->value : failed_value(frame);
-  const Binding *binding = find_binding(frame, scope, node->name);
+  const NameBinding *binding = find_binding(frame, scope, node->name);
   if (binding)
     return lower_bound_name(frame, binding, node);
   Expr *constant = builtin_constant(frame, node->name);

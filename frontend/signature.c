@@ -18,7 +18,7 @@ static int find_setting(const Declaration *op, int count, const char *name) {
 
 bool setting_is_type(const Declaration *op, int position) {
   for (;;) {
-    const Node *value = op->settings.items[position].value;
+    const SyntaxNode *value = op->settings.items[position].value;
     if (value->kind != NODE_NAME)
       return false;
     position = find_setting(op, position, value->name);
@@ -38,7 +38,7 @@ static void mark(Context *context, Table *table, const char *name) {
   table_set(context, table, name, table);
 }
 
-static void find_sizes(SizeSearch *search, const Node *node) {
+static void find_sizes(SizeSearch *search, const SyntaxNode *node) {
   if (!node)
     return;
   bool is_named = node->kind == NODE_NAME || node->kind == NODE_CALL;
@@ -56,7 +56,7 @@ static void find_sizes(SizeSearch *search, const Node *node) {
 
 static void mark_body_names(SizeSearch *search, const Declaration *op) {
   EACH (item, op->body) {
-    const Statement *statement = *item;
+    const OpStatement *statement = *item;
     if (statement->function)
       mark(search->context, &search->defined_in_body, statement->function->name.word);
     else if (statement->names.count == 1 && !statement->binders.count)
@@ -111,7 +111,7 @@ static void add_slopes(Context *context, Words *words, Declaration *gradient, Pa
       refuse_gradient_name(context, gradient, *name, among, of_outputs ? "output" : "input");
       continue;
     }
-    Parameter slope = among.items[position];
+    OpParameter slope = among.items[position];
     slope.name = (Identifier){words_intern(words, format_string(context, "d%s", name->word)), name->place};
     slope.is_tensor = true;
     slope.fallback = NULL;
@@ -139,7 +139,7 @@ void gradient_declare(Context *context, Words *words, Declaration *gradient) {
     fail(context, gradient->name.place, "this gradient has more than %d inputs", PARAMETER_LIMIT);
 }
 
-static SignatureParameter describe(Context *context, const Declaration *op, const Parameter *parameter,
+static SignatureParameter describe(Context *context, const Declaration *op, const OpParameter *parameter,
                                    TensorRole role) {
   SignatureParameter described = {
       .name = parameter->name.word,

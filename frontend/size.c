@@ -5,18 +5,18 @@ typedef struct {
   Tensor *tensor;
   int axis;
   Exprs unknowns;
-} Axis;
+} UnsolvedAxis;
 
 typedef struct {
-  Frame *frame;
+  OpFrame *frame;
   Table unsolved;
-  VECTOR(Axis) axes;
-} Solver;
+  VECTOR(UnsolvedAxis) axes;
+} ShapeSolver;
 
-static void list_axes(Solver *solver, Tensor *tensor) {
+static void list_axes(ShapeSolver *solver, Tensor *tensor) {
   Context *context = solver->frame->context;
   for (int i = 0; i < tensor->shape.count; i++) {
-    Axis axis = {.tensor = tensor, .axis = i};
+    UnsolvedAxis axis = {.tensor = tensor, .axis = i};
     Table seen = {0};
     Exprs nodes = {0};
     expr_collect(context, tensor->shape.items[i], &seen, &nodes);
@@ -29,7 +29,7 @@ static void list_axes(Solver *solver, Tensor *tensor) {
 }
 
 // NULL unless there is exactly one.
-static Expr *only_unknown(const Solver *solver, const Axis *axis) {
+static Expr *only_unknown(const ShapeSolver *solver, const UnsolvedAxis *axis) {
   Expr *found = NULL;
   EACH (symbol, axis->unknowns) {
     if (!table_get(&solver->unsolved, *symbol))
@@ -47,7 +47,7 @@ static bool mentions(Context *context, Expr *e, Expr *symbol) {
 
 typedef enum { WANT_LONE, WANT_CONSTANT_FACTOR, WANT_ANY_FACTOR } Want;
 
-static bool solve_axis(Solver *solver, const Axis *axis, Want want) {
+static bool solve_axis(ShapeSolver *solver, const UnsolvedAxis *axis, Want want) {
   Context *context = solver->frame->context;
   Expr *symbol = only_unknown(solver, axis), *extent = axis->tensor->shape.items[axis->axis];
   if (!symbol || (want == WANT_LONE && symbol != extent))
@@ -72,7 +72,7 @@ static bool solve_axis(Solver *solver, const Axis *axis, Want want) {
 }
 
 // Simpler axes go first, and each solved size may make other axes simple.
-static void solve_axes(Solver *solver) {
+static void solve_axes(ShapeSolver *solver) {
   for (Want want = WANT_LONE; want <= WANT_ANY_FACTOR;) {
     bool progress = false;
     EACH (axis, solver->axes)
@@ -81,7 +81,7 @@ static void solve_axes(Solver *solver) {
   }
 }
 
-static void refuse_size(Frame *frame, const Symbol *size) {
+static void refuse_size(OpFrame *frame, const Symbol *size) {
   if (refuse_at(frame, size->place, "nothing gives the size '%s' its value", size->name))
     report_note(frame->context, (Place){0},
                 "a size stands alone as an axis, or is the one unknown of a linear one such as '2 * %s + 1'; "
@@ -89,8 +89,8 @@ static void refuse_size(Frame *frame, const Symbol *size) {
                 size->name, size->name);
 }
 
-void find_size_axes(Frame *frame, Exprs symbols) {
-  Solver solver = {.frame = frame};
+void find_size_axes(OpFrame *frame, Exprs symbols) {
+  ShapeSolver solver = {.frame = frame};
   EACH (symbol, symbols)
     table_set(frame->context, &solver.unsolved, *symbol, *symbol);
   for (int outputs = 0; outputs < 2; outputs++) {

@@ -2,7 +2,7 @@
 #include "frontend/lower.h"
 
 typedef struct {
-  Frame *frame;
+  OpFrame *frame;
   const Program *callee;
   Passed *arguments;
   Place place;
@@ -49,7 +49,7 @@ static Passed *argument_for(const Splice *splice, const Tensor *parameter) {
 }
 
 static void solve_size(Splice *splice, const Size *size) {
-  Frame *frame = splice->frame;
+  OpFrame *frame = splice->frame;
   Context *context = frame->context;
   const char *name = size->symbol->symbol->name, *callee = splice->callee->name;
   const Tensor *actual = argument_for(splice, size->tensor)->tensor;
@@ -69,7 +69,7 @@ static void solve_size(Splice *splice, const Size *size) {
 
 // Returns whether the two shapes are written alike.
 static bool match_shape(Splice *splice, const Tensor *parameter, const Passed *argument) {
-  Frame *frame = splice->frame;
+  OpFrame *frame = splice->frame;
   Context *context = frame->context;
   bool is_alike = true;
   for (int axis = 0; axis < parameter->shape.count; axis++) {
@@ -98,7 +98,7 @@ static Tensor *intermediate_like(Splice *splice, const Tensor *like, Exprs shape
 }
 
 static void connect_tensor(Splice *splice, Tensor *parameter, const Passed *argument) {
-  Frame *frame = splice->frame;
+  OpFrame *frame = splice->frame;
   Context *context = frame->context;
   Tensor *actual = argument->tensor;
   match_shape(splice, parameter, argument);
@@ -131,7 +131,7 @@ static void require_fit(Splice *splice, const Tensor *parameter, const Passed *a
 }
 
 static void connect_scalar(Splice *splice, const Tensor *parameter, const Passed *argument) {
-  Frame *frame = splice->frame;
+  OpFrame *frame = splice->frame;
   Context *context = frame->context;
   require_fit(splice, parameter, argument);
   Expr *value = argument->scalar ? argument->scalar : translate(splice, parameter->fallback);
@@ -216,7 +216,7 @@ static void hand_back_results(Splice *splice) {
   }
 }
 
-bool splice_program(Frame *frame, const Program *callee, Passed *arguments, Place place) {
+bool splice_program(OpFrame *frame, const Program *callee, Passed *arguments, Place place) {
   Splice splice = {.frame = frame, .callee = callee, .arguments = arguments, .place = place};
   const int failures = frame->lowering->failures, *now = &frame->lowering->failures;
   for (int i = 0; i < callee->sizes.count && *now == failures; i++)

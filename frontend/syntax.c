@@ -37,17 +37,17 @@ const char *place_text(Context *context, Place place) {
   return text_string(&text);
 }
 
-Node *node_ungrouped(Node *node) {
+SyntaxNode *node_ungrouped(SyntaxNode *node) {
   while (node->kind == NODE_GROUP)
     node = node->left;
   return node;
 }
 
-static bool is_binary_between(const Node *node, Operator first, Operator last) {
+static bool is_binary_between(const SyntaxNode *node, Operator first, Operator last) {
   return node->kind == NODE_BINARY && node->operation >= first && node->operation <= last;
 }
 
-static bool is_product(const Node *node) {
+static bool is_product(const SyntaxNode *node) {
   return is_binary_between(node, OPERATOR_MULTIPLY, OPERATOR_MODULO);
 }
 
@@ -59,8 +59,9 @@ static void ask_for_parentheses(Context *context, Place place, const char *cause
 }
 
 // The two readings of `whole`, which ends with the product `body` of the reduction at `reduction`.
-static void refuse_bare_product(Context *context, Place whole, const Node *reduction, const char *cause) {
-  const Node *body = reduction->left, *first = body;
+static void refuse_bare_product(Context *context, Place whole, const SyntaxNode *reduction,
+                                const char *cause) {
+  const SyntaxNode *body = reduction->left, *first = body;
   while (is_product(first))
     first = first->left;
   Place head = {whole.source, whole.offset, body->place.offset - whole.offset};
@@ -73,9 +74,9 @@ static void refuse_bare_product(Context *context, Place whole, const Node *reduc
       format_string(context, "(%s)%s", place_text(context, near), place_text(context, rest)));
 }
 
-static void check_reduction(Context *context, const Node *node) {
+static void check_reduction(Context *context, const SyntaxNode *node) {
   bool takes_product = node->reducer == REDUCE_SUM || node->reducer == REDUCE_MEAN;
-  for (const Node *factor = node->left; is_product(factor); factor = factor->left) {
+  for (const SyntaxNode *factor = node->left; is_product(factor); factor = factor->left) {
     if (takes_product && factor->operation <= OPERATOR_DIVIDE)
       continue;
     const char *cause = takes_product ? "a bare product under a reduction is made of '*' and '/' only"
@@ -85,8 +86,8 @@ static void check_reduction(Context *context, const Node *node) {
   }
 }
 
-static void check_divisor(Context *context, const Node *node) {
-  const Node *divisor = node->right;
+static void check_divisor(Context *context, const SyntaxNode *node) {
+  const SyntaxNode *divisor = node->right;
   while (divisor->kind == NODE_UNARY)
     divisor = divisor->left;
   if (divisor->kind == NODE_REDUCE && is_product(divisor->left))
@@ -95,8 +96,8 @@ static void check_divisor(Context *context, const Node *node) {
                                       operator_spelling(node->operation)));
 }
 
-static void check_fallback(Context *context, const Node *node) {
-  const Node *last = node->left;
+static void check_fallback(Context *context, const SyntaxNode *node) {
+  const SyntaxNode *last = node->left;
   while (last->kind == NODE_BINARY || last->kind == NODE_UNARY || last->kind == NODE_REDUCE)
     last = last->kind == NODE_BINARY ? last->right : last->left;
   if (last->kind != NODE_READ || !last->right)
@@ -112,8 +113,8 @@ static void check_fallback(Context *context, const Node *node) {
                                     place_text(context, last->right->place), rest));
 }
 
-static void check_chain(Context *context, const Node *node) {
-  const Node *middle = node->left->right;
+static void check_chain(Context *context, const SyntaxNode *node) {
+  const SyntaxNode *middle = node->left->right;
   if (!is_binary_between(middle, OPERATOR_BIT_OR, OPERATOR_BIT_AND))
     return;
   stop_if_flooded(context);
@@ -122,11 +123,11 @@ static void check_chain(Context *context, const Node *node) {
   report_note(context, (Place){0}, "join conditions with 'and' or 'or'; if bits are meant, add parentheses");
 }
 
-static int height_above(int height, const Node *child) {
+static int height_above(int height, const SyntaxNode *child) {
   return child && child->height >= height ? child->height + 1 : height;
 }
 
-Node *node_create(Context *context, Node node) {
+SyntaxNode *node_create(Context *context, SyntaxNode node) {
   node.height = height_above(height_above(1, node.left), node.right);
   EACH (item, node.items)
     node.height = height_above(node.height, *item);
@@ -141,7 +142,7 @@ Node *node_create(Context *context, Node node) {
     check_divisor(context, &node);
   if (is_binary_between(&node, OPERATOR_MULTIPLY, OPERATOR_POWER))
     check_fallback(context, &node);
-  Node *copy = NEW(context, Node);
+  SyntaxNode *copy = NEW(context, SyntaxNode);
   *copy = node;
   return copy;
 }

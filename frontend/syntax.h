@@ -39,8 +39,8 @@ typedef enum {
 
 const char *operator_spelling(Operator operation);
 
-typedef struct Node Node;
-typedef VECTOR(Node *) Nodes;
+typedef struct SyntaxNode SyntaxNode;
+typedef VECTOR(SyntaxNode *) SyntaxNodes;
 
 typedef enum {
   NODE_INTEGER,
@@ -56,11 +56,11 @@ typedef enum {
   NODE_ARGUMENT, // name = left, among the items of a call
   NODE_REDUCE,   // reducer[items if right] left
   NODE_BINDER,   // name < left
-} NodeKind;
+} SyntaxNodeKind;
 
 // The parts that the syntax lets a user leave out are NULL.
-struct Node {
-  NodeKind kind;
+struct SyntaxNode {
+  SyntaxNodeKind kind;
   int height;
   Place place;
   union {
@@ -70,40 +70,40 @@ struct Node {
     Operator operation;
     Reducer reducer;
   };
-  Node *left, *right;
-  Nodes items;
+  SyntaxNode *left, *right;
+  SyntaxNodes items;
 };
 
 // A setting, or one choice of an export, which has `typical` values or else a `value`.
 typedef struct {
   Identifier name;
-  Node *value;
-  Nodes typical;
+  SyntaxNode *value;
+  SyntaxNodes typical;
 } Assignment;
 typedef VECTOR(Assignment) Assignments;
 
 typedef struct {
   Identifier name, type;
   bool is_tensor;
-  Nodes shape;
-  Node *fallback;
-} Parameter;
-typedef VECTOR(Parameter) Parameters;
+  SyntaxNodes shape;
+  SyntaxNode *fallback;
+} OpParameter;
+typedef VECTOR(OpParameter) Parameters;
 
 typedef struct Declaration Declaration;
 
-typedef enum { STATEMENT_DEFINE, STATEMENT_FUNCTION, STATEMENT_REQUIRE } StatementKind;
+typedef enum { STATEMENT_DEFINE, STATEMENT_FUNCTION, STATEMENT_REQUIRE } OpStatementKind;
 
 // Whether a definition is a call is known only once its names are resolved.
 typedef struct {
-  StatementKind kind;
+  OpStatementKind kind;
   Identifiers names;
-  Nodes binders;
+  SyntaxNodes binders;
   Identifier type;
-  Node *value;
+  SyntaxNode *value;
   Declaration *function;
-} Statement;
-typedef VECTOR(Statement *) Statements;
+} OpStatement;
+typedef VECTOR(OpStatement *) OpStatements;
 
 typedef enum { DECLARE_IMPORT, DECLARE_FUNCTION, DECLARE_OP, DECLARE_GRADIENT, DECLARE_EXPORT } Declares;
 
@@ -111,10 +111,10 @@ struct Declaration {
   Declares kind;
   Identifier name;      // of an import, the path
   Identifiers names;    // a function's parameters; the inputs that a gradient names
-  Node *value;          // of a function
+  SyntaxNode *value;    // of a function
   Assignments settings; // of an export, its choices
   Parameters inputs, outputs;
-  Statements body;
+  OpStatements body;
   Identifier base;     // the op of a gradient or an export
   Identifiers results; // the outputs that a gradient names
 
@@ -135,8 +135,8 @@ Declarations parse_source(Context *context, Words *words, const Source *source);
 void stop_if_flooded(Context *context);
 
 // Copies `node` into the arena, and reports what a reader could take two ways.
-Node *node_create(Context *context, Node node);
-Node *node_ungrouped(Node *node);
+SyntaxNode *node_create(Context *context, SyntaxNode node);
+SyntaxNode *node_ungrouped(SyntaxNode *node);
 // The source text, on one line and cut short if long.
 const char *place_text(Context *context, Place place);
 Place place_span(Place first, Place last);

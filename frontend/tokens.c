@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-Token *token_add(Scanner *scanner, int kind) {
-  Token token = {.kind = kind,
-                 .offset = scanner->place.offset,
-                 .length = scanner->place.length,
-                 .starts_line = scanner->at_line_start};
+SourceToken *token_add(Scanner *scanner, int kind) {
+  SourceToken token = {.kind = kind,
+                       .offset = scanner->place.offset,
+                       .length = scanner->place.length,
+                       .starts_line = scanner->at_line_start};
   PUSH(scanner->context, scanner->tokens, token);
   scanner->at_line_start = false;
   return &LAST(scanner->tokens);

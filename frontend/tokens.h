@@ -15,14 +15,14 @@ typedef struct {
     const char *word;
     Reducer reducer;
   };
-} Token;
+} SourceToken;
 
 typedef struct {
   Context *context;
   Words *words;
   const Source *source;
-  VECTOR(Token) tokens; // the last is the end of the file
-  Place place;          // of the text just matched
+  VECTOR(SourceToken) tokens; // the last is the end of the file
+  Place place;                // of the text just matched
   bool at_line_start;
   int open_brackets;
 } Scanner;
@@ -31,7 +31,7 @@ typedef struct {
 void scan_source(Scanner *scanner);
 
 // The scanner's actions, each for the text just matched.
-Token *token_add(Scanner *scanner, int kind);
+SourceToken *token_add(Scanner *scanner, int kind);
 void token_add_word(Scanner *scanner, int kind, uint32_t skip_front, uint32_t skip_back);
 void token_add_bracket(Scanner *scanner, int kind, int change);
 void token_add_integer(Scanner *scanner, const char *digits, int base);

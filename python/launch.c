@@ -29,7 +29,7 @@ typedef struct {
   uint32_t major, minor;
   void *previous, *allocate, *take_tensor, *give_tensor;
   int (*view_tensor)(void *object, DLTensor *view); // may be NULL; sets a Python error if it fails
-} Exchange;
+} DlpackExchange;
 
 typedef enum {
   DTYPE,
@@ -46,7 +46,7 @@ typedef enum {
 
 typedef struct {
   PyObject *names[NAME_COUNT];
-} State;
+} ModuleState;
 
 typedef struct {
   int parameter; // or SLOT_SETTING or SLOT_OUT
@@ -72,7 +72,7 @@ typedef struct {
   __typeof__(tsl_module_workspace_size) *workspace_size;
   __typeof__(tsl_module_launch) *launch;
   __typeof__(tsl_tensor_layout) *layout_of;
-  const Exchange *exchange; // or NULL
+  const DlpackExchange *exchange; // or NULL
   const tsl_module *module;
   tsl_device *device;
   int ordinal, uses_workspace, is_deterministic;
@@ -97,7 +97,7 @@ typedef struct {
   PyObject *objects[MOST_ARGUMENTS]; // borrowed; one for each parameter, or NULL
   Reading readings[MOST_ARGUMENTS];
   tsl_argument arguments[MOST_ARGUMENTS];
-} Call;
+} PythonCall;
 
 // Each of these takes over `result`, which may be NULL.
 
@@ -123,18 +123,18 @@ static int take_extents(PyObject *result, int64_t *extents) {
   return (int)count;
 }
 
-static PyObject *ask(const Call *call, PyObject *tensor, Name method) {
+static PyObject *ask(const PythonCall *call, PyObject *tensor, Name method) {
   return PyObject_CallMethodObjArgs(tensor, call->names[method], NULL);
 }
 
-static bool read_address(const Call *call, PyObject *tensor, void **data) {
+static bool read_address(const PythonCall *call, PyObject *tensor, void **data) {
   PyObject *address = ask(call, tensor, DATA_PTR);
   *data = address ? PyLong_AsVoidPtr(address) : NULL;
   Py_XDECREF(address);
   return address != NULL;
 }
 
-static bool read_by_methods(const Call *call, PyObject *tensor, Reading *reading) {
+static bool read_by_methods(const PythonCall *call, PyObject *tensor, Reading *reading) {
   if (!read_address(call, tensor, &reading->data))
     return false;
   reading->rank = take_extents(PyObject_GetAttr(tensor, call->names[SHAPE]), reading->shape);
@@ -145,7 +145,7 @@ static bool read_by_methods(const Call *call, PyObject *tensor, Reading *reading
 }
 
 // The same in one C call, which makes no Python objects.
-static bool read_by_exchange(const Exchange *exchange, PyObject *tensor, Reading *reading) {
+static bool read_by_exchange(const DlpackExchange *exchange, PyObject *tensor, Reading *reading) {
   DLTensor view;
   if (exchange->view_tensor(tensor, &view) != 0 || view.ndim > TSL_MAX_RANK || (view.ndim && !view.strides))
     return false;
@@ -162,13 +162,13 @@ static bool read_by_exchange(const Exchange *exchange, PyObject *tensor, Reading
 // A tensor without memory, such as a ZeroTensor or one whose storage was freed, gives its bare offset as its
 // address. Real addresses are mostly too high to be one, which saves asking; and the launch refuses NULL
 // itself.
-static bool lacks_memory(const Call *call, PyObject *tensor, uintptr_t address) {
+static bool lacks_memory(const PythonCall *call, PyObject *tensor, uintptr_t address) {
   return address != 0 && address >> 40 == 0 &&
          (long long)address ==
              take_integer(ask(call, tensor, STORAGE_OFFSET)) * take_integer(ask(call, tensor, ELEMENT_SIZE));
 }
 
-static bool read_tensor(const Call *call, const Route *route, PyObject *tensor, Reading *reading) {
+static bool read_tensor(const PythonCall *call, const Route *route, PyObject *tensor, Reading *reading) {
   PyObject *class = (PyObject *)Py_TYPE(tensor);
   if (class != route->hooks.tensor_class && class != route->hooks.parameter_class)
     return false;
@@ -200,7 +200,7 @@ static bool unpack_nibbles(Reading *reading) {
   return true;
 }
 
-static bool match_tensor(Call *call, const Route *route, int i) {
+static bool match_tensor(PythonCall *call, const Route *route, int i) {
   const Parameter *parameter = &route->parameters[i];
   Reading *reading = &call->readings[i];
   if (reading->object != call->objects[i] || (reading->is_packed && !parameter->is_packed)) {
@@ -219,7 +219,7 @@ static bool match_tensor(Call *call, const Route *route, int i) {
   return layout.inner_axis == parameter->layout.inner_axis && layout.alignment == parameter->layout.alignment;
 }
 
-static bool match_argument(Call *call, const Route *route, int i) {
+static bool match_argument(PythonCall *call, const Route *route, int i) {
   PyObject *object = call->objects[i];
   const Parameter *parameter = &route->parameters[i];
   call->arguments[i].kind = TSL_ARGUMENT_NONE;
@@ -238,7 +238,7 @@ static bool equal(PyObject *a, PyObject *b) {
   return a == b || (Py_TYPE(a) == Py_TYPE(b) && PyObject_RichCompareBool(a, b, Py_EQ) == 1);
 }
 
-static bool place_outputs(Call *call, const Route *route, PyObject *out) {
+static bool place_outputs(PythonCall *call, const Route *route, PyObject *out) {
   int count = route->parameter_count - route->input_count;
   if (!PyTuple_Check(out)) {
     call->objects[route->input_count] = out;
@@ -251,7 +251,7 @@ static bool place_outputs(Call *call, const Route *route, PyObject *out) {
   return true;
 }
 
-static bool place_objects(Call *call, const Route *route, PyObject *inputs, PyObject *keywords) {
+static bool place_objects(PythonCall *call, const Route *route, PyObject *inputs, PyObject *keywords) {
   Py_ssize_t positional = PyTuple_Size(inputs), named = PyDict_Size(keywords), position = 0;
   if (named != route->keyword_count || positional + named != route->slot_count)
     return false;
@@ -271,7 +271,7 @@ static bool place_objects(Call *call, const Route *route, PyObject *inputs, PyOb
   return true;
 }
 
-static bool match_route(Call *call, const Route *route, PyObject *inputs, PyObject *keywords) {
+static bool match_route(PythonCall *call, const Route *route, PyObject *inputs, PyObject *keywords) {
   if (!place_objects(call, route, inputs, keywords))
     return false;
   for (int i = 0; i < route->parameter_count; i++)
@@ -296,8 +296,8 @@ static PyObject *tuple_of(const int64_t *values, int count) {
   return tuple;
 }
 
-static PyObject *allocate_dense(const Call *call, const Route *route, const tsl_shape *shape, PyObject *dtype,
-                                void **data) {
+static PyObject *allocate_dense(const PythonCall *call, const Route *route, const tsl_shape *shape,
+                                PyObject *dtype, void **data) {
   int64_t strides[TSL_MAX_RANK];
   uint64_t step = 1;
   for (int axis = shape->rank - 1; axis >= 0; axis--) {
@@ -316,7 +316,7 @@ static PyObject *allocate_dense(const Call *call, const Route *route, const tsl_
 }
 
 // Returns a tuple of the outputs, or NULL. The arguments then point into `shapes`.
-static PyObject *gather_outputs(Call *call, const Route *route, const tsl_shape *shapes) {
+static PyObject *gather_outputs(PythonCall *call, const Route *route, const tsl_shape *shapes) {
   PyObject *outputs = PyTuple_New(route->parameter_count - route->input_count);
   for (int i = route->input_count, k = 0; outputs && i < route->parameter_count; i++, k++) {
     const Parameter *parameter = &route->parameters[i];
@@ -336,7 +336,7 @@ static PyObject *gather_outputs(Call *call, const Route *route, const tsl_shape 
   return outputs;
 }
 
-static bool queue_work(const Call *call, const Route *route) {
+static bool queue_work(const PythonCall *call, const Route *route) {
   size_t bytes = 0;
   if (route->uses_workspace && route->workspace_size(route->module, route->device, call->arguments,
                                                      route->parameter_count, &bytes, NULL))
@@ -362,7 +362,7 @@ static bool queue_work(const Call *call, const Route *route) {
   return status == TSL_OK;
 }
 
-static PyObject *follow_route(Call *call, const Route *route) {
+static PyObject *follow_route(PythonCall *call, const Route *route) {
   tsl_shape shapes[MOST_ARGUMENTS];
   if (take_integer(PyObject_CallNoArgs(route->hooks.current_device)) != route->ordinal ||
       take_integer(PyObject_CallNoArgs(route->hooks.dispatch_modes)) != 0 ||
@@ -386,8 +386,8 @@ static PyObject *try_launch(PyObject *module, PyObject *const *arguments, Py_ssi
   if (count != 3 || !PyList_Check(arguments[0]) || !PyTuple_Check(arguments[1]) ||
       !PyDict_Check(arguments[2]))
     return PyErr_Format(PyExc_TypeError, "try_launch takes a list, a tuple and a dict");
-  Call call;
-  call.names = ((State *)PyModule_GetState(module))->names;
+  PythonCall call;
+  call.names = ((ModuleState *)PyModule_GetState(module))->names;
   for (int i = 0; i < MOST_ARGUMENTS; i++)
     call.readings[i].object = NULL;
   PyObject *result = NULL;
@@ -496,9 +496,10 @@ static bool read_route(PyObject *record, Route *route) {
          read_tuple(record, "keywords", &route->keywords, &route->keyword_count) && read_lists(record, route);
 }
 
-static const Exchange *exchange_in(PyObject *capsule) {
+static const DlpackExchange *exchange_in(PyObject *capsule) {
   static const char name[] = "dlpack_exchange_api";
-  const Exchange *exchange = PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
+  const DlpackExchange *exchange =
+      PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
   return exchange && exchange->major == 1 && exchange->view_tensor ? exchange : NULL;
 }
 
@@ -525,7 +526,7 @@ static int intern_names(PyObject *module) {
   static const char *const NAMES[] = {"dtype",    "shape",          "stride",
                                       "data_ptr", "get_device",     "requires_grad",
                                       "is_neg",   "storage_offset", "element_size"};
-  State *state = PyModule_GetState(module);
+  ModuleState *state = PyModule_GetState(module);
   for (int i = 0; i < NAME_COUNT; i++) {
     state->names[i] = PyUnicode_InternFromString(NAMES[i]);
     if (!state->names[i])
@@ -535,7 +536,7 @@ static int intern_names(PyObject *module) {
 }
 
 static void release_names(void *module) {
-  State *state = PyModule_GetState(module);
+  ModuleState *state = PyModule_GetState(module);
   for (int i = 0; state && i < NAME_COUNT; i++)
     Py_CLEAR(state->names[i]);
 }
@@ -548,7 +549,7 @@ PyMODINIT_FUNC PyInit__launch(void) { // NOLINT(readability-identifier-naming,bu
   };
   static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)intern_names}, {0}};
   static PyModuleDef definition = {
-      PyModuleDef_HEAD_INIT, .m_name = "tessel._launch", .m_size = sizeof(State),
+      PyModuleDef_HEAD_INIT, .m_name = "tessel._launch", .m_size = sizeof(ModuleState),
       .m_methods = methods,  .m_slots = slots,           .m_free = release_names,
   };
   return PyModuleDef_Init(&definition);

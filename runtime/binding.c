@@ -29,7 +29,7 @@ tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error) {
   binding->addresses = (uint64_t *)(binding->parameters + plan->arguments);
   binding->extents = (int64_t *)(binding->addresses + plan->arguments);
   binding->evaluator =
-      (Evaluator){.values = binding->extents + plan->inputs + plan->constants, .inputs = plan->inputs};
+      (CodeEvaluator){.values = binding->extents + plan->inputs + plan->constants, .inputs = plan->inputs};
   memset(binding->evaluator.values, 0, (size_t)plan->inputs * sizeof(int64_t));
   evaluator_start(&binding->evaluator, &plan->code);
   return TSL_OK;

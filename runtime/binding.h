@@ -10,7 +10,7 @@ typedef struct {
   const Plan *plan;
   const tsl_argument *arguments;
   tsl_error *error;
-  Evaluator evaluator;
+  CodeEvaluator evaluator;
   int64_t *extents;      // at the slot of each stride, that axis's extent
   Footprint *footprints; // of each parameter, then of each buffer
   // Room for one kernel's parameters.

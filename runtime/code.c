@@ -89,14 +89,14 @@ static inline int64_t run_instruction(const CodeInstruction *instruction, const 
   }
 }
 
-void evaluator_start(Evaluator *evaluator, const Code *code) {
+void evaluator_start(CodeEvaluator *evaluator, const Code *code) {
   for (int32_t k = 0; k < code->constants.count; k++)
     evaluator->values[-1 - k] = code->constants.items[k];
   evaluator->code = code;
   evaluator->next = evaluator->inputs;
 }
 
-void evaluator_run(Evaluator *evaluator, Slot first, Slot end) {
+void evaluator_run(CodeEvaluator *evaluator, Slot first, Slot end) {
   const CodeInstruction *instructions = evaluator->code->instructions.items;
   int64_t *values = evaluator->values;
   int32_t inputs = evaluator->inputs;

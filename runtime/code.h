@@ -88,13 +88,13 @@ typedef struct {
   const Code *code;
   Slot next;    // the first result not yet computed
   bool wrapped; // whether a sum or product has overflowed since this was cleared
-} Evaluator;
+} CodeEvaluator;
 
-void evaluator_start(Evaluator *evaluator, const Code *code);
+void evaluator_start(CodeEvaluator *evaluator, const Code *code);
 // Computes the results from slot `first` to just before `end`, whether or not they are known already.
-void evaluator_run(Evaluator *evaluator, Slot first, Slot end);
+void evaluator_run(CodeEvaluator *evaluator, Slot first, Slot end);
 
-static inline int64_t evaluator_value(Evaluator *evaluator, Slot slot) {
+static inline int64_t evaluator_value(CodeEvaluator *evaluator, Slot slot) {
   if (slot >= evaluator->next) {
     evaluator_run(evaluator, evaluator->next, slot + 1);
     evaluator->next = slot + 1;

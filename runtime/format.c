@@ -19,7 +19,7 @@ typedef struct {
   size_t position, size;
   struct PlanBlock *memory;
   bool broken, exhausted;
-} Transfer;
+} Serialiser;
 
 static uint64_t read_number(const unsigned char *bytes, int width) {
   uint64_t value = 0;
@@ -33,14 +33,14 @@ static void write_number(unsigned char *bytes, int width, uint64_t value) {
     bytes[k] = (unsigned char)(value >> (8 * k));
 }
 
-static bool has_bytes(Transfer *transfer, size_t count) {
+static bool has_bytes(Serialiser *transfer, size_t count) {
   if (count > transfer->size - transfer->position)
     transfer->broken = true;
   return !transfer->broken;
 }
 
 // Returns what was read (0 once the file has proved broken), or `value` when writing.
-static uint64_t transfer_number(Transfer *transfer, int width, uint64_t value) {
+static uint64_t transfer_number(Serialiser *transfer, int width, uint64_t value) {
   if (!has_bytes(transfer, (size_t)width))
     return 0;
   if (transfer->input)
@@ -52,19 +52,19 @@ static uint64_t transfer_number(Transfer *transfer, int width, uint64_t value) {
 }
 
 // Writing stores nothing, since other threads may be reading the plan.
-static void transfer_word(Transfer *transfer, int32_t *word) {
+static void transfer_word(Serialiser *transfer, int32_t *word) {
   int32_t value = (int32_t)transfer_number(transfer, 4, (uint32_t)*word);
   if (transfer->input)
     *word = value;
 }
 
-static void transfer_long(Transfer *transfer, int64_t *word) {
+static void transfer_long(Serialiser *transfer, int64_t *word) {
   int64_t value = (int64_t)transfer_number(transfer, 8, (uint64_t)*word);
   if (transfer->input)
     *word = value;
 }
 
-static void transfer_bounded(Transfer *transfer, int32_t *word, int32_t most) {
+static void transfer_bounded(Serialiser *transfer, int32_t *word, int32_t most) {
   transfer_word(transfer, word);
   if (transfer->input && (*word < 0 || *word > most)) {
     transfer->broken = true;
@@ -72,7 +72,7 @@ static void transfer_bounded(Transfer *transfer, int32_t *word, int32_t most) {
   }
 }
 
-static void transfer_blob(Transfer *transfer, Blob *blob, size_t alignment) {
+static void transfer_blob(Serialiser *transfer, Blob *blob, size_t alignment) {
   transfer_bounded(transfer, &blob->length, INT32_MAX);
   while (transfer->position % alignment != 0 && !transfer->broken)
     transfer_number(transfer, 1, 0);
@@ -87,7 +87,7 @@ static void transfer_blob(Transfer *transfer, Blob *blob, size_t alignment) {
     transfer->broken = true;
 }
 
-static void transfer_string(Transfer *transfer, const char **string) {
+static void transfer_string(Serialiser *transfer, const char **string) {
   Blob blob = {*string, transfer->input ? 0 : (int32_t)strlen(*string)};
   transfer_blob(transfer, &blob, 1);
   if (transfer->input)
@@ -95,7 +95,7 @@ static void transfer_string(Transfer *transfer, const char **string) {
 }
 
 // Every item takes at least 4 bytes of the file, which bounds what a hostile count can make us allocate.
-static void *allocate_items(Transfer *transfer, int32_t count, size_t item_size) {
+static void *allocate_items(Serialiser *transfer, int32_t count, size_t item_size) {
   if (!has_bytes(transfer, (size_t)count * 4))
     return NULL;
   struct PlanBlock *block = calloc(1, sizeof *block + (size_t)count * item_size);
@@ -118,18 +118,18 @@ static void *allocate_items(Transfer *transfer, int32_t count, size_t item_size)
       transfer_item(transfer, &(list).items[k]);                                                             \
   } while (0)
 
-static void transfer_instruction(Transfer *transfer, CodeInstruction *instruction) {
+static void transfer_instruction(Serialiser *transfer, CodeInstruction *instruction) {
   transfer_bounded(transfer, &instruction->opcode, CODE_COUNT - 1);
   for (int k = 0; k < 3; k++)
     transfer_word(transfer, &instruction->operands[k]);
 }
 
-static void transfer_code(Transfer *transfer, Code *code) {
+static void transfer_code(Serialiser *transfer, Code *code) {
   TRANSFER_LIST(transfer, code->constants, transfer_long);
   TRANSFER_LIST(transfer, code->instructions, transfer_instruction);
 }
 
-static void transfer_facts(Transfer *transfer, tsl_parameter *facts) {
+static void transfer_facts(Serialiser *transfer, tsl_parameter *facts) {
   int32_t role = (int32_t)facts->role, type = (int32_t)facts->type, has_default = facts->has_default;
   int64_t default_bits;
   memcpy(&default_bits, &facts->default_real, sizeof default_bits);
@@ -149,7 +149,7 @@ static void transfer_facts(Transfer *transfer, tsl_parameter *facts) {
   facts->axes = (const char **)allocate_items(transfer, facts->rank, sizeof *facts->axes);
 }
 
-static void transfer_parameter(Transfer *transfer, PlanParameter *parameter) {
+static void transfer_parameter(Serialiser *transfer, PlanParameter *parameter) {
   transfer_facts(transfer, &parameter->facts);
   for (int axis = 0; axis < parameter->facts.rank && !transfer->broken; axis++) {
     transfer_string(transfer, (const char **)&parameter->facts.axes[axis]);
@@ -157,7 +157,7 @@ static void transfer_parameter(Transfer *transfer, PlanParameter *parameter) {
   }
 }
 
-static void transfer_size(Transfer *transfer, PlanSize *size) {
+static void transfer_size(Serialiser *transfer, PlanSize *size) {
   transfer_string(transfer, &size->facts.name);
   transfer_word(transfer, &size->facts.parameter);
   transfer_word(transfer, &size->facts.axis);
@@ -165,13 +165,13 @@ static void transfer_size(Transfer *transfer, PlanSize *size) {
   transfer_word(transfer, &size->offset);
 }
 
-static void transfer_requirement(Transfer *transfer, PlanRequirement *requirement) {
+static void transfer_requirement(Serialiser *transfer, PlanRequirement *requirement) {
   transfer_word(transfer, &requirement->condition);
   transfer_string(transfer, &requirement->message);
   TRANSFER_LIST(transfer, requirement->sizes, transfer_word);
 }
 
-static void transfer_kernel(Transfer *transfer, PlanKernel *kernel) {
+static void transfer_kernel(Serialiser *transfer, PlanKernel *kernel) {
   transfer_string(transfer, &kernel->name);
   transfer_word(transfer, &kernel->threads);
   transfer_word(transfer, &kernel->shared_bytes);
@@ -180,7 +180,7 @@ static void transfer_kernel(Transfer *transfer, PlanKernel *kernel) {
   transfer_blob(transfer, &kernel->cubin, FORMAT_ALIGNMENT);
 }
 
-static void transfer_map(Transfer *transfer, PlanMap *map) {
+static void transfer_map(Serialiser *transfer, PlanMap *map) {
   transfer_bounded(transfer, &map->rank, MAP_RANK_LIMIT);
   transfer_word(transfer, &map->element_bytes);
   transfer_word(transfer, &map->swizzle_bytes);
@@ -191,14 +191,14 @@ static void transfer_map(Transfer *transfer, PlanMap *map) {
   }
 }
 
-static void transfer_argument(Transfer *transfer, PlanArgument *argument) {
+static void transfer_argument(Serialiser *transfer, PlanArgument *argument) {
   transfer_bounded(transfer, &argument->passing, PASS_MAP);
   transfer_word(transfer, &argument->source);
   if (argument->passing == PASS_MAP)
     transfer_map(transfer, &argument->map);
 }
 
-static void transfer_launch(Transfer *transfer, PlanLaunch *launch) {
+static void transfer_launch(Serialiser *transfer, PlanLaunch *launch) {
   transfer_word(transfer, &launch->kernel);
   transfer_word(transfer, &launch->steps);
   transfer_word(transfer, &launch->first);
@@ -208,27 +208,27 @@ static void transfer_launch(Transfer *transfer, PlanLaunch *launch) {
   TRANSFER_LIST(transfer, launch->arguments, transfer_argument);
 }
 
-static void transfer_bound(Transfer *transfer, PlanBound *bound) {
+static void transfer_bound(Serialiser *transfer, PlanBound *bound) {
   transfer_word(transfer, &bound->value);
   transfer_long(transfer, &bound->low);
   transfer_long(transfer, &bound->high);
   transfer_long(transfer, &bound->mask);
 }
 
-static void transfer_variant(Transfer *transfer, PlanVariant *variant) {
+static void transfer_variant(Serialiser *transfer, PlanVariant *variant) {
   transfer_code(transfer, &variant->code);
   TRANSFER_LIST(transfer, variant->guard, transfer_bound);
   TRANSFER_LIST(transfer, variant->buffers, transfer_word);
   TRANSFER_LIST(transfer, variant->launches, transfer_launch);
 }
 
-static void transfer_build(Transfer *transfer, PlanBuild *build) {
+static void transfer_build(Serialiser *transfer, PlanBuild *build) {
   transfer_string(transfer, &build->arch);
   TRANSFER_LIST(transfer, build->typical, transfer_long);
   TRANSFER_LIST(transfer, build->variants, transfer_variant);
 }
 
-static void transfer_plan(Transfer *transfer, Plan *plan) {
+static void transfer_plan(Serialiser *transfer, Plan *plan) {
   transfer_string(transfer, &plan->name);
   transfer_code(transfer, &plan->code);
   TRANSFER_LIST(transfer, plan->parameters, transfer_parameter);
@@ -253,7 +253,7 @@ void plan_seal(void *bytes, size_t size) {
 }
 
 size_t plan_encode(const Plan *plan, void *bytes) {
-  Transfer transfer = {.output = bytes, .position = FORMAT_HEADER_BYTES, .size = SIZE_MAX};
+  Serialiser transfer = {.output = bytes, .position = FORMAT_HEADER_BYTES, .size = SIZE_MAX};
   transfer_plan(&transfer, (Plan *)plan);
   if (bytes)
     plan_seal(bytes, transfer.position);
@@ -282,7 +282,7 @@ static tsl_status check_header(const unsigned char *bytes, size_t size, tsl_erro
 tsl_status plan_decode(const void *bytes, size_t size, Plan *plan, tsl_error *error) {
   memset(plan, 0, sizeof *plan);
   TRY(check_header(bytes, size, error));
-  Transfer transfer = {.input = bytes, .position = FORMAT_HEADER_BYTES, .size = size};
+  Serialiser transfer = {.input = bytes, .position = FORMAT_HEADER_BYTES, .size = size};
   transfer_plan(&transfer, plan);
   plan->memory = transfer.memory;
   if (transfer.exhausted)

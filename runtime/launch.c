@@ -99,7 +99,7 @@ static const PlanBuild *choose_build(const Execution *run) {
   return best ? best : builds;
 }
 
-static bool guard_holds(Evaluator *evaluator, const PlanVariant *variant) {
+static bool guard_holds(CodeEvaluator *evaluator, const PlanVariant *variant) {
   EACH_ITEM (bound, variant->guard) {
     int64_t value = evaluator_value(evaluator, bound->value);
     if (value < bound->low || value > bound->high || (value & bound->mask) != 0)
@@ -109,7 +109,7 @@ static bool guard_holds(Evaluator *evaluator, const PlanVariant *variant) {
 }
 
 static tsl_status choose_variant(Execution *run) {
-  Evaluator *evaluator = &run->binding.evaluator;
+  CodeEvaluator *evaluator = &run->binding.evaluator;
   evaluator->values[SLOT_PROCESSORS] = run->residence->properties.processors;
   run->build = choose_build(run);
   EACH_ITEM (variant, run->build->variants) {
@@ -255,9 +255,9 @@ static tsl_status queue_fills(Execution *run, const PlanLaunch *launch) {
   return TSL_OK;
 }
 
-// The launches from `first` up to `end` take turns. Each has its fills once, even if there are no steps.
+// The launches from `first` up to `end` form one loop. Each has its fills once, even if there are no steps.
 static tsl_status queue_loop(Execution *run, const PlanLaunch *first, const PlanLaunch *end) {
-  Evaluator *evaluator = &run->binding.evaluator;
+  CodeEvaluator *evaluator = &run->binding.evaluator;
   int64_t steps = evaluator->values[first->steps];
   for (const PlanLaunch *launch = first; launch < end; launch++) {
     TRY(queue_fills(run, launch));
@@ -278,7 +278,7 @@ static tsl_status queue_loop(Execution *run, const PlanLaunch *first, const Plan
 static tsl_status queue_variant(Execution *run) {
   TRY(lay_out_workspace(run));
   TRY(check_workspace(run));
-  Evaluator *evaluator = &run->binding.evaluator;
+  CodeEvaluator *evaluator = &run->binding.evaluator;
   evaluator_value(evaluator, evaluator->inputs + run->variant->code.instructions.count - 1);
   EACH_ITEM (launch, run->variant->launches) {
     TRY(check_blocks(run, launch));

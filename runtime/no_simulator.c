@@ -1,4 +1,4 @@
-// Stands in for sim/open.c in libtessel_rt, which leaves the simulator out.
+// Stands in for sim/device.c in libtessel_rt, which leaves the simulator out.
 #include "runtime/report.h"
 #include "tessel/runtime.h"
 

@@ -68,7 +68,7 @@ typedef struct {
 
 typedef struct {
   int32_t kernel;
-  Slot steps;      // how many times it runs; consecutive launches with one slot here take turns
+  Slot steps;      // how many times it runs; consecutive launches with one slot here form one loop
   Slot first, end; // the results to compute again at each step
   Slot blocks;
   LIST(int32_t) zeroed; // memory to clear first

@@ -22,10 +22,10 @@ enum { GAP_BYTES = 0 };
 #define FORBID(memory, bytes) ((void)(memory), (void)(bytes))
 #endif
 
-typedef struct Block {
-  struct Block *next;
+typedef struct ArenaBlock {
+  struct ArenaBlock *next;
   alignas(max_align_t) char bytes[];
-} Block;
+} ArenaBlock;
 
 typedef struct Handler {
   struct Handler *outer;
@@ -49,7 +49,7 @@ void context_destroy(Context *context) {
   for (Cleanup *cleanup = context->cleanups; cleanup; cleanup = cleanup->next) {
     cleanup->release(cleanup->resource);
   }
-  for (Block *block = context->blocks, *next; block; block = next) {
+  for (ArenaBlock *block = context->blocks, *next; block; block = next) {
     next = block->next;
     free(block);
   }
@@ -74,7 +74,7 @@ void context_unwind(Context *context, Outcome outcome) {
 }
 
 void context_take_memory(Context *context, Context *other) {
-  Block **end = &other->blocks;
+  ArenaBlock **end = &other->blocks;
   while (*end)
     end = &(*end)->next;
   *end = context->blocks;
@@ -85,7 +85,7 @@ void context_take_memory(Context *context, Context *other) {
 }
 
 static char *add_block(Context *context, size_t bytes) {
-  Block *block = calloc(1, sizeof(Block) + bytes);
+  ArenaBlock *block = calloc(1, sizeof(ArenaBlock) + bytes);
   if (!block)
     context_unwind(context, OUTCOME_OUT_OF_MEMORY);
   block->next = context->blocks;

@@ -5,7 +5,7 @@
 #include "support/scratch.h"
 
 struct Context {
-  struct Block *blocks;
+  struct ArenaBlock *blocks;
   char *unused; // the rest of the block that small allocations come from
   size_t unused_bytes, total_bytes;
   struct Handler *handler;

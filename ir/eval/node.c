@@ -135,7 +135,7 @@ typedef struct {
   double scaled; // of a logsumexp: the sum of exp(term - total)
   double lost;   // of floats: what rounding has taken from the total
   int64_t count, position;
-} Tally;
+} RunningTotal;
 
 static bool beats(Reducer reducer, Kind kind, Value term, Value best) {
   bool is_max = reducer == REDUCE_ARGMAX;
@@ -144,7 +144,7 @@ static bool beats(Reducer reducer, Kind kind, Value term, Value best) {
   return !isnan(best.real) && (isnan(term.real) || (is_max ? term.real > best.real : term.real < best.real));
 }
 
-static void add_exponential(Tally *tally, double term, double rest) {
+static void add_exponential(RunningTotal *tally, double term, double rest) {
   double top = tally->total.real;
   if (!tally->count || term > top || (term == top && rest > tally->lost) || isnan(term)) {
     tally->scaled =
@@ -157,7 +157,7 @@ static void add_exponential(Tally *tally, double term, double rest) {
 }
 
 // Plain additions of many like terms all round one way, by more than a kernel in f64 may be wrong.
-static void add_compensated(Tally *tally, double term) {
+static void add_compensated(RunningTotal *tally, double term) {
   double before = tally->total.real, sum = before + term;
   if (isfinite(sum))
     tally->lost += fabs(before) >= fabs(term) ? before - sum + term : term - sum + before;
@@ -176,7 +176,7 @@ static Op joining_op(Reducer reducer) {
   }
 }
 
-static void add_term(Tally *tally, const Node *reduction, Value term) {
+static void add_term(RunningTotal *tally, const Node *reduction, Value term) {
   Reducer reducer = reduction->e->reducer;
   Kind kind = reduction->operands[0]->e->kind;
   if ((reducer == REDUCE_SUM || reducer == REDUCE_MEAN) && kind == KIND_FLOAT) {
@@ -197,7 +197,7 @@ static void add_term(Tally *tally, const Node *reduction, Value term) {
   tally->count++;
 }
 
-static Value finish_tally(Context *context, const Tally *tally, Node *node) {
+static Value finish_tally(Context *context, const RunningTotal *tally, Node *node) {
   const Expr *reduction = node->e;
   node->rest = node->has_rest ? tally->lost : 0;
   if (!tally->count)
@@ -232,7 +232,7 @@ static Value with_bindings(Evaluator *evaluator, Node *node, int first, Value (*
 static Value run_reduction(Evaluator *evaluator, Node *node) {
   Node **indices = node->operands + 2;
   int count = node->e->count - 2;
-  Tally tally = {0};
+  RunningTotal tally = {0};
   for (bool more = first_point(evaluator, indices, count); more;
        more = next_point(evaluator, indices, count)) {
     if (evaluate_node(evaluator, node->operands[1]).integer)

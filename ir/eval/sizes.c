@@ -10,7 +10,7 @@ typedef struct {
   const HostTensor *arguments;
   int64_t *sizes;
   const char **origins; // where each size came from, in words
-} Solver;
+} SizeSolver;
 
 static Expr *with_sizes(Context *context, const Program *program, const int64_t *sizes, Expr *e) {
   Exprs symbols = {0}, values = {0};
@@ -38,7 +38,7 @@ HostTensor host_tensor_for(Context *context, const Program *program, const int64
   return host_tensor_create(context, parameter->type, parameter->shape.count, shape);
 }
 
-static void check_ranks(const Solver *solver) {
+static void check_ranks(const SizeSolver *solver) {
   for (int i = 0; i < solver->program->parameters.count; i++) {
     const Tensor *parameter = solver->program->parameters.items[i];
     int rank = solver->arguments[i].rank;
@@ -49,7 +49,7 @@ static void check_ranks(const Solver *solver) {
 }
 
 // Finds the size if it is the one unknown of this axis, and the axis is linear in it.
-static bool solve_from_axis(Solver *solver, int size, int parameter, int axis) {
+static bool solve_from_axis(SizeSolver *solver, int size, int parameter, int axis) {
   Context *context = solver->context;
   const Tensor *tensor = solver->program->parameters.items[parameter];
   Expr *written = tensor->shape.items[axis], *symbol = solver->program->sizes.items[size].symbol;
@@ -66,7 +66,7 @@ static bool solve_from_axis(Solver *solver, int size, int parameter, int axis) {
   return true;
 }
 
-static bool solve_size(Solver *solver, int size, bool from_any_axis) {
+static bool solve_size(SizeSolver *solver, int size, bool from_any_axis) {
   const Size *source = &solver->program->sizes.items[size];
   for (int i = 0; i < solver->program->parameters.count; i++) {
     for (int axis = 0; axis < solver->arguments[i].rank; axis++) {
@@ -78,7 +78,7 @@ static bool solve_size(Solver *solver, int size, bool from_any_axis) {
   return false;
 }
 
-static void solve_all(Solver *solver) {
+static void solve_all(SizeSolver *solver) {
   int count = solver->program->sizes.count;
   for (int size = 0; size < count; size++) {
     if (solver->sizes[size] < 0)
@@ -99,7 +99,7 @@ static void solve_all(Solver *solver) {
 }
 
 // Ends an error by saying what the sizes in `e` are.
-static _Noreturn void stop_with_sizes(const Solver *solver, Expr *e) {
+static _Noreturn void stop_with_sizes(const SizeSolver *solver, Expr *e) {
   Table seen = {0};
   Exprs nodes = {0};
   expr_collect(solver->context, e, &seen, &nodes);
@@ -112,7 +112,7 @@ static _Noreturn void stop_with_sizes(const Solver *solver, Expr *e) {
   stop(solver->context);
 }
 
-static void check_axis(const Solver *solver, int parameter, int axis) {
+static void check_axis(const SizeSolver *solver, int parameter, int axis) {
   Context *context = solver->context;
   const Tensor *tensor = solver->program->parameters.items[parameter];
   const HostTensor *argument = &solver->arguments[parameter];
@@ -131,7 +131,7 @@ static void check_axis(const Solver *solver, int parameter, int axis) {
   stop_with_sizes(solver, written);
 }
 
-static void check_shapes(const Solver *solver, bool outputs) {
+static void check_shapes(const SizeSolver *solver, bool outputs) {
   for (int i = 0; i < solver->program->parameters.count; i++) {
     const Tensor *tensor = solver->program->parameters.items[i];
     for (int axis = 0; axis < tensor->shape.count && (tensor->role == TENSOR_OUTPUT) == outputs; axis++)
@@ -139,7 +139,7 @@ static void check_shapes(const Solver *solver, bool outputs) {
   }
 }
 
-static void check_requirement(const Solver *solver, const Requirement *requirement) {
+static void check_requirement(const SizeSolver *solver, const Requirement *requirement) {
   Context *context = solver->context;
   if (evaluate_size(context, solver->program, solver->sizes, requirement->condition))
     return;
@@ -152,7 +152,8 @@ static void check_requirement(const Solver *solver, const Requirement *requireme
 }
 
 void solve_sizes(Context *context, const Program *program, const HostTensor *arguments, int64_t *sizes) {
-  Solver solver = {context, program, arguments, NULL, NEW_ARRAY(context, const char *, program->sizes.count)};
+  SizeSolver solver = {context, program, arguments, NULL,
+                       NEW_ARRAY(context, const char *, program->sizes.count)};
   solver.sizes = sizes;
   check_ranks(&solver);
   solve_all(&solver);

@@ -1,4 +1,4 @@
-// The scanner and the expression parser that all IR text shares; expr_print.h gives the syntax.
+// The scanner and the expression parser that all IR text shares; print.h gives the syntax.
 // `#` starts a comment. A line break ends an expression that could end there. The first fault is reported,
 // with its place.
 #ifndef TESSEL_IR_EXPR_PARSE_H

@@ -13,26 +13,26 @@ enum { MAX_REPEATED_SIZE = 32 };
 // A term of an integer sum, or an operand with coefficient 1.
 typedef struct {
   int64_t coefficient;
-  VECTOR(struct Node *) factors;
+  VECTOR(struct WrittenNode *) factors;
   uint64_t key;
-} Part;
+} WrittenPart;
 
 // An expression as it is written: sums are flat, and what commutes is in an order of its own.
-typedef struct Node {
+typedef struct WrittenNode {
   const Expr *e;
-  VECTOR(Part) parts;
+  VECTOR(WrittenPart) parts;
   int64_t constant;    // of a sum
   const char *leading; // the first name in it
   uint64_t key;        // a hash of its text
   int size, uses, label;
-} Node;
+} WrittenNode;
 
 typedef struct {
   Context *context;
   Printer *printer;
   Table nodes;
   int labels;
-} Writer;
+} ExprWriter;
 
 static bool is_taken(const Printer *printer, const char *name) {
   static const char *const reserved[] = {"inf", "nan", "true", "false", "and", "or", "not", "if"};
@@ -87,7 +87,7 @@ static uint64_t hash_string(uint64_t hash, const char *string) {
   return hash;
 }
 
-static int compare_nodes(const Node *a, const Node *b) {
+static int compare_nodes(const WrittenNode *a, const WrittenNode *b) {
   if ((a->e->op == OP_CONSTANT) != (b->e->op == OP_CONSTANT))
     return a->e->op == OP_CONSTANT ? 1 : -1;
   if ((a->e->free.count > 0) != (b->e->free.count > 0))
@@ -100,11 +100,11 @@ static int compare_nodes(const Node *a, const Node *b) {
 }
 
 static int compare_factors(const void *a, const void *b) {
-  return compare_nodes(*(Node *const *)a, *(Node *const *)b);
+  return compare_nodes(*(WrittenNode *const *)a, *(WrittenNode *const *)b);
 }
 
 static int compare_parts(const void *left, const void *right) {
-  const Part *a = left, *b = right;
+  const WrittenPart *a = left, *b = right;
   if ((a->coefficient < 0) != (b->coefficient < 0))
     return a->coefficient < 0 ? 1 : -1;
   int order = compare_nodes(a->factors.items[0], b->factors.items[0]);
@@ -115,13 +115,14 @@ static bool is_sum(const Expr *e) {
   return e->kind == KIND_INTEGER && (e->op == OP_ADD || e->op == OP_MULTIPLY) && !e->is_atom;
 }
 
-static Node *node_of(Writer *writer, const Expr *e);
+static WrittenNode *node_of(ExprWriter *writer, const Expr *e);
 
-static void add_part(Writer *writer, Node *node, int64_t coefficient, Expr *const *factors, int count) {
-  Part part = {.coefficient = coefficient, .key = (uint64_t)coefficient};
+static void add_part(ExprWriter *writer, WrittenNode *node, int64_t coefficient, Expr *const *factors,
+                     int count) {
+  WrittenPart part = {.coefficient = coefficient, .key = (uint64_t)coefficient};
   for (int i = 0; i < count; i++)
     PUSH(writer->context, part.factors, node_of(writer, factors[i]));
-  qsort((void *)part.factors.items, (size_t)count, sizeof(Node *), compare_factors);
+  qsort((void *)part.factors.items, (size_t)count, sizeof(WrittenNode *), compare_factors);
   EACH (factor, part.factors) {
     part.key = hash_mix(part.key, (*factor)->key);
     node->size = (int)smaller(node->size + (*factor)->size, MAX_REPEATED_SIZE + 1);
@@ -129,7 +130,7 @@ static void add_part(Writer *writer, Node *node, int64_t coefficient, Expr *cons
   PUSH(writer->context, node->parts, part);
 }
 
-static void add_terms(Writer *writer, Node *node) {
+static void add_terms(ExprWriter *writer, WrittenNode *node) {
   Linear form = linear_form(writer->context, (Expr *)node->e);
   Expr **factors = NEW_ARRAY(writer->context, Expr *, MAX_FACTORS);
   node->constant = form.constant;
@@ -137,7 +138,7 @@ static void add_terms(Writer *writer, Node *node) {
     add_part(writer, node, term->coefficient, factors, atom_factors(term->atom, factors));
 }
 
-static const char *own_word(const Writer *writer, const Expr *e) {
+static const char *own_word(const ExprWriter *writer, const Expr *e) {
   switch (e->op) {
   case OP_SYMBOL: return name_of(writer->printer, e);
   case OP_READ: return e->tensor->name;
@@ -148,21 +149,21 @@ static const char *own_word(const Writer *writer, const Expr *e) {
   }
 }
 
-static Node *node_of(Writer *writer, const Expr *e) {
-  Node *node = table_get(&writer->nodes, e);
+static WrittenNode *node_of(ExprWriter *writer, const Expr *e) {
+  WrittenNode *node = table_get(&writer->nodes, e);
   if (node) {
     node->uses++;
     return node;
   }
-  node = NEW(writer->context, Node);
-  *node = (Node){.e = e, .size = 1, .uses = 1, .constant = e->op == OP_CONSTANT ? e->integer : 0};
+  node = NEW(writer->context, WrittenNode);
+  *node = (WrittenNode){.e = e, .size = 1, .uses = 1, .constant = e->op == OP_CONSTANT ? e->integer : 0};
   table_set(writer->context, &writer->nodes, e, node);
   if (is_sum(e))
     add_terms(writer, node);
   for (int i = 0; i < e->count && !is_sum(e); i++)
     add_part(writer, node, 1, &e->operands[i], 1);
   if (op_info(e->op)->commutes)
-    qsort(node->parts.items, (size_t)node->parts.count, sizeof(Part), compare_parts);
+    qsort(node->parts.items, (size_t)node->parts.count, sizeof(WrittenPart), compare_parts);
   node->key = hash_string(hash_mix(1, (uint64_t)node->constant), own_word(writer, e));
   EACH (part, node->parts)
     node->key = hash_mix(node->key, part->key);
@@ -171,17 +172,17 @@ static Node *node_of(Writer *writer, const Expr *e) {
   return node;
 }
 
-static void write_node(Writer *writer, Node *node, Precedence least);
+static void write_node(ExprWriter *writer, WrittenNode *node, Precedence least);
 
-static void write_text(Writer *writer, const char *string) {
+static void write_text(ExprWriter *writer, const char *string) {
   text_append(writer->printer->text, string, strlen(string));
 }
 
-static void write_operand(Writer *writer, const Node *node, int position, Precedence least) {
+static void write_operand(ExprWriter *writer, const WrittenNode *node, int position, Precedence least) {
   write_node(writer, node->parts.items[position].factors.items[0], least);
 }
 
-static void write_operands(Writer *writer, const Node *node, const char *open, const char *close) {
+static void write_operands(ExprWriter *writer, const WrittenNode *node, const char *open, const char *close) {
   write_text(writer, open);
   for (int i = 0; i < node->parts.count; i++) {
     write_text(writer, i ? ", " : "");
@@ -194,7 +195,7 @@ static uint64_t absolute(int64_t value) {
   return value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
 }
 
-static void write_sum(Writer *writer, const Node *node) {
+static void write_sum(ExprWriter *writer, const WrittenNode *node) {
   Text *text = writer->printer->text;
   bool constant_first = node->constant > 0 && node->parts.items[0].coefficient < 0;
   if (constant_first)
@@ -216,7 +217,7 @@ static void write_sum(Writer *writer, const Node *node) {
     text_print(text, " %c %" PRIu64, node->constant < 0 ? '-' : '+', absolute(node->constant));
 }
 
-static void write_reduction(Writer *writer, const Node *node) {
+static void write_reduction(ExprWriter *writer, const WrittenNode *node) {
   write_text(writer, "[");
   print_binders(writer->printer, reduce_indices(node->e));
   if (!expr_is_true(reduce_condition(node->e))) {
@@ -228,7 +229,7 @@ static void write_reduction(Writer *writer, const Node *node) {
   write_text(writer, ")");
 }
 
-static void write_scan(Writer *writer, const Node *node) {
+static void write_scan(ExprWriter *writer, const WrittenNode *node) {
   const Expr *carry = node->e->operands[2];
   text_print(writer->printer->text, "(%s: %s = ", name_of(writer->printer, carry),
              type_name(carry->symbol->type));
@@ -238,7 +239,7 @@ static void write_scan(Writer *writer, const Node *node) {
   write_text(writer, ")");
 }
 
-static void write_operator(Writer *writer, const Node *node) {
+static void write_operator(ExprWriter *writer, const WrittenNode *node) {
   const OpInfo *info = op_info(node->e->op);
   Precedence own = info->precedence, tighter = (Precedence)(own + 1);
   if (info->arity == 1) {
@@ -259,7 +260,7 @@ static const char *constant_text(Context *context, const Expr *e) {
                                : format_string(context, "%" PRId64, e->integer);
 }
 
-static Precedence precedence_of(const Node *node) {
+static Precedence precedence_of(const WrittenNode *node) {
   const Expr *e = node->e;
   if (e->op == OP_CONSTANT)
     return e->integer < 0 ? PRECEDENCE_UNARY : PRECEDENCE_PRIMARY; // also the sign bit of a float
@@ -268,7 +269,7 @@ static Precedence precedence_of(const Node *node) {
   return op_info(e->op)->sign ? op_info(e->op)->precedence : PRECEDENCE_PRIMARY;
 }
 
-static void write_body(Writer *writer, const Node *node) {
+static void write_body(ExprWriter *writer, const WrittenNode *node) {
   const Expr *e = node->e;
   if (e->op == OP_CONSTANT) {
     write_text(writer, constant_text(writer->context, e));
@@ -287,7 +288,7 @@ static void write_body(Writer *writer, const Node *node) {
   }
 }
 
-static void write_node(Writer *writer, Node *node, Precedence least) {
+static void write_node(ExprWriter *writer, WrittenNode *node, Precedence least) {
   if (node->label) {
     text_print(writer->printer->text, "$%d", node->label);
     return;
@@ -304,7 +305,7 @@ static void write_node(Writer *writer, Node *node, Precedence least) {
 }
 
 static void print_at(Printer *printer, const Expr *e, Precedence least) {
-  Writer writer = {.context = printer->text->context, .printer = printer};
+  ExprWriter writer = {.context = printer->text->context, .printer = printer};
   write_node(&writer, node_of(&writer, e), least);
 }
 

@@ -1,4 +1,4 @@
-// Expressions as text that expr_parse.h reads back. Beyond TSL it has:
+// Expressions as text that parse.h reads back. Beyond TSL it has:
 //
 //   float(x), integer(x)               widening
 //   scan(c: f32 = 0.0, i, c + X[i])    a scan with carry c along i; `backward_scan` runs the other way

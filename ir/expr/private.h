@@ -56,8 +56,8 @@ bool may_wrap(Bounds bounds);
 typedef struct {
   Wide low, high;
   int64_t step;
-} Span;
-Span sum_span(Context *context, const Facts *facts, const Sum *sum);
+} SumBounds;
+SumBounds sum_span(Context *context, const Facts *facts, const Sum *sum);
 
 // Deeper integers are known only by the bounds in their nodes, which limits the algebra's recursion.
 enum { MAX_REASONING_DEPTH = 128 };

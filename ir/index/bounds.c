@@ -233,13 +233,13 @@ bool derive_counts(const Expr *e) {
   }
 }
 
-Span sum_span(Context *context, const Facts *facts, const Sum *sum) {
+SumBounds sum_span(Context *context, const Facts *facts, const Sum *sum) {
   // Far outside 64 bits, and far from the ends of 128.
   const Wide huge = (Wide)1 << 100;
-  const Span unknown = {-huge, huge, 1};
+  const SumBounds unknown = {-huge, huge, 1};
   if (sum->too_large || sum->wrapped)
     return unknown;
-  Span span = {sum->constant, sum->constant, 0};
+  SumBounds span = {sum->constant, sum->constant, 0};
   bool no_low = false, no_high = false;
   for (int i = 0; i < sum->count; i++) {
     Bounds atom = bounds_of(context, facts, sum->terms[i].atom);
@@ -255,5 +255,5 @@ Span sum_span(Context *context, const Facts *facts, const Sum *sum) {
     span.step = common_divisor(
         span.step, __builtin_mul_overflow(coefficient, atom.multiple, &step) ? coefficient : step);
   }
-  return (Span){no_low ? -huge : span.low, no_high ? huge : span.high, larger(span.step, 1)};
+  return (SumBounds){no_low ? -huge : span.low, no_high ? huge : span.high, larger(span.step, 1)};
 }

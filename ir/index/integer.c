@@ -24,7 +24,7 @@ static void split_by_constant(const Sum *dividend, int64_t divisor, Split *split
 
 // Whether all values of the sum have one quotient, which is then moved from the rest to the quotient.
 static bool settle_rest(Context *context, const Facts *facts, Split *split, int64_t divisor) {
-  Span span = sum_span(context, facts, &split->rest);
+  SumBounds span = sum_span(context, facts, &split->rest);
   if (span.low < INT64_MIN / 2 || span.high > INT64_MAX / 2)
     return false;
   int64_t periods = floor_divide((int64_t)span.low, divisor);

@@ -19,34 +19,34 @@ typedef struct {
   const Sum *subject; // whose indices are known to have values
   int steps_left, length;
   const void *chain[MAX_CHAIN + 1]; // the fact used at each level, so that none is used in a circle
-} Search;
+} ProofSearch;
 
 // One level of the search.
 typedef struct {
-  Search *search;
+  ProofSearch *search;
   const Sum *sum;
   Term term;    // the one to cancel
   Expr *factor; // the innermost of its atom
   Wide goal, best;
-} Level;
+} ProofLevel;
 
-static Wide lower_bound(Search *search, const Sum *sum, Wide goal);
+static Wide lower_bound(ProofSearch *search, const Sum *sum, Wide goal);
 
 static Wide wide_ceil_divide(Wide a, Wide b) {
   return a / b + (a % b > 0);
 }
 
-static bool is_finished(const Level *level) {
+static bool is_finished(const ProofLevel *level) {
   return level->best >= level->goal || level->search->steps_left <= 0;
 }
 
-static void improve(Level *level, Wide bound) {
+static void improve(ProofLevel *level, Wide bound) {
   if (bound > level->best)
     level->best = bound;
 }
 
 // Starts `sum` as b - a - gap.
-static void start_gap(const Search *search, Sum *sum, Expr *a, int64_t gap, Expr *b) {
+static void start_gap(const ProofSearch *search, Sum *sum, Expr *a, int64_t gap, Expr *b) {
   sum_start(sum, -gap);
   if (b)
     sum_add_exact(search->context, search->facts, sum, 1, b);
@@ -54,14 +54,14 @@ static void start_gap(const Search *search, Sum *sum, Expr *a, int64_t gap, Expr
     sum_add_exact(search->context, search->facts, sum, -1, a);
 }
 
-static bool is_at_least(Search *search, Expr *e, int64_t least) {
+static bool is_at_least(ProofSearch *search, Expr *e, int64_t least) {
   Sum sum;
   start_gap(search, &sum, NULL, least, e);
   return lower_bound(search, &sum, 0) >= 0;
 }
 
 // The bound that follows from cancelling the level's term against `known` >= 0.
-static Wide bound_by(const Level *level, Sum *known) {
+static Wide bound_by(const ProofLevel *level, Sum *known) {
   Context *context = level->search->context;
   const Facts *facts = level->search->facts;
   for (int i = known->count; i-- > 0;) {
@@ -94,30 +94,30 @@ static Wide bound_by(const Level *level, Sum *known) {
   return NO_BOUND;
 }
 
-static Wide bound_by_gap(const Level *level, Expr *a, int64_t gap, Expr *b) {
+static Wide bound_by_gap(const ProofLevel *level, Expr *a, int64_t gap, Expr *b) {
   Sum known;
   start_gap(level->search, &known, a, gap, b);
   return bound_by(level, &known);
 }
 
 // Tries a + gap <= b.
-static void try_gap(Level *level, Expr *a, int64_t gap, Expr *b) {
+static void try_gap(ProofLevel *level, Expr *a, int64_t gap, Expr *b) {
   if (!is_finished(level))
     improve(level, bound_by_gap(level, a, gap, b));
 }
 
 // Tries what holds if the factor is `value`, or lies beyond it on the side that does no harm.
-static Wide bound_by_value(const Level *level, Expr *value) {
+static Wide bound_by_value(const ProofLevel *level, Expr *value) {
   return level->term.coefficient > 0 ? bound_by_gap(level, value, 0, level->factor)
                                      : bound_by_gap(level, level->factor, 0, value);
 }
 
-static void try_value(Level *level, Expr *value) {
+static void try_value(ProofLevel *level, Expr *value) {
   if (!is_finished(level))
     improve(level, bound_by_value(level, value));
 }
 
-static void try_both_values(Level *level, Expr *a, Expr *b) {
+static void try_both_values(ProofLevel *level, Expr *a, Expr *b) {
   Wide first = is_finished(level) ? NO_BOUND : bound_by_value(level, a);
   if (first <= level->best)
     return;
@@ -135,13 +135,13 @@ static Expr *unclamped_extent(const Expr *index) {
   return extent;
 }
 
-static bool is_positive(const Level *level, Expr *divisor) {
+static bool is_positive(const ProofLevel *level, Expr *divisor) {
   return proves_positive(level->search->context, level->search->facts, divisor, level->factor);
 }
 
 // Shows rest - a // b >= goal through a < b * (rest - goal + 1), for a and b that are not negative.
-static void try_multiplying_out(Level *level, Expr *a, Expr *b) {
-  Search *search = level->search;
+static void try_multiplying_out(ProofLevel *level, Expr *a, Expr *b) {
+  ProofSearch *search = level->search;
   if (is_finished(level) || level->term.atom != level->factor || level->term.coefficient != -1 ||
       level->goal < INT32_MIN || level->goal > INT32_MAX)
     return;
@@ -159,8 +159,8 @@ static void try_multiplying_out(Level *level, Expr *a, Expr *b) {
     improve(level, level->goal);
 }
 
-static void try_quotient(Level *level) {
-  Search *search = level->search;
+static void try_quotient(ProofLevel *level) {
+  ProofSearch *search = level->search;
   Expr *quotient = level->factor, *a = quotient->operands[0], *b = quotient->operands[1];
   bool from_below = level->term.coefficient > 0, constant = b->op == OP_CONSTANT;
   if (constant ? b->integer <= 0 : !is_at_least(search, b, 0))
@@ -186,7 +186,7 @@ static void try_quotient(Level *level) {
   try_value(level, a);
 }
 
-static void try_remainder(Level *level) {
+static void try_remainder(ProofLevel *level) {
   Expr *a = level->factor->operands[0], *b = level->factor->operands[1];
   if (level->term.coefficient > 0)
     return;
@@ -196,7 +196,7 @@ static void try_remainder(Level *level) {
     try_value(level, a);
 }
 
-static void try_lemmas(Level *level) {
+static void try_lemmas(ProofLevel *level) {
   Expr *x = level->factor;
   bool from_below = level->term.coefficient > 0;
   if (x->depth > MAX_REASONING_DEPTH)
@@ -217,7 +217,7 @@ static void try_lemmas(Level *level) {
   }
 }
 
-static bool is_in_chain(const Search *search, const void *reason) {
+static bool is_in_chain(const ProofSearch *search, const void *reason) {
   for (int i = 0; i < search->length; i++) {
     if (search->chain[i] == reason)
       return true;
@@ -225,8 +225,8 @@ static bool is_in_chain(const Search *search, const void *reason) {
   return false;
 }
 
-static void try_facts(Level *level) {
-  Search *search = level->search;
+static void try_facts(ProofLevel *level) {
+  ProofSearch *search = level->search;
   if (!search->facts)
     return;
   // The latest facts are the most specific.
@@ -249,8 +249,8 @@ static void try_facts(Level *level) {
 }
 
 // An index that has a value has an extent of at least 1.
-static void try_extents(Level *level) {
-  Search *search = level->search;
+static void try_extents(ProofLevel *level) {
+  ProofSearch *search = level->search;
   for (int i = 0; i < search->subject->count && !level->factor->free.count; i++) {
     EACH (index, search->subject->terms[i].atom->free) {
       if (!expr_is_index(*index) || (*index)->symbol->extent->op == OP_CONSTANT ||
@@ -263,7 +263,7 @@ static void try_extents(Level *level) {
   }
 }
 
-static void try_constant_bounds(Level *level) {
+static void try_constant_bounds(ProofLevel *level) {
   Context *context = level->search->context;
   Expr *subjects[] = {level->factor, level->term.atom};
   for (int i = 0; i < 1 + (level->factor != level->term.atom) && !is_finished(level); i++) {
@@ -287,7 +287,7 @@ static bool is_inside(const Expr *a, const Expr *b) {
   return a->id > b->id;
 }
 
-static void choose_term(Level *level) {
+static void choose_term(ProofLevel *level) {
   for (int i = 0; i < level->sum->count; i++) {
     Expr *factors[MAX_FACTORS];
     for (int k = atom_factors(level->sum->terms[i].atom, factors); k-- > 0;) {
@@ -299,16 +299,16 @@ static void choose_term(Level *level) {
   }
 }
 
-static Wide lower_bound(Search *search, const Sum *sum, Wide goal) {
+static Wide lower_bound(ProofSearch *search, const Sum *sum, Wide goal) {
   if (sum->too_large || sum->wrapped)
     return NO_BOUND;
-  Span span = sum_span(search->context, search->facts, sum);
+  SumBounds span = sum_span(search->context, search->facts, sum);
   if (span.low >= goal || span.low == span.high || search->steps_left <= 0 || search->length == MAX_CHAIN)
     return span.low;
   search->steps_left--;
   // The sum moves in steps, so it is enough to pass the last value that is below the goal.
   Wide needed = sum->constant + (wide_ceil_divide(goal - sum->constant, span.step) - 1) * span.step + 1;
-  Level level = {.search = search, .sum = sum, .goal = needed, .best = span.low};
+  ProofLevel level = {.search = search, .sum = sum, .goal = needed, .best = span.low};
   choose_term(&level);
   search->chain[search->length++] = NULL;
   try_lemmas(&level);
@@ -322,13 +322,13 @@ static Wide lower_bound(Search *search, const Sum *sum, Wide goal) {
 }
 
 Wide search_lower_bound(Context *context, const Facts *facts, const Sum *sum, Wide goal, Effort effort) {
-  Search search = {.context = context, .facts = facts, .subject = sum, .steps_left = (int)effort};
+  ProofSearch search = {.context = context, .facts = facts, .subject = sum, .steps_left = (int)effort};
   return lower_bound(&search, sum, goal);
 }
 
 bool proves_gap(Context *context, const Facts *facts, Expr *a, int64_t gap, Expr *b, Effort effort) {
   Sum sum;
-  Search search = {.context = context, .facts = facts, .subject = &sum, .steps_left = (int)effort};
+  ProofSearch search = {.context = context, .facts = facts, .subject = &sum, .steps_left = (int)effort};
   start_gap(&search, &sum, a, gap, b);
   return sum_span(context, facts, &sum).high >= 0 && lower_bound(&search, &sum, 0) >= 0;
 }

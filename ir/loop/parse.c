@@ -1,4 +1,4 @@
-// Reads loop IR text; program_print.c shows the format.
+// Reads loop IR text; print.c shows the format.
 #include "ir/expr/parse.h"
 
 // A size names its tensor before that is declared.

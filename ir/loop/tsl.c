@@ -21,25 +21,25 @@ typedef struct {
 typedef struct {
   const Expr *index;
   const char *name;
-} Named;
+} NamedIndex;
 
 typedef struct {
   Context *context;
   Text *text;
   const Program *program;
   VECTOR(const char *) values; // the names that an index may not have
-  VECTOR(Named) scope;
+  VECTOR(NamedIndex) scope;
   Table notes; // of the definition being written
   int functions;
-} Writer;
+} TslWriter;
 
-static void write_expr(Writer *writer, Expr *e, Precedence least);
+static void write_expr(TslWriter *writer, Expr *e, Precedence least);
 
-static void put(Writer *writer, const char *string) {
+static void put(TslWriter *writer, const char *string) {
   text_append(writer->text, string, strlen(string));
 }
 
-static bool is_taken(const Writer *writer, const char *name) {
+static bool is_taken(const TslWriter *writer, const char *name) {
   EACH (value, writer->values) {
     if (!strcmp(*value, name))
       return true;
@@ -51,7 +51,7 @@ static bool is_taken(const Writer *writer, const char *name) {
   return false;
 }
 
-static Note *note_of(Writer *writer, const Expr *e) {
+static Note *note_of(TslWriter *writer, const Expr *e) {
   Note *note = table_get(&writer->notes, e);
   if (!note) {
     note = NEW(writer->context, Note);
@@ -67,7 +67,7 @@ static bool has_fallback(Context *context, const Expr *e) {
 }
 
 // Counts uses and finds which extents go without saying. Operands come before their users in `nodes`.
-static void survey(Writer *writer, const Definition *definition, Exprs nodes) {
+static void survey(TslWriter *writer, const Definition *definition, Exprs nodes) {
   note_of(writer, definition->value)->is_read_plainly = true;
   EACH (node, nodes) {
     Note *note = note_of(writer, *node);
@@ -93,16 +93,16 @@ static void survey(Writer *writer, const Definition *definition, Exprs nodes) {
   }
 }
 
-static const char *enter_index(Writer *writer, const Expr *index) {
+static const char *enter_index(TslWriter *writer, const Expr *index) {
   const char *own = index->symbol->name ? index->symbol->name : "i";
   const char *stem = format_string(writer->context, "%.*s", (int)strcspn(own, "'"), own), *name = stem;
   for (int number = 2; is_taken(writer, name); number++)
     name = format_string(writer->context, "%s%d", stem, number);
-  PUSH(writer->context, writer->scope, (Named){index, name});
+  PUSH(writer->context, writer->scope, (NamedIndex){index, name});
   return name;
 }
 
-static void write_binders(Writer *writer, Exprs indices, bool extents_are_declared, const char *joint) {
+static void write_binders(TslWriter *writer, Exprs indices, bool extents_are_declared, const char *joint) {
   EACH (index, indices) {
     text_print(writer->text, "%s%s", index == indices.items ? "" : joint, enter_index(writer, *index));
     const Note *note = note_of(writer, *index);
@@ -113,7 +113,8 @@ static void write_binders(Writer *writer, Exprs indices, bool extents_are_declar
   }
 }
 
-static void write_list(Writer *writer, const char *open, Expr *const *items, int count, const char *close) {
+static void write_list(TslWriter *writer, const char *open, Expr *const *items, int count,
+                       const char *close) {
   bool is_short = true;
   for (int i = 0; i < count; i++)
     is_short &= expr_is_index(items[i]);
@@ -125,7 +126,7 @@ static void write_list(Writer *writer, const char *open, Expr *const *items, int
   put(writer, close);
 }
 
-static const char *float_text(Writer *writer, double value, Type type) {
+static const char *float_text(TslWriter *writer, double value, Type type) {
   Context *context = writer->context;
   if (!isfinite(value) && is_taken(writer, isnan(value) ? "nan" : "inf"))
     return isnan(value) ? "(0 / 0)" : value < 0 ? "(-1 / 0)" : "(1 / 0)";
@@ -138,7 +139,7 @@ static const char *float_text(Writer *writer, double value, Type type) {
   return format_float(context, value);
 }
 
-static const char *constant_text(Writer *writer, const Expr *e, Type float_type) {
+static const char *constant_text(TslWriter *writer, const Expr *e, Type float_type) {
   if (e->kind == KIND_FLOAT)
     return float_text(writer, e->real, float_type);
   if (e->kind == KIND_BOOL)
@@ -151,7 +152,7 @@ static bool is_linear_sum(const Expr *e) {
   return e->kind == KIND_INTEGER && (e->op == OP_ADD || e->op == OP_MULTIPLY) && !e->is_atom;
 }
 
-static void write_term(Writer *writer, Term term, bool is_first) {
+static void write_term(TslWriter *writer, Term term, bool is_first) {
   bool subtracts = term.coefficient < 0 && term.coefficient != INT64_MIN;
   Expr *factor = expr_integer(writer->context, subtracts ? -term.coefficient : term.coefficient);
   put(writer, is_first ? (subtracts ? "-" : "") : subtracts ? " - " : " + ");
@@ -164,7 +165,7 @@ static void write_term(Writer *writer, Term term, bool is_first) {
 }
 
 // What is added comes before what is taken away. Returns false for a product that is one atom.
-static bool write_linear(Writer *writer, Expr *e) {
+static bool write_linear(TslWriter *writer, Expr *e) {
   Linear form = linear_form(writer->context, e);
   if (form.terms.count == 1 && form.terms.items[0].atom == e)
     return false;
@@ -207,7 +208,7 @@ static bool ends_with_reduction(Expr *e) {
   return e->op == OP_REDUCE;
 }
 
-static void write_operator(Writer *writer, Expr *e) {
+static void write_operator(TslWriter *writer, Expr *e) {
   const OpInfo *info = op_info(e->op);
   Precedence own = info->precedence, tighter = (Precedence)(own + 1);
   if (e->count == 1) {
@@ -236,7 +237,7 @@ static bool is_bare_product(const Expr *e) {
   return is_bare_product(e->operands[starts_with_second(e)]);
 }
 
-static void write_reduction(Writer *writer, Expr *e) {
+static void write_reduction(TslWriter *writer, Expr *e) {
   int outer = writer->scope.count;
   Reducer reducer = e->reducer;
   if (e->kind == KIND_BOOL && (reducer == REDUCE_MAX || reducer == REDUCE_MIN))
@@ -254,7 +255,7 @@ static void write_reduction(Writer *writer, Expr *e) {
   writer->scope.count = outer;
 }
 
-static void write_symbol(Writer *writer, const Expr *e) {
+static void write_symbol(TslWriter *writer, const Expr *e) {
   for (int i = writer->scope.count - 1; i >= 0; i--) {
     if (writer->scope.items[i].index == e) {
       put(writer, writer->scope.items[i].name);
@@ -264,13 +265,13 @@ static void write_symbol(Writer *writer, const Expr *e) {
   put(writer, e->symbol->name);
 }
 
-static void write_read(Writer *writer, const Expr *read) {
+static void write_read(TslWriter *writer, const Expr *read) {
   put(writer, read->tensor->name);
   if (read->count)
     write_list(writer, "[", read->operands, read->count, "]");
 }
 
-static void write_call(Writer *writer, Expr *e, const char *name) {
+static void write_call(TslWriter *writer, Expr *e, const char *name) {
   Expr *operands[3] = {0};
   for (int i = 0; i < e->count; i++)
     operands[i] = as_written(e, i);
@@ -278,7 +279,7 @@ static void write_call(Writer *writer, Expr *e, const char *name) {
   write_list(writer, "(", operands, e->count, ")");
 }
 
-static void write_body(Writer *writer, Expr *e) {
+static void write_body(TslWriter *writer, Expr *e) {
   if (is_linear_sum(e) && write_linear(writer, e))
     return;
   switch (e->op) {
@@ -318,7 +319,7 @@ static Precedence precedence_of(Context *context, Expr *e) {
   return op_info(e->op)->sign ? op_info(e->op)->precedence : PRECEDENCE_PRIMARY;
 }
 
-static void write_expr(Writer *writer, Expr *e, Precedence least) {
+static void write_expr(TslWriter *writer, Expr *e, Precedence least) {
   const Note *note = table_get(&writer->notes, e);
   if (note && note->function) {
     put(writer, note->function);
@@ -343,7 +344,7 @@ static bool names_a_tensor(const Program *program, const char *name) {
   return false;
 }
 
-static void write_function(Writer *writer, Expr *e) {
+static void write_function(TslWriter *writer, Expr *e) {
   const char *name = NULL;
   while (!name || is_taken(writer, name) || names_a_tensor(writer->program, name))
     name = format_string(writer->context, "part%d", ++writer->functions);
@@ -357,7 +358,7 @@ static void write_function(Writer *writer, Expr *e) {
   note_of(writer, e)->function = name;
 }
 
-static void write_definition(Writer *writer, const Definition *definition) {
+static void write_definition(TslWriter *writer, const Definition *definition) {
   const Tensor *tensor = definition->tensor;
   if (definition->targets.count)
     fail(writer->context, definition->place, "TSL has no way to write the scatter into '%s'", tensor->name);
@@ -380,7 +381,7 @@ static void write_definition(Writer *writer, const Definition *definition) {
   writer->notes = (Table){0};
 }
 
-static const char *parameter_text(Writer writer, const Tensor *tensor) {
+static const char *parameter_text(TslWriter writer, const Tensor *tensor) {
   Text text = {.context = writer.context};
   writer.text = &text;
   text_print(&text, "%s: %s", tensor->name, type_name(tensor->type));
@@ -391,7 +392,7 @@ static const char *parameter_text(Writer writer, const Tensor *tensor) {
   return text_string(&text);
 }
 
-static void write_parameters(Writer *writer, bool outputs) {
+static void write_parameters(TslWriter *writer, bool outputs) {
   size_t line_start = writer->text->length;
   const char *joint = "";
   EACH (parameter, writer->program->parameters) {
@@ -407,7 +408,7 @@ static void write_parameters(Writer *writer, bool outputs) {
   }
 }
 
-static void reserve_value_names(Writer *writer) {
+static void reserve_value_names(TslWriter *writer) {
   const Program *program = writer->program;
   EACH (size, program->sizes)
     PUSH(writer->context, writer->values, size->symbol->symbol->name);
@@ -422,7 +423,7 @@ static void reserve_value_names(Writer *writer) {
 }
 
 void program_print_tsl(Text *text, const Program *program) {
-  Writer writer = {.context = text->context, .text = text, .program = program};
+  TslWriter writer = {.context = text->context, .text = text, .program = program};
   reserve_value_names(&writer);
   text_print(text, "op %s(", program->name);
   write_parameters(&writer, false);

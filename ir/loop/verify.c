@@ -11,16 +11,16 @@ typedef struct {
   Table ready;   // the tensors that may be read
   const char *fault;
   Place place, fault_place;
-} Verifier;
+} ProgramVerifier;
 
-static void expect(Verifier *verifier, bool holds, const char *subject, const char *complaint) {
+static void expect(ProgramVerifier *verifier, bool holds, const char *subject, const char *complaint) {
   if (holds || verifier->fault)
     return;
   verifier->fault = format_string(verifier->context, "%s %s", subject, complaint);
   verifier->fault_place = verifier->place;
 }
 
-static void verify_made_of_sizes(Verifier *verifier, Expr *e, Kind kind, const char *subject) {
+static void verify_made_of_sizes(ProgramVerifier *verifier, Expr *e, Kind kind, const char *subject) {
   Table seen = {0};
   Exprs nodes = {0};
   expr_collect(verifier->context, e, &seen, &nodes);
@@ -33,13 +33,13 @@ static void verify_made_of_sizes(Verifier *verifier, Expr *e, Kind kind, const c
   }
 }
 
-static void verify_shape(Verifier *verifier, const Tensor *tensor) {
+static void verify_shape(ProgramVerifier *verifier, const Tensor *tensor) {
   expect(verifier, tensor->shape.count <= MAX_RANK, tensor->name, "has too many axes");
   EACH (extent, tensor->shape)
     verify_made_of_sizes(verifier, *extent, KIND_INTEGER, tensor->name);
 }
 
-static void verify_node(Verifier *verifier, const Definition *definition, const Expr *e) {
+static void verify_node(ProgramVerifier *verifier, const Definition *definition, const Expr *e) {
   const char *name = definition->tensor->name;
   const OpInfo *info = op_info(e->op);
   for (int i = 0; i < info->arity; i++) {
@@ -59,7 +59,7 @@ static void verify_node(Verifier *verifier, const Definition *definition, const 
          "is read before it is defined");
 }
 
-static void verify_indices(Verifier *verifier, const Definition *definition) {
+static void verify_indices(ProgramVerifier *verifier, const Definition *definition) {
   const Tensor *tensor = definition->tensor;
   Exprs indices = definition->indices, axes = definition->targets.count ? definition->targets : indices;
   expect(verifier, axes.count == tensor->shape.count, tensor->name, "is defined with the wrong rank");
@@ -83,7 +83,7 @@ static void verify_indices(Verifier *verifier, const Definition *definition) {
            "is a scatter with no condition");
 }
 
-static void verify_definition(Verifier *verifier, const Definition *definition) {
+static void verify_definition(ProgramVerifier *verifier, const Definition *definition) {
   Tensor *tensor = definition->tensor;
   verifier->place = definition->place;
   expect(verifier, tensor->role == TENSOR_OUTPUT || tensor->role == TENSOR_INTERMEDIATE, tensor->name,
@@ -107,7 +107,7 @@ static int compare_names(const void *a, const void *b) {
   return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static void verify_names(Verifier *verifier, const Program *program) {
+static void verify_names(ProgramVerifier *verifier, const Program *program) {
   VECTOR(const char *) names = {0};
   EACH (parameter, program->parameters)
     PUSH(verifier->context, names, (*parameter)->name);
@@ -121,7 +121,7 @@ static void verify_names(Verifier *verifier, const Program *program) {
     expect(verifier, strcmp(names.items[i - 1], names.items[i]) != 0, names.items[i], "names two tensors");
 }
 
-static void verify_interface(Verifier *verifier, const Program *program) {
+static void verify_interface(ProgramVerifier *verifier, const Program *program) {
   Context *context = verifier->context;
   EACH (size, program->sizes) {
     const char *name = size->symbol->symbol->name;
@@ -150,7 +150,7 @@ static void verify_interface(Verifier *verifier, const Program *program) {
 }
 
 const char *program_fault(Context *context, const Program *program, Place *place) {
-  Verifier verifier = {.context = context};
+  ProgramVerifier verifier = {.context = context};
   verify_names(&verifier, program);
   verify_interface(&verifier, program);
   EACH (definition, program->definitions)

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
   VECTOR(Write) writes;
   // If set, the kernel is launched once for each value of this index, in rising order. No write lists it.
-  // Consecutive nests with one step take turns.
+  // Consecutive nests with one step form a loop of launches: all run for one value before any for the next.
   Expr *step;
   // If set, the loops are empty at all points of this written index, unless the data are unusual. So the time
   // is not their cost, and each point has blocks of its own: a busy one would hold up the rest of a tile.

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
   Gradient *gradient;
   Table of_tensors, of_nodes;
-} Search;
+} ResponseSearch;
 
 static const Response unknown = {UNKNOWN, 0, NULL};
 
@@ -26,7 +26,7 @@ static Response at_rate(Response response, double factor) {
   return response;
 }
 
-static Response turned(Response response, Change from, Change to, double factor) {
+static Response converted(Response response, Change from, Change to, double factor) {
   return response.change == from && isfinite(factor) ? (Response){to, response.rate * factor, response.amount}
                                                      : unknown;
 }
@@ -38,7 +38,7 @@ static bool rates_match(double a, double b) {
 // Where the rates add: shifts under +, scales under *.
 static Response combined(Response a, Response b, Change change) {
   if (a.change == STAYS || b.change == STAYS)
-    return turned(a.change == STAYS ? b : a, change, change, 1);
+    return converted(a.change == STAYS ? b : a, change, change, 1);
   if (a.change != change || b.change != change || a.amount != b.amount)
     return unknown;
   return rates_match(a.rate, -b.rate) ? (Response){0} : (Response){change, a.rate + b.rate, a.amount};
@@ -69,7 +69,7 @@ static Response selected(Context *context, const Expr *e, Response a, Response b
 
 static Response shift_times(Context *context, Response shift, Expr *factor, Op op) {
   if (factor->op == OP_CONSTANT)
-    return turned(shift, SHIFTS, SHIFTS, op == OP_DIVIDE ? 1 / factor->real : factor->real);
+    return converted(shift, SHIFTS, SHIFTS, op == OP_DIVIDE ? 1 / factor->real : factor->real);
   shift.amount = expr_binary(context, op, shift.amount, factor);
   return shift;
 }
@@ -86,8 +86,8 @@ static Response reduction_response(const Expr *e, Response term, Response condit
   if (condition.change != STAYS || expr_uses_any(term.amount, reduce_indices(e)))
     return unknown;
   switch (e->reducer) {
-  case REDUCE_SUM: return turned(term, SCALES, SCALES, 1);
-  case REDUCE_LOGSUMEXP: return turned(term, SHIFTS, SHIFTS, 1);
+  case REDUCE_SUM: return converted(term, SCALES, SCALES, 1);
+  case REDUCE_LOGSUMEXP: return converted(term, SHIFTS, SHIFTS, 1);
   case REDUCE_MEAN:
   case REDUCE_MAX:
   case REDUCE_MIN: return term;
@@ -108,13 +108,13 @@ static Response operation_response(Context *context, const Expr *e, const Respon
   case OP_MULTIPLY:
   case OP_DIVIDE: return product_response(context, e, a, b);
   case OP_POWER:
-    return e->operands[1]->op == OP_CONSTANT ? turned(a, SCALES, SCALES, e->operands[1]->real) : unknown;
-  case OP_SQRT: return turned(a, SCALES, SCALES, 0.5);
-  case OP_RSQRT: return turned(a, SCALES, SCALES, -0.5);
-  case OP_EXP: return turned(a, SHIFTS, SCALES, 1);
-  case OP_EXP2: return turned(a, SHIFTS, SCALES, log(2));
-  case OP_LOG: return turned(a, SCALES, SHIFTS, 1);
-  case OP_LOG2: return turned(a, SCALES, SHIFTS, 1 / log(2));
+    return e->operands[1]->op == OP_CONSTANT ? converted(a, SCALES, SCALES, e->operands[1]->real) : unknown;
+  case OP_SQRT: return converted(a, SCALES, SCALES, 0.5);
+  case OP_RSQRT: return converted(a, SCALES, SCALES, -0.5);
+  case OP_EXP: return converted(a, SHIFTS, SCALES, 1);
+  case OP_EXP2: return converted(a, SHIFTS, SCALES, log(2));
+  case OP_LOG: return converted(a, SCALES, SHIFTS, 1);
+  case OP_LOG2: return converted(a, SCALES, SHIFTS, 1 / log(2));
   case OP_CAST: return e->kind == KIND_FLOAT ? a : unknown;
   case OP_MAX:
   case OP_MIN: return shared(e->operands, a, b);
@@ -130,7 +130,7 @@ static Response operation_response(Context *context, const Expr *e, const Respon
   }
 }
 
-static Response read_response(Search *search, const Expr *read) {
+static Response read_response(ResponseSearch *search, const Expr *read) {
   const Response *whole = table_get(&search->of_tensors, read->tensor);
   if (!whole)
     return (Response){0};
@@ -141,7 +141,7 @@ static Response read_response(Search *search, const Expr *read) {
   return response;
 }
 
-static Response response_of(Search *search, Expr *e) {
+static Response response_of(ResponseSearch *search, Expr *e) {
   Context *context = search->gradient->context;
   Response *response = table_get(&search->of_nodes, e);
   if (response)
@@ -173,7 +173,7 @@ static bool is_among(Tensors tensors, const Tensor *tensor) {
 
 bool shift_cancels(Gradient *gradient, int position, Tensors outputs, const Table *last_needed) {
   Context *context = gradient->context;
-  Search search = {.gradient = gradient};
+  ResponseSearch search = {.gradient = gradient};
   for (int at = position, last = position; at <= last; at++) {
     const Definition *definition = gradient->program->definitions.items[at];
     Tensor *tensor = definition->tensor;

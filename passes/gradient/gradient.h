@@ -5,7 +5,7 @@
 // with slopes and end up as conditions of those sums, which keeps masks as masks. Three rules save whole
 // passes:
 //
-// - The op's outputs are read, not computed again, where their rounding does no harm (gradient_reuse.c).
+// - The op's outputs are read, not computed again, where their rounding does no harm (reuse.c).
 // - A shift on which no output depends, such as m in exp(x - m) / sum exp(x - m), passes no slope.
 // - A normaliser scales every term of a sum alike, so its slope needs only the sum's value. For
 //   O[i,e] = sum[j] exp(s[i,j] - L[i]) * V[j,e], that gives dL[i] = -sum[e] dO[i,e] * O[i,e].

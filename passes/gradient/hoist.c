@@ -70,7 +70,7 @@ typedef struct {
   Exprs scope;
   int counts[REDUCE_ALL + 1]; // to number the names
   Table done[2];              // where evaluated always, and where under a condition
-} Hoisting;
+} ReductionHoisting;
 
 static bool reads_tensor(Context *context, Expr *e, const Tensor *tensor) {
   Table seen = {0};
@@ -89,9 +89,9 @@ static bool is_guarded(const Expr *e, int operand) {
   return operand > 0 && (e->op == OP_SELECT || e->op == OP_AND || e->op == OP_OR);
 }
 
-static Expr *hoist_within(Hoisting *hoisting, Expr *e, bool guarded);
+static Expr *hoist_within(ReductionHoisting *hoisting, Expr *e, bool guarded);
 
-static Expr *hoist_operands(Hoisting *hoisting, Expr *e, bool guarded) {
+static Expr *hoist_operands(ReductionHoisting *hoisting, Expr *e, bool guarded) {
   Context *context = hoisting->gradient->context;
   Exprs bound = expr_bound(e), operands = {0};
   EACH (index, bound)
@@ -102,7 +102,7 @@ static Expr *hoist_operands(Hoisting *hoisting, Expr *e, bool guarded) {
   return expr_rebuild(context, e, operands.items);
 }
 
-static Expr *hoist_within(Hoisting *hoisting, Expr *e, bool guarded) {
+static Expr *hoist_within(ReductionHoisting *hoisting, Expr *e, bool guarded) {
   Gradient *gradient = hoisting->gradient;
   Context *context = gradient->context;
   const Definition *definition = hoisting->definition;
@@ -134,7 +134,7 @@ static bool stays_whole(const Gradient *gradient, const Definition *definition) 
 }
 
 static void hoist_reductions(Gradient *gradient, Definition *definition) {
-  Hoisting hoisting = {.gradient = gradient, .definition = definition};
+  ReductionHoisting hoisting = {.gradient = gradient, .definition = definition};
   EACH (index, definition->indices)
     PUSH(gradient->context, hoisting.scope, *index);
   const Tensor *tensor = definition->tensor;

@@ -48,7 +48,7 @@ typedef struct {
   Table frozen;   // from a stand-in that passes no slope to what it stands for
 } Backward;
 
-// gradient_product.c
+// product.c
 
 // coefficient * numerators / divisors
 typedef struct {
@@ -64,7 +64,7 @@ Expr *slope_over(Context *context, Expr *a, Expr *b);
 // a + b, with their common factors outside.
 Expr *slope_plus(Context *context, Expr *a, Expr *b);
 
-// gradient_slope.c
+// slope.c
 
 // Whether `e` reads nothing out of range, wherever it is evaluated.
 bool gradient_is_safe(Gradient *gradient, Expr *e);
@@ -83,7 +83,7 @@ Slope slope_for_sum(Gradient *gradient, Merged merged, Expr *sum);
 Slope slope_within_reach(Context *context, Merged merged);
 Expr *slope_or_zero(Context *context, Slope slope);
 
-// gradient_hoist.c
+// hoist.c
 
 Definition *gradient_define(Gradient *gradient, Tensor *tensor, Exprs indices, Expr *value, Place place);
 Tensor *gradient_tensor(Gradient *gradient, const char *name, Kind kind, Exprs indices);
@@ -93,7 +93,7 @@ Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name,
 // Adds a forward definition to the program, after those that it needs for its reductions.
 void add_forward_definition(Gradient *gradient, Definition *definition);
 
-// gradient_reach.c
+// reach.c
 
 typedef struct {
   bool is_derived;   // a reach, as opposed to a test that the op wrote
@@ -120,7 +120,7 @@ Expr *condition_within(Context *context, Expr *condition, Expr *reduction);
 // Puts each `any` in the form that costs least.
 Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e);
 
-// gradient_weights.c
+// weights.c
 
 // Exponentials are never subnormal, and shifted ones never huge. So a weight may take the reciprocal of their
 // sum, although the gradient only reads it.
@@ -131,7 +131,7 @@ Expr *with_finite_weights(Gradient *gradient, Expr *e);
 // Call it last: it changes definitions that slopes are derived from.
 void finish_logsumexps(Gradient *gradient);
 
-// gradient_reuse.c
+// reuse.c
 
 // Call it for each forward definition in order, and again once it is known which are active.
 void note_sources(Gradient *gradient, const Definition *definition);
@@ -157,24 +157,24 @@ Expr *value_of_quotient(Backward *backward, Expr *e, Expr *divisor);
 // serve.
 Expr *value_of_mean(Backward *backward, Expr *e, Expr *term);
 
-// gradient_half.c
+// half.c
 
 // In the contractions of the definitions from `first` on, if all the `seeded` outputs are f16.
 void round_f16_slopes(Gradient *gradient, Tensors seeded, int first);
 
-// gradient_cancel.c
+// cancel.c
 
 // Whether adding any amounts to the tensor defined at `position` leaves all the `outputs` as they are.
 // `last_needed` maps each tensor that they depend on to its last reader among such definitions, or its own.
 bool shift_cancels(Gradient *gradient, int position, Tensors outputs, const Table *last_needed);
 
-// gradient_rules.c
+// rules.c
 
 bool gradient_is_active(Backward *backward, Expr *e);
 // Passes the slope of a definition's tensor on to what it reads.
 void pass_backward(Gradient *gradient, const Definition *definition, Slope slope);
 
-// gradient_scale.c
+// scale.c
 
 // `part` changes the logarithm of every term by `rate` for each unit.
 typedef struct {
@@ -186,7 +186,7 @@ typedef VECTOR(Scaling) Scalings;
 Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings);
 Expr *thaw(Backward *backward, Expr *e);
 
-// gradient_gather.c
+// gather.c
 
 // New indices for the axes of a tensor, named as those that it was read with.
 Exprs gather_indices(Gradient *gradient, const Tensor *tensor);

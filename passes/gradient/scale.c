@@ -18,19 +18,19 @@ typedef struct {
   Domain domain;
   Scalings *scalings;
   int visits;
-} Search;
+} NormaliserSearch;
 
-static bool is_uniform(Search *search, Expr *e) {
+static bool is_uniform(NormaliserSearch *search, Expr *e) {
   return !expr_uses_any(e, search->domain.indices) && e->free.count <= MAX_RANK &&
          gradient_is_safe(search->backward->gradient, e);
 }
 
-static bool is_normaliser(Search *search, Expr *e) {
+static bool is_normaliser(NormaliserSearch *search, Expr *e) {
   return is_uniform(search, e) && normalises(search->backward, e, search->sum);
 }
 
 // The stand-in is a read of a tensor that has no slope, and the same free indices.
-static Expr *freeze(Search *search, Expr *part, Expr *rate) {
+static Expr *freeze(NormaliserSearch *search, Expr *part, Expr *rate) {
   Context *context = search->context;
   PUSH(context, *search->scalings, (Scaling){part, rate});
   Tensor *tensor = gradient_tensor(search->backward->gradient, "frozen", KIND_FLOAT, part->free);
@@ -40,7 +40,7 @@ static Expr *freeze(Search *search, Expr *part, Expr *rate) {
 }
 
 // What a read stands for, or NULL where the definition is no simple formula.
-static Expr *opened(Search *search, Expr *read) {
+static Expr *opened(NormaliserSearch *search, Expr *read) {
   Context *context = search->context;
   Expr *value = opened_read(search->backward->gradient, read);
   if (!value || value->op == OP_REDUCE)
@@ -48,9 +48,9 @@ static Expr *opened(Search *search, Expr *read) {
   return read->tensor->declared ? expr_cast(context, read->tensor->type, value) : value;
 }
 
-static Expr *freeze_within(Search *search, Expr *e, Expr *rate);
+static Expr *freeze_within(NormaliserSearch *search, Expr *e, Expr *rate);
 
-static Expr *freeze_through_read(Search *search, Expr *read, Expr *rate) {
+static Expr *freeze_through_read(NormaliserSearch *search, Expr *read, Expr *rate) {
   int found = search->scalings->count;
   Expr *value = opened(search, read);
   value = value ? freeze_within(search, value, rate) : NULL;
@@ -62,7 +62,7 @@ static bool is_constant(const Expr *e, double value) {
 }
 
 // `e` is a factor of the term.
-static void freeze_in_factor(Search *search, Expr *e, Expr **operands) {
+static void freeze_in_factor(NormaliserSearch *search, Expr *e, Expr **operands) {
   Context *context = search->context;
   if (e->op == OP_EXP || e->op == OP_EXP2)
     operands[0] = freeze_within(search, operands[0], expr_float(context, e->op == OP_EXP ? 1 : log(2)));
@@ -84,7 +84,7 @@ static void freeze_in_factor(Search *search, Expr *e, Expr **operands) {
 }
 
 // `rate * e` is an addend of an exponent.
-static void freeze_in_exponent(Search *search, Expr *e, Expr **operands, Expr *rate) {
+static void freeze_in_exponent(NormaliserSearch *search, Expr *e, Expr **operands, Expr *rate) {
   Context *context = search->context;
   Expr *negated = expr_unary(context, OP_NEGATE, rate);
   if (e->op == OP_ADD || e->op == OP_SUBTRACT || e->op == OP_NEGATE)
@@ -101,7 +101,7 @@ static void freeze_in_exponent(Search *search, Expr *e, Expr **operands, Expr *r
 }
 
 // With a NULL rate `e` is a factor of the term; else it lies in an exponent.
-static Expr *freeze_within(Search *search, Expr *e, Expr *rate) {
+static Expr *freeze_within(NormaliserSearch *search, Expr *e, Expr *rate) {
   if (++search->visits > MOST_VISITED || !gradient_is_active(search->backward, e))
     return e;
   if (rate && is_normaliser(search, e))
@@ -121,7 +121,7 @@ static Expr *freeze_within(Search *search, Expr *e, Expr *rate) {
 }
 
 Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings) {
-  Search search = {backward, backward->context, sum, domain_of(sum), scalings, 0};
+  NormaliserSearch search = {backward, backward->context, sum, domain_of(sum), scalings, 0};
   return freeze_within(&search, reduce_term(sum), NULL);
 }
 

@@ -19,9 +19,9 @@ typedef struct {
   Block *block;
   int position; // of the store
   int64_t bits;
-} Candidate;
+} LargestStore;
 
-static void find_largest(Context *context, Block *block, Candidate *largest) {
+static void find_largest(Context *context, Block *block, LargestStore *largest) {
   for (int i = 0; i < block->count; i++) {
     Statement *s = block->items[i];
     find_largest(context, &s->body, largest);
@@ -29,7 +29,7 @@ static void find_largest(Context *context, Block *block, Candidate *largest) {
       continue;
     int64_t bits = (int64_t)axes_size(s->store.axes) * type_bits(s->store.destination->tensor->type);
     if (bits >= largest->bits)
-      *largest = (Candidate){block, i, bits};
+      *largest = (LargestStore){block, i, bits};
   }
 }
 
@@ -54,7 +54,7 @@ static void add_flush(Context *context, Block *block, int position) {
 }
 
 const char *defer_store(Context *context, Kernel *kernel) {
-  Candidate largest = {0};
+  LargestStore largest = {0};
   if (kernel->schedule->knobs[KNOB_DEFER] && kernel->target->overlap)
     find_largest(context, &kernel->body, &largest);
   int position = largest.block ? place_to_flush(*largest.block, largest.position) : -1;

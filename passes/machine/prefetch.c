@@ -10,7 +10,7 @@ typedef struct {
   const char *suffix; // of the indices that stand for those of the loop
   Exprs from, to;
   bool depends_on_loop; // its place needs something that the loop computes
-} Slice;
+} CopySlice;
 
 // The first copy with stages to spare that no loop inside this block repeats.
 static Ring *ring_to_prefetch(Block block, const Table *done) {
@@ -31,11 +31,11 @@ static bool fills(const Statement *s, const Ring *ring) {
   return found;
 }
 
-static Expr *moved(const Slice *slice, Expr *e) {
+static Expr *moved(const CopySlice *slice, Expr *e) {
   return expr_substitute(slice->context, e, slice->from, slice->to);
 }
 
-static Expr *stand_in(Slice *slice, Expr *index) {
+static Expr *stand_in(CopySlice *slice, Expr *index) {
   Context *context = slice->context;
   const char *name =
       format_string(context, "%s_%s%d", index->symbol->name, slice->suffix, slice->ring->number);
@@ -45,7 +45,7 @@ static Expr *stand_in(Slice *slice, Expr *index) {
   return fresh;
 }
 
-static void note_dependence(Slice *slice, const Statement *s) {
+static void note_dependence(CopySlice *slice, const Statement *s) {
   Exprs reads = statement_reads(slice->context, s);
   Block inside = all_statements(slice->context, slice->loop->body);
   EACH (read, reads)
@@ -54,7 +54,7 @@ static void note_dependence(Slice *slice, const Statement *s) {
 }
 
 // Appends the ring's copy, with the bindings and tests that lead to it.
-static void add_slice(Slice *slice, Block block, Block *result) {
+static void add_slice(CopySlice *slice, Block block, Block *result) {
   EACH (statement, block) {
     const Statement *s = *statement;
     bool is_last = fills(s, slice->ring);
@@ -92,7 +92,7 @@ static Expr *steps_on(Context *context, Expr *step, const Ring *ring) {
 
 // Appends the loop that makes the first copies. Returns whether they can be made so early.
 static bool add_first_copies(Context *context, const Statement *loop, const Ring *ring, Block *before) {
-  Slice slice = {context, loop, ring, .suffix = "first"};
+  CopySlice slice = {context, loop, ring, .suffix = "first"};
   Statement first = {
       STATEMENT_LOOP,
       .loop = {stand_in(&slice, loop->loop.index), loop->loop.first,
@@ -103,7 +103,7 @@ static bool add_first_copies(Context *context, const Statement *loop, const Ring
 }
 
 static void copy_ahead(Context *context, Statement *loop, const Ring *ring) {
-  Slice slice = {context, loop, ring, .suffix = "ahead"};
+  CopySlice slice = {context, loop, ring, .suffix = "ahead"};
   Expr *step = steps_on(context, loop->loop.index, ring);
   Statement ahead = {STATEMENT_IF, .branch.condition = expr_binary(context, OP_LESS, step, loop->loop.end)};
   block_add(context, &ahead.body,

@@ -9,7 +9,7 @@ typedef struct {
   Statement *copy;
   Ring *ring;
   int first, last; // the positions of its readers in the block
-} Transfer;
+} Handover;
 
 typedef struct {
   Context *context;
@@ -87,11 +87,11 @@ static void find_readers(Context *context, Block rest, const Tile *tile, int *fi
     ++*last;
 }
 
-typedef VECTOR(Transfer) Transfers;
+typedef VECTOR(Handover) Handovers;
 
-static void add_to_transfer(Splitter *splitter, Transfers *transfers, Block rest, Statement *s, int stages) {
+static void add_to_transfer(Splitter *splitter, Handovers *transfers, Block rest, Statement *s, int stages) {
   Context *context = splitter->context;
-  Transfer wanted = {0}, *found = NULL;
+  Handover wanted = {0}, *found = NULL;
   bool uses_tma = choose_method(splitter, s);
   bool is_multicast =
       uses_tma && splitter->kernel->schedule->knobs[KNOB_MULTICAST] > 1 && !is_own(splitter, s->assign.value);
@@ -127,7 +127,7 @@ static Block split_block(Splitter *splitter, Block block, Block *copier) {
     if (!is_copy(context, *s))
       PUSH(context, rest, *s);
   }
-  Transfers transfers = {0};
+  Handovers transfers = {0};
   int stages = is_innermost && splitter->kernel->target->pipelining
                    ? splitter->kernel->schedule->knobs[KNOB_STAGES]
                    : 1;

@@ -25,7 +25,7 @@ Expr *pool_index(Context *context, IndexPool *pool, const char *name, Expr *exte
 typedef struct {
   Exprs from, to;
   Table known;
-} Scope;
+} CanonicalScope;
 
 // What a reduction became when its free symbols stood for `images`.
 typedef struct Instance {
@@ -34,11 +34,11 @@ typedef struct Instance {
   struct Instance *next;
 } Instance;
 
-static Expr *rename_in(Renaming *renaming, Scope *scope, Expr *e);
+static Expr *rename_in(Renaming *renaming, CanonicalScope *scope, Expr *e);
 
 static Expr *bind_canonical(Renaming *renaming, Expr *e, Exprs images) {
   Context *context = renaming->context;
-  Scope inner = {0};
+  CanonicalScope inner = {0};
   Exprs taken = {0};
   for (int k = 0; k < images.count; k++) {
     PUSH(context, inner.from, e->free.items[k]);
@@ -61,7 +61,7 @@ static Expr *bind_canonical(Renaming *renaming, Expr *e, Exprs images) {
   return expr_reduce(context, e->reducer, bound, condition, rename_in(renaming, &inner, reduce_term(e)));
 }
 
-static Expr *rename_reduction(Renaming *renaming, Scope *scope, Expr *e) {
+static Expr *rename_reduction(Renaming *renaming, CanonicalScope *scope, Expr *e) {
   Context *context = renaming->context;
   Exprs images = {0};
   EACH (symbol, e->free)
@@ -77,7 +77,7 @@ static Expr *rename_reduction(Renaming *renaming, Scope *scope, Expr *e) {
   return instance->result;
 }
 
-static Expr *rename_operands(Renaming *renaming, Scope *scope, Expr *e) {
+static Expr *rename_operands(Renaming *renaming, CanonicalScope *scope, Expr *e) {
   Expr **operands = NEW_ARRAY(renaming->context, Expr *, e->count + 1);
   for (int k = 0; k < e->count; k++)
     operands[k] = rename_in(renaming, scope, e->operands[k]);
@@ -86,7 +86,7 @@ static Expr *rename_operands(Renaming *renaming, Scope *scope, Expr *e) {
   return expr_rebuild(renaming->context, e, operands);
 }
 
-static Expr *rename_in(Renaming *renaming, Scope *scope, Expr *e) {
+static Expr *rename_in(Renaming *renaming, CanonicalScope *scope, Expr *e) {
   if (e->op == OP_CONSTANT || e->op == OP_SYMBOL) {
     int at = exprs_find(scope->from, e);
     return at < 0 ? e : scope->to.items[at];
@@ -100,6 +100,6 @@ static Expr *rename_in(Renaming *renaming, Scope *scope, Expr *e) {
 }
 
 Expr *canonical_expr(Renaming *renaming, Expr *e, Exprs from, Exprs to) {
-  Scope scope = {.from = from, .to = to};
+  CanonicalScope scope = {.from = from, .to = to};
   return rename_in(renaming, &scope, e);
 }

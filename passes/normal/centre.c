@@ -190,10 +190,10 @@ static Expr *centre_sum(Context *context, Expr *e, void *state);
 typedef struct {
   Expr *from, *to;
   int count;
-} Exchange;
+} CentreSubstitution;
 
 static Expr *exchange_factor(Factor factor, void *state) {
-  Exchange *exchange = state;
+  CentreSubstitution *exchange = state;
   bool matches = factor.value == exchange->from && !factor.divides;
   exchange->count += matches;
   return matches ? exchange->to : factor.value;
@@ -205,7 +205,7 @@ static Expr *centre_apart(Context *context, Expr *sum, Expr *mixed, void *looped
   if (mixed->op != OP_ADD && mixed->op != OP_SUBTRACT)
     return sum;
   for (int k = 0; k < 2; k++) {
-    Exchange exchange = {mixed, mixed->operands[k], 0};
+    CentreSubstitution exchange = {mixed, mixed->operands[k], 0};
     ProductWalk walk = {
         .context = context, .opens = opens_plain, .visit = exchange_factor, .state = &exchange};
     Expr *part = domain_reduce(context, domain_of(sum), REDUCE_SUM, product_map(&walk, reduce_term(sum)));

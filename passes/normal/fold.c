@@ -4,23 +4,23 @@
 #include "passes/normal/repair.h"
 #include "passes/normal/terms.h"
 
-typedef struct Group Group;
-typedef VECTOR(Group *) Groups;
+typedef struct FoldGroup FoldGroup;
+typedef VECTOR(FoldGroup *) FoldGroups;
 
-struct Group {
+struct FoldGroup {
   Fold fold;
-  Groups needs;
+  FoldGroups needs;
   int visited; // by the walk of this number
 };
 
 typedef struct {
   Context *context;
-  Groups groups;
+  FoldGroups groups;
   Table homes; // the group of each reduction placed so far
   int walks;
 } Partition;
 
-static bool reaches(Group *from, const Group *to, int walk) {
+static bool reaches(FoldGroup *from, const FoldGroup *to, int walk) {
   if (from == to)
     return true;
   if (from->visited == walk)
@@ -32,18 +32,18 @@ static bool reaches(Group *from, const Group *to, int walk) {
   return false;
 }
 
-static Groups groups_read(Partition *partition, Expr *reduction) {
-  Groups read = {0};
+static FoldGroups groups_read(Partition *partition, Expr *reduction) {
+  FoldGroups read = {0};
   Exprs inside = nodes_of_op(partition->context, reduction, OP_REDUCE);
   EACH (inner, inside) {
-    Group *home = table_get(&partition->homes, *inner);
+    FoldGroup *home = table_get(&partition->homes, *inner);
     if (home)
       PUSH(partition->context, read, home);
   }
   return read;
 }
 
-static bool try_join(Partition *partition, Group *group, Expr *reduction, Groups read) {
+static bool try_join(Partition *partition, FoldGroup *group, Expr *reduction, FoldGroups read) {
   if (!same_exprs(group->fold.indices, reduce_indices(reduction)) ||
       !same_condition(partition->context, group->fold.condition, reduce_condition(reduction)))
     return false;
@@ -56,13 +56,13 @@ static bool try_join(Partition *partition, Group *group, Expr *reduction, Groups
 
 static void place(Partition *partition, Expr *reduction) {
   Context *context = partition->context;
-  Groups read = groups_read(partition, reduction);
-  Group *home = NULL;
+  FoldGroups read = groups_read(partition, reduction);
+  FoldGroup *home = NULL;
   for (int k = 0; !home && k < partition->groups.count; k++)
     if (try_join(partition, partition->groups.items[k], reduction, read))
       home = partition->groups.items[k];
   if (!home) {
-    home = NEW(context, Group);
+    home = NEW(context, FoldGroup);
     home->fold = (Fold){.indices = reduce_indices(reduction), .condition = reduce_condition(reduction)};
     fold_admit(context, &home->fold, reduction);
     PUSH(context, partition->groups, home);
@@ -75,7 +75,7 @@ static void place(Partition *partition, Expr *reduction) {
       table_set(context, &partition->homes, state->reduction, home);
 }
 
-static void emit(Context *context, Group *group, int walk, Folds *folds) {
+static void emit(Context *context, FoldGroup *group, int walk, Folds *folds) {
   if (group->visited == walk)
     return;
   group->visited = walk;

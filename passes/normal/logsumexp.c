@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
   Parts parts;
   Definition *whole, *top, *log; // the last two only if it is open
-} Named;
+} NamedParts;
 
 typedef struct {
   Context *context;
@@ -228,7 +228,7 @@ static Parts logsumexp_parts(Parting *parting, Expr *value, Parts term) {
 }
 
 static Parts read_parts(Parting *parting, Expr *read) {
-  const Named *named = table_get(&parting->named, read->tensor);
+  const NamedParts *named = table_get(&parting->named, read->tensor);
   if (!named)
     return plain(read);
   if (named->parts.is_chosen)
@@ -326,7 +326,7 @@ static bool may_be_saved(Parting *parting, Expr *e) {
 }
 
 // The logarithm reads the top by its name, so that the maximum is found once.
-static void name_parts_of_logsumexp(Parting *parting, Named *named, Expr *written) {
+static void name_parts_of_logsumexp(Parting *parting, NamedParts *named, Expr *written) {
   Parts *parts = &named->parts, term = parts_of(parting, reduce_term(without_finite_test(written)));
   Domain domain = domain_of(without_finite_test(parts->value));
   parts->has_finite_top = true;
@@ -342,15 +342,15 @@ static void name_parts_of_logsumexp(Parting *parting, Named *named, Expr *writte
   if (without_finite_test(written) != written)
     parts->log = finite_or_zero(parting->context, parts->log);
   named->log = define_part(parting, named->whole, "log", &parts->log);
-  // What a gradient subtracts from the terms; see gradient_weights.c.
+  // What a gradient subtracts from the terms; see gradient/weights.c.
   Expr *finite = finite_or_zero(parting->context, parts->log);
   if (parting->for_saving)
     define_part(parting, named->whole, "finite_log", &finite);
 }
 
 static void name_parts(Parting *parting, Definition *definition, Expr *written, Parts parts) {
-  Named *named = NEW(parting->context, Named);
-  *named = (Named){parts, .whole = definition};
+  NamedParts *named = NEW(parting->context, NamedParts);
+  *named = (NamedParts){parts, .whole = definition};
   table_set(parting->context, &parting->named, definition->tensor, named);
   if (!parts.top || parts.is_chosen)
     return;
@@ -365,7 +365,8 @@ static void name_parts(Parting *parting, Definition *definition, Expr *written, 
 // With the logsumexp written out, its logarithm is made finite by the definition that finds it.
 static Expr *with_logsumexp_in_sight(Parting *parting, const Definition *definition) {
   Expr *value = definition->value, *read = without_finite_test(value);
-  const Named *named = read != value && read->op == OP_READ ? table_get(&parting->named, read->tensor) : NULL;
+  const NamedParts *named =
+      read != value && read->op == OP_READ ? table_get(&parting->named, read->tensor) : NULL;
   if (parting->for_saving || !named || !named->log || !is_logsumexp(named->whole->value) ||
       !same_exprs(read->tensor->shape, definition->tensor->shape) || read->free.count != read->count)
     return value;
@@ -403,7 +404,7 @@ static void keep_what_is_read(Parting *parting) {
   for (int at = parting->done.count - 1; at >= 0; at--) {
     Definition *definition = parting->done.items[at];
     Tensor *tensor = definition->tensor;
-    const Named *named = table_get(&parting->named, tensor);
+    const NamedParts *named = table_get(&parting->named, tensor);
     bool is_parted = named && named->log;
     if (is_parted &&
         (table_get(&read, named->log->tensor) || (parting->for_saving && is_logsumexp(named->log->value)))) {

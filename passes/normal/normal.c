@@ -81,7 +81,7 @@ static void move_out(Factoring *factoring, Expr *e, bool divides) {
     factoring->outside = product_join(context, factoring->outside, e);
 }
 
-static void move_out_in_turn(Factoring *factoring, Factor factor) {
+static void move_out_in_order(Factoring *factoring, Factor factor) {
   Context *context = factoring->context;
   bool is_extreme = is_extreme_factor(factoring->exact, factor.value);
   if (is_extreme && factoring->has_extreme)
@@ -98,7 +98,7 @@ static Expr *factor_out(Factor factor, void *state) {
   if (!varies(factoring, factor.value)) {
     if (exprs_find(factoring->kept, factor.value) >= 0)
       return factor.value;
-    move_out_in_turn(factoring, factor);
+    move_out_in_order(factoring, factor);
     return NULL;
   }
   if (factor.divides ||
@@ -130,10 +130,10 @@ static bool adds_contractions(Context *context, Exprs bound, Expr *e, const Expr
 
 typedef struct {
   Expr *from, *to;
-} Exchange;
+} NodeSubstitution;
 
 static Expr *exchange_factor(Factor factor, void *state) {
-  Exchange *exchange = state;
+  NodeSubstitution *exchange = state;
   if (factor.value != exchange->from || factor.divides)
     return factor.value;
   exchange->from = NULL;
@@ -159,7 +159,7 @@ static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term
     return NULL;
   Expr *parts[2];
   for (int k = 0; k < 2; k++) {
-    Exchange exchange = {widest, widest->operands[k]};
+    NodeSubstitution exchange = {widest, widest->operands[k]};
     ProductWalk walk = {
         .context = context, .opens = opens_plain, .visit = exchange_factor, .state = &exchange};
     parts[k] = normal_sum(normaliser, domain, product_map(&walk, term));

@@ -14,7 +14,7 @@ typedef struct {
   Expr *mantissa, *exponent;
 } WideProduct;
 
-// twice * twice * last. Each is finite, and applying them in turn passes no value far beyond the result.
+// twice * twice * last. Each is finite, and applying them in order passes no value far beyond the result.
 typedef struct {
   Expr *twice, *last;
 } Thirds;

@@ -7,52 +7,52 @@
 // Each finite value is a whole multiple of `grain`, and no larger than `most`.
 typedef struct {
   double grain, most;
-} Span;
+} Granularity;
 
-static const Span ANY_SPAN = {0, INFINITY}, F16_SPAN = {0x1p-24, 65504};
+static const Granularity ANY_SPAN = {0, INFINITY}, F16_SPAN = {0x1p-24, 65504};
 
-static Span span_of_type(Type type) {
+static Granularity span_of_type(Type type) {
   switch (type) {
   case TYPE_F16: return F16_SPAN;
-  case TYPE_F8E4M3: return (Span){0x1p-9, 448};
-  case TYPE_F8E5M2: return (Span){0x1p-16, 57344};
+  case TYPE_F8E4M3: return (Granularity){0x1p-9, 448};
+  case TYPE_F8E5M2: return (Granularity){0x1p-16, 57344};
   default: return ANY_SPAN;
   }
 }
 
-static Span span_of_constant(double value) {
+static Granularity span_of_constant(double value) {
   if (value == 0 || !isfinite(value))
-    return (Span){1, 0};
+    return (Granularity){1, 0};
   double grain = ldexp(1, ilogb(value));
   while (fmod(value, grain) != 0)
     grain /= 2;
-  return (Span){grain, fabs(value)};
+  return (Granularity){grain, fabs(value)};
 }
 
-static Span span_of(Context *context, Expr *e, Table *known);
+static Granularity span_of(Context *context, Expr *e, Table *known);
 
-static Span span_of_pair(Context *context, const Expr *e, Table *known) {
-  Span a = span_of(context, e->operands[e->count - 2], known),
-       b = span_of(context, e->operands[e->count - 1], known);
+static Granularity span_of_pair(Context *context, const Expr *e, Table *known) {
+  Granularity a = span_of(context, e->operands[e->count - 2], known),
+              b = span_of(context, e->operands[e->count - 1], known);
   if (e->op == OP_MULTIPLY)
-    return isfinite(a.most + b.most) ? (Span){a.grain * b.grain, a.most * b.most} : ANY_SPAN;
+    return isfinite(a.most + b.most) ? (Granularity){a.grain * b.grain, a.most * b.most} : ANY_SPAN;
   bool adds = e->op == OP_ADD || e->op == OP_SUBTRACT;
-  return (Span){fmin(a.grain, b.grain), adds ? a.most + b.most : fmax(a.most, b.most)};
+  return (Granularity){fmin(a.grain, b.grain), adds ? a.most + b.most : fmax(a.most, b.most)};
 }
 
-static Span span_of_float(Context *context, Expr *e, Table *known) {
+static Granularity span_of_float(Context *context, Expr *e, Table *known) {
   switch (e->op) {
   case OP_CONSTANT: return span_of_constant(e->real);
   case OP_READ: return span_of_type(e->tensor->type);
   case OP_CAST: return span_of_type(e->type);
-  case OP_SIGN: return (Span){1, 1};
+  case OP_SIGN: return (Granularity){1, 1};
   case OP_TO_FLOAT:
   case OP_NEGATE:
   case OP_ABS:
   case OP_AS_WRITTEN: return span_of(context, e->operands[0], known);
   case OP_FLOOR:
   case OP_CEIL:
-  case OP_ROUND: return (Span){1, ceil(span_of(context, e->operands[0], known).most)};
+  case OP_ROUND: return (Granularity){1, ceil(span_of(context, e->operands[0], known).most)};
   case OP_REDUCE:
     return e->reducer == REDUCE_MAX || e->reducer == REDUCE_MIN ? span_of(context, reduce_term(e), known)
                                                                 : ANY_SPAN;
@@ -66,12 +66,12 @@ static Span span_of_float(Context *context, Expr *e, Table *known) {
   }
 }
 
-static Span span_of(Context *context, Expr *e, Table *known) {
+static Granularity span_of(Context *context, Expr *e, Table *known) {
   if (e->kind != KIND_FLOAT)
-    return (Span){1, fmax(-(double)e->bounds.low, (double)e->bounds.high)};
-  Span *span = table_get(known, e);
+    return (Granularity){1, fmax(-(double)e->bounds.low, (double)e->bounds.high)};
+  Granularity *span = table_get(known, e);
   if (!span) {
-    span = NEW(context, Span);
+    span = NEW(context, Granularity);
     *span = span_of_float(context, e, known);
     table_set(context, known, e, span);
   }
@@ -79,12 +79,12 @@ static Span span_of(Context *context, Expr *e, Table *known) {
 }
 
 bool fits_f16(Context *context, Expr *e) {
-  Span span = span_of(context, e, &(Table){0});
+  Granularity span = span_of(context, e, &(Table){0});
   return span.grain >= F16_SPAN.grain && span.most <= F16_SPAN.most;
 }
 
 static bool only_masks(Context *context, Expr *factor) {
-  Span span = span_of(context, factor, &(Table){0});
+  Granularity span = span_of(context, factor, &(Table){0});
   return span.grain >= 1 && span.most <= 1;
 }
 

@@ -1,16 +1,16 @@
 #include "passes/normal/ready.h"
 
-typedef struct Visit {
-  struct Visit *earlier;
+typedef struct NodeVisit {
+  struct NodeVisit *earlier;
   Exprs unbound;
-} Visit;
+} NodeVisit;
 
 typedef struct {
   Context *context;
   ScopeFacts scope;
   Table visits; // the latest of each node
   Exprs found;
-} Search;
+} ReadySearch;
 
 static bool look_alike_to(const Expr *e, Exprs a, Exprs b) {
   EACH (symbol, e->free)
@@ -21,18 +21,18 @@ static bool look_alike_to(const Expr *e, Exprs a, Exprs b) {
 
 // Only a node's own free symbols decide what is ready under it. To visit it anew under every reduction
 // would take 2^n steps for a chain of n.
-static bool starts_visit(Search *search, Expr *e, Exprs unbound) {
-  Visit *latest = table_get(&search->visits, e);
-  for (const Visit *visit = latest; visit; visit = visit->earlier)
+static bool starts_visit(ReadySearch *search, Expr *e, Exprs unbound) {
+  NodeVisit *latest = table_get(&search->visits, e);
+  for (const NodeVisit *visit = latest; visit; visit = visit->earlier)
     if (look_alike_to(e, visit->unbound, unbound))
       return false;
-  Visit *visit = NEW(search->context, Visit);
-  *visit = (Visit){latest, unbound};
+  NodeVisit *visit = NEW(search->context, NodeVisit);
+  *visit = (NodeVisit){latest, unbound};
   table_set(search->context, &search->visits, e, visit);
   return true;
 }
 
-static Exprs looped_by(const Search *search, const Expr *e) {
+static Exprs looped_by(const ReadySearch *search, const Expr *e) {
   Exprs looped = {0}, bound = expr_bound(e);
   EACH (symbol, bound)
     if (e->op == OP_SCAN || !search->scope.is_looped || search->scope.is_looped(search->scope.state, *symbol))
@@ -40,7 +40,7 @@ static Exprs looped_by(const Search *search, const Expr *e) {
   return looped;
 }
 
-static void search_under(Search *search, Expr *e, Exprs unbound) {
+static void search_under(ReadySearch *search, Expr *e, Exprs unbound) {
   if (!starts_visit(search, e, unbound))
     return;
   bool is_ready = !expr_uses_any(e, unbound);
@@ -57,14 +57,14 @@ static void search_under(Search *search, Expr *e, Exprs unbound) {
 }
 
 Exprs ready_reductions(Context *context, Exprs roots, Exprs unbound, ScopeFacts scope) {
-  Search search = {.context = context, .scope = scope};
+  ReadySearch search = {.context = context, .scope = scope};
   EACH (root, roots)
     search_under(&search, *root, unbound);
   return search.found;
 }
 
 Exprs nest_outer_reductions(Context *context, const Nest *nest) {
-  Search search = {.context = context};
+  ReadySearch search = {.context = context};
   EACH (write, nest->writes) {
     Exprs roots = write_roots(context, write);
     EACH (root, roots)

@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
   bool is_unbounded; // a varying factor that may be huge
   Exprs loose;       // extreme factors that do not vary
-} Part;
+} ProductPart;
 
 static double moderate_magnitude(Type type) {
   return largest_magnitude(type) / 3;
@@ -52,8 +52,8 @@ static bool is_bounded_by_peers(Strain *strain, Expr *e) {
   return (e->op == OP_EXP || e->op == OP_EXP2) && search_finds(strain->peers, e);
 }
 
-static Part leaf_part(Strain *strain, Expr *e, bool divides) {
-  Part part = {0};
+static ProductPart leaf_part(Strain *strain, Expr *e, bool divides) {
+  ProductPart part = {0};
   Magnitude size = magnitude_of(strain->type, e);
   if (!expr_uses_any(e, strain->bound)) {
     if (is_extreme_factor(strain->type, e))
@@ -66,8 +66,8 @@ static Part leaf_part(Strain *strain, Expr *e, bool divides) {
   return part;
 }
 
-static Part product_part(Strain *strain, Part a, Part b) {
-  Part whole = {.is_unbounded = a.is_unbounded || b.is_unbounded};
+static ProductPart product_part(Strain *strain, ProductPart a, ProductPart b) {
+  ProductPart whole = {.is_unbounded = a.is_unbounded || b.is_unbounded};
   if (a.is_unbounded && b.is_unbounded) {
     add_all(strain->context, &strain->kept, a.loose);
     add_all(strain->context, &strain->kept, b.loose);
@@ -78,7 +78,7 @@ static Part product_part(Strain *strain, Part a, Part b) {
   return whole;
 }
 
-static Part part_of(Strain *strain, Expr *e, bool divides) {
+static ProductPart part_of(Strain *strain, Expr *e, bool divides) {
   if (!expr_uses_any(e, strain->bound) || strain->visits++ >= MAX_VISITS)
     return leaf_part(strain, e, divides);
   switch (e->op) {
@@ -90,12 +90,12 @@ static Part part_of(Strain *strain, Expr *e, bool divides) {
                ? part_of(strain, e->operands[is_float_constant(e->operands[2], 0) ? 1 : 2], divides)
                : leaf_part(strain, e, divides);
   case OP_POWER: {
-    Part base = part_of(strain, e->operands[0], divides);
+    ProductPart base = part_of(strain, e->operands[0], divides);
     return product_part(strain, base, base);
   }
   case OP_MULTIPLY:
   case OP_DIVIDE: {
-    Part left = part_of(strain, e->operands[0], divides);
+    ProductPart left = part_of(strain, e->operands[0], divides);
     return product_part(strain, left, part_of(strain, e->operands[1], divides != (e->op == OP_DIVIDE)));
   }
   default: return leaf_part(strain, e, divides);

@@ -11,16 +11,16 @@ enum { MAX_FACTORS_TO_OPEN = 12 };
 typedef struct {
   Expr *e;
   bool divides;
-} Factor;
+} NetworkFactor;
 
 typedef struct {
   Editor *editor;
-  VECTOR(Factor) factors;
+  VECTOR(NetworkFactor) factors;
   Exprs summed;
   Expr *guard; // of sizes; the sum is 0 where it is false
   double written_cost;
   int budget; // of nodes to open, since a product may share its parts
-} Product;
+} SummedProduct;
 
 // How often a tensor or a reduction is used. One that this pass made is used once.
 static int uses_of(const Table *uses, const void *key) {
@@ -82,10 +82,10 @@ static Expr *sum_behind(const Editor *editor, const Expr *read) {
                          (Exprs){read->operands, read->count, read->count});
 }
 
-static void add_factors(Product *product, Expr *e);
+static void add_factors(SummedProduct *product, Expr *e);
 
 // Factors that use none of a sum's indices cost nothing, since fusion moves them out of it.
-static void add_term(Product *product, Exprs indices, Expr *term) {
+static void add_term(SummedProduct *product, Exprs indices, Expr *term) {
   Context *context = product->editor->context;
   int first = product->factors.count;
   add_factors(product, term);
@@ -100,7 +100,7 @@ static void add_term(Product *product, Exprs indices, Expr *term) {
   product->written_cost += editor_points(product->editor, visited);
 }
 
-static void add_inner_sum(Product *product, const Expr *sum) {
+static void add_inner_sum(SummedProduct *product, const Expr *sum) {
   Context *context = product->editor->context;
   Exprs bound = reduce_indices(sum), fresh = {0};
   EACH (index, bound) {
@@ -111,14 +111,14 @@ static void add_inner_sum(Product *product, const Expr *sum) {
   add_term(product, fresh, expr_substitute(context, reduce_term(sum), bound, fresh));
 }
 
-static bool open_factor(Product *product, Expr *e) {
+static bool open_factor(SummedProduct *product, Expr *e) {
   Context *context = product->editor->context;
   if (e->op == OP_MULTIPLY || e->op == OP_DIVIDE) {
     add_factors(product, e->operands[0]);
     if (e->op == OP_MULTIPLY)
       add_factors(product, e->operands[1]);
     else
-      PUSH(context, product->factors, (Factor){e->operands[1], true});
+      PUSH(context, product->factors, (NetworkFactor){e->operands[1], true});
     return true;
   }
   if (product->factors.count >= MAX_FACTORS_TO_OPEN || product->summed.count >= MAX_FACTORS_TO_OPEN ||
@@ -139,21 +139,21 @@ static bool open_factor(Product *product, Expr *e) {
   return sum != NULL;
 }
 
-static void add_factors(Product *product, Expr *e) {
+static void add_factors(SummedProduct *product, Expr *e) {
   if (product->budget-- <= 0 || !open_factor(product, e))
-    PUSH(product->editor->context, product->factors, (Factor){e, false});
+    PUSH(product->editor->context, product->factors, (NetworkFactor){e, false});
 }
 
 // A product, with its factors and indices numbered.
 typedef struct {
-  Product *product;
+  SummedProduct *product;
   Network network;
-  Factor factors[MAX_NETWORK];
-  VECTOR(Factor) constants; // the factors that use no summed index
+  NetworkFactor factors[MAX_NETWORK];
+  VECTOR(NetworkFactor) constants; // the factors that use no summed index
   Exprs indices;
-} Numbered;
+} NumberedProduct;
 
-static bool number_factor(Numbered *numbered, Factor factor) {
+static bool number_factor(NumberedProduct *numbered, NetworkFactor factor) {
   Context *context = numbered->product->editor->context;
   Network *network = &numbered->network;
   EACH (index, factor.e->free)
@@ -166,8 +166,8 @@ static bool number_factor(Numbered *numbered, Factor factor) {
   return true;
 }
 
-static bool number_product(Numbered *numbered, const Expr *condition) {
-  const Product *product = numbered->product;
+static bool number_product(NumberedProduct *numbered, const Expr *condition) {
+  const SummedProduct *product = numbered->product;
   EACH (factor, product->factors) {
     if (!expr_uses_any(factor->e, product->summed))
       PUSH(product->editor->context, numbered->constants, *factor);
@@ -188,26 +188,26 @@ static bool fits_tensors(const Group *group) {
          (!group->left || (fits_tensors(group->left) && fits_tensors(group->right)));
 }
 
-static Expr *apply_factor(Context *context, Expr *e, Factor factor) {
+static Expr *apply_factor(Context *context, Expr *e, NetworkFactor factor) {
   return expr_binary(context, factor.divides ? OP_DIVIDE : OP_MULTIPLY, e, factor.e);
 }
 
-static Factor build_group(Numbered *numbered, const Group *group);
+static NetworkFactor build_group(NumberedProduct *numbered, const Group *group);
 
-static Factor build_product(Numbered *numbered, const Group *group) {
+static NetworkFactor build_product(NumberedProduct *numbered, const Group *group) {
   if (!group->left)
     return numbered->factors[__builtin_ctzll(group->factors)];
   Context *context = numbered->product->editor->context;
-  Factor a = build_group(numbered, group->left), b = build_group(numbered, group->right);
+  NetworkFactor a = build_group(numbered, group->left), b = build_group(numbered, group->right);
   if (a.divides && !b.divides)
-    return (Factor){apply_factor(context, b.e, a), false};
-  return (Factor){apply_factor(context, apply_factor(context, expr_integer(context, 1), a), b), false};
+    return (NetworkFactor){apply_factor(context, b.e, a), false};
+  return (NetworkFactor){apply_factor(context, apply_factor(context, expr_integer(context, 1), a), b), false};
 }
 
-static Factor build_group(Numbered *numbered, const Group *group) {
-  Product *product = numbered->product;
+static NetworkFactor build_group(NumberedProduct *numbered, const Group *group) {
+  SummedProduct *product = numbered->product;
   Context *context = product->editor->context;
-  Factor factor = build_product(numbered, group);
+  NetworkFactor factor = build_product(numbered, group);
   if (!group->summed)
     return factor;
   Exprs indices = {0};
@@ -221,23 +221,23 @@ static Factor build_group(Numbered *numbered, const Group *group) {
   }
   Expr *sum = expr_reduce(context, REDUCE_SUM, indices, expr_bool(context, true),
                           apply_factor(context, expr_integer(context, 1), factor));
-  return (Factor){read_at_own_indices(
-                      context, editor_define(product->editor, "sum", editor_axes(product->editor, sum), sum)),
-                  false};
+  return (NetworkFactor){read_at_own_indices(context, editor_define(product->editor, "sum",
+                                                                    editor_axes(product->editor, sum), sum)),
+                         false};
 }
 
 static Expr *regroup_sum(Editor *editor, Expr *sum) {
   Context *context = editor->context;
   if (sum->reducer != REDUCE_SUM || !editor_can_hoist(editor, sum))
     return sum;
-  Product product = {.editor = editor,
-                     .summed = reduce_indices(sum),
-                     .guard = expr_bool(context, true),
-                     .budget = 4 * MAX_NETWORK};
+  SummedProduct product = {.editor = editor,
+                           .summed = reduce_indices(sum),
+                           .guard = expr_bool(context, true),
+                           .budget = 4 * MAX_NETWORK};
   add_term(&product, reduce_indices(sum), reduce_term(sum));
   if (product.summed.count < 2)
     return sum;
-  Numbered *numbered = NEW(context, Numbered);
+  NumberedProduct *numbered = NEW(context, NumberedProduct);
   numbered->product = &product;
   if (!number_product(numbered, reduce_condition(sum)))
     return sum;

@@ -18,17 +18,17 @@ typedef struct {
   Expr *new_index; // that the values run over, if any
   Expr *exists;    // when there is a solution, be it in range or not
   double saving;   // by what factor the points become fewer; 0 for no solution
-} Solution;
+} SolvedIndices;
 
 // A conjunct as difference == 0.
 typedef struct {
   Editor *editor;
   Expr *conjunct, *difference;
   bool is_exact; // as whole numbers, not only modulo 2^64
-  Solution *best;
+  SolvedIndices *best;
 } Equation;
 
-static void offer(const Equation *equation, Solution solution, double handicap) {
+static void offer(const Equation *equation, SolvedIndices solution, double handicap) {
   const Editor *editor = equation->editor;
   solution.conjunct = equation->conjunct;
   solution.saving = editor_points(editor, solution.indices) * handicap;
@@ -38,8 +38,8 @@ static void offer(const Equation *equation, Solution solution, double handicap) 
     *equation->best = solution;
 }
 
-static Solution assign(Context *context, Expr *index, Expr *value) {
-  Solution solution = {.exists = expr_bool(context, true)};
+static SolvedIndices assign(Context *context, Expr *index, Expr *value) {
+  SolvedIndices solution = {.exists = expr_bool(context, true)};
   PUSH(context, solution.indices, index);
   PUSH(context, solution.values, value);
   return solution;
@@ -63,7 +63,7 @@ static void solve_linear(const Equation *equation, Expr *index) {
     return;
   Expr *multiple = scaled(context, coefficient > 0 ? -1 : 1, rest);
   Expr *divisor = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
-  Solution solution = assign(context, index, expr_binary(context, OP_FLOOR_DIVIDE, multiple, divisor));
+  SolvedIndices solution = assign(context, index, expr_binary(context, OP_FLOOR_DIVIDE, multiple, divisor));
   solution.exists = expr_binary(context, OP_EQUAL, expr_binary(context, OP_MODULO, multiple, divisor),
                                 expr_integer(context, 0));
   offer(equation, solution, 0.99); // of two equal savings, the one without a division is better
@@ -84,7 +84,7 @@ static void solve_digits(const Equation *equation, Expr *high, Expr *low) {
       !proves(context, equation->editor->facts, expr_less(context, low, radix)))
     return;
   Expr *target = scaled(context, -1, offset);
-  Solution solution = assign(context, high, expr_binary(context, OP_FLOOR_DIVIDE, target, radix));
+  SolvedIndices solution = assign(context, high, expr_binary(context, OP_FLOOR_DIVIDE, target, radix));
   PUSH(context, solution.indices, low);
   PUSH(context, solution.values, expr_binary(context, OP_MODULO, target, radix));
   offer(equation, solution, 1);
@@ -121,7 +121,7 @@ static void solve_division(const Equation *equation, Expr *index, const Expr *di
                          is_quotient ? digit : target);
   if (is_quotient ? !target->counts && !is_moderate(whole) : !expr_is_integer(offset, 0))
     return;
-  Solution solution = assign(context, index, expr_subtract(context, whole, offset));
+  SolvedIndices solution = assign(context, index, expr_subtract(context, whole, offset));
   solution.new_index = digit;
   if (!is_quotient)
     solution.exists = expr_and(context, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), target),
@@ -144,9 +144,10 @@ static void solve_divisions(const Equation *equation, Expr *index) {
 }
 
 // The best way to remove some of `unknowns`. For a scatter they are the indices outside the reduction.
-static Solution find_solution(Editor *editor, const OpenReduction *open, Exprs unknowns, bool for_scatter) {
+static SolvedIndices find_solution(Editor *editor, const OpenReduction *open, Exprs unknowns,
+                                   bool for_scatter) {
   Context *context = editor->context;
-  Solution best = {0};
+  SolvedIndices best = {0};
   EACH (conjunct, open->conjuncts) {
     if ((*conjunct)->op != OP_EQUAL || (*conjunct)->operands[0]->kind != KIND_INTEGER ||
         !expr_uses_any(*conjunct, open->indices))
@@ -171,7 +172,7 @@ static Solution find_solution(Editor *editor, const OpenReduction *open, Exprs u
   return best;
 }
 
-static Expr *is_in_range(Context *context, const Solution *solution) {
+static Expr *is_in_range(Context *context, const SolvedIndices *solution) {
   Expr *inside = expr_bool(context, true);
   for (int i = 0; i < solution->indices.count; i++) {
     Expr *value = solution->values.items[i];
@@ -182,7 +183,7 @@ static Expr *is_in_range(Context *context, const Solution *solution) {
 }
 
 // A scatter checks its targets itself, so it needs the range only to guard other conjuncts.
-static void apply_solution(const Editor *editor, OpenReduction *open, const Solution *solution,
+static void apply_solution(const Editor *editor, OpenReduction *open, const SolvedIndices *solution,
                            bool for_scatter) {
   Context *context = editor->context;
   Exprs before = {0}, after = {0};
@@ -235,7 +236,7 @@ static Expr *define_scatter(Editor *editor, OpenReduction open, Exprs axes) {
   Exprs outer = axes, targets = {0};
   EACH (axis, axes)
     PUSH(context, targets, *axis);
-  for (Solution next = find_solution(editor, &open, outer, true); next.saving > 0;
+  for (SolvedIndices next = find_solution(editor, &open, outer, true); next.saving > 0;
        next = find_solution(editor, &open, outer, true)) {
     apply_solution(editor, &open, &next, true);
     outer = exprs_without(context, outer, next.indices.items[0]);
@@ -278,7 +279,7 @@ static Expr *solve_reduction(Editor *editor, Expr *reduction) {
     return reduction;
   OpenReduction open = open_reduction(editor, reduction);
   for (Expr *result = reduction;; result = close_reduction(context, &open)) {
-    Solution inner = find_solution(editor, &open, open.indices, false), outer = {0};
+    SolvedIndices inner = find_solution(editor, &open, open.indices, false), outer = {0};
     if (open.conjuncts.count && result->op == OP_REDUCE && may_scatter(editor, reduction))
       outer = find_solution(editor, &open, close_reduction(context, &open)->free, true);
     // Atomics are a last resort: for data, or for what no bound index can be solved from.

@@ -11,7 +11,7 @@ enum { MAX_STEPS_PER_READER = 8 };
 typedef struct {
   Expr *conjunct, *index, *limit;
   bool backward;
-} Bound;
+} PrefixBound;
 
 // How the scans for one reduction run, and where their result is.
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
   Expr *term;
   Expr *last;    // the step that has the result
   Expr *reached; // whether there is such a step
-} Walk;
+} ScanPlan;
 
 static Expr *plus(Context *context, Expr *e, int64_t constant) {
   return expr_add(context, e, expr_integer(context, constant));
@@ -43,7 +43,7 @@ static Expr *moderated(Context *context, Expr *side, const Expr *other) {
                      expr_integer(context, large));
 }
 
-static bool read_bound(Context *context, Expr *conjunct, Expr *index, Bound *bound) {
+static bool read_bound(Context *context, Expr *conjunct, Expr *index, PrefixBound *bound) {
   if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
       conjunct->operands[0]->kind != KIND_INTEGER)
     return false;
@@ -57,13 +57,13 @@ static bool read_bound(Context *context, Expr *conjunct, Expr *index, Bound *bou
     return false;
   Expr *limit = expr_binary(context, OP_FLOOR_DIVIDE, rest,
                             expr_integer(context, coefficient > 0 ? coefficient : -coefficient));
-  *bound = (Bound){conjunct, index, coefficient > 0 ? expr_unary(context, OP_NEGATE, limit) : limit,
-                   coefficient > 0};
+  *bound = (PrefixBound){conjunct, index, coefficient > 0 ? expr_unary(context, OP_NEGATE, limit) : limit,
+                         coefficient > 0};
   return true;
 }
 
 // The indices that move the bound and nothing else.
-static Exprs movers_of(Context *context, const OpenReduction *open, const Bound *bound) {
+static Exprs movers_of(Context *context, const OpenReduction *open, const PrefixBound *bound) {
   Expr *others = conjunction(context, exprs_without(context, open->conjuncts, bound->conjunct));
   Exprs movers = {0};
   EACH (index, bound->limit->free) {
@@ -73,14 +73,14 @@ static Exprs movers_of(Context *context, const OpenReduction *open, const Bound 
   return movers;
 }
 
-static bool pays(const Editor *editor, const OpenReduction *open, Bound bound) {
+static bool pays(const Editor *editor, const OpenReduction *open, PrefixBound bound) {
   Exprs movers = movers_of(editor->context, open, &bound);
   return movers.count && !expr_uses_any(bound.limit, open->indices) &&
          editor_points(editor, movers) * MAX_STEPS_PER_READER >=
              editor_points(editor, (Exprs){&bound.index, 1, 1});
 }
 
-static bool find_bound(const Editor *editor, const OpenReduction *open, Bound *bound) {
+static bool find_bound(const Editor *editor, const OpenReduction *open, PrefixBound *bound) {
   EACH (conjunct, open->conjuncts) {
     EACH (index, open->indices) {
       if (read_bound(editor->context, *conjunct, *index, bound) && pays(editor, open, *bound))
@@ -91,7 +91,7 @@ static bool find_bound(const Editor *editor, const OpenReduction *open, Bound *b
 }
 
 // Runs along the index that moves the bound, if that meets every term; then the result needs no shifted read.
-static bool walk_along_mover(Walk *walk, const OpenReduction *open, const Bound *bound) {
+static bool walk_along_mover(ScanPlan *walk, const OpenReduction *open, const PrefixBound *bound) {
   Context *context = walk->editor->context;
   Exprs movers = movers_of(context, open, bound);
   Expr *mover = movers.items[0], *extent = bound->index->symbol->extent, *shift,
@@ -113,7 +113,7 @@ static bool walk_along_mover(Walk *walk, const OpenReduction *open, const Bound 
   return true;
 }
 
-static void walk_along_terms(Walk *walk, const Bound *bound) {
+static void walk_along_terms(ScanPlan *walk, const PrefixBound *bound) {
   Context *context = walk->editor->context;
   Expr *extent = bound->index->symbol->extent, *zero = expr_integer(context, 0);
   walk->axis = walk->position = bound->index;
@@ -126,9 +126,9 @@ static void walk_along_terms(Walk *walk, const Bound *bound) {
 
 static Expr *rewrite_prefix(Editor *editor, Expr *reduction);
 
-static Walk plan_walk(Editor *editor, const OpenReduction *open, const Bound *bound) {
+static ScanPlan plan_walk(Editor *editor, const OpenReduction *open, const PrefixBound *bound) {
   Context *context = editor->context;
-  Walk walk = {.editor = editor, .backward = bound->backward};
+  ScanPlan walk = {.editor = editor, .backward = bound->backward};
   if (!walk_along_mover(&walk, open, bound))
     walk_along_terms(&walk, bound);
   // The other indices are reduced within each step.
@@ -147,7 +147,7 @@ static Walk plan_walk(Editor *editor, const OpenReduction *open, const Bound *bo
   return walk;
 }
 
-static Expr *new_carry(const Walk *walk, Kind kind) {
+static Expr *new_carry(const ScanPlan *walk, Kind kind) {
   Type types[] = {
       [KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = walk->editor->program->float_type};
   return expr_symbol(walk->editor->context,
@@ -155,14 +155,14 @@ static Expr *new_carry(const Walk *walk, Kind kind) {
 }
 
 // Returns a read of the new definition, at each step.
-static Expr *define_scan(const Walk *walk, Expr *step, Expr *initial, Expr *carry) {
+static Expr *define_scan(const ScanPlan *walk, Expr *step, Expr *initial, Expr *carry) {
   Context *context = walk->editor->context;
   Expr *scan = expr_scan(context, step, initial, carry, walk->axis, walk->backward);
   return read_at_own_indices(context,
                              editor_define(walk->editor, "scan", editor_axes(walk->editor, scan), scan));
 }
 
-static Expr *running(const Walk *walk, Reducer reducer, Expr *taken, Expr *term) {
+static Expr *running(const ScanPlan *walk, Reducer reducer, Expr *taken, Expr *term) {
   Context *context = walk->editor->context;
   Expr *identity = reducer_identity(context, reducer, term->kind), *carry = new_carry(walk, term->kind);
   return define_scan(walk,
@@ -171,7 +171,7 @@ static Expr *running(const Walk *walk, Reducer reducer, Expr *taken, Expr *term)
 }
 
 // A running value one step earlier, or `initial` at the first step.
-static Expr *one_step_earlier(const Walk *walk, Expr *read, Expr *initial) {
+static Expr *one_step_earlier(const ScanPlan *walk, Expr *read, Expr *initial) {
   Context *context = walk->editor->context;
   Expr *earlier = plus(context, walk->axis, walk->backward ? 1 : -1);
   Expr *exists = walk->backward ? expr_less(context, earlier, walk->axis->symbol->extent)
@@ -180,7 +180,7 @@ static Expr *one_step_earlier(const Walk *walk, Expr *read, Expr *initial) {
 }
 
 // The sum is kept relative to the running maximum, and scaled whenever that rises.
-static Expr *running_logsumexp(const Walk *walk) {
+static Expr *running_logsumexp(const ScanPlan *walk) {
   Context *context = walk->editor->context;
   Expr *top = running(walk, REDUCE_MAX, walk->taken, walk->term), *zero = expr_float(context, 0);
   Expr *before = one_step_earlier(walk, top, reducer_identity(context, REDUCE_MAX, KIND_FLOAT));
@@ -203,7 +203,7 @@ static Expr *beats(Context *context, Reducer extreme, Expr *a, Expr *b) {
 }
 
 // The winner is the latest step that set a record. Going backward, a tie sets one too.
-static Expr *running_position(const Walk *walk, Reducer extreme) {
+static Expr *running_position(const ScanPlan *walk, Reducer extreme) {
   Context *context = walk->editor->context;
   Expr *best = running(walk, extreme, walk->taken, walk->term), *none = expr_integer(context, -1), *record;
   Expr *rival = one_step_earlier(walk, best, reducer_identity(context, extreme, best->kind));
@@ -222,7 +222,7 @@ static Expr *running_position(const Walk *walk, Reducer extreme) {
                      running(walk, REDUCE_MAX, expr_and(context, walk->taken, record), walk->position), none);
 }
 
-static Expr *running_reduction(const Walk *walk, Reducer reducer) {
+static Expr *running_reduction(const ScanPlan *walk, Reducer reducer) {
   switch (reducer) {
   case REDUCE_LOGSUMEXP: return running_logsumexp(walk);
   case REDUCE_ARGMAX: return running_position(walk, REDUCE_MAX);
@@ -232,7 +232,7 @@ static Expr *running_reduction(const Walk *walk, Reducer reducer) {
 }
 
 // How many values of the index the bound lets in.
-static Expr *count_within(Context *context, const Bound *bound) {
+static Expr *count_within(Context *context, const PrefixBound *bound) {
   Expr *extent = bound->index->symbol->extent;
   Expr *count =
       bound->backward ? expr_subtract(context, extent, bound->limit) : plus(context, bound->limit, 1);
@@ -243,7 +243,7 @@ static bool has_only_its_bound(const OpenReduction *open) {
   return open->indices.count == 1 && open->conjuncts.count == 1;
 }
 
-static Expr *scan_reduction(Editor *editor, OpenReduction open, const Bound *bound) {
+static Expr *scan_reduction(Editor *editor, OpenReduction open, const PrefixBound *bound) {
   Context *context = editor->context;
   if (open.reducer == REDUCE_MEAN) {
     open.reducer = REDUCE_SUM;
@@ -253,7 +253,7 @@ static Expr *scan_reduction(Editor *editor, OpenReduction open, const Bound *bou
   }
   if (open.reducer == REDUCE_SUM && has_only_its_bound(&open) && expr_is_integer(open.term, 1))
     return count_within(context, bound);
-  Walk walk = plan_walk(editor, &open, bound);
+  ScanPlan walk = plan_walk(editor, &open, bound);
   Expr *result = expr_replace(context, running_reduction(&walk, open.reducer), walk.axis, walk.last);
   return expr_select(context, walk.reached, result, reducer_identity(context, open.reducer, result->kind));
 }
@@ -283,7 +283,7 @@ static Expr *scan_without_factors(Editor *editor, OpenReduction open) {
   Factors outside = {0};
   Expr *zero = expr_integer(context, 0);
   open.term = split_factors(context, open.term, open.indices.items[0], &outside, 0);
-  Bound bound;
+  PrefixBound bound;
   if (!find_bound(editor, &open, &bound))
     return NULL;
   // One at a time, as written: their own product, or a reciprocal, might leave the range.
@@ -299,7 +299,7 @@ static Expr *rewrite_prefix(Editor *editor, Expr *reduction) {
   OpenReduction open = open_reduction(editor, reduction);
   if (!open.conjuncts.count || !editor_can_hoist(editor, reduction))
     return reduction;
-  Bound bound;
+  PrefixBound bound;
   if (find_bound(editor, &open, &bound))
     return scan_reduction(editor, open, &bound);
   Expr *result =

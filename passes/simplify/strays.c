@@ -15,9 +15,9 @@ typedef struct {
   const Definition *current;
   Table known; // the list of each node of the current definition
   VECTOR(Definition *) done;
-} Finder;
+} StrayFinder;
 
-static Strays strays_in(Finder *finder, Expr *e);
+static Strays strays_in(StrayFinder *finder, Expr *e);
 
 Strays strays_of(const StrayMap *map, const Tensor *tensor) {
   const Strays *strays = table_get(&map->strays, tensor);
@@ -71,7 +71,7 @@ static void add_stray(Context *context, Strays *strays, const Stray *stray) {
     PUSH(context, *strays, stray);
 }
 
-static void add_under(Finder *finder, Strays *strays, Expr *condition, Strays more) {
+static void add_under(StrayFinder *finder, Strays *strays, Expr *condition, Strays more) {
   bool is_plain = expr_is_true(condition);
   if (is_plain && !strays->count) {
     *strays = (Strays){more.items, more.count, more.count};
@@ -110,7 +110,7 @@ static Strays kept_short(Context *context, Strays strays) {
 
 // ---- Definitions of our own
 
-static Tensor *new_tensor(Finder *finder, Type type, Exprs axes) {
+static Tensor *new_tensor(StrayFinder *finder, Type type, Exprs axes) {
   Exprs shape = {0};
   EACH (index, axes)
     PUSH(finder->context, shape, (*index)->symbol->extent);
@@ -120,7 +120,7 @@ static Tensor *new_tensor(Finder *finder, Type type, Exprs axes) {
 }
 
 // The program's list holds it at once, so that its name counts as taken; `done` has the right order.
-static Definition *define(Finder *finder, Tensor *tensor, Exprs axes, Expr *value) {
+static Definition *define(StrayFinder *finder, Tensor *tensor, Exprs axes, Expr *value) {
   Context *context = finder->context;
   tensor->name = unused_tensor_name(context, finder->map->program, finder->current->tensor->name, "strays");
   Definition *definition = NEW(context, Definition);
@@ -131,7 +131,7 @@ static Definition *define(Finder *finder, Tensor *tensor, Exprs axes, Expr *valu
 }
 
 // The indices of the current definition that `e` uses, and those of `others`, in its order.
-static Exprs axes_of(const Finder *finder, const Expr *e, Exprs others) {
+static Exprs axes_of(const StrayFinder *finder, const Expr *e, Exprs others) {
   Exprs axes = {0};
   EACH (index, finder->current->indices)
     if (expr_uses(e, *index) || exprs_find(others, *index) >= 0)
@@ -201,7 +201,7 @@ static const Stray *substituted(const StrayMap *map, Stray stray, Exprs from, Ex
   return stray_under(map, guard, stray);
 }
 
-static void add_read(Finder *finder, Strays *strays, Expr *read) {
+static void add_read(StrayFinder *finder, Strays *strays, Expr *read) {
   const StrayMap *map = finder->map;
   for (int axis = 0; axis < read->count; axis++)
     add_stray(finder->context, strays, stray_on_axis(map, read, axis));
@@ -222,7 +222,7 @@ static const Stray *through_sum(Context *context, Stray stray, Expr *sum) {
   return stray_create(context, stray);
 }
 
-static Strays strays_of_reduction(Finder *finder, Expr *e) {
+static Strays strays_of_reduction(StrayFinder *finder, Expr *e) {
   Context *context = finder->context;
   Strays inside = {0}, found = {0}, strays = {0};
   add_under(finder, &inside, expr_bool(context, true), strays_in(finder, reduce_condition(e)));
@@ -236,7 +236,7 @@ static Strays strays_of_reduction(Finder *finder, Expr *e) {
 }
 
 // The carry as a read of the step before, for a test that depends on it.
-static Expr *carry_of(Finder *finder, Expr *scan) {
+static Expr *carry_of(StrayFinder *finder, Expr *scan) {
   Context *context = finder->context;
   Expr *index = scan->operands[3],
        *before = expr_add(context, index, expr_integer(context, scan->backward ? 1 : -1));
@@ -247,7 +247,7 @@ static Expr *carry_of(Finder *finder, Expr *scan) {
                      scan->operands[1]);
 }
 
-static Strays strays_of_scan(Finder *finder, Expr *scan) {
+static Strays strays_of_scan(StrayFinder *finder, Expr *scan) {
   Context *context = finder->context;
   Strays strays = {0}, steps = strays_in(finder, scan->operands[0]);
   add_under(finder, &strays, expr_bool(context, true), strays_in(finder, scan->operands[1]));
@@ -276,7 +276,7 @@ static Expr *guard_of(Context *context, const Expr *e, int position) {
   return expr_bool(context, true);
 }
 
-static Strays strays_of_operation(Finder *finder, Expr *e) {
+static Strays strays_of_operation(StrayFinder *finder, Expr *e) {
   Strays strays = {0};
   for (int i = 0; i < e->count; i++) {
     Strays more = strays_in(finder, e->operands[i]);
@@ -288,7 +288,7 @@ static Strays strays_of_operation(Finder *finder, Expr *e) {
   return strays;
 }
 
-static Strays strays_in(Finder *finder, Expr *e) {
+static Strays strays_in(StrayFinder *finder, Expr *e) {
   const Strays *known = table_get(&finder->known, e);
   if (known)
     return *known;
@@ -302,7 +302,7 @@ static Strays strays_in(Finder *finder, Expr *e) {
 
 // ---- Definitions
 
-static Strays strays_of_value(Finder *finder, Strays own) {
+static Strays strays_of_value(StrayFinder *finder, Strays own) {
   finder->known = (Table){0};
   remember(finder->context, &finder->map->strays, finder->current->tensor, own);
   return strays_in(finder, finder->current->value);
@@ -310,7 +310,7 @@ static Strays strays_of_value(Finder *finder, Strays own) {
 
 // A step strays if it does so by itself or reads one that has: a recurrence of bools, over as few axes as
 // will do. To find where a step reads others, the tensor is given a stray of its own, which the flags test.
-static const Stray *passed_on(Finder *finder, const Stray *stray) {
+static const Stray *passed_on(StrayFinder *finder, const Stray *stray) {
   Context *context = finder->context;
   const Definition *definition = finder->current;
   Expr *step = definition->step, *first = stray_condition(context, stray);
@@ -348,7 +348,7 @@ static bool can_be_substituted(Context *context, Expr *condition) {
 
 // A definition has points only if all its indices have values, so its guards need not ask. NULL if the read
 // cannot stray then.
-static const Stray *at_own_points(const Finder *finder, Stray stray) {
+static const Stray *at_own_points(const StrayFinder *finder, Stray stray) {
   Context *context = finder->context;
   Expr *has_points = expr_bool(context, true);
   EACH (index, finder->current->indices) {
@@ -359,7 +359,7 @@ static const Stray *at_own_points(const Finder *finder, Stray stray) {
   return stray_under(finder->map, has_points, stray) ? stray_create(context, stray) : NULL;
 }
 
-static const Stray *for_readers(Finder *finder, const Stray *stray) {
+static const Stray *for_readers(StrayFinder *finder, const Stray *stray) {
   Context *context = finder->context;
   if (finder->current->step)
     return passed_on(finder, stray);
@@ -411,7 +411,7 @@ static Strays without_repeats(Context *context, Strays strays, bool joins) {
   return needed;
 }
 
-static void follow_definition(Finder *finder, Definition *definition) {
+static void follow_definition(StrayFinder *finder, Definition *definition) {
   Context *context = finder->context;
   StrayMap *map = finder->map;
   finder->current = definition->targets.count ? as_gathered(context, definition) : definition;
@@ -429,7 +429,7 @@ static void follow_definition(Finder *finder, Definition *definition) {
 StrayMap *find_strays(Context *context, Program *program) {
   StrayMap *map = NEW(context, StrayMap);
   *map = (StrayMap){context, program, .facts = program_facts(context, program)};
-  Finder finder = {.map = map, .context = context};
+  StrayFinder finder = {.map = map, .context = context};
   for (int i = 0, count = program->definitions.count; i < count; i++)
     follow_definition(&finder, program->definitions.items[i]);
   program->definitions.items = finder.done.items;

@@ -13,14 +13,14 @@ typedef struct {
   Table seen;      // reads
   Table readings;  // of each tensor, how many times over it is read
   Tensors tensors;
-} Finder;
+} StreamFinder;
 
-static double typical(const Finder *finder, Expr *extent) {
+static double typical(const StreamFinder *finder, Expr *extent) {
   return (double)typical_value(finder->tiler->context, finder->tiler->setting->typical, extent);
 }
 
 // The points at which the kernel evaluates a read, counting only the indices that it varies along.
-static double points_of(const Finder *finder, const Expr *read) {
+static double points_of(const StreamFinder *finder, const Expr *read) {
   Tiler *tiler = finder->tiler;
   double points = 1;
   EACH (index, tiler->indices->all) {
@@ -32,7 +32,7 @@ static double points_of(const Finder *finder, const Expr *read) {
   return points;
 }
 
-static void note_read(Finder *finder, Expr *read) {
+static void note_read(StreamFinder *finder, Expr *read) {
   Context *context = finder->tiler->context;
   if (read->tensor->role != TENSOR_INPUT || table_get(&finder->seen, read))
     return;
@@ -49,12 +49,12 @@ static void note_read(Finder *finder, Expr *read) {
     *readings += expr_uses(read, *counter) ? 0 : MOST_READINGS;
 }
 
-static void note_counter(Finder *finder, Expr *counter) {
+static void note_counter(StreamFinder *finder, Expr *counter) {
   if (typical(finder, counter->symbol->extent) > 1)
     PUSH(finder->tiler->context, finder->repeating, counter);
 }
 
-static void note_block(Finder *finder, Block block) {
+static void note_block(StreamFinder *finder, Block block) {
   int outside = finder->repeating.count;
   EACH (statement, block) {
     const Statement *s = *statement;
@@ -71,7 +71,7 @@ static void note_block(Finder *finder, Block block) {
 }
 
 Tensors streamed_tensors(Tiler *tiler) {
-  Finder finder = {.tiler = tiler};
+  StreamFinder finder = {.tiler = tiler};
   Tensors streamed = {0};
   if (tiler->nest->step)
     note_counter(&finder, tiler->nest->step);

@@ -53,7 +53,7 @@ uint8_t *machine_global(Warp *warp, unsigned lane, uint64_t address, uint64_t by
   return allocation->bytes + offset;
 }
 
-Location machine_shared(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes) {
+ResolvedAddress machine_shared(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes) {
   Cluster *cluster = warp->cluster;
   if (space == SPACE_GENERIC && (address & WINDOW_MASK) != WINDOW_SHARED)
     machine_fault(warp, lane, NULL, "out-of-bounds access: 0x%" PRIx64 " is not in shared memory", address);
@@ -66,23 +66,24 @@ Location machine_shared(Warp *warp, unsigned lane, Space space, uint64_t address
                   "out-of-bounds access of %u bytes at byte %d of %u bytes of shared memory", bytes,
                   (int32_t)((uint32_t)address - (warp->block->rank << SHARED_RANK_SHIFT) - SHARED_START),
                   cluster->shared_end - SHARED_START);
-  Block *block = is_own ? warp->block : &cluster->blocks[rank];
+  ThreadBlock *block = is_own ? warp->block : &cluster->blocks[rank];
   if (!block->live_warps)
     machine_fault(warp, lane, NULL, "access to the shared memory of block %u, which has ended",
                   block->number);
-  return (Location){block->shared + offset, block, offset};
+  return (ResolvedAddress){block->shared + offset, block, offset};
 }
 
-static Location locate_within(Warp *warp, unsigned lane, uint8_t *start, uint64_t size, uint64_t offset,
-                              uint32_t bytes, const char *what) {
+static ResolvedAddress locate_within(Warp *warp, unsigned lane, uint8_t *start, uint64_t size,
+                                     uint64_t offset, uint32_t bytes, const char *what) {
   if (offset > size || bytes > size - offset)
     machine_fault(warp, lane, NULL,
                   "out-of-bounds access of %u bytes at byte %" PRId64 " of %" PRIu64 " bytes of %s", bytes,
                   (int64_t)offset, size, what);
-  return (Location){.bytes = start + offset};
+  return (ResolvedAddress){.bytes = start + offset};
 }
 
-Location machine_locate(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes, Use use) {
+ResolvedAddress machine_locate(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes,
+                               Use use) {
   Cluster *cluster = warp->cluster;
   PtxModule *module = cluster->module;
   uint64_t window = address & WINDOW_MASK;
@@ -97,22 +98,22 @@ Location machine_locate(Warp *warp, unsigned lane, Space space, uint64_t address
   if (window == WINDOW_DATA)
     return locate_within(warp, lane, module->data.items, (uint64_t)module->data.count, address - window,
                          bytes, "module variables");
-  return (Location){.bytes = machine_global(warp, lane, address, bytes, use)};
+  return (ResolvedAddress){.bytes = machine_global(warp, lane, address, bytes, use)};
 }
 
 // The usual cases without a call: this block's shared memory, or the allocation of the lane before.
-INLINE Location locate_quickly(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes,
-                               Use use) {
+INLINE ResolvedAddress locate_quickly(Warp *warp, unsigned lane, Space space, uint64_t address,
+                                      uint32_t bytes, Use use) {
   if (address & (bytes - 1))
     machine_check_alignment(warp, lane, address, bytes);
   if (space == SPACE_SHARED) {
     uint32_t offset = (uint32_t)address - (warp->block->rank << SHARED_RANK_SHIFT);
     if (offset >= SHARED_START && offset <= warp->cluster->shared_end - bytes)
-      return (Location){warp->block->shared + offset, warp->block, offset};
+      return (ResolvedAddress){warp->block->shared + offset, warp->block, offset};
   } else if (space <= SPACE_GLOBAL) {
     const Allocation *allocation = memory_near(warp->cluster->memory, address);
     if (allocation_holds(allocation, address, bytes) && allocation->all_written)
-      return (Location){.bytes = allocation->bytes + (address - allocation->address)};
+      return (ResolvedAddress){.bytes = allocation->bytes + (address - allocation->address)};
   }
   return machine_locate(warp, lane, space, address, bytes, use);
 }
@@ -147,9 +148,9 @@ static void locate_sources(Warp *warp, const Instruction *instruction, Mask mask
       sources[lane] = (const uint8_t *)(displacement + addresses[lane]);
     return;
   }
-  Access access;
+  SharedAccess access;
   access.warp = NULL;
-  Location location = {0};
+  ResolvedAddress location = {0};
   uint64_t last_address = 0;
   ACTIVE (lane, mask) {
     // Lanes that read one address need one check, unless each has its own memory there.
@@ -217,9 +218,10 @@ INLINE void store(Warp *warp, const Instruction *instruction, Mask mask, uint32_
   uint32_t bytes = size * instruction->count;
   uint64_t addresses[WARP_LANES];
   machine_addresses(warp, operands[0], instruction->offset, addresses);
-  Access access = race_access(warp, instruction);
+  SharedAccess access = race_access(warp, instruction);
   ACTIVE (lane, mask) {
-    Location location = locate_quickly(warp, lane, instruction->space, addresses[lane], bytes, USE_WRITE);
+    ResolvedAddress location =
+        locate_quickly(warp, lane, instruction->space, addresses[lane], bytes, USE_WRITE);
     for (int i = 0; i < instruction->count; i++) {
       uint64_t value = read_lane(warp, operands[1 + i], lane);
       memcpy(location.bytes + (size_t)i * size, &value, size);
@@ -245,7 +247,7 @@ SIZED(store, 4)
 SIZED(store, 8)
 
 // Returns whether a cache policy follows the other operands.
-static bool take_access_modifiers(Parser *parser) {
+static bool take_access_modifiers(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   instruction->type = ptx_take_type(parser);
   instruction->space = ptx_take_space(parser);
@@ -264,7 +266,7 @@ static int size_index(PtxType type) {
   return __builtin_ctz((unsigned)ptx_bits(type) / 8);
 }
 
-void decode_load(Parser *parser) {
+void decode_load(PtxParser *parser) {
   static Handler *const handlers[] = {load_1, load_2, load_4, load_8};
   Instruction *instruction = &parser->instruction;
   ptx_take(parser, "nc");
@@ -275,7 +277,7 @@ void decode_load(Parser *parser) {
   instruction->offset = ptx_reads_address(parser);
   if (has_policy)
     ptx_reads(parser, PTX_B64);
-  const Term *base = parser->terms[1].items;
+  const WrittenOperand *base = parser->terms[1].items;
   bool is_parameter = base->kind == TERM_VARIABLE && base->variable->space == SPACE_PARAMETER;
   instruction->run =
       is_parameter && instruction->count == 1 ? load_parameter : handlers[size_index(instruction->type)];
@@ -289,7 +291,8 @@ static void run_signalling_store(Warp *warp, const Instruction *instruction, Mas
   machine_addresses(warp, instruction->operands[0], instruction->offset, addresses);
   machine_addresses(warp, instruction->operands[2], instruction->second_offset, barriers);
   ACTIVE (lane, mask) {
-    Location barrier = machine_shared(warp, lane, instruction->space, barriers[lane], sizeof(uint64_t));
+    ResolvedAddress barrier =
+        machine_shared(warp, lane, instruction->space, barriers[lane], sizeof(uint64_t));
     if (barrier.block != machine_shared(warp, lane, instruction->space, addresses[lane], bytes).block)
       machine_fault(warp, lane, NULL,
                     "an asynchronous store's mbarrier is not in the block that gets the data");
@@ -299,7 +302,7 @@ static void run_signalling_store(Warp *warp, const Instruction *instruction, Mas
   }
 }
 
-static void decode_signalling_store(Parser *parser) {
+static void decode_signalling_store(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   ptx_need_target(parser, 90);
   ptx_take(parser, "weak");
@@ -314,7 +317,7 @@ static void decode_signalling_store(Parser *parser) {
   instruction->run = run_signalling_store;
 }
 
-void decode_store(Parser *parser) {
+void decode_store(PtxParser *parser) {
   static Handler *const handlers[] = {store_1, store_2, store_4, store_8};
   Instruction *instruction = &parser->instruction;
   if (ptx_take(parser, "async")) {
@@ -382,10 +385,11 @@ static void run_atomic(Warp *warp, const Instruction *instruction, Mask mask) {
   uint32_t bytes = size * instruction->count;
   uint64_t addresses[WARP_LANES];
   machine_addresses(warp, inputs[0], instruction->offset, addresses);
-  Access access = race_access(warp, instruction);
+  SharedAccess access = race_access(warp, instruction);
   access.stamp.lane = LANE_ATOMIC;
   ACTIVE (lane, mask) {
-    Location location = locate_quickly(warp, lane, instruction->space, addresses[lane], bytes, USE_UPDATE);
+    ResolvedAddress location =
+        locate_quickly(warp, lane, instruction->space, addresses[lane], bytes, USE_UPDATE);
     if (location.block && warp->cluster->options.checks)
       race_write(&access, location.block, location.offset, bytes, NULL);
     uint64_t second = instruction->variant == ATOMIC_SWAP_IF_EQUAL ? read_lane(warp, inputs[2], lane) : 0;
@@ -400,7 +404,7 @@ static void run_atomic(Warp *warp, const Instruction *instruction, Mask mask) {
   }
 }
 
-void decode_atomic(Parser *parser) {
+void decode_atomic(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   bool has_policy = take_access_modifiers(parser);
   PtxType type = instruction->type;

@@ -15,7 +15,7 @@ static void run_warp_barrier(Warp *warp, const Instruction *instruction, Mask ma
   race_join_lanes(warp);
 }
 
-static void release_if_complete(Block *block, NamedBarrier *barrier) {
+static void release_if_complete(ThreadBlock *block, NamedBarrier *barrier) {
   if (!barrier->arrived ||
       barrier->arrived < (barrier->expected ? barrier->expected : (uint32_t)block->live_warps))
     return;
@@ -84,7 +84,7 @@ static void run_named_barrier(Warp *warp, const Instruction *instruction, Mask m
 
 // Warps that have ended count as having arrived.
 static void complete_cluster_barrier(Cluster *cluster) {
-  for (Block *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
+  for (ThreadBlock *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
     for (Warp *warp = block->warps; warp < block->warps + cluster->warps_per_block; warp++) {
       if (warp->live && warp->cluster_phase == cluster->barrier_phase)
         return;
@@ -123,7 +123,7 @@ void barriers_note_exit(Warp *warp) {
     complete_cluster_barrier(warp->cluster);
 }
 
-static void decode_named_barrier(Parser *parser) {
+static void decode_named_barrier(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   ptx_take(parser, "cta");
   instruction->operation = (uint8_t)ptx_require_one(parser, "sync arrive red");
@@ -142,7 +142,7 @@ static void decode_named_barrier(Parser *parser) {
   instruction->run = run_named_barrier;
 }
 
-void decode_barrier(Parser *parser) {
+void decode_barrier(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   instruction->flow = FLOW_COLLECTIVE;
   ptx_take(parser, "aligned");
@@ -177,7 +177,7 @@ static void run_register_limit(Warp *warp, const Instruction *instruction, Mask 
   warp->cluster->progress++;
 }
 
-void decode_register_limit(Parser *parser) {
+void decode_register_limit(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   if (!parser->module->target_is_exact)
     ptx_refuse(parser, "this needs sm_90a, but the target is sm_%d", parser->module->target);

@@ -32,21 +32,21 @@ static uint32_t chunk_offset(const Pending *pending, uint32_t row, uint32_t byte
 typedef struct {
   int64_t start, end;
   uint64_t address; // of `start`
-} Span;
+} RowBytes;
 
-static Span span_of_row(const Pending *pending, uint32_t row) {
+static RowBytes span_of_row(const Pending *pending, uint32_t row) {
   const MapDescription *map = &pending->bulk.map;
   if (!map->rank)
-    return (Span){0, pending->bulk.bytes, map->address};
+    return (RowBytes){0, pending->bulk.bytes, map->address};
   int64_t corner = pending->bulk.corner[0];
   int64_t first = larger(corner, 0);
   int64_t last = smaller(corner + map->box[0], (int64_t)map->extents[0]);
-  Span span = {(first - corner) * map->element_bytes, (last - corner) * map->element_bytes,
-               map->address + (uint64_t)(first * map->element_bytes)};
+  RowBytes span = {(first - corner) * map->element_bytes, (last - corner) * map->element_bytes,
+                   map->address + (uint64_t)(first * map->element_bytes)};
   for (int axis = 1; axis < map->rank; row /= map->box[axis++]) {
     int64_t index = (int64_t)pending->bulk.corner[axis] + row % map->box[axis];
     if (index < 0 || index >= (int64_t)map->extents[axis])
-      return (Span){0};
+      return (RowBytes){0};
     span.address += (uint64_t)index * map->strides[axis];
   }
   return span;
@@ -55,7 +55,7 @@ static Span span_of_row(const Pending *pending, uint32_t row) {
 static void move_rows(const Pending *pending, Use use) {
   uint32_t width = row_bytes(pending);
   for (uint32_t row = 0; row * width < pending->bulk.bytes; row++) {
-    Span span = span_of_row(pending, row);
+    RowBytes span = span_of_row(pending, row);
     // The hardware stores whole chunks, even where a row of the tensor ends inside one.
     if (use == USE_WRITE && span.start < span.end)
       span.end = round_up(span.end, CHUNK_BYTES);
@@ -94,10 +94,10 @@ static void land_store(Pending *pending) {
 }
 
 // Only what a store puts inside the tensor need have been written.
-static void check_shared(const Pending *pending, Access *access, Use use) {
+static void check_shared(const Pending *pending, SharedAccess *access, Use use) {
   uint32_t width = row_bytes(pending);
   for (uint32_t row = 0; row * width < pending->bulk.bytes; row++) {
-    Span span = use == USE_READ ? span_of_row(pending, row) : (Span){.end = width};
+    RowBytes span = use == USE_READ ? span_of_row(pending, row) : (RowBytes){.end = width};
     for (uint32_t byte = 0; byte < span.end; byte += CHUNK_BYTES) {
       uint32_t offset = chunk_offset(pending, row, byte);
       if (use == USE_WRITE) {
@@ -118,7 +118,7 @@ static void describe_box(Warp *warp, const Instruction *instruction, unsigned la
   machine_check_alignment(warp, lane, address, _Alignof(EncodedMap));
   if ((address & WINDOW_MASK) == WINDOW_LOCAL)
     machine_fault(warp, lane, NULL, "a tensor map is in local memory: its parameter must be a grid constant");
-  Location location = machine_locate(warp, lane, SPACE_GENERIC, address, sizeof(EncodedMap), USE_READ);
+  ResolvedAddress location = machine_locate(warp, lane, SPACE_GENERIC, address, sizeof(EncodedMap), USE_READ);
   if (!tensor_map_decode(location.bytes, map) || map->rank != instruction->count)
     machine_fault(warp, lane, NULL, "the operand is not a tensor map of rank %d", instruction->count);
   pending->bulk.bytes = (uint32_t)map->element_bytes;
@@ -147,7 +147,7 @@ static Pending describe(Warp *warp, const Instruction *instruction, unsigned lan
   uint64_t address = address_operand(warp, instruction, SHARED_ADDRESS, lane);
   machine_check_alignment(warp, lane, address, instruction->count ? 128 : CHUNK_BYTES);
   uint32_t span = pending.bulk.bytes / row_bytes(&pending) * row_pitch(&pending);
-  Location location = machine_shared(warp, lane, instruction->space, address, span);
+  ResolvedAddress location = machine_shared(warp, lane, instruction->space, address, span);
   pending.block = location.block;
   pending.bulk.offset = location.offset;
   return pending;
@@ -165,7 +165,7 @@ static void start_load(Pending *pending, unsigned lane, uint32_t mbarrier_offset
   mbarrier->loaded_phase = mbarrier->phase + 1;
   mbarrier->last_load = pending->instruction;
   if (warp->cluster->options.checks) {
-    Access access = race_access_by(warp, pending->instruction, mbarrier->agent, mbarrier->phase + 1);
+    SharedAccess access = race_access_by(warp, pending->instruction, mbarrier->agent, mbarrier->phase + 1);
     check_shared(pending, &access, USE_WRITE);
   }
   pending_start(pending);
@@ -174,7 +174,7 @@ static void start_load(Pending *pending, unsigned lane, uint32_t mbarrier_offset
 static void run_load(Warp *warp, const Instruction *instruction, Mask mask) {
   ACTIVE (lane, mask) {
     Pending pending = describe(warp, instruction, lane);
-    Location mbarrier =
+    ResolvedAddress mbarrier =
         machine_shared(warp, lane, instruction->space,
                        address_operand(warp, instruction, MBARRIER_ADDRESS, lane), sizeof(uint64_t));
     Mask blocks = 1U << pending.block->rank;
@@ -203,7 +203,7 @@ static void run_store(Warp *warp, const Instruction *instruction, Mask mask) {
     pending.number = ++warp->bulk_stores.started;
     warp->last_bulk_store = instruction;
     if (warp->cluster->options.checks) {
-      Access access = race_access_by(warp, instruction, warp->bulk_stores.agent, pending.number);
+      SharedAccess access = race_access_by(warp, instruction, warp->bulk_stores.agent, pending.number);
       check_shared(&pending, &access, USE_READ);
     }
     pending_start(&pending);
@@ -220,12 +220,12 @@ static void run_wait(Warp *warp, const Instruction *instruction, Mask mask) {
   warp->bulk_stores_over = (uint32_t)larger(warp->bulk_stores_over, over);
 }
 
-static void add_transfer_operands(Parser *parser, bool loads, bool multicasts) {
+static void add_transfer_operands(PtxParser *parser, bool loads, bool multicasts) {
   Instruction *instruction = &parser->instruction;
-  const Term *first = ptx_next_list(parser, '[');
-  const Term *second = ptx_next_list(parser, '[');
-  const Term *global = loads ? second : first;
-  const Term *size = instruction->count ? NULL : ptx_next(parser);
+  const WrittenOperand *first = ptx_next_list(parser, '[');
+  const WrittenOperand *second = ptx_next_list(parser, '[');
+  const WrittenOperand *global = loads ? second : first;
+  const WrittenOperand *size = instruction->count ? NULL : ptx_next(parser);
   if (global->count != 1 + instruction->count)
     ptx_refuse(parser, "the global operand must have %d coordinates", instruction->count);
   instruction->offset = ptx_add_address(parser, loads ? first : second);
@@ -244,7 +244,7 @@ static void add_transfer_operands(Parser *parser, bool loads, bool multicasts) {
     ptx_add_read(parser, &global->items[1 + axis], PTX_S32, false);
 }
 
-static void decode_transfer(Parser *parser) {
+static void decode_transfer(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   bool loads = ptx_require_one(parser, "bulk_group mbarrier::complete_tx::bytes");
   ptx_require(parser, "global");
@@ -257,7 +257,7 @@ static void decode_transfer(Parser *parser) {
   instruction->run = loads ? run_load : run_store;
 }
 
-void decode_bulk_copy(Parser *parser) {
+void decode_bulk_copy(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   ptx_need_target(parser, 90);
   if (ptx_take(parser, "commit_group")) {

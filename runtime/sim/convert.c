@@ -126,7 +126,7 @@ static bool is_eight_bit_float(PtxType type) {
   return ptx_element(type) == PTX_E4M3 || ptx_element(type) == PTX_E5M2;
 }
 
-static void check_conversion(Parser *parser, const Instruction *instruction, bool has_rounding) {
+static void check_conversion(PtxParser *parser, const Instruction *instruction, bool has_rounding) {
   PtxType to = instruction->type;
   PtxType from = instruction->source_type;
   bool with_bf16 = to == PTX_BF16 || from == PTX_BF16;
@@ -143,7 +143,7 @@ static void check_conversion(Parser *parser, const Instruction *instruction, boo
     ptx_refuse(parser, "unknown instruction: the types do not suit it");
 }
 
-void decode_convert(Parser *parser) {
+void decode_convert(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   PtxType to = instruction->type = ptx_take_type(parser);
   PtxType from = instruction->source_type = ptx_take_type(parser);

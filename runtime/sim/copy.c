@@ -35,11 +35,11 @@ static void run_copy(Warp *warp, const Instruction *instruction, Mask mask) {
   Pending pending = {.land = land_copy, .warp = warp, .instruction = instruction, .queue = &warp->copies};
   pending.number = ++warp->copies.started;
   pending.copy.lanes = mask;
-  Access access = race_access_by(warp, instruction, warp->copies.agent, pending.number);
+  SharedAccess access = race_access_by(warp, instruction, warp->copies.agent, pending.number);
   ACTIVE (lane, mask) {
     uint32_t given = source_bytes(warp, instruction, lane);
     machine_check_alignment(warp, lane, to[lane], bytes);
-    Location location = machine_shared(warp, lane, SPACE_SHARED, to[lane], bytes);
+    ResolvedAddress location = machine_shared(warp, lane, SPACE_SHARED, to[lane], bytes);
     if (given) {
       machine_check_alignment(warp, lane, from[lane], bytes);
       pending.copy.from[lane] = machine_global(warp, lane, from[lane], given, USE_READ);
@@ -70,7 +70,7 @@ static void run_wait_all(Warp *warp, const Instruction *instruction, Mask mask) 
   run_wait(warp, instruction, mask);
 }
 
-static void decode_lane_copy(Parser *parser) {
+static void decode_lane_copy(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   bool skips_first_cache = ptx_require_one(parser, "ca cg");
   ptx_require_one(parser, "shared shared::cta");
@@ -94,7 +94,7 @@ static void decode_lane_copy(Parser *parser) {
   instruction->run = run_copy;
 }
 
-void decode_copy(Parser *parser) {
+void decode_copy(PtxParser *parser) {
   ptx_require(parser, "async");
   if (ptx_take(parser, "bulk")) {
     decode_bulk_copy(parser);

@@ -5,13 +5,13 @@
 
 // ---- Modifiers
 
-static void drop_modifier(Parser *parser, int index) {
+static void drop_modifier(PtxParser *parser, int index) {
   parser->modifier_count--;
   memmove(&parser->modifiers[index], &parser->modifiers[index + 1],
-          (size_t)(parser->modifier_count - index) * sizeof(Word));
+          (size_t)(parser->modifier_count - index) * sizeof(PtxWord));
 }
 
-int ptx_choose(Parser *parser, const char *choices) {
+int ptx_choose(PtxParser *parser, const char *choices) {
   for (int position = 0; *choices && parser->modifier_count; position++) {
     int length = 0;
     while (choices[length] > ' ')
@@ -28,22 +28,22 @@ int ptx_choose(Parser *parser, const char *choices) {
   return -1;
 }
 
-bool ptx_take(Parser *parser, const char *modifier) {
+bool ptx_take(PtxParser *parser, const char *modifier) {
   return ptx_choose(parser, modifier) >= 0;
 }
 
-int ptx_require_one(Parser *parser, const char *choices) {
+int ptx_require_one(PtxParser *parser, const char *choices) {
   int position = ptx_choose(parser, choices);
   if (position < 0)
     ptx_refuse(parser, "unknown instruction: it needs one of the modifiers '%s'", choices);
   return position;
 }
 
-void ptx_require(Parser *parser, const char *modifier) {
+void ptx_require(PtxParser *parser, const char *modifier) {
   ptx_require_one(parser, modifier);
 }
 
-PtxType ptx_take_type(Parser *parser) {
+PtxType ptx_take_type(PtxParser *parser) {
   for (int i = 0; i < parser->modifier_count; i++) {
     PtxType type = ptx_type_named(parser->modifiers[i]);
     if (type) {
@@ -54,7 +54,7 @@ PtxType ptx_take_type(Parser *parser) {
   ptx_refuse(parser, "unknown instruction: a type is missing");
 }
 
-Space ptx_take_space(Parser *parser) {
+Space ptx_take_space(PtxParser *parser) {
   static const Space spaces[] = {SPACE_GENERIC,   SPACE_GLOBAL,    SPACE_SHARED,   SPACE_SHARED, SPACE_LOCAL,
                                  SPACE_PARAMETER, SPACE_PARAMETER, SPACE_CONSTANT, SPACE_CLUSTER};
   Space space =
@@ -65,20 +65,20 @@ Space ptx_take_space(Parser *parser) {
   return space;
 }
 
-void ptx_take_ordering(Parser *parser) {
+void ptx_take_ordering(PtxParser *parser) {
   ptx_choose(parser, "weak volatile relaxed acquire release acq_rel sc");
   if (ptx_choose(parser, "cluster cta gpu sys") == 0)
     ptx_need_target(parser, 90);
 }
 
-void ptx_need_target(Parser *parser, int target) {
+void ptx_need_target(PtxParser *parser, int target) {
   if (parser->module->target < target)
     ptx_refuse(parser, "this needs sm_%d, but the target is sm_%d", target, parser->module->target);
 }
 
 // ---- Operands as written
 
-static bool find_special_register(Parser *parser, Word word, Term *term) {
+static bool find_special_register(PtxParser *parser, PtxWord word, WrittenOperand *term) {
   static const struct {
     const char *name;
     ConstantKind kind;
@@ -119,18 +119,18 @@ static bool find_special_register(Parser *parser, Word word, Term *term) {
 }
 
 // Registers get their places at first use, so those used together lie together.
-static Term register_term(Parser *parser, Operand *place, int bits) {
+static WrittenOperand register_term(PtxParser *parser, Operand *place, int bits) {
   if (!*place)
     *place = ptx_new_register(parser, bits);
-  return (Term){.kind = TERM_REGISTER, .place = *place, .bits = bits};
+  return (WrittenOperand){.kind = TERM_REGISTER, .place = *place, .bits = bits};
 }
 
-static Term named_term(Parser *parser, Word word) {
-  Word stem = word;
+static WrittenOperand named_term(PtxParser *parser, PtxWord word) {
+  PtxWord stem = word;
   while (stem.length && stem.start[stem.length - 1] >= '0' && stem.start[stem.length - 1] <= '9')
     stem.length--;
-  Name *name = ptx_find(parser, word, parser->scope);
-  Name *family = stem.length < word.length ? ptx_find(parser, stem, parser->scope) : NULL;
+  PtxName *name = ptx_find(parser, word, parser->scope);
+  PtxName *family = stem.length < word.length ? ptx_find(parser, stem, parser->scope) : NULL;
   if (family && family->kind == NAME_REGISTERS && (!name || name->scope < family->scope)) {
     unsigned long index = strtoul(stem.start + stem.length, NULL, 10);
     if (index < family->extent.bytes)
@@ -139,28 +139,28 @@ static Term named_term(Parser *parser, Word word) {
   if (name && name->kind == NAME_REGISTER)
     return register_term(parser, &name->place, name->bits);
   if (name && name->kind == NAME_VARIABLE)
-    return (Term){.kind = TERM_VARIABLE, .variable = name};
-  Term term = {.kind = TERM_REGISTER};
+    return (WrittenOperand){.kind = TERM_VARIABLE, .variable = name};
+  WrittenOperand term = {.kind = TERM_REGISTER};
   if (!find_special_register(parser, word, &term))
     ptx_refuse(parser, "unknown operand '%.*s'", word.length, word.start);
   return term;
 }
 
-static Term read_plain_term(Parser *parser) {
+static WrittenOperand read_plain_term(PtxParser *parser) {
   char first = parser->token.start[0];
   if (first == '-' || (first >= '0' && first <= '9'))
     return ptx_number(parser);
   if (ptx_accept(parser, "_"))
-    return (Term){.kind = TERM_SINK};
+    return (WrittenOperand){.kind = TERM_SINK};
   bool negated = ptx_accept(parser, "!");
-  Term term = named_term(parser, ptx_advance(parser));
+  WrittenOperand term = named_term(parser, ptx_advance(parser));
   term.place |= negated ? OPERAND_NEGATED : 0;
   if (ptx_accept(parser, "+") || word_is(parser->token, "-"))
     term.offset = (int64_t)ptx_number(parser).value;
   return term;
 }
 
-static void add_item(Parser *parser, Term *list, Term item) {
+static void add_item(PtxParser *parser, WrittenOperand *list, WrittenOperand item) {
   if (parser->item_count == MOST_OPERANDS - MOST_MODIFIERS)
     ptx_refuse(parser, "too many operands");
   parser->items[parser->item_count++] = item;
@@ -168,7 +168,7 @@ static void add_item(Parser *parser, Term *list, Term item) {
 }
 
 // The coordinates in `[map, {x, y}]` join the outer list.
-static void read_items(Parser *parser, Term *list, const char *closing) {
+static void read_items(PtxParser *parser, WrittenOperand *list, const char *closing) {
   do {
     if (list->bracket == '[' && closing[0] == ']' && ptx_accept(parser, "{"))
       read_items(parser, list, "}");
@@ -178,15 +178,15 @@ static void read_items(Parser *parser, Term *list, const char *closing) {
   ptx_expect(parser, closing);
 }
 
-static Term read_term(Parser *parser) {
-  Term list = {
+static WrittenOperand read_term(PtxParser *parser) {
+  WrittenOperand list = {
       .kind = TERM_LIST, .bracket = parser->token.start[0], .items = parser->items + parser->item_count};
   if (list.bracket == '{' || list.bracket == '[') {
     ptx_advance(parser);
     read_items(parser, &list, list.bracket == '{' ? "}" : "]");
     return list;
   }
-  Term term = read_plain_term(parser);
+  WrittenOperand term = read_plain_term(parser);
   if (!ptx_accept(parser, "|"))
     return term;
   list.bracket = '|';
@@ -197,35 +197,35 @@ static Term read_term(Parser *parser) {
 
 // ---- Operands for the handler
 
-const Term *ptx_peek(Parser *parser) {
+const WrittenOperand *ptx_peek(PtxParser *parser) {
   return parser->next_term < parser->term_count ? &parser->terms[parser->next_term] : NULL;
 }
 
-const Term *ptx_next(Parser *parser) {
+const WrittenOperand *ptx_next(PtxParser *parser) {
   if (!ptx_peek(parser))
     ptx_refuse(parser, "too few operands");
   return &parser->terms[parser->next_term++];
 }
 
-int64_t ptx_next_integer(Parser *parser) {
-  const Term *term = ptx_next(parser);
+int64_t ptx_next_integer(PtxParser *parser) {
+  const WrittenOperand *term = ptx_next(parser);
   if (term->kind != TERM_INTEGER)
     ptx_refuse(parser, "operand %d must be an integer constant", parser->next_term);
   return (int64_t)term->value;
 }
 
-const Term *ptx_next_list(Parser *parser, char bracket) {
-  const Term *term = ptx_next(parser);
+const WrittenOperand *ptx_next_list(PtxParser *parser, char bracket) {
+  const WrittenOperand *term = ptx_next(parser);
   if (term->kind != TERM_LIST || term->bracket != bracket)
     ptx_refuse(parser, "operand %d must start with '%c'", parser->next_term, bracket);
   return term;
 }
 
-void ptx_add(Parser *parser, Operand operand) {
+void ptx_add(PtxParser *parser, Operand operand) {
   parser->operands[parser->instruction.operand_count++] = operand;
 }
 
-static Operand register_operand(Parser *parser, const Term *term, PtxType type, bool loose) {
+static Operand register_operand(PtxParser *parser, const WrittenOperand *term, PtxType type, bool loose) {
   if (term->kind != TERM_REGISTER || term->offset)
     ptx_refuse(parser, "operand %d must be a register", parser->next_term);
   if (loose ? term->bits < ptx_bits(type) : term->bits != ptx_bits(type))
@@ -234,7 +234,7 @@ static Operand register_operand(Parser *parser, const Term *term, PtxType type, 
   return term->place;
 }
 
-static Operand variable_address(Parser *parser, const Name *variable, int64_t offset, int bits) {
+static Operand variable_address(PtxParser *parser, const PtxName *variable, int64_t offset, int bits) {
   uint64_t address = variable->extent.offset + (uint64_t)offset;
   switch (variable->space) {
   case SPACE_SHARED:
@@ -245,12 +245,12 @@ static Operand variable_address(Parser *parser, const Name *variable, int64_t of
   }
 }
 
-static void ptx_add_written(Parser *parser, const Term *term, PtxType type, bool loose) {
+static void ptx_add_written(PtxParser *parser, const WrittenOperand *term, PtxType type, bool loose) {
   ptx_add(parser, term->kind == TERM_SINK ? OPERAND_NONE : register_operand(parser, term, type, loose));
   parser->instruction.written_count++;
 }
 
-void ptx_add_read(Parser *parser, const Term *term, PtxType type, bool loose) {
+void ptx_add_read(PtxParser *parser, const WrittenOperand *term, PtxType type, bool loose) {
   if (term->kind == TERM_INTEGER || term->kind == TERM_REAL)
     ptx_add(parser,
             ptx_constant(parser, CONSTANT_PLAIN, ptx_number_bits(parser, term, type), ptx_bits(type)));
@@ -260,8 +260,8 @@ void ptx_add_read(Parser *parser, const Term *term, PtxType type, bool loose) {
     ptx_add(parser, register_operand(parser, term, type, loose));
 }
 
-int32_t ptx_add_address(Parser *parser, const Term *list) {
-  Term base = list->items[0];
+int32_t ptx_add_address(PtxParser *parser, const WrittenOperand *list) {
+  WrittenOperand base = list->items[0];
   int64_t offset = base.offset;
   if (offset != (int32_t)offset)
     ptx_refuse(parser, "an address offset does not fit in 32 bits");
@@ -270,44 +270,44 @@ int32_t ptx_add_address(Parser *parser, const Term *list) {
   return (int32_t)offset;
 }
 
-void ptx_writes(Parser *parser, PtxType type) {
+void ptx_writes(PtxParser *parser, PtxType type) {
   ptx_add_written(parser, ptx_next(parser), type, false);
 }
 
-void ptx_reads(Parser *parser, PtxType type) {
+void ptx_reads(PtxParser *parser, PtxType type) {
   ptx_add_read(parser, ptx_next(parser), type, false);
 }
 
-static const Term *next_vector(Parser *parser, int count) {
-  const Term *term = ptx_next(parser);
+static const WrittenOperand *next_vector(PtxParser *parser, int count) {
+  const WrittenOperand *term = ptx_next(parser);
   bool is_list = term->kind == TERM_LIST && term->bracket == '{';
   if ((is_list ? term->count : 1) != count)
     ptx_refuse(parser, "operand %d must have %d elements", parser->next_term, count);
   return is_list ? term->items : term;
 }
 
-void ptx_writes_vector(Parser *parser, PtxType type, int count, bool loose) {
-  const Term *items = next_vector(parser, count);
+void ptx_writes_vector(PtxParser *parser, PtxType type, int count, bool loose) {
+  const WrittenOperand *items = next_vector(parser, count);
   for (int i = 0; i < count; i++)
     ptx_add_written(parser, &items[i], type, loose);
 }
 
-void ptx_reads_vector(Parser *parser, PtxType type, int count, bool loose) {
-  const Term *items = next_vector(parser, count);
+void ptx_reads_vector(PtxParser *parser, PtxType type, int count, bool loose) {
+  const WrittenOperand *items = next_vector(parser, count);
   for (int i = 0; i < count; i++)
     ptx_add_read(parser, &items[i], type, loose);
 }
 
-void ptx_writes_with_predicate(Parser *parser, PtxType type) {
-  const Term *term = ptx_next(parser);
-  const Term sink = {.kind = TERM_SINK};
+void ptx_writes_with_predicate(PtxParser *parser, PtxType type) {
+  const WrittenOperand *term = ptx_next(parser);
+  const WrittenOperand sink = {.kind = TERM_SINK};
   bool both = term->kind == TERM_LIST && term->bracket == '|';
   ptx_add_written(parser, both ? &term->items[0] : term, type, false);
   ptx_add_written(parser, both ? &term->items[1] : &sink, PTX_PRED, false);
 }
 
-int32_t ptx_reads_address(Parser *parser) {
-  const Term *list = ptx_next_list(parser, '[');
+int32_t ptx_reads_address(PtxParser *parser) {
+  const WrittenOperand *list = ptx_next_list(parser, '[');
   if (list->count != 1)
     ptx_refuse(parser, "operand %d must be one address", parser->next_term);
   return ptx_add_address(parser, list);
@@ -315,7 +315,7 @@ int32_t ptx_reads_address(Parser *parser) {
 
 // ---- Control flow
 
-void ptx_emit(Parser *parser, Instruction instruction, Word label) {
+void ptx_emit(PtxParser *parser, Instruction instruction, PtxWord label) {
   instruction.line = parser->report_line;
   instruction.operands = memcpy(NEW_ARRAY(parser->context, Operand, instruction.operand_count),
                                 parser->operands, instruction.operand_count * sizeof(Operand));
@@ -324,32 +324,32 @@ void ptx_emit(Parser *parser, Instruction instruction, Word label) {
   PUSH(parser->context, parser->module->code, instruction);
 }
 
-static void emit_parameter_copy(Parser *parser, Extent to, Extent from) {
+static void emit_parameter_copy(PtxParser *parser, Extent to, Extent from) {
   if (to.bytes != from.bytes || to.bytes > UINT16_MAX)
     ptx_refuse(parser, "an argument's size does not match the function");
   Instruction copy = {.run = run_pass_parameter, .guard = parser->instruction.guard};
   copy.offset = (int32_t)to.offset;
   copy.second_offset = (int32_t)from.offset;
   copy.count = (uint16_t)to.bytes;
-  ptx_emit(parser, copy, (Word){0});
+  ptx_emit(parser, copy, (PtxWord){0});
 }
 
-static Extent read_argument(Parser *parser) {
-  Term term = read_plain_term(parser);
+static Extent read_argument(PtxParser *parser) {
+  WrittenOperand term = read_plain_term(parser);
   if (term.kind != TERM_VARIABLE || term.variable->space != SPACE_LOCAL)
     ptx_refuse(parser, "the arguments of a call must be .param variables");
   return term.variable->extent;
 }
 
-static void read_call(Parser *parser) {
+static void read_call(PtxParser *parser) {
   Extent result = {0};
   if (ptx_accept(parser, "(")) {
     result = read_argument(parser);
     ptx_expect(parser, ")");
     ptx_expect(parser, ",");
   }
-  Word word = ptx_advance(parser);
-  Name *function = ptx_find(parser, word, 0);
+  PtxWord word = ptx_advance(parser);
+  PtxName *function = ptx_find(parser, word, 0);
   if (!function || function->kind != NAME_FUNCTION || function == parser->function)
     ptx_refuse(parser, "'%.*s' is unknown, or calls itself", word.length, word.start);
   if (ptx_accept(parser, ",")) {
@@ -371,9 +371,9 @@ static void read_call(Parser *parser) {
 }
 
 // These name labels and functions, which may come later, so they do not go through terms.
-static bool read_control(Parser *parser, Word opcode) {
+static bool read_control(PtxParser *parser, PtxWord opcode) {
   Instruction *instruction = &parser->instruction;
-  Word label = {0};
+  PtxWord label = {0};
   if (word_is(opcode, "call")) {
     read_call(parser);
     return true;
@@ -382,7 +382,7 @@ static bool read_control(Parser *parser, Word opcode) {
     instruction->flow = FLOW_BRANCH;
     label = ptx_advance(parser);
   } else if (word_is(opcode, "brx") && ptx_take(parser, "idx")) {
-    Term index = read_plain_term(parser);
+    WrittenOperand index = read_plain_term(parser);
     ptx_add_read(parser, &index, PTX_U32, false);
     ptx_expect(parser, ",");
     instruction->flow = FLOW_INDIRECT;
@@ -402,7 +402,7 @@ static bool read_control(Parser *parser, Word opcode) {
 
 // ---- Opcodes
 
-static void decode_arithmetic(Parser *parser) {
+static void decode_arithmetic(PtxParser *parser) {
   bool is_float =
       parser->modifier_count && ptx_is_float(ptx_type_named(parser->modifiers[parser->modifier_count - 1]));
   (is_float ? decode_floating : decode_integer)(parser);
@@ -486,7 +486,7 @@ static const struct {
     {"wgmma", decode_wgmma, 0},
 };
 
-static void read_operation(Parser *parser, Word opcode) {
+static void read_operation(PtxParser *parser, PtxWord opcode) {
   int found = 0;
   while (found < COUNT_OF(opcodes) &&
          (opcodes[found].name[0] != opcode.start[0] || !word_is(opcode, opcodes[found].name)))
@@ -502,34 +502,34 @@ static void read_operation(Parser *parser, Word opcode) {
   opcodes[found].decode(parser);
   if (!parser->modifier_count && ptx_peek(parser))
     ptx_refuse(parser, "too many operands");
-  ptx_emit(parser, parser->instruction, (Word){0});
+  ptx_emit(parser, parser->instruction, (PtxWord){0});
 }
 
 // Returns the opcode, and keeps what follows its dots.
-static Word split_modifiers(Parser *parser, Word word) {
+static PtxWord split_modifiers(PtxParser *parser, PtxWord word) {
   const char *end = word.start + word.length;
   for (const char *start = word.start; start <= end;) {
     const char *dot = memchr(start, '.', (size_t)(end - start));
     if (parser->modifier_count == MOST_MODIFIERS)
       ptx_refuse(parser, "too many modifiers");
     dot = dot ? dot : end;
-    parser->modifiers[parser->modifier_count++] = (Word){start, (int)(dot - start)};
+    parser->modifiers[parser->modifier_count++] = (PtxWord){start, (int)(dot - start)};
     start = dot + 1;
   }
-  Word opcode = parser->modifiers[0];
+  PtxWord opcode = parser->modifiers[0];
   drop_modifier(parser, 0);
   return opcode;
 }
 
-void ptx_read_instruction(Parser *parser, Word first) {
+void ptx_read_instruction(PtxParser *parser, PtxWord first) {
   parser->instruction = (Instruction){0};
   parser->modifier_count = parser->term_count = parser->next_term = parser->item_count = 0;
   if (word_is(first, "@")) {
-    Term guard = read_plain_term(parser);
+    WrittenOperand guard = read_plain_term(parser);
     parser->instruction.guard = register_operand(parser, &guard, PTX_PRED, false);
     first = ptx_advance(parser);
   }
-  Word opcode = split_modifiers(parser, first);
+  PtxWord opcode = split_modifiers(parser, first);
   if (read_control(parser, opcode))
     ptx_take(parser, "uni");
   else

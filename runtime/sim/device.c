@@ -28,7 +28,7 @@ typedef struct {
   pthread_mutex_t lock;
   DeviceProperties properties;
   SimulatorOptions options;
-  Memory memory;
+  DeviceMemory memory;
   Scratch scratch;
   Report reports[KEPT_REPORTS]; // the last failure of each of the threads that failed last
   unsigned next_report;
@@ -130,10 +130,10 @@ typedef struct {
   const char *text;
   PtxModule *module;
   char report[REPORT_BYTES];
-} Loading;
+} PtxLoading;
 
 static void load(Context *context, void *argument) {
-  Loading *loading = argument;
+  PtxLoading *loading = argument;
   size_t bytes = strlen(loading->text) + 1;
   loading->module = NEW(context, PtxModule);
   loading->module->context = context;
@@ -142,7 +142,7 @@ static void load(Context *context, void *argument) {
 }
 
 static DriverResult module_load(Driver *driver, const void *image, DriverModule **module) {
-  Loading loading = {.text = image};
+  PtxLoading loading = {.text = image};
   if (loading.text[0] == 0x7F) {
     Simulator *simulator = enter(driver);
     return leave(simulator, refuse(simulator, DRIVER_NOT_SUPPORTED, "the simulator runs PTX, not a cubin"));

@@ -2,7 +2,7 @@
 #include "runtime/sim/machine.h"
 #include "runtime/sim/parser.h"
 
-static void read_members(Parser *parser) {
+static void read_members(PtxParser *parser) {
   ptx_require(parser, "sync");
   ptx_reads(parser, PTX_B32);
   parser->instruction.members = parser->operands[parser->instruction.operand_count - 1];
@@ -52,7 +52,7 @@ static void run_shuffle(Warp *warp, const Instruction *instruction, Mask mask) {
   shuffle_by_mode(warp, instruction, mask);
 }
 
-void decode_shuffle(Parser *parser) {
+void decode_shuffle(PtxParser *parser) {
   parser->instruction.operation = (uint8_t)ptx_require_one(parser, "up down bfly idx");
   ptx_require(parser, "b32");
   ptx_writes_with_predicate(parser, PTX_B32);
@@ -77,7 +77,7 @@ static void run_vote(Warp *warp, const Instruction *instruction, Mask mask) {
   }
 }
 
-void decode_vote(Parser *parser) {
+void decode_vote(PtxParser *parser) {
   parser->instruction.operation = (uint8_t)ptx_require_one(parser, "all any uni ballot");
   bool is_ballot = parser->instruction.operation == VOTE_BALLOT;
   ptx_require(parser, is_ballot ? "b32" : "pred");
@@ -109,7 +109,7 @@ static void run_redux(Warp *warp, const Instruction *instruction, Mask mask) {
   }
 }
 
-void decode_redux(Parser *parser) {
+void decode_redux(PtxParser *parser) {
   parser->instruction.operation = (uint8_t)ptx_require_one(parser, "add min max and or xor");
   parser->instruction.type = ptx_require_one(parser, "s32 u32 b32") ? PTX_U32 : PTX_S32;
   ptx_writes(parser, PTX_B32);
@@ -126,7 +126,7 @@ static void run_elect(Warp *warp, const Instruction *instruction, Mask mask) {
   }
 }
 
-void decode_elect(Parser *parser) {
+void decode_elect(PtxParser *parser) {
   ptx_need_target(parser, 90);
   ptx_writes_with_predicate(parser, PTX_B32);
   read_members(parser);
@@ -138,7 +138,7 @@ static void run_active_mask(Warp *warp, const Instruction *instruction, Mask mas
     write_lane(warp, instruction->operands[0], lane, mask);
 }
 
-void decode_active_mask(Parser *parser) {
+void decode_active_mask(PtxParser *parser) {
   ptx_require(parser, "b32");
   ptx_writes(parser, PTX_B32);
   parser->instruction.run = run_active_mask;

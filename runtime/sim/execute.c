@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 // A warp that polls memory gives way after this many branches.
-enum { BRANCHES_IN_A_TURN = 1 << 16 };
+enum { BRANCHES_IN_A_TIME_SLICE = 1 << 16 };
 // A failed try_wait need not mean that a warp is stuck, so only this many idle rounds are a deadlock.
 enum { MOST_IDLE_ROUNDS = 64 };
 
@@ -127,7 +127,7 @@ static bool run_path(Warp *warp, Path path, int next_rank) {
     }
     if (instruction->run)
       instruction->run(warp, instruction, active);
-    if (instruction->flow == FLOW_BRANCH && active == path.lanes && ++branches < BRANCHES_IN_A_TURN) {
+    if (instruction->flow == FLOW_BRANCH && active == path.lanes && ++branches < BRANCHES_IN_A_TIME_SLICE) {
       instruction = code + instruction->target;
       continue;
     }
@@ -138,8 +138,8 @@ static bool run_path(Warp *warp, Path path, int next_rank) {
       branch_indirectly(warp, instruction, active);
     else
       exit_lanes(warp, active);
-    warp->cluster->progress += branches == BRANCHES_IN_A_TURN;
-    return branches < BRANCHES_IN_A_TURN;
+    warp->cluster->progress += branches == BRANCHES_IN_A_TIME_SLICE;
+    return branches < BRANCHES_IN_A_TIME_SLICE;
   } while (instruction->rank < next_rank);
   add_path(warp, (int)(instruction - code), path.lanes);
   return true;
@@ -173,7 +173,7 @@ static void run_warp(Warp *warp) {
 static _Noreturn void report_deadlock(Cluster *cluster) {
   cluster->report[0] = 0;
   append(cluster, "deadlock in %s", cluster->entry->name);
-  for (Block *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
+  for (ThreadBlock *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
     int last_line = 0;
     for (Warp *warp = block->warps; warp < block->warps + cluster->warps_per_block; warp++) {
       for (int i = 0; i < warp->path_count; i++) {
@@ -193,7 +193,7 @@ static _Noreturn void report_deadlock(Cluster *cluster) {
 }
 
 // Shared memory goes to another block when this one ends, so no copy may still be using it.
-static void check_nothing_in_flight(Block *block, int warp_count) {
+static void check_nothing_in_flight(ThreadBlock *block, int warp_count) {
   for (Warp *warp = block->warps; warp < block->warps + warp_count; warp++) {
     if (warp->bulk_stores_over != warp->bulk_stores.started)
       machine_fault(warp, LANE_ANY, warp->last_bulk_store,
@@ -211,8 +211,8 @@ static void check_nothing_in_flight(Block *block, int warp_count) {
 static bool run_round(Cluster *cluster) {
   int count = cluster->block_count * cluster->warps_per_block;
   bool any_live = false;
-  for (int turn = 0; turn < count; turn++) {
-    int i = cluster->options.latest ? count - 1 - turn : turn;
+  for (int n = 0; n < count; n++) {
+    int i = cluster->options.latest ? count - 1 - n : n;
     Warp *warp = &cluster->blocks[i / cluster->warps_per_block].warps[i % cluster->warps_per_block];
     run_warp(warp);
     any_live |= warp->live != 0;

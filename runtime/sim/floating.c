@@ -158,7 +158,7 @@ static void run_floating(Warp *warp, const Instruction *instruction, Mask mask) 
   }
 }
 
-static void take_float_modifiers(Parser *parser, Instruction *instruction) {
+static void take_float_modifiers(PtxParser *parser, Instruction *instruction) {
   Math operation = instruction->operation;
   int rounding = ptx_choose(parser, "rn rz rm rp");
   instruction->rounding = (uint8_t)(rounding < 0 ? ROUND_NEAREST : rounding);
@@ -175,7 +175,7 @@ static void take_float_modifiers(Parser *parser, Instruction *instruction) {
     instruction->flags |= FLAG_NAN;
 }
 
-void decode_floating(Parser *parser) {
+void decode_floating(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   PtxType type = instruction->type = ptx_take_type(parser);
   if (instruction->operation == MATH_MAD)

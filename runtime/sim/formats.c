@@ -3,16 +3,16 @@
 typedef struct {
   int exponent_bits, fraction_bits;
   int padding_bits; // below the fraction
-} Format;
+} FloatFormat;
 
-static Format format_of(PtxType type) {
+static FloatFormat format_of(PtxType type) {
   switch (type) {
-  case PTX_TF32: return (Format){8, 10, 13};
-  case PTX_F16: return (Format){5, 10, 0};
-  case PTX_BF16: return (Format){8, 7, 0};
-  case PTX_E4M3: return (Format){4, 3, 0};
-  case PTX_E5M2: return (Format){5, 2, 0};
-  default: return (Format){8, 23, 0};
+  case PTX_TF32: return (FloatFormat){8, 10, 13};
+  case PTX_F16: return (FloatFormat){5, 10, 0};
+  case PTX_BF16: return (FloatFormat){8, 7, 0};
+  case PTX_E4M3: return (FloatFormat){4, 3, 0};
+  case PTX_E5M2: return (FloatFormat){5, 2, 0};
+  default: return (FloatFormat){8, 23, 0};
   }
 }
 
@@ -40,7 +40,7 @@ static bool rounds_outward(Rounding rounding, bool negative) {
 }
 
 // The bits of a finite magnitude, as if the exponent had no upper limit.
-static uint64_t round_magnitude(Format format, double value, Rounding rounding) {
+static uint64_t round_magnitude(FloatFormat format, double value, Rounding rounding) {
   uint64_t bits = bits_of_double(fabs(value));
   int exponent = (int)(bits >> 52) - 1023 + (1 << (format.exponent_bits - 1)) - 1;
   uint64_t significand = (bits & ((UINT64_C(1) << 52) - 1)) | (uint64_t)(bits != 0) << 52;
@@ -61,7 +61,7 @@ static uint64_t round_magnitude(Format format, double value, Rounding rounding) 
 uint64_t format_encode(PtxType type, double value, Rounding rounding, bool finite) {
   if (type == PTX_F64)
     return bits_of_double(value);
-  Format format = format_of(type);
+  FloatFormat format = format_of(type);
   uint64_t sign = UINT64_C(1) << (format.exponent_bits + format.fraction_bits);
   if (isnan(value))
     return (sign - 1) << format.padding_bits | ((UINT64_C(1) << format.padding_bits) - 1);

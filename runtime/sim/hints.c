@@ -11,7 +11,7 @@ static void run_proxy_fence(Warp *warp, const Instruction *instruction, Mask mas
   race_fence_proxy(warp);
 }
 
-void decode_fence(Parser *parser) {
+void decode_fence(PtxParser *parser) {
   parser->instruction.run = run_nothing;
   if (ptx_take(parser, "proxy")) {
     ptx_require(parser, "async");
@@ -26,7 +26,7 @@ void decode_fence(Parser *parser) {
   ptx_take_ordering(parser);
 }
 
-void decode_prefetch(Parser *parser) {
+void decode_prefetch(PtxParser *parser) {
   ptx_take_space(parser);
   if (ptx_require_one(parser, "tensormap L1 L2 L2::evict_last L2::evict_normal") == 0)
     ptx_need_target(parser, 90);
@@ -34,7 +34,7 @@ void decode_prefetch(Parser *parser) {
   parser->instruction.run = run_nothing;
 }
 
-void decode_cache_policy(Parser *parser) {
+void decode_cache_policy(PtxParser *parser) {
   ptx_require(parser, "fractional");
   ptx_require_one(parser, "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged");
   ptx_choose(parser, "L2::evict_first L2::evict_unchanged");
@@ -46,13 +46,13 @@ void decode_cache_policy(Parser *parser) {
 }
 
 // Launches never overlap here, so the one before has always ended.
-void decode_grid_dependency(Parser *parser) {
+void decode_grid_dependency(PtxParser *parser) {
   ptx_need_target(parser, 90);
   ptx_require_one(parser, "wait launch_dependents");
   parser->instruction.run = run_nothing;
 }
 
-void decode_sleep(Parser *parser) {
+void decode_sleep(PtxParser *parser) {
   ptx_require(parser, "u32");
   ptx_reads(parser, PTX_U32);
   parser->instruction.run = run_nothing;
@@ -63,7 +63,7 @@ static void run_trap(Warp *warp, const Instruction *instruction, Mask mask) {
   machine_fault(warp, (unsigned)__builtin_ctz(mask), NULL, "the kernel trapped");
 }
 
-void decode_trap(Parser *parser) {
+void decode_trap(PtxParser *parser) {
   parser->instruction.run = run_trap;
 }
 
@@ -71,7 +71,7 @@ void decode_trap(Parser *parser) {
 static void run_assertion(Warp *warp, const Instruction *instruction, Mask mask) {
   unsigned lane = (unsigned)__builtin_ctz(mask);
   uint64_t address = 0;
-  Location parameter =
+  ResolvedAddress parameter =
       machine_locate(warp, lane, SPACE_LOCAL, (uint64_t)instruction->offset, sizeof address, USE_READ);
   memcpy(&address, parameter.bytes, sizeof address);
   char message[REPORT_BYTES / 2] = "";
@@ -80,12 +80,12 @@ static void run_assertion(Warp *warp, const Instruction *instruction, Mask mask)
   machine_fault(warp, lane, NULL, "%s", message);
 }
 
-void define_assertion(Parser *parser, Name *function) {
+void define_assertion(PtxParser *parser, PtxName *function) {
   if (function->has_result || function->parameters.count != 5 || function->parameters.items[0].bytes != 8)
     ptx_refuse(parser, "__assertfail takes a message, a file, a line, a function and a size");
   function->target = parser->module->code.count;
   ptx_emit(parser,
            (Instruction){.run = run_assertion, .offset = (int32_t)function->parameters.items[0].offset},
-           (Word){0});
-  ptx_emit(parser, (Instruction){.flow = FLOW_EXIT}, (Word){0});
+           (PtxWord){0});
+  ptx_emit(parser, (Instruction){.flow = FLOW_EXIT}, (PtxWord){0});
 }

@@ -256,7 +256,7 @@ static const char *signature(Math operation) {
   }
 }
 
-static void take_integer_modifiers(Parser *parser, Instruction *instruction) {
+static void take_integer_modifiers(PtxParser *parser, Instruction *instruction) {
   Math operation = instruction->operation;
   if (operation == MATH_MUL || operation == MATH_MAD)
     instruction->variant = (uint8_t)ptx_require_one(parser, "lo hi wide");
@@ -290,7 +290,7 @@ static void run_integer_pair(Warp *warp, const Instruction *instruction, Mask ma
   }
 }
 
-void decode_integer(Parser *parser) {
+void decode_integer(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   Math operation = instruction->operation;
   bool may_pair = operation == MATH_ADD || operation == MATH_MIN || operation == MATH_MAX;

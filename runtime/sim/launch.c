@@ -24,11 +24,11 @@ static size_t lay_out(Cluster *cluster, char *base) {
   const PtxModule *module = cluster->module;
   size_t used = 0;
   uint32_t chunks = (uint32_t)ceil_divide(cluster->shared_end, CHUNK_BYTES);
-  for (Block *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
+  for (ThreadBlock *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
     block->shared = carve(base, &used, (size_t)chunks * CHUNK_BYTES);
     block->shadow.chunk_count = chunks;
     block->shadow.promised = carve(base, &used, (size_t)chunks * CHUNK_BYTES);
-    block->shadow.piece_bytes = carve(base, &used, chunks);
+    block->shadow.cell_bytes = carve(base, &used, chunks);
     block->shadow.cells = carve(base, &used, (size_t)chunks * CHUNK_BYTES * sizeof(Cell));
     for (Warp *warp = block->warps; warp < block->warps + cluster->warps_per_block; warp++) {
       warp->registers = carve(base, &used, module->register_words * sizeof(uint32_t) + sizeof(Lanes));
@@ -121,7 +121,7 @@ static void clear_clocks(Cluster *cluster) {
   size_t bytes = (size_t)cluster->agent_count * sizeof(Clock);
   memset(cluster->barrier_gathering, 0, bytes);
   memset(cluster->barrier_completed, 0, bytes);
-  for (Block *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
+  for (ThreadBlock *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
     for (int i = 0; i < cluster->warps_per_block; i++)
       memset(block->warps[i].clock, 0, bytes);
     for (int i = 0; i < NAMED_BARRIERS; i++) {
@@ -140,7 +140,7 @@ static void start_cluster(Cluster *cluster, uint32_t first_block, bool is_first)
   cluster->agent_count = 1; // so that no stamp is 0
   cluster->barrier_arrived = cluster->barrier_phase = 0;
   cluster->pending.count = 0;
-  for (Block *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
+  for (ThreadBlock *block = cluster->blocks; block < cluster->blocks + cluster->block_count; block++) {
     block->number = first_block + block->rank;
     block->live_warps = cluster->warps_per_block;
     block->spare_registers = block->mbarrier_count = 0;
@@ -160,9 +160,9 @@ static void create_blocks(Cluster *cluster) {
   cluster->barrier_gathering = machine_new_clock(cluster);
   cluster->barrier_completed = machine_new_clock(cluster);
   cluster->scratch_clock = machine_new_clock(cluster);
-  cluster->blocks = NEW_ARRAY(cluster->context, Block, cluster->block_count);
+  cluster->blocks = NEW_ARRAY(cluster->context, ThreadBlock, cluster->block_count);
   for (int rank = 0; rank < cluster->block_count; rank++) {
-    Block *block = &cluster->blocks[rank];
+    ThreadBlock *block = &cluster->blocks[rank];
     block->rank = (uint32_t)rank;
     block->warps = NEW_ARRAY(cluster->context, Warp, cluster->warps_per_block);
     for (int i = 0; i < cluster->warps_per_block; i++) {

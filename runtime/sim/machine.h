@@ -1,5 +1,5 @@
 // The state of a running kernel, and what handlers need to work on it. Clusters run one after another; the
-// warps of a cluster take turns, each running until it has to wait. A fault unwinds to the launch.
+// warps of a cluster run round robin, each running until it has to wait. A fault unwinds to the launch.
 #ifndef TESSEL_RUNTIME_SIM_MACHINE_H
 #define TESSEL_RUNTIME_SIM_MACHINE_H
 
@@ -58,7 +58,7 @@ typedef struct {
 struct Warp {
   uint32_t *registers;
   Cluster *cluster;
-  Block *block;
+  ThreadBlock *block;
   int number; // within its block
   Mask live;
   Path paths[WARP_LANES];
@@ -100,7 +100,7 @@ typedef struct {
   Clock *gathering, *completed;
 } Mbarrier;
 
-struct Block {
+struct ThreadBlock {
   uint32_t number, rank;
   uint8_t *shared; // indexed by the low bits of a shared address
   Shadow shadow;
@@ -119,7 +119,7 @@ struct Pending {
   const Instruction *instruction;
   Queue *queue; // whose wait lands it; NULL if it signals an mbarrier
   uint32_t number;
-  Block *block;
+  ThreadBlock *block;
   Mbarrier *mbarrier;
   uint32_t phase;
   union {
@@ -140,20 +140,20 @@ struct Pending {
 
 typedef struct {
   bool checks; // for races, unwritten memory and results in flight
-  bool latest; // asynchronous work lands as late as it may, and blocks and warps take turns backwards
+  bool latest; // asynchronous work lands as late as it may, and blocks and warps run in reverse order
 } SimulatorOptions;
 
 struct Cluster {
   Context *context;
   char *report;
   SimulatorOptions options;
-  Memory *memory;
+  DeviceMemory *memory;
   PtxModule *module;
   const PtxEntry *entry;
   const KernelLaunch *launch;
   uint8_t *parameters;
   uint32_t shared_end;
-  Block *blocks;
+  ThreadBlock *blocks;
   int block_count, warps_per_block;
   uint64_t progress; // counts all that could end a wait
   VECTOR(Pending) pending;
@@ -184,24 +184,25 @@ _Noreturn void machine_fault(Warp *warp, unsigned lane, const Instruction *other
 
 typedef struct {
   uint8_t *bytes;
-  Block *block; // if in shared memory
+  ThreadBlock *block; // if in shared memory
   uint32_t offset;
-} Location;
+} ResolvedAddress;
 
 typedef enum { USE_READ = 1, USE_WRITE = 2, USE_UPDATE = 3 } Use;
 
 void machine_addresses(Warp *warp, Operand base, int32_t offset, uint64_t addresses[WARP_LANES]);
 // These check the bounds. For global memory they also keep track of what is written.
 uint8_t *machine_global(Warp *warp, unsigned lane, uint64_t address, uint64_t bytes, Use use);
-Location machine_shared(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes);
-Location machine_locate(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes, Use use);
+ResolvedAddress machine_shared(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes);
+ResolvedAddress machine_locate(Warp *warp, unsigned lane, Space space, uint64_t address, uint32_t bytes,
+                               Use use);
 void machine_check_alignment(Warp *warp, unsigned lane, uint64_t address, uint32_t alignment);
 
 // ---- barrier.c, mbarrier.c, pending.c, wgmma.c, tensor_map.c
 
 void machine_check_whole_warp(Warp *warp, Mask mask);
 void barriers_note_exit(Warp *warp);
-Mbarrier *mbarrier_find(Warp *warp, unsigned lane, Location location);
+Mbarrier *mbarrier_find(Warp *warp, unsigned lane, ResolvedAddress location);
 void mbarrier_update(Warp *warp, Mbarrier *mbarrier, int64_t arrivals, int64_t bytes);
 
 // Lands the work now, or keeps it for later, as the options say.

@@ -135,7 +135,7 @@ static void run_mma(Warp *warp, const Instruction *instruction, Mask mask) {
   matrix_accumulate(warp, instruction, &product, instruction->operands, right_registers + instruction->count);
 }
 
-void decode_factor_types(Parser *parser) {
+void decode_factor_types(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   PtxType sum = instruction->type = ptx_take_type(parser);
   PtxType left = instruction->source_type = ptx_take_type(parser);
@@ -152,7 +152,7 @@ void decode_factor_types(Parser *parser) {
     instruction->flags |= FLAG_FINITE;
 }
 
-void decode_mma(Parser *parser) {
+void decode_mma(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   static const char *const required[] = {"sync", "aligned", "row", "col"};
   for (int i = 0; i < COUNT_OF(required); i++)
@@ -184,13 +184,15 @@ static void transpose(uint16_t matrix[8][8]) {
   }
 }
 
-static void move_rows(Access *access, const uint64_t *addresses, unsigned first_lane, uint16_t matrix[8][8]) {
+static void move_rows(SharedAccess *access, const uint64_t *addresses, unsigned first_lane,
+                      uint16_t matrix[8][8]) {
   Warp *warp = access->warp;
   bool stores = access->instruction->operation;
   for (unsigned row = 0; row < 8; row++) {
     unsigned lane = first_lane + row;
     machine_check_alignment(warp, lane, addresses[lane], CHUNK_BYTES);
-    Location location = machine_shared(warp, lane, access->instruction->space, addresses[lane], CHUNK_BYTES);
+    ResolvedAddress location =
+        machine_shared(warp, lane, access->instruction->space, addresses[lane], CHUNK_BYTES);
     if (stores)
       memcpy(location.bytes, matrix[row], CHUNK_BYTES);
     else
@@ -207,7 +209,7 @@ static void run_matrix_move(Warp *warp, const Instruction *instruction, Mask mas
   bool stores = instruction->operation;
   uint64_t addresses[WARP_LANES];
   machine_addresses(warp, instruction->operands[instruction->written_count], instruction->offset, addresses);
-  Access access = race_access(warp, instruction);
+  SharedAccess access = race_access(warp, instruction);
   for (unsigned i = 0; i < instruction->count; i++) {
     uint16_t matrix[8][8];
     Lanes *held = lanes_of(warp, instruction->operands[stores + i]);
@@ -224,7 +226,7 @@ static void run_matrix_move(Warp *warp, const Instruction *instruction, Mask mas
   }
 }
 
-void decode_matrix_move(Parser *parser) {
+void decode_matrix_move(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   static const char *const required[] = {"sync", "aligned", "m8n8", "b16"};
   for (int i = 0; i < COUNT_OF(required); i++)

@@ -4,7 +4,7 @@
 
 enum { MOST_COUNT = (1 << 20) - 1 };
 
-static Mbarrier *mbarrier_at(Location location) {
+static Mbarrier *mbarrier_at(ResolvedAddress location) {
   for (int i = 0; i < location.block->mbarrier_count; i++) {
     if (location.block->mbarriers[i].offset == location.offset)
       return &location.block->mbarriers[i];
@@ -12,7 +12,7 @@ static Mbarrier *mbarrier_at(Location location) {
   return NULL;
 }
 
-Mbarrier *mbarrier_find(Warp *warp, unsigned lane, Location location) {
+Mbarrier *mbarrier_find(Warp *warp, unsigned lane, ResolvedAddress location) {
   Mbarrier *mbarrier = mbarrier_at(location);
   if (!mbarrier || !mbarrier->expected)
     machine_fault(warp, lane, NULL, "use of an mbarrier that is not initialised, at byte %u of shared memory",
@@ -38,7 +38,7 @@ void mbarrier_update(Warp *warp, Mbarrier *mbarrier, int64_t arrivals, int64_t b
   clock_join(warp->cluster, mbarrier->completed, mbarrier->gathering);
 }
 
-static Location locate(Warp *warp, const Instruction *instruction, unsigned lane) {
+static ResolvedAddress locate(Warp *warp, const Instruction *instruction, unsigned lane) {
   uint64_t address = read_lane(warp, instruction->operands[instruction->written_count], lane) +
                      (uint64_t)(int64_t)instruction->offset;
   machine_check_alignment(warp, lane, address, sizeof(uint64_t));
@@ -49,7 +49,7 @@ static uint64_t last_operand(const Warp *warp, const Instruction *instruction, u
   return read_lane(warp, instruction->operands[instruction->operand_count - 1], lane);
 }
 
-static Mbarrier *add_mbarrier(Warp *warp, Location location) {
+static Mbarrier *add_mbarrier(Warp *warp, ResolvedAddress location) {
   if (location.block->mbarrier_count == MOST_MBARRIERS)
     machine_fault(warp, LANE_ANY, NULL, "the simulator allows a block %d mbarriers", MOST_MBARRIERS);
   Mbarrier *mbarrier = &location.block->mbarriers[location.block->mbarrier_count++];
@@ -63,7 +63,7 @@ static Mbarrier *add_mbarrier(Warp *warp, Location location) {
 
 static void run_initialise(Warp *warp, const Instruction *instruction, Mask mask) {
   ACTIVE (lane, mask) {
-    Location location = locate(warp, instruction, lane);
+    ResolvedAddress location = locate(warp, instruction, lane);
     uint64_t count = last_operand(warp, instruction, lane);
     if (count < 1 || count > MOST_COUNT)
       machine_fault(warp, lane, NULL, "an mbarrier expects 1 to %d arrivals", MOST_COUNT);
@@ -73,7 +73,7 @@ static void run_initialise(Warp *warp, const Instruction *instruction, Mask mask
     mbarrier->bytes = 0;
     // A second life starts on an even phase, but time must not run backwards.
     mbarrier->phase += mbarrier->phase % 2;
-    Access access = race_access(warp, instruction);
+    SharedAccess access = race_access(warp, instruction);
     mbarrier->initialised = access.stamp;
     if (warp->cluster->options.checks)
       race_write(&access, location.block, location.offset, sizeof(uint64_t), NULL);
@@ -156,7 +156,7 @@ static void run_copy_arrive(Warp *warp, const Instruction *instruction, Mask mas
   }
 }
 
-void decode_copy_arrive(Parser *parser) {
+void decode_copy_arrive(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   ptx_require(parser, "arrive");
   ptx_require(parser, "b64");
@@ -166,7 +166,7 @@ void decode_copy_arrive(Parser *parser) {
   instruction->run = run_copy_arrive;
 }
 
-static void decode_arrive(Parser *parser) {
+static void decode_arrive(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   instruction->operation = ptx_take(parser, "expect_tx") ? COUNTS_BYTES_AND_ARRIVES : COUNTS_ARRIVALS;
   bool may_count = ptx_take(parser, "noComplete");
@@ -183,7 +183,7 @@ static void decode_arrive(Parser *parser) {
   instruction->run = run_arrive;
 }
 
-static void decode_wait(Parser *parser, bool may_sleep) {
+static void decode_wait(PtxParser *parser, bool may_sleep) {
   Instruction *instruction = &parser->instruction;
   ptx_need_target(parser, may_sleep ? 90 : 80);
   ptx_writes(parser, PTX_PRED);
@@ -195,7 +195,7 @@ static void decode_wait(Parser *parser, bool may_sleep) {
   instruction->run = run_test_wait;
 }
 
-void decode_mbarrier(Parser *parser) {
+void decode_mbarrier(PtxParser *parser) {
   enum { ARRIVE, TRY_WAIT, TEST_WAIT, INITIALISE, INVALIDATE, EXPECT, COMPLETE };
   Instruction *instruction = &parser->instruction;
   int action = ptx_require_one(parser, "arrive try_wait test_wait init inval expect_tx complete_tx");

@@ -6,7 +6,7 @@
 // Small allocations start as NaN in every float type, so that an output left unwritten shows.
 enum { POISON = 0xFF, MOST_POISONED_BYTES = 1 << 28, MOST_ALLOCATIONS = (1 << 20) - 1 };
 
-static Allocation *unused_allocation(Memory *memory) {
+static Allocation *unused_allocation(DeviceMemory *memory) {
   for (size_t i = 0; i < memory->count; i++) {
     if (!memory->allocations[i].bytes)
       return &memory->allocations[i];
@@ -25,7 +25,7 @@ static Allocation *unused_allocation(Memory *memory) {
   return &memory->allocations[memory->count++];
 }
 
-uint64_t memory_allocate(Memory *memory, size_t bytes) {
+uint64_t memory_allocate(DeviceMemory *memory, size_t bytes) {
   const uint64_t middle = UINT64_C(1) << (ALLOCATION_SHIFT - 1);
   Allocation *allocation = bytes < middle / 2 ? unused_allocation(memory) : NULL;
   uint8_t *storage = allocation ? calloc(1, bytes + bytes / 8 + 1) : NULL;
@@ -39,7 +39,7 @@ uint64_t memory_allocate(Memory *memory, size_t bytes) {
   return address;
 }
 
-bool memory_release(Memory *memory, uint64_t address) {
+bool memory_release(DeviceMemory *memory, uint64_t address) {
   Allocation *allocation = memory_near(memory, address);
   if (!allocation || allocation->address != address)
     return false;
@@ -48,7 +48,7 @@ bool memory_release(Memory *memory, uint64_t address) {
   return true;
 }
 
-void memory_destroy(Memory *memory) {
+void memory_destroy(DeviceMemory *memory) {
   for (size_t i = 0; i < memory->count; i++)
     free(memory->allocations[i].bytes);
   free(memory->allocations);

@@ -18,18 +18,18 @@ typedef struct {
 typedef struct {
   Allocation *allocations;
   size_t count, capacity;
-} Memory;
+} DeviceMemory;
 
 enum { ALLOCATION_SHIFT = 40 };
 
 // Returns 0 when out of memory.
-uint64_t memory_allocate(Memory *memory, size_t bytes);
+uint64_t memory_allocate(DeviceMemory *memory, size_t bytes);
 // Returns false for an address that memory_allocate did not give.
-bool memory_release(Memory *memory, uint64_t address);
-void memory_destroy(Memory *memory);
+bool memory_release(DeviceMemory *memory, uint64_t address);
+void memory_destroy(DeviceMemory *memory);
 
 // The live allocation that an address lies in or near, or NULL.
-static inline Allocation *memory_near(const Memory *memory, uint64_t address) {
+static inline Allocation *memory_near(const DeviceMemory *memory, uint64_t address) {
   uint64_t index = (address >> ALLOCATION_SHIFT) - 1;
   return index < memory->count && memory->allocations[index].bytes ? &memory->allocations[index] : NULL;
 }

@@ -37,7 +37,7 @@ static void run_unpack(Warp *warp, const Instruction *instruction, Mask mask) {
   }
 }
 
-static void decode_packing(Parser *parser, const Term *list, bool unpacks) {
+static void decode_packing(PtxParser *parser, const WrittenOperand *list, bool unpacks) {
   Instruction *instruction = &parser->instruction;
   int bits = ptx_bits(instruction->type) / list->count;
   if ((list->count != 2 && list->count != 4) || bits < 8)
@@ -56,7 +56,7 @@ static void decode_packing(Parser *parser, const Term *list, bool unpacks) {
   }
 }
 
-void decode_move(Parser *parser) {
+void decode_move(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   PtxType type = instruction->type = ptx_take_type(parser);
   for (int i = 0; i < parser->term_count; i++) {
@@ -73,7 +73,7 @@ void decode_move(Parser *parser) {
     instruction->run = move_predicate;
 }
 
-void decode_select(Parser *parser) {
+void decode_select(PtxParser *parser) {
   PtxType type = ptx_take_type(parser);
   if (ptx_bits(type) < 16)
     ptx_refuse(parser, "unknown instruction: the type does not suit it");
@@ -152,7 +152,7 @@ static void compare_narrow(Warp *warp, const Instruction *instruction, Mask mask
   write_comparison(warp, instruction, first, second, mask);
 }
 
-void decode_compare(Parser *parser) {
+void decode_compare(PtxParser *parser) {
   static Handler *const handlers[PTX_TYPE_COUNT] = {
       [PTX_B32] = compare_u32, [PTX_U32] = compare_u32, [PTX_S32] = compare_s32, [PTX_F32] = compare_f32,
       [PTX_B64] = compare_u64, [PTX_U64] = compare_u64, [PTX_S64] = compare_s64, [PTX_F64] = compare_f64};
@@ -188,7 +188,7 @@ static void run_test(Warp *warp, const Instruction *instruction, Mask mask) {
   write_predicate(warp, instruction->operands[0], result, mask);
 }
 
-void decode_test(Parser *parser) {
+void decode_test(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   instruction->operation =
       (uint8_t)ptx_require_one(parser, "finite infinite number notanumber normal subnormal");
@@ -202,7 +202,7 @@ LANEWISE(shared_to_generic, u, 64, WINDOW_SHARED | (uint32_t)A(u64))
 LANEWISE(generic_to_shared, u, 64, A(u64) - WINDOW_SHARED)
 
 // Only shared addresses differ from their generic form.
-void decode_address_cast(Parser *parser) {
+void decode_address_cast(PtxParser *parser) {
   bool to_space = ptx_take(parser, "to");
   bool is_shared = ptx_take_space(parser) >= SPACE_SHARED;
   ptx_require(parser, "u64");
@@ -222,7 +222,7 @@ static void run_map_address(Warp *warp, const Instruction *instruction, Mask mas
   }
 }
 
-void decode_map_address(Parser *parser) {
+void decode_map_address(PtxParser *parser) {
   ptx_need_target(parser, 90);
   ptx_take(parser, "shared::cluster");
   PtxType type = ptx_require_one(parser, "u32 u64") ? PTX_U64 : PTX_U32;

@@ -9,39 +9,39 @@
 enum { MOST_VARIABLE_BYTES = 1 << 24, MOST_PARAMETER_BYTES = 4096 };
 
 typedef struct {
-  Word word;
+  PtxWord word;
   PtxType type;
   uint32_t alignment, bytes;
-} Declaration;
+} PtxDeclaration;
 
-static uint32_t read_count(Parser *parser) {
-  Term number = ptx_number(parser);
+static uint32_t read_count(PtxParser *parser) {
+  WrittenOperand number = ptx_number(parser);
   if (number.kind != TERM_INTEGER || number.value > MOST_VARIABLE_BYTES)
     ptx_refuse(parser, "a count is out of range");
   return (uint32_t)number.value;
 }
 
-static PtxType read_type(Parser *parser) {
-  Word word = ptx_advance(parser);
-  PtxType type = word.start[0] == '.' ? ptx_type_named((Word){word.start + 1, word.length - 1}) : PTX_NONE;
+static PtxType read_type(PtxParser *parser) {
+  PtxWord word = ptx_advance(parser);
+  PtxType type = word.start[0] == '.' ? ptx_type_named((PtxWord){word.start + 1, word.length - 1}) : PTX_NONE;
   if (!type)
     ptx_refuse(parser, "expected a type but found '%.*s'", word.length, word.start);
   return type;
 }
 
-static void open_scope(Parser *parser) {
+static void open_scope(PtxParser *parser) {
   PUSH(parser->context, parser->outer_scopes, parser->scope);
   parser->scope = parser->outer_scopes.count - 1;
 }
 
-static void close_scope(Parser *parser) {
+static void close_scope(PtxParser *parser) {
   parser->scope = parser->outer_scopes.items[parser->scope];
 }
 
-static void read_registers(Parser *parser) {
+static void read_registers(PtxParser *parser) {
   int bits = ptx_bits(read_type(parser));
   do {
-    Name *name = ptx_declare(parser, ptx_advance(parser), NAME_REGISTER);
+    PtxName *name = ptx_declare(parser, ptx_advance(parser), NAME_REGISTER);
     name->bits = bits;
     if (ptx_accept(parser, "<")) {
       name->kind = NAME_REGISTERS;
@@ -53,8 +53,8 @@ static void read_registers(Parser *parser) {
   ptx_expect(parser, ";");
 }
 
-static Declaration read_declaration(Parser *parser) {
-  Declaration declaration = {.alignment = ptx_accept(parser, ".align") ? read_count(parser) : 0};
+static PtxDeclaration read_declaration(PtxParser *parser) {
+  PtxDeclaration declaration = {.alignment = ptx_accept(parser, ".align") ? read_count(parser) : 0};
   declaration.type = read_type(parser);
   declaration.bytes = (uint32_t)(ptx_bits(declaration.type) + 7) / 8;
   declaration.alignment = (uint32_t)larger(declaration.alignment, declaration.bytes);
@@ -71,7 +71,7 @@ static Declaration read_declaration(Parser *parser) {
   return declaration;
 }
 
-static Extent place_after(Parser *parser, uint32_t *used, Declaration declaration) {
+static Extent place_after(PtxParser *parser, uint32_t *used, PtxDeclaration declaration) {
   Extent extent = {(uint32_t)round_up(*used, declaration.alignment), declaration.bytes};
   *used = extent.offset + extent.bytes;
   if (*used > MOST_VARIABLE_BYTES)
@@ -79,19 +79,19 @@ static Extent place_after(Parser *parser, uint32_t *used, Declaration declaratio
   return extent;
 }
 
-static Name *declare_variable(Parser *parser, Word word, Space space, Extent extent) {
-  Name *name = ptx_declare(parser, word, NAME_VARIABLE);
+static PtxName *declare_variable(PtxParser *parser, PtxWord word, Space space, Extent extent) {
+  PtxName *name = ptx_declare(parser, word, NAME_VARIABLE);
   name->space = space;
   name->extent = extent;
   return name;
 }
 
-static void read_initial_values(Parser *parser, PtxType type, Extent extent) {
+static void read_initial_values(PtxParser *parser, PtxType type, Extent extent) {
   bool is_list = ptx_accept(parser, "{");
   uint32_t size = (uint32_t)(ptx_bits(type) + 7) / 8;
   uint32_t done = 0;
   do {
-    Term number = ptx_number(parser);
+    WrittenOperand number = ptx_number(parser);
     uint64_t bits = ptx_number_bits(parser, &number, type);
     if (done + size > extent.bytes)
       ptx_refuse(parser, "too many initial values");
@@ -102,10 +102,10 @@ static void read_initial_values(Parser *parser, PtxType type, Extent extent) {
     ptx_expect(parser, "}");
 }
 
-static void read_variable(Parser *parser, Space space) {
+static void read_variable(PtxParser *parser, Space space) {
   PtxModule *module = parser->module;
-  Declaration declaration = read_declaration(parser);
-  Name *name = declare_variable(parser, declaration.word, space, (Extent){0});
+  PtxDeclaration declaration = read_declaration(parser);
+  PtxName *name = declare_variable(parser, declaration.word, space, (Extent){0});
   if (space == SPACE_LOCAL) {
     name->extent = place_after(parser, &module->local_bytes, declaration);
   } else if (space == SPACE_SHARED && declaration.bytes) {
@@ -125,7 +125,7 @@ static void read_variable(Parser *parser, Space space) {
 }
 
 // The parameters of a call are private to a thread, so they live in local memory.
-static bool accept_variable(Parser *parser) {
+static bool accept_variable(PtxParser *parser) {
   static const struct {
     const char *directive;
     Space space;
@@ -143,7 +143,7 @@ static bool accept_variable(Parser *parser) {
   return false;
 }
 
-static bool accept_remark(Parser *parser) {
+static bool accept_remark(PtxParser *parser) {
   if (!word_is(parser->token, ".pragma") && !word_is(parser->token, ".loc") &&
       !word_is(parser->token, ".file"))
     return false;
@@ -156,9 +156,9 @@ static bool accept_remark(Parser *parser) {
 }
 
 // The table of an indexed branch becomes a run of plain branches, with one in front to jump over them.
-static void read_branch_targets(Parser *parser) {
+static void read_branch_targets(PtxParser *parser) {
   int first = parser->module->code.count;
-  ptx_emit(parser, (Instruction){.flow = FLOW_BRANCH}, (Word){0});
+  ptx_emit(parser, (Instruction){.flow = FLOW_BRANCH}, (PtxWord){0});
   do {
     ptx_emit(parser, (Instruction){.flow = FLOW_BRANCH}, ptx_advance(parser));
   } while (ptx_accept(parser, ","));
@@ -166,9 +166,9 @@ static void read_branch_targets(Parser *parser) {
   ptx_expect(parser, ";");
 }
 
-static void read_statement(Parser *parser) {
+static void read_statement(PtxParser *parser) {
   if (parser->token.start[0] != '.') {
-    Word first = ptx_advance(parser);
+    PtxWord first = ptx_advance(parser);
     if (ptx_accept(parser, ":"))
       ptx_declare(parser, first, NAME_LABEL)->target = parser->module->code.count;
     else
@@ -182,7 +182,7 @@ static void read_statement(Parser *parser) {
   }
 }
 
-static void read_body(Parser *parser) {
+static void read_body(PtxParser *parser) {
   int outside = parser->scope;
   ptx_expect(parser, "{");
   open_scope(parser);
@@ -197,12 +197,12 @@ static void read_body(Parser *parser) {
     else if (!ptx_accept(parser, ";"))
       read_statement(parser);
   }
-  ptx_emit(parser, (Instruction){.flow = FLOW_EXIT}, (Word){0});
+  ptx_emit(parser, (Instruction){.flow = FLOW_EXIT}, (PtxWord){0});
 }
 
-typedef VECTOR(Declaration) Declarations;
+typedef VECTOR(PtxDeclaration) Declarations;
 
-static void read_parameters(Parser *parser, Declarations *declarations) {
+static void read_parameters(PtxParser *parser, Declarations *declarations) {
   if (!ptx_accept(parser, "(") || ptx_accept(parser, ")"))
     return;
   do {
@@ -213,14 +213,14 @@ static void read_parameters(Parser *parser, Declarations *declarations) {
 }
 
 // The first mention of a function, be it a prototype, places its parameters.
-static void read_function(Parser *parser) {
+static void read_function(PtxParser *parser) {
   Declarations declarations = {0};
   read_parameters(parser, &declarations);
   bool has_result = declarations.count > 0;
-  Word word = ptx_advance(parser);
+  PtxWord word = ptx_advance(parser);
   read_parameters(parser, &declarations);
   ptx_accept(parser, ".noreturn");
-  Name *function = ptx_find(parser, word, 0);
+  PtxName *function = ptx_find(parser, word, 0);
   if (!function) {
     function = ptx_declare(parser, word, NAME_FUNCTION);
     function->has_result = has_result;
@@ -245,14 +245,14 @@ static void read_function(Parser *parser) {
   close_scope(parser);
 }
 
-static uint32_t read_product(Parser *parser) {
+static uint32_t read_product(PtxParser *parser) {
   uint32_t product = read_count(parser);
   while (ptx_accept(parser, ","))
     product *= read_count(parser);
   return product;
 }
 
-static void read_entry_attributes(Parser *parser, PtxEntry *entry) {
+static void read_entry_attributes(PtxParser *parser, PtxEntry *entry) {
   while (parser->token.start[0] == '.') {
     parser->report_line = parser->line;
     if (ptx_accept(parser, ".maxntid")) {
@@ -272,8 +272,8 @@ static void read_entry_attributes(Parser *parser, PtxEntry *entry) {
   }
 }
 
-static void read_entry(Parser *parser) {
-  Word word = ptx_advance(parser);
+static void read_entry(PtxParser *parser) {
+  PtxWord word = ptx_advance(parser);
   PtxEntry *entry = NEW(parser->context, PtxEntry);
   entry->module = parser->module;
   entry->name = memcpy(allocate(parser->context, (size_t)word.length + 1), word.start, (size_t)word.length);
@@ -297,15 +297,15 @@ static void read_entry(Parser *parser) {
   PUSH(parser->context, parser->module->entries, entry);
 }
 
-static void read_header(Parser *parser) {
+static void read_header(PtxParser *parser) {
   PtxModule *module = parser->module;
   parser->report_line = parser->line;
   ptx_expect(parser, ".version");
-  Term version = ptx_number(parser);
+  WrittenOperand version = ptx_number(parser);
   module->version = (int)fmin(fmax(double_of_bits(version.value) * 10 + 0.5, 0), 1000);
   parser->report_line = parser->line;
   ptx_expect(parser, ".target");
-  Word target = ptx_advance(parser);
+  PtxWord target = ptx_advance(parser);
   if (!word_is(target, "sm_80") && !word_is(target, "sm_90") && !word_is(target, "sm_90a"))
     ptx_refuse(parser, "the simulator does not know the target '%.*s'", target.length, target.start);
   module->target = word_is(target, "sm_80") ? 80 : 90;
@@ -314,10 +314,10 @@ static void read_header(Parser *parser) {
   ptx_expect(parser, "64");
 }
 
-static void resolve_jumps(Parser *parser) {
+static void resolve_jumps(PtxParser *parser) {
   EACH (jump, parser->jumps) {
     Instruction *instruction = &parser->module->code.items[jump->instruction];
-    Name *name = ptx_find(parser, jump->label, jump->scope);
+    PtxName *name = ptx_find(parser, jump->label, jump->scope);
     parser->report_line = instruction->line;
     if (!name || name->target < 0)
       ptx_refuse(parser, "'%.*s' is not defined", jump->label.length, jump->label.start);
@@ -326,7 +326,7 @@ static void resolve_jumps(Parser *parser) {
 }
 
 void ptx_parse(PtxModule *module, char report[REPORT_BYTES]) {
-  Parser *parser = NEW(module->context, Parser);
+  PtxParser *parser = NEW(module->context, PtxParser);
   parser->module = module;
   parser->context = module->context;
   parser->report = report;

@@ -11,9 +11,9 @@
 typedef struct {
   const char *start;
   int length;
-} Word;
+} PtxWord;
 
-static inline bool word_is(Word word, const char *text) {
+static inline bool word_is(PtxWord word, const char *text) {
   return strncmp(word.start, text, (size_t)word.length) == 0 && !text[word.length];
 }
 
@@ -26,9 +26,9 @@ typedef enum {
   NAME_CONSTANT,
 } NameKind;
 
-typedef struct Name {
-  struct Name *next; // in its bucket
-  Word word;
+typedef struct PtxName {
+  struct PtxName *next; // in its bucket
+  PtxWord word;
   int scope;
   NameKind kind;
   int bits;        // of a register
@@ -40,27 +40,27 @@ typedef struct Name {
   int target;    // of a label or function; -1 until it is defined
   bool has_result;
   VECTOR(Extent) parameters; // of a function, its result first
-} Name;
+} PtxName;
 
 typedef struct {
   int instruction, scope;
-  Word label;
+  PtxWord label;
 } Jump;
 
 typedef enum { TERM_REGISTER, TERM_INTEGER, TERM_REAL, TERM_VARIABLE, TERM_SINK, TERM_LIST } TermKind;
 
 // An operand as written. `{a, b}`, `a|b` and `[a + 4, b]` are lists.
-typedef struct Term {
+typedef struct WrittenOperand {
   TermKind kind;
   Operand place;
   int bits;       // of a register, or of a real given in hexadecimal
   uint64_t value; // an integer, or the bits of a real
-  Name *variable;
+  PtxName *variable;
   int64_t offset;
   char bracket; // '{', '|' or '['
   int count;
-  struct Term *items;
-} Term;
+  struct WrittenOperand *items;
+} WrittenOperand;
 
 enum { MOST_MODIFIERS = 16, MOST_OPERANDS = 160, NAME_BUCKETS = 4096 };
 
@@ -69,81 +69,81 @@ typedef struct {
   Context *context;
   char *report;
   const char *cursor;
-  Word token; // empty at the end
-  int line;   // of the token
+  PtxWord token; // empty at the end
+  int line;      // of the token
   int report_line;
-  Name *buckets[NAME_BUCKETS];
+  PtxName *buckets[NAME_BUCKETS];
   VECTOR(int) outer_scopes;
   int scope;
   VECTOR(Jump) jumps;
-  Name *function; // NULL in an entry
+  PtxName *function; // NULL in an entry
   uint32_t dynamic_alignment;
 
   // The instruction being decoded.
   Instruction instruction;
-  Word modifiers[MOST_MODIFIERS];
+  PtxWord modifiers[MOST_MODIFIERS];
   int modifier_count;
-  Term terms[MOST_MODIFIERS], items[MOST_OPERANDS];
+  WrittenOperand terms[MOST_MODIFIERS], items[MOST_OPERANDS];
   int term_count, next_term, item_count;
   Operand operands[MOST_OPERANDS];
-} Parser;
+} PtxParser;
 
 // ---- scan.c
 
-_Noreturn void ptx_refuse(Parser *parser, const char *format, ...) PRINTF_LIKE(2);
+_Noreturn void ptx_refuse(PtxParser *parser, const char *format, ...) PRINTF_LIKE(2);
 // Returns the token, and moves on.
-Word ptx_advance(Parser *parser);
-bool ptx_accept(Parser *parser, const char *token);
-void ptx_expect(Parser *parser, const char *token);
+PtxWord ptx_advance(PtxParser *parser);
+bool ptx_accept(PtxParser *parser, const char *token);
+void ptx_expect(PtxParser *parser, const char *token);
 // Reads a number with an optional sign.
-Term ptx_number(Parser *parser);
+WrittenOperand ptx_number(PtxParser *parser);
 // The bits of a number as a value of `type`.
-uint64_t ptx_number_bits(Parser *parser, const Term *number, PtxType type);
-PtxType ptx_type_named(Word word);
-Name *ptx_declare(Parser *parser, Word word, NameKind kind);
+uint64_t ptx_number_bits(PtxParser *parser, const WrittenOperand *number, PtxType type);
+PtxType ptx_type_named(PtxWord word);
+PtxName *ptx_declare(PtxParser *parser, PtxWord word, NameKind kind);
 // Looks in `scope`, then in those around it. Returns NULL for none.
-Name *ptx_find(Parser *parser, Word word, int scope);
-Operand ptx_new_register(Parser *parser, int bits);
-Operand ptx_constant(Parser *parser, ConstantKind kind, uint64_t value, int bits);
+PtxName *ptx_find(PtxParser *parser, PtxWord word, int scope);
+Operand ptx_new_register(PtxParser *parser, int bits);
+Operand ptx_constant(PtxParser *parser, ConstantKind kind, uint64_t value, int bits);
 
 // ---- decode.c
 
 // Reads from the guard or opcode `first`, already taken, to the semicolon.
-void ptx_read_instruction(Parser *parser, Word first);
+void ptx_read_instruction(PtxParser *parser, PtxWord first);
 // Adds an instruction that is no line of its own. A label, if not empty, gives its target.
-void ptx_emit(Parser *parser, Instruction instruction, Word label);
+void ptx_emit(PtxParser *parser, Instruction instruction, PtxWord label);
 
-bool ptx_take(Parser *parser, const char *modifier);
-void ptx_require(Parser *parser, const char *modifier);
+bool ptx_take(PtxParser *parser, const char *modifier);
+void ptx_require(PtxParser *parser, const char *modifier);
 // Takes one of the modifiers in `choices`, which are parted by spaces. Returns its position, or -1.
-int ptx_choose(Parser *parser, const char *choices);
-int ptx_require_one(Parser *parser, const char *choices);
+int ptx_choose(PtxParser *parser, const char *choices);
+int ptx_require_one(PtxParser *parser, const char *choices);
 // Takes the first type that is left.
-PtxType ptx_take_type(Parser *parser);
-Space ptx_take_space(Parser *parser);
+PtxType ptx_take_type(PtxParser *parser);
+Space ptx_take_space(PtxParser *parser);
 // Takes memory orders and scopes, which change nothing in a machine that does one thing at a time.
-void ptx_take_ordering(Parser *parser);
-void ptx_need_target(Parser *parser, int target);
+void ptx_take_ordering(PtxParser *parser);
+void ptx_need_target(PtxParser *parser, int target);
 
 // NULL after the last operand.
-const Term *ptx_peek(Parser *parser);
-const Term *ptx_next(Parser *parser);
-int64_t ptx_next_integer(Parser *parser);
+const WrittenOperand *ptx_peek(PtxParser *parser);
+const WrittenOperand *ptx_next(PtxParser *parser);
+int64_t ptx_next_integer(PtxParser *parser);
 // A list in the given brackets.
-const Term *ptx_next_list(Parser *parser, char bracket);
+const WrittenOperand *ptx_next_list(PtxParser *parser, char bracket);
 // These add to the instruction's operands. With `loose`, a register may be wider than the type.
-void ptx_add(Parser *parser, Operand operand);
-void ptx_add_read(Parser *parser, const Term *term, PtxType type, bool loose);
+void ptx_add(PtxParser *parser, Operand operand);
+void ptx_add_read(PtxParser *parser, const WrittenOperand *term, PtxType type, bool loose);
 // Adds the base of `[base + offset, ...]`, and returns the offset.
-int32_t ptx_add_address(Parser *parser, const Term *list);
+int32_t ptx_add_address(PtxParser *parser, const WrittenOperand *list);
 // The same for the next operand, or each register of it if it is a vector of `count`.
-void ptx_writes(Parser *parser, PtxType type);
-void ptx_reads(Parser *parser, PtxType type);
-void ptx_writes_vector(Parser *parser, PtxType type, int count, bool loose);
-void ptx_reads_vector(Parser *parser, PtxType type, int count, bool loose);
+void ptx_writes(PtxParser *parser, PtxType type);
+void ptx_reads(PtxParser *parser, PtxType type);
+void ptx_writes_vector(PtxParser *parser, PtxType type, int count, bool loose);
+void ptx_reads_vector(PtxParser *parser, PtxType type, int count, bool loose);
 // `d` or `d|p`: always adds two operands.
-void ptx_writes_with_predicate(Parser *parser, PtxType type);
-int32_t ptx_reads_address(Parser *parser);
+void ptx_writes_with_predicate(PtxParser *parser, PtxType type);
+int32_t ptx_reads_address(PtxParser *parser);
 
 // ---- The decoders
 
@@ -191,7 +191,7 @@ typedef enum {
 } Math;
 
 // The instruction's `operation` comes set from the table of opcodes.
-typedef void Decoder(Parser *parser);
+typedef void Decoder(PtxParser *parser);
 Decoder decode_integer, decode_floating, decode_convert;
 Decoder decode_move, decode_select, decode_compare, decode_test, decode_address_cast, decode_map_address;
 Decoder decode_load, decode_store, decode_atomic, decode_prefetch, decode_cache_policy;
@@ -204,10 +204,10 @@ Decoder decode_mbarrier, decode_copy, decode_copy_arrive, decode_bulk_copy, deco
 Handler run_pass_parameter, run_link;
 Handler run_nothing;
 // Gives a body to the driver's function behind `assert`.
-void define_assertion(Parser *parser, Name *function);
+void define_assertion(PtxParser *parser, PtxName *function);
 // Takes the types of a matrix product: its own, the left factor as `source_type`, the right as `variant`.
-void decode_factor_types(Parser *parser);
+void decode_factor_types(PtxParser *parser);
 // Reads the number of groups that a wait leaves in flight.
-void decode_group_count(Parser *parser);
+void decode_group_count(PtxParser *parser);
 
 #endif

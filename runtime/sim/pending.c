@@ -61,7 +61,7 @@ uint32_t queue_wait(Warp *warp, Queue *queue, Mask mask, unsigned left) {
   return over;
 }
 
-void decode_group_count(Parser *parser) {
+void decode_group_count(PtxParser *parser) {
   int64_t left = ptx_next_integer(parser);
   if (left < 0 || left >= GROUP_HISTORY)
     ptx_refuse(parser, "the simulator can leave 0 to %d groups in flight", GROUP_HISTORY - 1);

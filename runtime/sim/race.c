@@ -33,12 +33,12 @@ void race_fence_proxy(Warp *warp) {
 }
 
 void shadow_reset(Shadow *shadow) {
-  memset(shadow->piece_bytes, CHUNK_BYTES, shadow->chunk_count);
+  memset(shadow->cell_bytes, CHUNK_BYTES, shadow->chunk_count);
   memset(shadow->cells, 0, shadow->chunk_count * sizeof(Cell));
 }
 
-Access race_access_by(Warp *warp, const Instruction *instruction, int agent, uint32_t time) {
-  Access access = {.warp = warp, .instruction = instruction, .clock = warp->clock};
+SharedAccess race_access_by(Warp *warp, const Instruction *instruction, int agent, uint32_t time) {
+  SharedAccess access = {.warp = warp, .instruction = instruction, .clock = warp->clock};
   AgentKind kind = warp->cluster->agents[agent].kind;
   access.stamp.agent = (unsigned)agent;
   access.stamp.time = time;
@@ -49,11 +49,11 @@ Access race_access_by(Warp *warp, const Instruction *instruction, int agent, uin
   return access;
 }
 
-Access race_access(Warp *warp, const Instruction *instruction) {
+SharedAccess race_access(Warp *warp, const Instruction *instruction) {
   return race_access_by(warp, instruction, warp->agent, warp->time);
 }
 
-INLINE bool is_over(const Access *access, Stamp stamp) {
+INLINE bool is_over(const SharedAccess *access, Stamp stamp) {
   const Warp *warp = access->warp;
   if (stamp.agent != warp->agent)
     return stamp.time <= access->clock[stamp.agent].over;
@@ -61,12 +61,12 @@ INLINE bool is_over(const Access *access, Stamp stamp) {
          access->stamp.lane >= LANE_ANY;
 }
 
-static const Instruction *instruction_of(const Access *access, Stamp stamp) {
+static const Instruction *instruction_of(const SharedAccess *access, Stamp stamp) {
   return &access->warp->cluster->module->code.items[stamp.instruction];
 }
 
-static _Noreturn void report_conflict(const Access *access, Stamp other, uint32_t offset, const char *ours,
-                                      const char *theirs) {
+static _Noreturn void report_conflict(const SharedAccess *access, Stamp other, uint32_t offset,
+                                      const char *ours, const char *theirs) {
   static const char *const names[] = {"warp", "a cp.async of warp", "a bulk store of warp",
                                       "a bulk load on an mbarrier set up by warp", "a wgmma of warp"};
   Agent agent = access->warp->cluster->agents[other.agent];
@@ -78,7 +78,7 @@ static _Noreturn void report_conflict(const Access *access, Stamp other, uint32_
                 other.agent == access->warp->agent ? ", in another lane" : "");
 }
 
-static void check_last_write(Access *access, Stamp write, uint32_t offset) {
+static void check_last_write(SharedAccess *access, Stamp write, uint32_t offset) {
   Warp *warp = access->warp;
   if (!write.bits)
     machine_fault(warp, access->stamp.lane, NULL, "read of unwritten shared memory at byte %u",
@@ -97,7 +97,7 @@ static void check_last_write(Access *access, Stamp write, uint32_t offset) {
     access->cleared = write;
 }
 
-static void check_last_read(const Access *access, Stamp read, uint32_t offset) {
+static void check_last_read(const SharedAccess *access, Stamp read, uint32_t offset) {
   if (!is_over(access, read))
     report_conflict(access, read, offset, "write", "read");
   if (access->asynchronous_proxy && access->warp->cluster->agents[read.agent].kind == AGENT_WARP &&
@@ -114,22 +114,22 @@ INLINE Cell *cell_at(const Shadow *shadow, uint32_t offset) {
 
 static void split_chunk(Shadow *shadow, uint32_t offset, uint32_t bytes) {
   uint32_t start = offset - offset % CHUNK_BYTES;
-  uint32_t old = shadow->piece_bytes[offset / CHUNK_BYTES];
+  uint32_t old = shadow->cell_bytes[offset / CHUNK_BYTES];
   for (uint32_t at = start; at < start + CHUNK_BYTES; at += bytes)
     *cell_at(shadow, at) = *cell_at(shadow, at & ~(old - 1));
-  shadow->piece_bytes[offset / CHUNK_BYTES] = (uint8_t)bytes;
+  shadow->cell_bytes[offset / CHUNK_BYTES] = (uint8_t)bytes;
 }
 
-// Returns the size of the pieces that the access falls into.
-INLINE uint32_t fit_pieces(Shadow *shadow, uint32_t offset, uint32_t bytes) {
-  if (shadow->piece_bytes[offset / CHUNK_BYTES] > bytes)
+// Returns the size of the cells that the access falls into.
+INLINE uint32_t fit_cells(Shadow *shadow, uint32_t offset, uint32_t bytes) {
+  if (shadow->cell_bytes[offset / CHUNK_BYTES] > bytes)
     split_chunk(shadow, offset, bytes);
-  return shadow->piece_bytes[offset / CHUNK_BYTES];
+  return shadow->cell_bytes[offset / CHUNK_BYTES];
 }
 
-void race_read(Access *access, Block *block, uint32_t offset, uint32_t bytes) {
-  uint32_t piece = fit_pieces(&block->shadow, offset, bytes);
-  for (uint32_t at = offset; at < offset + bytes; at += piece) {
+void race_read(SharedAccess *access, ThreadBlock *block, uint32_t offset, uint32_t bytes) {
+  uint32_t width = fit_cells(&block->shadow, offset, bytes);
+  for (uint32_t at = offset; at < offset + bytes; at += width) {
     Cell *cell = cell_at(&block->shadow, at);
     if (cell->write.bits != access->cleared.bits || !cell->write.bits)
       check_last_write(access, cell->write, at);
@@ -138,7 +138,7 @@ void race_read(Access *access, Block *block, uint32_t offset, uint32_t bytes) {
 }
 
 // Stores of one value by the replicas of a layout do not race: a reader gets it whichever comes last.
-static void overwrite(Access *access, Cell *cell, uint32_t offset, bool same_value) {
+static void overwrite(SharedAccess *access, Cell *cell, uint32_t offset, bool same_value) {
   Stamp last = cell->write;
   bool is_atomic = access->stamp.lane == LANE_ATOMIC;
   if (is_atomic && !last.bits)
@@ -169,27 +169,28 @@ INLINE bool same_bytes(const uint8_t *a, const uint8_t *b, uint32_t count) {
   return true;
 }
 
-void race_write(Access *access, Block *block, uint32_t offset, uint32_t bytes, const void *value) {
+void race_write(SharedAccess *access, ThreadBlock *block, uint32_t offset, uint32_t bytes,
+                const void *value) {
   Shadow *shadow = &block->shadow;
-  uint32_t piece = fit_pieces(shadow, offset, bytes);
+  uint32_t width = fit_cells(shadow, offset, bytes);
   bool all_alike = true;
-  for (uint32_t at = offset; at < offset + bytes; at += piece) {
+  for (uint32_t at = offset; at < offset + bytes; at += width) {
     Cell *cell = cell_at(shadow, at);
     bool same_value = value && cell->write.bits &&
-                      same_bytes(shadow->promised + at, (const uint8_t *)value + (at - offset), piece);
+                      same_bytes(shadow->promised + at, (const uint8_t *)value + (at - offset), width);
     overwrite(access, cell, at, same_value);
     all_alike &= cell->write.bits == access->stamp.bits;
   }
   if (value)
     memcpy(shadow->promised + offset, value, bytes);
   if (bytes == CHUNK_BYTES && all_alike)
-    shadow->piece_bytes[offset / CHUNK_BYTES] = CHUNK_BYTES;
+    shadow->cell_bytes[offset / CHUNK_BYTES] = CHUNK_BYTES;
 }
 
-void race_check_mbarrier(Warp *warp, Block *block, uint32_t offset, Stamp written) {
-  Access access = race_access(warp, warp->current);
-  uint32_t piece = fit_pieces(&block->shadow, offset, sizeof(uint64_t));
-  for (uint32_t at = offset; at < offset + sizeof(uint64_t); at += piece) {
+void race_check_mbarrier(Warp *warp, ThreadBlock *block, uint32_t offset, Stamp written) {
+  SharedAccess access = race_access(warp, warp->current);
+  uint32_t width = fit_cells(&block->shadow, offset, sizeof(uint64_t));
+  for (uint32_t at = offset; at < offset + sizeof(uint64_t); at += width) {
     Stamp last = cell_at(&block->shadow, at)->write;
     if (last.bits != written.bits)
       machine_fault(warp, LANE_ANY, instruction_of(&access, last), "the mbarrier at byte %u was overwritten",

@@ -16,7 +16,7 @@
 
 #include "runtime/sim/ptx.h"
 
-typedef struct Block Block;
+typedef struct ThreadBlock ThreadBlock;
 typedef struct Cluster Cluster;
 
 typedef enum { AGENT_WARP, AGENT_COPY, AGENT_BULK_STORE, AGENT_BULK_LOAD, AGENT_WGMMA } AgentKind;
@@ -48,10 +48,10 @@ typedef struct {
   Stamp write, reads[CELL_READERS];
 } Cell;
 
-// Each chunk is tracked in the largest pieces that its accesses allow.
+// Each chunk is tracked in the largest cells that its accesses allow.
 typedef struct {
   Cell *cells; // for byte b of chunk c, at b * chunk_count + c
-  uint8_t *piece_bytes;
+  uint8_t *cell_bytes;
   uint8_t *promised; // what shared memory will hold once all cp.async copies land
   uint32_t chunk_count;
 } Shadow;
@@ -65,7 +65,7 @@ typedef struct {
   Stamp cleared; // the last write found to be safely in the past
   bool asynchronous_proxy;
   int reader; // which of a cell's readers it replaces
-} Access;
+} SharedAccess;
 
 int race_new_agent(Cluster *cluster, AgentKind kind, int owner);
 void clock_join(const Cluster *cluster, Clock *into, const Clock *from);
@@ -78,14 +78,14 @@ void race_fence_proxy(Warp *warp);
 
 void shadow_reset(Shadow *shadow);
 // An access by the warp's own lanes.
-Access race_access(Warp *warp, const Instruction *instruction);
+SharedAccess race_access(Warp *warp, const Instruction *instruction);
 // An access that the warp starts and `agent` carries out.
-Access race_access_by(Warp *warp, const Instruction *instruction, int agent, uint32_t time);
+SharedAccess race_access_by(Warp *warp, const Instruction *instruction, int agent, uint32_t time);
 // `bytes` is a power of two up to a chunk, and `offset` a multiple of it. Set the stamp's lane first.
-void race_read(Access *access, Block *block, uint32_t offset, uint32_t bytes);
+void race_read(SharedAccess *access, ThreadBlock *block, uint32_t offset, uint32_t bytes);
 // `value` is what will be stored, or NULL if that is not known.
-void race_write(Access *access, Block *block, uint32_t offset, uint32_t bytes, const void *value);
+void race_write(SharedAccess *access, ThreadBlock *block, uint32_t offset, uint32_t bytes, const void *value);
 // Checks that the write stamped `written` is still the last at `offset`, and is in the warp's past.
-void race_check_mbarrier(Warp *warp, Block *block, uint32_t offset, Stamp written);
+void race_check_mbarrier(Warp *warp, ThreadBlock *block, uint32_t offset, Stamp written);
 
 #endif

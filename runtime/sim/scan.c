@@ -17,7 +17,7 @@ void ptx_quote(const PtxModule *module, int line, char *text, size_t capacity) {
            length > shown ? "..." : "");
 }
 
-void ptx_refuse(Parser *parser, const char *format, ...) {
+void ptx_refuse(PtxParser *parser, const char *format, ...) {
   char cause[512];
   char place[256];
   va_list arguments;
@@ -37,7 +37,7 @@ static bool is_word_character(char c) {
   return is_digit(c) || ((c | 32) >= 'a' && (c | 32) <= 'z') || c == '_' || c == '$' || c == '%' || c == '.';
 }
 
-static const char *skip_space(Parser *parser, const char *at) {
+static const char *skip_space(PtxParser *parser, const char *at) {
   for (;;) {
     if (at[0] == '/' && at[1] == '/') {
       at += strcspn(at, "\n");
@@ -53,8 +53,8 @@ static const char *skip_space(Parser *parser, const char *at) {
   }
 }
 
-Word ptx_advance(Parser *parser) {
-  Word taken = parser->token;
+PtxWord ptx_advance(PtxParser *parser) {
+  PtxWord taken = parser->token;
   const char *start = skip_space(parser, parser->cursor);
   const char *end = start;
   while (is_word_character(*end) || (end[0] == ':' && end[1] == ':'))
@@ -65,19 +65,19 @@ Word ptx_advance(Parser *parser) {
   } else if (end == start && *start) {
     end++;
   }
-  parser->token = (Word){start, (int)(end - start)};
+  parser->token = (PtxWord){start, (int)(end - start)};
   parser->cursor = end;
   return taken;
 }
 
-bool ptx_accept(Parser *parser, const char *token) {
+bool ptx_accept(PtxParser *parser, const char *token) {
   if (!word_is(parser->token, token))
     return false;
   ptx_advance(parser);
   return true;
 }
 
-void ptx_expect(Parser *parser, const char *token) {
+void ptx_expect(PtxParser *parser, const char *token) {
   if (!ptx_accept(parser, token))
     ptx_refuse(parser, "expected '%s' but found '%.*s'", token, parser->token.length, parser->token.start);
 }
@@ -97,12 +97,12 @@ static const char *read_decimal(const char *at, double *value) {
   return at;
 }
 
-Term ptx_number(Parser *parser) {
+WrittenOperand ptx_number(PtxParser *parser) {
   bool negative = ptx_accept(parser, "-");
-  Word word = ptx_advance(parser);
+  PtxWord word = ptx_advance(parser);
   if (!is_digit(word.start[0]))
     ptx_refuse(parser, "expected a number but found '%.*s'", word.length, word.start);
-  Term term = {.kind = TERM_REAL, .bits = 64};
+  WrittenOperand term = {.kind = TERM_REAL, .bits = 64};
   char *end = NULL;
   int prefix = word.start[0] == '0' && word.length > 2 ? word.start[1] | 32 : 0;
   if (prefix == 'f' || prefix == 'd') {
@@ -124,7 +124,7 @@ Term ptx_number(Parser *parser) {
   return term;
 }
 
-uint64_t ptx_number_bits(Parser *parser, const Term *number, PtxType type) {
+uint64_t ptx_number_bits(PtxParser *parser, const WrittenOperand *number, PtxType type) {
   if (type == PTX_PRED)
     return number->value ? ALL_LANES : 0;
   if (number->kind == TERM_INTEGER) {
@@ -140,7 +140,7 @@ uint64_t ptx_number_bits(Parser *parser, const Term *number, PtxType type) {
   return format_encode(type, value, ROUND_NEAREST, false);
 }
 
-PtxType ptx_type_named(Word word) {
+PtxType ptx_type_named(PtxWord word) {
   static const char *const names[PTX_TYPE_COUNT] = {
       "",     "pred", "b8",   "b16",   "b32",    "b64",    "u8",    "u16",  "u32",
       "u64",  "s8",   "s16",  "s32",   "s64",    "f64",    "f32",   "tf32", "f16",
@@ -152,15 +152,15 @@ PtxType ptx_type_named(Word word) {
   return PTX_NONE;
 }
 
-static Name **bucket_of(Parser *parser, Word word, int scope) {
+static PtxName **bucket_of(PtxParser *parser, PtxWord word, int scope) {
   uint32_t hash = 2166136261U + (uint32_t)scope;
   for (int i = 0; i < word.length; i++)
     hash = (hash ^ (uint8_t)word.start[i]) * 16777619U;
   return &parser->buckets[(hash ^ hash >> 16) % NAME_BUCKETS];
 }
 
-static Name *find_in(Parser *parser, Word word, int scope) {
-  for (Name *name = *bucket_of(parser, word, scope); name; name = name->next) {
+static PtxName *find_in(PtxParser *parser, PtxWord word, int scope) {
+  for (PtxName *name = *bucket_of(parser, word, scope); name; name = name->next) {
     if (name->scope == scope && name->word.length == word.length &&
         memcmp(name->word.start, word.start, (size_t)word.length) == 0)
       return name;
@@ -168,15 +168,15 @@ static Name *find_in(Parser *parser, Word word, int scope) {
   return NULL;
 }
 
-static Name *add_name(Parser *parser, Word word, int scope, NameKind kind) {
-  Name **bucket = bucket_of(parser, word, scope);
-  Name *name = NEW(parser->context, Name);
-  *name = (Name){.next = *bucket, .word = word, .scope = scope, .kind = kind, .target = -1};
+static PtxName *add_name(PtxParser *parser, PtxWord word, int scope, NameKind kind) {
+  PtxName **bucket = bucket_of(parser, word, scope);
+  PtxName *name = NEW(parser->context, PtxName);
+  *name = (PtxName){.next = *bucket, .word = word, .scope = scope, .kind = kind, .target = -1};
   *bucket = name;
   return name;
 }
 
-Name *ptx_declare(Parser *parser, Word word, NameKind kind) {
+PtxName *ptx_declare(PtxParser *parser, PtxWord word, NameKind kind) {
   if (!is_word_character(word.start[0]))
     ptx_refuse(parser, "expected a name but found '%.*s'", word.length, word.start);
   if (find_in(parser, word, parser->scope))
@@ -184,29 +184,29 @@ Name *ptx_declare(Parser *parser, Word word, NameKind kind) {
   return add_name(parser, word, parser->scope, kind);
 }
 
-Name *ptx_find(Parser *parser, Word word, int scope) {
+PtxName *ptx_find(PtxParser *parser, PtxWord word, int scope) {
   for (; scope >= 0; scope = parser->outer_scopes.items[scope]) {
-    Name *name = find_in(parser, word, scope);
+    PtxName *name = find_in(parser, word, scope);
     if (name)
       return name;
   }
   return NULL;
 }
 
-Operand ptx_new_register(Parser *parser, int bits) {
+Operand ptx_new_register(PtxParser *parser, int bits) {
   Operand place = parser->module->register_words;
   parser->module->register_words += bits == 64 ? 2 * WARP_LANES : WARP_LANES;
   return bits == 64 ? place | OPERAND_WIDE : place;
 }
 
 // Equal constants share a place. They are kept as names in a scope that no text can reach.
-Operand ptx_constant(Parser *parser, ConstantKind kind, uint64_t value, int bits) {
+Operand ptx_constant(PtxParser *parser, ConstantKind kind, uint64_t value, int bits) {
   const int scope = -1;
   uint64_t key[2] = {bits == 64 ? value : (uint32_t)value, (uint64_t)kind << 1 | (bits == 64)};
-  Name *name = find_in(parser, (Word){(const char *)key, sizeof key}, scope);
+  PtxName *name = find_in(parser, (PtxWord){(const char *)key, sizeof key}, scope);
   if (!name) {
     char *kept = memcpy(allocate(parser->context, sizeof key), key, sizeof key);
-    name = add_name(parser, (Word){kept, sizeof key}, scope, NAME_CONSTANT);
+    name = add_name(parser, (PtxWord){kept, sizeof key}, scope, NAME_CONSTANT);
     name->place = ptx_new_register(parser, bits);
     PUSH(parser->context, parser->module->constants, (Constant){name->place, kind, key[0]});
   }

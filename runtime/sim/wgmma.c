@@ -50,7 +50,7 @@ static uint32_t chunk_offset(const Descriptor *descriptor, uint32_t line, uint32
   return swizzle_offset(offset, swizzle);
 }
 
-static void read_line(Access *access, const Descriptor *descriptor, uint32_t line, uint32_t first_chunk,
+static void read_line(SharedAccess *access, const Descriptor *descriptor, uint32_t line, uint32_t first_chunk,
                       uint32_t chunk_count, uint8_t *bytes) {
   Warp *warp = access->warp;
   for (uint32_t i = 0; i < chunk_count; i++) {
@@ -65,8 +65,8 @@ static void read_line(Access *access, const Descriptor *descriptor, uint32_t lin
 
 // Reads `count` rows of the left factor or columns of the right, from `first` on. Element k of number i goes
 // to `values[i * across + k * along]`.
-static void read_factor(Access *access, const Descriptor *descriptor, PtxType type, int first, int count,
-                        float *values, int across, int along) {
+static void read_factor(SharedAccess *access, const Descriptor *descriptor, PtxType type, int first,
+                        int count, float *values, int across, int along) {
   int depth = 8 * DEPTH_BYTES / ptx_bits(type);
   int lines = descriptor->transposed ? depth : count;
   int length = descriptor->transposed ? count : depth;
@@ -150,7 +150,7 @@ static void multiply_rows(Warp *warp, const Instruction *instruction, const Desc
     matrix_left_from_registers(warp, operands + instruction->written_count, 4, instruction->source_type,
                                left);
   } else {
-    Access access = race_access_by(warp, instruction, warp->wgmmas.agent, warp->wgmmas.started);
+    SharedAccess access = race_access_by(warp, instruction, warp->wgmmas.agent, warp->wgmmas.started);
     read_factor(&access, left_descriptor, instruction->source_type, warp->number % GROUP_WARPS * WARP_ROWS,
                 WARP_ROWS, left[0], DEPTH_BYTES, 1);
   }
@@ -183,7 +183,7 @@ static void multiply(Warp *warp, Warp *group, const Instruction *instruction) {
     left = read_descriptor(warp, group, last[-2], instruction->operation & LEFT_TRANSPOSED);
   Descriptor right = read_descriptor(warp, group, last[-1], instruction->operation & RIGHT_TRANSPOSED);
   float values[DEPTH_BYTES * MOST_COLUMNS];
-  Access access = race_access_by(warp, instruction, warp->wgmmas.agent, warp->wgmmas.started);
+  SharedAccess access = race_access_by(warp, instruction, warp->wgmmas.agent, warp->wgmmas.started);
   access.clock = common_clock(group);
   read_factor(&access, &right, instruction->variant, 0, instruction->count, values, 1, instruction->count);
   for (int i = 0; i < GROUP_WARPS; i++)
@@ -232,7 +232,7 @@ static void run_wait(Warp *warp, const Instruction *instruction, Mask mask) {
 }
 
 // Takes `m64nNkK`, the only modifier left by now.
-static void take_shape(Parser *parser) {
+static void take_shape(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   long columns = 0;
   long depth = 0;
@@ -249,14 +249,14 @@ static void take_shape(Parser *parser) {
   instruction->count = (uint16_t)columns;
 }
 
-static bool next_choice(Parser *parser, int64_t off, int64_t on) {
+static bool next_choice(PtxParser *parser, int64_t off, int64_t on) {
   int64_t value = ptx_next_integer(parser);
   if (value != off && value != on)
     ptx_refuse(parser, "operand %d must be %d or %d", parser->next_term, (int)off, (int)on);
   return value == on;
 }
 
-static void decode_multiply(Parser *parser) {
+static void decode_multiply(PtxParser *parser) {
   Instruction *instruction = &parser->instruction;
   decode_factor_types(parser);
   take_shape(parser);
@@ -275,7 +275,7 @@ static void decode_multiply(Parser *parser) {
   instruction->flags |= FLAG_MATRIX;
 }
 
-void decode_wgmma(Parser *parser) {
+void decode_wgmma(PtxParser *parser) {
   static Handler *const handlers[] = {run_multiply, run_fence, run_commit, run_wait};
   if (!parser->module->target_is_exact)
     ptx_refuse(parser, "this needs sm_90a, but the target is sm_%d", parser->module->target);

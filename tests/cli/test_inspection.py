@@ -128,6 +128,19 @@ def test_explain_html_is_self_contained_and_keeps_source_as_text(tslc, op):
     assert page.tags.count("details") > 3
 
 
+def test_the_times_of_passes_are_totalled(tslc, op):
+    lines, totals = tslc("compile", *op, "-o", "op.tslm", "--time-passes").stderr.split("totals:\n")
+    runs = re.findall(r"([\d.]+) ms  (\S+)\n", lines)
+    rows = re.findall(r"([\d.]+) ms  (\S+), (\d+) runs?\n", totals)
+    assert {name for _, name, _ in rows} == {name for _, name in runs}
+    for total, name, count in rows:
+        times = [float(time) for time, other in runs if other == name]
+        assert len(times) == int(count)
+        assert sum(times) == pytest.approx(float(total), abs=1e-3 * len(times))
+    whole = float(re.search(r"([\d.]+) ms  in all\n$", totals)[1])
+    assert whole == pytest.approx(sum(float(time) for time, _, _ in rows), abs=1e-3 * len(rows))
+
+
 def test_passes_are_timed_and_dumped(tslc, op):
     listed = tslc("opt", "--list").stdout.partition("--disable")[0].split()[3:]
     done = tslc("compile", *op, "--emit", "ptx", "--time-passes", "--dump-after", "tile")

@@ -22,13 +22,13 @@ Context *test_context(void) {
   return current;
 }
 
-static Choices parse_choices(Context *context, const char *text) {
-  Choices choices = {0};
+static FixedSettings parse_choices(Context *context, const char *text) {
+  FixedSettings choices = {0};
   for (text += strspn(text, " "); *text; text += strspn(text, " ")) {
     int name = (int)strcspn(text, "="), whole = (int)strcspn(text, " ");
     PUSH(context, choices,
-         (Choice){format_string(context, "%.*s", name, text),
-                  format_string(context, "%.*s", whole - name - 1, text + name + 1)});
+         (FixedSetting){format_string(context, "%.*s", name, text),
+                        format_string(context, "%.*s", whole - name - 1, text + name + 1)});
     text += whole;
   }
   return choices;
@@ -112,7 +112,7 @@ static void fill(const HostTensor *tensor, const Tensor *parameter) {
 }
 
 static int64_t *size_values(Context *context, const Program *program, const char *text) {
-  Choices choices = parse_choices(context, text);
+  FixedSettings choices = parse_choices(context, text);
   int64_t *values = NEW_ARRAY(context, int64_t, program->sizes.count + 1);
   for (int i = 0; i < program->sizes.count; i++) {
     values[i] = 3;

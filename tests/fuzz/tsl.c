@@ -16,7 +16,7 @@ static void lower_all(Context *context, void *argument) {
   Entries entries = unit_exports(context, unit);
   EACH (entry, entries) {
     unit_signature(context, unit, entry);
-    const Program *program = unit_lower(context, unit, entry, (Choices){0});
+    const Program *program = unit_lower(context, unit, entry, (FixedSettings){0});
     program_verify(context, program);
     Text text = {.context = context};
     program_print_tsl(&text, program);

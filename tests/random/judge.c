@@ -197,7 +197,7 @@ static Array **evaluate_disturbed(const Case *test, int pattern) {
   Context *context = test->context;
   Unit *unit = unit_load_text(context, "case.tsl", test->text, strlen(test->text),
                               (LoadOptions){.differentiate = differentiate_program});
-  Program *program = unit_lower(context, unit, unit_entry(context, unit, test->op), (Choices){0});
+  Program *program = unit_lower(context, unit, unit_entry(context, unit, test->op), (FixedSettings){0});
   Disturber disturber = {.test = test, .pattern = pattern};
   EACH (definition, program->definitions)
     (*definition)->value = disturb(&disturber, (*definition)->value);

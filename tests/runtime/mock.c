@@ -186,7 +186,7 @@ typedef struct {
 static void lower(Context *context, void *argument) {
   Lowering *job = argument;
   Unit *unit = unit_load_text(context, "test.tsl", job->text, strlen(job->text), (LoadOptions){0});
-  job->program = unit_lower(context, unit, unit_entry(context, unit, NULL), (Choices){0});
+  job->program = unit_lower(context, unit, unit_entry(context, unit, NULL), (FixedSettings){0});
 }
 
 Sketch sketch_start(const char *text) {

@@ -13,19 +13,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static Choices parse_pairs(Context *context, const char *text) {
-  Choices pairs = {0};
+static FixedSettings parse_pairs(Context *context, const char *text) {
+  FixedSettings pairs = {0};
   char *rest = (char *)format_string(context, "%s", text ? text : "");
   for (char *word = strtok_r(rest, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
     char *equals = strchr(word, '=');
     *equals = 0;
-    PUSH(context, pairs, (Choice){word, equals + 1});
+    PUSH(context, pairs, (FixedSetting){word, equals + 1});
   }
   return pairs;
 }
 
 static int64_t *size_values(Context *context, const Program *program, const char *text, int64_t otherwise) {
-  Choices pairs = parse_pairs(context, text);
+  FixedSettings pairs = parse_pairs(context, text);
   int64_t *values = NEW_ARRAY(context, int64_t, program->sizes.count + 1);
   for (int k = 0; k < program->sizes.count; k++) {
     values[k] = otherwise;

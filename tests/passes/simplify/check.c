@@ -24,7 +24,7 @@ const char *program_text(Context *context, const Program *program) {
 
 Program *lower_text(Context *context, const char *source) {
   Unit *unit = unit_load_text(context, "test.tsl", source, strlen(source), (LoadOptions){0});
-  return unit_lower(context, unit, unit_entry(context, unit, NULL), (Choices){0});
+  return unit_lower(context, unit, unit_entry(context, unit, NULL), (FixedSettings){0});
 }
 
 int count_in_program(Context *context, const Program *program, Op op) {
