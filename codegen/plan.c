@@ -15,6 +15,8 @@ typedef struct {
   Context *context;
   const Program *program;
   VECTOR(PlanKernel) kernels;
+  const Variant *variant; // in hand
+  Table buffers;          // of its intermediates
 } PlanWriter;
 
 static void set_default(tsl_parameter *facts, const Expr *fallback) {
@@ -96,10 +98,10 @@ static int32_t kernel_number(PlanWriter *writer, const Launch *launch) {
   return writer->kernels.count - 1;
 }
 
-static int32_t memory_number(const CodeWriter *code, const Variant *variant, const Tensor *tensor) {
-  for (int k = 0; k < variant->workspace.count; k++)
-    if (variant->workspace.items[k].tensor == tensor)
-      return code->program->parameters.count + k;
+static int32_t memory_number(const PlanWriter *writer, const CodeWriter *code, const Tensor *tensor) {
+  const Buffer *buffer = table_get(&writer->buffers, tensor);
+  if (buffer)
+    return code->program->parameters.count + (int32_t)(buffer - writer->variant->workspace.items);
   int position = parameter_position(code->program, tensor);
   if (position < 0)
     bug(code->context, "a launch uses %s, which is neither a parameter nor in the workspace", tensor->name);
@@ -118,22 +120,21 @@ static PlanMap write_map(CodeWriter *code, const TensorMap *source) {
   return map;
 }
 
-static PlanArgument write_argument(CodeWriter *code, const Variant *variant, const Argument *argument) {
+static PlanArgument write_argument(const PlanWriter *writer, CodeWriter *code, const Argument *argument) {
   switch (argument->kind) {
   case ARGUMENT_INTEGER:
     return (PlanArgument){.passing = PASS_VALUE, .source = code_slot(code, argument->value)};
   case ARGUMENT_SCALAR:
     return (PlanArgument){.passing = PASS_VALUE, .source = parameter_slot(code, argument->tensor)};
   case ARGUMENT_POINTER:
-    return (PlanArgument){.passing = PASS_ADDRESS, .source = memory_number(code, variant, argument->tensor)};
+    return (PlanArgument){.passing = PASS_ADDRESS, .source = memory_number(writer, code, argument->tensor)};
   default:
-    return (PlanArgument){PASS_MAP, memory_number(code, variant, argument->tensor),
+    return (PlanArgument){PASS_MAP, memory_number(writer, code, argument->tensor),
                           write_map(code, argument->map)};
   }
 }
 
-static void write_launch(PlanWriter *writer, CodeWriter *code, const Variant *variant, const Launch *source,
-                         PlanLaunch *launch) {
+static void write_launch(PlanWriter *writer, CodeWriter *code, const Launch *source, PlanLaunch *launch) {
   if (!source->step)
     launch->steps = code_constant(code, 1);
   else
@@ -145,11 +146,11 @@ static void write_launch(PlanWriter *writer, CodeWriter *code, const Variant *va
   launch->blocks = code_slot(code, source->blocks);
   MAKE_LIST(writer->context, launch->arguments, source->arguments.count);
   for (int k = 0; k < source->arguments.count; k++)
-    launch->arguments.items[k] = write_argument(code, variant, &source->arguments.items[k]);
+    launch->arguments.items[k] = write_argument(writer, code, &source->arguments.items[k]);
   launch->end = code_end(code);
   MAKE_LIST(writer->context, launch->zeroed, source->zeroed.count);
   for (int k = 0; k < source->zeroed.count; k++)
-    launch->zeroed.items[k] = memory_number(code, variant, source->zeroed.items[k]);
+    launch->zeroed.items[k] = memory_number(writer, code, source->zeroed.items[k]);
 }
 
 static bool is_integer_constant(const Expr *e) {
@@ -202,12 +203,17 @@ static void write_variant(PlanWriter *writer, const Variant *source, PlanVariant
   CodeWriter code = code_writer(writer->context, writer->program);
   if (source->guard)
     write_guard(&code, source->guard, variant);
+  writer->variant = source;
+  writer->buffers = (Table){0};
+  EACH (buffer, source->workspace)
+    EACH (tenant, buffer->tenants)
+      table_set(writer->context, &writer->buffers, *tenant, buffer);
   MAKE_LIST(writer->context, variant->buffers, source->workspace.count);
   for (int k = 0; k < source->workspace.count; k++)
     variant->buffers.items[k] = code_slot(&code, source->workspace.items[k].bytes);
   MAKE_LIST(writer->context, variant->launches, source->launches.count);
   for (int k = 0; k < source->launches.count; k++)
-    write_launch(writer, &code, source, source->launches.items[k], &variant->launches.items[k]);
+    write_launch(writer, &code, source->launches.items[k], &variant->launches.items[k]);
   variant->code = code_finish(&code);
 }
 

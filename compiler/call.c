@@ -1,6 +1,7 @@
 #include "compiler/call.h"
 
 #include "support/poll.h"
+#include "support/scratch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +53,7 @@ static void attempt_work(Context *context, void *argument) {
   if (attempt->call.options->is_interrupted)
     stop(context);
   context_watch(context, should_stop, &attempt->call);
+  context_spread_by(context, worker_spread);
   attempt->work(&attempt->call, attempt->argument);
 }
 

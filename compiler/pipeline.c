@@ -4,11 +4,22 @@
 #include "passes/machine/passes.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/simplify/rewrites.h"
+#include "support/clock.h"
 
 #include <string.h>
 
 // Each variant assumes less than the one before: extents held whole, then the typical layout, then nothing.
 typedef enum { VARIANT_BOUNDED, VARIANT_ALIGNED, VARIANT_GENERAL } Generality;
+
+bool wants_text(const Observer *observer, const char *pass, Level level) {
+  return observer && observer->wants_text && observer->wants_text(observer->state, pass, level);
+}
+
+void observe(const Observer *observer, const char *pass, Level level, const char *kernel, const char *text,
+             double seconds) {
+  if (observer && observer->after_pass)
+    observer->after_pass(observer->state, pass, level, kernel, text, seconds);
+}
 
 const char *pass_name(int number) {
   static const char *const before[] = {"fuse", "schedule", "tile"}, *const after[] = {"generate", "llvm"};
@@ -25,13 +36,13 @@ const char *pass_name(int number) {
 }
 
 const char *switch_name(int number) {
-  static const char *const fusions[] = {"fusion", "reduction-fusion", "chunks"};
+  static const char *const choices[] = {"fusion", "reduction-fusion", "chunks", "buffer-reuse"};
   for (int i = 0; capability_name(i); i++)
     if (number-- == 0)
       return capability_name(i);
-  if (number < COUNT_OF(fusions))
-    return fusions[number];
-  number -= COUNT_OF(fusions);
+  if (number < COUNT_OF(choices))
+    return choices[number];
+  number -= COUNT_OF(choices);
   for (int i = 0; i < program_pass_count; i++) {
     // Without these, results would be wrong.
     bool is_new = program_passes[i].run != require_divisors && program_passes[i].run != expose_strays &&
@@ -54,7 +65,8 @@ static void rewrite(Context *context, Program *program, const Request *request, 
     Text text = {.context = context};
     if (wants_text(observer, pass->name, LEVEL_LOOP))
       program_print(&text, program);
-    observe(observer, pass->name, LEVEL_LOOP, NULL, text.length ? text_string(&text) : NULL, start);
+    observe(observer, pass->name, LEVEL_LOOP, NULL, text.length ? text_string(&text) : NULL,
+            seconds_now() - start);
   }
 }
 
@@ -82,6 +94,20 @@ static VariantJob job_for(Context *context, Program *program, const Request *req
   return job;
 }
 
+typedef VECTOR(BuiltVariant *) BuiltVariants;
+
+static void plan_other_variants(const Setting *shared, BuiltVariants *variants) {
+  Context *context = shared->context;
+  const BuiltVariant *first = variants->items[0];
+  for (Generality generality = first->bounds.count ? VARIANT_ALIGNED : VARIANT_GENERAL;
+       generality <= VARIANT_GENERAL; generality++) {
+    VariantJob job = job_for(context, first->job.program, first->job.request, shared, generality);
+    // Strides and alignment seldom change what is best fused, and the search for that is dear.
+    job.offered = generality == VARIANT_GENERAL ? &LAST(*variants)->fusion : NULL;
+    PUSH(context, *variants, plan_variant(&job));
+  }
+}
+
 static Build *create_build(Context *context, const Program *program, const Setting *setting) {
   Build *build = NEW(context, Build);
   build->rewritten = program;
@@ -107,22 +133,21 @@ Compiled *compile_program(Context *context, Program *program, const Request *req
   VariantJob job = job_for(context, program, request, &shared, VARIANT_BOUNDED);
   job.pinned = request->schedule ? &pinned : NULL;
   job.observer = observer;
-  job.skip_code = observer && observer->skip_code;
   job.options_wanted = observer ? observer->alternatives : 0;
-  BuiltVariant first = build_variant(&job);
-  PUSH(context, compiled->build->variants, first.variant);
-  report_variant(&job.setting, &first, job.options_wanted, compiled);
-  if (observer && (observer->typical_only || observer->skip_code))
-    return compiled;
-  FusionPlan fusion = first.fusion;
-  for (Generality generality = first.is_bounded ? VARIANT_ALIGNED : VARIANT_GENERAL;
-       generality <= VARIANT_GENERAL; generality++) {
-    job = job_for(context, program, request, &shared, generality);
-    // Strides and alignment seldom change what is best fused, and the search for that is dear.
-    job.offered = generality == VARIANT_GENERAL ? &fusion : NULL;
-    BuiltVariant built = build_variant(&job);
-    PUSH(context, compiled->build->variants, built.variant);
-    fusion = built.fusion;
+  bool skip_code = observer && observer->skip_code;
+  BuiltVariants variants = {0};
+  PUSH(context, variants, plan_variant(&job));
+  if (!skip_code && !(observer && observer->typical_only))
+    plan_other_variants(&shared, &variants);
+  KernelOrders orders = {0};
+  EACH (variant, variants)
+    EACH (order, (*variant)->kernels)
+      PUSH(context, orders, *order);
+  build_kernels(context, orders, skip_code);
+  EACH (variant, variants) {
+    finish_variant(*variant);
+    PUSH(context, compiled->build->variants, (*variant)->variant);
   }
+  report_variant(&job.setting, variants.items[0], job.options_wanted, compiled);
   return compiled;
 }

@@ -1,6 +1,6 @@
 // The pipeline runner: from a lowered program to the PTX and launches of one target.
-// It rewrites the program, then for each variant fuses, schedules, runs the kernel passes and generates code,
-// verifying after every pass. A fault in the request or its schedule is a user error.
+// It rewrites the program, fuses and schedules each variant, builds the distinct kernels of them all, and
+// gives each variant its buffers. A fault in the request or its schedule is a user error.
 #ifndef TESSEL_COMPILER_PIPELINE_H
 #define TESSEL_COMPILER_PIPELINE_H
 
@@ -9,7 +9,8 @@
 
 typedef enum { LEVEL_LOOP, LEVEL_NEST, LEVEL_TILE, LEVEL_MACHINE, LEVEL_LLVM } Level;
 
-// Sees the typical variant after each pass. Either function may be NULL.
+// Sees the typical variant after each pass, and each of its distinct kernels once. Either function may be
+// NULL.
 typedef struct {
   // Printing costs time, so the text is made only where this returns true.
   bool (*wants_text)(void *state, const char *pass, Level level);
@@ -23,11 +24,15 @@ typedef struct {
   int alternatives;  // how many other schedules to list
 } Observer;
 
-// One kernel of the typical variant.
+// These two take NULL for no observer.
+bool wants_text(const Observer *observer, const char *pass, Level level);
+void observe(const Observer *observer, const char *pass, Level level, const char *kernel, const char *text,
+             double seconds);
+
+// One launch of the typical variant. Launches of equal kernels have one name.
 typedef struct {
   const char *name;
   const Nest *nest;
-  const Kernel *kernel;
   const char *schedule; // its line of the schedule text
   bool tensor_cores, tma, float_atomics;
   const char *why_no_tensor_cores; // for a kernel with a contraction that they do not run; else NULL

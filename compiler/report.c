@@ -52,23 +52,26 @@ static const char *why_no_tensor_cores(const Setting *setting, const Nest *nest)
   return reason;
 }
 
-static Estimate estimate_of(const BuiltKernel *built) {
-  Estimate estimate = built->scheduled->estimate;
-  return built->scheduled->nest->sporadic
+static Estimate estimate_of(const KernelOrder *kernel) {
+  Estimate estimate = kernel->scheduled->estimate;
+  return kernel->scheduled->nest->sporadic
              ? (Estimate){.us = LAUNCH_US + SEARCH_US, .blocks = estimate.blocks, .limit = "its search"}
              : estimate;
 }
 
-static KernelReport report_kernel(const Setting *setting, const BuiltKernel *built, int number) {
+static KernelReport report_kernel(const Setting *setting, const KernelOrder *kernel, int number) {
   Context *context = setting->context;
-  Estimate estimate = estimate_of(built);
-  double launches = typical_launches(setting, built->scheduled->nest);
+  const BuiltKernel *built = &kernel->built;
+  Estimate estimate = estimate_of(kernel);
+  double launches = typical_launches(setting, kernel->scheduled->nest);
   Text schedule = {.context = context};
-  schedule_print(&schedule, number, &built->scheduled->schedule);
+  schedule_print(&schedule, number, &kernel->scheduled->schedule);
   KernelReport report = {.name = built->launch->name,
-                         .nest = built->scheduled->nest,
-                         .kernel = built->kernel,
+                         .nest = kernel->scheduled->nest,
                          .schedule = text_string(&schedule),
+                         .tensor_cores = built->tensor_cores,
+                         .tma = built->tma,
+                         .float_atomics = built->float_atomics,
                          .threads = built->launch->threads,
                          .shared_bytes = built->launch->shared_bytes,
                          .blocks = (int64_t)estimate.blocks,
@@ -76,16 +79,8 @@ static KernelReport report_kernel(const Setting *setting, const BuiltKernel *bui
                          .bytes = launches * estimate.bytes,
                          .predicted_us = launches * estimate.us,
                          .limit = estimate.limit};
-  Block statements = all_statements(context, built->kernel->body);
-  EACH (s, statements) {
-    report.tensor_cores |= (*s)->kind == STATEMENT_DOT && (*s)->dot.shape.unit != UNIT_FMA;
-    report.float_atomics |= (*s)->kind == STATEMENT_STORE && (*s)->store.adds &&
-                            type_kind((*s)->store.destination->tensor->type) == KIND_FLOAT;
-  }
-  EACH (ring, built->kernel->rings)
-    report.tma |= (*ring)->uses_tma;
   report.why_no_tensor_cores =
-      report.tensor_cores ? NULL : why_no_tensor_cores(setting, built->scheduled->nest);
+      report.tensor_cores ? NULL : why_no_tensor_cores(setting, kernel->scheduled->nest);
   return report;
 }
 
@@ -95,11 +90,11 @@ void report_variant(const Setting *setting, const BuiltVariant *built, int alter
   compiled->fusion = built->fusion;
   compiled->schedule = schedule_text(context, built, -1, NULL);
   EACH (kernel, built->kernels) {
-    PUSH(context, compiled->kernels, report_kernel(setting, kernel, compiled->kernels.count));
+    PUSH(context, compiled->kernels, report_kernel(setting, *kernel, compiled->kernels.count));
     compiled->operations += LAST(compiled->kernels).operations;
     compiled->predicted_us += LAST(compiled->kernels).predicted_us -
                               (kernel > built->kernels.items ? overlapped_launch_us(setting->target) : 0);
-    computing_us += typical_launches(setting, kernel->scheduled->nest) * estimate_of(kernel).floor_us;
+    computing_us += typical_launches(setting, (*kernel)->scheduled->nest) * estimate_of(*kernel).floor_us;
     traffic += LAST(compiled->kernels).bytes;
   }
   EACH (buffer, built->variant->workspace)

@@ -166,7 +166,7 @@ static bool is_kept(const PipelineRun *run, const char *pass) {
   return run->keeps_all_text || (run->kept_pass && !strcmp(run->kept_pass, pass));
 }
 
-static bool wants_text(void *state, const char *pass, Level level) {
+static bool is_text_wanted(void *state, const char *pass, Level level) {
   (void)level;
   const PipelineRun *run = state;
   return is_kept(run, pass) || (run->call->options->on_pass && run->call->options->wants_ir);
@@ -181,7 +181,7 @@ static void after_pass(void *state, const char *pass, Level level, const char *k
 }
 
 Compiled *run_pipeline(PipelineRun *run, Program *program, const Request *request) {
-  run->observer.wants_text = wants_text;
+  run->observer.wants_text = is_text_wanted;
   run->observer.after_pass = after_pass;
   run->observer.state = run;
   return compile_program(run->call->context, program, request, &run->observer);

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdbool.h>
+#include <stdlib.h>
 
 // Four times the usual stack, which holds a program at the limits of the language. Only the pages that are
 // touched cost memory.
 enum { STACK_BYTES = 32 << 20 };
+enum { MOST_THREADS = 256 };
 
 struct Worker {
   void (*work)(Worker *, void *);
@@ -53,12 +56,12 @@ static void *do_work(void *argument) {
   return NULL;
 }
 
-static bool start_thread(Worker *worker, pthread_t *thread) {
+static bool start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
   pthread_attr_t attributes;
   if (pthread_attr_init(&attributes) != 0)
     return false;
   bool started = pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0 &&
-                 pthread_create(thread, &attributes, do_work, worker) == 0;
+                 pthread_create(thread, &attributes, run, argument) == 0;
   pthread_attr_destroy(&attributes);
   return started;
 }
@@ -71,7 +74,7 @@ void worker_run(void (*work)(Worker *, void *), void *argument) {
   int cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   pthread_t thread;
-  if (start_thread(&worker, &thread)) {
+  if (start_thread(&thread, do_work, &worker)) {
     for (wait_for(&worker.asked); worker.errand; wait_for(&worker.asked)) {
       worker.errand(worker.errand_argument);
       sem_post(&worker.answered);
@@ -89,6 +92,43 @@ void worker_run(void (*work)(Worker *, void *), void *argument) {
 
 void worker_pause(void) {
   pthread_rwlock_unlock(&gate);
+  pthread_rwlock_rdlock(&gate);
+}
+
+static int threads_wanted(void) {
+  const char *text = getenv("TESSEL_THREADS");
+  char *end = NULL;
+  long count = text ? strtol(text, &end, 10) : 0;
+  cpu_set_t processors;
+  if (count < 1 || *end)
+    count = sched_getaffinity(0, sizeof processors, &processors) == 0 ? CPU_COUNT(&processors) : 1;
+  return count < MOST_THREADS ? (int)count : MOST_THREADS;
+}
+
+typedef struct {
+  void (*work)(void *);
+  void *argument;
+} Share;
+
+static void *do_share(void *argument) {
+  const Share *share = argument;
+  pthread_rwlock_rdlock(&gate);
+  share->work(share->argument);
+  pthread_rwlock_unlock(&gate);
+  return NULL;
+}
+
+void worker_spread(void (*work)(void *), void *argument, int most) {
+  Share share = {work, argument};
+  pthread_t threads[MOST_THREADS];
+  int wanted = threads_wanted(), started = 0;
+  while (started + 1 < wanted && started + 1 < most && start_thread(&threads[started], do_share, &share))
+    started++;
+  work(argument);
+  // The others may be paused for a fork, which would then wait for this thread as this one waits for them.
+  pthread_rwlock_unlock(&gate);
+  while (started > 0)
+    pthread_join(threads[--started], NULL);
   pthread_rwlock_rdlock(&gate);
 }
 

@@ -216,3 +216,19 @@ int widest_vector(Memory *memory, Tensor *tensor) {
   int64_t row = known_multiple(memory->context, memory->facts, tensor->shape.items[placement->inner_axis]);
   return (int)larger(element, smaller(placement->alignment, alignment_of(tensor->type, row)));
 }
+
+bool memory_assume_dense(Memory *memory, Tensor *tensor) {
+  Context *context = memory->context;
+  const Placement *placement = placement_of(memory, tensor);
+  if (!has_unit_stride(memory, tensor) || placement->inner_axis != tensor->shape.count - 1)
+    return tensor->shape.count == 0;
+  Expr *elements = expr_integer(context, 1);
+  for (int axis = tensor->shape.count - 1; axis >= 0; axis--) {
+    Expr *is_single = expr_less(context, tensor->shape.items[axis], expr_integer(context, 2));
+    memory_assume(memory,
+                  expr_binary(context, OP_OR, is_single,
+                              expr_binary(context, OP_EQUAL, placement->strides.items[axis], elements)));
+    elements = expr_multiply(context, elements, tensor->shape.items[axis]);
+  }
+  return true;
+}

@@ -30,6 +30,8 @@ Memory *memory_create(Context *context, const Program *program, const Request *r
 void memory_assume(Memory *memory, Expr *condition);
 // That no extent is 0, or too large for 32-bit arithmetic unless it typically is.
 void memory_assume_modest(Memory *memory, const Typical *typical, const Tensor *tensor);
+// That an argument is one run of bytes, if its layout is taken to be row-major; else it returns false.
+bool memory_assume_dense(Memory *memory, Tensor *tensor);
 // Where facts_assumed lists what bears on a subject: on a tensor, the truths that speak of its strides or its
 // address; on the symbol of a size, those that speak of it and of nothing but sizes.
 Positions memory_truths_about(Memory *memory, const void *subject);

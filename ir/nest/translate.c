@@ -100,6 +100,13 @@ Tensor *translate_tensor(Translation *translation, Tensor *tensor) {
   return image;
 }
 
+Tensors translate_tensors(Translation *translation, Tensors tensors) {
+  Tensors images = {0};
+  EACH (tensor, tensors)
+    PUSH(translation->context, images, translate_tensor(translation, *tensor));
+  return images;
+}
+
 static Expr *translate_symbol(Translation *translation, const Expr *e) {
   Symbol symbol = *e->symbol;
   symbol.tensor = translate_tensor(translation, symbol.tensor);
@@ -240,8 +247,7 @@ Closed *closed_open(Context *context, const Closed *closed) {
   Closed *opened = NEW(context, Closed);
   opened->nodes = translate_exprs(&translation, closed->nodes);
   opened->truths = translate_exprs(&translation, closed->truths);
-  EACH (tensor, closed->tensors)
-    PUSH(context, opened->tensors, translate_tensor(&translation, *tensor));
+  opened->tensors = translate_tensors(&translation, closed->tensors);
   opened->nest = translate_nest(&translation, closed->nest);
   if (closed->schedule) {
     Schedule *schedule = NEW(context, Schedule);

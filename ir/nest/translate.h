@@ -21,6 +21,7 @@ Translation translation_between(const Closed *from, const Closed *to);
 // have been for that nest: `a.part0` becomes `b.part0`, and `k_part` becomes `e_part`. NULL stays NULL.
 Expr *translate_expr(Translation *translation, Expr *e);
 Tensor *translate_tensor(Translation *translation, Tensor *tensor);
+Tensors translate_tensors(Translation *translation, Tensors tensors);
 const Nest *translate_nest(Translation *translation, const Nest *nest);
 Schedule translate_schedule(Translation *translation, const Schedule *schedule);
 // Only copies it.

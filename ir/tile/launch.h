@@ -43,12 +43,14 @@ typedef struct {
   bool starts_early;
   bool invites_next; // to do so as soon as all its own blocks have started
   VECTOR(Argument) arguments;
-  Tensors zeroed; // set to zero bytes first. An output here is dense, which the guard sees to.
+  // Set to zero bytes first. An output here is dense, which the guard sees to; an intermediate fills its
+  // buffer.
+  Tensors zeroed;
 } Launch;
 
-// Room for an intermediate tensor, aligned to 256 bytes.
+// Room in the workspace, aligned to 256 bytes, that intermediate tensors take in turn.
 typedef struct {
-  Tensor *tensor;
+  Tensors tenants;
   Expr *bytes;
 } Buffer;
 

@@ -226,6 +226,31 @@ bool combines_threads(const Statement *s) {
          (s->kind == STATEMENT_REDUCE && !s->reduce.deferred);
 }
 
+static int count_reads(Context *context, Block block, const Tensor *tensor, const Statement **reader) {
+  int count = 0;
+  Block statements = all_statements(context, block);
+  EACH (s, statements) {
+    Exprs reads = statement_reads(context, *s);
+    EACH (read, reads)
+      if ((*read)->tensor == tensor) {
+        count++;
+        *reader = *s;
+      }
+  }
+  return count;
+}
+
+bool is_loaded_by_one_thread(Context *context, const Kernel *kernel, const Tensor *tensor) {
+  const Statement *reader = NULL;
+  if (count_reads(context, kernel->copier, tensor, &reader) ||
+      count_reads(context, kernel->body, tensor, &reader) != 1 || !reader->layout)
+    return false;
+  int holders = 1;
+  EACH (digit, reader->layout->digits)
+    holders *= digit->holder == HOLDER_LANE || digit->holder == HOLDER_WARP ? digit->size : 1;
+  return holders == WARP_SIZE * tile_warps(kernel->schedule);
+}
+
 bool combines_along(const Statement *s, const Expr *axis) {
   return s->kind == STATEMENT_SCAN ? axis == s->scan.axis : exprs_find(named_axes(s), axis) >= 0;
 }

@@ -303,6 +303,9 @@ Exprs statement_reads(Context *context, const Statement *statement);
 bool statement_touches(Context *context, const Statement *statement, const Tile *tile);
 // Whether threads combine their values in it: a scan, a join, or a reduction that is not deferred.
 bool combines_threads(const Statement *s);
+// Of machine IR: whether one statement alone reads the tensor, in a layout where no two threads hold one
+// point.
+bool is_loaded_by_one_thread(Context *context, const Kernel *kernel, const Tensor *tensor);
 // Of a reduction, join or scan: whether it runs along the axis, and whether its warps lie in several blocks.
 bool combines_along(const Statement *s, const Expr *axis);
 bool spans_blocks(const Kernel *kernel, const Statement *s);

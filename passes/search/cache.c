@@ -1,6 +1,6 @@
 #include "passes/search/cache.h"
 
-#include "ir/nest/translate.h"
+#include "ir/nest/distinct.h"
 #include "support/scratch.h"
 
 typedef struct {
@@ -28,4 +28,61 @@ double cached_nest_us(Table *known, const Setting *setting, const Nest *nest) {
   Inquiry inquiry = {known, setting, nest, NULL};
   with_scratch(setting->context, look_up_us, &inquiry);
   return *inquiry.us;
+}
+
+typedef struct {
+  const Setting *setting;
+  Nests nests;
+  const Pins *const *pins;
+  int count;
+  Solutions *results;
+} Batch;
+
+static void *search_opened(const Closed *opened, int position, const void *state) {
+  const Batch *batch = state;
+  Solutions *solutions = NEW(opened->setting.context, Solutions);
+  *solutions = search_nest(&opened->setting, opened->nest, batch->pins[position], batch->count);
+  return solutions;
+}
+
+// Every pointer in a Solution must be translated here: what it points at is about to be freed.
+static void *translate_solutions(Translation *translation, const void *found, const void *earlier) {
+  (void)earlier;
+  const Solutions *solutions = found;
+  Solutions *images = NEW(translation->context, Solutions);
+  images->misfit = translate_text(translation, solutions->misfit);
+  EACH (solution, solutions->best) {
+    Solution image = *solution;
+    image.kernels = (__typeof__(image.kernels)){0};
+    EACH (kernel, solution->kernels) {
+      Scheduled scheduled = *kernel;
+      scheduled.nest = translate_nest(translation, kernel->nest);
+      scheduled.schedule = translate_schedule(translation, &kernel->schedule);
+      scheduled.estimate.limit = translate_text(translation, kernel->estimate.limit);
+      PUSH(translation->context, image.kernels, scheduled);
+    }
+    image.guard = translate_expr(translation, solution->guard);
+    PUSH(translation->context, images->best, image);
+  }
+  return images;
+}
+
+static void search_batch(Context *scratch, void *argument) {
+  const Batch *batch = argument;
+  ClosedNests nests = {0};
+  for (int i = 0; i < batch->nests.count; i++) {
+    Closed *closed = nest_close(scratch, batch->setting, batch->nests.items[i], NULL);
+    // Pins go by names, and leave little to search for, so each pinned nest is one of a kind.
+    key_add(scratch, closed, batch->pins[i] ? i : -1);
+    PUSH(scratch, nests, closed);
+  }
+  void **found = find_once_for_each(scratch, nests, (Finder){search_opened, translate_solutions, batch});
+  for (int i = 0; i < nests.count; i++)
+    batch->results[i] = *(Solutions *)found[i];
+}
+
+Solutions *search_nests(const Setting *setting, Nests nests, const Pins *const *pins, int count) {
+  Batch batch = {setting, nests, pins, count, NEW_ARRAY(setting->context, Solutions, nests.count)};
+  with_scratch(setting->context, search_batch, &batch);
+  return batch.results;
 }

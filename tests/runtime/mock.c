@@ -234,7 +234,9 @@ void sketch_argument(Sketch *sketch, Argument argument) {
 
 Tensor *sketch_buffer(Sketch *sketch, Expr *bytes) {
   Tensor *tensor = tensor_create(sketch->context, "buffer", TENSOR_INTERMEDIATE, TYPE_F32, (Exprs){0});
-  PUSH(sketch->context, LAST(LAST(sketch->builds)->variants)->workspace, (Buffer){tensor, bytes});
+  Buffer buffer = {.bytes = bytes};
+  PUSH(sketch->context, buffer.tenants, tensor);
+  PUSH(sketch->context, LAST(LAST(sketch->builds)->variants)->workspace, buffer);
   return tensor;
 }
 

@@ -1,0 +1,168 @@
+#include "compiler/kernels.h"
+
+#include "codegen/kernel.h"
+#include "ir/nest/distinct.h"
+#include "passes/launch/graph.h"
+#include "passes/machine/passes.h"
+#include "passes/tile/tile.h"
+#include "support/clock.h"
+#include "support/scratch.h"
+
+typedef struct {
+  KernelOrders orders;
+  bool skip_code;
+} Batch;
+
+// A pass that has ended, of which the observer has yet to be told.
+typedef struct {
+  const char *pass, *text;
+  Level level;
+  double seconds;
+} Event;
+
+typedef struct {
+  BuiltKernel built;
+  VECTOR(Event) events;
+} Product;
+
+typedef struct {
+  Context *context;
+  const Observer *observer;
+  Product *product;
+  double start; // of the pass in hand
+} Lowering;
+
+static void record(Lowering *lowering, const char *pass, Level level, const char *text) {
+  double now = seconds_now();
+  PUSH(lowering->context, lowering->product->events, (Event){pass, text, level, now - lowering->start});
+  lowering->start = now;
+}
+
+static void finish_pass(Lowering *lowering, const Kernel *kernel, const char *pass, Level level) {
+  Text text = {.context = lowering->context};
+  if (wants_text(lowering->observer, pass, level))
+    kernel_print(&text, kernel);
+  record(lowering, pass, level, text.length ? text_string(&text) : NULL);
+  (level == LEVEL_MACHINE ? verify_machine_ir : verify_tile_ir)(lowering->context, kernel);
+  lowering->start = seconds_now();
+}
+
+static Kernel *run_passes(Lowering *lowering, const Closed *opened, const char *name) {
+  Context *context = lowering->context;
+  Kernel *kernel = tile_nest(&opened->setting, opened->nest, opened->schedule, name);
+  finish_pass(lowering, kernel, "tile", LEVEL_TILE);
+  for (const KernelPass *pass = kernel_passes; pass < kernel_passes + kernel_pass_count; pass++) {
+    const char *misfit = pass->run(context, kernel);
+    if (misfit)
+      bug(context, "%s does not fit the schedule that was found for it: %s", name, misfit);
+    kernel->last_pass = pass->name;
+    finish_pass(lowering, kernel, pass->name, pass->gives_machine_ir ? LEVEL_MACHINE : LEVEL_TILE);
+  }
+  return kernel;
+}
+
+static void generate(Lowering *lowering, const Kernel *kernel, Launch *launch) {
+  Emitter *emitter = generate_kernel(lowering->context, kernel, launch);
+  record(lowering, "generate", LEVEL_LLVM,
+         wants_text(lowering->observer, "generate", LEVEL_LLVM) ? emitter_llvm_text(emitter) : NULL);
+  launch->ptx = emitter_ptx(emitter);
+  record(lowering, "llvm", LEVEL_LLVM, NULL);
+}
+
+static void note_instructions(Context *context, const Kernel *kernel, BuiltKernel *built) {
+  Block statements = all_statements(context, kernel->body);
+  EACH (s, statements) {
+    built->tensor_cores |= (*s)->kind == STATEMENT_DOT && (*s)->dot.shape.unit != UNIT_FMA;
+    built->float_atomics |= (*s)->kind == STATEMENT_STORE && (*s)->store.adds &&
+                            type_kind((*s)->store.destination->tensor->type) == KIND_FLOAT;
+  }
+  EACH (ring, kernel->rings)
+    built->tma |= (*ring)->uses_tma;
+}
+
+static void *build_opened(const Closed *opened, int position, const void *state) {
+  const Batch *batch = state;
+  const KernelOrder *order = batch->orders.items[position];
+  Context *context = opened->setting.context;
+  Lowering lowering = {context, order->observer, NEW(context, Product), seconds_now()};
+  const Kernel *kernel = run_passes(&lowering, opened, order->name);
+  Launch *launch = describe_launch(context, kernel);
+  launch->starts_early = order->starts_early;
+  EACH (write, opened->nest->writes)
+    launch->invites_next |= kernel->target->early_launch && !tensor_is_result(write->tensor);
+  if (launch->queue)
+    PUSH(context, launch->zeroed, launch->queue);
+  BuiltKernel *built = &lowering.product->built;
+  built->launch = launch;
+  built->overwritable = overwritable_reads(context, opened->nest, kernel, launch);
+  note_instructions(context, kernel, built);
+  if (!batch->skip_code)
+    generate(&lowering, kernel, launch);
+  return lowering.product;
+}
+
+static TensorMap *translate_map(Translation *translation, const TensorMap *map) {
+  TensorMap *image = NEW(translation->context, TensorMap);
+  *image = *map;
+  for (int axis = 0; axis < map->rank; axis++) {
+    image->extents[axis] = translate_expr(translation, map->extents[axis]);
+    image->strides[axis] = translate_expr(translation, map->strides[axis]);
+  }
+  return image;
+}
+
+static Launch *translate_launch(Translation *translation, const Launch *launch, const Launch *earlier) {
+  Launch *image = NEW(translation->context, Launch);
+  *image = *launch;
+  image->name = earlier ? earlier->name : translate_text(translation, launch->name);
+  image->ptx = earlier ? earlier->ptx : translate_text(translation, launch->ptx);
+  image->blocks = translate_expr(translation, launch->blocks);
+  image->step = translate_expr(translation, launch->step);
+  image->queue = translate_tensor(translation, launch->queue);
+  image->zeroed = translate_tensors(translation, launch->zeroed);
+  image->arguments = (__typeof__(image->arguments)){0};
+  EACH (argument, launch->arguments) {
+    Argument copy = {.kind = argument->kind, .tensor = translate_tensor(translation, argument->tensor)};
+    copy.value = translate_expr(translation, argument->value);
+    copy.map = argument->map ? translate_map(translation, argument->map) : NULL;
+    PUSH(translation->context, image->arguments, copy);
+  }
+  return image;
+}
+
+static void *translate_product(Translation *translation, const void *found, const void *earlier) {
+  const Product *product = found, *before = earlier;
+  Product *image = NEW(translation->context, Product);
+  image->built = product->built;
+  image->built.launch =
+      translate_launch(translation, product->built.launch, before ? before->built.launch : NULL);
+  image->built.overwritable = translate_tensors(translation, product->built.overwritable);
+  for (int i = 0; i < product->events.count && !before; i++) {
+    PUSH(translation->context, image->events, product->events.items[i]);
+    LAST(image->events).text = translate_text(translation, LAST(image->events).text);
+  }
+  return image;
+}
+
+static void build_batch(Context *scratch, void *argument) {
+  const Batch *batch = argument;
+  ClosedNests nests = {0};
+  EACH (order, batch->orders) {
+    const Scheduled *scheduled = (*order)->scheduled;
+    Closed *closed = nest_close(scratch, &(*order)->setting, scheduled->nest, &scheduled->schedule);
+    key_add(scratch, closed, (*order)->starts_early);
+    PUSH(scratch, nests, closed);
+  }
+  void **products = find_once_for_each(scratch, nests, (Finder){build_opened, translate_product, batch});
+  for (int i = 0; i < nests.count; i++) {
+    KernelOrder *order = batch->orders.items[i];
+    const Product *product = products[i];
+    order->built = product->built;
+    EACH (event, product->events)
+      observe(order->observer, event->pass, event->level, order->name, event->text, event->seconds);
+  }
+}
+
+void build_kernels(Context *context, KernelOrders orders, bool skip_code) {
+  with_scratch(context, build_batch, &(Batch){orders, skip_code});
+}

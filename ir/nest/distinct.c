@@ -1,0 +1,63 @@
+// A result makes two journeys. Its thread copies it out of the context that it was found in, so that all else
+// there can be freed at once. When all threads are done, it is copied for each nest in the order of the list,
+// so that the ids of expressions do not depend on which thread finished first.
+#include "ir/nest/distinct.h"
+
+#include "support/scratch.h"
+
+typedef struct {
+  const Finder *finder;
+  const Closed *first;
+  int position;
+  // In the task's own context.
+  const Closed *kept;
+  void *found;
+  Expr *assumed;
+  const void *earlier;
+} Distinct;
+
+static void find_in(Context *scratch, void *argument) {
+  Distinct *distinct = argument;
+  const Finder *finder = distinct->finder;
+  const Closed *opened = closed_open(scratch, distinct->first);
+  const void *found = finder->find(opened, distinct->position, finder->state);
+  Translation translation = translation_between(opened, distinct->kept);
+  distinct->found = finder->translate(&translation, found, NULL);
+  distinct->assumed = translate_expr(&translation, opened->setting.memory->guard);
+}
+
+static void find_one(Context *own, int number, void *state) {
+  Distinct *distinct = ((Distinct **)state)[number];
+  distinct->kept = closed_open(own, distinct->first);
+  with_scratch(own, find_in, distinct);
+}
+
+static void *bring_back(Distinct *distinct, const Closed *nest) {
+  Translation translation = translation_between(distinct->kept, nest);
+  void *image = distinct->finder->translate(&translation, distinct->found, distinct->earlier);
+  distinct->earlier = image;
+  Exprs assumed = expr_conjuncts(translation.context, translate_expr(&translation, distinct->assumed));
+  EACH (condition, assumed)
+    memory_assume(nest->setting.memory, *condition);
+  return image;
+}
+
+void **find_once_for_each(Context *scratch, ClosedNests nests, Finder finder) {
+  Table known = {0};
+  VECTOR(Distinct *) distinct = {0};
+  Distinct **kinds = NEW_ARRAY(scratch, Distinct *, nests.count);
+  for (int i = 0; i < nests.count; i++) {
+    void **slot = key_slot(scratch, &known, nests.items[i]);
+    if (!*slot) {
+      PUSH(scratch, distinct, NEW(scratch, Distinct));
+      *LAST(distinct) = (Distinct){&finder, nests.items[i], .position = i};
+      *slot = LAST(distinct);
+    }
+    kinds[i] = *slot;
+  }
+  run_tasks(scratch, distinct.count, find_one, distinct.items);
+  void **results = NEW_ARRAY(scratch, void *, nests.count);
+  for (int i = 0; i < nests.count; i++)
+    results[i] = bring_back(kinds[i], nests.items[i]);
+  return results;
+}

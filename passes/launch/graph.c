@@ -1,0 +1,144 @@
+#include "passes/launch/graph.h"
+
+#include <stdlib.h>
+
+// A value's stay in memory, from the launch that fills or first writes it to the last that uses it. A value
+// that overwrites another in place prolongs that one's stay.
+typedef struct {
+  Tensors values;
+  int number, first, last;
+  Expr *bytes;
+  int64_t typical_bytes;
+  bool is_filled;
+} Lifetime;
+typedef VECTOR(Lifetime *) Lifetimes;
+
+typedef struct {
+  Context *context;
+  Memory *memory;
+  const Typical *typical;
+  Table of_value;
+  Lifetimes all;
+} Liveness;
+
+static void note_use(Liveness *liveness, Tensor *tensor, int first, int last, bool fills) {
+  Context *context = liveness->context;
+  if (!tensor || tensor->role != TENSOR_INTERMEDIATE || tensor->complaint)
+    return;
+  Lifetime *life = table_get(&liveness->of_value, tensor);
+  if (!life) {
+    life = NEW(context, Lifetime);
+    *life = (Lifetime){
+        .number = liveness->all.count, first, .bytes = intermediate_bytes(liveness->memory, tensor)};
+    life->typical_bytes = typical_value(context, liveness->typical, life->bytes);
+    PUSH(context, life->values, tensor);
+    PUSH(context, liveness->all, life);
+    table_set(context, &liveness->of_value, tensor, life);
+  }
+  life->last = last;
+  life->is_filled |= fills;
+}
+
+// A loop's fills are made once and its launches take turns, so all that it uses lives through all of it.
+static void note_uses(Liveness *liveness, LaunchGraph graph) {
+  for (int at = 0, first = 0, last = -1; at < graph.count; at++) {
+    const Launch *launch = graph.items[at].launch;
+    if (at > last)
+      for (first = last = at;
+           launch->step && last + 1 < graph.count && graph.items[last + 1].launch->step == launch->step;)
+        last++;
+    EACH (tensor, launch->zeroed)
+      note_use(liveness, *tensor, first, last, true);
+    EACH (write, graph.items[at].nest->writes)
+      note_use(liveness, write->tensor, first, last, false);
+    Exprs nodes = nest_nodes(liveness->context, graph.items[at].nest);
+    EACH (node, nodes)
+      note_use(liveness, (*node)->op == OP_READ ? (*node)->tensor : NULL, first, last, false);
+  }
+}
+
+// Only where every other read of the old value comes before the launch, and nothing writes the new one
+// sooner.
+static void overwrite_in_place(Liveness *liveness, const LaunchNode *node, int at) {
+  Tensor *result = node->nest->writes.items[0].tensor;
+  Lifetime *life = table_get(&liveness->of_value, result);
+  EACH (tensor, node->overwritable) {
+    Lifetime *host = table_get(&liveness->of_value, *tensor);
+    if (host->last != at || life->first != at || life->is_filled)
+      continue;
+    PUSH(liveness->context, host->values, result);
+    host->last = life->last;
+    life->values.count = 0;
+    table_set(liveness->context, &liveness->of_value, result, host);
+    return;
+  }
+}
+
+static int compare_by_size(const void *left, const void *right) {
+  const Lifetime *a = *(Lifetime *const *)left, *b = *(Lifetime *const *)right;
+  return a->typical_bytes == b->typical_bytes  ? a->number - b->number
+         : a->typical_bytes < b->typical_bytes ? 1
+                                               : -1;
+}
+
+// A fill clears a whole buffer, so a value that is filled must be the largest there at all sizes.
+static bool may_share(const Liveness *liveness, const Lifetime *a, const Lifetime *b) {
+  Context *context = liveness->context;
+  if (a->first <= b->last && b->first <= a->last)
+    return false;
+  if (a->bytes == b->bytes || (!a->is_filled && !b->is_filled))
+    return true;
+  return !b->is_filled &&
+         proves(context, liveness->memory->facts, expr_binary(context, OP_LESS_EQUAL, b->bytes, a->bytes));
+}
+
+// The first whose tenants all make way for `life`, or NULL; but one of the same size if there is one, since
+// that stays a close fit at other sizes too.
+static Lifetimes *free_buffer(const Liveness *liveness, Lifetimes *buffers, int count, const Lifetime *life) {
+  Lifetimes *found = NULL;
+  for (Lifetimes *buffer = buffers; buffer < buffers + count; buffer++) {
+    bool is_alike = buffer->items[0]->bytes == life->bytes, is_free = is_alike || !found;
+    for (int i = buffer->count - 1; i >= 0 && is_free; i--)
+      is_free = may_share(liveness, buffer->items[i], life);
+    if (is_free && is_alike)
+      return buffer;
+    found = is_free ? buffer : found;
+  }
+  return found;
+}
+
+static Buffer buffer_for(Context *context, Lifetimes tenants) {
+  Buffer buffer = {.bytes = tenants.items[0]->bytes};
+  Exprs sizes = {0};
+  EACH (life, tenants) {
+    exprs_add_once(context, &sizes, (*life)->bytes);
+    EACH (value, (*life)->values)
+      PUSH(context, buffer.tenants, *value);
+  }
+  EACH (bytes, sizes)
+    buffer.bytes = expr_binary(context, OP_MAX, buffer.bytes, *bytes);
+  return buffer;
+}
+
+// Largest first, so that no buffer has to grow at the typical sizes.
+void assign_buffers(Memory *memory, const Typical *typical, LaunchGraph graph, bool reuses,
+                    Variant *variant) {
+  Context *context = memory->context;
+  Liveness liveness = {context, memory, .typical = typical};
+  note_uses(&liveness, graph);
+  for (int at = 0; at < graph.count && reuses; at++)
+    overwrite_in_place(&liveness, &graph.items[at], at);
+  if (liveness.all.count)
+    qsort(liveness.all.items, (size_t)liveness.all.count, sizeof(Lifetime *), compare_by_size);
+  Lifetimes *buffers = NEW_ARRAY(context, Lifetimes, liveness.all.count);
+  int count = 0;
+  EACH (life, liveness.all) {
+    if (!(*life)->values.count)
+      continue;
+    Lifetimes *buffer = reuses ? free_buffer(&liveness, buffers, count, *life) : NULL;
+    buffer = buffer ? buffer : &buffers[count++];
+    PUSH(context, *buffer, *life);
+  }
+  for (int i = 0; i < count; i++)
+    PUSH(context, variant->workspace, buffer_for(context, buffers[i]));
+}

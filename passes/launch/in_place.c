@@ -1,0 +1,39 @@
+#include "passes/launch/graph.h"
+
+#include <string.h>
+
+static bool same_exprs(Exprs a, Exprs b) {
+  return a.count == b.count && (!a.count || memcmp(a.items, b.items, sizeof(Expr *) * (size_t)a.count) == 0);
+}
+
+// Whether `read` is the nest's only one of its tensor, and no reduction or scan carries it to other points.
+static bool stays_at_its_point(Context *context, Exprs nodes, const Expr *read) {
+  Table folded = {0};
+  EACH (node, nodes) {
+    if ((*node)->op == OP_READ && (*node)->tensor == read->tensor && *node != read)
+      return false;
+    if ((*node)->op == OP_REDUCE || (*node)->op == OP_SCAN)
+      expr_collect(context, *node, &folded, &(Exprs){0});
+  }
+  return !table_get(&folded, read);
+}
+
+Tensors overwritable_reads(Context *context, const Nest *nest, const Kernel *kernel, const Launch *launch) {
+  const Write *write = nest->writes.items;
+  Tensors tensors = {0};
+  // A kernel that does not start early loads by the read-only path, and so promises to write none of that.
+  if (!launch->starts_early || nest->step || nest->writes.count > 1 || tensor_is_result(write->tensor) ||
+      !expr_is_true(write->condition) || !same_exprs(write->subscripts, write->indices))
+    return tensors;
+  Exprs nodes = nest_nodes(context, nest);
+  EACH (node, nodes) {
+    Tensor *tensor = (*node)->op == OP_READ ? (*node)->tensor : NULL;
+    if (tensor && tensor->role == TENSOR_INTERMEDIATE &&
+        type_bits(tensor->type) == type_bits(write->tensor->type) &&
+        same_exprs(tensor->shape, write->tensor->shape) &&
+        same_exprs((Exprs){(*node)->operands, (*node)->count, 0}, write->subscripts) &&
+        stays_at_its_point(context, nodes, *node) && is_loaded_by_one_thread(context, kernel, tensor))
+      PUSH(context, tensors, tensor);
+  }
+  return tensors;
+}
