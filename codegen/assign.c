@@ -108,24 +108,9 @@ void fill_shared(Generator *generator, const Statement *s) {
   in_portions(generator, s, s->target->ring, fill_portion);
 }
 
-// The factor, if the statement scales a dot's accumulator by one that many of a thread's values share.
-static Expr *rescaling_factor(Generator *generator, const Statement *s) {
-  enum { LEAST_SHARING = 16 };
-  if (s->assign.value->op != OP_MULTIPLY || s->assign.value->operands[0] != s->target->read ||
-      !generator->has_dots || s->assign.value->kind != KIND_FLOAT ||
-      !generator->kernel->schedule->knobs[KNOB_LAZY])
-    return NULL;
-  Expr *factor = s->assign.value->operands[1];
-  const Tile *tile = tile_read_by(factor);
-  return tile && tile->layout && layout_registers(tile->layout) * LEAST_SHARING <= layout_registers(s->layout)
-             ? factor
-             : NULL;
-}
-
-// A running maximum soon stops moving, and then a whole warp's factors are 1.
-static LLVMBasicBlockRef unless_all_are_one(Generator *generator, Expr *factor) {
+static LLVMBasicBlockRef unless_all_are_one(Generator *generator, const Tile *factor) {
   int count = 0;
-  LLVMValueRef *factors = tile_values(generator, tile_read_by(factor), &count);
+  LLVMValueRef *factors = tile_values(generator, factor, &count);
   LLVMValueRef differs = LLVMConstNull(generator->emitter->i1), any = NULL;
   for (int i = 0; i < count; i++)
     differs = numbered_binary(generator, LLVMOr, differs,
@@ -152,8 +137,7 @@ void generate_assign(Generator *generator, const Statement *s) {
     fill_shared(generator, s);
     return;
   }
-  Expr *factor = rescaling_factor(generator, s);
-  LLVMBasicBlockRef after = factor ? unless_all_are_one(generator, factor) : NULL;
+  LLVMBasicBlockRef after = s->assign.is_lazy ? unless_all_are_one(generator, rescaling_factor(s)) : NULL;
   set_tile(generator, s->target, assigned_values(generator, s));
   if (after)
     end_if(generator, after);

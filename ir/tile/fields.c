@@ -13,6 +13,7 @@ static const StatementField *const fields[] = {
     FIELD("value", EXPR, bind.value)),
   [STATEMENT_ASSIGN] = FIELDS(
     FIELD("value", EXPR, assign.value),
+    FIELD("lazy", FLAG, assign.is_lazy),
     FIELD("boxes", BOXES, assign.boxes),
     DECISIONS),
   [STATEMENT_REDUCE] = FIELDS(

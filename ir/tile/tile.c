@@ -121,6 +121,18 @@ Expr *copied_read(const Statement *s) {
   return s->kind == STATEMENT_ASSIGN && s->target->shared ? plain_read(s->assign.value) : NULL;
 }
 
+Tile *rescaling_factor(const Statement *s) {
+  const Expr *value = s->kind == STATEMENT_ASSIGN && s->target->layout ? s->assign.value : NULL;
+  if (!value || value->op != OP_MULTIPLY || value->kind != KIND_FLOAT)
+    return NULL;
+  for (int side = 0; side < 2; side++) {
+    Tile *factor = tile_read_by(value->operands[!side]);
+    if (value->operands[side] == s->target->read && factor && factor->layout)
+      return factor;
+  }
+  return NULL;
+}
+
 static bool reads_a_tile(const Expr *e) {
   return e && tile_read_by(e);
 }

@@ -96,6 +96,7 @@ typedef struct {
 typedef struct {
   Expr *value;
   Boxes *boxes; // if TMA does it
+  bool is_lazy; // it has a rescaling_factor, and a warp whose factors are all 1 skips it
 } AssignStatement;
 
 // target = the reducer of `term` over `axes`
@@ -287,6 +288,8 @@ Ring *statement_ring(const Statement *s);
 const Boxes *statement_boxes(const Statement *s);
 // For an assignment to shared memory, the plain_read of its value.
 Expr *copied_read(const Statement *s);
+// For an assignment that multiplies its target by a tile, both of floats in registers: that tile.
+Tile *rescaling_factor(const Statement *s);
 
 bool statement_has_operands(const Statement *s);
 // Checks the statement's operands, and appends a copy of it.

@@ -95,6 +95,8 @@ static void check_statement(Verifier *verifier, const Statement *s) {
     check_scope(verifier, s, **slot, is_uniform);
   check_shapes(verifier, s);
   check_body(verifier, s);
+  if (s->kind == STATEMENT_ASSIGN && s->assign.is_lazy)
+    expect(verifier, s, rescaling_factor(s), "is lazy, but does not rescale its target");
   if (s->kind == STATEMENT_DOT)
     check_promotion(verifier, s);
   Exprs reads = statement_reads(context, s);

@@ -189,6 +189,14 @@ static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
     }
 }
 
+// A running maximum soon stops moving. Testing its factors pays if each serves many of a thread's values.
+static bool rescales_lazily(const Kernel *kernel, const Statement *s) {
+  enum { LEAST_SHARING = 16 };
+  const Tile *factor = kernel->schedule->knobs[KNOB_LAZY] ? rescaling_factor(s) : NULL;
+  return factor && block_holds(kernel->body, STATEMENT_DOT) &&
+         layout_registers(factor->layout) * LEAST_SHARING <= layout_registers(s->layout);
+}
+
 static Block lay_out_block(Assigner *assigner, Block block) {
   Block result = {0};
   EACH (statement, block) {
@@ -198,6 +206,8 @@ static Block lay_out_block(Assigner *assigner, Block block) {
       s->layout = s->layout ? s->layout : statement_layout(assigner, s);
       convert_reads(assigner, &result, s);
     }
+    if (s->kind == STATEMENT_ASSIGN)
+      s->assign.is_lazy = rescales_lazily(assigner->kernel, s);
     PUSH(assigner->context, result, s);
   }
   return result;
