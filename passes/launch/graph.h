@@ -1,5 +1,5 @@
 // The launch graph of a variant: its launches in the order of the stream, and the values that pass between
-// them. It gives each value a buffer of the workspace, which values whose lifetimes do not meet take in turn.
+// them. It gives each value a buffer of the workspace, which values whose lifetimes do not meet share.
 //
 // A launch that starts early still waits for the whole of the one before it before it touches memory. So the
 // order of the stream puts each write to a buffer after every read of the value that lay there before.
