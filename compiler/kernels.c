@@ -11,34 +11,34 @@
 typedef struct {
   KernelOrders orders;
   bool skip_code;
-} Batch;
+} KernelBatch;
 
 // A pass that has ended, of which the observer has yet to be told.
 typedef struct {
   const char *pass, *text;
   Level level;
   double seconds;
-} Event;
+} EndedPass;
 
 typedef struct {
   BuiltKernel built;
-  VECTOR(Event) events;
-} Product;
+  VECTOR(EndedPass) events;
+} LoweredKernel;
 
 typedef struct {
   Context *context;
   const Observer *observer;
-  Product *product;
+  LoweredKernel *product;
   double start; // of the pass in hand
-} Lowering;
+} KernelLowering;
 
-static void record(Lowering *lowering, const char *pass, Level level, const char *text) {
+static void record(KernelLowering *lowering, const char *pass, Level level, const char *text) {
   double now = seconds_now();
-  PUSH(lowering->context, lowering->product->events, (Event){pass, text, level, now - lowering->start});
+  PUSH(lowering->context, lowering->product->events, (EndedPass){pass, text, level, now - lowering->start});
   lowering->start = now;
 }
 
-static void finish_pass(Lowering *lowering, const Kernel *kernel, const char *pass, Level level) {
+static void finish_pass(KernelLowering *lowering, const Kernel *kernel, const char *pass, Level level) {
   Text text = {.context = lowering->context};
   if (wants_text(lowering->observer, pass, level))
     kernel_print(&text, kernel);
@@ -47,7 +47,7 @@ static void finish_pass(Lowering *lowering, const Kernel *kernel, const char *pa
   lowering->start = seconds_now();
 }
 
-static Kernel *run_passes(Lowering *lowering, const Closed *opened, const char *name) {
+static Kernel *run_passes(KernelLowering *lowering, const Closed *opened, const char *name) {
   Context *context = lowering->context;
   Kernel *kernel = tile_nest(&opened->setting, opened->nest, opened->schedule, name);
   finish_pass(lowering, kernel, "tile", LEVEL_TILE);
@@ -61,7 +61,7 @@ static Kernel *run_passes(Lowering *lowering, const Closed *opened, const char *
   return kernel;
 }
 
-static void generate(Lowering *lowering, const Kernel *kernel, Launch *launch) {
+static void generate(KernelLowering *lowering, const Kernel *kernel, Launch *launch) {
   Emitter *emitter = generate_kernel(lowering->context, kernel, launch);
   record(lowering, "generate", LEVEL_LLVM,
          wants_text(lowering->observer, "generate", LEVEL_LLVM) ? emitter_llvm_text(emitter) : NULL);
@@ -81,10 +81,10 @@ static void note_instructions(Context *context, const Kernel *kernel, BuiltKerne
 }
 
 static void *build_opened(const Closed *opened, int position, const void *state) {
-  const Batch *batch = state;
+  const KernelBatch *batch = state;
   const KernelOrder *order = batch->orders.items[position];
   Context *context = opened->setting.context;
-  Lowering lowering = {context, order->observer, NEW(context, Product), seconds_now()};
+  KernelLowering lowering = {context, order->observer, NEW(context, LoweredKernel), seconds_now()};
   const Kernel *kernel = run_passes(&lowering, opened, order->name);
   Launch *launch = describe_launch(context, kernel);
   launch->starts_early = order->starts_early;
@@ -131,8 +131,8 @@ static Launch *translate_launch(Translation *translation, const Launch *launch, 
 }
 
 static void *translate_product(Translation *translation, const void *found, const void *earlier) {
-  const Product *product = found, *before = earlier;
-  Product *image = NEW(translation->context, Product);
+  const LoweredKernel *product = found, *before = earlier;
+  LoweredKernel *image = NEW(translation->context, LoweredKernel);
   image->built = product->built;
   image->built.launch =
       translate_launch(translation, product->built.launch, before ? before->built.launch : NULL);
@@ -145,7 +145,7 @@ static void *translate_product(Translation *translation, const void *found, cons
 }
 
 static void build_batch(Context *scratch, void *argument) {
-  const Batch *batch = argument;
+  const KernelBatch *batch = argument;
   ClosedNests nests = {0};
   EACH (order, batch->orders) {
     const Scheduled *scheduled = (*order)->scheduled;
@@ -156,7 +156,7 @@ static void build_batch(Context *scratch, void *argument) {
   void **products = find_once_for_each(scratch, nests, (Finder){build_opened, translate_product, batch});
   for (int i = 0; i < nests.count; i++) {
     KernelOrder *order = batch->orders.items[i];
-    const Product *product = products[i];
+    const LoweredKernel *product = products[i];
     order->built = product->built;
     EACH (event, product->events)
       observe(order->observer, event->pass, event->level, order->name, event->text, event->seconds);
@@ -164,5 +164,5 @@ static void build_batch(Context *scratch, void *argument) {
 }
 
 void build_kernels(Context *context, KernelOrders orders, bool skip_code) {
-  with_scratch(context, build_batch, &(Batch){orders, skip_code});
+  with_scratch(context, build_batch, &(KernelBatch){orders, skip_code});
 }

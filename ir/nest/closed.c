@@ -13,7 +13,7 @@ typedef struct {
   int number; // from 1; 0 until it is written
   int uses;   // of a float, by other nodes of the nest
   uint64_t form;
-} Entry;
+} KeyEntry;
 
 typedef struct {
   Context *context;
@@ -38,10 +38,10 @@ static void write_words(Closer *closer, const int64_t *words, int count) {
 }
 #define WRITE(closer, ...) write_words(closer, (int64_t[]){__VA_ARGS__}, COUNT_OF(((int64_t[]){__VA_ARGS__})))
 
-static Entry *entry_of(Closer *closer, const void *subject) {
-  Entry *entry = table_get(&closer->entries, subject);
+static KeyEntry *entry_of(Closer *closer, const void *subject) {
+  KeyEntry *entry = table_get(&closer->entries, subject);
   if (!entry) {
-    entry = NEW(closer->context, Entry);
+    entry = NEW(closer->context, KeyEntry);
     table_set(closer->context, &closer->entries, subject, entry);
   }
   return entry;
@@ -97,7 +97,7 @@ static Exprs ordered_operands(Closer *closer, const Expr *e) {
 // A hash that no name and no id enters. It only orders operands: a collision can make equal nests look
 // different, but never the reverse.
 static uint64_t form_of(Closer *closer, Expr *e) {
-  Entry *entry = entry_of(closer, e);
+  KeyEntry *entry = entry_of(closer, e);
   if (entry->form)
     return entry->form;
   uint64_t form = hash_mix(hash_mix(e->op + 1, (uint64_t)attribute_of(closer, e)), (uint64_t)entry->uses);
@@ -126,14 +126,14 @@ static void write_nodes(Closer *closer, Exprs nodes) {
 
 // Writes -1 for NULL, the number of what is known, or else 0; and then returns an entry for the caller to
 // number.
-static Entry *write_reference(Closer *closer, const void *subject) {
-  Entry *entry = subject ? entry_of(closer, subject) : NULL;
+static KeyEntry *write_reference(Closer *closer, const void *subject) {
+  KeyEntry *entry = subject ? entry_of(closer, subject) : NULL;
   WRITE(closer, entry ? entry->number : -1);
   return entry && !entry->number ? entry : NULL;
 }
 
 static void write_tensor(Closer *closer, Tensor *tensor) {
-  Entry *entry = write_reference(closer, tensor);
+  KeyEntry *entry = write_reference(closer, tensor);
   if (!entry)
     return;
   PUSH(closer->context, closer->closed->tensors, tensor);
@@ -155,7 +155,7 @@ static void write_tensor(Closer *closer, Tensor *tensor) {
 }
 
 static void write_node(Closer *closer, Expr *e) {
-  Entry *entry = write_reference(closer, e);
+  KeyEntry *entry = write_reference(closer, e);
   if (!entry)
     return;
   PUSH(closer->context, closer->closed->nodes, e);
@@ -255,12 +255,12 @@ Closed *nest_close(Context *context, const Setting *setting, const Nest *nest, c
   return closer.closed;
 }
 
-typedef struct Slot {
-  struct Slot *next; // with the same hash
+typedef struct KeySlot {
+  struct KeySlot *next; // with the same hash
   void *value;
   int count;
   int64_t key[];
-} Slot;
+} KeySlot;
 
 void **key_slot(Context *context, Table *table, const Closed *closed) {
   uint64_t hash = 0;
@@ -268,11 +268,11 @@ void **key_slot(Context *context, Table *table, const Closed *closed) {
     hash = hash_mix(hash, (uint64_t)*word);
   const void *bucket = (const void *)(uintptr_t)(hash | 1); // NOLINT(performance-no-int-to-ptr)
   size_t bytes = sizeof(int64_t) * (size_t)closed->key.count;
-  Slot *first = table_get(table, bucket);
-  for (Slot *slot = first; slot; slot = slot->next)
+  KeySlot *first = table_get(table, bucket);
+  for (KeySlot *slot = first; slot; slot = slot->next)
     if (slot->count == closed->key.count && memcmp(slot->key, closed->key.items, bytes) == 0)
       return &slot->value;
-  Slot *slot = allocate(context, sizeof(Slot) + bytes);
+  KeySlot *slot = allocate(context, sizeof(KeySlot) + bytes);
   slot->next = first;
   slot->count = closed->key.count;
   memcpy(slot->key, closed->key.items, bytes);

@@ -9,7 +9,7 @@ typedef struct {
   ChunkLoop *loop;
   Tensors large;
   Exprs *accesses; // of each nest: its writes as reads, then its reads
-} Finder;
+} LoopFinder;
 
 const Link *link_of(const ChunkLoop *loop, const Tensor *tensor) {
   EACH (link, loop->links)
@@ -54,7 +54,7 @@ static int writer_of(const ChunkLoop *loop, const Tensor *tensor) {
   return -1;
 }
 
-static bool waits_for_loop(const Finder *finder, int at) {
+static bool waits_for_loop(const LoopFinder *finder, int at) {
   const ChunkLoop *loop = finder->loop;
   const Expr *step = loop->nests.items[at]->step;
   bool waits = loop->along[at] != NULL;
@@ -68,7 +68,7 @@ static bool waits_for_loop(const Finder *finder, int at) {
   return waits;
 }
 
-static void mark_later(const Finder *finder) {
+static void mark_later(const LoopFinder *finder) {
   for (int at = 0; at < finder->loop->nests.count; at++)
     if (!finder->loop->is_later[at] && waits_for_loop(finder, at)) {
       finder->loop->is_later[at] = true;
@@ -76,7 +76,7 @@ static void mark_later(const Finder *finder) {
     }
 }
 
-static bool is_large(const Finder *finder, const Tensor *tensor) {
+static bool is_large(const LoopFinder *finder, const Tensor *tensor) {
   EACH (large, finder->large)
     if (*large == tensor)
       return true;
@@ -84,7 +84,7 @@ static bool is_large(const Finder *finder, const Tensor *tensor) {
 }
 
 // Brings in the link's writer and, if it shrinks, its readers.
-static bool add_link(Finder *finder, Link link) {
+static bool add_link(LoopFinder *finder, Link link) {
   ChunkLoop *loop = finder->loop;
   PUSH(finder->context, loop->links, link);
   for (int at = 0; at < loop->nests.count; at++)
@@ -102,7 +102,7 @@ static bool add_link(Finder *finder, Link link) {
 }
 
 // Links what a nest of the loop reads from that loop, and the large tensors that it touches.
-static bool link_accesses(Finder *finder, int at) {
+static bool link_accesses(LoopFinder *finder, int at) {
   ChunkLoop *loop = finder->loop;
   EACH (access, finder->accesses[at]) {
     Tensor *tensor = (*access)->tensor;
@@ -119,7 +119,7 @@ static bool link_accesses(Finder *finder, int at) {
   return true;
 }
 
-static bool is_aligned(const Finder *finder, int at) {
+static bool is_aligned(const LoopFinder *finder, int at) {
   const Expr *along = finder->loop->along[at];
   EACH (access, finder->accesses[at]) {
     const Link *link = link_of(finder->loop, (*access)->tensor);
@@ -135,7 +135,7 @@ static bool is_aligned(const Finder *finder, int at) {
 }
 
 // Either every write has the index, or none has and each reduction along it is independent of the others.
-static bool can_take_turns(const Finder *finder, int at) {
+static bool can_join_loop(const LoopFinder *finder, int at) {
   Context *context = finder->context;
   const ChunkLoop *loop = finder->loop;
   const Nest *nest = loop->nests.items[at];
@@ -158,7 +158,7 @@ ChunkLoop *find_chunk_loop(Context *context, Nests nests, Tensor *tensor, int ax
   ChunkLoop *loop = NEW(context, ChunkLoop);
   *loop = (ChunkLoop){nests, .along = NEW_ARRAY(context, Expr *, nests.count),
                       .is_later = NEW_ARRAY(context, bool, nests.count)};
-  Finder finder = {context, loop, large, NEW_ARRAY(context, Exprs, nests.count)};
+  LoopFinder finder = {context, loop, large, NEW_ARRAY(context, Exprs, nests.count)};
   for (int at = 0; at < nests.count; at++)
     finder.accesses[at] = accesses_of(context, nests.items[at]);
   if (!add_link(&finder, (Link){tensor, axis, true}))
@@ -170,7 +170,7 @@ ChunkLoop *find_chunk_loop(Context *context, Nests nests, Tensor *tensor, int ax
         return NULL;
   }
   for (int at = 0; at < nests.count; at++)
-    if (loop->along[at] && !can_take_turns(&finder, at))
+    if (loop->along[at] && !can_join_loop(&finder, at))
       return NULL;
   return loop;
 }

@@ -1,12 +1,12 @@
 // Keeps only a chunk of a huge intermediate in memory at a time: the kernel that stores it and those that
-// read it take turns, in a loop of launches along one of its axes. Needs and guarantees nests in launch order
+// read it alternate, in a loop of launches along one of its axes. Needs and guarantees nests in launch order
 // and in normal form.
 #ifndef TESSEL_PASSES_FUSE_CHUNKS_H
 #define TESSEL_PASSES_FUSE_CHUNKS_H
 
 #include "ir/nest/nest.h"
 
-// A tensor that passes from one nest of the loop to another within one turn.
+// A tensor that passes from one nest of the loop to another within one step.
 typedef struct {
   Tensor *tensor;
   int axis;
@@ -28,7 +28,7 @@ Nests build_chunk_loop(Context *context, const Program *program, const ChunkLoop
 
 const Link *link_of(const ChunkLoop *loop, const Tensor *tensor);
 bool reads_link(Context *context, const ChunkLoop *loop, Expr *e);
-// The reductions along the chunks, which carry their values from turn to turn. A nest with none works on each
+// The reductions along the chunks, which carry their values from step to step. A nest with none works on each
 // chunk alone.
 Exprs carried_reductions(Context *context, const ChunkLoop *loop, const Nest *nest, const Expr *along);
 

@@ -24,10 +24,10 @@ typedef struct {
 // Reductions that another nest computes, and what stands for each.
 typedef struct {
   Exprs from, to;
-} Exchange;
+} StandIns;
 
 static Expr *exchange(Context *context, Expr *e, void *state) {
-  const Exchange *values = state;
+  const StandIns *values = state;
   return expr_substitute(context, e, values->from, values->to);
 }
 
@@ -70,11 +70,11 @@ static void add_early_write(Builder *builder, int first, Write write) {
   PUSH(builder->context, LAST(builder->before)->writes, write);
 }
 
-// The reductions that are the same in every turn are computed once, before the loop.
+// The reductions that are the same in every step are computed once, before the loop.
 static const Nest *without_invariants(Builder *builder, const Nest *nest) {
   Context *context = builder->context;
   Exprs outer = nest_outer_reductions(context, nest);
-  Exchange values = {0};
+  StandIns values = {0};
   VECTOR(Write) writes = {0};
   EACH (reduction, outer)
     if (!expr_uses(*reduction, builder->along) && !reads_link(context, builder->loop, *reduction) &&
@@ -129,17 +129,17 @@ static Nest *cut_writes(Builder *builder, const Nest *whole) {
   return nest;
 }
 
-// Before the first turn the slot is out of range, so that nothing unwritten is loaded.
-static Expr *slot_of(Context *context, Expr *turn) {
-  return expr_binary(context, OP_MIN, turn, expr_binary(context, OP_MODULO, turn, expr_integer(context, 2)));
+// Before the first step the slot is out of range, so that nothing unwritten is loaded.
+static Expr *slot_of(Context *context, Expr *step) {
+  return expr_binary(context, OP_MIN, step, expr_binary(context, OP_MODULO, step, expr_integer(context, 2)));
 }
 
-static Expr *value_after(Context *context, const Write *write, Expr *turns, const Expr *reduction) {
+static Expr *value_after(Context *context, const Write *write, Expr *steps, const Expr *reduction) {
   Exprs subscripts = {0};
-  PUSH(context, subscripts, slot_of(context, expr_subtract(context, turns, expr_integer(context, 1))));
+  PUSH(context, subscripts, slot_of(context, expr_subtract(context, steps, expr_integer(context, 1))));
   EACH (index, write->indices)
     PUSH(context, subscripts, *index);
-  return expr_select(context, expr_less(context, expr_integer(context, 0), turns),
+  return expr_select(context, expr_less(context, expr_integer(context, 0), steps),
                      expr_read(context, write->tensor, subscripts.items),
                      reducer_identity(context, reduction->reducer, reduction->kind));
 }
@@ -148,7 +148,7 @@ static Expr *value_after(Context *context, const Write *write, Expr *turns, cons
 static Nest *cut_reductions(Builder *builder, const Nest *whole, Exprs carried) {
   Context *context = builder->context;
   Nest *nest = NEW(context, Nest);
-  Exchange results = {.from = carried};
+  StandIns results = {.from = carried};
   Expr *slot = expr_binary(context, OP_MODULO, builder->step, expr_integer(context, 2));
   Expr *exists = expr_less(context, builder->position, builder->along->symbol->extent);
   EACH (item, carried) {

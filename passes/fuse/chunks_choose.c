@@ -90,10 +90,9 @@ static void adopt(Planner *planner, FusionPlan *plan, const Piece *piece, Chunki
   Context *context = planner->context;
   plan->nests = cut.nests;
   PUSH(context, plan->choices.chunks, cut.choice);
-  const char *text = format_string(context,
-                                   "`%s` is stored in chunks of at most %" PRId64
-                                   " along `%s`, and its kernels take turns on them",
-                                   cut.choice.value, cut.choice.longest, cut.choice.index);
+  const char *text = format_string(
+      context, "`%s` is stored in chunks of at most %" PRId64 " along `%s`, and its kernels loop over them",
+      cut.choice.value, cut.choice.longest, cut.choice.index);
   PUSH(context, plan->notes, (FusionNote){piece->definition.place, text});
 }
 
@@ -120,7 +119,7 @@ static void cut_as_told(Planner *planner, FusionPlan *plan, ChunkChoice choice, 
     axis--;
   ChunkLoop *loop = axis < 0 ? NULL : loop_for(planner, plan->nests, piece, axis);
   if (!loop)
-    fail(context, place, "`%s` has no index `%s` along which its kernels can take turns", choice.value,
+    fail(context, place, "`%s` has no index `%s` along which its kernels can loop", choice.value,
          choice.index);
   adopt(planner, plan, piece,
         (Chunking){build_chunk_loop(context, planner->graph->program, loop, choice.longest), choice, 0});

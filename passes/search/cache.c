@@ -36,10 +36,10 @@ typedef struct {
   const Pins *const *pins;
   int count;
   Solutions *results;
-} Batch;
+} SearchBatch;
 
 static void *search_opened(const Closed *opened, int position, const void *state) {
-  const Batch *batch = state;
+  const SearchBatch *batch = state;
   Solutions *solutions = NEW(opened->setting.context, Solutions);
   *solutions = search_nest(&opened->setting, opened->nest, batch->pins[position], batch->count);
   return solutions;
@@ -68,7 +68,7 @@ static void *translate_solutions(Translation *translation, const void *found, co
 }
 
 static void search_batch(Context *scratch, void *argument) {
-  const Batch *batch = argument;
+  const SearchBatch *batch = argument;
   ClosedNests nests = {0};
   for (int i = 0; i < batch->nests.count; i++) {
     Closed *closed = nest_close(scratch, batch->setting, batch->nests.items[i], NULL);
@@ -82,7 +82,7 @@ static void search_batch(Context *scratch, void *argument) {
 }
 
 Solutions *search_nests(const Setting *setting, Nests nests, const Pins *const *pins, int count) {
-  Batch batch = {setting, nests, pins, count, NEW_ARRAY(setting->context, Solutions, nests.count)};
+  SearchBatch batch = {setting, nests, pins, count, NEW_ARRAY(setting->context, Solutions, nests.count)};
   with_scratch(setting->context, search_batch, &batch);
   return batch.results;
 }

@@ -1,4 +1,4 @@
-"""A huge intermediate is stored a chunk at a time, by kernels that take turns."""
+"""A huge intermediate is stored a chunk at a time, by a loop of launches."""
 
 import json
 
@@ -55,7 +55,7 @@ def test_chunks_keep_the_values(tslc, name, device):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("chunk z v 4", "`z` has no index `v` along which its kernels can take turns"),
+        ("chunk z v 4", "`z` has no index `v` along which its kernels can loop"),
         ("chunk z q 4", "`z` has no index `q`"),
         ("chunk Y i 4", "`Y` cannot be cut into chunks"),
         ("chunk z i 0", "the length of a chunk must be from 1"),
