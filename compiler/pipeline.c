@@ -99,9 +99,14 @@ typedef VECTOR(BuiltVariant *) BuiltVariants;
 static void plan_other_variants(const Setting *shared, BuiltVariants *variants) {
   Context *context = shared->context;
   const BuiltVariant *first = variants->items[0];
+  // The observer hears how long their passes take, but is shown the IR of the first variant alone.
+  Observer *timer = NEW(context, Observer);
+  if (first->job.observer)
+    *timer = (Observer){.after_pass = first->job.observer->after_pass, .state = first->job.observer->state};
   for (Generality generality = first->bounds.count ? VARIANT_ALIGNED : VARIANT_GENERAL;
        generality <= VARIANT_GENERAL; generality++) {
     VariantJob job = job_for(context, first->job.program, first->job.request, shared, generality);
+    job.observer = timer;
     // Strides and alignment seldom change what is best fused, and the search for that is dear.
     job.offered = generality == VARIANT_GENERAL ? &LAST(*variants)->fusion : NULL;
     PUSH(context, *variants, plan_variant(&job));

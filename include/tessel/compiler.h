@@ -91,8 +91,8 @@ TSL_API void tsl_options_interrupt(tsl_options *options);
 typedef void (*tsl_diagnostics_handler)(void *state, const char *text);
 TSL_API void tsl_options_on_diagnostics(tsl_options *options, tsl_diagnostics_handler handler, void *state,
                                         bool colour);
-// Hears of each pass as it ends. `ir` is what the pass left if `with_ir` is set, else NULL. The cache is not
-// read while this handler is set.
+// Hears of each pass as it ends. `ir` is what the pass left if `with_ir` is set and the pass worked on the
+// typical variant, else NULL. The cache is not read while this handler is set.
 typedef void (*tsl_pass_handler)(void *state, const char *pass, double seconds, const char *ir);
 TSL_API void tsl_options_on_pass(tsl_options *options, tsl_pass_handler handler, void *state, bool with_ir);
 

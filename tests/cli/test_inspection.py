@@ -137,6 +137,7 @@ def test_the_times_of_passes_are_totalled(tslc, op):
         times = [float(time) for time, other in runs if other == name]
         assert len(times) == int(count)
         assert sum(times) == pytest.approx(float(total), abs=1e-3 * len(times))
+    assert [name for _, name in runs].count("schedule") > 1, "the variants that assume less count too"
     whole = float(re.search(r"([\d.]+) ms  in all\n$", totals)[1])
     assert whole == pytest.approx(sum(float(time) for time, _, _ in rows), abs=1e-3 * len(rows))
 
