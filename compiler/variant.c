@@ -12,14 +12,9 @@ typedef struct {
   Table known;
 } Costs;
 
-static NestCost nest_cost(Context *context, Nest *nest, void *state) {
-  (void)context;
-  NestCost cost = {.us = INFINITY};
+static double nest_cost(Nest *nest, void *state) {
   Costs *costs = state;
-  Setting setting = *costs->setting;
-  setting.labour = &cost.labour;
-  cost.us = cached_nest_us(&costs->known, &setting, nest);
-  return cost;
+  return cached_nest_us(&costs->known, costs->setting, nest);
 }
 
 static FusionPlan fuse(const VariantJob *job) {

@@ -14,7 +14,6 @@ typedef struct {
   bool may_bound;         // a schedule may hold a dynamic extent whole, which adds to the guard
   bool shuns_dots;        // contractions are to be scheduled as plain sums
   bool has_steady_scores; // the nest in hand does; see fuse/steady.h
-  double *labour; // if not NULL, each estimate of a schedule adds the number of items that it goes through
 } Setting;
 
 #endif

@@ -266,8 +266,13 @@ Assembly *assemble(const PieceGraph *graph, Pieces members) {
     nodes = nest_nodes(context, assembly->nest);
   }
   assembly->bulk = (Bulk){nodes.count, 0, assembly->pool.indices.count, loop_depth(context, nodes)};
-  EACH (node, nodes)
+  EACH (member, members)
+    PUSH(context, assembly->touched, (*member)->definition.tensor);
+  EACH (node, nodes) {
     assembly->bulk.reductions += (*node)->op == OP_REDUCE;
+    if ((*node)->op == OP_READ)
+      PUSH(context, assembly->touched, (*node)->tensor);
+  }
   if (assembly->misfit)
     assembly->nest = NULL;
   return assembly;

@@ -31,7 +31,7 @@ static double cost_beyond(Planner *planner, Nests nests, Nests others) {
   double cost = 0;
   EACH (nest, nests)
     if (!nests_have(others, *nest))
-      cost += planner->cost(planner->context, *nest, planner->state).us;
+      cost += planner->cost(*nest, planner->state);
   return cost;
 }
 
@@ -68,10 +68,9 @@ static int64_t round_length(double extent, double parts) {
 static Chunking best_cut(Planner *planner, Nests nests, const Piece *piece, double bytes) {
   Context *context = planner->context;
   const Definition *definition = &piece->definition;
-  Typical typical = typical_sizes(context, planner->graph->program, planner->request);
   Chunking best = {.loss = INFINITY};
   for (int axis = 0; axis < definition->tensor->shape.count; axis++) {
-    double extent = (double)typical_value(context, &typical, definition->tensor->shape.items[axis]);
+    double extent = typical_extent(planner->graph, definition->tensor->shape.items[axis]);
     ChunkLoop *loop = 2 * extent * bytes >= piece->bytes ? loop_for(planner, nests, piece, axis) : NULL;
     if (!loop || extent < 2)
       continue;

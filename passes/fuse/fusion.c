@@ -1,19 +1,14 @@
-// Starts from the plan that stores only what must be stored, and lets the search improve it.
+// Starts from the plan that computes nothing twice, drafts a better one from rough times, and lets the cost
+// function improve that.
 #include "passes/fuse/planner.h"
 
 // A piece with fewer nodes than this does not make a nest smaller by being stored.
 enum { FEW_NODES = 16 };
-// With more pieces than this the search may not get to them all.
-enum { MANY_PIECES = 64 };
 
 static void store(Planner *planner, Piece *piece, const char *reason) {
   piece->is_stored = true;
   if (!record_of(planner, piece)->reason)
     record_of(planner, piece)->reason = reason;
-}
-
-static Pieces just(Context *context, Piece *piece) {
-  return pieces_with(context, (Pieces){0}, piece);
 }
 
 static void store_required(Planner *planner, Piece *piece) {
@@ -35,6 +30,11 @@ static void store_required(Planner *planner, Piece *piece) {
     store(planner, piece, "the fusion of reductions is disabled");
     record->is_settled = true;
   }
+}
+
+// Only such a piece can be computed twice, or inside a loop, for not being stored.
+static bool may_gain_by_storing(const Piece *piece) {
+  return piece->reduces || piece->is_repeated || piece->readings > 1;
 }
 
 static int capped_sum(int a, int b) {
@@ -113,48 +113,25 @@ static void limit_bulk(Planner *planner, Piece *piece, Bulk *bulks, int slack) {
   bulks[piece->number] = bulk;
 }
 
-// In a long program, start from what is nearly always right: a dear operand of a contraction is stored.
-static void store_by_habit(Planner *planner, Piece *piece, Bulk bulk) {
-  if (planner->graph->pieces.count > MANY_PIECES && piece->is_operand && bulk.reductions &&
-      !piece_is_huge(planner->graph, piece) && !record_of(planner, piece)->is_settled)
-    store(planner, piece, "a contraction reads it many times");
-}
-
 static void start_kernels(Planner *planner) {
-  Context *context = planner->context;
-  Table grouped = {0};
-  EACH (group, planner->groups) {
-    PUSH(context, planner->kernels, fused_for(planner, *group));
-    EACH (member, *group)
-      table_set(context, &grouped, *member, *member);
-  }
+  Change change = {0};
+  EACH (group, planner->groups)
+    change_group(planner, &change, *group);
   EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_stored && !table_get(&grouped, *piece))
-      PUSH(context, planner->kernels, fused_for(planner, just(context, *piece)));
-}
-
-static bool reads_from(const Fused *reader, const Fused *writer) {
-  EACH (member, writer->assembly->members)
-    if (pieces_have(reader->assembly->loaded, *member))
-      return true;
-  return false;
+    if ((*piece)->is_stored && !record_of(planner, *piece)->home)
+      change_group(planner, &change, just(planner->context, *piece));
+  change_keep(planner, &change);
 }
 
 // A kernel that both feeds the new one and reads it can go neither first nor last, so its members part.
-static void add_kernel(Planner *planner, Fused *added) {
-  Context *context = planner->context;
-  Grouping kernels = {0};
-  EACH (kernel, planner->kernels) {
-    Pieces members = (*kernel)->assembly->members;
-    if (reads_from(added, *kernel) && reads_from(*kernel, added) &&
-        !record_of(planner, members.items[0])->is_settled)
-      EACH (member, members)
-        PUSH(context, kernels, fused_for(planner, just(context, *member)));
-    else
-      PUSH(context, kernels, *kernel);
+static void part_cycles(Planner *planner, Change *change, Piece *added) {
+  Pieces loaded = record_of(planner, added)->home->assembly->loaded;
+  EACH (piece, loaded) {
+    const Assembly *feeder = record_of(planner, *piece)->home->assembly;
+    if (pieces_have(feeder->loaded, added) && !record_of(planner, feeder->members.items[0])->is_settled)
+      EACH (member, feeder->members)
+        change_group(planner, change, just(planner->context, *member));
   }
-  PUSH(context, kernels, added);
-  planner->kernels = kernels;
 }
 
 static void store_by_force(Planner *planner, Piece *piece, const char *reason, Place choices) {
@@ -165,27 +142,13 @@ static void store_by_force(Planner *planner, Piece *piece, const char *reason, P
     report_note(context, piece->definition.place, "it needs a kernel of its own: %s", reason);
     stop(context);
   }
-  piece->is_stored = true;
+  Change change = {0};
+  change_toggle(planner, &change, piece);
+  change_refresh(planner, &change);
+  change_group(planner, &change, just(context, piece));
+  part_cycles(planner, &change, piece);
+  change_keep(planner, &change);
   record_of(planner, piece)->reason = reason;
-  planner->kernels = grouping_refresh(planner, planner->kernels);
-  add_kernel(planner, fused_for(planner, just(context, piece)));
-}
-
-static void store_misfits(Planner *planner, Place choices) {
-  for (int k = 0; k < planner->kernels.count; k++)
-    while (planner->kernels.items[k]->assembly->misfit)
-      store_by_force(planner, planner->kernels.items[k]->assembly->misfit,
-                     "its scan does not run along an index of its reader", choices);
-}
-
-// Returns whether there were any.
-static bool store_repeats(Planner *planner, Place choices) {
-  bool stored = false;
-  for (Pieces repeats; (repeats = grouping_repeats(planner, planner->kernels)).count; stored = true) {
-    store_by_force(planner, LAST(repeats), SAME_BITS_REASON, choices);
-    store_misfits(planner, choices);
-  }
-  return stored;
 }
 
 // The first reduction or scan that the kernel computes for a member, and that may be stored; or NULL.
@@ -196,22 +159,42 @@ static Piece *first_to_store(const Planner *planner, const Fused *fused) {
   return NULL;
 }
 
-// The search moves one piece at a time, so it can leave a kernel that only several stores would make fit.
-static void store_until_all_fit(Planner *planner, Place choices) {
-  for (int k = 0; k < planner->kernels.count; k++) {
-    Piece *piece = first_to_store(planner, planner->kernels.items[k]);
-    if (!piece || fused_fits(planner, planner->kernels.items[k]))
-      continue;
-    store_by_force(planner, piece, "no schedule fits one kernel for it and its readers", choices);
-    store_misfits(planner, choices);
-    k = -1;
+typedef enum { MEND_SCANS, MEND_REPEATS, MEND_MISFITS } Mending;
+
+// Returns whether it stored anything for the sake of this piece or its kernel.
+static bool mend_piece(Planner *planner, Piece *piece, Mending mending, Place choices) {
+  const Record *record = record_of(planner, piece);
+  Fused *home = record->home;
+  if (home && home->assembly->misfit)
+    store_by_force(planner, home->assembly->misfit, "its scan does not run along an index of its reader",
+                   choices);
+  else if (mending >= MEND_REPEATS && piece->is_fragile && record->evaluations > 1)
+    store_by_force(planner, piece, SAME_BITS_REASON, choices);
+  else if (mending == MEND_MISFITS && home && first_to_store(planner, home) && !fused_fits(planner, home))
+    store_by_force(planner, first_to_store(planner, home),
+                   "no schedule fits one kernel for it and its readers", choices);
+  else
+    return false;
+  return true;
+}
+
+// A value that is stored for one reason changes its readers' kernels, and may give them another.
+static void mend_plan(Planner *planner, Mending mending, Place choices) {
+  Pieces pieces = planner->graph->pieces;
+  for (bool stores = true; stores;) {
+    stores = false;
+    for (int at = pieces.count - 1; at >= 0; at--)
+      while (mend_piece(planner, pieces.items[at], mending, choices))
+        stores = true;
   }
 }
 
-static void order_kernels(Planner *planner, Place choices) {
-  if (!grouping_order(planner, &planner->kernels))
+static Grouping order_kernels(Planner *planner, Place choices) {
+  Grouping kernels = kernels_in_order(planner);
+  if (!kernels.items)
     fail(planner->context, choices,
          "the schedule's kernels cannot be launched in any order: each of two reads what the other stores");
+  return kernels;
 }
 
 // The values that this plan does not store, but that a schedule would if it were silent on them.
@@ -231,7 +214,8 @@ static ValueNames stored_unless_said(Planner *planner) {
 static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
   Context *context = planner->context;
   FusionPlan plan = {.choices.complete = true};
-  EACH (kernel, planner->kernels) {
+  Grouping kernels = order_kernels(planner, choices->place);
+  EACH (kernel, kernels) {
     PUSH(context, plan.nests, fused_nest(planner, *kernel));
     nest_verify(context, LAST(plan.nests));
     ValueNames names = {0};
@@ -242,7 +226,7 @@ static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
     PUSH(context, plan.choices.kernels, names);
   }
   plan.choices.inlined = stored_unless_said(planner);
-  explain_grouping(planner, &plan);
+  explain_plan(planner, &plan);
   cut_into_chunks(planner, choices, &plan);
   return plan;
 }
@@ -252,36 +236,39 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
   PieceGraph *graph = planner->graph = cut_into_pieces(context, program, planner->request);
   planner->records = NEW_ARRAY(context, Record, graph->pieces.count + 1);
   follow_choices(planner, choices);
+  bool searches = !choices->complete && !request_disables(planner->request, "fusion");
   Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
   EACH (piece, graph->pieces)
     if ((*piece)->is_live) {
       bool is_placed = choices->complete || record_of(planner, *piece)->is_settled;
       (*piece)->is_fragile |= (*piece)->is_loose_score && !is_placed;
       store_required(planner, *piece);
+      (*piece)->is_stored |= searches && !is_placed && may_gain_by_storing(*piece);
       // A complete schedule may replay what the search found, which has looser limits.
       limit_bulk(planner, *piece, bulks, choices->complete);
-      if (!choices->complete)
-        store_by_habit(planner, *piece, bulks[(*piece)->number]);
     }
   start_kernels(planner);
-  store_misfits(planner, choices->place);
+  mend_plan(planner, MEND_SCANS, choices->place);
   order_kernels(planner, choices->place);
-  bool searches = !choices->complete && !request_disables(planner->request, "fusion");
-  if (searches)
-    improve_grouping(planner);
-  // A value that is stored for one reason changes its readers' kernels, and may give them the other.
-  do {
-    if (searches)
-      store_until_all_fit(planner, choices->place);
-  } while (store_repeats(planner, choices->place));
-  order_kernels(planner, choices->place);
+  if (searches) {
+    planner->is_drafting = true;
+    improve_plan(planner);
+    planner->is_drafting = false;
+    improve_plan(planner);
+  }
+  mend_plan(planner, searches ? MEND_MISFITS : MEND_REPEATS, choices->place);
   return finish(planner, choices);
 }
 
 FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
                        const FusionChoices *forced, CostFunction cost, void *state) {
   FusionChoices choices = forced ? *forced : (FusionChoices){0};
-  Planner wary = {.context = context, .request = request, .cost = cost, .state = state}, hopeful = wary;
+  Planner wary = {.context = context,
+                  .request = request,
+                  .cost = cost,
+                  .state = state,
+                  .target = target_for(context, request)};
+  Planner hopeful = wary;
   hopeful.counts_on_chunks = true;
   FusionPlan plan = make_plan(&hopeful, program, &choices);
   return overflows_memory(&hopeful, &plan) ? make_plan(&wary, program, &choices) : plan;

@@ -42,11 +42,8 @@ typedef struct {
   VECTOR(FusionNote) notes;
 } FusionPlan;
 
-typedef struct {
-  double us;     // that a nest takes, or INFINITY if no schedule fits
-  double labour; // of finding that out, as a Setting counts it
-} NestCost;
-typedef NestCost (*CostFunction)(Context *context, Nest *nest, void *state);
+// The microseconds that a nest takes, or INFINITY if no schedule fits.
+typedef double (*CostFunction)(Nest *nest, void *state);
 
 // `forced` may be NULL; a choice in it that cannot be followed is a user error. The program is not changed.
 FusionPlan plan_fusion(Context *context, Program *program, const Request *request,

@@ -1,23 +1,18 @@
-// A greedy search over plans. Each round lists the moves that might pay, and makes the best first. A move's
-// gain is worked out again only when it comes to the top, which keeps the calls of the cost model few.
+// A greedy search over plans. Each round lists the moves around the kernels that the last one changed, and
+// makes the best first. A move is judged by the kernels that it changes, so equal layers get equal plans.
 #include "passes/fuse/planner.h"
 
 #include <math.h>
 
-enum { MAX_ROUNDS = 8, MERGE_PARTNERS = 6, MAX_MEMBERS = 16 };
+enum { MAX_ROUNDS = 12, MERGE_PARTNERS = 6, MAX_MEMBERS = 16 };
 
 // What it costs to break the rule that comparisons see the same bits: more than any store.
 static const double REPEAT_PENALTY = 1e9;
-static const double BASE_EFFORT = 1e6;
-static const double EFFORT_PER_PIECE = 250;
-// Of the cost function. Ten million take about a second.
-static const double ROUND_LABOUR = 5e6;
-static const double ROUND_LABOUR_PER_PIECE = 1e5;
-static const double ROUNDS_OF_LABOUR = 20;
 // Another kernel must gain more than the model may be wrong by.
 static const double DOUBT = 0.02;
 static const double LEAST_GAIN = 0.05;
-static const double PEAK_BYTES_PER_MICROSECOND = 6e6;
+// How far the likely times of two plans may be off, beside each other.
+static const double MOST_GROWTH = 2, MOST_GROWTH_WITH_DOTS = 1.3, SLIGHT_US = 0.25;
 
 typedef enum {
   MOVE_STORE,         // in a kernel of its own
@@ -27,18 +22,30 @@ typedef enum {
   MOVE_MERGE, // the kernels of two pieces
 } MoveKind;
 
-typedef struct {
+// Those that gain wait in a skew heap.
+typedef struct Move Move;
+struct Move {
   MoveKind kind;
   Piece *piece, *partner;
-  double gain;
-  int judged; // how many moves had been made when the gain was worked out, or -1
-} Move;
-typedef VECTOR(Move) Moves;
+  float gain; // rounded, so that equal moves tie
+  Move *left, *right;
+};
+
+static Move *heap_join(Move *a, Move *b) {
+  if (!a || !b)
+    return a ? a : b;
+  if (b->gain > a->gain || (b->gain == a->gain && b->piece->number < a->piece->number))
+    return heap_join(b, a);
+  Move *joined = heap_join(a->right, b);
+  a->right = a->left;
+  a->left = joined;
+  return a;
+}
 
 static Pieces family_of(Planner *planner, Piece *piece) {
-  Pieces alone = pieces_with(planner->context, (Pieces){0}, piece);
-  Pieces family = alone;
-  EACH (inner, fused_for(planner, alone)->assembly->computed) {
+  Pieces family = just(planner->context, piece);
+  Pieces computed = fused_for(planner, family)->assembly->computed;
+  EACH (inner, computed) {
     Pieces more = pieces_with(planner->context, family, *inner);
     if ((*inner)->reduces && !record_of(planner, *inner)->is_settled && more.count <= MAX_MEMBERS &&
         (*inner)->definition.indices.count == piece->definition.indices.count &&
@@ -48,17 +55,10 @@ static Pieces family_of(Planner *planner, Piece *piece) {
   return family;
 }
 
-static void toggle(Pieces pieces) {
-  EACH (piece, pieces)
-    (*piece)->is_stored = !(*piece)->is_stored;
-}
-
-static bool is_free(const Planner *planner, const Piece *piece) {
-  return !record_of(planner, piece)->is_settled && !piece_stands_alone(piece);
-}
-
 // The others cannot stay together without the member whose indices hold all theirs.
-static bool can_leave(Planner *planner, Piece *piece) {
+static bool can_inline(Planner *planner, Piece *piece) {
+  if (!piece->is_stored || piece_is_output(piece) || !is_free(planner, piece))
+    return false;
   Pieces rest = {0};
   EACH (member, record_of(planner, piece)->home->assembly->members)
     if (*member != piece && (*member)->is_stored)
@@ -67,275 +67,235 @@ static bool can_leave(Planner *planner, Piece *piece) {
 }
 
 // A move may leave an intermediate that only its own kernel reads, and which so need not be stored.
-static void drop_unread(Planner *planner, Grouping *next, Pieces *toggled) {
-  Context *context = planner->context;
-  int mark = ++planner->marks;
-  grouping_survey(planner, *next);
-  EACH (kernel, *next)
+static void drop_unread(Planner *planner, Change *change) {
+  int before = change->toggled.count;
+  EACH (kernel, change->gone)
     EACH (piece, (*kernel)->assembly->loaded)
-      record_of(planner, *piece)->mark = mark;
-  int before = toggled->count;
-  EACH (kernel, *next)
-    EACH (member, (*kernel)->assembly->members)
-      if (record_of(planner, *member)->mark != mark && !piece_is_output(*member) &&
-          is_free(planner, *member) && can_leave(planner, *member)) {
-        (*member)->is_stored = false;
-        PUSH(context, *toggled, *member);
-      }
-  if (toggled->count > before)
-    *next = grouping_refresh(planner, *next);
+      if (!record_of(planner, *piece)->loads && can_inline(planner, *piece))
+        change_toggle(planner, change, *piece);
+  if (change->toggled.count > before)
+    change_refresh(planner, change);
 }
 
-// The pieces that the move stores or stops storing; none if it no longer applies.
-static Pieces pieces_to_toggle(Planner *planner, const Move *move) {
-  Pieces none = {0};
-  if (move->piece->is_stored != (move->kind == MOVE_INLINE) ||
-      (move->kind == MOVE_INLINE && !can_leave(planner, move->piece)))
-    return none;
-  if (move->kind == MOVE_STORE_INSTEAD && (!move->partner->is_stored || !can_leave(planner, move->partner)))
-    return none;
-  if (move->kind != MOVE_STORE_FAMILY)
-    return pieces_with(planner->context, none, move->piece);
-  Pieces family = family_of(planner, move->piece);
-  return family.count > 1 ? family : none;
-}
-
-static bool propose_merge(Planner *planner, const Move *move, Grouping *next) {
-  Fused *first = record_of(planner, move->piece)->home;
-  Fused *second = record_of(planner, move->partner)->home;
+static Pieces merged(Planner *planner, const Fused *first, const Fused *second) {
   if (!first || !second || first == second)
-    return false;
+    return (Pieces){0};
   Pieces members = first->assembly->members;
   EACH (member, second->assembly->members)
     members = pieces_with(planner->context, members, *member);
-  if (members.count > MAX_MEMBERS || !can_share_kernel(planner->graph, members))
+  return members;
+}
+
+static Pieces replaced(Planner *planner, Piece *piece, const Piece *old) {
+  Pieces members = just(planner->context, piece);
+  EACH (member, record_of(planner, old)->home->assembly->members)
+    members = *member == old ? members : pieces_with(planner->context, members, *member);
+  return can_share_kernel(planner->graph, members) ? members : just(planner->context, piece);
+}
+
+// The members of the kernel that the move makes; none if it does not apply.
+static Pieces members_for(Planner *planner, const Move *move) {
+  Pieces members = {0};
+  if (move->kind == MOVE_MERGE)
+    members = merged(planner, record_of(planner, move->piece)->home, record_of(planner, move->partner)->home);
+  else if (move->piece->is_stored)
+    return members;
+  else if (move->kind == MOVE_STORE)
+    return just(planner->context, move->piece);
+  else if (move->kind == MOVE_STORE_INSTEAD)
+    return can_inline(planner, move->partner) ? replaced(planner, move->piece, move->partner) : members;
+  else
+    members = family_of(planner, move->piece);
+  bool may_share =
+      members.count > 1 && members.count <= MAX_MEMBERS && can_share_kernel(planner->graph, members);
+  return may_share && (planner->may_cross || !members_cross(planner->graph, members)) ? members : (Pieces){0};
+}
+
+// The change is to be kept or undone even if this fails.
+static bool propose(Planner *planner, const Move *move, Change *change) {
+  Pieces members = move->kind == MOVE_INLINE ? (Pieces){0} : members_for(planner, move);
+  if (move->kind == MOVE_INLINE ? !can_inline(planner, move->piece) : !members.count)
     return false;
-  if (!planner->may_cross && members_cross(planner->graph, members)) {
-    planner->has_crossings = true;
+  EACH (member, members)
+    if (!(*member)->is_stored)
+      change_toggle(planner, change, *member);
+  if (move->kind == MOVE_INLINE || move->kind == MOVE_STORE_INSTEAD)
+    change_toggle(planner, change, move->partner ? move->partner : move->piece);
+  change_refresh(planner, change);
+  if (members.count && waits_for_itself(planner, change_group(planner, change, members)))
     return false;
-  }
-  EACH (kernel, planner->kernels)
-    if (*kernel != second)
-      PUSH(planner->context, *next, *kernel == first ? fused_for(planner, members) : *kernel);
+  drop_unread(planner, change);
   return true;
 }
 
-static bool propose_storage(Planner *planner, const Move *move, Grouping *next, Pieces *toggled) {
-  Pieces pieces = pieces_to_toggle(planner, move);
-  if (!pieces.count)
-    return false;
-  toggle(pieces);
-  EACH (piece, pieces)
-    PUSH(planner->context, *toggled, *piece);
-  if (move->kind == MOVE_STORE_INSTEAD) {
-    move->partner->is_stored = false;
-    PUSH(planner->context, *toggled, move->partner);
-  }
-  *next = grouping_refresh(planner, planner->kernels);
-  if (move->kind != MOVE_INLINE)
-    PUSH(planner->context, *next, fused_for(planner, pieces));
-  return true;
-}
-
-// Leaves the pieces in `toggled` as the move has them, even if it fails.
-static bool propose(Planner *planner, const Move *move, Grouping *next, Pieces *toggled) {
-  grouping_survey(planner, planner->kernels);
-  if (move->kind == MOVE_MERGE ? !propose_merge(planner, move, next)
-                               : !propose_storage(planner, move, next, toggled))
-    return false;
-  drop_unread(planner, next, toggled);
-  return grouping_order(planner, next);
-}
-
-static Grouping only_in(Planner *planner, Grouping these, Grouping others) {
-  int mark = ++planner->marks;
-  EACH (kernel, others)
-    (*kernel)->mark = mark;
-  Grouping only = {0};
-  EACH (kernel, these)
-    if ((*kernel)->mark != mark)
-      PUSH(planner->context, only, *kernel);
-  return only;
-}
-
-// Gives up as soon as the new kernels cost more than the old, so a loss is only a lower bound.
-static double gain_of(Planner *planner, Grouping next) {
-  Grouping gone = only_in(planner, planner->kernels, next);
-  Grouping come = only_in(planner, next, planner->kernels);
-  double least = 0;
-  EACH (kernel, come) {
-    Assembly *assembly = (*kernel)->assembly;
+static bool is_allowed(const Planner *planner, const Change *change) {
+  int slack = !planner->is_drafting;
+  EACH (kernel, change->come) {
+    const Assembly *assembly = (*kernel)->assembly;
     bool was_large = false;
-    EACH (old, gone)
+    EACH (old, change->gone)
       was_large |=
-          (*old)->assembly->bulk.nodes >= assembly->bulk.nodes && is_too_large((*old)->assembly->bulk, 1);
-    if (assembly->misfit || (is_too_large(assembly->bulk, 1) && !was_large))
-      return -INFINITY;
-    EACH (member, assembly->members)
-      least += workspace_charge(planner, *member) + (*member)->bytes / PEAK_BYTES_PER_MICROSECOND;
+          (*old)->assembly->bulk.nodes >= assembly->bulk.nodes && is_too_large((*old)->assembly->bulk, slack);
+    if (assembly->misfit || (is_too_large(assembly->bulk, slack) && !was_large))
+      return false;
   }
-  int mended = grouping_repeats(planner, planner->kernels).count - grouping_repeats(planner, next).count;
-  double gain = REPEAT_PENALTY * mended;
-  double trust = next.count > planner->kernels.count ? 1 - DOUBT : 1;
-  EACH (kernel, gone)
+  return true;
+}
+
+// Whether it adds more multiply-adds than it saves traffic, or fuses at the price of much more work. A launch
+// less is no reason for either.
+static bool is_wasteful(const Planner *planner, const Change *change) {
+  Rough sums[2] = {0};
+  for (int is_new = 0; is_new < 2; is_new++)
+    EACH (kernel, *(is_new ? &change->come : &change->gone)) {
+      double charge = workspace_charge(planner, *kernel);
+      sums[is_new].dots += (*kernel)->rough.dots;
+      sums[is_new].memory += (*kernel)->rough.memory + charge;
+      sums[is_new].likely += (*kernel)->rough.likely + charge;
+    }
+  if (sums[1].dots - sums[0].dots > fmax(sums[0].memory - sums[1].memory, 0) + LEAST_GAIN)
+    return true;
+  // Plain reductions that cross share their points in a way that the count does not see.
+  double growth = sums[1].dots ? MOST_GROWTH_WITH_DOTS : planner->may_cross ? INFINITY : MOST_GROWTH;
+  return change->come.count <= change->gone.count && sums[1].likely - SLIGHT_US > growth * sums[0].likely;
+}
+
+static double least_cost(Planner *planner, Fused *fused) {
+  return isnan(fused->cost) ? fused->rough.least + workspace_charge(planner, fused)
+                            : fused_cost(planner, fused);
+}
+
+// Gives up as soon as the new kernels must cost more than the old, so a loss is only a lower bound.
+static double gain_of(Planner *planner, const Change *change, int mended) {
+  if (mended < 0)
+    return -REPEAT_PENALTY;
+  double gain = REPEAT_PENALTY * mended, trust = change->come.count > change->gone.count ? 1 - DOUBT : 1;
+  bool all_fit = true;
+  EACH (kernel, change->gone) {
     gain += trust * fused_cost(planner, *kernel);
-  if (gain <= least)
-    return gain - least;
-  for (int k = 0; k < come.count && gain > 0; k++)
-    gain -= fused_cost(planner, come.items[k]);
+    all_fit &= fused_fits(planner, *kernel);
+  }
+  if (!is_allowed(planner, change) || (all_fit && !mended && is_wasteful(planner, change)))
+    return -INFINITY;
+  EACH (kernel, change->come)
+    gain -= least_cost(planner, *kernel);
+  for (int k = 0; k < change->come.count && gain > 0; k++) {
+    gain += least_cost(planner, change->come.items[k]);
+    gain -= fused_cost(planner, change->come.items[k]);
+  }
   return gain;
 }
 
-static double round_labour(const Planner *planner) {
-  return ROUND_LABOUR + ROUND_LABOUR_PER_PIECE * planner->graph->pieces.count;
+static const char *reason_to_store(Context *context, const Piece *piece, double gain) {
+  if (gain < REPEAT_PENALTY / 2)
+    return gain < 1 ? "computing it where it is read would be no faster"
+                    : format_string(context, "that saves about %.0f us", ceil(gain));
+  if (isinf(gain))
+    return "its readers' kernels would repeat too much work, or be too large";
+  return piece->is_fragile ? SAME_BITS_REASON : "no schedule fits one kernel for it and its readers";
 }
 
-// Past its budget, the search only mends the kernels for which it knows that no schedule fits.
-static bool can_afford(Planner *planner, const Move *move) {
-  if (planner->effort < BASE_EFFORT + EFFORT_PER_PIECE * planner->graph->pieces.count &&
-      planner->labour < ROUNDS_OF_LABOUR * round_labour(planner))
-    return true;
-  EACH (kernel, planner->kernels)
-    if (move->kind == MOVE_STORE && pieces_have((*kernel)->assembly->computed, move->piece) &&
-        !fused_fits(planner, *kernel))
-      return true;
-  return false;
+// Makes the move if it gains at least `needed`, or else returns it if it gains at all.
+static Move *try_move(Planner *planner, Move *move, float needed) {
+  Change change = {0};
+  int repeats = planner->repeats;
+  bool applies = propose(planner, move, &change);
+  move->gain = applies ? (float)gain_of(planner, &change, repeats - planner->repeats) : -INFINITY;
+  move->left = move->right = NULL;
+  bool gains = move->gain > LEAST_GAIN, is_made = gains && move->gain >= needed;
+  (is_made ? change_keep : change_undo)(planner, &change);
+  if (is_made || (applies && !gains && (move->kind == MOVE_INLINE || move->kind == MOVE_STORE)))
+    for (int k = 0; k < (is_made ? change.toggled.count : 1); k++) {
+      Piece *piece = change.toggled.items[k];
+      record_of(planner, piece)->reason = piece->is_stored
+                                              ? reason_to_store(planner->context, piece, fabsf(move->gain))
+                                              : "storing it would be slower";
+    }
+  return gains && !is_made ? move : NULL;
 }
 
-static void judge(Planner *planner, Move *move) {
-  Grouping next = {0};
-  Pieces toggled = {0};
-  move->gain = can_afford(planner, move) && propose(planner, move, &next, &toggled) ? gain_of(planner, next)
-                                                                                    : -INFINITY;
-  toggle(toggled);
-  if (move->kind == MOVE_STORE && move->gain <= 0 && isfinite(move->gain))
-    record_of(planner, move->piece)->reason = "storing it would be slower";
+static void offer(Planner *planner, Move **heap, MoveKind kind, Piece *piece, Piece *partner) {
+  Move *move = NEW(planner->context, Move);
+  *move = (Move){kind, piece, .partner = partner};
+  *heap = heap_join(*heap, try_move(planner, move, INFINITY));
 }
 
-static const char *reason_to_store(Context *context, const Move *move) {
-  if (move->gain < REPEAT_PENALTY / 2)
-    return format_string(context, "that saves about %.0f us", ceil(move->gain));
-  return move->piece->is_fragile ? SAME_BITS_REASON
-                                 : "one kernel for it and its readers would be far too slow or too large";
-}
-
-static void make(Planner *planner, const Move *move) {
-  Grouping next = {0};
-  Pieces toggled = {0};
-  ENSURE(planner->context, propose(planner, move, &next, &toggled));
-  planner->kernels = next;
-  EACH (piece, toggled)
-    record_of(planner, *piece)->reason =
-        (*piece)->is_stored ? reason_to_store(planner->context, move) : "storing it would be slower";
-}
-
-static void list_storage_moves(Planner *planner, Piece *piece, Moves *moves) {
+static void offer_storage(Planner *planner, Move **heap, Piece *piece) {
   int evaluations = record_of(planner, piece)->evaluations;
-  if (!is_free(planner, piece) || piece_is_output(piece) || !evaluations)
+  if (piece->is_stored)
+    offer(planner, heap, MOVE_INLINE, piece, NULL);
+  if (piece->is_stored || planner->is_drafting || !is_free(planner, piece) || !evaluations ||
+      !(piece->reduces || piece->is_repeated || evaluations > 1))
     return;
-  if (piece->is_stored) {
-    PUSH(planner->context, *moves, (Move){MOVE_INLINE, piece, .judged = -1});
-  } else if (piece->reduces || piece->is_repeated || evaluations > 1) {
-    PUSH(planner->context, *moves, (Move){MOVE_STORE, piece, .judged = -1});
-    if (piece->reduces)
-      PUSH(planner->context, *moves, (Move){MOVE_STORE_FAMILY, piece, .judged = -1});
-    EACH (read, piece->reads)
-      if ((*read)->is_stored && is_free(planner, *read) && !piece_is_output(*read) &&
-          (*read)->bytes >= piece->bytes)
-        PUSH(planner->context, *moves, (Move){MOVE_STORE_INSTEAD, piece, *read, .judged = -1});
-  }
+  offer(planner, heap, MOVE_STORE, piece, NULL);
+  if (piece->reduces)
+    offer(planner, heap, MOVE_STORE_FAMILY, piece, NULL);
+  EACH (read, piece->reads)
+    if ((*read)->bytes >= piece->bytes)
+      offer(planner, heap, MOVE_STORE_INSTEAD, piece, *read);
 }
 
-// The tensors that a kernel reads or writes, as a set.
-static void gather_tensors(Context *context, const Fused *fused, Table *set, Tensors *list) {
-  Exprs nodes = nest_nodes(context, fused->assembly->nest);
-  EACH (member, fused->assembly->members) {
-    PUSH(context, *list, (*member)->definition.tensor);
-    table_set(context, set, LAST(*list), set);
-  }
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ && !table_get(set, (*node)->tensor)) {
-      PUSH(context, *list, (*node)->tensor);
-      table_set(context, set, LAST(*list), set);
-    }
-}
-
-// Only kernels that touch the same data have anything to share.
-static void list_merges(Planner *planner, Moves *moves) {
+// The latest few of the earlier kernels that touch the same data, by their first members. `touchers` has a
+// list of those for each tensor, and gains this kernel.
+static Pieces merge_partners(Planner *planner, const Assembly *assembly, Table *touchers) {
   Context *context = planner->context;
-  Grouping kernels = planner->kernels;
-  Table *sets = NEW_ARRAY(context, Table, kernels.count);
-  for (int b = 0; b < kernels.count; b++) {
-    Tensors tensors = {0};
-    gather_tensors(context, kernels.items[b], &sets[b], &tensors);
-    Piece *second = kernels.items[b]->assembly->members.items[0];
-    int partners = 0;
-    for (int a = b - 1; a >= 0 && partners < MERGE_PARTNERS && is_free(planner, second); a--) {
-      Piece *first = kernels.items[a]->assembly->members.items[0];
-      bool shares = false;
-      EACH (tensor, tensors)
-        shares |= table_get(&sets[a], *tensor) != NULL;
-      if (shares && is_free(planner, first)) {
-        PUSH(context, *moves, (Move){MOVE_MERGE, first, second, .judged = -1});
-        partners++;
-      }
-    }
+  Piece *own = assembly->members.items[0];
+  Pieces partners = {0};
+  EACH (tensor, assembly->touched) {
+    Pieces *others = table_get(touchers, *tensor);
+    if (!others)
+      table_set(context, touchers, *tensor, others = NEW(context, Pieces));
+    if (others->count && LAST(*others) == own)
+      continue;
+    for (int k = (int)larger(others->count - MERGE_PARTNERS, 0); k < others->count; k++)
+      partners = pieces_with(context, partners, others->items[k]);
+    PUSH(context, *others, own);
+  }
+  int skipped = (int)larger(partners.count - MERGE_PARTNERS, 0);
+  return skipped ? (Pieces){partners.items + skipped, MERGE_PARTNERS, MERGE_PARTNERS} : partners;
+}
+
+static void offer_merges(Planner *planner, Move **heap, int since) {
+  Grouping kernels = kernels_in_order(planner);
+  Table touchers = {0};
+  EACH (kernel, kernels) {
+    Piece *second = (*kernel)->assembly->members.items[0];
+    Pieces partners =
+        is_free(planner, second) ? merge_partners(planner, (*kernel)->assembly, &touchers) : (Pieces){0};
+    EACH (first, partners)
+      if (record_of(planner, *first)->changed >= since || record_of(planner, second)->changed >= since)
+        offer(planner, heap, MOVE_MERGE, *first, second);
   }
 }
 
-static Move *best_move(Moves moves) {
-  Move *best = NULL;
-  EACH (move, moves)
-    if (move->gain > LEAST_GAIN && (!best || move->gain > best->gain))
-      best = move;
-  return best;
-}
-
-// Kernels that compute much again are slow to cost, and one store can shrink them all. So a round that grows
-// long stops at the moves judged so far, if any gains.
-static void judge_while_cheap(Planner *planner, Moves moves) {
-  double limit = planner->labour + round_labour(planner);
-  bool any_gains = false;
-  for (int i = 0; i < moves.count && !(any_gains && planner->labour > limit); i++) {
-    judge(planner, &moves.items[i]);
-    moves.items[i].judged = 0;
-    any_gains |= moves.items[i].gain > LEAST_GAIN;
-  }
-}
-
-static bool play_round(Planner *planner) {
-  Moves moves = {0};
-  grouping_survey(planner, planner->kernels);
+// A move's gain is worked out again when it comes to the top. Returns whether any was on offer.
+static bool play_round(Planner *planner, int storage_since, int merges_since) {
+  Move *heap = NULL;
   EACH (piece, planner->graph->pieces)
-    list_storage_moves(planner, *piece, &moves);
-  if (!request_disables(planner->request, "reduction-fusion"))
-    list_merges(planner, &moves);
-  judge_while_cheap(planner, moves);
-  int made = 0;
-  for (Move *move = best_move(moves); move; move = best_move(moves)) {
-    if (move->judged == made) {
-      make(planner, move);
-      move->gain = 0;
-      made++;
-    } else {
-      judge(planner, move);
-      move->judged = made;
-    }
+    if (record_of(planner, *piece)->changed >= storage_since)
+      offer_storage(planner, &heap, *piece);
+  if (!planner->is_drafting && !request_disables(planner->request, "reduction-fusion"))
+    offer_merges(planner, &heap, merges_since);
+  bool has_moves = heap;
+  planner->round++;
+  while (heap) {
+    Move *best = heap;
+    heap = heap_join(best->left, best->right);
+    heap = heap_join(heap, try_move(planner, best, best->gain));
   }
-  return made > 0;
+  return has_moves;
 }
 
-static void play_rounds(Planner *planner) {
-  int round = 0;
-  while (round < MAX_ROUNDS && play_round(planner))
-    round++;
+static void play_rounds(Planner *planner, int storage_since, int merges_since) {
+  for (int round = 0; round < MAX_ROUNDS && play_round(planner, storage_since, merges_since); round++)
+    storage_since = merges_since = planner->round;
 }
 
 // Two kernels that cross gain much by merging while both are slow, but are then stuck with tiles that suit
 // neither. So they merge last, when no store could do better.
-void improve_grouping(Planner *planner) {
-  play_rounds(planner);
+void improve_plan(Planner *planner) {
+  planner->may_cross = false;
+  play_rounds(planner, 0, 0);
   planner->may_cross = true;
-  if (planner->has_crossings)
-    play_rounds(planner);
+  play_rounds(planner, planner->round, 0);
 }

@@ -43,9 +43,8 @@ static void describe_stored(Planner *planner, const Piece *piece, Text *text) {
 
 static void describe_inlined(Planner *planner, const Piece *piece, Text *text) {
   Pieces readers = {0};
-  EACH (kernel, planner->kernels)
-    if (pieces_have((*kernel)->assembly->computed, piece))
-      PUSH(planner->context, readers, (*kernel)->assembly->members.items[0]);
+  EACH (kernel, record_of(planner, piece)->users)
+    readers = pieces_with(planner->context, readers, (*kernel)->assembly->members.items[0]);
   text_print(text,
              readers.count > 1 ? " is computed again in each of the kernels of %s"
                                : " is fused into the kernel of %s",
@@ -113,8 +112,7 @@ static void explain_folds(Context *context, const Nest *nest, FusionPlan *plan) 
   }
 }
 
-void explain_grouping(Planner *planner, FusionPlan *plan) {
-  grouping_survey(planner, planner->kernels);
+void explain_plan(Planner *planner, FusionPlan *plan) {
   EACH (piece, planner->graph->pieces)
     explain_piece(planner, *piece, plan);
   EACH (nest, plan->nests)

@@ -24,6 +24,23 @@ typedef struct {
   int parts;
 } Cutter;
 
+double typical_extent(const PieceGraph *graph, Expr *extent) {
+  double *value = table_get(graph->extents, extent);
+  if (!value) {
+    value = NEW(graph->context, double);
+    *value = (double)larger(typical_value(graph->context, &graph->typical, extent), 1);
+    table_set(graph->context, graph->extents, extent, value);
+  }
+  return *value;
+}
+
+double typical_points(const PieceGraph *graph, const Tensor *tensor) {
+  double points = 1;
+  EACH (extent, tensor->shape)
+    points *= typical_extent(graph, *extent);
+  return points;
+}
+
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece) {
   return piece->bytes > 2 * graph->argument_bytes && piece->bytes > 32e6;
 }
@@ -398,28 +415,18 @@ Piece *piece_read(const PieceGraph *graph, const Expr *e) {
   return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
 }
 
-static void mark_operands(PieceGraph *graph, Expr *e) {
-  Factors factors = varying_factors(graph->context, e);
-  EACH (factor, factors) {
-    Piece *operand = piece_read(graph, factor->value);
-    if (operand && heads_a_side(factors, factor->value))
-      operand->is_operand = true;
-  }
-}
-
 // Learns, from one live piece, about those that it reads.
 static void study_reads(PieceGraph *graph, Piece *piece) {
   Exprs nodes = definition_nodes(graph->context, &piece->definition);
-  EACH (node, nodes) {
+  EACH (node, nodes)
     piece->reduces |= (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
-    mark_operands(graph, *node);
-  }
   for (int at = nodes.count - 1; at >= 0; at--) {
     Piece *read = piece_read(graph, nodes.items[at]);
     if (!read || read == piece)
       continue;
     read->is_live = true;
-    read->is_repeated |= piece->reduces;
+    read->readings++;
+    read->is_repeated |= piece->reduces || nodes.items[at]->free.count < piece->definition.indices.count;
     if (!pieces_have(piece->reads, read))
       PUSH(graph->context, piece->reads, read);
   }
@@ -476,7 +483,8 @@ static void narrow_storage(PieceGraph *graph) {
 
 PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request) {
   PieceGraph *graph = NEW(context, PieceGraph);
-  *graph = (PieceGraph){context, program, .facts = program_facts(context, program)};
+  *graph = (PieceGraph){context, program, .facts = program_facts(context, program),
+                        .typical = typical_sizes(context, program, request), .extents = NEW(context, Table)};
   Cutter cutter = {.context = context, .graph = graph};
   cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
   EACH (definition, program->definitions) {
@@ -495,12 +503,11 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
   mark_steady_pieces(graph);
   settle_compared_values(graph);
   narrow_storage(graph);
-  Typical typical = typical_sizes(context, program, request);
   EACH (parameter, program->parameters)
-    graph->argument_bytes += typical_bytes(context, &typical, *parameter);
+    graph->argument_bytes += typical_bytes(context, &graph->typical, *parameter);
   EACH (piece, graph->pieces) {
-    (*piece)->bytes = typical_bytes(context, &typical, (*piece)->definition.tensor);
-    trace_indices(graph, &typical, *piece);
+    (*piece)->bytes = typical_bytes(context, &graph->typical, (*piece)->definition.tensor);
+    trace_indices(graph, *piece);
   }
   mark_loose_scores(graph);
   return graph;

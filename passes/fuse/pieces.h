@@ -24,13 +24,13 @@ struct Piece {
   Pieces reads;
   Subscripted *subscripted; // by each of its indices
   Subscripted reduced;  // by the indices that it reduces, or else by those of the reductions that it reads
+  int readings;         // distinct reads of it, in live pieces
   bool is_named;        // by the user
   bool is_sample;       // one step of a scan: like a scatter, but it writes each element at most once
   bool is_live;         // an output depends on it
   bool reduces;         // holds a reduction or a scan
   bool holds_reduction; // itself or through what it reads
-  bool is_repeated;     // read inside a reduction
-  bool is_operand;      // of a contraction
+  bool is_repeated;     // read inside a reduction, or by a piece with more indices
   bool is_fragile;      // its last bits depend on the schedule, and reach a comparison or a maximum
   bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.h
   double bytes;         // at the typical sizes
@@ -44,6 +44,8 @@ typedef struct {
   Pieces pieces; // each before its readers
   Table by_tensor;
   double argument_bytes;
+  Typical typical;
+  Table *extents; // their typical values, once asked for
 } PieceGraph;
 
 PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request);
@@ -58,6 +60,8 @@ static inline bool piece_is_output(const Piece *piece) {
 static inline bool piece_stands_alone(const Piece *piece) {
   return piece->definition.step || piece->definition.targets.count || piece->is_sample;
 }
+double typical_extent(const PieceGraph *graph, Expr *extent);
+double typical_points(const PieceGraph *graph, const Tensor *tensor);
 // Far larger than the arguments.
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
 // Huge, and a large part of any device's memory.
@@ -70,7 +74,7 @@ bool pieces_have(Pieces pieces, const Piece *piece);
 
 // subscripted.c
 // Needs the pieces that it reads to have been traced.
-void trace_indices(const PieceGraph *graph, const Typical *typical, Piece *piece);
+void trace_indices(const PieceGraph *graph, Piece *piece);
 // Of the largest tensor that has an axis in both, or 0.
 double points_in_common(Subscripted a, Subscripted b);
 

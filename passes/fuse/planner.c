@@ -9,7 +9,8 @@ enum { MAX_NODES = 400, MAX_REDUCTIONS = 10, MAX_INDICES = 24, MAX_LOOP_DEPTH = 
 
 // For each pair of nodes of a kernel that no schedule fits, so that a smaller one counts as progress.
 static const double UNFIT_COST = 1e9;
-static const double BYTES_PER_MICROSECOND = 3e6;
+// Far less than a launch takes: whether one is worth more work is for the cost function to say.
+static const double DRAFT_LAUNCH_US = 0.1;
 
 static bool same_pieces(Pieces a, Pieces b) {
   bool same = a.count == b.count;
@@ -18,7 +19,7 @@ static bool same_pieces(Pieces a, Pieces b) {
   return same;
 }
 
-static bool still_holds(const Assembly *assembly) {
+bool still_holds(const Assembly *assembly) {
   EACH (piece, assembly->loaded)
     if (!(*piece)->is_stored)
       return false;
@@ -26,11 +27,6 @@ static bool still_holds(const Assembly *assembly) {
     if ((*piece)->is_stored && !pieces_have(assembly->members, *piece))
       return false;
   return true;
-}
-
-static void spend_effort(Planner *planner, const Fused *fused) {
-  Bulk bulk = fused->assembly->bulk;
-  planner->effort += (double)bulk.nodes * (4 + bulk.reductions);
 }
 
 Fused *fused_for(Planner *planner, Pieces members) {
@@ -41,7 +37,8 @@ Fused *fused_for(Planner *planner, Pieces members) {
   Fused *fused = NEW(planner->context, Fused);
   *fused = (Fused){.assembly = assemble(planner->graph, members), .cost = NAN, .next = record->candidates};
   record->candidates = fused;
-  spend_effort(planner, fused);
+  if (fused->assembly->nest)
+    fused->rough = rough_times(planner->graph, &planner->target, fused->assembly->nest);
   return fused;
 }
 
@@ -54,27 +51,24 @@ Nest *fused_nest(Planner *planner, Fused *fused) {
 }
 
 // Memory is worth something even where traffic is not the limit, and more as it runs out.
-double workspace_charge(const Planner *planner, const Piece *piece) {
-  if (piece_is_output(piece))
-    return 0;
-  double passes = piece_is_huge(planner->graph, piece) ? 4 : 0.25;
-  if (piece_fills_memory(planner->graph, piece) && !planner->counts_on_chunks)
-    passes = 400;
-  return passes * piece->bytes / BYTES_PER_MICROSECOND;
+double workspace_charge(const Planner *planner, const Fused *fused) {
+  double bytes = 0;
+  EACH (member, fused->assembly->members) {
+    double passes = piece_is_huge(planner->graph, *member) ? 4 : 0.25;
+    if (piece_fills_memory(planner->graph, *member) && !planner->counts_on_chunks)
+      passes = 400;
+    bytes += piece_is_output(*member) ? 0 : passes * (*member)->bytes;
+  }
+  return bytes / planner->target.memory_bytes_per_us;
 }
 
 double fused_cost(Planner *planner, Fused *fused) {
-  if (!isnan(fused->cost))
-    return fused->cost;
-  spend_effort(planner, fused);
-  NestCost cost = planner->cost(planner->context, fused_nest(planner, fused), planner->state);
-  planner->labour += cost.labour;
-  fused->cost = cost.us;
-  if (!isfinite(fused->cost))
-    fused->cost = UNFIT_COST * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
-  EACH (member, fused->assembly->members)
-    fused->cost += workspace_charge(planner, *member);
-  return fused->cost;
+  if (isnan(fused->cost) && !planner->is_drafting)
+    fused->cost = planner->cost(fused_nest(planner, fused), planner->state);
+  double cost = planner->is_drafting ? DRAFT_LAUNCH_US + fused->rough.likely : fused->cost;
+  if (!isfinite(cost))
+    cost = UNFIT_COST * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
+  return cost + workspace_charge(planner, fused);
 }
 
 bool fused_fits(Planner *planner, Fused *fused) {
@@ -98,73 +92,10 @@ Pieces pieces_with(Context *context, Pieces pieces, Piece *piece) {
   return more;
 }
 
-static Fused *refresh(Planner *planner, Fused *fused) {
-  Pieces members = fused->assembly->members;
-  bool all_stored = true;
-  EACH (member, members)
-    all_stored &= (*member)->is_stored;
-  if (all_stored)
-    return still_holds(fused->assembly) ? fused : fused_for(planner, members);
-  Pieces kept = {0};
-  EACH (member, members)
-    if ((*member)->is_stored)
-      PUSH(planner->context, kept, *member);
-  return kept.count ? fused_for(planner, kept) : NULL;
+Pieces just(Context *context, Piece *piece) {
+  return pieces_with(context, (Pieces){0}, piece);
 }
 
-Grouping grouping_refresh(Planner *planner, Grouping kernels) {
-  Grouping fresh = {NEW_ARRAY(planner->context, Fused *, kernels.count + 1), 0, kernels.count + 1};
-  EACH (kernel, kernels) {
-    Fused *fused = refresh(planner, *kernel);
-    if (fused)
-      PUSH(planner->context, fresh, fused);
-  }
-  return fresh;
-}
-
-void grouping_survey(Planner *planner, Grouping kernels) {
-  EACH (piece, planner->graph->pieces) {
-    record_of(planner, *piece)->home = NULL;
-    record_of(planner, *piece)->evaluations = 0;
-  }
-  EACH (kernel, kernels) {
-    EACH (member, (*kernel)->assembly->members)
-      record_of(planner, *member)->home = *kernel;
-    EACH (piece, (*kernel)->assembly->computed)
-      record_of(planner, *piece)->evaluations++;
-  }
-}
-
-Pieces grouping_repeats(Planner *planner, Grouping kernels) {
-  grouping_survey(planner, kernels);
-  Pieces repeats = {0};
-  EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_fragile && record_of(planner, *piece)->evaluations > 1)
-      PUSH(planner->context, repeats, *piece);
-  return repeats;
-}
-
-// A kernel is marked `open` while those before it are placed, and `open + 1` once it is placed itself.
-static bool place_in_order(Planner *planner, Fused *fused, int open, Grouping *order) {
-  if (fused->mark >= open)
-    return fused->mark > open;
-  fused->mark = open;
-  EACH (piece, fused->assembly->loaded)
-    if (!place_in_order(planner, record_of(planner, *piece)->home, open, order))
-      return false;
-  fused->mark = open + 1;
-  PUSH(planner->context, *order, fused);
-  return true;
-}
-
-bool grouping_order(Planner *planner, Grouping *kernels) {
-  grouping_survey(planner, *kernels);
-  int open = planner->marks + 1;
-  planner->marks += 2;
-  Grouping order = {NEW_ARRAY(planner->context, Fused *, kernels->count + 1), 0, kernels->count + 1};
-  EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_stored && !place_in_order(planner, record_of(planner, *piece)->home, open, &order))
-      return false;
-  *kernels = order;
-  return true;
+bool is_free(const Planner *planner, const Piece *piece) {
+  return !record_of(planner, piece)->is_settled && !piece_stands_alone(piece);
 }

@@ -7,8 +7,8 @@
 // Keeps the lists of a long chain of pieces short.
 enum { MOST_TRACED = 24 };
 
-static TensorAxis tensor_axis(Context *context, const Typical *typical, const Tensor *tensor, int axis) {
-  return (TensorAxis){tensor, axis, typical_bytes(context, typical, tensor) * 8 / type_bits(tensor->type)};
+static TensorAxis tensor_axis(const PieceGraph *graph, const Tensor *tensor, int axis) {
+  return (TensorAxis){tensor, axis, typical_points(graph, tensor)};
 }
 
 static bool has_tensor_axis(Subscripted list, TensorAxis axis) {
@@ -24,8 +24,7 @@ static void add_all(Context *context, Subscripted *list, Subscripted more) {
       PUSH(context, *list, *axis);
 }
 
-static void trace(const PieceGraph *graph, const Typical *typical, Exprs reads, Expr *index,
-                  Subscripted *list) {
+static void trace(const PieceGraph *graph, Exprs reads, Expr *index, Subscripted *list) {
   Context *context = graph->context;
   Subscripted further = {0};
   EACH (read, reads)
@@ -33,7 +32,7 @@ static void trace(const PieceGraph *graph, const Typical *typical, Exprs reads, 
       if ((*read)->operands[axis] != index)
         continue;
       const Piece *source = piece_read(graph, *read);
-      TensorAxis direct = tensor_axis(context, typical, (*read)->tensor, axis);
+      TensorAxis direct = tensor_axis(graph, (*read)->tensor, axis);
       add_all(context, list, (Subscripted){&direct, 1, 1});
       if (source && source->subscripted)
         add_all(context, &further, source->subscripted[axis]);
@@ -41,7 +40,7 @@ static void trace(const PieceGraph *graph, const Typical *typical, Exprs reads, 
   add_all(context, list, further);
 }
 
-void trace_indices(const PieceGraph *graph, const Typical *typical, Piece *piece) {
+void trace_indices(const PieceGraph *graph, Piece *piece) {
   Context *context = graph->context;
   const Definition *definition = &piece->definition;
   Exprs nodes = definition_nodes(context, definition), reads = {0}, bound = {0};
@@ -54,12 +53,12 @@ void trace_indices(const PieceGraph *graph, const Typical *typical, Piece *piece
   }
   Subscripted *lists = NEW_ARRAY(context, Subscripted, definition->indices.count + 1);
   for (int k = 0; k < definition->indices.count; k++) {
-    PUSH(context, lists[k], tensor_axis(context, typical, definition->tensor, k));
-    trace(graph, typical, reads, definition->indices.items[k], &lists[k]);
+    PUSH(context, lists[k], tensor_axis(graph, definition->tensor, k));
+    trace(graph, reads, definition->indices.items[k], &lists[k]);
   }
   piece->subscripted = lists;
   EACH (index, bound)
-    trace(graph, typical, reads, *index, &piece->reduced);
+    trace(graph, reads, *index, &piece->reduced);
   for (int k = 0; k < piece->reads.count && !bound.count; k++)
     add_all(context, &piece->reduced, piece->reads.items[k]->reduced);
 }

@@ -115,8 +115,6 @@ static double try_choice(Search *search, Choice *choice) {
   Tried *tried = &search->tried[fingerprint >> (64 - REMEMBERED_BITS)];
   if (tried->fingerprint == fingerprint)
     return tried->us;
-  if (search->setting->labour)
-    *search->setting->labour += search->survey->items.count;
   Candidate candidate = {.choice = *choice};
   candidate.estimate = estimate(search->setting, search->survey, &candidate.choice);
   if (isfinite(candidate.estimate.us))

@@ -9,7 +9,7 @@ typedef struct {
 } Example;
 
 #define AT(...)                                                                                              \
-  { __VA_ARGS__, NULL, NULL, 0 }
+  { __VA_ARGS__, NULL, NULL }
 #define MORE "examples/streaming_more.tsl"
 #define GRADIENTS "examples/gradients.tsl"
 #define HEADS "B=4 H=16 G=4 M=4096 N=4096"

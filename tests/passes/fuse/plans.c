@@ -218,13 +218,6 @@ TEST_EACH(a_long_program_needs_few_estimates, COUNT_OF(statements)) {
   context_destroy(text.context);
 }
 
-TEST(a_search_that_is_slow_to_cost_stops_early_with_a_right_plan) {
-  Setting setting = {"examples/block.tsl", "feed_forward", .typical = "M=4096 D=2048 F=8192"};
-  int unhurried = checked(setting)->estimates;
-  setting.labour = 1e8;
-  ck_assert_int_lt(checked(setting)->estimates, unhurried / 2);
-}
-
 TEST(a_long_chain_is_cut_into_few_kernels) {
   enum { LENGTH = 1000 };
   Text text = {.context = context_create()};

@@ -71,8 +71,9 @@ static double work_in(Trial *trial, Expr *e, Exprs scope, Table *seen) {
   return work;
 }
 
-static NestCost rough_cost(Context *context, Nest *nest, void *state) {
+static double rough_cost(Nest *nest, void *state) {
   Trial *trial = state;
+  Context *context = trial->context;
   trial->estimates++;
   nest_verify(context, nest);
   Table seen = {0};
@@ -94,7 +95,7 @@ static NestCost rough_cost(Context *context, Nest *nest, void *state) {
       table_set(context, &seen, (*node)->tensor, *node);
       bytes += bytes_of(trial, (*node)->tensor);
     }
-  return (NestCost){3 + bytes / 3e6 + work, trial->setting.labour};
+  return 3 + bytes / 3e6 + work;
 }
 
 static Program *lower(Context *context, Setting setting) {

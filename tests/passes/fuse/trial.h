@@ -10,7 +10,6 @@ typedef struct {
   const char *op;
   const char *fixed, *typical, *sizes; // as "M=3 N=65"; sizes that are left out are 5
   const char *schedule, *disabled;
-  double labour; // that each call of the cost model reports
 } Setting;
 
 typedef struct {

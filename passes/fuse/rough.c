@@ -1,0 +1,140 @@
+#include "passes/fuse/rough.h"
+
+#include "ir/expr/ops.h"
+#include "passes/normal/narrow.h"
+#include "passes/normal/terms.h"
+#include "support/scratch.h"
+
+#include <math.h>
+
+// What even the smallest kernel adds to those before it.
+static const double KERNEL_US = 2;
+// The points that share a value in one tile of a contraction, and of any other reduction.
+enum { DOT_TILE = 256, PLAIN_TILE = 32 };
+// The operations of a multiprocessor in a cycle, and those that a quotient or a special function is worth.
+enum { LANES = 128, FUNCTION_OPERATIONS = 8 };
+// Of the peak rates of arithmetic.
+static const double LIKELY_SHARE = 0.5;
+
+// The reductions over the same indices, in one place of the nest; or else the nest's writes.
+typedef struct Loop Loop;
+struct Loop {
+  VECTOR(Loop *) inner;
+  Exprs bound;
+  Table seen; // nodes and tensors
+};
+
+// Where a node is met.
+typedef struct Scope Scope;
+struct Scope {
+  const Scope *outer;
+  Loop *loop;
+  const Expr *product; // the term, if the reduction is a contraction
+  double points;       // at which the term is taken, with all repeats
+};
+
+typedef struct {
+  Context *scratch;
+  const PieceGraph *graph;
+  const Nest *nest;
+  Table seen, written;
+  double bytes, sure_bytes; // of each tensor once; and of those that no condition can skip
+  double loop_bytes;        // of each tensor once for each loop that reads it
+  double cache_bytes;       // of every load
+  double macs, sure_macs;   // of each contraction once for each loop; and once at all, if it has no condition
+  double tensor_macs, lane_operations;
+} Counter;
+
+static double points_of(const Counter *counter, Exprs symbols) {
+  double points = 1;
+  EACH (symbol, symbols)
+    points *= expr_is_index(*symbol) ? typical_extent(counter->graph, (*symbol)->symbol->extent) : 1;
+  return points;
+}
+
+static bool is_new(Counter *counter, Table *seen, void *subject) {
+  bool is_first = !table_get(seen, subject);
+  table_set(counter->scratch, seen, subject, subject);
+  return is_first;
+}
+
+static void count_access(Counter *counter, Loop *loop, Tensor *tensor, double points, bool is_masked) {
+  double bytes = fmin(points, typical_points(counter->graph, tensor)) * type_bits(tensor->type) / 8;
+  counter->loop_bytes += is_new(counter, &loop->seen, tensor) ? bytes : 0;
+  if (is_new(counter, &counter->seen, tensor)) {
+    counter->bytes += bytes;
+    counter->sure_bytes += is_masked ? 0 : bytes;
+  }
+}
+
+static void count_contraction(Counter *counter, Expr *sum, double points, bool is_masked) {
+  unsigned origins = narrow_origins(counter->scratch, sum);
+  bool suits_tensor_cores = origins || counter->graph->program->precision == PRECISION_TF32;
+  *(suits_tensor_cores ? &counter->tensor_macs : &counter->lane_operations) += points;
+  counter->macs += points;
+  if (is_new(counter, &counter->seen, sum) && !is_masked)
+    counter->sure_macs += origins & (1U << TYPE_F8E4M3 | 1U << TYPE_F8E5M2) ? points / 2 : points;
+}
+
+static Loop *loop_over(Counter *counter, Loop *outer, Exprs bound) {
+  EACH (inner, outer->inner)
+    if (same_exprs((*inner)->bound, bound))
+      return *inner;
+  PUSH(counter->scratch, outer->inner, NEW(counter->scratch, Loop));
+  LAST(outer->inner)->bound = bound;
+  return LAST(outer->inner);
+}
+
+static void count_node(Counter *counter, Expr *e, const Scope *scope, bool is_masked) {
+  while (scope->outer && !expr_uses_any(e, scope->loop->bound))
+    scope = scope->outer;
+  double own = points_of(counter, e->free);
+  double points = fmax(own, scope->points / (scope->product ? DOT_TILE : PLAIN_TILE));
+  // The parts of a split kernel reduce a value as they write it.
+  if (!e->count || !is_new(counter, &scope->loop->seen, e) ||
+      (points == own && table_get(&counter->written, e)))
+    return;
+  Scope inner = {.outer = scope};
+  if (e->op == OP_READ) {
+    count_access(counter, scope->loop, e->tensor, own, is_masked);
+    counter->cache_bytes += points * type_bits(e->tensor->type) / 8;
+  } else if (e->op == OP_REDUCE) {
+    inner.loop = loop_over(counter, scope->loop, reduce_indices(e));
+    inner.product = has_crossing_factors(counter->graph->context, e) ? reduce_term(e) : NULL;
+    inner.points = points * points_of(counter, reduce_indices(e));
+    is_masked |= !expr_is_true(reduce_condition(e));
+    if (inner.product)
+      count_contraction(counter, e, inner.points, is_masked);
+  } else if (!e->counts && !(scope->product && e->free.count == scope->product->free.count)) {
+    counter->lane_operations += op_info(e->op)->is_approximated ? FUNCTION_OPERATIONS * points : points;
+  }
+  for (int k = 0; k < e->count; k++)
+    count_node(counter, e->operands[k], inner.loop ? &inner : scope, is_masked || (e->op == OP_SELECT && k));
+}
+
+static void count_nest(Context *scratch, void *argument) {
+  Counter *counter = argument;
+  Scope top = {.loop = NEW(scratch, Loop)};
+  counter->scratch = scratch;
+  EACH (write, counter->nest->writes) {
+    bool is_masked = !expr_is_true(write->condition);
+    count_access(counter, top.loop, write->tensor, INFINITY, is_masked || write->tensor->complaint);
+    count_node(counter, write->value, &top, is_masked);
+    table_set(scratch, &counter->written, write->value, write);
+  }
+}
+
+Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest) {
+  Counter counter = {.graph = graph, .nest = nest};
+  with_scratch(graph->context, count_nest, &counter);
+  double cycles = target->processors * target->cycles_per_us, memory = target->memory_bytes_per_us;
+  double busy = counter.tensor_macs / target->tensor_macs + counter.lane_operations / LANES;
+  double loads = counter.loop_bytes / memory + counter.cache_bytes / target->cache_bytes_per_cycle / cycles;
+  // What fits the cache may never reach memory.
+  double uncached = fmax(counter.sure_bytes - target->cache_bytes, counter.sure_bytes / 4);
+  return (Rough){.least =
+                     KERNEL_US + fmax(uncached / memory, counter.sure_macs / target->tensor_macs / cycles),
+                 .likely = loads + busy / cycles / LIKELY_SHARE,
+                 .memory = counter.bytes / memory,
+                 .dots = counter.macs / target->tensor_macs / cycles};
+}
