@@ -29,8 +29,10 @@ void usage_error(Invocation *call, const char *format, ...) {
 }
 
 void check(Invocation *call, tsl_status status, const tsl_error *error) {
-  if (status == TSL_OK)
+  if (status == TSL_OK) {
+    call->has_diagnosed = false; // it only warned
     return;
+  }
   call->status = status == TSL_ERROR_INTERNAL ? EXIT_BUG : EXIT_FAULT;
   if (!call->has_diagnosed)
     report_error(call->context, NOWHERE, "%s", error->message);

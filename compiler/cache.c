@@ -1,5 +1,6 @@
-// An entry is a file that holds its whole key, a zero byte, and a module. Its name is only a hash of the key,
-// so two keys that collide cost a miss and never a wrong answer. The module's own checksum catches damage.
+// An entry is a file that holds its whole key, a zero byte, a checksum and the text of its warnings, a zero
+// byte, and a module. Its name is only a hash of the key, so two keys that collide cost a miss and never a
+// wrong answer. The module has a checksum of its own.
 #include "compiler/cache.h"
 
 #include "compiler/identity.h"
@@ -40,7 +41,8 @@ typedef struct {
   const char *folder;
   const char *key;
   const tsl_module *stored;
-  tsl_module *found;
+  const char *warnings;
+  CacheEntry found;
   tsl_cache_info *info;
   int failure; // an errno value
 } CacheVisit;
@@ -144,6 +146,20 @@ static void trim(Context *context, CacheVisit *visit) {
   }
 }
 
+// What follows the key.
+static CacheEntry parse_entry(const char *bytes, size_t size) {
+  size_t length = strnlen(bytes, size);
+  if (length < HASH_DIGITS || length >= size)
+    return (CacheEntry){0};
+  char checksum[HASH_DIGITS + 1];
+  snprintf(checksum, sizeof checksum, "%016" PRIx64, hash_bytes(bytes + HASH_DIGITS, length - HASH_DIGITS));
+  CacheEntry entry = {.warnings = memcmp(checksum, bytes, HASH_DIGITS) ? NULL : strdup(bytes + HASH_DIGITS)};
+  if (entry.warnings && tsl_module_load(bytes + length + 1, size - length - 1, &entry.module, NULL) == TSL_OK)
+    return entry;
+  free(entry.warnings);
+  return (CacheEntry){0};
+}
+
 static void get_entry(Context *context, void *state) {
   CacheVisit *visit = state;
   const char *key = whole_key(context, visit->key);
@@ -154,8 +170,9 @@ static void get_entry(Context *context, void *state) {
   size_t size, key_size = strlen(key) + 1;
   if (read_whole_file(path, &bytes, &size) != 0)
     return;
-  if (size > key_size && memcmp(bytes, key, key_size) == 0 &&
-      tsl_module_load(bytes + key_size, size - key_size, &visit->found, NULL) == TSL_OK)
+  if (size > key_size && memcmp(bytes, key, key_size) == 0)
+    visit->found = parse_entry(bytes + key_size, size - key_size);
+  if (visit->found.module)
     utimensat(AT_FDCWD, path, NULL, 0);
   free(bytes);
 }
@@ -169,6 +186,8 @@ static void put_entry(Context *context, void *state) {
   const char *bytes = tsl_module_bytes(visit->stored, &size);
   Text entry = {.context = context};
   text_append(&entry, key, strlen(key) + 1);
+  text_print(&entry, "%016" PRIx64, hash_bytes(visit->warnings, strlen(visit->warnings)));
+  text_append(&entry, visit->warnings, strlen(visit->warnings) + 1);
   text_append(&entry, bytes, size);
   (void)replace_file(entry_path(context, visit->folder, key), entry.bytes, entry.length);
   trim(context, visit);
@@ -191,14 +210,14 @@ static void remove_entries(Context *context, void *state) {
       visit->failure = errno;
 }
 
-tsl_module *cache_get(const char *key) {
+CacheEntry cache_get(const char *key) {
   CacheVisit visit = {.key = key};
   with_cache(get_entry, &visit);
   return visit.found;
 }
 
-void cache_put(const char *key, const tsl_module *module) {
-  CacheVisit visit = {.key = key, .stored = module};
+void cache_put(const char *key, const tsl_module *module, const char *warnings) {
+  CacheVisit visit = {.key = key, .stored = module, .warnings = warnings};
   with_cache(put_entry, &visit);
 }
 

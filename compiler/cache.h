@@ -8,8 +8,13 @@
 
 #include "tessel/runtime.h"
 
-// Returns NULL for a miss. The caller frees the module.
-tsl_module *cache_get(const char *key);
-void cache_put(const char *key, const tsl_module *module);
+// The caller frees both. They are NULL for a miss.
+typedef struct {
+  tsl_module *module;
+  char *warnings;
+} CacheEntry;
+
+CacheEntry cache_get(const char *key);
+void cache_put(const char *key, const tsl_module *module, const char *warnings);
 
 #endif

@@ -39,6 +39,13 @@ void call_report_pass(const Call *call, const char *pass, double seconds, const 
                       &(News){call->options, pass, call->options->wants_ir ? ir : NULL, seconds});
 }
 
+void call_report_warnings(const Call *call) {
+  const tsl_options *options = call->options;
+  const char *text = options->on_diagnostics ? diagnostics_text(call->context, options->colour) : "";
+  if (*text)
+    worker_ask_caller(call->worker, tell_diagnostics, &(News){options, .text = text});
+}
+
 static bool should_stop(void *call) {
   worker_pause();
   return ((const Call *)call)->options->is_interrupted;

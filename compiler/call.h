@@ -20,6 +20,8 @@ tsl_status call_run(const tsl_source *source, const tsl_options *options, void (
 
 // Tells the options' handler, if there is one, of a pass that has ended.
 void call_report_pass(const Call *call, const char *pass, double seconds, const char *ir);
+// Tells it of the diagnostics so far, if there are any. It does not unwind.
+void call_report_warnings(const Call *call);
 // Unwinds with the message of a runtime call unless its status is TSL_OK.
 void call_check(Call *call, tsl_status status, const tsl_error *error);
 // Unwinds for a caller's mistake, unless `value` is set.

@@ -2,8 +2,10 @@
 #include "codegen/plan.h"
 #include "compiler/cache.h"
 #include "compiler/requests.h"
+#include "compiler/warnings.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static tsl_module *make_module(Call *call, const Program *program, Build *const *builds, int count) {
   size_t size;
@@ -39,6 +41,27 @@ static const char *cache_key(Context *context, const Program *program, Requests 
   return text_string(&key);
 }
 
+static void release_entry(void *argument) {
+  CacheEntry *entry = argument;
+  tsl_module_free(entry->module);
+  free(entry->warnings);
+}
+
+// Returns the warnings.
+static const char *compile_anew(const ChosenOp *op, const Program *program, Requests requests,
+                                tsl_module **module) {
+  Call *call = op->call;
+  Text warnings = {.context = call->context};
+  VECTOR(Build *) builds = {0};
+  EACH (request, requests) {
+    const Compiled *compiled = run_pipeline(&(PipelineRun){.call = call}, lower_chosen_op(op), request);
+    PUSH(call->context, builds, compiled->build);
+    list_warnings(&warnings, program, request, compiled);
+  }
+  *module = make_module(call, program, builds.items, builds.count);
+  return text_string(&warnings);
+}
+
 static void compile(Call *call, void *argument) {
   tsl_module **module = argument;
   call_require(call, module, "module");
@@ -46,18 +69,18 @@ static void compile(Call *call, void *argument) {
   const Program *program = lower_chosen_op(&op);
   Requests requests = list_requests(&op, program);
   const char *key = call->options->skips_cache ? NULL : cache_key(call->context, program, requests);
-  tsl_module *cached = key && !call->options->on_pass ? cache_get(key) : NULL;
-  if (cached) {
-    *module = cached;
-    return;
-  }
-  VECTOR(Build *) builds = {0};
-  EACH (request, requests)
-    PUSH(call->context, builds,
-         run_pipeline(&(PipelineRun){.call = call}, lower_chosen_op(&op), request)->build);
-  *module = make_module(call, program, builds.items, builds.count);
-  if (key)
-    cache_put(key, *module);
+  CacheEntry *held = NEW(call->context, CacheEntry); // until nothing can unwind
+  context_on_destroy(call->context, release_entry, held);
+  if (key && !call->options->on_pass)
+    *held = cache_get(key);
+  bool is_new = !held->module;
+  const char *warnings = is_new ? compile_anew(&op, program, requests, &held->module) : held->warnings;
+  if (key && is_new)
+    cache_put(key, held->module, warnings);
+  report_warnings(call->context, program, warnings);
+  call_report_warnings(call);
+  *module = held->module;
+  held->module = NULL;
 }
 
 tsl_status tsl_compile(const tsl_source *source, const tsl_options *options, tsl_module **module,

@@ -136,8 +136,11 @@ static Explanation gather(Call *call, bool with_ir) {
                              .typical = typical_sizes(context, program, request)};
   explanation.compiled = run_pipeline(&run, program, request);
   explanation.snapshots = run.snapshots;
-  EACH (report, explanation.compiled->kernels)
+  explanation.floors = find_floors(context, request, explanation.compiled);
+  EACH (report, explanation.compiled->kernels) {
     PUSH(context, explanation.kernels, summarise(context, program, report));
+    LAST(explanation.kernels).floor = explanation.floors.kernels[explanation.kernels.count - 1];
+  }
   return explanation;
 }
 

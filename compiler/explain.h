@@ -2,6 +2,7 @@
 #ifndef TESSEL_COMPILER_EXPLAIN_H
 #define TESSEL_COMPILER_EXPLAIN_H
 
+#include "compiler/cliffs.h"
 #include "compiler/requests.h"
 #include "target/target.h"
 
@@ -9,6 +10,7 @@ typedef VECTOR(Place) Places;
 
 typedef struct {
   const KernelReport *report;
+  KernelFloor floor;
   Tensors reads, writes;
   Places lines; // one place on each source line that went into it, in the order of the source
 } KernelSummary;
@@ -20,6 +22,7 @@ typedef struct {
   const Compiled *compiled;
   Target target;
   Typical typical;
+  Floors floors;
   VECTOR(KernelSummary) kernels;
   Snapshots snapshots; // the IR after each pass; only for HTML
 } Explanation;
@@ -30,6 +33,8 @@ const char *explanation_html(const Explanation *explanation);
 
 // Such as "1.5 GFLOP", with a decimal prefix.
 const char *amount_string(Context *context, double amount, const char *unit);
+// Its line, how far above its floor it is, and why.
+const char *cliff_string(Context *context, const Cliff *cliff);
 // Such as "B=4 N=4096".
 const char *typical_string(const Explanation *explanation);
 

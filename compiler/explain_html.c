@@ -58,9 +58,21 @@ static void print_heading(Text *page, const Explanation *explanation) {
              "&micro;s</b>floor</div><div><b>%s</b>work</div><div><b>%s</b>arguments</div><div><b>%s</"
              "b>workspace</div></div>\n",
              explanation->kernels.count, explanation->kernels.count == 1 ? "" : "s", compiled->predicted_us,
-             compiled->floor_us, amount_string(context, compiled->operations, "FLOP"),
+             explanation->floors.floor_us, amount_string(context, compiled->operations, "FLOP"),
              amount_string(context, compiled->bytes, "B"),
              amount_string(context, (double)compiled->workspace_bytes, "B"));
+}
+
+static void print_cliffs(Text *page, const Explanation *explanation) {
+  Text items = {.context = page->context};
+  for (int i = 0; i < explanation->kernels.count; i++) {
+    const Cliff *cliff = &explanation->kernels.items[i].floor.cliff;
+    if (cliff->reason)
+      text_print(&items, "<li>kernel %d, %s</li>", i,
+                 escaped(page->context, cliff_string(page->context, cliff)));
+  }
+  if (items.length)
+    text_print(page, "<h2>Cliffs</h2><ul>%s</ul>\n", text_string(&items));
 }
 
 // ---- The source, with each line tinted by the kernels that it went into.
@@ -284,6 +296,7 @@ const char *explanation_html(const Explanation *explanation) {
   Context *context = explanation->context;
   Text page = {.context = context};
   print_heading(&page, explanation);
+  print_cliffs(&page, explanation);
   print_graph(&page, explanation);
   text_print(&page, "<h2>Kernels and decisions</h2><pre style=\"white-space:pre-wrap\">%s</pre>\n",
              escaped(context, explanation_text(explanation)));

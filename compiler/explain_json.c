@@ -45,6 +45,12 @@ static void add_tensors(json_object *parent, const char *name, Tensors tensors) 
     add_string(list, NULL, (*tensor)->name);
 }
 
+static void add_cliff(json_object *kernel, const Cliff *cliff) {
+  json_object *entry = add(kernel, "cliff", cliff->reason ? json_object_new_object() : NULL);
+  add_place(entry, cliff->place);
+  add_string(entry, "reason", cliff->reason);
+}
+
 static void add_kernel(Context *context, json_object *kernels, const KernelSummary *summary) {
   const KernelReport *report = summary->report;
   json_object *kernel = add(kernels, NULL, json_object_new_object());
@@ -61,6 +67,8 @@ static void add_kernel(Context *context, json_object *kernels, const KernelSumma
   add_real(context, kernel, "flops", report->operations);
   add_real(context, kernel, "bytes", report->bytes);
   add_real(context, kernel, "predicted_us", report->predicted_us);
+  add_real(context, kernel, "floor_us", summary->floor.floor_us);
+  add_cliff(kernel, &summary->floor.cliff);
   add_string(kernel, "limit", report->limit);
   add_tensors(kernel, "reads", summary->reads);
   add_tensors(kernel, "writes", summary->writes);
@@ -82,7 +90,9 @@ static void add_totals(const Explanation *explanation, json_object *root) {
   add_integer(root, "workspace_bytes", compiled->workspace_bytes);
   add_real(context, root, "flops", compiled->operations);
   add_real(context, root, "bytes", compiled->bytes);
-  add_real(context, root, "floor_us", compiled->floor_us);
+  add_real(context, root, "needed_flops", explanation->floors.operations);
+  add_real(context, root, "needed_bytes", explanation->floors.bytes);
+  add_real(context, root, "floor_us", explanation->floors.floor_us);
   add_real(context, root, "predicted_us", compiled->predicted_us);
   add_string(root, "schedule", compiled->schedule);
 }

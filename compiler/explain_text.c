@@ -44,6 +44,12 @@ static const char *location_string(Context *context, Place place) {
   return format_string(context, "%s:%d", slash ? slash + 1 : place.source->path, place_line(place));
 }
 
+const char *cliff_string(Context *context, const Cliff *cliff) {
+  return format_string(context, "%s%s%.1f times its floor: %s",
+                       cliff->place.source ? location_string(context, cliff->place) : "",
+                       cliff->place.source ? ": " : "", cliff->predicted_us / cliff->floor_us, cliff->reason);
+}
+
 static void print_tensors(Text *text, const char *label, Tensors tensors) {
   if (!tensors.count)
     return;
@@ -83,6 +89,9 @@ static void print_kernel(Text *text, int number, const KernelSummary *kernel) {
   print_tensors(text, "reads", kernel->reads);
   print_tensors(text, "writes", kernel->writes);
   print_resources(text, kernel->report);
+  text_print(text, "  floor         %.1f us\n", kernel->floor.floor_us);
+  if (kernel->floor.cliff.reason)
+    text_print(text, "  cliff         %s\n", cliff_string(text->context, &kernel->floor.cliff));
 }
 
 static void print_notes(Text *text, const FusionPlan *plan) {
@@ -99,6 +108,7 @@ static void print_notes(Text *text, const FusionPlan *plan) {
 const char *explanation_text(const Explanation *explanation) {
   Context *context = explanation->context;
   const Compiled *compiled = explanation->compiled;
+  const Floors *floors = &explanation->floors;
   int count = explanation->kernels.count;
   Text text = {.context = context};
   text_print(&text, "%s for %s%s%s\n", explanation->program->name, explanation->target.name,
@@ -109,7 +119,9 @@ const char *explanation_text(const Explanation *explanation) {
   text_print(&text, "  work          %s, %s of arguments\n",
              amount_string(context, compiled->operations, "FLOP"),
              amount_string(context, compiled->bytes, "B"));
-  text_print(&text, "  floor         %.1f us at the target's peak rates\n", compiled->floor_us);
+  text_print(&text, "  floor         %.1f us for the %s and %s that it needs, at the target's peak rates\n",
+             floors->floor_us, amount_string(context, floors->operations, "FLOP"),
+             amount_string(context, floors->bytes, "B"));
   text_print(&text, "  predicted     %.1f us\n", compiled->predicted_us);
   for (int i = 0; i < count; i++)
     print_kernel(&text, i, &explanation->kernels.items[i]);

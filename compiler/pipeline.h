@@ -54,9 +54,7 @@ typedef struct {
   VECTOR(KernelReport) kernels;
   VECTOR(Alternative) alternatives; // best first; the first is the one chosen
   int64_t workspace_bytes;
-  // The floor counts each argument's bytes once and the operations of the chosen kernels, at the target's
-  // rates.
-  double operations, bytes, floor_us, predicted_us;
+  double operations, bytes, predicted_us; // the kernels' operations, and the arguments' bytes
 } Compiled;
 
 // The passes in order, and every name that a request may disable; NULL after the last.

@@ -86,7 +86,7 @@ static KernelReport report_kernel(const Setting *setting, const KernelOrder *ker
 
 void report_variant(const Setting *setting, const BuiltVariant *built, int alternatives, Compiled *compiled) {
   Context *context = setting->context;
-  double computing_us = 0, traffic = 0;
+  double traffic = 0;
   compiled->fusion = built->fusion;
   compiled->schedule = schedule_text(context, built, -1, NULL);
   EACH (kernel, built->kernels) {
@@ -94,7 +94,6 @@ void report_variant(const Setting *setting, const BuiltVariant *built, int alter
     compiled->operations += LAST(compiled->kernels).operations;
     compiled->predicted_us += LAST(compiled->kernels).predicted_us -
                               (kernel > built->kernels.items ? overlapped_launch_us(setting->target) : 0);
-    computing_us += typical_launches(setting, (*kernel)->scheduled->nest) * estimate_of(*kernel).floor_us;
     traffic += LAST(compiled->kernels).bytes;
   }
   EACH (buffer, built->variant->workspace)
@@ -103,6 +102,5 @@ void report_variant(const Setting *setting, const BuiltVariant *built, int alter
     compiled->bytes += (*parameter)->role == TENSOR_SCALAR ? 0 : tensor_typical_bytes(setting, *parameter);
   // A gather need not read all of its table.
   compiled->bytes = fmin(compiled->bytes, traffic);
-  compiled->floor_us = fmax(computing_us, compiled->bytes / setting->target->memory_bytes_per_us);
   list_alternatives(context, built, alternatives, compiled);
 }

@@ -8,7 +8,7 @@
 // A longer line is shown only around the place.
 enum { SHOWN_BEFORE = 100, SHOWN_AFTER = 100 };
 
-typedef enum { SEVERITY_ERROR, SEVERITY_NOTE, SEVERITY_BUG } Severity;
+typedef enum { SEVERITY_ERROR, SEVERITY_NOTE, SEVERITY_BUG, SEVERITY_WARNING } Severity;
 
 typedef struct Message {
   struct Message *next;
@@ -106,7 +106,7 @@ static void record(Context *context, Severity severity, Place place, const char 
   }
   *(context->last_message ? &context->last_message->next : &context->first_message) = message;
   context->last_message = message;
-  context->errors += severity != SEVERITY_NOTE;
+  context->errors += severity == SEVERITY_ERROR || severity == SEVERITY_BUG;
 }
 
 void report_error(Context *context, Place place, const char *format, ...) {
@@ -133,15 +133,23 @@ void context_take_diagnostics(Context *context, Context *other) {
   other->first_message = other->last_message = NULL;
 }
 
+void report_warning(Context *context, Place place, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  record(context, SEVERITY_WARNING, place, format, arguments);
+  va_end(arguments);
+}
+
 int error_count(const Context *context) {
   return context->errors;
 }
 
 static void print_message(Text *text, const Message *message, bool colour) {
-  static const char *const labels[] = {"error", "note", "internal error"};
+  static const char *const labels[] = {"error", "note", "internal error", "warning"};
+  static const char *const tints[] = {"\033[1;31m", "\033[1;36m", "\033[1;31m", "\033[1;35m"};
   bool is_note = message->severity == SEVERITY_NOTE;
   const char *bold = colour ? "\033[1m" : "", *plain = colour ? "\033[0m" : "";
-  const char *tint = !colour ? "" : is_note ? "\033[1;36m" : "\033[1;31m";
+  const char *tint = colour ? tints[message->severity] : "";
   if (message->location || !is_note)
     text_print(text, "%s%s:%s ", bold, message->location ? message->location : "tslc", plain);
   text_print(text, "%s%s:%s %s\n", tint, labels[message->severity], plain, message->words);

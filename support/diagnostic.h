@@ -1,4 +1,4 @@
-// Errors and notes for the user, gathered in the context as finished text.
+// Errors, warnings and notes for the user, gathered in the context as finished text.
 #ifndef TESSEL_SUPPORT_DIAGNOSTIC_H
 #define TESSEL_SUPPORT_DIAGNOSTIC_H
 
@@ -22,6 +22,7 @@ int place_line(Place place);
 // These record a message and return, so that one run can report several.
 void report_error(Context *context, Place place, const char *format, ...) PRINTF_LIKE(3);
 void report_note(Context *context, Place place, const char *format, ...) PRINTF_LIKE(3);
+void report_warning(Context *context, Place place, const char *format, ...) PRINTF_LIKE(3);
 int error_count(const Context *context);
 const char *diagnostics_text(Context *context, bool colour);
 

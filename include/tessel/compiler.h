@@ -87,7 +87,9 @@ TSL_API void tsl_options_set_cache(tsl_options *options, bool enabled);
 // or a signal handler may call it while they are in use.
 TSL_API void tsl_options_interrupt(tsl_options *options);
 
-// Receives all of a failed call's diagnostics, of which a tsl_error holds only the first that fit.
+// Receives all of a failed call's diagnostics, of which a tsl_error holds only the first that fit. It
+// also receives the warnings of a tsl_compile that succeeds, all at once, so only the status tells of
+// failure.
 typedef void (*tsl_diagnostics_handler)(void *state, const char *text);
 TSL_API void tsl_options_on_diagnostics(tsl_options *options, tsl_diagnostics_handler handler, void *state,
                                         bool colour);

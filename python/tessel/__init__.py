@@ -5,7 +5,7 @@ y = ops.double(x)
 """
 
 from ._einsum import einsum
-from ._errors import ArgumentError, CompileError, DeviceError, Error, InternalError
+from ._errors import ArgumentError, CompileError, DeviceError, Error, InternalError, PerformanceWarning
 from ._native import version as _version
 from ._op import Op
 from ._ops import Ops, compile, load
@@ -21,6 +21,7 @@ __all__ = [
     "Op",
     "Ops",
     "Options",
+    "PerformanceWarning",
     "compile",
     "einsum",
     "load",

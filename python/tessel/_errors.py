@@ -1,4 +1,4 @@
-"""The exceptions that Tessel raises."""
+"""The exceptions that Tessel raises, and its warning."""
 
 
 class Error(Exception):
@@ -31,5 +31,11 @@ class NoDeviceError(DeviceError):
 
 class InternalError(Error, RuntimeError):
     """A bug in Tessel."""
+
+    __module__ = "tessel"
+
+
+class PerformanceWarning(UserWarning):
+    """A line of an op is predicted to take far longer than its work needs. The results are right."""
 
     __module__ = "tessel"

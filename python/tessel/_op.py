@@ -215,7 +215,7 @@ class Op:
         request = self._specialise(request, sizes, fixed, layouts)
         with self._lock:
             if request not in self._modules:
-                self._modules[request] = self._source.make(library.tsl_compile, request)
+                self._modules[request] = self._source.compile(request)
             return self._modules[request]
 
     def _request_for(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> Request:

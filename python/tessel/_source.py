@@ -4,6 +4,9 @@ import ctypes
 import hashlib
 import itertools
 import os
+import re
+import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from ._declarations import tsl_entry, tsl_import
+from ._errors import PerformanceWarning
 from ._native import OUTPUT, SCALAR, call, library
 from ._options import Imports, Request
 from ._threads import run_interruptibly
@@ -80,13 +84,24 @@ def _read_declaration(entry: tsl_entry) -> Declaration:
     )
 
 
-def _run(request: Request, function: Any, before: tuple[Any, ...], after: tuple[Any, ...]) -> None:
-    """Calls a function of the compiler, with options between these arguments."""
+def _run(request: Request, function: Any, before: tuple[Any, ...], after: tuple[Any, ...]) -> str:
+    """Calls a function of the compiler, with options between these arguments. Returns its warnings."""
     with request.native() as (options, diagnostics):
         run_interruptibly(
             partial(call, function, *before, options, *after, diagnostics=diagnostics),
             partial(library.tsl_options_interrupt, options),
         )
+    return b"".join(diagnostics).decode(errors="replace")
+
+
+def _warn(text: str) -> None:
+    """Blames the nearest caller outside the package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    # Each starts at the margin, and the source line that it quotes is indented or numbered.
+    for warning in re.split(r"\n(?! *\d* \|)", text.rstrip()):
+        warnings.warn(warning.replace(" warning: ", " ", 1), PerformanceWarning, stacklevel=level)
 
 
 class Source:
@@ -124,6 +139,17 @@ class Source:
         result = ctypes.c_void_p()
         self.run(function, request, *arguments, ctypes.byref(result))
         return result.value or 0
+
+    def compile(self, request: Request) -> int:
+        module = ctypes.c_void_p()
+        text = _run(request, library.tsl_compile, (self._handle,), (ctypes.byref(module),))
+        try:
+            if text:
+                _warn(text)
+        except BaseException:  # a filter may make the warning an error
+            library.tsl_module_free(module)
+            raise
+        return module.value or 0
 
     def inputs_read(self, request: Request) -> frozenset[int]:
         """The positions of the tensors whose elements the op depends on."""

@@ -100,6 +100,25 @@ TEST(the_handler_gets_diagnostics_that_overflow_the_error) {
   tsl_source_free(source);
 }
 
+static void keep_diagnostics(void *state, const char *text) {
+  snprintf(state, sizeof((tsl_error *)NULL)->message, "%s", text);
+}
+
+TEST(the_handler_hears_of_a_costly_cliff_in_a_compilation_that_succeeds) {
+  tsl_source *source = load("op f(X: f32[T, 8], W: f32[8, 8]) -> (H: f32[T, 8]) {\n"
+                            "  H[t,i] = tanh(X[t,i] + sum[k] W[i,k] * (H[t - 1,k] else 0))\n}");
+  tsl_options *options = options_for("f");
+  tsl_options_add_typical(options, "T", 1000000);
+  tsl_error heard = {0};
+  tsl_options_on_diagnostics(options, keep_diagnostics, heard.message, false);
+  tsl_module *module = NULL;
+  ck_assert_int_eq(tsl_compile(source, options, &module, NULL), TSL_OK);
+  assert_holds(heard.message, "test.tsl:2:3: warning: in f, ");
+  tsl_module_free(module);
+  tsl_options_free(options);
+  tsl_source_free(source);
+}
+
 static void assert_refused(tsl_options *options, const char *message) {
   tsl_source *source = load(operators);
   tsl_module *module = NULL;

@@ -33,9 +33,11 @@ static void finish(void) {
 }
 
 static bool hits(const char *key) {
-  tsl_module *found = cache_get(key);
-  bool right = found && strcmp(tsl_module_name(found), "stored") == 0;
-  tsl_module_free(found);
+  CacheEntry found = cache_get(key);
+  bool right = found.module && strcmp(tsl_module_name(found.module), "stored") == 0;
+  ck_assert(!right || strcmp(found.warnings, "0 slow\n") == 0);
+  tsl_module_free(found.module);
+  free(found.warnings);
   return right;
 }
 
@@ -59,8 +61,8 @@ static void make_old(const char *pattern) {
 TEST(the_cache_keeps_counts_and_clears) {
   start();
   ck_assert(!hits("a"));
-  cache_put("a", module);
-  cache_put("b", module);
+  cache_put("a", module, "0 slow\n");
+  cache_put("b", module, "0 slow\n");
   ck_assert(hits("a") && hits("b") && !hits("c"));
   ck_assert_int_eq(replace_file(format_string(context, "%s/notes.txt", folder), "mine", 4), 0);
   tsl_cache_info info;
@@ -69,14 +71,14 @@ TEST(the_cache_keeps_counts_and_clears) {
   ck_assert_int_eq(tsl_cache_clear(NULL), TSL_OK);
   ck_assert(!hits("a") && find("*", NULL) == 1);
   setenv("TESSEL_CACHE_DIR", "", 1);
-  cache_put("a", module);
+  cache_put("a", module, "0 slow\n");
   ck_assert(!hits("a"));
   finish();
 }
 
 TEST(a_damaged_entry_is_a_miss_and_is_replaced) {
   start();
-  cache_put("a", module);
+  cache_put("a", module, "0 slow\n");
   const char *path = "";
   char *bytes;
   size_t size;
@@ -90,7 +92,7 @@ TEST(a_damaged_entry_is_a_miss_and_is_replaced) {
     ck_assert(!hits("a"));
     bytes[k] ^= 1;
   }
-  cache_put("a", module);
+  cache_put("a", module, "0 slow\n");
   ck_assert(hits("a"));
   free(bytes);
   finish();
@@ -103,7 +105,7 @@ TEST(sixteen_processes_share_one_entry) {
       continue;
     bool always = true;
     for (int round = 0; round < 30; round++) {
-      cache_put("a", module);
+      cache_put("a", module, "0 slow\n");
       always &= hits("a");
     }
     _exit(!always);
@@ -120,7 +122,7 @@ static int put_with_no_room(void (*on_signal)(int)) {
     (void)signal(SIGXFSZ, on_signal);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100});
-    cache_put("a", module);
+    cache_put("a", module, "0 slow\n");
     _exit(0);
   }
   int status;
@@ -130,26 +132,26 @@ static int put_with_no_room(void (*on_signal)(int)) {
 
 TEST(a_full_disk_or_a_kill_loses_nothing) {
   start();
-  cache_put("a", module);
+  cache_put("a", module, "0 slow\n");
   ck_assert_int_eq(put_with_no_room(SIG_IGN), 0);
   ck_assert(hits("a") && find("*", NULL) == 1);
   ck_assert_int_eq(WTERMSIG(put_with_no_room(SIG_DFL)), SIGXFSZ);
   ck_assert(hits("a"));
   make_old("*.partial");
-  cache_put("b", module);
+  cache_put("b", module, "0 slow\n");
   ck_assert_uint_eq(find("*.partial", NULL), 0);
   finish();
 }
 
 TEST(a_read_only_cache_still_serves) {
   start();
-  cache_put("a", module);
+  cache_put("a", module, "0 slow\n");
   chmod(folder, 0555);
   if (fork() == 0) {
     // Permissions do not hold for root.
     if (geteuid() == 0 && setuid(65534) != 0)
       _exit(2);
-    cache_put("b", module);
+    cache_put("b", module, "0 slow\n");
     _exit(!hits("a") || hits("b") || tsl_cache_clear(NULL) != TSL_ERROR_FILE);
   }
   int status;
@@ -167,10 +169,10 @@ TEST(the_entry_least_recently_used_goes_first) {
   const char *keys[3];
   for (int k = 0; k < 3; k++)
     keys[k] = format_string(context, "%400000d", k);
-  cache_put(keys[0], module);
+  cache_put(keys[0], module, "0 slow\n");
   make_old("*");
-  cache_put(keys[1], module);
-  cache_put(keys[2], module);
+  cache_put(keys[1], module, "0 slow\n");
+  cache_put(keys[2], module, "0 slow\n");
   ck_assert(!hits(keys[0]) && hits(keys[1]) && hits(keys[2]));
   finish();
 }

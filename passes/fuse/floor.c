@@ -1,0 +1,238 @@
+#include "passes/fuse/floor.h"
+
+#include "ir/loop/support.h"
+#include "passes/normal/narrow.h"
+#include "passes/normal/terms.h"
+
+#include <math.h>
+
+enum { MOST_GUARDS = 16, MOST_PARTS = 16 };
+
+// The points that count: of a `share` of all, those where the guards hold.
+typedef struct {
+  double share;
+  Exprs guards;
+  double weight; // the share that is left
+} Scope;
+
+// What its readers need of a tensor: the largest of their reads, or the sum of those that are apart.
+typedef struct {
+  VECTOR(Footprint) parts;
+  Scope scope;
+} Need;
+
+// What a product is made of.
+typedef struct {
+  bool crosses, gathers;
+  int bytes; // how many factors have at most 8 bits
+} Traits;
+
+typedef struct {
+  Context *context;
+  Counter *counter;
+  const PieceGraph *graph;
+  const Target *target;
+  Supports supports;
+  Table needs, traits;
+  Table scopes; // of the nodes of the piece in hand
+} Walk;
+
+static Scope narrowed(Walk *walk, Scope outer, Exprs guards) {
+  Scope scope = outer;
+  scope.guards.capacity = scope.guards.count; // so that adding to them makes a copy
+  EACH (guard, guards)
+    exprs_add_once(walk->context, &scope.guards, *guard);
+  if (scope.guards.count > outer.guards.count)
+    scope.weight = scope.share * share_passing(walk->counter, scope.guards);
+  return scope.guards.count > MOST_GUARDS ? (Scope){scope.weight, .weight = scope.weight} : scope;
+}
+
+// A node that is reached in several ways takes about the widest of their scopes.
+static void visit(Walk *walk, Expr *e, Scope scope) {
+  Context *context = walk->context;
+  Scope *known = table_get(&walk->scopes, e);
+  if (!e->count && e->op != OP_READ)
+    return;
+  if (scope.weight <= (known ? 1.5 * known->weight : 0))
+    return;
+  known = NEW(context, Scope);
+  table_set(context, &walk->scopes, e, known);
+  *known = e->op == OP_REDUCE ? narrowed(walk, scope, terms_that_count(&walk->supports, e)) : scope;
+  for (int k = 0; k < e->count; k++)
+    if (e->op == OP_SELECT && k > 0)
+      visit(walk, e->operands[k], narrowed(walk, scope, branch_guards(&walk->supports, e, k)));
+    else
+      visit(walk, e->operands[k], *known);
+}
+
+static Need *need_of(Walk *walk, const Tensor *tensor) {
+  if (!table_get(&walk->needs, tensor))
+    table_set(walk->context, &walk->needs, tensor, NEW(walk->context, Need));
+  return table_get(&walk->needs, tensor);
+}
+
+// Guards pass on to a piece where they can, or one that it repeats would count twice.
+static Scope scope_inside(Walk *walk, const Piece *piece, Expr *read, Scope outer, double share) {
+  Exprs subscripts = {read->operands, read->count, read->count}, guards = {0};
+  bool passes = piece && read->free.count == read->count && exprs_within(read->free, subscripts) &&
+                same_extents(subscripts, piece->definition.indices);
+  EACH (guard, outer.guards)
+    if ((passes = passes && exprs_within((*guard)->free, subscripts)))
+      PUSH(walk->context, guards,
+           expr_substitute(walk->context, *guard, subscripts, piece->definition.indices));
+  return passes ? (Scope){outer.share, guards, outer.weight} : (Scope){share, .weight = share};
+}
+
+static void add_read(Walk *walk, Expr *read, Scope scope, Work *work) {
+  Need *need = need_of(walk, read->tensor);
+  Footprint footprint = footprint_of(walk->counter, read, scope.guards);
+  double share = scope.share * footprint.share, total = fmin(need->scope.weight + share, 1);
+  double bytes = share * typical_bytes(walk->context, &walk->counter->typical, read->tensor);
+  PUSH(walk->context, work->readings, (Reading){read, bytes});
+  bool is_apart = need->parts.count && need->parts.count < MOST_PARTS;
+  EACH (part, need->parts)
+    is_apart = is_apart && footprints_are_apart(*part, footprint);
+  if (is_apart)
+    need->scope = (Scope){total, .weight = total};
+  else if (share > need->scope.weight)
+    *need = (Need){.scope = scope_inside(walk, piece_read(walk->graph, read), read, scope, share)};
+  else
+    return;
+  PUSH(walk->context, need->parts, footprint);
+}
+
+// Needs those of the pieces that `e` reads. A recurrence's state is a sum of the products that it adds.
+static Traits traits_of(Walk *walk, Expr *e) {
+  Traits *traits = table_get(&walk->traits, e);
+  if (traits || e->op == OP_REDUCE)
+    return traits ? *traits : (Traits){0};
+  const Piece *piece = piece_read(walk->graph, e);
+  traits =
+      piece && !piece->definition.targets.count ? table_get(&walk->traits, piece->definition.value) : NULL;
+  Traits found = traits ? *traits : (Traits){0};
+  for (int k = e->op == OP_SELECT; k < e->count; k++) {
+    Traits part = e->op == OP_READ ? (Traits){.gathers = holds_data(walk->counter, e->operands[k])}
+                                   : traits_of(walk, e->operands[k]);
+    found.gathers |= part.gathers;
+    found.crosses |= part.crosses;
+    found.bytes =
+        (int)smaller(e->op == OP_MULTIPLY ? found.bytes + part.bytes : larger(found.bytes, part.bytes), 2);
+  }
+  if (e->op == OP_MULTIPLY)
+    found.crosses |= found.gathers || indices_cross(e->operands[0], e->operands[1]);
+  if (e->kind == KIND_BOOL || e->op == OP_READ || e->op == OP_CAST)
+    found.bytes = e->kind == KIND_BOOL || type_bits(e->op == OP_READ ? e->tensor->type : e->type) <= 8 ||
+                  (found.bytes && e->op == OP_READ);
+  *(traits = NEW(walk->context, Traits)) = found;
+  table_set(walk->context, &walk->traits, e, traits);
+  return found;
+}
+
+// Of one multiprocessor in one cycle, if tensor cores could add up such products; else 0.
+static double tensor_macs(Walk *walk, Expr *product) {
+  const Program *program = walk->graph->program;
+  Traits traits = traits_of(walk, product);
+  if (!traits.crosses || (product->kind == KIND_FLOAT && program->float_type == TYPE_F64))
+    return 0;
+  if (traits.bytes >= 2)
+    return 2 * walk->target->tensor_macs;
+  if (narrow_origins(walk->context, product))
+    return walk->target->tensor_macs;
+  return product->kind == KIND_FLOAT && program->precision == PRECISION_TF32 ? walk->target->tensor_macs / 2
+                                                                             : 0;
+}
+
+// The instructions that a point of `e` takes at the least. Products fuse with sums, and 16-bit floats go in
+// pairs.
+static double instructions_of(Walk *walk, Expr *e) {
+  if (e->op == OP_REDUCE)
+    return is_reduction(e, REDUCE_SUM) && e->kind == KIND_FLOAT ? 1 : 0.5;
+  if (e->kind != KIND_FLOAT || traits_of(walk, e).gathers)
+    return 0;
+  if (e->op >= OP_SQRT && e->op <= OP_SIGMOID)
+    return 4;
+  return e->op == OP_ADD || e->op == OP_SUBTRACT || e->op == OP_MAX || e->op == OP_MIN ? 0.5 : 0;
+}
+
+// Factors that do not vary leave a sum, and take their indices with them.
+static Exprs indices_visited(Context *context, Expr *e, Exprs guards) {
+  Factors factors = varying_factors(context, e);
+  Exprs roots = {0}, indices = {0};
+  EACH (factor, factors)
+    PUSH(context, roots, factor->value);
+  if (!roots.count)
+    PUSH(context, roots, e->op == OP_REDUCE ? reduce_term(e) : e);
+  for (int k = 0; k < guards.count && e->op == OP_REDUCE; k++)
+    if (expr_uses_any(guards.items[k], reduce_indices(e)))
+      PUSH(context, roots, guards.items[k]);
+  EACH (root, roots)
+    EACH (index, (*root)->free)
+      exprs_add_once(context, &indices, *index);
+  return indices;
+}
+
+// What a recurrence adds to its state is a sum over its steps, which chunks would turn into a contraction.
+static void add_arithmetic(Walk *walk, Expr *e, Scope scope, bool recurs, Work *work) {
+  const Target *target = walk->target;
+  Expr *added = is_reduction(e, REDUCE_SUM) ? reduce_term(e) : recurs && e->op == OP_ADD ? e : NULL;
+  double macs = added && added->kind != KIND_BOOL ? tensor_macs(walk, added) : 0;
+  double instructions = macs > 0 ? 1 : instructions_of(walk, e);
+  if (instructions == 0)
+    return;
+  double all = count_points(walk->counter, indices_visited(walk->context, e, scope.guards));
+  double us = scope.weight * all * instructions / target->processors / target->cycles_per_us;
+  bool is_double = e->kind == KIND_FLOAT && walk->graph->program->float_type == TYPE_F64;
+  if (macs > 0)
+    work->tensor_us += us / macs;
+  else
+    work->thread_us += us / (is_double ? target->double_macs : FLOAT_MACS);
+  work->gathers |= macs > 0 && traits_of(walk, added).gathers;
+  work->operations += scope.weight * all * (added ? 2 : 1);
+  work->dense_operations += all * (added ? 2 : 1);
+}
+
+static void count_piece(Walk *walk, const Piece *piece, Work *work) {
+  const Definition *definition = &piece->definition;
+  Scope scope = need_of(walk, definition->tensor)->scope;
+  Expr *step = definition->value->op == OP_SCAN ? definition->value->operands[3] : definition->step;
+  double steps = step ? count_points(walk->counter, (Exprs){&step, 1, 1}) : 1;
+  // One step needs all before it, and a scatter cannot tell which of its points are wanted.
+  if (piece_is_output(piece) || (definition->targets.count && scope.weight > 0))
+    scope = (Scope){1, .weight = 1};
+  else if (step && scope.weight * steps <= 1)
+    scope = (Scope){scope.weight * steps, .weight = scope.weight * steps};
+  if (definition->condition)
+    scope = narrowed(walk, scope, guards_of(&walk->supports, definition->condition));
+  if (definition->targets.count && !piece->is_sample) {
+    work->dense_operations = count_points(walk->counter, definition->indices);
+    work->operations = scope.weight * work->dense_operations;
+  }
+  walk->scopes = (Table){0};
+  Exprs roots = definition_roots(walk->context, definition),
+        nodes = definition_nodes(walk->context, definition);
+  EACH (root, roots)
+    visit(walk, *root, scope);
+  EACH (node, nodes) {
+    const Scope *own = table_get(&walk->scopes, *node);
+    if (own && (*node)->op != OP_READ)
+      add_arithmetic(walk, *node, *own, step != NULL, work);
+    else if (own && (*node)->tensor != definition->tensor)
+      add_read(walk, *node, *own, work);
+  }
+}
+
+NeededWork count_needed_work(Counter *counter, const PieceGraph *graph, const Target *target) {
+  Context *context = counter->context;
+  Walk walk = {context, counter, graph, target, .supports = {.counter = counter}};
+  NeededWork needed = {.pieces = NEW_ARRAY(context, Work, graph->pieces.count + 1)};
+  EACH (piece, graph->pieces) {
+    supports_add(&walk.supports, &(*piece)->definition);
+    traits_of(&walk, (*piece)->definition.value);
+  }
+  for (int at = graph->pieces.count - 1; at >= 0; at--)
+    count_piece(&walk, graph->pieces.items[at], &needed.pieces[at]);
+  EACH (parameter, graph->program->parameters)
+    needed.argument_bytes += typical_bytes(context, &counter->typical, *parameter) *
+                             (tensor_is_result(*parameter) ? 1 : need_of(&walk, *parameter)->scope.weight);
+  return needed;
+}
