@@ -183,8 +183,7 @@ static PlanBound bound_of(CodeWriter *code, Expr *condition) {
 }
 
 // One bound for each value that the guard speaks of.
-static void write_guard(CodeWriter *code, Expr *guard, PlanVariant *variant) {
-  Exprs conditions = expr_conjuncts(code->context, guard);
+static void write_guard(CodeWriter *code, Exprs conditions, PlanVariant *variant) {
   variant->guard.items = NEW_ARRAY(code->context, PlanBound, conditions.count);
   EACH (condition, conditions) {
     PlanBound bound = bound_of(code, *condition), *known = variant->guard.items;
@@ -201,8 +200,7 @@ static void write_guard(CodeWriter *code, Expr *guard, PlanVariant *variant) {
 // In the order of need: a guard that fails, or a query of the workspace, runs only the start of the code.
 static void write_variant(PlanWriter *writer, const Variant *source, PlanVariant *variant) {
   CodeWriter code = code_writer(writer->context, writer->program);
-  if (source->guard)
-    write_guard(&code, source->guard, variant);
+  write_guard(&code, source->guard, variant);
   writer->variant = source;
   writer->buffers = (Table){0};
   EACH (buffer, source->workspace)

@@ -58,35 +58,60 @@ static Tensors tensors_read(Context *context, const Definition *definition) {
   return tensors;
 }
 
-// Rewriting leaves few expressions their places. But a definition is inside a kernel if the kernel's results
-// need it, and it is not loaded, though all that it is made of is.
-static void add_fused_definitions(Context *context, const Program *program, const KernelSummary *kernel,
-                                  Places *places) {
-  int count = program->definitions.count;
-  Tensors *operands = NEW_ARRAY(context, Tensors, count);
-  Table computable = {0}, needed = {0};
-  for (int i = 0; i < count; i++) {
-    Definition *definition = program->definitions.items[i];
-    operands[i] = tensors_read(context, definition);
-    bool is_computable = !holds_part_of(kernel->reads, definition->tensor, true);
-    EACH (operand, operands[i])
-      is_computable &= table_get(&computable, *operand) || holds_part_of(kernel->reads, *operand, false);
-    if (is_computable)
-      table_set(context, &computable, definition->tensor, definition);
+// A definition, and what has been found out about it for the kernel in hand.
+typedef struct {
+  const Definition *definition;
+  Tensors operands;
+  const KernelReport *judged_for, *listed_for;
+  bool is_computable;
+} Origin;
+
+typedef struct {
+  Context *context;
+  VECTOR(Origin *) all;
+  Table of_tensor;
+} Origins;
+
+static Origins list_origins(Context *context, const Program *program) {
+  Origins origins = {.context = context};
+  EACH (definition, program->definitions) {
+    PUSH(context, origins.all, NEW(context, Origin));
+    *LAST(origins.all) = (Origin){*definition, .operands = tensors_read(context, *definition)};
+    table_set(context, &origins.of_tensor, (*definition)->tensor, LAST(origins.all));
   }
-  for (int i = count - 1; i >= 0; i--) {
-    Definition *definition = program->definitions.items[i];
-    bool is_fused = table_get(&needed, definition->tensor) && table_get(&computable, definition->tensor);
-    if (!is_fused && !holds_part_of(kernel->writes, definition->tensor, false))
-      continue;
-    if (definition->place.source)
-      PUSH(context, *places, definition->place);
-    EACH (operand, operands[i])
-      table_set(context, &needed, *operand, definition);
+  return origins;
+}
+
+// Whether the kernel does not load it, but does load all that it is made of. `origin` is NULL for an input.
+static bool is_computable(const Origins *origins, const KernelSummary *kernel, Origin *origin) {
+  if (!origin || origin->judged_for == kernel->report)
+    return origin && origin->is_computable;
+  bool so_far = !holds_part_of(kernel->reads, origin->definition->tensor, true);
+  EACH (operand, origin->operands)
+    so_far = so_far && (holds_part_of(kernel->reads, *operand, false) ||
+                        is_computable(origins, kernel, table_get(&origins->of_tensor, *operand)));
+  origin->judged_for = kernel->report;
+  origin->is_computable = so_far;
+  return so_far;
+}
+
+// Rewriting leaves few expressions their places. But a definition is inside a kernel if the kernel's results
+// need it, and it is computable there.
+static void add_definition(const Origins *origins, const KernelSummary *kernel, Origin *origin,
+                           Places *places) {
+  if (origin->listed_for == kernel->report)
+    return;
+  origin->listed_for = kernel->report;
+  if (origin->definition->place.source)
+    PUSH(origins->context, *places, origin->definition->place);
+  EACH (operand, origin->operands) {
+    Origin *source = table_get(&origins->of_tensor, *operand);
+    if (is_computable(origins, kernel, source))
+      add_definition(origins, kernel, source, places);
   }
 }
 
-static KernelSummary summarise(Context *context, const Program *program, const KernelReport *report) {
+static KernelSummary summarise(Context *context, const Origins *origins, const KernelReport *report) {
   KernelSummary summary = {.report = report};
   Places places = {0};
   Table seen = {0};
@@ -106,7 +131,9 @@ static KernelSummary summarise(Context *context, const Program *program, const K
     if (has_own_place(*node))
       PUSH(context, places, (*node)->place);
   }
-  add_fused_definitions(context, program, &summary, &places);
+  EACH (origin, origins->all)
+    if (holds_part_of(summary.writes, (*origin)->definition->tensor, false))
+      add_definition(origins, &summary, *origin, &places);
   summary.lines = one_for_each_line(context, places);
   return summary;
 }
@@ -137,8 +164,9 @@ static Explanation gather(Call *call, bool with_ir) {
   explanation.compiled = run_pipeline(&run, program, request);
   explanation.snapshots = run.snapshots;
   explanation.floors = find_floors(context, request, explanation.compiled);
+  Origins origins = list_origins(context, program);
   EACH (report, explanation.compiled->kernels) {
-    PUSH(context, explanation.kernels, summarise(context, program, report));
+    PUSH(context, explanation.kernels, summarise(context, &origins, report));
     LAST(explanation.kernels).floor = explanation.floors.kernels[explanation.kernels.count - 1];
   }
   return explanation;

@@ -12,7 +12,7 @@ typedef struct {
   // In the task's own context.
   const Closed *kept;
   void *found;
-  Expr *assumed;
+  Exprs assumed;
   const void *earlier;
 } Distinct;
 
@@ -23,7 +23,7 @@ static void find_in(Context *scratch, void *argument) {
   const void *found = finder->find(opened, distinct->position, finder->state);
   Translation translation = translation_between(opened, distinct->kept);
   distinct->found = finder->translate(&translation, found, NULL);
-  distinct->assumed = translate_expr(&translation, opened->setting.memory->guard);
+  distinct->assumed = translate_exprs(&translation, opened->setting.memory->guard);
 }
 
 static void find_one(Context *own, int number, void *state) {
@@ -36,7 +36,7 @@ static void *bring_back(Distinct *distinct, const Closed *nest) {
   Translation translation = translation_between(distinct->kept, nest);
   void *image = distinct->finder->translate(&translation, distinct->found, distinct->earlier);
   distinct->earlier = image;
-  Exprs assumed = expr_conjuncts(translation.context, translate_expr(&translation, distinct->assumed));
+  Exprs assumed = translate_exprs(&translation, distinct->assumed);
   EACH (condition, assumed)
     memory_assume(nest->setting.memory, *condition);
   return image;

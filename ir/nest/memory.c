@@ -8,13 +8,33 @@
 #define SMALL_STRIDE_BYTES (((int64_t)1 << 31) - ((int64_t)1 << 25))
 #define TENSOR_MAP_STRIDE_BYTES ((int64_t)1 << 39)
 
+static bool is_stride_or_address(const Expr *e) {
+  return e->op == OP_SYMBOL && (e->symbol->role == SYMBOL_STRIDE || e->symbol->role == SYMBOL_ADDRESS);
+}
+
+// Whether it speaks of one stride or address and of constants. Nothing else decides such a condition.
+static bool is_about_layout(const Expr *e) {
+  if (e->count != 2)
+    return is_stride_or_address(e);
+  return (e->operands[0]->op == OP_CONSTANT && is_about_layout(e->operands[1])) ||
+         (e->operands[1]->op == OP_CONSTANT && is_about_layout(e->operands[0]));
+}
+
+// A proof goes through all the facts, of which each argument adds a few. So few proofs are tried.
 void memory_assume(Memory *memory, Expr *condition) {
-  if (proves(memory->context, memory->facts, condition))
+  Context *context = memory->context;
+  if (table_get(&memory->settled, condition))
     return;
-  memory->guard = expr_and(memory->context, memory->guard, condition);
+  table_set(context, &memory->settled, condition, condition);
+  bool is_open = is_about_layout(condition);
+  if (!is_open && proves(context, memory->facts, condition))
+    return;
+  Exprs conjuncts = expr_conjuncts(context, condition);
+  EACH (conjunct, conjuncts)
+    PUSH(context, memory->guard, *conjunct);
   // Such a variant never runs, but it is still built, and anything would follow from a falsehood.
-  if (!proves(memory->context, memory->facts, expr_unary(memory->context, OP_NOT, condition)))
-    facts_assume(memory->context, memory->facts, condition);
+  if (is_open || !proves(context, memory->facts, expr_unary(context, OP_NOT, condition)))
+    facts_assume(context, memory->facts, condition);
 }
 
 static void file_truth(Memory *memory, const void *subject, int position) {
@@ -153,8 +173,7 @@ static bool is_typically_empty(Context *context, const Typical *typical, const T
 Memory *memory_create(Context *context, const Program *program, const Request *request,
                       const Typical *typical, bool assume) {
   Memory *memory = NEW(context, Memory);
-  *memory =
-      (Memory){context, facts_create(context, NULL), expr_bool(context, true), .assumes_layout = assume};
+  *memory = (Memory){context, facts_create(context, NULL), .assumes_layout = assume};
   EACH (requirement, program->requirements)
     facts_assume(context, memory->facts, requirement->condition);
   if (assume)

@@ -14,9 +14,10 @@ typedef struct {
 typedef struct {
   Context *context;
   Facts *facts;
-  Expr *guard;
+  Exprs guard; // all must hold
   Table placements;
   bool assumes_layout;
+  Table settled;      // the conditions that have been assumed, or found to follow
   Table truths_about; // what memory_truths_about answers, for the first `sorted_truths` of the facts
   int sorted_truths;
 } Memory;

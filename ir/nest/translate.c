@@ -77,7 +77,7 @@ static const char *index_name(const Translation *translation, const char *name) 
   return text_string(&text);
 }
 
-static Exprs translate_exprs(Translation *translation, Exprs list) {
+Exprs translate_exprs(Translation *translation, Exprs list) {
   Exprs images = {NEW_ARRAY(translation->context, Expr *, list.count), list.count, list.count};
   for (int i = 0; i < list.count; i++)
     images.items[i] = translate_expr(translation, list.items[i]);
@@ -226,7 +226,7 @@ static const Typical *open_typical(Translation *translation, const Typical *whol
 static Memory *open_memory(Translation *translation, const Closed *closed, Exprs truths) {
   Context *context = translation->context;
   Memory *memory = NEW(context, Memory);
-  *memory = (Memory){context, facts_create(context, NULL), expr_bool(context, true),
+  *memory = (Memory){context, facts_create(context, NULL),
                      .assumes_layout = closed->setting.memory->assumes_layout};
   EACH (truth, truths)
     facts_assume(context, memory->facts, *truth);

@@ -20,6 +20,7 @@ Translation translation_between(const Closed *from, const Closed *to);
 // Parameters become those of the other nest. Any further tensor or index is made anew, and named as it would
 // have been for that nest: `a.part0` becomes `b.part0`, and `k_part` becomes `e_part`. NULL stays NULL.
 Expr *translate_expr(Translation *translation, Expr *e);
+Exprs translate_exprs(Translation *translation, Exprs list);
 Tensor *translate_tensor(Translation *translation, Tensor *tensor);
 Tensors translate_tensors(Translation *translation, Tensors tensors);
 const Nest *translate_nest(Translation *translation, const Nest *nest);

@@ -55,7 +55,7 @@ typedef struct {
 } Buffer;
 
 typedef struct {
-  Expr *guard;
+  Exprs guard; // all must hold
   VECTOR(Buffer) workspace;
   VECTOR(Launch *) launches;
 } Variant;

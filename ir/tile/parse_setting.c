@@ -108,8 +108,7 @@ static void parse_memory(Parser *parser, Kernel *kernel) {
       [TENSOR_INPUT] = "input", [TENSOR_OUTPUT] = "output", [TENSOR_INTERMEDIATE] = "intermediate"};
   Context *context = parser->context;
   Memory *memory = kernel->memory = NEW(context, Memory);
-  *memory =
-      (Memory){.context = context, .facts = facts_create(context, NULL), .guard = expr_bool(context, true)};
+  *memory = (Memory){.context = context, .facts = facts_create(context, NULL)};
   while (!parser_accept(parser, "assume"))
     parse_tensor(parser, kernel,
                  (TensorRole)parse_choice(parser, roles, COUNT_OF(roles), "a tensor or `assume`"));
@@ -118,7 +117,7 @@ static void parse_memory(Parser *parser, Kernel *kernel) {
   for (int i = 0; parser_more(parser, i, "]"); i++) {
     Expr *fact = parse_expr_of(parser, KIND_BOOL);
     facts_assume(context, memory->facts, fact);
-    memory->guard = expr_and(context, memory->guard, fact);
+    PUSH(context, memory->guard, fact);
   }
 }
 

@@ -108,7 +108,7 @@ TEST(a_guard_holds_exactly_where_it_says) {
   for (int k = 0; k < COUNT_OF(conditions); k++)
     guard = expr_and(c, guard, conditions[k]);
   add_simple_build(&s, "sm_80", "yes");
-  LAST(LAST(s.builds)->variants)->guard = guard;
+  LAST(LAST(s.builds)->variants)->guard = expr_conjuncts(s.context, guard);
   sketch_variant(&s, NULL);
   sketch_launch(&s, "no", NULL);
   tsl_module *module = sketch_finish(&s);

@@ -209,7 +209,7 @@ Build *sketch_build(Sketch *sketch, const char *arch) {
 
 Variant *sketch_variant(Sketch *sketch, Expr *guard) {
   Variant *variant = NEW(sketch->context, Variant);
-  variant->guard = guard;
+  variant->guard = guard ? expr_conjuncts(sketch->context, guard) : (Exprs){0};
   PUSH(sketch->context, LAST(sketch->builds)->variants, variant);
   return variant;
 }
