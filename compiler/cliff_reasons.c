@@ -168,6 +168,8 @@ static Cause lacks_tensor_cores(const Inquiry *inquiry) {
       found = *piece;
     if (work->tensor_us > 0 && ((*piece)->definition.step || (*piece)->definition.value->op == OP_SCAN))
       recurrence = *piece;
+    EACH (read, (*piece)->reads)
+      recurrence = work->tensor_us > 0 && (*read)->definition.step ? *read : recurrence;
   }
   double without_us = tensor_us * inquiry->evidence->target->tensor_macs / FLOAT_MACS;
   if (!found || inquiry->busiest->tensor_cores || without_us < fmax(thread_us, inquiry->cliff->floor_us))

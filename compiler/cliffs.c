@@ -8,6 +8,8 @@
 
 // No kernel, however little it does, is quicker from its launch to its end.
 #define LEAST_KERNEL_US 3.0
+// The cache is at most this many times as fast as memory.
+#define CACHE_SPEEDUP 3
 
 typedef struct {
   Context *context;
@@ -108,7 +110,8 @@ static double memory_us(const Assessor *assessor, const PlannedKernel *kernel, P
       table_set(assessor->context, &largest, reading->read->tensor, reading);
     }
   }
-  return (argument_bytes + fmax(passed_bytes - assessor->target->cache_bytes, 0)) /
+  double cached_bytes = fmin(passed_bytes, assessor->target->cache_bytes);
+  return (argument_bytes + passed_bytes - cached_bytes + cached_bytes / CACHE_SPEEDUP) /
          assessor->target->memory_bytes_per_us;
 }
 

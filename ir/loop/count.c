@@ -315,8 +315,7 @@ static double share_of_data(Counter *counter, Exprs conjuncts, Exprs kept) {
   return fmin(share * count_points(counter, others), 1);
 }
 
-// The share of the points of `kept` at which the conjuncts hold for some value of the other indices.
-static double share_reached(Counter *counter, Exprs conjuncts, Exprs kept) {
+double share_reached(Counter *counter, Exprs conjuncts, Exprs kept) {
   Exprs on_data = {0}, on_indices = {0};
   EACH (conjunct, conjuncts)
     if (holds_data(counter, *conjunct))

@@ -25,6 +25,8 @@ bool holds_data(Counter *counter, Expr *e);
 double count_points(Counter *counter, Exprs indices);
 // The share of all points at which every conjunct holds: for `j <= i`, a half.
 double share_passing(Counter *counter, Exprs conjuncts);
+// The share of the points of `kept` at which they hold for some value of the other indices.
+double share_reached(Counter *counter, Exprs conjuncts, Exprs kept);
 
 // Subscripts lie from `low` to `high`, and differ by multiples of `stride`.
 typedef struct {

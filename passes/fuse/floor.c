@@ -47,6 +47,21 @@ static Scope narrowed(Walk *walk, Scope outer, Exprs guards) {
   return scope.guards.count > MOST_GUARDS ? (Scope){scope.weight, .weight = scope.weight} : scope;
 }
 
+static void visit(Walk *walk, Expr *e, Scope scope);
+
+// A test of data cannot spare itself. Tests of indices come before it, and those of integers before floats.
+static void visit_condition(Walk *walk, Expr *condition, Scope scope) {
+  Exprs tests = expr_conjuncts(walk->context, condition);
+  for (int turn = 0; turn < 3; turn++)
+    EACH (test, tests) {
+      bool compares_floats = (*test)->count && (*test)->operands[0]->kind == KIND_FLOAT;
+      if (turn != (holds_data(walk->counter, *test) ? 1 + compares_floats : 0))
+        continue;
+      visit(walk, *test, scope);
+      scope = narrowed(walk, scope, guards_of(&walk->supports, *test));
+    }
+}
+
 // A node that is reached in several ways takes about the widest of their scopes.
 static void visit(Walk *walk, Expr *e, Scope scope) {
   Context *context = walk->context;
@@ -61,6 +76,8 @@ static void visit(Walk *walk, Expr *e, Scope scope) {
   for (int k = 0; k < e->count; k++)
     if (e->op == OP_SELECT && k > 0)
       visit(walk, e->operands[k], narrowed(walk, scope, branch_guards(&walk->supports, e, k)));
+    else if (e->op == OP_REDUCE && k == 1)
+      visit_condition(walk, e->operands[k], scope);
     else
       visit(walk, e->operands[k], *known);
 }
@@ -179,25 +196,28 @@ static void add_arithmetic(Walk *walk, Expr *e, Scope scope, bool recurs, Work *
   double instructions = macs > 0 ? 1 : instructions_of(walk, e);
   if (instructions == 0)
     return;
-  double all = count_points(walk->counter, indices_visited(walk->context, e, scope.guards));
-  double us = scope.weight * all * instructions / target->processors / target->cycles_per_us;
+  Exprs indices = indices_visited(walk->context, e, scope.guards);
+  double all = count_points(walk->counter, indices);
+  double points = all * scope.share * share_reached(walk->counter, scope.guards, indices);
+  double us = points * instructions / target->processors / target->cycles_per_us;
   bool is_double = e->kind == KIND_FLOAT && walk->graph->program->float_type == TYPE_F64;
   if (macs > 0)
     work->tensor_us += us / macs;
   else
     work->thread_us += us / (is_double ? target->double_macs : FLOAT_MACS);
   work->gathers |= macs > 0 && traits_of(walk, added).gathers;
-  work->operations += scope.weight * all * (added ? 2 : 1);
+  work->operations += points * (added ? 2 : 1);
   work->dense_operations += all * (added ? 2 : 1);
 }
 
 static void count_piece(Walk *walk, const Piece *piece, Work *work) {
   const Definition *definition = &piece->definition;
   Scope scope = need_of(walk, definition->tensor)->scope;
-  Expr *step = definition->value->op == OP_SCAN ? definition->value->operands[3] : definition->step;
+  Expr *step = definition->value->op == OP_SCAN ? definition->value->operands[3] : NULL;
   double steps = step ? count_points(walk->counter, (Exprs){&step, 1, 1}) : 1;
-  // One step needs all before it, and a scatter cannot tell which of its points are wanted.
-  if (piece_is_output(piece) || (definition->targets.count && scope.weight > 0))
+  // A scatter or a recurrence cannot tell which of its points are wanted, and a scan's step needs all before
+  // it.
+  if (piece_is_output(piece) || (piece_stands_alone(piece) && scope.weight > 0))
     scope = (Scope){1, .weight = 1};
   else if (step && scope.weight * steps <= 1)
     scope = (Scope){scope.weight * steps, .weight = scope.weight * steps};
@@ -215,7 +235,7 @@ static void count_piece(Walk *walk, const Piece *piece, Work *work) {
   EACH (node, nodes) {
     const Scope *own = table_get(&walk->scopes, *node);
     if (own && (*node)->op != OP_READ)
-      add_arithmetic(walk, *node, *own, step != NULL, work);
+      add_arithmetic(walk, *node, *own, step || definition->step, work);
     else if (own && (*node)->tensor != definition->tensor)
       add_read(walk, *node, *own, work);
   }

@@ -65,6 +65,7 @@ SCORES = "s[i,j] = sum[d] A[i,d] * B[j,d]\n"
         ("Y[i] = max[j if Id[j] == i] s[i,j]", 1 / N),
         (f"Y[i < {N}] = max[j if Ptr[i] <= j < Ptr[i + 1]] s[i,j]", 1 / N),
         ("Y[i] = max[j if j < Id[i]] s[i,j]", 0),
+        ("Y[i] = max[j if s[i,j] < 1] s[i,j]", 1),
         ("Y[i] = s[i,i]", 1 / N),
         (f"Y[i] = max[j < {N // 4}] (s[i,j] * s[i,j + {N // 2}])", 1 / 2),
         (f"Y[i] = max[j < {N // 2}] (s[i,2 * j] * s[i,2 * j + 1])", 1),
