@@ -1,8 +1,9 @@
 // tessel._launch: serves a warm call on PyTorch tensors without running any Python.
 //
-// A route, made by _routes.py, describes calls that one module suits: their keywords, types, layouts and
-// sizes. A call that no route takes, or that goes wrong in any way, is declined, and the package's general
-// path repeats it and reports the fault. This uses Python's stable ABI, and links neither PyTorch nor Tessel.
+// A route, made by _torch_routes.py, describes calls that one module suits: their keywords, types, layouts
+// and sizes. A call that no route takes, or that goes wrong in any way, is declined, and the package's
+// general path repeats it and reports the fault. This uses Python's stable ABI, and links neither PyTorch nor
+// Tessel.
 #define Py_LIMITED_API 0x030B0000 // NOLINT(readability-identifier-naming)
 #include <Python.h>
 
@@ -503,7 +504,7 @@ static const DlpackExchange *exchange_in(PyObject *capsule) {
   return exchange && exchange->major == 1 && exchange->view_tensor ? exchange : NULL;
 }
 
-// Takes a Route of _routes.py. Returns None for an op with too many parameters or sizes.
+// Takes a Route of _torch_routes.py. Returns None for an op with too many parameters or sizes.
 static PyObject *make_route(PyObject *module, PyObject *description) {
   (void)module;
   Route route = {.description = description};

@@ -135,8 +135,10 @@ class Op:
         if plan.device and variant:
             _launch(plan, plan.device, variant.module, outputs[0])
             if form and plan.ordinal != HOST:
+                from . import _torch_routes
+
                 is_pinned = bool(self._request.typical)
-                _routes.add(
+                _torch_routes.add(
                     self._routes,
                     form,
                     call,

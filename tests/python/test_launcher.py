@@ -25,7 +25,7 @@ W = torch.arange(8, dtype=torch.uint8) * 16
 @pytest.fixture(params=["by exchange", "by methods"])
 def route(fresh, monkeypatch, request):
     """Adds a route for a call, with N fixed, and returns what then serves such calls."""
-    from tessel import _torch_arrays
+    from tessel import _torch_arrays, _torch_routes
 
     op, routes, requests = fresh(SOURCE, device="ref").f, _routes.Routes(), {}
 
@@ -43,7 +43,7 @@ def route(fresh, monkeypatch, request):
     def allocate(shape, strides, dtype):
         return torch.empty_strided(shape, strides, dtype=dtype)
 
-    entries = _routes._entries()._replace(
+    entries = _torch_routes._entries()._replace(
         tsl_module_workspace_size=ctypes.cast(workspace_size, ctypes.c_void_p).value,
         tsl_module_launch=ctypes.cast(launch, ctypes.c_void_p).value,
     )
@@ -52,8 +52,8 @@ def route(fresh, monkeypatch, request):
     )
     if request.param == "by methods":
         hooks = hooks._replace(exchange=None)
-    monkeypatch.setattr(_routes, "_entries", lambda: entries)
-    monkeypatch.setattr(_torch_arrays, "launcher_hooks", lambda: hooks)
+    monkeypatch.setattr(_torch_routes, "_entries", lambda: entries)
+    monkeypatch.setattr(_torch_routes, "launcher_hooks", lambda: hooks)
     monkeypatch.setattr(library, "tsl_module_uses_workspace", lambda _: True)
 
     def add(*inputs, **keywords):
@@ -63,7 +63,9 @@ def route(fresh, monkeypatch, request):
         variant = Variant(sizes, frozenset("N"), layouts, plan.signature._handle)
         requests[variant.module] = plan.request
         device = SimpleNamespace(handle=0)
-        _routes.add(routes, (inputs, keywords), call, plan.signature, plan.values, variant, device, False)
+        _torch_routes.add(
+            routes, (inputs, keywords), call, plan.signature, plan.values, variant, device, False
+        )
         return lambda *inputs, **keywords: _routes.try_launch(routes, inputs, keywords)
 
     yield add  # not returned, which would free the callbacks

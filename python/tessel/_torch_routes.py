@@ -1,0 +1,136 @@
+"""Describes a call that has run to launch.c, which then serves those like it without Python."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from ._arrays import Value, View
+from ._binding import SETTING, Call
+from ._devices import Device
+from ._native import PACKED_TYPES, SCALAR, TYPE_CODES, launcher, library
+from ._routes import Form, Routes, describe
+from ._signature import Signature
+from ._torch_arrays import DTYPES, Hooks, launcher_hooks
+from ._variants import NEAR, Variant
+
+_MOST_ROUTES = 32
+
+# launch.c reads the fields of these by name, once, when a route is made.
+
+
+class Entries(NamedTuple):
+    """The addresses of libtessel's functions, which the extension does not link."""
+
+    tsl_module_output_shapes: int
+    tsl_module_workspace_size: int
+    tsl_module_launch: int
+    tsl_tensor_layout: int
+
+
+class Slot(NamedTuple):
+    """One argument as the caller gives it."""
+
+    parameter: int  # or SETTING or OUT
+    setting: object  # the value that a setting must have
+
+
+class Parameter(NamedTuple):
+    dtype: object  # None for a scalar
+    type: int
+    is_packed: bool
+    is_made_here: bool
+    inner_axis: int
+    alignment: int
+
+
+class Bound(NamedTuple):
+    """The extents of one axis that are near enough, ends included."""
+
+    parameter: int
+    axis: int
+    low: int
+    high: int
+
+
+class Route(NamedTuple):
+    entries: Entries
+    hooks: Hooks
+    module: int
+    device: int
+    ordinal: int
+    uses_workspace: bool
+    is_deterministic: bool
+    input_count: int
+    keywords: tuple[str, ...]
+    slots: tuple[Slot, ...]
+    parameters: tuple[Parameter, ...]
+    bounds: tuple[Bound, ...]
+
+
+@cache
+def _entries() -> Entries:
+    return Entries(
+        *(ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0 for name in Entries._fields)
+    )
+
+
+def _bounds(signature: Signature, variant: Variant, sizes: dict[str, int]) -> tuple[Bound, ...]:
+    """One for each size, on the axis that it is read from."""
+    bounds = []
+    for name, (parameter, axis) in signature.origins.items():
+        ends = variant.reach(name)
+        extents = sorted(signature.shape(parameter, {**sizes, name: end})[axis] for end in ends)
+        bounds.append(Bound(parameter, axis, *extents))
+    return tuple(bounds)
+
+
+def add(
+    routes: Routes,
+    form: Form,
+    call: Call,
+    signature: Signature,
+    values: Sequence[Value],
+    variant: Variant,
+    device: Device,
+    is_pinned: bool,
+    is_deterministic: bool = False,
+) -> None:
+    """A variant that is pinned serves all sizes, and any other only those near its own.
+
+    The route holds only while PyTorch's switch stays as `is_deterministic` says.
+    """
+    sizes, layouts = describe(signature, values)
+    if launcher is None or variant.distance(sizes, layouts) > NEAR:
+        return
+    inputs, keywords = form
+    given = [*inputs, *keywords.values()]
+    parameters = []
+    for parameter, argument, value, name in zip(
+        call.declaration.parameters, call.arguments, values, signature.types, strict=True
+    ):
+        is_tensor = parameter.role != SCALAR
+        dtype = None if not is_tensor else DTYPES[name] if argument is None else argument.dtype
+        inner_axis, alignment = value.layout() if isinstance(value, View) else (0, 0)
+        is_packed, is_made_here = name in PACKED_TYPES, is_tensor and argument is None
+        parameters.append(Parameter(dtype, TYPE_CODES[name], is_packed, is_made_here, inner_axis, alignment))
+    description = Route(
+        entries=_entries(),
+        hooks=launcher_hooks(),
+        module=variant.module,
+        device=device.handle,
+        ordinal=next(value.ordinal for value in values if isinstance(value, View)),
+        uses_workspace=library.tsl_module_uses_workspace(variant.module),
+        is_deterministic=is_deterministic,
+        input_count=len(call.inputs),
+        keywords=tuple(keywords),
+        slots=tuple(
+            Slot(slot, value if slot == SETTING else None)
+            for slot, value in zip(call.slots, given, strict=True)
+        ),
+        parameters=tuple(parameters),
+        bounds=() if is_pinned else _bounds(signature, variant, sizes),
+    )
+    if description not in routes.descriptions and (route := launcher.make_route(description)) is not None:
+        routes.descriptions = [description, *routes.descriptions[: _MOST_ROUTES - 1]]
+        routes[:] = [route, *routes[: _MOST_ROUTES - 1]]
