@@ -6,6 +6,7 @@
 #include "passes/simplify/rewrites.h"
 #include "support/clock.h"
 
+#include <math.h>
 #include <string.h>
 
 // Each variant assumes less than the one before: extents held whole, then the typical layout, then nothing.
@@ -94,6 +95,8 @@ static VariantJob job_for(Context *context, Program *program, const Request *req
   return job;
 }
 
+static const double TOLERATED_SLOWDOWN = 1.25;
+
 typedef VECTOR(BuiltVariant *) BuiltVariants;
 
 static void plan_other_variants(const Setting *shared, BuiltVariants *variants) {
@@ -107,8 +110,10 @@ static void plan_other_variants(const Setting *shared, BuiltVariants *variants) 
        generality <= VARIANT_GENERAL; generality++) {
     VariantJob job = job_for(context, first->job.program, first->job.request, shared, generality);
     job.observer = timer;
-    // Strides and alignment seldom change what is best fused, and the search for that is dear.
-    job.offered = generality == VARIANT_GENERAL ? &LAST(*variants)->fusion : NULL;
+    // The search for a plan is dear. Strides and alignment seldom change what is best fused, but a kernel may
+    // have gained all by holding an index whole.
+    job.offered = generality == VARIANT_GENERAL || !first->job.pinned ? &LAST(*variants)->fusion : NULL;
+    job.offered_us = generality == VARIANT_GENERAL ? INFINITY : TOLERATED_SLOWDOWN * first->us;
     PUSH(context, *variants, plan_variant(&job));
   }
 }

@@ -96,6 +96,13 @@ static int first_misfit(const Agenda *agenda) {
   return -1;
 }
 
+static double total_us(const Agenda *agenda) {
+  double us = 0;
+  for (int i = 0; i < agenda->nests.count; i++)
+    us += agenda->solutions[i].best.items[0].us;
+  return us;
+}
+
 static void order_kernels(BuiltVariant *built, const Solution *solution, Tensors fills) {
   const VariantJob *job = &built->job;
   Context *context = job->setting.context;
@@ -124,13 +131,14 @@ BuiltVariant *plan_variant(const VariantJob *job) {
   BuiltVariant *built = NEW(context, BuiltVariant);
   *built = (BuiltVariant){*job, .fusion = job->offered ? *job->offered : fuse(job)};
   Agenda agenda = search(job, built->fusion.nests);
-  if (job->offered && first_misfit(&agenda) >= 0) {
+  if (job->offered && (first_misfit(&agenda) >= 0 || total_us(&agenda) > job->offered_us)) {
     built->fusion = fuse(job);
     agenda = search(job, built->fusion.nests);
   }
   int misfit = first_misfit(&agenda);
   if (misfit >= 0)
     refuse(job, agenda.pins.items[misfit], agenda.solutions[misfit].misfit);
+  built->us = total_us(&agenda);
   for (int i = 0; i < agenda.nests.count; i++) {
     order_kernels(built, agenda.solutions[i].best.items, agenda.fills.items[i]);
     if (agenda.nests.items[i] == built->fusion.nests.items[built->nests.count])

@@ -11,7 +11,8 @@ typedef struct {
   const Request *request;
   const ScheduleFile *pinned; // or NULL
   const Observer *observer;   // or NULL
-  const FusionPlan *offered;  // another variant's, to be taken if all its kernels fit; or NULL
+  const FusionPlan *offered;  // another variant's, or NULL; taken if all its kernels fit
+  double offered_us;          // and take no longer than this
   int options_wanted;         // for each nest, beyond what is needed
   const char *prefix;         // of the kernels' names
 } VariantJob;
@@ -19,6 +20,7 @@ typedef struct {
 typedef struct {
   VariantJob job;
   FusionPlan fusion;
+  double us;               // of all its kernels
   VECTOR(Solutions) nests; // for each of the fusion plan; the first is built
   KernelOrders kernels;    // one for each launch
   VECTOR(Tensors) fills;   // likewise

@@ -8,8 +8,9 @@ enum { MAX_ROUNDS = 12, MERGE_PARTNERS = 6, MAX_MEMBERS = 16 };
 
 // What it costs to break the rule that comparisons see the same bits: more than any store.
 static const double REPEAT_PENALTY = 1e9;
-// Another kernel must gain more than the model may be wrong by.
-static const double DOUBT = 0.02;
+// Another kernel must gain more than the model may be wrong by. So must each of many that grow together, or
+// the steps of a long chain would all come to differ, for little gain and at a great cost in compiling.
+static const double DOUBT = 0.02, LEAST_TRUST = 0.8;
 static const double LEAST_GAIN = 0.05;
 // How far the likely times of two plans may be off, beside each other.
 static const double MOST_GROWTH = 2, MOST_GROWTH_WITH_DOTS = 1.3, SLIGHT_US = 0.25;
@@ -17,7 +18,7 @@ static const double MOST_GROWTH = 2, MOST_GROWTH_WITH_DOTS = 1.3, SLIGHT_US = 0.
 typedef enum {
   MOVE_STORE,         // in a kernel of its own
   MOVE_STORE_FAMILY,  // with the reductions of the same shape that it is computed from
-  MOVE_STORE_INSTEAD, // of a stored piece that it reads
+  MOVE_STORE_INSTEAD, // of a stored piece that it alone reads
   MOVE_INLINE,
   MOVE_MERGE, // the kernels of two pieces
 } MoveKind;
@@ -169,7 +170,9 @@ static double least_cost(Planner *planner, Fused *fused) {
 static double gain_of(Planner *planner, const Change *change, int mended) {
   if (mended < 0)
     return -REPEAT_PENALTY;
-  double gain = REPEAT_PENALTY * mended, trust = change->come.count > change->gone.count ? 1 - DOUBT : 1;
+  double gain = REPEAT_PENALTY * mended;
+  int doubts = change->come.count > change->gone.count ? 1 : (int)larger(change->come.count - 2, 0);
+  double trust = fmax(1 - DOUBT * doubts, LEAST_TRUST);
   bool all_fit = true;
   EACH (kernel, change->gone) {
     gain += trust * fused_cost(planner, *kernel);
@@ -231,7 +234,7 @@ static void offer_storage(Planner *planner, Move **heap, Piece *piece) {
   if (piece->reduces)
     offer(planner, heap, MOVE_STORE_FAMILY, piece, NULL);
   EACH (read, piece->reads)
-    if ((*read)->bytes >= piece->bytes)
+    if ((*read)->readings == 1 && (*read)->bytes >= piece->bytes)
       offer(planner, heap, MOVE_STORE_INSTEAD, piece, *read);
 }
 

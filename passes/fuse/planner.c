@@ -11,6 +11,8 @@ enum { MAX_NODES = 400, MAX_REDUCTIONS = 10, MAX_INDICES = 24, MAX_LOOP_DEPTH = 
 static const double UNFIT_COST = 1e9;
 // Far less than a launch takes: whether one is worth more work is for the cost function to say.
 static const double DRAFT_LAUNCH_US = 0.1;
+// What a kernel loses by each further contraction, which must share its tiles and registers.
+static const double CROWDING = 0.1;
 
 static bool same_pieces(Pieces a, Pieces b) {
   bool same = a.count == b.count;
@@ -62,10 +64,14 @@ double workspace_charge(const Planner *planner, const Fused *fused) {
   return bytes / planner->target.memory_bytes_per_us;
 }
 
+static double draft_cost(Rough rough) {
+  return DRAFT_LAUNCH_US + rough.likely * (1 + CROWDING * fmax(rough.contractions - 1, 0));
+}
+
 double fused_cost(Planner *planner, Fused *fused) {
   if (isnan(fused->cost) && !planner->is_drafting)
     fused->cost = planner->cost(fused_nest(planner, fused), planner->state);
-  double cost = planner->is_drafting ? DRAFT_LAUNCH_US + fused->rough.likely : fused->cost;
+  double cost = planner->is_drafting ? draft_cost(fused->rough) : fused->cost;
   if (!isfinite(cost))
     cost = UNFIT_COST * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
   return cost + workspace_charge(planner, fused);

@@ -43,6 +43,7 @@ typedef struct {
   double cache_bytes;       // of every load
   double macs, sure_macs;   // of each contraction once for each loop; and once at all, if it has no condition
   double tensor_macs, lane_operations;
+  int contractions;
 } Counter;
 
 static double points_of(const Counter *counter, Exprs symbols) {
@@ -72,6 +73,7 @@ static void count_contraction(Counter *counter, Expr *sum, double points, bool i
   bool suits_tensor_cores = origins || counter->graph->program->precision == PRECISION_TF32;
   *(suits_tensor_cores ? &counter->tensor_macs : &counter->lane_operations) += points;
   counter->macs += points;
+  counter->contractions++;
   if (is_new(counter, &counter->seen, sum) && !is_masked)
     counter->sure_macs += origins & (1U << TYPE_F8E4M3 | 1U << TYPE_F8E5M2) ? points / 2 : points;
 }
@@ -136,5 +138,6 @@ Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nes
                      KERNEL_US + fmax(uncached / memory, counter.sure_macs / target->tensor_macs / cycles),
                  .likely = loads + busy / cycles / LIKELY_SHARE,
                  .memory = counter.bytes / memory,
-                 .dots = counter.macs / target->tensor_macs / cycles};
+                 .dots = counter.macs / target->tensor_macs / cycles,
+                 .contractions = counter.contractions};
 }

@@ -12,6 +12,7 @@ typedef struct {
   double likely; // without its launch; errs against computing anything twice
   double memory; // to move each tensor once
   double dots;   // for the contractions, at the peak rate
+  int contractions;
 } Rough;
 
 Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest);
