@@ -184,7 +184,7 @@ static void judge_kernel(const Assessor *assessor, const Evidence *evidence, con
 Floors find_floors(Context *context, const Request *request, const Compiled *compiled) {
   const Program *program = compiled->build->rewritten;
   Target target = target_for(context, request);
-  const PieceGraph *graph = cut_into_pieces(context, program, request);
+  const PieceGraph *graph = cut_into_pieces(context, program, request, (Table){0});
   Assessor assessor = {context,
                        compiled,
                        &target,

@@ -1,6 +1,8 @@
 // Changes a plan in place, at a cost that depends on the kernels that change and not on the others.
 #include "passes/fuse/planner.h"
 
+#include "passes/normal/terms.h"
+
 // Returns whether it was there.
 static bool grouping_remove(Grouping *kernels, const Fused *fused) {
   EACH (kernel, *kernels)
@@ -74,6 +76,34 @@ void change_refresh(Planner *planner, Change *change) {
     for (int k = record->users.count - 1; k >= 0; k--)
       if (!still_holds(record->users.items[k]->assembly))
         refresh(planner, change, record->users.items[k]);
+  }
+}
+
+// The piece that the kernel does nothing but copy or convert, or NULL.
+static Piece *copied_piece(const Planner *planner, const Assembly *assembly) {
+  if (assembly->members.count > 1 || !assembly->nest || !piece_is_output(assembly->members.items[0]))
+    return NULL;
+  const Write *write = assembly->nest->writes.items;
+  const Expr *e = write->value;
+  while (e->op == OP_CAST || e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
+    e = e->operands[0];
+  return same_exprs((Exprs){e->operands, e->count, e->count}, write->subscripts)
+             ? piece_read(planner->graph, e)
+             : NULL;
+}
+
+void change_absorb_copies(Planner *planner, Change *change) {
+  for (int k = change->come.count - 1; k >= 0; k--) {
+    const Assembly *copy = change->come.items[k]->assembly;
+    Piece *source = copied_piece(planner, copy), *output = copy->members.items[0];
+    if (!source || !is_free(planner, source) || !is_free(planner, output))
+      continue;
+    Pieces members =
+        pieces_with(planner->context, record_of(planner, source)->home->assembly->members, output);
+    if (can_share_kernel(planner->graph, members)) {
+      change_group(planner, change, members);
+      k = (int)smaller(k + 1, change->come.count);
+    }
   }
 }
 

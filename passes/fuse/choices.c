@@ -28,6 +28,7 @@ FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
         PUSH(context, choices.inlined, *name);
     } else if (strcmp(verb, "chunk") == 0 && names.count == 3) {
       PUSH(context, choices.chunks, read_chunk(context, names, line->place));
+      PUSH(context, choices.buffers, names.items[0]);
     } else if (strcmp(verb, "complete") == 0 && !names.count) {
       choices.complete = true;
     } else {
@@ -36,6 +37,9 @@ FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
            "NUMBER...`");
     }
   }
+  EACH (pins, file->kernels)
+    EACH (repack, pins->repacks)
+      PUSH(context, choices.buffers, repack->tensor);
   return choices;
 }
 
@@ -71,7 +75,8 @@ static _Noreturn void refuse_name(Planner *planner, const char *name, Place plac
 
 Piece *piece_named(Planner *planner, const char *name, Place place) {
   EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_live && strcmp(piece_name(*piece), name) == 0)
+    if ((*piece)->is_live &&
+        (strcmp(piece_name(*piece), name) == 0 || ((*piece)->alias && strcmp((*piece)->alias, name) == 0)))
       return *piece;
   refuse_name(planner, name, place);
 }
@@ -114,7 +119,8 @@ static Pieces settle_kernel(Planner *planner, ValueNames names, Place place) {
   Context *context = planner->context;
   Pieces members = {0};
   EACH (name, names)
-    members = pieces_with(context, members, settle(planner, *name, place));
+    if (strcmp(piece_name(piece_named(planner, *name, place)), *name) == 0) // and is no alias
+      members = pieces_with(context, members, settle(planner, *name, place));
   EACH (member, members) {
     (*member)->is_stored = true;
     if (members.count > 1 && piece_stands_alone(*member))

@@ -1,5 +1,6 @@
 // Starts from the plan that computes nothing twice, drafts a better one from rough times, and lets the cost
 // function improve that.
+#include "passes/fuse/copies.h"
 #include "passes/fuse/planner.h"
 
 // A piece with fewer nodes than this does not make a nest smaller by being stored.
@@ -113,13 +114,15 @@ static void limit_bulk(Planner *planner, Piece *piece, Bulk *bulks, int slack) {
   bulks[piece->number] = bulk;
 }
 
-static void start_kernels(Planner *planner) {
+static void start_kernels(Planner *planner, bool searches) {
   Change change = {0};
   EACH (group, planner->groups)
     change_group(planner, &change, *group);
   EACH (piece, planner->graph->pieces)
     if ((*piece)->is_stored && !record_of(planner, *piece)->home)
       change_group(planner, &change, just(planner->context, *piece));
+  if (searches)
+    change_absorb_copies(planner, &change);
   change_keep(planner, &change);
 }
 
@@ -220,6 +223,8 @@ static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
     nest_verify(context, LAST(plan.nests));
     ValueNames names = {0};
     EACH (member, (*kernel)->assembly->members) {
+      if ((*member)->alias)
+        PUSH(context, names, (*member)->alias);
       PUSH(context, names, piece_name(*member));
       LAST(plan.nests)->is_unlisted |= record_of(planner, *member)->is_unlisted;
     }
@@ -233,7 +238,8 @@ static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
 
 static FusionPlan make_plan(Planner *planner, const Program *program, const FusionChoices *choices) {
   Context *context = planner->context;
-  PieceGraph *graph = planner->graph = cut_into_pieces(context, program, planner->request);
+  PieceGraph *graph = planner->graph =
+      cut_into_pieces(context, program, planner->request, pair_copies(context, program, choices));
   planner->records = NEW_ARRAY(context, Record, graph->pieces.count + 1);
   follow_choices(planner, choices);
   bool searches = !choices->complete && !request_disables(planner->request, "fusion");
@@ -247,7 +253,7 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
       // A complete schedule may replay what the search found, which has looser limits.
       limit_bulk(planner, *piece, bulks, choices->complete);
     }
-  start_kernels(planner);
+  start_kernels(planner, searches);
   mend_plan(planner, MEND_SCANS, choices->place);
   order_kernels(planner, choices->place);
   if (searches) {

@@ -22,8 +22,9 @@ typedef struct {
   VECTOR(ValueNames) kernels;
   ValueNames inlined; // never stored
   VECTOR(ChunkChoice) chunks;
-  bool complete; // store nothing else, unless it must be
-  Place place;   // of the schedule text, for errors
+  ValueNames buffers; // that a `chunk` or a `repack` speaks of
+  bool complete;      // store nothing else, unless it must be
+  Place place;        // of the schedule text, for errors
 } FusionChoices;
 
 // The lines `store NAME...` (one kernel), `inline NAME...`, `chunk NAME INDEX LENGTH` and `complete` of a

@@ -125,6 +125,7 @@ static bool propose(Planner *planner, const Move *move, Change *change) {
   change_refresh(planner, change);
   if (members.count && waits_for_itself(planner, change_group(planner, change, members)))
     return false;
+  change_absorb_copies(planner, change);
   drop_unread(planner, change);
   return true;
 }

@@ -33,6 +33,8 @@ static void describe_stored(Planner *planner, const Piece *piece, Text *text) {
       PUSH(planner->context, others, *member);
   if (!piece_is_output(piece))
     text_print(text, " is stored as %s", type_name(piece->definition.tensor->type));
+  else if (piece->alias)
+    text_print(text, " holds `%s`, and is written", piece->alias);
   else
     text_print(text, " is written");
   if (others.count)

@@ -383,11 +383,10 @@ static void number_parts(Cutter *cutter, int first) {
 }
 
 // A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
-static void cut_definition(Cutter *cutter, const Definition *definition) {
+static void cut_definition(Cutter *cutter, const Definition *definition, Tensor *tensor) {
   Context *context = cutter->context;
   cutter->definition = definition;
   cutter->parts = 0;
-  Tensor *tensor = own_copy(context, definition->tensor);
   keep_cast_type(tensor, definition);
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
   bool converts = (definition->step || definition->targets.count) &&
@@ -481,7 +480,7 @@ static void narrow_storage(PieceGraph *graph) {
   }
 }
 
-PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request) {
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs) {
   PieceGraph *graph = NEW(context, PieceGraph);
   *graph = (PieceGraph){context, program, .facts = program_facts(context, program),
                         .typical = typical_sizes(context, program, request), .extents = NEW(context, Table)};
@@ -489,7 +488,11 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
   cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
   EACH (definition, program->definitions) {
     int first = graph->pieces.count;
-    cut_definition(&cutter, *definition);
+    Tensor *tensor = (*definition)->tensor, *paired = table_get(&pairs, tensor);
+    if (paired && tensor->role == TENSOR_OUTPUT)
+      continue;
+    cut_definition(&cutter, *definition, paired ? paired : own_copy(context, tensor));
+    LAST(graph->pieces)->alias = paired ? tensor->name : NULL;
     if (nodes_of_op(context, (*definition)->value, OP_IS_INF).count && !(*definition)->step &&
         !(*definition)->targets.count)
       number_parts(&cutter, first);

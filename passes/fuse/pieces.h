@@ -21,6 +21,7 @@ struct Piece {
   int number; // its position in the graph
   // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
   Definition definition;
+  const char *alias; // of an output: the intermediate that it holds (copies.h), or NULL
   Pieces reads;
   Subscripted *subscripted; // by each of its indices
   Subscripted reduced;  // by the indices that it reduces, or else by those of the reductions that it reads
@@ -48,7 +49,8 @@ typedef struct {
   Table *extents; // their typical values, once asked for
 } PieceGraph;
 
-PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request);
+// `pairs` are those of copies.h.
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs);
 
 static inline const char *piece_name(const Piece *piece) {
   return piece->definition.tensor->name;

@@ -84,6 +84,8 @@ void change_toggle(Planner *planner, Change *change, Piece *piece);
 Fused *change_group(Planner *planner, Change *change, Pieces members);
 // Assembles the kernels again that use what was toggled.
 void change_refresh(Planner *planner, Change *change);
+// Has each output that would only be copied written by the kernel of what it copies.
+void change_absorb_copies(Planner *planner, Change *change);
 void change_keep(Planner *planner, const Change *change);
 void change_undo(Planner *planner, const Change *change);
 // Whether a kernel that a change has just grouped reads, by way of others, what it writes.
