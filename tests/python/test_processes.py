@@ -2,11 +2,11 @@
 
 import pytest
 
-# A chain of products, which takes many seconds to compile.
+# A chain of products, no two of them equal, which takes many seconds to compile.
 SLOW = """
 import os, signal, threading, time, numpy as np, tessel
 def chain(length):
-    steps = "".join(f"y{k + 1}[i,j] = tanh(sum[k] y{k}[i,k] * W[k,j])\\n" for k in range(length))
+    steps = "".join(f"y{k + 1}[i,j] = tanh({k + 2} + sum[k] y{k}[i,k] * W[k,j])\\n" for k in range(length))
     return tessel.compile(f"op f(y0: f16[M, N], W: f16[N, N]) -> (y{length}: f16[M, N]) {{ {steps} }}", cache=False, device="sim").f
 x = np.ones((512, 512), "f2")
 signal.alarm(120)
@@ -42,6 +42,20 @@ statuses = {os.wait()[1] for _ in range(7)}
 is_done = True
 print(statuses)"""
     assert python("-c", script) == "{0}\n"
+
+
+def test_forks_while_kernels_compile_on_several_threads(python):
+    script = """
+thread = threading.Thread(target=chain(12).prepare, args=(x, x))
+thread.start()
+statuses = set()
+while thread.is_alive():
+    if not os.fork():
+        os._exit(0)
+    statuses.add(os.wait()[1])
+    thread.join(0.01)
+print(statuses)"""
+    assert python("-c", SLOW + script, TESSEL_THREADS="4") == "{0}\n"
 
 
 def test_a_fork_does_not_wait_for_the_compilation(python):
