@@ -6,7 +6,6 @@
 #include "passes/machine/passes.h"
 #include "passes/tile/tile.h"
 #include "support/clock.h"
-#include "support/scratch.h"
 
 typedef struct {
   KernelOrders orders;
@@ -144,25 +143,21 @@ static void *translate_product(Translation *translation, const void *found, cons
   return image;
 }
 
-static void build_batch(Context *scratch, void *argument) {
-  const KernelBatch *batch = argument;
-  ClosedNests nests = {0};
-  EACH (order, batch->orders) {
-    const Scheduled *scheduled = (*order)->scheduled;
-    Closed *closed = nest_close(scratch, &(*order)->setting, scheduled->nest, &scheduled->schedule);
-    key_add(scratch, closed, (*order)->starts_early);
-    PUSH(scratch, nests, closed);
-  }
-  void **products = find_once_for_each(scratch, nests, (Finder){build_opened, translate_product, batch});
-  for (int i = 0; i < nests.count; i++) {
-    KernelOrder *order = batch->orders.items[i];
+static Closed *close_order(Context *scratch, int position, const void *state) {
+  const KernelOrder *order = ((const KernelBatch *)state)->orders.items[position];
+  Closed *closed = nest_close(scratch, &order->setting, order->scheduled->nest, &order->scheduled->schedule);
+  key_add(scratch, closed, order->starts_early);
+  return closed;
+}
+
+void build_kernels(Context *context, KernelOrders orders, bool skip_code) {
+  Finder finder = {close_order, build_opened, translate_product, &(KernelBatch){orders, skip_code}};
+  void **products = find_once_for_each(context, orders.count, finder);
+  for (int i = 0; i < orders.count; i++) {
+    KernelOrder *order = orders.items[i];
     const LoweredKernel *product = products[i];
     order->built = product->built;
     EACH (event, product->events)
       observe(order->observer, event->pass, event->level, order->name, event->text, event->seconds);
   }
-}
-
-void build_kernels(Context *context, KernelOrders orders, bool skip_code) {
-  with_scratch(context, build_batch, &(KernelBatch){orders, skip_code});
 }

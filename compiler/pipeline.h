@@ -12,7 +12,7 @@ typedef enum { LEVEL_LOOP, LEVEL_NEST, LEVEL_TILE, LEVEL_MACHINE, LEVEL_LLVM } L
 // Sees the typical variant after each pass, and each of its distinct kernels once. Either function may be
 // NULL.
 typedef struct {
-  // Printing costs time, so the text is made only where this returns true.
+  // Printing costs time, so the text is made only where this returns true. Any thread may ask it.
   bool (*wants_text)(void *state, const char *pass, Level level);
   // `kernel` is NULL for passes over the whole program, and `text` where it was not wanted. The last tile IR
   // is after "tile", the last machine IR after "allocate", and the LLVM IR after "generate".

@@ -64,7 +64,7 @@ typedef struct {
   Nests nests;
   VECTOR(const Pins *) pins;
   VECTOR(Tensors) fills;
-  const Solutions *solutions;
+  Solutions **solutions;
 } Agenda;
 
 static Agenda search(const VariantJob *job, Nests planned) {
@@ -91,7 +91,7 @@ static Agenda search(const VariantJob *job, Nests planned) {
 // The position of the first nest that no schedule fits, or -1.
 static int first_misfit(const Agenda *agenda) {
   for (int i = 0; i < agenda->nests.count; i++)
-    if (!agenda->solutions[i].best.count)
+    if (!agenda->solutions[i]->best.count)
       return i;
   return -1;
 }
@@ -99,7 +99,7 @@ static int first_misfit(const Agenda *agenda) {
 static double total_us(const Agenda *agenda) {
   double us = 0;
   for (int i = 0; i < agenda->nests.count; i++)
-    us += agenda->solutions[i].best.items[0].us;
+    us += agenda->solutions[i]->best.items[0].us;
   return us;
 }
 
@@ -137,12 +137,12 @@ BuiltVariant *plan_variant(const VariantJob *job) {
   }
   int misfit = first_misfit(&agenda);
   if (misfit >= 0)
-    refuse(job, agenda.pins.items[misfit], agenda.solutions[misfit].misfit);
+    refuse(job, agenda.pins.items[misfit], agenda.solutions[misfit]->misfit);
   built->us = total_us(&agenda);
   for (int i = 0; i < agenda.nests.count; i++) {
-    order_kernels(built, agenda.solutions[i].best.items, agenda.fills.items[i]);
+    order_kernels(built, agenda.solutions[i]->best.items, agenda.fills.items[i]);
     if (agenda.nests.items[i] == built->fusion.nests.items[built->nests.count])
-      PUSH(context, built->nests, agenda.solutions[i]);
+      PUSH(context, built->nests, *agenda.solutions[i]);
   }
   return built;
 }

@@ -42,22 +42,35 @@ static void *bring_back(Distinct *distinct, const Closed *nest) {
   return image;
 }
 
-void **find_once_for_each(Context *scratch, ClosedNests nests, Finder finder) {
+typedef struct {
+  Finder finder;
+  int count;
+  void **results;
+} NestList;
+
+static void find_all(Context *scratch, void *argument) {
+  const NestList *list = argument;
   Table known = {0};
   VECTOR(Distinct *) distinct = {0};
-  Distinct **kinds = NEW_ARRAY(scratch, Distinct *, nests.count);
-  for (int i = 0; i < nests.count; i++) {
-    void **slot = key_slot(scratch, &known, nests.items[i]);
+  const Closed **nests = NEW_ARRAY(scratch, const Closed *, list->count);
+  Distinct **kinds = NEW_ARRAY(scratch, Distinct *, list->count);
+  for (int i = 0; i < list->count; i++) {
+    nests[i] = list->finder.close(scratch, i, list->finder.state);
+    void **slot = key_slot(scratch, &known, nests[i]);
     if (!*slot) {
       PUSH(scratch, distinct, NEW(scratch, Distinct));
-      *LAST(distinct) = (Distinct){&finder, nests.items[i], .position = i};
+      *LAST(distinct) = (Distinct){&list->finder, nests[i], .position = i};
       *slot = LAST(distinct);
     }
     kinds[i] = *slot;
   }
   run_tasks(scratch, distinct.count, find_one, distinct.items);
-  void **results = NEW_ARRAY(scratch, void *, nests.count);
-  for (int i = 0; i < nests.count; i++)
-    results[i] = bring_back(kinds[i], nests.items[i]);
-  return results;
+  for (int i = 0; i < list->count; i++)
+    list->results[i] = bring_back(kinds[i], nests[i]);
+}
+
+void **find_once_for_each(Context *context, int count, Finder finder) {
+  NestList list = {finder, count, NEW_ARRAY(context, void *, count)};
+  with_scratch(context, find_all, &list);
+  return list.results;
 }

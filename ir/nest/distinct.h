@@ -4,9 +4,8 @@
 
 #include "ir/nest/translate.h"
 
-typedef VECTOR(const Closed *) ClosedNests;
-
 typedef struct {
+  Closed *(*close)(Context *scratch, int position, const void *state);
   // Works on a copy of the first nest that has some key, in a context that is freed afterwards. `position` is
   // that nest's in the list. It runs beside other calls, so it may only read `state`.
   void *(*find)(const Closed *opened, int position, const void *state);
@@ -16,8 +15,8 @@ typedef struct {
   const void *state;
 } Finder;
 
-// The nests have one context, which gets the results; their list is in `scratch`. What `find` assumes joins
-// the guard of each nest's own Memory.
-void **find_once_for_each(Context *scratch, ClosedNests nests, Finder finder);
+// One result for each of `count` nests, which all lie in `context`. What `find` assumes joins the guard of
+// each nest's own Memory.
+void **find_once_for_each(Context *context, int count, Finder finder);
 
 #endif

@@ -35,8 +35,15 @@ typedef struct {
   Nests nests;
   const Pins *const *pins;
   int count;
-  Solutions *results;
 } SearchBatch;
+
+static Closed *close_listed(Context *scratch, int position, const void *state) {
+  const SearchBatch *batch = state;
+  Closed *closed = nest_close(scratch, batch->setting, batch->nests.items[position], NULL);
+  // Pins go by names, and leave little to search for, so each pinned nest is one of a kind.
+  key_add(scratch, closed, batch->pins[position] ? position : -1);
+  return closed;
+}
 
 static void *search_opened(const Closed *opened, int position, const void *state) {
   const SearchBatch *batch = state;
@@ -67,22 +74,8 @@ static void *translate_solutions(Translation *translation, const void *found, co
   return images;
 }
 
-static void search_batch(Context *scratch, void *argument) {
-  const SearchBatch *batch = argument;
-  ClosedNests nests = {0};
-  for (int i = 0; i < batch->nests.count; i++) {
-    Closed *closed = nest_close(scratch, batch->setting, batch->nests.items[i], NULL);
-    // Pins go by names, and leave little to search for, so each pinned nest is one of a kind.
-    key_add(scratch, closed, batch->pins[i] ? i : -1);
-    PUSH(scratch, nests, closed);
-  }
-  void **found = find_once_for_each(scratch, nests, (Finder){search_opened, translate_solutions, batch});
-  for (int i = 0; i < nests.count; i++)
-    batch->results[i] = *(Solutions *)found[i];
-}
-
-Solutions *search_nests(const Setting *setting, Nests nests, const Pins *const *pins, int count) {
-  SearchBatch batch = {setting, nests, pins, count, NEW_ARRAY(setting->context, Solutions, nests.count)};
-  with_scratch(setting->context, search_batch, &batch);
-  return batch.results;
+Solutions **search_nests(const Setting *setting, Nests nests, const Pins *const *pins, int count) {
+  SearchBatch batch = {setting, nests, pins, count};
+  return (Solutions **)find_once_for_each(setting->context, nests.count,
+                                          (Finder){close_listed, search_opened, translate_solutions, &batch});
 }

@@ -7,6 +7,6 @@
 // As nest_us. `known` starts empty, and serves one target.
 double cached_nest_us(Table *known, const Setting *setting, const Nest *nest);
 // As search_nest for each nest and its pins, on all threads.
-Solutions *search_nests(const Setting *setting, Nests nests, const Pins *const *pins, int count);
+Solutions **search_nests(const Setting *setting, Nests nests, const Pins *const *pins, int count);
 
 #endif
