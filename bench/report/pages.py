@@ -207,6 +207,10 @@ class Figures:
         rows = [cells("seconds", "seconds", ".2f"), cells("memory, MiB", "mebibytes", ".0f")] if lines else []
         return markdown(("", "median row", "worst row"), rows)
 
+    def large(self) -> str:
+        heads = ("program", "seconds", "memory, MiB", "launches", "workspace, MiB", "predicted µs")
+        return markdown(heads, (list(line.values()) for line in self._read("compile_large.tsv")))
+
 
 def rewritten(page: str, text: str, figures: Figures) -> str:
     def region(match: re.Match[str]) -> str:
