@@ -43,7 +43,12 @@ def figures_of(tslc: str, program: large.Program, folder: Path) -> tuple[float, 
     path.write_text(program.source)
     flags = [str(path), *program.tslc_flags()]
     plan = json.loads(subprocess.check_output([tslc, "explain", *flags, "--json", "--no-cache"]))
-    return *cost_of(tslc, flags, folder), len(plan["kernels"]), plan["workspace_bytes"] / 2**20, plan["predicted_us"]
+    return (
+        *cost_of(tslc, flags, folder),
+        len(plan["kernels"]),
+        plan["workspace_bytes"] / 2**20,
+        plan["predicted_us"],
+    )
 
 
 def measure_large(tslc: str, patterns: Sequence[str], folder: Path) -> None:
@@ -52,7 +57,9 @@ def measure_large(tslc: str, patterns: Sequence[str], folder: Path) -> None:
         sys.exit(f"no large program matches; there are {', '.join(large.rows())}")
     print("name\tseconds\tmebibytes\tlaunches\tworkspace_mebibytes\tpredicted_us")
     for name, programs in rows.items():
-        seconds, mebibytes, launches, workspace, us = zip(*(figures_of(tslc, each, folder) for each in programs), strict=True)
+        seconds, mebibytes, launches, workspace, us = zip(
+            *(figures_of(tslc, each, folder) for each in programs), strict=True
+        )
         cells = f"{max(mebibytes):.0f}\t{sum(launches)}\t{max(workspace):.0f}\t{sum(us):.0f}"
         print(f"{name}\t{sum(seconds):.2f}\t{cells}", flush=True)
 

@@ -56,7 +56,8 @@ def chain(length: int) -> Program:
     """Equal products, each with a ReLU."""
     inputs = {"x0": "bf16[M, C]"} | {f"W{i}": "bf16[C, C]" for i in range(length)}
     statements = [
-        f"x{i + 1}[m,j]{': bf16' * (i + 1 < length)} = max(sum[k] x{i}[m,k] * W{i}[j,k], 0)" for i in range(length)
+        f"x{i + 1}[m,j]{': bf16' * (i + 1 < length)} = max(sum[k] x{i}[m,k] * W{i}[j,k], 0)"
+        for i in range(length)
     ]
     return Program(_source(inputs, f"x{length}", "bf16[M, C]", statements), "M=4096 C=1024")
 
@@ -64,8 +65,12 @@ def chain(length: int) -> Program:
 def transformer(layers: int) -> Program:
     """Llama's blocks, at the sizes of its 7B model."""
     inputs = {"x0": "bf16[M, 4096]"}
-    inputs |= {f"{name}_{i}": f"bf16[{shape}]" for i in range(layers) for name, shape in LAYER_WEIGHTS.items()}
-    calls = [f"x{i + 1} = layer(x{i}, {', '.join(f'{name}_{i}' for name in LAYER_WEIGHTS)})" for i in range(layers)]
+    inputs |= {
+        f"{name}_{i}": f"bf16[{shape}]" for i in range(layers) for name, shape in LAYER_WEIGHTS.items()
+    }
+    calls = [
+        f"x{i + 1} = layer(x{i}, {', '.join(f'{name}_{i}' for name in LAYER_WEIGHTS)})" for i in range(layers)
+    ]
     layer = LAYER.format(weights=", ".join(f"{name}: bf16[{shape}]" for name, shape in LAYER_WEIGHTS.items()))
     return Program(layer + _source(inputs, f"x{layers}", "bf16[M, 4096]", calls), "M=4096")
 
@@ -132,7 +137,9 @@ class Network:
             f"{t}_variance[k] = mean[n,y,x] ({t}[n,k,y,x] - {t}_mean[k]) ** 2",
         ]
         normed = f"({t}[n,k,y,x] - {t}_mean[k]) * rsqrt({t}_variance[k] + 1e-5)"
-        return self._define(channels, side, f"{normed} * {self._weight(channels)}[k] + {self._weight(channels)}[k]")
+        return self._define(
+            channels, side, f"{normed} * {self._weight(channels)}[k] + {self._weight(channels)}[k]"
+        )
 
     def _relu_of_sum(self, *images: Image) -> Image:
         value = " + ".join(f"{image.name}[n,k,y,x]" for image in images)
@@ -147,7 +154,9 @@ class Network:
         stride = channels // image.channels
         inner = self._relu_of_sum(self._normed_convolution(image, channels, 3, stride))
         outer = self._normed_convolution(inner, channels, 3, 1)
-        return self._relu_of_sum(outer, image if stride == 1 else self._normed_convolution(image, channels, 1, stride))
+        return self._relu_of_sum(
+            outer, image if stride == 1 else self._normed_convolution(image, channels, 1, stride)
+        )
 
     def returning(self, image: Image) -> Program:
         statements = [*self.statements, f"Y[n,k,y,x] = {image.name}[n,k,y,x]"]

@@ -103,6 +103,11 @@ static Expr *build_node(Expr *like, Expr **operands, void *state) {
     EACH (axis, assembler->alignment.axes)
       if (operands[0] == axis->image && operands[1] == axis->divisor)
         return like->op == OP_MODULO ? axis->inner : axis->outer;
+  Piece *copy = table_get(&assembler->graph->narrow_copies, like);
+  if (copy && copy->is_stored && !pieces_have(assembler->assembly->members, copy))
+    return build_read(assembler, expr_read(assembler->context, copy->definition.tensor, operands));
+  if (copy)
+    PUSH(assembler->context, assembler->assembly->computed, copy);
   Expr *e = expr_rebuild(assembler->context, like, operands);
   return like->op == OP_READ ? build_read(assembler, e) : e;
 }

@@ -81,7 +81,7 @@ void change_refresh(Planner *planner, Change *change) {
 
 // The piece that the kernel does nothing but copy or convert, or NULL.
 static Piece *copied_piece(const Planner *planner, const Assembly *assembly) {
-  if (assembly->members.count > 1 || !assembly->nest || !piece_is_output(assembly->members.items[0]))
+  if (assembly->members.count > 1 || !assembly->nest || piece_stands_alone(assembly->members.items[0]))
     return NULL;
   const Write *write = assembly->nest->writes.items;
   const Expr *e = write->value;
@@ -95,11 +95,11 @@ static Piece *copied_piece(const Planner *planner, const Assembly *assembly) {
 void change_absorb_copies(Planner *planner, Change *change) {
   for (int k = change->come.count - 1; k >= 0; k--) {
     const Assembly *copy = change->come.items[k]->assembly;
-    Piece *source = copied_piece(planner, copy), *output = copy->members.items[0];
-    if (!source || !is_free(planner, source) || !is_free(planner, output))
+    Piece *source = copied_piece(planner, copy), *member = copy->members.items[0];
+    if (!source || !is_free(planner, source) || !is_free(planner, member))
       continue;
     Pieces members =
-        pieces_with(planner->context, record_of(planner, source)->home->assembly->members, output);
+        pieces_with(planner->context, record_of(planner, source)->home->assembly->members, member);
     if (can_share_kernel(planner->graph, members)) {
       change_group(planner, change, members);
       k = (int)smaller(k + 1, change->come.count);

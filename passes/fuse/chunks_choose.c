@@ -44,7 +44,7 @@ static bool is_written_whole(Nests nests, const Piece *piece) {
 }
 
 static bool is_worth_cutting(const Planner *planner, const Piece *piece) {
-  return piece->bytes > fmax(planner->graph->argument_bytes, LEAST_BYTES);
+  return piece->bytes > fmax(planner->graph->layer_bytes, LEAST_BYTES);
 }
 
 // Those that are at least a quarter as large as `piece` shrink with it.
@@ -96,7 +96,7 @@ static void adopt(Planner *planner, FusionPlan *plan, const Piece *piece, Chunki
 }
 
 static void cut_if_cheap(Planner *planner, FusionPlan *plan, const Piece *piece) {
-  double least = fmax(planner->graph->argument_bytes / 4, LEAST_CHUNK_BYTES);
+  double least = fmax(planner->graph->layer_bytes / 4, LEAST_CHUNK_BYTES);
   for (int times = 1; times * least < piece->bytes / 2; times *= 2) {
     Chunking cut = best_cut(planner, plan->nests, piece, times * least);
     if (cut.nests.count) {

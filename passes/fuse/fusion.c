@@ -245,7 +245,7 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
   bool searches = !choices->complete && !request_disables(planner->request, "fusion");
   Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
   EACH (piece, graph->pieces)
-    if ((*piece)->is_live) {
+    if ((*piece)->is_live && !(*piece)->is_narrow_copy) {
       bool is_placed = choices->complete || record_of(planner, *piece)->is_settled;
       (*piece)->is_fragile |= (*piece)->is_loose_score && !is_placed;
       store_required(planner, *piece);

@@ -228,14 +228,16 @@ static void offer_storage(Planner *planner, Move **heap, Piece *piece) {
   int evaluations = record_of(planner, piece)->evaluations;
   if (piece->is_stored)
     offer(planner, heap, MOVE_INLINE, piece, NULL);
-  if (piece->is_stored || planner->is_drafting || !is_free(planner, piece) || !evaluations ||
-      !(piece->reduces || piece->is_repeated || evaluations > 1))
+  if (piece->is_stored || planner->is_drafting || !is_free(planner, piece) || !evaluations)
     return;
-  offer(planner, heap, MOVE_STORE, piece, NULL);
+  bool may_gain = piece->reduces || piece->is_repeated || piece->is_narrow_copy || evaluations > 1;
+  if (may_gain)
+    offer(planner, heap, MOVE_STORE, piece, NULL);
   if (piece->reduces)
     offer(planner, heap, MOVE_STORE_FAMILY, piece, NULL);
   EACH (read, piece->reads)
-    if ((*read)->readings == 1 && (*read)->bytes >= piece->bytes)
+    if ((*read)->readings == 1 &&
+        ((*read)->bytes > piece->bytes || (may_gain && (*read)->bytes == piece->bytes)))
       offer(planner, heap, MOVE_STORE_INSTEAD, piece, *read);
 }
 

@@ -19,9 +19,10 @@ static const char *title(Context *context, const Piece *piece) {
   const Expr *value = piece->definition.value;
   if (piece->is_named || piece_stands_alone(piece))
     return format_string(context, "`%s`", piece_name(piece));
-  const char *kind = value->op == OP_REDUCE ? reducer_name(value->reducer)
-                     : value->op == OP_SCAN ? "scan"
-                                            : "operand";
+  const char *kind = value->op == OP_REDUCE  ? reducer_name(value->reducer)
+                     : piece->is_narrow_copy ? "rounded copy"
+                     : value->op == OP_SCAN  ? "scan"
+                                             : "operand";
   return format_string(context, "this %s (`%s`)", kind, piece_name(piece));
 }
 

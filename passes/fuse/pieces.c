@@ -6,10 +6,12 @@
 #include "passes/normal/logsumexp.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/range.h"
-#include "passes/normal/regroup.h"
 #include "passes/normal/terms.h"
 
+#include <math.h>
 #include <string.h>
+
+enum { ARGUMENTS_OF_A_LAYER = 8 };
 
 typedef struct {
   Context *context;
@@ -42,7 +44,7 @@ double typical_points(const PieceGraph *graph, const Tensor *tensor) {
 }
 
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece) {
-  return piece->bytes > 2 * graph->argument_bytes && piece->bytes > 32e6;
+  return piece->bytes > 2 * graph->layer_bytes && piece->bytes > 32e6;
 }
 
 bool piece_fills_memory(const PieceGraph *graph, const Piece *piece) {
@@ -431,55 +433,6 @@ static void study_reads(PieceGraph *graph, Piece *piece) {
   }
 }
 
-static bool meets_narrow_factor(const PieceGraph *graph, Factors factors, Expr *e) {
-  Type type = narrow_type(graph->context, graph->program, e);
-  EACH (other, factors)
-    if (indices_cross(e, other->value) && narrow_type(graph->context, graph->program, other->value) == type)
-      return true;
-  return false;
-}
-
-// Marks the tensors that `e` reads as anything but a factor of a contraction that tensor cores could take.
-static void mark_wide(const PieceGraph *graph, Expr *e, Table *wide) {
-  if (table_get(wide, e))
-    return;
-  table_set(graph->context, wide, e, e);
-  if (e->op == OP_READ)
-    table_set(graph->context, wide, e->tensor, e);
-  Factors varying = varying_factors(graph->context, e);
-  Factors factors = varying.count ? product_factors(graph->context, reduce_term(e)) : varying;
-  EACH (factor, factors) {
-    Expr *value = factor->value;
-    if (value->op != OP_READ || factor->divides || !expr_uses_any(value, reduce_indices(e)) ||
-        !meets_narrow_factor(graph, varying, value))
-      mark_wide(graph, value, wide);
-    else
-      for (int k = 0; k < value->count; k++)
-        mark_wide(graph, value->operands[k], wide);
-  }
-  for (int k = factors.count ? 1 : 0; k < e->count; k++)
-    mark_wide(graph, e->operands[k], wide);
-}
-
-static void narrow_storage(PieceGraph *graph) {
-  Table wide = {0};
-  EACH (piece, graph->pieces) {
-    Exprs roots = (*piece)->is_live ? definition_roots(graph->context, &(*piece)->definition) : (Exprs){0};
-    EACH (root, roots)
-      mark_wide(graph, *root, &wide);
-  }
-  EACH (piece, graph->pieces) {
-    Tensor *tensor = (*piece)->definition.tensor;
-    if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || table_get(&wide, tensor) ||
-        piece_stands_alone(*piece))
-      continue;
-    Type type = narrow_type(graph->context, graph->program,
-                            expr_read(graph->context, tensor, (*piece)->definition.indices.items));
-    if (type != TYPE_F16 || fits_f16(graph->context, (*piece)->definition.value))
-      tensor->type = type;
-  }
-}
-
 PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs) {
   PieceGraph *graph = NEW(context, PieceGraph);
   *graph = (PieceGraph){context, program, .facts = program_facts(context, program),
@@ -505,9 +458,13 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
   }
   mark_steady_pieces(graph);
   settle_compared_values(graph);
-  narrow_storage(graph);
-  EACH (parameter, program->parameters)
-    graph->argument_bytes += typical_bytes(context, &graph->typical, *parameter);
+  narrow_factors(graph);
+  EACH (parameter, program->parameters) {
+    double bytes = typical_bytes(context, &graph->typical, *parameter);
+    graph->argument_bytes += bytes;
+    graph->layer_bytes = fmax(graph->layer_bytes, ARGUMENTS_OF_A_LAYER * bytes);
+  }
+  graph->layer_bytes = fmin(graph->layer_bytes, graph->argument_bytes);
   EACH (piece, graph->pieces) {
     (*piece)->bytes = typical_bytes(context, &graph->typical, (*piece)->definition.tensor);
     trace_indices(graph, *piece);

@@ -12,6 +12,7 @@ typedef VECTOR(Piece *) Pieces;
 typedef struct {
   const Tensor *tensor;
   int axis;
+  int distance;  // the pieces in between
   double points; // of the tensor, at the typical sizes
 } TensorAxis;
 // The nearest few axes that an index stands in alone, in a piece and in those that it is computed from.
@@ -28,6 +29,7 @@ struct Piece {
   int readings;         // distinct reads of it, in live pieces
   bool is_named;        // by the user
   bool is_sample;       // one step of a scan: like a scatter, but it writes each element at most once
+  bool is_narrow_copy;  // of the piece before it. No definition reads it
   bool is_live;         // an output depends on it
   bool reduces;         // holds a reduction or a scan
   bool holds_reduction; // itself or through what it reads
@@ -44,7 +46,10 @@ typedef struct {
   const Facts *facts;
   Pieces pieces; // each before its readers
   Table by_tensor;
+  Table narrow_copies; // from a read to the copy that serves it, if that is stored
   double argument_bytes;
+  double
+      layer_bytes; // the same, but of only a few like the largest, so that it does not grow with the program
   Typical typical;
   Table *extents; // their typical values, once asked for
 } PieceGraph;
@@ -64,7 +69,7 @@ static inline bool piece_stands_alone(const Piece *piece) {
 }
 double typical_extent(const PieceGraph *graph, Expr *extent);
 double typical_points(const PieceGraph *graph, const Tensor *tensor);
-// Far larger than the arguments.
+// Far larger than a layer's arguments.
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
 // Huge, and a large part of any device's memory.
 bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
@@ -73,6 +78,11 @@ Piece *piece_read(const PieceGraph *graph, const Expr *e);
 // The name of the maximum that goes with the logarithm of this name (see normal/logsumexp.h).
 const char *top_name(Context *context, const char *name);
 bool pieces_have(Pieces pieces, const Piece *piece);
+
+// factors.c
+// Gives a narrow type to the pieces that are read only as factors for the tensor cores, and a narrow copy to
+// those that have other readers too. Needs to know which pieces are live.
+void narrow_factors(PieceGraph *graph);
 
 // subscripted.c
 // Needs the pieces that it reads to have been traced.

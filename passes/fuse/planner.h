@@ -84,7 +84,7 @@ void change_toggle(Planner *planner, Change *change, Piece *piece);
 Fused *change_group(Planner *planner, Change *change, Pieces members);
 // Assembles the kernels again that use what was toggled.
 void change_refresh(Planner *planner, Change *change);
-// Has each output that would only be copied written by the kernel of what it copies.
+// Has each value that would only be copied written by the kernel of what it copies.
 void change_absorb_copies(Planner *planner, Change *change);
 void change_keep(Planner *planner, const Change *change);
 void change_undo(Planner *planner, const Change *change);
@@ -93,7 +93,7 @@ bool waits_for_itself(Planner *planner, Fused *fused);
 // Each after those that it reads; none if there is no such order.
 Grouping kernels_in_order(Planner *planner);
 
-// Lowers the plan's cost by one change at a time, starting around what has changed since the last call.
+// Lowers the plan's cost by one change at a time.
 void improve_plan(Planner *planner);
 // Applies the user's choices to an empty plan.
 void follow_choices(Planner *planner, const FusionChoices *choices);

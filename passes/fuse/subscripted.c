@@ -8,7 +8,7 @@
 enum { MOST_TRACED = 24 };
 
 static TensorAxis tensor_axis(const PieceGraph *graph, const Tensor *tensor, int axis) {
-  return (TensorAxis){tensor, axis, typical_points(graph, tensor)};
+  return (TensorAxis){tensor, axis, 0, typical_points(graph, tensor)};
 }
 
 static bool has_tensor_axis(Subscripted list, TensorAxis axis) {
@@ -18,26 +18,36 @@ static bool has_tensor_axis(Subscripted list, TensorAxis axis) {
   return false;
 }
 
-static void add_all(Context *context, Subscripted *list, Subscripted more) {
+// A full list keeps the nearest, so that it is the same however long a chain comes before the piece.
+static void add_axis(Context *context, Subscripted *list, TensorAxis axis) {
+  int at = 0;
+  while (at < list->count && (list->items[at].tensor != axis.tensor || list->items[at].axis != axis.axis))
+    at++;
+  at = (int)smaller(at, MOST_TRACED - 1);
+  if (at == list->count)
+    PUSH(context, *list, axis);
+  else if (list->items[at].distance <= axis.distance)
+    return;
+  for (; at > 0 && list->items[at - 1].distance > axis.distance; at--)
+    list->items[at] = list->items[at - 1];
+  list->items[at] = axis;
+}
+
+static void add_further(Context *context, Subscripted *list, Subscripted more) {
   EACH (axis, more)
-    if (list->count < MOST_TRACED && !has_tensor_axis(*list, *axis))
-      PUSH(context, *list, *axis);
+    add_axis(context, list, (TensorAxis){axis->tensor, axis->axis, axis->distance + 1, axis->points});
 }
 
 static void trace(const PieceGraph *graph, Exprs reads, Expr *index, Subscripted *list) {
-  Context *context = graph->context;
-  Subscripted further = {0};
   EACH (read, reads)
     for (int axis = 0; axis < (*read)->count; axis++) {
       if ((*read)->operands[axis] != index)
         continue;
       const Piece *source = piece_read(graph, *read);
-      TensorAxis direct = tensor_axis(graph, (*read)->tensor, axis);
-      add_all(context, list, (Subscripted){&direct, 1, 1});
+      add_axis(graph->context, list, tensor_axis(graph, (*read)->tensor, axis));
       if (source && source->subscripted)
-        add_all(context, &further, source->subscripted[axis]);
+        add_further(graph->context, list, source->subscripted[axis]);
     }
-  add_all(context, list, further);
 }
 
 void trace_indices(const PieceGraph *graph, Piece *piece) {
@@ -60,7 +70,7 @@ void trace_indices(const PieceGraph *graph, Piece *piece) {
   EACH (index, bound)
     trace(graph, reads, *index, &piece->reduced);
   for (int k = 0; k < piece->reads.count && !bound.count; k++)
-    add_all(context, &piece->reduced, piece->reads.items[k]->reduced);
+    add_further(context, &piece->reduced, piece->reads.items[k]->reduced);
 }
 
 double points_in_common(Subscripted a, Subscripted b) {

@@ -9,7 +9,7 @@ typedef struct {
 } Example;
 
 #define AT(...)                                                                                              \
-  { __VA_ARGS__, NULL, NULL }
+  { __VA_ARGS__, NULL, NULL, false }
 #define MORE "examples/streaming_more.tsl"
 #define GRADIENTS "examples/gradients.tsl"
 #define HEADS "B=4 H=16 G=4 M=4096 N=4096"

@@ -201,21 +201,48 @@ static const char *const statements[] = {
     "x%d[i,j] = tanh(sum[k] x%d[i,k] * x%d[k,j])",
 };
 
-TEST_EACH(a_long_program_needs_few_estimates, COUNT_OF(statements)) {
-  enum { LENGTH = 120 };
-  Text text = {.context = context_create()};
+static const char *repeated(Context *context, const char *statement, int length) {
+  Text text = {.context = context};
   text_print(&text, "op f(x0: f32[N, N]) -> (Y: f32[N, N]) {\n");
-  for (int k = 1; k <= LENGTH; k++) {
-    text_print(&text, statements[_i], k, k - 1, k - 1);
+  for (int k = 1; k <= length; k++) {
+    text_print(&text, statement, k, k - 1, k - 1);
     text_print(&text, "\n");
   }
-  text_print(&text, "Y[i,j] = x%d[i,j] }", LENGTH);
-  Trial *trial = trial_start((Setting){text_string(&text), .typical = "N=4096", .sizes = "N=2"});
-  ck_assert_int_le(trial->estimates, 1000 + 5 * LENGTH);
+  text_print(&text, "Y[i,j] = x%d[i,j] }", length);
+  return text_string(&text);
+}
+
+TEST_EACH(estimates_grow_as_the_program_does, COUNT_OF(statements)) {
+  enum { LENGTH = 120 };
+  Context *context = context_create();
+  Trial *trial =
+      trial_start((Setting){repeated(context, statements[_i], LENGTH), .typical = "N=4096", .sizes = "N=2"});
+  ck_assert_int_le(trial->estimates, 8 * LENGTH);
   EACH (nest, trial->plan.nests)
     ck_assert_int_le(nest_nodes(trial->context, *nest).count, 1000);
   trial_check(trial, trial->plan.nests);
-  context_destroy(text.context);
+  Trial *longer = trial_start((Setting){repeated(context, statements[_i], 4 * LENGTH), .typical = "N=4096"});
+  ck_assert_int_le(longer->estimates, 5 * trial->estimates + 20);
+  context_destroy(context);
+}
+
+static const char *const contractions[] = {
+    "x%d[i,j] = tanh(sum[k] x%d[i,k] * x0[k,j])",
+    "x%d[i < N,j] = max(sum[k,r < 3] (x%d[i + r - 1,k] else 0) * (x0[k + r,j] else 0), 0)",
+    "x%d[i,j] = tanh(sum[k] x%d[i,k] * x0[k,j]) + x%d[i,j]",
+};
+
+TEST_EACH(no_cost_model_gets_a_contraction_computed_inside_the_next, COUNT_OF(contractions)) {
+  enum { LENGTH = 30 };
+  Context *context = context_create();
+  Trial *trial = trial_start(
+      (Setting){repeated(context, contractions[_i], LENGTH), .typical = "N=4096", .counts_kernels = true});
+  int sums = 0;
+  EACH (nest, trial->plan.nests)
+    sums += count_nodes(trial->context, *nest, OP_REDUCE);
+  ck_assert_int_eq(sums, LENGTH);
+  ck_assert_int_eq(trial->plan.nests.count, LENGTH);
+  context_destroy(context);
 }
 
 TEST(a_long_chain_is_cut_into_few_kernels) {

@@ -76,6 +76,8 @@ static double rough_cost(Nest *nest, void *state) {
   Context *context = trial->context;
   trial->estimates++;
   nest_verify(context, nest);
+  if (trial->setting.counts_kernels)
+    return 1e6;
   Table seen = {0};
   double bytes = 0;
   double work = 0;

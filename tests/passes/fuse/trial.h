@@ -10,6 +10,7 @@ typedef struct {
   const char *op;
   const char *fixed, *typical, *sizes; // as "M=3 N=65"; sizes that are left out are 5
   const char *schedule, *disabled;
+  bool counts_kernels; // the cost model sees nothing else, and so would fuse all that it may
 } Setting;
 
 typedef struct {
