@@ -162,7 +162,8 @@ static Piece *first_to_store(const Planner *planner, const Fused *fused) {
   return NULL;
 }
 
-typedef enum { MEND_SCANS, MEND_REPEATS, MEND_MISFITS } Mending;
+// Each does what those before it do.
+typedef enum { MEND_SCANS, MEND_REPEATS, MEND_FITS } Mending;
 
 // Returns whether it stored anything for the sake of this piece or its kernel.
 static bool mend_piece(Planner *planner, Piece *piece, Mending mending, Place choices) {
@@ -173,7 +174,7 @@ static bool mend_piece(Planner *planner, Piece *piece, Mending mending, Place ch
                    choices);
   else if (mending >= MEND_REPEATS && piece->is_fragile && record->evaluations > 1)
     store_by_force(planner, piece, SAME_BITS_REASON, choices);
-  else if (mending == MEND_MISFITS && home && first_to_store(planner, home) && !fused_fits(planner, home))
+  else if (mending == MEND_FITS && home && first_to_store(planner, home) && !fused_fits(planner, home))
     store_by_force(planner, first_to_store(planner, home),
                    "no schedule fits one kernel for it and its readers", choices);
   else
@@ -262,7 +263,7 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
     planner->is_drafting = false;
     improve_plan(planner);
   }
-  mend_plan(planner, searches ? MEND_MISFITS : MEND_REPEATS, choices->place);
+  mend_plan(planner, searches ? MEND_FITS : MEND_REPEATS, choices->place);
   return finish(planner, choices);
 }
 

@@ -190,13 +190,19 @@ static double gain_of(Planner *planner, const Change *change, int mended) {
   return gain;
 }
 
-static const char *reason_to_store(Context *context, const Piece *piece, double gain) {
-  if (gain < REPEAT_PENALTY / 2)
-    return gain < 1 ? "computing it where it is read would be no faster"
-                    : format_string(context, "that saves about %.0f us", ceil(gain));
-  if (isinf(gain))
-    return "its readers' kernels would repeat too much work, or be too large";
-  return piece->is_fragile ? SAME_BITS_REASON : "no schedule fits one kernel for it and its readers";
+// `gain` is that of its being stored or not, as it now is.
+static void give_reason(Planner *planner, const Piece *piece, double gain) {
+  const char **reason = &record_of(planner, piece)->reason;
+  if (!piece->is_stored)
+    *reason = "storing it would be slower";
+  else if (isinf(gain))
+    *reason = "its readers' kernels would repeat too much work, or be too large";
+  else if (gain > REPEAT_PENALTY / 2)
+    *reason = piece->is_fragile ? SAME_BITS_REASON : "no schedule fits one kernel for it and its readers";
+  else if (gain < 1)
+    *reason = "computing it where it is read would be no faster";
+  else
+    *reason = format_string(planner->context, "that saves %.0f us or more", floor(gain));
 }
 
 // Makes the move if it gains at least `needed`, or else returns it if it gains at all.
@@ -206,16 +212,18 @@ static Move *try_move(Planner *planner, Move *move, float needed) {
   bool applies = propose(planner, move, &change);
   move->gain = applies ? (float)gain_of(planner, &change, repeats - planner->repeats) : -INFINITY;
   move->left = move->right = NULL;
-  bool gains = move->gain > LEAST_GAIN, is_made = gains && move->gain >= needed;
-  (is_made ? change_keep : change_undo)(planner, &change);
-  if (is_made || (applies && !gains && (move->kind == MOVE_INLINE || move->kind == MOVE_STORE)))
-    for (int k = 0; k < (is_made ? change.toggled.count : 1); k++) {
-      Piece *piece = change.toggled.items[k];
-      record_of(planner, piece)->reason = piece->is_stored
-                                              ? reason_to_store(planner->context, piece, fabsf(move->gain))
-                                              : "storing it would be slower";
-    }
-  return gains && !is_made ? move : NULL;
+  if (move->gain > LEAST_GAIN && move->gain >= needed) {
+    change_keep(planner, &change);
+    EACH (piece, change.toggled)
+      give_reason(planner, *piece, move->gain);
+    return NULL;
+  }
+  change_undo(planner, &change);
+  if (move->gain > LEAST_GAIN)
+    return move;
+  if (applies && (move->kind == MOVE_INLINE || move->kind == MOVE_STORE))
+    give_reason(planner, move->piece, -move->gain);
+  return NULL;
 }
 
 static void offer(Planner *planner, Move **heap, MoveKind kind, Piece *piece, Piece *partner) {

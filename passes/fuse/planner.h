@@ -69,7 +69,7 @@ Nest *fused_nest(Planner *planner, Fused *fused);
 double fused_cost(Planner *planner, Fused *fused);
 bool fused_fits(Planner *planner, Fused *fused);
 double workspace_charge(const Planner *planner, const Fused *fused);
-// The first plan has no slack; the search may use a slack of 1.
+// The draft has no slack; the search may use a slack of 1.
 bool is_too_large(Bulk bulk, int slack);
 
 // In the graph's order.
