@@ -34,7 +34,7 @@ target_compile_definitions(tessel_compiler PRIVATE TESSEL_VERSION="${PROJECT_VER
 if(TESSEL_DEFAULT_BUILD AND NOT TESSEL_SANITIZE)
   # Where the time goes: interpreting PTX, costing schedules, and each launch.
   target_compile_options(tessel_sim PRIVATE -O2)
-  file(GLOB hot_sources passes/cost/*.c passes/search/climb.c runtime/*.c)
+  file(GLOB hot_sources passes/cost/*.c passes/search/climb.c passes/search/moves.c runtime/*.c)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
@@ -54,6 +54,9 @@ endif()
 
 add_executable(own_pass examples/research/own_pass.c)
 target_link_libraries(own_pass PRIVATE tessel_ir)
+
+add_library(prices MODULE bench/calibrate/prices.c)
+target_link_libraries(prices PRIVATE tessel_passes)
 
 include(cmake/Packaging.cmake OPTIONAL)
 include(cmake/Python.cmake)

@@ -81,7 +81,7 @@ static void generate_tiles(Generator *generator, const Statement *s) {
     generate_queued_tiles(generator, s, block);
     return;
   }
-  if (generator->kernel->schedule->knobs[KNOB_PERSISTENT]) {
+  if (generator->kernel->schedule->with.persistent) {
     generate_loop(generator, s, block, s->tiles.count, special_register(generator, "nctaid.x"));
     return;
   }
@@ -204,7 +204,7 @@ static void generate_copier(Generator *generator) {
 static void generate_computer(Generator *generator, Block statements) {
   generator->leads = !generator->kernel->copy_warps;
   set_registers(generator, "inc", generator->kernel->compute_registers);
-  generator->warps = generator->kernel->schedule->knobs[KNOB_WARPS];
+  generator->warps = generator->kernel->schedule->with.warps;
   start_rings(generator);
   prepare_deferred_store(generator, statements);
   clear_private_sums(generator, statements);
@@ -219,7 +219,7 @@ static void generate_computer(Generator *generator, Block statements) {
   await_box_stores(generator, statements);
   flush_private_sums(generator, statements);
   // Shared memory must outlive the other blocks' arrivals at its barriers.
-  if (generator->kernel->schedule->knobs[KNOB_MULTICAST] > 1)
+  if (generator->kernel->schedule->with.multicast > 1)
     effect(generator, "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;", NULL, 0);
   if (generator->blocks > 1)
     end_cluster(generator);
@@ -227,7 +227,7 @@ static void generate_computer(Generator *generator, Block statements) {
 
 static void prepare_handovers(Generator *generator, Block statements) {
   const Kernel *kernel = generator->kernel;
-  int warps = kernel->schedule->knobs[KNOB_WARPS];
+  int warps = kernel->schedule->with.warps;
   generator->warps = warps + kernel->copy_warps;
   LLVMBasicBlockRef after = begin_if(generator, is_first_holder(generator, &(Layout){0}));
   prefetch_maps(generator, all_statements(generator->context, kernel->copier));
@@ -237,7 +237,7 @@ static void prepare_handovers(Generator *generator, Block statements) {
   initialise_barriers(generator);
   end_if(generator, after);
   effect(generator,
-         kernel->schedule->knobs[KNOB_MULTICAST] > 1
+         kernel->schedule->with.multicast > 1
              ? "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"
              : "bar.sync 0;",
          NULL, 0);
@@ -246,7 +246,7 @@ static void prepare_handovers(Generator *generator, Block statements) {
 // The copying warps come last, so that the computing ones start a group of four.
 static void generate_roles(Generator *generator) {
   const Kernel *kernel = generator->kernel;
-  int warps = kernel->schedule->knobs[KNOB_WARPS];
+  int warps = kernel->schedule->with.warps;
   Scalar warp = generator->warp;
   LLVMBasicBlockRef after =
       begin_if(generator, LLVMBuildNot(generator->builder, warp_is_below(generator, warps), ""));
@@ -317,7 +317,7 @@ static void declare_entry(Generator *generator) {
                             text_attribute(emitter, "nvvm.cluster_dim",
                                            format_string(context, "%d,1,1", generator->launch->cluster)));
   // Left to itself, ptxas trades registers for resident blocks, which suits kernels that wait for memory.
-  int resident = generator->kernel->schedule->knobs[KNOB_RESIDENT];
+  int resident = generator->kernel->schedule->with.resident;
   if (generator->has_dots || resident > 1)
     LLVMAddAttributeAtIndex(entry, LLVMAttributeFunctionIndex,
                             text_attribute(emitter, "nvvm.minctasm", format_string(context, "%d", resident)));
@@ -337,21 +337,19 @@ static void declare_entry(Generator *generator) {
 
 // The size of the workspace may not depend on the device, so a typical card's blocks decide.
 static Expr *needs_queue(Context *context, const Kernel *kernel, Expr *tiles) {
-  int64_t slots = (int64_t)kernel->target->processors * kernel->schedule->knobs[KNOB_RESIDENT];
+  int64_t slots = (int64_t)kernel->target->processors * kernel->schedule->with.resident;
   return expr_less(context, expr_integer(context, slots), tiles);
 }
 
 static Expr *persistent_blocks(Context *context, const Kernel *kernel, Expr *tiles) {
   Expr *processors =
       expr_symbol(context, (Symbol){.role = SYMBOL_PROCESSORS, .name = "processors", .type = TYPE_I64});
-  Expr *slots =
-      expr_multiply(context, processors, expr_integer(context, kernel->schedule->knobs[KNOB_RESIDENT]));
+  Expr *slots = expr_multiply(context, processors, expr_integer(context, kernel->schedule->with.resident));
   if (kernel_has_queue(kernel))
     return expr_select(context, needs_queue(context, kernel, tiles),
                        expr_binary(context, OP_MIN, tiles, slots), tiles);
   // As few clusters as take no more rounds: the rest would only compete for the cache and the power.
-  Expr *one = expr_integer(context, 1),
-       *cluster = expr_integer(context, kernel->schedule->knobs[KNOB_MULTICAST]);
+  Expr *one = expr_integer(context, 1), *cluster = expr_integer(context, kernel->schedule->with.multicast);
   Expr *steps = expr_ceil_divide(context, tiles, cluster);
   slots = expr_binary(context, OP_MAX, expr_binary(context, OP_FLOOR_DIVIDE, slots, cluster), one);
   Expr *rounds = expr_binary(context, OP_MAX, expr_ceil_divide(context, steps, slots), one);
@@ -370,19 +368,19 @@ static Tensor *queue_counter(Context *context, const Kernel *kernel, Expr *is_ne
 }
 
 Launch *describe_launch(Context *context, const Kernel *kernel) {
-  const int *knobs = kernel->schedule->knobs;
+  const Parameters *with = &kernel->schedule->with;
   const TilesStatement *tiles = &kernel->body.items[0]->tiles;
-  Expr *blocks = knobs[KNOB_PERSISTENT] ? persistent_blocks(context, kernel, tiles->count) : tiles->count;
+  Expr *blocks = with->persistent ? persistent_blocks(context, kernel, tiles->count) : tiles->count;
   Tensor *queue = kernel_has_queue(kernel)
                       ? queue_counter(context, kernel, needs_queue(context, kernel, tiles->count))
                       : NULL;
-  blocks = expr_multiply(context, blocks, expr_integer(context, knobs[KNOB_BLOCKS]));
+  blocks = expr_multiply(context, blocks, expr_integer(context, with->blocks));
   // More tiles than the kernel can number are refused by the runtime, as more blocks than a grid holds.
   blocks = expr_select(context, expr_less(context, tiles->index->symbol->extent, tiles->count),
                        expr_integer(context, INT64_MAX), blocks);
   Launch *launch = NEW(context, Launch);
   *launch = (Launch){.name = kernel->name,
-                     .threads = (knobs[KNOB_WARPS] + kernel->copy_warps) * WARP_SIZE,
+                     .threads = (with->warps + kernel->copy_warps) * WARP_SIZE,
                      .shared_bytes = kernel->shared_bytes,
                      .cluster = cluster_blocks(kernel->schedule),
                      .blocks = blocks,
@@ -400,7 +398,7 @@ Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch)
                          .builder = emitter->builder,
                          .kernel = kernel,
                          .launch = launch,
-                         .blocks = kernel->schedule->knobs[KNOB_BLOCKS]};
+                         .blocks = kernel->schedule->with.blocks};
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     generator.has_dots = generator.has_dots || (*s)->kind == STATEMENT_DOT;

@@ -13,7 +13,7 @@ static LLVMValueRef barrier_address(Generator *generator, const Ring *ring, int 
 
 // The blocks that each stage of a ring is filled in at once.
 static int receivers(const Generator *generator, const Ring *ring) {
-  return ring->is_multicast ? generator->kernel->schedule->knobs[KNOB_MULTICAST] : 1;
+  return ring->is_multicast ? generator->kernel->schedule->with.multicast : 1;
 }
 
 void initialise_barrier(Generator *generator, LLVMValueRef barrier, int arrivals) {
@@ -26,7 +26,7 @@ void initialise_barriers(Generator *generator) {
   EACH (ring, kernel->rings)
     for (int stage = 0; stage < (*ring)->stages; stage++)
       for (int which = FULL; which <= EMPTY; which++) {
-        int arrivals = which == EMPTY      ? kernel->schedule->knobs[KNOB_WARPS] * receivers(generator, *ring)
+        int arrivals = which == EMPTY      ? kernel->schedule->with.warps * receivers(generator, *ring)
                        : (*ring)->uses_tma ? 1
                                            : filling_warps(kernel) * WARP_SIZE;
         initialise_barrier(

@@ -23,7 +23,7 @@ typedef struct {
   const Piece *piece;
 } Cause;
 
-static const Work *work_of(const Inquiry *inquiry, const Piece *piece) {
+static const PieceWork *work_of(const Inquiry *inquiry, const Piece *piece) {
   return &inquiry->evidence->needed->pieces[piece->number];
 }
 
@@ -101,7 +101,7 @@ static Cause visits_zeros(const Inquiry *inquiry) {
   const Piece *piece = most_diluted(inquiry);
   if (!piece)
     return (Cause){0};
-  const Work *work = work_of(inquiry, piece);
+  const PieceWork *work = work_of(inquiry, piece);
   const char *verb = work->tensor_us > 0 ? "multiplies zeros" : "tests points that are left out";
   if (work->operations * 1e9 < work->dense_operations)
     return (Cause){
@@ -161,7 +161,7 @@ static Cause lacks_tensor_cores(const Inquiry *inquiry) {
   const Piece *found = NULL, *recurrence = NULL;
   double tensor_us = 0, thread_us = 0;
   EACH (piece, inquiry->kernel->computed) {
-    const Work *work = work_of(inquiry, *piece);
+    const PieceWork *work = work_of(inquiry, *piece);
     tensor_us += work->tensor_us;
     thread_us += work->thread_us;
     if (work->tensor_us > (found ? work_of(inquiry, found)->tensor_us : 0))

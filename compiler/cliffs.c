@@ -157,7 +157,8 @@ static double *kernel_floors_us(const Assessor *assessor, const NeededWork *need
 static Floors floor_of_op(const Assessor *assessor, const NeededWork *needed) {
   Floors floors = {.bytes = needed->argument_bytes};
   double tensor_us = 0, thread_us = 0;
-  for (const Work *work = needed->pieces; work < needed->pieces + assessor->graph->pieces.count; work++) {
+  for (const PieceWork *work = needed->pieces; work < needed->pieces + assessor->graph->pieces.count;
+       work++) {
     floors.operations += work->operations;
     tensor_us += work->tensor_us;
     thread_us += work->thread_us;

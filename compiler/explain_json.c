@@ -70,6 +70,10 @@ static void add_kernel(Context *context, json_object *kernels, const KernelSumma
   add_real(context, kernel, "floor_us", summary->floor.floor_us);
   add_cliff(kernel, &summary->floor.cliff);
   add_string(kernel, "limit", report->limit);
+  add_real(context, kernel, "launches", report->launches);
+  json_object *features = add(kernel, "features", json_object_new_object());
+  for (int i = 0; feature_name(i); i++)
+    add_real(context, features, feature_name(i), feature_value(report->features, i));
   add_tensors(kernel, "reads", summary->reads);
   add_tensors(kernel, "writes", summary->writes);
   json_object *lines = add(kernel, "lines", json_object_new_array());

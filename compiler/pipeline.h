@@ -5,6 +5,7 @@
 #define TESSEL_COMPILER_PIPELINE_H
 
 #include "ir/tile/tile.h"
+#include "passes/cost/features.h"
 #include "passes/fuse/fusion.h"
 
 typedef enum { LEVEL_LOOP, LEVEL_NEST, LEVEL_TILE, LEVEL_MACHINE, LEVEL_LLVM } Level;
@@ -39,7 +40,9 @@ typedef struct {
   int threads, shared_bytes;
   int64_t blocks;
   double operations, bytes, predicted_us;
-  const char *limit; // what bounds the predicted time, in words
+  double launches;          // at the typical sizes
+  const Features *features; // of one launch
+  const char *limit;        // what bounds the predicted time, in words
 } KernelReport;
 
 typedef struct {

@@ -1,5 +1,8 @@
 #include "compiler/report.h"
 
+#include "passes/tile/contraction.h"
+#include "passes/tile/indices.h"
+
 #include <math.h>
 
 // The schedule file, with another option for one nest if `changed` is not negative.
@@ -52,17 +55,11 @@ static const char *why_no_tensor_cores(const Setting *setting, const Nest *nest)
   return reason;
 }
 
-static Estimate estimate_of(const KernelOrder *kernel) {
-  Estimate estimate = kernel->scheduled->estimate;
-  return kernel->scheduled->nest->sporadic
-             ? (Estimate){.us = LAUNCH_US + SEARCH_US, .blocks = estimate.blocks, .limit = "its search"}
-             : estimate;
-}
-
 static KernelReport report_kernel(const Setting *setting, const KernelOrder *kernel, int number) {
   Context *context = setting->context;
   const BuiltKernel *built = &kernel->built;
-  Estimate estimate = estimate_of(kernel);
+  Estimate estimate = kernel->scheduled->estimate;
+  double overlap = overlapped_launch_us(setting->target);
   double launches = typical_launches(setting, kernel->scheduled->nest);
   Text schedule = {.context = context};
   schedule_print(&schedule, number, &kernel->scheduled->schedule);
@@ -77,7 +74,9 @@ static KernelReport report_kernel(const Setting *setting, const KernelOrder *ker
                          .blocks = (int64_t)estimate.blocks,
                          .operations = launches * estimate.operations,
                          .bytes = launches * estimate.bytes,
-                         .predicted_us = launches * estimate.us,
+                         .predicted_us = launches * (estimate.us - overlap) + overlap,
+                         .launches = launches,
+                         .features = &kernel->scheduled->estimate.features,
                          .limit = estimate.limit};
   report.why_no_tensor_cores =
       report.tensor_cores ? NULL : why_no_tensor_cores(setting, kernel->scheduled->nest);

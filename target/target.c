@@ -4,7 +4,8 @@
 
 #include <string.h>
 
-// The sm_80 limits are those of the smallest card that runs it (RTX 30), and the rates those of an A100.
+// The sm_80 limits are those of the smallest card that runs it (RTX 30), and its peaks those of an A100.
+// No such card has been measured, so it borrows the rates of the H100.
 static const Target targets[] = {
     {.name = "sm_90a",
      .sm = 90,
@@ -18,23 +19,26 @@ static const Target targets[] = {
      .early_launch = true,
      .matrix_stores = true,
      .processors = 132,
-     .cycles_per_us = 1650,
+     .cycles_per_us = 1980,
      .tensor_macs = 2048,
      .double_macs = 64,
      .cache_bytes_per_cycle = 56,
-     .memory_bytes_per_us = 3.0e6,
-     .cache_bytes = 50e6},
+     .memory_bytes_per_us = 3.35e6,
+     .cache_bytes = 50e6,
+     .has_slow_mma = true,
+     .rates = &h100_rates},
     {.name = "sm_80",
      .sm = 80,
      .block_shared_bytes = 99 << 10,
      .processor_shared_bytes = 100 << 10,
      .processors = 108,
-     .cycles_per_us = 1400,
+     .cycles_per_us = 1410,
      .tensor_macs = 1024,
      .double_macs = 32,
      .cache_bytes_per_cycle = 40,
-     .memory_bytes_per_us = 1.7e6,
-     .cache_bytes = 40e6},
+     .memory_bytes_per_us = 2.04e6,
+     .cache_bytes = 40e6,
+     .rates = &h100_rates},
 };
 
 static const struct {

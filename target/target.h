@@ -3,6 +3,7 @@
 #define TESSEL_TARGET_TARGET_H
 
 #include "support/context.h"
+#include "target/rates.h"
 
 #define WARP_SIZE 32
 #define GROUP_WARPS 4   // warps that issue one wgmma together
@@ -16,13 +17,15 @@ typedef struct {
   bool wgmma, mma, fp8, tma, async_copy, vectors, register_handover, clusters, early_launch, matrix_stores;
   bool warp_roles, pipelining, overlap, mask_skipping, persistence, splitting, repacking, eviction,
       private_sums;
-  // For the cost model, of a typical card. Rates are for one multiprocessor and one cycle.
+  // The peaks of a typical card, which no kernel exceeds.
   int processors;
   double cycles_per_us;
-  double tensor_macs; // of 16-bit operands
-  double double_macs;
-  double cache_bytes_per_cycle;
+  double tensor_macs;           // of 16-bit operands, for a multiprocessor in a cycle
+  double double_macs;           // likewise
+  double cache_bytes_per_cycle; // for a multiprocessor
   double memory_bytes_per_us, cache_bytes;
+  bool has_slow_mma; // only wgmma reaches the peak
+  const Rates *rates;
 } Target;
 
 // The target of this name, or the default for NULL, less the capabilities among `disabled`. Fails for an

@@ -62,7 +62,7 @@ def capture(work: Work) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def _replay(graph: torch.cuda.CUDAGraph, flush: torch.Tensor, count: int) -> list[float]:
+def replay(graph: torch.cuda.CUDAGraph, flush: torch.Tensor, count: int) -> list[float]:
     pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
     for start, end in pairs:
         flush.zero_()
@@ -81,7 +81,7 @@ def turn_about(works: Sequence[Work], rounds: int, is_quick: bool) -> list[float
 
 def _take_turns(graphs: list[torch.cuda.CUDAGraph], rounds: int, is_quick: bool) -> list[float]:
     flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
-    periods = [min(_replay(graph, flush, 2)) + 0.1 for graph in graphs]  # a flush takes about 0.1 ms
+    periods = [min(replay(graph, flush, 2)) + 0.1 for graph in graphs]  # a flush takes about 0.1 ms
     samples: list[list[float]] = [[] for _ in graphs]
     share = 0.5 if is_quick else 1
     for turn in range(rounds):
@@ -89,7 +89,7 @@ def _take_turns(graphs: list[torch.cuda.CUDAGraph], rounds: int, is_quick: bool)
             time.sleep(0 if is_quick else REST_SECONDS)
             warm = int(share * WARM_MILLISECONDS / periods[i])
             count = max(int(share * TIMED_MILLISECONDS / periods[i]), 1 if periods[i] > 50 else 3)
-            samples[i] += _replay(graphs[i], flush, warm + count)[warm:]
+            samples[i] += replay(graphs[i], flush, warm + count)[warm:]
     return [statistics.median(times) * 1e3 for times in samples]
 
 

@@ -196,25 +196,16 @@ static void write_nest(Closer *closer, const Nest *nest) {
   }
 }
 
-// What has a name goes by its number, and the rest as it is printed.
+// Its forms have done their work on the nest.
 static void write_schedule(Closer *closer, const Schedule *schedule) {
-  WRITE(closer, schedule->tilings.count, schedule->repacks.count);
+  WRITE(closer, schedule->tilings.count);
   EACH (tiling, schedule->tilings) {
     write_node(closer, tiling->index);
     WRITE(closer, tiling->size, tiling->walk);
   }
-  EACH (repack, schedule->repacks) {
-    write_tensor(closer, repack->tensor);
-    WRITE(closer, repack->axis);
-  }
   write_node(closer, schedule->sweep);
-  write_node(closer, schedule->split);
-  Schedule rest = *schedule;
-  rest.tilings.count = rest.repacks.count = 0;
-  rest.sweep = rest.split = NULL;
-  Text text = {.context = closer->context};
-  schedule_print(&text, 0, &rest);
-  key_add_text(closer->context, closer->closed, text_string(&text));
+  for (Parameter parameter = 0; parameter < PARAMETER_COUNT; parameter++)
+    WRITE(closer, parameter_value(&schedule->with, parameter));
 }
 
 static int compare_positions(const void *a, const void *b) {

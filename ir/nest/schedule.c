@@ -7,35 +7,50 @@
 enum { SECTION_REPACK = WALK_WHOLE + 1, SECTION_SETTINGS };
 static const char *const section_names[] = {"grid", "loop", "whole", "repack", "with"};
 
-static const KnobInfo knob_table[KNOB_COUNT] = {
-    [KNOB_WARPS] = {"warps", 1, 32},
-    [KNOB_VECTOR] = {"vector", 1, 32},
-    [KNOB_STAGES] = {"stages", 1, 16},
-    [KNOB_RESIDENT] = {"resident", 1, 32},
-    [KNOB_PERSISTENT] = {"persistent", 0, PERSISTENT_QUEUED},
-    [KNOB_GROUP] = {"group", 1, 4096},
-    [KNOB_SWAP] = {"swap", 0, 1},
-    [KNOB_OVERLAP] = {"overlap", 0, 1},
-    [KNOB_TURNS] = {"turns", 0, 1},
-    [KNOB_PREFETCH] = {"prefetch", 0, 1},
-    [KNOB_LAZY] = {"lazy", 0, 1},
-    [KNOB_CENTRE] = {"centre", 0, 1},
-    [KNOB_FLATTEN] = {"flatten", 0, 1},
-    [KNOB_OFFSETS] = {"offsets", 0, 1},
-    [KNOB_HOIST] = {"hoist", 0, 1},
-    [KNOB_PARTS] = {"parts", 1, 65536},
-    [KNOB_BLOCKS] = {"blocks", 1, 8},
-    [KNOB_MULTICAST] = {"multicast", 1, 2},
-    [KNOB_EVICT] = {"evict", 0, 1},
-    [KNOB_DEFER] = {"defer", 0, 1},
-    [KNOB_BALANCE] = {"balance", 0, 1},
-    [KNOB_PRIVATE] = {"private", 0, 65536},
-};
-
 #define LARGEST_TILE (1 << 19)
 
-const KnobInfo *knob_info(Knob knob) {
-  return &knob_table[knob];
+const ParameterInfo *parameter_info(Parameter parameter) {
+#define X(constant, type, field, word, low, high) {word, low, high},
+  static const ParameterInfo table[] = {PARAMETERS(X)};
+#undef X
+  return &table[parameter];
+}
+
+int parameter_value(const Parameters *parameters, Parameter parameter) {
+#define X(constant, type, field, word, low, high) (int)parameters->field,
+  const int values[] = {PARAMETERS(X)};
+#undef X
+  return values[parameter];
+}
+
+void set_parameter(Parameters *parameters, Parameter parameter, int value) {
+#define X(constant, type, field, word, low, high)                                                            \
+  case PARAMETER_##constant: parameters->field = (type)value; break;
+  switch (parameter) {
+    PARAMETERS(X)
+  default: break;
+  }
+#undef X
+}
+
+Parameters lowest_parameters(void) {
+#define X(constant, type, field, word, low, high) .field = (low),
+  return (Parameters){PARAMETERS(X)};
+#undef X
+}
+
+const FormUse *form_use(FormUses uses, const char *name) {
+  EACH (use, uses)
+    if (strcmp(use->name, name) == 0)
+      return use;
+  return NULL;
+}
+
+const FormPin *form_pin(const Pins *pins, const char *name) {
+  for (int i = pins ? pins->forms.count - 1 : -1; i >= 0; i--)
+    if (strcmp(pins->forms.items[i].name, name) == 0)
+      return &pins->forms.items[i];
+  return NULL;
 }
 
 const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index) {
@@ -58,16 +73,21 @@ void schedule_print(Text *text, int kernel, const Schedule *schedule) {
       text_print(text, " %s=%d", tiling->index->symbol->name, tiling->size);
     }
   }
-  EACH (repack, schedule->repacks)
-    text_print(text, "%s %s=%d", repack == schedule->repacks.items ? " repack" : "", repack->tensor->name,
-               repack->axis);
+  EACH (use, schedule->forms)
+    if (use->tensor)
+      text_print(text, "%s%s %s=%d", use == form_use(schedule->forms, use->name) ? " " : "",
+                 use == form_use(schedule->forms, use->name) ? use->name : "", use->tensor->name,
+                 use->number);
   text_print(text, " with");
   if (schedule->sweep)
     text_print(text, " sweep=%s", schedule->sweep->symbol->name);
-  if (schedule->split)
-    text_print(text, " split=%s", schedule->split->symbol->name);
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    text_print(text, " %s=%d", knob_table[knob].name, schedule->knobs[knob]);
+  for (Parameter parameter = 0; parameter < PARAMETER_COUNT; parameter++)
+    text_print(text, " %s=%d", parameter_info(parameter)->name, parameter_value(&schedule->with, parameter));
+  EACH (use, schedule->forms)
+    if (use->index)
+      text_print(text, " %s=%s", use->name, use->index->symbol->name);
+    else if (!use->tensor)
+      text_print(text, " %s=%d", use->name, use->number);
   text_print(text, "\n");
 }
 
@@ -113,24 +133,23 @@ static int read_number(Context *context, const char *text, Place place, int low,
   return (int)value;
 }
 
+int pinned_number(Context *context, const FormPin *pin, int low, int high) {
+  return read_number(context, pin->value, pin->place, low, high);
+}
+
 static void read_setting(Context *context, Pins *pins, const char *name, const char *value, Place place) {
-  if (strcmp(name, "sweep") == 0) {
-    pins->sweep = value;
-    return;
-  }
-  if (strcmp(name, "split") == 0) {
-    pins->split = value;
-    return;
-  }
-  Text names = {.context = context};
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
-    if (strcmp(name, knob_table[knob].name) == 0) {
-      pins->knobs[knob] = read_number(context, value, place, knob_table[knob].low, knob_table[knob].high);
+  for (Parameter parameter = 0; parameter < PARAMETER_COUNT; parameter++) {
+    const ParameterInfo *info = parameter_info(parameter);
+    if (strcmp(name, info->name) == 0) {
+      set_parameter(&pins->with, parameter, read_number(context, value, place, info->low, info->high));
+      pins->given |= 1U << parameter;
       return;
     }
-    text_print(&names, ", %s", knob_table[knob].name);
   }
-  fail(context, place, "a kernel has no setting '%s'; it has sweep, split%s", name, text_string(&names));
+  if (strcmp(name, "sweep") == 0)
+    pins->sweep = value;
+  else
+    PUSH(context, pins->forms, (FormPin){name, value, NULL, place});
 }
 
 static int read_section(Context *context, const Word *word) {
@@ -145,8 +164,6 @@ static Pins read_kernel(Context *context, Words words) {
     fail(context, words.items[0].place, "expected the kernel's number after 'kernel'");
   Pins pins = {.kernel = read_number(context, words.items[1].text, words.items[1].place, 0, 1 << 20),
                .place = words.items[0].place};
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    pins.knobs[knob] = -1;
   int section = SECTION_SETTINGS;
   for (const Word *word = words.items + 2; word < words.items + words.count; word++) {
     const char *equals = strchr(word->text, '=');
@@ -158,8 +175,7 @@ static Pins read_kernel(Context *context, Words words) {
     if (section == SECTION_SETTINGS)
       read_setting(context, &pins, name, equals + 1, word->place);
     else if (section == SECTION_REPACK)
-      PUSH(context, pins.repacks,
-           (RepackPin){name, read_number(context, equals + 1, word->place, 0, MAX_RANK - 1), word->place});
+      PUSH(context, pins.forms, (FormPin){section_names[section], equals + 1, name, word->place});
     else
       PUSH(context, pins.tilings,
            (TilingPin){name, read_number(context, equals + 1, word->place, 1, LARGEST_TILE), (Walk)section,

@@ -21,65 +21,83 @@ typedef struct {
 } Tiling;
 
 typedef enum {
-  PERSISTENT_NOT,     // one tile to a block
-  PERSISTENT_IN_TURN, // each block takes tile after tile, in a fixed order
-  PERSISTENT_QUEUED,  // each block takes the next tile that none has taken
+  PERSISTENT_NOT,         // one tile to a block
+  PERSISTENT_ROUND_ROBIN, // each block takes tile after tile, in a fixed order
+  PERSISTENT_QUEUED,      // each block takes the next tile that none has taken
 } Persistence;
 
+// X(constant, type, field, word in the text form, lowest, highest)
+#define PARAMETERS(X)                                                                                        \
+  X(WARPS, int, warps, "warps", 1, 32)          /* that compute; those that only copy come on top */         \
+  X(VECTOR, int, vector, "vector", 1, 32)       /* consecutive elements to a thread */                       \
+  X(STAGES, int, stages, "stages", 1, 16)       /* buffers for each tile that is copied ahead */             \
+  X(RESIDENT, int, resident, "resident", 1, 32) /* blocks that must fit on one multiprocessor */             \
+  X(PERSISTENT, Persistence, persistent, "persistent", 0, PERSISTENT_QUEUED)                                 \
+  X(GROUP, int, group, "group", 1, 4096)        /* tiles of the other indices for each tile of the sweep */  \
+  X(SWAP, bool, swap, "swap", 0, 1)             /* the sides of dots change places */                        \
+  X(OVERLAP, bool, overlap, "overlap", 0, 1)    /* a loop's last dots run beside the next step's work */     \
+  X(TURNS, bool, turns, "turns", 0, 1)          /* ping-pong: groups of warps alternate at the dots */       \
+  X(PREFETCH, bool, prefetch, "prefetch", 0, 1) /* the computing warps make their own copies */              \
+  X(LAZY, bool, lazy, "lazy", 0, 1)             /* a warp rescales a dot's sums only if a factor is not 1 */ \
+  X(BLOCKS, int, blocks, "blocks", 1, 8)        /* that share each tile, as a cluster */                     \
+  X(MULTICAST, int, multicast, "multicast", 1, 2) /* blocks along the sweep that share their copies */       \
+  X(EVICT, bool, evict, "evict", 0, 1)            /* what is read once is the first to leave the cache */    \
+  X(DEFER, bool, defer, "defer", 0, 1)            /* a tile's result leaves during the next tile's loop */   \
+  X(PRIVATE, int, private_sums, "private", 0, 65536) /* elements of a scatter in shared memory */
+
+typedef struct {
+#define X(constant, type, field, word, low, high) type field;
+  PARAMETERS(X)
+#undef X
+} Parameters;
+
 typedef enum {
-  KNOB_WARPS,      // that compute; those that only copy come on top
-  KNOB_VECTOR,     // consecutive elements to a thread
-  KNOB_STAGES,     // buffers for each tile that is copied ahead
-  KNOB_RESIDENT,   // blocks that must fit on one multiprocessor
-  KNOB_PERSISTENT, // a Persistence
-  KNOB_GROUP,      // tiles of the other indices that are visited for each tile of the sweep index
-  KNOB_SWAP,       // 1: the sides of dots change places
-  KNOB_OVERLAP,    // 1: a loop's last dots run beside the next step's elementwise work
-  KNOB_TURNS,      // 1: groups of warps take turns at the dots of a loop
-  KNOB_PREFETCH,   // 1: the computing warps make their own copies, and so have all the registers
-  KNOB_LAZY,       // 1: a warp rescales a dot's sums only in the steps where one of its factors is not 1
-  KNOB_CENTRE,     // 1: polynomial terms are centred on running pivots, to share a loop
-  KNOB_FLATTEN,    // 1: dots read copies in their own types: scaled, or with the summed indices as one
-  KNOB_OFFSETS,    // 1: a range with two moving ends is walked by the offset from its start
-  KNOB_HOIST,      // 1: factors that change only between blocks of a summed index leave a sum over each block
-  KNOB_PARTS,      // blocks among which the split index is divided
-  KNOB_BLOCKS,     // that share each tile, as a cluster: their warps divide it as those of one block would
-  KNOB_MULTICAST,  // blocks, as a cluster, that take neighbouring tiles of the sweep and share their copies
-  KNOB_EVICT,      // 1: what is read once from a tensor too large for the cache is the first to leave it
-  KNOB_DEFER,      // 1: a tile's result leaves a piece at a time, in the steps of the next tile's loop
-  KNOB_BALANCE,    // 1: a first kernel reduces the stretches that lie wholly inside ranges read from memory
-  KNOB_PRIVATE,    // elements of a scatter's target that each block sums up in shared memory first
-  KNOB_COUNT
-} Knob;
+#define X(constant, type, field, word, low, high) PARAMETER_##constant,
+  PARAMETERS(X)
+#undef X
+      PARAMETER_COUNT
+} Parameter;
 
-// A tensor that is copied before the kernel reads it, with this axis innermost.
-typedef struct {
-  Tensor *tensor;
-  int axis;
-} Repack;
-typedef VECTOR(Repack) Repacks;
-
-typedef struct {
-  VECTOR(Tiling) tilings;
-  int knobs[KNOB_COUNT];
-  Expr *sweep; // the grid index that consecutive blocks run along, or NULL
-  Expr *split; // the reduced or scanned index that is divided into parts, or NULL
-  Repacks repacks;
-} Schedule;
+typedef unsigned ParameterSet;
+static inline bool has_parameter(ParameterSet set, Parameter parameter) {
+  return set >> parameter & 1;
+}
 
 typedef struct {
   const char *name;
   int low, high;
-} KnobInfo;
+} ParameterInfo;
 
-const KnobInfo *knob_info(Knob knob);
+const ParameterInfo *parameter_info(Parameter parameter);
+int parameter_value(const Parameters *parameters, Parameter parameter);
+void set_parameter(Parameters *parameters, Parameter parameter, int value);
+Parameters lowest_parameters(void);
+
+// What a schedule says of a form (passes/forms/forms.h): NAME=NUMBER, NAME=INDEX or NAME TENSOR=NUMBER.
+typedef struct {
+  const char *name; // a constant
+  int number;
+  Expr *index;
+  Tensor *tensor;
+} FormUse;
+typedef VECTOR(FormUse) FormUses;
+
+typedef struct {
+  FormUses forms; // that gave its nest; no later pass reads them
+  VECTOR(Tiling) tilings;
+  Expr *sweep; // the grid index that consecutive blocks run along, or NULL
+  Parameters with;
+} Schedule;
+
+// NULL if there is none of this name.
+const FormUse *form_use(FormUses uses, const char *name);
 const Tiling *schedule_tiling(const Schedule *schedule, const Expr *index);
 // The computing warps among which a tile is divided.
 static inline int tile_warps(const Schedule *schedule) {
-  return schedule->knobs[KNOB_WARPS] * schedule->knobs[KNOB_BLOCKS];
+  return schedule->with.warps * schedule->with.blocks;
 }
 static inline int cluster_blocks(const Schedule *schedule) {
-  return schedule->knobs[KNOB_BLOCKS] * schedule->knobs[KNOB_MULTICAST];
+  return schedule->with.blocks * schedule->with.multicast;
 }
 // One line: `kernel 0 grid i=128 loop j=128 whole d=64 sweep=i warps=8 ...`.
 void schedule_print(Text *text, int kernel, const Schedule *schedule);
@@ -92,20 +110,27 @@ typedef struct {
   Place place;
 } TilingPin;
 
+// As a FormUse. Only the form knows what its value must be.
 typedef struct {
-  const char *tensor;
-  int axis;
+  const char *name, *value;
+  const char *tensor; // or NULL
   Place place;
-} RepackPin;
+} FormPin;
 
 typedef struct {
   int kernel;
+  VECTOR(FormPin) forms;
   VECTOR(TilingPin) tilings;
-  VECTOR(RepackPin) repacks;
-  int knobs[KNOB_COUNT]; // -1 where open
-  const char *sweep, *split;
+  const char *sweep;
+  Parameters with;
+  ParameterSet given;
   Place place;
 } Pins;
+
+// The last of this name, or NULL. `pins` may be NULL.
+const FormPin *form_pin(const Pins *pins, const char *name);
+// Fails unless its value is a whole number in this range.
+int pinned_number(Context *context, const FormPin *pin, int low, int high);
 
 // A line that is not a kernel's: the fusion plan gives it meaning.
 typedef struct {

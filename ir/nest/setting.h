@@ -12,7 +12,6 @@ typedef struct {
   const Typical *typical;
   Memory *memory;
   bool may_bound;         // a schedule may hold a dynamic extent whole, which adds to the guard
-  bool shuns_dots;        // contractions are to be scheduled as plain sums
   bool has_steady_scores; // the nest in hand does; see fuse/steady.h
 } Setting;
 

@@ -189,14 +189,15 @@ Schedule translate_schedule(Translation *translation, const Schedule *schedule) 
   Context *context = translation->context;
   Schedule image = *schedule;
   image.tilings = (__typeof__(image.tilings)){0};
-  image.repacks = (Repacks){0};
+  image.forms = (FormUses){0};
   EACH (tiling, schedule->tilings)
     PUSH(context, image.tilings,
          (Tiling){translate_expr(translation, tiling->index), tiling->size, tiling->walk});
-  EACH (repack, schedule->repacks)
-    PUSH(context, image.repacks, (Repack){translate_tensor(translation, repack->tensor), repack->axis});
+  EACH (use, schedule->forms)
+    PUSH(context, image.forms,
+         (FormUse){use->name, use->number, translate_expr(translation, use->index),
+                   use->tensor ? translate_tensor(translation, use->tensor) : NULL});
   image.sweep = translate_expr(translation, schedule->sweep);
-  image.split = translate_expr(translation, schedule->split);
   return image;
 }
 

@@ -24,19 +24,19 @@ static void parse_target(Parser *parser, Kernel *kernel) {
   kernel->target = target;
 }
 
-// A knob that is left out has its lowest value.
-static void parse_knobs(Parser *parser, Kernel *kernel) {
-  const char *names[KNOB_COUNT];
+// A parameter that is left out has its lowest value.
+static void parse_parameters(Parser *parser, Kernel *kernel) {
+  const char *names[PARAMETER_COUNT];
   Schedule *schedule = NEW(parser->context, Schedule);
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
-    names[knob] = knob_info(knob)->name;
-    schedule->knobs[knob] = knob_info(knob)->low;
-  }
+  schedule->with = lowest_parameters();
+  for (Parameter parameter = 0; parameter < PARAMETER_COUNT; parameter++)
+    names[parameter] = parameter_info(parameter)->name;
   parser_expect(parser, "knobs");
   while (parser_on_line(parser)) {
-    Knob knob = (Knob)parse_choice(parser, names, KNOB_COUNT, "a knob");
+    Parameter parameter = (Parameter)parse_choice(parser, names, PARAMETER_COUNT, "a parameter");
+    const ParameterInfo *info = parameter_info(parameter);
     parser_expect(parser, "=");
-    schedule->knobs[knob] = (int)parse_integer(parser, knob_info(knob)->low, knob_info(knob)->high);
+    set_parameter(&schedule->with, parameter, (int)parse_integer(parser, info->low, info->high));
   }
   kernel->schedule = schedule;
 }
@@ -129,7 +129,7 @@ void parse_kernel_setting(Parser *parser, Kernel *kernel) {
   parser_expect(parser, "floats");
   kernel->float_type = (Type)parse_choice(parser, floats, COUNT_OF(floats), "`f32` or `f64`");
   kernel->coarse = parser_accept(parser, "coarse");
-  parse_knobs(parser, kernel);
+  parse_parameters(parser, kernel);
   parse_symbols(parser);
   parse_memory(parser, kernel);
   if (parser_accept(parser, "step"))

@@ -106,8 +106,9 @@ static void print_target(Text *text, const Kernel *kernel) {
   }
   text_print(text, "\n  floats %s%s\n  knobs", type_name(kernel->float_type),
              kernel->coarse ? " coarse" : "");
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    text_print(text, " %s=%d", knob_info(knob)->name, kernel->schedule->knobs[knob]);
+  for (Parameter parameter = 0; parameter < PARAMETER_COUNT; parameter++)
+    text_print(text, " %s=%d", parameter_info(parameter)->name,
+               parameter_value(&kernel->schedule->with, parameter));
   text_print(text, "\n");
 }
 

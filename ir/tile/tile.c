@@ -268,11 +268,11 @@ bool combines_along(const Statement *s, const Expr *axis) {
 }
 
 bool spans_blocks(const Kernel *kernel, const Statement *s) {
-  const int *knobs = kernel->schedule->knobs;
-  if (combines_threads(s) && knobs[KNOB_BLOCKS] > 1)
+  const Parameters *with = &kernel->schedule->with;
+  if (combines_threads(s) && with->blocks > 1)
     EACH (digit, s->layout->digits)
       if (digit->holder == HOLDER_WARP && combines_along(s, digit->axis) &&
-          knobs[KNOB_WARPS] % (digit->step * digit->size))
+          with->warps % (digit->step * digit->size))
         return true;
   return false;
 }

@@ -216,6 +216,7 @@ typedef struct {
   Expr *step; // of a loop of launches, or NULL
   Exprs axes; // those that vary fastest in memory first
   Exprs windowed;
+  Table origins; // for each axis, and each symbol that numbers tiles, the index of the nest; not kept in text
   Tensors streamed; // whose data should be the first to leave the cache
   Tiles tiles;
   Block body; // one TILES statement
@@ -234,12 +235,12 @@ typedef struct {
 
 // A loop of launches has no chance to reset the queue, so its blocks take their tiles round robin.
 static inline bool kernel_has_queue(const Kernel *kernel) {
-  return kernel->schedule->knobs[KNOB_PERSISTENT] == PERSISTENT_QUEUED && !kernel->step;
+  return kernel->schedule->with.persistent == PERSISTENT_QUEUED && !kernel->step;
 }
 
 // The warps that fill the rings.
 static inline int filling_warps(const Kernel *kernel) {
-  return kernel->copy_warps ? kernel->copy_warps : kernel->schedule->knobs[KNOB_WARPS];
+  return kernel->copy_warps ? kernel->copy_warps : kernel->schedule->with.warps;
 }
 
 // Only such a dot runs on after its statement, until a WAIT.

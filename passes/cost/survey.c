@@ -1,12 +1,14 @@
 #include "passes/cost/survey.h"
 
-#include "ir/expr/ops.h"
 #include "ir/tile/tile.h"
+#include "passes/cost/work.h"
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
+#include "passes/normal/terms.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define SAMPLES 16
 #define EXCEPTION_SHARE (1.0 / 32)
@@ -40,13 +42,7 @@ static Level *level_of(Level *level, const Expr *e) {
 }
 
 static bool holds_op(Context *context, Expr *e, Op op) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
-  EACH (node, nodes)
-    if ((*node)->op == op)
-      return true;
-  return false;
+  return nodes_of_op(context, e, op).count;
 }
 
 // The axes of the loops that lie around only one of two sites. A parent's number is below its children's.
@@ -65,6 +61,16 @@ static AxisSet loops_between(const Survey *survey, int a, int b) {
   return axes;
 }
 
+// All the arithmetic that is done as often is one item. Returns the count of items if there is none like it.
+static int like_item(const Survey *survey, const Item *item) {
+  EACH (other, survey->items)
+    if (item->kind == ITEM_ARITHMETIC && other->kind == ITEM_ARITHMETIC && other->site == item->site &&
+        other->axes == item->axes && other->along == item->along && other->has_twin == item->has_twin &&
+        other->twin_axes == item->twin_axes)
+      return (int)(other - survey->items.items);
+  return survey->items.count;
+}
+
 static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) {
   Survey *survey = surveyor->survey;
   const Site *site = &survey->sites.items[level->site];
@@ -76,10 +82,14 @@ static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) 
   item.has_twin = twin != 0;
   if (twin)
     item.twin_axes = loops_between(survey, level->site, survey->items.items[twin - 1].site);
-  PUSH(surveyor->context, survey->items, item);
+  int number = like_item(survey, &item);
+  if (number < survey->items.count)
+    add_work(&survey->items.items[number].work, &item.work, 1);
+  else
+    PUSH(surveyor->context, survey->items, item);
   if (!twin)
-    table_set(surveyor->context, &surveyor->first_items, e, (void *)(intptr_t)survey->items.count);
-  return survey->items.count - 1;
+    table_set(surveyor->context, &surveyor->first_items, e, (void *)(intptr_t)(number + 1));
+  return number;
 }
 
 static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, bool is_inner) {
@@ -98,9 +108,7 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
     item->coarse |= axes;
     item->granule = (int)smaller(item->granule ? item->granule : INT32_MAX, subscript->operands[1]->integer);
   }
-  item->strided |= dense ? axes & ~dense : 0;
   item->is_gather = item->is_gather || is_loaded;
-  item->is_box = item->is_box && (!axes || dense || is_loaded) && !(is_loaded && (dense || is_inner));
   int longest = -1;
   EACH_AXIS (axis, dense)
     longest = longest < 0 || survey->extents[axis] > survey->extents[longest] ? (int)axis : longest;
@@ -146,57 +154,16 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
                .axes = axes,
                .tensor = access->tensor,
                .inner = -1,
-               .tangled = set_of(surveyor->survey,
-                                 tangled_indices(surveyor->context, access, surveyor->survey->indices->all)),
                .spread = 1,
                .tensor_bytes = tensor_typical_bytes(surveyor->setting, access->tensor),
                .vector_bytes = widest_vector(memory, access->tensor),
-               .halo = kind == ITEM_READ ? halo_axis(surveyor, level, access) : -1,
-               .is_box = surveyor->setting->target->tma && memory->assumes_layout &&
-                         placement->alignment >= VECTOR_BYTES && access->count <= MAX_BOX_RANK};
+               .halo = kind == ITEM_READ ? halo_axis(surveyor, level, access) : -1};
   for (int axis = 0; axis < access->count; axis++)
     describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
   EACH (other, surveyor->survey->items)
     item.is_repeat |= kind == ITEM_READ && other->tensor == item.tensor && other->site == level->site &&
                       other->inner == item.inner && other->axes == set_of(surveyor->survey, access->free);
   return add_item(surveyor, level, access, item);
-}
-
-static Item arithmetic(const Surveyor *surveyor, const Expr *e) {
-  Item item = {.kind = ITEM_ARITHMETIC, .instructions = 1};
-  switch (e->op) {
-  case OP_AS_WRITTEN: item.instructions = op_info(e->operands[0]->op)->is_approximated ? 8 : 0.5; break;
-  case OP_MULTIPLY:
-  case OP_NEGATE:
-  case OP_ABS: item.instructions = 0.5; break;
-  case OP_EXP_BELOW:
-  case OP_EXP:
-  case OP_EXP2:
-  case OP_LOG:
-  case OP_LOG2:
-  case OP_SQRT:
-  case OP_RSQRT: item.instructions = 2, item.specials = 1; break;
-  case OP_TANH:
-  case OP_SIGMOID: item.instructions = 4, item.specials = 1; break;
-  case OP_POWER: item.instructions = e->operands[1]->op == OP_CONSTANT ? 1 : 30; break;
-  case OP_SIN:
-  case OP_COS:
-  case OP_TAN:
-  case OP_ATAN2:
-  case OP_ERF:
-  case OP_EXPM1:
-  case OP_LOG1P: item.instructions = 20, item.specials = 1; break;
-  case OP_FLOOR_DIVIDE:
-  case OP_MODULO: item.instructions = 4; break;
-  default: break;
-  }
-  if (e->kind == KIND_FLOAT && surveyor->setting->program->float_type == TYPE_F64)
-    item.instructions = 2 * item.instructions + 60 * item.specials;
-  // Index arithmetic mostly folds into addresses and constants.
-  if (e->kind != KIND_FLOAT && e->operands[0]->kind != KIND_FLOAT &&
-      (e->counts || e->operands[0]->counts || e->op == OP_AND))
-    item.instructions *= 0.1;
-  return item;
 }
 
 static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold);
@@ -223,11 +190,15 @@ static int visit(Surveyor *surveyor, Level *level, Expr *e) {
   for (int i = 0; i < e->count; i++)
     visit(surveyor, level, e->operands[i]);
   Item scan = {.kind = ITEM_SCAN,
-               .instructions = 1,
+               .work.arithmetic = 2,
                .along = e->op == OP_SCAN ? set_of(surveyor->survey, (Exprs){e->operands + 3, 1, 1}) : 0};
-  int item = e->op == OP_READ
-                 ? add_access(surveyor, level, e, ITEM_READ, 0)
-                 : add_item(surveyor, level, e, e->op == OP_SCAN ? scan : arithmetic(surveyor, e));
+  int item =
+      e->op == OP_READ
+          ? add_access(surveyor, level, e, ITEM_READ, 0)
+          : add_item(surveyor, level, e,
+                     e->op == OP_SCAN ? scan
+                                      : (Item){ITEM_ARITHMETIC,
+                                               .work = work_of(e, surveyor->setting->program->float_type)});
   table_set(surveyor->context, &level->visited, e, (void *)(intptr_t)(item + 1));
   return item;
 }
@@ -321,6 +292,7 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
     ranges *= survey->extents[mover];
   range.share = loaded[0] && loaded[1] ? 1 / ranges : loaded[0] ? share / 4 : share;
   range.is_loaded = loaded[0] || loaded[1];
+  range.is_segment = loaded[0] && loaded[1] && range.moving_bounds > 1;
   site->is_irregular = site->is_irregular || range.is_loaded;
   if (range.axis >= 0)
     PUSH(surveyor->context, site->ranges, range);
@@ -332,17 +304,21 @@ static void note_owners(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
   const Survey *survey = surveyor->survey;
   Expr *index = survey->indices->all.items[axis];
   bool ends[2] = {false, false};
+  int owned = -1;
   EACH (conjunct, conjuncts)
     EACH_AXIS (other, set_of(survey, (*conjunct)->free) & ~site->binds) {
       int64_t coefficient = 0;
       Expr *rest = NULL;
       if (bounds_index(surveyor->context, *conjunct, survey->indices->all.items[other], &coefficient,
                        &rest) &&
-          expr_uses(rest, index) && holds_op(surveyor->context, rest, OP_READ))
+          expr_uses(rest, index) && holds_op(surveyor->context, rest, OP_READ)) {
         ends[coefficient > 0] = true;
+        owned = (int)other;
+      }
     }
   if (ends[0] && ends[1] && (!site->ranges.count || LAST(site->ranges).axis != axis))
-    PUSH(surveyor->context, site->ranges, (Reach){axis, 1.1 / survey->extents[axis], .is_loaded = true});
+    PUSH(surveyor->context, site->ranges,
+         (Reach){axis, 1 / survey->extents[owned], axis_bit(owned), .is_loaded = true, .is_segment = true});
 }
 
 static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
@@ -381,7 +357,7 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
                .axes = along,
                .along = along,
                .depth = along,
-               .instructions = state->reduction->kind == KIND_BOOL ? 0.1 : 1,
+               .work.arithmetic = state->reduction->kind == KIND_BOOL ? 0.1 : 1,
                .is_pivot = state->is_pivot,
                .is_repaired = state->repair != NULL,
                .reduction = state->reduction,
@@ -403,12 +379,17 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
   for (int side = 0; side < 2 && contraction; side++)
     if (!item.is_computed[side] && operands[side] >= 0 && survey->items.items[operands[side]].operand_of < 0)
       survey->items.items[operands[side]].operand_of = number;
-  if (state->repair) {
-    add_item(surveyor, level, state->reduction,
-             (Item){.kind = ITEM_ARITHMETIC, .instructions = 1, .along = along});
-    LAST(survey->items).has_twin = true;
-    LAST(survey->items).twin_axes = along;
-  }
+  Item repair = {ITEM_ARITHMETIC,
+                 level->site,
+                 set_of(survey, state->reduction->free),
+                 survey->items.items[number].uses,
+                 true,
+                 along,
+                 .work.arithmetic = 1,
+                 .operand_of = -1,
+                 .along = along};
+  if (state->repair)
+    PUSH(surveyor->context, survey->items, repair);
 }
 
 static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold) {
@@ -471,5 +452,46 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
     add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
                set_of(survey, write->adds ? write->indices : write->value->free));
   survey->scatter = LAST(nest->writes).adds ? &LAST(survey->items) : NULL;
-  return survey;
+  return survey->sites.count <= MOST_SITES ? survey : NULL;
+}
+
+int axis_named(const Survey *survey, const char *name) {
+  for (int axis = 0; axis < survey->count; axis++)
+    if (strcmp(survey->indices->all.items[axis]->symbol->name, name) == 0)
+      return axis;
+  return -1;
+}
+
+int pinned_axis(Context *context, const Survey *survey, const char *name, Place place) {
+  int axis = axis_named(survey, name);
+  if (axis >= 0)
+    return axis;
+  Text names = {.context = context};
+  EACH (index, survey->indices->all)
+    text_print(&names, "%s%s", names.length ? ", " : "", (*index)->symbol->name);
+  fail(context, place, "this kernel has no index '%s'; it has %s", name,
+       names.length ? text_string(&names) : "none");
+}
+
+bool has_sliding_range(const Survey *survey) {
+  EACH (site, survey->sites)
+    EACH (range, site->ranges)
+      if (range->moving_bounds > 1)
+        return true;
+  return false;
+}
+
+// All the points of a tile now start their ranges together.
+void inherit_lengths(Survey *offset, const Survey *original) {
+  double length = 1;
+  EACH (site, original->sites)
+    EACH (range, site->ranges)
+      if (range->is_loaded && range->moving_bounds > 1)
+        length = fmax(length, range->share * original->extents[range->axis]);
+  EACH (site, offset->sites)
+    EACH (range, site->ranges)
+      if (range->is_loaded) {
+        offset->ragged |= range->moves;
+        *range = (Reach){range->axis, fmin(length / offset->extents[range->axis], 1), 0, 1, true, false};
+      }
 }

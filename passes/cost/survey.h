@@ -3,10 +3,13 @@
 #ifndef TESSEL_PASSES_COST_SURVEY_H
 #define TESSEL_PASSES_COST_SURVEY_H
 
+#include "passes/cost/features.h"
 #include "passes/tile/contraction.h"
 #include "passes/tile/indices.h"
 
 #define MOST_AXES 64
+#define MOST_SITES 256
+#define SMALL_TENSOR_BYTES 1e6 // the nearest caches keep such a tensor
 
 typedef uint64_t AxisSet;
 
@@ -27,6 +30,7 @@ typedef struct {
   AxisSet moves; // what the bounds depend on
   int moving_bounds;
   bool is_loaded;
+  bool is_segment; // data gives both ends, and the ranges are taken to divide the extent between them
 } Reach;
 
 // The loops of one fold. Site 0 is outside all of them.
@@ -50,7 +54,7 @@ typedef struct {
   AxisSet uses;  // the written axes whose loops repeat it
   bool has_twin; // an earlier item does the same, and serves for both unless `twin_axes` have two loops
   AxisSet twin_axes;
-  double instructions, specials; // for each point
+  Work work; // for each point
 
   // Of a read or write.
   const Tensor *tensor;
@@ -63,10 +67,8 @@ typedef struct {
   AxisSet coarse;              // axes that it reads in blocks of `granule`
   int granule;
   AxisSet gathered; // axes that reach it through loaded subscripts
-  AxisSet strided;  // axes that step over a run of another in its subscript, which no box can do
-  AxisSet tangled;  // see tangled_indices
   int spread;       // the product of the steps by which its windows move
-  bool is_gather, is_box;
+  bool is_gather;
   bool is_repeat; // an earlier read there runs the same way over the same axes, and is taken to bring it into
                   // the cache
   int operand_of; // the item of the contraction that takes it as it is, or -1
@@ -96,14 +98,20 @@ typedef struct {
   AxisSet hoists; // written axes that some reduction does not depend on, so that a loop over them saves work
   AxisSet ragged; // axes whose points start their ranges together, and get their lengths from data
   int uneven;     // an axis, or -1
-  bool is_balanced; // its loops over segments get two more beside them, mostly empty (balance.h)
   VECTOR(SharedAxes) shared_loops;
   VECTOR(Site) sites;
   VECTOR(Item) items;
   const Item *scatter; // the write that adds, or NULL; a nest has at most one, as its last
 } Survey;
 
-// NULL if the nest has too many indices.
+// NULL if the nest has too many indices or loops.
 Survey *survey_nest(const Setting *setting, const Nest *nest);
+// -1 if the nest has no such index, where the second fails.
+int axis_named(const Survey *survey, const char *name);
+int pinned_axis(Context *context, const Survey *survey, const char *name, Place place);
+// Whether some range has two ends that move.
+bool has_sliding_range(const Survey *survey);
+// For the survey of a nest that walks its ranges by offsets: they are as long as in the original.
+void inherit_lengths(Survey *offset, const Survey *original);
 
 #endif

@@ -1,5 +1,12 @@
-#include "passes/forms/hoist.h"
-
+// Moves out of a contraction the factors that change only from block to block of its summed index, such as
+// the scales of quantised operands. What stays can then reach the tensor cores as it lies in memory:
+//
+//   sum[k] X[i,k] * W[j,k] * S[j, k // 128]  =  sum[g] S[j,g] * sum[r < 128] X[i, 128 g + r] * W[j, 128 g +
+//   r]
+//
+// The new indices are named "<name>_outer" and "<name>_inner". Where two bytes are all that stays, they are
+// summed as integers, and the widening moves out too.
+#include "passes/forms/forms.h"
 #include "passes/normal/terms.h"
 
 // No dot is shallower.
@@ -99,9 +106,11 @@ static Expr *hoist_all(Context *context, Expr *e, void *state) {
   return expr_rewrite(context, e, hoist_from_sum, state);
 }
 
-Nest *hoist_nest(const Setting *setting, const Nest *nest) {
-  Context *context = setting->context;
-  Hoisting hoisting = {setting->memory->facts, .indices = nest_indices(context, nest)};
-  Nest *result = nest_map(context, nest, hoist_all, &hoisting);
-  return hoisting.has_moved ? result : NULL;
+FormedList hoist_form(const FormRequest *request, const Formed *from) {
+  const Setting *setting = request->setting;
+  Hoisting hoisting = {setting->memory->facts, .indices = nest_indices(setting->context, from->kernels.nest)};
+  Nest *hoisted = nest_map(setting->context, from->kernels.nest, hoist_all, &hoisting);
+  FormedList list = {0};
+  add_formed(setting, &list, from, hoisting.has_moved ? hoisted : NULL);
+  return list;
 }

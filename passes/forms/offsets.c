@@ -1,5 +1,6 @@
 #include "passes/forms/offsets.h"
 
+#include "passes/forms/forms.h"
 #include "passes/forms/span.h"
 #include "passes/normal/terms.h"
 
@@ -103,4 +104,16 @@ Nest *offset_nest(Context *context, const Nest *nest) {
   }
   name_apart(context, all);
   return result;
+}
+
+FormedList offsets_form(const FormRequest *request, const Formed *from) {
+  FormedList list = {0};
+  const Nest *offset =
+      has_sliding_range(from->survey) ? offset_nest(request->setting->context, from->kernels.nest) : NULL;
+  Formed *formed = add_formed(request->setting, &list, from, offset);
+  if (formed) {
+    formed->ranged = from->kernels.nest;
+    inherit_lengths(formed->survey, from->survey);
+  }
+  return list;
 }

@@ -1,11 +1,27 @@
-#include "passes/forms/repack.h"
-
+// The two forms that copy operands into a better arrangement before a kernel reads them.
+//
+// Repacking puts another axis innermost, and pads rows to whole vectors, as every intermediate's are.
+// Flattening copies the operands of the largest contraction into the type that its dot takes, with all its
+// summed indices as one, innermost, so that it runs as one long loop over whole vectors. That index is named
+// for its parts, as in "r_s_c". Operands that would be scaled for f16 are copied scaled instead (prescale.h).
 #include "ir/tile/tile.h"
+#include "passes/forms/forms.h"
+#include "passes/forms/prescale.h"
 #include "passes/normal/terms.h"
 
 #include <string.h>
 
-Tensor *repackable_tensor(const Survey *survey, const char *name) {
+#define COPY_MARGIN 0.05
+
+typedef struct {
+  Tensor *tensor;
+  int axis; // that is to be innermost
+} Repack;
+typedef VECTOR(Repack) Repacks;
+typedef VECTOR(Repacks) RepackChoices;
+
+// The tensor of this name that the nest reads, if it can be copied; else NULL.
+static Tensor *repackable_tensor(const Survey *survey, const char *name) {
   EACH (node, survey->indices->nodes)
     if ((*node)->op == OP_READ && strcmp((*node)->tensor->name, name) == 0)
       return type_bits((*node)->tensor->type) >= 8 && !survey->nest->step ? (*node)->tensor : NULL;
@@ -44,7 +60,8 @@ static Repacks ways_to_repack(const Setting *setting, const Survey *survey, cons
   return ways;
 }
 
-RepackChoices repack_choices(const Setting *setting, const Survey *survey) {
+// The sets of copies that might help the largest contraction; none of them is empty.
+static RepackChoices repack_choices(const Setting *setting, const Survey *survey) {
   RepackChoices choices = {0};
   const Item *contraction = largest_contraction(survey);
   if (!contraction)
@@ -89,7 +106,8 @@ static Expr *redirect_reads(Context *context, Expr *e, void *state) {
   return expr_rewrite(context, e, redirect_read, state);
 }
 
-Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nest **copying) {
+// Returns the nest that reads the copy instead. `copying` becomes the nest that makes it.
+static Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nest **copying) {
   Tensor *tensor = repack.tensor;
   Exprs indices = {0};
   EACH (extent, tensor->shape)
@@ -191,7 +209,8 @@ static Expr *replace_nodes(Context *context, Expr *e, void *state) {
   return expr_rewrite(context, e, replace_node, state);
 }
 
-Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying) {
+// Returns NULL if no copy would differ; else appends the nests that copy.
+static Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying) {
   Context *context = setting->context;
   const Item *item = largest_contraction(survey);
   if (!item || item->is_computed[0] || item->is_computed[1] || survey->nest->step ||
@@ -209,4 +228,73 @@ Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying)
   Expr *sum = expr_reduce(context, REDUCE_SUM, (Exprs){&flat.index, 1, 1}, expr_bool(context, true),
                           expr_multiply(context, rows, columns));
   return nest_map(context, survey->nest, replace_nodes, &(Replacement){item->reduction, sum});
+}
+
+static bool may_copy(const FormRequest *request, const Formed *from) {
+  const Setting *setting = request->setting;
+  return !from->kernels.before.count &&
+         (request->is_asked || (setting->target->repacking && setting->memory->assumes_layout));
+}
+
+static Formed *add_copying(const Setting *setting, FormedList *list, const Formed *from, const Nest *nest,
+                           Nests copying) {
+  Formed *formed = add_formed(setting, list, from, nest);
+  if (formed) {
+    formed->kernels.before = copying;
+    formed->margin += COPY_MARGIN;
+  }
+  return formed;
+}
+
+FormedList flatten_form(const FormRequest *request, const Formed *from) {
+  FormedList list = {0};
+  Nests copying = {0};
+  if (!may_copy(request, from))
+    return list;
+  const Nest *nest = prescale_nest(request->setting, from->kernels.nest, &copying);
+  nest = nest ? nest : flatten_nest(request->setting, from->survey, &copying);
+  add_copying(request->setting, &list, from, nest, copying);
+  return list;
+}
+
+static Repacks pinned_repacks(Context *context, const Survey *survey, const Pins *pins) {
+  Repacks repacks = {0};
+  EACH (pin, pins->forms) {
+    if (!pin->tensor)
+      continue;
+    Repack repack = {repackable_tensor(survey, pin->tensor), pinned_number(context, pin, 0, MAX_RANK - 1)};
+    if (!repack.tensor)
+      fail(context, pin->place, "this kernel reads no tensor '%s' that can be repacked", pin->tensor);
+    if (repack.axis >= repack.tensor->shape.count)
+      fail(context, pin->place, "'%s' has %d axes, which count from 0", pin->tensor,
+           repack.tensor->shape.count);
+    EACH (earlier, repacks)
+      if (earlier->tensor == repack.tensor)
+        fail(context, pin->place, "'%s' is repacked already", pin->tensor);
+    PUSH(context, repacks, repack);
+  }
+  return repacks;
+}
+
+FormedList repack_form(const FormRequest *request, const Formed *from) {
+  Context *context = request->setting->context;
+  FormedList list = {0};
+  RepackChoices choices = {0};
+  if (may_copy(request, from) && request->is_asked)
+    PUSH(context, choices, pinned_repacks(context, from->survey, request->pins));
+  else if (may_copy(request, from))
+    choices = repack_choices(request->setting, from->survey);
+  EACH (repacks, choices) {
+    const Nest *nest = from->kernels.nest;
+    Nests copying = {0};
+    FormUses uses = from->kernels.uses;
+    EACH (repack, *repacks) {
+      PUSH(context, copying, NULL);
+      nest = repack_nest(context, nest, *repack, &LAST(copying));
+      uses = uses_with(context, uses, (FormUse){"repack", repack->axis, .tensor = repack->tensor});
+    }
+    if (add_copying(request->setting, &list, from, nest, copying))
+      LAST(list).kernels.uses = uses;
+  }
+  return list;
 }

@@ -38,8 +38,9 @@ FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
     }
   }
   EACH (pins, file->kernels)
-    EACH (repack, pins->repacks)
-      PUSH(context, choices.buffers, repack->tensor);
+    EACH (repack, pins->forms)
+      if (repack->tensor)
+        PUSH(context, choices.buffers, repack->tensor);
   return choices;
 }
 

@@ -100,7 +100,7 @@ static Scope scope_inside(Walk *walk, const Piece *piece, Expr *read, Scope oute
   return passes ? (Scope){outer.share, guards, outer.weight} : (Scope){share, .weight = share};
 }
 
-static void add_read(Walk *walk, Expr *read, Scope scope, Work *work) {
+static void add_read(Walk *walk, Expr *read, Scope scope, PieceWork *work) {
   Need *need = need_of(walk, read->tensor);
   Footprint footprint = footprint_of(walk->counter, read, scope.guards);
   double share = scope.share * footprint.share, total = fmin(need->scope.weight + share, 1);
@@ -189,7 +189,7 @@ static Exprs indices_visited(Context *context, Expr *e, Exprs guards) {
 }
 
 // What a recurrence adds to its state is a sum over its steps, which chunks would turn into a contraction.
-static void add_arithmetic(Walk *walk, Expr *e, Scope scope, bool recurs, Work *work) {
+static void add_arithmetic(Walk *walk, Expr *e, Scope scope, bool recurs, PieceWork *work) {
   const Target *target = walk->target;
   Expr *added = is_reduction(e, REDUCE_SUM) ? reduce_term(e) : recurs && e->op == OP_ADD ? e : NULL;
   double macs = added && added->kind != KIND_BOOL ? tensor_macs(walk, added) : 0;
@@ -210,7 +210,7 @@ static void add_arithmetic(Walk *walk, Expr *e, Scope scope, bool recurs, Work *
   work->dense_operations += all * (added ? 2 : 1);
 }
 
-static void count_piece(Walk *walk, const Piece *piece, Work *work) {
+static void count_piece(Walk *walk, const Piece *piece, PieceWork *work) {
   const Definition *definition = &piece->definition;
   Scope scope = need_of(walk, definition->tensor)->scope;
   Expr *step = definition->value->op == OP_SCAN ? definition->value->operands[3] : NULL;
@@ -244,7 +244,7 @@ static void count_piece(Walk *walk, const Piece *piece, Work *work) {
 NeededWork count_needed_work(Counter *counter, const PieceGraph *graph, const Target *target) {
   Context *context = counter->context;
   Walk walk = {context, counter, graph, target, .supports = {.counter = counter}};
-  NeededWork needed = {.pieces = NEW_ARRAY(context, Work, graph->pieces.count + 1)};
+  NeededWork needed = {.pieces = NEW_ARRAY(context, PieceWork, graph->pieces.count + 1)};
   EACH (piece, graph->pieces) {
     supports_add(&walk.supports, &(*piece)->definition);
     traits_of(&walk, (*piece)->definition.value);

@@ -19,10 +19,10 @@ typedef struct {
   double dense_operations;     // the same, if no condition left any point out
   bool gathers;                // a factor of its contraction is gathered
   VECTOR(Reading) readings;
-} Work;
+} PieceWork;
 
 typedef struct {
-  Work *pieces;          // by their numbers
+  PieceWork *pieces;     // by their numbers
   double argument_bytes; // each element that is needed, once
 } NeededWork;
 

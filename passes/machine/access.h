@@ -6,6 +6,7 @@
 
 // Memory is read and written in sectors of this many bytes.
 #define SECTOR_BYTES 32
+#define LINE_BYTES 128 // of the caches
 
 // The axis along which the access is contiguous, or NULL.
 Expr *contiguous_axis(Kernel *kernel, Expr *access);

@@ -9,8 +9,8 @@
 // A copying thread that only issues TMA needs few registers; one that works out addresses needs more.
 enum { ISSUING_REGISTERS = 24, CONTROL_REGISTERS = 40, ADDRESSING_REGISTERS = 72 };
 
-int copying_warps(const Target *target, const int *knobs) {
-  return target->warp_roles && knobs[KNOB_PREFETCH] != 1 ? GROUP_WARPS : 0;
+int copying_warps(const Target *target, const Parameters *with) {
+  return target->warp_roles && !with->prefetch ? GROUP_WARPS : 0;
 }
 
 int shared_budget(const Target *target, int resident) {
@@ -46,11 +46,11 @@ bool instruction_fits(const Target *target, int warps, int resident, const DotSh
   return shape->unit != UNIT_WGMMA || columns / shape->column_ways / 2 + BESIDE_ACCUMULATOR <= entry;
 }
 
-static void share_registers(Context *context, Kernel *kernel) {
-  int warps = kernel->schedule->knobs[KNOB_WARPS], resident = kernel->schedule->knobs[KNOB_RESIDENT];
-  int entry = registers_at_entry(warps + GROUP_WARPS, resident), kept = ISSUING_REGISTERS;
+int computing_registers(Context *context, const Kernel *kernel) {
+  int warps = kernel->schedule->with.warps, resident = kernel->schedule->with.resident;
+  int entry = registers_at_entry(warps + kernel->copy_warps, resident), kept = ISSUING_REGISTERS;
   if (!kernel->copy_warps || !hands_over(kernel->target, warps, resident))
-    return;
+    return entry;
   Block statements = all_statements(context, kernel->copier);
   EACH (s, statements) {
     if ((*s)->kind == STATEMENT_REDUCE)
@@ -58,7 +58,12 @@ static void share_registers(Context *context, Kernel *kernel) {
     if ((*s)->kind == STATEMENT_COPY && !(*s)->copy.ring->uses_tma)
       kept = ADDRESSING_REGISTERS;
   }
-  int compute = after_handover(warps, resident, kept);
+  return (int)larger(after_handover(warps, resident, kept), entry);
+}
+
+static void share_registers(Context *context, Kernel *kernel) {
+  int warps = kernel->schedule->with.warps, compute = computing_registers(context, kernel);
+  int entry = registers_at_entry(warps + kernel->copy_warps, kernel->schedule->with.resident);
   if (compute <= entry)
     return;
   kernel->compute_registers = compute;
@@ -103,7 +108,7 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
 }
 
 static void add_trading_scratch(Context *context, Kernel *kernel, Statement *s, int budget) {
-  int bytes = TRADE_BYTES * kernel->schedule->knobs[KNOB_WARPS];
+  int bytes = TRADE_BYTES * kernel->schedule->with.warps;
   if (s->kind == STATEMENT_ASSIGN && !s->scratch && kernel->target->matrix_stores && needs_trade(s->target) &&
       type_bits(s->target->tensor.type) == 8 && shared_bytes_used(kernel) + bytes <= budget)
     s->scratch = scratch_create(context, kernel, bytes, 0);
@@ -111,10 +116,10 @@ static void add_trading_scratch(Context *context, Kernel *kernel, Statement *s, 
 
 // A ring outside the innermost loop lets the next tile's first copy start early, if there is room for it.
 static void deepen_outer_rings(Kernel *kernel, int budget) {
-  if (!kernel->target->pipelining || !kernel->copy_warps || !kernel->schedule->knobs[KNOB_PERSISTENT])
+  if (!kernel->target->pipelining || !kernel->copy_warps || !kernel->schedule->with.persistent)
     return;
   EACH (ring, kernel->rings)
-    if ((*ring)->stages == 1 && kernel->schedule->knobs[KNOB_STAGES] > 1) {
+    if ((*ring)->stages == 1 && kernel->schedule->with.stages > 1) {
       (*ring)->stages = 2;
       (*ring)->stages -= shared_bytes_used(kernel) > budget;
     }
@@ -139,7 +144,7 @@ static void place_shared(Kernel *kernel) {
 static const char *cluster_misfit(const Kernel *kernel) {
   if (!kernel->target->clusters)
     return "the target has no clusters";
-  if (kernel->schedule->knobs[KNOB_PERSISTENT] || block_holds(kernel->body, STATEMENT_DOT))
+  if (kernel->schedule->with.persistent || block_holds(kernel->body, STATEMENT_DOT))
     return "blocks cannot share a tile if they are persistent or have dots";
   EACH (tile, kernel->tiles)
     if ((*tile)->shared)
@@ -148,17 +153,16 @@ static const char *cluster_misfit(const Kernel *kernel) {
 }
 
 const char *allocate_resources(Context *context, Kernel *kernel) {
-  const int *knobs = kernel->schedule->knobs;
-  int budget = shared_budget(kernel->target, knobs[KNOB_RESIDENT]),
-      warps = knobs[KNOB_WARPS] + kernel->copy_warps;
-  if (warps > MOST_WARPS || warps * knobs[KNOB_RESIDENT] > 2 * MOST_WARPS)
+  const Parameters *with = &kernel->schedule->with;
+  int budget = shared_budget(kernel->target, with->resident), warps = with->warps + kernel->copy_warps;
+  if (warps > MOST_WARPS || warps * with->resident > 2 * MOST_WARPS)
     return "there are more warps than a multiprocessor holds";
-  if (knobs[KNOB_BLOCKS] > 1 && cluster_misfit(kernel))
+  if (with->blocks > 1 && cluster_misfit(kernel))
     return cluster_misfit(kernel);
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     if ((*s)->kind == STATEMENT_DOT &&
-        !instruction_fits(kernel->target, knobs[KNOB_WARPS], knobs[KNOB_RESIDENT], &(*s)->dot.shape,
+        !instruction_fits(kernel->target, with->warps, with->resident, &(*s)->dot.shape,
                           axes_size((*s)->dot.shape.columns)))
       return "a dot's accumulator needs more registers than so many warps can have";
     add_scratch(context, kernel, *s);

@@ -20,7 +20,7 @@ static Block place_in_block(Context *context, const Kernel *kernel, Block block,
   EACH (statement, block) {
     Statement *s = *statement;
     bool loops =
-        s->kind == STATEMENT_LOOP || (s->kind == STATEMENT_TILES && kernel->schedule->knobs[KNOB_PERSISTENT]);
+        s->kind == STATEMENT_LOOP || (s->kind == STATEMENT_TILES && kernel->schedule->with.persistent);
     s->body = place_in_block(context, kernel, s->body, repeats || loops);
     bool ends_run = fresh.count && (!writes_shared(s) || reads_any(context, s, fresh));
     if (ends_run || (!fresh.count && writes_shared(s) && repeats))

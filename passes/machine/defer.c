@@ -55,7 +55,7 @@ static void add_flush(Context *context, Block *block, int position) {
 
 const char *defer_store(Context *context, Kernel *kernel) {
   LargestStore largest = {0};
-  if (kernel->schedule->knobs[KNOB_DEFER] && kernel->target->overlap)
+  if (kernel->schedule->with.defer && kernel->target->overlap)
     find_largest(context, &kernel->body, &largest);
   int position = largest.block ? place_to_flush(*largest.block, largest.position) : -1;
   if (position < 0 || !add_send(context, &kernel->body, false))

@@ -22,8 +22,7 @@ static Layout *blocked(const Assigner *assigner, Exprs axes, int warps) {
                           .is_scanned = exprs_find(assigner->scanned, axes.items[i]) >= 0,
                           .is_windowed = exprs_find(assigner->kernel->windowed, axes.items[i]) >= 0};
   int64_t each = larger(axes_size(axes) / (warps * WARP_SIZE), 1);
-  spread_threads(spreads, axes.count, warps,
-                 (int)smaller(assigner->kernel->schedule->knobs[KNOB_VECTOR], each));
+  spread_threads(spreads, axes.count, warps, (int)smaller(assigner->kernel->schedule->with.vector, each));
   return layout_blocked(assigner->context, axes, spreads);
 }
 
@@ -192,7 +191,7 @@ static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
 // A running maximum soon stops moving. Testing its factors pays if each serves many of a thread's values.
 static bool rescales_lazily(const Kernel *kernel, const Statement *s) {
   enum { LEAST_SHARING = 16 };
-  const Tile *factor = kernel->schedule->knobs[KNOB_LAZY] ? rescaling_factor(s) : NULL;
+  const Tile *factor = kernel->schedule->with.lazy ? rescaling_factor(s) : NULL;
   return factor && block_holds(kernel->body, STATEMENT_DOT) &&
          layout_registers(factor->layout) * LEAST_SHARING <= layout_registers(s->layout);
 }

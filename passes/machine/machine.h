@@ -34,6 +34,9 @@ const char *defer_store(Context *context, Kernel *kernel);
 // Lays out shared memory and shares the registers between the roles.
 const char *allocate_resources(Context *context, Kernel *kernel);
 
+#define WGMMA_ROWS 64
+#define MOST_STAGES 8 // that are worth having
+
 typedef struct {
   int rows, columns, depth; // of the tile
   int bits;                 // of an operand's element
@@ -43,11 +46,9 @@ typedef struct {
 
 // Sets the best unit for a dot of this size, and how the warps divide it.
 void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape);
-// Whether rows that a loop uses at every step are loaded once, as fragments, to spare shared memory.
-bool keeps_rows_in_registers(const DotShape *shape, DotSize size);
 
 // The warps that a kernel with copies has beside those that compute.
-int copying_warps(const Target *target, const int *knobs);
+int copying_warps(const Target *target, const Parameters *with);
 // What a block may use if `resident` are to share a multiprocessor.
 int shared_budget(const Target *target, int resident);
 // What private sums may take of that, and how many copies of them spare the lanes of a warp from colliding.
@@ -58,5 +59,10 @@ int register_budget(const Target *target, int warps, int resident, bool has_copi
 bool instruction_fits(const Target *target, int warps, int resident, const DotShape *shape, int columns);
 // What the kernel's tiles and rings take so far.
 int shared_bytes_used(const Kernel *kernel);
+// The shared memory that this leaves for stores, and what they would take of it.
+int room_for_stores(const Kernel *kernel);
+int staging_wanted(Context *context, Kernel *kernel);
+// The registers that a computing thread of the kernel gets. Needs its roles.
+int computing_registers(Context *context, const Kernel *kernel);
 
 #endif

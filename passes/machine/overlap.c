@@ -68,8 +68,8 @@ static void overlap_block(Context *context, Block block) {
 }
 
 const char *overlap_dots(Context *context, Kernel *kernel) {
-  const int *knobs = kernel->schedule->knobs;
-  if (knobs[KNOB_OVERLAP] && knobs[KNOB_STAGES] > 1 && kernel->target->overlap && kernel->target->pipelining)
+  const Parameters *with = &kernel->schedule->with;
+  if (with->overlap && with->stages > 1 && kernel->target->overlap && kernel->target->pipelining)
     overlap_block(context, kernel->body);
   return NULL;
 }

@@ -83,8 +83,8 @@ static Block place_in_block(Context *context, Block block) {
 }
 
 const char *place_ping_pong(Context *context, Kernel *kernel) {
-  const int *knobs = kernel->schedule->knobs;
-  if (knobs[KNOB_TURNS] && knobs[KNOB_WARPS] > GROUP_WARPS)
+  const Parameters *with = &kernel->schedule->with;
+  if (with->turns && with->warps > GROUP_WARPS)
     kernel->body = place_in_block(context, kernel->body);
   return NULL;
 }

@@ -31,12 +31,12 @@ static bool sums_fit_32_bits(Context *context, const Kernel *kernel, const State
 
 // What does not fit is added to memory as it comes.
 static void give_private_sums(Context *context, Kernel *kernel, Statement *s, double rounds) {
-  const int *knobs = kernel->schedule->knobs;
-  int room = private_room(kernel->target, knobs[KNOB_RESIDENT]) - shared_bytes_used(kernel);
+  const Parameters *with = &kernel->schedule->with;
+  int room = private_room(kernel->target, with->resident) - shared_bytes_used(kernel);
   if (room < VECTOR_BYTES)
     return;
   s->store.has_short_sums = sums_fit_32_bits(context, kernel, s, rounds);
-  s->store.private_sums = (int)smaller(knobs[KNOB_PRIVATE], room / private_sum_bytes(s));
+  s->store.private_sums = (int)smaller(with->private_sums, room / private_sum_bytes(s));
   int bytes = s->store.private_sums * private_sum_bytes(s);
   s->scratch = scratch_create(context, kernel, bytes * private_copies(bytes, room), 0);
 }
@@ -53,7 +53,7 @@ static void plan_block(Context *context, Kernel *kernel, Block block, double rou
 }
 
 const char *keep_private_sums(Context *context, Kernel *kernel) {
-  if (!kernel->schedule->knobs[KNOB_PRIVATE] || !kernel->target->private_sums)
+  if (!kernel->schedule->with.private_sums || !kernel->target->private_sums)
     return NULL;
   if (block_holds(kernel->body, STATEMENT_DOT))
     return "a kernel with dots cannot keep private sums";

@@ -44,7 +44,7 @@ static void note_ownership(Splitter *splitter, const Statement *s) {
   if (s->kind == STATEMENT_TILES) {
     PUSH(context, splitter->own, s->tiles.index);
   } else if (s->kind == STATEMENT_BIND) {
-    Expr *count = expr_integer(context, splitter->kernel->schedule->knobs[KNOB_MULTICAST]);
+    Expr *count = expr_integer(context, splitter->kernel->schedule->with.multicast);
     if (is_own(splitter, s->bind.value) &&
         s->bind.value != expr_binary(context, OP_FLOOR_DIVIDE, splitter->own.items[0], count))
       PUSH(context, splitter->own, s->bind.index);
@@ -94,7 +94,7 @@ static void add_to_transfer(Splitter *splitter, Handovers *transfers, Block rest
   Handover wanted = {0}, *found = NULL;
   bool uses_tma = choose_method(splitter, s);
   bool is_multicast =
-      uses_tma && splitter->kernel->schedule->knobs[KNOB_MULTICAST] > 1 && !is_own(splitter, s->assign.value);
+      uses_tma && splitter->kernel->schedule->with.multicast > 1 && !is_own(splitter, s->assign.value);
   find_readers(context, rest, s->target, &wanted.first, &wanted.last);
   EACH (transfer, *transfers)
     if (transfer->first == wanted.first && transfer->last == wanted.last &&
@@ -128,9 +128,8 @@ static Block split_block(Splitter *splitter, Block block, Block *copier) {
       PUSH(context, rest, *s);
   }
   Handovers transfers = {0};
-  int stages = is_innermost && splitter->kernel->target->pipelining
-                   ? splitter->kernel->schedule->knobs[KNOB_STAGES]
-                   : 1;
+  int stages =
+      is_innermost && splitter->kernel->target->pipelining ? splitter->kernel->schedule->with.stages : 1;
   EACH (s, block)
     if (is_copy(context, *s))
       add_to_transfer(splitter, &transfers, rest, *s, stages);
@@ -172,8 +171,8 @@ const char *split_roles(Context *context, Kernel *kernel) {
   Splitter splitter = {.context = context, .kernel = kernel};
   if (kernel->target->warp_roles && block_holds(kernel->body, STATEMENT_DOT) &&
       holds_copy(context, kernel->body)) {
-    kernel->copy_warps = copying_warps(kernel->target, kernel->schedule->knobs);
+    kernel->copy_warps = copying_warps(kernel->target, &kernel->schedule->with);
     kernel->body = split_block(&splitter, kernel->body, kernel->copy_warps ? &kernel->copier : &(Block){0});
   }
-  return kernel->schedule->knobs[KNOB_MULTICAST] > 1 ? multicast_misfit(&splitter) : NULL;
+  return kernel->schedule->with.multicast > 1 ? multicast_misfit(&splitter) : NULL;
 }

@@ -4,9 +4,11 @@
 // Kept free for the scratch of reductions and for alignment.
 #define SPARE_BYTES 1024
 #define SMALL_BOX_BYTES 2048
+// Boxes that must share so much wait little for each other.
+#define ENOUGH_FOR_BOXES 32768
 
-static int room_left(const Kernel *kernel) {
-  return shared_budget(kernel->target, kernel->schedule->knobs[KNOB_RESIDENT]) - shared_bytes_used(kernel) -
+int room_for_stores(const Kernel *kernel) {
+  return shared_budget(kernel->target, kernel->schedule->with.resident) - shared_bytes_used(kernel) -
          SPARE_BYTES;
 }
 
@@ -60,28 +62,38 @@ static bool may_write_whole_vectors(Kernel *kernel, Tensor *tensor) {
   return tensor->role == TENSOR_INTERMEDIATE || widest_vector(kernel->memory, tensor) == VECTOR_BYTES;
 }
 
+// How TMA could do the store, in boxes of so many points; or NULL.
+static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Expr *axis, int *points) {
+  if (!kernel->copy_warps || s->store.adds || !expr_is_true(s->store.condition) ||
+      !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
+      threads_with_own_points(s->layout) != kernel->schedule->with.warps * WARP_SIZE)
+    return NULL;
+  SharedLayout *box =
+      warp_box(context, s, axes_led_by(context, statement_axes(context, kernel, s), axis), points);
+  Boxes *planned = box ? plan_boxes(context, kernel, s->store.destination, box) : NULL;
+  return planned && planned->rank == planned->layout->runs.count ? planned : NULL;
+}
+
+static int stored_bytes(Context *context, const Kernel *kernel, const Statement *s) {
+  return axes_size(statement_axes(context, kernel, s)) * type_bits(s->store.destination->tensor->type) / 8;
+}
+
 // Each warp stages its own boxes, so the warps need not wait for one another.
 static bool store_by_tma(Context *context, Kernel *kernel, Statement *s, Expr *axis) {
-  int warps = kernel->schedule->knobs[KNOB_WARPS], points = 0;
-  if (s->store.adds || !expr_is_true(s->store.condition) ||
-      !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
-      threads_with_own_points(s->layout) != warps * WARP_SIZE)
+  int warps = kernel->schedule->with.warps, points = 0;
+  Boxes *planned = boxes_for(context, kernel, s, axis, &points);
+  if (!planned)
     return false;
-  Exprs axes = axes_led_by(context, statement_axes(context, kernel, s), axis);
-  SharedLayout *box = warp_box(context, s, axes, &points);
-  if (!box)
-    return false;
-  int bytes = (int)round_up(points * type_bits(s->store.destination->tensor->type) / 8,
-                            8 * (int64_t)box->swizzle_bytes);
-  int boxes = axes_size(axes) / warps / points, buffers = boxes;
-  while (buffers > 0 && (boxes % buffers || buffers * warps * bytes > room_left(kernel)))
+  int swizzle = planned->layout->swizzle_bytes;
+  int bytes = (int)round_up(points * type_bits(s->store.destination->tensor->type) / 8, 8 * (int64_t)swizzle);
+  int boxes = axes_size(statement_axes(context, kernel, s)) / warps / points, buffers = boxes;
+  while (buffers > 0 && (boxes % buffers || buffers * warps * bytes > room_for_stores(kernel)))
     buffers--;
-  Boxes *planned = buffers ? plan_boxes(context, kernel, s->store.destination, box) : NULL;
-  if (!planned || planned->rank != planned->layout->runs.count)
+  if (!buffers)
     return false;
   s->store.boxes = planned;
   s->store.box_buffers = buffers;
-  s->scratch = scratch_create(context, kernel, buffers * warps * bytes, box->swizzle_bytes);
+  s->scratch = scratch_create(context, kernel, buffers * warps * bytes, swizzle);
   return true;
 }
 
@@ -100,12 +112,17 @@ static int bytes_at_once(Kernel *kernel, const Statement *s, const Expr *axis) {
   return run * type_bits(s->store.destination->tensor->type) / 8;
 }
 
+static bool gains_by_transposing(Context *context, Kernel *kernel, const Statement *s, const Expr *axis) {
+  return axis_size(axis) * type_bits(s->store.destination->tensor->type) >= 8 * SECTOR_BYTES &&
+         bytes_at_once(kernel, s, axis) < SECTOR_BYTES && !reads_tiles(context, s->store.destination) &&
+         !reads_tiles(context, s->store.condition);
+}
+
 static void store_through_shared(Context *context, Kernel *kernel, Block *block, Statement *s, Expr *axis) {
   Exprs axes = statement_axes(context, kernel, s), led = axes_led_by(context, axes, axis);
   Type type = s->store.destination->tensor->type;
-  if (axis_size(axis) * type_bits(type) < 8 * SECTOR_BYTES ||
-      bytes_at_once(kernel, s, axis) >= SECTOR_BYTES || reads_tiles(context, s->store.destination) ||
-      reads_tiles(context, s->store.condition) || axes_size(axes) * type_bits(type) / 8 > room_left(kernel))
+  if (!gains_by_transposing(context, kernel, s, axis) ||
+      stored_bytes(context, kernel, s) > room_for_stores(kernel))
     return;
   const Digit *first = s->layout->digits.items;
   Tile *tile = tile_create(context, kernel, "transposed", type, axes);
@@ -115,8 +132,28 @@ static void store_through_shared(Context *context, Kernel *kernel, Block *block,
             (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = s->layout,
                         .assign.value = s->store.value});
   s->store.value = tile->read;
-  s->layout = coalesced_layout(context, led, kernel->schedule->knobs[KNOB_WARPS],
+  s->layout = coalesced_layout(context, led, kernel->schedule->with.warps,
                                access_vector(kernel, s->store.destination));
+}
+
+// The axis along which a store of several is contiguous; NULL for any other statement.
+static Expr *axis_to_stage(Context *context, Kernel *kernel, const Statement *s) {
+  bool has_rows = s->kind == STATEMENT_STORE && !s->store.destination->tensor->complaint &&
+                  statement_axes(context, kernel, s).count > 1;
+  return has_rows ? contiguous_axis(kernel, s->store.destination) : NULL;
+}
+
+int staging_wanted(Context *context, Kernel *kernel) {
+  int boxed = 0, transposed = 0, points = 0;
+  Block statements = all_statements(context, kernel->body);
+  EACH (s, statements) {
+    Expr *axis = axis_to_stage(context, kernel, *s);
+    if (axis && boxes_for(context, kernel, *s, axis, &points))
+      boxed += stored_bytes(context, kernel, *s);
+    else if (axis && gains_by_transposing(context, kernel, *s, axis))
+      transposed += stored_bytes(context, kernel, *s);
+  }
+  return (int)smaller(boxed, ENOUGH_FOR_BOXES) + transposed;
 }
 
 static Block plan_block(Context *context, Kernel *kernel, Block block) {
@@ -124,11 +161,8 @@ static Block plan_block(Context *context, Kernel *kernel, Block block) {
   EACH (statement, block) {
     Statement *s = *statement;
     s->body = plan_block(context, kernel, s->body);
-    Expr *axis = s->kind == STATEMENT_STORE && !s->store.destination->tensor->complaint
-                     ? contiguous_axis(kernel, s->store.destination)
-                     : NULL;
-    if (axis && statement_axes(context, kernel, s).count > 1 &&
-        !(kernel->copy_warps && store_by_tma(context, kernel, s, axis)))
+    Expr *axis = axis_to_stage(context, kernel, s);
+    if (axis && !store_by_tma(context, kernel, s, axis))
       store_through_shared(context, kernel, &result, s, axis);
     PUSH(context, result, s);
   }

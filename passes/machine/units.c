@@ -1,7 +1,6 @@
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
-#define WGMMA_ROWS 64
 #define WGMMA_MOST_COLUMNS 256
 #define MMA_ROWS 16
 #define MMA_COLUMNS 8
@@ -205,7 +204,8 @@ static bool lay_out_accumulator(const Units *units, Statement *s, bool prefers_r
   return s->layout;
 }
 
-bool keeps_rows_in_registers(const DotShape *shape, DotSize size) {
+// Whether rows that a loop uses at every step are loaded once, as fragments, to spare shared memory.
+static bool keeps_rows_in_registers(const DotShape *shape, DotSize size) {
   enum { MOST_REGISTERS = 32 };
   return shape->unit == UNIT_MMA &&
          size.rows / shape->row_ways * size.depth * size.bits <= MOST_REGISTERS * WARP_SIZE * 32;
@@ -286,7 +286,7 @@ static void place_operand(Units *units, Statement *s, int side) {
 }
 
 const char *choose_units(Context *context, Kernel *kernel) {
-  Units units = {context, kernel, all_statements(context, kernel->body), kernel->schedule->knobs[KNOB_WARPS]};
+  Units units = {context, kernel, all_statements(context, kernel->body), kernel->schedule->with.warps};
   Block dots = {0};
   bool prefers_rows = false;
   EACH (statement, units.statements)

@@ -1,438 +1,261 @@
 #include "passes/search/climb.h"
 
+#include "passes/cost/bound.h"
+#include "passes/cost/price.h"
+#include "passes/search/moves.h"
 #include "support/hash.h"
 
 #include <math.h>
 #include <string.h>
 
-#define LARGEST_TILE (1 << 19)
-#define MOST_CLIMBS 24
-#define MOST_PARTS 4096
-#define LONGEST_RUN 32
-#define REMEMBERED_BITS 11
+#define MOST_STEPS 24
+#define MOST_SHRINKS 6
+// More than dots can cost a kernel that is small enough to be faster without them.
+#define UNSTEADY_US 50
+// A tile that holds a dynamic extent tightly sends slightly larger sizes to a slower variant.
+#define TIGHT_MARGIN 0.03
 
 // Climbs cross their own and each other's paths, so many choices come up again.
 typedef struct {
-  uint64_t fingerprint;
-  double us;
-} Tried;
+  double us, tiles;
+  bool is_left, is_lowered; // a climb has stepped on from it; the passes have seen it
+  unsigned listing;         // the latest list that it was offered to
+} Visit;
 
-typedef struct {
-  const Setting *setting;
-  const Survey *survey;
-  const Choice *fixed;
-  Candidate *best;
-  int count, capacity;
-  AxisSet sides, depths; // axes of contractions
-  bool scatters;
-  const Item *small_scatter;
-  Tried tried[1 << REMEMBERED_BITS];
-} Search;
+struct Climber {
+  Mover mover; // first, so that it leads back here
+  Formed formed;
+  Choice fixed;
+  Table visits, keys;
+  Candidates starts, list; // the list has the best first
+  int capacity;
+  unsigned listing;
+  Candidate best; // of the climb in hand
+};
 
-Choice open_choice(void) {
-  Choice choice = {.sweep = -1, .part = -1, .inner = -1};
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    choice.knobs[knob] = -1;
-  return choice;
+static bool has_unsteady_scores(const Geometry *geometry) {
+  int split = geometry->choice->inner;
+  EACH (item, geometry->survey->items)
+    if (geometry->setting->has_steady_scores && item->contraction && !item->contraction->is_chained &&
+        (!is_dot(geometry, item) || (split >= 0 && has_axis(item->along, split))))
+      return true;
+  return false;
 }
 
-static int power_of_two_above(double value) {
-  int power = 1;
-  while (power < value && power < LARGEST_TILE)
-    power *= 2;
-  return power;
-}
-
-// The smallest sensible tile that holds an axis. A short constant extent, or one of whole vectors, needs no
-// padding.
-static int whole_size(const Search *search, int axis) {
-  double extent = search->survey->extents[axis];
-  bool is_exact = search->survey->is_constant[axis] && extent <= LARGEST_TILE &&
-                  ((extent < 16 && axis > 0 && !has_axis(search->sides, axis)) ||
-                   (fmod(extent, 16) == 0 && has_axis(search->sides | search->depths, axis)));
-  return is_exact ? (int)extent : power_of_two_above(extent);
-}
-
-static int resized(const Search *search, int axis, int size, bool grows) {
-  int power = power_of_two_above(size), whole = whole_size(search, axis);
-  if (!grows)
-    return size == 1 ? 1 : power / 2;
-  power *= power == size ? 2 : 1;
-  // The sides of a dot may have to be longer than their extents.
-  bool pads = has_axis(search->sides | search->depths, axis) && power <= 64;
-  return size < whole && power > whole ? whole : power <= whole || pads ? power : size;
-}
-
-static void obey(const Search *search, Choice *choice) {
-  const Choice *fixed = search->fixed;
-  for (int axis = 0; axis < search->survey->count; axis++) {
-    AxisSet bit = axis_bit(axis);
-    if (has_axis(search->survey->whole, axis))
-      choice->sizes[axis] = whole_size(search, axis);
-    if (has_axis(search->survey->single, axis) || axis == fixed->part)
-      choice->sizes[axis] = 1;
-    if (fixed->sizes[axis]) {
-      choice->sizes[axis] = fixed->sizes[axis];
-      choice->inside = (choice->inside & ~bit) | (fixed->inside & bit);
-    }
+double risk_us(const Formed *formed, const Geometry *geometry, double us) {
+  bool is_tight = false;
+  EACH_AXIS (axis, geometry->dotted ? 0 : geometry->whole) {
+    int size = geometry->choice->sizes[axis];
+    is_tight |= !geometry->survey->is_constant[axis] && size & (size - 1);
   }
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    choice->knobs[knob] = fixed->knobs[knob] >= 0 ? fixed->knobs[knob] : choice->knobs[knob];
+  return (formed->risk_us ? formed->risk_us(formed, geometry, us) : 0) + (is_tight ? TIGHT_MARGIN * us : 0) +
+         (has_unsteady_scores(geometry) ? UNSTEADY_US : 0);
 }
 
-static bool same_choice(const Search *search, const Candidate *a, const Candidate *b) {
-  return a->estimate.us == b->estimate.us &&
-         memcmp(a->choice.sizes, b->choice.sizes, sizeof(int) * (size_t)search->survey->count) == 0;
-}
-
-static void keep(Search *search, const Candidate *candidate) {
-  int at = search->count;
-  for (; at > 0 && search->best[at - 1].estimate.us >= candidate->estimate.us; at--)
-    if (same_choice(search, &search->best[at - 1], candidate))
-      return;
-  while (at < search->count && search->best[at].estimate.us == candidate->estimate.us)
-    at++;
-  if (at == search->capacity)
-    return;
-  search->count += search->count < search->capacity;
-  memmove(search->best + at + 1, search->best + at, sizeof(Candidate) * (size_t)(search->count - 1 - at));
-  search->best[at] = *candidate;
-}
-
-// Of all that varies within one search.
-static uint64_t fingerprint_of(const Search *search, const Choice *choice) {
-  uint64_t hash = hash_mix(hash_mix(hash_mix(1, choice->inside), choice->looped), (uint64_t)choice->sweep);
-  for (int axis = 0; axis < search->survey->count; axis++)
-    hash = hash_mix(hash, (uint64_t)choice->sizes[axis]);
-  for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-    hash = hash_mix(hash, (uint64_t)choice->knobs[knob]);
-  return hash;
-}
-
-static double try_choice(Search *search, Choice *choice) {
-  obey(search, choice);
-  uint64_t fingerprint = fingerprint_of(search, choice);
-  Tried *tried = &search->tried[fingerprint >> (64 - REMEMBERED_BITS)];
-  if (tried->fingerprint == fingerprint)
-    return tried->us;
-  Candidate candidate = {.choice = *choice};
-  candidate.estimate = estimate(search->setting, search->survey, &candidate.choice);
-  if (isfinite(candidate.estimate.us))
-    keep(search, &candidate);
-  *tried = (Tried){fingerprint, candidate.estimate.us};
-  return tried->us;
-}
-
-typedef struct {
-  Search *search;
-  Choice best;
-  double us;
-} Climb;
-
-static void step_to(Climb *climb, Choice choice) {
-  double us = try_choice(climb->search, &choice);
-  if (us < climb->us * 0.9999) {
-    climb->best = choice;
-    climb->us = us;
-  }
-}
-
-static Choice with_knob(Choice choice, Knob knob, int value, int least, int most) {
-  choice.knobs[knob] = (int)smaller(larger(value, least), most);
-  return choice;
-}
-
-// With as many parts as fill a whole number of waves.
-static void step_parts(Climb *climb, Choice from) {
-  const Search *search = climb->search;
-  Choice one = with_knob(from, KNOB_PARTS, 1, 1, 1);
-  double blocks = estimate(search->setting, search->survey, &one).blocks;
-  for (int waves = 1; waves <= 32 && blocks > 0; waves *= 2)
-    step_to(climb, with_knob(from, KNOB_PARTS, (int)(waves * search->setting->target->processors / blocks), 2,
-                             MOST_PARTS));
-}
-
-static void step_axis(Climb *climb, const Choice *from, int axis, bool grows) {
-  const Search *search = climb->search;
-  Choice choice = *from;
-  choice.sizes[axis] = resized(search, axis, from->sizes[axis], grows);
-  if (choice.sizes[axis] == from->sizes[axis])
-    return;
-  int warps = from->knobs[KNOB_WARPS], parts = from->knobs[KNOB_PARTS], vector = from->knobs[KNOB_VECTOR];
-  step_to(climb, choice);
-  step_to(climb, with_knob(choice, KNOB_WARPS, grows ? 2 * warps : warps / 2, 1, 32));
-  if (axis == 0)
-    step_to(climb, with_knob(choice, KNOB_VECTOR, grows ? 2 * vector : vector / 2, 1, 16));
-  if (from->part >= 0)
-    step_to(climb, with_knob(choice, KNOB_PARTS, grows ? 2 * parts : parts / 2, 2, MOST_PARTS));
-  for (int other = 0; other < search->survey->count && grows; other++)
-    if (other != axis && from->sizes[other] > 1) {
-      Choice traded = choice;
-      traded.sizes[other] = resized(search, other, from->sizes[other], false);
-      step_to(climb, traded);
-    }
-}
-
-static void step_knobs(Climb *climb, const Choice *from) {
-  const int *knobs = from->knobs;
-  for (int grows = 0; grows < 2; grows++) {
-    step_to(climb,
-            with_knob(*from, KNOB_WARPS, grows ? 2 * knobs[KNOB_WARPS] : knobs[KNOB_WARPS] / 2, 1, 32));
-    step_to(climb,
-            with_knob(*from, KNOB_VECTOR, grows ? 2 * knobs[KNOB_VECTOR] : knobs[KNOB_VECTOR] / 2, 1, 16));
-    // A split already shares a loop among blocks, and more cheaply than a cluster.
-    if (from->part < 0 && (knobs[KNOB_BLOCKS] > 1 || (grows && knobs[KNOB_WARPS] >= 16))) {
-      Choice shared =
-          with_knob(*from, KNOB_BLOCKS, grows ? 2 * knobs[KNOB_BLOCKS] : knobs[KNOB_BLOCKS] / 2, 1, 8);
-      step_to(climb, shared);
-      step_to(climb,
-              with_knob(shared, KNOB_WARPS, grows ? knobs[KNOB_WARPS] / 2 : 2 * knobs[KNOB_WARPS], 1, 32));
-    }
-    if (from->part >= 0)
-      step_to(climb, with_knob(*from, KNOB_PARTS, grows ? 2 * knobs[KNOB_PARTS] : knobs[KNOB_PARTS] / 2, 2,
-                               MOST_PARTS));
-  }
-  if (from->part >= 0)
-    step_parts(climb, *from);
-  if (climb->search->small_scatter)
-    step_to(climb, with_knob(*from, KNOB_PRIVATE,
-                             knobs[KNOB_PRIVATE] ? 0 : private_elements(climb->search->small_scatter), 0,
-                             knob_info(KNOB_PRIVATE)->high));
-  if (!climb->search->sides)
-    return;
-  step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] == 2 ? 1 : 2, 1, 2));
-  if (knobs[KNOB_RESIDENT] > 1)
-    step_to(climb, with_knob(*from, KNOB_RESIDENT, knobs[KNOB_RESIDENT] + 1, 1, 4));
-  step_to(climb, with_knob(*from, KNOB_MULTICAST, knobs[KNOB_MULTICAST] == 2 ? 1 : 2, 1, 2));
-}
-
-// An extent such as 96 fills a tile exactly, if another index makes room.
-static void step_to_exact_fit(Climb *climb, const Choice *from, int axis) {
-  const Search *search = climb->search;
-  double extent = search->survey->extents[axis];
-  if (extent > 256 || fmod(extent, 16) != 0 || from->sizes[axis] >= extent)
-    return;
-  EACH_AXIS (other, search->sides & ~axis_bit(axis))
-    for (int factor = 2; factor <= 4 && factor <= from->sizes[other]; factor *= 2) {
-      Choice choice = *from;
-      choice.sizes[axis] = (int)extent;
-      choice.sizes[other] = power_of_two_above(from->sizes[other]) / factor;
-      step_to(climb, choice);
-    }
-}
-
-// A power of two that holds a reduced axis may be nearly half padding.
-static void step_to_tight_fit(Climb *climb, const Choice *from, int axis) {
-  double extent = climb->search->survey->extents[axis];
-  int power = power_of_two_above(extent);
-  for (int unit = power / 4; unit >= power / 16 && unit > 0 && from->sizes[axis] >= extent; unit /= 2) {
-    Choice choice = *from;
-    choice.sizes[axis] = (int)round_up((int64_t)ceil(extent), unit);
-    for (int vector = choice.knobs[KNOB_VECTOR]; vector > 0 && choice.sizes[axis] < power; vector /= 2)
-      step_to(climb, with_knob(choice, KNOB_VECTOR, vector, 1, 16));
-  }
-}
-
-// A thread holds a run of a windowed axis, which may have any length. Equal parts of the extent waste least.
-static void step_to_equal_runs(Climb *climb, const Choice *from, int axis) {
-  const Search *search = climb->search;
-  for (int parts = 1; parts <= 4; parts++) {
-    Choice choice = *from;
-    choice.sizes[axis] = (int)ceil(fmin(search->survey->extents[axis] / parts, LONGEST_RUN + 1));
-    if (choice.sizes[axis] > LONGEST_RUN || choice.sizes[axis] <= from->sizes[axis])
-      continue;
-    step_to(climb, choice);
-    EACH_AXIS (other, search->survey->written & ~axis_bit(axis) & ~axis_bit(0))
-      for (Choice traded = choice; traded.sizes[other] > 1;) {
-        traded.sizes[other] = resized(search, (int)other, traded.sizes[other], false);
-        step_to(climb, traded);
-      }
-  }
-}
-
-// Sweeping along a scatter keeps to a slice of its target, which narrower tiles make small enough to cache.
-static void step_sweep(Climb *climb, Choice from, int axis) {
-  const Survey *survey = climb->search->survey;
-  if (!has_axis(survey->written & ~survey->inside & ~from.inside, axis) || from.sweep == axis)
-    return;
-  from.sweep = axis;
-  for (int shrinks = 0; shrinks < 4 && axis > 0; shrinks++) {
-    step_to(climb, from);
-    from.sizes[0] = resized(climb->search, 0, from.sizes[0], false);
-    from.sizes[axis] = resized(climb->search, axis, from.sizes[axis], true);
-  }
-}
-
-static void step_once(Climb *climb) {
-  const Search *search = climb->search;
-  Choice from = climb->best;
-  step_knobs(climb, &from);
-  for (int axis = 0; axis < search->survey->count; axis++) {
-    step_axis(climb, &from, axis, true);
-    step_axis(climb, &from, axis, false);
-    if (search->scatters && search->fixed->sweep < 0)
-      step_sweep(climb, from, axis);
-    Choice choice = from;
-    choice.inside ^= axis_bit(axis) & search->survey->hoists;
-    if (choice.inside != from.inside)
-      step_to(climb, choice);
-    if (has_axis(search->sides, axis))
-      step_to_exact_fit(climb, &from, axis);
-    else if (axis > 0 && has_axis(search->survey->windowed & search->survey->written, axis))
-      step_to_equal_runs(climb, &from, axis);
-    else if (!search->sides && has_axis(search->survey->reduced, axis))
-      step_to_tight_fit(climb, &from, axis);
-    // A side of a dot may be any multiple of 16, which can fit the extent or the registers better.
-    for (int size = 48; size <= 256 && has_axis(search->sides, axis) && from.sizes[axis] >= 32; size += 16) {
-      choice = from;
-      choice.sizes[axis] = size;
-      step_to(climb, choice);
-    }
-  }
-}
-
-// A start that does not fit gives up its largest tiles until it does.
-static void climb_from(Search *search, Choice start) {
-  Climb climb = {search, start, try_choice(search, &start)};
-  for (int shrinks = 0; shrinks < 6 && isinf(climb.us); shrinks++) {
-    int largest = 0;
-    for (int axis = 0; axis < search->survey->count; axis++) {
-      Choice choice = start;
-      choice.sizes[axis] = resized(search, axis, start.sizes[axis], false);
-      step_to(&climb, choice);
-      largest = start.sizes[axis] > start.sizes[largest] ? axis : largest;
-    }
-    start.sizes[largest] = resized(search, largest, start.sizes[largest], false);
-  }
-  for (int climbs = 0; climbs < MOST_CLIMBS && isfinite(climb.us); climbs++) {
-    double before = climb.us;
-    step_once(&climb);
-    if (climb.us == before)
-      break;
-  }
-}
-
-static Choice blank(const Search *search, int warps) {
-  Choice choice = *search->fixed;
-  for (int axis = 0; axis < search->survey->count; axis++)
-    choice.sizes[axis] = 1;
-  choice.knobs[KNOB_WARPS] = warps;
-  choice.knobs[KNOB_VECTOR] = 8;
-  choice.knobs[KNOB_SWAP] = choice.knobs[KNOB_PRIVATE] = 0;
-  choice.knobs[KNOB_BLOCKS] = choice.knobs[KNOB_MULTICAST] = 1;
-  choice.knobs[KNOB_PARTS] = choice.part >= 0 ? 16 : 1;
-  return choice;
-}
-
-// Grows the axes, in memory order, to so many points; with `pads`, the longest goes beyond its extent if need
-// be.
-static void fill(const Search *search, Choice *choice, AxisSet axes, int points, int most_each, bool pads) {
-  int longest = -1;
-  EACH_AXIS (axis, axes)
-    points /= choice->sizes[axis];
-  EACH_AXIS (axis, axes) {
-    if ((int)axis == choice->part || choice->sizes[axis] > 1)
-      continue;
-    longest =
-        longest < 0 || search->survey->extents[axis] > search->survey->extents[longest] ? (int)axis : longest;
-    choice->sizes[axis] = (int)larger(
-        smaller(smaller(points, most_each), power_of_two_above(search->survey->extents[axis])), 1);
-    points /= choice->sizes[axis];
-  }
-  if (pads && longest >= 0 && points > 1)
-    choice->sizes[longest] *= points;
-}
-
-static void climb_without_dots(Search *search) {
-  const Survey *survey = search->survey;
-  AxisSet all = survey->written | survey->reduced;
-  Choice choice = blank(search, 4);
-  climb_from(search, choice);
-  fill(search, &choice, all, 2048, LARGEST_TILE, false);
-  choice.inside = survey->hoists & survey->reduced;
-  climb_from(search, choice);
-  choice = blank(search, 4);
-  fill(search, &choice, survey->written & ~survey->scanned, 4096, 64, false);
-  climb_from(search, choice);
-  if (!survey->reduced)
-    return;
-  choice = blank(search, 4);
-  choice.inside = survey->hoists & survey->reduced;
-  double points = 1;
-  EACH_AXIS (axis, survey->reduced)
-    points *= choice.sizes[axis] = whole_size(search, (int)axis);
-  int warps = (int)larger(power_of_two_above(points / 1024), 4);
-  choice.knobs[KNOB_BLOCKS] =
-      search->setting->target->clusters && choice.part < 0 ? (int)smaller(larger(warps / 16, 1), 8) : 1;
-  choice.knobs[KNOB_WARPS] = (int)smaller(warps / choice.knobs[KNOB_BLOCKS], 32);
-  fill(search, &choice, all, 4096, 256, false);
-  if (points <= LARGEST_TILE)
-    climb_from(search, choice);
-}
-
-static void shape_dot(const Search *search, Choice *choice, const Item *item, int rows, int columns) {
-  const Survey *survey = search->survey;
-  int swap = choice->knobs[KNOB_SWAP] && !item->contraction->is_chained, depth = -1;
-  EACH_AXIS (axis, item->depth)
-    depth =
-        depth < 0 || fmin(survey->extents[axis], 64) > fmin(survey->extents[depth], 64) ? (int)axis : depth;
-  if (depth >= 0 && choice->sizes[depth] == 1) {
-    int bits = type_bits(item->contraction->types[0]), whole = whole_size(search, depth);
-    bool is_short = whole <= 256 && (survey->is_constant[depth] || search->setting->may_bound) &&
-                    survey->sites.items[item->site].parent > 0;
-    choice->sizes[depth] = (int)larger(
-        is_short ? whole : smaller(1024 / bits, power_of_two_above(survey->extents[depth])), 256 / bits);
-  }
-  // A chained dot should keep all its columns, or the dots before it would be done again for each tile of
-  // them.
-  EACH_AXIS (axis, item->contraction->is_chained ? item->own[1] : 0)
-    if (choice->sizes[axis] == 1 && whole_size(search, (int)axis) <= 256)
-      choice->sizes[axis] = (int)larger(whole_size(search, (int)axis), 8);
-  fill(search, choice, item->own[swap], rows, LARGEST_TILE, true);
-  fill(search, choice, item->own[!swap], item->contraction->is_chained ? 8 : columns, LARGEST_TILE, false);
-  fill(search, choice, item->own[!swap], 8, LARGEST_TILE, true);
-  EACH_AXIS (axis, item->own[!swap])
-    if (survey->extents[axis] < 8 && choice->sizes[axis] > 1 && __builtin_popcountll(item->own[!swap]) == 1)
-      choice->sizes[axis] = 8;
-}
-
-static void climb_with_dots(Search *search) {
-  static const struct {
-    int warps, rows, columns, batch;
-  } shapes[] = {{8, 128, 256, 1}, {8, 128, 128, 1}, {4, 64, 64, 1}, {12, 192, 128, 1}, {8, 128, 16, 16}};
-  bool is_chained = false, is_batched = false;
-  EACH (item, search->survey->items) {
-    is_chained = is_chained || (item->contraction && item->contraction->is_chained);
-    is_batched = is_batched || (item->contraction && has_axis(item->batch, 0));
-  }
-  for (int i = 0; i < COUNT_OF(shapes) - !is_batched; i++)
-    for (int swap = 0; swap < 2 - is_chained; swap++) {
-      Choice choice = blank(search, shapes[i].warps);
-      choice.knobs[KNOB_SWAP] = swap;
-      choice.sizes[0] = shapes[i].batch;
-      obey(search, &choice);
-      EACH (item, search->survey->items)
-        if (item->contraction)
-          shape_dot(search, &choice, item, shapes[i].rows, shapes[i].columns);
-      climb_from(search, choice);
-    }
-}
-
-Candidates search_choices(const Setting *setting, const Survey *survey, const Choice *fixed, int count) {
-  Search search = {.setting = setting,
-                   .survey = survey,
-                   .fixed = fixed,
-                   .best = NEW_ARRAY(setting->context, Candidate, count),
-                   .capacity = count};
-  if (setting->target->private_sums && setting->memory->assumes_layout)
-    search.small_scatter = small_scatter(setting->target, survey);
+// Of the sums that no range narrows, at so many multiplications in a cycle of a multiprocessor.
+static double computing_us(const Setting *setting, const Survey *survey, bool has_dots) {
+  const Target *target = setting->target;
+  double cycles = 0;
   EACH (item, survey->items) {
-    search.sides |= item->own[0] | item->own[1];
-    search.depths |= item->contraction ? item->depth : 0;
-    search.scatters = search.scatters || (item->kind == ITEM_WRITE && item->is_gather);
+    double points = item->contraction && !item->has_twin ? 1 : 0;
+    EACH_AXIS (axis, points > 0 ? item->axes : 0)
+      points *= survey->extents[axis];
+    for (int site = item->site; site > 0; site = survey->sites.items[site].parent)
+      EACH (range, survey->sites.items[site].ranges)
+        points *= range->share;
+    bool is_narrow = points > 0 && has_dots && item->contraction->suits_tensor_cores;
+    cycles += points / (is_narrow ? target->tensor_macs * 2 : SCHEDULERS * WARP_SIZE);
   }
-  if (search.sides)
-    climb_with_dots(&search);
-  climb_without_dots(&search);
-  return (Candidates){search.best, search.count, count};
+  return cycles / target->processors / target->cycles_per_us;
+}
+
+double least_us(const Setting *setting, const Survey *survey) {
+  return computing_us(setting, survey, true);
+}
+
+// The table takes it for an address, which is never 0.
+static const void *fingerprint_of(const Climber *climber, const Choice *choice) {
+  const Parameters *with = &choice->with;
+  const int64_t rest[] = {
+      (int64_t)choice->inside, choice->sweep, choice->parts, with->warps,     with->vector,
+      with->resident,          with->swap,    with->blocks,  with->multicast, with->private_sums};
+  uint64_t hash = 1;
+  for (int i = 0; i < COUNT_OF(rest); i++)
+    hash = hash_mix(hash, (uint64_t)rest[i]);
+  for (int axis = 0; axis < climber->formed.survey->count; axis++)
+    hash = hash_mix(hash, (uint64_t)choice->sizes[axis]);
+  return (const void *)(uintptr_t)(hash | 1);
+}
+
+// Some parameters are for kernels with dots, and some for those without. The others are tried only if pinned.
+static bool is_worth_a_look(const Geometry *geometry) {
+  const Choice *choice = geometry->choice;
+  if (geometry->dotted)
+    return (choice->with.blocks == 1 || !has_parameter(choice->open, PARAMETER_BLOCKS)) &&
+           (!choice->with.private_sums || !has_parameter(choice->open, PARAMETER_PRIVATE));
+  return choice->with.resident == 1 || !has_parameter(choice->open, PARAMETER_RESIDENT);
+}
+
+static Visit *visit_of(Climber *climber, Choice *choice) {
+  const Setting *setting = climber->mover.setting;
+  obey(&climber->mover, choice);
+  const void *key = fingerprint_of(climber, choice);
+  Visit *visit = table_get(&climber->visits, key);
+  if (visit)
+    return visit;
+  table_set(setting->context, &climber->visits, key, visit = NEW(setting->context, Visit));
+  Geometry geometry;
+  Features features;
+  visit->us = INFINITY;
+  if (!geometry_of(setting, climber->formed.survey, choice, &geometry, &features) ||
+      !is_worth_a_look(&geometry) || !guess_features(&geometry, &features))
+    return visit;
+  double us = price_of(setting->target, &features).us;
+  *visit = (Visit){us + risk_us(&climber->formed, &geometry, us), geometry.tiles, false, false, 0};
+  return visit;
+}
+
+static void offer(Climber *climber, const Choice *choice, Visit *visit) {
+  Candidates *list = &climber->list;
+  if (!isfinite(visit->us) || visit->is_lowered || visit->listing == climber->listing)
+    return;
+  visit->listing = climber->listing;
+  int at = list->count;
+  while (at > 0 && list->items[at - 1].us > visit->us)
+    at--;
+  if (at == climber->capacity)
+    return;
+  if (list->count < climber->capacity)
+    PUSH(climber->mover.setting->context, *list, (Candidate){0});
+  memmove(list->items + at + 1, list->items + at, sizeof(Candidate) * (size_t)(list->count - 1 - at));
+  list->items[at] = (Candidate){*choice, visit->us};
+}
+
+static void step_to(Mover *mover, Choice choice) {
+  Climber *climber = (Climber *)mover;
+  Visit *visit = visit_of(climber, &choice);
+  offer(climber, &choice, visit);
+  if (visit->us < climber->best.us * 0.9999)
+    climber->best = (Candidate){choice, visit->us};
+}
+
+static bool shrink_largest(const Climber *climber, Choice *choice) {
+  const Survey *survey = climber->formed.survey;
+  int largest = -1;
+  for (int axis = 0; axis < survey->count; axis++)
+    if (!climber->fixed.sizes[axis] && !has_axis(survey->whole, axis) &&
+        choice->sizes[axis] > (largest < 0 ? 1 : choice->sizes[largest]))
+      largest = axis;
+  if (largest >= 0)
+    choice->sizes[largest] = resized(&climber->mover, largest, choice->sizes[largest], false);
+  return largest >= 0;
+}
+
+// A start that is too large gives up its largest tiles until it is not.
+static void add_start(Mover *mover, Choice start) {
+  Climber *climber = (Climber *)mover;
+  climber->best.us = INFINITY;
+  step_to(mover, start);
+  for (int shrinks = 0; shrinks < MOST_SHRINKS && isinf(climber->best.us); shrinks++) {
+    for (int axis = 0; axis < mover->survey->count; axis++) {
+      Choice choice = start;
+      choice.sizes[axis] = resized(mover, axis, start.sizes[axis], false);
+      step_to(mover, choice);
+    }
+    shrink_largest(climber, &start);
+  }
+  if (isfinite(climber->best.us))
+    PUSH(mover->setting->context, climber->starts, climber->best);
+}
+
+// Each step goes on from the best so far, even within one round of them. A climb ends where another has been.
+static void climb_from(Climber *climber, Candidate start) {
+  climber->best = start;
+  climber->mover.visit = step_to;
+  for (int steps = 0; steps < MOST_STEPS; steps++) {
+    double before = climber->best.us;
+    Visit *visit = visit_of(climber, &climber->best.choice);
+    if (visit->is_left)
+      break;
+    visit->is_left = true;
+    visit_coarse_steps(&climber->mover, &climber->best.choice);
+    if (climber->best.us == before)
+      visit_fine_steps(&climber->mover, &climber->best.choice, visit->tiles);
+  }
+}
+
+static void climb_from_best(Climber *climber, void (*visit_starts)(Mover *), int count) {
+  climber->starts.count = 0;
+  climber->mover.visit = add_start;
+  visit_starts(&climber->mover);
+  for (; count > 0 && climber->starts.count; count--) {
+    Candidate *best = climber->starts.items;
+    EACH (start, climber->starts)
+      best = start->us < best->us ? start : best;
+    Candidate start = *best;
+    *best = climber->starts.items[--climber->starts.count];
+    climb_from(climber, start);
+  }
+}
+
+Climber *climber_for(const Setting *setting, const Formed *formed, Choice fixed) {
+  Climber *climber = NEW(setting->context, Climber);
+  climber->formed = *formed;
+  climber->fixed = fixed;
+  climber->mover = mover_for(setting, formed->survey, &climber->fixed);
+  return climber;
+}
+
+const Formed *climber_formed(const Climber *climber) {
+  return &climber->formed;
+}
+
+const void *climber_key(Climber *climber, int number) {
+  const void *slot = (const void *)(uintptr_t)(number + 1);
+  if (!table_get(&climber->keys, slot))
+    table_set(climber->mover.setting->context, &climber->keys, slot,
+              NEW(climber->mover.setting->context, char));
+  return table_get(&climber->keys, slot);
+}
+
+static void begin_list(Climber *climber, int capacity) {
+  climber->list = (Candidates){0};
+  climber->capacity = capacity;
+  climber->listing++;
+}
+
+Candidates shortlist(Climber *climber, int starts, int count) {
+  const Mover *mover = &climber->mover;
+  begin_list(climber, count);
+  if (mover->sides)
+    climb_from_best(climber, visit_starts_with_dots, starts);
+  double best_us = climber->list.count ? climber->list.items[0].us : INFINITY;
+  if (best_us > computing_us(mover->setting, mover->survey, false))
+    climb_from_best(climber, visit_plain_starts, starts);
+  return climber->list;
+}
+
+Candidates neighbours(Climber *climber, const Choice *from) {
+  Choice centre = *from;
+  begin_list(climber, INT32_MAX);
+  climber->mover.visit = step_to;
+  visit_coarse_steps(&climber->mover, from);
+  visit_fine_steps(&climber->mover, from, visit_of(climber, &centre)->tiles);
+  return climber->list;
+}
+
+void mark_lowered(Climber *climber, const Choice *choice) {
+  Choice copy = *choice;
+  visit_of(climber, &copy)->is_lowered = true;
+}
+
+bool shrink_candidate(Climber *climber, Candidate *candidate) {
+  Choice *choice = &candidate->choice;
+  const void *before = fingerprint_of(climber, choice);
+  choice->with.multicast = choice->with.blocks = choice->with.resident = 1;
+  obey(&climber->mover, choice);
+  if (fingerprint_of(climber, choice) == before && !shrink_largest(climber, choice))
+    return false;
+  candidate->us = visit_of(climber, choice)->us;
+  return true;
 }

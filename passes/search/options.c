@@ -1,124 +1,181 @@
 #include "passes/search/options.h"
 
+#include "passes/search/lower.h"
+#include "passes/search/pins.h"
+
 #include <math.h>
-#include <string.h>
 
-// Long segments that one block must walk lose to any form that shares them: to a kernel for each of two
-// passes, or to tiles that can skip them.
-#define UNBALANCED_PENALTY 3
-// A briefer kernel would lose too much to two more launches.
-#define LEAST_US_APART (10 * SEARCH_US)
+// The bound is a guess, and may lie so far above the price.
+#define BOUND_ERROR 1.1
+// A smaller gain is none: it keeps a climb from wandering among equals.
+#define LEAST_GAIN 0.998
+#define TRIES_FOR_EACH 4
 
-double typical_launches(const Setting *setting, const Nest *nest) {
-  return nest->step ? (double)larger(
-                          typical_value(setting->context, setting->typical, nest->step->symbol->extent), 1)
-                    : 1;
+double weight_to_beat(const Options *options) {
+  return options->best.count < options->count ? INFINITY : LAST(options->best)->weight;
 }
 
-int pinned_knob(const Scheduler *scheduler, Knob knob) {
-  return scheduler->pins ? scheduler->pins->knobs[knob] : -1;
-}
-
-bool is_split_pinned(const Scheduler *scheduler) {
-  return scheduler->pins && (scheduler->pins->knobs[KNOB_PARTS] > 1 || scheduler->pins->split);
-}
-
-double time_to_beat(const Scheduler *scheduler) {
-  return scheduler->options.count < scheduler->count ? INFINITY : LAST(scheduler->options).us;
-}
-
-static void add_option(Scheduler *scheduler, Option option) {
-  Options *options = &scheduler->options;
-  PUSH(scheduler->setting->context, *options, option);
-  for (int at = options->count - 1; at > 0 && options->items[at - 1].us > option.us; at--) {
-    options->items[at] = options->items[at - 1];
-    options->items[at - 1] = option;
+static void list_option(Options *options, Option *option) {
+  PUSH(options->setting->context, options->best, option);
+  Option **best = options->best.items;
+  for (int at = options->best.count - 1; at > 0 && best[at - 1]->weight > option->weight; at--) {
+    best[at] = best[at - 1];
+    best[at - 1] = option;
   }
-  options->count = (int)smaller(options->count, scheduler->count);
+  options->best.count = (int)smaller(options->best.count, options->count);
 }
 
-void adopt_indices(const Setting *setting, Schedule *schedule, const Nest *nest) {
-  Exprs indices = nest_indices(setting->context, nest);
-  EACH (tiling, schedule->tilings)
-    EACH (index, indices)
-      if (strcmp(tiling->index->symbol->name, (*index)->symbol->name) == 0) {
-        schedule->sweep = schedule->sweep == tiling->index ? *index : schedule->sweep;
-        tiling->index = *index;
-      }
+// Found once for each `key`.
+static double helpers_us(Options *options, const void *key, Nests nests) {
+  double *us = nests.count ? table_get(&options->helpers, key) : &(double){0};
+  if (!us) {
+    table_set(options->setting->context, &options->helpers, key, us = NEW(options->setting->context, double));
+    EACH (nest, nests)
+      *us += helper_us(options->setting, *nest);
+  }
+  return *us;
 }
 
-static void balance_option(const Setting *setting, Option *option, const Balancing *balancing) {
-  Nests before = {0};
-  EACH (nest, option->before)
-    PUSH(setting->context, before, *nest);
-  PUSH(setting->context, before, balancing->totals);
-  option->before = before;
-  option->nest = balancing->nest;
-  option->after = balancing->owners;
-  option->us += SEARCH_US * (balancing->owners ? 2 : 1);
-  option->schedule.knobs[KNOB_BALANCE] = 1;
-  adopt_indices(setting, &option->schedule, balancing->nest);
+static double before_us(Options *options, const Kernels *kernels) {
+  double us = 0;
+  EACH (nest, kernels->before)
+    us += helpers_us(options, *nest, (Nests){nest, 1, 1});
+  return us;
 }
 
-int dotted_segments(const Survey *survey, const Candidate *candidate) {
-  EACH (site, survey->sites)
-    EACH (range, site->ranges)
-      if (range->is_loaded && has_axis(candidate->estimate.dotted, range->axis))
-        return range->axis;
-  return -1;
+static double operations_of(const Geometry *geometry) {
+  double operations = 0;
+  EACH (item, geometry->survey->items)
+    if (geometry->dotted ? is_dot(geometry, item) : item->kind == ITEM_REDUCE)
+      operations +=
+          item_rounds(geometry, item) * used_points(geometry, item->axes) * (item->contraction ? 2 : 1);
+  return geometry->tiles * operations;
 }
 
-const Balancing *balancing_for(const Scheduler *scheduler, const Form *form, const Candidate *candidate) {
-  if (dotted_segments(form->survey, candidate) < 0)
-    return form->balanced.within.nest ? &form->balanced.within : NULL;
-  bool is_worth = pinned_knob(scheduler, KNOB_BALANCE) == 1 || candidate->estimate.us >= LEAST_US_APART;
-  return is_worth && form->balanced.apart.nest ? &form->balanced.apart : NULL;
+static Lowered lower_kernel(Options *options, const Geometry *geometry, const Nest *nest,
+                            const Features *begun) {
+  Lowered lowered = lower_choice(geometry, nest, begun);
+  options->misfit = options->misfit ? options->misfit : lowered.misfit;
+  return lowered;
 }
 
-bool straddles_stretches(const Form *form, const Candidate *candidate) {
-  int axis = dotted_segments(form->survey, candidate);
-  return axis >= 0 && form->balanced.apart.granule % candidate->choice.sizes[axis] != 0;
+static void price_option(Options *options, Option *option, const Geometry *geometry, const Lowered *lowered) {
+  const Setting *setting = options->setting;
+  const Formed *formed = climber_formed(option->climber);
+  const Features *features = &lowered->features;
+  Price price = price_of(setting->target, features);
+  double bytes = features->read_bytes + features->written_bytes + features->warm_bytes;
+  option->main =
+      (Scheduled){option->kernels.nest,
+                  lowered->schedule,
+                  {price.us, price.limit, operations_of(geometry), bytes, geometry->tiles, *features}};
+  double us = price.us + risk_us(formed, geometry, price.us) - overlapped_launch_us(setting->target);
+  us = typical_launches(setting, option->kernels.nest) * us + before_us(options, &option->kernels);
+  // Merges of about as many parts take about as long, whatever the tiles.
+  if (us < weight_to_beat(options))
+    us +=
+        helpers_us(options, climber_key(option->climber, (int)log2(geometry->parts)), option->kernels.after);
+  option->weight = lowered->misfit ? INFINITY : us * (1 + formed->margin);
 }
 
-void add_options(Scheduler *scheduler, const Form *form, Candidates candidates, Expr *split, bool merges) {
-  const Setting *setting = scheduler->setting;
-  double launches = typical_launches(setting, form->nest);
-  EACH (candidate, candidates) {
-    Option option = {schedule_of(setting->context, form->survey, candidate),
-                     form->nest,
-                     form->before,
-                     NULL,
-                     merges,
-                     candidate->estimate,
-                     launches * candidate->estimate.us + form->other_us,
-                     NULL};
-    option.schedule.split = split;
-    option.schedule.repacks = form->repacks;
-    const Balancing *balancing = split ? NULL : balancing_for(scheduler, form, candidate);
-    bool straddles = balancing && straddles_stretches(form, candidate);
-    if (balancing && !straddles)
-      balance_option(setting, &option, balancing);
-    if (straddles || (form->balanced.rereads && dotted_segments(form->survey, candidate) < 0))
-      option.us *= UNBALANCED_PENALTY;
-    add_option(scheduler, option);
+// NULL if it does not fit.
+static Option *weigh_choice(Options *options, Climber *climber, const Candidate *candidate) {
+  const Setting *setting = options->setting;
+  const Formed *formed = climber_formed(climber);
+  Option *option = NEW(setting->context, Option);
+  *option = (Option){climber, candidate->choice, formed->kernels, .weight = INFINITY};
+  const Kernels *kernels = &option->kernels;
+  Geometry geometry;
+  Features begun;
+  mark_lowered(climber, &option->choice);
+  ENSURE(setting->context, geometry_of(setting, formed->survey, &option->choice, &geometry, &begun));
+  if (formed->realise)
+    formed->realise(formed, &geometry, candidate->us, &option->kernels);
+  for (int i = 0; i < kernels->before.count && setting->memory->assumes_layout; i++)
+    memory_assume_modest(setting->memory, setting->typical, kernels->before.items[i]->writes.items[0].tensor);
+  Lowered lowered = lower_kernel(options, &geometry, kernels->usual ? kernels->usual : kernels->nest, &begun);
+  if (lowered.misfit)
+    return NULL;
+  price_option(options, option, &geometry, &lowered);
+  // A nest that is ready for unusual data does the work of the usual one, but has its own registers and code.
+  if (kernels->usual && option->weight < weight_to_beat(options)) {
+    Lowered real = lower_kernel(options, &geometry, kernels->nest, &begun);
+    lowered.features.live_registers = real.features.live_registers;
+    lowered.features.code = real.features.code;
+    real.features = lowered.features;
+    price_option(options, option, &geometry, &real);
+  }
+  if (!isfinite(option->weight))
+    return NULL;
+  list_option(options, option);
+  return option;
+}
+
+static double least_weight(Options *options, const Formed *formed, double us) {
+  const Setting *setting = options->setting;
+  us = typical_launches(setting, formed->kernels.nest) * (us - overlapped_launch_us(setting->target));
+  return (us / BOUND_ERROR + before_us(options, &formed->kernels)) * (1 + formed->margin);
+}
+
+static const Option *lighter(const Option *a, const Option *b) {
+  return !a || (b && b->weight < a->weight) ? b : a;
+}
+
+// Where the whole shortlist is too hopeful, its best gives up its largest tiles until it fits.
+static const Option *shrink_until_fit(Options *options, Climber *climber, Candidate candidate) {
+  const Option *option = NULL;
+  while (!option && shrink_candidate(climber, &candidate))
+    option = isfinite(candidate.us) ? weigh_choice(options, climber, &candidate) : NULL;
+  return option;
+}
+
+// Copies alone take at least the time to read and write them, which spares a search for their schedules.
+static bool could_win(Options *options, const Formed *formed) {
+  const Setting *setting = options->setting;
+  double copied = 0, least = least_us(setting, formed->survey);
+  EACH (nest, formed->kernels.before)
+    copied += tensor_typical_bytes(setting, (*nest)->writes.items[0].tensor);
+  return least + copied / setting->target->memory_bytes_per_us < weight_to_beat(options) &&
+         least + before_us(options, &formed->kernels) < weight_to_beat(options);
+}
+
+const Option *weigh_formed(Options *options, const Formed *formed) {
+  // A form that was not asked for must not make a fault of pins that suit the nest as it is.
+  if (options->best.count &&
+      ((options->pins && !pins_suit(formed->survey, options->pins)) || !could_win(options, formed)))
+    return NULL;
+  int wanted = (int)larger(options->diligence.shortlist, options->count);
+  Climber *climber =
+      climber_for(options->setting, formed, pinned_choice(options->setting, formed, options->pins));
+  Candidates candidates = shortlist(climber, options->diligence.starts, TRIES_FOR_EACH * wanted);
+  const Option *best = NULL;
+  for (int i = 0; i < candidates.count && wanted > 0; i++) {
+    if (least_weight(options, formed, candidates.items[i].us) >= weight_to_beat(options))
+      return best;
+    const Option *option = weigh_choice(options, climber, &candidates.items[i]);
+    wanted -= option != NULL;
+    best = lighter(best, option);
+  }
+  return best || !candidates.count ? best : shrink_until_fit(options, climber, candidates.items[0]);
+}
+
+// Takes the first neighbour that is lighter, trying those first that the bound likes best.
+static void refine(Options *options, const Option *from, int budget) {
+  while (from && budget > 0) {
+    Climber *climber = from->climber;
+    Candidates near = neighbours(climber, &from->choice);
+    const Option *next = NULL;
+    for (int i = 0; i < near.count && !next && budget > 0; i++, budget--) {
+      if (least_weight(options, climber_formed(climber), near.items[i].us) >= from->weight)
+        break;
+      const Option *option = weigh_choice(options, climber, &near.items[i]);
+      next = option && option->weight < LEAST_GAIN * from->weight ? option : NULL;
+    }
+    from = next;
   }
 }
 
-Choice fixed_choice(const Scheduler *scheduler, const Form *form) {
-  Choice fixed = pinned_choice(scheduler->setting, form->survey, scheduler->pins);
-  fixed.knobs[KNOB_CENTRE] = form->centre;
-  fixed.knobs[KNOB_OFFSETS] = form->offsets;
-  fixed.knobs[KNOB_FLATTEN] = form->flatten;
-  fixed.knobs[KNOB_HOIST] = form->hoist;
-  fixed.knobs[KNOB_BALANCE] = 0;
-  return fixed;
-}
-
-double helper_us(const Setting *setting, const Nest *nest) {
-  Target unsplit = *setting->target;
-  Setting plain = *setting;
-  unsplit.splitting = unsplit.repacking = false;
-  plain.target = &unsplit;
-  Options options = schedule_nest(&plain, nest, NULL, 1);
-  return options.count ? options.items[0].us - overlapped_launch_us(setting->target) : INFINITY;
+void refine_options(Options *options) {
+  if (options->best.count)
+    refine(options, options->best.items[0], options->diligence.refinements);
 }

@@ -1,97 +1,154 @@
 #include "passes/search/search.h"
 
-#include "passes/machine/passes.h"
-#include "passes/tile/tile.h"
+#include "passes/fuse/steady.h"
+#include "passes/search/options.h"
+#include "passes/search/pins.h"
 
 #include <math.h>
 
-static const struct {
-  int options, shrinking;
-  bool shuns_dots, shuns_clusters;
-} attempts[] = {{12, 1, false, false},  {400, 1, false, false}, {12, 2, false, false}, {12, 4, false, false},
-                {12, 16, false, false}, {400, 1, true, false},  {400, 1, true, true}};
+// A kernel that starts while another runs is placed on the few multiprocessors that one leaves idle. If it
+// takes no longer than this beyond its launch, it is best scheduled for just those.
+#define SMALL_KERNEL_US 1.5
+#define IDLE_PROCESSORS 8
 
-static const char *misfit_of(const Setting *setting, const Nest *nest, const Schedule *schedule) {
-  Kernel *kernel = tile_nest(setting, nest, schedule, "trial");
-  const char *reason = NULL;
-  for (int i = 0; i < kernel_pass_count && !reason; i++)
-    reason = kernel_passes[i].run(setting->context, kernel);
-  return reason;
+static const Diligence HASTY = {1, 1, 0}, BRIEF = {2, 2, 0}, THOROUGH = {6, 5, 32};
+
+double typical_launches(const Setting *setting, const Nest *nest) {
+  return nest->step ? (double)larger(
+                          typical_value(setting->context, setting->typical, nest->step->symbol->extent), 1)
+                    : 1;
 }
 
-static void add_helper(const Setting *setting, const Nest *nest, Solution *solution) {
-  Target target = *setting->target;
-  Setting own = *setting;
-  own.target = &target;
-  target.splitting = target.repacking = false;
-  if (target.early_launch && (solution->kernels.count || nest->step)) {
-    Options options = schedule_nest(&own, nest, NULL, 1);
-    if (options.count && options.items[0].us < LAUNCH_US + SMALL_KERNEL_US)
-      target.processors = IDLE_PROCESSORS;
+// Weighs `from` as it is and in each composition of the forms from `form` on. Returns the best option of
+// those.
+static const Option *compose(Options *options, const Formed *from, const Form *form) {
+  if (form == forms + form_count)
+    return weigh_formed(options, from);
+  Context *context = options->setting->context;
+  Wish wish = pinned_wish(context, options->pins, form);
+  bool replaces = wish == WISH_FOR || (wish == WISH_NONE && form->policy == FORM_IF_POSSIBLE);
+  const Option *best = replaces ? NULL : compose(options, from, form + 1);
+  FormRequest request = {options->setting, options->pins, wish == WISH_FOR,
+                         best ? best->main.estimate.us : INFINITY, best ? best->main.estimate.blocks : 0};
+  FormedList ways = wish == WISH_AGAINST ? (FormedList){0} : form->apply(&request, from);
+  if (replaces && !ways.count && !form->needs)
+    return compose(options, from, form + 1);
+  if (replaces && !ways.count && !options->misfit)
+    options->misfit = form->needs;
+  EACH (way, ways) {
+    if (form->most == 1 && form->policy != FORM_IF_POSSIBLE)
+      way->kernels.uses = uses_with(context, way->kernels.uses, (FormUse){form->name, .number = 1});
+    const Option *option = compose(options, way, form + 1);
+    best = !best || (option && option->weight < best->weight) ? option : best;
   }
-  Solutions found = search_nest(&own, nest, NULL, 1);
-  ENSURE(setting->context, found.best.count);
-  EACH (kernel, found.best.items[0].kernels)
-    PUSH(setting->context, solution->kernels, *kernel);
-  solution->guard = expr_and(setting->context, solution->guard, found.best.items[0].guard);
+  return best;
 }
 
-static const char *add_solution(const Setting *setting, Option option, Solutions *solutions) {
+static Options weigh_nest(const Setting *setting, const Nest *nest, const Pins *pins, int count,
+                          Diligence diligence) {
   Context *context = setting->context;
-  const Nest *merge = NULL, *nest = realise_option(setting, &option, &merge);
-  for (int i = 0; i < option.before.count && setting->memory->assumes_layout; i++)
-    memory_assume_modest(setting->memory, setting->typical, option.before.items[i]->writes.items[0].tensor);
-  const char *reason = misfit_of(setting, nest, &option.schedule);
-  if (reason)
-    return reason;
-  Solution solution = {.us = option.us, .guard = option.guard ? option.guard : expr_bool(context, true)};
-  EACH (before, option.before)
-    add_helper(setting, *before, &solution);
-  solution.main = solution.kernels.count;
-  PUSH(context, solution.kernels, (Scheduled){nest, option.schedule, option.estimate});
-  EACH (tiling, option.schedule.tilings)
+  Setting *own = NEW(context, Setting);
+  *own = *setting;
+  own->has_steady_scores = has_steady_scores(context, nest);
+  Options options = {.setting = own, .pins = pins, .diligence = diligence, .count = count};
+  Formed plain = {.fixed = {.sweep = -1, .part = -1, .inner = -1}};
+  FormedList list = {0};
+  if (pins)
+    check_form_pins(context, pins);
+  if (add_formed(own, &list, &plain, nest))
+    compose(&options, list.items, forms);
+  refine_options(&options);
+  return options;
+}
+
+// Its launch overlaps with that of the kernel which it serves, so it has no helpers of its own.
+static const Option *weigh_helper(const Setting *setting, const Nest *nest, bool follows,
+                                  Diligence diligence) {
+  Target *target = NEW(setting->context, Target);
+  Setting own = *setting;
+  *target = *setting->target;
+  own.target = target;
+  target->splitting = target->repacking = false;
+  Options options = weigh_nest(&own, nest, NULL, 1, nest->sporadic ? BRIEF : diligence);
+  if (options.best.count && !nest->sporadic && follows && target->early_launch &&
+      options.best.items[0]->main.estimate.us < target->rates->launch_us + SMALL_KERNEL_US) {
+    target->processors = IDLE_PROCESSORS;
+    options = weigh_nest(&own, nest, NULL, 1, diligence);
+  }
+  Option *option = options.best.count ? options.best.items[0] : NULL;
+  if (option && nest->sporadic)
+    option->main.estimate = (Estimate){.us = overlapped_launch_us(target) + SEARCH_US,
+                                       .limit = "its search",
+                                       .blocks = option->main.estimate.blocks};
+  return option;
+}
+
+static double added_us(const Setting *setting, const Scheduled *kernel) {
+  return typical_launches(setting, kernel->nest) *
+         (kernel->estimate.us - overlapped_launch_us(setting->target));
+}
+
+double helper_us(const Setting *setting, const Nest *nest) {
+  if (nest->sporadic)
+    return SEARCH_US;
+  const Option *option = weigh_helper(setting, nest, false, HASTY);
+  return option ? added_us(setting, &option->main) : INFINITY;
+}
+
+// The forms in the order of their table, with those that were declined, so that the text replays exactly.
+static FormUses listed_uses(Context *context, FormUses uses) {
+  for (const Form *form = forms; form < forms + form_count; form++)
+    if (form->declined.name && !form_use(uses, form->declined.name))
+      uses = uses_with(context, uses, form->declined);
+  return uses;
+}
+
+static void add_kernel(const Setting *setting, const Option *option, Solution *solution) {
+  Context *context = setting->context;
+  Scheduled kernel = option->main;
+  kernel.schedule.forms = listed_uses(context, option->kernels.uses);
+  PUSH(context, solution->kernels, kernel);
+  solution->us += added_us(setting, &kernel);
+  Expr *needs = contractions_guard(setting, kernel.nest);
+  solution->guard = needs ? expr_and(context, solution->guard, needs) : solution->guard;
+  EACH (tiling, kernel.schedule.tilings)
     if (tiling->walk == WALK_WHOLE)
-      solution.guard = expr_and(context, solution.guard,
-                                expr_binary(context, OP_LESS_EQUAL, tiling->index->symbol->extent,
-                                            expr_integer(context, tiling->size)));
-  if (merge || option.after)
-    add_helper(setting, merge ? merge : option.after, &solution);
-  PUSH(context, solutions->best, solution);
-  return NULL;
+      solution->guard = expr_and(context, solution->guard,
+                                 expr_binary(context, OP_LESS_EQUAL, tiling->index->symbol->extent,
+                                             expr_integer(context, tiling->size)));
+}
+
+static bool add_helpers(const Setting *setting, Nests nests, Diligence diligence, Solution *solution) {
+  EACH (nest, nests) {
+    const Option *option = weigh_helper(setting, *nest, solution->kernels.count || (*nest)->step, diligence);
+    if (!option)
+      return false;
+    add_kernel(setting, option, solution);
+  }
+  return true;
 }
 
 Solutions search_nest(const Setting *setting, const Nest *nest, const Pins *pins, int count) {
-  Target target = *setting->target;
-  Setting own = *setting;
-  own.target = &target;
-  Solutions solutions = {
-      .misfit =
-          "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so"};
-  for (int i = 0; i < COUNT_OF(attempts) && !solutions.best.count; i++) {
-    target.block_shared_bytes = setting->target->block_shared_bytes / attempts[i].shrinking;
-    target.clusters = target.clusters && !attempts[i].shuns_clusters;
-    own.shuns_dots = attempts[i].shuns_dots;
-    Options options = schedule_nest(&own, nest, pins, (int)larger(attempts[i].options, count));
-    for (int k = 0; k < options.count && solutions.best.count < count; k++) {
-      const char *reason = add_solution(setting, options.items[k], &solutions);
-      solutions.misfit = reason ? reason : solutions.misfit;
-    }
+  // The variant that assumes nothing seldom runs.
+  Diligence diligence = setting->memory->assumes_layout ? THOROUGH : HASTY;
+  Options options = weigh_nest(setting, nest, pins, count, diligence);
+  Solutions solutions = {.misfit = options.misfit};
+  if (!solutions.misfit)
+    solutions.misfit =
+        "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so";
+  EACH (option, options.best) {
+    Solution solution = {.guard = expr_bool(setting->context, true)};
+    if (!add_helpers(setting, (*option)->kernels.before, diligence, &solution))
+      continue;
+    solution.main = solution.kernels.count;
+    add_kernel(setting, *option, &solution);
+    if (add_helpers(setting, (*option)->kernels.after, diligence, &solution))
+      PUSH(setting->context, solutions.best, solution);
   }
   return solutions;
 }
 
-// A check calls the driver, and ptxas lets no wgmma run beside another in a kernel that holds a call.
-static double slowing_by_checks(const Target *target, const Nest *nest, const Option *option) {
-  static const double SERIAL_DOTS = 1.5; // an estimate
-  EACH (write, nest->writes)
-    if (write->tensor->complaint && target->wgmma && option->estimate.dotted && !option->merges)
-      return SERIAL_DOTS;
-  return 1;
-}
-
 double nest_us(const Setting *setting, const Nest *nest) {
-  Options options = schedule_nest(setting, nest, NULL, 1);
-  return options.count ? options.items[0].us * slowing_by_checks(setting->target, nest, options.items) -
-                             overlapped_launch_us(setting->target)
-                       : INFINITY;
+  Options options = weigh_nest(setting, nest, NULL, 1, BRIEF);
+  return options.best.count ? options.best.items[0]->weight : INFINITY;
 }

@@ -1,26 +1,42 @@
 // Finds the fastest ways to run one nest: in which forms, and with which schedule for each kernel of those.
 // It needs no GPU, and the answer depends on nothing but the arguments.
+//
+// For each composition of forms a climb under the bound makes a shortlist. The real passes lower that, and
+// its prices are read off the machine IR. The best then climbs on, under those prices.
 #ifndef TESSEL_PASSES_SEARCH_SEARCH_H
 #define TESSEL_PASSES_SEARCH_SEARCH_H
 
-#include "passes/search/scheduler.h"
+#include "ir/nest/nest.h"
+#include "ir/nest/schedule.h"
+#include "ir/nest/setting.h"
+#include "passes/cost/price.h"
+
+// Of one launch, by itself.
+typedef struct {
+  double us;
+  const char *limit; // what takes most of that, in words
+  double operations; // that it does, needed or not
+  double bytes;      // to and from memory
+  double blocks;
+  Features features;
+} Estimate;
 
 // One kernel. It is known to fit: tile_nest and the kernel passes take this nest and schedule.
 typedef struct {
   const Nest *nest;
   Schedule schedule;
-  Estimate estimate; // of one launch
+  Estimate estimate;
 } Scheduled;
 
 typedef struct {
   VECTOR(Scheduled) kernels; // in launch order; all but the main one serve its forms
   int main;                  // the one whose schedule a `kernel` line gives
-  double us;                 // of them all, and of every launch of a loop of launches
+  double us;                 // that they add to the kernels before them, with every launch of a loop
   Expr *guard;               // what they need of the sizes
 } Solution;
 
 typedef struct {
-  VECTOR(Solution) best; // the fastest first
+  VECTOR(Solution) best; // the one to take first
   const char *misfit;    // if there are none: why
 } Solutions;
 
@@ -29,5 +45,7 @@ Solutions search_nest(const Setting *setting, const Nest *nest, const Pins *pins
 // For the planner, from a shorter search: what the nest adds to the time of the kernels before it, in
 // microseconds; INFINITY if nothing fits.
 double nest_us(const Setting *setting, const Nest *nest);
+// How often the kernel of a nest is launched at the typical sizes; at least once.
+double typical_launches(const Setting *setting, const Nest *nest);
 
 #endif

@@ -47,7 +47,7 @@ static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
     if (table_get(&tiler->axes, *index) &&
         !(expr_uses(found->sides[0], *index) && expr_uses(found->sides[1], *index)))
       return;
-  if (tiler->kernel->schedule->knobs[KNOB_SWAP] && !found->is_chained)
+  if (tiler->kernel->schedule->with.swap && !found->is_chained)
     *found = contraction_swapped(found);
   accumulator->dot = found;
   accumulator->depth = depth.items[0];

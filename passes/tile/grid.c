@@ -19,7 +19,7 @@ static Expr *as_divisor(Context *context, Expr *count) {
 }
 
 static Expr *multicast_blocks(const Tiler *tiler) {
-  return expr_integer(tiler->context, tiler->kernel->schedule->knobs[KNOB_MULTICAST]);
+  return expr_integer(tiler->context, tiler->kernel->schedule->with.multicast);
 }
 
 // The blocks of a cluster take one step along the sweep together, so its last tile may lie beyond the end.
@@ -47,10 +47,10 @@ static void bind_grid_index(Tiler *tiler, Scope *root, Expr *index, Expr *number
 static Expr *bind_sweep(Tiler *tiler, Scope *root, Expr *work, Expr *others) {
   Context *context = tiler->context;
   const Schedule *schedule = tiler->kernel->schedule;
-  Expr *group = expr_integer(context, schedule->knobs[KNOB_GROUP]);
+  Expr *group = expr_integer(context, schedule->with.group);
   Expr *band_size = as_divisor(context, expr_multiply(context, group, sweep_steps(tiler)));
   Expr *rank = expr_binary(context, OP_MODULO, work, multicast_blocks(tiler));
-  if (schedule->knobs[KNOB_MULTICAST] > 1)
+  if (schedule->with.multicast > 1)
     work = bind_number(tiler, root->block, "together",
                        expr_binary(context, OP_FLOOR_DIVIDE, work, multicast_blocks(tiler)));
   Expr *band =

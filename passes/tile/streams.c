@@ -26,7 +26,7 @@ static double points_of(const StreamFinder *finder, const Expr *read) {
   EACH (index, tiler->indices->all) {
     bool is_used = false;
     EACH (symbol, read->free)
-      is_used |= *symbol == table_get(&tiler->axes, *index) || table_get(&tiler->counted, *symbol) == *index;
+      is_used |= table_get(&tiler->kernel->origins, *symbol) == *index;
     points *= is_used ? typical(finder, (*index)->symbol->extent) : 1;
   }
   return points;
@@ -62,7 +62,7 @@ static void note_block(StreamFinder *finder, Block block) {
     Exprs reads = statement_reads(finder->tiler->context, s);
     EACH (read, reads)
       note_read(finder, *read);
-    if (statement_bound_index(s) && table_get(&finder->tiler->counted, statement_bound_index(s)))
+    if (statement_bound_index(s) && table_get(&finder->tiler->kernel->origins, statement_bound_index(s)))
       note_counter(finder, statement_bound_index(s));
     note_block(finder, s->body);
     finder->repeating.count = s->kind == STATEMENT_BIND ? finder->repeating.count : around;

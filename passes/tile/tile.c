@@ -23,7 +23,7 @@ void bind_tile(Tiler *tiler, Scope *scope, Expr *index, Expr *number) {
   Expr *origin = expr_multiply(context, number, expr_integer(context, tiling_of(tiler, index)->size));
   PUSH(context, scope->bound, index);
   if (expr_is_index(number))
-    table_set(context, &tiler->counted, number, index);
+    table_set(context, &tiler->kernel->origins, number, index);
   table_set(context, &scope->values, index, axis ? expr_add(context, origin, axis) : origin);
 }
 
@@ -61,6 +61,7 @@ static void create_axes(Tiler *tiler) {
       continue;
     Expr *axis = expr_index(context, (*index)->symbol->name, expr_integer(context, size));
     table_set(context, &tiler->axes, *index, axis);
+    table_set(context, &tiler->kernel->origins, axis, *index);
     PUSH(context, tiler->kernel->axes, axis);
     if (exprs_find(tiler->indices->windowed, *index) >= 0)
       PUSH(context, tiler->kernel->windowed, axis);
@@ -107,7 +108,7 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
       PUSH(context, looped, *index);
   }
   emit_nest(&tiler, root, looped);
-  if (schedule->knobs[KNOB_EVICT] && setting->target->eviction && setting->memory->assumes_layout)
+  if (schedule->with.evict && setting->target->eviction && setting->memory->assumes_layout)
     kernel->streamed = streamed_tensors(&tiler);
   return kernel;
 }

@@ -33,7 +33,6 @@ typedef struct {
   const Indices *indices;
   Kernel *kernel;
   Table axes;         // of each index with tiles of more than 1
-  Table counted;      // for each symbol that numbers tiles, the index that they cut
   Table masked_terms; // for a running maximum: its term, and that term with -inf outside the masks
   Table zero_outside; // tiles that are zero outside the masks of the fold that made them
   Table peaks;        // the powers of the exponentials whose tiles hold PEAK_LIFT times their value

@@ -1,0 +1,1 @@
+"""Measures schedules on a GPU, and fits the rates of the cost model to them without one."""

@@ -1,0 +1,211 @@
+#include "passes/cost/geometry.h"
+
+#include "passes/machine/machine.h"
+
+#include <math.h>
+
+#define LEAST_POINTS_PER_STATE 16
+#define MOST_PRIVATE 32768
+// Enough to hide the latency of memory, and few enough to leave each thread 64 registers.
+#define PRIVATE_WARPS 32
+
+double tile_points(const Geometry *geometry, AxisSet axes) {
+  double points = 1;
+  EACH_AXIS (axis, axes & geometry->tiled)
+    points *= geometry->choice->sizes[axis];
+  return points;
+}
+
+double used_points(const Geometry *geometry, AxisSet axes) {
+  double points = 1;
+  EACH_AXIS (axis, axes & geometry->tiled)
+    points *= geometry->extents[axis] / geometry->trips[axis];
+  return points;
+}
+
+double trips_along(const Geometry *geometry, AxisSet axes) {
+  double trips = 1;
+  EACH_AXIS (axis, axes)
+    trips *= geometry->trips[axis];
+  return trips;
+}
+
+int item_loop(const Geometry *geometry, const Item *item) {
+  const Site *sites = geometry->survey->sites.items;
+  int site = item->site;
+  while (site > 0 && !(sites[site].binds & ~geometry->whole & (item->axes | item->along)))
+    site = sites[site].parent;
+  return site;
+}
+
+double item_rounds(const Geometry *geometry, const Item *item) {
+  if (item->has_twin && !(item->twin_axes & ~(geometry->whole | geometry->shared)))
+    return 0;
+  return geometry->rounds[item_loop(geometry, item)] * trips_along(geometry, item->uses & ~geometry->grid);
+}
+
+bool is_dot(const Geometry *geometry, const Item *item) {
+  AxisSet depth = item->along & geometry->tiled;
+  return item->contraction && item->own[0] & geometry->tiled && item->own[1] & geometry->tiled && depth &&
+         !(depth & (depth - 1)) && depth & item->depth;
+}
+
+static bool classify_axes(Geometry *geometry) {
+  const Survey *survey = geometry->survey;
+  const Choice *choice = geometry->choice;
+  for (int axis = 0; axis < survey->count; axis++) {
+    AxisSet bit = axis_bit(axis);
+    double extent = axis == choice->part ? geometry->parts : survey->extents[axis];
+    if (axis == choice->inner)
+      extent = ceil(extent * survey->extents[choice->part] / geometry->parts);
+    geometry->extents[axis] = extent;
+    geometry->trips[axis] = ceil(extent / choice->sizes[axis]);
+    bool is_grid = survey->written & bit & ~(choice->inside | survey->inside);
+    bool fits = geometry->trips[axis] == 1 && axis != choice->part && !(choice->looped & bit) &&
+                (survey->is_constant[axis] || (geometry->setting->may_bound && !is_grid));
+    if (axis == choice->inner ? choice->has_tile_parts : fits)
+      geometry->whole |= bit;
+    else if (is_grid)
+      geometry->grid |= bit;
+    geometry->tiled |= choice->sizes[axis] > 1 ? bit : 0;
+  }
+  AxisSet scans = survey->scanned & ~geometry->whole;
+  return !(survey->whole & ~geometry->whole) && !(survey->single & geometry->tiled) &&
+         !(scans & (scans - 1)) &&
+         (choice->part < 0 || has_axis(geometry->grid & ~geometry->tiled, choice->part));
+}
+
+static AxisSet shared_axes(const Geometry *geometry) {
+  AxisSet looped = ~(geometry->whole | geometry->grid);
+  EACH (loop, geometry->survey->shared_loops)
+    if (loop->along & looped && !(loop->uses & looped))
+      return loop->along;
+  return 0;
+}
+
+// A tile's range is the union of its rows' ranges, rounded out to whole tiles at each end that moves.
+static double share_of_trips(const Geometry *geometry, const Reach *range) {
+  int size = geometry->choice->sizes[range->axis];
+  double length = range->share * geometry->extents[range->axis], rows = tile_points(geometry, range->moves);
+  double slack = rows + size - 1 - (range->is_loaded ? 1 : (double)common_divisor((int64_t)rows, size));
+  double needed =
+      range->is_segment ? length * rows / size + 1 : (length + range->moving_bounds * slack / 2) / size;
+  return range->share < 1 ? fmin(fmax(needed, 1) / geometry->trips[range->axis], 1) : 1;
+}
+
+// Of the steps along some of a site's axes. A test of whole blocks is taken to skip half of them.
+static double busy_share(const Geometry *geometry, const Site *site, AxisSet axes) {
+  double share = 1;
+  EACH (range, site->ranges)
+    share *= has_axis(axes, range->axis) ? share_of_trips(geometry, range) : 1;
+  bool skips = site->tested & axes;
+  EACH_AXIS (axis, site->tested)
+    skips = skips && site->granule % geometry->choice->sizes[axis] == 0;
+  return skips ? share / 2 : share;
+}
+
+double busy_steps(const Geometry *geometry, int axis) {
+  double share = 1;
+  EACH (site, geometry->survey->sites)
+    share = fmin(share, busy_share(geometry, site, axis_bit(axis) & site->binds));
+  return share * geometry->trips[axis];
+}
+
+static void count_rounds(Geometry *geometry) {
+  const Survey *survey = geometry->survey;
+  geometry->is_uneven = survey->uneven >= 0 && geometry->trips[survey->uneven] > 1;
+  geometry->rounds[0] = 1;
+  for (int i = 1; i < survey->sites.count; i++) {
+    const Site *site = &survey->sites.items[i];
+    geometry->rounds[i] = geometry->rounds[site->parent] * trips_along(geometry, site->binds) *
+                          busy_share(geometry, site, site->binds);
+    geometry->is_uneven |= site->is_irregular;
+  }
+}
+
+// With a part to each tile the states grow with the data, so each must stand for many of its points.
+static bool has_few_states(const Geometry *geometry) {
+  const Choice *choice = geometry->choice;
+  EACH (item, geometry->survey->items)
+    if (item->kind == ITEM_WRITE && has_axis(item->axes, choice->part) &&
+        !has_axis(item->axes, choice->inner) &&
+        tile_points(geometry, geometry->survey->written & ~item->axes) < LEAST_POINTS_PER_STATE)
+      return false;
+  return true;
+}
+
+static int count_parts(const Survey *survey, const Choice *choice) {
+  if (!choice->has_tile_parts)
+    return choice->parts;
+  double length = survey->extents[choice->inner] * survey->extents[choice->part];
+  return (int)fmin(fmax(ceil(length / choice->sizes[choice->inner]), 2), INT32_MAX);
+}
+
+static double private_sum_size(const Tensor *tensor) {
+  return type_kind(tensor->type) == KIND_FLOAT ? type_bits(tensor->type) / 8.0 : 4;
+}
+
+int small_scatter_elements(const Setting *setting, const Survey *survey) {
+  const Item *item = survey->scatter;
+  double elements = item ? fmax(item->tensor_bytes * 8 / type_bits(item->tensor->type), 1) : INFINITY;
+  bool fits = elements <= MOST_PRIVATE &&
+              elements * private_sum_size(item->tensor) <= private_room(setting->target, 1);
+  return fits ? (int)elements : 0;
+}
+
+static int resident_beside_private_sums(const Geometry *geometry) {
+  double bytes = geometry->with.private_sums * private_sum_size(geometry->survey->scatter->tensor);
+  int resident = (int)larger(PRIVATE_WARPS / geometry->with.warps, 1);
+  while (resident > 1 && bytes > private_room(geometry->setting->target, resident))
+    resident--;
+  return resident;
+}
+
+// A block takes tile after tile to keep its pipeline full, or to clear and flush its private sums only once.
+static void derive_persistence(Geometry *geometry) {
+  const Target *target = geometry->setting->target;
+  Parameters *with = &geometry->with;
+  bool sums_up = with->private_sums && geometry->survey->scatter;
+  if (sums_up && has_parameter(geometry->choice->open, PARAMETER_RESIDENT))
+    with->resident = resident_beside_private_sums(geometry);
+  if (!has_parameter(geometry->choice->open, PARAMETER_PERSISTENT))
+    return;
+  double waves = geometry->tiles / (target->processors * with->resident);
+  with->persistent = PERSISTENT_NOT;
+  if (target->persistence && (sums_up || (geometry->dotted && !geometry->is_uneven && waves > 1)))
+    with->persistent = PERSISTENT_ROUND_ROBIN;
+  else if (target->persistence && geometry->dotted && waves > 3)
+    with->persistent = PERSISTENT_QUEUED;
+}
+
+bool geometry_of(const Setting *setting, const Survey *survey, const Choice *choice, Geometry *geometry,
+                 Features *features) {
+  // Its arrays are too long to clear for every choice.
+  geometry->setting = setting;
+  geometry->survey = survey;
+  geometry->choice = choice;
+  geometry->with = choice->with;
+  geometry->sweep = choice->sweep;
+  geometry->parts = count_parts(survey, choice);
+  geometry->whole = geometry->grid = geometry->tiled = geometry->dotted = 0;
+  if (!classify_axes(geometry) || (choice->has_tile_parts && !has_few_states(geometry)))
+    return false;
+  geometry->shared = shared_axes(geometry);
+  geometry->tiles = trips_along(geometry, geometry->grid);
+  count_rounds(geometry);
+  EACH (item, survey->items)
+    geometry->dotted |= is_dot(geometry, item) ? item->axes : 0;
+  derive_persistence(geometry);
+  if (!order_tiles(geometry))
+    return false;
+  const Parameters *with = &geometry->with;
+  *features = (Features){.processors = setting->target->processors,
+                         .tiles = geometry->tiles,
+                         .longest_tile = survey->uneven >= 0 ? 2 : 1,
+                         .is_uneven = geometry->is_uneven,
+                         .persistence = with->persistent,
+                         .warps = with->warps,
+                         .blocks = with->blocks};
+  count_traffic(geometry, features);
+  return true;
+}

@@ -1,0 +1,52 @@
+// What the parts of count.h share.
+#ifndef TESSEL_PASSES_COST_TALLY_H
+#define TESSEL_PASSES_COST_TALLY_H
+
+#include "passes/cost/liveness.h"
+#include "passes/cost/pattern.h"
+#include "passes/cost/work.h"
+
+typedef struct {
+  Expr *read;
+  const Layout *layout;
+  Pattern pattern;
+} Load;
+
+// One block of statements. What it has loaded stays in registers for the blocks inside it.
+typedef struct Region {
+  struct Region *outer;
+  double runs;
+  Work *work;
+  int statements;
+  VECTOR(Load) loads;
+  double waits[3];      // of the loads since its warps last met: for the cache, for memory, for an address
+  double loading_words; // of those
+} Region;
+
+typedef struct {
+  Context *context;
+  const Kernel *kernel;
+  Features *features;
+  Flow flow;
+  Liveness liveness;
+  Region *region;
+  Table seen;           // for each node, the statement that last counted it
+  Table loaded;         // the tensors that the tile has read
+  Block flights;        // the dots that are running
+  double between_total; // instructions between dots, of which `overlapped` is a share
+} Tally;
+
+// The registers of a layout that hold distinct values of `e`.
+double values_held(const Layout *layout, const Expr *e);
+// Adds what a statement of the region does each time that it runs.
+void count_work(Tally *tally, Work work);
+
+// transfers.c
+void count_load(Tally *tally, Expr *read, const Layout *layout);
+// The region's warps wait here for the loads that they have issued.
+void await_loads(Tally *tally);
+void count_shared_access(Tally *tally, const Tile *tile, const Layout *layout);
+void count_copy(Tally *tally, const Statement *s);
+void count_store(Tally *tally, const Statement *s);
+
+#endif

@@ -1,0 +1,260 @@
+// What reaches memory: the cache serves the rest, if the tiles that share it run at about the same time.
+#include "passes/cost/geometry.h"
+#include "passes/machine/access.h"
+#include "passes/machine/machine.h"
+
+#include <math.h>
+
+#define USABLE_CACHE 0.278 // of its size: each half keeps its own copy of what both halves read
+#define SHORT_STREAM 4.0   // times the cache, up to which reads gain by leaving it first
+#define CACHE_SLICES 80    // each adds to the lines that it holds
+#define BANK_CONFLICTS 3.5 // the most lanes of a warp that meet in one bank, at random
+#define SWAP_RETRIES 4     // shared memory adds floats by compare-and-swap
+#define USUAL_WARPS 40.0   // that a multiprocessor holds where the assembler chooses
+
+// The bytes that lie together in an access. A tile of whole rows runs on into the next row.
+static double run_bytes(const Geometry *geometry, const Item *item) {
+  double element = type_bits(item->tensor->type) / 8.0;
+  if (item->inner < 0)
+    return element;
+  bool runs_on =
+      geometry->trips[item->inner] == 1 && !item->is_gather && has_axis(item->axes, item->inner + 1);
+  return element * used_points(geometry, axis_bit(item->inner) | (runs_on ? axis_bit(item->inner + 1) : 0));
+}
+
+static double touched_bytes(const Geometry *geometry, const Item *item) {
+  const int *sizes = geometry->choice->sizes;
+  double points = used_points(geometry, item->axes & ~item->window);
+  EACH_AXIS (axis, item->window & geometry->tiled)
+    points *= 1 + (sizes[axis] - 1.0) / sizes[item->partners[axis]];
+  EACH_AXIS (axis, item->coarse)
+    points /= (double)smaller(sizes[axis], item->granule);
+  return points * item->spread * type_bits(item->tensor->type) / 8 /
+         (item->halo >= 0 ? sizes[item->halo] : 1);
+}
+
+double moved_bytes(const Geometry *geometry, const Item *item) {
+  double bytes = touched_bytes(geometry, item) * fmax(1, SECTOR_BYTES / run_bytes(geometry, item));
+  return fmin(bytes, item->tensor_bytes + SECTOR_BYTES);
+}
+
+// What a tile reads or writes of a tensor in all, counting each byte once.
+static double distinct_bytes(const Geometry *geometry, const Item *item) {
+  const Site *site = &geometry->survey->sites.items[item_loop(geometry, item)];
+  AxisSet loops = site->enclosing | (item->uses & ~geometry->grid);
+  double rounds = item_rounds(geometry, item);
+  return touched_bytes(geometry, item) *
+         fmax(rounds / trips_along(geometry, loops & (~item->axes | item->window)), rounds > 0);
+}
+
+// The grid axes along which tiles read the same bytes.
+static AxisSet sharing_axes(const Geometry *geometry, const Item *item) {
+  return geometry->grid & (~item->axes | geometry->survey->sites.items[item->site].enclosing);
+}
+
+// The bytes of a tile that its neighbours along an axis read too.
+static double shared_along(const Geometry *geometry, int axis) {
+  double bytes = 0;
+  EACH (item, geometry->survey->items)
+    if (item->kind == ITEM_READ && has_axis(sharing_axes(geometry, item), axis))
+      bytes += distinct_bytes(geometry, item);
+  return bytes;
+}
+
+static double concurrent_tiles(const Geometry *geometry) {
+  const Parameters *with = &geometry->with;
+  double resident =
+      geometry->dotted || with->persistent ? with->resident : USUAL_WARPS / (with->warps * with->blocks);
+  return fmin(geometry->setting->target->processors * resident, geometry->tiles);
+}
+
+static int power_of_two_near(double value, double most) {
+  int power = 1;
+  while (1.4 * power < value && power < most && power < 4096)
+    power *= 2;
+  return power;
+}
+
+// Blocks pair up along the axis on which they share the most, among those where their steps are the same.
+static bool pair_blocks(Geometry *geometry) {
+  AxisSet even = geometry->grid;
+  EACH (site, geometry->survey->sites) {
+    even &= site->is_irregular ? 0 : ~site->tested;
+    EACH (range, site->ranges)
+      even &= range->is_loaded ? 0 : ~range->moves;
+  }
+  int best = geometry->sweep;
+  EACH_AXIS (axis, geometry->sweep < 0 ? even : 0)
+    if (geometry->trips[axis] > 1 &&
+        (best < 0 || shared_along(geometry, (int)axis) > shared_along(geometry, best)))
+      best = (int)axis;
+  geometry->sweep = best;
+  if (best >= 0)
+    geometry->tiles *= 2 * ceil(geometry->trips[best] / 2) / geometry->trips[best];
+  return best >= 0;
+}
+
+// Uneven tiles go longest first within as many neighbours as the cache holds. Even ones go in bands whose
+// shape makes a wave of blocks read the least.
+bool order_tiles(Geometry *geometry) {
+  if (geometry->with.multicast > 1 && !pair_blocks(geometry))
+    return false;
+  int uneven = geometry->survey->uneven, next = -1, *sweep = &geometry->sweep;
+  AxisSet many = 0;
+  EACH_AXIS (axis, geometry->grid)
+    many |= geometry->trips[axis] > 1 ? axis_bit((int)axis) : 0;
+  if (*sweep < 0 && uneven >= 0 && has_axis(many, uneven))
+    *sweep = uneven;
+  EACH_AXIS (axis, many)
+    if (*sweep < 0)
+      *sweep = (int)axis;
+    else if (next < 0 && (int)axis != *sweep)
+      next = (int)axis;
+  if (next < 0 || !has_parameter(geometry->choice->open, PARAMETER_GROUP))
+    return true;
+  double along = shared_along(geometry, *sweep), cache = geometry->setting->target->cache_bytes;
+  if (*sweep == uneven)
+    geometry->with.group =
+        power_of_two_near(0.2 * cache / (along + 1), geometry->tiles / geometry->trips[*sweep]);
+  else if (along > 0)
+    geometry->with.group = power_of_two_near(
+        sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along), geometry->trips[next]);
+  return true;
+}
+
+typedef struct {
+  const Geometry *geometry;
+  double covered[MOST_AXES]; // tiles along each grid axis, by the blocks that run together
+  double cache;              // usable bytes
+  double misses;             // share of the bytes that a tile reads again, and the cache has lost
+} Wave;
+
+static double wave_sharing(const Wave *wave, const Item *item) {
+  double sharing = 1;
+  EACH_AXIS (axis, sharing_axes(wave->geometry, item))
+    sharing *= wave->covered[axis];
+  return sharing;
+}
+
+static void cover_wave(const Geometry *geometry, Wave *wave) {
+  int sweep = geometry->sweep;
+  double concurrent = concurrent_tiles(geometry), others = concurrent, in_use = 1;
+  wave->geometry = geometry;
+  wave->cache = USABLE_CACHE * geometry->setting->target->cache_bytes;
+  if (sweep >= 0) {
+    wave->covered[sweep] = fmax(fmin(geometry->trips[sweep], concurrent / geometry->with.group), 1);
+    others /= wave->covered[sweep];
+  }
+  EACH_AXIS (axis, geometry->grid)
+    if ((int)axis != sweep) {
+      wave->covered[axis] = fmax(fmin(geometry->trips[axis], others), 1);
+      others /= wave->covered[axis];
+    }
+  EACH (item, geometry->survey->items)
+    if (item->kind == ITEM_READ && !item->has_twin)
+      in_use +=
+          fmin(concurrent * distinct_bytes(geometry, item) / wave_sharing(wave, item), item->tensor_bytes);
+  double kept = fmin(wave->cache / in_use, 1);
+  wave->misses = 1 - kept * kept;
+}
+
+static double bytes_past_cache(const Wave *wave, const Item *item) {
+  const Geometry *geometry = wave->geometry;
+  double once = distinct_bytes(geometry, item),
+         all = touched_bytes(geometry, item) * item_rounds(geometry, item);
+  return geometry->tiles * (item->has_twin ? wave->misses * all : once + wave->misses * fmax(all - once, 0)) /
+         wave_sharing(wave, item);
+}
+
+// Whether data divide one of the item's axes into segments, which are taken to cover it.
+static bool is_segmented(const Geometry *geometry, const Item *item) {
+  EACH (range, geometry->survey->sites.items[item->site].ranges)
+    if (range->is_segment && has_axis(item->axes, range->axis))
+      return !item->is_gather && !item->has_twin;
+  return false;
+}
+
+static bool is_warm(const Wave *wave, const Item *item, double bytes) {
+  return wave->geometry->survey->nest->step
+             ? bytes < wave->cache / 2
+             : item->tensor->role == TENSOR_INTERMEDIATE && item->tensor_bytes < wave->cache;
+}
+
+static void count_read(const Wave *wave, const Item *item, Features *features) {
+  const Geometry *geometry = wave->geometry;
+  double bytes = bytes_past_cache(wave, item), run = run_bytes(geometry, item);
+  bool stays = item->tensor_bytes < wave->cache / 2;
+  if (stays || (item->window && !item->is_gather))
+    bytes = fmin(bytes, item->tensor_bytes);
+  // Tiles that gather the same block are often neighbours, but only the data could tell.
+  if (item->is_gather && !(item->gathered & geometry->tiled) && bytes > item->tensor_bytes)
+    bytes = sqrt(bytes * item->tensor_bytes);
+  if (item->is_gather && bytes > item->tensor_bytes)
+    bytes -= (bytes - item->tensor_bytes) * fmin(wave->cache / item->tensor_bytes, 1);
+  if (is_segmented(geometry, item))
+    bytes = fmax(bytes, item->tensor_bytes);
+  if (is_warm(wave, item, bytes)) {
+    features->warm_bytes += bytes;
+    return;
+  }
+  features->read_bytes += stays ? bytes : bytes * fmax(1, SECTOR_BYTES / run);
+  features->read_runs += stays ? 0 : bytes / fmax(run, SECTOR_BYTES);
+}
+
+static void count_write(const Wave *wave, const Item *item, Features *features) {
+  const Geometry *geometry = wave->geometry;
+  double bytes = bytes_past_cache(wave, item), run = run_bytes(geometry, item);
+  // A sector that is written in part must be read first.
+  double sectors = fmax(1, SECTOR_BYTES / run);
+  if (item->is_gather) {
+    // Additions land anywhere in the part of the tensor that a wave's tiles cover.
+    double span = item->tensor_bytes;
+    EACH_AXIS (axis, item->axes & ~item->gathered & geometry->grid)
+      span *= wave->covered[axis] / geometry->trips[axis];
+    features->missed_bytes += fmax(1 - wave->cache / span, 0) * bytes * sectors;
+    bytes = item->tensor_bytes + 2 * fmin(bytes * sectors, item->tensor_bytes);
+    sectors = 1;
+  }
+  *(is_warm(wave, item, bytes) ? &features->warm_bytes : &features->written_bytes) += bytes * sectors;
+  features->written_runs += bytes / fmax(run, SECTOR_BYTES);
+  features->ragged_bytes += item->vector_bytes < VECTOR_BYTES ? bytes : 0;
+}
+
+// Reads that leave the cache first spare what is in it, such as lines that would have to be written back. But
+// large writes push those out anyway, and over a long stream such reads are a little slower. A scatter always
+// has its target to keep.
+void count_traffic(Geometry *geometry, Features *features) {
+  const Target *target = geometry->setting->target;
+  Wave wave;
+  cover_wave(geometry, &wave);
+  bool scatters = false;
+  double written = 0;
+  EACH (item, geometry->survey->items) {
+    if (item->kind == ITEM_READ && item->halo < 0 && !item->is_repeat)
+      count_read(&wave, item, features);
+    if (item->kind == ITEM_WRITE)
+      count_write(&wave, item, features);
+    written += item->kind == ITEM_WRITE ? item->tensor_bytes : 0;
+    scatters |= item->kind == ITEM_WRITE && item->is_gather;
+  }
+  bool is_short = written < wave.cache &&
+                  features->read_bytes + features->written_bytes < SHORT_STREAM * target->cache_bytes;
+  if (has_parameter(geometry->choice->open, PARAMETER_EVICT))
+    geometry->with.evict = target->eviction && (scatters || is_short);
+}
+
+void count_additions(const Geometry *geometry, const Tensor *tensor, double sectors, double instructions,
+                     Features *features) {
+  const Parameters *with = &geometry->with;
+  const Target *target = geometry->setting->target;
+  double bytes = geometry->survey->scatter->tensor_bytes, adders = geometry->tiles;
+  if (with->private_sums && target->private_sums) {
+    bool is_float = type_kind(tensor->type) == KIND_FLOAT;
+    int copies = private_copies(4 * with->private_sums, private_room(target, with->resident));
+    features->private_additions +=
+        instructions * (copies < WARP_SIZE ? BANK_CONFLICTS : 1) * (is_float ? SWAP_RETRIES : 1);
+    adders = with->persistent ? fmin(adders, target->processors * with->resident) : adders;
+    sectors = ceil(bytes / SECTOR_BYTES);
+  }
+  features->atomic_sectors += adders * sectors / fmin(fmax(ceil(bytes / LINE_BYTES), 1), CACHE_SLICES);
+}

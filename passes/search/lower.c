@@ -1,0 +1,194 @@
+#include "passes/search/lower.h"
+
+#include "passes/cost/count.h"
+#include "passes/cost/price.h"
+#include "passes/machine/machine.h"
+#include "passes/machine/passes.h"
+#include "passes/search/pins.h"
+#include "passes/tile/dot_types.h"
+#include "passes/tile/tile.h"
+
+#include <math.h>
+
+// The instructions that lazy rescaling must spare to pay for its branch.
+#define LAZY_BREAK_EVEN 34
+#define LONG_STREAM 12 // steps
+// Registers that the assembler needs beyond the model's count, to keep a rotated loop from spilling.
+#define SLACK_REGISTERS 8
+
+typedef struct {
+  Context *context;
+  const Geometry *geometry;
+  Kernel *kernel;
+  Parameters *with;
+  ParameterSet open;
+  Features features; // as of the pass `roles`
+} Lowering;
+
+static bool is_open(const Lowering *lowering, Parameter parameter) {
+  return has_parameter(lowering->open, parameter);
+}
+
+// The fewest stages that will do come first, then the staging of stores, then a second buffer for the next
+// tile's first operands, and then more stages, but no more than a block has steps for.
+static void derive_stages(Lowering *lowering) {
+  Kernel *kernel = lowering->kernel;
+  double each = 0, outer = 0;
+  EACH (tile, kernel->tiles)
+    if ((*tile)->ring)
+      *((*tile)->ring->stages > 1 ? &each : &outer) += tile_stage_bytes(*tile) + 2 * BARRIER_BYTES;
+  if (each == 0) {
+    lowering->with->stages = 1;
+    return;
+  }
+  double room = room_for_stores(kernel) + lowering->with->stages * each,
+         wanted = staging_wanted(lowering->context, kernel) + (lowering->with->persistent ? outer : 0);
+  double stages = fmax(floor((room - wanted) / each), fmin(floor(room / each), kernel->target->tma ? 2 : 3));
+  double useful =
+      lowering->with->persistent ? MOST_STAGES : fmin(ceil(lowering->features.steps) + 1, MOST_STAGES);
+  lowering->with->stages = (int)fmax(fmin(stages, useful), 1);
+  EACH (ring, kernel->rings)
+    (*ring)->stages = (*ring)->stages > 1 ? lowering->with->stages : 1;
+}
+
+static bool gains_by_laziness(const Geometry *geometry) {
+  double spared = 0;
+  EACH (item, geometry->survey->items)
+    if (item->is_repaired && is_dot(geometry, item) &&
+        !promoted_run(item->contraction, (int)tile_points(geometry, item->along), true)) {
+      double rounds = item_rounds(geometry, item);
+      spared += tile_points(geometry, item->axes & ~item->along) * rounds / (rounds + STEPS_TO_SETTLE);
+    }
+  return spared / (geometry->with.warps * WARP_SIZE) > LAZY_BREAK_EVEN;
+}
+
+typedef struct {
+  double registers; // of computed operands and partial sums, which a rotated loop holds beside all else
+  bool promotes, waits_within;
+} DotHabits;
+
+static DotHabits dot_habits(const Lowering *lowering) {
+  DotHabits habits = {0};
+  Block statements = all_statements(lowering->context, lowering->kernel->body);
+  EACH (s, statements) {
+    if (!is_wgmma(*s))
+      continue;
+    const DotShape *shape = &(*s)->dot.shape;
+    const Tile *rows = tile_read_by((*s)->dot.operands[0]);
+    int slices = dot_slices(shape, axes_size(shape->rows) * axes_size(shape->batch),
+                            axes_size(shape->columns), (*s)->target->tensor.type);
+    habits.registers +=
+        rows->packed ? layout_registers(rows->layout) * type_bits(rows->tensor.type) / 32.0 : 0;
+    habits.promotes |= shape->run > 0;
+    habits.waits_within |= shape->run && (slices > 1 || shape->run < axis_size((*s)->dot.depth));
+  }
+  return habits;
+}
+
+// Ping-pong keeps groups of warps out of step. That measures faster in three cases, and slower elsewhere:
+// - each group awaits its one dot of a step, to promote the sums;
+// - three groups stream dots through a long loop, in which they would drift apart until one starves;
+// - two groups alternate dots with other work, and no uneven tile, lazy branch or promotion parts them
+//   anyway.
+static bool gains_by_ping_pong(const Lowering *lowering) {
+  const Parameters *with = lowering->with;
+  const Features *features = &lowering->features;
+  DotHabits habits = dot_habits(lowering);
+  if (features->wgmma_cycles == 0 || with->resident > 1 || with->stages < 2 || features->steps <= 1)
+    return false;
+  if (streams_dots(features))
+    return habits.promotes
+               ? !habits.waits_within
+               : with->warps > 2 * GROUP_WARPS && features->dots >= LONG_STREAM * features->awaited_dots;
+  if (with->overlap && (features->is_uneven > 0 || with->lazy || habits.promotes))
+    return false;
+  return with->warps == 2 * GROUP_WARPS && features->awaited_dots >= 0.99 * features->dots &&
+         (features->between.specials > 0 || habits.registers > 0) && features->barriers < 1;
+}
+
+// A result waits in registers if TMA is to store it, else in the shared memory where it is transposed.
+static bool gains_by_deferring(const Lowering *lowering) {
+  const Kernel *kernel = lowering->kernel;
+  double registers = 0;
+  Block statements = all_statements(lowering->context, kernel->body);
+  EACH (s, statements)
+    if ((*s)->kind == STATEMENT_STORE && (*s)->store.boxes)
+      registers += layout_registers((*s)->layout) * type_bits((*s)->store.destination->tensor->type) / 32.0;
+  return lowering->with->persistent && streams_dots(&lowering->features) &&
+         lowering->features.promotions == 0 &&
+         registers + SLACK_REGISTERS <= spare_registers(kernel->target, &lowering->features);
+}
+
+static void derive_for(Lowering *lowering, const KernelPass *pass) {
+  const Kernel *kernel = lowering->kernel;
+  Parameters *with = lowering->with;
+  // The variant that assumes nothing should be quick to compile.
+  bool is_tuned = kernel->memory->assumes_layout;
+  if (pass->run == assign_layouts && is_open(lowering, PARAMETER_LAZY))
+    with->lazy = gains_by_laziness(lowering->geometry);
+  if (pass->run == prefetch_copies) {
+    count_features(lowering->context, lowering->geometry, kernel, &lowering->features);
+    if (is_open(lowering, PARAMETER_STAGES))
+      derive_stages(lowering);
+  }
+  if (pass->run == overlap_dots && is_open(lowering, PARAMETER_OVERLAP))
+    with->overlap = is_tuned && dot_habits(lowering).registers + SLACK_REGISTERS <=
+                                    spare_registers(kernel->target, &lowering->features);
+  if (pass->run == place_ping_pong && is_open(lowering, PARAMETER_TURNS))
+    with->turns = gains_by_ping_pong(lowering);
+  if (pass->run == defer_store && is_open(lowering, PARAMETER_DEFER))
+    with->defer = is_tuned && gains_by_deferring(lowering);
+}
+
+static int count_statements(Block block) {
+  int count = block.count;
+  EACH (s, block)
+    count += count_statements((*s)->body);
+  return count;
+}
+
+// A pass that adds no statement has found nothing to do.
+static const char *run_pass(Lowering *lowering, const KernelPass *pass) {
+  Parameters *with = lowering->with;
+  int before = count_statements(lowering->kernel->body);
+  const char *misfit = pass->run(lowering->context, lowering->kernel);
+  bool *asked = pass->run == overlap_dots      ? &with->overlap
+                : pass->run == place_ping_pong ? &with->turns
+                : pass->run == defer_store     ? &with->defer
+                                               : NULL;
+  if (asked && count_statements(lowering->kernel->body) == before)
+    *asked = false;
+  return misfit;
+}
+
+static Lowered lower_with(const Geometry *geometry, const Nest *nest, const Features *begun, bool prefetch) {
+  Context *context = geometry->setting->context;
+  Lowered result = {schedule_of(geometry, nest), *begun, NULL};
+  Lowering lowering = {context, geometry, NULL, &result.schedule.with, geometry->choice->open, *begun};
+  lowering.with->prefetch = prefetch;
+  lowering.kernel = tile_nest(geometry->setting, nest, &result.schedule, "trial");
+  bool has_dots = block_holds(lowering.kernel->body, STATEMENT_DOT);
+  // The rings that are to have more stages are those that get two.
+  if (has_dots && is_open(&lowering, PARAMETER_STAGES))
+    lowering.with->stages = 2;
+  for (int i = 0; i < kernel_pass_count && !result.misfit; i++) {
+    if (has_dots)
+      derive_for(&lowering, &kernel_passes[i]);
+    result.misfit = run_pass(&lowering, &kernel_passes[i]);
+  }
+  if (!result.misfit)
+    count_features(context, geometry, lowering.kernel, &result.features);
+  return result;
+}
+
+// Where copying warps cannot hand their registers over, a tile that needs those does without such warps.
+Lowered lower_choice(const Geometry *geometry, const Nest *nest, const Features *begun) {
+  const Target *target = geometry->setting->target;
+  Lowered first = lower_with(geometry, nest, begun, geometry->with.prefetch);
+  if (first.misfit || !has_parameter(geometry->choice->open, PARAMETER_PREFETCH) ||
+      target->register_handover || first.features.stages < 2 || first.features.round_trips > 0 ||
+      spare_registers(target, &first.features) >= SLACK_REGISTERS)
+    return first;
+  Lowered second = lower_with(geometry, nest, begun, true);
+  return second.misfit ? first : second;
+}
