@@ -241,9 +241,7 @@ Expr *parser_index(Parser *parser, Token name, Expr *extent) {
   if (index && (!expr_is_index(index) || index->symbol->extent != extent))
     fail(parser->context, name.place, "`%s` already stands for something else", name.text);
   if (!index) {
-    // The printer only primes a name to tell it from another, and schedules know an index by its own.
-    int length = (int)strcspn(name.text, "'");
-    index = expr_index(parser->context, format_string(parser->context, "%.*s", length, name.text), extent);
+    index = expr_index(parser->context, name.text, extent);
     parser_declare(parser, name.text, index);
   }
   return index;
