@@ -56,7 +56,7 @@ def explained(program: Program, line: str) -> list[dict[str, Any]] | None:
 
 def gather(programs: dict[str, Program], all_series: list[Series]) -> Samples:
     """Leaves out the schedules that the compiler now refuses."""
-    usable = [each for each in all_series if programs[each.program].arch == ARCH]
+    usable = [each for each in all_series if programs[each.program].request["arch"] == ARCH]
     jobs = [(n, line, us) for n, each in enumerate(usable) for line, us in each.times]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         plans = pool.map(lambda job: explained(programs[usable[job[0]].program], job[1]), jobs)

@@ -6,13 +6,11 @@ the schedules are those that the model ranks best, and random changes to them.
 
 import argparse
 import functools
-import hashlib
 import multiprocessing
 import os
 import random
 import runpy
 import signal
-import statistics
 import sys
 import tempfile
 import time
@@ -27,7 +25,7 @@ import torch
 
 import tessel
 from bench.calibrate.mutations import mutated
-from bench.calibrate.programs import MEASUREMENTS, Program, Series, load, program_of
+from bench.calibrate.programs import MEASUREMENTS, Program, Series, append, load, program_of
 from bench.harness import timing
 from bench.harness.worker import op_for, work_for
 from bench.workloads import operators
@@ -118,6 +116,7 @@ def captured(work: Work, pool: Any) -> torch.cuda.CUDAGraph:
 
 
 def times_of(works: list[Work]) -> list[float]:
+    """The lower quartile of each, since other processes start kernels meanwhile, and can only slow these."""
     pool = torch.cuda.graph_pool_handle()
     graphs = [captured(work, pool) for work in works]
     flush = torch.empty(timing.FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
@@ -125,17 +124,16 @@ def times_of(works: list[Work]) -> list[float]:
     with timing.exclusive():
         signal.alarm(HANG_SECONDS)
         periods = [timing.replay(graph, flush, 1)[0] + 0.1 for graph in graphs]
-        for _ in range(ROUNDS if max(periods) < 3 else 3):
+        for _ in range(ROUNDS if max(periods) < 3 else ROUNDS // 2):
             for i in random.sample(range(len(graphs)), len(graphs)):
                 samples[i] += timing.replay(graphs[i], flush, max(int(ROUND_MILLISECONDS / periods[i]), 1))
         signal.alarm(0)
-    return [round(statistics.median(times) * 1e3, 2) for times in samples]
+    return [round(sorted(times)[len(times) // 4] * 1e3, 2) for times in samples]
 
 
 def measure(name: str, called: Called, count: int, flags: argparse.Namespace) -> None:
     op, inputs, keywords = called
     program = program_of(name, op, inputs, keywords)
-    program.name += "-" + hashlib.sha256(program.record().encode()).hexdigest()[:6]
     ranked = op.schedules(*inputs, count=count, **keywords)
     works: dict[str, Work] = {}
     deadline = time.monotonic() + flags.patience
@@ -154,9 +152,7 @@ def measure(name: str, called: Called, count: int, flags: argparse.Namespace) ->
         program.name, [list(pair) for pair in zip(works, times_of(list(works.values())), strict=True)]
     )
     with timing.exclusive():
-        for file, record in (("programs", program), ("times", series)):
-            with (flags.out / f"{file}.jsonl").open("a") as records:
-                print(record.record(), file=records)
+        append(flags.out, program, series)
     print(program.name, len(works), series.times[0][1], min(us for _, us in series.times), flush=True)
 
 

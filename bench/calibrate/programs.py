@@ -1,9 +1,10 @@
 """The measurements, and the programs that they were taken on, in a form that compiles again with no GPU.
 
-A folder of measurements holds `programs.jsonl`, with each program as loop IR, and `times.jsonl`. There a
-schedule is given by how it differs from the one that its program was first seen with.
+A folder of measurements holds `programs.jsonl`, `sources.jsonl` with their TSL, and `times.jsonl`. There a
+schedule is given by the one line in which it differs from that of its program.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -16,40 +17,40 @@ from tessel._options import Request
 from tessel._source import Source
 
 MEASUREMENTS = Path(__file__).resolve().parent / "measurements"
+SOURCE_NAME = "measured.tsl"
+SETTLED = ("op", "defines", "typical", "layouts", "precision", "deterministic", "arch", "disable")
+
+
+@dataclass
+class Text:
+    """A source, which many programs may share."""
+
+    digest: str
+    text: str
+    imports: list[list[str]]  # the importer, name, file and text of each
+
+    @cached_property
+    def source(self) -> Source:
+        imports: Any = tuple(tuple(word.encode() for word in each) for each in self.imports)
+        return Source(self.text.encode(), SOURCE_NAME, (), imports)
 
 
 @dataclass
 class Program:
     name: str
-    text: str
-    typical: list[list[Any]]  # pairs of a name and a value, as are the layouts
-    layouts: list[list[Any]]
-    arch: str
-    disabled: list[str]
+    digest: str  # of its text
+    request: dict[str, Any]  # the fields of a Request that the call settled
     schedule: str
 
-    @cached_property
-    def _source(self) -> Source:
-        return Source(self.text.encode(), f"{self.name}.tir", ())
-
-    def explain(self, schedule: str | None) -> dict[str, Any]:
-        request = Request(
-            typical=tuple((name, value) for name, value in self.typical),
-            layouts=tuple((name, (axis, alignment)) for name, (axis, alignment) in self.layouts),
-            arch=self.arch,
-            disable=tuple(self.disabled),
-            schedule=(f"{self.name}.schedule", schedule) if schedule else None,
-        )
-        plan: dict[str, Any] = json.loads(self._source.describe(library.tsl_explain, request, "json"))
+    def explain(self, schedule: str) -> dict[str, Any]:
+        request = Request(**_frozen(self.request), schedule=(f"{self.name}.schedule", schedule))
+        plan: dict[str, Any] = json.loads(TEXTS[self.digest].source.describe(library.tsl_explain, request, "json"))
         return plan
 
     def with_line(self, line: str) -> str:
         """Its schedule, with this line in place of that of the same kernel."""
         head = " ".join(line.split()[:2]) + " "
         return "".join(f"{line if old.startswith(head) else old}\n" for old in self.schedule.splitlines())
-
-    def record(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
 
 
 @dataclass
@@ -59,15 +60,42 @@ class Series:
     program: str
     times: list[list[Any]]  # pairs of a kernel's line and the microseconds of the whole program
 
-    def record(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+
+TEXTS: dict[str, Text] = {}
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _frozen(item) for name, item in value.items()}
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _text_of(source: Source) -> Text:
+    """With no trace of where the files lay."""
+
+    def local(path: bytes) -> str:
+        return SOURCE_NAME if path.decode() == source.path else Path(path.decode()).name
+
+    imports = [[local(by), name.decode(), local(path), text.decode()] for by, name, path, text in source.imports]
+    return Text(source.digest[:12], source.text.decode(), imports)
 
 
 def program_of(name: str, op: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Program:
-    request = op._request_for(inputs, keywords)
-    text, schedule = (op._source.describe(library.tsl_emit, request, form) for form in ("loop", "schedule"))
-    typical, layouts = ([list(pair) for pair in pairs] for pairs in (request.typical, request.layouts))
-    return Program(name, text, typical, layouts, request.arch, list(request.disable), schedule)
+    request, text = op._request_for(inputs, keywords), _text_of(op._source)
+    TEXTS.setdefault(text.digest, text)
+    fields = {field: getattr(request, field) for field in SETTLED if getattr(request, field)}
+    program = Program(name, text.digest, fields, op._source.describe(library.tsl_emit, request, "schedule"))
+    program.name += "-" + hashlib.sha256(repr(program).encode()).hexdigest()[:6]
+    return program
+
+
+def append(folder: Path, program: Program, series: Series) -> None:
+    """Only one process may do so at a time."""
+    is_new = all(record["digest"] != program.digest for record in _records(folder / "sources.jsonl"))
+    records: dict[str, Any] = {"programs": program, "times": series}
+    for name, record in (records | ({"sources": TEXTS[program.digest]} if is_new else {})).items():
+        with (folder / f"{name}.jsonl").open("a") as file:
+            print(json.dumps(asdict(record), separators=(",", ":")), file=file)
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:
@@ -75,6 +103,7 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def load(folder: Path) -> tuple[dict[str, Program], list[Series]]:
+    TEXTS.update((record["digest"], Text(**record)) for record in _records(folder / "sources.jsonl"))
     programs = [Program(**record) for record in _records(folder / "programs.jsonl")]
     series = [Series(**record) for record in _records(folder / "times.jsonl")]
     return {program.name: program for program in programs}, series

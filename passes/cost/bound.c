@@ -56,7 +56,7 @@ static bool guess_dot(Guess *guess, const Item *item, double rounds) {
   features->overlapped += contraction->is_chained && shape.unit == UNIT_WGMMA && features->overlapped == 0;
   for (int side = 0; side < 2; side++) {
     double share = item->is_computed[side] ? share_of(guess, item->axes & ~item->own[!side]) : 0;
-    features->between.conversions += rounds * share * (side == rows ? 0.5 * shape.column_ways : 1);
+    features->between.roundings += rounds * share * (side == rows ? 0.5 * shape.column_ways : 1);
     features->live_registers += side == rows ? share * dot.size.bits / 64 : 0;
     features->barriers +=
         share > 0 && (side != rows || (contraction->is_chained && shape.column_ways > 1)) ? rounds : 0;
@@ -154,7 +154,7 @@ static bool guess_item(Guess *guess, const Item *item) {
   double rounds = item_rounds(geometry, item), share = share_of(guess, item->axes);
   if (rounds == 0) {
     if (item->kind == ITEM_READ && !geometry->dotted)
-      guess->kept = fmax(guess->kept, share * type_bits(item->tensor->type) / 32);
+      guess->kept = fmax(guess->kept, share * (type_bits(item->tensor->type) + 32) / 64);
     return true;
   }
   if (is_dot(geometry, item))

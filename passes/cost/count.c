@@ -37,17 +37,17 @@ static void read_tile(Tally *tally, const Tile *tile) {
     value_read(&tally->liveness, tile, tile_registers(tile));
 }
 
-static void count_node(Tally *tally, const Statement *s, const Layout *layout, Expr *e) {
-  if ((!e->count && e->op != OP_READ) || table_get(&tally->seen, e) == s)
+static void count_node(Tally *tally, const Layout *layout, Expr *e) {
+  if ((!e->count && e->op != OP_READ) || table_get(&tally->seen, e) == tally->visit)
     return;
-  table_set(tally->context, &tally->seen, e, (void *)s);
+  table_set(tally->context, &tally->seen, e, tally->visit);
   const Tile *tile = tile_read_by(e);
   read_tile(tally, tile);
   if (tile && tile->shared)
     count_shared_access(tally, tile, layout);
   for (int i = 0; i < e->count && !tile; i++)
     if (e->op != OP_READ || !e->operands[i]->counts || e->operands[i]->op != OP_ADD)
-      count_node(tally, s, layout, e->operands[i]);
+      count_node(tally, layout, e->operands[i]);
   if (e->op == OP_READ && !tile)
     count_load(tally, e, layout);
   if (e->op == OP_READ || !e->free.count)
@@ -62,13 +62,14 @@ static void count_expressions(Tally *tally, const Statement *s) {
   static const Layout uniform = {0};
   const Layout *layout = s->layout ? s->layout : &uniform;
   Slots slots = statement_expressions(s);
+  tally->visit = NEW(tally->context, char);
   for (int i = 0; i < slots.count; i++) {
     Expr *e = *slots.items[i];
     if (s->kind == STATEMENT_STORE && slots.items[i] == &s->store.destination)
       for (int axis = 0; axis < e->count; axis++)
-        count_node(tally, s, layout, e->operands[axis]);
+        count_node(tally, layout, e->operands[axis]);
     else if (s->kind != STATEMENT_DOT || (e != s->dot.operands[0] && e != s->dot.operands[1]))
-      count_node(tally, s, layout, e);
+      count_node(tally, layout, e);
   }
   // The terms of a window are added up as they are made.
   double values = s->kind == STATEMENT_DOT ? 0 : layout_registers(layout);
@@ -143,8 +144,7 @@ static void count_assignment(Tally *tally, const Statement *s) {
     count_shared_access(tally, target, s->layout);
   else if (target->packed)
     count_work(tally,
-               (Work){.conversions = values / 2,
-                      .shuffles = needs_trade(target) ? values * type_bits(target->tensor.type) / 32 : 0});
+               (Work){.roundings = values / 2, .shuffles = needs_trade(target) ? values * type_bits(target->tensor.type) / 32 : 0});
 }
 
 static const Statement *copy_for(Block block, const Ring *ring) {
@@ -186,6 +186,11 @@ static double body_share(const Tally *tally, const Statement *loop) {
 static void count_control(Tally *tally, const Statement *s) {
   double runs = body_runs(&tally->flow, s);
   bool is_loop = s->kind == STATEMENT_LOOP;
+  // No dot runs while a loop waits to learn its bounds.
+  if (is_loop && tally->region->work == &tally->features->between) {
+    tally->features->cache_waits += tally->region->runs * tally->region->waits[0];
+    tally->region->waits[0] = 0;
+  }
   count_work(tally, (Work){.branches = is_loop ? runs * body_share(tally, s) : 0.25});
   statement_ended(&tally->liveness, 0);
   int start = tally->liveness.registers.count;
@@ -241,7 +246,7 @@ static void count_statement(Tally *tally, const Statement *s) {
   if (s->target && s->target->layout)
     value_written(&tally->liveness, s->target, tile_registers(s->target));
   // The assembler interleaves other statements, so that a value may be read as soon as it is made.
-  if (exchanges || !s->layout || s->kind == STATEMENT_DOT)
+  if (exchanges || s->kind == STATEMENT_DOT || s->kind == STATEMENT_WAIT)
     statement_ended(&tally->liveness, own_registers);
 }
 

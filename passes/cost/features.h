@@ -9,7 +9,8 @@
   X(wide_arithmetic) /* operations on 64-bit floats, or on integers that come from data */                   \
   X(long_functions)  /* calls of functions such as erf, each inlined with its slow path */                   \
   X(specials)        /* instructions of the special-function units, such as exp2 */                          \
-  X(conversions)     /* elements that are widened after a load, or rounded */                                \
+  X(conversions)     /* elements that are widened after a load, or converted */                                \
+  X(roundings) /* pairs of elements that are rounded and packed */ \
   X(global_accesses) /* instructions */                                                                      \
   X(shared_accesses) /* instructions */                                                                      \
   X(shuffles)        /* instructions */                                                                      \

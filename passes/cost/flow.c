@@ -27,7 +27,7 @@ static Value evaluate(Flow *flow, Expr *e);
 static Value data_value(Flow *flow, Expr *e) {
   Value value = {0};
   for (int i = 0; i < e->count && e->op == OP_READ && e->kind == KIND_INTEGER; i++)
-    value.integer += SCATTER * (evaluate(flow, e->operands[i]).integer % INT32_MAX);
+    value.integer += SCATTER * (evaluate(flow, e->operands[i]).integer % (SCATTER * SCATTER));
   value.integer += e->kind == KIND_BOOL;
   flow->saw_data = true;
   return value;

@@ -80,7 +80,7 @@ static double resident_blocks(const Target *target, const Features *f) {
 }
 
 static double instructions(const Rates *rates, const Work *work) {
-  return work->arithmetic + rates->wide_instruction * work->wide_arithmetic +
+  return work->arithmetic + work->roundings + rates->wide_instruction * work->wide_arithmetic +
          rates->long_function * work->long_functions + rates->special_instruction * work->specials +
          rates->conversion * work->conversions + rates->global_access * work->global_accesses +
          rates->shared_access * work->shared_accesses + rates->shuffle * work->shuffles +
@@ -97,7 +97,7 @@ static Demand elementwise(const Pricer *pricer, const Work *work, double issued,
       {issued * fmax(warps / SCHEDULERS, 1 / pricer->resident) *
            (rates->issue + rates->lone_warp_issue / choices),
        "instruction issue"},
-      {work->specials * warps * WARP_SIZE / SPECIAL_LANES * rates->special_slowing, "special functions"},
+      {(rates->special_slowing * work->specials + rates->rounding * work->roundings) * warps * WARP_SIZE / SPECIAL_LANES, "special functions"},
       {(work->wavefronts + wavefronts) * warps * rates->wavefront, "loads and stores"},
       {work->cache_bytes * rates->cache_byte / pricer->target->cache_bytes_per_cycle, "cache bandwidth"}};
   return combined(demands, COUNT_OF(demands), sharpness);
@@ -108,7 +108,7 @@ static double unit_cycles(const Pricer *pricer) {
   const Features *f = pricer->features;
   return f->wgmma_cycles + rates->narrow_dot * f->column_cycles + rates->odd_dot * f->odd_cycles +
          f->mma_cycles * (pricer->target->has_slow_mma ? rates->mma_slowing : 1) +
-         rates->fma_slowing * f->fma_cycles + rates->fma_read * f->fma_reads +
+         (rates->fma_slowing + rates->lone_warp_fma * SCHEDULERS / (f->warps * pricer->resident)) * f->fma_cycles + rates->fma_read * f->fma_reads +
          rates->fma_conversion * f->fma_conversions;
 }
 

@@ -40,11 +40,12 @@ void count_load(Tally *tally, Expr *read, const Layout *layout) {
   const Load *earlier = earlier_load(tally, read, layout);
   Pattern found = earlier ? earlier->pattern : probe_access(&tally->flow, read, layout, true);
   double words = found.instructions * fmax(found.vector_bytes / 4, 1);
+  double kept = (words + fmax(found.elements, words)) / 2; // some as loaded, and some widened
   if (earlier) {
-    value_read(&tally->liveness, read, words);
+    value_read(&tally->liveness, read, kept);
     return;
   }
-  value_written(&tally->liveness, read, words);
+  value_written(&tally->liveness, read, kept);
   double fresh = share_beside_neighbours(tally, read, layout), share = fmin(fresh, 1);
   PUSH(tally->context, region->loads, (Load){read, layout, found});
   bool is_small = tensor_typical_bytes(tally->flow.geometry->setting, read->tensor) < SMALL_TENSOR_BYTES;
@@ -143,7 +144,7 @@ void count_store(Tally *tally, const Statement *s) {
     return;
   Pattern found = probe_access(&tally->flow, s->store.destination, s->layout, false);
   double runs = tally->region->runs, warps = 1;
-  count_work(tally, (Work){.conversions = type_bits(tensor->type) < 32 ? found.elements / 2 : 0});
+  count_work(tally, (Work){.roundings = type_bits(tensor->type) < 32 ? found.elements / 2 : 0});
   if (s->store.boxes) {
     count_boxed_store(tally, s, found);
     return;

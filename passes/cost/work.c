@@ -68,7 +68,7 @@ void add_work(Work *sum, const Work *more, double times) {
 }
 
 double work_instructions(const Work *work) {
-  return work->arithmetic + work->wide_arithmetic + work->specials + work->conversions +
+  return work->arithmetic + work->wide_arithmetic + work->specials + work->conversions + work->roundings +
          work->global_accesses + work->shared_accesses + work->shuffles;
 }
 
