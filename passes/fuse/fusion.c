@@ -33,11 +33,6 @@ static void store_required(Planner *planner, Piece *piece) {
   }
 }
 
-// Only such a piece can be computed twice, or inside a loop, for not being stored.
-static bool may_gain_by_storing(const Piece *piece) {
-  return piece->reduces || piece->is_repeated || piece->readings > 1;
-}
-
 static int capped_sum(int a, int b) {
   return (int)smaller((int64_t)a + b, INT32_MAX);
 }

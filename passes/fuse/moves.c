@@ -18,7 +18,7 @@ static const double MOST_GROWTH = 2, MOST_GROWTH_WITH_DOTS = 1.3, SLIGHT_US = 0.
 typedef enum {
   MOVE_STORE,         // in a kernel of its own
   MOVE_STORE_FAMILY,  // with the reductions of the same shape that it is computed from
-  MOVE_STORE_INSTEAD, // of a stored piece that it alone reads
+  MOVE_STORE_INSTEAD, // of a stored piece that it alone reads; or, with its family, of a huge one
   MOVE_INLINE,
   MOVE_MERGE, // the kernels of two pieces
 } MoveKind;
@@ -88,7 +88,7 @@ static Pieces merged(Planner *planner, const Fused *first, const Fused *second) 
 }
 
 static Pieces replaced(Planner *planner, Piece *piece, const Piece *old) {
-  Pieces members = just(planner->context, piece);
+  Pieces members = old->readings > 1 ? family_of(planner, piece) : just(planner->context, piece);
   EACH (member, record_of(planner, old)->home->assembly->members)
     members = *member == old ? members : pieces_with(planner->context, members, *member);
   return can_share_kernel(planner->graph, members) ? members : just(planner->context, piece);
@@ -167,13 +167,20 @@ static double least_cost(Planner *planner, Fused *fused) {
                             : fused_cost(planner, fused);
 }
 
+// The share of the old kernels' cost that the new ones must beat.
+static double trust_in(const Move *move, const Change *change) {
+  if (change->come.count > change->gone.count)
+    return 1 - DOUBT;
+  bool spares_kernel = move->kind == MOVE_INLINE && change->come.count < change->gone.count;
+  return fmax(1 + DOUBT * (spares_kernel - fmax(change->come.count - 2, 0)), LEAST_TRUST);
+}
+
 // Gives up as soon as the new kernels must cost more than the old, so a loss is only a lower bound.
-static double gain_of(Planner *planner, const Change *change, int mended) {
+static double gain_of(Planner *planner, const Move *move, const Change *change, int mended) {
   if (mended < 0)
     return -REPEAT_PENALTY;
   double gain = REPEAT_PENALTY * mended;
-  int doubts = change->come.count > change->gone.count ? 1 : (int)larger(change->come.count - 2, 0);
-  double trust = fmax(1 - DOUBT * doubts, LEAST_TRUST);
+  double trust = trust_in(move, change);
   bool all_fit = true;
   EACH (kernel, change->gone) {
     gain += trust * fused_cost(planner, *kernel);
@@ -210,7 +217,7 @@ static Move *try_move(Planner *planner, Move *move, float needed) {
   Change change = {0};
   int repeats = planner->repeats;
   bool applies = propose(planner, move, &change);
-  move->gain = applies ? (float)gain_of(planner, &change, repeats - planner->repeats) : -INFINITY;
+  move->gain = applies ? (float)gain_of(planner, move, &change, repeats - planner->repeats) : -INFINITY;
   move->left = move->right = NULL;
   if (move->gain > LEAST_GAIN && move->gain >= needed) {
     change_keep(planner, &change);
@@ -238,14 +245,14 @@ static void offer_storage(Planner *planner, Move **heap, Piece *piece) {
     offer(planner, heap, MOVE_INLINE, piece, NULL);
   if (piece->is_stored || planner->is_drafting || !is_free(planner, piece) || !evaluations)
     return;
-  bool may_gain = piece->reduces || piece->is_repeated || piece->is_narrow_copy || evaluations > 1;
+  bool may_gain = may_gain_by_storing(piece) || piece->is_narrow_copy || evaluations > 1;
   if (may_gain)
     offer(planner, heap, MOVE_STORE, piece, NULL);
   if (piece->reduces)
     offer(planner, heap, MOVE_STORE_FAMILY, piece, NULL);
   EACH (read, piece->reads)
-    if ((*read)->readings == 1 &&
-        ((*read)->bytes > piece->bytes || (may_gain && (*read)->bytes == piece->bytes)))
+    if ((*read)->readings > 1 ? piece->reduces && piece_is_huge(planner->graph, *read)
+                              : (*read)->bytes > piece->bytes || (may_gain && (*read)->bytes == piece->bytes))
       offer(planner, heap, MOVE_STORE_INSTEAD, piece, *read);
 }
 

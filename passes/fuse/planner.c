@@ -105,3 +105,10 @@ Pieces just(Context *context, Piece *piece) {
 bool is_free(const Planner *planner, const Piece *piece) {
   return !record_of(planner, piece)->is_settled && !piece_stands_alone(piece);
 }
+
+bool may_gain_by_storing(const Piece *piece) {
+  bool narrows = false;
+  EACH (read, piece->reads)
+    narrows |= (*read)->reduces && piece->definition.tensor->declared && (*read)->bytes > piece->bytes;
+  return piece->reduces || piece->is_repeated || piece->readings > 1 || narrows;
+}

@@ -78,6 +78,9 @@ Pieces just(Context *context, Piece *piece);
 // Whether the search may store it or not, and with others.
 bool is_free(const Planner *planner, const Piece *piece);
 
+// Whether it could otherwise be computed twice or inside a loop, or a reduction be stored in a wider type.
+bool may_gain_by_storing(const Piece *piece);
+
 // change.c
 void change_toggle(Planner *planner, Change *change, Piece *piece);
 // Gives these stored pieces one kernel, in place of any that they had.

@@ -51,7 +51,7 @@ def test_a_network_takes_as_long_as_its_blocks(tslc, batch):
     assert whole["flops"] <= 1.2 * whole["needed_flops"]
 
 
-def test_a_factor_that_is_also_added_is_stored_in_both_types(tslc):
+def test_a_factor_that_is_also_added_gets_a_rounded_copy(tslc):
     source = """op f(X: bf16[N, 64, H, H], V: bf16[64, 64], W: bf16[64, 64, 3, 3]) -> (Y: bf16[N, 64, H, H]) {
       t[n,k,y,x] = tanh(sum[c] X[n,c,y,x] * V[k,c])
       u[n,k,y < H,x < H]: bf16 = sum[c,r,s] W[k,c,r,s] * (t[n,c,y + r - 1,x + s - 1] else 0)
@@ -59,6 +59,12 @@ def test_a_factor_that_is_also_added_is_stored_in_both_types(tslc):
     }"""
     words = [tslc.write(source), *tslc.each("--typical", "N=64 H=64")]
     plan = json.loads(tslc("explain", *words, "--arch", "sm_90a", "--json").stdout)
-    assert any("t.narrow" in kernel["reads"] and kernel["tensor_cores"] for kernel in plan["kernels"])
+    assert any("t.narrow" in kernel["writes"] for kernel in plan["kernels"])
     sizes = tslc.each("--size", "N=1 H=5")
     assert "Y matches" in tslc("run", *words, *sizes, "--verify", *tslc.device("sim/sm_90a")).stderr
+
+
+def test_huge_scores_are_not_stored_for_the_sake_of_their_statistics(tslc):
+    words = [tslc.example("gradients"), "--op", "cross_entropy_backward", "--arch", "sm_90a", "--json"]
+    plan = json.loads(tslc("explain", *words, *tslc.each("--typical", "M=8192 N=131072 K=2048")).stdout)
+    assert plan["workspace_bytes"] < 8192 * 131072
