@@ -15,7 +15,11 @@ double weight_to_beat(const Options *options) {
   return options->best.count < options->count ? INFINITY : LAST(options->best)->weight;
 }
 
+// Options of just one weight differ in something that no pass heeds.
 static void list_option(Options *options, Option *option) {
+  EACH (listed, options->best)
+    if ((*listed)->weight == option->weight)
+      return;
   PUSH(options->setting->context, options->best, option);
   Option **best = options->best.items;
   for (int at = options->best.count - 1; at > 0 && best[at - 1]->weight > option->weight; at--) {
@@ -149,7 +153,7 @@ const Option *weigh_formed(Options *options, const Formed *formed) {
       climber_for(options->setting, formed, pinned_choice(options->setting, formed, options->pins));
   Candidates candidates = shortlist(climber, options->diligence.starts, TRIES_FOR_EACH * wanted);
   const Option *best = NULL;
-  for (int i = 0; i < candidates.count && wanted > 0; i++) {
+  for (int i = 0; i < candidates.count && (wanted > 0 || options->best.count < options->count); i++) {
     if (least_weight(options, formed, candidates.items[i].us) >= weight_to_beat(options))
       return best;
     const Option *option = weigh_choice(options, climber, &candidates.items[i]);
