@@ -55,6 +55,15 @@ endif()
 add_executable(own_pass examples/research/own_pass.c)
 target_link_libraries(own_pass PRIVATE tessel_ir)
 
+# tslc, with one more file and one more row in the table of forms (docs/research.md).
+file(CONFIGURE OUTPUT "${TESSEL_GENERATED}/own_form/passes/forms/table.h" CONTENT [[
+FORM(expand, FORM_IF_ASKED, SWITCH("expand"))
+#include "@PROJECT_SOURCE_DIR@/passes/forms/table.h"
+]])
+add_executable(own_form examples/research/own_form.c passes/forms/forms.c cli/main.c)
+target_include_directories(own_form BEFORE PRIVATE "${TESSEL_GENERATED}/own_form")
+target_link_libraries(own_form PRIVATE tessel_cli tessel_compiler)
+
 add_library(prices MODULE bench/calibrate/prices.c)
 target_link_libraries(prices PRIVATE tessel_passes)
 

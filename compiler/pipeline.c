@@ -1,6 +1,7 @@
 #include "compiler/pipeline.h"
 
 #include "compiler/report.h"
+#include "passes/forms/forms.h"
 #include "passes/machine/passes.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/simplify/rewrites.h"
@@ -133,7 +134,8 @@ Compiled *compile_program(Context *context, Program *program, const Request *req
   Target *target = NEW(context, Target);
   Typical *typical = NEW(context, Typical);
   *target = target_for(context, request);
-  ScheduleFile pinned = request->schedule ? schedule_parse(context, request->schedule) : (ScheduleFile){0};
+  ScheduleFile pinned =
+      request->schedule ? schedule_parse(context, request->schedule, form_of_tensors) : (ScheduleFile){0};
   rewrite(context, program, request, observer);
   *typical = typical_sizes(context, program, request);
   Setting shared = {.context = context, .program = program, .target = target, .typical = typical};

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The parts of a kernel's line: first the walks.
-enum { SECTION_REPACK = WALK_WHOLE + 1, SECTION_SETTINGS };
-static const char *const section_names[] = {"grid", "loop", "whole", "repack", "with"};
+// The parts of a kernel's line: the walks, the settings, and then each form that names tensors.
+enum { SECTION_SETTINGS = WALK_WHOLE + 1, FIRST_FORM_SECTION };
+static const char *const section_names[] = {"grid", "loop", "whole", "with"};
 
 #define LARGEST_TILE (1 << 19)
 
@@ -152,14 +152,21 @@ static void read_setting(Context *context, Pins *pins, const char *name, const c
     PUSH(context, pins->forms, (FormPin){name, value, NULL, place});
 }
 
-static int read_section(Context *context, const Word *word) {
+static int read_section(Context *context, const Word *word, FormNames form_name) {
   for (int section = 0; section < COUNT_OF(section_names); section++)
     if (strcmp(word->text, section_names[section]) == 0)
       return section;
-  fail(context, word->place, "expected grid, loop, whole, repack, with or NAME=VALUE, not '%s'", word->text);
+  Text forms = {.context = context};
+  for (int i = 0; form_name(i); i++) {
+    if (strcmp(word->text, form_name(i)) == 0)
+      return FIRST_FORM_SECTION + i;
+    text_print(&forms, " %s,", form_name(i));
+  }
+  fail(context, word->place, "expected grid, loop, whole,%s with or NAME=VALUE, not '%s'",
+       text_string(&forms), word->text);
 }
 
-static Pins read_kernel(Context *context, Words words) {
+static Pins read_kernel(Context *context, Words words, FormNames form_name) {
   if (words.count < 2)
     fail(context, words.items[0].place, "expected the kernel's number after 'kernel'");
   Pins pins = {.kernel = read_number(context, words.items[1].text, words.items[1].place, 0, 1 << 20),
@@ -168,14 +175,15 @@ static Pins read_kernel(Context *context, Words words) {
   for (const Word *word = words.items + 2; word < words.items + words.count; word++) {
     const char *equals = strchr(word->text, '=');
     if (!equals) {
-      section = read_section(context, word);
+      section = read_section(context, word, form_name);
       continue;
     }
     const char *name = format_string(context, "%.*s", (int)(equals - word->text), word->text);
     if (section == SECTION_SETTINGS)
       read_setting(context, &pins, name, equals + 1, word->place);
-    else if (section == SECTION_REPACK)
-      PUSH(context, pins.forms, (FormPin){section_names[section], equals + 1, name, word->place});
+    else if (section >= FIRST_FORM_SECTION)
+      PUSH(context, pins.forms,
+           (FormPin){form_name(section - FIRST_FORM_SECTION), equals + 1, name, word->place});
     else
       PUSH(context, pins.tilings,
            (TilingPin){name, read_number(context, equals + 1, word->place, 1, LARGEST_TILE), (Walk)section,
@@ -195,7 +203,7 @@ static void read_header(Context *context, const Source *source, Words words) {
          SCHEDULE_VERSION);
 }
 
-ScheduleFile schedule_parse(Context *context, const Source *source) {
+ScheduleFile schedule_parse(Context *context, const Source *source, FormNames form_name) {
   ScheduleFile file = {0};
   size_t at = source->length >= 3 && memcmp(source->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
   if (source->length && (unsigned char)source->text[0] >= 0xFE)
@@ -209,7 +217,7 @@ ScheduleFile schedule_parse(Context *context, const Source *source) {
     if (!words.count)
       continue;
     if (strcmp(words.items[0].text, "kernel") == 0) {
-      PUSH(context, file.kernels, read_kernel(context, words));
+      PUSH(context, file.kernels, read_kernel(context, words, form_name));
       continue;
     }
     PlanLine line = {.place = words.items[0].place};

@@ -143,7 +143,10 @@ typedef struct {
   VECTOR(Pins) kernels;
 } ScheduleFile;
 
+// The forms that are listed as NAME TENSOR=NUMBER; NULL after the last.
+typedef const char *(*FormNames)(int number);
+
 // Fails with a located message.
-ScheduleFile schedule_parse(Context *context, const Source *source);
+ScheduleFile schedule_parse(Context *context, const Source *source, FormNames form_name);
 
 #endif

@@ -54,10 +54,13 @@ typedef struct {
   int most;         // that the number there may be; a form with 1 is a switch, and lists itself
   // What a nest lacks if it is asked for and does not apply; NULL if the nest may then do without.
   const char *needs;
+  bool names_tensors; // a schedule lists it as NAME TENSOR=NUMBER...
 } Form;
 
-extern const Form forms[];
+extern const Form forms[]; // the rows of table.h
 extern const int form_count;
+// For schedule_parse.
+const char *form_of_tensors(int number);
 
 // `from` with another nest, which is surveyed, appended to the list. NULL if the nest is, or is too large.
 Formed *add_formed(const Setting *setting, FormedList *list, const Formed *from, const Nest *nest);

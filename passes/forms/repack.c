@@ -260,7 +260,7 @@ FormedList flatten_form(const FormRequest *request, const Formed *from) {
 static Repacks pinned_repacks(Context *context, const Survey *survey, const Pins *pins) {
   Repacks repacks = {0};
   EACH (pin, pins->forms) {
-    if (!pin->tensor)
+    if (strcmp(pin->name, "repack") != 0)
       continue;
     Repack repack = {repackable_tensor(survey, pin->tensor), pinned_number(context, pin, 0, MAX_RANK - 1)};
     if (!repack.tensor)

@@ -1,6 +1,7 @@
 #include "tests/passes/fuse/trial.h"
 
 #include "frontend/frontend.h"
+#include "passes/forms/forms.h"
 #include "passes/forms/split.h"
 #include "passes/gradient/gradient.h"
 #include "passes/normal/fold.h"
@@ -130,7 +131,7 @@ static void plan(Context *context, void *state) {
                                  setting.schedule ? setting.schedule : ""),
                    0};
   text->length = strlen(text->text);
-  ScheduleFile file = schedule_parse(context, text);
+  ScheduleFile file = schedule_parse(context, text, form_of_tensors);
   FusionChoices choices = fusion_choices_read(context, &file);
   trial->plan = plan_fusion(context, trial->program, &request, &choices, rough_cost, trial);
 }
