@@ -1,8 +1,7 @@
 // Moves out of a contraction the factors that change only from block to block of its summed index, such as
 // the scales of quantised operands. What stays can then reach the tensor cores as it lies in memory:
 //
-//   sum[k] X[i,k] * W[j,k] * S[j, k // 128]  =  sum[g] S[j,g] * sum[r < 128] X[i, 128 g + r] * W[j, 128 g +
-//   r]
+//   sum[k] X[k] * W[k] * S[k // 128]  =  sum[g] S[g] * sum[r < 128] X[128 g + r] * W[128 g + r]
 //
 // The new indices are named "<name>_outer" and "<name>_inner". Where two bytes are all that stays, they are
 // summed as integers, and the widening moves out too.
@@ -75,10 +74,28 @@ static Expr *hoist_widening(Context *context, Hoisting *hoisting, Expr *sum) {
                     expr_reduce(context, REDUCE_SUM, reduce_indices(sum), reduce_condition(sum), term));
 }
 
+// Whether the condition lets in any point of a block, since the factors of the others may hold anything. NULL
+// unless it bounds the index only from above, and so holds at a block's first point if at any.
+static Expr *block_condition(Context *context, Expr *condition, Blocks blocks) {
+  Exprs tests = expr_conjuncts(context, condition);
+  EACH (test, tests) {
+    int64_t slope = 0;
+    Expr **sides = (*test)->operands, *rest = NULL;
+    bool compares =
+        ((*test)->op == OP_LESS || (*test)->op == OP_LESS_EQUAL) && sides[0]->kind == KIND_INTEGER;
+    if (expr_uses(*test, blocks.index) &&
+        !(compares &&
+          linear_in(context, expr_subtract(context, sides[0], sides[1]), blocks.index, &slope, &rest) &&
+          slope > 0))
+      return NULL;
+  }
+  return expr_replace(context, condition, blocks.index, expr_multiply(context, blocks.outer, blocks.size));
+}
+
 static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
   Hoisting *hoisting = state;
   if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT || reduce_indices(e).count != 1 ||
-      !expr_is_true(reduce_condition(e)) || nodes_of_op(context, reduce_term(e), OP_REDUCE).count)
+      nodes_of_op(context, reduce_term(e), OP_REDUCE).count)
     return e;
   Expr *index = reduce_indices(e).items[0], *size = block_size(context, reduce_term(e), index);
   if (!size)
@@ -92,13 +109,16 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
     Expr **product = &products[expr_uses(factor->value, blocks.inner)];
     *product = (factor->divides ? product_divide : product_join)(context, *product, factor->value);
   }
-  if (!products[0] || !products[1] || products[1]->op != OP_MULTIPLY)
+  Expr *is_needed = block_condition(context, reduce_condition(e), blocks);
+  if (!is_needed || !products[0] || !products[1] || products[1]->op != OP_MULTIPLY)
     return e;
   hoisting->has_moved = true;
-  Expr *exists = simplify(context, hoisting->facts, expr_less(context, position, index->symbol->extent));
+  Expr *exists = expr_and(context, expr_less(context, position, index->symbol->extent),
+                          expr_replace(context, reduce_condition(e), index, position));
+  exists = simplify(context, hoisting->facts, exists);
   Expr *block = expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.inner, 1, 1}, exists,
                             in_integers(context, products[1]));
-  return expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.outer, 1, 1}, reduce_condition(e),
+  return expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.outer, 1, 1}, is_needed,
                      expr_multiply(context, products[0], expr_widen(context, KIND_FLOAT, block)));
 }
 
