@@ -9,9 +9,9 @@ SAVINGS = [("", "\r"), ("", "\r\n"), ("\ufeff", "\n"), ("\ufeff# mine\r", "\r")]
 @pytest.mark.parametrize(("start", "end"), SAVINGS)
 def test_schedules_with_any_line_ends(tslc, start, end):
     words = ["compile", tslc.write(SCALE), "--emit", "schedule", "--schedule"]
-    text = "tessel-schedule 1 # the format\n# pinned\nkernel 0 with warps=2\n"
+    text = "tessel-schedule 1 # the format\n# pinned\nkernel 0 grid i=96 with warps=3\n"
     clean = tslc(*words, tslc.write(text, "clean")).stdout
-    assert "warps=2" in clean != tslc(*words[:-1]).stdout
+    assert "warps=3" in clean != tslc(*words[:-1]).stdout
     assert tslc(*words, tslc.write(start + text.replace("\n", end), "saved")).stdout == clean
 
 
