@@ -10,9 +10,9 @@ typedef struct {
   int64_t value;
   tsl_layout layout;
   const tsl_import *import;
-} Change;
+} SetterCall;
 
-static void apply(void (*work)(Context *, void *), Change change) {
+static void apply(void (*work)(Context *, void *), SetterCall change) {
   if (change.options->outcome == OUTCOME_OK)
     change.options->outcome = context_try(change.options->context, work, &change);
 }
@@ -23,12 +23,12 @@ static const char *copy(Context *context, const char *text) {
 }
 
 static void set_name(Context *context, void *argument) {
-  Change *change = argument;
+  SetterCall *change = argument;
   *(const char **)change->field = change->name ? copy(context, change->name) : NULL;
 }
 
 static void add_name(Context *context, void *argument) {
-  Change *change = argument;
+  SetterCall *change = argument;
   Names *names = change->field;
   EACH (name, *names)
     if (change->name && !strcmp(*name, change->name))
@@ -37,18 +37,18 @@ static void add_name(Context *context, void *argument) {
 }
 
 static void add_choice(Context *context, void *argument) {
-  Change *change = argument;
+  SetterCall *change = argument;
   PUSH(context, change->options->choices,
        (FixedSetting){copy(context, change->name), copy(context, change->text)});
 }
 
 static void add_typical(Context *context, void *argument) {
-  Change *change = argument;
+  SetterCall *change = argument;
   PUSH(context, change->options->typical, (TypicalValue){copy(context, change->name), change->value});
 }
 
 static void add_layout(Context *context, void *argument) {
-  Change *change = argument;
+  SetterCall *change = argument;
   PUSH(context, change->options->layouts, (ParameterLayout){copy(context, change->name), change->layout});
 }
 
@@ -61,7 +61,7 @@ Import import_copy(Context *context, Import import) {
 }
 
 static void add_import(Context *context, void *argument) {
-  Change *change = argument;
+  SetterCall *change = argument;
   const tsl_import *given = change->import;
   Source source = {given->path, given->text ? given->text : "", given->text ? given->length : 0};
   PUSH(context, change->options->imports,
@@ -69,7 +69,7 @@ static void add_import(Context *context, void *argument) {
 }
 
 static void set_schedule(Context *context, void *argument) {
-  Change *change = argument;
+  SetterCall *change = argument;
   change->options->schedule = (Source){0};
   if (change->text)
     change->options->schedule = (Source){copy(context, change->name ? change->name : "schedule"),
@@ -96,23 +96,23 @@ void tsl_options_free(tsl_options *options) {
 }
 
 void tsl_options_add_include(tsl_options *options, const char *folder) {
-  apply(add_name, (Change){.options = options, .field = &options->includes, .name = folder});
+  apply(add_name, (SetterCall){.options = options, .field = &options->includes, .name = folder});
 }
 
 void tsl_options_add_import(tsl_options *options, const tsl_import *settled) {
-  apply(add_import, (Change){.options = options, .import = settled});
+  apply(add_import, (SetterCall){.options = options, .import = settled});
 }
 
 void tsl_options_set_op(tsl_options *options, const char *name) {
-  apply(set_name, (Change){.options = options, .field = &options->op, .name = name});
+  apply(set_name, (SetterCall){.options = options, .field = &options->op, .name = name});
 }
 
 void tsl_options_define(tsl_options *options, const char *name, const char *value) {
-  apply(add_choice, (Change){.options = options, .name = name, .text = value});
+  apply(add_choice, (SetterCall){.options = options, .name = name, .text = value});
 }
 
 void tsl_options_set_precision(tsl_options *options, const char *precision) {
-  apply(set_name, (Change){.options = options, .field = &options->precision, .name = precision});
+  apply(set_name, (SetterCall){.options = options, .field = &options->precision, .name = precision});
 }
 
 void tsl_options_set_deterministic(tsl_options *options, bool deterministic) {
@@ -120,23 +120,23 @@ void tsl_options_set_deterministic(tsl_options *options, bool deterministic) {
 }
 
 void tsl_options_add_arch(tsl_options *options, const char *arch) {
-  apply(add_name, (Change){.options = options, .field = &options->archs, .name = arch});
+  apply(add_name, (SetterCall){.options = options, .field = &options->archs, .name = arch});
 }
 
 void tsl_options_add_typical(tsl_options *options, const char *size, int64_t value) {
-  apply(add_typical, (Change){.options = options, .name = size, .value = value});
+  apply(add_typical, (SetterCall){.options = options, .name = size, .value = value});
 }
 
 void tsl_options_set_layout(tsl_options *options, const char *parameter, tsl_layout layout) {
-  apply(add_layout, (Change){.options = options, .name = parameter, .layout = layout});
+  apply(add_layout, (SetterCall){.options = options, .name = parameter, .layout = layout});
 }
 
 void tsl_options_set_schedule(tsl_options *options, const char *path, const char *text) {
-  apply(set_schedule, (Change){.options = options, .name = path, .text = text});
+  apply(set_schedule, (SetterCall){.options = options, .name = path, .text = text});
 }
 
 void tsl_options_disable(tsl_options *options, const char *name) {
-  apply(add_name, (Change){.options = options, .field = &options->disabled, .name = name});
+  apply(add_name, (SetterCall){.options = options, .field = &options->disabled, .name = name});
 }
 
 void tsl_options_set_cache(tsl_options *options, bool enabled) {

@@ -91,12 +91,12 @@ typedef struct {
   int rank;
   int64_t shape[TSL_MAX_RANK], strides[TSL_MAX_RANK];
   bool is_packed;
-} Reading;
+} TensorReading;
 
 typedef struct {
   PyObject *const *names;
   PyObject *objects[MOST_ARGUMENTS]; // borrowed; one for each parameter, or NULL
-  Reading readings[MOST_ARGUMENTS];
+  TensorReading readings[MOST_ARGUMENTS];
   tsl_argument arguments[MOST_ARGUMENTS];
 } PythonCall;
 
@@ -135,7 +135,7 @@ static bool read_address(const PythonCall *call, PyObject *tensor, void **data) 
   return address != NULL;
 }
 
-static bool read_by_methods(const PythonCall *call, PyObject *tensor, Reading *reading) {
+static bool read_by_methods(const PythonCall *call, PyObject *tensor, TensorReading *reading) {
   if (!read_address(call, tensor, &reading->data))
     return false;
   reading->rank = take_extents(PyObject_GetAttr(tensor, call->names[SHAPE]), reading->shape);
@@ -146,7 +146,7 @@ static bool read_by_methods(const PythonCall *call, PyObject *tensor, Reading *r
 }
 
 // The same in one C call, which makes no Python objects.
-static bool read_by_exchange(const DlpackExchange *exchange, PyObject *tensor, Reading *reading) {
+static bool read_by_exchange(const DlpackExchange *exchange, PyObject *tensor, TensorReading *reading) {
   DLTensor view;
   if (exchange->view_tensor(tensor, &view) != 0 || view.ndim > TSL_MAX_RANK || (view.ndim && !view.strides))
     return false;
@@ -169,7 +169,8 @@ static bool lacks_memory(const PythonCall *call, PyObject *tensor, uintptr_t add
              take_integer(ask(call, tensor, STORAGE_OFFSET)) * take_integer(ask(call, tensor, ELEMENT_SIZE));
 }
 
-static bool read_tensor(const PythonCall *call, const Route *route, PyObject *tensor, Reading *reading) {
+static bool read_tensor(const PythonCall *call, const Route *route, PyObject *tensor,
+                        TensorReading *reading) {
   PyObject *class = (PyObject *)Py_TYPE(tensor);
   if (class != route->hooks.tensor_class && class != route->hooks.parameter_class)
     return false;
@@ -190,7 +191,7 @@ static bool read_tensor(const PythonCall *call, const Route *route, PyObject *te
 }
 
 // Counts a tensor of bytes in elements of 4 bits.
-static bool unpack_nibbles(Reading *reading) {
+static bool unpack_nibbles(TensorReading *reading) {
   int last = reading->rank - 1;
   if (last < 0 || reading->strides[last] != 1)
     return false;
@@ -203,7 +204,7 @@ static bool unpack_nibbles(Reading *reading) {
 
 static bool match_tensor(PythonCall *call, const Route *route, int i) {
   const Parameter *parameter = &route->parameters[i];
-  Reading *reading = &call->readings[i];
+  TensorReading *reading = &call->readings[i];
   if (reading->object != call->objects[i] || (reading->is_packed && !parameter->is_packed)) {
     reading->object = NULL;
     if (!read_tensor(call, route, call->objects[i], reading))
@@ -279,7 +280,7 @@ static bool match_route(PythonCall *call, const Route *route, PyObject *inputs, 
     if (!match_argument(call, route, i))
       return false;
   for (const Bound *bound = route->bounds; bound < route->bounds + route->bound_count; bound++) {
-    const Reading *reading = &call->readings[bound->parameter];
+    const TensorReading *reading = &call->readings[bound->parameter];
     if (bound->axis >= reading->rank || reading->shape[bound->axis] < bound->low ||
         reading->shape[bound->axis] > bound->high)
       return false;

@@ -340,22 +340,22 @@ static int64_t bounded(double value) {
   return (int64_t)fmax(fmin(value, (double)FAR_END), (double)-FAR_END);
 }
 
-static Coverage clipped(Coverage coverage, int64_t low, int64_t high) {
+static SubscriptSpread clipped(SubscriptSpread coverage, int64_t low, int64_t high) {
   double inside = (double)smaller(coverage.high, high) - (double)larger(coverage.low, low) + 1;
   coverage.count *= fmax(inside, 0) / (double)(coverage.high - coverage.low + 1);
   return coverage;
 }
 
-static Coverage coverage_of(Counter *counter, Expr *e);
+static SubscriptSpread coverage_of(Counter *counter, Expr *e);
 
 // From the shortest step to the longest, each term lays copies of the values so far, which may overlap.
-static Coverage coverage_of_sum(Counter *counter, Linear sum) {
-  Coverage coverage = {1, bounded((double)sum.constant), bounded((double)sum.constant), 0};
+static SubscriptSpread coverage_of_sum(Counter *counter, Linear sum) {
+  SubscriptSpread coverage = {1, bounded((double)sum.constant), bounded((double)sum.constant), 0};
   for (; sum.terms.count; sum.terms.count--) {
     Term *term = sum.terms.items;
     EACH (other, sum.terms)
       term = fabs((double)other->coefficient) < fabs((double)term->coefficient) ? other : term;
-    Coverage part = coverage_of(counter, term->atom);
+    SubscriptSpread part = coverage_of(counter, term->atom);
     double step = (double)term->coefficient, ends[] = {step * (double)part.low, step * (double)part.high};
     coverage.count +=
         fmax(part.count - 1, 0) * fmin(fabs(step) / (double)larger(coverage.stride, 1), coverage.count);
@@ -367,26 +367,26 @@ static Coverage coverage_of_sum(Counter *counter, Linear sum) {
   return coverage;
 }
 
-static Coverage coverage_beside_constant(Coverage coverage, Op op, int64_t constant) {
+static SubscriptSpread coverage_beside_constant(SubscriptSpread coverage, Op op, int64_t constant) {
   if (op == OP_FLOOR_DIVIDE)
-    return (Coverage){ceil(coverage.count / (double)constant), floor_divide(coverage.low, constant),
-                      floor_divide(coverage.high, constant), 1};
+    return (SubscriptSpread){ceil(coverage.count / (double)constant), floor_divide(coverage.low, constant),
+                             floor_divide(coverage.high, constant), 1};
   if (op == OP_MODULO) {
     int64_t residues = constant / common_divisor(coverage.stride, constant);
-    return (Coverage){fmin(coverage.count, (double)residues), 0, constant - 1, 1};
+    return (SubscriptSpread){fmin(coverage.count, (double)residues), 0, constant - 1, 1};
   }
   if (op == OP_MAX)
-    return (Coverage){fmax(clipped(coverage, constant, FAR_END).count, 1), larger(coverage.low, constant),
-                      larger(coverage.high, constant), 1};
-  return (Coverage){fmax(clipped(coverage, -FAR_END, constant).count, 1), smaller(coverage.low, constant),
-                    smaller(coverage.high, constant), 1};
+    return (SubscriptSpread){fmax(clipped(coverage, constant, FAR_END).count, 1),
+                             larger(coverage.low, constant), larger(coverage.high, constant), 1};
+  return (SubscriptSpread){fmax(clipped(coverage, -FAR_END, constant).count, 1),
+                           smaller(coverage.low, constant), smaller(coverage.high, constant), 1};
 }
 
 // Of an integer made of indices. Forms that it does not know count as one value, anywhere.
-static Coverage coverage_of(Counter *counter, Expr *e) {
+static SubscriptSpread coverage_of(Counter *counter, Expr *e) {
   enum { DEEPEST = 16 }; // operands may be shared, so a deeper walk could take very long
   if (expr_is_index(e))
-    return (Coverage){(double)extent_of(counter, e), 0, larger(extent_of(counter, e) - 1, 0), 1};
+    return (SubscriptSpread){(double)extent_of(counter, e), 0, larger(extent_of(counter, e) - 1, 0), 1};
   Linear sum = linear_form(counter->context, e);
   if (sum.terms.count != 1 || sum.terms.items[0].atom != e)
     return coverage_of_sum(counter, sum);
@@ -397,23 +397,24 @@ static Coverage coverage_of(Counter *counter, Expr *e) {
       return coverage_beside_constant(coverage_of(counter, e->operands[1 - side]), e->op,
                                       bounded((double)constant->integer));
   }
-  return (Coverage){1, -FAR_END, FAR_END, 1};
+  return (SubscriptSpread){1, -FAR_END, FAR_END, 1};
 }
 
-static Coverage coverage_of_subscript(Counter *counter, Expr *subscript, int64_t length) {
+static SubscriptSpread coverage_of_subscript(Counter *counter, Expr *subscript, int64_t length) {
   if (holds_data(counter, subscript))
-    return (Coverage){-(double)length * expm1(-count_points(counter, subscript->free) / (double)length), 0,
-                      length - 1, 1};
-  Coverage coverage = coverage_of(counter, subscript->op == OP_SYMBOL && subscript->free.count
-                                               ? subscript
-                                               : at_typical_sizes(counter, subscript));
+    return (SubscriptSpread){
+        -(double)length * expm1(-count_points(counter, subscript->free) / (double)length), 0, length - 1, 1};
+  SubscriptSpread coverage = coverage_of(counter, subscript->op == OP_SYMBOL && subscript->free.count
+                                                      ? subscript
+                                                      : at_typical_sizes(counter, subscript));
   coverage.count = fmin(fmax(clipped(coverage, 0, length - 1).count, 1), (double)length);
   return coverage;
 }
 
-Footprint footprint_of(Counter *counter, Expr *read, Exprs conjuncts) {
+ReadElements footprint_of(Counter *counter, Expr *read, Exprs conjuncts) {
   Context *context = counter->context;
-  Footprint footprint = {.rank = read->count, .axes = NEW_ARRAY(context, Coverage, read->count + 1)};
+  ReadElements footprint = {.rank = read->count,
+                            .axes = NEW_ARRAY(context, SubscriptSpread, read->count + 1)};
   double elements = 1, reached = 1;
   for (int axis = 0; axis < read->count; axis++) {
     int64_t length = larger(length_of(counter, read->tensor->shape.items[axis]), 1);
@@ -432,9 +433,9 @@ Footprint footprint_of(Counter *counter, Expr *read, Exprs conjuncts) {
   return footprint;
 }
 
-bool footprints_are_apart(Footprint a, Footprint b) {
+bool footprints_are_apart(ReadElements a, ReadElements b) {
   for (int axis = 0; axis < a.rank; axis++) {
-    Coverage first = a.axes[axis], second = b.axes[axis];
+    SubscriptSpread first = a.axes[axis], second = b.axes[axis];
     int64_t stride = common_divisor(first.stride, second.stride);
     if (first.high < second.low || second.high < first.low || (stride && (first.low - second.low) % stride))
       return true;

@@ -32,16 +32,16 @@ double share_reached(Counter *counter, Exprs conjuncts, Exprs kept);
 typedef struct {
   double count; // of distinct values
   int64_t low, high, stride;
-} Coverage;
+} SubscriptSpread;
 
 typedef struct {
   double share; // of the tensor's elements
   int rank;
-  Coverage *axes;
-} Footprint;
+  SubscriptSpread *axes;
+} ReadElements;
 
 // What a read reaches, if it is made wherever the conjuncts hold.
-Footprint footprint_of(Counter *counter, Expr *read, Exprs conjuncts);
-bool footprints_are_apart(Footprint a, Footprint b);
+ReadElements footprint_of(Counter *counter, Expr *read, Exprs conjuncts);
+bool footprints_are_apart(ReadElements a, ReadElements b);
 
 #endif

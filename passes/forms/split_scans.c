@@ -17,7 +17,7 @@ typedef struct {
   Expr *phase;
   Nest *totals, *starts;
   Exprs scans, continued; // each scan, and what stands for it in the last nest
-} Splitting;
+} ScanSplit;
 
 static bool multiplies_floats(Context *context, Expr *scan) {
   ScanStep step;
@@ -52,7 +52,7 @@ static Exprs scans_along(Context *context, const Nest *nest, Expr *index) {
 }
 
 // The scan's step within a part. Beyond the end, where a backward scan begins, it changes nothing.
-static ScanStep step_in_part(const Splitting *splitting, Expr *scan) {
+static ScanStep step_in_part(const ScanSplit *splitting, Expr *scan) {
   Context *context = splitting->context;
   ScanStep step;
   ENSURE(context, scan_is_associative(context, scan, &step));
@@ -76,7 +76,7 @@ static Expr *scan_by(Context *context, Expr *like, ScanStep step, Expr *initial,
 }
 
 // `first`, and then the scan's other indices, those that only reductions bind first.
-static Exprs state_indices(const Splitting *splitting, Expr *first, Expr *scan) {
+static Exprs state_indices(const ScanSplit *splitting, Expr *first, Expr *scan) {
   Context *context = splitting->context;
   Exprs indices = {0}, written = splitting->nest->writes.items[0].indices;
   PUSH(context, indices, first);
@@ -90,7 +90,7 @@ static Exprs state_indices(const Splitting *splitting, Expr *first, Expr *scan) 
 }
 
 // Writes one value for each part or phase, and returns the read of it.
-static Expr *store_state(Splitting *splitting, Nest *nest, Expr *scan, Expr *value) {
+static Expr *store_state(ScanSplit *splitting, Nest *nest, Expr *scan, Expr *value) {
   Context *context = splitting->context;
   const Write *first = &splitting->nest->writes.items[0];
   const char *name = format_string(context, "%s.%s%d", first->tensor->name,
@@ -103,7 +103,7 @@ static Expr *store_state(Splitting *splitting, Nest *nest, Expr *scan, Expr *val
 }
 
 // Writes where a scan of one part ends.
-static Expr *store_end(Splitting *splitting, Expr *scan, ScanStep step) {
+static Expr *store_end(ScanSplit *splitting, Expr *scan, ScanStep step) {
   Context *context = splitting->context;
   Expr *inner = splitting->cut.inner, *identity = reducer_identity(context, step.reducer, scan->kind);
   Expr *read = store_state(splitting, splitting->totals, scan, scan_by(context, scan, step, identity, inner));
@@ -115,12 +115,12 @@ static Expr *store_end(Splitting *splitting, Expr *scan, ScanStep step) {
   return read;
 }
 
-static Domain one_part(Splitting *splitting) {
+static Domain one_part(ScanSplit *splitting) {
   return (Domain){{&splitting->cut.inner, 1, 1}, expr_bool(splitting->context, true)};
 }
 
 // Makes the read of a part's total the read for each of that part's phases.
-static Expr *in_each_phase(const Splitting *splitting, Expr *read) {
+static Expr *in_each_phase(const ScanSplit *splitting, Expr *read) {
   Context *context = splitting->context;
   return expr_replace(
       context, read, splitting->cut.part,
@@ -128,11 +128,11 @@ static Expr *in_each_phase(const Splitting *splitting, Expr *read) {
 }
 
 // Which of a part's phases the scan takes last.
-static Expr *last_phase(const Splitting *splitting, const Expr *scan) {
+static Expr *last_phase(const ScanSplit *splitting, const Expr *scan) {
   return expr_integer(splitting->context, scan->backward ? 0 : splitting->phases - 1);
 }
 
-static Expr *in_last_phase(const Splitting *splitting, const Expr *scan, Expr *read, Expr *otherwise) {
+static Expr *in_last_phase(const ScanSplit *splitting, const Expr *scan, Expr *read, Expr *otherwise) {
   Context *context = splitting->context;
   Expr *which = expr_binary(context, OP_MODULO, splitting->phase, expr_integer(context, splitting->phases));
   return expr_select(context, expr_binary(context, OP_EQUAL, which, last_phase(splitting, scan)),
@@ -140,7 +140,7 @@ static Expr *in_last_phase(const Splitting *splitting, const Expr *scan, Expr *r
 }
 
 // Writes the reduction of a part's terms, and returns the term of each phase.
-static Expr *store_reduction(Splitting *splitting, Expr *scan, Reducer reducer, Expr *term) {
+static Expr *store_reduction(ScanSplit *splitting, Expr *scan, Reducer reducer, Expr *term) {
   Context *context = splitting->context;
   if (reducer != REDUCE_PRODUCT || scan->kind != KIND_FLOAT) {
     Expr *total = domain_reduce(context, one_part(splitting), reducer, term);
@@ -156,7 +156,7 @@ static Expr *store_reduction(Splitting *splitting, Expr *scan, Reducer reducer, 
 
 // The step of each phase; those of a part together do what all its steps do. Steps with factors do not
 // commute, so no reduction can join their terms.
-static ScanStep store_total(Splitting *splitting, Expr *scan, ScanStep step) {
+static ScanStep store_total(ScanSplit *splitting, Expr *scan, ScanStep step) {
   if (!step.factor)
     return (ScanStep){NULL, store_reduction(splitting, scan, step.reducer, step.term), step.reducer};
   Expr *factor = store_reduction(splitting, scan, REDUCE_PRODUCT, step.factor);
@@ -166,7 +166,7 @@ static ScanStep store_total(Splitting *splitting, Expr *scan, ScanStep step) {
 }
 
 // Returns what stands for the scan in the last nest.
-static Expr *split_scan(Splitting *splitting, Expr *scan) {
+static Expr *split_scan(ScanSplit *splitting, Expr *scan) {
   Context *context = splitting->context;
   Expr *part = splitting->cut.part, *initial = scan->operands[1];
   ScanStep step = step_in_part(splitting, scan), total = store_total(splitting, scan, step);
@@ -183,19 +183,19 @@ static Expr *split_scan(Splitting *splitting, Expr *scan) {
 
 static Expr *replace_scan(Context *context, Expr *e, void *state) {
   (void)context;
-  const Splitting *splitting = state;
+  const ScanSplit *splitting = state;
   int number = exprs_find(splitting->scans, e);
   return number < 0 ? e : splitting->continued.items[number];
 }
 
 // A reduction around a scan binds the same index in what replaces it, which a substitution would prevent.
 static Expr *within_part(Context *context, Expr *e, void *state) {
-  const Splitting *splitting = state;
+  const ScanSplit *splitting = state;
   return expr_replace(context, expr_rewrite(context, e, replace_scan, state), splitting->index,
                       splitting->cut.position);
 }
 
-static void cut_write(const Splitting *splitting, Write *write) {
+static void cut_write(const ScanSplit *splitting, Write *write) {
   Context *context = splitting->context;
   Exprs indices = {0};
   EACH (index, write->indices) {
@@ -214,7 +214,7 @@ Nests split_scans(Context *context, const Program *program, const Nest *nest, Ex
   Exprs scans = nest->step ? (Exprs){0} : scans_along(context, nest, index);
   if (!scans.count || parts < 2)
     return nests;
-  Splitting splitting = {context,
+  ScanSplit splitting = {context,
                          program,
                          nest,
                          index,

@@ -13,12 +13,12 @@ typedef struct {
   double share;
   Exprs guards;
   double weight; // the share that is left
-} Scope;
+} Points;
 
 // What its readers need of a tensor: the largest of their reads, or the sum of those that are apart.
 typedef struct {
-  VECTOR(Footprint) parts;
-  Scope scope;
+  VECTOR(ReadElements) parts;
+  Points scope;
 } Need;
 
 // What a product is made of.
@@ -35,22 +35,22 @@ typedef struct {
   Supports supports;
   Table needs, traits;
   Table scopes; // of the nodes of the piece in hand
-} Walk;
+} FloorWalk;
 
-static Scope narrowed(Walk *walk, Scope outer, Exprs guards) {
-  Scope scope = outer;
+static Points narrowed(FloorWalk *walk, Points outer, Exprs guards) {
+  Points scope = outer;
   scope.guards.capacity = scope.guards.count; // so that adding to them makes a copy
   EACH (guard, guards)
     exprs_add_once(walk->context, &scope.guards, *guard);
   if (scope.guards.count > outer.guards.count)
     scope.weight = scope.share * share_passing(walk->counter, scope.guards);
-  return scope.guards.count > MOST_GUARDS ? (Scope){scope.weight, .weight = scope.weight} : scope;
+  return scope.guards.count > MOST_GUARDS ? (Points){scope.weight, .weight = scope.weight} : scope;
 }
 
-static void visit(Walk *walk, Expr *e, Scope scope);
+static void visit(FloorWalk *walk, Expr *e, Points scope);
 
 // A test of data cannot spare itself. Tests of indices come before it, and those of integers before floats.
-static void visit_condition(Walk *walk, Expr *condition, Scope scope) {
+static void visit_condition(FloorWalk *walk, Expr *condition, Points scope) {
   Exprs tests = expr_conjuncts(walk->context, condition);
   for (int turn = 0; turn < 3; turn++)
     EACH (test, tests) {
@@ -63,14 +63,14 @@ static void visit_condition(Walk *walk, Expr *condition, Scope scope) {
 }
 
 // A node that is reached in several ways takes about the widest of their scopes.
-static void visit(Walk *walk, Expr *e, Scope scope) {
+static void visit(FloorWalk *walk, Expr *e, Points scope) {
   Context *context = walk->context;
-  Scope *known = table_get(&walk->scopes, e);
+  Points *known = table_get(&walk->scopes, e);
   if (!e->count && e->op != OP_READ)
     return;
   if (scope.weight <= (known ? 1.5 * known->weight : 0))
     return;
-  known = NEW(context, Scope);
+  known = NEW(context, Points);
   table_set(context, &walk->scopes, e, known);
   *known = e->op == OP_REDUCE ? narrowed(walk, scope, terms_that_count(&walk->supports, e)) : scope;
   for (int k = 0; k < e->count; k++)
@@ -82,14 +82,14 @@ static void visit(Walk *walk, Expr *e, Scope scope) {
       visit(walk, e->operands[k], *known);
 }
 
-static Need *need_of(Walk *walk, const Tensor *tensor) {
+static Need *need_of(FloorWalk *walk, const Tensor *tensor) {
   if (!table_get(&walk->needs, tensor))
     table_set(walk->context, &walk->needs, tensor, NEW(walk->context, Need));
   return table_get(&walk->needs, tensor);
 }
 
 // Guards pass on to a piece where they can, or one that it repeats would count twice.
-static Scope scope_inside(Walk *walk, const Piece *piece, Expr *read, Scope outer, double share) {
+static Points scope_inside(FloorWalk *walk, const Piece *piece, Expr *read, Points outer, double share) {
   Exprs subscripts = {read->operands, read->count, read->count}, guards = {0};
   bool passes = piece && read->free.count == read->count && exprs_within(read->free, subscripts) &&
                 same_extents(subscripts, piece->definition.indices);
@@ -97,12 +97,12 @@ static Scope scope_inside(Walk *walk, const Piece *piece, Expr *read, Scope oute
     if ((passes = passes && exprs_within((*guard)->free, subscripts)))
       PUSH(walk->context, guards,
            expr_substitute(walk->context, *guard, subscripts, piece->definition.indices));
-  return passes ? (Scope){outer.share, guards, outer.weight} : (Scope){share, .weight = share};
+  return passes ? (Points){outer.share, guards, outer.weight} : (Points){share, .weight = share};
 }
 
-static void add_read(Walk *walk, Expr *read, Scope scope, PieceWork *work) {
+static void add_read(FloorWalk *walk, Expr *read, Points scope, PieceWork *work) {
   Need *need = need_of(walk, read->tensor);
-  Footprint footprint = footprint_of(walk->counter, read, scope.guards);
+  ReadElements footprint = footprint_of(walk->counter, read, scope.guards);
   double share = scope.share * footprint.share, total = fmin(need->scope.weight + share, 1);
   double bytes = share * typical_bytes(walk->context, &walk->counter->typical, read->tensor);
   PUSH(walk->context, work->readings, (Reading){read, bytes});
@@ -110,7 +110,7 @@ static void add_read(Walk *walk, Expr *read, Scope scope, PieceWork *work) {
   EACH (part, need->parts)
     is_apart = is_apart && footprints_are_apart(*part, footprint);
   if (is_apart)
-    need->scope = (Scope){total, .weight = total};
+    need->scope = (Points){total, .weight = total};
   else if (share > need->scope.weight)
     *need = (Need){.scope = scope_inside(walk, piece_read(walk->graph, read), read, scope, share)};
   else
@@ -119,7 +119,7 @@ static void add_read(Walk *walk, Expr *read, Scope scope, PieceWork *work) {
 }
 
 // Needs those of the pieces that `e` reads. A recurrence's state is a sum of the products that it adds.
-static Traits traits_of(Walk *walk, Expr *e) {
+static Traits traits_of(FloorWalk *walk, Expr *e) {
   Traits *traits = table_get(&walk->traits, e);
   if (traits || e->op == OP_REDUCE)
     return traits ? *traits : (Traits){0};
@@ -146,7 +146,7 @@ static Traits traits_of(Walk *walk, Expr *e) {
 }
 
 // Of one multiprocessor in one cycle, if tensor cores could add up such products; else 0.
-static double tensor_macs(Walk *walk, Expr *product) {
+static double tensor_macs(FloorWalk *walk, Expr *product) {
   const Program *program = walk->graph->program;
   Traits traits = traits_of(walk, product);
   if (!traits.crosses || (product->kind == KIND_FLOAT && program->float_type == TYPE_F64))
@@ -161,7 +161,7 @@ static double tensor_macs(Walk *walk, Expr *product) {
 
 // The instructions that a point of `e` takes at the least. Products fuse with sums, and 16-bit floats go in
 // pairs.
-static double instructions_of(Walk *walk, Expr *e) {
+static double instructions_of(FloorWalk *walk, Expr *e) {
   if (e->op == OP_REDUCE)
     return is_reduction(e, REDUCE_SUM) && e->kind == KIND_FLOAT ? 1 : 0.5;
   if (e->kind != KIND_FLOAT || traits_of(walk, e).gathers)
@@ -189,7 +189,7 @@ static Exprs indices_visited(Context *context, Expr *e, Exprs guards) {
 }
 
 // What a recurrence adds to its state is a sum over its steps, which chunks would turn into a contraction.
-static void add_arithmetic(Walk *walk, Expr *e, Scope scope, bool recurs, PieceWork *work) {
+static void add_arithmetic(FloorWalk *walk, Expr *e, Points scope, bool recurs, PieceWork *work) {
   const Target *target = walk->target;
   Expr *added = is_reduction(e, REDUCE_SUM) ? reduce_term(e) : recurs && e->op == OP_ADD ? e : NULL;
   double macs = added && added->kind != KIND_BOOL ? tensor_macs(walk, added) : 0;
@@ -210,17 +210,17 @@ static void add_arithmetic(Walk *walk, Expr *e, Scope scope, bool recurs, PieceW
   work->dense_operations += all * (added ? 2 : 1);
 }
 
-static void count_piece(Walk *walk, const Piece *piece, PieceWork *work) {
+static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
   const Definition *definition = &piece->definition;
-  Scope scope = need_of(walk, definition->tensor)->scope;
+  Points scope = need_of(walk, definition->tensor)->scope;
   Expr *step = definition->value->op == OP_SCAN ? definition->value->operands[3] : NULL;
   double steps = step ? count_points(walk->counter, (Exprs){&step, 1, 1}) : 1;
   // A scatter or a recurrence cannot tell which of its points are wanted, and a scan's step needs all before
   // it.
   if (piece_is_output(piece) || (piece_stands_alone(piece) && scope.weight > 0))
-    scope = (Scope){1, .weight = 1};
+    scope = (Points){1, .weight = 1};
   else if (step && scope.weight * steps <= 1)
-    scope = (Scope){scope.weight * steps, .weight = scope.weight * steps};
+    scope = (Points){scope.weight * steps, .weight = scope.weight * steps};
   if (definition->condition)
     scope = narrowed(walk, scope, guards_of(&walk->supports, definition->condition));
   if (definition->targets.count && !piece->is_sample) {
@@ -233,7 +233,7 @@ static void count_piece(Walk *walk, const Piece *piece, PieceWork *work) {
   EACH (root, roots)
     visit(walk, *root, scope);
   EACH (node, nodes) {
-    const Scope *own = table_get(&walk->scopes, *node);
+    const Points *own = table_get(&walk->scopes, *node);
     if (own && (*node)->op != OP_READ)
       add_arithmetic(walk, *node, *own, step || definition->step, work);
     else if (own && (*node)->tensor != definition->tensor)
@@ -243,7 +243,7 @@ static void count_piece(Walk *walk, const Piece *piece, PieceWork *work) {
 
 NeededWork count_needed_work(Counter *counter, const PieceGraph *graph, const Target *target) {
   Context *context = counter->context;
-  Walk walk = {context, counter, graph, target, .supports = {.counter = counter}};
+  FloorWalk walk = {context, counter, graph, target, .supports = {.counter = counter}};
   NeededWork needed = {.pieces = NEW_ARRAY(context, PieceWork, graph->pieces.count + 1)};
   EACH (piece, graph->pieces) {
     supports_add(&walk.supports, &(*piece)->definition);

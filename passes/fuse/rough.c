@@ -17,18 +17,18 @@ enum { LANES = 128, FUNCTION_OPERATIONS = 8 };
 static const double LIKELY_SHARE = 0.5;
 
 // The reductions over the same indices, in one place of the nest; or else the nest's writes.
-typedef struct Loop Loop;
-struct Loop {
-  VECTOR(Loop *) inner;
+typedef struct RoughLoop RoughLoop;
+struct RoughLoop {
+  VECTOR(RoughLoop *) inner;
   Exprs bound;
   Table seen; // nodes and tensors
 };
 
 // Where a node is met.
-typedef struct Scope Scope;
-struct Scope {
-  const Scope *outer;
-  Loop *loop;
+typedef struct RoughScope RoughScope;
+struct RoughScope {
+  const RoughScope *outer;
+  RoughLoop *loop;
   const Expr *product; // the term, if the reduction is a contraction
   double points;       // at which the term is taken, with all repeats
 };
@@ -44,22 +44,23 @@ typedef struct {
   double macs, sure_macs;   // of each contraction once for each loop; and once at all, if it has no condition
   double tensor_macs, lane_operations;
   int contractions;
-} Counter;
+} RoughCounter;
 
-static double points_of(const Counter *counter, Exprs symbols) {
+static double points_of(const RoughCounter *counter, Exprs symbols) {
   double points = 1;
   EACH (symbol, symbols)
     points *= expr_is_index(*symbol) ? typical_extent(counter->graph, (*symbol)->symbol->extent) : 1;
   return points;
 }
 
-static bool is_new(Counter *counter, Table *seen, void *subject) {
+static bool is_new(RoughCounter *counter, Table *seen, void *subject) {
   bool is_first = !table_get(seen, subject);
   table_set(counter->scratch, seen, subject, subject);
   return is_first;
 }
 
-static void count_access(Counter *counter, Loop *loop, Tensor *tensor, double points, bool is_masked) {
+static void count_access(RoughCounter *counter, RoughLoop *loop, Tensor *tensor, double points,
+                         bool is_masked) {
   double bytes = fmin(points, typical_points(counter->graph, tensor)) * type_bits(tensor->type) / 8;
   counter->loop_bytes += is_new(counter, &loop->seen, tensor) ? bytes : 0;
   if (is_new(counter, &counter->seen, tensor)) {
@@ -68,7 +69,7 @@ static void count_access(Counter *counter, Loop *loop, Tensor *tensor, double po
   }
 }
 
-static void count_contraction(Counter *counter, Expr *sum, double points, bool is_masked) {
+static void count_contraction(RoughCounter *counter, Expr *sum, double points, bool is_masked) {
   unsigned origins = narrow_origins(counter->scratch, sum);
   bool suits_tensor_cores = origins || counter->graph->program->precision == PRECISION_TF32;
   *(suits_tensor_cores ? &counter->tensor_macs : &counter->lane_operations) += points;
@@ -78,16 +79,16 @@ static void count_contraction(Counter *counter, Expr *sum, double points, bool i
     counter->sure_macs += origins & (1U << TYPE_F8E4M3 | 1U << TYPE_F8E5M2) ? points / 2 : points;
 }
 
-static Loop *loop_over(Counter *counter, Loop *outer, Exprs bound) {
+static RoughLoop *loop_over(RoughCounter *counter, RoughLoop *outer, Exprs bound) {
   EACH (inner, outer->inner)
     if (same_exprs((*inner)->bound, bound))
       return *inner;
-  PUSH(counter->scratch, outer->inner, NEW(counter->scratch, Loop));
+  PUSH(counter->scratch, outer->inner, NEW(counter->scratch, RoughLoop));
   LAST(outer->inner)->bound = bound;
   return LAST(outer->inner);
 }
 
-static void count_node(Counter *counter, Expr *e, const Scope *scope, bool is_masked) {
+static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, bool is_masked) {
   while (scope->outer && !expr_uses_any(e, scope->loop->bound))
     scope = scope->outer;
   double own = points_of(counter, e->free);
@@ -96,7 +97,7 @@ static void count_node(Counter *counter, Expr *e, const Scope *scope, bool is_ma
   if (!e->count || !is_new(counter, &scope->loop->seen, e) ||
       (points == own && table_get(&counter->written, e)))
     return;
-  Scope inner = {.outer = scope};
+  RoughScope inner = {.outer = scope};
   if (e->op == OP_READ) {
     count_access(counter, scope->loop, e->tensor, own, is_masked);
     counter->cache_bytes += points * type_bits(e->tensor->type) / 8;
@@ -115,8 +116,8 @@ static void count_node(Counter *counter, Expr *e, const Scope *scope, bool is_ma
 }
 
 static void count_nest(Context *scratch, void *argument) {
-  Counter *counter = argument;
-  Scope top = {.loop = NEW(scratch, Loop)};
+  RoughCounter *counter = argument;
+  RoughScope top = {.loop = NEW(scratch, RoughLoop)};
   counter->scratch = scratch;
   EACH (write, counter->nest->writes) {
     bool is_masked = !expr_is_true(write->condition);
@@ -127,7 +128,7 @@ static void count_nest(Context *scratch, void *argument) {
 }
 
 Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest) {
-  Counter counter = {.graph = graph, .nest = nest};
+  RoughCounter counter = {.graph = graph, .nest = nest};
   with_scratch(graph->context, count_nest, &counter);
   double cycles = target->processors * target->cycles_per_us, memory = target->memory_bytes_per_us;
   double busy = counter.tensor_macs / target->tensor_macs + counter.lane_operations / LANES;

@@ -11,10 +11,10 @@ typedef struct {
   const PieceGraph *graph; // NULL in a nest
   Table seen[ROLE_COUNT];  // nodes, and the tensors of pieces
   bool finds_sum;
-} Walk;
+} ScoreWalk;
 
 // Whether what is subtracted comes from memory, and is precise enough to be a maximum.
-static bool is_loaded_shift(const Walk *walk, const Expr *difference) {
+static bool is_loaded_shift(const ScoreWalk *walk, const Expr *difference) {
   Expr *shift = difference->operands[1];
   if (shift->free.count >= difference->free.count || nodes_of_op(walk->context, shift, OP_REDUCE).count)
     return false;
@@ -28,7 +28,7 @@ static bool is_loaded_shift(const Walk *walk, const Expr *difference) {
   return false;
 }
 
-static Role role_of_operand(const Walk *walk, const Expr *e, Role role, int operand) {
+static Role role_of_operand(const ScoreWalk *walk, const Expr *e, Role role, int operand) {
   if (e->op == OP_REDUCE)
     return role == ROLE_STORED && e->reducer == REDUCE_MAX && operand == 0 ? ROLE_SCORE : ROLE_NONE;
   if (role == ROLE_SCORE)
@@ -44,7 +44,7 @@ static Role role_of_operand(const Walk *walk, const Expr *e, Role role, int oper
   return role == ROLE_STORED && loses_maximum ? ROLE_NONE : role;
 }
 
-static void visit(Walk *walk, Expr *e, Role role) {
+static void visit(ScoreWalk *walk, Expr *e, Role role) {
   if (e->kind != KIND_FLOAT || table_get(&walk->seen[role], e))
     return;
   table_set(walk->context, &walk->seen[role], e, e);
@@ -56,7 +56,7 @@ static void visit(Walk *walk, Expr *e, Role role) {
 }
 
 void mark_steady_pieces(PieceGraph *graph) {
-  Walk walk = {.context = graph->context, .graph = graph};
+  ScoreWalk walk = {.context = graph->context, .graph = graph};
   for (int at = graph->pieces.count - 1; at >= 0; at--) {
     Piece *piece = graph->pieces.items[at];
     Tensor *tensor = piece->definition.tensor;
@@ -70,7 +70,7 @@ void mark_steady_pieces(PieceGraph *graph) {
 }
 
 bool has_steady_scores(Context *context, const Nest *nest) {
-  Walk walk = {.context = context};
+  ScoreWalk walk = {.context = context};
   EACH (write, nest->writes)
     visit(&walk, write->value, write->tensor->is_steady ? ROLE_SCORE : ROLE_STORED);
   return walk.finds_sum;

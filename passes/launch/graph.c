@@ -19,28 +19,27 @@ typedef struct {
   const Typical *typical;
   Table of_value;
   Lifetimes all;
-} Liveness;
+} LifetimeWalk;
 
-static void note_use(Liveness *liveness, Tensor *tensor, int first, int last, bool fills) {
-  Context *context = liveness->context;
+static void note_use(LifetimeWalk *walk, Tensor *tensor, int first, int last, bool fills) {
+  Context *context = walk->context;
   if (!tensor || tensor->role != TENSOR_INTERMEDIATE || tensor->complaint)
     return;
-  Lifetime *life = table_get(&liveness->of_value, tensor);
+  Lifetime *life = table_get(&walk->of_value, tensor);
   if (!life) {
     life = NEW(context, Lifetime);
-    *life = (Lifetime){
-        .number = liveness->all.count, first, .bytes = intermediate_bytes(liveness->memory, tensor)};
-    life->typical_bytes = typical_value(context, liveness->typical, life->bytes);
+    *life = (Lifetime){.number = walk->all.count, first, .bytes = intermediate_bytes(walk->memory, tensor)};
+    life->typical_bytes = typical_value(context, walk->typical, life->bytes);
     PUSH(context, life->values, tensor);
-    PUSH(context, liveness->all, life);
-    table_set(context, &liveness->of_value, tensor, life);
+    PUSH(context, walk->all, life);
+    table_set(context, &walk->of_value, tensor, life);
   }
   life->last = last;
   life->is_filled |= fills;
 }
 
 // A loop's fills are made once and its launches take turns, so all that it uses lives through all of it.
-static void note_uses(Liveness *liveness, LaunchGraph graph) {
+static void note_uses(LifetimeWalk *walk, LaunchGraph graph) {
   for (int at = 0, first = 0, last = -1; at < graph.count; at++) {
     const Launch *launch = graph.items[at].launch;
     if (at > last)
@@ -48,28 +47,28 @@ static void note_uses(Liveness *liveness, LaunchGraph graph) {
            launch->step && last + 1 < graph.count && graph.items[last + 1].launch->step == launch->step;)
         last++;
     EACH (tensor, launch->zeroed)
-      note_use(liveness, *tensor, first, last, true);
+      note_use(walk, *tensor, first, last, true);
     EACH (write, graph.items[at].nest->writes)
-      note_use(liveness, write->tensor, first, last, false);
-    Exprs nodes = nest_nodes(liveness->context, graph.items[at].nest);
+      note_use(walk, write->tensor, first, last, false);
+    Exprs nodes = nest_nodes(walk->context, graph.items[at].nest);
     EACH (node, nodes)
-      note_use(liveness, (*node)->op == OP_READ ? (*node)->tensor : NULL, first, last, false);
+      note_use(walk, (*node)->op == OP_READ ? (*node)->tensor : NULL, first, last, false);
   }
 }
 
 // Only where every other read of the old value comes before the launch, and nothing writes the new one
 // sooner.
-static void overwrite_in_place(Liveness *liveness, const LaunchNode *node, int at) {
+static void overwrite_in_place(LifetimeWalk *walk, const LaunchNode *node, int at) {
   Tensor *result = node->nest->writes.items[0].tensor;
-  Lifetime *life = table_get(&liveness->of_value, result);
+  Lifetime *life = table_get(&walk->of_value, result);
   EACH (tensor, node->overwritable) {
-    Lifetime *host = table_get(&liveness->of_value, *tensor);
+    Lifetime *host = table_get(&walk->of_value, *tensor);
     if (host->last != at || life->first != at || life->is_filled)
       continue;
-    PUSH(liveness->context, host->values, result);
+    PUSH(walk->context, host->values, result);
     host->last = life->last;
     life->values.count = 0;
-    table_set(liveness->context, &liveness->of_value, result, host);
+    table_set(walk->context, &walk->of_value, result, host);
     return;
   }
 }
@@ -82,24 +81,24 @@ static int compare_by_size(const void *left, const void *right) {
 }
 
 // A fill clears a whole buffer, so a value that is filled must be the largest there at all sizes.
-static bool may_share(const Liveness *liveness, const Lifetime *a, const Lifetime *b) {
-  Context *context = liveness->context;
+static bool may_share(const LifetimeWalk *walk, const Lifetime *a, const Lifetime *b) {
+  Context *context = walk->context;
   if (a->first <= b->last && b->first <= a->last)
     return false;
   if (a->bytes == b->bytes || (!a->is_filled && !b->is_filled))
     return true;
   return !b->is_filled &&
-         proves(context, liveness->memory->facts, expr_binary(context, OP_LESS_EQUAL, b->bytes, a->bytes));
+         proves(context, walk->memory->facts, expr_binary(context, OP_LESS_EQUAL, b->bytes, a->bytes));
 }
 
 // The first whose tenants all make way for `life`, or NULL; but one of the same size if there is one, since
 // that stays a close fit at other sizes too.
-static Lifetimes *free_buffer(const Liveness *liveness, Lifetimes *buffers, int count, const Lifetime *life) {
+static Lifetimes *free_buffer(const LifetimeWalk *walk, Lifetimes *buffers, int count, const Lifetime *life) {
   Lifetimes *found = NULL;
   for (Lifetimes *buffer = buffers; buffer < buffers + count; buffer++) {
     bool is_alike = buffer->items[0]->bytes == life->bytes, is_free = is_alike || !found;
     for (int i = buffer->count - 1; i >= 0 && is_free; i--)
-      is_free = may_share(liveness, buffer->items[i], life);
+      is_free = may_share(walk, buffer->items[i], life);
     if (is_free && is_alike)
       return buffer;
     found = is_free ? buffer : found;
@@ -124,18 +123,18 @@ static Buffer buffer_for(Context *context, Lifetimes tenants) {
 void assign_buffers(Memory *memory, const Typical *typical, LaunchGraph graph, bool reuses,
                     Variant *variant) {
   Context *context = memory->context;
-  Liveness liveness = {context, memory, .typical = typical};
-  note_uses(&liveness, graph);
+  LifetimeWalk walk = {context, memory, .typical = typical};
+  note_uses(&walk, graph);
   for (int at = 0; at < graph.count && reuses; at++)
-    overwrite_in_place(&liveness, &graph.items[at], at);
-  if (liveness.all.count)
-    qsort(liveness.all.items, (size_t)liveness.all.count, sizeof(Lifetime *), compare_by_size);
-  Lifetimes *buffers = NEW_ARRAY(context, Lifetimes, liveness.all.count);
+    overwrite_in_place(&walk, &graph.items[at], at);
+  if (walk.all.count)
+    qsort(walk.all.items, (size_t)walk.all.count, sizeof(Lifetime *), compare_by_size);
+  Lifetimes *buffers = NEW_ARRAY(context, Lifetimes, walk.all.count);
   int count = 0;
-  EACH (life, liveness.all) {
+  EACH (life, walk.all) {
     if (!(*life)->values.count)
       continue;
-    Lifetimes *buffer = reuses ? free_buffer(&liveness, buffers, count, *life) : NULL;
+    Lifetimes *buffer = reuses ? free_buffer(&walk, buffers, count, *life) : NULL;
     buffer = buffer ? buffer : &buffers[count++];
     PUSH(context, *buffer, *life);
   }

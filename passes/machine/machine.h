@@ -40,7 +40,7 @@ const char *allocate_resources(Context *context, Kernel *kernel);
 typedef struct {
   int rows, columns, depth; // of the tile
   int bits;                 // of an operand's element
-  bool narrows, is_integer;
+  bool suits_tensor_cores, is_integer;
   bool prefers_rows; // an operand comes from registers, so a warp should hold whole rows
 } DotSize;
 

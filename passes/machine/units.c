@@ -34,7 +34,7 @@ static bool share_among_warps(int warps, DotSize size, int row_unit, int column_
 }
 
 void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape) {
-  bool is_deep = size.narrows && size.depth * size.bits % DEPTH_BITS == 0;
+  bool is_deep = size.suits_tensor_cores && size.depth * size.bits % DEPTH_BITS == 0;
   bool is_fp8 = size.bits == 8 && !size.is_integer;
   shape->unit =
       is_deep && target->wgmma && fit_wgmma(warps, size, shape) ? UNIT_WGMMA

@@ -8,26 +8,26 @@ typedef struct {
   const Setting *setting;
   const Nest *nest;
   const double *us;
-} Inquiry;
+} CostQuery;
 
 static void look_up_us(Context *scratch, void *argument) {
-  Inquiry *inquiry = argument;
-  Context *context = inquiry->setting->context;
-  const Closed *closed = nest_close(scratch, inquiry->setting, inquiry->nest, NULL);
-  void **slot = key_slot(context, inquiry->known, closed);
+  CostQuery *query = argument;
+  Context *context = query->setting->context;
+  const Closed *closed = nest_close(scratch, query->setting, query->nest, NULL);
+  void **slot = key_slot(context, query->known, closed);
   if (!*slot) {
     const Closed *opened = closed_open(scratch, closed);
     double *us = NEW(context, double);
     *us = nest_us(&opened->setting, opened->nest);
     *slot = us;
   }
-  inquiry->us = *slot;
+  query->us = *slot;
 }
 
 double cached_nest_us(Table *known, const Setting *setting, const Nest *nest) {
-  Inquiry inquiry = {known, setting, nest, NULL};
-  with_scratch(setting->context, look_up_us, &inquiry);
-  return *inquiry.us;
+  CostQuery query = {known, setting, nest, NULL};
+  with_scratch(setting->context, look_up_us, &query);
+  return *query.us;
 }
 
 typedef struct {

@@ -23,32 +23,31 @@ typedef struct {
   Parameters *with;
   ParameterSet open;
   Features features; // as of the pass `roles`
-} Lowering;
+} Trial;
 
-static bool is_open(const Lowering *lowering, Parameter parameter) {
-  return has_parameter(lowering->open, parameter);
+static bool is_open(const Trial *trial, Parameter parameter) {
+  return has_parameter(trial->open, parameter);
 }
 
 // The fewest stages that will do come first, then the staging of stores, then a second buffer for the next
 // tile's first operands, and then more stages, but no more than a block has steps for.
-static void derive_stages(Lowering *lowering) {
-  Kernel *kernel = lowering->kernel;
+static void derive_stages(Trial *trial) {
+  Kernel *kernel = trial->kernel;
   double each = 0, outer = 0;
   EACH (tile, kernel->tiles)
     if ((*tile)->ring)
       *((*tile)->ring->stages > 1 ? &each : &outer) += tile_stage_bytes(*tile) + 2 * BARRIER_BYTES;
   if (each == 0) {
-    lowering->with->stages = 1;
+    trial->with->stages = 1;
     return;
   }
-  double room = room_for_stores(kernel) + lowering->with->stages * each,
-         wanted = staging_wanted(lowering->context, kernel) + (lowering->with->persistent ? outer : 0);
+  double room = room_for_stores(kernel) + trial->with->stages * each,
+         wanted = staging_wanted(trial->context, kernel) + (trial->with->persistent ? outer : 0);
   double stages = fmax(floor((room - wanted) / each), fmin(floor(room / each), kernel->target->tma ? 2 : 3));
-  double useful =
-      lowering->with->persistent ? MOST_STAGES : fmin(ceil(lowering->features.steps) + 1, MOST_STAGES);
-  lowering->with->stages = (int)fmax(fmin(stages, useful), 1);
+  double useful = trial->with->persistent ? MOST_STAGES : fmin(ceil(trial->features.steps) + 1, MOST_STAGES);
+  trial->with->stages = (int)fmax(fmin(stages, useful), 1);
   EACH (ring, kernel->rings)
-    (*ring)->stages = (*ring)->stages > 1 ? lowering->with->stages : 1;
+    (*ring)->stages = (*ring)->stages > 1 ? trial->with->stages : 1;
 }
 
 static bool gains_by_laziness(const Geometry *geometry) {
@@ -67,9 +66,9 @@ typedef struct {
   bool promotes, waits_within;
 } DotHabits;
 
-static DotHabits dot_habits(const Lowering *lowering) {
+static DotHabits dot_habits(const Trial *trial) {
   DotHabits habits = {0};
-  Block statements = all_statements(lowering->context, lowering->kernel->body);
+  Block statements = all_statements(trial->context, trial->kernel->body);
   EACH (s, statements) {
     if (!is_wgmma(*s))
       continue;
@@ -90,10 +89,10 @@ static DotHabits dot_habits(const Lowering *lowering) {
 // - three groups stream dots through a long loop, in which they would drift apart until one starves;
 // - two groups alternate dots with other work, and no uneven tile, lazy branch or promotion parts them
 //   anyway.
-static bool gains_by_ping_pong(const Lowering *lowering) {
-  const Parameters *with = lowering->with;
-  const Features *features = &lowering->features;
-  DotHabits habits = dot_habits(lowering);
+static bool gains_by_ping_pong(const Trial *trial) {
+  const Parameters *with = trial->with;
+  const Features *features = &trial->features;
+  DotHabits habits = dot_habits(trial);
   if (features->wgmma_cycles == 0 || with->resident > 1 || with->stages < 2 || features->steps <= 1)
     return false;
   if (streams_dots(features))
@@ -107,37 +106,36 @@ static bool gains_by_ping_pong(const Lowering *lowering) {
 }
 
 // A result waits in registers if TMA is to store it, else in the shared memory where it is transposed.
-static bool gains_by_deferring(const Lowering *lowering) {
-  const Kernel *kernel = lowering->kernel;
+static bool gains_by_deferring(const Trial *trial) {
+  const Kernel *kernel = trial->kernel;
   double registers = 0;
-  Block statements = all_statements(lowering->context, kernel->body);
+  Block statements = all_statements(trial->context, kernel->body);
   EACH (s, statements)
     if ((*s)->kind == STATEMENT_STORE && (*s)->store.boxes)
       registers += layout_registers((*s)->layout) * type_bits((*s)->store.destination->tensor->type) / 32.0;
-  return lowering->with->persistent && streams_dots(&lowering->features) &&
-         lowering->features.promotions == 0 &&
-         registers + SLACK_REGISTERS <= spare_registers(kernel->target, &lowering->features);
+  return trial->with->persistent && streams_dots(&trial->features) && trial->features.promotions == 0 &&
+         registers + SLACK_REGISTERS <= spare_registers(kernel->target, &trial->features);
 }
 
-static void derive_for(Lowering *lowering, const KernelPass *pass) {
-  const Kernel *kernel = lowering->kernel;
-  Parameters *with = lowering->with;
+static void derive_for(Trial *trial, const KernelPass *pass) {
+  const Kernel *kernel = trial->kernel;
+  Parameters *with = trial->with;
   // The variant that assumes nothing should be quick to compile.
   bool is_tuned = kernel->memory->assumes_layout;
-  if (pass->run == assign_layouts && is_open(lowering, PARAMETER_LAZY))
-    with->lazy = gains_by_laziness(lowering->geometry);
+  if (pass->run == assign_layouts && is_open(trial, PARAMETER_LAZY))
+    with->lazy = gains_by_laziness(trial->geometry);
   if (pass->run == prefetch_copies) {
-    count_features(lowering->context, lowering->geometry, kernel, &lowering->features);
-    if (is_open(lowering, PARAMETER_STAGES))
-      derive_stages(lowering);
+    count_features(trial->context, trial->geometry, kernel, &trial->features);
+    if (is_open(trial, PARAMETER_STAGES))
+      derive_stages(trial);
   }
-  if (pass->run == overlap_dots && is_open(lowering, PARAMETER_OVERLAP))
-    with->overlap = is_tuned && dot_habits(lowering).registers + SLACK_REGISTERS <=
-                                    spare_registers(kernel->target, &lowering->features);
-  if (pass->run == place_ping_pong && is_open(lowering, PARAMETER_TURNS))
-    with->turns = gains_by_ping_pong(lowering);
-  if (pass->run == defer_store && is_open(lowering, PARAMETER_DEFER))
-    with->defer = is_tuned && gains_by_deferring(lowering);
+  if (pass->run == overlap_dots && is_open(trial, PARAMETER_OVERLAP))
+    with->overlap = is_tuned && dot_habits(trial).registers + SLACK_REGISTERS <=
+                                    spare_registers(kernel->target, &trial->features);
+  if (pass->run == place_ping_pong && is_open(trial, PARAMETER_TURNS))
+    with->turns = gains_by_ping_pong(trial);
+  if (pass->run == defer_store && is_open(trial, PARAMETER_DEFER))
+    with->defer = is_tuned && gains_by_deferring(trial);
 }
 
 static int count_statements(Block block) {
@@ -148,15 +146,15 @@ static int count_statements(Block block) {
 }
 
 // A pass that adds no statement has found nothing to do.
-static const char *run_pass(Lowering *lowering, const KernelPass *pass) {
-  Parameters *with = lowering->with;
-  int before = count_statements(lowering->kernel->body);
-  const char *misfit = pass->run(lowering->context, lowering->kernel);
+static const char *run_pass(Trial *trial, const KernelPass *pass) {
+  Parameters *with = trial->with;
+  int before = count_statements(trial->kernel->body);
+  const char *misfit = pass->run(trial->context, trial->kernel);
   bool *asked = pass->run == overlap_dots      ? &with->overlap
                 : pass->run == place_ping_pong ? &with->turns
                 : pass->run == defer_store     ? &with->defer
                                                : NULL;
-  if (asked && count_statements(lowering->kernel->body) == before)
+  if (asked && count_statements(trial->kernel->body) == before)
     *asked = false;
   return misfit;
 }
@@ -164,20 +162,20 @@ static const char *run_pass(Lowering *lowering, const KernelPass *pass) {
 static Lowered lower_with(const Geometry *geometry, const Nest *nest, const Features *begun, bool prefetch) {
   Context *context = geometry->setting->context;
   Lowered result = {schedule_of(geometry, nest), *begun, NULL};
-  Lowering lowering = {context, geometry, NULL, &result.schedule.with, geometry->choice->open, *begun};
-  lowering.with->prefetch = prefetch;
-  lowering.kernel = tile_nest(geometry->setting, nest, &result.schedule, "trial");
-  bool has_dots = block_holds(lowering.kernel->body, STATEMENT_DOT);
+  Trial trial = {context, geometry, NULL, &result.schedule.with, geometry->choice->open, *begun};
+  trial.with->prefetch = prefetch;
+  trial.kernel = tile_nest(geometry->setting, nest, &result.schedule, "trial");
+  bool has_dots = block_holds(trial.kernel->body, STATEMENT_DOT);
   // The rings that are to have more stages are those that get two.
-  if (has_dots && is_open(&lowering, PARAMETER_STAGES))
-    lowering.with->stages = 2;
+  if (has_dots && is_open(&trial, PARAMETER_STAGES))
+    trial.with->stages = 2;
   for (int i = 0; i < kernel_pass_count && !result.misfit; i++) {
     if (has_dots)
-      derive_for(&lowering, &kernel_passes[i]);
-    result.misfit = run_pass(&lowering, &kernel_passes[i]);
+      derive_for(&trial, &kernel_passes[i]);
+    result.misfit = run_pass(&trial, &kernel_passes[i]);
   }
   if (!result.misfit)
-    count_features(context, geometry, lowering.kernel, &result.features);
+    count_features(context, geometry, trial.kernel, &result.features);
   return result;
 }
 
