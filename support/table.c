@@ -37,3 +37,12 @@ void table_set(Context *context, Table *table, const void *key, void *value) {
   table->count += !entry->key;
   *entry = (TableEntry){key, value};
 }
+
+void *table_record(Context *context, Table *table, const void *key, size_t bytes) {
+  void *record = table_get(table, key);
+  if (!record) {
+    record = allocate(context, bytes);
+    table_set(context, table, key, record);
+  }
+  return record;
+}

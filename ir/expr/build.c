@@ -257,10 +257,34 @@ Expr *expr_multiply(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_MULTIPLY, a, b);
 }
 
+Expr *expr_divide(Context *context, Expr *a, Expr *b) {
+  return expr_binary(context, OP_DIVIDE, a, b);
+}
+
 Expr *expr_less(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_LESS, a, b);
 }
 
+Expr *expr_at_most(Context *context, Expr *a, Expr *b) {
+  return expr_binary(context, OP_LESS_EQUAL, a, b);
+}
+
+Expr *expr_equal(Context *context, Expr *a, Expr *b) {
+  return expr_binary(context, OP_EQUAL, a, b);
+}
+
 Expr *expr_and(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_AND, a, b);
+}
+
+Expr *expr_or(Context *context, Expr *a, Expr *b) {
+  return expr_binary(context, OP_OR, a, b);
+}
+
+Expr *expr_not(Context *context, Expr *a) {
+  return expr_unary(context, OP_NOT, a);
+}
+
+Expr *expr_negate(Context *context, Expr *a) {
+  return expr_unary(context, OP_NEGATE, a);
 }

@@ -182,17 +182,26 @@ Expr *expr_scan(Context *context, Expr *step, Expr *initial, Expr *carry, Expr *
 // `like` with other operands, through the builders.
 Expr *expr_rebuild(Context *context, Expr *like, Expr *const *operands);
 
-// Shorthands for expr_binary.
+// Shorthands for expr_binary and expr_unary.
 Expr *expr_add(Context *context, Expr *a, Expr *b);
 Expr *expr_subtract(Context *context, Expr *a, Expr *b);
 Expr *expr_multiply(Context *context, Expr *a, Expr *b);
+Expr *expr_divide(Context *context, Expr *a, Expr *b);
 Expr *expr_less(Context *context, Expr *a, Expr *b);
+Expr *expr_at_most(Context *context, Expr *a, Expr *b);
+Expr *expr_equal(Context *context, Expr *a, Expr *b);
 Expr *expr_and(Context *context, Expr *a, Expr *b);
+Expr *expr_or(Context *context, Expr *a, Expr *b);
+Expr *expr_not(Context *context, Expr *a);
+Expr *expr_negate(Context *context, Expr *a);
 
 // The value of an empty sum, product, max or min, and the operation that joins two of its values.
 Expr *reducer_identity(Context *context, Reducer reducer, Kind kind);
 Expr *reducer_combine(Context *context, Reducer reducer, Expr *a, Expr *b);
 
+static inline Exprs expr_operands(const Expr *e) {
+  return (Exprs){e->operands, e->count, e->count};
+}
 static inline Expr *reduce_term(const Expr *reduction) {
   return reduction->operands[0];
 }
@@ -224,13 +233,22 @@ static inline bool expr_is_false(const Expr *e) {
 int exprs_find(Exprs list, const Expr *item);
 void exprs_add_once(Context *context, Exprs *list, Expr *item);
 Exprs exprs_without(Context *context, Exprs list, const Expr *item);
+// Each of these three gives a new list, in the order of `a`.
+Exprs exprs_joined(Context *context, Exprs a, Exprs b);
+Exprs exprs_common(Context *context, Exprs a, Exprs b);
+Exprs exprs_minus(Context *context, Exprs a, Exprs b);
+// New symbols, each like one of these.
+Exprs exprs_fresh(Context *context, Exprs symbols);
 // Whether an index or carry is free in `e`.
 bool expr_uses(const Expr *e, const Expr *symbol);
 bool expr_uses_any(const Expr *e, Exprs symbols);
 // Every distinct node under `root`, operands first, appended to `nodes`; `seen` may be shared between calls.
 void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes);
+Exprs expr_nodes(Context *context, Expr *root);
+bool expr_reads(Context *context, Expr *e, const Tensor *tensor);
 // The operands of a chain of `and`; none for true.
 Exprs expr_conjuncts(Context *context, Expr *condition);
+Expr *expr_conjunction(Context *context, Exprs conjuncts);
 
 // Replaces each of `from` (any nodes) by the same item of `to`, all at once, without capturing indices.
 // A node is left alone under a binder of one of its own free symbols.

@@ -24,6 +24,36 @@ Exprs exprs_without(Context *context, Exprs list, const Expr *item) {
   return rest;
 }
 
+Exprs exprs_joined(Context *context, Exprs a, Exprs b) {
+  Exprs all = {0};
+  for (int i = 0; i < a.count + b.count; i++)
+    PUSH(context, all, i < a.count ? a.items[i] : b.items[i - a.count]);
+  return all;
+}
+
+Exprs exprs_common(Context *context, Exprs a, Exprs b) {
+  Exprs common = {0};
+  EACH (item, a)
+    if (exprs_find(b, *item) >= 0)
+      PUSH(context, common, *item);
+  return common;
+}
+
+Exprs exprs_minus(Context *context, Exprs a, Exprs b) {
+  Exprs rest = {0};
+  EACH (item, a)
+    if (exprs_find(b, *item) < 0)
+      PUSH(context, rest, *item);
+  return rest;
+}
+
+Exprs exprs_fresh(Context *context, Exprs symbols) {
+  Exprs fresh = {0};
+  EACH (symbol, symbols)
+    PUSH(context, fresh, expr_symbol(context, *(*symbol)->symbol));
+  return fresh;
+}
+
 bool expr_uses(const Expr *e, const Expr *symbol) {
   return exprs_find(e->free, symbol) >= 0;
 }
@@ -45,6 +75,20 @@ void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes) {
   PUSH(context, *nodes, root);
 }
 
+Exprs expr_nodes(Context *context, Expr *root) {
+  Exprs nodes = {0};
+  expr_collect(context, root, &(Table){0}, &nodes);
+  return nodes;
+}
+
+bool expr_reads(Context *context, Expr *e, const Tensor *tensor) {
+  Exprs nodes = expr_nodes(context, e);
+  EACH (node, nodes)
+    if ((*node)->op == OP_READ && (*node)->tensor == tensor)
+      return true;
+  return false;
+}
+
 static void add_conjuncts(Context *context, Expr *condition, Table *seen, Exprs *conjuncts) {
   if (expr_is_true(condition) || table_get(seen, condition))
     return;
@@ -64,6 +108,13 @@ Exprs expr_conjuncts(Context *context, Expr *condition) {
   Table seen = {0};
   add_conjuncts(context, condition, &seen, &conjuncts);
   return conjuncts;
+}
+
+Expr *expr_conjunction(Context *context, Exprs conjuncts) {
+  Expr *all = expr_bool(context, true);
+  EACH (conjunct, conjuncts)
+    all = expr_and(context, all, *conjunct);
+  return all;
 }
 
 typedef struct {

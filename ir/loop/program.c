@@ -13,6 +13,40 @@ Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type 
   return tensor;
 }
 
+Type program_type(const Program *program, Kind kind) {
+  Type types[] = {[KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = program->float_type};
+  return types[kind];
+}
+
+Exprs index_extents(Context *context, Exprs indices) {
+  Exprs extents = {0};
+  EACH (index, indices)
+    PUSH(context, extents, (*index)->symbol->extent);
+  return extents;
+}
+
+Definition *definition_create(Context *context, Tensor *tensor, Exprs indices, Expr *value, Place place) {
+  Definition *definition = NEW(context, Definition);
+  *definition = (Definition){.tensor = tensor, .indices = indices, .value = value, .place = place};
+  return definition;
+}
+
+Definition *define_intermediate(Context *context, const Program *program, const char *name, Exprs indices,
+                                Expr *value, Place place) {
+  Tensor *tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, program_type(program, value->kind),
+                                 index_extents(context, indices));
+  tensor->place = place;
+  return definition_create(context, tensor, indices, value, place);
+}
+
+Expr *definition_read(Context *context, const Definition *definition) {
+  return expr_read(context, definition->tensor, definition->indices.items);
+}
+
+Expr *definition_at_read(Context *context, const Definition *definition, const Expr *read) {
+  return expr_substitute(context, definition->value, definition->indices, expr_operands(read));
+}
+
 Expr *size_divisor(Context *context, const Size *size) {
   Expr *scale = expr_integer(context, size->scale);
   return size->factor ? expr_multiply(context, scale, size->factor) : scale;

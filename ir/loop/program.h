@@ -53,6 +53,7 @@ typedef struct {
   Expr *condition;
   Place place;
 } Definition;
+typedef VECTOR(Definition *) Definitions;
 
 // Holds for sizes alone, and is checked before anything runs.
 typedef struct {
@@ -85,10 +86,21 @@ typedef struct {
   Tensors parameters; // inputs and scalars as declared, then outputs
   VECTOR(Size) sizes;
   VECTOR(Requirement) requirements;
-  VECTOR(Definition *) definitions; // each before its readers
+  Definitions definitions; // each before its readers
 } Program;
 
 Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape);
+// The type that holds a value of this kind where none is declared.
+Type program_type(const Program *program, Kind kind);
+Definition *definition_create(Context *context, Tensor *tensor, Exprs indices, Expr *value, Place place);
+// Of a new tensor with no declared type, and an axis for each index. The caller adds it to the program.
+Definition *define_intermediate(Context *context, const Program *program, const char *name, Exprs indices,
+                                Expr *value, Place place);
+// A read of its tensor at its own indices.
+Expr *definition_read(Context *context, const Definition *definition);
+// What a read of its tensor stands for, before any rounding.
+Expr *definition_at_read(Context *context, const Definition *definition, const Expr *read);
+Exprs index_extents(Context *context, Exprs indices);
 
 // Whether it is computed though nothing reads it.
 static inline bool tensor_is_result(const Tensor *tensor) {
