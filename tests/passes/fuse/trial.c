@@ -1,7 +1,6 @@
 #include "tests/passes/fuse/trial.h"
 
 #include "frontend/frontend.h"
-#include "passes/forms/forms.h"
 #include "passes/forms/split.h"
 #include "passes/gradient/gradient.h"
 #include "passes/normal/fold.h"
@@ -111,6 +110,11 @@ static Program *lower(Context *context, Setting setting) {
                     parse_pairs(context, setting.fixed));
 }
 
+static const char *no_forms(int number) {
+  (void)number;
+  return NULL;
+}
+
 static void plan(Context *context, void *state) {
   Trial *trial = state;
   Setting setting = trial->setting;
@@ -131,7 +135,7 @@ static void plan(Context *context, void *state) {
                                  setting.schedule ? setting.schedule : ""),
                    0};
   text->length = strlen(text->text);
-  ScheduleFile file = schedule_parse(context, text, form_of_tensors);
+  ScheduleFile file = schedule_parse(context, text, no_forms);
   FusionChoices choices = fusion_choices_read(context, &file);
   trial->plan = plan_fusion(context, trial->program, &request, &choices, rough_cost, trial);
 }
