@@ -38,6 +38,13 @@ void table_set(Context *context, Table *table, const void *key, void *value) {
   *entry = (TableEntry){key, value};
 }
 
+bool table_add(Context *context, Table *table, const void *key) {
+  if (table_get(table, key))
+    return false;
+  table_set(context, table, key, (void *)key);
+  return true;
+}
+
 void *table_record(Context *context, Table *table, const void *key, size_t bytes) {
   void *record = table_get(table, key);
   if (!record) {

@@ -16,3 +16,10 @@ void *vector_grow(Context *context, void *items, int count, int *capacity, size_
     memcpy(grown, items, (size_t)count * item_size);
   return grown;
 }
+
+bool pointers_contain(const void *items, int count, const void *pointer) {
+  for (int i = 0; i < count; i++)
+    if (memcmp((const char *)items + i * sizeof pointer, &pointer, sizeof pointer) == 0)
+      return true;
+  return false;
+}

@@ -27,6 +27,18 @@ void *vector_grow(Context *context, void *items, int count, int *capacity, size_
   for (__typeof__(*(vector).items) *item = (vector).items; item && item < (vector).items + (vector).count;   \
        item++)
 
+// Appends the elements of another vector.
+#define PUSH_ALL(context, vector, more)                                                                      \
+  do {                                                                                                       \
+    __typeof__(more) pushed_items = (more);                                                                  \
+    EACH (pushed, pushed_items)                                                                              \
+      PUSH(context, vector, *pushed);                                                                        \
+  } while (0)
+
+// Whether a vector of pointers has this one.
+#define CONTAINS(vector, pointer) pointers_contain((vector).items, (vector).count, pointer)
+bool pointers_contain(const void *items, int count, const void *pointer);
+
 #define LAST(vector) ((vector).items[(vector).count - 1])
 
 #endif
