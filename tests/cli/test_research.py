@@ -48,6 +48,17 @@ def test_own_pass(tslc):
     assert np.array_equal(tslc.load("before.npy"), tslc.load("after.npy"))
 
 
+def test_own_form(tslc):
+    output = run_section(tslc, "Experiment 4")
+    times = predictions(output)
+    assert times["own_form explain"] < times["tslc explain"] / 2
+    assert times["own_form explain --schedule plain.schedule"] == times["tslc explain"]
+    assert " expand=1" in output
+    assert "D matches the reference" in output
+    row = re.search(r"^FORM.*", (tslc.root / "docs" / "research.md").read_text(), re.MULTILINE)[0]
+    assert row in (tslc.root / "CMakeLists.txt").read_text()
+
+
 def test_opt_runs_one_pass(tslc):
     assert "scan(" in run_section(tslc, "Passes")
     op = [tslc.example("movement"), "--op", "cumsum"]
