@@ -288,3 +288,7 @@ Expr *expr_not(Context *context, Expr *a) {
 Expr *expr_negate(Context *context, Expr *a) {
   return expr_unary(context, OP_NEGATE, a);
 }
+
+Expr *expr_clamp(Context *context, Expr *x, Expr *least, Expr *most) {
+  return expr_binary(context, OP_MIN, expr_binary(context, OP_MAX, x, least), most);
+}

@@ -194,6 +194,8 @@ Expr *expr_and(Context *context, Expr *a, Expr *b);
 Expr *expr_or(Context *context, Expr *a, Expr *b);
 Expr *expr_not(Context *context, Expr *a);
 Expr *expr_negate(Context *context, Expr *a);
+// min(max(x, least), most)
+Expr *expr_clamp(Context *context, Expr *x, Expr *least, Expr *most);
 
 // The value of an empty sum, product, max or min, and the operation that joins two of its values.
 Expr *reducer_identity(Context *context, Reducer reducer, Kind kind);
@@ -232,7 +234,9 @@ static inline bool expr_is_false(const Expr *e) {
 // Returns -1 if absent.
 int exprs_find(Exprs list, const Expr *item);
 void exprs_add_once(Context *context, Exprs *list, Expr *item);
+void exprs_add_all(Context *context, Exprs *list, Exprs more); // each once
 Exprs exprs_without(Context *context, Exprs list, const Expr *item);
+Exprs exprs_of(Context *context, Expr *item);
 // Each of these three gives a new list, in the order of `a`.
 Exprs exprs_joined(Context *context, Exprs a, Exprs b);
 Exprs exprs_common(Context *context, Exprs a, Exprs b);
@@ -254,8 +258,20 @@ Expr *expr_conjunction(Context *context, Exprs conjuncts);
 // A node is left alone under a binder of one of its own free symbols.
 Expr *expr_substitute(Context *context, Expr *e, Exprs from, Exprs to);
 Expr *expr_replace(Context *context, Expr *e, Expr *from, Expr *to);
+// The same for each of a list.
+Exprs exprs_replace(Context *context, Exprs list, Expr *from, Expr *to);
+typedef Expr *ExprMap(Context *context, Expr *e, void *state);
+// `e` with each operand passed through `map`.
+Expr *expr_map_operands(Context *context, Expr *e, ExprMap *map, void *state);
 // Rebuilds bottom up; `rewrite` sees each distinct node once, with new operands, and returns it or another.
-Expr *expr_rewrite(Context *context, Expr *e, Expr *(*rewrite)(Context *, Expr *, void *), void *state);
+Expr *expr_rewrite(Context *context, Expr *e, ExprMap *rewrite, void *state);
+// The same with a Rewriting for its state, so that several expressions share the work.
+typedef struct {
+  ExprMap *rewrite;
+  void *state;
+  Table done;
+} Rewriting;
+Expr *expr_rewrite_with(Context *context, Expr *e, void *state);
 
 // As TSL text.
 void expr_print(Text *text, const Expr *e);

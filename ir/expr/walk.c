@@ -16,6 +16,17 @@ void exprs_add_once(Context *context, Exprs *list, Expr *item) {
     PUSH(context, *list, item);
 }
 
+void exprs_add_all(Context *context, Exprs *list, Exprs more) {
+  EACH (item, more)
+    exprs_add_once(context, list, *item);
+}
+
+Exprs exprs_of(Context *context, Expr *item) {
+  Exprs list = {0};
+  PUSH(context, list, item);
+  return list;
+}
+
 Exprs exprs_without(Context *context, Exprs list, const Expr *item) {
   Exprs rest = {0};
   EACH (other, list)
@@ -214,28 +225,32 @@ Expr *expr_replace(Context *context, Expr *e, Expr *from, Expr *to) {
   return from == to ? e : expr_substitute(context, e, (Exprs){&from, 1, 1}, (Exprs){&to, 1, 1});
 }
 
-typedef struct {
-  Context *context;
-  Expr *(*rewrite)(Context *, Expr *, void *);
-  void *state;
-  Table done;
-} Rewriting;
+Exprs exprs_replace(Context *context, Exprs list, Expr *from, Expr *to) {
+  Exprs replaced = {0};
+  EACH (item, list)
+    PUSH(context, replaced, expr_replace(context, *item, from, to));
+  return replaced;
+}
 
-static Expr *rewrite_node(Rewriting *rewriting, Expr *e) {
-  Expr *result = table_get(&rewriting->done, e);
-  if (result)
-    return result;
-  Context *context = rewriting->context;
+Expr *expr_map_operands(Context *context, Expr *e, ExprMap *map, void *state) {
   Expr *few[FEW_OPERANDS];
   Expr **operands = e->count <= FEW_OPERANDS ? few : NEW_ARRAY(context, Expr *, e->count);
   for (int i = 0; i < e->count; i++)
-    operands[i] = rewrite_node(rewriting, e->operands[i]);
-  result = rewriting->rewrite(context, expr_rebuild(context, e, operands), rewriting->state);
+    operands[i] = map(context, e->operands[i], state);
+  return expr_rebuild(context, e, operands);
+}
+
+Expr *expr_rewrite_with(Context *context, Expr *e, void *state) {
+  Rewriting *rewriting = state;
+  Expr *result = table_get(&rewriting->done, e);
+  if (result)
+    return result;
+  result =
+      rewriting->rewrite(context, expr_map_operands(context, e, expr_rewrite_with, state), rewriting->state);
   table_set(context, &rewriting->done, e, result);
   return result;
 }
 
-Expr *expr_rewrite(Context *context, Expr *e, Expr *(*rewrite)(Context *, Expr *, void *), void *state) {
-  Rewriting rewriting = {.context = context, .rewrite = rewrite, .state = state};
-  return rewrite_node(&rewriting, e);
+Expr *expr_rewrite(Context *context, Expr *e, ExprMap *rewrite, void *state) {
+  return expr_rewrite_with(context, e, &(Rewriting){.rewrite = rewrite, .state = state});
 }

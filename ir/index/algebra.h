@@ -25,6 +25,8 @@ Linear linear_form(Context *context, Expr *integer);
 Expr *linear_expr(Context *context, Linear form);
 // Whether e = coefficient * index + rest, with a constant coefficient (maybe 0) and `index` not free in rest.
 bool linear_in(Context *context, Expr *e, Expr *index, int64_t *coefficient, Expr **rest);
+// Whether a comparison is `coefficient * index + rest >= 0`, with a coefficient other than 0.
+bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest);
 
 // Both ends are included.
 typedef struct {

@@ -273,3 +273,12 @@ bool linear_in(Context *context, Expr *e, Expr *index, int64_t *coefficient, Exp
   *rest = found ? sum_expr(context, &sum) : e;
   return true;
 }
+
+bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest) {
+  if ((comparison->op != OP_LESS && comparison->op != OP_LESS_EQUAL) ||
+      comparison->operands[0]->kind != KIND_INTEGER)
+    return false;
+  Expr *room = expr_subtract(context, comparison->operands[1], comparison->operands[0]);
+  room = expr_subtract(context, room, expr_integer(context, comparison->op == OP_LESS));
+  return linear_in(context, room, index, coefficient, rest) && *coefficient != 0;
+}

@@ -2,6 +2,16 @@
 
 #include <string.h>
 
+Write write_intermediate(Context *context, const char *name, Type type, Exprs indices, Expr *value,
+                         Place place) {
+  Tensor *tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, type, index_extents(context, indices));
+  return (Write){tensor, indices, indices, expr_bool(context, true), value, .place = place};
+}
+
+Expr *read_of_write(Context *context, const Write *write) {
+  return expr_read(context, write->tensor, write->subscripts.items);
+}
+
 Exprs write_roots(Context *context, const Write *write) {
   Exprs roots = {0};
   EACH (subscript, write->subscripts)
@@ -48,7 +58,7 @@ Exprs nest_indices(Context *context, const Nest *nest) {
   return indices;
 }
 
-Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr *, void *), void *state) {
+Nest *nest_map(Context *context, const Nest *nest, ExprMap *map, void *state) {
   Nest *copy = NEW(context, Nest);
   copy->step = nest->step;
   copy->sporadic = nest->sporadic;
@@ -62,6 +72,34 @@ Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr 
     PUSH(context, copy->writes, mapped);
   }
   return copy;
+}
+
+Nest *nest_rewrite(Context *context, const Nest *nest, ExprMap *rewrite, void *state) {
+  return nest_map(context, nest, expr_rewrite_with, &(Rewriting){.rewrite = rewrite, .state = state});
+}
+
+typedef struct {
+  Exprs from, to;
+} NodePairs;
+
+static Expr *substitute_pairs(Context *context, Expr *e, void *state) {
+  const NodePairs *pairs = state;
+  return expr_substitute(context, e, pairs->from, pairs->to);
+}
+
+Nest *nest_substitute(Context *context, const Nest *nest, Exprs from, Exprs to) {
+  return nest_map(context, nest, substitute_pairs, &(NodePairs){from, to});
+}
+
+static Expr *exchange_node(Context *context, Expr *e, void *state) {
+  (void)context;
+  const NodePairs *pairs = state;
+  int at = exprs_find(pairs->from, e);
+  return at < 0 ? e : pairs->to.items[at];
+}
+
+Nest *nest_exchange(Context *context, const Nest *nest, Exprs from, Exprs to) {
+  return nest_rewrite(context, nest, exchange_node, &(NodePairs){from, to});
 }
 
 static Expr *scan_index(const Expr *scan) {

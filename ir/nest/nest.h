@@ -58,6 +58,11 @@ typedef struct {
 } Fold;
 typedef VECTOR(Fold *) Folds;
 
+// Of all of a new intermediate tensor, which has an axis for each index.
+Write write_intermediate(Context *context, const char *name, Type type, Exprs indices, Expr *value,
+                         Place place);
+// A read of what it writes.
+Expr *read_of_write(Context *context, const Write *write);
 // A write's subscripts, condition and value.
 Exprs write_roots(Context *context, const Write *write);
 // Every distinct node of the nest's subscripts, conditions and values, operands first.
@@ -65,7 +70,13 @@ Exprs nest_nodes(Context *context, const Nest *nest);
 // The indices that the writes list or a reduction binds, in order of creation; not the step.
 Exprs nest_indices(Context *context, const Nest *nest);
 // A copy with each subscript, condition and value passed through `map`.
-Nest *nest_map(Context *context, const Nest *nest, Expr *(*map)(Context *, Expr *, void *), void *state);
+Nest *nest_map(Context *context, const Nest *nest, ExprMap *map, void *state);
+// Such copies by expr_rewrite and by expr_substitute.
+Nest *nest_rewrite(Context *context, const Nest *nest, ExprMap *rewrite, void *state);
+Nest *nest_substitute(Context *context, const Nest *nest, Exprs from, Exprs to);
+// Unlike a substitution, this also replaces a node under a binder of its free symbols, and lets it capture
+// them.
+Nest *nest_exchange(Context *context, const Nest *nest, Exprs from, Exprs to);
 // A scan that lies where the rules above allow none, or NULL.
 Expr *nest_misplaced_scan(Context *context, const Nest *nest);
 

@@ -24,15 +24,6 @@ bool scan_is_associative(Context *context, const Expr *scan, ScanStep *step) {
   return false;
 }
 
-bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest) {
-  if ((comparison->op != OP_LESS && comparison->op != OP_LESS_EQUAL) ||
-      comparison->operands[0]->kind != KIND_INTEGER)
-    return false;
-  Expr *room = expr_subtract(context, comparison->operands[1], comparison->operands[0]);
-  room = expr_subtract(context, room, expr_integer(context, comparison->op == OP_LESS));
-  return linear_in(context, room, index, coefficient, rest) && *coefficient != 0;
-}
-
 double tensor_typical_bytes(const Setting *setting, const Tensor *tensor) {
   return typical_bytes(setting->context, setting->typical, tensor);
 }

@@ -30,9 +30,6 @@ typedef struct {
 
 bool scan_is_associative(Context *context, const Expr *scan, ScanStep *step);
 
-// Whether a comparison is `coefficient * index + rest >= 0`, with a coefficient other than 0.
-bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest);
-
 double tensor_typical_bytes(const Setting *setting, const Tensor *tensor);
 // Those of `indices` that share a subscript of the read with another, in such a way that many of their points
 // meet one element: `i - j` or `Bucket[i,j]`, but not `128 * i + j`.
