@@ -254,10 +254,11 @@ def test_a_very_long_sum_of_positive_f16_products(tslc, device):
     length = 2**20 if device.startswith("gpu") else 2**10
     x = rng.random((8, length)).astype(np.float16)
     source, typical = GRAM.format("f16", "f32"), f"M=8192 K={2**20}"
-    got, kernels = run(tslc, device, source, {"X": x}, typical)
+    got, kernels = run(tslc, device, source, {"X": x}, typical, "kernel 0 with parts=1")
     assert worst_row(got, x.astype(np.float64) @ x.T) < 1e-4
     assert kernels[0]["tensor_cores"]
-    assert " run " in tslc("compile", "op.tsl", *tslc.each("--typical", typical), "--emit", "tile").stdout
+    flags = ["--schedule", "pinned.schedule", *tslc.each("--typical", typical)]
+    assert " run " in tslc("compile", "op.tsl", *flags, "--emit", "tile").stdout
 
 
 def test_the_gradient_of_f16_attention_searches_for_no_scale(tslc):

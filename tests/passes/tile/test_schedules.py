@@ -379,8 +379,10 @@ def test_lanes_trade_bytes_with_or_without_matrix_stores(tslc, disabled):
     assert ("stmatrix" in report) == (disabled != "stmatrix")
 
 
-def streamed(tslc, op, typical):
+def streamed(tslc, op, typical, tiles=None):
     words = [tslc.example("matmul"), "--op", op, "--arch", "sm_90a", *tslc.each("--typical", typical)]
+    if tiles:
+        words += ["--schedule", tslc.write(f"tessel-schedule 1\nkernel 0 {tiles}\n", "pinned.schedule")]
     tiles, ptx = (tslc("compile", *words, "--emit", level).stdout for level in ("tile", "ptx"))
     return re.findall(r"input (\w+): .* streamed", tiles), re.findall(r"([\w.:]+)\.L2::cache_hint", ptx)
 
@@ -394,7 +396,8 @@ def test_only_large_tensors_that_are_read_once_leave_the_cache_first(tslc):
 
 
 def test_cp_async_takes_no_cache_hint_which_ptxas_would_miscompile(tslc):
-    assert streamed(tslc, "linear", "M=10 N=11957 K=2426") == (["W"], [])
+    tiles = "grid i=16 j=32 loop k=256 repack X=1 with warps=4 parts=1 evict=1"
+    assert streamed(tslc, "linear", "M=10 N=11957 K=2426", tiles) == (["W"], [])
 
 
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
