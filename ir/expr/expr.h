@@ -230,6 +230,10 @@ static inline bool expr_is_true(const Expr *e) {
 static inline bool expr_is_false(const Expr *e) {
   return e->op == OP_CONSTANT && e->kind == KIND_BOOL && !e->integer;
 }
+// Whether it is such a reduction, and has no condition.
+static inline bool is_plain_reduction(const Expr *e, Reducer reducer) {
+  return e->op == OP_REDUCE && e->reducer == reducer && expr_is_true(reduce_condition(e));
+}
 
 // Returns -1 if absent.
 int exprs_find(Exprs list, const Expr *item);
@@ -246,10 +250,16 @@ Exprs exprs_fresh(Context *context, Exprs symbols);
 // Whether an index or carry is free in `e`.
 bool expr_uses(const Expr *e, const Expr *symbol);
 bool expr_uses_any(const Expr *e, Exprs symbols);
+// Those of `list` that use any of `symbols`.
+Exprs exprs_using(Context *context, Exprs list, Exprs symbols);
+// The free symbols of `e`, with those in `order` first and in that order.
+Exprs expr_free_in_order(Context *context, const Expr *e, Exprs order);
 // Every distinct node under `root`, operands first, appended to `nodes`; `seen` may be shared between calls.
 void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes);
 Exprs expr_nodes(Context *context, Expr *root);
 bool expr_reads(Context *context, Expr *e, const Tensor *tensor);
+// Adds the tensors that any of `nodes` is a read of to a set.
+void add_tensors_read(Context *context, Table *tensors, Exprs nodes);
 // The operands of a chain of `and`; none for true.
 Exprs expr_conjuncts(Context *context, Expr *condition);
 Expr *expr_conjunction(Context *context, Exprs conjuncts);
@@ -270,6 +280,7 @@ typedef struct {
   ExprMap *rewrite;
   void *state;
   Table done;
+  Expr *original; // the node that `rewrite` sees, as it was before it had new operands
 } Rewriting;
 Expr *expr_rewrite_with(Context *context, Expr *e, void *state);
 

@@ -77,6 +77,21 @@ bool expr_uses_any(const Expr *e, Exprs symbols) {
   return false;
 }
 
+Exprs exprs_using(Context *context, Exprs list, Exprs symbols) {
+  Exprs users = {0};
+  EACH (item, list)
+    if (expr_uses_any(*item, symbols))
+      PUSH(context, users, *item);
+  return users;
+}
+
+Exprs expr_free_in_order(Context *context, const Expr *e, Exprs order) {
+  Exprs symbols = {0};
+  exprs_add_all(context, &symbols, exprs_common(context, order, e->free));
+  exprs_add_all(context, &symbols, e->free);
+  return symbols;
+}
+
 void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes) {
   if (table_get(seen, root))
     return;
@@ -98,6 +113,12 @@ bool expr_reads(Context *context, Expr *e, const Tensor *tensor) {
     if ((*node)->op == OP_READ && (*node)->tensor == tensor)
       return true;
   return false;
+}
+
+void add_tensors_read(Context *context, Table *tensors, Exprs nodes) {
+  EACH (node, nodes)
+    if ((*node)->op == OP_READ)
+      table_add(context, tensors, (*node)->tensor);
 }
 
 static void add_conjuncts(Context *context, Expr *condition, Table *seen, Exprs *conjuncts) {
@@ -245,8 +266,9 @@ Expr *expr_rewrite_with(Context *context, Expr *e, void *state) {
   Expr *result = table_get(&rewriting->done, e);
   if (result)
     return result;
-  result =
-      rewriting->rewrite(context, expr_map_operands(context, e, expr_rewrite_with, state), rewriting->state);
+  Expr *rebuilt = expr_map_operands(context, e, expr_rewrite_with, state);
+  rewriting->original = e;
+  result = rewriting->rewrite(context, rebuilt, rewriting->state);
   table_set(context, &rewriting->done, e, result);
   return result;
 }

@@ -174,6 +174,11 @@ Expr *simplify(Context *context, const Facts *facts, Expr *e) {
   return simplify_node(&simplifier, e);
 }
 
+Expr *inside_axis(Context *context, Expr *subscript, Expr *extent) {
+  return expr_and(context, expr_at_most(context, expr_integer(context, 0), subscript),
+                  expr_less(context, subscript, extent));
+}
+
 Expr *read_in_range(Context *context, Tensor *tensor, Expr *const *subscripts) {
   Expr *inside = expr_bool(context, true), *zero = expr_integer(context, 0);
   for (int axis = 0; axis < tensor->shape.count; axis++) {

@@ -50,7 +50,9 @@ bool proves(Context *context, const Facts *facts, Expr *condition);
 // Removes the conditions, min, max, // and % that the facts decide.
 Expr *simplify(Context *context, const Facts *facts, Expr *e);
 
-// 0 <= subscript < extent for every axis of a read, less what the builders can already tell.
+// 0 <= subscript < extent
+Expr *inside_axis(Context *context, Expr *subscript, Expr *extent);
+// The same for every axis of a read, less what the builders can already tell.
 Expr *read_in_range(Context *context, Tensor *tensor, Expr *const *subscripts);
 // ceil(a / b) for b > 0.
 Expr *expr_ceil_divide(Context *context, Expr *a, Expr *b);

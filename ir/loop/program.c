@@ -80,3 +80,10 @@ Exprs definition_nodes(Context *context, const Definition *definition) {
     expr_collect(context, *root, &seen, &nodes);
   return nodes;
 }
+
+Table definitions_reads(Context *context, Definitions definitions, int first) {
+  Table read = {0};
+  for (int at = first; at < definitions.count; at++)
+    add_tensors_read(context, &read, definition_nodes(context, definitions.items[at]));
+  return read;
+}

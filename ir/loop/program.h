@@ -113,6 +113,8 @@ struct Facts *program_facts(Context *context, const Program *program);
 Exprs definition_roots(Context *context, const Definition *definition);
 // Every distinct node of those, operands first.
 Exprs definition_nodes(Context *context, const Definition *definition);
+// The set of tensors that those from `first` on read.
+Table definitions_reads(Context *context, Definitions definitions, int first);
 
 void program_print(Text *text, const Program *program);
 // Reads what program_print wrote. Malformed text is the user's error.
