@@ -3,7 +3,7 @@
 #include "compiler/kernel_text.h"
 #include "compiler/requests.h"
 #include "ir/loop/tsl.h"
-#include "passes/gradient/statistics.h"
+#include "passes/gradient/gradient.h"
 
 #include <string.h>
 

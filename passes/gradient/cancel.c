@@ -136,8 +136,8 @@ static Response read_response(ResponseSearch *search, const Expr *read) {
     return (Response){0};
   const Definition *definition = table_get(&search->gradient->definitions, read->tensor);
   Response response = *whole;
-  response.amount = expr_substitute(search->gradient->context, whole->amount, definition->indices,
-                                    (Exprs){read->operands, read->count, read->count});
+  response.amount =
+      expr_substitute(search->gradient->context, whole->amount, definition->indices, expr_operands(read));
   return response;
 }
 
@@ -154,40 +154,30 @@ static Response response_of(ResponseSearch *search, Expr *e) {
     if (i < COUNT_OF(of))
       of[i] = operand;
   }
-  response = NEW(context, Response);
+  response = TABLE_RECORD(context, &search->of_nodes, e, Response);
   if (most != STAYS)
     *response = most == UNKNOWN ? unknown : operation_response(context, e, of);
   else if (e->op == OP_READ)
     *response = read_response(search, e);
-  table_set(context, &search->of_nodes, e, response);
   return *response;
 }
 
-static bool is_among(Tensors tensors, const Tensor *tensor) {
-  EACH (item, tensors) {
-    if (*item == tensor)
-      return true;
-  }
-  return false;
-}
-
-bool shift_cancels(Gradient *gradient, int position, Tensors outputs, const Table *last_needed) {
+bool shift_cancels(Gradient *gradient, int position, const Table *last_needed) {
   Context *context = gradient->context;
+  Definitions definitions = gradient->program->definitions;
   ResponseSearch search = {.gradient = gradient};
   for (int at = position, last = position; at <= last; at++) {
-    const Definition *definition = gradient->program->definitions.items[at];
-    Tensor *tensor = definition->tensor;
-    const int *last_reader = table_get(last_needed, tensor);
+    const Definition *definition = definitions.items[at];
+    const int *last_reader = table_get(last_needed, definition->tensor);
     if (!last_reader)
       continue;
-    Response *response = NEW(context, Response);
-    *response = at == position ? (Response){SHIFTS, 1, expr_read(context, tensor, definition->indices.items)}
-                               : response_of(&search, definition->value);
-    if (response->change == STAYS)
+    Response response = at == position ? (Response){SHIFTS, 1, definition_read(context, definition)}
+                                       : response_of(&search, definition->value);
+    if (response.change == STAYS)
       continue;
-    if (response->change == UNKNOWN || definition->step || is_among(outputs, tensor))
+    if (response.change == UNKNOWN || definition->step || *last_reader == definitions.count)
       return false;
-    table_set(context, &search.of_tensors, tensor, response);
+    *TABLE_RECORD(context, &search.of_tensors, definition->tensor, Response) = response;
     last = (int)larger(last, *last_reader);
   }
   return true;

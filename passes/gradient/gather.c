@@ -34,28 +34,11 @@ static void demand(Meeting *meeting, Expr *condition) {
 // Stops summing over `index`, which takes the given value.
 static void eliminate(Meeting *meeting, Expr *index, Expr *value) {
   Context *context = meeting->context;
-  Exprs rest = {0};
-  EACH (other, meeting->slope.indices) {
-    if (*other != index)
-      PUSH(context, rest, *other);
-  }
-  meeting->slope = (Slope){rest, expr_replace(context, meeting->slope.condition, index, value),
+  meeting->slope = (Slope){exprs_without(context, meeting->slope.indices, index),
+                           expr_replace(context, meeting->slope.condition, index, value),
                            expr_replace(context, meeting->slope.value, index, value)};
   EACH (subscript, meeting->subscripts)
     *subscript = *subscript ? expr_replace(context, *subscript, index, value) : NULL;
-}
-
-// NULL unless `e` uses exactly one of the indices that are still summed over.
-static Expr *only_summed_index(const Meeting *meeting, const Expr *e) {
-  Expr *found = NULL;
-  EACH (index, e->free) {
-    if (exprs_find(meeting->slope.indices, *index) < 0)
-      continue;
-    if (found)
-      return NULL;
-    found = *index;
-  }
-  return found;
 }
 
 static bool solve_shift(Meeting *meeting, Expr *subscript, Expr *index, Expr *target) {
@@ -67,7 +50,7 @@ static bool solve_shift(Meeting *meeting, Expr *subscript, Expr *index, Expr *ta
     return false;
   Expr *value =
       expr_multiply(context, expr_subtract(context, target, rest), expr_integer(context, coefficient));
-  demand(meeting, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), value));
+  demand(meeting, expr_at_most(context, expr_integer(context, 0), value));
   demand(meeting, expr_less(context, value, index->symbol->extent));
   eliminate(meeting, index, value);
   return true;
@@ -82,7 +65,7 @@ static bool solve_group(Meeting *meeting, Expr *subscript, Expr *index, Expr *ta
     return false;
   Expr *group = subscript->operands[1], *extent = index->symbol->extent, *zero = expr_integer(context, 0);
   Expr *whole = simplify(context, facts, expr_multiply(context, target->symbol->extent, group));
-  bool is_exact = proves(context, facts, expr_binary(context, OP_EQUAL, whole, extent));
+  bool is_exact = proves(context, facts, expr_equal(context, whole, extent));
   if (!proves(context, facts, expr_binary(context, is_exact ? OP_LESS_EQUAL : OP_LESS, zero, group)))
     return false;
   Expr *member = expr_index(context, index->symbol->name, group);
@@ -101,7 +84,9 @@ static void solve_subscripts(Meeting *meeting, Exprs targets) {
   for (int round = 0; round < 2; round++) {
     for (int axis = 0; axis < targets.count; axis++) {
       Expr *subscript = meeting->subscripts.items[axis];
-      Expr *index = subscript ? only_summed_index(meeting, subscript) : NULL;
+      Exprs summed =
+          subscript ? exprs_common(meeting->context, subscript->free, meeting->slope.indices) : (Exprs){0};
+      Expr *index = summed.count == 1 ? summed.items[0] : NULL;
       if (!index || (round == 0 && index != subscript) || expr_uses(meeting->meets, index))
         continue;
       if (solve_shift(meeting, subscript, index, targets.items[axis]) ||
@@ -116,21 +101,16 @@ static Expr *without_range_test(Gradient *gradient, Expr *condition, Expr *read)
   Context *context = gradient->context;
   Exprs implied = expr_conjuncts(context, read_in_range(context, read->tensor, read->operands));
   Exprs conjuncts = expr_conjuncts(context, condition);
-  Expr *rest = expr_bool(context, true);
-  EACH (conjunct, conjuncts) {
+  EACH (conjunct, conjuncts)
     if (!gradient_is_safe(gradient, *conjunct))
       return condition;
-    if (exprs_find(implied, *conjunct) < 0)
-      rest = expr_and(context, rest, *conjunct);
-  }
-  return rest;
+  return expr_conjunction(context, exprs_minus(context, conjuncts, implied));
 }
 
 static Slope meet(Gradient *gradient, const Arrival *arrival, Exprs targets) {
   Context *context = gradient->context;
   Meeting meeting = {gradient, context, arrival->slope, {0}, expr_bool(context, true)};
-  for (int axis = 0; axis < targets.count; axis++)
-    PUSH(context, meeting.subscripts, arrival->read->operands[axis]);
+  PUSH_ALL(context, meeting.subscripts, expr_operands(arrival->read));
   if (targets.count)
     meeting.slope.condition = without_range_test(gradient, meeting.slope.condition, arrival->read);
   solve_subscripts(&meeting, targets);
@@ -140,18 +120,15 @@ static Slope meet(Gradient *gradient, const Arrival *arrival, Exprs targets) {
     Expr *subscript = meeting.subscripts.items[axis];
     if (subscript)
       slope.condition =
-          expr_and(context, slope.condition, expr_binary(context, OP_EQUAL, subscript, targets.items[axis]));
+          expr_and(context, slope.condition, expr_equal(context, subscript, targets.items[axis]));
   }
   slope.condition = simplify(context, gradient->facts, slope.condition);
   return slope;
 }
 
 static bool same_points(const Arrival *a, const Arrival *b) {
-  bool same = a->read == b->read && a->slope.condition == b->slope.condition &&
-              a->slope.indices.count == b->slope.indices.count;
-  EACH (index, a->slope.indices)
-    same = same && exprs_find(b->slope.indices, *index) >= 0;
-  return same;
+  return a->read == b->read && a->slope.condition == b->slope.condition &&
+         a->slope.indices.count == b->slope.indices.count && exprs_within(a->slope.indices, b->slope.indices);
 }
 
 Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices) {

@@ -2,7 +2,8 @@
 #include "passes/gradient/gradient.h"
 
 #include "passes/gradient/private.h"
-#include "passes/gradient/stray_slopes.h"
+#include "passes/simplify/rewrites.h"
+#include "passes/simplify/strays.h"
 
 static const char *slope_name(Gradient *gradient, const Tensor *tensor) {
   const Tensor *original = table_get(&gradient->originals, tensor);
@@ -24,30 +25,23 @@ static void seed_output(Gradient *gradient, const StraySlopes *strays, Tensor *o
   Exprs indices = gather_indices(gradient, output);
   Slope slope = {indices, expr_bool(context, true),
                  spoil_seed(strays, output, expr_read(context, seed, indices.items))};
-  Arrivals *arrivals = NEW(context, Arrivals);
+  Arrivals *arrivals = TABLE_RECORD(context, &gradient->arrivals, output, Arrivals);
   PUSH(context, *arrivals, (Arrival){expr_read(context, output, indices.items), slope});
-  table_set(context, &gradient->arrivals, output, arrivals);
 }
 
-// Maps each tensor that `roots` depend on to the position of the last definition that needs it.
-static Table last_needed(Gradient *gradient, Tensors roots) {
-  Context *context = gradient->context;
+// See shift_cancels.
+static Table last_needed(Context *context, Definitions definitions, Tensors outputs) {
   Table needed = {0};
-  int count = gradient->program->definitions.count, *positions = NEW_ARRAY(context, int, count + 1);
-  EACH (root, roots)
-    table_set(context, &needed, *root, &positions[count]);
-  for (int at = count - 1; at >= 0; at--) {
-    const Definition *definition = gradient->program->definitions.items[at];
-    positions[at] = at;
-    if (!table_get(&needed, definition->tensor) || definition->tensor->role == TENSOR_INPUT)
+  EACH (output, outputs)
+    *TABLE_RECORD(context, &needed, *output, int) = definitions.count;
+  for (int at = definitions.count - 1; at >= 0; at--) {
+    if (!table_get(&needed, definitions.items[at]->tensor))
       continue;
-    Exprs nodes = definition_nodes(context, definition);
-    EACH (node, nodes) {
+    Exprs nodes = definition_nodes(context, definitions.items[at]);
+    EACH (node, nodes)
       if ((*node)->op == OP_READ && !table_get(&needed, (*node)->tensor))
-        table_set(context, &needed, (*node)->tensor, &positions[at]);
-    }
+        *TABLE_RECORD(context, &needed, (*node)->tensor, int) = at;
   }
-  positions[count] = count - 1;
   return needed;
 }
 
@@ -57,24 +51,23 @@ static bool may_be_shift(Context *context, const Definition *definition) {
   bool chooses = definition->value->op == OP_SELECT;
   EACH (node, nodes) {
     const Expr *e = *node;
-    chooses |= e->kind == KIND_FLOAT &&
-               (e->op == OP_MAX || e->op == OP_MIN ||
-                (e->op == OP_REDUCE && (e->reducer == REDUCE_MAX || e->reducer == REDUCE_MIN)));
+    chooses |= e->kind == KIND_FLOAT && (e->op == OP_MAX || e->op == OP_MIN || is_reduction(e, REDUCE_MAX) ||
+                                         is_reduction(e, REDUCE_MIN));
   }
   return chooses;
 }
 
 static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
   Context *context = gradient->context;
-  Table needed = last_needed(gradient, outputs);
+  Table needed = last_needed(context, gradient->program->definitions, outputs);
   EACH (input, inputs)
-    table_set(context, &gradient->active, *input, *input);
+    table_add(context, &gradient->active, *input);
   for (int at = 0; at < gradient->program->definitions.count; at++) {
     const Definition *definition = gradient->program->definitions.items[at];
     Backward probe = {.gradient = gradient, .context = context};
     if (table_get(&needed, definition->tensor) && gradient_is_active(&probe, definition->value) &&
-        !(may_be_shift(context, definition) && shift_cancels(gradient, at, outputs, &needed)))
-      table_set(context, &gradient->active, definition->tensor, definition->tensor);
+        !(may_be_shift(context, definition) && shift_cancels(gradient, at, &needed)))
+      table_add(context, &gradient->active, definition->tensor);
     note_sources(gradient, definition);
   }
 }
@@ -83,9 +76,8 @@ static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
 static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
   Context *context = gradient->context;
   Exprs indices = gather_indices(gradient, forward->tensor);
-  Tensor *tensor = gradient_tensor(gradient, slope_name(gradient, forward->tensor), KIND_FLOAT, indices);
+  Tensor *tensor = gradient_tensor(gradient, slope_name(gradient, forward->tensor), indices, forward->place);
   tensor->recurrent = true;
-  tensor->place = forward->place;
   const Arrivals *arrivals = table_get(&gradient->arrivals, forward->tensor);
   int from_others = arrivals->count;
   Slope direct = slope_within_reach(context, gather_slope(gradient, forward->tensor, indices));
@@ -95,7 +87,8 @@ static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
   for (int i = from_others; i < arrivals->count; i++)
     arrivals->items[i].slope = with_reach_in_factor(context, arrivals->items[i].slope, reach, carried);
   Expr *value = slope_or_zero(context, gather_slope(gradient, forward->tensor, indices).slope);
-  Definition *definition = gradient_define(gradient, tensor, indices, value, forward->place);
+  Definition *definition = definition_create(context, tensor, indices, value, forward->place);
+  PUSH(context, gradient->program->definitions, definition);
   tensor->recurrent = arrivals->count > from_others;
   if (tensor->recurrent) {
     definition->step = indices.items[exprs_find(forward->indices, forward->step)];
@@ -116,46 +109,34 @@ static void reverse_definition(Gradient *gradient, const Definition *forward) {
     return;
   merged.reach = named_if_deep(gradient, merged.reach, forward, indices);
   Expr *whole = expr_substitute(context, forward->value, forward->indices, indices);
-  Slope slope = whole->op == OP_REDUCE && whole->reducer == REDUCE_SUM
-                    ? slope_for_sum(gradient, merged, whole)
-                    : slope_within_reach(context, merged);
+  Slope slope = is_reduction(whole, REDUCE_SUM) ? slope_for_sum(gradient, merged, whole)
+                                                : slope_within_reach(context, merged);
   if (!is_plain_read(slope.value)) {
-    Tensor *tensor = gradient_tensor(gradient, slope_name(gradient, forward->tensor), KIND_FLOAT, indices);
-    tensor->place = forward->place;
-    table_set(context, &gradient->slopes, tensor, (void *)forward);
     Expr *value = gradient_is_safe(gradient, slope.value) ? slope.value : slope_or_zero(context, slope);
-    gradient_define(gradient, tensor, indices, value, forward->place);
-    slope.value = expr_read(context, tensor, indices.items);
+    const Definition *named =
+        gradient_define(gradient, slope_name(gradient, forward->tensor), indices, value, forward->place);
+    table_set(context, &gradient->slopes, named->tensor, (void *)forward);
+    slope.value = definition_read(context, named);
   }
   slope.condition = expr_substitute(context, slope.condition, indices, forward->indices);
   slope.value = expr_substitute(context, slope.value, indices, forward->indices);
   pass_backward(gradient, forward, slope);
 }
 
-static Tensors define_input_slopes(Gradient *gradient, const StraySlopes *strays, Tensors inputs) {
-  Tensors slopes = {0};
-  EACH (input, inputs) {
-    Tensor *tensor = add_slope_parameter(gradient, *input, TENSOR_OUTPUT);
-    Exprs indices = gather_indices(gradient, *input);
-    Expr *value = slope_or_zero(gradient->context, gather_slope(gradient, *input, indices).slope);
-    gradient_define(gradient, tensor, indices, spoil_slope(strays, value), (*input)->place);
-    PUSH(gradient->context, slopes, tensor);
-  }
-  return slopes;
-}
-
-static Exprs fresh_indices(Context *context, Exprs indices) {
-  Exprs fresh = {0};
-  EACH (index, indices)
-    PUSH(context, fresh, expr_symbol(context, *(*index)->symbol));
-  return fresh;
+static void define_input_slope(Gradient *gradient, const StraySlopes *strays, const Tensor *input) {
+  Context *context = gradient->context;
+  Tensor *tensor = add_slope_parameter(gradient, input, TENSOR_OUTPUT);
+  Exprs indices = gather_indices(gradient, input);
+  Expr *value = spoil_slope(strays, slope_or_zero(context, gather_slope(gradient, input, indices).slope));
+  PUSH(context, gradient->program->definitions,
+       definition_create(context, tensor, indices, value, input->place));
 }
 
 static Expr *bind_afresh(Context *context, Expr *e, void *state) {
   (void)state;
   if (e->op != OP_REDUCE)
     return e;
-  Exprs old = reduce_indices(e), fresh = fresh_indices(context, old);
+  Exprs old = reduce_indices(e), fresh = exprs_fresh(context, old);
   Expr *result =
       expr_reduce(context, e->reducer, fresh, expr_substitute(context, reduce_condition(e), old, fresh),
                   expr_substitute(context, reduce_term(e), old, fresh));
@@ -165,7 +146,7 @@ static Expr *bind_afresh(Context *context, Expr *e, void *state) {
 
 // As in a lowered program, no two definitions or reductions then bind the same index.
 static void give_own_indices(Context *context, Definition *definition) {
-  Exprs fresh = fresh_indices(context, definition->indices);
+  Exprs fresh = exprs_fresh(context, definition->indices);
   Expr *value = expr_rewrite(context, definition->value, bind_afresh, NULL);
   definition->value = expr_substitute(context, value, definition->indices, fresh);
   if (definition->step)
@@ -173,29 +154,16 @@ static void give_own_indices(Context *context, Definition *definition) {
   definition->indices = fresh;
 }
 
-static void finish_definitions(Gradient *gradient) {
-  EACH (definition, gradient->program->definitions)
-    (*definition)->value =
-        with_reaches_spelled_out(gradient, with_finite_weights(gradient, (*definition)->value));
-}
-
-static void keep_needed(Gradient *gradient, Tensors results) {
-  Program *program = gradient->program;
-  Table needed = last_needed(gradient, results);
-  int kept = 0;
-  EACH (item, program->definitions) {
-    Definition *definition = *item;
-    if (!table_get(&needed, definition->tensor) || definition->tensor->role == TENSOR_INPUT)
-      continue;
-    give_own_indices(gradient->context, definition);
-    program->definitions.items[kept++] = definition;
-  }
-  program->definitions.count = kept;
-}
-
-static Expr *read_twin(Context *context, Expr *e, void *twins) {
-  Tensor *twin = e->op == OP_READ ? table_get(twins, e->tensor) : NULL;
-  return twin ? expr_read(context, twin, e->operands) : e;
+// The outputs of the forward op are inputs now, and lose their definitions.
+static void keep_needed(Context *context, Program *program) {
+  Definitions all = program->definitions;
+  program->definitions = (Definitions){0};
+  EACH (definition, all)
+    if ((*definition)->tensor->role != TENSOR_INPUT)
+      PUSH(context, program->definitions, *definition);
+  drop_dead_definitions(context, program, NULL);
+  EACH (definition, program->definitions)
+    give_own_indices(context, *definition);
 }
 
 // Moves the value to an intermediate, its twin, of which the tensor becomes a copy. A recurrence sees its own
@@ -206,43 +174,30 @@ static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
   Definition *moved = NEW(context, Definition);
   *moved = *definition;
   const char *name = format_string(context, "%s_exact", tensor->name);
-  moved->tensor = gradient_tensor(gradient, name, KIND_FLOAT, definition->indices);
-  moved->tensor->place = tensor->place;
+  moved->tensor = gradient_tensor(gradient, name, definition->indices, tensor->place);
   moved->tensor->recurrent = tensor->recurrent;
   Table own = {0};
   table_set(context, definition->step ? &own : twins, tensor, moved->tensor);
-  moved->value = expr_rewrite(context, moved->value, read_twin, &own);
+  moved->value = expr_rewrite(context, moved->value, read_renamed, &own);
   add_forward_definition(gradient, moved);
   table_set(context, &gradient->originals, moved->tensor, tensor);
   tensor->recurrent = false;
   definition->step = NULL;
   definition->backward = false;
-  definition->value = expr_read(context, moved->tensor, definition->indices.items);
-}
-
-// The tensors whose own values a gradient may want: those that are read, and those that are one reduction.
-static Table values_in_use(Context *context, const Program *forward) {
-  Table used = {0};
-  EACH (definition, forward->definitions) {
-    Exprs nodes = definition_nodes(context, *definition);
-    EACH (node, nodes)
-      if ((*node)->op == OP_READ)
-        table_set(context, &used, (*node)->tensor, *node);
-    if ((*definition)->value->op == OP_REDUCE)
-      table_set(context, &used, (*definition)->tensor, *definition);
-  }
-  return used;
+  definition->value = definition_read(context, moved);
 }
 
 static void add_forward_definitions(Gradient *gradient, const Program *forward) {
   Context *context = gradient->context;
-  Table twins = {0}, used = values_in_use(context, forward);
+  Table twins = {0}, read = definitions_reads(context, forward->definitions, 0);
   EACH (item, forward->definitions) {
     Definition *definition = *item;
     ENSURE(context, !definition->targets.count);
+    // A gradient may want the values of the tensors that are read, and of those that are one reduction.
+    bool is_wanted = table_get(&read, definition->tensor) || definition->value->op == OP_REDUCE;
     if (twins.count)
-      definition->value = expr_rewrite(context, definition->value, read_twin, &twins);
-    if (table_get(&used, definition->tensor) && output_loses_too_much(gradient, definition))
+      definition->value = expr_rewrite(context, definition->value, read_renamed, &twins);
+    if (is_wanted && output_loses_too_much(gradient, definition))
       add_twin(gradient, definition, &twins);
     add_forward_definition(gradient, definition);
   }
@@ -261,7 +216,7 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   const StraySlopes *strays = catch_stray_slopes(context, forward, outputs);
   Program *program = NEW(context, Program);
   *program = *forward;
-  program->definitions = (__typeof__(program->definitions)){0};
+  program->definitions = (Definitions){0};
   Gradient gradient = {.context = context, .program = program, .facts = program_facts(context, forward)};
   add_forward_definitions(&gradient, forward);
   find_active(&gradient, inputs, outputs);
@@ -276,10 +231,13 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
     if (table_get(&gradient.active, definition->tensor) && table_get(&gradient.arrivals, definition->tensor))
       (definition->step ? reverse_recurrence : reverse_definition)(&gradient, definition);
   }
-  Tensors results = define_input_slopes(&gradient, strays, inputs);
-  finish_definitions(&gradient);
+  EACH (input, inputs)
+    define_input_slope(&gradient, strays, *input);
+  EACH (definition, program->definitions)
+    (*definition)->value =
+        with_reaches_spelled_out(&gradient, with_finite_weights(&gradient, (*definition)->value));
   round_f16_slopes(&gradient, outputs, forward_count);
   finish_logsumexps(&gradient);
-  keep_needed(&gradient, results);
+  keep_needed(context, program);
   return program;
 }

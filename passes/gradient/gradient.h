@@ -21,4 +21,8 @@
 // `outputs`; an output dX for each of `inputs`. The names of its intermediates need not be unique.
 Program *differentiate_program(Context *context, Program *forward, Tensors inputs, Tensors outputs);
 
+// Appends outputs to `program`, which is as the frontend lowers it for a gradient: the small reductions that
+// its gradient reads. `twin` is the same op lowered again, and is used up.
+void save_statistics(Context *context, Program *program, Program *twin);
+
 #endif

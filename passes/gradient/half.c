@@ -3,7 +3,6 @@
 // range. The casts are written out, so that no later pass rounds some other grouping of the factors.
 #include "passes/gradient/private.h"
 #include "passes/normal/range.h"
-#include "passes/normal/terms.h"
 
 static Expr *opened(Gradient *gradient, Expr *e) {
   Expr *value = e->op == OP_READ && !e->tensor->declared ? opened_read(gradient, e) : NULL;
@@ -40,9 +39,8 @@ static bool takes_f16_and_weights(Gradient *gradient, Expr *sum) {
 
 // Whether that holds for all the sums that `e` is elementwise work on.
 static bool has_f16_sums(Gradient *gradient, Expr *e, Table *seen) {
-  if (table_get(seen, e))
+  if (!table_add(gradient->context, seen, e))
     return true;
-  table_set(gradient->context, seen, e, e);
   const Definition *named = e->op == OP_READ ? table_get(&gradient->definitions, e->tensor) : NULL;
   if (named && !e->tensor->declared)
     return has_f16_sums(gradient, named->value, seen);
@@ -102,10 +100,7 @@ static bool crosses_another(Factors factors, const Expr *e) {
 // The slope of a row with no terms may be huge, as 1 / (0 + eps) is. As an infinity it would reach the sum.
 static Expr *rounded_slope(Gradient *gradient, Expr *sum, Expr *slope) {
   Context *context = gradient->context;
-  Exprs others = {0};
-  EACH (index, reduce_condition(sum)->free)
-    if (!expr_uses(slope, *index))
-      PUSH(context, others, *index);
+  Exprs others = exprs_minus(context, reduce_condition(sum)->free, slope->free);
   if (others.count && slope->tensor->type != TYPE_F16) {
     Expr *has_terms =
         with_reaches_spelled_out(gradient, any_point(gradient, others, reduce_condition(sum), true));

@@ -1,30 +1,23 @@
 // Gives reductions definitions of their own, so that each is computed once and has one slope.
 #include "passes/gradient/private.h"
 
-Definition *gradient_define(Gradient *gradient, Tensor *tensor, Exprs indices, Expr *value, Place place) {
-  Definition *definition = NEW(gradient->context, Definition);
-  *definition = (Definition){.tensor = tensor, .indices = indices, .value = value, .place = place};
+Definition *gradient_define(Gradient *gradient, const char *name, Exprs indices, Expr *value, Place place) {
+  Definition *definition =
+      define_intermediate(gradient->context, gradient->program, name, indices, value, place);
   PUSH(gradient->context, gradient->program->definitions, definition);
   return definition;
 }
 
-Tensor *gradient_tensor(Gradient *gradient, const char *name, Kind kind, Exprs indices) {
-  Exprs shape = {0};
-  EACH (index, indices)
-    PUSH(gradient->context, shape, (*index)->symbol->extent);
-  Type type = kind == KIND_FLOAT     ? gradient->program->float_type
-              : kind == KIND_INTEGER ? TYPE_I64
-                                     : TYPE_BOOL;
-  return tensor_create(gradient->context, name, TENSOR_INTERMEDIATE, type, shape);
+Tensor *gradient_tensor(Gradient *gradient, const char *name, Exprs indices, Place place) {
+  Tensor *tensor = tensor_create(gradient->context, name, TENSOR_INTERMEDIATE, gradient->program->float_type,
+                                 index_extents(gradient->context, indices));
+  tensor->place = place;
+  return tensor;
 }
 
 static Expr *canonical_index(Gradient *gradient, Expr *extent, int position) {
   Context *context = gradient->context;
-  Exprs *list = table_get(&gradient->canonical, extent);
-  if (!list) {
-    list = NEW(context, Exprs);
-    table_set(context, &gradient->canonical, extent, list);
-  }
+  Exprs *list = TABLE_RECORD(context, &gradient->canonical, extent, Exprs);
   while (list->count <= position)
     PUSH(context, *list, expr_index(context, "_", extent));
   return list->items[position];
@@ -32,11 +25,9 @@ static Expr *canonical_index(Gradient *gradient, Expr *extent, int position) {
 
 static Expr *canonical_form(Gradient *gradient, Expr *e, Exprs axes) {
   Context *context = gradient->context;
-  Exprs from = {0}, to = {0}, bound = expr_bound(e), operands = {0};
-  for (int i = 0; i < axes.count + bound.count; i++) {
-    PUSH(context, from, i < axes.count ? axes.items[i] : bound.items[i - axes.count]);
-    PUSH(context, to, canonical_index(gradient, LAST(from)->symbol->extent, i));
-  }
+  Exprs from = exprs_joined(context, axes, expr_bound(e)), to = {0}, operands = {0};
+  for (int i = 0; i < from.count; i++)
+    PUSH(context, to, canonical_index(gradient, from.items[i]->symbol->extent, i));
   for (int i = 0; i < e->count; i++)
     PUSH(context, operands, expr_substitute(context, e->operands[i], from, to));
   return expr_rebuild(context, e, operands.items);
@@ -46,19 +37,11 @@ Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name,
   Context *context = gradient->context;
   if (!e->count || e->free.count > MAX_RANK)
     return e;
-  Exprs axes = {0};
-  EACH (index, order) {
-    if (expr_uses(e, *index))
-      exprs_add_once(context, &axes, *index);
-  }
-  EACH (index, e->free)
-    exprs_add_once(context, &axes, *index);
+  Exprs axes = expr_free_in_order(context, e, order);
   Expr *key = canonical_form(gradient, e, axes);
   Tensor *tensor = table_get(&gradient->hoisted, key);
   if (!tensor) {
-    tensor = gradient_tensor(gradient, name, e->kind, axes);
-    tensor->place = place;
-    gradient_define(gradient, tensor, axes, e, place);
+    tensor = gradient_define(gradient, name, axes, e, place)->tensor;
     table_set(context, &gradient->hoisted, key, tensor);
   }
   return expr_read(context, tensor, axes.items);
@@ -72,17 +55,6 @@ typedef struct {
   Table done[2];              // where evaluated always, and where under a condition
 } ReductionHoisting;
 
-static bool reads_tensor(Context *context, Expr *e, const Tensor *tensor) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
-  EACH (node, nodes) {
-    if ((*node)->op == OP_READ && (*node)->tensor == tensor)
-      return true;
-  }
-  return false;
-}
-
 static bool is_guarded(const Expr *e, int operand) {
   if (e->op == OP_REDUCE)
     return operand == 0 && !expr_is_true(reduce_condition(e));
@@ -94,8 +66,7 @@ static Expr *hoist_within(ReductionHoisting *hoisting, Expr *e, bool guarded);
 static Expr *hoist_operands(ReductionHoisting *hoisting, Expr *e, bool guarded) {
   Context *context = hoisting->gradient->context;
   Exprs bound = expr_bound(e), operands = {0};
-  EACH (index, bound)
-    PUSH(context, hoisting->scope, *index);
+  PUSH_ALL(context, hoisting->scope, bound);
   for (int i = 0; i < e->count; i++)
     PUSH(context, operands, hoist_within(hoisting, e->operands[i], guarded || is_guarded(e, i)));
   hoisting->scope.count -= bound.count;
@@ -112,7 +83,7 @@ static Expr *hoist_within(ReductionHoisting *hoisting, Expr *e, bool guarded) {
   result = hoist_operands(hoisting, e, guarded);
   if (result->op == OP_REDUCE && result->kind == KIND_FLOAT &&
       (!guarded || gradient_is_safe(gradient, result)) &&
-      !(definition->step && reads_tensor(context, result, definition->tensor))) {
+      !(definition->step && expr_reads(context, result, definition->tensor))) {
     const char *name =
         format_string(context, "%s_%s", definition->tensor->name, reducer_name(result->reducer));
     int number = ++hoisting->counts[result->reducer];
@@ -135,8 +106,7 @@ static bool stays_whole(const Gradient *gradient, const Definition *definition) 
 
 static void hoist_reductions(Gradient *gradient, Definition *definition) {
   ReductionHoisting hoisting = {.gradient = gradient, .definition = definition};
-  EACH (index, definition->indices)
-    PUSH(gradient->context, hoisting.scope, *index);
+  PUSH_ALL(gradient->context, hoisting.scope, definition->indices);
   const Tensor *tensor = definition->tensor;
   Expr **value = &definition->value;
   if ((*value)->op == OP_CAST && (*value)->type == tensor->type &&

@@ -4,6 +4,7 @@
 
 #include "ir/index/algebra.h"
 #include "ir/loop/program.h"
+#include "passes/normal/terms.h"
 
 // A part of a slope: the sum of `value` over `indices` where `condition` holds. The sum is left open so that
 // later factors go inside it, and are never evaluated where the forward op left them out.
@@ -45,7 +46,7 @@ typedef struct {
   Table activity; // what gradient_is_active has found
   Table waiting;  // from a node to its Slopes
   Exprs queue;    // of those nodes: a heap, with the youngest on top
-  Table frozen;   // from a stand-in that passes no slope to what it stands for
+  Table frozen;   // from a stand-in that passes no slope to its Definition, which is in no program
 } Backward;
 
 // product.c
@@ -59,8 +60,6 @@ typedef struct {
 // Opens only the first few products, so that the cost is bounded.
 Product factors_of(Context *context, Expr *e);
 Expr *factors_product(Context *context, Product factors);
-Expr *slope_times(Context *context, Expr *a, Expr *b);
-Expr *slope_over(Context *context, Expr *a, Expr *b);
 // a + b, with their common factors outside.
 Expr *slope_plus(Context *context, Expr *a, Expr *b);
 
@@ -85,8 +84,10 @@ Expr *slope_or_zero(Context *context, Slope slope);
 
 // hoist.c
 
-Definition *gradient_define(Gradient *gradient, Tensor *tensor, Exprs indices, Expr *value, Place place);
-Tensor *gradient_tensor(Gradient *gradient, const char *name, Kind kind, Exprs indices);
+// Adds an intermediate to the program.
+Definition *gradient_define(Gradient *gradient, const char *name, Exprs indices, Expr *value, Place place);
+// A float intermediate that has no definition yet.
+Tensor *gradient_tensor(Gradient *gradient, const char *name, Exprs indices, Place place);
 // A read of a definition that holds `e`, shared between expressions that differ only in their indices.
 // `order` says which of its free indices come first. Returns `e` if it has too many.
 Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name, Place place);
@@ -164,9 +165,10 @@ void round_f16_slopes(Gradient *gradient, Tensors seeded, int first);
 
 // cancel.c
 
-// Whether adding any amounts to the tensor defined at `position` leaves all the `outputs` as they are.
-// `last_needed` maps each tensor that they depend on to its last reader among such definitions, or its own.
-bool shift_cancels(Gradient *gradient, int position, Tensors outputs, const Table *last_needed);
+// Whether adding any amounts to the tensor defined at `position` leaves all the outputs as they are.
+// `last_needed` has for each tensor that they depend on the position of its last reader among such
+// definitions. That of an output is past the end.
+bool shift_cancels(Gradient *gradient, int position, const Table *last_needed);
 
 // rules.c
 
@@ -192,5 +194,15 @@ Expr *thaw(Backward *backward, Expr *e);
 Exprs gather_indices(Gradient *gradient, const Tensor *tensor);
 // The slope of tensor[indices], from all that has arrived at it.
 Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices);
+
+// stray_slopes.c
+
+typedef struct StraySlopes StraySlopes;
+// Prepares a program for differentiation. Its outputs keep their values wherever no read strays.
+StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outputs);
+// `seed` reads the slope given for `output`. It is NaN where the output rests on a stray read.
+Expr *spoil_seed(const StraySlopes *slopes, const Tensor *output, Expr *seed);
+// The slope of an input, which is NaN throughout if a seed was lost on its way.
+Expr *spoil_slope(const StraySlopes *slopes, Expr *slope);
 
 #endif

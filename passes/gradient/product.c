@@ -45,7 +45,7 @@ Product factors_of(Context *context, Expr *e) {
 
 Expr *factors_product(Context *context, Product factors) {
   Expr *product = expr_float(context, 1);
-  // Product that are the same everywhere come last.
+  // Factors that are the same everywhere come last.
   for (int uniform = 0; uniform < 2; uniform++) {
     EACH (factor, factors.numerators) {
       if (((*factor)->free.count == 0) == uniform)
@@ -54,25 +54,15 @@ Expr *factors_product(Context *context, Product factors) {
   }
   product = expr_multiply(context, product, expr_float(context, fabs(factors.coefficient)));
   EACH (divisor, factors.divisors)
-    product = expr_binary(context, OP_DIVIDE, product, *divisor);
-  return factors.coefficient < 0 ? expr_unary(context, OP_NEGATE, product) : product;
-}
-
-Expr *slope_times(Context *context, Expr *a, Expr *b) {
-  return factors_product(context, factors_of(context, expr_multiply(context, a, b)));
-}
-
-Expr *slope_over(Context *context, Expr *a, Expr *b) {
-  return factors_product(context, factors_of(context, expr_binary(context, OP_DIVIDE, a, b)));
+    product = expr_divide(context, product, *divisor);
+  return factors.coefficient < 0 ? expr_negate(context, product) : product;
 }
 
 static Exprs take_common(Context *context, Exprs *a, Exprs *b) {
   Exprs common = {0}, rest = {0};
   EACH (factor, *a) {
-    if (remove_factor(b, *factor))
-      PUSH(context, common, *factor);
-    else
-      PUSH(context, rest, *factor);
+    bool is_common = remove_factor(b, *factor);
+    PUSH(context, *(is_common ? &common : &rest), *factor);
   }
   *a = rest;
   return common;

@@ -4,17 +4,13 @@
 // A reach is a condition like any other, in which `any` stands for the points that were summed over.
 #include "passes/gradient/private.h"
 #include "passes/normal/domain.h"
-#include "passes/normal/terms.h"
 
 // A reach that is deeper gets a definition, lest each layer of a program repeat those of all later ones.
 enum { DEEPEST_REACH = 16 };
 
 Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be_exact) {
   Context *context = gradient->context;
-  Exprs used = {0};
-  EACH (index, indices)
-    if (expr_uses(condition, *index))
-      PUSH(context, used, *index);
+  Exprs used = exprs_common(context, indices, condition->free);
   if (!used.count)
     return condition;
   // What depends on the sizes alone leaves out all points or none.
@@ -25,14 +21,12 @@ Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be
 }
 
 TestKinds test_kinds(Gradient *gradient, Expr *condition) {
-  Table seen = {0};
-  Exprs nodes = {0};
+  Exprs nodes = expr_nodes(gradient->context, condition);
   TestKinds kinds = {0};
-  expr_collect(gradient->context, condition, &seen, &nodes);
   EACH (node, nodes) {
     const Expr *e = *node;
     const TestKinds *named = e->op == OP_READ ? table_get(&gradient->reaches, e->tensor) : NULL;
-    kinds.is_derived |= named || e->op == OP_OR || (e->op == OP_REDUCE && e->reducer == REDUCE_ANY);
+    kinds.is_derived |= named || e->op == OP_OR || is_reduction(e, REDUCE_ANY);
     kinds.reads_data |= named ? named->reads_data : e->op == OP_READ;
     kinds.tests_floats |= named ? named->tests_floats : e->kind == KIND_FLOAT;
     kinds.tests_slopes |=
@@ -41,19 +35,14 @@ TestKinds test_kinds(Gradient *gradient, Expr *condition) {
   return kinds;
 }
 
-static void note_reach(Gradient *gradient, const Tensor *tensor, Expr *reach) {
-  TestKinds *kinds = NEW(gradient->context, TestKinds);
-  *kinds = test_kinds(gradient, reach);
-  table_set(gradient->context, &gradient->reaches, tensor, kinds);
-}
-
 Expr *named_if_deep(Gradient *gradient, Expr *reach, const Definition *forward, Exprs indices) {
   if (reach->depth <= DEEPEST_REACH || !gradient_is_safe(gradient, reach))
     return reach;
   const char *name = format_string(gradient->context, "%s_reached", forward->tensor->name);
   Expr *read = gradient_hoist(gradient, reach, indices, name, forward->place);
   if (read != reach)
-    note_reach(gradient, read->tensor, reach);
+    *TABLE_RECORD(gradient->context, &gradient->reaches, read->tensor, TestKinds) =
+        test_kinds(gradient, reach);
   return read;
 }
 
@@ -65,7 +54,7 @@ bool is_worth_a_mask(Gradient *gradient, Expr *conjunct) {
 }
 
 static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Exprs given) {
-  if (any->op != OP_REDUCE || any->reducer != REDUCE_ANY || !expr_is_true(reduce_condition(any)))
+  if (!is_plain_reduction(any, REDUCE_ANY))
     return false;
   Exprs bound = reduce_indices(any), images = {0};
   EACH (index, bound) {
@@ -78,24 +67,19 @@ static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Expr
     PUSH(context, images, image);
   }
   Exprs needed = expr_conjuncts(context, expr_substitute(context, reduce_term(any), bound, images));
-  EACH (conjunct, needed)
-    if (exprs_find(given, *conjunct) < 0)
-      return false;
-  return true;
+  return exprs_within(needed, given);
 }
 
 Expr *either_reach(Context *context, Expr *a, Expr *b) {
-  if (a == expr_unary(context, OP_NOT, b))
+  if (a == expr_not(context, b))
     return expr_bool(context, true);
   for (int side = 0; side < 2; side++) {
     Expr *any = side ? a : b, *point = side ? b : a;
-    Exprs own = point->free;
-    EACH (index, any->free)
-      own = exprs_without(context, own, *index);
+    Exprs own = exprs_minus(context, point->free, any->free);
     if (holds_at_some_point(context, any, own, expr_conjuncts(context, point)))
       return any;
   }
-  return expr_binary(context, OP_OR, a, b);
+  return expr_or(context, a, b);
 }
 
 // The indices along which a recurrence reads itself elsewhere than at its own point.
@@ -116,13 +100,11 @@ Expr *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indice
   TestKinds kinds = test_kinds(gradient, direct);
   if (!kinds.reads_data || kinds.tests_slopes)
     return expr_bool(context, true);
-  Exprs mixed = mixed_indices(context, forward, indices), others = {0};
-  EACH (index, mixed)
-    PUSH(context, others, expr_symbol(context, *(*index)->symbol));
+  Exprs mixed = mixed_indices(context, forward, indices), others = exprs_fresh(context, mixed);
   Expr *step = indices.items[exprs_find(forward->indices, forward->step)];
   Expr *other = others.items[exprs_find(mixed, step)];
-  Expr *is_later = forward->backward ? expr_binary(context, OP_LESS_EQUAL, other, step)
-                                     : expr_binary(context, OP_LESS_EQUAL, step, other);
+  Expr *is_later =
+      forward->backward ? expr_at_most(context, other, step) : expr_at_most(context, step, other);
   Expr *later = expr_and(context, is_later, expr_substitute(context, direct, mixed, others));
   Expr *reach = expr_uses(direct, step) ? any_point(gradient, others, later, false)
                                         : any_point(gradient, mixed, direct, false);
@@ -135,10 +117,7 @@ Slope with_reach_in_factor(Context *context, Slope slope, Expr *reach, Expr *car
   int position = exprs_find(factors.numerators, carried);
   if (position < 0 || !tests.count || !exprs_within(tests, conjuncts))
     return slope;
-  slope.condition = expr_bool(context, true);
-  EACH (conjunct, conjuncts)
-    if (exprs_find(tests, *conjunct) < 0)
-      slope.condition = expr_and(context, slope.condition, *conjunct);
+  slope.condition = expr_conjunction(context, exprs_minus(context, conjuncts, tests));
   factors.numerators.items[position] = expr_float(context, 1);
   Expr *factor = expr_select(context, reach, factors_product(context, factors), expr_float(context, 0));
   slope.value = expr_multiply(context, factor, carried);
@@ -158,7 +137,7 @@ Expr *condition_within(Context *context, Expr *condition, Expr *reduction) {
 // A count can be a scatter or share a loop with the slope's own sum, which `any` cannot.
 static Expr *spell_any(Context *context, Expr *e, void *state) {
   Gradient *gradient = state;
-  if (e->op != OP_REDUCE || e->reducer != REDUCE_ANY || !expr_is_true(reduce_condition(e)))
+  if (!is_plain_reduction(e, REDUCE_ANY))
     return e;
   Domain domain = {reduce_indices(e), reduce_term(e)};
   Expr *closed = domain_any(context, gradient->facts, domain, NULL), *one = expr_integer(context, 1);

@@ -21,10 +21,8 @@ typedef struct {
 } Sources;
 
 static Sources sources_of(Gradient *gradient, Expr *e) {
-  Table seen = {0};
-  Exprs nodes = {0};
+  Exprs nodes = expr_nodes(gradient->context, e);
   Sources sources = {0};
-  expr_collect(gradient->context, e, &seen, &nodes);
   EACH (node, nodes) {
     if ((*node)->op != OP_READ || (*node)->kind != KIND_FLOAT)
       continue;
@@ -48,8 +46,8 @@ static bool is_rounded(const Gradient *gradient, const Tensor *tensor) {
 void note_sources(Gradient *gradient, const Definition *definition) {
   if (is_rounded(gradient, definition->tensor))
     return;
-  Sources *sources = NEW(gradient->context, Sources);
-  table_set(gradient->context, &gradient->sources, definition->tensor, sources);
+  Sources *sources = TABLE_RECORD(gradient->context, &gradient->sources, definition->tensor, Sources);
+  *sources = (Sources){0}; // for a recurrence, which reads itself
   *sources = sources_of(gradient, definition->value);
 }
 
@@ -68,7 +66,7 @@ bool stored_value_is_exact(const Gradient *gradient, const Definition *definitio
   if (!fills_its_tensor(definition) || is_rounded(gradient, tensor))
     return false;
   // The states of a recurrence are not held in parts.
-  if (definition->step && value->op == OP_REDUCE && value->reducer == REDUCE_LOGSUMEXP)
+  if (definition->step && is_reduction(value, REDUCE_LOGSUMEXP))
     return false;
   if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared)
     return true;
@@ -83,17 +81,14 @@ bool output_loses_too_much(Gradient *gradient, const Definition *definition) {
   if (is_rounded(gradient, tensor))
     return definition->step &&
            (tensor->role != TENSOR_OUTPUT ||
-            !rounding_is_no_news(gradient, tensor, sources_of(gradient, definition->value).all));
+            !rounding_is_no_news(gradient, tensor, source_types(gradient, definition->value)));
   return tensor->role == TENSOR_OUTPUT && !definition->step &&
          hides_logarithm(gradient->context, &gradient->definitions, definition->value);
 }
 
 Expr *opened_read(Gradient *gradient, Expr *read) {
   const Definition *definition = table_get(&gradient->definitions, read->tensor);
-  if (!definition || definition->step)
-    return NULL;
-  return expr_substitute(gradient->context, definition->value, definition->indices,
-                         (Exprs){read->operands, read->count, read->count});
+  return definition && !definition->step ? definition_at_read(gradient->context, definition, read) : NULL;
 }
 
 // Where the slope of a value goes, by way of elementwise operations alone.
@@ -143,38 +138,28 @@ static bool is_plain_contraction(Backward *backward, Expr *e) {
   return varying >= 2;
 }
 
-static void add_tensors_read(Context *context, Table *tensors, Exprs roots) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  EACH (root, roots)
-    expr_collect(context, *root, &seen, &nodes);
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ)
-      table_set(context, tensors, (*node)->tensor, *node);
-}
-
 // Equal scores may bind other indices, so they are known by the tensors that they read.
 static bool reduces_scores(Backward *backward, Expr *normaliser, const Table *shared) {
   Ends scores = ends_of(backward, reduce_term(normaliser));
   if ((normaliser->reducer != REDUCE_SUM && normaliser->reducer != REDUCE_LOGSUMEXP) || scores.reaches_others)
     return false;
-  Table seen = {0};
-  Exprs nodes = {0};
   EACH (score, scores.reductions) {
     if (!expr_uses_any(*score, reduce_indices(normaliser)) || !is_plain_contraction(backward, *score))
       return false;
-    expr_collect(backward->context, *score, &seen, &nodes);
+    Exprs reads = nodes_of_op(backward->context, *score, OP_READ);
+    EACH (read, reads)
+      if (!table_get(shared, (*read)->tensor))
+        return false;
   }
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ && !table_get(shared, (*node)->tensor))
-      return false;
   return true;
 }
 
 bool normalises(Backward *backward, Expr *part, Expr *sum) {
   Ends ends = ends_of(backward, part);
   Table shared = {0};
-  add_tensors_read(backward->context, &shared, ends_of(backward, reduce_term(sum)).reductions);
+  Exprs scores = ends_of(backward, reduce_term(sum)).reductions;
+  EACH (score, scores)
+    add_tensors_read(backward->context, &shared, expr_nodes(backward->context, *score));
   EACH (reduction, ends.reductions)
     if (!reduces_scores(backward, *reduction, &shared))
       return false;
@@ -182,18 +167,14 @@ bool normalises(Backward *backward, Expr *part, Expr *sum) {
 }
 
 bool may_be_too_coarse(Backward *backward, Expr *x) {
-  unsigned sources = sources_of(backward->gradient, x).all, wide = 1U << TYPE_F32;
+  unsigned sources = source_types(backward->gradient, x), wide = 1U << TYPE_F32;
   return sources & wide && sources & ~wide && backward->gradient->program->float_type == TYPE_F32;
-}
-
-static Expr *stored_value(const Backward *backward) {
-  return expr_read(backward->context, backward->definition->tensor, backward->definition->indices.items);
 }
 
 Expr *exact_value(const Backward *backward, Expr *e) {
   const Definition *definition = backward->definition;
   return e == definition->value && stored_value_is_exact(backward->gradient, definition)
-             ? stored_value(backward)
+             ? definition_read(backward->context, definition)
              : e;
 }
 
@@ -215,9 +196,9 @@ static bool is_dear(Backward *backward, Expr *e) {
 Expr *value_of_function(Backward *backward, Expr *e) {
   const Tensor *tensor = backward->definition->tensor;
   bool serves = is_rounded_whole(backward, e) && tensor->role == TENSOR_INPUT &&
-                rounding_is_no_news(backward->gradient, tensor, sources_of(backward->gradient, e).all) &&
+                rounding_is_no_news(backward->gradient, tensor, source_types(backward->gradient, e)) &&
                 is_dear(backward, e);
-  return serves ? stored_value(backward) : exact_value(backward, e);
+  return serves ? definition_read(backward->context, backward->definition) : exact_value(backward, e);
 }
 
 Expr *value_of_mean(Backward *backward, Expr *e, Expr *term) {
@@ -225,7 +206,7 @@ Expr *value_of_mean(Backward *backward, Expr *e, Expr *term) {
     return exact_value(backward, e);
   unsigned sources = sources_of(backward->gradient, term).active;
   return rounding_is_no_news(backward->gradient, backward->definition->tensor, sources)
-             ? stored_value(backward)
+             ? definition_read(backward->context, backward->definition)
              : NULL;
 }
 
@@ -235,7 +216,7 @@ Expr *value_of_quotient(Backward *backward, Expr *e, Expr *divisor) {
     Exprs sums = ends_of(backward, *factor).reductions;
     if (sums.count == 1 && sums.items[0]->reducer == REDUCE_SUM &&
         normalises(backward, divisor, sums.items[0]) && value_of_mean(backward, e, *factor))
-      return stored_value(backward);
+      return definition_read(backward->context, backward->definition);
   }
   return exact_value(backward, e);
 }

@@ -1,7 +1,6 @@
 // The chain rule: how each operation passes its slope on to its operands.
 #include "passes/gradient/private.h"
 #include "passes/normal/logsumexp.h"
-#include "passes/normal/terms.h"
 
 #include <math.h>
 
@@ -64,16 +63,9 @@ static Expr *dequeue(Backward *backward) {
 
 static void arrive(Backward *backward, Expr *read, Slope slope, Exprs scope) {
   Context *context = backward->context;
-  Arrivals *arrivals = table_get(&backward->gradient->arrivals, tensor_read_by(read));
-  if (!arrivals) {
-    arrivals = NEW(context, Arrivals);
-    table_set(context, &backward->gradient->arrivals, tensor_read_by(read), arrivals);
-  }
-  Slope whole = {.condition = thaw(backward, slope.condition), .value = thaw(backward, slope.value)};
-  EACH (index, slope.indices)
-    PUSH(context, whole.indices, *index);
-  EACH (index, scope)
-    PUSH(context, whole.indices, *index);
+  Arrivals *arrivals = TABLE_RECORD(context, &backward->gradient->arrivals, tensor_read_by(read), Arrivals);
+  Slope whole = {exprs_joined(context, slope.indices, scope), thaw(backward, slope.condition),
+                 thaw(backward, slope.value)};
   PUSH(context, *arrivals, (Arrival){read, whole});
 }
 
@@ -86,27 +78,19 @@ static void send(Backward *backward, Expr *e, Slope slope, Exprs scope) {
     arrive(backward, e, slope, scope);
     return;
   }
-  Exprs dropped = {0};
-  EACH (index, scope) {
-    if (!expr_uses(e, *index))
-      PUSH(context, dropped, *index);
-  }
-  Slopes *slopes = table_get(&backward->waiting, e);
-  if (!slopes) {
-    slopes = NEW(context, Slopes);
-    table_set(context, &backward->waiting, e, slopes);
+  Slopes *slopes = TABLE_RECORD(context, &backward->waiting, e, Slopes);
+  if (!slopes->count)
     enqueue(backward, e);
-  }
-  PUSH(context, *slopes, slope_summed(context, slope, dropped));
+  PUSH(context, *slopes, slope_summed(context, slope, exprs_minus(context, scope, e->free)));
 }
 
 static Slope times(Context *context, Slope slope, Expr *factor) {
-  slope.value = slope_times(context, slope.value, factor);
+  slope.value = factors_product(context, factors_of(context, expr_multiply(context, slope.value, factor)));
   return slope;
 }
 
 static Slope over(Context *context, Slope slope, Expr *divisor) {
-  slope.value = slope_over(context, slope.value, divisor);
+  slope.value = factors_product(context, factors_of(context, expr_divide(context, slope.value, divisor)));
   return slope;
 }
 
@@ -145,7 +129,7 @@ static Slope through_function(Backward *backward, Expr *e, Slope slope) {
   case OP_LOG2: return over(context, times(context, slope, expr_float(context, 1 / log(2))), x);
   case OP_LOG1P: return over(context, slope, expr_add(context, one, x));
   case OP_SIN: return times(context, slope, expr_unary(context, OP_COS, x));
-  case OP_COS: return times(context, slope, expr_unary(context, OP_NEGATE, expr_unary(context, OP_SIN, x)));
+  case OP_COS: return times(context, slope, expr_negate(context, expr_unary(context, OP_SIN, x)));
   case OP_TAN: return times(context, slope, expr_add(context, one, square(context, y)));
   case OP_TANH:
     return times(context, slope,
@@ -157,8 +141,7 @@ static Slope through_function(Backward *backward, Expr *e, Slope slope) {
                                                 : expr_subtract(context, one, y));
   case OP_ERF:
     slope = times(context, slope, expr_float(context, 2 / sqrt(acos(-1))));
-    return times(context, slope,
-                 expr_unary(context, OP_EXP, expr_unary(context, OP_NEGATE, square(context, x))));
+    return times(context, slope, expr_unary(context, OP_EXP, expr_negate(context, square(context, x))));
   default: bug(context, "%s has no derivative", op_name(e->op));
   }
 }
@@ -195,9 +178,7 @@ static void send_to_factor(Backward *backward, Expr *target, Slope slope, Produc
   }
   Product later = {1, take_within(context, &others.numerators, between->free),
                    take_within(context, &others.divisors, between->free)};
-  Exprs dropped = product->free;
-  EACH (index, between->free)
-    dropped = exprs_without(context, dropped, *index);
+  Exprs dropped = exprs_minus(context, product->free, between->free);
   slope = slope_summed(context, times(context, slope, factors_product(context, others)), dropped);
   send(backward, target, times(context, slope, factors_product(context, later)), between->free);
 }
@@ -216,7 +197,7 @@ static void through_product(Backward *backward, Expr *e, Slope slope) {
   EACH (divisor, factors.divisors) {
     if (!gradient_is_active(backward, *divisor))
       continue;
-    Expr *fall = expr_unary(context, OP_NEGATE, value_of_quotient(backward, e, *divisor));
+    Expr *fall = expr_negate(context, value_of_quotient(backward, e, *divisor));
     Product others = factors_of(context, fall);
     PUSH(context, others.divisors, *divisor);
     send_to_factor(backward, *divisor, slope, others, e);
@@ -239,11 +220,11 @@ static void through_power(Backward *backward, Expr *e, Slope slope) {
 
 static void through_extreme(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
-  Expr *tie = expr_binary(context, OP_EQUAL, e->operands[0], e->operands[1]);
+  Expr *tie = expr_equal(context, e->operands[0], e->operands[1]);
   slope = times(context, slope, expr_select(context, tie, expr_float(context, 0.5), expr_float(context, 1)));
   for (int i = 0; i < 2; i++) {
     int low = e->op == OP_MAX ? 1 - i : i;
-    Expr *wins = expr_binary(context, OP_LESS_EQUAL, e->operands[low], e->operands[1 - low]);
+    Expr *wins = expr_at_most(context, e->operands[low], e->operands[1 - low]);
     send(backward, e->operands[i], where(context, slope, wins), e->free);
   }
 }
@@ -253,7 +234,7 @@ static void through_angle(Backward *backward, Expr *e, Slope slope) {
   Expr *y = e->operands[0], *x = e->operands[1];
   slope = over(context, slope, expr_add(context, square(context, x), square(context, y)));
   send(backward, y, times(context, slope, x), e->free);
-  send(backward, x, times(context, slope, expr_unary(context, OP_NEGATE, y)), e->free);
+  send(backward, x, times(context, slope, expr_negate(context, y)), e->free);
 }
 
 // A reduction over the same points as `e`, with a definition of its own if it can have one.
@@ -284,18 +265,15 @@ static Expr *term_count(Backward *backward, Expr *e) {
 static Expr *other_terms(Backward *backward, Expr *e) {
   Context *context = backward->context;
   Expr *term = reduce_term(e), *zero = expr_zero(context, KIND_FLOAT);
-  Expr *is_zero = expr_binary(context, OP_EQUAL, term, zero);
+  Expr *is_zero = expr_equal(context, term, zero);
   Expr *rest = beside(backward, e, REDUCE_PRODUCT,
                       expr_select(context, is_zero, expr_float(context, 1), term), "rest");
   Expr *zeros = beside(backward, e, REDUCE_SUM, is_zero, "zeros");
   Expr *both = beside(backward, e, REDUCE_SUM, expr_select(context, is_zero, term, zero), "nothing");
   Expr *of_pair = expr_multiply(context, finite_or_zero(context, rest), expr_subtract(context, both, term));
-  Expr *of_zero =
-      expr_select(context, expr_binary(context, OP_EQUAL, zeros, expr_integer(context, 2)), of_pair, zero);
-  of_zero =
-      expr_select(context, expr_binary(context, OP_EQUAL, zeros, expr_integer(context, 1)), rest, of_zero);
-  return expr_select(context, is_zero, of_zero,
-                     expr_binary(context, OP_DIVIDE, value_of_function(backward, e), term));
+  Expr *of_zero = expr_select(context, expr_equal(context, zeros, expr_integer(context, 2)), of_pair, zero);
+  of_zero = expr_select(context, expr_equal(context, zeros, expr_integer(context, 1)), rest, of_zero);
+  return expr_select(context, is_zero, of_zero, expr_divide(context, value_of_function(backward, e), term));
 }
 
 // Returns the term, less what has had its slope here.
@@ -326,15 +304,10 @@ static void through_reduction(Backward *backward, Expr *e, Slope slope) {
   } else if (e->reducer == REDUCE_PRODUCT) {
     slope = times(context, slope, other_terms(backward, e));
   } else if (e->reducer != REDUCE_SUM) {
-    Expr *wins = expr_binary(context, OP_EQUAL, term, value);
+    Expr *wins = expr_equal(context, term, value);
     slope = where(context, over(context, slope, beside(backward, e, REDUCE_SUM, wins, "ties")), wins);
   }
-  Exprs scope = {0}, indices = reduce_indices(e);
-  EACH (index, e->free)
-    PUSH(context, scope, *index);
-  EACH (index, indices)
-    PUSH(context, scope, *index);
-  send(backward, term, slope, scope);
+  send(backward, term, slope, exprs_joined(context, e->free, reduce_indices(e)));
 }
 
 static void through(Backward *backward, Expr *e, Slope slope) {
@@ -350,12 +323,12 @@ static void through(Backward *backward, Expr *e, Slope slope) {
   case OP_MODULO: {
     Expr *quotient = expr_binary(context, OP_FLOOR_DIVIDE, operands[0], operands[1]);
     send(backward, operands[0], slope, e->free);
-    send(backward, operands[1], times(context, slope, expr_unary(context, OP_NEGATE, quotient)), e->free);
+    send(backward, operands[1], times(context, slope, expr_negate(context, quotient)), e->free);
     break;
   }
   case OP_SELECT:
     send(backward, operands[1], where(context, slope, operands[0]), e->free);
-    send(backward, operands[2], where(context, slope, expr_unary(context, OP_NOT, operands[0])), e->free);
+    send(backward, operands[2], where(context, slope, expr_not(context, operands[0])), e->free);
     break;
   case OP_NEGATE:
   case OP_MULTIPLY:

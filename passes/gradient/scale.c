@@ -33,32 +33,24 @@ static bool is_normaliser(NormaliserSearch *search, Expr *e) {
 static Expr *freeze(NormaliserSearch *search, Expr *part, Expr *rate) {
   Context *context = search->context;
   PUSH(context, *search->scalings, (Scaling){part, rate});
-  Tensor *tensor = gradient_tensor(search->backward->gradient, "frozen", KIND_FLOAT, part->free);
-  Expr *stand_in = expr_read(context, tensor, part->free.items);
-  table_set(context, &search->backward->frozen, tensor, part);
-  return stand_in;
-}
-
-// What a read stands for, or NULL where the definition is no simple formula.
-static Expr *opened(NormaliserSearch *search, Expr *read) {
-  Context *context = search->context;
-  Expr *value = opened_read(search->backward->gradient, read);
-  if (!value || value->op == OP_REDUCE)
-    return NULL;
-  return read->tensor->declared ? expr_cast(context, read->tensor->type, value) : value;
+  Definition *stand_in = define_intermediate(context, search->backward->gradient->program, "frozen",
+                                             part->free, part, (Place){0});
+  table_set(context, &search->backward->frozen, stand_in->tensor, stand_in);
+  return definition_read(context, stand_in);
 }
 
 static Expr *freeze_within(NormaliserSearch *search, Expr *e, Expr *rate);
 
+// Only a simple formula is opened, and only if it has a normaliser.
 static Expr *freeze_through_read(NormaliserSearch *search, Expr *read, Expr *rate) {
+  Expr *value = opened_read(search->backward->gradient, read);
+  if (!value || value->op == OP_REDUCE)
+    return read;
+  if (read->tensor->declared)
+    value = expr_cast(search->context, read->tensor->type, value);
   int found = search->scalings->count;
-  Expr *value = opened(search, read);
-  value = value ? freeze_within(search, value, rate) : NULL;
+  value = freeze_within(search, value, rate);
   return search->scalings->count > found ? value : read;
-}
-
-static bool is_constant(const Expr *e, double value) {
-  return e->op == OP_CONSTANT && e->real == value;
 }
 
 // `e` is a factor of the term.
@@ -68,9 +60,9 @@ static void freeze_in_factor(NormaliserSearch *search, Expr *e, Expr **operands)
     operands[0] = freeze_within(search, operands[0], expr_float(context, e->op == OP_EXP ? 1 : log(2)));
   if (e->op == OP_MULTIPLY || e->op == OP_DIVIDE || e->op == OP_NEGATE || e->op == OP_CAST)
     operands[0] = freeze_within(search, operands[0], NULL);
-  if (e->op == OP_MULTIPLY || (e->op == OP_SELECT && is_constant(operands[2], 0)))
+  if (e->op == OP_MULTIPLY || (e->op == OP_SELECT && is_float_constant(operands[2], 0)))
     operands[1] = freeze_within(search, operands[1], NULL);
-  else if (e->op == OP_SELECT && is_constant(operands[1], 0))
+  else if (e->op == OP_SELECT && is_float_constant(operands[1], 0))
     operands[2] = freeze_within(search, operands[2], NULL);
   if (e->op != OP_DIVIDE || !gradient_is_active(search->backward, operands[1]) ||
       !is_normaliser(search, operands[1]))
@@ -79,14 +71,13 @@ static void freeze_in_factor(NormaliserSearch *search, Expr *e, Expr **operands)
   // every kernel, and so keep all that it is made of in memory.
   Expr *has_terms = domain_any(context, search->backward->gradient->facts, search->domain, NULL);
   Expr *divisor = expr_select(context, has_terms, operands[1], expr_float(context, 1));
-  operands[1] =
-      freeze(search, operands[1], expr_binary(context, OP_DIVIDE, expr_float(context, -1), divisor));
+  operands[1] = freeze(search, operands[1], expr_divide(context, expr_float(context, -1), divisor));
 }
 
 // `rate * e` is an addend of an exponent.
 static void freeze_in_exponent(NormaliserSearch *search, Expr *e, Expr **operands, Expr *rate) {
   Context *context = search->context;
-  Expr *negated = expr_unary(context, OP_NEGATE, rate);
+  Expr *negated = expr_negate(context, rate);
   if (e->op == OP_ADD || e->op == OP_SUBTRACT || e->op == OP_NEGATE)
     operands[0] = freeze_within(search, operands[0], e->op == OP_NEGATE ? negated : rate);
   if (e->op == OP_ADD || e->op == OP_SUBTRACT)
@@ -95,7 +86,7 @@ static void freeze_in_exponent(NormaliserSearch *search, Expr *e, Expr **operand
     operands[0] = freeze_within(search, operands[0], expr_binary(context, e->op, rate, operands[1]));
   else if (e->op == OP_MULTIPLY && is_uniform(search, operands[0]))
     operands[1] = freeze_within(search, operands[1], expr_multiply(context, rate, operands[0]));
-  else if (e->op == OP_SELECT && is_constant(operands[2], -INFINITY) && rate->op == OP_CONSTANT &&
+  else if (e->op == OP_SELECT && is_float_constant(operands[2], -INFINITY) && rate->op == OP_CONSTANT &&
            rate->real > 0)
     operands[1] = freeze_within(search, operands[1], rate);
 }
@@ -127,10 +118,8 @@ Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings) {
 
 static Expr *thaw_node(Context *context, Expr *e, void *state) {
   Backward *backward = state;
-  Expr *part = e->op == OP_READ ? table_get(&backward->frozen, e->tensor) : NULL;
-  if (!part)
-    return e;
-  return expr_substitute(context, thaw(backward, part), part->free, (Exprs){e->operands, e->count, e->count});
+  const Definition *part = e->op == OP_READ ? table_get(&backward->frozen, e->tensor) : NULL;
+  return part ? expr_substitute(context, thaw(backward, part->value), part->indices, expr_operands(e)) : e;
 }
 
 Expr *thaw(Backward *backward, Expr *e) {

@@ -35,18 +35,11 @@ bool gradient_is_safe(Gradient *gradient, Expr *e) {
 
 // One reduction, even where the term is itself a plain sum.
 static Expr *joined_sum(Context *context, Exprs indices, Expr *condition, Expr *term) {
-  if (!indices.count || term->op != OP_REDUCE || term->reducer != REDUCE_SUM ||
-      !expr_is_true(reduce_condition(term)))
+  if (!indices.count || !is_plain_reduction(term, REDUCE_SUM))
     return expr_reduce(context, REDUCE_SUM, indices, condition, term);
-  Exprs all = {0}, inner = reduce_indices(term);
-  EACH (index, indices)
-    PUSH(context, all, *index);
-  term = reduce_term(term);
-  EACH (index, inner) {
-    PUSH(context, all, expr_symbol(context, *(*index)->symbol));
-    term = expr_replace(context, term, *index, LAST(all));
-  }
-  return expr_reduce(context, REDUCE_SUM, all, condition, term);
+  Exprs inner = reduce_indices(term), fresh = exprs_fresh(context, inner);
+  return expr_reduce(context, REDUCE_SUM, exprs_joined(context, indices, fresh), condition,
+                     expr_substitute(context, reduce_term(term), inner, fresh));
 }
 
 static bool is_short_formula_of_sizes(const Expr *e) {
@@ -85,94 +78,53 @@ static Expr *sum_of(Context *context, Exprs indices, Expr *condition, Expr *valu
 }
 
 Slope slope_summed(Context *context, Slope slope, Exprs dropped) {
-  Exprs open = {0}, closed = {0};
-  EACH (index, slope.indices)
-    PUSH(context, open, *index);
-  EACH (index, dropped)
-    PUSH(context, *(expr_uses(slope.condition, *index) ? &open : &closed), *index);
+  Exprs open = exprs_joined(context, slope.indices, exprs_common(context, dropped, slope.condition->free));
+  Exprs closed = exprs_minus(context, dropped, slope.condition->free);
   return (Slope){open, slope.condition, sum_of(context, closed, expr_bool(context, true), slope.value)};
 }
 
-// Whether a conjunct of the condition of `slope` is to be tested further in. `sum` is what the slope is of.
-typedef bool (*GoesInside)(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum);
-
-// Puts the conjuncts that `goes_inside` picks into `inside`, and returns the others. One that may rely on an
-// earlier conjunct to stay in range is not moved ahead of it.
-static Expr *split_condition(Gradient *gradient, Slope slope, GoesInside goes_inside, Expr *sum,
-                             Expr **inside) {
+// Takes the `picked` conjuncts out of a condition, and returns them, to be tested further in. Those that may
+// rely on one of them to stay in range go with them.
+static Expr *take_conjuncts(Gradient *gradient, Expr **condition, Exprs picked) {
   Context *context = gradient->context;
-  Expr *outside = *inside = expr_bool(context, true);
-  Exprs conjuncts = expr_conjuncts(context, slope.condition);
-  EACH (conjunct, conjuncts) {
-    bool moves = goes_inside(gradient, *conjunct, slope, sum) ||
-                 (!expr_is_true(*inside) && !gradient_is_safe(gradient, *conjunct));
-    Expr **side = moves ? inside : &outside;
-    *side = expr_and(context, *side, *conjunct);
-  }
-  return outside;
+  Exprs conjuncts = expr_conjuncts(context, *condition), taken = {0};
+  EACH (conjunct, conjuncts)
+    if (CONTAINS(picked, *conjunct) || (taken.count && !gradient_is_safe(gradient, *conjunct)))
+      PUSH(context, taken, *conjunct);
+  *condition = expr_conjunction(context, exprs_minus(context, conjuncts, taken));
+  return expr_conjunction(context, taken);
 }
 
-static bool uses_indices(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum) {
-  (void)gradient, (void)sum;
-  return expr_uses_any(conjunct, slope.indices);
-}
-
-static bool has_indices_of(const Expr *e, const Expr *other) {
-  EACH (index, other->free)
-    if (!expr_uses(e, *index))
-      return false;
-  return true;
-}
-
-// The factors of a term that vary with `indices`, if no one of them has the indices of all; else none.
-static Exprs contracted_factors(Context *context, Expr *term, Exprs indices) {
-  Product factors = factors_of(context, term);
-  Exprs varying = {0};
-  Expr *product = expr_float(context, 1);
-  EACH (factor, factors.numerators) {
-    if (!expr_uses_any(*factor, indices))
-      continue;
-    PUSH(context, varying, *factor);
-    product = expr_multiply(context, product, *factor);
-  }
-  EACH (factor, varying)
-    if (has_indices_of(*factor, product))
-      return (Exprs){0};
-  return varying;
-}
-
-static bool fits_a_factor(Exprs factors, const Expr *conjunct) {
+static bool fits_a_factor(Exprs factors, const Expr *e) {
   EACH (factor, factors)
-    if (has_indices_of(*factor, conjunct))
+    if (exprs_within(e->free, (*factor)->free))
       return true;
   return false;
 }
 
-// A test of floats skips no work, and as a condition it would keep the sum from sharing a loop. But as a
-// select around the whole product it would spoil a contraction.
-static bool serves_as_select(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum) {
-  (void)sum;
-  return test_kinds(gradient, conjunct).tests_floats &&
-         !fits_a_factor(contracted_factors(gradient->context, slope.value, slope.indices), conjunct);
-}
-
-// A test that fits no factor, as a relu's after a product does, can only zero the slope.
-static bool spoils_contraction(Gradient *gradient, Expr *conjunct, Slope slope, Expr *sum) {
-  (void)slope;
-  Exprs factors = contracted_factors(gradient->context, reduce_term(sum), reduce_indices(sum));
-  return factors.count &&
-         (!is_worth_a_mask(gradient, conjunct) ||
-          (test_kinds(gradient, conjunct).tests_floats && !fits_a_factor(factors, conjunct)));
+// The factors of a term that vary with `indices`, if no one of them has the indices of all; else none.
+static Exprs contracted_factors(Context *context, Expr *term, Exprs indices) {
+  Exprs varying = exprs_using(context, factors_of(context, term).numerators, indices);
+  Expr *product = factors_product(context, (Product){1, .numerators = varying});
+  return fits_a_factor(varying, product) ? (Exprs){0} : varying;
 }
 
 Expr *slope_or_zero(Context *context, Slope slope) {
   return expr_select(context, slope.condition, slope.value, expr_zero(context, KIND_FLOAT));
 }
 
-static Slope with_tests_in_value(Gradient *gradient, Slope slope, GoesInside goes_inside, Expr *sum) {
-  Slope inner = slope;
-  slope.condition = split_condition(gradient, slope, goes_inside, sum, &inner.condition);
-  slope.value = slope_or_zero(gradient->context, inner);
+// A test of floats skips no work, and as a condition it would keep the sum from sharing a loop. But as a
+// select around the whole product it would spoil a contraction, so it stays if it fits one of the `factors`.
+// With `needs_worth`, any test that is not worth a mask goes into the value too.
+static Slope with_tests_in_value(Gradient *gradient, Slope slope, Exprs factors, bool needs_worth) {
+  Context *context = gradient->context;
+  Exprs conjuncts = expr_conjuncts(context, slope.condition), picked = {0};
+  EACH (conjunct, conjuncts)
+    if ((test_kinds(gradient, *conjunct).tests_floats && !fits_a_factor(factors, *conjunct)) ||
+        (needs_worth && !is_worth_a_mask(gradient, *conjunct)))
+      PUSH(context, picked, *conjunct);
+  Expr *tests = take_conjuncts(gradient, &slope.condition, picked);
+  slope.value = expr_select(context, tests, slope.value, expr_zero(context, KIND_FLOAT));
   return slope;
 }
 
@@ -181,20 +133,24 @@ Slope slope_within_reach(Context *context, Merged merged) {
   return merged.slope;
 }
 
+// A test that fits no factor, as a relu's after a product does, can only zero the slope.
 Slope slope_for_sum(Gradient *gradient, Merged merged, Expr *sum) {
   Context *context = gradient->context;
   Exprs factors = contracted_factors(context, reduce_term(sum), reduce_indices(sum));
   if (!factors.count || (is_worth_a_mask(gradient, merged.reach) && fits_a_factor(factors, merged.reach)))
     merged.slope = slope_within_reach(context, merged);
-  return with_tests_in_value(gradient, merged.slope, spoils_contraction, sum);
+  return factors.count ? with_tests_in_value(gradient, merged.slope, factors, true) : merged.slope;
 }
 
 static Merged closed_slope(Gradient *gradient, Slope slope, bool must_be_exact) {
-  Slope inner = slope;
-  Expr *outside = split_condition(gradient, slope, uses_indices, NULL, &inner.condition);
-  Expr *reach = any_point(gradient, slope.indices, inner.condition, must_be_exact);
-  inner = with_tests_in_value(gradient, inner, serves_as_select, NULL);
-  Expr *value = sum_of(gradient->context, slope.indices, inner.condition, inner.value);
+  Context *context = gradient->context;
+  Expr *outside = slope.condition;
+  Exprs varying = exprs_using(context, expr_conjuncts(context, outside), slope.indices);
+  slope.condition = take_conjuncts(gradient, &outside, varying);
+  Expr *reach = any_point(gradient, slope.indices, slope.condition, must_be_exact);
+  Exprs factors = varying.count ? contracted_factors(context, slope.value, slope.indices) : (Exprs){0};
+  slope = with_tests_in_value(gradient, slope, factors, false);
+  Expr *value = sum_of(context, slope.indices, slope.condition, slope.value);
   return (Merged){{.condition = outside, .value = value}, reach};
 }
 
@@ -232,15 +188,6 @@ static Exprs common_conjuncts(Gradient *gradient, Groups groups) {
   return common;
 }
 
-static Expr *conjunction_without(Context *context, Exprs conjuncts, Exprs left_out) {
-  Expr *condition = expr_bool(context, true);
-  EACH (conjunct, conjuncts) {
-    if (exprs_find(left_out, *conjunct) < 0)
-      condition = expr_and(context, condition, *conjunct);
-  }
-  return condition;
-}
-
 Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   Context *context = gradient->context;
   Groups groups = grouped_by_condition(gradient, slopes, must_be_exact);
@@ -252,9 +199,10 @@ Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   Exprs common = common_conjuncts(gradient, groups);
   EACH (group, groups) {
     Slope part = group->slope;
-    part.condition = conjunction_without(context, expr_conjuncts(context, part.condition), common);
+    part.condition =
+        expr_conjunction(context, exprs_minus(context, expr_conjuncts(context, part.condition), common));
     reach = either_reach(context, reach, expr_and(context, part.condition, group->reach));
     total = expr_add(context, total, slope_or_zero(context, part));
   }
-  return (Merged){{.condition = conjunction_without(context, common, (Exprs){0}), .value = total}, reach};
+  return (Merged){{.condition = expr_conjunction(context, common), .value = total}, reach};
 }

@@ -1,5 +1,8 @@
-#include "passes/gradient/statistics.h"
-
+// Makes outputs of the small reductions that an op's gradient reads, such as each row's mean. A logsumexp
+// becomes two, its maximum and its logarithm (see logsumexp.h).
+//
+// A gradient reads its op's outputs instead of computing them again. So the gradient of the result skips the
+// passes over the data that those reductions took, for memory that is small beside an argument's.
 #include "passes/gradient/gradient.h"
 #include "passes/gradient/private.h"
 #include "passes/normal/logsumexp.h"
@@ -43,7 +46,7 @@ static bool is_statistic(Expr *value) {
 // Gives each reduction a definition, and lists those that could be saved.
 static Tensors list_statistics(Context *context, Program *program) {
   Program written = *program;
-  program->definitions = (__typeof__(program->definitions)){0};
+  program->definitions = (Definitions){0};
   Gradient gradient = {.context = context, .program = program, .facts = program_facts(context, &written)};
   EACH (definition, written.definitions)
     add_forward_definition(&gradient, *definition);
@@ -73,18 +76,6 @@ static Tensors float_parameters(Context *context, const Program *program, Tensor
   return found;
 }
 
-static Table tensors_read(Context *context, const Program *program) {
-  Table read = {0};
-  EACH (definition, program->definitions) {
-    Exprs nodes = definition_nodes(context, *definition);
-    EACH (node, nodes) {
-      if ((*node)->op == OP_READ)
-        table_set(context, &read, (*node)->tensor, *node);
-    }
-  }
-  return read;
-}
-
 void save_statistics(Context *context, Program *program, Program *twin) {
   Tensors inputs = float_parameters(context, twin, TENSOR_INPUT);
   Tensors outputs = float_parameters(context, twin, TENSOR_OUTPUT);
@@ -94,7 +85,8 @@ void save_statistics(Context *context, Program *program, Program *twin) {
     return;
   EACH (tensor, offered)
     make_output(context, twin, *tensor);
-  Table read = tensors_read(context, differentiate_program(context, twin, inputs, outputs));
+  Table read =
+      definitions_reads(context, differentiate_program(context, twin, inputs, outputs)->definitions, 0);
   for (int i = 0; i < offered.count; i++)
     if (table_get(&read, offered.items[i]))
       make_output(context, program, statistics.items[i]);

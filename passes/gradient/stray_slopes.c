@@ -1,3 +1,6 @@
+// A slope that reaches a stray read (strays.h) has no element to go to. So that it is not dropped in silence,
+// it becomes a NaN in the gradient.
+//
 // The gradient evaluates reads at points that nothing selects, to multiply them by a slope of 0. So each read
 // that might stray is first made harmless, and the NaN comes from the test of the forward program:
 //
@@ -5,9 +8,7 @@
 //   any other                                gives 0, and all the gradient is NaN
 //
 // The first leaves a scatter at the cost that it had.
-#include "passes/gradient/stray_slopes.h"
-
-#include "passes/normal/terms.h"
+#include "passes/gradient/private.h"
 #include "passes/simplify/strays.h"
 
 struct StraySlopes {
@@ -17,6 +18,7 @@ struct StraySlopes {
   Table seeds;    // from an output to where it strays
   Strays lost;    // with no indices left
   Table remedies; // of each read that might stray
+  Rewriting remedying;
 };
 
 typedef struct {
@@ -25,15 +27,10 @@ typedef struct {
 } Remedy;
 
 static void guard_all(StraySlopes *slopes, Strays strays) {
-  EACH (stray, strays) {
-    Expr *read = (*stray)->read;
-    if (!read)
-      continue;
-    Remedy *remedy = table_get(&slopes->remedies, read);
-    remedy = remedy ? remedy : NEW(slopes->context, Remedy);
-    remedy->axes[(*stray)->axis] = AXIS_GUARDED;
-    table_set(slopes->context, &slopes->remedies, read, remedy);
-  }
+  EACH (stray, strays)
+    if ((*stray)->read)
+      TABLE_RECORD(slopes->context, &slopes->remedies, (*stray)->read, Remedy)->axes[(*stray)->axis] =
+          AXIS_GUARDED;
 }
 
 // Otherwise the gradient solves the subscript for an index, which a clamp would turn into a scatter.
@@ -73,20 +70,24 @@ static void catch_at(StraySlopes *slopes, const Tensor *output) {
     }
     Remedy *remedy = table_get(&slopes->remedies, (*stray)->read);
     remedy->axes[(*stray)->axis] = AXIS_CLAMPED;
-    remedy->spoils = is_factor_of_output(slopes, definition, (*stray)->read) || remedy->spoils;
-    if (!is_factor_of_output(slopes, definition, (*stray)->read))
+    if (is_factor_of_output(slopes, definition, (*stray)->read))
+      remedy->spoils = true;
+    else
       PUSH(slopes->context, at_seed, *stray);
   }
   table_set(slopes->context, &slopes->seeds, output, strays_condition(slopes->context, at_seed));
 }
 
-static Expr *remedied(Context *context, Expr *like, Expr **operands, void *state) {
-  const Remedy *remedy = table_get(&((StraySlopes *)state)->remedies, like);
+static Expr *remedied(Context *context, Expr *e, void *state) {
+  const StraySlopes *slopes = state;
+  const Remedy *remedy = table_get(&slopes->remedies, slopes->remedying.original);
   if (!remedy)
-    return expr_rebuild(context, like, operands);
+    return e;
+  Expr *operands[MAX_RANK];
   Expr *guard = expr_bool(context, true), *is_unclamped = guard;
-  for (int axis = 0; axis < like->count; axis++) {
-    Expr *extent = like->tensor->shape.items[axis], *inside = inside_axis(context, operands[axis], extent);
+  for (int axis = 0; axis < e->count; axis++) {
+    operands[axis] = e->operands[axis];
+    Expr *extent = e->tensor->shape.items[axis], *inside = inside_axis(context, operands[axis], extent);
     if (remedy->axes[axis] == AXIS_GUARDED)
       guard = expr_and(context, guard, inside);
     if (remedy->axes[axis] != AXIS_CLAMPED)
@@ -96,12 +97,11 @@ static Expr *remedied(Context *context, Expr *like, Expr **operands, void *state
     operands[axis] = expr_binary(context, OP_MAX, expr_binary(context, OP_MIN, operands[axis], last),
                                  expr_integer(context, 0));
   }
-  Expr *read =
-      expr_select(context, guard, expr_rebuild(context, like, operands), expr_zero(context, like->kind));
+  Expr *read = expr_select(context, guard, expr_rebuild(context, e, operands), expr_zero(context, e->kind));
   if (!remedy->spoils)
     return read;
   return expr_multiply(context, read,
-                       nan_where(context, expr_unary(context, OP_NOT, is_unclamped), expr_float(context, 1)));
+                       nan_where(context, expr_not(context, is_unclamped), expr_float(context, 1)));
 }
 
 static Expr *with_fallback(Context *context, Expr *e, void *state) {
@@ -126,7 +126,8 @@ StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outp
     guard_all(slopes, strays_of(slopes->map, (*definition)->tensor));
   EACH (output, outputs)
     catch_at(slopes, *output);
-  rebuild_program(context, forward, remedied, slopes);
+  slopes->remedying = (Rewriting){remedied, .state = slopes};
+  rewrite_program(context, forward, &slopes->remedying);
   EACH (definition, forward->definitions)
     if (!table_get(&slopes->map->definitions, (*definition)->tensor))
       (*definition)->value = harmless(slopes, (*definition)->value);
@@ -136,7 +137,7 @@ StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outp
 Expr *spoil_seed(const StraySlopes *slopes, const Tensor *output, Expr *seed) {
   const Definition *definition = table_get(&slopes->map->definitions, output);
   Expr *strays = expr_substitute(slopes->context, table_get(&slopes->seeds, output), definition->indices,
-                                 (Exprs){seed->operands, seed->count, seed->count});
+                                 expr_operands(seed));
   return nan_where(slopes->context, harmless(slopes, strays), seed);
 }
 

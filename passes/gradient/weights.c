@@ -8,7 +8,6 @@
 // enters.
 #include "passes/gradient/private.h"
 #include "passes/normal/logsumexp.h"
-#include "passes/normal/terms.h"
 
 static bool is_logsumexp(Gradient *gradient, const Expr *e) {
   const Definition *definition = e->op == OP_READ ? table_get(&gradient->definitions, e->tensor) : NULL;
@@ -20,18 +19,18 @@ static void find_returned(Gradient *gradient, const Definition *definition) {
   Expr *read = without_finite_test(definition->value);
   if (definition->tensor->role == TENSOR_INPUT && read != definition->value && read->op == OP_READ &&
       is_logsumexp(gradient, read) && stored_value_is_exact(gradient, definition) &&
-      same_exprs((Exprs){read->operands, read->count, read->count}, definition->indices) &&
+      same_exprs(expr_operands(read), definition->indices) &&
       same_exprs(read->tensor->shape, definition->tensor->shape))
     table_set(gradient->context, &gradient->finite, read->tensor, definition->tensor);
 }
 
 void define_finite_logsumexps(Gradient *gradient) {
   Context *context = gradient->context;
-  Program forward = *gradient->program;
-  EACH (definition, forward.definitions)
+  Definitions forward = gradient->program->definitions;
+  EACH (definition, forward)
     find_returned(gradient, *definition);
-  gradient->program->definitions = (__typeof__(forward.definitions)){0};
-  EACH (item, forward.definitions) {
+  gradient->program->definitions = (Definitions){0};
+  EACH (item, forward) {
     Definition *definition = *item;
     const Tensor *tensor = definition->tensor;
     PUSH(context, gradient->program->definitions, definition);
@@ -39,12 +38,9 @@ void define_finite_logsumexps(Gradient *gradient) {
         tensor->role == TENSOR_INPUT || table_get(&gradient->finite, tensor))
       continue;
     const char *name = format_string(context, "%s_finite", tensor->name);
-    Tensor *finite = gradient_tensor(gradient, name, KIND_FLOAT, definition->indices);
+    Expr *value = finite_or_zero(context, definition_read(context, definition));
+    Tensor *finite = gradient_define(gradient, name, definition->indices, value, definition->place)->tensor;
     finite->place = tensor->place;
-    gradient_define(
-        gradient, finite, definition->indices,
-        finite_or_zero(context, expr_read(context, definition->tensor, definition->indices.items)),
-        definition->place);
     table_set(context, &gradient->finite, tensor, finite);
   }
 }
@@ -84,18 +80,14 @@ static void reuse_where_modest(Gradient *gradient, Definition *definition, Defin
   Context *context = gradient->context;
   Expr *whole = definition->value, *index = reduce_indices(whole).items[0];
   Expr *returned = expr_read(context, output, definition->indices.items);
-  Expr *is_modest = expr_binary(context, OP_LESS_EQUAL, expr_unary(context, OP_ABS, returned),
-                                expr_float(context, modest_size(gradient, whole)));
+  Expr *is_modest = expr_at_most(context, expr_unary(context, OP_ABS, returned),
+                                 expr_float(context, modest_size(gradient, whole)));
   Expr *end = expr_select(context, is_modest, expr_integer(context, 0), index->symbol->extent);
   Expr *condition = expr_and(context, reduce_condition(whole), expr_less(context, index, end));
   const char *name = format_string(context, "%s_again", output->name);
-  Tensor *tensor = gradient_tensor(gradient, name, KIND_FLOAT, definition->indices);
-  tensor->place = definition->place;
-  gradient_define(
-      gradient, tensor, definition->indices,
-      expr_reduce(context, REDUCE_LOGSUMEXP, reduce_indices(whole), condition, reduce_term(whole)),
-      definition->place);
-  Expr *again = expr_read(context, tensor, definition->indices.items);
+  Expr *value = expr_reduce(context, REDUCE_LOGSUMEXP, reduce_indices(whole), condition, reduce_term(whole));
+  Expr *again = definition_read(
+      context, gradient_define(gradient, name, definition->indices, value, definition->place));
   definition->value = expr_select(context, is_modest, returned, again);
   finite->tensor->is_safeguard = true;
   finite->value = expr_select(context, is_modest, returned, finite_or_zero(context, again));
@@ -108,11 +100,11 @@ static void hand_over_name(Context *context, Tensor *logsumexp, Tensor *finite) 
 }
 
 void finish_logsumexps(Gradient *gradient) {
-  Program derived = *gradient->program;
-  gradient->program->definitions = (__typeof__(derived.definitions)){0};
-  for (int at = 0; at < derived.definitions.count; at++) {
-    Definition *definition = derived.definitions.items[at];
-    Definition *next = at + 1 < derived.definitions.count ? derived.definitions.items[at + 1] : NULL;
+  Definitions derived = gradient->program->definitions;
+  gradient->program->definitions = (Definitions){0};
+  for (int at = 0; at < derived.count; at++) {
+    Definition *definition = derived.items[at];
+    Definition *next = at + 1 < derived.count ? derived.items[at + 1] : NULL;
     Tensor *output = table_get(&gradient->originals, definition->tensor);
     if (next && next->tensor->role == TENSOR_INTERMEDIATE &&
         next->tensor == table_get(&gradient->finite, definition->tensor)) {

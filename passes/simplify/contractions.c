@@ -9,13 +9,8 @@
 enum { MAX_FACTORS_TO_OPEN = 12 };
 
 typedef struct {
-  Expr *e;
-  bool divides;
-} NetworkFactor;
-
-typedef struct {
   Editor *editor;
-  VECTOR(NetworkFactor) factors;
+  Factors factors;
   Exprs summed;
   Expr *guard; // of sizes; the sum is 0 where it is false
   double written_cost;
@@ -29,12 +24,8 @@ static int uses_of(const Table *uses, const void *key) {
 }
 
 static void count_use(Context *context, Table *uses, const Expr *e) {
-  if (e->op != OP_READ && e->op != OP_REDUCE)
-    return;
-  const void *key = e->op == OP_READ ? (const void *)e->tensor : e;
-  if (!table_get(uses, key))
-    table_set(context, uses, key, NEW(context, int));
-  ++*(int *)table_get(uses, key);
+  if (e->op == OP_READ || e->op == OP_REDUCE)
+    ++*TABLE_RECORD(context, uses, e->op == OP_READ ? (const void *)e->tensor : e, int);
 }
 
 static void count_uses(Context *context, Table *uses, const Definition *definition) {
@@ -47,10 +38,6 @@ static void count_uses(Context *context, Table *uses, const Definition *definiti
   }
 }
 
-static bool is_plain_sum(const Expr *e) {
-  return e->op == OP_REDUCE && e->reducer == REDUCE_SUM && expr_is_true(reduce_condition(e));
-}
-
 static bool is_guarded_by_sizes(Context *context, const Expr *e) {
   return e->op == OP_SELECT && !e->operands[0]->free.count && e->operands[2] == expr_zero(context, e->kind);
 }
@@ -60,26 +47,19 @@ static bool leads_to_sum(Context *context, const Expr *e, int depth) {
   if (is_guarded_by_sizes(context, e))
     e = e->operands[1];
   if (depth == 4 || (e->op != OP_MULTIPLY && e->op != OP_DIVIDE))
-    return is_plain_sum(e);
+    return is_plain_reduction(e, REDUCE_SUM);
   return leads_to_sum(context, e->operands[0], depth + 1) ||
          (e->op == OP_MULTIPLY && leads_to_sum(context, e->operands[1], depth + 1));
 }
 
 // The sum that a read stands for, if nothing else reads it and it is not rounded; else NULL.
 static Expr *sum_behind(const Editor *editor, const Expr *read) {
-  const Tensor *tensor = read->tensor;
-  const Definition *definition = table_get(&editor->definitions, tensor);
-  if (!definition || tensor->role != TENSOR_INTERMEDIATE || tensor->declared ||
-      uses_of(editor->state, tensor) > 1 || definition->step || definition->targets.count ||
-      definition->value->kind != read->kind || !leads_to_sum(editor->context, definition->value, 0))
+  const Definition *definition = editor_formula(editor, read);
+  if (!definition || read->tensor->role != TENSOR_INTERMEDIATE || read->tensor->declared ||
+      uses_of(editor->state, read->tensor) > 1 || definition->value->kind != read->kind ||
+      !leads_to_sum(editor->context, definition->value, 0))
     return NULL;
-  for (int axis = 0; axis < read->count; axis++) {
-    const Expr *subscript = read->operands[axis];
-    if (!expr_is_index(subscript) || subscript->symbol->extent != tensor->shape.items[axis])
-      return NULL;
-  }
-  return expr_substitute(editor->context, definition->value, definition->indices,
-                         (Exprs){read->operands, read->count, read->count});
+  return definition_at_read(editor->context, definition, read);
 }
 
 static void add_factors(SummedProduct *product, Expr *e);
@@ -91,22 +71,17 @@ static void add_term(SummedProduct *product, Exprs indices, Expr *term) {
   add_factors(product, term);
   Exprs visited = {0};
   for (int i = first; i < product->factors.count; i++) {
-    const Expr *factor = product->factors.items[i].e;
-    for (int k = 0; k < factor->free.count && expr_uses_any(factor, indices); k++) {
-      if (expr_uses(term, factor->free.items[k]))
-        exprs_add_once(context, &visited, factor->free.items[k]);
-    }
+    const Expr *factor = product->factors.items[i].value;
+    if (expr_uses_any(factor, indices))
+      exprs_add_all(context, &visited, exprs_common(context, factor->free, term->free));
   }
   product->written_cost += editor_points(product->editor, visited);
 }
 
 static void add_inner_sum(SummedProduct *product, const Expr *sum) {
   Context *context = product->editor->context;
-  Exprs bound = reduce_indices(sum), fresh = {0};
-  EACH (index, bound) {
-    PUSH(context, fresh, expr_symbol(context, *(*index)->symbol));
-    PUSH(context, product->summed, LAST(fresh));
-  }
+  Exprs bound = reduce_indices(sum), fresh = exprs_fresh(context, bound);
+  PUSH_ALL(context, product->summed, fresh);
   product->written_cost += storing_cost(editor_points(product->editor, sum->free));
   add_term(product, fresh, expr_substitute(context, reduce_term(sum), bound, fresh));
 }
@@ -118,7 +93,7 @@ static bool open_factor(SummedProduct *product, Expr *e) {
     if (e->op == OP_MULTIPLY)
       add_factors(product, e->operands[1]);
     else
-      PUSH(context, product->factors, (NetworkFactor){e->operands[1], true});
+      PUSH(context, product->factors, (Factor){e->operands[1], .divides = true});
     return true;
   }
   if (product->factors.count >= MAX_FACTORS_TO_OPEN || product->summed.count >= MAX_FACTORS_TO_OPEN ||
@@ -129,11 +104,12 @@ static bool open_factor(SummedProduct *product, Expr *e) {
     add_factors(product, e->operands[1]);
     return true;
   }
-  if (is_plain_sum(e) && uses_of(product->editor->state, e) == 1 && editor_can_hoist(product->editor, e)) {
+  if (is_plain_reduction(e, REDUCE_SUM) && uses_of(product->editor->state, e) == 1 &&
+      editor_can_hoist(product->editor, e)) {
     add_inner_sum(product, e);
     return true;
   }
-  Expr *sum = e->op == OP_READ ? sum_behind(product->editor, e) : NULL;
+  Expr *sum = sum_behind(product->editor, e);
   if (sum)
     add_factors(product, sum);
   return sum != NULL;
@@ -141,26 +117,25 @@ static bool open_factor(SummedProduct *product, Expr *e) {
 
 static void add_factors(SummedProduct *product, Expr *e) {
   if (product->budget-- <= 0 || !open_factor(product, e))
-    PUSH(product->editor->context, product->factors, (NetworkFactor){e, false});
+    PUSH(product->editor->context, product->factors, (Factor){.value = e});
 }
 
 // A product, with its factors and indices numbered.
 typedef struct {
   SummedProduct *product;
   Network network;
-  NetworkFactor factors[MAX_NETWORK];
-  VECTOR(NetworkFactor) constants; // the factors that use no summed index
+  Factor factors[MAX_NETWORK];
+  Factors constants; // the factors that use no summed index
   Exprs indices;
 } NumberedProduct;
 
-static bool number_factor(NumberedProduct *numbered, NetworkFactor factor) {
+static bool number_factor(NumberedProduct *numbered, Factor factor) {
   Context *context = numbered->product->editor->context;
   Network *network = &numbered->network;
-  EACH (index, factor.e->free)
-    exprs_add_once(context, &numbered->indices, *index);
+  exprs_add_all(context, &numbered->indices, factor.value->free);
   if (network->factor_count == MAX_NETWORK || numbered->indices.count > MAX_NETWORK)
     return false;
-  EACH (index, factor.e->free)
+  EACH (index, factor.value->free)
     network->uses[network->factor_count] |= (uint64_t)1 << exprs_find(numbered->indices, *index);
   numbered->factors[network->factor_count++] = factor;
   return true;
@@ -169,7 +144,7 @@ static bool number_factor(NumberedProduct *numbered, NetworkFactor factor) {
 static bool number_product(NumberedProduct *numbered, const Expr *condition) {
   const SummedProduct *product = numbered->product;
   EACH (factor, product->factors) {
-    if (!expr_uses_any(factor->e, product->summed))
+    if (!expr_uses_any(factor->value, product->summed))
       PUSH(product->editor->context, numbered->constants, *factor);
     else if (!number_factor(numbered, *factor))
       return false;
@@ -188,26 +163,26 @@ static bool fits_tensors(const Group *group) {
          (!group->left || (fits_tensors(group->left) && fits_tensors(group->right)));
 }
 
-static Expr *apply_factor(Context *context, Expr *e, NetworkFactor factor) {
-  return expr_binary(context, factor.divides ? OP_DIVIDE : OP_MULTIPLY, e, factor.e);
+static Expr *apply_factor(Context *context, Expr *e, Factor factor) {
+  return expr_binary(context, factor.divides ? OP_DIVIDE : OP_MULTIPLY, e, factor.value);
 }
 
-static NetworkFactor build_group(NumberedProduct *numbered, const Group *group);
+static Factor build_group(NumberedProduct *numbered, const Group *group);
 
-static NetworkFactor build_product(NumberedProduct *numbered, const Group *group) {
+static Factor build_product(NumberedProduct *numbered, const Group *group) {
   if (!group->left)
     return numbered->factors[__builtin_ctzll(group->factors)];
   Context *context = numbered->product->editor->context;
-  NetworkFactor a = build_group(numbered, group->left), b = build_group(numbered, group->right);
+  Factor a = build_group(numbered, group->left), b = build_group(numbered, group->right);
   if (a.divides && !b.divides)
-    return (NetworkFactor){apply_factor(context, b.e, a), false};
-  return (NetworkFactor){apply_factor(context, apply_factor(context, expr_integer(context, 1), a), b), false};
+    return (Factor){.value = apply_factor(context, b.value, a)};
+  return (Factor){.value = apply_factor(context, apply_factor(context, expr_integer(context, 1), a), b)};
 }
 
-static NetworkFactor build_group(NumberedProduct *numbered, const Group *group) {
+static Factor build_group(NumberedProduct *numbered, const Group *group) {
   SummedProduct *product = numbered->product;
   Context *context = product->editor->context;
-  NetworkFactor factor = build_product(numbered, group);
+  Factor factor = build_product(numbered, group);
   if (!group->summed)
     return factor;
   Exprs indices = {0};
@@ -221,9 +196,7 @@ static NetworkFactor build_group(NumberedProduct *numbered, const Group *group) 
   }
   Expr *sum = expr_reduce(context, REDUCE_SUM, indices, expr_bool(context, true),
                           apply_factor(context, expr_integer(context, 1), factor));
-  return (NetworkFactor){read_at_own_indices(context, editor_define(product->editor, "sum",
-                                                                    editor_axes(product->editor, sum), sum)),
-                         false};
+  return (Factor){.value = editor_hoist(product->editor, "sum", sum)};
 }
 
 static Expr *regroup_sum(Editor *editor, Expr *sum) {
@@ -244,7 +217,7 @@ static Expr *regroup_sum(Editor *editor, Expr *sum) {
   const Group *whole = order_network(context, &numbered->network);
   if (!(whole->cost < WORTHWHILE_SHARE * product.written_cost) || !fits_tensors(whole))
     return sum;
-  Expr *term = build_product(numbered, whole).e;
+  Expr *term = build_product(numbered, whole).value;
   EACH (constant, numbered->constants)
     term = apply_factor(context, term, *constant);
   Expr *regrouped = expr_reduce(context, REDUCE_SUM, product.summed, reduce_condition(sum), term);

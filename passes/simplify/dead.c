@@ -5,20 +5,12 @@ void drop_dead_definitions(Context *context, Program *program, const Request *re
   Table needed = {0};
   for (int i = program->definitions.count; i-- > 0;) {
     const Definition *definition = program->definitions.items[i];
-    if (tensor_is_result(definition->tensor))
-      table_set(context, &needed, definition->tensor, definition->tensor);
-    if (!table_get(&needed, definition->tensor))
-      continue;
-    Exprs nodes = definition_nodes(context, definition);
-    EACH (node, nodes) {
-      if ((*node)->op == OP_READ)
-        table_set(context, &needed, (*node)->tensor, (*node)->tensor);
-    }
+    if (tensor_is_result(definition->tensor) || table_get(&needed, definition->tensor))
+      add_tensors_read(context, &needed, definition_nodes(context, definition));
   }
-  Program old = *program;
-  program->definitions = (__typeof__(program->definitions)){0};
-  EACH (definition, old.definitions) {
-    if (table_get(&needed, (*definition)->tensor))
+  Definitions all = program->definitions;
+  program->definitions = (Definitions){0};
+  EACH (definition, all)
+    if (tensor_is_result((*definition)->tensor) || table_get(&needed, (*definition)->tensor))
       PUSH(context, program->definitions, *definition);
-  }
 }

@@ -1,24 +1,14 @@
 // Dividing by 0 gives 0, so `a % b == 0` alone holds for any a when b is 0.
-#include "ir/index/algebra.h"
+#include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
-
-static bool is_required(const Program *program, const Expr *condition) {
-  EACH (requirement, program->requirements) {
-    if (requirement->condition == condition)
-      return true;
-  }
-  return false;
-}
 
 static void require_divisor(Context *context, Program *program, const Expr *remainder, Place place) {
   Expr *a = remainder->operands[0], *b = remainder->operands[1], *zero = expr_integer(context, 0);
-  Expr *condition = expr_binary(context, OP_OR, expr_binary(context, OP_NOT_EQUAL, b, zero),
-                                expr_binary(context, OP_EQUAL, a, zero));
-  if (expr_is_true(condition) || is_required(program, condition))
-    return;
+  Expr *condition =
+      expr_or(context, expr_binary(context, OP_NOT_EQUAL, b, zero), expr_equal(context, a, zero));
   const char *message = format_string(context, "%s must be a multiple of %s, which is 0",
                                       expr_string(context, a), expr_string(context, b));
-  PUSH(context, program->requirements, (Requirement){condition, message, place});
+  require_once(context, program, (Requirement){condition, message, place});
 }
 
 void require_divisors(Context *context, Program *program, const Request *request) {

@@ -13,34 +13,17 @@ static Expr *visit_node(Context *context, Expr *e, void *state) {
   return e->op == OP_REDUCE ? editor->rewrite(editor, e) : e;
 }
 
-static bool is_read_by_other(Context *context, const Editor *editor, int first, const Tensor *tensor) {
-  for (int i = first; i < editor->done.count; i++) {
-    Exprs nodes = definition_nodes(context, editor->done.items[i]);
-    EACH (node, nodes) {
-      if ((*node)->op == OP_READ && (*node)->tensor == tensor)
-        return true;
-    }
-  }
-  return false;
-}
-
-// A scatter adds in its tensor's own type, so it can take the place only of one that loses nothing.
-static bool can_add_in_place(const Editor *editor, const Definition *scatter) {
-  return editor->current->tensor->type == scatter->tensor->type;
-}
-
 static void absorb_copy(Editor *editor, int first_added) {
   Definition *current = editor->current, *last = editor->done.count > first_added ? LAST(editor->done) : NULL;
-  if (!last || current->step || current->targets.count || last->tensor->shape.count != current->indices.count)
+  if (!last || current->step || current->targets.count ||
+      !same_exprs(last->tensor->shape, current->tensor->shape))
     return;
+  Table read = definitions_reads(editor->context, editor->done, first_added);
   if (current->value != expr_read(editor->context, last->tensor, current->indices.items) ||
-      is_read_by_other(editor->context, editor, first_added, last->tensor))
+      table_get(&read, last->tensor))
     return;
-  for (int axis = 0; axis < current->indices.count; axis++) {
-    if (last->tensor->shape.items[axis] != current->tensor->shape.items[axis])
-      return;
-  }
-  if (last->targets.count && !can_add_in_place(editor, last))
+  // A scatter adds in its tensor's own type, so it can take the place only of one that loses nothing.
+  if (last->targets.count && last->tensor->type != current->tensor->type)
     return;
   last->tensor = current->tensor;
   *current = *last;
@@ -78,8 +61,7 @@ void edit_reductions(Context *context, Program *program, const Request *request,
     PUSH(context, editor.done, editor.current);
     table_set(context, &editor.definitions, editor.current->tensor, editor.current);
   }
-  program->definitions.items = editor.done.items;
-  program->definitions.count = program->definitions.capacity = editor.done.count;
+  program->definitions = editor.done;
 }
 
 bool editor_can_hoist(const Editor *editor, Expr *e) {
@@ -87,48 +69,35 @@ bool editor_can_hoist(const Editor *editor, Expr *e) {
     if (!expr_is_index(*symbol))
       return false;
   }
-  Table seen = {0};
-  Exprs nodes = {0};
-  if (editor->current->step)
-    expr_collect(editor->context, e, &seen, &nodes);
-  EACH (node, nodes) {
-    if ((*node)->op == OP_READ && (*node)->tensor == editor->current->tensor)
-      return false;
-  }
-  return e->free.count < MAX_RANK;
-}
-
-Exprs editor_axes(const Editor *editor, const Expr *e) {
-  Exprs axes = {0};
-  EACH (index, editor->current->indices) {
-    if (expr_uses(e, *index))
-      PUSH(editor->context, axes, *index);
-  }
-  EACH (index, e->free)
-    exprs_add_once(editor->context, &axes, *index);
-  return axes;
+  const Definition *current = editor->current;
+  return e->free.count < MAX_RANK && !(current->step && expr_reads(editor->context, e, current->tensor));
 }
 
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value) {
   Context *context = editor->context;
-  Exprs shape = {0};
-  EACH (index, indices)
-    PUSH(context, shape, (*index)->symbol->extent);
-  Type types[] = {
-      [KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = editor->program->float_type};
   const char *name =
       format_string(context, "%s.%s%" PRId64, editor->current->tensor->name, word, ++editor->last_suffix);
-  Tensor *tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, types[value->kind], shape);
-  tensor->place = editor->current->place;
-  Definition *definition = NEW(context, Definition);
-  *definition = (Definition){.tensor = tensor, .indices = indices, .value = value, .place = tensor->place};
+  Definition *definition =
+      define_intermediate(context, editor->program, name, indices, value, editor->current->place);
   PUSH(context, editor->done, definition);
-  table_set(context, &editor->definitions, tensor, definition);
+  table_set(context, &editor->definitions, definition->tensor, definition);
   return definition;
 }
 
-Expr *read_at_own_indices(Context *context, const Definition *definition) {
-  return expr_read(context, definition->tensor, definition->indices.items);
+Expr *editor_hoist(Editor *editor, const char *word, Expr *value) {
+  Exprs axes = expr_free_in_order(editor->context, value, editor->current->indices);
+  return definition_read(editor->context, editor_define(editor, word, axes, value));
+}
+
+const Definition *editor_formula(const Editor *editor, const Expr *e) {
+  const Definition *definition = e->op == OP_READ ? table_get(&editor->definitions, e->tensor) : NULL;
+  if (!definition || definition->step || definition->targets.count)
+    return NULL;
+  for (int axis = 0; axis < e->count; axis++)
+    if (!expr_is_index(e->operands[axis]) ||
+        e->operands[axis]->symbol->extent != e->tensor->shape.items[axis])
+      return NULL;
+  return definition;
 }
 
 double editor_points(const Editor *editor, Exprs indices) {
@@ -139,9 +108,7 @@ double editor_points(const Editor *editor, Exprs indices) {
 }
 
 static void add_conjuncts(Context *context, Exprs *conjuncts, Expr *condition) {
-  Exprs more = expr_conjuncts(context, condition);
-  EACH (conjunct, more)
-    exprs_add_once(context, conjuncts, *conjunct);
+  exprs_add_all(context, conjuncts, expr_conjuncts(context, condition));
 }
 
 // Strips `where(c, x, identity)`, in either order.
@@ -149,7 +116,7 @@ static Expr *strip_selects(Context *context, Expr *term, const Expr *identity, E
   while (term->op == OP_SELECT && (term->operands[1] == identity || term->operands[2] == identity)) {
     bool kept_if_true = term->operands[2] == identity;
     add_conjuncts(context, conjuncts,
-                  kept_if_true ? term->operands[0] : expr_unary(context, OP_NOT, term->operands[0]));
+                  kept_if_true ? term->operands[0] : expr_not(context, term->operands[0]));
     term = term->operands[kept_if_true ? 1 : 2];
   }
   return term;
@@ -157,17 +124,10 @@ static Expr *strip_selects(Context *context, Expr *term, const Expr *identity, E
 
 // What a read stands for, if its definition is shallow; else NULL.
 static Expr *shallow_value(const Editor *editor, const Expr *read) {
-  const Definition *definition = table_get(&editor->definitions, read->tensor);
-  if (!definition || definition->step || definition->targets.count ||
-      definition->value->depth > MAX_MASK_DEPTH)
+  const Definition *definition = editor_formula(editor, read);
+  if (!definition || definition->value->depth > MAX_MASK_DEPTH)
     return NULL;
-  for (int axis = 0; axis < read->count; axis++) {
-    const Expr *subscript = read->operands[axis];
-    if (!expr_is_index(subscript) || subscript->symbol->extent != read->tensor->shape.items[axis])
-      return NULL;
-  }
-  Expr *value = expr_substitute(editor->context, definition->value, definition->indices,
-                                (Exprs){read->operands, read->count, read->count});
+  Expr *value = definition_at_read(editor->context, definition, read);
   bool is_rounded =
       read->tensor->declared || read->tensor->role == TENSOR_OUTPUT || value->kind != read->kind;
   return is_rounded ? expr_cast(editor->context, read->tensor->type, value) : value;
@@ -180,7 +140,7 @@ static Expr *strip_zeros(const Editor *editor, Expr *term, Exprs *conjuncts, int
   if (depth == MAX_MASK_DEPTH)
     return term;
   if (term->kind == KIND_BOOL) {
-    Expr *value = term->op == OP_READ ? shallow_value(editor, term) : NULL;
+    Expr *value = shallow_value(editor, term);
     add_conjuncts(context, conjuncts, value ? value : term);
     return expr_bool(context, true);
   }
@@ -215,28 +175,31 @@ OpenReduction open_reduction(const Editor *editor, const Expr *reduction) {
 }
 
 Expr *close_reduction(Context *context, const OpenReduction *open) {
-  return expr_reduce(context, open->reducer, open->indices, conjunction(context, open->conjuncts),
+  return expr_reduce(context, open->reducer, open->indices, expr_conjunction(context, open->conjuncts),
                      open->term);
 }
 
-Expr *conjunction(Context *context, Exprs conjuncts) {
-  Expr *all = expr_bool(context, true);
-  EACH (conjunct, conjuncts)
-    all = expr_and(context, all, *conjunct);
-  return all;
-}
-
 bool scans_along(Context *context, Expr *e, const Expr *index) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
-  EACH (node, nodes) {
-    if ((*node)->op == OP_SCAN && (*node)->operands[3] == index)
+  Exprs scans = nodes_of_op(context, e, OP_SCAN);
+  EACH (scan, scans)
+    if ((*scan)->operands[3] == index)
       return true;
-  }
   return false;
 }
 
 bool is_moderate(const Expr *integer) {
   return integer->bounds.magnitude < 0x1p60;
+}
+
+Expr *new_carry(Context *context, const Program *program, Kind kind) {
+  return expr_symbol(context,
+                     (Symbol){.role = SYMBOL_CARRY, .name = "carry", .type = program_type(program, kind)});
+}
+
+void require_once(Context *context, Program *program, Requirement requirement) {
+  EACH (other, program->requirements)
+    if (other->condition == requirement.condition)
+      return;
+  if (!expr_is_true(requirement.condition))
+    PUSH(context, program->requirements, requirement);
 }

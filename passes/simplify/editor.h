@@ -5,6 +5,7 @@
 
 #include "ir/index/algebra.h"
 #include "ir/loop/request.h"
+#include "passes/normal/terms.h"
 
 typedef struct Editor {
   Context *context;
@@ -13,10 +14,10 @@ typedef struct Editor {
   const Facts *facts;
   void *state; // the pass's own
   Expr *(*rewrite)(struct Editor *editor, Expr *reduction);
-  Definition *current;       // the definition being rewritten
-  VECTOR(Definition *) done; // those before it, new ones included
-  Table definitions;         // of their tensors
-  int64_t last_suffix;       // of a new name
+  Definition *current; // the definition being rewritten
+  Definitions done;    // those before it, new ones included
+  Table definitions;   // of their tensors
+  int64_t last_suffix; // of a new name
 } Editor;
 
 // Passes each reduction of each definition to `rewrite`, inner ones first, and puts the result in its place.
@@ -26,12 +27,12 @@ void edit_reductions(Context *context, Program *program, const Request *request,
 
 // Whether `e` could be a definition of its own, before the current one.
 bool editor_can_hoist(const Editor *editor, Expr *e);
-// The free indices of `e`, with those of the current definition first and in its order.
-Exprs editor_axes(const Editor *editor, const Expr *e);
 // Adds an intermediate before the current definition. Its name is that of the current one, with `word` added.
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value);
-// A read of what a definition defines, at its own indices.
-Expr *read_at_own_indices(Context *context, const Definition *definition);
+// A read of a new such intermediate, whose axes are in the order of the current definition.
+Expr *editor_hoist(Editor *editor, const char *word, Expr *value);
+// The definition that `e` reads, if it is a formula and each subscript runs over its whole axis; else NULL.
+const Definition *editor_formula(const Editor *editor, const Expr *e);
 // The typical number of points of some indices.
 double editor_points(const Editor *editor, Exprs indices);
 
@@ -45,10 +46,12 @@ typedef struct {
 // factor in a sum, joins the conjuncts.
 OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
 Expr *close_reduction(Context *context, const OpenReduction *open);
-Expr *conjunction(Context *context, Exprs conjuncts);
 // Whether `e` holds a scan along this index, which therefore cannot be replaced by a formula.
 bool scans_along(Context *context, Expr *e, const Expr *index);
 // Whether an integer is so far from wrapping that a few like it can be added.
 bool is_moderate(const Expr *integer);
+Expr *new_carry(Context *context, const Program *program, Kind kind);
+// Adds the requirement, unless the program has it or it always holds.
+void require_once(Context *context, Program *program, Requirement requirement);
 
 #endif

@@ -39,13 +39,12 @@ static void offer(const Equation *equation, SolvedIndices solution, double handi
 }
 
 static SolvedIndices assign(Context *context, Expr *index, Expr *value) {
-  SolvedIndices solution = {.exists = expr_bool(context, true)};
-  PUSH(context, solution.indices, index);
-  PUSH(context, solution.values, value);
-  return solution;
+  return (SolvedIndices){.indices = exprs_of(context, index),
+                         .values = exprs_of(context, value),
+                         .exists = expr_bool(context, true)};
 }
 
-static Expr *scaled(Context *context, int64_t factor, Expr *e) {
+static Expr *times(Context *context, int64_t factor, Expr *e) {
   return expr_multiply(context, expr_integer(context, factor), e);
 }
 
@@ -56,16 +55,16 @@ static void solve_linear(const Equation *equation, Expr *index) {
   if (!linear_in(context, equation->difference, index, &coefficient, &rest) || !coefficient)
     return;
   if (coefficient == 1 || coefficient == -1) {
-    offer(equation, assign(context, index, scaled(context, -coefficient, rest)), 1);
+    offer(equation, assign(context, index, times(context, -coefficient, rest)), 1);
     return;
   }
   if (!equation->is_exact)
     return;
-  Expr *multiple = scaled(context, coefficient > 0 ? -1 : 1, rest);
+  Expr *multiple = times(context, coefficient > 0 ? -1 : 1, rest);
   Expr *divisor = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
   SolvedIndices solution = assign(context, index, expr_binary(context, OP_FLOOR_DIVIDE, multiple, divisor));
-  solution.exists = expr_binary(context, OP_EQUAL, expr_binary(context, OP_MODULO, multiple, divisor),
-                                expr_integer(context, 0));
+  solution.exists =
+      expr_equal(context, expr_binary(context, OP_MODULO, multiple, divisor), expr_integer(context, 0));
   offer(equation, solution, 0.99); // of two equal savings, the one without a division is better
 }
 
@@ -77,13 +76,13 @@ static void solve_digits(const Equation *equation, Expr *high, Expr *low) {
   if (!equation->is_exact || high == low || !linear_in(context, equation->difference, low, &sign, &rest) ||
       (sign != 1 && sign != -1))
     return;
-  rest = scaled(context, sign, rest);
+  rest = times(context, sign, rest);
   Expr *offset = expr_replace(context, rest, high, expr_integer(context, 0));
   Expr *radix = expr_subtract(context, expr_replace(context, rest, high, expr_integer(context, 1)), offset);
   if (radix->free.count || rest != expr_add(context, expr_multiply(context, radix, high), offset) ||
       !proves(context, equation->editor->facts, expr_less(context, low, radix)))
     return;
-  Expr *target = scaled(context, -1, offset);
+  Expr *target = times(context, -1, offset);
   SolvedIndices solution = assign(context, high, expr_binary(context, OP_FLOOR_DIVIDE, target, radix));
   PUSH(context, solution.indices, low);
   PUSH(context, solution.values, expr_binary(context, OP_MODULO, target, radix));
@@ -124,8 +123,7 @@ static void solve_division(const Equation *equation, Expr *index, const Expr *di
   SolvedIndices solution = assign(context, index, expr_subtract(context, whole, offset));
   solution.new_index = digit;
   if (!is_quotient)
-    solution.exists = expr_and(context, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), target),
-                               expr_less(context, target, divisor));
+    solution.exists = inside_axis(context, target, divisor);
   offer(equation, solution, 1);
 }
 
@@ -137,7 +135,7 @@ static void solve_divisions(const Equation *equation, Expr *index) {
     if (!divides || (term->coefficient != 1 && term->coefficient != -1) || !expr_uses(term->atom, index))
       continue;
     Expr *target =
-        expr_subtract(context, term->atom, scaled(context, term->coefficient, equation->difference));
+        expr_subtract(context, term->atom, times(context, term->coefficient, equation->difference));
     if (!expr_uses(target, index))
       solve_division(equation, index, term->atom, target);
   }
@@ -172,16 +170,6 @@ static SolvedIndices find_solution(Editor *editor, const OpenReduction *open, Ex
   return best;
 }
 
-static Expr *is_in_range(Context *context, const SolvedIndices *solution) {
-  Expr *inside = expr_bool(context, true);
-  for (int i = 0; i < solution->indices.count; i++) {
-    Expr *value = solution->values.items[i];
-    inside = expr_and(context, inside, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), value));
-    inside = expr_and(context, inside, expr_less(context, value, solution->indices.items[i]->symbol->extent));
-  }
-  return inside;
-}
-
 // A scatter checks its targets itself, so it needs the range only to guard other conjuncts.
 static void apply_solution(const Editor *editor, OpenReduction *open, const SolvedIndices *solution,
                            bool for_scatter) {
@@ -196,9 +184,10 @@ static void apply_solution(const Editor *editor, OpenReduction *open, const Solv
       PUSH(context, before, *conjunct);
   }
   PUSH(context, before, solution->exists);
-  if (!for_scatter || after.count)
-    PUSH(context, before, is_in_range(context, solution));
-  Expr *condition = expr_and(context, conjunction(context, before), conjunction(context, after));
+  for (int i = 0; (!for_scatter || after.count) && i < solution->indices.count; i++)
+    PUSH(context, before,
+         inside_axis(context, solution->values.items[i], solution->indices.items[i]->symbol->extent));
+  Expr *condition = expr_and(context, expr_conjunction(context, before), expr_conjunction(context, after));
   open->conjuncts = expr_conjuncts(context, simplify(context, editor->facts, condition));
   open->term = expr_substitute(context, open->term, solution->indices, solution->values);
   Exprs indices = {0};
@@ -211,17 +200,6 @@ static void apply_solution(const Editor *editor, OpenReduction *open, const Solv
   open->indices = indices;
 }
 
-static bool holds_data(Context *context, Expr *e) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
-  EACH (node, nodes) {
-    if ((*node)->op == OP_READ)
-      return true;
-  }
-  return false;
-}
-
 static bool may_scatter(const Editor *editor, Expr *reduction) {
   if (editor->program->deterministic ||
       (reduction->reducer != REDUCE_SUM && reduction->reducer != REDUCE_MEAN))
@@ -231,11 +209,11 @@ static bool may_scatter(const Editor *editor, Expr *reduction) {
           editor_points(editor, reduction->free) <= MAX_SCATTER_ELEMENTS);
 }
 
-static Expr *define_scatter(Editor *editor, OpenReduction open, Exprs axes) {
+static Expr *define_scatter(Editor *editor, OpenReduction open) {
   Context *context = editor->context;
+  Exprs axes = expr_free_in_order(context, close_reduction(context, &open), editor->current->indices);
   Exprs outer = axes, targets = {0};
-  EACH (axis, axes)
-    PUSH(context, targets, *axis);
+  PUSH_ALL(context, targets, axes);
   for (SolvedIndices next = find_solution(editor, &open, outer, true); next.saving > 0;
        next = find_solution(editor, &open, outer, true)) {
     apply_solution(editor, &open, &next, true);
@@ -244,33 +222,26 @@ static Expr *define_scatter(Editor *editor, OpenReduction open, Exprs axes) {
       *target = expr_substitute(context, *target, next.indices, next.values);
   }
   Definition *scatter = editor_define(editor, "scatter", axes, open.term);
-  Expr *read = read_at_own_indices(context, scatter);
+  Expr *read = definition_read(context, scatter);
   // The reduction's indices go where the first solved axis was, so that the last axis stays innermost.
   scatter->indices = (Exprs){0};
   EACH (axis, axes) {
-    if (exprs_find(outer, *axis) >= 0) {
+    if (CONTAINS(outer, *axis))
       PUSH(context, scatter->indices, *axis);
-      continue;
-    }
-    EACH (index, open.indices)
-      exprs_add_once(context, &scatter->indices, *index);
+    else
+      exprs_add_all(context, &scatter->indices, open.indices);
   }
   scatter->targets = targets;
-  scatter->condition = conjunction(context, open.conjuncts);
+  scatter->condition = expr_conjunction(context, open.conjuncts);
   return read;
 }
 
 static Expr *scatter_reduction(Editor *editor, OpenReduction open) {
-  Context *context = editor->context;
-  Exprs axes = editor_axes(editor, close_reduction(context, &open));
   bool is_mean = open.reducer == REDUCE_MEAN;
   open.reducer = REDUCE_SUM;
-  Expr *total = define_scatter(editor, open, axes);
-  if (!is_mean)
-    return total;
-  open.term = expr_integer(context, 1);
-  axes = editor_axes(editor, close_reduction(context, &open));
-  return expr_binary(context, OP_DIVIDE, total, define_scatter(editor, open, axes));
+  Expr *total = define_scatter(editor, open);
+  open.term = expr_integer(editor->context, 1);
+  return is_mean ? expr_divide(editor->context, total, define_scatter(editor, open)) : total;
 }
 
 static Expr *solve_reduction(Editor *editor, Expr *reduction) {
@@ -283,7 +254,8 @@ static Expr *solve_reduction(Editor *editor, Expr *reduction) {
     if (open.conjuncts.count && result->op == OP_REDUCE && may_scatter(editor, reduction))
       outer = find_solution(editor, &open, close_reduction(context, &open)->free, true);
     // Atomics are a last resort: for data, or for what no bound index can be solved from.
-    if (outer.saving > inner.saving && (inner.saving == 0 || holds_data(context, outer.conjunct)))
+    if (outer.saving > inner.saving &&
+        (inner.saving == 0 || nodes_of_op(context, outer.conjunct, OP_READ).count))
       return scatter_reduction(editor, open);
     if (inner.saving == 0)
       return result;

@@ -1,6 +1,5 @@
 // sum[j if j <= i] X[j] shares its work between all i, if it is computed as a running sum. The same holds for
 // any bound that moves with indices that the terms do not use, from either end, and for every reducer.
-#include "passes/normal/terms.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
 
@@ -30,17 +29,12 @@ static Expr *plus(Context *context, Expr *e, int64_t constant) {
   return expr_add(context, e, expr_integer(context, constant));
 }
 
-static Expr *at_most(Context *context, Expr *a, Expr *b) {
-  return expr_binary(context, OP_LESS_EQUAL, a, b);
-}
-
 // Beside a small value, a huge one compares as a merely large one does, which can be added to.
 static Expr *moderated(Context *context, Expr *side, const Expr *other) {
   const int64_t large = (int64_t)1 << 58;
   if (is_moderate(side) || other->bounds.magnitude >= (double)large)
     return side;
-  return expr_binary(context, OP_MIN, expr_binary(context, OP_MAX, side, expr_integer(context, -large)),
-                     expr_integer(context, large));
+  return expr_clamp(context, side, expr_integer(context, -large), expr_integer(context, large));
 }
 
 static bool read_bound(Context *context, Expr *conjunct, Expr *index, PrefixBound *bound) {
@@ -57,20 +51,15 @@ static bool read_bound(Context *context, Expr *conjunct, Expr *index, PrefixBoun
     return false;
   Expr *limit = expr_binary(context, OP_FLOOR_DIVIDE, rest,
                             expr_integer(context, coefficient > 0 ? coefficient : -coefficient));
-  *bound = (PrefixBound){conjunct, index, coefficient > 0 ? expr_unary(context, OP_NEGATE, limit) : limit,
-                         coefficient > 0};
+  *bound =
+      (PrefixBound){conjunct, index, coefficient > 0 ? expr_negate(context, limit) : limit, coefficient > 0};
   return true;
 }
 
 // The indices that move the bound and nothing else.
 static Exprs movers_of(Context *context, const OpenReduction *open, const PrefixBound *bound) {
-  Expr *others = conjunction(context, exprs_without(context, open->conjuncts, bound->conjunct));
-  Exprs movers = {0};
-  EACH (index, bound->limit->free) {
-    if (!expr_uses(open->term, *index) && !expr_uses(others, *index))
-      PUSH(context, movers, *index);
-  }
-  return movers;
+  Expr *others = expr_conjunction(context, exprs_without(context, open->conjuncts, bound->conjunct));
+  return exprs_minus(context, exprs_minus(context, bound->limit->free, open->term->free), others->free);
 }
 
 static bool pays(const Editor *editor, const OpenReduction *open, PrefixBound bound) {
@@ -100,15 +89,14 @@ static bool walk_along_mover(ScanPlan *walk, const OpenReduction *open, const Pr
   if (!linear_in(context, bound->limit, mover, &coefficient, &shift) || coefficient != 1 || shift->free.count)
     return false;
   Expr *meets_all = bound->backward
-                        ? at_most(context, extent, expr_add(context, mover->symbol->extent, shift))
-                        : at_most(context, shift, zero);
+                        ? expr_at_most(context, extent, expr_add(context, mover->symbol->extent, shift))
+                        : expr_at_most(context, shift, zero);
   if (!proves(context, walk->editor->facts, meets_all) ||
       scans_along(context, close_reduction(context, open), bound->index))
     return false;
   walk->axis = walk->last = mover;
   walk->position = bound->limit;
-  walk->inside =
-      expr_and(context, at_most(context, zero, walk->position), expr_less(context, walk->position, extent));
+  walk->inside = inside_axis(context, walk->position, extent);
   walk->reached = expr_bool(context, true);
   return true;
 }
@@ -121,7 +109,7 @@ static void walk_along_terms(ScanPlan *walk, const PrefixBound *bound) {
   walk->last = bound->backward ? expr_binary(context, OP_MAX, bound->limit, zero)
                                : expr_binary(context, OP_MIN, bound->limit, plus(context, extent, -1));
   walk->reached =
-      bound->backward ? expr_less(context, walk->last, extent) : at_most(context, zero, walk->last);
+      bound->backward ? expr_less(context, walk->last, extent) : expr_at_most(context, zero, walk->last);
 }
 
 static Expr *rewrite_prefix(Editor *editor, Expr *reduction);
@@ -147,24 +135,16 @@ static ScanPlan plan_walk(Editor *editor, const OpenReduction *open, const Prefi
   return walk;
 }
 
-static Expr *new_carry(const ScanPlan *walk, Kind kind) {
-  Type types[] = {
-      [KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = walk->editor->program->float_type};
-  return expr_symbol(walk->editor->context,
-                     (Symbol){.role = SYMBOL_CARRY, .name = "carry", .type = types[kind]});
-}
-
 // Returns a read of the new definition, at each step.
 static Expr *define_scan(const ScanPlan *walk, Expr *step, Expr *initial, Expr *carry) {
-  Context *context = walk->editor->context;
-  Expr *scan = expr_scan(context, step, initial, carry, walk->axis, walk->backward);
-  return read_at_own_indices(context,
-                             editor_define(walk->editor, "scan", editor_axes(walk->editor, scan), scan));
+  Expr *scan = expr_scan(walk->editor->context, step, initial, carry, walk->axis, walk->backward);
+  return editor_hoist(walk->editor, "scan", scan);
 }
 
 static Expr *running(const ScanPlan *walk, Reducer reducer, Expr *taken, Expr *term) {
   Context *context = walk->editor->context;
-  Expr *identity = reducer_identity(context, reducer, term->kind), *carry = new_carry(walk, term->kind);
+  Expr *identity = reducer_identity(context, reducer, term->kind),
+       *carry = new_carry(context, walk->editor->program, term->kind);
   return define_scan(walk,
                      reducer_combine(context, reducer, carry, expr_select(context, taken, term, identity)),
                      identity, carry);
@@ -175,7 +155,7 @@ static Expr *one_step_earlier(const ScanPlan *walk, Expr *read, Expr *initial) {
   Context *context = walk->editor->context;
   Expr *earlier = plus(context, walk->axis, walk->backward ? 1 : -1);
   Expr *exists = walk->backward ? expr_less(context, earlier, walk->axis->symbol->extent)
-                                : at_most(context, expr_integer(context, 0), earlier);
+                                : expr_at_most(context, expr_integer(context, 0), earlier);
   return expr_select(context, exists, expr_replace(context, read, walk->axis, earlier), initial);
 }
 
@@ -184,7 +164,7 @@ static Expr *running_logsumexp(const ScanPlan *walk) {
   Context *context = walk->editor->context;
   Expr *top = running(walk, REDUCE_MAX, walk->taken, walk->term), *zero = expr_float(context, 0);
   Expr *before = one_step_earlier(walk, top, reducer_identity(context, REDUCE_MAX, KIND_FLOAT));
-  Expr *carry = new_carry(walk, KIND_FLOAT);
+  Expr *carry = new_carry(context, walk->editor->program, KIND_FLOAT);
   Expr *kept = expr_multiply(context, expr_exp_below(context, before, top, 1), carry);
   Expr *added = expr_select(context, walk->taken, expr_exp_below(context, walk->term, top, 1), zero);
   return expr_add(
@@ -198,8 +178,8 @@ static Expr *beats(Context *context, Reducer extreme, Expr *a, Expr *b) {
   if (a->kind != KIND_FLOAT)
     return better;
   Expr *first_nan = expr_and(context, expr_unary(context, OP_IS_NAN, a),
-                             expr_unary(context, OP_NOT, expr_unary(context, OP_IS_NAN, b)));
-  return expr_binary(context, OP_OR, better, first_nan);
+                             expr_not(context, expr_unary(context, OP_IS_NAN, b)));
+  return expr_or(context, better, first_nan);
 }
 
 // The winner is the latest step that set a record. Going backward, a tie sets one too.
@@ -208,7 +188,7 @@ static Expr *running_position(const ScanPlan *walk, Reducer extreme) {
   Expr *best = running(walk, extreme, walk->taken, walk->term), *none = expr_integer(context, -1), *record;
   Expr *rival = one_step_earlier(walk, best, reducer_identity(context, extreme, best->kind));
   if (walk->backward) {
-    record = expr_unary(context, OP_NOT, beats(context, extreme, rival, walk->term));
+    record = expr_not(context, beats(context, extreme, rival, walk->term));
     Expr *first = running(walk, REDUCE_MIN, expr_and(context, walk->taken, record), walk->position);
     return expr_select(context, expr_less(context, first, expr_integer(context, INT64_MAX)), first, none);
   }
@@ -216,8 +196,7 @@ static Expr *running_position(const ScanPlan *walk, Reducer extreme) {
   if (walk->taken != walk->inside)
     has_rival = one_step_earlier(walk, running(walk, REDUCE_ANY, walk->taken, expr_bool(context, true)),
                                  expr_bool(context, false));
-  record = expr_binary(context, OP_OR, expr_unary(context, OP_NOT, has_rival),
-                       beats(context, extreme, walk->term, rival));
+  record = expr_or(context, expr_not(context, has_rival), beats(context, extreme, walk->term, rival));
   return expr_binary(context, OP_MAX,
                      running(walk, REDUCE_MAX, expr_and(context, walk->taken, record), walk->position), none);
 }
@@ -249,7 +228,7 @@ static Expr *scan_reduction(Editor *editor, OpenReduction open, const PrefixBoun
     open.reducer = REDUCE_SUM;
     Expr *total = scan_reduction(editor, open, bound);
     open.term = expr_integer(context, 1);
-    return expr_binary(context, OP_DIVIDE, total, scan_reduction(editor, open, bound));
+    return expr_divide(context, total, scan_reduction(editor, open, bound));
   }
   if (open.reducer == REDUCE_SUM && has_only_its_bound(&open) && expr_is_integer(open.term, 1))
     return count_within(context, bound);

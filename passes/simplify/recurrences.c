@@ -1,5 +1,5 @@
 // A recurrence that reads only its own last step needs no memory: its value is carried along.
-#include "ir/index/algebra.h"
+#include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
 
 // slope * carry + offset. NULL stands for a part that is absent, which unlike 0 ignores what it multiplies.
@@ -17,21 +17,13 @@ typedef struct {
 
 // The one read of its own tensor that a definition may have, to be a scan.
 static Expr *read_of_last_step(Context *context, const Definition *definition) {
-  Expr *subscripts[MAX_RANK];
-  for (int axis = 0; axis < definition->indices.count; axis++) {
-    Expr *index = definition->indices.items[axis];
-    subscripts[axis] = index == definition->step
-                           ? expr_add(context, index, expr_integer(context, definition->backward ? 1 : -1))
-                           : index;
-  }
-  return expr_read(context, definition->tensor, subscripts);
+  Expr *before = expr_add(context, definition->step, expr_integer(context, definition->backward ? 1 : -1));
+  return expr_replace(context, definition_read(context, definition), definition->step, before);
 }
 
 // Reductions and scans are loops of their own, which a carry does not enter.
 static bool carries_all(Context *context, const Recurrence *recurrence, const Tensor *tensor, Expr *step) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, step, &seen, &nodes);
+  Exprs nodes = expr_nodes(context, step);
   EACH (node, nodes) {
     if ((*node)->op == OP_READ && (*node)->tensor == tensor)
       return false;
@@ -49,7 +41,7 @@ static bool implies(Context *context, Expr *premise, Expr *conclusion) {
 
 // When a select takes its operand at `side`.
 static Expr *chooses(Context *context, const Expr *select, int side) {
-  return side == 1 ? select->operands[0] : expr_unary(context, OP_NOT, select->operands[0]);
+  return side == 1 ? select->operands[0] : expr_not(context, select->operands[0]);
 }
 
 // Makes `carry else initial` the carry alone, for the first such initial value.
@@ -71,7 +63,7 @@ static Expr *take_initial(Context *context, Expr *e, void *state) {
 static Expr *add_parts(Context *context, Op op, Expr *a, Expr *b) {
   if (a && b)
     return expr_binary(context, op, a, b);
-  return b && op == OP_SUBTRACT ? expr_unary(context, OP_NEGATE, b) : a ? a : b;
+  return b && op == OP_SUBTRACT ? expr_negate(context, b) : a ? a : b;
 }
 
 static Affine scale_form(Context *context, Op op, Affine form, Expr *factor) {
@@ -131,16 +123,11 @@ static Affine derive_form(const Recurrence *recurrence, Expr *e) {
 
 static Expr *as_affine(Recurrence *recurrence, Expr *step) {
   Context *context = recurrence->context;
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, step, &seen, &nodes);
+  Exprs nodes = expr_nodes(context, step);
   EACH (node, nodes) {
     Affine form = expr_uses(*node, recurrence->carry) ? derive_form(recurrence, *node) : (Affine){0};
-    if (!form.slope)
-      continue;
-    Affine *kept = NEW(context, Affine);
-    *kept = form;
-    table_set(context, &recurrence->forms, *node, kept);
+    if (form.slope)
+      *TABLE_RECORD(context, &recurrence->forms, *node, Affine) = form;
   }
   const Affine *form = table_get(&recurrence->forms, step);
   return form ? add_parts(context, OP_ADD, expr_multiply(context, form->slope, recurrence->carry),
@@ -150,14 +137,13 @@ static Expr *as_affine(Recurrence *recurrence, Expr *step) {
 
 static Definition *as_scan(Context *context, const Program *program, Definition *definition) {
   Kind kind = type_kind(definition->tensor->type);
-  Type types[] = {[KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = program->float_type};
   Expr *index = definition->step;
   Expr *first = definition->backward ? expr_subtract(context, index->symbol->extent, expr_integer(context, 1))
                                      : expr_integer(context, 0);
   Recurrence recurrence = {
       .context = context,
-      .carry = expr_symbol(context, (Symbol){.role = SYMBOL_CARRY, .name = "carry", .type = types[kind]}),
-      .is_first = expr_binary(context, OP_EQUAL, index, first),
+      .carry = new_carry(context, program, kind),
+      .is_first = expr_equal(context, index, first),
   };
   Expr *step =
       expr_replace(context, definition->value, read_of_last_step(context, definition), recurrence.carry);
@@ -170,11 +156,8 @@ static Definition *as_scan(Context *context, const Program *program, Definition 
     recurrence.initial = expr_zero(context, kind);
   if (kind != KIND_BOOL)
     step = as_affine(&recurrence, step);
-  Definition *scan = NEW(context, Definition);
-  *scan =
-      (Definition){.tensor = definition->tensor, .indices = definition->indices, .place = definition->place};
-  scan->value = expr_scan(context, step, recurrence.initial, recurrence.carry, index, definition->backward);
-  return scan;
+  Expr *scan = expr_scan(context, step, recurrence.initial, recurrence.carry, index, definition->backward);
+  return definition_create(context, definition->tensor, definition->indices, scan, definition->place);
 }
 
 void scan_recurrences(Context *context, Program *program, const Request *request) {

@@ -5,14 +5,8 @@
 //   X[Column[z]]                              at each z
 #include "passes/normal/canonical.h"
 #include "passes/normal/domain.h"
-#include "passes/normal/terms.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/strays.h"
-
-Expr *inside_axis(Context *context, Expr *subscript, Expr *extent) {
-  return expr_and(context, expr_binary(context, OP_LESS_EQUAL, expr_integer(context, 0), subscript),
-                  expr_less(context, subscript, extent));
-}
 
 static Expr *extent_of(const Stray *stray) {
   return stray->tensor->shape.items[stray->axis];
@@ -28,21 +22,18 @@ static Facts *facts_under(const StrayMap *map, Exprs guards) {
 const Stray *stray_under(const StrayMap *map, Expr *condition, Stray stray) {
   Context *context = map->context;
   Exprs conjuncts = expr_conjuncts(context, condition), guards = {0};
-  EACH (guard, stray.guards)
-    PUSH(context, conjuncts, *guard);
+  PUSH_ALL(context, conjuncts, stray.guards);
   EACH (conjunct, conjuncts)
     if (!proves(context, map->facts, *conjunct))
       exprs_add_once(context, &guards, *conjunct);
   Facts *facts = facts_under(map, guards);
-  if (proves(context, facts, expr_unary(context, OP_NOT, stray.test)))
+  if (proves(context, facts, expr_not(context, stray.test)))
     return NULL;
   EACH (guard, guards)
-    if (proves(context, map->facts, expr_unary(context, OP_NOT, *guard)))
+    if (proves(context, map->facts, expr_not(context, *guard)))
       return NULL;
-  Stray *result = NEW(context, Stray);
-  *result = stray;
-  result->guards = guards;
-  return result;
+  stray.guards = guards;
+  return stray_create(context, stray);
 }
 
 // The guards of a stray, sorted by what they say of one index.
@@ -57,7 +48,7 @@ typedef struct {
 static Expr *is_below(Context *context, Expr *low, Expr *high) {
   if (linear_form(context, high).constant != 1)
     return expr_less(context, low, high);
-  return expr_binary(context, OP_LESS_EQUAL, low, expr_subtract(context, high, expr_integer(context, 1)));
+  return expr_at_most(context, low, expr_subtract(context, high, expr_integer(context, 1)));
 }
 
 static void add_room(Context *context, Sweep *sweep) {
@@ -97,7 +88,7 @@ static Stray at_point(const StrayMap *map, Stray stray, const Sweep *sweep, Expr
   Context *context = map->context;
   point = simplify(context, facts_under(map, sweep->rest), point);
   stray.subscript = expr_replace(context, stray.subscript, sweep->index, point);
-  stray.test = expr_unary(context, OP_NOT, inside_axis(context, stray.subscript, extent_of(&stray)));
+  stray.test = expr_not(context, inside_axis(context, stray.subscript, extent_of(&stray)));
   stray.guards = sweep->rest;
   return stray;
 }
@@ -105,7 +96,7 @@ static Stray at_point(const StrayMap *map, Stray stray, const Sweep *sweep, Expr
 // The `index // size` through which alone the test and the other guards see the index, or NULL.
 static Expr *block_number(const StrayMap *map, const Stray *stray, const Sweep *sweep) {
   Context *context = map->context;
-  Expr *all = expr_and(context, conjunction(context, sweep->others), stray->test), *index = sweep->index;
+  Expr *all = expr_and(context, expr_conjunction(context, sweep->others), stray->test), *index = sweep->index;
   Exprs quotients = nodes_of_op(context, all, OP_FLOOR_DIVIDE);
   EACH (quotient, quotients) {
     Expr *size = (*quotient)->operands[1];
@@ -121,15 +112,13 @@ static Expr *block_number(const StrayMap *map, const Stray *stray, const Sweep *
 static Stray by_blocks(Context *context, Stray stray, const Sweep *sweep, Expr *number, Expr *block) {
   Expr *size = number->operands[1], *start = expr_multiply(context, block, size);
   stray.guards = (Exprs){0};
-  EACH (guard, sweep->rest)
-    PUSH(context, stray.guards, *guard);
+  PUSH_ALL(context, stray.guards, sweep->rest);
   for (int i = 1; i < sweep->limits.lows.count; i++)
     PUSH(context, stray.guards,
          expr_less(context, sweep->limits.lows.items[i], expr_add(context, start, size)));
   for (int i = 1; i < sweep->limits.highs.count; i++)
     PUSH(context, stray.guards, expr_less(context, start, sweep->limits.highs.items[i]));
-  EACH (guard, sweep->others)
-    PUSH(context, stray.guards, expr_replace(context, *guard, number, block));
+  PUSH_ALL(context, stray.guards, exprs_replace(context, sweep->others, number, block));
   stray.test = expr_replace(context, stray.test, number, block);
   stray.subscript = stray.subscript ? expr_replace(context, stray.subscript, number, block) : NULL;
   return stray;
@@ -141,7 +130,7 @@ static Expr *holds_somewhere(Context *context, Exprs indices, Exprs guards, Expr
   EACH (guard, guards)
     has_equality |= (*guard)->op == OP_EQUAL;
   Expr *found = expr_reduce(context, has_equality ? REDUCE_SUM : REDUCE_ANY, indices,
-                            conjunction(context, guards), test);
+                            expr_conjunction(context, guards), test);
   return has_equality ? expr_less(context, expr_integer(context, 0), found) : found;
 }
 
@@ -163,34 +152,22 @@ static Stray visiting(Context *context, Stray stray, Exprs indices) {
   return stray;
 }
 
-static Exprs with_first(Context *context, Expr *first, Exprs rest) {
-  Exprs all = {0};
-  PUSH(context, all, first);
-  EACH (item, rest)
-    PUSH(context, all, *item);
-  return all;
-}
-
 // any[j if j <= i] any[k if k <= j] x[k] is any[k if k <= i] x[k], so layer upon layer needs one test. If the
 // test is such a reduction, opens it and adds its indices to `indices`.
 static void open_test(Context *context, Stray *stray, Expr *index, Exprs *indices) {
   Expr *test = stray->test;
   if (!is_reduction(test, REDUCE_ANY) || !expr_uses(test, index) || expr_uses(reduce_term(test), index))
     return;
-  Exprs bound = reduce_indices(test), fresh = {0};
-  EACH (own, bound)
-    PUSH(context, fresh, expr_symbol(context, *(*own)->symbol));
+  Exprs bound = reduce_indices(test), fresh = exprs_fresh(context, bound);
   Stray opened = *stray;
   opened.guards =
-      expr_conjuncts(context, expr_and(context, conjunction(context, stray->guards),
+      expr_conjuncts(context, expr_and(context, expr_conjunction(context, stray->guards),
                                        expr_substitute(context, reduce_condition(test), bound, fresh)));
   opened.test = expr_substitute(context, reduce_term(test), bound, fresh);
   if (sweep_of(context, &opened, index).others.count)
     return;
   *stray = opened;
-  EACH (other, *indices)
-    PUSH(context, fresh, *other);
-  *indices = fresh;
+  *indices = exprs_joined(context, fresh, *indices);
 }
 
 // Gets rid of the last of `indices`, or else adds it to `visited`.
@@ -223,7 +200,7 @@ static void sweep_last(const StrayMap *map, Exprs indices, Exprs visited, Stray 
       stray = by_blocks(context, stray, &sweep, number, index);
     }
     stray.is_dear |= !number;
-    sweep_last(map, indices, with_first(context, index, visited), stray, found);
+    sweep_last(map, indices, exprs_joined(context, exprs_of(context, index), visited), stray, found);
   }
 }
 
@@ -232,7 +209,8 @@ void stray_somewhere(const StrayMap *map, Exprs indices, Stray stray, Strays *fo
 }
 
 static Exprs canonical_conjuncts(Renaming *renaming, const Stray *stray) {
-  Exprs conjuncts = with_first(renaming->context, stray->test, stray->guards);
+  Exprs conjuncts = exprs_of(renaming->context, stray->test);
+  PUSH_ALL(renaming->context, conjuncts, stray->guards);
   EACH (conjunct, conjuncts)
     *conjunct = canonical_expr(renaming, *conjunct, (Exprs){0}, (Exprs){0});
   return conjuncts;
@@ -260,36 +238,24 @@ Strays strays_beyond(Context *context, Strays strays, Strays seen) {
 }
 
 Expr *stray_condition(Context *context, const Stray *stray) {
-  return expr_and(context, conjunction(context, stray->guards), stray->test);
+  return expr_and(context, expr_conjunction(context, stray->guards), stray->test);
 }
 
 Expr *strays_condition(Context *context, Strays strays) {
   Strays needed = strays_beyond(context, strays, (Strays){0});
   Expr *any = expr_bool(context, false);
   EACH (stray, needed)
-    any = expr_binary(context, OP_OR, any, stray_condition(context, *stray));
+    any = expr_or(context, any, stray_condition(context, *stray));
   return any;
 }
 
 static bool is_made_of_sizes(Context *context, Expr *e) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
+  Exprs nodes = expr_nodes(context, e);
   EACH (node, nodes)
     if ((*node)->op == OP_READ || (*node)->op == OP_CAST || (*node)->kind == KIND_FLOAT ||
         ((*node)->op == OP_SYMBOL && (*node)->symbol->role != SYMBOL_SIZE))
       return false;
   return true;
-}
-
-static void require_never(const StrayMap *map, Expr *condition, const Stray *stray, Place place) {
-  Requirement requirement = {expr_unary(map->context, OP_NOT, condition),
-                             stray_message(map->context, stray->tensor), place};
-  EACH (other, map->program->requirements)
-    if (other->condition == requirement.condition)
-      return;
-  if (!expr_is_false(condition))
-    PUSH(map->context, map->program->requirements, requirement);
 }
 
 Strays require_no_strays(const StrayMap *map, const Definition *definition, Strays strays) {
@@ -300,7 +266,9 @@ Strays require_no_strays(const StrayMap *map, const Definition *definition, Stra
     stray_somewhere(map, definition->indices, **stray, &anywhere);
     Expr *condition = strays_condition(context, anywhere);
     if (is_made_of_sizes(context, condition))
-      require_never(map, condition, *stray, definition->place);
+      require_once(context, map->program,
+                   (Requirement){expr_not(context, condition), stray_message(context, (*stray)->tensor),
+                                 definition->place});
     else
       PUSH(context, others, *stray);
   }

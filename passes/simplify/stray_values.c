@@ -23,11 +23,8 @@ static unsigned fate_of(const Fates *fates, const void *key) {
 }
 
 static void add_fate(Fates *fates, const void *key, unsigned more) {
-  if (!(more & ~fate_of(fates, key)))
-    return;
-  unsigned *fate = NEW(fates->context, unsigned);
-  *fate = fate_of(fates, key) | more;
-  table_set(fates->context, &fates->known, key, fate);
+  if (more)
+    *TABLE_RECORD(fates->context, &fates->known, key, unsigned) |= more;
 }
 
 static bool may_hide_nan(const Expr *e) {
@@ -97,34 +94,18 @@ Expr *nan_where(Context *context, Expr *condition, Expr *value) {
   return expr_is_false(condition) ? value : expr_select(context, condition, expr_float(context, NAN), value);
 }
 
-typedef struct {
-  Context *context;
-  NodeBuilder build;
-  void *state;
-  Table done;
-} Rebuilding;
-
-static Expr *rebuilt(Rebuilding *rebuilding, Expr *e) {
-  Context *context = rebuilding->context;
-  Expr *result = table_get(&rebuilding->done, e);
-  if (result)
-    return result;
-  Expr **operands = NEW_ARRAY(context, Expr *, e->count + 1);
-  for (int i = 0; i < e->count; i++)
-    operands[i] = rebuilt(rebuilding, e->operands[i]);
-  result = rebuilding->build(context, e, operands, rebuilding->state);
-  table_set(context, &rebuilding->done, e, result);
-  return result;
-}
-
-void rebuild_program(Context *context, Program *program, NodeBuilder build, void *state) {
-  Rebuilding rebuilding = {.context = context, .build = build, .state = state};
+void rewrite_program(Context *context, Program *program, Rewriting *rewriting) {
   EACH (item, program->definitions) {
     Definition *definition = *item;
-    definition->value = rebuilt(&rebuilding, definition->value);
+    definition->value = expr_rewrite_with(context, definition->value, rewriting);
     if (definition->condition)
-      definition->condition = rebuilt(&rebuilding, definition->condition);
+      definition->condition = expr_rewrite_with(context, definition->condition, rewriting);
     EACH (target, definition->targets)
-      *target = rebuilt(&rebuilding, *target);
+      *target = expr_rewrite_with(context, *target, rewriting);
   }
+}
+
+Expr *read_renamed(Context *context, Expr *e, void *renamed) {
+  Tensor *tensor = e->op == OP_READ ? table_get(renamed, e->tensor) : NULL;
+  return tensor ? expr_read(context, tensor, e->operands) : e;
 }

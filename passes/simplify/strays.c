@@ -14,7 +14,7 @@ typedef struct {
   Context *context;
   const Definition *current;
   Table known; // the list of each node of the current definition
-  VECTOR(Definition *) done;
+  Definitions done;
 } StrayFinder;
 
 static Strays strays_in(StrayFinder *finder, Expr *e);
@@ -24,13 +24,7 @@ Strays strays_of(const StrayMap *map, const Tensor *tensor) {
   return strays ? *strays : (Strays){0};
 }
 
-static void remember(Context *context, Table *table, const void *key, Strays strays) {
-  Strays *kept = NEW(context, Strays);
-  *kept = strays;
-  table_set(context, table, key, kept);
-}
-
-static const Stray *stray_create(Context *context, Stray stray) {
+const Stray *stray_create(Context *context, Stray stray) {
   Stray *copy = NEW(context, Stray);
   *copy = stray;
   return copy;
@@ -95,48 +89,39 @@ static Strays kept_short(Context *context, Strays strays) {
     bool is_marker = tensor && !tensor->name; // see passed_on
     if (tensor && !is_marker && joined.count >= MOST_NAMED && !table_get(&of_tensor, tensor))
       tensor = NULL;
-    const void *key = tensor ? (const void *)tensor : &of_tensor;
-    Stray *all = table_get(&of_tensor, key);
-    if (!all) {
-      all = NEW(context, Stray);
+    Stray *all = TABLE_RECORD(context, &of_tensor, tensor ? (const void *)tensor : &of_tensor, Stray);
+    if (!all->test) {
       *all = (Stray){.tensor = tensor, .test = expr_bool(context, false)};
-      table_set(context, &of_tensor, key, all);
       PUSH(context, joined, all);
     }
-    all->test = expr_binary(context, OP_OR, all->test, stray_condition(context, *stray));
+    all->test = expr_or(context, all->test, stray_condition(context, *stray));
   }
   return joined;
 }
 
 // ---- Definitions of our own
 
-static Tensor *new_tensor(StrayFinder *finder, Type type, Exprs axes) {
-  Exprs shape = {0};
-  EACH (index, axes)
-    PUSH(finder->context, shape, (*index)->symbol->extent);
-  Tensor *tensor = tensor_create(finder->context, NULL, TENSOR_INTERMEDIATE, type, shape);
-  tensor->place = finder->current->place;
-  return tensor;
+// It has no name until it is added.
+static Definition *new_definition(StrayFinder *finder, Exprs axes, Expr *value) {
+  return define_intermediate(finder->context, finder->map->program, NULL, axes, value,
+                             finder->current->place);
 }
 
-// The program's list holds it at once, so that its name counts as taken; `done` has the right order.
-static Definition *define(StrayFinder *finder, Tensor *tensor, Exprs axes, Expr *value) {
+// Returns a read of it. The program's list holds it at once, so that its name counts as taken; `done` has the
+// right order.
+static Expr *add_definition(StrayFinder *finder, Definition *definition) {
   Context *context = finder->context;
-  tensor->name = unused_tensor_name(context, finder->map->program, finder->current->tensor->name, "strays");
-  Definition *definition = NEW(context, Definition);
-  *definition = (Definition){.tensor = tensor, .indices = axes, .value = value, .place = tensor->place};
-  PUSH(context, finder->map->program->definitions, definition);
+  Program *program = finder->map->program;
+  definition->tensor->name = unused_tensor_name(context, program, finder->current->tensor->name, "strays");
+  PUSH(context, program->definitions, definition);
   PUSH(context, finder->done, definition);
-  return definition;
+  return definition_read(context, definition);
 }
 
 // The indices of the current definition that `e` uses, and those of `others`, in its order.
 static Exprs axes_of(const StrayFinder *finder, const Expr *e, Exprs others) {
-  Exprs axes = {0};
-  EACH (index, finder->current->indices)
-    if (expr_uses(e, *index) || exprs_find(others, *index) >= 0)
-      PUSH(finder->context, axes, *index);
-  return axes;
+  return exprs_common(finder->context, finder->current->indices,
+                      exprs_joined(finder->context, e->free, others));
 }
 
 static const Stray *with_test(Context *context, Stray stray, Expr *test, bool is_dear) {
@@ -157,8 +142,7 @@ static Expr *origin_of(const StrayMap *map, Expr *e) {
   if (!definition || definition->step || definition->targets.count ||
       definition->value->kind != KIND_INTEGER || nodes_of_op(map->context, definition->value, OP_SCAN).count)
     return e;
-  return origin_of(map, expr_substitute(map->context, definition->value, definition->indices,
-                                        (Exprs){e->operands, e->count, e->count}));
+  return origin_of(map, definition_at_read(map->context, definition, e));
 }
 
 // As for a remainder, a clamp or an argmax. A cast on the way only brings such a value nearer to 0.
@@ -181,10 +165,9 @@ static const Stray *stray_on_axis(const StrayMap *map, Expr *read, int axis) {
   Expr *inside = inside_axis(context, subscript, extent);
   if (proves(context, map->facts, inside))
     return NULL;
-  Stray stray = {read->tensor, read, axis, .test = expr_unary(context, OP_NOT, inside),
-                 .subscript = subscript};
+  Stray stray = {read->tensor, read, axis, .test = expr_not(context, inside), .subscript = subscript};
   if (strays_only_if_empty(map, subscript, extent)) {
-    stray.test = expr_binary(context, OP_LESS_EQUAL, extent, expr_integer(context, 0));
+    stray.test = expr_at_most(context, extent, expr_integer(context, 0));
     stray.subscript = NULL;
   }
   return stray_under(map, expr_bool(context, true), stray);
@@ -208,9 +191,7 @@ static void add_read(StrayFinder *finder, Strays *strays, Expr *read) {
   const Definition *definition = table_get(&map->definitions, read->tensor);
   Strays inherited = strays_of(map, read->tensor);
   EACH (stray, inherited)
-    add_stray(
-        finder->context, strays,
-        substituted(map, **stray, definition->indices, (Exprs){read->operands, read->count, read->count}));
+    add_stray(finder->context, strays, substituted(map, **stray, definition->indices, expr_operands(read)));
 }
 
 static const Stray *through_sum(Context *context, Stray stray, Expr *sum) {
@@ -240,11 +221,9 @@ static Expr *carry_of(StrayFinder *finder, Expr *scan) {
   Context *context = finder->context;
   Expr *index = scan->operands[3],
        *before = expr_add(context, index, expr_integer(context, scan->backward ? 1 : -1));
-  Type type = scan->kind == KIND_FLOAT ? finder->map->program->float_type : scan->operands[2]->symbol->type;
-  Tensor *steps = define(finder, new_tensor(finder, type, scan->free), scan->free, scan)->tensor;
+  Expr *steps = add_definition(finder, new_definition(finder, scan->free, scan));
   return expr_select(context, inside_axis(context, before, index->symbol->extent),
-                     expr_replace(context, expr_read(context, steps, scan->free.items), index, before),
-                     scan->operands[1]);
+                     expr_replace(context, steps, index, before), scan->operands[1]);
 }
 
 static Strays strays_of_scan(StrayFinder *finder, Expr *scan) {
@@ -256,8 +235,7 @@ static Strays strays_of_scan(StrayFinder *finder, Expr *scan) {
   Expr *index = scan->operands[3], *step = expr_symbol(context, *index->symbol);
   Expr *from[] = {index, scan->operands[2]},
        *to[] = {step, expr_replace(context, carry_of(finder, scan), index, step)};
-  Expr *is_taken =
-      expr_binary(context, OP_LESS_EQUAL, scan->backward ? index : step, scan->backward ? step : index);
+  Expr *is_taken = expr_at_most(context, scan->backward ? index : step, scan->backward ? step : index);
   EACH (stray, steps) {
     const Stray *moved = substituted(finder->map, **stray, (Exprs){from, 2, 2}, (Exprs){to, 2, 2});
     moved = moved ? stray_under(finder->map, is_taken, *moved) : NULL;
@@ -272,7 +250,7 @@ static Expr *guard_of(Context *context, const Expr *e, int position) {
   if (position == 1 && (e->op == OP_SELECT || e->op == OP_AND))
     return e->operands[0];
   if (position > 0 && (e->op == OP_SELECT || e->op == OP_OR))
-    return expr_unary(context, OP_NOT, e->operands[0]);
+    return expr_not(context, e->operands[0]);
   return expr_bool(context, true);
 }
 
@@ -296,7 +274,7 @@ static Strays strays_in(StrayFinder *finder, Expr *e) {
                   : e->op == OP_SCAN ? strays_of_scan(finder, e)
                                      : strays_of_operation(finder, e);
   strays = kept_short(finder->context, strays);
-  remember(finder->context, &finder->known, e, strays);
+  *TABLE_RECORD(finder->context, &finder->known, e, Strays) = strays;
   return strays;
 }
 
@@ -304,7 +282,7 @@ static Strays strays_in(StrayFinder *finder, Expr *e) {
 
 static Strays strays_of_value(StrayFinder *finder, Strays own) {
   finder->known = (Table){0};
-  remember(finder->context, &finder->map->strays, finder->current->tensor, own);
+  *TABLE_RECORD(finder->context, &finder->map->strays, finder->current->tensor, Strays) = own;
   return strays_in(finder, finder->current->value);
 }
 
@@ -315,31 +293,26 @@ static const Stray *passed_on(StrayFinder *finder, const Stray *stray) {
   const Definition *definition = finder->current;
   Expr *step = definition->step, *first = stray_condition(context, stray);
   for (Exprs axes = axes_of(finder, first, (Exprs){&step, 1, 1});;) {
-    Tensor *flags = new_tensor(finder, TYPE_BOOL, axes);
-    flags->recurrent = true;
-    const Stray *own = stray_create(context, (Stray){flags, .test = expr_read(context, flags, axes.items)});
+    Definition *flags = new_definition(finder, axes, first);
+    flags->tensor->recurrent = true;
+    const Stray *own = stray_create(context, (Stray){flags->tensor, .test = definition_read(context, flags)});
     Strays all = strays_of_value(finder, (Strays){&own, 1, 1}), inherited = {0};
     EACH (other, all)
-      if ((*other)->tensor == flags)
+      if ((*other)->tensor == flags->tensor)
         PUSH(context, inherited, *other);
-    Expr *value = expr_binary(context, OP_OR, first, strays_condition(context, inherited));
-    if (!exprs_within(value->free, axes)) {
-      axes = axes_of(finder, value, axes);
-      continue;
-    }
-    Definition *recurrence = define(finder, flags, axes, value);
-    recurrence->step = inherited.count ? step : NULL;
-    recurrence->backward = inherited.count && definition->backward;
-    return with_test(context, *stray, own->test, true);
+    flags->value = expr_or(context, first, strays_condition(context, inherited));
+    flags->step = inherited.count ? step : NULL;
+    flags->backward = inherited.count && definition->backward;
+    if (exprs_within(flags->value->free, axes))
+      return with_test(context, *stray, add_definition(finder, flags), true);
+    axes = axes_of(finder, flags->value, axes);
   }
 }
 
 // A reader puts its subscripts into a test. A scan allows no such thing, and a sum of floats would be
 // computed anew, with other bits than the condition that it stands for saw.
 static bool can_be_substituted(Context *context, Expr *condition) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, condition, &seen, &nodes);
+  Exprs nodes = expr_nodes(context, condition);
   EACH (node, nodes)
     if ((*node)->op == OP_SCAN || ((*node)->op == OP_REDUCE && reduce_term(*node)->kind == KIND_FLOAT))
       return false;
@@ -366,24 +339,21 @@ static const Stray *for_readers(StrayFinder *finder, const Stray *stray) {
   Expr *condition = stray_condition(context, stray);
   if (can_be_substituted(context, condition))
     return stray;
-  Exprs axes = axes_of(finder, condition, (Exprs){0});
-  Tensor *flags = define(finder, new_tensor(finder, TYPE_BOOL, axes), axes, condition)->tensor;
-  return with_test(context, *stray, expr_read(context, flags, axes.items), false);
+  Definition *flags = new_definition(finder, axes_of(finder, condition, (Exprs){0}), condition);
+  return with_test(context, *stray, add_definition(finder, flags), false);
 }
 
 // The sum that a scatter stands for, with an index for each axis of its tensor.
 static const Definition *as_gathered(Context *context, const Definition *scatter) {
-  Definition *gathered = NEW(context, Definition);
-  *gathered = (Definition){.tensor = scatter->tensor, .place = scatter->place};
+  Exprs indices = {0};
   Expr *condition = scatter->condition;
   for (int axis = 0; axis < scatter->targets.count; axis++) {
-    PUSH(context, gathered->indices, expr_index(context, "v", scatter->tensor->shape.items[axis]));
+    PUSH(context, indices, expr_index(context, "v", scatter->tensor->shape.items[axis]));
     condition =
-        expr_and(context, condition,
-                 expr_binary(context, OP_EQUAL, scatter->targets.items[axis], LAST(gathered->indices)));
+        expr_and(context, condition, expr_equal(context, scatter->targets.items[axis], LAST(indices)));
   }
-  gathered->value = expr_reduce(context, REDUCE_SUM, scatter->indices, condition, scatter->value);
-  return gathered;
+  Expr *sum = expr_reduce(context, REDUCE_SUM, scatter->indices, condition, scatter->value);
+  return definition_create(context, scatter->tensor, indices, sum, scatter->place);
 }
 
 // One read may arrive on many ways, of which some say nothing new. With `joins` the rest become one, as in a
@@ -404,8 +374,7 @@ static Strays without_repeats(Context *context, Strays strays, bool joins) {
     if (joins && alike.count > 1)
       PUSH(context, needed, stray_create(context, all));
     else
-      EACH (stray, alike)
-        PUSH(context, needed, *stray);
+      PUSH_ALL(context, needed, alike);
     strays = others;
   }
   return needed;
@@ -423,7 +392,7 @@ static void follow_definition(StrayFinder *finder, Definition *definition) {
   own = without_repeats(context, own, definition->step != NULL);
   EACH (stray, own)
     PUSH(context, strays, for_readers(finder, *stray));
-  remember(context, &map->strays, definition->tensor, strays);
+  *TABLE_RECORD(context, &map->strays, definition->tensor, Strays) = strays;
 }
 
 StrayMap *find_strays(Context *context, Program *program) {
@@ -432,7 +401,6 @@ StrayMap *find_strays(Context *context, Program *program) {
   StrayFinder finder = {.map = map, .context = context};
   for (int i = 0, count = program->definitions.count; i < count; i++)
     follow_definition(&finder, program->definitions.items[i]);
-  program->definitions.items = finder.done.items;
-  program->definitions.count = program->definitions.capacity = finder.done.count;
+  program->definitions = finder.done;
   return map;
 }

@@ -34,6 +34,7 @@ typedef struct {
   Table definitions, strays; // of each tensor
 } StrayMap;
 
+const Stray *stray_create(Context *context, Stray stray);
 // May add definitions of bools, which the tests read and nothing else does.
 StrayMap *find_strays(Context *context, Program *program);
 // Over the indices of the tensor's definition.
@@ -56,7 +57,6 @@ Expr *strays_condition(Context *context, Strays strays);
 Strays strays_beyond(Context *context, Strays strays, Strays seen);
 // The others of a definition's strays, once those that sizes alone decide are requirements of the program.
 Strays require_no_strays(const StrayMap *map, const Definition *definition, Strays strays);
-Expr *inside_axis(Context *context, Expr *subscript, Expr *extent);
 
 // stray_values.c
 
@@ -69,8 +69,8 @@ bool is_hidden(const Fates *fates, const Expr *read);
 // nothing.
 bool may_give_nan(const Fates *fates, const Expr *e);
 Expr *nan_where(Context *context, Expr *condition, Expr *value);
-// Gives what takes the place of `like`, whose operands have been rebuilt.
-typedef Expr *(*NodeBuilder)(Context *context, Expr *like, Expr **operands, void *state);
-void rebuild_program(Context *context, Program *program, NodeBuilder build, void *state);
+void rewrite_program(Context *context, Program *program, Rewriting *rewriting);
+// An ExprMap that reads from another tensor, where the Table `renamed` has one.
+Expr *read_renamed(Context *context, Expr *e, void *renamed);
 
 #endif
