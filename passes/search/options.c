@@ -59,7 +59,10 @@ static double operations_of(const Geometry *geometry) {
 static Lowered lower_kernel(Options *options, const Geometry *geometry, const Nest *nest,
                             const Features *begun) {
   Lowered lowered = lower_choice(geometry, nest, begun);
-  options->misfit = options->misfit ? options->misfit : lowered.misfit;
+  // A cluster that nobody asked for is not what is wrong with a schedule.
+  if (!options->misfit &&
+      (geometry->with.blocks == 1 || !has_parameter(geometry->choice->open, PARAMETER_BLOCKS)))
+    options->misfit = lowered.misfit;
   return lowered;
 }
 
