@@ -113,9 +113,12 @@ def test_dots_leave_long_segments_to_a_last_kernel(tslc, terms, tiles, segments,
     assert "Y.stretch1" in last
 
 
-def kernels(tslc, program, length, typical_segment=32):
+def kernels(tslc, program, length, typical_segment=32, tiles=None):
     sizes = f"M={length // typical_segment} N={length}"
     words = ["--arch", "sm_90a", "--json", *tslc.each("--typical", sizes)]
+    if tiles:
+        schedule = f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 {tiles} parts=1\n"
+        words += ["--schedule", tslc.write(schedule, "pinned.schedule")]
     return [kernel["schedule"] for kernel in json.loads(tslc("explain", program, *words).stdout)["kernels"]]
 
 
@@ -130,16 +133,21 @@ def test_segments_are_balanced_unasked(tslc, terms, typical_segment):
     assert "balance=1" in kernels(tslc, source(tslc, terms), 2**22, typical_segment)[-1]
 
 
+def kernels_with_dots(tslc, terms, length):
+    tiles = "grid i=1 loop z=32 with offsets=1" if terms == "outer_products" else "grid i=64 loop z=128 with"
+    return kernels(tslc, source(tslc, terms), length, 128, tiles)
+
+
 @pytest.mark.parametrize("terms", DOTS)
 def test_dots_are_balanced_where_that_costs_little(tslc, terms):
-    balanced = ["balance=1" in kernel for kernel in kernels(tslc, source(tslc, terms), 2**24, 128)]
+    balanced = ["balance=1" in kernel for kernel in kernels_with_dots(tslc, terms, 2**24)]
     assert balanced == [False, True, False]
-    assert len(kernels(tslc, source(tslc, terms), 2**16, 128)) < 3
+    assert len(kernels_with_dots(tslc, terms, 2**16)) < 3
 
 
 @pytest.mark.parametrize("terms", DOTS)
 def test_a_long_segment_holds_up_no_other_stretch(tslc, terms):
-    first, _, last = kernels(tslc, source(tslc, terms), 2**24, 128)
+    first, _, last = kernels_with_dots(tslc, terms, 2**24)
     assert " stretch=1 " in first
     assert " stretch=1 " in last
 
