@@ -232,6 +232,24 @@ static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
   return plan;
 }
 
+// Marks what one member of a pinned kernel needs from another. Stored, it would have to wait for that kernel.
+static void mark_between(Planner *planner, Pieces members, bool *is_between) {
+  Piece **pieces = planner->graph->pieces.items;
+  int first = members.items[0]->number, count = LAST(members)->number - first + 1;
+  bool *follows = NEW_ARRAY(planner->context, bool, count), *leads = NEW_ARRAY(planner->context, bool, count);
+  EACH (member, members)
+    follows[(*member)->number - first] = leads[(*member)->number - first] = true;
+  for (int at = 0; at < count; at++)
+    EACH (read, pieces[first + at]->reads)
+      follows[at] |= (*read)->number >= first && follows[(*read)->number - first];
+  for (int at = count - 1; at >= 0; at--) {
+    is_between[first + at] |= follows[at] && leads[at];
+    EACH (read, pieces[first + at]->reads)
+      if ((*read)->number >= first)
+        leads[(*read)->number - first] |= leads[at];
+  }
+}
+
 static FusionPlan make_plan(Planner *planner, const Program *program, const FusionChoices *choices) {
   Context *context = planner->context;
   PieceGraph *graph = planner->graph =
@@ -240,12 +258,16 @@ static FusionPlan make_plan(Planner *planner, const Program *program, const Fusi
   follow_choices(planner, choices);
   bool searches = !choices->complete && !request_disables(planner->request, "fusion");
   Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
+  bool *is_between = NEW_ARRAY(context, bool, graph->pieces.count + 1);
+  EACH (group, planner->groups)
+    mark_between(planner, *group, is_between);
   EACH (piece, graph->pieces)
     if ((*piece)->is_live && !(*piece)->is_narrow_copy) {
       bool is_placed = choices->complete || record_of(planner, *piece)->is_settled;
       (*piece)->is_fragile |= (*piece)->is_loose_score && !is_placed;
       store_required(planner, *piece);
-      (*piece)->is_stored |= searches && !is_placed && may_gain_by_storing(*piece);
+      (*piece)->is_stored |=
+          searches && !is_placed && !is_between[(*piece)->number] && may_gain_by_storing(*piece);
       // A complete schedule may replay what the search found, which has looser limits.
       limit_bulk(planner, *piece, bulks, choices->complete);
     }

@@ -253,6 +253,18 @@ def test_a_compared_sum_is_not_evaluated_beside_its_own_maximum(tslc):
     )
 
 
+def test_what_lies_between_the_values_of_a_pinned_kernel_is_computed_there(tslc):
+    source = tslc.write("""op f(X: f32[M, N]) -> (T: f32[M], Z: f32[M]) {
+      T[i] = sum[j] X[i,j]
+      s[i] = sum[j] abs(X[i,j] - T[i])
+      Z[i] = s[i] + 1
+    }""")
+    pins = tslc.write("tessel-schedule 1\nstore T Z\n", "pins")
+    assert (
+        "1\nstore T Z\ncomplete\n" in tslc("compile", source, "--schedule", pins, "--emit", "schedule").stdout
+    )
+
+
 def test_a_written_schedule_names_each_index_once(tslc):
     source = tslc.write("""op f(X: f32[M, 256], Start: i32[256]) -> (Y: f32[256]) {
       t[i] = sum[j if j <= i] X[i,j]
