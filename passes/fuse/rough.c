@@ -92,7 +92,10 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
   while (scope->outer && !expr_uses_any(e, scope->loop->bound))
     scope = scope->outer;
   double own = points_of(counter, e->free);
-  double points = fmax(own, scope->points / (scope->product ? DOT_TILE : PLAIN_TILE));
+  // What varies only along a contraction's depth serves both sides of a tile.
+  double sharing = scope->product ? DOT_TILE : PLAIN_TILE;
+  sharing *= scope->product && exprs_within(e->free, scope->loop->bound) ? DOT_TILE : 1;
+  double points = fmax(own, scope->points / sharing);
   // The parts of a split kernel reduce a value as they write it.
   if (!e->count || !is_new(counter, &scope->loop->seen, e) ||
       (points == own && table_get(&counter->written, e)))
@@ -100,6 +103,10 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
   RoughScope inner = {.outer = scope};
   if (e->op == OP_READ) {
     count_access(counter, scope->loop, e->tensor, own, is_masked);
+    for (int k = 0; k < e->count && scope->product; k++) // neighbours share an element of X[k // 128]
+      if (e->operands[k]->op == OP_FLOOR_DIVIDE && expr_uses_any(e->operands[k], scope->loop->bound) &&
+          e->operands[k]->operands[1]->op == OP_CONSTANT)
+        points /= fmax((double)e->operands[k]->operands[1]->integer, 1);
     counter->cache_bytes += points * type_bits(e->tensor->type) / 8;
   } else if (e->op == OP_REDUCE) {
     inner.loop = loop_over(counter, scope->loop, reduce_indices(e));
