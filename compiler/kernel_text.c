@@ -1,7 +1,7 @@
 #include "compiler/kernel_text.h"
 
 #include "codegen/kernel.h"
-#include "passes/machine/passes.h"
+#include "passes/machine/machine.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "codegen/kernel.h"
 #include "ir/nest/distinct.h"
 #include "passes/launch/graph.h"
-#include "passes/machine/passes.h"
+#include "passes/machine/machine.h"
 #include "passes/tile/tile.h"
 #include "support/clock.h"
 

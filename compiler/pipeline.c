@@ -2,7 +2,7 @@
 
 #include "compiler/report.h"
 #include "passes/forms/forms.h"
-#include "passes/machine/passes.h"
+#include "passes/machine/machine.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/simplify/rewrites.h"
 #include "support/clock.h"

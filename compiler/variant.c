@@ -1,6 +1,5 @@
 #include "compiler/variant.h"
 
-#include "passes/launch/fills.h"
 #include "passes/launch/graph.h"
 #include "passes/search/cache.h"
 #include "support/clock.h"

@@ -8,6 +8,13 @@ Write write_intermediate(Context *context, const char *name, Type type, Exprs in
   return (Write){tensor, indices, indices, expr_bool(context, true), value, .place = place};
 }
 
+Expr *scan_along(Exprs nodes, const Expr *index) {
+  EACH (node, nodes)
+    if ((*node)->op == OP_SCAN && (*node)->operands[3] == index)
+      return *node;
+  return NULL;
+}
+
 Expr *read_of_write(Context *context, const Write *write) {
   return expr_read(context, write->tensor, write->subscripts.items);
 }

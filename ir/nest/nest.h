@@ -77,6 +77,8 @@ Nest *nest_substitute(Context *context, const Nest *nest, Exprs from, Exprs to);
 // Unlike a substitution, this also replaces a node under a binder of its free symbols, and lets it capture
 // them.
 Nest *nest_exchange(Context *context, const Nest *nest, Exprs from, Exprs to);
+// The first of `nodes` that is a scan along the index, or NULL.
+Expr *scan_along(Exprs nodes, const Expr *index);
 // A scan that lies where the rules above allow none, or NULL.
 Expr *nest_misplaced_scan(Context *context, const Nest *nest);
 

@@ -3,7 +3,7 @@
 #include "passes/cost/price.h"
 #include "passes/cost/work.h"
 #include "passes/machine/access.h"
-#include "passes/tile/dot_types.h"
+#include "passes/tile/contraction.h"
 
 #include <math.h>
 

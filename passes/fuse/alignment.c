@@ -31,7 +31,7 @@ Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor) {
   }
   bool by_quotient = divisor->op == OP_FLOOR_DIVIDE && divisor->operands[0] == extent;
   Expr *remainder = expr_binary(context, OP_MODULO, extent, by_quotient ? divisor->operands[1] : divisor);
-  if (!proves(context, graph->facts, expr_binary(context, OP_EQUAL, remainder, expr_integer(context, 0))))
+  if (!proves(context, graph->facts, expr_equal(context, remainder, expr_integer(context, 0))))
     return NULL;
   return by_quotient ? divisor->operands[1] : expr_binary(context, OP_FLOOR_DIVIDE, extent, divisor);
 }

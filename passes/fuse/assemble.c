@@ -31,8 +31,7 @@ static Expr *copy_part(Assembler *assembler, Piece *piece, Expr *e, Exprs images
 static Expr *unconverted(Assembler *assembler, Piece *piece, Expr *read) {
   Expr *value = table_get(&assembler->values, read);
   if (!value) {
-    value = copy_part(assembler, piece, piece->definition.value,
-                      (Exprs){read->operands, read->count, read->count});
+    value = copy_part(assembler, piece, piece->definition.value, expr_operands(read));
     table_set(assembler->context, &assembler->values, read, value);
     PUSH(assembler->context, assembler->assembly->computed, piece);
     if (piece->is_fragile)
@@ -54,11 +53,11 @@ static Expr *unproved_range(Assembler *assembler, Expr *read) {
 static Expr *build_read(Assembler *assembler, Expr *read) {
   Context *context = assembler->context;
   Assembly *assembly = assembler->assembly;
-  Piece *piece = table_get(&assembler->graph->by_tensor, read->tensor);
+  Piece *piece = piece_read(assembler->graph, read);
   if (!piece || piece == assembler->current)
     return read;
-  if (piece->is_stored && !pieces_have(assembly->members, piece)) {
-    if (!pieces_have(assembly->loaded, piece))
+  if (piece->is_stored && !CONTAINS(assembly->members, piece)) {
+    if (!CONTAINS(assembly->loaded, piece))
       PUSH(context, assembly->loaded, piece);
     return read;
   }
@@ -104,7 +103,7 @@ static Expr *build_node(Expr *like, Expr **operands, void *state) {
       if (operands[0] == axis->image && operands[1] == axis->divisor)
         return like->op == OP_MODULO ? axis->inner : axis->outer;
   Piece *copy = table_get(&assembler->graph->narrow_copies, like);
-  if (copy && copy->is_stored && !pieces_have(assembler->assembly->members, copy))
+  if (copy && copy->is_stored && !CONTAINS(assembler->assembly->members, copy))
     return build_read(assembler, expr_read(assembler->context, copy->definition.tensor, operands));
   if (copy)
     PUSH(assembler->context, assembler->assembly->computed, copy);
@@ -173,11 +172,10 @@ static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
 }
 
 static bool rebinds_an_axis(const Assembler *assembler, Expr *reduction, const Expr *read) {
-  Exprs bound = reduce_indices(reduction);
-  EACH (index, bound)
-    EACH (axis, assembler->alignment.axes)
-      if ((*index == axis->inner || *index == axis->outer) && expr_uses(read, *index))
-        return true;
+  Exprs bound = exprs_common(assembler->context, reduce_indices(reduction), read->free);
+  EACH (axis, assembler->alignment.axes)
+    if (CONTAINS(bound, axis->inner) || CONTAINS(bound, axis->outer))
+      return true;
   return false;
 }
 
@@ -216,9 +214,8 @@ static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Alignment 
 // Splits an index that is read as index // R or index % R, so that what needs one of them is shared along the
 // other.
 static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool is_last) {
-  EACH (node, nodes)
-    if ((*node)->op == OP_SCAN && (*node)->operands[3] == axis->image)
-      return false;
+  if (scan_along(nodes, axis->image))
+    return false;
   EACH (node, nodes) {
     Expr *e = *node;
     if ((e->op != OP_FLOOR_DIVIDE && e->op != OP_MODULO) || e->operands[0] != axis->inner)
@@ -238,20 +235,16 @@ static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool 
 
 // How deeply loops must nest: a reduction counts inside another only if it varies with it.
 static int loop_depth(Context *context, Exprs nodes) {
-  Exprs reductions = {0};
-  VECTOR(int) depths = {0};
-  int deepest = 0;
-  EACH (node, nodes) {
-    if ((*node)->op != OP_REDUCE)
+  int *depths = NEW_ARRAY(context, int, nodes.count + 1), deepest = 0;
+  for (int at = 0; at < nodes.count; at++) {
+    Expr *e = nodes.items[at];
+    if (e->op != OP_REDUCE)
       continue;
-    int depth = 1;
-    Exprs inside = nodes_of_op(context, reduce_term(*node), OP_REDUCE);
+    Exprs inside = nodes_of_op(context, reduce_term(e), OP_REDUCE);
     EACH (inner, inside)
-      if (expr_uses_any(*inner, reduce_indices(*node)))
-        depth = (int)larger(depth, 1 + depths.items[exprs_find(reductions, *inner)]);
-    PUSH(context, reductions, *node);
-    PUSH(context, depths, depth);
-    deepest = (int)larger(deepest, depth);
+      if (expr_uses_any(*inner, reduce_indices(e)))
+        depths[at] = (int)larger(depths[at], depths[exprs_find(nodes, *inner)]);
+    deepest = (int)larger(deepest, ++depths[at]);
   }
   return deepest;
 }

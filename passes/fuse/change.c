@@ -87,9 +87,7 @@ static Piece *copied_piece(const Planner *planner, const Assembly *assembly) {
   const Expr *e = write->value;
   while (e->op == OP_CAST || e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
     e = e->operands[0];
-  return same_exprs((Exprs){e->operands, e->count, e->count}, write->subscripts)
-             ? piece_read(planner->graph, e)
-             : NULL;
+  return same_exprs(expr_operands(e), write->subscripts) ? piece_read(planner->graph, e) : NULL;
 }
 
 void change_absorb_copies(Planner *planner, Change *change) {

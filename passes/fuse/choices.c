@@ -24,8 +24,7 @@ FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
     if (strcmp(verb, "store") == 0 && names.count) {
       PUSH(context, choices.kernels, names);
     } else if (strcmp(verb, "inline") == 0 && names.count) {
-      EACH (name, names)
-        PUSH(context, choices.inlined, *name);
+      PUSH_ALL(context, choices.inlined, names);
     } else if (strcmp(verb, "chunk") == 0 && names.count == 3) {
       PUSH(context, choices.chunks, read_chunk(context, names, line->place));
       PUSH(context, choices.buffers, names.items[0]);

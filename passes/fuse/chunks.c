@@ -19,9 +19,8 @@ const Link *link_of(const ChunkLoop *loop, const Tensor *tensor) {
 }
 
 bool reads_link(Context *context, const ChunkLoop *loop, Expr *e) {
-  Exprs reads = nodes_of_op(context, e, OP_READ);
-  EACH (read, reads)
-    if (link_of(loop, (*read)->tensor))
+  EACH (link, loop->links)
+    if (expr_reads(context, e, link->tensor))
       return true;
   return false;
 }
@@ -38,7 +37,7 @@ Exprs carried_reductions(Context *context, const ChunkLoop *loop, const Nest *ne
 static Exprs accesses_of(Context *context, const Nest *nest) {
   Exprs accesses = {0}, nodes = nest_nodes(context, nest);
   EACH (write, nest->writes)
-    PUSH(context, accesses, expr_read(context, write->tensor, write->subscripts.items));
+    PUSH(context, accesses, read_of_write(context, write));
   EACH (node, nodes)
     if ((*node)->op == OP_READ)
       PUSH(context, accesses, *node);
@@ -76,13 +75,6 @@ static void mark_later(const LoopFinder *finder) {
     }
 }
 
-static bool is_large(const LoopFinder *finder, const Tensor *tensor) {
-  EACH (large, finder->large)
-    if (*large == tensor)
-      return true;
-  return false;
-}
-
 // Brings in the link's writer and, if it shrinks, its readers.
 static bool add_link(LoopFinder *finder, Link link) {
   ChunkLoop *loop = finder->loop;
@@ -109,8 +101,8 @@ static bool link_accesses(LoopFinder *finder, int at) {
     int writer = writer_of(loop, tensor);
     if (writer < 0 || link_of(loop, tensor))
       continue;
-    int axis = exprs_find((Exprs){(*access)->operands, (*access)->count, (*access)->count}, loop->along[at]);
-    bool is_needed = writer != at && loop->is_later[writer], shrinks = is_large(finder, tensor);
+    int axis = exprs_find(expr_operands(*access), loop->along[at]);
+    bool is_needed = writer != at && loop->is_later[writer], shrinks = CONTAINS(finder->large, tensor);
     if (axis < 0 && is_needed)
       return false;
     if (axis >= 0 && (is_needed || shrinks) && !add_link(finder, (Link){tensor, axis, shrinks}))
@@ -127,11 +119,7 @@ static bool is_aligned(const LoopFinder *finder, int at) {
                  link->tensor->shape.items[link->axis] != along->symbol->extent))
       return false;
   }
-  Exprs nodes = nest_nodes(finder->context, finder->loop->nests.items[at]);
-  EACH (node, nodes)
-    if ((*node)->op == OP_SCAN && (*node)->operands[3] == along)
-      return false;
-  return true;
+  return !scan_along(nest_nodes(finder->context, finder->loop->nests.items[at]), along);
 }
 
 // Either every write has the index, or none has and each reduction along it is independent of the others.

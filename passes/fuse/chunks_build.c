@@ -21,39 +21,24 @@ typedef struct {
   Expr *along, *inner, *position;
 } Builder;
 
-// Reductions that another nest computes, and what stands for each.
-typedef struct {
-  Exprs from, to;
-} StandIns;
-
-static Expr *exchange(Context *context, Expr *e, void *state) {
-  const StandIns *values = state;
-  return expr_substitute(context, e, values->from, values->to);
-}
-
 // A write of a reduction to a new tensor, whose axes lie as those of the nest's results do.
 static Write write_for(Builder *builder, const Nest *nest, Expr *reduction, const char *word, Expr *slot) {
   Context *context = builder->context;
   Write write = {
       .condition = expr_bool(context, true), .value = reduction, .place = LAST(nest->writes).place};
   EACH (other, nest->writes)
-    EACH (index, other->indices)
-      if (expr_uses(reduction, *index))
-        exprs_add_once(context, &write.indices, *index);
+    exprs_add_all(context, &write.indices, exprs_common(context, other->indices, reduction->free));
   Exprs shape = {0};
   if (slot) {
     PUSH(context, shape, expr_integer(context, 2));
     PUSH(context, write.subscripts, slot);
   }
-  EACH (index, write.indices) {
-    PUSH(context, shape, (*index)->symbol->extent);
-    PUSH(context, write.subscripts, *index);
-  }
-  Type types[] = {
-      [KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = builder->program->float_type};
+  PUSH_ALL(context, shape, index_extents(context, write.indices));
+  PUSH_ALL(context, write.subscripts, write.indices);
   const char *name =
       format_string(context, "%s.%s%d", LAST(nest->writes).tensor->name, word, builder->serial++);
-  write.tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, types[reduction->kind], shape);
+  write.tensor = tensor_create(context, name, TENSOR_INTERMEDIATE,
+                               program_type(builder->program, reduction->kind), shape);
   write.tensor->origins = narrow_origins(context, reduction);
   write.tensor->steep_axes = steep_axes(context, reduction, write.subscripts);
   return write;
@@ -73,23 +58,28 @@ static void add_early_write(Builder *builder, int first, Write write) {
 // The reductions that are the same in every step are computed once, before the loop.
 static const Nest *without_invariants(Builder *builder, const Nest *nest) {
   Context *context = builder->context;
-  Exprs outer = nest_outer_reductions(context, nest);
-  StandIns values = {0};
+  Exprs outer = nest_outer_reductions(context, nest), invariants = {0}, reads = {0};
   VECTOR(Write) writes = {0};
   EACH (reduction, outer)
     if (!expr_uses(*reduction, builder->along) && !reads_link(context, builder->loop, *reduction) &&
         (*reduction)->free.count <= MAX_RANK) {
       PUSH(context, writes, write_for(builder, nest, *reduction, "once", NULL));
-      PUSH(context, values.from, *reduction);
-      PUSH(context, values.to, expr_read(context, LAST(writes).tensor, LAST(writes).subscripts.items));
+      PUSH(context, invariants, *reduction);
+      PUSH(context, reads, read_of_write(context, &LAST(writes)));
     }
-  nest = nest_map(context, nest, exchange, &values);
+  nest = nest_substitute(context, nest, invariants, reads);
   Exprs nodes = nest_nodes(context, nest);
   int first = builder->before.count;
   for (int k = 0; k < writes.count; k++)
-    if (exprs_find(nodes, values.to.items[k]) >= 0)
+    if (exprs_find(nodes, reads.items[k]) >= 0)
       add_early_write(builder, first, writes.items[k]);
   return nest;
+}
+
+static Exprs with_item(Context *context, Exprs list, int position, Expr *item) {
+  Exprs copy = exprs_joined(context, list, (Exprs){0});
+  copy.items[position] = item;
+  return copy;
 }
 
 static Expr *address_chunk(Context *context, Expr *e, void *state) {
@@ -97,10 +87,8 @@ static Expr *address_chunk(Context *context, Expr *e, void *state) {
   Tensor *chunk = e->op == OP_READ ? table_get(&builder->shrunk, e->tensor) : NULL;
   if (!chunk)
     return e;
-  Expr **subscripts = NEW_ARRAY(context, Expr *, e->count);
-  for (int axis = 0; axis < e->count; axis++)
-    subscripts[axis] = axis == link_of(builder->loop, e->tensor)->axis ? builder->inner : e->operands[axis];
-  return expr_read(context, chunk, subscripts);
+  int axis = link_of(builder->loop, e->tensor)->axis;
+  return expr_read(context, chunk, with_item(context, expr_operands(e), axis, builder->inner).items);
 }
 
 static Expr *in_chunk(Context *context, Expr *e, void *state) {
@@ -109,17 +97,10 @@ static Expr *in_chunk(Context *context, Expr *e, void *state) {
                       builder);
 }
 
-static Exprs with_inner(const Builder *builder, Exprs indices) {
-  Exprs changed = {0};
-  EACH (index, indices)
-    PUSH(builder->context, changed, *index == builder->along ? builder->inner : *index);
-  return changed;
-}
-
 static Nest *cut_writes(Builder *builder, const Nest *whole) {
   Nest *nest = nest_map(builder->context, whole, in_chunk, builder);
   EACH (write, nest->writes) {
-    write->indices = with_inner(builder, write->indices);
+    write->indices = exprs_replace(builder->context, write->indices, builder->along, builder->inner);
     Tensor *chunk = table_get(&builder->shrunk, write->tensor);
     if (chunk) {
       write->subscripts.items[link_of(builder->loop, write->tensor)->axis] = builder->inner;
@@ -135,10 +116,8 @@ static Expr *slot_of(Context *context, Expr *step) {
 }
 
 static Expr *value_after(Context *context, const Write *write, Expr *steps, const Expr *reduction) {
-  Exprs subscripts = {0};
-  PUSH(context, subscripts, slot_of(context, expr_subtract(context, steps, expr_integer(context, 1))));
-  EACH (index, write->indices)
-    PUSH(context, subscripts, *index);
+  Expr *slot = slot_of(context, expr_subtract(context, steps, expr_integer(context, 1)));
+  Exprs subscripts = with_item(context, write->subscripts, 0, slot);
   return expr_select(context, expr_less(context, expr_integer(context, 0), steps),
                      expr_read(context, write->tensor, subscripts.items),
                      reducer_identity(context, reduction->reducer, reduction->kind));
@@ -148,22 +127,23 @@ static Expr *value_after(Context *context, const Write *write, Expr *steps, cons
 static Nest *cut_reductions(Builder *builder, const Nest *whole, Exprs carried) {
   Context *context = builder->context;
   Nest *nest = NEW(context, Nest);
-  StandIns results = {.from = carried};
+  Exprs results = {0};
   Expr *slot = expr_binary(context, OP_MODULO, builder->step, expr_integer(context, 2));
   Expr *exists = expr_less(context, builder->position, builder->along->symbol->extent);
   EACH (item, carried) {
     Expr *reduction = *item;
     Write write = write_for(builder, whole, reduction, "carried", slot);
+    Exprs indices = exprs_replace(context, reduce_indices(reduction), builder->along, builder->inner);
     Expr *part =
-        expr_reduce(context, reduction->reducer, with_inner(builder, reduce_indices(reduction)),
+        expr_reduce(context, reduction->reducer, indices,
                     expr_and(context, exists, in_chunk(context, reduce_condition(reduction), builder)),
                     in_chunk(context, reduce_term(reduction), builder));
     write.value = reducer_combine(context, reduction->reducer,
                                   value_after(context, &write, builder->step, reduction), part);
     PUSH(context, nest->writes, write);
-    PUSH(context, results.to, value_after(context, &write, builder->step->symbol->extent, reduction));
+    PUSH(context, results, value_after(context, &write, builder->step->symbol->extent, reduction));
   }
-  PUSH(context, builder->after, nest_map(context, whole, exchange, &results));
+  PUSH(context, builder->after, nest_substitute(context, whole, carried, results));
   return nest;
 }
 
@@ -195,11 +175,8 @@ static void measure_chunks(Builder *builder, int64_t longest) {
   // Never less than the quotient, but it shows how short a chunk is.
   tiles = expr_binary(context, OP_MIN, tiles, expr_integer(context, longest / multiple));
   Exprs taken = {0};
-  EACH (nest, builder->loop->nests) {
-    Exprs indices = nest_indices(context, *nest);
-    EACH (index, indices)
-      PUSH(context, taken, *index);
-  }
+  EACH (nest, builder->loop->nests)
+    PUSH_ALL(context, taken, nest_indices(context, *nest));
   builder->step = expr_index(context, unused_name(context, taken, "chunk"), steps);
   builder->length = longest == multiple && longest < 8
                         ? expr_integer(context, longest)
@@ -208,9 +185,7 @@ static void measure_chunks(Builder *builder, int64_t longest) {
     if (link->shrinks) {
       Tensor *chunk = NEW(context, Tensor);
       *chunk = *link->tensor;
-      chunk->shape = (Exprs){0};
-      for (int axis = 0; axis < link->tensor->shape.count; axis++)
-        PUSH(context, chunk->shape, axis == link->axis ? builder->length : link->tensor->shape.items[axis]);
+      chunk->shape = with_item(context, link->tensor->shape, link->axis, builder->length);
       table_set(context, &builder->shrunk, link->tensor, chunk);
     }
 }
@@ -225,9 +200,7 @@ Nests build_chunk_loop(Context *context, const Program *program, const ChunkLoop
       PUSH(context, builder.after, loop->nests.items[at]);
     else
       PUSH(context, builder.before, loop->nests.items[at]);
-  EACH (nest, builder.inside)
-    PUSH(context, builder.before, *nest);
-  EACH (nest, builder.after)
-    PUSH(context, builder.before, *nest);
+  PUSH_ALL(context, builder.before, builder.inside);
+  PUSH_ALL(context, builder.before, builder.after);
   return builder.before;
 }

@@ -20,17 +20,10 @@ typedef struct {
   double loss; // in microseconds
 } Chunking;
 
-static bool nests_have(Nests nests, const Nest *nest) {
-  EACH (item, nests)
-    if (*item == nest)
-      return true;
-  return false;
-}
-
 static double cost_beyond(Planner *planner, Nests nests, Nests others) {
   double cost = 0;
   EACH (nest, nests)
-    if (!nests_have(others, *nest))
+    if (!CONTAINS(others, *nest))
       cost += planner->cost(*nest, planner->state);
   return cost;
 }

@@ -1,6 +1,13 @@
-#include "passes/fuse/compared.h"
-
+// A step (a comparison, an integer cast, floor, round and the like) turns a last bit into a large difference.
+// So what reaches one is computed as written, and a value that is computed twice shows each step the same
+// bits; the gradient of a maximum finds the winner in that way. Kernels are simplified one by one, and cannot
+// know what another compares, so this is settled for the whole graph first:
+//
+// - a product, quotient or function whose bits reach a step is marked, so that it is never regrouped,
+//   fused with an addition or approximated;
+// - a piece whose bits depend on the schedule is fragile, and the planner has it evaluated only once.
 #include "ir/expr/ops.h"
+#include "passes/fuse/pieces.h"
 #include "passes/normal/regroup.h"
 #include "passes/normal/terms.h"
 
@@ -60,7 +67,7 @@ static Expr *settle(Settling *settling, Expr *e, bool is_compared) {
   result = e->count ? expr_rebuild(context, e, operands) : e;
   Piece *read = piece_read(settling->graph, e);
   if (is_compared && read)
-    table_set(context, &settling->compared, read, read);
+    table_add(context, &settling->compared, read);
   if (is_compared && has_other_forms(e, read))
     result = expr_unary(context, OP_AS_WRITTEN, result);
   settling->piece->is_fragile |= is_compared && depends_on_order(e);

@@ -1,5 +1,6 @@
-#include "passes/fuse/copies.h"
-
+// An output that only copies an intermediate, as `P[i] = p[i]` does, can be that intermediate's memory. The
+// two are then one piece, which a schedule writes as `store p P`.
+#include "passes/fuse/planner.h"
 #include "passes/normal/terms.h"
 
 #include <string.h>
@@ -27,7 +28,7 @@ static Tensor *copied_by(const Definition *copy) {
                 read->tensor->role == TENSOR_INTERMEDIATE && !read->tensor->is_safeguard &&
                 read->tensor->type == copy->tensor->type &&
                 same_exprs(read->tensor->shape, copy->tensor->shape) &&
-                same_exprs((Exprs){read->operands, read->count, read->count}, copy->indices);
+                same_exprs(expr_operands(read), copy->indices);
   return copies ? read->tensor : NULL;
 }
 
@@ -40,7 +41,7 @@ Table pair_copies(Context *context, const Program *program, const FusionChoices 
     EACH (node, nodes)
       if ((*node)->op == OP_READ && (*node)->tensor != (*definition)->tensor) {
         Tensor *read = (*node)->tensor;
-        table_set(context, table_get(&first_readers, read) ? &shared : &first_readers, read, read);
+        table_add(context, table_get(&first_readers, read) ? &shared : &first_readers, read);
         has_narrow_floats |= (*node)->kind == KIND_FLOAT && type_bits(read->type) <= 16;
       }
   }

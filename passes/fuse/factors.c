@@ -23,9 +23,8 @@ static bool meets_narrow_factor(const PieceGraph *graph, Factors factors, Expr *
 // cores could take.
 static void mark_wide(Uses *uses, Expr *e) {
   Context *context = uses->graph->context;
-  if (table_get(&uses->wide, e))
+  if (!table_add(context, &uses->wide, e))
     return;
-  table_set(context, &uses->wide, e, e);
   if (e->op == OP_READ)
     table_set(context, &uses->wide, e->tensor, e);
   Factors varying = varying_factors(context, e);
@@ -54,8 +53,7 @@ static Type type_as_factor(const PieceGraph *graph, const Piece *piece) {
   Tensor *tensor = definition->tensor;
   if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || piece_stands_alone(piece))
     return tensor->type;
-  Type type = narrow_type(graph->context, graph->program,
-                          expr_read(graph->context, tensor, definition->indices.items));
+  Type type = narrow_type(graph->context, graph->program, definition_read(graph->context, definition));
   return type != TYPE_F16 || fits_f16(graph->context, definition->value) ? type : tensor->type;
 }
 
@@ -63,7 +61,7 @@ static Piece *narrow_copy(PieceGraph *graph, Piece *piece, Type type) {
   Context *context = graph->context;
   Piece *copy = NEW(context, Piece);
   *copy = (Piece){.definition = piece->definition, .is_narrow_copy = true, .is_live = true};
-  copy->definition.value = expr_read(context, piece->definition.tensor, piece->definition.indices.items);
+  copy->definition.value = definition_read(context, &piece->definition);
   Tensor *tensor = copy->definition.tensor = NEW(context, Tensor);
   *tensor = *piece->definition.tensor;
   tensor->name = format_string(context, "%s.narrow", tensor->name);

@@ -40,8 +40,7 @@ typedef struct {
 static Points narrowed(FloorWalk *walk, Points outer, Exprs guards) {
   Points scope = outer;
   scope.guards.capacity = scope.guards.count; // so that adding to them makes a copy
-  EACH (guard, guards)
-    exprs_add_once(walk->context, &scope.guards, *guard);
+  exprs_add_all(walk->context, &scope.guards, guards);
   if (scope.guards.count > outer.guards.count)
     scope.weight = scope.share * share_passing(walk->counter, scope.guards);
   return scope.guards.count > MOST_GUARDS ? (Points){scope.weight, .weight = scope.weight} : scope;
@@ -83,14 +82,12 @@ static void visit(FloorWalk *walk, Expr *e, Points scope) {
 }
 
 static Need *need_of(FloorWalk *walk, const Tensor *tensor) {
-  if (!table_get(&walk->needs, tensor))
-    table_set(walk->context, &walk->needs, tensor, NEW(walk->context, Need));
-  return table_get(&walk->needs, tensor);
+  return TABLE_RECORD(walk->context, &walk->needs, tensor, Need);
 }
 
 // Guards pass on to a piece where they can, or one that it repeats would count twice.
 static Points scope_inside(FloorWalk *walk, const Piece *piece, Expr *read, Points outer, double share) {
-  Exprs subscripts = {read->operands, read->count, read->count}, guards = {0};
+  Exprs subscripts = expr_operands(read), guards = {0};
   bool passes = piece && read->free.count == read->count && exprs_within(read->free, subscripts) &&
                 same_extents(subscripts, piece->definition.indices);
   EACH (guard, outer.guards)
@@ -140,8 +137,7 @@ static Traits traits_of(FloorWalk *walk, Expr *e) {
   if (e->kind == KIND_BOOL || e->op == OP_READ || e->op == OP_CAST)
     found.bytes = e->kind == KIND_BOOL || type_bits(e->op == OP_READ ? e->tensor->type : e->type) <= 8 ||
                   (found.bytes && e->op == OP_READ);
-  *(traits = NEW(walk->context, Traits)) = found;
-  table_set(walk->context, &walk->traits, e, traits);
+  *TABLE_RECORD(walk->context, &walk->traits, e, Traits) = found;
   return found;
 }
 
@@ -183,8 +179,7 @@ static Exprs indices_visited(Context *context, Expr *e, Exprs guards) {
     if (expr_uses_any(guards.items[k], reduce_indices(e)))
       PUSH(context, roots, guards.items[k]);
   EACH (root, roots)
-    EACH (index, (*root)->free)
-      exprs_add_once(context, &indices, *index);
+    exprs_add_all(context, &indices, (*root)->free);
   return indices;
 }
 

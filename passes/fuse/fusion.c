@@ -1,6 +1,5 @@
 // Starts from the plan that computes nothing twice, drafts a better one from rough times, and lets the cost
 // function improve that.
-#include "passes/fuse/copies.h"
 #include "passes/fuse/planner.h"
 
 // A piece with fewer nodes than this does not make a nest smaller by being stored.
@@ -43,7 +42,7 @@ static Bulk estimate_bulk(Planner *planner, const Piece *piece, const Bulk *bulk
   Bulk bulk = {.nodes = nodes.count, .indices = piece->definition.indices.count};
   int own_reductions = 0;
   EACH (node, nodes) {
-    Piece *read = (*node)->op == OP_READ ? table_get(&planner->graph->by_tensor, (*node)->tensor) : NULL;
+    Piece *read = piece_read(planner->graph, *node);
     if ((*node)->op == OP_REDUCE) {
       bulk.indices += (*node)->count - 2;
       own_reductions++;
@@ -126,7 +125,7 @@ static void part_cycles(Planner *planner, Change *change, Piece *added) {
   Pieces loaded = record_of(planner, added)->home->assembly->loaded;
   EACH (piece, loaded) {
     const Assembly *feeder = record_of(planner, *piece)->home->assembly;
-    if (pieces_have(feeder->loaded, added) && !record_of(planner, feeder->members.items[0])->is_settled)
+    if (CONTAINS(feeder->loaded, added) && !record_of(planner, feeder->members.items[0])->is_settled)
       EACH (member, feeder->members)
         change_group(planner, change, just(planner->context, *member));
   }

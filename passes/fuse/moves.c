@@ -263,9 +263,7 @@ static Pieces merge_partners(Planner *planner, const Assembly *assembly, Table *
   Piece *own = assembly->members.items[0];
   Pieces partners = {0};
   EACH (tensor, assembly->touched) {
-    Pieces *others = table_get(touchers, *tensor);
-    if (!others)
-      table_set(context, touchers, *tensor, others = NEW(context, Pieces));
+    Pieces *others = TABLE_RECORD(context, touchers, *tensor, Pieces);
     if (others->count && LAST(*others) == own)
       continue;
     for (int k = (int)larger(others->count - MERGE_PARTNERS, 0); k < others->count; k++)

@@ -85,15 +85,11 @@ static const char *describe_fold(Context *context, const Fold *fold, bool repeat
   EACH (state, fold->states)
     text_print(&text, "%s %s", state == fold->states.items ? "" : ",",
                reducer_name(state->reduction->reducer));
-  VECTOR(const char *) said = {0};
+  Table said = {0};
   EACH (state, fold->states) {
     const char *repair = state->repair ? describe_repair(context, state) : NULL;
-    EACH (earlier, said)
-      repair = *earlier == repair ? NULL : repair;
-    if (repair) {
-      PUSH(context, said, repair);
+    if (repair && table_add(context, &said, repair))
       text_print(&text, "; %s", repair);
-    }
   }
   if (repeats)
     text_print(

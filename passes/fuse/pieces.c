@@ -1,6 +1,5 @@
 #include "passes/fuse/pieces.h"
 
-#include "passes/fuse/compared.h"
 #include "passes/fuse/steady.h"
 #include "passes/normal/canonical.h"
 #include "passes/normal/logsumexp.h"
@@ -27,12 +26,9 @@ typedef struct {
 } Cutter;
 
 double typical_extent(const PieceGraph *graph, Expr *extent) {
-  double *value = table_get(graph->extents, extent);
-  if (!value) {
-    value = NEW(graph->context, double);
+  double *value = TABLE_RECORD(graph->context, graph->extents, extent, double);
+  if (*value == 0)
     *value = (double)larger(typical_value(graph->context, &graph->typical, extent), 1);
-    table_set(graph->context, graph->extents, extent, value);
-  }
   return *value;
 }
 
@@ -51,17 +47,6 @@ bool piece_fills_memory(const PieceGraph *graph, const Piece *piece) {
   return piece_is_huge(graph, piece) && piece->bytes >= 16e9;
 }
 
-bool pieces_have(Pieces pieces, const Piece *piece) {
-  EACH (item, pieces)
-    if (*item == piece)
-      return true;
-  return false;
-}
-
-static Type working_type(const Program *program, Kind kind) {
-  return kind == KIND_FLOAT ? program->float_type : kind == KIND_INTEGER ? TYPE_I64 : TYPE_BOOL;
-}
-
 static const char *part_name(Cutter *cutter) {
   const char *name =
       format_string(cutter->context, "%s.%d", cutter->definition->tensor->name, ++cutter->parts);
@@ -72,7 +57,7 @@ static const char *part_name(Cutter *cutter) {
 }
 
 static Tensor *new_intermediate(Cutter *cutter, Kind kind, Exprs shape) {
-  Type type = working_type(cutter->graph->program, kind);
+  Type type = program_type(cutter->graph->program, kind);
   Tensor *tensor = tensor_create(cutter->context, part_name(cutter), TENSOR_INTERMEDIATE, type, shape);
   tensor->place = cutter->definition->place;
   return tensor;
@@ -81,7 +66,7 @@ static Tensor *new_intermediate(Cutter *cutter, Kind kind, Exprs shape) {
 static bool holds_reduction(Cutter *cutter, Expr *e) {
   Exprs reads = nodes_of_op(cutter->context, e, OP_READ);
   EACH (read, reads) {
-    Piece *piece = table_get(&cutter->graph->by_tensor, (*read)->tensor);
+    Piece *piece = piece_read(cutter->graph, *read);
     if (piece && piece->holds_reduction)
       return true;
   }
@@ -117,26 +102,12 @@ static Expr *canonical_form(Cutter *cutter, Expr *e, Exprs indices) {
   return canonical_expr(&cutter->renaming, e, indices, canonical_indices(cutter, indices));
 }
 
-// The free indices of `e`: those of the definition first and in its order, then those that reductions bind.
-static Exprs axes_for(Cutter *cutter, const Expr *e) {
-  Exprs axes = {0};
-  EACH (index, cutter->definition->indices)
-    if (expr_uses(e, *index))
-      PUSH(cutter->context, axes, *index);
-  EACH (index, e->free)
-    exprs_add_once(cutter->context, &axes, *index);
-  return axes;
-}
-
 static bool can_stand_apart(Cutter *cutter, Expr *e) {
   EACH (symbol, e->free)
     if (!expr_is_index(*symbol))
       return false;
-  Exprs reads = cutter->recurrent ? nodes_of_op(cutter->context, e, OP_READ) : (Exprs){0};
-  EACH (read, reads)
-    if ((*read)->tensor == cutter->recurrent)
-      return false;
-  return e->free.count <= MAX_RANK;
+  return e->free.count <= MAX_RANK &&
+         !(cutter->recurrent && expr_reads(cutter->context, e, cutter->recurrent));
 }
 
 // Makes `e` a piece, and returns the read of it.
@@ -144,16 +115,13 @@ static Expr *outline(Cutter *cutter, Expr *e) {
   Context *context = cutter->context;
   if (!can_stand_apart(cutter, e))
     return e;
-  Exprs axes = axes_for(cutter, e);
+  Exprs axes = expr_free_in_order(context, e, cutter->definition->indices);
   Expr *form = canonical_form(cutter, e, axes);
   Piece *piece = table_get(&cutter->equals, form);
   if (!piece) {
-    Exprs shape = {0};
-    EACH (index, axes)
-      PUSH(context, shape, (*index)->symbol->extent);
+    Tensor *tensor = new_intermediate(cutter, e->kind, index_extents(context, axes));
     Place place = e->place.source ? e->place : cutter->definition->place;
-    piece =
-        add_piece(cutter, (Definition){new_intermediate(cutter, e->kind, shape), axes, e, .place = place});
+    piece = add_piece(cutter, (Definition){tensor, axes, e, .place = place});
     table_set(context, &cutter->equals, form, piece);
   }
   // An equal piece may have axes of different extents in another order.
@@ -208,6 +176,13 @@ static Factors masked_first(Context *context, Expr *sum) {
   return sorted;
 }
 
+static Expr *with_term(Context *context, const Expr *reduction, Expr *term) {
+  Expr *e =
+      expr_reduce(context, reduction->reducer, reduce_indices(reduction), reduce_condition(reduction), term);
+  e->place = reduction->place;
+  return e;
+}
+
 static Expr *outline_operands(Cutter *cutter, Expr *e) {
   Context *context = cutter->context;
   Factors factors = masked_first(context, e);
@@ -226,12 +201,7 @@ static Expr *outline_operands(Cutter *cutter, Expr *e) {
       rest = others;
     }
   }
-  if (!operands)
-    return e;
-  Expr *sum = expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e),
-                          product_join(context, operands, rest));
-  sum->place = e->place;
-  return sum;
+  return operands ? with_term(context, e, product_join(context, operands, rest)) : e;
 }
 
 // The term of a reduction over all that is left, as in the mean of a loss over a batch. Stored, it gives the
@@ -240,10 +210,7 @@ static Expr *outline_term(Cutter *cutter, Expr *e) {
   if (e->op != OP_REDUCE || e->free.count || only_moves_data(reduce_term(e)) ||
       !holds_reduction(cutter, reduce_term(e)))
     return e;
-  Expr *whole = expr_reduce(cutter->context, e->reducer, reduce_indices(e), reduce_condition(e),
-                            outline(cutter, reduce_term(e)));
-  whole->place = e->place;
-  return whole;
+  return with_term(cutter->context, e, outline(cutter, reduce_term(e)));
 }
 
 static Expr *outline_parts(Cutter *cutter, Expr *e) {
@@ -255,11 +222,10 @@ static int sampled_axis(const Piece *piece, const Expr *read) {
   const Definition *definition = &piece->definition;
   if (definition->value->op != OP_SCAN || piece_is_output(piece))
     return -1;
-  Exprs subscripts = {read->operands, read->count, read->count};
   int along = exprs_find(definition->indices, definition->value->operands[3]);
   for (int axis = 0; axis < read->count; axis++) {
     Expr *subscript = read->operands[axis];
-    bool lone = expr_is_index(subscript) && exprs_find(subscripts, subscript) == axis &&
+    bool lone = expr_is_index(subscript) && exprs_find(expr_operands(read), subscript) == axis &&
                 subscript->symbol->extent == read->tensor->shape.items[axis];
     if (lone == (axis == along))
       return -1;
@@ -270,23 +236,20 @@ static int sampled_axis(const Piece *piece, const Expr *read) {
 // To read the last state of a scan, store that step alone rather than all of them.
 static Expr *sample_scan(Cutter *cutter, Expr *read) {
   Context *context = cutter->context;
-  Piece *scan = table_get(&cutter->graph->by_tensor, read->tensor);
+  Piece *scan = piece_read(cutter->graph, read);
   int along = scan && can_stand_apart(cutter, read) ? sampled_axis(scan, read) : -1;
   if (along < 0)
     return read;
   Definition sample = {.indices = scan->definition.indices, .place = cutter->definition->place};
   Exprs others = {0};
-  Exprs shape = {0};
   for (int axis = 0; axis < read->count; axis++)
-    if (axis != along) {
+    if (axis != along)
       PUSH(context, others, read->operands[axis]);
-      PUSH(context, sample.targets, sample.indices.items[axis]);
-      PUSH(context, shape, read->tensor->shape.items[axis]);
-    }
+  sample.targets = exprs_without(context, sample.indices, sample.indices.items[along]);
   Expr *position = expr_substitute(context, read->operands[along], others, sample.targets);
-  sample.condition = expr_binary(context, OP_EQUAL, sample.indices.items[along], position);
+  sample.condition = expr_equal(context, sample.indices.items[along], position);
   sample.value = expr_read(context, read->tensor, sample.indices.items);
-  sample.tensor = new_intermediate(cutter, read->kind, shape);
+  sample.tensor = new_intermediate(cutter, read->kind, index_extents(context, others));
   add_piece(cutter, sample)->is_sample = true;
   return expr_select(context, read_in_range(context, read->tensor, read->operands),
                      expr_read(context, sample.tensor, others.items), expr_zero(context, read->kind));
@@ -300,8 +263,8 @@ static Expr *cut_node(Context *context, Expr *e, void *state) {
   return e->op == OP_REDUCE || e->op == OP_SCAN ? outline(cutter, outline_parts(cutter, e)) : e;
 }
 
-static Expr *cut(Cutter *cutter, Expr *e) {
-  return expr_rewrite(cutter->context, e, cut_node, cutter);
+static Expr *cut(Context *context, Expr *e, void *cutter) {
+  return expr_rewrite(context, e, cut_node, cutter);
 }
 
 // A reduction that is a whole definition needs no second name. Nor does one whose infinities become 0, which
@@ -309,11 +272,8 @@ static Expr *cut(Cutter *cutter, Expr *e) {
 static Expr *cut_value(Cutter *cutter, const Definition *definition) {
   Expr *e = without_finite_test(definition->value);
   if ((e->op != OP_REDUCE && e->op != OP_SCAN) || e->free.count < definition->indices.count)
-    return cut(cutter, definition->value);
-  Expr **operands = NEW_ARRAY(cutter->context, Expr *, e->count);
-  for (int k = 0; k < e->count; k++)
-    operands[k] = cut(cutter, e->operands[k]);
-  Expr *whole = outline_parts(cutter, expr_rebuild(cutter->context, e, operands));
+    return cut(cutter->context, definition->value, cutter);
+  Expr *whole = outline_parts(cutter, expr_map_operands(cutter->context, e, cut, cutter));
   return e == definition->value ? whole : finite_or_zero(cutter->context, whole);
 }
 
@@ -392,16 +352,16 @@ static void cut_definition(Cutter *cutter, const Definition *definition, Tensor 
   keep_cast_type(tensor, definition);
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
   bool converts = (definition->step || definition->targets.count) &&
-                  tensor->type != working_type(cutter->graph->program, kind);
+                  tensor->type != program_type(cutter->graph->program, kind);
   Definition result = *definition;
   result.tensor = converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
   cutter->recurrent = definition->step ? result.tensor : NULL;
   table_set(context, &cutter->tensors, definition->tensor, result.tensor);
   result.value = cut_value(cutter, definition);
-  result.condition = definition->condition ? cut(cutter, definition->condition) : NULL;
+  result.condition = definition->condition ? cut(context, definition->condition, cutter) : NULL;
   result.targets = (Exprs){0};
   EACH (target, definition->targets)
-    PUSH(context, result.targets, cut(cutter, *target));
+    PUSH(context, result.targets, cut(context, *target, cutter));
   Piece *piece = add_piece(cutter, result);
   piece->is_named = !converts;
   if (result.value->op == OP_REDUCE && !tensor->declared && !piece_stands_alone(piece) &&
@@ -428,7 +388,7 @@ static void study_reads(PieceGraph *graph, Piece *piece) {
     read->is_live = true;
     read->readings++;
     read->is_repeated |= piece->reduces || nodes.items[at]->free.count < piece->definition.indices.count;
-    if (!pieces_have(piece->reads, read))
+    if (!CONTAINS(piece->reads, read))
       PUSH(graph->context, piece->reads, read);
   }
 }

@@ -22,7 +22,7 @@ struct Piece {
   int number; // its position in the graph
   // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
   Definition definition;
-  const char *alias; // of an output: the intermediate that it holds (copies.h), or NULL
+  const char *alias; // of an output: the intermediate that it holds (copies.c), or NULL
   Pieces reads;
   Subscripted *subscripted; // by each of its indices
   Subscripted reduced;  // by the indices that it reduces, or else by those of the reductions that it reads
@@ -48,13 +48,12 @@ typedef struct {
   Table by_tensor;
   Table narrow_copies; // from a read to the copy that serves it, if that is stored
   double argument_bytes;
-  double
-      layer_bytes; // the same, but of only a few like the largest, so that it does not grow with the program
+  double layer_bytes; // of only a few arguments like the largest, so that it does not grow with the program
   Typical typical;
   Table *extents; // their typical values, once asked for
 } PieceGraph;
 
-// `pairs` are those of copies.h.
+// `pairs` are those of pair_copies.
 PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs);
 
 static inline const char *piece_name(const Piece *piece) {
@@ -77,7 +76,11 @@ bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
 Piece *piece_read(const PieceGraph *graph, const Expr *e);
 // The name of the maximum that goes with the logarithm of this name (see normal/logsumexp.h).
 const char *top_name(Context *context, const char *name);
-bool pieces_have(Pieces pieces, const Piece *piece);
+
+// compared.c
+// Marks what must be computed as written, and the pieces that are fragile. Needs to know which pieces are
+// live.
+void settle_compared_values(PieceGraph *graph);
 
 // factors.c
 // Gives a narrow type to the pieces that are read only as factors for the tensor cores, and a narrow copy to

@@ -26,7 +26,7 @@ bool still_holds(const Assembly *assembly) {
     if (!(*piece)->is_stored)
       return false;
   EACH (piece, assembly->computed)
-    if ((*piece)->is_stored && !pieces_have(assembly->members, *piece))
+    if ((*piece)->is_stored && !CONTAINS(assembly->members, *piece))
       return false;
   return true;
 }

@@ -96,6 +96,9 @@ bool waits_for_itself(Planner *planner, Fused *fused);
 // Each after those that it reads; none if there is no such order.
 Grouping kernels_in_order(Planner *planner);
 
+// From each intermediate that an output only copies to that output, and back; but not where the choices keep
+// them apart.
+Table pair_copies(Context *context, const Program *program, const FusionChoices *choices);
 // Lowers the plan's cost by one change at a time.
 void improve_plan(Planner *planner);
 // Applies the user's choices to an empty plan.

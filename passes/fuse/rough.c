@@ -53,17 +53,11 @@ static double points_of(const RoughCounter *counter, Exprs symbols) {
   return points;
 }
 
-static bool is_new(RoughCounter *counter, Table *seen, void *subject) {
-  bool is_first = !table_get(seen, subject);
-  table_set(counter->scratch, seen, subject, subject);
-  return is_first;
-}
-
 static void count_access(RoughCounter *counter, RoughLoop *loop, Tensor *tensor, double points,
                          bool is_masked) {
   double bytes = fmin(points, typical_points(counter->graph, tensor)) * type_bits(tensor->type) / 8;
-  counter->loop_bytes += is_new(counter, &loop->seen, tensor) ? bytes : 0;
-  if (is_new(counter, &counter->seen, tensor)) {
+  counter->loop_bytes += table_add(counter->scratch, &loop->seen, tensor) ? bytes : 0;
+  if (table_add(counter->scratch, &counter->seen, tensor)) {
     counter->bytes += bytes;
     counter->sure_bytes += is_masked ? 0 : bytes;
   }
@@ -75,7 +69,7 @@ static void count_contraction(RoughCounter *counter, Expr *sum, double points, b
   *(suits_tensor_cores ? &counter->tensor_macs : &counter->lane_operations) += points;
   counter->macs += points;
   counter->contractions++;
-  if (is_new(counter, &counter->seen, sum) && !is_masked)
+  if (table_add(counter->scratch, &counter->seen, sum) && !is_masked)
     counter->sure_macs += origins & (1U << TYPE_F8E4M3 | 1U << TYPE_F8E5M2) ? points / 2 : points;
 }
 
@@ -97,7 +91,7 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
   sharing *= scope->product && exprs_within(e->free, scope->loop->bound) ? DOT_TILE : 1;
   double points = fmax(own, scope->points / sharing);
   // The parts of a split kernel reduce a value as they write it.
-  if (!e->count || !is_new(counter, &scope->loop->seen, e) ||
+  if (!e->count || !table_add(counter->scratch, &scope->loop->seen, e) ||
       (points == own && table_get(&counter->written, e)))
     return;
   RoughScope inner = {.outer = scope};

@@ -45,9 +45,8 @@ static Role role_of_operand(const ScoreWalk *walk, const Expr *e, Role role, int
 }
 
 static void visit(ScoreWalk *walk, Expr *e, Role role) {
-  if (e->kind != KIND_FLOAT || table_get(&walk->seen[role], e))
+  if (e->kind != KIND_FLOAT || !table_add(walk->context, &walk->seen[role], e))
     return;
-  table_set(walk->context, &walk->seen[role], e, e);
   if (e->op == OP_READ)
     table_set(walk->context, &walk->seen[role], e->tensor, e);
   walk->finds_sum |= role == ROLE_SCORE && is_reduction(e, REDUCE_SUM);
@@ -78,14 +77,13 @@ bool has_steady_scores(Context *context, const Nest *nest) {
 
 // Notes the sums, products and scans that `e` is made of by way of elementwise operations.
 static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table *found) {
-  if (e->kind != KIND_FLOAT || table_get(found, e))
+  if (e->kind != KIND_FLOAT || !table_add(graph->context, found, e))
     return;
-  table_set(graph->context, found, e, e);
   Piece *read = piece_read(graph, e);
   if (read && !piece_stands_alone(read))
     gather_ordered(graph, read, read->definition.value, found);
   if (depends_on_order(e) && !has_crossing_factors(graph->context, e))
-    table_set(graph->context, found, owner, owner);
+    table_add(graph->context, found, owner);
   for (int k = 0; k < e->count && e->op != OP_REDUCE && e->op != OP_SCAN; k++)
     gather_ordered(graph, owner, e->operands[k], found);
 }

@@ -11,19 +11,17 @@ static TensorAxis tensor_axis(const PieceGraph *graph, const Tensor *tensor, int
   return (TensorAxis){tensor, axis, 0, typical_points(graph, tensor)};
 }
 
-static bool has_tensor_axis(Subscripted list, TensorAxis axis) {
-  EACH (known, list)
-    if (known->tensor == axis.tensor && known->axis == axis.axis)
-      return true;
-  return false;
+// The list's length if it is absent.
+static int position_in(Subscripted list, TensorAxis axis) {
+  int at = 0;
+  while (at < list.count && (list.items[at].tensor != axis.tensor || list.items[at].axis != axis.axis))
+    at++;
+  return at;
 }
 
 // A full list keeps the nearest, so that it is the same however long a chain comes before the piece.
 static void add_axis(Context *context, Subscripted *list, TensorAxis axis) {
-  int at = 0;
-  while (at < list->count && (list->items[at].tensor != axis.tensor || list->items[at].axis != axis.axis))
-    at++;
-  at = (int)smaller(at, MOST_TRACED - 1);
+  int at = (int)smaller(position_in(*list, axis), MOST_TRACED - 1);
   if (at == list->count)
     PUSH(context, *list, axis);
   else if (list->items[at].distance <= axis.distance)
@@ -55,9 +53,8 @@ void trace_indices(const PieceGraph *graph, Piece *piece) {
   const Definition *definition = &piece->definition;
   Exprs nodes = definition_nodes(context, definition), reads = {0}, bound = {0};
   EACH (node, nodes) {
-    Exprs indices = (*node)->op == OP_REDUCE ? reduce_indices(*node) : (Exprs){0};
-    EACH (index, indices)
-      exprs_add_once(context, &bound, *index);
+    if ((*node)->op == OP_REDUCE)
+      exprs_add_all(context, &bound, reduce_indices(*node));
     if ((*node)->op == OP_READ)
       PUSH(context, reads, *node);
   }
@@ -76,6 +73,6 @@ void trace_indices(const PieceGraph *graph, Piece *piece) {
 double points_in_common(Subscripted a, Subscripted b) {
   double points = 0;
   EACH (axis, a)
-    points = has_tensor_axis(b, *axis) ? fmax(points, axis->points) : points;
+    points = position_in(b, *axis) < b.count ? fmax(points, axis->points) : points;
   return points;
 }

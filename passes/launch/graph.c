@@ -25,14 +25,12 @@ static void note_use(LifetimeWalk *walk, Tensor *tensor, int first, int last, bo
   Context *context = walk->context;
   if (!tensor || tensor->role != TENSOR_INTERMEDIATE || tensor->complaint)
     return;
-  Lifetime *life = table_get(&walk->of_value, tensor);
-  if (!life) {
-    life = NEW(context, Lifetime);
+  Lifetime *life = TABLE_RECORD(context, &walk->of_value, tensor, Lifetime);
+  if (!life->bytes) {
     *life = (Lifetime){.number = walk->all.count, first, .bytes = intermediate_bytes(walk->memory, tensor)};
     life->typical_bytes = typical_value(context, walk->typical, life->bytes);
     PUSH(context, life->values, tensor);
     PUSH(context, walk->all, life);
-    table_set(context, &walk->of_value, tensor, life);
   }
   life->last = last;
   life->is_filled |= fills;
@@ -87,8 +85,7 @@ static bool may_share(const LifetimeWalk *walk, const Lifetime *a, const Lifetim
     return false;
   if (a->bytes == b->bytes || (!a->is_filled && !b->is_filled))
     return true;
-  return !b->is_filled &&
-         proves(context, walk->memory->facts, expr_binary(context, OP_LESS_EQUAL, b->bytes, a->bytes));
+  return !b->is_filled && proves(context, walk->memory->facts, expr_at_most(context, b->bytes, a->bytes));
 }
 
 // The first whose tenants all make way for `life`, or NULL; but one of the same size if there is one, since
@@ -111,8 +108,7 @@ static Buffer buffer_for(Context *context, Lifetimes tenants) {
   Exprs sizes = {0};
   EACH (life, tenants) {
     exprs_add_once(context, &sizes, (*life)->bytes);
-    EACH (value, (*life)->values)
-      PUSH(context, buffer.tenants, *value);
+    PUSH_ALL(context, buffer.tenants, (*life)->values);
   }
   EACH (bytes, sizes)
     buffer.bytes = expr_binary(context, OP_MAX, buffer.bytes, *bytes);

@@ -1,10 +1,5 @@
 #include "passes/launch/graph.h"
-
-#include <string.h>
-
-static bool same_exprs(Exprs a, Exprs b) {
-  return a.count == b.count && (!a.count || memcmp(a.items, b.items, sizeof(Expr *) * (size_t)a.count) == 0);
-}
+#include "passes/normal/terms.h"
 
 // Whether `read` is the nest's only one of its tensor, and no reduction or scan carries it to other points.
 static bool stays_at_its_point(Context *context, Exprs nodes, const Expr *read) {
@@ -31,8 +26,8 @@ Tensors overwritable_reads(Context *context, const Nest *nest, const Kernel *ker
     if (tensor && tensor->role == TENSOR_INTERMEDIATE &&
         type_bits(tensor->type) == type_bits(write->tensor->type) &&
         same_exprs(tensor->shape, write->tensor->shape) &&
-        same_exprs((Exprs){(*node)->operands, (*node)->count, 0}, write->subscripts) &&
-        stays_at_its_point(context, nodes, *node) && is_loaded_by_one_thread(context, kernel, tensor))
+        same_exprs(expr_operands(*node), write->subscripts) && stays_at_its_point(context, nodes, *node) &&
+        is_loaded_by_one_thread(context, kernel, tensor))
       PUSH(context, tensors, tensor);
   }
   return tensors;

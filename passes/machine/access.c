@@ -12,20 +12,9 @@ Expr *contiguous_axis(Kernel *kernel, Expr *access) {
 }
 
 Exprs axes_led_by(Context *context, Exprs axes, Expr *first) {
-  Exprs result = {0};
-  if (exprs_find(axes, first) >= 0)
-    PUSH(context, result, first);
-  EACH (axis, axes)
-    exprs_add_once(context, &result, *axis);
+  Exprs result = CONTAINS(axes, first) ? exprs_of(context, first) : (Exprs){0};
+  exprs_add_all(context, &result, axes);
   return result;
-}
-
-int warp_run(const Layout *layout, const Expr *axis) {
-  int run = axis_size(axis);
-  EACH (digit, layout->digits)
-    if (digit->axis == axis && digit->holder == HOLDER_WARP && digit->stride < run)
-      run = digit->stride;
-  return run;
 }
 
 int swizzle_for(int row_bytes) {
@@ -44,18 +33,21 @@ SharedLayout *rows_along(Context *context, Exprs axes, Type type) {
 }
 
 // Lanes that go down a column lie `rows_per_thread` rows apart, so those rows must differ in their swizzle.
-SharedLayout *rows_to_transpose(Context *context, Exprs axes, Type type, int rows_per_thread) {
-  SharedLayout *layout = rows_along(context, axes, type);
-  for (int rows = 2; rows <= rows_per_thread && layout->swizzle_bytes == 128; rows *= 2)
-    layout->swizzle_shift++;
-  return layout;
+Tile *transposed_tile(Context *context, Kernel *kernel, Exprs axes, Expr *along, Type type,
+                      int rows_per_thread) {
+  Tile *tile = tile_create(context, kernel, "transposed", type, axes);
+  tile->shared = rows_along(context, axes_led_by(context, axes, along), type);
+  for (int rows = 2; rows <= rows_per_thread && tile->shared->swizzle_bytes == 128; rows *= 2)
+    tile->shared->swizzle_shift++;
+  return tile;
 }
 
-Layout *coalesced_layout(Context *context, Exprs axes, int warps, int vector) {
+Layout *coalesced_layout(Context *context, Kernel *kernel, Expr *access, Exprs axes, int warps) {
+  axes = axes_led_by(context, axes, contiguous_axis(kernel, access));
   Spread *spreads = NEW_ARRAY(context, Spread, axes.count + 1);
   for (int i = 0; i < axes.count; i++)
     spreads[i].size = axis_size(axes.items[i]);
-  spread_threads(spreads, axes.count, warps, vector);
+  spread_threads(spreads, axes.count, warps, access_vector(kernel, access));
   return layout_blocked(context, axes, spreads);
 }
 
@@ -146,6 +138,20 @@ Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLa
   return cut;
 }
 
+void block_insert(Context *context, Block *block, int position, Statement statement) {
+  Statement *added = block_add(context, block, statement);
+  for (int i = block->count - 1; i > position; i--)
+    block->items[i] = block->items[i - 1];
+  block->items[position] = added;
+}
+
+Statement *first_writer(Block block, const Tile *tile) {
+  Statement *found = NULL;
+  for (int i = 0; i < block.count && !found; i++)
+    found = block.items[i]->target == tile ? block.items[i] : first_writer(block.items[i]->body, tile);
+  return found;
+}
+
 void statement_replace(Context *context, Statement *s, Expr *from, Expr *to) {
   Slots slots = statement_expressions(s);
   EACH (slot, slots)
@@ -154,9 +160,8 @@ void statement_replace(Context *context, Statement *s, Expr *from, Expr *to) {
 }
 
 static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *reads) {
-  if (table_get(seen, e))
+  if (!table_add(context, seen, e))
     return;
-  table_set(context, seen, e, e);
   if (e->op == OP_READ && !tile_read_by(e))
     PUSH(context, *reads, e);
   for (int i = 0; e->op != OP_READ && i < e->count; i++)
@@ -167,8 +172,7 @@ static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *read
 static void put_gathers_first(Context *context, Exprs reads) {
   for (int i = 1; i < reads.count; i++) {
     Expr *read = reads.items[i];
-    Exprs parts = {0};
-    expr_collect(context, read, &(Table){0}, &parts);
+    Exprs parts = expr_nodes(context, read);
     int first = 0;
     while (exprs_find(parts, reads.items[first]) < 0)
       first++;

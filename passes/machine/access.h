@@ -1,4 +1,4 @@
-// Questions about how a read or store meets memory, shared by the machine passes.
+// What the machine passes share: how a read or store meets memory, and small edits of statements.
 #ifndef TESSEL_PASSES_MACHINE_ACCESS_H
 #define TESSEL_PASSES_MACHINE_ACCESS_H
 
@@ -12,22 +12,24 @@
 Expr *contiguous_axis(Kernel *kernel, Expr *access);
 // A copy of `axes` with `first`, if it is among them, in front.
 Exprs axes_led_by(Context *context, Exprs axes, Expr *first);
-// How many consecutive points of an axis, from 0, one warp holds.
-int warp_run(const Layout *layout, const Expr *axis);
 // The widest swizzle that divides a row of so many bytes; 0 if none does.
 int swizzle_for(int row_bytes);
 // A swizzled layout that runs along the first of `axes`, and that TMA can fill.
 SharedLayout *rows_along(Context *context, Exprs axes, Type type);
-// As rows_along, for a tile that threads write along one axis and read along another.
-SharedLayout *rows_to_transpose(Context *context, Exprs axes, Type type, int rows_per_thread);
-// A layout in which so many warps access memory along the first of `axes`.
-Layout *coalesced_layout(Context *context, Exprs axes, int warps, int vector);
+// A tile in shared memory that threads write along one axis and read along another.
+Tile *transposed_tile(Context *context, Kernel *kernel, Exprs axes, Expr *along, Type type,
+                      int rows_per_thread);
+// A layout of `axes` in which so many warps make the access along its contiguous axis.
+Layout *coalesced_layout(Context *context, Kernel *kernel, Expr *access, Exprs axes, int warps);
 // The elements in the widest vector of the access.
 int access_vector(Kernel *kernel, Expr *access);
 
 // How TMA moves `access` to or from shared memory laid out so; NULL if it cannot.
 Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout);
 
+void block_insert(Context *context, Block *block, int position, Statement statement);
+// The first statement, at any depth, whose target is the tile; or NULL.
+Statement *first_writer(Block block, const Tile *tile);
 // Replaces a node in a statement's own expressions.
 void statement_replace(Context *context, Statement *s, Expr *from, Expr *to);
 // The reads of memory in a statement that are not part of another read's subscripts. One that is both

@@ -45,15 +45,11 @@ static Tile *loaded_tile(Advancer *advancer, const Statement *s, Expr *read) {
   return tile;
 }
 
-static bool is_leaf(Context *context, Expr *read) {
-  return nodes_of_op(context, read, OP_READ).count == 1;
-}
-
 static void advance_reads(Advancer *advancer, Statement *s) {
   Exprs reads = outer_reads(advancer->context, s);
   EACH (read, reads) {
     if (exprs_find(advancer->earlier, *read) >= 0 || !differs_by_tile(advancer, *read) ||
-        !is_leaf(advancer->context, *read) || (*read)->tensor->recurrent)
+        nodes_of_op(advancer->context, *read, OP_READ).count > 1 || (*read)->tensor->recurrent)
       continue;
     const Tile *tile = loaded_tile(advancer, s, *read);
     if (tile)
@@ -61,32 +57,27 @@ static void advance_reads(Advancer *advancer, Statement *s) {
   }
 }
 
-static Block advance_in_block(Context *context, Kernel *kernel, Block block) {
+static void advance_in_block(Context *context, Kernel *kernel, Block *block) {
   Advancer advancer = {.context = context, .kernel = kernel};
-  int first = -1;
+  int first = 0;
+  for (; first < block->count; first++) {
+    PUSH_ALL(context, advancer.earlier, outer_reads(context, block->items[first]));
+    if (meets_other_warps(block->items[first]))
+      break;
+  }
   // The reads after a binding or a loop may need it.
-  for (int i = 0; i < block.count && (first < 0 || block.items[i]->layout); i++) {
-    Statement *s = block.items[i];
-    Exprs reads = outer_reads(context, s);
-    if (first >= 0 && !(s->target && s->target->shared))
-      advance_reads(&advancer, s);
-    for (int k = 0; first < 0 && k < reads.count; k++)
-      PUSH(context, advancer.earlier, reads.items[k]);
-    first = first < 0 && meets_other_warps(s) ? i : first;
-  }
-  Block result = {0};
-  for (int i = 0; i < block.count; i++) {
-    for (int k = 0; i == first && k < advancer.loads.count; k++)
-      PUSH(context, result, advancer.loads.items[k]);
-    block.items[i]->body = advance_in_block(context, kernel, block.items[i]->body);
-    PUSH(context, result, block.items[i]);
-  }
-  return result;
+  for (int i = first + 1; i < block->count && block->items[i]->layout; i++)
+    if (!block->items[i]->target || !block->items[i]->target->shared)
+      advance_reads(&advancer, block->items[i]);
+  EACH (load, advancer.loads)
+    block_insert(context, block, first++, **load);
+  EACH (s, *block)
+    advance_in_block(context, kernel, &(*s)->body);
 }
 
 const char *advance_loads(Context *context, Kernel *kernel) {
   if (kernel->target->pipelining && kernel->memory->assumes_layout &&
       !block_holds(kernel->body, STATEMENT_DOT))
-    kernel->body = advance_in_block(context, kernel, kernel->body);
+    advance_in_block(context, kernel, &kernel->body);
   return NULL;
 }

@@ -2,6 +2,7 @@
 // cache too. Rounded to its type, the result often fits in registers beside the next tile's sums, and one
 // that is transposed lies in shared memory anyway. It can then leave a portion at a time, in the steps of
 // that tile's loop.
+#include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
 // Ends the first step with a dot by a SEND. False if there is none.
@@ -46,13 +47,6 @@ static int place_to_flush(Block block, int position) {
   return position;
 }
 
-static void add_flush(Context *context, Block *block, int position) {
-  Statement *flush = block_add(context, block, (Statement){.kind = STATEMENT_FLUSH});
-  for (int i = block->count - 1; i > position; i--)
-    block->items[i] = block->items[i - 1];
-  block->items[position] = flush;
-}
-
 const char *defer_store(Context *context, Kernel *kernel) {
   LargestStore largest = {0};
   if (kernel->schedule->with.defer && kernel->target->overlap)
@@ -61,6 +55,6 @@ const char *defer_store(Context *context, Kernel *kernel) {
   if (position < 0 || !add_send(context, &kernel->body, false))
     return NULL;
   largest.block->items[largest.position]->store.deferred = true;
-  add_flush(context, largest.block, position);
+  block_insert(context, largest.block, position, (Statement){.kind = STATEMENT_FLUSH});
   return NULL;
 }

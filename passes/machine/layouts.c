@@ -53,8 +53,7 @@ static void find_anchors(Assigner *assigner, Block statements) {
       exprs_add_once(context, &assigner->scanned, (*s)->scan.axis);
     }
     if ((*s)->kind == STATEMENT_REDUCE && !(*s)->target->is_control)
-      EACH (axis, (*s)->reduce.axes)
-        exprs_add_once(context, &assigner->serial, *axis);
+      exprs_add_all(context, &assigner->serial, (*s)->reduce.axes);
   }
   EACH (tile, assigner->kernel->tiles)
     if ((*tile)->packed)
@@ -115,9 +114,8 @@ static bool lay_out_shares(Assigner *assigner, Block statements) {
 }
 
 static Layout *copy_layout(Assigner *assigner, const Statement *s) {
-  Expr *read = copied_read(s);
-  Exprs axes = axes_led_by(assigner->context, s->target->axes, contiguous_axis(assigner->kernel, read));
-  return coalesced_layout(assigner->context, axes, assigner->warps, access_vector(assigner->kernel, read));
+  return coalesced_layout(assigner->context, assigner->kernel, copied_read(s), s->target->axes,
+                          assigner->warps);
 }
 
 static Layout *statement_layout(Assigner *assigner, const Statement *s) {
@@ -137,10 +135,8 @@ static int thread_run(const Layout *layout) {
 static Statement *pass_through_shared(Assigner *assigner, Block *block, Statement *s, Expr *value,
                                       Expr *axis) {
   Context *context = assigner->context;
-  Exprs axes = free_axes(context, assigner->kernel, value);
-  Tile *tile = tile_create(context, assigner->kernel, "transposed", value->tensor->type, axes);
-  tile->shared =
-      rows_to_transpose(context, axes_led_by(context, axes, axis), tile->tensor.type, thread_run(s->layout));
+  Tile *tile = transposed_tile(context, assigner->kernel, free_axes(context, assigner->kernel, value), axis,
+                               value->tensor->type, thread_run(s->layout));
   statement_replace(context, s, value, tile->read);
   return block_add(context, block,
                    (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .assign.value = value});

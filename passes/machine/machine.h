@@ -5,6 +5,16 @@
 
 #include "ir/tile/tile.h"
 
+typedef struct {
+  const char *name;
+  const char *(*run)(Context *context, Kernel *kernel);
+  bool gives_machine_ir; // from here on the machine verifier applies
+} KernelPass;
+
+// The table of these passes. Those over the whole program are in simplify/rewrites.h.
+extern const KernelPass kernel_passes[];
+extern const int kernel_pass_count;
+
 // Gives each dot a unit, its accumulator a layout, and its operands a place.
 const char *choose_units(Context *context, Kernel *kernel);
 // Moves the other reads of loops with dots into shared memory, so that they too are copied ahead.

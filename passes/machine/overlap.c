@@ -12,11 +12,6 @@ static Block slice(Block block, int from, int to) {
   return (Block){block.items + from, to - from, to - from};
 }
 
-static void append(Context *context, Block *block, Block more) {
-  EACH (s, more)
-    PUSH(context, *block, *s);
-}
-
 // A ring that the tail holds must be the tail's alone, or the next head would wait for it for ever.
 static bool keeps_to_own_rings(Block part) {
   int held = 0;
@@ -48,14 +43,14 @@ static Statement *rotated(Context *context, Statement *s) {
                 (Statement){STATEMENT_IF, .place = s->place,
                             .branch.condition = expr_less(context, s->loop.first, s->loop.end)});
   block_add(context, &guard->body, (Statement){STATEMENT_BIND, .bind = {s->loop.index, s->loop.first}});
-  append(context, &guard->body, slice(body, 0, tail_start));
+  PUSH_ALL(context, guard->body, slice(body, 0, tail_start));
   s->loop.first = expr_add(context, s->loop.first, expr_integer(context, 1));
   s->body = (Block){0};
-  append(context, &s->body, head);
-  append(context, &s->body, tail);
-  append(context, &s->body, middle);
+  PUSH_ALL(context, s->body, head);
+  PUSH_ALL(context, s->body, tail);
+  PUSH_ALL(context, s->body, middle);
   PUSH(context, guard->body, s);
-  append(context, &guard->body, tail);
+  PUSH_ALL(context, guard->body, tail);
   return guard;
 }
 

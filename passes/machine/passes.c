@@ -1,5 +1,3 @@
-#include "passes/machine/passes.h"
-
 #include "passes/machine/machine.h"
 
 const KernelPass kernel_passes[] = {

@@ -2,6 +2,7 @@
 // In ping-pong one group at a time is in the section that issues dots, beside the others' elementwise work.
 // It lasts from a step's last dots through the next step's first, or just for the dots if they stand
 // together.
+#include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
 // Whether it never waits for another group, which might be waiting to enter the section.
@@ -51,40 +52,30 @@ static bool find_section(Block body, Section *section) {
   return true;
 }
 
-static void add_if(Context *context, Block *block, bool is_wanted, StatementKind kind) {
-  if (is_wanted)
-    block_add(context, block, (Statement){.kind = kind});
+static void mark_section(Context *context, Block *block, Section section) {
+  block_insert(context, block, section.last + 1, (Statement){.kind = STATEMENT_PING_PONG_SIGNAL});
+  block_insert(context, block, section.first + (section.first > section.last),
+               (Statement){.kind = STATEMENT_PING_PONG_WAIT});
 }
 
-static Block with_section(Context *context, Block body, Section section) {
-  Block result = {0};
-  for (int i = 0; i < body.count; i++) {
-    add_if(context, &result, i == section.first, STATEMENT_PING_PONG_WAIT);
-    PUSH(context, result, body.items[i]);
-    add_if(context, &result, i == section.last, STATEMENT_PING_PONG_SIGNAL);
-  }
-  return result;
-}
-
-static Block place_in_block(Context *context, Block block) {
-  Block result = {0};
-  EACH (statement, block) {
-    Statement *s = *statement;
+static void place_in_block(Context *context, Block *block) {
+  for (int i = block->count - 1; i >= 0; i--) {
+    Statement *s = block->items[i];
     Section section = {0};
-    bool has_section =
-        (s->kind == STATEMENT_LOOP || s->kind == STATEMENT_IF) && find_section(s->body, &section);
-    has_section = has_section && (s->kind == STATEMENT_LOOP || section.first <= section.last);
-    s->body = has_section ? with_section(context, s->body, section) : place_in_block(context, s->body);
-    add_if(context, &result, has_section && section.first > section.last, STATEMENT_PING_PONG_WAIT);
-    PUSH(context, result, s);
-    add_if(context, &result, has_section && section.first > section.last, STATEMENT_PING_PONG_SIGNAL);
+    bool is_found = find_section(s->body, &section), wraps = section.first > section.last;
+    if (is_found && (s->kind == STATEMENT_LOOP || (s->kind == STATEMENT_IF && !wraps))) {
+      mark_section(context, &s->body, section);
+      if (wraps)
+        mark_section(context, block, (Section){i, i});
+    } else {
+      place_in_block(context, &s->body);
+    }
   }
-  return result;
 }
 
 const char *place_ping_pong(Context *context, Kernel *kernel) {
   const Parameters *with = &kernel->schedule->with;
   if (with->turns && with->warps > GROUP_WARPS)
-    kernel->body = place_in_block(context, kernel->body);
+    place_in_block(context, &kernel->body);
   return NULL;
 }

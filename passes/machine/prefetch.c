@@ -1,6 +1,7 @@
 // Where the computing warps make their own copies, each copy stands just before its stage is acquired. This
 // pass makes those of a loop run `stages - 1` steps ahead: the first few before the loop, and then one in
 // each step. A step's copy waits only for the stage that the step before has released.
+#include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
 typedef struct {
@@ -45,14 +46,6 @@ static Expr *stand_in(CopySlice *slice, Expr *index) {
   return fresh;
 }
 
-static void note_dependence(CopySlice *slice, const Statement *s) {
-  Exprs reads = statement_reads(slice->context, s);
-  Block inside = all_statements(slice->context, slice->loop->body);
-  EACH (read, reads)
-    EACH (writer, inside)
-      slice->depends_on_loop |= (*writer)->target && (*writer)->target == tile_read_by(*read);
-}
-
 // Appends the ring's copy, with the bindings and tests that lead to it.
 static void add_slice(CopySlice *slice, Block block, Block *result) {
   EACH (statement, block) {
@@ -60,7 +53,9 @@ static void add_slice(CopySlice *slice, Block block, Block *result) {
     bool is_last = fills(s, slice->ring);
     if (!is_last && s->kind != STATEMENT_BIND && !(s->target && s->target->ring == slice->ring))
       continue;
-    note_dependence(slice, s);
+    Exprs reads = statement_reads(slice->context, s);
+    EACH (read, reads)
+      slice->depends_on_loop |= tile_read_by(*read) && first_writer(slice->loop->body, tile_read_by(*read));
     Statement clone = *s;
     Slots slots = statement_expressions(&clone);
     EACH (slot, slots)
@@ -105,7 +100,7 @@ static bool add_first_copies(Context *context, const Statement *loop, const Ring
 static void copy_ahead(Context *context, Statement *loop, const Ring *ring) {
   CopySlice slice = {context, loop, ring, .suffix = "ahead"};
   Expr *step = steps_on(context, loop->loop.index, ring);
-  Statement ahead = {STATEMENT_IF, .branch.condition = expr_binary(context, OP_LESS, step, loop->loop.end)};
+  Statement ahead = {STATEMENT_IF, .branch.condition = expr_less(context, step, loop->loop.end)};
   block_add(context, &ahead.body,
             (Statement){STATEMENT_BIND, .bind = {stand_in(&slice, loop->loop.index), step}});
   add_slice(&slice, loop->body, &ahead.body);
@@ -113,9 +108,7 @@ static void copy_ahead(Context *context, Statement *loop, const Ring *ring) {
   EACH (s, loop->body) {
     if (fills(*s, ring))
       block_add(context, &body, ahead);
-    Block rest = without_copy(context, (Block){s, 1, 1}, ring);
-    EACH (kept, rest)
-      PUSH(context, body, *kept);
+    PUSH_ALL(context, body, without_copy(context, (Block){s, 1, 1}, ring));
   }
   loop->body = body;
 }
@@ -130,7 +123,7 @@ static bool prefetch_in(Context *context, Block *block) {
       if (!add_first_copies(context, *s, ring, &result))
         return false;
       copy_ahead(context, *s, ring);
-      table_set(context, &done, ring, ring);
+      table_add(context, &done, ring);
     }
     PUSH(context, result, *s);
   }

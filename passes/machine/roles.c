@@ -55,19 +55,15 @@ static void note_ownership(Splitter *splitter, const Statement *s) {
   }
 }
 
-static bool choose_method(Splitter *splitter, Statement *s) {
-  Context *context = splitter->context;
-  Kernel *kernel = splitter->kernel;
+// Returns whether TMA makes the copy.
+static bool choose_method(Context *context, Kernel *kernel, Statement *s) {
   Expr *read = plain_read(s->assign.value);
   if (kernel->copy_warps && s->assign.value == read && read->tensor->type == s->target->tensor.type)
     s->assign.boxes = plan_boxes(context, kernel, read, s->target->shared);
-  if (s->assign.boxes) {
-    s->layout = NULL;
-    return true;
-  }
-  s->layout = coalesced_layout(context, axes_led_by(context, s->target->axes, contiguous_axis(kernel, read)),
-                               filling_warps(kernel), access_vector(kernel, read));
-  return false;
+  s->layout = s->assign.boxes
+                  ? NULL
+                  : coalesced_layout(context, kernel, read, s->target->axes, filling_warps(kernel));
+  return s->assign.boxes;
 }
 
 // Neighbouring dots run as one, so their operands may as well arrive as one.
@@ -92,7 +88,7 @@ typedef VECTOR(Handover) Handovers;
 static void add_to_transfer(Splitter *splitter, Handovers *transfers, Block rest, Statement *s, int stages) {
   Context *context = splitter->context;
   Handover wanted = {0}, *found = NULL;
-  bool uses_tma = choose_method(splitter, s);
+  bool uses_tma = choose_method(context, splitter->kernel, s);
   bool is_multicast =
       uses_tma && splitter->kernel->schedule->with.multicast > 1 && !is_own(splitter, s->assign.value);
   find_readers(context, rest, s->target, &wanted.first, &wanted.last);

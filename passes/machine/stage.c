@@ -24,8 +24,7 @@ static bool is_worth_staging(Stager *stager, Expr *read) {
   int64_t coefficient = 0;
   return type_bits(read->tensor->type) >= 8 ||
          (axis && axis_size(axis) % 8 == 0 && access_vector(kernel, read) >= 8 &&
-          linear_in(stager->context, LAST(((Exprs){read->operands, read->count, read->count})), axis,
-                    &coefficient, &rest) &&
+          linear_in(stager->context, read->operands[read->count - 1], axis, &coefficient, &rest) &&
           coefficient == 1 && known_multiple(stager->context, kernel->memory->facts, rest) % 8 == 0);
 }
 

@@ -19,6 +19,15 @@ static int threads_with_own_points(const Layout *layout) {
   return threads;
 }
 
+// How many consecutive points of an axis, from 0, one warp holds.
+static int warp_run(const Layout *layout, const Expr *axis) {
+  int run = axis_size(axis);
+  EACH (digit, layout->digits)
+    if (digit->axis == axis && digit->holder == HOLDER_WARP && digit->stride < run)
+      run = digit->stride;
+  return run;
+}
+
 static bool holds_all_lanes(const Layout *layout, Run run) {
   EACH (digit, layout->digits)
     if (digit->axis == run.axis && digit->holder == HOLDER_LANE && run.size % (digit->stride * digit->size))
@@ -119,21 +128,18 @@ static bool gains_by_transposing(Context *context, Kernel *kernel, const Stateme
 }
 
 static void store_through_shared(Context *context, Kernel *kernel, Block *block, Statement *s, Expr *axis) {
-  Exprs axes = statement_axes(context, kernel, s), led = axes_led_by(context, axes, axis);
-  Type type = s->store.destination->tensor->type;
   if (!gains_by_transposing(context, kernel, s, axis) ||
       stored_bytes(context, kernel, s) > room_for_stores(kernel))
     return;
+  Exprs axes = statement_axes(context, kernel, s);
   const Digit *first = s->layout->digits.items;
-  Tile *tile = tile_create(context, kernel, "transposed", type, axes);
-  tile->shared = rows_to_transpose(context, led, type,
-                                   first->axis != axis && first->holder == HOLDER_REGISTER ? first->size : 1);
+  Tile *tile = transposed_tile(context, kernel, axes, axis, s->store.destination->tensor->type,
+                               first->axis != axis && first->holder == HOLDER_REGISTER ? first->size : 1);
   block_add(context, block,
             (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = s->layout,
                         .assign.value = s->store.value});
   s->store.value = tile->read;
-  s->layout = coalesced_layout(context, led, kernel->schedule->with.warps,
-                               access_vector(kernel, s->store.destination));
+  s->layout = coalesced_layout(context, kernel, s->store.destination, axes, kernel->schedule->with.warps);
 }
 
 // The axis along which a store of several is contiguous; NULL for any other statement.

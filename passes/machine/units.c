@@ -49,15 +49,13 @@ void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape) {
 typedef struct {
   Context *context;
   Kernel *kernel;
-  Block statements;
-  int warps;
+  Block dots;
 } Units;
 
 static Statement *assignment_of(const Units *units, const Tile *tile) {
-  EACH (statement, units->statements)
-    if ((*statement)->target == tile)
-      return *statement;
-  bug(units->context, "a dot's operand is never assigned");
+  Statement *s = first_writer(units->kernel->body, tile);
+  ENSURE(units->context, s);
+  return s;
 }
 
 static Expr *read_into(const Units *units, const Tile *tile) {
@@ -97,11 +95,9 @@ static SharedLayout *operand_layout(const Units *units, const Statement *s, int 
   if (width)
     PUSH(context, axes, along);
   PUSH(context, axes, s->dot.depth);
-  EACH (axis, own)
-    exprs_add_once(context, &axes, *axis);
+  exprs_add_all(context, &axes, own);
   int inside = width ? 1 : axes.count - 1;
-  EACH (axis, s->dot.shape.batch)
-    PUSH(context, axes, *axis);
+  PUSH_ALL(context, axes, s->dot.shape.batch);
   if (s->dot.shape.unit == UNIT_FMA)
     return rows_along(context, axes, tile->tensor.type);
   int bits = type_bits(tile->tensor.type),
@@ -131,26 +127,17 @@ static Layout *tensor_accumulator(Context *context, const DotShape *dot) {
   return fits ? layout : NULL;
 }
 
-static Layout *fragment_layout(Context *context, const Statement *s, int bits) {
+// The words that the tensor cores take. If `is_paired`, the sum's index is dealt to lanes in pairs, as an
+// accumulator's columns are.
+static Layout *fragment_layout(Context *context, const Statement *s, int bits, bool is_paired) {
   Layout *layout = NEW(context, Layout);
   Expr *depth = s->dot.depth;
   Dealer dealer = {context, layout, {&depth, 1, 1}, 0, 0};
-  int word = 32 / bits;
-  ENSURE(context, deal(&dealer, HOLDER_REGISTER, 1, word) && deal(&dealer, HOLDER_LANE, 1, 4) &&
-                      deal(&dealer, HOLDER_REGISTER, 2 * word, dealer_left(&dealer)) &&
-                      deal_rows(context, layout, &s->dot.shape, word, axis_size(depth) / 2));
-  return layout;
-}
-
-// The same words, but with the sum's index dealt to lanes in pairs, as an accumulator's columns are.
-static Layout *paired_layout(Context *context, const Statement *s, int bits) {
-  Layout *layout = NEW(context, Layout);
-  Expr *depth = s->dot.depth;
-  Dealer dealer = {context, layout, {&depth, 1, 1}, 0, 0};
-  int word = 32 / bits;
-  ENSURE(context, deal(&dealer, HOLDER_REGISTER, bits == 32 ? 2 : 1, 2) && deal(&dealer, HOLDER_LANE, 1, 4) &&
-                      deal(&dealer, HOLDER_REGISTER, 2, word / 2) &&
-                      deal(&dealer, HOLDER_REGISTER, bits == 32 ? 4 : 2 * word, dealer_left(&dealer)) &&
+  int word = 32 / bits, run = is_paired ? 2 : word;
+  bool spans_words = run > word;
+  ENSURE(context, deal(&dealer, HOLDER_REGISTER, spans_words ? 2 : 1, run) &&
+                      deal(&dealer, HOLDER_LANE, 1, 4) && deal(&dealer, HOLDER_REGISTER, 2, word / run) &&
+                      deal(&dealer, HOLDER_REGISTER, spans_words ? 4 : 2 * word, dealer_left(&dealer)) &&
                       deal_rows(context, layout, &s->dot.shape, word, axis_size(depth) / 2));
   return layout;
 }
@@ -191,7 +178,7 @@ static bool lay_out_accumulator(const Units *units, Statement *s, bool prefers_r
                   s->dot.suits_tensor_cores,
                   s->dot.operands[0]->kind != KIND_FLOAT,
                   prefers_rows};
-  fit_unit(units->kernel->target, units->warps, size, &s->dot.shape);
+  fit_unit(units->kernel->target, units->kernel->schedule->with.warps, size, &s->dot.shape);
   for (int side = 0; side < 2; side++) {
     Exprs *own = side ? &s->dot.shape.columns : &s->dot.shape.rows;
     Expr *axis = source_axis(units, operands[side]);
@@ -205,68 +192,58 @@ static bool lay_out_accumulator(const Units *units, Statement *s, bool prefers_r
 }
 
 // Whether rows that a loop uses at every step are loaded once, as fragments, to spare shared memory.
-static bool keeps_rows_in_registers(const DotShape *shape, DotSize size) {
+static bool keeps_rows_in_registers(const DotStatement *dot, int bits) {
   enum { MOST_REGISTERS = 32 };
-  return shape->unit == UNIT_MMA &&
-         size.rows / shape->row_ways * size.depth * size.bits <= MOST_REGISTERS * WARP_SIZE * 32;
+  int rows = axes_size(dot->shape.rows) * axes_size(dot->shape.batch) / dot->shape.row_ways;
+  return dot->shape.unit == UNIT_MMA &&
+         rows * axis_size(dot->depth) * bits <= MOST_REGISTERS * WARP_SIZE * 32;
 }
 
 // Whether a loop runs the dot again and again on the same value of the tile.
-static bool is_reused(const Units *units, const Statement *dot, const Tile *tile) {
-  EACH (loop, units->statements) {
-    Block inside =
-        (*loop)->kind == STATEMENT_LOOP ? all_statements(units->context, (*loop)->body) : (Block){0};
-    bool has_dot = false, has_assignment = false;
-    EACH (s, inside) {
-      has_dot = has_dot || *s == dot;
-      has_assignment = has_assignment || (*s)->target == tile;
-    }
-    if (has_dot && !has_assignment)
-      return true;
+static bool is_reused(Context *context, Block block, const Statement *dot, const Tile *tile) {
+  EACH (s, block) {
+    Block inside = all_statements(context, (*s)->body);
+    if (CONTAINS(inside, dot))
+      return ((*s)->kind == STATEMENT_LOOP && !first_writer((*s)->body, tile)) ||
+             is_reused(context, (*s)->body, dot, tile);
   }
   return false;
 }
 
 // A computed operand stays in registers, unless it would have to leave its four neighbouring lanes.
 static Layout *register_operand(const Units *units, const Statement *s, const Tile *tile) {
+  Context *context = units->context;
   int bits = type_bits(tile->tensor.type);
-  DotSize size = {.rows = axes_size(s->dot.shape.rows) * axes_size(s->dot.shape.batch),
-                  .depth = axis_size(s->dot.depth),
-                  .bits = bits};
-  if (read_into(units, tile) && keeps_rows_in_registers(&s->dot.shape, size) && is_reused(units, s, tile))
-    return fragment_layout(units->context, s, bits);
+  if (read_into(units, tile) && keeps_rows_in_registers(&s->dot, bits) &&
+      is_reused(context, units->kernel->body, s, tile))
+    return fragment_layout(context, s, bits, false);
   if (s->dot.shape.unit == UNIT_FMA || read_into(units, tile))
     return NULL;
-  Layout *fragments = fragment_layout(units->context, s, bits),
-         *paired = paired_layout(units->context, s, bits);
-  EACH (other, units->statements) {
-    if ((*other)->kind != STATEMENT_DOT || !layout_covers((*other)->layout, tile->axes))
+  Layout *paired = fragment_layout(context, s, bits, true);
+  EACH (other, units->dots) {
+    if (!layout_covers((*other)->layout, tile->axes))
       continue;
     if (layouts_agree((*other)->layout, paired, tile->axes))
       return paired;
-    if (statement_touches(units->context, assignment_of(units, tile), (*other)->target))
+    if (statement_touches(context, assignment_of(units, tile), (*other)->target))
       return NULL;
   }
-  return fragments;
+  return fragment_layout(context, s, bits, false);
 }
 
-static void insert_after(Context *context, Block *block, const Statement *anchor, Statement *added) {
-  Block result = {0};
-  EACH (statement, *block) {
-    PUSH(context, result, *statement);
-    if (*statement == anchor)
-      PUSH(context, result, added);
-    insert_after(context, &(*statement)->body, anchor, added);
+static void insert_after(Context *context, Block *block, const Statement *anchor, Statement added) {
+  for (int i = 0; i < block->count; i++) {
+    if (block->items[i] == anchor)
+      block_insert(context, block, i + 1, added);
+    insert_after(context, &block->items[i]->body, anchor, added);
   }
-  *block = result;
 }
 
 // A second tile with the same value, for a dot that needs it laid out differently.
 static Tile *duplicate(Units *units, const Tile *tile) {
   Statement *original = assignment_of(units, tile), copy = *original;
   copy.target = tile_create(units->context, units->kernel, "again", tile->tensor.type, tile->axes);
-  insert_after(units->context, &units->kernel->body, original,
-               block_add(units->context, &units->statements, copy));
+  insert_after(units->context, &units->kernel->body, original, copy);
   return copy.target;
 }
 
@@ -286,18 +263,18 @@ static void place_operand(Units *units, Statement *s, int side) {
 }
 
 const char *choose_units(Context *context, Kernel *kernel) {
-  Units units = {context, kernel, all_statements(context, kernel->body), kernel->schedule->with.warps};
-  Block dots = {0};
+  Units units = {.context = context, .kernel = kernel};
+  Block statements = all_statements(context, kernel->body);
   bool prefers_rows = false;
-  EACH (statement, units.statements)
-    if ((*statement)->kind == STATEMENT_DOT) {
-      PUSH(context, dots, *statement);
-      prefers_rows = prefers_rows || !read_into(&units, tile_read_by((*statement)->dot.operands[0]));
+  EACH (s, statements)
+    if ((*s)->kind == STATEMENT_DOT) {
+      PUSH(context, units.dots, *s);
+      prefers_rows = prefers_rows || !read_into(&units, tile_read_by((*s)->dot.operands[0]));
     }
-  EACH (dot, dots)
+  EACH (dot, units.dots)
     if (!lay_out_accumulator(&units, *dot, prefers_rows))
       return "the tiles of a dot's indices do not divide among the threads";
-  EACH (dot, dots) {
+  EACH (dot, units.dots) {
     place_operand(&units, *dot, 0);
     place_operand(&units, *dot, 1);
   }

@@ -23,8 +23,7 @@ static void land(Waiter *waiter, int through) {
   for (; waiter->landed <= through; waiter->landed++) {
     const Flight *flight = &waiter->flights.items[waiter->landed];
     PUSH(context, wait->wait.completed, flight->dot->target);
-    EACH (release, flight->releases)
-      PUSH(context, waiter->result, *release);
+    PUSH_ALL(context, waiter->result, flight->releases);
   }
 }
 
@@ -95,12 +94,9 @@ static void keep_streaming(Waiter *waiter, Statement *loop, Block *heart) {
   PUSH(context, waiter->result, loop);
   block_add(context, &waiter->result, last);
   EACH (release, releases) {
-    block_add(
-        context, &issue,
-        (Statement){STATEMENT_RELEASE,
-                    .release = {.ring = (*release)->release.ring, .is_late = true, .holds_current = true}});
-    block_add(context, &waiter->result,
-              (Statement){STATEMENT_RELEASE, .release = {.ring = (*release)->release.ring, .is_late = true}});
+    (*release)->release.is_late = true;
+    block_add(context, &waiter->result, **release);
+    block_add(context, &issue, **release)->release.holds_current = true;
   }
   *heart = issue;
 }

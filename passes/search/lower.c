@@ -3,9 +3,8 @@
 #include "passes/cost/count.h"
 #include "passes/cost/price.h"
 #include "passes/machine/machine.h"
-#include "passes/machine/passes.h"
 #include "passes/search/pins.h"
-#include "passes/tile/dot_types.h"
+#include "passes/tile/contraction.h"
 #include "passes/tile/tile.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
-#include "passes/tile/bounds.h"
-
-#include "passes/tile/indices.h"
+// Turns a condition on the points of a tile into conditions on the tile: loop bounds, a test that skips it,
+// and a test that spares it the mask. Works on tile-level expressions.
+#include "passes/tile/tiler.h"
 
 // Far beyond any index, yet safe to add to one.
 #define FAR ((int64_t)1 << 50)
@@ -29,10 +29,8 @@ static Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer) {
     if (expr_uses_any(*test, axes))
       e = expr_select(context, *test, e,
                       expr_integer(context, reducer == REDUCE_MIN ? range.high : range.low));
-  block_add(
-      context, bounder->outside,
-      (Statement){STATEMENT_REDUCE, .target = tile,
-                  .reduce = {.term = e, .reducer = reducer, .axes = free_axes(context, bounder->kernel, e)}});
+  ReduceStatement extreme = {e, free_axes(context, bounder->kernel, e), .reducer = reducer};
+  block_add(context, bounder->outside, (Statement){STATEMENT_REDUCE, .target = tile, .reduce = extreme});
   return tile->read;
 }
 
@@ -99,7 +97,7 @@ static Coverage unknown_coverage(Context *context) {
 }
 
 static Coverage negated(Context *context, Coverage inner) {
-  return (Coverage){expr_unary(context, OP_NOT, inner.always), expr_unary(context, OP_NOT, inner.some)};
+  return (Coverage){expr_not(context, inner.always), expr_not(context, inner.some)};
 }
 
 static Coverage coverage_of_comparison(Bounder *bounder, Expr *test) {
@@ -110,10 +108,9 @@ static Coverage coverage_of_comparison(Bounder *bounder, Expr *test) {
   if (test->op == OP_LESS || test->op == OP_LESS_EQUAL)
     return (Coverage){expr_binary(context, test->op, a.low, b.high),
                       expr_binary(context, test->op, a.high, b.low)};
-  Coverage equal = {expr_and(context, expr_binary(context, OP_LESS_EQUAL, a.low, b.high),
-                             expr_binary(context, OP_LESS_EQUAL, b.low, a.high)),
-                    expr_and(context, expr_binary(context, OP_LESS_EQUAL, a.high, b.low),
-                             expr_binary(context, OP_LESS_EQUAL, b.high, a.low))};
+  Coverage equal = {
+      expr_and(context, expr_at_most(context, a.low, b.high), expr_at_most(context, b.low, a.high)),
+      expr_and(context, expr_at_most(context, a.high, b.low), expr_at_most(context, b.high, a.low))};
   return test->op == OP_EQUAL ? equal : negated(context, equal);
 }
 
@@ -143,8 +140,8 @@ static Expr *within_reach(Bounder *bounder, Expr *side, const Expr *counter) {
     return side;
   if (expr_uses(side, counter))
     return range.low >= INT64_MIN / 4 && range.high <= INT64_MAX / 4 ? side : NULL;
-  side = expr_binary(context, OP_MAX, side, expr_integer(context, INT64_MIN / 4 - 1));
-  return expr_binary(context, OP_MIN, side, expr_integer(context, INT64_MAX / 4 + 1));
+  return expr_clamp(context, side, expr_integer(context, INT64_MIN / 4 - 1),
+                    expr_integer(context, INT64_MAX / 4 + 1));
 }
 
 bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some) {

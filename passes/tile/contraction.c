@@ -1,7 +1,8 @@
 #include "passes/tile/contraction.h"
 
 #include "ir/tile/tile.h"
-#include "passes/tile/dot_types.h"
+#include "passes/normal/terms.h"
+#include "passes/tile/indices.h"
 
 #include <math.h>
 
@@ -12,35 +13,26 @@ static void gather_factors(Context *context, Expr *e, Exprs *factors) {
     gather_factors(context, e->operands[1], factors);
   } else if (e->op == OP_DIVIDE && e->operands[0]->op != OP_CONSTANT) {
     gather_factors(context, e->operands[0], factors);
-    PUSH(context, *factors, expr_binary(context, OP_DIVIDE, expr_float(context, 1), e->operands[1]));
+    PUSH(context, *factors, expr_divide(context, expr_float(context, 1), e->operands[1]));
   } else {
     PUSH(context, *factors, e);
   }
 }
 
 static Exprs only_in(Context *context, const Expr *side, const Expr *other, Exprs bound) {
-  Exprs own = {0};
-  EACH (index, side->free)
-    if (!expr_uses(other, *index) && exprs_find(bound, *index) < 0)
-      PUSH(context, own, *index);
-  return own;
+  return exprs_minus(context, exprs_minus(context, side->free, other->free), bound);
 }
 
 static double points(const Setting *setting, Exprs indices) {
   double count = 1;
   EACH (index, indices)
     if (expr_is_index(*index))
-      count *=
-          (double)larger(typical_value(setting->context, setting->typical, (*index)->symbol->extent), 1) +
-          0.01;
+      count *= (double)larger(typical_length(setting, *index), 1) + 0.01;
   return count;
 }
 
 static bool covers(const Expr *side, const Expr *e) {
-  EACH (index, e->free)
-    if (!expr_uses(side, *index))
-      return false;
-  return true;
+  return exprs_within(e->free, side->free);
 }
 
 // The side that cannot be zeroed where the condition fails, if just one cannot; else -1. A NaN there reaches
@@ -85,11 +77,9 @@ static double reuse(const Setting *setting, Expr *reduction, Expr *const sides[2
 }
 
 static bool holds_sum(Context *context, Expr *e, Exprs varying) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
+  Exprs nodes = expr_nodes(context, e);
   EACH (node, nodes)
-    if ((*node)->op == OP_REDUCE && (*node)->reducer == REDUCE_SUM && expr_uses_any(*node, varying) &&
+    if (is_reduction(*node, REDUCE_SUM) && expr_uses_any(*node, varying) &&
         reduce_term(*node)->op == OP_MULTIPLY)
       return true;
   return false;
@@ -111,16 +101,15 @@ static int lateness(const Setting *setting, const Nest *nest, Exprs indices) {
   return latest;
 }
 
-Contraction contraction_swapped(const Contraction *contraction) {
-  Contraction swapped = *contraction;
+void swap_sides(Contraction *contraction) {
+  Contraction old = *contraction;
   for (int side = 0; side < 2; side++) {
-    swapped.sides[side] = contraction->sides[1 - side];
-    swapped.own[side] = contraction->own[1 - side];
-    swapped.types[side] = contraction->types[1 - side];
-    swapped.is_scaled[side] = contraction->is_scaled[1 - side];
-    swapped.peaks[side] = contraction->peaks[1 - side];
+    contraction->sides[side] = old.sides[!side];
+    contraction->own[side] = old.own[!side];
+    contraction->types[side] = old.types[!side];
+    contraction->is_scaled[side] = old.is_scaled[!side];
+    contraction->peaks[side] = old.peaks[!side];
   }
-  return swapped;
 }
 
 static void describe(const Setting *setting, const Nest *nest, Expr *reduction, Contraction *c) {
@@ -128,15 +117,13 @@ static void describe(const Setting *setting, const Nest *nest, Expr *reduction, 
   Exprs bound = reduce_indices(reduction);
   for (int side = 0; side < 2; side++)
     c->own[side] = only_in(context, c->sides[side], c->sides[1 - side], bound);
-  EACH (index, reduction->free)
-    if (exprs_find(c->own[0], *index) < 0 && exprs_find(c->own[1], *index) < 0)
-      PUSH(context, c->batch, *index);
+  c->batch = exprs_minus(context, reduction->free, exprs_joined(context, c->own[0], c->own[1]));
   choose_dot_types(setting, reduction, c);
   bool chained[] = {holds_sum(context, c->sides[0], bound), holds_sum(context, c->sides[1], bound)};
   c->is_chained = chained[0] || chained[1];
   if (chained[0] != chained[1] ? chained[1]
                                : lateness(setting, nest, c->own[0]) > lateness(setting, nest, c->own[1]))
-    *c = contraction_swapped(c);
+    swap_sides(c);
 }
 
 // A side that is only read can be copied ahead, straight to where the tensor cores take it.
@@ -174,7 +161,7 @@ static bool is_better(const Setting *setting, Expr *reduction, Expr *const sides
 
 Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *reduction) {
   enum { MOST_SEEDS = 12 };
-  if (reduction->reducer != REDUCE_SUM)
+  if (!is_reduction(reduction, REDUCE_SUM))
     return NULL;
   Exprs factors = {0};
   gather_factors(setting->context, reduce_term(reduction), &factors);
@@ -199,8 +186,8 @@ Expr *contractions_guard(const Setting *setting, const Nest *nest) {
   Expr *guard = expr_bool(setting->context, true);
   Exprs nodes = nest_nodes(setting->context, nest);
   EACH (node, nodes) {
-    bool is_integer_sum = (*node)->op == OP_REDUCE && (*node)->kind == KIND_INTEGER;
-    const Contraction *contraction = is_integer_sum ? contraction_of(setting, nest, *node) : NULL;
+    const Contraction *contraction =
+        (*node)->kind == KIND_INTEGER ? contraction_of(setting, nest, *node) : NULL;
     if (contraction && contraction->guard)
       guard = expr_and(setting->context, guard, contraction->guard);
   }

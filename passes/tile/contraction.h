@@ -24,11 +24,16 @@ typedef struct {
   bool is_chained; // side 0 is computed from another sum, so the sides should not be swapped
 } Contraction;
 
-// Returns NULL for any other reduction. Each conjunct of the condition depends on the indices of one side
-// only.
+// Returns NULL for any other node. Each conjunct of the condition depends on the indices of one side only.
 Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *reduction);
-Contraction contraction_swapped(const Contraction *contraction);
+void swap_sides(Contraction *contraction);
 // What the contractions of a nest need of the sizes.
 Expr *contractions_guard(const Setting *setting, const Nest *nest);
+
+// dot_types.c
+// Needs the sides. Sets `types`, `is_scaled`, `peaks`, `sum_type`, `run`, `guard` and `suits_tensor_cores`.
+void choose_dot_types(const Setting *setting, Expr *reduction, Contraction *contraction);
+// DotShape.run for one dot of the contraction, which sums `depth` terms, in a loop or alone.
+int promoted_run(const Contraction *contraction, int depth, bool is_looped);
 
 #endif

@@ -1,9 +1,9 @@
-#include "passes/tile/dot_types.h"
-
+// The types in which a contraction holds its sides and its sums. Narrow ones may cost precision, never range.
 #include "ir/tile/tile.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/range.h"
 #include "passes/normal/terms.h"
+#include "passes/tile/contraction.h"
 
 // The tensor cores keep 14 bits of a sum of f8 products, and cut the rest off. Over this many terms that
 // costs less than a thousandth.
@@ -21,7 +21,7 @@ static Type exact_type(const Program *program, const Expr *e) {
     return e->type;
   if (e->kind == KIND_INTEGER && e->bounds.low >= INT8_MIN && e->bounds.high <= INT8_MAX)
     return TYPE_I8;
-  return e->kind == KIND_FLOAT ? program->float_type : e->kind == KIND_BOOL ? TYPE_BOOL : TYPE_I64;
+  return program_type(program, e->kind);
 }
 
 static int64_t largest_magnitude(const Expr *byte) {
@@ -41,7 +41,7 @@ static void choose_integer_sums(const Setting *setting, Expr *reduction, Contrac
   Context *context = setting->context;
   Expr *terms = count_terms(context, reduction);
   int64_t most = INT32_MAX / (largest_magnitude(c->sides[0]) * largest_magnitude(c->sides[1]));
-  Expr *fits = expr_binary(context, OP_LESS_EQUAL, terms, expr_integer(context, most));
+  Expr *fits = expr_at_most(context, terms, expr_integer(context, most));
   bool is_proved = proves(context, setting->memory->facts, fits);
   if (!is_proved && setting->may_bound && typical_value(context, setting->typical, terms) <= most)
     c->guard = fits;
@@ -73,15 +73,12 @@ static bool may_round(const Setting *setting, const Contraction *c, Type half) {
   return true;
 }
 
-static bool takes_whole_condition(Expr *reduction, const Expr *side) {
-  return exprs_within(reduce_condition(reduction)->free, side->free);
-}
-
 // Scaling drops what is far smaller than the largest value of a row. In a steep side such values still count
 // if the other side makes up for them, or if a condition leaves the large ones out.
 static bool may_scale(Context *context, Expr *reduction, const Contraction *c, int side) {
   return !have_common_index(steep_indices(context, c->sides[side]), reduce_indices(reduction)) ||
-         (fits_f16(context, c->sides[!side]) && takes_whole_condition(reduction, c->sides[side]));
+         (fits_f16(context, c->sides[!side]) &&
+          exprs_within(reduce_condition(reduction)->free, c->sides[side]->free));
 }
 
 // tf32 has the precision of f16 and the range of f32, at half the speed.

@@ -3,7 +3,7 @@
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
-#include "passes/tile/dot_types.h"
+#include "passes/tile/contraction.h"
 #include "passes/tile/tiler.h"
 
 typedef struct {
@@ -26,12 +26,15 @@ typedef struct {
   Scope *outside, *scope;
   Masks masks;
   bool is_looped;
+  bool mixes_states; // the repair of some sum reads another
+  Exprs terms;
+  Exprs pivots, running; // the reductions that are pivots, and their values so far
   VECTOR(Accumulator) accumulators;
 } Step;
 
 static bool is_looped(const Tiler *tiler, Exprs indices) {
   EACH (index, indices)
-    if (tiling_of(tiler, *index)->walk != WALK_WHOLE)
+    if (!is_whole(tiler, *index))
       return true;
   return false;
 }
@@ -48,7 +51,7 @@ static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
         !(expr_uses(found->sides[0], *index) && expr_uses(found->sides[1], *index)))
       return;
   if (tiler->kernel->schedule->with.swap && !found->is_chained)
-    *found = contraction_swapped(found);
+    swap_sides(found);
   accumulator->dot = found;
   accumulator->depth = depth.items[0];
 }
@@ -59,16 +62,9 @@ static Type accumulator_type(Tiler *tiler, const Accumulator *accumulator) {
   if (accumulator->dot)
     return accumulator->dot->sum_type;
   if (reduction->kind != KIND_INTEGER || reduction->reducer < REDUCE_MAX || accumulator->state->is_pivot)
-    return type_for(tiler, reduction->kind);
+    return program_type(tiler->setting->program, reduction->kind);
   Range range = range_of(tiler->context, tiler->kernel->memory->facts, reduce_term(reduction));
   return range.low > INT32_MIN && range.high < INT32_MAX ? TYPE_I32 : TYPE_I64;
-}
-
-static Exprs result_axes(Tiler *tiler, Scope *scope, const Expr *reduction) {
-  Exprs axes = {0};
-  EACH (symbol, reduction->free)
-    axes = free_axes_with(tiler->context, tiler->kernel, lower(tiler, scope, *symbol), axes);
-  return axes;
 }
 
 static void create_accumulators(Step *step) {
@@ -85,10 +81,16 @@ static void create_accumulators(Step *step) {
       accumulator.identity = expr_cast(context, TYPE_I32, accumulator.identity);
     accumulator.tile =
         tile_create(context, tiler->kernel, accumulator.dot ? "dot" : reducer_name(reduction->reducer), type,
-                    result_axes(tiler, step->outside, reduction));
+                    axes_of_symbols(tiler, step->outside, reduction->free));
     EACH (other, step->fold->states)
       accumulator.is_kept |= other != state && other->repair && expr_uses(other->repair, state->before);
+    step->mixes_states |= accumulator.is_kept && !state->is_pivot;
     PUSH(context, step->accumulators, accumulator);
+    PUSH(context, step->terms, state->term);
+    if (state->is_pivot) {
+      PUSH(context, step->pivots, reduction);
+      PUSH(context, step->running, state->running);
+    }
   }
 }
 
@@ -102,38 +104,20 @@ static Expr *final_value(const Step *step, const Accumulator *accumulator) {
   Expr *identity = reducer_identity(context, reduction->reducer, reduction->kind);
   if (identity == accumulator->identity)
     return read;
-  return expr_select(context, expr_binary(context, OP_EQUAL, read, accumulator->identity), identity, read);
+  return expr_select(context, expr_equal(context, read, accumulator->identity), identity, read);
 }
 
 // A side is zero outside each mask that depends on nothing but the side's indices.
 static Masks masks_of_side(Step *step, const Expr *side) {
   Masks masks = {0};
-  EACH (mask, step->masks) {
-    bool applies = true;
-    EACH (index, mask->source->free)
-      applies = applies && expr_uses(side, *index);
-    if (applies)
+  EACH (mask, step->masks)
+    if (exprs_within(mask->source->free, side->free))
       PUSH(step->tiler->context, masks, *mask);
-  }
   return masks;
 }
 
 static Expr *with_running_pivots(Step *step, Expr *e) {
-  Exprs from = {0}, to = {0};
-  EACH (state, step->fold->states)
-    if (state->is_pivot) {
-      PUSH(step->tiler->context, from, state->reduction);
-      PUSH(step->tiler->context, to, state->running);
-    }
-  return expr_substitute(step->tiler->context, e, from, to);
-}
-
-// Whether the repair of some sum reads another.
-static bool mixes_states(const Step *step) {
-  EACH (accumulator, step->accumulators)
-    if (!accumulator->state->is_pivot && accumulator->is_kept)
-      return true;
-  return false;
+  return expr_substitute(step->tiler->context, e, step->pivots, step->running);
 }
 
 static Expr *dot_operand(Step *step, Accumulator *accumulator, int side) {
@@ -143,7 +127,7 @@ static Expr *dot_operand(Step *step, Accumulator *accumulator, int side) {
   Expr *source = with_running_pivots(step, dot->sides[side]);
   Scope *home = home_of(step->scope, source);
   Expr *value = lower_in_place(tiler, home, source);
-  if (dot->peaks[side] && !mixes_states(step)) {
+  if (dot->peaks[side] && !step->mixes_states) {
     value = lifted(tiler, home, value, with_running_pivots(step, dot->peaks[side]));
     accumulator->lift *= PEAK_LIFT;
   }
@@ -163,7 +147,7 @@ static Expr *dot_operand(Step *step, Accumulator *accumulator, int side) {
     tile =
         tile_create(context, tiler->kernel, plain_read(value) ? plain_read(value)->tensor->name : "operand",
                     dot->types[side], axes);
-    emit(tiler, home->block, (Statement){STATEMENT_ASSIGN, .target = tile, .assign.value = value});
+    emit_assign(tiler, home->block, tile, value);
     table_set(context, &home->operands, value, tile);
   }
   return tile->read;
@@ -193,17 +177,11 @@ static void take_by_dot(Step *step, const Accumulator *accumulator) {
 // Threads may keep their own shares until the loop ends, unless a repair mixes states that they hold
 // differently.
 static bool may_defer(const Step *step, const Accumulator *accumulator) {
-  if (!step->is_looped || accumulator->state->is_pivot)
-    return false;
-  bool is_even = true;
-  EACH (other, step->accumulators) {
-    if (other->state->is_pivot)
-      continue;
-    is_even = is_even && !other->dot && other->tile->axes.count == accumulator->tile->axes.count;
-    EACH (axis, other->tile->axes)
-      is_even = is_even && exprs_find(accumulator->tile->axes, *axis) >= 0;
-  }
-  return !mixes_states(step) || is_even;
+  EACH (other, step->accumulators)
+    if (step->mixes_states && !other->state->is_pivot &&
+        (other->dot || !same_exprs(other->tile->axes, accumulator->tile->axes)))
+      return false;
+  return step->is_looped && !accumulator->state->is_pivot;
 }
 
 static void emit_reduce(Step *step, Block *block, Accumulator *accumulator, Expr *value) {
@@ -235,15 +213,10 @@ static void take_scaled_maximum(Step *step, const Accumulator *accumulator, Scal
   Context *context = tiler->context;
   Tile *running = accumulator->tile,
        *top = tile_create(context, tiler->kernel, "top", running->tensor.type, running->axes);
-  emit(tiler, step->scope->block,
-       (Statement){STATEMENT_REDUCE, .target = top,
-                   .reduce = {.term = term.value,
-                              .axes = axes_for(tiler, step->fold->indices),
-                              .reducer = REDUCE_MAX}});
+  ReduceStatement maximum = {term.value, axes_for(tiler, step->fold->indices), .reducer = REDUCE_MAX};
+  emit(tiler, step->scope->block, (Statement){STATEMENT_REDUCE, .target = top, .reduce = maximum});
   Expr *scaled = expr_multiply(context, top->read, term.scale);
-  emit(tiler, step->scope->block,
-       (Statement){STATEMENT_ASSIGN, .target = running,
-                   .assign.value = expr_binary(context, OP_MAX, running->read, scaled)});
+  emit_assign(tiler, step->scope->block, running, expr_binary(context, OP_MAX, running->read, scaled));
 }
 
 static void take_pivot(Step *step, Accumulator *accumulator) {
@@ -283,7 +256,7 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
   Block *block = step->scope->block;
   Expr *term = lower(tiler, step->scope, accumulator->state->term);
   bool is_sum = accumulator->state->reduction->reducer == REDUCE_SUM;
-  if (is_sum && lifted_part(term) && !mixes_states(step)) {
+  if (is_sum && lifted_part(term) && !step->mixes_states) {
     term = lifted_part(term);
     accumulator->lift = PEAK_LIFT;
   }
@@ -302,10 +275,10 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
 }
 
 static void repair(Step *step, const Accumulator *accumulator) {
-  if (accumulator->state->repair)
-    emit(step->tiler, step->scope->block,
-         (Statement){STATEMENT_ASSIGN, .target = accumulator->tile,
-                     .assign.value = lower(step->tiler, step->scope, accumulator->state->repair)});
+  Expr *repaired = accumulator->state->repair;
+  if (repaired)
+    emit_assign(step->tiler, step->scope->block, accumulator->tile,
+                lower(step->tiler, step->scope, repaired));
 }
 
 // A dot that promotes adds to its sums anyway, and can scale them in the same instruction.
@@ -318,42 +291,27 @@ static void repair_dot(Step *step, Accumulator *accumulator) {
     repair(step, accumulator);
 }
 
-static void bind_carry(Step *step, Expr *carry, Expr *value) {
-  PUSH(step->tiler->context, step->scope->bound, carry);
-  table_set(step->tiler->context, &step->scope->values, carry, value);
-}
-
-static Exprs step_terms(const Step *step) {
-  Exprs terms = {0};
-  EACH (state, step->fold->states)
-    PUSH(step->tiler->context, terms, state->term);
-  return terms;
-}
-
 static void move_pivots(Step *step) {
   Tiler *tiler = step->tiler;
-  Exprs running = {0};
-  EACH (accumulator, step->accumulators)
-    if (accumulator->state->is_pivot)
-      PUSH(tiler->context, running, accumulator->state->running);
-  emit_folds(tiler, step->scope, step_terms(step), running);
+  emit_folds(tiler, step->scope, step->terms, step->running);
   // Dots that the pivots need go first, where the machine passes look for them.
   EACH (accumulator, step->accumulators)
     if (accumulator->state->is_pivot)
       lower(tiler, step->scope, accumulator->state->term);
   EACH (accumulator, step->accumulators) {
-    Tile *tile = accumulator->tile;
-    Tile *before = accumulator->is_kept
-                       ? assign_new(tiler, step->scope->block, "before", tile->tensor.type, tile->read)
-                       : tile;
-    bind_carry(step, accumulator->state->before, before->read);
+    Tile *tile = accumulator->tile, *before = tile;
+    if (accumulator->is_kept) {
+      before = tile_create(tiler->context, tiler->kernel, "before", tile->tensor.type, tile->axes);
+      emit_assign(tiler, step->scope->block, before, tile->read);
+    }
+    bind_symbol(tiler, step->scope, accumulator->state->before, before->read);
     if (accumulator->state->is_pivot)
       take_pivot(step, accumulator);
   }
   EACH (accumulator, step->accumulators)
     if (accumulator->state->is_pivot)
-      bind_carry(step, accumulator->state->running, accumulator->tile->read);
-  emit_folds(tiler, step->scope, step_terms(step), (Exprs){0});
+      bind_symbol(tiler, step->scope, accumulator->state->running, accumulator->tile->read);
+  emit_folds(tiler, step->scope, step->terms, (Exprs){0});
 }
 
 // Dots come last, so that the machine passes can leave them running into the next step.
@@ -390,7 +348,7 @@ static Exprs loop_order(Tiler *tiler, const Fold *fold) {
   for (int has_axis = 0; has_axis < 2; has_axis++)
     for (int i = tiler->indices->all.count - 1; i >= 0; i--) {
       Expr *index = tiler->indices->all.items[i];
-      if (exprs_find(fold->indices, index) >= 0 && tiling_of(tiler, index)->walk != WALK_WHOLE &&
+      if (exprs_find(fold->indices, index) >= 0 && !is_whole(tiler, index) &&
           has_axis == (tiling_of(tiler, index)->size > 1))
         PUSH(tiler->context, order, index);
     }
@@ -400,7 +358,9 @@ static Exprs loop_order(Tiler *tiler, const Fold *fold) {
 static Block open_loops(Step *step) {
   Tiler *tiler = step->tiler;
   Context *context = tiler->context;
-  Exprs order = loop_order(tiler, step->fold);
+  Exprs order = loop_order(tiler, step->fold), unbound = order;
+  EACH (state, step->fold->states)
+    PUSH(context, unbound, state->running);
   Block loops = {0};
   for (int i = 0; i < order.count; i++) {
     Expr *counter = tile_counter(tiler, order.items[i]);
@@ -409,12 +369,11 @@ static Block open_loops(Step *step) {
         (Statement){STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), counter->symbol->extent}});
     step->scope = scope_inside(tiler, step->scope, &loop->body);
     bind_tile(tiler, step->scope, order.items[i], counter);
-    Exprs roots = i + 1 < order.count ? step_terms(step) : (Exprs){0}, unbound = {0};
+    unbound = exprs_without(context, unbound, order.items[i]);
+    Exprs roots = {0};
+    if (i + 1 < order.count)
+      PUSH_ALL(context, roots, step->terms);
     PUSH(context, roots, step->fold->condition);
-    for (int inner = i + 1; inner < order.count; inner++)
-      PUSH(context, unbound, order.items[inner]);
-    EACH (state, step->fold->states)
-      PUSH(context, unbound, state->running);
     emit_folds(tiler, step->scope, roots, unbound);
   }
   return loops;
@@ -430,44 +389,31 @@ static void emit_joins(Step *step, const Statement *loop) {
            (Statement){STATEMENT_JOIN, .target = accumulator->tile,
                        .join = {accumulator->last->reduce.axes, accumulator->last->reduce.reducer}});
   if (joins.count && !tiler->has_dots && statement_reads(tiler->context, loop).count)
-    outside = &emit(tiler, outside,
-                    (Statement){STATEMENT_IF, .branch.condition = expr_less(tiler->context, loop->loop.first,
-                                                                            loop->loop.end)})
-                   ->body;
-  EACH (join, joins)
-    PUSH(tiler->context, *outside, *join);
+    outside = emit_if(tiler, outside, expr_less(tiler->context, loop->loop.first, loop->loop.end));
+  PUSH_ALL(tiler->context, *outside, joins);
 }
 
 static void emit_loops(Step *step) {
   Tiler *tiler = step->tiler;
   Block loops = open_loops(step), *outside = step->outside->block;
-  Expr *some = NULL;
-  step->masks = masks_for(tiler, step->scope, step->fold, loops, outside, &some);
-  if (!expr_is_true(some))
-    step->scope->block =
-        &emit(tiler, step->scope->block, (Statement){STATEMENT_IF, .branch.condition = some})->body;
+  step->masks = masks_for(tiler, step->scope, step->fold, loops, outside);
   emit_riders(tiler, step->scope, step->fold);
   emit_step(step);
   EACH (accumulator, step->accumulators)
-    emit(tiler, outside,
-         (Statement){STATEMENT_ASSIGN, .target = accumulator->tile, .assign.value = accumulator->identity});
+    emit_assign(tiler, outside, accumulator->tile, accumulator->identity);
   for (int i = loops.count - 1; i >= 0; i--)
     emit(tiler, i ? &loops.items[i - 1]->body : outside, *loops.items[i]);
   emit_joins(step, loops.items[0]);
 }
 
 static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
-  Step step = {.tiler = tiler,
-               .fold = fold,
-               .outside = outside,
-               .scope = outside,
+  Step step = {tiler, fold, .outside = outside, .scope = outside,
                .is_looped = is_looped(tiler, fold->indices)};
   create_accumulators(&step);
   if (step.is_looped) {
     emit_loops(&step);
   } else {
-    Expr *some = NULL;
-    step.masks = masks_for(tiler, outside, fold, (Block){0}, outside->block, &some);
+    step.masks = masks_for(tiler, outside, fold, (Block){0}, outside->block);
     emit_step(&step);
   }
   EACH (accumulator, step.accumulators) {
@@ -487,7 +433,7 @@ static bool is_emitted(void *state, Expr *e) {
 }
 
 static bool is_walked(void *state, Expr *index) {
-  return tiling_of(((Position *)state)->tiler, index)->walk != WALK_WHOLE;
+  return !is_whole(((Position *)state)->tiler, index);
 }
 
 void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound) {

@@ -28,6 +28,10 @@ double tensor_typical_bytes(const Setting *setting, const Tensor *tensor) {
   return typical_bytes(setting->context, setting->typical, tensor);
 }
 
+int64_t typical_length(const Setting *setting, const Expr *index) {
+  return typical_value(setting->context, setting->typical, index->symbol->extent);
+}
+
 // Where an index lies in the tensors that use it, weighted by their sizes.
 typedef struct {
   double innermost, depth, weight;
@@ -46,10 +50,9 @@ static void weigh_access(const Setting *setting, Expr *access, double weight, Ex
       bool is_dense = linear_in(setting->context, subscript, all.items[i], &coefficient, &rest) &&
                       (coefficient == 1 || coefficient == -1);
       int depth = axis == inner ? 0 : inner == 0 ? axis : access->count - axis - (axis < inner);
-      bool has_room = typical_value(setting->context, setting->typical, all.items[i]->symbol->extent) > 1;
+      bool has_room = typical_length(setting, all.items[i]) > 1;
       // Of two indices in one subscript, the longer one is worth the vector.
-      double length = (double)smaller(
-          typical_value(setting->context, setting->typical, all.items[i]->symbol->extent), 64);
+      double length = (double)smaller(typical_length(setting, all.items[i]), 64);
       standings[i].innermost +=
           depth == 0 && has_room ? weight * (is_dense ? 1 : 0.3) * (1 + length / 4096) : 0;
       standings[i].depth += weight * (depth + (is_dense ? 0 : 0.5) + (has_room ? 0 : 0.25));
@@ -63,12 +66,10 @@ static Exprs in_memory_order(const Setting *setting, const Nest *nest, const Ind
   Standing *standings = NEW_ARRAY(context, Standing, all.count + 1);
   Table counted = {0};
   EACH (write, nest->writes)
-    weigh_access(setting, expr_read(context, write->tensor, write->subscripts.items), 1.1, all, standings);
+    weigh_access(setting, read_of_write(context, write), 1.1, all, standings);
   EACH (node, indices->nodes)
-    if ((*node)->op == OP_READ) {
-      weigh_access(setting, *node, table_get(&counted, (*node)->tensor) ? 0.01 : 1, all, standings);
-      table_set(context, &counted, (*node)->tensor, *node);
-    }
+    if ((*node)->op == OP_READ)
+      weigh_access(setting, *node, table_add(context, &counted, (*node)->tensor) ? 1 : 0.01, all, standings);
   while (order.count < all.count) {
     int best = -1;
     double best_score = 0;
@@ -142,8 +143,7 @@ static void note_unevenness(Context *context, Indices *indices, Expr *reduction)
 static void note_writes(Context *context, Indices *indices, const Nest *nest) {
   Table seen = {0};
   EACH (write, nest->writes) {
-    EACH (index, write->indices)
-      exprs_add_once(context, &indices->written, *index);
+    exprs_add_all(context, &indices->written, write->indices);
     expr_collect(context, write->value, &seen, &indices->nodes);
     expr_collect(context, write->condition, &seen, &indices->nodes);
     EACH (subscript, write->subscripts)
@@ -157,14 +157,6 @@ static void note_writes(Context *context, Indices *indices, const Nest *nest) {
   }
 }
 
-static void note_shared_loops(Context *context, Indices *indices, const Nest *nest) {
-  Exprs free_to_loop = {0};
-  EACH (index, indices->inside)
-    if (exprs_find(indices->scanned, *index) < 0 && exprs_find(indices->reduced, *index) >= 0)
-      PUSH(context, free_to_loop, *index);
-  indices->shared_loops = find_shared_loops(context, nest, free_to_loop);
-}
-
 Indices *indices_of(const Setting *setting, const Nest *nest) {
   Context *context = setting->context;
   Indices *indices = NEW(context, Indices);
@@ -172,11 +164,8 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   EACH (node, indices->nodes) {
     if ((*node)->op != OP_REDUCE)
       continue;
-    Exprs bound = reduce_indices(*node);
-    EACH (index, bound) {
-      exprs_add_once(context, &indices->reduced, *index);
-      exprs_add_once(context, &indices->all, *index);
-    }
+    exprs_add_all(context, &indices->reduced, reduce_indices(*node));
+    exprs_add_all(context, &indices->all, reduce_indices(*node));
     note_unevenness(context, indices, *node);
   }
   EACH (node, indices->nodes) {
@@ -189,7 +178,9 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   }
   if (nest->sporadic)
     exprs_add_once(context, &indices->single, nest->sporadic);
-  note_shared_loops(context, indices, nest);
+  Exprs free_to_loop =
+      exprs_minus(context, exprs_common(context, indices->inside, indices->reduced), indices->scanned);
+  indices->shared_loops = find_shared_loops(context, nest, free_to_loop);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;
 }
@@ -208,8 +199,8 @@ Exprs tangled_indices(Context *context, const Expr *read, Exprs indices) {
     for (int i = 0; i < indices.count && read->operands[axis]->free.count > 1; i++)
       if (is_fine_grained(context, read->operands[axis], indices.items[i]))
         PUSH(context, found, indices.items[i]);
-    for (int i = 0; i < found.count && found.count > 1; i++)
-      exprs_add_once(context, &tangled, found.items[i]);
+    if (found.count > 1)
+      exprs_add_all(context, &tangled, found);
   }
   return tangled;
 }

@@ -4,7 +4,16 @@
 
 #include "ir/nest/nest.h"
 #include "ir/nest/setting.h"
-#include "passes/tile/shared_loops.h"
+
+// A fold whose loop can also do the writes that run along the same indices, so that what both need is loaded
+// or computed once. Its riders are the writes that list its indices. Each lists them all, needs no result of
+// a fold over them, and writes only where the fold's condition holds.
+typedef struct {
+  Expr *reduction; // one of the fold's
+  Exprs indices;
+  Exprs uses; // what the fold's results vary along
+} SharedLoop;
+typedef VECTOR(SharedLoop) SharedLoops;
 
 typedef struct {
   Exprs nodes; // every node of the nest, operands first
@@ -17,6 +26,7 @@ typedef struct {
                   // cases
   Expr *uneven;   // a written index along which a reduction's range changes in length, or NULL
   bool lengthens; // with rising values of `uneven`
+  // A schedule takes the first that has a loop over some of its `indices` and over none of its `uses`.
   SharedLoops shared_loops;
 } Indices;
 
@@ -31,8 +41,13 @@ typedef struct {
 bool scan_is_associative(Context *context, const Expr *scan, ScanStep *step);
 
 double tensor_typical_bytes(const Setting *setting, const Tensor *tensor);
+int64_t typical_length(const Setting *setting, const Expr *index);
 // Those of `indices` that share a subscript of the read with another, in such a way that many of their points
 // meet one element: `i - j` or `Bucket[i,j]`, but not `128 * i + j`.
 Exprs tangled_indices(Context *context, const Expr *read, Exprs indices);
+
+// shared_loops.c
+// `free_to_loop` are the written indices that neither go to the grid nor are scanned.
+SharedLoops find_shared_loops(Context *context, const Nest *nest, Exprs free_to_loop);
 
 #endif

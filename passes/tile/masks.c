@@ -1,5 +1,4 @@
 // Keeps the points outside a reduction's condition or extents from its result, at no cost to full tiles.
-#include "passes/tile/bounds.h"
 #include "passes/tile/tiler.h"
 
 // The innermost loop that the test depends on, or the outermost.
@@ -18,7 +17,7 @@ static void skip_steps(Tiler *tiler, Bounder *bounder, Block loops, Expr *needed
       *some = expr_and(tiler->context, *some, *part);
 }
 
-Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside, Expr **some) {
+Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside) {
   Context *context = tiler->context;
   Bounder bounder = {context, tiler->kernel, {0}, {0}, outside};
   EACH (loop, loops)
@@ -27,13 +26,13 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
     if (table_get(&tiler->axes, *index) && exprs_find(fold->indices, *index) < 0)
       PUSH(context, bounder.edges, within_extent(tiler, scope, *index));
   Masks masks = {0};
-  *some = expr_bool(context, true);
+  Expr *some = expr_bool(context, true); // the test that a step must pass
   EACH (index, fold->indices) {
     Expr *test = within_extent(tiler, scope, *index);
     if (expr_is_true(test))
       continue;
     if (loops.count && !table_get(&tiler->axes, *index))
-      skip_steps(tiler, &bounder, loops, test, some);
+      skip_steps(tiler, &bounder, loops, test, &some);
     else
       PUSH(context, masks, (Mask){*index, test, simplified(tiler, coverage_of(&bounder, test).always)});
   }
@@ -42,13 +41,15 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
     Mask mask = {*conjunct, simplified(tiler, lower(tiler, scope, *conjunct)), expr_bool(context, false)};
     if (loops.count && tiler->setting->target->mask_skipping) {
       Coverage coverage = coverage_of(&bounder, mask.test);
-      skip_steps(tiler, &bounder, loops, coverage.some, some);
+      skip_steps(tiler, &bounder, loops, coverage.some, &some);
       mask.always =
           coverage.some == coverage.always ? expr_bool(context, true) : simplified(tiler, coverage.always);
     }
     if (!expr_is_true(mask.always) && !expr_is_true(mask.test))
       PUSH(context, masks, mask);
   }
+  if (!expr_is_true(some))
+    scope->block = emit_if(tiler, scope->block, some);
   return masks;
 }
 
@@ -106,7 +107,7 @@ static Expr *both_tests(Tiler *tiler, Expr *a, Expr *b) {
       !bounds_index(context, b, axes.items[0], &coefficients[1], &rests[1]) || coefficients[0] != -1 ||
       coefficients[1] != -1 || !is_modest(tiler, rests[0]) || !is_modest(tiler, rests[1]))
     return NULL;
-  return expr_binary(context, OP_LESS_EQUAL, axes.items[0], expr_binary(context, OP_MIN, rests[0], rests[1]));
+  return expr_at_most(context, axes.items[0], expr_binary(context, OP_MIN, rests[0], rests[1]));
 }
 
 static Expr *tests_joined(Tiler *tiler, Masks masks) {
@@ -120,18 +121,14 @@ static Expr *tests_joined(Tiler *tiler, Masks masks) {
     if (!merged)
       PUSH(tiler->context, tests, mask->test);
   }
-  Expr *joined = expr_bool(tiler->context, true);
-  EACH (test, tests)
-    joined = expr_and(tiler->context, joined, *test);
-  return joined;
+  return expr_conjunction(tiler->context, tests);
 }
 
 Mask masks_joined(Tiler *tiler, Masks masks) {
   Context *context = tiler->context;
   Mask joined = {NULL, tests_joined(tiler, masks), expr_bool(context, true)};
-  EACH (mask, masks) {
+  EACH (mask, masks)
     joined.always = expr_and(context, joined.always, mask->always);
-  }
   return joined;
 }
 
@@ -142,14 +139,12 @@ Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fi
   // Without dots a kernel waits for memory, and a branch would only keep its loads apart.
   if (!may_branch || !tiler->has_dots || mask.always->op == OP_CONSTANT || !reads_tiles(context, value))
     return masked;
-  Tile *tile = tile_create(context, tiler->kernel, "masked", type_for(tiler, value->kind),
-                           free_axes(context, tiler->kernel, masked));
-  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .assign.value = value});
-  Statement *partial = emit(
-      tiler, block, (Statement){STATEMENT_IF, .branch.condition = expr_unary(context, OP_NOT, mask.always)});
-  emit(tiler, &partial->body,
-       (Statement){STATEMENT_ASSIGN, .target = tile,
-                   .assign.value = expr_select(context, mask.test, tile->read, fill)});
+  Tile *tile =
+      tile_create(context, tiler->kernel, "masked", program_type(tiler->setting->program, value->kind),
+                  free_axes(context, tiler->kernel, masked));
+  emit_assign(tiler, block, tile, value);
+  Block *partial = emit_if(tiler, block, expr_not(context, mask.always));
+  emit_assign(tiler, partial, tile, expr_select(context, mask.test, tile->read, fill));
   return tile->read;
 }
 
@@ -175,10 +170,9 @@ Arms branch_on_fullness(Tiler *tiler, Block *block, Expr *always, bool gathers) 
   for (int i = gathers ? first_of_last_exponentials(tiler, *block) : block->count; i < block->count; i++)
     PUSH(tiler->context, moved, block->items[i]);
   block->count -= moved.count;
-  Expr *is_partial = expr_unary(tiler->context, OP_NOT, always);
-  Arms arms = {0};
-  arms.full = &emit(tiler, block, (Statement){STATEMENT_IF, .branch.condition = always})->body;
-  arms.partial = &emit(tiler, block, (Statement){STATEMENT_IF, .branch.condition = is_partial})->body;
+  Expr *is_partial = expr_not(tiler->context, always);
+  Arms arms = {.full = emit_if(tiler, block, always)};
+  arms.partial = emit_if(tiler, block, is_partial);
   EACH (statement, moved) {
     emit(tiler, arms.full, **statement);
     emit(tiler, arms.partial, **statement);

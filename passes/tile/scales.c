@@ -20,22 +20,17 @@ static Expr *usable_part(Tiler *tiler, Block *block, Expr *factor) {
   Context *context = tiler->context;
   Expr *is_usable = expr_and(context, expr_less(context, expr_float(context, 0), factor),
                              expr_less(context, factor, expr_float(context, INFINITY)));
-  return assign_new(tiler, block, "scale", type_for(tiler, KIND_FLOAT),
-                    expr_select(context, is_usable, factor, expr_float(context, 1)))
-      ->read;
+  return assign_new(tiler, block, "scale", expr_select(context, is_usable, factor, expr_float(context, 1)));
 }
 
 static ScaledTerm defer_factor(Tiler *tiler, Scope *scope, Expr *value, Expr *source) {
   Context *context = tiler->context;
   Expr *factor = lower(tiler, scope, source),
        *scale = usable_part(tiler, home_of(scope, source)->block, factor);
-  Tile *tile = assign_new(tiler, scope->block, "unscaled", type_for(tiler, KIND_FLOAT), value);
-  Expr *is_unusable = expr_binary(context, OP_NOT_EQUAL, scale, factor);
-  Statement *branch = emit(tiler, scope->block, (Statement){STATEMENT_IF, .branch.condition = is_unusable});
-  emit(tiler, &branch->body,
-       (Statement){STATEMENT_ASSIGN, .target = tile,
-                   .assign.value = expr_multiply(context, tile->read, factor)});
-  return (ScaledTerm){tile->read, scale};
+  Expr *unscaled = assign_new(tiler, scope->block, "unscaled", value);
+  Block *if_unusable = emit_if(tiler, scope->block, expr_binary(context, OP_NOT_EQUAL, scale, factor));
+  emit_assign(tiler, if_unusable, tile_read_by(unscaled), expr_multiply(context, unscaled, factor));
+  return (ScaledTerm){unscaled, scale};
 }
 
 ScaledTerm without_scale(Tiler *tiler, Scope *scope, const Fold *fold, Expr *term) {
@@ -51,38 +46,30 @@ ScaledTerm without_scale(Tiler *tiler, Scope *scope, const Fold *fold, Expr *ter
 
 static ScaledTerm scale_rows(Tiler *tiler, Block *block, Expr *operand, Exprs along) {
   Context *context = tiler->context;
-  Type type = type_for(tiler, KIND_FLOAT);
-  Expr *wide = tile_read_by(operand) ? operand : assign_new(tiler, block, "wide", type, operand)->read;
-  Exprs rows = exprs_without(context, free_axes(context, tiler->kernel, wide), along.items[0]);
-  Tile *top = tile_create(context, tiler->kernel, "top", type, rows);
-  emit(tiler, block,
-       (Statement){
-           STATEMENT_REDUCE, .target = top,
-           .reduce = {.term = expr_unary(context, OP_ABS, wide), .axes = along, .reducer = REDUCE_MAX}});
-  Expr *power = assign_new(tiler, block, "power", type, f16_scale_power(context, top->read))->read;
-  Expr *inverse = expr_unary(context, OP_EXP2, expr_unary(context, OP_NEGATE, power));
-  return (ScaledTerm){expr_multiply(context, wide, assign_new(tiler, block, "inverse", type, inverse)->read),
-                      assign_new(tiler, block, "scale", type, expr_unary(context, OP_EXP2, power))->read};
+  Expr *wide = tile_read_by(operand) ? operand : assign_new(tiler, block, "wide", operand);
+  Exprs rows = exprs_minus(context, free_axes(context, tiler->kernel, wide), along);
+  Tile *top = tile_create(context, tiler->kernel, "top", tiler->kernel->float_type, rows);
+  ReduceStatement largest = {expr_unary(context, OP_ABS, wide), along, .reducer = REDUCE_MAX};
+  emit(tiler, block, (Statement){STATEMENT_REDUCE, .target = top, .reduce = largest});
+  Expr *power = assign_new(tiler, block, "power", f16_scale_power(context, top->read));
+  Expr *inverse = expr_unary(context, OP_EXP2, expr_negate(context, power));
+  return (ScaledTerm){expr_multiply(context, wide, assign_new(tiler, block, "inverse", inverse)),
+                      assign_new(tiler, block, "scale", expr_unary(context, OP_EXP2, power))};
 }
 
 ScaledTerm scaled_for_f16(Tiler *tiler, Scope *home, Expr *operand, Expr *depth) {
   Context *context = tiler->context;
-  Exprs along = {0};
-  PUSH(context, along, depth);
+  Exprs along = exprs_of(context, depth);
   Expr *key = expr_reduce(context, REDUCE_MAX, along, expr_bool(context, true), operand);
-  ScaledTerm *scaled = table_get(&home->scaled, key);
-  if (!scaled) {
-    scaled = NEW(context, ScaledTerm);
+  ScaledTerm *scaled = TABLE_RECORD(context, &home->scaled, key, ScaledTerm);
+  if (!scaled->value)
     *scaled = scale_rows(tiler, home->block, operand, along);
-    table_set(context, &home->scaled, key, scaled);
-  }
   return *scaled;
 }
 
 void find_peaks(Tiler *tiler) {
   EACH (node, tiler->indices->nodes) {
-    const Contraction *found =
-        (*node)->op == OP_REDUCE ? contraction_of(tiler->setting, tiler->nest, *node) : NULL;
+    const Contraction *found = contraction_of(tiler->setting, tiler->nest, *node);
     for (int side = 0; found && side < 2; side++)
       if (found->peaks[side])
         table_set(tiler->context, &tiler->peaks, found->peaks[side]->operands[0], *node);

@@ -1,12 +1,8 @@
-#include "passes/tile/shared_loops.h"
-
+// Finds the folds that writes can ride in. The cost model and the tiler go by this one list.
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
-
-bool rides_in(const Write *write, const SharedLoop *loop) {
-  return have_common_index(write->indices, loop->indices);
-}
+#include "passes/tile/indices.h"
 
 static bool can_ride(Context *context, const Write *write, const Fold *fold) {
   Search results = {.context = context};
@@ -34,8 +30,7 @@ static bool replaces_all_loops(Context *context, const Nest *nest, Folds folds, 
 static SharedLoop loop_of(Context *context, const Fold *fold) {
   SharedLoop loop = {LAST(fold->states).reduction, fold->indices, {0}};
   EACH (state, fold->states)
-    EACH (index, state->reduction->free)
-      exprs_add_once(context, &loop.uses, *index);
+    exprs_add_all(context, &loop.uses, state->reduction->free);
   return loop;
 }
 

@@ -9,15 +9,10 @@
 
 typedef struct {
   Tiler *tiler;
-  Exprs repeating; // the counters around a statement that take more than one value
-  Table seen;      // reads
-  Table readings;  // of each tensor, how many times over it is read
+  Table seen;     // reads
+  Table readings; // of each tensor, how many times over it is read
   Tensors tensors;
 } StreamFinder;
-
-static double typical(const StreamFinder *finder, Expr *extent) {
-  return (double)typical_value(finder->tiler->context, finder->tiler->setting->typical, extent);
-}
 
 // The points at which the kernel evaluates a read, counting only the indices that it varies along.
 static double points_of(const StreamFinder *finder, const Expr *read) {
@@ -27,55 +22,44 @@ static double points_of(const StreamFinder *finder, const Expr *read) {
     bool is_used = false;
     EACH (symbol, read->free)
       is_used |= table_get(&tiler->kernel->origins, *symbol) == *index;
-    points *= is_used ? typical(finder, (*index)->symbol->extent) : 1;
+    points *= is_used ? (double)typical_length(tiler->setting, *index) : 1;
   }
   return points;
 }
 
-static void note_read(StreamFinder *finder, Expr *read) {
-  Context *context = finder->tiler->context;
-  if (read->tensor->role != TENSOR_INPUT || table_get(&finder->seen, read))
+static void note_read(StreamFinder *finder, Expr *read, Exprs counters) {
+  const Setting *setting = finder->tiler->setting;
+  if (read->tensor->role != TENSOR_INPUT || !table_add(setting->context, &finder->seen, read))
     return;
-  table_set(context, &finder->seen, read, read);
-  double *readings = table_get(&finder->readings, read->tensor);
-  if (!readings) {
-    readings = NEW(context, double);
-    table_set(context, &finder->readings, read->tensor, readings);
-    PUSH(context, finder->tensors, read->tensor);
-  }
+  if (!table_get(&finder->readings, read->tensor))
+    PUSH(setting->context, finder->tensors, read->tensor);
+  double *readings = TABLE_RECORD(setting->context, &finder->readings, read->tensor, double);
   *readings += points_of(finder, read) * type_bits(read->tensor->type) / 8 /
-               (tensor_typical_bytes(finder->tiler->setting, read->tensor) + 1);
-  EACH (counter, finder->repeating)
-    *readings += expr_uses(read, *counter) ? 0 : MOST_READINGS;
+               (tensor_typical_bytes(setting, read->tensor) + 1);
+  EACH (counter, counters)
+    *readings += typical_length(setting, *counter) > 1 && !expr_uses(read, *counter) ? MOST_READINGS : 0;
 }
 
-static void note_counter(StreamFinder *finder, Expr *counter) {
-  if (typical(finder, counter->symbol->extent) > 1)
-    PUSH(finder->tiler->context, finder->repeating, counter);
-}
-
-static void note_block(StreamFinder *finder, Block block) {
-  int outside = finder->repeating.count;
-  EACH (statement, block) {
-    const Statement *s = *statement;
-    int around = finder->repeating.count;
-    Exprs reads = statement_reads(finder->tiler->context, s);
+// `counters` number the tiles and the launches around the block.
+static void note_block(StreamFinder *finder, Block block, Exprs counters) {
+  Tiler *tiler = finder->tiler;
+  EACH (s, block) {
+    Exprs reads = statement_reads(tiler->context, *s), inside = counters;
     EACH (read, reads)
-      note_read(finder, *read);
-    if (statement_bound_index(s) && table_get(&finder->tiler->kernel->origins, statement_bound_index(s)))
-      note_counter(finder, statement_bound_index(s));
-    note_block(finder, s->body);
-    finder->repeating.count = s->kind == STATEMENT_BIND ? finder->repeating.count : around;
+      note_read(finder, *read, counters);
+    Expr *index = statement_bound_index(*s);
+    if (index && table_get(&tiler->kernel->origins, index))
+      PUSH(tiler->context, inside, index);
+    note_block(finder, (*s)->body, inside);
+    counters = (*s)->kind == STATEMENT_BIND ? inside : counters;
   }
-  finder->repeating.count = outside;
 }
 
 Tensors streamed_tensors(Tiler *tiler) {
   StreamFinder finder = {.tiler = tiler};
   Tensors streamed = {0};
-  if (tiler->nest->step)
-    note_counter(&finder, tiler->nest->step);
-  note_block(&finder, tiler->kernel->body);
+  Expr *step = tiler->nest->step;
+  note_block(&finder, tiler->kernel->body, step ? (Exprs){&step, 1, 1} : (Exprs){0});
   EACH (tensor, finder.tensors)
     if (*(double *)table_get(&finder.readings, *tensor) < MOST_READINGS &&
         tensor_typical_bytes(tiler->setting, *tensor) > KEPT_SHARE * tiler->setting->target->cache_bytes)

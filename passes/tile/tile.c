@@ -7,6 +7,10 @@ const Tiling *tiling_of(const Tiler *tiler, const Expr *index) {
   return tiling;
 }
 
+bool is_whole(const Tiler *tiler, const Expr *index) {
+  return tiling_of(tiler, index)->walk == WALK_WHOLE;
+}
+
 Expr *tile_count(Tiler *tiler, Expr *index) {
   return expr_ceil_divide(tiler->context, index->symbol->extent,
                           expr_integer(tiler->context, tiling_of(tiler, index)->size));
@@ -21,10 +25,14 @@ void bind_tile(Tiler *tiler, Scope *scope, Expr *index, Expr *number) {
   Context *context = tiler->context;
   Expr *axis = table_get(&tiler->axes, index);
   Expr *origin = expr_multiply(context, number, expr_integer(context, tiling_of(tiler, index)->size));
-  PUSH(context, scope->bound, index);
   if (expr_is_index(number))
     table_set(context, &tiler->kernel->origins, number, index);
-  table_set(context, &scope->values, index, axis ? expr_add(context, origin, axis) : origin);
+  bind_symbol(tiler, scope, index, axis ? expr_add(context, origin, axis) : origin);
+}
+
+void bind_symbol(Tiler *tiler, Scope *scope, Expr *symbol, Expr *value) {
+  PUSH(tiler->context, scope->bound, symbol);
+  table_set(tiler->context, &scope->values, symbol, value);
 }
 
 Scope *scope_inside(Tiler *tiler, Scope *outer, Block *block) {
@@ -39,6 +47,14 @@ Statement *emit(Tiler *tiler, Block *block, Statement statement) {
     **slot = simplified(tiler, **slot);
   statement.place = tiler->place;
   return block_add(tiler->context, block, statement);
+}
+
+void emit_assign(Tiler *tiler, Block *block, Tile *tile, Expr *value) {
+  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .assign.value = value});
+}
+
+Block *emit_if(Tiler *tiler, Block *block, Expr *condition) {
+  return &emit(tiler, block, (Statement){STATEMENT_IF, .branch.condition = condition})->body;
 }
 
 Exprs axes_for(Tiler *tiler, Exprs indices) {
@@ -102,7 +118,7 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
   bind_grid(&tiler, root);
   Exprs looped = {0};
   EACH (index, tiler.indices->all) {
-    if (tiling_of(&tiler, *index)->walk == WALK_WHOLE)
+    if (is_whole(&tiler, *index))
       bind_tile(&tiler, root, *index, expr_integer(context, 0));
     else if (tiling_of(&tiler, *index)->walk == WALK_LOOP && exprs_find(tiler.indices->written, *index) >= 0)
       PUSH(context, looped, *index);

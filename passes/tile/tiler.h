@@ -12,7 +12,7 @@ typedef struct Scope {
   Block *block;
   Exprs bound;
   Table values;   // the tile-level form of each node that belongs here
-  Table hoisted;  // tiles that hold such forms, for loops further in
+  Table hoisted;  // reads of tiles that hold such forms, for loops further in
   Table operands; // tiles that hold them for dots
   Table scaled;   // for the largest magnitude along an operand's rows, the ScaledTerm that it gave
 } Scope;
@@ -51,13 +51,18 @@ typedef VECTOR(Mask) Masks;
 
 // tile.c
 const Tiling *tiling_of(const Tiler *tiler, const Expr *index);
+bool is_whole(const Tiler *tiler, const Expr *index);
 Expr *tile_count(Tiler *tiler, Expr *index);
 // A new index that counts the tiles of `index`.
 Expr *tile_counter(Tiler *tiler, Expr *index);
+void bind_symbol(Tiler *tiler, Scope *scope, Expr *symbol, Expr *value);
 // Binds `index` to the points of tile number `number`.
 void bind_tile(Tiler *tiler, Scope *scope, Expr *index, Expr *number);
 Scope *scope_inside(Tiler *tiler, Scope *outer, Block *block);
 Statement *emit(Tiler *tiler, Block *block, Statement statement);
+void emit_assign(Tiler *tiler, Block *block, Tile *tile, Expr *value);
+// Returns the branch's body.
+Block *emit_if(Tiler *tiler, Block *block, Expr *condition);
 // The axes of those of `indices` that have one, in the kernel's order.
 Exprs axes_for(Tiler *tiler, Exprs indices);
 Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index);
@@ -83,15 +88,34 @@ Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e);
 // Gives a tile to each costly value of this scope that several of `roots` read.
 void share_costly_values(Tiler *tiler, Scope *scope, Exprs roots);
 Expr *simplified(Tiler *tiler, Expr *e);
-Tile *assign_new(Tiler *tiler, Block *block, const char *name, Type type, Expr *value);
-Type type_for(const Tiler *tiler, Kind kind);
+// Puts the value in a new tile of its kind's type, and returns the read of that.
+Expr *assign_new(Tiler *tiler, Block *block, const char *name, Expr *value);
+// The axes along which some indices or carries vary.
+Exprs axes_of_symbols(Tiler *tiler, Scope *scope, Exprs symbols);
 // Whether `test` holds wherever the read is in range.
 bool range_implies(Tiler *tiler, Expr *read, Expr *test);
 
+// bounds.c
+typedef struct {
+  Context *context;
+  Kernel *kernel;
+  Exprs counters; // of the loops being bounded
+  Exprs edges;    // the tests that the tile's other axes lie within their extents
+  Block *outside; // before those loops: takes the reductions that bound loaded data over a tile
+} Bounder;
+// Both are the same for the whole tile. `some` holds if any point passes, and `always` only if every point
+// does.
+typedef struct {
+  Expr *some, *always;
+} Coverage;
+Coverage coverage_of(Bounder *bounder, Expr *test);
+// Tightens a loop to the steps where `some` holds. False if it is not a bound on that loop.
+bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some);
+
 // masks.c
 // Bounds `loops`, the outermost first, by the fold's condition, and returns what the points must still pass.
-// `some` becomes the test that a step must pass.
-Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside, Expr **some);
+// Where a step must pass a test besides, the scope goes on inside a branch.
+Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside);
 // Those masks outside which the value is not already zero.
 Masks masks_needed_by_sum(Tiler *tiler, Masks masks, Expr *value);
 Mask masks_joined(Tiler *tiler, Masks masks);

@@ -14,15 +14,12 @@ Expr *simplified(Tiler *tiler, Expr *e) {
   return simplify(tiler->context, tiler->kernel->memory->facts, e);
 }
 
-Type type_for(const Tiler *tiler, Kind kind) {
-  return kind == KIND_FLOAT ? tiler->kernel->float_type : kind == KIND_BOOL ? TYPE_BOOL : TYPE_I64;
-}
-
-Tile *assign_new(Tiler *tiler, Block *block, const char *name, Type type, Expr *value) {
+Expr *assign_new(Tiler *tiler, Block *block, const char *name, Expr *value) {
   Tile *tile =
-      tile_create(tiler->context, tiler->kernel, name, type, free_axes(tiler->context, tiler->kernel, value));
-  emit(tiler, block, (Statement){STATEMENT_ASSIGN, .target = tile, .assign.value = value});
-  return tile;
+      tile_create(tiler->context, tiler->kernel, name, program_type(tiler->setting->program, value->kind),
+                  free_axes(tiler->context, tiler->kernel, value));
+  emit_assign(tiler, block, tile, value);
+  return tile->read;
 }
 
 bool range_implies(Tiler *tiler, Expr *read, Expr *test) {
@@ -73,20 +70,17 @@ static Expr *lower_exponential(Tiler *tiler, Scope *home, Expr *e) {
   Expr *operands[] = {is_masked ? masked[1] : lower(tiler, home, e->operands[0]), NULL, e->operands[2]};
   operands[1] = lower(tiler, home, e->operands[1]);
   double lift = table_get(&tiler->peaks, e->operands[0]) ? PEAK_LIFT : 1;
-  Tile *tile = assign_new(tiler, home->block, "weight", type_for(tiler, KIND_FLOAT),
-                          scaled(tiler->context, lift, expr_rebuild(tiler->context, e, operands)));
+  Expr *weight = assign_new(tiler, home->block, "weight",
+                            scaled(tiler->context, lift, expr_rebuild(tiler->context, e, operands)));
   if (is_masked)
-    table_set(tiler->context, &tiler->zero_outside, tile, tile);
-  return scaled(tiler->context, 1 / lift, tile->read);
+    table_add(tiler->context, &tiler->zero_outside, tile_read_by(weight));
+  return scaled(tiler->context, 1 / lift, weight);
 }
 
 static Expr *step_once(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
   Scope *scope = scope_inside(tiler, home, home->block);
-  PUSH(tiler->context, scope->bound, scan->operands[2]);
-  table_set(tiler->context, &scope->values, scan->operands[2], carry->read);
-  emit(
-      tiler, home->block,
-      (Statement){STATEMENT_ASSIGN, .target = carry, .assign.value = lower(tiler, scope, scan->operands[0])});
+  bind_symbol(tiler, scope, scan->operands[2], carry->read);
+  emit_assign(tiler, home->block, carry, lower(tiler, scope, scan->operands[0]));
   return carry->read;
 }
 
@@ -111,25 +105,22 @@ static Expr *scan_tile(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
   return emit(tiler, home->block, statement)->target->read;
 }
 
-// The axes along which a node varies, those of the running values that it reads included.
-static Exprs axes_of_node(Tiler *tiler, Scope *home, Expr *e, const Expr *except) {
+Exprs axes_of_symbols(Tiler *tiler, Scope *scope, Exprs symbols) {
   Exprs axes = {0};
-  EACH (symbol, e->free)
-    if (*symbol != except)
-      axes = free_axes_with(tiler->context, tiler->kernel, lower(tiler, home, *symbol), axes);
+  EACH (symbol, symbols)
+    axes = free_axes_with(tiler->context, tiler->kernel, lower(tiler, scope, *symbol), axes);
   return axes;
 }
 
 static Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan) {
   Context *context = tiler->context;
   Expr *index = scan->operands[3];
-  Scope *outside = tiling_of(tiler, index)->walk == WALK_WHOLE ? home : home->outer;
+  Scope *outside = is_whole(tiler, index) ? home : home->outer;
   ENSURE(context, outside && (outside == home || exprs_find(home->bound, index) >= 0));
-  Tile *carry = tile_create(context, tiler->kernel, "carry", type_for(tiler, scan->kind),
-                            axes_of_node(tiler, home, scan, index));
-  emit(tiler, outside->block,
-       (Statement){STATEMENT_ASSIGN, .target = carry,
-                   .assign.value = lower(tiler, outside, scan->operands[1])});
+  Tile *carry =
+      tile_create(context, tiler->kernel, "carry", program_type(tiler->setting->program, scan->kind),
+                  axes_of_symbols(tiler, home, exprs_without(context, scan->free, index)));
+  emit_assign(tiler, outside->block, carry, lower(tiler, outside, scan->operands[1]));
   return table_get(&tiler->axes, index) ? scan_tile(tiler, home, scan, carry)
                                         : step_once(tiler, home, scan, carry);
 }
@@ -157,12 +148,9 @@ Expr *lower(Tiler *tiler, Scope *scope, Expr *e) {
   Expr *value = lower_in_place(tiler, scope, e);
   if (home->block == scope->block || value->kind != KIND_FLOAT || !value->count || tile_read_by(value))
     return value;
-  Tile *tile = table_get(&home->hoisted, value);
-  if (!tile) {
-    tile = assign_new(tiler, home->block, "fixed", type_for(tiler, KIND_FLOAT), value);
-    table_set(tiler->context, &home->hoisted, value, tile);
-  }
-  return tile->read;
+  if (!table_get(&home->hoisted, value))
+    table_set(tiler->context, &home->hoisted, value, assign_new(tiler, home->block, "fixed", value));
+  return table_get(&home->hoisted, value);
 }
 
 static bool is_costly(const Expr *e) {
@@ -214,7 +202,6 @@ void share_costly_values(Tiler *tiler, Scope *scope, Exprs roots) {
     lower_in_place(tiler, scope, sharing.reductions.items[i]);
   EACH (e, sharing.shared) {
     Expr *value = ((*e)->op == OP_AS_WRITTEN ? lower_as_written : lower_operands)(tiler, scope, *e);
-    table_set(tiler->context, &scope->values, *e,
-              assign_new(tiler, scope->block, "common", type_for(tiler, KIND_FLOAT), value)->read);
+    table_set(tiler->context, &scope->values, *e, assign_new(tiler, scope->block, "common", value));
   }
 }

@@ -6,8 +6,7 @@ static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {
   Context *context = tiler->context;
   tiler->place = write->place;
   Expr *value = lower_in_place(tiler, scope, write->value);
-  Expr *destination =
-      lower_in_place(tiler, scope, expr_read(context, write->tensor, write->subscripts.items));
+  Expr *destination = lower_in_place(tiler, scope, read_of_write(context, write));
   Expr *condition = lower(tiler, scope, write->condition);
   EACH (index, write->indices) {
     Expr *test = within_extent(tiler, scope, *index);
@@ -32,13 +31,6 @@ static Expr *next_loop(const Tiler *tiler, const Write *write, Exprs unbound) {
   return next;
 }
 
-static bool scans_backward(const Tiler *tiler, const Expr *index) {
-  EACH (node, tiler->indices->nodes)
-    if ((*node)->op == OP_SCAN && (*node)->operands[3] == index)
-      return (*node)->backward;
-  return false;
-}
-
 static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound);
 
 static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writes, Exprs unbound) {
@@ -46,8 +38,8 @@ static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writ
   Expr *counter = tile_counter(tiler, index), *count = counter->symbol->extent;
   Statement loop = {STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), count}};
   Scope *scope = scope_inside(tiler, outer, &loop.body);
-  Expr *number = counter;
-  if (scans_backward(tiler, index)) {
+  Expr *number = counter, *scan = scan_along(tiler->indices->nodes, index);
+  if (scan && scan->backward) {
     number = tile_counter(tiler, index);
     Expr *last = expr_subtract(context, count, expr_integer(context, 1));
     emit(tiler, &loop.body,
@@ -103,12 +95,12 @@ void emit_nest(Tiler *tiler, Scope *root, Exprs looped) {
   Riders riders = {.loop = loop_to_share(tiler, looped), .unbound = looped};
   Writes others = {0};
   EACH (write, tiler->nest->writes)
-    if (riders.loop && rides_in(write, riders.loop))
+    if (riders.loop && have_common_index(write->indices, riders.loop->indices))
       PUSH(context, riders.writes, write);
     else
       PUSH(context, others, write);
-  for (int k = 0; riders.loop && k < riders.loop->indices.count; k++)
-    riders.unbound = exprs_without(context, riders.unbound, riders.loop->indices.items[k]);
+  if (riders.loop)
+    riders.unbound = exprs_minus(context, looped, riders.loop->indices);
   // What the riders need of other folds must be known before the shared loop starts.
   EACH (write, riders.writes)
     emit_folds(tiler, root, write_roots(context, *write), looped);
