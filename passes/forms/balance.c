@@ -1,8 +1,9 @@
 #include "passes/forms/balance.h"
 
 #include "passes/forms/offsets.h"
-#include "passes/forms/stretches.h"
-#include "passes/normal/merge.h"
+#include "passes/forms/segments.h"
+#include "passes/forms/split.h"
+#include "passes/normal/fold.h"
 #include "passes/normal/terms.h"
 
 #include <math.h>
@@ -18,6 +19,133 @@
 #define SHORTEST_SEGMENT_APART 4
 #define WAVE_WARPS 64   // of a multiprocessor
 #define WARP_POINTS 128 // of a row
+// Each step of the search loads all but one of so many starts at once.
+#define SEARCH_WAYS 4
+
+typedef struct {
+  const Setting *setting;
+  Context *context;
+  Segments segments;
+  Expr *length, *stretch; // of each; the index that counts them
+
+  // Set by build_totals.
+  Nest *totals;
+  Expr *owner;   // the read of the segment that covers a stretch, or of -1
+  Exprs *states; // for each fold, the reads of its states in a stretch
+} Balancer;
+
+static Expr *in_range(Context *context, Expr *first, Expr *index, Expr *end) {
+  return expr_and(context, expr_at_most(context, first, index), expr_less(context, index, end));
+}
+
+// A range of the reduced index where the condition holds, and else an empty one that widens no tile's.
+static Expr *range_if(const Balancer *balancer, Expr *condition, Expr *first, Expr *end) {
+  Context *context = balancer->context;
+  return in_range(context, expr_select(context, condition, first, balancer->segments.index->symbol->extent),
+                  balancer->segments.index, expr_select(context, condition, end, expr_integer(context, 0)));
+}
+
+static Expr *start_of(const Balancer *balancer, Expr *stretch) {
+  return expr_multiply(balancer->context, stretch, balancer->length);
+}
+
+// What `e` is for that segment.
+static Expr *of_segment(const Balancer *balancer, Expr *e, Expr *segment) {
+  return expr_replace(balancer->context, e, balancer->segments.segment, segment);
+}
+
+static Expr *search_step(const Balancer *balancer, Expr *position, Expr *from, int64_t step) {
+  Context *context = balancer->context;
+  Expr *found = from;
+  for (int way = 1; way < SEARCH_WAYS; way++) {
+    Expr *probe = expr_add(context, from, expr_integer(context, way * step));
+    Expr *has_started =
+        expr_and(context, expr_less(context, probe, balancer->segments.segment->symbol->extent),
+                 expr_at_most(context, of_segment(balancer, balancer->segments.span.first, probe), position));
+    found = expr_select(context, has_started, probe, found);
+  }
+  return found;
+}
+
+// The last segment that starts by `position`, among several times as many as are typical. Even where the
+// starts are in no order, the answer never falls as the position rises.
+static Expr *search_starts(const Balancer *balancer, Expr *position) {
+  int64_t count = typical_value(balancer->context, balancer->setting->typical,
+                                balancer->segments.segment->symbol->extent),
+          step = 1;
+  Expr *found = expr_integer(balancer->context, 0);
+  while (step < count)
+    step *= SEARCH_WAYS;
+  for (; step > 0; step /= SEARCH_WAYS)
+    found = search_step(balancer, position, found, step);
+  return found;
+}
+
+// Writes a value of each stretch, and returns the read of it.
+static Expr *store_total(Balancer *balancer, const Write *like, Expr *value) {
+  Context *context = balancer->context;
+  Exprs indices = exprs_of(context, balancer->stretch);
+  exprs_add_all(context, &indices, value->free);
+  return store_state(context, balancer->setting->program, balancer->totals, like, "stretch", indices, value);
+}
+
+// Gives the writes the indices of the widest.
+static void share_indices(Context *context, Nest *totals) {
+  Exprs all = {0};
+  EACH (write, totals->writes)
+    all = write->indices.count >= all.count ? write->indices : all;
+  EACH (write, totals->writes)
+    if (exprs_within(write->indices, all))
+      widen_write(context, write, all);
+}
+
+// The fold's states over that range in place of its own.
+static Exprs terms_where(const Balancer *balancer, const Fold *fold, Expr *range) {
+  Context *context = balancer->context;
+  return fold_part(context, fold,
+                   expr_and(context, range, segment_filter(context, &balancer->segments, fold)));
+}
+
+// The first kernel finds the owner of each stretch and reduces it. Its tensors are named after `like`. With
+// `only_if_alone`, a stretch has no owner if the segment before reaches into it too.
+static void build_totals(Balancer *balancer, const Write *like, bool only_if_alone) {
+  Context *context = balancer->context;
+  Span span = balancer->segments.span;
+  Folds folds = balancer->segments.folds;
+  Expr *first = start_of(balancer, balancer->stretch), *end = expr_add(context, first, balancer->length),
+       *found = search_starts(balancer, first);
+  Expr *covers = expr_and(context, expr_at_most(context, of_segment(balancer, span.first, found), first),
+                          expr_at_most(context, end, of_segment(balancer, span.end, found)));
+  Expr *previous_end =
+      of_segment(balancer, span.end, expr_subtract(context, found, expr_integer(context, 1)));
+  if (only_if_alone)
+    covers = expr_and(context, covers, expr_at_most(context, previous_end, first));
+  balancer->totals = NEW(context, Nest);
+  balancer->totals->sporadic = balancer->stretch;
+  balancer->owner =
+      store_total(balancer, like, expr_select(context, covers, found, expr_integer(context, -1)));
+  balancer->owner->tensor->type = TYPE_I32;
+  Exprs *reads = balancer->states = NEW_ARRAY(context, Exprs, folds.count);
+  for (int k = 0; k < folds.count; k++) {
+    Exprs states = terms_where(balancer, folds.items[k], range_if(balancer, covers, first, end));
+    EACH (state, states)
+      PUSH(context, reads[k], store_total(balancer, like, of_segment(balancer, *state, found)));
+  }
+  share_indices(context, balancer->totals);
+}
+
+static Expr *stretch_at(const Balancer *balancer, Expr *position) {
+  return expr_binary(balancer->context, OP_FLOOR_DIVIDE, position, balancer->length);
+}
+
+static Expr *owner_of(const Balancer *balancer, Expr *stretch) {
+  return expr_replace(balancer->context, balancer->owner, balancer->stretch, stretch);
+}
+
+static Expr *is_owned(const Balancer *balancer, Expr *position) {
+  return expr_at_most(balancer->context, expr_integer(balancer->context, 0),
+                      owner_of(balancer, stretch_at(balancer, position)));
+}
 
 // One segment's fold, and the stretches that it covers whole.
 typedef struct {
@@ -31,14 +159,12 @@ typedef struct {
 static Exprs totals_where(Segment segment, Expr *condition) {
   const Balancer *balancer = segment.balancer;
   Context *context = balancer->context;
-  Exprs reads = {0};
-  EACH (total, segment.totals)
-    PUSH(context, reads, expr_replace(context, *total, balancer->stretch, balancer->segments.index));
+  Exprs reads = exprs_replace(context, segment.totals, balancer->stretch, balancer->segments.index);
   return fold_merge_along(context, segment.fold, reads, balancer->segments.index, condition);
 }
 
 static Expr *is_owner(const Balancer *balancer, Expr *stretch) {
-  return expr_binary(balancer->context, OP_EQUAL, owner_of(balancer, stretch), balancer->segments.segment);
+  return expr_equal(balancer->context, owner_of(balancer, stretch), balancer->segments.segment);
 }
 
 // The search never goes back, so the owner of the first stretch and the last owns all between.
@@ -58,8 +184,8 @@ static Expr *cuts_owned_stretch(const Balancer *balancer, Expr *position) {
 
 static Expr *cuts_at_an_end(const Balancer *balancer) {
   Span span = balancer->segments.span;
-  return expr_binary(balancer->context, OP_OR, cuts_owned_stretch(balancer, span.first),
-                     cuts_owned_stretch(balancer, span.end));
+  return expr_or(balancer->context, cuts_owned_stretch(balancer, span.first),
+                 cuts_owned_stretch(balancer, span.end));
 }
 
 static Expr *is_in_free_stretch(const Balancer *balancer) {
@@ -79,10 +205,10 @@ static Exprs balanced_in_common(Segment segment) {
   Expr *is_free = is_in_free_stretch(balancer), *overlaps = cuts_at_an_end(balancer);
   if (terms_use(context, segments, segments->segment)) {
     end = expr_select(context, owns_its_stretches(segment), end, segment.first);
-    overlaps = expr_binary(context, OP_OR, overlaps, expr_less(context, end, segment.end));
+    overlaps = expr_or(context, overlaps, expr_less(context, end, segment.end));
   }
   Expr *is_left = expr_and(context, is_owned(balancer, index),
-                           expr_unary(context, OP_NOT, in_range(context, segment.first, stretch, end)));
+                           expr_not(context, in_range(context, segment.first, stretch, end)));
   Exprs unowned = fold_part(context, segment.fold, expr_and(context, segment.fold->condition, is_free));
   Exprs left = terms_where(balancer, segment.fold,
                            expr_and(context, range_if(balancer, overlaps, span.first, span.end), is_left));
@@ -113,7 +239,7 @@ static Exprs balanced_by_offsets(Segment segment) {
 
 static Expr *range_unless_owner(Segment segment) {
   Span span = segment.balancer->segments.span;
-  Expr *is_short = expr_unary(segment.balancer->context, OP_NOT, owns_its_stretches(segment));
+  Expr *is_short = expr_not(segment.balancer->context, owns_its_stretches(segment));
   return range_if(segment.balancer, is_short, span.first, span.end);
 }
 
@@ -128,11 +254,11 @@ static Exprs short_in_common(Segment segment) {
   const Balancer *balancer = segment.balancer;
   Context *context = balancer->context;
   Expr *is_long = expr_less(context, segment.first, segment.end);
-  Expr *intrudes = expr_and(context, expr_unary(context, OP_NOT, owns_its_stretches(segment)),
-                            expr_binary(context, OP_OR, is_long, cuts_at_an_end(balancer)));
+  Expr *intrudes = expr_and(context, expr_not(context, owns_its_stretches(segment)),
+                            expr_or(context, is_long, cuts_at_an_end(balancer)));
   Expr *reach = expr_select(context, intrudes, balancer->segments.span.end, expr_integer(context, 0));
-  Expr *is_needed = expr_binary(context, OP_OR, is_in_free_stretch(balancer),
-                                expr_less(context, balancer->segments.index, reach));
+  Expr *is_needed =
+      expr_or(context, is_in_free_stretch(balancer), expr_less(context, balancer->segments.index, reach));
   return terms_where(balancer, segment.fold, expr_and(context, range_unless_owner(segment), is_needed));
 }
 
@@ -140,7 +266,7 @@ static Exprs short_in_common(Segment segment) {
 static Expr *leads_here(Segment segment) {
   Context *context = segment.balancer->context;
   return expr_and(context, owns_its_stretches(segment),
-                  expr_binary(context, OP_EQUAL, segment.first, segment.balancer->stretch));
+                  expr_equal(context, segment.first, segment.balancer->stretch));
 }
 
 static Exprs long_alone(Segment segment) {
@@ -189,15 +315,6 @@ static bool cut_stretches(Balancer *balancer, const Nest *nest, double least_len
   return typical_extent(balancer, balancer->stretch) >= FEWEST_STRETCHES;
 }
 
-typedef struct {
-  Exprs from, to;
-} Replacements;
-
-static Expr *replace_all(Context *context, Expr *e, void *state) {
-  const Replacements *replacements = state;
-  return expr_substitute(context, e, replacements->from, replacements->to);
-}
-
 static Segment segment_of(const Balancer *balancer, int fold) {
   Span span = balancer->segments.span;
   return (Segment){balancer, balancer->segments.folds.items[fold], balancer->states[fold],
@@ -208,16 +325,14 @@ static Segment segment_of(const Balancer *balancer, int fold) {
 // The nest with other values for the states of its segments.
 static Nest *with_states(const Balancer *balancer, const Nest *nest, Exprs (*states_of)(Segment)) {
   Context *context = balancer->context;
-  Replacements replacements = {0};
+  Exprs reductions = {0}, values = {0};
   for (int i = 0; i < balancer->segments.folds.count; i++) {
     Segment segment = segment_of(balancer, i);
-    Exprs values = states_of(segment);
-    for (int k = 0; k < values.count; k++) {
-      PUSH(context, replacements.from, segment.fold->states.items[k].reduction);
-      PUSH(context, replacements.to, values.items[k]);
-    }
+    EACH (state, segment.fold->states)
+      PUSH(context, reductions, state->reduction);
+    PUSH_ALL(context, values, states_of(segment));
   }
-  return nest_map(context, nest, replace_all, &replacements);
+  return nest_substitute(context, nest, reductions, values);
 }
 
 static Balancing balanced_within(Balancer balancer, const Nest *nest, bool by_offsets) {
@@ -244,14 +359,11 @@ static Nest *owners_nest(const Balancer *balancer, const Nest *nest) {
   Expr *owner = expr_binary(context, OP_MAX, balancer->owner, expr_integer(context, 0));
   Nest *owners = with_states(balancer, nest, long_alone);
   EACH (write, owners->writes) {
-    Exprs indices = {0};
-    EACH (index, write->indices)
-      PUSH(context, indices, *index == segment ? balancer->stretch : *index);
-    write->indices = indices;
+    write->indices = exprs_replace(context, write->indices, segment, balancer->stretch);
     write->condition = leads_here(segment_of(balancer, 0));
   }
   owners->sporadic = balancer->stretch;
-  return nest_map(context, owners, replace_all, &(Replacements){{&segment, 1, 1}, {&owner, 1, 1}});
+  return nest_substitute(context, owners, exprs_of(context, segment), exprs_of(context, owner));
 }
 
 static Balancing balanced_apart(Balancer balancer, const Nest *nest, bool by_offsets, bool is_wanted) {

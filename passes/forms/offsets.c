@@ -1,7 +1,7 @@
 #include "passes/forms/offsets.h"
 
 #include "passes/forms/forms.h"
-#include "passes/forms/span.h"
+#include "passes/forms/segments.h"
 #include "passes/normal/terms.h"
 
 typedef struct {
@@ -26,11 +26,11 @@ static Expr *guard_gather(Context *context, Expr *e, void *state) {
   const Guard *guard = state;
   for (int axis = 0; e->op == OP_READ && axis < e->count; axis++)
     if (e->operands[axis]->op == OP_READ && expr_uses(e->operands[axis], guard->offset)) {
-      Expr *subscripts[MAX_RANK];
-      for (int i = 0; i < e->count; i++)
-        subscripts[i] = e->operands[i];
-      subscripts[axis] = expr_select(context, guard->counts, subscripts[axis], expr_integer(context, -1));
-      return expr_read(context, e->tensor, subscripts);
+      Exprs subscripts = {0};
+      PUSH_ALL(context, subscripts, expr_operands(e));
+      subscripts.items[axis] =
+          expr_select(context, guard->counts, e->operands[axis], expr_integer(context, -1));
+      return expr_read(context, e->tensor, subscripts.items);
     }
   return e;
 }
@@ -38,9 +38,7 @@ static Expr *guard_gather(Context *context, Expr *e, void *state) {
 static Expr *over_offset(Context *context, Expr *reduction, Expr *index, Expr *offset, Span span,
                          Expr *counts) {
   Expr *position = expr_add(context, span.first, offset);
-  Exprs indices = {0}, bound = reduce_indices(reduction);
-  EACH (other, bound)
-    PUSH(context, indices, *other == index ? offset : *other);
+  Exprs indices = exprs_replace(context, reduce_indices(reduction), index, offset);
   Expr *term = expr_replace(context, reduce_term(reduction), index, position);
   term = expr_rewrite(context, term, guard_gather, &(Guard){offset, counts});
   Expr *condition = expr_and(context, counts, expr_replace(context, span.rest, index, position));
@@ -54,10 +52,8 @@ static Expr *offset_index(Context *context, Offsets *offsets, Expr *reduction, E
   Expr *zero = expr_integer(context, 0), *extent = index->symbol->extent;
   Expr *width = expr_subtract(context, span.end, span.first);
   if (width->op == OP_CONSTANT && width->integer > 0 && width->integer < INT32_MAX && span.first->counts) {
-    Expr *offset = offset_for(context, offsets, index, width),
-         *position = expr_add(context, span.first, offset);
-    Expr *exists = expr_and(context, expr_binary(context, OP_LESS_EQUAL, zero, position),
-                            expr_less(context, position, extent));
+    Expr *offset = offset_for(context, offsets, index, width);
+    Expr *exists = inside_axis(context, expr_add(context, span.first, offset), extent);
     return over_offset(context, reduction, index, offset, span, exists);
   }
   if (!clamp_loaded_span(context, &span, index))
@@ -77,10 +73,6 @@ static Expr *offset_node(Context *context, Expr *e, void *state) {
   return e;
 }
 
-static Expr *offset_all(Context *context, Expr *e, void *state) {
-  return expr_rewrite(context, e, offset_node, state);
-}
-
 // A reduction that binds an index of the range's start has got a new one, of the same name.
 static void name_apart(Context *context, Exprs all) {
   for (int i = 0; i < all.count; i++) {
@@ -92,7 +84,7 @@ static void name_apart(Context *context, Exprs all) {
 
 Nest *offset_nest(Context *context, const Nest *nest) {
   Offsets offsets = {0};
-  Nest *result = nest_map(context, nest, offset_all, &offsets);
+  Nest *result = nest_rewrite(context, nest, offset_node, &offsets);
   if (!offsets.indices.count)
     return NULL;
   Exprs all = nest_indices(context, result);

@@ -1,8 +1,6 @@
-// Divides a reduction (split.h) or a scan (split_scans.h) among blocks, where there is too little else to
-// keep the GPU busy.
+// Divides a reduction or a scan among blocks (split.h), where there is too little else to keep the GPU busy.
 #include "passes/forms/forms.h"
 #include "passes/forms/split.h"
-#include "passes/forms/split_scans.h"
 
 #include <math.h>
 #include <string.h>

@@ -3,11 +3,16 @@
 // Repacking puts another axis innermost, and pads rows to whole vectors, as every intermediate's are.
 // Flattening copies the operands of the largest contraction into the type that its dot takes, with all its
 // summed indices as one, innermost, so that it runs as one long loop over whole vectors. That index is named
-// for its parts, as in "r_s_c". Operands that would be scaled for f16 are copied scaled instead (prescale.h).
+// for its parts, as in "r_s_c". Operands that would be scaled for f16 are copied scaled instead, since a dot
+// scales an operand whose range is not known each time that it takes a tile of it:
+//
+//   sum[k] x[i,k] * W[j,k]  =  Scale[i] * sum[k] Copy[i,k] * W[j,k],  Copy[i,k] = f16(x[i,k] / Scale[i])
 #include "ir/tile/tile.h"
 #include "passes/forms/forms.h"
-#include "passes/forms/prescale.h"
+#include "passes/forms/split.h"
+#include "passes/normal/range.h"
 #include "passes/normal/terms.h"
+#include "passes/tile/contraction.h"
 
 #include <string.h>
 
@@ -81,12 +86,12 @@ static RepackChoices repack_choices(const Setting *setting, const Survey *survey
   return choices;
 }
 
-static Exprs moved_to_end(Context *context, Expr **items, int count, int moved) {
+static Exprs moved_to_end(Context *context, Exprs list, int moved) {
   Exprs result = {0};
-  for (int i = 0; i < count; i++)
+  for (int i = 0; i < list.count; i++)
     if (i != moved)
-      PUSH(context, result, items[i]);
-  PUSH(context, result, items[moved]);
+      PUSH(context, result, list.items[i]);
+  PUSH(context, result, list.items[moved]);
   return result;
 }
 
@@ -99,30 +104,21 @@ static Expr *redirect_read(Context *context, Expr *e, void *state) {
   const Redirection *to = state;
   if (e->op != OP_READ || e->tensor != to->repack.tensor)
     return e;
-  return expr_read(context, to->copy, moved_to_end(context, e->operands, e->count, to->repack.axis).items);
+  return expr_read(context, to->copy, moved_to_end(context, expr_operands(e), to->repack.axis).items);
 }
 
-static Expr *redirect_reads(Context *context, Expr *e, void *state) {
-  return expr_rewrite(context, e, redirect_read, state);
-}
-
-// Returns the nest that reads the copy instead. `copying` becomes the nest that makes it.
-static Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nest **copying) {
+// Returns the nest that reads the copy instead, and appends the nest that makes it.
+static Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nests *copying) {
   Tensor *tensor = repack.tensor;
   Exprs indices = {0};
   EACH (extent, tensor->shape)
     PUSH(context, indices, expr_index(context, format_string(context, "i%d", indices.count), *extent));
-  Write write = {.tensor = tensor_create(
-                     context, format_string(context, "%s.repacked", tensor->name), TENSOR_INTERMEDIATE,
-                     tensor->type, moved_to_end(context, tensor->shape.items, indices.count, repack.axis)),
-                 .indices = moved_to_end(context, indices.items, indices.count, repack.axis),
-                 .condition = expr_bool(context, true),
-                 .value = expr_read(context, tensor, indices.items),
-                 .place = nest->writes.items[0].place};
-  write.subscripts = write.indices;
-  *copying = NEW(context, Nest);
-  PUSH(context, (*copying)->writes, write);
-  return nest_map(context, nest, redirect_reads, &(Redirection){repack, write.tensor});
+  Write write = write_intermediate(context, format_string(context, "%s.repacked", tensor->name), tensor->type,
+                                   moved_to_end(context, indices, repack.axis),
+                                   expr_read(context, tensor, indices.items), nest->writes.items[0].place);
+  PUSH(context, *copying, NEW(context, Nest));
+  PUSH(context, LAST(*copying)->writes, write);
+  return nest_rewrite(context, nest, redirect_read, &(Redirection){repack, write.tensor});
 }
 
 // index = position, as the joined indices give it
@@ -164,28 +160,22 @@ static Expr *flatten_side(Context *context, const Survey *survey, const Flatteni
   const Tensor *tensor = plain_read(side)->tensor;
   if (flat->joined.count == 1 && tensor->type == type)
     return side;
-  Write write = {
-      .condition = expr_bool(context, true), .value = side, .place = survey->nest->writes.items[0].place};
-  Exprs shape = {0}, read = {0};
+  Exprs kept = {0};
   for (int axis = survey->count - 1; axis >= 0; axis--) {
     Expr *index = survey->indices->all.items[axis];
-    if (!expr_uses(side, index) || exprs_find(flat->joined, index) >= 0)
-      continue;
-    PUSH(context, shape, index->symbol->extent);
-    PUSH(context, read, index);
-    PUSH(context, write.subscripts, index);
-    PUSH(context, write.indices, index);
+    if (expr_uses(side, index) && !CONTAINS(flat->joined, index))
+      PUSH(context, kept, index);
   }
+  Exprs axes = exprs_joined(context, kept, exprs_of(context, flat->index));
+  const char *name = format_string(context, "%s.flat%d", tensor->name, copying->count);
+  Write write = write_intermediate(context, name, type, axes, side, survey->nest->writes.items[0].place);
+  write.subscripts = exprs_replace(context, axes, flat->index, flat->position);
+  write.indices = kept;
   for (int i = flat->joined.count - 1; i >= 0; i--)
     PUSH(context, write.indices, flat->joined.items[i]);
-  PUSH(context, shape, flat->index->symbol->extent);
-  PUSH(context, read, flat->index);
-  PUSH(context, write.subscripts, flat->position);
-  write.tensor = tensor_create(context, format_string(context, "%s.flat%d", tensor->name, copying->count),
-                               TENSOR_INTERMEDIATE, type, shape);
   PUSH(context, *copying, NEW(context, Nest));
   PUSH(context, LAST(*copying)->writes, write);
-  return expr_widen(context, side->kind, expr_read(context, write.tensor, read.items));
+  return expr_widen(context, side->kind, expr_read(context, write.tensor, axes.items));
 }
 
 static bool can_be_copied(Context *context, const Survey *survey, Expr *side) {
@@ -193,20 +183,6 @@ static bool can_be_copied(Context *context, const Survey *survey, Expr *side) {
   return read && side->free.count < MAX_RANK && exprs_within(side->free, survey->indices->all) &&
          !nodes_of_op(context, side, OP_REDUCE).count && !nodes_of_op(context, side, OP_SCAN).count &&
          !nodes_of_op(context, side, OP_CAST).count;
-}
-
-typedef struct {
-  Expr *from, *to;
-} Replacement;
-
-static Expr *replace_node(Context *context, Expr *e, void *state) {
-  (void)context;
-  const Replacement *replacement = state;
-  return e == replacement->from ? replacement->to : e;
-}
-
-static Expr *replace_nodes(Context *context, Expr *e, void *state) {
-  return expr_rewrite(context, e, replace_node, state);
 }
 
 // Returns NULL if no copy would differ; else appends the nests that copy.
@@ -227,7 +203,89 @@ static Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *c
     return NULL;
   Expr *sum = expr_reduce(context, REDUCE_SUM, (Exprs){&flat.index, 1, 1}, expr_bool(context, true),
                           expr_multiply(context, rows, columns));
-  return nest_map(context, survey->nest, replace_nodes, &(Replacement){item->reduction, sum});
+  return nest_exchange(context, survey->nest, exprs_of(context, item->reduction), exprs_of(context, sum));
+}
+
+typedef struct {
+  const Setting *setting;
+  const Nest *nest;
+  Nests *copying;
+} Prescaler;
+
+// As they lie in the side's largest read, the fastest last.
+static Exprs in_memory_order(Context *context, Expr *side) {
+  Exprs reads = nodes_of_op(context, side, OP_READ), order = {0};
+  const Expr *largest = NULL;
+  EACH (read, reads)
+    largest = !largest || (*read)->free.count > largest->free.count ? *read : largest;
+  EACH (index, side->free)
+    if (!largest || !expr_uses(largest, *index))
+      PUSH(context, order, *index);
+  for (int axis = 0; largest && axis < largest->count; axis++)
+    exprs_add_all(context, &order, largest->operands[axis]->free);
+  return order;
+}
+
+// Adds a write to the latest copying nest, and returns the read of what it writes.
+static Expr *store(const Prescaler *prescaler, const char *suffix, Type type, Exprs indices, Expr *value) {
+  Context *context = prescaler->setting->context;
+  const Write *served = prescaler->nest->writes.items;
+  const char *name =
+      format_string(context, "%s.%s%d", served->tensor->name, suffix, prescaler->copying->count);
+  Write write = write_intermediate(context, name, type, indices, value, served->place);
+  PUSH(context, LAST(*prescaler->copying)->writes, write);
+  return read_of_write(context, &write);
+}
+
+// What the condition leaves out may be anything, so it must not set the scale.
+static Expr *zero_where_left_out(Context *context, Expr *sum, Expr *side) {
+  Exprs conjuncts = expr_conjuncts(context, reduce_condition(sum));
+  Expr *counts = expr_bool(context, true);
+  EACH (conjunct, conjuncts)
+    if (exprs_within((*conjunct)->free, side->free))
+      counts = expr_and(context, counts, *conjunct);
+  return expr_select(context, counts, side, expr_float(context, 0));
+}
+
+// Replaces the side by a read of its copy, and returns the scale; or NULL if it cannot be copied.
+static Expr *copy_side(const Prescaler *prescaler, Expr *sum, Expr **side) {
+  Context *context = prescaler->setting->context;
+  Expr *value = zero_where_left_out(context, sum, *side);
+  if (!fits_a_tensor(value) || nodes_of_op(context, value, OP_REDUCE).count ||
+      nodes_of_op(context, value, OP_SCAN).count)
+    return NULL;
+  Exprs indices = in_memory_order(context, value);
+  Exprs summed = exprs_common(context, indices, reduce_indices(sum)),
+        rows = exprs_minus(context, indices, summed);
+  Expr *top =
+      expr_reduce(context, REDUCE_MAX, summed, expr_bool(context, true), expr_unary(context, OP_ABS, value));
+  Expr *power = f16_scale_power(context, expr_binary(context, OP_MAX, top, expr_float(context, 0)));
+  Expr *inverse = expr_unary(context, OP_EXP2, expr_negate(context, power));
+  PUSH(context, *prescaler->copying, NEW(context, Nest));
+  *side = store(prescaler, "scaled", TYPE_F16, indices, expr_multiply(context, value, inverse));
+  return store(prescaler, "scale", TYPE_F32, rows, expr_unary(context, OP_EXP2, power));
+}
+
+static Expr *prescale_sum(Context *context, Expr *e, void *state) {
+  const Prescaler *prescaler = state;
+  Contraction *found = e->op == OP_REDUCE ? contraction_of(prescaler->setting, prescaler->nest, e) : NULL;
+  Expr *scale = NULL;
+  for (int side = 0; found && side < 2; side++)
+    if (found->is_scaled[side])
+      scale = product_join(context, scale, copy_side(prescaler, e, &found->sides[side]));
+  if (!scale)
+    return e;
+  Expr *term = expr_multiply(context, found->sides[0], found->sides[1]);
+  return expr_multiply(context,
+                       expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e), term), scale);
+}
+
+// Returns NULL if no operand needs or allows a scaled copy; else appends the nests that copy.
+static Nest *prescale_nest(const Setting *setting, const Nest *nest, Nests *copying) {
+  if (nest->step)
+    return NULL;
+  Nest *result = nest_rewrite(setting->context, nest, prescale_sum, &(Prescaler){setting, nest, copying});
+  return copying->count ? result : NULL;
 }
 
 static bool may_copy(const FormRequest *request, const Formed *from) {
@@ -289,8 +347,7 @@ FormedList repack_form(const FormRequest *request, const Formed *from) {
     Nests copying = {0};
     FormUses uses = from->kernels.uses;
     EACH (repack, *repacks) {
-      PUSH(context, copying, NULL);
-      nest = repack_nest(context, nest, *repack, &LAST(copying));
+      nest = repack_nest(context, nest, *repack, &copying);
       uses = uses_with(context, uses, (FormUse){"repack", repack->axis, .tensor = repack->tensor});
     }
     if (add_copying(request->setting, &list, from, nest, copying))

@@ -1,8 +1,61 @@
 #include "passes/forms/segments.h"
 
+#include "ir/index/algebra.h"
+#include "passes/forms/split.h"
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
+
+// Far beyond any index, yet safe to add to one.
+#define FAR ((int64_t)1 << 60)
+
+static bool is_within(const Expr *e, int64_t limit) {
+  return e->bounds.low > -limit && e->bounds.high < limit;
+}
+
+// The same comparison with sides that cannot wrap when it is solved, or NULL.
+static Expr *solvable(Context *context, Expr *test) {
+  if ((test->op != OP_LESS && test->op != OP_LESS_EQUAL) || test->operands[0]->kind != KIND_INTEGER)
+    return NULL;
+  Expr *sides[] = {test->operands[0], test->operands[1]};
+  int wide = is_within(sides[0], FAR);
+  if (!is_within(sides[1 - wide], FAR))
+    return NULL;
+  if (!is_within(sides[wide], FAR))
+    sides[wide] = expr_clamp(context, sides[wide], expr_integer(context, -FAR), expr_integer(context, FAR));
+  return expr_rebuild(context, test, sides);
+}
+
+Span span_of(Context *context, const Expr *reduction, Expr *index) {
+  Span span = {.rest = expr_bool(context, true)};
+  Exprs conjuncts = expr_conjuncts(context, reduce_condition(reduction));
+  EACH (conjunct, conjuncts) {
+    int64_t coefficient = 0;
+    Expr *rest = NULL, *test = solvable(context, *conjunct);
+    bool moves = test && bounds_index(context, test, index, &coefficient, &rest) && rest->free.count &&
+                 !expr_uses_any(rest, reduce_indices(reduction)) &&
+                 !nodes_of_op(context, rest, OP_REDUCE).count;
+    if (moves && coefficient == 1 && !span.first)
+      span.first = expr_subtract(context, expr_integer(context, 0), rest);
+    else if (moves && coefficient == -1 && !span.end)
+      span.end = expr_add(context, rest, expr_integer(context, 1));
+    else
+      span.rest = expr_and(context, span.rest, *conjunct);
+  }
+  return span;
+}
+
+static bool reads_memory(Context *context, Expr *e) {
+  return e && nodes_of_op(context, e, OP_READ).count > 0;
+}
+
+bool clamp_loaded_span(Context *context, Span *span, const Expr *index) {
+  if (!reads_memory(context, span->first) || !reads_memory(context, span->end))
+    return false;
+  span->first = expr_clamp(context, span->first, expr_integer(context, 0), index->symbol->extent);
+  span->end = expr_clamp(context, span->end, expr_integer(context, 0), index->symbol->extent);
+  return true;
+}
 
 Expr *segment_filter(Context *context, const Segments *segments, const Fold *fold) {
   return span_of(context, fold->states.items[0].reduction, segments->index).rest;
@@ -19,12 +72,8 @@ static Exprs all_but_ranges(Context *context, const Segments *segments) {
   return roots;
 }
 
-bool terms_use(Context *context, const Segments *segments, const Expr *index) {
-  Exprs roots = all_but_ranges(context, segments);
-  EACH (root, roots)
-    if (expr_uses(*root, index))
-      return true;
-  return false;
+bool terms_use(Context *context, const Segments *segments, Expr *index) {
+  return exprs_using(context, all_but_ranges(context, segments), exprs_of(context, index)).count;
 }
 
 // Ranges that each lie in a row of their own divide nothing among them, and none is longer than a row.
@@ -32,11 +81,9 @@ static bool picks_rows(Context *context, const Segments *segments, const Expr *i
   Exprs roots = all_but_ranges(context, segments);
   EACH (root, roots) {
     Exprs reads = nodes_of_op(context, *root, OP_READ);
-    EACH (read, reads) {
-      Exprs subscripts = {(*read)->operands, (*read)->count, (*read)->count};
-      if (exprs_find(subscripts, index) >= 0 && exprs_find(subscripts, segments->index) >= 0)
+    EACH (read, reads)
+      if (CONTAINS(expr_operands(*read), index) && CONTAINS(expr_operands(*read), segments->index))
         return true;
-    }
   }
   return false;
 }
@@ -51,14 +98,6 @@ static Expr *choose_segment(Context *context, const Segments *segments) {
   return found;
 }
 
-static bool is_storable(Context *context, Expr *reduction) {
-  EACH (index, reduction->free)
-    if (!expr_is_index(*index))
-      return false;
-  return reduce_indices(reduction).count == 1 && reduction->free.count <= MAX_RANK &&
-         !nodes_of_op(context, reduction, OP_SCAN).count;
-}
-
 // False if the reduction runs over segments that cannot be shared, or over others than those before it.
 static bool note_reduction(Context *context, Segments *segments, Exprs *reductions, Expr *reduction) {
   Exprs indices = reduce_indices(reduction);
@@ -68,7 +107,8 @@ static bool note_reduction(Context *context, Segments *segments, Exprs *reductio
       continue;
     bool is_like = !segments->index || (segments->index == *index && segments->span.first == span.first &&
                                         segments->span.end == span.end);
-    if (!is_like || !is_storable(context, reduction))
+    if (!is_like || indices.count != 1 || !fits_a_tensor(reduction) ||
+        nodes_of_op(context, reduction, OP_SCAN).count)
       return false;
     segments->index = *index;
     segments->span = span;

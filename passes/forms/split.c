@@ -2,7 +2,6 @@
 
 #include "ir/index/algebra.h"
 #include "passes/normal/fold.h"
-#include "passes/normal/merge.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/regroup.h"
@@ -12,7 +11,6 @@ typedef struct {
   Context *context;
   const Program *program;
   const Nest *nest;
-  Expr *index;
   Cut cut;
   Exprs order; // the indices of the nest's writes
   Folds folds;
@@ -21,37 +19,35 @@ typedef struct {
 } Splitting;
 
 // The folds over the index that wait for no other such fold.
-static Folds folds_to_split(Context *context, const Nest *nest, const Expr *index) {
-  Folds all = derive_folds(context, nest_outer_reductions(context, nest));
-  Folds chosen = {0};
-  Exprs results = {0};
+static void choose_folds(Splitting *splitting) {
+  Context *context = splitting->context;
+  Folds all = derive_folds(context, nest_outer_reductions(context, splitting->nest));
   EACH (fold, all) {
-    if (exprs_find((*fold)->indices, index) < 0)
-      continue;
-    Search earlier = {.context = context, .nodes = results};
-    bool waits = false;
+    Search earlier = {.context = context, .nodes = splitting->whole};
+    bool can_split = CONTAINS((*fold)->indices, splitting->cut.index);
     EACH (state, (*fold)->states)
-      waits |= search_finds(&earlier, state->reduction);
-    if (waits)
+      can_split = can_split && !search_finds(&earlier, state->reduction);
+    if (!can_split)
       continue;
-    PUSH(context, chosen, *fold);
+    PUSH(context, splitting->folds, *fold);
     EACH (state, (*fold)->states)
-      PUSH(context, results, state->reduction);
+      PUSH(context, splitting->whole, state->reduction);
   }
-  return chosen;
 }
 
-Write state_write(Context *context, const Program *program, const char *name, Exprs indices, Expr *value) {
-  Write write = {
-      .indices = indices, .subscripts = indices, .condition = expr_bool(context, true), .value = value};
-  Exprs shape = {0};
-  EACH (index, indices)
-    PUSH(context, shape, (*index)->symbol->extent);
-  Type type = value->kind == KIND_FLOAT     ? program->float_type
-              : value->kind == KIND_INTEGER ? TYPE_I64
-                                            : TYPE_BOOL;
-  write.tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, type, shape);
-  return write;
+bool fits_a_tensor(const Expr *e) {
+  EACH (symbol, e->free)
+    if (!expr_is_index(*symbol))
+      return false;
+  return e->free.count <= MAX_RANK;
+}
+
+Expr *store_state(Context *context, const Program *program, Nest *nest, const Write *like, const char *word,
+                  Exprs indices, Expr *value) {
+  const char *name = format_string(context, "%s.%s%d", like->tensor->name, word, nest->writes.count);
+  Type type = program_type(program, value->kind);
+  PUSH(context, nest->writes, write_intermediate(context, name, type, indices, value, like->place));
+  return read_of_write(context, &LAST(nest->writes));
 }
 
 void widen_write(Context *context, Write *write, Exprs indices) {
@@ -64,73 +60,51 @@ void widen_write(Context *context, Write *write, Exprs indices) {
 
 // Whether the unsplit nest could spread the index over the grid at no cost, and some state needs it.
 static bool is_spread(const Splitting *splitting, Expr *index) {
-  Context *context = splitting->context;
-  bool is_used = false;
   EACH (write, splitting->nest->writes)
     if (exprs_find(write->indices, index) < 0)
       return false;
-  EACH (fold, splitting->folds)
-    EACH (state, (*fold)->states) {
-      Exprs reductions = nodes_of_op(context, state->reduction, OP_REDUCE);
-      EACH (reduction, reductions)
-        if (exprs_find(reduce_indices(*reduction), index) >= 0)
-          return false;
-      is_used = is_used || expr_uses(state->reduction, index);
-    }
-  return is_used;
+  EACH (whole, splitting->whole) {
+    Exprs reductions = nodes_of_op(splitting->context, *whole, OP_REDUCE);
+    EACH (reduction, reductions)
+      if (CONTAINS(reduce_indices(*reduction), index))
+        return false;
+  }
+  return exprs_using(splitting->context, splitting->whole, (Exprs){&index, 1, 1}).count;
 }
 
 // Writes one part's value of a state, and returns the read of it.
-static Expr *store_state(Splitting *splitting, Expr *value) {
+static Expr *store_part(Splitting *splitting, Expr *value) {
   Context *context = splitting->context;
-  const Write *first = &splitting->rest->writes.items[0];
-  Exprs indices = {0}, shared = {0};
-  PUSH(context, indices, splitting->cut.part);
-  PUSH(context, shared, splitting->cut.part);
-  EACH (index, splitting->order) {
-    if (expr_uses(value, *index))
-      PUSH(context, indices, *index);
+  Exprs shared = exprs_of(context, splitting->cut.part);
+  EACH (index, splitting->order)
     if (expr_uses(value, *index) || is_spread(splitting, *index))
       PUSH(context, shared, *index);
-  }
-  const char *name =
-      format_string(context, "%s.part%d", first->tensor->name, splitting->partial->writes.count);
-  Write write = state_write(context, splitting->program, name, indices, value);
-  write.place = first->place;
-  widen_write(context, &write, shared);
-  PUSH(context, splitting->partial->writes, write);
-  return expr_read(context, write.tensor, write.subscripts.items);
+  Exprs indices = exprs_of(context, splitting->cut.part);
+  PUSH_ALL(context, indices, exprs_common(context, splitting->order, value->free));
+  Expr *read = store_state(context, splitting->program, splitting->partial, splitting->rest->writes.items,
+                           "part", indices, value);
+  widen_write(context, &LAST(splitting->partial->writes), shared);
+  return read;
 }
 
-// The fold over one part.
-static Fold fold_in_part(const Splitting *splitting, const Fold *fold) {
-  Context *context = splitting->context;
-  Expr *index = splitting->index, *position = splitting->cut.position;
-  Fold inner = {.condition = expr_and(context, expr_less(context, position, index->symbol->extent),
-                                      expr_replace(context, fold->condition, index, position))};
-  EACH (own, fold->indices)
-    PUSH(context, inner.indices, *own == index ? splitting->cut.inner : *own);
-  EACH (state, fold->states) {
-    PUSH(context, inner.states, *state);
-    LAST(inner.states).term = expr_replace(context, state->term, index, position);
-  }
-  return inner;
+static Expr *condition_in_part(Context *context, Cut cut, Expr *condition) {
+  return expr_and(context, expr_less(context, cut.position, cut.index->symbol->extent),
+                  expr_replace(context, condition, cut.index, cut.position));
 }
 
 static void split_fold(Splitting *splitting, const Fold *fold) {
   Context *context = splitting->context;
-  Fold inner = fold_in_part(splitting, fold);
-  Exprs values = fold_part(context, &inner, inner.condition), reads = {0};
+  Cut cut = splitting->cut;
+  Fold inner = {exprs_replace(context, fold->indices, cut.index, cut.inner),
+                .condition = condition_in_part(context, cut, fold->condition)};
+  PUSH_ALL(context, inner.states, fold->states);
+  EACH (state, inner.states)
+    state->term = expr_replace(context, state->term, cut.index, cut.position);
+  Exprs values = fold_part(context, &inner, inner.condition);
   EACH (value, values)
-    PUSH(context, reads, store_state(splitting, *value));
-  Exprs merged = fold_merge_along(context, fold, reads, splitting->cut.part, expr_bool(context, true));
-  EACH (value, merged)
-    PUSH(context, splitting->merged, *value);
-}
-
-static Expr *read_merged(Context *context, Expr *e, void *state) {
-  Splitting *splitting = state;
-  return expr_substitute(context, e, splitting->whole, splitting->merged);
+    *value = store_part(splitting, *value);
+  PUSH_ALL(context, splitting->merged,
+           fold_merge_along(context, fold, values, cut.part, expr_bool(context, true)));
 }
 
 // Such a write goes through the same data as the folds, so the parts can do it while they have that data.
@@ -140,37 +114,27 @@ static bool goes_with_parts(const Splitting *splitting, const Write *write) {
   EACH (root, roots)
     if (search_finds(&folded, *root) || nodes_of_op(splitting->context, *root, OP_SCAN).count)
       return false;
-  return exprs_find(write->indices, splitting->index) >= 0;
+  return exprs_find(write->indices, splitting->cut.index) >= 0;
 }
 
-static Write write_in_parts(const Splitting *splitting, const Write *whole) {
-  Context *context = splitting->context;
-  Expr *index = splitting->index, *position = splitting->cut.position;
-  Write write = *whole;
-  write.indices = write.subscripts = (Exprs){0};
-  PUSH(context, write.indices, splitting->cut.part);
-  EACH (own, whole->indices)
-    PUSH(context, write.indices, *own == index ? splitting->cut.inner : *own);
-  EACH (subscript, whole->subscripts)
-    PUSH(context, write.subscripts, expr_replace(context, *subscript, index, position));
-  write.condition = expr_and(context, expr_less(context, position, index->symbol->extent),
-                             expr_replace(context, whole->condition, index, position));
-  write.value = expr_replace(context, whole->value, index, position);
+static Write write_in_parts(Context *context, Cut cut, Write write) {
+  write.indices = exprs_joined(context, exprs_of(context, cut.part),
+                               exprs_replace(context, write.indices, cut.index, cut.inner));
+  write.subscripts = exprs_replace(context, write.subscripts, cut.index, cut.position);
+  write.condition = condition_in_part(context, cut, write.condition);
+  write.value = expr_replace(context, write.value, cut.index, cut.position);
   return write;
 }
 
-// Lists the split reductions and the writes that wait for them, and returns the parts' own writes.
+// Lists the writes that wait for the merge, and returns the parts' own writes.
 static Nest share_out_writes(Splitting *splitting) {
   Context *context = splitting->context;
-  EACH (fold, splitting->folds)
-    EACH (state, (*fold)->states)
-      PUSH(context, splitting->whole, state->reduction);
   Nest own = {0};
   splitting->rest = NEW(context, Nest);
   *splitting->rest = (Nest){.step = splitting->nest->step, .sporadic = splitting->nest->sporadic};
   EACH (write, splitting->nest->writes)
     if (goes_with_parts(splitting, write))
-      PUSH(context, own.writes, write_in_parts(splitting, write));
+      PUSH(context, own.writes, write_in_parts(context, splitting->cut, *write));
     else
       PUSH(context, splitting->rest->writes, *write);
   return own;
@@ -194,7 +158,7 @@ static Exprs folded_scores(const Splitting *splitting) {
     EACH (exponential, exponentials) {
       Exprs inner = nodes_of_op(context, (*exponential)->operands[0], OP_REDUCE);
       EACH (sum, inner)
-        if (depends_on_order(*sum) && expr_uses(*sum, splitting->index) &&
+        if (depends_on_order(*sum) && expr_uses(*sum, splitting->cut.index) &&
             !suits_tensor_cores(splitting, *sum))
           exprs_add_once(context, &scores, *sum);
     }
@@ -213,15 +177,16 @@ static void keep_scores(Splitting *splitting, Nest *own) {
       Expr *score = scores.items[k];
       Search search = {.context = context, .nodes = {&score, 1, 1}};
       if (score->free.count != reader->indices.count || !exprs_within(reader->indices, score->free) ||
-          !search_finds(&search, read_merged(context, reader->value, splitting)) ||
+          !search_finds(&search,
+                        expr_substitute(context, reader->value, splitting->whole, splitting->merged)) ||
           search_finds(&folded, score) || nodes_of_op(context, score, OP_SCAN).count)
         continue;
       const char *name = format_string(context, "%s.scores%d", reader->tensor->name, k);
-      Write write = state_write(context, splitting->program, name, reader->indices, score);
-      write.place = reader->place;
-      PUSH(context, own->writes, write_in_parts(splitting, &write));
+      Write write = write_intermediate(context, name, splitting->program->float_type, reader->indices, score,
+                                       reader->place);
+      PUSH(context, own->writes, write_in_parts(context, splitting->cut, write));
       PUSH(context, splitting->whole, score);
-      PUSH(context, splitting->merged, expr_read(context, write.tensor, write.subscripts.items));
+      PUSH(context, splitting->merged, read_of_write(context, &write));
       break;
     }
 }
@@ -233,11 +198,9 @@ static Exprs write_order(Context *context, const Nest *nest) {
     if (write->indices.count > largest->indices.count)
       largest = write;
   Exprs order = {0};
-  EACH (index, largest->indices)
-    PUSH(context, order, *index);
+  PUSH_ALL(context, order, largest->indices);
   EACH (write, nest->writes)
-    EACH (index, write->indices)
-      exprs_add_once(context, &order, *index);
+    exprs_add_all(context, &order, write->indices);
   return order;
 }
 
@@ -248,13 +211,13 @@ static bool fits(Context *context, const Nest *partial) {
   return !nest_misplaced_scan(context, partial);
 }
 
-static Cut cut_into(Context *context, const Nest *nest, const Expr *index, Expr *parts, Expr *chunk) {
+static Cut cut_into(Context *context, const Nest *nest, Expr *index, Expr *parts, Expr *chunk) {
   const char *name = index->symbol->name;
   Expr *part = expr_index(
       context, unused_name(context, nest_indices(context, nest), format_string(context, "%s_part", name)),
       parts);
   Expr *inner = expr_index(context, name, chunk);
-  return (Cut){part, inner, expr_add(context, expr_multiply(context, part, chunk), inner)};
+  return (Cut){index, part, inner, expr_add(context, expr_multiply(context, part, chunk), inner)};
 }
 
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple) {
@@ -269,33 +232,25 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
                 int multiple, Nest **partial, Nest **final) {
   if ((parts < 2 && parts != PART_PER_TILE) || multiple < 1)
     return false;
-  Folds folds = folds_to_split(context, nest, index);
-  if (!folds.count)
+  Cut cut = cut_index(context, nest, index, parts, multiple);
+  Splitting splitting = {
+      context, program, nest, cut, write_order(context, nest), .partial = NEW(context, Nest)};
+  choose_folds(&splitting);
+  if (!splitting.folds.count)
     return false;
-  Exprs indices = nest_indices(context, nest);
-  const char *name = index->symbol->name;
-  Splitting splitting = {context,
-                         program,
-                         nest,
-                         index,
-                         cut_index(context, nest, index, parts, multiple),
-                         .order = write_order(context, nest),
-                         .folds = folds,
-                         .partial = NEW(context, Nest)};
   splitting.partial->step = nest->step;
   Nest own = share_out_writes(&splitting);
-  EACH (fold, folds)
+  EACH (fold, splitting.folds)
     split_fold(&splitting, *fold);
   keep_scores(&splitting, &own);
-  EACH (write, own.writes)
-    PUSH(context, splitting.partial->writes, *write);
+  PUSH_ALL(context, splitting.partial->writes, own.writes);
   if (!fits(context, splitting.partial))
     return false;
   // A reduction nested in another loop may still bind the whole index.
   if (exprs_find(nest_indices(context, splitting.partial), index) >= 0)
-    splitting.cut.inner->symbol->name =
-        unused_name(context, indices, format_string(context, "%s_inner", name));
+    cut.inner->symbol->name = unused_name(context, nest_indices(context, nest),
+                                          format_string(context, "%s_inner", index->symbol->name));
   *partial = splitting.partial;
-  *final = nest_map(context, splitting.rest, read_merged, &splitting);
+  *final = nest_substitute(context, splitting.rest, splitting.whole, splitting.merged);
   return true;
 }

@@ -4,9 +4,9 @@
 
 #include "ir/nest/nest.h"
 
-// position = part * (the extent of inner) + inner
+// position = part * (the extent of inner) + inner, which stands for the index
 typedef struct {
-  Expr *part, *inner, *position;
+  Expr *index, *part, *inner, *position;
 } Cut;
 
 // In place of a number of parts: as many as it takes, each of exactly `multiple` points.
@@ -14,8 +14,12 @@ enum { PART_PER_TILE = -1 };
 
 // New indices for the parts of one of the nest's, sized and named as below.
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple);
-// A write of `value` to a new intermediate tensor, which has an axis for each index and loses no precision.
-Write state_write(Context *context, const Program *program, const char *name, Exprs indices, Expr *value);
+// Whether a tensor can have an axis for each free symbol of `e`.
+bool fits_a_tensor(const Expr *e);
+// Adds a write of `value` to the nest, and returns the read of it. The new tensor has an axis for each index,
+// loses no precision, and is named for `like` and `word`.
+Expr *store_state(Context *context, const Program *program, Nest *nest, const Write *like, const char *word,
+                  Exprs indices, Expr *value);
 // Only an index of every write can go to the grid. This gives a write more, and does it at their first point.
 void widen_write(Context *context, Write *write, Exprs indices);
 
@@ -28,5 +32,12 @@ void widen_write(Context *context, Write *write, Exprs indices);
 // its name, and the part is named "<name>_part". The part is the first index of each of its writes.
 bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
                 int multiple, Nest **partial, Nest **final);
+
+// Cuts `index` into parts, and names them, as split_nest does. Returns three nests: the first sums up each
+// part of each scan as one step; the second scans those steps; the third does the nest's writes, starting
+// each part from the value before it. Returns none unless every write has the index, no reduction binds it,
+// and its scans are associative and do not read one another.
+Nests split_scans(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
+                  int multiple);
 
 #endif

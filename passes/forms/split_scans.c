@@ -1,5 +1,4 @@
-#include "passes/forms/split_scans.h"
-
+// Shares a long scan between blocks, none of which waits for another.
 #include "passes/forms/split.h"
 #include "passes/normal/products.h"
 #include "passes/normal/terms.h"
@@ -9,14 +8,12 @@ typedef struct {
   Context *context;
   const Program *program;
   const Nest *nest;
-  Expr *index;
   Cut cut;
   // The second nest takes a part in this many steps, and scans along `phase`. The product of a part's float
   // factors may leave the range, so it is applied in thirds.
   int phases;
   Expr *phase;
   Nest *totals, *starts;
-  Exprs scans, continued; // each scan, and what stands for it in the last nest
 } ScanSplit;
 
 static bool multiplies_floats(Context *context, Expr *scan) {
@@ -27,12 +24,8 @@ static bool multiplies_floats(Context *context, Expr *scan) {
 
 static bool is_independent(Context *context, Expr *scan) {
   ScanStep step;
-  Exprs inner = nodes_of_op(context, scan, OP_SCAN);
-  EACH (symbol, scan->free)
-    if (!expr_is_index(*symbol))
-      return false;
-  return inner.count == 1 && scan->free.count <= MAX_RANK && scan_is_associative(context, scan, &step) &&
-         !expr_uses(scan->operands[1], scan->operands[3]);
+  return nodes_of_op(context, scan, OP_SCAN).count == 1 && fits_a_tensor(scan) &&
+         scan_is_associative(context, scan, &step) && !expr_uses(scan->operands[1], scan->operands[3]);
 }
 
 // None if the nest cannot be split.
@@ -56,13 +49,13 @@ static ScanStep step_in_part(const ScanSplit *splitting, Expr *scan) {
   Context *context = splitting->context;
   ScanStep step;
   ENSURE(context, scan_is_associative(context, scan, &step));
-  Expr *position = splitting->cut.position;
-  Expr *counts = scan->backward ? expr_less(context, position, splitting->index->symbol->extent)
-                                : expr_bool(context, true);
-  step.term = expr_select(context, counts, expr_replace(context, step.term, splitting->index, position),
+  Expr *index = splitting->cut.index, *position = splitting->cut.position;
+  Expr *counts =
+      scan->backward ? expr_less(context, position, index->symbol->extent) : expr_bool(context, true);
+  step.term = expr_select(context, counts, expr_replace(context, step.term, index, position),
                           reducer_identity(context, step.reducer, scan->kind));
   if (step.factor)
-    step.factor = expr_select(context, counts, expr_replace(context, step.factor, splitting->index, position),
+    step.factor = expr_select(context, counts, expr_replace(context, step.factor, index, position),
                               reducer_identity(context, REDUCE_PRODUCT, scan->kind));
   return step;
 }
@@ -75,43 +68,28 @@ static Expr *scan_by(Context *context, Expr *like, ScanStep step, Expr *initial,
                    like->backward);
 }
 
-// `first`, and then the scan's other indices, those that only reductions bind first.
-static Exprs state_indices(const ScanSplit *splitting, Expr *first, Expr *scan) {
-  Context *context = splitting->context;
-  Exprs indices = {0}, written = splitting->nest->writes.items[0].indices;
-  PUSH(context, indices, first);
-  EACH (index, scan->free)
-    if (exprs_find(written, *index) < 0)
-      PUSH(context, indices, *index);
-  EACH (index, written)
-    if (*index != splitting->index && expr_uses(scan, *index))
-      PUSH(context, indices, *index);
-  return indices;
-}
-
-// Writes one value for each part or phase, and returns the read of it.
-static Expr *store_state(ScanSplit *splitting, Nest *nest, Expr *scan, Expr *value) {
+// Writes one value for each part or phase, and returns the read of it. The scan's other indices follow, those
+// that only reductions bind first.
+static Expr *store_along(ScanSplit *splitting, Nest *nest, Expr *scan, Expr *value) {
   Context *context = splitting->context;
   const Write *first = &splitting->nest->writes.items[0];
-  const char *name = format_string(context, "%s.%s%d", first->tensor->name,
-                                   nest == splitting->totals ? "part" : "start", nest->writes.count);
-  Expr *along = nest == splitting->totals ? splitting->cut.part : splitting->phase;
-  Write write = state_write(context, splitting->program, name, state_indices(splitting, along, scan), value);
-  write.place = first->place;
-  PUSH(context, nest->writes, write);
-  return expr_read(context, write.tensor, write.subscripts.items);
+  bool is_total = nest == splitting->totals;
+  Exprs indices = exprs_of(context, is_total ? splitting->cut.part : splitting->phase);
+  Exprs others = exprs_without(context, scan->free, splitting->cut.index);
+  PUSH_ALL(context, indices, exprs_minus(context, others, first->indices));
+  PUSH_ALL(context, indices, exprs_common(context, first->indices, others));
+  return store_state(context, splitting->program, nest, first, is_total ? "part" : "start", indices, value);
 }
 
 // Writes where a scan of one part ends.
 static Expr *store_end(ScanSplit *splitting, Expr *scan, ScanStep step) {
   Context *context = splitting->context;
   Expr *inner = splitting->cut.inner, *identity = reducer_identity(context, step.reducer, scan->kind);
-  Expr *read = store_state(splitting, splitting->totals, scan, scan_by(context, scan, step, identity, inner));
+  Expr *read = store_along(splitting, splitting->totals, scan, scan_by(context, scan, step, identity, inner));
   Write *write = &LAST(splitting->totals->writes);
   Expr *last = expr_subtract(context, inner->symbol->extent, expr_integer(context, 1));
-  write->indices = state_indices(splitting, splitting->cut.part, scan);
-  PUSH(context, write->indices, inner);
-  write->condition = expr_binary(context, OP_EQUAL, inner, scan->backward ? expr_integer(context, 0) : last);
+  write->indices = exprs_joined(context, write->indices, exprs_of(context, inner));
+  write->condition = expr_equal(context, inner, scan->backward ? expr_integer(context, 0) : last);
   return read;
 }
 
@@ -135,7 +113,7 @@ static Expr *last_phase(const ScanSplit *splitting, const Expr *scan) {
 static Expr *in_last_phase(const ScanSplit *splitting, const Expr *scan, Expr *read, Expr *otherwise) {
   Context *context = splitting->context;
   Expr *which = expr_binary(context, OP_MODULO, splitting->phase, expr_integer(context, splitting->phases));
-  return expr_select(context, expr_binary(context, OP_EQUAL, which, last_phase(splitting, scan)),
+  return expr_select(context, expr_equal(context, which, last_phase(splitting, scan)),
                      in_each_phase(splitting, read), otherwise);
 }
 
@@ -144,13 +122,13 @@ static Expr *store_reduction(ScanSplit *splitting, Expr *scan, Reducer reducer, 
   Context *context = splitting->context;
   if (reducer != REDUCE_PRODUCT || scan->kind != KIND_FLOAT) {
     Expr *total = domain_reduce(context, one_part(splitting), reducer, term);
-    return in_last_phase(splitting, scan, store_state(splitting, splitting->totals, scan, total),
+    return in_last_phase(splitting, scan, store_along(splitting, splitting->totals, scan, total),
                          reducer_identity(context, reducer, scan->kind));
   }
   Thirds thirds =
       thirds_of(context, splitting->program->float_type, wide_product(context, one_part(splitting), term));
-  Expr *twice = store_state(splitting, splitting->totals, scan, thirds.twice);
-  return in_last_phase(splitting, scan, store_state(splitting, splitting->totals, scan, thirds.last),
+  Expr *twice = store_along(splitting, splitting->totals, scan, thirds.twice);
+  return in_last_phase(splitting, scan, store_along(splitting, splitting->totals, scan, thirds.last),
                        in_each_phase(splitting, twice));
 }
 
@@ -170,7 +148,7 @@ static Expr *split_scan(ScanSplit *splitting, Expr *scan) {
   Context *context = splitting->context;
   Expr *part = splitting->cut.part, *initial = scan->operands[1];
   ScanStep step = step_in_part(splitting, scan), total = store_total(splitting, scan, step);
-  Expr *ends = store_state(splitting, splitting->starts, scan,
+  Expr *ends = store_along(splitting, splitting->starts, scan,
                            scan_by(context, scan, total, initial, splitting->phase));
   Expr *before = expr_add(context, part, expr_integer(context, scan->backward ? 1 : -1));
   Expr *has_before = scan->backward ? expr_less(context, before, part->symbol->extent)
@@ -181,59 +159,40 @@ static Expr *split_scan(ScanSplit *splitting, Expr *scan) {
   return scan_by(context, scan, step, start, splitting->cut.inner);
 }
 
-static Expr *replace_scan(Context *context, Expr *e, void *state) {
-  (void)context;
-  const ScanSplit *splitting = state;
-  int number = exprs_find(splitting->scans, e);
-  return number < 0 ? e : splitting->continued.items[number];
-}
-
-// A reduction around a scan binds the same index in what replaces it, which a substitution would prevent.
-static Expr *within_part(Context *context, Expr *e, void *state) {
-  const ScanSplit *splitting = state;
-  return expr_replace(context, expr_rewrite(context, e, replace_scan, state), splitting->index,
-                      splitting->cut.position);
-}
-
-static void cut_write(const ScanSplit *splitting, Write *write) {
-  Context *context = splitting->context;
+static void cut_write(Context *context, Cut cut, Write *write) {
   Exprs indices = {0};
   EACH (index, write->indices) {
-    if (*index == splitting->index)
-      PUSH(context, indices, splitting->cut.part);
-    PUSH(context, indices, *index == splitting->index ? splitting->cut.inner : *index);
+    if (*index == cut.index)
+      PUSH(context, indices, cut.part);
+    PUSH(context, indices, *index == cut.index ? cut.inner : *index);
   }
   write->indices = indices;
-  write->condition = expr_and(context, write->condition,
-                              expr_less(context, splitting->cut.position, splitting->index->symbol->extent));
+  write->condition =
+      expr_and(context, write->condition, expr_less(context, cut.position, cut.index->symbol->extent));
 }
 
 Nests split_scans(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
                   int multiple) {
   Nests nests = {0};
-  Exprs scans = nest->step ? (Exprs){0} : scans_along(context, nest, index);
+  Exprs scans = nest->step ? (Exprs){0} : scans_along(context, nest, index), continued = {0};
   if (!scans.count || parts < 2)
     return nests;
-  ScanSplit splitting = {context,
-                         program,
-                         nest,
-                         index,
-                         cut_index(context, nest, index, parts, multiple),
-                         .phases = 1,
-                         .totals = NEW(context, Nest),
-                         .starts = NEW(context, Nest),
-                         .scans = scans};
+  PUSH(context, nests, NEW(context, Nest));
+  PUSH(context, nests, NEW(context, Nest));
+  Cut cut = cut_index(context, nest, index, parts, multiple);
+  ScanSplit splitting = {
+      context, program, nest, cut, .phases = 1, .totals = nests.items[0], .starts = nests.items[1]};
   EACH (scan, scans)
     splitting.phases = multiplies_floats(context, *scan) ? 3 : splitting.phases;
-  splitting.phase = expr_index(context, splitting.cut.part->symbol->name,
-                               expr_integer(context, (int64_t)parts * splitting.phases));
+  splitting.phase =
+      expr_index(context, cut.part->symbol->name, expr_integer(context, (int64_t)parts * splitting.phases));
   EACH (scan, scans)
-    PUSH(context, splitting.continued, split_scan(&splitting, *scan));
-  Nest *final = nest_map(context, nest, within_part, &splitting);
+    PUSH(context, continued, split_scan(&splitting, *scan));
+  // A reduction around a scan binds the same index in what replaces it, which a substitution would prevent.
+  Nest *final = nest_exchange(context, nest, scans, continued);
+  final = nest_substitute(context, final, exprs_of(context, index), exprs_of(context, cut.position));
   EACH (write, final->writes)
-    cut_write(&splitting, write);
-  PUSH(context, nests, splitting.totals);
-  PUSH(context, nests, splitting.starts);
+    cut_write(context, cut, write);
   PUSH(context, nests, final);
   return nests;
 }

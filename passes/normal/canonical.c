@@ -38,25 +38,17 @@ static Expr *rename_in(Renaming *renaming, CanonicalScope *scope, Expr *e);
 
 static Expr *bind_canonical(Renaming *renaming, Expr *e, Exprs images) {
   Context *context = renaming->context;
-  CanonicalScope inner = {0};
-  Exprs taken = {0};
-  for (int k = 0; k < images.count; k++) {
-    PUSH(context, inner.from, e->free.items[k]);
-    PUSH(context, inner.to, images.items[k]);
-    EACH (symbol, images.items[k]->free)
-      PUSH(context, taken, *symbol);
-  }
-  EACH (index, renaming->pool->unbound)
-    PUSH(context, taken, *index);
-  Exprs bound = {0};
-  Exprs written = reduce_indices(e);
+  Exprs written = reduce_indices(e), bound = {0}, taken = {0};
+  PUSH_ALL(context, taken, renaming->pool->unbound);
+  EACH (image, images)
+    PUSH_ALL(context, taken, (*image)->free);
   EACH (index, written) {
     Symbol *symbol = (*index)->symbol;
     PUSH(context, bound, pool_index(context, renaming->pool, symbol->name, symbol->extent, taken));
     PUSH(context, taken, LAST(bound));
-    PUSH(context, inner.from, *index);
-    PUSH(context, inner.to, LAST(bound));
   }
+  CanonicalScope inner = {exprs_joined(context, e->free, written),
+                          .to = exprs_joined(context, images, bound)};
   Expr *condition = rename_in(renaming, &inner, reduce_condition(e));
   return expr_reduce(context, e->reducer, bound, condition, rename_in(renaming, &inner, reduce_term(e)));
 }
@@ -70,9 +62,7 @@ static Expr *rename_reduction(Renaming *renaming, CanonicalScope *scope, Expr *e
     if (same_exprs(known->images, images))
       return known->result;
   Instance *instance = NEW(context, Instance);
-  instance->images = images;
-  instance->result = bind_canonical(renaming, e, images);
-  instance->next = table_get(&renaming->reductions, e);
+  *instance = (Instance){images, bind_canonical(renaming, e, images), table_get(&renaming->reductions, e)};
   table_set(context, &renaming->reductions, e, instance);
   return instance->result;
 }

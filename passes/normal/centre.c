@@ -1,5 +1,6 @@
 // Rewrites sum w * (c - r)^n as a sum of the moments sum w * (c - P)^k, each times a power of P - r.
 #include "passes/normal/fold.h"
+#include "passes/normal/logsumexp.h"
 #include "passes/normal/polynomial.h"
 #include "passes/normal/terms.h"
 
@@ -29,10 +30,9 @@ static Expr *centre_by_extremes(Centring *centring, Addends offset, Expr **step)
   Addends left = {0};
   EACH (addend, offset) {
     Expr *atom = addend->atom;
-    if (addend->weight != 0 && (is_reduction(atom, REDUCE_MAX) || is_reduction(atom, REDUCE_MIN)) &&
-        can_pivot(centring, atom)) {
-      addends_add(context, &centre, -addend->weight, centre_on_extreme(context, atom));
-      atom = expr_subtract(context, atom, centre_on_extreme(context, atom));
+    if (addend->weight != 0 && is_max_or_min(atom) && can_pivot(centring, atom)) {
+      addends_add(context, &centre, -addend->weight, finite_or_zero(context, atom));
+      atom = expr_subtract(context, atom, finite_or_zero(context, atom));
     }
     addends_add(context, &left, addend->weight, atom);
   }
@@ -91,8 +91,7 @@ static bool is_made_of_sums(Context *context, Expr *e) {
 static bool mixes_extremes(Context *context, Separation parts) {
   int extremes = 0;
   EACH (addend, parts.offset)
-    extremes += addend->weight != 0 &&
-                (is_reduction(addend->atom, REDUCE_MAX) || is_reduction(addend->atom, REDUCE_MIN));
+    extremes += addend->weight != 0 && is_max_or_min(addend->atom);
   return extremes > 1 && !is_made_of_sums(context, parts.rest);
 }
 
@@ -107,9 +106,9 @@ static Expr *take_late_addends(Centring *centring, Expr **e) {
       continue;
     Expr *more = take_late_addends(centring, &inner);
     bool negates = whole->op == OP_SUBTRACT && k == 1;
-    *e = negates ? expr_unary(context, OP_NEGATE, inner) : inner;
-    return sum_join(context, more && negates ? expr_unary(context, OP_NEGATE, more) : more,
-                    whole->op == OP_SUBTRACT && k == 0 ? expr_unary(context, OP_NEGATE, late) : late);
+    *e = negates ? expr_negate(context, inner) : inner;
+    return sum_join(context, more && negates ? expr_negate(context, more) : more,
+                    whole->op == OP_SUBTRACT && k == 0 ? expr_negate(context, late) : late);
   }
   return NULL;
 }
@@ -187,29 +186,17 @@ static Expr *expand(Centring *centring) {
 
 static Expr *centre_sum(Context *context, Expr *e, void *state);
 
-typedef struct {
-  Expr *from, *to;
-  int count;
-} CentreSubstitution;
-
-static Expr *exchange_factor(Factor factor, void *state) {
-  CentreSubstitution *exchange = state;
-  bool matches = factor.value == exchange->from && !factor.divides;
-  exchange->count += matches;
-  return matches ? exchange->to : factor.value;
-}
-
 // sum w * (a - b) = sum w * a - sum w * b, where each of those can have a centre of its own.
 static Expr *centre_apart(Context *context, Expr *sum, Expr *mixed, void *looped) {
   Expr *parts[2];
   if (mixed->op != OP_ADD && mixed->op != OP_SUBTRACT)
     return sum;
   for (int k = 0; k < 2; k++) {
-    CentreSubstitution exchange = {mixed, mixed->operands[k], 0};
-    ProductWalk walk = {
-        .context = context, .opens = opens_plain, .visit = exchange_factor, .state = &exchange};
-    Expr *part = domain_reduce(context, domain_of(sum), REDUCE_SUM, product_map(&walk, reduce_term(sum)));
-    parts[k] = exchange.count == 1 ? centre_sum(context, part, looped) : part;
+    Expr *term = product_exchange(context, reduce_term(sum), mixed, mixed->operands[k]);
+    if (!term)
+      return sum;
+    Expr *part = domain_reduce(context, domain_of(sum), REDUCE_SUM, term);
+    parts[k] = centre_sum(context, part, looped);
     if (parts[k] == part)
       return sum;
   }
@@ -218,29 +205,19 @@ static Expr *centre_apart(Context *context, Expr *sum, Expr *mixed, void *looped
 
 static Expr *centre_sum(Context *context, Expr *e, void *state) {
   const Exprs *looped = state;
-  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
+  if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT || !have_common_index(reduce_indices(e), *looped))
     return e;
   Centring centring = {.context = context, .domain = domain_of(e), .scale = 1};
-  bool is_looped = false;
-  EACH (index, centring.domain.indices)
-    is_looped |= exprs_find(*looped, *index) >= 0;
-  if (!is_looped)
-    return e;
   centring.peers = peers_of(context, reduce_term(e), centring.domain.indices);
   if (!has_peer_to_join(&centring))
     return e;
-  ProductWalk walk = {
-      .context = context, .opens = opens_dependent, .visit = centre_factor, .state = &centring};
+  ProductWalk walk = {context, opens_dependent, centre_factor, .state = &centring};
   centring.polynomial.base = product_map(&walk, reduce_term(e));
   if (centring.mixed)
     return centre_apart(context, e, centring.mixed, state);
   return is_worthwhile(&centring) ? scaled(context, centring.scale, expand(&centring)) : e;
 }
 
-static Expr *centre_root(Context *context, Expr *e, void *looped) {
-  return expr_rewrite(context, e, centre_sum, looped);
-}
-
 Nest *centre_nest(Context *context, const Nest *nest, Exprs looped) {
-  return nest_map(context, nest, centre_root, &looped);
+  return nest_rewrite(context, nest, centre_sum, &looped);
 }

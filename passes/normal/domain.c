@@ -13,35 +13,23 @@ Expr *domain_reduce(Context *context, Domain domain, Reducer reducer, Expr *term
   return expr_reduce(context, reducer, domain.indices, domain.condition, term);
 }
 
-// Adds the bound that coefficient * index + rest >= 0 gives.
-static void add_bound(Context *context, Limits *bounds, int64_t coefficient, Expr *rest) {
-  Expr *step = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
-  Expr *quotient = expr_is_integer(step, 1) ? rest : expr_binary(context, OP_FLOOR_DIVIDE, rest, step);
-  if (coefficient > 0)
-    PUSH(context, bounds->lows, expr_subtract(context, expr_integer(context, 0), quotient));
-  else
-    PUSH(context, bounds->highs, expr_add(context, quotient, expr_integer(context, 1)));
-}
-
 Limits limits_of(Context *context, const Expr *index) {
-  Limits limits = {0};
-  PUSH(context, limits.lows, expr_integer(context, 0));
-  PUSH(context, limits.highs, index->symbol->extent);
-  return limits;
+  return (Limits){exprs_of(context, expr_integer(context, 0)), exprs_of(context, index->symbol->extent)};
 }
 
 // The bound may use none of `barred`.
 static bool add_limit(Context *context, Limits *limits, Expr *index, Expr *conjunct, Exprs barred) {
-  if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
-      conjunct->operands[0]->kind != KIND_INTEGER)
-    return false;
-  Expr *slack = expr_subtract(context, conjunct->operands[1], conjunct->operands[0]), *rest = NULL;
-  slack = expr_subtract(context, slack, expr_integer(context, conjunct->op == OP_LESS));
   int64_t coefficient = 0;
-  if (!linear_in(context, slack, index, &coefficient, &rest) || coefficient == 0 ||
-      coefficient == INT64_MIN || expr_uses_any(rest, barred))
+  Expr *rest = NULL;
+  if (!bounds_index(context, conjunct, index, &coefficient, &rest) || coefficient == INT64_MIN ||
+      expr_uses_any(rest, barred))
     return false;
-  add_bound(context, limits, coefficient, rest);
+  Expr *step = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
+  Expr *quotient = expr_is_integer(step, 1) ? rest : expr_binary(context, OP_FLOOR_DIVIDE, rest, step);
+  if (coefficient > 0)
+    PUSH(context, limits->lows, expr_subtract(context, expr_integer(context, 0), quotient));
+  else
+    PUSH(context, limits->highs, expr_add(context, quotient, expr_integer(context, 1)));
   return true;
 }
 
@@ -112,8 +100,7 @@ Expr *domain_count(Context *context, const Facts *facts, Domain domain) {
     Limits bounds = box.bounds[k];
     Expr *length = bounds.highs.items[0];
     if (bounds.lows.count + bounds.highs.count > 2) {
-      length = expr_subtract(context, extreme(context, OP_MIN, bounds.highs),
-                             extreme(context, OP_MAX, bounds.lows));
+      length = expr_subtract(context, limits_end(context, bounds), limits_first(context, bounds));
       length = simplify(context, facts, expr_binary(context, OP_MAX, length, zero));
     }
     count = expr_multiply(context, count, length);

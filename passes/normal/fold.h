@@ -14,4 +14,14 @@ Folds derive_folds(Context *context, Exprs reductions);
 // pivots, so that derive_folds can give those reductions the loop that finds r. Indices keep their identity.
 Nest *centre_nest(Context *context, const Nest *nest, Exprs looped);
 
+// These take a fold over a part of its points, and put such parts together. Each list holds one expression
+// for each state of the fold, in the order of the states. A part may be empty.
+
+// The states of the points that `condition` lets in, about pivots of their own.
+Exprs fold_part(Context *context, const Fold *fold, Expr *condition);
+// The states of all the parts along `index` that `condition` lets in, where `part` reads one of them.
+Exprs fold_merge_along(Context *context, const Fold *fold, Exprs part, Expr *index, Expr *condition);
+// The states of these parts together.
+Exprs fold_merge(Context *context, const Fold *fold, const Exprs *parts, int count);
+
 #endif

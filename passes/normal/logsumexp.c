@@ -28,7 +28,7 @@ typedef struct {
   bool for_saving;
   Table definitions, named; // by tensor
   Table known;              // the Parts of nodes
-  VECTOR(Definition *) done;
+  Definitions done;
 } Parting;
 
 Expr *finite_or_zero(Context *context, Expr *x) {
@@ -47,9 +47,7 @@ static const Definition *formula_of(const Table *definitions, const Expr *e) {
 }
 
 static Expr *at_subscripts(Context *context, const Definition *definition, Expr *e, const Expr *read) {
-  return e ? expr_substitute(context, e, definition->indices,
-                             (Exprs){read->operands, read->count, read->count})
-           : NULL;
+  return expr_substitute(context, e, definition->indices, expr_operands(read));
 }
 
 // The operand that `e` multiplies or divides by one number for all points, or -1.
@@ -83,7 +81,7 @@ static bool is_extreme(const Expr *e) {
     e = e->operands[0];
   if (e->op == OP_MAX || e->op == OP_MIN)
     return e->operands[0]->op != OP_CONSTANT && e->operands[1]->op != OP_CONSTANT;
-  return is_reduction(e, REDUCE_MAX) || is_reduction(e, REDUCE_MIN);
+  return is_max_or_min(e);
 }
 
 static bool is_logarithm(const Expr *e) {
@@ -96,10 +94,8 @@ static bool is_logsumexp(const Expr *e) {
 
 static Expr *behind_names(Context *context, const Table *definitions, Expr *e) {
   e = without_finite_test(e);
-  for (int depth = 0; depth < DEEPEST && formula_of(definitions, e); depth++) {
-    const Definition *definition = formula_of(definitions, e);
-    e = without_finite_test(at_subscripts(context, definition, definition->value, e));
-  }
+  for (int depth = 0; depth < DEEPEST && formula_of(definitions, e); depth++)
+    e = without_finite_test(definition_at_read(context, formula_of(definitions, e), e));
   return e;
 }
 
@@ -144,7 +140,7 @@ static Parts chosen_if(Expr *value, bool is_chosen) {
 // cancel.
 static Expr *joined(Context *context, Op op, Expr *a, Expr *b) {
   if (!a || !b)
-    return !b ? a : op == OP_ADD ? b : expr_unary(context, OP_NEGATE, b);
+    return !b ? a : op == OP_ADD ? b : expr_negate(context, b);
   if (b->op == OP_NEGATE)
     return joined(context, op == OP_ADD ? OP_SUBTRACT : OP_ADD, a, b->operands[0]);
   if (a->op == OP_NEGATE && op == OP_ADD)
@@ -312,10 +308,9 @@ static Definition *define_part(Parting *parting, const Definition *whole, const 
       tensor_create(context, name, TENSOR_INTERMEDIATE, parting->program->float_type, whole->tensor->shape);
   tensor->place = whole->place;
   tensor->is_safeguard = whole->tensor->is_safeguard;
-  Definition *definition = NEW(context, Definition);
-  *definition = (Definition){tensor, whole->indices, *part, .place = whole->place};
+  Definition *definition = definition_create(context, tensor, whole->indices, *part, whole->place);
   add_definition(parting, definition);
-  *part = expr_read(context, tensor, whole->indices.items);
+  *part = definition_read(context, definition);
   return definition;
 }
 
@@ -349,9 +344,8 @@ static void name_parts_of_logsumexp(Parting *parting, NamedParts *named, Expr *w
 }
 
 static void name_parts(Parting *parting, Definition *definition, Expr *written, Parts parts) {
-  NamedParts *named = NEW(parting->context, NamedParts);
+  NamedParts *named = TABLE_RECORD(parting->context, &parting->named, definition->tensor, NamedParts);
   *named = (NamedParts){parts, .whole = definition};
-  table_set(parting->context, &parting->named, definition->tensor, named);
   if (!parts.top || parts.is_chosen)
     return;
   if (is_logsumexp(without_finite_test(written))) {
@@ -370,8 +364,7 @@ static Expr *with_logsumexp_in_sight(Parting *parting, const Definition *definit
   if (parting->for_saving || !named || !named->log || !is_logsumexp(named->whole->value) ||
       !same_exprs(read->tensor->shape, definition->tensor->shape) || read->free.count != read->count)
     return value;
-  return finite_or_zero(parting->context,
-                        at_subscripts(parting->context, named->whole, named->whole->value, read));
+  return finite_or_zero(parting->context, definition_at_read(parting->context, named->whole, read));
 }
 
 static void part_definition(Parting *parting, const Definition *original) {
@@ -389,13 +382,6 @@ static void part_definition(Parting *parting, const Definition *original) {
   add_definition(parting, definition);
 }
 
-static void note_reads(Context *context, Table *read, const Definition *definition) {
-  Exprs nodes = definition_nodes(context, definition);
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ)
-      table_set(context, read, (*node)->tensor, *node);
-}
-
 // A value is the sum of its parts if they are read, and else they go. If only they are read, the logarithm
 // takes the value's name, by which a schedule may know it.
 static void keep_what_is_read(Parting *parting) {
@@ -410,19 +396,19 @@ static void keep_what_is_read(Parting *parting) {
         (table_get(&read, named->log->tensor) || (parting->for_saving && is_logsumexp(named->log->value)))) {
       definition->value = expr_add(context, named->parts.top, named->parts.log);
       if (tensor->role == TENSOR_INTERMEDIATE && !table_get(&read, tensor)) {
-        table_set(context, &dropped, tensor, tensor);
+        table_add(context, &dropped, tensor);
         if (!parting->for_saving)
           named->log->tensor->name = tensor->name;
       }
     } else if (is_parted) {
-      table_set(context, &dropped, named->log->tensor, tensor);
+      table_add(context, &dropped, named->log->tensor);
       if (!table_get(&read, named->top->tensor))
-        table_set(context, &dropped, named->top->tensor, tensor);
+        table_add(context, &dropped, named->top->tensor);
     }
     if (!table_get(&dropped, tensor))
-      note_reads(context, &read, definition);
+      add_tensors_read(context, &read, definition_nodes(context, definition));
   }
-  parting->program->definitions = (__typeof__(parting->program->definitions)){0};
+  parting->program->definitions = (Definitions){0};
   EACH (definition, parting->done)
     if (!table_get(&dropped, (*definition)->tensor))
       PUSH(context, parting->program->definitions, *definition);

@@ -34,9 +34,7 @@ static bool suits_condition(Masking *masking, Expr *conjunct) {
   Exprs bound = masking->result.domain.indices;
   if (masking->is_sum && masking->peers.nodes.count)
     return a_peer_has(masking, conjunct);
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(masking->context, conjunct, &seen, &nodes);
+  Exprs nodes = expr_nodes(masking->context, conjunct);
   EACH (node, nodes) {
     bool costly = (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
     if ((costly || (masking->is_sum && (*node)->kind == KIND_FLOAT)) && expr_uses_any(*node, bound))
@@ -75,19 +73,20 @@ static bool only_pads(Context *context, Expr *mask, Expr *value) {
   return exprs_within(expr_conjuncts(context, mask), expr_conjuncts(context, in_range));
 }
 
-// Whether e = select(mask, value, filler), with the branches in either order.
-static bool as_mask(Context *context, Expr *e, double filler, Expr **mask, Expr **value) {
-  if (e->op != OP_SELECT)
-    return false;
-  bool straight = is_float_constant(e->operands[2], filler);
-  if (!straight && !is_float_constant(e->operands[1], filler))
-    return false;
-  *mask = straight ? e->operands[0] : expr_unary(context, OP_NOT, e->operands[0]);
-  *value = e->operands[straight ? 1 : 2];
-  return true;
-}
-
 static Expr *strip_infinite(Masking *masking, Expr *e, double infinity);
+static Expr *strip_zero(Masking *masking, Expr *product);
+
+// For select(mask, value, filler), with the branches in either order.
+static Expr *strip_select(Masking *masking, Expr *e, double filler) {
+  Context *context = masking->context;
+  int live = live_branch(e, filler);
+  Expr *mask = live == 1 ? e->operands[0] : expr_not(context, e->operands[0]), *value = e->operands[live];
+  if (only_pads(context, mask, value))
+    return e;
+  Expr *rest = take_mask(masking, mask);
+  value = filler == 0 ? strip_zero(masking, value) : strip_infinite(masking, value, filler);
+  return expr_select(context, rest, value, expr_float(context, filler));
+}
 
 static Expr *strip_from_sum(Masking *masking, Expr *e, double infinity) {
   Expr *left = strip_infinite(masking, e->operands[0], infinity);
@@ -116,23 +115,16 @@ static Expr *strip_from_multiple(Masking *masking, Expr *e, double infinity) {
 
 static Expr *strip_infinite(Masking *masking, Expr *e, double infinity) {
   Context *context = masking->context;
-  Expr *mask = NULL;
-  Expr *value = NULL;
   if (e->kind != KIND_FLOAT || masking->visits++ >= MAX_VISITS)
     return e;
-  if (as_mask(context, e, infinity, &mask, &value)) {
-    if (only_pads(context, mask, value))
-      return e;
-    Expr *rest = take_mask(masking, mask);
-    return expr_select(context, rest, strip_infinite(masking, value, infinity),
-                       expr_float(context, infinity));
-  }
+  if (live_branch(e, infinity))
+    return strip_select(masking, e, infinity);
   switch (e->op) {
   case OP_ADD:
   case OP_SUBTRACT: return strip_from_sum(masking, e, infinity);
   case OP_MULTIPLY:
   case OP_DIVIDE: return strip_from_multiple(masking, e, infinity);
-  case OP_NEGATE: return expr_unary(context, OP_NEGATE, strip_infinite(masking, e->operands[0], -infinity));
+  case OP_NEGATE: return expr_negate(context, strip_infinite(masking, e->operands[0], -infinity));
   case OP_CAST: // the f8 types saturate
     return type_bits(e->type) == 8
                ? e
@@ -140,8 +132,6 @@ static Expr *strip_infinite(Masking *masking, Expr *e, double infinity) {
   default: return e;
   }
 }
-
-static Expr *strip_zero(Masking *masking, Expr *product);
 
 static Expr *as_bool(Expr *e) {
   while (e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
@@ -153,8 +143,6 @@ static Expr *strip_from_factor(Factor factor, void *state) {
   Masking *masking = state;
   Context *context = masking->context;
   Expr *e = factor.value;
-  Expr *mask = NULL;
-  Expr *value = NULL;
   if (factor.divides || !expr_uses_any(e, masking->result.domain.indices) || masking->visits++ >= MAX_VISITS)
     return e;
   if (e->op == OP_EXP || e->op == OP_EXP2)
@@ -163,10 +151,7 @@ static Expr *strip_from_factor(Factor factor, void *state) {
     Expr *rest = take_mask(masking, as_bool(e));
     return rest == as_bool(e) ? e : expr_widen(context, KIND_FLOAT, rest);
   }
-  if (!as_mask(context, e, 0, &mask, &value) || only_pads(context, mask, value))
-    return e;
-  Expr *rest = take_mask(masking, mask);
-  return expr_select(context, rest, strip_zero(masking, value), expr_float(context, 0));
+  return live_branch(e, 0) ? strip_select(masking, e, 0) : e;
 }
 
 static bool opens_around_mask(Expr *e, void *state) {
@@ -175,19 +160,12 @@ static bool opens_around_mask(Expr *e, void *state) {
 }
 
 static Expr *strip_zero(Masking *masking, Expr *product) {
-  ProductWalk walk = {
-      .context = masking->context, .opens = opens_around_mask, .visit = strip_from_factor, .state = masking};
+  ProductWalk walk = {masking->context, opens_around_mask, strip_from_factor, .state = masking};
   return product_value(masking->context, product_map(&walk, product));
 }
 
-static Masking begin(Context *context, const Facts *facts, Domain domain) {
-  Unmasked result = {.domain = domain, .outside = expr_bool(context, true)};
-  return (Masking){.context = context, .facts = facts, .result = result};
-}
-
 Unmasked unmask_sum(Context *context, const Facts *facts, Domain domain, Expr *term) {
-  Masking masking = begin(context, facts, domain);
-  masking.is_sum = true;
+  Masking masking = {context, facts, {domain, term, expr_bool(context, true)}, .is_sum = true};
   masking.peers = peers_of(context, term, domain.indices);
   masking.result.term = strip_zero(&masking, term);
   // The same conjuncts in another order would make another node of an equal maximum.
@@ -198,7 +176,7 @@ Unmasked unmask_sum(Context *context, const Facts *facts, Domain domain, Expr *t
 }
 
 Unmasked unmask_extreme(Context *context, const Facts *facts, Domain domain, Expr *term, double infinity) {
-  Masking masking = begin(context, facts, domain);
+  Masking masking = {context, facts, {domain, term, expr_bool(context, true)}, .is_sum = false};
   masking.result.term = strip_infinite(&masking, term, infinity);
   return masking.result;
 }

@@ -1,13 +1,14 @@
 #include "passes/normal/narrow.h"
 
+#include "passes/normal/terms.h"
+
 static unsigned origin_of_type(Type type) {
   return type_kind(type) == KIND_FLOAT && type_bits(type) <= 16 ? 1U << type : 0;
 }
 
 static unsigned gather_origins(Context *context, Expr *e, Table *seen) {
-  if (e->kind != KIND_FLOAT || table_get(seen, e))
+  if (e->kind != KIND_FLOAT || !table_add(context, seen, e))
     return 0;
-  table_set(context, seen, e, e);
   if (e->op == OP_READ)
     return origin_of_type(e->tensor->type) | e->tensor->origins;
   if (e->op == OP_CAST)
@@ -19,13 +20,11 @@ static unsigned gather_origins(Context *context, Expr *e, Table *seen) {
 }
 
 unsigned narrow_origins(Context *context, Expr *e) {
-  Table seen = {0};
-  return gather_origins(context, e, &seen);
+  return gather_origins(context, e, &(Table){0});
 }
 
 static bool is_already_narrow(const Expr *e) {
-  if (e->op == OP_SELECT && e->operands[2]->op == OP_CONSTANT && e->operands[2]->kind == KIND_FLOAT &&
-      e->operands[2]->real == 0)
+  if (live_branch(e, 0) == 1)
     return is_already_narrow(e->operands[1]);
   return (e->op == OP_READ && origin_of_type(e->tensor->type)) ||
          (e->op == OP_CAST && origin_of_type(e->type));

@@ -15,7 +15,8 @@ typedef struct {
   Context *context;
   const Facts *facts;
   Type exact;
-  Table pinned, known;
+  Rewriting walk;
+  Table pinned;
   Table contracted;    // the casts that are factors of a contraction
   bool casts_contract; // whether those among the factors of the sum in hand all are
 } Normaliser;
@@ -110,6 +111,14 @@ static Expr *factor_out(Factor factor, void *state) {
 
 static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term);
 
+// Whether one of them has all the indices of `e`.
+static bool one_covers(Factors factors, const Expr *e) {
+  EACH (factor, factors)
+    if (exprs_within(e->free, factor->value->free))
+      return true;
+  return false;
+}
+
 // Whether `e` adds up products that each could be a contraction with the indices of `whole`, one at least
 // being so. `budget` counts the addends down.
 static bool adds_contractions(Context *context, Exprs bound, Expr *e, const Expr *whole, int *budget,
@@ -118,26 +127,8 @@ static bool adds_contractions(Context *context, Exprs bound, Expr *e, const Expr
     return --*budget > 0 && adds_contractions(context, bound, e->operands[0], whole, budget, any) &&
            adds_contractions(context, bound, e->operands[1], whole, budget, any);
   Factors factors = product_factors(context, e);
-  EACH (a, factors) {
-    if (exprs_within(whole->free, a->value->free))
-      return false;
-    EACH (b, factors)
-      *any |= expr_uses_any(a->value, bound) && expr_uses_any(b->value, bound) &&
-              indices_cross(a->value, b->value);
-  }
-  return true;
-}
-
-typedef struct {
-  Expr *from, *to;
-} NodeSubstitution;
-
-static Expr *exchange_factor(Factor factor, void *state) {
-  NodeSubstitution *exchange = state;
-  if (factor.value != exchange->from || factor.divides)
-    return factor.value;
-  exchange->from = NULL;
-  return exchange->to;
+  *any |= factors_cross(factors, bound);
+  return !one_covers(factors, whole);
 }
 
 // sum w * (a * b - c * d) = sum w * a * b - sum w * c * d, where only the parts are contractions. Each
@@ -158,12 +149,8 @@ static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term
       !adds_contractions(context, domain.indices, widest, widest, &budget, &any) || !any)
     return NULL;
   Expr *parts[2];
-  for (int k = 0; k < 2; k++) {
-    NodeSubstitution exchange = {widest, widest->operands[k]};
-    ProductWalk walk = {
-        .context = context, .opens = opens_plain, .visit = exchange_factor, .state = &exchange};
-    parts[k] = normal_sum(normaliser, domain, product_map(&walk, term));
-  }
+  for (int k = 0; k < 2; k++)
+    parts[k] = normal_sum(normaliser, domain, product_exchange(context, term, widest, widest->operands[k]));
   return expr_binary(context, widest->op, parts[0], parts[1]);
 }
 
@@ -171,26 +158,17 @@ static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term
 static bool blocks_contraction(Context *context, Domain domain, Exprs unconditioned, Expr *term) {
   Factors factors = product_factors(context, term);
   Exprs conjuncts = expr_conjuncts(context, domain.condition);
-  bool crosses = false, blocks = false;
-  EACH (a, factors)
-    EACH (b, factors)
-      crosses |= expr_uses_any(a->value, unconditioned) && expr_uses_any(b->value, unconditioned) &&
-                 indices_cross(a->value, b->value);
-  EACH (conjunct, conjuncts) {
-    bool is_covered = false;
-    EACH (factor, factors)
-      is_covered |= exprs_within((*conjunct)->free, factor->value->free);
-    blocks |= !is_covered;
-  }
-  return crosses && blocks;
+  EACH (conjunct, conjuncts)
+    if (!one_covers(factors, *conjunct))
+      return factors_cross(factors, unconditioned);
+  return false;
 }
 
 // sum[e, k if c(e)] = sum[e if c(e)] sum[k], where only the inner sum is a contraction.
 static Expr *part_condition(Normaliser *normaliser, Domain domain, Expr *term) {
   Context *context = normaliser->context;
-  Domain outer = {.condition = domain.condition}, inner = {.condition = expr_bool(context, true)};
-  EACH (index, domain.indices)
-    exprs_add_once(context, expr_uses(domain.condition, *index) ? &outer.indices : &inner.indices, *index);
+  Domain outer = {exprs_common(context, domain.indices, domain.condition->free), domain.condition};
+  Domain inner = {exprs_minus(context, domain.indices, outer.indices), expr_bool(context, true)};
   if (!outer.indices.count || !blocks_contraction(context, domain, inner.indices, term))
     return NULL;
   return normal_sum(normaliser, outer, normal_sum(normaliser, inner, term));
@@ -220,7 +198,7 @@ static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
   factoring.peers = peers_of(context, unmasked.term, domain.indices);
   factoring.kept =
       factors_that_keep_range(&factoring.peers, domain.indices, normaliser->exact, unmasked.term);
-  ProductWalk walk = {.context = context, .opens = opens_term, .visit = factor_out, .state = &factoring};
+  ProductWalk walk = {context, opens_term, factor_out, .state = &factoring};
   Expr *rest = product_map(&walk, unmasked.term);
   Expr *sum = rest ? domain_reduce(context, domain, REDUCE_SUM, rest)
                    : expr_widen(context, KIND_FLOAT, domain_count(context, normaliser->facts, domain));
@@ -280,14 +258,12 @@ static Expr *normal_logsumexp(Normaliser *normaliser, Domain domain, Expr *term)
   return expr_add(context, lead, expr_unary(context, OP_LOG, sum));
 }
 
-// The least index whose term is the extreme one. If any term is NaN the extreme is, and only those match.
+// The least index whose term is the extreme one.
 static Expr *normal_position(Context *context, Reducer reducer, Domain domain, Expr *term) {
   Expr *x = term->kind == KIND_BOOL ? expr_widen(context, KIND_INTEGER, term) : term;
   Expr *index = domain.indices.items[0];
   Expr *beyond = index->symbol->extent;
-  Expr *matches = expr_binary(context, OP_EQUAL, x, domain_reduce(context, domain, reducer, x));
-  if (x->kind == KIND_FLOAT)
-    matches = expr_binary(context, OP_OR, matches, expr_unary(context, OP_IS_NAN, x));
+  Expr *matches = matches_extreme(context, x, domain_reduce(context, domain, reducer, x));
   Expr *first = domain_reduce(context, domain, REDUCE_MIN, expr_select(context, matches, index, beyond));
   return expr_select(context, expr_less(context, first, beyond), first, expr_integer(context, -1));
 }
@@ -328,7 +304,7 @@ static Table contracted_casts(Context *context, const Nest *nest) {
     EACH (cast, factors)
       EACH (other, factors)
         if (cast->value->op == OP_CAST && !exprs_within(other->value->free, cast->value->free))
-          table_set(context, &casts, cast->value, cast->value);
+          table_add(context, &casts, cast->value);
   }
   return casts;
 }
@@ -347,21 +323,12 @@ static bool all_casts_contract(Normaliser *normaliser, Expr *sum) {
 
 static Expr *normalise(Context *context, Expr *e, void *state) {
   Normaliser *normaliser = state;
-  Expr *result = e->count ? table_get(&normaliser->known, e) : e;
-  if (result)
-    return result;
-  Expr **operands = NEW_ARRAY(context, Expr *, e->count);
-  for (int k = 0; k < e->count; k++)
-    operands[k] = normalise(context, e->operands[k], state);
-  result = expr_rebuild(context, e, operands);
-  bool pinned = table_get(&normaliser->pinned, e);
-  normaliser->casts_contract = is_reduction(e, REDUCE_SUM) && all_casts_contract(normaliser, e);
-  if (e->op == OP_REDUCE && result->op == OP_REDUCE)
-    result = normal_reduction(normaliser, result, pinned);
-  else if (result->op == OP_LOG && !pinned)
-    result = normal_logarithm(context, result);
-  table_set(context, &normaliser->known, e, result);
-  return result;
+  Expr *written = normaliser->walk.original;
+  bool pinned = table_get(&normaliser->pinned, written);
+  normaliser->casts_contract = is_reduction(written, REDUCE_SUM) && all_casts_contract(normaliser, written);
+  if (written->op == OP_REDUCE && e->op == OP_REDUCE)
+    return normal_reduction(normaliser, e, pinned);
+  return e->op == OP_LOG && !pinned ? normal_logarithm(context, e) : e;
 }
 
 static Expr *rebind(Context *context, Expr *e, void *renaming) {
@@ -394,7 +361,8 @@ Nest *normalise_nest(Context *context, const Program *program, const Facts *fact
   }
   Normaliser normaliser = {context, facts, program->float_type, .pinned = pinned_nodes(context, nest)};
   normaliser.contracted = contracted_casts(context, nest);
-  Nest *normal = nest_map(context, nest, normalise, &normaliser);
+  normaliser.walk = (Rewriting){normalise, .state = &normaliser};
+  Nest *normal = nest_map(context, nest, expr_rewrite_with, &normaliser.walk);
   // A sum that lost a factor may have lost a free index.
   Renaming renaming = {.context = context, .pool = pool};
   return regroup_nest(context, program, nest_map(context, normal, rebind, &renaming));

@@ -1,5 +1,6 @@
 #include "passes/normal/polynomial.h"
 
+#include "passes/normal/logsumexp.h"
 #include "passes/normal/terms.h"
 
 int polynomial_multiply(Polynomial *polynomial, Expr *factor) {
@@ -55,10 +56,6 @@ Expr *polynomial_share(Context *context, const Polynomial *whole, const Polynomi
   return product_join(context, product_join(context, scale, step), scaled(context, choices, moment));
 }
 
-Expr *centre_on_extreme(Context *context, Expr *extreme) {
-  return expr_select(context, expr_unary(context, OP_IS_INF, extreme), expr_float(context, 0), extreme);
-}
-
 Expr *centre_on_mean(Context *context, Domain domain, Expr *x) {
   Expr *one = expr_integer(context, 1);
   Expr *count = expr_binary(context, OP_MAX, domain_reduce(context, domain, REDUCE_SUM, one), one);
@@ -77,9 +74,8 @@ static bool is_running_mean(Context *context, Expr *e, Exprs *pivots) {
 }
 
 static bool is_running_extreme(Context *context, Expr *e, Exprs *pivots) {
-  Expr *extreme = e->operands[2];
-  if ((!is_reduction(extreme, REDUCE_MAX) && !is_reduction(extreme, REDUCE_MIN)) ||
-      e != centre_on_extreme(context, extreme))
+  Expr *extreme = without_finite_test(e);
+  if (!is_max_or_min(extreme))
     return false;
   exprs_add_once(context, pivots, extreme);
   return true;

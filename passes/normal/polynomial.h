@@ -25,8 +25,8 @@ bool polynomial_next_lower(const Polynomial *whole, Polynomial *lower);
 Expr *polynomial_share(Context *context, const Polynomial *whole, const Polynomial *lower, Expr *const *steps,
                        Expr *scale, Expr *moment);
 
-// The two kinds of running value that are always finite and near the data, and so are safe to centre on.
-Expr *centre_on_extreme(Context *context, Expr *extreme);
+// Two kinds of running value are always finite and near the data, and so are safe to centre on: this one, and
+// finite_or_zero of a maximum or minimum.
 Expr *centre_on_mean(Context *context, Domain domain, Expr *x);
 // Whether `e` is a weighted sum of those; if so their reductions are added to `pivots`.
 bool is_centre(Context *context, Expr *e, Exprs *pivots);

@@ -1,6 +1,6 @@
 #include "passes/normal/products.h"
 
-#include "passes/normal/magnitude.h"
+#include "passes/normal/range.h"
 
 // The unit of a logarithm. Each is off by a few of them at worst, and their sum may be off by half a wrap, so
 // that takes over 10^8 factors that all err one way. The roundings of an f32 product may then be larger
@@ -33,14 +33,13 @@ WideProduct wide_product(Context *context, Domain domain, Expr *term) {
 }
 
 Thirds thirds_of(Context *context, Type float_type, WideProduct product) {
-  int64_t most = 3 * (int64_t)(largest_magnitude(float_type) - 2);
+  int64_t most = 3 * (int64_t)(largest_exponent(float_type) - 2);
   Expr *exponent = expr_add(context, product.exponent, whole_exponent(context, product.mantissa));
   // The exponent of 0 or inf means nothing, and must not make the other of the two on the way.
   Expr *is_special =
-      expr_binary(context, OP_EQUAL, expr_add(context, product.mantissa, product.mantissa), product.mantissa);
+      expr_equal(context, expr_add(context, product.mantissa, product.mantissa), product.mantissa);
   exponent = expr_select(context, is_special, expr_integer(context, 0), exponent);
-  exponent = expr_binary(context, OP_MAX, exponent, expr_integer(context, -most));
-  exponent = expr_binary(context, OP_MIN, exponent, expr_integer(context, most));
+  exponent = expr_clamp(context, exponent, expr_integer(context, -most), expr_integer(context, most));
   Expr *third = expr_binary(context, OP_FLOOR_DIVIDE, exponent, expr_integer(context, 3));
   Expr *rest = expr_subtract(context, exponent, expr_add(context, third, third));
   return (Thirds){expr_binary(context, OP_SCALE, expr_float(context, 1), third),

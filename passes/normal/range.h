@@ -1,9 +1,20 @@
-// What the form of a value says about its magnitude. f16 spans only 2^-24 to 65504, so a value may go to it
-// as it stands only where this shows that nothing overflows or vanishes.
+// What the form of a value says about its magnitude. A regrouping is safe, and a value may go as it stands to
+// f16, which spans only 2^-24 to 65504, only where this shows that nothing overflows or vanishes.
 #ifndef TESSEL_PASSES_NORMAL_RANGE_H
 #define TESSEL_PASSES_NORMAL_RANGE_H
 
 #include "ir/loop/program.h"
+
+// Bounds on log2(abs(x)), wherever x is finite and not 0. They are infinite where nothing is known.
+typedef struct {
+  double low, high;
+} Magnitude;
+
+// `float_type` is the type that `e` is computed in.
+Magnitude magnitude_of(Type float_type, const Expr *e);
+Magnitude magnitude_of_product(Magnitude a, Magnitude b);
+// Up to this a number and its reciprocal are both normal.
+double largest_exponent(Type float_type);
 
 // Whether rounding `e` to f16 costs at most precision: relu(X) and W - 8 fit, but X * Y and X + Y do not.
 bool fits_f16(Context *context, Expr *e);

@@ -48,8 +48,8 @@ static void search_under(ReadySearch *search, Expr *e, Exprs unbound) {
     return;
   Exprs inner = looped_by(search, e);
   bool opens = inner.count > 0;
-  for (int i = 0; opens && i < unbound.count; i++)
-    exprs_add_once(search->context, &inner, unbound.items[i]);
+  if (opens)
+    exprs_add_all(search->context, &inner, unbound);
   for (int i = 0; i < e->count; i++)
     search_under(search, e->operands[i], opens ? inner : unbound);
   if (e->op == OP_REDUCE && opens && is_ready)
@@ -64,11 +64,8 @@ Exprs ready_reductions(Context *context, Exprs roots, Exprs unbound, ScopeFacts 
 }
 
 Exprs nest_outer_reductions(Context *context, const Nest *nest) {
-  ReadySearch search = {.context = context};
-  EACH (write, nest->writes) {
-    Exprs roots = write_roots(context, write);
-    EACH (root, roots)
-      search_under(&search, *root, (Exprs){0});
-  }
-  return search.found;
+  Exprs roots = {0};
+  EACH (write, nest->writes)
+    PUSH_ALL(context, roots, write_roots(context, write));
+  return ready_reductions(context, roots, (Exprs){0}, (ScopeFacts){0});
 }

@@ -1,7 +1,7 @@
 #include "passes/normal/regroup.h"
 
-#include "passes/normal/magnitude.h"
 #include "passes/normal/products.h"
+#include "passes/normal/range.h"
 #include "passes/normal/shift.h"
 
 static bool is_running_extreme(const Expr *scan) {
@@ -15,7 +15,7 @@ bool depends_on_order(const Expr *e) {
     return false;
   if (e->op == OP_SCAN)
     return !is_running_extreme(e);
-  return e->op == OP_REDUCE && e->reducer != REDUCE_MAX && e->reducer != REDUCE_MIN;
+  return e->op == OP_REDUCE && !is_max_or_min(e);
 }
 
 bool is_discontinuous(const Expr *e) {
@@ -47,13 +47,12 @@ Table pinned_nodes(Context *context, const Nest *nest) {
   return pinned;
 }
 
-typedef struct Regrouping Regrouping;
-struct Regrouping {
+typedef struct {
   Type exact;
   Table pinned, known;
   bool enters_reductions;
-  Expr *(*rule)(Context *, Regrouping *, Expr *);
-};
+  Expr *(*rule)(Context *context, Type type, Expr *e);
+} Regrouping;
 
 static Expr *apply_rule(Context *context, Expr *e, void *state) {
   Regrouping *regrouping = state;
@@ -62,31 +61,28 @@ static Expr *apply_rule(Context *context, Expr *e, void *state) {
   Expr *result = table_get(&regrouping->known, e);
   if (result)
     return result;
-  Expr **operands = NEW_ARRAY(context, Expr *, e->count);
-  for (int k = 0; k < e->count; k++)
-    operands[k] = apply_rule(context, e->operands[k], state);
-  result = expr_rebuild(context, e, operands);
+  result = expr_map_operands(context, e, apply_rule, state);
   if (result->kind == KIND_FLOAT && !table_get(&regrouping->pinned, e))
-    result = regrouping->rule(context, regrouping, result);
+    result = regrouping->rule(context, regrouping->exact, result);
   table_set(context, &regrouping->known, e, result);
   return result;
 }
 
 // An exponential outside the sums becomes the node that a sum holds, so a row on chip takes it only once.
-static Expr *share_exponential(Context *context, Regrouping *regrouping, Expr *e) {
+static Expr *share_exponential(Context *context, Type type, Expr *e) {
   if (e->op != OP_EXP && e->op != OP_EXP2)
     return e;
   Exprs reductions = nodes_of_op(context, e, OP_REDUCE);
   Exprs tried = {0};
   for (int at = reductions.count - 1; at >= 0; at--) {
     Domain domain = domain_of(reductions.items[at]);
-    if (reductions.items[at]->reducer != REDUCE_MAX || !expr_is_true(domain.condition) ||
-        !exprs_within(domain.indices, e->free) || exprs_find(tried, LAST(domain.indices)) >= 0)
+    if (!is_plain_reduction(reductions.items[at], REDUCE_MAX) || !exprs_within(domain.indices, e->free) ||
+        exprs_find(tried, LAST(domain.indices)) >= 0)
       continue;
     PUSH(context, tried, LAST(domain.indices));
     Search peers = peers_of(context, e, domain.indices);
     Shifted shifted;
-    if (shift_exponential(&peers, domain, regrouping->exact, (Factor){.value = e}, &shifted) &&
+    if (shift_exponential(&peers, domain, type, (Factor){.value = e}, &shifted) &&
         exprs_find(reductions, shifted.top) >= 0)
       return expr_multiply(context, shifted.below, shifted.residual);
   }
@@ -109,8 +105,8 @@ static bool may_join(Type type, const Expr *x, const Expr *a, const Expr *b) {
   if (shrinks_a_little(type, a) || shrinks_a_little(type, b))
     return true;
   Magnitude both = magnitude_of_product(magnitude_of(type, a), magnitude_of(type, b));
-  return both.high <= largest_magnitude(type) &&
-         (both.low >= -largest_magnitude(type) || magnitude_of(type, x).high <= 0);
+  return both.high <= largest_exponent(type) &&
+         (both.low >= -largest_exponent(type) || magnitude_of(type, x).high <= 0);
 }
 
 // (x * a) * b = x * (a * b), where a and b together have fewer indices than x, and cannot leave the range.
@@ -129,7 +125,7 @@ static Expr *join_small_factors(Context *context, Type type, Expr *product, Expr
 // temperature, takes that number as flushed, which spares the loop around the sum two products for each
 // point.
 static bool may_take_reciprocal(Context *context, Type type, Expr *x, const Expr *divisor) {
-  return magnitude_of(type, divisor).low >= -largest_magnitude(type) ||
+  return magnitude_of(type, divisor).low >= -largest_exponent(type) ||
          (!divisor->free.count && x->free.count > 1 && nodes_of_op(context, x, OP_REDUCE).count);
 }
 
@@ -143,8 +139,7 @@ static Expr *inverted_by(Context *context, Expr *e) {
   return e->op == OP_DIVIDE && is_float_constant(e->operands[0], 1) ? e->operands[1] : NULL;
 }
 
-static Expr *hoist_arithmetic(Context *context, Regrouping *regrouping, Expr *e) {
-  Type type = regrouping->exact;
+static Expr *hoist_arithmetic(Context *context, Type type, Expr *e) {
   if (e->op == OP_DIVIDE && varies_less(e->operands[1], e)) {
     // The mean of equal values should be that value.
     if ((e->operands[0]->op == OP_REDUCE && !e->operands[1]->free.count) ||
@@ -164,8 +159,8 @@ static Expr *hoist_arithmetic(Context *context, Regrouping *regrouping, Expr *e)
 }
 
 // Where no factor is above 1, each part of the product lies between the whole and 1.
-static Expr *guard_product(Context *context, Regrouping *regrouping, Expr *e) {
-  if (!is_reduction(e, REDUCE_PRODUCT) || magnitude_of(regrouping->exact, reduce_term(e)).high <= 0)
+static Expr *guard_product(Context *context, Type type, Expr *e) {
+  if (!is_reduction(e, REDUCE_PRODUCT) || magnitude_of(type, reduce_term(e)).high <= 0)
     return e;
   WideProduct product = wide_product(context, domain_of(e), reduce_term(e));
   return expr_binary(context, OP_SCALE, product.mantissa, product.exponent);

@@ -110,8 +110,7 @@ static bool repair_sum(Repairing *repairing, State *state) {
   Context *context = repairing->context;
   Fold *fold = repairing->fold;
   Polynomial *whole = &repairing->polynomial;
-  ProductWalk walk = {
-      .context = context, .opens = opens_dependent, .visit = classify_factor, .state = repairing};
+  ProductWalk walk = {context, opens_dependent, classify_factor, .state = repairing};
   whole->base = product_map(&walk, state->term);
   if (repairing->refused)
     return false;
@@ -134,12 +133,6 @@ static bool repair_sum(Repairing *repairing, State *state) {
   return true;
 }
 
-static Expr *matches(Context *context, Expr *x, Expr *extreme) {
-  Expr *equal = expr_binary(context, OP_EQUAL, x, extreme);
-  return x->kind == KIND_FLOAT ? expr_binary(context, OP_OR, equal, expr_unary(context, OP_IS_NAN, x))
-                               : equal;
-}
-
 // min select(x matches its extreme, position, beyond): once the extreme moves, no earlier point matches.
 static bool repair_position(Repairing *repairing, State *state) {
   Context *context = repairing->context;
@@ -150,14 +143,14 @@ static bool repair_position(Repairing *repairing, State *state) {
     return false;
   Facts *facts = facts_create(context, NULL);
   facts_assume(context, facts, repairing->fold->condition);
-  if (!proves(context, facts, expr_binary(context, OP_LESS_EQUAL, term->operands[1], term->operands[2])))
+  if (!proves(context, facts, expr_at_most(context, term->operands[1], term->operands[2])))
     return false;
   EACH (extreme, repairing->states.nodes) {
-    if ((!is_reduction(*extreme, REDUCE_MAX) && !is_reduction(*extreme, REDUCE_MIN)) ||
-        term->operands[0] != matches(context, reduce_term(*extreme), *extreme) ||
+    if (!is_max_or_min(*extreme) ||
+        term->operands[0] != matches_extreme(context, reduce_term(*extreme), *extreme) ||
         !use_pivot(repairing, *extreme))
       continue;
-    Expr *stayed = matches(context, LAST(repairing->before), LAST(repairing->running));
+    Expr *stayed = matches_extreme(context, LAST(repairing->before), LAST(repairing->running));
     state->term = with_running(repairing, term);
     state->repair = expr_select(context, stayed, state->before, term->operands[2]);
     return true;
@@ -188,8 +181,7 @@ static bool add_state(Context *context, Fold *fold, Expr *reduction) {
 
 bool fold_admit(Context *context, Fold *fold, Expr *reduction) {
   Fold trial = {.indices = fold->indices, .condition = fold->condition};
-  EACH (state, fold->states)
-    PUSH(context, trial.states, *state);
+  PUSH_ALL(context, trial.states, fold->states);
   if (!add_state(context, &trial, reduction))
     return false;
   *fold = trial;

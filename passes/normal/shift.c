@@ -118,7 +118,7 @@ bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, 
   Expr *e = factor.value;
   if ((e->op != OP_EXP && e->op != OP_EXP2) || !expr_uses_any(e, domain.indices))
     return false;
-  Expr *exponent = factor.divides ? expr_unary(context, OP_NEGATE, e->operands[0]) : e->operands[0];
+  Expr *exponent = factor.divides ? expr_negate(context, e->operands[0]) : e->operands[0];
   Separation parts = separate_shift(peers, domain, exact, exponent);
   if (!parts.offset.count)
     return false;

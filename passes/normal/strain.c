@@ -1,7 +1,7 @@
 #include "passes/normal/strain.h"
 
-#include "passes/normal/magnitude.h"
 #include "passes/normal/narrow.h"
+#include "passes/normal/range.h"
 
 // The search follows paths, not nodes, so it needs a bound.
 enum { MAX_VISITS = 256 };
@@ -23,17 +23,12 @@ typedef struct {
 } ProductPart;
 
 static double moderate_magnitude(Type type) {
-  return largest_magnitude(type) / 3;
+  return largest_exponent(type) / 3;
 }
 
 bool is_extreme_factor(Type float_type, const Expr *e) {
   Magnitude size = magnitude_of(float_type, e);
   return size.high > moderate_magnitude(float_type) || size.low < -moderate_magnitude(float_type);
-}
-
-static void add_all(Context *context, Exprs *list, Exprs more) {
-  EACH (item, more)
-    exprs_add_once(context, list, *item);
 }
 
 static bool is_squared_by(Expr *peer, const Expr *e) {
@@ -68,38 +63,25 @@ static ProductPart leaf_part(Strain *strain, Expr *e, bool divides) {
 
 static ProductPart product_part(Strain *strain, ProductPart a, ProductPart b) {
   ProductPart whole = {.is_unbounded = a.is_unbounded || b.is_unbounded};
-  if (a.is_unbounded && b.is_unbounded) {
-    add_all(strain->context, &strain->kept, a.loose);
-    add_all(strain->context, &strain->kept, b.loose);
-    return whole;
-  }
-  add_all(strain->context, &whole.loose, a.loose);
-  add_all(strain->context, &whole.loose, b.loose);
+  Exprs *list = a.is_unbounded && b.is_unbounded ? &strain->kept : &whole.loose;
+  exprs_add_all(strain->context, list, a.loose);
+  exprs_add_all(strain->context, list, b.loose);
   return whole;
 }
 
 static ProductPart part_of(Strain *strain, Expr *e, bool divides) {
   if (!expr_uses_any(e, strain->bound) || strain->visits++ >= MAX_VISITS)
     return leaf_part(strain, e, divides);
-  switch (e->op) {
-  case OP_NEGATE: return part_of(strain, e->operands[0], divides);
-  case OP_CAST:
-    return e->type == strain->type ? part_of(strain, e->operands[0], divides) : leaf_part(strain, e, divides);
-  case OP_SELECT:
-    return is_float_constant(e->operands[1], 0) || is_float_constant(e->operands[2], 0)
-               ? part_of(strain, e->operands[is_float_constant(e->operands[2], 0) ? 1 : 2], divides)
-               : leaf_part(strain, e, divides);
-  case OP_POWER: {
-    ProductPart base = part_of(strain, e->operands[0], divides);
-    return product_part(strain, base, base);
-  }
-  case OP_MULTIPLY:
-  case OP_DIVIDE: {
-    ProductPart left = part_of(strain, e->operands[0], divides);
-    return product_part(strain, left, part_of(strain, e->operands[1], divides != (e->op == OP_DIVIDE)));
-  }
-  default: return leaf_part(strain, e, divides);
-  }
+  if (e->op == OP_NEGATE || (e->op == OP_CAST && e->type == strain->type))
+    return part_of(strain, e->operands[0], divides);
+  if (live_branch(e, 0))
+    return part_of(strain, e->operands[live_branch(e, 0)], divides);
+  if (e->op != OP_POWER && e->op != OP_MULTIPLY && e->op != OP_DIVIDE)
+    return leaf_part(strain, e, divides);
+  ProductPart left = part_of(strain, e->operands[0], divides);
+  if (e->op == OP_POWER)
+    return product_part(strain, left, left);
+  return product_part(strain, left, part_of(strain, e->operands[1], divides != (e->op == OP_DIVIDE)));
 }
 
 static bool is_narrow_contraction(const Strain *strain) {

@@ -20,15 +20,11 @@ bool search_finds(Search *search, Expr *e) {
 }
 
 Exprs nodes_of_op(Context *context, Expr *e, Op op) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
-  int count = 0;
+  Exprs nodes = expr_nodes(context, e), found = {0};
   EACH (node, nodes)
     if ((*node)->op == op)
-      nodes.items[count++] = *node;
-  nodes.count = count;
-  return nodes;
+      PUSH(context, found, *node);
+  return found;
 }
 
 bool is_float_constant(const Expr *e, double value) {
@@ -37,6 +33,22 @@ bool is_float_constant(const Expr *e, double value) {
 
 bool is_reduction(const Expr *e, Reducer reducer) {
   return e->op == OP_REDUCE && e->reducer == reducer;
+}
+
+bool is_max_or_min(const Expr *e) {
+  return is_reduction(e, REDUCE_MAX) || is_reduction(e, REDUCE_MIN);
+}
+
+int live_branch(const Expr *e, double filler) {
+  for (int live = 1; e->op == OP_SELECT && live <= 2; live++)
+    if (is_float_constant(e->operands[3 - live], filler))
+      return live;
+  return 0;
+}
+
+Expr *matches_extreme(Context *context, Expr *x, Expr *extreme) {
+  Expr *equal = expr_equal(context, x, extreme);
+  return x->kind == KIND_FLOAT ? expr_or(context, equal, expr_unary(context, OP_IS_NAN, x)) : equal;
 }
 
 bool same_exprs(Exprs a, Exprs b) {
@@ -122,7 +134,7 @@ Expr *product_join(Context *context, Expr *a, Expr *b) {
 }
 
 Expr *product_divide(Context *context, Expr *a, Expr *b) {
-  return b ? expr_binary(context, OP_DIVIDE, product_value(context, a), b) : a;
+  return b ? expr_divide(context, product_value(context, a), b) : a;
 }
 
 Expr *product_value(Context *context, Expr *product) {
@@ -152,9 +164,7 @@ static bool can_open(Factor factor) {
     return power->op == OP_CONSTANT && power->real == floor(power->real) && power->real >= 2 &&
            power->real <= MAX_POWER;
   }
-  return (e->op == OP_CAST && e->operands[0]->kind == KIND_FLOAT) ||
-         (e->op == OP_SELECT &&
-          (is_float_constant(e->operands[1], 0) || is_float_constant(e->operands[2], 0)));
+  return (e->op == OP_CAST && e->operands[0]->kind == KIND_FLOAT) || live_branch(e, 0);
 }
 
 static Expr *map_factor(ProductWalk *walk, Factor factor);
@@ -171,7 +181,7 @@ static Expr *map_negation(ProductWalk *walk, Factor factor) {
   Expr *sign = walk->visit(factor, walk->state);
   if (sign != factor.value || !inner)
     return product_join(context, sign, inner);
-  return expr_unary(context, OP_NEGATE, inner);
+  return expr_negate(context, inner);
 }
 
 static Expr *map_power(ProductWalk *walk, Factor factor) {
@@ -191,13 +201,13 @@ static Expr *map_select(ProductWalk *walk, Factor factor) {
   Expr *outside = walk->gate;
   walk->gate = NULL;
   factor.gated = true;
-  int live = is_float_constant(e->operands[2], 0) ? 1 : 2;
+  int live = live_branch(e, 0);
   Expr *inner = map_operand(walk, factor, live);
   if (inner == e->operands[live]) {
     walk->gate = outside;
     return e;
   }
-  Expr *condition = live == 1 ? e->operands[0] : expr_unary(context, OP_NOT, e->operands[0]);
+  Expr *condition = live == 1 ? e->operands[0] : expr_not(context, e->operands[0]);
   Expr *gate = walk->gate ? expr_and(context, condition, walk->gate) : condition;
   walk->gate = outside ? expr_and(context, outside, gate) : gate;
   return expr_select(context, condition, product_value(context, inner), expr_float(context, 0));
@@ -247,9 +257,28 @@ static Expr *gather_factor(Factor factor, void *state) {
 
 Factors product_factors(Context *context, Expr *product) {
   Gathering gathering = {.context = context};
-  ProductWalk walk = {.context = context, .opens = opens_plain, .visit = gather_factor, .state = &gathering};
+  ProductWalk walk = {context, opens_plain, gather_factor, .state = &gathering};
   product_map(&walk, product);
   return gathering.factors;
+}
+
+typedef struct {
+  Expr *from, *to;
+  int count;
+} FactorExchange;
+
+static Expr *exchange_factor(Factor factor, void *state) {
+  FactorExchange *exchange = state;
+  bool matches = factor.value == exchange->from && !factor.divides;
+  exchange->count += matches;
+  return matches ? exchange->to : factor.value;
+}
+
+Expr *product_exchange(Context *context, Expr *product, Expr *from, Expr *to) {
+  FactorExchange exchange = {from, to, 0};
+  ProductWalk walk = {context, opens_plain, exchange_factor, .state = &exchange};
+  Expr *result = product_map(&walk, product);
+  return exchange.count == 1 ? result : NULL;
 }
 
 bool indices_cross(const Expr *a, const Expr *b) {
@@ -267,13 +296,17 @@ Factors varying_factors(Context *context, Expr *e) {
   return varying;
 }
 
-bool has_crossing_factors(Context *context, Expr *e) {
-  Factors factors = varying_factors(context, e);
+bool factors_cross(Factors factors, Exprs indices) {
   EACH (a, factors)
     EACH (b, factors)
-      if (indices_cross(a->value, b->value))
+      if (expr_uses_any(a->value, indices) && expr_uses_any(b->value, indices) &&
+          indices_cross(a->value, b->value))
         return true;
   return false;
+}
+
+bool has_crossing_factors(Context *context, Expr *e) {
+  return e->op == OP_REDUCE && factors_cross(varying_factors(context, e), reduce_indices(e));
 }
 
 static Expr *gather_scale(Factor factor, void *state) {
@@ -289,7 +322,7 @@ Expr *strip_scale(Context *context, Expr *e, double *scale) {
   if (!is_plain_product(e))
     return e;
   Gathering gathering = {.context = context, .scale = 1};
-  ProductWalk walk = {.context = context, .opens = opens_plain, .visit = gather_scale, .state = &gathering};
+  ProductWalk walk = {context, opens_plain, gather_scale, .state = &gathering};
   Expr *rest = product_map(&walk, e);
   // Without an extreme scale the rest might overflow.
   if (!rest || gathering.scale < 1e-9 || gathering.scale > 1e9)
@@ -300,7 +333,7 @@ Expr *strip_scale(Context *context, Expr *e, double *scale) {
 
 Expr *scaled(Context *context, double scale, Expr *e) {
   if (scale == -1)
-    return expr_unary(context, OP_NEGATE, e);
+    return expr_negate(context, e);
   return product_join(context, expr_float(context, scale), e);
 }
 
@@ -412,7 +445,7 @@ static Expr *take_offset(Separating *separating, Expr *e, double weight, Addends
   Expr *right = take_offset(separating, e->operands[1], e->op == OP_ADD ? weight : -weight, offset);
   if (e->op == OP_ADD || !right)
     return sum_join(context, left, right);
-  return left ? expr_subtract(context, left, right) : expr_unary(context, OP_NEGATE, right);
+  return left ? expr_subtract(context, left, right) : expr_negate(context, right);
 }
 
 Separation separate_offset(Search *peers, Exprs bound, Type exact, Expr *e) {

@@ -17,6 +17,11 @@ bool search_finds(Search *search, Expr *e);
 Exprs nodes_of_op(Context *context, Expr *e, Op op);
 bool is_float_constant(const Expr *e, double value);
 bool is_reduction(const Expr *e, Reducer reducer);
+bool is_max_or_min(const Expr *e); // a reduction
+// The position of x in select(c, x, filler) or select(c, filler, x); else 0.
+int live_branch(const Expr *e, double filler);
+// Whether x is where its maximum or minimum lies. If any term is NaN the extreme is, and only those match.
+Expr *matches_extreme(Context *context, Expr *x, Expr *extreme);
 bool same_exprs(Exprs a, Exprs b);
 bool same_extents(Exprs a, Exprs b);
 bool exprs_within(Exprs some, Exprs all);
@@ -63,11 +68,15 @@ bool opens_plain(Expr *e, void *state);
 // The factors of a tree of multiplications, quotients and negations.
 typedef VECTOR(Factor) Factors;
 Factors product_factors(Context *context, Expr *product);
+// With `to` in place of the factor `from`; NULL unless it multiplies by that just once.
+Expr *product_exchange(Context *context, Expr *product, Expr *from, Expr *to);
 // Those of a float sum that vary with its indices; none if `e` is anything else.
 Factors varying_factors(Context *context, Expr *e);
 // Whether each has an index that the other lacks, so that a sum of their products uses each many times.
 bool indices_cross(const Expr *a, const Expr *b);
-// Whether `e` is a float sum with two such factors that vary with its indices: a contraction.
+// Whether two such factors vary with `indices`.
+bool factors_cross(Factors factors, Exprs indices);
+// Whether `e` is a float sum with such factors along its indices: a contraction.
 bool has_crossing_factors(Context *context, Expr *e);
 // Returns y and multiplies `scale` by k, where e = k * y and k is a positive constant.
 Expr *strip_scale(Context *context, Expr *e, double *scale);
