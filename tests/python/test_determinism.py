@@ -32,7 +32,7 @@ def atomics(monkeypatch):
         launch(plan, device, module, like)
 
     monkeypatch.setattr(tessel._op, "_launch", record)
-    monkeypatch.setattr(tessel._routes, "add", lambda *arguments: None)
+    monkeypatch.setattr("tessel._torch_routes.add", lambda *arguments: None)
     return launched
 
 
