@@ -92,6 +92,7 @@ const Rates h100_rates = {
     .async_copy = 24.3,
     .copied_vector = 30.1,
     .copied_element = 6.87,
+    .scattered_element = 40,
     .copied_line = 0.707,
     .copy_round_trip = 443,
     .copy_issue = 0.61,

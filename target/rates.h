@@ -41,7 +41,7 @@ typedef struct {
   double lone_warp_issue;     // cycles more, over the warps that the scheduler can choose from
   double warp_issue;          // cycles between two instructions of one warp
   double special_slowing;     // of the special-function units, against their peak
-  double rounding; // uses of those units to round a pair
+  double rounding;            // uses of those units to round a pair
   double wavefront;           // cycles of the first-level cache or shared memory
   double shared_addition;     // wavefronts for a warp's atomic addition in shared memory
 
@@ -65,7 +65,7 @@ typedef struct {
   double odd_dot;           // slowing, where its columns are not a power of two
   double mma_slowing;       // of mma.sync, on a card that has wgmma
   double fma_slowing;       // of a dot without tensor cores
-  double lone_warp_fma; // more, over the warps that a scheduler can choose from
+  double lone_warp_fma;     // more, over the warps that a scheduler can choose from
   double fma_read;          // cycles' share for each word of an operand that it reads
   double fma_conversion;    // likewise, for each narrower element
   double shared_contention; // of dots and shared memory, when they are equally busy
@@ -105,6 +105,7 @@ typedef struct {
   double async_copy;         // cycles for each vector of a copying thread
   double copied_vector;      // cycles for one that passes through its registers
   double copied_element;     // cycles more, for each element of that
+  double scattered_element;  // cycles
   double copied_line;        // cycles for each cache line that a copying warp touches
   double copy_round_trip;    // cycles
   double copy_issue;         // share of those cycles that is taken from the computing warps

@@ -5,6 +5,7 @@ the schedules are those that the model ranks best, and random changes to them.
 """
 
 import argparse
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -68,6 +69,20 @@ def champions() -> dict[str, list[str]]:
     return lines
 
 
+def _plan_of(schedule: str) -> list[str]:
+    return [line for line in schedule.splitlines() if not line.startswith("kernel ")]
+
+
+def earlier_plans(program: Program) -> Iterator[Program]:
+    """The same call as it was once planned otherwise, since the model must also price the plans that lose."""
+    seen = [_plan_of(program.schedule)]
+    for earlier in load(MEASUREMENTS)[0].values():
+        if earlier.workload == program.workload and _plan_of(earlier.schedule) not in seen:
+            seen.append(_plan_of(earlier.schedule))
+            with contextlib.suppress(tessel.CompileError):
+                yield program.with_schedule(program.explain(earlier.schedule)["schedule"])
+
+
 def completed(program: Program, line: str) -> tuple[str, float] | None:
     """The line with all that the compiler adds to it, and the program's predicted time; None if it is refused."""
     try:
@@ -87,7 +102,7 @@ def lines_to_try(program: Program, ranked: list[str], dice: random.Random) -> It
     kernels = {kernel["schedule"].split(maxsplit=2)[2]: kernel for kernel in plan["kernels"]}
     facts = [kernels.get(line.split(maxsplit=2)[2], plan["kernels"][0]) for line in chosen]
     yield chosen[0]
-    for line in champions().get(program.name.rpartition("-")[0], []):
+    for line in champions().get(program.workload, []):
         if tried := completed(program, line):
             yield tried[0]
     for turn in range(1000):
@@ -131,14 +146,14 @@ def times_of(works: list[Work]) -> list[float]:
     return [round(sorted(times)[len(times) // 4] * 1e3, 2) for times in samples]
 
 
-def measure(name: str, called: Called, count: int, flags: argparse.Namespace) -> None:
+def measure(
+    program: Program, called: Called, ranked: list[str], count: int, flags: argparse.Namespace
+) -> None:
     op, inputs, keywords = called
-    program = program_of(name, op, inputs, keywords)
-    ranked = op.schedules(*inputs, count=count, **keywords)
     works: dict[str, Work] = {}
     deadline = time.monotonic() + flags.patience
     with tempfile.TemporaryDirectory() as folder:
-        for line in lines_to_try(program, ranked, random.Random(f"{flags.seed}{name}")):
+        for line in lines_to_try(program, ranked, random.Random(f"{flags.seed}{program.workload}")):
             if line not in works:
                 path = Path(folder, f"{len(works)}.schedule")
                 path.write_text(program.with_line(line))
@@ -154,6 +169,14 @@ def measure(name: str, called: Called, count: int, flags: argparse.Namespace) ->
     with timing.exclusive():
         append(flags.out, program, series)
     print(program.name, len(works), series.times[0][1], min(us for _, us in series.times), flush=True)
+
+
+def measure_call(name: str, called: Called, count: int, flags: argparse.Namespace) -> None:
+    op, inputs, keywords = called
+    program = program_of(name, op, inputs, keywords)
+    measure(program, called, op.schedules(*inputs, count=count, **keywords), count, flags)
+    for earlier in earlier_plans(program):
+        measure(earlier, called, [], max(count // 3, 2), flags)
 
 
 def row_work(row: Row) -> Work:
@@ -179,7 +202,7 @@ def serve(jobs: list[tuple[str, Callable[[], Work], int]], taken: Any, flags: ar
         try:
             calls = calls_in(make())
             for called in calls:
-                measure(name, called, max(count // len(calls), 4), flags)
+                measure_call(name, called, max(count // len(calls), 4), flags)
         except Exception:
             sys.exit(f"{name}: {traceback.format_exc(limit=-2)}")
         torch.cuda.empty_cache()

@@ -7,7 +7,7 @@ schedule is given by the one line in which it differs from that of its program.
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,9 +42,20 @@ class Program:
     request: dict[str, Any]  # the fields of a Request that the call settled
     schedule: str
 
+    @property
+    def workload(self) -> str:
+        return self.name.rpartition("-")[0]
+
+    def with_schedule(self, schedule: str) -> "Program":
+        """Under a name that tells it from the other programs of its workload."""
+        digest = hashlib.sha256(repr((self.digest, self.request, schedule)).encode()).hexdigest()
+        return replace(self, name=f"{self.workload}-{digest[:6]}", schedule=schedule)
+
     def explain(self, schedule: str) -> dict[str, Any]:
         request = Request(**_frozen(self.request), schedule=(f"{self.name}.schedule", schedule))
-        plan: dict[str, Any] = json.loads(TEXTS[self.digest].source.describe(library.tsl_explain, request, "json"))
+        plan: dict[str, Any] = json.loads(
+            TEXTS[self.digest].source.describe(library.tsl_explain, request, "json")
+        )
         return plan
 
     def with_line(self, line: str) -> str:
@@ -76,7 +87,9 @@ def _text_of(source: Source) -> Text:
     def local(path: bytes) -> str:
         return SOURCE_NAME if path.decode() == source.path else Path(path.decode()).name
 
-    imports = [[local(by), name.decode(), local(path), text.decode()] for by, name, path, text in source.imports]
+    imports = [
+        [local(by), name.decode(), local(path), text.decode()] for by, name, path, text in source.imports
+    ]
     return Text(source.digest[:12], source.text.decode(), imports)
 
 
@@ -84,9 +97,8 @@ def program_of(name: str, op: Any, inputs: tuple[Any, ...], keywords: dict[str, 
     request, text = op._request_for(inputs, keywords), _text_of(op._source)
     TEXTS.setdefault(text.digest, text)
     fields = {field: getattr(request, field) for field in SETTLED if getattr(request, field)}
-    program = Program(name, text.digest, fields, op._source.describe(library.tsl_emit, request, "schedule"))
-    program.name += "-" + hashlib.sha256(repr(program).encode()).hexdigest()[:6]
-    return program
+    schedule = op._source.describe(library.tsl_emit, request, "schedule")
+    return Program(f"{name}-", text.digest, fields, "").with_schedule(schedule)
 
 
 def append(folder: Path, program: Program, series: Series) -> None:

@@ -16,6 +16,7 @@ typedef struct {
   const Geometry *geometry;
   Features *features;
   double threads;
+  AxisSet rows;                    // of the latest dot
   double kept;                     // registers for a read that is used again
   double stage_bytes, fixed_bytes; // of shared memory
   double waits[MOST_SITES];        // for the loads of each loop
@@ -31,6 +32,7 @@ static bool guess_dot(Guess *guess, const Item *item, double rounds) {
   int rows = geometry->with.swap && !contraction->is_chained;
   if (tile_points(geometry, item->axes) > 1 << 24)
     return false;
+  guess->rows = item->own[rows];
   DotWork dot = {.size = {(int)tile_points(geometry, item->own[rows]),
                           (int)tile_points(geometry, item->own[!rows]),
                           (int)tile_points(geometry, item->along), type_bits(contraction->types[rows]),
@@ -89,11 +91,26 @@ static void guess_copy(Guess *guess, const Item *item, double rounds) {
   }
 }
 
+// The values of an access in a thread. Its windows overlap only along one axis, on which it holds a run.
+static double values_of(const Guess *guess, const Item *item) {
+  const Geometry *geometry = guess->geometry;
+  double held = fmax(share_of(guess, item->axes & geometry->survey->written) / geometry->with.vector, 1),
+         share = 1;
+  EACH_AXIS (axis, item->window) {
+    int partner = item->partners[axis],
+        sizes[] = {geometry->choice->sizes[axis], geometry->choice->sizes[partner]};
+    int is_partner_written = has_axis(geometry->survey->written, partner);
+    double run = fmin(held, sizes[is_partner_written]), width = sizes[!is_partner_written];
+    share = fmin(share, (run + width - 1) / (run * width));
+  }
+  return fmax(share * share_of(guess, item->axes & ~item->coarse) / (item->halo >= 0 ? 2 : 1), 1);
+}
+
 static void guess_access(Guess *guess, const Item *item, double rounds, Work *work) {
   const Geometry *geometry = guess->geometry;
   Features *features = guess->features;
   double element = type_bits(item->tensor->type) / 8.0, bytes = moved_bytes(geometry, item);
-  double share = share_of(guess, item->axes & ~item->window & ~item->coarse) / (item->halo >= 0 ? 2 : 1);
+  double share = values_of(guess, item);
   double run = item->inner < 0 ? 1 : geometry->choice->sizes[item->inner];
   double vector = fmin(fmin(item->inner || geometry->dotted ? run : fmin(run, geometry->with.vector), share),
                        fmax(item->vector_bytes / element, 1));
@@ -128,10 +145,12 @@ static void guess_exchange(Guess *guess, const Item *item, double rounds, Work *
   Features *features = guess->features;
   double apart = tile_points(geometry, item->axes & ~item->along), along = tile_points(geometry, item->along);
   int first = __builtin_ctzll((item->axes & geometry->tiled) | axis_bit(MOST_AXES - 1));
-  double vectors = fmax(geometry->choice->sizes[first] / (double)geometry->with.vector, 1), ways = 4;
-  if (!geometry->dotted && has_axis(item->along, first))
+  double vectors = fmax(geometry->choice->sizes[first] / (double)geometry->with.vector, 1), ways = 0;
+  if (geometry->dotted) // four lanes share a row of a dot's sums
+    ways = item->along & guess->rows ? guess->threads / 4 : 4;
+  else if (has_axis(item->along, first))
     ways = fmax(fmin(vectors, WARP_SIZE), guess->threads / apart);
-  else if (!geometry->dotted)
+  else
     ways = guess->threads / fmin(guess->threads, apart * vectors / geometry->choice->sizes[first]);
   ways = fmin(ways, along);
   double results = fmax(apart * ways / guess->threads, 1), steps = log2(fmin(ways, WARP_SIZE));
@@ -189,6 +208,7 @@ bool guess_features(const Geometry *geometry, Features *features) {
   Guess guess;
   guess.geometry = geometry;
   guess.features = features;
+  guess.rows = 0;
   guess.threads = with->warps * with->blocks * WARP_SIZE;
   guess.kept = guess.stage_bytes = guess.fixed_bytes = 0;
   for (int site = 0; site < geometry->survey->sites.count; site++)

@@ -144,7 +144,8 @@ static void count_assignment(Tally *tally, const Statement *s) {
     count_shared_access(tally, target, s->layout);
   else if (target->packed)
     count_work(tally,
-               (Work){.roundings = values / 2, .shuffles = needs_trade(target) ? values * type_bits(target->tensor.type) / 32 : 0});
+               (Work){.roundings = values / 2,
+                      .shuffles = needs_trade(target) ? values * type_bits(target->tensor.type) / 32 : 0});
 }
 
 static const Statement *copy_for(Block block, const Ring *ring) {

@@ -9,8 +9,8 @@
   X(wide_arithmetic) /* operations on 64-bit floats, or on integers that come from data */                   \
   X(long_functions)  /* calls of functions such as erf, each inlined with its slow path */                   \
   X(specials)        /* instructions of the special-function units, such as exp2 */                          \
-  X(conversions)     /* elements that are widened after a load, or converted */                                \
-  X(roundings) /* pairs of elements that are rounded and packed */ \
+  X(conversions)     /* elements that are widened after a load, or converted */                              \
+  X(roundings)       /* pairs of elements that are rounded and packed */                                     \
   X(global_accesses) /* instructions */                                                                      \
   X(shared_accesses) /* instructions */                                                                      \
   X(shuffles)        /* instructions */                                                                      \
@@ -71,19 +71,20 @@
   X(overlapped)      /* share of the work between dots that is issued while one runs */                      \
   X(ping_pong)       /* 1 if groups of warps alternate at the tensor cores */                                \
   /* Its copies that run ahead. */                                                                           \
-  X(steps)           /* fills of the busiest ring */                                                         \
-  X(stages)          /* stages of that ring */                                                               \
-  X(lone_stages)     /* 1 if some ring has a single stage */                                                 \
-  X(copied_bytes)    /* bytes that the block itself fetches, in whole sectors */                             \
-  X(multicast)       /* 1 if two blocks share their copies */                                                \
-  X(box_copies)      /* copies by TMA */                                                                     \
-  X(box_rows)        /* rows of those */                                                                     \
-  X(narrow_rows)     /* halves of cache lines that those rows lack */                                        \
-  X(async_vectors)   /* vectors that a copying thread moves by cp.async */                                   \
-  X(copied_vectors)  /* vectors that it moves through its registers */                                       \
-  X(copied_elements) /* elements of those */                                                                 \
-  X(copied_lines)    /* cache lines that a copying warp touches */                                           \
-  X(round_trips)     /* waits of a copying thread for its loads */                                           \
+  X(steps)              /* fills of the busiest ring */                                                      \
+  X(stages)             /* stages of that ring */                                                            \
+  X(lone_stages)        /* 1 if some ring has a single stage */                                              \
+  X(copied_bytes)       /* bytes that the block itself fetches, in whole sectors */                          \
+  X(multicast)          /* 1 if two blocks share their copies */                                             \
+  X(box_copies)         /* copies by TMA */                                                                  \
+  X(box_rows)           /* rows of those */                                                                  \
+  X(narrow_rows)        /* halves of cache lines that those rows lack */                                     \
+  X(async_vectors)      /* vectors that a copying thread moves by cp.async */                                \
+  X(copied_vectors)     /* vectors that it moves through its registers */                                    \
+  X(copied_elements)    /* elements of those */                                                              \
+  X(scattered_elements) /* elements that it stores one by one, across the rows of shared memory */           \
+  X(copied_lines)       /* cache lines that a copying warp touches */                                        \
+  X(round_trips)        /* waits of a copying thread for its loads */                                        \
   /* Its stores. */                                                                                          \
   X(boxed_bytes)  /* bytes that TMA stores */                                                                \
   X(boxed_rows)   /* rows of those */                                                                        \

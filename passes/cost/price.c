@@ -97,7 +97,9 @@ static Demand elementwise(const Pricer *pricer, const Work *work, double issued,
       {issued * fmax(warps / SCHEDULERS, 1 / pricer->resident) *
            (rates->issue + rates->lone_warp_issue / choices),
        "instruction issue"},
-      {(rates->special_slowing * work->specials + rates->rounding * work->roundings) * warps * WARP_SIZE / SPECIAL_LANES, "special functions"},
+      {(rates->special_slowing * work->specials + rates->rounding * work->roundings) * warps * WARP_SIZE /
+           SPECIAL_LANES,
+       "special functions"},
       {(work->wavefronts + wavefronts) * warps * rates->wavefront, "loads and stores"},
       {work->cache_bytes * rates->cache_byte / pricer->target->cache_bytes_per_cycle, "cache bandwidth"}};
   return combined(demands, COUNT_OF(demands), sharpness);
@@ -108,8 +110,9 @@ static double unit_cycles(const Pricer *pricer) {
   const Features *f = pricer->features;
   return f->wgmma_cycles + rates->narrow_dot * f->column_cycles + rates->odd_dot * f->odd_cycles +
          f->mma_cycles * (pricer->target->has_slow_mma ? rates->mma_slowing : 1) +
-         (rates->fma_slowing + rates->lone_warp_fma * SCHEDULERS / (f->warps * pricer->resident)) * f->fma_cycles + rates->fma_read * f->fma_reads +
-         rates->fma_conversion * f->fma_conversions;
+         (rates->fma_slowing + rates->lone_warp_fma * SCHEDULERS / (f->warps * pricer->resident)) *
+             f->fma_cycles +
+         rates->fma_read * f->fma_reads + rates->fma_conversion * f->fma_conversions;
 }
 
 static double dot_cycles(const Pricer *pricer) {
@@ -129,7 +132,8 @@ static double dot_cycles(const Pricer *pricer) {
 
 static double thread_copy_cycles(const Rates *rates, const Features *f) {
   return rates->async_copy * f->async_vectors + rates->copied_vector * f->copied_vectors +
-         rates->copied_element * f->copied_elements + rates->copied_line * f->copied_lines;
+         rates->copied_element * f->copied_elements + rates->scattered_element * f->scattered_elements +
+         rates->copied_line * f->copied_lines;
 }
 
 // Dots and the elementwise work between them, which several groups of warps do out of step.

@@ -30,8 +30,8 @@ typedef struct {
   Flow flow;
   Liveness liveness;
   Region *region;
-  void *visit; // stands for this visit to a statement; a rotated loop has some twice
-  Table seen; // for each node, the visit that last counted it
+  void *visit;          // stands for this visit to a statement; a rotated loop has some twice
+  Table seen;           // for each node, the visit that last counted it
   Table loaded;         // the tensors that the tile has read
   Block flights;        // the dots that are running
   double between_total; // instructions between dots, of which `overlapped` is a share

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #define USABLE_CACHE 0.278 // of its size: each half keeps its own copy of what both halves read
+#define STEP_CACHE 0.4     // of its size, that keeps what one step of a loop leaves for the next
 #define SHORT_STREAM 4.0   // times the cache, up to which reads gain by leaving it first
 #define CACHE_SLICES 80    // each adds to the lines that it holds
 #define BANK_CONFLICTS 3.5 // the most lanes of a warp that meet in one bank, at random
@@ -168,15 +169,16 @@ static double bytes_past_cache(const Wave *wave, const Item *item) {
 
 // Whether data divide one of the item's axes into segments, which are taken to cover it.
 static bool is_segmented(const Geometry *geometry, const Item *item) {
-  EACH (range, geometry->survey->sites.items[item->site].ranges)
-    if (range->is_segment && has_axis(item->axes, range->axis))
-      return !item->is_gather && !item->has_twin;
+  for (int site = item->site; site > 0; site = geometry->survey->sites.items[site].parent)
+    EACH (range, geometry->survey->sites.items[site].ranges)
+      if (range->is_segment && has_axis(item->axes, range->axis))
+        return !item->is_gather && !item->has_twin;
   return false;
 }
 
 static bool is_warm(const Wave *wave, const Item *item, double bytes) {
   return wave->geometry->survey->nest->step
-             ? bytes < wave->cache / 2
+             ? bytes < STEP_CACHE * wave->geometry->setting->target->cache_bytes
              : item->tensor->role == TENSOR_INTERMEDIATE && item->tensor_bytes < wave->cache;
 }
 

@@ -95,14 +95,16 @@ static double row_bytes(const Boxes *boxes, Type type) {
   return boxes->layout->runs.items[0].size * type_bits(type) / 8.0;
 }
 
+static bool copies_along_rows(const Statement *s) {
+  const SharedLayout *shared = s->target->shared;
+  return !shared->runs.count || shared->runs.items[0].axis == s->layout->digits.items[0].axis;
+}
+
 // cp.async moves whole words as they are, and only along the rows of shared memory.
 static bool copies_asynchronously(const Tally *tally, const Statement *s, Pattern found) {
-  Expr *read = copied_read(s);
-  const SharedLayout *shared = s->target->shared;
-  return tally->kernel->target->async_copy && found.vector_bytes >= 4 &&
-         read->tensor->type == s->target->tensor.type &&
-         (type_bits(read->tensor->type) >= 32 || !shared->runs.count ||
-          shared->runs.items[0].axis == s->layout->digits.items[0].axis);
+  Type type = copied_read(s)->tensor->type;
+  return tally->kernel->target->async_copy && found.vector_bytes >= 4 && type == s->target->tensor.type &&
+         (type_bits(type) >= 32 || copies_along_rows(s));
 }
 
 void count_copy(Tally *tally, const Statement *s) {
@@ -124,6 +126,7 @@ void count_copy(Tally *tally, const Statement *s) {
          vectors = fmax(found.instructions, values * type_bits(read->tensor->type) / 8 / VECTOR_BYTES);
   *(is_asynchronous ? &features->async_vectors : &features->copied_vectors) += runs * vectors;
   features->copied_elements += is_asynchronous ? 0 : runs * values;
+  features->scattered_elements += copies_along_rows(s) ? 0 : runs * values;
   features->copied_lines += runs * found.instructions * found.lines;
   features->round_trips += runs * ceil(vectors / LOADS_IN_FLIGHT) * (!is_asynchronous + found.is_gather);
 }

@@ -28,6 +28,7 @@ struct Climber {
   Choice fixed;
   Table visits, keys;
   Candidates starts, list; // the list has the best first
+  Candidates landmarks;    // where climbs began and ended
   int capacity;
   unsigned listing;
   Candidate best; // of the climb in hand
@@ -92,6 +93,7 @@ static bool is_worth_a_look(const Geometry *geometry) {
   const Choice *choice = geometry->choice;
   if (geometry->dotted)
     return (choice->with.blocks == 1 || !has_parameter(choice->open, PARAMETER_BLOCKS)) &&
+           (choice->with.vector == 8 || !has_parameter(choice->open, PARAMETER_VECTOR)) &&
            (!choice->with.private_sums || !has_parameter(choice->open, PARAMETER_PRIVATE));
   return choice->with.resident == 1 || !has_parameter(choice->open, PARAMETER_RESIDENT);
 }
@@ -195,6 +197,9 @@ static void climb_from_best(Climber *climber, void (*visit_starts)(Mover *), int
     Candidate start = *best;
     *best = climber->starts.items[--climber->starts.count];
     climb_from(climber, start);
+    PUSH(climber->mover.setting->context, climber->landmarks, climber->best);
+    if (count > 1)
+      PUSH(climber->mover.setting->context, climber->landmarks, start);
   }
 }
 
@@ -232,6 +237,13 @@ Candidates shortlist(Climber *climber, int starts, int count) {
   double best_us = climber->list.count ? climber->list.items[0].us : INFINITY;
   if (best_us > computing_us(mover->setting, mover->survey, false))
     climb_from_best(climber, visit_plain_starts, starts);
+  return climber->list;
+}
+
+Candidates landmarks(Climber *climber) {
+  begin_list(climber, INT32_MAX);
+  EACH (landmark, climber->landmarks)
+    offer(climber, &landmark->choice, visit_of(climber, &landmark->choice));
   return climber->list;
 }
 

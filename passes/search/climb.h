@@ -18,8 +18,10 @@ const Formed *climber_formed(const Climber *climber);
 // A pointer that stands for this climber and a number.
 const void *climber_key(Climber *climber, int number);
 
-// These two list the best first, and leave out those that were marked.
+// These list the best first, and leave out those that were marked. Landmarks are where the climbs of the
+// shortlist began and ended.
 Candidates shortlist(Climber *climber, int starts, int count);
+Candidates landmarks(Climber *climber);
 Candidates neighbours(Climber *climber, const Choice *from);
 void mark_lowered(Climber *climber, const Choice *choice);
 // Halves its largest tile, and gives up sharing among blocks. False if nothing is left to give up.

@@ -306,6 +306,12 @@ static void shape_dot(const Mover *mover, Choice *choice, const Item *item, int 
   EACH_AXIS (axis, item->contraction->is_chained ? item->own[1] : 0)
     if (choice->sizes[axis] == 1 && whole_size(mover, (int)axis) <= 256)
       choice->sizes[axis] = (int)larger(whole_size(mover, (int)axis), 8);
+  // Of several axes, one that the rows divide wastes none of them.
+  EACH_AXIS (axis, columns > rows ? item->own[swap] : 0)
+    if (fmod(survey->extents[axis], rows) == 0) {
+      fill(mover, choice, axis_bit((int)axis), rows, LARGEST_TILE, false);
+      break;
+    }
   fill(mover, choice, item->own[swap], rows, LARGEST_TILE, true);
   fill(mover, choice, item->own[!swap], item->contraction->is_chained ? 8 : columns, LARGEST_TILE, false);
   fill(mover, choice, item->own[!swap], 8, LARGEST_TILE, true);

@@ -146,6 +146,19 @@ static bool could_win(Options *options, const Formed *formed) {
          least + before_us(options, &formed->kernels) < weight_to_beat(options);
 }
 
+// The best of the first `wanted` candidates that fit.
+static const Option *weigh_list(Options *options, Climber *climber, Candidates candidates, int wanted) {
+  const Option *best = NULL;
+  for (int i = 0; i < candidates.count && (wanted > 0 || options->best.count < options->count); i++) {
+    if (least_weight(options, climber_formed(climber), candidates.items[i].us) >= weight_to_beat(options))
+      break;
+    const Option *option = weigh_choice(options, climber, &candidates.items[i]);
+    wanted -= option != NULL;
+    best = lighter(best, option);
+  }
+  return best;
+}
+
 const Option *weigh_formed(Options *options, const Formed *formed) {
   // A form that was not asked for must not make a fault of pins that suit the nest as it is.
   if (options->best.count &&
@@ -155,15 +168,13 @@ const Option *weigh_formed(Options *options, const Formed *formed) {
   Climber *climber =
       climber_for(options->setting, formed, pinned_choice(options->setting, formed, options->pins));
   Candidates candidates = shortlist(climber, options->diligence.starts, TRIES_FOR_EACH * wanted);
-  const Option *best = NULL;
-  for (int i = 0; i < candidates.count && (wanted > 0 || options->best.count < options->count); i++) {
-    if (least_weight(options, formed, candidates.items[i].us) >= weight_to_beat(options))
-      return best;
-    const Option *option = weigh_choice(options, climber, &candidates.items[i]);
-    wanted -= option != NULL;
-    best = lighter(best, option);
-  }
-  return best || !candidates.count ? best : shrink_until_fit(options, climber, candidates.items[0]);
+  const Option *best = weigh_list(options, climber, candidates, wanted);
+  // The shortlist often lies around one summit, so that one error of the bound spoils it all.
+  best = lighter(best, weigh_list(options, climber, landmarks(climber), INT32_MAX));
+  if (best || !candidates.count ||
+      least_weight(options, formed, candidates.items[0].us) >= weight_to_beat(options))
+    return best;
+  return shrink_until_fit(options, climber, candidates.items[0]);
 }
 
 // Takes the first neighbour that is lighter, trying those first that the bound likes best.
