@@ -10,6 +10,7 @@ typedef struct {
   double queue_us;             // us to clear the counter of a queue
   double cluster_us;           // us more to launch clusters
   double private_us;           // us to clear private sums and to add them up
+  double pipeline_us;          // more for a kernel whose copies run ahead: its rings fill and drain
   double code_us;              // us to fetch an instruction for the first time
 
   // Memory and the cache.
@@ -86,10 +87,12 @@ typedef struct {
   double ends_by_ping_pong;    // likewise, under ping-pong
   double exposed_by_deferring; // share of a store that leaves during the next tile
   double ends_by_deferring;    // likewise, of all work outside loops, where threads do that store
-  double power_of_dots;        // slowing at the power limit, when the tensor cores are always busy
-  double power_of_shared;      // and when shared memory is
-  double power_of_cache;       // and when the cache is
-  double power_of_memory;      // and when memory is
+  double power_of_dots;        // cycles that the power limit allows, for a cycle of the tensor cores
+  double power_of_shared;      // of shared memory
+  double power_of_cache;       // of the cache
+  double power_of_memory;      // of memory
+  double power_of_issue;       // of issue between dots
+  double burst_us;             // a kernel this long is charged half of its power
 
   // Copies that run ahead, and stores beside dots.
   double copy_latency;       // cycles from a request until its stage is full
@@ -123,17 +126,19 @@ typedef struct {
   double spill;                   // slowing for each register that is lacking
 
   // The whole launch.
-  double last_wave;             // share of a wave, as it drains unevenly
-  double lone_block;            // slowing, where no other block fills its waits
-  double uneven_tail;           // share of a tile
-  double uneven_round_robin;    // slowing, where uneven tiles are dealt out in a fixed order
-  double code_slowing;          // for each instruction of the kernel, which must be fetched again and again
+  double last_wave;          // share of a wave, as it drains unevenly
+  double lone_block;         // slowing, where no other block fills its waits
+  double lone_tail;          // share of a tile with dots that is lost for each block that the last wave lacks
+  double uneven_tail;        // share of a tile
+  double uneven_round_robin; // slowing, where uneven tiles are dealt out in a fixed order
+  double code_slowing;       // for each instruction of the kernel, which must be fetched again and again
   double long_function_slowing; // for each in the kernel
   double sharpness;             // of the norm by which demands on separate units combine
   double between_sharpness;     // likewise, between dots
   double memory_sharpness;      // likewise, for memory and the multiprocessors
   double streaming_sharpness;   // likewise, where copies run ahead
   double pipeline_sharpness;    // likewise, for the stages of a pipeline
+  double power_sharpness;       // likewise, for the power limit
 } Rates;
 
 extern const Rates h100_rates;

@@ -21,7 +21,7 @@ from scipy.sparse import csr_matrix
 
 import tessel
 from bench.calibrate.programs import MEASUREMENTS, Program, Series, load
-from bench.workloads.table import ROOT
+from bench.workloads.table import ROOT, select
 
 Array = NDArray[np.float64]
 ARCH = "sm_90a"
@@ -32,6 +32,8 @@ ROBUST_SCALE = 0.04
 TIME_WEIGHT, RATIO_WEIGHT, CHOICE_WEIGHT, PRIOR_WEIGHT = 0.7, 2.0, 2.5, 0.05
 # The model is taken to hesitate between schedules whose prices differ by this share.
 HESITATION = 0.01
+# Of a row of the scoreboard. The other workloads are many more, and most are sweeps of one op.
+SCOREBOARD_WEIGHT = 2
 
 
 @dataclass
@@ -161,14 +163,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--measurements", type=Path, default=MEASUREMENTS, metavar="FOLDER")
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER")
-    parser.add_argument("--rounds", type=int, default=40, help="of the optimiser")
+    parser.add_argument("--rounds", type=int, default=30, help="of the optimiser")
     parser.add_argument("--hold-out", action="store_true", help="fit on three in four, and write nothing")
     flags = parser.parse_args()
     model = Model(flags.build, gather(*load(flags.measurements)))
     workloads = [name.rpartition("-")[0] for name in model.samples.names]
     held = set(sorted(set(workloads))[::4]) if flags.hold_out else set()
     is_held = np.array([workload in held for workload in workloads])
-    rates = fit(model, 1.0 - is_held, flags.rounds)
+    weights = np.where(np.isin(workloads, [row.name for row in select([], None)]), SCOREBOARD_WEIGHT, 1)
+    rates = fit(model, weights * ~is_held, flags.rounds)
     print("fitted:", model.summary(rates, ~is_held))
     if flags.hold_out:
         print("held out:", model.summary(rates, is_held))

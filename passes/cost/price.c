@@ -143,16 +143,19 @@ static Demand computing(const Pricer *pricer) {
   double groups = f->warps / GROUP_WARPS, dots = dot_cycles(pricer);
   double issued = rates->issue_beside_dots * instructions(rates, &f->between) +
                   rates->copy_issue * thread_copy_cycles(rates, f) / groups;
-  double between = elementwise(pricer, &f->between, issued, 0, rates->between_sharpness).cycles +
-                   f->awaited_dots * (rates->handover + rates->group_handover * groups);
+  double handing = f->awaited_dots * (rates->handover + rates->group_handover * groups);
+  double between = elementwise(pricer, &f->between, issued, 0, 1).cycles + handing;
   double exposed = groups * pricer->resident < 2   ? rates->exposed_alone
                    : groups * pricer->resident < 3 ? rates->exposed_in_pairs
                                                    : rates->exposed_in_threes;
   double hidden = f->overlapped * (1 - rates->exposed_by_overlap);
   if (f->ping_pong > 0 && !streams_dots(f))
     hidden = fmax(hidden, 1 - rates->exposed_by_ping_pong);
-  return (Demand){fmax(dots, between) + exposed * (1 - hidden) * fmin(dots, between),
-                  dots > between ? "the units that run its dots" : "elementwise work between its dots"};
+  Demand demands[] = {{dots + exposed * (1 - hidden) * between, "the units that run its dots"},
+                      {elementwise(pricer, &f->between, issued, 0, rates->between_sharpness).cycles + handing,
+                       "elementwise work between its dots"}};
+  demands[0].name = demands[1].cycles > dots ? demands[1].name : demands[0].name;
+  return combined(demands, COUNT_OF(demands), rates->pipeline_sharpness);
 }
 
 static Demand steady_part(const Pricer *pricer) {
@@ -160,7 +163,8 @@ static Demand steady_part(const Pricer *pricer) {
   const Features *f = pricer->features;
   if (f->dots == 0)
     return (Demand){0};
-  double held = streams_dots(f) ? rates->held_by_stream : rates->held_by_step;
+  double streaming = f->wgmma_cycles > 0 ? fmax(1 - 2 * f->awaited_dots / f->dots, 0) : 0;
+  double held = streaming * rates->held_by_stream + (1 - streaming) * rates->held_by_step;
   double fetching = f->copied_bytes * rates->copied_byte / pricer->target->cache_bytes_per_cycle;
   double copying = rates->box_copy * f->box_copies + rates->box_row * f->box_rows +
                    thread_copy_cycles(rates, f) + rates->copy_round_trip * f->round_trips;
@@ -173,8 +177,7 @@ static Demand steady_part(const Pricer *pricer) {
   // A lone stage is filled again only when its dots are done.
   if (f->stages < 2)
     busiest.cycles += (f->steps * rates->lone_stage_wait + fetching) / pricer->resident / pricer->resident;
-  busiest.cycles += rates->power_of_dots * unit_cycles(pricer) + rates->power_of_shared * f->operand_cycles +
-                    rates->power_of_cache * fetching + rates->narrow_row * f->narrow_rows;
+  busiest.cycles += rates->narrow_row * f->narrow_rows;
   return busiest;
 }
 
@@ -227,7 +230,9 @@ static Demand processor_cycles(const Pricer *pricer) {
   if (f->dots > 0 && f->warps > GROUP_WARPS)
     rest.cycles *= f->ping_pong > 0 ? rates->ends_by_ping_pong : rates->exposed_by_groups;
   rest.cycles *= f->deferred > 0 && f->stored_bytes > 0 ? rates->ends_by_deferring : 1;
-  steady.cycles *= pricer->each;
+  // Blocks that were meant to run side by side gain little by running alone at the end.
+  double lacking_tiles = f->is_uneven > 0 ? 0 : ceil(waves) * pricer->resident - pricer->each;
+  steady.cycles *= pricer->each + rates->lone_tail * fmax(lacking_tiles, 0);
   double lacking = rates->pressing_loads * f->loading_words - spare_registers(pricer->target, f);
   return (Demand){(steady.cycles + rest.cycles) * (1 + rates->spill * fmax(lacking, 0)),
                   steady.cycles > rest.cycles ? steady.name : rest.name};
@@ -248,6 +253,17 @@ static double memory_cycles(const Pricer *pricer) {
   return bytes / pricer->target->memory_bytes_per_us * pricer->target->cycles_per_us;
 }
 
+// The clock falls until the power that is drawn is within the card's limit. A short kernel gets by on less.
+static double cycles_by_power(const Pricer *pricer, double cycles, double memory) {
+  const Rates *rates = pricer->rates;
+  const Features *f = pricer->features;
+  double tile = rates->power_of_dots * unit_cycles(pricer) + rates->power_of_shared * f->operand_cycles +
+                rates->power_of_cache * f->copied_bytes / pricer->target->cache_bytes_per_cycle +
+                rates->power_of_issue * instructions(rates, &f->between) * f->warps / SCHEDULERS;
+  double all = tile * f->tiles / f->processors + rates->power_of_memory * memory;
+  return all * cycles / (cycles + rates->burst_us * pricer->target->cycles_per_us);
+}
+
 static double tiles_of_busiest(const Rates *rates, const Features *f) {
   double each = f->tiles * f->blocks / f->processors;
   if (f->is_uneven == 0)
@@ -258,7 +274,7 @@ static double tiles_of_busiest(const Rates *rates, const Features *f) {
 
 static double launching_us(const Target *target, const Features *f) {
   const Rates *rates = target->rates;
-  return rates->launch_us + rates->code_us * f->code +
+  return rates->launch_us + rates->code_us * f->code + (f->steps > 0 ? rates->pipeline_us : 0) +
          (f->persistence > 0 && f->dots > 0 ? rates->block_start / target->cycles_per_us : 0) +
          (f->persistence == PERSISTENT_QUEUED ? rates->queue_us : 0) +
          (f->blocks > 1 || f->multicast > 0 ? rates->cluster_us : 0) +
@@ -277,7 +293,8 @@ Price price_of(const Target *target, const Features *f) {
                          f->dots > 0 ? rates->streaming_sharpness : rates->memory_sharpness);
   double slowing = 1 + rates->code_slowing * f->code + rates->long_function_slowing * f->long_code;
   if (f->dots > 0)
-    most.cycles += rates->power_of_memory * fmin(demands[0].cycles, demands[1].cycles);
+    most = combined((Demand[]){most, {cycles_by_power(&pricer, most.cycles, demands[1].cycles), most.name}},
+                    2, rates->power_sharpness);
   else
     slowing += rates->last_wave / fmax(pricer.each / pricer.resident, 1) + rates->lone_block / room;
   double us = most.cycles * slowing / target->cycles_per_us;

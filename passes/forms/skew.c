@@ -10,8 +10,10 @@
 // taken to make a kernel.
 #define SKEW (1.0 / 8)
 #define MOST_SLOWING 2.0
-// A tile steps on until the longest of its ranges ends, so each further segment in it is a risk.
-#define RAGGED_SLOWING 0.006
+// A tile steps on until the longest of its ranges ends, and the model knows only their mean. So it is a risk
+// to have more than one segment in a tile, and each adds to it.
+#define RAGGED_SLOWING 0.15
+#define SLOWING_BY_SEGMENT 0.003
 // Dots need two more launches to be balanced, and a briefer kernel would lose too much to those.
 #define LEAST_SEARCHES_APART 10
 
@@ -54,7 +56,8 @@ static double risk_unbalanced_us(const Formed *formed, const Geometry *geometry,
 
 static double risk_balanced_us(const Formed *formed, const Geometry *geometry, double us) {
   const Balancing *balancing = balancing_for(formed->state, geometry, us);
-  double risk = us * RAGGED_SLOWING * (tile_points(geometry, geometry->survey->ragged) - 1);
+  double segments = tile_points(geometry, geometry->survey->ragged),
+         risk = segments > 1 ? us * (RAGGED_SLOWING + SLOWING_BY_SEGMENT * segments) : 0;
   return balancing && straddles(balancing, geometry) ? us * MOST_SLOWING : geometry->dotted ? 0 : risk;
 }
 

@@ -14,6 +14,8 @@
 #define UNSTEADY_US 50
 // A tile that holds a dynamic extent tightly sends slightly larger sizes to a slower variant.
 #define TIGHT_MARGIN 0.03
+// Blocks that share their copies wait for each other, at a cost that the model cannot foresee.
+#define MULTICAST_MARGIN 0.015
 
 // Climbs cross their own and each other's paths, so many choices come up again.
 typedef struct {
@@ -49,7 +51,8 @@ double risk_us(const Formed *formed, const Geometry *geometry, double us) {
     int size = geometry->choice->sizes[axis];
     is_tight |= !geometry->survey->is_constant[axis] && size & (size - 1);
   }
-  return (formed->risk_us ? formed->risk_us(formed, geometry, us) : 0) + (is_tight ? TIGHT_MARGIN * us : 0) +
+  double margin = (is_tight ? TIGHT_MARGIN : 0) + (geometry->with.multicast > 1 ? MULTICAST_MARGIN : 0);
+  return (formed->risk_us ? formed->risk_us(formed, geometry, us) : 0) + margin * us +
          (has_unsteady_scores(geometry) ? UNSTEADY_US : 0);
 }
 
