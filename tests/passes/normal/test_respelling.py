@@ -155,6 +155,8 @@ def test_one_kernel_with_one_loop_on_tensor_cores(tslc, operator, seed):
     source = way.source(["O"], lines)
     words = ["explain", tslc.write(source), "--arch", "sm_90a", *tslc.each("-D", fixed)]
     words += tslc.each("--typical", typical)
+    # The planner stays free. Whether the loop is then shared among blocks is a matter of rates.
+    words += ["--schedule", tslc.write("tessel-schedule 1\nkernel 0 with parts=1\n", "unsplit.schedule")]
     plan = json.loads(tslc(*words, "--json").stdout)
     assert [bool(kernel["tensor_cores"]) for kernel in plan["kernels"]] == [True], source
     assert plan["workspace_bytes"] <= 256, source  # at most the counter of a queue
