@@ -6,7 +6,7 @@
 #include <math.h>
 
 #define USABLE_CACHE 0.278 // of its size: each half keeps its own copy of what both halves read
-#define STEP_CACHE 0.4     // of its size, that keeps what one step of a loop leaves for the next
+#define OWN_CACHE 0.4     // of its size, for what the same multiprocessor reads again
 #define SHORT_STREAM 4.0   // times the cache, up to which reads gain by leaving it first
 #define CACHE_SLICES 80    // each adds to the lines that it holds
 #define BANK_CONFLICTS 3.5 // the most lanes of a warp that meet in one bank, at random
@@ -65,7 +65,7 @@ static double shared_along(const Geometry *geometry, int axis) {
 static double concurrent_tiles(const Geometry *geometry) {
   const Parameters *with = &geometry->with;
   double resident =
-      geometry->dotted || with->persistent ? with->resident : USUAL_WARPS / (with->warps * with->blocks);
+      geometry->dotted || with->persistent ? with->resident : fmax(floor(USUAL_WARPS / with->warps), 1) / with->blocks;
   return fmin(geometry->setting->target->processors * resident, geometry->tiles);
 }
 
@@ -155,7 +155,7 @@ static void cover_wave(const Geometry *geometry, Wave *wave) {
     if (item->kind == ITEM_READ && !item->has_twin)
       in_use +=
           fmin(concurrent * distinct_bytes(geometry, item) / wave_sharing(wave, item), item->tensor_bytes);
-  double kept = fmin(wave->cache / in_use, 1);
+  double kept = fmin(OWN_CACHE * geometry->setting->target->cache_bytes / in_use, 1);
   wave->misses = 1 - kept * kept;
 }
 
@@ -178,7 +178,7 @@ static bool is_segmented(const Geometry *geometry, const Item *item) {
 
 static bool is_warm(const Wave *wave, const Item *item, double bytes) {
   return wave->geometry->survey->nest->step
-             ? bytes < STEP_CACHE * wave->geometry->setting->target->cache_bytes
+             ? bytes < OWN_CACHE * wave->geometry->setting->target->cache_bytes
              : item->tensor->role == TENSOR_INTERMEDIATE && item->tensor_bytes < wave->cache;
 }
 
