@@ -147,6 +147,7 @@ static Closed *close_order(Context *scratch, int position, const void *state) {
   const KernelOrder *order = ((const KernelBatch *)state)->orders.items[position];
   Closed *closed = nest_close(scratch, &order->setting, order->scheduled->nest, &order->scheduled->schedule);
   key_add(scratch, closed, order->starts_early);
+  key_add(scratch, closed, order->entry);
   return closed;
 }
 

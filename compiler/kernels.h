@@ -17,6 +17,7 @@ typedef struct {
   const Scheduled *scheduled;
   const char *name; // unless an earlier order is for the same kernel, whose name it then has
   bool starts_early;
+  int entry;                // equal kernels share their code only if they agree in this too
   const Observer *observer; // or NULL; it sees each distinct kernel once, in order, on the calling thread
   BuiltKernel built;        // the result
 } KernelOrder;

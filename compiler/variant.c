@@ -6,6 +6,9 @@
 
 #include <math.h>
 
+// Up to so many launches, sharing saves little, and each keeps a name by which a profiler tells it apart.
+#define FEW_LAUNCHES 8
+
 typedef struct {
   const Setting *setting;
   Table known;
@@ -143,6 +146,8 @@ BuiltVariant *plan_variant(const VariantJob *job) {
     if (agenda.nests.items[i] == built->fusion.nests.items[built->nests.count])
       PUSH(context, built->nests, *agenda.solutions[i]);
   }
+  for (int i = 0; i < built->kernels.count && built->kernels.count <= FEW_LAUNCHES; i++)
+    built->kernels.items[i]->entry = i;
   return built;
 }
 

@@ -123,6 +123,7 @@ typedef struct {
   double working_registers;       // registers for each value that a statement computes at once
   double loading_registers;       // share of the loads in flight that the assembler finds room for
   double pressing_loads;          // share of them that it makes room for by spilling
+  double pressing_values;         // likewise, of the values of one statement, where there are no dots
   double spill;                   // slowing for each register that is lacking
 
   // The whole launch.

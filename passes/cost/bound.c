@@ -74,9 +74,7 @@ static void guess_copy(Guess *guess, const Item *item, double rounds) {
          points = tile_points(geometry, item->axes & ~item->coarse);
   double run = item->inner < 0 ? element : geometry->choice->sizes[item->inner] * element;
   bool is_halved = geometry->with.multicast > 1 && !has_axis(item->axes, geometry->sweep);
-  *(item_loop(geometry, item) || geometry->survey->sites.count < 2 || rounds >= features->steps
-        ? &guess->stage_bytes
-        : &guess->fixed_bytes) += points * element;
+  *(item_loop(geometry, item) ? &guess->stage_bytes : &guess->fixed_bytes) += points * element;
   features->steps = fmax(features->steps, rounds);
   features->multicast = fmax(features->multicast, is_halved);
   features->copied_bytes += rounds * moved_bytes(geometry, item) / (is_halved ? 2 : 1);
@@ -223,6 +221,10 @@ bool guess_features(const Geometry *geometry, Features *features) {
     features->memory_waits += guess.waits[site];
   }
   features->live_registers += guess.kept;
+  if (guess.stage_bytes == 0) {
+    guess.stage_bytes = guess.fixed_bytes;
+    guess.fixed_bytes = 0;
+  }
   double room = shared_budget(target, with->resident) - guess.fixed_bytes;
   features->stages = fmin(floor(room / fmax(guess.stage_bytes, 1)), MOST_STAGES);
   features->resident = geometry->dotted || with->persistent ? with->resident : 0;

@@ -1,5 +1,6 @@
 #include "passes/cost/count.h"
 
+#include "passes/cost/price.h"
 #include "passes/cost/tally.h"
 
 #include <math.h>
@@ -246,8 +247,11 @@ static void count_statement(Tally *tally, const Statement *s) {
     read_tile(tally, s->target);
   if (s->target && s->target->layout)
     value_written(&tally->liveness, s->target, tile_registers(s->target));
-  // The assembler interleaves other statements, so that a value may be read as soon as it is made.
-  if (exchanges || s->kind == STATEMENT_DOT || s->kind == STATEMENT_WAIT)
+  // The assembler interleaves other statements, so that a value may be read as soon as it is made. Between
+  // dots whose results are awaited, it keeps to their order.
+  bool is_ordered = tally->region->work == &tally->features->between && tally->features->dots > 0 &&
+                    !streams_dots(tally->features);
+  if (exchanges || is_ordered || s->kind == STATEMENT_DOT || s->kind == STATEMENT_WAIT)
     statement_ended(&tally->liveness, own_registers);
 }
 

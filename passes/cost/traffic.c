@@ -6,7 +6,7 @@
 #include <math.h>
 
 #define USABLE_CACHE 0.278 // of its size: each half keeps its own copy of what both halves read
-#define OWN_CACHE 0.4     // of its size, for what the same multiprocessor reads again
+#define OWN_CACHE 0.4      // of its size, for what the same multiprocessor reads again
 #define SHORT_STREAM 4.0   // times the cache, up to which reads gain by leaving it first
 #define CACHE_SLICES 80    // each adds to the lines that it holds
 #define BANK_CONFLICTS 3.5 // the most lanes of a warp that meet in one bank, at random
@@ -64,8 +64,9 @@ static double shared_along(const Geometry *geometry, int axis) {
 
 static double concurrent_tiles(const Geometry *geometry) {
   const Parameters *with = &geometry->with;
-  double resident =
-      geometry->dotted || with->persistent ? with->resident : fmax(floor(USUAL_WARPS / with->warps), 1) / with->blocks;
+  double resident = geometry->dotted || with->persistent
+                        ? with->resident
+                        : fmax(floor(USUAL_WARPS / with->warps), 1) / with->blocks;
   return fmin(geometry->setting->target->processors * resident, geometry->tiles);
 }
 

@@ -14,8 +14,9 @@
 #define UNSTEADY_US 50
 // A tile that holds a dynamic extent tightly sends slightly larger sizes to a slower variant.
 #define TIGHT_MARGIN 0.03
-// Blocks that share their copies wait for each other, at a cost that the model cannot foresee.
-#define MULTICAST_MARGIN 0.015
+// Of the many unusual choices for a kernel with dots, some seem best only by the model's error. Each must
+// gain this share.
+#define UNUSUAL_MARGIN 0.015
 
 // Climbs cross their own and each other's paths, so many choices come up again.
 typedef struct {
@@ -45,14 +46,22 @@ static bool has_unsteady_scores(const Geometry *geometry) {
   return false;
 }
 
-double risk_us(const Formed *formed, const Geometry *geometry, double us) {
-  bool is_tight = false;
-  EACH_AXIS (axis, geometry->dotted ? 0 : geometry->whole) {
+static double margin_of(const Geometry *geometry) {
+  const Parameters *with = &geometry->with;
+  int odd_sizes = 0;
+  EACH_AXIS (axis, geometry->dotted ? geometry->dotted : geometry->whole) {
     int size = geometry->choice->sizes[axis];
-    is_tight |= !geometry->survey->is_constant[axis] && size & (size - 1);
+    odd_sizes +=
+        size & (size - 1) && !(geometry->survey->is_constant[axis] && has_axis(geometry->whole, axis));
   }
-  double margin = (is_tight ? TIGHT_MARGIN : 0) + (geometry->with.multicast > 1 ? MULTICAST_MARGIN : 0);
-  return (formed->risk_us ? formed->risk_us(formed, geometry, us) : 0) + margin * us +
+  if (!geometry->dotted)
+    return odd_sizes ? TIGHT_MARGIN : 0;
+  return UNUSUAL_MARGIN * (odd_sizes + (with->multicast > 1) + (with->resident > 1) +
+                           (with->warps != GROUP_WARPS && with->warps != 2 * GROUP_WARPS));
+}
+
+double risk_us(const Formed *formed, const Geometry *geometry, double us) {
+  return (formed->risk_us ? formed->risk_us(formed, geometry, us) : 0) + margin_of(geometry) * us +
          (has_unsteady_scores(geometry) ? UNSTEADY_US : 0);
 }
 
@@ -189,7 +198,7 @@ static void climb_from(Climber *climber, Candidate start) {
   }
 }
 
-static void climb_from_best(Climber *climber, void (*visit_starts)(Mover *), int count) {
+static void climb_from_best(Climber *climber, void (*visit_starts)(Mover *), int count, double hopeless_us) {
   climber->starts.count = 0;
   climber->mover.visit = add_start;
   visit_starts(&climber->mover);
@@ -203,6 +212,8 @@ static void climb_from_best(Climber *climber, void (*visit_starts)(Mover *), int
     PUSH(climber->mover.setting->context, climber->landmarks, climber->best);
     if (count > 1)
       PUSH(climber->mover.setting->context, climber->landmarks, start);
+    if (climber->list.items[0].us > hopeless_us)
+      break;
   }
 }
 
@@ -232,14 +243,14 @@ static void begin_list(Climber *climber, int capacity) {
   climber->listing++;
 }
 
-Candidates shortlist(Climber *climber, int starts, int count) {
+Candidates shortlist(Climber *climber, int starts, int count, double hopeless_us) {
   const Mover *mover = &climber->mover;
   begin_list(climber, count);
   if (mover->sides)
-    climb_from_best(climber, visit_starts_with_dots, starts);
+    climb_from_best(climber, visit_starts_with_dots, starts, hopeless_us);
   double best_us = climber->list.count ? climber->list.items[0].us : INFINITY;
-  if (best_us > computing_us(mover->setting, mover->survey, false))
-    climb_from_best(climber, visit_plain_starts, starts);
+  if (fmin(best_us, hopeless_us) > computing_us(mover->setting, mover->survey, false))
+    climb_from_best(climber, visit_plain_starts, starts, hopeless_us);
   return climber->list;
 }
 
@@ -256,6 +267,7 @@ Candidates neighbours(Climber *climber, const Choice *from) {
   climber->mover.visit = step_to;
   visit_coarse_steps(&climber->mover, from);
   visit_fine_steps(&climber->mover, from, visit_of(climber, &centre)->tiles);
+  visit_last_steps(&climber->mover, *from);
   return climber->list;
 }
 

@@ -19,8 +19,8 @@ const Formed *climber_formed(const Climber *climber);
 const void *climber_key(Climber *climber, int number);
 
 // These list the best first, and leave out those that were marked. Landmarks are where the climbs of the
-// shortlist began and ended.
-Candidates shortlist(Climber *climber, int starts, int count);
+// shortlist began and ended. It tries no further start once a climb has ended above `hopeless_us`.
+Candidates shortlist(Climber *climber, int starts, int count, double hopeless_us);
 Candidates landmarks(Climber *climber);
 Candidates neighbours(Climber *climber, const Choice *from);
 void mark_lowered(Climber *climber, const Choice *choice);

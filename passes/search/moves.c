@@ -117,10 +117,6 @@ static void step_parameters(Mover *mover, const Choice *from, bool grows) {
   if (mover->sides)
     mover->visit(mover, choice);
   choice = *from;
-  choice.with.multicast = grows ? 2 : 1;
-  if (mover->sides && target->clusters && target->tma && mover->setting->memory->assumes_layout)
-    mover->visit(mover, choice);
-  choice = *from;
   choice.with.private_sums = grows ? small_scatter_elements(mover->setting, mover->survey) : 0;
   if (target->private_sums && mover->setting->memory->assumes_layout)
     mover->visit(mover, choice);
@@ -216,10 +212,29 @@ static void step_side(Mover *mover, const Choice *from, int axis) {
   }
 }
 
+// The same tile of a lone product, with its sides exchanged.
+static void step_to_mirror(Mover *mover, Choice from) {
+  int first = __builtin_ctzll(mover->sides), second = 63 - __builtin_clzll(mover->sides),
+      size = from.sizes[first];
+  from.sizes[first] = from.sizes[second];
+  from.sizes[second] = size;
+  from.with.swap = !from.with.swap;
+  mover->visit(mover, from);
+}
+
+void visit_last_steps(Mover *mover, Choice from) {
+  const Target *target = mover->setting->target;
+  from.with.multicast = from.with.multicast > 1 ? 1 : 2;
+  if (mover->sides && target->clusters && target->tma && mover->setting->memory->assumes_layout)
+    mover->visit(mover, from);
+}
+
 void visit_fine_steps(Mover *mover, const Choice *from, double tiles) {
   const Survey *survey = mover->survey;
   if (from->part >= 0 && !from->has_tile_parts)
     step_to_full_waves(mover, *from, tiles);
+  if (__builtin_popcountll(mover->sides) == 2)
+    step_to_mirror(mover, *from);
   for (int axis = 0; axis < survey->count; axis++)
     if (has_axis(mover->sides, axis)) {
       step_to_exact_fit(mover, from, axis);

@@ -10,6 +10,16 @@
 // A smaller gain is none: it keeps a climb from wandering among equals.
 #define LEAST_GAIN 0.998
 #define TRIES_FOR_EACH 4
+// A form whose first climb ends so far above the best option is given no second.
+#define HOPELESS 1.2
+// What one more launch must gain, since it costs the host time too.
+#define LAUNCH_GAIN_US 1.0
+// Another composition of forms is refined too, if it comes this close to the best.
+#define CLOSE 1.1
+// Where the price is so far above the bound, that was no guide. A kernel that takes long enough to be worth
+// it is then searched further, even past worse schedules.
+#define MISLED 1.25
+#define WORTH_US 50
 
 double weight_to_beat(const Options *options) {
   return options->best.count < options->count ? INFINITY : LAST(options->best)->weight;
@@ -35,7 +45,7 @@ static double helpers_us(Options *options, const void *key, Nests nests) {
   if (!us) {
     table_set(options->setting->context, &options->helpers, key, us = NEW(options->setting->context, double));
     EACH (nest, nests)
-      *us += helper_us(options->setting, *nest);
+      *us += helper_us(options->setting, *nest) + LAUNCH_GAIN_US;
   }
   return *us;
 }
@@ -90,7 +100,8 @@ static Option *weigh_choice(Options *options, Climber *climber, const Candidate 
   const Setting *setting = options->setting;
   const Formed *formed = climber_formed(climber);
   Option *option = NEW(setting->context, Option);
-  *option = (Option){climber, candidate->choice, formed->kernels, .weight = INFINITY};
+  *option =
+      (Option){climber, candidate->choice, formed->kernels, .weight = INFINITY, .bound_us = candidate->us};
   const Kernels *kernels = &option->kernels;
   Geometry geometry;
   Features begun;
@@ -114,6 +125,7 @@ static Option *weigh_choice(Options *options, Climber *climber, const Candidate 
   }
   if (!isfinite(option->weight))
     return NULL;
+  PUSH(setting->context, options->all, option);
   list_option(options, option);
   return option;
 }
@@ -149,10 +161,16 @@ static bool could_win(Options *options, const Formed *formed) {
 // The best of the first `wanted` candidates that fit.
 static const Option *weigh_list(Options *options, Climber *climber, Candidates candidates, int wanted) {
   const Option *best = NULL;
+  int unfit_clusters = 0;
   for (int i = 0; i < candidates.count && (wanted > 0 || options->best.count < options->count); i++) {
     if (least_weight(options, climber_formed(climber), candidates.items[i].us) >= weight_to_beat(options))
       break;
+    // What keeps blocks from sharing one tile mostly keeps them from sharing any.
+    bool is_shared = candidates.items[i].choice.with.blocks > 1;
+    if (is_shared && unfit_clusters >= 2)
+      continue;
     const Option *option = weigh_choice(options, climber, &candidates.items[i]);
+    unfit_clusters += is_shared && !option;
     wanted -= option != NULL;
     best = lighter(best, option);
   }
@@ -167,7 +185,10 @@ const Option *weigh_formed(Options *options, const Formed *formed) {
   int wanted = (int)larger(options->diligence.shortlist, options->count);
   Climber *climber =
       climber_for(options->setting, formed, pinned_choice(options->setting, formed, options->pins));
-  Candidates candidates = shortlist(climber, options->diligence.starts, TRIES_FOR_EACH * wanted);
+  double room_us = (weight_to_beat(options) - before_us(options, &formed->kernels)) /
+                   typical_launches(options->setting, formed->kernels.nest);
+  Candidates candidates = shortlist(climber, options->diligence.starts, TRIES_FOR_EACH * wanted,
+                                    HOPELESS * room_us + overlapped_launch_us(options->setting->target));
   const Option *best = weigh_list(options, climber, candidates, wanted);
   // The shortlist often lies around one summit, so that one error of the bound spoils it all.
   best = lighter(best, weigh_list(options, climber, landmarks(climber), INT32_MAX));
@@ -177,23 +198,49 @@ const Option *weigh_formed(Options *options, const Formed *formed) {
   return shrink_until_fit(options, climber, candidates.items[0]);
 }
 
-// Takes the first neighbour that is lighter, trying those first that the bound likes best.
-static void refine(Options *options, const Option *from, int budget) {
+// Takes the first neighbour that is lighter, trying those first that the bound likes best. Returns the budget
+// that is left.
+static int refine(Options *options, Option *from, int budget) {
   while (from && budget > 0) {
     Climber *climber = from->climber;
     Candidates near = neighbours(climber, &from->choice);
-    const Option *next = NULL;
+    Option *next = NULL;
+    from->is_refined = true;
     for (int i = 0; i < near.count && !next && budget > 0; i++, budget--) {
       if (least_weight(options, climber_formed(climber), near.items[i].us) >= from->weight)
         break;
-      const Option *option = weigh_choice(options, climber, &near.items[i]);
+      Option *option = weigh_choice(options, climber, &near.items[i]);
       next = option && option->weight < LEAST_GAIN * from->weight ? option : NULL;
     }
     from = next;
   }
+  return budget;
+}
+
+static Option *lightest_unrefined(const Options *options, const Climber *other_than) {
+  Option *found = NULL;
+  EACH (option, options->all)
+    if (!(*option)->is_refined && (*option)->climber != other_than &&
+        (!found || (*option)->weight < found->weight))
+      found = *option;
+  return found;
+}
+
+static bool is_misled(const Option *best) {
+  return best->main.estimate.us > fmax(MISLED * best->bound_us, WORTH_US);
 }
 
 void refine_options(Options *options) {
-  if (options->best.count)
-    refine(options, options->best.items[0], options->diligence.refinements);
+  int budget = options->diligence.refinements;
+  if (!options->best.count || !budget ||
+      options->best.items[0]->main.estimate.us <
+          options->diligence.contentment * options->best.items[0]->bound_us)
+    return;
+  Option *first = options->best.items[0], *next = lightest_unrefined(options, first->climber);
+  refine(options, first, budget);
+  if (next && next->weight < CLOSE * first->weight)
+    refine(options, next, budget / 2);
+  budget = options->diligence.further;
+  while (budget > 0 && is_misled(options->best.items[0]) && (next = lightest_unrefined(options, NULL)))
+    budget = refine(options, next, budget) - 1;
 }

@@ -7,9 +7,11 @@
 
 // How hard to search.
 typedef struct {
-  int starts;      // to climb from, with dots and without
-  int shortlist;   // schedules to lower that fit, for each composition of forms
-  int refinements; // schedules to lower near the best
+  int starts;         // to climb from, with dots and without
+  int shortlist;      // schedules to lower that fit, for each composition of forms
+  int refinements;    // schedules to lower near the best
+  double contentment; // but none, if its price is within so many times its bound
+  int further;        // schedules to lower where the bound has misled
 } Diligence;
 
 typedef struct {
@@ -17,7 +19,9 @@ typedef struct {
   Choice choice;
   Kernels kernels;
   Scheduled main;
-  double weight; // microseconds of all its kernels, with what it risks and must gain
+  double weight;   // microseconds of all its kernels, with what it risks and must gain
+  double bound_us; // of its main kernel
+  bool is_refined;
 } Option;
 
 typedef struct {
@@ -26,6 +30,7 @@ typedef struct {
   Diligence diligence;
   int count;
   VECTOR(Option *) best; // the lightest first
+  VECTOR(Option *) all;
   const char *misfit;
   Table helpers; // what the kernels that serve a form add
 } Options;

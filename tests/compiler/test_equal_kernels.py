@@ -26,12 +26,15 @@ op layer(X: bf16[M,H*D], G1: bf16[H*D], Wq: bf16[H,D,H*D], Wk: bf16[H,D,H*D], Wv
 """
 WEIGHTS = {"G1": "H*D", "Wq": "H,D,H*D", "Wk": "H,D,H*D", "Wv": "H,D,H*D", "Wo": "H*D,H,D", "G2": "H*D"}
 WEIGHTS |= {"Wg": "F,H*D", "Wu": "F,H*D", "Wd": "H*D,F"}
-# Two equal sums with other names, which are long enough to be split.
-TWINS = """op f(A: f32[M, N], B: f32[M, N]) -> (X: f32[M], Y: f32[M]) {
-  X[i] = sum[k] A[i,k]
-  Y[row] = sum[column] B[row,column]
-}"""
-APART = "tessel-schedule 1\nstore X\nstore Y\ncomplete\n"
+
+
+def sums(count: int) -> tuple[str, str]:
+    """Equal sums with other names, which are long enough to be split, and a schedule that keeps them apart."""
+    inputs = ", ".join(f"A{n}: f32[M, N]" for n in range(count))
+    outputs = ", ".join(f"X{n}: f32[M]" for n in range(count))
+    body = "".join(f"X{n}[i{n}] = sum[k{n}] A{n}[i{n},k{n}]\n" for n in range(count))
+    stores = "".join(f"store X{n}\n" for n in range(count))
+    return f"op f({inputs}) -> ({outputs}) {{\n{body}}}", f"tessel-schedule 1\n{stores}complete\n"
 
 
 def chain(length: int) -> str:
@@ -104,24 +107,26 @@ def test_the_output_is_the_same_on_any_number_of_threads(tslc):
 
 
 def test_the_first_error_is_the_same_on_any_number_of_threads(tslc):
-    schedule = tslc.write(APART + "kernel 0 grid first=4\nkernel 1 grid second=4\n", "bad.schedule")
+    source, apart = sums(2)
+    schedule = tslc.write(apart + "kernel 0 grid first=4\nkernel 1 grid second=4\n", "bad.schedule")
     for threads in ("1", "4"):
         tslc.environment["TESSEL_THREADS"] = threads
-        message = tslc.refuse("compile", tslc.write(TWINS), *HOPPER, "--schedule", schedule, "--emit", "ptx")
+        message = tslc.refuse("compile", tslc.write(source), *HOPPER, "--schedule", schedule, "--emit", "ptx")
         assert "bad.schedule:5:" in message
         assert "no index 'first'" in message
         assert "second" not in message
 
 
 def test_each_launch_of_a_shared_kernel_keeps_its_own_names(tslc):
-    words = [tslc.write(TWINS), *tslc.each("--typical", "M=2 N=4000000"), "--arch", "sm_80"]
-    apart = ["--schedule", tslc.write(APART, "apart.schedule")]
+    source, stores = sums(5)
+    words = [tslc.write(source), *tslc.each("--typical", "M=2 N=4000000"), "--arch", "sm_80"]
+    apart = ["--schedule", tslc.write(stores, "apart.schedule")]
     kernels = explain(tslc, *words, *apart)["kernels"]
-    assert [kernel["name"] for kernel in kernels[:2]] == [kernel["name"] for kernel in kernels[2:]]
+    assert [kernel["name"] for kernel in kernels[2:4]] * 4 == [kernel["name"] for kernel in kernels[2:]]
     schedule = tslc("compile", *words, *apart, "--emit", "schedule").stdout
-    first, second = (line for line in schedule.splitlines() if line.startswith("kernel"))
-    assert "split=k" in first
-    assert "split=column" in second
+    first, second, *_ = (line for line in schedule.splitlines() if line.startswith("kernel"))
+    assert "split=k0" in first
+    assert "split=k1" in second
     whole = ["--schedule", tslc.write(schedule, "whole.schedule")]
     assert tslc("compile", *words, *whole, "--emit", "schedule").stdout == schedule
     assert entries(tslc, *words, *whole) == entries(tslc, *words, *apart)
@@ -129,3 +134,10 @@ def test_each_launch_of_a_shared_kernel_keeps_its_own_names(tslc):
     assert (
         "matches the reference" in tslc("run", *words, *apart, *sizes, "--device", "sim", "--verify").stderr
     )
+
+
+def test_each_launch_of_a_short_op_has_an_entry_of_its_own(tslc):
+    source, stores = sums(2)
+    words = [tslc.write(source), *tslc.each("--typical", "M=2 N=4000000"), "--arch", "sm_80"]
+    kernels = explain(tslc, *words, "--schedule", tslc.write(stores, "apart.schedule"))["kernels"]
+    assert len({kernel["name"] for kernel in kernels}) == len(kernels) == 4
