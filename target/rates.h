@@ -124,6 +124,7 @@ typedef struct {
   double loading_registers;       // share of the loads in flight that the assembler finds room for
   double pressing_loads;          // share of them that it makes room for by spilling
   double pressing_values;         // likewise, of the values of one statement, where there are no dots
+  double pressing_between;        // and where they lie between dots
   double spill;                   // slowing for each register that is lacking
 
   // The whole launch.

@@ -104,6 +104,18 @@ static double busy_share(const Geometry *geometry, const Site *site, AxisSet axe
   return skips ? share / 2 : share;
 }
 
+double segment_share(const Geometry *geometry) {
+  double share = 1;
+  EACH (site, geometry->survey->sites)
+    EACH (range, site->ranges)
+      if (range->is_segment && range->share < 1)
+        share =
+            fmin(share, range->share * geometry->extents[range->axis] * tile_points(geometry, range->moves) /
+                            (share_of_trips(geometry, range) * geometry->trips[range->axis] *
+                             geometry->choice->sizes[range->axis]));
+  return share;
+}
+
 double busy_steps(const Geometry *geometry, int axis) {
   double share = 1;
   EACH (site, geometry->survey->sites)

@@ -45,6 +45,8 @@ double used_points(const Geometry *geometry, AxisSet axes);
 double trips_along(const Geometry *geometry, AxisSet axes);
 // The steps of a loop along the axis that are expected to find work, where data decides that.
 double busy_steps(const Geometry *geometry, int axis);
+// The share of the points of a loop over segments that lie in one; 1 if there is no such loop.
+double segment_share(const Geometry *geometry);
 // The site of the innermost loop that an item varies with, or 0.
 int item_loop(const Geometry *geometry, const Item *item);
 // How often a tile does an item; 0 where its twin serves.

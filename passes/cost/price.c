@@ -233,8 +233,8 @@ static Demand processor_cycles(const Pricer *pricer) {
   // Blocks that were meant to run side by side gain little by running alone at the end.
   double lacking_tiles = f->is_uneven > 0 ? 0 : ceil(waves) * pricer->resident - pricer->each;
   steady.cycles *= pricer->each + rates->lone_tail * fmax(lacking_tiles, 0);
-  double lacking = rates->pressing_loads * f->loading_words +
-                   (f->dots > 0 ? 0 : rates->pressing_values * f->working_values) -
+  double working = f->dots == 0 ? rates->pressing_values : streams_dots(f) ? 0 : rates->pressing_between;
+  double lacking = rates->pressing_loads * f->loading_words + working * f->working_values -
                    spare_registers(pricer->target, f);
   return (Demand){(steady.cycles + rest.cycles) * (1 + rates->spill * fmax(lacking, 0)),
                   steady.cycles > rest.cycles ? steady.name : rest.name};

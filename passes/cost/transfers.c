@@ -49,10 +49,11 @@ void count_load(Tally *tally, Expr *read, const Layout *layout) {
   double fresh = share_beside_neighbours(tally, read, layout), share = fmin(fresh, 1);
   PUSH(tally->context, region->loads, (Load){read, layout, found});
   bool is_small = tensor_typical_bytes(tally->flow.geometry->setting, read->tensor) < SMALL_TENSOR_BYTES;
+  double active = found.is_gather && region->runs > 1 ? segment_share(tally->flow.geometry) : 1;
   count_work(tally, (Work){.global_accesses = share * found.instructions,
                            .conversions = type_bits(read->tensor->type) < 32 ? share * found.elements : 0,
-                           .wavefronts = share * found.instructions * found.lines,
-                           .cache_bytes = found.tile_bytes * (fresh > 1 ? 1 : share / 2)});
+                           .wavefronts = active * share * found.instructions * found.lines,
+                           .cache_bytes = active * found.tile_bytes * (fresh > 1 ? 1 : share / 2)});
   // A step that reads within the sectors of the step before finds them in the cache.
   bool is_cached = is_small || table_get(&tally->loaded, read->tensor) ||
                    (found.tile_bytes <= 2 * SECTOR_BYTES && region->runs > 1);

@@ -51,13 +51,17 @@ static double margin_of(const Geometry *geometry) {
   int odd_sizes = 0;
   EACH_AXIS (axis, geometry->dotted ? geometry->dotted : geometry->whole) {
     int size = geometry->choice->sizes[axis];
-    odd_sizes +=
-        size & (size - 1) && !(geometry->survey->is_constant[axis] && has_axis(geometry->whole, axis));
+    bool is_odd = geometry->dotted ? (size & (size - 1) && size % 64) || size > 256 : size & (size - 1);
+    odd_sizes += is_odd && !(geometry->survey->is_constant[axis] && has_axis(geometry->whole, axis));
   }
   if (!geometry->dotted)
     return odd_sizes ? TIGHT_MARGIN : 0;
-  return UNUSUAL_MARGIN * (odd_sizes + (with->multicast > 1) + (with->resident > 1) +
-                           (with->warps != GROUP_WARPS && with->warps != 2 * GROUP_WARPS));
+  int unusual = odd_sizes + (with->multicast > 1) + (with->resident > 1) +
+                (with->warps != GROUP_WARPS && with->warps != 2 * GROUP_WARPS);
+  // Where data decide how much work a tile has, the fewer axes it spans, the less it can waste.
+  if (geometry->is_uneven)
+    unusual += 2 * (int)larger(__builtin_popcountll(geometry->grid & geometry->tiled) - 1, 0);
+  return UNUSUAL_MARGIN * unusual;
 }
 
 double risk_us(const Formed *formed, const Geometry *geometry, double us) {

@@ -287,6 +287,15 @@ void visit_plain_starts(Mover *mover) {
   choice = blank(mover, 4);
   fill(mover, &choice, survey->written & ~survey->scanned, 4096, 64, false);
   mover->visit(mover, choice);
+  // A scan is cheapest where each thread has some of its steps to itself.
+  if (survey->scanned) {
+    choice = blank(mover, 2);
+    choice.with.vector = 2;
+    fill(mover, &choice, survey->scanned, 16, 16, false);
+    fill(mover, &choice, all & ~survey->scanned & ~survey->written, 16, 16, false);
+    fill(mover, &choice, survey->written & ~survey->scanned, 64, 64, false);
+    mover->visit(mover, choice);
+  }
   if (!survey->reduced)
     return;
   choice = blank(mover, 4);

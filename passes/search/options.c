@@ -13,7 +13,7 @@
 // A form whose first climb ends so far above the best option is given no second.
 #define HOPELESS 1.2
 // What one more launch must gain, since it costs the host time too.
-#define LAUNCH_GAIN_US 1.0
+#define LAUNCH_GAIN_US 2.0
 // Another composition of forms is refined too, if it comes this close to the best.
 #define CLOSE 1.1
 // Where the price is so far above the bound, that was no guide. A kernel that takes long enough to be worth
@@ -207,7 +207,8 @@ static int refine(Options *options, Option *from, int budget) {
     Option *next = NULL;
     from->is_refined = true;
     for (int i = 0; i < near.count && !next && budget > 0; i++, budget--) {
-      if (least_weight(options, climber_formed(climber), near.items[i].us) >= from->weight)
+      if (least_weight(options, climber_formed(climber), near.items[i].us) >=
+          fmax(from->weight, weight_to_beat(options)))
         break;
       Option *option = weigh_choice(options, climber, &near.items[i]);
       next = option && option->weight < LEAST_GAIN * from->weight ? option : NULL;
@@ -240,7 +241,8 @@ void refine_options(Options *options) {
   refine(options, first, budget);
   if (next && next->weight < CLOSE * first->weight)
     refine(options, next, budget / 2);
-  budget = options->diligence.further;
-  while (budget > 0 && is_misled(options->best.items[0]) && (next = lightest_unrefined(options, NULL)))
+  budget = options->diligence.further * options->count;
+  while (budget > 0 && (options->best.count < options->count || is_misled(options->best.items[0])) &&
+         (next = lightest_unrefined(options, NULL)))
     budget = refine(options, next, budget) - 1;
 }
