@@ -10,7 +10,7 @@ typedef struct {
   double queue_us;             // us to clear the counter of a queue
   double cluster_us;           // us more to launch clusters
   double private_us;           // us to clear private sums and to add them up
-  double pipeline_us;          // more for a kernel whose copies run ahead: its rings fill and drain
+  double first_stage;          // share of the time to fill a ring's first stage, for which nothing else runs
   double code_us;              // us to fetch an instruction for the first time
 
   // Memory and the cache.

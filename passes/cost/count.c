@@ -1,10 +1,10 @@
 #include "passes/cost/count.h"
 
-#include "passes/cost/price.h"
 #include "passes/cost/tally.h"
 
 #include <math.h>
 
+#define FEW_DOTS 6
 #define MANY_WAYS 16      // of warps, whose values the lanes share out to read
 #define CHECK_SLOWING 1.5 // ptxas lets no wgmma run beside another in a kernel that calls the driver
 
@@ -248,9 +248,9 @@ static void count_statement(Tally *tally, const Statement *s) {
   if (s->target && s->target->layout)
     value_written(&tally->liveness, s->target, tile_registers(s->target));
   // The assembler interleaves other statements, so that a value may be read as soon as it is made. Between
-  // dots whose results are awaited, it keeps to their order.
+  // a few dots and the next few, it keeps to their order.
   bool is_ordered = tally->region->work == &tally->features->between && tally->features->dots > 0 &&
-                    !streams_dots(tally->features);
+                    tally->features->dots < FEW_DOTS * runs;
   if (exchanges || is_ordered || s->kind == STATEMENT_DOT || s->kind == STATEMENT_WAIT)
     statement_ended(&tally->liveness, own_registers);
 }

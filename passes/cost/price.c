@@ -233,7 +233,9 @@ static Demand processor_cycles(const Pricer *pricer) {
   // Blocks that were meant to run side by side gain little by running alone at the end.
   double lacking_tiles = f->is_uneven > 0 ? 0 : ceil(waves) * pricer->resident - pricer->each;
   steady.cycles *= pricer->each + rates->lone_tail * fmax(lacking_tiles, 0);
-  double working = f->dots == 0 ? rates->pressing_values : streams_dots(f) ? 0 : rates->pressing_between;
+  double working = f->dots == 0                                  ? rates->pressing_values
+                   : streams_dots(f) && f->between.specials == 0 ? 0
+                                                                 : rates->pressing_between;
   double lacking = rates->pressing_loads * f->loading_words + working * f->working_values -
                    spare_registers(pricer->target, f);
   return (Demand){(steady.cycles + rest.cycles) * (1 + rates->spill * fmax(lacking, 0)),
@@ -276,7 +278,9 @@ static double tiles_of_busiest(const Rates *rates, const Features *f) {
 
 static double launching_us(const Target *target, const Features *f) {
   const Rates *rates = target->rates;
-  return rates->launch_us + rates->code_us * f->code + (f->steps > 0 ? rates->pipeline_us : 0) +
+  return rates->launch_us + rates->code_us * f->code +
+         rates->first_stage * f->copied_bytes / fmax(f->steps, 1) / target->cache_bytes_per_cycle /
+             target->cycles_per_us +
          (f->persistence > 0 && f->dots > 0 ? rates->block_start / target->cycles_per_us : 0) +
          (f->persistence == PERSISTENT_QUEUED ? rates->queue_us : 0) +
          (f->blocks > 1 || f->multicast > 0 ? rates->cluster_us : 0) +

@@ -16,7 +16,7 @@
 #define TIGHT_MARGIN 0.03
 // Of the many unusual choices for a kernel with dots, some seem best only by the model's error. Each must
 // gain this share.
-#define UNUSUAL_MARGIN 0.015
+#define UNUSUAL_MARGIN 0.0125
 
 // Climbs cross their own and each other's paths, so many choices come up again.
 typedef struct {
@@ -58,9 +58,9 @@ static double margin_of(const Geometry *geometry) {
     return odd_sizes ? TIGHT_MARGIN : 0;
   int unusual = odd_sizes + (with->multicast > 1) + (with->resident > 1) +
                 (with->warps != GROUP_WARPS && with->warps != 2 * GROUP_WARPS);
-  // Where data decide how much work a tile has, the fewer axes it spans, the less it can waste.
+  // Where tiles differ in their work, the model knows less, and a tile that spans fewer axes wastes less.
   if (geometry->is_uneven)
-    unusual += 2 * (int)larger(__builtin_popcountll(geometry->grid & geometry->tiled) - 1, 0);
+    unusual = 3 * unusual + 2 * (int)larger(__builtin_popcountll(geometry->grid & geometry->tiled) - 1, 0);
   return UNUSUAL_MARGIN * unusual;
 }
 
@@ -214,7 +214,7 @@ static void climb_from_best(Climber *climber, void (*visit_starts)(Mover *), int
     *best = climber->starts.items[--climber->starts.count];
     climb_from(climber, start);
     PUSH(climber->mover.setting->context, climber->landmarks, climber->best);
-    if (count > 1)
+    if (count > 2)
       PUSH(climber->mover.setting->context, climber->landmarks, start);
     if (climber->list.items[0].us > hopeless_us)
       break;

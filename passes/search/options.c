@@ -12,8 +12,10 @@
 #define TRIES_FOR_EACH 4
 // A form whose first climb ends so far above the best option is given no second.
 #define HOPELESS 1.2
-// What one more launch must gain, since it costs the host time too.
-#define LAUNCH_GAIN_US 2.0
+// More launches cost the host time too, so they must gain this share of the kernel's time, within limits.
+#define LAUNCH_SHARE 0.12
+#define LEAST_LAUNCH_US 1.0
+#define MOST_LAUNCH_US 4.0
 // Another composition of forms is refined too, if it comes this close to the best.
 #define CLOSE 1.1
 // Where the price is so far above the bound, that was no guide. A kernel that takes long enough to be worth
@@ -45,7 +47,7 @@ static double helpers_us(Options *options, const void *key, Nests nests) {
   if (!us) {
     table_set(options->setting->context, &options->helpers, key, us = NEW(options->setting->context, double));
     EACH (nest, nests)
-      *us += helper_us(options->setting, *nest) + LAUNCH_GAIN_US;
+      *us += helper_us(options->setting, *nest);
   }
   return *us;
 }
@@ -88,6 +90,8 @@ static void price_option(Options *options, Option *option, const Geometry *geome
                   {price.us, price.limit, operations_of(geometry), bytes, geometry->tiles, *features}};
   double us = price.us + risk_us(formed, geometry, price.us) - overlapped_launch_us(setting->target);
   us = typical_launches(setting, option->kernels.nest) * us + before_us(options, &option->kernels);
+  if (option->kernels.before.count || option->kernels.after.count)
+    us += fmin(fmax(LAUNCH_SHARE * price.us, LEAST_LAUNCH_US), MOST_LAUNCH_US);
   // Merges of about as many parts take about as long, whatever the tiles.
   if (us < weight_to_beat(options))
     us +=

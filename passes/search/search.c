@@ -11,7 +11,7 @@
 #define SMALL_KERNEL_US 1.5
 #define IDLE_PROCESSORS 8
 
-static const Diligence HASTY = {1, 1, 0, 0, 0}, BRIEF = {2, 2, 4, 1.1, 0}, THOROUGH = {6, 5, 32, 0, 96};
+static const Diligence HASTY = {1, 1, 0, 0, 0}, BRIEF = {2, 2, 4, 1.3, 0}, THOROUGH = {5, 4, 24, 0, 48};
 
 double typical_launches(const Setting *setting, const Nest *nest) {
   return nest->step ? (double)larger(
