@@ -162,12 +162,17 @@ static bool could_win(Options *options, const Formed *formed) {
          least + before_us(options, &formed->kernels) < weight_to_beat(options);
 }
 
+static bool is_content(const Options *options, const Option *option) {
+  return option && option->main.estimate.us < options->diligence.contentment * option->bound_us;
+}
+
 // The best of the first `wanted` candidates that fit.
 static const Option *weigh_list(Options *options, Climber *climber, Candidates candidates, int wanted) {
   const Option *best = NULL;
   int unfit_clusters = 0;
   for (int i = 0; i < candidates.count && (wanted > 0 || options->best.count < options->count); i++) {
-    if (least_weight(options, climber_formed(climber), candidates.items[i].us) >= weight_to_beat(options))
+    if (is_content(options, best) ||
+        least_weight(options, climber_formed(climber), candidates.items[i].us) >= weight_to_beat(options))
       break;
     // What keeps blocks from sharing one tile mostly keeps them from sharing any.
     bool is_shared = candidates.items[i].choice.with.blocks > 1;
@@ -195,7 +200,8 @@ const Option *weigh_formed(Options *options, const Formed *formed) {
                                     HOPELESS * room_us + overlapped_launch_us(options->setting->target));
   const Option *best = weigh_list(options, climber, candidates, wanted);
   // The shortlist often lies around one summit, so that one error of the bound spoils it all.
-  best = lighter(best, weigh_list(options, climber, landmarks(climber), INT32_MAX));
+  if (!is_content(options, best))
+    best = lighter(best, weigh_list(options, climber, landmarks(climber), options->diligence.landmarks));
   if (best || !candidates.count ||
       least_weight(options, formed, candidates.items[0].us) >= weight_to_beat(options))
     return best;
@@ -237,9 +243,7 @@ static bool is_misled(const Option *best) {
 
 void refine_options(Options *options) {
   int budget = options->diligence.refinements;
-  if (!options->best.count || !budget ||
-      options->best.items[0]->main.estimate.us <
-          options->diligence.contentment * options->best.items[0]->bound_us)
+  if (!options->best.count || !budget)
     return;
   Option *first = options->best.items[0], *next = lightest_unrefined(options, first->climber);
   refine(options, first, budget);

@@ -9,9 +9,10 @@
 typedef struct {
   int starts;         // to climb from, with dots and without
   int shortlist;      // schedules to lower that fit, for each composition of forms
+  int landmarks;      // likewise, of those where climbs began and ended
+  double contentment; // but no more, once a price is within so many times its bound
   int refinements;    // schedules to lower near the best
-  double contentment; // but none, if its price is within so many times its bound
-  int further;        // schedules to lower where the bound has misled
+  int further;        // and where the bound has misled
 } Diligence;
 
 typedef struct {

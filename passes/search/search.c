@@ -11,7 +11,10 @@
 #define SMALL_KERNEL_US 1.5
 #define IDLE_PROCESSORS 8
 
-static const Diligence HASTY = {1, 1, 0, 0, 0}, BRIEF = {2, 2, 4, 1.3, 0}, THOROUGH = {5, 4, 24, 0, 48};
+static const Diligence HASTY = {.starts = 1, .shortlist = 1};
+static const Diligence BRIEF = {.starts = 2, .shortlist = 2, .landmarks = 1, .contentment = 1.1};
+static const Diligence THOROUGH = {
+    .starts = 5, .shortlist = 4, .landmarks = 16, .refinements = 24, .further = 48};
 
 double typical_launches(const Setting *setting, const Nest *nest) {
   return nest->step ? (double)larger(
