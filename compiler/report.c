@@ -18,18 +18,20 @@ static const char *schedule_text(Context *context, const BuiltVariant *built, in
   return text_string(&text);
 }
 
+// The chosen one stays first, even where another is predicted a little faster, but was thought too risky.
 static void list_alternatives(Context *context, const BuiltVariant *built, int count, Compiled *compiled) {
   PUSH(context, compiled->alternatives, (Alternative){compiled->schedule, compiled->predicted_us});
   for (int i = 0; i < built->nests.count && count > 1; i++) {
     const Solutions *nest = &built->nests.items[i];
     EACH (option, nest->best) {
-      if (option->us <= nest->best.items[0].us)
+      if (option == nest->best.items)
         continue;
       Alternative added = {schedule_text(context, built, i, option),
                            compiled->predicted_us + option->us - nest->best.items[0].us};
       PUSH(context, compiled->alternatives, added);
       Alternative *list = compiled->alternatives.items;
-      for (int at = compiled->alternatives.count - 1; list[at - 1].predicted_us > added.predicted_us; at--) {
+      for (int at = compiled->alternatives.count - 1;
+           at > 1 && list[at - 1].predicted_us > added.predicted_us; at--) {
         list[at] = list[at - 1];
         list[at - 1] = added;
       }

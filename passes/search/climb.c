@@ -14,9 +14,10 @@
 #define UNSTEADY_US 50
 // A tile that holds a dynamic extent tightly sends slightly larger sizes to a slower variant.
 #define TIGHT_MARGIN 0.03
-// Of the many unusual choices for a kernel with dots, some seem best only by the model's error. Each must
+// Of the many unusual choices for a kernel, some seem best only by the model's error. Each must
 // gain this share.
-#define UNUSUAL_MARGIN 0.0125
+#define UNUSUAL_MARGIN 0.01
+#define USUAL_VALUES 32 // of a thread, in a kernel without dots
 
 // Climbs cross their own and each other's paths, so many choices come up again.
 typedef struct {
@@ -51,17 +52,19 @@ static double margin_of(const Geometry *geometry) {
   int odd_sizes = 0;
   EACH_AXIS (axis, geometry->dotted ? geometry->dotted : geometry->whole) {
     int size = geometry->choice->sizes[axis];
-    bool is_odd = geometry->dotted ? (size & (size - 1) && size % 64) || size > 256 : size & (size - 1);
+    bool is_usual = geometry->dotted && !geometry->is_uneven && size % 64 == 0;
+    bool is_odd = (size & (size - 1) && !is_usual) || (geometry->dotted && size > 256);
     odd_sizes += is_odd && !(geometry->survey->is_constant[axis] && has_axis(geometry->whole, axis));
   }
+  double held = tile_points(geometry, geometry->grid) / (with->warps * WARP_SIZE);
   if (!geometry->dotted)
-    return odd_sizes ? TIGHT_MARGIN : 0;
-  int unusual = odd_sizes + (with->multicast > 1) + (with->resident > 1) +
-                (with->warps != GROUP_WARPS && with->warps != 2 * GROUP_WARPS);
+    return (odd_sizes ? TIGHT_MARGIN : 0) + (held > USUAL_VALUES ? 2 * UNUSUAL_MARGIN : 0);
+  int unusual = (with->multicast > 1) + (with->warps != GROUP_WARPS && with->warps != 2 * GROUP_WARPS);
+  if (!geometry->is_uneven)
+    return UNUSUAL_MARGIN * (unusual + odd_sizes + (with->resident > 1));
   // Where tiles differ in their work, the model knows less, and a tile that spans fewer axes wastes less.
-  if (geometry->is_uneven)
-    unusual = 3 * unusual + 2 * (int)larger(__builtin_popcountll(geometry->grid & geometry->tiled) - 1, 0);
-  return UNUSUAL_MARGIN * unusual;
+  int spans = (int)larger(__builtin_popcountll(geometry->grid & geometry->tiled) - 1, 0);
+  return UNUSUAL_MARGIN * (4 * (unusual + odd_sizes) + 3 * spans);
 }
 
 double risk_us(const Formed *formed, const Geometry *geometry, double us) {
