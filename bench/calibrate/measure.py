@@ -228,7 +228,8 @@ def main() -> None:
         ),
     ]
     context, end = multiprocessing.get_context("fork"), time.monotonic() + flags.seconds
-    taken, workers = context.Value("i", 0), []
+    taken = context.Value("i", 0)
+    workers: list[Any] = []
     while time.monotonic() < end and (workers or taken.value < len(jobs)):
         workers = [worker for worker in workers if worker.is_alive()]
         while len(workers) < flags.j and taken.value < len(jobs):

@@ -12,7 +12,7 @@
 #define IDLE_PROCESSORS 8
 
 static const Diligence HASTY = {.starts = 1, .shortlist = 1};
-static const Diligence BRIEF = {.starts = 2, .shortlist = 3, .landmarks = 1, .contentment = 1.1};
+static const Diligence BRIEF = {.starts = 3, .shortlist = 3, .landmarks = 1, .contentment = 1.1};
 static const Diligence THOROUGH = {
     .starts = 5, .shortlist = 4, .landmarks = 16, .refinements = 24, .further = 48};
 
