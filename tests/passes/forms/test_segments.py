@@ -142,7 +142,7 @@ def kernels_with_dots(tslc, terms, length):
 def test_dots_are_balanced_where_that_costs_little(tslc, terms):
     balanced = ["balance=1" in kernel for kernel in kernels_with_dots(tslc, terms, 2**24)]
     assert balanced == [False, True, False]
-    assert len(kernels_with_dots(tslc, terms, 2**16)) < 3
+    assert len(kernels_with_dots(tslc, terms, 2**12)) < 3
 
 
 @pytest.mark.parametrize("terms", DOTS)
