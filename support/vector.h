@@ -22,16 +22,28 @@ void *vector_grow(Context *context, void *items, int count, int *capacity, size_
     (vector).items[(vector).count++] = pushed_item;                                                          \
   } while (0)
 
-// `item` points at each element in turn. The vector must not grow meanwhile.
+// Like PUSH, but the item goes before the one at `position`.
+#define INSERT(context, vector, position, ...)                                                               \
+  do {                                                                                                       \
+    PUSH(context, vector, __VA_ARGS__);                                                                      \
+    for (int moved_to = (vector).count - 1; moved_to > (position); moved_to--) {                             \
+      __typeof__(*(vector).items) moved_item = (vector).items[moved_to];                                     \
+      (vector).items[moved_to] = (vector).items[moved_to - 1];                                               \
+      (vector).items[moved_to - 1] = moved_item;                                                             \
+    }                                                                                                        \
+  } while (0)
+
+// `item` points at each element in turn. `vector` is evaluated once, so it may be a call, and the loop sees
+// no element that is added meanwhile. The outer `for` only holds that value.
 #define EACH(item, vector)                                                                                   \
-  for (__typeof__(*(vector).items) *item = (vector).items; item && item < (vector).items + (vector).count;   \
-       item++)
+  for (__typeof__(vector) item##_list = (vector), *item##_in = &item##_list; item##_in; item##_in = NULL)    \
+    for (__typeof__(*item##_list.items) *item = item##_list.items;                                           \
+         item && item < item##_list.items + item##_list.count; item++)
 
 // Appends the elements of another vector.
 #define PUSH_ALL(context, vector, more)                                                                      \
   do {                                                                                                       \
-    __typeof__(more) pushed_items = (more);                                                                  \
-    EACH (pushed, pushed_items)                                                                              \
+    EACH (pushed, more)                                                                                      \
       PUSH(context, vector, *pushed);                                                                        \
   } while (0)
 

@@ -21,6 +21,10 @@ Expr *expr_widen(Context *context, Kind kind, Expr *operand) {
   return kind == KIND_FLOAT ? intern_unary(context, OP_TO_FLOAT, KIND_FLOAT, operand) : operand;
 }
 
+Expr *expr_unwidened(Expr *e) {
+  return e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER ? expr_unwidened(e->operands[0]) : e;
+}
+
 static Kind operand_kind(Context *context, Op op, int arity, Kind given) {
   const OpInfo *info = op_info(op);
   if (info->arity != arity || given > info->most)

@@ -173,6 +173,8 @@ Expr *expr_cast(Context *context, Type type, Expr *operand);
 Expr *expr_exp_below(Context *context, Expr *x, Expr *top, double scale);
 // Widens a bool to an integer or float, or an integer to a float.
 Expr *expr_widen(Context *context, Kind kind, Expr *operand);
+// What was widened; or `e` itself.
+Expr *expr_unwidened(Expr *e);
 // `condition` is a true constant where there is none.
 Expr *expr_reduce(Context *context, Reducer reducer, Exprs indices, Expr *condition, Expr *term);
 // The value of `step` at `index`, where `carry` stands for this scan's value at the index before (after, if
@@ -245,6 +247,8 @@ Exprs exprs_of(Context *context, Expr *item);
 Exprs exprs_joined(Context *context, Exprs a, Exprs b);
 Exprs exprs_common(Context *context, Exprs a, Exprs b);
 Exprs exprs_minus(Context *context, Exprs a, Exprs b);
+// In place, by order of creation.
+void exprs_sort(Exprs list);
 // New symbols, each like one of these.
 Exprs exprs_fresh(Context *context, Exprs symbols);
 // Whether an index or carry is free in `e`.

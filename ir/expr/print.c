@@ -64,17 +64,12 @@ const char *printer_name(Printer *printer, const Expr *symbol) {
   return name;
 }
 
-static int compare_ids(const void *a, const void *b) {
-  return (*(Expr *const *)a)->id - (*(Expr *const *)b)->id;
-}
-
 void printer_name_all(Printer *printer, Exprs roots) {
   Table seen = {0};
   Exprs nodes = {0};
   EACH (root, roots)
     expr_collect(printer->text->context, *root, &seen, &nodes);
-  if (nodes.count)
-    qsort((void *)nodes.items, (size_t)nodes.count, sizeof(Expr *), compare_ids);
+  exprs_sort(nodes);
   EACH (node, nodes) {
     if ((*node)->op == OP_SYMBOL && (*node)->free.count)
       printer_name(printer, *node);

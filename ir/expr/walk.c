@@ -1,6 +1,8 @@
 // Searching and rewriting expressions. Each walk visits a shared node once.
 #include "ir/expr/expr.h"
 
+#include <stdlib.h>
+
 enum { FEW_OPERANDS = 4 };
 
 int exprs_find(Exprs list, const Expr *item) {
@@ -56,6 +58,15 @@ Exprs exprs_minus(Context *context, Exprs a, Exprs b) {
     if (exprs_find(b, *item) < 0)
       PUSH(context, rest, *item);
   return rest;
+}
+
+static int compare_ids(const void *a, const void *b) {
+  return (*(Expr *const *)a)->id - (*(Expr *const *)b)->id;
+}
+
+void exprs_sort(Exprs list) {
+  if (list.count)
+    qsort((void *)list.items, (size_t)list.count, sizeof(Expr *), compare_ids);
 }
 
 Exprs exprs_fresh(Context *context, Exprs symbols) {

@@ -2,6 +2,8 @@
 
 #include "ir/index/algebra.h"
 
+#include <string.h>
+
 Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape) {
   Tensor *tensor = NEW(context, Tensor);
   *tensor = (Tensor){.name = name, .role = role, .type = type, .declared = role != TENSOR_INTERMEDIATE};
@@ -16,6 +18,16 @@ Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type 
 Type program_type(const Program *program, Kind kind) {
   Type types[] = {[KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = program->float_type};
   return types[kind];
+}
+
+bool names_a_tensor(const Program *program, const char *name) {
+  EACH (parameter, program->parameters)
+    if (strcmp((*parameter)->name, name) == 0)
+      return true;
+  EACH (definition, program->definitions)
+    if (strcmp((*definition)->tensor->name, name) == 0)
+      return true;
+  return false;
 }
 
 Exprs index_extents(Context *context, Exprs indices) {

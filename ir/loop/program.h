@@ -107,6 +107,7 @@ static inline bool tensor_is_result(const Tensor *tensor) {
   return tensor->role == TENSOR_OUTPUT || tensor->complaint;
 }
 
+bool names_a_tensor(const Program *program, const char *name);
 // What the requirements, and the shapes not being negative, say of the sizes.
 struct Facts *program_facts(Context *context, const Program *program);
 // Every expression of a definition that may read tensors: value, then any condition and targets.

@@ -332,18 +332,6 @@ static void write_expr(TslWriter *writer, Expr *e, Precedence least) {
   put(writer, is_enclosed ? ")" : "");
 }
 
-static bool names_a_tensor(const Program *program, const char *name) {
-  EACH (parameter, program->parameters) {
-    if (!strcmp((*parameter)->name, name))
-      return true;
-  }
-  EACH (definition, program->definitions) {
-    if (!strcmp((*definition)->tensor->name, name))
-      return true;
-  }
-  return false;
-}
-
 static void write_function(TslWriter *writer, Expr *e) {
   const char *name = NULL;
   while (!name || is_taken(writer, name) || names_a_tensor(writer->program, name))

@@ -42,26 +42,14 @@ Exprs nest_nodes(Context *context, const Nest *nest) {
   return nodes;
 }
 
-static void insert_by_id(Context *context, Exprs *list, Expr *item) {
-  if (exprs_find(*list, item) >= 0)
-    return;
-  PUSH(context, *list, item);
-  int at = list->count - 1;
-  for (; at > 0 && list->items[at - 1]->id > item->id; at--)
-    list->items[at] = list->items[at - 1];
-  list->items[at] = item;
-}
-
 Exprs nest_indices(Context *context, const Nest *nest) {
   Exprs indices = {0};
   EACH (write, nest->writes)
-    EACH (index, write->indices)
-      insert_by_id(context, &indices, *index);
-  Exprs nodes = nest_nodes(context, nest);
-  EACH (node, nodes)
+    exprs_add_all(context, &indices, write->indices);
+  EACH (node, nest_nodes(context, nest))
     if ((*node)->op == OP_REDUCE)
-      for (int k = 2; k < (*node)->count; k++)
-        insert_by_id(context, &indices, (*node)->operands[k]);
+      exprs_add_all(context, &indices, reduce_indices(*node));
+  exprs_sort(indices);
   return indices;
 }
 

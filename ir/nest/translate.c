@@ -3,7 +3,6 @@
 #include "ir/expr/ops.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 Translation translation_between(const Closed *from, const Closed *to) {
@@ -142,17 +141,12 @@ Expr *translate_expr(Translation *translation, Expr *e) {
   return image;
 }
 
-static int compare_ids(const void *a, const void *b) {
-  return (*(Expr *const *)a)->id - (*(Expr *const *)b)->id;
-}
-
 static void translate_in_order(Translation *translation, Exprs roots) {
   Table seen = {0};
   Exprs nodes = {0};
   EACH (root, roots)
     expr_collect(translation->context, *root, &seen, &nodes);
-  if (nodes.count)
-    qsort(nodes.items, (size_t)nodes.count, sizeof(Expr *), compare_ids);
+  exprs_sort(nodes);
   EACH (node, nodes)
     translate_expr(translation, *node);
 }

@@ -70,10 +70,6 @@ static bool is_about_other_tensors(const Inventory *inventory, Expr *fact) {
   return false;
 }
 
-static int compare_ids(const void *a, const void *b) {
-  return (*(Expr *const *)a)->id - (*(Expr *const *)b)->id;
-}
-
 static int compare_names(const void *a, const void *b) {
   return strcmp((*(Tensor *const *)a)->name, (*(Tensor *const *)b)->name);
 }
@@ -90,8 +86,7 @@ static Inventory take_inventory(Context *context, const Kernel *kernel) {
       PUSH(context, inventory.assumed, *fact);
   }
   add_exprs(&inventory, inventory.assumed);
-  if (inventory.nodes.count)
-    qsort((void *)inventory.nodes.items, (size_t)inventory.nodes.count, sizeof(Expr *), compare_ids);
+  exprs_sort(inventory.nodes);
   if (inventory.tensors.count)
     qsort((void *)inventory.tensors.items, (size_t)inventory.tensors.count, sizeof(Tensor *), compare_names);
   return inventory;
