@@ -21,9 +21,7 @@ Definition *add_definition(OpFrame *frame, Tensor *tensor, Exprs indices, Expr *
 
 bool define_copy(OpFrame *frame, Tensor *tensor, Tensor *source, Place place) {
   Context *context = frame->context;
-  Exprs indices = {0};
-  EACH (extent, tensor->shape)
-    PUSH(context, indices, expr_index(context, format_string(context, "i%d", indices.count), *extent));
+  Exprs indices = indices_over(context, tensor->shape);
   if (!tensor->declared)
     tensor->type = undeclared_type((Kind)larger(type_kind(source->type), type_kind(tensor->type)));
   Expr *value =

@@ -243,6 +243,10 @@ void exprs_add_once(Context *context, Exprs *list, Expr *item);
 void exprs_add_all(Context *context, Exprs *list, Exprs more); // each once
 Exprs exprs_without(Context *context, Exprs list, const Expr *item);
 Exprs exprs_of(Context *context, Expr *item);
+// A new list, with `item` at that position.
+Exprs exprs_with_item(Context *context, Exprs list, int position, Expr *item);
+// Those of `list` that have this operation.
+Exprs exprs_with_op(Context *context, Exprs list, Op op);
 // Each of these three gives a new list, in the order of `a`.
 Exprs exprs_joined(Context *context, Exprs a, Exprs b);
 Exprs exprs_common(Context *context, Exprs a, Exprs b);
@@ -254,6 +258,8 @@ Exprs exprs_fresh(Context *context, Exprs symbols);
 // Whether an index or carry is free in `e`.
 bool expr_uses(const Expr *e, const Expr *symbol);
 bool expr_uses_any(const Expr *e, Exprs symbols);
+// Whether a carry is.
+bool expr_uses_carry(const Expr *e);
 // Those of `list` that use any of `symbols`.
 Exprs exprs_using(Context *context, Exprs list, Exprs symbols);
 // The free symbols of `e`, with those in `order` first and in that order.

@@ -44,6 +44,20 @@ Exprs exprs_joined(Context *context, Exprs a, Exprs b) {
   return all;
 }
 
+Exprs exprs_with_item(Context *context, Exprs list, int position, Expr *item) {
+  Exprs copy = exprs_joined(context, list, (Exprs){0});
+  copy.items[position] = item;
+  return copy;
+}
+
+Exprs exprs_with_op(Context *context, Exprs list, Op op) {
+  Exprs found = {0};
+  EACH (item, list)
+    if ((*item)->op == op)
+      PUSH(context, found, *item);
+  return found;
+}
+
 Exprs exprs_common(Context *context, Exprs a, Exprs b) {
   Exprs common = {0};
   EACH (item, a)
@@ -85,6 +99,13 @@ bool expr_uses_any(const Expr *e, Exprs symbols) {
     if (expr_uses(e, *symbol))
       return true;
   }
+  return false;
+}
+
+bool expr_uses_carry(const Expr *e) {
+  EACH (symbol, e->free)
+    if (!expr_is_index(*symbol))
+      return true;
   return false;
 }
 

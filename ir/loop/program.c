@@ -15,6 +15,12 @@ Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type 
   return tensor;
 }
 
+Tensor *tensor_copy(Context *context, const Tensor *tensor) {
+  Tensor *copy = NEW(context, Tensor);
+  *copy = *tensor;
+  return copy;
+}
+
 Type program_type(const Program *program, Kind kind) {
   Type types[] = {[KIND_BOOL] = TYPE_BOOL, [KIND_INTEGER] = TYPE_I64, [KIND_FLOAT] = program->float_type};
   return types[kind];
@@ -35,6 +41,13 @@ Exprs index_extents(Context *context, Exprs indices) {
   EACH (index, indices)
     PUSH(context, extents, (*index)->symbol->extent);
   return extents;
+}
+
+Exprs indices_over(Context *context, Exprs shape) {
+  Exprs indices = {0};
+  EACH (extent, shape)
+    PUSH(context, indices, expr_index(context, format_string(context, "i%d", indices.count), *extent));
+  return indices;
 }
 
 Definition *definition_create(Context *context, Tensor *tensor, Exprs indices, Expr *value, Place place) {

@@ -90,6 +90,7 @@ typedef struct {
 } Program;
 
 Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape);
+Tensor *tensor_copy(Context *context, const Tensor *tensor);
 // The type that holds a value of this kind where none is declared.
 Type program_type(const Program *program, Kind kind);
 Definition *definition_create(Context *context, Tensor *tensor, Exprs indices, Expr *value, Place place);
@@ -101,10 +102,17 @@ Expr *definition_read(Context *context, const Definition *definition);
 // What a read of its tensor stands for, before any rounding.
 Expr *definition_at_read(Context *context, const Definition *definition, const Expr *read);
 Exprs index_extents(Context *context, Exprs indices);
+// New indices with these extents: i0, i1, and so on.
+Exprs indices_over(Context *context, Exprs shape);
 
 // Whether it is computed though nothing reads it.
 static inline bool tensor_is_result(const Tensor *tensor) {
   return tensor->role == TENSOR_OUTPUT || tensor->complaint;
+}
+
+// Whether a tensor can have an axis for each free symbol of `e`.
+static inline bool fits_a_tensor(const Expr *e) {
+  return !expr_uses_carry(e) && e->free.count <= MAX_RANK;
 }
 
 bool names_a_tensor(const Program *program, const char *name);

@@ -8,6 +8,12 @@ Write write_intermediate(Context *context, const char *name, Type type, Exprs in
   return (Write){tensor, indices, indices, expr_bool(context, true), value, .place = place};
 }
 
+Nest *nest_of(Context *context, Write write) {
+  Nest *nest = NEW(context, Nest);
+  PUSH(context, nest->writes, write);
+  return nest;
+}
+
 Expr *scan_along(Exprs nodes, const Expr *index) {
   EACH (node, nodes)
     if ((*node)->op == OP_SCAN && (*node)->operands[3] == index)

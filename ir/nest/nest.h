@@ -61,6 +61,8 @@ typedef VECTOR(Fold *) Folds;
 // Of all of a new intermediate tensor, which has an axis for each index.
 Write write_intermediate(Context *context, const char *name, Type type, Exprs indices, Expr *value,
                          Place place);
+// A nest with only this write.
+Nest *nest_of(Context *context, Write write);
 // A read of what it writes.
 Expr *read_of_write(Context *context, const Write *write);
 // A write's subscripts, condition and value.

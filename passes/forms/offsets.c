@@ -26,11 +26,8 @@ static Expr *guard_gather(Context *context, Expr *e, void *state) {
   const Guard *guard = state;
   for (int axis = 0; e->op == OP_READ && axis < e->count; axis++)
     if (e->operands[axis]->op == OP_READ && expr_uses(e->operands[axis], guard->offset)) {
-      Exprs subscripts = {0};
-      PUSH_ALL(context, subscripts, expr_operands(e));
-      subscripts.items[axis] =
-          expr_select(context, guard->counts, e->operands[axis], expr_integer(context, -1));
-      return expr_read(context, e->tensor, subscripts.items);
+      Expr *guarded = expr_select(context, guard->counts, e->operands[axis], expr_integer(context, -1));
+      return expr_read(context, e->tensor, exprs_with_item(context, expr_operands(e), axis, guarded).items);
     }
   return e;
 }

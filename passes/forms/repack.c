@@ -9,7 +9,6 @@
 //   sum[k] x[i,k] * W[j,k]  =  Scale[i] * sum[k] Copy[i,k] * W[j,k],  Copy[i,k] = f16(x[i,k] / Scale[i])
 #include "ir/tile/tile.h"
 #include "passes/forms/forms.h"
-#include "passes/forms/split.h"
 #include "passes/normal/range.h"
 #include "passes/normal/terms.h"
 #include "passes/tile/contraction.h"
@@ -110,14 +109,11 @@ static Expr *redirect_read(Context *context, Expr *e, void *state) {
 // Returns the nest that reads the copy instead, and appends the nest that makes it.
 static Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nests *copying) {
   Tensor *tensor = repack.tensor;
-  Exprs indices = {0};
-  EACH (extent, tensor->shape)
-    PUSH(context, indices, expr_index(context, format_string(context, "i%d", indices.count), *extent));
+  Exprs indices = indices_over(context, tensor->shape);
   Write write = write_intermediate(context, format_string(context, "%s.repacked", tensor->name), tensor->type,
                                    moved_to_end(context, indices, repack.axis),
                                    expr_read(context, tensor, indices.items), nest->writes.items[0].place);
-  PUSH(context, *copying, NEW(context, Nest));
-  PUSH(context, LAST(*copying)->writes, write);
+  PUSH(context, *copying, nest_of(context, write));
   return nest_rewrite(context, nest, redirect_read, &(Redirection){repack, write.tensor});
 }
 
@@ -173,8 +169,7 @@ static Expr *flatten_side(Context *context, const Survey *survey, const Flatteni
   write.indices = kept;
   for (int i = flat->joined.count - 1; i >= 0; i--)
     PUSH(context, write.indices, flat->joined.items[i]);
-  PUSH(context, *copying, NEW(context, Nest));
-  PUSH(context, LAST(*copying)->writes, write);
+  PUSH(context, *copying, nest_of(context, write));
   return expr_widen(context, side->kind, expr_read(context, write.tensor, axes.items));
 }
 

@@ -1,7 +1,6 @@
 #include "passes/forms/segments.h"
 
 #include "ir/index/algebra.h"
-#include "passes/forms/split.h"
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"

@@ -35,13 +35,6 @@ static void choose_folds(Splitting *splitting) {
   }
 }
 
-bool fits_a_tensor(const Expr *e) {
-  EACH (symbol, e->free)
-    if (!expr_is_index(*symbol))
-      return false;
-  return e->free.count <= MAX_RANK;
-}
-
 Expr *store_state(Context *context, const Program *program, Nest *nest, const Write *like, const char *word,
                   Exprs indices, Expr *value) {
   const char *name = format_string(context, "%s.%s%d", like->tensor->name, word, nest->writes.count);

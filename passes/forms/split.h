@@ -14,8 +14,6 @@ enum { PART_PER_TILE = -1 };
 
 // New indices for the parts of one of the nest's, sized and named as below.
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple);
-// Whether a tensor can have an axis for each free symbol of `e`.
-bool fits_a_tensor(const Expr *e);
 // Adds a write of `value` to the nest, and returns the read of it. The new tensor has an axis for each index,
 // loses no precision, and is named for `like` and `word`.
 Expr *store_state(Context *context, const Program *program, Nest *nest, const Write *like, const char *word,

@@ -19,17 +19,10 @@ typedef struct {
   Table known[2]; // the piece's nodes where they are not compared, and where they are
 } Settling;
 
-static bool holds_carry(const Expr *e) {
-  EACH (symbol, e->free)
-    if (!expr_is_index(*symbol))
-      return true;
-  return false;
-}
-
 // A factor may leave a sum, so the read of one can turn into a product; and a mean ends in a quotient. The
 // step of a scan keeps its form, which shows whether steps can be joined.
 static bool has_other_forms(const Expr *e, const Piece *read) {
-  return ((e->op == OP_MULTIPLY || op_info(e->op)->is_approximated) && !holds_carry(e)) ||
+  return ((e->op == OP_MULTIPLY || op_info(e->op)->is_approximated) && !expr_uses_carry(e)) ||
          is_reduction(e, REDUCE_MEAN) || (read && depends_on_order(read->definition.value));
 }
 

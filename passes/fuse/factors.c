@@ -62,8 +62,7 @@ static Piece *narrow_copy(PieceGraph *graph, Piece *piece, Type type) {
   Piece *copy = NEW(context, Piece);
   *copy = (Piece){.definition = piece->definition, .is_narrow_copy = true, .is_live = true};
   copy->definition.value = definition_read(context, &piece->definition);
-  Tensor *tensor = copy->definition.tensor = NEW(context, Tensor);
-  *tensor = *piece->definition.tensor;
+  Tensor *tensor = copy->definition.tensor = tensor_copy(context, piece->definition.tensor);
   tensor->name = format_string(context, "%s.narrow", tensor->name);
   tensor->type = type;
   PUSH(context, copy->reads, piece);

@@ -103,11 +103,7 @@ static Expr *canonical_form(Cutter *cutter, Expr *e, Exprs indices) {
 }
 
 static bool can_stand_apart(Cutter *cutter, Expr *e) {
-  EACH (symbol, e->free)
-    if (!expr_is_index(*symbol))
-      return false;
-  return e->free.count <= MAX_RANK &&
-         !(cutter->recurrent && expr_reads(cutter->context, e, cutter->recurrent));
+  return fits_a_tensor(e) && !(cutter->recurrent && expr_reads(cutter->context, e, cutter->recurrent));
 }
 
 // Makes `e` a piece, and returns the read of it.
@@ -277,25 +273,13 @@ static Expr *cut_value(Cutter *cutter, const Definition *definition) {
   return e == definition->value ? whole : finite_or_zero(cutter->context, whole);
 }
 
-static Tensor *own_copy(Context *context, Tensor *tensor) {
-  if (tensor->role == TENSOR_OUTPUT)
-    return tensor;
-  Tensor *copy = NEW(context, Tensor);
-  *copy = *tensor;
-  return copy;
-}
-
 static void add_conversion(Cutter *cutter, Tensor *tensor, Tensor *unrounded) {
   Context *context = cutter->context;
-  Definition copy = {.tensor = tensor, .place = cutter->definition->place};
-  bool is_scatter = cutter->definition->targets.count;
-  for (int axis = 0; axis < tensor->shape.count; axis++) {
-    const char *name = is_scatter ? format_string(context, "i%d", axis)
-                                  : cutter->definition->indices.items[axis]->symbol->name;
-    PUSH(context, copy.indices, expr_index(context, name, tensor->shape.items[axis]));
-  }
-  copy.value = expr_read(context, unrounded, copy.indices.items);
-  add_piece(cutter, copy)->is_named = true;
+  const Definition *definition = cutter->definition;
+  Exprs indices = definition->targets.count ? indices_over(context, tensor->shape)
+                                            : exprs_fresh(context, definition->indices);
+  Expr *read = expr_read(context, unrounded, indices.items);
+  add_piece(cutter, (Definition){tensor, indices, read, .place = definition->place})->is_named = true;
 }
 
 // Integers that a cast made are stored as its type, so that quantised values take a byte and suit tensor
@@ -404,7 +388,8 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
     Tensor *tensor = (*definition)->tensor, *paired = table_get(&pairs, tensor);
     if (paired && tensor->role == TENSOR_OUTPUT)
       continue;
-    cut_definition(&cutter, *definition, paired ? paired : own_copy(context, tensor));
+    Tensor *own = tensor->role == TENSOR_OUTPUT ? tensor : tensor_copy(context, tensor);
+    cut_definition(&cutter, *definition, paired ? paired : own);
     LAST(graph->pieces)->alias = paired ? tensor->name : NULL;
     if (nodes_of_op(context, (*definition)->value, OP_IS_INF).count && !(*definition)->step &&
         !(*definition)->targets.count)

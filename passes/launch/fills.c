@@ -18,14 +18,13 @@ static bool loads_later_steps(Context *context, const Facts *facts, const Nest *
 
 // Whether the test picks one value of an index, which may lie outside its extent.
 static bool may_miss(Context *context, const Facts *facts, const Write *write, Expr *test) {
-  bool is_doubtful = false;
   for (int side = 0; test->op == OP_EQUAL && side < 2; side++) {
     Expr *index = test->operands[side], *position = test->operands[1 - side];
-    if (exprs_find(write->indices, index) >= 0)
-      is_doubtful |= !proves(context, facts, expr_less(context, expr_integer(context, -1), position)) ||
-                     !proves(context, facts, expr_less(context, position, index->symbol->extent));
+    if (CONTAINS(write->indices, index) &&
+        !proves(context, facts, inside_axis(context, position, index->symbol->extent)))
+      return true;
   }
-  return is_doubtful;
+  return false;
 }
 
 // Data or sizes may leave some points unwritten. Their readers mask them, but only after loading them.
@@ -35,17 +34,9 @@ static bool leaves_gaps(Context *context, const Facts *facts, const Write *write
 }
 
 static Nest *clearing_nest(Context *context, const Write *like) {
-  Write write = {.tensor = like->tensor,
-                 .condition = expr_bool(context, true),
-                 .value = expr_zero(context, type_kind(like->tensor->type)),
-                 .place = like->place};
-  EACH (extent, write.tensor->shape)
-    PUSH(context, write.indices,
-         expr_index(context, format_string(context, "i%d", write.indices.count), *extent));
-  write.subscripts = write.indices;
-  Nest *nest = NEW(context, Nest);
-  PUSH(context, nest->writes, write);
-  return nest;
+  Exprs indices = indices_over(context, like->tensor->shape);
+  return nest_of(context, (Write){like->tensor, indices, indices, expr_bool(context, true),
+                                  expr_zero(context, type_kind(like->tensor->type)), .place = like->place});
 }
 
 Tensors plan_fills(Memory *memory, const Nest *nest, Nests *clearing) {
