@@ -2,21 +2,9 @@
 
 #include <math.h>
 
-static double points_of(const Piece *piece) {
-  return piece->bytes * 8 / type_bits(piece->definition.tensor->type);
-}
-
-static bool is_larger(const Piece *a, const Piece *b) {
-  int more = a->definition.indices.count - b->definition.indices.count;
-  return more ? more > 0 : points_of(a) > points_of(b);
-}
-
-static Piece *largest_member(Pieces members) {
-  Piece *largest = members.items[0];
-  EACH (member, members)
-    if (is_larger(*member, largest))
-      largest = *member;
-  return largest;
+static bool is_larger(const PieceGraph *graph, const Definition *a, const Definition *b) {
+  int more = a->indices.count - b->indices.count;
+  return more ? more > 0 : typical_points(graph, a->tensor) > typical_points(graph, b->tensor);
 }
 
 Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor) {
@@ -98,7 +86,9 @@ static Match match_index(const PieceGraph *graph, Axes *axes, Matches taken, Axi
 
 bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment) {
   Context *context = graph->context;
-  Piece *largest = largest_member(members);
+  Piece *largest = members.items[0];
+  EACH (member, members)
+    largest = is_larger(graph, &(*member)->definition, &largest->definition) ? *member : largest;
   *alignment = (Alignment){largest, .matches = NEW_ARRAY(context, Matches, members.count)};
   for (int index = 0; index < largest->definition.indices.count; index++)
     PUSH(context, alignment->axes, axis_of(largest, index));
@@ -117,15 +107,11 @@ bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment
   return true;
 }
 
-bool can_share_kernel(const PieceGraph *graph, Pieces members) {
+bool can_share_kernel(const PieceGraph *graph, Pieces members, bool may_cross) {
   EACH (member, members)
     if (members.count > 1 && piece_stands_alone(*member))
       return false;
-  return align_members(graph, members, &(Alignment){0});
-}
-
-bool members_cross(const PieceGraph *graph, Pieces members) {
   Alignment alignment;
   return align_members(graph, members, &alignment) &&
-         alignment.axes.count > alignment.largest->definition.indices.count;
+         (may_cross || alignment.axes.count == alignment.largest->definition.indices.count);
 }

@@ -32,9 +32,8 @@ typedef struct {
 
 // False if some index is none of those, and counts no blocks of one.
 bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment);
-bool can_share_kernel(const PieceGraph *graph, Pieces members);
-// Whether they can, but only with axes that the largest lacks.
-bool members_cross(const PieceGraph *graph, Pieces members);
+// They cross if they need axes that the largest lacks.
+bool can_share_kernel(const PieceGraph *graph, Pieces members, bool may_cross);
 // extent / divisor, if that is known to be exact; else NULL.
 Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor);
 

@@ -1,12 +1,11 @@
-#include "passes/fuse/assemble.h"
-
-#include "passes/fuse/alignment.h"
+// Builds the nest that stores some pieces, computing inside it all that they read and that is not stored.
+#include "passes/fuse/planner.h"
 #include "passes/normal/terms.h"
 
 typedef struct {
   Context *context;
   const PieceGraph *graph;
-  Assembly *assembly;
+  Fused *fused;
   Alignment alignment;
   Renaming renaming;
   Table values;   // of reads of pieces
@@ -33,7 +32,7 @@ static Expr *unconverted(Assembler *assembler, Piece *piece, Expr *read) {
   if (!value) {
     value = copy_part(assembler, piece, piece->definition.value, expr_operands(read));
     table_set(assembler->context, &assembler->values, read, value);
-    PUSH(assembler->context, assembler->assembly->computed, piece);
+    PUSH(assembler->context, assembler->fused->computed, piece);
     if (piece->is_fragile)
       PUSH(assembler->context, assembler->fragile, read);
   }
@@ -52,13 +51,13 @@ static Expr *unproved_range(Assembler *assembler, Expr *read) {
 
 static Expr *build_read(Assembler *assembler, Expr *read) {
   Context *context = assembler->context;
-  Assembly *assembly = assembler->assembly;
+  Fused *fused = assembler->fused;
   Piece *piece = piece_read(assembler->graph, read);
   if (!piece || piece == assembler->current)
     return read;
-  if (piece->is_stored && !CONTAINS(assembly->members, piece)) {
-    if (!CONTAINS(assembly->loaded, piece))
-      PUSH(context, assembly->loaded, piece);
+  if (piece->is_stored && !CONTAINS(fused->members, piece)) {
+    if (!CONTAINS(fused->loaded, piece))
+      PUSH(context, fused->loaded, piece);
     return read;
   }
   Expr *value = unconverted(assembler, piece, read);
@@ -75,7 +74,7 @@ static Expr *build_scan(Assembler *assembler, Expr *like, Expr **operands) {
   for (int k = 0; lone && k < assembler->images.count; k++)
     lone = k == along || !expr_uses(assembler->images.items[k], index);
   if (!lone) {
-    assembler->assembly->misfit = assembler->current;
+    assembler->fused->misfit = assembler->current;
     return expr_zero(assembler->context, like->kind);
   }
   Expr *scan = expr_rebuild(assembler->context, like, operands);
@@ -103,33 +102,32 @@ static Expr *build_node(Expr *like, Expr **operands, void *state) {
       if (operands[0] == axis->image && operands[1] == axis->divisor)
         return like->op == OP_MODULO ? axis->inner : axis->outer;
   Piece *copy = table_get(&assembler->graph->narrow_copies, like);
-  if (copy && copy->is_stored && !CONTAINS(assembler->assembly->members, copy))
+  if (copy && copy->is_stored && !CONTAINS(assembler->fused->members, copy))
     return build_read(assembler, expr_read(assembler->context, copy->definition.tensor, operands));
   if (copy)
-    PUSH(assembler->context, assembler->assembly->computed, copy);
+    PUSH(assembler->context, assembler->fused->computed, copy);
   Expr *e = expr_rebuild(assembler->context, like, operands);
   return like->op == OP_READ ? build_read(assembler, e) : e;
 }
 
 static Expr *take_index(Assembler *assembler, Exprs *taken, const char *name, Expr *extent) {
   PUSH(assembler->context, *taken,
-       pool_index(assembler->context, &assembler->assembly->pool, name, extent, *taken));
+       pool_index(assembler->context, &assembler->fused->pool, name, extent, *taken));
   return LAST(*taken);
 }
 
 static void bind_axes(Assembler *assembler, const Definition *largest) {
   Context *context = assembler->context;
-  Assembly *assembly = assembler->assembly;
+  Fused *fused = assembler->fused;
   if (largest->step)
-    assembly->pool.reserved = assembly->nest->step =
+    fused->pool.reserved = fused->nest->step =
         expr_index(context, largest->step->symbol->name, largest->step->symbol->extent);
   Exprs taken = {0};
   EACH (axis, assembler->alignment.axes) {
     Symbol *symbol = axis->written->symbol;
     if (axis->written == largest->step) {
       Expr *last = expr_subtract(context, symbol->extent, expr_integer(context, 1));
-      axis->image =
-          largest->backward ? expr_subtract(context, last, assembly->nest->step) : assembly->nest->step;
+      axis->image = largest->backward ? expr_subtract(context, last, fused->nest->step) : fused->nest->step;
     } else if (axis->divisor) {
       axis->outer =
           take_index(assembler, &taken, format_string(context, "%s_outer", symbol->name), axis->quotient);
@@ -167,7 +165,7 @@ static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
   if (definition->condition)
     write.condition = copy_part(assembler, piece, definition->condition, images);
   write.value = copy_part(assembler, piece, definition->value, images);
-  PUSH(context, assembler->assembly->computed, piece);
+  PUSH(context, assembler->fused->computed, piece);
   return write;
 }
 
@@ -183,41 +181,41 @@ static bool rebinds_an_axis(const Assembler *assembler, Expr *reduction, const E
 // is evaluated a second time, in other tiles.
 static void count_rebound_reads(Assembler *assembler) {
   Context *context = assembler->context;
-  Exprs nodes = assembler->fragile.count ? nest_nodes(context, assembler->assembly->nest) : (Exprs){0};
+  Exprs nodes = assembler->fragile.count ? nest_nodes(context, assembler->fused->nest) : (Exprs){0};
   EACH (read, assembler->fragile) {
     Expr *value = table_get(&assembler->values, *read);
     Search search = {.context = context, .nodes = {&value, 1, 1}};
     EACH (node, nodes)
       if ((*node)->op == OP_REDUCE && *node != value && rebinds_an_axis(assembler, *node, *read) &&
           search_finds(&search, *node))
-        PUSH(context, assembler->assembly->computed, piece_read(assembler->graph, *read));
+        PUSH(context, assembler->fused->computed, piece_read(assembler->graph, *read));
   }
 }
 
-static Assembly *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
+static Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
   Context *context = graph->context;
-  Assembly *assembly = NEW(context, Assembly);
-  *assembly = (Assembly){.members = members, .nest = NEW(context, Nest)};
-  Assembler assembler = {context, graph, assembly, .alignment = alignment};
+  Fused *fused = NEW(context, Fused);
+  *fused = (Fused){.members = members, .nest = NEW(context, Nest)};
+  Assembler assembler = {context, graph, fused, .alignment = alignment};
   assembler.renaming =
-      (Renaming){.context = context, .pool = &assembly->pool, .build = build_node, .state = &assembler};
+      (Renaming){.context = context, .pool = &fused->pool, .build = build_node, .state = &assembler};
   bind_axes(&assembler, &alignment.largest->definition);
   for (int k = 0; k < members.count; k++)
-    PUSH(context, assembly->nest->writes, build_write(&assembler, members.items[k], alignment.matches[k]));
+    PUSH(context, fused->nest->writes, build_write(&assembler, members.items[k], alignment.matches[k]));
   count_rebound_reads(&assembler);
-  Expr *scan = assembly->misfit ? NULL : nest_misplaced_scan(context, assembly->nest);
+  Expr *scan = fused->misfit ? NULL : nest_misplaced_scan(context, fused->nest);
   if (scan)
-    assembly->misfit = table_get(&assembler.scans, scan);
-  return assembly;
+    fused->misfit = table_get(&assembler.scans, scan);
+  return fused;
 }
 
 // Splits an index that is read as index // R or index % R, so that what needs one of them is shared along the
 // other.
 static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool is_last) {
-  if (scan_along(nodes, axis->image))
+  if (axis->divisor || scan_along(nodes, axis->image))
     return false;
-  EACH (node, nodes) {
-    Expr *e = *node;
+  for (int at = 0; at < nodes.count && !axis->divisor; at++) {
+    Expr *e = nodes.items[at];
     if ((e->op != OP_FLOOR_DIVIDE && e->op != OP_MODULO) || e->operands[0] != axis->inner)
       continue;
     Expr *divisor = e->operands[1];
@@ -225,53 +223,46 @@ static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool 
         (divisor->op == OP_CONSTANT && divisor->integer < (is_last ? SHORTEST_RUN : 2)))
       continue;
     axis->quotient = exact_quotient(graph, axis->written->symbol->extent, divisor);
-    if (axis->quotient) {
-      axis->divisor = divisor;
-      return true;
-    }
+    axis->divisor = axis->quotient ? divisor : NULL;
   }
-  return false;
+  return axis->divisor;
 }
 
 // How deeply loops must nest: a reduction counts inside another only if it varies with it.
-static int loop_depth(Context *context, Exprs nodes) {
-  int *depths = NEW_ARRAY(context, int, nodes.count + 1), deepest = 0;
-  for (int at = 0; at < nodes.count; at++) {
-    Expr *e = nodes.items[at];
-    if (e->op != OP_REDUCE)
-      continue;
-    Exprs inside = nodes_of_op(context, reduce_term(e), OP_REDUCE);
+static int64_t loop_depth(Context *context, Exprs reductions) {
+  int64_t *depths = NEW_ARRAY(context, int64_t, reductions.count + 1), deepest = 0;
+  for (int at = 0; at < reductions.count; at++) {
+    Exprs inside = nodes_of_op(context, reduce_term(reductions.items[at]), OP_REDUCE);
     EACH (inner, inside)
-      if (expr_uses_any(*inner, reduce_indices(e)))
-        depths[at] = (int)larger(depths[at], depths[exprs_find(nodes, *inner)]);
-    deepest = (int)larger(deepest, ++depths[at]);
+      if (expr_uses_any(*inner, reduce_indices(reductions.items[at])))
+        depths[at] = larger(depths[at], depths[exprs_find(reductions, *inner)]);
+    deepest = larger(deepest, ++depths[at]);
   }
   return deepest;
 }
 
-Assembly *assemble(const PieceGraph *graph, Pieces members) {
+Fused *assemble(const PieceGraph *graph, Pieces members) {
   Context *context = graph->context;
   Alignment alignment;
   ENSURE(context, align_members(graph, members, &alignment));
-  Axes axes = alignment.axes;
-  Assembly *assembly = assemble_on(graph, members, alignment);
-  Exprs nodes = nest_nodes(context, assembly->nest);
+  Fused *fused = assemble_on(graph, members, alignment);
+  Exprs nodes = nest_nodes(context, fused->nest);
   bool splits = false;
-  EACH (axis, axes)
-    splits |= !assembly->misfit && !axis->divisor && choose_split(graph, nodes, axis, axis == &LAST(axes));
+  EACH (axis, alignment.axes)
+    splits |= !fused->misfit && choose_split(graph, nodes, axis, axis == &LAST(alignment.axes));
   if (splits) {
-    assembly = assemble_on(graph, members, alignment);
-    nodes = nest_nodes(context, assembly->nest);
+    fused = assemble_on(graph, members, alignment);
+    nodes = nest_nodes(context, fused->nest);
   }
-  assembly->bulk = (Bulk){nodes.count, 0, assembly->pool.indices.count, loop_depth(context, nodes)};
+  Exprs reductions = exprs_with_op(context, nodes, OP_REDUCE);
+  fused->bulk =
+      (Bulk){nodes.count, reductions.count, fused->pool.indices.count, loop_depth(context, reductions)};
   EACH (member, members)
-    PUSH(context, assembly->touched, (*member)->definition.tensor);
-  EACH (node, nodes) {
-    assembly->bulk.reductions += (*node)->op == OP_REDUCE;
+    PUSH(context, fused->touched, (*member)->definition.tensor);
+  EACH (node, nodes)
     if ((*node)->op == OP_READ)
-      PUSH(context, assembly->touched, (*node)->tensor);
-  }
-  if (assembly->misfit)
-    assembly->nest = NULL;
-  return assembly;
+      PUSH(context, fused->touched, (*node)->tensor);
+  if (fused->misfit)
+    fused->nest = NULL;
+  return fused;
 }

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_LISTED = 40 }; // names in a message
+
 static ChunkChoice read_chunk(Context *context, ValueNames words, Place place) {
   char *end = NULL;
   int64_t longest = strtoll(words.items[2], &end, 10);
@@ -61,33 +63,28 @@ void fusion_choices_print(Text *text, const FusionChoices *choices) {
     text_print(text, "complete\n");
 }
 
-static _Noreturn void refuse_name(Planner *planner, const char *name, Place place) {
+Piece *piece_named(Planner *planner, const char *name) {
+  Pieces pieces = planner->graph->pieces;
+  EACH (piece, pieces)
+    if (strcmp(piece_name(*piece), name) == 0 || ((*piece)->alias && strcmp((*piece)->alias, name) == 0))
+      return *piece;
   Text names = {.context = planner->context};
-  int listed = 0;
-  EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_live && listed++ < 40)
-      text_print(&names, " %s", piece_name(*piece));
-  report_error(planner->context, place, "`%s` has no value named `%s`", planner->graph->program->name, name);
+  for (int at = 0; at < smaller(pieces.count, MOST_LISTED); at++)
+    text_print(&names, " %s", piece_name(pieces.items[at]));
+  report_error(planner->context, planner->choices.place, "`%s` has no value named `%s`",
+               planner->graph->program->name, name);
   report_note(planner->context, (Place){0}, "its values are%s%s", text_string(&names),
-              listed > 40 ? " ..." : "");
+              pieces.count > MOST_LISTED ? " ..." : "");
   stop(planner->context);
 }
 
-Piece *piece_named(Planner *planner, const char *name, Place place) {
-  EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_live &&
-        (strcmp(piece_name(*piece), name) == 0 || ((*piece)->alias && strcmp((*piece)->alias, name) == 0)))
-      return *piece;
-  refuse_name(planner, name, place);
-}
-
-static Piece *settle(Planner *planner, const char *name, Place place) {
-  Piece *piece = piece_named(planner, name, place);
-  Record *record = record_of(planner, piece);
-  if (record->is_settled)
-    fail(planner->context, place, "the schedule names `%s` twice", name);
-  record->is_settled = true;
-  record->reason = "the schedule says so";
+static Piece *settle(Planner *planner, const char *name, bool is_stored) {
+  Piece *piece = piece_named(planner, name);
+  if (piece->is_settled)
+    fail(planner->context, planner->choices.place, "the schedule names `%s` twice", name);
+  piece->is_settled = true;
+  piece->is_stored = is_stored;
+  piece->reason = "the schedule says so";
   return piece;
 }
 
@@ -96,67 +93,59 @@ Piece *top_of_piece(const Planner *planner, const Piece *logarithm) {
     return NULL;
   const char *name = top_name(planner->context, piece_name(logarithm));
   EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_live && !piece_is_output(*piece) && strcmp(piece_name(*piece), name) == 0 &&
+    if (!piece_is_output(*piece) && strcmp(piece_name(*piece), name) == 0 &&
         same_exprs((*piece)->definition.tensor->shape, logarithm->definition.tensor->shape))
       return *piece;
   return NULL;
 }
 
 // To store a logsumexp is to store both its parts, unless the schedule speaks of its maximum.
-static Pieces with_tops(Planner *planner, Pieces members, Place place) {
+static Pieces with_tops(Planner *planner, Pieces members) {
   Pieces all = members;
   EACH (member, members) {
     Piece *top = top_of_piece(planner, *member);
-    if (top && !record_of(planner, top)->is_settled) {
-      all = pieces_with(planner->context, all, settle(planner, piece_name(top), place));
-      top->is_stored = true;
-    }
+    if (top && !top->is_settled)
+      all = pieces_with(planner->context, all, settle(planner, piece_name(top), true));
   }
   return all;
 }
 
-static Pieces settle_kernel(Planner *planner, ValueNames names, Place place) {
+static void add_group(Planner *planner, ValueNames names) {
   Context *context = planner->context;
   Pieces members = {0};
   EACH (name, names)
-    if (strcmp(piece_name(piece_named(planner, *name, place)), *name) == 0) // and is no alias
-      members = pieces_with(context, members, settle(planner, *name, place));
-  EACH (member, members) {
-    (*member)->is_stored = true;
+    if (strcmp(piece_name(piece_named(planner, *name)), *name) == 0) // and is no alias
+      members = pieces_with(context, members, settle(planner, *name, true));
+  EACH (member, members)
     if (members.count > 1 && piece_stands_alone(*member))
-      fail(context, place, "`%s` is a recurrence or a scatter, and cannot share a kernel",
+      fail(context, planner->choices.place, "`%s` is a recurrence or a scatter, and cannot share a kernel",
            piece_name(*member));
-  }
-  if (members.count && !can_share_kernel(planner->graph, members))
-    fail(context, place,
+  if (members.count && !can_share_kernel(planner->graph, members, true))
+    fail(context, planner->choices.place,
          "`%s` and `%s` cannot share a kernel: each axis there must be one of the largest value, or one that "
          "another value reduces",
          piece_name(members.items[0]), piece_name(LAST(members)));
-  return members;
+  if (members.count)
+    PUSH(context, planner->groups, members);
 }
 
-void follow_choices(Planner *planner, const FusionChoices *choices) {
-  Context *context = planner->context;
+void follow_choices(Planner *planner) {
+  const FusionChoices *choices = &planner->choices;
   EACH (name, choices->inlined) {
-    Piece *piece = settle(planner, *name, choices->place);
+    Piece *piece = settle(planner, *name, false);
     if (piece_is_output(piece) || piece_stands_alone(piece))
-      fail(context, choices->place, "`%s` is %s, so it must be stored", *name,
+      fail(planner->context, choices->place, "`%s` is %s, so it must be stored", *name,
            piece_is_output(piece) ? "an output" : "a recurrence or a scatter");
   }
-  EACH (names, choices->kernels) {
-    Pieces members = settle_kernel(planner, *names, choices->place);
-    if (members.count)
-      PUSH(context, planner->groups, members);
-  }
+  EACH (names, choices->kernels)
+    add_group(planner, *names);
   for (int at = planner->graph->pieces.count - 1; choices->complete && at >= 0; at--) {
     Piece *piece = planner->graph->pieces.items[at];
-    if (piece->is_live && piece->definition.tensor->is_safeguard && top_of_piece(planner, piece) &&
-        !record_of(planner, piece)->is_settled) {
-      const char *name = piece_name(piece);
-      PUSH(context, planner->groups, settle_kernel(planner, (ValueNames){&name, 1, 1}, choices->place));
-      record_of(planner, piece)->is_unlisted = true;
-    }
+    piece->is_unlisted =
+        piece->definition.tensor->is_safeguard && !piece->is_settled && top_of_piece(planner, piece);
+    if (piece->is_unlisted)
+      add_group(planner, (ValueNames){&piece->definition.tensor->name, 1, 1});
   }
   EACH (group, planner->groups)
-    *group = with_tops(planner, *group, choices->place);
+    *group = with_tops(planner, *group);
 }

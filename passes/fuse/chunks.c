@@ -1,164 +1,344 @@
-// Finds which nests a loop over chunks must hold, and along which index each of them is cut.
-#include "passes/fuse/chunks.h"
-
+// Keeps only a chunk of a huge intermediate in memory at a time: the kernel that stores it and those that
+// read it alternate, in a loop of launches along one of its axes. In each, index = step * length + inner.
+// Needs and guarantees nests in launch order and in normal form.
+#include "passes/fuse/planner.h"
+#include "passes/normal/narrow.h"
+#include "passes/normal/range.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
 
+// Chunks end on the edges of tiles up to this size.
+enum { WIDEST_TILE = 256 };
+
+// A tensor that passes from one nest of the loop to another within one step.
+typedef struct {
+  Tensor *tensor;
+  int axis;
+  Tensor *chunk; // takes its place if nothing reads it later; else NULL
+} Link;
+
+// How a nest of the plan stands to the loop.
+typedef struct {
+  Nest *nest;
+  Exprs accesses; // its writes as reads, then its reads
+  Expr *along;    // its index along the chunks; NULL if it stays outside the loop
+  bool is_later;  // it is in the loop, or waits for one that is
+} Party;
+
 typedef struct {
   Context *context;
-  ChunkLoop *loop;
+  const Program *program;
   Tensors large;
-  Exprs *accesses; // of each nest: its writes as reads, then its reads
-} LoopFinder;
+  VECTOR(Party) parties;
+  VECTOR(Link) links;
+  Expr *step, *length;
+  Nests before, inside, after;
+  int serial;
+  // Of the nest in hand:
+  Expr *along, *inner, *position;
+} ChunkLoop;
 
-const Link *link_of(const ChunkLoop *loop, const Tensor *tensor) {
+static const Link *link_of(const ChunkLoop *loop, const Tensor *tensor) {
   EACH (link, loop->links)
     if (link->tensor == tensor)
       return link;
   return NULL;
 }
 
-bool reads_link(Context *context, const ChunkLoop *loop, Expr *e) {
+static bool reads_link(const ChunkLoop *loop, Expr *e) {
   EACH (link, loop->links)
-    if (expr_reads(context, e, link->tensor))
+    if (expr_reads(loop->context, e, link->tensor))
       return true;
   return false;
 }
 
-Exprs carried_reductions(Context *context, const ChunkLoop *loop, const Nest *nest, const Expr *along) {
-  Exprs nodes = nest_nodes(context, nest), carried = {0};
+// The reductions along the chunks, which carry their values from step to step. A nest with none works on each
+// chunk alone.
+static Exprs carried_reductions(const ChunkLoop *loop, const Nest *nest, const Expr *along) {
+  Exprs nodes = nest_nodes(loop->context, nest), carried = {0};
   EACH (node, nodes)
-    if ((*node)->op == OP_REDUCE && exprs_find(reduce_indices(*node), along) >= 0 &&
-        reads_link(context, loop, *node))
-      PUSH(context, carried, *node);
+    if ((*node)->op == OP_REDUCE && CONTAINS(reduce_indices(*node), along) && reads_link(loop, *node))
+      PUSH(loop->context, carried, *node);
   return carried;
 }
 
-static Exprs accesses_of(Context *context, const Nest *nest) {
-  Exprs accesses = {0}, nodes = nest_nodes(context, nest);
+static Party party_of(Context *context, Nest *nest) {
+  Party party = {.nest = nest};
   EACH (write, nest->writes)
-    PUSH(context, accesses, read_of_write(context, write));
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ)
-      PUSH(context, accesses, *node);
-  return accesses;
+    PUSH(context, party.accesses, read_of_write(context, write));
+  PUSH_ALL(context, party.accesses, exprs_with_op(context, nest_nodes(context, nest), OP_READ));
+  return party;
 }
 
-// The nest that writes a tensor, or -1.
-static int writer_of(const ChunkLoop *loop, const Tensor *tensor) {
-  for (int at = 0; at < loop->nests.count; at++)
-    EACH (write, loop->nests.items[at]->writes)
+static const Party *writer_of(const ChunkLoop *loop, const Tensor *tensor) {
+  EACH (party, loop->parties)
+    EACH (write, party->nest->writes)
       if (write->tensor == tensor)
-        return at;
-  return -1;
+        return party;
+  return NULL;
 }
 
-static bool waits_for_loop(const LoopFinder *finder, int at) {
-  const ChunkLoop *loop = finder->loop;
-  const Expr *step = loop->nests.items[at]->step;
-  bool waits = loop->along[at] != NULL;
-  EACH (access, finder->accesses[at]) {
-    int writer = writer_of(loop, (*access)->tensor);
-    waits |= writer >= 0 && loop->is_later[writer];
+static bool waits_for_loop(const ChunkLoop *loop, const Party *party) {
+  bool waits = party->along != NULL;
+  EACH (access, party->accesses) {
+    const Party *writer = writer_of(loop, (*access)->tensor);
+    waits |= writer && writer->is_later;
   }
   // The nests of another loop stay together.
-  for (int other = 0; step && other < loop->nests.count; other++)
-    waits |= loop->nests.items[other]->step == step && loop->is_later[other];
+  EACH (other, loop->parties)
+    waits |= other->is_later && other->nest->step && other->nest->step == party->nest->step;
   return waits;
 }
 
-static void mark_later(const LoopFinder *finder) {
-  for (int at = 0; at < finder->loop->nests.count; at++)
-    if (!finder->loop->is_later[at] && waits_for_loop(finder, at)) {
-      finder->loop->is_later[at] = true;
+static void mark_later(const ChunkLoop *loop) {
+  for (int at = 0; at < loop->parties.count; at++)
+    if (!loop->parties.items[at].is_later && waits_for_loop(loop, &loop->parties.items[at])) {
+      loop->parties.items[at].is_later = true;
       at = -1;
     }
 }
 
-// Brings in the link's writer and, if it shrinks, its readers.
-static bool add_link(LoopFinder *finder, Link link) {
-  ChunkLoop *loop = finder->loop;
-  PUSH(finder->context, loop->links, link);
-  for (int at = 0; at < loop->nests.count; at++)
-    EACH (access, finder->accesses[at]) {
-      if ((*access)->tensor != link.tensor || loop->along[at] ||
-          (!link.shrinks && at != writer_of(loop, link.tensor)))
+// Brings in the tensor's writer and, if it is large and so shrinks, its readers.
+static bool add_link(ChunkLoop *loop, Tensor *tensor, int axis) {
+  Tensor *chunk = CONTAINS(loop->large, tensor) ? tensor_copy(loop->context, tensor) : NULL;
+  PUSH(loop->context, loop->links, (Link){tensor, axis, chunk});
+  EACH (party, loop->parties)
+    EACH (access, party->accesses) {
+      if ((*access)->tensor != tensor || party->along || (!chunk && party != writer_of(loop, tensor)))
         continue;
-      Expr *index = (*access)->operands[link.axis];
-      if (!expr_is_index(index) || loop->nests.items[at]->step)
+      party->along = (*access)->operands[axis];
+      if (!expr_is_index(party->along) || party->nest->step)
         return false;
-      loop->along[at] = index;
     }
-  mark_later(finder);
+  mark_later(loop);
   return true;
 }
 
 // Links what a nest of the loop reads from that loop, and the large tensors that it touches.
-static bool link_accesses(LoopFinder *finder, int at) {
-  ChunkLoop *loop = finder->loop;
-  EACH (access, finder->accesses[at]) {
+static bool link_accesses(ChunkLoop *loop, const Party *party) {
+  EACH (access, party->accesses) {
     Tensor *tensor = (*access)->tensor;
-    int writer = writer_of(loop, tensor);
-    if (writer < 0 || link_of(loop, tensor))
+    const Party *writer = writer_of(loop, tensor);
+    if (!writer || link_of(loop, tensor))
       continue;
-    int axis = exprs_find(expr_operands(*access), loop->along[at]);
-    bool is_needed = writer != at && loop->is_later[writer], shrinks = CONTAINS(finder->large, tensor);
+    int axis = exprs_find(expr_operands(*access), party->along);
+    bool is_needed = writer != party && writer->is_later;
     if (axis < 0 && is_needed)
       return false;
-    if (axis >= 0 && (is_needed || shrinks) && !add_link(finder, (Link){tensor, axis, shrinks}))
+    if (axis >= 0 && (is_needed || CONTAINS(loop->large, tensor)) && !add_link(loop, tensor, axis))
       return false;
   }
   return true;
 }
 
-static bool is_aligned(const LoopFinder *finder, int at) {
-  const Expr *along = finder->loop->along[at];
-  EACH (access, finder->accesses[at]) {
-    const Link *link = link_of(finder->loop, (*access)->tensor);
-    if (link && ((*access)->operands[link->axis] != along ||
-                 link->tensor->shape.items[link->axis] != along->symbol->extent))
+static bool is_aligned(const ChunkLoop *loop, const Party *party) {
+  EACH (access, party->accesses) {
+    const Link *link = link_of(loop, (*access)->tensor);
+    if (link && ((*access)->operands[link->axis] != party->along ||
+                 link->tensor->shape.items[link->axis] != party->along->symbol->extent))
       return false;
   }
-  return !scan_along(nest_nodes(finder->context, finder->loop->nests.items[at]), along);
+  return !scan_along(nest_nodes(loop->context, party->nest), party->along);
 }
 
 // Either every write has the index, or none has and each reduction along it is independent of the others.
-static bool can_join_loop(const LoopFinder *finder, int at) {
-  Context *context = finder->context;
-  const ChunkLoop *loop = finder->loop;
-  const Nest *nest = loop->nests.items[at];
-  Exprs carried = carried_reductions(context, loop, nest, loop->along[at]);
-  Exprs outer = nest_outer_reductions(context, nest);
-  EACH (write, nest->writes)
-    if (write->adds || (exprs_find(write->indices, loop->along[at]) >= 0) == (carried.count > 0))
+static bool can_join_loop(const ChunkLoop *loop, const Party *party) {
+  Context *context = loop->context;
+  Exprs carried = carried_reductions(loop, party->nest, party->along);
+  EACH (write, party->nest->writes)
+    if (write->adds || CONTAINS(write->indices, party->along) == (carried.count > 0))
       return false;
   Search search = {.context = context, .nodes = carried};
   EACH (reduction, carried)
-    if (exprs_find(outer, *reduction) < 0 || (*reduction)->free.count >= MAX_RANK ||
-        search_finds(&search, reduce_term(*reduction)) ||
+    if ((*reduction)->free.count >= MAX_RANK || search_finds(&search, reduce_term(*reduction)) ||
         search_finds(&search, reduce_condition(*reduction)) ||
         nodes_of_op(context, *reduction, OP_SCAN).count)
       return false;
-  return is_aligned(finder, at);
+  return exprs_within(carried, nest_outer_reductions(context, party->nest)) && is_aligned(loop, party);
 }
 
-ChunkLoop *find_chunk_loop(Context *context, Nests nests, Tensor *tensor, int axis, Tensors large) {
-  ChunkLoop *loop = NEW(context, ChunkLoop);
-  *loop = (ChunkLoop){nests, .along = NEW_ARRAY(context, Expr *, nests.count),
-                      .is_later = NEW_ARRAY(context, bool, nests.count)};
-  LoopFinder finder = {context, loop, large, NEW_ARRAY(context, Exprs, nests.count)};
-  for (int at = 0; at < nests.count; at++)
-    finder.accesses[at] = accesses_of(context, nests.items[at]);
-  if (!add_link(&finder, (Link){tensor, axis, true}))
-    return NULL;
+// Finds which nests the loop must hold, and along which index each of them is cut.
+static bool find_loop(ChunkLoop *loop, Tensor *tensor, int axis) {
+  bool is_possible = add_link(loop, tensor, axis);
   for (int known = 0; known < loop->links.count;) {
     known = loop->links.count;
-    for (int at = 0; at < nests.count; at++)
-      if (loop->along[at] && !link_accesses(&finder, at))
-        return NULL;
+    EACH (party, loop->parties)
+      is_possible = is_possible && (!party->along || link_accesses(loop, party));
   }
-  for (int at = 0; at < nests.count; at++)
-    if (loop->along[at] && !can_join_loop(&finder, at))
-      return NULL;
-  return loop;
+  EACH (party, loop->parties)
+    is_possible = is_possible && (!party->along || can_join_loop(loop, party));
+  return is_possible;
+}
+
+// A write of a reduction to a new tensor, whose axes lie as those of the nest's results do.
+static Write write_for(ChunkLoop *loop, const Nest *nest, Expr *reduction, const char *word, Expr *slot) {
+  Context *context = loop->context;
+  Write write = {
+      .condition = expr_bool(context, true), .value = reduction, .place = LAST(nest->writes).place};
+  EACH (other, nest->writes)
+    exprs_add_all(context, &write.indices, exprs_common(context, other->indices, reduction->free));
+  Exprs shape = {0};
+  if (slot) {
+    PUSH(context, shape, expr_integer(context, 2));
+    PUSH(context, write.subscripts, slot);
+  }
+  PUSH_ALL(context, shape, index_extents(context, write.indices));
+  PUSH_ALL(context, write.subscripts, write.indices);
+  const char *name = format_string(context, "%s.%s%d", LAST(nest->writes).tensor->name, word, loop->serial++);
+  write.tensor =
+      tensor_create(context, name, TENSOR_INTERMEDIATE, program_type(loop->program, reduction->kind), shape);
+  write.tensor->origins = narrow_origins(context, reduction);
+  write.tensor->steep_axes = steep_axes(context, reduction, write.subscripts);
+  return write;
+}
+
+// Writes with the same indices share a nest, and so their loops.
+static void add_early_write(ChunkLoop *loop, int first, Write write) {
+  for (int at = first; at < loop->before.count; at++)
+    if (same_exprs(loop->before.items[at]->writes.items[0].indices, write.indices)) {
+      PUSH(loop->context, loop->before.items[at]->writes, write);
+      return;
+    }
+  PUSH(loop->context, loop->before, nest_of(loop->context, write));
+}
+
+// The reductions that are the same in every step are computed once, before the loop.
+static const Nest *without_invariants(ChunkLoop *loop, const Nest *nest) {
+  Context *context = loop->context;
+  Exprs outer = nest_outer_reductions(context, nest), invariants = {0}, reads = {0};
+  VECTOR(Write) writes = {0};
+  EACH (reduction, outer)
+    if (!expr_uses(*reduction, loop->along) && !reads_link(loop, *reduction) &&
+        (*reduction)->free.count <= MAX_RANK) {
+      PUSH(context, writes, write_for(loop, nest, *reduction, "once", NULL));
+      PUSH(context, invariants, *reduction);
+      PUSH(context, reads, read_of_write(context, &LAST(writes)));
+    }
+  nest = nest_substitute(context, nest, invariants, reads);
+  Exprs nodes = nest_nodes(context, nest);
+  int first = loop->before.count;
+  for (int k = 0; k < writes.count; k++)
+    if (exprs_find(nodes, reads.items[k]) >= 0)
+      add_early_write(loop, first, writes.items[k]);
+  return nest;
+}
+
+static Expr *address_chunk(Context *context, Expr *e, void *state) {
+  ChunkLoop *loop = state;
+  const Link *link = e->op == OP_READ ? link_of(loop, e->tensor) : NULL;
+  if (!link || !link->chunk)
+    return e;
+  return expr_read(context, link->chunk,
+                   exprs_with_item(context, expr_operands(e), link->axis, loop->inner).items);
+}
+
+static Expr *in_chunk(Context *context, Expr *e, void *state) {
+  ChunkLoop *loop = state;
+  return expr_rewrite(context, expr_replace(context, e, loop->along, loop->position), address_chunk, loop);
+}
+
+static Nest *cut_writes(ChunkLoop *loop, const Nest *whole) {
+  Nest *nest = nest_map(loop->context, whole, in_chunk, loop);
+  EACH (write, nest->writes) {
+    write->indices = exprs_replace(loop->context, write->indices, loop->along, loop->inner);
+    const Link *link = link_of(loop, write->tensor);
+    if (link && link->chunk) {
+      write->subscripts.items[link->axis] = loop->inner;
+      write->tensor = link->chunk;
+    }
+  }
+  return nest;
+}
+
+// Before the first step the slot is out of range, so that nothing unwritten is loaded.
+static Expr *value_after(Context *context, const Write *write, Expr *steps, const Expr *reduction) {
+  Expr *last = expr_subtract(context, steps, expr_integer(context, 1));
+  Expr *slot =
+      expr_binary(context, OP_MIN, last, expr_binary(context, OP_MODULO, last, expr_integer(context, 2)));
+  Exprs subscripts = exprs_with_item(context, write->subscripts, 0, slot);
+  return expr_select(context, expr_less(context, expr_integer(context, 0), steps),
+                     expr_read(context, write->tensor, subscripts.items),
+                     reducer_identity(context, reduction->reducer, reduction->kind));
+}
+
+// A carried value moves between two slots, so that no launch reads what it writes.
+static Nest *cut_reductions(ChunkLoop *loop, const Nest *whole, Exprs carried) {
+  Context *context = loop->context;
+  Nest *nest = NEW(context, Nest);
+  Exprs results = {0};
+  Expr *slot = expr_binary(context, OP_MODULO, loop->step, expr_integer(context, 2));
+  Expr *exists = expr_less(context, loop->position, loop->along->symbol->extent);
+  EACH (item, carried) {
+    Expr *reduction = *item;
+    Write write = write_for(loop, whole, reduction, "carried", slot);
+    Exprs indices = exprs_replace(context, reduce_indices(reduction), loop->along, loop->inner);
+    Expr *part = expr_reduce(context, reduction->reducer, indices,
+                             expr_and(context, exists, in_chunk(context, reduce_condition(reduction), loop)),
+                             in_chunk(context, reduce_term(reduction), loop));
+    write.value = reducer_combine(context, reduction->reducer,
+                                  value_after(context, &write, loop->step, reduction), part);
+    PUSH(context, nest->writes, write);
+    PUSH(context, results, value_after(context, &write, loop->step->symbol->extent, reduction));
+  }
+  PUSH(context, loop->after, nest_substitute(context, whole, carried, results));
+  return nest;
+}
+
+static void cut_nest(ChunkLoop *loop, const Party *party) {
+  Context *context = loop->context;
+  loop->along = party->along;
+  loop->inner = expr_index(context, loop->along->symbol->name, loop->length);
+  loop->position = expr_add(context, expr_multiply(context, loop->step, loop->length), loop->inner);
+  const Nest *whole = without_invariants(loop, party->nest);
+  Exprs carried = carried_reductions(loop, whole, loop->along);
+  Nest *nest = carried.count ? cut_reductions(loop, whole, carried) : cut_writes(loop, whole);
+  nest->step = loop->step;
+  // A reduction nested in another loop may still bind the whole index.
+  Exprs indices = nest_indices(context, nest);
+  if (exprs_find(indices, loop->along) >= 0)
+    loop->inner->symbol->name = unused_name(context, indices, loop->along->symbol->name);
+  PUSH(context, loop->inside, nest);
+}
+
+static void measure_chunks(ChunkLoop *loop, int64_t longest) {
+  Context *context = loop->context;
+  const Link *first = &loop->links.items[0];
+  Expr *extent = first->tensor->shape.items[first->axis];
+  int64_t multiple = smaller(longest & -longest, WIDEST_TILE);
+  Expr *steps = expr_ceil_divide(context, extent, expr_integer(context, longest));
+  Expr *tiles = expr_ceil_divide(context, expr_ceil_divide(context, extent, expr_integer(context, multiple)),
+                                 expr_binary(context, OP_MAX, steps, expr_integer(context, 1)));
+  // Never less than the quotient, but it shows how short a chunk is.
+  tiles = expr_binary(context, OP_MIN, tiles, expr_integer(context, longest / multiple));
+  Exprs taken = {0};
+  EACH (party, loop->parties)
+    PUSH_ALL(context, taken, nest_indices(context, party->nest));
+  loop->step = expr_index(context, unused_name(context, taken, "chunk"), steps);
+  loop->length = longest == multiple && longest < 8
+                     ? expr_integer(context, longest)
+                     : expr_multiply(context, expr_integer(context, multiple), tiles);
+  EACH (link, loop->links)
+    if (link->chunk)
+      link->chunk->shape = exprs_with_item(context, link->tensor->shape, link->axis, loop->length);
+}
+
+Nests loop_over_chunks(const PieceGraph *graph, Nests nests, Tensor *tensor, int axis, Tensors large,
+                       int64_t longest) {
+  Context *context = graph->context;
+  ChunkLoop loop = {context, graph->program, .large = large};
+  EACH (nest, nests)
+    PUSH(context, loop.parties, party_of(context, *nest));
+  if (!find_loop(&loop, tensor, axis))
+    return (Nests){0};
+  measure_chunks(&loop, longest);
+  EACH (party, loop.parties)
+    if (party->along)
+      cut_nest(&loop, party);
+    else if (party->is_later)
+      PUSH(context, loop.after, party->nest);
+    else
+      PUSH(context, loop.before, party->nest);
+  PUSH_ALL(context, loop.before, loop.inside);
+  PUSH_ALL(context, loop.before, loop.after);
+  return loop.before;
 }

@@ -1,5 +1,4 @@
 // Decides which stored values are kept a chunk at a time, along which axis, and in how many chunks.
-#include "passes/fuse/chunks.h"
 #include "passes/fuse/planner.h"
 
 #include <inttypes.h>
@@ -17,7 +16,6 @@ static const double BYTES_FOR_DOUBLE_TIME = 32e9;
 typedef struct {
   Nests nests;
   ChunkChoice choice;
-  double loss; // in microseconds
 } Chunking;
 
 static double cost_beyond(Planner *planner, Nests nests, Nests others) {
@@ -36,17 +34,14 @@ static bool is_written_whole(Nests nests, const Piece *piece) {
   return false;
 }
 
-static bool is_worth_cutting(const Planner *planner, const Piece *piece) {
-  return piece->bytes > fmax(planner->graph->layer_bytes, LEAST_BYTES);
-}
-
 // Those that are at least a quarter as large as `piece` shrink with it.
-static ChunkLoop *loop_for(Planner *planner, Nests nests, const Piece *piece, int axis) {
+static Chunking cut_along(Planner *planner, Nests nests, const Piece *piece, int axis, int64_t longest) {
   Tensors large = {0};
   EACH (other, planner->graph->pieces)
     if ((*other)->bytes >= piece->bytes / 4 && is_written_whole(nests, *other))
       PUSH(planner->context, large, (*other)->definition.tensor);
-  return find_chunk_loop(planner->context, nests, piece->definition.tensor, axis, large);
+  return (Chunking){loop_over_chunks(planner->graph, nests, piece->definition.tensor, axis, large, longest),
+                    {piece_name(piece), piece->definition.indices.items[axis]->symbol->name, longest}};
 }
 
 // The most that fits `extent` / `parts`, with few significant bits so that tiles divide it.
@@ -59,21 +54,22 @@ static int64_t round_length(double extent, double parts) {
 
 // The cheapest axis for chunks of so many bytes, if one is cheap enough.
 static Chunking best_cut(Planner *planner, Nests nests, const Piece *piece, double bytes) {
-  Context *context = planner->context;
-  const Definition *definition = &piece->definition;
-  Chunking best = {.loss = INFINITY};
-  for (int axis = 0; axis < definition->tensor->shape.count; axis++) {
-    double extent = typical_extent(planner->graph, definition->tensor->shape.items[axis]);
-    ChunkLoop *loop = 2 * extent * bytes >= piece->bytes ? loop_for(planner, nests, piece, axis) : NULL;
-    if (!loop || extent < 2)
+  Exprs shape = piece->definition.tensor->shape;
+  Chunking best = {0};
+  double least_loss = INFINITY;
+  for (int axis = 0; axis < shape.count; axis++) {
+    double extent = typical_extent(planner->graph, shape.items[axis]);
+    if (extent < 2 || 2 * extent * bytes < piece->bytes)
       continue;
-    Chunking cut = {.choice = {piece_name(piece), definition->indices.items[axis]->symbol->name,
-                               round_length(extent, piece->bytes / bytes)}};
-    cut.nests = build_chunk_loop(context, planner->graph->program, loop, cut.choice.longest);
-    double before = cost_beyond(planner, nests, cut.nests);
-    cut.loss = cost_beyond(planner, cut.nests, nests) - before;
-    if (cut.loss < best.loss && cut.loss < before * (FREE_LOSS + piece->bytes / BYTES_FOR_DOUBLE_TIME))
+    Chunking cut = cut_along(planner, nests, piece, axis, round_length(extent, piece->bytes / bytes));
+    if (!cut.nests.count)
+      continue;
+    double before = cost_beyond(planner, nests, cut.nests),
+           loss = cost_beyond(planner, cut.nests, nests) - before;
+    if (loss < least_loss && loss < before * (FREE_LOSS + piece->bytes / BYTES_FOR_DOUBLE_TIME)) {
       best = cut;
+      least_loss = loss;
+    }
   }
   return best;
 }
@@ -90,40 +86,35 @@ static void adopt(Planner *planner, FusionPlan *plan, const Piece *piece, Chunki
 
 static void cut_if_cheap(Planner *planner, FusionPlan *plan, const Piece *piece) {
   double least = fmax(planner->graph->layer_bytes / 4, LEAST_CHUNK_BYTES);
-  for (int times = 1; times * least < piece->bytes / 2; times *= 2) {
-    Chunking cut = best_cut(planner, plan->nests, piece, times * least);
-    if (cut.nests.count) {
-      adopt(planner, plan, piece, cut);
-      return;
-    }
-  }
+  Chunking cut = {0};
+  for (int times = 1; !cut.nests.count && times * least < piece->bytes / 2; times *= 2)
+    cut = best_cut(planner, plan->nests, piece, times * least);
+  if (cut.nests.count)
+    adopt(planner, plan, piece, cut);
 }
 
-static void cut_as_told(Planner *planner, FusionPlan *plan, ChunkChoice choice, Place place) {
-  Context *context = planner->context;
-  const Piece *piece = piece_named(planner, choice.value, place);
+static void cut_as_told(Planner *planner, FusionPlan *plan, ChunkChoice choice) {
+  const Piece *piece = piece_named(planner, choice.value);
   if (!is_written_whole(plan->nests, piece))
-    fail(context, place, "`%s` cannot be cut into chunks: it is an output, is not stored, or is cut already",
-         choice.value);
-  int axis = piece->definition.tensor->shape.count - 1;
-  while (axis >= 0 && (piece_stands_alone(piece) ||
-                       strcmp(piece->definition.indices.items[axis]->symbol->name, choice.index) != 0))
+    fail(planner->context, planner->choices.place,
+         "`%s` cannot be cut into chunks: it is an output, is not stored, or is cut already", choice.value);
+  int axis = piece_stands_alone(piece) ? -1 : piece->definition.indices.count - 1;
+  while (axis >= 0 && strcmp(piece->definition.indices.items[axis]->symbol->name, choice.index) != 0)
     axis--;
-  ChunkLoop *loop = axis < 0 ? NULL : loop_for(planner, plan->nests, piece, axis);
-  if (!loop)
-    fail(context, place, "`%s` has no index `%s` along which its kernels can loop", choice.value,
-         choice.index);
-  adopt(planner, plan, piece,
-        (Chunking){build_chunk_loop(context, planner->graph->program, loop, choice.longest), choice, 0});
+  Chunking cut = axis < 0 ? (Chunking){0} : cut_along(planner, plan->nests, piece, axis, choice.longest);
+  if (!cut.nests.count)
+    fail(planner->context, planner->choices.place, "`%s` has no index `%s` along which its kernels can loop",
+         choice.value, choice.index);
+  adopt(planner, plan, piece, cut);
 }
 
-void cut_into_chunks(Planner *planner, const FusionChoices *choices, FusionPlan *plan) {
-  EACH (choice, choices->chunks)
-    cut_as_told(planner, plan, *choice, choices->place);
-  if (choices->complete || request_disables(planner->request, "chunks"))
+void cut_into_chunks(Planner *planner, FusionPlan *plan) {
+  EACH (choice, planner->choices.chunks)
+    cut_as_told(planner, plan, *choice);
+  if (planner->choices.complete || request_disables(planner->request, "chunks"))
     return;
   EACH (piece, planner->graph->pieces)
-    if (is_worth_cutting(planner, *piece) && !piece_stands_alone(*piece) &&
+    if ((*piece)->bytes > fmax(planner->graph->layer_bytes, LEAST_BYTES) && !piece_stands_alone(*piece) &&
         is_written_whole(plan->nests, *piece))
       cut_if_cheap(planner, plan, *piece);
 }

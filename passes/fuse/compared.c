@@ -83,6 +83,5 @@ static void settle_piece(Settling *settling, Piece *piece) {
 void settle_compared_values(PieceGraph *graph) {
   Settling settling = {.graph = graph};
   for (int at = graph->pieces.count - 1; at >= 0; at--)
-    if (graph->pieces.items[at]->is_live)
-      settle_piece(&settling, graph->pieces.items[at]);
+    settle_piece(&settling, graph->pieces.items[at]);
 }

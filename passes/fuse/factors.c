@@ -8,7 +8,7 @@
 typedef struct {
   const PieceGraph *graph;
   Table wide;   // nodes, and the tensors that those read
-  Exprs narrow; // the reads that are factors
+  Table narrow; // from a tensor to those of its reads that are factors
 } Uses;
 
 static bool meets_narrow_factor(const PieceGraph *graph, Factors factors, Expr *e) {
@@ -38,7 +38,7 @@ static void mark_wide(Uses *uses, Expr *e) {
       mark_wide(uses, value);
       continue;
     }
-    PUSH(context, uses->narrow, read);
+    exprs_add_once(context, TABLE_RECORD(context, &uses->narrow, read->tensor, Exprs), read);
     if (is_padded)
       mark_wide(uses, value->operands[0]);
     for (int k = 0; k < read->count; k++)
@@ -57,17 +57,20 @@ static Type type_as_factor(const PieceGraph *graph, const Piece *piece) {
   return type != TYPE_F16 || fits_f16(graph->context, definition->value) ? type : tensor->type;
 }
 
-static Piece *narrow_copy(PieceGraph *graph, Piece *piece, Type type) {
+// Appends a piece that serves these reads of `piece`.
+static void add_narrow_copy(PieceGraph *graph, Piece *piece, Type type, Exprs reads) {
   Context *context = graph->context;
   Piece *copy = NEW(context, Piece);
-  *copy = (Piece){.definition = piece->definition, .is_narrow_copy = true, .is_live = true};
+  *copy = (Piece){.definition = piece->definition, .is_narrow_copy = true};
   copy->definition.value = definition_read(context, &piece->definition);
   Tensor *tensor = copy->definition.tensor = tensor_copy(context, piece->definition.tensor);
   tensor->name = format_string(context, "%s.narrow", tensor->name);
   tensor->type = type;
   PUSH(context, copy->reads, piece);
+  PUSH(context, graph->pieces, copy);
   table_set(context, &graph->by_tensor, tensor, copy);
-  return copy;
+  EACH (read, reads)
+    table_set(context, &graph->narrow_copies, *read, copy);
 }
 
 void narrow_factors(PieceGraph *graph) {
@@ -75,29 +78,24 @@ void narrow_factors(PieceGraph *graph) {
   Uses uses = {.graph = graph};
   Pieces pieces = graph->pieces;
   EACH (piece, pieces) {
-    Exprs roots = (*piece)->is_live ? definition_roots(context, &(*piece)->definition) : (Exprs){0};
+    Exprs roots = definition_roots(context, &(*piece)->definition);
     EACH (root, roots)
       mark_wide(&uses, *root);
   }
-  Table factors = {0}, copies = {0};
-  EACH (read, uses.narrow)
-    if (!table_get(&uses.wide, *read))
-      table_set(context, &factors, (*read)->tensor, *read);
   graph->pieces = (Pieces){0};
   EACH (piece, pieces) {
     Tensor *tensor = (*piece)->definition.tensor;
     Type type = type_as_factor(graph, *piece);
+    Exprs factors = {0};
+    EACH (read, *TABLE_RECORD(context, &uses.narrow, tensor, Exprs))
+      if (!table_get(&uses.wide, *read))
+        PUSH(context, factors, *read);
     PUSH(context, graph->pieces, *piece);
-    if (!table_get(&uses.wide, tensor)) {
+    if (!table_get(&uses.wide, tensor))
       tensor->type = type;
-    } else if (type != tensor->type && table_get(&factors, tensor)) {
-      PUSH(context, graph->pieces, narrow_copy(graph, *piece, type));
-      table_set(context, &copies, tensor, LAST(graph->pieces));
-    }
+    else if (type != tensor->type && factors.count)
+      add_narrow_copy(graph, *piece, type, factors);
   }
   for (int at = 0; at < graph->pieces.count; at++)
     graph->pieces.items[at]->number = at;
-  EACH (read, uses.narrow)
-    if (!table_get(&uses.wide, *read))
-      table_set(context, &graph->narrow_copies, *read, table_get(&copies, (*read)->tensor));
 }

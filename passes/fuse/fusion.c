@@ -5,71 +5,57 @@
 // A piece with fewer nodes than this does not make a nest smaller by being stored.
 enum { FEW_NODES = 16 };
 
-static void store(Planner *planner, Piece *piece, const char *reason) {
+static void store(Piece *piece, const char *reason) {
   piece->is_stored = true;
-  if (!record_of(planner, piece)->reason)
-    record_of(planner, piece)->reason = reason;
+  piece->reason = piece->reason ? piece->reason : reason;
 }
 
-static void store_required(Planner *planner, Piece *piece) {
-  const Request *request = planner->request;
-  Record *record = record_of(planner, piece);
+static void store_required(const Request *request, Piece *piece) {
   if (piece->definition.step)
-    store(planner, piece, "it is a recurrence, with one launch for each step");
+    store(piece, "it is a recurrence, with one launch for each step");
   else if (piece->is_sample)
-    store(planner, piece, "it is the one step of a scan that is read");
+    store(piece, "it is the one step of a scan that is read");
   else if (piece->definition.targets.count)
-    store(planner, piece, "it is a scatter, which adds atomically");
-  else if (piece_is_output(piece))
-    store(planner, piece, NULL);
-  if (record->is_settled)
+    store(piece, "it is a scatter, which adds atomically");
+  piece->is_stored |= piece_is_output(piece);
+  if (piece->is_settled)
     return;
   if (request_disables(request, "fusion") && (piece->is_named || piece->reduces)) {
-    store(planner, piece, "fusion is disabled");
+    store(piece, "fusion is disabled");
   } else if (request_disables(request, "reduction-fusion") && piece->reduces) {
-    store(planner, piece, "the fusion of reductions is disabled");
-    record->is_settled = true;
+    store(piece, "the fusion of reductions is disabled");
+    piece->is_settled = true;
   }
-}
-
-static int capped_sum(int a, int b) {
-  return (int)smaller((int64_t)a + b, INT32_MAX);
 }
 
 // An upper bound on the size of a piece with all that it reads inlined.
-static Bulk estimate_bulk(Planner *planner, const Piece *piece, const Bulk *bulks) {
+static Bulk estimate_bulk(Planner *planner, const Piece *piece) {
   Exprs nodes = definition_nodes(planner->context, &piece->definition);
-  Bulk bulk = {.nodes = nodes.count, .indices = piece->definition.indices.count};
-  int own_reductions = 0;
+  int own_reductions = exprs_with_op(planner->context, nodes, OP_REDUCE).count;
+  Bulk bulk = {nodes.count, own_reductions, piece->definition.indices.count, own_reductions};
   EACH (node, nodes) {
     Piece *read = piece_read(planner->graph, *node);
     if ((*node)->op == OP_REDUCE) {
-      bulk.indices += (*node)->count - 2;
-      own_reductions++;
+      bulk.indices += reduce_indices(*node).count;
     } else if (read && !read->is_stored) {
-      const Bulk *inner = &bulks[read->number];
-      bulk.nodes = capped_sum(bulk.nodes, inner->nodes);
-      bulk.reductions = capped_sum(bulk.reductions, inner->reductions);
-      bulk.indices += (int)larger(inner->indices - read->definition.indices.count, 0);
-      bulk.loop_depth = (int)larger(bulk.loop_depth, inner->loop_depth);
+      bulk.nodes += read->bulk.nodes;
+      bulk.reductions += read->bulk.reductions;
+      bulk.indices += larger(read->bulk.indices - read->definition.indices.count, 0);
+      bulk.loop_depth = larger(bulk.loop_depth, own_reductions + read->bulk.loop_depth);
     }
   }
-  bulk.reductions = capped_sum(bulk.reductions, own_reductions);
-  bulk.loop_depth += own_reductions;
   return bulk;
 }
 
-// The bulkiest piece that the assembly computes, but a huge one only if there is no other.
-static Piece *choose_cut(Planner *planner, const Assembly *assembly, const Bulk *bulks) {
+// The bulkiest piece that the kernel computes, but a huge one only if there is no other.
+static Piece *choose_cut(Planner *planner, const Fused *fused) {
   Piece *best = NULL;
   double best_score = 0;
-  EACH (piece, assembly->computed) {
-    Bulk bulk = bulks[(*piece)->number];
-    if ((*piece)->is_stored || *piece == assembly->members.items[0] ||
-        record_of(planner, *piece)->is_settled || (bulk.nodes < FEW_NODES && !bulk.loop_depth))
-      continue;
-    double score = piece_is_huge(planner->graph, *piece) ? 1 / (*piece)->bytes : bulk.nodes;
-    if (score > best_score) {
+  EACH (piece, fused->computed) {
+    Bulk bulk = (*piece)->bulk;
+    double score = piece_is_huge(planner->graph, *piece) ? 1 / (*piece)->bytes : (double)bulk.nodes;
+    if (!(*piece)->is_stored && !(*piece)->is_settled && *piece != fused->members.items[0] &&
+        (bulk.nodes >= FEW_NODES || bulk.loop_depth) && score > best_score) {
       best = *piece;
       best_score = score;
     }
@@ -78,34 +64,33 @@ static Piece *choose_cut(Planner *planner, const Assembly *assembly, const Bulk 
 }
 
 // A piece shrinks when one that it reads is stored. Each comes after those that it reads.
-static void refresh_bulks(Planner *planner, Pieces pieces, Bulk *bulks) {
+static void refresh_bulks(Planner *planner, Pieces pieces) {
   EACH (piece, pieces) {
-    Bulk bulk = estimate_bulk(planner, *piece, bulks);
-    if (bulk.nodes < bulks[(*piece)->number].nodes)
-      bulks[(*piece)->number] = bulk;
+    Bulk bulk = estimate_bulk(planner, *piece);
+    (*piece)->bulk = bulk.nodes < (*piece)->bulk.nodes ? bulk : (*piece)->bulk;
   }
 }
 
 // Stores enough that no piece is too large to schedule. Only those that might be are assembled to find out.
-static void limit_bulk(Planner *planner, Piece *piece, Bulk *bulks, int slack) {
-  Bulk bulk = estimate_bulk(planner, piece, bulks);
+static void limit_bulk(Planner *planner, Piece *piece, int slack) {
+  Bulk bulk = estimate_bulk(planner, piece);
   while (is_too_large(bulk, slack)) {
-    Assembly *assembly = fused_for(planner, just(planner->context, piece))->assembly;
-    bulk = assembly->bulk;
+    Fused *fused = fused_for(planner, just(planner->context, piece));
+    bulk = fused->bulk;
     if (!is_too_large(bulk, slack))
       break;
-    refresh_bulks(planner, assembly->computed, bulks);
-    Piece *cut = choose_cut(planner, assembly, bulks);
+    refresh_bulks(planner, fused->computed);
+    Piece *cut = choose_cut(planner, fused);
     if (!cut)
       break;
     // Several at once if they are small, lest a long list of operands be assembled once for each.
-    for (int left = bulk.nodes; cut;
-         cut = is_too_large((Bulk){.nodes = left / 2}, slack) ? choose_cut(planner, assembly, bulks) : NULL) {
-      store(planner, cut, "one kernel for it and its readers would be too large");
-      left -= bulks[cut->number].nodes;
+    for (int64_t left = bulk.nodes; cut;) {
+      store(cut, "one kernel for it and its readers would be too large");
+      left -= cut->bulk.nodes;
+      cut = is_too_large((Bulk){.nodes = left / 2}, slack) ? choose_cut(planner, fused) : NULL;
     }
   }
-  bulks[piece->number] = bulk;
+  piece->bulk = bulk;
 }
 
 static void start_kernels(Planner *planner, bool searches) {
@@ -113,7 +98,7 @@ static void start_kernels(Planner *planner, bool searches) {
   EACH (group, planner->groups)
     change_group(planner, &change, *group);
   EACH (piece, planner->graph->pieces)
-    if ((*piece)->is_stored && !record_of(planner, *piece)->home)
+    if ((*piece)->is_stored && !(*piece)->home)
       change_group(planner, &change, just(planner->context, *piece));
   if (searches)
     change_absorb_copies(planner, &change);
@@ -122,20 +107,20 @@ static void start_kernels(Planner *planner, bool searches) {
 
 // A kernel that both feeds the new one and reads it can go neither first nor last, so its members part.
 static void part_cycles(Planner *planner, Change *change, Piece *added) {
-  Pieces loaded = record_of(planner, added)->home->assembly->loaded;
+  Pieces loaded = added->home->loaded;
   EACH (piece, loaded) {
-    const Assembly *feeder = record_of(planner, *piece)->home->assembly;
-    if (CONTAINS(feeder->loaded, added) && !record_of(planner, feeder->members.items[0])->is_settled)
+    const Fused *feeder = (*piece)->home;
+    if (CONTAINS(feeder->loaded, added) && !feeder->members.items[0]->is_settled)
       EACH (member, feeder->members)
         change_group(planner, change, just(planner->context, *member));
   }
 }
 
-static void store_by_force(Planner *planner, Piece *piece, const char *reason, Place choices) {
+static void store_by_force(Planner *planner, Piece *piece, const char *reason) {
   Context *context = planner->context;
-  if (piece->is_stored || record_of(planner, piece)->is_settled) {
-    report_error(context, choices, "the schedule computes `%s` inside the kernel of another value",
-                 piece_name(piece));
+  if (piece->is_stored || piece->is_settled) {
+    report_error(context, planner->choices.place,
+                 "the schedule computes `%s` inside the kernel of another value", piece_name(piece));
     report_note(context, piece->definition.place, "it needs a kernel of its own: %s", reason);
     stop(context);
   }
@@ -145,13 +130,13 @@ static void store_by_force(Planner *planner, Piece *piece, const char *reason, P
   change_group(planner, &change, just(context, piece));
   part_cycles(planner, &change, piece);
   change_keep(planner, &change);
-  record_of(planner, piece)->reason = reason;
+  piece->reason = reason;
 }
 
 // The first reduction or scan that the kernel computes for a member, and that may be stored; or NULL.
-static Piece *first_to_store(const Planner *planner, const Fused *fused) {
-  EACH (piece, fused->assembly->computed)
-    if ((*piece)->reduces && !(*piece)->is_stored && !record_of(planner, *piece)->is_settled)
+static Piece *first_to_store(const Fused *fused) {
+  EACH (piece, fused->computed)
+    if ((*piece)->reduces && !(*piece)->is_stored && !(*piece)->is_settled)
       return *piece;
   return NULL;
 }
@@ -160,46 +145,37 @@ static Piece *first_to_store(const Planner *planner, const Fused *fused) {
 typedef enum { MEND_SCANS, MEND_REPEATS, MEND_FITS } Mending;
 
 // Returns whether it stored anything for the sake of this piece or its kernel.
-static bool mend_piece(Planner *planner, Piece *piece, Mending mending, Place choices) {
-  const Record *record = record_of(planner, piece);
-  Fused *home = record->home;
-  if (home && home->assembly->misfit)
-    store_by_force(planner, home->assembly->misfit, "its scan does not run along an index of its reader",
-                   choices);
-  else if (mending >= MEND_REPEATS && piece->is_fragile && record->evaluations > 1)
-    store_by_force(planner, piece, SAME_BITS_REASON, choices);
-  else if (mending == MEND_FITS && home && first_to_store(planner, home) && !fused_fits(planner, home))
-    store_by_force(planner, first_to_store(planner, home),
-                   "no schedule fits one kernel for it and its readers", choices);
+static bool mend_piece(Planner *planner, Piece *piece, Mending mending) {
+  Fused *home = piece->home;
+  if (home && home->misfit)
+    store_by_force(planner, home->misfit, "its scan does not run along an index of its reader");
+  else if (mending >= MEND_REPEATS && piece->is_fragile && piece->evaluations > 1)
+    store_by_force(planner, piece, SAME_BITS_REASON);
+  else if (mending == MEND_FITS && home && first_to_store(home) && !fused_fits(planner, home))
+    store_by_force(planner, first_to_store(home), "no schedule fits one kernel for it and its readers");
   else
     return false;
   return true;
 }
 
-// A value that is stored for one reason changes its readers' kernels, and may give them another.
-static void mend_plan(Planner *planner, Mending mending, Place choices) {
+// A value that is stored for one reason changes its readers' kernels, and may give them another. Returns the
+// kernels in launch order.
+static Grouping mend_plan(Planner *planner, Mending mending) {
   Pieces pieces = planner->graph->pieces;
   for (bool stores = true; stores;) {
     stores = false;
     for (int at = pieces.count - 1; at >= 0; at--)
-      while (mend_piece(planner, pieces.items[at], mending, choices))
+      while (mend_piece(planner, pieces.items[at], mending))
         stores = true;
   }
-}
-
-static Grouping order_kernels(Planner *planner, Place choices) {
-  Grouping kernels = kernels_in_order(planner);
-  if (!kernels.items)
-    fail(planner->context, choices,
-         "the schedule's kernels cannot be launched in any order: each of two reads what the other stores");
-  return kernels;
+  return kernels_in_order(planner);
 }
 
 // The values that this plan does not store, but that a schedule would if it were silent on them.
 static ValueNames stored_unless_said(Planner *planner) {
   ValueNames names = {0};
   EACH (piece, planner->graph->pieces) {
-    bool is_safeguard = (*piece)->is_live && (*piece)->definition.tensor->is_safeguard;
+    bool is_safeguard = (*piece)->definition.tensor->is_safeguard;
     Piece *top = (*piece)->is_stored || is_safeguard ? top_of_piece(planner, *piece) : NULL;
     if (top && !(*piece)->is_stored)
       PUSH(planner->context, names, piece_name(*piece));
@@ -209,25 +185,24 @@ static ValueNames stored_unless_said(Planner *planner) {
   return names;
 }
 
-static FusionPlan finish(Planner *planner, const FusionChoices *choices) {
+static FusionPlan finish(Planner *planner, Grouping kernels) {
   Context *context = planner->context;
   FusionPlan plan = {.choices.complete = true};
-  Grouping kernels = order_kernels(planner, choices->place);
   EACH (kernel, kernels) {
     PUSH(context, plan.nests, fused_nest(planner, *kernel));
     nest_verify(context, LAST(plan.nests));
     ValueNames names = {0};
-    EACH (member, (*kernel)->assembly->members) {
+    EACH (member, (*kernel)->members) {
       if ((*member)->alias)
         PUSH(context, names, (*member)->alias);
       PUSH(context, names, piece_name(*member));
-      LAST(plan.nests)->is_unlisted |= record_of(planner, *member)->is_unlisted;
+      LAST(plan.nests)->is_unlisted |= (*member)->is_unlisted;
     }
     PUSH(context, plan.choices.kernels, names);
   }
   plan.choices.inlined = stored_unless_said(planner);
   explain_plan(planner, &plan);
-  cut_into_chunks(planner, choices, &plan);
+  cut_into_chunks(planner, &plan);
   return plan;
 }
 
@@ -249,50 +224,44 @@ static void mark_between(Planner *planner, Pieces members, bool *is_between) {
   }
 }
 
-static FusionPlan make_plan(Planner *planner, const Program *program, const FusionChoices *choices) {
+static FusionPlan make_plan(Planner *planner, const Program *program) {
   Context *context = planner->context;
+  bool is_complete = planner->choices.complete;
   PieceGraph *graph = planner->graph =
-      cut_into_pieces(context, program, planner->request, pair_copies(context, program, choices));
-  planner->records = NEW_ARRAY(context, Record, graph->pieces.count + 1);
-  follow_choices(planner, choices);
-  bool searches = !choices->complete && !request_disables(planner->request, "fusion");
-  Bulk *bulks = NEW_ARRAY(context, Bulk, graph->pieces.count + 1);
+      cut_into_pieces(context, program, planner->request, pair_copies(context, program, &planner->choices));
+  follow_choices(planner);
+  bool searches = !is_complete && !request_disables(planner->request, "fusion");
   bool *is_between = NEW_ARRAY(context, bool, graph->pieces.count + 1);
   EACH (group, planner->groups)
     mark_between(planner, *group, is_between);
   EACH (piece, graph->pieces)
-    if ((*piece)->is_live && !(*piece)->is_narrow_copy) {
-      bool is_placed = choices->complete || record_of(planner, *piece)->is_settled;
+    if (!(*piece)->is_narrow_copy) {
+      bool is_placed = is_complete || (*piece)->is_settled;
       (*piece)->is_fragile |= (*piece)->is_loose_score && !is_placed;
-      store_required(planner, *piece);
+      store_required(planner->request, *piece);
       (*piece)->is_stored |=
           searches && !is_placed && !is_between[(*piece)->number] && may_gain_by_storing(*piece);
       // A complete schedule may replay what the search found, which has looser limits.
-      limit_bulk(planner, *piece, bulks, choices->complete);
+      limit_bulk(planner, *piece, is_complete);
     }
   start_kernels(planner, searches);
-  mend_plan(planner, MEND_SCANS, choices->place);
-  order_kernels(planner, choices->place);
+  mend_plan(planner, MEND_SCANS);
   if (searches) {
     planner->is_drafting = true;
     improve_plan(planner);
     planner->is_drafting = false;
     improve_plan(planner);
   }
-  mend_plan(planner, searches ? MEND_FITS : MEND_REPEATS, choices->place);
-  return finish(planner, choices);
+  return finish(planner, mend_plan(planner, searches ? MEND_FITS : MEND_REPEATS));
 }
 
 FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
                        const FusionChoices *forced, CostFunction cost, void *state) {
-  FusionChoices choices = forced ? *forced : (FusionChoices){0};
-  Planner wary = {.context = context,
-                  .request = request,
-                  .cost = cost,
-                  .state = state,
+  Planner wary = {context, .request = request, .cost = cost, .state = state,
                   .target = target_for(context, request)};
+  wary.choices = forced ? *forced : (FusionChoices){0};
   Planner hopeful = wary;
   hopeful.counts_on_chunks = true;
-  FusionPlan plan = make_plan(&hopeful, program, &choices);
-  return overflows_memory(&hopeful, &plan) ? make_plan(&wary, program, &choices) : plan;
+  FusionPlan plan = make_plan(&hopeful, program);
+  return overflows_memory(&hopeful, &plan) ? make_plan(&wary, program) : plan;
 }

@@ -45,12 +45,12 @@ static Move *heap_join(Move *a, Move *b) {
 
 static Pieces family_of(Planner *planner, Piece *piece) {
   Pieces family = just(planner->context, piece);
-  Pieces computed = fused_for(planner, family)->assembly->computed;
+  Pieces computed = fused_for(planner, family)->computed;
   EACH (inner, computed) {
     Pieces more = pieces_with(planner->context, family, *inner);
-    if ((*inner)->reduces && !record_of(planner, *inner)->is_settled && more.count <= MAX_MEMBERS &&
+    if ((*inner)->reduces && !(*inner)->is_settled && more.count <= MAX_MEMBERS &&
         (*inner)->definition.indices.count == piece->definition.indices.count &&
-        can_share_kernel(planner->graph, more) && !members_cross(planner->graph, more))
+        can_share_kernel(planner->graph, more, false))
       family = more;
   }
   return family;
@@ -58,63 +58,52 @@ static Pieces family_of(Planner *planner, Piece *piece) {
 
 // The others cannot stay together without the member whose indices hold all theirs.
 static bool can_inline(Planner *planner, Piece *piece) {
-  if (!piece->is_stored || piece_is_output(piece) || !is_free(planner, piece))
+  if (!piece->is_stored || piece_is_output(piece) || !is_free(piece))
     return false;
-  Pieces rest = {0};
-  EACH (member, record_of(planner, piece)->home->assembly->members)
-    if (*member != piece && (*member)->is_stored)
-      PUSH(planner->context, rest, *member);
-  return !rest.count || can_share_kernel(planner->graph, rest);
+  Pieces rest = other_members(planner->context, piece->home, piece);
+  return !rest.count || can_share_kernel(planner->graph, rest, true);
 }
 
 // A move may leave an intermediate that only its own kernel reads, and which so need not be stored.
 static void drop_unread(Planner *planner, Change *change) {
   int before = change->toggled.count;
   EACH (kernel, change->gone)
-    EACH (piece, (*kernel)->assembly->loaded)
-      if (!record_of(planner, *piece)->loads && can_inline(planner, *piece))
+    EACH (piece, (*kernel)->loaded)
+      if (!(*piece)->loads && can_inline(planner, *piece))
         change_toggle(planner, change, *piece);
   if (change->toggled.count > before)
     change_refresh(planner, change);
 }
 
-static Pieces merged(Planner *planner, const Fused *first, const Fused *second) {
-  if (!first || !second || first == second)
-    return (Pieces){0};
-  Pieces members = first->assembly->members;
-  EACH (member, second->assembly->members)
-    members = pieces_with(planner->context, members, *member);
-  return members;
-}
-
-static Pieces replaced(Planner *planner, Piece *piece, const Piece *old) {
-  Pieces members = old->readings > 1 ? family_of(planner, piece) : just(planner->context, piece);
-  EACH (member, record_of(planner, old)->home->assembly->members)
-    members = *member == old ? members : pieces_with(planner->context, members, *member);
-  return can_share_kernel(planner->graph, members) ? members : just(planner->context, piece);
+// The members of the kernel beside these, but for `left_out`.
+static Pieces with_members(Planner *planner, Pieces pieces, const Fused *fused, const Piece *left_out) {
+  EACH (member, fused->members)
+    pieces = *member == left_out ? pieces : pieces_with(planner->context, pieces, *member);
+  return pieces;
 }
 
 // The members of the kernel that the move makes; none if it does not apply.
 static Pieces members_for(Planner *planner, const Move *move) {
-  Pieces members = {0};
-  if (move->kind == MOVE_MERGE)
-    members = merged(planner, record_of(planner, move->piece)->home, record_of(planner, move->partner)->home);
-  else if (move->piece->is_stored)
-    return members;
-  else if (move->kind == MOVE_STORE)
-    return just(planner->context, move->piece);
-  else if (move->kind == MOVE_STORE_INSTEAD)
-    return can_inline(planner, move->partner) ? replaced(planner, move->piece, move->partner) : members;
-  else
-    members = family_of(planner, move->piece);
-  bool may_share =
-      members.count > 1 && members.count <= MAX_MEMBERS && can_share_kernel(planner->graph, members);
-  return may_share && (planner->may_cross || !members_cross(planner->graph, members)) ? members : (Pieces){0};
+  Piece *piece = move->piece, *partner = move->partner;
+  Pieces members = {0}, alone = just(planner->context, piece);
+  if (move->kind == MOVE_STORE && !piece->is_stored)
+    return alone;
+  if (move->kind == MOVE_STORE_INSTEAD && !piece->is_stored && can_inline(planner, partner)) {
+    members = partner->readings > 1 ? family_of(planner, piece) : alone;
+    members = with_members(planner, members, partner->home, partner);
+    return can_share_kernel(planner->graph, members, true) ? members : alone;
+  }
+  if (move->kind == MOVE_STORE_FAMILY && !piece->is_stored)
+    members = family_of(planner, piece);
+  if (move->kind == MOVE_MERGE && piece->home && partner->home && piece->home != partner->home)
+    members = with_members(planner, piece->home->members, partner->home, NULL);
+  bool may_share = members.count > 1 && members.count <= MAX_MEMBERS;
+  return may_share && can_share_kernel(planner->graph, members, planner->may_cross) ? members : (Pieces){0};
 }
 
 // The change is to be kept or undone even if this fails.
 static bool propose(Planner *planner, const Move *move, Change *change) {
-  Pieces members = move->kind == MOVE_INLINE ? (Pieces){0} : members_for(planner, move);
+  Pieces members = members_for(planner, move);
   if (move->kind == MOVE_INLINE ? !can_inline(planner, move->piece) : !members.count)
     return false;
   EACH (member, members)
@@ -133,12 +122,10 @@ static bool propose(Planner *planner, const Move *move, Change *change) {
 static bool is_allowed(const Planner *planner, const Change *change) {
   int slack = !planner->is_drafting;
   EACH (kernel, change->come) {
-    const Assembly *assembly = (*kernel)->assembly;
     bool was_large = false;
     EACH (old, change->gone)
-      was_large |=
-          (*old)->assembly->bulk.nodes >= assembly->bulk.nodes && is_too_large((*old)->assembly->bulk, slack);
-    if (assembly->misfit || (is_too_large(assembly->bulk, slack) && !was_large))
+      was_large |= (*old)->bulk.nodes >= (*kernel)->bulk.nodes && is_too_large((*old)->bulk, slack);
+    if ((*kernel)->misfit || (is_too_large((*kernel)->bulk, slack) && !was_large))
       return false;
   }
   return true;
@@ -198,18 +185,18 @@ static double gain_of(Planner *planner, const Move *move, const Change *change, 
 }
 
 // `gain` is that of its being stored or not, as it now is.
-static void give_reason(Planner *planner, const Piece *piece, double gain) {
-  const char **reason = &record_of(planner, piece)->reason;
+static void give_reason(Planner *planner, Piece *piece, double gain) {
   if (!piece->is_stored)
-    *reason = "storing it would be slower";
+    piece->reason = "storing it would be slower";
   else if (isinf(gain))
-    *reason = "its readers' kernels would repeat too much work, or be too large";
+    piece->reason = "its readers' kernels would repeat too much work, or be too large";
   else if (gain > REPEAT_PENALTY / 2)
-    *reason = piece->is_fragile ? SAME_BITS_REASON : "no schedule fits one kernel for it and its readers";
+    piece->reason =
+        piece->is_fragile ? SAME_BITS_REASON : "no schedule fits one kernel for it and its readers";
   else if (gain < 1)
-    *reason = "computing it where it is read would be no faster";
+    piece->reason = "computing it where it is read would be no faster";
   else
-    *reason = format_string(planner->context, "that saves %.0f us or more", floor(gain));
+    piece->reason = format_string(planner->context, "that saves %.0f us or more", floor(gain));
 }
 
 // Makes the move if it gains at least `needed`, or else returns it if it gains at all.
@@ -240,12 +227,11 @@ static void offer(Planner *planner, Move **heap, MoveKind kind, Piece *piece, Pi
 }
 
 static void offer_storage(Planner *planner, Move **heap, Piece *piece) {
-  int evaluations = record_of(planner, piece)->evaluations;
   if (piece->is_stored)
     offer(planner, heap, MOVE_INLINE, piece, NULL);
-  if (piece->is_stored || planner->is_drafting || !is_free(planner, piece) || !evaluations)
+  if (piece->is_stored || planner->is_drafting || !is_free(piece) || !piece->evaluations)
     return;
-  bool may_gain = may_gain_by_storing(piece) || piece->is_narrow_copy || evaluations > 1;
+  bool may_gain = may_gain_by_storing(piece) || piece->is_narrow_copy || piece->evaluations > 1;
   if (may_gain)
     offer(planner, heap, MOVE_STORE, piece, NULL);
   if (piece->reduces)
@@ -258,11 +244,11 @@ static void offer_storage(Planner *planner, Move **heap, Piece *piece) {
 
 // The latest few of the earlier kernels that touch the same data, by their first members. `touchers` has a
 // list of those for each tensor, and gains this kernel.
-static Pieces merge_partners(Planner *planner, const Assembly *assembly, Table *touchers) {
+static Pieces merge_partners(Planner *planner, const Fused *fused, Table *touchers) {
   Context *context = planner->context;
-  Piece *own = assembly->members.items[0];
+  Piece *own = fused->members.items[0];
   Pieces partners = {0};
-  EACH (tensor, assembly->touched) {
+  EACH (tensor, fused->touched) {
     Pieces *others = TABLE_RECORD(context, touchers, *tensor, Pieces);
     if (others->count && LAST(*others) == own)
       continue;
@@ -278,11 +264,10 @@ static void offer_merges(Planner *planner, Move **heap, int since) {
   Grouping kernels = kernels_in_order(planner);
   Table touchers = {0};
   EACH (kernel, kernels) {
-    Piece *second = (*kernel)->assembly->members.items[0];
-    Pieces partners =
-        is_free(planner, second) ? merge_partners(planner, (*kernel)->assembly, &touchers) : (Pieces){0};
+    Piece *second = (*kernel)->members.items[0];
+    Pieces partners = is_free(second) ? merge_partners(planner, *kernel, &touchers) : (Pieces){0};
     EACH (first, partners)
-      if (record_of(planner, *first)->changed >= since || record_of(planner, second)->changed >= since)
+      if ((*first)->changed >= since || second->changed >= since)
         offer(planner, heap, MOVE_MERGE, *first, second);
   }
 }
@@ -291,7 +276,7 @@ static void offer_merges(Planner *planner, Move **heap, int since) {
 static bool play_round(Planner *planner, int storage_since, int merges_since) {
   Move *heap = NULL;
   EACH (piece, planner->graph->pieces)
-    if (record_of(planner, *piece)->changed >= storage_since)
+    if ((*piece)->changed >= storage_since)
       offer_storage(planner, &heap, *piece);
   if (!planner->is_drafting && !request_disables(planner->request, "reduction-fusion"))
     offer_merges(planner, &heap, merges_since);

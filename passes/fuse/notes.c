@@ -26,44 +26,34 @@ static const char *title(Context *context, const Piece *piece) {
   return format_string(context, "this %s (`%s`)", kind, piece_name(piece));
 }
 
-static void describe_stored(Planner *planner, const Piece *piece, Text *text) {
-  Record *record = record_of(planner, piece);
-  Pieces others = {0};
-  EACH (member, record->home->assembly->members)
-    if (*member != piece)
-      PUSH(planner->context, others, *member);
+static const char *describe_stored(Context *context, const Piece *piece) {
+  Pieces others = other_members(context, piece->home, piece);
+  const char *kernel = others.count
+                           ? format_string(context, "the same kernel as %s", list_names(context, others))
+                           : "a kernel of its own";
   if (!piece_is_output(piece))
-    text_print(text, " is stored as %s", type_name(piece->definition.tensor->type));
-  else if (piece->alias)
-    text_print(text, " holds `%s`, and is written", piece->alias);
-  else
-    text_print(text, " is written");
-  if (others.count)
-    text_print(text, " by the same kernel as %s", list_names(planner->context, others));
-  else
-    text_print(text, " by a kernel of its own");
+    return format_string(context, "is stored as %s by %s", type_name(piece->definition.tensor->type), kernel);
+  if (piece->alias)
+    return format_string(context, "holds `%s`, and is written by %s", piece->alias, kernel);
+  return format_string(context, "is written by %s", kernel);
 }
 
-static void describe_inlined(Planner *planner, const Piece *piece, Text *text) {
+static const char *describe_inlined(Context *context, const Piece *piece) {
   Pieces readers = {0};
-  EACH (kernel, record_of(planner, piece)->users)
-    readers = pieces_with(planner->context, readers, (*kernel)->assembly->members.items[0]);
-  text_print(text,
-             readers.count > 1 ? " is computed again in each of the kernels of %s"
-                               : " is fused into the kernel of %s",
-             list_names(planner->context, readers));
+  EACH (kernel, piece->users)
+    readers = pieces_with(context, readers, (*kernel)->members.items[0]);
+  const char *how = readers.count > 1 ? "computed again in each of the kernels" : "fused into the kernel";
+  return format_string(context, "is %s of %s", how, list_names(context, readers));
 }
 
-static void explain_piece(Planner *planner, const Piece *piece, FusionPlan *plan) {
-  Record *record = record_of(planner, piece);
-  if (!record->evaluations || (!piece->is_named && !piece->reduces && !piece->is_stored))
+static void explain_piece(Context *context, const Piece *piece, FusionPlan *plan) {
+  if (!piece->evaluations || (!piece->is_named && !piece->reduces && !piece->is_stored))
     return;
-  Text text = {.context = planner->context};
-  text_print(&text, "%s", title(planner->context, piece));
-  (piece->is_stored ? describe_stored : describe_inlined)(planner, piece, &text);
-  if (record->reason)
-    text_print(&text, ": %s", record->reason);
-  PUSH(planner->context, plan->notes, (FusionNote){piece->definition.place, text_string(&text)});
+  const char *fate = piece->is_stored ? describe_stored(context, piece) : describe_inlined(context, piece);
+  const char *text = format_string(context, "%s %s", title(context, piece), fate);
+  if (piece->reason)
+    text = format_string(context, "%s: %s", text, piece->reason);
+  PUSH(context, plan->notes, (FusionNote){piece->definition.place, text});
 }
 
 static const char *describe_repair(Context *context, const State *state) {
@@ -113,7 +103,7 @@ static void explain_folds(Context *context, const Nest *nest, FusionPlan *plan) 
 
 void explain_plan(Planner *planner, FusionPlan *plan) {
   EACH (piece, planner->graph->pieces)
-    explain_piece(planner, *piece, plan);
+    explain_piece(planner->context, *piece, plan);
   EACH (nest, plan->nests)
     explain_folds(planner->context, *nest, plan);
 }

@@ -182,10 +182,7 @@ static Expr *with_term(Context *context, const Expr *reduction, Expr *term) {
 static Expr *outline_operands(Cutter *cutter, Expr *e) {
   Context *context = cutter->context;
   Factors factors = masked_first(context, e);
-  if (factors.count < 2)
-    return e;
-  Expr *rest = reduce_term(e);
-  Expr *operands = NULL;
+  Expr *rest = factors.count ? reduce_term(e) : NULL, *operands = NULL;
   EACH (factor, factors) {
     if (!rest || !heads_a_side(factors, factor->value))
       continue;
@@ -200,17 +197,14 @@ static Expr *outline_operands(Cutter *cutter, Expr *e) {
   return operands ? with_term(context, e, product_join(context, operands, rest)) : e;
 }
 
-// The term of a reduction over all that is left, as in the mean of a loss over a batch. Stored, it gives the
-// reductions inside it a grid.
-static Expr *outline_term(Cutter *cutter, Expr *e) {
+// A contraction's operands; and the term of a reduction over all that is left, as in the mean of a loss over
+// a batch. Stored, that gives the reductions inside it a grid.
+static Expr *outline_parts(Cutter *cutter, Expr *e) {
+  e = outline_operands(cutter, e);
   if (e->op != OP_REDUCE || e->free.count || only_moves_data(reduce_term(e)) ||
       !holds_reduction(cutter, reduce_term(e)))
     return e;
   return with_term(cutter->context, e, outline(cutter, reduce_term(e)));
-}
-
-static Expr *outline_parts(Cutter *cutter, Expr *e) {
-  return outline_term(cutter, outline_operands(cutter, e));
 }
 
 // The axis along which a read takes a single step of a scan, the other subscripts being lone indices; or -1.
@@ -360,7 +354,7 @@ Piece *piece_read(const PieceGraph *graph, const Expr *e) {
   return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
 }
 
-// Learns, from one live piece, about those that it reads.
+// Learns, from one piece, about those that it reads.
 static void study_reads(PieceGraph *graph, Piece *piece) {
   Exprs nodes = definition_nodes(graph->context, &piece->definition);
   EACH (node, nodes)
@@ -369,12 +363,26 @@ static void study_reads(PieceGraph *graph, Piece *piece) {
     Piece *read = piece_read(graph, nodes.items[at]);
     if (!read || read == piece)
       continue;
-    read->is_live = true;
     read->readings++;
     read->is_repeated |= piece->reduces || nodes.items[at]->free.count < piece->definition.indices.count;
     if (!CONTAINS(piece->reads, read))
       PUSH(graph->context, piece->reads, read);
   }
+}
+
+static bool is_needed(const Piece *piece) {
+  return piece->readings || piece_is_output(piece);
+}
+
+static void keep_needed_pieces(PieceGraph *graph) {
+  Pieces all = graph->pieces;
+  for (int at = all.count - 1; at >= 0; at--)
+    if (is_needed(all.items[at]))
+      study_reads(graph, all.items[at]);
+  graph->pieces = (Pieces){0};
+  EACH (piece, all)
+    if (is_needed(*piece))
+      PUSH(graph->context, graph->pieces, *piece);
 }
 
 PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs) {
@@ -395,12 +403,7 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
         !(*definition)->targets.count)
       number_parts(&cutter, first);
   }
-  for (int at = graph->pieces.count - 1; at >= 0; at--) {
-    Piece *piece = graph->pieces.items[at];
-    piece->is_live |= piece_is_output(piece);
-    if (piece->is_live)
-      study_reads(graph, piece);
-  }
+  keep_needed_pieces(graph);
   mark_steady_pieces(graph);
   settle_compared_values(graph);
   narrow_factors(graph);

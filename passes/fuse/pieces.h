@@ -8,6 +8,13 @@
 
 typedef struct Piece Piece;
 typedef VECTOR(Piece *) Pieces;
+typedef struct Fused Fused; // a kernel; see planner.h
+typedef VECTOR(Fused *) Grouping;
+
+// Beyond some limits, a nest takes too long to schedule.
+typedef struct {
+  int64_t nodes, reductions, indices, loop_depth;
+} Bulk;
 
 typedef struct {
   const Tensor *tensor;
@@ -26,25 +33,36 @@ struct Piece {
   Pieces reads;
   Subscripted *subscripted; // by each of its indices
   Subscripted reduced;  // by the indices that it reduces, or else by those of the reductions that it reads
-  int readings;         // distinct reads of it, in live pieces
+  int readings;         // distinct reads of it
   bool is_named;        // by the user
   bool is_sample;       // one step of a scan: like a scatter, but it writes each element at most once
   bool is_narrow_copy;  // of the piece before it. No definition reads it
-  bool is_live;         // an output depends on it
   bool reduces;         // holds a reduction or a scan
   bool holds_reduction; // itself or through what it reads
   bool is_repeated;     // read inside a reduction, or by a piece with more indices
   bool is_fragile;      // its last bits depend on the schedule, and reach a comparison or a maximum
   bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.h
   double bytes;         // at the typical sizes
-  bool is_stored;       // in the plan under study
+
+  // In the plan under study.
+  bool is_stored;
+  bool is_settled;    // by the user's choices
+  bool is_unlisted;   // a safeguard that the schedule does not name
+  const char *reason; // why it is stored, or why not
+  Bulk bulk;          // at most, with all that it reads and that the first plan does not store
+  Fused *candidates;  // the kernels whose first member it is
+  Fused *home;        // the one of the plan that stores it
+  Grouping users;     // those that load or compute it
+  int evaluations, loads;
+  int horizon; // its kernel waits for no piece with a higher number
+  int changed; // the last round of the search in which one of its users did
 };
 
 typedef struct {
   Context *context;
   const Program *program;
   const Facts *facts;
-  Pieces pieces; // each before its readers
+  Pieces pieces; // those that a result depends on, each before its readers
   Table by_tensor;
   Table narrow_copies; // from a read to the copy that serves it, if that is stored
   double argument_bytes;
@@ -78,13 +96,12 @@ Piece *piece_read(const PieceGraph *graph, const Expr *e);
 const char *top_name(Context *context, const char *name);
 
 // compared.c
-// Marks what must be computed as written, and the pieces that are fragile. Needs to know which pieces are
-// live.
+// Marks what must be computed as written, and the pieces that are fragile.
 void settle_compared_values(PieceGraph *graph);
 
 // factors.c
 // Gives a narrow type to the pieces that are read only as factors for the tensor cores, and a narrow copy to
-// those that have other readers too. Needs to know which pieces are live.
+// those that have other readers too. Numbers the pieces anew.
 void narrow_factors(PieceGraph *graph);
 
 // subscripted.c

@@ -3,6 +3,7 @@
 #include "passes/normal/normal.h"
 
 #include <math.h>
+#include <string.h>
 
 // Beyond these a nest takes too long to schedule, and is unlikely to be a good one.
 enum { MAX_NODES = 400, MAX_REDUCTIONS = 10, MAX_INDICES = 24, MAX_LOOP_DEPTH = 3 };
@@ -15,47 +16,44 @@ static const double DRAFT_LAUNCH_US = 0.1;
 static const double CROWDING = 0.1;
 
 static bool same_pieces(Pieces a, Pieces b) {
-  bool same = a.count == b.count;
-  for (int k = 0; same && k < a.count; k++)
-    same = a.items[k] == b.items[k];
-  return same;
+  return a.count == b.count && memcmp(a.items, b.items, (size_t)a.count * sizeof *a.items) == 0;
 }
 
-bool still_holds(const Assembly *assembly) {
-  EACH (piece, assembly->loaded)
+bool still_holds(const Fused *fused) {
+  EACH (piece, fused->loaded)
     if (!(*piece)->is_stored)
       return false;
-  EACH (piece, assembly->computed)
-    if ((*piece)->is_stored && !CONTAINS(assembly->members, *piece))
+  EACH (piece, fused->computed)
+    if ((*piece)->is_stored && !CONTAINS(fused->members, *piece))
       return false;
   return true;
 }
 
 Fused *fused_for(Planner *planner, Pieces members) {
-  Record *record = record_of(planner, members.items[0]);
-  for (Fused *known = record->candidates; known; known = known->next)
-    if (same_pieces(known->assembly->members, members) && still_holds(known->assembly))
+  Piece *first = members.items[0];
+  for (Fused *known = first->candidates; known; known = known->next)
+    if (same_pieces(known->members, members) && still_holds(known))
       return known;
-  Fused *fused = NEW(planner->context, Fused);
-  *fused = (Fused){.assembly = assemble(planner->graph, members), .cost = NAN, .next = record->candidates};
-  record->candidates = fused;
-  if (fused->assembly->nest)
-    fused->rough = rough_times(planner->graph, &planner->target, fused->assembly->nest);
+  Fused *fused = assemble(planner->graph, members);
+  fused->cost = NAN;
+  fused->next = first->candidates;
+  first->candidates = fused;
+  if (fused->nest)
+    fused->rough = rough_times(planner->graph, &planner->target, fused->nest);
   return fused;
 }
 
 Nest *fused_nest(Planner *planner, Fused *fused) {
   PieceGraph *graph = planner->graph;
-  if (!fused->nest)
-    fused->nest = normalise_nest(planner->context, graph->program, graph->facts, &fused->assembly->pool,
-                                 fused->assembly->nest);
-  return fused->nest;
+  if (!fused->normal)
+    fused->normal = normalise_nest(graph->context, graph->program, graph->facts, &fused->pool, fused->nest);
+  return fused->normal;
 }
 
 // Memory is worth something even where traffic is not the limit, and more as it runs out.
 double workspace_charge(const Planner *planner, const Fused *fused) {
   double bytes = 0;
-  EACH (member, fused->assembly->members) {
+  EACH (member, fused->members) {
     double passes = piece_is_huge(planner->graph, *member) ? 4 : 0.25;
     if (piece_fills_memory(planner->graph, *member) && !planner->counts_on_chunks)
       passes = 400;
@@ -73,7 +71,7 @@ double fused_cost(Planner *planner, Fused *fused) {
     fused->cost = planner->cost(fused_nest(planner, fused), planner->state);
   double cost = planner->is_drafting ? draft_cost(fused->rough) : fused->cost;
   if (!isfinite(cost))
-    cost = UNFIT_COST * fused->assembly->bulk.nodes * fused->assembly->bulk.nodes;
+    cost = UNFIT_COST * fused->bulk.nodes * fused->bulk.nodes;
   return cost + workspace_charge(planner, fused);
 }
 
@@ -102,8 +100,12 @@ Pieces just(Context *context, Piece *piece) {
   return pieces_with(context, (Pieces){0}, piece);
 }
 
-bool is_free(const Planner *planner, const Piece *piece) {
-  return !record_of(planner, piece)->is_settled && !piece_stands_alone(piece);
+Pieces other_members(Context *context, const Fused *fused, const Piece *left_out) {
+  Pieces others = {0};
+  EACH (member, fused->members)
+    if (*member != left_out && (*member)->is_stored)
+      PUSH(context, others, *member);
+  return others;
 }
 
 bool may_gain_by_storing(const Piece *piece) {

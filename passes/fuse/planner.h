@@ -3,45 +3,45 @@
 #define TESSEL_PASSES_FUSE_PLANNER_H
 
 #include "passes/fuse/alignment.h"
-#include "passes/fuse/assemble.h"
 #include "passes/fuse/fusion.h"
-#include "passes/fuse/rough.h"
-
-// A candidate kernel. It holds for every plan that stores all that it loads and nothing else that it
-// computes.
-typedef struct Fused Fused;
-struct Fused {
-  Assembly *assembly;
-  Rough rough;
-  Nest *nest;  // in normal form, once asked for
-  double cost; // by the cost function; NAN until asked for
-  Fused *next; // with the same first member
-  int mark;
-};
-typedef VECTOR(Fused *) Grouping;
+#include "passes/normal/canonical.h"
 
 #define SAME_BITS_REASON "every comparison and maximum must see the same bits of it"
 
-// What the planner knows of one piece.
+// All in microseconds. A value is counted again for each tile of an index that its loop has and it lacks.
 typedef struct {
-  Fused *candidates; // those whose first member it is
-  Fused *home;       // the kernel of the plan that stores it
-  Grouping users;    // those that load or compute it
-  int evaluations, loads;
-  int horizon;        // its kernel waits for no piece with a higher number
-  int changed;        // the last round of the search in which one of its users did
-  bool is_unlisted;   // a safeguard that the schedule does not name
-  bool is_settled;    // by the user's choices
-  const char *reason; // why it is stored, or why not
-} Record;
+  double least;  // no schedule is faster
+  double likely; // without its launch; errs against computing anything twice
+  double memory; // to move each tensor once
+  double dots;   // for the contractions, at the peak rate
+  int contractions;
+} Rough;
+
+// A candidate kernel. It holds for every plan that stores all that it loads and nothing else that it
+// computes.
+struct Fused {
+  Pieces members;  // what it stores, in the graph's order
+  Pieces computed; // once for each distinct read, the members included
+  Pieces loaded;
+  Tensors touched; // all that it reads or writes
+  Piece *misfit;   // holds a scan that cannot run here; there is then no nest
+  Nest *nest;      // not yet in normal form
+  IndexPool pool;
+  Bulk bulk;
+  Rough rough;
+  Nest *normal; // its nest in normal form, once asked for
+  double cost;  // by the cost function; NAN until asked for
+  Fused *next;  // with the same first member
+  int mark;
+};
 
 typedef struct {
   Context *context;
   PieceGraph *graph;
   const Request *request;
+  FusionChoices choices; // the user's
   CostFunction cost;
   void *state;
-  Record *records;       // one for each piece
   VECTOR(Pieces) groups; // that the user put in one kernel
   Target target;
   int repeats; // fragile pieces that are computed more than once, so that comparisons might see other bits
@@ -57,11 +57,11 @@ typedef struct {
   Grouping gone, come;
 } Change;
 
-static inline Record *record_of(const Planner *planner, const Piece *piece) {
-  return &planner->records[piece->number];
-}
+// Builds a kernel's nest, bulk and lists of pieces. Needs members that can share a kernel.
+Fused *assemble(const PieceGraph *graph, Pieces members);
+Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest);
 
-bool still_holds(const Assembly *assembly);
+bool still_holds(const Fused *fused);
 // The kernel for these members, given which pieces are stored now.
 Fused *fused_for(Planner *planner, Pieces members);
 Nest *fused_nest(Planner *planner, Fused *fused);
@@ -75,9 +75,12 @@ bool is_too_large(Bulk bulk, int slack);
 // In the graph's order.
 Pieces pieces_with(Context *context, Pieces pieces, Piece *piece);
 Pieces just(Context *context, Piece *piece);
+// Those that are still stored, but for `left_out`, which may be NULL.
+Pieces other_members(Context *context, const Fused *fused, const Piece *left_out);
 // Whether the search may store it or not, and with others.
-bool is_free(const Planner *planner, const Piece *piece);
-
+static inline bool is_free(const Piece *piece) {
+  return !piece->is_settled && !piece_stands_alone(piece);
+}
 // Whether it could otherwise be computed twice or inside a loop, or a reduction be stored in a wider type.
 bool may_gain_by_storing(const Piece *piece);
 
@@ -93,7 +96,7 @@ void change_keep(Planner *planner, const Change *change);
 void change_undo(Planner *planner, const Change *change);
 // Whether a kernel that a change has just grouped reads, by way of others, what it writes.
 bool waits_for_itself(Planner *planner, Fused *fused);
-// Each after those that it reads; none if there is no such order.
+// Each after those that it reads. Fails if the user's choices leave no such order.
 Grouping kernels_in_order(Planner *planner);
 
 // From each intermediate that an output only copies to that output, and back; but not where the choices keep
@@ -102,12 +105,16 @@ Table pair_copies(Context *context, const Program *program, const FusionChoices 
 // Lowers the plan's cost by one change at a time.
 void improve_plan(Planner *planner);
 // Applies the user's choices to an empty plan.
-void follow_choices(Planner *planner, const FusionChoices *choices);
+void follow_choices(Planner *planner);
 // The maximum that goes with a logarithm, or NULL.
 Piece *top_of_piece(const Planner *planner, const Piece *logarithm);
 // Fails unless the program has such a value.
-Piece *piece_named(Planner *planner, const char *name, Place place);
-void cut_into_chunks(Planner *planner, const FusionChoices *choices, FusionPlan *plan);
+Piece *piece_named(Planner *planner, const char *name);
+// All the nests, with a loop of launches among them that shrinks `tensor` along `axis`, and those others of
+// `large` that it can; none if there is no such loop. Its chunks are about equal, and at most `longest` long.
+Nests loop_over_chunks(const PieceGraph *graph, Nests nests, Tensor *tensor, int axis, Tensors large,
+                       int64_t longest);
+void cut_into_chunks(Planner *planner, FusionPlan *plan);
 // Whether the plan stores the whole of a value that fills the memory.
 bool overflows_memory(const Planner *planner, const FusionPlan *plan);
 void explain_plan(Planner *planner, FusionPlan *plan);

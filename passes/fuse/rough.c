@@ -1,6 +1,7 @@
-#include "passes/fuse/rough.h"
-
+// What a kernel takes, by counting its bytes and operations. That needs no schedule, so the planner can ask
+// it of every candidate, and keep the cost function for those that have a chance.
 #include "ir/expr/ops.h"
+#include "passes/fuse/planner.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/terms.h"
 #include "support/scratch.h"

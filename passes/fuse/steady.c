@@ -59,8 +59,6 @@ void mark_steady_pieces(PieceGraph *graph) {
   for (int at = graph->pieces.count - 1; at >= 0; at--) {
     Piece *piece = graph->pieces.items[at];
     Tensor *tensor = piece->definition.tensor;
-    if (!piece->is_live)
-      continue;
     for (Role role = 0; role < ROLE_COUNT; role++)
       if (table_get(&walk.seen[role], tensor) || (role == ROLE_STORED && piece_is_output(piece)))
         visit(&walk, piece->definition.value, role);
@@ -91,7 +89,7 @@ static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table
 void mark_loose_scores(PieceGraph *graph) {
   Table in_maximum = {0}, in_exponent = {0};
   EACH (piece, graph->pieces) {
-    Exprs nodes = (*piece)->is_live ? definition_nodes(graph->context, &(*piece)->definition) : (Exprs){0};
+    Exprs nodes = definition_nodes(graph->context, &(*piece)->definition);
     EACH (node, nodes) {
       Expr *e = *node;
       if (is_reduction(e, REDUCE_MAX) || is_reduction(e, REDUCE_MIN))

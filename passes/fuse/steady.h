@@ -13,7 +13,7 @@
 #include "passes/fuse/pieces.h"
 
 // Sets `is_steady` on the tensors of the scores whose maximum is an argument, for the case that they are
-// stored. Needs to know which pieces are live.
+// stored.
 void mark_steady_pieces(PieceGraph *graph);
 // Sets `is_loose_score`. Needs the sizes of the pieces.
 void mark_loose_scores(PieceGraph *graph);
