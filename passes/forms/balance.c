@@ -1,6 +1,15 @@
-#include "passes/forms/balance.h"
-
-#include "passes/forms/offsets.h"
+// Shares very long segments among blocks. A segment is a reduction's range whose ends are read from memory,
+// so one may hold most of the work while the grid has a tile for every few.
+//
+// The reduced index is cut into stretches of a fixed length. A first kernel looks for the segment that covers
+// each stretch whole, and reduces the stretch only if it finds one, so short segments cost it almost nothing.
+// The nest then merges those totals in place of the stretches' terms. The search assumes that segments start
+// in order. Where they do not, they are reduced term by term, which is still right.
+//
+// No model can tell whether data will be skewed, and a long segment costs far more than looking for one. So
+// the form is weighed against that risk.
+#include "passes/cost/price.h"
+#include "passes/forms/forms.h"
 #include "passes/forms/segments.h"
 #include "passes/forms/split.h"
 #include "passes/normal/fold.h"
@@ -21,18 +30,49 @@
 #define WARP_POINTS 128 // of a row
 // Each step of the search loads all but one of so many starts at once.
 #define SEARCH_WAYS 4
+// The share of all work that the longest segment is feared to hold, and the most times as long that this is
+// taken to make a kernel.
+#define SKEW (1.0 / 8)
+#define MOST_SLOWING 2.0
+// A tile steps on until the longest of its ranges ends, and the model knows only their mean. So it is a risk
+// to have more than one segment in a tile, and each adds to it.
+#define RAGGED_SLOWING 0.15
+#define SLOWING_BY_SEGMENT 0.003
+// Dots need two more launches to be balanced, and a briefer kernel would lose too much to those.
+#define LEAST_SEARCHES_APART 10
 
 typedef struct {
   const Setting *setting;
   Context *context;
+  const Nest *nest; // as it is without offsets
+  bool by_offsets;
   Segments segments;
   Expr *length, *stretch; // of each; the index that counts them
 
   // Set by build_totals.
   Nest *totals;
-  Expr *owner;   // the read of the segment that covers a stretch, or of -1
-  Exprs *states; // for each fold, the reads of its states in a stretch
+  Expr *owner;       // the read of the segment that covers a stretch, or of -1
+  Table states;      // from each fold to the reads of its states in a stretch
+  Expr *first, *end; // of the stretches that a segment covers whole
 } Balancer;
+
+typedef struct {
+  Nest *totals, *nest; // both NULL if this way is not open
+  Nest *owners;        // runs last, or is NULL
+  int granule;         // if not 0, tiles of the reduced index must divide it
+} Balancing;
+
+typedef struct {
+  Balancing within; // the nest merges the totals itself
+  // A dot's sums and buffers leave no room for that. So the nest leaves out the segments that have totals,
+  // and a last kernel writes their results.
+  Balancing apart;
+  bool is_asked;
+} Balancings;
+
+static double typical_extent(const Balancer *balancer, const Expr *index) {
+  return (double)typical_value(balancer->context, balancer->setting->typical, index->symbol->extent);
+}
 
 static Expr *in_range(Context *context, Expr *first, Expr *index, Expr *end) {
   return expr_and(context, expr_at_most(context, first, index), expr_less(context, index, end));
@@ -47,6 +87,10 @@ static Expr *range_if(const Balancer *balancer, Expr *condition, Expr *first, Ex
 
 static Expr *start_of(const Balancer *balancer, Expr *stretch) {
   return expr_multiply(balancer->context, stretch, balancer->length);
+}
+
+static Expr *stretch_at(const Balancer *balancer, Expr *position) {
+  return expr_binary(balancer->context, OP_FLOOR_DIVIDE, position, balancer->length);
 }
 
 // What `e` is for that segment.
@@ -70,23 +114,22 @@ static Expr *search_step(const Balancer *balancer, Expr *position, Expr *from, i
 // The last segment that starts by `position`, among several times as many as are typical. Even where the
 // starts are in no order, the answer never falls as the position rises.
 static Expr *search_starts(const Balancer *balancer, Expr *position) {
-  int64_t count = typical_value(balancer->context, balancer->setting->typical,
-                                balancer->segments.segment->symbol->extent),
-          step = 1;
-  Expr *found = expr_integer(balancer->context, 0);
-  while (step < count)
+  int64_t step = 1;
+  while (step < typical_extent(balancer, balancer->segments.segment))
     step *= SEARCH_WAYS;
+  Expr *found = expr_integer(balancer->context, 0);
   for (; step > 0; step /= SEARCH_WAYS)
     found = search_step(balancer, position, found, step);
   return found;
 }
 
 // Writes a value of each stretch, and returns the read of it.
-static Expr *store_total(Balancer *balancer, const Write *like, Expr *value) {
+static Expr *store_total(Balancer *balancer, Expr *value) {
   Context *context = balancer->context;
   Exprs indices = exprs_of(context, balancer->stretch);
   exprs_add_all(context, &indices, value->free);
-  return store_state(context, balancer->setting->program, balancer->totals, like, "stretch", indices, value);
+  return store_state(context, balancer->setting->program, balancer->totals, balancer->nest->writes.items,
+                     "stretch", indices, value);
 }
 
 // Gives the writes the indices of the widest.
@@ -106,12 +149,11 @@ static Exprs terms_where(const Balancer *balancer, const Fold *fold, Expr *range
                    expr_and(context, range, segment_filter(context, &balancer->segments, fold)));
 }
 
-// The first kernel finds the owner of each stretch and reduces it. Its tensors are named after `like`. With
-// `only_if_alone`, a stretch has no owner if the segment before reaches into it too.
-static void build_totals(Balancer *balancer, const Write *like, bool only_if_alone) {
+// The first kernel finds the owner of each stretch and reduces it. With `only_if_alone`, a stretch has no
+// owner if the segment before reaches into it too.
+static void build_totals(Balancer *balancer, bool only_if_alone) {
   Context *context = balancer->context;
   Span span = balancer->segments.span;
-  Folds folds = balancer->segments.folds;
   Expr *first = start_of(balancer, balancer->stretch), *end = expr_add(context, first, balancer->length),
        *found = search_starts(balancer, first);
   Expr *covers = expr_and(context, expr_at_most(context, of_segment(balancer, span.first, found), first),
@@ -122,20 +164,16 @@ static void build_totals(Balancer *balancer, const Write *like, bool only_if_alo
     covers = expr_and(context, covers, expr_at_most(context, previous_end, first));
   balancer->totals = NEW(context, Nest);
   balancer->totals->sporadic = balancer->stretch;
-  balancer->owner =
-      store_total(balancer, like, expr_select(context, covers, found, expr_integer(context, -1)));
+  balancer->owner = store_total(balancer, expr_select(context, covers, found, expr_integer(context, -1)));
   balancer->owner->tensor->type = TYPE_I32;
-  Exprs *reads = balancer->states = NEW_ARRAY(context, Exprs, folds.count);
-  for (int k = 0; k < folds.count; k++) {
-    Exprs states = terms_where(balancer, folds.items[k], range_if(balancer, covers, first, end));
-    EACH (state, states)
-      PUSH(context, reads[k], store_total(balancer, like, of_segment(balancer, *state, found)));
+  EACH (fold, balancer->segments.folds) {
+    Exprs *reads = TABLE_RECORD(context, &balancer->states, *fold, Exprs);
+    EACH (state, terms_where(balancer, *fold, range_if(balancer, covers, first, end)))
+      PUSH(context, *reads, store_total(balancer, of_segment(balancer, *state, found)));
   }
   share_indices(context, balancer->totals);
-}
-
-static Expr *stretch_at(const Balancer *balancer, Expr *position) {
-  return expr_binary(balancer->context, OP_FLOOR_DIVIDE, position, balancer->length);
+  balancer->first = expr_ceil_divide(context, span.first, balancer->length);
+  balancer->end = stretch_at(balancer, span.end);
 }
 
 static Expr *owner_of(const Balancer *balancer, Expr *stretch) {
@@ -147,20 +185,12 @@ static Expr *is_owned(const Balancer *balancer, Expr *position) {
                       owner_of(balancer, stretch_at(balancer, position)));
 }
 
-// One segment's fold, and the stretches that it covers whole.
-typedef struct {
-  const Balancer *balancer;
-  const Fold *fold;
-  Exprs totals;
-  Expr *first, *end;
-} Segment;
-
 // The reduced index serves to count stretches too, so that a schedule needs no other.
-static Exprs totals_where(Segment segment, Expr *condition) {
-  const Balancer *balancer = segment.balancer;
+static Exprs totals_where(const Balancer *balancer, const Fold *fold, Expr *condition) {
   Context *context = balancer->context;
-  Exprs reads = exprs_replace(context, segment.totals, balancer->stretch, balancer->segments.index);
-  return fold_merge_along(context, segment.fold, reads, balancer->segments.index, condition);
+  const Exprs *totals = table_get(&balancer->states, fold);
+  Exprs reads = exprs_replace(context, *totals, balancer->stretch, balancer->segments.index);
+  return fold_merge_along(context, fold, reads, balancer->segments.index, condition);
 }
 
 static Expr *is_owner(const Balancer *balancer, Expr *stretch) {
@@ -168,12 +198,11 @@ static Expr *is_owner(const Balancer *balancer, Expr *stretch) {
 }
 
 // The search never goes back, so the owner of the first stretch and the last owns all between.
-static Expr *owns_its_stretches(Segment segment) {
-  const Balancer *balancer = segment.balancer;
+static Expr *owns_its_stretches(const Balancer *balancer) {
   Context *context = balancer->context;
-  Expr *owns = expr_and(context, is_owner(balancer, segment.first),
-                        is_owner(balancer, expr_subtract(context, segment.end, expr_integer(context, 1))));
-  return expr_and(context, expr_less(context, segment.first, segment.end), owns);
+  Expr *owns = expr_and(context, is_owner(balancer, balancer->first),
+                        is_owner(balancer, expr_subtract(context, balancer->end, expr_integer(context, 1))));
+  return expr_and(context, expr_less(context, balancer->first, balancer->end), owns);
 }
 
 static Expr *cuts_owned_stretch(const Balancer *balancer, Expr *position) {
@@ -196,89 +225,74 @@ static Expr *is_in_free_stretch(const Balancer *balancer) {
 // One loop serves all the segments of a tile, so it can skip a stretch only by a test that they share:
 // whether it has an owner. Totals make up for that, and a last loop for the ends that overlap an owner. Where
 // terms depend on the segment, totals serve their owner alone, and the last loop does more for the others.
-static Exprs balanced_in_common(Segment segment) {
-  const Balancer *balancer = segment.balancer;
-  const Segments *segments = &balancer->segments;
+static Exprs balanced_in_common(const Balancer *balancer, const Fold *fold) {
   Context *context = balancer->context;
-  Span span = segments->span;
-  Expr *index = segments->index, *stretch = stretch_at(balancer, index), *end = segment.end;
+  Span span = balancer->segments.span;
+  Expr *index = balancer->segments.index, *stretch = stretch_at(balancer, index), *end = balancer->end;
   Expr *is_free = is_in_free_stretch(balancer), *overlaps = cuts_at_an_end(balancer);
-  if (terms_use(context, segments, segments->segment)) {
-    end = expr_select(context, owns_its_stretches(segment), end, segment.first);
-    overlaps = expr_or(context, overlaps, expr_less(context, end, segment.end));
+  if (balancer->segments.have_own_terms) {
+    end = expr_select(context, owns_its_stretches(balancer), end, balancer->first);
+    overlaps = expr_or(context, overlaps, expr_less(context, end, balancer->end));
   }
   Expr *is_left = expr_and(context, is_owned(balancer, index),
-                           expr_not(context, in_range(context, segment.first, stretch, end)));
-  Exprs unowned = fold_part(context, segment.fold, expr_and(context, segment.fold->condition, is_free));
-  Exprs left = terms_where(balancer, segment.fold,
+                           expr_not(context, in_range(context, balancer->first, stretch, end)));
+  Exprs unowned = fold_part(context, fold, expr_and(context, fold->condition, is_free));
+  Exprs left = terms_where(balancer, fold,
                            expr_and(context, range_if(balancer, overlaps, span.first, span.end), is_left));
-  Exprs parts[] = {unowned, totals_where(segment, in_range(context, segment.first, index, end)), left};
-  return fold_merge(context, segment.fold, parts, COUNT_OF(parts));
+  Exprs parts[] = {unowned, totals_where(balancer, fold, in_range(context, balancer->first, index, end)),
+                   left};
+  return fold_merge(context, fold, parts, COUNT_OF(parts));
 }
 
 // Merges the totals and the tail of a segment for which `owns` holds with the terms in the range `head`.
-static Exprs around_totals(Segment segment, Expr *owns, Expr *head) {
-  const Balancer *balancer = segment.balancer;
+static Exprs around_totals(const Balancer *balancer, const Fold *fold, Expr *owns, Expr *head) {
   Exprs tail =
-      terms_where(balancer, segment.fold,
-                  range_if(balancer, owns, start_of(balancer, segment.end), balancer->segments.span.end));
-  Exprs middle = totals_where(segment, range_if(balancer, owns, segment.first, segment.end));
-  Exprs parts[] = {terms_where(balancer, segment.fold, head), middle, tail};
-  return fold_merge(balancer->context, segment.fold, parts, COUNT_OF(parts));
+      terms_where(balancer, fold,
+                  range_if(balancer, owns, start_of(balancer, balancer->end), balancer->segments.span.end));
+  Exprs middle = totals_where(balancer, fold, range_if(balancer, owns, balancer->first, balancer->end));
+  Exprs parts[] = {terms_where(balancer, fold, head), middle, tail};
+  return fold_merge(balancer->context, fold, parts, COUNT_OF(parts));
 }
 
 // Each segment walks its own head and tail.
-static Exprs balanced_by_offsets(Segment segment) {
-  const Balancer *balancer = segment.balancer;
+static Exprs balanced_by_offsets(const Balancer *balancer, const Fold *fold) {
   Context *context = balancer->context;
   Span span = balancer->segments.span;
-  Expr *owns = owns_its_stretches(segment),
-       *head_end = expr_select(context, owns, start_of(balancer, segment.first), span.end);
-  return around_totals(segment, owns, in_range(context, span.first, balancer->segments.index, head_end));
+  Expr *owns = owns_its_stretches(balancer),
+       *head_end = expr_select(context, owns, start_of(balancer, balancer->first), span.end);
+  return around_totals(balancer, fold, owns,
+                       in_range(context, span.first, balancer->segments.index, head_end));
 }
 
-static Expr *range_unless_owner(Segment segment) {
-  Span span = segment.balancer->segments.span;
-  Expr *is_short = expr_not(segment.balancer->context, owns_its_stretches(segment));
-  return range_if(segment.balancer, is_short, span.first, span.end);
-}
-
-// Owners count as empty, for a last kernel to mend.
-static Exprs short_by_offsets(Segment segment) {
-  return terms_where(segment.balancer, segment.fold, range_unless_owner(segment));
-}
-
-// The further test lets in every point of the range. But a loop that several segments share can skip an
-// owner's stretches by it, unless one of them reaches in there.
-static Exprs short_in_common(Segment segment) {
-  const Balancer *balancer = segment.balancer;
+// Owners count as empty, for a last kernel to mend. The further test lets in every point of the range. But a
+// loop that several segments share can skip an owner's stretches by it, unless one of them reaches in there.
+static Exprs short_alone(const Balancer *balancer, const Fold *fold) {
   Context *context = balancer->context;
-  Expr *is_long = expr_less(context, segment.first, segment.end);
-  Expr *intrudes = expr_and(context, expr_not(context, owns_its_stretches(segment)),
-                            expr_or(context, is_long, cuts_at_an_end(balancer)));
-  Expr *reach = expr_select(context, intrudes, balancer->segments.span.end, expr_integer(context, 0));
+  Span span = balancer->segments.span;
+  Expr *is_short = expr_not(context, owns_its_stretches(balancer));
+  Expr *range = range_if(balancer, is_short, span.first, span.end);
+  if (balancer->by_offsets)
+    return terms_where(balancer, fold, range);
+  Expr *is_long = expr_less(context, balancer->first, balancer->end);
+  Expr *intrudes = expr_and(context, is_short, expr_or(context, is_long, cuts_at_an_end(balancer)));
+  Expr *reach = expr_select(context, intrudes, span.end, expr_integer(context, 0));
   Expr *is_needed =
       expr_or(context, is_in_free_stretch(balancer), expr_less(context, balancer->segments.index, reach));
-  return terms_where(balancer, segment.fold, expr_and(context, range_unless_owner(segment), is_needed));
+  return terms_where(balancer, fold, expr_and(context, range, is_needed));
 }
 
 // The last kernel has a row for each stretch, and the first of an owner's does its work.
-static Expr *leads_here(Segment segment) {
-  Context *context = segment.balancer->context;
-  return expr_and(context, owns_its_stretches(segment),
-                  expr_equal(context, segment.first, segment.balancer->stretch));
+static Expr *leads_here(const Balancer *balancer) {
+  Context *context = balancer->context;
+  return expr_and(context, owns_its_stretches(balancer),
+                  expr_equal(context, balancer->first, balancer->stretch));
 }
 
-static Exprs long_alone(Segment segment) {
-  const Balancer *balancer = segment.balancer;
-  Expr *leads = leads_here(segment);
+static Exprs long_alone(const Balancer *balancer, const Fold *fold) {
+  Expr *leads = leads_here(balancer);
   return around_totals(
-      segment, leads,
-      range_if(balancer, leads, balancer->segments.span.first, start_of(balancer, segment.first)));
-}
-
-static double typical_extent(const Balancer *balancer, const Expr *index) {
-  return (double)typical_value(balancer->context, balancer->setting->typical, index->symbol->extent);
+      balancer, fold, leads,
+      range_if(balancer, leads, balancer->segments.span.first, start_of(balancer, balancer->first)));
 }
 
 // The typical points of the widest state, for one segment.
@@ -306,90 +320,149 @@ static int64_t stretch_length(const Balancer *balancer, double least) {
 }
 
 // False if they are typically too few to be worth a search.
-static bool cut_stretches(Balancer *balancer, const Nest *nest, double least_length) {
+static bool cut_stretches(Balancer *balancer, double least_length) {
   Context *context = balancer->context;
   balancer->length = expr_integer(context, stretch_length(balancer, least_length));
   balancer->stretch =
-      expr_index(context, unused_name(context, nest_indices(context, nest), "stretch"),
+      expr_index(context, unused_name(context, nest_indices(context, balancer->nest), "stretch"),
                  expr_ceil_divide(context, balancer->segments.index->symbol->extent, balancer->length));
   return typical_extent(balancer, balancer->stretch) >= FEWEST_STRETCHES;
 }
 
-static Segment segment_of(const Balancer *balancer, int fold) {
-  Span span = balancer->segments.span;
-  return (Segment){balancer, balancer->segments.folds.items[fold], balancer->states[fold],
-                   expr_ceil_divide(balancer->context, span.first, balancer->length),
-                   stretch_at(balancer, span.end)};
-}
-
 // The nest with other values for the states of its segments.
-static Nest *with_states(const Balancer *balancer, const Nest *nest, Exprs (*states_of)(Segment)) {
+static Nest *with_states(const Balancer *balancer, Exprs (*states_of)(const Balancer *, const Fold *)) {
   Context *context = balancer->context;
   Exprs reductions = {0}, values = {0};
-  for (int i = 0; i < balancer->segments.folds.count; i++) {
-    Segment segment = segment_of(balancer, i);
-    EACH (state, segment.fold->states)
+  EACH (fold, balancer->segments.folds) {
+    EACH (state, (*fold)->states)
       PUSH(context, reductions, state->reduction);
-    PUSH_ALL(context, values, states_of(segment));
+    PUSH_ALL(context, values, states_of(balancer, *fold));
   }
-  return nest_substitute(context, nest, reductions, values);
+  return nest_substitute(context, balancer->nest, reductions, values);
 }
 
-static Balancing balanced_within(Balancer balancer, const Nest *nest, bool by_offsets) {
-  build_totals(&balancer, &nest->writes.items[0], false);
-  Nest *balanced = with_states(&balancer, nest, by_offsets ? balanced_by_offsets : balanced_in_common);
-  return (Balancing){.totals = balancer.totals,
-                     .nest = by_offsets ? offset_nest(balancer.context, balanced) : balanced};
+static Balancing balanced_within(Balancer balancer) {
+  build_totals(&balancer, false);
+  Nest *nest = balancer.by_offsets
+                   ? offset_nest(balancer.context, with_states(&balancer, balanced_by_offsets))
+                   : with_states(&balancer, balanced_in_common);
+  return (Balancing){balancer.totals, .nest = nest};
 }
 
 // A wrong result can be written over only if nothing has built on it.
-static bool can_be_mended(const Balancer *balancer, const Nest *nest) {
-  EACH (write, nest->writes)
-    if (write->adds || write->tensor->complaint ||
-        exprs_find(write->indices, balancer->segments.segment) < 0 ||
+static bool can_be_mended(const Balancer *balancer) {
+  EACH (write, balancer->nest->writes)
+    if (write->adds || write->tensor->complaint || !CONTAINS(write->indices, balancer->segments.segment) ||
         nodes_of_op(balancer->context, write->value, OP_SCAN).count || !expr_is_true(write->condition))
       return false;
   return true;
 }
 
 // Does the writes of the owners again, with a row for each stretch.
-static Nest *owners_nest(const Balancer *balancer, const Nest *nest) {
+static Nest *owners_nest(const Balancer *balancer) {
   Context *context = balancer->context;
   Expr *segment = balancer->segments.segment;
   Expr *owner = expr_binary(context, OP_MAX, balancer->owner, expr_integer(context, 0));
-  Nest *owners = with_states(balancer, nest, long_alone);
+  Nest *owners = with_states(balancer, long_alone);
   EACH (write, owners->writes) {
     write->indices = exprs_replace(context, write->indices, segment, balancer->stretch);
-    write->condition = leads_here(segment_of(balancer, 0));
+    write->condition = leads_here(balancer);
   }
   owners->sporadic = balancer->stretch;
   return nest_substitute(context, owners, exprs_of(context, segment), exprs_of(context, owner));
 }
 
-static Balancing balanced_apart(Balancer balancer, const Nest *nest, bool by_offsets, bool is_wanted) {
+static Balancing balanced_apart(Balancer balancer, bool is_asked) {
   double length = typical_extent(&balancer, balancer.segments.index);
   EACH (index, balancer.segments.span.first->free)
     length /= fmax(typical_extent(&balancer, *index), 1);
-  bool pays =
-      cut_stretches(&balancer, nest, SEGMENTS_TO_A_STRETCH * length) && length >= SHORTEST_SEGMENT_APART;
-  if (!(pays || is_wanted) || !can_be_mended(&balancer, nest))
+  bool pays = cut_stretches(&balancer, SEGMENTS_TO_A_STRETCH * length) && length >= SHORTEST_SEGMENT_APART;
+  if (!(pays || is_asked) || !can_be_mended(&balancer))
     return (Balancing){0};
-  build_totals(&balancer, &nest->writes.items[0], true);
-  Nest *short_ones = with_states(&balancer, nest, by_offsets ? short_by_offsets : short_in_common);
-  return (Balancing){balancer.totals, by_offsets ? offset_nest(balancer.context, short_ones) : short_ones,
-                     owners_nest(&balancer, nest), by_offsets ? 0 : (int)balancer.length->integer};
+  build_totals(&balancer, true);
+  Nest *nest = with_states(&balancer, short_alone);
+  return (Balancing){balancer.totals, balancer.by_offsets ? offset_nest(balancer.context, nest) : nest,
+                     owners_nest(&balancer), balancer.by_offsets ? 0 : (int)balancer.length->integer};
 }
 
-Balanced balance_nest(const Setting *setting, const Nest *nest, bool by_offsets, bool is_wanted,
-                      bool has_dots) {
-  Context *context = setting->context;
-  Balancer balancer = {.setting = setting, .context = context, .segments = find_segments(context, nest)};
-  if (!balancer.segments.folds.count || !(cut_stretches(&balancer, nest, 1) || is_wanted))
-    return (Balanced){0};
-  if (balancer.segments.rereads)
-    return (Balanced){.rereads = true};
-  Balanced balanced = {.within = balanced_within(balancer, nest, by_offsets)};
+// The axis of segments that dots run along, or -1.
+static int dotted_segments(const Geometry *geometry) {
+  EACH (site, geometry->survey->sites)
+    EACH (range, site->ranges)
+      if (range->is_loaded && has_axis(geometry->dotted, range->axis))
+        return range->axis;
+  return -1;
+}
+
+// The way that suits the tiles, or NULL if it is not open or not worth its launches.
+static const Balancing *balancing_for(const Balancings *ways, const Geometry *geometry, double us) {
+  if (dotted_segments(geometry) < 0)
+    return ways->within.nest ? &ways->within : NULL;
+  bool is_worth = ways->is_asked || us >= LEAST_SEARCHES_APART * SEARCH_US;
+  return is_worth && ways->apart.nest ? &ways->apart : NULL;
+}
+
+// Whether its dots take tiles that may lie in two stretches, and so can skip none.
+static bool straddles(const Balancing *balancing, const Geometry *geometry) {
+  int axis = dotted_segments(geometry);
+  return axis >= 0 && balancing->granule % geometry->choice->sizes[axis] != 0;
+}
+
+// Only the parts of a split share a long segment. Tiles with dots hold so many segments that they are split
+// only where each block has as much to do.
+static double risk_unbalanced_us(const Formed *formed, const Geometry *geometry, double us) {
+  (void)formed;
+  double processors = geometry->setting->target->processors;
+  bool is_shared = dotted_segments(geometry) >= 0 || geometry->parts >= processors;
+  return is_shared ? 0 : us * fmin(SKEW * processors / geometry->parts, MOST_SLOWING);
+}
+
+static double risk_balanced_us(const Formed *formed, const Geometry *geometry, double us) {
+  const Balancing *balancing = balancing_for(formed->state, geometry, us);
+  double segments = tile_points(geometry, geometry->survey->ragged),
+         risk = segments > 1 ? us * (RAGGED_SLOWING + SLOWING_BY_SEGMENT * segments) : 0;
+  return balancing && straddles(balancing, geometry) ? us * MOST_SLOWING : geometry->dotted ? 0 : risk;
+}
+
+static void balance_to_suit(const Formed *formed, const Geometry *geometry, double us, Kernels *kernels) {
+  Context *context = geometry->setting->context;
+  const Balancing *balancing = balancing_for(formed->state, geometry, us);
+  if (!balancing || straddles(balancing, geometry))
+    return;
+  Nest *totals = balancing->totals, *owners = balancing->owners;
+  kernels->usual = kernels->nest;
+  kernels->nest = balancing->nest;
+  kernels->before = nests_joined(context, kernels->before, (Nests){&totals, 1, 1});
+  kernels->after = nests_joined(context, kernels->after, (Nests){&owners, owners != NULL, 1});
+  kernels->uses = uses_with(context, kernels->uses, (FormUse){"balance", .number = 1});
+}
+
+// Unless it is asked for, segments count only where there is typically enough data for one to hold up the
+// rest.
+FormedList balance_form(const FormRequest *request, const Formed *from) {
+  const Setting *setting = request->setting;
+  Balancer balancer = {setting, setting->context, from->ranged,
+                       .by_offsets = form_use(from->kernels.uses, "offsets")};
+  FormedList list = {0};
+  if (!(balancer.by_offsets || has_sliding_range(from->survey)) || !setting->target->splitting ||
+      !setting->memory->assumes_layout || form_use(from->kernels.uses, "split"))
+    return list;
+  balancer.segments = find_segments(setting->context, from->ranged);
+  if (!balancer.segments.folds.count || !(cut_stretches(&balancer, 1) || request->is_asked))
+    return list;
+  PUSH(setting->context, list, *from);
+  LAST(list).risk_us = risk_unbalanced_us;
+  if (from->fixed.part >= 0 || balancer.segments.rereads)
+    return list;
+  bool has_dots = false;
+  EACH (item, from->survey->items)
+    has_dots |= item->contraction != NULL;
+  Balancings *ways = NEW(setting->context, Balancings);
+  *ways = (Balancings){balanced_within(balancer), .is_asked = request->is_asked};
   if (has_dots)
-    balanced.apart = balanced_apart(balancer, nest, by_offsets, is_wanted);
-  return balanced;
+    ways->apart = balanced_apart(balancer, request->is_asked);
+  LAST(list).risk_us = risk_balanced_us;
+  LAST(list).realise = balance_to_suit;
+  LAST(list).state = ways;
+  return list;
 }

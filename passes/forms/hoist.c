@@ -6,27 +6,22 @@
 // The new indices are named "<name>_outer" and "<name>_inner". Where two bytes are all that stays, they are
 // summed as integers, and the widening moves out too.
 #include "passes/forms/forms.h"
+#include "passes/forms/split.h"
 #include "passes/normal/terms.h"
 
 // No dot is shallower.
 #define SHORTEST_BLOCK 16
 
-// index = outer * size + inner
-typedef struct {
-  Expr *index, *size, *outer, *inner;
-} Blocks;
-
 typedef struct {
   const Facts *facts;
-  Exprs indices;       // whose names are taken
-  VECTOR(Blocks) cuts; // sibling sums share theirs, and so their loops
+  Exprs indices;    // whose names are taken
+  VECTOR(Cut) cuts; // sibling sums share theirs, and so their loops
   bool has_moved;
 } Hoisting;
 
 // The constant by which the term divides the index, or NULL.
 static Expr *block_size(Context *context, Expr *term, Expr *index) {
-  Exprs quotients = nodes_of_op(context, term, OP_FLOOR_DIVIDE);
-  EACH (quotient, quotients) {
+  EACH (quotient, nodes_of_op(context, term, OP_FLOOR_DIVIDE)) {
     Expr *size = (*quotient)->operands[1];
     if ((*quotient)->operands[0] == index && size->op == OP_CONSTANT && size->integer >= SHORTEST_BLOCK)
       return size;
@@ -41,15 +36,15 @@ static Expr *digit_of(Context *context, Hoisting *hoisting, Expr *index, const c
   return LAST(hoisting->indices);
 }
 
-static Blocks blocks_of(Context *context, Hoisting *hoisting, Expr *index, Expr *size) {
+static Cut blocks_of(Context *context, Hoisting *hoisting, Expr *index, Expr *size) {
   EACH (cut, hoisting->cuts)
-    if (cut->index == index && cut->size == size)
+    if (cut->index == index && cut->inner->symbol->extent == size)
       return *cut;
   Expr *count = simplify(context, hoisting->facts, expr_ceil_divide(context, index->symbol->extent, size));
   Expr *outer = digit_of(context, hoisting, index, "outer", count);
-  Blocks blocks = {index, size, outer, digit_of(context, hoisting, index, "inner", size)};
-  PUSH(context, hoisting->cuts, blocks);
-  return blocks;
+  PUSH(context, hoisting->cuts,
+       cut_into(context, index, outer, digit_of(context, hoisting, index, "inner", size)));
+  return LAST(hoisting->cuts);
 }
 
 // A product of two widened bytes is taken before they are widened.
@@ -76,20 +71,16 @@ static Expr *hoist_widening(Context *context, Hoisting *hoisting, Expr *sum) {
 
 // Whether the condition lets in any point of a block, since the factors of the others may hold anything. NULL
 // unless it bounds the index only from above, and so holds at a block's first point if at any.
-static Expr *block_condition(Context *context, Expr *condition, Blocks blocks) {
-  Exprs tests = expr_conjuncts(context, condition);
-  EACH (test, tests) {
+static Expr *block_condition(Context *context, Expr *condition, Cut blocks) {
+  EACH (test, expr_conjuncts(context, condition)) {
     int64_t slope = 0;
-    Expr **sides = (*test)->operands, *rest = NULL;
-    bool compares =
-        ((*test)->op == OP_LESS || (*test)->op == OP_LESS_EQUAL) && sides[0]->kind == KIND_INTEGER;
+    Expr *rest = NULL;
     if (expr_uses(*test, blocks.index) &&
-        !(compares &&
-          linear_in(context, expr_subtract(context, sides[0], sides[1]), blocks.index, &slope, &rest) &&
-          slope > 0))
+        !(bounds_index(context, *test, blocks.index, &slope, &rest) && slope < 0))
       return NULL;
   }
-  return expr_replace(context, condition, blocks.index, expr_multiply(context, blocks.outer, blocks.size));
+  return expr_replace(context, condition, blocks.index,
+                      expr_multiply(context, blocks.part, blocks.inner->symbol->extent));
 }
 
 static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
@@ -100,12 +91,11 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
   Expr *index = reduce_indices(e).items[0], *size = block_size(context, reduce_term(e), index);
   if (!size)
     return hoist_widening(context, hoisting, e);
-  Blocks blocks = blocks_of(context, hoisting, index, size);
+  Cut blocks = blocks_of(context, hoisting, index, size);
   Expr *products[2] = {0}; // of the factors that move, and of those that stay
-  Expr *position = expr_add(context, expr_multiply(context, blocks.outer, size), blocks.inner);
-  Factors factors = product_factors(
-      context, simplify(context, hoisting->facts, expr_replace(context, reduce_term(e), index, position)));
-  EACH (factor, factors) {
+  Expr *term =
+      simplify(context, hoisting->facts, expr_replace(context, reduce_term(e), index, blocks.position));
+  EACH (factor, product_factors(context, term)) {
     Expr **product = &products[expr_uses(factor->value, blocks.inner)];
     *product = (factor->divides ? product_divide : product_join)(context, *product, factor->value);
   }
@@ -113,23 +103,17 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
   if (!is_needed || !products[0] || !products[1] || products[1]->op != OP_MULTIPLY)
     return e;
   hoisting->has_moved = true;
-  Expr *exists = expr_and(context, expr_less(context, position, index->symbol->extent),
-                          expr_replace(context, reduce_condition(e), index, position));
-  exists = simplify(context, hoisting->facts, exists);
+  Expr *exists = simplify(context, hoisting->facts, condition_in_part(context, blocks, reduce_condition(e)));
   Expr *block = expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.inner, 1, 1}, exists,
                             in_integers(context, products[1]));
-  return expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.outer, 1, 1}, is_needed,
+  return expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.part, 1, 1}, is_needed,
                      expr_multiply(context, products[0], expr_widen(context, KIND_FLOAT, block)));
-}
-
-static Expr *hoist_all(Context *context, Expr *e, void *state) {
-  return expr_rewrite(context, e, hoist_from_sum, state);
 }
 
 FormedList hoist_form(const FormRequest *request, const Formed *from) {
   const Setting *setting = request->setting;
   Hoisting hoisting = {setting->memory->facts, .indices = nest_indices(setting->context, from->kernels.nest)};
-  Nest *hoisted = nest_map(setting->context, from->kernels.nest, hoist_all, &hoisting);
+  Nest *hoisted = nest_rewrite(setting->context, from->kernels.nest, hoist_from_sum, &hoisting);
   FormedList list = {0};
   add_formed(setting, &list, from, hoisting.has_moved ? hoisted : NULL);
   return list;

@@ -1,5 +1,5 @@
-#include "passes/forms/offsets.h"
-
+// Lets each point of a tile walk a range of its own. A loop over an index visits the union of the ranges of a
+// tile's points, which wastes most of its work where they barely overlap.
 #include "passes/forms/forms.h"
 #include "passes/forms/segments.h"
 #include "passes/normal/terms.h"
@@ -63,9 +63,8 @@ static Expr *offset_index(Context *context, Offsets *offsets, Expr *reduction, E
 }
 
 static Expr *offset_node(Context *context, Expr *e, void *state) {
-  Exprs indices = e->op == OP_REDUCE ? reduce_indices(e) : (Exprs){0};
-  EACH (index, indices)
-    if (e->op == OP_REDUCE && exprs_find(reduce_indices(e), *index) >= 0)
+  EACH (index, expr_bound(e))
+    if (e->op == OP_REDUCE && CONTAINS(reduce_indices(e), *index))
       e = offset_index(context, state, e, *index);
   return e;
 }

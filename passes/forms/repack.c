@@ -17,13 +17,6 @@
 
 #define COPY_MARGIN 0.05
 
-typedef struct {
-  Tensor *tensor;
-  int axis; // that is to be innermost
-} Repack;
-typedef VECTOR(Repack) Repacks;
-typedef VECTOR(Repacks) RepackChoices;
-
 // The tensor of this name that the nest reads, if it can be copied; else NULL.
 static Tensor *repackable_tensor(const Survey *survey, const char *name) {
   EACH (node, survey->indices->nodes)
@@ -45,11 +38,12 @@ static const Item *largest_contraction(const Survey *survey) {
   return largest;
 }
 
-// Leaving the operand alone comes first. A copy may put any summed axis innermost, or only pad its rows.
-static Repacks ways_to_repack(const Setting *setting, const Survey *survey, const Item *contraction,
-                              int side) {
-  Repacks ways = {0};
-  PUSH(setting->context, ways, (Repack){0});
+// Each way names a tensor, and its axis that is to be innermost. Leaving the operand alone comes first. A
+// copy may put any summed axis innermost, or only pad its rows.
+static FormUses ways_to_repack(const Setting *setting, const Survey *survey, const Item *contraction,
+                               int side) {
+  FormUses ways = {0};
+  PUSH(setting->context, ways, (FormUse){0});
   Expr *read = plain_read(contraction->contraction->sides[side]);
   if (!read || !repackable_tensor(survey, read->tensor->name))
     return ways;
@@ -59,30 +53,9 @@ static Repacks ways_to_repack(const Setting *setting, const Survey *survey, cons
     if (axis == placement->inner_axis
             ? placement->alignment < VECTOR_BYTES
             : index >= 0 && has_axis(contraction->depth, index) && survey->extents[index] >= VECTOR_BYTES)
-      PUSH(setting->context, ways, (Repack){read->tensor, axis});
+      PUSH(setting->context, ways, (FormUse){"repack", axis, .tensor = read->tensor});
   }
   return ways;
-}
-
-// The sets of copies that might help the largest contraction; none of them is empty.
-static RepackChoices repack_choices(const Setting *setting, const Survey *survey) {
-  RepackChoices choices = {0};
-  const Item *contraction = largest_contraction(survey);
-  if (!contraction)
-    return choices;
-  Repacks rows = ways_to_repack(setting, survey, contraction, 0),
-          columns = ways_to_repack(setting, survey, contraction, 1);
-  EACH (row, rows)
-    EACH (column, columns) {
-      Repacks choice = {0};
-      if (row->tensor)
-        PUSH(setting->context, choice, *row);
-      if (column->tensor)
-        PUSH(setting->context, choice, *column);
-      if (row->tensor != column->tensor)
-        PUSH(setting->context, choices, choice);
-    }
-  return choices;
 }
 
 static Exprs moved_to_end(Context *context, Exprs list, int moved) {
@@ -95,7 +68,7 @@ static Exprs moved_to_end(Context *context, Exprs list, int moved) {
 }
 
 typedef struct {
-  Repack repack;
+  FormUse repack;
   Tensor *copy;
 } Redirection;
 
@@ -103,15 +76,15 @@ static Expr *redirect_read(Context *context, Expr *e, void *state) {
   const Redirection *to = state;
   if (e->op != OP_READ || e->tensor != to->repack.tensor)
     return e;
-  return expr_read(context, to->copy, moved_to_end(context, expr_operands(e), to->repack.axis).items);
+  return expr_read(context, to->copy, moved_to_end(context, expr_operands(e), to->repack.number).items);
 }
 
 // Returns the nest that reads the copy instead, and appends the nest that makes it.
-static Nest *repack_nest(Context *context, const Nest *nest, Repack repack, Nests *copying) {
+static Nest *repack_nest(Context *context, const Nest *nest, FormUse repack, Nests *copying) {
   Tensor *tensor = repack.tensor;
   Exprs indices = indices_over(context, tensor->shape);
   Write write = write_intermediate(context, format_string(context, "%s.repacked", tensor->name), tensor->type,
-                                   moved_to_end(context, indices, repack.axis),
+                                   moved_to_end(context, indices, repack.number),
                                    expr_read(context, tensor, indices.items), nest->writes.items[0].place);
   PUSH(context, *copying, nest_of(context, write));
   return nest_rewrite(context, nest, redirect_read, &(Redirection){repack, write.tensor});
@@ -124,18 +97,13 @@ typedef struct {
 } Flattening;
 
 // In memory order, but led by an index along which an operand lies, whose copy then need not turn it.
-static Exprs joining_order(Context *context, const Survey *survey, AxisSet axes) {
-  Exprs order = {0};
-  EACH (item, survey->items)
-    if (item->operand_of >= 0 && item->inner >= 0 && has_axis(axes, item->inner) && !order.count)
-      PUSH(context, order, survey->indices->all.items[item->inner]);
-  EACH_AXIS (axis, axes)
-    exprs_add_once(context, &order, survey->indices->all.items[axis]);
-  return order;
-}
-
 static Flattening join_indices(Context *context, const Survey *survey, AxisSet axes) {
-  Flattening flat = {.joined = joining_order(context, survey, axes), .position = expr_integer(context, 0)};
+  Flattening flat = {.position = expr_integer(context, 0)};
+  EACH (item, survey->items)
+    if (item->operand_of >= 0 && item->inner >= 0 && has_axis(axes, item->inner) && !flat.joined.count)
+      PUSH(context, flat.joined, survey->indices->all.items[item->inner]);
+  EACH_AXIS (axis, axes)
+    exprs_add_once(context, &flat.joined, survey->indices->all.items[axis]);
   Expr *extent = expr_integer(context, 1);
   const char *name = NULL;
   EACH (joined, flat.joined) {
@@ -173,27 +141,27 @@ static Expr *flatten_side(Context *context, const Survey *survey, const Flatteni
   return expr_widen(context, side->kind, expr_read(context, write.tensor, axes.items));
 }
 
-static bool can_be_copied(Context *context, const Survey *survey, Expr *side) {
-  Expr *read = plain_read(side);
-  return read && side->free.count < MAX_RANK && exprs_within(side->free, survey->indices->all) &&
-         !nodes_of_op(context, side, OP_REDUCE).count && !nodes_of_op(context, side, OP_SCAN).count &&
+static bool holds_loop(Context *context, Expr *e) {
+  return nodes_of_op(context, e, OP_REDUCE).count || nodes_of_op(context, e, OP_SCAN).count;
+}
+
+static bool can_be_copied(Context *context, const Survey *survey, const Item *item, int which) {
+  Expr *side = item->contraction->sides[which];
+  return !item->is_computed[which] && plain_read(side) && side->free.count < MAX_RANK &&
+         exprs_within(side->free, survey->indices->all) && !holds_loop(context, side) &&
          !nodes_of_op(context, side, OP_CAST).count;
 }
 
 // Returns NULL if no copy would differ; else appends the nests that copy.
-static Nest *flatten_nest(const Setting *setting, const Survey *survey, Nests *copying) {
-  Context *context = setting->context;
+static Nest *flatten_nest(Context *context, const Survey *survey, Nests *copying) {
   const Item *item = largest_contraction(survey);
-  if (!item || item->is_computed[0] || item->is_computed[1] || survey->nest->step ||
-      !expr_is_true(reduce_condition(item->reduction)) ||
-      !can_be_copied(context, survey, item->contraction->sides[0]) ||
-      !can_be_copied(context, survey, item->contraction->sides[1]))
+  if (!item || !expr_is_true(reduce_condition(item->reduction)) || !can_be_copied(context, survey, item, 0) ||
+      !can_be_copied(context, survey, item, 1))
     return NULL;
+  const Contraction *product = item->contraction;
   Flattening flat = join_indices(context, survey, item->along);
-  Expr *rows =
-      flatten_side(context, survey, &flat, item->contraction->sides[0], item->contraction->types[0], copying);
-  Expr *columns =
-      flatten_side(context, survey, &flat, item->contraction->sides[1], item->contraction->types[1], copying);
+  Expr *rows = flatten_side(context, survey, &flat, product->sides[0], product->types[0], copying);
+  Expr *columns = flatten_side(context, survey, &flat, product->sides[1], product->types[1], copying);
   if (!copying->count)
     return NULL;
   Expr *sum = expr_reduce(context, REDUCE_SUM, (Exprs){&flat.index, 1, 1}, expr_bool(context, true),
@@ -209,9 +177,9 @@ typedef struct {
 
 // As they lie in the side's largest read, the fastest last.
 static Exprs in_memory_order(Context *context, Expr *side) {
-  Exprs reads = nodes_of_op(context, side, OP_READ), order = {0};
+  Exprs order = {0};
   const Expr *largest = NULL;
-  EACH (read, reads)
+  EACH (read, nodes_of_op(context, side, OP_READ))
     largest = !largest || (*read)->free.count > largest->free.count ? *read : largest;
   EACH (index, side->free)
     if (!largest || !expr_uses(largest, *index))
@@ -234,9 +202,8 @@ static Expr *store(const Prescaler *prescaler, const char *suffix, Type type, Ex
 
 // What the condition leaves out may be anything, so it must not set the scale.
 static Expr *zero_where_left_out(Context *context, Expr *sum, Expr *side) {
-  Exprs conjuncts = expr_conjuncts(context, reduce_condition(sum));
   Expr *counts = expr_bool(context, true);
-  EACH (conjunct, conjuncts)
+  EACH (conjunct, expr_conjuncts(context, reduce_condition(sum)))
     if (exprs_within((*conjunct)->free, side->free))
       counts = expr_and(context, counts, *conjunct);
   return expr_select(context, counts, side, expr_float(context, 0));
@@ -246,8 +213,7 @@ static Expr *zero_where_left_out(Context *context, Expr *sum, Expr *side) {
 static Expr *copy_side(const Prescaler *prescaler, Expr *sum, Expr **side) {
   Context *context = prescaler->setting->context;
   Expr *value = zero_where_left_out(context, sum, *side);
-  if (!fits_a_tensor(value) || nodes_of_op(context, value, OP_REDUCE).count ||
-      nodes_of_op(context, value, OP_SCAN).count)
+  if (!fits_a_tensor(value) || holds_loop(context, value))
     return NULL;
   Exprs indices = in_memory_order(context, value);
   Exprs summed = exprs_common(context, indices, reduce_indices(sum)),
@@ -275,78 +241,75 @@ static Expr *prescale_sum(Context *context, Expr *e, void *state) {
                        expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e), term), scale);
 }
 
-// Returns NULL if no operand needs or allows a scaled copy; else appends the nests that copy.
-static Nest *prescale_nest(const Setting *setting, const Nest *nest, Nests *copying) {
-  if (nest->step)
-    return NULL;
-  Nest *result = nest_rewrite(setting->context, nest, prescale_sum, &(Prescaler){setting, nest, copying});
-  return copying->count ? result : NULL;
-}
-
 static bool may_copy(const FormRequest *request, const Formed *from) {
   const Setting *setting = request->setting;
   return !from->kernels.before.count &&
          (request->is_asked || (setting->target->repacking && setting->memory->assumes_layout));
 }
 
-static Formed *add_copying(const Setting *setting, FormedList *list, const Formed *from, const Nest *nest,
-                           Nests copying) {
-  Formed *formed = add_formed(setting, list, from, nest);
-  if (formed) {
-    formed->kernels.before = copying;
-    formed->margin += COPY_MARGIN;
-  }
-  return formed;
+static void add_copying(const Setting *setting, FormedList *list, const Formed *from, Kernels kernels) {
+  Formed copying = *from;
+  copying.kernels = kernels;
+  copying.margin += COPY_MARGIN;
+  add_formed(setting, list, &copying, kernels.nest);
 }
 
 FormedList flatten_form(const FormRequest *request, const Formed *from) {
+  const Setting *setting = request->setting;
+  Kernels kernels = from->kernels;
   FormedList list = {0};
-  Nests copying = {0};
-  if (!may_copy(request, from))
+  if (!may_copy(request, from) || kernels.nest->step)
     return list;
-  const Nest *nest = prescale_nest(request->setting, from->kernels.nest, &copying);
-  nest = nest ? nest : flatten_nest(request->setting, from->survey, &copying);
-  add_copying(request->setting, &list, from, nest, copying);
+  kernels.nest = nest_rewrite(setting->context, kernels.nest, prescale_sum,
+                              &(Prescaler){setting, kernels.nest, &kernels.before});
+  if (!kernels.before.count)
+    kernels.nest = flatten_nest(setting->context, from->survey, &kernels.before);
+  add_copying(setting, &list, from, kernels);
   return list;
 }
 
-static Repacks pinned_repacks(Context *context, const Survey *survey, const Pins *pins) {
-  Repacks repacks = {0};
+static FormUses pinned_repacks(Context *context, const Survey *survey, const Pins *pins) {
+  FormUses repacks = {0};
   EACH (pin, pins->forms) {
     if (strcmp(pin->name, "repack") != 0)
       continue;
-    Repack repack = {repackable_tensor(survey, pin->tensor), pinned_number(context, pin, 0, MAX_RANK - 1)};
-    if (!repack.tensor)
+    Tensor *tensor = repackable_tensor(survey, pin->tensor);
+    int axis = pinned_number(context, pin, 0, MAX_RANK - 1);
+    if (!tensor)
       fail(context, pin->place, "this kernel reads no tensor '%s' that can be repacked", pin->tensor);
-    if (repack.axis >= repack.tensor->shape.count)
-      fail(context, pin->place, "'%s' has %d axes, which count from 0", pin->tensor,
-           repack.tensor->shape.count);
+    if (axis >= tensor->shape.count)
+      fail(context, pin->place, "'%s' has %d axes, which count from 0", pin->tensor, tensor->shape.count);
     EACH (earlier, repacks)
-      if (earlier->tensor == repack.tensor)
+      if (earlier->tensor == tensor)
         fail(context, pin->place, "'%s' is repacked already", pin->tensor);
-    PUSH(context, repacks, repack);
+    PUSH(context, repacks, (FormUse){"repack", axis, .tensor = tensor});
   }
   return repacks;
 }
 
-FormedList repack_form(const FormRequest *request, const Formed *from) {
-  Context *context = request->setting->context;
-  FormedList list = {0};
-  RepackChoices choices = {0};
-  if (may_copy(request, from) && request->is_asked)
-    PUSH(context, choices, pinned_repacks(context, from->survey, request->pins));
-  else if (may_copy(request, from))
-    choices = repack_choices(request->setting, from->survey);
-  EACH (repacks, choices) {
-    const Nest *nest = from->kernels.nest;
-    Nests copying = {0};
-    FormUses uses = from->kernels.uses;
-    EACH (repack, *repacks) {
-      nest = repack_nest(context, nest, *repack, &copying);
-      uses = uses_with(context, uses, (FormUse){"repack", repack->axis, .tensor = repack->tensor});
+static void add_repacked(const Setting *setting, FormedList *list, const Formed *from, FormUses repacks) {
+  Kernels kernels = from->kernels;
+  EACH (repack, repacks)
+    if (repack->tensor) {
+      kernels.nest = repack_nest(setting->context, kernels.nest, *repack, &kernels.before);
+      kernels.uses = uses_with(setting->context, kernels.uses, *repack);
     }
-    if (add_copying(request->setting, &list, from, nest, copying))
-      LAST(list).kernels.uses = uses;
-  }
+  add_copying(setting, list, from, kernels);
+}
+
+// Unless a schedule names them, it offers the copies that might help the largest contraction.
+FormedList repack_form(const FormRequest *request, const Formed *from) {
+  const Setting *setting = request->setting;
+  const Item *contraction = largest_contraction(from->survey);
+  FormedList list = {0};
+  if (!may_copy(request, from))
+    return list;
+  if (request->is_asked)
+    add_repacked(setting, &list, from, pinned_repacks(setting->context, from->survey, request->pins));
+  else if (contraction)
+    EACH (row, ways_to_repack(setting, from->survey, contraction, 0))
+      EACH (column, ways_to_repack(setting, from->survey, contraction, 1))
+        if (row->tensor != column->tensor)
+          add_repacked(setting, &list, from, (FormUses){(FormUse[]){*row, *column}, 2, 2});
   return list;
 }

@@ -27,8 +27,7 @@ static Expr *solvable(Context *context, Expr *test) {
 
 Span span_of(Context *context, const Expr *reduction, Expr *index) {
   Span span = {.rest = expr_bool(context, true)};
-  Exprs conjuncts = expr_conjuncts(context, reduce_condition(reduction));
-  EACH (conjunct, conjuncts) {
+  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction))) {
     int64_t coefficient = 0;
     Expr *rest = NULL, *test = solvable(context, *conjunct);
     bool moves = test && bounds_index(context, test, index, &coefficient, &rest) && rest->free.count &&
@@ -60,41 +59,25 @@ Expr *segment_filter(Context *context, const Segments *segments, const Fold *fol
   return span_of(context, fold->states.items[0].reduction, segments->index).rest;
 }
 
-// The filters and the terms of all the folds.
-static Exprs all_but_ranges(Context *context, const Segments *segments) {
-  Exprs roots = {0};
-  EACH (fold, segments->folds) {
-    PUSH(context, roots, segment_filter(context, segments, *fold));
-    EACH (state, (*fold)->states)
-      PUSH(context, roots, state->term);
-  }
-  return roots;
-}
-
-bool terms_use(Context *context, const Segments *segments, Expr *index) {
-  return exprs_using(context, all_but_ranges(context, segments), exprs_of(context, index)).count;
-}
-
 // Ranges that each lie in a row of their own divide nothing among them, and none is longer than a row.
-static bool picks_rows(Context *context, const Segments *segments, const Expr *index) {
-  Exprs roots = all_but_ranges(context, segments);
-  EACH (root, roots) {
-    Exprs reads = nodes_of_op(context, *root, OP_READ);
-    EACH (read, reads)
-      if (CONTAINS(expr_operands(*read), index) && CONTAINS(expr_operands(*read), segments->index))
+static bool picks_rows(Context *context, Exprs terms, const Expr *reduced, const Expr *index) {
+  EACH (term, terms)
+    EACH (read, nodes_of_op(context, *term, OP_READ))
+      if (CONTAINS(expr_operands(*read), index) && CONTAINS(expr_operands(*read), reduced))
         return true;
-  }
   return false;
 }
 
 // Any index of the start would be right. One that the terms lack lets segments share their totals.
-static Expr *choose_segment(Context *context, const Segments *segments) {
-  Expr *found = NULL;
-  EACH (index, segments->span.first->free)
-    if (!picks_rows(context, segments, *index) &&
-        (!found || terms_use(context, segments, found) || !terms_use(context, segments, *index)))
-      found = *index;
-  return found;
+static void choose_segment(Context *context, Segments *segments, Exprs terms) {
+  EACH (index, segments->span.first->free) {
+    bool is_used = exprs_using(context, terms, exprs_of(context, *index)).count;
+    if (!picks_rows(context, terms, segments->index, *index) &&
+        (!segments->segment || segments->have_own_terms || !is_used)) {
+      segments->segment = *index;
+      segments->have_own_terms = is_used;
+    }
+  }
 }
 
 // False if the reduction runs over segments that cannot be shared, or over others than those before it.
@@ -116,28 +99,25 @@ static bool note_reduction(Context *context, Segments *segments, Exprs *reductio
   return true;
 }
 
-static bool needs_second_pass(Context *context, const Segments *segments, Exprs reductions) {
-  Search results = {.context = context, .nodes = reductions};
-  Exprs roots = all_but_ranges(context, segments);
-  EACH (root, roots)
-    if (search_finds(&results, *root))
-      return true;
-  return false;
-}
-
 Segments find_segments(Context *context, const Nest *nest) {
   Segments segments = {0};
-  Exprs nodes = nest_nodes(context, nest), outer = nest_outer_reductions(context, nest), reductions = {0};
-  EACH (node, nodes)
+  Exprs outer = nest_outer_reductions(context, nest), reductions = {0};
+  EACH (node, nest_nodes(context, nest))
     if ((*node)->op == OP_REDUCE && !note_reduction(context, &segments, &reductions, *node))
       return (Segments){0};
   if (!segments.index || nest->step || !exprs_within(reductions, outer))
     return (Segments){0};
-  Folds folds = derive_folds(context, outer);
-  EACH (fold, folds)
-    if (exprs_find(reductions, (*fold)->states.items[0].reduction) >= 0)
+  Exprs terms = {0}; // and filters
+  EACH (fold, derive_folds(context, outer))
+    if (CONTAINS(reductions, (*fold)->states.items[0].reduction)) {
       PUSH(context, segments.folds, *fold);
-  segments.segment = choose_segment(context, &segments);
-  segments.rereads = needs_second_pass(context, &segments, reductions);
+      PUSH(context, terms, segment_filter(context, &segments, *fold));
+      EACH (state, (*fold)->states)
+        PUSH(context, terms, state->term);
+    }
+  Search results = {.context = context, .nodes = reductions};
+  EACH (term, terms)
+    segments.rereads |= search_finds(&results, *term);
+  choose_segment(context, &segments, terms);
   return segments.segment ? segments : (Segments){0};
 }

@@ -16,6 +16,7 @@ bool clamp_loaded_span(Context *context, Span *span, const Expr *index);
 
 typedef struct {
   Folds folds;
+  bool have_own_terms;   // more than their range depends on the segment
   bool rereads;          // one of the folds waits for another
   Expr *index, *segment; // that is reduced; that counts the segments
   Span span;             // of them all, within the index's extent; each fold has a rest of its own
@@ -25,7 +26,10 @@ typedef struct {
 Segments find_segments(Context *context, const Nest *nest);
 // What a fold's condition asks beside its range.
 Expr *segment_filter(Context *context, const Segments *segments, const Fold *fold);
-// Whether anything of the folds but their range depends on the index.
-bool terms_use(Context *context, const Segments *segments, Expr *index);
+
+// Reductions whose index has a span run over the offset from its start instead, if its ends
+// are loaded or lie a fixed distance apart. The offset takes the index's name if that is free, else
+// "<name>_offset". Returns NULL if there are none.
+Nest *offset_nest(Context *context, const Nest *nest);
 
 #endif

@@ -21,8 +21,7 @@ typedef struct {
 // The folds over the index that wait for no other such fold.
 static void choose_folds(Splitting *splitting) {
   Context *context = splitting->context;
-  Folds all = derive_folds(context, nest_outer_reductions(context, splitting->nest));
-  EACH (fold, all) {
+  EACH (fold, derive_folds(context, nest_outer_reductions(context, splitting->nest))) {
     Search earlier = {.context = context, .nodes = splitting->whole};
     bool can_split = CONTAINS((*fold)->indices, splitting->cut.index);
     EACH (state, (*fold)->states)
@@ -57,8 +56,7 @@ static bool is_spread(const Splitting *splitting, Expr *index) {
     if (exprs_find(write->indices, index) < 0)
       return false;
   EACH (whole, splitting->whole) {
-    Exprs reductions = nodes_of_op(splitting->context, *whole, OP_REDUCE);
-    EACH (reduction, reductions)
+    EACH (reduction, nodes_of_op(splitting->context, *whole, OP_REDUCE))
       if (CONTAINS(reduce_indices(*reduction), index))
         return false;
   }
@@ -80,7 +78,7 @@ static Expr *store_part(Splitting *splitting, Expr *value) {
   return read;
 }
 
-static Expr *condition_in_part(Context *context, Cut cut, Expr *condition) {
+Expr *condition_in_part(Context *context, Cut cut, Expr *condition) {
   return expr_and(context, expr_less(context, cut.position, cut.index->symbol->extent),
                   expr_replace(context, condition, cut.index, cut.position));
 }
@@ -103,14 +101,13 @@ static void split_fold(Splitting *splitting, const Fold *fold) {
 // Such a write goes through the same data as the folds, so the parts can do it while they have that data.
 static bool goes_with_parts(const Splitting *splitting, const Write *write) {
   Search folded = {.context = splitting->context, .nodes = splitting->whole};
-  Exprs roots = write_roots(splitting->context, write);
-  EACH (root, roots)
+  EACH (root, write_roots(splitting->context, write))
     if (search_finds(&folded, *root) || nodes_of_op(splitting->context, *root, OP_SCAN).count)
       return false;
   return exprs_find(write->indices, splitting->cut.index) >= 0;
 }
 
-static Write write_in_parts(Context *context, Cut cut, Write write) {
+Write write_in_parts(Context *context, Cut cut, Write write) {
   write.indices = exprs_joined(context, exprs_of(context, cut.part),
                                exprs_replace(context, write.indices, cut.index, cut.inner));
   write.subscripts = exprs_replace(context, write.subscripts, cut.index, cut.position);
@@ -135,8 +132,7 @@ static Nest share_out_writes(Splitting *splitting) {
 
 // Tensor cores add in one order whatever the tiles, and compute a score again faster than it is stored.
 static bool suits_tensor_cores(const Splitting *splitting, Expr *sum) {
-  Factors factors = varying_factors(splitting->context, sum);
-  EACH (factor, factors)
+  EACH (factor, varying_factors(splitting->context, sum))
     if (narrow_type(splitting->context, splitting->program, factor->value) == splitting->program->float_type)
       return false;
   return has_crossing_factors(splitting->context, sum);
@@ -147,10 +143,8 @@ static Exprs folded_scores(const Splitting *splitting) {
   Context *context = splitting->context;
   Exprs scores = {0};
   EACH (reduction, splitting->whole) {
-    Exprs exponentials = nodes_of_op(context, *reduction, OP_EXP_BELOW);
-    EACH (exponential, exponentials) {
-      Exprs inner = nodes_of_op(context, (*exponential)->operands[0], OP_REDUCE);
-      EACH (sum, inner)
+    EACH (exponential, nodes_of_op(context, *reduction, OP_EXP_BELOW)) {
+      EACH (sum, nodes_of_op(context, (*exponential)->operands[0], OP_REDUCE))
         if (depends_on_order(*sum) && expr_uses(*sum, splitting->cut.index) &&
             !suits_tensor_cores(splitting, *sum))
           exprs_add_once(context, &scores, *sum);
@@ -204,21 +198,21 @@ static bool fits(Context *context, const Nest *partial) {
   return !nest_misplaced_scan(context, partial);
 }
 
-static Cut cut_into(Context *context, const Nest *nest, Expr *index, Expr *parts, Expr *chunk) {
-  const char *name = index->symbol->name;
-  Expr *part = expr_index(
-      context, unused_name(context, nest_indices(context, nest), format_string(context, "%s_part", name)),
-      parts);
-  Expr *inner = expr_index(context, name, chunk);
-  return (Cut){index, part, inner, expr_add(context, expr_multiply(context, part, chunk), inner)};
+Cut cut_into(Context *context, Expr *index, Expr *part, Expr *inner) {
+  return (Cut){index, part, inner,
+               expr_add(context, expr_multiply(context, part, inner->symbol->extent), inner)};
 }
 
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple) {
-  Expr *extent = index->symbol->extent, *unit = expr_integer(context, multiple);
-  if (parts == PART_PER_TILE)
-    return cut_into(context, nest, index, expr_ceil_divide(context, extent, unit), unit);
-  Expr *rounds = expr_ceil_divide(context, extent, expr_integer(context, (int64_t)multiple * parts));
-  return cut_into(context, nest, index, expr_integer(context, parts), expr_multiply(context, unit, rounds));
+  bool is_tile = parts == PART_PER_TILE;
+  Expr *unit = expr_integer(context, multiple);
+  Expr *rounds = expr_ceil_divide(context, index->symbol->extent,
+                                  expr_integer(context, (int64_t)multiple * (is_tile ? 1 : parts)));
+  Expr *chunk = is_tile ? unit : expr_multiply(context, unit, rounds);
+  const char *name = format_string(context, "%s_part", index->symbol->name);
+  Expr *part = expr_index(context, unused_name(context, nest_indices(context, nest), name),
+                          is_tile ? rounds : expr_integer(context, parts));
+  return cut_into(context, index, part, expr_index(context, index->symbol->name, chunk));
 }
 
 bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,

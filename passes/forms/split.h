@@ -12,6 +12,11 @@ typedef struct {
 // In place of a number of parts: as many as it takes, each of exactly `multiple` points.
 enum { PART_PER_TILE = -1 };
 
+Cut cut_into(Context *context, Expr *index, Expr *part, Expr *inner);
+// The condition at a position, which must also lie within the index's extent.
+Expr *condition_in_part(Context *context, Cut cut, Expr *condition);
+// The part becomes its first index.
+Write write_in_parts(Context *context, Cut cut, Write write);
 // New indices for the parts of one of the nest's, sized and named as below.
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple);
 // Adds a write of `value` to the nest, and returns the read of it. The new tensor has an axis for each index,

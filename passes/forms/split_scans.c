@@ -23,18 +23,18 @@ static bool multiplies_floats(Context *context, Expr *scan) {
 }
 
 static bool is_independent(Context *context, Expr *scan) {
-  ScanStep step;
   return nodes_of_op(context, scan, OP_SCAN).count == 1 && fits_a_tensor(scan) &&
-         scan_is_associative(context, scan, &step) && !expr_uses(scan->operands[1], scan->operands[3]);
+         scan_is_associative(context, scan, &(ScanStep){0}) &&
+         !expr_uses(scan->operands[1], scan->operands[3]);
 }
 
 // None if the nest cannot be split.
 static Exprs scans_along(Context *context, const Nest *nest, Expr *index) {
-  Exprs nodes = nest_nodes(context, nest), scans = {0};
+  Exprs scans = {0};
   EACH (write, nest->writes)
     if (exprs_find(write->indices, index) < 0)
       return (Exprs){0};
-  EACH (node, nodes) {
+  EACH (node, nest_nodes(context, nest)) {
     bool is_along = (*node)->op == OP_SCAN && (*node)->operands[3] == index;
     if (exprs_find(expr_bound(*node), index) >= 0 || (is_along && !is_independent(context, *node)))
       return (Exprs){0};
@@ -159,18 +159,6 @@ static Expr *split_scan(ScanSplit *splitting, Expr *scan) {
   return scan_by(context, scan, step, start, splitting->cut.inner);
 }
 
-static void cut_write(Context *context, Cut cut, Write *write) {
-  Exprs indices = {0};
-  EACH (index, write->indices) {
-    if (*index == cut.index)
-      PUSH(context, indices, cut.part);
-    PUSH(context, indices, *index == cut.index ? cut.inner : *index);
-  }
-  write->indices = indices;
-  write->condition =
-      expr_and(context, write->condition, expr_less(context, cut.position, cut.index->symbol->extent));
-}
-
 Nests split_scans(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
                   int multiple) {
   Nests nests = {0};
@@ -190,9 +178,8 @@ Nests split_scans(Context *context, const Program *program, const Nest *nest, Ex
     PUSH(context, continued, split_scan(&splitting, *scan));
   // A reduction around a scan binds the same index in what replaces it, which a substitution would prevent.
   Nest *final = nest_exchange(context, nest, scans, continued);
-  final = nest_substitute(context, final, exprs_of(context, index), exprs_of(context, cut.position));
   EACH (write, final->writes)
-    cut_write(context, cut, write);
+    *write = write_in_parts(context, cut, *write);
   PUSH(context, nests, final);
   return nests;
 }

@@ -41,9 +41,8 @@ static Expr *unconverted(Assembler *assembler, Piece *piece, Expr *read) {
 
 static Expr *unproved_range(Assembler *assembler, Expr *read) {
   Context *context = assembler->context;
-  Exprs conjuncts = expr_conjuncts(context, read_in_range(context, read->tensor, read->operands));
   Expr *unproved = expr_bool(context, true);
-  EACH (conjunct, conjuncts)
+  EACH (conjunct, expr_conjuncts(context, read_in_range(context, read->tensor, read->operands)))
     if (!proves(context, assembler->graph->facts, *conjunct))
       unproved = expr_and(context, unproved, *conjunct);
   return unproved;
@@ -232,8 +231,7 @@ static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool 
 static int64_t loop_depth(Context *context, Exprs reductions) {
   int64_t *depths = NEW_ARRAY(context, int64_t, reductions.count + 1), deepest = 0;
   for (int at = 0; at < reductions.count; at++) {
-    Exprs inside = nodes_of_op(context, reduce_term(reductions.items[at]), OP_REDUCE);
-    EACH (inner, inside)
+    EACH (inner, nodes_of_op(context, reduce_term(reductions.items[at]), OP_REDUCE))
       if (expr_uses_any(*inner, reduce_indices(reductions.items[at])))
         depths[at] = larger(depths[at], depths[exprs_find(reductions, *inner)]);
     deepest = larger(deepest, ++depths[at]);

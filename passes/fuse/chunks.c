@@ -55,8 +55,8 @@ static bool reads_link(const ChunkLoop *loop, Expr *e) {
 // The reductions along the chunks, which carry their values from step to step. A nest with none works on each
 // chunk alone.
 static Exprs carried_reductions(const ChunkLoop *loop, const Nest *nest, const Expr *along) {
-  Exprs nodes = nest_nodes(loop->context, nest), carried = {0};
-  EACH (node, nodes)
+  Exprs carried = {0};
+  EACH (node, nest_nodes(loop->context, nest))
     if ((*node)->op == OP_REDUCE && CONTAINS(reduce_indices(*node), along) && reads_link(loop, *node))
       PUSH(loop->context, carried, *node);
   return carried;
@@ -205,9 +205,9 @@ static void add_early_write(ChunkLoop *loop, int first, Write write) {
 // The reductions that are the same in every step are computed once, before the loop.
 static const Nest *without_invariants(ChunkLoop *loop, const Nest *nest) {
   Context *context = loop->context;
-  Exprs outer = nest_outer_reductions(context, nest), invariants = {0}, reads = {0};
+  Exprs invariants = {0}, reads = {0};
   VECTOR(Write) writes = {0};
-  EACH (reduction, outer)
+  EACH (reduction, nest_outer_reductions(context, nest))
     if (!expr_uses(*reduction, loop->along) && !reads_link(loop, *reduction) &&
         (*reduction)->free.count <= MAX_RANK) {
       PUSH(context, writes, write_for(loop, nest, *reduction, "once", NULL));

@@ -37,8 +37,7 @@ Table pair_copies(Context *context, const Program *program, const FusionChoices 
   bool has_narrow_floats = false;
   EACH (definition, program->definitions) {
     table_set(context, &definitions, (*definition)->tensor, *definition);
-    Exprs nodes = definition_nodes(context, *definition);
-    EACH (node, nodes)
+    EACH (node, definition_nodes(context, *definition))
       if ((*node)->op == OP_READ && (*node)->tensor != (*definition)->tensor) {
         Tensor *read = (*node)->tensor;
         table_add(context, table_get(&first_readers, read) ? &shared : &first_readers, read);

@@ -78,8 +78,7 @@ void narrow_factors(PieceGraph *graph) {
   Uses uses = {.graph = graph};
   Pieces pieces = graph->pieces;
   EACH (piece, pieces) {
-    Exprs roots = definition_roots(context, &(*piece)->definition);
-    EACH (root, roots)
+    EACH (root, definition_roots(context, &(*piece)->definition))
       mark_wide(&uses, *root);
   }
   graph->pieces = (Pieces){0};

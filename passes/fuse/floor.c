@@ -50,9 +50,8 @@ static void visit(FloorWalk *walk, Expr *e, Points scope);
 
 // A test of data cannot spare itself. Tests of indices come before it, and those of integers before floats.
 static void visit_condition(FloorWalk *walk, Expr *condition, Points scope) {
-  Exprs tests = expr_conjuncts(walk->context, condition);
   for (int turn = 0; turn < 3; turn++)
-    EACH (test, tests) {
+    EACH (test, expr_conjuncts(walk->context, condition)) {
       bool compares_floats = (*test)->count && (*test)->operands[0]->kind == KIND_FLOAT;
       if (turn != (holds_data(walk->counter, *test) ? 1 + compares_floats : 0))
         continue;
@@ -169,9 +168,8 @@ static double instructions_of(FloorWalk *walk, Expr *e) {
 
 // Factors that do not vary leave a sum, and take their indices with them.
 static Exprs indices_visited(Context *context, Expr *e, Exprs guards) {
-  Factors factors = varying_factors(context, e);
   Exprs roots = {0}, indices = {0};
-  EACH (factor, factors)
+  EACH (factor, varying_factors(context, e))
     PUSH(context, roots, factor->value);
   if (!roots.count)
     PUSH(context, roots, e->op == OP_REDUCE ? reduce_term(e) : e);

@@ -261,9 +261,8 @@ static Pieces merge_partners(Planner *planner, const Fused *fused, Table *touche
 }
 
 static void offer_merges(Planner *planner, Move **heap, int since) {
-  Grouping kernels = kernels_in_order(planner);
   Table touchers = {0};
-  EACH (kernel, kernels) {
+  EACH (kernel, kernels_in_order(planner)) {
     Piece *second = (*kernel)->members.items[0];
     Pieces partners = is_free(second) ? merge_partners(planner, *kernel, &touchers) : (Pieces){0};
     EACH (first, partners)

@@ -64,8 +64,7 @@ static Tensor *new_intermediate(Cutter *cutter, Kind kind, Exprs shape) {
 }
 
 static bool holds_reduction(Cutter *cutter, Expr *e) {
-  Exprs reads = nodes_of_op(cutter->context, e, OP_READ);
-  EACH (read, reads) {
+  EACH (read, nodes_of_op(cutter->context, e, OP_READ)) {
     Piece *piece = piece_read(cutter->graph, *read);
     if (piece && piece->holds_reduction)
       return true;
@@ -164,9 +163,9 @@ static bool heads_a_side(Factors factors, const Expr *e) {
 
 // Those that the sum's condition can zero come first, and so take the factors that either side could.
 static Factors masked_first(Context *context, Expr *sum) {
-  Factors factors = varying_factors(context, sum), sorted = {0};
+  Factors sorted = {0};
   for (int is_masked = 1; is_masked >= 0; is_masked--)
-    EACH (factor, factors)
+    EACH (factor, varying_factors(context, sum))
       if (exprs_within(reduce_condition(sum)->free, factor->value->free) == is_masked)
         PUSH(context, sorted, *factor);
   return sorted;

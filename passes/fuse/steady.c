@@ -18,8 +18,7 @@ static bool is_loaded_shift(const ScoreWalk *walk, const Expr *difference) {
   Expr *shift = difference->operands[1];
   if (shift->free.count >= difference->free.count || nodes_of_op(walk->context, shift, OP_REDUCE).count)
     return false;
-  Exprs reads = nodes_of_op(walk->context, shift, OP_READ);
-  EACH (read, reads) {
+  EACH (read, nodes_of_op(walk->context, shift, OP_READ)) {
     const Piece *piece = walk->graph ? piece_read(walk->graph, *read) : NULL;
     if ((*read)->kind == KIND_FLOAT && type_bits((*read)->tensor->type) >= 32 &&
         !(piece && piece->holds_reduction))
@@ -89,8 +88,7 @@ static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table
 void mark_loose_scores(PieceGraph *graph) {
   Table in_maximum = {0}, in_exponent = {0};
   EACH (piece, graph->pieces) {
-    Exprs nodes = definition_nodes(graph->context, &(*piece)->definition);
-    EACH (node, nodes) {
+    EACH (node, definition_nodes(graph->context, &(*piece)->definition)) {
       Expr *e = *node;
       if (is_reduction(e, REDUCE_MAX) || is_reduction(e, REDUCE_MIN))
         gather_ordered(graph, *piece, reduce_term(e), &in_maximum);

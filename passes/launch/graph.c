@@ -48,8 +48,7 @@ static void note_uses(LifetimeWalk *walk, LaunchGraph graph) {
       note_use(walk, *tensor, first, last, true);
     EACH (write, graph.items[at].nest->writes)
       note_use(walk, write->tensor, first, last, false);
-    Exprs nodes = nest_nodes(walk->context, graph.items[at].nest);
-    EACH (node, nodes)
+    EACH (node, nest_nodes(walk->context, graph.items[at].nest))
       note_use(walk, (*node)->op == OP_READ ? (*node)->tensor : NULL, first, last, false);
   }
 }
