@@ -34,12 +34,24 @@ bool deal(Dealer *dealer, Holder holder, int step, int size) {
   return true;
 }
 
-int layout_registers(const Layout *layout) {
-  int count = 1;
+static int holder_ways(const Layout *layout, Holder holder) {
+  int ways = 1;
   EACH (digit, layout->digits)
-    if (digit->holder == HOLDER_REGISTER)
-      count *= digit->size;
-  return count;
+    if (digit->holder == holder)
+      ways *= digit->size;
+  return ways;
+}
+
+bool deal_next(Dealer *dealer, Holder holder, int size) {
+  return deal(dealer, holder, holder_ways(dealer->layout, holder), size);
+}
+
+int layout_registers(const Layout *layout) {
+  return holder_ways(layout, HOLDER_REGISTER);
+}
+
+int layout_threads(const Layout *layout) {
+  return holder_ways(layout, HOLDER_LANE) * holder_ways(layout, HOLDER_WARP);
 }
 
 int layout_coordinate(const Layout *layout, Holder holder, int number, const Expr *axis) {
@@ -154,17 +166,13 @@ void spread_threads(Spread *axes, int count, int warps, int vector) {
 
 Layout *layout_blocked(Context *context, Exprs axes, const Spread *spreads) {
   Layout *layout = NEW(context, Layout);
-  int steps[HOLDER_COUNT] = {1, 1, 1};
   for (int i = 0; i < axes.count; i++) {
     const Spread *axis = &spreads[i];
     Dealer dealer = {context, layout, {&axes.items[i], 1, 1}, 0, 0};
-    const Holder holders[] = {HOLDER_REGISTER, HOLDER_LANE, HOLDER_WARP, HOLDER_REGISTER};
-    const int sizes[] = {axis->run, axis->ways[HOLDER_LANE], axis->ways[HOLDER_WARP],
-                         axis->ways[HOLDER_REGISTER] / axis->run};
-    for (int k = 0; k < COUNT_OF(holders); k++) {
-      ENSURE(context, deal(&dealer, holders[k], steps[holders[k]], sizes[k]));
-      steps[holders[k]] *= sizes[k];
-    }
+    ENSURE(context, deal_next(&dealer, HOLDER_REGISTER, axis->run) &&
+                        deal_next(&dealer, HOLDER_LANE, axis->ways[HOLDER_LANE]) &&
+                        deal_next(&dealer, HOLDER_WARP, axis->ways[HOLDER_WARP]) &&
+                        deal_next(&dealer, HOLDER_REGISTER, dealer_left(&dealer)));
   }
   return layout;
 }

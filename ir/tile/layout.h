@@ -46,8 +46,12 @@ typedef struct {
 int dealer_left(const Dealer *dealer);
 // Gives the next `size` ways to a holder, at `step`. False if the axes do not divide so.
 bool deal(Dealer *dealer, Holder holder, int step, int size);
+// The same at the step that follows all the digits which the holder has so far.
+bool deal_next(Dealer *dealer, Holder holder, int size);
 
 int layout_registers(const Layout *layout);
+// Those that hold points of their own, not copies.
+int layout_threads(const Layout *layout);
 // What one register, lane or warp number adds to the coordinate along an axis.
 int layout_coordinate(const Layout *layout, Holder holder, int number, const Expr *axis);
 // Among how many registers, lanes or warps an axis is divided.

@@ -257,10 +257,7 @@ bool is_loaded_by_one_thread(Context *context, const Kernel *kernel, const Tenso
   if (count_reads(context, kernel->copier, tensor, &reader) ||
       count_reads(context, kernel->body, tensor, &reader) != 1 || !reader->layout)
     return false;
-  int holders = 1;
-  EACH (digit, reader->layout->digits)
-    holders *= digit->holder == HOLDER_LANE || digit->holder == HOLDER_WARP ? digit->size : 1;
-  return holders == WARP_SIZE * tile_warps(kernel->schedule);
+  return layout_threads(reader->layout) == WARP_SIZE * tile_warps(kernel->schedule);
 }
 
 bool combines_along(const Statement *s, const Expr *axis) {

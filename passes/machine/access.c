@@ -64,14 +64,11 @@ static bool is_box(Context *context, Kernel *kernel, Expr *access, Exprs axes) {
     Expr *rest = access->operands[i];
     Exprs own = free_axes(context, kernel, rest);
     int64_t coefficient = 1;
-    if (own.count > 1 || reads_tiles(context, rest))
+    if (own.count > 1 || reads_tiles(context, rest) || expr_uses_any(rest, found))
       return false;
-    if (own.count &&
-        (exprs_find(found, own.items[0]) >= 0 ||
-         !linear_in(context, access->operands[i], own.items[0], &coefficient, &rest) || coefficient != 1))
+    if (own.count && (!linear_in(context, rest, own.items[0], &coefficient, &rest) || coefficient != 1))
       return false;
-    if (own.count)
-      PUSH(context, found, own.items[0]);
+    PUSH_ALL(context, found, own);
     if (i == placement_of(kernel->memory, access->tensor)->inner_axis &&
         known_multiple(context, kernel->memory->facts, rest) * type_bits(access->tensor->type) %
             (8 * VECTOR_BYTES))
@@ -114,6 +111,13 @@ static Boxes cut_into_boxes(Context *context, const SharedLayout *layout) {
   return (Boxes){boxes, rank};
 }
 
+int box_points(Boxes boxes) {
+  int points = 1;
+  for (int i = 0; i < boxes.rank; i++)
+    points *= boxes.layout->runs.items[i].size;
+  return points;
+}
+
 Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout) {
   Exprs axes = {0};
   EACH (run, layout->runs)
@@ -124,13 +128,9 @@ Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLa
     return NULL;
   Boxes *cut = NEW(context, Boxes);
   *cut = cut_into_boxes(context, layout);
-  const SharedLayout *boxes = cut->layout;
-  int rank = cut->rank, bits = type_bits(access->tensor->type);
-  int64_t box_bits = bits;
-  for (int i = 0; i < rank; i++)
-    box_bits *= boxes->runs.items[i].size;
-  if (boxes->runs.items[0].size * bits % (8 * VECTOR_BYTES) ||
-      (rank < boxes->runs.count && box_bits % (8 * larger(128, 8 * (int64_t)layout->swizzle_bytes))))
+  int64_t bits = type_bits(access->tensor->type), alignment = larger(128, 8 * (int64_t)layout->swizzle_bytes);
+  if (cut->layout->runs.items[0].size * bits % (8 * VECTOR_BYTES) ||
+      (cut->rank < cut->layout->runs.count && box_points(*cut) * bits % (8 * alignment)))
     return NULL;
   // A tensor map cannot describe an empty tensor.
   EACH (extent, access->tensor->shape)
@@ -138,11 +138,19 @@ Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLa
   return cut;
 }
 
-void block_insert(Context *context, Block *block, int position, Statement statement) {
-  Statement *added = block_add(context, block, statement);
-  for (int i = block->count - 1; i > position; i--)
-    block->items[i] = block->items[i - 1];
-  block->items[position] = added;
+Statement *block_insert(Context *context, Block *block, int position, Statement statement) {
+  INSERT(context, *block, position, block_add(context, &(Block){0}, statement));
+  return block->items[position];
+}
+
+Statement *insert_beside(Context *context, Block *block, const Statement *anchor, bool after,
+                         Statement added) {
+  Statement *inserted = NULL;
+  for (int i = 0; i < block->count && !inserted; i++)
+    inserted = block->items[i] == anchor
+                   ? block_insert(context, block, i + after, added)
+                   : insert_beside(context, &block->items[i]->body, anchor, after, added);
+  return inserted;
 }
 
 Statement *first_writer(Block block, const Tile *tile) {
@@ -153,43 +161,31 @@ Statement *first_writer(Block block, const Tile *tile) {
 }
 
 void statement_replace(Context *context, Statement *s, Expr *from, Expr *to) {
-  Slots slots = statement_expressions(s);
-  EACH (slot, slots)
+  EACH (slot, statement_expressions(s))
     if (!(s->kind == STATEMENT_STORE && *slot == &s->store.destination && **slot == from))
       **slot = expr_replace(context, **slot, from, to);
 }
 
 static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *reads) {
-  if (!table_add(context, seen, e))
+  if (!table_add(context, seen, e) || tile_read_by(e))
     return;
-  if (e->op == OP_READ && !tile_read_by(e))
-    PUSH(context, *reads, e);
-  for (int i = 0; e->op != OP_READ && i < e->count; i++)
-    find_outer_reads(context, e->operands[i], seen, reads);
-}
-
-// Replacing a read changes those that have it in a subscript, so they must be replaced before it.
-static void put_gathers_first(Context *context, Exprs reads) {
-  for (int i = 1; i < reads.count; i++) {
-    Expr *read = reads.items[i];
-    Exprs parts = expr_nodes(context, read);
-    int first = 0;
-    while (exprs_find(parts, reads.items[first]) < 0)
-      first++;
-    for (int at = i; at > first; at--)
-      reads.items[at] = reads.items[at - 1];
-    reads.items[first] = read;
+  if (e->op != OP_READ) {
+    EACH (operand, expr_operands(e))
+      find_outer_reads(context, *operand, seen, reads);
+    return;
   }
+  // Replacing a read changes those that have it in a subscript, so they must be replaced before it.
+  Exprs inner = exprs_common(context, *reads, expr_nodes(context, e));
+  INSERT(context, *reads, inner.count ? exprs_find(*reads, inner.items[0]) : reads->count, e);
 }
 
 Exprs outer_reads(Context *context, const Statement *s) {
   Table seen = {0};
   Exprs reads = {0};
-  Slots slots = s->target && s->kind != STATEMENT_DOT ? statement_expressions(s) : (Slots){0};
-  EACH (slot, slots)
-    find_outer_reads(context, **slot, &seen, &reads);
+  if (s->target && s->kind != STATEMENT_DOT)
+    EACH (slot, statement_expressions(s))
+      find_outer_reads(context, **slot, &seen, &reads);
   if (s->kind == STATEMENT_STORE)
     find_outer_reads(context, s->store.value, &seen, &reads);
-  put_gathers_first(context, reads);
   return reads;
 }

@@ -24,10 +24,15 @@ Layout *coalesced_layout(Context *context, Kernel *kernel, Expr *access, Exprs a
 // The elements in the widest vector of the access.
 int access_vector(Kernel *kernel, Expr *access);
 
+// Of the first `rank` runs.
+int box_points(Boxes boxes);
 // How TMA moves `access` to or from shared memory laid out so; NULL if it cannot.
 Boxes *plan_boxes(Context *context, Kernel *kernel, Expr *access, const SharedLayout *layout);
 
-void block_insert(Context *context, Block *block, int position, Statement statement);
+Statement *block_insert(Context *context, Block *block, int position, Statement statement);
+// Inserts just before or after `anchor`, which may lie at any depth. NULL if it is not there.
+Statement *insert_beside(Context *context, Block *block, const Statement *anchor, bool after,
+                         Statement added);
 // The first statement, at any depth, whose target is the tile; or NULL.
 Statement *first_writer(Block block, const Tile *tile);
 // Replaces a node in a statement's own expressions.

@@ -46,8 +46,7 @@ static Tile *loaded_tile(Advancer *advancer, const Statement *s, Expr *read) {
 }
 
 static void advance_reads(Advancer *advancer, Statement *s) {
-  Exprs reads = outer_reads(advancer->context, s);
-  EACH (read, reads) {
+  EACH (read, outer_reads(advancer->context, s)) {
     if (exprs_find(advancer->earlier, *read) >= 0 || !differs_by_tile(advancer, *read) ||
         nodes_of_op(advancer->context, *read, OP_READ).count > 1 || (*read)->tensor->recurrent)
       continue;

@@ -51,8 +51,7 @@ int computing_registers(Context *context, const Kernel *kernel) {
   int entry = registers_at_entry(warps + kernel->copy_warps, resident), kept = ISSUING_REGISTERS;
   if (!kernel->copy_warps || !hands_over(kernel->target, warps, resident))
     return entry;
-  Block statements = all_statements(context, kernel->copier);
-  EACH (s, statements) {
+  EACH (s, all_statements(context, kernel->copier)) {
     if ((*s)->kind == STATEMENT_REDUCE)
       kept = (int)larger(kept, CONTROL_REGISTERS);
     if ((*s)->kind == STATEMENT_COPY && !(*s)->copy.ring->uses_tma)

@@ -5,13 +5,6 @@ static bool writes_shared(const Statement *s) {
   return s->kind == STATEMENT_ASSIGN && s->target->shared && !s->target->ring;
 }
 
-static bool reads_any(Context *context, const Statement *s, Tiles tiles) {
-  EACH (tile, tiles)
-    if (statement_touches(context, s, *tile))
-      return true;
-  return false;
-}
-
 // A run of writes gets one barrier after it, and where it repeats, one before it for the last round's
 // readers.
 static Block place_in_block(Context *context, const Kernel *kernel, Block block, bool repeats) {
@@ -22,7 +15,9 @@ static Block place_in_block(Context *context, const Kernel *kernel, Block block,
     bool loops =
         s->kind == STATEMENT_LOOP || (s->kind == STATEMENT_TILES && kernel->schedule->with.persistent);
     s->body = place_in_block(context, kernel, s->body, repeats || loops);
-    bool ends_run = fresh.count && (!writes_shared(s) || reads_any(context, s, fresh));
+    bool ends_run = false;
+    EACH (tile, fresh)
+      ends_run = ends_run || !writes_shared(s) || statement_touches(context, s, *tile);
     if (ends_run || (!fresh.count && writes_shared(s) && repeats))
       block_add(context, &result, (Statement){.kind = STATEMENT_BARRIER});
     fresh.count = ends_run ? 0 : fresh.count;

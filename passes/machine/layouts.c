@@ -113,16 +113,12 @@ static bool lay_out_shares(Assigner *assigner, Block statements) {
   return true;
 }
 
-static Layout *copy_layout(Assigner *assigner, const Statement *s) {
-  return coalesced_layout(assigner->context, assigner->kernel, copied_read(s), s->target->axes,
-                          assigner->warps);
-}
-
 static Layout *statement_layout(Assigner *assigner, const Statement *s) {
   if (s->target && s->target->layout)
     return s->target->layout;
   if (copied_read(s))
-    return copy_layout(assigner, s);
+    return coalesced_layout(assigner->context, assigner->kernel, copied_read(s), s->target->axes,
+                            assigner->warps);
   return layout_for(assigner, statement_axes(assigner->context, assigner->kernel, s));
 }
 
@@ -131,15 +127,15 @@ static int thread_run(const Layout *layout) {
   return layout->digits.count && first->holder == HOLDER_REGISTER ? first->size : 1;
 }
 
-// Writes `value` to shared memory along `axis`, and has the statement read it from there.
-static Statement *pass_through_shared(Assigner *assigner, Block *block, Statement *s, Expr *value,
-                                      Expr *axis) {
+// Writes a read to shared memory along `axis`, and has the statement take it from there.
+static void pass_through_shared(Assigner *assigner, Statement *s, Expr *read, Expr *axis) {
   Context *context = assigner->context;
-  Tile *tile = transposed_tile(context, assigner->kernel, free_axes(context, assigner->kernel, value), axis,
-                               value->tensor->type, thread_run(s->layout));
-  statement_replace(context, s, value, tile->read);
-  return block_add(context, block,
-                   (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .assign.value = value});
+  Tile *tile = transposed_tile(context, assigner->kernel, free_axes(context, assigner->kernel, read), axis,
+                               read->tensor->type, thread_run(s->layout));
+  statement_replace(context, s, read, tile->read);
+  Statement copy = {STATEMENT_ASSIGN, .place = s->place, .target = tile, .assign.value = read};
+  copy.layout = tile_read_by(read) ? tile_read_by(read)->layout : statement_layout(assigner, &copy);
+  insert_beside(context, &assigner->kernel->body, s, false, copy);
 }
 
 // Whether the statement's layout would take only part of each sector of a read that could take them whole.
@@ -161,27 +157,19 @@ static bool wastes_sectors(Assigner *assigner, const Statement *s, Expr *read) {
   return run * bits < 8 * SECTOR_BYTES || (is_crosswise && expr_uses(read, s->layout->digits.items[0].axis));
 }
 
-static void convert_reads(Assigner *assigner, Block *block, Statement *s) {
+static void convert_reads(Assigner *assigner, Statement *s) {
   // A dot's operands have places of their own.
   Statement rest = *s;
   if (s->kind == STATEMENT_DOT)
     rest.dot.operands[0] = rest.dot.operands[1] = NULL;
-  Exprs reads = statement_reads(assigner->context, &rest);
-  EACH (read, reads) {
+  EACH (read, statement_reads(assigner->context, &rest)) {
     const Tile *tile = tile_read_by(*read);
     if (tile && tile->layout && !layouts_agree(tile->layout, s->layout, tile->axes))
-      pass_through_shared(assigner, block, s, *read, tile->layout->digits.items[0].axis)->layout =
-          tile->layout;
+      pass_through_shared(assigner, s, *read, tile->layout->digits.items[0].axis);
   }
-  if (!follows_anchors(s))
-    return;
-  reads = outer_reads(assigner->context, s);
-  EACH (read, reads)
-    if (wastes_sectors(assigner, s, *read)) {
-      Statement *copy =
-          pass_through_shared(assigner, block, s, *read, contiguous_axis(assigner->kernel, *read));
-      copy->layout = copy_layout(assigner, copy);
-    }
+  EACH (read, outer_reads(assigner->context, s))
+    if (follows_anchors(s) && wastes_sectors(assigner, s, *read))
+      pass_through_shared(assigner, s, *read, contiguous_axis(assigner->kernel, *read));
 }
 
 // A running maximum soon stops moving. Testing its factors pays if each serves many of a thread's values.
@@ -192,29 +180,12 @@ static bool rescales_lazily(const Kernel *kernel, const Statement *s) {
          layout_registers(factor->layout) * LEAST_SHARING <= layout_registers(s->layout);
 }
 
-static Block lay_out_block(Assigner *assigner, Block block) {
-  Block result = {0};
-  EACH (statement, block) {
-    Statement *s = *statement;
-    s->body = lay_out_block(assigner, s->body);
-    if (computes(s) || s->kind == STATEMENT_DOT) {
-      s->layout = s->layout ? s->layout : statement_layout(assigner, s);
-      convert_reads(assigner, &result, s);
-    }
-    if (s->kind == STATEMENT_ASSIGN)
-      s->assign.is_lazy = rescales_lazily(assigner->kernel, s);
-    PUSH(assigner->context, result, s);
-  }
-  return result;
-}
-
 const char *assign_layouts(Context *context, Kernel *kernel) {
   Assigner assigner = {.context = context, .kernel = kernel, .warps = tile_warps(kernel->schedule)};
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     double points = 1;
-    Exprs axes = statement_axes(context, kernel, *s);
-    EACH (axis, axes)
+    EACH (axis, statement_axes(context, kernel, *s))
       points *= (*s)->kind == STATEMENT_DOT && *axis == (*s)->dot.depth ? 1 : axis_size(*axis);
     if (points > (double)MOST_VALUES * WARP_SIZE * assigner.warps)
       return "a tile is far too large for the registers";
@@ -226,9 +197,16 @@ const char *assign_layouts(Context *context, Kernel *kernel) {
   EACH (tile, kernel->tiles)
     if (!(*tile)->layout && !(*tile)->shared)
       (*tile)->layout = layout_for(&assigner, (*tile)->axes);
-  kernel->body = lay_out_block(&assigner, kernel->body);
-  EACH (s, statements)
-    if ((*s)->layout && layout_registers((*s)->layout) > MOST_VALUES)
+  EACH (statement, statements) {
+    Statement *s = *statement;
+    if (!computes(s) && s->kind != STATEMENT_DOT)
+      continue;
+    s->layout = s->layout ? s->layout : statement_layout(&assigner, s);
+    if (layout_registers(s->layout) > MOST_VALUES)
       return "a tile does not divide among the threads, and is far too large for one";
+    convert_reads(&assigner, s);
+    if (s->kind == STATEMENT_ASSIGN)
+      s->assign.is_lazy = rescales_lazily(kernel, s);
+  }
   return NULL;
 }

@@ -53,12 +53,10 @@ static void add_slice(CopySlice *slice, Block block, Block *result) {
     bool is_last = fills(s, slice->ring);
     if (!is_last && s->kind != STATEMENT_BIND && !(s->target && s->target->ring == slice->ring))
       continue;
-    Exprs reads = statement_reads(slice->context, s);
-    EACH (read, reads)
+    EACH (read, statement_reads(slice->context, s))
       slice->depends_on_loop |= tile_read_by(*read) && first_writer(slice->loop->body, tile_read_by(*read));
     Statement clone = *s;
-    Slots slots = statement_expressions(&clone);
-    EACH (slot, slots)
+    EACH (slot, statement_expressions(&clone))
       **slot = moved(slice, **slot);
     if (s->kind == STATEMENT_BIND)
       clone.bind.index = stand_in(slice, s->bind.index);
@@ -104,13 +102,11 @@ static void copy_ahead(Context *context, Statement *loop, const Ring *ring) {
   block_add(context, &ahead.body,
             (Statement){STATEMENT_BIND, .bind = {stand_in(&slice, loop->loop.index), step}});
   add_slice(&slice, loop->body, &ahead.body);
-  Block body = {0};
-  EACH (s, loop->body) {
-    if (fills(*s, ring))
-      block_add(context, &body, ahead);
-    PUSH_ALL(context, body, without_copy(context, (Block){s, 1, 1}, ring));
-  }
-  loop->body = body;
+  int position = 0;
+  while (!fills(loop->body.items[position], ring))
+    position++;
+  loop->body = without_copy(context, loop->body, ring);
+  block_insert(context, &loop->body, position, ahead);
 }
 
 static bool prefetch_in(Context *context, Block *block) {
@@ -134,8 +130,7 @@ static bool prefetch_in(Context *context, Block *block) {
 const char *prefetch_copies(Context *context, Kernel *kernel) {
   if (kernel->copy_warps || !kernel->rings.count)
     return NULL;
-  Block statements = all_statements(context, kernel->body);
-  EACH (s, statements)
+  EACH (s, all_statements(context, kernel->body))
     if (is_wgmma(*s))
       return "warps that run wgmma cannot prefetch";
   return prefetch_in(context, &kernel->body) ? NULL

@@ -31,8 +31,7 @@ static bool holds_copy(Context *context, Block block) {
 
 // Any tile may differ, a control tile too.
 static bool is_own(const Splitter *splitter, Expr *e) {
-  Exprs reads = nodes_of_op(splitter->context, e, OP_READ);
-  EACH (read, reads)
+  EACH (read, nodes_of_op(splitter->context, e, OP_READ))
     if (tile_read_by(*read))
       return true;
   return expr_uses_any(e, splitter->own);
@@ -49,8 +48,7 @@ static void note_ownership(Splitter *splitter, const Statement *s) {
         s->bind.value != expr_binary(context, OP_FLOOR_DIVIDE, splitter->own.items[0], count))
       PUSH(context, splitter->own, s->bind.index);
   } else if (holds_copy(context, s->body)) {
-    Slots slots = statement_expressions(s);
-    EACH (slot, slots)
+    EACH (slot, statement_expressions(s))
       splitter->diverges |= is_own(splitter, **slot);
   }
 }

@@ -57,8 +57,7 @@ static void stage_statement(Stager *stager, Statement *s) {
       stage_statement(stager, *inner);
   if (s->target && s->target->is_control)
     return;
-  Exprs reads = outer_reads(stager->context, s);
-  EACH (read, reads)
+  EACH (read, outer_reads(stager->context, s))
     if (is_worth_staging(stager, *read))
       statement_replace(stager->context, s, *read, staged(stager, *read, s->place)->read);
 }

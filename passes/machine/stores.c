@@ -12,11 +12,8 @@ int room_for_stores(const Kernel *kernel) {
          SPARE_BYTES;
 }
 
-static int threads_with_own_points(const Layout *layout) {
-  int threads = 1;
-  EACH (digit, layout->digits)
-    threads *= digit->holder == HOLDER_REGISTER ? 1 : digit->size;
-  return threads;
+static int stored_bits(const Statement *s) {
+  return type_bits(s->store.destination->tensor->type);
 }
 
 // How many consecutive points of an axis, from 0, one warp holds.
@@ -36,32 +33,29 @@ static bool holds_all_lanes(const Layout *layout, Run run) {
 }
 
 // Small boxes fit in whatever room the rings leave.
-static void shrink_box(const Layout *layout, SharedLayout *box, int bits, int *points) {
+static void shrink_box(const Statement *s, SharedLayout *box) {
+  Boxes whole = {box, box->runs.count};
   for (Run *run = &LAST(box->runs); run > box->runs.items; run--)
-    for (int factor = 2; factor <= run->size && *points * bits / 8 > SMALL_BOX_BYTES; factor++)
-      if (run->size % factor == 0 && holds_all_lanes(layout, (Run){run->axis, run->size / factor})) {
+    for (int factor = 2; factor <= run->size; factor++)
+      while (box_points(whole) * stored_bits(s) / 8 > SMALL_BOX_BYTES && run->size % factor == 0 &&
+             holds_all_lanes(s->layout, (Run){run->axis, run->size / factor}))
         run->size /= factor;
-        *points /= factor;
-        factor = 1;
-      }
 }
 
 // The box that a warp holds by itself, cut to one swizzled row along the first axis. NULL if lanes reach
 // outside.
-static SharedLayout *warp_box(Context *context, const Statement *s, Exprs axes, int *points) {
+static SharedLayout *warp_box(Context *context, const Statement *s, Exprs axes) {
   SharedLayout *box = NEW(context, SharedLayout);
-  int bits = type_bits(s->store.destination->tensor->type);
+  int bits = stored_bits(s);
   *box = (SharedLayout){.swizzle_bytes = swizzle_for(warp_run(s->layout, axes.items[0]) * bits / 8),
                         .swizzle_shift = HARDWARE_SWIZZLE_SHIFT};
-  *points = 1;
   EACH (axis, axes) {
     int size = axis == axes.items ? box->swizzle_bytes * 8 / bits : warp_run(s->layout, *axis);
     if (!holds_all_lanes(s->layout, (Run){*axis, size}))
       return NULL;
     PUSH(context, box->runs, (Run){*axis, size});
-    *points *= size;
   }
-  shrink_box(s->layout, box, bits, points);
+  shrink_box(s, box);
   return box;
 }
 
@@ -71,30 +65,29 @@ static bool may_write_whole_vectors(Kernel *kernel, Tensor *tensor) {
   return tensor->role == TENSOR_INTERMEDIATE || widest_vector(kernel->memory, tensor) == VECTOR_BYTES;
 }
 
-// How TMA could do the store, in boxes of so many points; or NULL.
-static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Expr *axis, int *points) {
+// How TMA could do the store; or NULL.
+static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Expr *axis) {
   if (!kernel->copy_warps || s->store.adds || !expr_is_true(s->store.condition) ||
       !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
-      threads_with_own_points(s->layout) != kernel->schedule->with.warps * WARP_SIZE)
+      layout_threads(s->layout) != kernel->schedule->with.warps * WARP_SIZE)
     return NULL;
-  SharedLayout *box =
-      warp_box(context, s, axes_led_by(context, statement_axes(context, kernel, s), axis), points);
+  SharedLayout *box = warp_box(context, s, axes_led_by(context, statement_axes(context, kernel, s), axis));
   Boxes *planned = box ? plan_boxes(context, kernel, s->store.destination, box) : NULL;
   return planned && planned->rank == planned->layout->runs.count ? planned : NULL;
 }
 
 static int stored_bytes(Context *context, const Kernel *kernel, const Statement *s) {
-  return axes_size(statement_axes(context, kernel, s)) * type_bits(s->store.destination->tensor->type) / 8;
+  return axes_size(statement_axes(context, kernel, s)) * stored_bits(s) / 8;
 }
 
 // Each warp stages its own boxes, so the warps need not wait for one another.
 static bool store_by_tma(Context *context, Kernel *kernel, Statement *s, Expr *axis) {
-  int warps = kernel->schedule->with.warps, points = 0;
-  Boxes *planned = boxes_for(context, kernel, s, axis, &points);
+  int warps = kernel->schedule->with.warps;
+  Boxes *planned = boxes_for(context, kernel, s, axis);
   if (!planned)
     return false;
-  int swizzle = planned->layout->swizzle_bytes;
-  int bytes = (int)round_up(points * type_bits(s->store.destination->tensor->type) / 8, 8 * (int64_t)swizzle);
+  int swizzle = planned->layout->swizzle_bytes, points = box_points(*planned);
+  int bytes = (int)round_up(points * stored_bits(s) / 8, 8 * (int64_t)swizzle);
   int boxes = axes_size(statement_axes(context, kernel, s)) / warps / points, buffers = boxes;
   while (buffers > 0 && (boxes % buffers || buffers * warps * bytes > room_for_stores(kernel)))
     buffers--;
@@ -118,16 +111,16 @@ static int bytes_at_once(Kernel *kernel, const Statement *s, const Expr *axis) {
     else if (digit->holder == HOLDER_LANE)
       run *= digit->size;
   }
-  return run * type_bits(s->store.destination->tensor->type) / 8;
+  return run * stored_bits(s) / 8;
 }
 
 static bool gains_by_transposing(Context *context, Kernel *kernel, const Statement *s, const Expr *axis) {
-  return axis_size(axis) * type_bits(s->store.destination->tensor->type) >= 8 * SECTOR_BYTES &&
+  return axis_size(axis) * stored_bits(s) >= 8 * SECTOR_BYTES &&
          bytes_at_once(kernel, s, axis) < SECTOR_BYTES && !reads_tiles(context, s->store.destination) &&
          !reads_tiles(context, s->store.condition);
 }
 
-static void store_through_shared(Context *context, Kernel *kernel, Block *block, Statement *s, Expr *axis) {
+static void store_through_shared(Context *context, Kernel *kernel, Statement *s, Expr *axis) {
   if (!gains_by_transposing(context, kernel, s, axis) ||
       stored_bytes(context, kernel, s) > room_for_stores(kernel))
     return;
@@ -135,9 +128,9 @@ static void store_through_shared(Context *context, Kernel *kernel, Block *block,
   const Digit *first = s->layout->digits.items;
   Tile *tile = transposed_tile(context, kernel, axes, axis, s->store.destination->tensor->type,
                                first->axis != axis && first->holder == HOLDER_REGISTER ? first->size : 1);
-  block_add(context, block,
-            (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = s->layout,
-                        .assign.value = s->store.value});
+  insert_beside(context, &kernel->body, s, false,
+                (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = s->layout,
+                            .assign.value = s->store.value});
   s->store.value = tile->read;
   s->layout = coalesced_layout(context, kernel, s->store.destination, axes, kernel->schedule->with.warps);
 }
@@ -150,11 +143,10 @@ static Expr *axis_to_stage(Context *context, Kernel *kernel, const Statement *s)
 }
 
 int staging_wanted(Context *context, Kernel *kernel) {
-  int boxed = 0, transposed = 0, points = 0;
-  Block statements = all_statements(context, kernel->body);
-  EACH (s, statements) {
+  int boxed = 0, transposed = 0;
+  EACH (s, all_statements(context, kernel->body)) {
     Expr *axis = axis_to_stage(context, kernel, *s);
-    if (axis && boxes_for(context, kernel, *s, axis, &points))
+    if (axis && boxes_for(context, kernel, *s, axis))
       boxed += stored_bytes(context, kernel, *s);
     else if (axis && gains_by_transposing(context, kernel, *s, axis))
       transposed += stored_bytes(context, kernel, *s);
@@ -162,20 +154,11 @@ int staging_wanted(Context *context, Kernel *kernel) {
   return (int)smaller(boxed, ENOUGH_FOR_BOXES) + transposed;
 }
 
-static Block plan_block(Context *context, Kernel *kernel, Block block) {
-  Block result = {0};
-  EACH (statement, block) {
-    Statement *s = *statement;
-    s->body = plan_block(context, kernel, s->body);
-    Expr *axis = axis_to_stage(context, kernel, s);
-    if (axis && !store_by_tma(context, kernel, s, axis))
-      store_through_shared(context, kernel, &result, s, axis);
-    PUSH(context, result, s);
-  }
-  return result;
-}
-
 const char *plan_stores(Context *context, Kernel *kernel) {
-  kernel->body = plan_block(context, kernel, kernel->body);
+  EACH (s, all_statements(context, kernel->body)) {
+    Expr *axis = axis_to_stage(context, kernel, *s);
+    if (axis && !store_by_tma(context, kernel, *s, axis))
+      store_through_shared(context, kernel, *s, axis);
+  }
   return keep_private_sums(context, kernel);
 }

@@ -63,8 +63,8 @@ static Expr *read_into(const Units *units, const Tile *tile) {
   return s->kind == STATEMENT_ASSIGN ? plain_read(s->assign.value) : NULL;
 }
 
-static Expr *source_axis(const Units *units, const Tile *tile) {
-  Expr *read = read_into(units, tile);
+static Expr *source_axis(const Units *units, const Statement *s, int side) {
+  Expr *read = read_into(units, tile_read_by(s->dot.operands[side]));
   return read ? contiguous_axis(units->kernel, read) : NULL;
 }
 
@@ -76,24 +76,24 @@ static int side_share(const DotShape *dot, int side) {
 }
 
 // The width in elements of an operand that lies along its own side, not along the sum; 0 if it cannot.
-static int crosswise_width(const DotShape *dot, int side, const Tile *tile, Expr *axis) {
-  int bits = type_bits(tile->tensor.type);
+static int crosswise_width(const Units *units, const Statement *s, int side) {
+  const DotShape *dot = &s->dot.shape;
+  Expr *axis = source_axis(units, s, side);
   if (!axis || exprs_find(side ? dot->columns : dot->rows, axis) < 0)
     return 0;
   if (dot->unit == UNIT_FMA)
     return axis_size(axis);
   int length =
       dot->unit == UNIT_WGMMA ? (int)common_divisor(axis_size(axis), side_share(dot, side)) : axis_size(axis);
-  return bits == 16 ? swizzle_for(length * 2) / 2 : 0;
+  return type_bits(s->dot.operands[side]->tensor->type) == 16 ? swizzle_for(length * 2) / 2 : 0;
 }
 
 static SharedLayout *operand_layout(const Units *units, const Statement *s, int side, const Tile *tile) {
   Context *context = units->context;
   Exprs own = side ? s->dot.shape.columns : s->dot.shape.rows, axes = {0};
-  Expr *along = source_axis(units, tile);
-  int width = crosswise_width(&s->dot.shape, side, tile, along);
+  int width = crosswise_width(units, s, side);
   if (width)
-    PUSH(context, axes, along);
+    PUSH(context, axes, source_axis(units, s, side));
   PUSH(context, axes, s->dot.depth);
   exprs_add_all(context, &axes, own);
   int inside = width ? 1 : axes.count - 1;
@@ -145,45 +145,35 @@ static Layout *fragment_layout(Context *context, const Statement *s, int bits, b
 // A thread takes a vector of a side that lies crosswise, and otherwise neighbouring lanes take neighbouring
 // rows: either way shared memory is read without conflicts.
 static Layout *scalar_accumulator(const Units *units, const Statement *s) {
-  Context *context = units->context;
-  Layout *layout = NEW(context, Layout);
-  int steps[HOLDER_COUNT] = {1, 1, 1};
-  for (int side = 1; side >= 0; side--) {
-    const Tile *tile = tile_read_by(s->dot.operands[side]);
-    Dealer dealer = {context, layout, side ? s->dot.shape.columns : s->dot.shape.rows, 0, 0};
-    int share = side_share(&s->dot.shape, side),
-        lanes = (int)common_divisor(share, side ? 8 : WARP_SIZE / steps[HOLDER_LANE]);
-    int run = crosswise_width(&s->dot.shape, side, tile, source_axis(units, tile))
-                  ? (int)common_divisor(share / lanes, 4)
-                  : 1;
-    const Holder holders[] = {HOLDER_REGISTER, HOLDER_LANE, HOLDER_REGISTER, HOLDER_WARP};
-    const int sizes[] = {run, lanes, share / lanes / run,
-                         side ? s->dot.shape.column_ways : s->dot.shape.row_ways};
-    for (int i = 0; i < COUNT_OF(holders); i++) {
-      if (!deal(&dealer, holders[i], steps[holders[i]], sizes[i]))
-        return NULL;
-      steps[holders[i]] *= sizes[i];
-    }
+  const DotShape *dot = &s->dot.shape;
+  Layout *layout = NEW(units->context, Layout);
+  for (int side = 1, lanes = 1; side >= 0; side--) {
+    Dealer dealer = {units->context, layout, side ? dot->columns : dot->rows, 0, 0};
+    int share = side_share(dot, side);
+    lanes = (int)common_divisor(share, side ? 8 : WARP_SIZE / lanes);
+    int run = crosswise_width(units, s, side) ? (int)common_divisor(share / lanes, 4) : 1;
+    if (!deal_next(&dealer, HOLDER_REGISTER, run) || !deal_next(&dealer, HOLDER_LANE, lanes) ||
+        !deal_next(&dealer, HOLDER_REGISTER, share / lanes / run) ||
+        !deal_next(&dealer, HOLDER_WARP, side ? dot->column_ways : dot->row_ways))
+      return NULL;
   }
-  Dealer batch = {context, layout, s->dot.shape.batch, 0, 0};
-  return deal(&batch, HOLDER_REGISTER, steps[HOLDER_REGISTER], axes_size(s->dot.shape.batch)) ? layout : NULL;
+  Dealer batch = {units->context, layout, dot->batch, 0, 0};
+  return deal_next(&batch, HOLDER_REGISTER, axes_size(dot->batch)) ? layout : NULL;
 }
 
 static bool lay_out_accumulator(const Units *units, Statement *s, bool prefers_rows) {
-  Tile *operands[] = {tile_read_by(s->dot.operands[0]), tile_read_by(s->dot.operands[1])};
   DotSize size = {axes_size(s->dot.shape.rows),
                   axes_size(s->dot.shape.columns),
                   axis_size(s->dot.depth),
-                  type_bits(operands[0]->tensor.type),
+                  type_bits(s->dot.operands[0]->tensor->type),
                   s->dot.suits_tensor_cores,
                   s->dot.operands[0]->kind != KIND_FLOAT,
                   prefers_rows};
   fit_unit(units->kernel->target, units->kernel->schedule->with.warps, size, &s->dot.shape);
   for (int side = 0; side < 2; side++) {
     Exprs *own = side ? &s->dot.shape.columns : &s->dot.shape.rows;
-    Expr *axis = source_axis(units, operands[side]);
-    if (crosswise_width(&s->dot.shape, side, operands[side], axis))
-      *own = axes_led_by(units->context, *own, axis);
+    if (crosswise_width(units, s, side))
+      *own = axes_led_by(units->context, *own, source_axis(units, s, side));
   }
   s->layout = s->dot.shape.unit == UNIT_FMA ? scalar_accumulator(units, s)
                                             : tensor_accumulator(units->context, &s->dot.shape);
@@ -231,22 +221,6 @@ static Layout *register_operand(const Units *units, const Statement *s, const Ti
   return fragment_layout(context, s, bits, false);
 }
 
-static void insert_after(Context *context, Block *block, const Statement *anchor, Statement added) {
-  for (int i = 0; i < block->count; i++) {
-    if (block->items[i] == anchor)
-      block_insert(context, block, i + 1, added);
-    insert_after(context, &block->items[i]->body, anchor, added);
-  }
-}
-
-// A second tile with the same value, for a dot that needs it laid out differently.
-static Tile *duplicate(Units *units, const Tile *tile) {
-  Statement *original = assignment_of(units, tile), copy = *original;
-  copy.target = tile_create(units->context, units->kernel, "again", tile->tensor.type, tile->axes);
-  insert_after(units->context, &units->kernel->body, original, copy);
-  return copy.target;
-}
-
 static void place_operand(Units *units, Statement *s, int side) {
   Expr **operand = &s->dot.operands[side];
   Tile *tile = tile_read_by(*operand);
@@ -254,8 +228,12 @@ static void place_operand(Units *units, Statement *s, int side) {
   SharedLayout *shared = layout ? NULL : operand_layout(units, s, side, tile);
   if (tile->shared && shared && shared_layouts_equal(tile->shared, shared))
     return;
-  if (tile->layout || tile->shared)
-    tile = duplicate(units, tile);
+  // Another dot needs the same value laid out differently.
+  if (tile->layout || tile->shared) {
+    Statement *original = assignment_of(units, tile), copy = *original;
+    copy.target = tile = tile_create(units->context, units->kernel, "again", tile->tensor.type, tile->axes);
+    insert_beside(units->context, &units->kernel->body, original, true, copy);
+  }
   tile->layout = layout;
   tile->packed = layout != NULL;
   tile->shared = shared;
@@ -264,9 +242,8 @@ static void place_operand(Units *units, Statement *s, int side) {
 
 const char *choose_units(Context *context, Kernel *kernel) {
   Units units = {.context = context, .kernel = kernel};
-  Block statements = all_statements(context, kernel->body);
   bool prefers_rows = false;
-  EACH (s, statements)
+  EACH (s, all_statements(context, kernel->body))
     if ((*s)->kind == STATEMENT_DOT) {
       PUSH(context, units.dots, *s);
       prefers_rows = prefers_rows || !read_into(&units, tile_read_by((*s)->dot.operands[0]));
