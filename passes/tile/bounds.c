@@ -1,5 +1,6 @@
 // Turns a condition on the points of a tile into conditions on the tile: loop bounds, a test that skips it,
 // and a test that spares it the mask. Works on tile-level expressions.
+#include "passes/normal/domain.h"
 #include "passes/tile/tiler.h"
 
 // Far beyond any index, yet safe to add to one.
@@ -146,28 +147,23 @@ static Expr *within_reach(Bounder *bounder, Expr *side, const Expr *counter) {
 
 bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some) {
   Context *context = bounder->context;
+  Expr *zero = expr_integer(context, 0);
   if (!expr_uses(some, loop->index)) {
-    loop->end = expr_select(context, some, loop->end, expr_integer(context, 0));
+    loop->end = expr_select(context, some, loop->end, zero);
     return true;
   }
   if ((some->op != OP_LESS && some->op != OP_LESS_EQUAL) || some->operands[0]->kind != KIND_INTEGER)
     return false;
   Expr *left = within_reach(bounder, some->operands[0], loop->index);
-  Expr *right = within_reach(bounder, some->operands[1], loop->index), *rest = NULL;
-  int64_t coefficient = 0;
+  Expr *right = within_reach(bounder, some->operands[1], loop->index);
+  Limits limits = {0};
   if (!left || !right ||
-      !bounds_index(context, expr_binary(context, some->op, left, right), loop->index, &coefficient, &rest))
+      !limits_add(context, &limits, loop->index, expr_binary(context, some->op, left, right)))
     return false;
-  Expr *steps = expr_binary(context, OP_FLOOR_DIVIDE, rest,
-                            expr_integer(context, coefficient > 0 ? coefficient : -coefficient));
-  if (coefficient > 0) {
-    Expr *first = expr_binary(context, OP_MIN, expr_subtract(context, expr_integer(context, 0), steps),
-                              loop->index->symbol->extent);
-    loop->first = expr_binary(context, OP_MAX, loop->first, first);
-  } else {
-    Expr *end = expr_binary(context, OP_MAX, expr_add(context, steps, expr_integer(context, 1)),
-                            expr_integer(context, 0));
-    loop->end = expr_binary(context, OP_MIN, loop->end, end);
-  }
+  EACH (low, limits.lows)
+    loop->first = expr_binary(context, OP_MAX, loop->first,
+                              expr_binary(context, OP_MIN, *low, loop->index->symbol->extent));
+  EACH (high, limits.highs)
+    loop->end = expr_binary(context, OP_MIN, loop->end, expr_binary(context, OP_MAX, *high, zero));
   return true;
 }

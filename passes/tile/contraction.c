@@ -65,8 +65,8 @@ static void grow_sides(const Setting *setting, const Expr *condition, Exprs fact
 // How many times each loaded element is used; 0 if the sides make no contraction.
 static double reuse(const Setting *setting, Expr *reduction, Expr *const sides[2]) {
   Context *context = setting->context;
-  Exprs bound = reduce_indices(reduction), conjuncts = expr_conjuncts(context, reduce_condition(reduction));
-  EACH (conjunct, conjuncts)
+  Exprs bound = reduce_indices(reduction);
+  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction)))
     if (!covers(sides[0], *conjunct) && !covers(sides[1], *conjunct))
       return 0;
   Exprs rows = only_in(context, sides[0], sides[1], bound),
@@ -77,8 +77,7 @@ static double reuse(const Setting *setting, Expr *reduction, Expr *const sides[2
 }
 
 static bool holds_sum(Context *context, Expr *e, Exprs varying) {
-  Exprs nodes = expr_nodes(context, e);
-  EACH (node, nodes)
+  EACH (node, expr_nodes(context, e))
     if (is_reduction(*node, REDUCE_SUM) && expr_uses_any(*node, varying) &&
         reduce_term(*node)->op == OP_MULTIPLY)
       return true;
@@ -184,8 +183,7 @@ Contraction *contraction_of(const Setting *setting, const Nest *nest, Expr *redu
 
 Expr *contractions_guard(const Setting *setting, const Nest *nest) {
   Expr *guard = expr_bool(setting->context, true);
-  Exprs nodes = nest_nodes(setting->context, nest);
-  EACH (node, nodes) {
+  EACH (node, nest_nodes(setting->context, nest)) {
     const Contraction *contraction =
         (*node)->kind == KIND_INTEGER ? contraction_of(setting, nest, *node) : NULL;
     if (contraction && contraction->guard)

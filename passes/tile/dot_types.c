@@ -1,5 +1,6 @@
 // The types in which a contraction holds its sides and its sums. Narrow ones may cost precision, never range.
 #include "ir/tile/tile.h"
+#include "passes/normal/domain.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/range.h"
 #include "passes/normal/terms.h"
@@ -29,16 +30,16 @@ static int64_t largest_magnitude(const Expr *byte) {
 }
 
 static Expr *count_terms(Context *context, const Expr *reduction) {
-  Expr *terms = expr_integer(context, 1);
-  Exprs bound = reduce_indices(reduction);
-  EACH (index, bound)
-    terms = expr_multiply(context, terms, (*index)->symbol->extent);
-  return terms;
+  return domain_count(context, NULL, (Domain){reduce_indices(reduction), expr_bool(context, true)});
 }
 
 // Sums stay in the tensor cores' 32 bits where the sizes show that they fit, or a guard can.
-static void choose_integer_sums(const Setting *setting, Expr *reduction, Contraction *c) {
+static bool choose_bytes(const Setting *setting, Expr *reduction, Contraction *c) {
   Context *context = setting->context;
+  if (type_bits(c->types[0]) > 8 || type_bits(c->types[1]) > 8)
+    return false;
+  for (int side = 0; side < 2; side++)
+    c->types[side] = c->types[side] == TYPE_U8 ? TYPE_U8 : TYPE_I8;
   Expr *terms = count_terms(context, reduction);
   int64_t most = INT32_MAX / (largest_magnitude(c->sides[0]) * largest_magnitude(c->sides[1]));
   Expr *fits = expr_at_most(context, terms, expr_integer(context, most));
@@ -49,14 +50,6 @@ static void choose_integer_sums(const Setting *setting, Expr *reduction, Contrac
     c->sum_type = TYPE_I32;
   else
     c->run = WHOLE_TILE_RUN;
-}
-
-static bool choose_bytes(const Setting *setting, Expr *reduction, Contraction *c) {
-  if (type_bits(c->types[0]) > 8 || type_bits(c->types[1]) > 8)
-    return false;
-  for (int side = 0; side < 2; side++)
-    c->types[side] = c->types[side] == TYPE_U8 ? TYPE_U8 : TYPE_I8;
-  choose_integer_sums(setting, reduction, c);
   return true;
 }
 

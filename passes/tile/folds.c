@@ -13,11 +13,10 @@ typedef struct {
   Expr *depth;      // the dot's axis
   Expr *identity;
   Expr *operands[2];
-  Expr *weight;    // the product of the scales of the dot's operands, or NULL
-  Expr *decay;     // its repair, where the dot applies that
-  double lift;     // the constant by which its terms, and so its sums, are too large
-  bool is_kept;    // another state's repair reads its value from before the step
-  Statement *last; // the latest reduce into it
+  Expr *weight; // the product of the scales of the dot's operands, or NULL
+  Expr *decay;  // its repair, where the dot applies that
+  double lift;  // the constant by which its terms, and so its sums, are too large
+  bool is_kept; // another state's repair reads its value from before the step
 } Accumulator;
 
 typedef struct {
@@ -25,18 +24,24 @@ typedef struct {
   const Fold *fold;
   Scope *outside, *scope;
   Masks masks;
-  bool is_looped;
+  bool is_looped, has_dot;
   bool mixes_states; // the repair of some sum reads another
   Exprs terms;
   Exprs pivots, running; // the reductions that are pivots, and their values so far
   VECTOR(Accumulator) accumulators;
 } Step;
 
-static bool is_looped(const Tiler *tiler, Exprs indices) {
-  EACH (index, indices)
-    if (!is_whole(tiler, *index))
-      return true;
-  return false;
+// The indices that need loops, the outermost first: those with axes go inside, and then by memory order.
+static Exprs loop_order(Tiler *tiler, Exprs indices) {
+  Exprs order = {0};
+  for (int has_axis = 0; has_axis < 2; has_axis++)
+    for (int i = tiler->indices->all.count - 1; i >= 0; i--) {
+      Expr *index = tiler->indices->all.items[i];
+      if (CONTAINS(indices, index) && !is_whole(tiler, index) &&
+          has_axis == (tiling_of(tiler, index)->size > 1))
+        PUSH(tiler->context, order, index);
+    }
+  return order;
 }
 
 // A contraction is a dot if the schedule tiles both sides and exactly one summed index, which both sides use.
@@ -76,6 +81,7 @@ static void create_accumulators(Step *step) {
                                .lift = 1,
                                .identity = reducer_identity(context, reduction->reducer, reduction->kind)};
     find_dot(tiler, step->fold, &accumulator);
+    step->has_dot |= accumulator.dot != NULL;
     Type type = accumulator_type(tiler, &accumulator);
     if (type == TYPE_I32)
       accumulator.identity = expr_cast(context, TYPE_I32, accumulator.identity);
@@ -184,26 +190,18 @@ static bool may_defer(const Step *step, const Accumulator *accumulator) {
   return step->is_looped && !accumulator->state->is_pivot;
 }
 
-static void emit_reduce(Step *step, Block *block, Accumulator *accumulator, Expr *value) {
-  accumulator->last = emit(step->tiler, block,
-                           (Statement){STATEMENT_REDUCE, .target = accumulator->tile,
-                                       .reduce = {.term = value,
-                                                  .axes = axes_for(step->tiler, step->fold->indices),
-                                                  .reducer = accumulator->state->reduction->reducer,
-                                                  .accumulates = step->is_looped,
-                                                  .deferred = may_defer(step, accumulator)}});
+static void emit_reduce(Step *step, Block *block, const Accumulator *accumulator, Expr *value) {
+  ReduceStatement reduce = {value, axes_for(step->tiler, step->fold->indices),
+                            accumulator->state->reduction->reducer, .accumulates = step->is_looped,
+                            .deferred = may_defer(step, accumulator)};
+  emit(step->tiler, block, (Statement){STATEMENT_REDUCE, .target = accumulator->tile, .reduce = reduce});
 }
 
 // Whether a term reads `e` other than as the power of an exponential.
 static bool is_read_plainly(const Step *step, Expr *e) {
-  Table seen = {0};
-  Exprs nodes = {0};
   EACH (state, step->fold->states)
-    if (!state->is_pivot)
-      expr_collect(step->tiler->context, state->term, &seen, &nodes);
-  EACH (node, nodes)
-    for (int i = 0; i < (*node)->count && (*node)->op != OP_EXP_BELOW; i++)
-      if ((*node)->operands[i] == e)
+    EACH (node, expr_nodes(step->tiler->context, state->term))
+      if (!state->is_pivot && (*node)->op != OP_EXP_BELOW && CONTAINS(expr_operands(*node), e))
         return true;
   return false;
 }
@@ -266,10 +264,7 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
     emit_reduce(step, block, accumulator, masked);
     return;
   }
-  bool has_dot = false;
-  EACH (other, step->accumulators)
-    has_dot = has_dot || other->dot;
-  Arms arms = branch_on_fullness(tiler, block, mask.always, !has_dot);
+  Arms arms = branch_on_fullness(tiler, block, mask.always, !step->has_dot);
   emit_reduce(step, arms.full, accumulator, term);
   emit_reduce(step, arms.partial, accumulator, masked);
 }
@@ -342,23 +337,10 @@ static void emit_step(Step *step) {
       take_by_dot(step, accumulator);
 }
 
-// The indices that need loops, the outermost first: those with axes go inside, and then by memory order.
-static Exprs loop_order(Tiler *tiler, const Fold *fold) {
-  Exprs order = {0};
-  for (int has_axis = 0; has_axis < 2; has_axis++)
-    for (int i = tiler->indices->all.count - 1; i >= 0; i--) {
-      Expr *index = tiler->indices->all.items[i];
-      if (exprs_find(fold->indices, index) >= 0 && !is_whole(tiler, index) &&
-          has_axis == (tiling_of(tiler, index)->size > 1))
-        PUSH(tiler->context, order, index);
-    }
-  return order;
-}
-
 static Block open_loops(Step *step) {
   Tiler *tiler = step->tiler;
   Context *context = tiler->context;
-  Exprs order = loop_order(tiler, step->fold), unbound = order;
+  Exprs order = loop_order(tiler, step->fold->indices), unbound = order;
   EACH (state, step->fold->states)
     PUSH(context, unbound, state->running);
   Block loops = {0};
@@ -370,11 +352,9 @@ static Block open_loops(Step *step) {
     step->scope = scope_inside(tiler, step->scope, &loop->body);
     bind_tile(tiler, step->scope, order.items[i], counter);
     unbound = exprs_without(context, unbound, order.items[i]);
-    Exprs roots = {0};
-    if (i + 1 < order.count)
-      PUSH_ALL(context, roots, step->terms);
-    PUSH(context, roots, step->fold->condition);
-    emit_folds(tiler, step->scope, roots, unbound);
+    Exprs terms = i + 1 < order.count ? step->terms : (Exprs){0};
+    emit_folds(tiler, step->scope, exprs_joined(context, terms, exprs_of(context, step->fold->condition)),
+               unbound);
   }
   return loops;
 }
@@ -384,10 +364,11 @@ static void emit_joins(Step *step, const Statement *loop) {
   Tiler *tiler = step->tiler;
   Block joins = {0}, *outside = step->outside->block;
   EACH (accumulator, step->accumulators)
-    if (accumulator->last && accumulator->last->reduce.deferred)
+    if (!accumulator->dot && may_defer(step, accumulator))
       emit(tiler, &joins,
-           (Statement){STATEMENT_JOIN, .target = accumulator->tile,
-                       .join = {accumulator->last->reduce.axes, accumulator->last->reduce.reducer}});
+           (Statement){
+               STATEMENT_JOIN, .target = accumulator->tile,
+               .join = {axes_for(tiler, step->fold->indices), accumulator->state->reduction->reducer}});
   if (joins.count && !tiler->has_dots && statement_reads(tiler->context, loop).count)
     outside = emit_if(tiler, outside, expr_less(tiler->context, loop->loop.first, loop->loop.end));
   PUSH_ALL(tiler->context, *outside, joins);
@@ -408,7 +389,7 @@ static void emit_loops(Step *step) {
 
 static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
   Step step = {tiler, fold, .outside = outside, .scope = outside,
-               .is_looped = is_looped(tiler, fold->indices)};
+               .is_looped = loop_order(tiler, fold->indices).count};
   create_accumulators(&step);
   if (step.is_looped) {
     emit_loops(&step);
@@ -438,13 +419,12 @@ static bool is_walked(void *state, Expr *index) {
 
 void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound) {
   ScopeFacts facts = {is_emitted, is_walked, &(Position){tiler, scope}};
-  Folds folds = derive_folds(tiler->context, ready_reductions(tiler->context, roots, unbound, facts));
-  EACH (fold, folds)
+  EACH (fold, derive_folds(tiler->context, ready_reductions(tiler->context, roots, unbound, facts)))
     emit_fold(tiler, scope, *fold);
 }
 
 Expr *emit_reduction(Tiler *tiler, Scope *home, Expr *reduction) {
-  if (is_looped(tiler, reduce_indices(reduction))) {
+  if (loop_order(tiler, reduce_indices(reduction)).count) {
     emit_folds(tiler, home, (Exprs){&reduction, 1, 1}, (Exprs){0});
   } else {
     State state = {.reduction = reduction, .term = reduce_term(reduction)};

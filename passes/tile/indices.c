@@ -1,5 +1,9 @@
 #include "passes/tile/indices.h"
 
+#include "passes/normal/fold.h"
+#include "passes/normal/ready.h"
+#include "passes/normal/terms.h"
+
 static bool split_carry(Expr *e, const Expr *carry, Expr **with, Expr **without) {
   if (e->count != 2 || expr_uses(e->operands[0], carry) == expr_uses(e->operands[1], carry))
     return false;
@@ -62,7 +66,8 @@ static void weigh_access(const Setting *setting, Expr *access, double weight, Ex
 
 static Exprs in_memory_order(const Setting *setting, const Nest *nest, const Indices *indices) {
   Context *context = setting->context;
-  Exprs all = indices->all, order = {0};
+  Exprs all = {0}, order = {0};
+  exprs_add_all(context, &all, exprs_joined(context, indices->written, indices->reduced));
   Standing *standings = NEW_ARRAY(context, Standing, all.count + 1);
   Table counted = {0};
   EACH (write, nest->writes)
@@ -117,9 +122,8 @@ static void note_scan(Context *context, Indices *indices, Expr *scan) {
   exprs_add_once(context, &indices->inside, index);
   if (!scan_is_associative(context, scan, &step))
     exprs_add_once(context, &indices->single, index);
-  EACH (other, scan->free)
-    if (*other != index && exprs_find(indices->reduced, *other) >= 0)
-      exprs_add_once(context, &indices->whole, *other);
+  exprs_add_all(context, &indices->whole,
+                exprs_common(context, exprs_without(context, scan->free, index), indices->reduced));
 }
 
 static void note_unevenness(Context *context, Indices *indices, Expr *reduction) {
@@ -140,34 +144,56 @@ static void note_unevenness(Context *context, Indices *indices, Expr *reduction)
   }
 }
 
-static void note_writes(Context *context, Indices *indices, const Nest *nest) {
-  Table seen = {0};
-  EACH (write, nest->writes) {
-    exprs_add_all(context, &indices->written, write->indices);
-    expr_collect(context, write->value, &seen, &indices->nodes);
-    expr_collect(context, write->condition, &seen, &indices->nodes);
-    EACH (subscript, write->subscripts)
-      expr_collect(context, *subscript, &seen, &indices->nodes);
-  }
-  EACH (index, indices->written) {
-    PUSH(context, indices->all, *index);
-    EACH (write, nest->writes)
-      if (exprs_find(write->indices, *index) < 0)
-        exprs_add_once(context, &indices->inside, *index);
+static bool can_ride(Context *context, const Write *write, const Fold *fold) {
+  Search results = {.context = context};
+  EACH (state, fold->states)
+    PUSH(context, results.nodes, state->reduction);
+  EACH (root, write_roots(context, write))
+    if (search_finds(&results, *root))
+      return false;
+  return exprs_within(fold->indices, write->indices) &&
+         exprs_within(expr_conjuncts(context, fold->condition), expr_conjuncts(context, write->condition));
+}
+
+// A loop that stays beside this one would read the data a second time anyway.
+static bool replaces_all_loops(Context *context, const Nest *nest, Folds folds, const Fold *fold) {
+  EACH (other, folds)
+    if (*other != fold && have_common_index((*other)->indices, fold->indices))
+      return false;
+  EACH (write, nest->writes)
+    if (have_common_index(write->indices, fold->indices) && !can_ride(context, write, fold))
+      return false;
+  return true;
+}
+
+// The cost model and the tiler go by this one list.
+static void note_shared_loops(Context *context, Indices *indices, const Nest *nest) {
+  Exprs free_to_loop =
+      exprs_minus(context, exprs_common(context, indices->inside, indices->reduced), indices->scanned);
+  Folds folds = free_to_loop.count ? derive_folds(context, nest_outer_reductions(context, nest)) : (Folds){0};
+  EACH (fold, folds) {
+    if (!exprs_within((*fold)->indices, free_to_loop) || !replaces_all_loops(context, nest, folds, *fold))
+      continue;
+    PUSH(context, indices->shared_loops,
+         (SharedLoop){LAST((*fold)->states).reduction, (*fold)->indices, {0}});
+    EACH (state, (*fold)->states)
+      exprs_add_all(context, &LAST(indices->shared_loops).uses, state->reduction->free);
   }
 }
 
 Indices *indices_of(const Setting *setting, const Nest *nest) {
   Context *context = setting->context;
   Indices *indices = NEW(context, Indices);
-  note_writes(context, indices, nest);
-  EACH (node, indices->nodes) {
-    if ((*node)->op != OP_REDUCE)
-      continue;
-    exprs_add_all(context, &indices->reduced, reduce_indices(*node));
-    exprs_add_all(context, &indices->all, reduce_indices(*node));
-    note_unevenness(context, indices, *node);
-  }
+  indices->nodes = nest_nodes(context, nest);
+  EACH (write, nest->writes)
+    exprs_add_all(context, &indices->written, write->indices);
+  EACH (write, nest->writes)
+    exprs_add_all(context, &indices->inside, exprs_minus(context, indices->written, write->indices));
+  EACH (node, indices->nodes)
+    if ((*node)->op == OP_REDUCE) {
+      exprs_add_all(context, &indices->reduced, reduce_indices(*node));
+      note_unevenness(context, indices, *node);
+    }
   EACH (node, indices->nodes) {
     if ((*node)->op == OP_SCAN)
       note_scan(context, indices, *node);
@@ -178,9 +204,7 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   }
   if (nest->sporadic)
     exprs_add_once(context, &indices->single, nest->sporadic);
-  Exprs free_to_loop =
-      exprs_minus(context, exprs_common(context, indices->inside, indices->reduced), indices->scanned);
-  indices->shared_loops = find_shared_loops(context, nest, free_to_loop);
+  note_shared_loops(context, indices, nest);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;
 }

@@ -46,8 +46,4 @@ int64_t typical_length(const Setting *setting, const Expr *index);
 // meet one element: `i - j` or `Bucket[i,j]`, but not `128 * i + j`.
 Exprs tangled_indices(Context *context, const Expr *read, Exprs indices);
 
-// shared_loops.c
-// `free_to_loop` are the written indices that neither go to the grid nor are scanned.
-SharedLoops find_shared_loops(Context *context, const Nest *nest, Exprs free_to_loop);
-
 #endif

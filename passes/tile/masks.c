@@ -11,8 +11,7 @@ static LoopStatement *loop_for(Block loops, const Expr *test) {
 }
 
 static void skip_steps(Tiler *tiler, Bounder *bounder, Block loops, Expr *needed, Expr **some) {
-  Exprs parts = expr_conjuncts(tiler->context, simplified(tiler, needed));
-  EACH (part, parts)
+  EACH (part, expr_conjuncts(tiler->context, simplified(tiler, needed)))
     if (!tighten_loop(bounder, loop_for(loops, *part), *part))
       *some = expr_and(tiler->context, *some, *part);
 }
@@ -36,8 +35,7 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
     else
       PUSH(context, masks, (Mask){*index, test, simplified(tiler, coverage_of(&bounder, test).always)});
   }
-  Exprs conjuncts = expr_conjuncts(context, fold->condition);
-  EACH (conjunct, conjuncts) {
+  EACH (conjunct, expr_conjuncts(context, fold->condition)) {
     Mask mask = {*conjunct, simplified(tiler, lower(tiler, scope, *conjunct)), expr_bool(context, false)};
     if (loops.count && tiler->setting->target->mask_skipping) {
       Coverage coverage = coverage_of(&bounder, mask.test);
@@ -110,8 +108,9 @@ static Expr *both_tests(Tiler *tiler, Expr *a, Expr *b) {
   return expr_at_most(context, axes.items[0], expr_binary(context, OP_MIN, rests[0], rests[1]));
 }
 
-static Expr *tests_joined(Tiler *tiler, Masks masks) {
+Mask masks_joined(Tiler *tiler, Masks masks) {
   Exprs tests = {0};
+  Expr *always = expr_bool(tiler->context, true);
   EACH (mask, masks) {
     Expr *merged = NULL;
     for (int i = 0; i < tests.count && !merged; i++) {
@@ -120,16 +119,9 @@ static Expr *tests_joined(Tiler *tiler, Masks masks) {
     }
     if (!merged)
       PUSH(tiler->context, tests, mask->test);
+    always = expr_and(tiler->context, always, mask->always);
   }
-  return expr_conjunction(tiler->context, tests);
-}
-
-Mask masks_joined(Tiler *tiler, Masks masks) {
-  Context *context = tiler->context;
-  Mask joined = {NULL, tests_joined(tiler, masks), expr_bool(context, true)};
-  EACH (mask, masks)
-    joined.always = expr_and(context, joined.always, mask->always);
-  return joined;
+  return (Mask){NULL, expr_conjunction(tiler->context, tests), always};
 }
 
 Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fill, bool may_branch) {
@@ -151,8 +143,7 @@ Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fi
 static bool stays_in_registers(Tiler *tiler, const Statement *s) {
   if (s->kind != STATEMENT_ASSIGN && !(s->kind == STATEMENT_REDUCE && s->reduce.deferred))
     return false;
-  Exprs reads = statement_reads(tiler->context, s);
-  EACH (read, reads)
+  EACH (read, statement_reads(tiler->context, s))
     if (!tile_read_by(*read))
       return false;
   return true;
@@ -170,9 +161,8 @@ Arms branch_on_fullness(Tiler *tiler, Block *block, Expr *always, bool gathers) 
   for (int i = gathers ? first_of_last_exponentials(tiler, *block) : block->count; i < block->count; i++)
     PUSH(tiler->context, moved, block->items[i]);
   block->count -= moved.count;
-  Expr *is_partial = expr_not(tiler->context, always);
   Arms arms = {.full = emit_if(tiler, block, always)};
-  arms.partial = emit_if(tiler, block, is_partial);
+  arms.partial = emit_if(tiler, block, expr_not(tiler->context, always));
   EACH (statement, moved) {
     emit(tiler, arms.full, **statement);
     emit(tiler, arms.partial, **statement);

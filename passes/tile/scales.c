@@ -15,18 +15,14 @@ static bool is_one_number(Tiler *tiler, const Fold *fold, Expr *e) {
          !nodes_of_op(tiler->context, e, OP_REDUCE).count && !nodes_of_op(tiler->context, e, OP_SCAN).count;
 }
 
-// The factor if it is positive and finite, and else 1.
-static Expr *usable_part(Tiler *tiler, Block *block, Expr *factor) {
-  Context *context = tiler->context;
-  Expr *is_usable = expr_and(context, expr_less(context, expr_float(context, 0), factor),
-                             expr_less(context, factor, expr_float(context, INFINITY)));
-  return assign_new(tiler, block, "scale", expr_select(context, is_usable, factor, expr_float(context, 1)));
-}
-
+// The scale is the factor if that is positive and finite, and else 1.
 static ScaledTerm defer_factor(Tiler *tiler, Scope *scope, Expr *value, Expr *source) {
   Context *context = tiler->context;
-  Expr *factor = lower(tiler, scope, source),
-       *scale = usable_part(tiler, home_of(scope, source)->block, factor);
+  Expr *factor = lower(tiler, scope, source);
+  Expr *is_usable = expr_and(context, expr_less(context, expr_float(context, 0), factor),
+                             expr_less(context, factor, expr_float(context, INFINITY)));
+  Expr *scale = assign_new(tiler, home_of(scope, source)->block, "scale",
+                           expr_select(context, is_usable, factor, expr_float(context, 1)));
   Expr *unscaled = assign_new(tiler, scope->block, "unscaled", value);
   Block *if_unusable = emit_if(tiler, scope->block, expr_binary(context, OP_NOT_EQUAL, scale, factor));
   emit_assign(tiler, if_unusable, tile_read_by(unscaled), expr_multiply(context, unscaled, factor));

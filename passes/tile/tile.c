@@ -42,8 +42,7 @@ Scope *scope_inside(Tiler *tiler, Scope *outer, Block *block) {
 }
 
 Statement *emit(Tiler *tiler, Block *block, Statement statement) {
-  Slots slots = statement_expressions(&statement);
-  EACH (slot, slots)
+  EACH (slot, statement_expressions(&statement))
     **slot = simplified(tiler, **slot);
   statement.place = tiler->place;
   return block_add(tiler->context, block, statement);

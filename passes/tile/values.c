@@ -39,10 +39,9 @@ static Expr *without_range_tests(Tiler *tiler, Expr *select) {
   Expr *read = select->op == OP_SELECT ? plain_read(select) : NULL;
   if (!read)
     return select;
-  Expr *condition = expr_bool(context, true),
-       *in_range = read_in_range(context, read->tensor, read->operands);
-  Exprs conjuncts = expr_conjuncts(context, select->operands[0]), tests = expr_conjuncts(context, in_range);
-  EACH (conjunct, conjuncts)
+  Expr *condition = expr_bool(context, true);
+  Exprs tests = expr_conjuncts(context, read_in_range(context, read->tensor, read->operands));
+  EACH (conjunct, expr_conjuncts(context, select->operands[0]))
     if (exprs_find(tests, *conjunct) < 0 && !range_implies(tiler, read, *conjunct))
       condition = expr_and(context, condition, *conjunct);
   return expr_select(context, condition, select->operands[1], select->operands[2]);
