@@ -186,7 +186,7 @@ static Expr *outline_operands(Cutter *cutter, Expr *e) {
     if (!rest || !heads_a_side(factors, factor->value))
       continue;
     Side side = {context, reduce_indices(e), factor->value, NULL};
-    ProductWalk walk = {.context = context, .opens = opens_plain, .visit = take_for_side, .state = &side};
+    ProductWalk walk = {.context = context, .visit = take_for_side, .state = &side};
     Expr *others = product_map(&walk, rest);
     if (side.product && !only_moves_data(side.product)) {
       operands = product_join(context, operands, outline(cutter, side.product));

@@ -117,7 +117,7 @@ static Expr *round_operands(Context *context, Expr *e, void *state) {
       continue;
     Expr *weights = weights_among(gradient, factors, slope);
     Rounding rounding = {reduce_indices(e), slope->value, rounded_slope(gradient, e, slope->value), weights};
-    ProductWalk walk = {.context = context, .opens = opens_plain, .visit = round_factor, .state = &rounding};
+    ProductWalk walk = {.context = context, .visit = round_factor, .state = &rounding};
     Expr *term = product_join(context, weights ? expr_cast(context, TYPE_F16, weights) : NULL,
                               product_map(&walk, reduce_term(e)));
     Expr *sum = expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e), term);

@@ -28,11 +28,11 @@ typedef struct {
 } CanonicalScope;
 
 // What a reduction became when its free symbols stood for `images`.
-typedef struct Instance {
+typedef struct {
   Exprs images;
   Expr *result;
-  struct Instance *next;
 } Instance;
+typedef VECTOR(Instance) Instances;
 
 static Expr *rename_in(Renaming *renaming, CanonicalScope *scope, Expr *e);
 
@@ -58,13 +58,12 @@ static Expr *rename_reduction(Renaming *renaming, CanonicalScope *scope, Expr *e
   Exprs images = {0};
   EACH (symbol, e->free)
     PUSH(context, images, rename_in(renaming, scope, *symbol));
-  for (Instance *known = table_get(&renaming->reductions, e); known; known = known->next)
+  Instances *instances = TABLE_RECORD(context, &renaming->reductions, e, Instances);
+  EACH (known, *instances)
     if (same_exprs(known->images, images))
       return known->result;
-  Instance *instance = NEW(context, Instance);
-  *instance = (Instance){images, bind_canonical(renaming, e, images), table_get(&renaming->reductions, e)};
-  table_set(context, &renaming->reductions, e, instance);
-  return instance->result;
+  PUSH(context, *instances, (Instance){images, bind_canonical(renaming, e, images)});
+  return LAST(*instances).result;
 }
 
 static Expr *rename_operands(Renaming *renaming, CanonicalScope *scope, Expr *e) {
@@ -90,6 +89,5 @@ static Expr *rename_in(Renaming *renaming, CanonicalScope *scope, Expr *e) {
 }
 
 Expr *canonical_expr(Renaming *renaming, Expr *e, Exprs from, Exprs to) {
-  CanonicalScope scope = {.from = from, .to = to};
-  return rename_in(renaming, &scope, e);
+  return rename_in(renaming, &(CanonicalScope){from, .to = to}, e);
 }

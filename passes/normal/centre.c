@@ -160,13 +160,6 @@ static bool is_worthwhile(Centring *centring) {
   return !centring->other_mean && exprs_within(polynomial->base->free, polynomial->factors[0]->free);
 }
 
-static bool has_peer_to_join(Centring *centring) {
-  EACH (peer, centring->peers.nodes)
-    if (can_pivot(centring, *peer))
-      return true;
-  return false;
-}
-
 static Expr *expand(Centring *centring) {
   Context *context = centring->context;
   const Polynomial *whole = &centring->polynomial;
@@ -209,7 +202,10 @@ static Expr *centre_sum(Context *context, Expr *e, void *state) {
     return e;
   Centring centring = {.context = context, .domain = domain_of(e), .scale = 1};
   centring.peers = peers_of(context, reduce_term(e), centring.domain.indices);
-  if (!has_peer_to_join(&centring))
+  bool has_peer_to_join = false;
+  EACH (peer, centring.peers.nodes)
+    has_peer_to_join = has_peer_to_join || can_pivot(&centring, *peer);
+  if (!has_peer_to_join)
     return e;
   ProductWalk walk = {context, opens_dependent, centre_factor, .state = &centring};
   centring.polynomial.base = product_map(&walk, reduce_term(e));

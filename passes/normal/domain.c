@@ -52,8 +52,7 @@ static bool box_of(Context *context, Exprs indices, Expr *condition, Box *box) {
   *box = (Box){NEW_ARRAY(context, Limits, indices.count), expr_bool(context, true)};
   for (int k = 0; k < indices.count; k++)
     box->bounds[k] = limits_of(context, indices.items[k]);
-  Exprs conjuncts = expr_conjuncts(context, condition);
-  EACH (conjunct, conjuncts)
+  EACH (conjunct, expr_conjuncts(context, condition))
     if (!add_conjunct(context, box, indices, *conjunct))
       return false;
   return true;

@@ -1,7 +1,6 @@
 // Places each reduction in the first fold that can take it, then orders the folds by what they read.
 #include "passes/normal/fold.h"
 
-#include "passes/normal/repair.h"
 #include "passes/normal/terms.h"
 
 typedef struct FoldGroup FoldGroup;
@@ -10,53 +9,39 @@ typedef VECTOR(FoldGroup *) FoldGroups;
 struct FoldGroup {
   Fold fold;
   FoldGroups needs;
-  int visited; // by the walk of this number
 };
 
 typedef struct {
   Context *context;
   FoldGroups groups;
   Table homes; // the group of each reduction placed so far
-  int walks;
 } Partition;
 
-static bool reaches(FoldGroup *from, const FoldGroup *to, int walk) {
-  if (from == to)
-    return true;
-  if (from->visited == walk)
-    return false;
-  from->visited = walk;
-  EACH (need, from->needs)
-    if (reaches(*need, to, walk))
-      return true;
-  return false;
-}
-
-static FoldGroups groups_read(Partition *partition, Expr *reduction) {
-  FoldGroups read = {0};
-  Exprs inside = nodes_of_op(partition->context, reduction, OP_REDUCE);
-  EACH (inner, inside) {
-    FoldGroup *home = table_get(&partition->homes, *inner);
-    if (home)
-      PUSH(partition->context, read, home);
-  }
-  return read;
+static bool reaches(Context *context, FoldGroup *from, const FoldGroup *to, Table *seen) {
+  if (from != to && table_add(context, seen, from))
+    EACH (need, from->needs)
+      if (reaches(context, *need, to, seen))
+        return true;
+  return from == to;
 }
 
 static bool try_join(Partition *partition, FoldGroup *group, Expr *reduction, FoldGroups read) {
   if (!same_exprs(group->fold.indices, reduce_indices(reduction)) ||
       !same_condition(partition->context, group->fold.condition, reduce_condition(reduction)))
     return false;
-  int walk = ++partition->walks;
+  Table seen = {0};
   EACH (other, read)
-    if (*other != group && reaches(*other, group, walk))
+    if (*other != group && reaches(partition->context, *other, group, &seen))
       return false;
   return fold_admit(partition->context, &group->fold, reduction);
 }
 
 static void place(Partition *partition, Expr *reduction) {
   Context *context = partition->context;
-  FoldGroups read = groups_read(partition, reduction);
+  FoldGroups read = {0};
+  EACH (inner, nodes_of_op(context, reduction, OP_REDUCE))
+    if (table_get(&partition->homes, *inner))
+      PUSH(context, read, table_get(&partition->homes, *inner));
   FoldGroup *home = NULL;
   for (int k = 0; !home && k < partition->groups.count; k++)
     if (try_join(partition, partition->groups.items[k], reduction, read))
@@ -75,12 +60,11 @@ static void place(Partition *partition, Expr *reduction) {
       table_set(context, &partition->homes, state->reduction, home);
 }
 
-static void emit(Context *context, FoldGroup *group, int walk, Folds *folds) {
-  if (group->visited == walk)
+static void emit(Context *context, FoldGroup *group, Table *emitted, Folds *folds) {
+  if (!table_add(context, emitted, group))
     return;
-  group->visited = walk;
   EACH (need, group->needs)
-    emit(context, *need, walk, folds);
+    emit(context, *need, emitted, folds);
   Fold *fold = NEW(context, Fold);
   *fold = (Fold){.indices = group->fold.indices, .condition = group->fold.condition};
   for (int pivots = 1; pivots >= 0; pivots--)
@@ -100,9 +84,9 @@ Folds derive_folds(Context *context, Exprs reductions) {
     if ((*node)->op == OP_REDUCE && CONTAINS(reductions, *node) && !table_get(&partition.homes, *node))
       place(&partition, *node);
   Folds folds = {0};
-  int walk = ++partition.walks;
+  Table emitted = {0};
   EACH (group, partition.groups)
-    emit(context, *group, walk, &folds);
+    emit(context, *group, &emitted, &folds);
   return folds;
 }
 

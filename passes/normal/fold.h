@@ -10,6 +10,10 @@
 // varies with the fold's indices. States of one fold may have different free indices.
 Folds derive_folds(Context *context, Exprs reductions);
 
+// Adds a state for `reduction`, which has the fold's indices and condition, and any others that its repair
+// needs. Returns false, and leaves the fold as it was, if it reads a state in a way that has no repair.
+bool fold_admit(Context *context, Fold *fold, Expr *reduction);
+
 // The same nest, with polynomial factors (c - r)^n under reductions over any of `looped` centred on running
 // pivots, so that derive_folds can give those reductions the loop that finds r. Indices keep their identity.
 Nest *centre_nest(Context *context, const Nest *nest, Exprs looped);

@@ -4,8 +4,6 @@
 #include "passes/normal/domain.h"
 #include "passes/normal/terms.h"
 
-#include <string.h>
-
 // The searches for a maximum or a logarithm follow paths, not nodes, so they need a bound.
 enum { DEEPEST = 8 };
 
@@ -44,10 +42,6 @@ Expr *without_finite_test(Expr *e) {
 static const Definition *formula_of(const Table *definitions, const Expr *e) {
   const Definition *definition = e->op == OP_READ ? table_get(definitions, e->tensor) : NULL;
   return definition && !definition->step && !definition->targets.count ? definition : NULL;
-}
-
-static Expr *at_subscripts(Context *context, const Definition *definition, Expr *e, const Expr *read) {
-  return expr_substitute(context, e, definition->indices, expr_operands(read));
 }
 
 // The operand that `e` multiplies or divides by one number for all points, or -1.
@@ -231,8 +225,9 @@ static Parts read_parts(Parting *parting, Expr *read) {
     return chosen_if(read, true);
   if (!is_open(named->parts))
     return (Parts){.value = read, .log = read};
-  return (Parts){read, at_subscripts(parting->context, named->whole, named->parts.top, read),
-                 at_subscripts(parting->context, named->whole, named->parts.log, read),
+  Exprs indices = named->whole->indices;
+  return (Parts){read, expr_substitute(parting->context, named->parts.top, indices, expr_operands(read)),
+                 expr_substitute(parting->context, named->parts.log, indices, expr_operands(read)),
                  .has_finite_top = named->parts.has_finite_top};
 }
 
@@ -288,21 +283,11 @@ static void add_definition(Parting *parting, Definition *definition) {
   table_set(parting->context, &parting->definitions, definition->tensor, definition);
 }
 
-static bool is_name_taken(const Program *program, const char *name) {
-  EACH (parameter, program->parameters)
-    if (strcmp((*parameter)->name, name) == 0)
-      return true;
-  EACH (definition, program->definitions)
-    if (strcmp((*definition)->tensor->name, name) == 0)
-      return true;
-  return false;
-}
-
 // Replaces `*part` by a read of a new definition.
 static Definition *define_part(Parting *parting, const Definition *whole, const char *word, Expr **part) {
   Context *context = parting->context;
   const char *name = format_string(context, "%s_%s", whole->tensor->name, word);
-  while (is_name_taken(parting->program, name))
+  while (names_a_tensor(parting->program, name))
     name = format_string(context, "%s_", name);
   Tensor *tensor =
       tensor_create(context, name, TENSOR_INTERMEDIATE, parting->program->float_type, whole->tensor->shape);

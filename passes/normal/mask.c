@@ -1,10 +1,7 @@
-#include "passes/normal/mask.h"
-
-#include "passes/normal/terms.h"
+// Finds the masks that are written as values, so that they can be a reduction's condition and save its work.
+#include "passes/normal/rules.h"
 
 #include <math.h>
-
-enum { MAX_VISITS = 256 };
 
 typedef struct {
   Context *context;
@@ -14,12 +11,6 @@ typedef struct {
   Search peers;
   int visits;
 } Masking;
-
-static bool is_known(Masking *masking, Expr *conjunct) {
-  Context *context = masking->context;
-  return exprs_find(expr_conjuncts(context, masking->result.domain.condition), conjunct) >= 0 ||
-         proves(context, masking->facts, conjunct);
-}
 
 static bool a_peer_has(Masking *masking, Expr *conjunct) {
   EACH (peer, masking->peers.nodes)
@@ -34,8 +25,7 @@ static bool suits_condition(Masking *masking, Expr *conjunct) {
   Exprs bound = masking->result.domain.indices;
   if (masking->is_sum && masking->peers.nodes.count)
     return a_peer_has(masking, conjunct);
-  Exprs nodes = expr_nodes(masking->context, conjunct);
-  EACH (node, nodes) {
+  EACH (node, expr_nodes(masking->context, conjunct)) {
     bool costly = (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
     if ((costly || (masking->is_sum && (*node)->kind == KIND_FLOAT)) && expr_uses_any(*node, bound))
       return false;
@@ -50,9 +40,9 @@ static Expr *take_mask(Masking *masking, Expr *mask) {
   Context *context = masking->context;
   Unmasked *result = &masking->result;
   Expr *rest = expr_bool(context, true);
-  Exprs conjuncts = expr_conjuncts(context, mask);
-  EACH (conjunct, conjuncts) {
-    if (is_known(masking, *conjunct))
+  Exprs known = expr_conjuncts(context, result->domain.condition);
+  EACH (conjunct, expr_conjuncts(context, mask)) {
+    if (CONTAINS(known, *conjunct) || proves(context, masking->facts, *conjunct))
       continue;
     if (suits_condition(masking, *conjunct))
       result->domain.condition = expr_and(context, result->domain.condition, *conjunct);
@@ -65,7 +55,7 @@ static Expr *take_mask(Masking *masking, Expr *mask) {
 }
 
 static bool only_pads(Context *context, Expr *mask, Expr *value) {
-  while (value->op == OP_TO_FLOAT)
+  if (value->op == OP_TO_FLOAT)
     value = value->operands[0];
   if (value->op != OP_READ)
     return false;
@@ -115,7 +105,7 @@ static Expr *strip_from_multiple(Masking *masking, Expr *e, double infinity) {
 
 static Expr *strip_infinite(Masking *masking, Expr *e, double infinity) {
   Context *context = masking->context;
-  if (e->kind != KIND_FLOAT || masking->visits++ >= MAX_VISITS)
+  if (e->kind != KIND_FLOAT || masking->visits++ >= MOST_PATH_STEPS)
     return e;
   if (live_branch(e, infinity))
     return strip_select(masking, e, infinity);
@@ -133,23 +123,19 @@ static Expr *strip_infinite(Masking *masking, Expr *e, double infinity) {
   }
 }
 
-static Expr *as_bool(Expr *e) {
-  while (e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
-    e = e->operands[0];
-  return e->kind == KIND_BOOL ? e : NULL;
-}
-
 static Expr *strip_from_factor(Factor factor, void *state) {
   Masking *masking = state;
   Context *context = masking->context;
   Expr *e = factor.value;
-  if (factor.divides || !expr_uses_any(e, masking->result.domain.indices) || masking->visits++ >= MAX_VISITS)
+  if (factor.divides || !expr_uses_any(e, masking->result.domain.indices) ||
+      masking->visits++ >= MOST_PATH_STEPS)
     return e;
   if (e->op == OP_EXP || e->op == OP_EXP2)
     return expr_unary(context, e->op, strip_infinite(masking, e->operands[0], -INFINITY));
-  if (as_bool(e)) {
-    Expr *rest = take_mask(masking, as_bool(e));
-    return rest == as_bool(e) ? e : expr_widen(context, KIND_FLOAT, rest);
+  Expr *mask = expr_unwidened(e);
+  if (mask->kind == KIND_BOOL) {
+    Expr *rest = take_mask(masking, mask);
+    return rest == mask ? e : expr_widen(context, KIND_FLOAT, rest);
   }
   return live_branch(e, 0) ? strip_select(masking, e, 0) : e;
 }

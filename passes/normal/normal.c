@@ -1,11 +1,9 @@
 #include "passes/normal/normal.h"
 
 #include "passes/normal/logsumexp.h"
-#include "passes/normal/mask.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/regroup.h"
-#include "passes/normal/shift.h"
-#include "passes/normal/strain.h"
+#include "passes/normal/rules.h"
 
 #include <math.h>
 
@@ -42,9 +40,8 @@ static bool varies(const Factoring *factoring, const Expr *e) {
 // Whether a cast that is a factor of a contraction rounds an exponential that at most a normaliser divides.
 // Only then may the rounding happen under another shift, and only under one that makes it no smaller.
 static bool may_shift_under(Factoring *factoring, Expr *cast) {
-  Factors inside = product_factors(factoring->context, cast->operands[0]);
   int exponentials = 0;
-  EACH (factor, inside) {
+  EACH (factor, product_factors(factoring->context, cast->operands[0])) {
     Expr *e = factor->value;
     Shifted shifted;
     if (shift_exponential(&factoring->peers, factoring->domain, factoring->exact, *factor, &shifted) &&
@@ -135,9 +132,8 @@ static bool adds_contractions(Context *context, Exprs bound, Expr *e, const Expr
 // product rounds anyway, so no more cancels than before; that does not hold for a power of such a factor.
 static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term) {
   Context *context = normaliser->context;
-  Factors factors = product_factors(context, term);
   Expr *widest = NULL;
-  EACH (factor, factors)
+  EACH (factor, product_factors(context, term))
     if (exprs_within(term->free, factor->value->free)) {
       if (widest || factor->divides)
         return NULL;
@@ -157,8 +153,7 @@ static Expr *part_contractions(Normaliser *normaliser, Domain domain, Expr *term
 // Whether the condition could be a mask on no one factor, while two factors would make a contraction.
 static bool blocks_contraction(Context *context, Domain domain, Exprs unconditioned, Expr *term) {
   Factors factors = product_factors(context, term);
-  Exprs conjuncts = expr_conjuncts(context, domain.condition);
-  EACH (conjunct, conjuncts)
+  EACH (conjunct, expr_conjuncts(context, domain.condition))
     if (!one_covers(factors, *conjunct))
       return factors_cross(factors, unconditioned);
   return false;
@@ -298,8 +293,7 @@ static Expr *normal_logarithm(Context *context, Expr *e) {
 
 static Table contracted_casts(Context *context, const Nest *nest) {
   Table casts = {0};
-  Exprs nodes = nest_nodes(context, nest);
-  EACH (node, nodes) {
+  EACH (node, nest_nodes(context, nest)) {
     Factors factors = varying_factors(context, *node);
     EACH (cast, factors)
       EACH (other, factors)
@@ -310,9 +304,8 @@ static Table contracted_casts(Context *context, const Nest *nest) {
 }
 
 static bool all_casts_contract(Normaliser *normaliser, Expr *sum) {
-  Factors factors = varying_factors(normaliser->context, sum);
   bool any = false;
-  EACH (factor, factors)
+  EACH (factor, varying_factors(normaliser->context, sum))
     if (factor->value->op == OP_CAST && nodes_of_op(normaliser->context, factor->value, OP_REDUCE).count) {
       if (!table_get(&normaliser->contracted, factor->value))
         return false;
@@ -325,7 +318,7 @@ static Expr *normalise(Context *context, Expr *e, void *state) {
   Normaliser *normaliser = state;
   Expr *written = normaliser->walk.original;
   bool pinned = table_get(&normaliser->pinned, written);
-  normaliser->casts_contract = is_reduction(written, REDUCE_SUM) && all_casts_contract(normaliser, written);
+  normaliser->casts_contract = all_casts_contract(normaliser, written);
   if (written->op == OP_REDUCE && e->op == OP_REDUCE)
     return normal_reduction(normaliser, e, pinned);
   return e->op == OP_LOG && !pinned ? normal_logarithm(context, e) : e;
@@ -341,14 +334,12 @@ static Expr *rebind(Context *context, Expr *e, void *renaming) {
 // those two cross, like the sums of rows and of columns, and share their points instead.
 static const Nest *align_siblings(Context *context, IndexPool *pool, const Nest *nest) {
   Exprs outer = nest_outer_reductions(context, nest);
-  EACH (binder, outer) {
-    Exprs bound = reduce_indices(*binder);
+  EACH (binder, outer)
     EACH (sibling, outer)
-      EACH (index, bound)
-        if (expr_uses(*sibling, *index) && same_extents(bound, reduce_indices(*sibling)) &&
-            !expr_uses_any(*binder, reduce_indices(*sibling)))
-          exprs_add_once(context, &pool->unbound, *index);
-  }
+      if (same_extents(reduce_indices(*binder), reduce_indices(*sibling)) &&
+          !expr_uses_any(*binder, reduce_indices(*sibling)))
+        exprs_add_all(context, &pool->unbound,
+                      exprs_common(context, reduce_indices(*binder), (*sibling)->free));
   Renaming renaming = {.context = context, .pool = pool};
   return pool->unbound.count ? nest_map(context, nest, rebind, &renaming) : nest;
 }

@@ -1,9 +1,9 @@
 // Puts equal nests in one form, from which derive_folds can tell which reductions share a loop:
 //
 // - only the reducers sum, product, max and min are left, on canonical indices;
-// - masks written as values are conditions (mask.h);
-// - exponentials under a sum that wait for another reduction are shifted by their own maximum (shift.h);
-// - factors that do not vary are outside sums, unless they keep the terms in range (strain.h), and positive
+// - masks written as values are conditions (mask.c);
+// - exponentials under a sum that wait for another reduction are shifted by their own maximum (shift.c);
+// - factors that do not vary are outside sums, unless they keep the terms in range (strain.c), and positive
 //   constant ones outside maxima and minima;
 // - a quotient whose divisor has fewer indices multiplies by a reciprocal, unless it is compared or rounded
 //   to a whole number.

@@ -17,21 +17,15 @@ int polynomial_multiply(Polynomial *polynomial, Expr *factor) {
 }
 
 Expr *polynomial_term(Context *context, const Polynomial *polynomial) {
-  // In order of creation, so that equal polynomials are one node.
+  Exprs factors = {0};
+  for (int k = 0; k < polynomial->count; k++)
+    for (int power = 0; power < polynomial->powers[k]; power++)
+      PUSH(context, factors, polynomial->factors[k]);
+  exprs_sort(factors); // so that equal polynomials are one node
   Expr *term = NULL;
-  for (int done = -1;;) {
-    int next = -1;
-    for (int k = 0; k < polynomial->count; k++) {
-      int id = polynomial->factors[k]->id;
-      if (id > done && (next < 0 || id < polynomial->factors[next]->id))
-        next = k;
-    }
-    if (next < 0)
-      return product_value(context, product_join(context, polynomial->base, term));
-    for (int power = 0; power < polynomial->powers[next]; power++)
-      term = product_join(context, term, polynomial->factors[next]);
-    done = polynomial->factors[next]->id;
-  }
+  EACH (factor, factors)
+    term = product_join(context, term, *factor);
+  return product_value(context, product_join(context, polynomial->base, term));
 }
 
 bool polynomial_next_lower(const Polynomial *whole, Polynomial *lower) {
@@ -73,21 +67,15 @@ static bool is_running_mean(Context *context, Expr *e, Exprs *pivots) {
   return true;
 }
 
-static bool is_running_extreme(Context *context, Expr *e, Exprs *pivots) {
-  Expr *extreme = without_finite_test(e);
-  if (!is_max_or_min(extreme))
-    return false;
-  exprs_add_once(context, pivots, extreme);
-  return true;
-}
-
 bool is_centre(Context *context, Expr *e, Exprs *pivots) {
   Expr **operands = e->operands;
   if (e->kind != KIND_FLOAT)
     return false;
   switch (e->op) {
   case OP_DIVIDE: return is_running_mean(context, e, pivots);
-  case OP_SELECT: return is_running_extreme(context, e, pivots);
+  case OP_SELECT:
+    exprs_add_once(context, pivots, without_finite_test(e));
+    return is_max_or_min(without_finite_test(e));
   case OP_NEGATE: return is_centre(context, operands[0], pivots);
   case OP_ADD:
   case OP_SUBTRACT: return is_centre(context, operands[0], pivots) && is_centre(context, operands[1], pivots);

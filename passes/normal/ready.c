@@ -1,40 +1,31 @@
 #include "passes/normal/ready.h"
 
-typedef struct NodeVisit {
-  struct NodeVisit *earlier;
-  Exprs unbound;
-} NodeVisit;
+#include "passes/normal/terms.h"
+
+typedef VECTOR(Exprs) Visits;
 
 typedef struct {
   Context *context;
   ScopeFacts scope;
-  Table visits; // the latest of each node
+  Table visits; // of each node: its free symbols that were unbound, each time
   Exprs found;
 } ReadySearch;
-
-static bool look_alike_to(const Expr *e, Exprs a, Exprs b) {
-  EACH (symbol, e->free)
-    if ((exprs_find(a, *symbol) < 0) != (exprs_find(b, *symbol) < 0))
-      return false;
-  return true;
-}
 
 // Only a node's own free symbols decide what is ready under it. To visit it anew under every reduction
 // would take 2^n steps for a chain of n.
 static bool starts_visit(ReadySearch *search, Expr *e, Exprs unbound) {
-  NodeVisit *latest = table_get(&search->visits, e);
-  for (const NodeVisit *visit = latest; visit; visit = visit->earlier)
-    if (look_alike_to(e, visit->unbound, unbound))
+  Visits *visits = TABLE_RECORD(search->context, &search->visits, e, Visits);
+  Exprs own = exprs_common(search->context, e->free, unbound);
+  EACH (visit, *visits)
+    if (same_exprs(*visit, own))
       return false;
-  NodeVisit *visit = NEW(search->context, NodeVisit);
-  *visit = (NodeVisit){latest, unbound};
-  table_set(search->context, &search->visits, e, visit);
+  PUSH(search->context, *visits, own);
   return true;
 }
 
 static Exprs looped_by(const ReadySearch *search, const Expr *e) {
-  Exprs looped = {0}, bound = expr_bound(e);
-  EACH (symbol, bound)
+  Exprs looped = {0};
+  EACH (symbol, expr_bound(e))
     if (e->op == OP_SCAN || !search->scope.is_looped || search->scope.is_looped(search->scope.state, *symbol))
       PUSH(search->context, looped, *symbol);
   return looped;
@@ -46,13 +37,10 @@ static void search_under(ReadySearch *search, Expr *e, Exprs unbound) {
   bool is_ready = !expr_uses_any(e, unbound);
   if (is_ready && search->scope.has_value && search->scope.has_value(search->scope.state, e))
     return;
-  Exprs inner = looped_by(search, e);
-  bool opens = inner.count > 0;
-  if (opens)
-    exprs_add_all(search->context, &inner, unbound);
-  for (int i = 0; i < e->count; i++)
-    search_under(search, e->operands[i], opens ? inner : unbound);
-  if (e->op == OP_REDUCE && opens && is_ready)
+  Exprs looped = looped_by(search, e);
+  EACH (operand, expr_operands(e))
+    search_under(search, *operand, looped.count ? exprs_joined(search->context, looped, unbound) : unbound);
+  if (e->op == OP_REDUCE && looped.count && is_ready)
     exprs_add_once(search->context, &search->found, e);
 }
 

@@ -2,7 +2,7 @@
 
 #include "passes/normal/products.h"
 #include "passes/normal/range.h"
-#include "passes/normal/shift.h"
+#include "passes/normal/rules.h"
 
 static bool is_running_extreme(const Expr *scan) {
   const Expr *step = scan->operands[0], *carry = scan->operands[2];

@@ -1,5 +1,5 @@
-#include "passes/normal/repair.h"
-
+// How a running value is corrected when the running values that its terms read have moved.
+#include "passes/normal/fold.h"
 #include "passes/normal/polynomial.h"
 #include "passes/normal/terms.h"
 
@@ -47,10 +47,6 @@ static bool use_pivot(Repairing *repairing, Expr *reduction) {
 
 static Expr *with_running(Repairing *repairing, Expr *e) {
   return expr_substitute(repairing->context, e, repairing->pivots, repairing->running);
-}
-
-static Expr *with_before(Repairing *repairing, Expr *e) {
-  return expr_substitute(repairing->context, e, repairing->pivots, repairing->before);
 }
 
 // The c - P of a factor (c - P) + v, where v reads no state.
@@ -117,7 +113,8 @@ static bool repair_sum(Repairing *repairing, State *state) {
   Expr *steps[MAX_DEGREE];
   for (int k = 0; k < whole->count; k++) {
     Expr *centre = difference_in(repairing, whole->factors[k])->operands[1];
-    steps[k] = expr_subtract(context, with_before(repairing, centre), with_running(repairing, centre));
+    Expr *before = expr_substitute(context, centre, repairing->pivots, repairing->before);
+    steps[k] = expr_subtract(context, before, with_running(repairing, centre));
   }
   state->term = with_running(repairing, state->term);
   state->repair = product_join(context, repairing->rescale, state->before);

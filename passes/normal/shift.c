@@ -1,6 +1,7 @@
-#include "passes/normal/shift.h"
-
+// exp(c - r) = exp(c - M) * exp(M - r), where M is the maximum of c. The first factor cannot overflow and can
+// be repaired as M grows; the second does not vary along the reduction, and M cancels in it symbolically.
 #include "passes/normal/logsumexp.h"
+#include "passes/normal/rules.h"
 
 #include <math.h>
 

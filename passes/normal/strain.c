@@ -1,10 +1,8 @@
-#include "passes/normal/strain.h"
-
+// Finds the factors that must stay inside a sum although they do not vary: those that keep its products in
+// range. In sum[j] (X[j] / m) ** 2 the terms are at most 1, but X[j] * X[j] may overflow or vanish.
 #include "passes/normal/narrow.h"
 #include "passes/normal/range.h"
-
-// The search follows paths, not nodes, so it needs a bound.
-enum { MAX_VISITS = 256 };
+#include "passes/normal/rules.h"
 
 typedef struct {
   Context *context;
@@ -70,7 +68,7 @@ static ProductPart product_part(Strain *strain, ProductPart a, ProductPart b) {
 }
 
 static ProductPart part_of(Strain *strain, Expr *e, bool divides) {
-  if (!expr_uses_any(e, strain->bound) || strain->visits++ >= MAX_VISITS)
+  if (!expr_uses_any(e, strain->bound) || strain->visits++ >= MOST_PATH_STEPS)
     return leaf_part(strain, e, divides);
   if (e->op == OP_NEGATE || (e->op == OP_CAST && e->type == strain->type))
     return part_of(strain, e->operands[0], divides);

@@ -3,8 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-// Shared nodes can make a tree exponentially larger than its graph; past this many steps it is left closed.
-enum { MAX_VISITS = 256, MAX_POWER = 4 };
+enum { MAX_POWER = 4 };
 
 bool search_finds(Search *search, Expr *e) {
   if (!search->nodes.count)
@@ -20,11 +19,7 @@ bool search_finds(Search *search, Expr *e) {
 }
 
 Exprs nodes_of_op(Context *context, Expr *e, Op op) {
-  Exprs nodes = expr_nodes(context, e), found = {0};
-  EACH (node, nodes)
-    if ((*node)->op == op)
-      PUSH(context, found, *node);
-  return found;
+  return exprs_with_op(context, expr_nodes(context, e), op);
 }
 
 bool is_float_constant(const Expr *e, double value) {
@@ -118,8 +113,7 @@ bool same_extents(Exprs a, Exprs b) {
 
 Search peers_of(Context *context, Expr *term, Exprs bound) {
   Search peers = {.context = context};
-  Exprs reductions = nodes_of_op(context, term, OP_REDUCE);
-  EACH (reduction, reductions)
+  EACH (reduction, nodes_of_op(context, term, OP_REDUCE))
     if (!expr_uses_any(*reduction, bound) && same_extents(reduce_indices(*reduction), bound))
       PUSH(context, peers.nodes, *reduction);
   return peers;
@@ -167,6 +161,11 @@ static bool can_open(Factor factor) {
   return (e->op == OP_CAST && e->operands[0]->kind == KIND_FLOAT) || live_branch(e, 0);
 }
 
+static Expr *visit(ProductWalk *walk, Factor factor) {
+  PUSH(walk->context, walk->met, factor);
+  return walk->visit ? walk->visit(factor, walk->state) : factor.value;
+}
+
 static Expr *map_factor(ProductWalk *walk, Factor factor);
 
 static Expr *map_operand(ProductWalk *walk, Factor factor, int operand) {
@@ -178,7 +177,7 @@ static Expr *map_negation(ProductWalk *walk, Factor factor) {
   Context *context = walk->context;
   Expr *inner = map_operand(walk, factor, 0);
   factor.value = expr_float(context, -1);
-  Expr *sign = walk->visit(factor, walk->state);
+  Expr *sign = visit(walk, factor);
   if (sign != factor.value || !inner)
     return product_join(context, sign, inner);
   return expr_negate(context, inner);
@@ -216,8 +215,9 @@ static Expr *map_select(ProductWalk *walk, Factor factor) {
 static Expr *map_factor(ProductWalk *walk, Factor factor) {
   Context *context = walk->context;
   Expr *e = factor.value;
-  if (walk->visits++ >= MAX_VISITS || !can_open(factor) || !walk->opens(e, walk->state))
-    return walk->visit(factor, walk->state);
+  if (walk->visits++ >= MOST_PATH_STEPS || !can_open(factor) ||
+      !(walk->opens ? walk->opens(e, walk->state) : is_plain_product(e)))
+    return visit(walk, factor);
   if (e->op == OP_NEGATE)
     return map_negation(walk, factor);
   if (e->op == OP_POWER)
@@ -238,28 +238,10 @@ Expr *product_map(ProductWalk *walk, Expr *product) {
   return map_factor(walk, (Factor){.value = product});
 }
 
-bool opens_plain(Expr *e, void *state) {
-  (void)state;
-  return is_plain_product(e);
-}
-
-typedef struct {
-  Context *context;
-  Factors factors;
-  double scale;
-} Gathering;
-
-static Expr *gather_factor(Factor factor, void *state) {
-  Gathering *gathering = state;
-  PUSH(gathering->context, gathering->factors, factor);
-  return factor.value;
-}
-
 Factors product_factors(Context *context, Expr *product) {
-  Gathering gathering = {.context = context};
-  ProductWalk walk = {context, opens_plain, gather_factor, .state = &gathering};
+  ProductWalk walk = {.context = context};
   product_map(&walk, product);
-  return gathering.factors;
+  return walk.met;
 }
 
 typedef struct {
@@ -276,8 +258,7 @@ static Expr *exchange_factor(Factor factor, void *state) {
 
 Expr *product_exchange(Context *context, Expr *product, Expr *from, Expr *to) {
   FactorExchange exchange = {from, to, 0};
-  ProductWalk walk = {context, opens_plain, exchange_factor, .state = &exchange};
-  Expr *result = product_map(&walk, product);
+  Expr *result = product_map(&(ProductWalk){context, .visit = exchange_factor, .state = &exchange}, product);
   return exchange.count == 1 ? result : NULL;
 }
 
@@ -289,8 +270,7 @@ Factors varying_factors(Context *context, Expr *e) {
   Factors varying = {0};
   if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT)
     return varying;
-  Factors factors = product_factors(context, reduce_term(e));
-  EACH (factor, factors)
+  EACH (factor, product_factors(context, reduce_term(e)))
     if (expr_uses_any(factor->value, reduce_indices(e)))
       PUSH(context, varying, *factor);
   return varying;
@@ -309,25 +289,29 @@ bool has_crossing_factors(Context *context, Expr *e) {
   return e->op == OP_REDUCE && factors_cross(varying_factors(context, e), reduce_indices(e));
 }
 
-static Expr *gather_scale(Factor factor, void *state) {
-  Gathering *gathering = state;
-  Expr *e = factor.value;
-  if (e->op != OP_CONSTANT || !isnormal(e->real))
-    return e;
-  gathering->scale = factor.divides ? gathering->scale / fabs(e->real) : gathering->scale * fabs(e->real);
-  return e->real < 0 ? expr_float(gathering->context, -1) : NULL;
+static bool is_weight(const Expr *e) {
+  return e->op == OP_CONSTANT && isnormal(e->real);
+}
+
+static Expr *keep_only_sign(Factor factor, void *context) {
+  if (!is_weight(factor.value))
+    return factor.value;
+  return factor.value->real < 0 ? expr_float(context, -1) : NULL;
 }
 
 Expr *strip_scale(Context *context, Expr *e, double *scale) {
   if (!is_plain_product(e))
     return e;
-  Gathering gathering = {.context = context, .scale = 1};
-  ProductWalk walk = {context, opens_plain, gather_scale, .state = &gathering};
+  ProductWalk walk = {context, .visit = keep_only_sign, .state = context};
   Expr *rest = product_map(&walk, e);
+  double found = 1;
+  EACH (factor, walk.met)
+    if (is_weight(factor->value))
+      found = factor->divides ? found / fabs(factor->value->real) : found * fabs(factor->value->real);
   // Without an extreme scale the rest might overflow.
-  if (!rest || gathering.scale < 1e-9 || gathering.scale > 1e9)
+  if (!rest || found < 1e-9 || found > 1e9)
     return e;
-  *scale *= gathering.scale;
+  *scale *= found;
   return rest;
 }
 
@@ -383,13 +367,9 @@ static bool is_exact_cast(const Separating *separating, const Expr *e) {
   return e->op == OP_CAST && e->type == separating->exact && e->operands[0]->kind == KIND_FLOAT;
 }
 
-static bool is_weight(const Expr *e) {
-  return e->op == OP_CONSTANT && isnormal(e->real);
-}
-
 static void take_whole(Separating *separating, Expr *e, double weight, Addends *offset) {
   Expr **operands = e->operands;
-  Op op = separating->visits++ < MAX_VISITS ? e->op : OP_COUNT;
+  Op op = separating->visits++ < MOST_PATH_STEPS ? e->op : OP_COUNT;
   if (op == OP_ADD || op == OP_SUBTRACT) {
     take_whole(separating, operands[0], weight, offset);
     take_whole(separating, operands[1], op == OP_ADD ? weight : -weight, offset);
@@ -431,7 +411,7 @@ static Expr *take_offset(Separating *separating, Expr *e, double weight, Addends
     take_whole(separating, e, weight, offset);
     return NULL;
   }
-  if (separating->visits++ >= MAX_VISITS)
+  if (separating->visits++ >= MOST_PATH_STEPS)
     return e;
   if (e->op == OP_MULTIPLY || e->op == OP_DIVIDE)
     return take_from_multiple(separating, e, weight, offset);

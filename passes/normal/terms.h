@@ -5,6 +5,10 @@
 
 #include "ir/expr/expr.h"
 
+// Shared nodes can make a tree exponentially larger than its graph. A walk that follows paths, not nodes,
+// opens no more after this many steps.
+enum { MOST_PATH_STEPS = 256 };
+
 // Asks, with a memory, whether expressions contain any of `nodes`.
 typedef struct {
   Context *context;
@@ -48,25 +52,24 @@ typedef struct {
   bool divides;
   bool gated; // lies in the first branch of select(c, x, 0)
 } Factor;
+typedef VECTOR(Factor) Factors;
 
 typedef struct {
   Context *context;
   // Whether to look inside a product, quotient, negation, small whole power, float cast or select(c, x, 0);
-  // or inside as_written, which a factor that changes then loses.
+  // or inside as_written, which a factor that changes then loses. If NULL, only the first three open.
   bool (*opens)(Expr *e, void *state);
-  // Returns what takes the factor's place.
+  // Returns what takes the factor's place. If NULL, all stay.
   Expr *(*visit)(Factor factor, void *state);
   void *state;
-  Expr *gate; // comes back as the conditions of the selects in which a factor changed, or NULL
+  Expr *gate;  // comes back as the conditions of the selects in which a factor changed, or NULL
+  Factors met; // comes back as the factors, in order
   int visits;
 } ProductWalk;
 
 Expr *product_map(ProductWalk *walk, Expr *product);
 bool is_plain_product(const Expr *e);
-// An `opens` for just those.
-bool opens_plain(Expr *e, void *state);
 // The factors of a tree of multiplications, quotients and negations.
-typedef VECTOR(Factor) Factors;
 Factors product_factors(Context *context, Expr *product);
 // With `to` in place of the factor `from`; NULL unless it multiplies by that just once.
 Expr *product_exchange(Context *context, Expr *product, Expr *from, Expr *to);
