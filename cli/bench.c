@@ -42,7 +42,7 @@ static void print_text(const char *op, const char *device, Timing timing, json_o
 void command_bench(Invocation *call) {
   Workload workload = workload_create(call);
   tsl_device *device = open_device(call, false);
-  default_to_device_arch(call, workload.options, device);
+  default_to_device(call, workload.options, device);
   const tsl_device_info *info = tsl_device_get_info(device);
   if (info->simulated)
     fputs("tslc: times on the simulator say nothing about a GPU\n", stderr);

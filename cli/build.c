@@ -107,7 +107,7 @@ static const tsl_module *compile_export(Invocation *call, Export export) {
   call->flags.typical = pairs_for(call->context, all.typical, export.entry);
   tsl_options *options = options_from_flags(call);
   call->flags = all;
-  default_to_gpu_arch(call, options);
+  default_to_gpu(call, options);
   tsl_module *module = compile_module(call, export.source, options);
   if (!all.cubin)
     return module;

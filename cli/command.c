@@ -112,6 +112,8 @@ static void check_choices(Invocation *call) {
   const Flags *flags = &call->flags;
   require_choice(call, "--precision", flags->precision, (const char *[]){"default", "exact", "tf32", NULL});
   require_listed(call, "--arch", flags->archs, tsl_arch_name, NULL);
+  require_listed(call, "--card", (Words){(const char **)&flags->card, flags->card != NULL, 1}, tsl_card_name,
+                 NULL);
   require_listed(call, "--disable", flags->disabled, tsl_switch_name, NULL);
   require_listed(call, "--pass", flags->passes, tsl_pass_name, NULL);
   require_listed(call, "--dump-after", flags->dump_after, tsl_pass_name, "all");
@@ -149,6 +151,7 @@ tsl_options *options_from_flags(Invocation *call) {
     fail(call->context, NOWHERE, "out of memory");
   context_on_destroy(call->context, free_options, options);
   tsl_options_set_op(options, flags->op);
+  tsl_options_set_card(options, flags->card);
   tsl_options_set_precision(options, flags->precision);
   tsl_options_set_deterministic(options, flags->deterministic);
   tsl_options_set_cache(options, !flags->no_cache);
@@ -170,28 +173,32 @@ tsl_options *options_from_flags(Invocation *call) {
   return options;
 }
 
-static const char *ask_gpu_for_arch(Context *context) {
+// Leaves an empty arch if there is no GPU to use.
+static void ask_gpu(Invocation *call) {
   tsl_device *device = NULL;
   tsl_error error;
-  tsl_status status = tsl_device_open_gpu(0, &device, &error);
-  if (status == TSL_ERROR_NO_DEVICE)
-    return "";
-  const char *arch = device ? tsl_device_get_info(device)->arch : NULL;
-  if (!arch)
+  call->gpu_arch = "";
+  if (tsl_device_open_gpu(0, &device, &error) == TSL_ERROR_NO_DEVICE)
+    return;
+  const tsl_device_info *info = device ? tsl_device_get_info(device) : NULL;
+  if (info && info->arch) {
+    call->gpu_arch = format_string(call->context, "%s", info->arch);
+    call->gpu_card = tsl_card_of(info);
+  } else {
     fprintf(stderr, "tslc: compiling for %s, as the GPU cannot be used: %s\n", tsl_arch_name(0),
             device ? "Tessel needs compute capability 8.0 or later" : error.message);
-  arch = format_string(context, "%s", arch ? arch : "");
+  }
   tsl_device_close(device);
-  return arch;
 }
 
-void default_to_gpu_arch(Invocation *call, tsl_options *options) {
-  if (call->flags.archs.count)
+void default_to_gpu(Invocation *call, tsl_options *options) {
+  if (call->flags.archs.count || call->flags.card)
     return;
   if (!call->gpu_arch)
-    call->gpu_arch = ask_gpu_for_arch(call->context);
+    ask_gpu(call);
   if (*call->gpu_arch)
     tsl_options_add_arch(options, call->gpu_arch);
+  tsl_options_set_card(options, call->gpu_card);
 }
 
 static void free_source(void *source) {

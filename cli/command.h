@@ -23,7 +23,7 @@ typedef VECTOR(Pair) Pairs;
 // The command line, parsed by the table in flags.c. A flag that is absent is NULL, false or empty.
 typedef struct {
   Words files; // every word that is not a flag
-  const char *op, *precision, *schedule, *output;
+  const char *op, *card, *precision, *schedule, *output;
   Pairs defines, typical;
   Words archs, includes, disabled, dump_after;
   bool deterministic, time_passes, no_cache;
@@ -56,6 +56,7 @@ typedef struct {
   bool has_diagnosed; // the library's diagnostics for the failed call are already on standard error
   PassTimes pass_times;
   const char *gpu_arch; // NULL until the GPU is asked, and empty if it has none to give
+  const char *gpu_card; // NULL if none describes it
 } Invocation;
 
 void command_check(Invocation *call);
@@ -82,8 +83,9 @@ const char *keep_text(Invocation *call, char *text);
 const char *explain(Invocation *call, const tsl_source *source, const tsl_options *options,
                     const char *format);
 
-// Adds the GPU's arch, if there is a GPU and no --arch. It says so if the GPU cannot be used.
-void default_to_gpu_arch(Invocation *call, tsl_options *options);
+// Adds the GPU's arch and card, if there is a GPU and no flag names either. It says so if the GPU cannot be
+// used.
+void default_to_gpu(Invocation *call, tsl_options *options);
 
 // The file of a command that takes exactly one.
 const char *only_file(Invocation *call);

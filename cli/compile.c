@@ -43,7 +43,7 @@ void command_compile(Invocation *call) {
   tsl_options *options = options_from_flags(call);
   tsl_source *source = load_source(call, path, options);
   claim_output(call, call->flags.output, "the result");
-  default_to_gpu_arch(call, options);
+  default_to_gpu(call, options);
   if (is_module) {
     write_module(call, source, options);
     return;
@@ -61,7 +61,7 @@ void command_explain(Invocation *call) {
   tsl_options *options = options_from_flags(call);
   tsl_source *source = load_source(call, path, options);
   claim_output(call, call->flags.output, "the result");
-  default_to_gpu_arch(call, options);
+  default_to_gpu(call, options);
   write_text(call, explain(call, source, options,
                            call->flags.json   ? "json"
                            : call->flags.html ? "html"

@@ -59,9 +59,12 @@ const char *device_arch(Invocation *call, const tsl_device *device) {
   return info->arch;
 }
 
-void default_to_device_arch(Invocation *call, tsl_options *options, const tsl_device *device) {
+void default_to_device(Invocation *call, tsl_options *options, const tsl_device *device) {
+  if (call->flags.card)
+    return;
   if (!call->flags.archs.count)
     tsl_options_add_arch(options, device_arch(call, device));
+  tsl_options_set_card(options, tsl_card_of(tsl_device_get_info(device)));
 }
 
 static void release_stage(void *resource) {

@@ -11,8 +11,8 @@ tsl_device *open_device(Invocation *call, bool may_simulate);
 void check_device_flag(Invocation *call);
 // Fails if Tessel has no target for it.
 const char *device_arch(Invocation *call, const tsl_device *device);
-// Adds the device's arch, unless --arch names one.
-void default_to_device_arch(Invocation *call, tsl_options *options, const tsl_device *device);
+// Adds the device's card and its arch, unless flags settle them.
+void default_to_device(Invocation *call, tsl_options *options, const tsl_device *device);
 
 // A workload's arguments in device memory.
 typedef struct {

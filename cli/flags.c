@@ -84,6 +84,7 @@ static const Flag flags[] = {
      "a size to schedule for; other values still run"},
     {"--arch", "NAME", FORM_WORDS, FIELD(archs), COMPILING,
      "sm_90a or sm_80 (default: the GPU's, else sm_90a)"},
+    {"--card", "NAME", FORM_WORD, FIELD(card), COMPILING, "h100, h200 or a100: the card to schedule for"},
     {"--precision", "NAME", FORM_WORD, FIELD(precision), COMPILING, "default, exact or tf32"},
     {"--deterministic", "", FORM_SWITCH, FIELD(deterministic), COMPILING, "never add floats with atomics"},
     {"--schedule", "FILE", FORM_WORD, FIELD(schedule), COMPILING, "a whole or partial schedule to follow"},

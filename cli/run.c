@@ -46,7 +46,7 @@ static void verify(Invocation *call, const Workload *workload) {
 
 static void launch(Invocation *call, const Workload *workload) {
   tsl_device *device = open_device(call, true);
-  default_to_device_arch(call, workload->options, device);
+  default_to_device(call, workload->options, device);
   tsl_module *module = compile_module(call, workload->source, workload->options);
   stage_run(stage_create(call, device, workload), module, workload);
 }

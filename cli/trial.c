@@ -52,11 +52,18 @@ static void *compile_job(void *argument) {
   return NULL;
 }
 
+void trials_set_target(const Trials *trials, tsl_options *options) {
+  if (trials->arch)
+    tsl_options_add_arch(options, trials->arch);
+  if (trials->card)
+    tsl_options_set_card(options, trials->card);
+}
+
 static void start_job(const TrialRunner *worker, Job *job, int candidate) {
   const Trials *trials = &worker->trials;
   *job = (Job){
       .worker = worker, .candidate = candidate, .options = workload_options(trials->call, trials->workload)};
-  tsl_options_add_arch(job->options, trials->arch);
+  trials_set_target(trials, job->options);
   tsl_options_set_schedule(job->options, "candidate",
                            tsl_ranking_candidate(trials->ranking, candidate)->schedule);
   tsl_options_set_cache(job->options, false);
@@ -136,7 +143,9 @@ static void work(Context *context, void *argument) {
   const Trials *trials = &worker->trials;
   tsl_device *device = open_device(trials->call, false);
   if (!trials->ranking) {
+    const char *card = tsl_card_of(tsl_device_get_info(device));
     send_event(worker, EVENT_ARCH, -1, 0, device_arch(trials->call, device));
+    send_event(worker, EVENT_CARD, -1, 0, card ? card : "");
     return;
   }
   worker->stage = stage_create(trials->call, device, trials->workload);

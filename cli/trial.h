@@ -9,6 +9,7 @@
 
 typedef enum {
   EVENT_ARCH,     // `text` is the device's arch
+  EVENT_CARD,     // and then its card, or empty
   EVENT_READY,    // the device holds the inputs
   EVENT_RUNNING,  // `candidate` is about to launch
   EVENT_TIMED,    // it was right, and took `microseconds`
@@ -27,12 +28,14 @@ typedef struct {
 typedef struct {
   Invocation *call;
   const Workload *workload;
-  const tsl_ranking *ranking; // NULL to ask only for the arch
-  const char *arch;
-  int first;    // the candidate to begin with
-  int baseline; // the one whose outputs count as right; -1 for the first that runs
-  int batch;    // how many to compile at once
+  const tsl_ranking *ranking; // NULL to ask only for the arch and the card
+  const char *arch, *card;    // the device's; NULL where flags settle them
+  int first;                  // the candidate to begin with
+  int baseline;               // the one whose outputs count as right; -1 for the first that runs
+  int batch;                  // how many to compile at once
 } Trials;
+
+void trials_set_target(const Trials *trials, tsl_options *options);
 
 typedef struct {
   pid_t process;

@@ -137,20 +137,27 @@ static void follow_child(Tuner *tuner) {
     blame(tuner, phase, reason);
 }
 
-static const char *ask_for_arch(Tuner *tuner) {
+static const char *await_answer(Tuner *tuner, Child child, EventKind kind) {
+  Context *context = tuner->trials.call->context;
+  Event event;
+  Wait wait = wait_for_event(tuner, child, INFINITY, &event);
+  if (wait == WAIT_EVENT && event.kind == kind)
+    return *event.text ? format_string(context, "%s", event.text) : NULL;
+  trials_stop(child);
+  fail(context, NOWHERE, "%s", wait == WAIT_EVENT ? event.text : "stopped before the device was open");
+}
+
+static void settle_target(Tuner *tuner) {
   Invocation *call = tuner->trials.call;
   if (call->flags.archs.count > 1)
     usage_error(call, "a schedule is for one arch, so tune takes --arch once");
-  if (call->flags.archs.count)
-    return call->flags.archs.items[0];
+  if (call->flags.card)
+    return;
   Child child = trials_start(tuner->trials);
-  Event event;
-  Wait wait = wait_for_event(tuner, child, INFINITY, &event);
+  const char *arch = await_answer(tuner, child, EVENT_ARCH);
+  tuner->trials.arch = call->flags.archs.count ? NULL : arch;
+  tuner->trials.card = await_answer(tuner, child, EVENT_CARD);
   trials_stop(child);
-  if (wait != WAIT_EVENT || event.kind != EVENT_ARCH)
-    fail(call->context, NOWHERE, "%s",
-         wait == WAIT_EVENT ? event.text : "stopped before the device was open");
-  return format_string(call->context, "%s", event.text);
 }
 
 static void free_ranking(void *ranking) {
@@ -160,8 +167,8 @@ static void free_ranking(void *ranking) {
 static void rank(Tuner *tuner, int limit) {
   Invocation *call = tuner->trials.call;
   const Workload *workload = tuner->trials.workload;
-  tuner->trials.arch = ask_for_arch(tuner);
-  tsl_options_add_arch(workload->options, tuner->trials.arch);
+  settle_target(tuner);
+  trials_set_target(&tuner->trials, workload->options);
   tsl_ranking *ranking = NULL;
   tsl_error error;
   check(call, tsl_rank_schedules(workload->source, workload->options, limit, &ranking, &error), &error);

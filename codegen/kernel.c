@@ -337,7 +337,7 @@ static void declare_entry(Generator *generator) {
 
 // The size of the workspace may not depend on the device, so a typical card's blocks decide.
 static Expr *needs_queue(Context *context, const Kernel *kernel, Expr *tiles) {
-  int64_t slots = (int64_t)kernel->target->processors * kernel->schedule->with.resident;
+  int64_t slots = (int64_t)kernel->target->card.processors * kernel->schedule->with.resident;
   return expr_less(context, expr_integer(context, slots), tiles);
 }
 

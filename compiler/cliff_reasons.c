@@ -56,7 +56,7 @@ static Cause launches_each_step(const Inquiry *inquiry) {
 static Cause moves_huge_value(const Inquiry *inquiry, const Piece *piece, const char *verb) {
   const Evidence *evidence = inquiry->evidence;
   if (piece_is_output(piece) || !piece_is_huge(evidence->graph, piece) ||
-      !tells(inquiry, piece->bytes / evidence->target->memory_bytes_per_us))
+      !tells(inquiry, piece->bytes / evidence->target->card.memory_bytes_per_us))
     return (Cause){0};
   return (Cause){format_string(inquiry->context, "it %s all %s of %s, far more than the arguments hold", verb,
                                amount_string(inquiry->context, piece->bytes, "B"), piece_name(piece)),
@@ -79,7 +79,7 @@ static bool seems_to_do(const Inquiry *inquiry, double operations) {
   const Target *target = inquiry->evidence->target;
   if (inquiry->busiest->tensor_cores)
     return inquiry->done - inquiry->needed >= operations / TELLING_FACTOR;
-  double us = operations / 2 / FLOAT_MACS / target->processors / target->cycles_per_us;
+  double us = operations / 2 / FLOAT_MACS / target->card.processors / target->card.cycles_per_us;
   return us <= inquiry->cliff->predicted_us * TELLING_FACTOR && us * 1e3 >= inquiry->cliff->predicted_us;
 }
 
@@ -171,7 +171,7 @@ static Cause lacks_tensor_cores(const Inquiry *inquiry) {
     EACH (read, (*piece)->reads)
       recurrence = work->tensor_us > 0 && (*read)->definition.step ? *read : recurrence;
   }
-  double without_us = tensor_us * inquiry->evidence->target->tensor_macs / FLOAT_MACS;
+  double without_us = tensor_us * inquiry->evidence->target->card.tensor_macs / FLOAT_MACS;
   if (!found || inquiry->busiest->tensor_cores || without_us < fmax(thread_us, inquiry->cliff->floor_us))
     return (Cause){0};
   const char *why = inquiry->busiest->why_no_tensor_cores;
@@ -195,7 +195,7 @@ static Cause copies_first(const Inquiry *inquiry) {
 
 static Cause has_few_blocks(const Inquiry *inquiry) {
   int64_t blocks = inquiry->kernel->longest->blocks;
-  int processors = inquiry->evidence->target->processors;
+  int processors = inquiry->evidence->target->card.processors;
   if (blocks * TELLING_FACTOR > processors)
     return (Cause){0};
   return (Cause){format_string(inquiry->context, "it has too few blocks: %d for %d multiprocessors",
@@ -228,7 +228,7 @@ static Cause loads_single_elements(const Inquiry *inquiry) {
       double loads = count_points(inquiry->evidence->counter, read->free);
       // A single element costs as much as a whole vector.
       if ((!source || is_loaded(inquiry, source)) && read->count &&
-          tells(inquiry, loads * VECTOR_BYTES / inquiry->evidence->target->memory_bytes_per_us) &&
+          tells(inquiry, loads * VECTOR_BYTES / inquiry->evidence->target->card.memory_bytes_per_us) &&
           widest_load(inquiry, read) * 8 <= type_bits(read->tensor->type))
         return (Cause){format_string(inquiry->context, "it loads single elements of %s, %s",
                                      read->tensor->name,

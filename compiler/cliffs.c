@@ -110,9 +110,9 @@ static double memory_us(const Assessor *assessor, const PlannedKernel *kernel, P
       table_set(assessor->context, &largest, reading->read->tensor, reading);
     }
   }
-  double cached_bytes = fmin(passed_bytes, assessor->target->cache_bytes);
+  double cached_bytes = fmin(passed_bytes, assessor->target->card.cache_bytes);
   return (argument_bytes + passed_bytes - cached_bytes + cached_bytes / CACHE_SPEEDUP) /
-         assessor->target->memory_bytes_per_us;
+         assessor->target->card.memory_bytes_per_us;
 }
 
 // Those whose values are needed by what the kernel stores. Others may be there only for unusual data.
@@ -163,7 +163,8 @@ static Floors floor_of_op(const Assessor *assessor, const NeededWork *needed) {
     tensor_us += work->tensor_us;
     thread_us += work->thread_us;
   }
-  floors.floor_us = fmax(fmax(tensor_us, thread_us), floors.bytes / assessor->target->memory_bytes_per_us);
+  floors.floor_us =
+      fmax(fmax(tensor_us, thread_us), floors.bytes / assessor->target->card.memory_bytes_per_us);
   floors.kernels = NEW_ARRAY(assessor->context, KernelFloor, assessor->compiled->kernels.count + 1);
   return floors;
 }

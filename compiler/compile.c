@@ -17,7 +17,7 @@ static tsl_module *make_module(Call *call, const Program *program, Build *const 
 }
 
 static void print_request(Text *key, const Program *program, const Request *request) {
-  text_print(key, "arch %s\ntypical", request->arch);
+  text_print(key, "arch %s %s\ntypical", request->arch, request->card);
   for (int size = 0; size < program->sizes.count; size++)
     text_print(key, " %" PRId64, request->typical[size]);
   text_print(key, "\nlayouts");

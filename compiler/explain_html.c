@@ -253,8 +253,8 @@ static void print_axes(Text *page) {
 }
 
 static void print_roof(Text *page, const Target *target, double macs, const char *label) {
-  double peak = 2 * macs * target->processors * target->cycles_per_us / 1e6,
-         bandwidth = target->memory_bytes_per_us / 1e6;
+  double peak = 2 * macs * target->card.processors * target->card.cycles_per_us / 1e6,
+         bandwidth = target->card.memory_bytes_per_us / 1e6;
   double lowest = pow(10, LOWEST_INTENSITY);
   text_print(page,
              "<path class=\"edge\" stroke-width=\"2\" d=\"M%.0f %.0fL%.0f %.0fH%.0f\"/><text x=\"%.0f\" "
@@ -270,7 +270,7 @@ static void print_roofline(Text *page, const Explanation *explanation) {
              "<svg role=\"img\" aria-label=\"roofline\" width=\"%d\" viewBox=\"0 0 %d %.0f\">\n",
              width, width, plot_y(0) + 42);
   print_axes(page);
-  print_roof(page, &explanation->target, explanation->target.tensor_macs, "16-bit tensor cores");
+  print_roof(page, &explanation->target, explanation->target.card.tensor_macs, "16-bit tensor cores");
   for (int i = 0; i < explanation->kernels.count; i++) {
     const KernelReport *report = explanation->kernels.items[i].report;
     double x = plot_x(report->operations / report->bytes),

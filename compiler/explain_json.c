@@ -87,6 +87,7 @@ static void add_totals(const Explanation *explanation, json_object *root) {
   add_integer(root, "format", FORMAT_VERSION);
   add_string(root, "op", explanation->program->name);
   add_string(root, "arch", explanation->target.name);
+  add_string(root, "card", explanation->target.card.name);
   json_object *typical = add(root, "typical", json_object_new_object());
   EACH (size, explanation->program->sizes)
     add_integer(typical, size->symbol->symbol->name,

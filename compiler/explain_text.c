@@ -119,9 +119,9 @@ const char *explanation_text(const Explanation *explanation) {
   text_print(&text, "  work          %s, %s of arguments\n",
              amount_string(context, compiled->operations, "FLOP"),
              amount_string(context, compiled->bytes, "B"));
-  text_print(&text, "  floor         %.1f us for the %s and %s that it needs, at the target's peak rates\n",
+  text_print(&text, "  floor         %.1f us for the %s and %s that it needs, at an %s's peak rates\n",
              floors->floor_us, amount_string(context, floors->operations, "FLOP"),
-             amount_string(context, floors->bytes, "B"));
+             amount_string(context, floors->bytes, "B"), explanation->target.card.name);
   text_print(&text, "  predicted     %.1f us\n", compiled->predicted_us);
   for (int i = 0; i < count; i++)
     print_kernel(&text, i, &explanation->kernels.items[i]);

@@ -123,6 +123,10 @@ void tsl_options_add_arch(tsl_options *options, const char *arch) {
   apply(add_name, (SetterCall){.options = options, .field = &options->archs, .name = arch});
 }
 
+void tsl_options_set_card(tsl_options *options, const char *card) {
+  apply(set_name, (SetterCall){.options = options, .field = &options->card, .name = card});
+}
+
 void tsl_options_add_typical(tsl_options *options, const char *size, int64_t value) {
   apply(add_typical, (SetterCall){.options = options, .name = size, .value = value});
 }

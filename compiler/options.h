@@ -21,7 +21,7 @@ struct tsl_options {
   Outcome outcome; // of the first setter that failed
   Names includes, archs, disabled;
   Imports imports;
-  const char *op, *precision;
+  const char *op, *precision, *card;
   FixedSettings choices;
   VECTOR(TypicalValue) typical;
   VECTOR(ParameterLayout) layouts;

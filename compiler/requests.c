@@ -14,6 +14,15 @@ const char *tsl_arch_name(int index) {
   return index < 0 ? NULL : target_name(index);
 }
 
+const char *tsl_card_name(int index) {
+  return card_at(index) ? card_at(index)->name : NULL;
+}
+
+const char *tsl_card_of(const tsl_device_info *device) {
+  const Card *card = card_of_device(device->name);
+  return card ? card->name : NULL;
+}
+
 const char *tsl_pass_name(int index) {
   return index < 0 ? NULL : pass_name(index);
 }
@@ -122,8 +131,10 @@ static Request request_for(Call *call, const Program *program, const Integers *v
     combination /= values[size].count;
   }
   const tsl_options *options = call->options;
-  Request request = {
-      .arch = arch, .typical = typical, .schedule = options->schedule.text ? &options->schedule : NULL};
+  Request request = {.arch = arch,
+                     .card = card_for(arch, options->card)->name,
+                     .typical = typical,
+                     .schedule = options->schedule.text ? &options->schedule : NULL};
   EACH (name, options->disabled)
     PUSH(call->context, request.disabled,
          tsl_switch_name(call_choose(call, "optimisation or capability", *name, tsl_switch_name)));
@@ -145,10 +156,12 @@ Requests list_requests(const ChosenOp *op, const Program *program) {
            program->name, MOST_COMBINATIONS);
   }
   Names archs = call->options->archs;
+  const char *card = call->options->card;
+  const char *usual = card_at(card ? call_choose(call, "card", card, tsl_card_name) : 0)->arch;
   Requests requests = {0};
   for (int i = 0; i < larger(archs.count, 1); i++) {
     const char *arch =
-        tsl_arch_name(archs.count ? call_choose(call, "arch", archs.items[i], tsl_arch_name) : 0);
+        archs.count ? tsl_arch_name(call_choose(call, "arch", archs.items[i], tsl_arch_name)) : usual;
     for (int combination = 0; combination < combinations; combination++)
       PUSH(call->context, requests, request_for(call, program, values, arch, combination));
   }

@@ -143,6 +143,6 @@ typedef struct {
   double power_sharpness;       // likewise, for the power limit
 } Rates;
 
-extern const Rates h100_rates;
+extern const Rates hopper_rates;
 
 #endif

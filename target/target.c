@@ -4,8 +4,7 @@
 
 #include <string.h>
 
-// The sm_80 limits are those of the smallest card that runs it (RTX 30), and its peaks those of an A100.
-// No such card has been measured, so it borrows the rates of the H100.
+// The sm_80 limits are those of the smallest card that runs it (RTX 30).
 static const Target targets[] = {
     {.name = "sm_90a",
      .sm = 90,
@@ -18,27 +17,8 @@ static const Target targets[] = {
      .clusters = true,
      .early_launch = true,
      .matrix_stores = true,
-     .processors = 132,
-     .cycles_per_us = 1980,
-     .tensor_macs = 2048,
-     .double_macs = 64,
-     .cache_bytes_per_cycle = 56,
-     .memory_bytes_per_us = 3.35e6,
-     .cache_bytes = 50e6,
-     .has_slow_mma = true,
-     .rates = &h100_rates},
-    {.name = "sm_80",
-     .sm = 80,
-     .block_shared_bytes = 99 << 10,
-     .processor_shared_bytes = 100 << 10,
-     .processors = 108,
-     .cycles_per_us = 1410,
-     .tensor_macs = 1024,
-     .double_macs = 32,
-     .cache_bytes_per_cycle = 40,
-     .memory_bytes_per_us = 2.04e6,
-     .cache_bytes = 40e6,
-     .rates = &h100_rates},
+     .has_slow_mma = true},
+    {.name = "sm_80", .sm = 80, .block_shared_bytes = 99 << 10, .processor_shared_bytes = 100 << 10},
 };
 
 static const struct {
@@ -88,10 +68,14 @@ static Target less_disabled(Target target, const char *const *disabled, int coun
   return target;
 }
 
-Target target_named(Context *context, const char *name, const char *const *disabled, int disabled_count) {
+Target target_named(Context *context, const char *name, const char *card, const char *const *disabled,
+                    int disabled_count) {
   name = name ? name : targets[0].name;
   for (int i = 0; i < COUNT_OF(targets); i++)
-    if (strcmp(targets[i].name, name) == 0)
-      return less_disabled(targets[i], disabled, disabled_count);
+    if (strcmp(targets[i].name, name) == 0) {
+      Target target = less_disabled(targets[i], disabled, disabled_count);
+      target.card = *card_for(name, card);
+      return target;
+    }
   fail(context, (Place){0}, "unknown architecture '%s'; use sm_90a, or sm_80 for any GPU since Ampere", name);
 }

@@ -26,7 +26,7 @@ from bench.workloads.table import ROOT, select
 Array = NDArray[np.float64]
 ARCH = "sm_90a"
 PRIORS = Path(__file__).with_name("priors.tsv")
-RATES = ROOT / "target" / "h100_rates.c"
+RATES = ROOT / "target" / "hopper_rates.c"
 # Errors beyond this share count in proportion, and not by their squares.
 ROBUST_SCALE = 0.04
 TIME_WEIGHT, RATIO_WEIGHT, CHOICE_WEIGHT, PRIOR_WEIGHT = 0.7, 2.0, 2.5, 0.05
@@ -40,11 +40,12 @@ SCOREBOARD_WEIGHT = 2
 class Samples:
     """One for each timed schedule. Those of a series are consecutive."""
 
-    features: Array  # of each distinct kernel
+    features: dict[str, Array]  # of each distinct kernel, by its card
     launches: Any  # of each distinct kernel by each sample, as a sparse matrix
     measured: Array
     series: NDArray[np.int64]
     names: list[str]  # of the series
+    cards: list[str]  # likewise
     lines: list[str]
 
 
@@ -59,26 +60,29 @@ def explained(program: Program, line: str) -> list[dict[str, Any]] | None:
 def gather(programs: dict[str, Program], all_series: list[Series]) -> Samples:
     """Leaves out the schedules that the compiler now refuses."""
     usable = [each for each in all_series if programs[each.program].request["arch"] == ARCH]
+    cards = [programs[each.program].request["card"] for each in usable]
     jobs = [(n, line, us) for n, each in enumerate(usable) for line, us in each.times]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         plans = pool.map(lambda job: explained(programs[usable[job[0]].program], job[1]), jobs)
-        distinct: dict[tuple[float, ...], int] = {}
+        distinct: dict[tuple[str, tuple[float, ...]], int] = {}
         kept: list[tuple[int, str, float]] = []
         entries = []
         for job, kernels in zip(jobs, plans, strict=True):
             for kernel in kernels or ():
-                column = distinct.setdefault(tuple(kernel["features"].values()), len(distinct))
+                key = cards[job[0]], tuple(kernel["features"].values())
+                column = distinct.setdefault(key, len(distinct))
                 entries.append((kernel["launches"], len(kept), column))
             kept += [job] if kernels else []
     print(f"{len(kept)} of {len(jobs)} measured schedules compile", file=sys.stderr)
     counts, rows, columns = zip(*entries, strict=True)
     numbers, series = np.unique([job[0] for job in kept], return_inverse=True)
     return Samples(
-        np.array(list(distinct), dtype=np.float64),
-        csr_matrix((counts, (rows, columns))),
+        {card: np.array([row for on, row in distinct if on == card], float) for card in sorted(set(cards))},
+        csr_matrix((counts, (rows, columns)))[:, np.argsort([card for card, _ in distinct], kind="stable")],
         np.array([job[2] for job in kept]),
         series,
         [usable[number].program for number in numbers],
+        [cards[number] for number in numbers],
         [job[1] for job in kept],
     )
 
@@ -88,7 +92,7 @@ class Model:
         self.samples = samples
         self._price = ctypes.CDLL(str(build / "libprices.so")).tsl_price_kernels
         array = np.ctypeslib.ndpointer(np.float64, flags="C")
-        self._price.argtypes = (ctypes.c_char_p, array, array, ctypes.c_int, array)
+        self._price.argtypes = (ctypes.c_char_p, ctypes.c_char_p, array, array, ctypes.c_int, array)
         self._price.restype = ctypes.c_double
         self._starts = np.flatnonzero(np.diff(samples.series, prepend=-1))
         self.slowness = np.log(samples.measured / self._least(samples.measured))
@@ -100,9 +104,10 @@ class Model:
         return np.add.reduceat(values, self._starts)
 
     def predicted(self, rates: Array) -> Array:
-        us = np.empty(len(self.samples.features))
-        first = self._price(ARCH.encode(), rates, self.samples.features, len(us), us)
-        return np.asarray(first + self.samples.launches @ us)
+        times = {card: np.empty(len(features)) for card, features in self.samples.features.items()}
+        for card, us in times.items():
+            first = self._price(ARCH.encode(), card.encode(), rates, self.samples.features[card], len(us), us)
+        return np.asarray(first + self.samples.launches @ np.concatenate(list(times.values())))
 
     def regrets(self, predicted: Array, hesitation: float) -> Array:
         """For each series, how much slower than its fastest the model's choice is."""
@@ -172,10 +177,12 @@ def main() -> None:
     is_held = np.array([workload in held for workload in workloads])
     weights = np.where(np.isin(workloads, [row.name for row in select([], None)]), SCOREBOARD_WEIGHT, 1)
     rates = fit(model, weights * ~is_held, flags.rounds)
-    print("fitted:", model.summary(rates, ~is_held))
-    if flags.hold_out:
-        print("held out:", model.summary(rates, is_held))
-    else:
+    for card in model.samples.features:
+        is_on = np.array(model.samples.cards) == card
+        print(f"{card}, fitted:", model.summary(rates, is_on & ~is_held))
+        if flags.hold_out:
+            print(f"{card}, held out:", model.summary(rates, is_on & is_held))
+    if not flags.hold_out:
         write_rates(rates)
 
 

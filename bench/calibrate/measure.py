@@ -174,6 +174,8 @@ def measure(
 def measure_call(name: str, called: Called, count: int, flags: argparse.Namespace) -> None:
     op, inputs, keywords = called
     program = program_of(name, op, inputs, keywords)
+    if "card" not in program.request:
+        raise LookupError("target/card.c does not describe this card")
     measure(program, called, op.schedules(*inputs, count=count, **keywords), count, flags)
     for earlier in earlier_plans(program):
         measure(earlier, called, [], max(count // 3, 2), flags)

@@ -2,26 +2,26 @@
 #include "passes/cost/price.h"
 
 typedef struct {
-  const char *arch;
+  const char *arch, *card;
   Target target;
 } Lookup;
 
 static void look_up(Context *context, void *argument) {
   Lookup *lookup = argument;
-  lookup->target = target_named(context, lookup->arch, NULL, 0);
+  lookup->target = target_named(context, lookup->arch, lookup->card, NULL, 0);
 }
 
 // Gives what each kernel adds to those before it, and returns what the first launch takes beyond that; a
 // negative number if there is no such target.
-double tsl_price_kernels(const char *arch, const Rates *rates, const Features *features, int count,
-                         double *us) {
-  Lookup lookup = {.arch = arch};
+double tsl_price_kernels(const char *arch, const char *card, const Rates *rates, const Features *features,
+                         int count, double *us) {
+  Lookup lookup = {.arch = arch, .card = card};
   Context *context = context_create();
   bool is_known = context && context_try(context, look_up, &lookup) == OUTCOME_OK;
   context_destroy(context);
   if (!is_known)
     return -1;
-  lookup.target.rates = rates;
+  lookup.target.card.rates = rates;
   double overlap = overlapped_launch_us(&lookup.target);
   for (int i = 0; i < count; i++)
     us[i] = features[i].tiles > 0 ? price_of(&lookup.target, &features[i]).us - overlap : SEARCH_US;

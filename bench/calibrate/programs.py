@@ -18,7 +18,7 @@ from tessel._source import Source
 
 MEASUREMENTS = Path(__file__).resolve().parent / "measurements"
 SOURCE_NAME = "measured.tsl"
-SETTLED = ("op", "defines", "typical", "layouts", "precision", "deterministic", "arch", "disable")
+SETTLED = ("op", "defines", "typical", "layouts", "precision", "deterministic", "arch", "card", "disable")
 
 
 @dataclass

@@ -22,6 +22,7 @@ static tsl_module *compile_for(const tsl_device *device) {
   tsl_module *module;
   tsl_options *options = tsl_options_create();
   tsl_options_add_arch(options, tsl_device_get_info(device)->arch);
+  tsl_options_set_card(options, tsl_card_of(tsl_device_get_info(device)));
   tsl_options_add_typical(options, "N", 1000);
   check(tsl_source_load_text("dot.tsl", text, strlen(text), options, &source, &error), &error);
   check(tsl_compile(source, options, &module, &error), &error);

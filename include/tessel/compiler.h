@@ -61,6 +61,11 @@ TSL_API void tsl_options_set_precision(tsl_options *options, const char *precisi
 TSL_API void tsl_options_set_deterministic(tsl_options *options, bool deterministic);
 // "sm_90a", the default, or "sm_80". A module holds code for each one added.
 TSL_API void tsl_options_add_arch(tsl_options *options, const char *arch);
+// The card to schedule for: one of tsl_card_name, or NULL for each arch's first. It counts for its own arch,
+// which it also makes the default. The code still runs on every card of that arch.
+TSL_API void tsl_options_set_card(tsl_options *options, const char *card);
+// The card that describes a device; NULL if none does.
+TSL_API const char *tsl_card_of(const tsl_device_info *device);
 // A value of a size to schedule for; all others still run. With several, a module holds a schedule for each
 // combination, and a launch picks the nearest. Values given here replace an export's own for that size.
 TSL_API void tsl_options_add_typical(tsl_options *options, const char *size, int64_t value);
@@ -191,8 +196,10 @@ TSL_API tsl_status tsl_explain(const tsl_source *source, const tsl_options *opti
 TSL_API tsl_status tsl_run_passes(const tsl_source *source, const tsl_options *options,
                                   const char *const *passes, int count, char **text, tsl_error *error);
 
-// The targets, the passes in order, and what tsl_options_disable accepts. An index out of range gives NULL.
+// The targets, the cards, the passes in order, and what tsl_options_disable accepts. An index out of range
+// gives NULL.
 TSL_API const char *tsl_arch_name(int index);
+TSL_API const char *tsl_card_name(int index);
 TSL_API const char *tsl_pass_name(int index);
 TSL_API const char *tsl_switch_name(int index);
 

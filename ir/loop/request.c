@@ -20,7 +20,8 @@ bool request_disables(const Request *request, const char *name) {
 }
 
 Target target_for(Context *context, const Request *request) {
-  return target_named(context, request->arch, request->disabled.items, request->disabled.count);
+  return target_named(context, request->arch, request->card, request->disabled.items,
+                      request->disabled.count);
 }
 
 static bool is_open(const Request *request, int size) {

@@ -12,7 +12,7 @@ typedef struct {
 } LayoutHint;
 
 typedef struct {
-  const char *arch;
+  const char *arch, *card; // either may be NULL, for the default
   // One for each of the program's sizes; -1 where the user named none.
   const int64_t *typical;
   // One for each parameter, or NULL: dense and row-major at the typical sizes.

@@ -182,7 +182,7 @@ static void derive_persistence(Geometry *geometry) {
     with->resident = resident_beside_private_sums(geometry);
   if (!has_parameter(geometry->choice->open, PARAMETER_PERSISTENT))
     return;
-  double waves = geometry->tiles / (target->processors * with->resident);
+  double waves = geometry->tiles / (target->card.processors * with->resident);
   with->persistent = PERSISTENT_NOT;
   if (target->persistence && (sums_up || (geometry->dotted && !geometry->is_uneven && waves > 1)))
     with->persistent = PERSISTENT_ROUND_ROBIN;
@@ -211,7 +211,7 @@ bool geometry_of(const Setting *setting, const Survey *survey, const Choice *cho
   if (!order_tiles(geometry))
     return false;
   const Parameters *with = &geometry->with;
-  *features = (Features){.processors = setting->target->processors,
+  *features = (Features){.processors = setting->target->card.processors,
                          .tiles = geometry->tiles,
                          .longest_tile = survey->uneven >= 0 ? 2 : 1,
                          .is_uneven = geometry->is_uneven,

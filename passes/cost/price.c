@@ -51,7 +51,8 @@ static Demand combined(const Demand *demands, int count, double sharpness) {
 }
 
 double overlapped_launch_us(const Target *target) {
-  return (target->rates->launch_us - target->rates->overlapped_launch_us) / (target->early_launch ? 1 : 2);
+  return (target->card.rates->launch_us - target->card.rates->overlapped_launch_us) /
+         (target->early_launch ? 1 : 2);
 }
 
 bool streams_dots(const Features *f) {
@@ -63,12 +64,12 @@ static double needed_registers(const Rates *rates, const Features *f) {
 }
 
 double spare_registers(const Target *target, const Features *f) {
-  return f->register_limit - needed_registers(target->rates, f);
+  return f->register_limit - needed_registers(target->card.rates, f);
 }
 
 // Left to itself, the assembler takes registers for loads in flight too.
 static double resident_blocks(const Target *target, const Features *f) {
-  const Rates *rates = target->rates;
+  const Rates *rates = target->card.rates;
   if (f->resident > 0)
     return f->resident;
   double registers = needed_registers(rates, f) + rates->working_registers * f->working_values +
@@ -93,15 +94,15 @@ static Demand elementwise(const Pricer *pricer, const Work *work, double issued,
   const Rates *rates = pricer->rates;
   double warps = pricer->features->warps * pricer->features->blocks,
          choices = fmax(pricer->resident * warps / SCHEDULERS, 1);
-  Demand demands[] = {
-      {issued * fmax(warps / SCHEDULERS, 1 / pricer->resident) *
-           (rates->issue + rates->lone_warp_issue / choices),
-       "instruction issue"},
-      {(rates->special_slowing * work->specials + rates->rounding * work->roundings) * warps * WARP_SIZE /
-           SPECIAL_LANES,
-       "special functions"},
-      {(work->wavefronts + wavefronts) * warps * rates->wavefront, "loads and stores"},
-      {work->cache_bytes * rates->cache_byte / pricer->target->cache_bytes_per_cycle, "cache bandwidth"}};
+  Demand demands[] = {{issued * fmax(warps / SCHEDULERS, 1 / pricer->resident) *
+                           (rates->issue + rates->lone_warp_issue / choices),
+                       "instruction issue"},
+                      {(rates->special_slowing * work->specials + rates->rounding * work->roundings) * warps *
+                           WARP_SIZE / SPECIAL_LANES,
+                       "special functions"},
+                      {(work->wavefronts + wavefronts) * warps * rates->wavefront, "loads and stores"},
+                      {work->cache_bytes * rates->cache_byte / pricer->target->card.cache_bytes_per_cycle,
+                       "cache bandwidth"}};
   return combined(demands, COUNT_OF(demands), sharpness);
 }
 
@@ -165,7 +166,7 @@ static Demand steady_part(const Pricer *pricer) {
     return (Demand){0};
   double streaming = f->wgmma_cycles > 0 ? fmax(1 - 2 * f->awaited_dots / f->dots, 0) : 0;
   double held = streaming * rates->held_by_stream + (1 - streaming) * rates->held_by_step;
-  double fetching = f->copied_bytes * rates->copied_byte / pricer->target->cache_bytes_per_cycle;
+  double fetching = f->copied_bytes * rates->copied_byte / pricer->target->card.cache_bytes_per_cycle;
   double copying = rates->box_copy * f->box_copies + rates->box_row * f->box_rows +
                    thread_copy_cycles(rates, f) + rates->copy_round_trip * f->round_trips;
   Demand demands[] = {
@@ -249,12 +250,12 @@ static double memory_cycles(const Pricer *pricer) {
                  rates->warm_byte * f->warm_bytes + rates->read_run * f->read_runs +
                  rates->written_run * f->written_runs + rates->ragged_byte * f->ragged_bytes +
                  rates->missed_byte * f->missed_bytes;
-  bytes += fmin(f->read_bytes + f->written_bytes, rates->dirty_cache * pricer->target->cache_bytes);
+  bytes += fmin(f->read_bytes + f->written_bytes, rates->dirty_cache * pricer->target->card.cache_bytes);
   // Memory is busy only while blocks are, and a last wave that is nearly empty cannot keep it so.
   double last = fmod(f->tiles, f->processors * pricer->resident) * f->blocks;
   if (last > 0 && f->is_uneven == 0 && (f->dots > 0 || last < f->tiles))
     bytes *= 1 + fmax(rates->full_memory * f->processors - last, 0) / (f->tiles * f->blocks);
-  return bytes / pricer->target->memory_bytes_per_us * pricer->target->cycles_per_us;
+  return bytes / pricer->target->card.memory_bytes_per_us * pricer->target->card.cycles_per_us;
 }
 
 // The clock falls until the power that is drawn is within the card's limit. A short kernel gets by on less.
@@ -262,10 +263,10 @@ static double cycles_by_power(const Pricer *pricer, double cycles, double memory
   const Rates *rates = pricer->rates;
   const Features *f = pricer->features;
   double tile = rates->power_of_dots * unit_cycles(pricer) + rates->power_of_shared * f->operand_cycles +
-                rates->power_of_cache * f->copied_bytes / pricer->target->cache_bytes_per_cycle +
+                rates->power_of_cache * f->copied_bytes / pricer->target->card.cache_bytes_per_cycle +
                 rates->power_of_issue * instructions(rates, &f->between) * f->warps / SCHEDULERS;
   double all = tile * f->tiles / f->processors + rates->power_of_memory * memory;
-  return all * cycles / (cycles + rates->burst_us * pricer->target->cycles_per_us);
+  return all * cycles / (cycles + rates->burst_us * pricer->target->card.cycles_per_us);
 }
 
 static double tiles_of_busiest(const Rates *rates, const Features *f) {
@@ -277,18 +278,18 @@ static double tiles_of_busiest(const Rates *rates, const Features *f) {
 }
 
 static double launching_us(const Target *target, const Features *f) {
-  const Rates *rates = target->rates;
+  const Rates *rates = target->card.rates;
   return rates->launch_us + rates->code_us * f->code +
-         rates->first_stage * f->copied_bytes / fmax(f->steps, 1) / target->cache_bytes_per_cycle /
-             target->cycles_per_us +
-         (f->persistence > 0 && f->dots > 0 ? rates->block_start / target->cycles_per_us : 0) +
+         rates->first_stage * f->copied_bytes / fmax(f->steps, 1) / target->card.cache_bytes_per_cycle /
+             target->card.cycles_per_us +
+         (f->persistence > 0 && f->dots > 0 ? rates->block_start / target->card.cycles_per_us : 0) +
          (f->persistence == PERSISTENT_QUEUED ? rates->queue_us : 0) +
          (f->blocks > 1 || f->multicast > 0 ? rates->cluster_us : 0) +
          (f->private_additions > 0 ? rates->private_us : 0);
 }
 
 Price price_of(const Target *target, const Features *f) {
-  const Rates *rates = target->rates;
+  const Rates *rates = target->card.rates;
   Pricer pricer = {target, rates, f, tiles_of_busiest(rates, f), 0};
   double room = resident_blocks(target, f);
   pricer.resident = fmin(room, ceil(f->tiles * f->blocks / f->processors)) / f->blocks;
@@ -303,6 +304,6 @@ Price price_of(const Target *target, const Features *f) {
                     2, rates->power_sharpness);
   else
     slowing += rates->last_wave / fmax(pricer.each / pricer.resident, 1) + rates->lone_block / room;
-  double us = most.cycles * slowing / target->cycles_per_us;
+  double us = most.cycles * slowing / target->card.cycles_per_us;
   return (Price){launching_us(target, f) + us, us < rates->launch_us ? "the launch" : most.name};
 }

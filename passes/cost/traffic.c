@@ -67,7 +67,7 @@ static double concurrent_tiles(const Geometry *geometry) {
   double resident = geometry->dotted || with->persistent
                         ? with->resident
                         : fmax(floor(USUAL_WARPS / with->warps), 1) / with->blocks;
-  return fmin(geometry->setting->target->processors * resident, geometry->tiles);
+  return fmin(geometry->setting->target->card.processors * resident, geometry->tiles);
 }
 
 static int power_of_two_near(double value, double most) {
@@ -114,7 +114,7 @@ bool order_tiles(Geometry *geometry) {
       next = (int)axis;
   if (next < 0 || !has_parameter(geometry->choice->open, PARAMETER_GROUP))
     return true;
-  double along = shared_along(geometry, *sweep), cache = geometry->setting->target->cache_bytes;
+  double along = shared_along(geometry, *sweep), cache = geometry->setting->target->card.cache_bytes;
   if (*sweep == uneven)
     geometry->with.group =
         power_of_two_near(0.2 * cache / (along + 1), geometry->tiles / geometry->trips[*sweep]);
@@ -142,7 +142,7 @@ static void cover_wave(const Geometry *geometry, Wave *wave) {
   int sweep = geometry->sweep;
   double concurrent = concurrent_tiles(geometry), others = concurrent, in_use = 1;
   wave->geometry = geometry;
-  wave->cache = USABLE_CACHE * geometry->setting->target->cache_bytes;
+  wave->cache = USABLE_CACHE * geometry->setting->target->card.cache_bytes;
   if (sweep >= 0) {
     wave->covered[sweep] = fmax(fmin(geometry->trips[sweep], concurrent / geometry->with.group), 1);
     others /= wave->covered[sweep];
@@ -156,7 +156,7 @@ static void cover_wave(const Geometry *geometry, Wave *wave) {
     if (item->kind == ITEM_READ && !item->has_twin)
       in_use +=
           fmin(concurrent * distinct_bytes(geometry, item) / wave_sharing(wave, item), item->tensor_bytes);
-  double kept = fmin(OWN_CACHE * geometry->setting->target->cache_bytes / in_use, 1);
+  double kept = fmin(OWN_CACHE * geometry->setting->target->card.cache_bytes / in_use, 1);
   wave->misses = 1 - kept * kept;
 }
 
@@ -179,7 +179,7 @@ static bool is_segmented(const Geometry *geometry, const Item *item) {
 
 static bool is_warm(const Wave *wave, const Item *item, double bytes) {
   return wave->geometry->survey->nest->step
-             ? bytes < OWN_CACHE * wave->geometry->setting->target->cache_bytes
+             ? bytes < OWN_CACHE * wave->geometry->setting->target->card.cache_bytes
              : item->tensor->role == TENSOR_INTERMEDIATE && item->tensor_bytes < wave->cache;
 }
 
@@ -241,7 +241,7 @@ void count_traffic(Geometry *geometry, Features *features) {
     scatters |= item->kind == ITEM_WRITE && item->is_gather;
   }
   bool is_short = written < wave.cache &&
-                  features->read_bytes + features->written_bytes < SHORT_STREAM * target->cache_bytes;
+                  features->read_bytes + features->written_bytes < SHORT_STREAM * target->card.cache_bytes;
   if (has_parameter(geometry->choice->open, PARAMETER_EVICT))
     geometry->with.evict = target->eviction && (scatters || is_short);
 }
@@ -256,7 +256,7 @@ void count_additions(const Geometry *geometry, const Tensor *tensor, double sect
     int copies = private_copies(4 * with->private_sums, private_room(target, with->resident));
     features->private_additions +=
         instructions * (copies < WARP_SIZE ? BANK_CONFLICTS : 1) * (is_float ? SWAP_RETRIES : 1);
-    adders = with->persistent ? fmin(adders, target->processors * with->resident) : adders;
+    adders = with->persistent ? fmin(adders, target->card.processors * with->resident) : adders;
     sectors = ceil(bytes / SECTOR_BYTES);
   }
   features->atomic_sectors += adders * sectors / fmin(fmax(ceil(bytes / LINE_BYTES), 1), CACHE_SLICES);

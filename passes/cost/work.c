@@ -96,7 +96,7 @@ double count_dot(const Target *target, DotWork dot, double runs, Features *featu
   features->dots += runs;
   features->awaited_dots += dot.is_awaited ? runs : fmin(runs, 1);
   if (dot.shape->unit == UNIT_FMA) {
-    double cycles = macs / (dot.sum_type == TYPE_F32 ? SCHEDULERS * WARP_SIZE : target->double_macs),
+    double cycles = macs / (dot.sum_type == TYPE_F32 ? SCHEDULERS * WARP_SIZE : target->card.double_macs),
            reads = 4 / rows + 8 / columns;
     cycles *= features->warps / (dot.shape->row_ways * dot.shape->column_ways);
     features->fma_cycles += cycles;
@@ -104,7 +104,7 @@ double count_dot(const Target *target, DotWork dot, double runs, Features *featu
     features->operand_cycles += macs / WARP_SIZE * reads * bytes / 8;
     return (rows / 4 + columns / 8) * bytes;
   }
-  double cycles = macs * bytes / (2 * target->tensor_macs), registers = 0;
+  double cycles = macs * bytes / (2 * target->card.tensor_macs), registers = 0;
   if (dot.shape->unit == UNIT_WGMMA) {
     features->wgmma_cycles += cycles;
     features->column_cycles += cycles / columns;

@@ -312,7 +312,7 @@ static double row_points(const Balancer *balancer) {
 // Few enough that looking at all takes one wave of warps, since a block still walks up to two for a segment.
 static int64_t stretch_length(const Balancer *balancer, double least) {
   double row = row_points(balancer), points = typical_extent(balancer, balancer->segments.index), length = 1;
-  points *= fmax(row / WARP_POINTS, 1) / (WAVE_WARPS * balancer->setting->target->processors);
+  points *= fmax(row / WARP_POINTS, 1) / (WAVE_WARPS * balancer->setting->target->card.processors);
   least = fmax(least, LEAST_POINTS / fmin(row, LEAST_POINTS / SHORTEST_STRETCH));
   while (length < fmin(fmax(points, least), LONGEST_STRETCH))
     length *= 2;
@@ -412,7 +412,7 @@ static bool straddles(const Balancing *balancing, const Geometry *geometry) {
 // only where each block has as much to do.
 static double risk_unbalanced_us(const Formed *formed, const Geometry *geometry, double us) {
   (void)formed;
-  double processors = geometry->setting->target->processors;
+  double processors = geometry->setting->target->card.processors;
   bool is_shared = dotted_segments(geometry) >= 0 || geometry->parts >= processors;
   return is_shared ? 0 : us * fmin(SKEW * processors / geometry->parts, MOST_SLOWING);
 }

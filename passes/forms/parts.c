@@ -100,7 +100,7 @@ static void add_split(const FormRequest *request, const Formed *from, Expr *inde
 // Splitting a scan reads its data twice, so it can pay only while most of the GPU is idle.
 static void add_split_scan(const FormRequest *request, const Formed *from, Expr *index, FormedList *list) {
   const Setting *setting = request->setting;
-  int parts = pinned_parts(request), processors = setting->target->processors;
+  int parts = pinned_parts(request), processors = setting->target->card.processors;
   double most = from->survey->extents[axis_named(from->survey, index->symbol->name)] / SCAN_GRANULE;
   if (parts < 2 && request->tiles > processors)
     return;
@@ -127,8 +127,8 @@ static Expr *index_to_split(const FormRequest *request, const Survey *survey) {
   const FormPin *pin = form_pin(request->pins, "split");
   if (pin)
     return survey->indices->all.items[pinned_axis(request->setting->context, survey, pin->value, pin->place)];
-  if (!request->is_asked && (request->tiles > (survey->uneven >= 0 ? 2 : 16) * target->processors ||
-                             request->us < 1.5 * target->rates->launch_us))
+  if (!request->is_asked && (request->tiles > (survey->uneven >= 0 ? 2 : 16) * target->card.processors ||
+                             request->us < 1.5 * target->card.rates->launch_us))
     return NULL;
   int longest = -1;
   EACH_AXIS (axis, survey->scanned | outer_loops(survey))

@@ -147,11 +147,12 @@ static double tensor_macs(FloorWalk *walk, Expr *product) {
   if (!traits.crosses || (product->kind == KIND_FLOAT && program->float_type == TYPE_F64))
     return 0;
   if (traits.bytes >= 2)
-    return 2 * walk->target->tensor_macs;
+    return 2 * walk->target->card.tensor_macs;
   if (narrow_origins(walk->context, product))
-    return walk->target->tensor_macs;
-  return product->kind == KIND_FLOAT && program->precision == PRECISION_TF32 ? walk->target->tensor_macs / 2
-                                                                             : 0;
+    return walk->target->card.tensor_macs;
+  return product->kind == KIND_FLOAT && program->precision == PRECISION_TF32
+             ? walk->target->card.tensor_macs / 2
+             : 0;
 }
 
 // The instructions that a point of `e` takes at the least. Products fuse with sums, and 16-bit floats go in
@@ -192,12 +193,12 @@ static void add_arithmetic(FloorWalk *walk, Expr *e, Points scope, bool recurs, 
   Exprs indices = indices_visited(walk->context, e, scope.guards);
   double all = count_points(walk->counter, indices);
   double points = all * scope.share * share_reached(walk->counter, scope.guards, indices);
-  double us = points * instructions / target->processors / target->cycles_per_us;
+  double us = points * instructions / target->card.processors / target->card.cycles_per_us;
   bool is_double = e->kind == KIND_FLOAT && walk->graph->program->float_type == TYPE_F64;
   if (macs > 0)
     work->tensor_us += us / macs;
   else
-    work->thread_us += us / (is_double ? target->double_macs : FLOAT_MACS);
+    work->thread_us += us / (is_double ? target->card.double_macs : FLOAT_MACS);
   work->gathers |= macs > 0 && traits_of(walk, added).gathers;
   work->operations += points * (added ? 2 : 1);
   work->dense_operations += all * (added ? 2 : 1);

@@ -59,7 +59,7 @@ double workspace_charge(const Planner *planner, const Fused *fused) {
       passes = 400;
     bytes += piece_is_output(*member) ? 0 : passes * (*member)->bytes;
   }
-  return bytes / planner->target.memory_bytes_per_us;
+  return bytes / planner->target.card.memory_bytes_per_us;
 }
 
 static double draft_cost(Rough rough) {

@@ -132,15 +132,17 @@ static void count_nest(Context *scratch, void *argument) {
 Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest) {
   RoughCounter counter = {.graph = graph, .nest = nest};
   with_scratch(graph->context, count_nest, &counter);
-  double cycles = target->processors * target->cycles_per_us, memory = target->memory_bytes_per_us;
-  double busy = counter.tensor_macs / target->tensor_macs + counter.lane_operations / LANES;
-  double loads = counter.loop_bytes / memory + counter.cache_bytes / target->cache_bytes_per_cycle / cycles;
+  double cycles = target->card.processors * target->card.cycles_per_us,
+         memory = target->card.memory_bytes_per_us;
+  double busy = counter.tensor_macs / target->card.tensor_macs + counter.lane_operations / LANES;
+  double loads =
+      counter.loop_bytes / memory + counter.cache_bytes / target->card.cache_bytes_per_cycle / cycles;
   // What fits the cache may never reach memory.
-  double uncached = fmax(counter.sure_bytes - target->cache_bytes, counter.sure_bytes / 4);
-  return (Rough){.least =
-                     KERNEL_US + fmax(uncached / memory, counter.sure_macs / target->tensor_macs / cycles),
+  double uncached = fmax(counter.sure_bytes - target->card.cache_bytes, counter.sure_bytes / 4);
+  return (Rough){.least = KERNEL_US +
+                          fmax(uncached / memory, counter.sure_macs / target->card.tensor_macs / cycles),
                  .likely = loads + busy / cycles / LIKELY_SHARE,
                  .memory = counter.bytes / memory,
-                 .dots = counter.macs / target->tensor_macs / cycles,
+                 .dots = counter.macs / target->card.tensor_macs / cycles,
                  .contractions = counter.contractions};
 }

@@ -84,9 +84,9 @@ static double computing_us(const Setting *setting, const Survey *survey, bool ha
       EACH (range, survey->sites.items[site].ranges)
         points *= range->share;
     bool is_narrow = points > 0 && has_dots && item->contraction->suits_tensor_cores;
-    cycles += points / (is_narrow ? target->tensor_macs * 2 : SCHEDULERS * WARP_SIZE);
+    cycles += points / (is_narrow ? target->card.tensor_macs * 2 : SCHEDULERS * WARP_SIZE);
   }
-  return cycles / target->processors / target->cycles_per_us;
+  return cycles / target->card.processors / target->card.cycles_per_us;
 }
 
 double least_us(const Setting *setting, const Survey *survey) {

@@ -197,7 +197,7 @@ void visit_coarse_steps(Mover *mover, const Choice *from) {
 static void step_to_full_waves(Mover *mover, Choice from, double tiles) {
   double others = tiles / from.parts;
   for (int waves = 1; waves <= 32; waves *= 2) {
-    from.parts = (int)fmin(fmax(waves * mover->setting->target->processors / others, 2), MOST_PARTS);
+    from.parts = (int)fmin(fmax(waves * mover->setting->target->card.processors / others, 2), MOST_PARTS);
     mover->visit(mover, from);
   }
 }

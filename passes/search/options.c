@@ -158,7 +158,7 @@ static bool could_win(Options *options, const Formed *formed) {
   double copied = 0, least = least_us(setting, formed->survey);
   EACH (nest, formed->kernels.before)
     copied += tensor_typical_bytes(setting, (*nest)->writes.items[0].tensor);
-  return least + copied / setting->target->memory_bytes_per_us < weight_to_beat(options) &&
+  return least + copied / setting->target->card.memory_bytes_per_us < weight_to_beat(options) &&
          least + before_us(options, &formed->kernels) < weight_to_beat(options);
 }
 

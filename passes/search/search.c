@@ -74,8 +74,8 @@ static const Option *weigh_helper(const Setting *setting, const Nest *nest, bool
   target->splitting = target->repacking = false;
   Options options = weigh_nest(&own, nest, NULL, 1, nest->sporadic ? BRIEF : diligence);
   if (options.best.count && !nest->sporadic && follows && target->early_launch &&
-      options.best.items[0]->main.estimate.us < target->rates->launch_us + SMALL_KERNEL_US) {
-    target->processors = IDLE_PROCESSORS;
+      options.best.items[0]->main.estimate.us < target->card.rates->launch_us + SMALL_KERNEL_US) {
+    target->card.processors = IDLE_PROCESSORS;
     options = weigh_nest(&own, nest, NULL, 1, diligence);
   }
   Option *option = options.best.count ? options.best.items[0] : NULL;

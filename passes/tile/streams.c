@@ -49,7 +49,8 @@ Tensors streamed_tensors(Tiler *tiler) {
     EACH (read, statement_reads(tiler->context, *s)) {
       Tensor *tensor = (*read)->tensor;
       if (tensor->role == TENSOR_INPUT && table_add(tiler->context, &tried, tensor) &&
-          tensor_typical_bytes(tiler->setting, tensor) > KEPT_SHARE * tiler->setting->target->cache_bytes &&
+          tensor_typical_bytes(tiler->setting, tensor) >
+              KEPT_SHARE * tiler->setting->target->card.cache_bytes &&
           readings(tiler, tensor, tiler->kernel->body, launches, &(Table){0}) < MOST_READINGS)
         PUSH(tiler->context, streamed, tensor);
     }

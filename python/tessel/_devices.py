@@ -25,6 +25,8 @@ class Device:
                 f"Tessel needs compute capability 8.0 or later, which the {info.name.decode()} lacks"
             )
         self.arch: str = info.arch.decode()
+        card = library.tsl_card_of(info)
+        self.card: str | None = card and card.decode()
 
     def workspace_size(self, module: int, values: Sequence[Value]) -> int:
         arguments, size = native_arguments(values), ctypes.c_size_t()

@@ -177,8 +177,8 @@ class Op:
         for i, shape in enumerate(signature.output_shapes(values), len(call.inputs)):
             values[i] = values[i] or View(0, signature.types[i], shape, dense_strides(shape), ordinal)
         device = device_for_host_arrays(request) if ordinal == HOST else gpu(ordinal)
-        if device and not request.arch:
-            request = replace(request, arch=device.arch)
+        if device and not request.card:
+            request = replace(request, arch=request.arch or device.arch, card=device.card)
         if is_switched := framework.wants_determinism():
             request = replace(request, deterministic=True)
         return _Plan(framework, request, signature, values, ordinal, device, is_switched)

@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     deterministic: bool
     device: Literal["gpu", "sim", "ref"]
     arch: str
+    card: str
     typical: Mapping[str, int | Sequence[int]]
     schedule: str | os.PathLike[str]
     disable: Sequence[str]
@@ -45,6 +46,7 @@ class Request:
     deterministic: bool = False
     device: str | None = None
     arch: str | None = None
+    card: str | None = None
     schedule: tuple[str, str] | None = None  # its path and its text
     disable: tuple[str, ...] = ()
     cache: bool = True
@@ -90,6 +92,7 @@ class Request:
             (library.tsl_options_set_op, (self.op,)),
             (library.tsl_options_set_precision, (self.precision,)),
             (library.tsl_options_add_arch, (self.arch,)),
+            (library.tsl_options_set_card, (self.card,)),
             (library.tsl_options_add_include, self.include),
             (library.tsl_options_disable, self.disable),
         ):

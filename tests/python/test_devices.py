@@ -53,6 +53,14 @@ def test_a_forked_child_is_told_why_it_has_no_gpu(mocked, parent):
     assert said.endswith("[2.0, 2.0, 2.0]\n")
 
 
+def test_a_call_is_scheduled_for_the_card_that_runs_it(mocked):
+    script = """
+import json
+for options in ({}, {"arch": "sm_90a"}, {"card": "h100"}):
+    print(json.loads(f.f.options(**options).explain(x, x, format="json"))["card"])"""
+    assert mocked(script, TEST_CUDA_NAME="NVIDIA H200").split() == ["h200", "h200", "h100"]
+
+
 def test_a_driver_too_old_for_a_kernel_names_the_version_needed(mocked):
     script = """
 g = tessel.compile("op g(A: i8[M, K], B: u8[N, K]) -> (C: i32[M, N]) { C[i,j] = sum[k] A[i,k] * B[j,k] }",

@@ -1,5 +1,6 @@
 // A stand-in for libcuda.so.1 that runs kernels on the simulator, so that generated libraries and the
-// runtime's CUDA layer are tested whole with no GPU. It has one device, of the arch in $TEST_CUDA_ARCH.
+// runtime's CUDA layer are tested whole with no GPU. It has one device, of the arch in $TEST_CUDA_ARCH
+// and with the name in $TEST_CUDA_NAME.
 //
 // It keeps the driver's rules that a library could break: a call needs a current context, and during a
 // capture allocating, copying and waiting fail, as does loading unless the thread has relaxed its capture
@@ -109,7 +110,8 @@ int cuDeviceGet(int *device, int ordinal) {
 }
 
 int cuDeviceGetName(char *name, int capacity, int device) {
-  (void)snprintf(name, (size_t)capacity, "%s", properties.name);
+  const char *given = getenv("TEST_CUDA_NAME");
+  (void)snprintf(name, (size_t)capacity, "%s", given ? given : properties.name);
   return device == 0 ? DRIVER_SUCCESS : DRIVER_INVALID_DEVICE;
 }
 

@@ -1,7 +1,7 @@
 // Written by `python -m bench.calibrate.fit`, from the measurements beside it.
 #include "target/rates.h"
 
-const Rates h100_rates = {
+const Rates hopper_rates = {
     .launch_us = 3.65,
     .overlapped_launch_us = 1.58,
     .queue_us = 0.512,
