@@ -273,6 +273,9 @@ void add_tensors_read(Context *context, Table *tensors, Exprs nodes);
 // The operands of a chain of `and`; none for true.
 Exprs expr_conjuncts(Context *context, Expr *condition);
 Expr *expr_conjunction(Context *context, Exprs conjuncts);
+Expr *expr_without_conjuncts(Context *context, Expr *condition, Exprs dropped);
+// What holds where this operand of a select, an `and`, an `or` or a reduction is evaluated; else true.
+Expr *operand_guard(Context *context, const Expr *e, int position);
 
 // Replaces each of `from` (any nodes) by the same item of `to`, all at once, without capturing indices.
 // A node is left alone under a binder of one of its own free symbols.

@@ -181,6 +181,18 @@ Expr *expr_conjunction(Context *context, Exprs conjuncts) {
   return all;
 }
 
+Expr *expr_without_conjuncts(Context *context, Expr *condition, Exprs dropped) {
+  return expr_conjunction(context, exprs_minus(context, expr_conjuncts(context, condition), dropped));
+}
+
+Expr *operand_guard(Context *context, const Expr *e, int position) {
+  if (position == 1 && (e->op == OP_SELECT || e->op == OP_AND))
+    return e->operands[0];
+  if (position > 0 && (e->op == OP_SELECT || e->op == OP_OR))
+    return expr_not(context, e->operands[0]);
+  return position == 0 && e->op == OP_REDUCE ? reduce_condition(e) : expr_bool(context, true);
+}
+
 typedef struct {
   Context *context;
   Exprs from, to;

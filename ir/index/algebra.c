@@ -57,8 +57,7 @@ static bool prove(Proof *proof, const Facts *facts, Expr *condition, bool wanted
 static bool prove_either(Proof *proof, const Facts *facts, Expr *a, Expr *b, bool wanted) {
   if (prove(proof, facts, a, wanted))
     return true;
-  Facts *otherwise = facts_create(proof->context, facts);
-  facts_assume(proof->context, otherwise, wanted ? expr_unary(proof->context, OP_NOT, a) : a);
+  Facts *otherwise = facts_with(proof->context, facts, wanted ? expr_not(proof->context, a) : a);
   return prove(proof, otherwise, b, wanted);
 }
 

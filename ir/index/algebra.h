@@ -40,6 +40,8 @@ Facts *facts_create(Context *context, const Facts *base);
 // Learns what it can from a true condition: bounds, linear inequalities, equalities, `a % b == 0`.
 // Between sizes, `a % b == 0` is taken to say that a is a multiple of b, even where b is 0.
 void facts_assume(Context *context, Facts *facts, Expr *condition);
+// A copy of `base` that has learnt it.
+Facts *facts_with(Context *context, const Facts *base, Expr *condition);
 // Every conjunct that has been assumed, in order.
 Exprs facts_assumed(const Facts *facts);
 

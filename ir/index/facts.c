@@ -17,6 +17,12 @@ Facts *facts_create(Context *context, const Facts *base) {
   return facts;
 }
 
+Facts *facts_with(Context *context, const Facts *base, Expr *condition) {
+  Facts *facts = facts_create(context, base);
+  facts_assume(context, facts, condition);
+  return facts;
+}
+
 Exprs facts_assumed(const Facts *facts) {
   return facts ? (Exprs){facts->truths.items, facts->truths.count, facts->truths.count} : (Exprs){0};
 }
