@@ -26,11 +26,6 @@ Exprs gather_indices(Gradient *gradient, const Tensor *tensor) {
   return indices;
 }
 
-static void demand(Meeting *meeting, Expr *condition) {
-  if (!proves(meeting->context, meeting->gradient->facts, condition))
-    meeting->meets = expr_and(meeting->context, meeting->meets, condition);
-}
-
 // Stops summing over `index`, which takes the given value.
 static void eliminate(Meeting *meeting, Expr *index, Expr *value) {
   Context *context = meeting->context;
@@ -50,8 +45,7 @@ static bool solve_shift(Meeting *meeting, Expr *subscript, Expr *index, Expr *ta
     return false;
   Expr *value =
       expr_multiply(context, expr_subtract(context, target, rest), expr_integer(context, coefficient));
-  demand(meeting, expr_at_most(context, expr_integer(context, 0), value));
-  demand(meeting, expr_less(context, value, index->symbol->extent));
+  meeting->meets = expr_and(context, meeting->meets, inside_axis(context, value, index->symbol->extent));
   eliminate(meeting, index, value);
   return true;
 }
@@ -71,7 +65,7 @@ static bool solve_group(Meeting *meeting, Expr *subscript, Expr *index, Expr *ta
   Expr *member = expr_index(context, index->symbol->name, group);
   Expr *value = expr_add(context, expr_multiply(context, target, group), member);
   if (!is_exact)
-    demand(meeting, expr_less(context, value, extent));
+    meeting->meets = expr_and(context, meeting->meets, expr_less(context, value, extent));
   meeting->slope.condition = expr_replace(context, meeting->slope.condition, subscript, target);
   meeting->slope.value = expr_replace(context, meeting->slope.value, subscript, target);
   eliminate(meeting, index, value);
@@ -96,34 +90,23 @@ static void solve_subscripts(Meeting *meeting, Exprs targets) {
   }
 }
 
-// A read that meets an element is in range, so the test of a fallback can go.
-static Expr *without_range_test(Gradient *gradient, Expr *condition, Expr *read) {
-  Context *context = gradient->context;
-  Exprs implied = expr_conjuncts(context, read_in_range(context, read->tensor, read->operands));
-  Exprs conjuncts = expr_conjuncts(context, condition);
-  EACH (conjunct, conjuncts)
-    if (!gradient_is_safe(gradient, *conjunct))
-      return condition;
-  return expr_conjunction(context, exprs_minus(context, conjuncts, implied));
-}
-
 static Slope meet(Gradient *gradient, const Arrival *arrival, Exprs targets) {
   Context *context = gradient->context;
   Meeting meeting = {gradient, context, arrival->slope, {0}, expr_bool(context, true)};
   PUSH_ALL(context, meeting.subscripts, expr_operands(arrival->read));
-  if (targets.count)
-    meeting.slope.condition = without_range_test(gradient, meeting.slope.condition, arrival->read);
-  solve_subscripts(&meeting, targets);
-  Slope slope = meeting.slope;
-  slope.condition = expr_and(context, meeting.meets, slope.condition);
-  for (int axis = 0; axis < targets.count; axis++) {
-    Expr *subscript = meeting.subscripts.items[axis];
-    if (subscript)
-      slope.condition =
-          expr_and(context, slope.condition, expr_equal(context, subscript, targets.items[axis]));
+  // A read that meets an element is in range, so the test of a fallback can go.
+  if (targets.count && gradient_is_safe(gradient, meeting.slope.condition)) {
+    Expr *implied = read_in_range(context, arrival->read->tensor, arrival->read->operands);
+    meeting.slope.condition =
+        expr_without_conjuncts(context, meeting.slope.condition, expr_conjuncts(context, implied));
   }
-  slope.condition = simplify(context, gradient->facts, slope.condition);
-  return slope;
+  solve_subscripts(&meeting, targets);
+  Expr *condition = expr_and(context, meeting.meets, meeting.slope.condition);
+  for (int axis = 0; axis < targets.count; axis++)
+    if (meeting.subscripts.items[axis])
+      condition = expr_and(context, condition,
+                           expr_equal(context, meeting.subscripts.items[axis], targets.items[axis]));
+  return (Slope){meeting.slope.indices, simplify(context, gradient->facts, condition), meeting.slope.value};
 }
 
 static bool same_points(const Arrival *a, const Arrival *b) {

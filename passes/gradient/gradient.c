@@ -18,13 +18,15 @@ static Tensor *add_slope_parameter(Gradient *gradient, const Tensor *of, TensorR
   return tensor;
 }
 
-static void seed_output(Gradient *gradient, const StraySlopes *strays, Tensor *output) {
+static void seed_output(Gradient *gradient, Tensor *output, Expr *strays) {
   Context *context = gradient->context;
+  Definition *definition = table_get(&gradient->definitions, output);
   Tensor *seed = add_slope_parameter(gradient, output, TENSOR_INPUT);
-  table_set(context, &gradient->slopes, seed, table_get(&gradient->definitions, output));
+  table_set(context, &gradient->slopes, seed, definition);
   Exprs indices = gather_indices(gradient, output);
+  strays = expr_substitute(context, strays, definition->indices, indices);
   Slope slope = {indices, expr_bool(context, true),
-                 spoil_seed(strays, output, expr_read(context, seed, indices.items))};
+                 nan_where(context, strays, expr_read(context, seed, indices.items))};
   Arrivals *arrivals = TABLE_RECORD(context, &gradient->arrivals, output, Arrivals);
   PUSH(context, *arrivals, (Arrival){expr_read(context, output, indices.items), slope});
 }
@@ -37,8 +39,7 @@ static Table last_needed(Context *context, Definitions definitions, Tensors outp
   for (int at = definitions.count - 1; at >= 0; at--) {
     if (!table_get(&needed, definitions.items[at]->tensor))
       continue;
-    Exprs nodes = definition_nodes(context, definitions.items[at]);
-    EACH (node, nodes)
+    EACH (node, definition_nodes(context, definitions.items[at]))
       if ((*node)->op == OP_READ && !table_get(&needed, (*node)->tensor))
         *TABLE_RECORD(context, &needed, (*node)->tensor, int) = at;
   }
@@ -47,14 +48,11 @@ static Table last_needed(Context *context, Definitions definitions, Tensors outp
 
 // Only a shift that is chosen, as a maximum is, is worth the search.
 static bool may_be_shift(Context *context, const Definition *definition) {
-  Exprs nodes = definition_nodes(context, definition);
-  bool chooses = definition->value->op == OP_SELECT;
-  EACH (node, nodes) {
-    const Expr *e = *node;
-    chooses |= e->kind == KIND_FLOAT && (e->op == OP_MAX || e->op == OP_MIN || is_reduction(e, REDUCE_MAX) ||
-                                         is_reduction(e, REDUCE_MIN));
-  }
-  return chooses;
+  EACH (node, definition_nodes(context, definition))
+    if ((*node)->kind == KIND_FLOAT &&
+        ((*node)->op == OP_MAX || (*node)->op == OP_MIN || is_max_or_min(*node)))
+      return true;
+  return definition->value->op == OP_SELECT;
 }
 
 static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
@@ -76,7 +74,10 @@ static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
 static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
   Context *context = gradient->context;
   Exprs indices = gather_indices(gradient, forward->tensor);
-  Tensor *tensor = gradient_tensor(gradient, slope_name(gradient, forward->tensor), indices, forward->place);
+  Definition *definition =
+      define_intermediate(context, gradient->program, slope_name(gradient, forward->tensor), indices,
+                          expr_float(context, 0), forward->place);
+  Tensor *tensor = definition->tensor;
   tensor->recurrent = true;
   const Arrivals *arrivals = table_get(&gradient->arrivals, forward->tensor);
   int from_others = arrivals->count;
@@ -86,8 +87,7 @@ static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
   pass_backward(gradient, forward, (Slope){.condition = reach, .value = carried});
   for (int i = from_others; i < arrivals->count; i++)
     arrivals->items[i].slope = with_reach_in_factor(context, arrivals->items[i].slope, reach, carried);
-  Expr *value = slope_or_zero(context, gather_slope(gradient, forward->tensor, indices).slope);
-  Definition *definition = definition_create(context, tensor, indices, value, forward->place);
+  definition->value = slope_or_zero(context, gather_slope(gradient, forward->tensor, indices).slope);
   PUSH(context, gradient->program->definitions, definition);
   tensor->recurrent = arrivals->count > from_others;
   if (tensor->recurrent) {
@@ -123,11 +123,12 @@ static void reverse_definition(Gradient *gradient, const Definition *forward) {
   pass_backward(gradient, forward, slope);
 }
 
-static void define_input_slope(Gradient *gradient, const StraySlopes *strays, const Tensor *input) {
+static void define_input_slope(Gradient *gradient, const Tensor *input, Expr *lost) {
   Context *context = gradient->context;
   Tensor *tensor = add_slope_parameter(gradient, input, TENSOR_OUTPUT);
   Exprs indices = gather_indices(gradient, input);
-  Expr *value = spoil_slope(strays, slope_or_zero(context, gather_slope(gradient, input, indices).slope));
+  Expr *value =
+      nan_where(context, lost, slope_or_zero(context, gather_slope(gradient, input, indices).slope));
   PUSH(context, gradient->program->definitions,
        definition_create(context, tensor, indices, value, input->place));
 }
@@ -136,12 +137,10 @@ static Expr *bind_afresh(Context *context, Expr *e, void *state) {
   (void)state;
   if (e->op != OP_REDUCE)
     return e;
-  Exprs old = reduce_indices(e), fresh = exprs_fresh(context, old);
-  Expr *result =
-      expr_reduce(context, e->reducer, fresh, expr_substitute(context, reduce_condition(e), old, fresh),
-                  expr_substitute(context, reduce_term(e), old, fresh));
-  result->place = e->place;
-  return result;
+  Exprs old = reduce_indices(e), fresh = exprs_fresh(context, old), operands = {0};
+  EACH (operand, expr_operands(e))
+    PUSH(context, operands, expr_substitute(context, *operand, old, fresh));
+  return expr_rebuild(context, e, operands.items);
 }
 
 // As in a lowered program, no two definitions or reductions then bind the same index.
@@ -171,14 +170,16 @@ static void keep_needed(Context *context, Program *program) {
 static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
   Context *context = gradient->context;
   Tensor *tensor = definition->tensor;
-  Definition *moved = NEW(context, Definition);
-  *moved = *definition;
-  const char *name = format_string(context, "%s_exact", tensor->name);
-  moved->tensor = gradient_tensor(gradient, name, definition->indices, tensor->place);
+  Definition *moved =
+      define_intermediate(context, gradient->program, format_string(context, "%s_exact", tensor->name),
+                          definition->indices, expr_float(context, 0), definition->place);
+  moved->step = definition->step;
+  moved->backward = definition->backward;
+  moved->tensor->place = tensor->place;
   moved->tensor->recurrent = tensor->recurrent;
   Table own = {0};
   table_set(context, definition->step ? &own : twins, tensor, moved->tensor);
-  moved->value = expr_rewrite(context, moved->value, read_renamed, &own);
+  moved->value = expr_rewrite(context, definition->value, read_renamed, &own);
   add_forward_definition(gradient, moved);
   table_set(context, &gradient->originals, moved->tensor, tensor);
   tensor->recurrent = false;
@@ -203,36 +204,31 @@ static void add_forward_definitions(Gradient *gradient, const Program *forward) 
   }
 }
 
-static void take_outputs_as_inputs(Program *program) {
-  EACH (parameter, program->parameters) {
-    if ((*parameter)->role == TENSOR_OUTPUT) {
-      (*parameter)->role = TENSOR_INPUT;
-      (*parameter)->recurrent = false;
-    }
-  }
-}
-
 Program *differentiate_program(Context *context, Program *forward, Tensors inputs, Tensors outputs) {
-  const StraySlopes *strays = catch_stray_slopes(context, forward, outputs);
+  Spoiled spoiled = catch_stray_slopes(context, forward, outputs);
   Program *program = NEW(context, Program);
   *program = *forward;
   program->definitions = (Definitions){0};
   Gradient gradient = {.context = context, .program = program, .facts = program_facts(context, forward)};
   add_forward_definitions(&gradient, forward);
   find_active(&gradient, inputs, outputs);
-  take_outputs_as_inputs(program);
+  EACH (parameter, program->parameters) {
+    if ((*parameter)->role == TENSOR_OUTPUT)
+      (*parameter)->role = TENSOR_INPUT;
+    (*parameter)->recurrent = false;
+  }
   note_normalisers(&gradient);
   define_finite_logsumexps(&gradient);
   int forward_count = program->definitions.count;
   EACH (output, outputs)
-    seed_output(&gradient, strays, *output);
+    seed_output(&gradient, *output, table_get(&spoiled.seeds, *output));
   for (int at = program->definitions.count - 1; at >= 0; at--) {
     const Definition *definition = program->definitions.items[at];
     if (table_get(&gradient.active, definition->tensor) && table_get(&gradient.arrivals, definition->tensor))
       (definition->step ? reverse_recurrence : reverse_definition)(&gradient, definition);
   }
   EACH (input, inputs)
-    define_input_slope(&gradient, strays, *input);
+    define_input_slope(&gradient, *input, spoiled.lost);
   EACH (definition, program->definitions)
     (*definition)->value =
         with_reaches_spelled_out(&gradient, with_finite_weights(&gradient, (*definition)->value));

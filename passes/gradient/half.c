@@ -20,14 +20,9 @@ static bool is_weight(Gradient *gradient, Expr *e) {
          power->operands[1]->free.count < power->operands[0]->free.count;
 }
 
-static bool is_normaliser(Gradient *gradient, Expr *e) {
-  return e->op == OP_READ && table_get(&gradient->definitions, e->tensor);
-}
-
 // Sums of anything else may be far beyond f16, and their slopes as far below it.
 static bool takes_f16_and_weights(Gradient *gradient, Expr *sum) {
-  Factors factors = product_factors(gradient->context, reduce_term(sum));
-  EACH (factor, factors) {
+  EACH (factor, product_factors(gradient->context, reduce_term(sum))) {
     Expr *value = factor->value;
     bool varies = expr_uses_any(value, reduce_indices(sum));
     if (varies ? !fits_f16(gradient->context, opened(gradient, value)) && !is_weight(gradient, value)
@@ -58,36 +53,29 @@ static bool is_f16_slope(Gradient *gradient, Expr *e) {
          has_f16_sums(gradient, forward->value, &(Table){0});
 }
 
-// The slope of a weighted sum by its values: one weight, perhaps over a normaliser, and nothing else that
-// varies.
-static Expr *weights_among(Gradient *gradient, Factors factors, const Factor *slope) {
-  Expr *weight = NULL, *normaliser = NULL;
+// The slope of a weighted sum by its values has one weight, perhaps over a normaliser, and nothing else that
+// varies. Those two are rounded as one.
+static Expr *with_rounded_weights(Gradient *gradient, Expr *term, Factors factors, const Factor *slope) {
+  Context *context = gradient->context;
+  Expr *weight = NULL, *normaliser = NULL, *one = expr_float(context, 1);
   EACH (factor, factors) {
     if (factor == slope)
       continue;
-    Expr **place = factor->divides ? &normaliser : &weight;
-    if (*place || !(factor->divides ? is_normaliser : is_weight)(gradient, factor->value))
-      return NULL;
-    *place = factor->value;
+    Expr *e = factor->value, **place = factor->divides ? &normaliser : &weight;
+    bool suits = factor->divides ? e->op == OP_READ && table_get(&gradient->definitions, e->tensor)
+                                 : is_weight(gradient, e);
+    if (*place || !suits)
+      return term;
+    *place = e;
   }
   if (!weight || (normaliser && !exprs_within(normaliser->free, weight->free)))
-    return NULL;
-  weight = normaliser ? product_divide(gradient->context, weight, normaliser) : weight;
-  return indices_cross(weight, slope->value) && source_types(gradient, weight) & 1U << TYPE_F16 ? weight
-                                                                                                : NULL;
-}
-
-typedef struct {
-  Exprs bound;
-  Expr *slope, *rounded;
-  bool drops_others;
-} Rounding;
-
-static Expr *round_factor(Factor factor, void *state) {
-  const Rounding *rounding = state;
-  if (factor.value == rounding->slope)
-    return rounding->rounded;
-  return rounding->drops_others && expr_uses_any(factor.value, rounding->bound) ? NULL : factor.value;
+    return term;
+  Expr *weights = product_divide(context, weight, normaliser);
+  if (!indices_cross(weights, slope->value) || !(source_types(gradient, weights) & 1U << TYPE_F16))
+    return term;
+  Expr *rest = expr_replace(context, term, weight, one);
+  rest = normaliser ? expr_replace(context, rest, normaliser, one) : rest;
+  return expr_multiply(context, expr_cast(context, TYPE_F16, weights), rest);
 }
 
 static bool crosses_another(Factors factors, const Expr *e) {
@@ -115,11 +103,8 @@ static Expr *round_operands(Context *context, Expr *e, void *state) {
   EACH (slope, factors) {
     if (!is_f16_slope(gradient, slope->value) || !crosses_another(factors, slope->value))
       continue;
-    Expr *weights = weights_among(gradient, factors, slope);
-    Rounding rounding = {reduce_indices(e), slope->value, rounded_slope(gradient, e, slope->value), weights};
-    ProductWalk walk = {.context = context, .visit = round_factor, .state = &rounding};
-    Expr *term = product_join(context, weights ? expr_cast(context, TYPE_F16, weights) : NULL,
-                              product_map(&walk, reduce_term(e)));
+    Expr *term = with_rounded_weights(gradient, reduce_term(e), factors, slope);
+    term = expr_replace(context, term, slope->value, rounded_slope(gradient, e, slope->value));
     Expr *sum = expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e), term);
     sum->place = e->place;
     return sum;

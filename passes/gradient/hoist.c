@@ -8,43 +8,17 @@ Definition *gradient_define(Gradient *gradient, const char *name, Exprs indices,
   return definition;
 }
 
-Tensor *gradient_tensor(Gradient *gradient, const char *name, Exprs indices, Place place) {
-  Tensor *tensor = tensor_create(gradient->context, name, TENSOR_INTERMEDIATE, gradient->program->float_type,
-                                 index_extents(gradient->context, indices));
-  tensor->place = place;
-  return tensor;
-}
-
-static Expr *canonical_index(Gradient *gradient, Expr *extent, int position) {
-  Context *context = gradient->context;
-  Exprs *list = TABLE_RECORD(context, &gradient->canonical, extent, Exprs);
-  while (list->count <= position)
-    PUSH(context, *list, expr_index(context, "_", extent));
-  return list->items[position];
-}
-
-static Expr *canonical_form(Gradient *gradient, Expr *e, Exprs axes) {
-  Context *context = gradient->context;
-  Exprs from = exprs_joined(context, axes, expr_bound(e)), to = {0}, operands = {0};
-  for (int i = 0; i < from.count; i++)
-    PUSH(context, to, canonical_index(gradient, from.items[i]->symbol->extent, i));
-  for (int i = 0; i < e->count; i++)
-    PUSH(context, operands, expr_substitute(context, e->operands[i], from, to));
-  return expr_rebuild(context, e, operands.items);
-}
-
 Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name, Place place) {
   Context *context = gradient->context;
   if (!e->count || e->free.count > MAX_RANK)
     return e;
   Exprs axes = expr_free_in_order(context, e, order);
-  Expr *key = canonical_form(gradient, e, axes);
-  Tensor *tensor = table_get(&gradient->hoisted, key);
-  if (!tensor) {
-    tensor = gradient_define(gradient, name, axes, e, place)->tensor;
-    table_set(context, &gradient->hoisted, key, tensor);
-  }
-  return expr_read(context, tensor, axes.items);
+  // Any reduction would do: it binds the axes, in their order.
+  Expr *closed = expr_reduce(context, REDUCE_MAX, axes, expr_bool(context, true), e);
+  Expr *key = canonical_expr(&(Renaming){context, .pool = &gradient->pool}, closed, (Exprs){0}, (Exprs){0});
+  if (!table_get(&gradient->hoisted, key))
+    table_set(context, &gradient->hoisted, key, gradient_define(gradient, name, axes, e, place)->tensor);
+  return expr_read(context, table_get(&gradient->hoisted, key), axes.items);
 }
 
 typedef struct {
@@ -55,12 +29,6 @@ typedef struct {
   Table done[2];              // where evaluated always, and where under a condition
 } ReductionHoisting;
 
-static bool is_guarded(const Expr *e, int operand) {
-  if (e->op == OP_REDUCE)
-    return operand == 0 && !expr_is_true(reduce_condition(e));
-  return operand > 0 && (e->op == OP_SELECT || e->op == OP_AND || e->op == OP_OR);
-}
-
 static Expr *hoist_within(ReductionHoisting *hoisting, Expr *e, bool guarded);
 
 static Expr *hoist_operands(ReductionHoisting *hoisting, Expr *e, bool guarded) {
@@ -68,7 +36,8 @@ static Expr *hoist_operands(ReductionHoisting *hoisting, Expr *e, bool guarded) 
   Exprs bound = expr_bound(e), operands = {0};
   PUSH_ALL(context, hoisting->scope, bound);
   for (int i = 0; i < e->count; i++)
-    PUSH(context, operands, hoist_within(hoisting, e->operands[i], guarded || is_guarded(e, i)));
+    PUSH(context, operands,
+         hoist_within(hoisting, e->operands[i], guarded || !expr_is_true(operand_guard(context, e, i))));
   hoisting->scope.count -= bound.count;
   return expr_rebuild(context, e, operands.items);
 }
@@ -104,22 +73,18 @@ static bool stays_whole(const Gradient *gradient, const Definition *definition) 
   return needs_only_itself || stored_value_is_exact(gradient, definition);
 }
 
-static void hoist_reductions(Gradient *gradient, Definition *definition) {
-  ReductionHoisting hoisting = {.gradient = gradient, .definition = definition};
-  PUSH_ALL(gradient->context, hoisting.scope, definition->indices);
+void add_forward_definition(Gradient *gradient, Definition *definition) {
+  Program *program = gradient->program;
   const Tensor *tensor = definition->tensor;
   Expr **value = &definition->value;
   if ((*value)->op == OP_CAST && (*value)->type == tensor->type &&
       (*value)->operands[0]->kind == KIND_FLOAT && (*value)->kind == KIND_FLOAT && tensor->declared &&
       !definition->step)
     *value = (*value)->operands[0];
-  *value = (stays_whole(gradient, definition) ? hoist_operands : hoist_within)(&hoisting, *value, false);
-}
-
-void add_forward_definition(Gradient *gradient, Definition *definition) {
-  Program *program = gradient->program;
   int first = program->definitions.count;
-  hoist_reductions(gradient, definition);
+  ReductionHoisting hoisting = {.gradient = gradient, .definition = definition};
+  PUSH_ALL(gradient->context, hoisting.scope, definition->indices);
+  *value = (stays_whole(gradient, definition) ? hoist_operands : hoist_within)(&hoisting, *value, false);
   PUSH(gradient->context, program->definitions, definition);
   for (int at = first; at < program->definitions.count; at++) {
     Definition *added = program->definitions.items[at];

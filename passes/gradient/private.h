@@ -4,6 +4,7 @@
 
 #include "ir/index/algebra.h"
 #include "ir/loop/program.h"
+#include "passes/normal/canonical.h"
 #include "passes/normal/terms.h"
 
 // A part of a slope: the sum of `value` over `indices` where `condition` holds. The sum is left open so that
@@ -35,7 +36,7 @@ typedef struct {
   Table originals;   // from a value that is computed again to the tensor that holds it rounded
   Table finite;      // from a logsumexp to the tensor that has 0 in place of its infinities
   Table reaches;     // the TestKinds of the tensors that say where a slope arrives
-  Table canonical;   // from an extent to its canonical indices
+  IndexPool pool;    // of canonical indices
 } Gradient;
 
 // The pass of slopes through one definition.
@@ -45,7 +46,7 @@ typedef struct {
   const Definition *definition;
   Table activity; // what gradient_is_active has found
   Table waiting;  // from a node to its Slopes
-  Exprs queue;    // of those nodes: a heap, with the youngest on top
+  Exprs queue;    // of those nodes: the youngest last
   Table frozen;   // from a stand-in that passes no slope to its Definition, which is in no program
 } Backward;
 
@@ -86,8 +87,6 @@ Expr *slope_or_zero(Context *context, Slope slope);
 
 // Adds an intermediate to the program.
 Definition *gradient_define(Gradient *gradient, const char *name, Exprs indices, Expr *value, Place place);
-// A float intermediate that has no definition yet.
-Tensor *gradient_tensor(Gradient *gradient, const char *name, Exprs indices, Place place);
 // A read of a definition that holds `e`, shared between expressions that differ only in their indices.
 // `order` says which of its free indices come first. Returns `e` if it has too many.
 Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name, Place place);
@@ -197,12 +196,13 @@ Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices);
 
 // stray_slopes.c
 
-typedef struct StraySlopes StraySlopes;
+// Where slopes must be NaN, since they rest on a stray read.
+typedef struct {
+  Table seeds; // from an output to a condition on the indices of its definition
+  Expr *lost;  // a seed was lost on its way, which spoils the slopes of all inputs throughout
+} Spoiled;
+
 // Prepares a program for differentiation. Its outputs keep their values wherever no read strays.
-StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outputs);
-// `seed` reads the slope given for `output`. It is NaN where the output rests on a stray read.
-Expr *spoil_seed(const StraySlopes *slopes, const Tensor *output, Expr *seed);
-// The slope of an input, which is NaN throughout if a seed was lost on its way.
-Expr *spoil_slope(const StraySlopes *slopes, Expr *slope);
+Spoiled catch_stray_slopes(Context *context, Program *forward, Tensors outputs);
 
 #endif

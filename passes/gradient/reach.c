@@ -21,9 +21,8 @@ Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be
 }
 
 TestKinds test_kinds(Gradient *gradient, Expr *condition) {
-  Exprs nodes = expr_nodes(gradient->context, condition);
   TestKinds kinds = {0};
-  EACH (node, nodes) {
+  EACH (node, expr_nodes(gradient->context, condition)) {
     const Expr *e = *node;
     const TestKinds *named = e->op == OP_READ ? table_get(&gradient->reaches, e->tensor) : NULL;
     kinds.is_derived |= named || e->op == OP_OR || is_reduction(e, REDUCE_ANY);
@@ -53,7 +52,7 @@ bool is_worth_a_mask(Gradient *gradient, Expr *conjunct) {
   return !kinds.is_derived || (kinds.reads_data && !kinds.tests_slopes);
 }
 
-static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Exprs given) {
+static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Expr *given) {
   if (!is_plain_reduction(any, REDUCE_ANY))
     return false;
   Exprs bound = reduce_indices(any), images = {0};
@@ -67,7 +66,7 @@ static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Expr
     PUSH(context, images, image);
   }
   Exprs needed = expr_conjuncts(context, expr_substitute(context, reduce_term(any), bound, images));
-  return exprs_within(needed, given);
+  return exprs_within(needed, expr_conjuncts(context, given));
 }
 
 Expr *either_reach(Context *context, Expr *a, Expr *b) {
@@ -75,8 +74,7 @@ Expr *either_reach(Context *context, Expr *a, Expr *b) {
     return expr_bool(context, true);
   for (int side = 0; side < 2; side++) {
     Expr *any = side ? a : b, *point = side ? b : a;
-    Exprs own = exprs_minus(context, point->free, any->free);
-    if (holds_at_some_point(context, any, own, expr_conjuncts(context, point)))
+    if (holds_at_some_point(context, any, exprs_minus(context, point->free, any->free), point))
       return any;
   }
   return expr_or(context, a, b);
@@ -84,8 +82,8 @@ Expr *either_reach(Context *context, Expr *a, Expr *b) {
 
 // The indices along which a recurrence reads itself elsewhere than at its own point.
 static Exprs mixed_indices(Context *context, const Definition *forward, Exprs indices) {
-  Exprs mixed = {0}, nodes = definition_nodes(context, forward);
-  EACH (node, nodes)
+  Exprs mixed = {0};
+  EACH (node, definition_nodes(context, forward))
     for (int axis = 0; (*node)->op == OP_READ && (*node)->tensor == forward->tensor && axis < indices.count;
          axis++)
       if ((*node)->operands[axis] != forward->indices.items[axis])
@@ -125,11 +123,9 @@ Slope with_reach_in_factor(Context *context, Slope slope, Expr *reach, Expr *car
 }
 
 Expr *condition_within(Context *context, Expr *condition, Expr *reduction) {
-  Exprs conjuncts = expr_conjuncts(context, condition);
-  Exprs given = expr_conjuncts(context, reduce_condition(reduction));
   Expr *rest = expr_bool(context, true);
-  EACH (conjunct, conjuncts)
-    if (!holds_at_some_point(context, *conjunct, reduce_indices(reduction), given))
+  EACH (conjunct, expr_conjuncts(context, condition))
+    if (!holds_at_some_point(context, *conjunct, reduce_indices(reduction), reduce_condition(reduction)))
       rest = expr_and(context, rest, *conjunct);
   return expr_and(context, rest, reduce_condition(reduction));
 }

@@ -21,9 +21,8 @@ typedef struct {
 } Sources;
 
 static Sources sources_of(Gradient *gradient, Expr *e) {
-  Exprs nodes = expr_nodes(gradient->context, e);
   Sources sources = {0};
-  EACH (node, nodes) {
+  EACH (node, expr_nodes(gradient->context, e)) {
     if ((*node)->op != OP_READ || (*node)->kind != KIND_FLOAT)
       continue;
     const Tensor *tensor = (*node)->tensor;
@@ -146,8 +145,7 @@ static bool reduces_scores(Backward *backward, Expr *normaliser, const Table *sh
   EACH (score, scores.reductions) {
     if (!expr_uses_any(*score, reduce_indices(normaliser)) || !is_plain_contraction(backward, *score))
       return false;
-    Exprs reads = nodes_of_op(backward->context, *score, OP_READ);
-    EACH (read, reads)
+    EACH (read, nodes_of_op(backward->context, *score, OP_READ))
       if (!table_get(shared, (*read)->tensor))
         return false;
   }
@@ -157,8 +155,7 @@ static bool reduces_scores(Backward *backward, Expr *normaliser, const Table *sh
 bool normalises(Backward *backward, Expr *part, Expr *sum) {
   Ends ends = ends_of(backward, part);
   Table shared = {0};
-  Exprs scores = ends_of(backward, reduce_term(sum)).reductions;
-  EACH (score, scores)
+  EACH (score, ends_of(backward, reduce_term(sum)).reductions)
     add_tensors_read(backward->context, &shared, expr_nodes(backward->context, *score));
   EACH (reduction, ends.reductions)
     if (!reduces_scores(backward, *reduction, &shared))

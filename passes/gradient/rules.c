@@ -1,5 +1,6 @@
 // The chain rule: how each operation passes its slope on to its operands.
 #include "passes/gradient/private.h"
+#include "passes/normal/domain.h"
 #include "passes/normal/logsumexp.h"
 
 #include <math.h>
@@ -39,26 +40,10 @@ bool gradient_is_active(Backward *backward, Expr *e) {
 
 // A node is younger than its operands, so the youngest has all its slopes.
 static void enqueue(Backward *backward, Expr *e) {
-  PUSH(backward->context, backward->queue, e);
-  Expr **heap = backward->queue.items;
-  int at = backward->queue.count - 1;
-  for (; at > 0 && heap[(at - 1) / 2]->id < e->id; at = (at - 1) / 2)
-    heap[at] = heap[(at - 1) / 2];
-  heap[at] = e;
-}
-
-static Expr *dequeue(Backward *backward) {
-  Expr **heap = backward->queue.items;
-  int count = --backward->queue.count, at = 0;
-  Expr *youngest = heap[0], *last = heap[count];
-  for (int child = 1; child < count; at = child, child = 2 * at + 1) {
-    child += child + 1 < count && heap[child + 1]->id > heap[child]->id;
-    if (heap[child]->id <= last->id)
-      break;
-    heap[at] = heap[child];
-  }
-  heap[at] = last;
-  return youngest;
+  int at = backward->queue.count;
+  while (at > 0 && backward->queue.items[at - 1]->id > e->id)
+    at--;
+  INSERT(backward->context, backward->queue, at, e);
 }
 
 static void arrive(Backward *backward, Expr *read, Slope slope, Exprs scope) {
@@ -186,13 +171,13 @@ static void send_to_factor(Backward *backward, Expr *target, Slope slope, Produc
 static void through_product(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
   Product factors = factors_of(context, e);
-  for (int i = 0; i < factors.numerators.count; i++) {
-    Expr *factor = factors.numerators.items[i];
+  EACH (place, factors.numerators) {
+    Expr *factor = *place;
     if (!gradient_is_active(backward, factor))
       continue;
-    factors.numerators.items[i] = expr_float(context, 1);
+    *place = expr_float(context, 1);
     send_to_factor(backward, factor, slope, factors, e);
-    factors.numerators.items[i] = factor;
+    *place = factor;
   }
   EACH (divisor, factors.divisors) {
     if (!gradient_is_active(backward, *divisor))
@@ -202,6 +187,12 @@ static void through_product(Backward *backward, Expr *e, Slope slope) {
     PUSH(context, others.divisors, *divisor);
     send_to_factor(backward, *divisor, slope, others, e);
   }
+}
+
+// `e` is its first operand plus `rate` times its second.
+static void through_sum(Backward *backward, Expr *e, Slope slope, Expr *rate) {
+  send(backward, e->operands[0], slope, e->free);
+  send(backward, e->operands[1], times(backward->context, slope, rate), e->free);
 }
 
 static void through_power(Backward *backward, Expr *e, Slope slope) {
@@ -241,8 +232,7 @@ static void through_angle(Backward *backward, Expr *e, Slope slope) {
 static Expr *beside(Backward *backward, Expr *e, Reducer reducer, Expr *term, const char *suffix) {
   Context *context = backward->context;
   const Definition *definition = backward->definition;
-  Expr *reduction = expr_reduce(context, reducer, reduce_indices(e), reduce_condition(e), term);
-  reduction = thaw(backward, reduction);
+  Expr *reduction = thaw(backward, domain_reduce(context, domain_of(e), reducer, term));
   if (e != definition->value && !gradient_is_safe(backward->gradient, reduction))
     return reduction;
   return gradient_hoist(backward->gradient, reduction, definition->indices,
@@ -250,14 +240,9 @@ static Expr *beside(Backward *backward, Expr *e, Reducer reducer, Expr *term, co
 }
 
 static Expr *term_count(Backward *backward, Expr *e) {
-  Context *context = backward->context;
-  Exprs indices = reduce_indices(e);
-  Expr *count = expr_integer(context, 1);
-  if (!expr_is_true(reduce_condition(e)))
-    return beside(backward, e, REDUCE_SUM, count, "count");
-  EACH (index, indices)
-    count = expr_multiply(context, count, (*index)->symbol->extent);
-  return count;
+  return expr_is_true(reduce_condition(e))
+             ? domain_count(backward->context, NULL, domain_of(e))
+             : beside(backward, e, REDUCE_SUM, expr_integer(backward->context, 1), "count");
 }
 
 // The product of all the other terms, without dividing by a zero. Beside one other zero it is 0, but is
@@ -284,10 +269,8 @@ static Expr *through_scalings(Backward *backward, Expr *sum, Slope slope) {
   Expr *value = scalings.count ? value_of_mean(backward, sum, term) : NULL;
   if (!value)
     return reduce_term(sum);
-  EACH (scaling, scalings) {
-    Slope scaled = times(context, times(context, slope, value), scaling->rate);
-    send(backward, scaling->part, scaled, sum->free);
-  }
+  EACH (scaling, scalings)
+    send(backward, scaling->part, times(context, times(context, slope, value), scaling->rate), sum->free);
   return term;
 }
 
@@ -314,21 +297,15 @@ static void through(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
   Expr *const *operands = e->operands;
   switch (e->op) {
-  case OP_ADD:
-  case OP_SUBTRACT:
-    send(backward, operands[0], slope, e->free);
-    send(backward, operands[1], times(context, slope, expr_float(context, e->op == OP_ADD ? 1 : -1)),
-         e->free);
+  case OP_ADD: through_sum(backward, e, slope, expr_float(context, 1)); break;
+  case OP_SUBTRACT: through_sum(backward, e, slope, expr_float(context, -1)); break;
+  case OP_MODULO:
+    through_sum(backward, e, slope,
+                expr_negate(context, expr_binary(context, OP_FLOOR_DIVIDE, operands[0], operands[1])));
     break;
-  case OP_MODULO: {
-    Expr *quotient = expr_binary(context, OP_FLOOR_DIVIDE, operands[0], operands[1]);
-    send(backward, operands[0], slope, e->free);
-    send(backward, operands[1], times(context, slope, expr_negate(context, quotient)), e->free);
-    break;
-  }
   case OP_SELECT:
-    send(backward, operands[1], where(context, slope, operands[0]), e->free);
-    send(backward, operands[2], where(context, slope, expr_not(context, operands[0])), e->free);
+    for (int i = 1; i <= 2; i++)
+      send(backward, operands[i], where(context, slope, operand_guard(context, e, i)), e->free);
     break;
   case OP_NEGATE:
   case OP_MULTIPLY:
@@ -346,15 +323,14 @@ void pass_backward(Gradient *gradient, const Definition *definition, Slope slope
   Backward backward = {.gradient = gradient, .context = gradient->context, .definition = definition};
   send(&backward, definition->value, slope, definition->indices);
   while (backward.queue.count) {
-    Expr *e = dequeue(&backward);
+    Expr *e = backward.queue.items[--backward.queue.count];
     const Slopes *slopes = table_get(&backward.waiting, e);
     table_set(gradient->context, &backward.waiting, e, NULL);
     // An open sum is closed before a reduction, which would repeat it for every term.
-    if (slopes->count == 1 && e->op != OP_REDUCE) {
-      through(&backward, e, slopes->items[0]);
-      continue;
-    }
-    Merged merged = slopes_merged(gradient, *slopes, !gradient_is_safe(gradient, e));
-    through(&backward, e, slope_within_reach(gradient->context, merged));
+    Slope whole = slopes->items[0];
+    if (slopes->count > 1 || e->op == OP_REDUCE)
+      whole = slope_within_reach(backward.context,
+                                 slopes_merged(gradient, *slopes, !gradient_is_safe(gradient, e)));
+    through(&backward, e, whole);
   }
 }

@@ -1,34 +1,27 @@
 // Sums of slopes: over indices, and of one slope with another.
 #include "passes/gradient/private.h"
 
-static bool read_is_in_range(Gradient *gradient, Expr *read, Expr *guard) {
+// Within select(guard, e, fallback), a read needs no proof of what the guard tests.
+static bool is_safe_under(Gradient *gradient, Expr *e, Expr *guard) {
   Context *context = gradient->context;
-  Exprs needed = expr_conjuncts(context, read_in_range(context, read->tensor, read->operands));
-  Exprs given = guard ? expr_conjuncts(context, guard) : (Exprs){0};
-  EACH (conjunct, needed) {
-    if (exprs_find(given, *conjunct) < 0 && !proves(context, gradient->facts, *conjunct))
-      return false;
-  }
-  return true;
-}
-
-static bool operands_are_safe(Gradient *gradient, Expr *e) {
   for (int i = 0; i < e->count; i++) {
-    Expr *operand = e->operands[i];
-    bool has_fallback = e->op == OP_SELECT && i == 1 && operand->op == OP_READ;
-    if (has_fallback
-            ? !operands_are_safe(gradient, operand) || !read_is_in_range(gradient, operand, e->operands[0])
-            : !gradient_is_safe(gradient, operand))
+    bool has_fallback = e->op == OP_SELECT && i == 1 && e->operands[i]->op == OP_READ;
+    if (!(has_fallback ? is_safe_under(gradient, e->operands[i], e->operands[0])
+                       : gradient_is_safe(gradient, e->operands[i])))
       return false;
   }
-  return true;
+  if (e->op != OP_READ)
+    return true;
+  Expr *needed = read_in_range(context, e->tensor, e->operands);
+  return proves(context, gradient->facts,
+                expr_without_conjuncts(context, needed, expr_conjuncts(context, guard)));
 }
 
 bool gradient_is_safe(Gradient *gradient, Expr *e) {
   const void *known = table_get(&gradient->safe, e);
   if (known)
     return known == e;
-  bool is_safe = operands_are_safe(gradient, e) && (e->op != OP_READ || read_is_in_range(gradient, e, NULL));
+  bool is_safe = is_safe_under(gradient, e, expr_bool(gradient->context, true));
   table_set(gradient->context, &gradient->safe, e, is_safe ? (void *)e : gradient);
   return is_safe;
 }
@@ -42,37 +35,30 @@ static Expr *joined_sum(Context *context, Exprs indices, Expr *condition, Expr *
                      expr_substitute(context, reduce_term(term), inner, fresh));
 }
 
-static bool is_short_formula_of_sizes(const Expr *e) {
-  bool is_so = e->depth <= 4 && !e->free.count && e->op != OP_READ;
-  for (int i = 0; i < e->count && is_so; i++)
-    is_so = is_short_formula_of_sizes(e->operands[i]);
-  return is_so;
-}
-
-// Under a condition the sum may be empty, and then data that it left out must not multiply it.
-static void share_out(Context *context, Exprs factors, Exprs indices, bool has_condition, Exprs *inside,
-                      Exprs *outside) {
-  EACH (factor, factors) {
-    bool stays = has_condition ? !is_short_formula_of_sizes(*factor) : expr_uses_any(*factor, indices);
-    PUSH(context, *(stays ? inside : outside), *factor);
+// Takes out the factors that may leave a sum. Under a condition the sum may be empty, and then data that it
+// left out must not multiply it.
+static Exprs take_uniform(Context *context, Exprs *factors, Exprs indices, Expr *condition) {
+  Exprs taken = {0};
+  EACH (factor, *factors) {
+    bool is_of_sizes =
+        (*factor)->depth <= 4 && !(*factor)->free.count && !nodes_of_op(context, *factor, OP_READ).count;
+    if (expr_is_true(condition) ? !expr_uses_any(*factor, indices) : is_of_sizes)
+      PUSH(context, taken, *factor);
   }
+  *factors = exprs_minus(context, *factors, taken);
+  return taken;
 }
 
 static Expr *sum_of(Context *context, Exprs indices, Expr *condition, Expr *value) {
-  Product all = factors_of(context, value), inside = {.coefficient = 1},
-          outside = {.coefficient = all.coefficient};
-  Exprs used = {0};
-  EACH (index, indices) {
-    if (expr_uses(value, *index) || expr_uses(condition, *index))
-      PUSH(context, used, *index);
-    else
-      PUSH(context, outside.numerators, expr_widen(context, KIND_FLOAT, (*index)->symbol->extent));
-  }
   if (!indices.count)
     return expr_select(context, condition, value, expr_zero(context, KIND_FLOAT));
-  bool has_condition = !expr_is_true(condition);
-  share_out(context, all.numerators, used, has_condition, &inside.numerators, &outside.numerators);
-  share_out(context, all.divisors, used, has_condition, &inside.divisors, &outside.divisors);
+  Product inside = factors_of(context, value), outside = {.coefficient = inside.coefficient};
+  inside.coefficient = 1;
+  Exprs used = exprs_common(context, indices, exprs_joined(context, value->free, condition->free));
+  EACH (index, exprs_minus(context, indices, used))
+    PUSH(context, outside.numerators, expr_widen(context, KIND_FLOAT, (*index)->symbol->extent));
+  PUSH_ALL(context, outside.numerators, take_uniform(context, &inside.numerators, used, condition));
+  outside.divisors = take_uniform(context, &inside.divisors, used, condition);
   PUSH(context, outside.numerators, joined_sum(context, used, condition, factors_product(context, inside)));
   return factors_product(context, outside);
 }
@@ -87,11 +73,11 @@ Slope slope_summed(Context *context, Slope slope, Exprs dropped) {
 // rely on one of them to stay in range go with them.
 static Expr *take_conjuncts(Gradient *gradient, Expr **condition, Exprs picked) {
   Context *context = gradient->context;
-  Exprs conjuncts = expr_conjuncts(context, *condition), taken = {0};
-  EACH (conjunct, conjuncts)
+  Exprs taken = {0};
+  EACH (conjunct, expr_conjuncts(context, *condition))
     if (CONTAINS(picked, *conjunct) || (taken.count && !gradient_is_safe(gradient, *conjunct)))
       PUSH(context, taken, *conjunct);
-  *condition = expr_conjunction(context, exprs_minus(context, conjuncts, taken));
+  *condition = expr_without_conjuncts(context, *condition, taken);
   return expr_conjunction(context, taken);
 }
 
@@ -154,38 +140,24 @@ static Merged closed_slope(Gradient *gradient, Slope slope, bool must_be_exact) 
   return (Merged){{.condition = outside, .value = value}, reach};
 }
 
-typedef VECTOR(Merged) Groups;
+typedef VECTOR(Merged *) Groups;
 
 static Groups grouped_by_condition(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   Context *context = gradient->context;
-  Groups groups = {.items = NEW_ARRAY(context, Merged, slopes.count + 1), .capacity = slopes.count + 1};
+  Groups groups = {0};
   Table by_condition = {0};
   EACH (open, slopes) {
     Merged part = closed_slope(gradient, *open, must_be_exact);
-    Merged *group = table_get(&by_condition, part.slope.condition);
-    if (group) {
+    Merged *group = TABLE_RECORD(context, &by_condition, part.slope.condition, Merged);
+    if (group->reach) {
       group->slope.value = slope_plus(context, group->slope.value, part.slope.value);
       group->reach = either_reach(context, group->reach, part.reach);
     } else if (!expr_is_false(part.slope.condition)) {
-      groups.items[groups.count] = part;
-      table_set(context, &by_condition, part.slope.condition, &groups.items[groups.count++]);
+      *group = part;
+      PUSH(context, groups, group);
     }
   }
   return groups;
-}
-
-// The conjuncts that every condition has, as far as they can be tested first.
-static Exprs common_conjuncts(Gradient *gradient, Groups groups) {
-  Context *context = gradient->context;
-  Exprs first = expr_conjuncts(context, groups.items[0].slope.condition), common = {0};
-  for (int i = 0; i < first.count; i++) {
-    bool is_common = common.count == i || gradient_is_safe(gradient, first.items[i]);
-    for (int k = 1; k < groups.count && is_common; k++)
-      is_common = exprs_find(expr_conjuncts(context, groups.items[k].slope.condition), first.items[i]) >= 0;
-    if (is_common)
-      PUSH(context, common, first.items[i]);
-  }
-  return common;
 }
 
 Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
@@ -195,14 +167,18 @@ Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   if (!groups.count)
     return (Merged){{.condition = reach, .value = total}, reach};
   if (groups.count == 1)
-    return groups.items[0];
-  Exprs common = common_conjuncts(gradient, groups);
+    return *groups.items[0];
+  // The conjuncts that every condition has, as far as they can be tested first.
+  Expr *common = groups.items[0]->slope.condition;
+  Exprs first = expr_conjuncts(context, common), shared = first;
+  EACH (group, groups)
+    shared = exprs_common(context, shared, expr_conjuncts(context, (*group)->slope.condition));
+  take_conjuncts(gradient, &common, exprs_minus(context, first, shared));
   EACH (group, groups) {
-    Slope part = group->slope;
-    part.condition =
-        expr_conjunction(context, exprs_minus(context, expr_conjuncts(context, part.condition), common));
-    reach = either_reach(context, reach, expr_and(context, part.condition, group->reach));
+    Slope part = (*group)->slope;
+    part.condition = expr_without_conjuncts(context, part.condition, expr_conjuncts(context, common));
+    reach = either_reach(context, reach, expr_and(context, part.condition, (*group)->reach));
     total = expr_add(context, total, slope_or_zero(context, part));
   }
-  return (Merged){{.condition = expr_conjunction(context, common), .value = total}, reach};
+  return (Merged){{.condition = common, .value = total}, reach};
 }

@@ -11,27 +11,19 @@
 #include "passes/gradient/private.h"
 #include "passes/simplify/strays.h"
 
-struct StraySlopes {
+typedef struct {
   Context *context;
   const StrayMap *map;
   const Fates *fates;
-  Table seeds;    // from an output to where it strays
   Strays lost;    // with no indices left
   Table remedies; // of each read that might stray
   Rewriting remedying;
-};
+} StraySlopes;
 
 typedef struct {
   enum { AXIS_PROVED, AXIS_GUARDED, AXIS_CLAMPED } axes[MAX_RANK];
   bool spoils; // its own slope, in place of the seed
 } Remedy;
-
-static void guard_all(StraySlopes *slopes, Strays strays) {
-  EACH (stray, strays)
-    if ((*stray)->read)
-      TABLE_RECORD(slopes->context, &slopes->remedies, (*stray)->read, Remedy)->axes[(*stray)->axis] =
-          AXIS_GUARDED;
-}
 
 // Otherwise the gradient solves the subscript for an index, which a clamp would turn into a scatter.
 static bool is_gather(Context *context, Expr *subscript) {
@@ -53,29 +45,29 @@ static bool can_be_clamped(const StraySlopes *slopes, const Stray *stray) {
 
 // Then its slope is taken just where the output selects it, and the seed needs no pass over all the terms.
 static bool is_factor_of_output(const StraySlopes *slopes, const Definition *definition, const Expr *read) {
-  Factors factors = definition->step ? (Factors){0} : varying_factors(slopes->context, definition->value);
-  EACH (factor, factors)
-    if (factor->value == read)
+  EACH (factor, varying_factors(slopes->context, definition->value))
+    if (factor->value == read && !definition->step)
       return may_give_nan(slopes->fates, read);
   return false;
 }
 
-static void catch_at(StraySlopes *slopes, const Tensor *output) {
+// Returns where the seed must be NaN.
+static Expr *catch_at(StraySlopes *slopes, const Tensor *output) {
   const Definition *definition = table_get(&slopes->map->definitions, output);
   Strays strays = require_no_strays(slopes->map, definition, strays_of(slopes->map, output)), at_seed = {0};
   EACH (stray, strays) {
-    if (!can_be_clamped(slopes, *stray)) {
-      stray_somewhere(slopes->map, definition->indices, **stray, &slopes->lost);
+    if (!can_be_clamped(slopes, stray)) {
+      stray_somewhere(slopes->map, definition->indices, *stray, &slopes->lost);
       continue;
     }
-    Remedy *remedy = table_get(&slopes->remedies, (*stray)->read);
-    remedy->axes[(*stray)->axis] = AXIS_CLAMPED;
-    if (is_factor_of_output(slopes, definition, (*stray)->read))
+    Remedy *remedy = table_get(&slopes->remedies, stray->read);
+    remedy->axes[stray->axis] = AXIS_CLAMPED;
+    if (is_factor_of_output(slopes, definition, stray->read))
       remedy->spoils = true;
     else
       PUSH(slopes->context, at_seed, *stray);
   }
-  table_set(slopes->context, &slopes->seeds, output, strays_condition(slopes->context, at_seed));
+  return strays_condition(slopes->context, at_seed);
 }
 
 static Expr *remedied(Context *context, Expr *e, void *state) {
@@ -104,6 +96,7 @@ static Expr *remedied(Context *context, Expr *e, void *state) {
                        nan_where(context, expr_not(context, is_unclamped), expr_float(context, 1)));
 }
 
+// For a test: its own reads have tests of their own, so the gradient need not test them again.
 static Expr *with_fallback(Context *context, Expr *e, void *state) {
   if (e->op != OP_READ)
     return e;
@@ -113,34 +106,22 @@ static Expr *with_fallback(Context *context, Expr *e, void *state) {
              : expr_select(context, inside, e, expr_zero(context, e->kind));
 }
 
-// A test's own reads have tests of their own, so the gradient need not test them again.
-static Expr *harmless(const StraySlopes *slopes, Expr *test) {
-  return expr_rewrite(slopes->context, test, with_fallback, (void *)slopes);
-}
-
-StraySlopes *catch_stray_slopes(Context *context, Program *forward, Tensors outputs) {
-  StraySlopes *slopes = NEW(context, StraySlopes);
-  *slopes = (StraySlopes){.context = context, .fates = find_fates(context, forward)};
-  slopes->map = find_strays(context, forward);
+Spoiled catch_stray_slopes(Context *context, Program *forward, Tensors outputs) {
+  StraySlopes slopes = {.context = context, .fates = find_fates(context, forward)};
+  slopes.map = find_strays(context, forward);
   EACH (definition, forward->definitions)
-    guard_all(slopes, strays_of(slopes->map, (*definition)->tensor));
+    EACH (stray, strays_of(slopes.map, (*definition)->tensor))
+      if (stray->read)
+        TABLE_RECORD(context, &slopes.remedies, stray->read, Remedy)->axes[stray->axis] = AXIS_GUARDED;
+  Spoiled spoiled = {0};
   EACH (output, outputs)
-    catch_at(slopes, *output);
-  slopes->remedying = (Rewriting){remedied, .state = slopes};
-  rewrite_program(context, forward, &slopes->remedying);
+    table_set(context, &spoiled.seeds, *output,
+              expr_rewrite(context, catch_at(&slopes, *output), with_fallback, &slopes));
+  spoiled.lost = expr_rewrite(context, strays_condition(context, slopes.lost), with_fallback, &slopes);
+  slopes.remedying = (Rewriting){remedied, .state = &slopes};
+  rewrite_program(context, forward, &slopes.remedying);
   EACH (definition, forward->definitions)
-    if (!table_get(&slopes->map->definitions, (*definition)->tensor))
-      (*definition)->value = harmless(slopes, (*definition)->value);
-  return slopes;
-}
-
-Expr *spoil_seed(const StraySlopes *slopes, const Tensor *output, Expr *seed) {
-  const Definition *definition = table_get(&slopes->map->definitions, output);
-  Expr *strays = expr_substitute(slopes->context, table_get(&slopes->seeds, output), definition->indices,
-                                 expr_operands(seed));
-  return nan_where(slopes->context, harmless(slopes, strays), seed);
-}
-
-Expr *spoil_slope(const StraySlopes *slopes, Expr *slope) {
-  return nan_where(slopes->context, harmless(slopes, strays_condition(slopes->context, slopes->lost)), slope);
+    if (!table_get(&slopes.map->definitions, (*definition)->tensor))
+      (*definition)->value = expr_rewrite(context, (*definition)->value, with_fallback, &slopes);
+  return spoiled;
 }
