@@ -10,11 +10,12 @@ enum { MAX_FACTORS_TO_OPEN = 12 };
 
 typedef struct {
   Editor *editor;
-  Factors factors;
+  Factors factors, constants; // the latter use no summed index
   Exprs summed;
   Expr *guard; // of sizes; the sum is 0 where it is false
   double written_cost;
-  int budget; // of nodes to open, since a product may share its parts
+  int budget;    // of nodes to open, since a product may share its parts
+  Exprs indices; // of the factors, as the network numbers them
 } SummedProduct;
 
 // How often a tensor or a reduction is used. One that this pass made is used once.
@@ -23,19 +24,13 @@ static int uses_of(const Table *uses, const void *key) {
   return count ? *count : 1;
 }
 
-static void count_use(Context *context, Table *uses, const Expr *e) {
-  if (e->op == OP_READ || e->op == OP_REDUCE)
-    ++*TABLE_RECORD(context, uses, e->op == OP_READ ? (const void *)e->tensor : e, int);
-}
-
 static void count_uses(Context *context, Table *uses, const Definition *definition) {
-  Exprs roots = definition_roots(context, definition), nodes = definition_nodes(context, definition);
-  EACH (root, roots)
-    count_use(context, uses, *root);
-  EACH (node, nodes) {
-    for (int i = 0; i < (*node)->count; i++)
-      count_use(context, uses, (*node)->operands[i]);
-  }
+  Exprs used = definition_roots(context, definition);
+  EACH (node, definition_nodes(context, definition))
+    PUSH_ALL(context, used, expr_operands(*node));
+  EACH (e, used)
+    if ((*e)->op == OP_READ || (*e)->op == OP_REDUCE)
+      ++*TABLE_RECORD(context, uses, (*e)->op == OP_READ ? (const void *)(*e)->tensor : *e, int);
 }
 
 static bool is_guarded_by_sizes(Context *context, const Expr *e) {
@@ -120,42 +115,26 @@ static void add_factors(SummedProduct *product, Expr *e) {
     PUSH(product->editor->context, product->factors, (Factor){.value = e});
 }
 
-// A product, with its factors and indices numbered.
-typedef struct {
-  SummedProduct *product;
-  Network network;
-  Factor factors[MAX_NETWORK];
-  Factors constants; // the factors that use no summed index
-  Exprs indices;
-} NumberedProduct;
-
-static bool number_factor(NumberedProduct *numbered, Factor factor) {
-  Context *context = numbered->product->editor->context;
-  Network *network = &numbered->network;
-  exprs_add_all(context, &numbered->indices, factor.value->free);
-  if (network->factor_count == MAX_NETWORK || numbered->indices.count > MAX_NETWORK)
+// Sets the constants apart, and numbers the rest. False if they are too many, or too few to be ordered.
+static bool make_network(SummedProduct *product, const Expr *condition, Network *network) {
+  Context *context = product->editor->context;
+  Factors varying = {0};
+  EACH (factor, product->factors)
+    PUSH(context, *(expr_uses_any(factor->value, product->summed) ? &varying : &product->constants), *factor);
+  EACH (factor, varying)
+    exprs_add_all(context, &product->indices, factor->value->free);
+  if (varying.count < 2 || varying.count > MAX_NETWORK || product->indices.count > MAX_NETWORK)
     return false;
-  EACH (index, factor.value->free)
-    network->uses[network->factor_count] |= (uint64_t)1 << exprs_find(numbered->indices, *index);
-  numbered->factors[network->factor_count++] = factor;
+  product->factors = varying;
+  *network = (Network){.factor_count = varying.count};
+  for (int i = 0; i < product->indices.count; i++) {
+    Expr **index = &product->indices.items[i];
+    network->extents[i] = editor_points(product->editor, (Exprs){index, 1, 1});
+    network->kept |= (uint64_t)(!CONTAINS(product->summed, *index) || expr_uses(condition, *index)) << i;
+    for (int k = 0; k < varying.count; k++)
+      network->uses[k] |= (uint64_t)expr_uses(varying.items[k].value, *index) << i;
+  }
   return true;
-}
-
-static bool number_product(NumberedProduct *numbered, const Expr *condition) {
-  const SummedProduct *product = numbered->product;
-  EACH (factor, product->factors) {
-    if (!expr_uses_any(factor->value, product->summed))
-      PUSH(product->editor->context, numbered->constants, *factor);
-    else if (!number_factor(numbered, *factor))
-      return false;
-  }
-  for (int i = 0; i < numbered->indices.count; i++) {
-    Expr **index = &numbered->indices.items[i];
-    numbered->network.extents[i] = editor_points(product->editor, (Exprs){index, 1, 1});
-    if (exprs_find(product->summed, *index) < 0 || expr_uses(condition, *index))
-      numbered->network.kept |= (uint64_t)1 << i;
-  }
-  return numbered->network.factor_count > 1;
 }
 
 static bool fits_tensors(const Group *group) {
@@ -163,31 +142,26 @@ static bool fits_tensors(const Group *group) {
          (!group->left || (fits_tensors(group->left) && fits_tensors(group->right)));
 }
 
-static Expr *apply_factor(Context *context, Expr *e, Factor factor) {
-  return expr_binary(context, factor.divides ? OP_DIVIDE : OP_MULTIPLY, e, factor.value);
-}
+static Factor build_group(SummedProduct *product, const Group *group);
 
-static Factor build_group(NumberedProduct *numbered, const Group *group);
-
-static Factor build_product(NumberedProduct *numbered, const Group *group) {
+static Factor build_product(SummedProduct *product, const Group *group) {
   if (!group->left)
-    return numbered->factors[__builtin_ctzll(group->factors)];
-  Context *context = numbered->product->editor->context;
-  Factor a = build_group(numbered, group->left), b = build_group(numbered, group->right);
+    return product->factors.items[__builtin_ctzll(group->factors)];
+  Context *context = product->editor->context;
+  Factor a = build_group(product, group->left), b = build_group(product, group->right);
   if (a.divides && !b.divides)
     return (Factor){.value = apply_factor(context, b.value, a)};
   return (Factor){.value = apply_factor(context, apply_factor(context, expr_integer(context, 1), a), b)};
 }
 
-static Factor build_group(NumberedProduct *numbered, const Group *group) {
-  SummedProduct *product = numbered->product;
+static Factor build_group(SummedProduct *product, const Group *group) {
   Context *context = product->editor->context;
-  Factor factor = build_product(numbered, group);
+  Factor factor = build_product(product, group);
   if (!group->summed)
     return factor;
   Exprs indices = {0};
   for (uint64_t rest = group->summed; rest; rest &= rest - 1) {
-    Expr *index = numbered->indices.items[__builtin_ctzll(rest)];
+    Expr *index = product->indices.items[__builtin_ctzll(rest)];
     PUSH(context, indices, index);
     product->summed = exprs_without(context, product->summed, index);
     // An empty sum is 0 whatever its other factors are.
@@ -199,26 +173,23 @@ static Factor build_group(NumberedProduct *numbered, const Group *group) {
   return (Factor){.value = editor_hoist(product->editor, "sum", sum)};
 }
 
-static Expr *regroup_sum(Editor *editor, Expr *sum) {
-  Context *context = editor->context;
-  if (sum->reducer != REDUCE_SUM || !editor_can_hoist(editor, sum))
+static Expr *regroup_sum(Context *context, Expr *sum, void *state) {
+  Editor *editor = state;
+  if (!is_reduction(sum, REDUCE_SUM) || !editor_can_hoist(editor, sum))
     return sum;
   SummedProduct product = {.editor = editor,
                            .summed = reduce_indices(sum),
                            .guard = expr_bool(context, true),
                            .budget = 4 * MAX_NETWORK};
   add_term(&product, reduce_indices(sum), reduce_term(sum));
-  if (product.summed.count < 2)
+  Network network;
+  if (product.summed.count < 2 || !make_network(&product, reduce_condition(sum), &network))
     return sum;
-  NumberedProduct *numbered = NEW(context, NumberedProduct);
-  numbered->product = &product;
-  if (!number_product(numbered, reduce_condition(sum)))
-    return sum;
-  const Group *whole = order_network(context, &numbered->network);
+  const Group *whole = order_network(context, &network);
   if (!(whole->cost < WORTHWHILE_SHARE * product.written_cost) || !fits_tensors(whole))
     return sum;
-  Expr *term = build_product(numbered, whole).value;
-  EACH (constant, numbered->constants)
+  Expr *term = build_product(&product, whole).value;
+  EACH (constant, product.constants)
     term = apply_factor(context, term, *constant);
   Expr *regrouped = expr_reduce(context, REDUCE_SUM, product.summed, reduce_condition(sum), term);
   return expr_select(context, simplify(context, editor->facts, product.guard), regrouped,
@@ -229,5 +200,5 @@ void order_contractions(Context *context, Program *program, const Request *reque
   Table uses = {0};
   EACH (definition, program->definitions)
     count_uses(context, &uses, *definition);
-  edit_reductions(context, program, request, &uses, regroup_sum);
+  edit_program(context, program, request, &uses, regroup_sum);
 }

@@ -13,16 +13,14 @@ static void require_divisor(Context *context, Program *program, const Expr *rema
 
 void require_divisors(Context *context, Program *program, const Request *request) {
   (void)request;
-  for (int i = 0, count = program->requirements.count; i < count; i++) {
-    Requirement requirement = program->requirements.items[i];
-    Exprs conjuncts = expr_conjuncts(context, requirement.condition);
-    EACH (conjunct, conjuncts) {
+  EACH (requirement, program->requirements) {
+    EACH (conjunct, expr_conjuncts(context, requirement->condition)) {
       if ((*conjunct)->op != OP_EQUAL || (*conjunct)->operands[0]->kind != KIND_INTEGER)
         continue;
       Linear form =
           linear_form(context, expr_subtract(context, (*conjunct)->operands[0], (*conjunct)->operands[1]));
       if (form.terms.count == 1 && !form.constant && form.terms.items[0].atom->op == OP_MODULO)
-        require_divisor(context, program, form.terms.items[0].atom, requirement.place);
+        require_divisor(context, program, form.terms.items[0].atom, requirement->place);
     }
   }
 }

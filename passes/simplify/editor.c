@@ -7,12 +7,6 @@
 // A mask is looked for only this far into a term, and into the definitions that it reads.
 enum { MAX_MASK_DEPTH = 8 };
 
-static Expr *visit_node(Context *context, Expr *e, void *state) {
-  (void)context;
-  Editor *editor = state;
-  return e->op == OP_REDUCE ? editor->rewrite(editor, e) : e;
-}
-
 static void absorb_copy(Editor *editor, int first_added) {
   Definition *current = editor->current, *last = editor->done.count > first_added ? LAST(editor->done) : NULL;
   if (!last || current->step || current->targets.count ||
@@ -46,17 +40,18 @@ static int64_t highest_suffix(const Program *program) {
   return highest;
 }
 
-void edit_reductions(Context *context, Program *program, const Request *request, void *state,
-                     Expr *(*rewrite)(Editor *editor, Expr *reduction)) {
-  Editor editor = {.context = context, .program = program, .state = state, .rewrite = rewrite};
-  editor.typical = typical_sizes(context, program, request);
-  editor.last_suffix = highest_suffix(program);
-  editor.facts = program_facts(context, program);
+void edit_program(Context *context, Program *program, const Request *request, void *state, ExprMap *rewrite) {
+  Editor editor = {context,
+                   program,
+                   typical_sizes(context, program, request),
+                   program_facts(context, program),
+                   state,
+                   .last_suffix = highest_suffix(program)};
   EACH (definition, program->definitions) {
     int first_added = editor.done.count;
     editor.current = NEW(context, Definition);
     *editor.current = **definition;
-    editor.current->value = expr_rewrite(context, editor.current->value, visit_node, &editor);
+    editor.current->value = expr_rewrite(context, editor.current->value, rewrite, &editor);
     absorb_copy(&editor, first_added);
     PUSH(context, editor.done, editor.current);
     table_set(context, &editor.definitions, editor.current->tensor, editor.current);
@@ -107,17 +102,12 @@ double editor_points(const Editor *editor, Exprs indices) {
   return points;
 }
 
-static void add_conjuncts(Context *context, Exprs *conjuncts, Expr *condition) {
-  exprs_add_all(context, conjuncts, expr_conjuncts(context, condition));
-}
-
 // Strips `where(c, x, identity)`, in either order.
 static Expr *strip_selects(Context *context, Expr *term, const Expr *identity, Exprs *conjuncts) {
   while (term->op == OP_SELECT && (term->operands[1] == identity || term->operands[2] == identity)) {
-    bool kept_if_true = term->operands[2] == identity;
-    add_conjuncts(context, conjuncts,
-                  kept_if_true ? term->operands[0] : expr_not(context, term->operands[0]));
-    term = term->operands[kept_if_true ? 1 : 2];
+    int live = term->operands[2] == identity ? 1 : 2;
+    exprs_add_all(context, conjuncts, expr_conjuncts(context, operand_guard(context, term, live)));
+    term = term->operands[live];
   }
   return term;
 }
@@ -141,7 +131,7 @@ static Expr *strip_zeros(const Editor *editor, Expr *term, Exprs *conjuncts, int
     return term;
   if (term->kind == KIND_BOOL) {
     Expr *value = shallow_value(editor, term);
-    add_conjuncts(context, conjuncts, value ? value : term);
+    exprs_add_all(context, conjuncts, expr_conjuncts(context, value ? value : term));
     return expr_bool(context, true);
   }
   if (term->op == OP_READ) {
@@ -179,16 +169,19 @@ Expr *close_reduction(Context *context, const OpenReduction *open) {
                      open->term);
 }
 
-bool scans_along(Context *context, Expr *e, const Expr *index) {
-  Exprs scans = nodes_of_op(context, e, OP_SCAN);
-  EACH (scan, scans)
-    if ((*scan)->operands[3] == index)
-      return true;
-  return false;
+Exprs scanned_indices(Context *context, const OpenReduction *open) {
+  Exprs indices = {0};
+  EACH (scan, nodes_of_op(context, close_reduction(context, open), OP_SCAN))
+    PUSH(context, indices, (*scan)->operands[3]);
+  return indices;
 }
 
 bool is_moderate(const Expr *integer) {
   return integer->bounds.magnitude < 0x1p60;
+}
+
+Expr *apply_factor(Context *context, Expr *e, Factor factor) {
+  return expr_binary(context, factor.divides ? OP_DIVIDE : OP_MULTIPLY, e, factor.value);
 }
 
 Expr *new_carry(Context *context, const Program *program, Kind kind) {

@@ -7,23 +7,21 @@
 #include "ir/loop/request.h"
 #include "passes/normal/terms.h"
 
-typedef struct Editor {
+typedef struct {
   Context *context;
   Program *program;
   Typical typical;
   const Facts *facts;
-  void *state; // the pass's own
-  Expr *(*rewrite)(struct Editor *editor, Expr *reduction);
+  void *state;         // the pass's own
   Definition *current; // the definition being rewritten
   Definitions done;    // those before it, new ones included
   Table definitions;   // of their tensors
   int64_t last_suffix; // of a new name
 } Editor;
 
-// Passes each reduction of each definition to `rewrite`, inner ones first, and puts the result in its place.
-// A definition that comes out as a mere copy of the last one added takes that one's place.
-void edit_reductions(Context *context, Program *program, const Request *request, void *state,
-                     Expr *(*rewrite)(Editor *editor, Expr *reduction));
+// Rewrites the value of each definition bottom up, with an Editor for the state of `rewrite`. A definition
+// that comes out as a mere copy of the last one added takes that one's place.
+void edit_program(Context *context, Program *program, const Request *request, void *state, ExprMap *rewrite);
 
 // Whether `e` could be a definition of its own, before the current one.
 bool editor_can_hoist(const Editor *editor, Expr *e);
@@ -46,10 +44,11 @@ typedef struct {
 // factor in a sum, joins the conjuncts.
 OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
 Expr *close_reduction(Context *context, const OpenReduction *open);
-// Whether `e` holds a scan along this index, which therefore cannot be replaced by a formula.
-bool scans_along(Context *context, Expr *e, const Expr *index);
+// Those along which it holds a scan, and which therefore cannot be replaced by a formula.
+Exprs scanned_indices(Context *context, const OpenReduction *open);
 // Whether an integer is so far from wrapping that a few like it can be added.
 bool is_moderate(const Expr *integer);
+Expr *apply_factor(Context *context, Expr *e, Factor factor);
 Expr *new_carry(Context *context, const Program *program, Kind kind);
 // Adds the requirement, unless the program has it or it always holds.
 void require_once(Context *context, Program *program, Requirement requirement);

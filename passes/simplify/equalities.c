@@ -129,8 +129,7 @@ static void solve_division(const Equation *equation, Expr *index, const Expr *di
 
 static void solve_divisions(const Equation *equation, Expr *index) {
   Context *context = equation->editor->context;
-  Linear form = linear_form(context, equation->difference);
-  EACH (term, form.terms) {
+  EACH (term, linear_form(context, equation->difference).terms) {
     bool divides = term->atom->op == OP_FLOOR_DIVIDE || term->atom->op == OP_MODULO;
     if (!divides || (term->coefficient != 1 && term->coefficient != -1) || !expr_uses(term->atom, index))
       continue;
@@ -153,11 +152,8 @@ static SolvedIndices find_solution(Editor *editor, const OpenReduction *open, Ex
     Expr *a = (*conjunct)->operands[0], *b = (*conjunct)->operands[1];
     Equation equation = {editor, *conjunct, expr_subtract(context, a, b), is_moderate(a) && is_moderate(b),
                          &best};
-    Exprs usable = {0};
-    EACH (index, unknowns) {
-      if (expr_uses(*conjunct, *index) && !scans_along(context, close_reduction(context, open), *index))
-        PUSH(context, usable, *index);
-    }
+    Exprs usable = exprs_minus(context, exprs_common(context, unknowns, (*conjunct)->free),
+                               scanned_indices(context, open));
     EACH (index, usable) {
       solve_linear(&equation, *index);
       if (for_scatter)
@@ -190,14 +186,9 @@ static void apply_solution(const Editor *editor, OpenReduction *open, const Solv
   Expr *condition = expr_and(context, expr_conjunction(context, before), expr_conjunction(context, after));
   open->conjuncts = expr_conjuncts(context, simplify(context, editor->facts, condition));
   open->term = expr_substitute(context, open->term, solution->indices, solution->values);
-  Exprs indices = {0};
-  EACH (index, open->indices) {
-    if (exprs_find(solution->indices, *index) < 0)
-      PUSH(context, indices, *index);
-    else if (solution->new_index)
-      PUSH(context, indices, solution->new_index);
-  }
-  open->indices = indices;
+  if (solution->new_index)
+    open->indices = exprs_replace(context, open->indices, solution->indices.items[0], solution->new_index);
+  open->indices = exprs_minus(context, open->indices, solution->indices);
 }
 
 static bool may_scatter(const Editor *editor, Expr *reduction) {
@@ -212,14 +203,12 @@ static bool may_scatter(const Editor *editor, Expr *reduction) {
 static Expr *define_scatter(Editor *editor, OpenReduction open) {
   Context *context = editor->context;
   Exprs axes = expr_free_in_order(context, close_reduction(context, &open), editor->current->indices);
-  Exprs outer = axes, targets = {0};
-  PUSH_ALL(context, targets, axes);
+  Exprs outer = axes, targets = axes;
   for (SolvedIndices next = find_solution(editor, &open, outer, true); next.saving > 0;
        next = find_solution(editor, &open, outer, true)) {
     apply_solution(editor, &open, &next, true);
     outer = exprs_without(context, outer, next.indices.items[0]);
-    EACH (target, targets)
-      *target = expr_substitute(context, *target, next.indices, next.values);
+    targets = exprs_replace(context, targets, next.indices.items[0], next.values.items[0]);
   }
   Definition *scatter = editor_define(editor, "scatter", axes, open.term);
   Expr *read = definition_read(context, scatter);
@@ -244,9 +233,10 @@ static Expr *scatter_reduction(Editor *editor, OpenReduction open) {
   return is_mean ? expr_divide(editor->context, total, define_scatter(editor, open)) : total;
 }
 
-static Expr *solve_reduction(Editor *editor, Expr *reduction) {
-  Context *context = editor->context;
-  if (reduction->reducer == REDUCE_ARGMAX || reduction->reducer == REDUCE_ARGMIN)
+static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
+  Editor *editor = state;
+  if (reduction->op != OP_REDUCE || reduction->reducer == REDUCE_ARGMAX ||
+      reduction->reducer == REDUCE_ARGMIN)
     return reduction;
   OpenReduction open = open_reduction(editor, reduction);
   for (Expr *result = reduction;; result = close_reduction(context, &open)) {
@@ -264,5 +254,5 @@ static Expr *solve_reduction(Editor *editor, Expr *reduction) {
 }
 
 void solve_equalities(Context *context, Program *program, const Request *request) {
-  edit_reductions(context, program, request, NULL, solve_reduction);
+  edit_program(context, program, request, NULL, solve_reduction);
 }

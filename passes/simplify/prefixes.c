@@ -1,5 +1,6 @@
 // sum[j if j <= i] X[j] shares its work between all i, if it is computed as a running sum. The same holds for
 // any bound that moves with indices that the terms do not use, from either end, and for every reducer.
+#include "passes/normal/domain.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
 
@@ -10,6 +11,7 @@ enum { MAX_STEPS_PER_READER = 8 };
 typedef struct {
   Expr *conjunct, *index, *limit;
   bool backward;
+  Exprs movers; // the indices that move the bound and nothing else
 } PrefixBound;
 
 // How the scans for one reduction run, and where their result is.
@@ -42,37 +44,28 @@ static bool read_bound(Context *context, Expr *conjunct, Expr *index, PrefixBoun
       conjunct->operands[0]->kind != KIND_INTEGER)
     return false;
   Expr *low = moderated(context, conjunct->operands[0], conjunct->operands[1]);
-  Expr *high = moderated(context, conjunct->operands[1], low), *rest;
-  int64_t coefficient;
-  // coefficient * index + rest >= 0
-  Expr *room = plus(context, expr_subtract(context, high, low), conjunct->op == OP_LESS ? -1 : 0);
-  if (!is_moderate(low) || !is_moderate(high) || !linear_in(context, room, index, &coefficient, &rest) ||
-      !coefficient)
+  Expr *high = moderated(context, conjunct->operands[1], low);
+  Limits limits = {0};
+  if (!is_moderate(low) || !is_moderate(high) ||
+      !limits_add(context, &limits, index, expr_binary(context, conjunct->op, low, high)))
     return false;
-  Expr *limit = expr_binary(context, OP_FLOOR_DIVIDE, rest,
-                            expr_integer(context, coefficient > 0 ? coefficient : -coefficient));
-  *bound =
-      (PrefixBound){conjunct, index, coefficient > 0 ? expr_negate(context, limit) : limit, coefficient > 0};
+  *bound = (PrefixBound){conjunct, index, .backward = limits.lows.count > 0};
+  bound->limit = bound->backward ? limits.lows.items[0] : plus(context, limits.highs.items[0], -1);
   return true;
 }
 
-// The indices that move the bound and nothing else.
-static Exprs movers_of(Context *context, const OpenReduction *open, const PrefixBound *bound) {
-  Expr *others = expr_conjunction(context, exprs_without(context, open->conjuncts, bound->conjunct));
-  return exprs_minus(context, exprs_minus(context, bound->limit->free, open->term->free), others->free);
-}
-
-static bool pays(const Editor *editor, const OpenReduction *open, PrefixBound bound) {
-  Exprs movers = movers_of(editor->context, open, &bound);
-  return movers.count && !expr_uses_any(bound.limit, open->indices) &&
-         editor_points(editor, movers) * MAX_STEPS_PER_READER >=
-             editor_points(editor, (Exprs){&bound.index, 1, 1});
-}
-
+// Finds one for which a scan pays.
 static bool find_bound(const Editor *editor, const OpenReduction *open, PrefixBound *bound) {
+  Context *context = editor->context;
   EACH (conjunct, open->conjuncts) {
     EACH (index, open->indices) {
-      if (read_bound(editor->context, *conjunct, *index, bound) && pays(editor, open, *bound))
+      if (!read_bound(context, *conjunct, *index, bound) || expr_uses_any(bound->limit, open->indices))
+        continue;
+      Expr *others = expr_conjunction(context, exprs_without(context, open->conjuncts, *conjunct));
+      bound->movers =
+          exprs_minus(context, bound->limit->free, exprs_joined(context, open->term->free, others->free));
+      double steps = editor_points(editor, (Exprs){index, 1, 1});
+      if (bound->movers.count && editor_points(editor, bound->movers) * MAX_STEPS_PER_READER >= steps)
         return true;
     }
   }
@@ -82,17 +75,15 @@ static bool find_bound(const Editor *editor, const OpenReduction *open, PrefixBo
 // Runs along the index that moves the bound, if that meets every term; then the result needs no shifted read.
 static bool walk_along_mover(ScanPlan *walk, const OpenReduction *open, const PrefixBound *bound) {
   Context *context = walk->editor->context;
-  Exprs movers = movers_of(context, open, bound);
-  Expr *mover = movers.items[0], *extent = bound->index->symbol->extent, *shift,
-       *zero = expr_integer(context, 0);
+  Expr *mover = bound->movers.items[0], *extent = bound->index->symbol->extent, *shift;
   int64_t coefficient;
   if (!linear_in(context, bound->limit, mover, &coefficient, &shift) || coefficient != 1 || shift->free.count)
     return false;
   Expr *meets_all = bound->backward
                         ? expr_at_most(context, extent, expr_add(context, mover->symbol->extent, shift))
-                        : expr_at_most(context, shift, zero);
+                        : expr_at_most(context, shift, expr_integer(context, 0));
   if (!proves(context, walk->editor->facts, meets_all) ||
-      scans_along(context, close_reduction(context, open), bound->index))
+      CONTAINS(scanned_indices(context, open), bound->index))
     return false;
   walk->axis = walk->last = mover;
   walk->position = bound->limit;
@@ -112,7 +103,7 @@ static void walk_along_terms(ScanPlan *walk, const PrefixBound *bound) {
       bound->backward ? expr_less(context, walk->last, extent) : expr_at_most(context, zero, walk->last);
 }
 
-static Expr *rewrite_prefix(Editor *editor, Expr *reduction);
+static Expr *rewrite_prefix(Context *context, Expr *reduction, void *state);
 
 static ScanPlan plan_walk(Editor *editor, const OpenReduction *open, const PrefixBound *bound) {
   Context *context = editor->context;
@@ -129,7 +120,8 @@ static ScanPlan plan_walk(Editor *editor, const OpenReduction *open, const Prefi
     else if (*conjunct != bound->conjunct)
       taken = expr_and(context, taken, *conjunct);
   }
-  Expr *term = inner.indices.count ? rewrite_prefix(editor, close_reduction(context, &inner)) : open->term;
+  Expr *term =
+      inner.indices.count ? rewrite_prefix(context, close_reduction(context, &inner), editor) : open->term;
   walk.term = expr_replace(context, term, bound->index, walk.position);
   walk.taken = expr_and(context, walk.inside, expr_replace(context, taken, bound->index, walk.position));
   return walk;
@@ -218,8 +210,8 @@ static Expr *count_within(Context *context, const PrefixBound *bound) {
   return expr_binary(context, OP_MAX, expr_binary(context, OP_MIN, count, extent), expr_integer(context, 0));
 }
 
-static bool has_only_its_bound(const OpenReduction *open) {
-  return open->indices.count == 1 && open->conjuncts.count == 1;
+static bool is_bounded_sum(const OpenReduction *open) {
+  return open->reducer == REDUCE_SUM && open->indices.count == 1 && open->conjuncts.count == 1;
 }
 
 static Expr *scan_reduction(Editor *editor, OpenReduction open, const PrefixBound *bound) {
@@ -230,7 +222,7 @@ static Expr *scan_reduction(Editor *editor, OpenReduction open, const PrefixBoun
     open.term = expr_integer(context, 1);
     return expr_divide(context, total, scan_reduction(editor, open, bound));
   }
-  if (open.reducer == REDUCE_SUM && has_only_its_bound(&open) && expr_is_integer(open.term, 1))
+  if (is_bounded_sum(&open) && expr_is_integer(open.term, 1))
     return count_within(context, bound);
   ScanPlan walk = plan_walk(editor, &open, bound);
   Expr *result = expr_replace(context, running_reduction(&walk, open.reducer), walk.axis, walk.last);
@@ -257,35 +249,32 @@ static Expr *split_factors(Context *context, Expr *term, const Expr *index, Fact
 }
 
 // As in sum[j if j <= i] X[j] / (i + 1): only a factor of the whole sum moves with the bound.
-static Expr *scan_without_factors(Editor *editor, OpenReduction open) {
+static Expr *scan_without_factors(Editor *editor, OpenReduction open, Expr *sum) {
   Context *context = editor->context;
   Factors outside = {0};
-  Expr *zero = expr_integer(context, 0);
   open.term = split_factors(context, open.term, open.indices.items[0], &outside, 0);
   PrefixBound bound;
   if (!find_bound(editor, &open, &bound))
-    return NULL;
+    return sum;
   // One at a time, as written: their own product, or a reciprocal, might leave the range.
-  Expr *product = scan_reduction(editor, open, &bound);
+  Expr *product = scan_reduction(editor, open, &bound), *zero = expr_integer(context, 0);
   EACH (factor, outside)
-    product = expr_binary(context, factor->divides ? OP_DIVIDE : OP_MULTIPLY, product, factor->value);
+    product = apply_factor(context, product, *factor);
   return expr_select(context, expr_less(context, zero, count_within(context, &bound)), product, zero);
 }
 
-static Expr *rewrite_prefix(Editor *editor, Expr *reduction) {
-  if (reduction->op != OP_REDUCE)
+static Expr *rewrite_prefix(Context *context, Expr *reduction, void *state) {
+  (void)context;
+  Editor *editor = state;
+  if (reduction->op != OP_REDUCE || !editor_can_hoist(editor, reduction))
     return reduction;
   OpenReduction open = open_reduction(editor, reduction);
-  if (!open.conjuncts.count || !editor_can_hoist(editor, reduction))
-    return reduction;
   PrefixBound bound;
   if (find_bound(editor, &open, &bound))
     return scan_reduction(editor, open, &bound);
-  Expr *result =
-      open.reducer == REDUCE_SUM && has_only_its_bound(&open) ? scan_without_factors(editor, open) : NULL;
-  return result ? result : reduction;
+  return is_bounded_sum(&open) ? scan_without_factors(editor, open, reduction) : reduction;
 }
 
 void scan_prefixes(Context *context, Program *program, const Request *request) {
-  edit_reductions(context, program, request, NULL, rewrite_prefix);
+  edit_program(context, program, request, NULL, rewrite_prefix);
 }

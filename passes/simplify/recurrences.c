@@ -15,33 +15,16 @@ typedef struct {
   Table forms; // the Affine of each node that uses the carry, if it has one
 } Recurrence;
 
-// The one read of its own tensor that a definition may have, to be a scan.
-static Expr *read_of_last_step(Context *context, const Definition *definition) {
-  Expr *before = expr_add(context, definition->step, expr_integer(context, definition->backward ? 1 : -1));
-  return expr_replace(context, definition_read(context, definition), definition->step, before);
-}
-
 // Reductions and scans are loops of their own, which a carry does not enter.
-static bool carries_all(Context *context, const Recurrence *recurrence, const Tensor *tensor, Expr *step) {
-  Exprs nodes = expr_nodes(context, step);
-  EACH (node, nodes) {
-    if ((*node)->op == OP_READ && (*node)->tensor == tensor)
-      return false;
+static bool carries_all(const Recurrence *recurrence, const Tensor *tensor, Expr *step) {
+  EACH (node, expr_nodes(recurrence->context, step))
     if (expr_bound(*node).count && expr_uses(*node, recurrence->carry))
       return false;
-  }
-  return true;
+  return !expr_reads(recurrence->context, step, tensor);
 }
 
 static bool implies(Context *context, Expr *premise, Expr *conclusion) {
-  Facts *facts = facts_create(context, NULL);
-  facts_assume(context, facts, premise);
-  return proves(context, facts, conclusion);
-}
-
-// When a select takes its operand at `side`.
-static Expr *chooses(Context *context, const Expr *select, int side) {
-  return side == 1 ? select->operands[0] : expr_not(context, select->operands[0]);
+  return proves(context, facts_with(context, NULL, premise), conclusion);
 }
 
 // Makes `carry else initial` the carry alone, for the first such initial value.
@@ -50,7 +33,7 @@ static Expr *take_initial(Context *context, Expr *e, void *state) {
   if (e->op != OP_SELECT || (e->operands[1] != recurrence->carry && e->operands[2] != recurrence->carry))
     return e;
   int side = e->operands[1] == recurrence->carry ? 2 : 1;
-  Expr *initial = e->operands[side], *chosen = chooses(context, e, side);
+  Expr *initial = e->operands[side], *chosen = operand_guard(context, e, side);
   if ((recurrence->initial && recurrence->initial != initial) || expr_uses(initial, recurrence->carry) ||
       expr_uses_any(initial, recurrence->is_first->free))
     return e;
@@ -81,25 +64,22 @@ static bool may_zero_carry(const Recurrence *recurrence, const Expr *select, int
   Context *context = recurrence->context;
   return select->kind != KIND_FLOAT ||
          (recurrence->initial == expr_float(context, 0) &&
-          implies(context, chooses(context, select, side), recurrence->is_first));
+          implies(context, operand_guard(context, select, side), recurrence->is_first));
 }
 
-static bool form_of(const Recurrence *recurrence, Expr *e, Affine *form) {
+static Affine form_of(const Recurrence *recurrence, Expr *e) {
   const Affine *known = table_get(&recurrence->forms, e);
-  *form = known ? *known : (Affine){NULL, e};
-  return known || !expr_uses(e, recurrence->carry);
+  return known ? *known : (Affine){NULL, e};
 }
 
 // From the forms of its operands. A slope of NULL means that `e` has none.
 static Affine derive_form(const Recurrence *recurrence, Expr *e) {
   Context *context = recurrence->context;
   const Affine none = {0};
-  Affine a, b;
   if (e == recurrence->carry)
     return (Affine){expr_widen(context, e->kind, expr_bool(context, true)), NULL};
-  if (!form_of(recurrence, e->operands[e->count > 1 ? e->count - 2 : 0], &a) ||
-      !form_of(recurrence, e->operands[e->count - 1], &b))
-    return none;
+  Affine a = form_of(recurrence, e->operands[e->count > 1 ? e->count - 2 : 0]);
+  Affine b = form_of(recurrence, e->operands[e->count - 1]);
   switch (e->op) {
   case OP_ADD:
   case OP_SUBTRACT:
@@ -123,16 +103,16 @@ static Affine derive_form(const Recurrence *recurrence, Expr *e) {
 
 static Expr *as_affine(Recurrence *recurrence, Expr *step) {
   Context *context = recurrence->context;
-  Exprs nodes = expr_nodes(context, step);
-  EACH (node, nodes) {
-    Affine form = expr_uses(*node, recurrence->carry) ? derive_form(recurrence, *node) : (Affine){0};
-    if (form.slope)
-      *TABLE_RECORD(context, &recurrence->forms, *node, Affine) = form;
+  Affine form = {0};
+  EACH (node, exprs_using(context, expr_nodes(context, step), exprs_of(context, recurrence->carry))) {
+    form = derive_form(recurrence, *node);
+    if (!form.slope)
+      break;
+    *TABLE_RECORD(context, &recurrence->forms, *node, Affine) = form;
   }
-  const Affine *form = table_get(&recurrence->forms, step);
-  return form ? add_parts(context, OP_ADD, expr_multiply(context, form->slope, recurrence->carry),
-                          form->offset)
-              : step;
+  return form.slope
+             ? add_parts(context, OP_ADD, expr_multiply(context, form.slope, recurrence->carry), form.offset)
+             : step;
 }
 
 static Definition *as_scan(Context *context, const Program *program, Definition *definition) {
@@ -140,14 +120,13 @@ static Definition *as_scan(Context *context, const Program *program, Definition 
   Expr *index = definition->step;
   Expr *first = definition->backward ? expr_subtract(context, index->symbol->extent, expr_integer(context, 1))
                                      : expr_integer(context, 0);
-  Recurrence recurrence = {
-      .context = context,
-      .carry = new_carry(context, program, kind),
-      .is_first = expr_equal(context, index, first),
-  };
-  Expr *step =
-      expr_replace(context, definition->value, read_of_last_step(context, definition), recurrence.carry);
-  if (step->kind > kind || !carries_all(context, &recurrence, definition->tensor, step))
+  Recurrence recurrence = {context, new_carry(context, program, kind),
+                           .is_first = expr_equal(context, index, first)};
+  // The one read of its own tensor that it may have.
+  Expr *before = expr_add(context, index, expr_integer(context, definition->backward ? 1 : -1));
+  Expr *read = expr_replace(context, definition_read(context, definition), index, before);
+  Expr *step = expr_replace(context, definition->value, read, recurrence.carry);
+  if (step->kind > kind || !carries_all(&recurrence, definition->tensor, step))
     return definition;
   // Along a constant extent of 1 the test for the first step is a constant, which tells nothing of the index.
   if (expr_uses(recurrence.is_first, index))
@@ -162,8 +141,7 @@ static Definition *as_scan(Context *context, const Program *program, Definition 
 
 void scan_recurrences(Context *context, Program *program, const Request *request) {
   (void)request;
-  EACH (definition, program->definitions) {
+  EACH (definition, program->definitions)
     if ((*definition)->step)
       *definition = as_scan(context, program, *definition);
-  }
 }

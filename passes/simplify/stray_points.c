@@ -8,32 +8,23 @@
 #include "passes/simplify/editor.h"
 #include "passes/simplify/strays.h"
 
-static Expr *extent_of(const Stray *stray) {
-  return stray->tensor->shape.items[stray->axis];
-}
-
 static Facts *facts_under(const StrayMap *map, Exprs guards) {
-  Facts *facts = facts_create(map->context, map->facts);
-  EACH (guard, guards)
-    facts_assume(map->context, facts, *guard);
-  return facts;
+  return facts_with(map->context, map->facts, expr_conjunction(map->context, guards));
 }
 
-const Stray *stray_under(const StrayMap *map, Expr *condition, Stray stray) {
+Stray stray_under(const StrayMap *map, Expr *condition, Stray stray) {
   Context *context = map->context;
-  Exprs conjuncts = expr_conjuncts(context, condition), guards = {0};
-  PUSH_ALL(context, conjuncts, stray.guards);
-  EACH (conjunct, conjuncts)
+  Exprs conjuncts = exprs_joined(context, expr_conjuncts(context, condition), stray.guards);
+  stray.guards = (Exprs){0};
+  bool is_impossible = false;
+  EACH (conjunct, conjuncts) {
+    is_impossible |= proves(context, map->facts, expr_not(context, *conjunct));
     if (!proves(context, map->facts, *conjunct))
-      exprs_add_once(context, &guards, *conjunct);
-  Facts *facts = facts_under(map, guards);
-  if (proves(context, facts, expr_not(context, stray.test)))
-    return NULL;
-  EACH (guard, guards)
-    if (proves(context, map->facts, expr_not(context, *guard)))
-      return NULL;
-  stray.guards = guards;
-  return stray_create(context, stray);
+      exprs_add_once(context, &stray.guards, *conjunct);
+  }
+  if (is_impossible || proves(context, facts_under(map, stray.guards), expr_not(context, stray.test)))
+    stray.test = expr_bool(context, false);
+  return stray;
 }
 
 // The guards of a stray, sorted by what they say of one index.
@@ -88,7 +79,8 @@ static Stray at_point(const StrayMap *map, Stray stray, const Sweep *sweep, Expr
   Context *context = map->context;
   point = simplify(context, facts_under(map, sweep->rest), point);
   stray.subscript = expr_replace(context, stray.subscript, sweep->index, point);
-  stray.test = expr_not(context, inside_axis(context, stray.subscript, extent_of(&stray)));
+  stray.test =
+      expr_not(context, inside_axis(context, stray.subscript, stray.tensor->shape.items[stray.axis]));
   stray.guards = sweep->rest;
   return stray;
 }
@@ -97,8 +89,7 @@ static Stray at_point(const StrayMap *map, Stray stray, const Sweep *sweep, Expr
 static Expr *block_number(const StrayMap *map, const Stray *stray, const Sweep *sweep) {
   Context *context = map->context;
   Expr *all = expr_and(context, expr_conjunction(context, sweep->others), stray->test), *index = sweep->index;
-  Exprs quotients = nodes_of_op(context, all, OP_FLOOR_DIVIDE);
-  EACH (quotient, quotients) {
+  EACH (quotient, nodes_of_op(context, all, OP_FLOOR_DIVIDE)) {
     Expr *size = (*quotient)->operands[1];
     if ((*quotient)->operands[0] == index && size->counts && !size->free.count && size->bounds.low >= 0 &&
         proves(context, map->facts, expr_less(context, expr_binary(context, OP_MODULO, index, size), size)) &&
@@ -171,16 +162,17 @@ static void open_test(Context *context, Stray *stray, Expr *index, Exprs *indice
 }
 
 // Gets rid of the last of `indices`, or else adds it to `visited`.
-static void sweep_last(const StrayMap *map, Exprs indices, Exprs visited, Stray given, Strays *found) {
+static void sweep_last(const StrayMap *map, Exprs indices, Exprs visited, Stray stray, Strays *found) {
   Context *context = map->context;
   if (!indices.count && visited.count)
-    given = visiting(context, given, visited);
-  const Stray *possible = stray_under(map, expr_bool(context, true), given);
-  if (possible && !indices.count)
-    PUSH(context, *found, possible);
-  if (!possible || !indices.count)
+    stray = visiting(context, stray, visited);
+  stray = stray_under(map, expr_bool(context, true), stray);
+  if (expr_is_false(stray.test))
     return;
-  Stray stray = *possible;
+  if (!indices.count) {
+    PUSH(context, *found, stray);
+    return;
+  }
   Expr *index = indices.items[--indices.count];
   open_test(context, &stray, index, &indices);
   Sweep sweep = sweep_of(context, &stray, index);
@@ -209,8 +201,7 @@ void stray_somewhere(const StrayMap *map, Exprs indices, Stray stray, Strays *fo
 }
 
 static Exprs canonical_conjuncts(Renaming *renaming, const Stray *stray) {
-  Exprs conjuncts = exprs_of(renaming->context, stray->test);
-  PUSH_ALL(renaming->context, conjuncts, stray->guards);
+  Exprs conjuncts = exprs_joined(renaming->context, exprs_of(renaming->context, stray->test), stray->guards);
   EACH (conjunct, conjuncts)
     *conjunct = canonical_expr(renaming, *conjunct, (Exprs){0}, (Exprs){0});
   return conjuncts;
@@ -225,7 +216,8 @@ Strays strays_beyond(Context *context, Strays strays, Strays seen) {
   int count = seen.count + strays.count;
   Exprs *forms = NEW_ARRAY(context, Exprs, count + 1);
   for (int i = 0; i < count; i++)
-    forms[i] = canonical_conjuncts(&renaming, i < seen.count ? seen.items[i] : strays.items[i - seen.count]);
+    forms[i] =
+        canonical_conjuncts(&renaming, i < seen.count ? &seen.items[i] : &strays.items[i - seen.count]);
   Strays needed = {0};
   for (int i = seen.count; i < count; i++) {
     bool is_needless = false;
@@ -242,16 +234,14 @@ Expr *stray_condition(Context *context, const Stray *stray) {
 }
 
 Expr *strays_condition(Context *context, Strays strays) {
-  Strays needed = strays_beyond(context, strays, (Strays){0});
   Expr *any = expr_bool(context, false);
-  EACH (stray, needed)
-    any = expr_or(context, any, stray_condition(context, *stray));
+  EACH (stray, strays_beyond(context, strays, (Strays){0}))
+    any = expr_or(context, any, stray_condition(context, stray));
   return any;
 }
 
 static bool is_made_of_sizes(Context *context, Expr *e) {
-  Exprs nodes = expr_nodes(context, e);
-  EACH (node, nodes)
+  EACH (node, expr_nodes(context, e))
     if ((*node)->op == OP_READ || (*node)->op == OP_CAST || (*node)->kind == KIND_FLOAT ||
         ((*node)->op == OP_SYMBOL && (*node)->symbol->role != SYMBOL_SIZE))
       return false;
@@ -263,11 +253,11 @@ Strays require_no_strays(const StrayMap *map, const Definition *definition, Stra
   Strays others = {0};
   EACH (stray, strays) {
     Strays anywhere = {0};
-    stray_somewhere(map, definition->indices, **stray, &anywhere);
+    stray_somewhere(map, definition->indices, *stray, &anywhere);
     Expr *condition = strays_condition(context, anywhere);
     if (is_made_of_sizes(context, condition))
       require_once(context, map->program,
-                   (Requirement){expr_not(context, condition), stray_message(context, (*stray)->tensor),
+                   (Requirement){expr_not(context, condition), stray_message(context, stray->tensor),
                                  definition->place});
     else
       PUSH(context, others, *stray);

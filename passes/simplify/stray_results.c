@@ -17,30 +17,22 @@ typedef struct {
   Rewriting spoiling;
 } Exposure;
 
-static bool is_spoiled(const Exposure *exposure, const Stray *stray) {
-  return stray->read && table_get(&exposure->spoiled, stray->read);
-}
-
-static void spoil_sum(Exposure *exposure, const Stray *stray) {
-  Expr *earlier = table_get(&exposure->spoiled, stray->sum), *strays = stray->sum_strays;
-  table_set(exposure->context, &exposure->spoiled, stray->sum,
-            earlier ? expr_or(exposure->context, earlier, strays) : strays);
-}
-
 // Returns the strays that no NaN on the way sees to.
 static Strays spoil_on_the_way(Exposure *exposure, Strays strays) {
   Context *context = exposure->context;
   EACH (stray, strays)
-    if ((*stray)->is_dear && may_give_nan(exposure->fates, (*stray)->read))
-      table_set(context, &exposure->spoiled, (*stray)->read, (*stray)->read);
+    if (stray->is_dear && may_give_nan(exposure->fates, stray->read))
+      table_set(context, &exposure->spoiled, stray->read, stray->read);
   Strays seen = {0}, others = {0};
   EACH (stray, strays) {
-    bool by_sum =
-        !is_spoiled(exposure, *stray) && (*stray)->is_dear && may_give_nan(exposure->fates, (*stray)->sum);
-    if (by_sum)
-      spoil_sum(exposure, *stray);
-    Strays *list = by_sum || is_spoiled(exposure, *stray) ? &seen : &others;
-    PUSH(context, *list, *stray);
+    bool by_read = stray->read && table_get(&exposure->spoiled, stray->read);
+    bool by_sum = !by_read && stray->is_dear && may_give_nan(exposure->fates, stray->sum);
+    if (by_sum) {
+      Expr *earlier = table_get(&exposure->spoiled, stray->sum);
+      table_set(context, &exposure->spoiled, stray->sum,
+                earlier ? expr_or(context, earlier, stray->sum_strays) : stray->sum_strays);
+    }
+    PUSH(context, *(by_read || by_sum ? &seen : &others), *stray);
   }
   return strays_beyond(context, others, seen);
 }
@@ -87,30 +79,15 @@ static void spoil_output(Exposure *exposure, Tensor *output, Exprs indices, Expr
 
 static void add_check(const StrayMap *map, const Definition *definition, Strays strays) {
   Context *context = map->context;
-  Expr *condition = strays_condition(context, strays);
-  Exprs axes = exprs_common(context, definition->indices, condition->free);
-  Exprs unused = exprs_minus(context, definition->indices, axes);
+  Exprs axes = exprs_common(context, definition->indices, strays_condition(context, strays)->free);
   Strays anywhere = {0};
   EACH (stray, strays)
-    stray_somewhere(map, unused, **stray, &anywhere);
+    stray_somewhere(map, exprs_minus(context, definition->indices, axes), *stray, &anywhere);
   const char *name = unused_tensor_name(context, map->program, definition->tensor->name, "check");
   Definition *check = define_intermediate(context, map->program, name, axes,
                                           strays_condition(context, anywhere), definition->place);
-  check->tensor->complaint = stray_message(context, strays.items[0]->tensor);
+  check->tensor->complaint = stray_message(context, strays.items[0].tensor);
   PUSH(context, map->program->definitions, check);
-}
-
-// One for each tensor that is read, so that each has its name to give.
-static void add_checks(const StrayMap *map, const Definition *definition, Strays strays) {
-  while (strays.count) {
-    Strays alike = {0}, others = {0};
-    EACH (stray, strays) {
-      Strays *list = (*stray)->tensor == strays.items[0]->tensor ? &alike : &others;
-      PUSH(map->context, *list, *stray);
-    }
-    add_check(map, definition, alike);
-    strays = others;
-  }
 }
 
 void expose_strays(Context *context, Program *program, const Request *request) {
@@ -123,10 +100,12 @@ void expose_strays(Context *context, Program *program, const Request *request) {
       continue;
     const Definition *definition = table_get(&map->definitions, *output);
     strays = spoil_on_the_way(&exposure, require_no_strays(map, definition, strays));
-    if (strays.count && type_kind((*output)->type) == KIND_FLOAT)
+    bool is_float = type_kind((*output)->type) == KIND_FLOAT;
+    if (is_float && strays.count)
       spoil_output(&exposure, *output, definition->indices, strays_condition(context, strays));
-    else
-      add_checks(map, definition, strays);
+    // One check for each tensor that is read, so that each has its name to give.
+    while (!is_float && strays.count)
+      add_check(map, definition, take_alike(context, &strays, false));
   }
   exposure.spoiling = (Rewriting){spoiled_node, .state = &exposure};
   rewrite_program(context, program, &exposure.spoiling);

@@ -24,12 +24,6 @@ Strays strays_of(const StrayMap *map, const Tensor *tensor) {
   return strays ? *strays : (Strays){0};
 }
 
-const Stray *stray_create(Context *context, Stray stray) {
-  Stray *copy = NEW(context, Stray);
-  *copy = stray;
-  return copy;
-}
-
 const char *stray_message(Context *context, const Tensor *tensor) {
   if (!tensor)
     return "one of many reads is out of range, and has no 'else'; the reference evaluator says which";
@@ -39,13 +33,9 @@ const char *stray_message(Context *context, const Tensor *tensor) {
 const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word) {
   for (int number = program->definitions.count;; number++) {
     const char *name = format_string(context, "%s_%s%d", stem, word, number);
-    bool is_taken = false;
-    EACH (parameter, program->parameters)
-      is_taken |= !strcmp((*parameter)->name, name);
+    bool is_taken = names_a_tensor(program, name);
     EACH (size, program->sizes)
       is_taken |= !strcmp(size->symbol->symbol->name, name);
-    EACH (definition, program->definitions)
-      is_taken |= !strcmp((*definition)->tensor->name, name);
     if (!is_taken)
       return name;
   }
@@ -53,16 +43,26 @@ const char *unused_tensor_name(Context *context, const Program *program, const c
 
 // ---- Lists
 
-static void add_stray(Context *context, Strays *strays, const Stray *stray) {
-  for (int i = 0; stray && i < strays->count; i++) {
-    const Stray *other = strays->items[i];
-    if (other->test == stray->test && other->tensor == stray->tensor && other->read == stray->read &&
-        other->axis == stray->axis && other->sum == stray->sum && other->sum_strays == stray->sum_strays &&
-        exprs_within(other->guards, stray->guards))
+static void add_stray(Context *context, Strays *strays, Stray stray) {
+  EACH (other, *strays)
+    if (other->test == stray.test && other->tensor == stray.tensor && other->read == stray.read &&
+        other->axis == stray.axis && other->sum == stray.sum && other->sum_strays == stray.sum_strays &&
+        exprs_within(other->guards, stray.guards))
       return;
-  }
-  if (stray)
+  if (!expr_is_false(stray.test))
     PUSH(context, *strays, stray);
+}
+
+Strays take_alike(Context *context, Strays *strays, bool by_read) {
+  Stray first = strays->items[0];
+  Strays alike = {0}, others = {0};
+  EACH (stray, *strays) {
+    bool is_alike = stray->tensor == first.tensor &&
+                    (!by_read || (stray->read == first.read && stray->axis == first.axis));
+    PUSH(context, *(is_alike ? &alike : &others), *stray);
+  }
+  *strays = others;
+  return alike;
 }
 
 static void add_under(StrayFinder *finder, Strays *strays, Expr *condition, Strays more) {
@@ -72,30 +72,29 @@ static void add_under(StrayFinder *finder, Strays *strays, Expr *condition, Stra
     return;
   }
   EACH (stray, more)
-    add_stray(finder->context, strays, is_plain ? *stray : stray_under(finder->map, condition, **stray));
+    add_stray(finder->context, strays, is_plain ? *stray : stray_under(finder->map, condition, *stray));
 }
 
 // Each path through shared nodes has its own guards, so a list could grow as a power of the program.
 static Strays kept_short(Context *context, Strays strays) {
   bool is_long = strays.count > MOST_STRAYS;
   EACH (stray, strays)
-    is_long |= (*stray)->guards.count > MOST_GUARDS;
+    is_long |= stray->guards.count > MOST_GUARDS;
   if (!is_long)
     return strays;
-  Table of_tensor = {0};
   Strays joined = {0};
-  EACH (stray, strays) {
-    const Tensor *tensor = (*stray)->tensor;
-    bool is_marker = tensor && !tensor->name; // see passed_on
-    if (tensor && !is_marker && joined.count >= MOST_NAMED && !table_get(&of_tensor, tensor))
-      tensor = NULL;
-    Stray *all = TABLE_RECORD(context, &of_tensor, tensor ? (const void *)tensor : &of_tensor, Stray);
-    if (!all->test) {
-      *all = (Stray){.tensor = tensor, .test = expr_bool(context, false)};
+  Stray rest = {.test = expr_bool(context, false)};
+  while (strays.count) {
+    Stray all = {strays.items[0].tensor, .test = expr_bool(context, false)};
+    EACH (stray, take_alike(context, &strays, false))
+      all.test = expr_or(context, all.test, stray_condition(context, stray));
+    // A tensor with no name is a marker: see passed_on.
+    if (all.tensor && (joined.count < MOST_NAMED || !all.tensor->name))
       PUSH(context, joined, all);
-    }
-    all->test = expr_or(context, all->test, stray_condition(context, *stray));
+    else
+      rest.test = expr_or(context, rest.test, all.test);
   }
+  add_stray(context, &joined, rest);
   return joined;
 }
 
@@ -124,12 +123,11 @@ static Exprs axes_of(const StrayFinder *finder, const Expr *e, Exprs others) {
                       exprs_joined(finder->context, e->free, others));
 }
 
-static const Stray *with_test(Context *context, Stray stray, Expr *test, bool is_dear) {
+static Stray with_test(Stray stray, Expr *test) {
   stray.guards = (Exprs){0};
   stray.test = test;
   stray.subscript = NULL;
-  stray.is_dear |= is_dear;
-  return stray_create(context, stray);
+  return stray;
 }
 
 // ---- Expressions
@@ -149,58 +147,41 @@ static Expr *origin_of(const StrayMap *map, Expr *e) {
 static bool strays_only_if_empty(const StrayMap *map, Expr *subscript, Expr *extent) {
   Context *context = map->context;
   Expr *zero = expr_integer(context, 0), *origin = origin_of(map, subscript);
-  Facts *facts = facts_create(context, map->facts);
-  facts_assume(context, facts, expr_less(context, zero, extent));
+  Facts *facts = facts_with(context, map->facts, expr_less(context, zero, extent));
   if (!is_reduction(origin, REDUCE_ARGMAX) && !is_reduction(origin, REDUCE_ARGMIN))
     return proves(context, facts, inside_axis(context, origin, extent));
   Expr *last = expr_subtract(context, origin->operands[2]->symbol->extent, expr_integer(context, 1));
   return expr_is_true(reduce_condition(origin)) && proves(context, facts, inside_axis(context, last, extent));
 }
 
-static const Stray *stray_on_axis(const StrayMap *map, Expr *read, int axis) {
+static void add_axis(const StrayMap *map, Strays *strays, Expr *read, int axis) {
   Context *context = map->context;
   Expr *subscript = read->operands[axis], *extent = read->tensor->shape.items[axis];
-  if (expr_is_index(subscript) && subscript->symbol->extent == extent)
-    return NULL;
   Expr *inside = inside_axis(context, subscript, extent);
-  if (proves(context, map->facts, inside))
-    return NULL;
+  if ((expr_is_index(subscript) && subscript->symbol->extent == extent) ||
+      proves(context, map->facts, inside))
+    return;
   Stray stray = {read->tensor, read, axis, .test = expr_not(context, inside), .subscript = subscript};
-  if (strays_only_if_empty(map, subscript, extent)) {
-    stray.test = expr_at_most(context, extent, expr_integer(context, 0));
-    stray.subscript = NULL;
-  }
-  return stray_under(map, expr_bool(context, true), stray);
+  if (strays_only_if_empty(map, subscript, extent))
+    stray = with_test(stray, expr_at_most(context, extent, expr_integer(context, 0)));
+  add_stray(context, strays, stray_under(map, expr_bool(context, true), stray));
 }
 
-static const Stray *substituted(const StrayMap *map, Stray stray, Exprs from, Exprs to) {
+static Stray substituted(const StrayMap *map, Stray stray, Exprs from, Exprs to) {
   Context *context = map->context;
-  Expr *guard = expr_bool(context, true);
-  EACH (conjunct, stray.guards)
-    guard = expr_and(context, guard, expr_substitute(context, *conjunct, from, to));
+  Expr *guard = expr_substitute(context, expr_conjunction(context, stray.guards), from, to);
   stray.guards = (Exprs){0};
   stray.test = expr_substitute(context, stray.test, from, to);
   stray.subscript = stray.subscript ? expr_substitute(context, stray.subscript, from, to) : NULL;
   return stray_under(map, guard, stray);
 }
 
-static void add_read(StrayFinder *finder, Strays *strays, Expr *read) {
-  const StrayMap *map = finder->map;
+static void add_read(const StrayMap *map, Strays *strays, Expr *read) {
   for (int axis = 0; axis < read->count; axis++)
-    add_stray(finder->context, strays, stray_on_axis(map, read, axis));
+    add_axis(map, strays, read, axis);
   const Definition *definition = table_get(&map->definitions, read->tensor);
-  Strays inherited = strays_of(map, read->tensor);
-  EACH (stray, inherited)
-    add_stray(finder->context, strays, substituted(map, **stray, definition->indices, expr_operands(read)));
-}
-
-static const Stray *through_sum(Context *context, Stray stray, Expr *sum) {
-  Expr *condition = stray_condition(context, &stray);
-  if (!stray.sum && !nodes_of_op(context, condition, OP_REDUCE).count) {
-    stray.sum = sum;
-    stray.sum_strays = condition;
-  }
-  return stray_create(context, stray);
+  EACH (stray, strays_of(map, read->tensor))
+    add_stray(map->context, strays, substituted(map, *stray, definition->indices, expr_operands(read)));
 }
 
 static Strays strays_of_reduction(StrayFinder *finder, Expr *e) {
@@ -209,10 +190,16 @@ static Strays strays_of_reduction(StrayFinder *finder, Expr *e) {
   add_under(finder, &inside, expr_bool(context, true), strays_in(finder, reduce_condition(e)));
   add_under(finder, &inside, reduce_condition(e), strays_in(finder, reduce_term(e)));
   EACH (stray, inside)
-    stray_somewhere(finder->map, reduce_indices(e), **stray, &found);
-  bool is_float_sum = e->reducer == REDUCE_SUM && e->kind == KIND_FLOAT;
-  EACH (stray, found)
-    add_stray(context, &strays, is_float_sum ? through_sum(context, **stray, e) : *stray);
+    stray_somewhere(finder->map, reduce_indices(e), *stray, &found);
+  EACH (stray, found) {
+    Expr *condition = stray_condition(context, stray);
+    if (!stray->sum && e->reducer == REDUCE_SUM && e->kind == KIND_FLOAT &&
+        !nodes_of_op(context, condition, OP_REDUCE).count) {
+      stray->sum = e;
+      stray->sum_strays = condition;
+    }
+    add_stray(context, &strays, *stray);
+  }
   return strays;
 }
 
@@ -237,21 +224,10 @@ static Strays strays_of_scan(StrayFinder *finder, Expr *scan) {
        *to[] = {step, expr_replace(context, carry_of(finder, scan), index, step)};
   Expr *is_taken = expr_at_most(context, scan->backward ? index : step, scan->backward ? step : index);
   EACH (stray, steps) {
-    const Stray *moved = substituted(finder->map, **stray, (Exprs){from, 2, 2}, (Exprs){to, 2, 2});
-    moved = moved ? stray_under(finder->map, is_taken, *moved) : NULL;
-    if (moved)
-      stray_somewhere(finder->map, (Exprs){&step, 1, 1}, *moved, &strays);
+    Stray moved = substituted(finder->map, *stray, (Exprs){from, 2, 2}, (Exprs){to, 2, 2});
+    stray_somewhere(finder->map, (Exprs){&step, 1, 1}, stray_under(finder->map, is_taken, moved), &strays);
   }
   return strays;
-}
-
-// What holds when operand `position` of an operation is evaluated.
-static Expr *guard_of(Context *context, const Expr *e, int position) {
-  if (position == 1 && (e->op == OP_SELECT || e->op == OP_AND))
-    return e->operands[0];
-  if (position > 0 && (e->op == OP_SELECT || e->op == OP_OR))
-    return expr_not(context, e->operands[0]);
-  return expr_bool(context, true);
 }
 
 static Strays strays_of_operation(StrayFinder *finder, Expr *e) {
@@ -259,10 +235,10 @@ static Strays strays_of_operation(StrayFinder *finder, Expr *e) {
   for (int i = 0; i < e->count; i++) {
     Strays more = strays_in(finder, e->operands[i]);
     if (more.count)
-      add_under(finder, &strays, guard_of(finder->context, e, i), more);
+      add_under(finder, &strays, operand_guard(finder->context, e, i), more);
   }
   if (e->op == OP_READ)
-    add_read(finder, &strays, e);
+    add_read(finder->map, &strays, e);
   return strays;
 }
 
@@ -288,23 +264,23 @@ static Strays strays_of_value(StrayFinder *finder, Strays own) {
 
 // A step strays if it does so by itself or reads one that has: a recurrence of bools, over as few axes as
 // will do. To find where a step reads others, the tensor is given a stray of its own, which the flags test.
-static const Stray *passed_on(StrayFinder *finder, const Stray *stray) {
+static Expr *passed_on(StrayFinder *finder, Expr *first) {
   Context *context = finder->context;
   const Definition *definition = finder->current;
-  Expr *step = definition->step, *first = stray_condition(context, stray);
+  Expr *step = definition->step;
   for (Exprs axes = axes_of(finder, first, (Exprs){&step, 1, 1});;) {
     Definition *flags = new_definition(finder, axes, first);
     flags->tensor->recurrent = true;
-    const Stray *own = stray_create(context, (Stray){flags->tensor, .test = definition_read(context, flags)});
-    Strays all = strays_of_value(finder, (Strays){&own, 1, 1}), inherited = {0};
-    EACH (other, all)
-      if ((*other)->tensor == flags->tensor)
+    Stray own = {flags->tensor, .test = definition_read(context, flags)};
+    Strays inherited = {0};
+    EACH (other, strays_of_value(finder, (Strays){&own, 1, 1}))
+      if (other->tensor == flags->tensor)
         PUSH(context, inherited, *other);
     flags->value = expr_or(context, first, strays_condition(context, inherited));
     flags->step = inherited.count ? step : NULL;
     flags->backward = inherited.count && definition->backward;
     if (exprs_within(flags->value->free, axes))
-      return with_test(context, *stray, add_definition(finder, flags), true);
+      return add_definition(finder, flags);
     axes = axes_of(finder, flags->value, axes);
   }
 }
@@ -319,28 +295,26 @@ static bool can_be_substituted(Context *context, Expr *condition) {
   return nodes.count <= LARGEST_TEST;
 }
 
-// A definition has points only if all its indices have values, so its guards need not ask. NULL if the read
-// cannot stray then.
-static const Stray *at_own_points(const StrayFinder *finder, Stray stray) {
+// A definition has points only if all its indices have values, so its guards need not ask.
+static void add_at_own_points(const StrayFinder *finder, Strays *strays, Stray stray) {
   Context *context = finder->context;
   Expr *has_points = expr_bool(context, true);
-  EACH (index, finder->current->indices) {
-    Expr *has_values = expr_less(context, expr_integer(context, 0), (*index)->symbol->extent);
-    has_points = expr_and(context, has_points, has_values);
-    stray.guards = exprs_without(context, stray.guards, has_values);
-  }
-  return stray_under(finder->map, has_points, stray) ? stray_create(context, stray) : NULL;
+  EACH (extent, finder->current->tensor->shape)
+    has_points = expr_and(context, has_points, expr_less(context, expr_integer(context, 0), *extent));
+  stray.guards = exprs_minus(context, stray.guards, expr_conjuncts(context, has_points));
+  if (!expr_is_false(stray_under(finder->map, has_points, stray).test))
+    add_stray(context, strays, stray);
 }
 
-static const Stray *for_readers(StrayFinder *finder, const Stray *stray) {
-  Context *context = finder->context;
+static Stray for_readers(StrayFinder *finder, Stray stray) {
+  Expr *condition = stray_condition(finder->context, &stray);
+  stray.is_dear |= finder->current->step != NULL;
   if (finder->current->step)
-    return passed_on(finder, stray);
-  Expr *condition = stray_condition(context, stray);
-  if (can_be_substituted(context, condition))
+    return with_test(stray, passed_on(finder, condition));
+  if (can_be_substituted(finder->context, condition))
     return stray;
   Definition *flags = new_definition(finder, axes_of(finder, condition, (Exprs){0}), condition);
-  return with_test(context, *stray, add_definition(finder, flags), false);
+  return with_test(stray, add_definition(finder, flags));
 }
 
 // The sum that a scatter stands for, with an index for each axis of its tensor.
@@ -356,42 +330,26 @@ static const Definition *as_gathered(Context *context, const Definition *scatter
   return definition_create(context, scatter->tensor, indices, sum, scatter->place);
 }
 
-// One read may arrive on many ways, of which some say nothing new. With `joins` the rest become one, as in a
-// recurrence, where each would cost a recurrence more.
-static Strays without_repeats(Context *context, Strays strays, bool joins) {
-  Strays needed = {0};
-  while (strays.count) {
-    const Stray *first = strays.items[0];
-    Strays alike = {0}, others = {0};
-    EACH (stray, strays) {
-      bool is_alike =
-          (*stray)->tensor == first->tensor && (*stray)->read == first->read && (*stray)->axis == first->axis;
-      Strays *list = is_alike ? &alike : &others;
-      PUSH(context, *list, *stray);
-    }
-    alike = strays_beyond(context, alike, (Strays){0});
-    Stray all = {first->tensor, first->read, first->axis, .test = strays_condition(context, alike)};
-    if (joins && alike.count > 1)
-      PUSH(context, needed, stray_create(context, all));
-    else
-      PUSH_ALL(context, needed, alike);
-    strays = others;
-  }
-  return needed;
-}
-
 static void follow_definition(StrayFinder *finder, Definition *definition) {
   Context *context = finder->context;
   StrayMap *map = finder->map;
   finder->current = definition->targets.count ? as_gathered(context, definition) : definition;
   table_set(context, &map->definitions, definition->tensor, (void *)finder->current);
-  Strays found = strays_of_value(finder, (Strays){0}), own = {0}, strays = {0};
+  Strays own = {0}, strays = {0};
+  EACH (stray, strays_of_value(finder, (Strays){0}))
+    add_at_own_points(finder, &own, *stray);
   PUSH(context, finder->done, definition);
-  EACH (stray, found)
-    add_stray(context, &own, at_own_points(finder, **stray));
-  own = without_repeats(context, own, definition->step != NULL);
-  EACH (stray, own)
-    PUSH(context, strays, for_readers(finder, *stray));
+  while (own.count) {
+    // One read may arrive on many ways, of which some say nothing new. In a recurrence the rest become one,
+    // as each would cost a recurrence more.
+    Strays alike = strays_beyond(context, take_alike(context, &own, true), (Strays){0});
+    Stray all = {alike.items->tensor, alike.items->read, alike.items->axis,
+                 .test = strays_condition(context, alike)};
+    if (definition->step && alike.count > 1)
+      alike = (Strays){&all, 1, 1};
+    EACH (stray, alike)
+      PUSH(context, strays, for_readers(finder, *stray));
+  }
   *TABLE_RECORD(context, &map->strays, definition->tensor, Strays) = strays;
 }
 
@@ -399,8 +357,8 @@ StrayMap *find_strays(Context *context, Program *program) {
   StrayMap *map = NEW(context, StrayMap);
   *map = (StrayMap){context, program, .facts = program_facts(context, program)};
   StrayFinder finder = {.map = map, .context = context};
-  for (int i = 0, count = program->definitions.count; i < count; i++)
-    follow_definition(&finder, program->definitions.items[i]);
+  EACH (definition, program->definitions)
+    follow_definition(&finder, *definition);
   program->definitions = finder.done;
   return map;
 }

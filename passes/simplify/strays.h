@@ -25,7 +25,7 @@ typedef struct {
   // The first sum of floats on its way that needed no points visited, if any, and where that sum strays.
   Expr *sum, *sum_strays;
 } Stray;
-typedef VECTOR(const Stray *) Strays;
+typedef VECTOR(Stray) Strays;
 
 typedef struct {
   Context *context;
@@ -34,11 +34,13 @@ typedef struct {
   Table definitions, strays; // of each tensor
 } StrayMap;
 
-const Stray *stray_create(Context *context, Stray stray);
 // May add definitions of bools, which the tests read and nothing else does.
 StrayMap *find_strays(Context *context, Program *program);
 // Over the indices of the tensor's definition.
 Strays strays_of(const StrayMap *map, const Tensor *tensor);
+// Takes from `strays` those that are of the same tensor as the first, and if `by_read`, of the same read and
+// axis.
+Strays take_alike(Context *context, Strays *strays, bool by_read);
 // A name that the program does not have yet.
 const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word);
 // What a user is told of a read of this tensor, which may be NULL.
@@ -46,8 +48,8 @@ const char *stray_message(Context *context, const Tensor *tensor);
 
 // stray_points.c
 
-// Where `condition` holds too. NULL if the read cannot stray there.
-const Stray *stray_under(const StrayMap *map, Expr *condition, Stray stray);
+// Where `condition` holds too. The test is false if the read cannot stray there.
+Stray stray_under(const StrayMap *map, Expr *condition, Stray stray);
 // Adds to `found` what says that the read strays at some value of `indices`.
 void stray_somewhere(const StrayMap *map, Exprs indices, Stray stray, Strays *found);
 Expr *stray_condition(Context *context, const Stray *stray);
