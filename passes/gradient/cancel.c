@@ -130,17 +130,6 @@ static Response operation_response(Context *context, const Expr *e, const Respon
   }
 }
 
-static Response read_response(ResponseSearch *search, const Expr *read) {
-  const Response *whole = table_get(&search->of_tensors, read->tensor);
-  if (!whole)
-    return (Response){0};
-  const Definition *definition = table_get(&search->gradient->definitions, read->tensor);
-  Response response = *whole;
-  response.amount =
-      expr_substitute(search->gradient->context, whole->amount, definition->indices, expr_operands(read));
-  return response;
-}
-
 static Response response_of(ResponseSearch *search, Expr *e) {
   Context *context = search->gradient->context;
   Response *response = table_get(&search->of_nodes, e);
@@ -155,10 +144,14 @@ static Response response_of(ResponseSearch *search, Expr *e) {
       of[i] = operand;
   }
   response = TABLE_RECORD(context, &search->of_nodes, e, Response);
-  if (most != STAYS)
+  const Response *whole = e->op == OP_READ ? table_get(&search->of_tensors, e->tensor) : NULL;
+  if (most != STAYS) {
     *response = most == UNKNOWN ? unknown : operation_response(context, e, of);
-  else if (e->op == OP_READ)
-    *response = read_response(search, e);
+  } else if (whole) {
+    const Definition *definition = table_get(&search->gradient->definitions, e->tensor);
+    *response = *whole;
+    response->amount = expr_substitute(context, whole->amount, definition->indices, expr_operands(e));
+  }
   return *response;
 }
 

@@ -170,16 +170,16 @@ static void keep_needed(Context *context, Program *program) {
 static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
   Context *context = gradient->context;
   Tensor *tensor = definition->tensor;
-  Definition *moved =
-      define_intermediate(context, gradient->program, format_string(context, "%s_exact", tensor->name),
-                          definition->indices, expr_float(context, 0), definition->place);
-  moved->step = definition->step;
-  moved->backward = definition->backward;
+  Definition *moved = NEW(context, Definition);
+  *moved = *definition;
+  const char *name = format_string(context, "%s_exact", tensor->name);
+  moved->tensor =
+      tensor_create(context, name, TENSOR_INTERMEDIATE, gradient->program->float_type, tensor->shape);
   moved->tensor->place = tensor->place;
   moved->tensor->recurrent = tensor->recurrent;
   Table own = {0};
   table_set(context, definition->step ? &own : twins, tensor, moved->tensor);
-  moved->value = expr_rewrite(context, definition->value, read_renamed, &own);
+  moved->value = expr_rewrite(context, moved->value, read_renamed, &own);
   add_forward_definition(gradient, moved);
   table_set(context, &gradient->originals, moved->tensor, tensor);
   tensor->recurrent = false;

@@ -73,8 +73,8 @@ static Expr *with_rounded_weights(Gradient *gradient, Expr *term, Factors factor
   Expr *weights = product_divide(context, weight, normaliser);
   if (!indices_cross(weights, slope->value) || !(source_types(gradient, weights) & 1U << TYPE_F16))
     return term;
-  Expr *rest = expr_replace(context, term, weight, one);
-  rest = normaliser ? expr_replace(context, rest, normaliser, one) : rest;
+  Expr *from[] = {slope->value, weight, normaliser ? normaliser : one}, *to[] = {slope->value, one, one};
+  Expr *rest = expr_substitute(context, term, (Exprs){from, 3, 3}, (Exprs){to, 3, 3});
   return expr_multiply(context, expr_cast(context, TYPE_F16, weights), rest);
 }
 

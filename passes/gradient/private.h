@@ -34,7 +34,7 @@ typedef struct {
   Table sources;     // by tensor: the types that it is computed from
   Table slopes;      // from a seed or a named slope to the definition that it is the slope of
   Table originals;   // from a value that is computed again to the tensor that holds it rounded
-  Table finite;      // from a logsumexp to the tensor that has 0 in place of its infinities
+  Table finite;      // from a logsumexp to the definition that has 0 in place of its infinities
   Table reaches;     // the TestKinds of the tensors that say where a slope arrives
   IndexPool pool;    // of canonical indices
 } Gradient;
@@ -61,6 +61,8 @@ typedef struct {
 // Opens only the first few products, so that the cost is bounded.
 Product factors_of(Context *context, Expr *e);
 Expr *factors_product(Context *context, Product factors);
+// Removes it once, if it is there.
+bool remove_factor(Exprs *list, const Expr *factor);
 // a + b, with their common factors outside.
 Expr *slope_plus(Context *context, Expr *a, Expr *b);
 

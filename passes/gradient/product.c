@@ -5,7 +5,7 @@
 
 enum { MOST_OPENED = 12 };
 
-static bool remove_factor(Exprs *list, const Expr *factor) {
+bool remove_factor(Exprs *list, const Expr *factor) {
   int position = exprs_find(*list, factor);
   for (int i = position; position >= 0 && i + 1 < list->count; i++)
     list->items[i] = list->items[i + 1];

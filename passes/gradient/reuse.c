@@ -123,17 +123,13 @@ static Ends ends_of(Backward *backward, Expr *e) {
 static bool is_plain_contraction(Backward *backward, Expr *e) {
   if (e->reducer != REDUCE_SUM)
     return false;
-  Product factors = factors_of(backward->context, reduce_term(e));
   int varying = 0;
-  EACH (factor, factors.numerators) {
-    if (expr_uses_any(*factor, reduce_indices(e)))
+  EACH (factor, product_factors(backward->context, reduce_term(e))) {
+    if (!factor->divides && expr_uses_any(factor->value, reduce_indices(e)))
       varying++;
-    else if (gradient_is_active(backward, *factor))
+    else if (gradient_is_active(backward, factor->value))
       return false;
   }
-  EACH (divisor, factors.divisors)
-    if (gradient_is_active(backward, *divisor))
-      return false;
   return varying >= 2;
 }
 

@@ -46,21 +46,16 @@ static void enqueue(Backward *backward, Expr *e) {
   INSERT(backward->context, backward->queue, at, e);
 }
 
-static void arrive(Backward *backward, Expr *read, Slope slope, Exprs scope) {
-  Context *context = backward->context;
-  Arrivals *arrivals = TABLE_RECORD(context, &backward->gradient->arrivals, tensor_read_by(read), Arrivals);
-  Slope whole = {exprs_joined(context, slope.indices, scope), thaw(backward, slope.condition),
-                 thaw(backward, slope.value)};
-  PUSH(context, *arrivals, (Arrival){read, whole});
-}
-
 // Hands `e` a slope that is given at each point of `scope`.
 static void send(Backward *backward, Expr *e, Slope slope, Exprs scope) {
   Context *context = backward->context;
   if (!gradient_is_active(backward, e) || expr_is_false(slope.condition))
     return;
   if (tensor_read_by(e)) {
-    arrive(backward, e, slope, scope);
+    Slope whole = {exprs_joined(context, slope.indices, scope), thaw(backward, slope.condition),
+                   thaw(backward, slope.value)};
+    Arrivals *arrivals = TABLE_RECORD(context, &backward->gradient->arrivals, tensor_read_by(e), Arrivals);
+    PUSH(context, *arrivals, (Arrival){e, whole});
     return;
   }
   Slopes *slopes = TABLE_RECORD(context, &backward->waiting, e, Slopes);
@@ -327,10 +322,11 @@ void pass_backward(Gradient *gradient, const Definition *definition, Slope slope
     const Slopes *slopes = table_get(&backward.waiting, e);
     table_set(gradient->context, &backward.waiting, e, NULL);
     // An open sum is closed before a reduction, which would repeat it for every term.
-    Slope whole = slopes->items[0];
-    if (slopes->count > 1 || e->op == OP_REDUCE)
-      whole = slope_within_reach(backward.context,
-                                 slopes_merged(gradient, *slopes, !gradient_is_safe(gradient, e)));
-    through(&backward, e, whole);
+    if (slopes->count == 1 && e->op != OP_REDUCE) {
+      through(&backward, e, slopes->items[0]);
+      continue;
+    }
+    Merged merged = slopes_merged(gradient, *slopes, !gradient_is_safe(gradient, e));
+    through(&backward, e, slope_within_reach(gradient->context, merged));
   }
 }

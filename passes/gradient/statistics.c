@@ -8,17 +8,12 @@
 #include "passes/normal/logsumexp.h"
 
 // Whether `shape` is what is left of `whole` after taking away at least one axis.
-static bool is_reduced_from(Exprs shape, Exprs whole) {
-  bool taken[MAX_RANK] = {false};
-  EACH (extent, shape) {
-    int axis = 0;
-    while (axis < whole.count && (taken[axis] || whole.items[axis] != *extent))
-      axis++;
-    if (axis == whole.count)
+static bool is_reduced_from(Context *context, Exprs shape, Exprs whole) {
+  Exprs spare = exprs_joined(context, whole, (Exprs){0});
+  EACH (extent, shape)
+    if (!remove_factor(&spare, *extent))
       return false;
-    taken[axis] = true;
-  }
-  return shape.count < whole.count;
+  return spare.count > 0;
 }
 
 // An axis of a fixed, short length, such as the groups of a norm, hardly adds to the size.
@@ -33,14 +28,11 @@ static bool is_small(Context *context, const Program *program, const Tensor *ten
       PUSH(context, others, *extent);
   }
   EACH (parameter, program->parameters) {
-    if (is_reduced_from(others, (*parameter)->shape) && tensor->shape.count < (*parameter)->shape.count)
+    if (is_reduced_from(context, others, (*parameter)->shape) &&
+        tensor->shape.count < (*parameter)->shape.count)
       return true;
   }
   return false;
-}
-
-static bool is_statistic(Expr *value) {
-  return value->op == OP_REDUCE || without_finite_test(value) != value;
 }
 
 // Gives each reduction a definition, and lists those that could be saved.
@@ -54,8 +46,10 @@ static Tensors list_statistics(Context *context, Program *program) {
   Tensors statistics = {0};
   EACH (definition, program->definitions) {
     Tensor *tensor = (*definition)->tensor;
+    Expr *value = (*definition)->value;
     if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared && type_kind(tensor->type) == KIND_FLOAT &&
-        is_statistic((*definition)->value) && !(*definition)->step && is_small(context, program, tensor))
+        (value->op == OP_REDUCE || without_finite_test(value) != value) && !(*definition)->step &&
+        is_small(context, program, tensor))
       PUSH(context, statistics, tensor);
   }
   return statistics;

@@ -21,7 +21,7 @@ static void find_returned(Gradient *gradient, const Definition *definition) {
       is_logsumexp(gradient, read) && stored_value_is_exact(gradient, definition) &&
       same_exprs(expr_operands(read), definition->indices) &&
       same_exprs(read->tensor->shape, definition->tensor->shape))
-    table_set(gradient->context, &gradient->finite, read->tensor, definition->tensor);
+    table_set(gradient->context, &gradient->finite, read->tensor, (void *)definition);
 }
 
 void define_finite_logsumexps(Gradient *gradient) {
@@ -39,8 +39,8 @@ void define_finite_logsumexps(Gradient *gradient) {
       continue;
     const char *name = format_string(context, "%s_finite", tensor->name);
     Expr *value = finite_or_zero(context, definition_read(context, definition));
-    Tensor *finite = gradient_define(gradient, name, definition->indices, value, definition->place)->tensor;
-    finite->place = tensor->place;
+    Definition *finite = gradient_define(gradient, name, definition->indices, value, definition->place);
+    finite->tensor->place = tensor->place;
     table_set(context, &gradient->finite, tensor, finite);
   }
 }
@@ -51,9 +51,10 @@ static Expr *guard_weights(Context *context, Expr *e, void *state) {
       exprs_within(e->operands[0]->free, e->operands[1]->free))
     return e;
   Expr *total = e->operands[1];
-  Tensor *finite = total->op == OP_READ ? table_get(&gradient->finite, total->tensor) : NULL;
+  const Definition *finite = total->op == OP_READ ? table_get(&gradient->finite, total->tensor) : NULL;
   return expr_subtract(context, e->operands[0],
-                       finite ? expr_read(context, finite, total->operands) : finite_or_zero(context, total));
+                       finite ? expr_read(context, finite->tensor, total->operands)
+                              : finite_or_zero(context, total));
 }
 
 Expr *with_finite_weights(Gradient *gradient, Expr *e) {
@@ -93,26 +94,20 @@ static void reuse_where_modest(Gradient *gradient, Definition *definition, Defin
   finite->value = expr_select(context, is_modest, returned, finite_or_zero(context, again));
 }
 
-// The value that readers now take gets the name by which a schedule may know it.
-static void hand_over_name(Context *context, Tensor *logsumexp, Tensor *finite) {
-  finite->name = logsumexp->name;
-  logsumexp->name = format_string(context, "%s_whole", finite->name);
-}
-
 void finish_logsumexps(Gradient *gradient) {
   Definitions derived = gradient->program->definitions;
   gradient->program->definitions = (Definitions){0};
-  for (int at = 0; at < derived.count; at++) {
-    Definition *definition = derived.items[at];
-    Definition *next = at + 1 < derived.count ? derived.items[at + 1] : NULL;
-    Tensor *output = table_get(&gradient->originals, definition->tensor);
-    if (next && next->tensor->role == TENSOR_INTERMEDIATE &&
-        next->tensor == table_get(&gradient->finite, definition->tensor)) {
-      hand_over_name(gradient->context, definition->tensor, next->tensor);
-      if (output && may_skip_rows(definition))
-        reuse_where_modest(gradient, definition, next, output);
+  EACH (definition, derived) {
+    Tensor *tensor = (*definition)->tensor, *output = table_get(&gradient->originals, tensor);
+    Definition *finite = table_get(&gradient->finite, tensor);
+    if (finite && finite->tensor->role == TENSOR_INTERMEDIATE) {
+      // The value that readers now take gets the name by which a schedule may know it.
+      finite->tensor->name = tensor->name;
+      tensor->name = format_string(gradient->context, "%s_whole", tensor->name);
+      if (output && may_skip_rows(*definition))
+        reuse_where_modest(gradient, *definition, finite, output);
     }
-    PUSH(gradient->context, gradient->program->definitions, definition);
+    PUSH(gradient->context, gradient->program->definitions, *definition);
   }
 }
 

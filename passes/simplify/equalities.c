@@ -54,18 +54,15 @@ static void solve_linear(const Equation *equation, Expr *index) {
   Expr *rest;
   if (!linear_in(context, equation->difference, index, &coefficient, &rest) || !coefficient)
     return;
-  if (coefficient == 1 || coefficient == -1) {
-    offer(equation, assign(context, index, times(context, -coefficient, rest)), 1);
-    return;
-  }
-  if (!equation->is_exact)
+  bool divides = coefficient != 1 && coefficient != -1;
+  if (divides && !equation->is_exact)
     return;
   Expr *multiple = times(context, coefficient > 0 ? -1 : 1, rest);
   Expr *divisor = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
   SolvedIndices solution = assign(context, index, expr_binary(context, OP_FLOOR_DIVIDE, multiple, divisor));
   solution.exists =
       expr_equal(context, expr_binary(context, OP_MODULO, multiple, divisor), expr_integer(context, 0));
-  offer(equation, solution, 0.99); // of two equal savings, the one without a division is better
+  offer(equation, solution, divides ? 0.99 : 1); // of equal savings, one without a division is better
 }
 
 // radix * high + low == target, where low is always below the radix.

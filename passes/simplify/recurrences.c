@@ -46,7 +46,7 @@ static Expr *take_initial(Context *context, Expr *e, void *state) {
 static Expr *add_parts(Context *context, Op op, Expr *a, Expr *b) {
   if (a && b)
     return expr_binary(context, op, a, b);
-  return b && op == OP_SUBTRACT ? expr_negate(context, b) : a ? a : b;
+  return b && op != OP_ADD ? expr_negate(context, b) : a ? a : b;
 }
 
 static Affine scale_form(Context *context, Op op, Affine form, Expr *factor) {
@@ -78,16 +78,14 @@ static Affine derive_form(const Recurrence *recurrence, Expr *e) {
   const Affine none = {0};
   if (e == recurrence->carry)
     return (Affine){expr_widen(context, e->kind, expr_bool(context, true)), NULL};
-  Affine a = form_of(recurrence, e->operands[e->count > 1 ? e->count - 2 : 0]);
+  Affine a = e->count > 1 ? form_of(recurrence, e->operands[e->count - 2]) : none;
   Affine b = form_of(recurrence, e->operands[e->count - 1]);
   switch (e->op) {
   case OP_ADD:
   case OP_SUBTRACT:
+  case OP_NEGATE:
     return (Affine){add_parts(context, e->op, a.slope, b.slope),
                     add_parts(context, e->op, a.offset, b.offset)};
-  case OP_NEGATE:
-    return (Affine){add_parts(context, OP_SUBTRACT, NULL, a.slope),
-                    add_parts(context, OP_SUBTRACT, NULL, a.offset)};
   case OP_MULTIPLY:
     return a.slope && b.slope ? none
                               : scale_form(context, e->op, a.slope ? a : b, a.slope ? b.offset : a.offset);
