@@ -39,9 +39,9 @@ static Table last_needed(Context *context, Definitions definitions, Tensors outp
   for (int at = definitions.count - 1; at >= 0; at--) {
     if (!table_get(&needed, definitions.items[at]->tensor))
       continue;
-    EACH (node, definition_nodes(context, definitions.items[at]))
-      if ((*node)->op == OP_READ && !table_get(&needed, (*node)->tensor))
-        *TABLE_RECORD(context, &needed, (*node)->tensor, int) = at;
+    EACH (read, nodes_of_op(context, definitions.items[at]->value, OP_READ))
+      if (!table_get(&needed, (*read)->tensor))
+        *TABLE_RECORD(context, &needed, (*read)->tensor, int) = at;
   }
   return needed;
 }

@@ -105,9 +105,7 @@ static Expr *round_operands(Context *context, Expr *e, void *state) {
       continue;
     Expr *term = with_rounded_weights(gradient, reduce_term(e), factors, slope);
     term = expr_replace(context, term, slope->value, rounded_slope(gradient, e, slope->value));
-    Expr *sum = expr_reduce(context, REDUCE_SUM, reduce_indices(e), reduce_condition(e), term);
-    sum->place = e->place;
-    return sum;
+    return expr_rebuild(context, e, exprs_with_item(context, expr_operands(e), 0, term).items);
   }
   return e;
 }

@@ -83,10 +83,9 @@ Expr *either_reach(Context *context, Expr *a, Expr *b) {
 // The indices along which a recurrence reads itself elsewhere than at its own point.
 static Exprs mixed_indices(Context *context, const Definition *forward, Exprs indices) {
   Exprs mixed = {0};
-  EACH (node, definition_nodes(context, forward))
-    for (int axis = 0; (*node)->op == OP_READ && (*node)->tensor == forward->tensor && axis < indices.count;
-         axis++)
-      if ((*node)->operands[axis] != forward->indices.items[axis])
+  EACH (read, nodes_of_op(context, forward->value, OP_READ))
+    for (int axis = 0; (*read)->tensor == forward->tensor && axis < indices.count; axis++)
+      if ((*read)->operands[axis] != forward->indices.items[axis])
         exprs_add_once(context, &mixed, indices.items[axis]);
   return mixed;
 }

@@ -166,13 +166,11 @@ static void send_to_factor(Backward *backward, Expr *target, Slope slope, Produc
 static void through_product(Backward *backward, Expr *e, Slope slope) {
   Context *context = backward->context;
   Product factors = factors_of(context, e);
-  EACH (place, factors.numerators) {
-    Expr *factor = *place;
-    if (!gradient_is_active(backward, factor))
-      continue;
-    *place = expr_float(context, 1);
-    send_to_factor(backward, factor, slope, factors, e);
-    *place = factor;
+  for (int i = 0; i < factors.numerators.count; i++) {
+    Product others = factors;
+    others.numerators = exprs_with_item(context, factors.numerators, i, expr_float(context, 1));
+    if (gradient_is_active(backward, factors.numerators.items[i]))
+      send_to_factor(backward, factors.numerators.items[i], slope, others, e);
   }
   EACH (divisor, factors.divisors) {
     if (!gradient_is_active(backward, *divisor))

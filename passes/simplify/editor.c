@@ -60,12 +60,9 @@ void edit_program(Context *context, Program *program, const Request *request, vo
 }
 
 bool editor_can_hoist(const Editor *editor, Expr *e) {
-  EACH (symbol, e->free) {
-    if (!expr_is_index(*symbol))
-      return false;
-  }
   const Definition *current = editor->current;
-  return e->free.count < MAX_RANK && !(current->step && expr_reads(editor->context, e, current->tensor));
+  return !expr_uses_carry(e) && e->free.count < MAX_RANK &&
+         !(current->step && expr_reads(editor->context, e, current->tensor));
 }
 
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value) {

@@ -117,9 +117,7 @@ static Stray by_blocks(Context *context, Stray stray, const Sweep *sweep, Expr *
 
 // Only a sum can become a scatter.
 static Expr *holds_somewhere(Context *context, Exprs indices, Exprs guards, Expr *test) {
-  bool has_equality = false;
-  EACH (guard, guards)
-    has_equality |= (*guard)->op == OP_EQUAL;
+  bool has_equality = exprs_with_op(context, guards, OP_EQUAL).count > 0;
   Expr *found = expr_reduce(context, has_equality ? REDUCE_SUM : REDUCE_ANY, indices,
                             expr_conjunction(context, guards), test);
   return has_equality ? expr_less(context, expr_integer(context, 0), found) : found;

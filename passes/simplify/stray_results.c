@@ -59,8 +59,7 @@ static void spoil_output(Exposure *exposure, Tensor *output, Exprs indices, Expr
   Expr *value = definition->value;
   Table read = definitions_reads(context, program->definitions, 0);
   if (definition->targets.count || table_get(&read, output)) {
-    Tensor *plain = NEW(context, Tensor);
-    *plain = *output;
+    Tensor *plain = tensor_copy(context, output);
     plain->name = unused_tensor_name(context, program, output->name, "plain");
     plain->role = TENSOR_INTERMEDIATE;
     definition->tensor = plain;

@@ -319,13 +319,11 @@ static Stray for_readers(StrayFinder *finder, Stray stray) {
 
 // The sum that a scatter stands for, with an index for each axis of its tensor.
 static const Definition *as_gathered(Context *context, const Definition *scatter) {
-  Exprs indices = {0};
+  Exprs indices = indices_over(context, scatter->tensor->shape);
   Expr *condition = scatter->condition;
-  for (int axis = 0; axis < scatter->targets.count; axis++) {
-    PUSH(context, indices, expr_index(context, "v", scatter->tensor->shape.items[axis]));
+  for (int axis = 0; axis < indices.count; axis++)
     condition =
-        expr_and(context, condition, expr_equal(context, scatter->targets.items[axis], LAST(indices)));
-  }
+        expr_and(context, condition, expr_equal(context, scatter->targets.items[axis], indices.items[axis]));
   Expr *sum = expr_reduce(context, REDUCE_SUM, scatter->indices, condition, scatter->value);
   return definition_create(context, scatter->tensor, indices, sum, scatter->place);
 }
