@@ -27,7 +27,7 @@ struct Tensor {
   unsigned
       origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
   unsigned steep_axes; // of a stored value: a bit for each axis along which it is steep (normal/range.h)
-  bool is_steady;      // holds scores that must have the same bits as in another op; see passes/fuse/steady.h
+  bool is_steady;      // holds scores that must have the same bits as in another op; see passes/fuse/steady.c
   bool is_moderate;    // each value is 0, or a normal number whose reciprocal is normal too
   bool is_safeguard;   // the compiler added it for unusual data, so a schedule need not know of it
   Exprs shape;

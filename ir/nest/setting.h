@@ -12,7 +12,7 @@ typedef struct {
   const Typical *typical;
   Memory *memory;
   bool may_bound;         // a schedule may hold a dynamic extent whole, which adds to the guard
-  bool has_steady_scores; // the nest in hand does; see fuse/steady.h
+  bool has_steady_scores; // the nest in hand does; see fuse/steady.c
 } Setting;
 
 #endif

@@ -44,7 +44,7 @@ static bool guess_dot(Guess *guess, const Item *item, double rounds) {
                  .is_computed = item->is_computed[0] || item->is_computed[1]};
   DotShape shape = {.run = promoted_run(contraction, dot.size.depth, item->along & ~geometry->whole)};
   fit_unit(geometry->setting->target, geometry->with.warps, dot.size, &shape);
-  // Scores must have the same bits in every kernel (fuse/steady.h).
+  // Scores must have the same bits in every kernel (fuse/steady.c).
   if (geometry->setting->has_steady_scores && !contraction->is_chained && contraction->suits_tensor_cores &&
       shape.unit == UNIT_FMA)
     return false;

@@ -98,28 +98,22 @@ static Expr *of_segment(const Balancer *balancer, Expr *e, Expr *segment) {
   return expr_replace(balancer->context, e, balancer->segments.segment, segment);
 }
 
-static Expr *search_step(const Balancer *balancer, Expr *position, Expr *from, int64_t step) {
-  Context *context = balancer->context;
-  Expr *found = from;
-  for (int way = 1; way < SEARCH_WAYS; way++) {
-    Expr *probe = expr_add(context, from, expr_integer(context, way * step));
-    Expr *has_started =
-        expr_and(context, expr_less(context, probe, balancer->segments.segment->symbol->extent),
-                 expr_at_most(context, of_segment(balancer, balancer->segments.span.first, probe), position));
-    found = expr_select(context, has_started, probe, found);
-  }
-  return found;
-}
-
 // The last segment that starts by `position`, among several times as many as are typical. Even where the
 // starts are in no order, the answer never falls as the position rises.
 static Expr *search_starts(const Balancer *balancer, Expr *position) {
+  Context *context = balancer->context;
+  Expr *segment = balancer->segments.segment, *found = expr_integer(context, 0);
   int64_t step = 1;
-  while (step < typical_extent(balancer, balancer->segments.segment))
+  while (step < typical_extent(balancer, segment))
     step *= SEARCH_WAYS;
-  Expr *found = expr_integer(balancer->context, 0);
-  for (; step > 0; step /= SEARCH_WAYS)
-    found = search_step(balancer, position, found, step);
+  for (Expr *from = found; step > 0; step /= SEARCH_WAYS, from = found)
+    for (int way = 1; way < SEARCH_WAYS; way++) {
+      Expr *probe = expr_add(context, from, expr_integer(context, way * step));
+      Expr *has_started = expr_and(
+          context, expr_less(context, probe, segment->symbol->extent),
+          expr_at_most(context, of_segment(balancer, balancer->segments.span.first, probe), position));
+      found = expr_select(context, has_started, probe, found);
+    }
   return found;
 }
 
@@ -217,11 +211,6 @@ static Expr *cuts_at_an_end(const Balancer *balancer) {
                  cuts_owned_stretch(balancer, span.end));
 }
 
-static Expr *is_in_free_stretch(const Balancer *balancer) {
-  return expr_less(balancer->context, owner_of(balancer, stretch_at(balancer, balancer->segments.index)),
-                   expr_integer(balancer->context, 0));
-}
-
 // One loop serves all the segments of a tile, so it can skip a stretch only by a test that they share:
 // whether it has an owner. Totals make up for that, and a last loop for the ends that overlap an owner. Where
 // terms depend on the segment, totals serve their owner alone, and the last loop does more for the others.
@@ -229,7 +218,7 @@ static Exprs balanced_in_common(const Balancer *balancer, const Fold *fold) {
   Context *context = balancer->context;
   Span span = balancer->segments.span;
   Expr *index = balancer->segments.index, *stretch = stretch_at(balancer, index), *end = balancer->end;
-  Expr *is_free = is_in_free_stretch(balancer), *overlaps = cuts_at_an_end(balancer);
+  Expr *is_free = expr_not(context, is_owned(balancer, index)), *overlaps = cuts_at_an_end(balancer);
   if (balancer->segments.have_own_terms) {
     end = expr_select(context, owns_its_stretches(balancer), end, balancer->first);
     overlaps = expr_or(context, overlaps, expr_less(context, end, balancer->end));
@@ -273,11 +262,11 @@ static Exprs short_alone(const Balancer *balancer, const Fold *fold) {
   Expr *range = range_if(balancer, is_short, span.first, span.end);
   if (balancer->by_offsets)
     return terms_where(balancer, fold, range);
-  Expr *is_long = expr_less(context, balancer->first, balancer->end);
+  Expr *index = balancer->segments.index, *is_long = expr_less(context, balancer->first, balancer->end);
   Expr *intrudes = expr_and(context, is_short, expr_or(context, is_long, cuts_at_an_end(balancer)));
   Expr *reach = expr_select(context, intrudes, span.end, expr_integer(context, 0));
   Expr *is_needed =
-      expr_or(context, is_in_free_stretch(balancer), expr_less(context, balancer->segments.index, reach));
+      expr_or(context, expr_not(context, is_owned(balancer, index)), expr_less(context, index, reach));
   return terms_where(balancer, fold, expr_and(context, range, is_needed));
 }
 
@@ -289,10 +278,9 @@ static Expr *leads_here(const Balancer *balancer) {
 }
 
 static Exprs long_alone(const Balancer *balancer, const Fold *fold) {
-  Expr *leads = leads_here(balancer);
-  return around_totals(
-      balancer, fold, leads,
-      range_if(balancer, leads, balancer->segments.span.first, start_of(balancer, balancer->first)));
+  Expr *leads = leads_here(balancer), *head_end = start_of(balancer, balancer->first);
+  return around_totals(balancer, fold, leads,
+                       range_if(balancer, leads, balancer->segments.span.first, head_end));
 }
 
 // The typical points of the widest state, for one segment.
@@ -309,20 +297,16 @@ static double row_points(const Balancer *balancer) {
   return most;
 }
 
-// Few enough that looking at all takes one wave of warps, since a block still walks up to two for a segment.
-static int64_t stretch_length(const Balancer *balancer, double least) {
-  double row = row_points(balancer), points = typical_extent(balancer, balancer->segments.index), length = 1;
-  points *= fmax(row / WARP_POINTS, 1) / (WAVE_WARPS * balancer->setting->target->card.processors);
-  least = fmax(least, LEAST_POINTS / fmin(row, LEAST_POINTS / SHORTEST_STRETCH));
-  while (length < fmin(fmax(points, least), LONGEST_STRETCH))
-    length *= 2;
-  return (int64_t)length;
-}
-
-// False if they are typically too few to be worth a search.
+// Into few enough that looking at all takes one wave of warps, since a block still walks up to two for a
+// segment. False if they are typically too few to be worth a search.
 static bool cut_stretches(Balancer *balancer, double least_length) {
   Context *context = balancer->context;
-  balancer->length = expr_integer(context, stretch_length(balancer, least_length));
+  double row = row_points(balancer), points = typical_extent(balancer, balancer->segments.index), length = 1;
+  points *= fmax(row / WARP_POINTS, 1) / (WAVE_WARPS * balancer->setting->target->card.processors);
+  least_length = fmax(least_length, LEAST_POINTS / fmin(row, LEAST_POINTS / SHORTEST_STRETCH));
+  while (length < fmin(fmax(points, least_length), LONGEST_STRETCH))
+    length *= 2;
+  balancer->length = expr_integer(context, (int64_t)length);
   balancer->stretch =
       expr_index(context, unused_name(context, nest_indices(context, balancer->nest), "stretch"),
                  expr_ceil_divide(context, balancer->segments.index->symbol->extent, balancer->length));

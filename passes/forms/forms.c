@@ -30,8 +30,7 @@ Formed *add_formed(const Setting *setting, FormedList *list, const Formed *from,
 
 Nests nests_joined(Context *context, Nests first, Nests second) {
   first.capacity = first.count;
-  EACH (nest, second)
-    PUSH(context, first, *nest);
+  PUSH_ALL(context, first, second);
   return first;
 }
 

@@ -32,34 +32,26 @@ static Expr *guard_gather(Context *context, Expr *e, void *state) {
   return e;
 }
 
-static Expr *over_offset(Context *context, Expr *reduction, Expr *index, Expr *offset, Span span,
-                         Expr *counts) {
-  Expr *position = expr_add(context, span.first, offset);
-  Exprs indices = exprs_replace(context, reduce_indices(reduction), index, offset);
-  Expr *term = expr_replace(context, reduce_term(reduction), index, position);
-  term = expr_rewrite(context, term, guard_gather, &(Guard){offset, counts});
-  Expr *condition = expr_and(context, counts, expr_replace(context, span.rest, index, position));
-  return expr_reduce(context, reduction->reducer, indices, condition, term);
-}
-
 static Expr *offset_index(Context *context, Offsets *offsets, Expr *reduction, Expr *index) {
   Span span = span_of(context, reduction, index);
   if (!span.first || !span.end)
     return reduction;
-  Expr *zero = expr_integer(context, 0), *extent = index->symbol->extent;
-  Expr *width = expr_subtract(context, span.end, span.first);
-  if (width->op == OP_CONSTANT && width->integer > 0 && width->integer < INT32_MAX && span.first->counts) {
-    Expr *offset = offset_for(context, offsets, index, width);
-    Expr *exists = inside_axis(context, expr_add(context, span.first, offset), extent);
-    return over_offset(context, reduction, index, offset, span, exists);
-  }
-  if (!clamp_loaded_span(context, &span, index))
+  Expr *extent = index->symbol->extent, *width = expr_subtract(context, span.end, span.first);
+  bool is_window =
+      width->op == OP_CONSTANT && width->integer > 0 && width->integer < INT32_MAX && span.first->counts;
+  if (!is_window && !clamp_loaded_span(context, &span, index))
     return reduction;
   // As one term, so that a tile's loop is bounded by its longest range, not by its first and last points.
   Expr *length = expr_select(context, expr_less(context, span.first, span.end),
-                             expr_subtract(context, span.end, span.first), zero);
-  Expr *offset = offset_for(context, offsets, index, extent);
-  return over_offset(context, reduction, index, offset, span, expr_less(context, offset, length));
+                             expr_subtract(context, span.end, span.first), expr_integer(context, 0));
+  Expr *offset = offset_for(context, offsets, index, is_window ? width : extent);
+  Expr *position = expr_add(context, span.first, offset);
+  Expr *counts = is_window ? inside_axis(context, position, extent) : expr_less(context, offset, length);
+  Expr *term = expr_replace(context, reduce_term(reduction), index, position);
+  term = expr_rewrite(context, term, guard_gather, &(Guard){offset, counts});
+  return expr_reduce(context, reduction->reducer,
+                     exprs_replace(context, reduce_indices(reduction), index, offset),
+                     expr_and(context, counts, expr_replace(context, span.rest, index, position)), term);
 }
 
 static Expr *offset_node(Context *context, Expr *e, void *state) {

@@ -125,11 +125,9 @@ static Expr *flatten_side(Context *context, const Survey *survey, const Flatteni
   if (flat->joined.count == 1 && tensor->type == type)
     return side;
   Exprs kept = {0};
-  for (int axis = survey->count - 1; axis >= 0; axis--) {
-    Expr *index = survey->indices->all.items[axis];
-    if (expr_uses(side, index) && !CONTAINS(flat->joined, index))
-      PUSH(context, kept, index);
-  }
+  EACH (index, survey->indices->all)
+    if (expr_uses(side, *index) && !CONTAINS(flat->joined, *index))
+      INSERT(context, kept, 0, *index);
   Exprs axes = exprs_joined(context, kept, exprs_of(context, flat->index));
   const char *name = format_string(context, "%s.flat%d", tensor->name, copying->count);
   Write write = write_intermediate(context, name, type, axes, side, survey->nest->writes.items[0].place);
@@ -177,13 +175,10 @@ typedef struct {
 
 // As they lie in the side's largest read, the fastest last.
 static Exprs in_memory_order(Context *context, Expr *side) {
-  Exprs order = {0};
   const Expr *largest = NULL;
   EACH (read, nodes_of_op(context, side, OP_READ))
     largest = !largest || (*read)->free.count > largest->free.count ? *read : largest;
-  EACH (index, side->free)
-    if (!largest || !expr_uses(largest, *index))
-      PUSH(context, order, *index);
+  Exprs order = exprs_minus(context, side->free, largest ? largest->free : (Exprs){0});
   for (int axis = 0; largest && axis < largest->count; axis++)
     exprs_add_all(context, &order, largest->operands[axis]->free);
   return order;

@@ -14,8 +14,9 @@ typedef struct {
   Cut cut;
   Exprs order; // the indices of the nest's writes
   Folds folds;
-  Nest *partial, *rest; // `rest` has the writes that wait for the merge
-  Exprs whole, merged;  // each split reduction, and what stands for it in the final nest
+  Nest *partial;       // so far only the states
+  Nest own, rest;      // the writes that the parts do, and those that wait for the merge
+  Exprs whole, merged; // each split reduction, and what stands for it in the final nest
 } Splitting;
 
 // The folds over the index that wait for no other such fold.
@@ -55,11 +56,10 @@ static bool is_spread(const Splitting *splitting, Expr *index) {
   EACH (write, splitting->nest->writes)
     if (exprs_find(write->indices, index) < 0)
       return false;
-  EACH (whole, splitting->whole) {
+  EACH (whole, splitting->whole)
     EACH (reduction, nodes_of_op(splitting->context, *whole, OP_REDUCE))
       if (CONTAINS(reduce_indices(*reduction), index))
         return false;
-  }
   return exprs_using(splitting->context, splitting->whole, (Exprs){&index, 1, 1}).count;
 }
 
@@ -72,7 +72,7 @@ static Expr *store_part(Splitting *splitting, Expr *value) {
       PUSH(context, shared, *index);
   Exprs indices = exprs_of(context, splitting->cut.part);
   PUSH_ALL(context, indices, exprs_common(context, splitting->order, value->free));
-  Expr *read = store_state(context, splitting->program, splitting->partial, splitting->rest->writes.items,
+  Expr *read = store_state(context, splitting->program, splitting->partial, splitting->rest.writes.items,
                            "part", indices, value);
   widen_write(context, &LAST(splitting->partial->writes), shared);
   return read;
@@ -116,20 +116,6 @@ Write write_in_parts(Context *context, Cut cut, Write write) {
   return write;
 }
 
-// Lists the writes that wait for the merge, and returns the parts' own writes.
-static Nest share_out_writes(Splitting *splitting) {
-  Context *context = splitting->context;
-  Nest own = {0};
-  splitting->rest = NEW(context, Nest);
-  *splitting->rest = (Nest){.step = splitting->nest->step, .sporadic = splitting->nest->sporadic};
-  EACH (write, splitting->nest->writes)
-    if (goes_with_parts(splitting, write))
-      PUSH(context, own.writes, write_in_parts(context, splitting->cut, *write));
-    else
-      PUSH(context, splitting->rest->writes, *write);
-  return own;
-}
-
 // Tensor cores add in one order whatever the tiles, and compute a score again faster than it is stored.
 static bool suits_tensor_cores(const Splitting *splitting, Expr *sum) {
   EACH (factor, varying_factors(splitting->context, sum))
@@ -142,25 +128,23 @@ static bool suits_tensor_cores(const Splitting *splitting, Expr *sum) {
 static Exprs folded_scores(const Splitting *splitting) {
   Context *context = splitting->context;
   Exprs scores = {0};
-  EACH (reduction, splitting->whole) {
-    EACH (exponential, nodes_of_op(context, *reduction, OP_EXP_BELOW)) {
+  EACH (reduction, splitting->whole)
+    EACH (exponential, nodes_of_op(context, *reduction, OP_EXP_BELOW))
       EACH (sum, nodes_of_op(context, (*exponential)->operands[0], OP_REDUCE))
         if (depends_on_order(*sum) && expr_uses(*sum, splitting->cut.index) &&
             !suits_tensor_cores(splitting, *sum))
           exprs_add_once(context, &scores, *sum);
-    }
-  }
   return scores;
 }
 
 // The final nest would add a score up in another order, and a large one would then miss its own maximum by
 // far. So the parts store each score that a write needs at all its points.
-static void keep_scores(Splitting *splitting, Nest *own) {
+static void keep_scores(Splitting *splitting) {
   Context *context = splitting->context;
   Exprs scores = folded_scores(splitting);
   Search folded = {.context = context, .nodes = splitting->whole};
   for (int k = scores.count - 1; k >= 0; k--)
-    EACH (reader, splitting->rest->writes) {
+    EACH (reader, splitting->rest.writes) {
       Expr *score = scores.items[k];
       Search search = {.context = context, .nodes = {&score, 1, 1}};
       if (score->free.count != reader->indices.count || !exprs_within(reader->indices, score->free) ||
@@ -171,7 +155,7 @@ static void keep_scores(Splitting *splitting, Nest *own) {
       const char *name = format_string(context, "%s.scores%d", reader->tensor->name, k);
       Write write = write_intermediate(context, name, splitting->program->float_type, reader->indices, score,
                                        reader->place);
-      PUSH(context, own->writes, write_in_parts(context, splitting->cut, write));
+      PUSH(context, splitting->own.writes, write_in_parts(context, splitting->cut, write));
       PUSH(context, splitting->whole, score);
       PUSH(context, splitting->merged, read_of_write(context, &write));
       break;
@@ -226,11 +210,16 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
   if (!splitting.folds.count)
     return false;
   splitting.partial->step = nest->step;
-  Nest own = share_out_writes(&splitting);
+  splitting.rest = (Nest){.step = nest->step, .sporadic = nest->sporadic};
+  EACH (write, nest->writes)
+    if (goes_with_parts(&splitting, write))
+      PUSH(context, splitting.own.writes, write_in_parts(context, cut, *write));
+    else
+      PUSH(context, splitting.rest.writes, *write);
   EACH (fold, splitting.folds)
     split_fold(&splitting, *fold);
-  keep_scores(&splitting, &own);
-  PUSH_ALL(context, splitting.partial->writes, own.writes);
+  keep_scores(&splitting);
+  PUSH_ALL(context, splitting.partial->writes, splitting.own.writes);
   if (!fits(context, splitting.partial))
     return false;
   // A reduction nested in another loop may still bind the whole index.
@@ -238,6 +227,6 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
     cut.inner->symbol->name = unused_name(context, nest_indices(context, nest),
                                           format_string(context, "%s_inner", index->symbol->name));
   *partial = splitting.partial;
-  *final = nest_substitute(context, splitting.rest, splitting.whole, splitting.merged);
+  *final = nest_substitute(context, &splitting.rest, splitting.whole, splitting.merged);
   return true;
 }

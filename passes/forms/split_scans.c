@@ -93,10 +93,6 @@ static Expr *store_end(ScanSplit *splitting, Expr *scan, ScanStep step) {
   return read;
 }
 
-static Domain one_part(ScanSplit *splitting) {
-  return (Domain){{&splitting->cut.inner, 1, 1}, expr_bool(splitting->context, true)};
-}
-
 // Makes the read of a part's total the read for each of that part's phases.
 static Expr *in_each_phase(const ScanSplit *splitting, Expr *read) {
   Context *context = splitting->context;
@@ -120,13 +116,13 @@ static Expr *in_last_phase(const ScanSplit *splitting, const Expr *scan, Expr *r
 // Writes the reduction of a part's terms, and returns the term of each phase.
 static Expr *store_reduction(ScanSplit *splitting, Expr *scan, Reducer reducer, Expr *term) {
   Context *context = splitting->context;
+  Domain part = {{&splitting->cut.inner, 1, 1}, expr_bool(context, true)};
   if (reducer != REDUCE_PRODUCT || scan->kind != KIND_FLOAT) {
-    Expr *total = domain_reduce(context, one_part(splitting), reducer, term);
+    Expr *total = domain_reduce(context, part, reducer, term);
     return in_last_phase(splitting, scan, store_along(splitting, splitting->totals, scan, total),
                          reducer_identity(context, reducer, scan->kind));
   }
-  Thirds thirds =
-      thirds_of(context, splitting->program->float_type, wide_product(context, one_part(splitting), term));
+  Thirds thirds = thirds_of(context, splitting->program->float_type, wide_product(context, part, term));
   Expr *twice = store_along(splitting, splitting->totals, scan, thirds.twice);
   return in_last_phase(splitting, scan, store_along(splitting, splitting->totals, scan, thirds.last),
                        in_each_phase(splitting, twice));

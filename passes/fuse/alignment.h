@@ -30,6 +30,9 @@ typedef struct {
   Matches *matches; // for each member
 } Alignment;
 
+// Finds the axes of the tensors that its indices run along. Extents cannot tell the rows of a square matrix
+// from its columns, but these can. Needs the pieces that it reads to have been traced.
+void trace_indices(const PieceGraph *graph, Piece *piece);
 // False if some index is none of those, and counts no blocks of one.
 bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment);
 // They cross if they need axes that the largest lacks.

@@ -241,11 +241,9 @@ static Nest *cut_writes(ChunkLoop *loop, const Nest *whole) {
   Nest *nest = nest_map(loop->context, whole, in_chunk, loop);
   EACH (write, nest->writes) {
     write->indices = exprs_replace(loop->context, write->indices, loop->along, loop->inner);
-    const Link *link = link_of(loop, write->tensor);
-    if (link && link->chunk) {
-      write->subscripts.items[link->axis] = loop->inner;
-      write->tensor = link->chunk;
-    }
+    Expr *target = address_chunk(loop->context, read_of_write(loop->context, write), loop);
+    write->tensor = target->tensor;
+    write->subscripts = expr_operands(target);
   }
   return nest;
 }

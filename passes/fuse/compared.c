@@ -68,20 +68,18 @@ static Expr *settle(Settling *settling, Expr *e, bool is_compared) {
   return result;
 }
 
-static void settle_piece(Settling *settling, Piece *piece) {
-  Definition *definition = &piece->definition;
-  *settling = (Settling){settling->graph, settling->compared, settling->simple, .piece = piece};
-  bool stores_integers = type_kind(definition->tensor->type) != KIND_FLOAT;
-  definition->value =
-      settle(settling, definition->value, stores_integers || table_get(&settling->compared, piece));
-  if (definition->condition)
-    definition->condition = settle(settling, definition->condition, false);
-  EACH (target, definition->targets)
-    *target = settle(settling, *target, false);
-}
-
 void settle_compared_values(PieceGraph *graph) {
-  Settling settling = {.graph = graph};
-  for (int at = graph->pieces.count - 1; at >= 0; at--)
-    settle_piece(&settling, graph->pieces.items[at]);
+  Settling settling = {0};
+  for (int at = graph->pieces.count - 1; at >= 0; at--) {
+    Piece *piece = graph->pieces.items[at];
+    Definition *definition = &piece->definition;
+    settling = (Settling){graph, settling.compared, settling.simple, .piece = piece};
+    bool is_compared =
+        type_kind(definition->tensor->type) != KIND_FLOAT || table_get(&settling.compared, piece);
+    definition->value = settle(&settling, definition->value, is_compared);
+    if (definition->condition)
+      definition->condition = settle(&settling, definition->condition, false);
+    EACH (target, definition->targets)
+      *target = settle(&settling, *target, false);
+  }
 }

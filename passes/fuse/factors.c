@@ -77,10 +77,9 @@ void narrow_factors(PieceGraph *graph) {
   Context *context = graph->context;
   Uses uses = {.graph = graph};
   Pieces pieces = graph->pieces;
-  EACH (piece, pieces) {
+  EACH (piece, pieces)
     EACH (root, definition_roots(context, &(*piece)->definition))
       mark_wide(&uses, *root);
-  }
   graph->pieces = (Pieces){0};
   EACH (piece, pieces) {
     Tensor *tensor = (*piece)->definition.tensor;

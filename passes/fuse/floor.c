@@ -50,8 +50,9 @@ static void visit(FloorWalk *walk, Expr *e, Points scope);
 
 // A test of data cannot spare itself. Tests of indices come before it, and those of integers before floats.
 static void visit_condition(FloorWalk *walk, Expr *condition, Points scope) {
+  Exprs tests = expr_conjuncts(walk->context, condition);
   for (int turn = 0; turn < 3; turn++)
-    EACH (test, expr_conjuncts(walk->context, condition)) {
+    EACH (test, tests) {
       bool compares_floats = (*test)->count && (*test)->operands[0]->kind == KIND_FLOAT;
       if (turn != (holds_data(walk->counter, *test) ? 1 + compares_floats : 0))
         continue;
@@ -62,14 +63,10 @@ static void visit_condition(FloorWalk *walk, Expr *condition, Points scope) {
 
 // A node that is reached in several ways takes about the widest of their scopes.
 static void visit(FloorWalk *walk, Expr *e, Points scope) {
-  Context *context = walk->context;
   Points *known = table_get(&walk->scopes, e);
-  if (!e->count && e->op != OP_READ)
+  if ((!e->count && e->op != OP_READ) || scope.weight <= (known ? 1.5 * known->weight : 0))
     return;
-  if (scope.weight <= (known ? 1.5 * known->weight : 0))
-    return;
-  known = NEW(context, Points);
-  table_set(context, &walk->scopes, e, known);
+  known = TABLE_RECORD(walk->context, &walk->scopes, e, Points);
   *known = e->op == OP_REDUCE ? narrowed(walk, scope, terms_that_count(&walk->supports, e)) : scope;
   for (int k = 0; k < e->count; k++)
     if (e->op == OP_SELECT && k > 0)
@@ -222,11 +219,9 @@ static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
     work->operations = scope.weight * work->dense_operations;
   }
   walk->scopes = (Table){0};
-  Exprs roots = definition_roots(walk->context, definition),
-        nodes = definition_nodes(walk->context, definition);
-  EACH (root, roots)
+  EACH (root, definition_roots(walk->context, definition))
     visit(walk, *root, scope);
-  EACH (node, nodes) {
+  EACH (node, definition_nodes(walk->context, definition)) {
     const Points *own = table_get(&walk->scopes, *node);
     if (own && (*node)->op != OP_READ)
       add_arithmetic(walk, *node, *own, step || definition->step, work);

@@ -107,8 +107,7 @@ static void start_kernels(Planner *planner, bool searches) {
 
 // A kernel that both feeds the new one and reads it can go neither first nor last, so its members part.
 static void part_cycles(Planner *planner, Change *change, Piece *added) {
-  Pieces loaded = added->home->loaded;
-  EACH (piece, loaded) {
+  EACH (piece, added->home->loaded) {
     const Fused *feeder = (*piece)->home;
     if (CONTAINS(feeder->loaded, added) && !feeder->members.items[0]->is_settled)
       EACH (member, feeder->members)
@@ -229,6 +228,8 @@ static FusionPlan make_plan(Planner *planner, const Program *program) {
   bool is_complete = planner->choices.complete;
   PieceGraph *graph = planner->graph =
       cut_into_pieces(context, program, planner->request, pair_copies(context, program, &planner->choices));
+  EACH (piece, graph->pieces)
+    trace_indices(graph, *piece);
   follow_choices(planner);
   bool searches = !is_complete && !request_disables(planner->request, "fusion");
   bool *is_between = NEW_ARRAY(context, bool, graph->pieces.count + 1);

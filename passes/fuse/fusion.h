@@ -50,4 +50,8 @@ typedef double (*CostFunction)(Nest *nest, void *state);
 FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
                        const FusionChoices *forced, CostFunction cost, void *state);
 
+// Whether the nest stores a maximum of sums, shifts sums by one that it loads, or stores steady sums
+// (steady.c).
+bool has_steady_scores(Context *context, const Nest *nest);
+
 #endif

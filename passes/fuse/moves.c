@@ -45,8 +45,7 @@ static Move *heap_join(Move *a, Move *b) {
 
 static Pieces family_of(Planner *planner, Piece *piece) {
   Pieces family = just(planner->context, piece);
-  Pieces computed = fused_for(planner, family)->computed;
-  EACH (inner, computed) {
+  EACH (inner, fused_for(planner, family)->computed) {
     Pieces more = pieces_with(planner->context, family, *inner);
     if ((*inner)->reduces && !(*inner)->is_settled && more.count <= MAX_MEMBERS &&
         (*inner)->definition.indices.count == piece->definition.indices.count &&
@@ -271,27 +270,24 @@ static void offer_merges(Planner *planner, Move **heap, int since) {
   }
 }
 
-// A move's gain is worked out again when it comes to the top. Returns whether any was on offer.
-static bool play_round(Planner *planner, int storage_since, int merges_since) {
-  Move *heap = NULL;
-  EACH (piece, planner->graph->pieces)
-    if ((*piece)->changed >= storage_since)
-      offer_storage(planner, &heap, *piece);
-  if (!planner->is_drafting && !request_disables(planner->request, "reduction-fusion"))
-    offer_merges(planner, &heap, merges_since);
-  bool has_moves = heap;
-  planner->round++;
-  while (heap) {
-    Move *best = heap;
-    heap = heap_join(best->left, best->right);
-    heap = heap_join(heap, try_move(planner, best, best->gain));
-  }
-  return has_moves;
-}
-
+// A move's gain is worked out again when it comes to the top.
 static void play_rounds(Planner *planner, int storage_since, int merges_since) {
-  for (int round = 0; round < MAX_ROUNDS && play_round(planner, storage_since, merges_since); round++)
-    storage_since = merges_since = planner->round;
+  for (int round = 0; round < MAX_ROUNDS; round++) {
+    Move *heap = NULL;
+    EACH (piece, planner->graph->pieces)
+      if ((*piece)->changed >= storage_since)
+        offer_storage(planner, &heap, *piece);
+    if (!planner->is_drafting && !request_disables(planner->request, "reduction-fusion"))
+      offer_merges(planner, &heap, merges_since);
+    storage_since = merges_since = ++planner->round;
+    if (!heap)
+      return;
+    while (heap) {
+      Move *best = heap;
+      heap = heap_join(best->left, best->right);
+      heap = heap_join(heap, try_move(planner, best, best->gain));
+    }
+  }
 }
 
 // Two kernels that cross gain much by merging while both are slow, but are then stuck with tiles that suit

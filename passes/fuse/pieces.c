@@ -1,6 +1,5 @@
 #include "passes/fuse/pieces.h"
 
-#include "passes/fuse/steady.h"
 #include "passes/normal/canonical.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/normal/narrow.h"
@@ -8,7 +7,6 @@
 #include "passes/normal/terms.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { ARGUMENTS_OF_A_LAYER = 8 };
 
@@ -50,10 +48,7 @@ bool piece_fills_memory(const PieceGraph *graph, const Piece *piece) {
 static const char *part_name(Cutter *cutter) {
   const char *name =
       format_string(cutter->context, "%s.%d", cutter->definition->tensor->name, ++cutter->parts);
-  EACH (definition, cutter->graph->program->definitions)
-    if (strcmp((*definition)->tensor->name, name) == 0)
-      return part_name(cutter);
-  return name;
+  return names_a_tensor(cutter->graph->program, name) ? part_name(cutter) : name;
 }
 
 static Tensor *new_intermediate(Cutter *cutter, Kind kind, Exprs shape) {
@@ -127,11 +122,10 @@ static Expr *outline(Cutter *cutter, Expr *e) {
   return expr_read(context, piece->definition.tensor, subscripts.items);
 }
 
-static bool only_moves_data(const Expr *e) {
+static bool only_moves_data(Expr *e) {
+  e = expr_unwidened(e);
   if (e->op == OP_SELECT)
     return only_moves_data(e->operands[1]) && only_moves_data(e->operands[2]);
-  if (e->op == OP_TO_FLOAT || e->op == OP_TO_INTEGER)
-    return only_moves_data(e->operands[0]);
   return e->op == OP_READ || e->op == OP_CONSTANT;
 }
 
@@ -163,9 +157,9 @@ static bool heads_a_side(Factors factors, const Expr *e) {
 
 // Those that the sum's condition can zero come first, and so take the factors that either side could.
 static Factors masked_first(Context *context, Expr *sum) {
-  Factors sorted = {0};
+  Factors factors = varying_factors(context, sum), sorted = {0};
   for (int is_masked = 1; is_masked >= 0; is_masked--)
-    EACH (factor, varying_factors(context, sum))
+    EACH (factor, factors)
       if (exprs_within(reduce_condition(sum)->free, factor->value->free) == is_masked)
         PUSH(context, sorted, *factor);
   return sorted;
@@ -412,10 +406,8 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
     graph->layer_bytes = fmax(graph->layer_bytes, ARGUMENTS_OF_A_LAYER * bytes);
   }
   graph->layer_bytes = fmin(graph->layer_bytes, graph->argument_bytes);
-  EACH (piece, graph->pieces) {
+  EACH (piece, graph->pieces)
     (*piece)->bytes = typical_bytes(context, &graph->typical, (*piece)->definition.tensor);
-    trace_indices(graph, *piece);
-  }
   mark_loose_scores(graph);
   return graph;
 }

@@ -41,7 +41,7 @@ struct Piece {
   bool holds_reduction; // itself or through what it reads
   bool is_repeated;     // read inside a reduction, or by a piece with more indices
   bool is_fragile;      // its last bits depend on the schedule, and reach a comparison or a maximum
-  bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.h
+  bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.c
   double bytes;         // at the typical sizes
 
   // In the plan under study.
@@ -104,10 +104,11 @@ void settle_compared_values(PieceGraph *graph);
 // those that have other readers too. Numbers the pieces anew.
 void narrow_factors(PieceGraph *graph);
 
-// subscripted.c
-// Needs the pieces that it reads to have been traced.
-void trace_indices(const PieceGraph *graph, Piece *piece);
-// Of the largest tensor that has an axis in both, or 0.
-double points_in_common(Subscripted a, Subscripted b);
+// steady.c
+// Sets `is_steady` on the tensors of the scores whose maximum is an argument, for the case that they are
+// stored.
+void mark_steady_pieces(PieceGraph *graph);
+// Sets `is_loose_score`. Needs the sizes of the pieces.
+void mark_loose_scores(PieceGraph *graph);
 
 #endif

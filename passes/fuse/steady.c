@@ -1,5 +1,13 @@
-#include "passes/fuse/steady.h"
-
+// A maximum of scores that one kernel stores must match, bit for bit, the scores that another computes again:
+// at 1e9 the last bit is 64, which leaves exp(s - m) nothing or overflows it. Gradients do this with what the
+// forward op saved, so the two kernels need not even be of one program.
+//
+// A dot adds its terms in one order whatever its tiles, but a plain sum or a split one does not. So such
+// scores are steady: the cost model has them computed by dots, on tensor cores if their type suits those.
+// Scores that no dot can make, such as those of a scan, are loose: the planner has them evaluated only once,
+// where they are few enough to store.
+#include "passes/fuse/fusion.h"
+#include "passes/fuse/pieces.h"
 #include "passes/normal/regroup.h"
 #include "passes/normal/terms.h"
 
@@ -87,7 +95,7 @@ static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table
 
 void mark_loose_scores(PieceGraph *graph) {
   Table in_maximum = {0}, in_exponent = {0};
-  EACH (piece, graph->pieces) {
+  EACH (piece, graph->pieces)
     EACH (node, definition_nodes(graph->context, &(*piece)->definition)) {
       Expr *e = *node;
       if (is_reduction(e, REDUCE_MAX) || is_reduction(e, REDUCE_MIN))
@@ -95,7 +103,6 @@ void mark_loose_scores(PieceGraph *graph) {
       else if (e->op == OP_EXP || e->op == OP_EXP2 || is_reduction(e, REDUCE_LOGSUMEXP))
         gather_ordered(graph, *piece, e->operands[0], &in_exponent);
     }
-  }
   EACH (piece, graph->pieces)
     (*piece)->is_loose_score = table_get(&in_maximum, *piece) && table_get(&in_exponent, *piece) &&
                                (*piece)->bytes <= 2 * graph->argument_bytes;

@@ -4,12 +4,11 @@
 
 // A tile is loaded whole, so a recurrence that leaves out its later steps by a condition loads them too. They
 // may then be multiplied by zero, which would not stop a stray NaN.
-static bool loads_later_steps(Context *context, const Facts *facts, const Nest *nest, const Write *write) {
-  Exprs reads = nest->step ? nodes_of_op(context, write->value, OP_READ) : (Exprs){0};
-  EACH (read, reads)
+static bool loads_later_steps(Context *context, const Facts *facts, const Expr *step, const Write *write) {
+  EACH (read, nodes_of_op(context, write->value, OP_READ))
     for (int axis = 0; (*read)->tensor == write->tensor && axis < write->subscripts.count; axis++) {
       Expr *written = write->subscripts.items[axis], *loaded = (*read)->operands[axis];
-      if (expr_uses(written, nest->step) && !proves(context, facts, expr_less(context, loaded, written)) &&
+      if (expr_uses(written, step) && !proves(context, facts, expr_less(context, loaded, written)) &&
           !proves(context, facts, expr_less(context, written, loaded)))
         return true;
     }
@@ -44,7 +43,7 @@ Tensors plan_fills(Memory *memory, const Nest *nest, Nests *clearing) {
   Tensors filled = {0};
   EACH (write, nest->writes) {
     if (!write->adds && !leaves_gaps(context, memory->facts, write) &&
-        !loads_later_steps(context, memory->facts, nest, write))
+        !(nest->step && loads_later_steps(context, memory->facts, nest->step, write)))
       continue;
     if (write->tensor->role == TENSOR_INTERMEDIATE || memory_assume_dense(memory, write->tensor))
       PUSH(context, filled, write->tensor);

@@ -1,12 +1,10 @@
 #include "passes/launch/graph.h"
 
-#include <stdlib.h>
-
 // A value's stay in memory, from the launch that fills or first writes it to the last that uses it. A value
 // that overwrites another in place prolongs that one's stay.
 typedef struct {
   Tensors values;
-  int number, first, last;
+  int first, last;
   Expr *bytes;
   int64_t typical_bytes;
   bool is_filled;
@@ -18,19 +16,22 @@ typedef struct {
   Memory *memory;
   const Typical *typical;
   Table of_value;
-  Lifetimes all;
+  Lifetimes all; // the largest first
 } LifetimeWalk;
 
 static void note_use(LifetimeWalk *walk, Tensor *tensor, int first, int last, bool fills) {
   Context *context = walk->context;
-  if (!tensor || tensor->role != TENSOR_INTERMEDIATE || tensor->complaint)
+  if (tensor->role != TENSOR_INTERMEDIATE || tensor->complaint)
     return;
   Lifetime *life = TABLE_RECORD(context, &walk->of_value, tensor, Lifetime);
   if (!life->bytes) {
-    *life = (Lifetime){.number = walk->all.count, first, .bytes = intermediate_bytes(walk->memory, tensor)};
+    *life = (Lifetime){.first = first, .bytes = intermediate_bytes(walk->memory, tensor)};
     life->typical_bytes = typical_value(context, walk->typical, life->bytes);
     PUSH(context, life->values, tensor);
-    PUSH(context, walk->all, life);
+    int at = walk->all.count;
+    while (at > 0 && walk->all.items[at - 1]->typical_bytes < life->typical_bytes)
+      at--;
+    INSERT(context, walk->all, at, life);
   }
   life->last = last;
   life->is_filled |= fills;
@@ -48,8 +49,8 @@ static void note_uses(LifetimeWalk *walk, LaunchGraph graph) {
       note_use(walk, *tensor, first, last, true);
     EACH (write, graph.items[at].nest->writes)
       note_use(walk, write->tensor, first, last, false);
-    EACH (node, nest_nodes(walk->context, graph.items[at].nest))
-      note_use(walk, (*node)->op == OP_READ ? (*node)->tensor : NULL, first, last, false);
+    EACH (read, exprs_with_op(walk->context, nest_nodes(walk->context, graph.items[at].nest), OP_READ))
+      note_use(walk, (*read)->tensor, first, last, false);
   }
 }
 
@@ -68,13 +69,6 @@ static void overwrite_in_place(LifetimeWalk *walk, const LaunchNode *node, int a
     table_set(walk->context, &walk->of_value, result, host);
     return;
   }
-}
-
-static int compare_by_size(const void *left, const void *right) {
-  const Lifetime *a = *(Lifetime *const *)left, *b = *(Lifetime *const *)right;
-  return a->typical_bytes == b->typical_bytes  ? a->number - b->number
-         : a->typical_bytes < b->typical_bytes ? 1
-                                               : -1;
 }
 
 // A fill clears a whole buffer, so a value that is filled must be the largest there at all sizes.
@@ -104,13 +98,12 @@ static Lifetimes *free_buffer(const LifetimeWalk *walk, Lifetimes *buffers, int 
 
 static Buffer buffer_for(Context *context, Lifetimes tenants) {
   Buffer buffer = {.bytes = tenants.items[0]->bytes};
-  Exprs sizes = {0};
+  Table sizes = {0};
   EACH (life, tenants) {
-    exprs_add_once(context, &sizes, (*life)->bytes);
+    if (table_add(context, &sizes, (*life)->bytes))
+      buffer.bytes = expr_binary(context, OP_MAX, buffer.bytes, (*life)->bytes);
     PUSH_ALL(context, buffer.tenants, (*life)->values);
   }
-  EACH (bytes, sizes)
-    buffer.bytes = expr_binary(context, OP_MAX, buffer.bytes, *bytes);
   return buffer;
 }
 
@@ -122,8 +115,6 @@ void assign_buffers(Memory *memory, const Typical *typical, LaunchGraph graph, b
   note_uses(&walk, graph);
   for (int at = 0; at < graph.count && reuses; at++)
     overwrite_in_place(&walk, &graph.items[at], at);
-  if (walk.all.count)
-    qsort(walk.all.items, (size_t)walk.all.count, sizeof(Lifetime *), compare_by_size);
   Lifetimes *buffers = NEW_ARRAY(context, Lifetimes, walk.all.count);
   int count = 0;
   EACH (life, walk.all) {

@@ -2,15 +2,13 @@
 #include "passes/normal/terms.h"
 
 // Whether `read` is the nest's only one of its tensor, and no reduction or scan carries it to other points.
-static bool stays_at_its_point(Context *context, Exprs nodes, const Expr *read) {
-  Table folded = {0};
-  EACH (node, nodes) {
-    if ((*node)->op == OP_READ && (*node)->tensor == read->tensor && *node != read)
+static bool stays_at_its_point(Context *context, Exprs nodes, Expr *read) {
+  Search search = {.context = context, .nodes = {&read, 1, 1}};
+  EACH (node, nodes)
+    if (((*node)->op == OP_READ && (*node)->tensor == read->tensor && *node != read) ||
+        (((*node)->op == OP_REDUCE || (*node)->op == OP_SCAN) && search_finds(&search, *node)))
       return false;
-    if ((*node)->op == OP_REDUCE || (*node)->op == OP_SCAN)
-      expr_collect(context, *node, &folded, &(Exprs){0});
-  }
-  return !table_get(&folded, read);
+  return true;
 }
 
 Tensors overwritable_reads(Context *context, const Nest *nest, const Kernel *kernel, const Launch *launch) {
@@ -21,12 +19,11 @@ Tensors overwritable_reads(Context *context, const Nest *nest, const Kernel *ker
       !expr_is_true(write->condition) || !same_exprs(write->subscripts, write->indices))
     return tensors;
   Exprs nodes = nest_nodes(context, nest);
-  EACH (node, nodes) {
-    Tensor *tensor = (*node)->op == OP_READ ? (*node)->tensor : NULL;
-    if (tensor && tensor->role == TENSOR_INTERMEDIATE &&
-        type_bits(tensor->type) == type_bits(write->tensor->type) &&
+  EACH (read, exprs_with_op(context, nodes, OP_READ)) {
+    Tensor *tensor = (*read)->tensor;
+    if (tensor->role == TENSOR_INTERMEDIATE && type_bits(tensor->type) == type_bits(write->tensor->type) &&
         same_exprs(tensor->shape, write->tensor->shape) &&
-        same_exprs(expr_operands(*node), write->subscripts) && stays_at_its_point(context, nodes, *node) &&
+        same_exprs(expr_operands(*read), write->subscripts) && stays_at_its_point(context, nodes, *read) &&
         is_loaded_by_one_thread(context, kernel, tensor))
       PUSH(context, tensors, tensor);
   }

@@ -1,6 +1,6 @@
 #include "passes/search/search.h"
 
-#include "passes/fuse/steady.h"
+#include "passes/fuse/fusion.h"
 #include "passes/search/options.h"
 #include "passes/search/pins.h"
 
