@@ -6,7 +6,6 @@
 #include "support/hash.h"
 
 #include <math.h>
-#include <string.h>
 
 #define MOST_STEPS 24
 #define MOST_SHRINKS 6
@@ -26,13 +25,21 @@ typedef struct {
   unsigned listing;         // the latest list that it was offered to
 } Visit;
 
+// The starts with dots, or those without.
+typedef struct {
+  void (*visit)(Mover *mover);
+  Candidates all; // the best first
+  int climbs;
+} Starts;
+
 struct Climber {
   Mover mover; // first, so that it leads back here
   Formed formed;
   Choice fixed;
-  Table visits, keys;
-  Candidates starts, list; // the list has the best first
-  Candidates landmarks;    // where climbs began and ended
+  Table visits;
+  Starts with_dots, plain, *filling;
+  Candidates list;      // the best first
+  Candidates landmarks; // where climbs began and ended
   int capacity;
   unsigned listing;
   Candidate best; // of the climb in hand
@@ -136,20 +143,22 @@ static Visit *visit_of(Climber *climber, Choice *choice) {
   return visit;
 }
 
+static void insert_in_order(Context *context, Candidates *list, const Choice *choice, double us) {
+  int at = list->count;
+  while (at > 0 && list->items[at - 1].us > us)
+    at--;
+  INSERT(context, *list, at, (Candidate){*choice, us});
+}
+
 static void offer(Climber *climber, const Choice *choice, Visit *visit) {
   Candidates *list = &climber->list;
-  if (!isfinite(visit->us) || visit->is_lowered || visit->listing == climber->listing)
+  bool is_full = list->count == climber->capacity;
+  if (visit->us >= (is_full ? LAST(*list).us : INFINITY) || visit->is_lowered ||
+      visit->listing == climber->listing)
     return;
   visit->listing = climber->listing;
-  int at = list->count;
-  while (at > 0 && list->items[at - 1].us > visit->us)
-    at--;
-  if (at == climber->capacity)
-    return;
-  if (list->count < climber->capacity)
-    PUSH(climber->mover.setting->context, *list, (Candidate){0});
-  memmove(list->items + at + 1, list->items + at, sizeof(Candidate) * (size_t)(list->count - 1 - at));
-  list->items[at] = (Candidate){*choice, visit->us};
+  list->count -= is_full;
+  insert_in_order(climber->mover.setting->context, list, choice, visit->us);
 }
 
 static void step_to(Mover *mover, Choice choice) {
@@ -186,7 +195,7 @@ static void add_start(Mover *mover, Choice start) {
     shrink_largest(climber, &start);
   }
   if (isfinite(climber->best.us))
-    PUSH(mover->setting->context, climber->starts, climber->best);
+    insert_in_order(mover->setting->context, &climber->filling->all, &climber->best.choice, climber->best.us);
 }
 
 // Each step goes on from the best so far, even within one round of them. A climb ends where another has been.
@@ -205,43 +214,19 @@ static void climb_from(Climber *climber, Candidate start) {
   }
 }
 
-static void climb_from_best(Climber *climber, void (*visit_starts)(Mover *), int count, double hopeless_us) {
-  climber->starts.count = 0;
+static void climb_from_best(Climber *climber, Starts *starts, int count, double hopeless_us) {
+  Context *context = climber->mover.setting->context;
+  climber->filling = starts;
   climber->mover.visit = add_start;
-  visit_starts(&climber->mover);
-  for (; count > 0 && climber->starts.count; count--) {
-    Candidate *best = climber->starts.items;
-    EACH (start, climber->starts)
-      best = start->us < best->us ? start : best;
-    Candidate start = *best;
-    *best = climber->starts.items[--climber->starts.count];
+  if (!starts->climbs)
+    starts->visit(&climber->mover);
+  while (starts->climbs < smaller(count, starts->all.count) &&
+         (!starts->climbs || climber->list.items[0].us <= hopeless_us)) {
+    Candidate start = starts->all.items[starts->climbs++];
     climb_from(climber, start);
-    PUSH(climber->mover.setting->context, climber->landmarks, climber->best);
-    if (count > 2)
-      PUSH(climber->mover.setting->context, climber->landmarks, start);
-    if (climber->list.items[0].us > hopeless_us)
-      break;
+    PUSH(context, climber->landmarks, climber->best);
+    PUSH(context, climber->landmarks, start);
   }
-}
-
-Climber *climber_for(const Setting *setting, const Formed *formed, Choice fixed) {
-  Climber *climber = NEW(setting->context, Climber);
-  climber->formed = *formed;
-  climber->fixed = fixed;
-  climber->mover = mover_for(setting, formed->survey, &climber->fixed);
-  return climber;
-}
-
-const Formed *climber_formed(const Climber *climber) {
-  return &climber->formed;
-}
-
-const void *climber_key(Climber *climber, int number) {
-  const void *slot = (const void *)(uintptr_t)(number + 1);
-  if (!table_get(&climber->keys, slot))
-    table_set(climber->mover.setting->context, &climber->keys, slot,
-              NEW(climber->mover.setting->context, char));
-  return table_get(&climber->keys, slot);
 }
 
 static void begin_list(Climber *climber, int capacity) {
@@ -250,14 +235,28 @@ static void begin_list(Climber *climber, int capacity) {
   climber->listing++;
 }
 
-Candidates shortlist(Climber *climber, int starts, int count, double hopeless_us) {
-  const Mover *mover = &climber->mover;
+Climber *climber_for(const Setting *setting, const Formed *formed, Choice fixed, int count) {
+  Climber *climber = NEW(setting->context, Climber);
+  *climber = (Climber){.formed = *formed,
+                       .fixed = fixed,
+                       .with_dots.visit = visit_starts_with_dots,
+                       .plain.visit = visit_plain_starts};
+  climber->mover = mover_for(setting, formed->survey, &climber->fixed);
   begin_list(climber, count);
+  return climber;
+}
+
+const Formed *climber_formed(const Climber *climber) {
+  return &climber->formed;
+}
+
+Candidates shortlist(Climber *climber, int starts, double hopeless_us) {
+  const Mover *mover = &climber->mover;
   if (mover->sides)
-    climb_from_best(climber, visit_starts_with_dots, starts, hopeless_us);
+    climb_from_best(climber, &climber->with_dots, starts, hopeless_us);
   double best_us = climber->list.count ? climber->list.items[0].us : INFINITY;
   if (fmin(best_us, hopeless_us) > computing_us(mover->setting, mover->survey, false))
-    climb_from_best(climber, visit_plain_starts, starts, hopeless_us);
+    climb_from_best(climber, &climber->plain, starts, hopeless_us);
   return climber->list;
 }
 
@@ -278,9 +277,11 @@ Candidates neighbours(Climber *climber, const Choice *from) {
   return climber->list;
 }
 
-void mark_lowered(Climber *climber, const Choice *choice) {
-  Choice copy = *choice;
-  visit_of(climber, &copy)->is_lowered = true;
+bool claim_choice(Climber *climber, Choice choice) {
+  Visit *visit = visit_of(climber, &choice);
+  bool is_new = !visit->is_lowered;
+  visit->is_lowered = true;
+  return is_new;
 }
 
 bool shrink_candidate(Climber *climber, Candidate *candidate) {

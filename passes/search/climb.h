@@ -12,18 +12,18 @@ typedef VECTOR(Candidate) Candidates;
 
 typedef struct Climber Climber;
 
-// All its choices agree with `fixed`, as pinned_choice gives it.
-Climber *climber_for(const Setting *setting, const Formed *formed, Choice fixed);
+// All its choices agree with `fixed`, as pinned_choice gives it. Its shortlist holds at most `count`.
+Climber *climber_for(const Setting *setting, const Formed *formed, Choice fixed, int count);
 const Formed *climber_formed(const Climber *climber);
-// A pointer that stands for this climber and a number.
-const void *climber_key(Climber *climber, int number);
 
-// These list the best first, and leave out those that were marked. Landmarks are where the climbs of the
-// shortlist began and ended. It tries no further start once a climb has ended above `hopeless_us`.
-Candidates shortlist(Climber *climber, int starts, int count, double hopeless_us);
+// These list the best first. The shortlist comes of climbs from so many starts in all, but none is added once
+// they have ended above `hopeless_us`. It grows from call to call, until another list is asked for. Landmarks
+// are where those climbs began and ended.
+Candidates shortlist(Climber *climber, int starts, double hopeless_us);
 Candidates landmarks(Climber *climber);
 Candidates neighbours(Climber *climber, const Choice *from);
-void mark_lowered(Climber *climber, const Choice *choice);
+// Keeps it out of later lists. False if it was claimed before.
+bool claim_choice(Climber *climber, Choice choice);
 // Halves its largest tile, and gives up sharing among blocks. False if nothing is left to give up.
 bool shrink_candidate(Climber *climber, Candidate *candidate);
 

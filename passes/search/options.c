@@ -1,5 +1,6 @@
 #include "passes/search/options.h"
 
+#include "ir/nest/closed.h"
 #include "passes/search/lower.h"
 #include "passes/search/pins.h"
 
@@ -12,6 +13,8 @@
 #define TRIES_FOR_EACH 4
 // A form whose first climb ends so far above the best option is given no second.
 #define HOPELESS 1.2
+// Further climbs seldom find a schedule that is so many times faster than the first.
+#define PROMISING 2.5
 // More launches cost the host time too, so they must gain this share of the kernel's time, within limits.
 #define LAUNCH_SHARE 0.12
 #define LEAST_LAUNCH_US 1.0
@@ -23,39 +26,39 @@
 #define MISLED 1.25
 #define WORTH_US 50
 
-double weight_to_beat(const Options *options) {
+// What a new option must weigh less than, to be among the best.
+static double weight_to_beat(const Options *options) {
   return options->best.count < options->count ? INFINITY : LAST(options->best)->weight;
 }
 
 // Options of just one weight differ in something that no pass heeds.
 static void list_option(Options *options, Option *option) {
-  EACH (listed, options->best)
-    if ((*listed)->weight == option->weight)
-      return;
-  PUSH(options->setting->context, options->best, option);
-  Option **best = options->best.items;
-  for (int at = options->best.count - 1; at > 0 && best[at - 1]->weight > option->weight; at--) {
-    best[at] = best[at - 1];
-    best[at - 1] = option;
-  }
+  int at = 0;
+  while (at < options->best.count && options->best.items[at]->weight < option->weight)
+    at++;
+  if (at < options->best.count && options->best.items[at]->weight == option->weight)
+    return;
+  INSERT(options->setting->context, options->best, at, option);
   options->best.count = (int)smaller(options->best.count, options->count);
 }
 
-// Found once for each `key`.
-static double helpers_us(Options *options, const void *key, Nests nests) {
-  double *us = nests.count ? table_get(&options->helpers, key) : &(double){0};
-  if (!us) {
-    table_set(options->setting->context, &options->helpers, key, us = NEW(options->setting->context, double));
-    EACH (nest, nests)
-      *us += helper_us(options->setting, *nest);
-  }
-  return *us;
-}
-
-static double before_us(Options *options, const Kernels *kernels) {
+// Many compositions have the same helpers, so each distinct one is searched once.
+static double helpers_us(Options *options, Nests nests) {
+  Context *context = options->setting->context;
   double us = 0;
-  EACH (nest, kernels->before)
-    us += helpers_us(options, *nest, (Nests){nest, 1, 1});
+  EACH (nest, nests) {
+    double *known = table_get(&options->helpers, *nest);
+    if (!known) {
+      void **slot =
+          key_slot(context, &options->distinct_helpers, nest_close(context, options->setting, *nest, NULL));
+      if (!*slot) {
+        *slot = NEW(context, double);
+        *(double *)*slot = helper_us(options->setting, *nest);
+      }
+      table_set(context, &options->helpers, *nest, known = *slot);
+    }
+    us += *known;
+  }
   return us;
 }
 
@@ -88,14 +91,12 @@ static void price_option(Options *options, Option *option, const Geometry *geome
       (Scheduled){option->kernels.nest,
                   lowered->schedule,
                   {price.us, price.limit, operations_of(geometry), bytes, geometry->tiles, *features}};
-  double us = price.us + risk_us(formed, geometry, price.us) - overlapped_launch_us(setting->target);
-  us = typical_launches(setting, option->kernels.nest) * us + before_us(options, &option->kernels);
+  double us = added_us(setting, option->kernels.nest, price.us + risk_us(formed, geometry, price.us)) +
+              helpers_us(options, option->kernels.before);
   if (option->kernels.before.count || option->kernels.after.count)
     us += fmin(fmax(LAUNCH_SHARE * price.us, LEAST_LAUNCH_US), MOST_LAUNCH_US);
-  // Merges of about as many parts take about as long, whatever the tiles.
   if (us < weight_to_beat(options))
-    us +=
-        helpers_us(options, climber_key(option->climber, (int)log2(geometry->parts)), option->kernels.after);
+    us += helpers_us(options, option->kernels.after);
   option->weight = lowered->misfit ? INFINITY : us * (1 + formed->margin);
 }
 
@@ -109,7 +110,7 @@ static Option *weigh_choice(Options *options, Climber *climber, const Candidate 
   const Kernels *kernels = &option->kernels;
   Geometry geometry;
   Features begun;
-  mark_lowered(climber, &option->choice);
+  claim_choice(climber, option->choice);
   ENSURE(setting->context, geometry_of(setting, formed->survey, &option->choice, &geometry, &begun));
   if (formed->realise)
     formed->realise(formed, &geometry, candidate->us, &option->kernels);
@@ -135,12 +136,11 @@ static Option *weigh_choice(Options *options, Climber *climber, const Candidate 
 }
 
 static double least_weight(Options *options, const Formed *formed, double us) {
-  const Setting *setting = options->setting;
-  us = typical_launches(setting, formed->kernels.nest) * (us - overlapped_launch_us(setting->target));
-  return (us / BOUND_ERROR + before_us(options, &formed->kernels)) * (1 + formed->margin);
+  us = added_us(options->setting, formed->kernels.nest, us) / BOUND_ERROR;
+  return (us + helpers_us(options, formed->kernels.before)) * (1 + formed->margin);
 }
 
-static const Option *lighter(const Option *a, const Option *b) {
+const Option *lighter(const Option *a, const Option *b) {
   return !a || (b && b->weight < a->weight) ? b : a;
 }
 
@@ -159,53 +159,74 @@ static bool could_win(Options *options, const Formed *formed) {
   EACH (nest, formed->kernels.before)
     copied += tensor_typical_bytes(setting, (*nest)->writes.items[0].tensor);
   return least + copied / setting->target->card.memory_bytes_per_us < weight_to_beat(options) &&
-         least + before_us(options, &formed->kernels) < weight_to_beat(options);
+         least + helpers_us(options, formed->kernels.before) < weight_to_beat(options);
 }
 
-static bool is_content(const Options *options, const Option *option) {
-  return option && option->main.estimate.us < options->diligence.contentment * option->bound_us;
+// Whether nothing that the bound puts at `us` is worth a look beside this option.
+static bool is_content(const Options *options, const Option *option, double us) {
+  return option && us >= option->bound_us &&
+         option->main.estimate.us < options->diligence.contentment * option->bound_us;
 }
 
-// The best of the first `wanted` candidates that fit.
-static const Option *weigh_list(Options *options, Climber *climber, Candidates candidates, int wanted) {
-  const Option *best = NULL;
+// Weighs the first `wanted` new candidates that fit.
+static void weigh_list(Options *options, Lead *lead, Candidates candidates, int wanted) {
   int unfit_clusters = 0;
-  for (int i = 0; i < candidates.count && (wanted > 0 || options->best.count < options->count); i++) {
-    if (is_content(options, best) ||
-        least_weight(options, climber_formed(climber), candidates.items[i].us) >= weight_to_beat(options))
+  EACH (candidate, candidates) {
+    if ((wanted <= 0 && options->best.count == options->count) ||
+        is_content(options, lead->best, candidate->us) ||
+        least_weight(options, climber_formed(lead->climber), candidate->us) >= weight_to_beat(options))
       break;
     // What keeps blocks from sharing one tile mostly keeps them from sharing any.
-    bool is_shared = candidates.items[i].choice.with.blocks > 1;
-    if (is_shared && unfit_clusters >= 2)
+    bool is_shared = candidate->choice.with.blocks > 1;
+    if ((is_shared && unfit_clusters >= 2) || !claim_choice(lead->climber, candidate->choice))
       continue;
-    const Option *option = weigh_choice(options, climber, &candidates.items[i]);
+    const Option *option = weigh_choice(options, lead->climber, candidate);
     unfit_clusters += is_shared && !option;
     wanted -= option != NULL;
-    best = lighter(best, option);
+    lead->best = lighter(lead->best, option);
   }
-  return best;
+}
+
+static Candidates climb(Options *options, const Lead *lead, int starts) {
+  const Kernels *kernels = &climber_formed(lead->climber)->kernels;
+  double room_us = (weight_to_beat(options) - helpers_us(options, kernels->before)) /
+                   typical_launches(options->setting, kernels->nest);
+  return shortlist(lead->climber, starts,
+                   HOPELESS * room_us + overlapped_launch_us(options->setting->target));
+}
+
+static void pursue(Options *options, Lead *lead) {
+  const Diligence *diligence = &options->diligence;
+  Candidates candidates = climb(options, lead, diligence->starts);
+  weigh_list(options, lead, candidates, (int)larger(diligence->shortlist, options->count - 1));
+  // The shortlist often lies around one summit, so that one error of the bound spoils it all.
+  weigh_list(options, lead, landmarks(lead->climber), diligence->landmarks);
+  if (!lead->best && candidates.count &&
+      least_weight(options, climber_formed(lead->climber), candidates.items[0].us) < weight_to_beat(options))
+    lead->best = shrink_until_fit(options, lead->climber, candidates.items[0]);
+}
+
+static double promise(const Lead *lead) {
+  return lead->best ? lead->best->weight : INFINITY;
 }
 
 const Option *weigh_formed(Options *options, const Formed *formed) {
+  const Setting *setting = options->setting;
   // A form that was not asked for must not make a fault of pins that suit the nest as it is.
   if (options->best.count &&
       ((options->pins && !pins_suit(formed->survey, options->pins)) || !could_win(options, formed)))
     return NULL;
-  int wanted = (int)larger(options->diligence.shortlist, options->count);
-  Climber *climber =
-      climber_for(options->setting, formed, pinned_choice(options->setting, formed, options->pins));
-  double room_us = (weight_to_beat(options) - before_us(options, &formed->kernels)) /
-                   typical_launches(options->setting, formed->kernels.nest);
-  Candidates candidates = shortlist(climber, options->diligence.starts, TRIES_FOR_EACH * wanted,
-                                    HOPELESS * room_us + overlapped_launch_us(options->setting->target));
-  const Option *best = weigh_list(options, climber, candidates, wanted);
-  // The shortlist often lies around one summit, so that one error of the bound spoils it all.
-  if (!is_content(options, best))
-    best = lighter(best, weigh_list(options, climber, landmarks(climber), options->diligence.landmarks));
-  if (best || !candidates.count ||
-      least_weight(options, formed, candidates.items[0].us) >= weight_to_beat(options))
-    return best;
-  return shrink_until_fit(options, climber, candidates.items[0]);
+  int tries = TRIES_FOR_EACH * (int)larger(options->diligence.shortlist + 1, options->count);
+  Lead lead = {climber_for(setting, formed, pinned_choice(setting, formed, options->pins), tries), NULL};
+  weigh_list(options, &lead, climb(options, &lead, 1), 1);
+  int at = 0;
+  while (at < options->leads.count && promise(&options->leads.items[at]) <= promise(&lead))
+    at++;
+  if (options->best.count)
+    INSERT(setting->context, options->leads, at, lead);
+  else
+    pursue(options, &lead);
+  return lead.best;
 }
 
 // Takes the first neighbour that is lighter, trying those first that the bound likes best. Returns the budget
@@ -242,6 +263,9 @@ static bool is_misled(const Option *best) {
 }
 
 void refine_options(Options *options) {
+  EACH (lead, options->leads)
+    if (!lead->best || lead->best->weight < PROMISING * weight_to_beat(options))
+      pursue(options, lead);
   int budget = options->diligence.refinements;
   if (!options->best.count || !budget)
     return;

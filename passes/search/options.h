@@ -8,7 +8,7 @@
 // How hard to search.
 typedef struct {
   int starts;         // to climb from, with dots and without
-  int shortlist;      // schedules to lower that fit, for each composition of forms
+  int shortlist;      // schedules to lower that fit, beyond the first of each composition of forms
   int landmarks;      // likewise, of those where climbs began and ended
   double contentment; // but no more, once a price is within so many times its bound
   int refinements;    // schedules to lower near the best
@@ -25,6 +25,12 @@ typedef struct {
   bool is_refined;
 } Option;
 
+// A composition of forms, which has had one climb so far.
+typedef struct {
+  Climber *climber;
+  const Option *best; // or NULL
+} Lead;
+
 typedef struct {
   const Setting *setting;
   const Pins *pins;
@@ -32,15 +38,17 @@ typedef struct {
   int count;
   VECTOR(Option *) best; // the lightest first
   VECTOR(Option *) all;
+  VECTOR(Lead) leads; // the most promising first
   const char *misfit;
-  Table helpers; // what the kernels that serve a form add
+  Table helpers, distinct_helpers; // what a kernel that serves a form adds: by its nest, and by its key
 } Options;
 
-// What a new option must weigh less than, to be among the best.
-double weight_to_beat(const Options *options);
-// Returns its best option, listed or not; NULL if none fits, or the bound shows that none would be listed.
+// Either may be NULL.
+const Option *lighter(const Option *a, const Option *b);
+// Takes a first look. Returns an option, listed or not; NULL if none fits, or the bound shows that none would
+// be listed.
 const Option *weigh_formed(Options *options, const Formed *formed);
-// Climbs on from the best options.
+// Searches on in the compositions that promise most, and then climbs on from the best options.
 void refine_options(Options *options);
 
 // search.c

@@ -11,8 +11,8 @@
 #define SMALL_KERNEL_US 1.5
 #define IDLE_PROCESSORS 8
 
-static const Diligence HASTY = {.starts = 1, .shortlist = 1};
-static const Diligence BRIEF = {.starts = 3, .shortlist = 3, .landmarks = 1, .contentment = 1.1};
+static const Diligence HASTY = {.starts = 1};
+static const Diligence BRIEF = {.starts = 3, .shortlist = 2, .landmarks = 1, .contentment = 1.1};
 static const Diligence THOROUGH = {
     .starts = 5, .shortlist = 4, .landmarks = 16, .refinements = 24, .further = 48};
 
@@ -20,6 +20,10 @@ double typical_launches(const Setting *setting, const Nest *nest) {
   return nest->step ? (double)larger(
                           typical_value(setting->context, setting->typical, nest->step->symbol->extent), 1)
                     : 1;
+}
+
+double added_us(const Setting *setting, const Nest *nest, double us) {
+  return typical_launches(setting, nest) * (us - overlapped_launch_us(setting->target));
 }
 
 // Weighs `from` as it is and in each composition of the forms from `form` on. Returns the best option of
@@ -41,8 +45,7 @@ static const Option *compose(Options *options, const Formed *from, const Form *f
   EACH (way, ways) {
     if (form->most == 1 && form->policy != FORM_IF_POSSIBLE)
       way->kernels.uses = uses_with(context, way->kernels.uses, (FormUse){form->name, .number = 1});
-    const Option *option = compose(options, way, form + 1);
-    best = !best || (option && option->weight < best->weight) ? option : best;
+    best = lighter(best, compose(options, way, form + 1));
   }
   return best;
 }
@@ -86,16 +89,11 @@ static const Option *weigh_helper(const Setting *setting, const Nest *nest, bool
   return option;
 }
 
-static double added_us(const Setting *setting, const Scheduled *kernel) {
-  return typical_launches(setting, kernel->nest) *
-         (kernel->estimate.us - overlapped_launch_us(setting->target));
-}
-
 double helper_us(const Setting *setting, const Nest *nest) {
   if (nest->sporadic)
     return SEARCH_US;
   const Option *option = weigh_helper(setting, nest, false, HASTY);
-  return option ? added_us(setting, &option->main) : INFINITY;
+  return option ? added_us(setting, nest, option->main.estimate.us) : INFINITY;
 }
 
 // The forms in the order of their table, with those that were declined, so that the text replays exactly.
@@ -111,14 +109,14 @@ static void add_kernel(const Setting *setting, const Option *option, Solution *s
   Scheduled kernel = option->main;
   kernel.schedule.forms = listed_uses(context, option->kernels.uses);
   PUSH(context, solution->kernels, kernel);
-  solution->us += added_us(setting, &kernel);
+  solution->us += added_us(setting, kernel.nest, kernel.estimate.us);
   Expr *needs = contractions_guard(setting, kernel.nest);
   solution->guard = needs ? expr_and(context, solution->guard, needs) : solution->guard;
   EACH (tiling, kernel.schedule.tilings)
     if (tiling->walk == WALK_WHOLE)
-      solution->guard = expr_and(context, solution->guard,
-                                 expr_binary(context, OP_LESS_EQUAL, tiling->index->symbol->extent,
-                                             expr_integer(context, tiling->size)));
+      solution->guard =
+          expr_and(context, solution->guard,
+                   expr_at_most(context, tiling->index->symbol->extent, expr_integer(context, tiling->size)));
 }
 
 static bool add_helpers(const Setting *setting, Nests nests, Diligence diligence, Solution *solution) {

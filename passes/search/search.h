@@ -47,5 +47,7 @@ Solutions search_nest(const Setting *setting, const Nest *nest, const Pins *pins
 double nest_us(const Setting *setting, const Nest *nest);
 // How often the kernel of a nest is launched at the typical sizes; at least once.
 double typical_launches(const Setting *setting, const Nest *nest);
+// What all those launches add to the kernels before them, if one takes `us` by itself.
+double added_us(const Setting *setting, const Nest *nest, double us);
 
 #endif
