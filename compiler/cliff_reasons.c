@@ -211,8 +211,7 @@ static int widest_load(const Inquiry *inquiry, Expr *read) {
   for (int at = 0; evidence->request->layouts && at < parameters->count; at++)
     layout = parameters->items[at] == read->tensor ? evidence->request->layouts[at] : layout;
   int bits = type_bits(read->tensor->type);
-  if (layout.inner_axis < 0 ||
-      nodes_of_op(inquiry->context, read->operands[layout.inner_axis], OP_READ).count)
+  if (layout.inner_axis < 0 || expr_holds(read->operands[layout.inner_axis], OP_READ))
     return bits / 8;
   if (evidence->request->layouts || read->count == 1 || read->tensor->role == TENSOR_INTERMEDIATE)
     return layout.alignment;

@@ -52,15 +52,12 @@ static void list_computed(Assessor *assessor, PlannedKernel *kernel) {
 
 static void list_planned_kernels(Assessor *assessor) {
   Context *context = assessor->context;
-  EACH (names, assessor->compiled->fusion.choices.kernels) {
+  EACH (stored, assessor->compiled->fusion.stored) {
     PlannedKernel *kernel = NEW(context, PlannedKernel);
-    EACH (name, *names) {
-      Piece *piece = piece_named(assessor, *name);
-      ENSURE(context, piece);
-      assessor->storers[piece->number] = kernel;
-      PUSH(context, kernel->computed, piece);
-    }
-    kernel->stored_count = names->count;
+    EACH (piece, *stored)
+      assessor->storers[(*piece)->number] = kernel;
+    PUSH_ALL(context, kernel->computed, *stored);
+    kernel->stored_count = stored->count;
     PUSH(context, assessor->planned, kernel);
   }
   EACH (kernel, assessor->planned)
@@ -186,7 +183,7 @@ static void judge_kernel(const Assessor *assessor, const Evidence *evidence, con
 Floors find_floors(Context *context, const Request *request, const Compiled *compiled) {
   const Program *program = compiled->build->rewritten;
   Target target = target_for(context, request);
-  const PieceGraph *graph = cut_into_pieces(context, program, request, (Table){0});
+  const PieceGraph *graph = compiled->fusion.graph;
   Assessor assessor = {context,
                        compiled,
                        &target,

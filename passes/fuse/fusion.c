@@ -186,7 +186,7 @@ static ValueNames stored_unless_said(Planner *planner) {
 
 static FusionPlan finish(Planner *planner, Grouping kernels) {
   Context *context = planner->context;
-  FusionPlan plan = {.choices.complete = true};
+  FusionPlan plan = {.graph = planner->graph, .choices.complete = true};
   EACH (kernel, kernels) {
     PUSH(context, plan.nests, fused_nest(planner, *kernel));
     nest_verify(context, LAST(plan.nests));
@@ -198,6 +198,7 @@ static FusionPlan finish(Planner *planner, Grouping kernels) {
       LAST(plan.nests)->is_unlisted |= (*member)->is_unlisted;
     }
     PUSH(context, plan.choices.kernels, names);
+    PUSH(context, plan.stored, (*kernel)->members);
   }
   plan.choices.inlined = stored_unless_said(planner);
   explain_plan(planner, &plan);

@@ -3,9 +3,9 @@
 #ifndef TESSEL_PASSES_FUSE_FUSION_H
 #define TESSEL_PASSES_FUSE_FUSION_H
 
-#include "ir/loop/request.h"
 #include "ir/nest/nest.h"
 #include "ir/nest/schedule.h"
+#include "passes/fuse/pieces.h"
 
 typedef VECTOR(const char *) ValueNames;
 
@@ -39,6 +39,8 @@ typedef struct {
 
 typedef struct {
   Nests nests; // in launch order. The intermediate tensors that they write need workspace.
+  const PieceGraph *graph;
+  VECTOR(Pieces) stored; // by each kernel of the choices
   FusionChoices choices;
   VECTOR(FusionNote) notes;
 } FusionPlan;

@@ -115,6 +115,18 @@ def test_only_the_elements_that_are_read_are_bytes(tslc, value, elements):
     assert 0.6 * elements <= plan["needed_bytes"] / 4 - 1000 <= elements
 
 
+def test_a_stored_part_beside_a_copied_output_has_its_floor(tslc):
+    source = """op f(X: f32[M,K], W: f32[N,K]) -> (P: f32[M,N], Y: f32[M]) {
+      p[i,j] = sum[k] X[i,k] * W[j,k]
+      P[i,j] = p[i,j]
+      Y[i] = sum[j] exp(sum[k] X[i,k] * W[j,k]) + max[j] p[i,j]
+    }"""
+    schedule = tslc.write("tessel-schedule 1\nstore Y.3\n", "pinned")
+    plan = json.loads(tslc("explain", tslc.write(source), "--schedule", schedule, "--json").stdout)
+    assert "Y.3" in plan["schedule"]
+    assert 0 < plan["floor_us"] < plan["predicted_us"]
+
+
 def test_a_tiny_kernel_is_no_cliff(tslc):
     plan = explain(tslc, "op f(X: f32[8]) -> (Y: f32[8]) { Y[i] = 2 * X[i] }")
     assert not cliffs(plan)
