@@ -138,8 +138,12 @@ Expr *intern(Context *context, const Expr *model) {
   Expr *e = allocate(context, sizeof(Expr) + (size_t)model->count * sizeof(Expr *));
   *e = *model;
   e->operands = (Expr **)(e + 1);
-  for (int i = 0; i < model->count; i++)
+  _Static_assert(OP_COUNT <= 64, "each op has a bit");
+  e->ops = (uint64_t)1 << e->op;
+  for (int i = 0; i < model->count; i++) {
     e->operands[i] = model->operands[i];
+    e->ops |= e->operands[i]->ops;
+  }
   e->depth = depth_of(context, e);
   e->free = free_symbols(context, e);
   if (e->kind != KIND_FLOAT) {

@@ -140,6 +140,7 @@ struct Expr {
   int depth;     // 1 for a leaf
   bool counts;   // an integer made only of sizes, strides and indices, and of their order of magnitude
   Bounds bounds; // of an integer or bool
+  uint64_t ops;  // a bit for each op of its nodes, so that a walk can skip what it does not look for
   Expr **operands;
   Exprs free; // the free indices and carries, by id; shared, so never push to it
   union {
@@ -154,6 +155,11 @@ struct Expr {
   };
   Place place; // where it was first written, if anywhere; no part of its identity
 };
+
+// Whether any of its nodes has this op.
+static inline bool expr_holds(const Expr *e, Op op) {
+  return e->ops >> op & 1;
+}
 
 const char *op_name(Op op);
 const char *reducer_name(Reducer reducer);
@@ -267,6 +273,9 @@ Exprs expr_free_in_order(Context *context, const Expr *e, Exprs order);
 // Every distinct node under `root`, operands first, appended to `nodes`; `seen` may be shared between calls.
 void expr_collect(Context *context, Expr *root, Table *seen, Exprs *nodes);
 Exprs expr_nodes(Context *context, Expr *root);
+// Like those two, for the nodes with one op.
+void expr_collect_op(Context *context, Expr *root, Op op, Table *seen, Exprs *nodes);
+Exprs nodes_of_op(Context *context, Expr *root, Op op);
 bool expr_reads(Context *context, Expr *e, const Tensor *tensor);
 // Adds the tensors that any of `nodes` is a read of to a set.
 void add_tensors_read(Context *context, Table *tensors, Exprs nodes);

@@ -139,10 +139,24 @@ Exprs expr_nodes(Context *context, Expr *root) {
   return nodes;
 }
 
+void expr_collect_op(Context *context, Expr *root, Op op, Table *seen, Exprs *nodes) {
+  if (!expr_holds(root, op) || !table_add(context, seen, root))
+    return;
+  for (int i = 0; i < root->count; i++)
+    expr_collect_op(context, root->operands[i], op, seen, nodes);
+  if (root->op == op)
+    PUSH(context, *nodes, root);
+}
+
+Exprs nodes_of_op(Context *context, Expr *root, Op op) {
+  Exprs nodes = {0};
+  expr_collect_op(context, root, op, &(Table){0}, &nodes);
+  return nodes;
+}
+
 bool expr_reads(Context *context, Expr *e, const Tensor *tensor) {
-  Exprs nodes = expr_nodes(context, e);
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ && (*node)->tensor == tensor)
+  EACH (node, nodes_of_op(context, e, OP_READ))
+    if ((*node)->tensor == tensor)
       return true;
   return false;
 }

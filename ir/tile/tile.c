@@ -199,17 +199,14 @@ Exprs statement_axes(Context *context, const Kernel *kernel, const Statement *s)
 
 Exprs statement_reads(Context *context, const Statement *s) {
   Table seen = {0};
-  Exprs nodes = {0}, reads = {0};
+  Exprs reads = {0};
   Expr *const *destination = s->kind == STATEMENT_STORE ? &s->store.destination : NULL;
   Slots slots = statement_expressions(s);
   EACH (slot, slots)
     if (*slot != destination)
-      expr_collect(context, **slot, &seen, &nodes);
+      expr_collect_op(context, **slot, OP_READ, &seen, &reads);
   for (int i = 0; destination && i < (*destination)->count; i++)
-    expr_collect(context, (*destination)->operands[i], &seen, &nodes);
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ)
-      PUSH(context, reads, *node);
+    expr_collect_op(context, (*destination)->operands[i], OP_READ, &seen, &reads);
   return reads;
 }
 
@@ -287,10 +284,7 @@ bool may_defer_store(Context *context, const Statement *s) {
 }
 
 bool reads_tiles(Context *context, Expr *e) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(context, e, &seen, &nodes);
-  EACH (node, nodes)
+  EACH (node, nodes_of_op(context, e, OP_READ))
     if (tile_read_by(*node) && !tile_read_by(*node)->is_control)
       return true;
   return false;

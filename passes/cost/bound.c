@@ -79,13 +79,16 @@ static void guess_copy(Guess *guess, const Item *item, double rounds) {
   features->multicast = fmax(features->multicast, is_halved);
   features->copied_bytes += rounds * moved_bytes(geometry, item) / (is_halved ? 2 : 1);
   features->operand_cycles += rounds * points * element / SHARED_BYTES_PER_CYCLE / 2;
-  double vector = fmax(fmin(run, item->vector_bytes), element),
-         vectors = rounds * ceil(points * element / vector / (GROUP_WARPS * WARP_SIZE));
+  double vector = fmax(fmin(run, item->copy_bytes), element),
+         vectors = ceil(points * element / vector / (GROUP_WARPS * WARP_SIZE));
   if (vector == VECTOR_BYTES && geometry->setting->target->tma && !(item->gathered & geometry->tiled)) {
     features->box_copies += rounds;
     features->box_rows += rounds * points * element / fmin(run, LINE_BYTES);
+  } else if (vector >= 4) {
+    features->async_vectors += rounds * vectors;
   } else {
-    *(vector < 4 ? &features->copied_elements : &features->async_vectors) += vectors;
+    features->copied_vectors += rounds * vectors;
+    features->copied_elements += rounds * vectors;
   }
 }
 

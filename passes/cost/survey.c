@@ -41,10 +41,6 @@ static Level *level_of(Level *level, const Expr *e) {
   return level;
 }
 
-static bool holds_op(Context *context, Expr *e, Op op) {
-  return nodes_of_op(context, e, op).count;
-}
-
 // The axes of the loops that lie around only one of two sites. A parent's number is below its children's.
 static AxisSet loops_between(const Survey *survey, int a, int b) {
   AxisSet axes = 0;
@@ -102,7 +98,7 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
         llabs(coefficient) <= 2)
       dense |= axis_bit((int)axis);
   }
-  bool is_loaded = holds_op(surveyor->context, subscript, OP_READ);
+  bool is_loaded = expr_holds(subscript, OP_READ);
   if (subscript->op == OP_FLOOR_DIVIDE && expr_is_index(subscript->operands[0]) &&
       subscript->operands[1]->op == OP_CONSTANT && subscript->operands[1]->integer > 0) {
     item->coarse |= axes;
@@ -124,6 +120,9 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
     item->window |= axis_bit((int)axis);
     item->partners[axis] = (uint8_t)longest;
   }
+  // A window that slides along a row starts off a vector's boundary.
+  if (is_inner && (is_loaded || dense & (dense - 1)))
+    item->copy_bytes = 0;
   if (is_inner && (dense || (axes && !is_loaded)))
     item->inner = longest >= 0 ? longest : __builtin_ctzll(axes);
 }
@@ -158,6 +157,10 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
                .tensor_bytes = tensor_typical_bytes(surveyor->setting, access->tensor),
                .vector_bytes = widest_vector(memory, access->tensor),
                .halo = kind == ITEM_READ ? halo_axis(surveyor, level, access) : -1};
+  item.copy_bytes =
+      surveyor->setting->target->tma && memory->assumes_layout && placement->alignment == VECTOR_BYTES
+          ? VECTOR_BYTES
+          : item.vector_bytes;
   for (int axis = 0; axis < access->count; axis++)
     describe_subscript(surveyor, &item, access->operands[axis], axis == placement->inner_axis);
   EACH (other, surveyor->survey->items)
@@ -233,19 +236,15 @@ static double sample(const Surveyor *surveyor, Expr *e, int point) {
       PUSH(context, from, (*parameter)->symbol);
       PUSH(context, to, expr_widen(context, (*parameter)->symbol->kind, (*parameter)->fallback));
     }
-  if (holds_op(context, e, OP_READ) || holds_op(context, e, OP_SCAN))
+  if (expr_holds(e, OP_READ) || expr_holds(e, OP_SCAN))
     return NAN;
   e = expr_substitute(context, expr_substitute(context, e, from, to), typical->symbols, typical->values);
   return e->op == OP_CONSTANT ? (double)e->integer : NAN;
 }
 
 static void note_test(Surveyor *surveyor, Site *site, Expr *test) {
-  Table seen = {0};
-  Exprs nodes = {0};
-  expr_collect(surveyor->context, test, &seen, &nodes);
-  EACH (node, nodes)
-    if ((*node)->op == OP_FLOOR_DIVIDE && expr_is_index((*node)->operands[0]) &&
-        (*node)->operands[1]->op == OP_CONSTANT) {
+  EACH (node, nodes_of_op(surveyor->context, test, OP_FLOOR_DIVIDE))
+    if (expr_is_index((*node)->operands[0]) && (*node)->operands[1]->op == OP_CONSTANT) {
       site->tested |= set_of(surveyor->survey, (*node)->free);
       site->granule =
           (int)smaller(site->granule ? site->granule : INT32_MAX, larger((*node)->operands[1]->integer, 1));
@@ -264,7 +263,7 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
     int64_t coefficient = 0;
     Expr *rest = NULL;
     if (!bounds_index(surveyor->context, *conjunct, survey->indices->all.items[axis], &coefficient, &rest) ||
-        holds_op(surveyor->context, rest, OP_REDUCE))
+        expr_holds(rest, OP_REDUCE))
       continue;
     range.axis = axis;
     range.moves |= set_of(survey, rest->free);
@@ -311,7 +310,7 @@ static void note_owners(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
       Expr *rest = NULL;
       if (bounds_index(surveyor->context, *conjunct, survey->indices->all.items[other], &coefficient,
                        &rest) &&
-          expr_uses(rest, index) && holds_op(surveyor->context, rest, OP_READ)) {
+          expr_uses(rest, index) && expr_holds(rest, OP_READ)) {
         ends[coefficient > 0] = true;
         owned = (int)other;
       }

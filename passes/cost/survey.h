@@ -61,6 +61,7 @@ typedef struct {
   double tensor_bytes;
   int inner; // the axis along which it is contiguous, or -1
   int vector_bytes;
+  int copy_bytes;              // the widest piece of a copy to shared memory
   AxisSet window;              // axes that share a subscript with one further inside, and so add little
   uint8_t partners[MOST_AXES]; // for each of those, that axis
   int halo;                    // if an earlier read differs only by a shift, the axis of that shift; else -1

@@ -337,7 +337,7 @@ static Balancing balanced_within(Balancer balancer) {
 static bool can_be_mended(const Balancer *balancer) {
   EACH (write, balancer->nest->writes)
     if (write->adds || write->tensor->complaint || !CONTAINS(write->indices, balancer->segments.segment) ||
-        nodes_of_op(balancer->context, write->value, OP_SCAN).count || !expr_is_true(write->condition))
+        expr_holds(write->value, OP_SCAN) || !expr_is_true(write->condition))
       return false;
   return true;
 }

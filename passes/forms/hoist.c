@@ -86,7 +86,7 @@ static Expr *block_condition(Context *context, Expr *condition, Cut blocks) {
 static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
   Hoisting *hoisting = state;
   if (!is_reduction(e, REDUCE_SUM) || e->kind != KIND_FLOAT || reduce_indices(e).count != 1 ||
-      nodes_of_op(context, reduce_term(e), OP_REDUCE).count)
+      expr_holds(reduce_term(e), OP_REDUCE))
     return e;
   Expr *index = reduce_indices(e).items[0], *size = block_size(context, reduce_term(e), index);
   if (!size)

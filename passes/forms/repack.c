@@ -139,22 +139,21 @@ static Expr *flatten_side(Context *context, const Survey *survey, const Flatteni
   return expr_widen(context, side->kind, expr_read(context, write.tensor, axes.items));
 }
 
-static bool holds_loop(Context *context, Expr *e) {
-  return nodes_of_op(context, e, OP_REDUCE).count || nodes_of_op(context, e, OP_SCAN).count;
+static bool holds_loop(const Expr *e) {
+  return expr_holds(e, OP_REDUCE) || expr_holds(e, OP_SCAN);
 }
 
-static bool can_be_copied(Context *context, const Survey *survey, const Item *item, int which) {
+static bool can_be_copied(const Survey *survey, const Item *item, int which) {
   Expr *side = item->contraction->sides[which];
   return !item->is_computed[which] && plain_read(side) && side->free.count < MAX_RANK &&
-         exprs_within(side->free, survey->indices->all) && !holds_loop(context, side) &&
-         !nodes_of_op(context, side, OP_CAST).count;
+         exprs_within(side->free, survey->indices->all) && !holds_loop(side) && !expr_holds(side, OP_CAST);
 }
 
 // Returns NULL if no copy would differ; else appends the nests that copy.
 static Nest *flatten_nest(Context *context, const Survey *survey, Nests *copying) {
   const Item *item = largest_contraction(survey);
-  if (!item || !expr_is_true(reduce_condition(item->reduction)) || !can_be_copied(context, survey, item, 0) ||
-      !can_be_copied(context, survey, item, 1))
+  if (!item || !expr_is_true(reduce_condition(item->reduction)) || !can_be_copied(survey, item, 0) ||
+      !can_be_copied(survey, item, 1))
     return NULL;
   const Contraction *product = item->contraction;
   Flattening flat = join_indices(context, survey, item->along);
@@ -208,7 +207,7 @@ static Expr *zero_where_left_out(Context *context, Expr *sum, Expr *side) {
 static Expr *copy_side(const Prescaler *prescaler, Expr *sum, Expr **side) {
   Context *context = prescaler->setting->context;
   Expr *value = zero_where_left_out(context, sum, *side);
-  if (!fits_a_tensor(value) || holds_loop(context, value))
+  if (!fits_a_tensor(value) || holds_loop(value))
     return NULL;
   Exprs indices = in_memory_order(context, value);
   Exprs summed = exprs_common(context, indices, reduce_indices(sum)),

@@ -31,8 +31,7 @@ Span span_of(Context *context, const Expr *reduction, Expr *index) {
     int64_t coefficient = 0;
     Expr *rest = NULL, *test = solvable(context, *conjunct);
     bool moves = test && bounds_index(context, test, index, &coefficient, &rest) && rest->free.count &&
-                 !expr_uses_any(rest, reduce_indices(reduction)) &&
-                 !nodes_of_op(context, rest, OP_REDUCE).count;
+                 !expr_uses_any(rest, reduce_indices(reduction)) && !expr_holds(rest, OP_REDUCE);
     if (moves && coefficient == 1 && !span.first)
       span.first = expr_subtract(context, expr_integer(context, 0), rest);
     else if (moves && coefficient == -1 && !span.end)
@@ -43,12 +42,12 @@ Span span_of(Context *context, const Expr *reduction, Expr *index) {
   return span;
 }
 
-static bool reads_memory(Context *context, Expr *e) {
-  return e && nodes_of_op(context, e, OP_READ).count > 0;
+static bool reads_memory(Expr *e) {
+  return e && expr_holds(e, OP_READ);
 }
 
 bool clamp_loaded_span(Context *context, Span *span, const Expr *index) {
-  if (!reads_memory(context, span->first) || !reads_memory(context, span->end))
+  if (!reads_memory(span->first) || !reads_memory(span->end))
     return false;
   span->first = expr_clamp(context, span->first, expr_integer(context, 0), index->symbol->extent);
   span->end = expr_clamp(context, span->end, expr_integer(context, 0), index->symbol->extent);
@@ -89,8 +88,7 @@ static bool note_reduction(Context *context, Segments *segments, Exprs *reductio
       continue;
     bool is_like = !segments->index || (segments->index == *index && segments->span.first == span.first &&
                                         segments->span.end == span.end);
-    if (!is_like || indices.count != 1 || !fits_a_tensor(reduction) ||
-        nodes_of_op(context, reduction, OP_SCAN).count)
+    if (!is_like || indices.count != 1 || !fits_a_tensor(reduction) || expr_holds(reduction, OP_SCAN))
       return false;
     segments->index = *index;
     segments->span = span;

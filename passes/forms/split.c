@@ -102,7 +102,7 @@ static void split_fold(Splitting *splitting, const Fold *fold) {
 static bool goes_with_parts(const Splitting *splitting, const Write *write) {
   Search folded = {.context = splitting->context, .nodes = splitting->whole};
   EACH (root, write_roots(splitting->context, write))
-    if (search_finds(&folded, *root) || nodes_of_op(splitting->context, *root, OP_SCAN).count)
+    if (search_finds(&folded, *root) || expr_holds(*root, OP_SCAN))
       return false;
   return exprs_find(write->indices, splitting->cut.index) >= 0;
 }
@@ -150,7 +150,7 @@ static void keep_scores(Splitting *splitting) {
       if (score->free.count != reader->indices.count || !exprs_within(reader->indices, score->free) ||
           !search_finds(&search,
                         expr_substitute(context, reader->value, splitting->whole, splitting->merged)) ||
-          search_finds(&folded, score) || nodes_of_op(context, score, OP_SCAN).count)
+          search_finds(&folded, score) || expr_holds(score, OP_SCAN))
         continue;
       const char *name = format_string(context, "%s.scores%d", reader->tensor->name, k);
       Write write = write_intermediate(context, name, splitting->program->float_type, reader->indices, score,

@@ -151,8 +151,7 @@ static bool can_join_loop(const ChunkLoop *loop, const Party *party) {
   Search search = {.context = context, .nodes = carried};
   EACH (reduction, carried)
     if ((*reduction)->free.count >= MAX_RANK || search_finds(&search, reduce_term(*reduction)) ||
-        search_finds(&search, reduce_condition(*reduction)) ||
-        nodes_of_op(context, *reduction, OP_SCAN).count)
+        search_finds(&search, reduce_condition(*reduction)) || expr_holds(*reduction, OP_SCAN))
       return false;
   return exprs_within(carried, nest_outer_reductions(context, party->nest)) && is_aligned(loop, party);
 }

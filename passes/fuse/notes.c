@@ -56,12 +56,12 @@ static void explain_piece(Context *context, const Piece *piece, FusionPlan *plan
   PUSH(context, plan->notes, (FusionNote){piece->definition.place, text});
 }
 
-static const char *describe_repair(Context *context, const State *state) {
+static const char *describe_repair(const State *state) {
   if (state->repair->op == OP_SELECT)
     return "a position is reset when the running extreme moves";
   if (state->repair->op != OP_ADD)
     return "sums are rescaled by exp(old - new) when the running maximum grows";
-  return nodes_of_op(context, state->repair, OP_EXP_BELOW).count
+  return expr_holds(state->repair, OP_EXP_BELOW)
              ? "moments are rescaled and moved by the binomial rule when the running maxima grow"
              : "moments are moved by the binomial rule when their running centre moves";
 }
@@ -77,7 +77,7 @@ static const char *describe_fold(Context *context, const Fold *fold, bool repeat
                reducer_name(state->reduction->reducer));
   Table said = {0};
   EACH (state, fold->states) {
-    const char *repair = state->repair ? describe_repair(context, state) : NULL;
+    const char *repair = state->repair ? describe_repair(state) : NULL;
     if (repair && table_add(context, &said, repair))
       text_print(&text, "; %s", repair);
   }

@@ -64,7 +64,7 @@ static bool holds_reduction(Cutter *cutter, Expr *e) {
     if (piece && piece->holds_reduction)
       return true;
   }
-  return nodes_of_op(cutter->context, e, OP_REDUCE).count;
+  return expr_holds(e, OP_REDUCE);
 }
 
 static Piece *add_piece(Cutter *cutter, Definition definition) {
@@ -392,8 +392,7 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
     Tensor *own = tensor->role == TENSOR_OUTPUT ? tensor : tensor_copy(context, tensor);
     cut_definition(&cutter, *definition, paired ? paired : own);
     LAST(graph->pieces)->alias = paired ? tensor->name : NULL;
-    if (nodes_of_op(context, (*definition)->value, OP_IS_INF).count && !(*definition)->step &&
-        !(*definition)->targets.count)
+    if (expr_holds((*definition)->value, OP_IS_INF) && !(*definition)->step && !(*definition)->targets.count)
       number_parts(&cutter, first);
   }
   keep_needed_pieces(graph);

@@ -24,7 +24,7 @@ typedef struct {
 // Whether what is subtracted comes from memory, and is precise enough to be a maximum.
 static bool is_loaded_shift(const ScoreWalk *walk, const Expr *difference) {
   Expr *shift = difference->operands[1];
-  if (shift->free.count >= difference->free.count || nodes_of_op(walk->context, shift, OP_REDUCE).count)
+  if (shift->free.count >= difference->free.count || expr_holds(shift, OP_REDUCE))
     return false;
   EACH (read, nodes_of_op(walk->context, shift, OP_READ)) {
     const Piece *piece = walk->graph ? piece_read(walk->graph, *read) : NULL;

@@ -40,8 +40,7 @@ static Expr *joined_sum(Context *context, Exprs indices, Expr *condition, Expr *
 static Exprs take_uniform(Context *context, Exprs *factors, Exprs indices, Expr *condition) {
   Exprs taken = {0};
   EACH (factor, *factors) {
-    bool is_of_sizes =
-        (*factor)->depth <= 4 && !(*factor)->free.count && !nodes_of_op(context, *factor, OP_READ).count;
+    bool is_of_sizes = (*factor)->depth <= 4 && !(*factor)->free.count && !expr_holds(*factor, OP_READ);
     if (expr_is_true(condition) ? !expr_uses_any(*factor, indices) : is_of_sizes)
       PUSH(context, taken, *factor);
   }

@@ -33,7 +33,7 @@ static bool is_gather(Context *context, Expr *subscript) {
     if (linear_in(context, subscript, *index, &coefficient, &rest) && coefficient)
       return false;
   }
-  return !subscript->free.count || nodes_of_op(context, subscript, OP_READ).count;
+  return !subscript->free.count || expr_holds(subscript, OP_READ);
 }
 
 // A comparison with the wrong element could turn the NaN away.

@@ -28,8 +28,8 @@ static bool may_miss(Context *context, const Facts *facts, const Write *write, E
 
 // Data or sizes may leave some points unwritten. Their readers mask them, but only after loading them.
 static bool leaves_gaps(Context *context, const Facts *facts, const Write *write) {
-  return !tensor_is_result(write->tensor) && (nodes_of_op(context, write->condition, OP_READ).count ||
-                                              may_miss(context, facts, write, write->condition));
+  return !tensor_is_result(write->tensor) &&
+         (expr_holds(write->condition, OP_READ) || may_miss(context, facts, write, write->condition));
 }
 
 static Nest *clearing_nest(Context *context, const Write *like) {

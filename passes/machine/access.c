@@ -167,7 +167,7 @@ void statement_replace(Context *context, Statement *s, Expr *from, Expr *to) {
 }
 
 static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *reads) {
-  if (!table_add(context, seen, e) || tile_read_by(e))
+  if (!expr_holds(e, OP_READ) || !table_add(context, seen, e) || tile_read_by(e))
     return;
   if (e->op != OP_READ) {
     EACH (operand, expr_operands(e))
@@ -175,7 +175,7 @@ static void find_outer_reads(Context *context, Expr *e, Table *seen, Exprs *read
     return;
   }
   // Replacing a read changes those that have it in a subscript, so they must be replaced before it.
-  Exprs inner = exprs_common(context, *reads, expr_nodes(context, e));
+  Exprs inner = exprs_common(context, *reads, nodes_of_op(context, e, OP_READ));
   INSERT(context, *reads, inner.count ? exprs_find(*reads, inner.items[0]) : reads->count, e);
 }
 

@@ -285,7 +285,7 @@ static Expr *normal_reduction(Normaliser *normaliser, Expr *e, bool pinned) {
 static Expr *normal_logarithm(Context *context, Expr *e) {
   Expr *quotient = e->operands[0];
   if (quotient->op != OP_DIVIDE || quotient->operands[0]->op != OP_EXP ||
-      !nodes_of_op(context, quotient->operands[1], OP_REDUCE).count)
+      !expr_holds(quotient->operands[1], OP_REDUCE))
     return e;
   return expr_subtract(context, quotient->operands[0]->operands[0],
                        expr_unary(context, OP_LOG, quotient->operands[1]));
@@ -306,7 +306,7 @@ static Table contracted_casts(Context *context, const Nest *nest) {
 static bool all_casts_contract(Normaliser *normaliser, Expr *sum) {
   bool any = false;
   EACH (factor, varying_factors(normaliser->context, sum))
-    if (factor->value->op == OP_CAST && nodes_of_op(normaliser->context, factor->value, OP_REDUCE).count) {
+    if (factor->value->op == OP_CAST && expr_holds(factor->value, OP_REDUCE)) {
       if (!table_get(&normaliser->contracted, factor->value))
         return false;
       any = true;

@@ -32,7 +32,7 @@ static Exprs looped_by(const ReadySearch *search, const Expr *e) {
 }
 
 static void search_under(ReadySearch *search, Expr *e, Exprs unbound) {
-  if (!starts_visit(search, e, unbound))
+  if (!expr_holds(e, OP_REDUCE) || !starts_visit(search, e, unbound))
     return;
   bool is_ready = !expr_uses_any(e, unbound);
   if (is_ready && search->scope.has_value && search->scope.has_value(search->scope.state, e))

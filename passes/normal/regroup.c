@@ -124,9 +124,9 @@ static Expr *join_small_factors(Context *context, Type type, Expr *product, Expr
 // That of a subnormal number is infinite. A sum over one number for all points, such as a score over a
 // temperature, takes that number as flushed, which spares the loop around the sum two products for each
 // point.
-static bool may_take_reciprocal(Context *context, Type type, Expr *x, const Expr *divisor) {
+static bool may_take_reciprocal(Type type, Expr *x, const Expr *divisor) {
   return magnitude_of(type, divisor).low >= -largest_exponent(type) ||
-         (!divisor->free.count && x->free.count > 1 && nodes_of_op(context, x, OP_REDUCE).count);
+         (!divisor->free.count && x->free.count > 1 && expr_holds(x, OP_REDUCE));
 }
 
 // The y of 1 / y, which is how a divisor leaves a sum; perhaps under the test that the sum has terms. Else
@@ -143,13 +143,13 @@ static Expr *hoist_arithmetic(Context *context, Type type, Expr *e) {
   if (e->op == OP_DIVIDE && varies_less(e->operands[1], e)) {
     // The mean of equal values should be that value.
     if ((e->operands[0]->op == OP_REDUCE && !e->operands[1]->free.count) ||
-        !may_take_reciprocal(context, type, e->operands[0], e->operands[1]))
+        !may_take_reciprocal(type, e->operands[0], e->operands[1]))
       return e;
     e = expr_multiply(context, e->operands[0], product_divide(context, NULL, e->operands[1]));
   }
   for (int k = 0; e->op == OP_MULTIPLY && k < 2; k++) {
     Expr *x = e->operands[k], *divisor = inverted_by(context, e->operands[!k]);
-    if (divisor && !may_take_reciprocal(context, type, x, divisor))
+    if (divisor && !may_take_reciprocal(type, x, divisor))
       return product_divide(context, x, divisor);
     Expr *joined = join_small_factors(context, type, x, e->operands[!k]);
     if (joined)

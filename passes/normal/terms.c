@@ -18,10 +18,6 @@ bool search_finds(Search *search, Expr *e) {
   return found;
 }
 
-Exprs nodes_of_op(Context *context, Expr *e, Op op) {
-  return exprs_with_op(context, expr_nodes(context, e), op);
-}
-
 bool is_float_constant(const Expr *e, double value) {
   return e->op == OP_CONSTANT && e->kind == KIND_FLOAT && e->real == value;
 }

@@ -18,7 +18,6 @@ typedef struct {
 
 bool search_finds(Search *search, Expr *e);
 // The distinct nodes of `e` with this operation, inner ones first.
-Exprs nodes_of_op(Context *context, Expr *e, Op op);
 bool is_float_constant(const Expr *e, double value);
 bool is_reduction(const Expr *e, Reducer reducer);
 bool is_max_or_min(const Expr *e); // a reduction

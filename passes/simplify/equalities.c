@@ -241,8 +241,7 @@ static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
     if (open.conjuncts.count && result->op == OP_REDUCE && may_scatter(editor, reduction))
       outer = find_solution(editor, &open, close_reduction(context, &open)->free, true);
     // Atomics are a last resort: for data, or for what no bound index can be solved from.
-    if (outer.saving > inner.saving &&
-        (inner.saving == 0 || nodes_of_op(context, outer.conjunct, OP_READ).count))
+    if (outer.saving > inner.saving && (inner.saving == 0 || expr_holds(outer.conjunct, OP_READ)))
       return scatter_reduction(editor, open);
     if (inner.saving == 0)
       return result;

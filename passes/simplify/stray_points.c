@@ -127,8 +127,7 @@ static Expr *holds_somewhere(Context *context, Exprs indices, Exprs guards, Expr
 static Stray visiting(Context *context, Stray stray, Exprs indices) {
   Exprs inside = {0}, outside = {0};
   EACH (guard, stray.guards) {
-    bool is_inside =
-        expr_uses_any(*guard, indices) || (inside.count && nodes_of_op(context, *guard, OP_READ).count);
+    bool is_inside = expr_uses_any(*guard, indices) || (inside.count && expr_holds(*guard, OP_READ));
     exprs_add_once(context, is_inside ? &inside : &outside, *guard);
   }
   if (expr_uses_any(stray.test, indices)) {

@@ -138,7 +138,7 @@ static Expr *origin_of(const StrayMap *map, Expr *e) {
     e = e->operands[0];
   const Definition *definition = e->op == OP_READ ? table_get(&map->definitions, e->tensor) : NULL;
   if (!definition || definition->step || definition->targets.count ||
-      definition->value->kind != KIND_INTEGER || nodes_of_op(map->context, definition->value, OP_SCAN).count)
+      definition->value->kind != KIND_INTEGER || expr_holds(definition->value, OP_SCAN))
     return e;
   return origin_of(map, definition_at_read(map->context, definition, e));
 }
@@ -194,7 +194,7 @@ static Strays strays_of_reduction(StrayFinder *finder, Expr *e) {
   EACH (stray, found) {
     Expr *condition = stray_condition(context, stray);
     if (!stray->sum && e->reducer == REDUCE_SUM && e->kind == KIND_FLOAT &&
-        !nodes_of_op(context, condition, OP_REDUCE).count) {
+        !expr_holds(condition, OP_REDUCE)) {
       stray->sum = e;
       stray->sum_strays = condition;
     }

@@ -94,7 +94,7 @@ static bool is_long_sum(const Setting *setting, Expr *reduction, const Contracti
   Context *context = setting->context;
   int64_t most = !c->suits_tensor_cores ? 1 << 14 : c->types[0] == TYPE_BF16 ? 1 << 19 : 1 << 17;
   return typical_value(context, setting->typical, count_terms(context, reduction)) > most &&
-         !nodes_of_op(context, reduce_condition(reduction), OP_READ).count;
+         !expr_holds(reduce_condition(reduction), OP_READ);
 }
 
 static bool choose_floats(const Setting *setting, Expr *reduction, Contraction *c) {

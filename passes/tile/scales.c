@@ -12,7 +12,7 @@
 
 static bool is_one_number(Tiler *tiler, const Fold *fold, Expr *e) {
   return e->op != OP_CONSTANT && !expr_uses_any(e, fold->indices) && !axes_for(tiler, e->free).count &&
-         !nodes_of_op(tiler->context, e, OP_REDUCE).count && !nodes_of_op(tiler->context, e, OP_SCAN).count;
+         !expr_holds(e, OP_REDUCE) && !expr_holds(e, OP_SCAN);
 }
 
 // The scale is the factor if that is positive and finite, and else 1.
