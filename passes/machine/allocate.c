@@ -13,6 +13,10 @@ int copying_warps(const Target *target, const Parameters *with) {
   return target->warp_roles && !with->prefetch ? GROUP_WARPS : 0;
 }
 
+bool warps_fit(int warps, int resident) {
+  return warps <= MOST_WARPS && warps * resident <= 2 * MOST_WARPS;
+}
+
 int shared_budget(const Target *target, int resident) {
   return (int)smaller(target->block_shared_bytes, target->processor_shared_bytes / resident - RESERVED_BYTES);
 }
@@ -153,8 +157,8 @@ static const char *cluster_misfit(const Kernel *kernel) {
 
 const char *allocate_resources(Context *context, Kernel *kernel) {
   const Parameters *with = &kernel->schedule->with;
-  int budget = shared_budget(kernel->target, with->resident), warps = with->warps + kernel->copy_warps;
-  if (warps > MOST_WARPS || warps * with->resident > 2 * MOST_WARPS)
+  int budget = shared_budget(kernel->target, with->resident);
+  if (!warps_fit(with->warps + kernel->copy_warps, with->resident))
     return "there are more warps than a multiprocessor holds";
   if (with->blocks > 1 && cluster_misfit(kernel))
     return cluster_misfit(kernel);

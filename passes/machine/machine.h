@@ -59,6 +59,7 @@ void fit_unit(const Target *target, int warps, DotSize size, DotShape *shape);
 
 // The warps that a kernel with copies has beside those that compute.
 int copying_warps(const Target *target, const Parameters *with);
+bool warps_fit(int warps, int resident);
 // What a block may use if `resident` are to share a multiprocessor.
 int shared_budget(const Target *target, int resident);
 // What private sums may take of that, and how many copies of them spare the lanes of a warp from colliding.

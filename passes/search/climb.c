@@ -2,6 +2,7 @@
 
 #include "passes/cost/bound.h"
 #include "passes/cost/price.h"
+#include "passes/machine/machine.h"
 #include "passes/search/moves.h"
 #include "support/hash.h"
 
@@ -116,12 +117,15 @@ static const void *fingerprint_of(const Climber *climber, const Choice *choice) 
 
 // Some parameters are for kernels with dots, and some for those without. The others are tried only if pinned.
 static bool is_worth_a_look(const Geometry *geometry) {
-  const Choice *choice = geometry->choice;
-  if (geometry->dotted)
-    return (choice->with.blocks == 1 || !has_parameter(choice->open, PARAMETER_BLOCKS)) &&
-           (choice->with.vector == 8 || !has_parameter(choice->open, PARAMETER_VECTOR)) &&
-           (!choice->with.private_sums || !has_parameter(choice->open, PARAMETER_PRIVATE));
-  return choice->with.resident == 1 || !has_parameter(choice->open, PARAMETER_RESIDENT);
+  const Parameters *with = &geometry->choice->with;
+  ParameterSet open = geometry->choice->open;
+  if (!geometry->dotted)
+    return with->resident == 1 || !has_parameter(open, PARAMETER_RESIDENT);
+  return (with->blocks == 1 || !has_parameter(open, PARAMETER_BLOCKS)) &&
+         (with->vector == 8 || !has_parameter(open, PARAMETER_VECTOR)) &&
+         (!with->private_sums || !has_parameter(open, PARAMETER_PRIVATE)) &&
+         (warps_fit(with->warps + copying_warps(geometry->setting->target, with), with->resident) ||
+          !has_parameter(open, PARAMETER_WARPS));
 }
 
 static Visit *visit_of(Climber *climber, Choice *choice) {
