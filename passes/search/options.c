@@ -91,7 +91,8 @@ static void price_option(Options *options, Option *option, const Geometry *geome
       (Scheduled){option->kernels.nest,
                   lowered->schedule,
                   {price.us, price.limit, operations_of(geometry), bytes, geometry->tiles, *features}};
-  double us = added_us(setting, option->kernels.nest, price.us + risk_us(formed, geometry, price.us)) +
+  option->risk_us = risk_us(formed, geometry, price.us);
+  double us = added_us(setting, option->kernels.nest, price.us + option->risk_us) +
               helpers_us(options, option->kernels.before);
   if (option->kernels.before.count || option->kernels.after.count)
     us += fmin(fmax(LAUNCH_SHARE * price.us, LEAST_LAUNCH_US), MOST_LAUNCH_US);
@@ -135,8 +136,14 @@ static Option *weigh_choice(Options *options, Climber *climber, const Candidate 
   return option;
 }
 
+// How far the bound lies above the price of the best option, where it may well overrate others too.
+static double overrating(const Options *options) {
+  const Option *best = options->best.count ? options->best.items[0] : NULL;
+  return best ? fmax(best->bound_us / (best->main.estimate.us + best->risk_us), 1) : 1;
+}
+
 static double least_weight(Options *options, const Formed *formed, double us) {
-  us = added_us(options->setting, formed->kernels.nest, us) / BOUND_ERROR;
+  us = added_us(options->setting, formed->kernels.nest, us) / BOUND_ERROR / overrating(options);
   return (us + helpers_us(options, formed->kernels.before)) * (1 + formed->margin);
 }
 
@@ -192,7 +199,7 @@ static Candidates climb(Options *options, const Lead *lead, int starts) {
   double room_us = (weight_to_beat(options) - helpers_us(options, kernels->before)) /
                    typical_launches(options->setting, kernels->nest);
   return shortlist(lead->climber, starts,
-                   HOPELESS * room_us + overlapped_launch_us(options->setting->target));
+                   HOPELESS * overrating(options) * room_us + overlapped_launch_us(options->setting->target));
 }
 
 static void pursue(Options *options, Lead *lead) {

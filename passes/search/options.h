@@ -20,8 +20,8 @@ typedef struct {
   Choice choice;
   Kernels kernels;
   Scheduled main;
-  double weight;   // microseconds of all its kernels, with what it risks and must gain
-  double bound_us; // of its main kernel
+  double weight;            // microseconds of all its kernels, with what it risks and must gain
+  double bound_us, risk_us; // of its main kernel; the first includes a risk too
   bool is_refined;
 } Option;
 
