@@ -32,9 +32,10 @@ target_link_libraries(tessel_codegen PUBLIC tessel_llvm)
 target_link_libraries(tessel_compiler PUBLIC tessel_json)
 target_compile_definitions(tessel_compiler PRIVATE TESSEL_VERSION="${PROJECT_VERSION}")
 if(TESSEL_DEFAULT_BUILD AND NOT TESSEL_SANITIZE)
-  # Where the time goes: interpreting PTX, costing schedules, and each launch.
+  # Where the time goes: interpreting PTX, costing schedules, building expressions, and each launch.
   target_compile_options(tessel_sim PRIVATE -O2)
-  file(GLOB hot_sources passes/cost/*.c passes/search/climb.c passes/search/moves.c runtime/*.c)
+  file(GLOB hot_sources passes/cost/*.c passes/search/climb.c passes/search/moves.c ir/expr/*.c
+       support/table.c runtime/*.c)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 

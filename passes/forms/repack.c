@@ -38,23 +38,23 @@ static const Item *largest_contraction(const Survey *survey) {
   return largest;
 }
 
-// Each way names a tensor, and its axis that is to be innermost. Leaving the operand alone comes first. A
-// copy may put any summed axis innermost, or only pad its rows.
+// Each way names a tensor, and its axis that is to be innermost. A copy may put any summed axis innermost, or
+// only pad its rows. Leaving the operand alone comes last, since an early good time spares the search of the
+// others.
 static FormUses ways_to_repack(const Setting *setting, const Survey *survey, const Item *contraction,
                                int side) {
   FormUses ways = {0};
-  PUSH(setting->context, ways, (FormUse){0});
   Expr *read = plain_read(contraction->contraction->sides[side]);
-  if (!read || !repackable_tensor(survey, read->tensor->name))
-    return ways;
-  const Placement *placement = placement_of(setting->memory, read->tensor);
-  for (int axis = 0; axis < read->count; axis++) {
+  int rank = read && repackable_tensor(survey, read->tensor->name) ? read->count : 0;
+  for (int axis = 0; axis < rank; axis++) {
+    const Placement *placement = placement_of(setting->memory, read->tensor);
     int index = exprs_find(survey->indices->all, read->operands[axis]);
     if (axis == placement->inner_axis
             ? placement->alignment < VECTOR_BYTES
             : index >= 0 && has_axis(contraction->depth, index) && survey->extents[index] >= VECTOR_BYTES)
       PUSH(setting->context, ways, (FormUse){"repack", axis, .tensor = read->tensor});
   }
+  PUSH(setting->context, ways, (FormUse){0});
   return ways;
 }
 

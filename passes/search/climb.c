@@ -10,6 +10,7 @@
 
 #define MOST_STEPS 24
 #define MOST_SHRINKS 6
+#define MOST_FINE_GAIN 2 // times, by sizes between the powers of two
 // More than dots can cost a kernel that is small enough to be faster without them.
 #define UNSTEADY_US 50
 // A tile that holds a dynamic extent tightly sends slightly larger sizes to a slower variant.
@@ -203,7 +204,7 @@ static void add_start(Mover *mover, Choice start) {
 }
 
 // Each step goes on from the best so far, even within one round of them. A climb ends where another has been.
-static void climb_from(Climber *climber, Candidate start) {
+static void climb_from(Climber *climber, Candidate start, double hopeless_us) {
   climber->best = start;
   climber->mover.visit = step_to;
   for (int steps = 0; steps < MOST_STEPS; steps++) {
@@ -213,7 +214,7 @@ static void climb_from(Climber *climber, Candidate start) {
       break;
     visit->is_left = true;
     visit_coarse_steps(&climber->mover, &climber->best.choice);
-    if (climber->best.us == before)
+    if (climber->best.us == before && before < MOST_FINE_GAIN * hopeless_us)
       visit_fine_steps(&climber->mover, &climber->best.choice, visit->tiles);
   }
 }
@@ -227,7 +228,7 @@ static void climb_from_best(Climber *climber, Starts *starts, int count, double 
   while (starts->climbs < smaller(count, starts->all.count) &&
          (!starts->climbs || climber->list.items[0].us <= hopeless_us)) {
     Candidate start = starts->all.items[starts->climbs++];
-    climb_from(climber, start);
+    climb_from(climber, start, hopeless_us);
     PUSH(context, climber->landmarks, climber->best);
     PUSH(context, climber->landmarks, start);
   }
