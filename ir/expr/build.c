@@ -5,10 +5,6 @@ static Expr *intern_unary(Context *context, Op op, Kind kind, Expr *operand) {
   return intern(context, &(Expr){.op = op, .kind = kind, .count = 1, .operands = &operand});
 }
 
-static bool is_float(const Expr *e, double value) {
-  return e->op == OP_CONSTANT && e->kind == KIND_FLOAT && e->real == value;
-}
-
 Expr *expr_widen(Context *context, Kind kind, Expr *operand) {
   ENSURE(context, operand->kind <= kind);
   if (operand->kind == kind)
@@ -76,11 +72,11 @@ static Expr *build_logical(Context *context, Op op, Expr *a, Expr *b) {
 }
 
 static Expr *build_float(Context *context, Op op, Expr *a, Expr *b) {
-  if ((op == OP_ADD && is_float(a, 0)) || (op == OP_MULTIPLY && is_float(a, 1)))
+  if ((op == OP_ADD && is_float_constant(a, 0)) || (op == OP_MULTIPLY && is_float_constant(a, 1)))
     return b;
-  if ((op == OP_ADD || op == OP_SUBTRACT) && is_float(b, 0))
+  if ((op == OP_ADD || op == OP_SUBTRACT) && is_float_constant(b, 0))
     return a;
-  if ((op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_POWER) && is_float(b, 1))
+  if ((op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_POWER) && is_float_constant(b, 1))
     return a;
   if ((op == OP_MAX || op == OP_MIN) && a == b)
     return a;

@@ -232,6 +232,9 @@ static inline bool expr_is_index(const Expr *e) {
 static inline bool expr_is_integer(const Expr *e, int64_t value) {
   return e->op == OP_CONSTANT && e->kind == KIND_INTEGER && e->integer == value;
 }
+static inline bool is_float_constant(const Expr *e, double value) {
+  return e->op == OP_CONSTANT && e->kind == KIND_FLOAT && e->real == value;
+}
 static inline bool expr_is_true(const Expr *e) {
   return e->op == OP_CONSTANT && e->kind == KIND_BOOL && e->integer;
 }
@@ -261,6 +264,7 @@ Exprs exprs_minus(Context *context, Exprs a, Exprs b);
 void exprs_sort(Exprs list);
 // New symbols, each like one of these.
 Exprs exprs_fresh(Context *context, Exprs symbols);
+bool have_common_index(Exprs a, Exprs b);
 // Whether an index or carry is free in `e`.
 bool expr_uses(const Expr *e, const Expr *symbol);
 bool expr_uses_any(const Expr *e, Exprs symbols);

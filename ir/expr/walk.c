@@ -94,12 +94,15 @@ bool expr_uses(const Expr *e, const Expr *symbol) {
   return exprs_find(e->free, symbol) >= 0;
 }
 
-bool expr_uses_any(const Expr *e, Exprs symbols) {
-  EACH (symbol, symbols) {
-    if (expr_uses(e, *symbol))
+bool have_common_index(Exprs a, Exprs b) {
+  EACH (index, a)
+    if (exprs_find(b, *index) >= 0)
       return true;
-  }
   return false;
+}
+
+bool expr_uses_any(const Expr *e, Exprs symbols) {
+  return have_common_index(symbols, e->free);
 }
 
 bool expr_uses_carry(const Expr *e) {

@@ -72,6 +72,11 @@ Expr *definition_at_read(Context *context, const Definition *definition, const E
   return expr_substitute(context, definition->value, definition->indices, expr_operands(read));
 }
 
+const Definition *formula_of(const Table *definitions, const Expr *e) {
+  const Definition *definition = e->op == OP_READ ? table_get(definitions, e->tensor) : NULL;
+  return definition && !definition->step && !definition->targets.count ? definition : NULL;
+}
+
 Expr *size_divisor(Context *context, const Size *size) {
   Expr *scale = expr_integer(context, size->scale);
   return size->factor ? expr_multiply(context, scale, size->factor) : scale;

@@ -101,6 +101,8 @@ Definition *define_intermediate(Context *context, const Program *program, const 
 Expr *definition_read(Context *context, const Definition *definition);
 // What a read of its tensor stands for, before any rounding.
 Expr *definition_at_read(Context *context, const Definition *definition, const Expr *read);
+// The definition that `e` reads, unless that is a recurrence or a scatter; else NULL. The table is by tensor.
+const Definition *formula_of(const Table *definitions, const Expr *e);
 Exprs index_extents(Context *context, Exprs indices);
 // New indices with these extents: i0, i1, and so on.
 Exprs indices_over(Context *context, Exprs shape);

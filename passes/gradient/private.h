@@ -143,8 +143,8 @@ unsigned source_types(Gradient *gradient, Expr *e);
 bool stored_value_is_exact(const Gradient *gradient, const Definition *definition);
 // Whether those who see the value before it is stored need it computed again.
 bool output_loses_too_much(Gradient *gradient, const Definition *definition);
-// What a read stands for, before any rounding; NULL for an input or a recurrence.
-Expr *opened_read(Gradient *gradient, Expr *read);
+// What a read stands for, before any rounding; NULL for an input, a recurrence or any other node.
+Expr *opened_read(Gradient *gradient, Expr *e);
 // Whether `part` is made of reductions of the scores in the terms of `sum`, and those pass their slopes only
 // to contractions.
 bool normalises(Backward *backward, Expr *part, Expr *sum);

@@ -85,9 +85,9 @@ bool output_loses_too_much(Gradient *gradient, const Definition *definition) {
          hides_logarithm(gradient->context, &gradient->definitions, definition->value);
 }
 
-Expr *opened_read(Gradient *gradient, Expr *read) {
-  const Definition *definition = table_get(&gradient->definitions, read->tensor);
-  return definition && !definition->step ? definition_at_read(gradient->context, definition, read) : NULL;
+Expr *opened_read(Gradient *gradient, Expr *e) {
+  const Definition *definition = formula_of(&gradient->definitions, e);
+  return definition ? definition_at_read(gradient->context, definition, e) : NULL;
 }
 
 // Where the slope of a value goes, by way of elementwise operations alone.
@@ -101,7 +101,7 @@ typedef struct {
 static void find_ends(Ends *ends, Expr *e) {
   if (ends->visits > MOST_VISITED || !gradient_is_active(ends->backward, e))
     return;
-  Expr *value = e->op == OP_READ ? opened_read(ends->backward->gradient, e) : NULL;
+  Expr *value = opened_read(ends->backward->gradient, e);
   if (++ends->visits > MOST_VISITED || (!value && (e->op == OP_READ || !e->count)))
     ends->reaches_others = true;
   else if (value)

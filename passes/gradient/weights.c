@@ -10,8 +10,8 @@
 #include "passes/normal/logsumexp.h"
 
 static bool is_logsumexp(Gradient *gradient, const Expr *e) {
-  const Definition *definition = e->op == OP_READ ? table_get(&gradient->definitions, e->tensor) : NULL;
-  return is_reduction(definition && !definition->step ? definition->value : e, REDUCE_LOGSUMEXP);
+  const Definition *definition = formula_of(&gradient->definitions, e);
+  return is_reduction(definition ? definition->value : e, REDUCE_LOGSUMEXP);
 }
 
 // The op may return such a value, as its form for training does.
@@ -119,9 +119,7 @@ static bool sums_shifted_exponentials(Gradient *gradient, Expr *e, int depth) {
   if (e->op == OP_ADD)
     return sums_shifted_exponentials(gradient, e->operands[0], depth) &&
            sums_shifted_exponentials(gradient, e->operands[1], depth);
-  Expr *inner = is_reduction(e, REDUCE_SUM) ? reduce_term(e)
-                : e->op == OP_READ          ? opened_read(gradient, e)
-                                            : NULL;
+  Expr *inner = is_reduction(e, REDUCE_SUM) ? reduce_term(e) : opened_read(gradient, e);
   return inner && sums_shifted_exponentials(gradient, inner, depth);
 }
 

@@ -39,11 +39,6 @@ Expr *without_finite_test(Expr *e) {
   return is_test ? e->operands[2] : e;
 }
 
-static const Definition *formula_of(const Table *definitions, const Expr *e) {
-  const Definition *definition = e->op == OP_READ ? table_get(definitions, e->tensor) : NULL;
-  return definition && !definition->step && !definition->targets.count ? definition : NULL;
-}
-
 // The operand that `e` multiplies or divides by one number for all points, or -1.
 static int scaled_operand(const Expr *e) {
   if ((e->op == OP_MULTIPLY || e->op == OP_DIVIDE) && !e->operands[1]->free.count &&

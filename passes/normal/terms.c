@@ -18,10 +18,6 @@ bool search_finds(Search *search, Expr *e) {
   return found;
 }
 
-bool is_float_constant(const Expr *e, double value) {
-  return e->op == OP_CONSTANT && e->kind == KIND_FLOAT && e->real == value;
-}
-
 bool is_reduction(const Expr *e, Reducer reducer) {
   return e->op == OP_REDUCE && e->reducer == reducer;
 }
@@ -47,13 +43,6 @@ bool same_exprs(Exprs a, Exprs b) {
   for (int k = 0; same && k < a.count; k++)
     same = a.items[k] == b.items[k];
   return same;
-}
-
-bool have_common_index(Exprs a, Exprs b) {
-  EACH (index, a)
-    if (exprs_find(b, *index) >= 0)
-      return true;
-  return false;
 }
 
 bool exprs_within(Exprs some, Exprs all) {

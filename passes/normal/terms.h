@@ -17,8 +17,6 @@ typedef struct {
 } Search;
 
 bool search_finds(Search *search, Expr *e);
-// The distinct nodes of `e` with this operation, inner ones first.
-bool is_float_constant(const Expr *e, double value);
 bool is_reduction(const Expr *e, Reducer reducer);
 bool is_max_or_min(const Expr *e); // a reduction
 // The position of x in select(c, x, filler) or select(c, filler, x); else 0.
@@ -28,7 +26,6 @@ Expr *matches_extreme(Context *context, Expr *x, Expr *extreme);
 bool same_exprs(Exprs a, Exprs b);
 bool same_extents(Exprs a, Exprs b);
 bool exprs_within(Exprs some, Exprs all);
-bool have_common_index(Exprs a, Exprs b);
 // `name`, with underscores added until none of `indices` has it.
 const char *unused_name(Context *context, Exprs indices, const char *name);
 // Whether two conditions have the same conjuncts, in any order.

@@ -82,10 +82,8 @@ Expr *editor_hoist(Editor *editor, const char *word, Expr *value) {
 }
 
 const Definition *editor_formula(const Editor *editor, const Expr *e) {
-  const Definition *definition = e->op == OP_READ ? table_get(&editor->definitions, e->tensor) : NULL;
-  if (!definition || definition->step || definition->targets.count)
-    return NULL;
-  for (int axis = 0; axis < e->count; axis++)
+  const Definition *definition = formula_of(&editor->definitions, e);
+  for (int axis = 0; definition && axis < e->count; axis++)
     if (!expr_is_index(e->operands[axis]) ||
         e->operands[axis]->symbol->extent != e->tensor->shape.items[axis])
       return NULL;

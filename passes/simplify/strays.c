@@ -136,9 +136,8 @@ static Stray with_test(Stray stray, Expr *test) {
 static Expr *origin_of(const StrayMap *map, Expr *e) {
   while (e->op == OP_CAST && e->operands[0]->kind == KIND_INTEGER)
     e = e->operands[0];
-  const Definition *definition = e->op == OP_READ ? table_get(&map->definitions, e->tensor) : NULL;
-  if (!definition || definition->step || definition->targets.count ||
-      definition->value->kind != KIND_INTEGER || expr_holds(definition->value, OP_SCAN))
+  const Definition *definition = formula_of(&map->definitions, e);
+  if (!definition || definition->value->kind != KIND_INTEGER || expr_holds(definition->value, OP_SCAN))
     return e;
   return origin_of(map, definition_at_read(map->context, definition, e));
 }
