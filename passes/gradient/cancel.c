@@ -61,9 +61,7 @@ static Response selected(Context *context, const Expr *e, Response a, Response b
   Response both = shared(e->operands + 1, a, b), moving = a.change == STAYS ? b : a;
   if (both.change != UNKNOWN || moving.change != SHIFTS || (a.change != STAYS && b.change != STAYS))
     return both;
-  Expr *zero = expr_float(context, 0);
-  moving.amount =
-      expr_select(context, e->operands[0], a.amount ? a.amount : zero, b.amount ? b.amount : zero);
+  moving.amount = sum_select(context, e->operands[0], a.amount, b.amount);
   return moving;
 }
 

@@ -153,18 +153,6 @@ static void give_own_indices(Context *context, Definition *definition) {
   definition->indices = fresh;
 }
 
-// The outputs of the forward op are inputs now, and lose their definitions.
-static void keep_needed(Context *context, Program *program) {
-  Definitions all = program->definitions;
-  program->definitions = (Definitions){0};
-  EACH (definition, all)
-    if ((*definition)->tensor->role != TENSOR_INPUT)
-      PUSH(context, program->definitions, *definition);
-  drop_dead_definitions(context, program, NULL);
-  EACH (definition, program->definitions)
-    give_own_indices(context, *definition);
-}
-
 // Moves the value to an intermediate, its twin, of which the tensor becomes a copy. A recurrence sees its own
 // values unrounded, and all readers see a logsumexp in its two parts; they read the twin.
 static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
@@ -229,11 +217,12 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   }
   EACH (input, inputs)
     define_input_slope(&gradient, *input, spoiled.lost);
-  EACH (definition, program->definitions)
-    (*definition)->value =
-        with_reaches_spelled_out(&gradient, with_finite_weights(&gradient, (*definition)->value));
+  rewrite_program(context, program, &(Rewriting){guard_weights, .state = &gradient});
+  rewrite_program(context, program, &(Rewriting){spell_any, .state = &gradient});
   round_f16_slopes(&gradient, outputs, forward_count);
   finish_logsumexps(&gradient);
-  keep_needed(context, program);
+  drop_dead_definitions(context, program, NULL);
+  EACH (definition, program->definitions)
+    give_own_indices(context, *definition);
   return program;
 }

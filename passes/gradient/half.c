@@ -78,20 +78,13 @@ static Expr *with_rounded_weights(Gradient *gradient, Expr *term, Factors factor
   return expr_multiply(context, expr_cast(context, TYPE_F16, weights), rest);
 }
 
-static bool crosses_another(Factors factors, const Expr *e) {
-  EACH (other, factors)
-    if (indices_cross(e, other->value))
-      return true;
-  return false;
-}
-
 // The slope of a row with no terms may be huge, as 1 / (0 + eps) is. As an infinity it would reach the sum.
 static Expr *rounded_slope(Gradient *gradient, Expr *sum, Expr *slope) {
   Context *context = gradient->context;
   Exprs others = exprs_minus(context, reduce_condition(sum)->free, slope->free);
   if (others.count && slope->tensor->type != TYPE_F16) {
     Expr *has_terms =
-        with_reaches_spelled_out(gradient, any_point(gradient, others, reduce_condition(sum), true));
+        expr_rewrite(context, any_point(gradient, others, reduce_condition(sum), true), spell_any, gradient);
     slope = expr_select(context, has_terms, slope, expr_float(context, 0));
   }
   return expr_cast(context, TYPE_F16, slope);

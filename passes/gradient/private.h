@@ -119,8 +119,8 @@ Expr *named_if_deep(Gradient *gradient, Expr *reach, const Definition *forward, 
 bool is_worth_a_mask(Gradient *gradient, Expr *conjunct);
 // The condition of a slope that passes to the terms of a reduction.
 Expr *condition_within(Context *context, Expr *condition, Expr *reduction);
-// Puts each `any` in the form that costs least.
-Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e);
+// An ExprMap, given the Gradient, that puts an `any` in the form that costs least.
+Expr *spell_any(Context *context, Expr *e, void *state);
 
 // weights.c
 
@@ -128,8 +128,8 @@ Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e);
 // sum, although the gradient only reads it.
 void note_normalisers(Gradient *gradient);
 void define_finite_logsumexps(Gradient *gradient);
-// `e`, with weights exp(s - l) that are 0 where the logsumexp l is -inf.
-Expr *with_finite_weights(Gradient *gradient, Expr *e);
+// An ExprMap, given the Gradient, that makes weights exp(s - l) 0 where the logsumexp l is -inf.
+Expr *guard_weights(Context *context, Expr *e, void *state);
 // Call it last: it changes definitions that slopes are derived from.
 void finish_logsumexps(Gradient *gradient);
 

@@ -130,7 +130,7 @@ Expr *condition_within(Context *context, Expr *condition, Expr *reduction) {
 }
 
 // A count can be a scatter or share a loop with the slope's own sum, which `any` cannot.
-static Expr *spell_any(Context *context, Expr *e, void *state) {
+Expr *spell_any(Context *context, Expr *e, void *state) {
   Gradient *gradient = state;
   if (!is_plain_reduction(e, REDUCE_ANY))
     return e;
@@ -141,8 +141,4 @@ static Expr *spell_any(Context *context, Expr *e, void *state) {
   if (test_kinds(gradient, e).tests_floats)
     return e;
   return expr_less(context, expr_integer(context, 0), domain_reduce(context, domain, REDUCE_SUM, one));
-}
-
-Expr *with_reaches_spelled_out(Gradient *gradient, Expr *e) {
-  return expr_rewrite(gradient->context, e, spell_any, gradient);
 }

@@ -2,20 +2,9 @@
 #include "passes/gradient/private.h"
 #include "passes/normal/domain.h"
 #include "passes/normal/logsumexp.h"
+#include "passes/normal/regroup.h"
 
 #include <math.h>
-
-static bool passes_slope(const Expr *e, int operand) {
-  switch (e->op) {
-  case OP_READ:
-  case OP_SIGN:
-  case OP_FLOOR:
-  case OP_CEIL:
-  case OP_ROUND:
-  case OP_FLOOR_DIVIDE: return false;
-  default: return e->operands[operand]->kind == KIND_FLOAT;
-  }
-}
 
 static const Tensor *tensor_read_by(const Expr *e) {
   if (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR)
@@ -31,9 +20,10 @@ bool gradient_is_active(Backward *backward, Expr *e) {
   const void *known = table_get(&backward->activity, e);
   if (known)
     return known == e;
-  bool is_active = false;
-  for (int i = 0; i < e->count && !is_active; i++)
-    is_active = passes_slope(e, i) && gradient_is_active(backward, e->operands[i]);
+  // Between its steps a remainder rises, and all else that has steps is flat.
+  bool is_flat = is_discontinuous(e) && e->op != OP_MODULO, is_active = false;
+  for (int i = 0; i < e->count && !is_flat && !is_active; i++)
+    is_active = gradient_is_active(backward, e->operands[i]);
   table_set(backward->context, &backward->activity, e, is_active ? (void *)e : backward);
   return is_active;
 }

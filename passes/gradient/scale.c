@@ -101,9 +101,7 @@ static Expr *freeze_within(NormaliserSearch *search, Expr *e, Expr *rate) {
     return freeze_through_read(search, e, rate);
   if (!e->count || e->op == OP_REDUCE)
     return e;
-  Expr *operands[3] = {0};
-  for (int i = 0; i < e->count; i++)
-    operands[i] = e->operands[i];
+  Expr **operands = exprs_joined(search->context, expr_operands(e), (Exprs){0}).items;
   if (rate)
     freeze_in_exponent(search, e, operands, rate);
   else
@@ -119,7 +117,7 @@ Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings) {
 static Expr *thaw_node(Context *context, Expr *e, void *state) {
   Backward *backward = state;
   const Definition *part = e->op == OP_READ ? table_get(&backward->frozen, e->tensor) : NULL;
-  return part ? expr_substitute(context, thaw(backward, part->value), part->indices, expr_operands(e)) : e;
+  return part ? thaw(backward, definition_at_read(context, part, e)) : e;
 }
 
 Expr *thaw(Backward *backward, Expr *e) {

@@ -45,7 +45,7 @@ void define_finite_logsumexps(Gradient *gradient) {
   }
 }
 
-static Expr *guard_weights(Context *context, Expr *e, void *state) {
+Expr *guard_weights(Context *context, Expr *e, void *state) {
   Gradient *gradient = state;
   if (e->op != OP_SUBTRACT || !is_logsumexp(gradient, e->operands[1]) ||
       exprs_within(e->operands[0]->free, e->operands[1]->free))
@@ -55,10 +55,6 @@ static Expr *guard_weights(Context *context, Expr *e, void *state) {
   return expr_subtract(context, e->operands[0],
                        finite ? expr_read(context, finite->tensor, total->operands)
                               : finite_or_zero(context, total));
-}
-
-Expr *with_finite_weights(Gradient *gradient, Expr *e) {
-  return expr_rewrite(gradient->context, e, guard_weights, gradient);
 }
 
 // Up to this, the last bit of a logsumexp is far below the error that its terms have from their types.

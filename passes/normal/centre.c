@@ -52,7 +52,7 @@ static Expr *centre_by_mean(Centring *centring, Separation parts, Expr **step) {
   centring->on_mean = true;
   centring->other_mean |=
       exprs_find(centring->peers.nodes, domain_reduce(context, centring->domain, REDUCE_SUM, x)) < 0;
-  *step = sum_join(context, centre, addends_value(context, parts.offset));
+  *step = sum_join(context, OP_ADD, centre, addends_value(context, parts.offset));
   return centre;
 }
 
@@ -107,7 +107,7 @@ static Expr *take_late_addends(Centring *centring, Expr **e) {
     Expr *more = take_late_addends(centring, &inner);
     bool negates = whole->op == OP_SUBTRACT && k == 1;
     *e = negates ? expr_negate(context, inner) : inner;
-    return sum_join(context, more && negates ? expr_negate(context, more) : more,
+    return sum_join(context, OP_ADD, more && negates ? expr_negate(context, more) : more,
                     whole->op == OP_SUBTRACT && k == 0 ? expr_negate(context, late) : late);
   }
   return NULL;
@@ -139,7 +139,7 @@ static Expr *centre_factor(Factor factor, void *state) {
   Expr *step = NULL;
   Expr *centre = centre_by_extremes(centring, parts.offset, &step);
   centre = centre ? centre : centre_by_mean(centring, parts, &step);
-  Expr *centred = sum_join(context, expr_subtract(context, parts.rest, centre), late);
+  Expr *centred = sum_join(context, OP_ADD, expr_subtract(context, parts.rest, centre), late);
   int at = polynomial_multiply(&centring->polynomial, centred);
   // Two written factors with one centred form would need a step each.
   if (at < 0 || (centring->steps[at] && centring->steps[at] != step))
@@ -170,7 +170,8 @@ static Expr *expand(Centring *centring) {
   Polynomial lower = *whole;
   do {
     Expr *moment = domain_reduce(context, centring->domain, REDUCE_SUM, polynomial_term(context, &lower));
-    sum = sum_join(context, sum, polynomial_share(context, whole, &lower, centring->steps, NULL, moment));
+    sum = sum_join(context, OP_ADD, sum,
+                   polynomial_share(context, whole, &lower, centring->steps, NULL, moment));
   } while (polynomial_next_lower(whole, &lower));
   // Rounding must not take a sum of squares below 0, where its root would be NaN.
   bool squares = !whole->base && whole->count == 1 && whole->degree % 2 == 0;

@@ -128,13 +128,11 @@ static Parts chosen_if(Expr *value, bool is_chosen) {
 // Written as a difference wherever it is one, since a sum may be fused with a product in it and then not
 // cancel.
 static Expr *joined(Context *context, Op op, Expr *a, Expr *b) {
-  if (!a || !b)
-    return !b ? a : op == OP_ADD ? b : expr_negate(context, b);
-  if (b->op == OP_NEGATE)
+  if (a && b && b->op == OP_NEGATE)
     return joined(context, op == OP_ADD ? OP_SUBTRACT : OP_ADD, a, b->operands[0]);
-  if (a->op == OP_NEGATE && op == OP_ADD)
+  if (a && b && a->op == OP_NEGATE && op == OP_ADD)
     return expr_subtract(context, b, a->operands[0]);
-  return expr_binary(context, op, a, b);
+  return sum_join(context, op, a, b);
 }
 
 // A constant cancels no maximum, and is as small as a logarithm.
@@ -163,9 +161,8 @@ static Parts sum_parts(Parting *parting, Op op, Parts a, Parts b) {
 }
 
 static Expr *with_operand(Context *context, Expr *e, int position, Expr *operand) {
-  Expr *operands[] = {e->operands[0], e->operands[e->count - 1]};
-  operands[position] = operand;
-  return operand ? expr_rebuild(context, e, operands) : NULL;
+  Exprs operands = exprs_with_item(context, expr_operands(e), position, operand);
+  return operand ? expr_rebuild(context, e, operands.items) : NULL;
 }
 
 static Parts scaled_parts(Context *context, Expr *value, int position, Parts parts) {
@@ -175,11 +172,6 @@ static Parts scaled_parts(Context *context, Expr *value, int position, Parts par
   return parts;
 }
 
-static Expr *either_part(Context *context, Expr *condition, Expr *a, Expr *b) {
-  Expr *zero = expr_float(context, 0);
-  return a || b ? expr_select(context, condition, a ? a : zero, b ? b : zero) : NULL;
-}
-
 static Parts selected_parts(Context *context, Expr *value, Expr *condition, Parts a, Parts b) {
   if (b.has_finite_top && without_finite_test(value) == b.value && value != b.value)
     return (Parts){value, b.top, finite_or_zero(context, b.log), .has_finite_top = true};
@@ -187,8 +179,8 @@ static Parts selected_parts(Context *context, Expr *value, Expr *condition, Part
     bool is_small = !beside_logarithm(a, b).top && !beside_logarithm(b, a).top;
     return is_small ? (Parts){.value = value, .log = value} : chosen_if(value, a.is_chosen || b.is_chosen);
   }
-  return (Parts){value, either_part(context, condition, a.top, b.top),
-                 either_part(context, condition, a.log, b.log), .has_finite_top = false};
+  return (Parts){value, sum_select(context, condition, a.top, b.top),
+                 sum_select(context, condition, a.log, b.log), .has_finite_top = false};
 }
 
 static Parts parts_of(Parting *parting, Expr *e);
@@ -284,11 +276,9 @@ static Definition *define_part(Parting *parting, const Definition *whole, const 
   const char *name = format_string(context, "%s_%s", whole->tensor->name, word);
   while (names_a_tensor(parting->program, name))
     name = format_string(context, "%s_", name);
-  Tensor *tensor =
-      tensor_create(context, name, TENSOR_INTERMEDIATE, parting->program->float_type, whole->tensor->shape);
-  tensor->place = whole->place;
-  tensor->is_safeguard = whole->tensor->is_safeguard;
-  Definition *definition = definition_create(context, tensor, whole->indices, *part, whole->place);
+  Definition *definition =
+      define_intermediate(context, parting->program, name, whole->indices, *part, whole->place);
+  definition->tensor->is_safeguard = whole->tensor->is_safeguard;
   add_definition(parting, definition);
   *part = definition_read(context, definition);
   return definition;
@@ -347,9 +337,7 @@ static Expr *with_logsumexp_in_sight(Parting *parting, const Definition *definit
   return finite_or_zero(parting->context, definition_at_read(parting->context, named->whole, read));
 }
 
-static void part_definition(Parting *parting, const Definition *original) {
-  Definition *definition = NEW(parting->context, Definition);
-  *definition = *original;
+static void part_definition(Parting *parting, Definition *definition) {
   const Tensor *tensor = definition->tensor;
   Expr *written = definition->value, *opened = with_logsumexp_in_sight(parting, definition);
   Parts parts = parts_of(parting, opened);

@@ -81,10 +81,6 @@ static Expr *strip_select(Masking *masking, Expr *e, double filler) {
 static Expr *strip_from_sum(Masking *masking, Expr *e, double infinity) {
   Expr *left = strip_infinite(masking, e->operands[0], infinity);
   Expr *right = strip_infinite(masking, e->operands[1], e->op == OP_ADD ? infinity : -infinity);
-  if (is_float_constant(right, 0))
-    return left;
-  if (is_float_constant(left, 0) && e->op == OP_ADD)
-    return right;
   return expr_binary(masking->context, e->op, left, right);
 }
 

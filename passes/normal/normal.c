@@ -66,27 +66,22 @@ static bool opens_term(Expr *e, void *state) {
          (factoring->casts_contract && may_shift_under(factoring, e));
 }
 
-static void move_out(Factoring *factoring, Expr *e, bool divides) {
-  Context *context = factoring->context;
-  double constant = e->op != OP_CONSTANT ? 0
-                    : divides            ? factoring->constant / e->real
-                                         : factoring->constant * e->real;
+static void move_out(Factoring *factoring, Factor factor) {
+  double value = factor.value->op == OP_CONSTANT ? factor.value->real : NAN;
+  double constant = factor.divides ? factoring->constant / value : factoring->constant * value;
   if (isnormal((float)constant))
     factoring->constant = constant;
-  else if (divides)
-    factoring->outside = product_divide(context, factoring->outside, e);
   else
-    factoring->outside = product_join(context, factoring->outside, e);
+    factoring->outside = apply_factor(factoring->context, factoring->outside, factor);
 }
 
 static void move_out_in_order(Factoring *factoring, Factor factor) {
   Context *context = factoring->context;
   bool is_extreme = is_extreme_factor(factoring->exact, factor.value);
   if (is_extreme && factoring->has_extreme)
-    PUSH(context, factoring->later,
-         factor.divides ? product_divide(context, NULL, factor.value) : factor.value);
+    PUSH(context, factoring->later, apply_factor(context, NULL, factor));
   else
-    move_out(factoring, factor.value, factor.divides);
+    move_out(factoring, factor);
   factoring->has_extreme |= is_extreme;
 }
 
@@ -102,7 +97,7 @@ static Expr *factor_out(Factor factor, void *state) {
   if (factor.divides ||
       !shift_exponential(&factoring->peers, factoring->domain, factoring->exact, factor, &shifted))
     return factor.value;
-  move_out(factoring, shifted.residual, false);
+  move_out(factoring, (Factor){.value = shifted.residual});
   return shifted.below;
 }
 

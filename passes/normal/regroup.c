@@ -83,7 +83,7 @@ static Expr *share_exponential(Context *context, Type type, Expr *e) {
     Search peers = peers_of(context, e, domain.indices);
     Shifted shifted;
     if (shift_exponential(&peers, domain, type, (Factor){.value = e}, &shifted) &&
-        exprs_find(reductions, shifted.top) >= 0)
+        CONTAINS(reductions, shifted.below->operands[1]))
       return expr_multiply(context, shifted.below, shifted.residual);
   }
   return e;

@@ -138,8 +138,7 @@ static bool repair_position(Repairing *repairing, State *state) {
       search_finds(&repairing->states, term->operands[1]) || term->operands[2]->free.count ||
       search_finds(&repairing->states, term->operands[2]))
     return false;
-  Facts *facts = facts_create(context, NULL);
-  facts_assume(context, facts, repairing->fold->condition);
+  Facts *facts = facts_with(context, NULL, repairing->fold->condition);
   if (!proves(context, facts, expr_at_most(context, term->operands[1], term->operands[2])))
     return false;
   EACH (extreme, repairing->states.nodes) {

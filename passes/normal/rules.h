@@ -21,7 +21,6 @@ Unmasked unmask_extreme(Context *context, const Facts *facts, Domain domain, Exp
 // shift.c
 typedef struct {
   Expr *below; // an OP_EXP_BELOW
-  Expr *top;
   Expr *residual;
   bool only_shrinks; // the residual is at most 1
 } Shifted;

@@ -29,7 +29,7 @@ static Expr *sum_in_order(Context *context, Addends addends) {
     }
     unit = sum ? unit : addend->weight;
     Expr *term = scaled(context, fabs(addend->weight / unit), addend->atom);
-    sum = !sum ? term : expr_binary(context, addend->weight / unit < 0 ? OP_SUBTRACT : OP_ADD, sum, term);
+    sum = sum_join(context, addend->weight / unit < 0 ? OP_SUBTRACT : OP_ADD, sum, term);
   }
   return sum ? scaled(context, unit, sum) : NULL;
 }
@@ -39,9 +39,7 @@ static Expr *exponential_of(Context *context, Addends exponent, Expr *top) {
   EACH (addend, exponent) {
     int power = power_of_logarithm(*addend);
     if (power) {
-      Expr *operand = addend->atom->operands[0];
-      product =
-          power > 0 ? product_join(context, product, operand) : product_divide(context, product, operand);
+      product = apply_factor(context, product, (Factor){addend->atom->operands[0], .divides = power < 0});
       addend->weight = 0;
     }
   }
@@ -135,7 +133,7 @@ bool shift_exponential(Search *peers, Domain domain, Type exact, Factor factor, 
   EACH (addend, parts.offset)
     addends_add(context, &left, base * addend->weight, addend->atom);
   bool only_shrinks = is_at_most_zero(context, left);
-  *shifted = (Shifted){expr_exp_below(context, x, top, scale), top, exponential_of(context, left, top),
-                       only_shrinks};
+  *shifted =
+      (Shifted){expr_exp_below(context, x, top, scale), exponential_of(context, left, top), only_shrinks};
   return true;
 }

@@ -107,8 +107,6 @@ Search peers_of(Context *context, Expr *term, Exprs bound) {
 Expr *product_join(Context *context, Expr *a, Expr *b) {
   if (!a || !b)
     return a ? a : b;
-  if (is_float_constant(a, 1) || is_float_constant(b, 1))
-    return is_float_constant(a, 1) ? b : a;
   return expr_multiply(context, a, b);
 }
 
@@ -120,10 +118,21 @@ Expr *product_value(Context *context, Expr *product) {
   return product ? product : expr_float(context, 1);
 }
 
-Expr *sum_join(Context *context, Expr *a, Expr *b) {
-  if (!a || !b)
-    return a ? a : b;
-  return expr_add(context, a, b);
+Expr *apply_factor(Context *context, Expr *product, Factor factor) {
+  return (factor.divides ? product_divide : product_join)(context, product, factor.value);
+}
+
+Expr *sum_join(Context *context, Op op, Expr *a, Expr *b) {
+  if (a && b)
+    return expr_binary(context, op, a, b);
+  if (!b)
+    return a;
+  return op == OP_ADD ? b : expr_negate(context, b);
+}
+
+Expr *sum_select(Context *context, Expr *condition, Expr *a, Expr *b) {
+  Expr *zero = expr_integer(context, 0);
+  return a || b ? expr_select(context, condition, a ? a : zero, b ? b : zero) : NULL;
 }
 
 bool is_plain_product(const Expr *e) {
@@ -215,8 +224,7 @@ static Expr *map_factor(ProductWalk *walk, Factor factor) {
   if (e->op == OP_CAST)
     return left ? expr_cast(context, e->type, left) : NULL;
   factor.divides ^= e->op == OP_DIVIDE;
-  Expr *right = map_operand(walk, factor, 1);
-  return e->op == OP_DIVIDE ? product_divide(context, left, right) : product_join(context, left, right);
+  return (e->op == OP_DIVIDE ? product_divide : product_join)(context, left, map_operand(walk, factor, 1));
 }
 
 Expr *product_map(ProductWalk *walk, Expr *product) {
@@ -249,6 +257,13 @@ Expr *product_exchange(Context *context, Expr *product, Expr *from, Expr *to) {
 
 bool indices_cross(const Expr *a, const Expr *b) {
   return !exprs_within(a->free, b->free) && !exprs_within(b->free, a->free);
+}
+
+bool crosses_another(Factors factors, const Expr *e) {
+  EACH (other, factors)
+    if (indices_cross(e, other->value))
+      return true;
+  return false;
 }
 
 Factors varying_factors(Context *context, Expr *e) {
@@ -321,10 +336,8 @@ void addends_add(Context *context, Addends *addends, double weight, Expr *atom) 
 static Expr *sum_of_weight(Context *context, Addends addends, double weight) {
   Expr *sum = NULL;
   EACH (addend, addends)
-    if (addend->weight == weight)
-      sum = sum_join(context, sum, addend->atom);
-    else if (addend->weight == -weight)
-      sum = expr_subtract(context, sum, addend->atom);
+    if (fabs(addend->weight) == fabs(weight))
+      sum = sum_join(context, addend->weight == weight ? OP_ADD : OP_SUBTRACT, sum, addend->atom);
   return scaled(context, weight, sum);
 }
 
@@ -335,7 +348,7 @@ Expr *addends_value(Context *context, Addends addends) {
     for (Addend *earlier = addends.items; earlier < addend; earlier++)
       first &= fabs(earlier->weight) != fabs(addend->weight);
     if (first)
-      sum = sum_join(context, sum, sum_of_weight(context, addends, addend->weight));
+      sum = sum_join(context, OP_ADD, sum, sum_of_weight(context, addends, addend->weight));
   }
   return sum;
 }
@@ -408,9 +421,7 @@ static Expr *take_offset(Separating *separating, Expr *e, double weight, Addends
     return e;
   Expr *left = take_offset(separating, e->operands[0], weight, offset);
   Expr *right = take_offset(separating, e->operands[1], e->op == OP_ADD ? weight : -weight, offset);
-  if (e->op == OP_ADD || !right)
-    return sum_join(context, left, right);
-  return left ? expr_subtract(context, left, right) : expr_negate(context, right);
+  return sum_join(context, e->op, left, right);
 }
 
 Separation separate_offset(Search *peers, Exprs bound, Type exact, Expr *e) {

@@ -41,7 +41,8 @@ Search peers_of(Context *context, Expr *term, Exprs bound);
 Expr *product_join(Context *context, Expr *a, Expr *b);
 Expr *product_divide(Context *context, Expr *a, Expr *b);
 Expr *product_value(Context *context, Expr *product);
-Expr *sum_join(Context *context, Expr *a, Expr *b);
+Expr *sum_join(Context *context, Op op, Expr *a, Expr *b); // adds or subtracts
+Expr *sum_select(Context *context, Expr *condition, Expr *a, Expr *b);
 
 typedef struct {
   Expr *value;
@@ -49,6 +50,8 @@ typedef struct {
   bool gated; // lies in the first branch of select(c, x, 0)
 } Factor;
 typedef VECTOR(Factor) Factors;
+
+Expr *apply_factor(Context *context, Expr *product, Factor factor);
 
 typedef struct {
   Context *context;
@@ -73,6 +76,7 @@ Expr *product_exchange(Context *context, Expr *product, Expr *from, Expr *to);
 Factors varying_factors(Context *context, Expr *e);
 // Whether each has an index that the other lacks, so that a sum of their products uses each many times.
 bool indices_cross(const Expr *a, const Expr *b);
+bool crosses_another(Factors factors, const Expr *e);
 // Whether two such factors vary with `indices`.
 bool factors_cross(Factors factors, Exprs indices);
 // Whether `e` is a float sum with such factors along its indices: a contraction.

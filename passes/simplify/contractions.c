@@ -151,7 +151,7 @@ static Factor build_product(SummedProduct *product, const Group *group) {
   Factor a = build_group(product, group->left), b = build_group(product, group->right);
   if (a.divides && !b.divides)
     return (Factor){.value = apply_factor(context, b.value, a)};
-  return (Factor){.value = apply_factor(context, apply_factor(context, expr_integer(context, 1), a), b)};
+  return (Factor){.value = apply_factor(context, apply_factor(context, NULL, a), b)};
 }
 
 static Factor build_group(SummedProduct *product, const Group *group) {
@@ -169,7 +169,7 @@ static Factor build_group(SummedProduct *product, const Group *group) {
                               expr_less(context, expr_integer(context, 0), index->symbol->extent));
   }
   Expr *sum = expr_reduce(context, REDUCE_SUM, indices, expr_bool(context, true),
-                          apply_factor(context, expr_integer(context, 1), factor));
+                          apply_factor(context, NULL, factor));
   return (Factor){.value = editor_hoist(product->editor, "sum", sum)};
 }
 

@@ -2,15 +2,16 @@
 
 void drop_dead_definitions(Context *context, Program *program, const Request *request) {
   (void)request;
-  Table needed = {0};
-  for (int i = program->definitions.count; i-- > 0;) {
-    const Definition *definition = program->definitions.items[i];
-    if (tensor_is_result(definition->tensor) || table_get(&needed, definition->tensor))
-      add_tensors_read(context, &needed, definition_nodes(context, definition));
+  Table read = {0};
+  Definitions needed = {0}; // last first
+  while (program->definitions.count) {
+    Definition *definition = program->definitions.items[--program->definitions.count];
+    const Tensor *tensor = definition->tensor;
+    if (tensor_is_result(tensor) || (tensor->role != TENSOR_INPUT && table_get(&read, tensor))) {
+      add_tensors_read(context, &read, definition_nodes(context, definition));
+      PUSH(context, needed, definition);
+    }
   }
-  Definitions all = program->definitions;
-  program->definitions = (Definitions){0};
-  EACH (definition, all)
-    if (tensor_is_result((*definition)->tensor) || table_get(&needed, (*definition)->tensor))
-      PUSH(context, program->definitions, *definition);
+  while (needed.count)
+    PUSH(context, program->definitions, needed.items[--needed.count]);
 }

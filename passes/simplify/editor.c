@@ -49,8 +49,7 @@ void edit_program(Context *context, Program *program, const Request *request, vo
                    .last_suffix = highest_suffix(program)};
   EACH (definition, program->definitions) {
     int first_added = editor.done.count;
-    editor.current = NEW(context, Definition);
-    *editor.current = **definition;
+    editor.current = *definition;
     editor.current->value = expr_rewrite(context, editor.current->value, rewrite, &editor);
     absorb_copy(&editor, first_added);
     PUSH(context, editor.done, editor.current);
@@ -175,13 +174,15 @@ bool is_moderate(const Expr *integer) {
   return integer->bounds.magnitude < 0x1p60;
 }
 
-Expr *apply_factor(Context *context, Expr *e, Factor factor) {
-  return expr_binary(context, factor.divides ? OP_DIVIDE : OP_MULTIPLY, e, factor.value);
-}
-
 Expr *new_carry(Context *context, const Program *program, Kind kind) {
   return expr_symbol(context,
                      (Symbol){.role = SYMBOL_CARRY, .name = "carry", .type = program_type(program, kind)});
+}
+
+Expr *one_step_earlier(Context *context, Expr *index, bool backward, Expr *running, Expr *initial) {
+  Expr *earlier = expr_add(context, index, expr_integer(context, backward ? 1 : -1));
+  return expr_select(context, inside_axis(context, earlier, index->symbol->extent),
+                     expr_replace(context, running, index, earlier), initial);
 }
 
 void require_once(Context *context, Program *program, Requirement requirement) {

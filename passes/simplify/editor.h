@@ -48,8 +48,9 @@ Expr *close_reduction(Context *context, const OpenReduction *open);
 Exprs scanned_indices(Context *context, const OpenReduction *open);
 // Whether an integer is so far from wrapping that a few like it can be added.
 bool is_moderate(const Expr *integer);
-Expr *apply_factor(Context *context, Expr *e, Factor factor);
 Expr *new_carry(Context *context, const Program *program, Kind kind);
+// A running value along `index` one step earlier, or `initial` at the first step.
+Expr *one_step_earlier(Context *context, Expr *index, bool backward, Expr *running, Expr *initial);
 // Adds the requirement, unless the program has it or it always holds.
 void require_once(Context *context, Program *program, Requirement requirement);
 

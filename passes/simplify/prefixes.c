@@ -142,20 +142,12 @@ static Expr *running(const ScanPlan *walk, Reducer reducer, Expr *taken, Expr *t
                      identity, carry);
 }
 
-// A running value one step earlier, or `initial` at the first step.
-static Expr *one_step_earlier(const ScanPlan *walk, Expr *read, Expr *initial) {
-  Context *context = walk->editor->context;
-  Expr *earlier = plus(context, walk->axis, walk->backward ? 1 : -1);
-  Expr *exists = walk->backward ? expr_less(context, earlier, walk->axis->symbol->extent)
-                                : expr_at_most(context, expr_integer(context, 0), earlier);
-  return expr_select(context, exists, expr_replace(context, read, walk->axis, earlier), initial);
-}
-
 // The sum is kept relative to the running maximum, and scaled whenever that rises.
 static Expr *running_logsumexp(const ScanPlan *walk) {
   Context *context = walk->editor->context;
   Expr *top = running(walk, REDUCE_MAX, walk->taken, walk->term), *zero = expr_float(context, 0);
-  Expr *before = one_step_earlier(walk, top, reducer_identity(context, REDUCE_MAX, KIND_FLOAT));
+  Expr *before = one_step_earlier(context, walk->axis, walk->backward, top,
+                                  reducer_identity(context, REDUCE_MAX, KIND_FLOAT));
   Expr *carry = new_carry(context, walk->editor->program, KIND_FLOAT);
   Expr *kept = expr_multiply(context, expr_exp_below(context, before, top, 1), carry);
   Expr *added = expr_select(context, walk->taken, expr_exp_below(context, walk->term, top, 1), zero);
@@ -178,7 +170,8 @@ static Expr *beats(Context *context, Reducer extreme, Expr *a, Expr *b) {
 static Expr *running_position(const ScanPlan *walk, Reducer extreme) {
   Context *context = walk->editor->context;
   Expr *best = running(walk, extreme, walk->taken, walk->term), *none = expr_integer(context, -1), *record;
-  Expr *rival = one_step_earlier(walk, best, reducer_identity(context, extreme, best->kind));
+  Expr *rival = one_step_earlier(context, walk->axis, walk->backward, best,
+                                 reducer_identity(context, extreme, best->kind));
   if (walk->backward) {
     record = expr_not(context, beats(context, extreme, rival, walk->term));
     Expr *first = running(walk, REDUCE_MIN, expr_and(context, walk->taken, record), walk->position);
@@ -186,7 +179,8 @@ static Expr *running_position(const ScanPlan *walk, Reducer extreme) {
   }
   Expr *has_rival = expr_less(context, expr_integer(context, 0), walk->position);
   if (walk->taken != walk->inside)
-    has_rival = one_step_earlier(walk, running(walk, REDUCE_ANY, walk->taken, expr_bool(context, true)),
+    has_rival = one_step_earlier(context, walk->axis, walk->backward,
+                                 running(walk, REDUCE_ANY, walk->taken, expr_bool(context, true)),
                                  expr_bool(context, false));
   record = expr_or(context, expr_not(context, has_rival), beats(context, extreme, walk->term, rival));
   return expr_binary(context, OP_MAX,

@@ -43,20 +43,9 @@ static Expr *take_initial(Context *context, Expr *e, void *state) {
   return recurrence->carry;
 }
 
-static Expr *add_parts(Context *context, Op op, Expr *a, Expr *b) {
-  if (a && b)
-    return expr_binary(context, op, a, b);
-  return b && op != OP_ADD ? expr_negate(context, b) : a ? a : b;
-}
-
 static Affine scale_form(Context *context, Op op, Affine form, Expr *factor) {
   return (Affine){expr_binary(context, op, form.slope, factor),
                   form.offset ? expr_binary(context, op, form.offset, factor) : NULL};
-}
-
-static Expr *select_parts(Context *context, const Expr *select, Expr *a, Expr *b) {
-  Expr *zero = expr_zero(context, select->kind);
-  return expr_select(context, select->operands[0], a ? a : zero, b ? b : zero);
 }
 
 // Whether a slope of 0 may stand for a side of a select that has no carry: only where the carry is finite.
@@ -83,9 +72,9 @@ static Affine derive_form(const Recurrence *recurrence, Expr *e) {
   switch (e->op) {
   case OP_ADD:
   case OP_SUBTRACT:
+    return (Affine){sum_join(context, e->op, a.slope, b.slope), sum_join(context, e->op, a.offset, b.offset)};
   case OP_NEGATE:
-    return (Affine){add_parts(context, e->op, a.slope, b.slope),
-                    add_parts(context, e->op, a.offset, b.offset)};
+    return (Affine){expr_negate(context, b.slope), sum_join(context, OP_SUBTRACT, NULL, b.offset)};
   case OP_MULTIPLY:
     return a.slope && b.slope ? none
                               : scale_form(context, e->op, a.slope ? a : b, a.slope ? b.offset : a.offset);
@@ -94,7 +83,8 @@ static Affine derive_form(const Recurrence *recurrence, Expr *e) {
     if (expr_uses(e->operands[0], recurrence->carry) ||
         ((!a.slope || !b.slope) && !may_zero_carry(recurrence, e, a.slope ? 2 : 1)))
       return none;
-    return (Affine){select_parts(context, e, a.slope, b.slope), select_parts(context, e, a.offset, b.offset)};
+    return (Affine){sum_select(context, e->operands[0], a.slope, b.slope),
+                    sum_select(context, e->operands[0], a.offset, b.offset)};
   default: return none;
   }
 }
@@ -109,7 +99,7 @@ static Expr *as_affine(Recurrence *recurrence, Expr *step) {
     *TABLE_RECORD(context, &recurrence->forms, *node, Affine) = form;
   }
   return form.slope
-             ? add_parts(context, OP_ADD, expr_multiply(context, form.slope, recurrence->carry), form.offset)
+             ? sum_join(context, OP_ADD, expr_multiply(context, form.slope, recurrence->carry), form.offset)
              : step;
 }
 

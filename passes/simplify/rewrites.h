@@ -19,7 +19,7 @@ extern const int program_pass_count;
 // Adds to each `require a % b == 0` that b is 0 only if a is, as the index algebra takes it to say.
 void require_divisors(Context *context, Program *program, const Request *request);
 
-// Drops the definitions that no output needs.
+// Drops the definitions that no output needs, and those of tensors that have become inputs.
 void drop_dead_definitions(Context *context, Program *program, const Request *request);
 
 // Makes a read that is out of range show, as a NaN in what depends on it or as a launch that fails. This

@@ -41,9 +41,7 @@ static bool moves_or_scales(const Expr *e) {
 static void pass_to_factors(Fates *fates, Expr *product, unsigned fate, const Expr *condition) {
   Factors factors = product_factors(fates->context, product);
   EACH (factor, factors) {
-    bool crosses = false;
-    EACH (other, factors)
-      crosses |= indices_cross(factor->value, other->value);
+    bool crosses = crosses_another(factors, factor->value);
     bool is_masked = condition && exprs_within(condition->free, factor->value->free);
     add_fate(fates, factor->value, fate | (crosses ? FATE_OPERAND | (is_masked ? 0 : FATE_UNMASKED) : 0));
   }

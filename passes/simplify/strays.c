@@ -1,7 +1,7 @@
 // Follows stray reads through a program, from its first definition to its last.
 #include "passes/simplify/strays.h"
 
-#include "passes/normal/terms.h"
+#include "passes/simplify/editor.h"
 
 #include <string.h>
 
@@ -202,16 +202,6 @@ static Strays strays_of_reduction(StrayFinder *finder, Expr *e) {
   return strays;
 }
 
-// The carry as a read of the step before, for a test that depends on it.
-static Expr *carry_of(StrayFinder *finder, Expr *scan) {
-  Context *context = finder->context;
-  Expr *index = scan->operands[3],
-       *before = expr_add(context, index, expr_integer(context, scan->backward ? 1 : -1));
-  Expr *steps = add_definition(finder, new_definition(finder, scan->free, scan));
-  return expr_select(context, inside_axis(context, before, index->symbol->extent),
-                     expr_replace(context, steps, index, before), scan->operands[1]);
-}
-
 static Strays strays_of_scan(StrayFinder *finder, Expr *scan) {
   Context *context = finder->context;
   Strays strays = {0}, steps = strays_in(finder, scan->operands[0]);
@@ -219,8 +209,10 @@ static Strays strays_of_scan(StrayFinder *finder, Expr *scan) {
   if (!steps.count)
     return strays;
   Expr *index = scan->operands[3], *step = expr_symbol(context, *index->symbol);
-  Expr *from[] = {index, scan->operands[2]},
-       *to[] = {step, expr_replace(context, carry_of(finder, scan), index, step)};
+  // A test that depends on the carry reads it from the step before.
+  Expr *running = add_definition(finder, new_definition(finder, scan->free, scan));
+  Expr *before = one_step_earlier(context, index, scan->backward, running, scan->operands[1]);
+  Expr *from[] = {index, scan->operands[2]}, *to[] = {step, expr_replace(context, before, index, step)};
   Expr *is_taken = expr_at_most(context, scan->backward ? index : step, scan->backward ? step : index);
   EACH (stray, steps) {
     Stray moved = substituted(finder->map, *stray, (Exprs){from, 2, 2}, (Exprs){to, 2, 2});
