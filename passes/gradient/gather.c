@@ -12,14 +12,13 @@ typedef struct {
 Exprs gather_indices(Gradient *gradient, const Tensor *tensor) {
   static const char *const letters[] = {"u", "v", "w", "z"};
   const Definition *definition = table_get(&gradient->definitions, tensor);
-  const Arrivals *arrivals = table_get(&gradient->arrivals, tensor);
+  const Arrivals *arrivals = TABLE_RECORD(gradient->context, &gradient->arrivals, tensor, Arrivals);
   Exprs indices = {0};
   for (int axis = 0; axis < tensor->shape.count; axis++) {
     const Expr *model = definition ? definition->indices.items[axis] : NULL;
-    for (int i = 0; !model && arrivals && i < arrivals->count; i++) {
-      const Expr *subscript = arrivals->items[i].read->operands[axis];
-      model = expr_is_index(subscript) ? subscript : NULL;
-    }
+    EACH (arrival, *arrivals)
+      if (!model && expr_is_index(arrival->read->operands[axis]))
+        model = arrival->read->operands[axis];
     const char *name = model ? model->symbol->name : letters[axis % COUNT_OF(letters)];
     PUSH(gradient->context, indices, expr_index(gradient->context, name, tensor->shape.items[axis]));
   }
@@ -116,9 +115,9 @@ static bool same_points(const Arrival *a, const Arrival *b) {
 
 Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices) {
   Context *context = gradient->context;
-  const Arrivals *arrivals = table_get(&gradient->arrivals, tensor);
+  const Arrivals *arrivals = TABLE_RECORD(context, &gradient->arrivals, tensor, Arrivals);
   Slopes slopes = {0};
-  for (int i = 0; arrivals && i < arrivals->count; i++) {
+  for (int i = 0; i < arrivals->count; i++) {
     Arrival arrival = arrivals->items[i];
     while (i + 1 < arrivals->count && same_points(&arrival, &arrivals->items[i + 1]))
       arrival.slope.value = slope_plus(context, arrival.slope.value, arrivals->items[++i].slope.value);

@@ -7,6 +7,9 @@
 #include "passes/normal/canonical.h"
 #include "passes/normal/terms.h"
 
+// Searches that follow paths, not nodes, need a bound.
+enum { MOST_VISITED = 64 };
+
 // A part of a slope: the sum of `value` over `indices` where `condition` holds. The sum is left open so that
 // later factors go inside it, and are never evaluated where the forward op left them out.
 typedef struct {

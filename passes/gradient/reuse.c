@@ -12,9 +12,6 @@
 #include "passes/gradient/private.h"
 #include "passes/normal/logsumexp.h"
 
-// The searches follow paths, not nodes, so they need a bound.
-enum { MOST_VISITED = 64 };
-
 // A bit for each float type that a value is computed from.
 typedef struct {
   unsigned all, active;

@@ -8,9 +8,6 @@
 
 #include <math.h>
 
-// The search follows paths, not nodes, so it needs a bound.
-enum { MOST_VISITED = 64 };
-
 typedef struct {
   Backward *backward;
   Context *context;

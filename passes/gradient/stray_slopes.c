@@ -14,7 +14,6 @@
 typedef struct {
   Context *context;
   const StrayMap *map;
-  const Fates *fates;
   Strays lost;    // with no indices left
   Table remedies; // of each read that might stray
   Rewriting remedying;
@@ -39,7 +38,7 @@ static bool is_gather(Context *context, Expr *subscript) {
 // A comparison with the wrong element could turn the NaN away.
 static bool can_be_clamped(const StraySlopes *slopes, const Stray *stray) {
   Expr *read = stray->read;
-  return read && read->kind == KIND_FLOAT && !is_hidden(slopes->fates, read) &&
+  return read && read->kind == KIND_FLOAT && !is_hidden(slopes->map, read) &&
          is_gather(slopes->context, read->operands[stray->axis]);
 }
 
@@ -47,7 +46,7 @@ static bool can_be_clamped(const StraySlopes *slopes, const Stray *stray) {
 static bool is_factor_of_output(const StraySlopes *slopes, const Definition *definition, const Expr *read) {
   EACH (factor, varying_factors(slopes->context, definition->value))
     if (factor->value == read && !definition->step)
-      return may_give_nan(slopes->fates, read);
+      return may_give_nan(slopes->map, read);
   return false;
 }
 
@@ -107,8 +106,7 @@ static Expr *with_fallback(Context *context, Expr *e, void *state) {
 }
 
 Spoiled catch_stray_slopes(Context *context, Program *forward, Tensors outputs) {
-  StraySlopes slopes = {.context = context, .fates = find_fates(context, forward)};
-  slopes.map = find_strays(context, forward);
+  StraySlopes slopes = {.context = context, .map = find_strays(context, forward)};
   EACH (definition, forward->definitions)
     EACH (stray, strays_of(slopes.map, (*definition)->tensor))
       if (stray->read)

@@ -37,24 +37,19 @@ bool limits_add(Context *context, Limits *limits, Expr *index, Expr *conjunct) {
   return add_limit(context, limits, index, conjunct, (Exprs){0});
 }
 
-static bool add_conjunct(Context *context, Box *box, Exprs indices, Expr *conjunct) {
-  if (!expr_uses_any(conjunct, indices)) {
-    box->fixed = expr_and(context, box->fixed, conjunct);
-    return true;
-  }
-  for (int k = 0; k < indices.count; k++)
-    if (add_limit(context, &box->bounds[k], indices.items[k], conjunct, indices))
-      return true;
-  return false;
-}
-
 static bool box_of(Context *context, Exprs indices, Expr *condition, Box *box) {
   *box = (Box){NEW_ARRAY(context, Limits, indices.count), expr_bool(context, true)};
   for (int k = 0; k < indices.count; k++)
     box->bounds[k] = limits_of(context, indices.items[k]);
-  EACH (conjunct, expr_conjuncts(context, condition))
-    if (!add_conjunct(context, box, indices, *conjunct))
+  EACH (conjunct, expr_conjuncts(context, condition)) {
+    bool is_taken = !expr_uses_any(*conjunct, indices);
+    if (is_taken)
+      box->fixed = expr_and(context, box->fixed, *conjunct);
+    for (int k = 0; k < indices.count && !is_taken; k++)
+      is_taken = add_limit(context, &box->bounds[k], indices.items[k], *conjunct, indices);
+    if (!is_taken)
       return false;
+  }
   return true;
 }
 

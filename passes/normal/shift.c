@@ -50,16 +50,6 @@ static Expr *exponential_of(Context *context, Addends exponent, Expr *top) {
   return product_join(context, product, rest ? expr_unary(context, OP_EXP, rest) : NULL);
 }
 
-// Whether `e` is (x - r) + y, where only r holds a peer; gives the position of the difference.
-static bool adds_after_offset(Search *peers, Domain domain, const Expr *e, int *position) {
-  if (e->op != OP_ADD && e->op != OP_SUBTRACT)
-    return false;
-  *position = search_finds(peers, e->operands[1]);
-  Expr *difference = e->operands[*position];
-  return search_finds(peers, difference) && expr_uses_any(difference, domain.indices) &&
-         !search_finds(peers, e->operands[!*position]);
-}
-
 static bool has_maximum_among(Search *peers, Domain domain, Expr *e) {
   double scale = 1;
   Expr *x = strip_scale(peers->context, e, &scale);
@@ -67,19 +57,21 @@ static bool has_maximum_among(Search *peers, Domain domain, Expr *e) {
 }
 
 Separation separate_shift(Search *peers, Domain domain, Type exact, Expr *e) {
-  Context *context = peers->context;
   Separation parts = separate_offset(peers, domain.indices, exact, e);
-  int position = 0;
-  if (!parts.offset.count || !adds_after_offset(peers, domain, e, &position) ||
+  if (!parts.offset.count || (e->op != OP_ADD && e->op != OP_SUBTRACT))
+    return parts;
+  // Only in (x - r) + y, where r alone holds a peer, was anything written to be added afterwards.
+  int position = search_finds(peers, e->operands[1]);
+  Expr *difference = e->operands[position], *late = e->operands[!position];
+  if (!expr_uses_any(difference, domain.indices) || search_finds(peers, late) ||
       has_maximum_among(peers, domain, parts.rest))
     return parts;
-  Expr *late = e->operands[!position];
   if (expr_uses_any(late, domain.indices) || (e->op == OP_SUBTRACT && position == 1))
     return (Separation){.rest = e};
-  parts = separate_shift(peers, domain, exact, e->operands[position]);
+  parts = separate_shift(peers, domain, exact, difference);
   if (!parts.offset.count)
     return (Separation){.rest = e};
-  addends_add(context, &parts.offset, e->op == OP_ADD ? 1 : -1, late);
+  addends_add(peers->context, &parts.offset, e->op == OP_ADD ? 1 : -1, late);
   return parts;
 }
 

@@ -11,7 +11,8 @@ enum { MAX_STEPS_PER_READER = 8 };
 typedef struct {
   Expr *conjunct, *index, *limit;
   bool backward;
-  Exprs movers; // the indices that move the bound and nothing else
+  Domain passed; // the values of the index that it lets in
+  Exprs movers;  // the indices that move the bound and nothing else
 } PrefixBound;
 
 // How the scans for one reduction run, and where their result is.
@@ -45,11 +46,11 @@ static bool read_bound(Context *context, Expr *conjunct, Expr *index, PrefixBoun
     return false;
   Expr *low = moderated(context, conjunct->operands[0], conjunct->operands[1]);
   Expr *high = moderated(context, conjunct->operands[1], low);
+  Domain passed = {exprs_of(context, index), expr_binary(context, conjunct->op, low, high)};
   Limits limits = {0};
-  if (!is_moderate(low) || !is_moderate(high) ||
-      !limits_add(context, &limits, index, expr_binary(context, conjunct->op, low, high)))
+  if (!is_moderate(low) || !is_moderate(high) || !limits_add(context, &limits, index, passed.condition))
     return false;
-  *bound = (PrefixBound){conjunct, index, .backward = limits.lows.count > 0};
+  *bound = (PrefixBound){conjunct, index, .backward = limits.lows.count > 0, .passed = passed};
   bound->limit = bound->backward ? limits.lows.items[0] : plus(context, limits.highs.items[0], -1);
   return true;
 }
@@ -196,14 +197,6 @@ static Expr *running_reduction(const ScanPlan *walk, Reducer reducer) {
   }
 }
 
-// How many values of the index the bound lets in.
-static Expr *count_within(Context *context, const PrefixBound *bound) {
-  Expr *extent = bound->index->symbol->extent;
-  Expr *count =
-      bound->backward ? expr_subtract(context, extent, bound->limit) : plus(context, bound->limit, 1);
-  return expr_binary(context, OP_MAX, expr_binary(context, OP_MIN, count, extent), expr_integer(context, 0));
-}
-
 static bool is_bounded_sum(const OpenReduction *open) {
   return open->reducer == REDUCE_SUM && open->indices.count == 1 && open->conjuncts.count == 1;
 }
@@ -217,7 +210,7 @@ static Expr *scan_reduction(Editor *editor, OpenReduction open, const PrefixBoun
     return expr_divide(context, total, scan_reduction(editor, open, bound));
   }
   if (is_bounded_sum(&open) && expr_is_integer(open.term, 1))
-    return count_within(context, bound);
+    return domain_count(context, NULL, bound->passed);
   ScanPlan walk = plan_walk(editor, &open, bound);
   Expr *result = expr_replace(context, running_reduction(&walk, open.reducer), walk.axis, walk.last);
   return expr_select(context, walk.reached, result, reducer_identity(context, open.reducer, result->kind));
@@ -254,7 +247,8 @@ static Expr *scan_without_factors(Editor *editor, OpenReduction open, Expr *sum)
   Expr *product = scan_reduction(editor, open, &bound), *zero = expr_integer(context, 0);
   EACH (factor, outside)
     product = apply_factor(context, product, *factor);
-  return expr_select(context, expr_less(context, zero, count_within(context, &bound)), product, zero);
+  return expr_select(context, expr_less(context, zero, domain_count(context, NULL, bound.passed)), product,
+                     zero);
 }
 
 static Expr *rewrite_prefix(Context *context, Expr *reduction, void *state) {

@@ -9,9 +9,7 @@
 #include "passes/simplify/strays.h"
 
 typedef struct {
-  Context *context;
-  Program *program;
-  const Fates *fates;
+  const StrayMap *map;
   Table spoiled; // from a read that gives NaN to itself, and from such a sum to where it does
   Table renamed; // from an output to the intermediate that its readers now read
   Rewriting spoiling;
@@ -19,14 +17,14 @@ typedef struct {
 
 // Returns the strays that no NaN on the way sees to.
 static Strays spoil_on_the_way(Exposure *exposure, Strays strays) {
-  Context *context = exposure->context;
+  Context *context = exposure->map->context;
   EACH (stray, strays)
-    if (stray->is_dear && may_give_nan(exposure->fates, stray->read))
+    if (stray->is_dear && may_give_nan(exposure->map, stray->read))
       table_set(context, &exposure->spoiled, stray->read, stray->read);
   Strays seen = {0}, others = {0};
   EACH (stray, strays) {
     bool by_read = stray->read && table_get(&exposure->spoiled, stray->read);
-    bool by_sum = !by_read && stray->is_dear && may_give_nan(exposure->fates, stray->sum);
+    bool by_sum = !by_read && stray->is_dear && may_give_nan(exposure->map, stray->sum);
     if (by_sum) {
       Expr *earlier = table_get(&exposure->spoiled, stray->sum);
       table_set(context, &exposure->spoiled, stray->sum,
@@ -50,8 +48,8 @@ static Expr *spoiled_node(Context *context, Expr *e, void *state) {
 
 // An output's readers go on seeing its plain value, which the algebra of reductions may need to see through.
 static void spoil_output(Exposure *exposure, Tensor *output, Exprs indices, Expr *strays) {
-  Context *context = exposure->context;
-  Program *program = exposure->program;
+  Context *context = exposure->map->context;
+  Program *program = exposure->map->program;
   Definition **item = program->definitions.items;
   while ((*item)->tensor != output)
     item++;
@@ -91,8 +89,8 @@ static void add_check(const StrayMap *map, const Definition *definition, Strays 
 
 void expose_strays(Context *context, Program *program, const Request *request) {
   (void)request;
-  Exposure exposure = {.context = context, .program = program, .fates = find_fates(context, program)};
   const StrayMap *map = find_strays(context, program);
+  Exposure exposure = {.map = map};
   EACH (output, program->parameters) {
     Strays strays = strays_of(map, *output);
     if (!strays.count)

@@ -12,19 +12,14 @@ enum {
   FATE_UNMASKED = 8, // it reaches an operand that a mask may leave as it is, to be multiplied by 0
 };
 
-struct Fates {
-  Context *context;
-  Table known; // of nodes and of tensors
-};
-
-static unsigned fate_of(const Fates *fates, const void *key) {
-  const unsigned *fate = table_get(&fates->known, key);
+static unsigned fate_of(const StrayMap *map, const void *key) {
+  const unsigned *fate = table_get(&map->fates, key);
   return fate ? *fate : 0;
 }
 
-static void add_fate(Fates *fates, const void *key, unsigned more) {
+static void add_fate(StrayMap *map, const void *key, unsigned more) {
   if (more)
-    *TABLE_RECORD(fates->context, &fates->known, key, unsigned) |= more;
+    *TABLE_RECORD(map->context, &map->fates, key, unsigned) |= more;
 }
 
 static bool may_hide_nan(const Expr *e) {
@@ -38,54 +33,51 @@ static bool moves_or_scales(const Expr *e) {
 }
 
 // `condition` is that of the sum, or NULL if others may lie between.
-static void pass_to_factors(Fates *fates, Expr *product, unsigned fate, const Expr *condition) {
-  Factors factors = product_factors(fates->context, product);
+static void pass_to_factors(StrayMap *map, Expr *product, unsigned fate, const Expr *condition) {
+  Factors factors = product_factors(map->context, product);
   EACH (factor, factors) {
     bool crosses = crosses_another(factors, factor->value);
     bool is_masked = condition && exprs_within(condition->free, factor->value->free);
-    add_fate(fates, factor->value, fate | (crosses ? FATE_OPERAND | (is_masked ? 0 : FATE_UNMASKED) : 0));
+    add_fate(map, factor->value, fate | (crosses ? FATE_OPERAND | (is_masked ? 0 : FATE_UNMASKED) : 0));
   }
 }
 
-static void pass_fate_down(Fates *fates, Expr *e) {
-  unsigned fate = fate_of(fates, e) & (moves_or_scales(e) ? ~0U : ~(unsigned)FATE_OPERAND);
+static void pass_fate_down(StrayMap *map, Expr *e) {
+  unsigned fate = fate_of(map, e) & (moves_or_scales(e) ? ~0U : ~(unsigned)FATE_OPERAND);
   if (e->op == OP_READ)
-    add_fate(fates, e->tensor, fate);
+    add_fate(map, e->tensor, fate);
   if (e->kind == KIND_FLOAT && (is_reduction(e, REDUCE_SUM) || is_reduction(e, REDUCE_MEAN))) {
-    pass_to_factors(fates, reduce_term(e), fate | FATE_SUMMED, reduce_condition(e));
+    pass_to_factors(map, reduce_term(e), fate | FATE_SUMMED, reduce_condition(e));
     return;
   }
   if (is_plain_product(e) && (fate & FATE_SUMMED))
-    pass_to_factors(fates, e, fate, NULL);
+    pass_to_factors(map, e, fate, NULL);
   for (int i = 0; i < e->count; i++)
-    add_fate(fates, e->operands[i], fate | (may_hide_nan(e) ? FATE_HIDDEN : 0));
+    add_fate(map, e->operands[i], fate | (may_hide_nan(e) ? FATE_HIDDEN : 0));
 }
 
 // A recurrence is its own reader, so it is walked until its fate stays.
-Fates *find_fates(Context *context, const Program *program) {
-  Fates *fates = NEW(context, Fates);
-  fates->context = context;
-  for (int at = program->definitions.count - 1; at >= 0;) {
-    const Definition *definition = program->definitions.items[at];
-    unsigned fate = fate_of(fates, definition->tensor);
+void find_fates(StrayMap *map) {
+  for (int at = map->program->definitions.count - 1; at >= 0;) {
+    const Definition *definition = map->program->definitions.items[at];
+    unsigned fate = fate_of(map, definition->tensor);
     bool is_float = type_kind(definition->tensor->type) == KIND_FLOAT;
-    add_fate(fates, definition->value, fate | (is_float ? 0 : FATE_HIDDEN));
-    Exprs nodes = definition_nodes(fates->context, definition);
+    add_fate(map, definition->value, fate | (is_float ? 0 : FATE_HIDDEN));
+    Exprs nodes = definition_nodes(map->context, definition);
     for (int i = nodes.count - 1; i >= 0; i--)
-      pass_fate_down(fates, nodes.items[i]);
-    at -= fate == fate_of(fates, definition->tensor);
+      pass_fate_down(map, nodes.items[i]);
+    at -= fate == fate_of(map, definition->tensor);
   }
-  return fates;
 }
 
-bool is_hidden(const Fates *fates, const Expr *read) {
-  return fate_of(fates, read) & FATE_HIDDEN;
+bool is_hidden(const StrayMap *map, const Expr *read) {
+  return fate_of(map, read) & FATE_HIDDEN;
 }
 
-bool may_give_nan(const Fates *fates, const Expr *e) {
+bool may_give_nan(const StrayMap *map, const Expr *e) {
   if (!e || e->kind != KIND_FLOAT)
     return false;
-  return !(fate_of(fates, e) & (FATE_HIDDEN | FATE_UNMASKED | (e->op == OP_READ ? FATE_OPERAND : 0)));
+  return !(fate_of(map, e) & (FATE_HIDDEN | FATE_UNMASKED | (e->op == OP_READ ? FATE_OPERAND : 0)));
 }
 
 Expr *nan_where(Context *context, Expr *condition, Expr *value) {

@@ -157,8 +157,7 @@ static void add_axis(const StrayMap *map, Strays *strays, Expr *read, int axis) 
   Context *context = map->context;
   Expr *subscript = read->operands[axis], *extent = read->tensor->shape.items[axis];
   Expr *inside = inside_axis(context, subscript, extent);
-  if ((expr_is_index(subscript) && subscript->symbol->extent == extent) ||
-      proves(context, map->facts, inside))
+  if (proves(context, map->facts, inside))
     return;
   Stray stray = {read->tensor, read, axis, .test = expr_not(context, inside), .subscript = subscript};
   if (strays_only_if_empty(map, subscript, extent))
@@ -345,6 +344,7 @@ static void follow_definition(StrayFinder *finder, Definition *definition) {
 StrayMap *find_strays(Context *context, Program *program) {
   StrayMap *map = NEW(context, StrayMap);
   *map = (StrayMap){context, program, .facts = program_facts(context, program)};
+  find_fates(map);
   StrayFinder finder = {.map = map, .context = context};
   EACH (definition, program->definitions)
     follow_definition(&finder, *definition);

@@ -32,6 +32,7 @@ typedef struct {
   Program *program;
   const Facts *facts;
   Table definitions, strays; // of each tensor
+  Table fates;               // of each node and tensor: what becomes of it on its ways to the outputs
 } StrayMap;
 
 // May add definitions of bools, which the tests read and nothing else does.
@@ -62,14 +63,12 @@ Strays require_no_strays(const StrayMap *map, const Definition *definition, Stra
 
 // stray_values.c
 
-// What becomes of each value on its ways to the outputs.
-typedef struct Fates Fates;
-Fates *find_fates(Context *context, const Program *program);
+void find_fates(StrayMap *map);
 // Whether it reaches a comparison or an integer.
-bool is_hidden(const Fates *fates, const Expr *read);
+bool is_hidden(const StrayMap *map, const Expr *read);
 // Whether a NaN from this read or sum, which may be NULL, would reach just what depends on it, and slow
 // nothing.
-bool may_give_nan(const Fates *fates, const Expr *e);
+bool may_give_nan(const StrayMap *map, const Expr *e);
 Expr *nan_where(Context *context, Expr *condition, Expr *value);
 void rewrite_program(Context *context, Program *program, Rewriting *rewriting);
 // An ExprMap that reads from another tensor, where the Table `renamed` has one.
