@@ -160,6 +160,13 @@ Statement *first_writer(Block block, const Tile *tile) {
   return found;
 }
 
+int count_places(Block block, const Statement *s) {
+  int count = 0;
+  EACH (other, block)
+    count += (*other == s) + count_places((*other)->body, s);
+  return count;
+}
+
 void statement_replace(Context *context, Statement *s, Expr *from, Expr *to) {
   EACH (slot, statement_expressions(s))
     if (!(s->kind == STATEMENT_STORE && *slot == &s->store.destination && **slot == from))

@@ -35,6 +35,8 @@ Statement *insert_beside(Context *context, Block *block, const Statement *anchor
                          Statement added);
 // The first statement, at any depth, whose target is the tile; or NULL.
 Statement *first_writer(Block block, const Tile *tile);
+// At how many places, at any depth, the statement stands. A rotated loop shares its own with its first step.
+int count_places(Block block, const Statement *s);
 // Replaces a node in a statement's own expressions.
 void statement_replace(Context *context, Statement *s, Expr *from, Expr *to);
 // The reads of memory in a statement that are not part of another read's subscripts. One that is both

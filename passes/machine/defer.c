@@ -22,11 +22,13 @@ typedef struct {
   int64_t bits;
 } LargestStore;
 
-static void find_largest(Context *context, Block *block, LargestStore *largest) {
+// Only one store can wait, so it must stand at one place.
+static void find_largest(Context *context, const Kernel *kernel, Block *block, LargestStore *largest) {
   for (int i = 0; i < block->count; i++) {
     Statement *s = block->items[i];
-    find_largest(context, &s->body, largest);
-    if (s->kind != STATEMENT_STORE || !s->repeats || !may_defer_store(context, s))
+    find_largest(context, kernel, &s->body, largest);
+    if (s->kind != STATEMENT_STORE || !s->repeats || !may_defer_store(context, s) ||
+        count_places(kernel->body, s) > 1)
       continue;
     int64_t bits = (int64_t)axes_size(s->store.axes) * type_bits(s->store.destination->tensor->type);
     if (bits >= largest->bits)
@@ -50,7 +52,7 @@ static int place_to_flush(Block block, int position) {
 const char *defer_store(Context *context, Kernel *kernel) {
   LargestStore largest = {0};
   if (kernel->schedule->with.defer && kernel->target->overlap)
-    find_largest(context, &kernel->body, &largest);
+    find_largest(context, kernel, &kernel->body, &largest);
   int position = largest.block ? place_to_flush(*largest.block, largest.position) : -1;
   if (position < 0 || !add_send(context, &kernel->body, false))
     return NULL;

@@ -222,6 +222,25 @@ def test_a_result_can_leave_during_the_next_tile(tslc, monkeypatch, name, device
     assert " send\n" in report
 
 
+RIDING = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64]) -> (S: bf16[M, N], Y: bf16[M, 64]) {
+  s[i,j] = sum[d] Q[i,d] * K[j,d]
+  S[i,j] = s[i,j]
+  Y[i,e] = Q[i,e] + sum[j] bf16(tanh(s[i,j] / 8)) * V[j,e]
+}"""
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
+@pytest.mark.parametrize(("overlap", "deferred"), [(0, "S"), (1, "Y")])
+def test_a_store_in_a_rotated_loop_is_not_deferred(tslc, overlap, deferred, device):
+    tiles = f"grid i=64 loop j=128 with warps=4 stages=2 parts=1 persistent=1 defer=1 overlap={overlap}"
+    schedule = tslc.write(f"tessel-schedule 1\nstore S Y\ncomplete\nkernel 0 {tiles}\n", "pinned.schedule")
+    words = ["--schedule", schedule, *tslc.device(device), *tslc.each("--size", "M=900 N=392")]
+    report = tslc("run", tslc.write(RIDING), "--verify", *words, "--dump-after", "defer").stderr
+    assert "S matches the reference" in report
+    assert "Y matches the reference" in report
+    assert re.findall(r"destination\((\w+)\[.* deferred ", report) == [deferred]
+
+
 SCALED_SCORES = """op f(Q: bf16[M, 64], K: bf16[N, 64], V: bf16[N, 64], scale: f32) -> (Y: f32[M, 64], L: f32[M]) {
   s[i,j] = (sum[d] Q[i,d] * K[j,d]) * scale
   L[i] = logsumexp[j if j <= i] s[i,j]
