@@ -53,10 +53,7 @@ static LLVMValueRef address_in_block(Generator *generator, Scalar address, int r
 
 // One lane writes for each set of those that the statement combines.
 static int writers(const Generator *generator, const Statement *s) {
-  int lanes = WARP_SIZE;
-  EACH (digit, s->layout->digits)
-    lanes /= digit->holder == HOLDER_LANE && combines_along(s, digit->axis) ? digit->size : 1;
-  return lanes * generator->warps * generator->blocks;
+  return WARP_SIZE / combined_ways(s, HOLDER_LANE) * generator->warps * generator->blocks;
 }
 
 Scalar publish_in_cluster(const Exchange *exchange, Scalar slot, const LLVMValueRef *bits, int count,

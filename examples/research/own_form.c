@@ -28,11 +28,9 @@ static Expr *expand_squares(Context *context, Expr *e, void *has_changed) {
   return expr_rewrite(context, e, expand_square, has_changed);
 }
 
-FormedList expand_form(const FormRequest *request, const Formed *from) {
+void expand_form(const FormRequest *request, const Formed *from, FormedList *list) {
   bool has_changed = false;
   Nest *nest = nest_map(request->setting->context, from->kernels.nest, expand_squares, &has_changed);
-  FormedList list = {0};
   if (has_changed)
-    add_formed(request->setting, &list, from, nest);
-  return list;
+    add_formed(request->setting, list, from, nest);
 }

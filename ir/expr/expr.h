@@ -280,6 +280,8 @@ Exprs expr_nodes(Context *context, Expr *root);
 // Like those two, for the nodes with one op.
 void expr_collect_op(Context *context, Expr *root, Op op, Table *seen, Exprs *nodes);
 Exprs nodes_of_op(Context *context, Expr *root, Op op);
+// The indices that the reductions among `nodes` bind, each once.
+Exprs reduced_indices(Context *context, Exprs nodes);
 bool expr_reads(Context *context, Expr *e, const Tensor *tensor);
 // Adds the tensors that any of `nodes` is a read of to a set.
 void add_tensors_read(Context *context, Table *tensors, Exprs nodes);

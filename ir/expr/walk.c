@@ -157,6 +157,13 @@ Exprs nodes_of_op(Context *context, Expr *root, Op op) {
   return nodes;
 }
 
+Exprs reduced_indices(Context *context, Exprs nodes) {
+  Exprs indices = {0};
+  EACH (reduction, exprs_with_op(context, nodes, OP_REDUCE))
+    exprs_add_all(context, &indices, reduce_indices(*reduction));
+  return indices;
+}
+
 bool expr_reads(Context *context, Expr *e, const Tensor *tensor) {
   EACH (node, nodes_of_op(context, e, OP_READ))
     if ((*node)->tensor == tensor)

@@ -37,6 +37,11 @@ Range range_of(Context *context, const Facts *facts, Expr *integer) {
   return *range;
 }
 
+bool stays_within(Context *context, const Facts *facts, Expr *integer, int64_t limit) {
+  Range range = range_of(context, facts, integer);
+  return range.low > -limit && range.high < limit;
+}
+
 int64_t known_multiple(Context *context, const Facts *facts, Expr *integer) {
   ENSURE(context, integer->kind != KIND_FLOAT);
   int64_t multiple = bounds_of(context, facts, integer).multiple;
@@ -190,4 +195,17 @@ Expr *read_in_range(Context *context, Tensor *tensor, Expr *const *subscripts) {
 Expr *expr_ceil_divide(Context *context, Expr *a, Expr *b) {
   Expr *padded = expr_add(context, a, expr_subtract(context, b, expr_integer(context, 1)));
   return expr_binary(context, OP_FLOOR_DIVIDE, padded, b);
+}
+
+Expr *solvable_inequality(Context *context, const Facts *facts, Expr *test) {
+  const int64_t far = (int64_t)1 << 60; // far beyond any index, yet safe to add to one
+  if ((test->op != OP_LESS && test->op != OP_LESS_EQUAL) || test->operands[0]->kind != KIND_INTEGER)
+    return NULL;
+  Expr *sides[] = {test->operands[0], test->operands[1]};
+  int wide = stays_within(context, facts, sides[0], far);
+  if (!stays_within(context, facts, sides[1 - wide], far))
+    return NULL;
+  if (!stays_within(context, facts, sides[wide], far))
+    sides[wide] = expr_clamp(context, sides[wide], expr_integer(context, -far), expr_integer(context, far));
+  return expr_rebuild(context, test, sides);
 }

@@ -25,8 +25,12 @@ Linear linear_form(Context *context, Expr *integer);
 Expr *linear_expr(Context *context, Linear form);
 // Whether e = coefficient * index + rest, with a constant coefficient (maybe 0) and `index` not free in rest.
 bool linear_in(Context *context, Expr *e, Expr *index, int64_t *coefficient, Expr **rest);
+// Only the coefficient; 0 where there is none.
+int64_t coefficient_of(Context *context, Expr *e, Expr *index);
 // Whether a comparison is `coefficient * index + rest >= 0`, with a coefficient other than 0.
 bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest);
+// Only that coefficient; 0 for any other condition.
+int64_t bound_slope(Context *context, Expr *comparison, Expr *index);
 
 // Both ends are included.
 typedef struct {
@@ -46,6 +50,8 @@ Facts *facts_with(Context *context, const Facts *base, Expr *condition);
 Exprs facts_assumed(const Facts *facts);
 
 Range range_of(Context *context, const Facts *facts, Expr *integer);
+// Whether it lies strictly between -limit and limit.
+bool stays_within(Context *context, const Facts *facts, Expr *integer, int64_t limit);
 // A constant that always divides the value; at most 2^30, which is the answer for 0.
 int64_t known_multiple(Context *context, const Facts *facts, Expr *integer);
 bool proves(Context *context, const Facts *facts, Expr *condition);
@@ -56,6 +62,9 @@ Expr *simplify(Context *context, const Facts *facts, Expr *e);
 Expr *inside_axis(Context *context, Expr *subscript, Expr *extent);
 // The same for every axis of a read, less what the builders can already tell.
 Expr *read_in_range(Context *context, Tensor *tensor, Expr *const *subscripts);
+// The same inequality with sides that cannot wrap when it is solved for an index, or NULL. Loaded bounds can
+// be anything, so one side may have to be clamped.
+Expr *solvable_inequality(Context *context, const Facts *facts, Expr *test);
 // ceil(a / b) for b > 0.
 Expr *expr_ceil_divide(Context *context, Expr *a, Expr *b);
 

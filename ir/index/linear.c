@@ -274,6 +274,11 @@ bool linear_in(Context *context, Expr *e, Expr *index, int64_t *coefficient, Exp
   return true;
 }
 
+int64_t coefficient_of(Context *context, Expr *e, Expr *index) {
+  int64_t coefficient = 0;
+  return linear_in(context, e, index, &coefficient, &(Expr *){NULL}) ? coefficient : 0;
+}
+
 bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coefficient, Expr **rest) {
   if ((comparison->op != OP_LESS && comparison->op != OP_LESS_EQUAL) ||
       comparison->operands[0]->kind != KIND_INTEGER)
@@ -281,4 +286,9 @@ bool bounds_index(Context *context, Expr *comparison, Expr *index, int64_t *coef
   Expr *room = expr_subtract(context, comparison->operands[1], comparison->operands[0]);
   room = expr_subtract(context, room, expr_integer(context, comparison->op == OP_LESS));
   return linear_in(context, room, index, coefficient, rest) && *coefficient != 0;
+}
+
+int64_t bound_slope(Context *context, Expr *comparison, Expr *index) {
+  int64_t slope = 0;
+  return bounds_index(context, comparison, index, &slope, &(Expr *){NULL}) ? slope : 0;
 }

@@ -40,7 +40,7 @@ static Expr *at_typical_sizes(const Counter *counter, Expr *e) {
   return expr_substitute(counter->context, e, counter->typical.symbols, counter->typical.values);
 }
 
-static int64_t length_of(Counter *counter, Expr *extent) {
+int64_t count_length(Counter *counter, Expr *extent) {
   int64_t *known = table_get(&counter->extents, extent);
   if (!known) {
     known = NEW(counter->context, int64_t);
@@ -51,7 +51,7 @@ static int64_t length_of(Counter *counter, Expr *extent) {
 }
 
 static int64_t extent_of(Counter *counter, const Expr *index) {
-  return length_of(counter, index->symbol->extent);
+  return count_length(counter, index->symbol->extent);
 }
 
 double count_points(Counter *counter, Exprs indices) {
@@ -417,7 +417,7 @@ ReadElements footprint_of(Counter *counter, Expr *read, Exprs conjuncts) {
                             .axes = NEW_ARRAY(context, SubscriptSpread, read->count + 1)};
   double elements = 1, reached = 1;
   for (int axis = 0; axis < read->count; axis++) {
-    int64_t length = larger(length_of(counter, read->tensor->shape.items[axis]), 1);
+    int64_t length = larger(count_length(counter, read->tensor->shape.items[axis]), 1);
     footprint.axes[axis] = coverage_of_subscript(counter, read->operands[axis], length);
     reached *= footprint.axes[axis].count;
     elements *= (double)length;

@@ -21,6 +21,8 @@ Counter counter_create(Context *context, const Program *program, const Request *
 
 // Whether `e` depends on more than sizes, indices and scalars that have defaults.
 bool holds_data(Counter *counter, Expr *e);
+// The value of an extent, which is kept for the next time.
+int64_t count_length(Counter *counter, Expr *extent);
 // The product of the extents. Symbols that are no indices count as 1.
 double count_points(Counter *counter, Exprs indices);
 // The share of all points at which every conjunct holds: for `j <= i`, a half.

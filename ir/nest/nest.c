@@ -2,6 +2,13 @@
 
 #include <string.h>
 
+Exprs fold_reductions(Context *context, const Fold *fold) {
+  Exprs reductions = {0};
+  EACH (state, fold->states)
+    PUSH(context, reductions, state->reduction);
+  return reductions;
+}
+
 Write write_intermediate(Context *context, const char *name, Type type, Exprs indices, Expr *value,
                          Place place) {
   Tensor *tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, type, index_extents(context, indices));
@@ -40,6 +47,12 @@ static void collect_write(Context *context, const Write *write, Table *seen, Exp
     expr_collect(context, *root, seen, nodes);
 }
 
+bool write_holds_any(Context *context, const Write *write, Exprs nodes) {
+  Exprs own = {0};
+  collect_write(context, write, &(Table){0}, &own);
+  return exprs_common(context, nodes, own).count;
+}
+
 Exprs nest_nodes(Context *context, const Nest *nest) {
   Table seen = {0};
   Exprs nodes = {0};
@@ -48,13 +61,17 @@ Exprs nest_nodes(Context *context, const Nest *nest) {
   return nodes;
 }
 
+Exprs nest_accesses(Context *context, const Nest *nest) {
+  Exprs written = {0};
+  EACH (write, nest->writes)
+    PUSH(context, written, read_of_write(context, write));
+  return exprs_joined(context, written, exprs_with_op(context, nest_nodes(context, nest), OP_READ));
+}
+
 Exprs nest_indices(Context *context, const Nest *nest) {
-  Exprs indices = {0};
+  Exprs indices = reduced_indices(context, nest_nodes(context, nest));
   EACH (write, nest->writes)
     exprs_add_all(context, &indices, write->indices);
-  EACH (node, nest_nodes(context, nest))
-    if ((*node)->op == OP_REDUCE)
-      exprs_add_all(context, &indices, reduce_indices(*node));
   exprs_sort(indices);
   return indices;
 }

@@ -58,6 +58,9 @@ typedef struct {
 } Fold;
 typedef VECTOR(Fold *) Folds;
 
+// One for each state.
+Exprs fold_reductions(Context *context, const Fold *fold);
+
 // Of all of a new intermediate tensor, which has an axis for each index.
 Write write_intermediate(Context *context, const char *name, Type type, Exprs indices, Expr *value,
                          Place place);
@@ -67,8 +70,12 @@ Nest *nest_of(Context *context, Write write);
 Expr *read_of_write(Context *context, const Write *write);
 // A write's subscripts, condition and value.
 Exprs write_roots(Context *context, const Write *write);
+// Whether any of `nodes` lies in those.
+bool write_holds_any(Context *context, const Write *write, Exprs nodes);
 // Every distinct node of the nest's subscripts, conditions and values, operands first.
 Exprs nest_nodes(Context *context, const Nest *nest);
+// Its writes as reads, and then its reads.
+Exprs nest_accesses(Context *context, const Nest *nest);
 // The indices that the writes list or a reduction binds, in order of creation; not the step.
 Exprs nest_indices(Context *context, const Nest *nest);
 // A copy with each subscript, condition and value passed through `map`.

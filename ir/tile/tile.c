@@ -261,6 +261,13 @@ bool combines_along(const Statement *s, const Expr *axis) {
   return s->kind == STATEMENT_SCAN ? axis == s->scan.axis : exprs_find(named_axes(s), axis) >= 0;
 }
 
+int combined_ways(const Statement *s, Holder holder) {
+  int ways = 1;
+  EACH (digit, s->layout->digits)
+    ways *= digit->holder == holder && combines_along(s, digit->axis) ? digit->size : 1;
+  return ways;
+}
+
 bool spans_blocks(const Kernel *kernel, const Statement *s) {
   const Parameters *with = &kernel->schedule->with;
   if (combines_threads(s) && with->blocks > 1)

@@ -312,6 +312,7 @@ bool combines_threads(const Statement *s);
 bool is_loaded_by_one_thread(Context *context, const Kernel *kernel, const Tensor *tensor);
 // Of a reduction, join or scan: whether it runs along the axis, and whether its warps lie in several blocks.
 bool combines_along(const Statement *s, const Expr *axis);
+int combined_ways(const Statement *s, Holder holder); // so many lanes or warps take part in each result
 bool spans_blocks(const Kernel *kernel, const Statement *s);
 // Whether the store could happen later: it goes by TMA or from a tile of its own in shared memory, to a place
 // that no tile decides.

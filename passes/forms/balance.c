@@ -70,10 +70,6 @@ typedef struct {
   bool is_asked;
 } Balancings;
 
-static double typical_extent(const Balancer *balancer, const Expr *index) {
-  return (double)typical_value(balancer->context, balancer->setting->typical, index->symbol->extent);
-}
-
 static Expr *in_range(Context *context, Expr *first, Expr *index, Expr *end) {
   return expr_and(context, expr_at_most(context, first, index), expr_less(context, index, end));
 }
@@ -104,7 +100,7 @@ static Expr *search_starts(const Balancer *balancer, Expr *position) {
   Context *context = balancer->context;
   Expr *segment = balancer->segments.segment, *found = expr_integer(context, 0);
   int64_t step = 1;
-  while (step < typical_extent(balancer, segment))
+  while (step < typical_length(balancer->setting, segment))
     step *= SEARCH_WAYS;
   for (Expr *from = found; step > 0; step /= SEARCH_WAYS, from = found)
     for (int way = 1; way < SEARCH_WAYS; way++) {
@@ -291,7 +287,7 @@ static double row_points(const Balancer *balancer) {
       double row = 1;
       EACH (index, state->reduction->free)
         if (!expr_uses(balancer->segments.span.first, *index))
-          row *= fmax(typical_extent(balancer, *index), 1);
+          row *= fmax((double)typical_length(balancer->setting, *index), 1);
       most = fmax(most, row);
     }
   return most;
@@ -301,7 +297,8 @@ static double row_points(const Balancer *balancer) {
 // segment. False if they are typically too few to be worth a search.
 static bool cut_stretches(Balancer *balancer, double least_length) {
   Context *context = balancer->context;
-  double row = row_points(balancer), points = typical_extent(balancer, balancer->segments.index), length = 1;
+  double row = row_points(balancer),
+         points = (double)typical_length(balancer->setting, balancer->segments.index), length = 1;
   points *= fmax(row / WARP_POINTS, 1) / (WAVE_WARPS * balancer->setting->target->card.processors);
   least_length = fmax(least_length, LEAST_POINTS / fmin(row, LEAST_POINTS / SHORTEST_STRETCH));
   while (length < fmin(fmax(points, least_length), LONGEST_STRETCH))
@@ -310,7 +307,7 @@ static bool cut_stretches(Balancer *balancer, double least_length) {
   balancer->stretch =
       expr_index(context, unused_name(context, nest_indices(context, balancer->nest), "stretch"),
                  expr_ceil_divide(context, balancer->segments.index->symbol->extent, balancer->length));
-  return typical_extent(balancer, balancer->stretch) >= FEWEST_STRETCHES;
+  return typical_length(balancer->setting, balancer->stretch) >= FEWEST_STRETCHES;
 }
 
 // The nest with other values for the states of its segments.
@@ -318,8 +315,7 @@ static Nest *with_states(const Balancer *balancer, Exprs (*states_of)(const Bala
   Context *context = balancer->context;
   Exprs reductions = {0}, values = {0};
   EACH (fold, balancer->segments.folds) {
-    EACH (state, (*fold)->states)
-      PUSH(context, reductions, state->reduction);
+    PUSH_ALL(context, reductions, fold_reductions(context, *fold));
     PUSH_ALL(context, values, states_of(balancer, *fold));
   }
   return nest_substitute(context, balancer->nest, reductions, values);
@@ -357,9 +353,9 @@ static Nest *owners_nest(const Balancer *balancer) {
 }
 
 static Balancing balanced_apart(Balancer balancer, bool is_asked) {
-  double length = typical_extent(&balancer, balancer.segments.index);
+  double length = (double)typical_length(balancer.setting, balancer.segments.index);
   EACH (index, balancer.segments.span.first->free)
-    length /= fmax(typical_extent(&balancer, *index), 1);
+    length /= fmax((double)typical_length(balancer.setting, *index), 1);
   bool pays = cut_stretches(&balancer, SEGMENTS_TO_A_STRETCH * length) && length >= SHORTEST_SEGMENT_APART;
   if (!(pays || is_asked) || !can_be_mended(&balancer))
     return (Balancing){0};
@@ -423,21 +419,20 @@ static void balance_to_suit(const Formed *formed, const Geometry *geometry, doub
 
 // Unless it is asked for, segments count only where there is typically enough data for one to hold up the
 // rest.
-FormedList balance_form(const FormRequest *request, const Formed *from) {
+void balance_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Setting *setting = request->setting;
   Balancer balancer = {setting, setting->context, from->ranged,
                        .by_offsets = form_use(from->kernels.uses, "offsets")};
-  FormedList list = {0};
   if (!(balancer.by_offsets || has_sliding_range(from->survey)) || !setting->target->splitting ||
       !setting->memory->assumes_layout || form_use(from->kernels.uses, "split"))
-    return list;
+    return;
   balancer.segments = find_segments(setting->context, from->ranged);
   if (!balancer.segments.folds.count || !(cut_stretches(&balancer, 1) || request->is_asked))
-    return list;
-  PUSH(setting->context, list, *from);
-  LAST(list).risk_us = risk_unbalanced_us;
+    return;
+  PUSH(setting->context, *list, *from);
+  LAST(*list).risk_us = risk_unbalanced_us;
   if (from->fixed.part >= 0 || balancer.segments.rereads)
-    return list;
+    return;
   bool has_dots = false;
   EACH (item, from->survey->items)
     has_dots |= item->contraction != NULL;
@@ -445,8 +440,7 @@ FormedList balance_form(const FormRequest *request, const Formed *from) {
   *ways = (Balancings){balanced_within(balancer), .is_asked = request->is_asked};
   if (has_dots)
     ways->apart = balanced_apart(balancer, request->is_asked);
-  LAST(list).risk_us = risk_balanced_us;
-  LAST(list).realise = balance_to_suit;
-  LAST(list).state = ways;
-  return list;
+  LAST(*list).risk_us = risk_balanced_us;
+  LAST(*list).realise = balance_to_suit;
+  LAST(*list).state = ways;
 }

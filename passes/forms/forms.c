@@ -1,6 +1,6 @@
 #include "passes/forms/forms.h"
 
-#define FORM(name, ...) FormedList name##_form(const FormRequest *request, const Formed *from);
+#define FORM(name, ...) void name##_form(const FormRequest *request, const Formed *from, FormedList *list);
 #include "passes/forms/table.h"
 #undef FORM
 

@@ -47,8 +47,8 @@ typedef enum {
 
 typedef struct {
   const char *name;
-  // The ways to put `from` in this form; none if it does not apply.
-  FormedList (*apply)(const FormRequest *request, const Formed *from);
+  // Adds the ways to put `from` in this form to an empty list; none if it does not apply.
+  void (*apply)(const FormRequest *request, const Formed *from, FormedList *list);
   FormPolicy policy;
   FormUse declined; // what a schedule says of a kernel that is not in this form, if anything
   int most;         // that the number there may be; a form with 1 is a switch, and lists itself

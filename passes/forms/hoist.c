@@ -7,6 +7,7 @@
 // summed as integers, and the widening moves out too.
 #include "passes/forms/forms.h"
 #include "passes/forms/split.h"
+#include "passes/normal/domain.h"
 #include "passes/normal/terms.h"
 
 // No dot is shallower.
@@ -16,7 +17,6 @@ typedef struct {
   const Facts *facts;
   Exprs indices;    // whose names are taken
   VECTOR(Cut) cuts; // sibling sums share theirs, and so their loops
-  bool has_moved;
 } Hoisting;
 
 // The constant by which the term divides the index, or NULL.
@@ -60,25 +60,12 @@ static Expr *in_integers(Context *context, Expr *product) {
   return expr_multiply(context, product->operands[0]->operands[0], product->operands[1]->operands[0]);
 }
 
-static Expr *hoist_widening(Context *context, Hoisting *hoisting, Expr *sum) {
-  Expr *term = in_integers(context, reduce_term(sum));
-  if (term == reduce_term(sum))
-    return sum;
-  hoisting->has_moved = true;
-  return expr_widen(context, KIND_FLOAT,
-                    expr_reduce(context, REDUCE_SUM, reduce_indices(sum), reduce_condition(sum), term));
-}
-
 // Whether the condition lets in any point of a block, since the factors of the others may hold anything. NULL
 // unless it bounds the index only from above, and so holds at a block's first point if at any.
 static Expr *block_condition(Context *context, Expr *condition, Cut blocks) {
-  EACH (test, expr_conjuncts(context, condition)) {
-    int64_t slope = 0;
-    Expr *rest = NULL;
-    if (expr_uses(*test, blocks.index) &&
-        !(bounds_index(context, *test, blocks.index, &slope, &rest) && slope < 0))
+  EACH (test, expr_conjuncts(context, condition))
+    if (expr_uses(*test, blocks.index) && bound_slope(context, *test, blocks.index) >= 0)
       return NULL;
-  }
   return expr_replace(context, condition, blocks.index,
                       expr_multiply(context, blocks.part, blocks.inner->symbol->extent));
 }
@@ -90,7 +77,8 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
     return e;
   Expr *index = reduce_indices(e).items[0], *size = block_size(context, reduce_term(e), index);
   if (!size)
-    return hoist_widening(context, hoisting, e);
+    return expr_widen(context, KIND_FLOAT,
+                      domain_reduce(context, domain_of(e), REDUCE_SUM, in_integers(context, reduce_term(e))));
   Cut blocks = blocks_of(context, hoisting, index, size);
   Expr *products[2] = {0}; // of the factors that move, and of those that stay
   Expr *term =
@@ -102,7 +90,6 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
   Expr *is_needed = block_condition(context, reduce_condition(e), blocks);
   if (!is_needed || !products[0] || !products[1] || products[1]->op != OP_MULTIPLY)
     return e;
-  hoisting->has_moved = true;
   Expr *exists = simplify(context, hoisting->facts, condition_in_part(context, blocks, reduce_condition(e)));
   Expr *block = expr_reduce(context, REDUCE_SUM, (Exprs){&blocks.inner, 1, 1}, exists,
                             in_integers(context, products[1]));
@@ -110,11 +97,10 @@ static Expr *hoist_from_sum(Context *context, Expr *e, void *state) {
                      expr_multiply(context, products[0], expr_widen(context, KIND_FLOAT, block)));
 }
 
-FormedList hoist_form(const FormRequest *request, const Formed *from) {
+void hoist_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Setting *setting = request->setting;
   Hoisting hoisting = {setting->memory->facts, .indices = nest_indices(setting->context, from->kernels.nest)};
   Nest *hoisted = nest_rewrite(setting->context, from->kernels.nest, hoist_from_sum, &hoisting);
-  FormedList list = {0};
-  add_formed(setting, &list, from, hoisting.has_moved ? hoisted : NULL);
-  return list;
+  if (!same_exprs(nest_nodes(setting->context, hoisted), from->survey->indices->nodes))
+    add_formed(setting, list, from, hoisted);
 }

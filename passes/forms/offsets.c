@@ -86,14 +86,12 @@ Nest *offset_nest(Context *context, const Nest *nest) {
   return result;
 }
 
-FormedList offsets_form(const FormRequest *request, const Formed *from) {
-  FormedList list = {0};
+void offsets_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Nest *offset =
       has_sliding_range(from->survey) ? offset_nest(request->setting->context, from->kernels.nest) : NULL;
-  Formed *formed = add_formed(request->setting, &list, from, offset);
+  Formed *formed = add_formed(request->setting, list, from, offset);
   if (formed) {
     formed->ranged = from->kernels.nest;
     inherit_lengths(formed->survey, from->survey);
   }
-  return list;
 }

@@ -142,21 +142,19 @@ static Expr *index_to_split(const FormRequest *request, const Survey *survey) {
   return request->is_asked || points >= SHORTEST_SPLIT ? survey->indices->all.items[longest] : NULL;
 }
 
-FormedList split_form(const FormRequest *request, const Formed *from) {
+void split_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Survey *survey = from->survey;
-  FormedList list = {0};
   if (!request->is_asked && !request->setting->target->splitting)
-    return list;
+    return;
   Expr *index = index_to_split(request, survey);
   if (index && exprs_find(survey->indices->scanned, index) >= 0)
-    add_split_scan(request, from, index, &list);
+    add_split_scan(request, from, index, list);
   else if (index)
-    add_split(request, from, index, false, &list);
+    add_split(request, from, index, false, list);
   // An index that one write lists and another reduces cannot go to the grid unless it is split. So its split
   // may pay however many blocks there are.
   bool may_cross = !request->is_asked && from->kernels.nest->writes.count > 1;
   EACH_AXIS (axis, may_cross ? outer_loops(survey) & survey->written & ~survey->scanned : 0)
     if (survey->indices->all.items[axis] != index && survey->extents[axis] >= SHORTEST_SPLIT)
-      add_split(request, from, survey->indices->all.items[axis], true, &list);
-  return list;
+      add_split(request, from, survey->indices->all.items[axis], true, list);
 }

@@ -58,36 +58,24 @@ static FormUses ways_to_repack(const Setting *setting, const Survey *survey, con
   return ways;
 }
 
-static Exprs moved_to_end(Context *context, Exprs list, int moved) {
-  Exprs result = {0};
-  for (int i = 0; i < list.count; i++)
-    if (i != moved)
-      PUSH(context, result, list.items[i]);
-  PUSH(context, result, list.items[moved]);
-  return result;
-}
-
-typedef struct {
-  FormUse repack;
-  Tensor *copy;
-} Redirection;
-
 static Expr *redirect_read(Context *context, Expr *e, void *state) {
-  const Redirection *to = state;
-  if (e->op != OP_READ || e->tensor != to->repack.tensor)
+  const Write *copy = state;
+  if (e->op != OP_READ || e->tensor != copy->value->tensor)
     return e;
-  return expr_read(context, to->copy, moved_to_end(context, expr_operands(e), to->repack.number).items);
+  return expr_substitute(context, read_of_write(context, copy), expr_operands(copy->value), expr_operands(e));
 }
 
 // Returns the nest that reads the copy instead, and appends the nest that makes it.
 static Nest *repack_nest(Context *context, const Nest *nest, FormUse repack, Nests *copying) {
   Tensor *tensor = repack.tensor;
   Exprs indices = indices_over(context, tensor->shape);
-  Write write = write_intermediate(context, format_string(context, "%s.repacked", tensor->name), tensor->type,
-                                   moved_to_end(context, indices, repack.number),
-                                   expr_read(context, tensor, indices.items), nest->writes.items[0].place);
+  Exprs axes = exprs_without(context, indices, indices.items[repack.number]);
+  PUSH(context, axes, indices.items[repack.number]);
+  Write write =
+      write_intermediate(context, format_string(context, "%s.repacked", tensor->name), tensor->type, axes,
+                         expr_read(context, tensor, indices.items), nest->writes.items[0].place);
   PUSH(context, *copying, nest_of(context, write));
-  return nest_rewrite(context, nest, redirect_read, &(Redirection){repack, write.tensor});
+  return nest_rewrite(context, nest, redirect_read, &write);
 }
 
 // index = position, as the joined indices give it
@@ -248,18 +236,16 @@ static void add_copying(const Setting *setting, FormedList *list, const Formed *
   add_formed(setting, list, &copying, kernels.nest);
 }
 
-FormedList flatten_form(const FormRequest *request, const Formed *from) {
+void flatten_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Setting *setting = request->setting;
   Kernels kernels = from->kernels;
-  FormedList list = {0};
   if (!may_copy(request, from) || kernels.nest->step)
-    return list;
+    return;
   kernels.nest = nest_rewrite(setting->context, kernels.nest, prescale_sum,
                               &(Prescaler){setting, kernels.nest, &kernels.before});
   if (!kernels.before.count)
     kernels.nest = flatten_nest(setting->context, from->survey, &kernels.before);
-  add_copying(setting, &list, from, kernels);
-  return list;
+  add_copying(setting, list, from, kernels);
 }
 
 static FormUses pinned_repacks(Context *context, const Survey *survey, const Pins *pins) {
@@ -292,18 +278,16 @@ static void add_repacked(const Setting *setting, FormedList *list, const Formed 
 }
 
 // Unless a schedule names them, it offers the copies that might help the largest contraction.
-FormedList repack_form(const FormRequest *request, const Formed *from) {
+void repack_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Setting *setting = request->setting;
   const Item *contraction = largest_contraction(from->survey);
-  FormedList list = {0};
   if (!may_copy(request, from))
-    return list;
+    return;
   if (request->is_asked)
-    add_repacked(setting, &list, from, pinned_repacks(setting->context, from->survey, request->pins));
+    add_repacked(setting, list, from, pinned_repacks(setting->context, from->survey, request->pins));
   else if (contraction)
     EACH (row, ways_to_repack(setting, from->survey, contraction, 0))
       EACH (column, ways_to_repack(setting, from->survey, contraction, 1))
         if (row->tensor != column->tensor)
-          add_repacked(setting, &list, from, (FormUses){(FormUse[]){*row, *column}, 2, 2});
-  return list;
+          add_repacked(setting, list, from, (FormUses){(FormUse[]){*row, *column}, 2, 2});
 }

@@ -5,31 +5,11 @@
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
 
-// Far beyond any index, yet safe to add to one.
-#define FAR ((int64_t)1 << 60)
-
-static bool is_within(const Expr *e, int64_t limit) {
-  return e->bounds.low > -limit && e->bounds.high < limit;
-}
-
-// The same comparison with sides that cannot wrap when it is solved, or NULL.
-static Expr *solvable(Context *context, Expr *test) {
-  if ((test->op != OP_LESS && test->op != OP_LESS_EQUAL) || test->operands[0]->kind != KIND_INTEGER)
-    return NULL;
-  Expr *sides[] = {test->operands[0], test->operands[1]};
-  int wide = is_within(sides[0], FAR);
-  if (!is_within(sides[1 - wide], FAR))
-    return NULL;
-  if (!is_within(sides[wide], FAR))
-    sides[wide] = expr_clamp(context, sides[wide], expr_integer(context, -FAR), expr_integer(context, FAR));
-  return expr_rebuild(context, test, sides);
-}
-
 Span span_of(Context *context, const Expr *reduction, Expr *index) {
   Span span = {.rest = expr_bool(context, true)};
   EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction))) {
     int64_t coefficient = 0;
-    Expr *rest = NULL, *test = solvable(context, *conjunct);
+    Expr *rest = NULL, *test = solvable_inequality(context, NULL, *conjunct);
     bool moves = test && bounds_index(context, test, index, &coefficient, &rest) && rest->free.count &&
                  !expr_uses_any(rest, reduce_indices(reduction)) && !expr_holds(rest, OP_REDUCE);
     if (moves && coefficient == 1 && !span.first)
@@ -42,12 +22,8 @@ Span span_of(Context *context, const Expr *reduction, Expr *index) {
   return span;
 }
 
-static bool reads_memory(Expr *e) {
-  return e && expr_holds(e, OP_READ);
-}
-
 bool clamp_loaded_span(Context *context, Span *span, const Expr *index) {
-  if (!reads_memory(span->first) || !reads_memory(span->end))
+  if (!span->first || !span->end || !expr_holds(span->first, OP_READ) || !expr_holds(span->end, OP_READ))
     return false;
   span->first = expr_clamp(context, span->first, expr_integer(context, 0), index->symbol->extent);
   span->end = expr_clamp(context, span->end, expr_integer(context, 0), index->symbol->extent);

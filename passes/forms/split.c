@@ -30,8 +30,7 @@ static void choose_folds(Splitting *splitting) {
     if (!can_split)
       continue;
     PUSH(context, splitting->folds, *fold);
-    EACH (state, (*fold)->states)
-      PUSH(context, splitting->whole, state->reduction);
+    PUSH_ALL(context, splitting->whole, fold_reductions(context, *fold));
   }
 }
 
@@ -57,9 +56,8 @@ static bool is_spread(const Splitting *splitting, Expr *index) {
     if (exprs_find(write->indices, index) < 0)
       return false;
   EACH (whole, splitting->whole)
-    EACH (reduction, nodes_of_op(splitting->context, *whole, OP_REDUCE))
-      if (CONTAINS(reduce_indices(*reduction), index))
-        return false;
+    if (exprs_find(reduced_indices(splitting->context, expr_nodes(splitting->context, *whole)), index) >= 0)
+      return false;
   return exprs_using(splitting->context, splitting->whole, (Exprs){&index, 1, 1}).count;
 }
 
@@ -100,11 +98,11 @@ static void split_fold(Splitting *splitting, const Fold *fold) {
 
 // Such a write goes through the same data as the folds, so the parts can do it while they have that data.
 static bool goes_with_parts(const Splitting *splitting, const Write *write) {
-  Search folded = {.context = splitting->context, .nodes = splitting->whole};
   EACH (root, write_roots(splitting->context, write))
-    if (search_finds(&folded, *root) || expr_holds(*root, OP_SCAN))
+    if (expr_holds(*root, OP_SCAN))
       return false;
-  return exprs_find(write->indices, splitting->cut.index) >= 0;
+  return CONTAINS(write->indices, splitting->cut.index) &&
+         !write_holds_any(splitting->context, write, splitting->whole);
 }
 
 Write write_in_parts(Context *context, Cut cut, Write write) {

@@ -1,7 +1,6 @@
 // Shares a long scan between blocks, none of which waits for another.
 #include "passes/forms/split.h"
 #include "passes/normal/products.h"
-#include "passes/normal/terms.h"
 #include "passes/tile/indices.h"
 
 typedef struct {

@@ -49,11 +49,8 @@ static void trace(const PieceGraph *graph, Exprs reads, Expr *index, Subscripted
 void trace_indices(const PieceGraph *graph, Piece *piece) {
   Context *context = graph->context;
   const Definition *definition = &piece->definition;
-  Exprs nodes = definition_nodes(context, definition), reads = exprs_with_op(context, nodes, OP_READ),
-        bound = {0};
-  EACH (node, nodes)
-    if ((*node)->op == OP_REDUCE)
-      exprs_add_all(context, &bound, reduce_indices(*node));
+  Exprs nodes = definition_nodes(context, definition), reads = exprs_with_op(context, nodes, OP_READ);
+  Exprs bound = reduced_indices(context, nodes);
   Subscripted *lists = NEW_ARRAY(context, Subscripted, definition->indices.count + 1);
   for (int k = 0; k < definition->indices.count; k++) {
     PUSH(context, lists[k], tensor_axis(graph, definition->tensor, k));

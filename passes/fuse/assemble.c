@@ -96,10 +96,6 @@ static Expr *build_node(Expr *like, Expr **operands, void *state) {
     return build_scan(assembler, like, operands);
   if (like->op == OP_SELECT)
     return build_select(assembler->context, like, operands);
-  if (like->op == OP_FLOOR_DIVIDE || like->op == OP_MODULO)
-    EACH (axis, assembler->alignment.axes)
-      if (operands[0] == axis->image && operands[1] == axis->divisor)
-        return like->op == OP_MODULO ? axis->inner : axis->outer;
   Piece *copy = table_get(&assembler->graph->narrow_copies, like);
   if (copy && copy->is_stored && !CONTAINS(assembler->fused->members, copy))
     return build_read(assembler, expr_read(assembler->context, copy->definition.tensor, operands));
@@ -255,11 +251,7 @@ Fused *assemble(const PieceGraph *graph, Pieces members) {
   Exprs reductions = exprs_with_op(context, nodes, OP_REDUCE);
   fused->bulk =
       (Bulk){nodes.count, reductions.count, fused->pool.indices.count, loop_depth(context, reductions)};
-  EACH (member, members)
-    PUSH(context, fused->touched, (*member)->definition.tensor);
-  EACH (node, nodes)
-    if ((*node)->op == OP_READ)
-      PUSH(context, fused->touched, (*node)->tensor);
+  fused->accesses = nest_accesses(context, fused->nest);
   if (fused->misfit)
     fused->nest = NULL;
   return fused;

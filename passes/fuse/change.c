@@ -23,10 +23,8 @@ static void count_user(Planner *planner, Piece *piece, Fused *fused, int step) {
 static void count_kernel(Planner *planner, Fused *fused, int step) {
   EACH (member, fused->members)
     (*member)->home = step > 0 ? fused : NULL;
-  EACH (piece, fused->loaded) {
-    (*piece)->loads += step;
+  EACH (piece, fused->loaded)
     count_user(planner, *piece, fused, step);
-  }
   EACH (piece, fused->computed) {
     (*piece)->evaluations += step;
     planner->repeats += (*piece)->is_fragile && (*piece)->evaluations == (step > 0 ? 2 : 1) ? step : 0;

@@ -12,7 +12,6 @@ enum { WIDEST_TILE = 256 };
 
 // A tensor that passes from one nest of the loop to another within one step.
 typedef struct {
-  Tensor *tensor;
   int axis;
   Tensor *chunk; // takes its place if nothing reads it later; else NULL
 } Link;
@@ -20,9 +19,9 @@ typedef struct {
 // How a nest of the plan stands to the loop.
 typedef struct {
   Nest *nest;
-  Exprs accesses; // its writes as reads, then its reads
-  Expr *along;    // its index along the chunks; NULL if it stays outside the loop
-  bool is_later;  // it is in the loop, or waits for one that is
+  Exprs accesses;
+  Expr *along;   // its index along the chunks; NULL if it stays outside the loop
+  bool is_later; // it is in the loop, or waits for one that is
 } Party;
 
 typedef struct {
@@ -30,7 +29,7 @@ typedef struct {
   const Program *program;
   Tensors large;
   VECTOR(Party) parties;
-  VECTOR(Link) links;
+  Table writers, links; // from a tensor to its Party, and to its Link
   Expr *step, *length;
   Nests before, inside, after;
   int serial;
@@ -38,16 +37,9 @@ typedef struct {
   Expr *along, *inner, *position;
 } ChunkLoop;
 
-static const Link *link_of(const ChunkLoop *loop, const Tensor *tensor) {
-  EACH (link, loop->links)
-    if (link->tensor == tensor)
-      return link;
-  return NULL;
-}
-
 static bool reads_link(const ChunkLoop *loop, Expr *e) {
-  EACH (link, loop->links)
-    if (expr_reads(loop->context, e, link->tensor))
+  EACH (read, nodes_of_op(loop->context, e, OP_READ))
+    if (table_get(&loop->links, (*read)->tensor))
       return true;
   return false;
 }
@@ -62,26 +54,10 @@ static Exprs carried_reductions(const ChunkLoop *loop, const Nest *nest, const E
   return carried;
 }
 
-static Party party_of(Context *context, Nest *nest) {
-  Party party = {.nest = nest};
-  EACH (write, nest->writes)
-    PUSH(context, party.accesses, read_of_write(context, write));
-  PUSH_ALL(context, party.accesses, exprs_with_op(context, nest_nodes(context, nest), OP_READ));
-  return party;
-}
-
-static const Party *writer_of(const ChunkLoop *loop, const Tensor *tensor) {
-  EACH (party, loop->parties)
-    EACH (write, party->nest->writes)
-      if (write->tensor == tensor)
-        return party;
-  return NULL;
-}
-
 static bool waits_for_loop(const ChunkLoop *loop, const Party *party) {
   bool waits = party->along != NULL;
   EACH (access, party->accesses) {
-    const Party *writer = writer_of(loop, (*access)->tensor);
+    const Party *writer = table_get(&loop->writers, (*access)->tensor);
     waits |= writer && writer->is_later;
   }
   // The nests of another loop stay together.
@@ -101,10 +77,13 @@ static void mark_later(const ChunkLoop *loop) {
 // Brings in the tensor's writer and, if it is large and so shrinks, its readers.
 static bool add_link(ChunkLoop *loop, Tensor *tensor, int axis) {
   Tensor *chunk = CONTAINS(loop->large, tensor) ? tensor_copy(loop->context, tensor) : NULL;
-  PUSH(loop->context, loop->links, (Link){tensor, axis, chunk});
+  if (chunk)
+    chunk->shape = exprs_with_item(loop->context, tensor->shape, axis, loop->length);
+  *TABLE_RECORD(loop->context, &loop->links, tensor, Link) = (Link){axis, chunk};
   EACH (party, loop->parties)
     EACH (access, party->accesses) {
-      if ((*access)->tensor != tensor || party->along || (!chunk && party != writer_of(loop, tensor)))
+      if ((*access)->tensor != tensor || party->along ||
+          (!chunk && party != table_get(&loop->writers, tensor)))
         continue;
       party->along = (*access)->operands[axis];
       if (!expr_is_index(party->along) || party->nest->step)
@@ -118,8 +97,8 @@ static bool add_link(ChunkLoop *loop, Tensor *tensor, int axis) {
 static bool link_accesses(ChunkLoop *loop, const Party *party) {
   EACH (access, party->accesses) {
     Tensor *tensor = (*access)->tensor;
-    const Party *writer = writer_of(loop, tensor);
-    if (!writer || link_of(loop, tensor))
+    const Party *writer = table_get(&loop->writers, tensor);
+    if (!writer || table_get(&loop->links, tensor))
       continue;
     int axis = exprs_find(expr_operands(*access), party->along);
     bool is_needed = writer != party && writer->is_later;
@@ -133,9 +112,9 @@ static bool link_accesses(ChunkLoop *loop, const Party *party) {
 
 static bool is_aligned(const ChunkLoop *loop, const Party *party) {
   EACH (access, party->accesses) {
-    const Link *link = link_of(loop, (*access)->tensor);
+    const Link *link = table_get(&loop->links, (*access)->tensor);
     if (link && ((*access)->operands[link->axis] != party->along ||
-                 link->tensor->shape.items[link->axis] != party->along->symbol->extent))
+                 (*access)->tensor->shape.items[link->axis] != party->along->symbol->extent))
       return false;
   }
   return !scan_along(nest_nodes(loop->context, party->nest), party->along);
@@ -172,20 +151,16 @@ static bool find_loop(ChunkLoop *loop, Tensor *tensor, int axis) {
 // A write of a reduction to a new tensor, whose axes lie as those of the nest's results do.
 static Write write_for(ChunkLoop *loop, const Nest *nest, Expr *reduction, const char *word, Expr *slot) {
   Context *context = loop->context;
-  Write write = {
-      .condition = expr_bool(context, true), .value = reduction, .place = LAST(nest->writes).place};
+  Exprs indices = {0};
   EACH (other, nest->writes)
-    exprs_add_all(context, &write.indices, exprs_common(context, other->indices, reduction->free));
-  Exprs shape = {0};
-  if (slot) {
-    PUSH(context, shape, expr_integer(context, 2));
-    PUSH(context, write.subscripts, slot);
-  }
-  PUSH_ALL(context, shape, index_extents(context, write.indices));
-  PUSH_ALL(context, write.subscripts, write.indices);
+    exprs_add_all(context, &indices, exprs_common(context, other->indices, reduction->free));
   const char *name = format_string(context, "%s.%s%d", LAST(nest->writes).tensor->name, word, loop->serial++);
-  write.tensor =
-      tensor_create(context, name, TENSOR_INTERMEDIATE, program_type(loop->program, reduction->kind), shape);
+  Write write = write_intermediate(context, name, program_type(loop->program, reduction->kind), indices,
+                                   reduction, LAST(nest->writes).place);
+  if (slot) {
+    INSERT(context, write.tensor->shape, 0, expr_integer(context, 2));
+    write.subscripts = exprs_joined(context, exprs_of(context, slot), indices);
+  }
   write.tensor->origins = narrow_origins(context, reduction);
   write.tensor->steep_axes = steep_axes(context, reduction, write.subscripts);
   return write;
@@ -224,7 +199,7 @@ static const Nest *without_invariants(ChunkLoop *loop, const Nest *nest) {
 
 static Expr *address_chunk(Context *context, Expr *e, void *state) {
   ChunkLoop *loop = state;
-  const Link *link = e->op == OP_READ ? link_of(loop, e->tensor) : NULL;
+  const Link *link = e->op == OP_READ ? table_get(&loop->links, e->tensor) : NULL;
   if (!link || !link->chunk)
     return e;
   return expr_read(context, link->chunk,
@@ -297,10 +272,8 @@ static void cut_nest(ChunkLoop *loop, const Party *party) {
   PUSH(context, loop->inside, nest);
 }
 
-static void measure_chunks(ChunkLoop *loop, int64_t longest) {
+static void measure_chunks(ChunkLoop *loop, Expr *extent, int64_t longest) {
   Context *context = loop->context;
-  const Link *first = &loop->links.items[0];
-  Expr *extent = first->tensor->shape.items[first->axis];
   int64_t multiple = smaller(longest & -longest, WIDEST_TILE);
   Expr *steps = expr_ceil_divide(context, extent, expr_integer(context, longest));
   Expr *tiles = expr_ceil_divide(context, expr_ceil_divide(context, extent, expr_integer(context, multiple)),
@@ -314,9 +287,6 @@ static void measure_chunks(ChunkLoop *loop, int64_t longest) {
   loop->length = longest == multiple && longest < 8
                      ? expr_integer(context, longest)
                      : expr_multiply(context, expr_integer(context, multiple), tiles);
-  EACH (link, loop->links)
-    if (link->chunk)
-      link->chunk->shape = exprs_with_item(context, link->tensor->shape, link->axis, loop->length);
 }
 
 Nests loop_over_chunks(const PieceGraph *graph, Nests nests, Tensor *tensor, int axis, Tensors large,
@@ -324,10 +294,13 @@ Nests loop_over_chunks(const PieceGraph *graph, Nests nests, Tensor *tensor, int
   Context *context = graph->context;
   ChunkLoop loop = {context, graph->program, .large = large};
   EACH (nest, nests)
-    PUSH(context, loop.parties, party_of(context, *nest));
+    PUSH(context, loop.parties, (Party){*nest, .accesses = nest_accesses(context, *nest)});
+  EACH (party, loop.parties)
+    EACH (write, party->nest->writes)
+      table_set(context, &loop.writers, write->tensor, party);
+  measure_chunks(&loop, tensor->shape.items[axis], longest);
   if (!find_loop(&loop, tensor, axis))
     return (Nests){0};
-  measure_chunks(&loop, longest);
   EACH (party, loop.parties)
     if (party->along)
       cut_nest(&loop, party);

@@ -58,7 +58,7 @@ static Chunking best_cut(Planner *planner, Nests nests, const Piece *piece, doub
   Chunking best = {0};
   double least_loss = INFINITY;
   for (int axis = 0; axis < shape.count; axis++) {
-    double extent = typical_extent(planner->graph, shape.items[axis]);
+    double extent = (double)count_length(planner->graph->counter, shape.items[axis]);
     if (extent < 2 || 2 * extent * bytes < piece->bytes)
       continue;
     Chunking cut = cut_along(planner, nests, piece, axis, round_length(extent, piece->bytes / bytes));

@@ -3,7 +3,6 @@
 #ifndef TESSEL_PASSES_FUSE_FLOOR_H
 #define TESSEL_PASSES_FUSE_FLOOR_H
 
-#include "ir/loop/count.h"
 #include "passes/fuse/pieces.h"
 
 #define FLOAT_MACS 128 // of one multiprocessor in one cycle, without tensor cores

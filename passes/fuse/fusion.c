@@ -207,21 +207,15 @@ static FusionPlan finish(Planner *planner, Grouping kernels) {
 }
 
 // Marks what one member of a pinned kernel needs from another. Stored, it would have to wait for that kernel.
-static void mark_between(Planner *planner, Pieces members, bool *is_between) {
-  Piece **pieces = planner->graph->pieces.items;
-  int first = members.items[0]->number, count = LAST(members)->number - first + 1;
-  bool *follows = NEW_ARRAY(planner->context, bool, count), *leads = NEW_ARRAY(planner->context, bool, count);
-  EACH (member, members)
-    follows[(*member)->number - first] = leads[(*member)->number - first] = true;
-  for (int at = 0; at < count; at++)
-    EACH (read, pieces[first + at]->reads)
-      follows[at] |= (*read)->number >= first && follows[(*read)->number - first];
-  for (int at = count - 1; at >= 0; at--) {
-    is_between[first + at] |= follows[at] && leads[at];
-    EACH (read, pieces[first + at]->reads)
-      if ((*read)->number >= first)
-        leads[(*read)->number - first] |= leads[at];
+static void mark_between(Context *context, const Pieces *group, Piece *piece, Table *seen) {
+  if (piece->number < group->items[0]->number || !table_add(context, seen, piece))
+    return;
+  bool follows = CONTAINS(*group, piece);
+  EACH (read, piece->reads) {
+    mark_between(context, group, *read, seen);
+    follows |= (*read)->between == group;
   }
+  piece->between = follows ? group : piece->between;
 }
 
 static FusionPlan make_plan(Planner *planner, const Program *program) {
@@ -233,16 +227,15 @@ static FusionPlan make_plan(Planner *planner, const Program *program) {
     trace_indices(graph, *piece);
   follow_choices(planner);
   bool searches = !is_complete && !request_disables(planner->request, "fusion");
-  bool *is_between = NEW_ARRAY(context, bool, graph->pieces.count + 1);
   EACH (group, planner->groups)
-    mark_between(planner, *group, is_between);
+    EACH (member, *group)
+      mark_between(context, group, *member, &(Table){0});
   EACH (piece, graph->pieces)
     if (!(*piece)->is_narrow_copy) {
       bool is_placed = is_complete || (*piece)->is_settled;
       (*piece)->is_fragile |= (*piece)->is_loose_score && !is_placed;
       store_required(planner->request, *piece);
-      (*piece)->is_stored |=
-          searches && !is_placed && !is_between[(*piece)->number] && may_gain_by_storing(*piece);
+      (*piece)->is_stored |= searches && !is_placed && !(*piece)->between && may_gain_by_storing(*piece);
       // A complete schedule may replay what the search found, which has looser limits.
       limit_bulk(planner, *piece, is_complete);
     }

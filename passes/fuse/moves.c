@@ -68,7 +68,7 @@ static void drop_unread(Planner *planner, Change *change) {
   int before = change->toggled.count;
   EACH (kernel, change->gone)
     EACH (piece, (*kernel)->loaded)
-      if (!(*piece)->loads && can_inline(planner, *piece))
+      if ((*piece)->users.count == 1 && can_inline(planner, *piece))
         change_toggle(planner, change, *piece);
   if (change->toggled.count > before)
     change_refresh(planner, change);
@@ -247,8 +247,8 @@ static Pieces merge_partners(Planner *planner, const Fused *fused, Table *touche
   Context *context = planner->context;
   Piece *own = fused->members.items[0];
   Pieces partners = {0};
-  EACH (tensor, fused->touched) {
-    Pieces *others = TABLE_RECORD(context, touchers, *tensor, Pieces);
+  EACH (access, fused->accesses) {
+    Pieces *others = TABLE_RECORD(context, touchers, (*access)->tensor, Pieces);
     if (others->count && LAST(*others) == own)
       continue;
     for (int k = (int)larger(others->count - MERGE_PARTNERS, 0); k < others->count; k++)

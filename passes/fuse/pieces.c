@@ -23,17 +23,10 @@ typedef struct {
   int parts;
 } Cutter;
 
-double typical_extent(const PieceGraph *graph, Expr *extent) {
-  double *value = TABLE_RECORD(graph->context, graph->extents, extent, double);
-  if (*value == 0)
-    *value = (double)larger(typical_value(graph->context, &graph->typical, extent), 1);
-  return *value;
-}
-
 double typical_points(const PieceGraph *graph, const Tensor *tensor) {
   double points = 1;
   EACH (extent, tensor->shape)
-    points *= typical_extent(graph, *extent);
+    points *= (double)larger(count_length(graph->counter, *extent), 1);
   return points;
 }
 
@@ -381,7 +374,8 @@ static void keep_needed_pieces(PieceGraph *graph) {
 PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs) {
   PieceGraph *graph = NEW(context, PieceGraph);
   *graph = (PieceGraph){context, program, .facts = program_facts(context, program),
-                        .typical = typical_sizes(context, program, request), .extents = NEW(context, Table)};
+                        .counter = NEW(context, Counter)};
+  *graph->counter = counter_create(context, program, request);
   Cutter cutter = {.context = context, .graph = graph};
   cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
   EACH (definition, program->definitions) {
@@ -400,13 +394,13 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
   settle_compared_values(graph);
   narrow_factors(graph);
   EACH (parameter, program->parameters) {
-    double bytes = typical_bytes(context, &graph->typical, *parameter);
+    double bytes = typical_bytes(context, &graph->counter->typical, *parameter);
     graph->argument_bytes += bytes;
     graph->layer_bytes = fmax(graph->layer_bytes, ARGUMENTS_OF_A_LAYER * bytes);
   }
   graph->layer_bytes = fmin(graph->layer_bytes, graph->argument_bytes);
   EACH (piece, graph->pieces)
-    (*piece)->bytes = typical_bytes(context, &graph->typical, (*piece)->definition.tensor);
+    (*piece)->bytes = typical_bytes(context, &graph->counter->typical, (*piece)->definition.tensor);
   mark_loose_scores(graph);
   return graph;
 }

@@ -4,7 +4,7 @@
 #define TESSEL_PASSES_FUSE_PIECES_H
 
 #include "ir/index/algebra.h"
-#include "ir/loop/request.h"
+#include "ir/loop/count.h"
 
 typedef struct Piece Piece;
 typedef VECTOR(Piece *) Pieces;
@@ -46,14 +46,15 @@ struct Piece {
 
   // In the plan under study.
   bool is_stored;
-  bool is_settled;    // by the user's choices
-  bool is_unlisted;   // a safeguard that the schedule does not name
-  const char *reason; // why it is stored, or why not
-  Bulk bulk;          // at most, with all that it reads and that the first plan does not store
-  Fused *candidates;  // the kernels whose first member it is
-  Fused *home;        // the one of the plan that stores it
-  Grouping users;     // those that load or compute it
-  int evaluations, loads;
+  bool is_settled;       // by the user's choices
+  bool is_unlisted;      // a safeguard that the schedule does not name
+  const Pieces *between; // a pinned kernel that both feeds it and needs it, or NULL
+  const char *reason;    // why it is stored, or why not
+  Bulk bulk;             // at most, with all that it reads and that the first plan does not store
+  Fused *candidates;     // the kernels whose first member it is
+  Fused *home;           // the one of the plan that stores it
+  Grouping users;        // those that load or compute it
+  int evaluations;
   int horizon; // its kernel waits for no piece with a higher number
   int changed; // the last round of the search in which one of its users did
 };
@@ -67,8 +68,7 @@ typedef struct {
   Table narrow_copies; // from a read to the copy that serves it, if that is stored
   double argument_bytes;
   double layer_bytes; // of only a few arguments like the largest, so that it does not grow with the program
-  Typical typical;
-  Table *extents; // their typical values, once asked for
+  Counter *counter;
 } PieceGraph;
 
 // `pairs` are those of pair_copies.
@@ -84,7 +84,6 @@ static inline bool piece_is_output(const Piece *piece) {
 static inline bool piece_stands_alone(const Piece *piece) {
   return piece->definition.step || piece->definition.targets.count || piece->is_sample;
 }
-double typical_extent(const PieceGraph *graph, Expr *extent);
 double typical_points(const PieceGraph *graph, const Tensor *tensor);
 // Far larger than a layer's arguments.
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece);

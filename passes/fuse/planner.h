@@ -23,9 +23,9 @@ struct Fused {
   Pieces members;  // what it stores, in the graph's order
   Pieces computed; // once for each distinct read, the members included
   Pieces loaded;
-  Tensors touched; // all that it reads or writes
-  Piece *misfit;   // holds a scan that cannot run here; there is then no nest
-  Nest *nest;      // not yet in normal form
+  Exprs accesses; // of its nest
+  Piece *misfit;  // holds a scan that cannot run here; there is then no nest
+  Nest *nest;     // not yet in normal form
   IndexPool pool;
   Bulk bulk;
   Rough rough;

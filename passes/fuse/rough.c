@@ -47,13 +47,6 @@ typedef struct {
   int contractions;
 } RoughCounter;
 
-static double points_of(const RoughCounter *counter, Exprs symbols) {
-  double points = 1;
-  EACH (symbol, symbols)
-    points *= expr_is_index(*symbol) ? typical_extent(counter->graph, (*symbol)->symbol->extent) : 1;
-  return points;
-}
-
 static void count_access(RoughCounter *counter, RoughLoop *loop, Tensor *tensor, double points,
                          bool is_masked) {
   double bytes = fmin(points, typical_points(counter->graph, tensor)) * type_bits(tensor->type) / 8;
@@ -86,7 +79,7 @@ static RoughLoop *loop_over(RoughCounter *counter, RoughLoop *outer, Exprs bound
 static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, bool is_masked) {
   while (scope->outer && !expr_uses_any(e, scope->loop->bound))
     scope = scope->outer;
-  double own = points_of(counter, e->free);
+  double own = count_points(counter->graph->counter, e->free);
   // What varies only along a contraction's depth serves both sides of a tile.
   double sharing = scope->product ? DOT_TILE : PLAIN_TILE;
   sharing *= scope->product && exprs_within(e->free, scope->loop->bound) ? DOT_TILE : 1;
@@ -106,7 +99,7 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
   } else if (e->op == OP_REDUCE) {
     inner.loop = loop_over(counter, scope->loop, reduce_indices(e));
     inner.product = has_crossing_factors(counter->graph->context, e) ? reduce_term(e) : NULL;
-    inner.points = points * points_of(counter, reduce_indices(e));
+    inner.points = points * count_points(counter->graph->counter, reduce_indices(e));
     is_masked |= !expr_is_true(reduce_condition(e));
     if (inner.product)
       count_contraction(counter, e, inner.points, is_masked);

@@ -1,6 +1,5 @@
 // Finds the tensors that must hold zeros before a nest runs.
 #include "passes/launch/graph.h"
-#include "passes/normal/terms.h"
 
 // A tile is loaded whole, so a recurrence that leaves out its later steps by a condition loads them too. They
 // may then be multiplied by zero, which would not stop a stray NaN.

@@ -47,10 +47,8 @@ static void note_uses(LifetimeWalk *walk, LaunchGraph graph) {
         last++;
     EACH (tensor, launch->zeroed)
       note_use(walk, *tensor, first, last, true);
-    EACH (write, graph.items[at].nest->writes)
-      note_use(walk, write->tensor, first, last, false);
-    EACH (read, exprs_with_op(walk->context, nest_nodes(walk->context, graph.items[at].nest), OP_READ))
-      note_use(walk, (*read)->tensor, first, last, false);
+    EACH (access, nest_accesses(walk->context, graph.items[at].nest))
+      note_use(walk, (*access)->tensor, first, last, false);
   }
 }
 

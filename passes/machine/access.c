@@ -61,12 +61,10 @@ int access_vector(Kernel *kernel, Expr *access) {
 static bool is_box(Context *context, Kernel *kernel, Expr *access, Exprs axes) {
   Exprs found = {0};
   for (int i = 0; i < access->count; i++) {
-    Expr *rest = access->operands[i];
-    Exprs own = free_axes(context, kernel, rest);
-    int64_t coefficient = 1;
-    if (own.count > 1 || reads_tiles(context, rest) || expr_uses_any(rest, found))
-      return false;
-    if (own.count && (!linear_in(context, rest, own.items[0], &coefficient, &rest) || coefficient != 1))
+    Exprs own = free_axes(context, kernel, access->operands[i]);
+    Expr *rest = own.count ? expr_subtract(context, access->operands[i], own.items[0]) : access->operands[i];
+    if (expr_uses_any(rest, kernel->axes) || reads_tiles(context, rest) ||
+        expr_uses_any(access->operands[i], found))
       return false;
     PUSH_ALL(context, found, own);
     if (i == placement_of(kernel->memory, access->tensor)->inner_axis &&

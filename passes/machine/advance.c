@@ -2,7 +2,6 @@
 // Small reads of the later statements go into registers before the first such reduction.
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
-#include "passes/normal/terms.h"
 
 #define MOST_REGISTERS 32
 
@@ -15,11 +14,7 @@ typedef struct {
 } Advancer;
 
 static bool meets_other_warps(const Statement *s) {
-  if (s->kind == STATEMENT_REDUCE && !s->reduce.deferred)
-    EACH (digit, s->layout->digits)
-      if (digit->holder == HOLDER_WARP && combines_along(s, digit->axis))
-        return true;
-  return false;
+  return s->kind == STATEMENT_REDUCE && !s->reduce.deferred && combined_ways(s, HOLDER_WARP) > 1;
 }
 
 // What is the same for every tile is in the nearest cache.

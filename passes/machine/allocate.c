@@ -91,14 +91,13 @@ int shared_bytes_used(const Kernel *kernel) {
 
 static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
   bool is_scan = s->kind == STATEMENT_SCAN;
-  if (s->scratch || !combines_threads(s))
+  if (s->scratch || !combines_threads(s) || combined_ways(s, HOLDER_WARP) == 1)
     return;
   // A scan's term, and its factor in two parts.
   int parts = !is_scan ? 1 : s->scan.factor ? 3 : s->scan.reducer == REDUCE_PRODUCT ? 2 : 1;
-  int warp_ways = 1, values = tile_warps(kernel->schedule) * parts;
+  int values = tile_warps(kernel->schedule) * parts;
   EACH (digit, s->layout->digits) {
     bool is_along = combines_along(s, digit->axis);
-    warp_ways *= is_along && digit->holder == HOLDER_WARP ? digit->size : 1;
     bool is_outer_run = is_scan && digit->holder == HOLDER_REGISTER && digit->stride > 1;
     values *= digit->holder != HOLDER_WARP && (!is_along || is_outer_run) ? digit->size : 1;
   }
@@ -106,8 +105,7 @@ static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
   // Blocks exchange through two halves alternately, each with a barrier.
   if (spans_blocks(kernel, s))
     bytes = 2 * ((int)round_up(bytes, BARRIER_BYTES) + BARRIER_BYTES);
-  if (warp_ways > 1)
-    s->scratch = scratch_create(context, kernel, bytes, 0);
+  s->scratch = scratch_create(context, kernel, bytes, 0);
 }
 
 static void add_trading_scratch(Context *context, Kernel *kernel, Statement *s, int budget) {

@@ -6,30 +6,23 @@
 
 typedef struct {
   Context *context;
-  const Statement *loop;
-  const Ring *ring;
+  const Statement *loop, *copy;
   const char *suffix; // of the indices that stand for those of the loop
   Exprs from, to;
   bool depends_on_loop; // its place needs something that the loop computes
 } CopySlice;
 
-// The first copy with stages to spare that no loop inside this block repeats.
-static Ring *ring_to_prefetch(Block block, const Table *done) {
-  EACH (s, block) {
-    Ring *ring = (*s)->kind == STATEMENT_COPY ? (*s)->copy.ring
-                 : (*s)->kind == STATEMENT_IF ? ring_to_prefetch((*s)->body, done)
-                                              : NULL;
-    if (ring && ring->stages > 1 && !table_get(done, ring))
-      return ring;
-  }
-  return NULL;
+// The copies with stages to spare that no loop inside this block repeats.
+static void find_copies(Context *context, Block block, Block *copies) {
+  EACH (s, block)
+    if ((*s)->kind == STATEMENT_COPY && (*s)->copy.ring->stages > 1)
+      PUSH(context, *copies, *s);
+    else if ((*s)->kind == STATEMENT_IF)
+      find_copies(context, (*s)->body, copies);
 }
 
-static bool fills(const Statement *s, const Ring *ring) {
-  bool found = s->kind == STATEMENT_COPY && s->copy.ring == ring;
-  EACH (inner, s->body)
-    found = found || fills(*inner, ring);
-  return found;
+static bool leads_to(const Statement *s, const Statement *copy) {
+  return s == copy || count_places(s->body, copy);
 }
 
 static Expr *moved(const CopySlice *slice, Expr *e) {
@@ -39,19 +32,19 @@ static Expr *moved(const CopySlice *slice, Expr *e) {
 static Expr *stand_in(CopySlice *slice, Expr *index) {
   Context *context = slice->context;
   const char *name =
-      format_string(context, "%s_%s%d", index->symbol->name, slice->suffix, slice->ring->number);
+      format_string(context, "%s_%s%d", index->symbol->name, slice->suffix, slice->copy->copy.ring->number);
   Expr *fresh = expr_index(context, name, moved(slice, index->symbol->extent));
   PUSH(context, slice->from, index);
   PUSH(context, slice->to, fresh);
   return fresh;
 }
 
-// Appends the ring's copy, with the bindings and tests that lead to it.
+// Appends the copy, with the bindings and tests that lead to it.
 static void add_slice(CopySlice *slice, Block block, Block *result) {
   EACH (statement, block) {
     const Statement *s = *statement;
-    bool is_last = fills(s, slice->ring);
-    if (!is_last && s->kind != STATEMENT_BIND && !(s->target && s->target->ring == slice->ring))
+    bool is_last = leads_to(s, slice->copy);
+    if (!is_last && s->kind != STATEMENT_BIND && !(s->target && s->target->ring == slice->copy->copy.ring))
       continue;
     EACH (read, statement_reads(slice->context, s))
       slice->depends_on_loop |= tile_read_by(*read) && first_writer(slice->loop->body, tile_read_by(*read));
@@ -68,44 +61,44 @@ static void add_slice(CopySlice *slice, Block block, Block *result) {
   }
 }
 
-static Block without_copy(Context *context, Block block, const Ring *ring) {
+static Block without_copy(Context *context, Block block, const Statement *copy) {
   Block rest = {0};
   EACH (s, block) {
-    if ((*s)->kind == STATEMENT_COPY && (*s)->copy.ring == ring)
+    if (*s == copy)
       continue;
-    (*s)->body = without_copy(context, (*s)->body, ring);
+    (*s)->body = without_copy(context, (*s)->body, copy);
     PUSH(context, rest, *s);
   }
   return rest;
 }
 
-static Expr *steps_on(Context *context, Expr *step, const Ring *ring) {
-  return expr_add(context, step, expr_integer(context, ring->stages - 1));
+static Expr *steps_on(Context *context, Expr *step, const Statement *copy) {
+  return expr_add(context, step, expr_integer(context, copy->copy.ring->stages - 1));
 }
 
 // Appends the loop that makes the first copies. Returns whether they can be made so early.
-static bool add_first_copies(Context *context, const Statement *loop, const Ring *ring, Block *before) {
-  CopySlice slice = {context, loop, ring, .suffix = "first"};
+static bool add_first_copies(Context *context, const Statement *loop, const Statement *copy, Block *before) {
+  CopySlice slice = {context, loop, copy, .suffix = "first"};
   Statement first = {
       STATEMENT_LOOP,
       .loop = {stand_in(&slice, loop->loop.index), loop->loop.first,
-               expr_binary(context, OP_MIN, steps_on(context, loop->loop.first, ring), loop->loop.end)}};
+               expr_binary(context, OP_MIN, steps_on(context, loop->loop.first, copy), loop->loop.end)}};
   add_slice(&slice, loop->body, &first.body);
   block_add(context, before, first);
   return !slice.depends_on_loop;
 }
 
-static void copy_ahead(Context *context, Statement *loop, const Ring *ring) {
-  CopySlice slice = {context, loop, ring, .suffix = "ahead"};
-  Expr *step = steps_on(context, loop->loop.index, ring);
+static void copy_ahead(Context *context, Statement *loop, const Statement *copy) {
+  CopySlice slice = {context, loop, copy, .suffix = "ahead"};
+  Expr *step = steps_on(context, loop->loop.index, copy);
   Statement ahead = {STATEMENT_IF, .branch.condition = expr_less(context, step, loop->loop.end)};
   block_add(context, &ahead.body,
             (Statement){STATEMENT_BIND, .bind = {stand_in(&slice, loop->loop.index), step}});
   add_slice(&slice, loop->body, &ahead.body);
   int position = 0;
-  while (!fills(loop->body.items[position], ring))
+  while (!leads_to(loop->body.items[position], copy))
     position++;
-  loop->body = without_copy(context, loop->body, ring);
+  loop->body = without_copy(context, loop->body, copy);
   block_insert(context, &loop->body, position, ahead);
 }
 
@@ -114,12 +107,13 @@ static bool prefetch_in(Context *context, Block *block) {
   EACH (s, *block) {
     if (!prefetch_in(context, &(*s)->body))
       return false;
-    Table done = {0};
-    for (Ring *ring = NULL; (*s)->kind == STATEMENT_LOOP && (ring = ring_to_prefetch((*s)->body, &done));) {
-      if (!add_first_copies(context, *s, ring, &result))
+    Block copies = {0};
+    if ((*s)->kind == STATEMENT_LOOP)
+      find_copies(context, (*s)->body, &copies);
+    EACH (copy, copies) {
+      if (!add_first_copies(context, *s, *copy, &result))
         return false;
-      copy_ahead(context, *s, ring);
-      table_add(context, &done, ring);
+      copy_ahead(context, *s, *copy);
     }
     PUSH(context, result, *s);
   }

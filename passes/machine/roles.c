@@ -3,7 +3,6 @@
 // that read it. A schedule that prefetches has no copying warps, and its copies stay beside their rings.
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
-#include "passes/normal/terms.h"
 
 typedef struct {
   Statement *copy;
@@ -65,31 +64,29 @@ static bool choose_method(Context *context, Kernel *kernel, Statement *s) {
 }
 
 // Neighbouring dots run as one, so their operands may as well arrive as one.
-static void find_readers(Context *context, Block rest, const Tile *tile, int *first, int *last) {
-  *first = *last = -1;
-  for (int i = 0; i < rest.count; i++)
-    if (statement_touches(context, rest.items[i], tile)) {
-      *first = *first < 0 ? i : *first;
-      *last = i;
-    }
-  ENSURE(context, *first >= 0);
-  while (*first > 0 && rest.items[*first]->kind == STATEMENT_DOT &&
-         rest.items[*first - 1]->kind == STATEMENT_DOT)
-    --*first;
-  while (*last + 1 < rest.count && rest.items[*last]->kind == STATEMENT_DOT &&
-         rest.items[*last + 1]->kind == STATEMENT_DOT)
-    ++*last;
+static Handover find_readers(Context *context, Block rest, const Tile *tile) {
+  Statement **s = rest.items;
+  int first = 0, last = rest.count - 1;
+  while (first <= last && !statement_touches(context, s[first], tile))
+    first++;
+  ENSURE(context, first <= last);
+  while (!statement_touches(context, s[last], tile))
+    last--;
+  while (first > 0 && s[first]->kind == STATEMENT_DOT && s[first - 1]->kind == STATEMENT_DOT)
+    first--;
+  while (last + 1 < rest.count && s[last]->kind == STATEMENT_DOT && s[last + 1]->kind == STATEMENT_DOT)
+    last++;
+  return (Handover){.first = first, .last = last};
 }
 
 typedef VECTOR(Handover) Handovers;
 
 static void add_to_transfer(Splitter *splitter, Handovers *transfers, Block rest, Statement *s, int stages) {
   Context *context = splitter->context;
-  Handover wanted = {0}, *found = NULL;
+  Handover wanted = find_readers(context, rest, s->target), *found = NULL;
   bool uses_tma = choose_method(context, splitter->kernel, s);
   bool is_multicast =
       uses_tma && splitter->kernel->schedule->with.multicast > 1 && !is_own(splitter, s->assign.value);
-  find_readers(context, rest, s->target, &wanted.first, &wanted.last);
   EACH (transfer, *transfers)
     if (transfer->first == wanted.first && transfer->last == wanted.last &&
         transfer->ring->uses_tma == uses_tma && transfer->ring->is_multicast == is_multicast)

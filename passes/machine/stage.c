@@ -20,12 +20,11 @@ static bool is_worth_staging(Stager *stager, Expr *read) {
   if (tangled_indices(stager->context, read, axes).count == axes.count)
     return false;
   // Half-byte elements can only be copied in whole words.
-  Expr *axis = contiguous_axis(kernel, read), *rest = NULL;
-  int64_t coefficient = 0;
+  Expr *axis = contiguous_axis(kernel, read);
+  Expr *start = axis ? expr_subtract(stager->context, read->operands[read->count - 1], axis) : NULL;
   return type_bits(read->tensor->type) >= 8 ||
-         (axis && axis_size(axis) % 8 == 0 && access_vector(kernel, read) >= 8 &&
-          linear_in(stager->context, read->operands[read->count - 1], axis, &coefficient, &rest) &&
-          coefficient == 1 && known_multiple(stager->context, kernel->memory->facts, rest) % 8 == 0);
+         (axis && axis_size(axis) % 8 == 0 && access_vector(kernel, read) >= 8 && !expr_uses(start, axis) &&
+          known_multiple(stager->context, kernel->memory->facts, start) % 8 == 0);
 }
 
 static Tile *staged(Stager *stager, Expr *read, Place place) {

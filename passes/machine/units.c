@@ -190,13 +190,11 @@ static bool keeps_rows_in_registers(const DotStatement *dot, int bits) {
 }
 
 // Whether a loop runs the dot again and again on the same value of the tile.
-static bool is_reused(Context *context, Block block, const Statement *dot, const Tile *tile) {
-  EACH (s, block) {
-    Block inside = all_statements(context, (*s)->body);
-    if (CONTAINS(inside, dot))
+static bool is_reused(Block block, const Statement *dot, const Tile *tile) {
+  EACH (s, block)
+    if (count_places((*s)->body, dot))
       return ((*s)->kind == STATEMENT_LOOP && !first_writer((*s)->body, tile)) ||
-             is_reused(context, (*s)->body, dot, tile);
-  }
+             is_reused((*s)->body, dot, tile);
   return false;
 }
 
@@ -205,7 +203,7 @@ static Layout *register_operand(const Units *units, const Statement *s, const Ti
   Context *context = units->context;
   int bits = type_bits(tile->tensor.type);
   if (read_into(units, tile) && keeps_rows_in_registers(&s->dot, bits) &&
-      is_reused(context, units->kernel->body, s, tile))
+      is_reused(units->kernel->body, s, tile))
     return fragment_layout(context, s, bits, false);
   if (s->dot.shape.unit == UNIT_FMA || read_into(units, tile))
     return NULL;

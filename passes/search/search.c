@@ -37,7 +37,9 @@ static const Option *compose(Options *options, const Formed *from, const Form *f
   const Option *best = replaces ? NULL : compose(options, from, form + 1);
   FormRequest request = {options->setting, options->pins, wish == WISH_FOR,
                          best ? best->main.estimate.us : INFINITY, best ? best->main.estimate.blocks : 0};
-  FormedList ways = wish == WISH_AGAINST ? (FormedList){0} : form->apply(&request, from);
+  FormedList ways = {0};
+  if (wish != WISH_AGAINST)
+    form->apply(&request, from, &ways);
   if (replaces && !ways.count && !form->needs)
     return compose(options, from, form + 1);
   if (replaces && !ways.count && !options->misfit)

@@ -133,18 +133,6 @@ Coverage coverage_of(Bounder *bounder, Expr *test) {
   return unknown_coverage(context);
 }
 
-// Loaded bounds can be anything, and solving for the counter must not overflow. NULL if it might.
-static Expr *within_reach(Bounder *bounder, Expr *side, const Expr *counter) {
-  Context *context = bounder->context;
-  Range range = range_of(context, bounder->kernel->memory->facts, side);
-  if (range.low >= -FAR && range.high <= FAR)
-    return side;
-  if (expr_uses(side, counter))
-    return range.low >= INT64_MIN / 4 && range.high <= INT64_MAX / 4 ? side : NULL;
-  return expr_clamp(context, side, expr_integer(context, INT64_MIN / 4 - 1),
-                    expr_integer(context, INT64_MAX / 4 + 1));
-}
-
 bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some) {
   Context *context = bounder->context;
   Expr *zero = expr_integer(context, 0);
@@ -152,13 +140,9 @@ bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some) {
     loop->end = expr_select(context, some, loop->end, zero);
     return true;
   }
-  if ((some->op != OP_LESS && some->op != OP_LESS_EQUAL) || some->operands[0]->kind != KIND_INTEGER)
-    return false;
-  Expr *left = within_reach(bounder, some->operands[0], loop->index);
-  Expr *right = within_reach(bounder, some->operands[1], loop->index);
+  Expr *solvable = solvable_inequality(context, bounder->kernel->memory->facts, some);
   Limits limits = {0};
-  if (!left || !right ||
-      !limits_add(context, &limits, loop->index, expr_binary(context, some->op, left, right)))
+  if (!solvable || !limits_add(context, &limits, loop->index, solvable))
     return false;
   EACH (low, limits.lows)
     loop->first = expr_binary(context, OP_MAX, loop->first,

@@ -51,10 +51,9 @@ static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
   if (!found || accumulator->state->is_pivot || depth.count != 1 || !axes_for(tiler, found->own[0]).count ||
       !axes_for(tiler, found->own[1]).count)
     return;
-  EACH (index, fold->indices)
-    if (table_get(&tiler->axes, *index) &&
-        !(expr_uses(found->sides[0], *index) && expr_uses(found->sides[1], *index)))
-      return;
+  const Expr *summed = table_get(&tiler->kernel->origins, depth.items[0]);
+  if (!expr_uses(found->sides[0], summed) || !expr_uses(found->sides[1], summed))
+    return;
   if (tiler->kernel->schedule->with.swap && !found->is_chained)
     swap_sides(found);
   accumulator->dot = found;

@@ -47,12 +47,10 @@ static void weigh_access(const Setting *setting, Expr *access, double weight, Ex
   weight *= 1 + tensor_typical_bytes(setting, access->tensor);
   for (int axis = 0; axis < access->count; axis++)
     for (int i = 0; i < all.count; i++) {
-      int64_t coefficient = 0;
-      Expr *rest = NULL, *subscript = access->operands[axis];
-      if (!expr_uses(subscript, all.items[i]))
+      if (!expr_uses(access->operands[axis], all.items[i]))
         continue;
-      bool is_dense = linear_in(setting->context, subscript, all.items[i], &coefficient, &rest) &&
-                      (coefficient == 1 || coefficient == -1);
+      int64_t step = coefficient_of(setting->context, access->operands[axis], all.items[i]);
+      bool is_dense = step == 1 || step == -1;
       int depth = axis == inner ? 0 : inner == 0 ? axis : access->count - axis - (axis < inner);
       bool has_room = typical_length(setting, all.items[i]) > 1;
       // Of two indices in one subscript, the longer one is worth the vector.
@@ -127,16 +125,12 @@ static void note_scan(Context *context, Indices *indices, Expr *scan) {
 }
 
 static void note_unevenness(Context *context, Indices *indices, Expr *reduction) {
-  Exprs conjuncts = expr_conjuncts(context, reduce_condition(reduction));
-  EACH (index, indices->written) {
+  Exprs limits =
+      exprs_using(context, expr_conjuncts(context, reduce_condition(reduction)), reduce_indices(reduction));
+  EACH (index, exprs_common(context, indices->written, reduction->free)) {
     int64_t growth = 0;
-    EACH (conjunct, conjuncts) {
-      int64_t coefficient = 0;
-      Expr *rest = NULL;
-      if (expr_uses(reduction, *index) && expr_uses_any(*conjunct, reduce_indices(reduction)) &&
-          bounds_index(context, *conjunct, *index, &coefficient, &rest))
-        growth += coefficient;
-    }
+    EACH (limit, limits)
+      growth += bound_slope(context, *limit, *index);
     if (growth != 0 && !indices->uneven) {
       indices->uneven = *index;
       indices->lengthens = growth > 0;
@@ -145,13 +139,8 @@ static void note_unevenness(Context *context, Indices *indices, Expr *reduction)
 }
 
 static bool can_ride(Context *context, const Write *write, const Fold *fold) {
-  Search results = {.context = context};
-  EACH (state, fold->states)
-    PUSH(context, results.nodes, state->reduction);
-  EACH (root, write_roots(context, write))
-    if (search_finds(&results, *root))
-      return false;
-  return exprs_within(fold->indices, write->indices) &&
+  return !write_holds_any(context, write, fold_reductions(context, fold)) &&
+         exprs_within(fold->indices, write->indices) &&
          exprs_within(expr_conjuncts(context, fold->condition), expr_conjuncts(context, write->condition));
 }
 
@@ -189,12 +178,10 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
     exprs_add_all(context, &indices->written, write->indices);
   EACH (write, nest->writes)
     exprs_add_all(context, &indices->inside, exprs_minus(context, indices->written, write->indices));
-  EACH (node, indices->nodes)
-    if ((*node)->op == OP_REDUCE) {
-      exprs_add_all(context, &indices->reduced, reduce_indices(*node));
-      note_unevenness(context, indices, *node);
-    }
+  indices->reduced = reduced_indices(context, indices->nodes);
   EACH (node, indices->nodes) {
+    if ((*node)->op == OP_REDUCE)
+      note_unevenness(context, indices, *node);
     if ((*node)->op == OP_SCAN)
       note_scan(context, indices, *node);
     if ((*node)->op == OP_READ)
@@ -209,20 +196,15 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   return indices;
 }
 
-static bool is_fine_grained(Context *context, Expr *subscript, Expr *index) {
-  int64_t coefficient = 0;
-  Expr *rest = NULL;
-  return expr_uses(subscript, index) && (!linear_in(context, subscript, index, &coefficient, &rest) ||
-                                         coefficient == 1 || coefficient == -1);
-}
-
 Exprs tangled_indices(Context *context, const Expr *read, Exprs indices) {
   Exprs tangled = {0};
-  for (int axis = 0; axis < read->count; axis++) {
+  EACH (subscript, expr_operands(read)) {
     Exprs found = {0};
-    for (int i = 0; i < indices.count && read->operands[axis]->free.count > 1; i++)
-      if (is_fine_grained(context, read->operands[axis], indices.items[i]))
-        PUSH(context, found, indices.items[i]);
+    EACH (index, exprs_common(context, indices, (*subscript)->free)) {
+      int64_t step = coefficient_of(context, *subscript, *index);
+      if (step >= -1 && step <= 1)
+        PUSH(context, found, *index);
+    }
     if (found.count > 1)
       exprs_add_all(context, &tangled, found);
   }

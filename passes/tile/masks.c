@@ -89,22 +89,18 @@ Masks masks_needed_by_sum(Tiler *tiler, Masks masks, Expr *value) {
   return needed;
 }
 
-static bool is_modest(Tiler *tiler, Expr *e) {
-  Range range = range_of(tiler->context, tiler->kernel->memory->facts, e);
-  return range.low > INT32_MIN / 2 && range.high < INT32_MAX / 2;
-}
-
 // Two upper bounds on one axis become one, so that each point takes one comparison.
 static Expr *both_tests(Tiler *tiler, Expr *a, Expr *b) {
   Context *context = tiler->context;
   Exprs axes = free_axes(context, tiler->kernel, a);
-  Expr *rests[2] = {0};
-  int64_t coefficients[2] = {0};
-  if (axes.count != 1 || free_axes(context, tiler->kernel, b).count < 2 ||
-      !bounds_index(context, a, axes.items[0], &coefficients[0], &rests[0]) ||
-      !bounds_index(context, b, axes.items[0], &coefficients[1], &rests[1]) || coefficients[0] != -1 ||
-      coefficients[1] != -1 || !is_modest(tiler, rests[0]) || !is_modest(tiler, rests[1]))
+  if (axes.count != 1 || free_axes(context, tiler->kernel, b).count < 2)
     return NULL;
+  Expr *rests[2] = {0};
+  int64_t slope = 0;
+  for (int i = 0; i < 2; i++)
+    if (!bounds_index(context, i ? b : a, axes.items[0], &slope, &rests[i]) || slope != -1 ||
+        !stays_within(context, tiler->kernel->memory->facts, rests[i], 1 << 30))
+      return NULL;
   return expr_at_most(context, axes.items[0], expr_binary(context, OP_MIN, rests[0], rests[1]));
 }
 

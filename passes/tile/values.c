@@ -28,9 +28,7 @@ bool range_implies(Tiler *tiler, Expr *read, Expr *test) {
   test = simplified(tiler, test);
   if (expr_is_true(test) || exprs_find(expr_conjuncts(context, in_range), test) >= 0)
     return true;
-  Facts *facts = facts_create(context, tiler->kernel->memory->facts);
-  facts_assume(context, facts, in_range);
-  return proves(context, facts, test);
+  return proves(context, facts_with(context, tiler->kernel->memory->facts, in_range), test);
 }
 
 // A read gives zero out of range by itself, so a fallback of zero needs no test.
@@ -153,19 +151,7 @@ Expr *lower(Tiler *tiler, Scope *scope, Expr *e) {
 }
 
 static bool is_costly(const Expr *e) {
-  switch (e->op) {
-  case OP_AS_WRITTEN: return op_info(e->operands[0]->op)->is_approximated;
-  case OP_DIVIDE:
-  case OP_EXP:
-  case OP_EXP2:
-  case OP_LOG:
-  case OP_TANH:
-  case OP_SIGMOID:
-  case OP_ERF:
-  case OP_SQRT:
-  case OP_RSQRT: return e->kind == KIND_FLOAT;
-  default: return false;
-  }
+  return op_info((e->op == OP_AS_WRITTEN ? e->operands[0] : e)->op)->is_approximated;
 }
 
 typedef struct {

@@ -74,13 +74,12 @@ static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound
 
 void emit_riders(Tiler *tiler, Scope *step, const Fold *fold) {
   Riders riders = tiler->riders;
-  EACH (state, fold->states)
-    if (riders.loop && state->reduction == riders.loop->reduction) {
-      Place place = tiler->place;
-      tiler->riders = (Riders){0};
-      emit_writes(tiler, step, riders.writes, riders.unbound);
-      tiler->place = place;
-    }
+  if (!riders.loop || exprs_find(fold_reductions(tiler->context, fold), riders.loop->reduction) < 0)
+    return;
+  Place place = tiler->place;
+  tiler->riders = (Riders){0};
+  emit_writes(tiler, step, riders.writes, riders.unbound);
+  tiler->place = place;
 }
 
 static const SharedLoop *loop_to_share(const Tiler *tiler, Exprs looped) {
