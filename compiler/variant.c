@@ -1,7 +1,7 @@
 #include "compiler/variant.h"
 
 #include "passes/launch/graph.h"
-#include "passes/search/cache.h"
+#include "passes/search/search.h"
 #include "support/clock.h"
 
 #include <math.h>
@@ -16,7 +16,7 @@ typedef struct {
 
 static double nest_cost(Nest *nest, void *state) {
   Costs *costs = state;
-  return cached_nest_us(&costs->known, costs->setting, nest);
+  return cached_us(&costs->known, costs->setting, nest, nest_us);
 }
 
 static FusionPlan fuse(const VariantJob *job) {

@@ -12,6 +12,7 @@ typedef struct {
   double private_us;           // us to clear private sums and to add them up
   double first_stage;          // share of the time to fill a ring's first stage, for which nothing else runs
   double code_us;              // us to fetch an instruction for the first time
+  double shared_us;            // us for each byte of a block's shared memory
 
   // Memory and the cache.
   double read_byte;     // times what a byte takes at the memory's peak
@@ -22,7 +23,6 @@ typedef struct {
   double ragged_byte;   // more, for a written byte whose row is not aligned to vectors
   double missed_byte;   // for an atomic addition's byte that misses the cache
   double dirty_cache;   // share of the cache that earlier work left to be written back
-  double full_memory;   // share of the multiprocessors that can keep memory busy
   double cache_byte;    // times what a byte takes at the cache's rate, for threads
   double copied_byte;   // likewise, for copies that run ahead
   double atomic_sector; // cycles of one slice of the cache
@@ -41,7 +41,6 @@ typedef struct {
   double issue_beside_dots;   // times that, in a loop with dots
   double lone_warp_issue;     // cycles more, over the warps that the scheduler can choose from
   double warp_issue;          // cycles between two instructions of one warp
-  double special_slowing;     // of the special-function units, against their peak
   double rounding;            // uses of those units to round a pair
   double wavefront;           // cycles of the first-level cache or shared memory
   double shared_addition;     // wavefronts for a warp's atomic addition in shared memory
@@ -50,20 +49,17 @@ typedef struct {
   double memory_wait;         // cycles from a request to memory until its data arrives
   double cache_wait;          // cycles, if the cache has it
   double gather_wait;         // cycles more, if its address had to be loaded first
+  double lone_transfer;       // share of the time for a block's bytes that adds to its waits
   double loose_wait;          // cycles that the tensor cores idle for a load between dots
-  double shuffle_wait;        // cycles
   double barrier;             // cycles
   double barrier_beside_dots; // cycles more, where the tensor cores drain meanwhile
   double cluster_barrier;     // cycles
   double cluster_start;       // cycles
   double block_dispatch;      // cycles at least between two blocks of one multiprocessor
-  double cluster_dispatch;    // likewise
 
   // Dots.
   double dot_issue;         // cycles that the tensor cores idle for each dot
-  double mma_issue;         // cycles more, for one that waits for its fragments
   double narrow_dot;        // columns' time that a wgmma takes beyond its own
-  double odd_dot;           // slowing, where its columns are not a power of two
   double mma_slowing;       // of mma.sync, on a card that has wgmma
   double fma_slowing;       // of a dot without tensor cores
   double lone_warp_fma;     // more, over the warps that a scheduler can choose from
@@ -71,28 +67,24 @@ typedef struct {
   double fma_conversion;    // likewise, for each narrower element
   double shared_contention; // of dots and shared memory, when they are equally busy
   double operand_slowing;   // of shared memory as it serves dots
-  double handover;          // cycles for a dot whose result is awaited
-  double group_handover;    // cycles more, for each group of warps
+  double group_handover;    // cycles for a dot whose result is awaited, for each group of warps
   double promotion_wait;    // cycles from the end of a run of a dot until its group can start the next
   double promoted_sum;      // cycles more, for each sum that a thread adds to its total
-  double multicast_step;    // cycles to keep two blocks in step
+  double multicast_step;    // cycles for each promotion, which keeps another block waiting too
   double exposed_alone;     // share of the lesser of dots and elementwise work that the greater does not hide
   double exposed_in_pairs;  // with two groups of warps
   double exposed_in_threes; // with more
-  double exposed_by_overlap;   // times that, for work that is issued while a dot runs
-  double exposed_by_ping_pong; // or under ping-pong
-  double exposed_promoting;    // share of the time that a group spends on it
-  double exposed_ends;         // share of a tile's start and end that another block's dots fail to fill
-  double exposed_by_groups;    // share of the work outside loops that other groups' dots fail to fill
-  double ends_by_ping_pong;    // likewise, under ping-pong
-  double exposed_by_deferring; // share of a store that leaves during the next tile
-  double ends_by_deferring;    // likewise, of all work outside loops, where threads do that store
-  double power_of_dots;        // cycles that the power limit allows, for a cycle of the tensor cores
-  double power_of_shared;      // of shared memory
-  double power_of_cache;       // of the cache
-  double power_of_memory;      // of memory
-  double power_of_issue;       // of issue between dots
-  double burst_us;             // a kernel this long is charged half of its power
+  double exposed_by_overlap; // times that, for work that is issued while a dot runs
+  double exposed_promoting;  // share of the time that a group spends on it
+  double exposed_ends;       // share of a tile's start and end that another block's dots fail to fill
+  double ends_by_ping_pong;  // share of the work outside loops that other groups' dots fail to fill
+  double ends_by_deferring;  // likewise, where threads store a result during the next tile
+  double power_of_dots;      // cycles that the power limit allows, for a cycle of the tensor cores
+  double power_of_shared;    // of shared memory
+  double power_of_cache;     // of the cache
+  double power_of_memory;    // of memory
+  double power_of_issue;     // of issue between dots
+  double burst_us;           // a kernel this long is charged half of its power
 
   // Copies that run ahead, and stores beside dots.
   double copy_latency;       // cycles from a request until its stage is full
@@ -102,12 +94,10 @@ typedef struct {
   double block_start;        // cycles to start a block and fill its pipeline
   double tile_start;         // cycles to drain one tile's dots and start the next's
   double first_operand_wait; // cycles, where the next tile's first operand has no buffer to arrive in
-  double box_copy;           // cycles to issue one
   double box_row;            // cycles
   double narrow_row;         // cycles more of the whole tile, for each half of a cache line that a row lacks
   double async_copy;         // cycles for each vector of a copying thread
   double copied_vector;      // cycles for one that passes through its registers
-  double copied_element;     // cycles more, for each element of that
   double scattered_element;  // cycles
   double copied_line;        // cycles for each cache line that a copying warp touches
   double copy_round_trip;    // cycles
@@ -129,18 +119,25 @@ typedef struct {
 
   // The whole launch.
   double last_wave;          // share of a wave, as it drains unevenly
-  double lone_block;         // slowing, where no other block fills its waits
+  double last_wave_steps;    // the power of its waits by which that is less, for a tile of many steps
   double lone_tail;          // share of a tile with dots that is lost for each block that the last wave lacks
   double uneven_tail;        // share of a tile
   double uneven_round_robin; // slowing, where uneven tiles are dealt out in a fixed order
   double code_slowing;       // for each instruction of the kernel, which must be fetched again and again
-  double long_function_slowing; // for each in the kernel
-  double sharpness;             // of the norm by which demands on separate units combine
-  double between_sharpness;     // likewise, between dots
-  double memory_sharpness;      // likewise, for memory and the multiprocessors
-  double streaming_sharpness;   // likewise, where copies run ahead
-  double pipeline_sharpness;    // likewise, for the stages of a pipeline
-  double power_sharpness;       // likewise, for the power limit
+  double odd_side;           // slowing for each, in a kernel with dots
+  double odd_warps;          // likewise, for each group of warps beyond two, or for a part of one
+  double multicast_slowing;  // likewise, where blocks share their copies
+  double uneven_oddness;     // times those three, where tiles differ in their work
+  double uneven_span;        // slowing for each further axis that such a tile spans
+  double resident_slowing;   // where even tiles with dots share a multiprocessor
+  double large_share;        // where a thread without dots has many points
+  double large_block;        // for each 16 warps of a block without dots
+  double sharpness;          // of the norm by which demands on separate units combine
+  double between_sharpness;  // likewise, between dots
+  double memory_sharpness;   // likewise, for memory and the multiprocessors
+  double streaming_sharpness; // likewise, where copies run ahead
+  double pipeline_sharpness;  // likewise, for the stages of a pipeline
+  double power_sharpness;     // likewise, for the power limit
 } Rates;
 
 extern const Rates hopper_rates;

@@ -26,7 +26,7 @@ import torch
 
 import tessel
 from bench.calibrate.mutations import mutated
-from bench.calibrate.programs import MEASUREMENTS, Program, Series, append, load, program_of
+from bench.calibrate.programs import MEASUREMENTS, Program, Series, append, load, program_of, released
 from bench.harness import timing
 from bench.harness.worker import op_for, work_for
 from bench.workloads import operators
@@ -62,7 +62,10 @@ def calls_in(work: Work) -> list[Called]:
 @functools.cache
 def champions() -> dict[str, list[str]]:
     """For each workload, the lines that were once chosen or measured fastest."""
-    lines: dict[str, list[str]] = {}
+    lines = {
+        workload: [line for line in schedule.splitlines() if line.startswith("kernel ")]
+        for workload, schedule in released(MEASUREMENTS).items()
+    }
     for series in load(MEASUREMENTS)[1]:
         best = [series.times[0], *sorted(series.times, key=lambda pair: pair[1])[:2]]
         lines.setdefault(series.program.rpartition("-")[0], []).extend(line for line, _ in best)

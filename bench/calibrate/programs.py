@@ -1,7 +1,8 @@
 """The measurements, and the programs that they were taken on, in a form that compiles again with no GPU.
 
 A folder of measurements holds `programs.jsonl`, `sources.jsonl` with their TSL, and `times.jsonl`. There a
-schedule is given by the one line in which it differs from that of its program.
+schedule is given by the one line in which it differs from that of its program. `released.jsonl` has the
+schedules that the last release chose for the scoreboard.
 """
 
 import hashlib
@@ -119,3 +120,8 @@ def load(folder: Path) -> tuple[dict[str, Program], list[Series]]:
     programs = [Program(**record) for record in _records(folder / "programs.jsonl")]
     series = [Series(**record) for record in _records(folder / "times.jsonl")]
     return {program.name: program for program in programs}, series
+
+
+def released(folder: Path) -> dict[str, str]:
+    """For each workload, its schedule."""
+    return {record["workload"]: record["schedule"] for record in _records(folder / "released.jsonl")}

@@ -81,15 +81,10 @@ static void guess_copy(Guess *guess, const Item *item, double rounds) {
   features->operand_cycles += rounds * points * element / SHARED_BYTES_PER_CYCLE / 2;
   double vector = fmax(fmin(run, item->copy_bytes), element),
          vectors = ceil(points * element / vector / (GROUP_WARPS * WARP_SIZE));
-  if (vector == VECTOR_BYTES && geometry->setting->target->tma && !(item->gathered & geometry->tiled)) {
-    features->box_copies += rounds;
+  if (vector == VECTOR_BYTES && geometry->setting->target->tma && !(item->gathered & geometry->tiled))
     features->box_rows += rounds * points * element / fmin(run, LINE_BYTES);
-  } else if (vector >= 4) {
-    features->async_vectors += rounds * vectors;
-  } else {
-    features->copied_vectors += rounds * vectors;
-    features->copied_elements += rounds * vectors;
-  }
+  else
+    *(vector < 4 ? &features->copied_vectors : &features->async_vectors) += rounds * vectors;
 }
 
 // The values of an access in a thread. Its windows overlap only along one axis, on which it holds a run.
@@ -161,7 +156,6 @@ static void guess_exchange(Guess *guess, const Item *item, double rounds, Work *
     rounds *=
         geometry->rounds[geometry->survey->sites.items[item->site].parent] / geometry->rounds[item->site];
   work->shuffles += rounds * results * (steps + (ways > WARP_SIZE ? 2 : 0));
-  features->shuffle_waits += rounds * steps;
   features->live_registers +=
       item->kind == ITEM_SCAN && ways > 1 ? results + share_of(guess, item->axes) : results;
   if (ways > WARP_SIZE)

@@ -105,7 +105,6 @@ static bool count_exchange(Tally *tally, const Statement *s) {
                            .shared_accesses = results * reads,
                            .arithmetic = results * reads,
                            .wavefronts = results * (steps + reads)});
-  tally->features->shuffle_waits += tally->region->runs * steps;
   if (warps > 1)
     meet(tally, spans_blocks(tally->kernel, s));
   else if (s->target->is_control)
@@ -149,30 +148,21 @@ static void count_assignment(Tally *tally, const Statement *s) {
                       .shuffles = needs_trade(target) ? values * type_bits(target->tensor.type) / 32 : 0});
 }
 
-static const Statement *copy_for(Block block, const Ring *ring) {
-  EACH (s, block) {
-    const Statement *found =
-        (*s)->kind == STATEMENT_COPY && (*s)->copy.ring == ring ? *s : copy_for((*s)->body, ring);
-    if (found)
-      return found;
-  }
-  return NULL;
-}
-
 // Whoever fills a ring does so once for each time that it is acquired.
 static void count_fill(Tally *tally, const Ring *ring) {
   const Kernel *kernel = tally->kernel;
-  double *fills = table_get(&tally->seen, ring);
-  if (!fills)
-    table_set(tally->context, &tally->seen, ring, fills = NEW(tally->context, double));
+  double *fills = TABLE_RECORD(tally->context, &tally->seen, ring, double);
   *fills += tally->region->runs;
   if (*fills > tally->features->steps) {
     tally->features->steps = *fills;
     tally->features->stages = ring->stages;
   }
-  const Statement *copy = copy_for(kernel->copy_warps ? kernel->copier : kernel->body, ring);
-  EACH (s, copy->body)
-    count_copy(tally, *s);
+  EACH (copy, all_statements(tally->context, kernel->copy_warps ? kernel->copier : kernel->body))
+    if ((*copy)->kind == STATEMENT_COPY && (*copy)->copy.ring == ring) {
+      EACH (s, (*copy)->body)
+        count_copy(tally, *s);
+      break;
+    }
   count_work(tally, (Work){.branches = 0.5});
 }
 
@@ -273,8 +263,7 @@ static void count_resources(Context *context, const Kernel *kernel, Features *fe
     features->lone_stages = fmax(features->lone_stages, (*ring)->stages == 1 && with->persistent);
     features->multicast = fmax(features->multicast, (*ring)->is_multicast);
   }
-  Block statements = all_statements(context, kernel->body);
-  EACH (s, statements)
+  EACH (s, all_statements(context, kernel->body))
     if ((*s)->kind == STATEMENT_STORE && (*s)->store.destination->tensor->complaint)
       features->wgmma_cycles *= CHECK_SLOWING;
 }

@@ -25,6 +25,8 @@
   X(longest_tile)   /* times the mean time of a tile */                                                      \
   X(is_uneven)      /* 1 if tiles differ in their work */                                                    \
   X(persistence)    /* a Persistence */                                                                      \
+  X(odd_sides)      /* sides of its dots that are no power of two, nor whole rows for all warps */           \
+  X(spanned_axes)   /* axes of the grid along which a tile has several points */                             \
   X(read_bytes)     /* bytes from memory */                                                                  \
   X(written_bytes)  /* bytes to memory */                                                                    \
   X(warm_bytes)     /* bytes that pass from launch to launch, few enough for the cache */                    \
@@ -42,6 +44,7 @@
   X(long_code)    /* long functions among them */                                                            \
   /* Of a thread. */                                                                                         \
   X(register_limit) /* registers that it may have */                                                         \
+  X(own_points)     /* points of the grid that it has to itself */                                           \
   X(live_registers) /* registers: the most that hold values from one statement to the next */                \
   X(working_values) /* values: the most that one statement computes */                                       \
   X(loading_words)  /* registers that the loads between two waits would fill */                              \
@@ -50,17 +53,14 @@
   X(cache_waits)       /* waits for loads that the cache serves */                                           \
   X(gather_waits)      /* waits for loads whose addresses were loaded */                                     \
   X(loose_waits)       /* waits for loads between dots, which were not copied ahead */                       \
-  X(shuffle_waits)     /* shuffles that wait for the one before */                                           \
   X(barriers)          /* meetings of a block's warps */                                                     \
   X(cluster_barriers)  /* meetings of a cluster's blocks */                                                  \
   X(private_additions) /* atomic additions of a warp in shared memory, with their conflicts and retries */   \
   /* Its dots. */                                                                                            \
   X(dots)            /* dots */                                                                              \
-  X(mma_dots)        /* dots by mma.sync */                                                                  \
   X(awaited_dots)    /* dots whose result is needed before the next can start */                             \
   X(wgmma_cycles)    /* cycles of the tensor cores at their peak */                                          \
   X(column_cycles)   /* cycles more, if each wgmma had one more column */                                    \
-  X(odd_cycles)      /* cycles of wgmma whose columns are not a power of two */                              \
   X(mma_cycles)      /* cycles of the tensor cores at their peak */                                          \
   X(fma_cycles)      /* cycles of the ordinary units at their peak */                                        \
   X(fma_reads)       /* cycles of those, times the operand words that each multiplication reads */           \
@@ -76,12 +76,10 @@
   X(lone_stages)        /* 1 if some ring has a single stage */                                              \
   X(copied_bytes)       /* bytes that the block itself fetches, in whole sectors */                          \
   X(multicast)          /* 1 if two blocks share their copies */                                             \
-  X(box_copies)         /* copies by TMA */                                                                  \
-  X(box_rows)           /* rows of those */                                                                  \
+  X(box_rows)           /* rows that TMA copies */                                                           \
   X(narrow_rows)        /* halves of cache lines that those rows lack */                                     \
   X(async_vectors)      /* vectors that a copying thread moves by cp.async */                                \
   X(copied_vectors)     /* vectors that it moves through its registers */                                    \
-  X(copied_elements)    /* elements of those */                                                              \
   X(scattered_elements) /* elements that it stores one by one, across the rows of shared memory */           \
   X(copied_lines)       /* cache lines that a copying warp touches */                                        \
   X(round_trips)        /* waits of a copying thread for its loads */                                        \

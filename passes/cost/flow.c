@@ -16,10 +16,7 @@ typedef struct {
 } Count;
 
 void flow_set(Flow *flow, Expr *symbol, int64_t value) {
-  Value *slot = table_get(&flow->values, symbol);
-  if (!slot)
-    table_set(flow->context, &flow->values, symbol, slot = NEW(flow->context, Value));
-  slot->integer = value;
+  TABLE_RECORD(flow->context, &flow->values, symbol, Value)->integer = value;
 }
 
 static Value evaluate(Flow *flow, Expr *e);
@@ -72,9 +69,7 @@ int survey_axis(const Flow *flow, const Expr *symbol) {
 }
 
 static void record(Flow *flow, const Statement *s, double weight, double runs) {
-  Count *count = table_get(&flow->counts, s);
-  if (!count)
-    table_set(flow->context, &flow->counts, s, count = NEW(flow->context, Count));
+  Count *count = TABLE_RECORD(flow->context, &flow->counts, s, Count);
   count->reached += weight;
   count->ran += weight * runs;
 }

@@ -190,6 +190,22 @@ static void derive_persistence(Geometry *geometry) {
     with->persistent = PERSISTENT_QUEUED;
 }
 
+// One that an even loop steps along does less harm, and counts half.
+static double count_odd_sides(const Geometry *geometry) {
+  double count = 0;
+  AxisSet rows = 0;
+  EACH (item, geometry->survey->items)
+    rows |= item->own[geometry->with.swap];
+  EACH_AXIS (axis, geometry->dotted) {
+    int size = geometry->choice->sizes[axis],
+        unit = WGMMA_ROWS * (has_axis(rows, axis) ? (int)ceil_divide(geometry->with.warps, GROUP_WARPS) : 1);
+    bool is_odd = size > 256 || (size & (size - 1) && (geometry->is_uneven || size % unit));
+    if (is_odd && !(geometry->survey->is_constant[axis] && has_axis(geometry->whole, axis)))
+      count += geometry->is_uneven || has_axis(geometry->grid, axis) ? 1 : 0.5;
+  }
+  return count;
+}
+
 bool geometry_of(const Setting *setting, const Survey *survey, const Choice *choice, Geometry *geometry,
                  Features *features) {
   // Its arrays are too long to clear for every choice.
@@ -216,6 +232,9 @@ bool geometry_of(const Setting *setting, const Survey *survey, const Choice *cho
                          .longest_tile = survey->uneven >= 0 ? 2 : 1,
                          .is_uneven = geometry->is_uneven,
                          .persistence = with->persistent,
+                         .odd_sides = count_odd_sides(geometry),
+                         .spanned_axes = __builtin_popcountll(geometry->grid & geometry->tiled),
+                         .own_points = tile_points(geometry, geometry->grid) / (with->warps * WARP_SIZE),
                          .warps = with->warps,
                          .blocks = with->blocks};
   count_traffic(geometry, features);

@@ -1,11 +1,11 @@
-#include "passes/cost/liveness.h"
+// Finds the most registers that hold values at once, in one walk over structured code from start to end.
+#include "passes/cost/tally.h"
 
 #include <math.h>
 
 typedef struct Life {
   double registers;
-  int counted; // it is in the registers after each statement before this one that needs it there
-
+  int counted;           // it is in the registers after each statement before this one that needs it there
   VECTOR(int) stretches; // through which it was carried: pairs of the first statement and the reader
 } Life;
 

@@ -1,4 +1,6 @@
-#include "passes/cost/pattern.h"
+// How the threads of a layout meet memory in one access. It is found by trying the subscripts, so windows,
+// strides, quotients and gathers need no rules of their own.
+#include "passes/cost/tally.h"
 
 #include "passes/machine/access.h"
 

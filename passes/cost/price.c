@@ -6,6 +6,8 @@
 #include <string.h>
 
 #define SPECIAL_LANES 16.0 // of a multiprocessor's special-function units
+#define USUAL_POINTS 32    // of a thread, in a kernel without dots
+#define LARGE_BLOCK 16     // warps; a few registers more then halve the blocks on a multiprocessor
 #define MOST_WARPS 64.0
 #define MOST_BLOCKS 32.0
 #define PROCESSOR_REGISTERS 65536.0
@@ -94,22 +96,22 @@ static Demand elementwise(const Pricer *pricer, const Work *work, double issued,
   const Rates *rates = pricer->rates;
   double warps = pricer->features->warps * pricer->features->blocks,
          choices = fmax(pricer->resident * warps / SCHEDULERS, 1);
-  Demand demands[] = {{issued * fmax(warps / SCHEDULERS, 1 / pricer->resident) *
-                           (rates->issue + rates->lone_warp_issue / choices),
-                       "instruction issue"},
-                      {(rates->special_slowing * work->specials + rates->rounding * work->roundings) * warps *
-                           WARP_SIZE / SPECIAL_LANES,
-                       "special functions"},
-                      {(work->wavefronts + wavefronts) * warps * rates->wavefront, "loads and stores"},
-                      {work->cache_bytes * rates->cache_byte / pricer->target->card.cache_bytes_per_cycle,
-                       "cache bandwidth"}};
+  Demand demands[] = {
+      {issued * fmax(warps / SCHEDULERS, 1 / pricer->resident) *
+           (rates->issue + rates->lone_warp_issue / choices),
+       "instruction issue"},
+      {(work->specials + rates->rounding * work->roundings) * warps * WARP_SIZE / SPECIAL_LANES,
+       "special functions"},
+      {(work->wavefronts + wavefronts) * warps * rates->wavefront, "loads and stores"},
+      {work->cache_bytes * rates->cache_byte / pricer->target->card.cache_bytes_per_cycle,
+       "cache bandwidth"}};
   return combined(demands, COUNT_OF(demands), sharpness);
 }
 
 static double unit_cycles(const Pricer *pricer) {
   const Rates *rates = pricer->rates;
   const Features *f = pricer->features;
-  return f->wgmma_cycles + rates->narrow_dot * f->column_cycles + rates->odd_dot * f->odd_cycles +
+  return f->wgmma_cycles + rates->narrow_dot * f->column_cycles +
          f->mma_cycles * (pricer->target->has_slow_mma ? rates->mma_slowing : 1) +
          (rates->fma_slowing + rates->lone_warp_fma * SCHEDULERS / (f->warps * pricer->resident)) *
              f->fma_cycles +
@@ -122,9 +124,9 @@ static double dot_cycles(const Pricer *pricer) {
   // Each scheduler has its own share of the units, which idles if it has no warp.
   double units = unit_cycles(pricer), busy = units * fmax(SCHEDULERS / (f->warps * pricer->resident), 1);
   double serving = rates->operand_slowing * f->operand_cycles, balance = fmin(serving / units, 1);
-  double cycles =
-      fmax(busy, serving) + rates->shared_contention * fmin(units, serving) * balance * balance * balance +
-      f->dots * (rates->dot_issue + f->multicast * rates->multicast_step) + f->mma_dots * rates->mma_issue;
+  double cycles = fmax(busy, serving) +
+                  rates->shared_contention * fmin(units, serving) * balance * balance * balance +
+                  f->dots * rates->dot_issue + f->multicast * f->promotions * rates->multicast_step;
   // While one group promotes, the others' dots run.
   double promoting = f->promotions * rates->promotion_wait + f->promoted_sums * rates->promoted_sum;
   return fmax(cycles, (cycles * GROUP_WARPS / f->warps + promoting) / pricer->resident) +
@@ -133,8 +135,7 @@ static double dot_cycles(const Pricer *pricer) {
 
 static double thread_copy_cycles(const Rates *rates, const Features *f) {
   return rates->async_copy * f->async_vectors + rates->copied_vector * f->copied_vectors +
-         rates->copied_element * f->copied_elements + rates->scattered_element * f->scattered_elements +
-         rates->copied_line * f->copied_lines;
+         rates->scattered_element * f->scattered_elements + rates->copied_line * f->copied_lines;
 }
 
 // Dots and the elementwise work between them, which several groups of warps do out of step.
@@ -144,14 +145,12 @@ static Demand computing(const Pricer *pricer) {
   double groups = f->warps / GROUP_WARPS, dots = dot_cycles(pricer);
   double issued = rates->issue_beside_dots * instructions(rates, &f->between) +
                   rates->copy_issue * thread_copy_cycles(rates, f) / groups;
-  double handing = f->awaited_dots * (rates->handover + rates->group_handover * groups);
+  double handing = f->awaited_dots * rates->group_handover * groups;
   double between = elementwise(pricer, &f->between, issued, 0, 1).cycles + handing;
   double exposed = groups * pricer->resident < 2   ? rates->exposed_alone
                    : groups * pricer->resident < 3 ? rates->exposed_in_pairs
                                                    : rates->exposed_in_threes;
   double hidden = f->overlapped * (1 - rates->exposed_by_overlap);
-  if (f->ping_pong > 0 && !streams_dots(f))
-    hidden = fmax(hidden, 1 - rates->exposed_by_ping_pong);
   Demand demands[] = {{dots + exposed * (1 - hidden) * between, "the units that run its dots"},
                       {elementwise(pricer, &f->between, issued, 0, rates->between_sharpness).cycles + handing,
                        "elementwise work between its dots"}};
@@ -167,8 +166,8 @@ static Demand steady_part(const Pricer *pricer) {
   double streaming = f->wgmma_cycles > 0 ? fmax(1 - 2 * f->awaited_dots / f->dots, 0) : 0;
   double held = streaming * rates->held_by_stream + (1 - streaming) * rates->held_by_step;
   double fetching = f->copied_bytes * rates->copied_byte / pricer->target->card.cache_bytes_per_cycle;
-  double copying = rates->box_copy * f->box_copies + rates->box_row * f->box_rows +
-                   thread_copy_cycles(rates, f) + rates->copy_round_trip * f->round_trips;
+  double copying =
+      rates->box_row * f->box_rows + thread_copy_cycles(rates, f) + rates->copy_round_trip * f->round_trips;
   Demand demands[] = {
       computing(pricer),
       {fetching, "cache bandwidth"},
@@ -188,8 +187,7 @@ static double draining_cycles(const Pricer *pricer) {
   const Features *f = pricer->features;
   double storing = rates->boxed_byte * f->boxed_bytes + rates->boxed_row * f->boxed_rows +
                    rates->box_wait * f->box_waits + rates->stored_byte * f->stored_bytes;
-  return storing * (f->deferred > 0 ? rates->exposed_by_deferring : 1) +
-         rates->barrier_beside_dots * f->barriers + rates->first_operand_wait * f->lone_stages +
+  return storing + rates->barrier_beside_dots * f->barriers + rates->first_operand_wait * f->lone_stages +
          (f->persistence > 0 ? rates->tile_start : rates->block_start);
 }
 
@@ -203,9 +201,8 @@ static double waiting_cycles(const Pricer *pricer) {
          batches *
              (rates->memory_wait * cold + rates->cache_wait * (f->cache_waits + f->memory_waits - cold) +
               rates->gather_wait * f->gather_waits) +
-         rates->shuffle_wait * f->shuffle_waits + rates->barrier * f->barriers +
-         rates->cluster_barrier * f->cluster_barriers + (f->blocks > 1 ? rates->cluster_start : 0) +
-         (f->dots > 0 ? draining_cycles(pricer) : 0);
+         rates->barrier * f->barriers + rates->cluster_barrier * f->cluster_barriers +
+         (f->blocks > 1 ? rates->cluster_start : 0) + (f->dots > 0 ? draining_cycles(pricer) : 0);
 }
 
 // The cycles of the busiest multiprocessor.
@@ -216,20 +213,18 @@ static Demand processor_cycles(const Pricer *pricer) {
   double issued = rates->tile_instructions + instructions(rates, &f->outside),
          waves = fmax(pricer->each / fmax(pricer->resident, 1 / f->blocks), 1);
   double alone =
-      waiting_cycles(pricer) + issued * fmax(f->warps / SCHEDULERS * rates->issue, rates->warp_issue);
+      waiting_cycles(pricer) + issued * fmax(f->warps / SCHEDULERS * rates->issue, rates->warp_issue) +
+      rates->lone_transfer * f->outside.cache_bytes / f->blocks / pricer->target->card.cache_bytes_per_cycle;
   // Another block's dots would fill the waits, but tend to stop at the same time.
   double rounds = waves < 4 && f->is_uneven == 0 ? ceil(waves) : waves;
   rounds += (pricer->each - rounds) * rates->exposed_ends * steady.cycles / (steady.cycles + alone);
   Demand units = elementwise(pricer, &f->outside, issued, rates->shared_addition * f->private_additions,
                              rates->sharpness);
-  Demand demands[] = {
-      {pricer->each * units.cycles, units.name},
-      {rounds * alone, "latency"},
-      {pricer->each * f->blocks * (f->blocks > 1 ? rates->cluster_dispatch : rates->block_dispatch),
-       "starting blocks"}};
+  Demand demands[] = {{pricer->each * units.cycles, units.name},
+                      {rounds * alone, "latency"},
+                      {pricer->each * f->blocks * rates->block_dispatch, "starting blocks"}};
   Demand rest = combined(demands, COUNT_OF(demands), rates->sharpness);
-  if (f->dots > 0 && f->warps > GROUP_WARPS)
-    rest.cycles *= f->ping_pong > 0 ? rates->ends_by_ping_pong : rates->exposed_by_groups;
+  rest.cycles *= f->ping_pong > 0 ? rates->ends_by_ping_pong : 1;
   rest.cycles *= f->deferred > 0 && f->stored_bytes > 0 ? rates->ends_by_deferring : 1;
   // Blocks that were meant to run side by side gain little by running alone at the end.
   double lacking_tiles = f->is_uneven > 0 ? 0 : ceil(waves) * pricer->resident - pricer->each;
@@ -251,10 +246,6 @@ static double memory_cycles(const Pricer *pricer) {
                  rates->written_run * f->written_runs + rates->ragged_byte * f->ragged_bytes +
                  rates->missed_byte * f->missed_bytes;
   bytes += fmin(f->read_bytes + f->written_bytes, rates->dirty_cache * pricer->target->card.cache_bytes);
-  // Memory is busy only while blocks are, and a last wave that is nearly empty cannot keep it so.
-  double last = fmod(f->tiles, f->processors * pricer->resident) * f->blocks;
-  if (last > 0 && f->is_uneven == 0 && (f->dots > 0 || last < f->tiles))
-    bytes *= 1 + fmax(rates->full_memory * f->processors - last, 0) / (f->tiles * f->blocks);
   return bytes / pricer->target->card.memory_bytes_per_us * pricer->target->card.cycles_per_us;
 }
 
@@ -279,7 +270,7 @@ static double tiles_of_busiest(const Rates *rates, const Features *f) {
 
 static double launching_us(const Target *target, const Features *f) {
   const Rates *rates = target->card.rates;
-  return rates->launch_us + rates->code_us * f->code +
+  return rates->launch_us + rates->code_us * f->code + rates->shared_us * f->shared_bytes +
          rates->first_stage * f->copied_bytes / fmax(f->steps, 1) / target->card.cache_bytes_per_cycle /
              target->card.cycles_per_us +
          (f->persistence > 0 && f->dots > 0 ? rates->block_start / target->card.cycles_per_us : 0) +
@@ -288,22 +279,35 @@ static double launching_us(const Target *target, const Features *f) {
          (f->private_additions > 0 ? rates->private_us : 0);
 }
 
+// Unusual choices run a little slower than their counts say, and more so where tiles differ in their work.
+static double unusual_slowing(const Rates *rates, const Features *f) {
+  if (f->dots == 0)
+    return rates->large_share * (f->own_points > USUAL_POINTS) +
+           rates->large_block * floor(f->warps / LARGE_BLOCK);
+  double slowing =
+      rates->odd_side * f->odd_sides + rates->multicast_slowing * f->multicast +
+      rates->odd_warps * (f->warps < 2 * GROUP_WARPS ? f->warps != GROUP_WARPS : f->warps / GROUP_WARPS - 2);
+  if (f->is_uneven > 0)
+    return rates->uneven_oddness * slowing + rates->uneven_span * fmax(f->spanned_axes - 1, 0);
+  return slowing + rates->resident_slowing * (f->resident > 1);
+}
+
 Price price_of(const Target *target, const Features *f) {
   const Rates *rates = target->card.rates;
   Pricer pricer = {target, rates, f, tiles_of_busiest(rates, f), 0};
-  double room = resident_blocks(target, f);
-  pricer.resident = fmin(room, ceil(f->tiles * f->blocks / f->processors)) / f->blocks;
+  pricer.resident = fmin(resident_blocks(target, f), ceil(f->tiles * f->blocks / f->processors)) / f->blocks;
   Demand demands[] = {processor_cycles(&pricer),
                       {memory_cycles(&pricer), "memory bandwidth"},
                       {rates->atomic_sector * f->atomic_sectors, "additions onto the same places"}};
   Demand most = combined(demands, COUNT_OF(demands),
                          f->dots > 0 ? rates->streaming_sharpness : rates->memory_sharpness);
-  double slowing = 1 + rates->code_slowing * f->code + rates->long_function_slowing * f->long_code;
+  double slowing = 1 + rates->code_slowing * f->code + unusual_slowing(rates, f);
   if (f->dots > 0)
     most = combined((Demand[]){most, {cycles_by_power(&pricer, most.cycles, demands[1].cycles), most.name}},
                     2, rates->power_sharpness);
   else
-    slowing += rates->last_wave / fmax(pricer.each / pricer.resident, 1) + rates->lone_block / room;
+    slowing += rates->last_wave / fmax(pricer.each / pricer.resident, 1) /
+               pow(fmax(f->memory_waits, 1), rates->last_wave_steps);
   double us = most.cycles * slowing / target->card.cycles_per_us;
   return (Price){launching_us(target, f) + us, us < rates->launch_us ? "the launch" : most.name};
 }

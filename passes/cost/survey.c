@@ -29,9 +29,8 @@ typedef struct {
 
 static AxisSet set_of(const Survey *survey, Exprs indices) {
   AxisSet set = 0;
-  EACH (index, indices)
-    if (exprs_find(survey->indices->all, *index) >= 0)
-      set |= axis_bit(exprs_find(survey->indices->all, *index));
+  for (int axis = 0; axis < survey->count; axis++)
+    set |= CONTAINS(indices, survey->indices->all.items[axis]) ? axis_bit(axis) : 0;
   return set;
 }
 
@@ -177,8 +176,7 @@ static bool is_visited(void *level, Expr *e) {
 
 static void visit_folds(Surveyor *surveyor, Level *level, Exprs roots) {
   Exprs found = ready_reductions(surveyor->context, roots, (Exprs){0}, (ScopeFacts){is_visited, NULL, level});
-  Folds folds = derive_folds(surveyor->context, found);
-  EACH (fold, folds)
+  EACH (fold, derive_folds(surveyor->context, found))
     visit_fold(surveyor, level, *fold);
 }
 
@@ -441,8 +439,7 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
   EACH (write, nest->writes) {
     PUSH(context, roots, write->value);
     PUSH(context, roots, write->condition);
-    EACH (subscript, write->subscripts)
-      PUSH(context, roots, *subscript);
+    PUSH_ALL(context, roots, write->subscripts);
   }
   visit_folds(&surveyor, &root, roots);
   EACH (value, roots)

@@ -2,9 +2,41 @@
 #ifndef TESSEL_PASSES_COST_TALLY_H
 #define TESSEL_PASSES_COST_TALLY_H
 
-#include "passes/cost/liveness.h"
-#include "passes/cost/pattern.h"
+#include "passes/cost/flow.h"
 #include "passes/cost/work.h"
+
+// liveness.c
+// Only `context` needs to be set. A value is any pointer.
+typedef struct {
+  Context *context;
+  VECTOR(double) registers; // that are in use after each statement so far
+  Table lives;
+  VECTOR(struct Life *) all;
+} Liveness;
+
+// Each statement says what it reads, then what it writes, and then ends.
+void value_read(Liveness *liveness, const void *value, double registers);
+void value_written(Liveness *liveness, const void *value, double registers);
+// `own` registers hold something until the next statement only.
+void statement_ended(Liveness *liveness, double own);
+// `start` is the count of `registers` when the loop's body began.
+void loop_ended(Liveness *liveness, int start);
+double most_live(const Liveness *liveness);
+
+// pattern.c
+typedef struct {
+  double elements;     // distinct ones, of a thread
+  double instructions; // of a thread
+  double vector_bytes; // that one of those moves
+  double lines;        // of the cache, that one instruction of a warp touches
+  double sectors;      // likewise
+  double tile_bytes;   // that the tile touches within the tensor, in whole sectors
+  double first_byte;   // of the first element
+  bool is_gather;
+} Pattern;
+
+// `layout` is NULL for TMA. A load may take whole vectors of which it needs only part.
+Pattern probe_access(Flow *flow, Expr *access, const Layout *layout, bool is_load);
 
 typedef struct {
   Expr *read;

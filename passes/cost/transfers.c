@@ -117,7 +117,6 @@ void count_copy(Tally *tally, const Statement *s) {
   features->operand_cycles += runs * bytes / SHARED_BYTES_PER_CYCLE / 2;
   if (s->assign.boxes) {
     double row = row_bytes(s->assign.boxes, read->tensor->type);
-    features->box_copies += runs;
     features->box_rows += runs * bytes / row;
     features->narrow_rows += runs * bytes / row * fmax(LINE_BYTES - row, 0) / (LINE_BYTES / 2.0);
     return;
@@ -126,7 +125,6 @@ void count_copy(Tally *tally, const Statement *s) {
   double values = layout_registers(s->layout),
          vectors = fmax(found.instructions, values * type_bits(read->tensor->type) / 8 / VECTOR_BYTES);
   *(is_asynchronous ? &features->async_vectors : &features->copied_vectors) += runs * vectors;
-  features->copied_elements += is_asynchronous ? 0 : runs * values;
   features->scattered_elements += copies_along_rows(s) ? 0 : runs * values;
   features->copied_lines += runs * found.instructions * found.lines;
   features->round_trips += runs * ceil(vectors / LOADS_IN_FLIGHT) * (!is_asynchronous + found.is_gather);

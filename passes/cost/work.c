@@ -108,11 +108,9 @@ double count_dot(const Target *target, DotWork dot, double runs, Features *featu
   if (dot.shape->unit == UNIT_WGMMA) {
     features->wgmma_cycles += cycles;
     features->column_cycles += cycles / columns;
-    features->odd_cycles += size.columns & (size.columns - 1) ? cycles : 0;
     rows = WGMMA_ROWS;
   } else {
     features->mma_cycles += cycles;
-    features->mma_dots += runs;
     registers = rows / 4;
   }
   features->operand_cycles +=

@@ -1,4 +1,5 @@
-#include "passes/search/cache.h"
+// Searches once for each distinct kernel (ir/nest/closed.h), and never in the setting's own context.
+#include "passes/search/search.h"
 
 #include "ir/nest/distinct.h"
 #include "support/scratch.h"
@@ -7,25 +8,24 @@ typedef struct {
   Table *known;
   const Setting *setting;
   const Nest *nest;
-  const double *us;
+  double (*find)(const Setting *setting, const Nest *nest);
+  double *us;
 } CostQuery;
 
 static void look_up_us(Context *scratch, void *argument) {
   CostQuery *query = argument;
-  Context *context = query->setting->context;
   const Closed *closed = nest_close(scratch, query->setting, query->nest, NULL);
-  void **slot = key_slot(context, query->known, closed);
-  if (!*slot) {
+  void **slot = key_slot(query->setting->context, query->known, closed);
+  if (!(query->us = *slot)) {
     const Closed *opened = closed_open(scratch, closed);
-    double *us = NEW(context, double);
-    *us = nest_us(&opened->setting, opened->nest);
-    *slot = us;
+    *slot = query->us = NEW(query->setting->context, double);
+    *query->us = query->find(&opened->setting, opened->nest);
   }
-  query->us = *slot;
 }
 
-double cached_nest_us(Table *known, const Setting *setting, const Nest *nest) {
-  CostQuery query = {known, setting, nest, NULL};
+double cached_us(Table *known, const Setting *setting, const Nest *nest,
+                 double (*find)(const Setting *, const Nest *)) {
+  CostQuery query = {known, setting, nest, find, NULL};
   with_scratch(setting->context, look_up_us, &query);
   return *query.us;
 }

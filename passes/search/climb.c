@@ -15,10 +15,6 @@
 #define UNSTEADY_US 50
 // A tile that holds a dynamic extent tightly sends slightly larger sizes to a slower variant.
 #define TIGHT_MARGIN 0.03
-// Of the many unusual choices for a kernel, some seem best only by the model's error. Each must
-// gain this share.
-#define UNUSUAL_MARGIN 0.01
-#define USUAL_VALUES 32 // of a thread, in a kernel without dots
 
 // Climbs cross their own and each other's paths, so many choices come up again.
 typedef struct {
@@ -56,33 +52,20 @@ static bool has_unsteady_scores(const Geometry *geometry) {
   return false;
 }
 
-static double margin_of(const Geometry *geometry) {
-  const Parameters *with = &geometry->with;
-  int odd_sizes = 0;
-  EACH_AXIS (axis, geometry->dotted ? geometry->dotted : geometry->whole) {
-    int size = geometry->choice->sizes[axis];
-    bool is_usual = geometry->dotted && !geometry->is_uneven && size % 64 == 0;
-    bool is_odd = (size & (size - 1) && !is_usual) || (geometry->dotted && size > 256);
-    odd_sizes += is_odd && !(geometry->survey->is_constant[axis] && has_axis(geometry->whole, axis));
-  }
-  double held = tile_points(geometry, geometry->grid) / (with->warps * WARP_SIZE);
-  if (!geometry->dotted)
-    return (odd_sizes ? TIGHT_MARGIN : 0) + (held > USUAL_VALUES ? 2 * UNUSUAL_MARGIN : 0);
-  int unusual = (with->multicast > 1) + (with->warps != GROUP_WARPS && with->warps != 2 * GROUP_WARPS);
-  if (!geometry->is_uneven)
-    return UNUSUAL_MARGIN * (unusual + odd_sizes + (with->resident > 1));
-  // Where tiles differ in their work, the model knows less, and a tile that spans fewer axes wastes less.
-  int spans = (int)larger(__builtin_popcountll(geometry->grid & geometry->tiled) - 1, 0);
-  return UNUSUAL_MARGIN * (4 * (unusual + odd_sizes) + 3 * spans);
+static bool fits_tightly(const Geometry *geometry) {
+  EACH_AXIS (axis, geometry->dotted ? 0 : geometry->whole)
+    if (!geometry->survey->is_constant[axis] &&
+        geometry->choice->sizes[axis] & (geometry->choice->sizes[axis] - 1))
+      return true;
+  return false;
 }
 
 double risk_us(const Formed *formed, const Geometry *geometry, double us) {
-  return (formed->risk_us ? formed->risk_us(formed, geometry, us) : 0) + margin_of(geometry) * us +
-         (has_unsteady_scores(geometry) ? UNSTEADY_US : 0);
+  return (formed->risk_us ? formed->risk_us(formed, geometry, us) : 0) +
+         (fits_tightly(geometry) ? TIGHT_MARGIN * us : 0) + (has_unsteady_scores(geometry) ? UNSTEADY_US : 0);
 }
 
-// Of the sums that no range narrows, at so many multiplications in a cycle of a multiprocessor.
-static double computing_us(const Setting *setting, const Survey *survey, bool has_dots) {
+double computing_us(const Setting *setting, const Survey *survey, bool has_dots) {
   const Target *target = setting->target;
   double cycles = 0;
   EACH (item, survey->items) {
@@ -96,10 +79,6 @@ static double computing_us(const Setting *setting, const Survey *survey, bool ha
     cycles += points / (is_narrow ? target->card.tensor_macs * 2 : SCHEDULERS * WARP_SIZE);
   }
   return cycles / target->card.processors / target->card.cycles_per_us;
-}
-
-double least_us(const Setting *setting, const Survey *survey) {
-  return computing_us(setting, survey, true);
 }
 
 // The table takes it for an address, which is never 0.
@@ -278,7 +257,12 @@ Candidates neighbours(Climber *climber, const Choice *from) {
   climber->mover.visit = step_to;
   visit_coarse_steps(&climber->mover, from);
   visit_fine_steps(&climber->mover, from, visit_of(climber, &centre)->tiles);
-  visit_last_steps(&climber->mover, *from);
+  // A multicast gains little, and often does not fit, for reasons that the bound does not see.
+  const Setting *setting = climber->mover.setting;
+  centre.with.multicast = from->with.multicast > 1 ? 1 : 2;
+  if (climber->mover.sides && setting->target->clusters && setting->target->tma &&
+      setting->memory->assumes_layout)
+    step_to(&climber->mover, centre);
   return climber->list;
 }
 

@@ -29,7 +29,7 @@ bool shrink_candidate(Climber *climber, Candidate *candidate);
 
 // What a choice that takes `us` may cost beyond that: on unusual data, at other sizes, or in the last bits.
 double risk_us(const Formed *formed, const Geometry *geometry, double us);
-// No choice takes less, beyond its launch.
-double least_us(const Setting *setting, const Survey *survey);
+// What its contractions take at the peak rates, with dots or without. No such choice takes less.
+double computing_us(const Setting *setting, const Survey *survey, bool has_dots);
 
 #endif

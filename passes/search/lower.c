@@ -67,8 +67,7 @@ typedef struct {
 
 static DotHabits dot_habits(const Trial *trial) {
   DotHabits habits = {0};
-  Block statements = all_statements(trial->context, trial->kernel->body);
-  EACH (s, statements) {
+  EACH (s, all_statements(trial->context, trial->kernel->body)) {
     if (!is_wgmma(*s))
       continue;
     const DotShape *shape = &(*s)->dot.shape;
@@ -83,6 +82,13 @@ static DotHabits dot_habits(const Trial *trial) {
   return habits;
 }
 
+static bool has_long_stream(const Geometry *geometry) {
+  EACH (item, geometry->survey->items)
+    if (is_dot(geometry, item) && trips_along(geometry, item->along) >= LONG_STREAM)
+      return true;
+  return false;
+}
+
 // Ping-pong keeps groups of warps out of step. That measures faster in three cases, and slower elsewhere:
 // - each group awaits its one dot of a step, to promote the sums;
 // - three groups stream dots through a long loop, in which they would drift apart until one starves;
@@ -95,9 +101,8 @@ static bool gains_by_ping_pong(const Trial *trial) {
   if (features->wgmma_cycles == 0 || with->resident > 1 || with->stages < 2 || features->steps <= 1)
     return false;
   if (streams_dots(features))
-    return habits.promotes
-               ? !habits.waits_within
-               : with->warps > 2 * GROUP_WARPS && features->dots >= LONG_STREAM * features->awaited_dots;
+    return habits.promotes ? !habits.waits_within
+                           : with->warps > 2 * GROUP_WARPS && has_long_stream(trial->geometry);
   if (with->overlap && (features->is_uneven > 0 || with->lazy || habits.promotes))
     return false;
   return with->warps == 2 * GROUP_WARPS && features->awaited_dots >= 0.99 * features->dots &&
@@ -108,8 +113,7 @@ static bool gains_by_ping_pong(const Trial *trial) {
 static bool gains_by_deferring(const Trial *trial) {
   const Kernel *kernel = trial->kernel;
   double registers = 0;
-  Block statements = all_statements(trial->context, kernel->body);
-  EACH (s, statements)
+  EACH (s, all_statements(trial->context, kernel->body))
     if ((*s)->kind == STATEMENT_STORE && (*s)->store.boxes)
       registers += layout_registers((*s)->layout) * type_bits((*s)->store.destination->tensor->type) / 32.0;
   return trial->with->persistent && streams_dots(&trial->features) && trial->features.promotions == 0 &&
@@ -137,24 +141,17 @@ static void derive_for(Trial *trial, const KernelPass *pass) {
     with->defer = is_tuned && gains_by_deferring(trial);
 }
 
-static int count_statements(Block block) {
-  int count = block.count;
-  EACH (s, block)
-    count += count_statements((*s)->body);
-  return count;
-}
-
 // A pass that adds no statement has found nothing to do.
 static const char *run_pass(Trial *trial, const KernelPass *pass) {
   Parameters *with = trial->with;
-  int before = count_statements(trial->kernel->body);
-  const char *misfit = pass->run(trial->context, trial->kernel);
   bool *asked = pass->run == overlap_dots      ? &with->overlap
                 : pass->run == place_ping_pong ? &with->turns
                 : pass->run == defer_store     ? &with->defer
                                                : NULL;
-  if (asked && count_statements(trial->kernel->body) == before)
-    *asked = false;
+  int before = asked && *asked ? all_statements(trial->context, trial->kernel->body).count : -1;
+  const char *misfit = pass->run(trial->context, trial->kernel);
+  if (before >= 0)
+    *asked = all_statements(trial->context, trial->kernel->body).count != before;
   return misfit;
 }
 

@@ -222,13 +222,6 @@ static void step_to_mirror(Mover *mover, Choice from) {
   mover->visit(mover, from);
 }
 
-void visit_last_steps(Mover *mover, Choice from) {
-  const Target *target = mover->setting->target;
-  from.with.multicast = from.with.multicast > 1 ? 1 : 2;
-  if (mover->sides && target->clusters && target->tma && mover->setting->memory->assumes_layout)
-    mover->visit(mover, from);
-}
-
 void visit_fine_steps(Mover *mover, const Choice *from, double tiles) {
   const Survey *survey = mover->survey;
   if (from->part >= 0 && !from->has_tile_parts)

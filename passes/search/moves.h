@@ -26,7 +26,5 @@ void visit_plain_starts(Mover *mover);
 void visit_coarse_steps(Mover *mover, const Choice *from);
 // Sizes between the powers of two. There are many, so they are for when the coarse steps gain no more.
 void visit_fine_steps(Mover *mover, const Choice *from, double tiles);
-// Those that gain little, and often do not fit, for reasons that the bound does not see.
-void visit_last_steps(Mover *mover, Choice from);
 
 #endif

@@ -1,6 +1,5 @@
 #include "passes/search/options.h"
 
-#include "ir/nest/closed.h"
 #include "passes/search/lower.h"
 #include "passes/search/pins.h"
 
@@ -44,19 +43,11 @@ static void list_option(Options *options, Option *option) {
 
 // Many compositions have the same helpers, so each distinct one is searched once.
 static double helpers_us(Options *options, Nests nests) {
-  Context *context = options->setting->context;
   double us = 0;
   EACH (nest, nests) {
-    double *known = table_get(&options->helpers, *nest);
-    if (!known) {
-      void **slot =
-          key_slot(context, &options->distinct_helpers, nest_close(context, options->setting, *nest, NULL));
-      if (!*slot) {
-        *slot = NEW(context, double);
-        *(double *)*slot = helper_us(options->setting, *nest);
-      }
-      table_set(context, &options->helpers, *nest, known = *slot);
-    }
+    double *known = TABLE_RECORD(options->setting->context, &options->helpers, *nest, double);
+    if (*known == 0)
+      *known = cached_us(&options->distinct_helpers, options->setting, *nest, helper_us);
     us += *known;
   }
   return us;
@@ -162,7 +153,7 @@ static const Option *shrink_until_fit(Options *options, Climber *climber, Candid
 // Copies alone take at least the time to read and write them, which spares a search for their schedules.
 static bool could_win(Options *options, const Formed *formed) {
   const Setting *setting = options->setting;
-  double copied = 0, least = least_us(setting, formed->survey);
+  double copied = 0, least = computing_us(setting, formed->survey, true);
   EACH (nest, formed->kernels.before)
     copied += tensor_typical_bytes(setting, (*nest)->writes.items[0].tensor);
   return least + copied / setting->target->card.memory_bytes_per_us < weight_to_beat(options) &&

@@ -14,7 +14,7 @@
 static const Diligence HASTY = {.starts = 1};
 static const Diligence BRIEF = {.starts = 3, .shortlist = 2, .landmarks = 1, .contentment = 1.1};
 static const Diligence THOROUGH = {
-    .starts = 5, .shortlist = 4, .landmarks = 16, .refinements = 24, .further = 48};
+    .starts = 5, .shortlist = 8, .landmarks = 16, .refinements = 24, .further = 48};
 
 double typical_launches(const Setting *setting, const Nest *nest) {
   return nest->step ? (double)larger(

@@ -50,4 +50,11 @@ double typical_launches(const Setting *setting, const Nest *nest);
 // What all those launches add to the kernels before them, if one takes `us` by itself.
 double added_us(const Setting *setting, const Nest *nest, double us);
 
+// cache.c
+// What `find`, such as nest_us, gives. `known` starts empty, and serves one target and one `find`.
+double cached_us(Table *known, const Setting *setting, const Nest *nest,
+                 double (*find)(const Setting *, const Nest *));
+// As search_nest for each nest and its pins, on all threads.
+Solutions **search_nests(const Setting *setting, Nests nests, const Pins *const *pins, int count);
+
 #endif

@@ -1,4 +1,4 @@
-#include "passes/cost/liveness.h"
+#include "passes/cost/tally.h"
 #include "tests/harness/harness.h"
 
 #include <ctype.h>
