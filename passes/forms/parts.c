@@ -9,7 +9,7 @@
 #define SHORTEST_SPLIT 256
 // A split is surveyed once, with this many parts, and the search varies their number.
 #define SURVEYED_PARTS 2
-#define SPLIT_MARGIN 0.02
+#define SPLIT_MARGIN 0.04
 // The parts of a scan begin at multiples of this, which keeps their vectors aligned.
 #define SCAN_GRANULE 64
 

@@ -16,7 +16,7 @@
 #define PROMISING 2.5
 // More launches cost the host time too, so they must gain this share of the kernel's time, within limits.
 #define LAUNCH_SHARE 0.12
-#define LEAST_LAUNCH_US 1.0
+#define LEAST_LAUNCH_US 1.5
 #define MOST_LAUNCH_US 4.0
 // Another composition of forms is refined too, if it comes this close to the best.
 #define CLOSE 1.1
