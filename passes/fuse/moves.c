@@ -13,7 +13,7 @@ static const double REPEAT_PENALTY = 1e9;
 static const double DOUBT = 0.02, LEAST_TRUST = 0.8;
 static const double LEAST_GAIN = 0.05;
 // How far the likely times of two plans may be off, beside each other.
-static const double MOST_GROWTH = 2, MOST_GROWTH_WITH_DOTS = 1.3, SLIGHT_US = 0.25;
+static const double MOST_GROWTH = 2, MOST_GROWTH_WITH_DOTS = 1.4, SLIGHT_US = 0.25;
 
 typedef enum {
   MOVE_STORE,         // in a kernel of its own
