@@ -25,13 +25,17 @@ PRODUCT_TILES = "grid i=128 j=256 loop k=64 with warps=8 stages=4 multicast=1 pa
 
 
 @pytest.mark.parametrize(
-    ("read", "boxes", "by_threads"),
-    [("X[i + 1, k]", 2, None), ("X[2 * i, k]", 1, "async_vectors"), ("X[i, k + 1]", 1, "copied_vectors")],
+    ("read", "box_rows", "by_threads"),
+    [
+        ("X[i + 1, k]", 384, None),
+        ("X[2 * i, k]", 256, "async_vectors"),
+        ("X[i, k + 1]", 256, "copied_vectors"),
+    ],
 )
-def test_a_product_is_priced_by_the_copies_that_it_makes(tslc, read, boxes, by_threads):
+def test_a_product_is_priced_by_the_copies_that_it_makes(tslc, read, box_rows, by_threads):
     kernel = kernel_of(tslc, product(read), PRODUCT_TILES)
     features = kernel["features"]
-    assert features["box_copies"] == boxes * 4096 / 64
+    assert features["box_rows"] == box_rows * 4096 / 64
     for name in ("async_vectors", "copied_vectors"):
         assert (features[name] > 0) == (name == by_threads)
     ptx = tslc("compile", *words_for(tslc, product(read), PRODUCT_TILES), "--emit", "ptx").stdout
