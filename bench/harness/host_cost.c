@@ -5,7 +5,7 @@
 
 #include "cost.h"
 
-#include "../examples/library/gpu.h"
+#include "../../examples/library/gpu.h"
 
 #include <time.h>
 

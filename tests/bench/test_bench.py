@@ -91,3 +91,10 @@ def test_other_work_on_the_gpu_keeps_out_only_timing(tmp_path, monkeypatch):
         with pytest.raises(BlockingIOError):
             fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
         fcntl.flock(rival, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def test_the_program_that_times_a_library_compiles(tslc, shop):
+    folder = tslc.root / "bench" / "harness"
+    tslc("build", folder / "host_cost.tsl", "-I", tslc.root / "examples", "--name", "cost", "-o", ".")
+    shop.compile(folder / "host_cost.c", "cost.c")
+    assert "program" in tslc.files()
