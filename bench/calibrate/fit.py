@@ -90,7 +90,9 @@ def gather(folder: Path) -> Samples:
     usable = [(programs[each.program], each.times) for each in all_series]
     usable = [(program, times) for program, times in usable if program.request["arch"] == ARCH]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        found = list(pool.map(lambda each: compiled(*each, releases.get(each[0].workload)), usable))
+        found = list(
+            pool.map(lambda each: compiled(each[0], each[1], releases.get(each[0].workload)), usable)
+        )
     owners = [program for (program, _), rows in zip(usable, found, strict=True) if rows]
     cards = [program.request["card"] for program in owners]
     series, kernels, measured, choosable, is_released = zip(
@@ -110,7 +112,10 @@ def gather(folder: Path) -> Samples:
     return Samples(
         {card: np.array([row for on, row in columns if on == card], float) for card in sorted(set(cards))},
         csr_matrix((counts, (rows, [columns[key] for key in keys]))),
-        *map(np.array, (measured, choosable, is_released, series)),
+        np.array(measured),
+        np.array(choosable),
+        np.array(is_released),
+        np.array(series),
         [program.workload for program in owners],
         cards,
     )
