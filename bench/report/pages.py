@@ -23,7 +23,7 @@ HEADLINES = {
     "mem_softmax_4k": "softmax, rows of 4,096",
 }
 SWEEPS = ("sweep_matmul", "tccg", "sweep_softmax", "sweep_layernorm")
-COPY_GBYTES_PER_S = 3000  # on an H100, whose floors the results hold
+COPY_GBYTES_PER_S = 4100  # of PyTorch's copy on an H200, the card of the results
 NOT_MEASURED = "Not measured."
 
 
