@@ -328,7 +328,9 @@ static void cut_definition(Cutter *cutter, const Definition *definition, Tensor 
     PUSH(context, result.targets, cut(context, *target, cutter));
   Piece *piece = add_piece(cutter, result);
   piece->is_named = !converts;
-  if (result.value->op == OP_REDUCE && !tensor->declared && !piece_stands_alone(piece) &&
+  // An output that only copies the value has a declared type, but rounds nothing.
+  bool is_declared = (tensor->role == TENSOR_OUTPUT ? definition->tensor : tensor)->declared;
+  if (result.value->op == OP_REDUCE && !is_declared && !piece_stands_alone(piece) &&
       result.value->free.count == result.indices.count)
     table_set(context, &cutter->equals, canonical_form(cutter, result.value, result.indices), piece);
   if (converts)

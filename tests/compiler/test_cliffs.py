@@ -121,9 +121,11 @@ def test_a_stored_part_beside_a_copied_output_has_its_floor(tslc):
       P[i,j] = p[i,j]
       Y[i] = sum[j] exp(sum[k] X[i,k] * W[j,k]) + max[j] p[i,j]
     }"""
-    schedule = tslc.write("tessel-schedule 1\nstore Y.3\n", "pinned")
+    schedule = tslc.write("tessel-schedule 1\nstore Y.2\n", "pinned")
     plan = json.loads(tslc("explain", tslc.write(source), "--schedule", schedule, "--json").stdout)
-    assert "Y.3" in plan["schedule"]
+    assert "Y.2" in plan["schedule"]
+    # The product is written twice, and needed once.
+    assert sum(kernel["features"]["dots"] > 0 for kernel in plan["kernels"]) == 1
     assert 0 < plan["floor_us"] < plan["predicted_us"]
 
 
