@@ -227,6 +227,7 @@ static Expr *build_like(Context *context, Expr *like, Expr *const *operands) {
   case OP_SELECT: return expr_select(context, operands[0], operands[1], operands[2]);
   case OP_CAST: return expr_cast(context, like->type, operands[0]);
   case OP_EXP_BELOW: return expr_exp_below(context, operands[0], operands[1], operands[2]->real);
+  case OP_RANKED: return expr_ranked(context, operands[0], operands[1], operands[2]);
   default: break;
   }
   return like->count == 1 ? expr_unary(context, like->op, operands[0])

@@ -138,11 +138,12 @@ Expr *intern(Context *context, const Expr *model) {
   Expr *e = allocate(context, sizeof(Expr) + (size_t)model->count * sizeof(Expr *));
   *e = *model;
   e->operands = (Expr **)(e + 1);
-  _Static_assert(OP_COUNT <= 64, "each op has a bit");
-  e->ops = (uint64_t)1 << e->op;
+  e->ops = (OpSet){0};
+  e->ops.words[e->op / 64] = (uint64_t)1 << e->op % 64;
   for (int i = 0; i < model->count; i++) {
     e->operands[i] = model->operands[i];
-    e->ops |= e->operands[i]->ops;
+    for (int word = 0; word < COUNT_OF(e->ops.words); word++)
+      e->ops.words[word] |= e->operands[i]->ops.words[word];
   }
   e->depth = depth_of(context, e);
   e->free = free_symbols(context, e);
@@ -247,7 +248,7 @@ Expr *reducer_identity(Context *context, Reducer reducer, Kind kind) {
   case REDUCE_ALL: return expr_bool(context, reducer == REDUCE_ALL);
   default: break;
   }
-  bool is_max = reducer == REDUCE_MAX;
+  bool is_max = reducer != REDUCE_MIN;
   if (kind == KIND_FLOAT)
     return expr_float(context, is_max ? -INFINITY : INFINITY);
   return kind == KIND_BOOL ? expr_bool(context, !is_max)
@@ -285,6 +286,8 @@ Expr *expr_reduce(Context *context, Reducer reducer, Exprs indices, Expr *condit
   bool gives_position = reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN;
   ENSURE(context, condition->kind == KIND_BOOL);
   ENSURE(context, !gives_position || indices.count == 1);
+  ENSURE(context,
+         reducer == REDUCE_RANKED ? term->op == OP_RANKED && indices.count == 1 : term->op != OP_RANKED);
   term = expr_widen(context, term_kind(reducer, term->kind), term);
   Kind kind = gives_position ? KIND_INTEGER : term->kind;
   if (!indices.count || expr_is_false(condition))
@@ -303,6 +306,20 @@ Expr *expr_reduce(Context *context, Reducer reducer, Exprs indices, Expr *condit
                                  .count = indices.count + 2,
                                  .operands = operands,
                                  .reducer = reducer});
+}
+
+Expr *expr_ranked(Context *context, Expr *result, Expr *order, Expr *rank) {
+  Expr *operands[] = {expr_widen(context, term_kind(REDUCE_RANKED, result->kind), result),
+                      expr_widen(context, term_kind(REDUCE_RANKED, order->kind), order),
+                      expr_widen(context, KIND_INTEGER, rank)};
+  return intern(context,
+                &(Expr){.op = OP_RANKED, .kind = operands[0]->kind, .count = 3, .operands = operands});
+}
+
+Expr *expr_selection(Context *context, Expr *index, Expr *condition, Expr *result, Expr *order, Expr *rank) {
+  ENSURE(context, !expr_uses(rank, index));
+  return expr_reduce(context, REDUCE_RANKED, (Exprs){&index, 1, 1}, condition,
+                     expr_ranked(context, result, order, rank));
 }
 
 Expr *expr_scan(Context *context, Expr *step, Expr *initial, Expr *carry, Expr *index, bool backward) {

@@ -79,12 +79,18 @@ typedef enum {
   // exp(scale * (x - top)) for operands x, top, scale, where x <= top wherever it matters and scale is a
   // positive constant. An infinite top counts as 0, so a row of -inf gives zeros. Only passes make it.
   OP_EXP_BELOW,
+  OP_RANKED, // operands: result, order, rank. It is the whole term of a selection, and stands nowhere else
   OP_COUNT
 } Op;
 
+typedef struct {
+  uint64_t words[(OP_COUNT + 63) / 64];
+} OpSet;
+
 #define WRAP_EXPONENT 60
 
-// Passes rewrite those after REDUCE_MIN in terms of the others; max and min of bools are any and all.
+// Passes rewrite those from REDUCE_MEAN to REDUCE_ALL in terms of the others; max and min of bools are any
+// and all.
 typedef enum {
   REDUCE_SUM,
   REDUCE_PRODUCT,
@@ -96,7 +102,8 @@ typedef enum {
   REDUCE_ARGMAX,
   REDUCE_ARGMIN,
   REDUCE_ANY,
-  REDUCE_ALL
+  REDUCE_ALL,
+  REDUCE_RANKED, // a selection: see expr_selection
 } Reducer;
 
 typedef enum {
@@ -140,7 +147,7 @@ struct Expr {
   int depth;     // 1 for a leaf
   bool counts;   // an integer made only of sizes, strides and indices, and of their order of magnitude
   Bounds bounds; // of an integer or bool
-  uint64_t ops;  // a bit for each op of its nodes, so that a walk can skip what it does not look for
+  OpSet ops;     // those of its nodes, so that a walk can skip what it does not look for
   Expr **operands;
   Exprs free; // the free indices and carries, by id; shared, so never push to it
   union {
@@ -158,7 +165,7 @@ struct Expr {
 
 // Whether any of its nodes has this op.
 static inline bool expr_holds(const Expr *e, Op op) {
-  return e->ops >> op & 1;
+  return e->ops.words[op / 64] >> op % 64 & 1;
 }
 
 const char *op_name(Op op);
@@ -183,6 +190,12 @@ Expr *expr_widen(Context *context, Kind kind, Expr *operand);
 Expr *expr_unwidened(Expr *e);
 // `condition` is a true constant where there is none.
 Expr *expr_reduce(Context *context, Reducer reducer, Exprs indices, Expr *condition, Expr *term);
+// A selection: `result` at the point of `index` whose `order` is the rank-th largest, counting from 0 among
+// those that pass the condition. NaN is largest, and equals keep their order. Where there is no such point it
+// is -inf or INT64_MIN. The rank does not use the index.
+Expr *expr_selection(Context *context, Expr *index, Expr *condition, Expr *result, Expr *order, Expr *rank);
+// Its term.
+Expr *expr_ranked(Context *context, Expr *result, Expr *order, Expr *rank);
 // The value of `step` at `index`, where `carry` stands for this scan's value at the index before (after, if
 // backward), or for `initial` at the first. It binds `carry` but not `index`, which may only ever be replaced
 // by another index of the same extent.
@@ -220,6 +233,21 @@ static inline Expr *reduce_condition(const Expr *reduction) {
 }
 static inline Exprs reduce_indices(const Expr *reduction) {
   return (Exprs){reduction->operands + 2, reduction->count - 2, reduction->count - 2};
+}
+static inline bool is_selection(const Expr *e) {
+  return e->op == OP_REDUCE && e->reducer == REDUCE_RANKED;
+}
+static inline Expr *selection_index(const Expr *selection) {
+  return selection->operands[2];
+}
+static inline Expr *selection_result(const Expr *selection) {
+  return reduce_term(selection)->operands[0];
+}
+static inline Expr *selection_order(const Expr *selection) {
+  return reduce_term(selection)->operands[1];
+}
+static inline Expr *selection_rank(const Expr *selection) {
+  return reduce_term(selection)->operands[2];
 }
 // What a node binds: a reduction's indices, a scan's carry, else nothing.
 static inline Exprs expr_bound(const Expr *e) {

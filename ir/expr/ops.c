@@ -70,6 +70,7 @@ static const OpInfo ops[OP_COUNT] = {
     [OP_IS_NAN] = {"isnan", 1, FLOATS, CALL, .gives_bool = true},
     [OP_IS_INF] = {"isinf", 1, FLOATS, CALL, .gives_bool = true},
     [OP_EXP_BELOW] = {.name = "exp_below"},
+    [OP_RANKED] = {.name = "ranked"},
 };
 
 const OpInfo *op_info(Op op) {
@@ -82,7 +83,7 @@ const char *op_name(Op op) {
 
 const char *reducer_name(Reducer reducer) {
   static const char *const names[] = {"sum",       "prod",   "wrapped_prod", "max", "min", "mean",
-                                      "logsumexp", "argmax", "argmin",       "any", "all"};
+                                      "logsumexp", "argmax", "argmin",       "any", "all", "select"};
   return names[reducer];
 }
 

@@ -155,7 +155,7 @@ static Bounds reduction_bounds(const Expr *e) {
   if (e->reducer == REDUCE_ARGMAX || e->reducer == REDUCE_ARGMIN)
     return between(-1, e->operands[2]->bounds.high);
   Bounds term = reduce_term(e)->bounds;
-  if (e->reducer == REDUCE_MAX)
+  if (e->reducer == REDUCE_MAX || e->reducer == REDUCE_RANKED)
     return between(INT64_MIN, term.high);
   if (e->reducer == REDUCE_MIN)
     return between(term.low, INT64_MAX);
@@ -208,6 +208,7 @@ Bounds derive_bounds(Context *context, const Facts *facts, const Expr *e) {
   case OP_READ: return of_type(e->tensor->recurrent ? TYPE_I64 : e->tensor->type);
   case OP_REDUCE: return reduction_bounds(e);
   case OP_SCAN: return of_type(TYPE_I64);
+  case OP_RANKED: return bounds_of(context, facts, e->operands[0]);
   default: break;
   }
   if (e->op == OP_CAST && e->operands[0]->kind == KIND_FLOAT)
