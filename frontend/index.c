@@ -268,6 +268,7 @@ Operand lower_reduction(OpFrame *frame, NameScope scope, const SyntaxNode *node)
     refuse_value(frame, node->items.items[1]->place,
                  format_string(context, "'%s' takes one index", reducer_name(node->reducer)),
                  "run one index over both axes: 'argmax[k < M * N] X[k // N, k % N]'");
+  Expr *rank = node->rank ? lower_rank(frame, scope, node) : NULL;
   Indices indices = open_indices(frame, &scope, node->items);
   Expr *parts[2];
   parts[0] = node->right ? lower_condition(frame, scope, node->right).expr : expr_bool(context, true);
@@ -275,5 +276,7 @@ Operand lower_reduction(OpFrame *frame, NameScope scope, const SyntaxNode *node)
   if (!close_indices(frame, indices, failures) || frame->lowering->failures > failures)
     return (Operand){0};
   Exprs symbols = settle_indices(context, indices, parts, COUNT_OF(parts));
-  return (Operand){expr_reduce(context, node->reducer, symbols, parts[0], parts[1]), KNOWN_PER_ELEMENT, NULL};
+  Expr *value = rank ? ranked_reduction(context, node->reducer, symbols, parts[0], parts[1], rank)
+                     : expr_reduce(context, node->reducer, symbols, parts[0], parts[1]);
+  return (Operand){value, KNOWN_PER_ELEMENT, NULL};
 }

@@ -190,6 +190,13 @@ bool same_extent(OpFrame *frame, Expr *a, Expr *b);
 Operand lower_read(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 Operand lower_reduction(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 
+// rank.c
+
+// The rank of a reduction that has one, in the scope outside it. NULL if failed.
+Expr *lower_rank(OpFrame *frame, NameScope scope, const SyntaxNode *reduction);
+Expr *ranked_reduction(Context *context, Reducer reducer, Exprs indices, Expr *condition, Expr *term,
+                       Expr *rank);
+
 // requirement.c: what must hold of the sizes.
 
 // Drops what is known, reports what can never hold, and leaves the rest to the launch.

@@ -65,7 +65,7 @@ static void yyerror(const Place *place, SourceParser *parser, const char *messag
 %type <Assignments> settings some_settings choices some_choices
 %type <OpParameter> parameter
 %type <Parameters> parameters some_parameters
-%type <SyntaxNode *> expr comparison arithmetic primary fallback literal constant default binder condition argument integer
+%type <SyntaxNode *> expr comparison arithmetic primary fallback literal constant default binder condition argument integer rank
 %type <SyntaxNodes> exprs some_exprs binders some_binders arguments some_arguments integers
 %type <Operator> comparator
 %type <Reducer> reducer
@@ -215,6 +215,12 @@ arithmetic
   | reducer '[' some_binders comma condition ']' arithmetic[term] %prec REDUCTION {
       $$ = NODE(NODE_REDUCE, @$, .reducer = $reducer, .items = $some_binders, .right = $condition, .left = $term);
     }
+  | REDUCER[which] rank '[' some_binders comma condition ']' arithmetic[term] %prec REDUCTION {
+      $$ = NODE(NODE_REDUCE, @$, .reducer = $which, .rank = $rank, .items = $some_binders, .right = $condition, .left = $term);
+    }
+  | EXTREME[which] rank '[' some_binders comma condition ']' arithmetic[term] %prec REDUCTION {
+      $$ = NODE(NODE_REDUCE, @$, .reducer = $which, .rank = $rank, .items = $some_binders, .right = $condition, .left = $term);
+    }
   | primary
   ;
 
@@ -224,13 +230,15 @@ primary
   | NAME '[' exprs ']'               { $$ = NODE(NODE_READ, @$, .name = $1, .items = $3); }
   | NAME '[' exprs ']' ELSE fallback { $$ = NODE(NODE_READ, @$, .name = $1, .items = $3, .right = $6); }
   | NAME '(' arguments ')'           { $$ = NODE(NODE_CALL, @$, .name = $1, .items = $3); }
-  | EXTREME '(' arguments ')' {
-      $$ = NODE(NODE_CALL, @$, .name = words_intern(parser->scanner.words, $1 == REDUCE_MAX ? "max" : "min"), .items = $3);
+  | EXTREME rank {
+      $$ = NODE(NODE_CALL, @$, .name = words_intern(parser->scanner.words, $1 == REDUCE_MAX ? "max" : "min"), .items = $2->items);
     }
   ;
 
 fallback: primary | '-' primary { $$ = UNARY(NEGATE, @$, $2); } ;
 reducer: REDUCER | EXTREME ;
+/* Only a '[' after it tells the rank of `max(r)[v]` from the arguments of `max(a, b)`. */
+rank: '(' arguments ')' { $$ = NODE(NODE_GROUP, @$, .items = $2); } ;
 condition: %empty { $$ = NULL; } | IF expr { $$ = $2; } ;
 argument: expr | NAME '=' expr { $$ = NODE(NODE_ARGUMENT, @$, .name = $1, .left = $3); } ;
 

@@ -128,7 +128,7 @@ static int height_above(int height, const SyntaxNode *child) {
 }
 
 SyntaxNode *node_create(Context *context, SyntaxNode node) {
-  node.height = height_above(height_above(1, node.left), node.right);
+  node.height = height_above(height_above(height_above(1, node.left), node.right), node.rank);
   EACH (item, node.items)
     node.height = height_above(node.height, *item);
   if (node.height > DEPTH_LIMIT)

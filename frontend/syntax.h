@@ -54,7 +54,7 @@ typedef enum {
   NODE_READ,     // name[items], else right
   NODE_CALL,     // name(items)
   NODE_ARGUMENT, // name = left, among the items of a call
-  NODE_REDUCE,   // reducer[items if right] left
+  NODE_REDUCE,   // reducer(the items of rank)[items if right] left
   NODE_BINDER,   // name < left
 } SyntaxNodeKind;
 
@@ -70,7 +70,7 @@ struct SyntaxNode {
     Operator operation;
     Reducer reducer;
   };
-  SyntaxNode *left, *right;
+  SyntaxNode *left, *right, *rank;
   SyntaxNodes items;
 };
 

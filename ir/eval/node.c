@@ -305,6 +305,8 @@ static Value apply(Evaluator *evaluator, Node *node) {
   Node **operands = node->operands;
   if (node->op == OP_READ)
     return read_element(evaluator, node);
+  if (is_selection(node->e))
+    return with_bindings(evaluator, node, 2, run_selection);
   if (node->op == OP_REDUCE)
     return reduce(evaluator, node);
   if (node->op == OP_SCAN)

@@ -34,6 +34,7 @@ typedef struct Node {
   const Storage *storage; // of a read
   bool revisited;         // of a reduction: some loop around it has an index that it does not use
   struct Memo *memo;
+  struct SortedRows *sorted; // of a selection
 } Node;
 
 typedef struct {
@@ -72,6 +73,11 @@ double rest_of_extreme(Op op, double a, double a_rest, double b, double b_rest);
 // Sets the rest of an elementwise node that has just been computed, and returns its value, made better by
 // the operands' rests.
 double settle_rest(Node *node, double value);
+
+// selection.c
+
+// Its index is bound.
+Value run_selection(Evaluator *evaluator, Node *node);
 
 // node.c
 

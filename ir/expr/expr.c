@@ -290,6 +290,8 @@ Expr *expr_reduce(Context *context, Reducer reducer, Exprs indices, Expr *condit
          reducer == REDUCE_RANKED ? term->op == OP_RANKED && indices.count == 1 : term->op != OP_RANKED);
   term = expr_widen(context, term_kind(reducer, term->kind), term);
   Kind kind = gives_position ? KIND_INTEGER : term->kind;
+  if (reducer == REDUCE_RANKED && expr_is_false(condition))
+    return reducer_identity(context, reducer, kind);
   if (!indices.count || expr_is_false(condition))
     return expr_select(context, condition, gives_position ? indices.items[0] : term,
                        reducer_identity(context, reducer, kind));

@@ -62,7 +62,8 @@ static Expr *parse_number(Parser *parser) {
   return e;
 }
 
-static Expr *parse_reduction(Parser *parser, Reducer reducer, Place place) {
+// Returns the indices.
+static Exprs parse_domain(Parser *parser, Expr **condition, Place place) {
   Exprs indices = {0};
   parser_expect(parser, "[");
   do {
@@ -71,11 +72,29 @@ static Expr *parse_reduction(Parser *parser, Reducer reducer, Place place) {
       fail(parser->context, place, "`%s` is bound twice", index->symbol->name);
     PUSH(parser->context, indices, index);
   } while (parser_accept(parser, ","));
-  if ((reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN) && indices.count > 1)
-    fail(parser->context, place, "%s takes one index", reducer_name(reducer));
-  Expr *condition =
+  *condition =
       parser_accept(parser, "if") ? parse_expr_of(parser, KIND_BOOL) : expr_bool(parser->context, true);
   parser_expect(parser, "]");
+  return indices;
+}
+
+static Expr *parse_selection(Parser *parser, Expr *rank, Place place) {
+  check_kind(parser, rank, KIND_INTEGER, place);
+  Expr *condition;
+  Exprs indices = parse_domain(parser, &condition, place);
+  if (indices.count > 1 || expr_uses(rank, indices.items[0]))
+    fail(parser->context, place, "a selection takes one index, which its rank does not use");
+  parser_expect(parser, "(");
+  Expr *order = parse_expr(parser), *result = parser_accept(parser, ",") ? parse_expr(parser) : order;
+  parser_expect(parser, ")");
+  return expr_selection(parser->context, indices.items[0], condition, result, order, rank);
+}
+
+static Expr *parse_reduction(Parser *parser, Reducer reducer, Place place) {
+  Expr *condition;
+  Exprs indices = parse_domain(parser, &condition, place);
+  if ((reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN) && indices.count > 1)
+    fail(parser->context, place, "%s takes one index", reducer_name(reducer));
   parser_expect(parser, "(");
   Expr *term =
       reducer == REDUCE_ANY || reducer == REDUCE_ALL ? parse_expr_of(parser, KIND_BOOL) : parse_expr(parser);
@@ -160,6 +179,8 @@ static Expr *parse_call(Parser *parser, Token name) {
   Exprs arguments = {0};
   while (parser_more(parser, arguments.count, ")"))
     PUSH(parser->context, arguments, parse_expr(parser));
+  if (!strcmp(name.text, "max") && arguments.count == 1 && parser_sees(parser, "["))
+    return parse_selection(parser, arguments.items[0], name.place);
   return build_call(parser, name, arguments);
 }
 

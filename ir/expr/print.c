@@ -212,7 +212,7 @@ static void write_sum(ExprWriter *writer, const WrittenNode *node) {
     text_print(text, " %c %" PRIu64, node->constant < 0 ? '-' : '+', absolute(node->constant));
 }
 
-static void write_reduction(ExprWriter *writer, const WrittenNode *node) {
+static void write_domain(ExprWriter *writer, const WrittenNode *node) {
   write_text(writer, "[");
   print_binders(writer->printer, reduce_indices(node->e));
   if (!expr_is_true(reduce_condition(node->e))) {
@@ -220,7 +220,26 @@ static void write_reduction(ExprWriter *writer, const WrittenNode *node) {
     write_operand(writer, node, 1, PRECEDENCE_NONE);
   }
   write_text(writer, "] (");
+}
+
+static void write_reduction(ExprWriter *writer, const WrittenNode *node) {
+  write_domain(writer, node);
   write_operand(writer, node, 0, PRECEDENCE_NONE);
+  write_text(writer, ")");
+}
+
+// `max(rank)[v < V] (order, result)`, without the result if it is the order.
+static void write_selection(ExprWriter *writer, const WrittenNode *node) {
+  const WrittenNode *term = node->parts.items[0].factors.items[0];
+  write_text(writer, "max(");
+  write_operand(writer, term, 2, PRECEDENCE_NONE);
+  write_text(writer, ")");
+  write_domain(writer, node);
+  write_operand(writer, term, 1, PRECEDENCE_NONE);
+  if (selection_result(node->e) != selection_order(node->e)) {
+    write_text(writer, ", ");
+    write_operand(writer, term, 0, PRECEDENCE_NONE);
+  }
   write_text(writer, ")");
 }
 
@@ -272,6 +291,8 @@ static void write_body(ExprWriter *writer, const WrittenNode *node) {
     write_sum(writer, node);
   } else if (op_info(e->op)->sign) {
     write_operator(writer, node);
+  } else if (is_selection(e)) {
+    write_selection(writer, node);
   } else {
     write_text(writer, own_word(writer, e));
     if (e->op == OP_REDUCE)
