@@ -1,6 +1,8 @@
 #include "codegen/convert.h"
+#include "codegen/draws.h"
 #include "codegen/generator.h"
 #include "ir/expr/ops.h"
+#include "ir/expr/random.h"
 
 #include <math.h>
 
@@ -413,6 +415,8 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
     results[0] = evaluate_leaf(generator, e);
   else if (e->op == OP_READ)
     evaluate_read(frame, e, results);
+  else if (holds_draw(e) && evaluate_draw(frame, e, results))
+    return;
   else if (e->op == OP_AS_WRITTEN && op_info(e->operands[0]->op)->is_approximated)
     evaluate_operation(frame, count, e->operands[0], true, results);
   else if (on_integers ? !evaluate_integer(frame, count, e, results)

@@ -195,6 +195,22 @@ static LLVMValueRef sine(Emitter *emitter, LLVMValueRef x) {
                       special(emitter, "llvm.nvvm.sin.approx.ftz.f", reduce_angle(emitter, x)));
 }
 
+// The hardware's logarithm has an absolute error too, which the root would magnify where u is near 1.
+void emit_short_normal_pair(Emitter *emitter, LLVMValueRef distance, LLVMValueRef angle,
+                            LLVMValueRef pair[2]) {
+  static const double TAYLOR[] = {-2, 1, -2. / 3};
+  LLVMBuilderRef builder = emitter->builder;
+  LLVMValueRef is_upper = LLVMBuildFCmp(builder, LLVMRealOLT, distance, number(emitter, 0), "");
+  LLVMValueRef u = LLVMBuildSelect(builder, is_upper, plus(emitter, distance, 1), distance, "");
+  LLVMValueRef is_near = LLVMBuildFCmp(builder, LLVMRealOGT, u, number(emitter, 1 - 1. / 64), "");
+  LLVMValueRef square =
+      LLVMBuildSelect(builder, is_near, series(emitter, distance, distance, TAYLOR, COUNT_OF(TAYLOR)),
+                      times(emitter, binary_logarithm(emitter, u), -2 * LN_2), "");
+  LLVMValueRef radius = special(emitter, "llvm.nvvm.sqrt.approx.ftz.f", square);
+  pair[0] = LLVMBuildFMul(builder, radius, special(emitter, "llvm.nvvm.cos.approx.ftz.f", angle), "");
+  pair[1] = LLVMBuildFMul(builder, radius, special(emitter, "llvm.nvvm.sin.approx.ftz.f", angle), "");
+}
+
 LLVMValueRef emit_short_function(Emitter *emitter, Op op, LLVMValueRef x, Hints hints) {
   switch (op) {
   case OP_SQRT: return special(emitter, "llvm.nvvm.sqrt.approx.ftz.f", x);

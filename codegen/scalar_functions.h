@@ -8,5 +8,9 @@
 // Returns NULL for a function that has no short form.
 LLVMValueRef emit_short_function(Emitter *emitter, Op op, LLVMValueRef x, Hints hints);
 LLVMValueRef emit_short_reciprocal(Emitter *emitter, LLVMValueRef x);
+// sqrt(-2 * log(u)) times the cosine and the sine of an angle within half a turn of 0. `distance` is u if
+// that is below 1/2, and else u - 1.
+void emit_short_normal_pair(Emitter *emitter, LLVMValueRef distance, LLVMValueRef angle,
+                            LLVMValueRef pair[2]);
 
 #endif

@@ -1,5 +1,6 @@
 // The built-in functions and constants. Those that the IR lacks are expanded.
 #include "frontend/lower.h"
+#include "ir/expr/random.h"
 
 #include <math.h>
 #include <string.h>
@@ -101,6 +102,8 @@ static const Builtin builtins[] = {
     {"sigmoid", 1, KIND_FLOAT, OP_SIGMOID, NULL},
     {"isnan", 1, KIND_FLOAT, OP_IS_NAN, NULL},
     {"isinf", 1, KIND_FLOAT, OP_IS_INF, NULL},
+    {"random", FEWEST_DRAW_ARGUMENTS, KIND_INTEGER, OP_RANDOM, NULL},
+    {"normal", FEWEST_DRAW_ARGUMENTS, KIND_INTEGER, OP_NORMAL, NULL},
     {"where", 3, KIND_BOOL, OP_COUNT, expand_where},
     {"clamp", 3, KIND_INTEGER, OP_COUNT, expand_clamp},
     {"relu", 1, KIND_INTEGER, OP_COUNT, expand_relu},

@@ -1,5 +1,6 @@
 // Calls inside expressions: a user's function, a cast or a built-in.
 #include "frontend/lower.h"
+#include "ir/expr/random.h"
 
 #include <string.h>
 
@@ -86,7 +87,37 @@ static Operand call_cast(OpFrame *frame, NameScope scope, const SyntaxNode *node
                    NULL};
 }
 
+// A draw is made on the device, like a read, even if its arguments are constants.
+static Operand call_draw(OpFrame *frame, NameScope scope, const SyntaxNode *node, Op op) {
+  Context *context = frame->context;
+  Operand *arguments = lower_arguments(frame, scope, node);
+  int count = node->items.count;
+  if (count < FEWEST_DRAW_ARGUMENTS || count > MOST_DRAW_ARGUMENTS)
+    return refuse_value(
+        frame, node->place,
+        format_string(context, "'%s' takes %d to %d arguments, but is given %d", node->name,
+                      FEWEST_DRAW_ARGUMENTS, MOST_DRAW_ARGUMENTS, count),
+        count > MOST_DRAW_ARGUMENTS
+            ? "join two indices in one argument, as in 'b * H + h'"
+            : format_string(context, "it depends only on a seed and a point: '%s(seed, i, j)'", node->name));
+  Exprs integers = {0};
+  for (int i = 0; arguments && i < count; i++) {
+    if (arguments[i].expr->kind == KIND_FLOAT)
+      return refuse_value(
+          frame, node->items.items[i]->place,
+          format_string(context, "the arguments of '%s' are integers, but this is a float", node->name),
+          format_string(
+              context, "they are a seed and a point; to set a range, scale the result: 'a + b * %s(seed, i)'",
+              node->name));
+    PUSH(context, integers, arguments[i].expr);
+  }
+  return (Operand){arguments ? expr_draw(context, op, integers) : NULL, KNOWN_PER_ELEMENT, NULL};
+}
+
 static Operand call_builtin(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
+  for (Op op = OP_RANDOM; op <= OP_NORMAL; op++)
+    if (!strcmp(node->name, op_name(op)))
+      return call_draw(frame, scope, node, op);
   Operand *arguments = lower_arguments(frame, scope, node), result = {0};
   if (!check_arity(frame, node, builtin_arity(node->name), NULL) || !arguments)
     return result;

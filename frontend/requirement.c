@@ -1,5 +1,6 @@
 // What must hold of the sizes: settled now where it can be, and else left to the launch.
 #include "frontend/lower.h"
+#include "ir/expr/random.h"
 
 static Expr *at_most(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_LESS_EQUAL, a, b);
@@ -39,7 +40,8 @@ typedef struct {
 } RequirementWalk;
 
 static bool has_data(RequirementWalk *walk, Expr *e) {
-  if (e->op == OP_READ || e->op == OP_REDUCE || (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR))
+  if (e->op == OP_READ || e->op == OP_REDUCE || is_draw(e) ||
+      (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR))
     return true;
   void *known = table_get(&walk->has_data, e);
   if (known)

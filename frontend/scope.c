@@ -212,6 +212,11 @@ static const char *function_meant_by(const char *name) {
                                           {"swish", "silu(x)"},
                                           {"select", "where(c, a, b)"},
                                           {"atan", "atan2(x, 1)"},
+                                          {"rand", "random(seed, i)"},
+                                          {"uniform", "random(seed, i)"},
+                                          {"randn", "normal(seed, i)"},
+                                          {"randint", "i64(random(seed, i) * n)"},
+                                          {"bernoulli", "random(seed, i) < p"},
                                           {"log10", "log(x) / log(10)"}};
   for (int i = 0; i < COUNT_OF(others); i++) {
     if (!strcmp(name, others[i][0]))

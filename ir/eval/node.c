@@ -1,5 +1,6 @@
 #include "ir/eval/node.h"
 
+#include "ir/expr/random.h"
 #include "support/poll.h"
 
 #include <inttypes.h>
@@ -301,6 +302,13 @@ static Value run_scan(Evaluator *evaluator, Node *node) {
   return values[wanted];
 }
 
+static __attribute__((noinline)) Value draw(Evaluator *evaluator, Node *node) {
+  int64_t arguments[MOST_DRAW_ARGUMENTS] = {0};
+  for (int i = 0; i < node->e->count; i++)
+    arguments[i] = evaluate_node(evaluator, node->operands[i]).integer;
+  return (Value){.real = draw_value(node->e, arguments)};
+}
+
 static Value apply(Evaluator *evaluator, Node *node) {
   Node **operands = node->operands;
   if (node->op == OP_READ)
@@ -311,6 +319,8 @@ static Value apply(Evaluator *evaluator, Node *node) {
     return reduce(evaluator, node);
   if (node->op == OP_SCAN)
     return with_bindings(evaluator, node, 2, run_scan);
+  if (is_draw(node->e))
+    return draw(evaluator, node);
   Kind kind = operands[0]->e->kind;
   Value a = evaluate_node(evaluator, operands[0]);
   switch (node->op) {

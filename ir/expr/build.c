@@ -1,5 +1,6 @@
 // The builders of operations: they check kinds, fold constants and drop what does nothing.
 #include "ir/expr/private.h"
+#include "ir/expr/random.h"
 
 static Expr *intern_unary(Context *context, Op op, Kind kind, Expr *operand) {
   return intern(context, &(Expr){.op = op, .kind = kind, .count = 1, .operands = &operand});
@@ -227,6 +228,8 @@ static Expr *build_like(Context *context, Expr *like, Expr *const *operands) {
   case OP_SELECT: return expr_select(context, operands[0], operands[1], operands[2]);
   case OP_CAST: return expr_cast(context, like->type, operands[0]);
   case OP_EXP_BELOW: return expr_exp_below(context, operands[0], operands[1], operands[2]->real);
+  case OP_RANDOM:
+  case OP_NORMAL: return expr_draw(context, like->op, (Exprs){(Expr **)operands, like->count, like->count});
   case OP_RANKED: return expr_ranked(context, operands[0], operands[1], operands[2]);
   default: break;
   }

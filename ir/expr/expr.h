@@ -80,6 +80,8 @@ typedef enum {
   // positive constant. An infinite top counts as 0, so a row of -inf gives zeros. Only passes make it.
   OP_EXP_BELOW,
   OP_RANKED, // operands: result, order, rank. It is the whole term of a selection, and stands nowhere else
+  OP_RANDOM,
+  OP_NORMAL, // these two take a list of integers (see random.h)
   OP_COUNT
 } Op;
 

@@ -71,6 +71,8 @@ static const OpInfo ops[OP_COUNT] = {
     [OP_IS_INF] = {"isinf", 1, FLOATS, CALL, .gives_bool = true},
     [OP_EXP_BELOW] = {.name = "exp_below"},
     [OP_RANKED] = {.name = "ranked"},
+    [OP_RANDOM] = {.name = "random"},
+    [OP_NORMAL] = {.name = "normal"},
 };
 
 const OpInfo *op_info(Op op) {

@@ -3,6 +3,7 @@
 #include "ir/expr/parse.h"
 
 #include "ir/expr/ops.h"
+#include "ir/expr/random.h"
 
 #include <errno.h>
 #include <math.h>
@@ -152,6 +153,12 @@ static Expr *build_operation(Parser *parser, Op op, Expr *a, Expr *b, Place plac
   return expr_binary(parser->context, op, a, b);
 }
 
+static Expr *build_draw(Parser *parser, Op op, Exprs arguments, Place place) {
+  EACH (argument, arguments)
+    check_kind(parser, *argument, KIND_INTEGER, place);
+  return expr_draw(parser->context, op, arguments);
+}
+
 static Expr *build_call(Parser *parser, Token name, Exprs arguments) {
   Context *context = parser->context;
   Expr **items = arguments.items;
@@ -166,6 +173,10 @@ static Expr *build_call(Parser *parser, Token name, Exprs arguments) {
       fail(context, name.place, "the scale of exp_below must be a positive float constant");
     return expr_exp_below(context, items[0], items[1], items[2]->real);
   }
+  for (Op op = OP_RANDOM; op <= OP_NORMAL; op++)
+    if (!strcmp(name.text, op_name(op)) && arguments.count >= FEWEST_DRAW_ARGUMENTS &&
+        arguments.count <= MOST_DRAW_ARGUMENTS)
+      return build_draw(parser, op, arguments, name.place);
   for (int op = 0; op < OP_COUNT && arguments.count; op++) {
     if (op_info((Op)op)->arity == arguments.count && !strcmp(name.text, op_name((Op)op)))
       return build_operation(parser, (Op)op, items[0], arguments.count == 2 ? items[1] : NULL, name.place);

@@ -1,6 +1,7 @@
 #include "ir/loop/count.h"
 
 #include "ir/expr/ops.h"
+#include "ir/expr/random.h"
 #include "ir/index/algebra.h"
 
 #include <math.h>
@@ -28,7 +29,7 @@ bool holds_data(Counter *counter, Expr *e) {
   bool *known = table_get(&counter->data, e);
   if (!known) {
     known = NEW(counter->context, bool);
-    *known = e->op == OP_READ || e->op == OP_REDUCE || e->op == OP_SCAN;
+    *known = e->op == OP_READ || e->op == OP_REDUCE || e->op == OP_SCAN || is_draw(e);
     for (int k = 0; k < e->count && !*known; k++)
       *known = holds_data(counter, e->operands[k]);
     table_set(counter->context, &counter->data, e, known);

@@ -1,5 +1,7 @@
 #include "ir/loop/support.h"
 
+#include "ir/expr/random.h"
+
 #include <math.h>
 
 // Limits that keep a long chain of definitions linear.
@@ -50,14 +52,14 @@ static bool has_all_indices(const Expr *read, const Expr *e) {
   return true;
 }
 
-// It reads something for each element of the value, or is a hash.
+// It reads something for each element of the value, or is a draw or a hash.
 static bool decides_by_element(Supports *supports, Expr *guard, const Expr *value) {
   Table seen = {0};
   Exprs nodes = {0};
   if (holds_data(supports->counter, guard))
     expr_collect(supports->counter->context, guard, &seen, &nodes);
   EACH (node, nodes)
-    if ((*node)->op == OP_BIT_XOR || (*node)->op == OP_IS_NAN || (*node)->op == OP_IS_INF ||
+    if (is_draw(*node) || (*node)->op == OP_BIT_XOR || (*node)->op == OP_IS_NAN || (*node)->op == OP_IS_INF ||
         ((*node)->op == OP_READ && has_all_indices(*node, guard) && has_all_indices(*node, value)))
       return true;
   return false;

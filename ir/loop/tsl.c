@@ -272,7 +272,7 @@ static void write_read(TslWriter *writer, const Expr *read) {
 }
 
 static void write_call(TslWriter *writer, Expr *e, const char *name) {
-  Expr *operands[3] = {0};
+  Expr **operands = NEW_ARRAY(writer->context, Expr *, e->count);
   for (int i = 0; i < e->count; i++)
     operands[i] = as_written(e, i);
   put(writer, name);

@@ -1,5 +1,7 @@
 #include "passes/cost/count.h"
 
+#include "ir/expr/random.h"
+#include "ir/tile/quartets.h"
 #include "passes/cost/tally.h"
 
 #include <math.h>
@@ -38,6 +40,20 @@ static void read_tile(Tally *tally, const Tile *tile) {
     value_read(&tally->liveness, tile, tile_registers(tile));
 }
 
+// A thread absorbs the leading arguments before its loops. A later statement finds a draw's values made.
+static void count_draw(Tally *tally, const Layout *layout, Expr *draw) {
+  if (table_get(&tally->draws, draw) == tally->region)
+    return;
+  table_set(tally->context, &tally->draws, draw, tally->region);
+  Quartets quartets = quartets_of(tally->context, tally->kernel->memory->facts, layout, draw);
+  Work each = draw_work(draw, tally->kernel->float_type, quartets.points), work = {0};
+  each.arithmetic += quartets.swaps / 2.0;
+  add_work(&work, &each, values_held(layout, draw));
+  count_work(tally, work);
+  int leading_evaluations = draw->count / 3;
+  tally->features->outside.arithmetic += leading_evaluations * EVALUATION_WORK;
+}
+
 static void count_node(Tally *tally, const Layout *layout, Expr *e) {
   if ((!e->count && e->op != OP_READ) || table_get(&tally->seen, e) == tally->visit)
     return;
@@ -51,7 +67,9 @@ static void count_node(Tally *tally, const Layout *layout, Expr *e) {
       count_node(tally, layout, e->operands[i]);
   if (e->op == OP_READ && !tile)
     count_load(tally, e, layout);
-  if (e->op == OP_READ || !e->free.count)
+  if (is_draw(e))
+    count_draw(tally, layout, e);
+  if (e->op == OP_READ || is_draw(e) || !e->free.count)
     return;
   Work each = work_of(e, tally->kernel->float_type), work = {0};
   add_work(&work, &each, values_held(layout, e));

@@ -67,6 +67,7 @@ typedef struct {
   Table loaded;         // the tensors that the tile has read
   Block flights;        // the dots that are running
   double between_total; // instructions between dots, of which `overlapped` is a share
+  Table draws;          // the region that last made each
 } Tally;
 
 // The registers of a layout that hold distinct values of `e`.

@@ -1,6 +1,7 @@
 #include "passes/cost/work.h"
 
 #include "ir/expr/ops.h"
+#include "ir/expr/random.h"
 #include "passes/cost/price.h"
 
 #include <math.h>
@@ -51,7 +52,23 @@ static Work integer_work(const Expr *e) {
   return is_wide ? (Work){.wide_arithmetic = operations} : (Work){.arithmetic = operations / 2};
 }
 
+// An evaluation is 14 wide products and as many exclusive ors, of which a few are shared. All run at half the
+// rate of floats. A pair of normals takes a logarithm, a root, a sine and a cosine.
+Work draw_work(const Expr *draw, Type float_type, double points) {
+  Work work = {.arithmetic = EVALUATION_WORK / points + 2};
+  double pairs = draw->op == OP_NORMAL ? fmin(2 / points, 1) : 0;
+  if (float_type == TYPE_F64) {
+    work.long_functions = 8 * pairs;
+  } else {
+    work.arithmetic += 14 * pairs;
+    work.specials = 4 * pairs;
+  }
+  return work;
+}
+
 Work work_of(const Expr *e, Type float_type) {
+  if (is_draw(e))
+    return draw_work(e, float_type, QUARTET);
   if (e->kind != KIND_FLOAT)
     return integer_work(e);
   Work work = float_work(e);

@@ -6,9 +6,12 @@
 #include "passes/machine/machine.h"
 
 #define SHARED_BYTES_PER_CYCLE 128.0
+#define EVALUATION_WORK 36.0 // of the generator behind `random`, as float instructions
 
 // Of one operation, for one value.
 Work work_of(const Expr *e, Type float_type);
+// Of `random` or `normal`, where one evaluation serves so many points. work_of hopes for the most.
+Work draw_work(const Expr *draw, Type float_type, double points);
 void add_work(Work *sum, const Work *more, double times);
 double work_instructions(const Work *work);
 

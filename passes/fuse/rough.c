@@ -1,6 +1,7 @@
 // What a kernel takes, by counting its bytes and operations. That needs no schedule, so the planner can ask
 // it of every candidate, and keep the cost function for those that have a chance.
 #include "ir/expr/ops.h"
+#include "ir/expr/random.h"
 #include "passes/fuse/planner.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/terms.h"
@@ -12,7 +13,8 @@
 static const double KERNEL_US = 2;
 // The points that share a value in one tile of a contraction, and of any other reduction.
 enum { DOT_TILE = 256, PLAIN_TILE = 32 };
-// The operations of a multiprocessor in a cycle, and those that a quotient or a special function is worth.
+// The operations of a multiprocessor in a cycle, and those that a quotient, a special function or a draw is
+// worth.
 enum { LANES = 128, FUNCTION_OPERATIONS = 8 };
 // Of the peak rates of arithmetic.
 static const double LIKELY_SHARE = 0.5;
@@ -103,6 +105,8 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
     is_masked |= !expr_is_true(reduce_condition(e));
     if (inner.product)
       count_contraction(counter, e, inner.points, is_masked);
+  } else if (is_draw(e)) {
+    counter->lane_operations += FUNCTION_OPERATIONS * points;
   } else if (!e->counts && !(scope->product && e->free.count == scope->product->free.count)) {
     counter->lane_operations += op_info(e->op)->is_approximated ? FUNCTION_OPERATIONS * points : points;
   }

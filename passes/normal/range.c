@@ -1,5 +1,6 @@
 #include "passes/normal/range.h"
 
+#include "ir/expr/random.h"
 #include "passes/normal/terms.h"
 
 #include <math.h>
@@ -124,6 +125,8 @@ static Magnitude within(Type type, const Expr *e, int depth) {
   case OP_EXP2: return cancels(operands[0]) ? (Magnitude){0, 0} : (Magnitude){least_exponential, INFINITY};
   case OP_EXP_BELOW:
   case OP_SIGMOID: return (Magnitude){least_exponential, 0};
+  case OP_RANDOM: return (Magnitude){-RANDOM_BITS, 0};
+  case OP_NORMAL: return (Magnitude){-INFINITY, 3};
   case OP_TANH:
   case OP_ERF: return (Magnitude){-INFINITY, 0};
   default: return unknown;
@@ -160,6 +163,7 @@ static Granularity span_of_float(Context *context, Expr *e, Table *known) {
   case OP_READ: return span_of_type(e->tensor->type);
   case OP_CAST: return span_of_type(e->type);
   case OP_SIGN: return (Granularity){1, 1};
+  case OP_RANDOM: return (Granularity){ldexp(1, -RANDOM_BITS), 1};
   case OP_TO_FLOAT:
   case OP_NEGATE:
   case OP_ABS:

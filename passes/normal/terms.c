@@ -71,6 +71,7 @@ static bool never_negative_within(const Expr *e, int depth) {
   case OP_EXP_BELOW:
   case OP_SQRT:
   case OP_RSQRT:
+  case OP_RANDOM:
   case OP_SIGMOID: return true;
   case OP_CAST:
   case OP_TO_FLOAT: return never_negative_within(e->operands[0], depth - 1);

@@ -1,0 +1,36 @@
+// What `random` and `normal` compute. docs/language.md promises this mapping for all later versions, so none
+// of it may change. Each such node is a draw; codegen/draws.c makes the same values on a GPU.
+//
+// A draw runs Philox4x32-7 (Salmon, Moraes, Dror and Shaw, 2011) once for every three of its leading
+// arguments, and once more for the last two. That last evaluation has a constant key, which takes no
+// registers, and its four words serve a quartet: four consecutive values of the last argument.
+#ifndef TESSEL_IR_EXPR_RANDOM_H
+#define TESSEL_IR_EXPR_RANDOM_H
+
+#include "ir/expr/expr.h"
+
+enum { FEWEST_DRAW_ARGUMENTS = 2, MOST_DRAW_ARGUMENTS = 8, PHILOX_ROUNDS = 7, QUARTET = 4, RANDOM_BITS = 24 };
+
+// Of words 0 and 2 of the counter; and what each round adds to the words of the key.
+static const uint32_t PHILOX_MULTIPLIERS[2] = {0xD2511F53, 0xCD9E8D57};
+static const uint32_t PHILOX_KEY_STEPS[2] = {0x9E3779B9, 0xBB67AE85};
+
+// For OP_RANDOM or OP_NORMAL, and integers or bools.
+Expr *expr_draw(Context *context, Op op, Exprs arguments);
+
+static inline bool is_draw(const Expr *e) {
+  return e->op == OP_RANDOM || e->op == OP_NORMAL;
+}
+static inline bool holds_draw(const Expr *e) {
+  return expr_holds(e, OP_RANDOM) || expr_holds(e, OP_NORMAL);
+}
+
+// The key of the last evaluation. It keeps the two functions apart, and lists of different lengths.
+static inline uint64_t draw_key(const Expr *draw) {
+  return (uint64_t)(draw->op == OP_NORMAL) << 32 | (uint64_t)draw->count;
+}
+
+// With one value for each of the draw's operands.
+double draw_value(const Expr *draw, const int64_t *arguments);
+
+#endif

@@ -1,0 +1,149 @@
+#include "ir/tile/quartets.h"
+
+#include "ir/expr/random.h"
+#include "ir/tile/tile.h"
+
+// The axis along which only the last argument moves, in steps of 1; or NULL.
+static Expr *quartet_axis(Context *context, const Layout *layout, Expr *draw) {
+  EACH (digit, layout->digits) {
+    bool moves_others = false;
+    for (int i = 0; i < draw->count - 1; i++)
+      moves_others |= expr_uses(draw->operands[i], digit->axis);
+    if (!moves_others && coefficient_of(context, draw->operands[draw->count - 1], digit->axis) == 1)
+      return digit->axis;
+  }
+  return NULL;
+}
+
+// A tile in registers is read only where it lies.
+static Exprs pinned_axes(Context *context, Expr *draw) {
+  Exprs axes = {0};
+  EACH (read, nodes_of_op(context, draw, OP_READ))
+    if (tile_read_by(*read) && !tile_read_by(*read)->shared)
+      exprs_add_all(context, &axes, tile_read_by(*read)->axes);
+  return axes;
+}
+
+static bool is_inside_quartet(const Digit *digit, const Expr *axis) {
+  return digit->axis == axis && digit->stride < QUARTET;
+}
+
+// Leaves only the lowest bit in a digit, and adds the others as a new one.
+static void split_off_bit(Context *context, Layout *layout, int at) {
+  Digit digit = layout->digits.items[at];
+  layout->digits.items[at].size = 2;
+  if (digit.size > 2)
+    PUSH(context, layout->digits,
+         (Digit){digit.holder, 2 * digit.step, digit.size / 2, digit.axis, 2 * digit.stride});
+}
+
+typedef struct {
+  Context *context;
+  Layout *layout;
+  Expr *axis;
+  Exprs pinned;
+  int swaps, lanes[2], registers[2]; // the positions of the digits that are swapped
+} Swapping;
+
+static int next_lane_digit(const Swapping *swapping) {
+  for (int at = 0; at < swapping->layout->digits.count; at++) {
+    const Digit *digit = &swapping->layout->digits.items[at];
+    if (digit->holder == HOLDER_LANE && is_inside_quartet(digit, swapping->axis) && digit->size % 2 == 0 &&
+        !(digit->step & (digit->step - 1)) && !(swapping->swaps && at == swapping->lanes[0]))
+      return at;
+  }
+  return -1;
+}
+
+// The first rounds are done once for each row and each column, so the longer side is the one to halve.
+static int next_register_digit(const Swapping *swapping) {
+  int best = -1, most = 0;
+  for (int at = 0; at < swapping->layout->digits.count; at++) {
+    const Digit *digit = &swapping->layout->digits.items[at];
+    int ways = layout_ways(swapping->layout, HOLDER_REGISTER, digit->axis);
+    if (digit->holder == HOLDER_REGISTER && !is_inside_quartet(digit, swapping->axis) &&
+        digit->size % 2 == 0 && exprs_find(swapping->pinned, digit->axis) < 0 && ways > most &&
+        !(swapping->swaps && at == swapping->registers[0])) {
+      best = at;
+      most = ways;
+    }
+  }
+  return best;
+}
+
+static void choose_swaps(Swapping *swapping) {
+  while (swapping->swaps < COUNT_OF(swapping->lanes)) {
+    int lane = next_lane_digit(swapping), other = next_register_digit(swapping);
+    if (lane < 0 || other < 0)
+      return;
+    split_off_bit(swapping->context, swapping->layout, lane);
+    split_off_bit(swapping->context, swapping->layout, other);
+    swapping->lanes[swapping->swaps] = lane;
+    swapping->registers[swapping->swaps++] = other;
+  }
+}
+
+// Gives a digit of two registers this step. Those that were below it move up.
+static void move_bit_down(Layout *layout, Digit *bit, int step) {
+  EACH (digit, layout->digits)
+    if (digit->holder == HOLDER_REGISTER && digit->step >= step && digit->step < bit->step)
+      digit->step *= 2;
+  bit->step = step;
+}
+
+static void make_swaps(const Swapping *swapping, Quartets *quartets) {
+  Layout *held = swapping->layout, *drawn = NEW(swapping->context, Layout);
+  for (int k = 0; k < swapping->swaps; k++)
+    move_bit_down(held, &held->digits.items[swapping->registers[k]], 1 << k);
+  EACH (digit, held->digits)
+    PUSH(swapping->context, drawn->digits, *digit);
+  for (int k = 0; k < swapping->swaps; k++) {
+    Digit lane = held->digits.items[swapping->lanes[k]], other = held->digits.items[swapping->registers[k]];
+    drawn->digits.items[swapping->lanes[k]] = (Digit){HOLDER_LANE, lane.step, 2, other.axis, other.stride};
+    drawn->digits.items[swapping->registers[k]] =
+        (Digit){HOLDER_REGISTER, other.step, 2, lane.axis, lane.stride};
+    quartets->lane_bits[k] = lane.step;
+  }
+  quartets->swaps = swapping->swaps;
+  quartets->drawn = drawn;
+}
+
+// How many consecutive points along an axis a thread holds.
+static int run_along(const Layout *layout, const Expr *axis, int run) {
+  EACH (digit, layout->digits)
+    if (digit->holder == HOLDER_REGISTER && digit->axis == axis && digit->stride == run && digit->size > 1)
+      return run_along(layout, axis, run * digit->size);
+  return run;
+}
+
+Quartets quartets_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw) {
+  Layout *held = layout_project(context, layout, draw->free);
+  Quartets quartets = {held, held, .points = 1};
+  Swapping swapping = {context, held, quartet_axis(context, held, draw),
+                       .pinned = pinned_axes(context, draw)};
+  if (!swapping.axis)
+    return quartets;
+  Expr *start = expr_subtract(context, draw->operands[draw->count - 1], swapping.axis);
+  bool is_aligned = known_multiple(context, facts, start) % QUARTET == 0;
+  if (is_aligned && exprs_find(swapping.pinned, swapping.axis) < 0) {
+    choose_swaps(&swapping);
+    make_swaps(&swapping, &quartets);
+  }
+  // A run that may start anywhere meets one quartet more.
+  int run = run_along(quartets.drawn, swapping.axis, 1);
+  int evaluations = (run + QUARTET - 1) / QUARTET + (!is_aligned || (run > 2 && run % QUARTET));
+  quartets.points = run > evaluations ? (double)run / evaluations : 1;
+  return quartets;
+}
+
+Expr *tested_draw(const Layout *layout, const Expr *e) {
+  if (e->op != OP_LESS && e->op != OP_LESS_EQUAL)
+    return NULL;
+  int side = e->operands[1]->op == OP_RANDOM;
+  if (e->operands[side]->op != OP_RANDOM)
+    return NULL;
+  EACH (digit, layout->digits)
+    if (expr_uses(e->operands[!side], digit->axis))
+      return NULL;
+  return e->operands[side];
+}

@@ -1,0 +1,33 @@
+// How the threads of a layout share the evaluations of a draw (ir/expr/random.h).
+//
+// One evaluation serves a quartet of points. Where a quartet is spread over two or four lanes, each would
+// make all of its values, and drop most. So the draw is made in another layout, in which such a bit of the
+// lane number has swapped roles with a bit of the register number, and the lanes then swap their results. For
+// a draw along the columns of the accumulator in layout.h:
+//
+//              rows                          columns
+//     held:    lane/4 % 8 + register/2 * 8   register % 2 + lane % 2 * 2 + lane/2 % 2 * 4
+//     drawn:   lane/4 % 8 + lane % 2 * 8     register % 2 + register/2 * 2 + lane/2 % 2 * 4
+//
+// A draw along the rows, as under transposed scores, takes two swaps.
+#ifndef TESSEL_IR_TILE_QUARTETS_H
+#define TESSEL_IR_TILE_QUARTETS_H
+
+#include "ir/index/algebra.h"
+#include "ir/tile/layout.h"
+
+typedef struct {
+  const Layout *held;  // only the draw's axes, with the registers numbered afresh
+  const Layout *drawn; // the same after the swaps
+  int swaps;           // swap k is between bit k of the register number and ...
+  int lane_bits[2];    // ... the bit of the lane number that has this value
+  double points;       // that one evaluation then serves, from 1 to 4
+} Quartets;
+
+Quartets quartets_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw);
+
+// Of a comparison between a `random` and a limit that is the same throughout a layout, the first; else NULL.
+// Lanes swap the results of such a test, 32 to a word.
+Expr *tested_draw(const Layout *layout, const Expr *e);
+
+#endif

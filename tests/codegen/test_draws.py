@@ -1,0 +1,150 @@
+"""`random` and `normal` are what docs/language.md says, on every device and in every layout.
+
+The mapping is written out again here, from that page alone. It is a promise: these values never change.
+"""
+
+import re
+
+import numpy as np
+import pytest
+
+DEVICES = ["ref", "sim/sm_90a", "sim/sm_80", "gpu"]
+WORD = np.uint64(0xFFFFFFFF)
+
+
+def halves(argument):
+    unsigned = np.asarray(argument).astype(np.uint64)
+    return [unsigned & WORD, unsigned >> np.uint64(32)]
+
+
+def philox(counter, key):
+    (a, b, c, d), (k, m) = counter, key
+    for _ in range(7):
+        (p_low, p_high), (q_low, q_high) = halves(a * 0xD2511F53), halves(c * 0xCD9E8D57)
+        a, b, c, d = q_high ^ b ^ k, q_low, p_high ^ d ^ m, p_low
+        k, m = (k + 0x9E3779B9) & WORD, (m + 0xBB67AE85) & WORD
+    return [a, b, c, d]
+
+
+def words(kind, *arguments):
+    """The four words at each point, and the point's place among them."""
+    *leading, y, z = np.broadcast_arrays(*(np.atleast_1d(a).astype(np.uint64) for a in arguments))
+    leading += [0] * (-len(leading) % 3)
+    steps = [leading[i : i + 3] for i in range(0, len(leading), 3)]
+    state = [np.zeros_like(z)] * 4
+    for key, a, b in [*steps, (len(arguments) + kind * 2**32, z // 4, y)]:
+        counter = [(word + more) & WORD for word, more in zip(state, halves(a) + halves(b), strict=True)]
+        state = philox(counter, halves(key))
+    return state, (z % 4).astype(int)
+
+
+def random(*arguments):
+    w, place = words(0, *arguments)
+    return (np.choose(place, w) // 256) / 2**24
+
+
+def normal(*arguments):
+    w, place = words(1, *arguments)
+    first, second = np.choose(place // 2 * 2, w), np.choose(place // 2 * 2 + 1, w)
+    angle = 2 * np.pi * second / 2**32
+    return np.sqrt(-2 * np.log((first + 0.5) / 2**32)) * np.where(place % 2, np.sin(angle), np.cos(angle))
+
+
+def run(tslc, source, device, outputs, *flags, **inputs):
+    for name, value in inputs.items():
+        given = tslc.save(f"{name}.npy", value) if isinstance(value, np.ndarray) else value
+        flags = (*flags, "--in", f"{name}={given}")
+    saves = [word for name in outputs for word in ("--out", f"{name}={name}.out.npy")]
+    tslc("run", tslc.write(source), *tslc.device(device), *flags, *saves)
+    return [tslc.load(f"{name}.out.npy") for name in outputs]
+
+
+def pin(tslc, lines):
+    return tslc.write(f"tessel-schedule 1\n{lines}\n", "pins.sched")
+
+
+def test_the_values_that_the_manual_lists(tslc):
+    manual = (tslc.root / "docs" / "language.md").read_text()
+    listed = re.findall(r"^\| `(random|normal)\((.*)\)` \| (\S+)( / 2\^24)? \|$", manual, re.MULTILINE)
+    assert len(listed) == 4
+    for name, arguments, value, scale in listed:
+        drawn = {"random": random, "normal": normal}[name](*map(int, arguments.split(",")))[0]
+        assert drawn == (int(value) / 2**24 if scale else pytest.approx(float(value), abs=1e-9))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("dtype", "error"), [("f32", 5e-6), ("f64", 1e-13)])
+def test_every_length_with_every_bit(tslc, device, dtype, error):
+    table = np.random.default_rng(0).integers(-(2**63), 2**63, (8, 37))
+    table[:, :6] = [-(2**63), 2**63 - 1, -1, 0, 2**31, 2**32]
+    lists = [", ".join(f"A[{k}, i]" for k in range(count)) for count in range(2, 9)]
+    uniform = "".join(f"where(n == {n}, random({text}), " for n, text in enumerate(lists)) + "0" + ")" * 7
+    source = f"""op f(A: i64[8, N]) -> (U: {dtype}[7, N], G: {dtype}[N]) {{
+      U[n, i] = {uniform}
+      G[i] = normal({lists[3]})
+    }}"""
+    u, g = run(tslc, source, device, "UG", A=table)
+    np.testing.assert_array_equal(u, [random(*table[:count]) for count in range(2, 9)])
+    np.testing.assert_allclose(g, normal(*table[:5]), rtol=0, atol=error)
+
+
+POINTS = [
+    "s, i, j",
+    "s, j, i",
+    "s, i * 48 + j",
+    "s, j + s",
+    "s, i, j - 21",
+    "s, i, 2 * j",
+    "i, j, -7",
+    "s, i < 2, i - j",
+]
+
+
+@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("vector", [1, 2, 4])
+def test_neighbours_share_in_any_layout(tslc, device, vector):
+    names = [f"Y{n}" for n in range(len(POINTS))]
+    body = "".join(
+        f"{name}[i, j] = where(random({point}) < 0.5, random({point}), normal({point}))\n"
+        for name, point in zip(names, POINTS, strict=True)
+    )
+    source = f"op f(s: i64) -> ({', '.join(f'{name}: f32[9, 48]' for name in names)}) {{ {body} }}"
+    schedule = pin(tslc, f"store {' '.join(names)}\nkernel 0 grid i=8 j=32 with warps=1 vector={vector}")
+    point = {"s": 2**63 - 19, "i": np.arange(9)[:, None], "j": np.arange(48)}
+    results = run(tslc, source, device, names, "--schedule", schedule, s=point["s"])
+    for text, result in zip(POINTS, results, strict=True):
+        arguments = eval(text, point)
+        expected = np.where(random(*arguments) < 0.5, random(*arguments), normal(*arguments))
+        np.testing.assert_allclose(result, np.broadcast_to(expected, result.shape), rtol=0, atol=5e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_test_is_exact_at_every_limit(tslc, device):
+    u = random(5, np.arange(64))
+    limits = np.float32(
+        [u[3], u[4] + 2**-25, u[9] - 2**-24, 0, -1, 1, 1 - 2**-24, 1e-30, 3e38, np.inf, -np.inf, np.nan]
+    )
+    tests = ["random(5, j) < P[i]", "random(5, j) <= P[i]", "random(5, j) > P[i]", "random(5, j) >= P[i]"]
+    bits = " + ".join(f"{2**k} * ({test})" for k, test in enumerate(tests))
+    source = f"op f(P: f32[M]) -> (Y: u8[M, 64]) {{ Y[i, j] = {bits} }}"
+    p = limits[:, None]
+    for vector in (1, 4):
+        schedule = pin(tslc, f"kernel 0 grid i=1 j=128 with warps=1 vector={vector}")
+        (y,) = run(tslc, source, device, "Y", "--schedule", schedule, P=limits)
+        np.testing.assert_array_equal(y, (u < p) + 2 * (u <= p) + 4 * (u > p) + 8 * (u >= p))
+
+
+@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("point", ["Seed, 3, i, j", "Seed, j, i"])
+def test_beside_the_tensor_cores(tslc, device, point):
+    x, w = np.random.default_rng(1).integers(1, 4, (2, 72, 32)).astype(np.float16)
+    source = f"""op f(X: f16[M, K], W: f16[N, K], Seed: i64[], rate: f32) -> (Y: f32[M, N], Z: f32[M, N]) {{
+      s[i, j] = sum[k] X[i, k] * W[j, k]
+      Y[i, j] = where(random({point}) >= rate, s[i, j], 0)
+      Z[i, j] = s[i, j] + normal({point}) + random({point})
+    }}"""
+    y, z = run(tslc, source, device, "YZ", X=x, W=w, Seed=np.array(-5), rate=0.3)
+    arguments = eval(point, {"Seed": -5, "i": np.arange(72)[:, None], "j": np.arange(72)})
+    s = x.astype(float) @ w.T
+    np.testing.assert_array_equal(y, np.where(random(*arguments) >= np.float32(0.3), s, 0))
+    np.testing.assert_allclose(z, s + normal(*arguments) + random(*arguments), rtol=0, atol=5e-5)
