@@ -54,8 +54,7 @@ Array *array_create(Context *context, const char *name, Type type, const tsl_sha
     int axis = column_major ? step : shape->rank - 1 - step;
     array->strides[axis] = span;
     span *= larger(shape->extents[axis], 1);
-    if (type_bits(type) == 4)
-      span = round_up(span, 2);
+    span = round_up(span, type_per_byte(type));
   }
   array->bytes = array->count ? (size_t)ceil_divide(span * type_bits(type), 8) : 0;
   array->data = allocate(context, array->bytes);
@@ -100,11 +99,7 @@ void array_set_bits(Array *array, int64_t position, uint64_t bits) {
 }
 
 int64_t array_integer(const Array *array, int64_t position) {
-  uint64_t bits = array_bits(array, position);
-  if (array->type == TYPE_BOOL || type_lowest(array->type) == 0)
-    return (int64_t)bits;
-  int unused = 64 - type_bits(array->type);
-  return (int64_t)(bits << unused) >> unused;
+  return integer_from_bits(array->type, array_bits(array, position));
 }
 
 double array_real(const Array *array, int64_t position) {

@@ -6,14 +6,11 @@
 #include <string.h>
 
 double workload_tolerance(const Invocation *call, const Workload *workload) {
-  static const double tolerances[TYPE_COUNT] = {
-      [TYPE_F64] = 1e-12, [TYPE_F32] = 2e-5,    [TYPE_F16] = 1.5e-3,
-      [TYPE_BF16] = 1e-2, [TYPE_F8E4M3] = 5e-2, [TYPE_F8E5M2] = 1e-1};
   // tf32 has the significand of f16.
   bool allows_tf32 = call->flags.precision && !strcmp(call->flags.precision, "tf32");
-  double tolerance = allows_tf32 ? tolerances[TYPE_F16] : 0;
+  double tolerance = allows_tf32 ? type_info(TYPE_F16)->tolerance : 0;
   for (int i = 0; i < workload->count; i++)
-    tolerance = fmax(tolerance, tolerances[workload_parameter(workload, i)->type]);
+    tolerance = fmax(tolerance, type_info((Type)workload_parameter(workload, i)->type)->tolerance);
   return tolerance;
 }
 

@@ -78,12 +78,12 @@ static void parse_element(Header *header, Stored *stored) {
     fail(header->context, (Place){0}, "%s holds records, not numbers", header->path);
   const char *name = parse_string(header);
   stored->big_endian = name[0] == '>';
-  stored->element = element_of_npy(name[0] && strchr("<>|=", name[0]) ? name + 1 : name);
-  if (stored->element)
+  if (type_of_npy(name[0] && strchr("<>|=", name[0]) ? name + 1 : name, &stored->type))
     return;
   report_error(header->context, (Place){0}, "%s holds elements of type '%s', which Tessel cannot read",
                header->path, name);
-  report_note(header->context, (Place){0}, "save floats, integers or bools; bf16 and f8 travel as float32");
+  report_note(header->context, (Place){0},
+              "save floats, integers or bools; bf16, f8 and f4 travel as float32");
   stop(header->context);
 }
 
@@ -148,7 +148,7 @@ void npy_write(Context *context, PendingFile *file, const Array *array) {
   Stored stored = stored_for_npy(context, array);
   Text header = {.context = context};
   text_print(&header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-             stored.element->bytes == 1 ? '|' : '<', stored.element->npy);
+             type_bits(stored.type) == 8 ? '|' : '<', type_info(stored.type)->npy);
   for (int axis = 0; axis < stored.shape.rank; axis++)
     text_print(&header, "%" PRId64 ", ", stored.shape.extents[axis]);
   text_print(&header, ")}");

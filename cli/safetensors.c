@@ -71,8 +71,7 @@ static Stored parse_tensor(Context *context, const char *where, json_object *ten
       parse_counts(json_member(tensor, "shape", json_type_array), stored.shape.extents, TSL_MAX_RANK);
   if (!type || stored.shape.rank < 0)
     fail(context, (Place){0}, "%s has no valid dtype and shape", where);
-  stored.element = element_of_safetensors(json_object_get_string(type));
-  if (!stored.element)
+  if (!type_of_safetensors(json_object_get_string(type), &stored.type))
     fail(context, (Place){0}, "%s holds elements of type %s, which Tessel cannot read", where,
          json_object_get_string(type));
   stored.contents = contents_of(context, where, tensor, data);
@@ -125,7 +124,7 @@ void safetensors_check(Context *context, const char *path, Bytes old) {
 static Member add_member(Context *context, json_object *header, const char *name, const Array *array) {
   Stored stored = stored_for_safetensors(context, array);
   json_object *tensor = json_create(context);
-  json_object_object_add(tensor, "dtype", json_object_new_string(stored.element->safetensors));
+  json_object_object_add(tensor, "dtype", json_object_new_string(type_info(stored.type)->safetensors));
   json_object_object_add(tensor, "shape", list_of(stored.shape.extents, stored.shape.rank));
   json_object_object_add(header, name, json_object_get(tensor));
   return (Member){tensor, stored.contents};

@@ -4,26 +4,26 @@
 #include <math.h>
 #include <string.h>
 
-static const Element elements[] = {
-    {"f8", "F64", TYPE_F64, 8},   {"f4", "F32", TYPE_F32, 4},        {"f2", "F16", TYPE_F16, 2},
-    {NULL, "BF16", TYPE_BF16, 2}, {NULL, "F8_E4M3", TYPE_F8E4M3, 1}, {NULL, "F8_E5M2", TYPE_F8E5M2, 1},
-    {"i8", "I64", TYPE_I64, 8},   {"i4", "I32", TYPE_I32, 4},        {"i2", "I16", TYPE_I16, 2},
-    {"i1", "I8", TYPE_I8, 1},     {"u1", "U8", TYPE_U8, 1},          {"b1", "BOOL", TYPE_BOOL, 1},
-    {"u8", "U64", TYPE_COUNT, 8}, {"u4", "U32", TYPE_COUNT, 4},      {"u2", "U16", TYPE_COUNT, 2},
-};
-
-const Element *element_of_npy(const char *name) {
-  for (int i = 0; i < COUNT_OF(elements); i++)
-    if (elements[i].npy && !strcmp(elements[i].npy, name))
-      return &elements[i];
-  return NULL;
+static bool is_named(const char *own, const char *name) {
+  return own && !strcmp(own, name);
 }
 
-const Element *element_of_safetensors(const char *name) {
-  for (int i = 0; i < COUNT_OF(elements); i++)
-    if (!strcmp(elements[i].safetensors, name))
-      return &elements[i];
-  return NULL;
+bool type_of_npy(const char *name, Type *type) {
+  for (*type = 0; *type < TYPE_COUNT; ++*type)
+    if (is_named(type_info(*type)->npy, name))
+      return true;
+  return is_named("u8", name);
+}
+
+bool type_of_safetensors(const char *name, Type *type) {
+  for (*type = 0; *type < TYPE_COUNT; ++*type)
+    if (is_named(type_info(*type)->safetensors, name))
+      return true;
+  return is_named("U64", name);
+}
+
+static int element_bits(const Stored *stored) {
+  return stored->type == STORED_U64 ? 64 : type_bits(stored->type);
 }
 
 void stored_check_length(Context *context, const char *path, const Stored *stored) {
@@ -31,43 +31,48 @@ void stored_check_length(Context *context, const char *path, const Stored *store
   const char *shape = shape_string(context, &stored->shape);
   if (count < 0)
     fail(context, (Place){0}, "%s claims shape %s, which no tensor can have", path, shape);
-  size_t needed = (size_t)count * (size_t)stored->element->bytes;
+  size_t needed = (size_t)ceil_divide(count * element_bits(stored), 8);
   if (needed != stored->contents.size)
     fail(context, (Place){0}, "%s is %s: shape %s needs %zu bytes of data, but it has %zu", path,
          needed > stored->contents.size ? "cut short" : "too long", shape, needed, stored->contents.size);
 }
 
-static bool holds_floats(const Element *element) {
-  return element->type != TYPE_COUNT && type_kind(element->type) == KIND_FLOAT;
+static bool holds_floats(const Stored *stored) {
+  return stored->type != STORED_U64 && type_kind(stored->type) == KIND_FLOAT;
 }
 
 // A long double holds every value of every element type exactly.
 static long double stored_value(const Stored *stored, int64_t position) {
-  const Element *element = stored->element;
-  const unsigned char *bytes = stored->contents.data + position * element->bytes;
+  int64_t first_bit = position * element_bits(stored), count = ceil_divide(element_bits(stored), 8);
+  const unsigned char *bytes = stored->contents.data + first_bit / 8;
   uint64_t bits = 0;
-  for (int i = 0; i < element->bytes; i++)
-    bits = bits << 8 | bytes[stored->big_endian ? i : element->bytes - 1 - i];
-  if (holds_floats(element))
-    return float_from_bits(element->type, bits);
-  if (element->type == TYPE_BOOL)
-    return bits != 0;
-  if (element->type == TYPE_COUNT || element->type == TYPE_U8)
+  for (int i = 0; i < count; i++)
+    bits = bits << 8 | bytes[stored->big_endian ? i : count - 1 - i];
+  if (stored->type == STORED_U64)
     return bits;
-  int unused = 64 - 8 * element->bytes;
-  return (int64_t)(bits << unused) >> unused;
+  if (holds_floats(stored))
+    return float_from_bits(stored->type, bits >> first_bit % 8);
+  return type_kind(stored->type) == KIND_BOOL ? bits != 0 : integer_from_bits(stored->type, bits);
+}
+
+// A type that saturates takes what rounding alone could explain: an eighth too much, or half a last place.
+static bool is_beyond(Type type, long double value, double kept) {
+  const TypeInfo *info = type_info(type);
+  if (isnan(value))
+    return !isnan(kept);
+  if (!info->saturates || isinf(kept))
+    return isinf(kept) && !isinf(value);
+  return (value < 0 && !info->is_signed) ||
+         fabsl(value) > type_largest(type) * (1 + fmax(0.125, ldexp(0.5, -info->fraction_bits)));
 }
 
 static bool encode(long double value, bool may_round, Type type, uint64_t *bits) {
   if (type_kind(type) == KIND_FLOAT) {
     *bits = float_to_bits(type, (double)value);
     double kept = float_from_bits(type, *bits);
-    // The f8 types saturate. Rounding alone takes at most an eighth off a value, even in those.
-    bool overflows = isinf(kept) ? !isinf(value) : fabs(kept) > 1 && fabsl(value) > 1.125 * fabs(kept);
-    return may_round ? !overflows : kept == value;
+    return may_round ? !is_beyond(type, value, kept) : kept == value;
   }
-  int64_t lowest = type == TYPE_BOOL ? 0 : type_lowest(type),
-          highest = type == TYPE_BOOL ? 1 : type_highest(type);
+  int64_t lowest = type_lowest(type), highest = type_highest(type);
   if (!(value >= lowest && value <= highest))
     return false;
   *bits = (uint64_t)(int64_t)value;
@@ -85,9 +90,9 @@ static int64_t column_major_position(const tsl_shape *shape, int64_t row_major_p
 
 Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name,
                        Type type) {
-  bool must_transpose = stored->column_major && type_bits(type) == 4;
+  bool must_transpose = stored->column_major && type_is_packed(type);
   Array *array = array_create(context, name, type, &stored->shape, stored->column_major && !must_transpose);
-  if (stored->element->type == type && !stored->big_endian && type != TYPE_BOOL) {
+  if (stored->type == type && !stored->big_endian && type_kind(type) != KIND_BOOL && !type_is_packed(type)) {
     memcpy(array->data, stored->contents.data, array->bytes);
     return array;
   }
@@ -95,7 +100,7 @@ Array *stored_to_array(Context *context, const char *path, const Stored *stored,
     int64_t from = must_transpose ? column_major_position(&stored->shape, position) : position;
     long double value = stored_value(stored, from);
     uint64_t bits;
-    if (!encode(value, holds_floats(stored->element), type, &bits))
+    if (!encode(value, holds_floats(stored), type, &bits))
       fail(context, (Place){0}, "%s is %s, which cannot hold %.20Lg, the value at %s in %s", name,
            type_name(type), value, position_string(context, &stored->shape, stored->column_major, from),
            path);
@@ -113,21 +118,24 @@ static Stored stored_as(Context *context, const Array *array, Type type) {
                                                    : (uint64_t)array_integer(array, position));
     array = wide;
   }
-  const Element *element = elements;
-  while (element->type != type)
-    element++;
-  return (Stored){.element = element, .shape = array->shape, .contents = {array->data, array->bytes}};
+  return (Stored){.type = type, .shape = array->shape, .contents = {array->data, array->bytes}};
 }
 
-static Type whole_bytes(Type type) {
-  return type == TYPE_I4 ? TYPE_I8 : type == TYPE_U4 ? TYPE_U8 : type;
+// An array's rows start on bytes, and a file's need not.
+static bool has_gaps(const Array *array, Type type) {
+  return (array->shape.rank ? array->shape.extents[array->shape.rank - 1] : 1) % type_per_byte(type) != 0;
 }
 
+// NumPy computes in f32 what it has no type for.
 Stored stored_for_npy(Context *context, const Array *array) {
-  bool is_narrow = array->type == TYPE_BF16 || array->type == TYPE_F8E4M3 || array->type == TYPE_F8E5M2;
-  return stored_as(context, array, is_narrow ? TYPE_F32 : whole_bytes(array->type));
+  const TypeInfo *info = type_info(array->type);
+  return stored_as(context, array,
+                   info->npy                  ? array->type
+                   : info->kind == KIND_FLOAT ? TYPE_F32
+                                              : type_of_whole_bytes(array->type));
 }
 
 Stored stored_for_safetensors(Context *context, const Array *array) {
-  return stored_as(context, array, whole_bytes(array->type));
+  bool suits = type_info(array->type)->safetensors && !has_gaps(array, array->type);
+  return stored_as(context, array, suits ? array->type : type_of_whole_bytes(array->type));
 }

@@ -5,21 +5,18 @@
 #include "cli/array.h"
 #include "cli/file.h"
 
-typedef struct {
-  const char *npy, *safetensors; // its names there, or NULL
-  Type type;                     // TYPE_COUNT for the unsigned integers that TSL lacks
-  int bytes;
-} Element;
+// Files may also hold unsigned integers of 64 bits, which TSL lacks.
+#define STORED_U64 TYPE_COUNT
 
-// These return NULL for an unknown name.
-const Element *element_of_npy(const char *name);
-const Element *element_of_safetensors(const char *name);
+// These return false for an unknown name.
+bool type_of_npy(const char *name, Type *type);
+bool type_of_safetensors(const char *name, Type *type);
 
 typedef struct {
-  const Element *element;
+  Type type;
   bool big_endian, column_major;
   tsl_shape shape;
-  Bytes contents; // of any alignment
+  Bytes contents; // of any alignment, and with no gap between rows of a 4-bit type
 } Stored;
 
 // Fails unless the contents are exactly as long as the shape says.
@@ -27,7 +24,7 @@ void stored_check_length(Context *context, const char *path, const Stored *store
 // Floats are rounded. An integer that `type` cannot hold exactly is an error, and so is a finite float that
 // would become infinite or saturate. The order of memory is kept, except for 4-bit types.
 Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name, Type type);
-// A row-major array, in the narrowest type of that format that holds all values of its own.
+// A row-major array, in its own type if the format has that, and else in one that holds all its values.
 Stored stored_for_npy(Context *context, const Array *array);
 Stored stored_for_safetensors(Context *context, const Array *array);
 

@@ -1,14 +1,5 @@
 #include "codegen/generator.h"
 
-// Address units in one element, and in one byte.
-static int element_units(Type type) {
-  return (int)larger(type_bits(type) / 8, 1);
-}
-
-static int byte_units(Type type) {
-  return type_bits(type) < 8 ? 2 : 1;
-}
-
 // Leaves out the constant part of the subscript, so that registers share the rest.
 static void add_axis(Frame *frame, Expr *subscript, Expr *stride, Access *accesses) {
   Generator *generator = frame->generator;
@@ -51,8 +42,8 @@ Access *global_accesses(Frame *frame, Expr *read, Expr *condition) {
   const Placement *placement = placement_of(memory, tensor);
   Scalar start =
       scalar_of(generator, argument_for(generator, tensor, (Argument){ARGUMENT_POINTER, .tensor = tensor}));
-  start.multiple = larger(placement->alignment, element_units(tensor->type));
-  start = scalar_scaled(generator, start, byte_units(tensor->type));
+  start.multiple = larger(placement->alignment, type_whole_bytes(tensor->type));
+  start = scalar_scaled(generator, start, type_per_byte(tensor->type));
   Expr *in_range = simplify(context, memory->facts, read_in_range(context, tensor, read->operands));
   const Scalar *predicates = evaluate(frame, condition ? expr_and(context, condition, in_range) : in_range);
   Access *accesses = NEW_ARRAY(context, Access, frame->count);
@@ -61,7 +52,7 @@ Access *global_accesses(Frame *frame, Expr *read, Expr *condition) {
   Expr *strides[MAX_RANK];
   for (int axis = 0; axis < read->count; axis++)
     strides[axis] = expr_multiply(context, placement->strides.items[axis],
-                                  expr_integer(context, element_units(tensor->type)));
+                                  expr_integer(context, type_whole_bytes(tensor->type)));
   for (int varies = 0; varies < 2; varies++)
     for (int axis = 0; axis < read->count; axis++)
       if (expr_uses_any(read->operands[axis], generator->kernel->axes) == varies)
@@ -86,7 +77,7 @@ Scalar stage_address(Generator *generator, const Tile *tile) {
 Scalar shared_offset(Generator *generator, const SharedLayout *layout, Type type, Exprs axes,
                      const Scalar *point) {
   Scalar offset = scalar_constant(0);
-  int64_t stride = element_units(type);
+  int64_t stride = type_whole_bytes(type);
   EACH (run, layout->runs) {
     int below = 1;
     for (const Run *inner = layout->runs.items; inner < run; inner++)
@@ -102,7 +93,7 @@ Scalar shared_offset(Generator *generator, const SharedLayout *layout, Type type
 Scalar swizzled(Generator *generator, const SharedLayout *layout, Type type, Scalar offset) {
   if (!layout->swizzle_bytes)
     return offset;
-  int extra = byte_units(type) - 1, chunks = layout->swizzle_bytes / VECTOR_BYTES;
+  int extra = type_per_byte(type) - 1, chunks = layout->swizzle_bytes / VECTOR_BYTES;
   int64_t multiple = smaller(offset.multiple, VECTOR_BYTES << extra),
           period = (int64_t)chunks << (layout->swizzle_shift + extra);
   int64_t kept = offset.offset - floor_modulo(offset.offset, period) + floor_modulo(offset.offset, multiple);
@@ -122,7 +113,7 @@ Access *shared_accesses(Frame *frame, const Tile *tile) {
   Type type = tile->tensor.type;
   Access *accesses = NEW_ARRAY(generator->context, Access, frame->count);
   Scalar *point = NEW_ARRAY(generator->context, Scalar, tile->axes.count + 1);
-  Scalar start = scalar_scaled(generator, stage_address(generator, tile), byte_units(type));
+  Scalar start = scalar_scaled(generator, stage_address(generator, tile), type_per_byte(type));
   for (int r = 0; r < frame->count; r++) {
     for (int i = 0; i < tile->axes.count; i++)
       point[i] = evaluate(frame, tile->axes.items[i])[r];

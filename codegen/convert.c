@@ -44,18 +44,27 @@ static LLVMValueRef half_word(Emitter *emitter, LLVMValueRef word, int offset) {
 
 // Unpacking
 
-// Where a 16-bit float came from, so that one which is only moved need not be rounded again.
+// Where a float was unpacked from, so that one which is only moved keeps its bits, and is not rounded again.
 typedef struct {
   Type type;
   LLVMValueRef word;
   int offset;
-} Half;
+} Origin;
 
-static LLVMValueRef noted(Emitter *emitter, LLVMValueRef value, Half origin) {
-  Half *half = NEW(emitter->context, Half);
-  *half = origin;
-  table_set(emitter->context, &emitter->halves, value, half);
+static LLVMValueRef noted(Emitter *emitter, LLVMValueRef value, Origin origin) {
+  if (!LLVMIsConstant(value)) // equal constants are one value, whatever they came from
+    *TABLE_RECORD(emitter->context, &emitter->origins, value, Origin) = origin;
   return value;
+}
+
+// NULL unless it was unpacked from this type.
+static const Origin *origin_of(Emitter *emitter, Type type, LLVMValueRef value) {
+  const Origin *origin = table_get(&emitter->origins, value);
+  return origin && origin->type == type ? origin : NULL;
+}
+
+static LLVMValueRef permute(Emitter *emitter, LLVMValueRef low, LLVMValueRef high, LLVMValueRef order) {
+  return emit_intrinsic(emitter, "llvm.nvvm.prmt", emitter->i32, (LLVMValueRef[]){low, high, order}, 3);
 }
 
 static LLVMValueRef unpack_f16(Emitter *emitter, LLVMValueRef word, int offset) {
@@ -78,39 +87,82 @@ static LLVMValueRef unpack_e4m3_by_hand(Emitter *emitter, LLVMValueRef word, int
 }
 
 // Neighbours ask for the same conversion of a pair, which is then shared.
-static LLVMValueRef unpack_f8(Emitter *emitter, Type type, LLVMValueRef word, int offset) {
-  LLVMValueRef halves = NULL;
-  if (type == TYPE_F8E5M2) { // the high byte of an f16
-    LLVMValueRef order = word_constant(emitter, offset < 16 ? 0x1404 : 0x3424);
-    LLVMValueRef arguments[] = {word, word_constant(emitter, 0), order};
-    halves = emit_intrinsic(emitter, "llvm.nvvm.prmt", emitter->i32, arguments, 3);
-  } else if (emitter->sm >= 90) {
-    LLVMValueRef pair = half_word(emitter, word, offset / 16 * 16);
-    halves = emit_assembly(emitter, "cvt.rn.f16x2.e4m3x2 $0, $1;", "=r,h", emitter->i32, &pair, 1, false);
-  } else {
+static LLVMValueRef unpack_e4m3(Emitter *emitter, LLVMValueRef word, int offset) {
+  if (emitter->sm < 90)
     return unpack_e4m3_by_hand(emitter, word, offset);
-  }
+  LLVMValueRef pair = half_word(emitter, word, offset / 16 * 16);
+  LLVMValueRef halves =
+      emit_assembly(emitter, "cvt.rn.f16x2.e4m3x2 $0, $1;", "=r,h", emitter->i32, &pair, 1, false);
   return unpack_f16(emitter, halves, offset % 16 * 2);
 }
 
+// Byte number `byte` of a type's codes for the four half bytes from bit `offset`. One permutation looks up
+// their magnitudes, and another fetches their signs.
+static LLVMValueRef widen_half_bytes(Emitter *emitter, Type from, Type to, int byte, LLVMValueRef word,
+                                     int offset) {
+  uint64_t table = 0;
+  for (uint64_t code = 0; code < 8; code++)
+    table |= (float_to_bits(to, float_from_bits(from, code)) >> 8 * byte & 0xff) << 8 * code;
+  LLVMValueRef sizes = permute(emitter, word_constant(emitter, (uint32_t)table),
+                               word_constant(emitter, (uint32_t)(table >> 32)),
+                               move_bits(emitter, mask(emitter, word, 0x77777777), -offset));
+  if (byte < type_whole_bytes(to) - 1)
+    return sizes;
+  LLVMValueRef signs =
+      permute(emitter, move_bits(emitter, word, 4), word, word_constant(emitter, offset ? 0x7362 : 0x5140));
+  return LLVMBuildOr(emitter->builder, sizes, mask(emitter, signs, 0x80808080), "");
+}
+
+// Two half bytes, from a multiple of 8 bits, as a pair of a 16-bit type.
+static LLVMValueRef widen_pair(Emitter *emitter, Type from, Type to, LLVMValueRef word, int offset) {
+  LLVMValueRef low = type_holds(TYPE_F8E5M2, from) && to == TYPE_F16
+                         ? word_constant(emitter, 0)
+                         : widen_half_bytes(emitter, from, to, 0, word, offset / 16 * 16);
+  return permute(emitter, low, widen_half_bytes(emitter, from, to, 1, word, offset / 16 * 16),
+                 word_constant(emitter, offset % 16 ? 0x7362 : 0x5140));
+}
+
+// A power of two is an f32's exponent. The first is subnormal there, and the last is NaN: both set one more
+// bit.
+static LLVMValueRef unpack_power(Emitter *emitter, LLVMValueRef word, int offset) {
+  LLVMBuilderRef builder = emitter->builder;
+  LLVMValueRef bits[] = {field(emitter, word, offset, 8, 23), word_constant(emitter, 1U << 22)};
+  LLVMValueRef is_nan = LLVMBuildICmp(builder, LLVMIntEQ, bits[0], word_constant(emitter, 0xffU << 23), "");
+  return LLVMBuildSelect(builder, is_nan, single(emitter, NAN),
+                         as_single(emitter, emit_overloaded(emitter, "umax", bits, 2)), "");
+}
+
+// By the form of the type's row: most are the leading bits of an f32 or an f16.
 static LLVMValueRef unpack_single(Emitter *emitter, Type type, LLVMValueRef word, int offset) {
-  Half origin = {type, word, offset};
-  switch (type) {
-  case TYPE_F32: return as_single(emitter, word);
-  case TYPE_F16: return noted(emitter, unpack_f16(emitter, word, offset), origin);
-  case TYPE_BF16: return noted(emitter, as_single(emitter, field(emitter, word, offset, 16, 16)), origin);
-  default: return unpack_f8(emitter, type, word, offset);
-  }
+  int bits = type_bits(type), bias = type_exponent_bias(type);
+  if (bits == 32)
+    return as_single(emitter, word);
+  if (!type_has_zero(type))
+    return unpack_power(emitter, word, offset);
+  if (bias == type_exponent_bias(TYPE_F32))
+    return as_single(emitter, field(emitter, word, offset, bits, 32 - bits));
+  if (bits == 16)
+    return unpack_f16(emitter, word, offset);
+  if (type_is_packed(type))
+    return unpack_f16(emitter, widen_pair(emitter, type, TYPE_F16, word, offset / 8 * 8), offset % 8 * 4);
+  if (bias != type_exponent_bias(TYPE_F16))
+    return unpack_e4m3(emitter, word, offset);
+  LLVMValueRef order = word_constant(emitter, offset < 16 ? 0x1404 : 0x3424);
+  return unpack_f16(emitter, permute(emitter, word, word_constant(emitter, 0), order), offset % 16 * 2);
 }
 
 static LLVMValueRef unpack_narrow(Emitter *emitter, Type type, LLVMValueRef word, int offset) {
   LLVMBuilderRef builder = emitter->builder;
   int bits = type_bits(type);
   if (type_kind(type) == KIND_FLOAT)
-    return LLVMBuildFPCast(builder, unpack_single(emitter, type, word, offset), emitter->real, "");
-  if (type == TYPE_BOOL)
+    return noted(emitter,
+                 LLVMBuildFPCast(builder, unpack_single(emitter, type, word, offset), emitter->real, ""),
+                 (Origin){type, word, offset});
+  if (type_kind(type) == KIND_BOOL)
     return LLVMBuildIsNotNull(builder, field(emitter, word, offset, bits, offset), "");
-  if (type_lowest(type) == 0)
+  if (type_is_wide(type))
+    return LLVMBuildZExt(builder, word, emitter->i64, "");
+  if (!type_info(type)->is_signed)
     return field(emitter, word, offset, bits, 0);
   LLVMValueRef top = move_bits(emitter, word, 32 - bits - offset);
   return LLVMBuildAShr(builder, top, word_constant(emitter, (uint32_t)(32 - bits)), "");
@@ -122,7 +174,7 @@ static LLVMValueRef unpack_wide(Emitter *emitter, Type type, const LLVMValueRef 
   LLVMValueRef high = LLVMBuildZExt(builder, words[1], emitter->i64, "");
   LLVMValueRef bits =
       LLVMBuildOr(builder, low, LLVMBuildShl(builder, high, LLVMConstInt(emitter->i64, 32, false), ""), "");
-  if (type == TYPE_I64)
+  if (type_kind(type) == KIND_INTEGER)
     return bits;
   return LLVMBuildFPCast(builder, LLVMBuildBitCast(builder, bits, emitter->f64, ""), emitter->real, "");
 }
@@ -174,9 +226,8 @@ static LLVMValueRef narrow_without_ties(Emitter *emitter, LLVMValueRef value) {
 // Adding a power of two whose last place is that of the f8 makes the adder do the rounding.
 static LLVMValueRef pack_f8_by_hand(Emitter *emitter, Type type, LLVMValueRef value) {
   LLVMBuilderRef builder = emitter->builder;
-  int fraction_bits = type == TYPE_F8E4M3 ? 3 : 2, bias = type == TYPE_F8E4M3 ? 7 : 15;
-  LLVMValueRef bounds[] = {emit_overloaded(emitter, "fabs", &value, 1),
-                           single(emitter, round_to_type(type, 1e30))};
+  int fraction_bits = type_info(type)->fraction_bits, bias = type_exponent_bias(type);
+  LLVMValueRef bounds[] = {emit_overloaded(emitter, "fabs", &value, 1), single(emitter, type_largest(type))};
   LLVMValueRef size = emit_overloaded(emitter, "minnum", bounds, 2);
   LLVMValueRef binades[] = {mask(emitter, as_word(emitter, size), 0x7f800000),
                             as_word(emitter, single(emitter, ldexp(1, 1 - bias)))};
@@ -190,34 +241,89 @@ static LLVMValueRef pack_f8_by_hand(Emitter *emitter, Type type, LLVMValueRef va
   return LLVMBuildSelect(builder, is_nan, word_constant(emitter, 0x7f), code, "");
 }
 
-// NULL unless both were unpacked from this type.
-static LLVMValueRef rejoined(Emitter *emitter, Type type, LLVMValueRef low, LLVMValueRef high) {
-  const Half *first = table_get(&emitter->halves, low), *second = table_get(&emitter->halves, high);
-  if (!first || !second || first->type != type || second->type != type)
-    return NULL;
-  if (first->word == second->word && first->offset < second->offset)
-    return first->word;
-  uint32_t order = (first->offset ? 0x32 : 0x10) | (second->offset ? 0x7600 : 0x5400);
-  LLVMValueRef arguments[] = {first->word, second->word, word_constant(emitter, order)};
-  return emit_intrinsic(emitter, "llvm.nvvm.prmt", emitter->i32, arguments, 3);
+// Half of the last place rounds up, to the even significand 2. The least power is subnormal in an f32.
+static LLVMValueRef pack_power(Emitter *emitter, LLVMValueRef value) {
+  LLVMBuilderRef builder = emitter->builder;
+  LLVMValueRef bounds[] = {value, single(emitter, 0x1p127)};
+  LLVMValueRef word = as_word(emitter, emit_overloaded(emitter, "minnum", bounds, 2));
+  LLVMValueRef code =
+      move_bits(emitter, LLVMBuildAdd(builder, word, word_constant(emitter, 1U << 22), ""), -23);
+  LLVMValueRef is_least = LLVMBuildICmp(builder, LLVMIntSLT, word, word_constant(emitter, 3U << 21), "");
+  return LLVMBuildSelect(builder, LLVMBuildFCmp(builder, LLVMRealUNO, value, value, ""),
+                         word_constant(emitter, 0xff),
+                         LLVMBuildSelect(builder, is_least, word_constant(emitter, 0), code, ""), "");
+}
+
+// A code rises with its magnitude along a straight line in each binade, ever less steeply, so it is the least
+// of those lines. Adding CODE_ROUNDER makes the adder round each, and leaves the code in the low bits.
+#define CODE_ROUNDER 0x1p23
+static LLVMValueRef least_of_lines(Emitter *emitter, Type type, LLVMValueRef doubled) {
+  int fraction_bits = type_info(type)->fraction_bits, codes = 1 << (type_bits(type) - 1);
+  LLVMValueRef size = emit_overloaded(emitter, "fabs", &doubled, 1),
+               least = single(emitter, CODE_ROUNDER + codes - 1);
+  for (int binade = 1; binade < codes >> fraction_bits; binade++) {
+    LLVMValueRef line = emit_fma(
+        emitter, size, single(emitter, ldexp(0.5, fraction_bits + type_exponent_bias(type) - binade)),
+        single(emitter, CODE_ROUNDER + ((binade - 1) << fraction_bits)));
+    least = emit_overloaded(emitter, "minnum", (LLVMValueRef[]){least, line}, 2);
+  }
+  return as_word(emitter, least);
+}
+
+// Codes and signs are each shifted in by one instruction. A product makes every NaN positive.
+static LLVMValueRef pack_half_bytes(Emitter *emitter, Type type, const LLVMValueRef *singles, int count) {
+  LLVMBuilderRef builder = emitter->builder;
+  LLVMValueRef codes = word_constant(emitter, 0), signs = codes;
+  for (int i = count; i-- > 0;) {
+    LLVMValueRef value = singles[i], doubled = emit_assembly(emitter, "mul.rn.f32 $0, $1, 0f40000000;",
+                                                             "=f,f", emitter->f32, &value, 1, false);
+    codes = LLVMBuildAdd(builder, move_bits(emitter, codes, 4), least_of_lines(emitter, type, doubled), "");
+    signs = emit_assembly(emitter, "shf.l.wrap.b32 $0, $1, $2, 4;", "=r,r,r", emitter->i32,
+                          (LLVMValueRef[]){as_word(emitter, doubled), signs}, 2, false);
+  }
+  uint32_t ones = 0x11111111U >> (32 - 4 * count), rounder = (uint32_t)float_to_bits(TYPE_F32, CODE_ROUNDER);
+  return LLVMBuildOr(builder, LLVMBuildSub(builder, codes, word_constant(emitter, ones * rounder), ""),
+                     mask(emitter, signs, 8 * ones), "");
+}
+
+// NULL unless all were unpacked from this type.
+static LLVMValueRef rejoined(Emitter *emitter, Type type, const LLVMValueRef *values, int count) {
+  int bits = type_bits(type);
+  for (int i = 0; i < count; i++)
+    if (!origin_of(emitter, type, values[i]))
+      return NULL;
+  const Origin *first = origin_of(emitter, type, values[0]),
+               *last = origin_of(emitter, type, values[count - 1]);
+  if (bits == 16 && count == 2 && (first->word != last->word || first->offset >= last->offset))
+    return permute(emitter, first->word, last->word,
+                   word_constant(emitter, (first->offset ? 0x32 : 0x10) | (last->offset ? 0x7600 : 0x5400)));
+  LLVMValueRef word = word_constant(emitter, 0);
+  for (int i = 0, run = 1; i < count; i += run) {
+    first = origin_of(emitter, type, values[i]);
+    for (run = 1; i + run < count; run++) {
+      last = origin_of(emitter, type, values[i + run]);
+      if (last->word != first->word || last->offset != first->offset + run * bits)
+        break;
+    }
+    word = LLVMBuildOr(emitter->builder, word,
+                       field(emitter, first->word, first->offset, run * bits, i * bits), "");
+  }
+  return word;
 }
 
 // Two f32 values as a float type of 16 or 8 bits, in the low bits of a word.
 static LLVMValueRef pack_pair(Emitter *emitter, Type type, LLVMValueRef low, LLVMValueRef high) {
-  LLVMValueRef pair[] = {high, low}, word = rejoined(emitter, type, low, high);
-  if (word)
-    return word;
-  if (type_bits(type) == 16) {
-    const char *text = type == TYPE_F16 ? "cvt.rn.f16x2.f32 $0, $1, $2;" : "cvt.rn.bf16x2.f32 $0, $1, $2;";
-    return emit_assembly(emitter, text, "=r,f,f", emitter->i32, pair, 2, false);
+  LLVMValueRef pair[] = {high, low};
+  const char *name = type_info(type)->dot;
+  if (type_bits(type) == 16)
+    return emit_assembly(emitter, format_string(emitter->context, "cvt.rn.%sx2.f32 $0, $1, $2;", name),
+                         "=r,f,f", emitter->i32, pair, 2, false);
+  if (emitter->sm < 90 || !name) {
+    for (int i = 2; i-- > 0;)
+      pair[i] = type_has_zero(type) ? pack_f8_by_hand(emitter, type, pair[i]) : pack_power(emitter, pair[i]);
+    return LLVMBuildOr(emitter->builder, pair[1], move_bits(emitter, pair[0], 8), "");
   }
-  if (emitter->sm < 90) {
-    LLVMValueRef first = pack_f8_by_hand(emitter, type, low);
-    return LLVMBuildOr(emitter->builder, first, move_bits(emitter, pack_f8_by_hand(emitter, type, high), 8),
-                       "");
-  }
-  const char *text = type == TYPE_F8E4M3 ? "cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;"
-                                         : "cvt.rn.satfinite.e5m2x2.f32 $0, $1, $2;";
+  const char *text = format_string(emitter->context, "cvt.rn.satfinite.%sx2.f32 $0, $1, $2;", name);
   LLVMValueRef codes = emit_assembly(emitter, text, "=h,f,f", emitter->i16, pair, 2, false);
   return LLVMBuildZExt(emitter->builder, codes, emitter->i32, "");
 }
@@ -226,13 +332,15 @@ static LLVMValueRef to_float(Emitter *emitter, Kind from, LLVMValueRef value) {
   return from == KIND_FLOAT ? value : emit_operation(emitter, OP_TO_FLOAT, from, &value, (Hints){0});
 }
 
-// One word from up to four floats of 8 bits, or two of 16.
+// One word from floats of 16 bits or fewer.
 static LLVMValueRef pack_narrow_floats(Emitter *emitter, Type type, Kind from, const LLVMValueRef *values,
                                        int count) {
-  LLVMValueRef singles[4] = {0};
+  LLVMValueRef singles[8] = {0};
   for (int i = 0; i < COUNT_OF(singles); i++)
     singles[i] =
         i < count ? narrow_without_ties(emitter, to_float(emitter, from, values[i])) : single(emitter, 0);
+  if (type_is_packed(type))
+    return pack_half_bytes(emitter, type, singles, count);
   LLVMValueRef word = pack_pair(emitter, type, singles[0], singles[1]);
   if (count <= 2)
     return word;
@@ -244,14 +352,17 @@ static LLVMValueRef pack_narrow_floats(Emitter *emitter, Type type, Kind from, c
 
 static LLVMValueRef pack_word(Emitter *emitter, Type type, Kind from, const LLVMValueRef *values, int count) {
   LLVMBuilderRef builder = emitter->builder;
+  LLVMValueRef word = rejoined(emitter, type, values, count);
+  if (word)
+    return word;
   if (type == TYPE_F32)
     return as_word(emitter, LLVMBuildFPCast(builder, to_float(emitter, from, values[0]), emitter->f32, ""));
   if (type_kind(type) == KIND_FLOAT)
     return pack_narrow_floats(emitter, type, from, values, count);
-  LLVMValueRef word = word_constant(emitter, 0);
+  word = word_constant(emitter, 0);
   for (int i = 0; i < count; i++) {
     LLVMValueRef element =
-        LLVMBuildZExtOrBitCast(builder, emit_cast(emitter, type, from, values[i]), emitter->i32, "");
+        LLVMBuildIntCast2(builder, emit_cast(emitter, type, from, values[i]), emitter->i32, false, "");
     word = LLVMBuildOr(builder, word, field(emitter, element, 0, type_bits(type), i * type_bits(type)), "");
   }
   return word;
@@ -287,4 +398,21 @@ LLVMValueRef emit_rounding(Emitter *emitter, Type type, LLVMValueRef value) {
     return LLVMBuildFPCast(emitter->builder, as_single(emitter, word), emitter->real, "");
   }
   return unpack_narrow(emitter, type, pack_word(emitter, type, KIND_FLOAT, &value, 1), 0);
+}
+
+LLVMValueRef emit_bits(Emitter *emitter, Type float_type, LLVMValueRef value) {
+  LLVMBuilderRef builder = emitter->builder;
+  if (type_bits(float_type) == 64)
+    return LLVMBuildBitCast(builder, LLVMBuildFPCast(builder, value, emitter->f64, ""), emitter->i64, "");
+  LLVMValueRef word =
+      field(emitter, pack_word(emitter, float_type, KIND_FLOAT, &value, 1), 0, type_bits(float_type), 0);
+  return type_bits(float_type) == 32 ? LLVMBuildZExt(builder, word, emitter->i64, "") : word;
+}
+
+LLVMValueRef emit_from_bits(Emitter *emitter, Type float_type, LLVMValueRef bits) {
+  LLVMBuilderRef builder = emitter->builder;
+  if (type_bits(float_type) < 64)
+    return unpack_narrow(emitter, float_type, LLVMBuildTruncOrBitCast(builder, bits, emitter->i32, ""), 0);
+  bits = LLVMBuildSExtOrBitCast(builder, bits, emitter->i64, "");
+  return LLVMBuildFPCast(builder, LLVMBuildBitCast(builder, bits, emitter->f64, ""), emitter->real, "");
 }

@@ -1,7 +1,7 @@
 // Between values in registers and elements as memory holds them.
 //
 // `count` elements lie densely, low first, in ceil(count * bits / 32) i32 words; a 64-bit element takes two.
-// Values are as in scalar.h: an integer element unpacks to an i32, or to an i64 if it is one.
+// Values are as in scalar.h: an integer element unpacks to an i32, or to an i64 if its type is wide.
 #ifndef TESSEL_CODEGEN_CONVERT_H
 #define TESSEL_CODEGEN_CONVERT_H
 
@@ -20,5 +20,9 @@ void emit_pack(Emitter *emitter, Type type, Kind from, const LLVMValueRef *value
 
 // The float that packing `value` as this float type and unpacking it again would give.
 LLVMValueRef emit_rounding(Emitter *emitter, Type type, LLVMValueRef value);
+
+// OP_BITS, which gives an i64 for 32 bits or more, and else an i32; and OP_FROM_BITS, which takes either.
+LLVMValueRef emit_bits(Emitter *emitter, Type float_type, LLVMValueRef value);
+LLVMValueRef emit_from_bits(Emitter *emitter, Type float_type, LLVMValueRef bits);
 
 #endif

@@ -39,10 +39,7 @@ static bool lies_crosswise(const Dot *dot, int side) {
 }
 
 static const char *operand_type(Type type) {
-  static const char *const names[TYPE_COUNT] = {
-      [TYPE_F32] = "tf32",    [TYPE_F16] = "f16", [TYPE_BF16] = "bf16", [TYPE_F8E4M3] = "e4m3",
-      [TYPE_F8E5M2] = "e5m2", [TYPE_I8] = "s8",   [TYPE_U8] = "u8"};
-  return names[type];
+  return type_info(type)->dot;
 }
 
 static const char *sum_type(const Dot *dot) {

@@ -37,7 +37,7 @@ LLVMTypeRef register_type(const Generator *generator, Type type) {
   const Emitter *emitter = generator->emitter;
   return type_kind(type) == KIND_FLOAT ? emitter->real
          : type == TYPE_BOOL           ? emitter->i1
-         : type == TYPE_I64            ? emitter->i64
+         : type_is_wide(type)          ? emitter->i64
                                        : emitter->i32;
 }
 
@@ -354,11 +354,13 @@ static LLVMValueRef apply(Generator *generator, Expr *e, LLVMValueRef *operands,
     return numbered_select(generator, operands[0], operands[1], operands[2]);
   if (e->op == OP_AND)
     return numbered_binary(generator, LLVMAnd, operands[0], operands[1]);
-  if (e->op != OP_CAST)
+  if (!is_conversion(e))
     return numbered_operation(generator, e->op, e->operands[0]->kind, operands, e->count, hints);
   void **known = remembered(generator, OP_CAST, operands[0], e, NULL);
   if (!*known)
-    *known = emit_cast(generator->emitter, e->type, e->operands[0]->kind, operands[0]);
+    *known = e->op == OP_CAST
+                 ? emit_cast(generator->emitter, e->type, e->operands[0]->kind, operands[0])
+                 : (e->op == OP_BITS ? emit_bits : emit_from_bits)(generator->emitter, e->type, operands[0]);
   return *known;
 }
 
@@ -369,7 +371,7 @@ static bool is_moderate(const Expr *e) {
 static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, Scalar *results) {
   Generator *generator = frame->generator;
   const Scalar *operands[3];
-  bool wide = e->op != OP_CAST && exceeds_32_bits(generator, e);
+  bool wide = !is_conversion(e) && exceeds_32_bits(generator, e);
   for (int i = 0; i < e->count; i++) {
     operands[i] = evaluate(frame, e->operands[i]);
     wide = wide || exceeds_32_bits(generator, e->operands[i]);
@@ -445,13 +447,13 @@ LLVMValueRef *evaluate_as(Frame *frame, Expr *e, Type type) {
     e = expr_widen(context, type_kind(type), e);
   else if (e->kind != type_kind(type))
     e = expr_cast(context, type, e);
-  if (e->kind == KIND_INTEGER && type != TYPE_I64 && exceeds_32_bits(generator, e))
+  if (e->kind == KIND_INTEGER && !type_is_wide(type) && exceeds_32_bits(generator, e))
     e = expr_cast(context, TYPE_I32, e);
   const Scalar *scalars = evaluate(frame, e);
   LLVMValueRef *values = NEW_ARRAY(context, LLVMValueRef, frame->count);
   for (int r = 0; r < frame->count; r++)
     values[r] = e->kind == KIND_INTEGER
-                    ? scalar_value(generator, scalar_resized(generator, scalars[r], type == TYPE_I64))
+                    ? scalar_value(generator, scalar_resized(generator, scalars[r], type_is_wide(type)))
                     : scalars[r].base;
   return values;
 }

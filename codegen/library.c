@@ -1,6 +1,8 @@
 // Chooses a library's C names, and spells its prototypes.
 #include "codegen/library.h"
 
+#include "support/number.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
@@ -121,12 +123,12 @@ bool shapes_take(const LibraryEntry *entry, int parameter) {
 static const char *c_type_of(const tsl_parameter *parameter) {
   if (parameter->role != TSL_SCALAR)
     return "const tsl_tensor *";
-  switch (parameter->type) {
-  case TSL_F64: return "double ";
-  case TSL_I64: return "int64_t ";
-  case TSL_BOOL: return "bool ";
-  // Narrower integers too, so that the call refuses a value that does not fit and C does not cut it.
-  default: return parameter->type < TSL_I64 ? "float " : "int32_t ";
+  // Narrower integers are widened, so that the call refuses a value that does not fit and C does not cut it.
+  Type type = (Type)parameter->type;
+  switch (type_kind(type)) {
+  case KIND_FLOAT: return type_holds(TYPE_F32, type) ? "float " : "double ";
+  case KIND_INTEGER: return type_is_wide(type) ? "int64_t " : "int32_t ";
+  default: return "bool ";
   }
 }
 

@@ -24,7 +24,7 @@ typedef struct {
   bool is_hurried;  // set by the caller: skips the back end's own optimisations, which take half the time
 
   bool uses_libclc;
-  Table halves;        // see convert.c
+  Table origins;       // see convert.c
   char complaint[256]; // the first error that LLVM reported
 } Emitter;
 

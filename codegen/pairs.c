@@ -85,7 +85,7 @@ static LLVMValueRef *exact_pairs(const Pairing *pairing, Expr *e) {
 }
 
 LLVMValueRef *evaluate_in_pairs(Frame *frame, Expr *e, Type type) {
-  Pairing pairing = {frame, type, type == TYPE_F16 ? 10 : 7};
+  Pairing pairing = {frame, type, type_info(type)->fraction_bits};
   if (type != TYPE_F16 && type != TYPE_BF16)
     return NULL;
   if (is_small_integer(&pairing, e))

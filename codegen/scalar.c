@@ -298,11 +298,13 @@ LLVMValueRef emit_operation(Emitter *emitter, Op op, Kind operand_kind, LLVMValu
 // Casts
 
 static LLVMValueRef saturate(Emitter *emitter, Type to, LLVMValueRef value) {
+  if (type_is_wide(to))
+    value = LLVMBuildSExtOrBitCast(emitter->builder, value, emitter->i64, "");
   if (to == TYPE_I64)
-    return LLVMBuildSExtOrBitCast(emitter->builder, value, emitter->i64, "");
+    return value;
   value = call_two(emitter, "smax", value, integer_like(value, type_lowest(to)));
   value = call_two(emitter, "smin", value, integer_like(value, type_highest(to)));
-  return LLVMBuildTruncOrBitCast(emitter->builder, value, emitter->i32, "");
+  return type_is_wide(to) ? value : LLVMBuildTruncOrBitCast(emitter->builder, value, emitter->i32, "");
 }
 
 // The instructions saturate, but only the one from f32 to 32 bits maps NaN to 0.
@@ -332,6 +334,6 @@ LLVMValueRef emit_cast(Emitter *emitter, Type to, Kind from, LLVMValueRef value)
   if (from == KIND_BOOL)
     value = LLVMBuildZExt(emitter->builder, value, emitter->i32, "");
   if (from == KIND_FLOAT)
-    value = cut_to_integer(emitter, to == TYPE_I64, value);
+    value = cut_to_integer(emitter, type_is_wide(to), value);
   return saturate(emitter, to, value);
 }

@@ -19,7 +19,7 @@ typedef struct {
 // and the result all fit. OP_TO_INTEGER gives an i32.
 LLVMValueRef emit_operation(Emitter *emitter, Op op, Kind operand_kind, LLVMValueRef *operands, Hints hints);
 
-// OP_CAST. An integer result is an i64 for TYPE_I64, and otherwise an i32.
+// OP_CAST. An integer result is an i64 for a wide type, and otherwise an i32.
 LLVMValueRef emit_cast(Emitter *emitter, Type to, Kind from, LLVMValueRef value);
 
 // a * b + c, rounded once.

@@ -14,7 +14,7 @@ static void add_dimension(Generator *generator, Mapping *mapping, Tensor *tensor
     if (mapping->axes[i] == axis)
       return;
   // Half-byte elements travel as bytes.
-  int together = type_bits(tensor->type) < 8 ? 2 : 1, inner = map->rank == 0 ? together : 1;
+  int together = type_per_byte(tensor->type), inner = map->rank == 0 ? together : 1;
   Expr *stride = placement_of(generator->kernel->memory, tensor)->strides.items[axis];
   stride = expr_multiply(context, stride, expr_integer(context, map->element_bytes));
   mapping->axes[map->rank] = axis;
@@ -32,7 +32,7 @@ const Mapping *mapping_of(Generator *generator, const Statement *s) {
   const Boxes *boxes = statement_boxes(s);
   mapping = NEW(generator->context, Mapping);
   mapping->map = NEW(generator->context, TensorMap);
-  *mapping->map = (TensorMap){.element_bytes = (int)larger(type_bits(access->tensor->type) / 8, 1),
+  *mapping->map = (TensorMap){.element_bytes = type_whole_bytes(access->tensor->type),
                               .swizzle_bytes = boxes->layout->swizzle_bytes};
   for (int i = 0; i < boxes->rank; i++)
     for (int axis = 0; axis < access->count; axis++)
@@ -62,7 +62,7 @@ void box_coordinates(Frame *corner, const Statement *s, const Mapping *mapping, 
                               expr_binary(context, OP_MAX, subscript, expr_integer(context, -FARTHEST)),
                               expr_integer(context, FARTHEST));
     Scalar value = scalar_resized(generator, *evaluate(corner, subscript), false);
-    coordinates[i] = scalar_value(generator, i == 0 && type_bits(access_of(s)->tensor->type) < 8
+    coordinates[i] = scalar_value(generator, i == 0 && type_is_packed(access_of(s)->tensor->type)
                                                  ? scalar_divide(generator, value, 2)
                                                  : value);
   }

@@ -36,7 +36,7 @@ Transfer shared_transfer(Frame *frame, const Tile *tile) {
 
 // The address units of so many elements.
 static int64_t units(Transfer transfer, int elements) {
-  return elements * larger(type_bits(transfer.type) / 8, 1);
+  return (int64_t)elements * type_whole_bytes(transfer.type);
 }
 
 static Access vector_holding(Transfer transfer, int r, int width) {
@@ -103,7 +103,7 @@ static Vectors full_vectors(Context *context, Transfer transfer) {
 
 // The base as an operand, and the rest as text to put after it.
 static LLVMValueRef address_operand(Generator *generator, Type type, Scalar address, const char **rest) {
-  if (type_bits(type) < 8)
+  if (type_is_packed(type))
     address = scalar_divide(generator, address, 2);
   if (address.offset > INT32_MAX / 2 || address.offset < INT32_MIN / 2 || !address.offset) {
     *rest = "";
@@ -150,7 +150,7 @@ static void load_vector(Generator *generator, Transfer transfer, Access access, 
   text_print(&text, ";");
   inline_ptx(generator, text_string(&text), generator->emitter->i32, words, count, false, operands, used,
              transfer.is_shared);
-  if (type_bits(transfer.type) < 8 && width == 1) {
+  if (type_is_packed(transfer.type) && width == 1) {
     Scalar shift = scalar_scaled(
         generator, scalar_resized(generator, scalar_modulo(generator, access.address, 2), false), 4);
     words[0] = numbered_binary(generator, LLVMLShr, words[0], scalar_value(generator, shift));

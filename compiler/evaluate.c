@@ -53,7 +53,7 @@ static HostTensor host_tensor(Context *context, const Tensor *parameter, const t
     host.shape[axis] = tensor->shape[axis];
     host.strides[axis] = tensor->strides ? tensor->strides[axis] : (int64_t)dense;
     dense *= (uint64_t)tensor->shape[axis];
-    dense += type_bits(host.type) == 4 ? dense % 2 : 0;
+    dense = round_up(dense, type_per_byte(host.type));
   }
   return host;
 }

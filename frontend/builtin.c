@@ -147,6 +147,8 @@ Expr *builtin_constant(OpFrame *frame, const char *name) {
 }
 
 void builtin_offer(Nearest *nearest) {
+  nearest_offer(nearest, "bits");
+  nearest_offer(nearest, "from_bits");
   for (int i = 0; i < COUNT_OF(builtins); i++)
     nearest_offer(nearest, builtins[i].name);
 }

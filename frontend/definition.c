@@ -46,7 +46,7 @@ bool lower_stored_type(OpFrame *frame, const OpStatement *statement, const Tenso
                   "it is declared here; to round its value first, write a cast");
     return false;
   }
-  if (type_bits(written.type) < 8) {
+  if (type_is_packed(written.type)) {
     refuse_at(frame, statement->type.place, "4-bit types are for inputs only");
     return false;
   }
@@ -139,8 +139,10 @@ static bool becomes_value(OpFrame *frame, NameBinding *binding, Operand value) {
   binding->kind = BOUND_VALUE;
   binding->what = is_size ? "a size" : "a scalar";
   binding->value = value;
-  if (tensor->declared)
+  if (tensor->declared) {
     binding->value.expr = expr_cast(frame->context, tensor->type, value.expr);
+    binding->value.stored = (DeclaredType){tensor->type, true};
+  }
   binding->tensor = NULL;
   return true;
 }

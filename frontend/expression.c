@@ -161,7 +161,7 @@ static Expr *arithmetic(OpFrame *frame, const SyntaxNode *node, Operand left, Op
 }
 
 static Operand joined(Expr *e, Operand left, Operand right) {
-  return (Operand){e, (Known)larger(left.known, right.known), NULL};
+  return (Operand){.expr = e, .known = (Known)larger(left.known, right.known)};
 }
 
 // `last` gets the rightmost operand, which the next link of a chain compares again.
@@ -250,7 +250,7 @@ static Operand lower_unary(OpFrame *frame, NameScope scope, const SyntaxNode *no
     e = refuse_float_bits(frame, node, node->left);
   else
     e = expr_unary(context, e->kind == KIND_BOOL ? OP_NOT : OP_BIT_NOT, e);
-  return (Operand){e, value.known, NULL};
+  return (Operand){.expr = e, .known = value.known};
 }
 
 static Operand lower_node(OpFrame *frame, NameScope scope, const SyntaxNode *node) {

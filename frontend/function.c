@@ -46,12 +46,14 @@ static NameScope bind_parameters(Context *context, NameScope home, const Declara
 // Equal for calls that must expand to the same value.
 static const char *call_key(OpFrame *frame, const Declaration *function, const Operand *arguments) {
   int count = function->names.count;
-  uintptr_t *parts = NEW_ARRAY(frame->context, uintptr_t, count + 1);
+  uintptr_t *parts = NEW_ARRAY(frame->context, uintptr_t, 2 * count + 1);
   // An Expr is aligned to 8 bytes, which leaves three bits for the rest of a Operand.
-  for (int i = 0; i < count; i++)
+  for (int i = 0; i < count; i++) {
     parts[i] = (uintptr_t)arguments[i].expr + (arguments[i].lone ? 4 : 0) + arguments[i].known;
+    parts[count + 1 + i] = arguments[i].stored.declared ? arguments[i].stored.type : TYPE_COUNT;
+  }
   parts[count] = (uintptr_t)function;
-  return words_intern_bytes(&frame->call_keys, parts, sizeof *parts * (size_t)(count + 1));
+  return words_intern_bytes(&frame->call_keys, parts, sizeof *parts * (size_t)(2 * count + 1));
 }
 
 static Operand expand(OpFrame *frame, NameScope home, const Declaration *function, const Operand *arguments,
@@ -83,8 +85,8 @@ static Operand call_cast(OpFrame *frame, NameScope scope, const SyntaxNode *node
   if (!check_arity(frame, node, 1, NULL) || !arguments)
     return (Operand){0};
   Expr *e = arguments[0].expr;
-  return (Operand){storage.declared ? expr_cast(frame->context, storage.type, e) : e, arguments[0].known,
-                   NULL};
+  return stored_value(frame, storage.declared ? expr_cast(frame->context, storage.type, e) : e,
+                      arguments[0].known, storage);
 }
 
 // A draw is made on the device, like a read, even if its arguments are constants.
@@ -163,6 +165,10 @@ Operand lower_call(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   // An op cannot be meant here, so one named gelu leaves the built-in in sight.
   if (type_named(node->name) != TYPE_COUNT)
     return call_cast(frame, scope, node, (DeclaredType){type_named(node->name), true});
+  if (!strcmp(node->name, "bits"))
+    return check_arity(frame, node, 1, NULL) ? lower_bits(frame, scope, node) : (Operand){0};
+  if (!strcmp(node->name, "from_bits"))
+    return check_arity(frame, node, 2, NULL) ? lower_from_bits(frame, scope, node) : (Operand){0};
   if (builtin_arity(node->name))
     return call_builtin(frame, scope, node);
   return refuse_callee(frame, scope, node);

@@ -52,7 +52,8 @@ Indices open_indices(OpFrame *frame, NameScope *scope, SyntaxNodes binders) {
     index->symbol = expr_symbol(context, symbol);
     PUSH(context, indices, index);
     Local *local = NEW(context, Local);
-    *local = (Local){binder->name, {index->symbol, KNOWN_PER_ELEMENT, index}, scope->locals};
+    *local = (Local){
+        binder->name, {.expr = index->symbol, .known = KNOWN_PER_ELEMENT, .lone = index}, scope->locals};
     scope->locals = local;
   }
   return indices;
@@ -247,7 +248,7 @@ Operand lower_read(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
     read->place = node->place;
   if (fallback)
     read = expr_select(context, read_in_range(context, tensor, subscripts), read, fallback);
-  return (Operand){read, KNOWN_PER_ELEMENT, NULL};
+  return stored_value(frame, read, KNOWN_PER_ELEMENT, (DeclaredType){tensor->type, tensor->declared});
 }
 
 static Operand lower_term(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
@@ -278,5 +279,5 @@ Operand lower_reduction(OpFrame *frame, NameScope scope, const SyntaxNode *node)
   Exprs symbols = settle_indices(context, indices, parts, COUNT_OF(parts));
   Expr *value = rank ? ranked_reduction(context, node->reducer, symbols, parts[0], parts[1], rank)
                      : expr_reduce(context, node->reducer, symbols, parts[0], parts[1]);
-  return (Operand){value, KNOWN_PER_ELEMENT, NULL};
+  return (Operand){.expr = value, .known = KNOWN_PER_ELEMENT};
 }

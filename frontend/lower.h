@@ -26,17 +26,18 @@ typedef struct {
   Expr *other_extent, *least_extent;
 } Index;
 
-typedef struct {
-  Expr *expr; // NULL if failed
-  Known known;
-  Index *lone; // if it is an index and nothing more, in parentheses or passed through functions
-} Operand;
-
 // Where a type is meant. A call leaves a setting undeclared if only undeclared tensors meet it.
 typedef struct {
   Type type;
   bool declared;
 } DeclaredType;
+
+typedef struct {
+  Expr *expr; // NULL if failed
+  Known known;
+  Index *lone;         // if it is an index and nothing more, in parentheses or passed through functions
+  DeclaredType stored; // whose bits it has; declared only if it is a read, a scalar input or a cast
+} Operand;
 
 typedef enum { BOUND_FAILED, BOUND_TYPE, BOUND_VALUE, BOUND_TENSOR, BOUND_FUNCTION } BoundTo;
 
@@ -165,6 +166,14 @@ void refuse_two_way(OpFrame *frame, const SyntaxNode *node);
 Operand lower_call(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 // Checks what can be checked without arguments.
 void check_function(OpFrame *frame, NameScope home, const Declaration *function);
+
+// bits.c
+
+// `e` as a value of this type, or of the op's own type for its kind if none is declared.
+Operand stored_value(const OpFrame *frame, Expr *e, Known known, DeclaredType storage);
+// Each is given a call with the right number of arguments.
+Operand lower_bits(OpFrame *frame, NameScope scope, const SyntaxNode *node);
+Operand lower_from_bits(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 
 // builtin.c
 

@@ -61,7 +61,8 @@ static Exprs bind_sizes(OpFrame *frame, Identifiers sizes, NameBindings given) {
   EACH (size, sizes) {
     const NameBinding *fixed = find_given(given, size->word);
     Symbol symbol = {.role = SYMBOL_SIZE, .name = size->word, .type = TYPE_I64, .place = size->place};
-    Operand value = {fixed ? fixed->value.expr : expr_symbol(context, symbol), KNOWN_FROM_SIZES, NULL};
+    Operand value = {.expr = fixed ? fixed->value.expr : expr_symbol(context, symbol),
+                     .known = KNOWN_FROM_SIZES};
     if (!fixed)
       PUSH(context, symbols, value.expr);
     bind_name(frame, (NameBinding){.name = *size, .what = "a size", .kind = BOUND_VALUE, .value = value});
@@ -108,7 +109,7 @@ static Tensor *create_parameter(OpFrame *frame, const OpParameter *parameter, Te
   int failures = frame->lowering->failures;
   const char *name = parameter->name.word;
   DeclaredType storage;
-  if (lower_type(frame, parameter->type, &storage) && role == TENSOR_OUTPUT && type_bits(storage.type) < 8)
+  if (lower_type(frame, parameter->type, &storage) && role == TENSOR_OUTPUT && type_is_packed(storage.type))
     refuse_at(frame, parameter->type.place, "'%s' cannot be %s: 4-bit types are for inputs only", name,
               type_name(storage.type));
   if (parameter->shape.count > MAX_RANK)
@@ -160,7 +161,8 @@ static void bind_input(OpFrame *frame, const OpParameter *parameter, NameBinding
   } else if (tensor) {
     tensor->fallback = parameter->fallback ? lower_default(frame, parameter, tensor->type) : NULL;
     binding.kind = BOUND_VALUE;
-    binding.value = (Operand){tensor->symbol, KNOWN_AT_LAUNCH, NULL};
+    binding.value =
+        stored_value(frame, tensor->symbol, KNOWN_AT_LAUNCH, (DeclaredType){tensor->type, tensor->declared});
   }
   if (tensor)
     PUSH(context, frame->program->parameters, tensor);

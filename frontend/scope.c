@@ -117,10 +117,13 @@ bool find_type(const OpFrame *frame, NameScope scope, const char *name, Declared
 
 static const char *type_meant_by(const char *name) {
   static const char *const others[][2] = {
-      {"float", "f32"},  {"float32", "f32"},   {"fp32", "f32"},  {"double", "f64"}, {"float64", "f64"},
-      {"half", "f16"},   {"float16", "f16"},   {"fp16", "f16"},  {"int", "i32"},    {"int32", "i32"},
-      {"int64", "i64"},  {"long", "i64"},      {"int16", "i16"}, {"int8", "i8"},    {"uint8", "u8"},
-      {"fp8", "f8e4m3"}, {"bfloat16", "bf16"}, {"f8", "f8e4m3"}};
+      {"float", "f32"}, {"fp32", "f32"},    {"double", "f64"}, {"half", "f16"},  {"fp16", "f16"},
+      {"int", "i32"},   {"long", "i64"},    {"fp8", "f8e4m3"}, {"f8", "f8e4m3"}, {"fp4", "f4e2m1"},
+      {"f4", "f4e2m1"}, {"e8m0", "f8e8m0"}, {"u64", "i64"}};
+  for (Type type = 0; type < TYPE_COUNT; type++) {
+    if (type_info(type)->dtype && !strcmp(name, type_info(type)->dtype))
+      return type_name(type);
+  }
   for (int i = 0; i < COUNT_OF(others); i++) {
     if (!strcmp(name, others[i][0]))
       return others[i][1];
@@ -268,7 +271,8 @@ static Operand lower_bound_name(OpFrame *frame, const NameBinding *binding, cons
                       plural_ending(rank)),
         format_string(context, "read one element, '%s[...]'; only ops take whole tensors", name));
   binding->tensor->recurrent |= binding->tensor == frame->defining;
-  return (Operand){expr_read(context, binding->tensor, NULL), KNOWN_PER_ELEMENT, NULL};
+  return stored_value(frame, expr_read(context, binding->tensor, NULL), KNOWN_PER_ELEMENT,
+                      (DeclaredType){binding->tensor->type, binding->tensor->declared});
 }
 
 Operand lower_name(OpFrame *frame, NameScope scope, const SyntaxNode *node) {

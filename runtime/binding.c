@@ -50,7 +50,7 @@ static tsl_status check_tensor(const Binding *binding, const tsl_parameter *para
   const char *name = parameter->name;
   if (tensor->type != parameter->type)
     return WRONG_ARGUMENT(binding, "%s has type %s, but must have type %s", name,
-                          (unsigned)tensor->type <= TSL_BOOL ? type_name((Type)tensor->type) : "unknown",
+                          (unsigned)tensor->type < TYPE_COUNT ? type_name((Type)tensor->type) : "unknown",
                           type_name((Type)parameter->type));
   if (tensor->rank != parameter->rank) {
     describe_failure(binding->error, TSL_ERROR_ARGUMENT, "%s has rank %d, but must have rank %d", name,

@@ -57,7 +57,9 @@ __attribute__((noinline)) static int64_t run_float(Opcode opcode, int64_t first,
   case CODE_TO_FLOAT: return bits_of_real((double)first);
   case CODE_FLOAT_TO_INTEGER: return integer_from_real(a);
   case CODE_FLOAT_TO_TYPE:
-    return second >= TYPE_F64 && second <= TYPE_F8E5M2 ? bits_of_real(round_to_type((Type)second, a)) : first;
+    return (uint64_t)second < TYPE_COUNT && type_kind((Type)second) == KIND_FLOAT
+               ? bits_of_real(round_to_type((Type)second, a))
+               : first;
   case CODE_FLOAT_LESS: return a < b;
   case CODE_FLOAT_LESS_EQUAL: return a <= b;
   case CODE_FLOAT_EQUAL: return a == b;

@@ -3,6 +3,7 @@
 #include "runtime/plan.h"
 #include "runtime/report.h"
 #include "support/hash.h"
+#include "support/number.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -135,7 +136,7 @@ static void transfer_facts(Serialiser *transfer, tsl_parameter *facts) {
   memcpy(&default_bits, &facts->default_real, sizeof default_bits);
   transfer_string(transfer, &facts->name);
   transfer_bounded(transfer, &role, TSL_OUTPUT);
-  transfer_bounded(transfer, &type, TSL_BOOL);
+  transfer_bounded(transfer, &type, TYPE_COUNT - 1);
   transfer_bounded(transfer, &facts->rank, TSL_MAX_RANK);
   transfer_bounded(transfer, &has_default, 1);
   transfer_long(transfer, &default_bits);

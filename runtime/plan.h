@@ -12,7 +12,7 @@
 #include "runtime/code.h"
 #include "tessel/runtime.h"
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define FORMAT_HEADER_BYTES 24
 // Machine code is aligned to this within a file, and so must the file be in memory.
 #define FORMAT_ALIGNMENT 16

@@ -9,15 +9,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert((int)TSL_BOOL == (int)TYPE_BOOL && TSL_BOOL + 1 == TYPE_COUNT, "tsl_type must mirror Type");
+_Static_assert((int)TSL_BOOL == (int)TYPE_BOOL && TSL_F8E8M0 + 1 == TYPE_COUNT, "tsl_type must mirror Type");
 _Static_assert(_Alignof(max_align_t) >= FORMAT_ALIGNMENT, "malloc must align a module's bytes");
 
 const char *tsl_type_name(tsl_type type) {
-  return (unsigned)type <= TSL_BOOL ? type_name((Type)type) : "unknown";
+  return (unsigned)type < TYPE_COUNT ? type_name((Type)type) : "unknown";
 }
 
 int tsl_type_bits(tsl_type type) {
-  return (unsigned)type <= TSL_BOOL ? type_bits((Type)type) : 0;
+  return (unsigned)type < TYPE_COUNT ? type_bits((Type)type) : 0;
+}
+
+const char *tsl_type_dtype(tsl_type type) {
+  return (unsigned)type < TYPE_COUNT ? type_info((Type)type)->dtype : NULL;
+}
+
+int tsl_type_dlpack_code(tsl_type type) {
+  for (int code = 0; code <= UINT8_MAX && type != TSL_UNKNOWN_TYPE; code++)
+    if (tsl_type_from_dlpack(code, tsl_type_bits(type), 1) == type)
+      return code;
+  return -1;
 }
 
 static tsl_status adopt_bytes(void *bytes, size_t size, tsl_module **module, tsl_error *error) {

@@ -24,6 +24,10 @@ typedef struct tsl_device tsl_device;
 TSL_API const char *tsl_type_name(tsl_type type);
 // Bits in memory; a bool takes 8.
 TSL_API int tsl_type_bits(tsl_type type);
+// As NumPy and PyTorch spell it, such as "bfloat16"; NULL if they have no such type.
+TSL_API const char *tsl_type_dtype(tsl_type type);
+// Its DLDataTypeCode, or -1.
+TSL_API int tsl_type_dlpack_code(tsl_type type);
 
 // ---- Modules
 

@@ -26,6 +26,10 @@ typedef enum tsl_type {
   TSL_I4, // two to a byte along the last axis, low half first
   TSL_U4,
   TSL_BOOL, // one byte, 0 or 1
+  TSL_U16,
+  TSL_U32,
+  TSL_F4E2M1, // two to a byte too
+  TSL_F8E8M0, // a power of two
   TSL_UNKNOWN_TYPE = 255
 } tsl_type;
 
@@ -35,8 +39,8 @@ typedef struct tsl_tensor {
   tsl_type type;
   int32_t rank;
   const int64_t *shape;
-  // In elements (half bytes for i4 and u4); 0 and negative strides are fine. NULL means dense and row-major,
-  // where each row of i4 or u4 starts on a byte.
+  // In elements (half bytes for 4-bit types); 0 and negative strides are fine. NULL means dense and
+  // row-major, where each row of a 4-bit type starts on a byte.
   const int64_t *strides;
 } tsl_tensor;
 
@@ -72,9 +76,10 @@ typedef struct tsl_error {
 // The type that the fields of a DLDataType name, or TSL_UNKNOWN_TYPE.
 static inline tsl_type tsl_type_from_dlpack(int code, int bits, int lanes) {
   // DLDataTypeCode and bits, in the order of tsl_type. Numbers, because older DLPack headers lack some names.
-  static const uint8_t known[][2] = {{2, 64}, {2, 32}, {2, 16}, {4, 16}, {10, 8}, {12, 8}, {0, 64},
-                                     {0, 32}, {0, 16}, {0, 8},  {1, 8},  {0, 4},  {1, 4},  {6, 8}};
-  for (int type = TSL_F64; type <= TSL_BOOL; type++)
+  static const uint8_t known[][2] = {{2, 64}, {2, 32}, {2, 16}, {4, 16}, {10, 8}, {12, 8},
+                                     {0, 64}, {0, 32}, {0, 16}, {0, 8},  {1, 8},  {0, 4},
+                                     {1, 4},  {6, 8},  {1, 16}, {1, 32}, {17, 4}, {14, 8}};
+  for (int type = TSL_F64; type < (int)(sizeof known / sizeof *known); type++)
     if (lanes == 1 && known[type][0] == code && known[type][1] == bits)
       return (tsl_type)type;
   return TSL_UNKNOWN_TYPE;

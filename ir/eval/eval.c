@@ -154,7 +154,10 @@ static void run_definition(Evaluator *evaluator, const Definition *definition) {
   if (storage->count)
     fill_storage(evaluator, storage, definition);
   free_buffers_from(evaluator, storage->rests ? lasting_buffers + 1 : lasting_buffers);
-  if (!tensor->declared && tensor->role == TENSOR_INTERMEDIATE)
+  // What has the type already is only moved, so an infinity in a type that saturates stays.
+  if ((!tensor->declared && tensor->role == TENSOR_INTERMEDIATE) ||
+      (!definition->targets.count && type_info(tensor->type)->saturates &&
+       float_type_of(definition->value) == tensor->type))
     return;
   for (int64_t position = 0; position < storage->count; position++) {
     Value exact = storage->values[position], *value = &storage->values[position];

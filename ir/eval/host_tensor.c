@@ -36,34 +36,34 @@ int64_t host_tensor_offset(const HostTensor *tensor, int64_t position) {
 }
 
 static uint8_t *byte_of(const HostTensor *tensor, int64_t offset) {
-  int bits = type_bits(tensor->type);
-  return (uint8_t *)tensor->data + (bits == 4 ? floor_divide(offset, 2) : offset * (bits / 8));
+  return (uint8_t *)tensor->data +
+         floor_divide(offset, type_per_byte(tensor->type)) * type_whole_bytes(tensor->type);
+}
+
+// Of the element's lowest bit, in its first byte.
+static int shift_of(const HostTensor *tensor, int64_t offset) {
+  return (int)floor_modulo(offset, type_per_byte(tensor->type)) * type_bits(tensor->type);
+}
+
+// Hosts with CUDA are little-endian.
+static uint64_t bytes_at(const HostTensor *tensor, int64_t offset) {
+  uint64_t bits = 0;
+  memcpy(&bits, byte_of(tensor, offset), (size_t)type_whole_bytes(tensor->type));
+  return bits;
 }
 
 Value host_tensor_load(const HostTensor *tensor, int64_t offset) {
-  int width = type_bits(tensor->type);
-  uint64_t bits = 0;
-  if (width == 4)
-    bits = (*byte_of(tensor, offset) >> (4 * floor_modulo(offset, 2))) & 0xF;
-  else
-    memcpy(&bits, byte_of(tensor, offset), (size_t)width / 8); // hosts with CUDA are little-endian
-  if (type_kind(tensor->type) == KIND_FLOAT)
-    return (Value){.real = float_from_bits(tensor->type, bits)};
-  if (tensor->type == TYPE_BOOL)
-    return (Value){.integer = bits != 0};
-  uint64_t sign = type_lowest(tensor->type) < 0 ? (uint64_t)1 << (width - 1) : 0;
-  return (Value){.integer = (int64_t)((bits ^ sign) - sign)};
+  return value_from_bits(tensor->type, bytes_at(tensor, offset) >> shift_of(tensor, offset));
 }
 
 void host_tensor_store(const HostTensor *tensor, int64_t offset, Kind kind, Value value) {
-  value = value_convert(tensor->type, kind, value);
+  if (kind != KIND_FLOAT || type_kind(tensor->type) != KIND_FLOAT)
+    value = value_convert(tensor->type, kind, value);
   uint64_t bits = type_kind(tensor->type) == KIND_FLOAT ? float_to_bits(tensor->type, value.real)
                                                         : (uint64_t)value.integer;
-  uint8_t *byte = byte_of(tensor, offset);
-  if (type_bits(tensor->type) == 4) {
-    int shift = 4 * (int)floor_modulo(offset, 2);
-    *byte = (uint8_t)((*byte & ~(0xFU << shift)) | ((bits & 0xF) << shift));
-  } else {
-    memcpy(byte, &bits, (size_t)type_bits(tensor->type) / 8);
+  if (type_is_packed(tensor->type)) {
+    uint64_t own = (((uint64_t)1 << type_bits(tensor->type)) - 1) << shift_of(tensor, offset);
+    bits = (bytes_at(tensor, offset) & ~own) | (bits << shift_of(tensor, offset) & own);
   }
+  memcpy(byte_of(tensor, offset), &bits, (size_t)type_whole_bytes(tensor->type));
 }

@@ -328,6 +328,8 @@ static Value apply(Evaluator *evaluator, Node *node) {
   case OP_AND: return a.integer ? evaluate_node(evaluator, operands[1]) : a;
   case OP_OR: return a.integer ? a : evaluate_node(evaluator, operands[1]);
   case OP_CAST: return store_as(evaluator, node->e->type, kind, a);
+  case OP_BITS:
+  case OP_FROM_BITS: return conversion_apply(node->e, a);
   case OP_EXP_BELOW:
     return (Value){
         .real = exp_below(a.real, evaluate_node(evaluator, operands[1]).real, operands[2]->value.real)};

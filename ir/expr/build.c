@@ -2,6 +2,8 @@
 #include "ir/expr/private.h"
 #include "ir/expr/random.h"
 
+#include <math.h>
+
 static Expr *intern_unary(Context *context, Op op, Kind kind, Expr *operand) {
   return intern(context, &(Expr){.op = op, .kind = kind, .count = 1, .operands = &operand});
 }
@@ -183,9 +185,8 @@ Expr *expr_select(Context *context, Expr *condition, Expr *then, Expr *otherwise
   return intern(context, &(Expr){.op = OP_SELECT, .kind = kind, .count = 3, .operands = operands});
 }
 
-// The narrowest type that a float is known to be a value of.
-static Type float_type_of(const Expr *e) {
-  if (e->op == OP_CAST)
+Type float_type_of(const Expr *e) {
+  if (e->op == OP_CAST || e->op == OP_FROM_BITS)
     return e->type;
   if (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR)
     return e->symbol->type;
@@ -199,12 +200,18 @@ static bool cast_changes_nothing(Type type, const Expr *e) {
     return false;
   if (e->kind == KIND_INTEGER)
     return e->bounds.low >= type_lowest(type) && e->bounds.high <= type_highest(type);
-  return float_type_of(e) == type || type_bits(float_type_of(e)) < type_bits(type) || type == TYPE_F64;
+  return type_holds(type, float_type_of(e));
+}
+
+static Expr *intern_conversion(Context *context, Op op, Kind kind, Type type, Expr *operand) {
+  return intern(context, &(Expr){.op = op, .kind = kind, .count = 1, .operands = &operand, .type = type});
 }
 
 Expr *expr_cast(Context *context, Type type, Expr *operand) {
-  if (operand->kind == KIND_BOOL)
+  if (operand->kind == KIND_BOOL && type_has_zero(type))
     return expr_widen(context, type_kind(type), operand);
+  if (operand->kind == KIND_BOOL)
+    operand = expr_widen(context, KIND_FLOAT, operand);
   if (type == TYPE_BOOL)
     return expr_binary(context, OP_NOT_EQUAL, operand, expr_zero(context, operand->kind));
   if (operand->op == OP_CONSTANT)
@@ -212,9 +219,46 @@ Expr *expr_cast(Context *context, Type type, Expr *operand) {
                          value_convert(type, operand->kind, constant_value(operand)));
   if (cast_changes_nothing(type, operand))
     return operand;
-  return intern(
-      context,
-      &(Expr){.op = OP_CAST, .kind = type_kind(type), .count = 1, .operands = &operand, .type = type});
+  return intern_conversion(context, OP_CAST, type_kind(type), type, operand);
+}
+
+static Expr *low_bits(Context *context, Type type, Expr *e) {
+  if (type_bits(type) == 64)
+    return e;
+  int64_t mask = ((int64_t)1 << type_bits(type)) - 1;
+  return e->bounds.low >= 0 && e->bounds.high <= mask
+             ? e
+             : expr_binary(context, OP_BIT_AND, e, expr_integer(context, mask));
+}
+
+Expr *expr_bits(Context *context, Type type, Expr *operand) {
+  if (type_kind(type) != KIND_FLOAT)
+    return low_bits(context, type, expr_widen(context, KIND_INTEGER, expr_cast(context, type, operand)));
+  if (operand->op == OP_FROM_BITS && operand->type == type)
+    return low_bits(context, type, operand->operands[0]);
+  if (type_info(type)->saturates) // or an infinity would keep its bits
+    operand = expr_cast(context, type, operand);
+  else if (operand->op == OP_CAST && operand->type == type)
+    operand = operand->operands[0];
+  operand = expr_widen(context, KIND_FLOAT, operand);
+  if (operand->op == OP_CONSTANT)
+    return expr_integer(context, (int64_t)float_to_bits(type, operand->real));
+  return intern_conversion(context, OP_BITS, KIND_INTEGER, type, operand);
+}
+
+Expr *expr_from_bits(Context *context, Type type, Expr *operand) {
+  operand = expr_widen(context, KIND_INTEGER, operand);
+  // All constant NaNs are one node, which would lose the bits.
+  if (operand->op == OP_CONSTANT &&
+      (type_kind(type) != KIND_FLOAT || !isnan(float_from_bits(type, (uint64_t)operand->integer))))
+    return expr_constant(context, type_kind(type), value_from_bits(type, (uint64_t)operand->integer));
+  if (type_kind(type) == KIND_FLOAT)
+    return intern_conversion(context, OP_FROM_BITS, KIND_FLOAT, type, operand);
+  if (!type_info(type)->is_signed || type_bits(type) == 64)
+    return expr_cast(context, type, low_bits(context, type, operand));
+  Expr *sign = expr_integer(context, -type_lowest(type));
+  return expr_subtract(context, expr_binary(context, OP_BIT_XOR, low_bits(context, type, operand), sign),
+                       sign);
 }
 
 static Expr *build_like(Context *context, Expr *like, Expr *const *operands) {
@@ -227,6 +271,8 @@ static Expr *build_like(Context *context, Expr *like, Expr *const *operands) {
   case OP_SCAN: return expr_scan(context, operands[0], operands[1], operands[2], operands[3], like->backward);
   case OP_SELECT: return expr_select(context, operands[0], operands[1], operands[2]);
   case OP_CAST: return expr_cast(context, like->type, operands[0]);
+  case OP_BITS: return expr_bits(context, like->type, operands[0]);
+  case OP_FROM_BITS: return expr_from_bits(context, like->type, operands[0]);
   case OP_EXP_BELOW: return expr_exp_below(context, operands[0], operands[1], operands[2]->real);
   case OP_RANDOM:
   case OP_NORMAL: return expr_draw(context, like->op, (Exprs){(Expr **)operands, like->count, like->count});

@@ -36,7 +36,9 @@ static uint64_t payload(const Expr *e) {
   case OP_READ: return (uintptr_t)e->tensor;
   case OP_REDUCE: return e->reducer;
   case OP_SCAN: return e->backward;
-  case OP_CAST: return e->type;
+  case OP_CAST:
+  case OP_BITS:
+  case OP_FROM_BITS: return e->type;
   default: return e->is_atom;
   }
 }

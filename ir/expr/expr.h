@@ -17,11 +17,13 @@ typedef VECTOR(Expr *) Exprs;
 typedef enum {
   OP_CONSTANT,
   OP_SYMBOL,
-  OP_READ,   // tensor[operands]. Out of range: an error to the evaluator, 0 in compiled code.
-  OP_REDUCE, // operands: term, condition, then the bound indices
-  OP_SCAN,   // operands: step, initial, carry, index (see expr_scan)
-  OP_SELECT, // operands: condition, then, otherwise; only the chosen one counts as evaluated
-  OP_CAST,   // rounds or saturates to `type`; the result has that type's kind
+  OP_READ,      // tensor[operands]. Out of range: an error to the evaluator, 0 in compiled code.
+  OP_REDUCE,    // operands: term, condition, then the bound indices
+  OP_SCAN,      // operands: step, initial, carry, index (see expr_scan)
+  OP_SELECT,    // operands: condition, then, otherwise; only the chosen one counts as evaluated
+  OP_CAST,      // rounds or saturates to `type`; the result has that type's kind
+  OP_BITS,      // those of a float that is cast to `type`: see expr_bits
+  OP_FROM_BITS, // the float of `type` whose bits are the low ones of an integer
   OP_TO_FLOAT,
   OP_TO_INTEGER, // from bool
   OP_ADD,
@@ -170,6 +172,11 @@ static inline bool expr_holds(const Expr *e, Op op) {
   return e->ops.words[op / 64] >> op % 64 & 1;
 }
 
+// Whether it is a cast, or goes to or from bits; only those have a `type`.
+static inline bool is_conversion(const Expr *e) {
+  return e->op == OP_CAST || e->op == OP_BITS || e->op == OP_FROM_BITS;
+}
+
 const char *op_name(Op op);
 const char *reducer_name(Reducer reducer);
 
@@ -185,6 +192,12 @@ Expr *expr_unary(Context *context, Op op, Expr *operand);
 Expr *expr_binary(Context *context, Op op, Expr *left, Expr *right);
 Expr *expr_select(Context *context, Expr *condition, Expr *then, Expr *otherwise);
 Expr *expr_cast(Context *context, Type type, Expr *operand);
+// The narrowest type that a float is known to be a value of.
+Type float_type_of(const Expr *e);
+// The bits of the operand cast to `type`, as an unsigned integer; the 64th counts as the sign of an i64.
+Expr *expr_bits(Context *context, Type type, Expr *operand);
+// The value of `type` whose bits are the low ones of the operand.
+Expr *expr_from_bits(Context *context, Type type, Expr *operand);
 Expr *expr_exp_below(Context *context, Expr *x, Expr *top, double scale);
 // Widens a bool to an integer or float, or an integer to a float.
 Expr *expr_widen(Context *context, Kind kind, Expr *operand);

@@ -16,6 +16,8 @@ static const OpInfo ops[OP_COUNT] = {
     [OP_SCAN] = {.name = "scan"},
     [OP_SELECT] = {.name = "where"},
     [OP_CAST] = {.name = "cast"},
+    [OP_BITS] = {.name = "bits"},
+    [OP_FROM_BITS] = {.name = "from_bits"},
     [OP_TO_FLOAT] = {"float", 1, NUMBERS, CALL},
     [OP_TO_INTEGER] = {"integer", 1, KIND_BOOL, KIND_INTEGER, CALL},
     [OP_ADD] = {"add", 2, NUMBERS, "+", PRECEDENCE_SUM, .commutes = true},
@@ -218,6 +220,21 @@ Value value_convert(Type type, Kind kind, Value value) {
     return (Value){.real = round_to_type(type, kind == KIND_FLOAT ? value.real : (double)value.integer)};
   int64_t whole = kind == KIND_FLOAT ? cut_to_integer(value.real) : value.integer;
   return (Value){.integer = larger(type_lowest(type), smaller(whole, type_highest(type)))};
+}
+
+Value value_from_bits(Type type, uint64_t bits) {
+  if (type_kind(type) == KIND_FLOAT)
+    return (Value){.real = float_from_bits(type, bits)};
+  int64_t integer = integer_from_bits(type, bits);
+  return (Value){.integer = type_kind(type) == KIND_BOOL ? integer != 0 : integer};
+}
+
+Value conversion_apply(const Expr *e, Value value) {
+  switch (e->op) {
+  case OP_BITS: return (Value){.integer = (int64_t)float_to_bits(e->type, value.real)};
+  case OP_FROM_BITS: return value_from_bits(e->type, (uint64_t)value.integer);
+  default: return value_convert(e->type, e->operands[0]->kind, value);
+  }
 }
 
 double exp_below(double x, double top, double scale) {

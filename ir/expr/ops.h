@@ -46,6 +46,9 @@ typedef union {
 Value op_apply(Op op, Kind kind, Value a, Value b);
 // Rounds or saturates.
 Value value_convert(Type type, Kind kind, Value value);
+Value value_from_bits(Type type, uint64_t bits);
+// What a node that is a conversion makes of its operand's value.
+Value conversion_apply(const Expr *e, Value value);
 double exp_below(double x, double top, double scale);
 
 Expr *expr_constant(Context *context, Kind kind, Value value);

@@ -184,7 +184,17 @@ static Expr *build_call(Parser *parser, Token name, Exprs arguments) {
   fail(context, name.place, "there is no function `%s` of %d arguments", name.text, arguments.count);
 }
 
+static Expr *parse_bits(Parser *parser, bool is_from) {
+  Type type = parse_type(parser);
+  parser_expect(parser, ",");
+  Expr *operand = is_from ? parse_expr_of(parser, KIND_INTEGER) : parse_expr(parser);
+  parser_expect(parser, ")");
+  return (is_from ? expr_from_bits : expr_bits)(parser->context, type, operand);
+}
+
 static Expr *parse_call(Parser *parser, Token name) {
+  if (!strcmp(name.text, op_name(OP_BITS)) || !strcmp(name.text, op_name(OP_FROM_BITS)))
+    return parse_bits(parser, !strcmp(name.text, op_name(OP_FROM_BITS)));
   if (!strcmp(name.text, "scan") || !strcmp(name.text, "backward_scan"))
     return parse_scan(parser, name.text[0] == 'b', name.place);
   Exprs arguments = {0};

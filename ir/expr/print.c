@@ -159,7 +159,9 @@ static WrittenNode *node_of(ExprWriter *writer, const Expr *e) {
     add_part(writer, node, 1, &e->operands[i], 1);
   if (op_info(e->op)->commutes)
     qsort(node->parts.items, (size_t)node->parts.count, sizeof(WrittenPart), compare_parts);
-  node->key = hash_string(hash_mix(1, (uint64_t)node->constant), own_word(writer, e));
+  node->key =
+      hash_string(hash_mix(1, e->op == OP_BITS || e->op == OP_FROM_BITS ? e->type : (uint64_t)node->constant),
+                  own_word(writer, e));
   EACH (part, node->parts)
     node->key = hash_mix(node->key, part->key);
   node->leading = e->op == OP_READ || !node->parts.count ? own_word(writer, e)
@@ -299,6 +301,8 @@ static void write_body(ExprWriter *writer, const WrittenNode *node) {
       write_reduction(writer, node);
     else if (e->op == OP_SCAN)
       write_scan(writer, node);
+    else if (e->op == OP_BITS || e->op == OP_FROM_BITS)
+      write_operands(writer, node, format_string(writer->context, "(%s, ", type_name(e->type)), ")");
     else if (e->op != OP_SYMBOL)
       write_operands(writer, node, e->op == OP_READ ? "[" : "(", e->op == OP_READ ? "]" : ")");
   }

@@ -104,7 +104,9 @@ static Value evaluate_node(const Sampler *sampler, const Expr *e) {
   Value first = *value_of(sampler, e->operands[0]);
   switch (e->op) {
   case OP_SELECT: return *value_of(sampler, e->operands[first.integer ? 1 : 2]);
-  case OP_CAST: return value_convert(e->type, e->operands[0]->kind, first);
+  case OP_CAST:
+  case OP_BITS:
+  case OP_FROM_BITS: return conversion_apply(e, first);
   case OP_TO_FLOAT: return (Value){.real = (double)first.integer};
   case OP_TO_INTEGER: return first;
   default: return op_apply(e->op, e->operands[0]->kind, first, *value_of(sampler, e->operands[e->count - 1]));

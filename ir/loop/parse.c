@@ -160,7 +160,7 @@ static Definition *parse_definition(Parser *parser) {
 
 Program *program_parse(Context *context, const Source *source) {
   Parser parser = parser_start(context, source);
-  parse_version(&parser, "loop", 1);
+  parse_version(&parser, "loop", 2);
   Program *program = parse_interface(&parser);
   while (parser.token.kind != TOKEN_END)
     PUSH(context, program->definitions, parse_definition(&parser));

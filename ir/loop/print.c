@@ -1,6 +1,6 @@
 // Loop IR as text:
 //
-//   tessel loop 1
+//   tessel loop 2
 //   program example f32 default
 //   size N = axis 0 of X
 //   input X: bf16[N]
@@ -114,7 +114,7 @@ static void print_interface(Text *text, const Program *program) {
 }
 
 void program_print(Text *text, const Program *program) {
-  text_print(text, "tessel loop 1\n");
+  text_print(text, "tessel loop 2\n");
   print_interface(text, program);
   EACH (definition, program->definitions) {
     Printer own = printer_for(program, text);

@@ -290,6 +290,13 @@ static void write_body(TslWriter *writer, Expr *e) {
   case OP_CAST:
     write_list(writer, format_string(writer->context, "%s(", type_name(e->type)), e->operands, 1, ")");
     break;
+  case OP_BITS:
+    write_list(writer, format_string(writer->context, "bits(%s(", type_name(e->type)), e->operands, 1, "))");
+    break;
+  case OP_FROM_BITS:
+    write_list(writer, format_string(writer->context, "from_bits(%s, ", type_name(e->type)), e->operands, 1,
+               ")");
+    break;
   case OP_TO_INTEGER: write_list(writer, "i64(", e->operands, 1, ")"); break;
   case OP_TO_FLOAT:
     put(writer, "1.0 * ");

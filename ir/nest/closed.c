@@ -59,7 +59,9 @@ static int64_t attribute_of(const Closer *closer, const Expr *e) {
   case OP_READ: return 0;
   case OP_REDUCE: return e->reducer;
   case OP_SCAN: return e->backward;
-  case OP_CAST: return e->type;
+  case OP_CAST:
+  case OP_BITS:
+  case OP_FROM_BITS: return e->type;
   default: return e->is_atom;
   }
 }

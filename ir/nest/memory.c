@@ -228,7 +228,7 @@ bool has_unit_stride(Memory *memory, Tensor *tensor) {
 }
 
 int widest_vector(Memory *memory, Tensor *tensor) {
-  int element = (int)larger(type_bits(tensor->type) / 8, 1);
+  int element = type_whole_bytes(tensor->type);
   if (!has_unit_stride(memory, tensor))
     return element;
   const Placement *placement = placement_of(memory, tensor);

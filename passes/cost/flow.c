@@ -49,8 +49,8 @@ static Value evaluate(Flow *flow, Expr *e) {
     return data_value(flow, expr_zero(flow->context, e->kind));
   if (e->op == OP_SELECT)
     return evaluate(flow, e->operands[evaluate(flow, e->operands[0]).integer ? 1 : 2]);
-  if (e->op == OP_CAST)
-    return value_convert(e->type, e->operands[0]->kind, evaluate(flow, e->operands[0]));
+  if (is_conversion(e))
+    return conversion_apply(e, evaluate(flow, e->operands[0]));
   if (!op_info(e->op)->arity)
     return data_value(flow, e);
   Value first = evaluate(flow, e->operands[0]);

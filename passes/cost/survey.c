@@ -114,7 +114,7 @@ static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, 
     item->spread *= (int)llabs(step);
   item->gathered |= is_loaded ? axes & ~dense : 0;
   if (is_inner && is_loaded)
-    item->vector_bytes = (int)ceil_divide(type_bits(item->tensor->type), 8);
+    item->vector_bytes = type_whole_bytes(item->tensor->type);
   EACH_AXIS (axis, longest < 0 ? 0 : dense & ~axis_bit(longest)) {
     item->window |= axis_bit((int)axis);
     item->partners[axis] = (uint8_t)longest;

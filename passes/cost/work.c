@@ -43,6 +43,8 @@ static Work integer_work(const Expr *e) {
   const Expr *last = e->operands[e->count - 1];
   bool divides = (e->op == OP_FLOOR_DIVIDE || e->op == OP_MODULO) &&
                  !(last->op == OP_CONSTANT && !(last->integer & (last->integer - 1)));
+  if (e->op == OP_BITS)
+    return (Work){.arithmetic = type_bits(e->type) < 32};
   if (e->kind == KIND_BOOL)
     return (Work){.arithmetic = e->op == OP_AND || e->op == OP_NOT ? 0.25 : 1};
   if (e->counts)

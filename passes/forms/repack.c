@@ -21,7 +21,7 @@
 static Tensor *repackable_tensor(const Survey *survey, const char *name) {
   EACH (node, survey->indices->nodes)
     if ((*node)->op == OP_READ && strcmp((*node)->tensor->name, name) == 0)
-      return type_bits((*node)->tensor->type) >= 8 && !survey->nest->step ? (*node)->tensor : NULL;
+      return !type_is_packed((*node)->tensor->type) && !survey->nest->step ? (*node)->tensor : NULL;
   return NULL;
 }
 

@@ -74,8 +74,7 @@ void settle_compared_values(PieceGraph *graph) {
     Piece *piece = graph->pieces.items[at];
     Definition *definition = &piece->definition;
     settling = (Settling){graph, settling.compared, settling.simple, .piece = piece};
-    bool is_compared =
-        type_kind(definition->tensor->type) != KIND_FLOAT || table_get(&settling.compared, piece);
+    bool is_compared = type_is_coarse(definition->tensor->type) || table_get(&settling.compared, piece);
     definition->value = settle(&settling, definition->value, is_compared);
     if (definition->condition)
       definition->condition = settle(&settling, definition->condition, false);

@@ -268,7 +268,7 @@ static void keep_cast_type(Tensor *tensor, const Definition *definition) {
   const Expr *value = definition->value;
   if (tensor->role == TENSOR_INTERMEDIATE && !tensor->declared && !definition->step &&
       !definition->targets.count && value->op == OP_CAST && value->kind == KIND_INTEGER &&
-      type_bits(value->type) >= 8)
+      !type_is_packed(value->type))
     tensor->type = value->type;
 }
 

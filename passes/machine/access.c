@@ -80,7 +80,7 @@ static bool suits_tensor_map(Context *context, Kernel *kernel, Tensor *tensor) {
   if (!kernel->target->tma || !memory->assumes_layout || tensor->shape.count > MAX_BOX_RANK ||
       !has_unit_stride(memory, tensor) || placement_of(memory, tensor)->alignment < VECTOR_BYTES)
     return false;
-  if (type_bits(tensor->type) < 8 && widest_vector(memory, tensor) < VECTOR_BYTES)
+  if (type_is_packed(tensor->type) && widest_vector(memory, tensor) < VECTOR_BYTES)
     return false;
   EACH (extent, tensor->shape)
     if (range_of(context, memory->facts, *extent).high > INT32_MAX / 2)

@@ -22,7 +22,7 @@ static bool is_worth_staging(Stager *stager, Expr *read) {
   // Half-byte elements can only be copied in whole words.
   Expr *axis = contiguous_axis(kernel, read);
   Expr *start = axis ? expr_subtract(stager->context, read->operands[read->count - 1], axis) : NULL;
-  return type_bits(read->tensor->type) >= 8 ||
+  return !type_is_packed(read->tensor->type) ||
          (axis && axis_size(axis) % 8 == 0 && access_vector(kernel, read) >= 8 && !expr_uses(start, axis) &&
           known_multiple(stager->context, kernel->memory->facts, start) % 8 == 0);
 }

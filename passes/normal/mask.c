@@ -111,8 +111,8 @@ static Expr *strip_infinite(Masking *masking, Expr *e, double infinity) {
   case OP_MULTIPLY:
   case OP_DIVIDE: return strip_from_multiple(masking, e, infinity);
   case OP_NEGATE: return expr_negate(context, strip_infinite(masking, e->operands[0], -infinity));
-  case OP_CAST: // the f8 types saturate
-    return type_bits(e->type) == 8
+  case OP_CAST:
+    return type_info(e->type)->saturates
                ? e
                : expr_cast(context, e->type, strip_infinite(masking, e->operands[0], infinity));
   default: return e;

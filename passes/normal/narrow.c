@@ -2,8 +2,9 @@
 
 #include "passes/normal/terms.h"
 
+// A power of two scales without error.
 static unsigned origin_of_type(Type type) {
-  return type_kind(type) == KIND_FLOAT && type_bits(type) <= 16 ? 1U << type : 0;
+  return type_info(type)->fraction_bits && type_bits(type) <= 16 ? 1U << type : 0;
 }
 
 static unsigned gather_origins(Context *context, Expr *e, Table *seen) {
@@ -11,7 +12,7 @@ static unsigned gather_origins(Context *context, Expr *e, Table *seen) {
     return 0;
   if (e->op == OP_READ)
     return origin_of_type(e->tensor->type) | e->tensor->origins;
-  if (e->op == OP_CAST)
+  if (e->op == OP_CAST || e->op == OP_FROM_BITS)
     return origin_of_type(e->type);
   unsigned origins = 0;
   for (int k = 0; k < e->count; k++)
@@ -27,7 +28,7 @@ static bool is_already_narrow(const Expr *e) {
   if (live_branch(e, 0) == 1)
     return is_already_narrow(e->operands[1]);
   return (e->op == OP_READ && origin_of_type(e->tensor->type)) ||
-         (e->op == OP_CAST && origin_of_type(e->type));
+         ((e->op == OP_CAST || e->op == OP_FROM_BITS) && origin_of_type(e->type));
 }
 
 Type narrow_type(Context *context, const Program *program, Expr *factor) {

@@ -13,15 +13,11 @@ typedef struct {
   double grain, most;
 } Granularity;
 
-static const Granularity ANY_SPAN = {0, INFINITY}, F16_SPAN = {0x1p-24, 65504};
+static const Granularity ANY_SPAN = {0, INFINITY};
 
+// A type with the range of an f32 bounds nothing.
 static Granularity span_of_type(Type type) {
-  switch (type) {
-  case TYPE_F16: return F16_SPAN;
-  case TYPE_F8E4M3: return (Granularity){0x1p-9, 448};
-  case TYPE_F8E5M2: return (Granularity){0x1p-16, 57344};
-  default: return ANY_SPAN;
-  }
+  return type_holds(TYPE_F16, type) ? (Granularity){type_smallest(type), type_largest(type)} : ANY_SPAN;
 }
 
 static const Magnitude unknown = {-INFINITY, INFINITY};
@@ -104,6 +100,7 @@ static Magnitude within(Type type, const Expr *e, int depth) {
     if (e->tensor->is_moderate)
       return (Magnitude){-largest_exponent(type), largest_exponent(type)};
     return e->tensor->role == TENSOR_INPUT ? of_type(e->tensor->type) : unknown;
+  case OP_FROM_BITS:
   case OP_CAST: return of_type(e->type);
   case OP_REDUCE: return of_reduction(type, e, depth);
   case OP_TO_FLOAT:
@@ -161,6 +158,7 @@ static Granularity span_of_float(Context *context, Expr *e, Table *known) {
   switch (e->op) {
   case OP_CONSTANT: return span_of_constant(e->real);
   case OP_READ: return span_of_type(e->tensor->type);
+  case OP_FROM_BITS:
   case OP_CAST: return span_of_type(e->type);
   case OP_SIGN: return (Granularity){1, 1};
   case OP_RANDOM: return (Granularity){ldexp(1, -RANDOM_BITS), 1};
@@ -195,7 +193,7 @@ static Granularity span_of(Context *context, Expr *e, Table *known) {
 
 bool fits_f16(Context *context, Expr *e) {
   Granularity span = span_of(context, e, &(Table){0});
-  return span.grain >= F16_SPAN.grain && span.most <= F16_SPAN.most;
+  return span.grain >= type_smallest(TYPE_F16) && span.most <= type_largest(TYPE_F16);
 }
 
 static bool only_masks(Context *context, Expr *factor) {

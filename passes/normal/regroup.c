@@ -30,7 +30,8 @@ bool is_discontinuous(const Expr *e) {
   case OP_ROUND:
   case OP_FLOOR_DIVIDE:
   case OP_MODULO: return e->operands[0]->kind == KIND_FLOAT;
-  case OP_CAST: return e->kind != KIND_FLOAT && e->operands[0]->kind == KIND_FLOAT;
+  case OP_BITS: return true;
+  case OP_CAST: return type_is_coarse(e->type) && e->operands[0]->kind == KIND_FLOAT;
   default: return false;
   }
 }

@@ -18,7 +18,7 @@ static Type exact_type(const Program *program, const Expr *e) {
     e = e->operands[e->op == OP_SELECT];
   if (e->op == OP_READ)
     return e->tensor->type;
-  if (e->op == OP_CAST)
+  if (e->op == OP_CAST || e->op == OP_FROM_BITS)
     return e->type;
   if (e->kind == KIND_INTEGER && e->bounds.low >= INT8_MIN && e->bounds.high <= INT8_MAX)
     return TYPE_I8;
@@ -54,7 +54,7 @@ static bool choose_bytes(const Setting *setting, Expr *reduction, Contraction *c
 }
 
 static bool is_fp8(Type type) {
-  return type == TYPE_F8E4M3 || type == TYPE_F8E5M2;
+  return type_kind(type) == KIND_FLOAT && type_bits(type) == 8 && type_info(type)->dot;
 }
 
 // Whether both sides may be rounded to the precision of a 16-bit type.
@@ -125,7 +125,7 @@ void choose_dot_types(const Setting *setting, Expr *reduction, Contraction *c) {
   c->suits_tensor_cores = (setting->target->wgmma || setting->target->mma) &&
                           (is_float ? choose_floats : choose_bytes)(setting, reduction, c);
   for (int side = 0; side < 2 && !c->suits_tensor_cores; side++)
-    if (type_kind(c->types[side]) != c->sides[side]->kind || type_bits(c->types[side]) < 8)
+    if (type_kind(c->types[side]) != c->sides[side]->kind || type_is_packed(c->types[side]))
       c->types[side] = c->sum_type;
   if (!c->run && c->sum_type == TYPE_F32 && is_long_sum(setting, reduction, c))
     c->run = WHOLE_TILE_RUN;

@@ -13,20 +13,9 @@ from ._errors import ArgumentError
 from ._native import BITS, TYPE_CODES, library
 
 HOST, NOWHERE = -1, -2  # in place of a GPU's ordinal; a meta tensor is nowhere
-# What NumPy, ml_dtypes, JAX, CuPy and PyTorch all call each type.
-DTYPE_NAMES = {
-    "f64": "float64",
-    "f32": "float32",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f8e4m3": "float8_e4m3fn",
-    "f8e5m2": "float8_e5m2",
-    "i64": "int64",
-    "i32": "int32",
-    "i16": "int16",
-    "i8": "int8",
-    "u8": "uint8",
-    "bool": "bool",
+# What NumPy, ml_dtypes, JAX, CuPy and PyTorch call each type that they have.
+DTYPE_NAMES: dict[str, str] = {
+    name: dtype.decode() for name, code in TYPE_CODES.items() if (dtype := library.tsl_type_dtype(code))
 }
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPE_NAMES.items()}
 
@@ -128,11 +117,8 @@ class _DLManagedTensorVersioned(ctypes.Structure):
 
 
 _DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
-# The DLDataTypeCode of each type whose name starts so.
-_DLPACK_CODES = {"f8e4m3": 10, "f8e5m2": 12, "bool": 6, "bf": 4, "f": 2, "u": 1, "i": 0}
 _DLPACK_TYPES = {
-    (next(code for start, code in _DLPACK_CODES.items() if name.startswith(start)), bits, 1): name
-    for name, bits in BITS.items()
+    (library.tsl_type_dlpack_code(code), BITS[name], 1): name for name, code in TYPE_CODES.items()
 }
 _DLPACK_HOSTS, _DLPACK_GPUS = (1, 3), (2, 13)
 _LEGACY_STREAM = 1  # DLPack's name for stream 0

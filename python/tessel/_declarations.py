@@ -25,6 +25,10 @@ class tsl_type(IntEnum):
     TSL_I4 = 11
     TSL_U4 = 12
     TSL_BOOL = 13
+    TSL_U16 = 14
+    TSL_U32 = 15
+    TSL_F4E2M1 = 16
+    TSL_F8E8M0 = 17
     TSL_UNKNOWN_TYPE = 255
 
 
@@ -291,6 +295,8 @@ class tsl_candidate(ctypes.Structure):
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tsl_type_name": (ctypes.c_char_p, ctypes.c_int),
     "tsl_type_bits": (ctypes.c_int, ctypes.c_int),
+    "tsl_type_dtype": (ctypes.c_char_p, ctypes.c_int),
+    "tsl_type_dlpack_code": (ctypes.c_int, ctypes.c_int),
     "tsl_module_load": (
         ctypes.c_int,
         ctypes.c_void_p,
@@ -555,6 +561,8 @@ if TYPE_CHECKING:
     class Library(Protocol):
         def tsl_type_name(self, type_: int, /) -> Any: ...
         def tsl_type_bits(self, type_: int, /) -> int: ...
+        def tsl_type_dtype(self, type_: int, /) -> Any: ...
+        def tsl_type_dlpack_code(self, type_: int, /) -> int: ...
         def tsl_module_load(self, bytes_: Any, size_: int, module_: Any, error_: Any, /) -> int: ...
         def tsl_module_load_file(self, path_: Any, module_: Any, error_: Any, /) -> int: ...
         def tsl_module_save_file(self, module_: Any, path_: Any, error_: Any, /) -> int: ...

@@ -12,7 +12,9 @@ from ._arrays import DTYPE_NAMES, HOST, NOWHERE, Framework, View, type_of
 from ._binding import Call
 from ._errors import ArgumentError
 
-DTYPES: dict[str, torch.dtype] = {name: getattr(torch, dtype) for name, dtype in DTYPE_NAMES.items()}
+DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, dtype) for name, dtype in DTYPE_NAMES.items() if hasattr(torch, dtype)
+}
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 

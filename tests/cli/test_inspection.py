@@ -22,7 +22,7 @@ def op(tslc):
 @pytest.mark.parametrize(
     ("form", "start"),
     [
-        ("loop", r"tessel loop 1\n"),
+        ("loop", r"tessel loop 2\n"),
         ("tile", r"kernel "),
         ("machine", r"kernel "),
         ("llvm", r"define .*ptx_kernel"),

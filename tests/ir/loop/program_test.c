@@ -5,7 +5,7 @@
 #define HEAD "tessel loop 1\nprogram f f32 default\nsize N = axis 0 of X\ninput X: f32[N]\noutput Y: f32[N]\n"
 
 static const char *const every_form =
-    "tessel loop 1\n"
+    "tessel loop 2\n"
     "program f f64 exact deterministic\n"
     "size N = axis 0 of X\n"
     "size D = axis 1 of X scale 2 offset N + 1\n"
@@ -31,8 +31,8 @@ TEST(every_form_prints_as_it_was_read) {
 }
 
 static const char *const faults[][2] = {
-    {"", "test.tir:1:1: error: expected the line `tessel loop 1`"},
-    {"tessel loop 2", "1:13: error: this is version 2 of loop IR"},
+    {"", "test.tir:1:1: error: expected the line `tessel loop 2`"},
+    {"tessel loop 3", "1:13: error: this is version 3 of loop IR"},
     {HEAD, "5:8: error: Y is never defined"},
     {HEAD "define Y[i < N] = X[j]", "6:21: error: there is no size, scalar or index `j`"},
     {HEAD "define Y[i < N] = X[i, i]", "6:19: error: `X` has rank 1, not 2"},
