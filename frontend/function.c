@@ -113,7 +113,7 @@ static Operand call_draw(OpFrame *frame, NameScope scope, const SyntaxNode *node
               node->name));
     PUSH(context, integers, arguments[i].expr);
   }
-  return (Operand){arguments ? expr_draw(context, op, integers) : NULL, KNOWN_PER_ELEMENT, NULL};
+  return (Operand){.expr = arguments ? expr_draw(context, op, integers) : NULL, .known = KNOWN_PER_ELEMENT};
 }
 
 static Operand call_builtin(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
