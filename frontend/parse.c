@@ -115,6 +115,12 @@ static bool is_reducer(int kind) {
   return kind == TOKEN_REDUCER || kind == TOKEN_EXTREME;
 }
 
+// The kind of the token at `position`; or if that closes a parenthesis, of the token before it.
+static int kind_before_rank(const SourceParser *parser, int position) {
+  bool closes = kind_at(parser, position) == ')';
+  return kind_at(parser, closes ? innermost_open_bracket(parser, position) - 1 : position);
+}
+
 static bool is_keyword(int kind) {
   return kind >= TOKEN_OP && kind <= TOKEN_EXTREME;
 }
@@ -154,7 +160,7 @@ static const char *advice_on_expressions(const SourceParser *parser, int positio
   int kind = kind_at(parser, position), before = kind_at(parser, position - 1);
   int bracket = innermost_open_bracket(parser, position);
   bool in_square = bracket >= 0 && kind_at(parser, bracket) == '[';
-  bool in_binders = in_square && is_reducer(kind_at(parser, bracket - 1));
+  bool in_binders = in_square && is_reducer(kind_before_rank(parser, bracket - 1));
   if (is_reducer(before))
     return "a reduction names its indices: 'sum[k] X[i,k]'";
   if (kind == TOKEN_IF && !in_binders)
@@ -235,7 +241,11 @@ static bool is_keyword_as_name(const SourceParser *parser, int position, bool na
 
 void parser_refuse_token(SourceParser *parser, const char *const *expected, int count) {
   Context *context = parser->context;
-  int position = parser->next - 1, kind = kind_at(parser, position);
+  int position = parser->next - 1;
+  // `sum(X)` was meant as a call, not as a rank.
+  if (kind_at(parser, position - 1) == ')' && kind_before_rank(parser, position - 1) == TOKEN_REDUCER)
+    position = innermost_open_bracket(parser, position - 1);
+  int kind = kind_at(parser, position);
   Place place = place_at(parser, position);
   const char *text = place_text(context, place);
   stop_if_flooded(context);

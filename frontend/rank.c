@@ -1,5 +1,6 @@
 // Reductions with a rank, `max(r)[v] Z[v]`. All four become the one selection of the IR.
 #include "frontend/lower.h"
+#include "ir/expr/selection.h"
 
 static bool takes_rank(Reducer reducer) {
   return reducer == REDUCE_MAX || reducer == REDUCE_MIN || reducer == REDUCE_ARGMAX ||
@@ -59,39 +60,15 @@ Expr *lower_rank(OpFrame *frame, NameScope scope, const SyntaxNode *reduction) {
   return rank ? as_number(context, rank) : NULL;
 }
 
-// One index that runs over all of these, the last fastest. It is put into `parts`.
-static Expr *join_indices(Context *context, Exprs indices, Expr **parts, int count) {
-  if (indices.count == 1)
-    return indices.items[0];
-  Expr *extent = expr_integer(context, 1);
-  EACH (index, indices)
-    extent = expr_multiply(context, extent, (*index)->symbol->extent);
-  Expr *joined = expr_index(context, indices.items[0]->symbol->name, extent), *rest = joined;
-  Exprs digits = exprs_joined(context, indices, (Exprs){0});
-  for (int i = indices.count - 1; i > 0; i--) {
-    digits.items[i] = expr_binary(context, OP_MODULO, rest, indices.items[i]->symbol->extent);
-    rest = expr_binary(context, OP_FLOOR_DIVIDE, rest, indices.items[i]->symbol->extent);
-  }
-  digits.items[0] = rest;
-  for (int i = 0; i < count; i++)
-    parts[i] = expr_substitute(context, parts[i], indices, digits);
-  return joined;
-}
-
-// Turns the order round. Unlike `-`, `~` does so for every integer.
-static Expr *reversed(Context *context, Expr *e) {
-  return expr_unary(context, e->kind == KIND_FLOAT ? OP_NEGATE : OP_BIT_NOT, e);
-}
-
 Expr *ranked_reduction(Context *context, Reducer reducer, Exprs indices, Expr *condition, Expr *term,
                        Expr *rank) {
   Expr *parts[] = {condition, term};
   Expr *index = join_indices(context, indices, parts, COUNT_OF(parts));
   bool is_reversed = reducer == REDUCE_MIN || reducer == REDUCE_ARGMIN;
-  Expr *order = is_reversed ? reversed(context, parts[1]) : parts[1];
+  Expr *order = is_reversed ? expr_reversed(context, parts[1]) : parts[1];
   if (reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN)
     return expr_binary(context, OP_MAX, expr_selection(context, index, parts[0], index, order, rank),
                        expr_integer(context, -1));
   Expr *chosen = expr_selection(context, index, parts[0], order, order, rank);
-  return is_reversed ? reversed(context, chosen) : chosen;
+  return is_reversed ? expr_reversed(context, chosen) : chosen;
 }

@@ -1,6 +1,7 @@
 #include "ir/loop/tsl.h"
 
 #include "ir/expr/ops.h"
+#include "ir/expr/selection.h"
 #include "ir/index/algebra.h"
 
 #include <inttypes.h>
@@ -205,7 +206,7 @@ static bool starts_with_second(const Expr *e) {
 static bool ends_with_reduction(Expr *e) {
   while (e->count == 2 && op_info(e->op)->sign)
     e = as_written(e, !starts_with_second(e));
-  return e->op == OP_REDUCE;
+  return e->op == OP_REDUCE || positioned_selection(e);
 }
 
 static void write_operator(TslWriter *writer, Expr *e) {
@@ -237,22 +238,40 @@ static bool is_bare_product(const Expr *e) {
   return is_bare_product(e->operands[starts_with_second(e)]);
 }
 
-static void write_reduction(TslWriter *writer, Expr *e) {
+// What follows the reducer's name and its rank.
+static void write_terms(TslWriter *writer, Expr *e, Expr *term) {
   int outer = writer->scope.count;
-  Reducer reducer = e->reducer;
-  if (e->kind == KIND_BOOL && (reducer == REDUCE_MAX || reducer == REDUCE_MIN))
-    reducer = reducer == REDUCE_MAX ? REDUCE_ANY : REDUCE_ALL;
-  text_print(writer->text, "%s[", reducer_name(reducer));
+  put(writer, "[");
   write_binders(writer, reduce_indices(e), false, ", ");
   if (!expr_is_true(reduce_condition(e))) {
     put(writer, " if ");
     write_expr(writer, reduce_condition(e), PRECEDENCE_NONE);
   }
   put(writer, "] ");
-  Expr *term = reduce_term(e)->op == OP_TO_INTEGER ? reduce_term(e)->operands[0] : reduce_term(e);
-  bool takes_product = (reducer == REDUCE_SUM || reducer == REDUCE_MEAN) && is_bare_product(term);
+  term = term->op == OP_TO_INTEGER ? term->operands[0] : term;
+  bool takes_product = (e->reducer == REDUCE_SUM || e->reducer == REDUCE_MEAN) && is_bare_product(term);
   write_expr(writer, term, takes_product ? PRECEDENCE_PRODUCT : PRECEDENCE_POWER);
   writer->scope.count = outer;
+}
+
+static void write_selection(TslWriter *writer, Expr *e, Reducer reducer) {
+  Expr *rank = selection_rank(e);
+  put(writer, reducer_name(reducer));
+  write_list(writer, "(", &rank, 1, ")");
+  write_terms(writer, e, selection_order(e));
+}
+
+static void write_reduction(TslWriter *writer, Expr *e) {
+  if (is_selection(e) && selection_result(e) != selection_order(e)) {
+    Expr *position = selection_position(writer->context, e, selection_rank(e));
+    write_expr(writer, selection_at(writer->context, e, position), PRECEDENCE_SUM);
+  } else if (is_selection(e)) {
+    write_selection(writer, e, REDUCE_MAX);
+  } else {
+    bool is_logical = e->kind == KIND_BOOL && (e->reducer == REDUCE_MAX || e->reducer == REDUCE_MIN);
+    put(writer, reducer_name(!is_logical ? e->reducer : e->reducer == REDUCE_MAX ? REDUCE_ANY : REDUCE_ALL));
+    write_terms(writer, e, reduce_term(e));
+  }
 }
 
 static void write_symbol(TslWriter *writer, const Expr *e) {
@@ -305,7 +324,9 @@ static void write_body(TslWriter *writer, Expr *e) {
   case OP_SCAN:
   case OP_EXP_BELOW: fail(writer->context, e->place, "TSL has no way to write %s", op_name(e->op));
   default:
-    if (has_fallback(writer->context, e)) {
+    if (positioned_selection(e)) {
+      write_selection(writer, positioned_selection(e), REDUCE_ARGMAX);
+    } else if (has_fallback(writer->context, e)) {
       write_read(writer, e->operands[1]);
       put(writer, " else ");
       write_expr(writer, e->operands[2], e->operands[2]->count ? PRECEDENCE_PRIMARY : PRECEDENCE_UNARY);
@@ -321,7 +342,7 @@ static void write_body(TslWriter *writer, Expr *e) {
 static Precedence precedence_of(Context *context, Expr *e) {
   if (e->op == OP_CONSTANT)
     return e->integer < 0 ? PRECEDENCE_UNARY : PRECEDENCE_PRIMARY; // also the sign bit of a float
-  if (e->op == OP_REDUCE || e->op == OP_TO_FLOAT || has_fallback(context, e))
+  if (e->op == OP_REDUCE || positioned_selection(e) || e->op == OP_TO_FLOAT || has_fallback(context, e))
     return PRECEDENCE_SUM;
   return op_info(e->op)->sign ? op_info(e->op)->precedence : PRECEDENCE_PRIMARY;
 }
@@ -361,7 +382,7 @@ static void write_definition(TslWriter *writer, const Definition *definition) {
   survey(writer, definition, nodes);
   EACH (node, nodes) {
     const Note *note = note_of(writer, *node);
-    if (note->uses > 1 && note->size > MOST_REPEATED && note->is_read_plainly)
+    if (note->uses > 1 && note->size > MOST_REPEATED && note->is_read_plainly && (*node)->op != OP_RANKED)
       write_function(writer, *node);
   }
   text_print(writer->text, "  %s%s", tensor->name, definition->indices.count ? "[" : "");

@@ -13,9 +13,7 @@ Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name,
   if (!e->count || e->free.count > MAX_RANK)
     return e;
   Exprs axes = expr_free_in_order(context, e, order);
-  // Any reduction would do: it binds the axes, in their order.
-  Expr *closed = expr_reduce(context, REDUCE_MAX, axes, expr_bool(context, true), e);
-  Expr *key = canonical_expr(&(Renaming){context, .pool = &gradient->pool}, closed, (Exprs){0}, (Exprs){0});
+  Expr *key = canonical_key(context, &gradient->pool, axes, e);
   if (!table_get(&gradient->hoisted, key))
     table_set(context, &gradient->hoisted, key, gradient_define(gradient, name, axes, e, place)->tensor);
   return expr_read(context, table_get(&gradient->hoisted, key), axes.items);

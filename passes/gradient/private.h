@@ -199,6 +199,11 @@ Exprs gather_indices(Gradient *gradient, const Tensor *tensor);
 // The slope of tensor[indices], from all that has arrived at it.
 Merged gather_slope(Gradient *gradient, const Tensor *tensor, Exprs indices);
 
+// positions.c
+
+// Prepares a program for differentiation: no selection of floats is left.
+void gather_selections(Context *context, Program *forward);
+
 // stray_slopes.c
 
 // Where slopes must be NaN, since they rest on a stray read.

@@ -91,3 +91,9 @@ static Expr *rename_in(Renaming *renaming, CanonicalScope *scope, Expr *e) {
 Expr *canonical_expr(Renaming *renaming, Expr *e, Exprs from, Exprs to) {
   return rename_in(renaming, &(CanonicalScope){from, .to = to}, e);
 }
+
+// Any reduction would do: it binds the axes, in their order.
+Expr *canonical_key(Context *context, IndexPool *pool, Exprs axes, Expr *value) {
+  Expr *closed = expr_reduce(context, REDUCE_MAX, axes, expr_bool(context, true), value);
+  return canonical_expr(&(Renaming){context, .pool = pool}, closed, (Exprs){0}, (Exprs){0});
+}

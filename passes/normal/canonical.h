@@ -26,4 +26,7 @@ typedef struct {
 // `e` with each index of `from` replaced by the same item of `to`, and with canonical indices bound.
 Expr *canonical_expr(Renaming *renaming, Expr *e, Exprs from, Exprs to);
 
+// The same node for all tensors `[axes] = value` that differ only in the symbols of their indices.
+Expr *canonical_key(Context *context, IndexPool *pool, Exprs axes, Expr *value);
+
 #endif

@@ -9,7 +9,7 @@ enum { MAX_MASK_DEPTH = 8 };
 
 static void absorb_copy(Editor *editor, int first_added) {
   Definition *current = editor->current, *last = editor->done.count > first_added ? LAST(editor->done) : NULL;
-  if (!last || current->step || current->targets.count ||
+  if (!last || table_get(&editor->shared, last->tensor) || current->step || current->targets.count ||
       !same_exprs(last->tensor->shape, current->tensor->shape))
     return;
   Table read = definitions_reads(editor->context, editor->done, first_added);
@@ -78,6 +78,21 @@ Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr 
 Expr *editor_hoist(Editor *editor, const char *word, Expr *value) {
   Exprs axes = expr_free_in_order(editor->context, value, editor->current->indices);
   return definition_read(editor->context, editor_define(editor, word, axes, value));
+}
+
+Expr *editor_share(Editor *editor, const char *word, Expr *value) {
+  Context *context = editor->context;
+  if (!value->count)
+    return value;
+  Exprs axes = expr_free_in_order(context, value, editor->current->indices);
+  Expr *key = canonical_key(context, &editor->pool, axes, value);
+  Tensor *tensor = table_get(&editor->shared, key);
+  if (!tensor) {
+    tensor = editor_define(editor, word, axes, value)->tensor;
+    table_set(context, &editor->shared, key, tensor);
+    table_add(context, &editor->shared, tensor);
+  }
+  return expr_read(context, tensor, axes.items);
 }
 
 const Definition *editor_formula(const Editor *editor, const Expr *e) {
@@ -152,7 +167,8 @@ OpenReduction open_reduction(const Editor *editor, const Expr *reduction) {
                         expr_conjuncts(context, reduce_condition(reduction)), reduce_term(reduction)};
   if (reducer == REDUCE_SUM)
     open.term = strip_zeros(editor, open.term, &open.conjuncts, 0);
-  else if (reducer != REDUCE_MEAN && reducer != REDUCE_ARGMAX && reducer != REDUCE_ARGMIN)
+  else if (reducer != REDUCE_RANKED && reducer != REDUCE_MEAN && reducer != REDUCE_ARGMAX &&
+           reducer != REDUCE_ARGMIN)
     open.term = strip_selects(context, open.term, reducer_identity(context, reducer, reduction->kind),
                               &open.conjuncts);
   return open;

@@ -5,6 +5,7 @@
 
 #include "ir/index/algebra.h"
 #include "ir/loop/request.h"
+#include "passes/normal/canonical.h"
 #include "passes/normal/terms.h"
 
 typedef struct {
@@ -17,6 +18,8 @@ typedef struct {
   Definitions done;    // those before it, new ones included
   Table definitions;   // of their tensors
   int64_t last_suffix; // of a new name
+  Table shared;        // the tensors of editor_share, by their keys and by themselves
+  IndexPool pool;
 } Editor;
 
 // Rewrites the value of each definition bottom up, with an Editor for the state of `rewrite`. A definition
@@ -29,6 +32,8 @@ bool editor_can_hoist(const Editor *editor, Expr *e);
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value);
 // A read of a new such intermediate, whose axes are in the order of the current definition.
 Expr *editor_hoist(Editor *editor, const char *word, Expr *value);
+// The same, but values that differ only in their indices get one intermediate.
+Expr *editor_share(Editor *editor, const char *word, Expr *value);
 // The definition that `e` reads, if it is a formula and each subscript runs over its whole axis; else NULL.
 const Definition *editor_formula(const Editor *editor, const Expr *e);
 // The typical number of points of some indices.

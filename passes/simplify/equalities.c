@@ -232,7 +232,7 @@ static Expr *scatter_reduction(Editor *editor, OpenReduction open) {
 
 static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
   Editor *editor = state;
-  if (reduction->op != OP_REDUCE || reduction->reducer == REDUCE_ARGMAX ||
+  if (reduction->op != OP_REDUCE || is_selection(reduction) || reduction->reducer == REDUCE_ARGMAX ||
       reduction->reducer == REDUCE_ARGMIN)
     return reduction;
   OpenReduction open = open_reduction(editor, reduction);

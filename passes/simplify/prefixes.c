@@ -254,7 +254,7 @@ static Expr *scan_without_factors(Editor *editor, OpenReduction open, Expr *sum)
 static Expr *rewrite_prefix(Context *context, Expr *reduction, void *state) {
   (void)context;
   Editor *editor = state;
-  if (reduction->op != OP_REDUCE || !editor_can_hoist(editor, reduction))
+  if (reduction->op != OP_REDUCE || is_selection(reduction) || !editor_can_hoist(editor, reduction))
     return reduction;
   OpenReduction open = open_reduction(editor, reduction);
   PrefixBound bound;

@@ -26,6 +26,18 @@ void drop_dead_definitions(Context *context, Program *program, const Request *re
 // alone changes what the outputs are, and only where the reference evaluator would report such a read.
 void expose_strays(Context *context, Program *program, const Request *request);
 
+// Where a sum of weights over the terms greater than a query is only compared with a bound, compares the
+// query with a threshold instead, if a search for that is faster at the typical sizes.
+void search_thresholds(Context *context, Program *program, const Request *request);
+
+// Turns a reduction over the terms that compare so or so with a query into one over a prefix or a segment of
+// the sorted terms, if that is faster at the typical sizes.
+void sort_comparisons(Context *context, Program *program, const Request *request);
+
+// Leaves only selections whose rank is an index that they use for nothing else, and whose result is their
+// order or their index. Those among the same terms get the same number of ranks.
+void settle_ranks(Context *context, Program *program, const Request *request);
+
 // Solves equalities in the conditions of reductions, so that fewer points are visited: for an index that the
 // reduction binds, or else, unless the program is deterministic, for one outside it, which makes a scatter.
 void solve_equalities(Context *context, Program *program, const Request *request);

@@ -25,7 +25,7 @@ static void add_fate(StrayMap *map, const void *key, unsigned more) {
 static bool may_hide_nan(const Expr *e) {
   if (e->op == OP_POWER)
     return e->operands[1]->op != OP_CONSTANT || e->operands[1]->real == 0;
-  return e->kind != KIND_FLOAT || e->op == OP_SCAN;
+  return e->kind != KIND_FLOAT || e->op == OP_SCAN || e->op == OP_RANKED;
 }
 
 static bool moves_or_scales(const Expr *e) {

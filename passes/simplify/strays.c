@@ -1,6 +1,7 @@
 // Follows stray reads through a program, from its first definition to its last.
 #include "passes/simplify/strays.h"
 
+#include "ir/expr/selection.h"
 #include "passes/simplify/editor.h"
 
 #include <string.h>
@@ -153,6 +154,20 @@ static bool strays_only_if_empty(const StrayMap *map, Expr *subscript, Expr *ext
   return expr_is_true(reduce_condition(origin)) && proves(context, facts, inside_axis(context, last, extent));
 }
 
+// A position among all the points of an axis lies outside it only if its rank does. Returns that test, or
+// NULL.
+static Expr *rank_strays(const StrayMap *map, Expr *subscript, Expr *extent) {
+  Context *context = map->context;
+  const Expr *selection = positioned_selection(origin_of(map, subscript));
+  if (!selection || !expr_is_true(reduce_condition(selection)) ||
+      expr_holds(selection_rank(selection), OP_REDUCE))
+    return NULL;
+  Expr *terms = selection_index(selection)->symbol->extent;
+  return proves(context, map->facts, expr_at_most(context, terms, extent))
+             ? expr_not(context, inside_axis(context, selection_rank(selection), terms))
+             : NULL;
+}
+
 static void add_axis(const StrayMap *map, Strays *strays, Expr *read, int axis) {
   Context *context = map->context;
   Expr *subscript = read->operands[axis], *extent = read->tensor->shape.items[axis];
@@ -162,6 +177,9 @@ static void add_axis(const StrayMap *map, Strays *strays, Expr *read, int axis) 
   Stray stray = {read->tensor, read, axis, .test = expr_not(context, inside), .subscript = subscript};
   if (strays_only_if_empty(map, subscript, extent))
     stray = with_test(stray, expr_at_most(context, extent, expr_integer(context, 0)));
+  Expr *by_rank = rank_strays(map, subscript, extent);
+  if (by_rank)
+    stray = with_test(stray, by_rank);
   add_stray(context, strays, stray_under(map, expr_bool(context, true), stray));
 }
 
@@ -280,7 +298,8 @@ static Expr *passed_on(StrayFinder *finder, Expr *first) {
 static bool can_be_substituted(Context *context, Expr *condition) {
   Exprs nodes = expr_nodes(context, condition);
   EACH (node, nodes)
-    if ((*node)->op == OP_SCAN || ((*node)->op == OP_REDUCE && reduce_term(*node)->kind == KIND_FLOAT))
+    if ((*node)->op == OP_SCAN || is_selection(*node) ||
+        ((*node)->op == OP_REDUCE && reduce_term(*node)->kind == KIND_FLOAT))
       return false;
   return nodes.count <= LARGEST_TEST;
 }

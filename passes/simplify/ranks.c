@@ -1,0 +1,323 @@
+// Leaves only selections whose rank is an index of their own, and whose result is their order or their
+// position. Each is found by one of these methods:
+//
+//   max(0)[v] Z[v]             a plain max
+//   max(2 * r + 1)[v] Z[v]     a read of the first K terms in order, which selections among the same terms
+//   share max(V - 1 - r)[v] Z[v]     likewise, of the first in the opposite order max(Kept[b] - 1)[v] Z[b,v]
+//   a search for the value that so many terms reach (digits.h)
+#include "ir/expr/selection.h"
+#include "passes/simplify/comparisons.h"
+#include "passes/simplify/digits.h"
+#include "passes/simplify/rewrites.h"
+
+#include <math.h>
+
+typedef enum { METHOD_FIRST, METHOD_LAST, METHOD_SEARCH } RankMethod;
+
+typedef struct {
+  Table widest;    // from the key of some terms to how many of their first are wanted
+  Table positions; // from what stands for a selection of positions to the same with -1 for none
+  IndexPool pool;
+} Ranking;
+
+// ---- How many ranks
+
+// A value made of sizes that `e` never exceeds, or if `sign` is -1, never falls below; NULL if none is known.
+static Expr *bound_of(const Editor *editor, Expr *e, int sign);
+
+static bool is_of_sizes(Context *context, Expr *e) {
+  EACH (node, expr_nodes(context, e))
+    if ((*node)->op == OP_READ || (*node)->op == OP_REDUCE || (*node)->kind == KIND_FLOAT ||
+        ((*node)->op == OP_SYMBOL && (*node)->symbol->role != SYMBOL_SIZE))
+      return false;
+  return true;
+}
+
+static Expr *bound_of_extreme(const Editor *editor, Expr *e, int sign) {
+  Expr *a = bound_of(editor, e->operands[e->count - 2], sign);
+  Expr *b = bound_of(editor, e->operands[e->count - 1], sign);
+  Op op = e->op != OP_SELECT ? e->op : sign > 0 ? OP_MAX : OP_MIN;
+  if (a && b)
+    return expr_binary(editor->context, op, a, b);
+  return (op == OP_MIN) == (sign > 0) ? (a ? a : b) : NULL;
+}
+
+static Expr *bound_of_atom(const Editor *editor, Expr *e, int sign) {
+  Context *context = editor->context;
+  const Definition *definition = formula_of(&editor->definitions, e);
+  if (expr_is_index(e))
+    return sign > 0 ? expr_subtract(context, e->symbol->extent, expr_integer(context, 1))
+                    : expr_integer(context, 0);
+  if (definition && !e->tensor->declared && definition->value->kind == KIND_INTEGER)
+    return bound_of(editor, definition->value, sign);
+  if (e->op == OP_MIN || e->op == OP_MAX || e->op == OP_SELECT)
+    return bound_of_extreme(editor, e, sign);
+  bool scales = e->op == OP_FLOOR_DIVIDE || (e->op == OP_MULTIPLY && e->counts);
+  for (int side = 0; scales && side <= (e->op == OP_MULTIPLY); side++) {
+    Expr *factor = e->operands[1 - side];
+    Expr *bound = factor->bounds.low >= 0 && is_of_sizes(context, factor)
+                      ? bound_of(editor, e->operands[side], sign)
+                      : NULL;
+    if (bound)
+      return expr_binary(context, e->op, bound, factor);
+  }
+  if (e->op == OP_MODULO && e->operands[1]->bounds.low >= 0 && sign > 0)
+    return bound_of(editor, e->operands[1], sign);
+  return NULL;
+}
+
+static Expr *bound_of(const Editor *editor, Expr *e, int sign) {
+  enum { DEEPEST = 16 };
+  Context *context = editor->context;
+  if (is_of_sizes(context, e))
+    return e;
+  Linear form = linear_form(context, e);
+  Expr *total = e->depth <= DEEPEST ? expr_integer(context, form.constant) : NULL;
+  for (int i = 0; i < form.terms.count && total; i++) {
+    Term term = form.terms.items[i];
+    int own = term.coefficient > 0 ? sign : -sign;
+    Expr *part = term.atom == e ? bound_of_atom(editor, e, own) : bound_of(editor, term.atom, own);
+    // A sum that is bounded on one side only may wrap.
+    bool is_safe = term.atom == e || term.atom->counts || is_moderate(term.atom) || own > 0;
+    total = part && is_safe ? expr_add(context, total,
+                                       expr_multiply(context, expr_integer(context, term.coefficient), part))
+                            : NULL;
+  }
+  if (total && (total->counts || is_moderate(total)))
+    return total;
+  Range range = range_of(context, editor->facts, e);
+  int64_t end = sign > 0 ? range.high : range.low;
+  return end > -SIZE_LIMIT && end < SIZE_LIMIT ? expr_integer(context, end) : NULL;
+}
+
+static Expr *term_count(const Expr *selection) {
+  return selection_index(selection)->symbol->extent;
+}
+
+static double typical_of(const Editor *editor, Expr *size) {
+  return (double)typical_value(editor->context, &editor->typical, size);
+}
+
+static Exprs rows_of(Context *context, const Expr *selection) {
+  return exprs_without(
+      context, exprs_joined(context, reduce_condition(selection)->free, selection_order(selection)->free),
+      selection_index(selection));
+}
+
+static bool is_own_index(Context *context, const Expr *selection, const Expr *rank) {
+  return expr_is_index(rank) && !CONTAINS(rows_of(context, selection), rank);
+}
+
+// How many of the first terms hold all that the rank can choose.
+static Expr *ranks_needed(const Editor *editor, const Expr *selection, Expr *rank) {
+  Context *context = editor->context;
+  if (is_own_index(context, selection, rank))
+    return rank->symbol->extent;
+  Expr *all = term_count(selection), *last = bound_of(editor, rank, 1);
+  if (!last || typical_of(editor, last) >= typical_of(editor, all))
+    return all;
+  Expr *count = expr_add(context, last, expr_integer(context, 1));
+  return simplify(context, editor->facts, expr_binary(context, OP_MAX, count, expr_integer(context, 0)));
+}
+
+// ---- The choice of a method
+
+static Expr *from_the_end(Context *context, const Expr *selection, Expr *e) {
+  return expr_subtract(context, expr_subtract(context, term_count(selection), expr_integer(context, 1)), e);
+}
+
+static double time_of_first(const Editor *editor, const Expr *selection, Expr *rank) {
+  return selection_time(editor, rows_of(editor->context, selection), selection_index(selection),
+                        typical_of(editor, ranks_needed(editor, selection, rank)));
+}
+
+static RankMethod choose_method(const Editor *editor, Expr *selection) {
+  Context *context = editor->context;
+  Expr *rank = selection_rank(selection);
+  if (is_own_index(context, selection, rank))
+    return METHOD_FIRST;
+  // The terms of the opposite order cost a little more, and their values a gather.
+  const double handicap = 1.25;
+  double first = time_of_first(editor, selection, rank);
+  double last = expr_is_true(reduce_condition(selection))
+                    ? handicap * time_of_first(editor, selection, from_the_end(context, selection, rank))
+                    : INFINITY;
+  double search =
+      editor_can_hoist(editor, selection)
+          ? search_time(editor, selection->free, selection_index(selection), selection_order(selection))
+          : INFINITY;
+  return search < fmin(first, last) ? METHOD_SEARCH : last < first ? METHOD_LAST : METHOD_FIRST;
+}
+
+static Expr *key_of_terms(Editor *editor, const Expr *selection) {
+  Context *context = editor->context;
+  Expr *terms = selection_like(context, selection, selection_order(selection), expr_integer(context, 0));
+  return canonical_key(context, &((Ranking *)editor->state)->pool,
+                       expr_free_in_order(context, terms, editor->current->indices), terms);
+}
+
+static bool is_at_most(const Editor *editor, Expr *a, Expr *b) {
+  return a == b || proves(editor->context, editor->facts, expr_at_most(editor->context, a, b));
+}
+
+static Expr *wider_count(const Editor *editor, Expr *a, Expr *b) {
+  if (!a || is_at_most(editor, a, b))
+    return b;
+  return is_at_most(editor, b, a) ? a : expr_binary(editor->context, OP_MAX, a, b);
+}
+
+static Expr *note_ranks(Context *context, Expr *e, void *state) {
+  Editor *editor = state;
+  Ranking *ranking = editor->state;
+  if (!is_selection(e) || choose_method(editor, e) != METHOD_FIRST)
+    return e;
+  Expr *key = key_of_terms(editor, e);
+  table_set(
+      context, &ranking->widest, key,
+      wider_count(editor, table_get(&ranking->widest, key), ranks_needed(editor, e, selection_rank(e))));
+  return e;
+}
+
+// ---- The methods. Each gives the order of the chosen term, or its position.
+
+static Expr *nothing(Context *context, const Expr *selection, bool as_position) {
+  return as_position ? expr_integer(context, -1)
+                     : reducer_identity(context, REDUCE_MAX, selection_order(selection)->kind);
+}
+
+static Expr *among_first(Editor *editor, const Expr *selection, Expr *count, bool as_position) {
+  Context *context = editor->context;
+  Expr *order = selection_order(selection), *rank = selection_rank(selection);
+  Expr *own = expr_index(context, expr_is_index(rank) ? rank->symbol->name : "rank", count), *found;
+  if (expr_is_integer(count, 1))
+    found = expr_reduce(context, as_position ? REDUCE_ARGMAX : REDUCE_MAX, reduce_indices(selection),
+                        reduce_condition(selection), order);
+  else
+    found = as_position ? selection_position(context, selection, own)
+                        : selection_like(context, selection, order, own);
+  if (is_own_index(context, selection, rank) && rank->symbol->extent == count)
+    return expr_replace(context, found, own, rank);
+  if (expr_uses(found, own) && editor_can_hoist(editor, found)) {
+    found = editor_share(editor, "first", found);
+  } else if (expr_uses(found, own)) {
+    // Two bounds, since an equality would be solved for the index again.
+    Expr *meets = expr_and(context, expr_at_most(context, own, rank), expr_at_most(context, rank, own));
+    found = expr_reduce(context, REDUCE_MAX, exprs_of(context, own), meets, found);
+  }
+  return expr_select(context, simplify(context, editor->facts, inside_axis(context, rank, count)),
+                     expr_replace(context, found, own, rank), nothing(context, selection, as_position));
+}
+
+// An integer that falls as the float rises, and is least for a NaN.
+static Expr *falling_number(Context *context, Type type, Expr *x) {
+  Expr *magnitude = expr_bits(context, type, expr_unary(context, OP_ABS, x));
+  magnitude =
+      expr_binary(context, OP_BIT_AND, magnitude, expr_integer(context, INT64_MAX >> (64 - type_bits(type))));
+  Expr *number = expr_select(context, expr_less(context, x, expr_float(context, 0)), magnitude,
+                             expr_negate(context, magnitude));
+  return expr_select(context, expr_unary(context, OP_IS_NAN, x),
+                     expr_integer(context, INT64_MIN >> (64 - type_bits(type))), number);
+}
+
+// The last of equals is then the first, so the terms are walked from their end.
+static Expr *among_last(Editor *editor, const Expr *selection, bool as_position) {
+  Context *context = editor->context;
+  Expr *index = selection_index(selection), *order = selection_order(selection);
+  Expr *opposite = order->kind == KIND_FLOAT ? falling_number(context, editor->program->float_type, order)
+                                             : expr_reversed(context, order);
+  opposite = expr_replace(context, opposite, index, from_the_end(context, selection, index));
+  Expr *rank = from_the_end(context, selection, selection_rank(selection));
+  Expr *turned = expr_selection(context, index, reduce_condition(selection), index, opposite, rank);
+  Expr *step = among_first(editor, turned, ranks_needed(editor, turned, rank), true);
+  Expr *position = from_the_end(context, selection, step);
+  return expr_select(context, expr_at_most(context, expr_integer(context, 0), step),
+                     as_position ? position : expr_replace(context, order, index, position),
+                     nothing(context, selection, as_position));
+}
+
+// Of the terms that equal `value`, the one with `rank` terms before it in all.
+static Expr *position_among_equals(Editor *editor, const Expr *selection, Expr *value) {
+  Context *context = editor->context;
+  Expr *index = selection_index(selection), *earlier = expr_symbol(context, *index->symbol);
+  Expr *order = selection_order(selection), *condition = reduce_condition(selection);
+  Expr *is_above = expr_and(context, expr_not(context, is_nan(context, value)),
+                            expr_not(context, expr_at_most(context, order, value)));
+  Expr *above = expr_reduce(context, REDUCE_SUM, reduce_indices(selection), condition, is_above);
+  Expr *is_equal = expr_or(context, expr_equal(context, order, value),
+                           expr_and(context, is_nan(context, order), is_nan(context, value)));
+  is_equal = expr_and(context, condition, is_equal);
+  Expr *so_far =
+      expr_reduce(context, REDUCE_SUM, exprs_of(context, earlier), expr_at_most(context, earlier, index),
+                  expr_replace(context, is_equal, index, earlier));
+  Expr *left = expr_subtract(context, selection_rank(selection), editor_share(editor, "above", above));
+  return editor_share(editor, "position",
+                      expr_reduce(context, REDUCE_SUM, reduce_indices(selection), expr_bool(context, true),
+                                  expr_at_most(context, editor_share(editor, "equals", so_far), left)));
+}
+
+static Expr *by_search(Editor *editor, const Expr *selection, bool as_position) {
+  Context *context = editor->context;
+  Expr *order = selection_order(selection), *rank = selection_rank(selection);
+  Expr *count = new_carry(context, editor->program, KIND_INTEGER), *one = expr_integer(context, 1);
+  if (expr_holds(rank, OP_REDUCE))
+    rank = editor_share(editor, "rank", rank);
+  DigitSearch search = {selection_index(selection),
+                        reduce_condition(selection),
+                        order,
+                        one,
+                        .counts_nan = true,
+                        .sum = count,
+                        .test = expr_less(context, rank, count)};
+  Expr *value = search_digits(editor, search);
+  if (order->kind == KIND_FLOAT)
+    value = expr_select(context,
+                        expr_and(context, expr_at_most(context, expr_integer(context, 0), rank),
+                                 digit_test(editor, &search, is_nan(context, order))),
+                        expr_float(context, NAN), value);
+  Expr *exists = expr_is_true(search.condition) ? expr_less(context, rank, term_count(selection))
+                                                : digit_test(editor, &search, expr_bool(context, true));
+  return expr_select(
+      context, expr_and(context, expr_at_most(context, expr_integer(context, 0), rank), exists),
+      as_position ? position_among_equals(editor, selection, editor_share(editor, "value", value)) : value,
+      nothing(context, selection, as_position));
+}
+
+static Expr *chosen_term(Editor *editor, Expr *selection, bool as_position) {
+  const Ranking *ranking = editor->state;
+  Expr *count = ranks_needed(editor, selection, selection_rank(selection));
+  Expr *shared = table_get(&ranking->widest, key_of_terms(editor, selection));
+  if (shared && (is_at_most(editor, count, shared) || is_at_most(editor, term_count(selection), shared)))
+    return among_first(editor, selection, shared, as_position);
+  switch (choose_method(editor, selection)) {
+  case METHOD_LAST: return among_last(editor, selection, as_position);
+  case METHOD_SEARCH: return by_search(editor, selection, as_position);
+  default: return among_first(editor, selection, wider_count(editor, shared, count), as_position);
+  }
+}
+
+static Expr *settle_selection(Context *context, Expr *e, void *state) {
+  Editor *editor = state;
+  Ranking *ranking = editor->state;
+  for (int side = 0; e->op == OP_MAX && side < 2; side++)
+    if (table_get(&ranking->positions, e->operands[side]) && expr_is_integer(e->operands[1 - side], -1))
+      return table_get(&ranking->positions, e->operands[side]);
+  if (!is_selection(e))
+    return e;
+  if (selection_result(e) == selection_order(e))
+    return chosen_term(editor, e, false);
+  Expr *position = chosen_term(editor, e, true), *value = selection_at(context, e, position);
+  if (selection_result(e) == selection_index(e))
+    table_set(context, &ranking->positions, value, position);
+  return value;
+}
+
+void settle_ranks(Context *context, Program *program, const Request *request) {
+  bool selects = false;
+  EACH (definition, program->definitions)
+    selects |= expr_holds((*definition)->value, OP_RANKED);
+  if (!selects)
+    return;
+  Ranking ranking = {0};
+  edit_program(context, program, request, &ranking, note_ranks);
+  edit_program(context, program, request, &ranking, settle_selection);
+}

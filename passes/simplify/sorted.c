@@ -1,0 +1,258 @@
+// Once the terms are sorted by their keys, those that are greater than a query come first:
+//
+//   sum[u if P[u] > P[v]] W[u]     is     sum[r if r < place[v]] W[Id[r]]
+//
+// where Id[r] = argmax(r)[u] P[u], and place[v] is found by bisection. That is a prefix, which becomes a
+// scan. Terms that equal a query are a segment likewise.
+#include "ir/expr/selection.h"
+#include "passes/simplify/comparisons.h"
+#include "passes/simplify/digits.h"
+#include "passes/simplify/rewrites.h"
+
+#include <math.h>
+
+// Of a bisection among terms whose number only the launch knows.
+enum { MOST_HALVINGS = 32 };
+
+typedef struct {
+  Editor *editor;
+  Context *context;
+  Comparison comparison;
+  Expr *rank;
+  Expr *key, *position; // at that rank
+} SortedTerms;
+
+static Expr *plus(Context *context, Expr *e, int64_t constant) {
+  return expr_add(context, e, expr_integer(context, constant));
+}
+
+// A tie must be decided by a bound on the index. If that is a lower one, the terms are sorted from their end.
+static bool read_tie(Context *context, Comparison *comparison, bool *is_backward) {
+  if (!expr_uses(comparison->tie, comparison->index))
+    return true;
+  int64_t slope = bound_slope(context, comparison->tie, comparison->index);
+  *is_backward = slope > 0;
+  return slope != 0 && is_moderate(comparison->tie->operands[0]) && is_moderate(comparison->tie->operands[1]);
+}
+
+static void sort_terms(SortedTerms *sorted, bool is_backward) {
+  Context *context = sorted->context;
+  Expr *index = sorted->comparison.index, *extent = index->symbol->extent;
+  Expr *last = plus(context, extent, -1), *walked = is_backward ? expr_subtract(context, last, index) : index;
+  Expr *order = expr_replace(context, sorted->comparison.key, index, walked);
+  sorted->rank = expr_index(context, "rank", extent);
+  Expr *keys = expr_selection(context, index, expr_bool(context, true), order, order, sorted->rank);
+  sorted->key = editor_share(sorted->editor, "sorted", keys);
+  Expr *step = editor_share(sorted->editor, "order", selection_position(context, keys, sorted->rank));
+  sorted->position = expr_replace(context, walked, index, step);
+}
+
+// `e` for the term at each rank.
+static Expr *in_order(const SortedTerms *sorted, Expr *e) {
+  Expr *from[] = {sorted->comparison.key, expr_reversed(sorted->context, sorted->comparison.key),
+                  sorted->comparison.index};
+  Expr *to[] = {sorted->key, expr_reversed(sorted->context, sorted->key), sorted->position};
+  return expr_substitute(sorted->context, e, (Exprs){from, 3, 3}, (Exprs){to, 3, 3});
+}
+
+static int halvings_needed(const SortedTerms *sorted) {
+  Context *context = sorted->context;
+  Editor *editor = sorted->editor;
+  Expr *extent = sorted->rank->symbol->extent;
+  int halvings = 64 - __builtin_clzll((uint64_t)range_of(context, editor->facts, extent).high | 1);
+  if (halvings > MOST_HALVINGS)
+    require_once(context, editor->program,
+                 (Requirement){expr_less(context, extent, expr_integer(context, (int64_t)1 << MOST_HALVINGS)),
+                               "a reduction that compares its terms can have at most 2^32 of them",
+                               editor->current->place});
+  return (int)smaller(halvings, MOST_HALVINGS);
+}
+
+// How many ranks pass a test that holds for the first ones only.
+static Expr *bisect(const SortedTerms *sorted, Expr *test) {
+  Context *context = sorted->context;
+  Expr *count = expr_integer(context, 0);
+  for (int bit = halvings_needed(sorted) - 1; bit >= 0; bit--) {
+    Expr *more = plus(context, count, (int64_t)1 << bit), *probe = plus(context, more, -1);
+    Expr *passes = expr_and(context, expr_less(context, probe, sorted->rank->symbol->extent),
+                            expr_replace(context, test, sorted->rank, probe));
+    count = expr_select(context, passes, more, count);
+  }
+  return count;
+}
+
+// The mover, if the queries are the keys themselves.
+static Expr *own_mover(const SortedTerms *sorted) {
+  const Comparison *comparison = &sorted->comparison;
+  Expr *mover = comparison->movers.items[0];
+  bool is_own = comparison->movers.count == 1 && mover->symbol->extent == sorted->rank->symbol->extent &&
+                expr_replace(sorted->context, comparison->key, comparison->index, mover) == comparison->query;
+  return is_own && !sorted->editor->program->deterministic ? mover : NULL;
+}
+
+// How many terms are NaN, or greater than the query, or equal to it and pass `tie`.
+static Expr *place_of_query(const SortedTerms *sorted, Expr *tie) {
+  Context *context = sorted->context;
+  Comparison greater = {.takes_greater = true};
+  Expr *query = sorted->comparison.query, *mover = own_mover(sorted);
+  Expr *own = expr_symbol(context, *sorted->rank->symbol);
+  tie = in_order(sorted, tie);
+  // Neighbours in sorted order probe the same memory, so they are searched for together, and then sent home.
+  Expr *home = expr_replace(context, sorted->position, sorted->rank, own);
+  if (mover) {
+    query = expr_replace(context, sorted->key, sorted->rank, own);
+    tie = expr_replace(context, tie, mover, home);
+  }
+  Expr *place = bisect(sorted, expr_or(context, is_nan(context, sorted->key),
+                                       comparison_test(context, &greater, sorted->key, query, tie)));
+  if (mover)
+    place = expr_reduce(context, REDUCE_SUM, exprs_of(context, own), expr_equal(context, home, mover), place);
+  return editor_share(sorted->editor, "place", place);
+}
+
+static Expr *reduce_ranks(const SortedTerms *sorted, Reducer reducer, Expr *condition, Expr *term) {
+  Exprs indices =
+      exprs_replace(sorted->context, sorted->comparison.open.indices, sorted->comparison.index, sorted->rank);
+  return expr_reduce(sorted->context, reducer, indices, condition, term);
+}
+
+// The first of equal terms is the first as written, not as sorted. The best so far changes at some ranks;
+// among the terms that match it, those after the last change win, and of them the earliest.
+static Expr *position_of_best(const SortedTerms *sorted, Expr *taken, Expr *within, Expr *term) {
+  Context *context = sorted->context;
+  Expr *rank = sorted->rank, *earlier = expr_symbol(context, *rank->symbol), *extent = rank->symbol->extent;
+  Expr *so_far =
+      expr_and(context, expr_replace(context, taken, rank, earlier), expr_at_most(context, earlier, rank));
+  Expr *change =
+      editor_share(sorted->editor, "best",
+                   expr_reduce(context, sorted->comparison.open.reducer, exprs_of(context, earlier), so_far,
+                               expr_replace(context, term, rank, earlier)));
+  Expr *matches = matches_extreme(context, term, expr_replace(context, term, rank, change));
+  Expr *last = plus(context, extent, -1);
+  Expr *merit = expr_add(context, expr_multiply(context, change, extent),
+                         expr_subtract(context, last, sorted->position));
+  Expr *best =
+      reduce_ranks(sorted, REDUCE_MAX, expr_and(context, expr_and(context, taken, matches), within), merit);
+  best = editor_share(sorted->editor, "merit", best);
+  return expr_select(context, expr_less(context, best, expr_integer(context, 0)), expr_integer(context, -1),
+                     expr_subtract(context, last, expr_binary(context, OP_MODULO, best, extent)));
+}
+
+static bool gives_position(Reducer reducer) {
+  return reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN;
+}
+
+static Expr *reduce_prefix(const SortedTerms *sorted, Expr *taken, Expr *term) {
+  Context *context = sorted->context;
+  const Comparison *comparison = &sorted->comparison;
+  Expr *place = place_of_query(sorted, comparison->tie);
+  if (comparison->takes_nan)
+    place = expr_select(context, is_nan(context, comparison->query), sorted->rank->symbol->extent, place);
+  else
+    taken = expr_and(context, taken, expr_not(context, is_nan(context, sorted->key)));
+  Expr *within = expr_less(context, sorted->rank, place);
+  if (gives_position(comparison->open.reducer))
+    return position_of_best(sorted, taken, within, term);
+  return reduce_ranks(sorted, comparison->open.reducer, expr_and(context, taken, within), term);
+}
+
+static Expr *reduce_segment(const SortedTerms *sorted, Expr *taken, Expr *term) {
+  Context *context = sorted->context;
+  Expr *first = place_of_query(sorted, expr_bool(context, false));
+  Expr *end = place_of_query(sorted, sorted->comparison.tie);
+  Expr *within =
+      expr_and(context, expr_at_most(context, first, sorted->rank), expr_less(context, sorted->rank, end));
+  return reduce_ranks(sorted, sorted->comparison.open.reducer, expr_and(context, within, taken), term);
+}
+
+typedef struct {
+  Context *context;
+  const Comparison *comparison;
+  Factors outside;
+} MovingFactors;
+
+static Expr *leave_if_moving(Factor factor, void *state) {
+  MovingFactors *moving = state;
+  if (expr_uses_any(factor.value, moving->comparison->open.indices) ||
+      !expr_uses_any(factor.value, moving->comparison->movers))
+    return factor.value;
+  PUSH(moving->context, moving->outside, factor);
+  return NULL;
+}
+
+// Takes from the term of a sum the factors that move with the query, which no scan could share.
+static Factors take_moving_factors(Context *context, Comparison *comparison) {
+  MovingFactors moving = {context, .comparison = comparison};
+  OpenReduction *open = &comparison->open;
+  if ((open->reducer == REDUCE_SUM || open->reducer == REDUCE_MEAN) && open->term->kind == KIND_FLOAT)
+    open->term = product_value(
+        context,
+        product_map(&(ProductWalk){context, .visit = leave_if_moving, .state = &moving}, open->term));
+  return moving.outside;
+}
+
+static bool sorting_pays(const Editor *editor, const Comparison *comparison, const Expr *reduction) {
+  Context *context = editor->context;
+  const double per_halving = 40, per_gather = 200, launches = 6;
+  Expr *index = comparison->index;
+  double terms = editor_points(editor, (Exprs){&index, 1, 1}),
+         results = editor_points(editor, reduction->free);
+  double scanned =
+      results / editor_points(editor, comparison->movers) * editor_points(editor, comparison->open.indices);
+  double queries = editor_points(editor, exprs_joined(context, comparison->movers,
+                                                      exprs_without(context, comparison->key->free, index)));
+  double time = selection_time(editor, exprs_without(context, comparison->key->free, index), index, terms) +
+                instructions_time(queries * log2(terms) * per_halving + (scanned + results) * per_gather) +
+                launches_time(index, launches);
+  return time < time_as_written(editor, reduction);
+}
+
+// An equality of integers is better solved, or made a scatter, unless atomics are forbidden.
+static bool suits_a_sort(const Editor *editor, const Comparison *comparison) {
+  if (comparison->takes_greater)
+    return !expr_uses_any(comparison->open.term, comparison->movers);
+  return !gives_position(comparison->open.reducer) &&
+         (comparison->key->kind == KIND_FLOAT || editor->program->deterministic);
+}
+
+static Expr *reduce_sorted(const SortedTerms *sorted, Factors outside) {
+  Context *context = sorted->context;
+  const Comparison *comparison = &sorted->comparison;
+  Exprs inner = exprs_using(context, comparison->open.conjuncts, comparison->open.indices);
+  Expr *taken = in_order(sorted, expr_conjunction(context, inner)),
+       *term = in_order(sorted, comparison->open.term);
+  Expr *(*reduce)(const SortedTerms *, Expr *, Expr *) =
+      comparison->takes_greater ? reduce_prefix : reduce_segment;
+  Expr *result = reduce(sorted, taken, term);
+  Expr *is_reached = expr_conjunction(context, exprs_minus(context, comparison->open.conjuncts, inner));
+  if (comparison->takes_greater && !comparison->takes_nan)
+    is_reached = expr_and(context, is_reached, expr_not(context, is_nan(context, comparison->query)));
+  EACH (factor, outside)
+    result = apply_factor(context, result, *factor);
+  // The factors of a sum with no terms may be anything.
+  if (outside.count && comparison->open.reducer == REDUCE_SUM)
+    is_reached = expr_and(
+        context, is_reached,
+        expr_less(context, expr_integer(context, 0), reduce(sorted, taken, expr_integer(context, 1))));
+  return expr_select(context, is_reached, result,
+                     reducer_identity(context, comparison->open.reducer, result->kind));
+}
+
+static Expr *sort_reduction(Context *context, Expr *reduction, void *state) {
+  SortedTerms sorted = {state, .context = context};
+  bool is_backward = false;
+  if (!read_comparison(sorted.editor, reduction, &sorted.comparison) ||
+      !read_tie(context, &sorted.comparison, &is_backward))
+    return reduction;
+  Factors outside =
+      sorted.comparison.takes_greater ? take_moving_factors(context, &sorted.comparison) : (Factors){0};
+  if (!suits_a_sort(sorted.editor, &sorted.comparison) ||
+      !sorting_pays(sorted.editor, &sorted.comparison, reduction))
+    return reduction;
+  sort_terms(&sorted, is_backward);
+  return reduce_sorted(&sorted, outside);
+}
+
+void sort_comparisons(Context *context, Program *program, const Request *request) {
+  edit_program(context, program, request, NULL, sort_reduction);
+}

@@ -1,0 +1,191 @@
+// Ranks, and reductions over the terms that compare with a query: each method against the reference
+// evaluator.
+#include "tests/harness/harness.h"
+#include "tests/passes/simplify/check.h"
+
+#include <string.h>
+
+// The typical sizes choose the method, and the values are then checked at small ones.
+static Program *rewritten(Context *context, const char *outputs, const char *body, int64_t length) {
+  const char *source =
+      format_string(context,
+                    "op f(X: f32[B, V], W: f32[B, V], H: bf16[B, V], I: i32[B, V], L: i64[B, V],"
+                    "     Keep: bool[B, V], Kept: i32[B], p: f32) -> (%s) { %s }",
+                    outputs, body);
+  const int64_t typical[] = {64, length};
+  return rewrite_checked(context, lower_text(context, source), NULL, &(Request){.typical = typical});
+}
+
+static Exprs selections_of(Context *context, const Program *program) {
+  Exprs selections = {0};
+  EACH (definition, program->definitions)
+    EACH (node, nodes_of_op(context, (*definition)->value, OP_REDUCE))
+      if (is_selection(*node))
+        PUSH(context, selections, *node);
+  return selections;
+}
+
+static bool has_text(Context *context, const Program *program, const char *text) {
+  return strstr(program_text(context, program), text) != NULL;
+}
+
+typedef struct {
+  const char *rank;
+  int64_t length;
+  const char *ranks; // how many each selection then finds; NULL if none is left
+} RankCase;
+
+static const RankCase rank_cases[] = {
+    {"0", 100000, NULL},
+    {"r - 1", 100000, "3"},
+    {"r", 100000, "4"},
+    {"2 * r + 1", 100000, "8"},
+    {"5", 100000, "6"},
+    {"r // 2", 100000, "2"},
+    {"min(Kept[b], 3) - 1", 100000, "3"},
+    {"V - 1 - r", 100000, "4"},
+    {"V - 1", 100000, NULL},
+    {"V - 2", 100000, "2"},
+    {"(V - 1) // 2", 100000, NULL},
+    {"Kept[b] - 1", 100000, NULL},
+    {"Kept[b] + r", 16, "V"},
+    {"b", 16, "V"},
+};
+
+static void check_rank(Context *context, void *argument) {
+  const RankCase *want = argument;
+  static const char *const terms[] = {
+      "[v] X[b,v]",    "[v] (2 * H[b,v])",        "[v] H[b,v]",         "[v] I[b,v]", "[v] L[b,v]",
+      "[v] Keep[b,v]", "[v if Keep[b,v]] X[b,v]", "[v if v > 1] I[b,v]"};
+  for (int i = 0; i < 2 * COUNT_OF(terms); i++) {
+    const char *reducer = i % 2 ? "min" : "max";
+    const char *body = format_string(context, "Y[b,r] = %s(%s)%s  Z[b,r] = arg%s(%s)%s", reducer, want->rank,
+                                     terms[i / 2], reducer, want->rank, terms[i / 2]);
+    Program *program = rewritten(context, "Y: f32[B, 4], Z: i64[B, 4]", body, want->length);
+    Exprs selections = selections_of(context, program);
+    EACH (item, selections) {
+      Expr *selection = *item, *rank = selection_rank(selection), *result = selection_result(selection);
+      ck_assert(expr_is_index(rank) && !expr_uses(selection_order(selection), rank));
+      ck_assert(result == selection_order(selection) || result == selection_index(selection));
+      if (i == 0)
+        ck_assert_str_eq(expr_string(context, rank->symbol->extent), want->ranks);
+    }
+    ck_assert(i > 0 || (selections.count > 0) == (want->ranks != NULL));
+  }
+}
+
+TEST_EACH(any_rank_becomes_an_index_or_a_search, COUNT_OF(rank_cases)) {
+  run_checked(check_rank, (void *)&rank_cases[_i]);
+}
+
+static void check_sharing(Context *context, void *argument) {
+  (void)argument;
+  Program *program =
+      rewritten(context, "Y: f32[B, 3], Z: i64[B, 9], M: f32[B]",
+                "Y[b,r] = max(r)[v] X[b,v]  Z[b,k] = argmax(k)[u] X[b,u]  M[b] = max(6)[v] X[b,v]", 100000);
+  Exprs selections = selections_of(context, program);
+  ck_assert_int_eq(selections.count, 2);
+  EACH (selection, selections)
+    ck_assert(expr_is_integer(selection_rank(*selection)->symbol->extent, 9));
+}
+
+TEST(selections_among_the_same_terms_find_as_many) {
+  run_checked(check_sharing, NULL);
+}
+
+static const char *const awkward_ranks[] = {
+    "Y[b,v] = min(v // 2)[u if u <= v] X[b,u]",
+    "Y[b,v] = max(v)[u if u <= v] X[b,u]",
+    "Y[b,v] = min(1)[k < 3] (X[b,v + k - 1] else 0)",
+    "Y[b,v] = max(v)[a, u] X[a,u]",
+    "Y[b,v] = sum[r < 4 if r == Kept[b]] max(r)[u] X[b,u]",
+    "Y[b,v] = sum[r < 5 if r <= v + 1] max(r)[u] H[b,u]",
+    "Y[b,v] = max(argmin(1)[u] W[b,u])[u] X[b,u]",
+    "Y[b,v] = min(v)[u] (max(1)[a] X[a,u])",
+    "Y[b,v] = max(v)[u] (X[b,u] + (Y[b - 1,u] else 0))",
+    "Y[b,v] = max(v // 2)[u] (X[b,u] + (Y[b - 1,u] else 0))",
+};
+
+static void check_awkward(Context *context, void *argument) {
+  rewritten(context, "Y: f32[B, V]", argument, 16);
+  rewritten(context, "Y: f32[B, V]", argument, 100000);
+}
+
+TEST_EACH(ranks_mix_with_the_rest_of_the_language, COUNT_OF(awkward_ranks)) {
+  run_checked(check_awkward, (void *)awkward_ranks[_i]);
+}
+
+static const char *const comparisons[] = {
+    "X[b,u] > X[b,v]",
+    "X[b,u] >= X[b,v]",
+    "X[b,u] < X[b,v]",
+    "I[b,v] >= I[b,u]",
+    "Keep[b,u] and H[b,u] > H[b,v]",
+    "X[b,u] > X[b,v] or (X[b,u] == X[b,v] and u < v)",
+    "L[b,u] <= L[b,v] and (L[b,u] != L[b,v] or u >= v)",
+    "where(u <= v, X[b,u] <= X[b,v], X[b,u] < X[b,v])",
+    "X[b,u] > W[b,v] + 0.5",
+    // No threshold serves those from here on.
+    "not X[b,u] <= X[b,v]",
+    "X[b,u] < X[b,v] and Keep[b,v]",
+    "X[b,u] == X[b,v]",
+    "X[b,u] == X[b,v] and u < v",
+};
+enum { WITH_THRESHOLDS = 9 };
+
+static void check_sorted(Context *context, void *argument) {
+  static const char *const reductions[][2] = {
+      {"sum", "1"},         {"sum", "W[b,u]"},       {"mean", "W[b,u]"},      {"prod", "W[b,u]"},
+      {"min", "X[b,u]"},    {"logsumexp", "W[b,u]"}, {"any", "(W[b,u] > 1)"}, {"sum", "W[b,u] * H[b,v]"},
+      {"argmax", "W[b,u]"}, {"argmin", "I[b,u]"}};
+  const char *condition = argument;
+  bool is_equality = !strncmp(condition, "X[b,u] ==", 9);
+  for (int i = 0; i < COUNT_OF(reductions) - 2 * is_equality; i++) {
+    const char *body =
+        format_string(context, "Y[b,v] = %s[u if %s] %s", reductions[i][0], condition, reductions[i][1]);
+    Program *program = rewritten(context, "Y: f32[B, V]", body, 100000);
+    ck_assert_msg(selections_of(context, program).count, "%s", body);
+    // All that is left to reduce is a segment.
+    ck_assert_msg(is_equality ||
+                      count_in_program(context, program, OP_REDUCE) == selections_of(context, program).count,
+                  "%s", program_text(context, program));
+  }
+}
+
+TEST_EACH(terms_that_compare_are_sorted_and_scanned, COUNT_OF(comparisons)) {
+  run_checked(check_sorted, (void *)comparisons[_i]);
+}
+
+static void check_threshold(Context *context, void *argument) {
+  static const char *const tests[][2] = {{"abs(W[b,u])", "s[b,v] < p"},
+                                         {"W[b,u] ** 2", "s[b,v] >= p"},
+                                         {"abs(W[b,u])", "3 - s[b,v] / 2 >= p"},
+                                         {"1", "s[b,v] < Kept[b]"},
+                                         {"1", "s[b,v] > 2"},
+                                         {"Keep[b,u]", "s[b,v] <= p"}};
+  for (int i = 0; i < COUNT_OF(tests); i++) {
+    const char *body = format_string(context, "s[b,v] = sum[u if %s] %s  Y[b,v] = %s", (const char *)argument,
+                                     tests[i][0], tests[i][1]);
+    Program *program = rewritten(context, "Y: bool[B, V]", body, 100000);
+    ck_assert_msg(!has_text(context, program, "rank < V"), "%s", body);
+    ck_assert_msg(has_text(context, program, ".cut"), "%s", body);
+  }
+}
+
+TEST_EACH(a_sum_that_is_only_compared_needs_no_sort, WITH_THRESHOLDS) {
+  run_checked(check_threshold, (void *)comparisons[_i]);
+}
+
+static void check_choices(Context *context, void *argument) {
+  (void)argument;
+  const char *compared = "S[b,v] = sum[u if X[b,u] > X[b,v]] abs(W[b,u])  Y[b,v] = S[b,v] < p";
+  ck_assert(!has_text(context, rewritten(context, "S: f32[B, V], Y: bool[B, V]", compared, 100000), ".cut"));
+  Program *of_short_rows = rewritten(context, "Y: bool[B, V]", compared, 32);
+  ck_assert_int_eq(of_short_rows->definitions.count, 2);
+  const char *any_sign = "Y[b,v] = (sum[u if X[b,u] > X[b,v]] W[b,u]) < p";
+  ck_assert(!has_text(context, rewritten(context, "Y: bool[B, V]", any_sign, 100000), ".cut"));
+}
+
+TEST(a_threshold_needs_long_rows_and_a_monotone_sum_that_nothing_else_reads) {
+  run_checked(check_choices, NULL);
+}
