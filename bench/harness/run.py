@@ -2,8 +2,8 @@
 
 A pattern is the start of a row's name, and may have shell wildcards. With none, or with `scoreboard`, the rows of
 scoreboard.tsv run. The others are sm80_, f16_, ablation_, novel_, tenth_, shared_, even_, skewed_, train_, unseen_,
-sweep_softmax, sweep_layernorm, sweep_matmul, tccg, host_call, first_result and model_. Rows are taken in the order of
-their patterns.
+m_, sort_, top_k_, quantise_ (together, `steps`), sweep_softmax, sweep_layernorm, sweep_matmul, tccg, host_call,
+first_result and model_. Rows are taken in the order of their patterns.
 The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
 """
 
@@ -40,10 +40,8 @@ def judge(row: Row, result: Result) -> Result:
     result = {"peer": row.peer, "bar": row.bar, **result}
     if "tessel_us" in result and "peer_us" in result:
         result["ratio"] = result["peer_us"] / result["tessel_us"]
-    return {
-        "status": "below the bar" if result.get("ratio", float("inf")) < (row.bar or 0) else "ok",
-        **result,
-    }
+    misses = result.get("ratio", math.inf) < (row.bar or 0) or result.get("tessel_mib", 0) >= row.memory_bar
+    return {"status": "below the bar" if misses else "ok", **result}
 
 
 def summary(rows: list[Row], results: dict[str, Result]) -> Iterator[str]:
@@ -54,7 +52,8 @@ def summary(rows: list[Row], results: dict[str, Result]) -> Iterator[str]:
         line = f"{group}: {len(timed)} of {len(members)} right, {sum(r['status'] == 'ok' for r in timed)} at the bar"
         if ratios := [result["ratio"] for result in timed]:
             line += f"; ratio {statistics.geometric_mean(ratios):.3f} in geometric mean, {min(ratios):.3f} at least"
-            line += f"; median {statistics.median(result['gbytes_per_s'] for result in timed):.0f} GB/s"
+        if rates := [result["gbytes_per_s"] for result in timed if "gbytes_per_s" in result]:
+            line += f"; median {statistics.median(rates):.0f} GB/s"
         yield line
     for name, tenth in right.items():
         if name.startswith("tenth_") and (full := right.get(name.replace("tenth_", "mem_"))):

@@ -3,12 +3,12 @@
 import functools
 import gc
 import json
-import math
 import sys
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -19,7 +19,7 @@ import tessel
 from bench.harness import latency, timing
 from bench.harness.pool import COMPILING_PEER, Result
 from bench.workloads import operators
-from bench.workloads.case import Case, Setup, Work, as_tuple, error_of
+from bench.workloads.case import Case, Setup, Work, as_tuple
 from bench.workloads.table import ROOT, Row
 
 Announce = Callable[[str, float], None]  # what starts now, and the most seconds that it may take
@@ -32,7 +32,9 @@ def op_for(row: Row, options: tessel.Options) -> tuple[tessel.Op | None, dict[st
     settings = dict(row.fixed)
     precision: Any = settings.pop("precision", "default")
     op = tessel.load(ROOT / "examples" / row.file)[row.op]
-    return op.options(**options).options(typical=row.sizes, precision=precision), settings
+    return op.options(**options).options(
+        typical=row.sizes if row.tells_sizes else {}, precision=precision
+    ), settings
 
 
 def work_for(case: Case, op: tessel.Op | None, settings: dict[str, str]) -> Work:
@@ -44,14 +46,27 @@ def work_for(case: Case, op: tessel.Op | None, settings: dict[str, str]) -> Work
 
 
 def check(case: Case, work: Callable[..., Any], reference: Callable[[], Any]) -> float:
-    outputs = work()
-    if not case.run:
-        # An element that is never written must not pass for what an earlier run left in its memory.
-        for output in as_tuple(outputs):
-            output.fill_(math.nan if output.is_floating_point() else -1)
-        work(out=outputs)
-    pairs = zip(as_tuple(case.compared(outputs)), as_tuple(reference()), strict=True)
-    return max(error_of(got, wanted) for got, wanted in pairs)
+    """The reference sees the inputs as the call does, and they are left as they were."""
+    with _restoring(case):
+        wanted = reference() if case.updated else None
+        outputs = work()
+        if not case.run and not case.updated:
+            # An element that is never written must not pass for what an earlier run left in its memory.
+            for output in as_tuple(outputs):
+                output.reshape(-1).view(torch.uint8).fill_(0xFF)  # NaN, or -1
+            work(out=outputs)
+        pairs = zip(
+            as_tuple(case.compared(outputs)), as_tuple(wanted if case.updated else reference()), strict=True
+        )
+        return max(case.error(got, want) for got, want in pairs)
+
+
+@contextmanager
+def _restoring(case: Case) -> Iterator[None]:
+    copies = [tensor.clone() for tensor in case.updated]
+    yield
+    for tensor, copy in zip(case.updated, copies, strict=True):
+        tensor.copy_(copy)
 
 
 def _describe(error: BaseException) -> str:
@@ -99,21 +114,25 @@ class Worker:
                 case.peer, case.peer_less = lambda: work, None
             return setup, case
 
-    def _peers(self, row: Row, case: Case) -> list[Work]:
-        if not row.peer or (self.flags.recorded_peer and row.recorded_us):
-            return []
+    def _peers(self, setup: Setup, case: Case) -> dict[str, list[Work]]:
+        """Each one's work, and any whose time is taken off that."""
+        row = setup.row
+        if not row.peer or not case.peer or (self.flags.recorded_peer and row.recorded_us):
+            return {}
         self.announce(COMPILING_PEER, 300)
         if row.compiles_peer:
             _configure_inductor()
-        try:
-            peers = [make() for make in (case.peer, case.peer_less) if make]
-            for peer in peers:
-                peer()
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # `measure` tries again, and Tessel's own time is worth having anyway
-            print(f"{row.name}: the peer failed: {_describe(error)}", file=sys.stderr)
-            peers = []
+        peers = {}
+        for name, maker in case.peer.items() if isinstance(case.peer, dict) else [("", case.peer)]:
+            try:
+                works = [make() for make in (maker, case.peer_less) if make]
+                for work in works:
+                    work()
+                peers[name or setup.peer] = works
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # `measure` tries again, and Tessel's own time is worth having anyway
+                print(f"{row.name}: the peer {name or row.peer} failed: {_describe(error)}", file=sys.stderr)
         torch.cuda.synchronize()
         return peers
 
@@ -133,7 +152,8 @@ class Worker:
             }
         with timing.shared():
             self.announce("running", 60 if case.run else self.flags.timeout)
-            work()
+            with _restoring(case):
+                work()
             torch.cuda.synchronize()
             self.announce("checking", 60)
             result["error"] = check(case, work, reference)
@@ -150,7 +170,7 @@ class Worker:
                     getattr(latency, row.workload)(row)
             return
         self.announce("making data", 60)
-        _, case = self._case(row)
+        setup, case = self._case(row)
         reference, candidates = functools.cache(case.reference), self._candidates(row)
         for result, options in candidates:
             try:
@@ -161,7 +181,7 @@ class Worker:
         reference.cache_clear()
         torch.cuda.empty_cache()  # compiling the peer takes long, and others need the memory
         if any("error" in result for result, _ in candidates):
-            self._peers(row, case)
+            self._peers(setup, case)
         self.prepared[row.name] = candidates
 
     def measure(self, row: Row) -> list[Result]:
@@ -180,35 +200,48 @@ class Worker:
     def _time(self, row: Row, candidates: list[tuple[Result, tessel.Options]]) -> None:
         self.announce("making data", 60)
         setup, case = self._case(row)
-        peers = self._peers(row, case)
+        peers = self._peers(setup, case)
         works = [work_for(case, *op_for(row, options)) for _, options in candidates]
         with timing.exclusive():
             self._fill_in(
-                row,
-                case,
-                setup.peer,
-                peers,
-                list(zip((result for result, _ in candidates), works, strict=True)),
+                row, case, peers, list(zip((result for result, _ in candidates), works, strict=True))
             )
 
     def _fill_in(
-        self, row: Row, case: Case, peer: str, peers: list[Work], timed: list[tuple[Result, Work]]
+        self, row: Row, case: Case, peers: dict[str, list[Work]], timed: list[tuple[Result, Work]]
     ) -> None:
         works = [work for _, work in timed]
         self.announce("timing", self.flags.timeout + 2 * len(works))
         is_quick = self.flags.quick or row.is_quick
         rounds = 2 if (peers and not is_quick) or len(works) > 1 else 1
-        times = timing.turn_about([*works, *peers], rounds, is_quick)
+        times = timing.turn_about(
+            [*works, *(work for parts in peers.values() for work in parts)], rounds, is_quick
+        )
         shared: Result = {}
         if peers:
-            shared = {"peer": peer, "peer_us": times[len(works)] - sum(times[len(works) + 1 :])}
-            shared["peer_mib"] = timing.extra_mebibytes(peers[0])
+            peer, microseconds = fastest(
+                {name: len(parts) for name, parts in peers.items()}, times[len(works) :]
+            )
+            shared = {
+                "peer": peer,
+                "peer_us": microseconds,
+                "peer_mib": timing.extra_mebibytes(peers[peer][0]),
+            }
         elif row.recorded_us:
             shared = {"peer": f"{row.peer} (recorded)", "peer_us": row.recorded_us}
         for (result, work), microseconds in zip(timed, times, strict=False):
-            size = sum(x.nbytes for x in (*case.inputs, *as_tuple(work())))
             result |= {"tessel_us": microseconds, "tessel_mib": timing.extra_mebibytes(work), **shared}
-            result["gbytes_per_s"] = size / microseconds / 1e3
+            if not case.updated:  # or most of an argument may be untouched
+                result["gbytes_per_s"] = (
+                    sum(x.nbytes for x in as_tuple([case.inputs, work()])) / microseconds / 1e3
+                )
+
+
+def fastest(counts: dict[str, int], times: list[float]) -> tuple[str, float]:
+    """Each peer has so many of the times in turn: its own, and those to take off it."""
+    rest = iter(times)
+    found = {name: next(rest) - sum(next(rest) for _ in range(count - 1)) for name, count in counts.items()}
+    return min(found.items(), key=lambda item: item[1])
 
 
 def serve(connection: Connection, flags: Namespace) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from bench.workloads.table import ROOT, scoreboard
+from bench.workloads.table import ROOT, STEPS, TOP_K_BAR, scoreboard
 
 Line = dict[str, str]
 PAGES = ("README.md", "docs/performance.md")
@@ -114,6 +114,21 @@ class Figures:
         lines = self._starting("sm80_", "novel_", "train_", "shared_", "even_", "skewed_")
         cells = ([*comparison(line), line["tessel_mib"], line["peer_mib"]] for line in lines)
         return markdown((*self.HEADS, "Tessel, MiB", "peer, MiB"), cells)
+
+    def steps(self) -> str:
+        lines = [line for start in STEPS for line in self._starting(start)]
+        cells = (
+            [*comparison(line), line["gbytes_per_s"], line["tessel_mib"], line["peer_mib"]] for line in lines
+        )
+        table = markdown((*self.HEADS, "GB/s", "Tessel, MiB", "peer, MiB"), cells)
+        tried = self._starting("top_k_")
+        ratios = [float(line["ratio"]) for line in tried if is_timed(line) and line["ratio"] != "-"]
+        if not ratios:
+            return table
+        return (
+            f"{table}\n\nOf the {len(tried)} `top_k_` rows, {len(ratios)} ran and were right. Their ratio is "
+            f"{geometric_mean(ratios):.2f} in geometric mean, where the bar is {TOP_K_BAR}, and {min(ratios):.2f} at least."
+        )
 
     def halves(self) -> str:
         return markdown(self.HEADS, map(comparison, self._starting("f16_")))
@@ -220,10 +235,20 @@ def rewritten(page: str, text: str, figures: Figures) -> str:
     return re.sub(r"<!-- figures: (\w+) -->.*?<!-- end -->", region, text, flags=re.DOTALL)
 
 
+def merge(path: Path, newer: Path) -> None:
+    """Puts the rows of one table in place of those of their names in another, or at its end."""
+    lines = [line for table in (path, newer) for line in table.read_text().splitlines(keepends=True)]
+    path.write_text("".join({line.split("\t")[0]: line for line in lines}.values()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", default=ROOT / "bench" / "results")
-    figures = Figures(parser.parse_args().folder)
+    parser.add_argument("--merge", type=Path, metavar="FILE.tsv", help="first take these rows into rows.tsv")
+    flags = parser.parse_args()
+    if flags.merge:
+        merge(flags.folder / "rows.tsv", flags.merge)
+    figures = Figures(flags.folder)
     for page in PAGES:
         (ROOT / page).write_text(rewritten(page, (ROOT / page).read_text(), figures))
     if figures.board:

@@ -22,17 +22,64 @@ TYPES = {
 BF16_TOLERANCE, F32_TOLERANCE = 0.02, 1e-4
 
 
+def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
+    """The tensors of lists and tuples, however they nest."""
+    if isinstance(outputs, tuple | list):
+        return tuple(tensor for item in outputs for tensor in as_tuple(item))
+    return (outputs,)
+
+
+def error_of(result: Tensor, reference: Tensor) -> float:
+    """The worst difference, relative to the element's size plus that of a typical one in its row or tensor.
+
+    Errors of rounding peak at several times their root mean square. That is counted four times, so that a
+    small error in every element is caught too.
+    """
+    if result.shape != reference.shape:
+        return math.inf
+    width = result.shape[-1] if result.dim() else 1
+    result, reference = result.reshape(-1, width), reference.reshape(-1, width)
+    step = max(2**25 // width, 1)
+    wide = torch.float32 if reference.dtype == torch.float32 else torch.float64
+    squares = sum(part.to(wide).square().sum() for part in reference.split(step))
+    typical = torch.as_tensor(squares / reference.numel()).sqrt().clamp_min(1e-30)
+    worst, total = [], []
+    for got, wanted in zip(result.split(step), reference.split(step), strict=True):
+        wanted = wanted.to(wide)
+        scale = wanted.abs() + wanted.square().mean(1, keepdim=True).sqrt().maximum(typical)
+        errors = (got.to(wide) - wanted).abs_().div_(scale)
+        worst.append(errors.max())
+        total.append(errors.square_().sum())
+    error = float(torch.stack(worst).max().maximum(4 * (torch.stack(total).sum() / result.numel()).sqrt()))
+    return math.inf if math.isnan(error) else error
+
+
+def relative_error(result: Tensor, reference: Tensor) -> float:
+    """The root mean square of the differences, over that of the reference: for long chains of roundings."""
+    if result.shape != reference.shape:
+        return math.inf
+    error = float((result.double() - reference.double()).norm() / reference.double().norm())
+    return math.inf if math.isnan(error) else error
+
+
+def share_that_differs(result: Tensor, reference: Tensor) -> float:
+    return int((result != reference).sum()) / result.numel() if result.shape == reference.shape else math.inf
+
+
 @dataclass
 class Case:
     inputs: Sequence[Tensor]
     reference: Work  # the outputs, from PyTorch in higher precision
-    peer: Callable[[], Work] | None  # called only if the peer is timed, since it may compile
+    # Called only if the peer is timed, since it may compile. Of several, by name, the fastest counts.
+    peer: Callable[[], Work] | dict[str, Callable[[], Work]] | None
     tolerance: float = BF16_TOLERANCE
     peer_less: Callable[[], Work] | None = None  # work whose time is taken off the peer's
     run: Callable[[Callable[..., Any]], Any] | None = (
         None  # given the op, if there is more to do than call it
     )
     compared: Callable[[Any], Any] = lambda outputs: outputs  # what of the outputs the reference gives
+    updated: Sequence[Tensor] = ()  # the inputs that a call changes
+    error: Callable[[Tensor, Tensor], float] = error_of
 
 
 class Setup:
@@ -85,32 +132,3 @@ class Setup:
             self.inductor(function, *inputs),
             F32_TOLERANCE if is_single else BF16_TOLERANCE,
         )
-
-
-def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
-    return tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
-
-
-def error_of(result: Tensor, reference: Tensor) -> float:
-    """The worst difference, relative to the element's size plus that of a typical one in its row or tensor.
-
-    Errors of rounding peak at several times their root mean square. That is counted four times, so that a
-    small error in every element is caught too.
-    """
-    if result.shape != reference.shape:
-        return math.inf
-    width = result.shape[-1] if result.dim() else 1
-    result, reference = result.reshape(-1, width), reference.reshape(-1, width)
-    step = max(2**25 // width, 1)
-    wide = torch.float32 if reference.dtype == torch.float32 else torch.float64
-    squares = sum(part.to(wide).square().sum() for part in reference.split(step))
-    typical = torch.as_tensor(squares / reference.numel()).sqrt().clamp_min(1e-30)
-    worst, total = [], []
-    for got, wanted in zip(result.split(step), reference.split(step), strict=True):
-        wanted = wanted.to(wide)
-        scale = wanted.abs() + wanted.square().mean(1, keepdim=True).sqrt().maximum(typical)
-        errors = (got.to(wide) - wanted).abs_().div_(scale)
-        worst.append(errors.max())
-        total.append(errors.square_().sum())
-    error = float(torch.stack(worst).max().maximum(4 * (torch.stack(total).sum() / result.numel()).sqrt()))
-    return math.inf if math.isnan(error) else error

@@ -8,14 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import tessel
-from bench.workloads import attention, novel, reductions
+from bench.workloads import attention, models, novel, reductions
 from bench.workloads.case import BF16_TOLERANCE, F32_TOLERANCE, TYPES, Case, Setup, Work
 
 F32 = torch.float32
 
 
 def make(setup: Setup, name: str) -> Case:
-    maker: Callable[[Setup], Case] = {**globals(), **vars(novel), **vars(reductions), **vars(attention)}[name]
+    makers = globals() | vars(novel) | vars(reductions) | vars(attention) | vars(models)
+    maker: Callable[[Setup], Case] = makers[name]
     return maker(setup)
 
 
@@ -373,7 +374,7 @@ def training(setup: Setup) -> Case:
     saved: dict[str, Tensor] = {}
 
     def step() -> Work:
-        assert peer is not None
+        assert callable(peer)
         work = peer()
         return lambda: torch.autograd.grad(work(), leaves, seed)
 

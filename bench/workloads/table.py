@@ -25,6 +25,9 @@ HALVES = (
     ),
     *("gemm_w4a16_m16", "fused_rmsnorm_linear", "fused_low_rank", "fused_monarch"),
 )
+SELECTED_SHAPES = ((1, 2**24), (32, 131072), (65536, 128))
+TOP_K_BAR = 1.5  # of the geometric mean
+STEPS = ("m_", "sort_", "top_k_", "quantise_")
 # Shapes that the cost model was not fitted on: a row of the scoreboard, and the sizes that differ from it.
 UNSEEN = (
     ("attn_d128_4k", "B=3 H=12 G=12 M=2500 N=2500"),
@@ -66,6 +69,8 @@ class Row:
     arch: str | None = None
     disabled: tuple[str, ...] = ()
     is_quick: bool = False  # one of a long sweep, so timed for one short turn
+    tells_sizes: bool = True  # or else the op is just called, and compiles for the sizes that it meets
+    memory_bar: float = math.inf  # it must hold fewer MiB than this beyond its inputs and outputs
 
     @property
     def by_host_clock(self) -> bool:
@@ -253,6 +258,65 @@ def _reductions() -> Iterator[Row]:
             )
 
 
+def _steps() -> Iterator[Row]:
+    def row(name: str, workload: str, peer: str, bar: float, op: str, sizes: str, fixed: str = "") -> Row:
+        file, op = op.split()
+        group = next(start for start in STEPS if name.startswith(start))
+        return Row(
+            name,
+            workload,
+            peer,
+            bar,
+            f"{file}.tsl",
+            op,
+            _pairs(fixed),
+            _sizes(sizes),
+            group=group,
+            tells_sizes=False,
+        )
+
+    llama = "C=4096 H=32 G=8 D=128 F=14336 N=4096 S=16"
+    for batch, bar in ((1, 1.3), (32, 1.1)):
+        yield row(
+            f"m_llama_decode_b{batch}",
+            "llama_decode",
+            "inductor",
+            bar,
+            "decoding llama_layer",
+            f"B={batch} {llama}",
+        )
+    yield row("m_kv_append", "kv_append", "index_copy_", 1, "decoding append", "P=131072 N=32 G=8 D=128")
+    yield row("m_adamw", "adamw", "fused_adamw", 1, "nn adamw", "C=1024 L=4")
+    yield row("m_sample_top_k", "top_k", "topk", 3, "selection top_k", "B=32 N=128256", "K=50")
+    yield row("m_sample_top_p_min_p", "nucleus", "inductor", 3, "selection nucleus", "B=32 V=128256")
+    nearest = row(
+        "m_knn_top_k",
+        "best_products",
+        "mm_topk",
+        4,
+        "selection best_products",
+        "M=1024 N=131072 D=128",
+        "K=10",
+    )
+    yield replace(nearest, memory_bar=32)
+    yield row(
+        "m_dropout_attention_train",
+        "dropout_attention_train",
+        "cudnn",
+        0.95,
+        "nn dropout_attention",
+        "B=8 H=12 N=1024 D=64",
+    )
+    yield row("m_lstm", "lstm", "cudnn", 1.2, "nn lstm", "L=128 B=64 D=512", "T=f16")
+    for rows, length in SELECTED_SHAPES:
+        shape, sizes = f"{rows}x{length}", f"B={rows} N={length}"
+        yield row(f"sort_{shape}", "sort", "sort", 1, "selection sort", sizes)
+        for k in (k for k in (1, 8, 64, 2048) if k <= length):
+            yield row(f"top_k_{k}_of_{shape}", "top_k", "topk", 0.9, "selection top_k", sizes, f"K={k}")
+    for op, blocks in (("quantise_mxfp4", 224), ("quantise_nvfp4", 448)):
+        yield row(op, op, "inductor", 1, f"nn {op}", f"M=16384 C={blocks}")
+
+
 def _latencies() -> Iterator[Row]:
     yield Row("host_call", "host_call", "triton", detail="allocate")
     yield Row("host_call_out", "host_call", "triton", detail="out")
@@ -281,6 +345,7 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
         *_tenths(full),
         replace(_alone(full["mem_spmv"], "skewed_spmv"), workload="skewed_spmv", peer="cusparse"),
         *_training(full),
+        *_steps(),
         *_latencies(),
     ]
     rows += [*_halves(rows)]
@@ -288,7 +353,9 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
     rows += [replace(row, is_quick=True) for row in sweeps]
 
     def matches(row: Row, pattern: str) -> bool:
-        return row.group == pattern or fnmatchcase(row.name, pattern + "*")
+        return row.group in (STEPS if pattern == "steps" else [pattern]) or fnmatchcase(
+            row.name, pattern + "*"
+        )
 
     for pattern in patterns:
         if not any(matches(row, pattern) for row in rows):

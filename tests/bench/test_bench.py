@@ -7,7 +7,8 @@ import pytest
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
-from bench.harness import timing, worker  # noqa: E402
+from bench.harness import run, timing, worker  # noqa: E402
+from bench.report import pages  # noqa: E402
 from bench.workloads import case, operators, table  # noqa: E402
 
 
@@ -18,9 +19,9 @@ def same_data_and_a_private_cache(monkeypatch, tmp_path):
 
 
 ROWS = {
-    (row.workload, row.detail, *row.fixed.values()): row
+    (row.workload, row.detail, *(text for text in row.fixed.values() if row.tells_sizes)): row
     for row in table.select(
-        ["scoreboard", "novel_", "train_", "shared_", "even_", "skewed_", "sweep_matmul_a_00"], None
+        ["scoreboard", "novel_", "train_", "shared_", "even_", "skewed_", "steps", "sweep_matmul_a_00"], None
     )
 }
 SPECIAL = {
@@ -35,6 +36,9 @@ SPECIAL = {
     "packed": {"N": 40},
     "conv2d": {"R": 3, "S": 3},
     "depthwise": {"R": 7},
+    "llama_layer": {"S": 4},
+    "append": {"N": 3},
+    "adamw": {"C": 3, "L": 1},
 }
 
 
@@ -57,6 +61,36 @@ def test_each_reference_is_what_its_op_computes(row):
     made = operators.make(case.Setup(row, "cpu", None), row.workload)
     work = worker.work_for(made, *worker.op_for(row, {"device": "ref"}))
     assert worker.check(made, work, made.reference) <= made.tolerance
+
+
+def test_an_update_is_checked_from_the_values_that_it_saw():
+    x = torch.ones(4)
+    made = case.Case([[x]], lambda: [[x + 1]], None, updated=[x])
+    assert worker.check(made, lambda: [[x.add_(1)]], made.reference) == 0
+    assert worker.check(made, lambda: [[x]], made.reference) > made.tolerance
+    assert x.tolist() == [1] * 4
+
+
+def test_the_fastest_peer_counts():
+    assert worker.fastest({"whole": 1, "less": 2, "slow": 1}, [5, 7, 3, 9]) == ("less", 4)
+
+
+def test_a_row_that_holds_too_much_memory_misses_its_bar():
+    (row,) = table.select(["m_knn_top_k"], None)
+    results = [run.judge(row, {"tessel_us": 1, "peer_us": 9, "tessel_mib": held}) for held in (31, 32)]
+    assert [result["status"] for result in results] == ["ok", "below the bar"]
+
+
+def test_new_rows_are_merged_into_the_report(tmp_path):
+    def write(name, **ratios):
+        plain = dict.fromkeys(run.COLUMNS, "-") | {"status": "ok"}
+        lines = [(plain | {"name": row, "ratio": ratio}).values() for row, ratio in ratios.items()]
+        (tmp_path / name).write_text("".join("\t".join(line) + "\n" for line in [run.COLUMNS, *lines]))
+
+    write("rows.tsv", top_k_a="1", top_k_b="1")
+    write("new.tsv", top_k_b="2", top_k_c="4")
+    pages.merge(tmp_path / "rows.tsv", tmp_path / "new.tsv")
+    assert "3 ran and were right. Their ratio is 2.00 in geometric mean" in pages.Figures(tmp_path).steps()
 
 
 def test_the_error_measure_sees_one_bad_element_and_a_small_bias():
