@@ -47,12 +47,23 @@ void end_if(Generator *generator, LLVMBasicBlockRef after) {
   continue_in(generator, after);
 }
 
-Loop begin_loop(Generator *generator, LLVMValueRef first, LLVMValueRef end) {
-  Loop loop = {.variable = new_variable(generator, LLVMTypeOf(first), first), .test = new_block(generator)};
+Loop begin_while(Generator *generator) {
+  Loop loop = {.test = new_block(generator)};
   LLVMBuildBr(generator->builder, loop.test);
   continue_in(generator, loop.test);
-  loop.counter = variable_value(generator, loop.variable);
-  loop.after = begin_if(generator, LLVMBuildICmp(generator->builder, LLVMIntSLT, loop.counter, end, ""));
+  return loop;
+}
+
+void loop_while(Generator *generator, Loop *loop, LLVMValueRef condition) {
+  loop->after = begin_if(generator, condition);
+}
+
+Loop begin_loop(Generator *generator, LLVMValueRef first, LLVMValueRef end) {
+  LLVMValueRef variable = new_variable(generator, LLVMTypeOf(first), first);
+  Loop loop = begin_while(generator);
+  loop.variable = variable;
+  loop.counter = variable_value(generator, variable);
+  loop_while(generator, &loop, LLVMBuildICmp(generator->builder, LLVMIntSLT, loop.counter, end, ""));
   return loop;
 }
 
@@ -68,11 +79,15 @@ static void forbid_unrolling(Generator *generator, LLVMValueRef branch) {
                   LLVMMetadataAsValue(llvm, loop));
 }
 
+void end_while(Generator *generator, Loop loop) {
+  forbid_unrolling(generator, LLVMBuildBr(generator->builder, loop.test));
+  continue_in(generator, loop.after);
+}
+
 void end_loop(Generator *generator, Loop loop, LLVMValueRef step) {
   step = step ? step : LLVMConstInt(LLVMTypeOf(loop.counter), 1, false);
   LLVMBuildStore(generator->builder, LLVMBuildAdd(generator->builder, loop.counter, step, ""), loop.variable);
-  forbid_unrolling(generator, LLVMBuildBr(generator->builder, loop.test));
-  continue_in(generator, loop.after);
+  end_while(generator, loop);
 }
 
 LLVMValueRef argument_for(Generator *generator, const void *key, Argument argument) {
@@ -144,6 +159,35 @@ void barrier_among_warps(Generator *generator) {
   effect(generator,
          format_string(generator->context, "bar.sync %d, %d;", COMPUTE_BARRIER, generator->warps * WARP_SIZE),
          NULL, 0);
+}
+
+void barrier_among_lanes(Generator *generator) {
+  effect(generator, "bar.warp.sync -1;", NULL, 0);
+}
+
+static int bits_of(const Emitter *emitter, LLVMTypeRef type) {
+  return type == emitter->i64 || type == emitter->f64 ? 64 : 32;
+}
+
+LLVMValueRef load_shared(Generator *generator, Scalar address, LLVMTypeRef type) {
+  LLVMValueRef value = NULL, base = address.base ? address.base : word_constant(generator, 0);
+  inline_ptx(generator,
+             format_string(generator->context, "ld.shared.b%d $0, [$1+%d];",
+                           bits_of(generator->emitter, type), (int)address.offset),
+             type, &value, 1, false, &base, 1, true);
+  return value;
+}
+
+void store_shared(Generator *generator, Scalar address, LLVMValueRef value, LLVMValueRef predicate) {
+  LLVMValueRef operands[] = {address.base ? address.base : word_constant(generator, 0), value, predicate};
+  effect(generator,
+         format_string(generator->context, "%sst.shared.b%d [$0+%d], $1;", predicate ? "@$2 " : "",
+                       bits_of(generator->emitter, LLVMTypeOf(value)), (int)address.offset),
+         operands, predicate ? 3 : 2);
+}
+
+Scalar thread_number(Generator *generator) {
+  return scalar_add(generator, scalar_scaled(generator, generator->warp, WARP_SIZE), generator->lane);
 }
 
 LLVMValueRef special_register(Generator *generator, const char *name) {

@@ -99,6 +99,10 @@ typedef struct {
 } Loop;
 Loop begin_loop(Generator *generator, LLVMValueRef first, LLVMValueRef end);
 void end_loop(Generator *generator, Loop loop, LLVMValueRef step);
+// A loop with no counter, which ends where `loop_while` finds its condition false.
+Loop begin_while(Generator *generator);
+void loop_while(Generator *generator, Loop *loop, LLVMValueRef condition);
+void end_while(Generator *generator, Loop loop);
 // The kernel's argument for `key`, added on first use.
 LLVMValueRef argument_for(Generator *generator, const void *key, Argument argument);
 // A statement of PTX with effects and no result. Each operand's constraint follows from its type.
@@ -109,6 +113,12 @@ void inline_ptx(Generator *generator, const char *text, LLVMTypeRef type, LLVMVa
 // "{$first, ...}"
 const char *operand_list(Generator *generator, int first, int count);
 void barrier_among_warps(Generator *generator);
+void barrier_among_lanes(Generator *generator);
+// One value of 32 or 64 bits. The predicate may be NULL.
+LLVMValueRef load_shared(Generator *generator, Scalar address, LLVMTypeRef type);
+void store_shared(Generator *generator, Scalar address, LLVMValueRef value, LLVMValueRef predicate);
+// Among the threads of its role.
+Scalar thread_number(Generator *generator);
 LLVMValueRef special_register(Generator *generator, const char *name);
 LLVMValueRef is_first_lane(Generator *generator);
 LLVMValueRef warp_is_below(Generator *generator, int count);
@@ -178,6 +188,9 @@ void generate_store(Generator *generator, const Statement *s);
 void generate_reduce(Generator *generator, const Statement *s);
 void generate_join(Generator *generator, const Statement *s);
 void generate_scan(Generator *generator, const Statement *s);
+void generate_sort(Generator *generator, const Statement *s);
+void generate_sieve(Generator *generator, const Statement *s);
+void generate_counting_sort(Generator *generator, const Statement *s);
 void generate_dot(Generator *generator, const Statement *s);
 void generate_wait(Generator *generator, const Statement *s);
 void generate_copy(Generator *generator, const Statement *s);

@@ -1,6 +1,7 @@
 #include "codegen/box_stores.h"
 #include "codegen/cluster.h"
 #include "codegen/deferred_store.h"
+#include "codegen/keys.h"
 #include "codegen/private_sums.h"
 #include "codegen/tma.h"
 
@@ -137,6 +138,9 @@ static void generate_statement(Generator *generator, const Statement *s) {
   case STATEMENT_REDUCE: generate_reduce(generator, s); break;
   case STATEMENT_JOIN: generate_join(generator, s); break;
   case STATEMENT_SCAN: generate_scan(generator, s); break;
+  case STATEMENT_SORT: generate_sort(generator, s); break;
+  case STATEMENT_SIEVE: generate_sieve(generator, s); break;
+  case STATEMENT_COUNTING_SORT: generate_counting_sort(generator, s); break;
   case STATEMENT_DOT: generate_dot(generator, s); break;
   case STATEMENT_STORE:
     if (s->store.deferred)
@@ -208,6 +212,7 @@ static void generate_computer(Generator *generator, Block statements) {
   start_rings(generator);
   prepare_deferred_store(generator, statements);
   clear_private_sums(generator, statements);
+  clear_candidates(generator, statements);
   bool has_ping_pong = block_holds(generator->kernel->body, STATEMENT_PING_PONG_WAIT);
   if (has_ping_pong)
     start_ping_pong(generator);

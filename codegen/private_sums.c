@@ -29,9 +29,8 @@ static Scalar sum_address(Generator *generator, const Statement *s, Scalar eleme
 // The threads of the block take the numbers below `count` round robin.
 static Loop begin_shared_work(Generator *generator, int count) {
   forget_values(generator);
-  Scalar thread =
-      scalar_add(generator, scalar_scaled(generator, generator->warp, WARP_SIZE), generator->lane);
-  return begin_loop(generator, scalar_value(generator, thread), word_constant(generator, count));
+  return begin_loop(generator, scalar_value(generator, thread_number(generator)),
+                    word_constant(generator, count));
 }
 
 static void end_shared_work(Generator *generator, Loop loop) {
@@ -108,12 +107,10 @@ void add_privately(Frame *frame, const Statement *s, Transfer to, const LLVMValu
 // Each thread starts at another copy, and so in another bank.
 static LLVMValueRef total_of_copies(Generator *generator, const Statement *s, Scalar element) {
   LLVMTypeRef type = llvm_type(generator->emitter, sum_type(s));
-  const char *load = format_string(generator->context, "ld.shared.b%d $0, [$1];", 8 * private_sum_bytes(s));
   LLVMValueRef total = LLVMConstNull(type);
   for (int k = 0; k < count_copies(s); k++) {
     Scalar copy = scalar_add(generator, generator->lane, scalar_constant(k));
-    LLVMValueRef address = scalar_value(generator, sum_address(generator, s, element, copy)), sum = NULL;
-    inline_ptx(generator, load, type, &sum, 1, false, &address, 1, true);
+    LLVMValueRef sum = load_shared(generator, sum_address(generator, s, element, copy), type);
     total = LLVMBuildBinOp(generator->builder, type_kind(sum_type(s)) == KIND_FLOAT ? LLVMFAdd : LLVMAdd,
                            total, sum, "");
   }

@@ -44,6 +44,7 @@ const Rates hopper_rates = {
     .loose_wait = 24.4,
     .barrier = 11.2,
     .barrier_beside_dots = 423,
+    .exchange_wait = 35,
     .cluster_barrier = 2300,
     .cluster_start = 2160,
     .block_dispatch = 117,

@@ -53,6 +53,7 @@ typedef struct {
   double loose_wait;          // cycles that the tensor cores idle for a load between dots
   double barrier;             // cycles
   double barrier_beside_dots; // cycles more, where the tensor cores drain meanwhile
+  double exchange_wait;       // cycles
   double cluster_barrier;     // cycles
   double cluster_start;       // cycles
   double block_dispatch;      // cycles at least between two blocks of one multiprocessor

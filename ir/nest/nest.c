@@ -260,7 +260,7 @@ static void verify_write(Context *context, const Nest *nest, const Write *write)
 
 static void verify_node(Context *context, const Nest *nest, const Expr *e) {
   if (e->op == OP_REDUCE)
-    ENSURE(context, e->reducer <= REDUCE_MIN);
+    ENSURE(context, e->reducer <= REDUCE_MIN || (is_selection(e) && expr_is_index(selection_rank(e))));
   if (e->op != OP_READ)
     return;
   ENSURE(context, e->tensor->role != TENSOR_TILE);

@@ -1,11 +1,12 @@
 // A nest is the work of one kernel before tiling: stores whose values hold everything fused into them.
 //
-// Its expressions read only tensors in memory, and use only the reducers up to REDUCE_MIN. Its
-// indices are canonical: each is "the n-th index of this extent", and a reduction binds the first ones that
-// are not free in it. So equal reductions are one node, sibling reductions over one extent bind one index,
-// and a reduction may bind again an index that is bound further out but that it does not use. The schedule
-// gives each canonical index one tile size. Indices of a nest have distinct names, which schedules use.
-// An index that is free in one such sibling is passed over by all reductions, so that siblings still agree.
+// Its expressions read only tensors in memory, and use only the reducers up to REDUCE_MIN, and
+// selections whose rank is an index. Its indices are canonical: each is "the n-th index of this extent", and
+// a reduction binds the first ones that are not free in it. So equal reductions are one node, sibling
+// reductions over one extent bind one index, and a reduction may bind again an index that is bound further
+// out but that it does not use. The schedule gives each canonical index one tile size. Indices of a nest have
+// distinct names, which schedules use. An index that is free in one such sibling is passed over by all
+// reductions, so that siblings still agree.
 #ifndef TESSEL_IR_NEST_NEST_H
 #define TESSEL_IR_NEST_NEST_H
 

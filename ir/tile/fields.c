@@ -5,6 +5,11 @@
 #define FIELD(word, kind, member) {word, FIELD_##kind, offsetof(Statement, member)}
 // What the machine passes decide for any statement that computes.
 #define DECISIONS FIELD("repeats", FLAG, repeats), FIELD("scratch", TILE, scratch), FIELD("layout", LAYOUT, layout)
+#define SELECTION FIELD("axes", AXES, select.axes), FIELD("along", AXIS, select.along), \
+  FIELD("order", EXPR, select.order), FIELD("position", EXPR, select.position), \
+  FIELD("condition", EXPR, select.condition), FIELD("wanted", EXPR, select.wanted), \
+  FIELD("floats", FLAG, select.bits.is_float), FIELD("order_bits", COUNT, select.bits.order), \
+  FIELD("position_bits", COUNT, select.bits.position), FIELD("capacity", COUNT, select.capacity)
 #define FIELDS(...) (const StatementField[]){__VA_ARGS__, {0}}
 
 static const StatementField *const fields[] = {
@@ -34,6 +39,22 @@ static const StatementField *const fields[] = {
     FIELD("factor", EXPR, scan.factor),
     FIELD("backward", FLAG, scan.backward),
     FIELD("carry", TILE, scan.carry),
+    DECISIONS),
+  [STATEMENT_SORT] = FIELDS(
+    FIELD("also", TILE, second_target),
+    FIELD("candidates", TILE, select.candidates),
+    SELECTION,
+    DECISIONS),
+  [STATEMENT_SIEVE] = FIELDS(
+    SELECTION,
+    DECISIONS),
+  [STATEMENT_COUNTING_SORT] = FIELDS(
+    FIELD("also", TILE, second_target),
+    FIELD("along", AXIS, counting_sort.along),
+    FIELD("bins", COUNT, counting_sort.bins),
+    FIELD("order", EXPR, counting_sort.order),
+    FIELD("first", EXPR, counting_sort.results[0]),
+    FIELD("second", EXPR, counting_sort.results[1]),
     DECISIONS),
   [STATEMENT_DOT] = FIELDS(
     FIELD("depth", AXIS, dot.depth),

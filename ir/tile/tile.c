@@ -82,6 +82,11 @@ Slots statement_expressions(const Statement *statement) {
   case STATEMENT_ASSIGN: return SLOTS(&s->assign.value);
   case STATEMENT_REDUCE: return SLOTS(&s->reduce.term);
   case STATEMENT_SCAN: return SLOTS(&s->scan.term, &s->scan.factor);
+  case STATEMENT_SORT:
+  case STATEMENT_SIEVE:
+    return SLOTS(&s->select.order, &s->select.position, &s->select.condition, &s->select.wanted);
+  case STATEMENT_COUNTING_SORT:
+    return SLOTS(&s->counting_sort.order, &s->counting_sort.results[0], &s->counting_sort.results[1]);
   case STATEMENT_DOT: return SLOTS(&s->dot.operands[0], &s->dot.operands[1], &s->dot.weight, &s->dot.decay);
   case STATEMENT_STORE: return SLOTS(&s->store.value, &s->store.destination, &s->store.condition);
   case STATEMENT_LOOP: return SLOTS(&s->loop.first, &s->loop.end);
@@ -137,6 +142,10 @@ static bool reads_a_tile(const Expr *e) {
   return e && tile_read_by(e);
 }
 
+static bool has_terms(const SelectStatement *select) {
+  return select->order && select->position && select->condition;
+}
+
 bool statement_has_operands(const Statement *s) {
   switch (s->kind) {
   case STATEMENT_BIND: return s->bind.index && s->bind.value;
@@ -144,6 +153,13 @@ bool statement_has_operands(const Statement *s) {
   case STATEMENT_REDUCE: return s->target && s->reduce.term;
   case STATEMENT_JOIN: return s->target;
   case STATEMENT_SCAN: return s->target && s->scan.carry && s->scan.axis && s->scan.term;
+  case STATEMENT_SORT:
+    return s->target && s->second_target && s->select.wanted &&
+           (s->select.candidates || has_terms(&s->select));
+  case STATEMENT_SIEVE: return s->target && s->select.wanted && has_terms(&s->select);
+  case STATEMENT_COUNTING_SORT:
+    return s->target && s->counting_sort.along && s->counting_sort.order && s->counting_sort.results[0] &&
+           !s->second_target == !s->counting_sort.results[1];
   case STATEMENT_DOT:
     return s->target && s->dot.depth && reads_a_tile(s->dot.operands[0]) && reads_a_tile(s->dot.operands[1]);
   case STATEMENT_STORE:
@@ -184,13 +200,17 @@ static Exprs named_axes(const Statement *s) {
   switch (s->kind) {
   case STATEMENT_REDUCE: return s->reduce.axes;
   case STATEMENT_JOIN: return s->join.axes;
+  case STATEMENT_SORT:
+  case STATEMENT_SIEVE: return s->select.axes;
+  case STATEMENT_COUNTING_SORT: return (Exprs){(Expr **)&s->counting_sort.along, 1, 1};
   case STATEMENT_STORE: return s->store.axes;
   default: return (Exprs){0};
   }
 }
 
 Exprs statement_axes(Context *context, const Kernel *kernel, const Statement *s) {
-  Exprs axes = free_axes_with(context, kernel, s->target ? s->target->read : NULL, named_axes(s));
+  Expr *result = s->target && !is_selecting(s) ? s->target->read : NULL;
+  Exprs axes = free_axes_with(context, kernel, result, named_axes(s));
   Slots slots = statement_expressions(s);
   EACH (slot, slots)
     axes = free_axes_with(context, kernel, **slot, axes);
@@ -211,7 +231,8 @@ Exprs statement_reads(Context *context, const Statement *s) {
 }
 
 bool statement_touches(Context *context, const Statement *statement, const Tile *tile) {
-  if (statement->target == tile || (statement->kind == STATEMENT_SCAN && statement->scan.carry == tile) ||
+  if (statement->target == tile || statement->second_target == tile ||
+      (statement->kind == STATEMENT_SCAN && statement->scan.carry == tile) ||
       exprs_find(statement_reads(context, statement), tile->read) >= 0)
     return true;
   EACH (inner, statement->body)
@@ -258,6 +279,8 @@ bool is_loaded_by_one_thread(Context *context, const Kernel *kernel, const Tenso
 }
 
 bool combines_along(const Statement *s, const Expr *axis) {
+  if (s->kind == STATEMENT_SORT || s->kind == STATEMENT_SIEVE)
+    return axis == s->select.along;
   return s->kind == STATEMENT_SCAN ? axis == s->scan.axis : exprs_find(named_axes(s), axis) >= 0;
 }
 

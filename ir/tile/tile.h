@@ -48,6 +48,9 @@ struct Ring {
   X(STATEMENT_REDUCE, "reduce")                                                                              \
   X(STATEMENT_JOIN, "join")                                                                                  \
   X(STATEMENT_SCAN, "scan")                                                                                  \
+  X(STATEMENT_SORT, "sort")                                                                                  \
+  X(STATEMENT_SIEVE, "sieve")                                                                                \
+  X(STATEMENT_COUNTING_SORT, "counting_sort")                                                                \
   X(STATEMENT_DOT, "dot")                                                                                    \
   X(STATEMENT_STORE, "store")                                                                                \
   X(STATEMENT_LOOP, "loop")                                                                                  \
@@ -122,6 +125,33 @@ typedef struct {
   Tile *carry; // `previous` at the start, and the last value afterwards
 } ScanStatement;
 
+// Of the two parts of a key (selection.h); each has 32 or 64.
+typedef struct {
+  int order, position;
+  bool is_float; // the order
+} KeyBits;
+
+// A SORT takes the terms of each row that pass the condition. Along the axis of their ranks, the target gets
+// the largest orders, and the second target their positions, or -1 where the terms run out.
+// A SIEVE takes such terms in each step of a loop, and keeps in its target the candidates: all that may be
+// among the largest. A SORT then takes those, and has no terms of its own.
+typedef struct {
+  Exprs axes;  // of the terms
+  Expr *along; // the one of them that a row runs along, or NULL
+  Expr *order, *position, *condition;
+  Expr *wanted; // so many ranks are read
+  KeyBits bits;
+  Tile *candidates; // that a SORT takes, or NULL
+  int capacity;     // for the candidates of a row
+} SelectStatement;
+
+// Each target gets one of the results at all points of `along`, in falling and stable order.
+typedef struct {
+  Expr *along, *order; // from 0 up to `bins`
+  Expr *results[2];    // the second may be NULL
+  int bins;
+} CountingSortStatement;
+
 // target = the sum over the axis `depth` of operands[0] * operands[1]
 typedef struct {
   Expr *operands[2]; // reads of tiles: the first has the rows, and the second the columns
@@ -181,8 +211,9 @@ typedef struct {
 struct Statement {
   StatementKind kind;
   Place place;
-  Tile *target; // the tile that it writes; NULL unless it is an assign, reduce, join, scan or dot
-  Block body;   // empty unless it is a loop, if, tiles or copy
+  Tile *target;        // the tile that it writes; NULL unless its kind is from ASSIGN to DOT
+  Tile *second_target; // of a sort or a counting sort, or NULL
+  Block body;          // empty unless it is a loop, if, tiles or copy
 
   Layout *layout; // in which its expressions are evaluated
   Tile *scratch;  // shared memory of its own
@@ -194,6 +225,8 @@ struct Statement {
     ReduceStatement reduce;
     JoinStatement join;
     ScanStatement scan;
+    SelectStatement select;
+    CountingSortStatement counting_sort;
     DotStatement dot;
     StoreStatement store;
     LoopStatement loop;
@@ -246,6 +279,10 @@ static inline int filling_warps(const Kernel *kernel) {
 // Only such a dot runs on after its statement, until a WAIT.
 static inline bool is_wgmma(const Statement *s) {
   return s->kind == STATEMENT_DOT && s->dot.shape.unit == UNIT_WGMMA;
+}
+
+static inline bool is_selecting(const Statement *s) {
+  return s->kind == STATEMENT_SORT || s->kind == STATEMENT_SIEVE || s->kind == STATEMENT_COUNTING_SORT;
 }
 
 // Whether it is a store whose block sums up in its scratch first, and the bytes of each such sum.
@@ -310,7 +347,8 @@ bool combines_threads(const Statement *s);
 // Of machine IR: whether one statement alone reads the tensor, in a layout where no two threads hold one
 // point.
 bool is_loaded_by_one_thread(Context *context, const Kernel *kernel, const Tensor *tensor);
-// Of a reduction, join or scan: whether it runs along the axis, and whether its warps lie in several blocks.
+// Of a reduction, join, scan or selection: whether it runs along the axis, and whether its warps lie in
+// several blocks.
 bool combines_along(const Statement *s, const Expr *axis);
 int combined_ways(const Statement *s, Holder holder); // so many lanes or warps take part in each result
 bool spans_blocks(const Kernel *kernel, const Statement *s);

@@ -1,4 +1,4 @@
-#include "ir/tile/tile.h"
+#include "ir/tile/selection.h"
 
 typedef struct {
   Context *context;
@@ -84,6 +84,29 @@ static void check_private_sums(Verifier *verifier, const Statement *s) {
          "has no room for its private sums");
 }
 
+static bool is_key_part(int bits) {
+  return bits == 32 || bits == 64;
+}
+
+static void check_selection(Verifier *verifier, const Statement *s) {
+  expect(verifier, s, s->target->shared && (!s->second_target || s->second_target->shared),
+         "writes a tile that is not in shared memory");
+  if (s->kind == STATEMENT_COUNTING_SORT) {
+    int bins = s->counting_sort.bins;
+    expect(verifier, s, bins <= MOST_BINS && bins == padded_to_power(bins), "has an odd number of bins");
+    return;
+  }
+  const SelectStatement *select = &s->select;
+  expect(verifier, s, is_key_part(select->bits.order) && is_key_part(select->bits.position),
+         "has keys whose parts are not of 32 or 64 bits");
+  const Tile *candidates = s->kind == STATEMENT_SIEVE ? s->target : select->candidates;
+  expect(verifier, s,
+         !candidates ||
+             (select->capacity >= WARP_SIZE && table_get(&verifier->written, candidates) &&
+              tile_bytes(candidates) >= sieve_bytes(select->capacity, selection_rows(s), select->bits)),
+         "has no room for its candidates");
+}
+
 static void check_block(Verifier *verifier, Block block);
 
 static void check_statement(Verifier *verifier, const Statement *s) {
@@ -109,6 +132,10 @@ static void check_statement(Verifier *verifier, const Statement *s) {
     check_private_sums(verifier, s);
   if (s->target)
     table_set(context, &verifier->written, s->target, s->target);
+  if (s->second_target)
+    table_set(context, &verifier->written, s->second_target, s->second_target);
+  if (is_selecting(s))
+    check_selection(verifier, s);
   if (statement_bound_index(s))
     PUSH(context, verifier->bound, statement_bound_index(s));
   check_block(verifier, s->body);

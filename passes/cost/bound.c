@@ -1,6 +1,7 @@
 #include "passes/cost/bound.h"
 
 #include "passes/cost/price.h"
+#include "passes/cost/selection.h"
 #include "passes/cost/work.h"
 #include "passes/machine/access.h"
 #include "passes/tile/contraction.h"
@@ -135,11 +136,11 @@ static void guess_access(Guess *guess, const Item *item, double rounds, Work *wo
   *waits = fmax(*waits, rounds * (item->window || item->tensor_bytes < SMALL_TENSOR_BYTES ? 0.4 : 1));
 }
 
-// Threads go first along the innermost axis, and then along those that need no exchange.
-static void guess_exchange(Guess *guess, const Item *item, double rounds, Work *work) {
+// Among so many threads an item's terms are divided. They go first along the innermost axis, and then along
+// those that need no exchange.
+static double threads_along(const Guess *guess, const Item *item) {
   const Geometry *geometry = guess->geometry;
-  Features *features = guess->features;
-  double apart = tile_points(geometry, item->axes & ~item->along), along = tile_points(geometry, item->along);
+  double apart = tile_points(geometry, item->axes & ~item->along);
   int first = __builtin_ctzll((item->axes & geometry->tiled) | axis_bit(MOST_AXES - 1));
   double vectors = fmax(geometry->choice->sizes[first] / (double)geometry->with.vector, 1), ways = 0;
   if (geometry->dotted) // four lanes share a row of a dot's sums
@@ -148,7 +149,49 @@ static void guess_exchange(Guess *guess, const Item *item, double rounds, Work *
     ways = fmax(fmin(vectors, WARP_SIZE), guess->threads / apart);
   else
     ways = guess->threads / fmin(guess->threads, apart * vectors / geometry->choice->sizes[first]);
-  ways = fmin(ways, along);
+  return fmin(ways, tile_points(geometry, item->along));
+}
+
+static SelectionSize selection_size(const Guess *guess, const Item *item) {
+  const Geometry *geometry = guess->geometry;
+  double ways = fmax(threads_along(guess, item), 1), lanes = fmin(ways, WARP_SIZE),
+         warps = geometry->with.warps;
+  double rows = tile_points(geometry, item->axes & ~item->along), ranks = tile_points(geometry, item->ranks);
+  bool is_shared = ways > WARP_SIZE || rows < warps || (geometry->dotted && item->along & guess->rows);
+  return (SelectionSize){item->key_bits,
+                         {ceil(tile_points(geometry, item->along) / ways), lanes, ways / lanes},
+                         rows,
+                         fmax(rows * ways / guess->threads, 1),
+                         warps,
+                         is_shared ? warps : 1,
+                         used_points(geometry, item->ranks),
+                         sieve_capacity((int)ranks, (int)rows, (int)warps, item->key_bits),
+                         geometry->rounds[item->site] /
+                             geometry->rounds[geometry->survey->sites.items[item->site].parent]};
+}
+
+static bool guess_selection(Guess *guess, const Item *item, double rounds) {
+  const Geometry *geometry = guess->geometry;
+  if (geometry->with.blocks > 1 || tile_points(geometry, item->ranks) > MOST_RANKS ||
+      tile_points(geometry, item->axes) > MOST_VALUES * guess->threads)
+    return false;
+  SelectionSize size = selection_size(guess, item);
+  bool is_whole = !(item->along & ~geometry->whole);
+  SelectionWork found = item->bins ? counting_work(size.ways[HOLDER_REGISTER], size.warps, item->bins)
+                        : is_whole ? sorting_work(&size)
+                                   : sieving_work(&size);
+  double bytes = size.rows * tile_points(geometry, item->ranks) * key_bytes(size.bits) +
+                 (is_whole ? 0 : sieve_bytes((int)size.capacity, (int)size.rows, size.bits));
+  add_selection_work(&found, rounds / size.steps, guess->features);
+  guess->features->live_registers += found.registers;
+  guess->features->shared_bytes += bytes;
+  return !is_whole || size.ways[HOLDER_REGISTER] <= MOST_SORTED;
+}
+
+static void guess_exchange(Guess *guess, const Item *item, double rounds, Work *work) {
+  const Geometry *geometry = guess->geometry;
+  Features *features = guess->features;
+  double apart = tile_points(geometry, item->axes & ~item->along), ways = threads_along(guess, item);
   double results = fmax(apart * ways / guess->threads, 1), steps = log2(fmin(ways, WARP_SIZE));
   if (item->kind == ITEM_SCAN)
     results = fmax(results, share_of(guess, item->axes) / geometry->with.vector);
@@ -173,6 +216,8 @@ static bool guess_item(Guess *guess, const Item *item) {
   }
   if (is_dot(geometry, item))
     return guess_dot(guess, item, rounds);
+  if (item->kind == ITEM_SELECT)
+    return guess_selection(guess, item, rounds);
   bool is_looped = item_loop(geometry, item) > 0;
   Work *work = geometry->dotted && is_looped ? &features->between : &features->outside;
   bool is_operand =
@@ -222,7 +267,7 @@ bool guess_features(const Geometry *geometry, Features *features) {
     guess.stage_bytes = guess.fixed_bytes;
     guess.fixed_bytes = 0;
   }
-  double room = shared_budget(target, with->resident) - guess.fixed_bytes;
+  double room = shared_budget(target, with->resident) - guess.fixed_bytes - features->shared_bytes;
   features->stages = fmin(floor(room / fmax(guess.stage_bytes, 1)), MOST_STAGES);
   features->resident = geometry->dotted || with->persistent ? with->resident : 0;
   features->register_limit =

@@ -2,6 +2,7 @@
 
 #include "ir/expr/random.h"
 #include "ir/tile/quartets.h"
+#include "passes/cost/selection.h"
 #include "passes/cost/tally.h"
 
 #include <math.h>
@@ -148,6 +149,45 @@ static double count_dot_statement(Tally *tally, const Statement *s) {
   return count_dot(tally->kernel->target, work, tally->region->runs, tally->features);
 }
 
+static SelectionSize selection_size(const Tally *tally, const Statement *s) {
+  const Setting *setting = tally->flow.geometry->setting;
+  double terms = combined_ways(s, HOLDER_REGISTER);
+  return (SelectionSize){s->select.bits,
+                         {terms, combined_ways(s, HOLDER_LANE), combined_ways(s, HOLDER_WARP)},
+                         selection_rows(s),
+                         layout_registers(s->layout) / terms,
+                         tally->kernel->schedule->with.warps,
+                         sieve_team(tally->kernel, s),
+                         (double)larger(typical_value(tally->context, setting->typical, s->select.wanted), 1),
+                         s->select.capacity,
+                         .steps = 1};
+}
+
+// A sieve's work follows from all its steps together, so its sort counts it. Returns the registers that it
+// takes.
+static double count_selection(Tally *tally, const Statement *s) {
+  double runs = tally->region->runs;
+  SelectionWork found = {0};
+  if (s->kind == STATEMENT_COUNTING_SORT) {
+    found = counting_work(layout_registers(s->layout), tally->kernel->schedule->with.warps,
+                          s->counting_sort.bins);
+  } else if (s->kind == STATEMENT_SORT && !s->select.candidates) {
+    SelectionSize size = selection_size(tally, s);
+    found = sorting_work(&size);
+  } else {
+    const Tile *candidates = s->kind == STATEMENT_SIEVE ? s->target : s->select.candidates;
+    double *steps = TABLE_RECORD(tally->context, &tally->seen, candidates, double);
+    SelectionSize size = selection_size(tally, s);
+    size.steps = runs > 0 ? *steps / runs : 0;
+    found = sieving_work(&size);
+    *steps += s->kind == STATEMENT_SIEVE ? runs : 0;
+  }
+  await_loads(tally);
+  if (s->kind != STATEMENT_SIEVE)
+    add_selection_work(&found, runs, tally->features);
+  return found.registers;
+}
+
 // The rows of a dot stay in their registers until it is complete.
 static void count_wait(Tally *tally, const Statement *s) {
   Block *flights = &tally->flights;
@@ -239,6 +279,9 @@ static void count_statement(Tally *tally, const Statement *s) {
                                                                                                    : 2)});
     read_tile(tally, s->scan.carry);
     break;
+  case STATEMENT_SORT:
+  case STATEMENT_SIEVE:
+  case STATEMENT_COUNTING_SORT: own_registers = count_selection(tally, s); break;
   case STATEMENT_DOT: own_registers = count_dot_statement(tally, s); break;
   case STATEMENT_STORE: count_store(tally, s); break;
   case STATEMENT_LOOP:
@@ -259,7 +302,7 @@ static void count_statement(Tally *tally, const Statement *s) {
   // a few dots and the next few, it keeps to their order.
   bool is_ordered = tally->region->work == &tally->features->between && tally->features->dots > 0 &&
                     tally->features->dots < FEW_DOTS * runs;
-  if (exchanges || is_ordered || s->kind == STATEMENT_DOT || s->kind == STATEMENT_WAIT)
+  if (exchanges || is_ordered || is_selecting(s) || s->kind == STATEMENT_DOT || s->kind == STATEMENT_WAIT)
     statement_ended(&tally->liveness, own_registers);
 }
 

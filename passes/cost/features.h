@@ -55,6 +55,7 @@
   X(loose_waits)       /* waits for loads between dots, which were not copied ahead */                       \
   X(barriers)          /* meetings of a block's warps */                                                     \
   X(cluster_barriers)  /* meetings of a cluster's blocks */                                                  \
+  X(exchange_waits)    /* waits of a selection, one after another, for a shuffle or for shared memory */     \
   X(private_additions) /* atomic additions of a warp in shared memory, with their conflicts and retries */   \
   /* Its dots. */                                                                                            \
   X(dots)            /* dots */                                                                              \

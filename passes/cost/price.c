@@ -201,8 +201,9 @@ static double waiting_cycles(const Pricer *pricer) {
          batches *
              (rates->memory_wait * cold + rates->cache_wait * (f->cache_waits + f->memory_waits - cold) +
               rates->gather_wait * f->gather_waits) +
-         rates->barrier * f->barriers + rates->cluster_barrier * f->cluster_barriers +
-         (f->blocks > 1 ? rates->cluster_start : 0) + (f->dots > 0 ? draining_cycles(pricer) : 0);
+         rates->barrier * f->barriers + rates->exchange_wait * f->exchange_waits +
+         rates->cluster_barrier * f->cluster_barriers + (f->blocks > 1 ? rates->cluster_start : 0) +
+         (f->dots > 0 ? draining_cycles(pricer) : 0);
 }
 
 // The cycles of the busiest multiprocessor.

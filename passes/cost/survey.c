@@ -70,7 +70,7 @@ static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) 
   Survey *survey = surveyor->survey;
   const Site *site = &survey->sites.items[level->site];
   item.site = level->site;
-  item.axes |= set_of(survey, e->free);
+  item.axes |= set_of(survey, e->free) & ~item.ranks;
   item.uses = level->site ? site->uses : item.axes & survey->written;
   item.operand_of = -1;
   intptr_t twin = item.kind == ITEM_WRITE ? 0 : (intptr_t)table_get(&surveyor->first_items, e);
@@ -389,6 +389,22 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
     PUSH(surveyor->context, survey->items, repair);
 }
 
+static void visit_selection(Surveyor *surveyor, Level *level, Expr *selection) {
+  Survey *survey = surveyor->survey;
+  visit(surveyor, level, selection_order(selection));
+  visit(surveyor, level, selection_result(selection));
+  EACH (other, survey->items)
+    if (other->kind == ITEM_SELECT && other->site == level->site &&
+        are_found_together(other->reduction, selection))
+      return;
+  AxisSet along = survey->sites.items[level->site].binds;
+  add_item(surveyor, level, selection,
+           (Item){ITEM_SELECT, .axes = along, .along = along, .reduction = selection,
+                  .ranks = set_of(survey, selection_rank(selection)->free),
+                  .key_bits = key_bits_of(surveyor->setting, selection),
+                  .bins = counted_bins(surveyor->setting, selection)});
+}
+
 static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold) {
   Level level = {outer, add_site(surveyor, outer, fold), fold->indices, {0}};
   Exprs roots = {0};
@@ -401,7 +417,10 @@ static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold) {
   visit_folds(surveyor, &level, roots);
   visit(surveyor, &level, fold->condition);
   EACH (state, fold->states)
-    visit_state(surveyor, &level, state);
+    if (is_selection(state->reduction))
+      visit_selection(surveyor, &level, state->reduction);
+    else
+      visit_state(surveyor, &level, state);
 }
 
 static void describe_axes(const Setting *setting, Survey *survey) {

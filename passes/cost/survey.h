@@ -6,6 +6,7 @@
 #include "passes/cost/features.h"
 #include "passes/tile/contraction.h"
 #include "passes/tile/indices.h"
+#include "passes/tile/selections.h"
 
 #define MOST_AXES 64
 #define MOST_SITES 256
@@ -45,7 +46,7 @@ typedef struct {
   bool is_irregular; // how much work a tile has depends on data
 } Site;
 
-typedef enum { ITEM_READ, ITEM_WRITE, ITEM_ARITHMETIC, ITEM_REDUCE, ITEM_SCAN } ItemKind;
+typedef enum { ITEM_READ, ITEM_WRITE, ITEM_ARITHMETIC, ITEM_REDUCE, ITEM_SCAN, ITEM_SELECT } ItemKind;
 
 typedef struct {
   ItemKind kind;
@@ -82,6 +83,11 @@ typedef struct {
   const Contraction *contraction;
   AxisSet own[2], batch, depth; // `depth`: the summed axes that both sides have
   bool is_computed[2];
+
+  // Of a selection, which also has `along` and `reduction`. Its `axes` leave out that of its ranks.
+  AxisSet ranks;
+  KeyBits key_bits;
+  int bins; // of a counting sort, or 0
 } Item;
 
 // A SharedLoop, by axis numbers.

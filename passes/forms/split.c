@@ -17,7 +17,15 @@ typedef struct {
   Nest *partial;       // so far only the states
   Nest own, rest;      // the writes that the parts do, and those that wait for the merge
   Exprs whole, merged; // each split reduction, and what stands for it in the final nest
+  Table stored;        // the read of each value that the parts write
+  Table entries;       // for each index of ranks, the one that the merge selects along
 } Splitting;
+
+// A list holds only orders and positions.
+static bool can_merge(const Expr *reduction) {
+  return !is_selection(reduction) || selection_result(reduction) == selection_order(reduction) ||
+         selection_result(reduction) == selection_index(reduction);
+}
 
 // The folds over the index that wait for no other such fold.
 static void choose_folds(Splitting *splitting) {
@@ -26,7 +34,7 @@ static void choose_folds(Splitting *splitting) {
     Search earlier = {.context = context, .nodes = splitting->whole};
     bool can_split = CONTAINS((*fold)->indices, splitting->cut.index);
     EACH (state, (*fold)->states)
-      can_split = can_split && !search_finds(&earlier, state->reduction);
+      can_split = can_split && !search_finds(&earlier, state->reduction) && can_merge(state->reduction);
     if (!can_split)
       continue;
     PUSH(context, splitting->folds, *fold);
@@ -64,6 +72,8 @@ static bool is_spread(const Splitting *splitting, Expr *index) {
 // Writes one part's value of a state, and returns the read of it.
 static Expr *store_part(Splitting *splitting, Expr *value) {
   Context *context = splitting->context;
+  if (table_get(&splitting->stored, value))
+    return table_get(&splitting->stored, value);
   Exprs shared = exprs_of(context, splitting->cut.part);
   EACH (index, splitting->order)
     if (expr_uses(value, *index) || is_spread(splitting, *index))
@@ -73,6 +83,7 @@ static Expr *store_part(Splitting *splitting, Expr *value) {
   Expr *read = store_state(context, splitting->program, splitting->partial, splitting->rest.writes.items,
                            "part", indices, value);
   widen_write(context, &LAST(splitting->partial->writes), shared);
+  table_set(context, &splitting->stored, value, read);
   return read;
 }
 
@@ -81,9 +92,60 @@ Expr *condition_in_part(Context *context, Cut cut, Expr *condition) {
                   expr_replace(context, condition, cut.index, cut.position));
 }
 
-static void split_fold(Splitting *splitting, const Fold *fold) {
+// Runs over the lists of all the parts.
+static Expr *list_index(Splitting *splitting, Expr *rank) {
+  Context *context = splitting->context;
+  Expr *entry = table_get(&splitting->entries, rank);
+  if (entry)
+    return entry;
+  const char *name = format_string(context, "%s_entry", rank->symbol->name);
+  entry = expr_index(context, unused_name(context, nest_indices(context, splitting->nest), name),
+                     expr_multiply(context, splitting->cut.part->symbol->extent, rank->symbol->extent));
+  table_set(context, &splitting->entries, rank, entry);
+  return entry;
+}
+
+static Expr *at_entry(const Splitting *splitting, Expr *list, Expr *rank, Expr *entry) {
+  Context *context = splitting->context;
+  Expr *length = expr_binary(context, OP_MAX, rank->symbol->extent, expr_integer(context, 1));
+  Expr *from[] = {splitting->cut.part, rank}, *to[] = {expr_binary(context, OP_FLOOR_DIVIDE, entry, length),
+                                                       expr_binary(context, OP_MODULO, entry, length)};
+  return expr_substitute(context, list, (Exprs){from, 2, 2}, (Exprs){to, 2, 2});
+}
+
+// Each part leaves a list of orders and one of positions. Laid end to end, the lists are the terms of the
+// merge, where equals still stand in their order.
+static Expr *split_selection(Splitting *splitting, Expr *selection) {
   Context *context = splitting->context;
   Cut cut = splitting->cut;
+  Expr *rank = selection_rank(selection),
+       *condition = condition_in_part(context, cut, reduce_condition(selection));
+  Expr *order = expr_replace(context, selection_order(selection), cut.index, cut.position);
+  Expr *inner = expr_selection(context, cut.inner, condition, cut.inner, order, rank);
+  Expr *orders = store_part(splitting, expr_selection(context, cut.inner, condition, order, order, rank)),
+       *positions =
+           store_part(splitting, expr_add(context, inner, expr_subtract(context, cut.position, cut.inner)));
+  if (order->kind == KIND_INTEGER && order->bounds.low >= INT32_MIN && order->bounds.high <= INT32_MAX)
+    orders = expr_cast(context, TYPE_I32, orders);
+  Expr *entry = list_index(splitting, rank);
+  order = at_entry(splitting, orders, rank, entry);
+  condition = expr_at_most(context, expr_integer(context, 0), at_entry(splitting, positions, rank, entry));
+  if (selection_result(selection) == selection_order(selection))
+    return expr_selection(context, entry, condition, order, order, rank);
+  Expr *chosen = expr_selection(context, entry, condition, entry, order, rank);
+  return expr_select(
+      context, expr_less(context, chosen, expr_integer(context, 0)),
+      reducer_identity(context, REDUCE_RANKED, KIND_INTEGER),
+      at_entry(splitting, positions, rank, expr_binary(context, OP_MAX, chosen, expr_integer(context, 0))));
+}
+
+static void split_fold(Splitting *splitting, const Fold *whole) {
+  Context *context = splitting->context;
+  Cut cut = splitting->cut;
+  Fold plain = {whole->indices, whole->condition, {0}}, *fold = &plain;
+  EACH (state, whole->states)
+    if (!is_selection(state->reduction))
+      PUSH(context, plain.states, *state);
   Fold inner = {exprs_replace(context, fold->indices, cut.index, cut.inner),
                 .condition = condition_in_part(context, cut, fold->condition)};
   PUSH_ALL(context, inner.states, fold->states);
@@ -92,8 +154,12 @@ static void split_fold(Splitting *splitting, const Fold *fold) {
   Exprs values = fold_part(context, &inner, inner.condition);
   EACH (value, values)
     *value = store_part(splitting, *value);
-  PUSH_ALL(context, splitting->merged,
-           fold_merge_along(context, fold, values, cut.part, expr_bool(context, true)));
+  Exprs merged = fold_merge_along(context, fold, values, cut.part, expr_bool(context, true));
+  int taken = 0;
+  EACH (state, whole->states)
+    PUSH(context, splitting->merged,
+         is_selection(state->reduction) ? split_selection(splitting, state->reduction)
+                                        : merged.items[taken++]);
 }
 
 // Such a write goes through the same data as the folds, so the parts can do it while they have that data.

@@ -65,14 +65,18 @@ static Expr *build_read(Assembler *assembler, Expr *read) {
   return expr_select(context, unproved_range(assembler, read), value, expr_zero(context, read->kind));
 }
 
-static Expr *build_scan(Assembler *assembler, Expr *like, Expr **operands) {
-  Expr *index = operands[3];
-  bool lone = expr_is_index(index) && index->symbol->extent == like->operands[3]->symbol->extent;
-  // On a diagonal, say, the index would also stand for one that the scan does not run along.
-  int along = exprs_find(assembler->current->definition.indices, like->operands[3]);
+// Whether an index of the piece in hand has become an index like it. On a diagonal, say, that would also
+// stand for another of the piece's.
+static bool stays_apart(const Assembler *assembler, const Expr *written, Expr *index) {
+  bool lone = expr_is_index(index) && index->symbol->extent == written->symbol->extent;
+  int along = exprs_find(assembler->current->definition.indices, written);
   for (int k = 0; lone && k < assembler->images.count; k++)
     lone = k == along || !expr_uses(assembler->images.items[k], index);
-  if (!lone) {
+  return lone;
+}
+
+static Expr *build_scan(Assembler *assembler, Expr *like, Expr **operands) {
+  if (!stays_apart(assembler, like->operands[3], operands[3])) {
     assembler->fused->misfit = assembler->current;
     return expr_zero(assembler->context, like->kind);
   }
@@ -94,6 +98,9 @@ static Expr *build_node(Expr *like, Expr **operands, void *state) {
   Assembler *assembler = state;
   if (like->op == OP_SCAN)
     return build_scan(assembler, like, operands);
+  if (like->op == OP_RANKED && (!stays_apart(assembler, like->operands[2], operands[2]) ||
+                                operands[2] == assembler->fused->nest->step))
+    assembler->fused->misfit = assembler->current;
   if (like->op == OP_SELECT)
     return build_select(assembler->context, like, operands);
   Piece *copy = table_get(&assembler->graph->narrow_copies, like);

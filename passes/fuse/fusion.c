@@ -147,7 +147,7 @@ typedef enum { MEND_SCANS, MEND_REPEATS, MEND_FITS } Mending;
 static bool mend_piece(Planner *planner, Piece *piece, Mending mending) {
   Fused *home = piece->home;
   if (home && home->misfit)
-    store_by_force(planner, home->misfit, "its scan does not run along an index of its reader");
+    store_by_force(planner, home->misfit, "its scan or its ranks do not run along an index of its reader");
   else if (mending >= MEND_REPEATS && piece->is_fragile && piece->evaluations > 1)
     store_by_force(planner, piece, SAME_BITS_REASON);
   else if (mending == MEND_FITS && home && first_to_store(home) && !fused_fits(planner, home))

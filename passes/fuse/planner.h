@@ -24,7 +24,7 @@ struct Fused {
   Pieces computed; // once for each distinct read, the members included
   Pieces loaded;
   Exprs accesses; // of its nest
-  Piece *misfit;  // holds a scan that cannot run here; there is then no nest
+  Piece *misfit;  // holds a scan or a selection that cannot run here; there is then no nest
   Nest *nest;     // not yet in normal form
   IndexPool pool;
   Bulk bulk;

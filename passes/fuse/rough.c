@@ -102,12 +102,15 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
     inner.loop = loop_over(counter, scope->loop, reduce_indices(e));
     inner.product = has_crossing_factors(counter->graph->context, e) ? reduce_term(e) : NULL;
     inner.points = points * count_points(counter->graph->counter, reduce_indices(e));
+    if (is_selection(e)) // one pass finds all the ranks
+      inner.points /= fmax(count_points(counter->graph->counter, selection_rank(e)->free), 1);
     is_masked |= !expr_is_true(reduce_condition(e));
     if (inner.product)
       count_contraction(counter, e, inner.points, is_masked);
   } else if (is_draw(e)) {
     counter->lane_operations += FUNCTION_OPERATIONS * points;
-  } else if (!e->counts && !(scope->product && e->free.count == scope->product->free.count)) {
+  } else if (e->op != OP_RANKED && !e->counts &&
+             !(scope->product && e->free.count == scope->product->free.count)) {
     counter->lane_operations += op_info(e->op)->is_approximated ? FUNCTION_OPERATIONS * points : points;
   }
   for (int k = 0; k < e->count; k++)

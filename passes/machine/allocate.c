@@ -1,3 +1,4 @@
+#include "ir/tile/selection.h"
 #include "passes/machine/machine.h"
 
 #define PROCESSOR_REGISTERS 65536
@@ -91,6 +92,8 @@ int shared_bytes_used(const Kernel *kernel) {
 
 static void add_scratch(Context *context, Kernel *kernel, Statement *s) {
   bool is_scan = s->kind == STATEMENT_SCAN;
+  if (!s->scratch && is_selecting(s) && selection_scratch_bytes(kernel, s))
+    s->scratch = scratch_create(context, kernel, selection_scratch_bytes(kernel, s), 0);
   if (s->scratch || !combines_threads(s) || combined_ways(s, HOLDER_WARP) == 1)
     return;
   // A scan's term, and its factor in two parts.

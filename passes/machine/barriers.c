@@ -1,8 +1,8 @@
 #include "passes/machine/machine.h"
 
-// A ring has barriers of its own.
+// A ring has barriers of its own, and so has a sieve.
 static bool writes_shared(const Statement *s) {
-  return s->kind == STATEMENT_ASSIGN && s->target->shared && !s->target->ring;
+  return s->target && s->target->shared && !s->target->ring && s->kind != STATEMENT_SIEVE;
 }
 
 // A run of writes gets one barrier after it, and where it repeats, one before it for the last round's
@@ -23,6 +23,8 @@ static Block place_in_block(Context *context, const Kernel *kernel, Block block,
     fresh.count = ends_run ? 0 : fresh.count;
     if (writes_shared(s))
       PUSH(context, fresh, s->target);
+    if (s->second_target)
+      PUSH(context, fresh, s->second_target);
     s->repeats = repeats;
     PUSH(context, result, s);
   }

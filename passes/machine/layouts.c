@@ -1,5 +1,6 @@
 // A layout is a function of a set of axes: the projection of the first anchor that covers them. The anchors
 // are the layouts that dots dictate, then coalesced ones for the remaining sets, the largest first.
+#include "ir/tile/selection.h"
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
@@ -36,11 +37,37 @@ static Layout *layout_for(Assigner *assigner, Exprs axes) {
 
 static bool computes(const Statement *s) {
   return s->kind == STATEMENT_ASSIGN || s->kind == STATEMENT_REDUCE || s->kind == STATEMENT_SCAN ||
-         s->kind == STATEMENT_STORE;
+         s->kind == STATEMENT_STORE || is_selecting(s);
 }
 
 static bool follows_anchors(const Statement *s) {
   return computes(s) && !(s->target && s->target->is_control) && !copied_read(s);
+}
+
+// Lanes hold consecutive points, and so does each warp. NULL if the axis does not divide so.
+static Layout *striped(const Assigner *assigner, Expr *axis) {
+  Layout *layout = NEW(assigner->context, Layout);
+  Dealer dealer = {assigner->context, layout, exprs_of(assigner->context, axis), 0, 0};
+  int each = axis_size(axis) / WARP_SIZE / assigner->warps;
+  return each * WARP_SIZE * assigner->warps == axis_size(axis) &&
+                 deal_next(&dealer, HOLDER_LANE, WARP_SIZE) && deal_next(&dealer, HOLDER_REGISTER, each) &&
+                 deal_next(&dealer, HOLDER_WARP, assigner->warps)
+             ? layout
+             : NULL;
+}
+
+// A counting sort needs its terms striped. So does a scatter of its results, whose neighbours stay together.
+static bool anchor_counting_sorts(Assigner *assigner, Block statements) {
+  EACH (s, statements) {
+    if ((*s)->kind != STATEMENT_COUNTING_SORT)
+      continue;
+    (*s)->layout = striped(assigner, (*s)->counting_sort.along);
+    if (!(*s)->layout)
+      return false;
+    PUSH(assigner->context, assigner->anchors, (*s)->layout);
+    PUSH(assigner->context, assigner->anchors, striped(assigner, (*s)->target->axes.items[0]));
+  }
+  return true;
 }
 
 static void find_anchors(Assigner *assigner, Block statements) {
@@ -54,6 +81,8 @@ static void find_anchors(Assigner *assigner, Block statements) {
     }
     if ((*s)->kind == STATEMENT_REDUCE && !(*s)->target->is_control)
       exprs_add_all(context, &assigner->serial, (*s)->reduce.axes);
+    if ((*s)->kind == STATEMENT_SORT && (*s)->select.along)
+      exprs_add_once(context, &assigner->serial, (*s)->select.along);
   }
   EACH (tile, assigner->kernel->tiles)
     if ((*tile)->packed)
@@ -190,6 +219,8 @@ const char *assign_layouts(Context *context, Kernel *kernel) {
     if (points > (double)MOST_VALUES * WARP_SIZE * assigner.warps)
       return "a tile is far too large for the registers";
   }
+  if (!anchor_counting_sorts(&assigner, statements))
+    return "the terms of a counting sort do not divide among the threads";
   find_anchors(&assigner, statements);
   lay_out_results(&assigner, statements);
   if (!lay_out_shares(&assigner, statements))
@@ -204,6 +235,8 @@ const char *assign_layouts(Context *context, Kernel *kernel) {
     s->layout = s->layout ? s->layout : statement_layout(&assigner, s);
     if (layout_registers(s->layout) > MOST_VALUES)
       return "a tile does not divide among the threads, and is far too large for one";
+    if (is_selecting(s) && selection_misfit(kernel, s))
+      return selection_misfit(kernel, s);
     convert_reads(&assigner, s);
     if (s->kind == STATEMENT_ASSIGN)
       s->assign.is_lazy = rescales_lazily(kernel, s);

@@ -15,7 +15,7 @@ bool depends_on_order(const Expr *e) {
     return false;
   if (e->op == OP_SCAN)
     return !is_running_extreme(e);
-  return e->op == OP_REDUCE && !is_max_or_min(e);
+  return e->op == OP_REDUCE && !is_max_or_min(e) && !is_selection(e);
 }
 
 bool is_discontinuous(const Expr *e) {
@@ -32,6 +32,7 @@ bool is_discontinuous(const Expr *e) {
   case OP_MODULO: return e->operands[0]->kind == KIND_FLOAT;
   case OP_BITS: return true;
   case OP_CAST: return type_is_coarse(e->type) && e->operands[0]->kind == KIND_FLOAT;
+  case OP_RANKED: return e->operands[1]->kind == KIND_FLOAT;
   default: return false;
   }
 }

@@ -4,6 +4,7 @@
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
 #include "passes/tile/contraction.h"
+#include "passes/tile/selections.h"
 #include "passes/tile/tiler.h"
 
 typedef struct {
@@ -19,6 +20,12 @@ typedef struct {
   bool is_kept; // another state's repair reads its value from before the step
 } Accumulator;
 
+// The state that some selections share.
+typedef struct {
+  Expr *selection; // the first of them
+  Statement *sort;
+} Ranking;
+
 typedef struct {
   Tiler *tiler;
   const Fold *fold;
@@ -29,6 +36,7 @@ typedef struct {
   Exprs terms;
   Exprs pivots, running; // the reductions that are pivots, and their values so far
   VECTOR(Accumulator) accumulators;
+  VECTOR(Ranking) rankings;
 } Step;
 
 // The indices that need loops, the outermost first: those with axes go inside, and then by memory order.
@@ -71,11 +79,23 @@ static Type accumulator_type(Tiler *tiler, const Accumulator *accumulator) {
   return range.low > INT32_MIN && range.high < INT32_MAX ? TYPE_I32 : TYPE_I64;
 }
 
+static void add_ranking(Step *step, Expr *selection) {
+  PUSH(step->tiler->context, step->terms, selection_order(selection));
+  EACH (ranking, step->rankings)
+    if (are_found_together(ranking->selection, selection))
+      return;
+  PUSH(step->tiler->context, step->rankings, (Ranking){.selection = selection});
+}
+
 static void create_accumulators(Step *step) {
   Tiler *tiler = step->tiler;
   Context *context = tiler->context;
   EACH (state, step->fold->states) {
     Expr *reduction = state->reduction;
+    if (is_selection(reduction)) {
+      add_ranking(step, reduction);
+      continue;
+    }
     Accumulator accumulator = {.state = state,
                                .lift = 1,
                                .identity = reducer_identity(context, reduction->reducer, reduction->kind)};
@@ -322,6 +342,9 @@ static void emit_step(Step *step) {
       repair(step, accumulator);
       take_by_reduce(step, accumulator);
     }
+  EACH (ranking, step->rankings)
+    ranking->sort =
+        start_selection(step->tiler, step->scope, ranking->selection, step->masks, step->is_looped);
   EACH (side, sides)
     lower_in_place(step->tiler, home_of(step->scope, *side), *side);
   EACH (accumulator, step->accumulators)
@@ -401,6 +424,8 @@ static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
     table_set(tiler->context, &home_of(outside, reduction)->values, reduction,
               final_value(&step, accumulator));
   }
+  EACH (ranking, step.rankings)
+    end_selection(tiler, outside, ranking->selection, ranking->sort);
 }
 
 typedef struct {
@@ -425,6 +450,8 @@ void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound) {
 Expr *emit_reduction(Tiler *tiler, Scope *home, Expr *reduction) {
   if (loop_order(tiler, reduce_indices(reduction)).count) {
     emit_folds(tiler, home, (Exprs){&reduction, 1, 1}, (Exprs){0});
+  } else if (is_selection(reduction) && counted_bins(tiler->setting, reduction)) {
+    emit_counting_sort(tiler, home, reduction);
   } else {
     State state = {.reduction = reduction, .term = reduce_term(reduction)};
     Fold fold = {reduce_indices(reduction), reduce_condition(reduction), {&state, 1, 1}};

@@ -3,6 +3,7 @@
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
+#include "passes/tile/selections.h"
 
 static bool split_carry(Expr *e, const Expr *carry, Expr **with, Expr **without) {
   if (e->count != 2 || expr_uses(e->operands[0], carry) == expr_uses(e->operands[1], carry))
@@ -124,6 +125,17 @@ static void note_scan(Context *context, Indices *indices, Expr *scan) {
                 exprs_common(context, exprs_without(context, scan->free, index), indices->reduced));
 }
 
+static void note_selection(const Setting *setting, Indices *indices, Expr *selection) {
+  Context *context = setting->context;
+  exprs_add_once(context, &indices->whole, selection_rank(selection));
+  exprs_add_once(context, &indices->inside, selection_rank(selection));
+  if (!counted_bins(setting, selection))
+    return;
+  exprs_add_once(context, &indices->whole, selection_index(selection));
+  exprs_add_all(context, &indices->single,
+                exprs_without(context, selection->free, selection_rank(selection)));
+}
+
 static void note_unevenness(Context *context, Indices *indices, Expr *reduction) {
   Exprs limits =
       exprs_using(context, expr_conjuncts(context, reduce_condition(reduction)), reduce_indices(reduction));
@@ -182,6 +194,8 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   EACH (node, indices->nodes) {
     if ((*node)->op == OP_REDUCE)
       note_unevenness(context, indices, *node);
+    if (is_selection(*node))
+      note_selection(setting, indices, *node);
     if ((*node)->op == OP_SCAN)
       note_scan(context, indices, *node);
     if ((*node)->op == OP_READ)

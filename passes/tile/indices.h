@@ -20,7 +20,7 @@ typedef struct {
   Exprs all;   // those that vary fastest in memory first
   Exprs written, reduced, scanned;
   Exprs inside;   // cannot go to the grid: scanned, or not shared by all writes
-  Exprs whole;    // must be held whole: reduced, with a scan that depends on them
+  Exprs whole;    // must be held whole: ranks, or reduced with a scan that depends on them
   Exprs single;   // must have tiles of 1: sporadic, or scanned by a step that is not associative
   Exprs windowed; // share a subscript with another index, are read at several offsets, or choose among a few
                   // cases

@@ -146,6 +146,13 @@ Expr *with_lift_in_smaller_factor(Tiler *tiler, Expr *e);
 // PEAK_LIFT times the lowered `operand`, which is the nest's exponential `peak` under any masks.
 Expr *lifted(Tiler *tiler, Scope *home, Expr *operand, Expr *peak);
 
+// selections.c
+// Takes in the terms of one step of a fold, or all of them. Returns the sort that `end_selection` is to emit,
+// after any loop. That gives their values to all the selections that are found together with this one.
+Statement *start_selection(Tiler *tiler, Scope *scope, Expr *selection, Masks masks, bool is_looped);
+void end_selection(Tiler *tiler, Scope *scope, Expr *selection, Statement *sort);
+void emit_counting_sort(Tiler *tiler, Scope *scope, Expr *selection);
+
 // folds.c
 // Emits the looped reductions under `roots` that use none of `unbound`.
 void emit_folds(Tiler *tiler, Scope *scope, Exprs roots, Exprs unbound);

@@ -1,0 +1,131 @@
+// Emits selections. Those of one fold that differ only in their result are found together, as one state: for
+// each row, a list of orders and positions along the axis of the ranks.
+#include "passes/tile/selections.h"
+
+#include "passes/tile/tiler.h"
+
+// A key spares two bits of a position's word.
+#define MOST_SHORT_POSITIONS (1 << 30)
+#define FEWEST_COUNTED 256
+
+bool are_found_together(const Expr *a, const Expr *b) {
+  return selection_index(a) == selection_index(b) && reduce_condition(a) == reduce_condition(b) &&
+         selection_order(a) == selection_order(b) && selection_rank(a) == selection_rank(b);
+}
+
+static Range range_in(const Setting *setting, Expr *integer) {
+  return range_of(setting->context, setting->memory->facts, integer);
+}
+
+static Type held_type(const Setting *setting, Expr *value) {
+  if (value->kind == KIND_FLOAT)
+    return setting->program->float_type;
+  Range range = range_in(setting, value);
+  return range.low >= INT32_MIN && range.high <= INT32_MAX ? TYPE_I32 : TYPE_I64;
+}
+
+KeyBits key_bits_of(const Setting *setting, const Expr *selection) {
+  Expr *order = selection_order(selection), *terms = selection_index(selection)->symbol->extent;
+  return (KeyBits){type_bits(held_type(setting, order)),
+                   range_in(setting, terms).high <= MOST_SHORT_POSITIONS ? 32 : 64,
+                   order->kind == KIND_FLOAT};
+}
+
+int counted_bins(const Setting *setting, const Expr *selection) {
+  Expr *order = selection_order(selection), *terms = selection_index(selection)->symbol->extent;
+  if (order->kind != KIND_INTEGER || !expr_is_true(reduce_condition(selection)) || terms->op != OP_CONSTANT ||
+      terms != selection_rank(selection)->symbol->extent || terms->integer < FEWEST_COUNTED ||
+      terms->integer > MOST_RANKS || terms->integer != padded_to_power((int)terms->integer))
+    return 0;
+  Range range = range_in(setting, order);
+  return range.low >= 0 && range.high < MOST_BINS ? padded_to_power((int)range.high + 1) : 0;
+}
+
+static Tile *list_tile(Tiler *tiler, const char *name, Type type, Expr *selection, Scope *scope) {
+  Context *context = tiler->context;
+  Exprs ranks = axes_for(tiler, exprs_of(context, selection_rank(selection)));
+  Exprs axes = axes_of_symbols(tiler, scope, selection->free);
+  Tile *tile = tile_create(context, tiler->kernel, name, type, axes);
+  Exprs order = exprs_joined(context, ranks, exprs_minus(context, axes, ranks));
+  tile->shared = shared_layout(context, order, order.count ? axis_size(order.items[0]) : 0, 0, 0);
+  return tile;
+}
+
+static SelectStatement describe(Tiler *tiler, Scope *scope, Expr *selection, Masks masks) {
+  Expr *index = selection_index(selection), *rank = selection_rank(selection);
+  Exprs symbols = exprs_without(tiler->context, selection->free, rank);
+  PUSH(tiler->context, symbols, index);
+  return (SelectStatement){.axes = axes_of_symbols(tiler, scope, symbols),
+                           .along = table_get(&tiler->axes, index),
+                           .order = lower(tiler, scope, selection_order(selection)),
+                           .position = lower(tiler, scope, index),
+                           .condition = masks_joined(tiler, masks).test,
+                           .wanted = rank->symbol->extent,
+                           .bits = key_bits_of(tiler->setting, selection)};
+}
+
+Statement *start_selection(Tiler *tiler, Scope *scope, Expr *selection, Masks masks, bool is_looped) {
+  Context *context = tiler->context;
+  SelectStatement select = describe(tiler, scope, selection, masks);
+  Statement *sort = NEW(context, Statement);
+  *sort = (Statement){STATEMENT_SORT, .select = select};
+  if (!is_looped)
+    return sort;
+  int rows = selection_rows(sort);
+  select.capacity = sieve_capacity(tiling_of(tiler, selection_rank(selection))->size, rows,
+                                   tiler->kernel->schedule->with.warps, select.bits);
+  Tile *candidates =
+      scratch_create(context, tiler->kernel, sieve_bytes(select.capacity, rows, select.bits), 0);
+  emit(tiler, scope->block, (Statement){STATEMENT_SIEVE, .target = candidates, .select = select});
+  sort->select = select;
+  sort->select.order = sort->select.position = sort->select.condition = NULL;
+  sort->select.candidates = candidates;
+  return sort;
+}
+
+static void set_value(Tiler *tiler, Scope *scope, Expr *selection, Expr *value) {
+  table_set(tiler->context, &home_of(scope, selection)->values, selection, value);
+}
+
+// Those of the nest that differ from it only in their result, itself among them.
+static Exprs siblings_of(Tiler *tiler, Expr *selection) {
+  Exprs siblings = exprs_of(tiler->context, selection);
+  EACH (node, tiler->indices->nodes)
+    if (is_selection(*node) && are_found_together(*node, selection))
+      exprs_add_once(tiler->context, &siblings, *node);
+  return siblings;
+}
+
+void end_selection(Tiler *tiler, Scope *scope, Expr *selection, Statement *sort) {
+  Context *context = tiler->context;
+  KeyBits bits = sort->select.bits;
+  sort->target =
+      list_tile(tiler, "orders", held_type(tiler->setting, selection_order(selection)), selection, scope);
+  sort->second_target =
+      list_tile(tiler, "positions", bits.position == 64 ? TYPE_I64 : TYPE_I32, selection, scope);
+  emit(tiler, scope->block, *sort);
+  Expr *position = sort->second_target->read;
+  Expr *is_none = expr_less(context, position, expr_integer(context, 0));
+  EACH (sibling, siblings_of(tiler, selection)) {
+    Expr *none = reducer_identity(context, REDUCE_RANKED, (*sibling)->kind);
+    Expr *value = selection_result(*sibling) == selection_order(*sibling) ? sort->target->read : position;
+    set_value(tiler, scope, *sibling,
+              value->kind == KIND_FLOAT ? value : expr_select(context, is_none, none, value));
+  }
+}
+
+void emit_counting_sort(Tiler *tiler, Scope *scope, Expr *selection) {
+  Exprs siblings = siblings_of(tiler, selection);
+  Statement s = {STATEMENT_COUNTING_SORT,
+                 .counting_sort = {table_get(&tiler->axes, selection_index(selection)),
+                                   lower(tiler, scope, selection_order(selection)),
+                                   .bins = counted_bins(tiler->setting, selection)}};
+  Tile **targets[] = {&s.target, &s.second_target};
+  for (int k = 0; k < siblings.count && k < COUNT_OF(targets); k++) {
+    Expr *result = selection_result(siblings.items[k]);
+    s.counting_sort.results[k] = lower(tiler, scope, result);
+    *targets[k] = list_tile(tiler, "sorted", held_type(tiler->setting, result), selection, scope);
+    set_value(tiler, scope, siblings.items[k], (*targets[k])->read);
+  }
+  emit(tiler, scope->block, s);
+}

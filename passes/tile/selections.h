@@ -1,0 +1,15 @@
+// What the tiler and the cost model ask of a nest's selections.
+#ifndef TESSEL_PASSES_TILE_SELECTIONS_H
+#define TESSEL_PASSES_TILE_SELECTIONS_H
+
+#include "ir/nest/setting.h"
+#include "ir/tile/selection.h"
+
+// Whether they differ in nothing but their result.
+bool are_found_together(const Expr *a, const Expr *b);
+KeyBits key_bits_of(const Setting *setting, const Expr *selection);
+// A selection of all the ranks of a tile's worth of small orders is a counting sort, and may have any result.
+// This gives the number of its bins, or 0 for any other selection.
+int counted_bins(const Setting *setting, const Expr *selection);
+
+#endif

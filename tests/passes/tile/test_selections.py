@@ -1,0 +1,139 @@
+"""Each way to select, under pinned schedules, against NumPy's stable sort."""
+
+import json
+
+import numpy as np
+import pytest
+
+TOP = """
+op top<T = f32, K = 8>(Z: T[B, V], Allowed: bool[V]) -> (Top: T[B, K], Id: i64[B, K]) {
+  Top[b,r] = max(r)[v if Allowed[v]] Z[b,v]
+  Id[b,r] = argmax(r)[v if Allowed[v]] Z[b,v]
+}
+"""
+NEAREST = """
+op nearest<K = 10>(X: bf16[M, D], Base: bf16[N, D]) -> (Score: f32[M, K], Id: i32[M, K]) {
+  s[i,j] = sum[d] X[i,d] * Base[j,d]
+  Score[i,r] = max(r)[j] s[i,j]
+  Id[i,r] = argmax(r)[j] s[i,j]
+}
+"""
+TYPES = {
+    "f32": np.float32,
+    "f64": np.float64,
+    "f16": np.float16,
+    "i32": np.int32,
+    "i64": np.int64,
+    "u8": np.uint8,
+}
+
+
+def awkward_rows(length, dtype):
+    """Random, rising, falling, constant, few distinct values, and all the type's odd values."""
+    random = np.random.default_rng(length)
+    if np.issubdtype(dtype, np.floating):
+        tiny = np.finfo(dtype).smallest_subnormal
+        noise, odd = (
+            random.standard_normal(length),
+            [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, tiny, -tiny],
+        )
+    else:
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        noise, odd = random.integers(least, most, length, dtype), [least, most, least + 1, 0]
+    odd = np.array(odd, dtype)
+    rows = [
+        noise,
+        np.sort(noise),
+        np.sort(noise)[::-1],
+        np.full(length, odd[3]),
+        random.integers(0, 3, length),
+    ]
+    rows += [random.choice(odd, length), random.choice(odd[-4:], length)]
+    return np.stack([np.asarray(row, dtype) for row in rows])
+
+
+def ranked(row, allowed, count):
+    """The positions of the largest, with NaN first and equals in their order; then -1."""
+    positions = np.flatnonzero(allowed)[::-1]
+    positions = positions[np.argsort(row[positions], kind="stable")][::-1][:count]
+    return np.pad(positions, (0, count - len(positions)), constant_values=-1)
+
+
+def check_top(tslc, z, allowed, count, *flags):
+    name = next(name for name, dtype in TYPES.items() if dtype == z.dtype)
+    words = ["run", tslc.write(TOP), *tslc.each("-D", f"T={name} K={count}"), *flags]
+    words += tslc.each("--in", f"Z={tslc.save('z.npy', z)} Allowed={tslc.save('allowed.npy', allowed)}")
+    tslc(*words, *tslc.each("--out", "Top=top.npy Id=id.npy"))
+    want = np.stack([ranked(row, allowed, count) for row in z])
+    np.testing.assert_array_equal(tslc.load("id.npy"), want)
+    lowest = -np.inf if z.dtype.kind == "f" else np.iinfo(z.dtype).min
+    values = np.where(want < 0, z.dtype.type(lowest), np.take_along_axis(z, np.maximum(want, 0), 1))
+    np.testing.assert_array_equal(tslc.load("top.npy"), values)
+    np.testing.assert_array_equal(
+        np.signbit(tslc.load("top.npy")[values == 0]), np.signbit(values[values == 0])
+    )
+
+
+def pinned(tslc, line):
+    return [
+        "--schedule",
+        tslc.write(f"tessel-schedule 1\nstore Top Id\nkernel 0 {line}\n", "pinned.schedule"),
+    ]
+
+
+WAYS = {
+    "in registers": (12, 3, "grid b=32 whole v=16 with warps=1 vector=16"),
+    "across lanes": (100, 8, "grid b=8 whole v=128 with warps=4 vector=4"),
+    "in padded registers": (90, 5, "grid b=4 whole v=96 with warps=4 vector=1"),
+    "across warps": (500, 300, "grid b=2 whole v=512 with warps=8 vector=2"),
+    "with more ranks than terms": (5, 40, "grid b=1 whole v=8 with warps=2"),
+    "sieved by a warp": (3000, 10, "grid b=8 loop v=128 with warps=4 vector=4 parts=1"),
+    "sieved by few lanes": (900, 6, "grid b=16 loop v=16 with warps=2 vector=4 parts=1"),
+    "sieved by a block": (9000, 50, "grid b=1 loop v=2048 with warps=4 vector=4 parts=1"),
+    "sieved in two batches": (9000, 2, "grid b=1 loop v=4096 with warps=2 vector=4 parts=1"),
+    "sieved for many ranks": (5000, 300, "grid b=2 loop v=512 with warps=4 vector=4 parts=1"),
+    "sieved by persistent blocks": (700, 20, "grid b=1 loop v=256 with warps=2 persistent=1 parts=1"),
+    "split": (4000, 20, "grid b=1 loop v=256 with warps=2 split=v parts=5"),
+}
+
+
+@pytest.mark.parametrize("device", ["sim", "gpu"])
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_orders_odd_values_and_equals_alike(tslc, way, device):
+    length, count, line = WAYS[way]
+    allowed = np.random.default_rng(0).random(length) < 0.9
+    check_top(
+        tslc, awkward_rows(length, np.float32), allowed, count, *pinned(tslc, line), *tslc.device(device)
+    )
+
+
+@pytest.mark.parametrize("device", ["sim/sm_80", "gpu"])
+@pytest.mark.parametrize("name", ["f64", "f16", "i32", "i64"])
+@pytest.mark.parametrize("way", ["across warps", "split"])
+def test_every_type_is_selected(tslc, way, name, device):
+    length, count, line = WAYS[way]
+    z = awkward_rows(length, TYPES[name])
+    check_top(tslc, z, np.arange(length) % 7 > 0, count, *pinned(tslc, line), *tslc.device(device))
+
+
+@pytest.mark.parametrize("allowed", [0, 3])
+def test_ranks_beyond_the_terms_are_empty(tslc, allowed):
+    length, count, line = WAYS["split"]
+    z = awkward_rows(length, np.float32)
+    check_top(tslc, z, np.arange(length) >= length - allowed, count, *pinned(tslc, line), *tslc.device("sim"))
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu"])
+def test_scores_from_tensor_cores_are_sieved_and_never_stored(tslc, device):
+    typical = tslc.each("--typical", "M=1024 N=131072 D=128")
+    plan = json.loads(
+        tslc("explain", tslc.write(NEAREST), *typical, *tslc.device(device)[2:], "--json").stdout
+    )
+    assert plan["kernels"][0]["tensor_cores"]
+    assert plan["workspace_bytes"] < 32 << 20
+    # Small whole numbers make exact scores, and many equal ones.
+    random = np.random.default_rng(0)
+    x, base = (random.integers(-2, 3, (rows, 128)).astype(np.float32) for rows in (70, 9000))
+    inputs = tslc.each("--in", f"X={tslc.save('x.npy', x)} Base={tslc.save('base.npy', base)}")
+    tslc("run", "op.tsl", *typical, *inputs, "--out", "Id=id.npy", *tslc.device(device))
+    np.testing.assert_array_equal(tslc.load("id.npy"), np.argsort(-x @ base.T, kind="stable")[:, :10])
