@@ -1,6 +1,7 @@
 // Assignments to tiles, and stores to memory.
 #include "codegen/box_stores.h"
 #include "codegen/check.h"
+#include "codegen/draws.h"
 #include "codegen/fragments.h"
 #include "codegen/pairs.h"
 #include "codegen/private_sums.h"
@@ -126,6 +127,8 @@ static LLVMBasicBlockRef unless_all_are_one(Generator *generator, const Tile *fa
 static LLVMValueRef *assigned_values(Generator *generator, const Statement *s) {
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
+  if (s->target->holds_bits)
+    return evaluate_bits(&frame, s->assign.value);
   if (!s->target->packed)
     return evaluate_as(&frame, s->assign.value, type);
   LLVMValueRef *words = evaluate_in_pairs(&frame, s->assign.value, type);

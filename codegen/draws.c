@@ -1,5 +1,6 @@
 #include "codegen/draws.h"
 
+#include "codegen/bit_tiles.h"
 #include "codegen/philox.h"
 #include "codegen/scalar_functions.h"
 #include "ir/expr/random.h"
@@ -7,7 +8,7 @@
 
 #include <math.h>
 
-enum { NUMBER_NORMALS = 5100, NUMBER_SWAP, NUMBER_FUNNEL, WORD_BITS = 32 };
+enum { NUMBER_NORMALS = 5100, NUMBER_SWAP, NUMBER_FUNNEL };
 
 static const double TURN = 6.283185307179586;
 
@@ -102,7 +103,7 @@ static LLVMValueRef funnel(Generator *generator, LLVMValueRef high, LLVMValueRef
 
 // The same for a word with one bit for each register.
 static LLVMValueRef swap_bits(Generator *generator, LLVMValueRef word, int register_bit, int lane_bit) {
-  uint32_t lower_bits = register_bit == 1 ? 0x55555555 : 0x33333333;
+  uint32_t lower_bits = UINT32_MAX / ((1U << register_bit) + 1); // 0x55555555, 0x33333333, and so on
   LLVMValueRef is_lower = lacks_bit(generator, lane_bit), other = from_partner(generator, word, lane_bit);
   LLVMValueRef taken = numbered_select(generator, is_lower, word_constant(generator, ~lower_bits),
                                        word_constant(generator, lower_bits));
@@ -114,73 +115,85 @@ static LLVMValueRef swap_bits(Generator *generator, LLVMValueRef word, int regis
 
 // Tests
 
-// The test holds for the draws whose leading bits are below `count`; or if it is `inverted`, for the others.
+// A test holds for the words from `least` up, if any `is_high`; or if it `is_inverted`, for the others.
 typedef struct {
-  LLVMValueRef count;
+  LLVMValueRef least, is_high;
   bool is_inverted;
 } Cut;
-
-static Cut cut_of(Frame *frame, Expr *test, const Expr *draw) {
-  Generator *generator = frame->generator;
-  bool is_inverted = test->operands[0] != draw;
-  LLVMValueRef all = real(generator, ldexp(1, RANDOM_BITS)), none = real(generator, 0);
-  LLVMValueRef limit =
-      of_floats(generator, OP_MULTIPLY, evaluate(frame, test->operands[!is_inverted])->base, all);
-  LLVMValueRef count =
-      (test->op == OP_LESS) != is_inverted
-          ? of_floats(generator, OP_CEIL, limit, NULL)
-          : of_floats(generator, OP_ADD, of_floats(generator, OP_FLOOR, limit, NULL), real(generator, 1));
-  // No draw passes a test against NaN.
-  count = numbered_select(generator, of_floats(generator, OP_IS_NAN, limit, NULL), is_inverted ? all : none,
-                          of_floats(generator, OP_MIN, of_floats(generator, OP_MAX, count, none), all));
-  void **known = remembered(generator, OP_CAST, count, NULL, NULL);
-  if (!*known)
-    *known = emit_cast(generator->emitter, TYPE_I32, KIND_FLOAT, count);
-  return (Cut){*known, is_inverted};
-}
 
 static LLVMValueRef compared(Generator *generator, LLVMIntPredicate predicate, LLVMValueRef a,
                              LLVMValueRef b) {
   return LLVMBuildICmp(generator->builder, predicate, a, b, "");
 }
 
-// Whole words are compared. The one count that a word cannot hold is tested apart, which costs nothing.
+// How many of the values that `random` can take lie below the cut.
+static LLVMValueRef count_below(Generator *generator, Op op, bool is_inverted, LLVMValueRef limit) {
+  LLVMValueRef all = real(generator, ldexp(1, RANDOM_BITS)), none = real(generator, 0);
+  limit = of_floats(generator, OP_MULTIPLY, limit, all);
+  LLVMValueRef count =
+      (op == OP_LESS) == is_inverted
+          ? of_floats(generator, OP_CEIL, limit, NULL)
+          : of_floats(generator, OP_ADD, of_floats(generator, OP_FLOOR, limit, NULL), real(generator, 1));
+  // No draw passes a test against NaN.
+  count = numbered_select(generator, of_floats(generator, OP_IS_NAN, limit, NULL), is_inverted ? none : all,
+                          of_floats(generator, OP_MIN, of_floats(generator, OP_MAX, count, none), all));
+  void **known = remembered(generator, OP_CAST, count, NULL, NULL);
+  if (!*known)
+    *known = emit_cast(generator->emitter, TYPE_I32, KIND_FLOAT, count);
+  return *known;
+}
+
+static Cut cut_of(Frame *frame, Expr *test, const Expr *draw) {
+  Generator *generator = frame->generator;
+  bool is_inverted = test->operands[0] == draw;
+  LLVMValueRef count =
+      count_below(generator, test->op, is_inverted, evaluate(frame, test->operands[is_inverted])->base);
+  return (Cut){numbered_binary(generator, LLVMShl, count, word_constant(generator, WORD_BITS - RANDOM_BITS)),
+               compared(generator, LLVMIntULT, count, word_constant(generator, 1 << RANDOM_BITS)),
+               is_inverted};
+}
+
 static void test_each(Generator *generator, Cut cut, LLVMValueRef *words, int count) {
-  LLVMValueRef least =
-      numbered_binary(generator, LLVMShl, cut.count, word_constant(generator, WORD_BITS - RANDOM_BITS));
-  LLVMValueRef is_possible =
-      compared(generator, LLVMIntULT, cut.count, word_constant(generator, 1 << RANDOM_BITS));
   for (int r = 0; r < count; r++) {
-    LLVMValueRef reaches =
-        numbered_binary(generator, LLVMAnd, compared(generator, LLVMIntUGE, words[r], least), is_possible);
-    words[r] = cut.is_inverted ? reaches : LLVMBuildNot(generator->builder, reaches, "");
+    LLVMValueRef reaches = numbered_binary(generator, LLVMAnd,
+                                           compared(generator, LLVMIntUGE, words[r], cut.least), cut.is_high);
+    words[r] = cut.is_inverted ? LLVMBuildNot(generator->builder, reaches, "") : reaches;
   }
 }
 
-// For at most 32 registers. Each result is the sign of a difference, and is shifted into the word.
-static void test_and_swap(Generator *generator, const Quartets *quartets, Cut cut, LLVMValueRef *words,
-                          int count) {
-  LLVMValueRef below = word_constant(generator, 0);
+// Two instructions for each bit, of which LLVM would make up to four.
+static LLVMValueRef test_into_bits(Generator *generator, Cut cut, const LLVMValueRef *words, int count) {
+  LLVMValueRef bits = word_constant(generator, 0);
   for (int r = count - 1; r >= 0; r--)
-    below = funnel(generator, below,
-                   numbered_binary(generator, LLVMSub, leading_bits(generator, words[r]), cut.count),
-                   word_constant(generator, 1));
-  for (int k = 0; k < quartets->swaps; k++)
-    below = swap_bits(generator, below, 1 << k, quartets->lane_bits[k]);
-  for (int r = 0; r < count; r++)
-    words[r] = compared(generator, cut.is_inverted ? LLVMIntEQ : LLVMIntNE,
-                        numbered_binary(generator, LLVMAnd, below, word_constant(generator, (int64_t)1 << r)),
-                        word_constant(generator, 0));
+    bits = emit_assembly(
+        generator->emitter,
+        format_string(generator->context, "{ .reg .pred p; setp.ge.u32 p, $2, $3; @p add.u32 $0, $0, %u; }",
+                      1U << r),
+        "=r,0,r,r", generator->emitter->i32, (LLVMValueRef[]){bits, words[r], cut.least}, 3, false);
+  bits = numbered_select(generator, cut.is_high, bits, word_constant(generator, 0));
+  return numbered_binary(generator, LLVMXor, bits, word_constant(generator, -cut.is_inverted));
+}
+
+static LLVMValueRef *test_and_swap(Frame *drawn, const Quartets *quartets, Expr *test, Expr *draw) {
+  Generator *generator = drawn->generator;
+  Cut cut = cut_of(drawn, test, draw);
+  const LLVMValueRef *values = drawn_words(drawn, draw, NULL);
+  LLVMValueRef *words = NEW_ARRAY(generator->context, LLVMValueRef, words_for_bits(drawn->count));
+  for (int first = 0; first < drawn->count; first += WORD_BITS) {
+    LLVMValueRef bits =
+        test_into_bits(generator, cut, values + first, (int)smaller(WORD_BITS, drawn->count - first));
+    for (int k = 0; k < quartets->swaps; k++)
+      bits = swap_bits(generator, bits, quartets->register_bits[k], quartets->lane_bits[k]);
+    words[first / WORD_BITS] = bits;
+  }
+  return words;
 }
 
 static LLVMValueRef *tested_values(Frame *drawn, const Quartets *quartets, Expr *test, Expr *draw) {
-  Generator *generator = drawn->generator;
-  Cut cut = cut_of(drawn, test, draw);
+  if (quartets->swaps)
+    return unpack_bits(drawn->generator, test_and_swap(drawn, quartets, test, draw), drawn->count);
   LLVMValueRef *values = drawn_words(drawn, draw, NULL);
-  if (!quartets->swaps)
-    test_each(generator, cut, values, drawn->count);
-  for (int r = 0; quartets->swaps && r < drawn->count; r += WORD_BITS)
-    test_and_swap(generator, quartets, cut, values + r, (int)smaller(WORD_BITS, drawn->count - r));
+  test_each(drawn->generator, cut_of(drawn, test, draw), values, drawn->count);
   return values;
 }
 
@@ -188,7 +201,7 @@ static LLVMValueRef *float_values(Frame *drawn, const Quartets *quartets, Expr *
   Generator *generator = drawn->generator;
   LLVMValueRef *values = drawn_words(drawn, draw, draw->op == OP_NORMAL ? make_normals : NULL);
   for (int k = 0; k < quartets->swaps; k++)
-    swap_values(generator, values, drawn->count, 1 << k, quartets->lane_bits[k]);
+    swap_values(generator, values, drawn->count, quartets->register_bits[k], quartets->lane_bits[k]);
   for (int r = 0; draw->op == OP_RANDOM && r < drawn->count; r++)
     values[r] = of_floats(generator, OP_MULTIPLY, as_float(generator, leading_bits(generator, values[r])),
                           real(generator, ldexp(1, -RANDOM_BITS)));
@@ -199,7 +212,7 @@ bool evaluate_draw(Frame *frame, Expr *e, Scalar *results) {
   static const Layout uniform = {0};
   Generator *generator = frame->generator;
   const Layout *layout = frame->layout ? frame->layout : &uniform;
-  Expr *draw = is_draw(e) ? e : tested_draw(layout, e);
+  Expr *draw = is_draw(e) ? e : tested_draw(generator->kernel->axes, e);
   if (!draw)
     return false;
   Quartets quartets = quartets_of(generator->context, generator->kernel->memory->facts, layout, draw);
@@ -210,4 +223,13 @@ bool evaluate_draw(Frame *frame, Expr *e, Scalar *results) {
   for (int r = 0; r < frame->count; r++)
     results[r] = scalar_of(generator, values[layout_matching_register(layout, r, quartets.held)]);
   return true;
+}
+
+LLVMValueRef *evaluate_bits(Frame *frame, Expr *test) {
+  Generator *generator = frame->generator;
+  Expr *draw = tested_draw(generator->kernel->axes, test);
+  Quartets quartets = quartets_of(generator->context, generator->kernel->memory->facts, frame->layout, draw);
+  Frame drawn = frame_for(generator, quartets.drawn);
+  ENSURE(generator->context, drawn.count == frame->count);
+  return test_and_swap(&drawn, &quartets, test, draw);
 }

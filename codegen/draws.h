@@ -7,4 +7,7 @@
 // False for any other expression.
 bool evaluate_draw(Frame *frame, Expr *e, Scalar *results);
 
+// The words of a test that uses all the frame's axes, as a tile of bits holds them.
+LLVMValueRef *evaluate_bits(Frame *frame, Expr *test);
+
 #endif

@@ -1,3 +1,4 @@
+#include "codegen/bit_tiles.h"
 #include "codegen/convert.h"
 #include "codegen/draws.h"
 #include "codegen/generator.h"
@@ -44,14 +45,17 @@ LLVMTypeRef register_type(const Generator *generator, Type type) {
 LLVMValueRef *tile_variables(Generator *generator, const Tile *tile, int *count) {
   *count = layout_registers(tile->layout);
   *count = tile->packed ? *count * type_bits(tile->tensor.type) / 32 : *count;
+  *count = tile->holds_bits ? words_for_bits(*count) : *count;
   LLVMValueRef *variables = table_get(&generator->registers, tile);
   if (variables)
     return variables;
   variables = NEW_ARRAY(generator->context, LLVMValueRef, *count);
   for (int i = 0; i < *count; i++)
-    variables[i] = new_variable(
-        generator, tile->packed ? generator->emitter->i32 : register_type(generator, tile->tensor.type),
-        NULL);
+    variables[i] =
+        new_variable(generator,
+                     tile->packed || tile->holds_bits ? generator->emitter->i32
+                                                      : register_type(generator, tile->tensor.type),
+                     NULL);
   table_set(generator->context, &generator->registers, tile, (void *)variables);
   return variables;
 }
@@ -148,6 +152,8 @@ static void evaluate_read(Frame *frame, Expr *read, Scalar *results) {
   int count = 0;
   LLVMValueRef *values = tile_values(generator, tile, &count);
   ENSURE(generator->context, !tile->packed);
+  if (tile->holds_bits)
+    values = unpack_bits(generator, values, layout_registers(tile->layout));
   for (int r = 0; r < frame->count; r++)
     results[r] = scalar_of(
         generator, values[frame->layout ? layout_matching_register(frame->layout, r, tile->layout) : 0]);
@@ -399,7 +405,8 @@ static bool evaluate_float(Frame *frame, int count, Expr *e, Scalar *results) {
   switch (e->op) {
   case OP_ADD:
   case OP_SUBTRACT: return evaluate_fused(frame, count, e, results);
-  case OP_SELECT: return evaluate_checked_read(frame, e, results);
+  case OP_SELECT:
+    return evaluate_checked_read(frame, e, results) || evaluate_select_by_bits(frame, e, results);
   default: return evaluate_exp_below(frame, e, results);
   }
 }

@@ -1,5 +1,6 @@
 // Reductions: within a thread, then across lanes by shuffles, then across warps through shared memory.
 // Every thread ends up with the same bits, since each joins the same values in the same shape.
+#include "codegen/bit_tiles.h"
 #include "codegen/generator.h"
 
 // Independent chains of additions that keep a thread's pipeline full.
@@ -101,7 +102,8 @@ void generate_reduce(Generator *generator, const Statement *s) {
                               (s->reduce.deferred && layout_registers(s->layout) / count <= FEW_TERMS));
   for (int i = 0; continues && i < count; i++)
     results[i] = before[i];
-  within_thread(generator, s, results, count);
+  if (!reduce_bits(generator, s, results, count))
+    within_thread(generator, s, results, count);
   if (!s->reduce.deferred)
     across_threads(generator, s, results, count);
   for (int i = 0; before && !continues && i < count; i++)

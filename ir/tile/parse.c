@@ -115,6 +115,8 @@ static void parse_tile(const Reader *reader) {
       tile->is_control = true;
     else if (parser_accept(parser, "packed"))
       tile->packed = true;
+    else if (parser_accept(parser, "bits"))
+      tile->holds_bits = true;
     else if (parser_accept(parser, "layout"))
       tile->layout = parse_layout(parser);
     else if (parser_accept(parser, "shared"))

@@ -35,6 +35,7 @@ static void print_tile(Printer *printer, const Tile *tile) {
   print_names(printer, type_name(tile->tensor.type), tile->axes);
   print_flag(text, "control", tile->is_control);
   print_flag(text, "packed", tile->packed);
+  print_flag(text, "bits", tile->holds_bits);
   print_layout(printer, "layout", tile->layout);
   if (tile->shared) {
     text_print(text, " shared ");

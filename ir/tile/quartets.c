@@ -28,6 +28,11 @@ static bool is_inside_quartet(const Digit *digit, const Expr *axis) {
   return digit->axis == axis && digit->stride < QUARTET;
 }
 
+// Whether its lowest bit is one of five, which number a warp's lanes or a word's bits.
+static bool starts_with_bit(const Digit *digit) {
+  return digit->size % 2 == 0 && WARP_SIZE / 2 % digit->step == 0;
+}
+
 // Leaves only the lowest bit in a digit, and adds the others as a new one.
 static void split_off_bit(Context *context, Layout *layout, int at) {
   Digit digit = layout->digits.items[at];
@@ -48,8 +53,8 @@ typedef struct {
 static int next_lane_digit(const Swapping *swapping) {
   for (int at = 0; at < swapping->layout->digits.count; at++) {
     const Digit *digit = &swapping->layout->digits.items[at];
-    if (digit->holder == HOLDER_LANE && is_inside_quartet(digit, swapping->axis) && digit->size % 2 == 0 &&
-        !(digit->step & (digit->step - 1)) && !(swapping->swaps && at == swapping->lanes[0]))
+    if (digit->holder == HOLDER_LANE && is_inside_quartet(digit, swapping->axis) && starts_with_bit(digit) &&
+        !(swapping->swaps && at == swapping->lanes[0]))
       return at;
   }
   return -1;
@@ -62,7 +67,7 @@ static int next_register_digit(const Swapping *swapping) {
     const Digit *digit = &swapping->layout->digits.items[at];
     int ways = layout_ways(swapping->layout, HOLDER_REGISTER, digit->axis);
     if (digit->holder == HOLDER_REGISTER && !is_inside_quartet(digit, swapping->axis) &&
-        digit->size % 2 == 0 && exprs_find(swapping->pinned, digit->axis) < 0 && ways > most &&
+        starts_with_bit(digit) && exprs_find(swapping->pinned, digit->axis) < 0 && ways > most &&
         !(swapping->swaps && at == swapping->registers[0])) {
       best = at;
       most = ways;
@@ -83,18 +88,8 @@ static void choose_swaps(Swapping *swapping) {
   }
 }
 
-// Gives a digit of two registers this step. Those that were below it move up.
-static void move_bit_down(Layout *layout, Digit *bit, int step) {
-  EACH (digit, layout->digits)
-    if (digit->holder == HOLDER_REGISTER && digit->step >= step && digit->step < bit->step)
-      digit->step *= 2;
-  bit->step = step;
-}
-
 static void make_swaps(const Swapping *swapping, Quartets *quartets) {
   Layout *held = swapping->layout, *drawn = NEW(swapping->context, Layout);
-  for (int k = 0; k < swapping->swaps; k++)
-    move_bit_down(held, &held->digits.items[swapping->registers[k]], 1 << k);
   EACH (digit, held->digits)
     PUSH(swapping->context, drawn->digits, *digit);
   for (int k = 0; k < swapping->swaps; k++) {
@@ -103,6 +98,7 @@ static void make_swaps(const Swapping *swapping, Quartets *quartets) {
     drawn->digits.items[swapping->registers[k]] =
         (Digit){HOLDER_REGISTER, other.step, 2, lane.axis, lane.stride};
     quartets->lane_bits[k] = lane.step;
+    quartets->register_bits[k] = other.step;
   }
   quartets->swaps = swapping->swaps;
   quartets->drawn = drawn;
@@ -136,14 +132,10 @@ Quartets quartets_of(Context *context, const Facts *facts, const Layout *layout,
   return quartets;
 }
 
-Expr *tested_draw(const Layout *layout, const Expr *e) {
+Expr *tested_draw(Exprs axes, const Expr *e) {
   if (e->op != OP_LESS && e->op != OP_LESS_EQUAL)
     return NULL;
   int side = e->operands[1]->op == OP_RANDOM;
-  if (e->operands[side]->op != OP_RANDOM)
-    return NULL;
-  EACH (digit, layout->digits)
-    if (expr_uses(e->operands[!side], digit->axis))
-      return NULL;
-  return e->operands[side];
+  return e->operands[side]->op == OP_RANDOM && !expr_uses_any(e->operands[!side], axes) ? e->operands[side]
+                                                                                        : NULL;
 }

@@ -17,17 +17,16 @@
 #include "ir/tile/layout.h"
 
 typedef struct {
-  const Layout *held;  // only the draw's axes, with the registers numbered afresh
-  const Layout *drawn; // the same after the swaps
-  int swaps;           // swap k is between bit k of the register number and ...
-  int lane_bits[2];    // ... the bit of the lane number that has this value
-  double points;       // that one evaluation then serves, from 1 to 4
+  const Layout *held;                        // only the draw's axes (see layout_project)
+  const Layout *drawn;                       // the same after the swaps
+  int swaps, lane_bits[2], register_bits[2]; // the values of the two bits in each swap
+  double points;                             // that one evaluation then serves, from 1 to 4
 } Quartets;
 
 Quartets quartets_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw);
 
-// Of a comparison between a `random` and a limit that is the same throughout a layout, the first; else NULL.
+// Of a comparison between a `random` and a limit that does not vary along `axes`, the first; else NULL.
 // Lanes swap the results of such a test, 32 to a word.
-Expr *tested_draw(const Layout *layout, const Expr *e);
+Expr *tested_draw(Exprs axes, const Expr *e);
 
 #endif

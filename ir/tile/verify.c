@@ -1,4 +1,6 @@
+#include "ir/tile/quartets.h"
 #include "ir/tile/selection.h"
+#include "ir/tile/tile.h"
 
 typedef struct {
   Context *context;
@@ -118,6 +120,9 @@ static void check_statement(Verifier *verifier, const Statement *s) {
     check_scope(verifier, s, **slot, is_uniform);
   check_shapes(verifier, s);
   check_body(verifier, s);
+  if (s->target && s->target->holds_bits)
+    expect(verifier, s, s->kind == STATEMENT_ASSIGN && tested_draw(verifier->kernel->axes, s->assign.value),
+           "writes bits that are no test of a draw");
   if (s->kind == STATEMENT_ASSIGN && s->assign.is_lazy)
     expect(verifier, s, rescaling_factor(s), "is lazy, but does not rescale its target");
   if (s->kind == STATEMENT_DOT)

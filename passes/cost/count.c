@@ -32,8 +32,10 @@ void count_work(Tally *tally, Work work) {
 }
 
 static double tile_registers(const Tile *tile) {
-  int bits = type_bits(tile->tensor.type);
-  return layout_registers(tile->layout) * (tile->packed ? bits / 32.0 : bits == 64 ? 2 : 1);
+  int bits = tile->holds_bits ? 1 : type_bits(tile->tensor.type);
+  return layout_registers(tile->layout) * (tile->packed || tile->holds_bits ? bits / 32.0
+                                           : bits == 64                     ? 2
+                                                                            : 1);
 }
 
 static void read_tile(Tally *tally, const Tile *tile) {

@@ -401,7 +401,9 @@ static void emit_loops(Step *step) {
   Block loops = open_loops(step), *outside = step->outside->block;
   step->masks = masks_for(tiler, step->scope, step->fold, loops, outside);
   emit_riders(tiler, step->scope, step->fold);
+  Block tests = keep_random_tests(tiler, step->scope, step->has_dot ? step->terms : (Exprs){0});
   emit_step(step);
+  move_behind_first_dots(*step->scope->block, tests);
   EACH (accumulator, step->accumulators)
     emit_assign(tiler, outside, accumulator->tile, accumulator->identity);
   for (int i = loops.count - 1; i >= 0; i--)

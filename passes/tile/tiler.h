@@ -80,6 +80,12 @@ void bind_grid(Tiler *tiler, Scope *root);
 // The inputs that the finished kernel reads only once, and that the cache could not keep for a later one.
 Tensors streamed_tensors(Tiler *tiler);
 
+// kept_tests.c
+// Gives a tile to each test of a `random` under `roots` that belongs to this scope. Returns the assignments.
+Block keep_random_tests(Tiler *tiler, Scope *scope, Exprs roots);
+// Once the block is complete.
+void move_behind_first_dots(Block block, Block tests);
+
 // values.c
 Scope *home_of(Scope *scope, const Expr *e);
 Expr *lower(Tiler *tiler, Scope *scope, Expr *e);
