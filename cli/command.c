@@ -1,10 +1,12 @@
 #include "cli/command.h"
 
+#include "cli/array.h"
 #include "cli/claims.h"
 #include "cli/file.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +69,22 @@ int64_t parse_count(Invocation *call, const char *flag, const char *text) {
   if (!isdigit((unsigned char)text[0]) || *end || errno)
     usage_error(call, "%s needs a whole number of 0 or more, not '%s'", flag, text);
   return count;
+}
+
+tsl_shape parse_leading_shape(Invocation *call, const char *flag, const char *text) {
+  tsl_shape shape = {0};
+  for (const char *at = text; strcmp(text, "none") != 0; at++) {
+    int length = (int)strcspn(at, ",");
+    if (shape.rank == TSL_MAX_RANK)
+      usage_error(call, "%s gives more than %d leading axes", flag, TSL_MAX_RANK);
+    shape.extents[shape.rank++] = parse_count(call, flag, format_string(call->context, "%.*s", length, at));
+    at += length;
+    if (!*at)
+      break;
+  }
+  if (shape_count(&shape) < 0)
+    usage_error(call, "%s gives leading axes with more points than any memory holds", flag);
+  return shape;
 }
 
 const char *pairs_find(Pairs pairs, const char *name) {
@@ -139,6 +157,15 @@ static void set_schedule(Invocation *call, tsl_options *options, const char *pat
   tsl_options_set_schedule(options, path, (const char *)text.data);
 }
 
+// Of the leading axes, only the count of their points is fixed.
+static void add_define(Invocation *call, tsl_options *options, Pair pair) {
+  if (!strcmp(pair.name, ELLIPSIS)) {
+    tsl_shape shape = parse_leading_shape(call, "-D", pair.value);
+    pair.value = format_string(call->context, "%" PRId64, shape_count(&shape));
+  }
+  tsl_options_define(options, pair.name, pair.value);
+}
+
 static void free_options(void *options) {
   tsl_options_free(options);
 }
@@ -158,7 +185,10 @@ tsl_options *options_from_flags(Invocation *call) {
   EACH (folder, flags->includes)
     tsl_options_add_include(options, *folder);
   EACH (pair, flags->defines)
-    tsl_options_define(options, pair->name, pair->value);
+    add_define(call, options, *pair);
+  if (flags->leading_axes)
+    tsl_options_set_leading_axes(
+        options, (int)smaller(parse_count(call, "--leading-axes", flags->leading_axes), INT32_MAX));
   EACH (pair, flags->typical)
     add_typical(call, options, *pair);
   EACH (arch, flags->archs)

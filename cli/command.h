@@ -10,6 +10,8 @@
 
 enum { EXIT_FAULT = 1, EXIT_USAGE = 2, EXIT_BUG = 70 };
 
+// How flags name the leading axes.
+#define ELLIPSIS "..."
 #define NOWHERE ((Place){0})
 
 typedef VECTOR(const char *) Words;
@@ -23,7 +25,7 @@ typedef VECTOR(Pair) Pairs;
 // The command line, parsed by the table in flags.c. A flag that is absent is NULL, false or empty.
 typedef struct {
   Words files; // every word that is not a flag
-  const char *op, *card, *precision, *schedule, *output;
+  const char *op, *card, *precision, *schedule, *output, *leading_axes;
   Pairs defines, typical;
   Words archs, includes, disabled, dump_after;
   bool deterministic, time_passes, no_cache;
@@ -93,6 +95,8 @@ const char *only_file(Invocation *call);
 void require_choice(Invocation *call, const char *flag, const char *value, const char *const *choices);
 // The value of a flag that must be a whole number of 0 or more.
 int64_t parse_count(Invocation *call, const char *flag, const char *text);
+// What -D or --size gives `...`: the extents of the leading axes, as in 2,3, or `none`.
+tsl_shape parse_leading_shape(Invocation *call, const char *flag, const char *text);
 // The last value given for a name, or NULL.
 const char *pairs_find(Pairs pairs, const char *name);
 // Whether messages on standard error should be coloured.

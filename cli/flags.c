@@ -82,6 +82,8 @@ static const Flag flags[] = {
     {"-D", "NAME=VALUE", FORM_PAIRS, FIELD(defines), COMPILING, "fix a setting or a size"},
     {"--typical", "NAME=VALUE", FORM_PAIRS, FIELD(typical), COMPILING,
      "a size to schedule for; other values still run"},
+    {"--leading-axes", "COUNT", FORM_WORD, FIELD(leading_axes), COMPILING,
+     "as how many axes to walk ..., where strides need more than one"},
     {"--arch", "NAME", FORM_WORDS, FIELD(archs), COMPILING,
      "sm_90a or sm_80 (default: the GPU's, else sm_90a)"},
     {"--card", "NAME", FORM_WORD, FIELD(card), COMPILING, "h100, h200 or a100: the card to schedule for"},

@@ -32,10 +32,13 @@ static int64_t probe_extent(const WorkloadSolver *solver, int parameter, int axi
 // Succeeds if the axis is of a given input, and linear in this size with no other unknown.
 static bool solve_from_axis(WorkloadSolver *solver, int size, int parameter, int axis) {
   const Array *array = solver->workload->arrays[parameter];
-  if (!array)
+  const tsl_parameter *facts = workload_parameter(solver->workload, parameter);
+  bool is_leading = axis < facts->leading_axes;
+  if (is_leading ? !solver->workload->has_leading_shape : !array)
     return false;
-  int64_t extent = array->shape.extents[axis];
-  if (!strcmp(workload_parameter(solver->workload, parameter)->axes[axis], size_at(solver, size)->name)) {
+  int64_t extent = is_leading ? solver->workload->walked.extents[axis]
+                              : array->shape.extents[axis + array->shape.rank - facts->rank];
+  if (!strcmp(facts->axes[axis], size_at(solver, size)->name)) {
     solver->sizes[size] = extent;
     return true;
   }
@@ -127,7 +130,8 @@ int64_t *solve_given_sizes(Invocation *call, const Workload *workload) {
     solver.sizes[size] = UNKNOWN;
   solve_all_from_inputs(&solver);
   EACH (pair, call->flags.sizes)
-    take_size_flag(&solver, *pair);
+    if (strcmp(pair->name, ELLIPSIS) != 0)
+      take_size_flag(&solver, *pair);
   fall_back_on_typical(&solver);
   return solver.sizes;
 }

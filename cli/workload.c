@@ -70,12 +70,15 @@ static Array *load_array(Invocation *call, const tsl_parameter *parameter, const
   Bytes file = map_file(context, location.path);
   Stored stored = location.tensor ? safetensors_parse(context, location.path, file, location.tensor)
                                   : npy_parse(context, location.path, file);
-  if (stored.shape.rank != parameter->rank) {
+  int named = parameter->rank - parameter->leading_axes;
+  if (parameter->leading_axes ? stored.shape.rank < named : stored.shape.rank != named) {
     Text axes = {.context = context};
-    for (int axis = 0; axis < parameter->rank; axis++)
+    text_print(&axes, "%s", parameter->leading_axes ? ELLIPSIS : "");
+    for (int axis = parameter->leading_axes; axis < parameter->rank; axis++)
       text_print(&axes, "%s%s", axis ? ", " : "", parameter->axes[axis]);
-    fail(context, NOWHERE, "%s has rank %d, as [%s], but %s has rank %d, as %s", parameter->name,
-         parameter->rank, text_string(&axes), text, stored.shape.rank, shape_string(context, &stored.shape));
+    fail(context, NOWHERE, "%s has rank %d%s, as [%s], but %s has rank %d, as %s", parameter->name, named,
+         parameter->leading_axes ? " or more" : "", text_string(&axes), text, stored.shape.rank,
+         shape_string(context, &stored.shape));
   }
   return stored_to_array(context, text, &stored, parameter->name, (Type)parameter->type);
 }
@@ -93,13 +96,24 @@ static void load_inputs(Invocation *call, Workload *workload) {
   }
 }
 
+static tsl_shape parameter_shape(Invocation *call, const Workload *workload, int index) {
+  const tsl_parameter *parameter = workload_parameter(workload, index);
+  tsl_shape own = {0}, shape = workload->leading;
+  tsl_error error;
+  check(call, tsl_module_parameter_shape(workload->signature, index, workload->sizes, &own, &error), &error);
+  if (!parameter->leading_axes || !workload->has_leading_shape)
+    return own;
+  if (shape.rank + own.rank - parameter->leading_axes > TSL_MAX_RANK)
+    fail(call->context, NOWHERE, "with these leading axes, %s would have more than %d", parameter->name,
+         TSL_MAX_RANK);
+  for (int axis = parameter->leading_axes; axis < own.rank; axis++)
+    shape.extents[shape.rank++] = own.extents[axis];
+  return shape;
+}
+
 static Array *create_array(Invocation *call, const Workload *workload, int index) {
   const tsl_parameter *parameter = workload_parameter(workload, index);
-  tsl_shape shape = {0};
-  tsl_error error;
-  if (parameter->role != TSL_SCALAR)
-    check(call, tsl_module_parameter_shape(workload->signature, index, workload->sizes, &shape, &error),
-          &error);
+  tsl_shape shape = parameter_shape(call, workload, index);
   return array_create(call->context, parameter->name, (Type)parameter->type, &shape, false);
 }
 
@@ -147,7 +161,9 @@ tsl_options *workload_options(Invocation *call, const Workload *workload) {
   tsl_options *options = options_from_flags(call);
   for (int size = 0; size < tsl_module_size_count(workload->signature); size++) {
     const char *name = tsl_module_size(workload->signature, size)->name;
-    if (!pairs_find(call->flags.typical, name))
+    const tsl_parameter *leading = first_leading_parameter(workload);
+    bool is_leading = leading && !strcmp(name, leading->axes[0]);
+    if (!pairs_find(call->flags.typical, name) && !(is_leading && pairs_find(call->flags.typical, ELLIPSIS)))
       tsl_options_add_typical(options, name, workload->sizes[size]);
   }
   for (int i = 0; i < workload->count; i++) {
@@ -155,6 +171,11 @@ tsl_options *workload_options(Invocation *call, const Workload *workload) {
     if (!array || !array->shape.rank || array->strides[array->shape.rank - 1] == 1)
       continue;
     tsl_layout layout = tsl_tensor_layout(&workload->arguments[i].tensor);
+    const tsl_parameter *parameter = workload_parameter(workload, i);
+    // Such an array is column-major, so its first long axis is contiguous.
+    if (parameter->leading_axes)
+      layout.inner_axis = (int)larger(layout.inner_axis + parameter->rank - array->shape.rank, 0) *
+                          (layout.inner_axis >= workload->leading.rank);
     if (call->flags.typical.count)
       layout = (tsl_layout){.inner_axis = 0, .alignment = 16};
     tsl_options_set_layout(options, workload_parameter(workload, i)->name, layout);
@@ -175,6 +196,7 @@ Workload workload_create(Invocation *call) {
   workload.count = tsl_module_parameter_count(workload.signature);
   create_lists(call->context, &workload);
   load_inputs(call, &workload);
+  find_leading_shape(call, &workload);
   workload.sizes = solve_given_sizes(call, &workload);
   create_the_rest(call, &workload);
   tsl_shape *shapes = NEW_ARRAY(call->context, tsl_shape, workload.count);

@@ -35,7 +35,8 @@ static const char *type_text(Context *context, const tsl_parameter *facts) {
     return text_string(&text);
   }
   text_print(&text, "[");
-  for (int axis = 0; axis < facts->rank; axis++)
+  text_print(&text, "%s", facts->leading_axes ? "..." : "");
+  for (int axis = facts->leading_axes; axis < facts->rank; axis++)
     text_print(&text, "%s%s", axis ? ", " : "", facts->axes[axis]);
   text_print(&text, "]");
   return text_string(&text);
@@ -51,6 +52,18 @@ static void describe_parameters(Text *text, const LibraryEntry *entry) {
                   format_string(text->context, "  %-3s  %-*s  %s", facts->role == TSL_OUTPUT ? "out" : "in",
                                 width, entry->parameters.items[k], type_text(text->context, facts)));
   }
+}
+
+static void describe_leading_axes(Text *text, const Plan *plan) {
+  const PlanParameter *first = plan->parameters.items;
+  while (!first->facts.leading_axes)
+    first++;
+  Text axes = {.context = text->context};
+  for (int axis = 0; axis < plan->leading_axes; axis++)
+    text_print(&axes, "%s%s", axis ? ", " : "", first->facts.axes[axis]);
+  write_comment(
+      text, "`...` is any number of axes, the same in each tensor. In each, their strides must let them be");
+  write_comment(text, format_string(text->context, "walked as [%s], as dense ones do.", text_string(&axes)));
 }
 
 static void describe_build(Text *text, const Plan *plan, const PlanBuild *build) {
@@ -72,6 +85,8 @@ static void describe_entry(Text *text, const LibraryEntry *entry) {
   write_comment(text, "");
   describe_parameters(text, entry);
   write_comment(text, "");
+  if (plan->leading_axes)
+    describe_leading_axes(text, plan);
   if (plan->requirements.count > 0)
     write_comment(text, "Refused if:");
   EACH_ITEM (requirement, plan->requirements)

@@ -40,7 +40,8 @@ static void write_parameter(CodeWriter *code, const Tensor *tensor, PlanParamete
                                      .role = tensor->role == TENSOR_SCALAR ? TSL_SCALAR : role,
                                      .type = (tsl_type)tensor->type,
                                      .rank = tensor->shape.count,
-                                     .axes = axes};
+                                     .axes = axes,
+                                     .leading_axes = tensor->leading_axes};
   if (tensor->fallback) {
     ENSURE(code->context, tensor->fallback->op == OP_CONSTANT);
     set_default(&parameter->facts, tensor->fallback);

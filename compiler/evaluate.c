@@ -1,6 +1,7 @@
 // The reference evaluator behind the arguments of a launch.
 #include "compiler/source.h"
 #include "ir/eval/eval.h"
+#include "runtime/leading.h"
 #include "runtime/overlap.h"
 
 #include <inttypes.h>
@@ -73,6 +74,46 @@ static void check_overlap(Context *context, Tensors parameters, const HostTensor
   }
 }
 
+static PlanParameter *describe_parameters(Context *context, const Program *program) {
+  PlanParameter *described = NEW_ARRAY(context, PlanParameter, program->parameters.count);
+  for (int i = 0; i < program->parameters.count; i++) {
+    const Tensor *tensor = program->parameters.items[i];
+    described[i].facts = (tsl_parameter){.name = tensor->name,
+                                         .type = (tsl_type)tensor->type,
+                                         .rank = tensor->shape.count,
+                                         .leading_axes = tensor->leading_axes};
+  }
+  return described;
+}
+
+// Gives the arguments the ranks of the program, which is lowered again if their strides need more leading
+// axes.
+static const tsl_argument *fold_leading_axes(const ChosenOp *op, const Program **program, Arguments given) {
+  Call *call = op->call;
+  Context *context = call->context;
+  PlanParameter *parameters = describe_parameters(context, *program);
+  CallAxes axes;
+  tsl_error error;
+  call_check(call, call_axes_find(&axes, parameters, given.items, given.count, true, &error), &error);
+  if (axes.first < 0)
+    return given.items;
+  if (op->unit && call_axes_fewest(&axes) > parameters[axes.first].facts.leading_axes) {
+    *program = lower_with_leading_axes(op, call_axes_fewest(&axes));
+    parameters = describe_parameters(context, *program);
+  }
+  call_check(call, call_axes_check(&axes, parameters, parameters[axes.first].facts.leading_axes, &error),
+             &error);
+  tsl_argument *folded = NEW_ARRAY(context, tsl_argument, given.count);
+  for (int i = 0; i < given.count; i++) {
+    folded[i] = given.items[i];
+    if (parameters[i].facts.leading_axes && folded[i].kind == TSL_ARGUMENT_TENSOR)
+      folded[i].tensor =
+          call_axes_fold(&axes, &parameters[i].facts, folded[i].tensor, NEW_ARRAY(context, int64_t, MAX_RANK),
+                         NEW_ARRAY(context, int64_t, MAX_RANK));
+  }
+  return folded;
+}
+
 static void evaluate(Call *call, void *argument) {
   const Arguments *arguments = argument;
   Context *context = call->context;
@@ -83,11 +124,12 @@ static void evaluate(Call *call, void *argument) {
   if (arguments->count != program->parameters.count)
     fail(context, (Place){0}, "%s takes %d arguments, not %d", program->name, program->parameters.count,
          arguments->count);
+  const tsl_argument *folded = fold_leading_axes(&op, &program, *arguments);
   HostTensor *tensors = NEW_ARRAY(context, HostTensor, arguments->count);
   for (int i = 0; i < arguments->count; i++) {
     const Tensor *parameter = program->parameters.items[i];
-    tensors[i] = (parameter->role == TENSOR_SCALAR ? host_scalar : host_tensor)(context, parameter,
-                                                                                &arguments->items[i]);
+    tensors[i] =
+        (parameter->role == TENSOR_SCALAR ? host_scalar : host_tensor)(context, parameter, &folded[i]);
   }
   check_overlap(context, program->parameters, tensors);
   evaluate_program(context, program, tensors, (EvalOptions){0});

@@ -1,5 +1,6 @@
 #include "compiler/options.h"
 
+#include <stdio.h>
 #include <string.h>
 
 // One call of a setter. Each may run out of memory, so it runs under the options' own context.
@@ -105,6 +106,12 @@ void tsl_options_add_import(tsl_options *options, const tsl_import *settled) {
 
 void tsl_options_set_op(tsl_options *options, const char *name) {
   apply(set_name, (SetterCall){.options = options, .field = &options->op, .name = name});
+}
+
+void tsl_options_set_leading_axes(tsl_options *options, int count) {
+  char text[16];
+  (void)snprintf(text, sizeof text, "%d", count);
+  tsl_options_define(options, LEADING_RANK, text);
 }
 
 void tsl_options_define(tsl_options *options, const char *name, const char *value) {

@@ -35,12 +35,22 @@ static const char *size_name(const Program *program, int size) {
   return program->sizes.items[size].symbol->symbol->name;
 }
 
+// The parameter whose first axes stand for `...`, or NULL.
+static const Tensor *first_leading(const Program *program) {
+  EACH (parameter, program->parameters)
+    if ((*parameter)->leading_axes)
+      return *parameter;
+  return NULL;
+}
+
 // A size that is fixed may still be named, so that one list of typical sizes serves with and without -D.
 static void check_typical(const ChosenOp *op, const Program *program, TypicalValue typical) {
   Context *context = op->call->context;
   if (typical.value < 0 || typical.value > SIZE_LIMIT)
     fail(context, (Place){0}, "the typical value of %s must be from 0 to %" PRId64 ", not %" PRId64,
          typical.size, SIZE_LIMIT, typical.value);
+  if (!strcmp(typical.size, LEADING_AXES) && first_leading(program))
+    return;
   Text names = {.context = context};
   for (int size = 0; size < program->sizes.count; size++) {
     if (!strcmp(size_name(program, size), typical.size))
@@ -65,17 +75,34 @@ static void add_once(Context *context, Integers *values, int64_t value) {
   PUSH(context, *values, value);
 }
 
-// Just -1 if there are none.
-static Integers typical_values(const ChosenOp *op, const char *size) {
+static Integers values_named(const ChosenOp *op, const char *size, const char *alias) {
   Context *context = op->call->context;
   Integers values = {0};
   EACH (typical, op->call->options->typical)
-    if (!strcmp(typical->size, size))
+    if (!strcmp(typical->size, size) || !strcmp(typical->size, alias))
       add_once(context, &values, typical->value);
   if (!values.count && op->entry) {
     EACH (choice, op->entry->typical)
       for (int i = 0; i < choice->values.count && !strcmp(choice->name, size); i++)
         add_once(context, &values, choice->values.items[i]);
+  }
+  return values;
+}
+
+// Just -1 if there are none. Several leading axes with no values of their own take that of their product on
+// the last, and 1 on the others.
+static Integers typical_values(const ChosenOp *op, const Program *program, int size) {
+  Context *context = op->call->context;
+  const char *name = size_name(program, size);
+  const Tensor *leading = first_leading(program);
+  int axis = leading ? exprs_find(leading->shape, program->sizes.items[size].symbol) : -1;
+  Integers values = values_named(op, name, name);
+  if (axis >= 0 && axis < leading->leading_axes && (!values.count || leading->leading_axes == 1)) {
+    const char *whole = op->unit ? unit_signature(context, op->unit, op->entry).leading_size : NULL;
+    if (axis < leading->leading_axes - 1)
+      PUSH(context, values, 1);
+    else
+      values = values_named(op, whole ? whole : name, LEADING_AXES);
   }
   if (!values.count)
     PUSH(context, values, -1);
@@ -149,7 +176,7 @@ Requests list_requests(const ChosenOp *op, const Program *program) {
   Integers *values = NEW_ARRAY(call->context, Integers, program->sizes.count);
   int64_t combinations = 1;
   for (int size = 0; size < program->sizes.count; size++) {
-    values[size] = typical_values(op, size_name(program, size));
+    values[size] = typical_values(op, program, size);
     combinations *= values[size].count;
     if (combinations > MOST_COMBINATIONS)
       fail(call->context, (Place){0}, "the typical sizes of %s make more than %d combinations; name fewer",

@@ -55,6 +55,7 @@ static const tsl_declared_parameter *describe_parameter(Context *context,
       .rank = parameter->shape.count,
       .axes = parameter->shape.items,
       .fallback = parameter->fallback,
+      .has_leading_axes = parameter->leads,
   };
   return declared;
 }
@@ -75,6 +76,7 @@ static void describe_signature(Context *context, tsl_entry *entry, Signature sig
   entry->parameter_count = parameters.count;
   entry->sizes = signature.sizes.items;
   entry->size_count = signature.sizes.count;
+  entry->leading_size = signature.leading_size;
 }
 
 static bool is_among(const Entry *entry, Entries entries) {
@@ -237,13 +239,14 @@ static Program *parse_ir(Call *call) {
   Program *program = program_parse(call->context, text);
   if (options->op && strcmp(options->op, program->name) != 0)
     fail(call->context, (Place){0}, "%s holds %s, not %s", text->path, program->name, options->op);
-  if (options->choices.count)
-    fail(call->context, (Place){0}, "%s is IR, in which %s can no longer be fixed", text->path,
-         options->choices.items[0].name);
+  EACH (choice, options->choices)
+    if (strcmp(choice->name, LEADING_RANK) != 0)
+      fail(call->context, (Place){0}, "%s is IR, in which %s can no longer be fixed", text->path,
+           choice->name);
   return program;
 }
 
-Program *lower_chosen_op(const ChosenOp *op) {
+static Program *lower_with(const ChosenOp *op, FixedSettings choices) {
   Call *call = op->call;
   const tsl_options *options = call->options;
   Entry entry = op->entry ? *op->entry : (Entry){0};
@@ -255,10 +258,22 @@ Program *lower_chosen_op(const ChosenOp *op) {
     entry.precision = precision;
   }
   // A gradient is derived while it is lowered, and what it may reuse depends on the precision.
-  Program *program =
-      op->unit ? unit_lower(call->context, op->unit, &entry, options->choices) : parse_ir(call);
+  Program *program = op->unit ? unit_lower(call->context, op->unit, &entry, choices) : parse_ir(call);
   if (options->precision)
     program->precision = entry.precision;
   program->deterministic |= options->deterministic;
   return program;
+}
+
+Program *lower_chosen_op(const ChosenOp *op) {
+  return lower_with(op, op->call->options->choices);
+}
+
+Program *lower_with_leading_axes(const ChosenOp *op, int count) {
+  Context *context = op->call->context;
+  FixedSettings choices = {0};
+  EACH (choice, op->call->options->choices)
+    PUSH(context, choices, *choice);
+  PUSH(context, choices, (FixedSetting){LEADING_RANK, format_string(context, "%d", count)});
+  return lower_with(op, choices);
 }

@@ -24,5 +24,7 @@ typedef struct {
 ChosenOp choose_op(Call *call);
 // Each call gives a new program, since the pipeline rewrites the one that it gets.
 Program *lower_chosen_op(const ChosenOp *op);
+// The same with so many axes for `...`, whatever the options say.
+Program *lower_with_leading_axes(const ChosenOp *op, int count);
 
 #endif

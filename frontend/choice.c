@@ -1,4 +1,5 @@
 // The settings and sizes that -D and exports fix.
+#include "frontend/leading.h"
 #include "frontend/lower.h"
 
 #include <errno.h>
@@ -102,16 +103,27 @@ static Place place_in_export(const Unit *unit, const Entry *entry, const char *n
   return (Place){0};
 }
 
-bool lower_choices(Context *context, const Unit *unit, const Entry *entry, FixedSettings choices,
-                   NameBindings *given) {
-  const Declaration *op = entry_op(unit, entry);
+static int leading_rank(Context *context, FixedSettings choices) {
+  long rank = 1;
+  EACH (choice, choices)
+    rank = strcmp(choice->name, LEADING_RANK) != 0 ? rank : strtol(choice->value, NULL, 10);
+  if (rank < 1 || rank > MAX_RANK)
+    fail(context, (Place){0}, "a module walks from 1 to %d leading axes, not %ld", MAX_RANK, rank);
+  return (int)rank;
+}
+
+const Declaration *lower_choices(Context *context, const Unit *unit, const Entry *entry,
+                                 FixedSettings choices, NameBindings *given) {
+  const Declaration *op = spell_out(context, entry_op(unit, entry), leading_rank(context, choices));
   Identifiers sizes = op_sizes(context, op, NULL);
   int errors = error_count(context), own = entry->choices.count;
   for (int i = 0; i < own + choices.count; i++) {
     stop_if_flooded(context);
     FixedSetting choice = i < own ? entry->choices.items[i] : choices.items[i - own];
+    if (!strcmp(choice.name, LEADING_RANK))
+      continue;
     NameBinding *binding = NEW(context, NameBinding);
-    binding->name.word = words_intern(unit->words, choice.name);
+    binding->name.word = words_intern(unit->words, leading_alias(op, choice.name));
     if (i < own)
       binding->name.place = place_in_export(unit, entry, binding->name.word);
     choose(context, op, sizes, binding, choice.value);
@@ -122,5 +134,5 @@ bool lower_choices(Context *context, const Unit *unit, const Entry *entry, Fixed
       report_error(context, earlier->name.place, "'%s' fixes '%s' here, so it cannot be %s", entry->name,
                    choice.name, choice.value);
   }
-  return error_count(context) == errors;
+  return error_count(context) == errors ? op : NULL;
 }

@@ -1,5 +1,5 @@
 // The ops and exports that a user can ask for by name.
-#include "frontend/unit.h"
+#include "frontend/leading.h"
 
 #include <string.h>
 
@@ -54,6 +54,7 @@ static Entry describe_export(Context *context, const Declaration *export) {
   Table chosen = {0};
   EACH (choice, export->settings) {
     stop_if_flooded(context);
+    choice->name.word = leading_alias(export->base_op, choice->name.word);
     if (table_get(&chosen, choice->name.word))
       report_error(context, choice->name.place, "'%s' is chosen twice", choice->name.word);
     else if (!choice->value)

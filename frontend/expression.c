@@ -267,6 +267,7 @@ static Operand lower_node(OpFrame *frame, NameScope scope, const SyntaxNode *nod
   case NODE_CALL: return lower_call(frame, scope, node);
   case NODE_REDUCE: return lower_reduction(frame, scope, node);
   case NODE_ARGUMENT:
+  case NODE_LEADING:
   case NODE_BINDER: break;
   }
   bug(frame->context, "a node of kind %d is no expression", node->kind);

@@ -48,6 +48,10 @@ typedef struct {
   const char *name, *value;
 } FixedSetting;
 typedef VECTOR(FixedSetting) FixedSettings;
+// Wherever a size is named, this means that of the leading axes: the count of their points.
+#define LEADING_AXES "..."
+// As the name of a choice: how many axes the program has for `...`. By default, one.
+#define LEADING_RANK "... rank"
 
 typedef struct {
   const char *name;
@@ -87,6 +91,7 @@ typedef struct {
   const char *type;     // as written: a setting or a type
   bool type_is_setting; // whether it is the former
   Names shape;          // each axis as written
+  bool leads;           // the first is `...`
   const char *fallback; // of a scalar, as written; or NULL
 } SignatureParameter;
 
@@ -95,6 +100,7 @@ typedef struct {
   VECTOR(SignatureSetting) settings;
   VECTOR(SignatureParameter) parameters; // in the order of Program.parameters
   Names sizes;
+  const char *leading_size; // which of them counts the points of the leading axes, or NULL
 } Signature;
 
 Signature unit_signature(Context *context, const Unit *unit, const Entry *entry);

@@ -102,6 +102,7 @@ static Program *lower_body(Lowering *lowering, const Declaration *op, NameBindin
       STEPS_PER_OP + STEPS_PER_PARAMETER * (op->settings.count + op->inputs.count + op->outputs.count);
   OpFrame frame = frame_for(lowering, op, is_wide);
   Exprs sizes = lower_interface(&frame, given);
+  require_leading_size(&frame);
   EACH (statement, op->body) {
     lower_statement(&frame, *statement);
     if (lowering->tried && lowering->failures)
@@ -210,10 +211,8 @@ static bool has_one_reading(Lowering *lowering, const Declaration *op, NameBindi
 static Program *lower_entry(Lowering *lowering, const Entry *entry, FixedSettings choices) {
   NameBindings given = {0};
   lowering->precision = entry->precision;
-  if (!lower_choices(lowering->context, lowering->unit, entry, choices, &given))
-    return NULL;
-  const Declaration *op = entry_op(lowering->unit, entry);
-  Program *program = lower_op(lowering, op, given, false);
+  const Declaration *op = lower_choices(lowering->context, lowering->unit, entry, choices, &given);
+  Program *program = op ? lower_op(lowering, op, given, false) : NULL;
   if (!program || !has_one_reading(lowering, op, given))
     return NULL;
   program->name = entry->name;
@@ -224,6 +223,7 @@ static Program *lower_entry(Lowering *lowering, const Entry *entry, FixedSetting
     if (!tensor->declared && type_kind(tensor->type) == KIND_FLOAT)
       tensor->type = program->float_type;
   }
+  mark_leading_axes(op, program);
   make_names_unique(lowering->context, lowering->unit->words, program);
   return program;
 }

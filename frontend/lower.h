@@ -249,6 +249,15 @@ bool define_copy(OpFrame *frame, Tensor *tensor, Tensor *source, Place place);
 
 void lower_op_call(OpFrame *frame, const OpStatement *statement, const Declaration *callee);
 
+// leading_call.c
+
+// The callee, spelled out for the leading axes that the call's tensors have. NULL if failed.
+const Declaration *spell_callee(OpFrame *frame, const OpStatement *statement, const Declaration *callee);
+// Where the size of the leading axes is fixed but is no axis, requires their product to equal it.
+void require_leading_size(OpFrame *frame);
+// Tells the program's parameters which of their axes stand for `...`.
+void mark_leading_axes(const Declaration *op, Program *program);
+
 // splice.c
 
 // What a call puts in place of one of the callee's parameters.
@@ -265,9 +274,9 @@ bool splice_program(OpFrame *frame, const Program *callee, Passed *arguments, Pl
 
 // choice.c
 
-// Returns false after reporting faults.
-bool lower_choices(Context *context, const Unit *unit, const Entry *entry, FixedSettings choices,
-                   NameBindings *given);
+// Returns the entry's op, spelled out for its leading axes; or NULL after reporting faults.
+const Declaration *lower_choices(Context *context, const Unit *unit, const Entry *entry,
+                                 FixedSettings choices, NameBindings *given);
 // Adds a note with the nearest of the known names, or else with all of them.
 void note_choices(Context *context, const char *wanted, Names known);
 

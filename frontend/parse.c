@@ -18,6 +18,18 @@ Declaration *parser_declaration(SourceParser *parser, Declaration declaration) {
   return copy;
 }
 
+void parser_add_declaration(SourceParser *parser, Declaration *declaration) {
+  declaration->first_ellipsis = parser->first_ellipsis;
+  parser->first_ellipsis = (Place){0};
+  PUSH(parser->context, parser->declarations, declaration);
+}
+
+Identifier parser_ellipsis(SourceParser *parser, Place place) {
+  if (!parser->first_ellipsis.source)
+    parser->first_ellipsis = place;
+  return (Identifier){words_intern(parser->scanner.words, LEADING_AXES), place};
+}
+
 OpStatement *parser_statement(SourceParser *parser, OpStatement statement) {
   OpStatement *copy = NEW(parser->context, OpStatement);
   *copy = statement;
@@ -163,6 +175,8 @@ static const char *advice_on_expressions(const SourceParser *parser, int positio
   bool in_binders = in_square && is_reducer(kind_before_rank(parser, bracket - 1));
   if (is_reducer(before))
     return "a reduction names its indices: 'sum[k] X[i,k]'";
+  if (kind == TOKEN_ELLIPSIS || before == TOKEN_ELLIPSIS)
+    return "'...' stands alone and first in brackets, for leading axes: 'Y[..., j] = X[..., j]'";
   if (kind == TOKEN_IF && !in_binders)
     return "choose a value with 'where(condition, a, b)'; 'if' belongs in a reduction's brackets";
   if (kind == TOKEN_ELSE)
@@ -218,6 +232,8 @@ static const char *describe_expected(const SourceParser *parser, const char *con
   bool after_operand = is_expected(expected, count, "'*'");
   Names names = {0};
   for (int i = 0; i < count; i++) {
+    if (!strcmp(expected[i], "'...'"))
+      continue;
     if (!after_operand || (expected[i][2] == '\'' && strchr(")],=", expected[i][1])))
       PUSH(parser->context, names, expected[i]);
   }

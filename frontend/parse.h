@@ -12,6 +12,7 @@ typedef struct {
   bool resuming; // after an error: `next` has moved to a fresh start, which TOKEN_RESUME announces
   bool unclosed; // that fresh start lies outside the body, so a '}' is made up
   Declarations declarations;
+  Place first_ellipsis; // of the declaration being read
 } SourceParser;
 
 SourceToken parser_next_token(SourceParser *parser);
@@ -19,6 +20,8 @@ SourceToken parser_next_token(SourceParser *parser);
 void parser_refuse_token(SourceParser *parser, const char *const *expected, int count);
 
 Declaration *parser_declaration(SourceParser *parser, Declaration declaration);
+void parser_add_declaration(SourceParser *parser, Declaration *declaration);
+Identifier parser_ellipsis(SourceParser *parser, Place place);
 OpStatement *parser_statement(SourceParser *parser, OpStatement statement);
 
 #endif

@@ -52,7 +52,7 @@ static void yyerror(const Place *place, SourceParser *parser, const char *messag
 %token AND "'and'" OR "'or'" NOT "'not'" TRUE "'true'" FALSE "'false'"
 %token <Reducer> REDUCER "a reducer" EXTREME "'max' or 'min'"
 %token ARROW "'->'" POWER "'**'" FLOOR_DIVIDE "'//'" SHIFT_LEFT "'<<'" SHIFT_RIGHT "'>>'"
-%token LESS_EQUAL "'<='" GREATER_EQUAL "'>='" EQUAL "'=='" NOT_EQUAL "'!='"
+%token LESS_EQUAL "'<='" GREATER_EQUAL "'>='" EQUAL "'=='" NOT_EQUAL "'!='" ELLIPSIS "'...'"
 /* The scanner has already reported an INVALID; parse.c sends a RESUME after each error. */
 %token INVALID RESUME
 
@@ -67,6 +67,9 @@ static void yyerror(const Place *place, SourceParser *parser, const char *messag
 %type <Parameters> parameters some_parameters
 %type <SyntaxNode *> expr comparison arithmetic primary fallback literal constant default binder condition argument integer rank
 %type <SyntaxNodes> exprs some_exprs binders some_binders arguments some_arguments integers
+%type <SyntaxNode *> leading subscript
+%type <Identifier> ellipsis formal choice_name
+%type <Identifiers> formals some_formals
 %type <Operator> comparator
 %type <Reducer> reducer
 
@@ -88,7 +91,7 @@ static void yyerror(const Place *place, SourceParser *parser, const char *messag
 
 file
   : %empty
-  | file declaration  { APPEND(parser->declarations, $2); }
+  | file declaration  { parser_add_declaration(parser, $2); }
   | file ';'
   | file error RESUME { yyerrok; }
   ;
@@ -121,7 +124,13 @@ grad
   ;
 
 function
-  : FN name '(' names ')' '=' expr { $$ = DECLARE(DECLARE_FUNCTION, .name = $name, .names = $names, .value = $expr); }
+  : FN name '(' formals ')' '=' expr { $$ = DECLARE(DECLARE_FUNCTION, .name = $name, .names = $formals, .value = $expr); }
+  ;
+
+formal
+  : name
+  | ellipsis
+  | ellipsis NAME { $$ = (Identifier){words_intern(parser->scanner.words, format_string(parser->context, "...%s", $2)), @$}; }
   ;
 
 statements
@@ -157,10 +166,12 @@ parameter
   ;
 
 choice
-  : setting
-  | name '~' integer                { $$ = (Assignment){.name = $1}; APPEND($$.typical, $3); }
-  | name '~' '[' integers comma ']' { $$ = (Assignment){.name = $1, .typical = $4}; }
+  : choice_name '=' constant               { $$ = (Assignment){.name = $1, .value = $3}; }
+  | choice_name '~' integer                { $$ = (Assignment){.name = $1}; APPEND($$.typical, $3); }
+  | choice_name '~' '[' integers comma ']' { $$ = (Assignment){.name = $1, .typical = $4}; }
   ;
+
+choice_name: name | ellipsis ;
 
 constant
   : literal
@@ -240,16 +251,28 @@ reducer: REDUCER | EXTREME ;
 /* Only a '[' after it tells the rank of `max(r)[v]` from the arguments of `max(a, b)`. */
 rank: '(' arguments ')' { $$ = NODE(NODE_GROUP, @$, .items = $2); } ;
 condition: %empty { $$ = NULL; } | IF expr { $$ = $2; } ;
-argument: expr | NAME '=' expr { $$ = NODE(NODE_ARGUMENT, @$, .name = $1, .left = $3); } ;
+subscript: expr | leading ;
+argument: subscript | NAME '=' expr { $$ = NODE(NODE_ARGUMENT, @$, .name = $1, .left = $3); } ;
+
+ellipsis: ELLIPSIS { $$ = parser_ellipsis(parser, @1); } ;
+
+leading
+  : ellipsis              { $$ = NODE(NODE_LEADING, @$, .left = NULL); }
+  | ellipsis NAME         { $$ = NODE(NODE_LEADING, @$, .left = NODE(NODE_NAME, @2, .name = $2)); }
+  | ellipsis integer      { $$ = NODE(NODE_LEADING, @$, .left = $2); }
+  | ellipsis '(' expr ')' { $$ = NODE(NODE_LEADING, @$, .left = NODE(NODE_GROUP, @$, .left = $3)); }
+  ;
 
 binder
-  : NAME                { $$ = NODE(NODE_BINDER, @1, .name = $1); }
+  : leading
+  | NAME                { $$ = NODE(NODE_BINDER, @1, .name = $1); }
   | NAME '<' arithmetic { $$ = NODE(NODE_BINDER, @1, .name = $1, .left = $3); }
   ;
 
 /* Lists. Each may end with a comma. */
 comma: %empty | ',' ;
 names:      %empty { EMPTY($$); } | some_names comma ;
+formals:    %empty { EMPTY($$); } | some_formals comma ;
 exprs:      %empty { EMPTY($$); } | some_exprs comma ;
 binders:    %empty { EMPTY($$); } | some_binders comma ;
 arguments:  %empty { EMPTY($$); } | some_arguments comma ;
@@ -258,7 +281,8 @@ choices:    %empty { EMPTY($$); } | some_choices comma ;
 settings:   %empty { EMPTY($$); } | '<' some_settings comma '>' { $$ = $2; } ;
 
 some_names:      name      { EMPTY($$); APPEND($$, $1); } | some_names ',' name           { $$ = $1; APPEND($$, $3); } ;
-some_exprs:      expr      { EMPTY($$); APPEND($$, $1); } | some_exprs ',' expr           { $$ = $1; APPEND($$, $3); } ;
+some_formals:    formal    { EMPTY($$); APPEND($$, $1); } | some_formals ',' formal       { $$ = $1; APPEND($$, $3); } ;
+some_exprs:      subscript { EMPTY($$); APPEND($$, $1); } | some_exprs ',' subscript      { $$ = $1; APPEND($$, $3); } ;
 some_binders:    binder    { EMPTY($$); APPEND($$, $1); } | some_binders ',' binder       { $$ = $1; APPEND($$, $3); } ;
 some_arguments:  argument  { EMPTY($$); APPEND($$, $1); } | some_arguments ',' argument   { $$ = $1; APPEND($$, $3); } ;
 some_parameters: parameter { EMPTY($$); APPEND($$, $1); } | some_parameters ',' parameter { $$ = $1; APPEND($$, $3); } ;

@@ -64,6 +64,7 @@ HIGH     [\xC2-\xF4][\x80-\xBF]{1,3}
 {DECIMAL}          token_add_float(yyextra, yytext);
 
 "->"  ADD(TOKEN_ARROW);
+"..." ADD(TOKEN_ELLIPSIS);
 "**"  ADD(TOKEN_POWER);
 "<<"  ADD(TOKEN_SHIFT_LEFT);
 ">>"  ADD(TOKEN_SHIFT_RIGHT);
@@ -107,7 +108,7 @@ HIGH     [\xC2-\xF4][\x80-\xBF]{1,3}
 "!"                 REFUSE(TOKEN_NOT, "is not an operator", "write 'not'");
 "?"                 REFUSE(TOKEN_INVALID, "is not an operator", "write 'where(condition, a, b)'");
 "@"                 REFUSE('*', "is not an operator", "write the sum: 'C[i,j] = sum[k] A[i,k] * B[k,j]'");
-"..."|".."          REFUSE(TOKEN_INVALID, "has no meaning here", "name every index; an extent is written 'k < N'");
+".."                REFUSE(TOKEN_INVALID, "has no meaning here", "an extent is written 'k < N', and leading axes '...'");
 "\\"                REFUSE(0, "is not needed", "a statement may simply go on in the next line");
 "'"[^'\r\n]*"'"     token_refuse(yyextra, TOKEN_STRING, "a path takes double quotes", NULL);
 \"[^"\r\n]*         token_refuse(yyextra, TOKEN_STRING, "this string has no closing '\"'", NULL);

@@ -1,5 +1,5 @@
 // What an op's declaration says before anything is chosen: its settings, parameters and sizes.
-#include "frontend/unit.h"
+#include "frontend/leading.h"
 
 int parameters_find(Parameters parameters, const char *name) {
   for (int i = 0; i < parameters.count; i++) {
@@ -144,6 +144,7 @@ static SignatureParameter describe(Context *context, const Declaration *op, cons
   SignatureParameter described = {
       .name = parameter->name.word,
       .role = role,
+      .leads = parameter_leads(parameter),
       .type = parameter->type.word,
       .type_is_setting = find_setting(op, op->settings.count, parameter->type.word) >= 0,
       .fallback = parameter->fallback ? place_text(context, parameter->fallback->place) : NULL};
@@ -154,7 +155,7 @@ static SignatureParameter describe(Context *context, const Declaration *op, cons
 
 Signature unit_signature(Context *context, const Unit *unit, const Entry *entry) {
   const Declaration *op = entry_op(unit, entry);
-  Signature signature = {0};
+  Signature signature = {.leading_size = leading_size_name(op)};
   for (int i = 0; i < op->settings.count; i++) {
     const Assignment *setting = &op->settings.items[i];
     PUSH(context, signature.settings,

@@ -56,6 +56,7 @@ typedef enum {
   NODE_ARGUMENT, // name = left, among the items of a call
   NODE_REDUCE,   // reducer(the items of rank)[items if right] left
   NODE_BINDER,   // name < left
+  NODE_LEADING,  // ...left, in place of a subscript, a binder, an axis or an argument
 } SyntaxNodeKind;
 
 // The parts that the syntax lets a user leave out are NULL.
@@ -85,6 +86,7 @@ typedef VECTOR(Assignment) Assignments;
 typedef struct {
   Identifier name, type;
   bool is_tensor;
+  bool leads; // its shape started with `...`, which has been spelled out
   SyntaxNodes shape;
   SyntaxNode *fallback;
 } OpParameter;
@@ -122,6 +124,12 @@ struct Declaration {
   const struct File *file;
   int position; // how many of its file's names it can see
   const Declaration *base_op;
+
+  // See leading.h. The last two are set in a copy that is spelled out.
+  Place first_ellipsis;
+  struct LeadingAxes *leading;
+  int leading_rank;
+  SyntaxNode *leading_points; // the product of those axes
 };
 typedef VECTOR(Declaration *) Declarations;
 

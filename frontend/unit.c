@@ -2,6 +2,8 @@
 #define _XOPEN_SOURCE 700
 #include "frontend/unit.h"
 
+#include "frontend/leading.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -203,6 +205,8 @@ static File *load(Loader *loader, const Source *source, const char *identity) {
     if ((*declaration)->kind == DECLARE_GRADIENT)
       gradient_declare(context, loader->unit->words, *declaration);
   }
+  EACH (declaration, file->declarations)
+    leading_declare(context, loader->unit->words, *declaration);
   loader->importing.count--;
   file->is_loading = false;
   return file;

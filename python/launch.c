@@ -56,7 +56,7 @@ typedef struct {
 
 typedef struct {
   PyObject *dtype; // None for a scalar
-  int type, is_packed, is_made_here;
+  int type, is_packed, is_made_here, named_axes;
   tsl_layout layout;
 } Parameter;
 
@@ -69,6 +69,7 @@ typedef struct {
   PyObject *description; // owns every object below
   Hooks hooks;
   PyObject *keywords;
+  __typeof__(tsl_module_leading_axes) *find_leading_axes;
   __typeof__(tsl_module_output_shapes) *output_shapes;
   __typeof__(tsl_module_workspace_size) *workspace_size;
   __typeof__(tsl_module_launch) *launch;
@@ -76,7 +77,7 @@ typedef struct {
   const DlpackExchange *exchange; // or NULL
   const tsl_module *module;
   tsl_device *device;
-  int ordinal, uses_workspace, is_deterministic;
+  int ordinal, uses_workspace, is_deterministic, leading_axes;
   int input_count, keyword_count, parameter_count, slot_count, bound_count;
   Slot slots[MOST_ARGUMENTS];
   Parameter parameters[MOST_ARGUMENTS];
@@ -273,19 +274,40 @@ static bool place_objects(PythonCall *call, const Route *route, PyObject *inputs
   return true;
 }
 
+// As the module counts axes; -1 if the tensor lacks it.
+static int64_t bounded_extent(const PythonCall *call, const Route *route, const Bound *bound,
+                              const tsl_shape *walked) {
+  const TensorReading *reading = &call->readings[bound->parameter];
+  int named = route->parameters[bound->parameter].named_axes, axis = bound->axis;
+  if (named >= 0 && axis < walked->rank)
+    return walked->extents[axis];
+  if (named >= 0)
+    axis += reading->rank - named - walked->rank;
+  return axis < reading->rank ? reading->shape[axis] : -1;
+}
+
+static bool match_sizes(const PythonCall *call, const Route *route) {
+  tsl_shape walked;
+  walked.rank = 0;
+  if (route->leading_axes && (route->find_leading_axes(route->module, call->arguments, route->parameter_count,
+                                                       &walked, NULL) != TSL_OK ||
+                              walked.rank != route->leading_axes))
+    return false;
+  for (const Bound *bound = route->bounds; bound < route->bounds + route->bound_count; bound++) {
+    int64_t extent = bounded_extent(call, route, bound, &walked);
+    if (extent < 0 || extent < bound->low || extent > bound->high)
+      return false;
+  }
+  return true;
+}
+
 static bool match_route(PythonCall *call, const Route *route, PyObject *inputs, PyObject *keywords) {
   if (!place_objects(call, route, inputs, keywords))
     return false;
   for (int i = 0; i < route->parameter_count; i++)
     if (!match_argument(call, route, i))
       return false;
-  for (const Bound *bound = route->bounds; bound < route->bounds + route->bound_count; bound++) {
-    const TensorReading *reading = &call->readings[bound->parameter];
-    if (bound->axis >= reading->rank || reading->shape[bound->axis] < bound->low ||
-        reading->shape[bound->axis] > bound->high)
-      return false;
-  }
-  return true;
+  return match_sizes(call, route);
 }
 
 static PyObject *tuple_of(const int64_t *values, int count) {
@@ -438,7 +460,8 @@ static bool read_tuple(PyObject *record, const char *name, PyObject **tuple, int
 }
 
 static bool read_entries(PyObject *entries, Route *route) {
-  return read_pointer(entries, "tsl_module_output_shapes", (void *)&route->output_shapes) &&
+  return read_pointer(entries, "tsl_module_leading_axes", (void *)&route->find_leading_axes) &&
+         read_pointer(entries, "tsl_module_output_shapes", (void *)&route->output_shapes) &&
          read_pointer(entries, "tsl_module_workspace_size", (void *)&route->workspace_size) &&
          read_pointer(entries, "tsl_module_launch", (void *)&route->launch) &&
          read_pointer(entries, "tsl_tensor_layout", (void *)&route->layout_of);
@@ -461,6 +484,7 @@ static bool read_slot(PyObject *record, Slot *slot) {
 static bool read_parameter(PyObject *record, Parameter *parameter) {
   return READ_FIELD(record, parameter, dtype, "O") && READ_FIELD(record, parameter, type, "i") &&
          READ_FIELD(record, parameter, is_packed, "p") && READ_FIELD(record, parameter, is_made_here, "p") &&
+         READ_FIELD(record, parameter, named_axes, "i") &&
          READ_FIELD(record, &parameter->layout, inner_axis, "i") &&
          READ_FIELD(record, &parameter->layout, alignment, "i");
 }
@@ -494,7 +518,7 @@ static bool read_route(PyObject *record, Route *route) {
          read_pointer(record, "module", (void *)&route->module) &&
          read_pointer(record, "device", (void *)&route->device) && READ_FIELD(record, route, ordinal, "i") &&
          READ_FIELD(record, route, uses_workspace, "p") && READ_FIELD(record, route, is_deterministic, "p") &&
-         READ_FIELD(record, route, input_count, "i") &&
+         READ_FIELD(record, route, leading_axes, "i") && READ_FIELD(record, route, input_count, "i") &&
          read_tuple(record, "keywords", &route->keywords, &route->keyword_count) && read_lists(record, route);
 }
 

@@ -11,8 +11,10 @@
 
 tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error) {
   size_t memories = (size_t)plan->parameters.count + (size_t)plan->buffers;
-  size_t words = (size_t)plan->constants + 2 * (size_t)plan->inputs + (size_t)plan->results;
-  size_t bytes = (size_t)plan->maps * sizeof(EncodedMap) + memories * sizeof(Footprint) +
+  size_t folded = plan->leading_axes ? (size_t)plan->parameters.count : 0;
+  size_t words = (size_t)plan->constants + (folded ? 4 : 2) * (size_t)plan->inputs + (size_t)plan->results;
+  size_t bytes = folded * sizeof(tsl_argument) + (size_t)plan->maps * sizeof(EncodedMap) +
+                 memories * sizeof(Footprint) +
                  (size_t)plan->arguments * (sizeof(void *) + sizeof(uint64_t)) + words * sizeof(int64_t);
   binding->heap = NULL;
   if (bytes > sizeof binding->room) {
@@ -27,7 +29,10 @@ tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error) {
   binding->footprints = (Footprint *)(binding->maps + plan->maps);
   binding->parameters = (void **)(binding->footprints + memories);
   binding->addresses = (uint64_t *)(binding->parameters + plan->arguments);
-  binding->extents = (int64_t *)(binding->addresses + plan->arguments);
+  binding->folded = (tsl_argument *)(binding->addresses + plan->arguments);
+  binding->folded_values = (int64_t *)(binding->folded + folded);
+  binding->extents = binding->folded_values + (folded ? 2 * plan->inputs : 0);
+  binding->axes = (CallAxes){.first = -1};
   binding->evaluator =
       (CodeEvaluator){.values = binding->extents + plan->inputs + plan->constants, .inputs = plan->inputs};
   memset(binding->evaluator.values, 0, (size_t)plan->inputs * sizeof(int64_t));
@@ -37,6 +42,12 @@ tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error) {
 
 void binding_end(Binding *binding) {
   free(binding->heap);
+}
+
+// An axis as the caller counts it.
+static int given_axis(const Binding *binding, const tsl_parameter *parameter, int axis) {
+  bool is_shifted = parameter->leading_axes && binding->axes.first >= 0;
+  return is_shifted ? (int)larger(axis + binding->axes.rank - parameter->leading_axes, 0) : axis;
 }
 
 static void describe_axes(const Binding *binding, const tsl_parameter *parameter) {
@@ -63,7 +74,7 @@ static tsl_status check_tensor(const Binding *binding, const tsl_parameter *para
   for (int axis = 0; axis < tensor->rank; axis++)
     if ((uint64_t)tensor->shape[axis] > (uint64_t)EXTENT_LIMIT)
       return WRONG_ARGUMENT(binding, "axis %d of %s has size %" PRId64 ", but a size must be from 0 to 2^40",
-                            axis, name, tensor->shape[axis]);
+                            given_axis(binding, parameter, axis), name, tensor->shape[axis]);
   return TSL_OK;
 }
 
@@ -91,12 +102,13 @@ static tsl_status solve_size(Binding *binding, const PlanSize *size, int64_t *va
   *value = scale == 1 ? rest : floor_divide(rest, scale);
   if (!solved || (scale != 1 && floor_modulo(rest, scale) != 0))
     return WRONG_ARGUMENT(binding, "axis %d of %s has size %" PRId64 ", which is not %s for any whole %s",
-                          axis, parameter->name, extent, parameter->axes[axis], size->facts.name);
+                          given_axis(binding, parameter, axis), parameter->name, extent,
+                          parameter->axes[axis], size->facts.name);
   if ((uint64_t)*value > (uint64_t)EXTENT_LIMIT)
     return WRONG_ARGUMENT(
-        binding, "axis %d of %s has size %" PRId64 " and must be %s, which makes %s = %" PRId64 ", %s", axis,
-        parameter->name, extent, parameter->axes[axis], size->facts.name, *value,
-        *value < 0 ? "a negative size" : "more than 2^40");
+        binding, "axis %d of %s has size %" PRId64 " and must be %s, which makes %s = %" PRId64 ", %s",
+        given_axis(binding, parameter, axis), parameter->name, extent, parameter->axes[axis],
+        size->facts.name, *value, *value < 0 ? "a negative size" : "more than 2^40");
   return TSL_OK;
 }
 
@@ -104,14 +116,21 @@ static tsl_status refuse_extent(const Binding *binding, const PlanParameter *par
                                 int64_t given, int64_t wanted) {
   const Plan *plan = binding->plan;
   Slot slot = parameter->extents[axis];
+  if (axis < parameter->facts.leading_axes && binding->axes.rank != plan->leading_axes)
+    return WRONG_ARGUMENT(binding, "the leading axes of %s have %" PRId64 " points, but must have %" PRId64,
+                          parameter->facts.name, given, wanted);
   describe_failure(binding->error, TSL_ERROR_ARGUMENT,
-                   "axis %d of %s has size %" PRId64 ", but must be %s%s%" PRId64, axis,
-                   parameter->facts.name, given, slot < 0 ? "" : parameter->facts.axes[axis],
-                   slot < 0 ? "" : " = ", wanted);
+                   "axis %d of %s has size %" PRId64 ", but must be %s%s%" PRId64,
+                   given_axis(binding, &parameter->facts, axis), parameter->facts.name, given,
+                   slot < 0 ? "" : parameter->facts.axes[axis], slot < 0 ? "" : " = ", wanted);
   if (slot >= SLOT_FIRST_SIZE && slot < SLOT_FIRST_SIZE + plan->sizes.count) {
     const tsl_size *size = &plan->sizes.items[slot - SLOT_FIRST_SIZE].facts;
-    extend_failure(binding->error, " (from axis %d of %s)", size->axis,
-                   plan->parameters.items[size->parameter].facts.name);
+    const tsl_parameter *origin = &plan->parameters.items[size->parameter].facts;
+    if (size->axis < origin->leading_axes && binding->axes.rank != plan->leading_axes)
+      extend_failure(binding->error, " (from the leading axes of %s)", origin->name);
+    else
+      extend_failure(binding->error, " (from axis %d of %s)", given_axis(binding, origin, size->axis),
+                     origin->name);
   }
   return TSL_ERROR_ARGUMENT;
 }
@@ -124,6 +143,24 @@ tsl_status binding_evaluate_shape(Binding *binding, const PlanParameter *paramet
                             parameter->facts.name, parameter->facts.axes[axis], extents[axis],
                             extents[axis] < 0 ? "negative" : "more than 2^40");
   }
+  return TSL_OK;
+}
+
+tsl_status binding_call_shape(Binding *binding, const PlanParameter *parameter, tsl_shape *shape) {
+  const tsl_parameter *facts = &parameter->facts;
+  const CallAxes *axes = &binding->axes;
+  shape->rank = facts->rank;
+  TRY(binding_evaluate_shape(binding, parameter, shape->extents));
+  if (!facts->leading_axes || axes->first < 0)
+    return TSL_OK;
+  int named = facts->rank - facts->leading_axes;
+  if (axes->rank + named > TSL_MAX_RANK)
+    return WRONG_ARGUMENT(binding, "%s would have rank %d, but the limit is %d", facts->name,
+                          axes->rank + named, TSL_MAX_RANK);
+  shape->rank = axes->rank + named;
+  memmove(shape->extents + axes->rank, shape->extents + facts->leading_axes, (size_t)named * sizeof(int64_t));
+  for (int axis = 0; axis < axes->rank; axis++)
+    shape->extents[axis] = axes->shape[axis];
   return TSL_OK;
 }
 
@@ -151,14 +188,38 @@ static tsl_status refuse_requirement(const Binding *binding, const PlanRequireme
   return TSL_ERROR_ARGUMENT;
 }
 
-tsl_status bind_shapes(Binding *binding, const tsl_argument *arguments, int count) {
+static tsl_status bind_leading_axes(Binding *binding, bool reads_strides) {
+  const Plan *plan = binding->plan;
+  const PlanParameter *parameters = plan->parameters.items;
+  CallAxes *axes = &binding->axes;
+  TRY(call_axes_find(axes, parameters, binding->arguments, plan->parameters.count,
+                     reads_strides || plan->leading_axes > 1, binding->error));
+  if (axes->first < 0 || axes->rank == plan->leading_axes)
+    return TSL_OK;
+  TRY(call_axes_check(axes, parameters, plan->leading_axes, binding->error));
+  for (int32_t k = 0; k < plan->parameters.count; k++) {
+    tsl_argument *folded = &binding->folded[k];
+    *folded = binding->arguments[k];
+    if (!parameters[k].facts.leading_axes || folded->kind != TSL_ARGUMENT_TENSOR)
+      continue;
+    int64_t *shape = binding->folded_values + parameters[k].address;
+    folded->tensor.strides = reads_strides ? folded->tensor.strides : NULL;
+    folded->tensor = call_axes_fold(axes, &parameters[k].facts, folded->tensor, shape, shape + plan->inputs);
+  }
+  binding->arguments = binding->folded;
+  return TSL_OK;
+}
+
+tsl_status bind_shapes(Binding *binding, const tsl_argument *arguments, int count, bool reads_strides) {
   const Plan *plan = binding->plan;
   if (count != plan->parameters.count || !arguments)
     return WRONG_ARGUMENT(binding, "expected %d arguments, outputs included, but got %d",
                           plan->parameters.count, arguments ? count : 0);
   binding->arguments = arguments;
+  if (plan->leading_axes)
+    TRY(bind_leading_axes(binding, reads_strides));
   for (int k = 0; k < count; k++)
-    TRY(check_argument(binding, &plan->parameters.items[k].facts, &arguments[k]));
+    TRY(check_argument(binding, &plan->parameters.items[k].facts, &binding->arguments[k]));
   for (int32_t k = 0; k < plan->sizes.count; k++)
     TRY(solve_size(binding, &plan->sizes.items[k], &binding->evaluator.values[SLOT_FIRST_SIZE + k]));
   // A broken requirement explains more than the odd output shape that follows from it.

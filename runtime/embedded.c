@@ -48,13 +48,12 @@ tsl_status embedded_workspace(EmbeddedModule *embedded, const tsl_argument *argu
 
 static tsl_status scatter_shapes(Binding *binding, const tsl_argument *arguments, int count,
                                  tsl_shape *const *shapes) {
-  TRY(bind_shapes(binding, arguments, count));
+  TRY(bind_shapes(binding, arguments, count, false));
   EACH_ITEM (parameter, binding->plan->parameters) {
     tsl_shape *shape = parameter->facts.role == TSL_OUTPUT ? *shapes++ : NULL;
     if (!shape)
       continue;
-    shape->rank = parameter->facts.rank;
-    TRY(binding_evaluate_shape(binding, parameter, shape->extents));
+    TRY(binding_call_shape(binding, parameter, shape));
   }
   return TSL_OK;
 }

@@ -18,6 +18,7 @@ typedef struct {
   const unsigned char *input; // NULL when writing
   unsigned char *output;      // NULL when reading or only measuring
   size_t position, size;
+  uint64_t version;
   struct PlanBlock *memory;
   bool broken, exhausted;
 } Serialiser;
@@ -152,6 +153,8 @@ static void transfer_facts(Serialiser *transfer, tsl_parameter *facts) {
 
 static void transfer_parameter(Serialiser *transfer, PlanParameter *parameter) {
   transfer_facts(transfer, &parameter->facts);
+  if (transfer->version >= 2)
+    transfer_bounded(transfer, &parameter->facts.leading_axes, TSL_MAX_RANK);
   for (int axis = 0; axis < parameter->facts.rank && !transfer->broken; axis++) {
     transfer_string(transfer, (const char **)&parameter->facts.axes[axis]);
     transfer_word(transfer, &parameter->extents[axis]);
@@ -254,7 +257,8 @@ void plan_seal(void *bytes, size_t size) {
 }
 
 size_t plan_encode(const Plan *plan, void *bytes) {
-  Serialiser transfer = {.output = bytes, .position = FORMAT_HEADER_BYTES, .size = SIZE_MAX};
+  Serialiser transfer = {
+      .output = bytes, .position = FORMAT_HEADER_BYTES, .size = SIZE_MAX, .version = FORMAT_VERSION};
   transfer_plan(&transfer, (Plan *)plan);
   if (bytes)
     plan_seal(bytes, transfer.position);
@@ -283,7 +287,10 @@ static tsl_status check_header(const unsigned char *bytes, size_t size, tsl_erro
 tsl_status plan_decode(const void *bytes, size_t size, Plan *plan, tsl_error *error) {
   memset(plan, 0, sizeof *plan);
   TRY(check_header(bytes, size, error));
-  Serialiser transfer = {.input = bytes, .position = FORMAT_HEADER_BYTES, .size = size};
+  Serialiser transfer = {.input = bytes,
+                         .position = FORMAT_HEADER_BYTES,
+                         .size = size,
+                         .version = read_number((const unsigned char *)bytes + 4, 4)};
   transfer_plan(&transfer, plan);
   plan->memory = transfer.memory;
   if (transfer.exhausted)

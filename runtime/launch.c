@@ -294,7 +294,7 @@ static tsl_status queue_variant(Execution *run) {
 }
 
 static tsl_status check_and_launch(Execution *run, const tsl_argument *arguments, int count) {
-  TRY(bind_shapes(&run->binding, arguments, count));
+  TRY(bind_shapes(&run->binding, arguments, count, true));
   TRY(bind_memory(&run->binding, true));
   TRY(binding_check_overlap(&run->binding));
   return binding_has_work(&run->binding) ? with_context(run, any_address(&run->binding), queue_variant)
@@ -314,7 +314,7 @@ tsl_status tsl_module_launch(const tsl_module *module, tsl_device *device, const
 }
 
 static tsl_status measure_workspace(Execution *run, const tsl_argument *arguments, int count) {
-  TRY(bind_shapes(&run->binding, arguments, count));
+  TRY(bind_shapes(&run->binding, arguments, count, true));
   TRY(bind_memory(&run->binding, false));
   if (run->module->plan.buffers == 0 || !binding_has_work(&run->binding))
     return TSL_OK;
@@ -336,12 +336,11 @@ tsl_status tsl_module_workspace_size(const tsl_module *module, tsl_device *devic
 
 static tsl_status write_output_shapes(Binding *binding, const tsl_argument *arguments, int count,
                                       tsl_shape *shapes) {
-  TRY(bind_shapes(binding, arguments, count));
+  TRY(bind_shapes(binding, arguments, count, false));
   EACH_ITEM (parameter, binding->plan->parameters) {
     if (parameter->facts.role != TSL_OUTPUT)
       continue;
-    shapes->rank = parameter->facts.rank;
-    TRY(binding_evaluate_shape(binding, parameter, shapes++->extents));
+    TRY(binding_call_shape(binding, parameter, shapes++));
   }
   return TSL_OK;
 }

@@ -108,6 +108,7 @@ typedef struct {
   LIST(PlanBuild) builds;
   // Derived: the count of input slots, and the most that any one code, variant or launch has of the rest.
   int32_t inputs, constants, results, buffers, arguments, maps;
+  int32_t leading_axes;     // derived: as many as each parameter that has any
   struct PlanBlock *memory; // what plan_decode allocated
 } Plan;
 

@@ -125,3 +125,17 @@ tsl_status tsl_module_parameter_shape(const tsl_module *module, int index, const
   binding_end(&binding);
   return attribute_failure(error, status, module->plan.name);
 }
+
+tsl_status tsl_module_leading_axes(const tsl_module *module, const tsl_argument *arguments, int count,
+                                   tsl_shape *walked, tsl_error *error) {
+  if (!module || !arguments || !walked || count != module->plan.parameters.count)
+    return REFUSE(error, TSL_ERROR_ARGUMENT,
+                  "expected a module, an argument for each parameter, and a shape to fill");
+  CallAxes axes;
+  tsl_status status = call_axes_find(&axes, module->plan.parameters.items, arguments, count, true, error);
+  if (status != TSL_OK)
+    return attribute_failure(error, status, module->plan.name);
+  walked->rank = axes.first < 0 ? 0 : call_axes_fewest(&axes);
+  call_axes_join(&axes, walked->rank, NULL, walked->extents, NULL);
+  return TSL_OK;
+}

@@ -32,6 +32,9 @@ static bool validate_parameter(const Plan *plan, const PlanParameter *parameter)
   for (int axis = 0; axis < parameter->facts.rank; axis++)
     if (!is_slot(plan, &plan->code, parameter->extents[axis]))
       return false;
+  if (parameter->facts.leading_axes &&
+      (parameter->facts.leading_axes != plan->leading_axes || plan->leading_axes > parameter->facts.rank))
+    return false;
   return parameter->facts.role != TSL_SCALAR || parameter->facts.rank == 0;
 }
 
@@ -53,6 +56,7 @@ static const char *validate_signature(Plan *plan) {
   EACH_ITEM (parameter, plan->parameters) {
     parameter->address = plan->inputs;
     plan->inputs += 1 + parameter->facts.rank;
+    raise_to(&plan->leading_axes, parameter->facts.leading_axes);
   }
   if (!validate_code(plan, &plan->code))
     return "expression";

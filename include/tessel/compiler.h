@@ -53,8 +53,12 @@ typedef struct tsl_import {
 TSL_API void tsl_options_add_import(tsl_options *options, const tsl_import *settled);
 // The op or export to compile. By default, the only one that the source itself defines.
 TSL_API void tsl_options_set_op(tsl_options *options, const char *name);
-// Fixes a setting or a size: ("T", "f16"), ("D", "128").
+// Fixes a setting or a size: ("T", "f16"), ("D", "128"). Here and for a typical value, "..." names the size
+// of the leading axes, which is the count of their points.
 TSL_API void tsl_options_define(tsl_options *options, const char *name, const char *value);
+// As how many axes the module walks `...`. One, the default, serves every rank whose strides allow it; see
+// tsl_module_leading_axes. With more, a size M for them is parted into M_0, M_1 and so on.
+TSL_API void tsl_options_set_leading_axes(tsl_options *options, int count);
 // "default", "exact" or "tf32".
 TSL_API void tsl_options_set_precision(tsl_options *options, const char *precision);
 // Forbids adding floats with atomics.
@@ -137,6 +141,7 @@ typedef struct tsl_declared_parameter {
   int32_t rank;
   const char *const *axes; // as written
   const char *fallback;    // a scalar's default as written, or NULL
+  bool has_leading_axes;   // whether the first of `axes` is `...`
 } tsl_declared_parameter;
 
 typedef struct tsl_fixed_choice {
@@ -155,6 +160,7 @@ typedef struct tsl_entry {
   const char *const *sizes;
   const tsl_fixed_choice *const *choices; // the settings and sizes that an export fixes
   const char *precision;                  // the one that an export fixes, or NULL
+  const char *leading_size;               // which of `sizes` counts the points of the leading axes, or NULL
 } tsl_entry;
 
 // The ops in sight, imported ones too, and the source's exports, in the order of their definitions.

@@ -54,6 +54,8 @@ typedef struct tsl_parameter {
   bool has_default;        // of a scalar; both fields below then hold it
   double default_real;
   int64_t default_integer;
+  // How many of its first axes stand for `...`; as a rule 0 or 1. An argument has any number in their place.
+  int32_t leading_axes;
 } tsl_parameter;
 
 typedef struct tsl_size {
@@ -92,8 +94,15 @@ typedef struct tsl_argument {
   };
 } tsl_argument;
 
-// Checks the arguments' types and shapes, and writes one shape for each output. It reads no pointer or
-// stride, and needs no GPU. An output may be TSL_ARGUMENT_NONE unless a size is read from it.
+// Checks that the tensors given agree in their leading axes, and writes the extents of the fewest axes as
+// which their strides let those be walked: [6] for dense [2, 3]. A launch needs a module that has at least so
+// many. The rank is 0 if no tensor with leading axes is given. Any argument may be TSL_ARGUMENT_NONE.
+TSL_API tsl_status tsl_module_leading_axes(const tsl_module *module, const tsl_argument *arguments, int count,
+                                           tsl_shape *walked, tsl_error *error);
+
+// Checks the arguments' types and shapes, and writes one shape for each output. It needs no GPU, and reads no
+// pointer; nor any stride, unless the module has several leading axes. An output may be TSL_ARGUMENT_NONE
+// unless a size is read from it.
 TSL_API tsl_status tsl_module_output_shapes(const tsl_module *module, const tsl_argument *arguments,
                                             int count, tsl_shape *shapes, tsl_error *error);
 

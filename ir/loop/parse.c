@@ -29,12 +29,19 @@ static Size parse_size(Parser *parser, Tokens *tensor_names) {
   return size;
 }
 
+static Tensor *parse_leading_axes(Parser *parser, Tensor *tensor) {
+  if (parser_accept(parser, "leading"))
+    tensor->leading_axes = (int)parse_integer(parser, 1, tensor->shape.count);
+  return tensor;
+}
+
 static Tensor *parse_parameter(Parser *parser, TensorRole role) {
   Token name = role == TENSOR_SCALAR ? parse_new_name(parser) : take_name(parser);
   parser_expect(parser, ":");
   Type type = parse_type(parser);
   if (role != TENSOR_SCALAR)
-    return parser_declare_tensor(parser, name, role, type, parse_integer_list(parser));
+    return parse_leading_axes(parser,
+                              parser_declare_tensor(parser, name, role, type, parse_integer_list(parser)));
   Tensor *scalar = parser_declare_tensor(parser, name, role, type, (Exprs){0});
   parser_declare(parser, name.text, scalar->symbol);
   if (parser_accept(parser, "=")) {
@@ -70,6 +77,19 @@ static Program *parse_heading(Parser *parser) {
   return program;
 }
 
+static void check_leading_axes(Context *context, const Program *program) {
+  const Tensor *first = NULL;
+  EACH (item, program->parameters) {
+    const Tensor *tensor = *item;
+    first = first || !tensor->leading_axes ? first : tensor;
+    for (int axis = 0; axis < tensor->leading_axes; axis++)
+      if (tensor->leading_axes != first->leading_axes ||
+          tensor->shape.items[axis] != first->shape.items[axis])
+        fail(context, tensor->place, "`%s` and `%s` must have the same leading axes", first->name,
+             tensor->name);
+  }
+}
+
 static Program *parse_interface(Parser *parser) {
   Context *context = parser->context;
   Program *program = parse_heading(parser);
@@ -77,6 +97,7 @@ static Program *parse_interface(Parser *parser) {
   while (parser_accept(parser, "size"))
     PUSH(context, program->sizes, parse_size(parser, &tensor_names));
   parse_parameters(parser, program);
+  check_leading_axes(context, program);
   for (int i = 0; i < tensor_names.count; i++) {
     Size *size = &program->sizes.items[i];
     size->tensor = parser_tensor(parser, tensor_names.items[i].text);

@@ -43,6 +43,8 @@ static void print_parameter(Printer *printer, const Tensor *tensor) {
     text_print(printer->text, "%s %s: %s", tensor->role == TENSOR_INPUT ? "input" : "output", tensor->name,
                type_name(tensor->type));
     print_list(printer, tensor->shape);
+    if (tensor->leading_axes)
+      text_print(printer->text, " leading %d", tensor->leading_axes);
   }
   text_print(printer->text, "\n");
 }

@@ -31,6 +31,7 @@ struct Tensor {
   bool is_moderate;    // each value is 0, or a normal number whose reciprocal is normal too
   bool is_safeguard;   // the compiler added it for unusual data, so a schedule need not know of it
   Exprs shape;
+  int leading_axes; // of a parameter: how many of its first axes stand for `...`. Only the launch cares
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
   // If set, this intermediate is a check: it is computed as an output is, but has no memory and no readers.
   // A point that is true fails the launch with these words. Text does not keep them.

@@ -16,6 +16,7 @@ typedef struct {
   bool is_read_plainly; // with no fallback
   bool gives_extent;    // of an index: some read gives it its extent
   bool has_other_axis;  // of an index: it stands alone on an axis of another size
+  bool is_value;        // of an index: it is used for more than to run over leading axes
   const char *function;
 } Note;
 
@@ -32,6 +33,8 @@ typedef struct {
   VECTOR(NamedIndex) scope;
   Table notes; // of the definition being written
   int functions;
+  Expr *leading_size;      // the axis that stands for `...`, or NULL
+  bool names_leading_size; // the text needs its name
 } TslWriter;
 
 static void write_expr(TslWriter *writer, Expr *e, Precedence least);
@@ -67,10 +70,26 @@ static bool has_fallback(Context *context, const Expr *e) {
          e->operands[0] == read_in_range(context, read->tensor, read->operands);
 }
 
+// Whether its first axis is written `...`. That is right for any axis of that size.
+static bool leads(const TslWriter *writer, const Tensor *tensor) {
+  return tensor->shape.count && tensor->shape.items[0] == writer->leading_size &&
+         (tensor->leading_axes || tensor->role == TENSOR_INTERMEDIATE);
+}
+
+static void find_index_values(TslWriter *writer, Expr *e) {
+  for (int i = 0; i < e->count; i++) {
+    bool is_binder = e->op == OP_REDUCE && exprs_find(reduce_indices(e), e->operands[i]) >= 0 &&
+                     e->operands[i] != reduce_term(e);
+    note_of(writer, e->operands[i])->is_value |=
+        !is_binder && !(e->op == OP_READ && !i && leads(writer, e->tensor));
+  }
+}
+
 // Counts uses and finds which extents go without saying. Operands come before their users in `nodes`.
 static void survey(TslWriter *writer, const Definition *definition, Exprs nodes) {
-  note_of(writer, definition->value)->is_read_plainly = true;
+  note_of(writer, definition->value)->is_read_plainly = note_of(writer, definition->value)->is_value = true;
   EACH (node, nodes) {
+    find_index_values(writer, *node);
     Note *note = note_of(writer, *node);
     bool falls_back = has_fallback(writer->context, *node);
     note->size = 1;
@@ -103,11 +122,25 @@ static const char *enter_index(TslWriter *writer, const Expr *index) {
   return name;
 }
 
-static void write_binders(TslWriter *writer, Exprs indices, bool extents_are_declared, const char *joint) {
+static void write_leading_binder(TslWriter *writer, const Expr *index) {
+  put(writer, "...");
+  if (note_of(writer, index)->is_value || is_taken(writer, "..."))
+    put(writer, enter_index(writer, index));
+  else
+    PUSH(writer->context, writer->scope, (NamedIndex){index, "..."});
+}
+
+static void write_binders(TslWriter *writer, Exprs indices, bool may_lead, bool extents_are_declared,
+                          const char *joint) {
   EACH (index, indices) {
+    bool has_leading_size = (*index)->symbol->extent == writer->leading_size;
+    if (may_lead && has_leading_size && index == indices.items) {
+      write_leading_binder(writer, *index);
+      continue;
+    }
     text_print(writer->text, "%s%s", index == indices.items ? "" : joint, enter_index(writer, *index));
     const Note *note = note_of(writer, *index);
-    if (!note->has_other_axis && (note->gives_extent || extents_are_declared))
+    if (!has_leading_size && !note->has_other_axis && (note->gives_extent || extents_are_declared))
       continue;
     put(writer, " < ");
     write_expr(writer, (*index)->symbol->extent, PRECEDENCE_SUM);
@@ -242,7 +275,7 @@ static bool is_bare_product(const Expr *e) {
 static void write_terms(TslWriter *writer, Expr *e, Expr *term) {
   int outer = writer->scope.count;
   put(writer, "[");
-  write_binders(writer, reduce_indices(e), false, ", ");
+  write_binders(writer, reduce_indices(e), true, false, ", ");
   if (!expr_is_true(reduce_condition(e))) {
     put(writer, " if ");
     write_expr(writer, reduce_condition(e), PRECEDENCE_NONE);
@@ -274,19 +307,29 @@ static void write_reduction(TslWriter *writer, Expr *e) {
   }
 }
 
-static void write_symbol(TslWriter *writer, const Expr *e) {
-  for (int i = writer->scope.count - 1; i >= 0; i--) {
-    if (writer->scope.items[i].index == e) {
-      put(writer, writer->scope.items[i].name);
-      return;
-    }
-  }
-  put(writer, e->symbol->name);
+static const char *symbol_name(TslWriter *writer, const Expr *e) {
+  for (int i = writer->scope.count - 1; i >= 0; i--)
+    if (writer->scope.items[i].index == e)
+      return writer->scope.items[i].name;
+  writer->names_leading_size |= e == writer->leading_size;
+  return e->symbol->name;
+}
+
+// The brackets of a tensor that has leading axes. `first` follows the `...`, unless it is NULL.
+static void write_led_list(TslWriter *writer, Expr *first, Expr *const *items, int count) {
+  bool is_word = !first || first->op == OP_SYMBOL || (first->op == OP_CONSTANT && first->integer >= 0);
+  put(writer, is_word ? "[..." : "[...(");
+  if (first && !(expr_is_index(first) && !strcmp(symbol_name(writer, first), "...")))
+    write_expr(writer, first, PRECEDENCE_NONE);
+  put(writer, is_word ? "" : ")");
+  write_list(writer, count > 1 ? ", " : "", items + 1, count - 1, "]");
 }
 
 static void write_read(TslWriter *writer, const Expr *read) {
   put(writer, read->tensor->name);
-  if (read->count)
+  if (leads(writer, read->tensor))
+    write_led_list(writer, read->operands[0], read->operands, read->count);
+  else if (read->count)
     write_list(writer, "[", read->operands, read->count, "]");
 }
 
@@ -303,7 +346,7 @@ static void write_body(TslWriter *writer, Expr *e) {
     return;
   switch (e->op) {
   case OP_CONSTANT: put(writer, constant_text(writer, e, writer->program->float_type)); break;
-  case OP_SYMBOL: write_symbol(writer, e); break;
+  case OP_SYMBOL: put(writer, symbol_name(writer, e)); break;
   case OP_READ: write_read(writer, e); break;
   case OP_REDUCE: write_reduction(writer, e); break;
   case OP_CAST:
@@ -386,7 +429,7 @@ static void write_definition(TslWriter *writer, const Definition *definition) {
       write_function(writer, *node);
   }
   text_print(writer->text, "  %s%s", tensor->name, definition->indices.count ? "[" : "");
-  write_binders(writer, definition->indices, tensor->role == TENSOR_OUTPUT, ",");
+  write_binders(writer, definition->indices, leads(writer, tensor), tensor->role == TENSOR_OUTPUT, ",");
   put(writer, definition->indices.count ? "]" : "");
   if (tensor->role == TENSOR_INTERMEDIATE && tensor->declared)
     text_print(writer->text, ": %s", type_name(tensor->type));
@@ -401,7 +444,10 @@ static const char *parameter_text(TslWriter writer, const Tensor *tensor) {
   Text text = {.context = writer.context};
   writer.text = &text;
   text_print(&text, "%s: %s", tensor->name, type_name(tensor->type));
-  if (tensor->shape.count || tensor->role == TENSOR_INPUT)
+  if (leads(&writer, tensor))
+    write_led_list(&writer, writer.names_leading_size ? writer.leading_size : NULL, tensor->shape.items,
+                   tensor->shape.count);
+  else if (tensor->shape.count || tensor->role == TENSOR_INPUT)
     write_list(&writer, "[", tensor->shape.items, tensor->shape.count, "]");
   if (tensor->fallback)
     text_print(&text, " = %s", constant_text(&writer, tensor->fallback, tensor->type));
@@ -438,14 +484,21 @@ static void reserve_value_names(TslWriter *writer) {
   }
 }
 
+// Several axes for `...` are written as ordinary ones. The size keeps any name but the one given for want of
+// it.
+static void find_leading_size(TslWriter *writer) {
+  EACH (parameter, writer->program->parameters)
+    if ((*parameter)->leading_axes == 1)
+      writer->leading_size = (*parameter)->shape.items[0];
+  Expr *size = writer->leading_size;
+  writer->names_leading_size = size && (size->op != OP_SYMBOL || strcmp(size->symbol->name, "Leading") != 0);
+}
+
 void program_print_tsl(Text *text, const Program *program) {
-  TslWriter writer = {.context = text->context, .text = text, .program = program};
+  Text body = {.context = text->context};
+  TslWriter writer = {.context = text->context, .text = &body, .program = program};
   reserve_value_names(&writer);
-  text_print(text, "op %s(", program->name);
-  write_parameters(&writer, false);
-  put(&writer, ")\n    -> (");
-  write_parameters(&writer, true);
-  put(&writer, ") {\n");
+  find_leading_size(&writer);
   EACH (requirement, program->requirements) {
     put(&writer, "  require ");
     write_expr(&writer, requirement->condition, PRECEDENCE_NONE);
@@ -453,5 +506,10 @@ void program_print_tsl(Text *text, const Program *program) {
   }
   EACH (definition, program->definitions)
     write_definition(&writer, *definition);
-  put(&writer, "}\n");
+  writer.text = text;
+  text_print(text, "op %s(", program->name);
+  write_parameters(&writer, false);
+  put(&writer, ")\n    -> (");
+  write_parameters(&writer, true);
+  text_print(text, ") {\n%s}\n", text_string(&body));
 }

@@ -58,6 +58,10 @@ static Tensors list_statistics(Context *context, Program *program) {
 static void make_output(Context *context, Program *program, Tensor *tensor) {
   tensor->role = TENSOR_OUTPUT;
   tensor->declared = true;
+  EACH (parameter, program->parameters)
+    if ((*parameter)->leading_axes == 1 && tensor->shape.count &&
+        tensor->shape.items[0] == (*parameter)->shape.items[0])
+      tensor->leading_axes = 1;
   PUSH(context, program->parameters, tensor);
 }
 

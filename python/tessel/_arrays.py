@@ -57,6 +57,17 @@ class View:
         strides = (*(2 * stride for stride in self.strides[:-1]), 1)
         return replace(self, type=name, shape=(*self.shape[:-1], 2 * self.shape[-1]), strides=strides)
 
+    def folded(self, named: int, walked: Sequence[int]) -> "View":
+        """With all but its last `named` axes joined into ones of these extents, which its strides must allow."""
+        count = len(self.shape) - named
+        long = [axis for axis in range(count) if self.shape[axis] != 1]
+        strides: list[int] = []
+        for extent in reversed(walked):
+            strides.insert(0, self.strides[long[-1]] if long else int(not named))
+            while long and extent > 1:
+                extent //= self.shape[long.pop()]
+        return replace(self, shape=(*walked, *self.shape[count:]), strides=(*strides, *self.strides[count:]))
+
     def span(self) -> tuple[int, int]:
         """The first address of its elements, and the one after their last."""
         if 0 in self.shape:

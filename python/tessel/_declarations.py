@@ -95,6 +95,7 @@ class tsl_parameter(ctypes.Structure):
     has_default: bool
     default_real: float
     default_integer: int
+    leading_axes: int
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("role", ctypes.c_int),
@@ -104,6 +105,7 @@ class tsl_parameter(ctypes.Structure):
         ("has_default", ctypes.c_bool),
         ("default_real", ctypes.c_double),
         ("default_integer", ctypes.c_int64),
+        ("leading_axes", ctypes.c_int32),
     )
 
 
@@ -229,6 +231,7 @@ class tsl_declared_parameter(ctypes.Structure):
     rank: int
     axes: Any
     fallback: Any
+    has_leading_axes: bool
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("role", ctypes.c_int),
@@ -237,6 +240,7 @@ class tsl_declared_parameter(ctypes.Structure):
         ("rank", ctypes.c_int32),
         ("axes", ctypes.POINTER(ctypes.c_char_p)),
         ("fallback", ctypes.c_char_p),
+        ("has_leading_axes", ctypes.c_bool),
     )
 
 
@@ -264,6 +268,7 @@ class tsl_entry(ctypes.Structure):
     sizes: Any
     choices: Any
     precision: Any
+    leading_size: Any
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("op", ctypes.c_char_p),
@@ -279,6 +284,7 @@ class tsl_entry(ctypes.Structure):
         ("sizes", ctypes.POINTER(ctypes.c_char_p)),
         ("choices", ctypes.POINTER(ctypes.POINTER(tsl_fixed_choice))),
         ("precision", ctypes.c_char_p),
+        ("leading_size", ctypes.c_char_p),
     )
 
 
@@ -327,6 +333,14 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.POINTER(tsl_error),
     ),
     "tsl_module_uses_workspace": (ctypes.c_bool, ctypes.c_void_p),
+    "tsl_module_leading_axes": (
+        ctypes.c_int,
+        ctypes.c_void_p,
+        ctypes.POINTER(tsl_argument),
+        ctypes.c_int,
+        ctypes.POINTER(tsl_shape),
+        ctypes.POINTER(tsl_error),
+    ),
     "tsl_module_output_shapes": (
         ctypes.c_int,
         ctypes.c_void_p,
@@ -428,6 +442,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tsl_options_add_import": (None, ctypes.c_void_p, ctypes.POINTER(tsl_import)),
     "tsl_options_set_op": (None, ctypes.c_void_p, ctypes.c_char_p),
     "tsl_options_define": (None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p),
+    "tsl_options_set_leading_axes": (None, ctypes.c_void_p, ctypes.c_int),
     "tsl_options_set_precision": (None, ctypes.c_void_p, ctypes.c_char_p),
     "tsl_options_set_deterministic": (None, ctypes.c_void_p, ctypes.c_bool),
     "tsl_options_add_arch": (None, ctypes.c_void_p, ctypes.c_char_p),
@@ -577,6 +592,9 @@ if TYPE_CHECKING:
             self, module_: Any, index_: int, sizes_: Any, shape_: Any, error_: Any, /
         ) -> int: ...
         def tsl_module_uses_workspace(self, module_: Any, /) -> bool: ...
+        def tsl_module_leading_axes(
+            self, module_: Any, arguments_: Any, count_: int, walked_: Any, error_: Any, /
+        ) -> int: ...
         def tsl_module_output_shapes(
             self, module_: Any, arguments_: Any, count_: int, shapes_: Any, error_: Any, /
         ) -> int: ...
@@ -623,6 +641,7 @@ if TYPE_CHECKING:
         def tsl_options_add_import(self, options_: Any, settled_: Any, /) -> None: ...
         def tsl_options_set_op(self, options_: Any, name_: Any, /) -> None: ...
         def tsl_options_define(self, options_: Any, name_: Any, value_: Any, /) -> None: ...
+        def tsl_options_set_leading_axes(self, options_: Any, count_: int, /) -> None: ...
         def tsl_options_set_precision(self, options_: Any, precision_: Any, /) -> None: ...
         def tsl_options_set_deterministic(self, options_: Any, deterministic_: bool, /) -> None: ...
         def tsl_options_add_arch(self, options_: Any, arch_: Any, /) -> None: ...

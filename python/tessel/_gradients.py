@@ -35,7 +35,7 @@ def _with_plain_names(op: Op, settings: Settings) -> Op:
     for i, parameter in enumerate(declaration.parameters):
         text = f"{names[i]}: {signature.types[i]}"
         if parameter.role != SCALAR:
-            text += f"[{', '.join(signature.axes[i])}]"
+            text += f"[{'...' * parameter.has_leading_axes}{', '.join(signature.axes[i])}]"
         elif parameter.fallback:
             text += f" = {_resolved(parameter.fallback, values)}"
         parameters.append(text)

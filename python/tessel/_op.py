@@ -176,6 +176,9 @@ class Op:
         ordinal = call.ordinal(values)
         for i, shape in enumerate(signature.output_shapes(values), len(call.inputs)):
             values[i] = values[i] or View(0, signature.types[i], shape, dense_strides(shape), ordinal)
+        if (walked := len(signature.walked_axes(values))) > 1:
+            request = replace(request, leading_axes=walked)
+            signature = self._signature(request)
         device = device_for_host_arrays(request) if ordinal == HOST else gpu(ordinal)
         if device and not request.card:
             request = replace(request, arch=request.arch or device.arch, card=device.card)

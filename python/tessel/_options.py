@@ -51,6 +51,7 @@ class Request:
     disable: tuple[str, ...] = ()
     cache: bool = True
     imports: Imports = ()
+    leading_axes: int = 1  # as how many `...` is walked
 
     def updated(self, options: Options) -> "Request":
         changes: dict[str, Any] = dict(options)
@@ -109,6 +110,8 @@ class Request:
             library.tsl_options_set_layout(handle, name.encode(), tsl_layout(*layout))
         if self.schedule:
             library.tsl_options_set_schedule(handle, os.fsencode(self.schedule[0]), self.schedule[1].encode())
+        if self.leading_axes != 1:
+            library.tsl_options_set_leading_axes(handle, self.leading_axes)
         library.tsl_options_set_deterministic(handle, self.deterministic)
         library.tsl_options_set_cache(handle, self.cache)
 

@@ -28,5 +28,6 @@ class Routes(list[object]):
 
 def describe(signature: Signature, values: Sequence[Value]) -> tuple[dict[str, int], Layouts]:
     """What decides which module suits a call."""
+    values = signature.folded(values)
     sizes = signature.solve([value.shape if isinstance(value, View) else () for value in values])
     return sizes, tuple(value.layout() for value in values if isinstance(value, View))

@@ -1,12 +1,13 @@
 """An op's types and shapes once its settings are chosen."""
 
+import math
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from ._arrays import Value, native_arguments
+from ._arrays import Value, View, native_arguments
 from ._declarations import tsl_shape
 from ._native import OUTPUT, TYPE_NAMES, call, library
 from ._options import Request
@@ -44,6 +45,7 @@ class Signature:
         parameters = [pointer.contents for pointer in listed(library.tsl_module_parameter, self._handle)]
         self.types = tuple(TYPE_NAMES[parameter.type] for parameter in parameters)
         self.axes = tuple(tuple(axis.decode() for axis in p.axes[: p.rank]) for p in parameters)
+        self.leading_axes = tuple(parameter.leading_axes for parameter in parameters)  # of each's axes
         self.output_count = sum(parameter.role == OUTPUT for parameter in parameters)
         sizes = (pointer.contents for pointer in listed(library.tsl_module_size, self._handle))
         # The parameter and the axis that each size is read from.
@@ -55,6 +57,36 @@ class Signature:
         shapes = (tsl_shape * self.output_count)()
         call(library.tsl_module_output_shapes, self._handle, native_arguments(values), len(values), shapes)
         return [tuple(shape.extents[: shape.rank]) for shape in shapes]
+
+    def walked_axes(self, values: Sequence[Value]) -> tuple[int, ...]:
+        """The extents of the fewest axes as which the leading ones can be walked. Also checks that they agree."""
+        if not any(self.leading_axes):
+            return ()
+        walked = tsl_shape()
+        call(library.tsl_module_leading_axes, self._handle, native_arguments(values), len(values), walked)
+        return tuple(walked.extents[: walked.rank])
+
+    def folded(self, values: Sequence[Value]) -> list[Value]:
+        """The values with the ranks that a launch gives them."""
+        walked = self.walked_axes(values)
+        return [
+            value.folded(len(axes) - count, walked) if count and isinstance(value, View) else value
+            for value, axes, count in zip(values, self.axes, self.leading_axes, strict=True)
+        ]
+
+    def infer_shapes(self, shapes: Sequence[Sequence[Any]]) -> list[list[Any]]:
+        """The shapes of the parameters after these. Extents may be symbolic, and are not checked."""
+        leading: Sequence[Any] = ()
+        flat = [list(shape) for shape in shapes]
+        for shape, axes, count in reversed(list(zip(flat, self.axes, self.leading_axes, strict=False))):
+            if count:
+                leading = shape[: len(shape) - len(axes) + 1]
+                shape[: len(leading)] = [math.prod(leading)]
+        sizes, is_led = self.solve(flat), any(self.leading_axes[: len(shapes)])
+        return [
+            [*leading, *self.shape(i, sizes)[1:]] if is_led and self.leading_axes[i] else self.shape(i, sizes)
+            for i in range(len(shapes), len(self.axes))
+        ]
 
     def solve(self, shapes: Sequence[Sequence[Any]]) -> dict[str, Any]:
         """The sizes that the parameters' shapes give. Extents may be symbolic."""

@@ -27,6 +27,7 @@ class Parameter:
     type: str  # as written
     type_is_setting: bool
     fallback: str | None
+    has_leading_axes: bool
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Declaration:
     is_own: bool  # whether a library built from the source would hold it
     settings: dict[str, str]  # with their defaults, as written
     sizes: tuple[str, ...]
+    leading_size: str | None  # which of them counts the points of the leading axes
     choices: dict[str, str]  # what an export fixes
     precision: str | None  # likewise
     parameters: tuple[Parameter, ...]
@@ -66,7 +68,12 @@ def _read_declaration(entry: tsl_entry) -> Declaration:
     choices = (pointer.contents for pointer in entry.choices[: entry.choice_count])
     parameters = tuple(
         Parameter(
-            p.name.decode(), p.role, p.type.decode(), p.type_is_setting, p.fallback and p.fallback.decode()
+            p.name.decode(),
+            p.role,
+            p.type.decode(),
+            p.type_is_setting,
+            p.fallback and p.fallback.decode(),
+            p.has_leading_axes,
         )
         for p in (pointer.contents for pointer in entry.parameters[: entry.parameter_count])
     )
@@ -76,6 +83,7 @@ def _read_declaration(entry: tsl_entry) -> Declaration:
         is_own=entry.in_library,
         settings={setting.name.decode(): setting.fallback.decode() for setting in settings},
         sizes=tuple(size.decode() for size in entry.sizes[: entry.size_count]),
+        leading_size=entry.leading_size and entry.leading_size.decode(),
         choices={choice.name.decode(): choice.value.decode() for choice in choices},
         precision=entry.precision and entry.precision.decode(),
         parameters=parameters,

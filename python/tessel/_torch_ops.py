@@ -116,7 +116,11 @@ class CustomOp:
         for parameter, shape, name, axes in zip(
             self.declaration.inputs, shapes, signature.types, signature.axes, strict=False
         ):
-            if len(shape) != len(axes):
+            if parameter.has_leading_axes and len(shape) < len(axes) - 1:
+                raise ArgumentError(
+                    f"{parameter.name} must have {len(axes) - 1} axes or more, not {len(shape)}"
+                )
+            if not parameter.has_leading_axes and len(shape) != len(axes):
                 raise ArgumentError(f"{parameter.name} must have {len(axes)} axes, not {len(shape)}")
             if name in PACKED_TYPES:
                 shape[-1] *= 2
@@ -125,11 +129,12 @@ class CustomOp:
                 raise ArgumentError(f"no input of {self.declaration} tells {size}; pass `{size}=`")
         if all(isinstance(extent, int) for shape in shapes for extent in shape):
             self._check(signature, shapes, types)
-        sizes = signature.solve(shapes)
         like = next(tensor for tensor in tensors if tensor is not None)
-        positions = range(len(self.declaration.inputs), len(signature.types))
+        count = len(self.declaration.inputs)
+        inferred = signature.infer_shapes([*shapes, *[[]] * (count - len(shapes))])
         outputs = tuple(
-            like.new_empty(signature.shape(i, sizes), dtype=DTYPES[signature.types[i]]) for i in positions
+            like.new_empty(shape, dtype=DTYPES[name])
+            for shape, name in zip(inferred, signature.types[count:], strict=True)
         )
         return outputs[0] if len(outputs) == 1 else outputs
 

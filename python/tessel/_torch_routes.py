@@ -22,6 +22,7 @@ _MOST_ROUTES = 32
 class Entries(NamedTuple):
     """The addresses of libtessel's functions, which the extension does not link."""
 
+    tsl_module_leading_axes: int
     tsl_module_output_shapes: int
     tsl_module_workspace_size: int
     tsl_module_launch: int
@@ -40,12 +41,13 @@ class Parameter(NamedTuple):
     type: int
     is_packed: bool
     is_made_here: bool
+    named_axes: int  # those after its leading ones, or -1 if it has none
     inner_axis: int
     alignment: int
 
 
 class Bound(NamedTuple):
-    """The extents of one axis that are near enough, ends included."""
+    """The extents of one axis that are near enough, ends included. Axes are counted as the module has them."""
 
     parameter: int
     axis: int
@@ -61,6 +63,7 @@ class Route(NamedTuple):
     ordinal: int
     uses_workspace: bool
     is_deterministic: bool
+    leading_axes: int  # of the module
     input_count: int
     keywords: tuple[str, ...]
     slots: tuple[Slot, ...]
@@ -106,14 +109,23 @@ def add(
     inputs, keywords = form
     given = [*inputs, *keywords.values()]
     parameters = []
-    for parameter, argument, value, name in zip(
-        call.declaration.parameters, call.arguments, values, signature.types, strict=True
+    for parameter, argument, value, name, axes, leading in zip(
+        call.declaration.parameters,
+        call.arguments,
+        values,
+        signature.types,
+        signature.axes,
+        signature.leading_axes,
+        strict=True,
     ):
         is_tensor = parameter.role != SCALAR
         dtype = None if not is_tensor else DTYPES[name] if argument is None else argument.dtype
         inner_axis, alignment = value.layout() if isinstance(value, View) else (0, 0)
         is_packed, is_made_here = name in PACKED_TYPES, is_tensor and argument is None
-        parameters.append(Parameter(dtype, TYPE_CODES[name], is_packed, is_made_here, inner_axis, alignment))
+        named_axes = len(axes) - leading if leading else -1
+        parameters.append(
+            Parameter(dtype, TYPE_CODES[name], is_packed, is_made_here, named_axes, inner_axis, alignment)
+        )
     description = Route(
         entries=_entries(),
         hooks=launcher_hooks(),
@@ -122,6 +134,7 @@ def add(
         ordinal=next(value.ordinal for value in values if isinstance(value, View)),
         uses_workspace=library.tsl_module_uses_workspace(variant.module),
         is_deterministic=is_deterministic,
+        leading_axes=max(signature.leading_axes),
         input_count=len(call.inputs),
         keywords=tuple(keywords),
         slots=tuple(

@@ -17,7 +17,8 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 SOURCE = """op f<Shift = 0>(X: f32[M, N], W: u4[2 * N], k: i32 = 1) -> (Y: f32[N, M], Total: f32) {
   Y[j,i] = k * X[i,j] + W[2 * j + 1] + Shift
   Total = sum[i, j] X[i,j]
-}"""
+}
+op led(X: f32[..., N]) -> (Y: f32[..., N]) { Y[..., j] = X[..., j] + j }"""
 STREAM, WORKSPACE_BYTES = 1234, 512
 W = torch.arange(8, dtype=torch.uint8) * 16
 
@@ -27,7 +28,11 @@ def route(fresh, monkeypatch, request):
     """Adds a route for a call, with N fixed, and returns what then serves such calls."""
     from tessel import _torch_arrays, _torch_routes
 
-    op, routes, requests = fresh(SOURCE, device="ref").f, _routes.Routes(), {}
+    op, routes, requests = (
+        fresh(SOURCE, device="ref")["led" if "leading" in request.node.name else "f"],
+        _routes.Routes(),
+        {},
+    )
 
     @ctypes.CFUNCTYPE(*PROTOTYPES["tsl_module_workspace_size"])
     def workspace_size(module, device, arguments, count, size, error):
@@ -137,3 +142,14 @@ def test_tensors_without_memory_are_declined(route):
     zeros = torch._efficientzerotensor((12, 8))
     for tensor in (freed, zeros[:10], zeros[2:]):
         assert serve(tensor, W) is None
+
+
+def test_a_route_serves_leading_axes_that_are_walked_as_its_own(route):
+    x = torch.randn(4, 6, 8)
+    serve = route(x)
+    for served in (x[:2], x.reshape(2, 12, 8)):
+        assert torch.equal(serve(served), served + torch.arange(8))
+    for declined in (x.transpose(0, 1), x[:1, :2], x.reshape(4, 3, 16)):
+        assert serve(declined) is None
+    serve = route(x.transpose(0, 1))
+    assert torch.equal(serve(x.transpose(0, 1)), x.transpose(0, 1) + torch.arange(8))
