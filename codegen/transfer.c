@@ -1,7 +1,7 @@
 // Loads, stores and asynchronous copies of a frame's elements, in the widest vectors that their addresses
 // allow.
 #include "codegen/convert.h"
-#include "codegen/generator.h"
+#include "codegen/half_bytes.h"
 
 #define MOST_ELEMENTS 32 // of one vector
 
@@ -205,7 +205,10 @@ static LLVMValueRef rounded_with_neighbour(Generator *generator, Type type, Vect
 void store_elements(Generator *generator, Transfer transfer, Kind kind, const LLVMValueRef *values) {
   Vectors vectors = full_vectors(generator->context, transfer);
   int bytes = vectors.width * type_bits(transfer.type) / 8;
-  ENSURE(generator->context, bytes > 0);
+  if (!bytes) {
+    store_half_bytes(generator, transfer, kind, values);
+    return;
+  }
   const char *instruction = format_string(generator->context, "st.%s.%s",
                                           transfer.is_shared ? "shared" : "global", width_suffix(bytes));
   for (int v = 0; v < vectors.count; v++) {

@@ -46,10 +46,6 @@ bool lower_stored_type(OpFrame *frame, const OpStatement *statement, const Tenso
                   "it is declared here; to round its value first, write a cast");
     return false;
   }
-  if (type_is_packed(written.type)) {
-    refuse_at(frame, statement->type.place, "4-bit types are for inputs only");
-    return false;
-  }
   *storage = written;
   return true;
 }

@@ -109,9 +109,7 @@ static Tensor *create_parameter(OpFrame *frame, const OpParameter *parameter, Te
   int failures = frame->lowering->failures;
   const char *name = parameter->name.word;
   DeclaredType storage;
-  if (lower_type(frame, parameter->type, &storage) && role == TENSOR_OUTPUT && type_is_packed(storage.type))
-    refuse_at(frame, parameter->type.place, "'%s' cannot be %s: 4-bit types are for inputs only", name,
-              type_name(storage.type));
+  lower_type(frame, parameter->type, &storage);
   if (parameter->shape.count > MAX_RANK)
     refuse_at(frame, parameter->name.place, "'%s' has %d axes; the limit is rank %d", name,
               parameter->shape.count, MAX_RANK);

@@ -339,6 +339,16 @@ static PyObject *allocate_dense(const PythonCall *call, const Route *route, cons
   return tensor;
 }
 
+// Spare half bytes must be cleared, so odd rows are left to Python.
+static PyObject *allocate_packed(const PythonCall *call, const Route *route, const tsl_shape *shape,
+                                 PyObject *dtype, void **data) {
+  tsl_shape bytes = *shape;
+  if (bytes.rank == 0 || bytes.extents[bytes.rank - 1] % 2)
+    return NULL;
+  bytes.extents[bytes.rank - 1] /= 2;
+  return allocate_dense(call, route, &bytes, dtype, data);
+}
+
 // Returns a tuple of the outputs, or NULL. The arguments then point into `shapes`.
 static PyObject *gather_outputs(PythonCall *call, const Route *route, const tsl_shape *shapes) {
   PyObject *outputs = PyTuple_New(route->parameter_count - route->input_count);
@@ -347,7 +357,8 @@ static PyObject *gather_outputs(PythonCall *call, const Route *route, const tsl_
     PyObject *output = NULL;
     if (parameter->is_made_here) {
       tsl_tensor tensor = {NULL, (tsl_type)parameter->type, shapes[k].rank, shapes[k].extents, NULL};
-      output = allocate_dense(call, route, &shapes[k], parameter->dtype, &tensor.data);
+      output = (parameter->is_packed ? allocate_packed : allocate_dense)(call, route, &shapes[k],
+                                                                         parameter->dtype, &tensor.data);
       call->arguments[i] = (tsl_argument){.kind = TSL_ARGUMENT_TENSOR, .tensor = tensor};
     } else {
       PyObject *marked = PyObject_CallFunctionObjArgs(route->hooks.mark_written, call->objects[i], NULL);

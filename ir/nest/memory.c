@@ -137,7 +137,7 @@ static void assume_layout(Memory *memory, const Typical *typical, Tensor *tensor
       *stride = expr_integer(context, 0);
       continue;
     }
-    assume_within(memory, *stride, 0, limit / larger(bits / 8, 1));
+    assume_within(memory, *stride, 0, limit / type_whole_bytes(tensor->type));
     assume_multiple(memory, *stride, alignment * 8 / bits);
   }
   // Rows that end on a vector's boundary need no scalar tail.
@@ -219,7 +219,10 @@ const Placement *placement_of(Memory *memory, Tensor *tensor) {
 
 Expr *intermediate_bytes(Memory *memory, Tensor *tensor) {
   Expr *elements = placement_of(memory, tensor)->strides.items[tensor->shape.count];
-  return expr_multiply(memory->context, elements, expr_integer(memory->context, type_bits(tensor->type) / 8));
+  Context *context = memory->context;
+  return expr_ceil_divide(
+      context, expr_multiply(context, elements, expr_integer(context, type_whole_bytes(tensor->type))),
+      expr_integer(context, type_per_byte(tensor->type)));
 }
 
 bool has_unit_stride(Memory *memory, Tensor *tensor) {

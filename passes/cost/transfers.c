@@ -157,6 +157,11 @@ void count_store(Tally *tally, const Statement *s) {
   double instructions =
              s->store.adds && tensor->type != TYPE_F32 ? layout_registers(s->layout) : found.instructions,
          sectors = warps * instructions * found.sectors;
+  // Each lone half byte is swapped into its word, for which eight threads contend.
+  if (found.vector_bytes < 1) {
+    instructions *= 8;
+    sectors *= 8;
+  }
   if (s->store.adds)
     count_additions(tally->flow.geometry, tensor, runs * sectors, runs * instructions, tally->features);
   if (has_private_sums(s)) {

@@ -160,7 +160,7 @@ static int thread_run(const Layout *layout) {
 static void pass_through_shared(Assigner *assigner, Statement *s, Expr *read, Expr *axis) {
   Context *context = assigner->context;
   Tile *tile = transposed_tile(context, assigner->kernel, free_axes(context, assigner->kernel, read), axis,
-                               read->tensor->type, thread_run(s->layout));
+                               type_of_whole_bytes(read->tensor->type), thread_run(s->layout));
   statement_replace(context, s, read, tile->read);
   Statement copy = {STATEMENT_ASSIGN, .place = s->place, .target = tile, .assign.value = read};
   copy.layout = tile_read_by(read) ? tile_read_by(read)->layout : statement_layout(assigner, &copy);
@@ -171,7 +171,8 @@ static void pass_through_shared(Assigner *assigner, Statement *s, Expr *read, Ex
 static bool wastes_sectors(Assigner *assigner, const Statement *s, Expr *read) {
   Expr *axis = contiguous_axis(assigner->kernel, read);
   int bits = type_bits(read->tensor->type);
-  if (!axis || bits < 8 || free_axes(assigner->context, assigner->kernel, read).count < 2 ||
+  if (!axis || type_is_packed(read->tensor->type) ||
+      free_axes(assigner->context, assigner->kernel, read).count < 2 ||
       reads_tiles(assigner->context, read) || axis_size(axis) * bits < 8 * SECTOR_BYTES ||
       exprs_find(assigner->kernel->windowed, axis) >= 0)
     return false;

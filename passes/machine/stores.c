@@ -16,6 +16,10 @@ static int stored_bits(const Statement *s) {
   return type_bits(s->store.destination->tensor->type);
 }
 
+static bool is_packed(const Statement *s) {
+  return type_is_packed(s->store.destination->tensor->type);
+}
+
 // How many consecutive points of an axis, from 0, one warp holds.
 static int warp_run(const Layout *layout, const Expr *axis) {
   int run = axis_size(axis);
@@ -67,7 +71,7 @@ static bool may_write_whole_vectors(Kernel *kernel, Tensor *tensor) {
 
 // How TMA could do the store; or NULL.
 static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Expr *axis) {
-  if (!kernel->copy_warps || s->store.adds || !expr_is_true(s->store.condition) ||
+  if (!kernel->copy_warps || s->store.adds || is_packed(s) || !expr_is_true(s->store.condition) ||
       !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
       layout_threads(s->layout) != kernel->schedule->with.warps * WARP_SIZE)
     return NULL;
@@ -76,8 +80,9 @@ static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Ex
   return planned && planned->rank == planned->layout->runs.count ? planned : NULL;
 }
 
+// Of the tile in shared memory, where each element has whole bytes.
 static int stored_bytes(Context *context, const Kernel *kernel, const Statement *s) {
-  return axes_size(statement_axes(context, kernel, s)) * stored_bits(s) / 8;
+  return axes_size(statement_axes(context, kernel, s)) * type_whole_bytes(s->store.destination->tensor->type);
 }
 
 // Each warp stages its own boxes, so the warps need not wait for one another.
@@ -114,9 +119,20 @@ static int bytes_at_once(Kernel *kernel, const Statement *s, const Expr *axis) {
   return run * stored_bits(s) / 8;
 }
 
+// Whether the halves of a byte lie in two threads, which would each need an atomic.
+static bool parts_bytes(Kernel *kernel, const Statement *s, const Expr *axis) {
+  EACH (digit, s->layout->digits)
+    if (digit->axis == axis && digit->stride == 1 && digit->holder == HOLDER_REGISTER && digit->size % 2 == 0)
+      return false;
+  return is_packed(s) && axis_size(axis) % 2 == 0 && access_vector(kernel, s->store.destination) > 1 &&
+         kernel->schedule->with.blocks == 1;
+}
+
 static bool gains_by_transposing(Context *context, Kernel *kernel, const Statement *s, const Expr *axis) {
-  return axis_size(axis) * stored_bits(s) >= 8 * SECTOR_BYTES &&
-         bytes_at_once(kernel, s, axis) < SECTOR_BYTES && !reads_tiles(context, s->store.destination) &&
+  bool wastes_sectors = statement_axes(context, kernel, s).count > 1 &&
+                        axis_size(axis) * stored_bits(s) >= 8 * SECTOR_BYTES &&
+                        bytes_at_once(kernel, s, axis) < SECTOR_BYTES;
+  return (wastes_sectors || parts_bytes(kernel, s, axis)) && !reads_tiles(context, s->store.destination) &&
          !reads_tiles(context, s->store.condition);
 }
 
@@ -126,19 +142,21 @@ static void store_through_shared(Context *context, Kernel *kernel, Statement *s,
     return;
   Exprs axes = statement_axes(context, kernel, s);
   const Digit *first = s->layout->digits.items;
-  Tile *tile = transposed_tile(context, kernel, axes, axis, s->store.destination->tensor->type,
+  Type type = s->store.destination->tensor->type;
+  Tile *tile = transposed_tile(context, kernel, axes, axis, is_packed(s) ? TYPE_U8 : type,
                                first->axis != axis && first->holder == HOLDER_REGISTER ? first->size : 1);
-  insert_beside(context, &kernel->body, s, false,
-                (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = s->layout,
-                            .assign.value = s->store.value});
-  s->store.value = tile->read;
+  insert_beside(
+      context, &kernel->body, s, false,
+      (Statement){STATEMENT_ASSIGN, .place = s->place, .target = tile, .layout = s->layout,
+                  .assign.value = is_packed(s) ? expr_bits(context, type, s->store.value) : s->store.value});
+  s->store.value = is_packed(s) ? expr_from_bits(context, type, tile->read) : tile->read;
   s->layout = coalesced_layout(context, kernel, s->store.destination, axes, kernel->schedule->with.warps);
 }
 
-// The axis along which a store of several is contiguous; NULL for any other statement.
+// The axis along which a store of several, or of half bytes, is contiguous; NULL for any other statement.
 static Expr *axis_to_stage(Context *context, Kernel *kernel, const Statement *s) {
   bool has_rows = s->kind == STATEMENT_STORE && !s->store.destination->tensor->complaint &&
-                  statement_axes(context, kernel, s).count > 1;
+                  statement_axes(context, kernel, s).count > !is_packed(s);
   return has_rows ? contiguous_axis(kernel, s->store.destination) : NULL;
 }
 

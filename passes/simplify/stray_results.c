@@ -97,11 +97,11 @@ void expose_strays(Context *context, Program *program, const Request *request) {
       continue;
     const Definition *definition = table_get(&map->definitions, *output);
     strays = spoil_on_the_way(&exposure, require_no_strays(map, definition, strays));
-    bool is_float = type_kind((*output)->type) == KIND_FLOAT;
-    if (is_float && strays.count)
+    bool has_nan = type_has_nan((*output)->type);
+    if (has_nan && strays.count)
       spoil_output(&exposure, *output, definition->indices, strays_condition(context, strays));
     // One check for each tensor that is read, so that each has its name to give.
-    while (!is_float && strays.count)
+    while (!has_nan && strays.count)
       add_check(map, definition, take_alike(context, &strays, false));
   }
   exposure.spoiling = (Rewriting){spoiled_node, .state = &exposure};

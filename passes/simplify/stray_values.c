@@ -25,7 +25,8 @@ static void add_fate(StrayMap *map, const void *key, unsigned more) {
 static bool may_hide_nan(const Expr *e) {
   if (e->op == OP_POWER)
     return e->operands[1]->op != OP_CONSTANT || e->operands[1]->real == 0;
-  return e->kind != KIND_FLOAT || e->op == OP_SCAN || e->op == OP_RANKED;
+  return e->kind != KIND_FLOAT || (e->op == OP_CAST && !type_has_nan(e->type)) || e->op == OP_SCAN ||
+         e->op == OP_RANKED;
 }
 
 static bool moves_or_scales(const Expr *e) {
@@ -61,8 +62,7 @@ void find_fates(StrayMap *map) {
   for (int at = map->program->definitions.count - 1; at >= 0;) {
     const Definition *definition = map->program->definitions.items[at];
     unsigned fate = fate_of(map, definition->tensor);
-    bool is_float = type_kind(definition->tensor->type) == KIND_FLOAT;
-    add_fate(map, definition->value, fate | (is_float ? 0 : FATE_HIDDEN));
+    add_fate(map, definition->value, fate | (type_has_nan(definition->tensor->type) ? 0 : FATE_HIDDEN));
     Exprs nodes = definition_nodes(map->context, definition);
     for (int i = nodes.count - 1; i >= 0; i--)
       pass_fate_down(map, nodes.items[i]);

@@ -10,7 +10,7 @@ from typing import Any
 
 from ._declarations import tsl_argument, tsl_argument_kind, tsl_tensor
 from ._errors import ArgumentError
-from ._native import BITS, TYPE_CODES, library
+from ._native import BITS, PACKED_TYPES, TYPE_CODES, library
 
 HOST, NOWHERE = -1, -2  # in place of a GPU's ordinal; a meta tensor is nowhere
 # What NumPy, ml_dtypes, JAX, CuPy and PyTorch call each type that they have.
@@ -36,6 +36,15 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+def stored_shape(shape: Sequence[Any], name: str) -> tuple[Any, ...]:
+    """Of the array that holds a tensor: one of a 4-bit type counts bytes. Extents may be symbolic."""
+    return (*shape[:-1], (shape[-1] + 1) // 2) if shape and name in PACKED_TYPES else tuple(shape)
+
+
+def has_spare_bits(shape: Sequence[int], name: str) -> bool:
+    return name in PACKED_TYPES and (not shape or shape[-1] % 2 == 1)
+
+
 @dataclass(frozen=True)
 class View:
     """A tsl_tensor."""
@@ -50,10 +59,12 @@ class View:
 
     def packed(self, name: str) -> "View":
         """These bytes as twice as many elements of 4 bits."""
-        if self.type not in ("u8", "i8") or not self.shape or (self.strides[-1] != 1 and self.shape[-1] > 1):
+        if self.type not in ("u8", "i8") or (self.shape and self.strides[-1] != 1 and self.shape[-1] > 1):
             raise ArgumentError(
                 f"{name} travels as uint8 or int8, two to a byte along a last axis of stride 1"
             )
+        if not self.shape:
+            return replace(self, type=name)
         strides = (*(2 * stride for stride in self.strides[:-1]), 1)
         return replace(self, type=name, shape=(*self.shape[:-1], 2 * self.shape[-1]), strides=strides)
 
@@ -67,6 +78,11 @@ class View:
             while long and extent > 1:
                 extent //= self.shape[long.pop()]
         return replace(self, shape=(*walked, *self.shape[count:]), strides=(*strides, *self.strides[count:]))
+
+    def shortened(self, length: int | None) -> "View":
+        """Without the spare half of each row's last byte, if a row is known to have this odd length."""
+        is_odd = self.type in PACKED_TYPES and self.shape and length == self.shape[-1] - 1
+        return replace(self, shape=(*self.shape[:-1], self.shape[-1] - 1)) if is_odd else self
 
     def span(self) -> tuple[int, int]:
         """The first address of its elements, and the one after their last."""
@@ -84,6 +100,13 @@ class View:
     def layout(self) -> tuple[int, int]:
         layout = library.tsl_tensor_layout(self.native())
         return layout.inner_axis, layout.alignment
+
+
+def dense_view(name: str, shape: tuple[int, ...], ordinal: int = HOST) -> View:
+    """Of an output that is yet to be made."""
+    stored = stored_shape(shape, name)
+    view = View(0, "u8" if name in PACKED_TYPES else name, stored, dense_strides(stored), ordinal)
+    return replace(view.packed(name), shape=shape) if name in PACKED_TYPES else view
 
 
 # One argument of a launch. None is a scalar's default, or an output not yet made.
@@ -166,12 +189,16 @@ class Framework:
             (capsule, tensor, is_writable), ordinal = _export(array), HOST
         else:
             raise ArgumentError("it is neither in host memory nor on a CUDA device")
-        name = _DLPACK_TYPES.get((tensor.code, tensor.bits, tensor.lanes)) or type_of(array.dtype)
+        is_pair = (tensor.bits, tensor.lanes) == (4, 2)
+        name = _DLPACK_TYPES.get((tensor.code, tensor.bits, 1 if is_pair else tensor.lanes)) or type_of(
+            array.dtype
+        )
         shape = tuple(tensor.shape[: tensor.rank])
         strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
-        return View(
+        view = View(
             (tensor.data or 0) + tensor.byte_offset, name, shape, strides, ordinal, capsule, is_writable
         )
+        return replace(view, type="u8").packed(name) if is_pair else view
 
     def check_writable(self, array: Any) -> None:
         """Raises unless `array` may be given as an output."""
@@ -189,7 +216,8 @@ class Framework:
         if not hasattr(like, "__array_namespace__"):
             raise ArgumentError(f"Tessel cannot make arrays of the kind {type(like).__name__}; pass `out=`")
         namespace = like.__array_namespace__()
-        return namespace.empty(shape, dtype=_dtype(namespace, name), device=like.device)
+        make = namespace.zeros if has_spare_bits(shape, name) else namespace.empty
+        return make(stored_shape(shape, name), dtype=_dtype(namespace, name), device=like.device)
 
     def on(self, ordinal: int) -> AbstractContextManager[Any]:
         """Makes a GPU the current one."""
@@ -200,6 +228,8 @@ class Framework:
 
 
 def _dtype(namespace: Any, name: str) -> Any:
+    if name in PACKED_TYPES:
+        return namespace.uint8
     if name == "bool":
         return getattr(namespace, "bool_", None) or namespace.bool
     if hasattr(namespace, DTYPE_NAMES[name]):
@@ -232,7 +262,8 @@ class _NumPy(Framework):
 
     def empty(self, shape: tuple[int, ...], name: str, like: Any) -> Any:
         numpy = sys.modules["numpy"]
-        return numpy.empty(shape, _dtype(numpy, name))
+        make = numpy.zeros if has_spare_bits(shape, name) else numpy.empty
+        return make(stored_shape(shape, name), _dtype(numpy, name))
 
 
 def _is_plain(array: Any) -> bool:
@@ -244,7 +275,8 @@ class _CuPy(Framework):
 
     def empty(self, shape: tuple[int, ...], name: str, like: Any) -> Any:
         cupy = sys.modules["cupy"]
-        return cupy.empty(shape, _dtype(cupy, name))
+        make = cupy.zeros if has_spare_bits(shape, name) else cupy.empty
+        return make(stored_shape(shape, name), _dtype(cupy, name))
 
     def view(self, array: Any) -> View:
         """Not by DLPack, through which CuPy gives wrong strides for a reversed view."""

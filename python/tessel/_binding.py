@@ -9,6 +9,7 @@ from typing import Any
 from ._arrays import DTYPE_NAMES, HOST, NOWHERE, Framework, Value, View, framework_of, type_of
 from ._errors import ArgumentError
 from ._native import PACKED_TYPES, SCALAR
+from ._signature import Signature
 from ._source import Declaration, Parameter
 
 # What a position or keyword of a call stands for, if not for the input of that number.
@@ -165,10 +166,11 @@ class Call:
         return next(iter(places), HOST)
 
 
-def unpack_nibbles(values: Sequence[Value], types: Sequence[str]) -> list[Value]:
+def unpack_nibbles(values: Sequence[Value], signature: Signature) -> list[Value]:
+    lengths = signature.packed_lengths([value.shape if isinstance(value, View) else None for value in values])
     return [
-        value.packed(name)
-        if isinstance(value, View) and name in PACKED_TYPES and value.type != name
+        (value if value.type == name else value.packed(name)).shortened(length)
+        if isinstance(value, View) and name in PACKED_TYPES
         else value
-        for value, name in zip(values, types, strict=True)
+        for value, name, length in zip(values, signature.types, lengths, strict=True)
     ]

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 
-from ._arrays import Value, View, native_arguments
+from ._arrays import Value, View, native_arguments, stored_shape
 from ._errors import ArgumentError, DeviceError, NoDeviceError
-from ._native import BITS, call, create, library
+from ._native import BITS, PACKED_TYPES, call, create, library
 from ._options import DEVICES, Request
 
 _ALIGNMENT = 256
@@ -72,6 +72,9 @@ class Device:
 
     def _read_back(self, view: View, shift: int) -> None:
         """Leaves the gaps between the elements alone: another thread may be writing there."""
+        if view.type in PACKED_TYPES:  # the spare half of a byte is as it was sent
+            strides = [*(stride // 2 for stride in view.strides[:-1]), 1][: len(view.shape)]
+            view = replace(view, type="u8", shape=stored_shape(view.shape, view.type), strides=tuple(strides))
         (low, high), width = view.span(), BITS[view.type] // 8
         if high - low == math.prod(view.shape) * width:
             return call(library.tsl_device_read, self.handle, low, low + shift, high - low)

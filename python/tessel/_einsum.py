@@ -118,13 +118,14 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[list[str]], list[str
 
 
 def _promote(types: list[str]) -> str:
-    """The widest float, or else the widest integer; for two that do not hold each other, the next wider."""
+    """The widest float, or else the widest integer; where that does not hold the others, the next wider."""
     candidates = {name for name in types if name in FLOAT_TYPES} or set(types) - {"bool"} or {"bool"}
     bits = max(BITS[name] for name in candidates)
     widest = [name for name in candidates if BITS[name] == bits]
-    if len(widest) == 1:
-        return widest[0]
-    return "f32" if widest[0] in FLOAT_TYPES else "i16"
+    if widest[0] in FLOAT_TYPES:
+        return widest[0] if len(widest) == 1 else "f32"
+    has_both_signs = f"u{bits}" in widest and any(name.startswith("i") for name in candidates)
+    return f"i{2 * bits}" if has_both_signs else widest[0]
 
 
 def _source(

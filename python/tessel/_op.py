@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, Unpack
 
 from . import _routes
-from ._arrays import HOST, Framework, Value, View, dense_strides, framework_of, native_arguments
+from ._arrays import HOST, Framework, Value, View, dense_view, framework_of, native_arguments
 from ._binding import Call, check_complete, infer_settings, unpack_nibbles
 from ._devices import Device, device_for_host_arrays, gpu
 from ._errors import ArgumentError
-from ._native import SCALAR, library
+from ._native import PACKED_TYPES, SCALAR, library
 from ._options import Options, Request
 from ._routes import try_launch
 from ._signature import Signature
@@ -169,13 +169,13 @@ class Op:
         types = [value.type if isinstance(value, View) else None for value in values]
         request = self._request.defining(infer_settings(self._declaration, call.settings, types))
         signature = self._signature(request)
-        values = unpack_nibbles(values, signature.types)
+        values = unpack_nibbles(values, signature)
         for name, (parameter, _) in signature.origins.items():
             if values[parameter] is None:
                 raise ArgumentError(f"no input of {self._declaration} tells {name}; pass `{name}=` or `out=`")
         ordinal = call.ordinal(values)
         for i, shape in enumerate(signature.output_shapes(values), len(call.inputs)):
-            values[i] = values[i] or View(0, signature.types[i], shape, dense_strides(shape), ordinal)
+            values[i] = values[i] or dense_view(signature.types[i], shape, ordinal)
         if (walked := len(signature.walked_axes(values))) > 1:
             request = replace(request, leading_axes=walked)
             signature = self._signature(request)
@@ -245,7 +245,10 @@ class Op:
             for i, view in enumerate(plan.values[len(call.inputs) :]):
                 if outputs[i] is None and isinstance(view, View):
                     outputs[i] = plan.framework.empty(view.shape, view.type, like)
-                    plan.values[len(call.inputs) + i] = plan.framework.view(outputs[i])
+                    made = plan.framework.view(outputs[i])
+                    if view.type in PACKED_TYPES:
+                        made = replace(made, type=view.type, shape=view.shape, strides=view.strides)
+                    plan.values[len(call.inputs) + i] = made
         return outputs
 
 

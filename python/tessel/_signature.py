@@ -9,7 +9,7 @@ from typing import Any
 
 from ._arrays import Value, View, native_arguments
 from ._declarations import tsl_shape
-from ._native import OUTPUT, TYPE_NAMES, call, library
+from ._native import OUTPUT, PACKED_TYPES, TYPE_NAMES, call, library
 from ._options import Request
 from ._source import Source, listed
 
@@ -87,6 +87,23 @@ class Signature:
             [*leading, *self.shape(i, sizes)[1:]] if is_led and self.leading_axes[i] else self.shape(i, sizes)
             for i in range(len(shapes), len(self.axes))
         ]
+
+    def packed_lengths(self, shapes: Sequence[Sequence[Any] | None]) -> list[Any]:
+        """The length of each 4-bit tensor's rows, where a constant or the same axis of a wider tensor tells it.
+
+        Its own bytes cannot tell an odd length from the next even one.
+        """
+        told = {
+            text: extent
+            for name, axes, shape in zip(self.types, self.axes, shapes, strict=False)
+            if shape and name not in PACKED_TYPES
+            for text, extent in zip(axes[::-1], shape[::-1], strict=False)
+        }
+        lasts = [
+            axes[-1] if axes and name in PACKED_TYPES else ""
+            for name, axes in zip(self.types, self.axes, strict=True)
+        ]
+        return [int(text) if text.isdigit() else told.get(text) for text in lasts]
 
     def solve(self, shapes: Sequence[Sequence[Any]]) -> dict[str, Any]:
         """The sizes that the parameters' shapes give. Extents may be symbolic."""

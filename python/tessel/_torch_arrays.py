@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
 
-from ._arrays import DTYPE_NAMES, HOST, NOWHERE, Framework, View, type_of
+from ._arrays import DTYPE_NAMES, HOST, NOWHERE, Framework, View, has_spare_bits, stored_shape, type_of
 from ._binding import Call
 from ._errors import ArgumentError
+from ._native import PACKED_TYPES
 
-DTYPES: dict[str, torch.dtype] = {
+DTYPES: dict[str, torch.dtype] = dict.fromkeys(PACKED_TYPES, torch.uint8) | {
     name: getattr(torch, dtype) for name, dtype in DTYPE_NAMES.items() if hasattr(torch, dtype)
 }
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
@@ -32,6 +34,8 @@ class _Torch(Framework):
         view = View(
             array.data_ptr(), type_of(array.dtype), tuple(array.shape), array.stride(), ordinal, array
         )
+        if view.type in PACKED_TYPES:
+            view = replace(view, type="u8").packed(view.type)
         if ordinal != NOWHERE and array.numel():
             storage = array.untyped_storage()
             if (
@@ -54,7 +58,11 @@ class _Torch(Framework):
         torch.autograd.graph.increment_version(array)
 
     def empty(self, shape: tuple[int, ...], name: str, like: torch.Tensor) -> torch.Tensor:
-        return torch.empty(shape, dtype=DTYPES[name], device=like.device)
+        if has_spare_bits(shape, name):
+            return torch.zeros(stored_shape(shape, name), dtype=torch.uint8, device=like.device).view(
+                DTYPES[name]
+            )
+        return torch.empty(stored_shape(shape, name), dtype=DTYPES[name], device=like.device)
 
     def on(self, ordinal: int) -> AbstractContextManager[Any]:
         return torch.cuda.device(ordinal)

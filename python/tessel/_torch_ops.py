@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 import torch
 
-from ._arrays import View, dense_strides, type_of
+from ._arrays import View, dense_strides, stored_shape, type_of
 from ._binding import (
     OUT,
     SETTING,
@@ -113,17 +113,18 @@ class CustomOp:
             self.op._request.defining(infer_settings(self.declaration, self.settings, types))
         )
         shapes = [[] if tensor is None else list(tensor.shape) for tensor in tensors]
-        for parameter, shape, name, axes in zip(
-            self.declaration.inputs, shapes, signature.types, signature.axes, strict=False
-        ):
+        for parameter, shape, axes in zip(self.declaration.inputs, shapes, signature.axes, strict=False):
             if parameter.has_leading_axes and len(shape) < len(axes) - 1:
                 raise ArgumentError(
                     f"{parameter.name} must have {len(axes) - 1} axes or more, not {len(shape)}"
                 )
             if not parameter.has_leading_axes and len(shape) != len(axes):
                 raise ArgumentError(f"{parameter.name} must have {len(axes)} axes, not {len(shape)}")
-            if name in PACKED_TYPES:
-                shape[-1] *= 2
+        for shape, name, length in zip(
+            shapes, signature.types, signature.packed_lengths(shapes), strict=False
+        ):
+            if name in PACKED_TYPES and shape:
+                shape[-1] = length if length is not None and (length + 1) // 2 == shape[-1] else 2 * shape[-1]
         for size, (index, _) in signature.origins.items():
             if index >= len(inputs):
                 raise ArgumentError(f"no input of {self.declaration} tells {size}; pass `{size}=`")
@@ -133,7 +134,7 @@ class CustomOp:
         count = len(self.declaration.inputs)
         inferred = signature.infer_shapes([*shapes, *[[]] * (count - len(shapes))])
         outputs = tuple(
-            like.new_empty(shape, dtype=DTYPES[name])
+            like.new_empty(stored_shape(shape, name), dtype=DTYPES[name])
             for shape, name in zip(inferred, signature.types[count:], strict=True)
         )
         return outputs[0] if len(outputs) == 1 else outputs

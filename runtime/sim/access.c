@@ -2,6 +2,7 @@
 #include "runtime/sim/formats.h"
 #include "runtime/sim/machine.h"
 #include "runtime/sim/parser.h"
+#include "support/number.h"
 
 #include <inttypes.h>
 
@@ -379,6 +380,16 @@ static uint64_t combine(const Instruction *instruction, uint64_t old, uint64_t g
   }
 }
 
+// A swap may replace part of a word and keep the rest as it finds it: unwritten, or in the padding that a
+// real allocation has up to a whole word.
+static ResolvedAddress locate_swap(Warp *warp, unsigned lane, uint64_t address, uint32_t *bytes) {
+  const Allocation *allocation = memory_near(warp->cluster->memory, address);
+  machine_check_alignment(warp, lane, address, *bytes);
+  if (*bytes == 4 && allocation_holds(allocation, address, 1))
+    *bytes = (uint32_t)smaller(4, (int64_t)(allocation->address + allocation->size - address));
+  return (ResolvedAddress){.bytes = machine_global(warp, lane, address, *bytes, USE_WRITE)};
+}
+
 static void run_atomic(Warp *warp, const Instruction *instruction, Mask mask) {
   const Operand *inputs = instruction->operands + instruction->written_count;
   uint32_t size = (uint32_t)ptx_bits(instruction->type) / 8;
@@ -388,16 +399,19 @@ static void run_atomic(Warp *warp, const Instruction *instruction, Mask mask) {
   SharedAccess access = race_access(warp, instruction);
   access.stamp.lane = LANE_ATOMIC;
   ACTIVE (lane, mask) {
+    uint32_t held = size;
     ResolvedAddress location =
-        locate_quickly(warp, lane, instruction->space, addresses[lane], bytes, USE_UPDATE);
+        instruction->variant == ATOMIC_SWAP_IF_EQUAL && instruction->space == SPACE_GLOBAL
+            ? locate_swap(warp, lane, addresses[lane], &held)
+            : locate_quickly(warp, lane, instruction->space, addresses[lane], bytes, USE_UPDATE);
     if (location.block && warp->cluster->options.checks)
       race_write(&access, location.block, location.offset, bytes, NULL);
     uint64_t second = instruction->variant == ATOMIC_SWAP_IF_EQUAL ? read_lane(warp, inputs[2], lane) : 0;
     for (int i = 0; i < instruction->count; i++) {
       uint64_t old = 0;
-      memcpy(&old, location.bytes + (size_t)i * size, size);
+      memcpy(&old, location.bytes + (size_t)i * size, held);
       uint64_t result = combine(instruction, old, read_lane(warp, inputs[1 + i], lane), second);
-      memcpy(location.bytes + (size_t)i * size, &result, size);
+      memcpy(location.bytes + (size_t)i * size, &result, held);
       if (instruction->written_count)
         write_lane(warp, instruction->operands[i], lane, old);
     }
