@@ -44,7 +44,12 @@ static bool tells(const Inquiry *inquiry, double us) {
 static Cause launches_each_step(const Inquiry *inquiry) {
   EACH (piece, inquiry->kernel->computed) {
     Expr *step = (*piece)->definition.step;
-    if (step)
+    if (step && inquiry->busiest->nest->carried)
+      return (Cause){format_string(inquiry->context, "it takes the %.0f steps of %s one after another",
+                                   count_points(inquiry->evidence->counter, (Exprs){&step, 1, 1}),
+                                   step->symbol->name),
+                     *piece};
+    if (step && inquiry->busiest->nest->step)
       return (Cause){format_string(inquiry->context, "it takes one launch for each of the %.0f steps of %s",
                                    count_points(inquiry->evidence->counter, (Exprs){&step, 1, 1}),
                                    step->symbol->name),

@@ -88,7 +88,8 @@ static void *build_opened(const Closed *opened, int position, const void *state)
   Launch *launch = describe_launch(context, kernel);
   launch->starts_early = order->starts_early;
   EACH (write, opened->nest->writes)
-    launch->invites_next |= kernel->target->early_launch && !tensor_is_result(write->tensor);
+    launch->invites_next |= kernel->target->early_launch &&
+                            (!tensor_is_result(write->tensor) || kernel->step) && !write->tensor->is_held;
   if (launch->queue)
     PUSH(context, launch->zeroed, launch->queue);
   BuiltKernel *built = &lowering.product->built;

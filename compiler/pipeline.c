@@ -38,7 +38,7 @@ const char *pass_name(int number) {
 }
 
 const char *switch_name(int number) {
-  static const char *const choices[] = {"fusion", "reduction-fusion", "chunks", "buffer-reuse"};
+  static const char *const choices[] = {"fusion", "reduction-fusion", "chunks", "carry", "buffer-reuse"};
   for (int i = 0; capability_name(i); i++)
     if (number-- == 0)
       return capability_name(i);

@@ -69,12 +69,21 @@ typedef struct {
   Solutions **solutions;
 } Agenda;
 
+// The nest alone, or the loop of launches that it begins; none if it comes later in one.
+static Nests begun_by(Nests planned, Nest **nest) {
+  const Expr *step = (*nest)->step;
+  int count = step && nest > planned.items && nest[-1]->step == step ? 0 : 1;
+  while (step && count && nest + count <= &LAST(planned) && nest[count]->step == step)
+    count++;
+  return (Nests){nest, count, count};
+}
+
 static Agenda search(const VariantJob *job, Nests planned) {
   Context *context = job->setting.context;
   Agenda agenda = {0};
   int listed = 0;
   EACH (nest, planned) {
-    Tensors fills = plan_fills(job->setting.memory, *nest, &agenda.nests);
+    Tensors fills = plan_fills(job->setting.memory, begun_by(planned, nest), &agenda.nests);
     while (agenda.pins.count < agenda.nests.count) {
       PUSH(context, agenda.pins, NULL);
       PUSH(context, agenda.fills, (Tensors){0});

@@ -92,6 +92,7 @@ static Operand lower_value(OpFrame *frame, NameScope scope, const SyntaxNode *no
     Tensor *tensor = binding->tensor;
     if (!value.expr || frame->lowering->failures > failures)
       return (Operand){0};
+    take_later_extents(frame, indices);
     Exprs shape = extents_of(frame->context, indices);
     bool is_settled = !shape.count || !memcmp((void *)shape.items, (void *)tensor->shape.items,
                                               sizeof(Expr *) * (size_t)shape.count);
@@ -168,8 +169,10 @@ static bool define(OpFrame *frame, const OpStatement *statement, NameBinding *bi
   if (!value.expr || becomes_value(frame, binding, value))
     return value.expr != NULL;
   Definition *definition = add_definition(frame, tensor, symbols, value.expr, binding->name.place);
-  if (tensor->recurrent)
-    order_recurrence(frame, definition);
+  if (is_within_forward_read(frame, binding->name.word))
+    tensor->recurrent = true;
+  else if (tensor->recurrent && expr_reads(context, value.expr, tensor))
+    order_recurrence(frame, (Definitions){&definition, 1, 1});
   require_reads_in_range(frame, definition);
   return true;
 }

@@ -31,6 +31,17 @@ static Expr *stated_extent(OpFrame *frame, NameScope scope, const SyntaxNode *no
   return expr_binary(context, OP_MAX, extent, zero);
 }
 
+Expr *unknown_extent(Context *context, Place place) {
+  return expr_symbol(context, (Symbol){.role = SYMBOL_SIZE, .name = "?", .type = TYPE_I64, .place = place});
+}
+
+bool is_unknown_extent(Context *context, Expr *extent) {
+  EACH (symbol, nodes_of_op(context, extent, OP_SYMBOL))
+    if ((*symbol)->symbol->name[0] == '?')
+      return true;
+  return false;
+}
+
 Indices open_indices(OpFrame *frame, NameScope *scope, SyntaxNodes binders) {
   Context *context = frame->context;
   frame->lowering->open_indices += binders.count;
@@ -45,10 +56,8 @@ Indices open_indices(OpFrame *frame, NameScope *scope, SyntaxNodes binders) {
     Expr *extent = binder->left ? stated_extent(frame, *scope, binder->left) : NULL;
     Index *index = NEW(context, Index);
     *index = (Index){.binder = binder, .is_stated = extent != NULL};
-    Symbol symbol = {.role = SYMBOL_SIZE, .name = "?", .type = TYPE_I64, .place = binder->place};
-    symbol.extent = extent ? extent : expr_symbol(context, symbol);
-    symbol.role = SYMBOL_INDEX;
-    symbol.name = binder->name;
+    Symbol symbol = {.role = SYMBOL_INDEX, .name = binder->name, .type = TYPE_I64, .place = binder->place};
+    symbol.extent = extent ? extent : unknown_extent(context, binder->place);
     index->symbol = expr_symbol(context, symbol);
     PUSH(context, indices, index);
     Local *local = NEW(context, Local);
@@ -77,7 +86,14 @@ static void refuse_two_extents(OpFrame *frame, const Index *index) {
       falls_short ? ", and say with 'else' what lies beyond the shorter axis" : "");
 }
 
+void take_later_extents(OpFrame *frame, Indices indices) {
+  EACH (index, indices)
+    if (!(*index)->first_owner && (*index)->later_owner)
+      take_extent(frame, *index, (*index)->later_extent, (*index)->later_owner, (*index)->binder->place);
+}
+
 bool close_indices(OpFrame *frame, Indices indices, int failures) {
+  take_later_extents(frame, indices);
   frame->lowering->open_indices -= indices.count;
   bool is_sound = frame->lowering->failures == failures, all_known = true;
   EACH (item, indices) {
@@ -87,7 +103,7 @@ bool close_indices(OpFrame *frame, Indices indices, int failures) {
       refuse_two_extents(frame, index);
       all_known = false;
     }
-    if (index->is_stated || index->first_owner)
+    if (index->is_stated || index->first_owner || frame->is_trial)
       continue;
     all_known = false;
     if (is_sound && refuse_at(frame, index->binder->place, "the index '%s' has no extent", name))
@@ -129,7 +145,7 @@ bool same_extent(OpFrame *frame, Expr *a, Expr *b) {
 void take_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner, Place place) {
   Context *context = frame->context;
   Symbol *symbol = index->symbol->symbol;
-  if (index->is_stated)
+  if (index->is_stated || (frame->is_trial && is_unknown_extent(context, extent)))
     return;
   if (!index->first_owner) {
     symbol->extent = index->least_extent = extent;
@@ -150,7 +166,7 @@ void take_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner, 
 
 // In NumPy, bools along an axis choose among its elements. Here they would read the first two.
 static bool looks_like_a_mask(OpFrame *frame, Expr *subscript, Expr *axis) {
-  if (subscript->kind != KIND_BOOL || axis->op == OP_CONSTANT)
+  if (subscript->kind != KIND_BOOL || axis->op == OP_CONSTANT || frame->is_trial)
     return false;
   Table seen = {0};
   Exprs nodes = {0};
@@ -186,6 +202,7 @@ static Operand lower_subscript(OpFrame *frame, NameScope scope, const SyntaxNode
 static Tensor *find_tensor(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
   const NameBinding *binding = find_binding(frame, scope, node->name);
+  binding = binding ? binding : find_forward(frame, scope, node);
   if (binding && binding->kind == BOUND_TENSOR) {
     int rank = binding->tensor->shape.count;
     if (node->items.count == rank)
@@ -215,9 +232,14 @@ static void give_extents(OpFrame *frame, const Tensor *tensor, const SyntaxNode 
   for (int axis = 0; axis < node->items.count; axis++)
     all_lone &= subscripts[axis].lone != NULL;
   for (int axis = 0; axis < node->items.count && !(all_lone && node->right); axis++) {
-    if (subscripts[axis].lone)
-      take_extent(frame, subscripts[axis].lone, tensor->shape.items[axis], node->name,
-                  node->items.items[axis]->place);
+    Index *index = subscripts[axis].lone;
+    Expr *extent = tensor->shape.items[axis];
+    if (index && !is_stand_in(frame, tensor)) {
+      take_extent(frame, index, extent, node->name, node->items.items[axis]->place);
+    } else if (index && !index->later_owner && !is_unknown_extent(frame->context, extent)) {
+      index->later_owner = node->name;
+      index->later_extent = extent;
+    }
   }
 }
 

@@ -96,18 +96,52 @@ static OpFrame frame_for(Lowering *lowering, const Declaration *declaration, boo
   return frame;
 }
 
-static Program *lower_body(Lowering *lowering, const Declaration *op, NameBindings given, bool is_wide) {
-  int failures = lowering->failures;
+static void lower_statements(OpFrame *frame, NameBindings given) {
+  Lowering *lowering = frame->lowering;
+  const Declaration *op = frame->op;
   lowering->steps +=
       STEPS_PER_OP + STEPS_PER_PARAMETER * (op->settings.count + op->inputs.count + op->outputs.count);
-  OpFrame frame = frame_for(lowering, op, is_wide);
-  Exprs sizes = lower_interface(&frame, given);
-  require_leading_size(&frame);
+  frame->sizes = lower_interface(frame, given);
+  require_leading_size(frame);
   EACH (statement, op->body) {
-    lower_statement(&frame, *statement);
-    if (lowering->tried && lowering->failures)
-      return NULL;
+    lower_statement(frame, *statement);
+    if (lowering->tried && lowering->failures && !lowering->is_muted)
+      return;
   }
+}
+
+// Returns the last trial (forward.c).
+static const OpFrame *lower_in_trials(Lowering *lowering, const Declaration *op, NameBindings given,
+                                      bool is_wide) {
+  const Lowering before = *lowering;
+  const OpFrame *last = NULL;
+  lowering->is_muted = true;
+  // A trial that changes anything settles an axis or widens a kind.
+  for (int trials = 0; !last || (!stand_ins_have_settled(last) && trials <= MAX_RANK + op->body.count);
+       trials++) {
+    OpFrame *trial = NEW(lowering->context, OpFrame);
+    *trial = frame_for(lowering, op, is_wide);
+    trial->is_trial = true;
+    trial->last_trial = last;
+    lower_statements(trial, given);
+    last = trial;
+  }
+  lowering->is_muted = before.is_muted;
+  lowering->failures = before.failures;
+  lowering->two_way.count = before.two_way.count;
+  return last;
+}
+
+static Program *lower_body(Lowering *lowering, const Declaration *op, NameBindings given, bool is_wide) {
+  int failures = lowering->failures;
+  OpFrame frame = frame_for(lowering, op, is_wide);
+  if (may_read_forward(lowering->context, op))
+    frame.last_trial = lower_in_trials(lowering, op, given, is_wide);
+  lower_statements(&frame, given);
+  if (lowering->tried && lowering->failures > failures)
+    return NULL;
+  if (frame.stand_ins.count && lowering->failures == failures)
+    resolve_forward_reads(&frame);
   EACH (binding, frame.bindings) {
     if ((*binding)->function)
       check_function(&frame, (NameScope){op, (*binding)->position, NULL}, (*binding)->function);
@@ -115,7 +149,7 @@ static Program *lower_body(Lowering *lowering, const Declaration *op, NameBindin
   EACH (output, frame.outputs)
     add_output(&frame, output);
   if (lowering->failures == failures)
-    find_size_axes(&frame, sizes);
+    find_size_axes(&frame, frame.sizes);
   frame.program->float_type = frame.is_wide ? TYPE_F64 : TYPE_F32;
   return lowering->failures == failures ? frame.program : NULL;
 }

@@ -8,6 +8,7 @@
 
 #include "frontend/unit.h"
 #include "ir/index/algebra.h"
+#include "ir/loop/recurrence.h"
 
 // When a value is known, going by how it is written.
 typedef enum { KNOWN_ALWAYS, KNOWN_FROM_SIZES, KNOWN_AT_LAUNCH, KNOWN_PER_ELEMENT } Known;
@@ -24,6 +25,9 @@ typedef struct {
   Place other_use;
   const char *other_owner;
   Expr *other_extent, *least_extent;
+  // The first axis of a later tensor where it stands alone, which serves if no other gives it an extent.
+  const char *later_owner;
+  Expr *later_extent;
 } Index;
 
 // Where a type is meant. A call leaves a setting undeclared if only undeclared tensors meet it.
@@ -76,6 +80,7 @@ typedef struct {
   int depth, open_indices, steps, newest_id;
   int failures;                       // counts each failed value that is met, reported or not
   bool is_checking;                   // sizes that only -D could give are then no fault
+  bool is_muted;                      // within a trial (forward.c), whose faults are not reported
   bool is_wide;                       // some op has asked for f64
   Precision precision;                // of the entry; it decides what a gradient may reuse
   int differentiations;               // how many gradients the op being lowered lies under
@@ -90,7 +95,7 @@ typedef struct {
 } Output;
 
 // One op being lowered.
-typedef struct {
+typedef struct OpFrame {
   Context *context;
   Lowering *lowering;
   const Declaration *op;
@@ -105,6 +110,12 @@ typedef struct {
   Table same_extents; // from a callee's way to write an extent to the caller's
   Table called;       // functions of the op that were expanded
   Words call_keys;
+  Exprs sizes; // those left to solve
+
+  // See forward.c.
+  NameBindings stand_ins;
+  const struct OpFrame *last_trial; // or NULL
+  bool is_trial;                    // an index may then go without an extent
 
   // Of the statement being lowered.
   Table expansions;             // from a call's key to its Operand
@@ -195,6 +206,11 @@ bool close_indices(OpFrame *frame, Indices indices, int failures);
 // Makes the indices' final symbols, with the extents that were found, and puts them into `roots`.
 Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count);
 void take_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner, Place place);
+// Gives those that have no extent yet that of a later tensor, if they have met one.
+void take_later_extents(OpFrame *frame, Indices indices);
+Expr *unknown_extent(Context *context, Place place);
+// Whether it is made of such a stand-in.
+bool is_unknown_extent(Context *context, Expr *extent);
 bool same_extent(OpFrame *frame, Expr *a, Expr *b);
 Operand lower_read(OpFrame *frame, NameScope scope, const SyntaxNode *node);
 Operand lower_reduction(OpFrame *frame, NameScope scope, const SyntaxNode *node);
@@ -216,8 +232,22 @@ void require_reads_in_range(OpFrame *frame, const Definition *definition);
 
 // recurrence.c
 
-// Sets the step and direction of a definition that reads its own tensor, or reports that there is none.
-void order_recurrence(OpFrame *frame, Definition *definition);
+// Sets the step and direction of definitions that read each other in a cycle, or reports that there is none.
+void order_recurrence(OpFrame *frame, Definitions members);
+
+// forward.c: reads of tensors that are defined later.
+
+// Going by the syntax alone.
+bool may_read_forward(Context *context, const Declaration *op);
+// The stand-in for the later tensor that this reads, or NULL if there is none.
+const NameBinding *find_forward(OpFrame *frame, NameScope scope, const SyntaxNode *read);
+bool is_stand_in(const OpFrame *frame, const Tensor *tensor);
+// Whether the definition of this name lies between a read and the later definition that it reads, or is that.
+bool is_within_forward_read(const OpFrame *frame, const char *defining);
+// At the end of a trial: whether the next would see the same.
+bool stand_ins_have_settled(const OpFrame *frame);
+// At the end of the op. Puts the definitions in order, and reports the reads that belong to no recurrence.
+void resolve_forward_reads(OpFrame *frame);
 
 // parameter.c: an op's settings, sizes and parameters.
 

@@ -11,7 +11,7 @@ Operand failed_value(OpFrame *frame) {
 bool refuse_at(OpFrame *frame, Place place, const char *format, ...) {
   Lowering *lowering = frame->lowering;
   lowering->failures++;
-  if (lowering->tried)
+  if (lowering->tried || lowering->is_muted)
     return false;
   if (place.source) {
     const char *key = place.source->text + place.offset;

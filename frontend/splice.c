@@ -10,6 +10,7 @@ typedef struct {
 } Splice;
 
 static Expr *translate(Splice *splice, Expr *e);
+static Tensor *tensor_for(Splice *splice, const Tensor *original);
 
 static Exprs translate_all(Splice *splice, Exprs list) {
   Exprs translated = {0};
@@ -30,7 +31,7 @@ static Expr *translate(Splice *splice, Expr *e) {
     symbol.extent = translate(splice, symbol.extent);
     result = expr_symbol(context, symbol);
   } else if (e->op == OP_READ) {
-    result = expr_read(context, table_get(&splice->tensors, e->tensor), operands.items);
+    result = expr_read(context, tensor_for(splice, e->tensor), operands.items);
   } else {
     result = expr_rebuild(context, e, operands.items);
   }
@@ -155,13 +156,17 @@ static void connect_output(Splice *splice, Tensor *parameter, const Passed *argu
   table_set(splice->frame->context, &splice->tensors, parameter, output);
 }
 
-static void copy_definition(Splice *splice, const Definition *original) {
-  Context *context = splice->frame->context;
-  Tensor *tensor = table_get(&splice->tensors, original->tensor);
+static Tensor *tensor_for(Splice *splice, const Tensor *original) {
+  Tensor *tensor = table_get(&splice->tensors, original);
   if (!tensor) {
-    tensor = intermediate_like(splice, original->tensor, translate_all(splice, original->tensor->shape));
-    table_set(context, &splice->tensors, original->tensor, tensor);
+    tensor = intermediate_like(splice, original, translate_all(splice, original->shape));
+    table_set(splice->frame->context, &splice->tensors, original, tensor);
   }
+  return tensor;
+}
+
+static void copy_definition(Splice *splice, const Definition *original) {
+  Tensor *tensor = tensor_for(splice, original->tensor);
   spend_step(splice->frame->lowering, splice->place);
   Exprs indices = translate_all(splice, original->indices);
   Definition *copy =

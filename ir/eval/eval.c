@@ -1,5 +1,6 @@
 // Runs a program's definitions in order, each over all its points.
 #include "ir/eval/node.h"
+#include "ir/loop/recurrence.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -116,44 +117,67 @@ static bool keeps_rests(const Evaluator *evaluator, const Definition *definition
          !definition->step;
 }
 
-static void fill_storage(Evaluator *evaluator, Storage *storage, const Definition *definition) {
+// A definition, ready to be evaluated.
+typedef struct {
+  const Definition *definition;
+  Storage *storage;
+  Table nodes;
+  Node **indices, **targets; // the step of a recurrence is the first of the indices
+  Node *condition, *value;
+} Filling;
+
+static void prepare_filling(Evaluator *evaluator, Filling *filling) {
   Context *context = evaluator->context;
+  const Definition *definition = evaluator->definition = filling->definition;
+  evaluator->nodes = (Table){0};
   Exprs loops = {0};
   if (definition->step)
     PUSH(context, loops, definition->step);
   EACH (index, definition->indices)
     exprs_add_once(context, &loops, *index);
-  Node **indices = prepare_nodes(evaluator, loops, loops);
+  filling->indices = prepare_nodes(evaluator, loops, loops);
   for (int i = 0; i < loops.count; i++)
-    indices[i]->is_bound = true;
+    filling->indices[i]->is_bound = true;
   bool scatters = definition->targets.count > 0;
-  Node **targets = prepare_nodes(evaluator, scatters ? definition->targets : definition->indices, loops);
-  Node *condition = scatters ? prepare_node(evaluator, definition->condition, loops) : NULL;
-  Node *value = prepare_node(evaluator, unrounded_value(context, definition), loops);
-  storage->is_logarithm = value->is_logarithm;
-  if (!value->has_rest)
-    storage->rests = NULL;
-  if (!definition->step) {
-    fill_points(evaluator, storage, indices, loops.count, targets, condition, value);
-    return;
-  }
-  for (int64_t step = 0, steps = indices[0]->extent; step < steps; step++) {
-    set_symbol(evaluator, indices[0], (Value){.integer = definition->backward ? steps - 1 - step : step});
-    fill_points(evaluator, storage, indices + 1, loops.count - 1, targets, NULL, value);
-  }
+  filling->targets = prepare_nodes(evaluator, scatters ? definition->targets : definition->indices, loops);
+  filling->condition = scatters ? prepare_node(evaluator, definition->condition, loops) : NULL;
+  filling->value = prepare_node(evaluator, unrounded_value(context, definition), loops);
+  filling->nodes = evaluator->nodes;
+  filling->storage->is_logarithm = filling->value->is_logarithm;
+  if (!filling->value->has_rest)
+    filling->storage->rests = NULL;
 }
 
-static void run_definition(Evaluator *evaluator, const Definition *definition) {
+static void fill_step(Evaluator *evaluator, const Filling *filling, int64_t step) {
+  if (!filling->storage->count || step >= filling->indices[0]->extent)
+    return;
+  evaluator->definition = filling->definition;
+  evaluator->nodes = filling->nodes;
+  set_symbol(evaluator, filling->indices[0], (Value){.integer = step});
+  fill_points(evaluator, filling->storage, filling->indices + 1, filling->definition->indices.count - 1,
+              filling->targets, NULL, filling->value);
+}
+
+static void fill_group(Evaluator *evaluator, Filling *fillings, int count) {
+  const Definition *first = fillings->definition;
+  int64_t steps = 0;
+  for (Filling *filling = fillings; filling < fillings + count; filling++) {
+    if (!filling->storage->count)
+      continue;
+    prepare_filling(evaluator, filling);
+    if (first->step)
+      steps = larger(steps, filling->indices[0]->extent);
+    else
+      fill_points(evaluator, filling->storage, filling->indices, first->indices.count, filling->targets,
+                  filling->condition, filling->value);
+  }
+  for (int64_t step = 0; step < steps; step++)
+    for (int at = 0; at < count; at++)
+      fill_step(evaluator, &fillings[at], first->backward ? steps - 1 - step : step);
+}
+
+static void round_storage(Evaluator *evaluator, const Definition *definition, Storage *storage) {
   const Tensor *tensor = definition->tensor;
-  evaluator->definition = definition;
-  evaluator->nodes = (Table){0};
-  Storage *storage = create_storage(evaluator, tensor);
-  int lasting_buffers = evaluator->buffers.count;
-  if (keeps_rests(evaluator, definition))
-    storage->rests = allocate_buffer(evaluator, storage->count, sizeof(double));
-  if (storage->count)
-    fill_storage(evaluator, storage, definition);
-  free_buffers_from(evaluator, storage->rests ? lasting_buffers + 1 : lasting_buffers);
   // What has the type already is only moved, so an infinity in a type that saturates stays.
   if ((!tensor->declared && tensor->role == TENSOR_INTERMEDIATE) ||
       (!definition->targets.count && type_info(tensor->type)->saturates &&
@@ -165,6 +189,23 @@ static void run_definition(Evaluator *evaluator, const Definition *definition) {
     if (storage->rests)
       storage->rests[position] += rest_of_rounding(exact.real, value->real);
   }
+}
+
+// One definition, or the members of a recurrence.
+static void run_group(Evaluator *evaluator, Definitions group) {
+  Filling *fillings = NEW_ARRAY(evaluator->context, Filling, group.count);
+  for (int at = 0; at < group.count; at++) {
+    evaluator->definition = fillings[at].definition = group.items[at];
+    fillings[at].storage = create_storage(evaluator, group.items[at]->tensor);
+  }
+  int lasting_buffers = evaluator->buffers.count;
+  Storage *first = fillings->storage;
+  if (keeps_rests(evaluator, group.items[0]))
+    first->rests = allocate_buffer(evaluator, first->count, sizeof(double));
+  fill_group(evaluator, fillings, group.count);
+  free_buffers_from(evaluator, first->rests ? lasting_buffers + 1 : lasting_buffers);
+  for (int at = 0; at < group.count; at++)
+    round_storage(evaluator, group.items[at], fillings[at].storage);
 }
 
 static void write_output(const Evaluator *evaluator, const Tensor *output, const HostTensor *argument) {
@@ -188,8 +229,8 @@ void evaluate_program(Context *context, const Program *program, const HostTensor
     bind_symbol(evaluator, program->sizes.items[i].symbol, (Value){.integer = evaluator->sizes[i]});
   for (int i = 0; i < program->parameters.count; i++)
     load_parameter(evaluator, program->parameters.items[i], &arguments[i]);
-  EACH (definition, program->definitions)
-    run_definition(evaluator, *definition);
+  EACH (group, definition_groups(context, program->definitions))
+    run_group(evaluator, *group);
   for (int i = 0; i < program->parameters.count; i++) {
     if (program->parameters.items[i]->role == TENSOR_OUTPUT)
       write_output(evaluator, program->parameters.items[i], &arguments[i]);

@@ -136,6 +136,17 @@ static Tensor *parse_defined_tensor(Parser *parser, Token name, Exprs shape) {
   return output;
 }
 
+static void parse_member(Parser *parser) {
+  Token name = take_name(parser);
+  if (parser_accept(parser, ":")) {
+    bool declared = parser_accept(parser, "declared");
+    Type type = parse_type(parser);
+    parser_declare_tensor(parser, name, TENSOR_INTERMEDIATE, type, parse_integer_list(parser))->declared =
+        declared;
+  }
+  parse_defined_tensor(parser, name, (Exprs){0})->recurrent = true;
+}
+
 static void parse_left_side(Parser *parser, Definition *definition) {
   Token name = take_name(parser);
   definition->indices = parse_indices(parser);
@@ -184,7 +195,10 @@ Program *program_parse(Context *context, const Source *source) {
   parse_version(&parser, "loop", 2);
   Program *program = parse_interface(&parser);
   while (parser.token.kind != TOKEN_END)
-    PUSH(context, program->definitions, parse_definition(&parser));
+    if (parser_accept(&parser, "member"))
+      parse_member(&parser);
+    else
+      PUSH(context, program->definitions, parse_definition(&parser));
   Place place;
   const char *fault = program_fault(context, program, &place);
   if (fault)

@@ -10,8 +10,12 @@
 //   define h[i < N]: f32 along i = X[i] + where(0 < i, h[i - 1], 0.0)
 //   scatter s[N]: declared f32 for [i < N] at [i // 2] if true = h[i]
 //   define Y[i < N] = s[i] + eps
+//
+// The members of a recurrence among several tensors are announced before the first, each by a line such as
+// `member h: f32[N]`, or `member Y` for an output.
 #include "ir/expr/print.h"
 #include "ir/loop/program.h"
+#include "ir/loop/recurrence.h"
 
 #include <inttypes.h>
 
@@ -67,7 +71,20 @@ static void print_indices(Printer *printer, Exprs indices) {
   text_print(printer->text, "]");
 }
 
-static void print_definition(Printer *printer, const Definition *definition) {
+static void print_type(Text *text, const Tensor *tensor) {
+  text_print(text, ": %s%s", tensor->declared ? "declared " : "", type_name(tensor->type));
+}
+
+static void announce_member(Printer *printer, const Tensor *tensor) {
+  text_print(printer->text, "member %s", tensor->name);
+  if (tensor->role != TENSOR_OUTPUT) {
+    print_type(printer->text, tensor);
+    print_list(printer, tensor->shape);
+  }
+  text_print(printer->text, "\n");
+}
+
+static void print_definition(Printer *printer, const Definition *definition, bool is_announced) {
   Text *text = printer->text;
   const Tensor *tensor = definition->tensor;
   bool scatters = definition->targets.count > 0;
@@ -79,8 +96,8 @@ static void print_definition(Printer *printer, const Definition *definition) {
     print_list(printer, tensor->shape);
   else
     print_indices(printer, definition->indices);
-  if (tensor->role != TENSOR_OUTPUT)
-    text_print(text, ": %s%s", tensor->declared ? "declared " : "", type_name(tensor->type));
+  if (tensor->role != TENSOR_OUTPUT && !is_announced)
+    print_type(text, tensor);
   if (definition->step)
     text_print(text, " %s %s", definition->backward ? "against" : "along",
                printer_name(printer, definition->step));
@@ -118,8 +135,14 @@ static void print_interface(Text *text, const Program *program) {
 void program_print(Text *text, const Program *program) {
   text_print(text, "tessel loop 2\n");
   print_interface(text, program);
-  EACH (definition, program->definitions) {
-    Printer own = printer_for(program, text);
-    print_definition(&own, *definition);
+  EACH (group, definition_groups(text->context, program->definitions)) {
+    for (int at = 0; at < group->count && group->count > 1; at++) {
+      Printer own = printer_for(program, text);
+      announce_member(&own, group->items[at]->tensor);
+    }
+    EACH (definition, *group) {
+      Printer own = printer_for(program, text);
+      print_definition(&own, *definition, group->count > 1);
+    }
   }
 }

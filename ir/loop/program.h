@@ -22,8 +22,9 @@ struct Tensor {
   // An intermediate with no declared type has the program's float type, i64 or bool.
   Type type;
   bool declared;
-  // Its own definition reads it, and sees values that need not fit `type`. Set before building such a read.
+  // A member of a recurrence, whose members see values that need not fit `type`. Set before building a read.
   bool recurrent;
+  bool is_held; // it has no memory: a kernel that loops over its first axis keeps the latest steps on chip
   unsigned
       origins; // of a stored value with no declared type: a bit for each narrow Type it was computed from
   unsigned steep_axes; // of a stored value: a bit for each axis along which it is steep (normal/range.h)
@@ -45,7 +46,7 @@ typedef struct {
   Tensor *tensor;
   Exprs indices;
   Expr *value;
-  // A recurrence reads its own tensor, unrounded, at earlier (if backward, later) values of this index.
+  // Of a member of a recurrence (recurrence.h): the index along which it goes, downward if backward.
   Expr *step;
   bool backward;
   // A scatter, if `targets` is not empty: the tensor starts as zeros, and each point of `indices`, which may
@@ -87,7 +88,7 @@ typedef struct {
   Tensors parameters; // inputs and scalars as declared, then outputs
   VECTOR(Size) sizes;
   VECTOR(Requirement) requirements;
-  Definitions definitions; // each before its readers
+  Definitions definitions; // each before its readers, but within a recurrence
 } Program;
 
 Tensor *tensor_create(Context *context, const char *name, TensorRole role, Type type, Exprs shape);

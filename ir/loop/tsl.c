@@ -3,6 +3,7 @@
 #include "ir/expr/ops.h"
 #include "ir/expr/selection.h"
 #include "ir/index/algebra.h"
+#include "ir/loop/recurrence.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,7 +32,8 @@ typedef struct {
   const Program *program;
   VECTOR(const char *) values; // the names that an index may not have
   VECTOR(NamedIndex) scope;
-  Table notes; // of the definition being written
+  Table notes;           // of the definition being written
+  Definitions unwritten; // that one, and the later members of its recurrence
   int functions;
   Expr *leading_size;      // the axis that stands for `...`, or NULL
   bool names_leading_size; // the text needs its name
@@ -103,7 +105,7 @@ static void survey(TslWriter *writer, const Definition *definition, Exprs nodes)
   }
   EACH (node, nodes) {
     const Expr *e = *node;
-    for (int axis = 0; e->op == OP_READ && e->tensor != definition->tensor && axis < e->count; axis++) {
+    for (int axis = 0; e->op == OP_READ && member_read(writer->unwritten, e) < 0 && axis < e->count; axis++) {
       if (!expr_is_index(e->operands[axis]))
         continue;
       Note *index = note_of(writer, e->operands[axis]);
@@ -504,8 +506,11 @@ void program_print_tsl(Text *text, const Program *program) {
     write_expr(&writer, requirement->condition, PRECEDENCE_NONE);
     put(&writer, "\n");
   }
-  EACH (definition, program->definitions)
-    write_definition(&writer, *definition);
+  EACH (group, definition_groups(writer.context, program->definitions))
+    for (int at = 0; at < group->count; at++) {
+      writer.unwritten = (Definitions){group->items + at, group->count - at, group->count - at};
+      write_definition(&writer, group->items[at]);
+    }
   writer.text = text;
   text_print(text, "op %s(", program->name);
   write_parameters(&writer, false);

@@ -1,14 +1,16 @@
 // The invariants of loop IR that the builders cannot see.
 #include "ir/expr/ops.h"
 #include "ir/loop/program.h"
+#include "ir/loop/recurrence.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct {
   Context *context;
-  Table symbols; // the sizes and scalars so far
-  Table ready;   // the tensors that may be read
+  Table symbols;       // the sizes and scalars so far
+  Table ready;         // the tensors that may be read
+  Definitions members; // of the recurrence in hand
   const char *fault;
   Place place, fault_place;
 } ProgramVerifier;
@@ -54,7 +56,7 @@ static void verify_node(ProgramVerifier *verifier, const Definition *definition,
     return;
   expect(verifier, e->count == e->tensor->shape.count, e->tensor->name, "is read with the wrong rank");
   expect(verifier, e->kind == type_kind(e->tensor->type), e->tensor->name, "is read as another kind");
-  bool recurs = e->tensor == definition->tensor && definition->step;
+  bool recurs = definition->step && member_read(verifier->members, e) >= 0;
   expect(verifier, recurs || table_get(&verifier->ready, e->tensor), e->tensor->name,
          "is read before it is defined");
 }
@@ -76,6 +78,8 @@ static void verify_indices(ProgramVerifier *verifier, const Definition *definiti
   if (definition->step)
     expect(verifier, exprs_find(indices, definition->step) >= 0 && !definition->targets.count, tensor->name,
            "steps along something other than one of its axes");
+  expect(verifier, definition->backward == verifier->members.items[0]->backward, tensor->name,
+         "goes the other way than the rest of its recurrence");
   EACH (target, definition->targets)
     expect(verifier, (*target)->kind == KIND_INTEGER, tensor->name, "has a target that is no integer");
   if (definition->targets.count)
@@ -153,8 +157,11 @@ const char *program_fault(Context *context, const Program *program, Place *place
   ProgramVerifier verifier = {.context = context};
   verify_names(&verifier, program);
   verify_interface(&verifier, program);
-  EACH (definition, program->definitions)
-    verify_definition(&verifier, *definition);
+  EACH (group, definition_groups(context, program->definitions)) {
+    verifier.members = *group;
+    EACH (definition, *group)
+      verify_definition(&verifier, *definition);
+  }
   EACH (parameter, program->parameters) {
     verifier.place = (*parameter)->place;
     if ((*parameter)->role == TENSOR_OUTPUT)

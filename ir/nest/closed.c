@@ -140,8 +140,8 @@ static void write_tensor(Closer *closer, Tensor *tensor) {
     return;
   PUSH(closer->context, closer->closed->tensors, tensor);
   entry->number = closer->closed->tensors.count;
-  WRITE(closer, tensor->role, tensor->type, tensor->declared, tensor->recurrent, tensor->origins,
-        tensor->steep_axes, tensor->is_steady, tensor->is_moderate, tensor->is_safeguard);
+  WRITE(closer, tensor->role, tensor->type, tensor->declared, tensor->recurrent, tensor->is_held,
+        tensor->origins, tensor->steep_axes, tensor->is_steady, tensor->is_moderate, tensor->is_safeguard);
   key_add_text(closer->context, closer->closed, tensor->complaint);
   write_nodes(closer, tensor->shape);
   write_node(closer, tensor->symbol);
@@ -188,6 +188,7 @@ static void write_nest(Closer *closer, const Nest *nest) {
   WRITE(closer, nest->writes.count, nest->is_unlisted);
   write_node(closer, nest->step);
   write_node(closer, nest->sporadic);
+  write_node(closer, nest->carried);
   EACH (write, nest->writes) {
     WRITE(closer, write->adds);
     write_nodes(closer, write->indices);

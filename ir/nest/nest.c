@@ -80,6 +80,7 @@ Nest *nest_map(Context *context, const Nest *nest, ExprMap *map, void *state) {
   Nest *copy = NEW(context, Nest);
   copy->step = nest->step;
   copy->sporadic = nest->sporadic;
+  copy->carried = nest->carried;
   EACH (write, nest->writes) {
     Write mapped = *write;
     mapped.subscripts = (Exprs){0};
@@ -229,6 +230,8 @@ void nest_print(Text *text, const Nest *nest) {
   if (nest->step)
     text_print(text, " step %s < %s", nest->step->symbol->name,
                expr_string(context, nest->step->symbol->extent));
+  if (nest->carried)
+    text_print(text, " carry %s", nest->carried->symbol->name);
   text_print(text, " {\n");
   EACH (write, nest->writes) {
     Expr *value = abbreviate(&listing, write->value);
@@ -265,7 +268,7 @@ static void verify_node(Context *context, const Nest *nest, const Expr *e) {
     return;
   ENSURE(context, e->tensor->role != TENSOR_TILE);
   EACH (write, nest->writes)
-    if (write->tensor == e->tensor && !nest->step)
+    if (write->tensor == e->tensor && !nest->step && !e->tensor->is_held)
       bug(context, "a nest reads %s, which it writes", e->tensor->name);
 }
 

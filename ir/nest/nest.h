@@ -32,6 +32,10 @@ typedef struct {
   // If set, the loops are empty at all points of this written index, unless the data are unusual. So the time
   // is not their cost, and each point has blocks of its own: a busy one would hold up the rest of a tile.
   Expr *sporadic;
+  // If set, the kernel takes the values of this written index in rising order, and at each the writes that
+  // list it, in their order; then the other writes. They read what is held (Tensor.is_held) at this index
+  // less a constant, or less than its extent by one.
+  Expr *carried;
   bool is_unlisted; // the schedule does not know of it, and counts its kernels without it
 } Nest;
 typedef VECTOR(Nest *) Nests;

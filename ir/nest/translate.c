@@ -164,6 +164,7 @@ const Nest *translate_nest(Translation *translation, const Nest *nest) {
   image = NEW(context, Nest);
   *image = (Nest){.step = translate_expr(translation, nest->step),
                   .sporadic = translate_expr(translation, nest->sporadic),
+                  .carried = translate_expr(translation, nest->carried),
                   .is_unlisted = nest->is_unlisted};
   EACH (write, nest->writes) {
     Write copy = *write;

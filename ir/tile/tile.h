@@ -180,6 +180,7 @@ typedef struct {
 // The body, for first <= index < end.
 typedef struct {
   Expr *index, *first, *end;
+  bool is_serial; // its steps are those of a recurrence, so nothing hides the wait for what one loads
 } LoopStatement;
 
 // The body, if the condition holds. That is the same for the whole tile.

@@ -118,7 +118,7 @@ static int closest_axis(Axes axes, Matches taken, const Axis *own) {
   for (int at = 0; at < axes.count; at++) {
     double points = points_in_common(axes.items[at].subscripted, own->subscripted);
     if (axes.items[at].written->symbol->extent == own->written->symbol->extent && !is_matched(taken, at) &&
-        points > most) {
+        axes.items[at].is_step == own->is_step && points > most) {
       best = at;
       most = points;
     }
@@ -136,16 +136,19 @@ static double points_reduced_along(Pieces members, const Piece *member, const Ax
 }
 
 static Axis axis_of(const Piece *piece, int index) {
-  return (Axis){.written = piece->definition.indices.items[index], .subscripted = piece->subscripted[index]};
+  Expr *written = piece->definition.indices.items[index];
+  return (Axis){written == piece->definition.step, written, .subscripted = piece->subscripted[index]};
 }
 
 // Its axis is -1 if it has none.
 static Match match_index(const PieceGraph *graph, Axes *axes, Matches taken, Axis own, double reduced) {
   int closest = closest_axis(*axes, taken, &own);
-  if (closest >= 0 && points_in_common(axes->items[closest].subscripted, own.subscripted) >= reduced)
+  if (own.is_step ||
+      (closest >= 0 && points_in_common(axes->items[closest].subscripted, own.subscripted) >= reduced))
     return (Match){.axis = closest};
   for (int at = 0; at < axes->count && closest < 0; at++)
-    if (!is_matched(taken, at) && counts_blocks(graph, &axes->items[at], own.written->symbol->extent))
+    if (!is_matched(taken, at) && !axes->items[at].is_step &&
+        counts_blocks(graph, &axes->items[at], own.written->symbol->extent))
       return (Match){at, true};
   if (reduced == 0)
     return (Match){.axis = -1};
@@ -178,7 +181,7 @@ bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment
 
 bool can_share_kernel(const PieceGraph *graph, Pieces members, bool may_cross) {
   EACH (member, members)
-    if (members.count > 1 && piece_stands_alone(*member))
+    if (members.count > 1 && (piece_stands_alone(*member) || (*member)->loop != members.items[0]->loop))
       return false;
   Alignment alignment;
   return align_members(graph, members, &alignment) &&

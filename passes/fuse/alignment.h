@@ -10,6 +10,7 @@ enum { SHORTEST_RUN = 8 };
 
 // If it is split, it stands for outer * divisor + inner.
 typedef struct {
+  bool is_step;             // of a loop
   Expr *written;            // the index of the first member that has it
   Subscripted subscripted;  // by that index
   Expr *divisor, *quotient; // the extents of the inner and the outer index, or NULL

@@ -13,6 +13,8 @@ typedef struct {
   Piece *current; // whose definition is being copied
   Exprs images;   // of its indices
   Exprs fragile;  // the reads of pieces whose bits depend on the schedule
+  PieceLoop *loop;
+  bool is_whole_loop; // its writes read one another
 } Assembler;
 
 static Expr *copy_part(Assembler *assembler, Piece *piece, Expr *e, Exprs images) {
@@ -48,11 +50,24 @@ static Expr *unproved_range(Assembler *assembler, Expr *read) {
   return unproved;
 }
 
+// Whether it reads what the kernel's own loop has stored, and the kernel need not wait for that.
+static bool is_in_the_past(const Assembler *assembler, const Piece *piece, const Expr *read) {
+  Context *context = assembler->context;
+  const PieceLoop *loop = assembler->loop;
+  if (!loop || piece->loop != loop)
+    return false;
+  if (assembler->is_whole_loop)
+    return piece->is_stored;
+  return piece->is_state &&
+         (piece->number >= assembler->current->number ||
+          read_lag(context, &piece->definition, read, loop_position(context, loop, loop->step)) > 0);
+}
+
 static Expr *build_read(Assembler *assembler, Expr *read) {
   Context *context = assembler->context;
   Fused *fused = assembler->fused;
   Piece *piece = piece_read(assembler->graph, read);
-  if (!piece || piece == assembler->current)
+  if (!piece || is_in_the_past(assembler, piece, read))
     return read;
   if (piece->is_stored && !CONTAINS(fused->members, piece)) {
     if (!CONTAINS(fused->loaded, piece))
@@ -118,18 +133,16 @@ static Expr *take_index(Assembler *assembler, Exprs *taken, const char *name, Ex
   return LAST(*taken);
 }
 
-static void bind_axes(Assembler *assembler, const Definition *largest) {
+static void bind_axes(Assembler *assembler) {
   Context *context = assembler->context;
   Fused *fused = assembler->fused;
-  if (largest->step)
-    fused->pool.reserved = fused->nest->step =
-        expr_index(context, largest->step->symbol->name, largest->step->symbol->extent);
+  if (assembler->loop)
+    fused->pool.reserved = fused->nest->step = assembler->loop->step;
   Exprs taken = {0};
   EACH (axis, assembler->alignment.axes) {
     Symbol *symbol = axis->written->symbol;
-    if (axis->written == largest->step) {
-      Expr *last = expr_subtract(context, symbol->extent, expr_integer(context, 1));
-      axis->image = largest->backward ? expr_subtract(context, last, fused->nest->step) : fused->nest->step;
+    if (axis->is_step) {
+      axis->image = loop_position(context, assembler->loop, fused->nest->step);
     } else if (axis->divisor) {
       axis->outer =
           take_index(assembler, &taken, format_string(context, "%s_outer", symbol->name), axis->quotient);
@@ -142,20 +155,12 @@ static void bind_axes(Assembler *assembler, const Definition *largest) {
   }
 }
 
-static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
+// `images` stand for the piece's indices, and are made of `indices`.
+static Write write_at(Assembler *assembler, Piece *piece, Exprs indices, Exprs images) {
   Context *context = assembler->context;
   Definition *definition = &piece->definition;
-  Write write = {
-      .tensor = definition->tensor, .condition = expr_bool(context, true), .place = definition->place};
-  Exprs images = {0};
-  EACH (match, matches) {
-    const Axis *axis = &assembler->alignment.axes.items[match->axis];
-    PUSH(context, images, match->is_outer ? axis->outer : axis->image);
-    if (axis->outer)
-      PUSH(context, write.indices, axis->outer);
-    if (axis->inner && !match->is_outer)
-      PUSH(context, write.indices, axis->inner);
-  }
+  Write write = {definition->tensor, indices, .condition = expr_bool(context, true),
+                 .place = definition->place};
   if (!definition->targets.count && !piece->is_sample) {
     write.subscripts = images;
     write.value = unconverted(assembler, piece, expr_read(context, write.tensor, images.items));
@@ -169,6 +174,20 @@ static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
   write.value = copy_part(assembler, piece, definition->value, images);
   PUSH(context, assembler->fused->computed, piece);
   return write;
+}
+
+static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
+  Context *context = assembler->context;
+  Exprs indices = {0}, images = {0};
+  EACH (match, matches) {
+    const Axis *axis = &assembler->alignment.axes.items[match->axis];
+    PUSH(context, images, match->is_outer ? axis->outer : axis->image);
+    if (axis->outer)
+      PUSH(context, indices, axis->outer);
+    if (axis->inner && !match->is_outer)
+      PUSH(context, indices, axis->inner);
+  }
+  return write_at(assembler, piece, indices, images);
 }
 
 static bool rebinds_an_axis(const Assembler *assembler, Expr *reduction, const Expr *read) {
@@ -194,14 +213,22 @@ static void count_rebound_reads(Assembler *assembler) {
   }
 }
 
-static Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
+static Fused *start_assembly(Assembler *assembler, const PieceGraph *graph, Pieces members) {
   Context *context = graph->context;
   Fused *fused = NEW(context, Fused);
   *fused = (Fused){.members = members, .nest = NEW(context, Nest)};
-  Assembler assembler = {context, graph, fused, .alignment = alignment};
-  assembler.renaming =
-      (Renaming){.context = context, .pool = &fused->pool, .build = build_node, .state = &assembler};
-  bind_axes(&assembler, &alignment.largest->definition);
+  *assembler = (Assembler){context, graph, fused, .loop = members.items[0]->loop};
+  assembler->renaming =
+      (Renaming){.context = context, .pool = &fused->pool, .build = build_node, .state = assembler};
+  return fused;
+}
+
+static Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
+  Context *context = graph->context;
+  Assembler assembler;
+  Fused *fused = start_assembly(&assembler, graph, members);
+  assembler.alignment = alignment;
+  bind_axes(&assembler);
   for (int k = 0; k < members.count; k++)
     PUSH(context, fused->nest->writes, build_write(&assembler, members.items[k], alignment.matches[k]));
   count_rebound_reads(&assembler);
@@ -260,6 +287,49 @@ Fused *assemble(const PieceGraph *graph, Pieces members) {
       (Bulk){nodes.count, reductions.count, fused->pool.indices.count, loop_depth(context, reductions)};
   fused->accesses = nest_accesses(context, fused->nest);
   if (fused->misfit)
+    fused->nest = NULL;
+  return fused;
+}
+
+// The indices of each piece along which the loop's pieces never meet are the same few, which no reduction
+// binds.
+static Write write_of_step(Assembler *assembler, Piece *piece, Exprs independent) {
+  Context *context = assembler->context;
+  Exprs shared = assembler->fused->pool.unbound, indices = {0}, images = {0}, taken = {0};
+  PUSH_ALL(context, taken, shared);
+  EACH (index, piece->definition.indices) {
+    int axis = exprs_find(independent, *index);
+    bool is_step = *index == piece->definition.step;
+    PUSH(context, indices,
+         is_step     ? assembler->loop->step
+         : axis >= 0 ? shared.items[axis]
+                     : take_index(assembler, &taken, (*index)->symbol->name, (*index)->symbol->extent));
+    PUSH(context, images, is_step ? loop_position(context, assembler->loop, LAST(indices)) : LAST(indices));
+  }
+  return write_at(assembler, piece, indices, images);
+}
+
+Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored) {
+  Context *context = graph->context;
+  Assembler assembler;
+  Fused *fused = start_assembly(&assembler, graph, stored);
+  assembler.is_whole_loop = true;
+  fused->pool.reserved = fused->nest->carried = loop->step;
+  Definitions definitions = {0};
+  EACH (piece, loop->pieces)
+    PUSH(context, definitions, &(*piece)->definition);
+  MemberAxes axes = independent_axes(context, definitions);
+  EACH (axis, axes)
+    take_index(&assembler, &fused->pool.unbound, axis->items[0]->symbol->name,
+               axis->items[0]->symbol->extent);
+  for (int at = 0; at < loop->pieces.count; at++) {
+    Exprs independent = {0};
+    EACH (axis, axes)
+      PUSH(context, independent, axis->items[at]);
+    if (loop->pieces.items[at]->is_stored)
+      PUSH(context, fused->nest->writes, write_of_step(&assembler, loop->pieces.items[at], independent));
+  }
+  if (fused->misfit || exprs_with_op(context, nest_nodes(context, fused->nest), OP_SCAN).count)
     fused->nest = NULL;
   return fused;
 }

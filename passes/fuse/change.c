@@ -127,10 +127,27 @@ void change_keep(Planner *planner, const Change *change) {
   }
 }
 
+static PieceLoop *loop_of(const Fused *fused) {
+  return fused->members.items[0]->loop;
+}
+
+// To load a piece of another loop is to wait for all of that loop.
+static Pieces awaited_pieces(Planner *planner, const Fused *fused) {
+  Pieces awaited = {0};
+  for (int at = 0; at < fused->loaded.count && planner->graph->loops.count; at++) {
+    Piece *piece = fused->loaded.items[at];
+    EACH (other,
+          piece->loop && piece->loop != loop_of(fused) ? piece->loop->pieces : just(planner->context, piece))
+      if ((*other)->home)
+        PUSH(planner->context, awaited, *other);
+  }
+  return planner->graph->loops.count ? awaited : fused->loaded;
+}
+
 // What reads a piece comes after it, so a kernel whose horizon is lower cannot wait for it.
 static bool waits_for(Planner *planner, Fused *fused, const Fused *goal) {
   fused->mark = planner->marks;
-  EACH (piece, fused->loaded) {
+  EACH (piece, awaited_pieces(planner, fused)) {
     Fused *home = (*piece)->home;
     bool may_wait = home->mark != planner->marks && (*piece)->horizon > goal->members.items[0]->number;
     if (home == goal || (may_wait && waits_for(planner, home, goal)))
@@ -144,18 +161,44 @@ bool waits_for_itself(Planner *planner, Fused *fused) {
   return waits_for(planner, fused, fused);
 }
 
-// A kernel has the planner's mark once it is placed, and the one before while those that it reads are.
-static void place_in_order(Planner *planner, Fused *fused, Grouping *order) {
-  if (fused->mark == planner->marks)
-    return;
-  if (fused->mark == planner->marks - 1)
+// A kernel or a loop has the planner's mark once it is placed, and the one before while those that it reads
+// are. Returns whether it is yet to be placed.
+static bool starts_placing(Planner *planner, int *mark) {
+  if (*mark == planner->marks - 1)
     fail(planner->context, planner->choices.place,
          "the schedule's kernels cannot be launched in any order: each of two reads what the other stores");
-  fused->mark = planner->marks - 1;
+  if (*mark == planner->marks)
+    return false;
+  *mark = planner->marks - 1;
+  return true;
+}
+
+static void place_in_order(Planner *planner, Fused *fused, Grouping *order);
+
+static void place_kernel(Planner *planner, Fused *fused, Grouping *order) {
+  if (!starts_placing(planner, &fused->mark))
+    return;
   EACH (piece, fused->loaded)
-    place_in_order(planner, (*piece)->home, order);
+    ((*piece)->loop == loop_of(fused) ? place_kernel : place_in_order)(planner, (*piece)->home, order);
   fused->mark = planner->marks;
   PUSH(planner->context, *order, fused);
+}
+
+// The kernels of a loop stay together, after all that any of them needs.
+static void place_in_order(Planner *planner, Fused *fused, Grouping *order) {
+  PieceLoop *loop = loop_of(fused);
+  if (!loop)
+    place_kernel(planner, fused, order);
+  if (!loop || !starts_placing(planner, &loop->mark))
+    return;
+  EACH (member, loop->pieces)
+    EACH (piece, (*member)->home ? (*member)->home->loaded : (Pieces){0})
+      if ((*piece)->loop != loop)
+        place_in_order(planner, (*piece)->home, order);
+  EACH (member, loop->pieces)
+    if ((*member)->home)
+      place_kernel(planner, (*member)->home, order);
+  loop->mark = planner->marks;
 }
 
 Grouping kernels_in_order(Planner *planner) {

@@ -30,12 +30,14 @@ FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file) {
     } else if (strcmp(verb, "chunk") == 0 && names.count == 3) {
       PUSH(context, choices.chunks, read_chunk(context, names, line->place));
       PUSH(context, choices.buffers, names.items[0]);
+    } else if ((strcmp(verb, "loop") == 0 || strcmp(verb, "carry") == 0) && names.count) {
+      PUSH(context, choices.loops, (LoopChoice){names, strcmp(verb, "carry") == 0});
     } else if (strcmp(verb, "complete") == 0 && !names.count) {
       choices.complete = true;
     } else {
       fail(context, line->place,
-           "expected `store NAME...`, `inline NAME...`, `chunk NAME INDEX LENGTH`, `complete` or `kernel "
-           "NUMBER...`");
+           "expected `store NAME...`, `inline NAME...`, `chunk NAME INDEX LENGTH`, `loop NAME...`, "
+           "`carry NAME...`, `complete` or `kernel NUMBER...`");
     }
   }
   EACH (pins, file->kernels)
@@ -59,8 +61,24 @@ void fusion_choices_print(Text *text, const FusionChoices *choices) {
     print_line(text, "inline", choices->inlined);
   EACH (chunk, choices->chunks)
     text_print(text, "chunk %s %s %" PRId64 "\n", chunk->value, chunk->index, chunk->longest);
+  EACH (loop, choices->loops)
+    print_line(text, loop->is_carried ? "carry" : "loop", loop->values);
   if (choices->complete)
     text_print(text, "complete\n");
+}
+
+const ValueNames *looped_values(Context *context, const FusionChoices *choices) {
+  ValueNames *names = NEW(context, ValueNames);
+  EACH (loop, choices->loops)
+    PUSH_ALL(context, *names, loop->values);
+  return choices->complete ? names : NULL;
+}
+
+const LoopChoice *loop_choice(const Planner *planner, const PieceLoop *loop) {
+  EACH (choice, planner->choices.loops)
+    if (piece_named((Planner *)planner, choice->values.items[0])->loop == loop)
+      return choice;
+  return NULL;
 }
 
 Piece *piece_named(Planner *planner, const char *name) {
@@ -118,8 +136,13 @@ static void add_group(Planner *planner, ValueNames names) {
       members = pieces_with(context, members, settle(planner, *name, true));
   EACH (member, members)
     if (members.count > 1 && piece_stands_alone(*member))
-      fail(context, planner->choices.place, "`%s` is a recurrence or a scatter, and cannot share a kernel",
+      fail(context, planner->choices.place, "`%s` is a scatter, and cannot share a kernel",
            piece_name(*member));
+  EACH (member, members)
+    if ((*member)->loop != members.items[0]->loop)
+      fail(context, planner->choices.place,
+           "`%s` and `%s` cannot share a kernel, since they are not in the loop of one recurrence",
+           piece_name(members.items[0]), piece_name(*member));
   if (members.count && !can_share_kernel(planner->graph, members, true))
     fail(context, planner->choices.place,
          "`%s` and `%s` cannot share a kernel: each axis there must be one of the largest value, or one that "
@@ -133,10 +156,14 @@ void follow_choices(Planner *planner) {
   const FusionChoices *choices = &planner->choices;
   EACH (name, choices->inlined) {
     Piece *piece = settle(planner, *name, false);
-    if (piece_is_output(piece) || piece_stands_alone(piece))
+    if (piece_is_output(piece) || piece_needs_memory(piece))
       fail(planner->context, choices->place, "`%s` is %s, so it must be stored", *name,
            piece_is_output(piece) ? "an output" : "a recurrence or a scatter");
   }
+  EACH (loop, choices->loops)
+    EACH (name, loop->values)
+      if (!piece_named(planner, *name)->loop)
+        fail(planner->context, choices->place, "`%s` cannot be computed in the loop of a recurrence", *name);
   EACH (names, choices->kernels)
     add_group(planner, *names);
   for (int at = planner->graph->pieces.count - 1; choices->complete && at >= 0; at--) {

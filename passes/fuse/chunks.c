@@ -86,7 +86,7 @@ static bool add_link(ChunkLoop *loop, Tensor *tensor, int axis) {
           (!chunk && party != table_get(&loop->writers, tensor)))
         continue;
       party->along = (*access)->operands[axis];
-      if (!expr_is_index(party->along) || party->nest->step)
+      if (!expr_is_index(party->along) || party->nest->step || party->nest->carried)
         return false;
     }
   mark_later(loop);

@@ -98,7 +98,7 @@ static void cut_as_told(Planner *planner, FusionPlan *plan, ChunkChoice choice) 
   if (!is_written_whole(plan->nests, piece))
     fail(planner->context, planner->choices.place,
          "`%s` cannot be cut into chunks: it is an output, is not stored, or is cut already", choice.value);
-  int axis = piece_stands_alone(piece) ? -1 : piece->definition.indices.count - 1;
+  int axis = piece->loop || piece_stands_alone(piece) ? -1 : piece->definition.indices.count - 1;
   while (axis >= 0 && strcmp(piece->definition.indices.items[axis]->symbol->name, choice.index) != 0)
     axis--;
   Chunking cut = axis < 0 ? (Chunking){0} : cut_along(planner, plan->nests, piece, axis, choice.longest);

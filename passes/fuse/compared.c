@@ -7,6 +7,7 @@
 //   fused with an addition or approximated;
 // - a piece whose bits depend on the schedule is fragile, and the planner has it evaluated only once.
 #include "ir/expr/ops.h"
+#include "passes/fuse/loops.h"
 #include "passes/fuse/pieces.h"
 #include "passes/normal/regroup.h"
 #include "passes/normal/terms.h"
@@ -36,7 +37,7 @@ static bool is_simple(Settling *settling, Expr *e) {
   const Piece *read = piece_read(settling->graph, e);
   bool simple = e->op != OP_REDUCE && e->op != OP_SCAN &&
                 !(is_plain_product(e) && e->count == 2 && indices_cross(e->operands[0], e->operands[1])) &&
-                (!read || (!piece_stands_alone(read) && is_simple(settling, read->definition.value)));
+                (!read || (!piece_needs_memory(read) && is_simple(settling, read->definition.value)));
   for (int k = 0; simple && k < e->count; k++)
     simple = is_simple(settling, e->operands[k]);
   table_set(settling->graph->context, &settling->simple, e, simple ? (void *)e : settling);
@@ -68,14 +69,31 @@ static Expr *settle(Settling *settling, Expr *e, bool is_compared) {
   return result;
 }
 
+static Expr *settled_value(Settling *settling, Piece *piece) {
+  *settling = (Settling){settling->graph, settling->compared, settling->simple, .piece = piece};
+  bool is_compared = type_is_coarse(piece->definition.tensor->type) || table_get(&settling->compared, piece);
+  return settle(settling, piece->definition.value, is_compared);
+}
+
+// A state has readers that come before it, so it is not yet known whether they compare it.
+static void look_around_loop(Settling *settling, const Piece *state) {
+  Pieces pieces = state->loop->pieces;
+  for (int known = -1; known < settling->compared.count;) {
+    known = settling->compared.count;
+    for (int at = pieces.count - 1; at >= 0; at--)
+      if (pieces.items[at]->number <= state->number)
+        settled_value(settling, pieces.items[at]);
+  }
+}
+
 void settle_compared_values(PieceGraph *graph) {
-  Settling settling = {0};
+  Settling settling = {.graph = graph};
   for (int at = graph->pieces.count - 1; at >= 0; at--) {
     Piece *piece = graph->pieces.items[at];
     Definition *definition = &piece->definition;
-    settling = (Settling){graph, settling.compared, settling.simple, .piece = piece};
-    bool is_compared = type_is_coarse(definition->tensor->type) || table_get(&settling.compared, piece);
-    definition->value = settle(&settling, definition->value, is_compared);
+    if (piece->is_state)
+      look_around_loop(&settling, piece);
+    definition->value = settled_value(&settling, piece);
     if (definition->condition)
       definition->condition = settle(&settling, definition->condition, false);
     EACH (target, definition->targets)

@@ -51,7 +51,7 @@ static void mark_wide(Uses *uses, Expr *e) {
 static Type type_as_factor(const PieceGraph *graph, const Piece *piece) {
   const Definition *definition = &piece->definition;
   Tensor *tensor = definition->tensor;
-  if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || piece_stands_alone(piece))
+  if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || piece_needs_memory(piece))
     return tensor->type;
   Type type = narrow_type(graph->context, graph->program, definition_read(graph->context, definition));
   return type != TYPE_F16 || fits_f16(graph->context, definition->value) ? type : tensor->type;
@@ -91,7 +91,7 @@ void narrow_factors(PieceGraph *graph) {
     PUSH(context, graph->pieces, *piece);
     if (!table_get(&uses.wide, tensor))
       tensor->type = type;
-    else if (type != tensor->type && factors.count)
+    else if (type != tensor->type && factors.count && !(*piece)->loop)
       add_narrow_copy(graph, *piece, type, factors);
   }
   for (int at = 0; at < graph->pieces.count; at++)

@@ -208,7 +208,7 @@ static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
   double steps = step ? count_points(walk->counter, (Exprs){&step, 1, 1}) : 1;
   // A scatter or a recurrence cannot tell which of its points are wanted, and a scan's step needs all before
   // it.
-  if (piece_is_output(piece) || (piece_stands_alone(piece) && scope.weight > 0))
+  if (piece_is_output(piece) || ((piece->loop || piece_stands_alone(piece)) && scope.weight > 0))
     scope = (Points){1, .weight = 1};
   else if (step && scope.weight * steps <= 1)
     scope = (Points){scope.weight * steps, .weight = scope.weight * steps};

@@ -11,10 +11,14 @@ static void store(Piece *piece, const char *reason) {
 }
 
 static void store_required(const Request *request, Piece *piece) {
-  if (piece->definition.step)
-    store(piece, "it is a recurrence, with one launch for each step");
+  // A loop runs as a whole, so a reader of one piece waits for all, whatever their numbers.
+  piece->horizon = piece->loop ? INT32_MAX : 0;
+  if (piece->is_state)
+    store(piece, "it is the state of a recurrence");
+  else if (piece->is_handed_on)
+    store(piece, "after its loop it would need all steps of a larger value");
   else if (piece->is_sample)
-    store(piece, "it is the one step of a scan that is read");
+    store(piece, "it is the one step that is read");
   else if (piece->definition.targets.count)
     store(piece, "it is a scatter, which adds atomically");
   piece->is_stored |= piece_is_output(piece);
@@ -202,6 +206,7 @@ static FusionPlan finish(Planner *planner, Grouping kernels) {
   }
   plan.choices.inlined = stored_unless_said(planner);
   explain_plan(planner, &plan);
+  run_loops(planner, &plan);
   cut_into_chunks(planner, &plan);
   return plan;
 }
@@ -222,7 +227,8 @@ static FusionPlan make_plan(Planner *planner, const Program *program) {
   Context *context = planner->context;
   bool is_complete = planner->choices.complete;
   PieceGraph *graph = planner->graph =
-      cut_into_pieces(context, program, planner->request, pair_copies(context, program, &planner->choices));
+      cut_into_pieces(context, program, planner->request, pair_copies(context, program, &planner->choices),
+                      looped_values(context, &planner->choices));
   EACH (piece, graph->pieces)
     trace_indices(graph, *piece);
   follow_choices(planner);

@@ -7,13 +7,17 @@
 #include "ir/nest/schedule.h"
 #include "passes/fuse/pieces.h"
 
-typedef VECTOR(const char *) ValueNames;
-
 // A stored value of which only `longest` steps along an index are in memory at a time.
 typedef struct {
   const char *value, *index;
   int64_t longest;
 } ChunkChoice;
+
+// The values that are computed step by step with one recurrence.
+typedef struct {
+  ValueNames values;
+  bool is_carried; // one kernel takes all steps
+} LoopChoice;
 
 // The fusion part of a schedule. A value is named for its tensor; a reduction or an operand inside the
 // definition of `y` is `y.1`, `y.2`, and so on.
@@ -22,13 +26,14 @@ typedef struct {
   VECTOR(ValueNames) kernels;
   ValueNames inlined; // never stored
   VECTOR(ChunkChoice) chunks;
+  VECTOR(LoopChoice) loops;
   ValueNames buffers; // that a `chunk` or a `repack` speaks of
   bool complete;      // store nothing else, unless it must be
   Place place;        // of the schedule text, for errors
 } FusionChoices;
 
-// The lines `store NAME...` (one kernel), `inline NAME...`, `chunk NAME INDEX LENGTH` and `complete` of a
-// schedule file.
+// The lines `store NAME...` (one kernel), `inline NAME...`, `chunk NAME INDEX LENGTH`, `loop NAME...`,
+// `carry NAME...` and `complete` of a schedule file.
 FusionChoices fusion_choices_read(Context *context, const ScheduleFile *file);
 void fusion_choices_print(Text *text, const FusionChoices *choices);
 

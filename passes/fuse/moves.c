@@ -57,7 +57,7 @@ static Pieces family_of(Planner *planner, Piece *piece) {
 
 // The others cannot stay together without the member whose indices hold all theirs.
 static bool can_inline(Planner *planner, Piece *piece) {
-  if (!piece->is_stored || piece_is_output(piece) || !is_free(piece))
+  if (!piece->is_stored || piece_is_output(piece) || !is_free(piece) || piece_needs_memory(piece))
     return false;
   Pieces rest = other_members(planner->context, piece->home, piece);
   return !rest.count || can_share_kernel(planner->graph, rest, true);
@@ -131,12 +131,12 @@ static bool is_allowed(const Planner *planner, const Change *change) {
 }
 
 // Whether it adds more multiply-adds than it saves traffic, or fuses at the price of much more work. A launch
-// less is no reason for either.
+// less is no reason for either, unless it is one for each step of a loop.
 static bool is_wasteful(const Planner *planner, const Change *change) {
   Rough sums[2] = {0};
   for (int is_new = 0; is_new < 2; is_new++)
     EACH (kernel, *(is_new ? &change->come : &change->gone)) {
-      double charge = workspace_charge(planner, *kernel);
+      double charge = workspace_charge(planner, *kernel) + (*kernel)->rough.launches;
       sums[is_new].dots += (*kernel)->rough.dots;
       sums[is_new].memory += (*kernel)->rough.memory + charge;
       sums[is_new].likely += (*kernel)->rough.likely + charge;

@@ -17,7 +17,7 @@ static const char *list_names(Context *context, Pieces pieces) {
 
 static const char *title(Context *context, const Piece *piece) {
   const Expr *value = piece->definition.value;
-  if (piece->is_named || piece_stands_alone(piece))
+  if (piece->is_named || piece_needs_memory(piece))
     return format_string(context, "`%s`", piece_name(piece));
   const char *kind = value->op == OP_REDUCE  ? reducer_name(value->reducer)
                      : piece->is_narrow_copy ? "rounded copy"

@@ -1,5 +1,6 @@
 #include "passes/fuse/pieces.h"
 
+#include "passes/fuse/loops.h"
 #include "passes/normal/canonical.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/normal/narrow.h"
@@ -19,8 +20,10 @@ typedef struct {
   Table equals; // from the canonical form of a value to its piece
   // Of the definition in hand:
   const Definition *definition;
-  Tensor *recurrent;
-  int parts;
+  int parts, step_parts;
+  // If that is a member of a recurrence:
+  PieceLoop *loop;
+  Definitions members; // and all else that the loop computes so far
 } Cutter;
 
 double typical_points(const PieceGraph *graph, const Tensor *tensor) {
@@ -72,6 +75,12 @@ static Piece *add_piece(Cutter *cutter, Definition definition) {
       context, definition.value, definition.targets.count ? definition.targets : definition.indices);
   PUSH(context, graph->pieces, piece);
   table_set(context, &graph->by_tensor, definition.tensor, piece);
+  if (definition.step && cutter->loop) {
+    piece->loop = cutter->loop;
+    piece->last_loop = cutter->loop->number;
+  } else if (graph->loops.count && !definition.step) {
+    follow_if_fit(graph, piece);
+  }
   return piece;
 }
 
@@ -90,21 +99,51 @@ static Expr *canonical_form(Cutter *cutter, Expr *e, Exprs indices) {
 }
 
 static bool can_stand_apart(Cutter *cutter, Expr *e) {
-  return fits_a_tensor(e) && !(cutter->recurrent && expr_reads(cutter->context, e, cutter->recurrent));
+  return fits_a_tensor(e) && !reads_members(cutter->context, e, cutter->members);
+}
+
+// Whether `e` reads the recurrence in hand, and only a few steps back, so that it could be a piece of its
+// loop.
+static bool keeps_in_step(Cutter *cutter, Expr *e) {
+  int reads = 0;
+  EACH (read, cutter->loop && fits_a_tensor(e) ? nodes_of_op(cutter->context, e, OP_READ) : (Exprs){0}) {
+    int source = member_read(cutter->members, *read);
+    reads += source >= 0;
+    if (source >= 0 &&
+        read_lag(cutter->context, cutter->members.items[source], *read, cutter->definition->step) < 0)
+      return false;
+  }
+  return reads && expr_uses(e, cutter->definition->step);
+}
+
+static Piece *add_part(Cutter *cutter, Expr *e, Exprs axes, bool is_in_loop) {
+  Context *context = cutter->context;
+  const Definition *whole = cutter->definition;
+  Definition part = {.indices = axes, .value = e, .place = e->place.source ? e->place : whole->place};
+  if (!is_in_loop) {
+    part.tensor = new_intermediate(cutter, e->kind, index_extents(context, axes));
+    return add_piece(cutter, part);
+  }
+  const char *name = format_string(context, "%s.step%d", whole->tensor->name, ++cutter->step_parts);
+  part.tensor = define_intermediate(context, cutter->graph->program, name, axes, e, whole->place)->tensor;
+  part.step = whole->step;
+  part.backward = whole->backward;
+  Piece *piece = add_piece(cutter, part);
+  PUSH(context, cutter->members, &piece->definition);
+  return piece;
 }
 
 // Makes `e` a piece, and returns the read of it.
 static Expr *outline(Cutter *cutter, Expr *e) {
   Context *context = cutter->context;
-  if (!can_stand_apart(cutter, e))
+  bool is_in_loop = keeps_in_step(cutter, e);
+  if (!is_in_loop && !can_stand_apart(cutter, e))
     return e;
   Exprs axes = expr_free_in_order(context, e, cutter->definition->indices);
   Expr *form = canonical_form(cutter, e, axes);
   Piece *piece = table_get(&cutter->equals, form);
   if (!piece) {
-    Tensor *tensor = new_intermediate(cutter, e->kind, index_extents(context, axes));
-    Place place = e->place.source ? e->place : cutter->definition->place;
-    piece = add_piece(cutter, (Definition){tensor, axes, e, .place = place});
+    piece = add_part(cutter, e, axes, is_in_loop);
     table_set(context, &cutter->equals, form, piece);
   }
   // An equal piece may have axes of different extents in another order.
@@ -193,12 +232,26 @@ static Expr *outline_parts(Cutter *cutter, Expr *e) {
   return with_term(cutter->context, e, outline(cutter, reduce_term(e)));
 }
 
-// The axis along which a read takes a single step of a scan, the other subscripts being lone indices; or -1.
-static int sampled_axis(const Piece *piece, const Expr *read) {
+// The axis along which a piece takes one step after another, if it would pay to store only one; else -1. A
+// loop keeps its last steps anyway.
+static int serial_axis(const Cutter *cutter, const Piece *piece, const Expr *read) {
   const Definition *definition = &piece->definition;
-  if (definition->value->op != OP_SCAN || piece_is_output(piece))
-    return -1;
-  int along = exprs_find(definition->indices, definition->value->operands[3]);
+  if (piece_is_output(piece) || !piece->loop)
+    return definition->value->op == OP_SCAN && !piece_is_output(piece)
+               ? exprs_find(definition->indices, definition->value->operands[3])
+               : -1;
+  Expr *position = read->operands[step_axis(definition)];
+  // What gives the position must be there before the loop.
+  EACH (source, nodes_of_op(cutter->context, position, OP_READ))
+    if (piece_read(cutter->graph, *source) &&
+        piece_read(cutter->graph, *source)->last_loop >= piece->loop->number)
+      return -1;
+  return steps_from_end(cutter->context, piece->loop, position) < 0 ? step_axis(definition) : -1;
+}
+
+// The axis along which a read takes a single such step, the other subscripts being lone indices; or -1.
+static int sampled_axis(const Cutter *cutter, const Piece *piece, const Expr *read) {
+  int along = serial_axis(cutter, piece, read);
   for (int axis = 0; axis < read->count; axis++) {
     Expr *subscript = read->operands[axis];
     bool lone = expr_is_index(subscript) && exprs_find(expr_operands(read), subscript) == axis &&
@@ -209,12 +262,16 @@ static int sampled_axis(const Piece *piece, const Expr *read) {
   return along >= 0 && read->free.count == read->count - 1 ? along : -1;
 }
 
-// To read the last state of a scan, store that step alone rather than all of them.
+// To read one state of a scan or a loop, store that step alone rather than all of them.
 static Expr *sample_scan(Cutter *cutter, Expr *read) {
   Context *context = cutter->context;
   Piece *scan = piece_read(cutter->graph, read);
-  int along = scan && can_stand_apart(cutter, read) ? sampled_axis(scan, read) : -1;
-  if (along < 0)
+  int along = scan && can_stand_apart(cutter, read) ? sampled_axis(cutter, scan, read) : -1;
+  const char *name =
+      along >= 0 && scan->loop
+          ? format_string(context, "%s.at%d", cutter->definition->tensor->name, ++cutter->step_parts)
+          : NULL;
+  if (along < 0 || (name && !may_join_loop(cutter->graph, name)))
     return read;
   Definition sample = {.indices = scan->definition.indices, .place = cutter->definition->place};
   Exprs others = {0};
@@ -225,8 +282,15 @@ static Expr *sample_scan(Cutter *cutter, Expr *read) {
   Expr *position = expr_substitute(context, read->operands[along], others, sample.targets);
   sample.condition = expr_equal(context, sample.indices.items[along], position);
   sample.value = expr_read(context, read->tensor, sample.indices.items);
-  sample.tensor = new_intermediate(cutter, read->kind, index_extents(context, others));
-  add_piece(cutter, sample)->is_sample = true;
+  sample.tensor =
+      name ? define_intermediate(context, cutter->graph->program, name, others, read, sample.place)->tensor
+           : new_intermediate(cutter, read->kind, index_extents(context, others));
+  Piece *piece = add_piece(cutter, sample);
+  piece->is_sample = true;
+  piece->loop = scan->loop;
+  piece->is_follower = scan->loop != NULL;
+  piece->definition.step = scan->definition.step;
+  piece->definition.backward = scan->definition.backward;
   return expr_select(context, read_in_range(context, read->tensor, read->operands),
                      expr_read(context, sample.tensor, others.items), expr_zero(context, read->kind));
 }
@@ -308,18 +372,27 @@ static void number_parts(Cutter *cutter, int first) {
   }
 }
 
-// A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
-static void cut_definition(Cutter *cutter, const Definition *definition, Tensor *tensor) {
-  Context *context = cutter->context;
+static void start_definition(Cutter *cutter, const Definition *definition) {
   cutter->definition = definition;
-  cutter->parts = 0;
-  keep_cast_type(tensor, definition);
+  cutter->parts = cutter->step_parts = 0;
+}
+
+// A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
+static Tensor *working_tensor(Cutter *cutter, Tensor *tensor) {
+  const Definition *definition = cutter->definition;
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
   bool converts = (definition->step || definition->targets.count) &&
                   tensor->type != program_type(cutter->graph->program, kind);
+  return converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
+}
+
+static void cut_definition(Cutter *cutter, const Definition *definition, Tensor *tensor) {
+  Context *context = cutter->context;
+  start_definition(cutter, definition);
+  keep_cast_type(tensor, definition);
   Definition result = *definition;
-  result.tensor = converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
-  cutter->recurrent = definition->step ? result.tensor : NULL;
+  result.tensor = working_tensor(cutter, tensor);
+  bool converts = result.tensor != tensor;
   table_set(context, &cutter->tensors, definition->tensor, result.tensor);
   result.value = cut_value(cutter, definition);
   result.condition = definition->condition ? cut(context, definition->condition, cutter) : NULL;
@@ -338,6 +411,56 @@ static void cut_definition(Cutter *cutter, const Definition *definition, Tensor 
   table_set(context, &cutter->tensors, definition->tensor, tensor);
 }
 
+// The tensor that the definition's piece has.
+static Tensor *own_tensor(Context *context, const Table *pairs, Tensor *tensor) {
+  Tensor *paired = table_get(pairs, tensor);
+  return paired ? paired : tensor->role == TENSOR_OUTPUT ? tensor : tensor_copy(context, tensor);
+}
+
+static void cut_member(Cutter *cutter, Member *member) {
+  start_definition(cutter, member->written);
+  cutter->parts = member->exact.tensor != member->stored;
+  member->exact.value = cut_value(cutter, &member->exact);
+  Piece *piece = add_piece(cutter, member->exact);
+  piece->is_named = member->exact.tensor == member->stored;
+  piece->alias = member->stored->role != member->written->tensor->role ? member->written->tensor->name : NULL;
+  if (member->factor)
+    add_piece(cutter, *member->factor)->is_named = member->factor->tensor == member->stored;
+}
+
+static void cut_recurrence(Cutter *cutter, Definitions group, const Table *pairs) {
+  Context *context = cutter->context;
+  PieceGraph *graph = cutter->graph;
+  Members members = {0};
+  EACH (definition, group) {
+    Member member = {*definition, .stored = own_tensor(context, pairs, (*definition)->tensor)};
+    start_definition(cutter, *definition);
+    member.exact.tensor = working_tensor(cutter, member.stored);
+    PUSH(context, members, member);
+  }
+  prepare_members(graph, members);
+  PUSH(context, graph->loops, cutter->loop = NEW(context, PieceLoop));
+  *cutter->loop =
+      (PieceLoop){graph->loops.count,
+                  expr_index(context, group.items[0]->step->symbol->name, recurrence_steps(context, group)),
+                  .backward = group.items[0]->backward};
+  EACH (member, members) {
+    PUSH(context, cutter->members, &member->exact);
+    if (member->factor)
+      PUSH(context, cutter->members, member->factor);
+  }
+  EACH (member, members)
+    cut_member(cutter, member);
+  cutter->loop = NULL;
+  cutter->members = (Definitions){0};
+  EACH (member, members) {
+    start_definition(cutter, member->written);
+    if (!table_get(&graph->by_tensor, member->stored))
+      add_conversion(cutter, member->stored, member->exact.tensor);
+    table_set(context, &cutter->tensors, member->written->tensor, member->stored);
+  }
+}
+
 Piece *piece_read(const PieceGraph *graph, const Expr *e) {
   return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
 }
@@ -353,13 +476,13 @@ static void study_reads(PieceGraph *graph, Piece *piece) {
       continue;
     read->readings++;
     read->is_repeated |= piece->reduces || nodes.items[at]->free.count < piece->definition.indices.count;
-    if (!CONTAINS(piece->reads, read))
+    if (read->number < piece->number && !CONTAINS(piece->reads, read))
       PUSH(graph->context, piece->reads, read);
   }
 }
 
 static bool is_needed(const Piece *piece) {
-  return piece->readings || piece_is_output(piece);
+  return piece->readings || piece_is_output(piece) || (piece->loop && !piece->is_follower);
 }
 
 static void keep_needed_pieces(PieceGraph *graph) {
@@ -373,34 +496,47 @@ static void keep_needed_pieces(PieceGraph *graph) {
       PUSH(graph->context, graph->pieces, *piece);
 }
 
-PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs) {
-  PieceGraph *graph = NEW(context, PieceGraph);
-  *graph = (PieceGraph){context, program, .facts = program_facts(context, program),
-                        .counter = NEW(context, Counter)};
-  *graph->counter = counter_create(context, program, request);
-  Cutter cutter = {.context = context, .graph = graph};
-  cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
-  EACH (definition, program->definitions) {
-    int first = graph->pieces.count;
-    Tensor *tensor = (*definition)->tensor, *paired = table_get(&pairs, tensor);
-    if (paired && tensor->role == TENSOR_OUTPUT)
-      continue;
-    Tensor *own = tensor->role == TENSOR_OUTPUT ? tensor : tensor_copy(context, tensor);
-    cut_definition(&cutter, *definition, paired ? paired : own);
-    LAST(graph->pieces)->alias = paired ? tensor->name : NULL;
-    if (expr_holds((*definition)->value, OP_IS_INF) && !(*definition)->step && !(*definition)->targets.count)
-      number_parts(&cutter, first);
-  }
-  keep_needed_pieces(graph);
-  mark_steady_pieces(graph);
-  settle_compared_values(graph);
-  narrow_factors(graph);
-  EACH (parameter, program->parameters) {
-    double bytes = typical_bytes(context, &graph->counter->typical, *parameter);
+static void cut_plain_definition(Cutter *cutter, const Definition *definition, const Table *pairs) {
+  Pieces *pieces = &cutter->graph->pieces;
+  int first = pieces->count;
+  Tensor *tensor = definition->tensor;
+  bool is_paired = table_get(pairs, tensor);
+  if (is_paired && tensor->role == TENSOR_OUTPUT)
+    return;
+  cut_definition(cutter, definition, own_tensor(cutter->context, pairs, tensor));
+  LAST(*pieces)->alias = is_paired ? tensor->name : NULL;
+  if (expr_holds(definition->value, OP_IS_INF) && !definition->targets.count)
+    number_parts(cutter, first);
+}
+
+static void weigh_arguments(PieceGraph *graph) {
+  EACH (parameter, graph->program->parameters) {
+    double bytes = typical_bytes(graph->context, &graph->counter->typical, *parameter);
     graph->argument_bytes += bytes;
     graph->layer_bytes = fmax(graph->layer_bytes, ARGUMENTS_OF_A_LAYER * bytes);
   }
   graph->layer_bytes = fmin(graph->layer_bytes, graph->argument_bytes);
+}
+
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs,
+                            const ValueNames *looped) {
+  PieceGraph *graph = NEW(context, PieceGraph);
+  *graph = (PieceGraph){context, program, .facts = program_facts(context, program), .looped = looped,
+                        .counter = NEW(context, Counter)};
+  *graph->counter = counter_create(context, program, request);
+  weigh_arguments(graph);
+  Cutter cutter = {.context = context, .graph = graph};
+  cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
+  EACH (group, definition_groups(context, program->definitions))
+    if (group->items[0]->step)
+      cut_recurrence(&cutter, *group, &pairs);
+    else
+      cut_plain_definition(&cutter, group->items[0], &pairs);
+  keep_needed_pieces(graph);
+  settle_loops(graph);
+  mark_steady_pieces(graph);
+  settle_compared_values(graph);
+  narrow_factors(graph);
   EACH (piece, graph->pieces)
     (*piece)->bytes = typical_bytes(context, &graph->counter->typical, (*piece)->definition.tensor);
   mark_loose_scores(graph);

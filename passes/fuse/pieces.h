@@ -10,6 +10,8 @@ typedef struct Piece Piece;
 typedef VECTOR(Piece *) Pieces;
 typedef struct Fused Fused; // a kernel; see planner.h
 typedef VECTOR(Fused *) Grouping;
+typedef struct PieceLoop PieceLoop; // see loops.h
+typedef VECTOR(const char *) ValueNames;
 
 // Beyond some limits, a nest takes too long to schedule.
 typedef struct {
@@ -29,13 +31,18 @@ struct Piece {
   int number; // its position in the graph
   // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
   Definition definition;
-  const char *alias; // of an output: the intermediate that it holds (copies.c), or NULL
-  Pieces reads;
+  const char *alias;        // of an output: the intermediate that it holds (copies.c), or NULL
+  Pieces reads;             // those before it
+  PieceLoop *loop;          // in which it is computed, or NULL
+  int last_loop;            // the number of the last that it is in or waits for, or 0
+  bool is_follower;         // of its loop
+  bool is_state;            // its loop reads earlier steps of it
+  bool is_handed_on;        // it is read after its loop, where it could not be computed without larger pieces
   Subscripted *subscripted; // by each of its indices
-  Subscripted reduced;  // by the indices that it reduces, or else by those of the reductions that it reads
-  int readings;         // distinct reads of it
-  bool is_named;        // by the user
-  bool is_sample;       // one step of a scan: like a scatter, but it writes each element at most once
+  Subscripted reduced; // by the indices that it reduces, or else by those of the reductions that it reads
+  int readings;        // distinct reads of it
+  bool is_named;       // by the user
+  bool is_sample; // one step of a scan or a loop: like a scatter, but it writes each element at most once
   bool is_narrow_copy;  // of the piece before it. No definition reads it
   bool reduces;         // holds a reduction or a scan
   bool holds_reduction; // itself or through what it reads
@@ -65,14 +72,17 @@ typedef struct {
   const Facts *facts;
   Pieces pieces; // those that a result depends on, each before its readers
   Table by_tensor;
-  Table narrow_copies; // from a read to the copy that serves it, if that is stored
+  VECTOR(PieceLoop *) loops;
+  const ValueNames *looped; // all that a complete schedule has in loops; else NULL
+  Table narrow_copies;      // from a read to the copy that serves it, if that is stored
   double argument_bytes;
   double layer_bytes; // of only a few arguments like the largest, so that it does not grow with the program
   Counter *counter;
 } PieceGraph;
 
-// `pairs` are those of pair_copies.
-PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs);
+// `pairs` are those of pair_copies, and `looped` is for the graph.
+PieceGraph *cut_into_pieces(Context *context, const Program *program, const Request *request, Table pairs,
+                            const ValueNames *looped);
 
 static inline const char *piece_name(const Piece *piece) {
   return piece->definition.tensor->name;
@@ -80,9 +90,13 @@ static inline const char *piece_name(const Piece *piece) {
 static inline bool piece_is_output(const Piece *piece) {
   return tensor_is_result(piece->definition.tensor);
 }
-// A general recurrence or a scatter cannot be computed where it is read, and has a kernel to itself.
+// Whether it cannot be computed where it is read.
+static inline bool piece_needs_memory(const Piece *piece) {
+  return piece->definition.targets.count || piece->is_sample || piece->is_state || piece->is_handed_on;
+}
+// A scatter or a scan's sample has a kernel to itself.
 static inline bool piece_stands_alone(const Piece *piece) {
-  return piece->definition.step || piece->definition.targets.count || piece->is_sample;
+  return !piece->loop && piece_needs_memory(piece);
 }
 double typical_points(const PieceGraph *graph, const Tensor *tensor);
 // Far larger than a layer's arguments.

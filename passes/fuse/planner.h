@@ -4,16 +4,18 @@
 
 #include "passes/fuse/alignment.h"
 #include "passes/fuse/fusion.h"
+#include "passes/fuse/loops.h"
 #include "passes/normal/canonical.h"
 
 #define SAME_BITS_REASON "every comparison and maximum must see the same bits of it"
 
 // All in microseconds. A value is counted again for each tile of an index that its loop has and it lacks.
 typedef struct {
-  double least;  // no schedule is faster
-  double likely; // without its launch; errs against computing anything twice
-  double memory; // to move each tensor once
-  double dots;   // for the contractions, at the peak rate
+  double least;    // no schedule is faster
+  double likely;   // without its launch; errs against computing anything twice
+  double memory;   // to move each tensor once
+  double dots;     // for the contractions, at the peak rate
+  double launches; // for all but the first, in a loop
   int contractions;
 } Rough;
 
@@ -22,10 +24,10 @@ typedef struct {
 struct Fused {
   Pieces members;  // what it stores, in the graph's order
   Pieces computed; // once for each distinct read, the members included
-  Pieces loaded;
-  Exprs accesses; // of its nest
-  Piece *misfit;  // holds a scan or a selection that cannot run here; there is then no nest
-  Nest *nest;     // not yet in normal form
+  Pieces loaded;   // but for earlier steps of its own loop, which it need not wait for
+  Exprs accesses;  // of its nest
+  Piece *misfit;   // holds a scan or a selection that cannot run here; there is then no nest
+  Nest *nest;      // not yet in normal form
   IndexPool pool;
   Bulk bulk;
   Rough rough;
@@ -59,6 +61,8 @@ typedef struct {
 
 // Builds a kernel's nest, bulk and lists of pieces. Needs members that can share a kernel.
 Fused *assemble(const PieceGraph *graph, Pieces members);
+// The same for all that a loop stores, in a nest whose writes list its step and read one another.
+Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored);
 Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest);
 
 bool still_holds(const Fused *fused);
@@ -110,6 +114,12 @@ void follow_choices(Planner *planner);
 Piece *top_of_piece(const Planner *planner, const Piece *logarithm);
 // Fails unless the program has such a value.
 Piece *piece_named(Planner *planner, const char *name);
+// What the user's choices say of it, or NULL.
+const LoopChoice *loop_choice(const Planner *planner, const PieceLoop *loop);
+// All that a complete schedule has in loops; else NULL.
+const ValueNames *looped_values(Context *context, const FusionChoices *choices);
+// Makes each loop one of launches or one kernel, which stores only the steps that are read.
+void run_loops(Planner *planner, FusionPlan *plan);
 // All the nests, with a loop of launches among them that shrinks `tensor` along `axis`, and those others of
 // `large` that it can; none if there is no such loop. Its chunks are about equal, and at most `longest` long.
 Nests loop_over_chunks(const PieceGraph *graph, Nests nests, Tensor *tensor, int axis, Tensors large,

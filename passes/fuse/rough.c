@@ -139,10 +139,14 @@ Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nes
       counter.loop_bytes / memory + counter.cache_bytes / target->card.cache_bytes_per_cycle / cycles;
   // What fits the cache may never reach memory.
   double uncached = fmax(counter.sure_bytes - target->card.cache_bytes, counter.sure_bytes / 4);
-  return (Rough){.least = KERNEL_US +
-                          fmax(uncached / memory, counter.sure_macs / target->card.tensor_macs / cycles),
-                 .likely = loads + busy / cycles / LIKELY_SHARE,
-                 .memory = counter.bytes / memory,
-                 .dots = counter.macs / target->card.tensor_macs / cycles,
-                 .contractions = counter.contractions};
+  return (Rough){
+      .least = KERNEL_US + fmax(uncached / memory, counter.sure_macs / target->card.tensor_macs / cycles),
+      .likely = loads + busy / cycles / LIKELY_SHARE,
+      .memory = counter.bytes / memory,
+      .dots = counter.macs / target->card.tensor_macs / cycles,
+      .launches =
+          nest->step
+              ? KERNEL_US * fmax(count_points(graph->counter, exprs_of(graph->context, nest->step)) - 1, 0)
+              : 0,
+      .contractions = counter.contractions};
 }

@@ -85,7 +85,7 @@ static void gather_ordered(const PieceGraph *graph, Piece *owner, Expr *e, Table
   if (e->kind != KIND_FLOAT || !table_add(graph->context, found, e))
     return;
   Piece *read = piece_read(graph, e);
-  if (read && !piece_stands_alone(read))
+  if (read && !piece_needs_memory(read))
     gather_ordered(graph, read, read->definition.value, found);
   if (depends_on_order(e) && !has_crossing_factors(graph->context, e))
     table_add(graph->context, found, owner);

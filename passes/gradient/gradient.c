@@ -5,7 +5,7 @@
 #include "passes/simplify/rewrites.h"
 #include "passes/simplify/strays.h"
 
-static const char *slope_name(Gradient *gradient, const Tensor *tensor) {
+const char *slope_name(Gradient *gradient, const Tensor *tensor) {
   const Tensor *original = table_get(&gradient->originals, tensor);
   return format_string(gradient->context, "d%s", (original ? original : tensor)->name);
 }
@@ -31,17 +31,21 @@ static void seed_output(Gradient *gradient, Tensor *output, Expr *strays) {
   PUSH(context, *arrivals, (Arrival){expr_read(context, output, indices.items), slope});
 }
 
-// See shift_cancels.
+// See shift_cancels. The members of a recurrence are all needed if one is.
 static Table last_needed(Context *context, Definitions definitions, Tensors outputs) {
   Table needed = {0};
   EACH (output, outputs)
     *TABLE_RECORD(context, &needed, *output, int) = definitions.count;
-  for (int at = definitions.count - 1; at >= 0; at--) {
-    if (!table_get(&needed, definitions.items[at]->tensor))
-      continue;
-    EACH (read, nodes_of_op(context, definitions.items[at]->value, OP_READ))
-      if (!table_get(&needed, (*read)->tensor))
-        *TABLE_RECORD(context, &needed, (*read)->tensor, int) = at;
+  DefinitionGroups groups = definition_groups(context, definitions);
+  for (Definitions *group = groups.items + groups.count; group-- > groups.items;) {
+    bool is_needed = false;
+    EACH (member, *group)
+      is_needed |= table_get(&needed, (*member)->tensor) != NULL;
+    for (int at = group->count - 1; at >= 0 && is_needed; at--)
+      EACH (read, nodes_of_op(context, group->items[at]->value, OP_READ))
+        if (!table_get(&needed, (*read)->tensor))
+          *TABLE_RECORD(context, &needed, (*read)->tensor, int) =
+              (int)(group->items - definitions.items) + at;
   }
   return needed;
 }
@@ -55,44 +59,28 @@ static bool may_be_shift(Context *context, const Definition *definition) {
   return definition->value->op == OP_SELECT;
 }
 
-static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
-  Context *context = gradient->context;
-  Table needed = last_needed(context, gradient->program->definitions, outputs);
-  EACH (input, inputs)
-    table_add(context, &gradient->active, *input);
-  for (int at = 0; at < gradient->program->definitions.count; at++) {
-    const Definition *definition = gradient->program->definitions.items[at];
-    Backward probe = {.gradient = gradient, .context = context};
-    if (table_get(&needed, definition->tensor) && gradient_is_active(&probe, definition->value) &&
-        !(may_be_shift(context, definition) && shift_cancels(gradient, at, &needed)))
-      table_add(context, &gradient->active, definition->tensor);
-    note_sources(gradient, definition);
-  }
+// Returns whether it has become active.
+static bool activate(Gradient *gradient, const Table *needed, int at) {
+  const Definition *definition = gradient->program->definitions.items[at];
+  Backward probe = {.gradient = gradient, .context = gradient->context};
+  return table_get(needed, definition->tensor) && gradient_is_active(&probe, definition->value) &&
+         !(may_be_shift(gradient->context, definition) && shift_cancels(gradient, at, needed)) &&
+         table_add(gradient->context, &gradient->active, definition->tensor);
 }
 
-// The slope of a recurrence is a recurrence that runs the other way.
-static void reverse_recurrence(Gradient *gradient, const Definition *forward) {
+static void find_active(Gradient *gradient, Tensors inputs, Tensors outputs) {
   Context *context = gradient->context;
-  Exprs indices = gather_indices(gradient, forward->tensor);
-  Definition *definition =
-      define_intermediate(context, gradient->program, slope_name(gradient, forward->tensor), indices,
-                          expr_float(context, 0), forward->place);
-  Tensor *tensor = definition->tensor;
-  tensor->recurrent = true;
-  const Arrivals *arrivals = table_get(&gradient->arrivals, forward->tensor);
-  int from_others = arrivals->count;
-  Slope direct = slope_within_reach(context, gather_slope(gradient, forward->tensor, indices));
-  Expr *reach = reach_of_steps(gradient, forward, indices, direct.condition);
-  Expr *carried = expr_read(context, tensor, forward->indices.items);
-  pass_backward(gradient, forward, (Slope){.condition = reach, .value = carried});
-  for (int i = from_others; i < arrivals->count; i++)
-    arrivals->items[i].slope = with_reach_in_factor(context, arrivals->items[i].slope, reach, carried);
-  definition->value = slope_or_zero(context, gather_slope(gradient, forward->tensor, indices).slope);
-  PUSH(context, gradient->program->definitions, definition);
-  tensor->recurrent = arrivals->count > from_others;
-  if (tensor->recurrent) {
-    definition->step = indices.items[exprs_find(forward->indices, forward->step)];
-    definition->backward = !forward->backward;
+  Definitions definitions = gradient->program->definitions;
+  Table needed = last_needed(context, definitions, outputs);
+  EACH (input, inputs)
+    table_add(context, &gradient->active, *input);
+  EACH (group, definition_groups(context, definitions)) {
+    for (bool spreads = true; spreads;) {
+      spreads = false;
+      EACH (member, *group)
+        spreads |= activate(gradient, &needed, (int)(member - definitions.items)) && group->count > 1;
+    }
+    note_sources(gradient, *group);
   }
 }
 
@@ -101,26 +89,27 @@ static bool is_plain_read(const Expr *e) {
 }
 
 // The condition stays with the slope's readers, so its own definition has it only to keep reads in range.
-static void reverse_definition(Gradient *gradient, const Definition *forward) {
+Definition *reverse_definition(Gradient *gradient, const Definition *forward) {
   Context *context = gradient->context;
   Exprs indices = gather_indices(gradient, forward->tensor);
   Merged merged = gather_slope(gradient, forward->tensor, indices);
   if (expr_is_false(merged.slope.condition))
-    return;
+    return NULL;
   merged.reach = named_if_deep(gradient, merged.reach, forward, indices);
   Expr *whole = expr_substitute(context, forward->value, forward->indices, indices);
   Slope slope = is_reduction(whole, REDUCE_SUM) ? slope_for_sum(gradient, merged, whole)
                                                 : slope_within_reach(context, merged);
+  Definition *named = NULL;
   if (!is_plain_read(slope.value)) {
     Expr *value = gradient_is_safe(gradient, slope.value) ? slope.value : slope_or_zero(context, slope);
-    const Definition *named =
-        gradient_define(gradient, slope_name(gradient, forward->tensor), indices, value, forward->place);
+    named = gradient_define(gradient, slope_name(gradient, forward->tensor), indices, value, forward->place);
     table_set(context, &gradient->slopes, named->tensor, (void *)forward);
     slope.value = definition_read(context, named);
   }
   slope.condition = expr_substitute(context, slope.condition, indices, forward->indices);
   slope.value = expr_substitute(context, slope.value, indices, forward->indices);
   pass_backward(gradient, forward, slope);
+  return named;
 }
 
 static void define_input_slope(Gradient *gradient, const Tensor *input, Expr *lost) {
@@ -155,7 +144,7 @@ static void give_own_indices(Context *context, Definition *definition) {
 
 // Moves the value to an intermediate, its twin, of which the tensor becomes a copy. A recurrence sees its own
 // values unrounded, and all readers see a logsumexp in its two parts; they read the twin.
-static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
+static Definition *make_twin(Gradient *gradient, Definition *definition, Table *twins) {
   Context *context = gradient->context;
   Tensor *tensor = definition->tensor;
   Definition *moved = NEW(context, Definition);
@@ -165,30 +154,54 @@ static void add_twin(Gradient *gradient, Definition *definition, Table *twins) {
       tensor_create(context, name, TENSOR_INTERMEDIATE, gradient->program->float_type, tensor->shape);
   moved->tensor->place = tensor->place;
   moved->tensor->recurrent = tensor->recurrent;
-  Table own = {0};
-  table_set(context, definition->step ? &own : twins, tensor, moved->tensor);
-  moved->value = expr_rewrite(context, moved->value, read_renamed, &own);
-  add_forward_definition(gradient, moved);
+  table_set(context, twins, tensor, moved->tensor);
   table_set(context, &gradient->originals, moved->tensor, tensor);
   tensor->recurrent = false;
   definition->step = NULL;
   definition->backward = false;
   definition->value = definition_read(context, moved);
+  return moved;
+}
+
+// Where one member of a recurrence needs a twin, all that are rounded get one.
+static void add_with_twins(Gradient *gradient, Definitions group, Table *twins) {
+  Context *context = gradient->context;
+  Definitions exact = {0}, copies = {0};
+  Table own = {0};
+  bool recurs = group.items[0]->step;
+  EACH (member, group) {
+    bool has_twin = !recurs || is_rounded(gradient, (*member)->tensor);
+    PUSH(context, exact, has_twin ? make_twin(gradient, *member, recurs ? &own : twins) : *member);
+    if (has_twin)
+      PUSH(context, copies, *member);
+  }
+  EACH (member, exact)
+    (*member)->value = expr_rewrite(context, (*member)->value, read_renamed, &own);
+  add_forward_group(gradient, exact);
+  EACH (copy, copies)
+    add_forward_group(gradient, (Definitions){copy, 1, 1});
 }
 
 static void add_forward_definitions(Gradient *gradient, const Program *forward) {
   Context *context = gradient->context;
   Table twins = {0}, read = definitions_reads(context, forward->definitions, 0);
-  EACH (item, forward->definitions) {
-    Definition *definition = *item;
-    ENSURE(context, !definition->targets.count);
+  EACH (group, definition_groups(context, forward->definitions)) {
+    bool loses = false;
+    EACH (member, *group) {
+      ENSURE(context, !(*member)->targets.count);
+      if (twins.count)
+        (*member)->value = expr_rewrite(context, (*member)->value, read_renamed, &twins);
+    }
+    if (group->count > 1)
+      note_sources(gradient, *group);
     // A gradient may want the values of the tensors that are read, and of those that are one reduction.
-    bool is_wanted = table_get(&read, definition->tensor) || definition->value->op == OP_REDUCE;
-    if (twins.count)
-      definition->value = expr_rewrite(context, definition->value, read_renamed, &twins);
-    if (is_wanted && output_loses_too_much(gradient, definition))
-      add_twin(gradient, definition, &twins);
-    add_forward_definition(gradient, definition);
+    EACH (member, *group)
+      loses |= (table_get(&read, (*member)->tensor) || (*member)->value->op == OP_REDUCE) &&
+               output_loses_too_much(gradient, *member);
+    if (loses)
+      add_with_twins(gradient, *group, &twins);
+    else
+      add_forward_group(gradient, *group);
   }
 }
 
@@ -211,10 +224,13 @@ Program *differentiate_program(Context *context, Program *forward, Tensors input
   int forward_count = program->definitions.count;
   EACH (output, outputs)
     seed_output(&gradient, *output, table_get(&spoiled.seeds, *output));
-  for (int at = program->definitions.count - 1; at >= 0; at--) {
-    const Definition *definition = program->definitions.items[at];
-    if (table_get(&gradient.active, definition->tensor) && table_get(&gradient.arrivals, definition->tensor))
-      (definition->step ? reverse_recurrence : reverse_definition)(&gradient, definition);
+  DefinitionGroups groups = definition_groups(context, program->definitions);
+  for (int at = groups.count - 1; at >= 0; at--) {
+    const Definition *first = groups.items[at].items[0];
+    if (first->step)
+      reverse_recurrence(&gradient, groups.items[at]);
+    else if (table_get(&gradient.active, first->tensor) && table_get(&gradient.arrivals, first->tensor))
+      reverse_definition(&gradient, first);
   }
   EACH (input, inputs)
     define_input_slope(&gradient, *input, spoiled.lost);

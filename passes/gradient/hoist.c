@@ -22,6 +22,7 @@ Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name,
 typedef struct {
   Gradient *gradient;
   const Definition *definition;
+  Definitions members; // of its recurrence, if any
   Exprs scope;
   int counts[REDUCE_ALL + 1]; // to number the names
   Table done[2];              // where evaluated always, and where under a condition
@@ -50,7 +51,7 @@ static Expr *hoist_within(ReductionHoisting *hoisting, Expr *e, bool guarded) {
   result = hoist_operands(hoisting, e, guarded);
   if (result->op == OP_REDUCE && result->kind == KIND_FLOAT &&
       (!guarded || gradient_is_safe(gradient, result)) &&
-      !(definition->step && expr_reads(context, result, definition->tensor))) {
+      !reads_members(context, result, hoisting->members)) {
     const char *name =
         format_string(context, "%s_%s", definition->tensor->name, reducer_name(result->reducer));
     int number = ++hoisting->counts[result->reducer];
@@ -71,22 +72,27 @@ static bool stays_whole(const Gradient *gradient, const Definition *definition) 
   return needs_only_itself || stored_value_is_exact(gradient, definition);
 }
 
-void add_forward_definition(Gradient *gradient, Definition *definition) {
-  Program *program = gradient->program;
+static void hoist_reductions(Gradient *gradient, Definition *definition, Definitions members) {
   const Tensor *tensor = definition->tensor;
   Expr **value = &definition->value;
   if ((*value)->op == OP_CAST && (*value)->type == tensor->type &&
       (*value)->operands[0]->kind == KIND_FLOAT && (*value)->kind == KIND_FLOAT && tensor->declared &&
       !definition->step)
     *value = (*value)->operands[0];
-  int first = program->definitions.count;
-  ReductionHoisting hoisting = {.gradient = gradient, .definition = definition};
+  ReductionHoisting hoisting = {.gradient = gradient, .definition = definition, .members = members};
   PUSH_ALL(gradient->context, hoisting.scope, definition->indices);
   *value = (stays_whole(gradient, definition) ? hoist_operands : hoist_within)(&hoisting, *value, false);
-  PUSH(gradient->context, program->definitions, definition);
-  for (int at = first; at < program->definitions.count; at++) {
-    Definition *added = program->definitions.items[at];
-    table_set(gradient->context, &gradient->definitions, added->tensor, added);
-    note_sources(gradient, added);
-  }
+}
+
+void add_forward_group(Gradient *gradient, Definitions group) {
+  Definitions *all = &gradient->program->definitions;
+  int first = all->count;
+  EACH (member, group)
+    hoist_reductions(gradient, *member, (*member)->step ? group : (Definitions){0});
+  for (int at = first; at < all->count; at++)
+    note_sources(gradient, (Definitions){&all->items[at], 1, 1});
+  note_sources(gradient, group);
+  PUSH_ALL(gradient->context, *all, group);
+  for (int at = first; at < all->count; at++)
+    table_set(gradient->context, &gradient->definitions, all->items[at]->tensor, all->items[at]);
 }

@@ -4,6 +4,7 @@
 
 #include "ir/index/algebra.h"
 #include "ir/loop/program.h"
+#include "ir/loop/recurrence.h"
 #include "passes/normal/canonical.h"
 #include "passes/normal/terms.h"
 
@@ -95,8 +96,8 @@ Definition *gradient_define(Gradient *gradient, const char *name, Exprs indices,
 // A read of a definition that holds `e`, shared between expressions that differ only in their indices.
 // `order` says which of its free indices come first. Returns `e` if it has too many.
 Expr *gradient_hoist(Gradient *gradient, Expr *e, Exprs order, const char *name, Place place);
-// Adds a forward definition to the program, after those that it needs for its reductions.
-void add_forward_definition(Gradient *gradient, Definition *definition);
+// Adds a forward definition or recurrence to the program, after those that it needs for its reductions.
+void add_forward_group(Gradient *gradient, Definitions group);
 
 // reach.c
 
@@ -111,9 +112,9 @@ TestKinds test_kinds(Gradient *gradient, Expr *condition);
 // Whether the condition holds for some values of `indices`.
 Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be_exact);
 Expr *either_reach(Context *context, Expr *a, Expr *b);
-// Which points of a recurrence lead to one that its readers reach. Those are `direct`, at `indices`; the
-// result is at the definition's own.
-Expr *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indices, Expr *direct);
+// For each member of a recurrence, which of its points lead to one that the readers reach. Those are
+// `direct`, which is like the result at each member's own indices.
+Exprs reach_of_steps(Gradient *gradient, Definitions members, Exprs direct);
 // Moves `reach` from the condition to the factor of `carried`, which is 0 outside it. That keeps a recurrence
 // linear in what it carries.
 Slope with_reach_in_factor(Context *context, Slope slope, Expr *reach, Expr *carried);
@@ -124,6 +125,17 @@ bool is_worth_a_mask(Gradient *gradient, Expr *conjunct);
 Expr *condition_within(Context *context, Expr *condition, Expr *reduction);
 // An ExprMap, given the Gradient, that puts an `any` in the form that costs least.
 Expr *spell_any(Context *context, Expr *e, void *state);
+
+// recurrences.c
+
+// The slope of a recurrence is a recurrence that runs the other way.
+void reverse_recurrence(Gradient *gradient, Definitions members);
+
+// gradient.c
+
+const char *slope_name(Gradient *gradient, const Tensor *tensor);
+// Gathers the slope of the tensor and passes it on. Returns the slope's definition, if it needed one.
+Definition *reverse_definition(Gradient *gradient, const Definition *forward);
 
 // weights.c
 
@@ -138,8 +150,10 @@ void finish_logsumexps(Gradient *gradient);
 
 // reuse.c
 
-// Call it for each forward definition in order, and again once it is known which are active.
-void note_sources(Gradient *gradient, const Definition *definition);
+// Call it for each forward definition or recurrence in order, and again once it is known which are active.
+void note_sources(Gradient *gradient, Definitions group);
+// Whether it is a float whose declared type is narrower than the op's.
+bool is_rounded(const Gradient *gradient, const Tensor *tensor);
 // A bit for each float type that `e` is computed from.
 unsigned source_types(Gradient *gradient, Expr *e);
 // Whether the tensor, as it is stored, is as good as its definition's value.

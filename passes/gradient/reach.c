@@ -80,32 +80,48 @@ Expr *either_reach(Context *context, Expr *a, Expr *b) {
   return expr_or(context, a, b);
 }
 
-// The indices along which a recurrence reads itself elsewhere than at its own point.
-static Exprs mixed_indices(Context *context, const Definition *forward, Exprs indices) {
-  Exprs mixed = {0};
-  EACH (read, nodes_of_op(context, forward->value, OP_READ))
-    for (int axis = 0; (*read)->tensor == forward->tensor && axis < indices.count; axis++)
-      if ((*read)->operands[axis] != forward->indices.items[axis])
-        exprs_add_once(context, &mixed, indices.items[axis]);
-  return mixed;
+// The indices of a member that all members have: its step, and then those along which they never meet.
+static Exprs common_indices(Context *context, Definitions members, MemberAxes independent, int at) {
+  Exprs indices = exprs_of(context, members.items[at]->step);
+  EACH (axis, independent)
+    PUSH(context, indices, axis->items[at]);
+  return indices;
+}
+
+// Whether the readers reach the member at the step `common` has, or after it.
+static Expr *reached_later(Gradient *gradient, const Definition *member, Expr *direct, Exprs own,
+                           Exprs common) {
+  Context *context = gradient->context;
+  Exprs mixed = exprs_minus(context, member->indices, exprs_without(context, own, member->step));
+  Exprs others = exprs_fresh(context, mixed);
+  Expr *step = common.items[0], *other = others.items[exprs_find(mixed, member->step)];
+  Expr *is_later = member->backward ? expr_at_most(context, other, step) : expr_at_most(context, step, other);
+  Expr *there = expr_substitute(context, expr_substitute(context, direct, mixed, others), own, common);
+  return any_point(gradient, others,
+                   expr_uses(direct, member->step) ? expr_and(context, is_later, there) : there, false);
 }
 
 // Steps that lengths or masks in memory leave out may hold anything. For those that only sizes or computed
 // values leave out, the search would cost too much.
-Expr *reach_of_steps(Gradient *gradient, const Definition *forward, Exprs indices, Expr *direct) {
+Exprs reach_of_steps(Gradient *gradient, Definitions members, Exprs direct) {
   Context *context = gradient->context;
-  TestKinds kinds = test_kinds(gradient, direct);
-  if (!kinds.reads_data || kinds.tests_slopes)
-    return expr_bool(context, true);
-  Exprs mixed = mixed_indices(context, forward, indices), others = exprs_fresh(context, mixed);
-  Expr *step = indices.items[exprs_find(forward->indices, forward->step)];
-  Expr *other = others.items[exprs_find(mixed, step)];
-  Expr *is_later =
-      forward->backward ? expr_at_most(context, other, step) : expr_at_most(context, step, other);
-  Expr *later = expr_and(context, is_later, expr_substitute(context, direct, mixed, others));
-  Expr *reach = expr_uses(direct, step) ? any_point(gradient, others, later, false)
-                                        : any_point(gradient, mixed, direct, false);
-  return expr_substitute(context, reach, indices, forward->indices);
+  MemberAxes independent = independent_axes(context, members);
+  Exprs common = exprs_fresh(context, common_indices(context, members, independent, 0)), reaches = {0};
+  common.items[0] = expr_index(context, common.items[0]->symbol->name, recurrence_steps(context, members));
+  Expr *reach = expr_bool(context, false);
+  for (int at = 0; at < members.count && !expr_is_true(reach); at++) {
+    TestKinds kinds = test_kinds(gradient, direct.items[at]);
+    Exprs own = common_indices(context, members, independent, at);
+    if (kinds.reads_data && !kinds.tests_slopes)
+      reach =
+          expr_or(context, reach, reached_later(gradient, members.items[at], direct.items[at], own, common));
+    else if (!expr_is_false(direct.items[at]))
+      reach = expr_bool(context, true);
+  }
+  for (int at = 0; at < members.count; at++)
+    PUSH(context, reaches,
+         expr_substitute(context, reach, common, common_indices(context, members, independent, at)));
+  return reaches;
 }
 
 Slope with_reach_in_factor(Context *context, Slope slope, Expr *reach, Expr *carried) {

@@ -35,16 +35,27 @@ unsigned source_types(Gradient *gradient, Expr *e) {
   return sources_of(gradient, e).all;
 }
 
-static bool is_rounded(const Gradient *gradient, const Tensor *tensor) {
-  return tensor->declared && type_bits(tensor->type) < type_bits(gradient->program->float_type);
+bool is_rounded(const Gradient *gradient, const Tensor *tensor) {
+  return tensor->declared && type_kind(tensor->type) == KIND_FLOAT &&
+         type_bits(tensor->type) < type_bits(gradient->program->float_type);
 }
 
-void note_sources(Gradient *gradient, const Definition *definition) {
-  if (is_rounded(gradient, definition->tensor))
-    return;
-  Sources *sources = TABLE_RECORD(gradient->context, &gradient->sources, definition->tensor, Sources);
-  *sources = (Sources){0}; // for a recurrence, which reads itself
-  *sources = sources_of(gradient, definition->value);
+// The members of a recurrence read each other, so they start from none.
+void note_sources(Gradient *gradient, Definitions group) {
+  EACH (member, group)
+    if (!is_rounded(gradient, (*member)->tensor))
+      *TABLE_RECORD(gradient->context, &gradient->sources, (*member)->tensor, Sources) = (Sources){0};
+  for (bool grows = true; grows;) {
+    grows = false;
+    EACH (member, group) {
+      Sources *known = table_get(&gradient->sources, (*member)->tensor);
+      if (!known)
+        continue;
+      Sources found = sources_of(gradient, (*member)->value);
+      grows |= group.count > 1 && (found.all != known->all || found.active != known->active);
+      *known = found;
+    }
+  }
 }
 
 static bool rounding_is_no_news(const Gradient *gradient, const Tensor *tensor, unsigned sources) {

@@ -40,8 +40,8 @@ static Tensors list_statistics(Context *context, Program *program) {
   Program written = *program;
   program->definitions = (Definitions){0};
   Gradient gradient = {.context = context, .program = program, .facts = program_facts(context, &written)};
-  EACH (definition, written.definitions)
-    add_forward_definition(&gradient, *definition);
+  EACH (group, definition_groups(context, written.definitions))
+    add_forward_group(&gradient, *group);
   part_logsumexps_for_saving(context, program);
   Tensors statistics = {0};
   EACH (definition, program->definitions) {

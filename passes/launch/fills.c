@@ -3,14 +3,17 @@
 
 // A tile is loaded whole, so a recurrence that leaves out its later steps by a condition loads them too. They
 // may then be multiplied by zero, which would not stop a stray NaN.
-static bool loads_later_steps(Context *context, const Facts *facts, const Expr *step, const Write *write) {
-  EACH (read, nodes_of_op(context, write->value, OP_READ))
-    for (int axis = 0; (*read)->tensor == write->tensor && axis < write->subscripts.count; axis++) {
-      Expr *written = write->subscripts.items[axis], *loaded = (*read)->operands[axis];
-      if (expr_uses(written, step) && !proves(context, facts, expr_less(context, loaded, written)) &&
-          !proves(context, facts, expr_less(context, written, loaded)))
-        return true;
-    }
+static bool loads_later_steps(Context *context, const Facts *facts, Nests loop, const Write *write) {
+  const Expr *step = loop.items[0]->step;
+  for (int at = 0; step && at < loop.count; at++)
+    EACH (read, exprs_with_op(context, nest_nodes(context, loop.items[at]), OP_READ))
+      for (int axis = 0; (*read)->tensor == write->tensor && axis < write->subscripts.count; axis++) {
+        Expr *written = write->subscripts.items[axis], *loaded = (*read)->operands[axis];
+        if (expr_uses(written, step) && !expr_holds(written, OP_MODULO) && loaded != written &&
+            !proves(context, facts, expr_less(context, loaded, written)) &&
+            !proves(context, facts, expr_less(context, written, loaded)))
+          return true;
+      }
   return false;
 }
 
@@ -26,9 +29,11 @@ static bool may_miss(Context *context, const Facts *facts, const Write *write, E
 }
 
 // Data or sizes may leave some points unwritten. Their readers mask them, but only after loading them.
-static bool leaves_gaps(Context *context, const Facts *facts, const Write *write) {
+static bool leaves_gaps(Context *context, const Facts *facts, const Nest *nest, const Write *write) {
+  const Expr *step = nest->step ? nest->step : nest->carried;
   return !tensor_is_result(write->tensor) &&
-         (expr_holds(write->condition, OP_READ) || may_miss(context, facts, write, write->condition));
+         (expr_holds(write->condition, OP_READ) || (step && write->condition->op == OP_EQUAL) ||
+          may_miss(context, facts, write, write->condition));
 }
 
 static Nest *clearing_nest(Context *context, const Write *like) {
@@ -37,17 +42,18 @@ static Nest *clearing_nest(Context *context, const Write *like) {
                                   expr_zero(context, type_kind(like->tensor->type)), .place = like->place});
 }
 
-Tensors plan_fills(Memory *memory, const Nest *nest, Nests *clearing) {
+Tensors plan_fills(Memory *memory, Nests nests, Nests *clearing) {
   Context *context = memory->context;
   Tensors filled = {0};
-  EACH (write, nest->writes) {
-    if (!write->adds && !leaves_gaps(context, memory->facts, write) &&
-        !(nest->step && loads_later_steps(context, memory->facts, nest->step, write)))
-      continue;
-    if (write->tensor->role == TENSOR_INTERMEDIATE || memory_assume_dense(memory, write->tensor))
-      PUSH(context, filled, write->tensor);
-    else
-      PUSH(context, *clearing, clearing_nest(context, write));
-  }
+  EACH (nest, nests)
+    EACH (write, (*nest)->writes) {
+      if (!write->adds && !leaves_gaps(context, memory->facts, *nest, write) &&
+          !loads_later_steps(context, memory->facts, nests, write))
+        continue;
+      if (write->tensor->role == TENSOR_INTERMEDIATE || memory_assume_dense(memory, write->tensor))
+        PUSH(context, filled, write->tensor);
+      else
+        PUSH(context, *clearing, clearing_nest(context, write));
+    }
   return filled;
 }

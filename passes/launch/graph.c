@@ -21,7 +21,7 @@ typedef struct {
 
 static void note_use(LifetimeWalk *walk, Tensor *tensor, int first, int last, bool fills) {
   Context *context = walk->context;
-  if (tensor->role != TENSOR_INTERMEDIATE || tensor->complaint)
+  if (tensor->role != TENSOR_INTERMEDIATE || tensor->complaint || tensor->is_held)
     return;
   Lifetime *life = TABLE_RECORD(context, &walk->of_value, tensor, Lifetime);
   if (!life->bytes) {

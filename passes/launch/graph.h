@@ -24,8 +24,9 @@ void assign_buffers(Memory *memory, const Typical *typical, LaunchGraph graph, b
 // nothing but the result's element at the same address, whose store must therefore come later.
 Tensors overwritable_reads(Context *context, const Nest *nest, const Kernel *kernel, const Launch *launch);
 
-// Returns the tensors that must hold zeros before the nest runs and that the driver can fill, and may assume
-// for that that an output is dense. For each of the others it adds to `clearing` a nest that must run first.
-Tensors plan_fills(Memory *memory, const Nest *nest, Nests *clearing);
+// For one nest, or a loop of launches. Returns the tensors that must hold zeros before it runs and that the
+// driver can fill, and may assume for that that an output is dense. For each of the others it adds to
+// `clearing` a nest that must run first.
+Tensors plan_fills(Memory *memory, Nests nests, Nests *clearing);
 
 #endif

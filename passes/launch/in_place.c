@@ -15,9 +15,9 @@ Tensors overwritable_reads(Context *context, const Nest *nest, const Kernel *ker
   const Write *write = nest->writes.items;
   Tensors tensors = {0};
   // A kernel that does not start early loads by the read-only path, and so promises to write none of that.
-  if (!launch->starts_early || nest->step || nest->writes.count > 1 || tensor_is_result(write->tensor) ||
-      type_is_packed(write->tensor->type) || !expr_is_true(write->condition) ||
-      !same_exprs(write->subscripts, write->indices))
+  if (!launch->starts_early || nest->step || nest->carried || nest->writes.count > 1 ||
+      tensor_is_result(write->tensor) || type_is_packed(write->tensor->type) ||
+      !expr_is_true(write->condition) || !same_exprs(write->subscripts, write->indices))
     return tensors;
   Exprs nodes = nest_nodes(context, nest);
   EACH (read, exprs_with_op(context, nodes, OP_READ)) {

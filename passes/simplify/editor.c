@@ -1,5 +1,7 @@
 #include "passes/simplify/editor.h"
 
+#include "ir/loop/recurrence.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,21 +49,24 @@ void edit_program(Context *context, Program *program, const Request *request, vo
                    program_facts(context, program),
                    state,
                    .last_suffix = highest_suffix(program)};
-  EACH (definition, program->definitions) {
-    int first_added = editor.done.count;
-    editor.current = *definition;
-    editor.current->value = expr_rewrite(context, editor.current->value, rewrite, &editor);
-    absorb_copy(&editor, first_added);
-    PUSH(context, editor.done, editor.current);
-    table_set(context, &editor.definitions, editor.current->tensor, editor.current);
+  EACH (group, definition_groups(context, program->definitions)) {
+    editor.members = group->items[0]->step ? *group : (Definitions){0};
+    EACH (definition, *group) {
+      int first_added = editor.done.count;
+      editor.current = *definition;
+      editor.current->value = expr_rewrite(context, editor.current->value, rewrite, &editor);
+      absorb_copy(&editor, first_added);
+      table_set(context, &editor.definitions, editor.current->tensor, editor.current);
+    }
+    PUSH_ALL(context, editor.done, *group);
   }
   program->definitions = editor.done;
+  regroup_recurrences(context, program);
 }
 
 bool editor_can_hoist(const Editor *editor, Expr *e) {
-  const Definition *current = editor->current;
   return !expr_uses_carry(e) && e->free.count < MAX_RANK &&
-         !(current->step && expr_reads(editor->context, e, current->tensor));
+         !reads_members(editor->context, e, editor->members);
 }
 
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value) {

@@ -15,6 +15,7 @@ typedef struct {
   const Facts *facts;
   void *state;         // the pass's own
   Definition *current; // the definition being rewritten
+  Definitions members; // of its recurrence; none if it is in none
   Definitions done;    // those before it, new ones included
   Table definitions;   // of their tensors
   int64_t last_suffix; // of a new name

@@ -1,4 +1,5 @@
 // A recurrence that reads only its own last step needs no memory: its value is carried along.
+#include "ir/loop/recurrence.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
 
@@ -129,7 +130,8 @@ static Definition *as_scan(Context *context, const Program *program, Definition 
 
 void scan_recurrences(Context *context, Program *program, const Request *request) {
   (void)request;
-  EACH (definition, program->definitions)
-    if ((*definition)->step)
-      *definition = as_scan(context, program, *definition);
+  regroup_recurrences(context, program);
+  EACH (group, definition_groups(context, program->definitions))
+    if (group->count == 1 && group->items[0]->step)
+      group->items[0] = as_scan(context, program, group->items[0]);
 }

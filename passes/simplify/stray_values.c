@@ -1,4 +1,5 @@
 // Which values could give a NaN where a read strays, and how they are made to.
+#include "ir/loop/recurrence.h"
 #include "passes/normal/terms.h"
 #include "passes/simplify/strays.h"
 
@@ -57,16 +58,31 @@ static void pass_fate_down(StrayMap *map, Expr *e) {
     add_fate(map, e->operands[i], fate | (may_hide_nan(e) ? FATE_HIDDEN : 0));
 }
 
-// A recurrence is its own reader, so it is walked until its fate stays.
+static void pass_fates_through(StrayMap *map, const Definition *definition) {
+  bool has_nan = type_has_nan(definition->tensor->type);
+  add_fate(map, definition->value, fate_of(map, definition->tensor) | (has_nan ? 0 : FATE_HIDDEN));
+  Exprs nodes = definition_nodes(map->context, definition);
+  for (int i = nodes.count - 1; i >= 0; i--)
+    pass_fate_down(map, nodes.items[i]);
+}
+
+// It grows whenever one of them does.
+static int64_t total_fate(const StrayMap *map, Definitions group) {
+  int64_t total = 0;
+  EACH (member, group)
+    total += fate_of(map, (*member)->tensor);
+  return total;
+}
+
+// A recurrence is its own reader, so it is walked until its fates stay.
 void find_fates(StrayMap *map) {
-  for (int at = map->program->definitions.count - 1; at >= 0;) {
-    const Definition *definition = map->program->definitions.items[at];
-    unsigned fate = fate_of(map, definition->tensor);
-    add_fate(map, definition->value, fate | (type_has_nan(definition->tensor->type) ? 0 : FATE_HIDDEN));
-    Exprs nodes = definition_nodes(map->context, definition);
-    for (int i = nodes.count - 1; i >= 0; i--)
-      pass_fate_down(map, nodes.items[i]);
-    at -= fate == fate_of(map, definition->tensor);
+  DefinitionGroups groups = definition_groups(map->context, map->program->definitions);
+  for (int at = groups.count - 1; at >= 0;) {
+    Definitions group = groups.items[at];
+    int64_t before = total_fate(map, group);
+    for (int member = group.count - 1; member >= 0; member--)
+      pass_fates_through(map, group.items[member]);
+    at -= before == total_fate(map, group);
   }
 }
 

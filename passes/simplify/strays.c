@@ -2,6 +2,7 @@
 #include "passes/simplify/strays.h"
 
 #include "ir/expr/selection.h"
+#include "ir/loop/recurrence.h"
 #include "passes/simplify/editor.h"
 
 #include <string.h>
@@ -264,33 +265,64 @@ static Strays strays_in(StrayFinder *finder, Expr *e) {
 
 // ---- Definitions
 
-static Strays strays_of_value(StrayFinder *finder, Strays own) {
-  finder->known = (Table){0};
-  *TABLE_RECORD(finder->context, &finder->map->strays, finder->current->tensor, Strays) = own;
-  return strays_in(finder, finder->current->value);
+static Strays *list_of(const StrayFinder *finder, const Definition *definition) {
+  return TABLE_RECORD(finder->context, &finder->map->strays, definition->tensor, Strays);
 }
 
-// A step strays if it does so by itself or reads one that has: a recurrence of bools, over as few axes as
-// will do. To find where a step reads others, the tensor is given a stray of its own, which the flags test.
-static Expr *passed_on(StrayFinder *finder, Expr *first) {
+static Strays strays_of_value(StrayFinder *finder, const Definition *definition) {
+  finder->current = definition;
+  finder->known = (Table){0};
+  return strays_in(finder, definition->value);
+}
+
+// Bools for each member, over the given axes: whether a point strays by itself, where `own` says, or reads
+// one that has. To find where a member reads others, each is given a stray that tests its flags.
+static Definitions flags_over(StrayFinder *finder, Definitions members, Exprs own, const Exprs *axes) {
   Context *context = finder->context;
-  const Definition *definition = finder->current;
-  Expr *step = definition->step;
-  for (Exprs axes = axes_of(finder, first, (Exprs){&step, 1, 1});;) {
-    Definition *flags = new_definition(finder, axes, first);
-    flags->tensor->recurrent = true;
-    Stray own = {flags->tensor, .test = definition_read(context, flags)};
-    Strays inherited = {0};
-    EACH (other, strays_of_value(finder, (Strays){&own, 1, 1}))
-      if (other->tensor == flags->tensor)
-        PUSH(context, inherited, *other);
-    flags->value = expr_or(context, first, strays_condition(context, inherited));
-    flags->step = inherited.count ? step : NULL;
-    flags->backward = inherited.count && definition->backward;
-    if (exprs_within(flags->value->free, axes))
-      return add_definition(finder, flags);
-    axes = axes_of(finder, flags->value, axes);
+  Definitions flags = {0};
+  Tensor *marker = NEW(context, Tensor);
+  for (int at = 0; at < members.count; at++) {
+    finder->current = members.items[at];
+    PUSH(context, flags, new_definition(finder, axes[at], own.items[at]));
+    Definition *added = LAST(flags);
+    added->tensor->recurrent = true;
+    added->step = members.items[at]->step;
+    added->backward = members.items[at]->backward;
+    Strays *list = list_of(finder, members.items[at]);
+    *list = (Strays){0};
+    PUSH(context, *list, (Stray){marker, .test = definition_read(context, added)});
   }
+  for (int at = 0; at < members.count; at++) {
+    Strays inherited = {0};
+    EACH (other, strays_of_value(finder, members.items[at]))
+      if (other->tensor == marker)
+        PUSH(context, inherited, *other);
+    flags.items[at]->value = expr_or(context, own.items[at], strays_condition(context, inherited));
+  }
+  return flags;
+}
+
+// Returns for each member where it strays: a read of a recurrence of bools, over as few axes as will do.
+static Exprs passed_on(StrayFinder *finder, Definitions members, Exprs own) {
+  Context *context = finder->context;
+  Exprs *axes = NEW_ARRAY(context, Exprs, members.count), tests = {0};
+  Definitions flags = {0};
+  for (bool grows = true; grows;) {
+    grows = false;
+    for (int at = 0; at < members.count; at++) {
+      finder->current = members.items[at];
+      Exprs wider = axes_of(finder, flags.count ? flags.items[at]->value : own.items[at],
+                            exprs_joined(context, axes[at], exprs_of(context, finder->current->step)));
+      grows |= wider.count > axes[at].count;
+      axes[at] = wider;
+    }
+    flags = grows ? flags_over(finder, members, own, axes) : flags;
+  }
+  for (int at = 0; at < members.count; at++) {
+    finder->current = members.items[at];
+    PUSH(context, tests, add_definition(finder, flags.items[at]));
+  }
+  return tests;
 }
 
 // A reader puts its subscripts into a test. A scan allows no such thing, and a sum of floats would be
@@ -317,9 +349,6 @@ static void add_at_own_points(const StrayFinder *finder, Strays *strays, Stray s
 
 static Stray for_readers(StrayFinder *finder, Stray stray) {
   Expr *condition = stray_condition(finder->context, &stray);
-  stray.is_dear |= finder->current->step != NULL;
-  if (finder->current->step)
-    return with_test(stray, passed_on(finder, condition));
   if (can_be_substituted(finder->context, condition))
     return stray;
   Definition *flags = new_definition(finder, axes_of(finder, condition, (Exprs){0}), condition);
@@ -337,27 +366,59 @@ static const Definition *as_gathered(Context *context, const Definition *scatter
   return definition_create(context, scatter->tensor, indices, sum, scatter->place);
 }
 
+static Strays own_strays(StrayFinder *finder, const Definition *definition) {
+  Strays own = {0};
+  EACH (stray, strays_of_value(finder, definition))
+    add_at_own_points(finder, &own, *stray);
+  return own;
+}
+
 static void follow_definition(StrayFinder *finder, Definition *definition) {
   Context *context = finder->context;
-  StrayMap *map = finder->map;
-  finder->current = definition->targets.count ? as_gathered(context, definition) : definition;
-  table_set(context, &map->definitions, definition->tensor, (void *)finder->current);
-  Strays own = {0}, strays = {0};
-  EACH (stray, strays_of_value(finder, (Strays){0}))
-    add_at_own_points(finder, &own, *stray);
+  const Definition *gathered = definition->targets.count ? as_gathered(context, definition) : definition;
+  table_set(context, &finder->map->definitions, definition->tensor, (void *)gathered);
+  Strays own = own_strays(finder, gathered), strays = {0};
   PUSH(context, finder->done, definition);
-  while (own.count) {
-    // One read may arrive on many ways, of which some say nothing new. In a recurrence the rest become one,
-    // as each would cost a recurrence more.
-    Strays alike = strays_beyond(context, take_alike(context, &own, true), (Strays){0});
-    Stray all = {alike.items->tensor, alike.items->read, alike.items->axis,
-                 .test = strays_condition(context, alike)};
-    if (definition->step && alike.count > 1)
-      alike = (Strays){&all, 1, 1};
-    EACH (stray, alike)
+  // One read may arrive on many ways, of which some say nothing new.
+  while (own.count)
+    EACH (stray, strays_beyond(context, take_alike(context, &own, true), (Strays){0}))
       PUSH(context, strays, for_readers(finder, *stray));
-  }
-  *TABLE_RECORD(context, &map->strays, definition->tensor, Strays) = strays;
+  *list_of(finder, definition) = strays;
+}
+
+// Takes from the list the strays of the same read as `like`, and returns where any of them happens.
+static Expr *take_like(Context *context, Strays *strays, Stray like) {
+  Strays led = {0};
+  PUSH(context, led, like);
+  PUSH_ALL(context, led, *strays);
+  Strays alike = take_alike(context, &led, true);
+  *strays = led;
+  alike = (Strays){alike.items + 1, alike.count - 1, alike.count - 1};
+  return strays_condition(context, strays_beyond(context, alike, (Strays){0}));
+}
+
+// All the ways of one read become one, as each would cost a recurrence more.
+static void follow_recurrence(StrayFinder *finder, Definitions members) {
+  Context *context = finder->context;
+  Strays *own = NEW_ARRAY(context, Strays, members.count), *found = NEW_ARRAY(context, Strays, members.count);
+  EACH (member, members)
+    table_set(context, &finder->map->definitions, (*member)->tensor, *member);
+  for (int at = 0; at < members.count; at++)
+    own[at] = own_strays(finder, members.items[at]);
+  PUSH_ALL(context, finder->done, members);
+  for (int first = 0; first < members.count; first++)
+    while (own[first].count) {
+      Stray stray = own[first].items[0];
+      Exprs conditions = {0};
+      for (int at = 0; at < members.count; at++)
+        PUSH(context, conditions, take_like(context, &own[at], stray));
+      Exprs tests = passed_on(finder, members, conditions);
+      for (int at = 0; at < members.count; at++)
+        PUSH(context, found[at],
+             (Stray){stray.tensor, stray.read, stray.axis, .test = tests.items[at], .is_dear = true});
+    }
+  for (int at = 0; at < members.count; at++)
+    *list_of(finder, members.items[at]) = found[at];
 }
 
 StrayMap *find_strays(Context *context, Program *program) {
@@ -365,8 +426,12 @@ StrayMap *find_strays(Context *context, Program *program) {
   *map = (StrayMap){context, program, .facts = program_facts(context, program)};
   find_fates(map);
   StrayFinder finder = {.map = map, .context = context};
-  EACH (definition, program->definitions)
-    follow_definition(&finder, *definition);
+  EACH (group, definition_groups(context, program->definitions))
+    if (group->items[0]->step)
+      follow_recurrence(&finder, *group);
+    else
+      follow_definition(&finder, group->items[0]);
   program->definitions = finder.done;
+  regroup_recurrences(context, program);
   return map;
 }
