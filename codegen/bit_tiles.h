@@ -4,8 +4,6 @@
 
 #include "codegen/generator.h"
 
-enum { WORD_BITS = 32 };
-
 static inline int words_for_bits(int count) {
   return (count + WORD_BITS - 1) / WORD_BITS;
 }

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { NUMBER_NORMALS = 5100, NUMBER_SWAP, NUMBER_FUNNEL };
+enum { NUMBER_NORMALS = 5100, NUMBER_SWAP };
 
 static const double TURN = 6.283185307179586;
 
@@ -92,15 +92,6 @@ static void swap_values(Generator *generator, LLVMValueRef *values, int count, i
   }
 }
 
-// (high:low << count) >> 32
-static LLVMValueRef funnel(Generator *generator, LLVMValueRef high, LLVMValueRef low, LLVMValueRef count) {
-  void **known = remembered(generator, NUMBER_FUNNEL, high, low, count);
-  if (!*known)
-    *known = emit_intrinsic(generator->emitter, "llvm.fshl.i32", generator->emitter->i32,
-                            (LLVMValueRef[]){high, low, count}, 3);
-  return *known;
-}
-
 // The same for a word with one bit for each register.
 static LLVMValueRef swap_bits(Generator *generator, LLVMValueRef word, int register_bit, int lane_bit) {
   uint32_t lower_bits = UINT32_MAX / ((1U << register_bit) + 1); // 0x55555555, 0x33333333, and so on
@@ -109,7 +100,8 @@ static LLVMValueRef swap_bits(Generator *generator, LLVMValueRef word, int regis
                                        word_constant(generator, lower_bits));
   LLVMValueRef turn = numbered_select(generator, is_lower, word_constant(generator, register_bit),
                                       word_constant(generator, WORD_BITS - register_bit));
-  LLVMValueRef changes = numbered_binary(generator, LLVMXor, word, funnel(generator, other, other, turn));
+  LLVMValueRef changes =
+      numbered_binary(generator, LLVMXor, word, numbered_funnel(generator, other, other, turn));
   return numbered_binary(generator, LLVMXor, word, numbered_binary(generator, LLVMAnd, changes, taken));
 }
 

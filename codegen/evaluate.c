@@ -2,8 +2,8 @@
 #include "codegen/convert.h"
 #include "codegen/draws.h"
 #include "codegen/generator.h"
+#include "codegen/words.h"
 #include "ir/expr/ops.h"
-#include "ir/expr/random.h"
 
 #include <math.h>
 
@@ -159,8 +159,7 @@ static void evaluate_read(Frame *frame, Expr *read, Scalar *results) {
         generator, values[frame->layout ? layout_matching_register(frame->layout, r, tile->layout) : 0]);
 }
 
-// Whether the host can work it out, once for all threads.
-static bool is_for_host(const Generator *generator, const Expr *e) {
+bool is_for_host(const Generator *generator, const Expr *e) {
   if (e->kind == KIND_FLOAT || e->op == OP_READ || e->op == OP_CAST || e->free.count > 1 ||
       (e->free.count && e->free.items[0] != generator->kernel->step) ||
       (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR))
@@ -285,6 +284,11 @@ static bool evaluate_quick_division(Frame *frame, int count, Expr *e, Scalar *re
   return true;
 }
 
+// Whether it is neither made of indices and sizes, nor keeps a constant apart.
+static bool is_plain_data(const Expr *e) {
+  return !e->counts && e->op != OP_ADD && e->op != OP_MULTIPLY && e->op != OP_MIN && e->op != OP_MAX;
+}
+
 // As the sign of a difference, which keeps constants apart from what threads compute.
 static bool evaluate_order(Frame *frame, int count, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
@@ -297,7 +301,7 @@ static bool evaluate_order(Frame *frame, int count, Expr *e, Scalar *results) {
   // A loaded word may have any value, so a difference with it would need twice the width.
   if (needs_64_bits(generator, difference) && !exceeds_32_bits(generator, e->operands[0]) &&
       !exceeds_32_bits(generator, e->operands[1]) &&
-      (e->operands[0]->op == OP_READ || e->operands[1]->op == OP_READ))
+      (is_plain_data(e->operands[0]) || is_plain_data(e->operands[1])))
     return false;
   const Scalar *values =
       evaluate(frame, expr_subtract(context, difference, expr_integer(context, e->op == OP_LESS_EQUAL)));
@@ -411,11 +415,17 @@ static bool evaluate_float(Frame *frame, int count, Expr *e, Scalar *results) {
   }
 }
 
+static bool evaluate_shortly(Frame *frame, int count, Expr *e, Scalar *results) {
+  if (evaluate_draw(frame, e, results) || evaluate_in_words(frame, count, e, results))
+    return true;
+  return (e->operands[0]->kind == KIND_INTEGER ? evaluate_integer : evaluate_float)(frame, count, e, results);
+}
+
 static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
-  bool on_integers = e->count && e->operands[0]->kind == KIND_INTEGER;
   // A sum keeps its constant here, where it can become part of an address.
-  bool has_constant = e->op == OP_ADD && on_integers && linear_form(generator->context, e).constant != 0;
+  bool has_constant =
+      e->op == OP_ADD && e->kind == KIND_INTEGER && linear_form(generator->context, e).constant != 0;
   if (e->kind == KIND_INTEGER && e->op != OP_CONSTANT && !has_constant && is_for_host(generator, e))
     results[0] = host_value(generator, e);
   else if (exprs_find(generator->kernel->axes, e) >= 0)
@@ -424,12 +434,9 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
     results[0] = evaluate_leaf(generator, e);
   else if (e->op == OP_READ)
     evaluate_read(frame, e, results);
-  else if (holds_draw(e) && evaluate_draw(frame, e, results))
-    return;
   else if (e->op == OP_AS_WRITTEN && op_info(e->operands[0]->op)->is_approximated)
     evaluate_operation(frame, count, e->operands[0], true, results);
-  else if (on_integers ? !evaluate_integer(frame, count, e, results)
-                       : !evaluate_float(frame, count, e, results))
+  else if (!evaluate_shortly(frame, count, e, results))
     evaluate_operation(frame, count, e, false, results);
 }
 
@@ -454,6 +461,8 @@ LLVMValueRef *evaluate_as(Frame *frame, Expr *e, Type type) {
     e = expr_widen(context, type_kind(type), e);
   else if (e->kind != type_kind(type))
     e = expr_cast(context, type, e);
+  if (type == TYPE_U32 && range_in(generator, e).low >= 0 && range_in(generator, e).high <= UINT32_MAX)
+    return evaluate_as_unsigned(frame, e);
   if (e->kind == KIND_INTEGER && !type_is_wide(type) && exceeds_32_bits(generator, e))
     e = expr_cast(context, TYPE_I32, e);
   const Scalar *scalars = evaluate(frame, e);

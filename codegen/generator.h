@@ -9,6 +9,8 @@
 #include "codegen/kernel.h"
 #include "codegen/scalar.h"
 
+enum { WORD_BITS = 32 };
+
 // A float or bool is its `base`. An integer is base + offset, where a NULL base is 0.
 typedef struct {
   LLVMValueRef base;
@@ -57,7 +59,7 @@ typedef struct {
   Generator *generator;
   const Layout *layout;
   int count;
-  Table values;
+  Table values, low_words;
   Table shifts; // a Scalar to add to an axis, where the layout covers only a portion of it
 } Frame;
 
@@ -70,6 +72,8 @@ void **remembered(Generator *generator, int64_t operation, const void *a, const 
 LLVMValueRef word_constant(const Generator *generator, int64_t value);
 LLVMValueRef numbered_binary(Generator *generator, LLVMOpcode opcode, LLVMValueRef a, LLVMValueRef b);
 LLVMValueRef numbered_select(Generator *generator, LLVMValueRef condition, LLVMValueRef a, LLVMValueRef b);
+// (high:low << count) >> 32, for words.
+LLVMValueRef numbered_funnel(Generator *generator, LLVMValueRef high, LLVMValueRef low, LLVMValueRef count);
 LLVMValueRef numbered_operation(Generator *generator, Op op, Kind kind, LLVMValueRef *operands, int count,
                                 Hints hints);
 Scalar scalar_constant(int64_t value);
@@ -131,6 +135,8 @@ Scalar evaluate_uniform(Generator *generator, Expr *e);
 LLVMValueRef *evaluate_as(Frame *frame, Expr *e, Type type);
 // The part of a coordinate that comes from the lane or from the warp.
 Scalar holder_coordinate(Generator *generator, const Layout *layout, Holder holder, const Expr *axis);
+// Whether the host can work it out, once for all threads.
+bool is_for_host(const Generator *generator, const Expr *e);
 bool needs_64_bits(const Generator *generator, Expr *e);
 LLVMTypeRef register_type(const Generator *generator, Type type);
 // The variables that hold a tile in registers, and their values.

@@ -3,9 +3,8 @@
 // columns.
 #include "codegen/philox.h"
 
+#include "codegen/words.h"
 #include "ir/expr/random.h"
-
-enum { NUMBER_HIGH_PRODUCT = 5000 };
 
 typedef struct {
   LLVMValueRef words[4];
@@ -16,25 +15,16 @@ typedef struct {
   Scalar low, high;
 } Halves;
 
-static LLVMValueRef high_product(Generator *generator, LLVMValueRef word, uint32_t multiplier) {
-  if (LLVMIsAConstantInt(word))
-    return word_constant(generator, (int64_t)(LLVMConstIntGetZExtValue(word) * multiplier >> 32));
-  LLVMValueRef operands[] = {word, word_constant(generator, multiplier)};
-  void **known = remembered(generator, NUMBER_HIGH_PRODUCT, operands[0], operands[1], NULL);
-  if (!*known)
-    *known = emit_intrinsic(generator->emitter, "llvm.nvvm.mulhi.ui", generator->emitter->i32, operands, 2);
-  return *known;
-}
-
 static State one_round(Generator *generator, State state, const Scalar keys[2]) {
   State next;
   for (int to = 0; to < 4; to += 2) {
     LLVMValueRef word = state.words[2 - to];
-    uint32_t multiplier = PHILOX_MULTIPLIERS[1 - to / 2];
+    LLVMValueRef multiplier = word_constant(generator, PHILOX_MULTIPLIERS[1 - to / 2]);
     LLVMValueRef keyed =
         numbered_binary(generator, LLVMXor, state.words[to + 1], scalar_value(generator, keys[to / 2]));
-    next.words[to] = numbered_binary(generator, LLVMXor, high_product(generator, word, multiplier), keyed);
-    next.words[to + 1] = numbered_binary(generator, LLVMMul, word, word_constant(generator, multiplier));
+    next.words[to] =
+        numbered_binary(generator, LLVMXor, high_product(generator, false, word, multiplier), keyed);
+    next.words[to + 1] = numbered_binary(generator, LLVMMul, word, multiplier);
   }
   return next;
 }

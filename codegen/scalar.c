@@ -132,6 +132,33 @@ static LLVMValueRef integer_operation(Emitter *emitter, Op op, LLVMValueRef *ope
   }
 }
 
+LLVMValueRef emit_unsigned_operation(Emitter *emitter, Op op, LLVMValueRef a, LLVMValueRef b) {
+  LLVMBuilderRef builder = emitter->builder;
+  LLVMValueRef zero = LLVMConstNull(emitter->i32), one = integer_like(zero, 1);
+  switch (op) {
+  case OP_TO_FLOAT: return LLVMBuildUIToFP(builder, a, emitter->real, "");
+  case OP_TO_INTEGER: return LLVMBuildZExt(builder, a, emitter->i64, "");
+  case OP_CAST:
+    return LLVMTypeOf(a) == emitter->i32
+               ? call_two(emitter, "smax", a, zero)
+               : emit_assembly(emitter, "cvt.rzi.u32.f32 $0, $1;", "=r,f", emitter->i32, &a, 1, false);
+  case OP_FLOOR_DIVIDE:
+    return choose(emitter, compare_integer(emitter, LLVMIntEQ, b, 0), zero,
+                  LLVMBuildUDiv(builder, a, call_two(emitter, "umax", b, one), ""));
+  case OP_MODULO: return LLVMBuildURem(builder, a, call_two(emitter, "umax", b, one), "");
+  case OP_MAX: return call_two(emitter, "umax", a, b);
+  case OP_MIN: return call_two(emitter, "umin", a, b);
+  case OP_SHIFT_RIGHT:
+    return choose(emitter, compare_integer(emitter, LLVMIntULT, b, 32), LLVMBuildLShr(builder, a, b, ""),
+                  zero);
+  case OP_LESS: return LLVMBuildICmp(builder, LLVMIntULT, a, b, "");
+  case OP_LESS_EQUAL: return LLVMBuildICmp(builder, LLVMIntULE, a, b, "");
+  case OP_EQUAL: return LLVMBuildICmp(builder, LLVMIntEQ, a, b, "");
+  case OP_NOT_EQUAL: return LLVMBuildICmp(builder, LLVMIntNE, a, b, "");
+  default: bug(emitter->context, "no code for `%s` of unsigned words", op_name(op));
+  }
+}
+
 // Bools
 
 static LLVMValueRef bool_operation(Emitter *emitter, Op op, LLVMValueRef *operands) {

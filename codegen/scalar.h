@@ -19,6 +19,10 @@ typedef struct {
 // and the result all fit. OP_TO_INTEGER gives an i32.
 LLVMValueRef emit_operation(Emitter *emitter, Op op, Kind operand_kind, LLVMValueRef *operands, Hints hints);
 
+// For i32s that are taken as unsigned: a comparison, OP_MAX, OP_MIN, a division or OP_SHIFT_RIGHT; or, of `a`
+// alone, OP_TO_FLOAT, or OP_TO_INTEGER for the i64. OP_CAST makes such a word of an f32 or a signed i32.
+LLVMValueRef emit_unsigned_operation(Emitter *emitter, Op op, LLVMValueRef a, LLVMValueRef b);
+
 // OP_CAST. An integer result is an i64 for a wide type, and otherwise an i32.
 LLVMValueRef emit_cast(Emitter *emitter, Type to, Kind from, LLVMValueRef value);
 

@@ -11,6 +11,7 @@ enum {
   NUMBER_EXACT = 2500,
   NUMBER_SELECT = 3000,
   NUMBER_RESIZE,
+  NUMBER_FUNNEL,
   NUMBER_LESS
 };
 
@@ -85,6 +86,14 @@ LLVMValueRef numbered_select(Generator *generator, LLVMValueRef condition, LLVMV
   void **known = remembered(generator, NUMBER_SELECT, condition, a, b);
   if (!*known)
     *known = LLVMBuildSelect(generator->builder, condition, a, b, "");
+  return *known;
+}
+
+LLVMValueRef numbered_funnel(Generator *generator, LLVMValueRef high, LLVMValueRef low, LLVMValueRef count) {
+  void **known = remembered(generator, NUMBER_FUNNEL, high, low, count);
+  if (!*known)
+    *known = emit_intrinsic(generator->emitter, "llvm.fshl.i32", generator->emitter->i32,
+                            (LLVMValueRef[]){high, low, count}, 3);
   return *known;
 }
 

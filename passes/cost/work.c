@@ -50,7 +50,7 @@ static Work integer_work(const Expr *e) {
   if (e->counts)
     return (Work){.arithmetic = divides ? 4 : e->op == OP_ADD || e->op == OP_MULTIPLY ? 0 : 0.25};
   double operations = divides ? 8 : e->op == OP_MULTIPLY ? 2 : 1;
-  bool is_wide = e->bounds.low < INT32_MIN || e->bounds.high > INT32_MAX;
+  bool is_wide = e->bounds.low < INT32_MIN || e->bounds.high > (e->bounds.low < 0 ? INT32_MAX : UINT32_MAX);
   return is_wide ? (Work){.wide_arithmetic = operations} : (Work){.arithmetic = operations / 2};
 }
 
