@@ -69,13 +69,38 @@ static Expr *second_factor(Expr *e) {
   return e->op == OP_MULTIPLY ? e->operands[1] : NULL;
 }
 
+// The test of a sum's term that is 0 unless it passes, where one value meets several tests; else NULL.
+static Expr *test_of_term(const Statement *s) {
+  Expr *term = s->reduce.term;
+  if (s->reduce.reducer != REDUCE_SUM || type_bits(s->target->tensor.type) != 32)
+    return NULL;
+  if (term->op == OP_TO_INTEGER)
+    return term->operands[0];
+  bool is_tested = term->op == OP_SELECT && is_float_constant(term->operands[2], 0);
+  return is_tested && term->operands[1]->free.count < term->free.count ? term->operands[0] : NULL;
+}
+
+// One instruction, where a select and an addition are two.
+static LLVMValueRef add_if(Generator *generator, LLVMValueRef test, LLVMValueRef sum, LLVMValueRef term) {
+  LLVMTypeRef type = LLVMTypeOf(term);
+  sum = sum ? sum : LLVMConstNull(type);
+  inline_ptx(generator,
+             type == generator->emitter->i32 ? "@$1 add.s32 $0, $0, $2;" : "@$1 add.f32 $0, $0, $2;", type,
+             &sum, 1, true, (LLVMValueRef[]){test, term}, 2, false);
+  return sum;
+}
+
 // `results` holds what each chain starts from, or NULL.
 static void within_thread(Generator *generator, const Statement *s, LLVMValueRef *results, int count) {
   Context *context = generator->context;
   Frame frame = frame_for(generator, s->layout);
   Type type = s->target->tensor.type;
   Expr *factor = s->reduce.reducer == REDUCE_SUM ? second_factor(s->reduce.term) : NULL;
-  LLVMValueRef *terms = evaluate_as(&frame, factor ? s->reduce.term->operands[0] : s->reduce.term, type);
+  Expr *test = test_of_term(s), *term = factor ? s->reduce.term->operands[0] : s->reduce.term;
+  if (test)
+    term = term->op == OP_SELECT ? term->operands[1] : expr_integer(context, 1);
+  LLVMValueRef *terms = evaluate_as(&frame, term, type);
+  LLVMValueRef *tests = test ? evaluate_as(&frame, test, TYPE_BOOL) : NULL;
   LLVMValueRef *factors = factor ? evaluate_as(&frame, factor, type) : NULL;
   int chains = frame.count / count > FEW_TERMS ? (int)ceil_divide(CHAINS, count) : 1,
       *taken = NEW_ARRAY(context, int, count);
@@ -86,6 +111,7 @@ static void within_thread(Generator *generator, const Statement *s, LLVMValueRef
     int i = layout_matching_register(s->layout, r, s->target->layout);
     LLVMValueRef *sum = &sums[i + count * (taken[i]++ % chains)];
     *sum = factor ? multiply_add(generator, KIND_FLOAT, terms[r], factors[r], *sum)
+           : test ? add_if(generator, tests[r], *sum, terms[r])
                   : combine_values(generator, s->reduce.reducer, type_kind(type), *sum, terms[r]);
   }
   for (int i = 0; i < count * chains; i++)

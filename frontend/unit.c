@@ -64,11 +64,19 @@ bool file_resolve_base(Context *context, Declaration *declaration) {
   return false;
 }
 
+// The names of nn.tsl give way to any other, so that its new ops break no program that imports it.
+static bool gives_way(const File *file, const Declaration *declaration) {
+  const char *path = declaration->file->source->path, *slash = strrchr(path, '/');
+  return declaration->file != file && !strcmp(slash ? slash + 1 : path, "nn.tsl");
+}
+
 // `place` is where the name comes into this file.
 static void make_visible(Context *context, File *file, Declaration *declaration, Place place) {
   const char *name = declaration->name.word;
   const int *earlier = position_of(file, name);
-  if (!earlier) {
+  if (earlier && gives_way(file, declaration))
+    return;
+  if (!earlier || gives_way(file, file->visible.items[*earlier])) {
     int *position = NEW(context, int);
     *position = file->visible.count;
     table_set(context, &file->positions, name, position);

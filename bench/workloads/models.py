@@ -142,7 +142,7 @@ def best_products(setup: Setup) -> Case:
 def nucleus(setup: Setup) -> Case:
     """The peers are given their noise. One row in 32 may differ, where a sum's last bit moves the cut."""
     z, seed = setup.random("B V", dtype=F32, scale=3), torch.tensor(SEED, device=setup.device)
-    noise = -torch.log1p(-_draws(seed, *z.shape))
+    noise = -torch.log(_draws(seed, *z.shape))
 
     def function(z: Tensor, noise: Tensor) -> Tensor:
         p = z.softmax(-1)

@@ -2,6 +2,7 @@
 // positions that have no slope, and the rules for gathers do the rest. Positions that the op returns are not
 // found again.
 #include "ir/expr/selection.h"
+#include "ir/loop/recurrence.h"
 #include "passes/gradient/private.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/strays.h"
@@ -9,6 +10,7 @@
 typedef struct {
   Program *program;
   const Definition *current;
+  Definitions members; // of its recurrence, if any
   Definitions done;
   Table placed;    // the definitions in `done`
   Table positions; // from a key to the definition that holds those positions
@@ -39,7 +41,7 @@ static void require_positions_fit(Context *context, Program *program, const Defi
 
 static Expr *named_position(Context *context, Gathering *gathering, Expr *position) {
   const Definition *current = gathering->current;
-  if (!fits_a_tensor(position) || (current->step && expr_reads(context, position, current->tensor)))
+  if (!fits_a_tensor(position) || reads_members(context, position, gathering->members))
     return position;
   Exprs axes = expr_free_in_order(context, position, current->indices);
   Expr *key = canonical_key(context, &gathering->pool, axes, position);
@@ -72,11 +74,15 @@ void gather_selections(Context *context, Program *forward) {
       table_set(context, &gathering.positions,
                 canonical_key(context, &gathering.pool, (*definition)->indices, (*definition)->value),
                 *definition);
-  EACH (definition, written) {
-    gathering.current = *definition;
-    if (expr_holds((*definition)->value, OP_RANKED))
-      (*definition)->value = expr_rewrite(context, (*definition)->value, as_gather, &gathering);
-    place(context, &gathering, *definition);
+  EACH (group, definition_groups(context, written)) {
+    gathering.members = group->items[0]->step ? *group : (Definitions){0};
+    EACH (definition, *group) {
+      gathering.current = *definition;
+      if (expr_holds((*definition)->value, OP_RANKED))
+        (*definition)->value = expr_rewrite(context, (*definition)->value, as_gather, &gathering);
+    }
+    EACH (definition, *group)
+      place(context, &gathering, *definition);
   }
   forward->definitions = gathering.done;
 }

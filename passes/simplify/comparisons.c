@@ -98,7 +98,7 @@ static bool join_key_indices(Context *context, Comparison *comparison) {
 bool read_comparison(const Editor *editor, Expr *reduction, Comparison *comparison) {
   Context *context = editor->context;
   if (reduction->op != OP_REDUCE || is_selection(reduction) || !reduction->free.count ||
-      expr_holds(reduction, OP_SCAN) || !editor_can_hoist(editor, reduction))
+      expr_holds(reduction, OP_SCAN) || !editor_can_share(editor, reduction))
     return false;
   OpenReduction open = open_reduction(editor, reduction);
   Expr *condition = opened_condition(editor, expr_conjunction(context, open.conjuncts), 0);

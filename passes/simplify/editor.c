@@ -50,15 +50,19 @@ void edit_program(Context *context, Program *program, const Request *request, vo
                    state,
                    .last_suffix = highest_suffix(program)};
   EACH (group, definition_groups(context, program->definitions)) {
-    editor.members = group->items[0]->step ? *group : (Definitions){0};
+    editor.members = editor.stepped = (Definitions){0};
+    editor.shared_steps = (Table){0};
+    if (group->items[0]->step)
+      PUSH_ALL(context, editor.members, *group);
     EACH (definition, *group) {
       int first_added = editor.done.count;
       editor.current = *definition;
       editor.current->value = expr_rewrite(context, editor.current->value, rewrite, &editor);
       absorb_copy(&editor, first_added);
       table_set(context, &editor.definitions, editor.current->tensor, editor.current);
+      PUSH(context, editor.stepped, editor.current);
     }
-    PUSH_ALL(context, editor.done, *group);
+    PUSH_ALL(context, editor.done, editor.stepped);
   }
   program->definitions = editor.done;
   regroup_recurrences(context, program);
@@ -67,6 +71,16 @@ void edit_program(Context *context, Program *program, const Request *request, vo
 bool editor_can_hoist(const Editor *editor, Expr *e) {
   return !expr_uses_carry(e) && e->free.count < MAX_RANK &&
          !reads_members(editor->context, e, editor->members);
+}
+
+bool editor_can_share(const Editor *editor, Expr *e) {
+  EACH (read, editor->members.count ? nodes_of_op(editor->context, e, OP_READ) : (Exprs){0}) {
+    int member = member_read(editor->members, *read);
+    if (member >= 0 &&
+        read_lag(editor->context, editor->members.items[member], *read, editor->current->step) < 0)
+      return false;
+  }
+  return !expr_uses_carry(e) && e->free.count < MAX_RANK - 1;
 }
 
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value) {
@@ -85,17 +99,31 @@ Expr *editor_hoist(Editor *editor, const char *word, Expr *value) {
   return definition_read(editor->context, editor_define(editor, word, axes, value));
 }
 
+// Moves the definition that was just added into the recurrence, before its current member.
+static void make_member(Editor *editor) {
+  Definition *member = editor->done.items[--editor->done.count];
+  member->tensor->recurrent = true;
+  member->step = editor->current->step;
+  member->backward = editor->current->backward;
+  PUSH(editor->context, editor->members, member);
+  PUSH(editor->context, editor->stepped, member);
+}
+
 Expr *editor_share(Editor *editor, const char *word, Expr *value) {
   Context *context = editor->context;
   if (!value->count)
     return value;
+  bool recurs = reads_members(context, value, editor->members);
+  Table *shared = recurs ? &editor->shared_steps : &editor->shared;
   Exprs axes = expr_free_in_order(context, value, editor->current->indices);
   Expr *key = canonical_key(context, &editor->pool, axes, value);
-  Tensor *tensor = table_get(&editor->shared, key);
+  Tensor *tensor = table_get(shared, key);
   if (!tensor) {
     tensor = editor_define(editor, word, axes, value)->tensor;
-    table_set(context, &editor->shared, key, tensor);
-    table_add(context, &editor->shared, tensor);
+    table_set(context, shared, key, tensor);
+    table_add(context, shared, tensor);
+    if (recurs)
+      make_member(editor);
   }
   return expr_read(context, tensor, axes.items);
 }

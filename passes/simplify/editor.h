@@ -20,6 +20,8 @@ typedef struct {
   Table definitions;   // of their tensors
   int64_t last_suffix; // of a new name
   Table shared;        // the tensors of editor_share, by their keys and by themselves
+  Table shared_steps;  // those that are members
+  Definitions stepped; // the members before the current one, which join `done` at the end
   IndexPool pool;
 } Editor;
 
@@ -29,11 +31,15 @@ void edit_program(Context *context, Program *program, const Request *request, vo
 
 // Whether `e` could be a definition of its own, before the current one.
 bool editor_can_hoist(const Editor *editor, Expr *e);
+// Whether editor_share can take it: if it reads the current recurrence, then at the current step or just
+// before.
+bool editor_can_share(const Editor *editor, Expr *e);
 // Adds an intermediate before the current definition. Its name is that of the current one, with `word` added.
 Definition *editor_define(Editor *editor, const char *word, Exprs indices, Expr *value);
 // A read of a new such intermediate, whose axes are in the order of the current definition.
 Expr *editor_hoist(Editor *editor, const char *word, Expr *value);
-// The same, but values that differ only in their indices get one intermediate.
+// The same, but values that differ only in their indices get one intermediate. One that reads the current
+// recurrence becomes a member of it.
 Expr *editor_share(Editor *editor, const char *word, Expr *value);
 // The definition that `e` reads, if it is a formula and each subscript runs over its whole axis; else NULL.
 const Definition *editor_formula(const Editor *editor, const Expr *e);

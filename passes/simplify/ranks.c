@@ -104,14 +104,15 @@ static Exprs rows_of(Context *context, const Expr *selection) {
       selection_index(selection));
 }
 
-static bool is_own_index(Context *context, const Expr *selection, const Expr *rank) {
-  return expr_is_index(rank) && !CONTAINS(rows_of(context, selection), rank);
+static bool is_own_index(const Editor *editor, const Expr *selection, const Expr *rank) {
+  return expr_is_index(rank) && rank != editor->current->step &&
+         !CONTAINS(rows_of(editor->context, selection), rank);
 }
 
 // How many of the first terms hold all that the rank can choose.
 static Expr *ranks_needed(const Editor *editor, const Expr *selection, Expr *rank) {
   Context *context = editor->context;
-  if (is_own_index(context, selection, rank))
+  if (is_own_index(editor, selection, rank))
     return rank->symbol->extent;
   Expr *all = term_count(selection), *last = bound_of(editor, rank, 1);
   if (!last || typical_of(editor, last) >= typical_of(editor, all))
@@ -134,7 +135,7 @@ static double time_of_first(const Editor *editor, const Expr *selection, Expr *r
 static RankMethod choose_method(const Editor *editor, Expr *selection) {
   Context *context = editor->context;
   Expr *rank = selection_rank(selection);
-  if (is_own_index(context, selection, rank))
+  if (is_own_index(editor, selection, rank))
     return METHOD_FIRST;
   // The terms of the opposite order cost a little more, and their values a gather.
   const double handicap = 1.25;
@@ -142,8 +143,10 @@ static RankMethod choose_method(const Editor *editor, Expr *selection) {
   double last = expr_is_true(reduce_condition(selection))
                     ? handicap * time_of_first(editor, selection, from_the_end(context, selection, rank))
                     : INFINITY;
+  // A position takes a scan too, which no step of a recurrence can hold.
+  bool gives_order = selection_result(selection) == selection_order(selection);
   double search =
-      editor_can_hoist(editor, selection)
+      (gives_order ? editor_can_share : editor_can_hoist)(editor, selection)
           ? search_time(editor, selection->free, selection_index(selection), selection_order(selection))
           : INFINITY;
   return search < fmin(first, last) ? METHOD_SEARCH : last < first ? METHOD_LAST : METHOD_FIRST;
@@ -195,9 +198,9 @@ static Expr *among_first(Editor *editor, const Expr *selection, Expr *count, boo
   else
     found = as_position ? selection_position(context, selection, own)
                         : selection_like(context, selection, order, own);
-  if (is_own_index(context, selection, rank) && rank->symbol->extent == count)
+  if (is_own_index(editor, selection, rank) && rank->symbol->extent == count)
     return expr_replace(context, found, own, rank);
-  if (expr_uses(found, own) && editor_can_hoist(editor, found)) {
+  if (expr_uses(found, own) && editor_can_share(editor, found)) {
     found = editor_share(editor, "first", found);
   } else if (expr_uses(found, own)) {
     // Two bounds, since an equality would be solved for the index again.

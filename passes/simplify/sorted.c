@@ -242,7 +242,7 @@ static Expr *sort_reduction(Context *context, Expr *reduction, void *state) {
   SortedTerms sorted = {state, .context = context};
   bool is_backward = false;
   if (!read_comparison(sorted.editor, reduction, &sorted.comparison) ||
-      !read_tie(context, &sorted.comparison, &is_backward))
+      !editor_can_hoist(sorted.editor, reduction) || !read_tie(context, &sorted.comparison, &is_backward))
     return reduction;
   Factors outside =
       sorted.comparison.takes_greater ? take_moving_factors(context, &sorted.comparison) : (Factors){0};

@@ -110,7 +110,9 @@ static bool has_threshold(const Editor *editor, const Comparison *comparison) {
   EACH (conjunct, open->conjuncts)
     if (expr_uses_any(*conjunct, comparison->movers))
       return false;
-  bool tie_is_a_bound = bound_slope(editor->context, comparison->tie, comparison->index) != 0;
+  // Then ties take a scan, which no step of a recurrence can hold.
+  bool tie_is_a_bound =
+      bound_slope(editor->context, comparison->tie, comparison->index) != 0 && !editor->current->step;
   return comparison->takes_greater && !comparison->takes_nan && open->indices.count == 1 &&
          (comparison->tie->op == OP_CONSTANT || tie_is_a_bound) &&
          !expr_uses_any(open->term, comparison->movers) && is_never_negative(editor, open->term, 0);
@@ -214,7 +216,7 @@ static Expr *compare_with_threshold(Context *context, Expr *e, void *state) {
   Thresholds *thresholds = editor->state;
   for (int position = 0; (e->op == OP_LESS || e->op == OP_LESS_EQUAL) && position < 2; position++) {
     MonotoneSide side;
-    if (!find_sum(editor, e->operands[position], &side, 0) || !editor_can_hoist(editor, e))
+    if (!find_sum(editor, e->operands[position], &side, 0) || !editor_can_share(editor, e))
       continue;
     const Comparison *comparison = &side.comparison;
     Exprs rows = exprs_minus(context, e->free, comparison->movers);

@@ -68,11 +68,24 @@ static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
   accumulator->depth = depth.items[0];
 }
 
-// An integer max or min of small terms runs in 32 bits, with that type's limit standing for "none yet".
+static bool sum_fits_a_word(Tiler *tiler, Expr *sum) {
+  const Facts *facts = tiler->kernel->memory->facts;
+  Range term = range_of(tiler->context, facts, reduce_term(sum));
+  double most = term.high > -(double)term.low ? (double)term.high : -(double)term.low;
+  EACH (index, reduce_indices(sum))
+    most *= (double)range_of(tiler->context, facts, (*index)->symbol->extent).high;
+  return most < INT32_MAX;
+}
+
+// A count runs in 32 bits if it fits. So does an integer max or min of small terms, with that type's limit
+// standing for "none yet".
 static Type accumulator_type(Tiler *tiler, const Accumulator *accumulator) {
   Expr *reduction = accumulator->state->reduction;
   if (accumulator->dot)
     return accumulator->dot->sum_type;
+  if (reduction->kind == KIND_INTEGER && reduction->reducer == REDUCE_SUM && !accumulator->state->repair &&
+      !accumulator->state->is_pivot && sum_fits_a_word(tiler, reduction))
+    return TYPE_I32;
   if (reduction->kind != KIND_INTEGER || reduction->reducer < REDUCE_MAX || accumulator->state->is_pivot)
     return program_type(tiler->setting->program, reduction->kind);
   Range range = range_of(tiler->context, tiler->kernel->memory->facts, reduce_term(reduction));
