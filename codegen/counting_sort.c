@@ -126,7 +126,10 @@ static void deliver(Generator *generator, const Tile *tile, const LLVMValueRef *
     store_shared(generator,
                  scalar_add(generator, stage_address(generator, tile),
                             scalar_scaled(generator, scalar_of(generator, places[r]), bytes)),
-                 values[r], NULL);
+                 bytes == 4 && tile->read->kind == KIND_INTEGER
+                     ? LLVMBuildTrunc(generator->builder, values[r], generator->emitter->i32, "")
+                     : values[r],
+                 NULL);
 }
 
 void generate_counting_sort(Generator *generator, const Statement *s) {

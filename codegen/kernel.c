@@ -147,6 +147,7 @@ static void generate_statement(Generator *generator, const Statement *s) {
       hold_store(generator);
     else
       generate_store(generator, s);
+    flush_window(generator, s);
     break;
   case STATEMENT_LOOP:
     if (loaded_test(generator, s))

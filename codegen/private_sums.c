@@ -37,55 +37,59 @@ static void end_shared_work(Generator *generator, Loop loop) {
   end_loop(generator, loop, word_constant(generator, (int64_t)generator->warps * WARP_SIZE));
 }
 
-void clear_private_sums(Generator *generator, Block statements) {
-  EACH (s, statements) {
-    if (!has_private_sums(*s))
-      continue;
-    Loop loop = begin_shared_work(generator, tile_bytes((*s)->scratch) / 4);
-    Scalar offset = scalar_scaled(generator, scalar_of(generator, loop.counter), 4);
-    LLVMValueRef address =
-        scalar_value(generator, scalar_add(generator, stage_address(generator, (*s)->scratch), offset));
-    effect(generator, "st.shared.b32 [$0], 0;", &address, 1);
-    end_shared_work(generator, loop);
-    barrier_among_warps(generator);
-  }
+static void clear_sums(Generator *generator, const Statement *s) {
+  Loop loop = begin_shared_work(generator, tile_bytes(s->scratch) / 4);
+  Scalar offset = scalar_scaled(generator, scalar_of(generator, loop.counter), 4);
+  store_shared(generator, scalar_add(generator, stage_address(generator, s->scratch), offset),
+               word_constant(generator, 0), NULL);
+  end_shared_work(generator, loop);
+  barrier_among_warps(generator);
 }
 
-static Expr *element_number(Context *context, const Expr *read) {
+void clear_private_sums(Generator *generator, Block statements) {
+  EACH (s, statements)
+    if (has_private_sums(*s))
+      clear_sums(generator, *s);
+}
+
+static Expr *element_number(Context *context, const Statement *s) {
+  const Expr *read = s->store.destination;
   Expr *number = expr_integer(context, 0);
-  for (int axis = 0; axis < read->count; axis++)
+  for (int axis = s->store.fixed_subscripts; axis < read->count; axis++)
     number = expr_add(context, expr_multiply(context, number, read->tensor->shape.items[axis]),
                       read->operands[axis]);
   return number;
 }
 
-static Expr *read_of_element(Context *context, Tensor *tensor, Expr *number) {
+static Expr *read_of_element(Context *context, const Statement *s, Expr *number) {
+  const Expr *read = s->store.destination;
   Expr *subscripts[MAX_RANK];
-  for (int axis = tensor->shape.count - 1; axis >= 0; axis--) {
-    Expr *extent = expr_binary(context, OP_MAX, tensor->shape.items[axis], expr_integer(context, 1));
-    subscripts[axis] = axis ? expr_binary(context, OP_MODULO, number, extent) : number;
+  for (int axis = read->count - 1; axis >= 0; axis--) {
+    Expr *extent = expr_binary(context, OP_MAX, read->tensor->shape.items[axis], expr_integer(context, 1));
+    subscripts[axis] = axis < s->store.fixed_subscripts   ? read->operands[axis]
+                       : axis > s->store.fixed_subscripts ? expr_binary(context, OP_MODULO, number, extent)
+                                                          : number;
     number = expr_binary(context, OP_FLOOR_DIVIDE, number, extent);
   }
-  return expr_read(context, tensor, subscripts);
+  return expr_read(context, read->tensor, subscripts);
 }
 
 static Expr *is_private(const Generator *generator, const Statement *s) {
   Context *context = generator->context;
   Expr *elements = expr_integer(context, 1), *count = expr_integer(context, s->store.private_sums);
-  EACH (extent, s->store.destination->tensor->shape)
-    elements = expr_multiply(context, elements, *extent);
+  for (int axis = s->store.fixed_subscripts; axis < s->store.destination->count; axis++)
+    elements = expr_multiply(context, elements, s->store.destination->tensor->shape.items[axis]);
   return proves(context, generator->kernel->memory->facts,
                 expr_binary(context, OP_LESS_EQUAL, elements, count))
              ? expr_bool(context, true)
-             : expr_less(context, element_number(context, s->store.destination), count);
+             : expr_less(context, element_number(context, s), count);
 }
 
 void add_privately(Frame *frame, const Statement *s, Transfer to, const LLVMValueRef *values) {
   Generator *generator = frame->generator;
   Context *context = generator->context;
   Expr *test = is_private(generator, s);
-  const Scalar *elements = evaluate(frame, element_number(context, s->store.destination)),
-               *stays = evaluate(frame, test);
+  const Scalar *elements = evaluate(frame, element_number(context, s)), *stays = evaluate(frame, test);
   LLVMValueRef never = LLVMConstNull(generator->emitter->i1),
                *terms = NEW_ARRAY(context, LLVMValueRef, to.count);
   Transfer own = {NEW_ARRAY(context, Access, to.count), to.count, sum_type(s), .is_shared = true,
@@ -123,7 +127,7 @@ static void flush_element(Generator *generator, const Statement *s, Scalar eleme
   Expr *number = expr_index(context, "element", expr_integer(context, s->store.private_sums));
   bind_index(generator, number, element);
   Frame frame = frame_for(generator, NULL);
-  Transfer to = global_transfer(&frame, read_of_element(context, s->store.destination->tensor, number), NULL);
+  Transfer to = global_transfer(&frame, read_of_element(context, s, number), NULL);
   LLVMValueRef total = total_of_copies(generator, s, element), zero = LLVMConstNull(LLVMTypeOf(total));
   LLVMValueRef counts = type_kind(to.type) == KIND_FLOAT
                             ? LLVMBuildFCmp(generator->builder, LLVMRealUNE, total, zero, "")
@@ -132,13 +136,25 @@ static void flush_element(Generator *generator, const Statement *s, Scalar eleme
   add_elements(generator, to, &total);
 }
 
+static void flush_sums(Generator *generator, const Statement *s) {
+  barrier_among_warps(generator);
+  Loop loop = begin_shared_work(generator, s->store.private_sums);
+  flush_element(generator, s, scalar_of(generator, loop.counter));
+  end_shared_work(generator, loop);
+}
+
+void flush_window(Generator *generator, const Statement *s) {
+  if (!has_private_sums(s) || !s->store.fixed_subscripts)
+    return;
+  flush_sums(generator, s);
+  if (!s->repeats)
+    return;
+  barrier_among_warps(generator);
+  clear_sums(generator, s);
+}
+
 void flush_private_sums(Generator *generator, Block statements) {
-  EACH (s, statements) {
-    if (!has_private_sums(*s))
-      continue;
-    barrier_among_warps(generator);
-    Loop loop = begin_shared_work(generator, (*s)->store.private_sums);
-    flush_element(generator, *s, scalar_of(generator, loop.counter));
-    end_shared_work(generator, loop);
-  }
+  EACH (s, statements)
+    if (has_private_sums(*s) && !(*s)->store.fixed_subscripts)
+      flush_sums(generator, *s);
 }

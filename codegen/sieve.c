@@ -202,13 +202,11 @@ static LLVMValueRef is_leader(const Sieve *sieve) {
                             scalar_add(sieve->generator, sieve->member, scalar_constant(-1)));
 }
 
-// At least 1, and never so many that a pruning could not make room.
 static LLVMValueRef ranks_wanted(const Sieve *sieve) {
-  Context *context = sieve->generator->context;
-  Expr *wanted = expr_clamp(context, sieve->statement->select.wanted, expr_integer(context, 1),
-                            expr_integer(context, sieve->capacity / 2));
-  return scalar_value(sieve->generator,
-                      scalar_resized(sieve->generator, evaluate_uniform(sieve->generator, wanted), false));
+  Generator *generator = sieve->generator;
+  return scalar_value(
+      generator,
+      scalar_resized(generator, evaluate_uniform(generator, sieve->statement->select.wanted), false));
 }
 
 // Leaves at most `most` of a row's `count` candidates, which must be more.

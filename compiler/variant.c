@@ -114,6 +114,16 @@ static double total_us(const Agenda *agenda) {
   return us;
 }
 
+// A form's own scatters start from zeros too.
+static Tensors fills_before(Context *context, const Solution *solution, const Scheduled *scheduled,
+                            Tensors planned) {
+  Tensors fills = scheduled == solution->kernels.items ? planned : (Tensors){0};
+  EACH (write, scheduled->nest->writes)
+    if (write->adds && scheduled < solution->kernels.items + solution->main)
+      PUSH(context, fills, write->tensor);
+  return fills;
+}
+
 static void order_kernels(BuiltVariant *built, const Solution *solution, Tensors fills) {
   const VariantJob *job = &built->job;
   Context *context = job->setting.context;
@@ -133,7 +143,7 @@ static void order_kernels(BuiltVariant *built, const Solution *solution, Tensors
         (KernelOrder){setting, scheduled, format_string(context, "%s_%d", job->prefix, number),
                       .starts_early = setting.target->early_launch && (number || scheduled->nest->step),
                       .observer = job->observer};
-    PUSH(context, built->fills, scheduled == solution->kernels.items ? fills : (Tensors){0});
+    PUSH(context, built->fills, fills_before(context, solution, scheduled, fills));
   }
 }
 

@@ -13,6 +13,7 @@ typedef struct {
   Memory *memory;
   bool may_bound;         // a schedule may hold a dynamic extent whole, which adds to the guard
   bool has_steady_scores; // the nest in hand does; see fuse/steady.c
+  bool is_helper;         // the kernel serves a form, and can have no kernels before or after it
 } Setting;
 
 #endif

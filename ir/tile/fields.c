@@ -79,6 +79,7 @@ static const StatementField *const fields[] = {
     FIELD("deferred", FLAG, store.deferred),
     FIELD("short_sums", FLAG, store.has_short_sums),
     FIELD("private_sums", COUNT, store.private_sums),
+    FIELD("fixed_subscripts", COUNT, store.fixed_subscripts),
     FIELD("box_buffers", COUNT, store.box_buffers),
     FIELD("boxes", BOXES, store.boxes),
     DECISIONS),

@@ -16,12 +16,10 @@ int padded_to_power(int count) {
 }
 
 int sieve_capacity(int ranks, int rows, int warps, KeyBits bits) {
-  int least = (int)larger(2 * (int64_t)padded_to_power(ranks), WARP_SIZE), capacity = least;
-  int wanted = (int)larger(4 * (int64_t)padded_to_power(ranks),
-                           rows < warps ? SLOTS_OF_A_THREAD * WARP_SIZE * warps : 0);
-  while (capacity < wanted && (int64_t)2 * capacity * rows * key_bytes(bits) <= AMPLE_BYTES)
-    capacity *= 2;
-  return capacity;
+  int64_t least = round_up(larger(padded_to_power(ranks), 3 * ranks / 2 + 8), WARP_SIZE);
+  int64_t wanted =
+      larger(4 * (int64_t)padded_to_power(ranks), rows < warps ? SLOTS_OF_A_THREAD * WARP_SIZE * warps : 0);
+  return (int)larger(least, smaller(wanted, AMPLE_BYTES / rows / key_bytes(bits)) / WARP_SIZE * WARP_SIZE);
 }
 
 int sieve_bytes(int capacity, int rows, KeyBits bits) {

@@ -140,7 +140,7 @@ typedef struct {
   Exprs axes;  // of the terms
   Expr *along; // the one of them that a row runs along, or NULL
   Expr *order, *position, *condition;
-  Expr *wanted; // so many ranks are read
+  Expr *wanted; // so many ranks are read: at least 1, and few enough that pruning makes room
   KeyBits bits;
   Tile *candidates; // that a SORT takes, or NULL
   int capacity;     // for the candidates of a row
@@ -169,11 +169,14 @@ typedef struct {
   Expr *destination; // a read of memory
   Expr *value, *condition;
   Exprs axes;
-  bool adds;           // to what is there, atomically
-  bool deferred;       // later SENDs and FLUSHes do it
-  Boxes *boxes;        // if TMA does it
-  int box_buffers;     // in the scratch, for each warp
-  int private_sums;    // so many of the first elements are summed up in the scratch
+  bool adds;            // to what is there, atomically
+  bool deferred;        // later SENDs and FLUSHes do it
+  Boxes *boxes;         // if TMA does it
+  int box_buffers;      // in the scratch, for each warp
+  int private_sums;     // so many of the first elements are summed up in the scratch
+  int fixed_subscripts; // if not 0, those are the first of a window: the elements that share so many
+                        // subscripts, which are the same for the whole tile. It is summed up for each tile
+                        // anew
   bool has_short_sums; // those sums have 32 bits, although the elements have 64
 } StoreStatement;
 

@@ -80,6 +80,7 @@ static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
 static void check_private_sums(Verifier *verifier, const Statement *s) {
   expect(verifier, s, !s->store.has_short_sums || s->store.destination->tensor->type == TYPE_I64,
          "narrows sums that are not of i64");
+  expect(verifier, s, s->store.fixed_subscripts <= s->store.destination->count, "fixes too many subscripts");
   expect(verifier, s,
          s->scratch->shared && s->store.private_sums > 0 &&
              (int64_t)s->store.private_sums * private_sum_bytes(s) <= tile_bytes(s->scratch),

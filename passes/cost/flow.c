@@ -21,9 +21,18 @@ void flow_set(Flow *flow, Expr *symbol, int64_t value) {
 
 static Value evaluate(Flow *flow, Expr *e);
 
+static bool is_sorted(const Flow *flow, const Expr *read) {
+  const Tile *tile = tile_read_by(read);
+  if (tile && tile->shared)
+    EACH (s, all_statements(flow->context, flow->kernel->body))
+      if ((*s)->kind == STATEMENT_COUNTING_SORT && ((*s)->target == tile || (*s)->second_target == tile))
+        return true;
+  return false;
+}
+
 static Value data_value(Flow *flow, Expr *e) {
   Value value = {0};
-  for (int i = 0; i < e->count && e->op == OP_READ && e->kind == KIND_INTEGER; i++)
+  for (int i = 0; i < e->count && e->op == OP_READ && e->kind == KIND_INTEGER && !is_sorted(flow, e); i++)
     value.integer += SCATTER * (evaluate(flow, e->operands[i]).integer % (SCATTER * SCATTER));
   value.integer += e->kind == KIND_BOOL;
   flow->saw_data = true;

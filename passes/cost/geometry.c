@@ -157,12 +157,27 @@ static double private_sum_size(const Tensor *tensor) {
   return type_kind(tensor->type) == KIND_FLOAT ? type_bits(tensor->type) / 8.0 : 4;
 }
 
+static double scatter_elements(const Survey *survey) {
+  return fmax(survey->scatter->tensor_bytes * 8 / type_bits(survey->scatter->tensor->type), 1);
+}
+
+static bool fits_privately(const Setting *setting, const Survey *survey, double elements) {
+  return elements <= MOST_PRIVATE &&
+         elements * private_sum_size(survey->scatter->tensor) <= private_room(setting->target, 1);
+}
+
 int small_scatter_elements(const Setting *setting, const Survey *survey) {
-  const Item *item = survey->scatter;
-  double elements = item ? fmax(item->tensor_bytes * 8 / type_bits(item->tensor->type), 1) : INFINITY;
-  bool fits = elements <= MOST_PRIVATE &&
-              elements * private_sum_size(item->tensor) <= private_room(setting->target, 1);
-  return fits ? (int)elements : 0;
+  if (!survey->scatter)
+    return 0;
+  return fits_privately(setting, survey, scatter_elements(survey)) ? (int)scatter_elements(survey)
+         : fits_privately(setting, survey, survey->scatter_window) ? (int)survey->scatter_window
+                                                                   : 0;
+}
+
+bool sums_up_windows(const Geometry *geometry) {
+  const Survey *survey = geometry->survey;
+  return geometry->with.private_sums && survey->scatter && survey->scatter_rows &&
+         geometry->with.private_sums < scatter_elements(survey) && !geometry->with.persistent;
 }
 
 static int resident_beside_private_sums(const Geometry *geometry) {
@@ -177,7 +192,7 @@ static int resident_beside_private_sums(const Geometry *geometry) {
 static void derive_persistence(Geometry *geometry) {
   const Target *target = geometry->setting->target;
   Parameters *with = &geometry->with;
-  bool sums_up = with->private_sums && geometry->survey->scatter;
+  bool sums_up = with->private_sums && geometry->survey->scatter && !sums_up_windows(geometry);
   if (sums_up && has_parameter(geometry->choice->open, PARAMETER_RESIDENT))
     with->resident = resident_beside_private_sums(geometry);
   if (!has_parameter(geometry->choice->open, PARAMETER_PERSISTENT))
@@ -224,7 +239,9 @@ bool geometry_of(const Setting *setting, const Survey *survey, const Choice *cho
   EACH (item, survey->items)
     geometry->dotted |= is_dot(geometry, item) ? item->axes : 0;
   derive_persistence(geometry);
-  if (!order_tiles(geometry))
+  if ((sums_up_windows(geometry) && has_parameter(choice->open, PARAMETER_PRIVATE) &&
+       survey->scatter_rows & geometry->tiled) ||
+      !order_tiles(geometry))
     return false;
   const Parameters *with = &geometry->with;
   *features = (Features){.processors = setting->target->card.processors,

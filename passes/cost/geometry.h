@@ -52,8 +52,10 @@ int item_loop(const Geometry *geometry, const Item *item);
 // How often a tile does an item; 0 where its twin serves.
 double item_rounds(const Geometry *geometry, const Item *item);
 bool is_dot(const Geometry *geometry, const Item *item);
-// The write that adds to a tensor which is small enough for shared memory: its elements, or 0.
+// The write that adds to a tensor which is small enough for shared memory, or whose windows are: the elements
+// of that, or 0.
 int small_scatter_elements(const Setting *setting, const Survey *survey);
+bool sums_up_windows(const Geometry *geometry);
 
 // traffic.c
 // The bytes that one access of a tile moves between the multiprocessor and the cache, in whole sectors.

@@ -87,7 +87,21 @@ static int add_item(Surveyor *surveyor, const Level *level, Expr *e, Item item) 
   return number;
 }
 
+// A counting sort brings equals together, so what its results choose changes seldom along the ranks.
+static Expr *without_sorted_terms(const Surveyor *surveyor, Expr *subscript) {
+  Context *context = surveyor->context;
+  if (!expr_holds(subscript, OP_RANKED))
+    return subscript;
+  Linear form = linear_form(context, subscript);
+  EACH (term, form.terms)
+    EACH (node, nodes_of_op(context, term->atom, OP_REDUCE))
+      if (is_selection(*node) && counted_bins(surveyor->setting, *node))
+        subscript = expr_replace(context, subscript, term->atom, expr_integer(context, 0));
+  return subscript;
+}
+
 static void describe_subscript(Surveyor *surveyor, Item *item, Expr *subscript, bool is_inner) {
+  subscript = without_sorted_terms(surveyor, subscript);
   const Survey *survey = surveyor->survey;
   AxisSet axes = set_of(survey, subscript->free), dense = 0;
   EACH_AXIS (axis, axes) {
@@ -444,6 +458,16 @@ static void describe_axes(const Setting *setting, Survey *survey) {
          (SharedAxes){set_of(survey, loop->indices), set_of(survey, loop->uses)});
 }
 
+static void describe_window(const Setting *setting, Survey *survey, const Write *write) {
+  int fixed = 0;
+  for (; fixed + 1 < write->subscripts.count && expr_is_index(write->subscripts.items[fixed]); fixed++)
+    survey->scatter_rows |= set_of(survey, write->subscripts.items[fixed]->free);
+  survey->scatter_window = 1;
+  for (int axis = fixed; axis < write->subscripts.count; axis++)
+    survey->scatter_window *= (double)larger(
+        typical_value(setting->context, setting->typical, write->tensor->shape.items[axis]), 1);
+}
+
 Survey *survey_nest(const Setting *setting, const Nest *nest) {
   Context *context = setting->context;
   Survey *survey = NEW(context, Survey);
@@ -467,6 +491,8 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
     add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
                set_of(survey, write->adds ? write->indices : write->value->free));
   survey->scatter = LAST(nest->writes).adds ? &LAST(survey->items) : NULL;
+  if (survey->scatter)
+    describe_window(setting, survey, &LAST(nest->writes));
   return survey->sites.count <= MOST_SITES ? survey : NULL;
 }
 

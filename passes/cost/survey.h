@@ -109,6 +109,10 @@ typedef struct {
   VECTOR(Site) sites;
   VECTOR(Item) items;
   const Item *scatter; // the write that adds, or NULL; a nest has at most one, as its last
+  // Of that write: the axes in its first subscripts, up to one that is loaded, and the elements that share
+  // those.
+  AxisSet scatter_rows;
+  double scatter_window;
 } Survey;
 
 // NULL if the nest has too many indices or loops.

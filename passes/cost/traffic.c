@@ -259,5 +259,12 @@ void count_additions(const Geometry *geometry, const Tensor *tensor, double sect
     adders = with->persistent ? fmin(adders, target->card.processors * with->resident) : adders;
     sectors = ceil(bytes / SECTOR_BYTES);
   }
+  if (sums_up_windows(geometry) && target->private_sums) {
+    double rounds = ceil((double)with->private_sums / with->warps / WARP_SIZE);
+    sectors = ceil(with->private_sums * type_bits(tensor->type) / 8.0 / SECTOR_BYTES);
+    features->outside.global_accesses += rounds;
+    features->outside.branches += 2 * rounds;
+    features->barriers += 2;
+  }
   features->atomic_sectors += adders * sectors / fmin(fmax(ceil(bytes / LINE_BYTES), 1), CACHE_SLICES);
 }

@@ -54,6 +54,7 @@ typedef struct {
   int most;         // that the number there may be; a form with 1 is a switch, and lists itself
   // What a nest lacks if it is asked for and does not apply; NULL if the nest may then do without.
   const char *needs;
+  bool is_rare;       // a schedule does not say that it was declined
   bool names_tensors; // a schedule lists it as NAME TENSOR=NUMBER...
 } Form;
 

@@ -1,5 +1,7 @@
 // The forms: FORM(name, policy, other fields of a Form). A form's file defines NAME_form, which applies it to
 // what the rows above give. Those that depend on the tiles come last. Only forms.c includes this, twice.
+FORM(sort, FORM_IF_ASKED, SWITCH("sort"), .is_rare = true,
+     .needs = "to be sorted in memory, a kernel needs a selection")
 FORM(flatten, FORM_IF_ASKED, SWITCH("flatten"),
      .needs = "to be flattened, a kernel needs no 'repack', and a product of two tensors that is summed with "
               "no condition, over several indices or in another type; or else an operand that is scaled for "

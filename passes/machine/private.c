@@ -29,16 +29,29 @@ static bool sums_fit_32_bits(Context *context, const Kernel *kernel, const State
   return most * rounds * (double)axes_size(statement_axes(context, kernel, s)) <= INT32_MAX;
 }
 
+// A block that takes one tile needs sums only for the elements that this can meet.
+static int fixed_subscripts(const Kernel *kernel, const Statement *s) {
+  const Expr *destination = s->store.destination;
+  int fixed = 0;
+  while (!kernel->schedule->with.persistent && fixed + 1 < destination->count &&
+         !expr_uses_any(destination->operands[fixed], kernel->axes) &&
+         !expr_holds(destination->operands[fixed], OP_READ))
+    fixed++;
+  return fixed;
+}
+
 // What does not fit is added to memory as it comes.
 static void give_private_sums(Context *context, Kernel *kernel, Statement *s, double rounds) {
   const Parameters *with = &kernel->schedule->with;
   int room = private_room(kernel->target, with->resident) - shared_bytes_used(kernel);
   if (room < VECTOR_BYTES)
     return;
-  s->store.has_short_sums = sums_fit_32_bits(context, kernel, s, rounds);
+  s->store.fixed_subscripts = fixed_subscripts(kernel, s);
+  s->store.has_short_sums = sums_fit_32_bits(context, kernel, s, s->store.fixed_subscripts ? 1 : rounds);
   s->store.private_sums = (int)smaller(with->private_sums, room / private_sum_bytes(s));
   int bytes = s->store.private_sums * private_sum_bytes(s);
-  s->scratch = scratch_create(context, kernel, bytes * private_copies(bytes, room), 0);
+  s->scratch = scratch_create(context, kernel,
+                              bytes * (s->store.fixed_subscripts ? 1 : private_copies(bytes, room)), 0);
 }
 
 // `rounds` is the most often that the block can run.

@@ -7,9 +7,10 @@
 #define LONGEST_RUN 32
 
 Mover mover_for(const Setting *setting, const Survey *survey, const Choice *fixed) {
-  Mover mover = {setting, survey, fixed, 0, 0, NULL};
+  Mover mover = {setting, survey, .fixed = fixed};
   EACH (item, survey->items) {
     mover.sides |= item->own[0] | item->own[1];
+    mover.ranks |= item->ranks;
     mover.depths |= item->contraction ? item->depth : 0;
   }
   return mover;
@@ -28,7 +29,8 @@ static int whole_size(const Mover *mover, int axis) {
   double extent = mover->survey->extents[axis];
   bool is_exact = mover->survey->is_constant[axis] && extent <= LARGEST_TILE &&
                   ((extent < 16 && axis > 0 && !has_axis(mover->sides, axis)) ||
-                   (fmod(extent, 16) == 0 && has_axis(mover->sides | mover->depths, axis)));
+                   (fmod(extent, 16) == 0 && has_axis(mover->sides | mover->depths, axis)) ||
+                   (mover->sides && has_axis(mover->ranks, axis)));
   return is_exact ? (int)extent : power_of_two_above(extent);
 }
 
@@ -269,6 +271,30 @@ static void fill(const Mover *mover, Choice *choice, AxisSet axes, int points, i
     choice->sizes[longest] *= points;
 }
 
+// The warps must hold a row's ranks, and then each has a row of its own, or all share one.
+static void visit_starts_of_selection(Mover *mover, const Item *item) {
+  enum { RANKS_OF_A_WARP = 256, TERMS_OF_A_WARP = 512 };
+  int ranks = whole_size(mover, __builtin_ctzll(item->ranks)),
+      warps = (int)smaller(larger(ranks / RANKS_OF_A_WARP, 8), 32);
+  for (int rows = 1; rows <= warps; rows *= warps) {
+    Choice choice = blank(mover, warps);
+    choice.with.vector = 4;
+    fill(mover, &choice, item->along,
+         (mover->setting->memory->assumes_layout ? TERMS_OF_A_WARP : WARP_SIZE) * warps / rows, LARGEST_TILE,
+         false);
+    fill(mover, &choice, item->axes & ~item->along, rows, LARGEST_TILE, false);
+    mover->visit(mover, choice);
+  }
+  // A network is cheapest where each thread holds many terms of a row.
+  int along = __builtin_ctzll(item->along);
+  Choice choice = blank(mover, 4);
+  choice.sizes[along] = whole_size(mover, along);
+  choice.with.vector = MOST_SORTED;
+  fill(mover, &choice, item->axes & ~item->along,
+       (int)larger(4 * WARP_SIZE * MOST_SORTED / choice.sizes[along], 1), LARGEST_TILE, false);
+  mover->visit(mover, choice);
+}
+
 void visit_plain_starts(Mover *mover) {
   const Survey *survey = mover->survey;
   AxisSet all = survey->written | survey->reduced;
@@ -289,8 +315,19 @@ void visit_plain_starts(Mover *mover) {
     fill(mover, &choice, survey->written & ~survey->scanned, 64, 64, false);
     mover->visit(mover, choice);
   }
+  // Each tile of a scatter may keep to one window, which it sums up first.
+  if (survey->scatter_rows && mover->setting->target->private_sums &&
+      small_scatter_elements(mover->setting, survey) == survey->scatter_window) {
+    choice = blank(mover, 8);
+    choice.with.private_sums = (int)survey->scatter_window;
+    fill(mover, &choice, all & ~survey->scatter_rows, 4096, LARGEST_TILE, false);
+    mover->visit(mover, choice);
+  }
   if (!survey->reduced)
     return;
+  EACH (item, survey->items)
+    if (item->kind == ITEM_SELECT)
+      visit_starts_of_selection(mover, item);
   choice = blank(mover, 4);
   choice.inside = survey->hoists & survey->reduced;
   double points = 1;

@@ -10,6 +10,7 @@ struct Mover {
   const Survey *survey;
   const Choice *fixed;
   AxisSet sides, depths; // axes of contractions
+  AxisSet ranks;         // of selections
   void (*visit)(Mover *mover, Choice choice);
 };
 

@@ -89,6 +89,7 @@ static const Option *weigh_helper(const Setting *setting, const Nest *nest, bool
   Setting own = *setting;
   *target = *setting->target;
   own.target = target;
+  own.is_helper = true;
   target->splitting = target->repacking = false;
   Options options = weigh_nest(&own, nest, NULL, 1, nest->sporadic ? BRIEF : diligence);
   if (options.best.count && !nest->sporadic && follows && target->early_launch &&
@@ -114,7 +115,7 @@ double helper_us(const Setting *setting, const Nest *nest) {
 // The forms in the order of their table, with those that were declined, so that the text replays exactly.
 static FormUses listed_uses(Context *context, FormUses uses) {
   for (const Form *form = forms; form < forms + form_count; form++)
-    if (form->declined.name && !form_use(uses, form->declined.name))
+    if (form->declined.name && !form->is_rare && !form_use(uses, form->declined.name))
       uses = uses_with(context, uses, form->declined);
   return uses;
 }

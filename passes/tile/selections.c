@@ -13,6 +13,14 @@ bool are_found_together(const Expr *a, const Expr *b) {
          selection_order(a) == selection_order(b) && selection_rank(a) == selection_rank(b);
 }
 
+Exprs selections_together(Context *context, Exprs nodes, Expr *selection) {
+  Exprs together = exprs_of(context, selection);
+  EACH (node, nodes)
+    if (is_selection(*node) && are_found_together(*node, selection))
+      exprs_add_once(context, &together, *node);
+  return together;
+}
+
 static Range range_in(const Setting *setting, Expr *integer) {
   return range_of(setting->context, setting->memory->facts, integer);
 }
@@ -60,7 +68,9 @@ static SelectStatement describe(Tiler *tiler, Scope *scope, Expr *selection, Mas
                            .order = lower(tiler, scope, selection_order(selection)),
                            .position = lower(tiler, scope, index),
                            .condition = masks_joined(tiler, masks).test,
-                           .wanted = rank->symbol->extent,
+                           .wanted = expr_clamp(tiler->context, rank->symbol->extent,
+                                                expr_integer(tiler->context, 1),
+                                                expr_integer(tiler->context, tiling_of(tiler, rank)->size)),
                            .bits = key_bits_of(tiler->setting, selection)};
 }
 
@@ -87,15 +97,6 @@ static void set_value(Tiler *tiler, Scope *scope, Expr *selection, Expr *value) 
   table_set(tiler->context, &home_of(scope, selection)->values, selection, value);
 }
 
-// Those of the nest that differ from it only in their result, itself among them.
-static Exprs siblings_of(Tiler *tiler, Expr *selection) {
-  Exprs siblings = exprs_of(tiler->context, selection);
-  EACH (node, tiler->indices->nodes)
-    if (is_selection(*node) && are_found_together(*node, selection))
-      exprs_add_once(tiler->context, &siblings, *node);
-  return siblings;
-}
-
 void end_selection(Tiler *tiler, Scope *scope, Expr *selection, Statement *sort) {
   Context *context = tiler->context;
   KeyBits bits = sort->select.bits;
@@ -106,7 +107,7 @@ void end_selection(Tiler *tiler, Scope *scope, Expr *selection, Statement *sort)
   emit(tiler, scope->block, *sort);
   Expr *position = sort->second_target->read;
   Expr *is_none = expr_less(context, position, expr_integer(context, 0));
-  EACH (sibling, siblings_of(tiler, selection)) {
+  EACH (sibling, selections_together(tiler->context, tiler->indices->nodes, selection)) {
     Expr *none = reducer_identity(context, REDUCE_RANKED, (*sibling)->kind);
     Expr *value = selection_result(*sibling) == selection_order(*sibling) ? sort->target->read : position;
     set_value(tiler, scope, *sibling,
@@ -115,7 +116,7 @@ void end_selection(Tiler *tiler, Scope *scope, Expr *selection, Statement *sort)
 }
 
 void emit_counting_sort(Tiler *tiler, Scope *scope, Expr *selection) {
-  Exprs siblings = siblings_of(tiler, selection);
+  Exprs siblings = selections_together(tiler->context, tiler->indices->nodes, selection);
   Statement s = {STATEMENT_COUNTING_SORT,
                  .counting_sort = {table_get(&tiler->axes, selection_index(selection)),
                                    lower(tiler, scope, selection_order(selection)),
@@ -124,7 +125,10 @@ void emit_counting_sort(Tiler *tiler, Scope *scope, Expr *selection) {
   for (int k = 0; k < siblings.count && k < COUNT_OF(targets); k++) {
     Expr *result = selection_result(siblings.items[k]);
     s.counting_sort.results[k] = lower(tiler, scope, result);
-    *targets[k] = list_tile(tiler, "sorted", held_type(tiler->setting, result), selection, scope);
+    bool is_word =
+        result->kind == KIND_INTEGER && result->bounds.low >= 0 && result->bounds.high <= UINT32_MAX;
+    Type type = held_type(tiler->setting, result);
+    *targets[k] = list_tile(tiler, "sorted", type == TYPE_I64 && is_word ? TYPE_U32 : type, selection, scope);
     set_value(tiler, scope, siblings.items[k], (*targets[k])->read);
   }
   emit(tiler, scope->block, s);

@@ -137,3 +137,35 @@ def test_scores_from_tensor_cores_are_sieved_and_never_stored(tslc, device):
     inputs = tslc.each("--in", f"X={tslc.save('x.npy', x)} Base={tslc.save('base.npy', base)}")
     tslc("run", "op.tsl", *typical, *inputs, "--out", "Id=id.npy", *tslc.device(device))
     np.testing.assert_array_equal(tslc.load("id.npy"), np.argsort(-x @ base.T, kind="stable")[:, :10])
+
+
+@pytest.mark.parametrize("device", ["sim", "gpu"])
+@pytest.mark.parametrize("name", TYPES)
+def test_a_radix_sort_is_stable_for_every_type(tslc, name, device):
+    z = awkward_rows(2100, TYPES[name])
+    check_top(tslc, z, np.arange(2100) % 7 > 0, 2000, *pinned(tslc, "with sort=1"), *tslc.device(device))
+
+
+@pytest.mark.parametrize("device", ["sim/sm_80", "gpu"])
+@pytest.mark.parametrize("length", [0, 1, 100, 5000])
+def test_a_sort_scheduled_for_short_rows_takes_any(tslc, length, device):
+    source = """op sort(Z: f32[B, V]) -> (Sorted: f32[B, V], Order: i32[B, V], Alone: f32[B, V]) {
+      Sorted[b,r] = min(r)[v] Z[b,v]
+      Order[b,r] = argmin(r)[v] Z[b,v]
+      Alone[b,r] = max(r)[v] -abs(Z[b,v])
+    }"""
+    z = awkward_rows(length, np.float32)[-3:]
+    words = [
+        "run",
+        tslc.write(source),
+        *tslc.each("--typical", "B=999 V=128"),
+        "--in",
+        f"Z={tslc.save('z.npy', z)}",
+    ]
+    tslc(*words, *tslc.each("--out", "Sorted=s.npy Order=o.npy Alone=a.npy"), *tslc.device(device))
+    order = np.stack([ranked(-row, np.ones(length, bool), length) for row in z])
+    np.testing.assert_array_equal(tslc.load("o.npy"), order)
+    want = np.take_along_axis(z, order, 1)
+    np.testing.assert_array_equal(tslc.load("s.npy"), want)
+    np.testing.assert_array_equal(np.signbit(tslc.load("s.npy")[want == 0]), np.signbit(want[want == 0]))
+    np.testing.assert_array_equal(tslc.load("a.npy"), np.sort(-np.abs(z))[:, ::-1])
