@@ -2,6 +2,7 @@
 #include "codegen/convert.h"
 #include "codegen/draws.h"
 #include "codegen/generator.h"
+#include "codegen/lookups.h"
 #include "codegen/words.h"
 #include "ir/expr/ops.h"
 
@@ -160,8 +161,8 @@ static void evaluate_read(Frame *frame, Expr *read, Scalar *results) {
 }
 
 bool is_for_host(const Generator *generator, const Expr *e) {
-  if (e->kind == KIND_FLOAT || e->op == OP_READ || e->op == OP_CAST || e->free.count > 1 ||
-      (e->free.count && e->free.items[0] != generator->kernel->step) ||
+  if (e->kind == KIND_FLOAT || e->op == OP_READ || e->op == OP_CAST || e->op == OP_LOOKUP ||
+      e->free.count > 1 || (e->free.count && e->free.items[0] != generator->kernel->step) ||
       (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR))
     return false;
   for (int i = 0; i < e->count; i++)
@@ -387,6 +388,7 @@ static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, 
     wide = wide || exceeds_32_bits(generator, e->operands[i]);
   }
   Hints hints = {.is_exact = is_exact, .coarse = generator->kernel->coarse};
+  hints.divides_by_power = e->op == OP_DIVIDE && !type_has_zero(float_type_of(e->operands[1]));
   hints.moderate_divisor = e->op == OP_DIVIDE && is_moderate(e->operands[1]);
   if (e->kind == KIND_INTEGER && (e->op == OP_FLOOR_DIVIDE || e->op == OP_MODULO))
     hints.non_negative =
@@ -434,6 +436,8 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
     results[0] = evaluate_leaf(generator, e);
   else if (e->op == OP_READ)
     evaluate_read(frame, e, results);
+  else if (e->op == OP_LOOKUP)
+    evaluate_lookup(frame, count, e, results);
   else if (e->op == OP_AS_WRITTEN && op_info(e->operands[0]->op)->is_approximated)
     evaluate_operation(frame, count, e->operands[0], true, results);
   else if (!evaluate_shortly(frame, count, e, results))

@@ -42,6 +42,7 @@ typedef struct {
   VECTOR(LLVMValueRef) placeholders; // one for each of the launch's arguments
   Table arguments, bindings, registers, maps, rounds;
   Table partial_sums; // for each tile, those of its dot in flight
+  VECTOR(struct KeptTable *) tables;
   Numbering numbering;
   RingState *rings, *fillings; // a role that does both is further on in filling than in reading
   Scalar lane, warp;           // the warp counts from the first of its role, through all the blocks of a tile

@@ -2,6 +2,7 @@
 #include "codegen/cluster.h"
 #include "codegen/deferred_store.h"
 #include "codegen/keys.h"
+#include "codegen/lookups.h"
 #include "codegen/private_sums.h"
 #include "codegen/tma.h"
 
@@ -419,6 +420,7 @@ Emitter *generate_kernel(Context *context, const Kernel *kernel, Launch *launch)
   LLVMPositionBuilderAtEnd(emitter->builder, start);
   forget_values(&generator);
   find_thread(&generator);
+  prepare_tables(&generator);
   if (generator.blocks > 1)
     start_cluster(&generator, statements);
   if (kernel->rings.count || kernel_has_queue(kernel))

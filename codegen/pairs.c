@@ -4,6 +4,8 @@
 
 #include "codegen/convert.h"
 
+#include <math.h>
+
 typedef struct {
   Frame *frame;
   Type type;
@@ -24,7 +26,7 @@ static bool is_small_integer(const Pairing *pairing, Expr *e) {
 }
 
 static bool is_exact(const Pairing *pairing, Expr *e) {
-  return is_small_integer(pairing, e) || (e->op == OP_READ && e->tensor->type == pairing->type &&
+  return is_small_integer(pairing, e) || (e->op == OP_READ && type_holds(pairing->type, e->tensor->type) &&
                                           (!tile_read_by(e) || tile_read_by(e)->shared));
 }
 
@@ -73,11 +75,35 @@ static void integer_pairs(const Pairing *pairing, Expr *e, LLVMValueRef *words) 
               pair_of(pairing, 1), pair_of(pairing, (double)low - power));
 }
 
+// One product copies each code both to the type's sign and to the ends of its exponent and fraction. There,
+// subnormal or not, it is off by the difference of the biases.
+static void half_byte_pairs(const Pairing *pairing, Expr *read, LLVMValueRef *words) {
+  Generator *generator = pairing->frame->generator;
+  Type from = read->tensor->type;
+  int place = pairing->fraction_bits - type_info(from)->fraction_bits;
+  LLVMValueRef *codes = evaluate_as(pairing->frame, expr_bits(generator->context, from, read), TYPE_I32);
+  LLVMValueRef scale =
+      pair_of(pairing, ldexp(1, type_exponent_bias(pairing->type) - type_exponent_bias(from)));
+  for (int r = 0; r < pairing->frame->count; r += 2) {
+    LLVMValueRef both = side_by_side(generator, codes + r, true, word_constant(generator, 0));
+    // In an f16 the copies overlap in one bit that neither needs, but a sum would carry from it.
+    LLVMValueRef laid =
+        numbered_binary(generator, place + type_bits(from) <= 12 ? LLVMAdd : LLVMOr,
+                        numbered_binary(generator, LLVMShl, both, word_constant(generator, 12)),
+                        numbered_binary(generator, LLVMShl, both, word_constant(generator, place)));
+    laid = numbered_binary(generator, LLVMAnd, laid,
+                           word_constant(generator, (0x8000 | 7 << place) * 0x10001LL));
+    words[r / 2] = fused(pairing, laid, scale, pair_of(pairing, -0.0));
+  }
+}
+
 static LLVMValueRef *exact_pairs(const Pairing *pairing, Expr *e) {
   Frame *frame = pairing->frame;
   LLVMValueRef *words = NEW_ARRAY(frame->generator->context, LLVMValueRef, frame->count);
   if (e->op == OP_TO_FLOAT)
     integer_pairs(pairing, e, words);
+  else if (type_is_packed(e->tensor->type))
+    half_byte_pairs(pairing, e, words);
   else
     emit_pack(frame->generator->emitter, pairing->type, KIND_FLOAT, evaluate_as(frame, e, pairing->type),
               frame->count, words);
@@ -88,7 +114,7 @@ LLVMValueRef *evaluate_in_pairs(Frame *frame, Expr *e, Type type) {
   Pairing pairing = {frame, type, type_info(type)->fraction_bits};
   if (type != TYPE_F16 && type != TYPE_BF16)
     return NULL;
-  if (is_small_integer(&pairing, e))
+  if (is_exact(&pairing, e) && (e->op != OP_READ || type_is_packed(e->tensor->type)))
     return exact_pairs(&pairing, e);
   if (e->op != OP_MULTIPLY || !is_exact(&pairing, e->operands[0]) || !is_exact(&pairing, e->operands[1]))
     return NULL;

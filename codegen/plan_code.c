@@ -1,5 +1,7 @@
 #include "codegen/plan_code.h"
 
+#include "ir/expr/lookup.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -216,6 +218,14 @@ static Slot translate_float(CodeWriter *writer, Expr *e, Slot a, Slot b) {
   }
 }
 
+static Slot translate_lookup(CodeWriter *writer, const Constants *table, Slot position) {
+  Slot entry = code_constant(writer, table->entries[0].integer);
+  for (int i = 1; i < table->count; i++)
+    entry = append_select(writer, append(writer, CODE_EQUAL, position, code_constant(writer, i)),
+                          code_constant(writer, table->entries[i].integer), entry);
+  return entry;
+}
+
 static Slot translate(CodeWriter *writer, Expr *e) {
   if (e->op == OP_CONSTANT)
     return e->kind == KIND_FLOAT ? real_constant(writer, e->real) : code_constant(writer, e->integer);
@@ -228,6 +238,8 @@ static Slot translate(CodeWriter *writer, Expr *e) {
     operands[k] = code_slot(writer, e->operands[k]);
   if (e->op == OP_SELECT)
     return append_select(writer, operands[0], operands[1], operands[2]);
+  if (e->op == OP_LOOKUP)
+    return translate_lookup(writer, e->table, operands[0]);
   if (e->op == OP_CAST)
     return translate_cast(writer, e->type, e->operands[0]->kind, operands[0]);
   if (e->operands[0]->kind == KIND_FLOAT)

@@ -10,6 +10,7 @@
 
 typedef struct {
   bool non_negative;     // of `//` and `%`: the left operand is at least 0, and the right one above 0
+  bool divides_by_power; // of `/`: the divisor is a power of two whose reciprocal an f32 holds too
   bool moderate_divisor; // of `/`: it is neither tiny nor huge
   bool is_exact; // quotients and roots are correctly rounded, and other functions good to a last bit or two
   bool coarse;   // a relative error of 2^-10 is allowed in tanh and sigmoid

@@ -23,6 +23,8 @@ static Tensor *lower_tensor_argument(OpFrame *frame, const OpParameter *paramete
   Context *context = frame->context;
   const SyntaxNode *node = node_ungrouped(written);
   const NameBinding *binding = node->kind == NODE_NAME ? table_get(&frame->names, node->name) : NULL;
+  if (!binding && node->kind == NODE_NAME)
+    binding = find_file_table(frame, op_scope(frame), node->name);
   if (binding && binding->kind == BOUND_TENSOR)
     return binding->tensor;
   if (parameter->shape.count && (node->kind != NODE_NAME || (binding && binding->kind != BOUND_FAILED))) {

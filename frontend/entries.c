@@ -89,7 +89,7 @@ static void add_export(Context *context, Unit *unit, Declaration *export, Table 
 void entries_declare(Context *context, Unit *unit) {
   EACH (item, unit->root->visible) {
     Declaration *op = *item;
-    if (op->kind == DECLARE_FUNCTION)
+    if (!declares_op(op))
       continue;
     PUSH(context, unit->entries,
          (Entry){.name = op->name.word,

@@ -266,6 +266,9 @@ static Operand lower_node(OpFrame *frame, NameScope scope, const SyntaxNode *nod
   case NODE_READ: return lower_read(frame, scope, node);
   case NODE_CALL: return lower_call(frame, scope, node);
   case NODE_REDUCE: return lower_reduction(frame, scope, node);
+  case NODE_LIST:
+    return refuse_value(frame, node->place, "a table has a name of its own",
+                        "define it first: 'Code = [1, 2, 3]'");
   case NODE_ARGUMENT:
   case NODE_LEADING:
   case NODE_BINDER: break;

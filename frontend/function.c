@@ -136,10 +136,12 @@ static Operand call_builtin(OpFrame *frame, NameScope scope, const SyntaxNode *n
 
 static Operand refuse_callee(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   Context *context = frame->context;
-  const NameBinding *binding = find_binding(frame, scope, node->name);
+  const NameBinding *binding = find_binding(frame, scope, node->name),
+                    *table = find_file_table(frame, scope, node->name);
+  binding = binding ? binding : table;
   if (binding && binding->kind == BOUND_FAILED)
     return failed_value(frame);
-  if (file_find(scope.owner, node->name))
+  if (!table && file_find(scope.owner, node->name))
     return refuse_value(
         frame, node->place,
         format_string(context, "'%s' is an op, and cannot be part of an expression", node->name),

@@ -203,6 +203,7 @@ static Tensor *find_tensor(OpFrame *frame, NameScope scope, const SyntaxNode *no
   Context *context = frame->context;
   const NameBinding *binding = find_binding(frame, scope, node->name);
   binding = binding ? binding : find_forward(frame, scope, node);
+  binding = binding ? binding : find_file_table(frame, scope, node->name);
   if (binding && binding->kind == BOUND_TENSOR) {
     int rank = binding->tensor->shape.count;
     if (node->items.count == rank)

@@ -166,7 +166,7 @@ void leading_declare(Context *context, Words *words, Declaration *op) {
   if (!op->first_ellipsis.source || op->kind == DECLARE_EXPORT)
     return;
   stop_if_flooded(context);
-  if (op->kind == DECLARE_FUNCTION) {
+  if (!declares_op(op)) {
     report_error(context, op->first_ellipsis, "a function outside an op has no leading axes");
     report_note(context, (Place){0},
                 "give it an ordinary parameter; passing '...' for that gives their position");

@@ -10,7 +10,7 @@ static const Declaration *called_op(const OpFrame *frame, const OpStatement *sta
     return NULL;
   const NameBinding *own = table_get(&frame->names, value->name);
   const Declaration *callee = file_find(frame->op, value->name);
-  if (!callee || callee->kind == DECLARE_FUNCTION || (own && (own->function || own->kind == BOUND_TYPE)))
+  if (!callee || !declares_op(callee) || (own && (own->function || own->kind == BOUND_TYPE)))
     return NULL;
   // With indices on the left, a name that an op shares with a built-in can only mean the built-in.
   return statement->binders.count && builtin_arity(value->name) ? NULL : callee;
@@ -58,6 +58,8 @@ static void lower_statement(OpFrame *frame, const OpStatement *statement) {
     lower_op_call(frame, statement, called_op(frame, statement));
   } else if (statement->names.count > 1) {
     refuse_several_names(frame, statement);
+  } else if (statement->value->kind == NODE_LIST) {
+    lower_table(frame, statement);
   } else {
     lower_definition(frame, statement);
   }
@@ -286,11 +288,14 @@ void unit_check(Context *context, const Unit *unit) {
   Table reported = {0};
   int errors = error_count(context);
   EACH (declaration, unit->root->declarations) {
-    if ((*declaration)->kind != DECLARE_FUNCTION)
+    if ((*declaration)->kind != DECLARE_FUNCTION && (*declaration)->kind != DECLARE_TABLE)
       continue;
     Lowering lowering = start_lowering(context, unit, &reported, true);
     OpFrame frame = frame_for(&lowering, *declaration, false);
-    check_function(&frame, (NameScope){.owner = *declaration}, *declaration);
+    if ((*declaration)->kind == DECLARE_TABLE)
+      lower_file_table(&frame, *declaration);
+    else
+      check_function(&frame, (NameScope){.owner = *declaration}, *declaration);
   }
   EACH (entry, unit->entries) {
     Lowering lowering = start_lowering(context, unit, &reported, !entry->is_export);

@@ -109,6 +109,7 @@ typedef struct OpFrame {
   Table required;     // conditions already checked
   Table same_extents; // from a callee's way to write an extent to the caller's
   Table called;       // functions of the op that were expanded
+  Table file_tables;  // from the declaration of each that it reads to a NameBinding
   Words call_keys;
   Exprs sizes; // those left to solve
 
@@ -274,6 +275,14 @@ Type undeclared_type(Kind kind);
 Definition *add_definition(OpFrame *frame, Tensor *tensor, Exprs indices, Expr *value, Place place);
 // Defines `tensor` as a copy of `source`, which has its shape. Returns false if the kinds do not allow it.
 bool define_copy(OpFrame *frame, Tensor *tensor, Tensor *source, Place place);
+
+// table.c
+
+void lower_table(OpFrame *frame, const OpStatement *statement);
+// A table at the top of a file is defined in each op when that first reads it.
+const NameBinding *lower_file_table(OpFrame *frame, const Declaration *table);
+// NULL unless the name is that of such a table.
+const NameBinding *find_file_table(OpFrame *frame, NameScope scope, const char *name);
 
 // call.c: statements that call an op.
 

@@ -149,8 +149,21 @@ static bool is_expected(const char *const *expected, int count, const char *name
   return false;
 }
 
+#define OUTSIDE_OPS                                                                                          \
+  "a file holds 'op', 'fn', 'import', 'export' and tables such as 'Code = [1, 2]'; other definitions go "    \
+  "inside an op"
+
+// Whether a line that starts with a name, and so should define a table, has gone wrong before its list.
+static bool follows_outer_name(const SourceParser *parser, int position) {
+  int at = position - 1 - (kind_at(parser, position - 1) == '=');
+  return kind_at(parser, at) == TOKEN_NAME && (at == 0 || token_at(parser, at)->starts_line) &&
+         innermost_open_bracket(parser, position) < 0;
+}
+
 static const char *advice_on_declarations(const SourceParser *parser, int position) {
   int kind = kind_at(parser, position), before = kind_at(parser, position - 1);
+  if (follows_outer_name(parser, position))
+    return OUTSIDE_OPS;
   if (before == TOKEN_IMPORT)
     return "an import names a file: 'import \"norms.tsl\"'";
   if (kind == '{' && before == ')')
@@ -164,7 +177,7 @@ static const char *advice_on_declarations(const SourceParser *parser, int positi
     return "a setting has a default, as in '<T = bf16>'";
   if (kind == TOKEN_NAME && token_at(parser, position)->starts_line &&
       innermost_open_bracket(parser, position) < 0)
-    return "a file holds 'op', 'fn', 'import' and 'export'; definitions go inside an op";
+    return OUTSIDE_OPS;
   return NULL;
 }
 
@@ -181,6 +194,8 @@ static const char *advice_on_expressions(const SourceParser *parser, int positio
     return "choose a value with 'where(condition, a, b)'; 'if' belongs in a reduction's brackets";
   if (kind == TOKEN_ELSE)
     return "'else' comes straight after a read: 'X[i - 1] else 0'";
+  if (kind == '[' && (before == '[' || before == ',' || before == '='))
+    return "a table has rank 1 and no indices, and is all of its definition: 'Code = [1, 2, 3]'";
   if (kind == '[' && before == ']')
     return "subscripts share one pair of brackets: 'X[i,j]'";
   if (kind == ':' && in_square)

@@ -65,7 +65,7 @@ static void yyerror(const Place *place, SourceParser *parser, const char *messag
 %type <Assignments> settings some_settings choices some_choices
 %type <OpParameter> parameter
 %type <Parameters> parameters some_parameters
-%type <SyntaxNode *> expr comparison arithmetic primary fallback literal constant default binder condition argument integer rank
+%type <SyntaxNode *> value list expr comparison arithmetic primary fallback literal constant default binder condition argument integer rank
 %type <SyntaxNodes> exprs some_exprs binders some_binders arguments some_arguments integers
 %type <SyntaxNode *> leading subscript
 %type <Identifier> ellipsis formal choice_name
@@ -99,6 +99,7 @@ file
 declaration
   : IMPORT STRING { $$ = DECLARE(DECLARE_IMPORT, .name = {$2, @2}); }
   | function
+  | name stored_type '=' list { $$ = DECLARE(DECLARE_TABLE, .name = $name, .type = $stored_type, .value = $list); }
   | OP name settings '(' parameters[inputs] ')' ARROW '(' parameters[outputs] ')' open_body statements '}' {
       parser->in_body = false;
       $$ = DECLARE(DECLARE_OP, .name = $name, .settings = $settings, .inputs = $inputs, .outputs = $outputs,
@@ -141,8 +142,8 @@ statements
   ;
 
 statement
-  : some_names comma stored_type '=' expr {
-      $$ = STATE(STATEMENT_DEFINE, .names = $some_names, .type = $stored_type, .value = $expr);
+  : some_names comma stored_type '=' value {
+      $$ = STATE(STATEMENT_DEFINE, .names = $some_names, .type = $stored_type, .value = $value);
     }
   | name '[' binders ']' stored_type '=' expr {
       $$ = STATE(STATEMENT_DEFINE, .binders = $binders, .type = $stored_type, .value = $expr);
@@ -152,6 +153,8 @@ statement
   | REQUIRE expr { $$ = STATE(STATEMENT_REQUIRE, .value = $2); }
   ;
 
+value: expr | list ;
+list: '[' exprs ']' { $$ = NODE(NODE_LIST, @$, .items = $2); } ;
 name: NAME { $$ = (Identifier){$1, @1}; } ;
 stored_type: %empty { EMPTY($$); } | ':' name { $$ = $2; } ;
 setting: name '=' constant { $$ = (Assignment){.name = $1, .value = $3}; } ;

@@ -184,10 +184,12 @@ static bool note_nearest(OpFrame *frame, NameScope scope, const SyntaxNode *node
     if (fits && find_binding(frame, scope, binding->name.word))
       nearest_offer(&nearest, binding->name.word);
   }
+  if (node->kind == NODE_READ)
+    file_offer(scope.owner, DECLARE_TABLE, &nearest);
   if (node->kind == NODE_CALL) {
     builtin_offer(&nearest);
-    file_offer(scope.owner, true, &nearest);
-    file_offer(scope.owner, false, &nearest);
+    file_offer(scope.owner, DECLARE_FUNCTION, &nearest);
+    file_offer(scope.owner, DECLARE_OP, &nearest);
     for (Type type = 0; type < TYPE_COUNT; type++)
       nearest_offer(&nearest, type_name(type));
   }
@@ -280,6 +282,7 @@ Operand lower_name(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
   if (local)
     return local->value.expr ? local->value : failed_value(frame);
   const NameBinding *binding = find_binding(frame, scope, node->name);
+  binding = binding ? binding : find_file_table(frame, scope, node->name);
   if (binding)
     return lower_bound_name(frame, binding, node);
   Expr *constant = builtin_constant(frame, node->name);

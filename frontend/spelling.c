@@ -374,7 +374,7 @@ static bool calls_an_op(const Speller *speller, const OpStatement *statement) {
   if (statement->kind != STATEMENT_DEFINE || statement->binders.count || value->kind != NODE_CALL)
     return false;
   const Declaration *callee = file_find(speller->op, value->name);
-  return callee && callee->kind != DECLARE_FUNCTION && !table_get(&speller->functions, value->name);
+  return callee && declares_op(callee) && !table_get(&speller->functions, value->name);
 }
 
 static OpStatement *spell_statement(Speller *speller, const OpStatement *statement) {

@@ -56,6 +56,7 @@ typedef enum {
   NODE_ARGUMENT, // name = left, among the items of a call
   NODE_REDUCE,   // reducer(the items of rank)[items if right] left
   NODE_BINDER,   // name < left
+  NODE_LIST,     // [items]
   NODE_LEADING,  // ...left, in place of a subscript, a binder, an axis or an argument
 } SyntaxNodeKind;
 
@@ -107,13 +108,21 @@ typedef struct {
 } OpStatement;
 typedef VECTOR(OpStatement *) OpStatements;
 
-typedef enum { DECLARE_IMPORT, DECLARE_FUNCTION, DECLARE_OP, DECLARE_GRADIENT, DECLARE_EXPORT } Declares;
+typedef enum {
+  DECLARE_IMPORT,
+  DECLARE_FUNCTION,
+  DECLARE_TABLE,
+  DECLARE_OP,
+  DECLARE_GRADIENT,
+  DECLARE_EXPORT
+} Declares;
 
 struct Declaration {
   Declares kind;
   Identifier name;      // of an import, the path
   Identifiers names;    // a function's parameters; the inputs that a gradient names
-  SyntaxNode *value;    // of a function
+  SyntaxNode *value;    // of a function or a table
+  Identifier type;      // of a table, if it is declared
   Assignments settings; // of an export, its choices
   Parameters inputs, outputs;
   OpStatements body;
@@ -132,6 +141,10 @@ struct Declaration {
   SyntaxNode *leading_points; // the product of those axes
 };
 typedef VECTOR(Declaration *) Declarations;
+
+static inline bool declares_op(const Declaration *declaration) {
+  return declaration->kind == DECLARE_OP || declaration->kind == DECLARE_GRADIENT;
+}
 
 // Reports the syntax errors that it finds, and then unwinds.
 Declarations parse_source(Context *context, Words *words, const Source *source);

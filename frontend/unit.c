@@ -27,10 +27,10 @@ const Declaration *file_find(const Declaration *user, const char *name) {
   return position && *position < user->position ? user->file->visible.items[*position] : NULL;
 }
 
-void file_offer(const Declaration *user, bool functions, Nearest *nearest) {
+void file_offer(const Declaration *user, Declares kind, Nearest *nearest) {
   for (int i = 0; i < user->position; i++) {
     const Declaration *seen = user->file->visible.items[i];
-    if ((seen->kind == DECLARE_FUNCTION) == functions)
+    if (seen->kind == kind || (kind == DECLARE_OP && declares_op(seen)))
       nearest_offer(nearest, seen->name.word);
   }
 }
@@ -51,14 +51,18 @@ bool file_note_defined_later(Context *context, const Declaration *user, const ch
 bool file_resolve_base(Context *context, Declaration *declaration) {
   Identifier base = declaration->base;
   const Declaration *found = file_find(declaration, base.word);
-  if (found && found->kind != DECLARE_FUNCTION) {
+  if (found && declares_op(found)) {
     declaration->base_op = found;
     return true;
   }
   stop_if_flooded(context);
-  report_error(context, base.place, found ? "'%s' is a function, not an op" : "unknown op '%s'", base.word);
+  report_error(context, base.place,
+               !found                         ? "unknown op '%s'"
+               : found->kind == DECLARE_TABLE ? "'%s' is a table, not an op"
+                                              : "'%s' is a function, not an op",
+               base.word);
   Nearest nearest = {.wanted = base.word};
-  file_offer(declaration, false, &nearest);
+  file_offer(declaration, DECLARE_OP, &nearest);
   if (!file_note_defined_later(context, declaration, base.word))
     nearest_report(context, &nearest);
   return false;

@@ -7,8 +7,8 @@
 typedef struct File {
   const Source *source;
   Declarations declarations; // its own, as written
-  Declarations visible;      // functions and ops, imported ones too, in the order they come into sight
-  Table positions;           // from a name to its int position in `visible`
+  Declarations visible; // functions, tables and ops, imported ones too, in the order they come into sight
+  Table positions;      // from a name to its int position in `visible`
   bool is_loading;
 } File;
 
@@ -21,10 +21,10 @@ struct Unit {
   Declarations entry_declarations; // one for each entry
 };
 
-// The function or op of that name which `user` can see, or NULL.
+// The function, table or op of that name which `user` can see, or NULL.
 const Declaration *file_find(const Declaration *user, const char *name);
-// Offers the names of the functions, or else of the ops, that `user` can see.
-void file_offer(const Declaration *user, bool functions, Nearest *nearest);
+// Offers the names of the functions, the tables or the ops that `user` can see.
+void file_offer(const Declaration *user, Declares kind, Nearest *nearest);
 // If the name comes into sight only after `user`, says so in a note.
 bool file_note_defined_later(Context *context, const Declaration *user, const char *name);
 // Finds the op that a gradient or an export names; reports and returns false if there is none.

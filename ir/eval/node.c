@@ -1,5 +1,6 @@
 #include "ir/eval/node.h"
 
+#include "ir/expr/lookup.h"
 #include "ir/expr/random.h"
 #include "support/poll.h"
 
@@ -330,6 +331,7 @@ static Value apply(Evaluator *evaluator, Node *node) {
   case OP_CAST: return store_as(evaluator, node->e->type, kind, a);
   case OP_BITS:
   case OP_FROM_BITS: return conversion_apply(node->e, a);
+  case OP_LOOKUP: return constants_at(node->e->table, a.integer);
   case OP_EXP_BELOW:
     return (Value){
         .real = exp_below(a.real, evaluate_node(evaluator, operands[1]).real, operands[2]->value.real)};

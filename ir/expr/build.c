@@ -188,6 +188,8 @@ Expr *expr_select(Context *context, Expr *condition, Expr *then, Expr *otherwise
 Type float_type_of(const Expr *e) {
   if (e->op == OP_CAST || e->op == OP_FROM_BITS)
     return e->type;
+  if (e->op == OP_LOOKUP)
+    return e->table->type;
   if (e->op == OP_SYMBOL && e->symbol->role == SYMBOL_SCALAR)
     return e->symbol->type;
   if (e->op != OP_READ || e->tensor->recurrent)
@@ -273,6 +275,7 @@ static Expr *build_like(Context *context, Expr *like, Expr *const *operands) {
   case OP_CAST: return expr_cast(context, like->type, operands[0]);
   case OP_BITS: return expr_bits(context, like->type, operands[0]);
   case OP_FROM_BITS: return expr_from_bits(context, like->type, operands[0]);
+  case OP_LOOKUP: return expr_lookup(context, like->table, operands[0]);
   case OP_EXP_BELOW: return expr_exp_below(context, operands[0], operands[1], operands[2]->real);
   case OP_RANDOM:
   case OP_NORMAL: return expr_draw(context, like->op, (Exprs){(Expr **)operands, like->count, like->count});

@@ -39,12 +39,14 @@ static uint64_t payload(const Expr *e) {
   case OP_CAST:
   case OP_BITS:
   case OP_FROM_BITS: return e->type;
+  case OP_LOOKUP: return e->table->hash;
   default: return e->is_atom;
   }
 }
 
 static bool same_node(const Expr *a, const Expr *b) {
-  if (a->op != b->op || a->kind != b->kind || a->count != b->count || payload(a) != payload(b))
+  if (a->op != b->op || a->kind != b->kind || a->count != b->count || payload(a) != payload(b) ||
+      (a->op == OP_LOOKUP && !constants_equal(a->table, b->table)))
     return false;
   for (int i = 0; i < a->count; i++) {
     if (a->operands[i] != b->operands[i])

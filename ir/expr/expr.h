@@ -12,6 +12,7 @@
 
 typedef struct Expr Expr;
 typedef struct Tensor Tensor;
+typedef struct Constants Constants;
 typedef VECTOR(Expr *) Exprs;
 
 typedef enum {
@@ -24,6 +25,7 @@ typedef enum {
   OP_CAST,      // rounds or saturates to `type`; the result has that type's kind
   OP_BITS,      // those of a float that is cast to `type`: see expr_bits
   OP_FROM_BITS, // the float of `type` whose bits are the low ones of an integer
+  OP_LOOKUP,    // table[operand]: see lookup.h
   OP_TO_FLOAT,
   OP_TO_INTEGER, // from bool
   OP_ADD,
@@ -160,6 +162,7 @@ struct Expr {
     Symbol *symbol;
     Tensor *tensor;
     Type type;
+    const Constants *table;
     Reducer reducer;
     bool backward; // of a scan
     bool is_atom;  // of an integer sum or product too large for the normal form

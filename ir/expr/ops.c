@@ -18,6 +18,7 @@ static const OpInfo ops[OP_COUNT] = {
     [OP_CAST] = {.name = "cast"},
     [OP_BITS] = {.name = "bits"},
     [OP_FROM_BITS] = {.name = "from_bits"},
+    [OP_LOOKUP] = {.name = "lookup"},
     [OP_TO_FLOAT] = {"float", 1, NUMBERS, CALL},
     [OP_TO_INTEGER] = {"integer", 1, KIND_BOOL, KIND_INTEGER, CALL},
     [OP_ADD] = {"add", 2, NUMBERS, "+", PRECEDENCE_SUM, .commutes = true},

@@ -2,7 +2,7 @@
 // report as a bug, since text comes from the user.
 #include "ir/expr/parse.h"
 
-#include "ir/expr/ops.h"
+#include "ir/expr/lookup.h"
 #include "ir/expr/random.h"
 
 #include <errno.h>
@@ -192,7 +192,25 @@ static Expr *parse_bits(Parser *parser, bool is_from) {
   return (is_from ? expr_from_bits : expr_bits)(parser->context, type, operand);
 }
 
+static Expr *parse_lookup(Parser *parser, Place place) {
+  Type type = parse_type(parser);
+  parser_expect(parser, ",");
+  parser_expect(parser, "[");
+  Exprs entries = {0};
+  while (parser_more(parser, entries.count, "]"))
+    PUSH(parser->context, entries, parse_expr(parser));
+  parser_expect(parser, ",");
+  Expr *position = parse_expr_of(parser, KIND_INTEGER);
+  parser_expect(parser, ")");
+  if (type_kind(type) == KIND_BOOL || !entries.count || entries.count > MOST_TABLE_ENTRIES ||
+      exprs_with_op(parser->context, entries, OP_CONSTANT).count < entries.count)
+    fail(parser->context, place, "a table holds 1 to %d constant numbers", MOST_TABLE_ENTRIES);
+  return expr_lookup(parser->context, constants_create(parser->context, type, entries), position);
+}
+
 static Expr *parse_call(Parser *parser, Token name) {
+  if (!strcmp(name.text, op_name(OP_LOOKUP)))
+    return parse_lookup(parser, name.place);
   if (!strcmp(name.text, op_name(OP_BITS)) || !strcmp(name.text, op_name(OP_FROM_BITS)))
     return parse_bits(parser, !strcmp(name.text, op_name(OP_FROM_BITS)));
   if (!strcmp(name.text, "scan") || !strcmp(name.text, "backward_scan"))

@@ -162,6 +162,8 @@ static WrittenNode *node_of(ExprWriter *writer, const Expr *e) {
   node->key =
       hash_string(hash_mix(1, e->op == OP_BITS || e->op == OP_FROM_BITS ? e->type : (uint64_t)node->constant),
                   own_word(writer, e));
+  if (e->op == OP_LOOKUP)
+    node->key = hash_mix(node->key, e->table->hash);
   EACH (part, node->parts)
     node->key = hash_mix(node->key, part->key);
   node->leading = e->op == OP_READ || !node->parts.count ? own_word(writer, e)
@@ -276,6 +278,16 @@ static const char *constant_text(Context *context, const Expr *e) {
                                : format_string(context, "%" PRId64, e->integer);
 }
 
+static void write_lookup(ExprWriter *writer, const WrittenNode *node) {
+  const Constants *table = node->e->table;
+  text_print(writer->printer->text, "(%s, [", type_name(table->type));
+  for (int i = 0; i < table->count; i++)
+    text_print(
+        writer->printer->text, "%s%s", i ? ", " : "",
+        constant_text(writer->context, &(Expr){.kind = node->e->kind, .integer = table->entries[i].integer}));
+  write_operands(writer, node, "], ", ")");
+}
+
 static Precedence precedence_of(const WrittenNode *node) {
   const Expr *e = node->e;
   if (e->op == OP_CONSTANT)
@@ -301,6 +313,8 @@ static void write_body(ExprWriter *writer, const WrittenNode *node) {
       write_reduction(writer, node);
     else if (e->op == OP_SCAN)
       write_scan(writer, node);
+    else if (e->op == OP_LOOKUP)
+      write_lookup(writer, node);
     else if (e->op == OP_BITS || e->op == OP_FROM_BITS)
       write_operands(writer, node, format_string(writer->context, "(%s, ", type_name(e->type)), ")");
     else if (e->op != OP_SYMBOL)

@@ -2,7 +2,7 @@
 #ifndef TESSEL_IR_EXPR_PRIVATE_H
 #define TESSEL_IR_EXPR_PRIVATE_H
 
-#include "ir/expr/ops.h"
+#include "ir/expr/lookup.h"
 #include "ir/index/algebra.h"
 #include "ir/loop/program.h"
 

@@ -208,6 +208,7 @@ Bounds derive_bounds(Context *context, const Facts *facts, const Expr *e) {
   case OP_READ: return of_type(e->tensor->recurrent ? TYPE_I64 : e->tensor->type);
   case OP_REDUCE: return reduction_bounds(e);
   case OP_SCAN: return of_type(TYPE_I64);
+  case OP_LOOKUP: return between(e->table->low, e->table->high);
   case OP_BITS:
     return type_bits(e->type) == 64 ? of_type(TYPE_I64) : between(0, ((Wide)1 << type_bits(e->type)) - 1);
   case OP_RANKED: return bounds_of(context, facts, e->operands[0]);

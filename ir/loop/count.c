@@ -29,7 +29,7 @@ bool holds_data(Counter *counter, Expr *e) {
   bool *known = table_get(&counter->data, e);
   if (!known) {
     known = NEW(counter->context, bool);
-    *known = e->op == OP_READ || e->op == OP_REDUCE || e->op == OP_SCAN || is_draw(e);
+    *known = e->op == OP_READ || e->op == OP_REDUCE || e->op == OP_SCAN || e->op == OP_LOOKUP || is_draw(e);
     for (int k = 0; k < e->count && !*known; k++)
       *known = holds_data(counter, e->operands[k]);
     table_set(counter->context, &counter->data, e, known);

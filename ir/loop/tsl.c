@@ -1,5 +1,6 @@
 #include "ir/loop/tsl.h"
 
+#include "ir/expr/lookup.h"
 #include "ir/expr/ops.h"
 #include "ir/expr/selection.h"
 #include "ir/index/algebra.h"
@@ -10,7 +11,7 @@
 #include <string.h>
 
 // A part with more nodes than this that is used twice becomes a function.
-enum { MOST_REPEATED = 24, LINE_WIDTH = 110, F32_DIGITS = 9 };
+enum { MOST_REPEATED = 24, LINE_WIDTH = 110, F32_DIGITS = 9, TABLE_LINE = 8 };
 
 typedef struct {
   int uses, size;
@@ -19,6 +20,7 @@ typedef struct {
   bool has_other_axis;  // of an index: it stands alone on an axis of another size
   bool is_value;        // of an index: it is used for more than to run over leading axes
   const char *function;
+  const char *table; // of a lookup: the name of its table
 } Note;
 
 typedef struct {
@@ -105,6 +107,8 @@ static void survey(TslWriter *writer, const Definition *definition, Exprs nodes)
   }
   EACH (node, nodes) {
     const Expr *e = *node;
+    if (e->op == OP_LOOKUP)
+      note_of(writer, e->operands[0])->has_other_axis = true;
     for (int axis = 0; e->op == OP_READ && member_read(writer->unwritten, e) < 0 && axis < e->count; axis++) {
       if (!expr_is_index(e->operands[axis]))
         continue;
@@ -361,6 +365,10 @@ static void write_body(TslWriter *writer, Expr *e) {
     write_list(writer, format_string(writer->context, "from_bits(%s, ", type_name(e->type)), e->operands, 1,
                ")");
     break;
+  case OP_LOOKUP:
+    put(writer, note_of(writer, e)->table);
+    write_list(writer, "[", e->operands, 1, "]");
+    break;
   case OP_TO_INTEGER: write_list(writer, "i64(", e->operands, 1, ")"); break;
   case OP_TO_FLOAT:
     put(writer, "1.0 * ");
@@ -405,10 +413,36 @@ static void write_expr(TslWriter *writer, Expr *e, Precedence least) {
   put(writer, is_enclosed ? ")" : "");
 }
 
-static void write_function(TslWriter *writer, Expr *e) {
+static const char *new_name(TslWriter *writer, const char *stem) {
   const char *name = NULL;
   while (!name || is_taken(writer, name) || names_a_tensor(writer->program, name))
-    name = format_string(writer->context, "part%d", ++writer->functions);
+    name = format_string(writer->context, "%s%d", stem, ++writer->functions);
+  return name;
+}
+
+static void write_table(TslWriter *writer, const char *name, const Constants *table, bool is_declared) {
+  text_print(writer->text, "  %s%s%s = [", name, is_declared ? ": " : "",
+             is_declared ? type_name(table->type) : "");
+  for (int i = 0; i < table->count; i++) {
+    put(writer, i == 0 ? "" : i % TABLE_LINE ? ", " : ",\n    ");
+    put(writer,
+        constant_text(writer, expr_constant(writer->context, type_kind(table->type), table->entries[i]),
+                      writer->program->float_type));
+  }
+  put(writer, "]\n");
+}
+
+static bool is_table(const Definition *definition) {
+  const Expr *value = definition->value;
+  return value->op == OP_LOOKUP && definition->tensor->role == TENSOR_INTERMEDIATE &&
+         definition->indices.count == 1 && value->operands[0] == definition->indices.items[0] &&
+         expr_is_integer(definition->tensor->shape.items[0], value->table->count) &&
+         (definition->tensor->declared ? definition->tensor->type == value->table->type
+                                       : type_bits(value->table->type) == 64);
+}
+
+static void write_function(TslWriter *writer, Expr *e) {
+  const char *name = new_name(writer, "part");
   text_print(writer->text, "  fn %s(", name);
   EACH (index, e->free)
     text_print(writer->text, "%s%s", index == e->free.items ? "" : ", ", enter_index(writer, *index));
@@ -424,7 +458,16 @@ static void write_definition(TslWriter *writer, const Definition *definition) {
   if (definition->targets.count)
     fail(writer->context, definition->place, "TSL has no way to write the scatter into '%s'", tensor->name);
   Exprs nodes = definition_nodes(writer->context, definition);
+  if (is_table(definition)) {
+    write_table(writer, tensor->name, definition->value->table, tensor->declared);
+    return;
+  }
   survey(writer, definition, nodes);
+  EACH (lookup, exprs_with_op(writer->context, nodes, OP_LOOKUP)) {
+    note_of(writer, *lookup)->table = new_name(writer, "table");
+    write_table(writer, note_of(writer, *lookup)->table, (*lookup)->table,
+                type_bits((*lookup)->table->type) < 64);
+  }
   EACH (node, nodes) {
     const Note *note = note_of(writer, *node);
     if (note->uses > 1 && note->size > MOST_REPEATED && note->is_read_plainly && (*node)->op != OP_RANKED)

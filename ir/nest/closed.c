@@ -2,6 +2,7 @@
 // met, and is a number from then on.
 #include "ir/nest/closed.h"
 
+#include "ir/expr/lookup.h"
 #include "ir/expr/ops.h"
 #include "support/hash.h"
 
@@ -62,6 +63,7 @@ static int64_t attribute_of(const Closer *closer, const Expr *e) {
   case OP_CAST:
   case OP_BITS:
   case OP_FROM_BITS: return e->type;
+  case OP_LOOKUP: return (int64_t)e->table->hash;
   default: return e->is_atom;
   }
 }
@@ -165,6 +167,8 @@ static void write_node(Closer *closer, Expr *e) {
   WRITE(closer, e->op, e->kind, attribute_of(closer, e));
   if (e->op == OP_READ)
     write_tensor(closer, e->tensor);
+  for (int i = 0; e->op == OP_LOOKUP && i < e->table->count; i++)
+    WRITE(closer, e->table->type, e->table->count, e->table->entries[i].integer);
   if (e->op != OP_SYMBOL) {
     write_nodes(closer, ordered_operands(closer, e));
     return;

@@ -177,7 +177,7 @@ typedef struct {
   int fixed_subscripts; // if not 0, those are the first of a window: the elements that share so many
                         // subscripts, which are the same for the whole tile. It is summed up for each tile
                         // anew
-  bool has_short_sums; // those sums have 32 bits, although the elements have 64
+  bool has_short_sums;  // those sums have 32 bits, although the elements have 64
 } StoreStatement;
 
 // The body, for first <= index < end.
@@ -261,6 +261,7 @@ typedef struct {
 
   Block copier; // what the copying warps run, if there are any
   VECTOR(Ring *) rings;
+  int table_bytes; // of shared memory, just before the queue's: see lookups.h
   int copy_warps, shared_bytes;
   int compute_registers, copy_registers; // for each thread after the handover; 0 for none
 } Kernel;

@@ -1,5 +1,6 @@
 #include "passes/cost/flow.h"
 
+#include "ir/expr/lookup.h"
 #include "ir/expr/ops.h"
 
 #include <math.h>
@@ -58,6 +59,8 @@ static Value evaluate(Flow *flow, Expr *e) {
     return data_value(flow, expr_zero(flow->context, e->kind));
   if (e->op == OP_SELECT)
     return evaluate(flow, e->operands[evaluate(flow, e->operands[0]).integer ? 1 : 2]);
+  if (e->op == OP_LOOKUP)
+    return constants_at(e->table, evaluate(flow, e->operands[0]).integer);
   if (is_conversion(e))
     return conversion_apply(e, evaluate(flow, e->operands[0]));
   if (!op_info(e->op)->arity)

@@ -188,18 +188,30 @@ static int resident_beside_private_sums(const Geometry *geometry) {
   return resident;
 }
 
-// A block takes tile after tile to keep its pipeline full, or to clear and flush its private sums only once.
+// Half of a multiprocessor's warps leave each thread 64 registers; half of its memory is left for the cache.
+static int resident_beside_tables(const Geometry *geometry) {
+  int room = geometry->setting->target->processor_shared_bytes / 2 / geometry->survey->table_bytes;
+  return (int)larger(smaller(WARP_SIZE / geometry->with.warps, room), 1);
+}
+
+// A block takes tile after tile to keep its pipeline full, or to see to its private sums or its tables only
+// once.
 static void derive_persistence(Geometry *geometry) {
   const Target *target = geometry->setting->target;
   Parameters *with = &geometry->with;
   bool sums_up = with->private_sums && geometry->survey->scatter && !sums_up_windows(geometry);
   if (sums_up && has_parameter(geometry->choice->open, PARAMETER_RESIDENT))
     with->resident = resident_beside_private_sums(geometry);
+  bool keeps_tables =
+      geometry->survey->table_bytes && !geometry->dotted && !geometry->is_uneven && with->blocks == 1;
+  if (keeps_tables && !sums_up && has_parameter(geometry->choice->open, PARAMETER_RESIDENT))
+    with->resident = resident_beside_tables(geometry);
   if (!has_parameter(geometry->choice->open, PARAMETER_PERSISTENT))
     return;
   double waves = geometry->tiles / (target->card.processors * with->resident);
   with->persistent = PERSISTENT_NOT;
-  if (target->persistence && (sums_up || (geometry->dotted && !geometry->is_uneven && waves > 1)))
+  if (target->persistence &&
+      (sums_up || keeps_tables || (geometry->dotted && !geometry->is_uneven && waves > 1)))
     with->persistent = PERSISTENT_ROUND_ROBIN;
   else if (target->persistence && geometry->dotted && waves > 3)
     with->persistent = PERSISTENT_QUEUED;

@@ -1,5 +1,6 @@
 #include "passes/cost/survey.h"
 
+#include "ir/tile/lookups.h"
 #include "ir/tile/tile.h"
 #include "passes/cost/work.h"
 #include "passes/normal/fold.h"
@@ -490,6 +491,7 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
   EACH (write, nest->writes)
     add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
                set_of(survey, write->adds ? write->indices : write->value->free));
+  survey->table_bytes = shared_table_bytes(context, survey->indices->nodes, setting->program->float_type);
   survey->scatter = LAST(nest->writes).adds ? &LAST(survey->items) : NULL;
   if (survey->scatter)
     describe_window(setting, survey, &LAST(nest->writes));

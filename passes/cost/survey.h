@@ -108,6 +108,7 @@ typedef struct {
   VECTOR(SharedAxes) shared_loops;
   VECTOR(Site) sites;
   VECTOR(Item) items;
+  int table_bytes;     // that each block copies to shared memory
   const Item *scatter; // the write that adds, or NULL; a nest has at most one, as its last
   // Of that write: the axes in its first subscripts, up to one that is loaded, and the elements that share
   // those.

@@ -1,8 +1,10 @@
 #include "passes/cost/work.h"
 
+#include "ir/expr/lookup.h"
 #include "ir/expr/ops.h"
 #include "ir/expr/random.h"
 #include "passes/cost/price.h"
+#include "target/target.h"
 
 #include <math.h>
 
@@ -68,9 +70,20 @@ Work draw_work(const Expr *draw, Type float_type, double points) {
   return work;
 }
 
+static Work lookup_work(const Expr *lookup, Type float_type) {
+  enum { RANDOM_CONFLICTS = 3 }; // among 32 lanes and as many banks
+  if (lookup->operands[0]->counts)
+    return (Work){.arithmetic = 1, .global_accesses = 1, .wavefronts = 1};
+  if (lookup->table->count <= WARP_SIZE)
+    return (Work){.shuffles = type_bits(float_type) / 32.0};
+  return (Work){.arithmetic = 1, .shared_accesses = 1, .wavefronts = RANDOM_CONFLICTS};
+}
+
 Work work_of(const Expr *e, Type float_type) {
   if (is_draw(e))
     return draw_work(e, float_type, QUARTET);
+  if (e->op == OP_LOOKUP)
+    return lookup_work(e, float_type);
   if (e->kind != KIND_FLOAT)
     return integer_work(e);
   Work work = float_work(e);

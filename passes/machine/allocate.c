@@ -1,3 +1,4 @@
+#include "ir/tile/lookups.h"
 #include "ir/tile/selection.h"
 #include "passes/machine/machine.h"
 
@@ -81,7 +82,7 @@ static int stages_of(const Tile *tile) {
 
 // Tiles go in falling order of alignment, so no gaps arise between them.
 int shared_bytes_used(const Kernel *kernel) {
-  int64_t bytes = kernel_has_queue(kernel) ? QUEUE_BYTES : 0;
+  int64_t bytes = kernel->table_bytes + (kernel_has_queue(kernel) ? QUEUE_BYTES : 0);
   EACH (tile, kernel->tiles)
     if ((*tile)->shared)
       bytes += (int64_t)tile_stage_bytes(*tile) * stages_of(*tile);
@@ -141,7 +142,7 @@ static void place_shared(Kernel *kernel) {
     (*ring)->offset = offset;
     offset += 2 * BARRIER_BYTES * (*ring)->stages;
   }
-  kernel->shared_bytes = offset + (kernel_has_queue(kernel) ? QUEUE_BYTES : 0);
+  kernel->shared_bytes = offset + kernel->table_bytes + (kernel_has_queue(kernel) ? QUEUE_BYTES : 0);
 }
 
 // The blocks of a cluster exchange the results of reductions and scans, and nothing else.
@@ -163,6 +164,8 @@ const char *allocate_resources(Context *context, Kernel *kernel) {
     return "there are more warps than a multiprocessor holds";
   if (with->blocks > 1 && cluster_misfit(kernel))
     return cluster_misfit(kernel);
+  // Text does not keep it.
+  kernel->table_bytes = shared_table_bytes(context, kernel_lookups(context, kernel), kernel->float_type);
   Block statements = all_statements(context, kernel->body);
   EACH (s, statements) {
     if ((*s)->kind == STATEMENT_DOT &&

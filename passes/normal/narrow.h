@@ -12,5 +12,8 @@ Type narrow_type(Context *context, const Program *program, Expr *factor);
 
 // A bit for each narrow float type that the value of `e` is computed from, as in Tensor.origins.
 unsigned narrow_origins(Context *context, Expr *e);
+// Whether its form shows that a float has no more significant bits than the type, as a code times a power of
+// two has.
+bool has_precision_of(Type type, const Expr *e);
 
 #endif

@@ -1,5 +1,6 @@
 #include "passes/normal/range.h"
 
+#include "ir/expr/lookup.h"
 #include "ir/expr/random.h"
 #include "passes/normal/terms.h"
 
@@ -143,6 +144,15 @@ static Granularity span_of_constant(double value) {
   return (Granularity){grain, fabs(value)};
 }
 
+static Granularity span_of_table(const Constants *table) {
+  Granularity span = {INFINITY, 0};
+  for (int i = 0; i < table->count; i++) {
+    Granularity entry = span_of_constant(table->entries[i].real);
+    span = (Granularity){fmin(span.grain, entry.grain), fmax(span.most, entry.most)};
+  }
+  return span;
+}
+
 static Granularity span_of(Context *context, Expr *e, Table *known);
 
 static Granularity span_of_pair(Context *context, const Expr *e, Table *known) {
@@ -160,6 +170,7 @@ static Granularity span_of_float(Context *context, Expr *e, Table *known) {
   case OP_READ: return span_of_type(e->tensor->type);
   case OP_FROM_BITS:
   case OP_CAST: return span_of_type(e->type);
+  case OP_LOOKUP: return span_of_table(e->table);
   case OP_SIGN: return (Granularity){1, 1};
   case OP_RANDOM: return (Granularity){ldexp(1, -RANDOM_BITS), 1};
   case OP_TO_FLOAT:

@@ -5,8 +5,10 @@
 const ProgramPass program_passes[] = {
     {"require-divisors", require_divisors, "first, since the others reason from the requirements"},
     {"drop-dead", drop_dead_definitions, "so that dead code is neither rewritten nor counted as a reader"},
+    {"inline-safe-tables", inline_safe_tables, "so that the range of their entries can prove reads safe"},
     {"expose-strays", expose_strays,
      "while each read is still under the conditions that were written for it"},
+    {"inline-tables", inline_tables, "once their strays are seen to"},
     {"search-thresholds", search_thresholds, "before the sums that it spares are sorted for"},
     {"sort-comparisons", sort_comparisons,
      "before the passes that take its selections, scatters and prefixes"},

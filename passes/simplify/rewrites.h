@@ -22,6 +22,10 @@ void require_divisors(Context *context, Program *program, const Request *request
 // Drops the definitions that no output needs, and those of tensors that have become inputs.
 void drop_dead_definitions(Context *context, Program *program, const Request *request);
 
+// Turn the reads of constant tables into lookups: those that are provably in range, or all.
+void inline_safe_tables(Context *context, Program *program, const Request *request);
+void inline_tables(Context *context, Program *program, const Request *request);
+
 // Makes a read that is out of range show, as a NaN in what depends on it or as a launch that fails. This
 // alone changes what the outputs are, and only where the reference evaluator would report such a read.
 void expose_strays(Context *context, Program *program, const Request *request);

@@ -239,8 +239,8 @@ Expr *strays_condition(Context *context, Strays strays) {
 
 static bool is_made_of_sizes(Context *context, Expr *e) {
   EACH (node, expr_nodes(context, e))
-    if ((*node)->op == OP_READ || (*node)->op == OP_CAST || (*node)->kind == KIND_FLOAT ||
-        ((*node)->op == OP_SYMBOL && (*node)->symbol->role != SYMBOL_SIZE))
+    if ((*node)->op == OP_READ || (*node)->op == OP_LOOKUP || (*node)->op == OP_CAST ||
+        (*node)->kind == KIND_FLOAT || ((*node)->op == OP_SYMBOL && (*node)->symbol->role != SYMBOL_SIZE))
       return false;
   return true;
 }

@@ -70,6 +70,7 @@ bool is_hidden(const StrayMap *map, const Expr *read);
 // nothing.
 bool may_give_nan(const StrayMap *map, const Expr *e);
 Expr *nan_where(Context *context, Expr *condition, Expr *value);
+void rewrite_definition(Context *context, Definition *definition, Rewriting *rewriting);
 void rewrite_program(Context *context, Program *program, Rewriting *rewriting);
 // An ExprMap that reads from another tensor, where the Table `renamed` has one.
 Expr *read_renamed(Context *context, Expr *e, void *renamed);

@@ -57,10 +57,15 @@ static bool is_fp8(Type type) {
   return type_kind(type) == KIND_FLOAT && type_bits(type) == 8 && type_info(type)->dot;
 }
 
+static bool is_computed(const Expr *side) {
+  return side->op != OP_READ && side->op != OP_CAST;
+}
+
 // Whether both sides may be rounded to the precision of a 16-bit type.
 static bool may_round(const Setting *setting, const Contraction *c, Type half) {
   for (int side = 0; side < 2; side++)
     if (c->types[side] != half && type_bits(c->types[side]) > 8 &&
+        !(is_computed(c->sides[side]) && has_precision_of(half, c->sides[side])) &&
         narrow_type(setting->context, setting->program, c->sides[side]) != half)
       return false;
   return true;

@@ -1,3 +1,4 @@
+#include "ir/tile/lookups.h"
 #include "passes/normal/narrow.h"
 #include "passes/tile/tiler.h"
 
@@ -125,5 +126,6 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
   emit_nest(&tiler, root, looped);
   if (schedule->with.evict && setting->target->eviction && setting->memory->assumes_layout)
     kernel->streamed = streamed_tensors(&tiler);
+  kernel->table_bytes = shared_table_bytes(context, kernel_lookups(context, kernel), kernel->float_type);
   return kernel;
 }
