@@ -201,6 +201,16 @@ static void add_arithmetic(FloorWalk *walk, Expr *e, Points scope, bool recurs, 
   work->dense_operations += all * (added ? 2 : 1);
 }
 
+// A selection needs all its terms for any one of its ranks.
+static Points with_all_ranks(FloorWalk *walk, Expr *value, Points scope) {
+  EACH (term, nodes_of_op(walk->context, value, OP_RANKED)) {
+    double share = fmin(scope.weight * count_points(walk->counter, (*term)->operands[2]->free), 1);
+    if (scope.weight < share)
+      return (Points){share, .weight = share};
+  }
+  return scope;
+}
+
 static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
   const Definition *definition = &piece->definition;
   Points scope = need_of(walk, definition->tensor)->scope;
@@ -212,6 +222,7 @@ static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
     scope = (Points){1, .weight = 1};
   else if (step && scope.weight * steps <= 1)
     scope = (Points){scope.weight * steps, .weight = scope.weight * steps};
+  scope = with_all_ranks(walk, definition->value, scope);
   if (definition->condition)
     scope = narrowed(walk, scope, guards_of(&walk->supports, definition->condition));
   if (definition->targets.count && !piece->is_sample) {

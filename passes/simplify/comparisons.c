@@ -16,6 +16,16 @@ Expr *is_nan(Context *context, Expr *e) {
   return e->kind == KIND_FLOAT ? expr_unary(context, OP_IS_NAN, e) : expr_bool(context, false);
 }
 
+Expr *ranks_before(Context *context, Expr *a, Expr *b) {
+  return expr_and(context, expr_not(context, is_nan(context, b)),
+                  expr_not(context, expr_at_most(context, a, b)));
+}
+
+Expr *ranks_alike(Context *context, Expr *a, Expr *b) {
+  return expr_or(context, expr_equal(context, a, b),
+                 expr_and(context, is_nan(context, a), is_nan(context, b)));
+}
+
 static bool compares(const Expr *e) {
   return e->op >= OP_LESS && e->op <= OP_NOT_EQUAL && e->operands[0]->kind != KIND_BOOL;
 }

@@ -25,5 +25,8 @@ Expr *comparison_test(Context *context, const Comparison *comparison, Expr *key,
 double time_as_written(const Editor *editor, const Expr *reduction);
 // False for an integer.
 Expr *is_nan(Context *context, Expr *e);
+// Whether a selection takes `a` before `b`; whether it leaves them in their order.
+Expr *ranks_before(Context *context, Expr *a, Expr *b);
+Expr *ranks_alike(Context *context, Expr *a, Expr *b);
 
 #endif

@@ -5,14 +5,16 @@
 //   max(2 * r + 1)[v] Z[v]     a read of the first K terms in order, which selections among the same terms
 //   share max(V - 1 - r)[v] Z[v]     likewise, of the first in the opposite order max(Kept[b] - 1)[v] Z[b,v]
 //   a search for the value that so many terms reach (digits.h)
+//   max(4)[v < 9] Z[i + v]     exchanges among a few terms (exchanges.h)
 #include "ir/expr/selection.h"
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/digits.h"
+#include "passes/simplify/exchanges.h"
 #include "passes/simplify/rewrites.h"
 
 #include <math.h>
 
-typedef enum { METHOD_FIRST, METHOD_LAST, METHOD_SEARCH } RankMethod;
+typedef enum { METHOD_FIRST, METHOD_LAST, METHOD_SEARCH, METHOD_EXCHANGES } RankMethod;
 
 typedef struct {
   Table widest;    // from the key of some terms to how many of their first are wanted
@@ -137,6 +139,8 @@ static RankMethod choose_method(const Editor *editor, Expr *selection) {
   Expr *rank = selection_rank(selection);
   if (is_own_index(editor, selection, rank))
     return METHOD_FIRST;
+  if (has_few_terms(selection) && !expr_is_integer(rank, 0))
+    return METHOD_EXCHANGES;
   // The terms of the opposite order cost a little more, and their values a gather.
   const double handicap = 1.25;
   double first = time_of_first(editor, selection, rank);
@@ -243,12 +247,9 @@ static Expr *position_among_equals(Editor *editor, const Expr *selection, Expr *
   Context *context = editor->context;
   Expr *index = selection_index(selection), *earlier = expr_symbol(context, *index->symbol);
   Expr *order = selection_order(selection), *condition = reduce_condition(selection);
-  Expr *is_above = expr_and(context, expr_not(context, is_nan(context, value)),
-                            expr_not(context, expr_at_most(context, order, value)));
-  Expr *above = expr_reduce(context, REDUCE_SUM, reduce_indices(selection), condition, is_above);
-  Expr *is_equal = expr_or(context, expr_equal(context, order, value),
-                           expr_and(context, is_nan(context, order), is_nan(context, value)));
-  is_equal = expr_and(context, condition, is_equal);
+  Expr *above = expr_reduce(context, REDUCE_SUM, reduce_indices(selection), condition,
+                            ranks_before(context, order, value));
+  Expr *is_equal = expr_and(context, condition, ranks_alike(context, order, value));
   Expr *so_far =
       expr_reduce(context, REDUCE_SUM, exprs_of(context, earlier), expr_at_most(context, earlier, index),
                   expr_replace(context, is_equal, index, earlier));
@@ -294,6 +295,7 @@ static Expr *chosen_term(Editor *editor, Expr *selection, bool as_position) {
   switch (choose_method(editor, selection)) {
   case METHOD_LAST: return among_last(editor, selection, as_position);
   case METHOD_SEARCH: return by_search(editor, selection, as_position);
+  case METHOD_EXCHANGES: return by_exchanges(editor, selection, as_position);
   default: return among_first(editor, selection, wider_count(editor, shared, count), as_position);
   }
 }

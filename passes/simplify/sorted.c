@@ -13,6 +13,7 @@
 
 // Of a bisection among terms whose number only the launch knows.
 enum { MOST_HALVINGS = 32 };
+enum { DEEPEST_EXPONENT = 12 };
 
 typedef struct {
   Editor *editor;
@@ -165,30 +166,72 @@ static Expr *reduce_segment(const SortedTerms *sorted, Expr *taken, Expr *term) 
   return reduce_ranks(sorted, sorted->comparison.open.reducer, expr_and(context, within, taken), term);
 }
 
+// What has left the term of a sum because it moves with the query, so that no scan could share it.
 typedef struct {
   Context *context;
   const Comparison *comparison;
   Factors outside;
+  Expr *exponents[2]; // a factor exp(a + b) has left too: a has the terms' indices, and b the movers. Or NULL
 } MovingFactors;
+
+static void part_exponent(MovingFactors *moving, Expr *e, Op op, Expr **parts) {
+  bool is_own = expr_uses_any(e, moving->comparison->open.indices);
+  if (is_own && expr_uses_any(e, moving->comparison->movers) && (e->op == OP_ADD || e->op == OP_SUBTRACT) &&
+      e->depth <= DEEPEST_EXPONENT) {
+    part_exponent(moving, e->operands[0], op, parts);
+    part_exponent(moving, e->operands[1], e->op == op ? OP_ADD : OP_SUBTRACT, parts);
+  } else {
+    parts[!is_own] = sum_join(moving->context, op, parts[!is_own], e);
+  }
+}
 
 static Expr *leave_if_moving(Factor factor, void *state) {
   MovingFactors *moving = state;
-  if (expr_uses_any(factor.value, moving->comparison->open.indices) ||
-      !expr_uses_any(factor.value, moving->comparison->movers))
+  Exprs movers = moving->comparison->movers;
+  if (!expr_uses_any(factor.value, movers))
     return factor.value;
-  PUSH(moving->context, moving->outside, factor);
+  if (!expr_uses_any(factor.value, moving->comparison->open.indices)) {
+    PUSH(moving->context, moving->outside, factor);
+    return NULL;
+  }
+  if (factor.value->op != OP_EXP || moving->comparison->open.reducer != REDUCE_SUM)
+    return factor.value;
+  Expr *parts[] = {moving->exponents[0], moving->exponents[1]};
+  part_exponent(moving, factor.value->operands[0], factor.divides ? OP_SUBTRACT : OP_ADD, parts);
+  if (expr_uses_any(parts[0], movers))
+    return factor.value;
+  moving->exponents[0] = parts[0];
+  moving->exponents[1] = parts[1];
   return NULL;
 }
 
-// Takes from the term of a sum the factors that move with the query, which no scan could share.
-static Factors take_moving_factors(Context *context, Comparison *comparison) {
+static MovingFactors take_moving_factors(Context *context, Comparison *comparison) {
   MovingFactors moving = {context, .comparison = comparison};
   OpenReduction *open = &comparison->open;
-  if ((open->reducer == REDUCE_SUM || open->reducer == REDUCE_MEAN) && open->term->kind == KIND_FLOAT)
+  bool is_linear = open->reducer == REDUCE_SUM || open->reducer == REDUCE_MEAN;
+  if (comparison->takes_greater && is_linear && open->term->kind == KIND_FLOAT)
     open->term = product_value(
         context,
         product_map(&(ProductWalk){context, .visit = leave_if_moving, .state = &moving}, open->term));
-  return moving.outside;
+  return moving;
+}
+
+// The sum of weight * exp(a + b), as the slope of a logsumexp is. Neither exp(a) nor exp(b) need be in range,
+// so the terms of each sign are added as logarithms.
+static Expr *sum_exponentials(const SortedTerms *sorted, Expr *taken, Expr *weight, Expr *const *exponents) {
+  Context *context = sorted->context;
+  Expr *total = NULL;
+  for (int is_negative = 0; is_negative <= !never_negative(weight); is_negative++) {
+    Expr *size = expr_binary(context, OP_MAX, is_negative ? expr_negate(context, weight) : weight,
+                             expr_float(context, 0));
+    Expr *term = expr_add(context, in_order(sorted, exponents[0]), expr_unary(context, OP_LOG, size));
+    SortedTerms of_logarithms = *sorted;
+    of_logarithms.comparison.open.reducer = REDUCE_LOGSUMEXP;
+    Expr *logarithm = expr_add(context, exponents[1], reduce_prefix(&of_logarithms, taken, term));
+    total =
+        sum_join(context, is_negative ? OP_SUBTRACT : OP_ADD, total, expr_unary(context, OP_EXP, logarithm));
+  }
+  return total;
 }
 
 static bool sorting_pays(const Editor *editor, const Comparison *comparison, const Expr *reduction) {
@@ -215,7 +258,7 @@ static bool suits_a_sort(const Editor *editor, const Comparison *comparison) {
          (comparison->key->kind == KIND_FLOAT || editor->program->deterministic);
 }
 
-static Expr *reduce_sorted(const SortedTerms *sorted, Factors outside) {
+static Expr *reduce_sorted(const SortedTerms *sorted, const MovingFactors *moving) {
   Context *context = sorted->context;
   const Comparison *comparison = &sorted->comparison;
   Exprs inner = exprs_using(context, comparison->open.conjuncts, comparison->open.indices);
@@ -223,14 +266,15 @@ static Expr *reduce_sorted(const SortedTerms *sorted, Factors outside) {
        *term = in_order(sorted, comparison->open.term);
   Expr *(*reduce)(const SortedTerms *, Expr *, Expr *) =
       comparison->takes_greater ? reduce_prefix : reduce_segment;
-  Expr *result = reduce(sorted, taken, term);
+  Expr *result = moving->exponents[0] ? sum_exponentials(sorted, taken, term, moving->exponents)
+                                      : reduce(sorted, taken, term);
   Expr *is_reached = expr_conjunction(context, exprs_minus(context, comparison->open.conjuncts, inner));
   if (comparison->takes_greater && !comparison->takes_nan)
     is_reached = expr_and(context, is_reached, expr_not(context, is_nan(context, comparison->query)));
-  EACH (factor, outside)
+  EACH (factor, moving->outside)
     result = apply_factor(context, result, *factor);
   // The factors of a sum with no terms may be anything.
-  if (outside.count && comparison->open.reducer == REDUCE_SUM)
+  if ((moving->outside.count || moving->exponents[0]) && comparison->open.reducer == REDUCE_SUM)
     is_reached = expr_and(
         context, is_reached,
         expr_less(context, expr_integer(context, 0), reduce(sorted, taken, expr_integer(context, 1))));
@@ -244,13 +288,12 @@ static Expr *sort_reduction(Context *context, Expr *reduction, void *state) {
   if (!read_comparison(sorted.editor, reduction, &sorted.comparison) ||
       !editor_can_hoist(sorted.editor, reduction) || !read_tie(context, &sorted.comparison, &is_backward))
     return reduction;
-  Factors outside =
-      sorted.comparison.takes_greater ? take_moving_factors(context, &sorted.comparison) : (Factors){0};
+  MovingFactors moving = take_moving_factors(context, &sorted.comparison);
   if (!suits_a_sort(sorted.editor, &sorted.comparison) ||
       !sorting_pays(sorted.editor, &sorted.comparison, reduction))
     return reduction;
   sort_terms(&sorted, is_backward);
-  return reduce_sorted(&sorted, outside);
+  return reduce_sorted(&sorted, &moving);
 }
 
 void sort_comparisons(Context *context, Program *program, const Request *request) {

@@ -37,3 +37,8 @@ def test_every_keyword_is_highlighted():
     for word in keywords:
         assert scope_at_start(f"{word}[").startswith(("keyword", "constant")), word
         assert scope_at_start(f"{word}_1[") is None, word
+
+
+def test_a_rank_is_told_from_the_arguments_of_a_function():
+    assert scope_at_start("min((V - 1) // 2)[v] X[v]") == "keyword.other.reducer.tsl"
+    assert scope_at_start("min(f(x), X[v])") == "support.function.builtin.tsl"

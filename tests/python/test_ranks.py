@@ -2,8 +2,6 @@
 
 import pytest
 
-import tessel
-
 torch = pytest.importorskip("torch")
 
 LONG = {"B": 32, "V": 100_000}
@@ -18,7 +16,7 @@ def with_ties(*shape, device, dtype=torch.float32):
     return (torch.randn(*shape, device=device) * 4).round().div(4).to(dtype)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int16])
 def test_a_rank_for_each_row_is_searched_for(fresh, device, dtype):
     source = """op f<T = f32>(X: T[B, V], Rank: i32[B]) -> (Value: T[B], Id: i64[B]) {
       Value[b] = max(Rank[b])[v] X[b,v]
@@ -87,12 +85,10 @@ def test_nearest_neighbours(nn, device):
     torch.testing.assert_close(distance, want.values)
 
 
-def test_more_ranks_than_terms_are_refused_where_they_are_read(fresh, device):
+def test_a_read_at_a_rank_past_the_terms_is_nan(fresh, device):
     f = fresh("op f(X: f32[N], W: f32[N]) -> (Y: f32[4]) { Y[r] = W[argmin(r)[i] X[i]] }").f
-    x = torch.tensor([3.0, 1, 4, 2], device=device)
-    assert f(x, 10 * x).tolist() == [10, 20, 30, 40]
-    with pytest.raises(tessel.Error, match="a read of 'W' is out of range"):
-        f(x[:3], x[:3])
+    x = torch.tensor([3.0, 1, 4], device=device)
+    assert f(x, 10 * x).nan_to_num(-1).tolist() == [10, 30, 40, -1]
 
 
 def test_a_stray_term_spoils_every_rank(fresh, device):

@@ -423,6 +423,58 @@ static void add_quantised(Generator *generator) {
     generator->roundoff = 0x1p-11;
 }
 
+// Ranks, and sums over the terms that compare with each. Only exact values are ordered: a last bit would
+// choose another term.
+static void add_selection(Generator *generator) {
+  static const char *const ranks[] = {"`r",          "`r",         "`r",      "$k",
+                                      "`N - 1 - `r", "2 * `r - 1", "`N // 2", "$n % (`N + 1)"};
+  static const struct {
+    const char *pattern, *term;
+    Kind kind;
+  } forms[] = {{"clamp(max(`R)[`B] `X, -3, 3)", "$x", KIND_FLOAT},
+               {"clamp(min(`R)[`B] `X, -3, 3)", "$x", KIND_FLOAT},
+               {"argmax(`R)[`B] `X", "$x", KIND_INTEGER},
+               {"argmin(`R)[`B] `X", "$n", KIND_INTEGER},
+               {"max(`R)[`B] `X", "$n", KIND_INTEGER},
+               {"min(`R)[`B] `X", "$n", KIND_INTEGER}};
+  int axis = old_axis(generator),
+      ranked = one_in(generator->tape, 3) ? axis : new_axis(generator, generator->last->axes);
+  Statement statement = begin(generator, axes_with(axes_without(generator->last->axes, axis), ranked));
+  const char *rank =
+      substitute(generator, PICK(generator->tape, ranks), "rN",
+                 (const char *[]){statement.scope.indices[ranked], size_name(generator, axis)});
+  rank = expand(generator, &statement.scope, 0, rank);
+  Scope inner = statement.scope;
+  const char *binder = bind_axis(generator, &inner, axis);
+  if (ranked != axis && !one_in(generator->tape, 8))
+    inner.indices[ranked] = NULL;
+  int form = choose(generator->tape, COUNT_OF(forms));
+  const char *pieces[] = {rank, FORMAT("%s%s", binder, maybe_condition(generator, &inner, axis, 3)), NULL};
+  pieces[2] = expand(generator, &inner, 1, forms[form].term);
+  finish_exact(generator, statement, forms[form].kind,
+               substitute(generator, forms[form].pattern, "RBX", pieces));
+}
+
+static void add_comparison(Generator *generator) {
+  static const char *const conditions[] = {"`K > `Q", "`K >= `Q", "`K < `Q", "`K == `Q",
+                                           "`K > `Q or `K == `Q and `j < `i"};
+  int axis = old_axis(generator);
+  Statement statement = begin(generator, generator->last->axes);
+  Scope inner = statement.scope;
+  const char *binder = bind_axis(generator, &inner, axis);
+  Variable *keys =
+      add_input(generator, one_in(generator->tape, 3) ? TYPE_I32 : generator->type, generator->last->axes);
+  const char *pieces[] = {plain_read(generator, &inner, keys), plain_read(generator, &statement.scope, keys),
+                          inner.indices[axis], statement.scope.indices[axis]};
+  binder =
+      FORMAT("%s if %s", binder, substitute(generator, PICK(generator->tape, conditions), "KQji", pieces));
+  if (one_in(generator->tape, 3))
+    finish_exact(generator, statement, KIND_BOOL,
+                 FORMAT("(sum[%s] %s) < 40", binder, expand(generator, &inner, 0, "($n & 3)")));
+  else
+    finish(generator, statement, reduce(generator, binder, expand(generator, &inner, 0, "$f")));
+}
+
 typedef void (*Form)(Generator *);
 
 static Form choose_form(Generator *generator, bool is_final) {
@@ -433,7 +485,8 @@ static Form choose_form(Generator *generator, bool is_final) {
                                add_contraction,  add_contraction,  add_contraction,   add_weighted_sum,
                                add_weighted_sum, add_weighted_sum, add_normalisation, add_normalisation,
                                add_scan,         add_recurrence,   add_window,        add_scatter,
-                               add_exact,        add_exact,        add_quantised};
+                               add_exact,        add_exact,        add_quantised,     add_selection,
+                               add_selection,    add_comparison};
   if (generator->temper == TEMPER_LONG)
     return PICK(generator->tape, long_sums);
   if (generator->temper == TEMPER_HOSTILE && one_in(generator->tape, 10))

@@ -78,6 +78,23 @@ TEST_EACH(any_rank_becomes_an_index_or_a_search, COUNT_OF(rank_cases)) {
   run_checked(check_rank, (void *)&rank_cases[_i]);
 }
 
+static void check_few_terms(Context *context, void *argument) {
+  int count = *(const int *)argument;
+  static const char *const terms[] = {"] (X[k % 3, k // 3] else (k % 4))",
+                                      " if k != b] (I[b, k] else (k * 7 % 11))"};
+  for (int i = 0; i < COUNT_OF(terms); i++) {
+    const char *body = format_string(context, "Y[b,r] = min(r - 1)[k < %d%s  Z[b,r] = argmax(r - 1)[k < %d%s",
+                                     count, terms[i], count, terms[i]);
+    const char *outputs = format_string(context, "Y: f32[B, %d], Z: i64[B, %d]", count + 2, count + 2);
+    ck_assert_int_eq(count_in_program(context, rewritten(context, outputs, body, 16), OP_REDUCE), 0);
+  }
+}
+
+TEST_EACH(a_few_terms_are_sorted_by_exchanges, 6) {
+  static const int counts[] = {0, 1, 2, 4, 9, 25};
+  run_checked(check_few_terms, (void *)&counts[_i]);
+}
+
 static void check_sharing(Context *context, void *argument) {
   (void)argument;
   Program *program =
@@ -103,6 +120,9 @@ static const char *const awkward_ranks[] = {
     "Y[b,v] = max(argmin(1)[u] W[b,u])[u] X[b,u]",
     "Y[b,v] = min(v)[u] (max(1)[a] X[a,u])",
     "Y[b,v] = max(v)[u] (X[b,u] + (Y[b - 1,u] else 0))",
+    "Y[b,v] = max(b)[u] (X[b,u] + (Y[b - 1,u] else 0))",
+    "Y[b,v] = max(1)[a < B, u if a < b] (X[b,u] + Y[a,u]) + sum[a < B if a < b] max(1)[u < V] Y[a,u]",
+    "z[b,v] = X[b,v] + (Y[b - 1,v] else 0)  Y[b,v] = (sum[u if z[b,u] > z[b,v]] abs(W[b,u])) < p",
     "Y[b,v] = max(v // 2)[u] (X[b,u] + (Y[b - 1,u] else 0))",
 };
 
@@ -134,10 +154,17 @@ static const char *const comparisons[] = {
 enum { WITH_THRESHOLDS = 9 };
 
 static void check_sorted(Context *context, void *argument) {
-  static const char *const reductions[][2] = {
-      {"sum", "1"},         {"sum", "W[b,u]"},       {"mean", "W[b,u]"},      {"prod", "W[b,u]"},
-      {"min", "X[b,u]"},    {"logsumexp", "W[b,u]"}, {"any", "(W[b,u] > 1)"}, {"sum", "W[b,u] * H[b,v]"},
-      {"argmax", "W[b,u]"}, {"argmin", "I[b,u]"}};
+  static const char *const reductions[][2] = {{"sum", "1"},
+                                              {"sum", "W[b,u]"},
+                                              {"mean", "W[b,u]"},
+                                              {"prod", "W[b,u]"},
+                                              {"min", "X[b,u]"},
+                                              {"logsumexp", "W[b,u]"},
+                                              {"any", "(W[b,u] > 1)"},
+                                              {"sum", "W[b,u] * H[b,v]"},
+                                              {"sum", "(I[b,u] - 2) * exp(H[b,v] - W[b,u] + 1)"},
+                                              {"argmax", "W[b,u]"},
+                                              {"argmin", "I[b,u]"}};
   const char *condition = argument;
   bool is_equality = !strncmp(condition, "X[b,u] ==", 9);
   for (int i = 0; i < COUNT_OF(reductions) - 2 * is_equality; i++) {
