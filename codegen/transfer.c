@@ -29,9 +29,10 @@ Transfer global_transfer(Frame *frame, Expr *read, Expr *condition) {
                     .policy = cache_policy(frame->generator, read->tensor)};
 }
 
+// No vector reaches past the end of the tile.
 Transfer shared_transfer(Frame *frame, const Tile *tile) {
   return (Transfer){shared_accesses(frame, tile), frame->count, tile->tensor.type, .is_shared = true,
-                    .widest = VECTOR_BYTES};
+                    .widest = (int)common_divisor(tile_bytes(tile), VECTOR_BYTES)};
 }
 
 // The address units of so many elements.

@@ -156,6 +156,13 @@ static Expr *misplaced_in_write(Context *context, const Write *write, Exprs *sca
   return NULL;
 }
 
+bool must_stay_an_index(Exprs nodes, const Expr *index) {
+  EACH (node, nodes)
+    if (is_selection(*node) && selection_rank(*node) == index)
+      return true;
+  return scan_along(nodes, index);
+}
+
 Expr *nest_misplaced_scan(Context *context, const Nest *nest) {
   Exprs scans = {0};
   EACH (write, nest->writes) {

@@ -93,6 +93,8 @@ Nest *nest_substitute(Context *context, const Nest *nest, Exprs from, Exprs to);
 Nest *nest_exchange(Context *context, const Nest *nest, Exprs from, Exprs to);
 // The first of `nodes` that is a scan along the index, or NULL.
 Expr *scan_along(Exprs nodes, const Expr *index);
+// Whether a scan, or the ranks of a selection, run along the index. No formula may then take its place.
+bool must_stay_an_index(Exprs nodes, const Expr *index);
 // A scan that lies where the rules above allow none, or NULL.
 Expr *nest_misplaced_scan(Context *context, const Nest *nest);
 

@@ -18,10 +18,17 @@ const char *form_of_tensors(int number) {
   return NULL;
 }
 
+static bool keeps_ranks_whole(Context *context, const Nest *nest) {
+  EACH (node, nest_nodes(context, nest))
+    if (is_selection(*node) && !expr_is_index(selection_rank(*node)))
+      return false;
+  return true;
+}
+
 Formed *add_formed(const Setting *setting, FormedList *list, const Formed *from, const Nest *nest) {
   Formed formed = *from;
   formed.kernels.nest = formed.ranged = nest;
-  formed.survey = nest ? survey_nest(setting, nest) : NULL;
+  formed.survey = nest && keeps_ranks_whole(setting->context, nest) ? survey_nest(setting, nest) : NULL;
   if (!formed.survey)
     return NULL;
   PUSH(setting->context, *list, formed);

@@ -63,7 +63,8 @@ extern const int form_count;
 // For schedule_parse.
 const char *form_of_tensors(int number);
 
-// `from` with another nest, which is surveyed, appended to the list. NULL if the nest is, or is too large.
+// `from` with another nest, which is surveyed, appended to the list. NULL if the nest is, is too large, or
+// has cut up the ranks of a selection.
 Formed *add_formed(const Setting *setting, FormedList *list, const Formed *from, const Nest *nest);
 // These two leave the old list as it is, since other forms may share it.
 Nests nests_joined(Context *context, Nests first, Nests second);

@@ -64,7 +64,8 @@ static bool note_reduction(Context *context, Segments *segments, Exprs *reductio
       continue;
     bool is_like = !segments->index || (segments->index == *index && segments->span.first == span.first &&
                                         segments->span.end == span.end);
-    if (!is_like || indices.count != 1 || !fits_a_tensor(reduction) || expr_holds(reduction, OP_SCAN))
+    if (!is_like || indices.count != 1 || !fits_a_tensor(reduction) || expr_holds(reduction, OP_SCAN) ||
+        expr_holds(reduction, OP_RANKED))
       return false;
     segments->index = *index;
     segments->span = span;

@@ -141,11 +141,12 @@ static Expr *float_of_term(const Sorter *sorter, SortedTerm term) {
 // What one of the selections gives, where this is the term of its rank.
 static Expr *result_of_term(const Sorter *sorter, const Expr *selection, SortedTerm term) {
   Context *context = sorter->context;
-  Expr *value =
-      selection_result(selection) != selection_order(selection)
-          ? with_constant(sorter, OP_SUBTRACT, with_constant(sorter, OP_SHIFT_RIGHT, term.tag, 1), 1)
-      : sorts_floats(sorter) ? float_of_term(sorter, term)
-                             : with_constant(sorter, OP_ADD, term.key, sorter->lowest);
+  Expr *value = selection_result(selection) != selection_order(selection)
+                    ? expr_replace(context, selection_result(selection), selection_index(selection),
+                                   with_constant(sorter, OP_SUBTRACT,
+                                                 with_constant(sorter, OP_SHIFT_RIGHT, term.tag, 1), 1))
+                : sorts_floats(sorter) ? float_of_term(sorter, term)
+                                       : with_constant(sorter, OP_ADD, term.key, sorter->lowest);
   Expr *rank = selection_rank(selection), *exists = expr_less(context, rank, count_terms(sorter));
   if (!expr_is_true(reduce_condition(selection)))
     exists = with_constant(sorter, OP_NOT_EQUAL, term.tag ? term.tag : term.key, 0);

@@ -241,7 +241,7 @@ static Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment ali
 // Splits an index that is read as index // R or index % R, so that what needs one of them is shared along the
 // other.
 static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool is_last) {
-  if (axis->divisor || scan_along(nodes, axis->image))
+  if (axis->divisor || must_stay_an_index(nodes, axis->image))
     return false;
   for (int at = 0; at < nodes.count && !axis->divisor; at++) {
     Expr *e = nodes.items[at];

@@ -117,7 +117,7 @@ static bool is_aligned(const ChunkLoop *loop, const Party *party) {
                  (*access)->tensor->shape.items[link->axis] != party->along->symbol->extent))
       return false;
   }
-  return !scan_along(nest_nodes(loop->context, party->nest), party->along);
+  return !must_stay_an_index(nest_nodes(loop->context, party->nest), party->along);
 }
 
 // Either every write has the index, or none has and each reduction along it is independent of the others.
@@ -130,7 +130,8 @@ static bool can_join_loop(const ChunkLoop *loop, const Party *party) {
   Search search = {.context = context, .nodes = carried};
   EACH (reduction, carried)
     if ((*reduction)->free.count >= MAX_RANK || search_finds(&search, reduce_term(*reduction)) ||
-        search_finds(&search, reduce_condition(*reduction)) || expr_holds(*reduction, OP_SCAN))
+        search_finds(&search, reduce_condition(*reduction)) || expr_holds(*reduction, OP_SCAN) ||
+        is_selection(*reduction))
       return false;
   return exprs_within(carried, nest_outer_reductions(context, party->nest)) && is_aligned(loop, party);
 }

@@ -97,13 +97,21 @@ static void limit_bulk(Planner *planner, Piece *piece, int slack) {
   piece->bulk = bulk;
 }
 
+static Pieces first_members(const Planner *planner, Piece *piece, bool searches) {
+  const Piece *sibling = piece->sibling;
+  if (!searches || !sibling || !sibling->home || !is_free(sibling) || !is_free(piece))
+    return just(planner->context, piece);
+  Pieces members = pieces_with(planner->context, sibling->home->members, piece);
+  return can_share_kernel(planner->graph, members, false) ? members : just(planner->context, piece);
+}
+
 static void start_kernels(Planner *planner, bool searches) {
   Change change = {0};
   EACH (group, planner->groups)
     change_group(planner, &change, *group);
   EACH (piece, planner->graph->pieces)
     if ((*piece)->is_stored && !(*piece)->home)
-      change_group(planner, &change, just(planner->context, *piece));
+      change_group(planner, &change, first_members(planner, *piece, searches));
   if (searches)
     change_absorb_copies(planner, &change);
   change_keep(planner, &change);

@@ -465,6 +465,28 @@ Piece *piece_read(const PieceGraph *graph, const Expr *e) {
   return e->op == OP_READ ? table_get(&graph->by_tensor, e->tensor) : NULL;
 }
 
+// Values and positions of one selection start in one kernel, which no move is then likely to part.
+static void pair_selections(Cutter *cutter) {
+  enum { FEW_RANKS = 128 };
+  Context *context = cutter->context;
+  Table firsts = {0};
+  EACH (piece, cutter->graph->pieces) {
+    const Definition *definition = &(*piece)->definition;
+    Expr *e = definition->value;
+    if (!is_selection(e) || piece_stands_alone(*piece))
+      continue;
+    Expr *rank = selection_rank(e), *order = selection_order(e);
+    Exprs axes = exprs_without(context, definition->indices, rank);
+    PUSH(context, axes, rank);
+    Expr *form = canonical_form(
+        cutter, expr_selection(context, selection_index(e), reduce_condition(e), order, order, rank), axes);
+    (*piece)->sibling = table_get(&firsts, form);
+    table_set(context, &firsts, form, *piece);
+    EACH (read, (*piece)->reads)
+      (*read)->is_sieved |= count_points(cutter->graph->counter, rank->free) <= FEW_RANKS;
+  }
+}
+
 // Learns, from one piece, about those that it reads.
 static void study_reads(PieceGraph *graph, Piece *piece) {
   Exprs nodes = definition_nodes(graph->context, &piece->definition);
@@ -533,6 +555,7 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
     else
       cut_plain_definition(&cutter, group->items[0], &pairs);
   keep_needed_pieces(graph);
+  pair_selections(&cutter);
   settle_loops(graph);
   mark_steady_pieces(graph);
   settle_compared_values(graph);

@@ -49,6 +49,8 @@ struct Piece {
   bool is_repeated;     // read inside a reduction, or by a piece with more indices
   bool is_fragile;      // its last bits depend on the schedule, and reach a comparison or a maximum
   bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.c
+  bool is_sieved;       // a selection of few ranks reads it
+  Piece *sibling;       // of a selection: an earlier one that is found together with it, or NULL
   double bytes;         // at the typical sizes
 
   // In the plan under study.

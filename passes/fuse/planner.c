@@ -50,11 +50,12 @@ Nest *fused_nest(Planner *planner, Fused *fused) {
   return fused->normal;
 }
 
-// Memory is worth something even where traffic is not the limit, and more as it runs out.
+// Memory is worth something even where traffic is not the limit, and more as it runs out. The language
+// leads one to expect that scores are not stored for the sake of their few best.
 double workspace_charge(const Planner *planner, const Fused *fused) {
   double bytes = 0;
   EACH (member, fused->members) {
-    double passes = piece_is_huge(planner->graph, *member) ? 4 : 0.25;
+    double passes = !piece_is_huge(planner->graph, *member) ? 0.25 : (*member)->is_sieved ? 20 : 4;
     if (piece_fills_memory(planner->graph, *member) && !planner->counts_on_chunks)
       passes = 400;
     bytes += piece_is_output(*member) ? 0 : passes * (*member)->bytes;

@@ -97,6 +97,12 @@ static void set_value(Tiler *tiler, Scope *scope, Expr *selection, Expr *value) 
   table_set(tiler->context, &home_of(scope, selection)->values, selection, value);
 }
 
+static Expr *result_at(Tiler *tiler, Scope *outer, const Expr *selection, Expr *position) {
+  Scope *scope = scope_inside(tiler, outer, outer->block);
+  bind_symbol(tiler, scope, selection_index(selection), position);
+  return lower(tiler, scope, selection_result(selection));
+}
+
 void end_selection(Tiler *tiler, Scope *scope, Expr *selection, Statement *sort) {
   Context *context = tiler->context;
   KeyBits bits = sort->select.bits;
@@ -109,9 +115,13 @@ void end_selection(Tiler *tiler, Scope *scope, Expr *selection, Statement *sort)
   Expr *is_none = expr_less(context, position, expr_integer(context, 0));
   EACH (sibling, selections_together(tiler->context, tiler->indices->nodes, selection)) {
     Expr *none = reducer_identity(context, REDUCE_RANKED, (*sibling)->kind);
-    Expr *value = selection_result(*sibling) == selection_order(*sibling) ? sort->target->read : position;
+    Expr *value = selection_result(*sibling) == selection_order(*sibling)
+                      ? sort->target->read
+                      : result_at(tiler, scope, *sibling, position);
     set_value(tiler, scope, *sibling,
-              value->kind == KIND_FLOAT ? value : expr_select(context, is_none, none, value));
+              value == sort->target->read && value->kind == KIND_FLOAT
+                  ? value
+                  : expr_select(context, is_none, none, value));
   }
 }
 
