@@ -61,6 +61,14 @@ Array *array_create(Context *context, const char *name, Type type, const tsl_sha
   return array;
 }
 
+Array *array_copy(Context *context, const char *name, const Array *array) {
+  Array *copy = array_create(context, name, array->type, &array->shape, false);
+  memcpy(copy->strides, array->strides, sizeof copy->strides);
+  if (array->bytes)
+    memcpy(copy->data, array->data, array->bytes);
+  return copy;
+}
+
 tsl_tensor array_tensor(const Array *array) {
   return (tsl_tensor){array->data, (tsl_type)array->type, array->shape.rank, array->shape.extents,
                       array->strides};

@@ -26,6 +26,7 @@ const char *position_string(Context *context, const tsl_shape *shape, bool colum
 
 // Zeroed. 4-bit types must be row-major. `name` is for the message if it is too large.
 Array *array_create(Context *context, const char *name, Type type, const tsl_shape *shape, bool column_major);
+Array *array_copy(Context *context, const char *name, const Array *array);
 tsl_tensor array_tensor(const Array *array);
 
 // The first two read any type, the third only integers and bools.

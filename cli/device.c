@@ -83,6 +83,22 @@ static void *allocate_on(const Stage *stage, size_t bytes) {
   return memory;
 }
 
+static void upload(const Stage *stage, int index, const Array *array) {
+  tsl_error error;
+  if (array->bytes)
+    check(stage->call,
+          tsl_device_write(stage->device, stage->arguments[index].tensor.data, array->data, array->bytes,
+                           &error),
+          &error);
+}
+
+// Every launch starts from the same values, on which its time and its subscripts may depend.
+static void undo_updates(const Stage *stage) {
+  for (int i = 0; i < stage->workload->count; i++)
+    if (stage->originals[i])
+      upload(stage, i, stage->originals[i]);
+}
+
 Stage *stage_create(Invocation *call, tsl_device *device, const Workload *workload) {
   // The stage is released after its maker's frame is gone.
   Workload *kept = NEW(call->context, Workload);
@@ -90,6 +106,7 @@ Stage *stage_create(Invocation *call, tsl_device *device, const Workload *worklo
   Stage *stage = NEW(call->context, Stage);
   *stage = (Stage){.call = call, .device = device, .workload = kept};
   stage->arguments = NEW_ARRAY(call->context, tsl_argument, workload->count);
+  stage->originals = NEW_ARRAY(call->context, Array *, workload->count);
   context_on_destroy(call->context, release_stage, stage);
   for (int i = 0; i < workload->count; i++) {
     const Array *array = workload->arrays[i];
@@ -97,9 +114,10 @@ Stage *stage_create(Invocation *call, tsl_device *device, const Workload *worklo
     if (array)
       argument.tensor.data = allocate_on(stage, array->bytes);
     stage->arguments[i] = argument;
-    tsl_error error;
-    if (array && array->bytes && !workload_is_output(workload, i))
-      check(call, tsl_device_write(device, argument.tensor.data, array->data, array->bytes, &error), &error);
+    if (array && workload_parameter(workload, i)->role == TSL_UPDATED)
+      stage->originals[i] = array_copy(call->context, workload_parameter(workload, i)->name, array);
+    else if (array && workload_is_input(workload, i))
+      upload(stage, i, array);
   }
   return stage;
 }
@@ -128,8 +146,9 @@ void stage_run(Stage *stage, const tsl_module *module, const Workload *results) 
   tsl_error error;
   stage->module = module;
   renew_workspace(stage);
+  undo_updates(stage);
   for (int i = 0; i < results->count; i++)
-    if (workload_is_output(results, i) && results->arrays[i]->bytes)
+    if (!workload_is_input(results, i) && results->arrays[i]->bytes)
       check(call,
             tsl_device_fill(stage->device, stage->arguments[i].tensor.data, RUBBISH,
                             results->arrays[i]->bytes, NULL, &error),
@@ -157,6 +176,7 @@ Timing stage_time(Stage *stage, double seconds) {
   int count = 0, limit = simulated ? 1 : MOST_LAUNCHES;
   while (count < limit && (count < FEWEST_LAUNCHES || seconds_now() < deadline)) {
     tsl_error error;
+    undo_updates(stage);
     if (!simulated)
       check(stage->call, tsl_device_fill(stage->device, stage->flush_buffer, 0, FLUSH_BYTES, NULL, &error),
             &error);

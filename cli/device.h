@@ -19,6 +19,7 @@ typedef struct {
   Invocation *call;
   tsl_device *device;
   const Workload *workload;
+  Array **originals; // of each updated input; else NULL
   tsl_argument *arguments;
   const tsl_module *module; // the one that last ran
   void *workspace;

@@ -22,8 +22,8 @@ static void evaluate(Invocation *call, const Workload *workload) {
         &error);
 }
 
-static void verify(Invocation *call, const Workload *workload) {
-  Workload reference = workload_with_new_outputs(call->context, workload);
+// `reference` has the inputs as they were before the launch.
+static void verify(Invocation *call, const Workload *workload, Workload reference) {
   evaluate(call, &reference);
   double tolerance = workload_tolerance(call, workload);
   for (int i = 0; i < workload->count; i++) {
@@ -65,12 +65,13 @@ void command_run(Invocation *call) {
   Workload workload = workload_create(call);
   Destinations destinations = plan_destinations(call, &workload);
   mention_random_inputs(call, &workload);
+  Workload reference = call->flags.verify ? workload_with_new_outputs(call->context, &workload) : workload;
   if (call->flags.device && !strcmp(call->flags.device, "ref"))
     evaluate(call, &workload);
   else
     launch(call, &workload);
   if (call->flags.verify)
-    verify(call, &workload);
+    verify(call, &workload, reference);
   save_outputs(call->context, destinations);
   for (int i = 0; i < workload.count && !destinations.count; i++)
     if (workload_is_output(&workload, i))

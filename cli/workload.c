@@ -14,13 +14,18 @@ const tsl_parameter *workload_parameter(const Workload *workload, int index) {
 }
 
 bool workload_is_output(const Workload *workload, int index) {
-  return workload_parameter(workload, index)->role == TSL_OUTPUT;
+  tsl_role role = workload_parameter(workload, index)->role;
+  return role == TSL_OUTPUT || role == TSL_UPDATED;
+}
+
+bool workload_is_input(const Workload *workload, int index) {
+  return workload_parameter(workload, index)->role != TSL_OUTPUT;
 }
 
 int workload_find(Invocation *call, const Workload *workload, const char *name, bool is_output) {
   Text names = {.context = call->context};
   for (int i = 0; i < workload->count; i++) {
-    if (workload_is_output(workload, i) != is_output)
+    if (!(is_output ? workload_is_output : workload_is_input)(workload, i))
       continue;
     if (!strcmp(workload_parameter(workload, i)->name, name))
       return i;
@@ -216,9 +221,7 @@ Workload workload_with_new_outputs(Context *context, const Workload *workload) {
     copy.arrays[i] = array;
     copy.arguments[i] = workload->arguments[i];
     if (workload_is_output(workload, i))
-      set_array(
-          &copy, i,
-          array_create(context, workload_parameter(workload, i)->name, array->type, &array->shape, false));
+      set_array(&copy, i, array_copy(context, workload_parameter(workload, i)->name, array));
   }
   return copy;
 }

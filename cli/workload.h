@@ -26,6 +26,8 @@ tsl_options *workload_options(Invocation *call, const Workload *workload);
 Workload workload_with_new_outputs(Context *context, const Workload *workload);
 
 const tsl_parameter *workload_parameter(const Workload *workload, int index);
+// An updated input is both.
+bool workload_is_input(const Workload *workload, int index);
 bool workload_is_output(const Workload *workload, int index);
 // The index of an output (or else of an input or scalar). Fails with the names there are.
 int workload_find(Invocation *call, const Workload *workload, const char *name, bool is_output);

@@ -157,6 +157,8 @@ static void store_portion(Frame *frame, const Statement *s) {
   only_first_holders(generator, s->layout, to);
   if (has_private_sums(s))
     add_privately(frame, s, to, values);
+  else if (s->store.keeps_largest)
+    raise_elements(generator, to, values);
   else if (s->store.adds)
     add_elements(generator, to, values);
   else

@@ -172,6 +172,7 @@ typedef struct {
   Type type;
   bool is_shared;
   bool is_fresh;       // the launch before may still have been writing it when this one started
+  bool is_overwritten; // this launch stores to the tensor too
   int widest;          // in bytes
   LLVMValueRef policy; // for the cache, or NULL
   // A load of narrow integers may give each plus `addend`, as a float.
@@ -186,6 +187,8 @@ Transfer shared_transfer(Frame *frame, const Tile *tile);
 void load_elements(Generator *generator, Transfer transfer, Scalar *results);
 void store_elements(Generator *generator, Transfer transfer, Kind kind, const LLVMValueRef *values);
 void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values);
+// Atomically too, for 64-bit integers.
+void raise_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values);
 // False, with nothing emitted, if the vectors are too narrow for cp.async.
 bool copy_asynchronously(Generator *generator, Transfer from, Transfer to);
 

@@ -116,7 +116,8 @@ bool shapes_take(const LibraryEntry *entry, int parameter) {
   EACH_ITEM (size, entry->module->plan.sizes)
     if (size->facts.parameter == parameter)
       return true;
-  return entry->module->plan.parameters.items[parameter].facts.role == TSL_INPUT;
+  tsl_role role = entry->module->plan.parameters.items[parameter].facts.role;
+  return role == TSL_INPUT || role == TSL_UPDATED;
 }
 
 // Ends with the space or star before a name.

@@ -48,9 +48,13 @@ static void describe_parameters(Text *text, const LibraryEntry *entry) {
     width = (int)larger(width, (int64_t)strlen(*name));
   for (int k = 0; k < entry->parameters.count; k++) {
     const tsl_parameter *facts = &entry->module->plan.parameters.items[k].facts;
-    write_comment(text,
-                  format_string(text->context, "  %-3s  %-*s  %s", facts->role == TSL_OUTPUT ? "out" : "in",
-                                width, entry->parameters.items[k], type_text(text->context, facts)));
+    bool is_updated = facts->role == TSL_UPDATED;
+    write_comment(text, format_string(text->context, "  %-3s  %-*s  %s%s",
+                                      facts->role == TSL_OUTPUT ? "out"
+                                      : is_updated              ? "i/o"
+                                                                : "in",
+                                      width, entry->parameters.items[k], type_text(text->context, facts),
+                                      is_updated ? ", updated in place" : ""));
   }
 }
 
@@ -114,7 +118,7 @@ static void write_introduction(Text *text, const Library *library) {
       "may\n"
       "//                   be NULL, and so may data pointers: they count as dense and as aligned.\n"
       "//\n"
-      "// Tensors lie in device memory, with any strides; an output must not overlap another argument.\n"
+      "// Tensors lie in device memory, with any strides; one that is written must not overlap another.\n"
       "// A call returns TSL_OK, or a status that `error`, unless it is NULL, explains. None prints, exits,\n"
       "// allocates device memory or synchronises. Any thread may call, and a CUDA graph may capture the "
       "call.\n",

@@ -35,7 +35,7 @@ static void write_parameter(CodeWriter *code, const Tensor *tensor, PlanParamete
     axes[axis] = expr_string(code->context, tensor->shape.items[axis]);
     parameter->extents[axis] = code_slot(code, tensor->shape.items[axis]);
   }
-  tsl_role role = tensor->role == TENSOR_OUTPUT ? TSL_OUTPUT : TSL_INPUT;
+  tsl_role role = tensor->role == TENSOR_OUTPUT ? TSL_OUTPUT : tensor->is_updated ? TSL_UPDATED : TSL_INPUT;
   parameter->facts = (tsl_parameter){.name = tensor->name,
                                      .role = tensor->role == TENSOR_SCALAR ? TSL_SCALAR : role,
                                      .type = (tsl_type)tensor->type,

@@ -19,12 +19,22 @@ LLVMValueRef cache_policy(Generator *generator, const Tensor *tensor) {
   return generator->evict_first;
 }
 
+static bool is_overwritten(Generator *generator, const Tensor *tensor) {
+  if (tensor->is_updated)
+    EACH (s, all_statements(generator->context, generator->kernel->body))
+      if ((*s)->kind == STATEMENT_STORE && (*s)->store.destination->tensor == tensor)
+        return true;
+  return false;
+}
+
 Transfer global_transfer(Frame *frame, Expr *read, Expr *condition) {
   const Kernel *kernel = frame->generator->kernel;
   return (Transfer){global_accesses(frame, read, condition),
                     frame->count,
                     read->tensor->type,
-                    .is_fresh = frame->generator->launch->starts_early && read->tensor->role != TENSOR_INPUT,
+                    .is_fresh = frame->generator->launch->starts_early &&
+                                (read->tensor->role != TENSOR_INPUT || read->tensor->is_updated),
+                    .is_overwritten = is_overwritten(frame->generator, read->tensor),
                     .widest = kernel->target->vectors ? widest_vector(kernel->memory, read->tensor) : 1,
                     .policy = cache_policy(frame->generator, read->tensor)};
 }
@@ -126,7 +136,7 @@ static const char *word_operands(Generator *generator, int first, int count) {
   return count > 1 ? operand_list(generator, first, count) : format_string(generator->context, "$%d", first);
 }
 
-// A load from memory is pure, since no kernel reads what it writes; so LLVM merges those that repeat.
+// A load from memory is pure unless the kernel stores to that tensor too; so LLVM merges those that repeat.
 static void load_vector(Generator *generator, Transfer transfer, Access access, int width,
                         LLVMValueRef *values) {
   int bytes = (int)ceil_divide((int64_t)width * type_bits(transfer.type), 8), count = (bytes + 3) / 4;
@@ -141,7 +151,9 @@ static void load_vector(Generator *generator, Transfer transfer, Access access, 
     operands[used++] = access.predicate;
   }
   // ptxas may move a read-only load above the wait for the launch before.
-  const char *space = transfer.is_shared ? "shared" : transfer.is_fresh ? "global" : "global.nc";
+  const char *space = transfer.is_shared                             ? "shared"
+                      : transfer.is_fresh || transfer.is_overwritten ? "global"
+                                                                     : "global.nc";
   text_print(&text, "ld.%s%s.%s %s, [$%d%s]", space, transfer.policy ? ".L2::cache_hint" : "",
              width_suffix(bytes), word_operands(generator, 0, count), count, rest);
   if (transfer.policy) {
@@ -150,7 +162,7 @@ static void load_vector(Generator *generator, Transfer transfer, Access access, 
   }
   text_print(&text, ";");
   inline_ptx(generator, text_string(&text), generator->emitter->i32, words, count, false, operands, used,
-             transfer.is_shared);
+             transfer.is_shared || transfer.is_overwritten);
   if (type_is_packed(transfer.type) && width == 1) {
     Scalar shift = scalar_scaled(
         generator, scalar_resized(generator, scalar_modulo(generator, access.address, 2), false), 4);
@@ -247,6 +259,12 @@ void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *v
     write_vector(generator, transfer, vector_holding(transfer, merges ? vectors.firsts[v] : v, width),
                  instruction, operands, width);
   }
+}
+
+void raise_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values) {
+  for (int r = 0; r < transfer.count; r++)
+    write_vector(generator, transfer, transfer.accesses[r], "red.global.max.s64",
+                 (LLVMValueRef[3]){values[r]}, 1);
 }
 
 static bool vectors_match(Transfer from, Transfer to, Vectors vectors) {

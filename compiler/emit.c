@@ -3,6 +3,7 @@
 #include "compiler/kernel_text.h"
 #include "compiler/requests.h"
 #include "ir/loop/tsl.h"
+#include "ir/loop/updates.h"
 #include "passes/gradient/gradient.h"
 
 #include <string.h>
@@ -29,8 +30,12 @@ static const char *form_name(int index) {
   return index < FORM_COUNT ? forms[index].name : NULL;
 }
 
-static const char *program_text(Context *context, const Program *program, EmittedForm form) {
+static const char *program_text(Context *context, Program *program, EmittedForm form) {
   Text text = {.context = context};
+  if (form == FORM_TSL) {
+    expand_copies(context, program);
+    copy_replaced_versions(context, program);
+  }
   (form == FORM_TSL ? program_print_tsl : program_print)(&text, program);
   return text_string(&text);
 }

@@ -67,9 +67,14 @@ static void check_overlap(Context *context, Tensors parameters, const HostTensor
         (Footprint){0, 0, type_bits(parameter->type), tensors[k].rank, tensors[k].shape, tensors[k].strides};
     if (parameter->role != TENSOR_SCALAR && !footprint_measure(&views[k], (uintptr_t)tensors[k].data))
       fail(context, (Place){0}, "the shape and strides of %s span more than any memory", parameter->name);
-    for (int other = 0; parameter->role == TENSOR_OUTPUT && other <= k; other++)
+  }
+  for (int k = parameters.count - 1; k >= 0; k--) {
+    const Tensor *parameter = parameters.items[k];
+    for (int other = 0;
+         (parameter->role == TENSOR_OUTPUT || parameter->is_updated) && other < parameters.count; other++)
       if (other == k ? footprint_repeats(&views[k]) : footprints_overlap(&views[k], &views[other]))
-        fail(context, (Place){0}, "the output %s overlaps %s; give it memory of its own", parameter->name,
+        fail(context, (Place){0}, "the %s %s overlaps %s; give it memory of its own",
+             parameter->is_updated ? "updated input" : "output", parameter->name,
              other == k ? "itself" : parameters.items[other]->name);
   }
 }

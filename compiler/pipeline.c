@@ -48,7 +48,8 @@ const char *switch_name(int number) {
   for (int i = 0; i < program_pass_count; i++) {
     // Without these, results would be wrong.
     bool is_new = program_passes[i].run != require_divisors && program_passes[i].run != expose_strays &&
-                  program_passes[i].run != settle_ranks && program_passes[i].run != part_logsumexps;
+                  program_passes[i].run != settle_ranks && program_passes[i].run != part_logsumexps &&
+                  program_passes[i].run != resolve_patches && program_passes[i].run != keep_old_values;
     for (int earlier = 0; earlier < i; earlier++)
       is_new = is_new && program_passes[earlier].run != program_passes[i].run;
     if (is_new && number-- == 0)

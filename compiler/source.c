@@ -47,7 +47,8 @@ static const tsl_declared_parameter *describe_parameter(Context *context,
   tsl_declared_parameter *declared = NEW(context, tsl_declared_parameter);
   *declared = (tsl_declared_parameter){
       .name = parameter->name,
-      .role = parameter->role == TENSOR_INPUT    ? TSL_INPUT
+      .role = parameter->is_updated              ? TSL_UPDATED
+              : parameter->role == TENSOR_INPUT  ? TSL_INPUT
               : parameter->role == TENSOR_SCALAR ? TSL_SCALAR
                                                  : TSL_OUTPUT,
       .type = parameter->type,
@@ -56,6 +57,7 @@ static const tsl_declared_parameter *describe_parameter(Context *context,
       .axes = parameter->shape.items,
       .fallback = parameter->fallback,
       .has_leading_axes = parameter->leads,
+      .result = parameter->result,
   };
   return declared;
 }

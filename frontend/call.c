@@ -9,6 +9,8 @@ typedef struct {
   Place place;
   Passed *arguments; // for the inputs, then the outputs
   NameBindings given;
+  NameBinding *
+      *updated; // for each input that the callee updates: the caller's own updated input, if it is one
 } OpCall;
 
 static NameBinding *give(OpCall *call, NameBinding binding) {
@@ -49,6 +51,15 @@ static Tensor *lower_tensor_argument(OpFrame *frame, const OpParameter *paramete
   return tensor;
 }
 
+static void pass_for_update(OpCall *call, int position, const SyntaxNode *name) {
+  NameBinding *own = find_updated(call->frame, name->name);
+  for (int other = 0; own && other < call->callee->inputs.count; other++)
+    if (call->updated[other] == own)
+      refuse_at(call->frame, name->place, "'%s' is passed for two inputs that '%s' updates", name->name,
+                call->callee->name.word);
+  call->updated[position] = own;
+}
+
 static void pass_input(OpCall *call, int position, SyntaxNode *node) {
   OpFrame *frame = call->frame;
   const OpParameter *parameter = &call->callee->inputs.items[position];
@@ -67,6 +78,8 @@ static void pass_input(OpCall *call, int position, SyntaxNode *node) {
     return;
   }
   argument->tensor = lower_tensor_argument(frame, parameter, node);
+  if (parameter->is_updated && node_ungrouped(node)->kind == NODE_NAME)
+    pass_for_update(call, position, node_ungrouped(node));
   int rank = argument->tensor ? argument->tensor->shape.count : parameter->shape.count;
   if (rank != parameter->shape.count &&
       refuse_at(frame, node->place, "'%s' has rank %d, but the input '%s' of '%s' has rank %d",
@@ -194,9 +207,10 @@ static void check_results(OpCall *call) {
   const OpStatement *statement = call->statement;
   const Declaration *callee = call->callee;
   int count = callee->outputs.count;
-  if (statement->binders.count)
-    refuse_value(frame, statement->binders.items[0]->place,
-                 "an op defines whole tensors, so its results take no indices",
+  if (statement->subscripts.count || statement->condition || statement->adds)
+    refuse_value(frame, statement->subscripts.count ? statement->subscripts.items[0]->place : call->place,
+                 statement->adds ? "an op defines whole tensors, so its results take no '+='"
+                                 : "an op defines whole tensors, so its results take no indices",
                  format_string(frame->context, "write '%s = %s(...)'", statement->names.items[0].word,
                                callee->name.word));
   else if (statement->names.count != count &&
@@ -206,7 +220,9 @@ static void check_results(OpCall *call) {
   for (int i = 0; i < statement->names.count && i < count; i++) {
     const Output *output = find_output(frame, statement->names.items[i].word);
     Passed *result = &call->arguments[callee->inputs.count + i];
-    *result = (Passed){.tensor = output ? output->tensor : NULL, .place = statement->names.items[i].place};
+    bool is_written = output && !output->parameter->is_updated;
+    *result =
+        (Passed){.tensor = is_written ? output->tensor : NULL, .place = statement->names.items[i].place};
     if (output && !output->tensor)
       failed_value(frame);
     else if (output && output->tensor->shape.count != callee->outputs.items[i].shape.count)
@@ -243,7 +259,8 @@ static bool inline_call(OpCall *call) {
   pass_arguments(call);
   check_results(call);
   EACH (name, call->statement->names)
-    check_unused(call->frame, *name);
+    if (!find_updated(call->frame, name->word))
+      check_unused(call->frame, *name);
   if (lowering->failures > failures)
     return false;
   infer_types(call);
@@ -253,16 +270,36 @@ static bool inline_call(OpCall *call) {
   return program && splice_program(call->frame, program, call->arguments, call->place);
 }
 
+// The caller's own updated inputs take the callee's updates, whatever the results are named.
+static void update_arguments(OpCall *call, bool is_sound) {
+  const Declaration *callee = call->callee;
+  for (int i = 0; i < callee->inputs.count; i++) {
+    if (!call->updated[i])
+      continue;
+    int result = callee->inputs.count + parameters_find(callee->outputs, callee->inputs.items[i].name.word);
+    Tensor *version = is_sound ? call->arguments[result].tensor : NULL;
+    update_from(call->frame, call->updated[i], version, version && version->role != TENSOR_OUTPUT,
+                call->place);
+  }
+}
+
 void lower_op_call(OpFrame *frame, const OpStatement *statement, const Declaration *callee) {
   OpCall call = {.frame = frame, .statement = statement, .callee = callee, .place = statement->value->place};
   call.arguments = NEW_ARRAY(frame->context, Passed, callee->inputs.count + callee->outputs.count + 1);
+  call.updated = NEW_ARRAY(frame->context, NameBinding *, callee->inputs.count + 1);
   bool is_sound = inline_call(&call);
+  update_arguments(&call, is_sound);
   for (int i = 0; i < statement->names.count; i++) {
     Identifier name = statement->names.items[i];
-    if (!check_unused(frame, name))
+    NameBinding *updated = find_updated(frame, name.word);
+    if (!updated && !check_unused(frame, name))
       continue;
     Tensor *tensor =
         is_sound ? store_result(&call, call.arguments[callee->inputs.count + i].tensor, name) : NULL;
+    if (updated) {
+      update_from(frame, updated, tensor, false, name.place);
+      continue;
+    }
     bind_name(frame, (NameBinding){.name = name,
                                    .what = "a tensor",
                                    .kind = tensor ? BOUND_TENSOR : BOUND_FAILED,

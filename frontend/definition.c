@@ -180,13 +180,14 @@ static bool define(OpFrame *frame, const OpStatement *statement, NameBinding *bi
 void lower_definition(OpFrame *frame, const OpStatement *statement) {
   Identifier name = statement->names.items[0];
   Output *output = find_output(frame, name.word);
+  bool is_definition = check_is_definition(frame, statement);
   if (!check_unused(frame, name))
     return;
   bind_name(frame, (NameBinding){.name = name, .what = statement->binders.count ? "a tensor" : "a scalar"});
   NameBinding *binding = LAST(frame->bindings);
   Tensor *declared = output ? output->tensor : NULL;
   DeclaredType storage;
-  bool is_sound = (!output || declared) && check_rank(frame, statement, declared) &&
+  bool is_sound = is_definition && (!output || declared) && check_rank(frame, statement, declared) &&
                   lower_stored_type(frame, statement, declared, &storage) &&
                   define(frame, statement, binding, declared, storage);
   if (!is_sound) {

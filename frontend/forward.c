@@ -220,6 +220,12 @@ void resolve_forward_reads(OpFrame *frame) {
   frame->program->definitions = (Definitions){0};
   EACH (group, groups) {
     bool recurs = is_cycle(context, *group), has_order = true;
+    EACH (member, *group)
+      if (recurs && ((*member)->old || find_updated(frame, (*member)->tensor->name))) {
+        refuse_value(frame, (*member)->place, "an update cannot be part of a recurrence",
+                     "it happens once; update the input with the recurrence's last step, after it");
+        return;
+      }
     EACH (member, *group) {
       has_order &= (*member)->step != NULL;
       if (recurs)

@@ -87,7 +87,9 @@ typedef struct {
 
 typedef struct {
   const char *name;
-  TensorRole role;      // input, scalar or output
+  TensorRole role; // input, scalar or output
+  bool is_updated;
+  int result;           // its position among the outputs, the updated ones included; or -1
   const char *type;     // as written: a setting or a type
   bool type_is_setting; // whether it is the former
   Names shape;          // each axis as written

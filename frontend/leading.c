@@ -80,8 +80,9 @@ static void take_names(Context *context, Table *taken, const Declaration *declar
     const OpStatement *statement = *item;
     EACH (name, statement->names)
       mark(context, taken, name->word);
-    EACH (binder, statement->binders)
-      take_node(context, taken, *binder);
+    EACH (subscript, statement->subscripts)
+      take_node(context, taken, *subscript);
+    take_node(context, taken, statement->condition);
     take_node(context, taken, statement->value);
     if (statement->function)
       take_names(context, taken, statement->function);

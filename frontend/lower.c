@@ -13,7 +13,7 @@ static const Declaration *called_op(const OpFrame *frame, const OpStatement *sta
   if (!callee || !declares_op(callee) || (own && (own->function || own->kind == BOUND_TYPE)))
     return NULL;
   // With indices on the left, a name that an op shares with a built-in can only mean the built-in.
-  return statement->binders.count && builtin_arity(value->name) ? NULL : callee;
+  return (statement->subscripts.count || statement->adds) && builtin_arity(value->name) ? NULL : callee;
 }
 
 static void lower_require(OpFrame *frame, const SyntaxNode *node) {
@@ -58,6 +58,8 @@ static void lower_statement(OpFrame *frame, const OpStatement *statement) {
     lower_op_call(frame, statement, called_op(frame, statement));
   } else if (statement->names.count > 1) {
     refuse_several_names(frame, statement);
+  } else if (find_updated(frame, statement->names.items[0].word)) {
+    lower_update(frame, statement, find_updated(frame, statement->names.items[0].word));
   } else if (statement->value->kind == NODE_LIST) {
     lower_table(frame, statement);
   } else {
@@ -149,7 +151,10 @@ static Program *lower_body(Lowering *lowering, const Declaration *op, NameBindin
       check_function(&frame, (NameScope){op, (*binding)->position, NULL}, (*binding)->function);
   }
   EACH (output, frame.outputs)
-    add_output(&frame, output);
+    if (output->parameter->is_updated && find_output(&frame, output->parameter->name.word) == output)
+      finish_update(&frame, output);
+    else
+      add_output(&frame, output);
   if (lowering->failures == failures)
     find_size_axes(&frame, frame.sizes);
   frame.program->float_type = frame.is_wide ? TYPE_F64 : TYPE_F32;
@@ -190,6 +195,7 @@ static Program *lower_gradient(Lowering *lowering, const Declaration *gradient, 
   if (lowering->failures > failures)
     return NULL;
   forward->precision = lowering->precision;
+  forward->updates.count = 0;
   Program *program = lowering->unit->options.differentiate(context, forward, inputs, outputs);
   program->name = gradient->name.word;
   return program;
@@ -261,6 +267,7 @@ static Program *lower_entry(Lowering *lowering, const Entry *entry, FixedSetting
   }
   mark_leading_axes(op, program);
   make_names_unique(lowering->context, lowering->unit->words, program);
+  take_updates_once(program);
   return program;
 }
 

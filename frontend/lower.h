@@ -284,6 +284,21 @@ const NameBinding *lower_file_table(OpFrame *frame, const Declaration *table);
 // NULL unless the name is that of such a table.
 const NameBinding *find_file_table(OpFrame *frame, NameScope scope, const char *name);
 
+// update.c
+
+// The binding of an input that this op updates, whose tensor is the latest version; else NULL.
+NameBinding *find_updated(const OpFrame *frame, const char *name);
+void lower_update(OpFrame *frame, const OpStatement *statement, NameBinding *binding);
+// Reports what only an update may have, and then returns false.
+bool check_is_definition(OpFrame *frame, const OpStatement *statement);
+// Updates the whole input with a call's result, which may be NULL if failed. That may be a version of it
+// already.
+void update_from(OpFrame *frame, NameBinding *binding, Tensor *source, bool is_version, Place place);
+// Makes the last version an output like any other, as calls and gradients need it.
+void finish_update(OpFrame *frame, Output *output);
+// For an op that is launched: takes those outputs from its parameters again.
+void take_updates_once(Program *program);
+
 // call.c: statements that call an op.
 
 void lower_op_call(OpFrame *frame, const OpStatement *statement, const Declaration *callee);

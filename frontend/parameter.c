@@ -178,12 +178,14 @@ static void declare_outputs(OpFrame *frame, const Table *waiting) {
     const OpParameter *parameter = &op->outputs.items[i];
     const char *name = parameter->name.word;
     outputs[i] = (Output){.parameter = parameter, .waits = table_get(waiting, name) != NULL};
-    if (!outputs[i].waits)
+    if (parameter->is_updated)
+      outputs[i].tensor = ((NameBinding *)table_get(&frame->names, name))->tensor;
+    else if (!outputs[i].waits)
       outputs[i].tensor = create_parameter(frame, parameter, TENSOR_OUTPUT);
     outputs[i].is_defined = true;
     if (table_get(&frame->output_names, name))
       refuse_at(frame, parameter->name.place, "'%s' has two outputs named '%s'", op->name.word, name);
-    else if (check_unused(frame, parameter->name)) {
+    else if (parameter->is_updated || check_unused(frame, parameter->name)) {
       outputs[i].is_defined = false;
       table_set(context, &frame->output_names, name, &outputs[i]);
     }

@@ -1,6 +1,7 @@
 #include "frontend/parse.h"
 
 #include "frontend/parser.h"
+#include "frontend/unit.h"
 
 #include <string.h>
 
@@ -30,7 +31,36 @@ Identifier parser_ellipsis(SourceParser *parser, Place place) {
   return (Identifier){words_intern(parser->scanner.words, LEADING_AXES), place};
 }
 
+void parser_match_updates(SourceParser *parser, Parameters inputs, Parameters outputs) {
+  Context *context = parser->context;
+  EACH (output, outputs) {
+    Identifier name = output->name;
+    int position = output->is_updated ? parameters_find(inputs, name.word) : -1;
+    if (position >= 0 && inputs.items[position].is_tensor) {
+      inputs.items[position].is_updated = true;
+      *output = inputs.items[position];
+      output->name = name;
+    } else if (position >= 0) {
+      stop_if_flooded(context);
+      report_error(context, name.place, "'%s' is a scalar passed by value, and cannot be updated", name.word);
+      report_note(context, inputs.items[position].name.place, "make it a tensor of rank 0: '%s: %s[]'",
+                  name.word, inputs.items[position].type.word);
+    } else if (output->is_updated) {
+      stop_if_flooded(context);
+      report_error(context, name.place, "the output '%s' has no type, and is no input to update", name.word);
+      report_note(context, (Place){0}, "a parameter has a type and a shape, as in 'X: f32[M, N]'");
+    }
+  }
+}
+
 OpStatement *parser_statement(SourceParser *parser, OpStatement statement) {
+  EACH (subscript, statement.subscripts) {
+    SyntaxNode *binder = as_binder(parser->context, *subscript);
+    if (binder)
+      PUSH(parser->context, statement.binders, binder);
+  }
+  statement.only_binds =
+      statement.binders.count == statement.subscripts.count && !statement.condition && !statement.adds;
   OpStatement *copy = NEW(parser->context, OpStatement);
   *copy = statement;
   return copy;
@@ -76,7 +106,7 @@ static bool starts_definition(const SourceParser *parser, int position) {
     bool continues =
         kind == '[' || kind == ',' || kind == ':' || (kind == TOKEN_NAME && (before == ',' || before == ':'));
     if (depth == 0 && !continues)
-      return kind == '=';
+      return kind == '=' || kind == TOKEN_ADD_TO;
     depth += bracket_change(kind);
   }
   return false;
@@ -247,7 +277,7 @@ static const char *describe_expected(const SourceParser *parser, const char *con
   bool after_operand = is_expected(expected, count, "'*'");
   Names names = {0};
   for (int i = 0; i < count; i++) {
-    if (!strcmp(expected[i], "'...'"))
+    if (!strcmp(expected[i], "'...'") || !strcmp(expected[i], "'+='"))
       continue;
     if (!after_operand || (expected[i][2] == '\'' && strchr(")],=", expected[i][1])))
       PUSH(parser->context, names, expected[i]);

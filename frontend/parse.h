@@ -22,6 +22,8 @@ void parser_refuse_token(SourceParser *parser, const char *const *expected, int 
 Declaration *parser_declaration(SourceParser *parser, Declaration declaration);
 void parser_add_declaration(SourceParser *parser, Declaration *declaration);
 Identifier parser_ellipsis(SourceParser *parser, Place place);
+// Gives each output that is a bare name the type and shape of that input.
+void parser_match_updates(SourceParser *parser, Parameters inputs, Parameters outputs);
 OpStatement *parser_statement(SourceParser *parser, OpStatement statement);
 
 #endif

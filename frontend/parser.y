@@ -52,7 +52,7 @@ static void yyerror(const Place *place, SourceParser *parser, const char *messag
 %token AND "'and'" OR "'or'" NOT "'not'" TRUE "'true'" FALSE "'false'"
 %token <Reducer> REDUCER "a reducer" EXTREME "'max' or 'min'"
 %token ARROW "'->'" POWER "'**'" FLOOR_DIVIDE "'//'" SHIFT_LEFT "'<<'" SHIFT_RIGHT "'>>'"
-%token LESS_EQUAL "'<='" GREATER_EQUAL "'>='" EQUAL "'=='" NOT_EQUAL "'!='" ELLIPSIS "'...'"
+%token LESS_EQUAL "'<='" GREATER_EQUAL "'>='" EQUAL "'=='" NOT_EQUAL "'!='" ELLIPSIS "'...'" ADD_TO "'+='"
 /* The scanner has already reported an INVALID; parse.c sends a RESUME after each error. */
 %token INVALID RESUME
 
@@ -63,10 +63,11 @@ static void yyerror(const Place *place, SourceParser *parser, const char *messag
 %type <Identifiers> names some_names
 %type <Assignment> setting choice
 %type <Assignments> settings some_settings choices some_choices
-%type <OpParameter> parameter
-%type <Parameters> parameters some_parameters
+%type <OpParameter> parameter output
+%type <Parameters> parameters some_parameters outputs some_outputs
+%type <bool> adds
 %type <SyntaxNode *> value list expr comparison arithmetic primary fallback literal constant default binder condition argument integer rank
-%type <SyntaxNodes> exprs some_exprs binders some_binders arguments some_arguments integers
+%type <SyntaxNodes> exprs some_exprs some_binders arguments some_arguments integers
 %type <SyntaxNode *> leading subscript
 %type <Identifier> ellipsis formal choice_name
 %type <Identifiers> formals some_formals
@@ -100,8 +101,9 @@ declaration
   : IMPORT STRING { $$ = DECLARE(DECLARE_IMPORT, .name = {$2, @2}); }
   | function
   | name stored_type '=' list { $$ = DECLARE(DECLARE_TABLE, .name = $name, .type = $stored_type, .value = $list); }
-  | OP name settings '(' parameters[inputs] ')' ARROW '(' parameters[outputs] ')' open_body statements '}' {
+  | OP name settings '(' parameters[inputs] ')' ARROW '(' outputs ')' open_body statements '}' {
       parser->in_body = false;
+      parser_match_updates(parser, $inputs, $outputs);
       $$ = DECLARE(DECLARE_OP, .name = $name, .settings = $settings, .inputs = $inputs, .outputs = $outputs,
                    .body = $statements);
     }
@@ -142,11 +144,12 @@ statements
   ;
 
 statement
-  : some_names comma stored_type '=' value {
-      $$ = STATE(STATEMENT_DEFINE, .names = $some_names, .type = $stored_type, .value = $value);
+  : some_names comma stored_type adds value {
+      $$ = STATE(STATEMENT_DEFINE, .names = $some_names, .type = $stored_type, .adds = $adds, .value = $value);
     }
-  | name '[' binders ']' stored_type '=' expr {
-      $$ = STATE(STATEMENT_DEFINE, .binders = $binders, .type = $stored_type, .value = $expr);
+  | name '[' exprs condition ']' stored_type adds expr {
+      $$ = STATE(STATEMENT_DEFINE, .subscripts = $exprs, .condition = $condition, .type = $stored_type,
+                 .adds = $adds, .value = $expr);
       APPEND($$->names, $name);
     }
   | function     { $$ = STATE(STATEMENT_FUNCTION, .function = $1); }
@@ -157,6 +160,8 @@ value: expr | list ;
 list: '[' exprs ']' { $$ = NODE(NODE_LIST, @$, .items = $2); } ;
 name: NAME { $$ = (Identifier){$1, @1}; } ;
 stored_type: %empty { EMPTY($$); } | ':' name { $$ = $2; } ;
+adds: '=' { $$ = false; } | ADD_TO { $$ = true; } ;
+output: parameter | name { $$ = (OpParameter){.name = $1, .is_updated = true}; } ;
 setting: name '=' constant { $$ = (Assignment){.name = $1, .value = $3}; } ;
 default: %empty { $$ = NULL; } | '=' constant { $$ = $2; } ;
 integer: INTEGER { $$ = NODE(NODE_INTEGER, @$, .integer = $1); } ;
@@ -277,7 +282,7 @@ comma: %empty | ',' ;
 names:      %empty { EMPTY($$); } | some_names comma ;
 formals:    %empty { EMPTY($$); } | some_formals comma ;
 exprs:      %empty { EMPTY($$); } | some_exprs comma ;
-binders:    %empty { EMPTY($$); } | some_binders comma ;
+outputs:    %empty { EMPTY($$); } | some_outputs comma ;
 arguments:  %empty { EMPTY($$); } | some_arguments comma ;
 parameters: %empty { EMPTY($$); } | some_parameters comma ;
 choices:    %empty { EMPTY($$); } | some_choices comma ;
@@ -289,6 +294,7 @@ some_exprs:      subscript { EMPTY($$); APPEND($$, $1); } | some_exprs ',' subsc
 some_binders:    binder    { EMPTY($$); APPEND($$, $1); } | some_binders ',' binder       { $$ = $1; APPEND($$, $3); } ;
 some_arguments:  argument  { EMPTY($$); APPEND($$, $1); } | some_arguments ',' argument   { $$ = $1; APPEND($$, $3); } ;
 some_parameters: parameter { EMPTY($$); APPEND($$, $1); } | some_parameters ',' parameter { $$ = $1; APPEND($$, $3); } ;
+some_outputs:    output    { EMPTY($$); APPEND($$, $1); } | some_outputs ',' output       { $$ = $1; APPEND($$, $3); } ;
 some_choices:    choice    { EMPTY($$); APPEND($$, $1); } | some_choices ',' choice       { $$ = $1; APPEND($$, $3); } ;
 some_settings:   setting   { EMPTY($$); APPEND($$, $1); } | some_settings ',' setting     { $$ = $1; APPEND($$, $3); } ;
 integers:        integer   { EMPTY($$); APPEND($$, $1); } | integers ',' integer          { $$ = $1; APPEND($$, $3); } ;

@@ -72,6 +72,7 @@ HIGH     [\xC2-\xF4][\x80-\xBF]{1,3}
 ">="  ADD(TOKEN_GREATER_EQUAL);
 "=="  ADD(TOKEN_EQUAL);
 "!="  ADD(TOKEN_NOT_EQUAL);
+"+="  ADD(TOKEN_ADD_TO);
 [(\[] token_add_bracket(yyextra, yytext[0], 1);
 [)\]] token_add_bracket(yyextra, yytext[0], -1);
 [-+*/%&|^~<>={},:;]  ADD(yytext[0]);
@@ -94,9 +95,9 @@ HIGH     [\xC2-\xF4][\x80-\xBF]{1,3}
          "numbers take no suffix or separator, and a product needs its '*', as in '2 * N'");
 }
 {NAME}("."{NAME})+  token_add_qualified_name(yyextra, yytext);
-"+="|"-=" {
+"-=" {
   REFUSE('=', "is not an operator: a name is defined once",
-         "to add up terms, write a sum: 'Y[i] = sum[k] A[i,k]'");
+         "to add up terms, write a sum: 'Y[i] = sum[k] A[i,k]'; an update subtracts with '+= -x'");
 }
 "*="|"/=" {
   REFUSE('=', "is not an operator: a name is defined once",

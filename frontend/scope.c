@@ -93,8 +93,12 @@ bool check_unused(OpFrame *frame, Identifier name) {
     return true;
   Context *context = frame->context;
   bool is_input = !strcmp(earlier->what, "an input") && frame->outputs.count;
-  if (is_input && refuse_at(frame, name.place, "'%s' is an input, and inputs are never written", name.word))
-    report_note(context, (Place){0}, "give the new value a name of its own, such as '%s2'", name.word);
+  if (is_input && refuse_at(frame, name.place, "'%s' is an input that this op does not update", name.word))
+    report_note(
+        context, (Place){0},
+        "give the new value a name of its own, such as '%s2'; or update it, by its bare name among the "
+        "outputs: '-> (%s)'",
+        name.word, name.word);
   else if (!is_input && refuse_at(frame, name.place, "'%s' is defined twice", name.word))
     report_note(context, earlier->name.place, "here it is %s; every name is defined once", earlier->what);
   return false;

@@ -86,6 +86,30 @@ Identifiers op_sizes(Context *context, const Declaration *op, Table *uses_body) 
   return search.sizes;
 }
 
+const char *updated_name(Context *context, Words *words, const Declaration *op, const char *input) {
+  Identifiers sizes = op_sizes(context, op, NULL);
+  for (const char *name = format_string(context, "%s_new", input);;
+       name = format_string(context, "%s_", name)) {
+    const char *word = words_intern(words, name);
+    bool is_taken = parameters_find(op->inputs, word) >= 0 || parameters_find(op->outputs, word) >= 0 ||
+                    find_setting(op, op->settings.count, word) >= 0;
+    EACH (size, sizes)
+      is_taken |= size->word == word;
+    if (!is_taken)
+      return word;
+  }
+}
+
+// A gradient is that of the op which returns changed copies, so it takes the old values and the new apart.
+static OpParameter as_gradient_input(Context *context, Words *words, const Declaration *op,
+                                     OpParameter output) {
+  if (output.is_updated)
+    output.name.word = updated_name(context, words, op, output.name.word);
+  output.is_updated = false;
+  output.is_tensor = true;
+  return output;
+}
+
 static void refuse_gradient_name(Context *context, const Declaration *gradient, Identifier name,
                                  Parameters among, const char *role) {
   Names names = {0};
@@ -112,7 +136,11 @@ static void add_slopes(Context *context, Words *words, Declaration *gradient, Pa
       continue;
     }
     OpParameter slope = among.items[position];
-    slope.name = (Identifier){words_intern(words, format_string(context, "d%s", name->word)), name->place};
+    if (of_outputs)
+      slope = as_gradient_input(context, words, gradient->base_op, slope);
+    slope.name =
+        (Identifier){words_intern(words, format_string(context, "d%s", slope.name.word)), name->place};
+    slope.is_updated = false;
     slope.is_tensor = true;
     slope.fallback = NULL;
     if (parameters_find(gradient->inputs, slope.name.word) >= 0 ||
@@ -127,12 +155,12 @@ void gradient_declare(Context *context, Words *words, Declaration *gradient) {
   if (!file_resolve_base(context, gradient))
     return;
   gradient->settings = gradient->base_op->settings;
-  EACH (input, gradient->base_op->inputs)
+  EACH (input, gradient->base_op->inputs) {
     PUSH(context, gradient->inputs, *input);
-  EACH (output, gradient->base_op->outputs) {
-    PUSH(context, gradient->inputs, *output);
-    LAST(gradient->inputs).is_tensor = true;
+    LAST(gradient->inputs).is_updated = false;
   }
+  EACH (output, gradient->base_op->outputs)
+    PUSH(context, gradient->inputs, as_gradient_input(context, words, gradient->base_op, *output));
   add_slopes(context, words, gradient, &gradient->inputs);
   add_slopes(context, words, gradient, &gradient->outputs);
   if (gradient->inputs.count > PARAMETER_LIMIT)
@@ -145,6 +173,10 @@ static SignatureParameter describe(Context *context, const Declaration *op, cons
       .name = parameter->name.word,
       .role = role,
       .leads = parameter_leads(parameter),
+      .is_updated = parameter->is_updated,
+      .result = role == TENSOR_OUTPUT || parameter->is_updated
+                    ? parameters_find(op->outputs, parameter->name.word)
+                    : -1,
       .type = parameter->type.word,
       .type_is_setting = find_setting(op, op->settings.count, parameter->type.word) >= 0,
       .fallback = parameter->fallback ? place_text(context, parameter->fallback->place) : NULL};
@@ -166,7 +198,8 @@ Signature unit_signature(Context *context, const Unit *unit, const Entry *entry)
     PUSH(context, signature.parameters,
          describe(context, op, input, input->is_tensor ? TENSOR_INPUT : TENSOR_SCALAR));
   EACH (output, op->outputs)
-    PUSH(context, signature.parameters, describe(context, op, output, TENSOR_OUTPUT));
+    if (!output->is_updated)
+      PUSH(context, signature.parameters, describe(context, op, output, TENSOR_OUTPUT));
   Identifiers sizes = op_sizes(context, op, NULL);
   EACH (size, sizes)
     PUSH(context, signature.sizes, size->word);

@@ -371,10 +371,45 @@ static SyntaxNode *spell_op_call(Speller *speller, const SyntaxNode *call) {
 
 static bool calls_an_op(const Speller *speller, const OpStatement *statement) {
   const SyntaxNode *value = statement->value;
-  if (statement->kind != STATEMENT_DEFINE || statement->binders.count || value->kind != NODE_CALL)
+  if (statement->kind != STATEMENT_DEFINE || statement->subscripts.count || value->kind != NODE_CALL)
     return false;
   const Declaration *callee = file_find(speller->op, value->name);
   return callee && declares_op(callee) && !table_get(&speller->functions, value->name);
+}
+
+// The first `...` or `...name` that no reduction holds; or NULL. After it, the name of an input is a
+// position.
+static const SyntaxNode *find_open_ellipsis(const Speller *speller, const SyntaxNode *node) {
+  if (!node || (node->kind == NODE_REDUCE && node->items.items[0]->kind == NODE_LEADING))
+    return NULL;
+  if (node->kind == NODE_LEADING &&
+      (!node->left ||
+       (node->left->kind == NODE_NAME && parameters_find(speller->op->inputs, node->left->name) < 0)))
+    return node;
+  const SyntaxNode *found = find_open_ellipsis(speller, node->left);
+  EACH (item, node->items)
+    found = found ? found : find_open_ellipsis(speller, *item);
+  return found ? found : find_open_ellipsis(speller, node->right);
+}
+
+// Like any index of an update, `...` is bound by standing somewhere on its left side.
+static void spell_update(Speller *speller, OpStatement *update) {
+  Identifier name = update->names.items[0];
+  SyntaxNode left = {NODE_READ, .place = name.place, .name = name.word, .right = update->condition,
+                     .items = update->subscripts};
+  const SyntaxNode *ellipsis = find_open_ellipsis(speller, &left);
+  const Bound *scope = NULL;
+  if (ellipsis)
+    bind_leading(speller, &scope, ellipsis->left ? ellipsis->left->name : LEADING_AXES, ellipsis->place);
+  update->subscripts = spell_subscripts(speller, scope, &left);
+  update->condition = spell(speller, scope, update->condition);
+  update->value = spell(speller, scope, update->value);
+}
+
+static bool is_update(const Speller *speller, const OpStatement *statement) {
+  int input =
+      statement->names.count == 1 ? parameters_find(speller->op->inputs, statement->names.items[0].word) : -1;
+  return input >= 0 && speller->op->inputs.items[input].is_updated;
 }
 
 static OpStatement *spell_statement(Speller *speller, const OpStatement *statement) {
@@ -388,8 +423,14 @@ static OpStatement *spell_statement(Speller *speller, const OpStatement *stateme
     copy->value = spell_op_call(speller, statement->value);
     return copy;
   }
+  if (is_update(speller, statement)) {
+    spell_update(speller, copy);
+    return copy;
+  }
   const Bound *scope = NULL;
   int errors = error_count(speller->context);
+  if (!statement->only_binds)
+    return copy;
   copy->binders = spell_binders(speller, &scope, statement->binders, false);
   bool leads = statement->binders.count && statement->binders.items[0]->kind == NODE_LEADING;
   if (statement->names.count == 1 && error_count(speller->context) == errors)

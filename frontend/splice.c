@@ -173,6 +173,12 @@ static void copy_definition(Splice *splice, const Definition *original) {
       add_definition(splice->frame, tensor, indices, translate(splice, original->value), original->place);
   copy->step = original->step ? translate(splice, original->step) : NULL;
   copy->backward = original->backward;
+  if (!original->old)
+    return;
+  copy->old = table_get(&splice->tensors, original->old);
+  copy->targets = translate_all(splice, original->targets);
+  copy->condition = translate(splice, original->condition);
+  copy->joining = original->joining;
 }
 
 static void copy_requirement(Splice *splice, const Requirement *requirement) {

@@ -146,3 +146,14 @@ SyntaxNode *node_create(Context *context, SyntaxNode node) {
   *copy = node;
   return copy;
 }
+
+SyntaxNode *as_binder(Context *context, const SyntaxNode *node) {
+  bool is_stated = node->kind == NODE_BINARY && node->operation == OPERATOR_LESS;
+  const SyntaxNode *name = is_stated ? node->left : node;
+  if (node->kind == NODE_LEADING)
+    return (SyntaxNode *)node;
+  if (name->kind != NODE_NAME)
+    return NULL;
+  return node_create(context, (SyntaxNode){NODE_BINDER, .place = name->place, .name = name->name,
+                                           .left = is_stated ? node->right : NULL});
+}

@@ -87,7 +87,8 @@ typedef VECTOR(Assignment) Assignments;
 typedef struct {
   Identifier name, type;
   bool is_tensor;
-  bool leads; // its shape started with `...`, which has been spelled out
+  bool leads;      // its shape started with `...`, which has been spelled out
+  bool is_updated; // an input that is an output too; both lists then have it
   SyntaxNodes shape;
   SyntaxNode *fallback;
 } OpParameter;
@@ -101,8 +102,12 @@ typedef enum { STATEMENT_DEFINE, STATEMENT_FUNCTION, STATEMENT_REQUIRE } OpState
 typedef struct {
   OpStatementKind kind;
   Identifiers names;
-  SyntaxNodes binders;
+  SyntaxNodes subscripts;
+  SyntaxNodes binders; // those of the subscripts that have the form of one
+  SyntaxNode *condition;
   Identifier type;
+  bool adds;
+  bool only_binds; // the left side has nothing that a definition cannot have
   SyntaxNode *value;
   Declaration *function;
 } OpStatement;
@@ -157,6 +162,8 @@ void stop_if_flooded(Context *context);
 
 // Copies `node` into the arena, and reports what a reader could take two ways.
 SyntaxNode *node_create(Context *context, SyntaxNode node);
+// The binder that `name` or `name < extent` would be; NULL for any other expression.
+SyntaxNode *as_binder(Context *context, const SyntaxNode *node);
 SyntaxNode *node_ungrouped(SyntaxNode *node);
 // The source text, on one line and cut short if long.
 const char *place_text(Context *context, Place place);

@@ -75,7 +75,7 @@ static Tensor *fill_output(OpFrame *frame, Tensor *output, Tensor *table, Place 
 void lower_table(OpFrame *frame, const OpStatement *statement) {
   Identifier name = statement->names.items[0];
   Output *output = find_output(frame, name.word);
-  if (!check_unused(frame, name))
+  if (!check_unused(frame, name) || (statement->adds && !check_is_definition(frame, statement)))
     return;
   DeclaredType storage;
   Tensor *tensor = NULL;

@@ -38,6 +38,8 @@ void entries_declare(Context *context, Unit *unit);
 const Declaration *entry_op(const Unit *unit, const Entry *entry);
 
 // Returns -1 if absent.
+// The name of an updated input's last version, which no parameter, setting or size of the op has.
+const char *updated_name(Context *context, Words *words, const Declaration *op, const char *input);
 int parameters_find(Parameters parameters, const char *name);
 // The names that an op's shapes use as sizes, in order of first use. Names that its body defines are not
 // sizes; `uses_body`, if not NULL, gets a non-NULL value for each output's name whose shape has one.

@@ -78,7 +78,8 @@ typedef struct {
   const tsl_module *module;
   tsl_device *device;
   int ordinal, uses_workspace, is_deterministic, leading_axes;
-  int input_count, keyword_count, parameter_count, slot_count, bound_count;
+  int input_count, keyword_count, parameter_count, slot_count, bound_count, result_count;
+  int results[MOST_ARGUMENTS];
   Slot slots[MOST_ARGUMENTS];
   Parameter parameters[MOST_ARGUMENTS];
   Bound bounds[MOST_BOUNDS];
@@ -349,10 +350,12 @@ static PyObject *allocate_packed(const PythonCall *call, const Route *route, con
   return allocate_dense(call, route, &bytes, dtype, data);
 }
 
-// Returns a tuple of the outputs, or NULL. The arguments then point into `shapes`.
+// Returns a tuple of the outputs, the updated inputs among them, or NULL. The arguments then point into
+// `shapes`.
 static PyObject *gather_outputs(PythonCall *call, const Route *route, const tsl_shape *shapes) {
-  PyObject *outputs = PyTuple_New(route->parameter_count - route->input_count);
-  for (int i = route->input_count, k = 0; outputs && i < route->parameter_count; i++, k++) {
+  PyObject *outputs = PyTuple_New(route->result_count);
+  for (int place = 0; outputs && place < route->result_count; place++) {
+    int i = route->results[place], k = i - route->input_count;
     const Parameter *parameter = &route->parameters[i];
     PyObject *output = NULL;
     if (parameter->is_made_here) {
@@ -361,11 +364,9 @@ static PyObject *gather_outputs(PythonCall *call, const Route *route, const tsl_
                                                                          parameter->dtype, &tensor.data);
       call->arguments[i] = (tsl_argument){.kind = TSL_ARGUMENT_TENSOR, .tensor = tensor};
     } else {
-      PyObject *marked = PyObject_CallFunctionObjArgs(route->hooks.mark_written, call->objects[i], NULL);
-      output = marked ? Py_NewRef(call->objects[i]) : NULL;
-      Py_XDECREF(marked);
+      output = Py_NewRef(call->objects[i]);
     }
-    if (!output || PyTuple_SetItem(outputs, k, output) < 0)
+    if (!output || PyTuple_SetItem(outputs, place, output) < 0)
       Py_CLEAR(outputs);
   }
   return outputs;
@@ -397,6 +398,18 @@ static bool queue_work(const PythonCall *call, const Route *route) {
   return status == TSL_OK;
 }
 
+// The work is queued by now, so a failure here must not make the general path update anything a second time.
+static void mark_written(const PythonCall *call, const Route *route) {
+  for (const int *i = route->results; i < route->results + route->result_count; i++) {
+    if (route->parameters[*i].is_made_here)
+      continue;
+    PyObject *marked = PyObject_CallFunctionObjArgs(route->hooks.mark_written, call->objects[*i], NULL);
+    if (!marked)
+      PyErr_WriteUnraisable(route->hooks.mark_written);
+    Py_XDECREF(marked);
+  }
+}
+
 static PyObject *follow_route(PythonCall *call, const Route *route) {
   tsl_shape shapes[MOST_ARGUMENTS];
   if (take_integer(PyObject_CallNoArgs(route->hooks.current_device)) != route->ordinal ||
@@ -410,8 +423,10 @@ static PyObject *follow_route(PythonCall *call, const Route *route) {
   if (!outputs)
     return NULL;
   PyObject *result = NULL;
-  if (queue_work(call, route))
+  if (queue_work(call, route)) {
+    mark_written(call, route);
     result = Py_NewRef(PyTuple_Size(outputs) == 1 ? PyTuple_GetItem(outputs, 0) : outputs);
+  }
   Py_DECREF(outputs);
   return result;
 }
@@ -507,8 +522,9 @@ static bool read_bound(PyObject *record, Bound *bound) {
 
 // False without an error if they are too long.
 static bool read_lists(PyObject *record, Route *route) {
-  PyObject *slots = NULL, *parameters = NULL, *bounds = NULL;
-  bool is_read = read_tuple(record, "slots", &slots, &route->slot_count) &&
+  PyObject *slots = NULL, *parameters = NULL, *bounds = NULL, *results = NULL;
+  bool is_read = read_tuple(record, "results", &results, &route->result_count) &&
+                 read_tuple(record, "slots", &slots, &route->slot_count) &&
                  read_tuple(record, "parameters", &parameters, &route->parameter_count) &&
                  read_tuple(record, "bounds", &bounds, &route->bound_count) &&
                  route->slot_count <= MOST_ARGUMENTS && route->parameter_count <= MOST_ARGUMENTS &&
@@ -517,6 +533,8 @@ static bool read_lists(PyObject *record, Route *route) {
     is_read = read_slot(PyTuple_GetItem(slots, i), &route->slots[i]);
   for (int i = 0; is_read && i < route->parameter_count; i++)
     is_read = read_parameter(PyTuple_GetItem(parameters, i), &route->parameters[i]);
+  for (int i = 0; is_read && i < route->result_count; i++)
+    is_read = PyArg_Parse(PyTuple_GetItem(results, i), "i", &route->results[i]);
   for (int i = 0; is_read && i < route->bound_count; i++)
     is_read = read_bound(PyTuple_GetItem(bounds, i), &route->bounds[i]);
   return is_read;

@@ -224,6 +224,7 @@ tsl_status bind_shapes(Binding *binding, const tsl_argument *arguments, int coun
     TRY(solve_size(binding, &plan->sizes.items[k], &binding->evaluator.values[SLOT_FIRST_SIZE + k]));
   // A broken requirement explains more than the odd output shape that follows from it.
   TRY(check_shapes(binding, TSL_INPUT));
+  TRY(check_shapes(binding, TSL_UPDATED));
   EACH_ITEM (requirement, plan->requirements)
     if (!evaluator_value(&binding->evaluator, requirement->condition))
       return refuse_requirement(binding, requirement);
@@ -324,18 +325,23 @@ tsl_status bind_memory(Binding *binding, bool launching) {
   return TSL_OK;
 }
 
+static bool is_written(const PlanParameter *parameter) {
+  return parameter->facts.role == TSL_OUTPUT || parameter->facts.role == TSL_UPDATED;
+}
+
 tsl_status binding_check_overlap(const Binding *binding) {
   const PlanParameter *parameters = binding->plan->parameters.items;
   for (int32_t k = 0; k < binding->plan->parameters.count; k++) {
-    if (parameters[k].facts.role != TSL_OUTPUT)
+    if (!is_written(&parameters[k]))
       continue;
+    bool is_updated = parameters[k].facts.role == TSL_UPDATED;
+    const char *what = is_updated ? "updated input" : "output";
     if (footprint_repeats(&binding->footprints[k]))
-      return WRONG_ARGUMENT(binding,
-                            "the output %s overlaps itself: its strides give two elements one address",
-                            parameters[k].facts.name);
-    for (int32_t other = 0; other < k; other++)
-      if (footprints_overlap(&binding->footprints[k], &binding->footprints[other]))
-        return WRONG_ARGUMENT(binding, "the output %s overlaps %s; give it memory of its own",
+      return WRONG_ARGUMENT(binding, "the %s %s overlaps itself: its strides give two elements one address",
+                            what, parameters[k].facts.name);
+    for (int32_t other = 0; other < (is_updated ? binding->plan->parameters.count : k); other++)
+      if (other != k && footprints_overlap(&binding->footprints[k], &binding->footprints[other]))
+        return WRONG_ARGUMENT(binding, "the %s %s overlaps %s; give it memory of its own", what,
                               parameters[k].facts.name, parameters[other].facts.name);
   }
   return TSL_OK;
@@ -343,7 +349,7 @@ tsl_status binding_check_overlap(const Binding *binding) {
 
 bool binding_has_work(const Binding *binding) {
   for (int32_t k = 0; k < binding->plan->parameters.count; k++)
-    if (binding->plan->parameters.items[k].facts.role == TSL_OUTPUT &&
+    if (is_written(&binding->plan->parameters.items[k]) &&
         binding->footprints[k].low != binding->footprints[k].high)
       return true;
   return false;

@@ -136,7 +136,7 @@ static void transfer_facts(Serialiser *transfer, tsl_parameter *facts) {
   int64_t default_bits;
   memcpy(&default_bits, &facts->default_real, sizeof default_bits);
   transfer_string(transfer, &facts->name);
-  transfer_bounded(transfer, &role, TSL_OUTPUT);
+  transfer_bounded(transfer, &role, TSL_UPDATED);
   transfer_bounded(transfer, &type, TYPE_COUNT - 1);
   transfer_bounded(transfer, &facts->rank, TSL_MAX_RANK);
   transfer_bounded(transfer, &has_default, 1);

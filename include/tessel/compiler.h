@@ -142,6 +142,7 @@ typedef struct tsl_declared_parameter {
   const char *const *axes; // as written
   const char *fallback;    // a scalar's default as written, or NULL
   bool has_leading_axes;   // whether the first of `axes` is `...`
+  int32_t result;          // where it stands after the arrow, if it is an output or is updated; else -1
 } tsl_declared_parameter;
 
 typedef struct tsl_fixed_choice {

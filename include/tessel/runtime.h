@@ -43,7 +43,12 @@ TSL_API void tsl_module_free(tsl_module *module);
 
 // ---- Signatures. What these return is owned by the module; later versions may append fields to the structs.
 
-typedef enum tsl_role { TSL_INPUT, TSL_SCALAR, TSL_OUTPUT } tsl_role;
+typedef enum tsl_role {
+  TSL_INPUT,
+  TSL_SCALAR,
+  TSL_OUTPUT,
+  TSL_UPDATED // an input that the op also writes. It stands among the inputs, and is not among the outputs
+} tsl_role;
 
 typedef struct tsl_parameter {
   const char *name;

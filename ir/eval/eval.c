@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 void *allocate_buffer(Evaluator *evaluator, int64_t count, size_t item_size) {
   PUSH(evaluator->context, evaluator->buffers, NULL);
@@ -97,6 +98,7 @@ static Expr *unrounded_value(Context *context, const Definition *definition) {
 static void fill_points(Evaluator *evaluator, const Storage *storage, Node *const *indices, int count,
                         Node *const *targets, Node *condition, Node *value) {
   int rank = evaluator->definition->tensor->shape.count;
+  Joining joining = evaluator->definition->joining;
   for (bool more = first_point(evaluator, indices, count); more;
        more = next_point(evaluator, indices, count)) {
     Value *element = !condition || evaluate_node(evaluator, condition).integer
@@ -105,7 +107,9 @@ static void fill_points(Evaluator *evaluator, const Storage *storage, Node *cons
     if (!element)
       continue;
     Value term = evaluate_node(evaluator, value);
-    *element = condition ? op_apply(OP_ADD, value->e->kind, *element, term) : term;
+    *element = condition && joining != JOIN_REPLACE
+                   ? op_apply(joining == JOIN_MAX ? OP_MAX : OP_ADD, value->e->kind, *element, term)
+                   : term;
     if (storage->rests)
       storage->rests[element - storage->values] = value->rest;
   }
@@ -179,12 +183,15 @@ static void fill_group(Evaluator *evaluator, Filling *fillings, int count) {
 static void round_storage(Evaluator *evaluator, const Definition *definition, Storage *storage) {
   const Tensor *tensor = definition->tensor;
   // What has the type already is only moved, so an infinity in a type that saturates stays.
+  bool only_moves = !definition->targets.count || definition->joining == JOIN_REPLACE;
   if ((!tensor->declared && tensor->role == TENSOR_INTERMEDIATE) ||
-      (!definition->targets.count && type_info(tensor->type)->saturates &&
-       float_type_of(definition->value) == tensor->type))
+      (only_moves && type_info(tensor->type)->saturates && float_type_of(definition->value) == tensor->type))
     return;
+  const Storage *old = definition->old ? table_get(&evaluator->storages, definition->old) : NULL;
   for (int64_t position = 0; position < storage->count; position++) {
     Value exact = storage->values[position], *value = &storage->values[position];
+    if (old && position < old->count && old->values[position].integer == exact.integer)
+      continue;
     *value = store_as(evaluator, tensor->type, type_kind(tensor->type), exact);
     if (storage->rests)
       storage->rests[position] += rest_of_rounding(exact.real, value->real);
@@ -202,6 +209,9 @@ static void run_group(Evaluator *evaluator, Definitions group) {
   Storage *first = fillings->storage;
   if (keeps_rests(evaluator, group.items[0]))
     first->rests = allocate_buffer(evaluator, first->count, sizeof(double));
+  const Storage *old = group.items[0]->old ? table_get(&evaluator->storages, group.items[0]->old) : NULL;
+  if (old)
+    memcpy(first->values, old->values, (size_t)smaller(old->count, first->count) * sizeof(Value));
   fill_group(evaluator, fillings, group.count);
   free_buffers_from(evaluator, first->rests ? lasting_buffers + 1 : lasting_buffers);
   for (int at = 0; at < group.count; at++)
@@ -214,6 +224,16 @@ static void write_output(const Evaluator *evaluator, const Tensor *output, const
   for (int64_t position = 0; position < storage->count; position++)
     host_tensor_store(argument, host_tensor_offset(argument, position), type_kind(output->type),
                       storage->values[position]);
+}
+
+// What has not changed keeps its bits, even those of a NaN.
+static void write_update(const Evaluator *evaluator, Update update, const HostTensor *argument) {
+  const Storage *before = table_get(&evaluator->storages, update.input),
+                *after = table_get(&evaluator->storages, update.result);
+  for (int64_t position = 0; position < smaller(before->count, after->count); position++)
+    if (after->values[position].integer != before->values[position].integer)
+      host_tensor_store(argument, host_tensor_offset(argument, position), type_kind(update.result->type),
+                        after->values[position]);
 }
 
 void evaluate_program(Context *context, const Program *program, const HostTensor *arguments,
@@ -234,6 +254,9 @@ void evaluate_program(Context *context, const Program *program, const HostTensor
   for (int i = 0; i < program->parameters.count; i++) {
     if (program->parameters.items[i]->role == TENSOR_OUTPUT)
       write_output(evaluator, program->parameters.items[i], &arguments[i]);
+    EACH (update, program->updates)
+      if (update->input == program->parameters.items[i])
+        write_update(evaluator, *update, &arguments[i]);
   }
   free_buffers(evaluator);
 }

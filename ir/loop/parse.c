@@ -64,6 +64,31 @@ static void parse_parameters(Parser *parser, Program *program) {
   }
 }
 
+static Tensor *parse_known_tensor(Parser *parser) {
+  Token name = take_name(parser);
+  Tensor *tensor = parser_tensor(parser, name.text);
+  if (!tensor || tensor->role == TENSOR_SCALAR)
+    fail(parser->context, name.place, "there is no tensor `%s`", name.text);
+  return tensor;
+}
+
+static void parse_updates(Parser *parser, Program *program) {
+  for (int least = 0; parser_accept(parser, "result"); least = LAST(program->updates).position + 1) {
+    int outputs = program_outputs(parser->context, program).count;
+    Update update = {.position = (int)parse_integer(parser, least, outputs)};
+    update.result = parse_parameter(parser, TENSOR_OUTPUT);
+    parser_expect(parser, "updates");
+    Place place = parser->token.place;
+    Tensor *input = update.input = parse_known_tensor(parser);
+    if (input->role != TENSOR_INPUT || input->is_updated || input->type != update.result->type ||
+        input->shape.count != update.result->shape.count)
+      fail(parser->context, place, "`%s` must be an input of the result's type and rank, updated once",
+           input->name);
+    input->is_updated = true;
+    PUSH(parser->context, program->updates, update);
+  }
+}
+
 static Program *parse_heading(Parser *parser) {
   static const char *const floats[] = {[TYPE_F64] = "f64", [TYPE_F32] = "f32"};
   static const char *const precisions[] = {"default", "exact", "tf32"};
@@ -98,6 +123,7 @@ static Program *parse_interface(Parser *parser) {
     PUSH(context, program->sizes, parse_size(parser, &tensor_names));
   parse_parameters(parser, program);
   check_leading_axes(context, program);
+  parse_updates(parser, program);
   for (int i = 0; i < tensor_names.count; i++) {
     Size *size = &program->sizes.items[i];
     size->tensor = parser_tensor(parser, tensor_names.items[i].text);
@@ -162,6 +188,7 @@ static void parse_left_side(Parser *parser, Definition *definition) {
 static void parse_scatter_side(Parser *parser, Definition *definition) {
   Token name = take_name(parser);
   definition->tensor = parse_defined_tensor(parser, name, parse_integer_list(parser));
+  definition->old = parser_accept(parser, "from") ? parse_known_tensor(parser) : NULL;
   parser_expect(parser, "for");
   definition->indices = parse_indices(parser);
   parser_expect(parser, "at");
@@ -170,6 +197,10 @@ static void parse_scatter_side(Parser *parser, Definition *definition) {
     fail(parser->context, name.place, "a scatter needs at least one target");
   parser_expect(parser, "if");
   definition->condition = parse_expr_of(parser, KIND_BOOL);
+  if (parser_accept(parser, "largest"))
+    definition->joining = JOIN_MAX;
+  else if (parser_accept(parser, "replace"))
+    definition->joining = JOIN_REPLACE;
 }
 
 static Definition *parse_definition(Parser *parser) {

@@ -13,6 +13,10 @@
 //
 // The members of a recurrence among several tensors are announced before the first, each by a line such as
 // `member h: f32[N]`, or `member Y` for an output.
+// An op that updates X would have such lines too:
+//
+//   result 0 X_new: bf16[N] updates X
+//   scatter X_new[N] from X for [i < N] at [2 * i] if true replace = h[i]
 #include "ir/expr/print.h"
 #include "ir/loop/program.h"
 #include "ir/loop/recurrence.h"
@@ -101,6 +105,8 @@ static void print_definition(Printer *printer, const Definition *definition, boo
   if (definition->step)
     text_print(text, " %s %s", definition->backward ? "against" : "along",
                printer_name(printer, definition->step));
+  if (definition->old)
+    text_print(text, " from %s", definition->old->name);
   if (scatters) {
     text_print(text, " for ");
     print_indices(printer, definition->indices);
@@ -108,6 +114,9 @@ static void print_definition(Printer *printer, const Definition *definition, boo
     print_list(printer, definition->targets);
     text_print(text, " if ");
     print_expr(printer, definition->condition);
+    static const char *const joinings[] = {
+        [JOIN_ADD] = "", [JOIN_MAX] = " largest", [JOIN_REPLACE] = " replace"};
+    text_print(text, "%s", joinings[definition->joining]);
   }
   text_print(text, " = ");
   print_expr(printer, definition->value);
@@ -123,6 +132,12 @@ static void print_interface(Text *text, const Program *program) {
     print_size(&printer, size);
   EACH (parameter, program->parameters)
     print_parameter(&printer, *parameter);
+  EACH (update, program->updates) {
+    text_print(text, "result %d %s: %s", update->position, update->result->name,
+               type_name(update->result->type));
+    print_list(&printer, update->result->shape);
+    text_print(text, " updates %s\n", update->input->name);
+  }
   EACH (requirement, program->requirements) {
     text_print(text, "require ");
     print_expr(&printer, requirement->condition);

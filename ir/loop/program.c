@@ -36,6 +36,27 @@ bool names_a_tensor(const Program *program, const char *name) {
   return false;
 }
 
+const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word) {
+  for (int number = program->definitions.count;; number++) {
+    const char *name = format_string(context, "%s_%s%d", stem, word, number);
+    bool is_taken = names_a_tensor(program, name);
+    EACH (size, program->sizes)
+      is_taken |= !strcmp(size->symbol->symbol->name, name);
+    if (!is_taken)
+      return name;
+  }
+}
+
+Tensors program_outputs(Context *context, const Program *program) {
+  Tensors outputs = {0};
+  EACH (parameter, program->parameters)
+    if ((*parameter)->role == TENSOR_OUTPUT)
+      PUSH(context, outputs, *parameter);
+  EACH (update, program->updates)
+    PUSH(context, outputs, update->result);
+  return outputs;
+}
+
 Exprs index_extents(Context *context, Exprs indices) {
   Exprs extents = {0};
   EACH (index, indices)
@@ -100,6 +121,8 @@ Exprs definition_roots(Context *context, const Definition *definition) {
     PUSH(context, roots, definition->condition);
   EACH (target, definition->targets)
     PUSH(context, roots, *target);
+  if (definition->old)
+    PUSH(context, roots, expr_read(context, definition->old, definition->targets.items));
   return roots;
 }
 
@@ -109,6 +132,19 @@ Exprs definition_nodes(Context *context, const Definition *definition) {
   EACH (root, roots)
     expr_collect(context, *root, &seen, &nodes);
   return nodes;
+}
+
+void definition_rewrite(Context *context, Definition *definition, Rewriting *rewriting) {
+  definition->value = expr_rewrite_with(context, definition->value, rewriting);
+  if (definition->condition)
+    definition->condition = expr_rewrite_with(context, definition->condition, rewriting);
+  EACH (target, definition->targets)
+    *target = expr_rewrite_with(context, *target, rewriting);
+}
+
+Expr *read_renamed(Context *context, Expr *e, void *renamed) {
+  Tensor *tensor = e->op == OP_READ ? table_get(renamed, e->tensor) : NULL;
+  return tensor ? expr_read(context, tensor, e->operands) : e;
 }
 
 Table definitions_reads(Context *context, Definitions definitions, int first) {

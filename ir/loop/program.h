@@ -31,6 +31,7 @@ struct Tensor {
   bool is_steady;      // holds scores that must have the same bits as in another op; see passes/fuse/steady.c
   bool is_moderate;    // each value is 0, or a normal number whose reciprocal is normal too
   bool is_safeguard;   // the compiler added it for unusual data, so a schedule need not know of it
+  bool is_updated;     // of an input: the op writes it too
   Exprs shape;
   int leading_axes; // of a parameter: how many of its first axes stand for `...`. Only the launch cares
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL
@@ -40,6 +41,13 @@ struct Tensor {
   Place place;
 };
 typedef VECTOR(Tensor *) Tensors;
+
+// What the points of a scatter or a patch do to the element that they meet.
+typedef enum {
+  JOIN_ADD,
+  JOIN_MAX,     // of integers; only a scatter
+  JOIN_REPLACE, // only a patch. Where several points meet, the last one counts
+} Joining;
 
 // tensor[indices] = value, converted to the tensor's type. Index k has extent shape[k].
 typedef struct {
@@ -53,6 +61,8 @@ typedef struct {
   // then be any, adds `value` at `targets` where `condition` holds and the targets are in range.
   Exprs targets;
   Expr *condition;
+  Joining joining;
+  Tensor *old; // if set, it is a patch (updates.h): a scatter that starts as this tensor in place of zeros
   Place place;
 } Definition;
 typedef VECTOR(Definition *) Definitions;
@@ -78,6 +88,12 @@ typedef struct {
 // scale * factor
 Expr *size_divisor(Context *context, const Size *size);
 
+// An output that takes the place of an input, and so is no parameter of its own.
+typedef struct {
+  Tensor *input, *result;
+  int position; // among all outputs, as declared
+} Update;
+
 typedef enum { PRECISION_DEFAULT, PRECISION_EXACT, PRECISION_TF32 } Precision;
 
 typedef struct {
@@ -86,6 +102,7 @@ typedef struct {
   Precision precision;
   bool deterministic;
   Tensors parameters; // inputs and scalars as declared, then outputs
+  VECTOR(Update) updates;
   VECTOR(Size) sizes;
   VECTOR(Requirement) requirements;
   Definitions definitions; // each before its readers, but within a recurrence
@@ -120,12 +137,21 @@ static inline bool fits_a_tensor(const Expr *e) {
 }
 
 bool names_a_tensor(const Program *program, const char *name);
+// A name that the program does not have yet.
+const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word);
+// The outputs among its parameters, and then the results of its updates.
+Tensors program_outputs(Context *context, const Program *program);
 // What the requirements, and the shapes not being negative, say of the sizes.
 struct Facts *program_facts(Context *context, const Program *program);
-// Every expression of a definition that may read tensors: value, then any condition and targets.
+// Every expression of a definition that may read tensors: value, then any condition and targets, and a
+// patch's read of the element that it meets.
 Exprs definition_roots(Context *context, const Definition *definition);
 // Every distinct node of those, operands first.
 Exprs definition_nodes(Context *context, const Definition *definition);
+// Rewrites its value, condition and targets.
+void definition_rewrite(Context *context, Definition *definition, Rewriting *rewriting);
+// An ExprMap that reads from another tensor, where the Table `renamed` has one.
+Expr *read_renamed(Context *context, Expr *e, void *renamed);
 // The set of tensors that those from `first` on read.
 Table definitions_reads(Context *context, Definitions definitions, int first);
 

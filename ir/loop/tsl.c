@@ -5,6 +5,7 @@
 #include "ir/expr/selection.h"
 #include "ir/index/algebra.h"
 #include "ir/loop/recurrence.h"
+#include "ir/loop/updates.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -36,6 +37,7 @@ typedef struct {
   VECTOR(NamedIndex) scope;
   Table notes;           // of the definition being written
   Definitions unwritten; // that one, and the later members of its recurrence
+  Table residents;
   int functions;
   Expr *leading_size;      // the axis that stands for `...`, or NULL
   bool names_leading_size; // the text needs its name
@@ -76,6 +78,8 @@ static bool has_fallback(Context *context, const Expr *e) {
 
 // Whether its first axis is written `...`. That is right for any axis of that size.
 static bool leads(const TslWriter *writer, const Tensor *tensor) {
+  const Tenancy *tenancy = table_get(&writer->residents, tensor);
+  tensor = tenancy ? tenancy->memory : tensor;
   return tensor->shape.count && tensor->shape.items[0] == writer->leading_size &&
          (tensor->leading_axes || tensor->role == TENSOR_INTERMEDIATE);
 }
@@ -91,7 +95,8 @@ static void find_index_values(TslWriter *writer, Expr *e) {
 
 // Counts uses and finds which extents go without saying. Operands come before their users in `nodes`.
 static void survey(TslWriter *writer, const Definition *definition, Exprs nodes) {
-  note_of(writer, definition->value)->is_read_plainly = note_of(writer, definition->value)->is_value = true;
+  EACH (root, definition_roots(writer->context, definition))
+    note_of(writer, *root)->is_read_plainly = note_of(writer, *root)->is_value = true;
   EACH (node, nodes) {
     find_index_values(writer, *node);
     Note *note = note_of(writer, *node);
@@ -331,8 +336,14 @@ static void write_led_list(TslWriter *writer, Expr *first, Expr *const *items, i
   write_list(writer, count > 1 ? ", " : "", items + 1, count - 1, "]");
 }
 
+// The versions of an updated input all go by its name.
+static const char *tensor_text(const TslWriter *writer, const Tensor *tensor) {
+  const Tenancy *tenancy = table_get(&writer->residents, tensor);
+  return tenancy ? tenancy->memory->name : tensor->name;
+}
+
 static void write_read(TslWriter *writer, const Expr *read) {
-  put(writer, read->tensor->name);
+  put(writer, tensor_text(writer, read->tensor));
   if (leads(writer, read->tensor))
     write_led_list(writer, read->operands[0], read->operands, read->count);
   else if (read->count)
@@ -453,9 +464,59 @@ static void write_function(TslWriter *writer, Expr *e) {
   note_of(writer, e)->function = name;
 }
 
+static void write_patched_element(TslWriter *writer, const Definition *patch) {
+  EACH (index, patch->indices)
+    enter_index(writer, *index);
+  EACH (target, patch->targets) {
+    put(writer, target == patch->targets.items ? "[" : ", ");
+    if (target == patch->targets.items && leads(writer, patch->tensor)) {
+      put(writer, "...");
+      put(writer, expr_is_index(*target) ? "" : "(");
+      write_expr(writer, *target, PRECEDENCE_NONE);
+      put(writer, expr_is_index(*target) ? "" : ")");
+      continue;
+    }
+    write_expr(writer, *target, PRECEDENCE_SUM);
+    if (expr_is_index(*target) && note_of(writer, *target)->has_other_axis &&
+        exprs_find(patch->targets, *target) == target - patch->targets.items) {
+      put(writer, " < ");
+      write_expr(writer, (*target)->symbol->extent, PRECEDENCE_SUM);
+    }
+  }
+  // An index must stand on the left side, though the compiler may have found that nothing there needs it.
+  Exprs unnamed = exprs_minus(writer->context, patch->indices, patch->condition->free);
+  EACH (target, patch->targets)
+    unnamed = exprs_minus(writer->context, unnamed, (*target)->free);
+  if (unnamed.count || !expr_is_true(patch->condition)) {
+    put(writer, " if ");
+    write_expr(writer, patch->condition, PRECEDENCE_AND);
+  }
+  EACH (index, unnamed) {
+    put(writer, " and 0 <= ");
+    put(writer, symbol_name(writer, *index));
+  }
+  put(writer, "]");
+}
+
+static void write_left_side(TslWriter *writer, const Definition *definition) {
+  const Tensor *tensor = definition->tensor;
+  bool is_declared = tensor->role == TENSOR_OUTPUT || table_get(&writer->residents, tensor);
+  text_print(writer->text, "  %s", tensor_text(writer, tensor));
+  if (definition->old) {
+    write_patched_element(writer, definition);
+  } else if (definition->indices.count) {
+    put(writer, "[");
+    write_binders(writer, definition->indices, leads(writer, tensor), is_declared, ",");
+    put(writer, "]");
+  }
+  if (!is_declared && tensor->declared)
+    text_print(writer->text, ": %s", type_name(tensor->type));
+  put(writer, definition->old && definition->joining == JOIN_ADD ? " += " : " = ");
+}
+
 static void write_definition(TslWriter *writer, const Definition *definition) {
   const Tensor *tensor = definition->tensor;
-  if (definition->targets.count)
+  if (definition->targets.count && !definition->old)
     fail(writer->context, definition->place, "TSL has no way to write the scatter into '%s'", tensor->name);
   Exprs nodes = definition_nodes(writer->context, definition);
   if (is_table(definition)) {
@@ -473,12 +534,7 @@ static void write_definition(TslWriter *writer, const Definition *definition) {
     if (note->uses > 1 && note->size > MOST_REPEATED && note->is_read_plainly && (*node)->op != OP_RANKED)
       write_function(writer, *node);
   }
-  text_print(writer->text, "  %s%s", tensor->name, definition->indices.count ? "[" : "");
-  write_binders(writer, definition->indices, leads(writer, tensor), tensor->role == TENSOR_OUTPUT, ",");
-  put(writer, definition->indices.count ? "]" : "");
-  if (tensor->role == TENSOR_INTERMEDIATE && tensor->declared)
-    text_print(writer->text, ": %s", type_name(tensor->type));
-  put(writer, " = ");
+  write_left_side(writer, definition);
   write_expr(writer, definition->value, PRECEDENCE_NONE);
   put(writer, "\n");
   writer->scope.count = 0;
@@ -502,10 +558,16 @@ static const char *parameter_text(TslWriter writer, const Tensor *tensor) {
 static void write_parameters(TslWriter *writer, bool outputs) {
   size_t line_start = writer->text->length;
   const char *joint = "";
-  EACH (parameter, writer->program->parameters) {
-    if (((*parameter)->role == TENSOR_OUTPUT) != outputs)
-      continue;
-    const char *written = parameter_text(*writer, *parameter);
+  Tensors listed = {0};
+  EACH (parameter, writer->program->parameters)
+    if (((*parameter)->role == TENSOR_OUTPUT) == outputs)
+      PUSH(writer->context, listed, *parameter);
+  for (int k = 0; outputs && k < writer->program->updates.count; k++)
+    INSERT(writer->context, listed, writer->program->updates.items[k].position,
+           writer->program->updates.items[k].input);
+  EACH (parameter, listed) {
+    const char *written =
+        outputs && (*parameter)->is_updated ? (*parameter)->name : parameter_text(*writer, *parameter);
     if (*joint && writer->text->length - line_start + strlen(written) > LINE_WIDTH - 24) {
       joint = ",\n        ";
       line_start = writer->text->length;
@@ -542,6 +604,7 @@ static void find_leading_size(TslWriter *writer) {
 void program_print_tsl(Text *text, const Program *program) {
   Text body = {.context = text->context};
   TslWriter writer = {.context = text->context, .text = &body, .program = program};
+  writer.residents = find_residents(writer.context, program);
   reserve_value_names(&writer);
   find_leading_size(&writer);
   EACH (requirement, program->requirements) {

@@ -87,6 +87,21 @@ static void verify_indices(ProgramVerifier *verifier, const Definition *definiti
            "is a scatter with no condition");
 }
 
+static void verify_joining(ProgramVerifier *verifier, const Definition *definition) {
+  const Tensor *tensor = definition->tensor, *old = definition->old;
+  Kind kind = type_kind(tensor->type);
+  expect(verifier, definition->joining != (old ? JOIN_MAX : JOIN_REPLACE), tensor->name,
+         "joins its points in a way that its kind of definition cannot");
+  expect(verifier, definition->joining != JOIN_MAX || kind == KIND_INTEGER, tensor->name,
+         "keeps the largest of its points, but holds no integers");
+  if (old)
+    expect(verifier,
+           definition->targets.count && old->shape.count == tensor->shape.count &&
+               type_kind(old->type) == kind && definition->value->kind == kind &&
+               (kind != KIND_BOOL || definition->joining == JOIN_REPLACE),
+           tensor->name, "differs in rank or kind from what it patches, or from its value");
+}
+
 static void verify_definition(ProgramVerifier *verifier, const Definition *definition) {
   Tensor *tensor = definition->tensor;
   verifier->place = definition->place;
@@ -95,6 +110,9 @@ static void verify_definition(ProgramVerifier *verifier, const Definition *defin
   expect(verifier, !table_get(&verifier->ready, tensor), tensor->name, "is defined twice");
   verify_shape(verifier, tensor);
   verify_indices(verifier, definition);
+  verify_joining(verifier, definition);
+  if (verifier->fault)
+    return;
   Exprs roots = definition_roots(verifier->context, definition),
         nodes = definition_nodes(verifier->context, definition);
   EACH (root, roots) {
@@ -115,6 +133,8 @@ static void verify_names(ProgramVerifier *verifier, const Program *program) {
   VECTOR(const char *) names = {0};
   EACH (parameter, program->parameters)
     PUSH(verifier->context, names, (*parameter)->name);
+  EACH (update, program->updates)
+    PUSH(verifier->context, names, update->result->name);
   EACH (definition, program->definitions) {
     if ((*definition)->tensor->role == TENSOR_INTERMEDIATE)
       PUSH(verifier->context, names, (*definition)->tensor->name);
@@ -162,11 +182,14 @@ const char *program_fault(Context *context, const Program *program, Place *place
     EACH (definition, *group)
       verify_definition(&verifier, *definition);
   }
-  EACH (parameter, program->parameters) {
-    verifier.place = (*parameter)->place;
-    if ((*parameter)->role == TENSOR_OUTPUT)
-      expect(&verifier, table_get(&verifier.ready, *parameter), (*parameter)->name, "is never defined");
+  EACH (output, program_outputs(context, program)) {
+    verifier.place = (*output)->place;
+    expect(&verifier, table_get(&verifier.ready, *output), (*output)->name, "is never defined");
   }
+  EACH (update, program->updates)
+    EACH (definition, program->definitions)
+      expect(&verifier, (*definition)->tensor != update->result || !(*definition)->step, update->result->name,
+             "updates an input, so it cannot be a recurrence");
   *place = verifier.fault_place;
   return verifier.fault;
 }

@@ -143,7 +143,8 @@ static void write_tensor(Closer *closer, Tensor *tensor) {
   PUSH(closer->context, closer->closed->tensors, tensor);
   entry->number = closer->closed->tensors.count;
   WRITE(closer, tensor->role, tensor->type, tensor->declared, tensor->recurrent, tensor->is_held,
-        tensor->origins, tensor->steep_axes, tensor->is_steady, tensor->is_moderate, tensor->is_safeguard);
+        tensor->origins, tensor->steep_axes, tensor->is_steady, tensor->is_moderate, tensor->is_safeguard,
+        tensor->is_updated);
   key_add_text(closer->context, closer->closed, tensor->complaint);
   write_nodes(closer, tensor->shape);
   write_node(closer, tensor->symbol);
@@ -194,7 +195,7 @@ static void write_nest(Closer *closer, const Nest *nest) {
   write_node(closer, nest->sporadic);
   write_node(closer, nest->carried);
   EACH (write, nest->writes) {
-    WRITE(closer, write->adds);
+    WRITE(closer, write->adds, write->keeps_largest);
     write_nodes(closer, write->indices);
     write_tensor(closer, write->tensor);
     write_nodes(closer, write->subscripts);

@@ -189,7 +189,10 @@ static void print_target(Text *text, const Write *write) {
   EACH (subscript, write->subscripts)
     text_print(text, "%s%s", subscript == write->subscripts.items ? "" : ", ",
                expr_string(text->context, *subscript));
-  text_print(text, "]: %s %s ", type_name(write->tensor->type), write->adds ? "+=" : "=");
+  text_print(text, "]: %s %s ", type_name(write->tensor->type),
+             write->keeps_largest ? "max="
+             : write->adds        ? "+="
+                                  : "=");
 }
 
 typedef struct {
@@ -250,7 +253,8 @@ void nest_print(Text *text, const Nest *nest) {
 
 static void verify_write(Context *context, const Nest *nest, const Write *write) {
   Type type = write->tensor->type;
-  ENSURE(context, write->tensor->role == TENSOR_OUTPUT || write->tensor->role == TENSOR_INTERMEDIATE);
+  ENSURE(context, write->tensor->role == TENSOR_OUTPUT || write->tensor->role == TENSOR_INTERMEDIATE ||
+                      write->tensor->is_updated);
   ENSURE(context, write->subscripts.count == write->tensor->shape.count);
   ENSURE(context, write->condition->kind == KIND_BOOL);
   ENSURE(context,
@@ -275,7 +279,7 @@ static void verify_node(Context *context, const Nest *nest, const Expr *e) {
     return;
   ENSURE(context, e->tensor->role != TENSOR_TILE);
   EACH (write, nest->writes)
-    if (write->tensor == e->tensor && !nest->step && !e->tensor->is_held)
+    if (write->tensor == e->tensor && !nest->step && !e->tensor->is_held && !e->tensor->is_updated)
       bug(context, "a nest reads %s, which it writes", e->tensor->name);
 }
 

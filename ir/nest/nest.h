@@ -18,12 +18,14 @@ typedef struct {
   Tensor *tensor;
   Exprs indices, subscripts;
   Expr *condition, *value;
-  bool adds; // the tensor is f32, f64, i32 or i64, and is zeroed before the kernel
+  bool adds; // the tensor is f32, f64, i32 or i64, and unless it is updated, is zeroed before the kernel
+  bool keeps_largest; // in place of the sum, where it adds integers
   Place place;
 } Write;
 
-// No write reads what the same launch writes. A scan's index is an index of the write that holds it, and the
-// scan lies under no reduction that binds that index; all scans along one index go one way.
+// No write reads what the same launch writes, but for the old values of an updated input (overwrites.h). A
+// scan's index is an index of the write that holds it, and the scan lies under no reduction that binds that
+// index; all scans along one index go one way.
 typedef struct {
   VECTOR(Write) writes;
   // If set, the kernel is launched once for each value of this index, in rising order. No write lists it.

@@ -76,6 +76,7 @@ static const StatementField *const fields[] = {
     FIELD("destination", EXPR, store.destination),
     FIELD("condition", EXPR, store.condition),
     FIELD("adds", FLAG, store.adds),
+    FIELD("keeps_largest", FLAG, store.keeps_largest),
     FIELD("deferred", FLAG, store.deferred),
     FIELD("short_sums", FLAG, store.has_short_sums),
     FIELD("private_sums", COUNT, store.private_sums),

@@ -96,6 +96,7 @@ static void parse_tensor(Parser *parser, Kernel *kernel, TensorRole role) {
   Type type = parse_type(parser);
   Tensor *tensor = parser_declare_tensor(parser, name, role, type, parse_integer_list(parser));
   tensor->declared |= parser_accept(parser, "declared");
+  tensor->is_updated = parser_accept(parser, "updated");
   tensor->recurrent = parser_accept(parser, "recurrent");
   if (parser_accept(parser, "streamed"))
     PUSH(parser->context, kernel->streamed, tensor);

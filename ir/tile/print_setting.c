@@ -145,8 +145,9 @@ static void print_tensor(Printer *printer, const Kernel *kernel, Tensor *tensor,
   bool is_intermediate = tensor->role == TENSOR_INTERMEDIATE;
   text_print(printer->text, "  %s %s: %s", roles[tensor->role], tensor->name, type_name(tensor->type));
   print_list(printer, tensor->shape);
-  text_print(printer->text, "%s%s%s", is_intermediate && tensor->declared ? " declared" : "",
-             tensor->recurrent ? " recurrent" : "", is_streamed(kernel, tensor) ? " streamed" : "");
+  text_print(printer->text, "%s%s%s%s", is_intermediate && tensor->declared ? " declared" : "",
+             tensor->is_updated ? " updated" : "", tensor->recurrent ? " recurrent" : "",
+             is_streamed(kernel, tensor) ? " streamed" : "");
   if (!is_intermediate)
     print_placement(printer, placement_of(kernel->memory, tensor), tensor, nodes);
   text_print(printer->text, "\n");

@@ -170,6 +170,7 @@ typedef struct {
   Expr *value, *condition;
   Exprs axes;
   bool adds;            // to what is there, atomically
+  bool keeps_largest;   // of the two, in place of their sum
   bool deferred;        // later SENDs and FLUSHes do it
   Boxes *boxes;         // if TMA does it
   int box_buffers;      // in the scratch, for each warp

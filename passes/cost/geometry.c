@@ -167,7 +167,7 @@ static bool fits_privately(const Setting *setting, const Survey *survey, double 
 }
 
 int small_scatter_elements(const Setting *setting, const Survey *survey) {
-  if (!survey->scatter)
+  if (!survey->scatter || LAST(survey->nest->writes).keeps_largest)
     return 0;
   return fits_privately(setting, survey, scatter_elements(survey)) ? (int)scatter_elements(survey)
          : fits_privately(setting, survey, survey->scatter_window) ? (int)survey->scatter_window

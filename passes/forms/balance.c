@@ -332,8 +332,9 @@ static Balancing balanced_within(Balancer balancer) {
 // A wrong result can be written over only if nothing has built on it.
 static bool can_be_mended(const Balancer *balancer) {
   EACH (write, balancer->nest->writes)
-    if (write->adds || write->tensor->complaint || !CONTAINS(write->indices, balancer->segments.segment) ||
-        expr_holds(write->value, OP_SCAN) || !expr_is_true(write->condition))
+    if (write->adds || write->tensor->complaint || write->tensor->is_updated ||
+        !CONTAINS(write->indices, balancer->segments.segment) || expr_holds(write->value, OP_SCAN) ||
+        !expr_is_true(write->condition))
       return false;
   return true;
 }

@@ -1,6 +1,7 @@
 #include "passes/forms/split.h"
 
 #include "ir/index/algebra.h"
+#include "ir/nest/overwrites.h"
 #include "passes/normal/fold.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/ready.h"
@@ -292,5 +293,5 @@ bool split_nest(Context *context, const Program *program, const Nest *nest, Expr
                                           format_string(context, "%s_inner", index->symbol->name));
   *partial = splitting.partial;
   *final = nest_substitute(context, &splitting.rest, splitting.whole, splitting.merged);
-  return true;
+  return !reads_update_of(context, *final, *partial);
 }

@@ -41,7 +41,7 @@ static void trace(const PieceGraph *graph, Exprs reads, Expr *index, Subscripted
         continue;
       const Piece *source = piece_read(graph, *read);
       add_axis(graph->context, list, tensor_axis(graph, (*read)->tensor, axis));
-      if (source && source->subscripted)
+      if (source && source->subscripted && !source->definition.old)
         add_further(graph->context, list, source->subscripted[axis]);
     }
 }
@@ -71,9 +71,14 @@ static double points_in_common(Subscripted a, Subscripted b) {
   return points;
 }
 
+static double points_written(const PieceGraph *graph, const Definition *definition) {
+  return definition->old ? count_points(graph->counter, definition->indices)
+                         : typical_points(graph, definition->tensor);
+}
+
 static bool is_larger(const PieceGraph *graph, const Definition *a, const Definition *b) {
   int more = a->indices.count - b->indices.count;
-  return more ? more > 0 : typical_points(graph, a->tensor) > typical_points(graph, b->tensor);
+  return more ? more > 0 : points_written(graph, a) > points_written(graph, b);
 }
 
 Expr *exact_quotient(const PieceGraph *graph, Expr *extent, Expr *divisor) {

@@ -1,5 +1,5 @@
 // Builds the nest that stores some pieces, computing inside it all that they read and that is not stored.
-#include "passes/fuse/planner.h"
+#include "passes/fuse/updates.h"
 #include "passes/normal/terms.h"
 
 typedef struct {
@@ -67,7 +67,8 @@ static Expr *build_read(Assembler *assembler, Expr *read) {
   Context *context = assembler->context;
   Fused *fused = assembler->fused;
   Piece *piece = piece_read(assembler->graph, read);
-  if (!piece || is_in_the_past(assembler, piece, read))
+  if (!piece || is_in_the_past(assembler, piece, read) ||
+      (piece->definition.old && CONTAINS(fused->members, piece)))
     return read;
   if (piece->is_stored && !CONTAINS(fused->members, piece)) {
     if (!CONTAINS(fused->loaded, piece))
@@ -166,7 +167,8 @@ static Write write_at(Assembler *assembler, Piece *piece, Exprs indices, Exprs i
     write.value = unconverted(assembler, piece, expr_read(context, write.tensor, images.items));
     return write;
   }
-  write.adds = !piece->is_sample;
+  write.adds = !piece->is_sample && definition->joining != JOIN_REPLACE;
+  write.keeps_largest = definition->joining == JOIN_MAX;
   EACH (target, definition->targets)
     PUSH(context, write.subscripts, copy_part(assembler, piece, *target, images));
   if (definition->condition)
@@ -282,6 +284,8 @@ Fused *assemble(const PieceGraph *graph, Pieces members) {
     fused = assemble_on(graph, members, alignment);
     nodes = nest_nodes(context, fused->nest);
   }
+  if (graph->program->updates.count && !fused->misfit)
+    place_updates(graph, fused);
   Exprs reductions = exprs_with_op(context, nodes, OP_REDUCE);
   fused->bulk =
       (Bulk){nodes.count, reductions.count, fused->pool.indices.count, loop_depth(context, reductions)};
@@ -329,6 +333,8 @@ Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored) {
     if (loop->pieces.items[at]->is_stored)
       PUSH(context, fused->nest->writes, write_of_step(&assembler, loop->pieces.items[at], independent));
   }
+  if (graph->program->updates.count && !fused->misfit)
+    place_updates(graph, fused);
   if (fused->misfit || exprs_with_op(context, nest_nodes(context, fused->nest), OP_SCAN).count)
     fused->nest = NULL;
   return fused;

@@ -25,6 +25,11 @@ static void count_kernel(Planner *planner, Fused *fused, int step) {
     (*member)->home = step > 0 ? fused : NULL;
   EACH (piece, fused->loaded)
     count_user(planner, *piece, fused, step);
+  EACH (piece, fused->replacers) {
+    grouping_remove(&(*piece)->earlier, fused);
+    if (step > 0)
+      PUSH(planner->context, (*piece)->earlier, fused);
+  }
   EACH (piece, fused->computed) {
     (*piece)->evaluations += step;
     planner->repeats += (*piece)->is_fragile && (*piece)->evaluations == (step > 0 ? 2 : 1) ? step : 0;
@@ -86,7 +91,7 @@ void change_absorb_copies(Planner *planner, Change *change) {
   for (int k = change->come.count - 1; k >= 0; k--) {
     const Fused *copy = change->come.items[k];
     Piece *source = copied_piece(planner, copy), *member = copy->members.items[0];
-    if (!source || !is_free(source) || !is_free(member))
+    if (!source || !is_free(source) || !is_free(member) || member->memory || member->precedes_updates)
       continue;
     Pieces members = pieces_with(planner->context, source->home->members, member);
     if (can_share_kernel(planner->graph, members, true)) {
@@ -180,6 +185,9 @@ static void place_kernel(Planner *planner, Fused *fused, Grouping *order) {
     return;
   EACH (piece, fused->loaded)
     ((*piece)->loop == loop_of(fused) ? place_kernel : place_in_order)(planner, (*piece)->home, order);
+  EACH (member, fused->members)
+    EACH (reader, (*member)->earlier)
+      place_in_order(planner, *reader, order);
   fused->mark = planner->marks;
   PUSH(planner->context, *order, fused);
 }

@@ -1,6 +1,7 @@
 // Keeps only a chunk of a huge intermediate in memory at a time: the kernel that stores it and those that
 // read it alternate, in a loop of launches along one of its axes. In each, index = step * length + inner.
 // Needs and guarantees nests in launch order and in normal form.
+#include "ir/nest/overwrites.h"
 #include "passes/fuse/planner.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/range.h"
@@ -27,6 +28,7 @@ typedef struct {
 typedef struct {
   Context *context;
   const Program *program;
+  const Facts *facts;
   Tensors large;
   VECTOR(Party) parties;
   Table writers, links; // from a tensor to its Party, and to its Link
@@ -54,8 +56,25 @@ static Exprs carried_reductions(const ChunkLoop *loop, const Nest *nest, const E
   return carried;
 }
 
+// Whether one of two nests updates an input that the other touches.
+static bool must_keep_order(const Party *a, const Party *b) {
+  for (int k = 0; k < a->accesses.count; k++)
+    for (int m = 0; a->accesses.items[k]->tensor->is_updated && m < b->accesses.count; m++)
+      if (a->accesses.items[k]->tensor == b->accesses.items[m]->tensor &&
+          (k < a->nest->writes.count || m < b->nest->writes.count))
+        return true;
+  return false;
+}
+
+static bool follows_update_in_loop(const ChunkLoop *loop, const Party *party) {
+  for (const Party *earlier = loop->parties.items; earlier < party; earlier++)
+    if (earlier->is_later && must_keep_order(earlier, party))
+      return true;
+  return false;
+}
+
 static bool waits_for_loop(const ChunkLoop *loop, const Party *party) {
-  bool waits = party->along != NULL;
+  bool waits = party->along || follows_update_in_loop(loop, party);
   EACH (access, party->accesses) {
     const Party *writer = table_get(&loop->writers, (*access)->tensor);
     waits |= writer && writer->is_later;
@@ -127,6 +146,9 @@ static bool can_join_loop(const ChunkLoop *loop, const Party *party) {
   EACH (write, party->nest->writes)
     if (write->adds || CONTAINS(write->indices, party->along) == (carried.count > 0))
       return false;
+  Exprs overlapping = find_overwrites(context, loop->facts, party->nest).in_one_block;
+  if (follows_update_in_loop(loop, party) || CONTAINS(overlapping, party->along))
+    return false;
   Search search = {.context = context, .nodes = carried};
   EACH (reduction, carried)
     if ((*reduction)->free.count >= MAX_RANK || search_finds(&search, reduce_term(*reduction)) ||
@@ -293,12 +315,13 @@ static void measure_chunks(ChunkLoop *loop, Expr *extent, int64_t longest) {
 Nests loop_over_chunks(const PieceGraph *graph, Nests nests, Tensor *tensor, int axis, Tensors large,
                        int64_t longest) {
   Context *context = graph->context;
-  ChunkLoop loop = {context, graph->program, .large = large};
+  ChunkLoop loop = {context, graph->program, graph->facts, .large = large};
   EACH (nest, nests)
     PUSH(context, loop.parties, (Party){*nest, .accesses = nest_accesses(context, *nest)});
   EACH (party, loop.parties)
     EACH (write, party->nest->writes)
-      table_set(context, &loop.writers, write->tensor, party);
+      if (!write->tensor->is_updated)
+        table_set(context, &loop.writers, write->tensor, party);
   measure_chunks(&loop, tensor->shape.items[axis], longest);
   if (!find_loop(&loop, tensor, axis))
     return (Nests){0};

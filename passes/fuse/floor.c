@@ -225,12 +225,14 @@ static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
   scope = with_all_ranks(walk, definition->value, scope);
   if (definition->condition)
     scope = narrowed(walk, scope, guards_of(&walk->supports, definition->condition));
-  if (definition->targets.count && !piece->is_sample) {
+  if (definition->targets.count && piece_stands_alone(piece) && !piece->is_sample) {
     work->dense_operations = count_points(walk->counter, definition->indices);
     work->operations = scope.weight * work->dense_operations;
   }
   walk->scopes = (Table){0};
-  EACH (root, definition_roots(walk->context, definition))
+  Exprs roots = definition_roots(walk->context, definition);
+  roots.count -= definition->old && definition->joining == JOIN_REPLACE;
+  EACH (root, roots)
     visit(walk, *root, scope);
   EACH (node, definition_nodes(walk->context, definition)) {
     const Points *own = table_get(&walk->scopes, *node);
@@ -239,6 +241,28 @@ static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
     else if (own && (*node)->tensor != definition->tensor)
       add_read(walk, *node, *own, work);
   }
+}
+
+// A patch writes no more than its points.
+static double bytes_updated(FloorWalk *walk, const Piece *resident) {
+  const Definition *definition = &resident->definition;
+  if (!definition->old)
+    return resident->bytes;
+  Points scope = narrowed(walk, (Points){1, .weight = 1}, guards_of(&walk->supports, definition->condition));
+  double points = scope.weight * count_points(walk->counter, definition->indices);
+  return fmin(points * type_bits(definition->tensor->type) / 8, resident->bytes);
+}
+
+// What is read of a patched version is read from memory, since nearly all of it is old.
+static double bytes_moved_in_place(FloorWalk *walk, const Tensor *input) {
+  double whole = typical_bytes(walk->context, &walk->counter->typical, input), written = 0, read = 0;
+  EACH (piece, walk->graph->pieces)
+    if ((*piece)->memory == input) {
+      double own = bytes_updated(walk, *piece);
+      written += own;
+      read += fmax(whole * need_of(walk, (*piece)->definition.tensor)->scope.weight - own, 0);
+    }
+  return fmin(written, whole) + fmin(read, whole * (1 - need_of(walk, input)->scope.weight));
 }
 
 NeededWork count_needed_work(Counter *counter, const PieceGraph *graph, const Target *target) {
@@ -254,5 +278,7 @@ NeededWork count_needed_work(Counter *counter, const PieceGraph *graph, const Ta
   EACH (parameter, graph->program->parameters)
     needed.argument_bytes += typical_bytes(context, &counter->typical, *parameter) *
                              (tensor_is_result(*parameter) ? 1 : need_of(&walk, *parameter)->scope.weight);
+  EACH (update, graph->program->updates)
+    needed.argument_bytes += bytes_moved_in_place(&walk, update->input);
   return needed;
 }

@@ -1,6 +1,6 @@
 // Starts from the plan that computes nothing twice, drafts a better one from rough times, and lets the cost
 // function improve that.
-#include "passes/fuse/planner.h"
+#include "passes/fuse/updates.h"
 
 // A piece with fewer nodes than this does not make a nest smaller by being stored.
 enum { FEW_NODES = 16 };
@@ -19,12 +19,12 @@ static void store_required(const Request *request, Piece *piece) {
     store(piece, "after its loop it would need all steps of a larger value");
   else if (piece->is_sample)
     store(piece, "it is the one step that is read");
-  else if (piece->definition.targets.count)
+  else if (piece_stands_alone(piece))
     store(piece, "it is a scatter, which adds atomically");
   piece->is_stored |= piece_is_output(piece);
   if (piece->is_settled)
     return;
-  if (request_disables(request, "fusion") && (piece->is_named || piece->reduces)) {
+  if (request_disables(request, "fusion") && (piece->is_named || piece->reduces || piece->is_staged)) {
     store(piece, "fusion is disabled");
   } else if (request_disables(request, "reduction-fusion") && piece->reduces) {
     store(piece, "the fusion of reductions is disabled");
@@ -144,8 +144,14 @@ static void store_by_force(Planner *planner, Piece *piece, const char *reason) {
   piece->reason = reason;
 }
 
-// The first reduction or scan that the kernel computes for a member, and that may be stored; or NULL.
-static Piece *first_to_store(const Fused *fused) {
+// The first reduction or scan that the kernel computes for a member, and that may be stored; or NULL. What it
+// computes from a version that it replaces goes before those.
+static Piece *first_to_store(const PieceGraph *graph, const Fused *fused) {
+  EACH (member, fused->members) {
+    Piece *early = (*member)->memory ? piece_to_store_early(graph, fused, *member) : NULL;
+    if (early)
+      return early;
+  }
   EACH (piece, fused->computed)
     if ((*piece)->reduces && !(*piece)->is_stored && !(*piece)->is_settled)
       return *piece;
@@ -162,11 +168,34 @@ static bool mend_piece(Planner *planner, Piece *piece, Mending mending) {
     store_by_force(planner, home->misfit, "its scan or its ranks do not run along an index of its reader");
   else if (mending >= MEND_REPEATS && piece->is_fragile && piece->evaluations > 1)
     store_by_force(planner, piece, SAME_BITS_REASON);
-  else if (mending == MEND_FITS && home && first_to_store(home) && !fused_fits(planner, home))
-    store_by_force(planner, first_to_store(home), "no schedule fits one kernel for it and its readers");
+  else if (mending == MEND_FITS && home && first_to_store(planner->graph, home) && !fused_fits(planner, home))
+    store_by_force(planner, first_to_store(planner->graph, home),
+                   "no schedule fits one kernel for it and its readers");
   else
     return false;
   return true;
+}
+
+// Returns whether it has taken a step towards kernels that some order suits.
+static bool mend_circle(Planner *planner) {
+  Waits circle = find_circle(planner);
+  EACH (wait, circle) {
+    bool is_late = wait->replacer && LAST(wait->kernel->members)->number > wait->replacer->number;
+    Piece *early = is_late ? piece_to_store_early(planner->graph, wait->kernel, wait->replacer) : NULL;
+    if (early) {
+      store_by_force(planner, early, "an update replaces what it is computed from");
+      return true;
+    }
+  }
+  EACH (wait, circle)
+    if (wait->kernel->members.count > 1 && !wait->kernel->members.items[0]->is_settled) {
+      Change change = {0};
+      EACH (member, wait->kernel->members)
+        change_group(planner, &change, just(planner->context, *member));
+      change_keep(planner, &change);
+      return true;
+    }
+  return false;
 }
 
 // A value that is stored for one reason changes its readers' kernels, and may give them another. Returns the
@@ -174,7 +203,7 @@ static bool mend_piece(Planner *planner, Piece *piece, Mending mending) {
 static Grouping mend_plan(Planner *planner, Mending mending) {
   Pieces pieces = planner->graph->pieces;
   for (bool stores = true; stores;) {
-    stores = false;
+    stores = mend_circle(planner);
     for (int at = pieces.count - 1; at >= 0; at--)
       while (mend_piece(planner, pieces.items[at], mending))
         stores = true;
@@ -200,6 +229,10 @@ static FusionPlan finish(Planner *planner, Grouping kernels) {
   Context *context = planner->context;
   FusionPlan plan = {.graph = planner->graph, .choices.complete = true};
   EACH (kernel, kernels) {
+    if ((*kernel)->clashes)
+      fail(context, planner->choices.place,
+           "`%s` and `%s` cannot share a kernel: an update must come between them",
+           piece_name((*kernel)->members.items[0]), piece_name(LAST((*kernel)->members)));
     PUSH(context, plan.nests, fused_nest(planner, *kernel));
     nest_verify(context, LAST(plan.nests));
     ValueNames names = {0};
@@ -239,6 +272,7 @@ static FusionPlan make_plan(Planner *planner, const Program *program) {
                       looped_values(context, &planner->choices));
   EACH (piece, graph->pieces)
     trace_indices(graph, *piece);
+  study_updates(graph);
   follow_choices(planner);
   bool searches = !is_complete && !request_disables(planner->request, "fusion");
   EACH (group, planner->groups)

@@ -1,6 +1,6 @@
 // A greedy search over plans. Each round lists the moves around the kernels that the last one changed, and
 // makes the best first. A move is judged by the kernels that it changes, so equal layers get equal plans.
-#include "passes/fuse/planner.h"
+#include "passes/fuse/updates.h"
 
 #include <math.h>
 
@@ -115,7 +115,7 @@ static bool propose(Planner *planner, const Move *move, Change *change) {
     return false;
   change_absorb_copies(planner, change);
   drop_unread(planner, change);
-  return true;
+  return !find_circle(planner).count;
 }
 
 static bool is_allowed(const Planner *planner, const Change *change) {
@@ -124,7 +124,7 @@ static bool is_allowed(const Planner *planner, const Change *change) {
     bool was_large = false;
     EACH (old, change->gone)
       was_large |= (*old)->bulk.nodes >= (*kernel)->bulk.nodes && is_too_large((*old)->bulk, slack);
-    if ((*kernel)->misfit || (is_too_large((*kernel)->bulk, slack) && !was_large))
+    if ((*kernel)->misfit || (*kernel)->clashes || (is_too_large((*kernel)->bulk, slack) && !was_large))
       return false;
   }
   return true;
@@ -230,7 +230,8 @@ static void offer_storage(Planner *planner, Move **heap, Piece *piece) {
     offer(planner, heap, MOVE_INLINE, piece, NULL);
   if (piece->is_stored || planner->is_drafting || !is_free(piece) || !piece->evaluations)
     return;
-  bool may_gain = may_gain_by_storing(piece) || piece->is_narrow_copy || piece->evaluations > 1;
+  bool may_gain =
+      may_gain_by_storing(piece) || piece->is_narrow_copy || piece->evaluations > 1 || piece->reads_replaced;
   if (may_gain)
     offer(planner, heap, MOVE_STORE, piece, NULL);
   if (piece->reduces)

@@ -1,5 +1,6 @@
 #include "passes/fuse/pieces.h"
 
+#include "ir/loop/updates.h"
 #include "passes/fuse/loops.h"
 #include "passes/normal/canonical.h"
 #include "passes/normal/logsumexp.h"
@@ -15,6 +16,7 @@ typedef struct {
   Context *context;
   PieceGraph *graph;
   Table tensors; // from the program's to the pieces'
+  Table residents;
   IndexPool pool;
   Renaming renaming;
   Table equals; // from the canonical form of a value to its piece
@@ -372,6 +374,47 @@ static void number_parts(Cutter *cutter, int first) {
   }
 }
 
+static Tensor *cut_tensor(const Cutter *cutter, Tensor *tensor) {
+  Tensor *own = table_get(&cutter->tensors, tensor);
+  return own ? own : tensor;
+}
+
+// Gives a piece to a part of a resident that reads what that replaces. With those stored, any kernel can do
+// the rest.
+static Expr *staged(Cutter *cutter, const Tensor *replaced, Expr *e, bool is_stored_value) {
+  Context *context = cutter->context;
+  if (!expr_reads(context, e, replaced))
+    return e;
+  Exprs axes = expr_free_in_order(context, e, cutter->definition->indices);
+  Tensor *tensor = new_intermediate(cutter, e->kind, index_extents(context, axes));
+  if (is_stored_value && !type_is_packed(replaced->type)) {
+    tensor->type = replaced->type;
+    tensor->declared = true;
+  }
+  add_piece(cutter, (Definition){tensor, axes, e, .place = cutter->definition->place})->is_staged = true;
+  return expr_read(context, tensor, axes.items);
+}
+
+static void stage_parts(Cutter *cutter, const Tensor *replaced, Definition *resident) {
+  resident->value =
+      staged(cutter, replaced, resident->value, !resident->old || resident->joining == JOIN_REPLACE);
+  if (resident->condition)
+    resident->condition = staged(cutter, replaced, resident->condition, false);
+  EACH (target, resident->targets)
+    *target = staged(cutter, replaced, *target, false);
+}
+
+static void move_in(Cutter *cutter, const Tenancy *tenancy, Piece *resident) {
+  resident->memory = tenancy->memory;
+  // It is stored once, after any loop that it reads.
+  resident->loop = NULL;
+  resident->definition.step = NULL;
+  resident->is_follower = resident->definition.backward = false;
+  resident->replaced = cut_tensor(cutter, tenancy->replaced);
+  resident->last_loop = cutter->graph->loops.count; // they may read what it replaces
+  table_set(cutter->context, &cutter->graph->replacers, resident->replaced, resident);
+}
+
 static void start_definition(Cutter *cutter, const Definition *definition) {
   cutter->definition = definition;
   cutter->parts = cutter->step_parts = 0;
@@ -381,8 +424,9 @@ static void start_definition(Cutter *cutter, const Definition *definition) {
 static Tensor *working_tensor(Cutter *cutter, Tensor *tensor) {
   const Definition *definition = cutter->definition;
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
-  bool converts = (definition->step || definition->targets.count) &&
-                  tensor->type != program_type(cutter->graph->program, kind);
+  bool converts = (definition->step || definition->targets.count) && !definition->old &&
+                  (tensor->type != program_type(cutter->graph->program, kind) ||
+                   table_get(&cutter->residents, definition->tensor));
   return converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
 }
 
@@ -399,6 +443,10 @@ static void cut_definition(Cutter *cutter, const Definition *definition, Tensor 
   result.targets = (Exprs){0};
   EACH (target, definition->targets)
     PUSH(context, result.targets, cut(context, *target, cutter));
+  const Tenancy *tenancy = table_get(&cutter->residents, definition->tensor);
+  result.old = definition->old ? cut_tensor(cutter, definition->old) : NULL;
+  if (tenancy && !converts)
+    stage_parts(cutter, cut_tensor(cutter, tenancy->replaced), &result);
   Piece *piece = add_piece(cutter, result);
   piece->is_named = !converts;
   // An output that only copies the value has a declared type, but rounds nothing.
@@ -408,6 +456,8 @@ static void cut_definition(Cutter *cutter, const Definition *definition, Tensor 
     table_set(context, &cutter->equals, canonical_form(cutter, result.value, result.indices), piece);
   if (converts)
     add_conversion(cutter, tensor, result.tensor);
+  if (tenancy)
+    move_in(cutter, tenancy, LAST(cutter->graph->pieces));
   table_set(context, &cutter->tensors, definition->tensor, tensor);
 }
 
@@ -547,7 +597,7 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
                         .counter = NEW(context, Counter)};
   *graph->counter = counter_create(context, program, request);
   weigh_arguments(graph);
-  Cutter cutter = {.context = context, .graph = graph};
+  Cutter cutter = {.context = context, .graph = graph, .residents = find_residents(context, program)};
   cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
   EACH (group, definition_groups(context, program->definitions))
     if (group->items[0]->step)

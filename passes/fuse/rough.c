@@ -123,7 +123,9 @@ static void count_nest(Context *scratch, void *argument) {
   counter->scratch = scratch;
   EACH (write, counter->nest->writes) {
     bool is_masked = !expr_is_true(write->condition);
-    count_access(counter, top.loop, write->tensor, INFINITY, is_masked || write->tensor->complaint);
+    double points =
+        write->tensor->is_updated ? count_points(counter->graph->counter, write->indices) : INFINITY;
+    count_access(counter, top.loop, write->tensor, points, is_masked || write->tensor->complaint);
     count_node(counter, write->value, &top, is_masked);
     table_set(scratch, &counter->written, write->value, write);
   }

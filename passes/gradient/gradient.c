@@ -1,6 +1,7 @@
 // Differentiates a program definition by definition, from the last to the first.
 #include "passes/gradient/gradient.h"
 
+#include "ir/loop/updates.h"
 #include "passes/gradient/private.h"
 #include "passes/simplify/rewrites.h"
 #include "passes/simplify/strays.h"
@@ -206,6 +207,7 @@ static void add_forward_definitions(Gradient *gradient, const Program *forward) 
 }
 
 Program *differentiate_program(Context *context, Program *forward, Tensors inputs, Tensors outputs) {
+  expand_copies(context, forward);
   gather_selections(context, forward);
   Spoiled spoiled = catch_stray_slopes(context, forward, outputs);
   Program *program = NEW(context, Program);

@@ -3,6 +3,7 @@
 //
 // A gradient reads its op's outputs instead of computing them again. So the gradient of the result skips the
 // passes over the data that those reductions took, for memory that is small beside an argument's.
+#include "ir/loop/updates.h"
 #include "passes/gradient/gradient.h"
 #include "passes/gradient/private.h"
 #include "passes/normal/logsumexp.h"
@@ -37,6 +38,7 @@ static bool is_small(Context *context, const Program *program, const Tensor *ten
 
 // Gives each reduction a definition, and lists those that could be saved.
 static Tensors list_statistics(Context *context, Program *program) {
+  expand_copies(context, program);
   Program written = *program;
   program->definitions = (Definitions){0};
   Gradient gradient = {.context = context, .program = program, .facts = program_facts(context, &written)};
@@ -75,6 +77,8 @@ static Tensors float_parameters(Context *context, const Program *program, Tensor
 }
 
 void save_statistics(Context *context, Program *program, Program *twin) {
+  if (program->updates.count)
+    return;
   Tensors inputs = float_parameters(context, twin, TENSOR_INPUT);
   Tensors outputs = float_parameters(context, twin, TENSOR_OUTPUT);
   Tensors statistics = list_statistics(context, program), offered = list_statistics(context, twin);

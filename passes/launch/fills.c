@@ -47,8 +47,8 @@ Tensors plan_fills(Memory *memory, Nests nests, Nests *clearing) {
   Tensors filled = {0};
   EACH (nest, nests)
     EACH (write, (*nest)->writes) {
-      if (!write->adds && !leaves_gaps(context, memory->facts, *nest, write) &&
-          !loads_later_steps(context, memory->facts, nests, write))
+      if (write->tensor->is_updated || (!write->adds && !leaves_gaps(context, memory->facts, *nest, write) &&
+                                        !loads_later_steps(context, memory->facts, nests, write)))
         continue;
       if (write->tensor->role == TENSOR_INTERMEDIATE || memory_assume_dense(memory, write->tensor))
         PUSH(context, filled, write->tensor);

@@ -16,7 +16,7 @@ Tensors overwritable_reads(Context *context, const Nest *nest, const Kernel *ker
   Tensors tensors = {0};
   // A kernel that does not start early loads by the read-only path, and so promises to write none of that.
   if (!launch->starts_early || nest->step || nest->carried || nest->writes.count > 1 ||
-      tensor_is_result(write->tensor) || type_is_packed(write->tensor->type) ||
+      tensor_is_result(write->tensor) || write->tensor->is_updated || type_is_packed(write->tensor->type) ||
       !expr_is_true(write->condition) || !same_exprs(write->subscripts, write->indices))
     return tensors;
   Exprs nodes = nest_nodes(context, nest);

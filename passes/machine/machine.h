@@ -21,6 +21,8 @@ const char *choose_units(Context *context, Kernel *kernel);
 const char *stage_reads(Context *context, Kernel *kernel);
 // Gives every other tile and statement a layout, and converts through shared memory where they disagree.
 const char *assign_layouts(Context *context, Kernel *kernel);
+// Has the kernel load what it reads of an updated input before it stores over that.
+const char *order_updates(Context *context, Kernel *kernel);
 // Issues the loads that follow an exchange among warps before it, so that memory is waited for once.
 const char *advance_loads(Context *context, Kernel *kernel);
 // Hands the copies into shared memory to warps of their own, through rings of buffers.

@@ -4,6 +4,7 @@ const KernelPass kernel_passes[] = {
     {"units", choose_units, false},      // first, since dots leave no choice of layout
     {"stage", stage_reads, false},       // before layouts, since shared memory suits any of them
     {"layouts", assign_layouts, true},   // may add copies, which the copying warps can take
+    {"updates", order_updates, true},    // only layouts tell which thread loads what
     {"advance", advance_loads, true},    // only layouts tell where warps must meet
     {"roles", split_roles, true},        // fixes the size of the rings
     {"prefetch", prefetch_copies, true}, // moves the copies that roles has left in place

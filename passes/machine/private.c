@@ -60,7 +60,7 @@ static void plan_block(Context *context, Kernel *kernel, Block block, double rou
     Statement *s = *statement;
     Expr *end = s->kind == STATEMENT_TILES ? s->tiles.count : s->kind == STATEMENT_LOOP ? s->loop.end : NULL;
     plan_block(context, kernel, s->body, end ? rounds * magnitude(context, kernel, end) : rounds);
-    if (s->kind == STATEMENT_STORE && s->store.adds)
+    if (s->kind == STATEMENT_STORE && s->store.adds && !s->store.keeps_largest)
       give_private_sums(context, kernel, s, rounds);
   }
 }

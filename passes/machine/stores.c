@@ -69,10 +69,20 @@ static bool may_write_whole_vectors(Kernel *kernel, Tensor *tensor) {
   return tensor->role == TENSOR_INTERMEDIATE || widest_vector(kernel->memory, tensor) == VECTOR_BYTES;
 }
 
+// TMA skips what lies beyond a tensor's end, but refuses to store a box that starts before it.
+static bool may_start_below_zero(Context *context, const Kernel *kernel, const Expr *destination) {
+  EACH (subscript, expr_operands(destination))
+    if (destination->tensor->is_updated &&
+        !proves(context, kernel->memory->facts, expr_at_most(context, expr_integer(context, 0), *subscript)))
+      return true;
+  return false;
+}
+
 // How TMA could do the store; or NULL.
 static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Expr *axis) {
   if (!kernel->copy_warps || s->store.adds || is_packed(s) || !expr_is_true(s->store.condition) ||
       !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
+      may_start_below_zero(context, kernel, s->store.destination) ||
       layout_threads(s->layout) != kernel->schedule->with.warps * WARP_SIZE)
     return NULL;
   SharedLayout *box = warp_box(context, s, axes_led_by(context, statement_axes(context, kernel, s), axis));

@@ -58,6 +58,8 @@ OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
 Expr *close_reduction(Context *context, const OpenReduction *open);
 // Those along which it holds a scan, and which therefore cannot be replaced by a formula.
 Exprs scanned_indices(Context *context, const OpenReduction *open);
+// Whether atomics can do such a reduction, with the same result in any order.
+bool scatters_exactly(Reducer reducer, const Expr *term);
 // Whether an integer is so far from wrapping that a few like it can be added.
 bool is_moderate(const Expr *integer);
 Expr *new_carry(Context *context, const Program *program, Kind kind);

@@ -188,9 +188,17 @@ static void apply_solution(const Editor *editor, OpenReduction *open, const Solv
   open->indices = exprs_minus(context, open->indices, solution->indices);
 }
 
+bool scatters_exactly(Reducer reducer, const Expr *term) {
+  // A scatter starts from zeros, so it finds the largest only of integers that count.
+  if (reducer == REDUCE_MAX)
+    return term->kind == KIND_INTEGER && term->counts && term->bounds.low >= 0;
+  return reducer == REDUCE_SUM && term->kind != KIND_FLOAT;
+}
+
 static bool may_scatter(const Editor *editor, Expr *reduction) {
-  if (editor->program->deterministic ||
-      (reduction->reducer != REDUCE_SUM && reduction->reducer != REDUCE_MEAN))
+  bool adds = reduction->reducer == REDUCE_SUM || reduction->reducer == REDUCE_MEAN;
+  if (!scatters_exactly(reduction->reducer, reduce_term(reduction)) &&
+      (!adds || editor->program->deterministic))
     return false;
   return editor_can_hoist(editor, reduction) &&
          (reduction == editor->current->value ||
@@ -218,11 +226,24 @@ static Expr *define_scatter(Editor *editor, OpenReduction open) {
       exprs_add_all(context, &scatter->indices, open.indices);
   }
   scatter->targets = targets;
+  scatter->joining = open.reducer == REDUCE_MAX ? JOIN_MAX : JOIN_ADD;
   scatter->condition = expr_conjunction(context, open.conjuncts);
   return read;
 }
 
+// Each term is raised by 1, which tells it from none.
+static Expr *scatter_largest(Editor *editor, OpenReduction open) {
+  Context *context = editor->context;
+  Expr *one = expr_integer(context, 1);
+  open.term = expr_add(context, open.term, one);
+  Expr *raised = define_scatter(editor, open);
+  return expr_select(context, expr_at_most(context, one, raised), expr_subtract(context, raised, one),
+                     reducer_identity(context, REDUCE_MAX, KIND_INTEGER));
+}
+
 static Expr *scatter_reduction(Editor *editor, OpenReduction open) {
+  if (open.reducer == REDUCE_MAX)
+    return scatter_largest(editor, open);
   bool is_mean = open.reducer == REDUCE_MEAN;
   open.reducer = REDUCE_SUM;
   Expr *total = define_scatter(editor, open);

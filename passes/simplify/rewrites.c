@@ -9,6 +9,7 @@ const ProgramPass program_passes[] = {
     {"expose-strays", expose_strays,
      "while each read is still under the conditions that were written for it"},
     {"inline-tables", inline_tables, "once their strays are seen to"},
+    {"resolve-patches", resolve_patches, "before equalities are solved, which makes scatters of its sums"},
     {"search-thresholds", search_thresholds, "before the sums that it spares are sorted for"},
     {"sort-comparisons", sort_comparisons,
      "before the passes that take its selections, scatters and prefixes"},
@@ -22,6 +23,7 @@ const ProgramPass program_passes[] = {
     {"part-logsumexps", part_logsumexps,
      "after prefixes are scans, which a shift for each row would prevent"},
     {"drop-dead", drop_dead_definitions, "the rewrites leave behind what they have absorbed"},
+    {"keep-old-values", keep_old_values, "last, since the others move reads past updates"},
 };
 
 const int program_pass_count = COUNT_OF(program_passes);

@@ -30,6 +30,13 @@ void inline_tables(Context *context, Program *program, const Request *request);
 // alone changes what the outputs are, and only where the reference evaluator would report such a read.
 void expose_strays(Context *context, Program *program, const Request *request);
 
+// Afterwards the only patches (ir/loop/updates.h) are in place, and each is right in any order of its points.
+void resolve_patches(Context *context, Program *program, const Request *request);
+
+// Afterwards the definitions could run in their order with every update in place: what is read after an
+// update has replaced it is copied before.
+void keep_old_values(Context *context, Program *program, const Request *request);
+
 // Where a sum of weights over the terms greater than a query is only compared with a bound, compares the
 // query with a threshold instead, if a search for that is faster at the typical sizes.
 void search_thresholds(Context *context, Program *program, const Request *request);
@@ -43,7 +50,8 @@ void sort_comparisons(Context *context, Program *program, const Request *request
 void settle_ranks(Context *context, Program *program, const Request *request);
 
 // Solves equalities in the conditions of reductions, so that fewer points are visited: for an index that the
-// reduction binds, or else, unless the program is deterministic, for one outside it, which makes a scatter.
+// reduction binds, or else for one outside it, which makes a scatter; of floats only unless the program is
+// deterministic.
 void solve_equalities(Context *context, Program *program, const Request *request);
 
 // Turns a reduction over a prefix or suffix that moves, of terms that do not, into definitions whose whole

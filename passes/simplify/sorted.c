@@ -255,7 +255,9 @@ static bool suits_a_sort(const Editor *editor, const Comparison *comparison) {
   if (comparison->takes_greater)
     return !expr_uses_any(comparison->open.term, comparison->movers);
   return !gives_position(comparison->open.reducer) &&
-         (comparison->key->kind == KIND_FLOAT || editor->program->deterministic);
+         (comparison->key->kind == KIND_FLOAT ||
+          (editor->program->deterministic &&
+           !scatters_exactly(comparison->open.reducer, comparison->open.term)));
 }
 
 static Expr *reduce_sorted(const SortedTerms *sorted, const MovingFactors *moving) {

@@ -5,6 +5,7 @@
 //                          be slowed
 //   the output is a float  it is NaN where the test holds; operands stay plain reads
 //   else                   a check, which fails the launch
+#include "ir/loop/updates.h"
 #include "passes/simplify/rewrites.h"
 #include "passes/simplify/strays.h"
 
@@ -87,22 +88,55 @@ static void add_check(const StrayMap *map, const Definition *definition, Strays 
   PUSH(context, map->program->definitions, check);
 }
 
+// One check for each tensor that is read, so that each has its name to give.
+static void add_checks(const StrayMap *map, const Definition *definition, Strays strays) {
+  while (strays.count)
+    add_check(map, definition, take_alike(map->context, &strays, false));
+}
+
+// Returns where the definition's value must be NaN.
+static Expr *expose(Exposure *exposure, const Definition *definition, Strays strays) {
+  const StrayMap *map = exposure->map;
+  strays = spoil_on_the_way(exposure, require_no_strays(map, definition, strays));
+  if (type_has_nan(definition->tensor->type))
+    return strays_condition(map->context, strays);
+  add_checks(map, definition, strays);
+  return expr_bool(map->context, false);
+}
+
+// No NaN could show that a point has gone to the wrong place. Returns the patch's new position.
+static int expose_patch(Exposure *exposure, int position) {
+  const StrayMap *map = exposure->map;
+  Context *context = map->context;
+  Definition *patch = map->program->definitions.items[position];
+  const PatchStrays *strays = table_get(&map->patches, patch->tensor);
+  add_checks(map, patch, require_no_strays(map, patch, strays->position));
+  patch->value = nan_where(context, expose(exposure, patch, strays->value), patch->value);
+  if (!strays_of(map, patch->old).count)
+    return position;
+  const Definition *old = table_get(&map->definitions, patch->old);
+  Expr *start =
+      nan_where(context, expose(exposure, old, strays_of(map, patch->old)), definition_read(context, old));
+  patch->old =
+      insert_definition(context, map->program, &position, patch->tensor->name, "start", old->indices, start)
+          ->tensor;
+  patch->old->type = old->tensor->type;
+  patch->old->declared = old->tensor->declared;
+  return position;
+}
+
 void expose_strays(Context *context, Program *program, const Request *request) {
   (void)request;
   const StrayMap *map = find_strays(context, program);
   Exposure exposure = {.map = map};
-  EACH (output, program->parameters) {
-    Strays strays = strays_of(map, *output);
-    if (!strays.count)
-      continue;
+  for (int at = 0; at < program->definitions.count; at++)
+    if (program->definitions.items[at]->old)
+      at = expose_patch(&exposure, at);
+  EACH (output, program_outputs(context, program)) {
     const Definition *definition = table_get(&map->definitions, *output);
-    strays = spoil_on_the_way(&exposure, require_no_strays(map, definition, strays));
-    bool has_nan = type_has_nan((*output)->type);
-    if (has_nan && strays.count)
-      spoil_output(&exposure, *output, definition->indices, strays_condition(context, strays));
-    // One check for each tensor that is read, so that each has its name to give.
-    while (!has_nan && strays.count)
-      add_check(map, definition, take_alike(context, &strays, false));
+    Expr *strays = expose(&exposure, definition, strays_of(map, *output));
+    if (!expr_is_false(strays))
+      spoil_output(&exposure, *output, definition->indices, strays);
   }
   exposure.spoiling = (Rewriting){spoiled_node, .state = &exposure};
   rewrite_program(context, program, &exposure.spoiling);

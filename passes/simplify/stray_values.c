@@ -100,20 +100,7 @@ Expr *nan_where(Context *context, Expr *condition, Expr *value) {
   return expr_is_false(condition) ? value : expr_select(context, condition, expr_float(context, NAN), value);
 }
 
-void rewrite_definition(Context *context, Definition *definition, Rewriting *rewriting) {
-  definition->value = expr_rewrite_with(context, definition->value, rewriting);
-  if (definition->condition)
-    definition->condition = expr_rewrite_with(context, definition->condition, rewriting);
-  EACH (target, definition->targets)
-    *target = expr_rewrite_with(context, *target, rewriting);
-}
-
 void rewrite_program(Context *context, Program *program, Rewriting *rewriting) {
   EACH (definition, program->definitions)
-    rewrite_definition(context, *definition, rewriting);
-}
-
-Expr *read_renamed(Context *context, Expr *e, void *renamed) {
-  Tensor *tensor = e->op == OP_READ ? table_get(renamed, e->tensor) : NULL;
-  return tensor ? expr_read(context, tensor, e->operands) : e;
+    definition_rewrite(context, *definition, rewriting);
 }

@@ -3,9 +3,8 @@
 
 #include "ir/expr/selection.h"
 #include "ir/loop/recurrence.h"
+#include "ir/loop/updates.h"
 #include "passes/simplify/editor.h"
-
-#include <string.h>
 
 // Longer lists are joined, one item to each of the first tensors and one for the rest; larger tests become
 // definitions.
@@ -30,17 +29,6 @@ const char *stray_message(Context *context, const Tensor *tensor) {
   if (!tensor)
     return "one of many reads is out of range, and has no 'else'; the reference evaluator says which";
   return format_string(context, "a read of '%s' is out of range, and has no 'else'", tensor->name);
-}
-
-const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word) {
-  for (int number = program->definitions.count;; number++) {
-    const char *name = format_string(context, "%s_%s%d", stem, word, number);
-    bool is_taken = names_a_tensor(program, name);
-    EACH (size, program->sizes)
-      is_taken |= !strcmp(size->symbol->symbol->name, name);
-    if (!is_taken)
-      return name;
-  }
 }
 
 // ---- Lists
@@ -362,7 +350,8 @@ static const Definition *as_gathered(Context *context, const Definition *scatter
   for (int axis = 0; axis < indices.count; axis++)
     condition =
         expr_and(context, condition, expr_equal(context, scatter->targets.items[axis], indices.items[axis]));
-  Expr *sum = expr_reduce(context, REDUCE_SUM, scatter->indices, condition, scatter->value);
+  Reducer reducer = scatter->joining == JOIN_MAX ? REDUCE_MAX : REDUCE_SUM;
+  Expr *sum = expr_reduce(context, reducer, scatter->indices, condition, scatter->value);
   return definition_create(context, scatter->tensor, indices, sum, scatter->place);
 }
 
@@ -421,6 +410,19 @@ static void follow_recurrence(StrayFinder *finder, Definitions members) {
     *list_of(finder, members.items[at]) = found[at];
 }
 
+static void follow_patch(StrayFinder *finder, Definition *patch) {
+  Context *context = finder->context;
+  PatchStrays *strays = TABLE_RECORD(context, &finder->map->patches, patch->tensor, PatchStrays);
+  finder->current = patch;
+  finder->known = (Table){0};
+  table_set(context, &finder->map->definitions, patch->tensor, patch);
+  add_under(finder, &strays->position, expr_bool(context, true), strays_in(finder, patch->condition));
+  EACH (target, patch->targets)
+    add_under(finder, &strays->position, patch->condition, strays_in(finder, *target));
+  add_under(finder, &strays->value, patch_writes(context, patch), strays_in(finder, patch->value));
+  PUSH(context, finder->done, patch);
+}
+
 StrayMap *find_strays(Context *context, Program *program) {
   StrayMap *map = NEW(context, StrayMap);
   *map = (StrayMap){context, program, .facts = program_facts(context, program)};
@@ -429,6 +431,8 @@ StrayMap *find_strays(Context *context, Program *program) {
   EACH (group, definition_groups(context, program->definitions))
     if (group->items[0]->step)
       follow_recurrence(&finder, *group);
+    else if (group->items[0]->old)
+      follow_patch(&finder, group->items[0]);
     else
       follow_definition(&finder, group->items[0]);
   program->definitions = finder.done;

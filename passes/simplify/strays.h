@@ -27,11 +27,18 @@ typedef struct {
 } Stray;
 typedef VECTOR(Stray) Strays;
 
+// Of a patch, over its indices. Its tensor has no list: like an output, it holds a NaN or the launch fails,
+// and its readers take what it holds.
+typedef struct {
+  Strays position, value;
+} PatchStrays;
+
 typedef struct {
   Context *context;
   Program *program;
   const Facts *facts;
   Table definitions, strays; // of each tensor
+  Table patches;             // from a tensor to its PatchStrays
   Table fates;               // of each node and tensor: what becomes of it on its ways to the outputs
 } StrayMap;
 
@@ -42,8 +49,6 @@ Strays strays_of(const StrayMap *map, const Tensor *tensor);
 // Takes from `strays` those that are of the same tensor as the first, and if `by_read`, of the same read and
 // axis.
 Strays take_alike(Context *context, Strays *strays, bool by_read);
-// A name that the program does not have yet.
-const char *unused_tensor_name(Context *context, const Program *program, const char *stem, const char *word);
 // What a user is told of a read of this tensor, which may be NULL.
 const char *stray_message(Context *context, const Tensor *tensor);
 
@@ -70,9 +75,6 @@ bool is_hidden(const StrayMap *map, const Expr *read);
 // nothing.
 bool may_give_nan(const StrayMap *map, const Expr *e);
 Expr *nan_where(Context *context, Expr *condition, Expr *value);
-void rewrite_definition(Context *context, Definition *definition, Rewriting *rewriting);
 void rewrite_program(Context *context, Program *program, Rewriting *rewriting);
-// An ExprMap that reads from another tensor, where the Table `renamed` has one.
-Expr *read_renamed(Context *context, Expr *e, void *renamed);
 
 #endif

@@ -51,7 +51,7 @@ static void inline_reads(Context *context, Program *program, bool waits_for_stra
   EACH (item, program->definitions) {
     Definition *definition = *item;
     if (inliner.definitions.count)
-      rewrite_definition(context, definition, &(Rewriting){look_up, .state = &inliner});
+      definition_rewrite(context, definition, &(Rewriting){look_up, .state = &inliner});
     Expr *value = tabulated(context, definition);
     if (value) {
       definition->value = value;

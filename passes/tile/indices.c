@@ -1,5 +1,6 @@
 #include "passes/tile/indices.h"
 
+#include "ir/nest/overwrites.h"
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
@@ -206,6 +207,9 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   if (nest->sporadic)
     exprs_add_once(context, &indices->single, nest->sporadic);
   note_shared_loops(context, indices, nest);
+  Overwrites overwrites = find_overwrites(context, setting->memory->facts, nest);
+  exprs_add_all(context, &indices->inside, overwrites.in_one_block);
+  exprs_add_all(context, &indices->whole, overwrites.in_one_tile);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;
 }

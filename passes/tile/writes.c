@@ -18,7 +18,8 @@ static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {
                                               .destination = destination,
                                               .condition = condition,
                                               .axes = axes_for(tiler, write->indices),
-                                              .adds = write->adds}});
+                                              .adds = write->adds,
+                                              .keeps_largest = write->keeps_largest}});
 }
 
 // The index of the next loop that a write needs, or NULL. A scan's carry lives just outside the scan's loop,

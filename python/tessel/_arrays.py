@@ -201,16 +201,16 @@ class Framework:
         return replace(view, type="u8").packed(name) if is_pair else view
 
     def check_writable(self, array: Any) -> None:
-        """Raises unless `array` may be given as an output."""
+        """Raises unless `array` may be updated, or given as an output."""
         if not self.view(array).is_writable:
-            raise ArgumentError("an output must be writeable, but this array is read-only")
+            raise ArgumentError("it must be writeable, but this array is read-only")
 
     def wants_determinism(self) -> bool:
         """Whether the library has a switch for that, and it is on."""
         return False
 
     def mark_written(self, array: Any) -> None:
-        """Hears that an output that the caller gave has changed."""
+        """Hears that an array that the caller gave has changed."""
 
     def empty(self, shape: tuple[int, ...], name: str, like: Any) -> Any:
         if not hasattr(like, "__array_namespace__"):
@@ -258,7 +258,7 @@ class _NumPy(Framework):
 
     def check_writable(self, array: Any) -> None:
         if not array.flags.writeable or not _is_plain(array):
-            raise ArgumentError("an output must be writeable, aligned and in the machine's byte order")
+            raise ArgumentError("it must be writeable, aligned and in the machine's byte order")
 
     def empty(self, shape: tuple[int, ...], name: str, like: Any) -> Any:
         numpy = sys.modules["numpy"]
@@ -310,7 +310,7 @@ class _Jax(Framework):
         return super().view(array.block_until_ready())
 
     def check_writable(self, array: Any) -> None:
-        raise ArgumentError("JAX arrays are immutable, so they cannot be given as outputs")
+        raise ArgumentError("JAX arrays are immutable, so they cannot be updated or given as outputs")
 
 
 _FRAMEWORKS = (

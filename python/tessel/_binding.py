@@ -8,7 +8,7 @@ from typing import Any
 
 from ._arrays import DTYPE_NAMES, HOST, NOWHERE, Framework, Value, View, framework_of, type_of
 from ._errors import ArgumentError
-from ._native import PACKED_TYPES, SCALAR
+from ._native import INPUT, PACKED_TYPES, SCALAR
 from ._signature import Signature
 from ._source import Declaration, Parameter
 
@@ -118,6 +118,10 @@ class Call:
     @property
     def outputs(self) -> list[Any]:
         return self.arguments[len(self.declaration.inputs) :]
+
+    def written(self) -> list[tuple[Parameter, Any]]:
+        """The arrays that the caller gave to be written."""
+        return [(parameter, array) for parameter, array in self.arrays() if parameter.role != INPUT]
 
     def arrays(self) -> list[tuple[Parameter, Any]]:
         pairs = zip(self.declaration.parameters, self.arguments, strict=True)

@@ -84,6 +84,7 @@ class tsl_role(IntEnum):
     TSL_INPUT = 0
     TSL_SCALAR = 1
     TSL_OUTPUT = 2
+    TSL_UPDATED = 3
 
 
 class tsl_parameter(ctypes.Structure):
@@ -232,6 +233,7 @@ class tsl_declared_parameter(ctypes.Structure):
     axes: Any
     fallback: Any
     has_leading_axes: bool
+    result: int
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("role", ctypes.c_int),
@@ -241,6 +243,7 @@ class tsl_declared_parameter(ctypes.Structure):
         ("axes", ctypes.POINTER(ctypes.c_char_p)),
         ("fallback", ctypes.c_char_p),
         ("has_leading_axes", ctypes.c_bool),
+        ("result", ctypes.c_int32),
     )
 
 

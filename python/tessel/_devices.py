@@ -51,7 +51,7 @@ class Device:
             self.launch(module, values, self.allocate(size, lifetime), size, 0)
             self.synchronize()
 
-    def launch_from_host(self, module: int, values: Sequence[Value], output_count: int) -> None:
+    def launch_from_host(self, module: int, values: Sequence[Value], written: Sequence[int]) -> None:
         """Mirrors the arguments' memory on the device, with their strides, alignment and overlaps."""
         with ExitStack() as lifetime:
             shifts = {}
@@ -67,7 +67,7 @@ class Device:
             ]
             self.launch_and_wait(module, mirrors)
             for i, value in enumerate(values):
-                if i >= len(values) - output_count and i in shifts and isinstance(value, View):
+                if i in written and i in shifts and isinstance(value, View):
                     self._read_back(value, shifts[i])
 
     def _read_back(self, view: View, shift: int) -> None:

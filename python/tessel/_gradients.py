@@ -25,21 +25,26 @@ def _extended(op: Op, name: str, text: str) -> Op:
     )
 
 
-def _with_plain_names(op: Op, settings: Settings) -> Op:
-    """An op that only calls this one, with these settings, and has no parameter named like a gradient."""
+@cache
+def plain_caller(op: Op, settings: Settings) -> Op:
+    """An op that only calls this one, with these settings, and has no parameter named like a gradient.
+
+    It updates nothing: it returns a changed copy of each input that this one updates.
+    """
     declaration, name = op._declaration, _unused_name(op._source, f"{op.__name__}_renamed")
     signature = op._signature(op._request.defining(dict(settings)))
     chosen = {**declaration.choices, **dict(settings)}
     values, stem = {**declaration.settings, **chosen}, _unused_name(op._source, "argument")
-    names, parameters = [f"{stem}{i}" for i in range(len(declaration.parameters))], []
-    for i, parameter in enumerate(declaration.parameters):
-        text = f"{names[i]}: {signature.types[i]}"
+    count = len(declaration.inputs)
+    sources = [*range(count), *declaration.results]
+    names, parameters = [f"{stem}{i}" for i in range(len(sources))], []
+    for own_name, i in zip(names, sources, strict=True):
+        parameter, text = declaration.parameters[i], f"{own_name}: {signature.types[i]}"
         if parameter.role != SCALAR:
             text += f"[{'...' * parameter.has_leading_axes}{', '.join(signature.axes[i])}]"
         elif parameter.fallback:
             text += f" = {_resolved(parameter.fallback, values)}"
         parameters.append(text)
-    count = len(declaration.inputs)
     chosen |= {size: size for size, (origin, _) in signature.origins.items() if origin >= count}
     arguments = ", ".join([*names[:count], *(f"{setting} = {value}" for setting, value in chosen.items())])
     head = f"op {name}({', '.join(parameters[:count])}) -> ({', '.join(parameters[count:])})"
@@ -70,7 +75,7 @@ def gradient_of(
         *declaration.settings,
     }
     if any(f"d{name}" in taken for name in (*wanted, *seeded)):
-        return gradient_of(_with_plain_names(op, settings), (), inputs, outputs)
+        return gradient_of(plain_caller(op, settings), (), inputs, outputs)
     name = _unused_name(op._source, f"{declaration.name}_backward")
     line = f"op {name} = grad {declaration.op}({', '.join(wanted)}) -> ({', '.join(seeded)})"
     return _extended(op, name, line), {**declaration.choices, **dict(settings)}

@@ -61,7 +61,8 @@ LIBRARY_PATH = _find_library()
 library = _load_library()
 launcher = _load_launcher()
 
-SCALAR, OUTPUT = tsl_role.TSL_SCALAR, tsl_role.TSL_OUTPUT
+INPUT, SCALAR = tsl_role.TSL_INPUT, tsl_role.TSL_SCALAR
+OUTPUT, UPDATED = tsl_role.TSL_OUTPUT, tsl_role.TSL_UPDATED
 TYPE_NAMES: dict[int, str] = {
     code: library.tsl_type_name(code).decode() for code in tsl_type if code != tsl_type.TSL_UNKNOWN_TYPE
 }

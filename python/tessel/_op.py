@@ -70,7 +70,7 @@ class Op:
         return find_op, (self._source, self._request)
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
-        """Returns the output, or a tuple if there are several."""
+        """Returns the output, or a tuple if there are several. For an updated input that is the very argument."""
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
             from . import _torch_ops
@@ -102,7 +102,10 @@ class Op:
         return self._source.schedules(self._request_for(inputs, keywords), count)
 
     def custom_op(self, **settings: Any) -> Any:
-        """This op in `torch.library`, with these settings and sizes. It takes the inputs and the scalars."""
+        """This op in `torch.library`, with these settings and sizes. It takes the inputs and the scalars.
+
+        As PyTorch asks of an op that mutates, it does not return the inputs that it updates.
+        """
         from . import _torch_ops
 
         return _torch_ops.custom_op(self, Call.bind(self._declaration, (), settings).settings).operator
@@ -127,11 +130,15 @@ class Op:
     def _run(self, call: Call, form: _routes.Form | None) -> Any:
         """With a `form`, later calls of that form may skip all this."""
         plan = self._plan(call)
-        given = [output for output in call.outputs if output is not None]
-        for output in given:
-            plan.framework.check_writable(output)
+        given = call.written()
+        for parameter, array in given:
+            try:
+                plan.framework.check_writable(array)
+            except ArgumentError as error:
+                raise ArgumentError(f"{parameter.name}: {error}") from None
         variant = self._choose(plan) if plan.device else None
-        outputs = self._allocate_outputs(call, plan)
+        arguments = [*call.inputs, *self._allocate_outputs(call, plan)]
+        outputs = [arguments[i] for i in self._declaration.results]
         if plan.device and variant:
             _launch(plan, plan.device, variant.module, outputs[0])
             if form and plan.ordinal != HOST:
@@ -153,8 +160,8 @@ class Op:
             self._source.run(
                 library.tsl_evaluate, plan.request, native_arguments(plan.values), len(plan.values)
             )
-        for output in given:
-            plan.framework.mark_written(output)
+        for _, array in given:
+            plan.framework.mark_written(array)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _signature(self, request: Request) -> Signature:
@@ -274,7 +281,7 @@ def _default_framework() -> Framework:
 def _launch(plan: _Plan, device: Device, module: int, like: Any) -> None:
     framework = plan.framework
     if plan.ordinal == HOST:
-        device.launch_from_host(module, plan.values, plan.signature.output_count)
+        device.launch_from_host(module, plan.values, plan.signature.written)
     elif not framework.is_asynchronous:
         device.launch_and_wait(module, plan.values)
     else:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ._arrays import Value, View, native_arguments
 from ._declarations import tsl_shape
-from ._native import OUTPUT, PACKED_TYPES, TYPE_NAMES, call, library
+from ._native import OUTPUT, PACKED_TYPES, TYPE_NAMES, UPDATED, call, library
 from ._options import Request
 from ._source import Source, listed
 
@@ -47,6 +47,7 @@ class Signature:
         self.axes = tuple(tuple(axis.decode() for axis in p.axes[: p.rank]) for p in parameters)
         self.leading_axes = tuple(parameter.leading_axes for parameter in parameters)  # of each's axes
         self.output_count = sum(parameter.role == OUTPUT for parameter in parameters)
+        self.written = tuple(i for i, p in enumerate(parameters) if p.role in (OUTPUT, UPDATED))
         sizes = (pointer.contents for pointer in listed(library.tsl_module_size, self._handle))
         # The parameter and the axis that each size is read from.
         self.origins: dict[str, tuple[int, int]] = {s.name.decode(): (s.parameter, s.axis) for s in sizes}

@@ -15,7 +15,7 @@ from typing import Any
 
 from ._declarations import tsl_entry, tsl_import
 from ._errors import PerformanceWarning
-from ._native import OUTPUT, SCALAR, call, library
+from ._native import OUTPUT, SCALAR, UPDATED, call, library
 from ._options import Imports, Request
 from ._threads import run_interruptibly
 
@@ -44,11 +44,13 @@ class Declaration:
     precision: str | None  # likewise
     parameters: tuple[Parameter, ...]
     inputs: tuple[Parameter, ...]  # tensors and scalars
-    outputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]  # without the updated inputs
+    updated: tuple[int, ...]  # the positions of those
+    results: tuple[int, ...]  # the positions of the parameters that a call returns, in that order
 
     def __str__(self) -> str:
         inputs = (p.name + (f"={p.fallback}" if p.role == SCALAR and p.fallback else "") for p in self.inputs)
-        return f"{self.name}({', '.join(inputs)}) -> ({', '.join(p.name for p in self.outputs)})"
+        return f"{self.name}({', '.join(inputs)}) -> ({', '.join(self.parameters[i].name for i in self.results)})"
 
 
 def listed(query: Callable[[Any, int], Any], handle: Any) -> Iterator[Any]:
@@ -77,6 +79,7 @@ def _read_declaration(entry: tsl_entry) -> Declaration:
         )
         for p in (pointer.contents for pointer in entry.parameters[: entry.parameter_count])
     )
+    places = {entry.parameters[i].contents.result: i for i in range(entry.parameter_count)}
     return Declaration(
         name=entry.name.decode(),
         op=entry.op.decode(),
@@ -89,6 +92,8 @@ def _read_declaration(entry: tsl_entry) -> Declaration:
         parameters=parameters,
         inputs=tuple(parameter for parameter in parameters if parameter.role != OUTPUT),
         outputs=tuple(parameter for parameter in parameters if parameter.role == OUTPUT),
+        updated=tuple(i for i, parameter in enumerate(parameters) if parameter.role == UPDATED),
+        results=tuple(places[result] for result in sorted(places) if result >= 0),
     )
 
 

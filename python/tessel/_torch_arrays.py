@@ -49,7 +49,7 @@ class _Torch(Framework):
 
     def check_writable(self, array: torch.Tensor) -> None:
         if array.is_neg() or array._is_zerotensor():
-            raise ArgumentError("an output may not be a negated view or a ZeroTensor")
+            raise ArgumentError("it is written, so it may not be a negated view or a ZeroTensor")
 
     def wants_determinism(self) -> bool:
         return torch.are_deterministic_algorithms_enabled()

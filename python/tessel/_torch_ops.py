@@ -22,8 +22,8 @@ from ._binding import (
     setting_text,
 )
 from ._errors import ArgumentError, CompileError
-from ._gradients import gradient_of, tensors_read, with_statistics
-from ._native import PACKED_TYPES, SCALAR, version
+from ._gradients import gradient_of, plain_caller, tensors_read, with_statistics
+from ._native import PACKED_TYPES, SCALAR, UPDATED, version
 from ._op import OPS, Op
 from ._routes import try_launch
 from ._source import Parameter
@@ -39,7 +39,12 @@ _UNSAFE_IN_GRAPHS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagra
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
+    return result if isinstance(result, tuple) else () if result is None else (result,)
+
+
+def _as_result(outputs: Sequence[Any]) -> Any:
+    """As an op of `torch.library` returns them."""
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
 
 class CustomOp:
@@ -47,6 +52,9 @@ class CustomOp:
 
     torch.compile keeps a float symbolic only in arithmetic on tensors, and compiles any other use of it in. So
     `operator` turns symbolic floats into tensors on the CPU, for a twin of `kernel` that has those scalars `boxed`.
+
+    PyTorch differentiates no custom op that mutates. So where a gradient is recorded, the `operator` of an op that
+    updates calls one that returns changed copies, and copies those back.
     """
 
     def __init__(self, op: Op, settings: Mapping[str, str], boxed: tuple[int, ...], name: str) -> None:
@@ -57,9 +65,12 @@ class CustomOp:
             name, self._run, "CompositeExplicitAutograd", *_UNSAFE_IN_GRAPHS * bool(boxed)
         )
         torch.library.register_fake(self.kernel, self._shapes, lib=_LIBRARY)
-        torch.library.register_autograd(self.kernel, self._backward, setup_context=self._save, lib=_LIBRARY)
+        if not self.declaration.updated:
+            torch.library.register_autograd(
+                self.kernel, self._backward, setup_context=self._save, lib=_LIBRARY
+            )
         self.operator = self.kernel
-        if sum(parameter.role == SCALAR for parameter in self.declaration.inputs) > len(boxed):
+        if self.declaration.updated or sum(p.role == SCALAR for p in self.declaration.inputs) > len(boxed):
             self.operator = self._define(f"{name}_entry", self._enter, "CompositeImplicitAutograd")
 
     def _define(self, name: str, function: Any, dispatch_key: str, *tags: torch.Tag) -> Any:
@@ -72,6 +83,8 @@ class CustomOp:
     def _schema_of(self, position: int) -> str:
         parameter = self.declaration.inputs[position]
         label = parameter.name + "_" * keyword.iskeyword(parameter.name)
+        if parameter.role == UPDATED:
+            return f"Tensor(a{position}!) {label}"
         if parameter.role != SCALAR:
             return f"Tensor {label}"
         kind = "Tensor" if position in self.boxed else "Scalar"
@@ -79,12 +92,33 @@ class CustomOp:
         return f"{kind}{'?' if parameter.fallback else ''} {label}{default}"
 
     def _enter(self, *inputs: Any) -> Any:
+        wanted = tuple(
+            i for i, tensor in enumerate(self._tensors(inputs)) if tensor is not None and tensor.requires_grad
+        )
+        if self.declaration.updated and wanted and torch.is_grad_enabled():
+            return self._update_by_copies(inputs, wanted)
         symbolic = [i for i, value in enumerate(inputs) if isinstance(value, torch.SymFloat)]
         if not symbolic:
             return self.kernel(*inputs)
         one = torch.ones((), dtype=torch.float64, device="cpu")
         kernel = custom_op(self.op, self.settings, tuple(sorted([*self.boxed, *symbolic]))).kernel
         return kernel(*(one * value if i in symbolic else value for i, value in enumerate(inputs)))
+
+    def _update_by_copies(self, inputs: Sequence[Any], wanted: tuple[int, ...]) -> Any:
+        """`copy_` gives each updated tensor its history, and refuses a leaf as any operation in place does."""
+        declaration = self.declaration
+        types = [None if tensor is None else type_of(tensor.dtype) for tensor in self._tensors(inputs)]
+        copying = plain_caller(
+            self.op, tuple(sorted(infer_settings(declaration, self.settings, types).items()))
+        )
+        copying = with_statistics(copying, ()) or copying
+        overwritten = _read_by_gradients(copying, wanted).intersection(declaration.updated)
+        arguments = [value.clone() if i in overwritten else value for i, value in enumerate(inputs)]
+        outputs = _as_tuple(custom_op(copying, {}, self.boxed).operator(*arguments))
+        results = dict(zip(declaration.results, outputs, strict=False))
+        for i in sorted(declaration.updated, key=lambda i: not _is_protected(inputs[i])):
+            inputs[i].copy_(results.pop(i))
+        return _as_result(list(results.values()))
 
     def _tensors(self, inputs: Sequence[Any]) -> list[torch.Tensor | None]:
         """None in place of each scalar."""
@@ -101,6 +135,9 @@ class CustomOp:
             call = Call.bind(self.declaration, inputs, self.settings)
             check_tensors(call)
             result = self.op._run(call, (inputs, self.settings))
+        if self.declaration.updated:
+            pairs = zip(self.declaration.results, _as_tuple(result), strict=True)
+            return _as_result([output for i, output in pairs if i not in self.declaration.updated])
         return result
 
     def _shapes(self, *inputs: Any) -> Any:
@@ -137,7 +174,7 @@ class CustomOp:
             like.new_empty(stored_shape(shape, name), dtype=DTYPES[name])
             for shape, name in zip(inferred, signature.types[count:], strict=True)
         )
-        return outputs[0] if len(outputs) == 1 else outputs
+        return _as_result(outputs)
 
     def _check(self, signature: Any, shapes: list[list[int]], types: list[str | None]) -> None:
         """Symbolic shapes are checked only when the op runs, so as to add no guards."""
@@ -200,6 +237,23 @@ class CustomOp:
         return tuple(gradients.get(i) for i in range(len(ctx.needs_input_grad)))
 
 
+def _read_by_gradients(op: Op, wanted: tuple[int, ...]) -> frozenset[int]:
+    """The parameters that a backward pass may need, whichever outputs it starts from."""
+    types = op._signature(op._request).types[len(op._declaration.inputs) :]
+    floats = tuple(
+        i for i, name in enumerate(types) if name not in PACKED_TYPES and DTYPES[name].is_floating_point
+    )
+    seedings = {floats, tuple(i for i in floats if i < op._result_count)} - {()}
+    with suppress(CompileError):  # the backward pass reports it, if there is one
+        return frozenset().union(*(tensors_read(op, (), wanted, seeded) for seeded in seedings))
+    return frozenset()
+
+
+def _is_protected(tensor: torch.Tensor) -> bool:
+    """Whether autograd will refuse to have it written. Such a one goes first, so that a refusal changes nothing."""
+    return tensor.requires_grad and (tensor if tensor._base is None else tensor._base).is_leaf
+
+
 def _stand_in(like: torch.Tensor, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
     """For a tensor of which only the shape is used. Bytes may be pairs of 4 bits, which need a whole row."""
     return like.new_empty(shape[-1:] if dtype in (torch.uint8, torch.int8) else (), dtype=dtype).expand(shape)
@@ -227,8 +281,8 @@ def _resolve(
     settings: tuple[Any, ...],
     is_training: bool,
     boxed: tuple[int, ...] | None,
-) -> tuple[str, tuple[int, ...], int]:
-    """The custom op for a call, where each of its inputs is found in the call, and how many outputs count.
+) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
+    """The custom op for a call, where each of its inputs is found in the call, and the parameters to return.
 
     `boxed` is None unless the call is traced; then it lists the arguments that the tracer holds as tensors.
     """
@@ -250,17 +304,20 @@ def _resolve(
     if OUT in slots and dtypes[slots.index(OUT)] is not None:
         types += [None if dtype is None else type_of(dtype) for dtype in dtypes[slots.index(OUT)]]
         texts = infer_settings(declaration, texts, types)
-    if is_training and (
-        saving := with_statistics(op, tuple(sorted(infer_settings(declaration, texts, types).items())))
+    if (
+        is_training
+        and not declaration.updated
+        and (saving := with_statistics(op, tuple(sorted(infer_settings(declaration, texts, types).items()))))
     ):
         op, texts = saving, {}
     if boxed is None:
-        operator = custom_op(op, texts).kernel
+        chosen = custom_op(op, texts)
+        operator = chosen.operator if declaration.updated else chosen.kernel
     else:
         operator = custom_op(
             op, texts, tuple(i for i, position in enumerate(order) if position in boxed)
         ).operator
-    return operator.overloadpacket.__name__, order, len(declaration.outputs)
+    return operator.overloadpacket.__name__, order, declaration.results
 
 
 # What torch.compiler.assume_constant_result does, without the second or so that importing Dynamo takes.
@@ -289,14 +346,18 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
     boxed = (
         tuple(i for i, value in enumerate(given) if isinstance(value, numpy.ndarray)) if is_traced else None
     )
-    name, order, count = _resolve(key, tuple(dtypes), tuple(keywords), settings, is_training, boxed)
+    name, order, returned = _resolve(key, tuple(dtypes), tuple(keywords), settings, is_training, boxed)
     arguments = [given[i] if i >= 0 else None for i in order]
     if not is_traced:
         arguments = list(map(_for_dispatcher, OPS[key]._declaration.inputs, arguments))
+    count = len([i for i in returned if i >= len(arguments)])
+    if outs and len(outs) != count:
+        raise ArgumentError(f"the op needs {count} in `out`, not {len(outs)}")
     results = _as_tuple(getattr(torch.ops.tessel, name).default(*arguments))[:count]
     if outs:
         results = _stored(results, outs)
-    return results[0] if count == 1 else results
+    parameters = [*arguments, *results]
+    return parameters[returned[0]] if len(returned) == 1 else tuple(parameters[i] for i in returned)
 
 
 def _constant(value: Any) -> Any:
@@ -314,8 +375,6 @@ def _for_dispatcher(parameter: Parameter, value: Any) -> Any:
 
 
 def _stored(results: Sequence[torch.Tensor], outs: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor, ...]:
-    if len(outs) != len(results):
-        raise ArgumentError(f"the op needs {len(results)} in `out`, not {len(outs)}")
     for result, out in zip(results, outs, strict=True):
         if out is not None:
             check_one_device([("an input", result), ("`out`", out)])

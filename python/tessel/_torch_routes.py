@@ -65,6 +65,7 @@ class Route(NamedTuple):
     is_deterministic: bool
     leading_axes: int  # of the module
     input_count: int
+    results: tuple[int, ...]  # the parameters to return
     keywords: tuple[str, ...]
     slots: tuple[Slot, ...]
     parameters: tuple[Parameter, ...]
@@ -136,6 +137,7 @@ def add(
         is_deterministic=is_deterministic,
         leading_axes=max(signature.leading_axes),
         input_count=len(call.inputs),
+        results=call.declaration.results,
         keywords=tuple(keywords),
         slots=tuple(
             Slot(slot, value if slot == SETTING else None)
