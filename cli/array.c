@@ -79,7 +79,7 @@ static int64_t half_byte_offset(const Array *array, int64_t position) {
   return position + position / width * (width % 2);
 }
 
-static uint64_t array_bits(const Array *array, int64_t position) {
+uint64_t array_bits(const Array *array, int64_t position) {
   switch (type_bits(array->type)) {
   case 64: return ((const uint64_t *)array->data)[position];
   case 32: return ((const uint32_t *)array->data)[position];
@@ -154,7 +154,9 @@ static void draw_from_pool(void *argument, Slice slice) {
 static void randomise_floats(Context *context, Array *array, uint64_t state) {
   Drawing drawing = {array, NEW_ARRAY(context, uint64_t, POOL_SIZE), state};
   for (int64_t position = 0; position < smaller(array->count, POOL_SIZE); position++) {
-    drawing.pool[position] = float_to_bits(array->type, next_normal(&drawing.state));
+    double normal = next_normal(&drawing.state);
+    drawing.pool[position] =
+        float_to_bits(array->type, type_info(array->type)->is_signed ? normal : fabs(normal));
     array_set_bits(array, position, drawing.pool[position]);
   }
   for_each_slice(POOL_SIZE, array->count, draw_from_pool, &drawing);

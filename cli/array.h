@@ -34,6 +34,7 @@ double array_real(const Array *array, int64_t position);
 const char *array_value_string(Context *context, const Array *array, int64_t position);
 int64_t array_integer(const Array *array, int64_t position);
 // Stores the low bits of a float's encoding or of an integer.
+uint64_t array_bits(const Array *array, int64_t position);
 void array_set_bits(Array *array, int64_t position, uint64_t bits);
 
 // Floats are standard normal, and integers of at most 8 bits cover their type. Wider ones usually serve as

@@ -192,3 +192,23 @@ def test_random_inputs_follow_the_seed(tslc):
     assert not np.array_equal(first, draw(2))
     assert abs(first.mean()) < 0.02
     assert abs(first.std() - 1) < 0.02
+
+
+@pytest.mark.parametrize(("length", "stored"), [(4, "F4"), (3, "F8_E4M3")])
+def test_four_bit_floats_are_packed_where_rows_end_on_bytes(tslc, length, stored):
+    x = np.array([[0.5, -6, 1.5, 0], [4, 1, -1, 3]], "f4")[:, :length]
+    source = tslc.write("op f<T = f32>(X: T[M, N]) -> (Y: f4e2m1[M, N]) { Y[i,j] = X[i,j] }")
+    tslc("run", source, "--device", "ref", "--in", f"X={tslc.save('x.npy', x)}", "--out", "Y=y.safetensors")
+    assert f'"{stored}"'.encode() in (tslc.folder / "y.safetensors").read_bytes()
+    assert length == 3 or (tslc.folder / "y.safetensors").read_bytes()[-4:] == b"\xf1\x03\x26\x5a"
+    tslc("run", source, "--device", "ref", "-D", "T=f4e2m1", "--in", "X=y.safetensors:Y", "--out", "Y=y.npy")
+    np.testing.assert_array_equal(tslc.load("y.npy"), x, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("f4e2m1", 8), ("f4e2m1", np.nan), ("f8e8m0", -1), ("u16", 65536)]
+)
+def test_a_value_that_the_type_lacks_is_refused(tslc, name, value):
+    source = tslc.write(f"op f(X: {name}[N]) -> (Y: f32[N]) {{ Y[i] = X[i] }}")
+    file = tslc.save("x.npy", np.array([value], "f4"))
+    assert "cannot hold" in tslc.refuse("run", source, "--device", "ref", "--in", f"X={file}")

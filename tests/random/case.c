@@ -114,7 +114,7 @@ static void choose_options(Case *test, Tape *tape) {
 
 static Placement choose_placement(Tape *tape, const Array *array, bool may_repeat) {
   enum { DENSE, PADDED = 4, PERMUTED = 7, ODD = 8, FORMS = 10 };
-  int form = type_bits(array->type) == 4 || !array->count ? DENSE : choose(tape, FORMS);
+  int form = !array->count ? DENSE : choose(tape, FORMS);
   int rank = array->shape.rank;
   int64_t unit = 128 / type_bits(array->type);
   Placement placement = {.is_dense = form < PADDED, .start = form >= ODD ? choose(tape, 4) : 0};
@@ -124,7 +124,8 @@ static Placement choose_placement(Tape *tape, const Array *array, bool may_repea
   for (int i = rank - 1; i >= 0; i--) {
     int axis = (i + turn) % rank;
     int64_t extent = array->shape.extents[axis];
-    placement.strides[axis] = form >= ODD && may_repeat && one_in(tape, 8) ? 0 : step;
+    placement.strides[axis] =
+        form >= ODD && may_repeat && !type_is_packed(array->type) && one_in(tape, 8) ? 0 : step;
     placement.length += (extent - 1) * placement.strides[axis];
     if (form >= ODD && one_in(tape, 5)) {
       placement.start += (extent - 1) * placement.strides[axis];
@@ -134,6 +135,9 @@ static Placement choose_placement(Tape *tape, const Array *array, bool may_repea
     if (form >= PADDED)
       step = form < ODD ? round_up(step, unit) : step + choose(tape, 3);
   }
+  // A pointer is that of a byte.
+  placement.length += placement.start % type_per_byte(array->type);
+  placement.start += placement.start % type_per_byte(array->type);
   if (placement.is_dense)
     memcpy(placement.strides, array->strides, sizeof placement.strides);
   return placement;

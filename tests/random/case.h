@@ -6,7 +6,7 @@
 #include "tessel/compiler.h"
 #include "tests/random/generator.h"
 
-// Where a tensor's elements lie in its allocation, in elements. 4-bit tensors are always dense.
+// Where a tensor's elements lie in its allocation, in elements.
 typedef struct {
   int64_t strides[TSL_MAX_RANK];
   int64_t start, length;

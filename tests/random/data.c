@@ -31,6 +31,7 @@ static const Extremes extremes[TYPE_COUNT] = {
     [TYPE_F16] = {1e-4, 300, 30000, 50, -65504, 13},
     [TYPE_F8E4M3] = {0.02, 50, 400, 4, -448, 6},
     [TYPE_F8E5M2] = {1e-4, 300, 30000, 4, -57344, 13},
+    [TYPE_F4E2M1] = {0.5, 3, 6, 2, -6, 1},
 };
 
 // From 0 up to 1.

@@ -2,6 +2,7 @@
 #include "tests/random/generator.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MOST_INPUTS = 10, MOST_READ_AXES = 4 };
 
@@ -72,17 +73,15 @@ const char *bind_axis(Generator *generator, Scope *scope, int axis) {
 
 void allow_rounding(Generator *generator, Type type) {
   // A factor computed from 8-bit floats may be rounded to bf16.
-  static const double roundoffs[TYPE_COUNT] = {[TYPE_F32] = 0x1p-23,
-                                               [TYPE_F16] = 0x1p-10,
-                                               [TYPE_BF16] = 0x1p-8,
-                                               [TYPE_F8E4M3] = 0x1p-8,
-                                               [TYPE_F8E5M2] = 0x1p-8};
+  static const double roundoffs[TYPE_COUNT] = {
+      [TYPE_F32] = 0x1p-23,   [TYPE_F16] = 0x1p-10,   [TYPE_BF16] = 0x1p-8,
+      [TYPE_F8E4M3] = 0x1p-8, [TYPE_F8E5M2] = 0x1p-8, [TYPE_F4E2M1] = 0x1p-8};
   generator->roundoff = fmax(generator->roundoff, roundoffs[type]);
   generator->has_f16 |= type == TYPE_F16;
 }
 
 Type float_type(Generator *generator) {
-  static const Type others[] = {TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_F8E4M3, TYPE_F8E5M2};
+  static const Type others[] = {TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_F8E4M3, TYPE_F8E5M2, TYPE_F4E2M1};
   if (generator->type == TYPE_F64 || !one_in(generator->tape, 10))
     return generator->type;
   return others[choose(generator->tape, generator->has_gradient ? 3 : COUNT_OF(others))];
@@ -191,7 +190,8 @@ const char *float_read(Generator *generator, const Scope *scope, Variable *varia
 }
 
 static Type type_of_kind(Generator *generator, Kind kind, int rank) {
-  static const Type integers[] = {TYPE_I32, TYPE_I64, TYPE_I8, TYPE_U8, TYPE_I16, TYPE_I4, TYPE_U4};
+  static const Type integers[] = {TYPE_I32, TYPE_I64, TYPE_I8, TYPE_U8, TYPE_I16,
+                                  TYPE_U16, TYPE_U32, TYPE_I4, TYPE_U4};
   if (kind == KIND_INTEGER)
     return integers[choose(generator->tape, COUNT_OF(integers) - (rank ? 0 : 2))];
   return kind == KIND_BOOL ? TYPE_BOOL : float_type(generator);
@@ -306,12 +306,20 @@ static const char *float_expression(Generator *generator, const Scope *scope, in
                                          "($f + ($n % 5 - 2))",
                                          "($f * ($b))",
                                          "($f + ($a - $a) / 64)",
-                                         "($f * f8e4m3(floor(8 * $x) / 8))"};
+                                         "($f * f8e4m3(floor(8 * $x) / 8))",
+                                         "($f * f4e2m1($x) / 2)",
+                                         "($f / f8e8m0(clamp($x, 0.4, 3)))",
+                                         "($f * from_bits(f32, 0x3F000000 | $n & 0xFFFFFF))",
+                                         "($f * Few[$n % 5])",
+                                         "($f + (Many[$n] else 1))"};
   if (depth <= 0 || !choose(generator->tape, 4))
     return float_leaf(generator, scope);
   if (one_in(generator->tape, 24))
     return rounded(generator, scope, depth - 1);
-  return expand(generator, scope, depth - 1, PICK(generator->tape, patterns));
+  const char *pattern = PICK(generator->tape, patterns);
+  if (strstr(pattern, "f4e2m1"))
+    allow_rounding(generator, TYPE_F4E2M1);
+  return expand(generator, scope, depth - 1, pattern);
 }
 
 static const char *integer_expression(Generator *generator, const Scope *scope, int depth) {
@@ -339,6 +347,12 @@ static const char *integer_expression(Generator *generator, const Scope *scope, 
                                          "i32(4 * $x)",
                                          "i8($n)",
                                          "u8($n)",
+                                         "u32($n)",
+                                         "i4($n)",
+                                         "bits(bf16($x))",
+                                         "bits(i16($n))",
+                                         "from_bits(i8, $n)",
+                                         "Steps[$n % 4]",
                                          "($n ** 2)",
                                          "($n * 6364136223846793005 >> 40)",
                                          "sign($n)"};

@@ -496,7 +496,8 @@ static Form choose_form(Generator *generator, bool is_final) {
 
 // Wide outputs show more of what hostile data does on the way.
 static Type output_type(Generator *generator, Kind kind) {
-  static const Type integers[] = {TYPE_I64, TYPE_I32, TYPE_I16, TYPE_I8, TYPE_U8};
+  static const Type integers[] = {TYPE_I64, TYPE_I32, TYPE_I16, TYPE_I8, TYPE_U8,
+                                  TYPE_U16, TYPE_U32, TYPE_I4,  TYPE_U4};
   bool is_long = generator->temper == TEMPER_LONG;
   if (kind != KIND_FLOAT)
     return kind == KIND_BOOL ? TYPE_BOOL : is_long ? TYPE_I64 : PICK(generator->tape, integers);
@@ -597,11 +598,23 @@ static void print_parameters(Text *text, const Generator *generator, bool output
   }
 }
 
+// One for each way to look up.
+static void print_tables(Text *text, const char *body) {
+  enum { MANY = 100 };
+  if (strstr(body, "Steps["))
+    text_print(text, "Steps = [3, -1, 0, 5000000000]\n");
+  if (strstr(body, "Few["))
+    text_print(text, "Few = [-1, -0.3, 0, 0.5, 1.25]\n");
+  for (int i = 0; i < MANY && strstr(body, "Many["); i++)
+    text_print(text, "%s%d / 50%s", i ? ", " : "Many = [", i * 37 % MANY - 50, i + 1 < MANY ? "" : "]\n");
+}
+
 const char *program_text(const Generator *generator) {
   Text text = {.context = generator->context};
   const char *body = text_string(&generator->body);
   if (strstr(body, "finite("))
     text_print(&text, "fn finite(x) = where(isnan(x), 0, x)\n");
+  print_tables(&text, body);
   text_print(&text, "op f(");
   print_parameters(&text, generator, false, false);
   text_print(&text, ") -> (");

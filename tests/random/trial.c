@@ -180,37 +180,36 @@ static void check_slopes(Trial *trial, const tsl_source *source) {
 
 // ---- The device
 
-static size_t element_bytes(const Argument *argument) {
-  return (size_t)type_bits(argument->array->type) / 8;
+static size_t bytes_of(const Argument *argument, int64_t elements) {
+  return (size_t)ceil_divide(elements * type_bits(argument->array->type), 8);
 }
 
 static size_t image_bytes(const Argument *argument) {
   return argument->placement.is_dense ? argument->array->bytes
-                                      : (size_t)argument->placement.length * element_bytes(argument);
+                                      : bytes_of(argument, argument->placement.length);
 }
 
-static char *element_in(const Argument *argument, char *image, int64_t position) {
-  return image + (size_t)placed_offset(argument, position) * element_bytes(argument);
+// The image as one row, in which an element's position is its offset.
+static Array image_row(const Argument *argument, char *image) {
+  return (Array){.type = argument->array->type, .shape = {1, {2}}, .data = (unsigned char *)image};
 }
 
 static tsl_tensor placed_tensor(const Argument *argument, char *memory) {
   tsl_tensor tensor = array_tensor(argument->array);
-  tensor.data = argument->placement.start
-                    ? memory + (size_t)argument->placement.start * element_bytes(argument)
-                    : memory;
+  tensor.data = argument->placement.start ? memory + bytes_of(argument, argument->placement.start) : memory;
   tensor.strides = argument->placement.strides;
   return tensor;
 }
 
 static char *upload(Trial *trial, const Argument *argument) {
   size_t bytes = image_bytes(argument);
-  size_t size = element_bytes(argument);
   char *image = memset(allocate(trial->test->context, bytes), POISON, bytes);
+  Array row = image_row(argument, image);
   if (argument->role == TSL_INPUT && argument->placement.is_dense)
     memcpy(image, argument->array->data, bytes);
   for (int64_t at = 0;
        argument->role == TSL_INPUT && !argument->placement.is_dense && at < argument->array->count; at++)
-    memcpy(element_in(argument, image, at), argument->array->data + (size_t)at * size, size);
+    array_set_bits(&row, placed_offset(argument, at), array_bits(argument->array, at));
   char *memory = device_memory(trial, bytes);
   expect(trial, VERDICT_LAUNCH, tsl_device_write(trial->device, memory, image, bytes, &trial->error));
   return memory;
@@ -218,13 +217,13 @@ static char *upload(Trial *trial, const Argument *argument) {
 
 static Array *download(Trial *trial, const Argument *argument, const char *memory) {
   size_t bytes = image_bytes(argument);
-  size_t size = element_bytes(argument);
   char *image = allocate(trial->test->context, bytes);
-  Array *array = blank_like(trial->test->context, argument);
+  Array *array = blank_like(trial->test->context, argument), row = image_row(argument, image);
   expect(trial, VERDICT_LAUNCH, tsl_device_read(trial->device, image, memory, bytes, &trial->error));
   for (int64_t at = 0; at < array->count; at++) {
-    memcpy(array->data + (size_t)at * size, element_in(argument, image, at), size);
-    memset(element_in(argument, image, at), POISON, size);
+    int64_t offset = placed_offset(argument, at);
+    array_set_bits(array, at, array_bits(&row, offset));
+    array_set_bits(&row, offset, POISON * 0x0101010101010101U);
   }
   for (size_t i = 0; i < bytes; i++) {
     if ((uint8_t)image[i] != POISON)

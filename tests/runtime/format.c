@@ -133,5 +133,8 @@ TEST(tensors_convert_from_dlpack) {
   ck_assert_int_eq(tsl_type_from_dlpack(kDLFloat, 16, 1), TSL_F16);
   ck_assert_int_eq(tsl_type_from_dlpack(kDLInt, 32, 1), TSL_I32);
   ck_assert_int_eq(tsl_type_from_dlpack(kDLUInt, 8, 1), TSL_U8);
-  ck_assert_int_eq(tsl_type_from_dlpack(kDLUInt, 32, 1), TSL_UNKNOWN_TYPE);
+  ck_assert_int_eq(tsl_type_from_dlpack(kDLUInt, 32, 1), TSL_U32);
+  ck_assert_int_eq(tsl_type_from_dlpack(kDLUInt, 64, 1), TSL_UNKNOWN_TYPE);
+  for (tsl_type type = 0; tsl_type_bits(type); type++)
+    ck_assert_int_ge(tsl_type_dlpack_code(type), 0);
 }
