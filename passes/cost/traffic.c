@@ -209,13 +209,16 @@ static void count_write(const Wave *wave, const Item *item, Features *features) 
   double bytes = bytes_past_cache(wave, item), run = run_bytes(geometry, item);
   // A sector that is written in part must be read first.
   double sectors = fmax(1, SECTOR_BYTES / run);
-  if (item->is_gather) {
+  if (item->is_gather && item->tensor->is_updated && item != geometry->survey->scatter) {
+    features->missed_bytes += sectors > 1 ? bytes * sectors : 0;
+  } else if (item->is_gather) {
     // Additions land anywhere in the part of the tensor that a wave's tiles cover.
     double span = item->tensor_bytes;
     EACH_AXIS (axis, item->axes & ~item->gathered & geometry->grid)
       span *= wave->covered[axis] / geometry->trips[axis];
     features->missed_bytes += fmax(1 - wave->cache / span, 0) * bytes * sectors;
-    bytes = item->tensor_bytes + 2 * fmin(bytes * sectors, item->tensor_bytes);
+    double filled = item->tensor->is_updated ? 0 : item->tensor_bytes;
+    bytes = filled + 2 * fmin(bytes * sectors, item->tensor_bytes);
     sectors = 1;
   }
   *(is_warm(wave, item, bytes) ? &features->warm_bytes : &features->written_bytes) += bytes * sectors;

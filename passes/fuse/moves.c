@@ -262,9 +262,14 @@ static Pieces merge_partners(Planner *planner, const Fused *fused, Table *touche
 
 static void offer_merges(Planner *planner, Move **heap, int since) {
   Table touchers = {0};
+  Piece *earliest = NULL;
   EACH (kernel, kernels_in_order(planner)) {
     Piece *second = (*kernel)->members.items[0];
     Pieces partners = is_free(second) ? merge_partners(planner, *kernel, &touchers) : (Pieces){0};
+    // A check that updates wait for costs little but its launch, so it gains beside any work.
+    if (earliest && second->precedes_updates)
+      partners = pieces_with(planner->context, partners, earliest);
+    earliest = earliest || !is_free(second) ? earliest : second;
     EACH (first, partners)
       if ((*first)->changed >= since || second->changed >= since)
         offer(planner, heap, MOVE_MERGE, *first, second);

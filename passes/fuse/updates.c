@@ -15,7 +15,7 @@ void study_updates(PieceGraph *graph) {
       }
     if (follows)
       table_add(graph->context, &updated, piece->definition.tensor);
-    piece->precedes_updates = piece->definition.tensor->complaint && !follows;
+    piece->precedes_updates = piece->definition.tensor->complaint && !follows && graph->replacers.count;
   }
 }
 
