@@ -108,15 +108,26 @@ Scalar swizzled(Generator *generator, const SharedLayout *layout, Type type, Sca
   return scalar_add(generator, result, scalar_constant(kept));
 }
 
-Access *shared_accesses(Frame *frame, const Tile *tile) {
+// A looked up coordinate lies within its axis, but its base alone need not, and digits are found from that.
+static Scalar coordinate_along(Generator *generator, Scalar subscript, const Expr *axis) {
+  Scalar coordinate = scalar_resized(generator, subscript, false);
+  bool is_power = (axis_size(axis) & (axis_size(axis) - 1)) == 0;
+  return is_power ? coordinate : scalar_of(generator, scalar_value(generator, coordinate));
+}
+
+Access *shared_accesses(Frame *frame, const Expr *read) {
   Generator *generator = frame->generator;
+  const Tile *tile = tile_read_by(read);
   Type type = tile->tensor.type;
   Access *accesses = NEW_ARRAY(generator->context, Access, frame->count);
   Scalar *point = NEW_ARRAY(generator->context, Scalar, tile->axes.count + 1);
   Scalar start = scalar_scaled(generator, stage_address(generator, tile), type_per_byte(type));
   for (int r = 0; r < frame->count; r++) {
-    for (int i = 0; i < tile->axes.count; i++)
-      point[i] = evaluate(frame, tile->axes.items[i])[r];
+    for (int i = 0; i < tile->axes.count; i++) {
+      point[i] = evaluate(frame, read->operands[i])[r];
+      if (!expr_is_index(read->operands[i]) || !CONTAINS(generator->kernel->axes, read->operands[i]))
+        point[i] = coordinate_along(generator, point[i], tile->axes.items[i]);
+    }
     Scalar offset = swizzled(generator, tile->shared, type,
                              shared_offset(generator, tile->shared, type, tile->axes, point));
     accesses[r] = (Access){scalar_add(generator, start, offset), LLVMConstAllOnes(generator->emitter->i1)};

@@ -29,7 +29,7 @@ static void fill_portion(Frame *frame, const Statement *s) {
   Generator *generator = frame->generator;
   Type type = s->target->tensor.type;
   Expr *read = plain_read(s->assign.value);
-  Transfer to = shared_transfer(frame, s->target);
+  Transfer to = shared_transfer(frame, s->target->read);
   only_first_holders(generator, s->layout, to);
   if (s->target->ring && generator->kernel->target->async_copy && read->tensor->type == type &&
       copy_asynchronously(

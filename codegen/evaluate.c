@@ -102,7 +102,7 @@ static bool is_in_registers(const Expr *read) {
 }
 
 static Transfer transfer_for(Frame *frame, Expr *read) {
-  return tile_read_by(read) ? shared_transfer(frame, tile_read_by(read)) : global_transfer(frame, read, NULL);
+  return tile_read_by(read) ? shared_transfer(frame, read) : global_transfer(frame, read, NULL);
 }
 
 // float(a narrow integer from memory + a constant), which needs no conversion instruction.
@@ -143,6 +143,17 @@ static bool evaluate_checked_read(Frame *frame, Expr *e, Scalar *results) {
   return true;
 }
 
+// What the constant subscripts of a read add to the number of a register.
+static int register_offset(const Tile *tile, const Expr *read) {
+  int offset = 0;
+  EACH (digit, tile->layout->digits) {
+    const Expr *subscript = read->operands[exprs_find(tile->axes, digit->axis)];
+    if (subscript->op == OP_CONSTANT)
+      offset += (int)subscript->integer / digit->stride % digit->size * digit->step;
+  }
+  return offset;
+}
+
 static void evaluate_read(Frame *frame, Expr *read, Scalar *results) {
   Generator *generator = frame->generator;
   const Tile *tile = tile_read_by(read);
@@ -155,6 +166,7 @@ static void evaluate_read(Frame *frame, Expr *read, Scalar *results) {
   ENSURE(generator->context, !tile->packed);
   if (tile->holds_bits)
     values = unpack_bits(generator, values, layout_registers(tile->layout));
+  values += read == tile->read ? 0 : register_offset(tile, read);
   for (int r = 0; r < frame->count; r++)
     results[r] = scalar_of(
         generator, values[frame->layout ? layout_matching_register(frame->layout, r, tile->layout) : 0]);

@@ -155,7 +155,7 @@ typedef struct {
   LLVMValueRef predicate;
 } Access;
 Access *global_accesses(Frame *frame, Expr *read, Expr *condition);
-Access *shared_accesses(Frame *frame, const Tile *tile);
+Access *shared_accesses(Frame *frame, const Expr *read);
 // Where the stage in use begins, in bytes.
 Scalar stage_address(Generator *generator, const Tile *tile);
 // From the start of a tile to a point, whose coordinates are those of `axes`.
@@ -183,7 +183,7 @@ typedef struct {
 // The operand of a cache hint for reads of the tensor, or NULL if they take none.
 LLVMValueRef cache_policy(Generator *generator, const Tensor *tensor);
 Transfer global_transfer(Frame *frame, Expr *read, Expr *condition);
-Transfer shared_transfer(Frame *frame, const Tile *tile);
+Transfer shared_transfer(Frame *frame, const Expr *read);
 void load_elements(Generator *generator, Transfer transfer, Scalar *results);
 void store_elements(Generator *generator, Transfer transfer, Kind kind, const LLVMValueRef *values);
 void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values);

@@ -40,9 +40,9 @@ Transfer global_transfer(Frame *frame, Expr *read, Expr *condition) {
 }
 
 // No vector reaches past the end of the tile.
-Transfer shared_transfer(Frame *frame, const Tile *tile) {
-  return (Transfer){shared_accesses(frame, tile), frame->count, tile->tensor.type, .is_shared = true,
-                    .widest = (int)common_divisor(tile_bytes(tile), VECTOR_BYTES)};
+Transfer shared_transfer(Frame *frame, const Expr *read) {
+  return (Transfer){shared_accesses(frame, read), frame->count, read->tensor->type, .is_shared = true,
+                    .widest = (int)common_divisor(tile_bytes(tile_read_by(read)), VECTOR_BYTES)};
 }
 
 // The address units of so many elements.

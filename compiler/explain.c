@@ -116,8 +116,11 @@ static KernelSummary summarise(Context *context, const Origins *origins, const K
   Places places = {0};
   Table seen = {0};
   Exprs nodes = {0};
+  Tensors computed = {0};
   EACH (write, report->nest->writes) {
-    add_tensor(context, &summary.writes, write->tensor);
+    add_tensor(context, &computed, write->tensor);
+    if (!write->tensor->is_held)
+      add_tensor(context, &summary.writes, write->tensor);
     if (write->place.source)
       PUSH(context, places, write->place);
     expr_collect(context, write->value, &seen, &nodes);
@@ -126,13 +129,13 @@ static KernelSummary summarise(Context *context, const Origins *origins, const K
       expr_collect(context, *subscript, &seen, &nodes);
   }
   EACH (node, nodes) {
-    if ((*node)->op == OP_READ)
+    if ((*node)->op == OP_READ && !(*node)->tensor->is_held)
       add_tensor(context, &summary.reads, (*node)->tensor);
     if (has_own_place(*node))
       PUSH(context, places, (*node)->place);
   }
   EACH (origin, origins->all)
-    if (holds_part_of(summary.writes, (*origin)->definition->tensor, false))
+    if (holds_part_of(computed, (*origin)->definition->tensor, false))
       add_definition(origins, &summary, *origin, &places);
   summary.lines = one_for_each_line(context, places);
   return summary;

@@ -66,6 +66,9 @@ static Tensor *in_own_sizes(const OpFrame *frame, const Tensor *tensor, Exprs si
 static Tensor *found_by_trial(const OpFrame *frame, const char *name) {
   const OpFrame *trial = frame->last_trial;
   const NameBinding *binding = trial ? table_get(&trial->names, name) : NULL;
+  // Where its definition has failed, what was known before still holds.
+  EACH (stand_in, trial && !(binding && binding->tensor) ? trial->stand_ins : (NameBindings){0})
+    binding = (*stand_in)->name.word == name ? *stand_in : binding;
   return binding && binding->tensor ? in_own_sizes(frame, binding->tensor, trial->sizes) : NULL;
 }
 

@@ -307,7 +307,7 @@ def _steps() -> Iterator[Row]:
         "nn dropout_attention",
         "B=8 H=12 N=1024 D=64",
     )
-    yield row("m_lstm", "lstm", "cudnn", 1.2, "nn lstm", "L=128 B=64 D=512", "T=f16")
+    yield row("m_lstm", "lstm", "cudnn", 1.2, "recurrences lstm", "L=128 B=64 D=512 I=512", "T=f16")
     for rows, length in SELECTED_SHAPES:
         shape, sizes = f"{rows}x{length}", f"B={rows} N={length}"
         yield row(f"sort_{shape}", "sort", "sort", 1, "selection sort", sizes)

@@ -5,7 +5,7 @@
 
 #include "ir/loop/program.h"
 
-#define SCHEDULE_VERSION 1
+#define SCHEDULE_VERSION 2
 
 typedef enum {
   WALK_GRID,  // tiles of an output index go to different blocks; where a reduction binds it, they are looped

@@ -87,7 +87,8 @@ static const StatementField *const fields[] = {
   [STATEMENT_LOOP] = FIELDS(
     FIELD("index", INDEX, loop.index),
     FIELD("first", EXPR, loop.first),
-    FIELD("end", EXPR, loop.end)),
+    FIELD("end", EXPR, loop.end),
+    FIELD("serial", FLAG, loop.is_serial)),
   [STATEMENT_IF] = FIELDS(
     FIELD("condition", EXPR, branch.condition)),
   [STATEMENT_TILES] = FIELDS(

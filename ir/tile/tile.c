@@ -232,9 +232,11 @@ Exprs statement_reads(Context *context, const Statement *s) {
 
 bool statement_touches(Context *context, const Statement *statement, const Tile *tile) {
   if (statement->target == tile || statement->second_target == tile ||
-      (statement->kind == STATEMENT_SCAN && statement->scan.carry == tile) ||
-      exprs_find(statement_reads(context, statement), tile->read) >= 0)
+      (statement->kind == STATEMENT_SCAN && statement->scan.carry == tile))
     return true;
+  EACH (read, statement_reads(context, statement))
+    if (tile_read_by(*read) == tile)
+      return true;
   EACH (inner, statement->body)
     if (statement_touches(context, *inner, tile))
       return true;

@@ -60,6 +60,19 @@ static void check_promotion(Verifier *verifier, const Statement *s) {
            "has a weight or a decay, but no partial sums of floats");
 }
 
+// A subscript may be a constant, along an axis that each thread holds whole.
+static bool keeps_to_own_thread(const Tile *tile, const Expr *read, const Layout *layout) {
+  for (int k = 0; k < read->count; k++) {
+    Expr *axis = tile->axes.items[k], *subscript = read->operands[k];
+    if (subscript == axis ? !layouts_agree(tile->layout, layout, (Exprs){&axis, 1, 1})
+                          : subscript->op != OP_CONSTANT || subscript->integer < 0 ||
+                                subscript->integer >= axis_size(axis) ||
+                                layout_ways(tile->layout, HOLDER_REGISTER, axis) < axis_size(axis))
+      return false;
+  }
+  return true;
+}
+
 static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
   if (s->target)
     expect(verifier, s, !s->target->layout != !s->target->shared, "writes a tile that has no place");
@@ -72,8 +85,7 @@ static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
   EACH (read, reads) {
     const Tile *tile = tile_read_by(*read);
     if (tile && tile->layout)
-      expect(verifier, s, layouts_agree(tile->layout, s->layout, tile->axes),
-             "reads registers of other threads");
+      expect(verifier, s, keeps_to_own_thread(tile, *read, s->layout), "reads registers of other threads");
   }
 }
 

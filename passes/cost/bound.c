@@ -133,6 +133,10 @@ static void guess_access(Guess *guess, const Item *item, double rounds, Work *wo
   features->loading_words += share / vector * fmax(vector * element / 4, 1);
   features->gather_waits += item->is_gather ? rounds : 0;
   double *waits = &guess->waits[item_loop(geometry, item)];
+  // The steps of a recurrence are loaded for several at a time (machine/unroll.c).
+  rounds /= item->axes & geometry->survey->carried && !item_loop(geometry, item)
+                ? fmin(fmax(16 / share, 1), 16)
+                : 1;
   *waits = fmax(*waits, rounds * (item->window || item->tensor_bytes < SMALL_TENSOR_BYTES ? 0.4 : 1));
 }
 
@@ -214,6 +218,9 @@ static bool guess_item(Guess *guess, const Item *item) {
       guess->kept = fmax(guess->kept, share * (type_bits(item->tensor->type) + 32) / 64);
     return true;
   }
+  if (item->kind == ITEM_READ && !geometry->dotted && item->uses & geometry->survey->carried & ~item->axes &&
+      !item_loop(geometry, item))
+    features->live_registers += share;
   if (is_dot(geometry, item))
     return guess_dot(guess, item, rounds);
   if (item->kind == ITEM_SELECT)
@@ -263,6 +270,8 @@ bool guess_features(const Geometry *geometry, Features *features) {
     features->memory_waits += guess.waits[site];
   }
   features->live_registers += guess.kept;
+  EACH (state, geometry->survey->states)
+    features->live_registers += share_of(&guess, *state);
   if (guess.stage_bytes == 0) {
     guess.stage_bytes = guess.fixed_bytes;
     guess.fixed_bytes = 0;

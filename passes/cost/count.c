@@ -64,7 +64,7 @@ static void count_node(Tally *tally, const Layout *layout, Expr *e) {
   const Tile *tile = tile_read_by(e);
   read_tile(tally, tile);
   if (tile && tile->shared)
-    count_shared_access(tally, tile, layout);
+    count_shared_access(tally, e, layout);
   for (int i = 0; i < e->count && !tile; i++)
     if (e->op != OP_READ || !e->operands[i]->counts || e->operands[i]->op != OP_ADD)
       count_node(tally, layout, e->operands[i]);
@@ -201,7 +201,7 @@ static void count_assignment(Tally *tally, const Statement *s) {
   const Tile *target = s->target;
   double values = layout_registers(s->layout);
   if (target->shared)
-    count_shared_access(tally, target, s->layout);
+    count_shared_access(tally, target->read, s->layout);
   else if (target->packed)
     count_work(tally,
                (Work){.roundings = values / 2,

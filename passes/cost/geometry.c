@@ -41,7 +41,10 @@ int item_loop(const Geometry *geometry, const Item *item) {
 double item_rounds(const Geometry *geometry, const Item *item) {
   if (item->has_twin && !(item->twin_axes & ~(geometry->whole | geometry->shared)))
     return 0;
-  return geometry->rounds[item_loop(geometry, item)] * trips_along(geometry, item->uses & ~geometry->grid);
+  int loop = item_loop(geometry, item);
+  // What no step of a recurrence changes is done before them, unless another loop repeats it.
+  AxisSet spared = loop ? 0 : geometry->survey->carried & ~item->axes;
+  return geometry->rounds[loop] * trips_along(geometry, item->uses & ~geometry->grid & ~spared);
 }
 
 bool is_dot(const Geometry *geometry, const Item *item) {
@@ -61,7 +64,8 @@ static bool classify_axes(Geometry *geometry) {
     geometry->extents[axis] = extent;
     geometry->trips[axis] = ceil(extent / choice->sizes[axis]);
     bool is_grid = survey->written & bit & ~(choice->inside | survey->inside);
-    bool fits = geometry->trips[axis] == 1 && axis != choice->part && !(choice->looped & bit) &&
+    bool fits = geometry->trips[axis] == 1 && axis != choice->part &&
+                !((choice->looped | survey->carried) & bit) &&
                 (survey->is_constant[axis] || (geometry->setting->may_bound && !is_grid));
     if (axis == choice->inner ? choice->has_tile_parts : fits)
       geometry->whole |= bit;
@@ -70,8 +74,8 @@ static bool classify_axes(Geometry *geometry) {
     geometry->tiled |= choice->sizes[axis] > 1 ? bit : 0;
   }
   AxisSet scans = survey->scanned & ~geometry->whole;
-  return !(survey->whole & ~geometry->whole) && !(survey->single & geometry->tiled) &&
-         !(scans & (scans - 1)) &&
+  return !(survey->whole & ~geometry->whole) && !(survey->held & ~(geometry->whole | geometry->grid)) &&
+         !(survey->single & geometry->tiled) && !(scans & (scans - 1)) &&
          (choice->part < 0 || has_axis(geometry->grid & ~geometry->tiled, choice->part));
 }
 

@@ -205,6 +205,8 @@ static int visit(Surveyor *surveyor, Level *level, Expr *e) {
     return known && known != (const char *)e ? (int)(intptr_t)known - 1 : -1;
   for (int i = 0; i < e->count; i++)
     visit(surveyor, level, e->operands[i]);
+  if (e->op == OP_READ && e->tensor->is_held)
+    return -1;
   Item scan = {.kind = ITEM_SCAN,
                .work.arithmetic = 2,
                .along = e->op == OP_SCAN ? set_of(surveyor->survey, (Exprs){e->operands + 3, 1, 1}) : 0};
@@ -452,6 +454,9 @@ static void describe_axes(const Setting *setting, Survey *survey) {
   survey->inside = set_of(survey, indices->inside);
   survey->whole = set_of(survey, indices->whole);
   survey->single = set_of(survey, indices->single);
+  survey->held = set_of(survey, indices->held);
+  survey->carried =
+      survey->nest->carried ? set_of(survey, exprs_of(setting->context, survey->nest->carried)) : 0;
   survey->windowed = set_of(survey, indices->windowed);
   survey->uneven = exprs_find(indices->all, indices->uneven);
   EACH (loop, indices->shared_loops)
@@ -489,8 +494,12 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
   EACH (value, roots)
     visit(&surveyor, &root, *value);
   EACH (write, nest->writes)
-    add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
-               set_of(survey, write->adds ? write->indices : write->value->free));
+    if (write->tensor->is_held)
+      PUSH(context, survey->states, set_of(survey, write->indices));
+    else
+      add_access(&surveyor, &root, expr_read(context, write->tensor, write->subscripts.items), ITEM_WRITE,
+                 set_of(survey, write->adds ? write->indices : write->value->free));
+  survey->hoists &= ~(survey->held | survey->carried);
   survey->table_bytes = shared_table_bytes(context, survey->indices->nodes, setting->program->float_type);
   survey->scatter = LAST(nest->writes).adds ? &LAST(survey->items) : NULL;
   if (survey->scatter)

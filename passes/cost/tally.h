@@ -79,7 +79,7 @@ void count_work(Tally *tally, Work work);
 void count_load(Tally *tally, Expr *read, const Layout *layout);
 // The region's warps wait here for the loads that they have issued.
 void await_loads(Tally *tally);
-void count_shared_access(Tally *tally, const Tile *tile, const Layout *layout);
+void count_shared_access(Tally *tally, const Expr *read, const Layout *layout);
 void count_copy(Tally *tally, const Statement *s);
 void count_store(Tally *tally, const Statement *s);
 

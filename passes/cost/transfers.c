@@ -78,14 +78,14 @@ void await_loads(Tally *tally) {
     table_set(tally->context, &tally->loaded, load->read->tensor, load->read);
 }
 
-void count_shared_access(Tally *tally, const Tile *tile, const Layout *layout) {
-  double element = type_bits(tile->tensor.type) / 8.0, values = values_held(layout, tile->read), run = 1,
-         lanes = 1;
+void count_shared_access(Tally *tally, const Expr *read, const Layout *layout) {
+  const Tile *tile = tile_read_by(read);
+  double element = type_bits(tile->tensor.type) / 8.0, values = values_held(layout, read), run = 1, lanes = 1;
   EACH (digit, layout->digits) {
     if (digit->holder == HOLDER_REGISTER && digit->stride == 1 && tile->shared->runs.count &&
-        digit->axis == tile->shared->runs.items[0].axis)
+        digit->axis == read->operands[exprs_find(tile->axes, tile->shared->runs.items[0].axis)])
       run = fmin(digit->size, VECTOR_BYTES / element);
-    lanes *= digit->holder == HOLDER_LANE && expr_uses(tile->read, digit->axis) ? digit->size : 1;
+    lanes *= digit->holder == HOLDER_LANE && expr_uses(read, digit->axis) ? digit->size : 1;
   }
   count_work(tally, (Work){.shared_accesses = values / run,
                            .conversions = element < 4 && tile->read->kind == KIND_FLOAT ? values / 2 : 0,

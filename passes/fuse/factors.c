@@ -1,5 +1,6 @@
 // Finds the values that tensor cores would round anyway, so that they are stored in half the bytes, and their
 // tiles can be copied as they are.
+#include "passes/fuse/loops.h"
 #include "passes/fuse/pieces.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/range.h"
@@ -51,7 +52,8 @@ static void mark_wide(Uses *uses, Expr *e) {
 static Type type_as_factor(const PieceGraph *graph, const Piece *piece) {
   const Definition *definition = &piece->definition;
   Tensor *tensor = definition->tensor;
-  if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || piece_needs_memory(piece))
+  if (tensor->declared || type_kind(tensor->type) != KIND_FLOAT || piece_stands_alone(piece) ||
+      piece->is_sample)
     return tensor->type;
   Type type = narrow_type(graph->context, graph->program, definition_read(graph->context, definition));
   return type != TYPE_F16 || fits_f16(graph->context, definition->value) ? type : tensor->type;
@@ -60,8 +62,16 @@ static Type type_as_factor(const PieceGraph *graph, const Piece *piece) {
 // Appends a piece that serves these reads of `piece`.
 static void add_narrow_copy(PieceGraph *graph, Piece *piece, Type type, Exprs reads) {
   Context *context = graph->context;
+  if (piece->rounded && piece->rounded->definition.tensor->type == type) {
+    EACH (read, reads)
+      table_set(context, &graph->narrow_copies, *read, piece->rounded);
+    return;
+  }
   Piece *copy = NEW(context, Piece);
-  *copy = (Piece){.definition = piece->definition, .is_narrow_copy = true};
+  *copy = (Piece){.definition = piece->definition, .loop = piece->loop, .is_narrow_copy = true};
+  for (int at = 0; piece->loop && at < piece->loop->pieces.count; at++)
+    if (piece->loop->pieces.items[at] == piece)
+      INSERT(context, piece->loop->pieces, at + 1, copy);
   copy->definition.value = definition_read(context, &piece->definition);
   Tensor *tensor = copy->definition.tensor = tensor_copy(context, piece->definition.tensor);
   tensor->name = format_string(context, "%s.narrow", tensor->name);
@@ -77,9 +87,16 @@ void narrow_factors(PieceGraph *graph) {
   Context *context = graph->context;
   Uses uses = {.graph = graph};
   Pieces pieces = graph->pieces;
-  EACH (piece, pieces)
+  EACH (piece, pieces) {
     EACH (root, definition_roots(context, &(*piece)->definition))
       mark_wide(&uses, *root);
+    // Earlier steps are read as the loop was cut.
+    EACH (read, (*piece)->loop ? definition_nodes(context, &(*piece)->definition) : (Exprs){0}) {
+      const Piece *source = read_in_loop(graph, (*piece)->loop, *read);
+      if (source && read_lag(context, &source->definition, *read, (*piece)->definition.step) != 0)
+        mark_wide(&uses, *read);
+    }
+  }
   graph->pieces = (Pieces){0};
   EACH (piece, pieces) {
     Tensor *tensor = (*piece)->definition.tensor;
@@ -89,9 +106,9 @@ void narrow_factors(PieceGraph *graph) {
       if (!table_get(&uses.wide, *read))
         PUSH(context, factors, *read);
     PUSH(context, graph->pieces, *piece);
-    if (!table_get(&uses.wide, tensor))
+    if (!table_get(&uses.wide, tensor) && !piece_needs_memory(*piece))
       tensor->type = type;
-    else if (type != tensor->type && factors.count && !(*piece)->loop)
+    else if (type != tensor->type && factors.count)
       add_narrow_copy(graph, *piece, type, factors);
   }
   for (int at = 0; at < graph->pieces.count; at++)

@@ -264,6 +264,27 @@ static void mark_between(Context *context, const Pieces *group, Piece *piece, Ta
   piece->between = follows ? group : piece->between;
 }
 
+// The reductions that a piece of a loop reads step by step, and that could be done for all steps before it.
+static void find_feeders(Context *context, const Piece *piece, Pieces *feeders) {
+  EACH (read, piece->reads)
+    if (!(*read)->loop && !CONTAINS(*feeders, *read) && (*read)->holds_reduction && !(*read)->is_settled) {
+      PUSH(context, *feeders, *read);
+      if (!(*read)->reduces)
+        find_feeders(context, *read, feeders);
+    }
+}
+
+static Pieces feeding_reductions(const PieceGraph *graph) {
+  Pieces feeders = {0}, reductions = {0};
+  EACH (loop, graph->loops)
+    EACH (piece, (*loop)->pieces)
+      find_feeders(graph->context, *piece, &feeders);
+  EACH (piece, feeders)
+    if ((*piece)->reduces && !piece_is_huge(graph, *piece))
+      PUSH(graph->context, reductions, *piece);
+  return reductions;
+}
+
 static FusionPlan make_plan(Planner *planner, const Program *program) {
   Context *context = planner->context;
   bool is_complete = planner->choices.complete;
@@ -278,8 +299,14 @@ static FusionPlan make_plan(Planner *planner, const Program *program) {
   EACH (group, planner->groups)
     EACH (member, *group)
       mark_between(context, group, *member, &(Table){0});
+  EACH (piece, planner->spares_loops ? feeding_reductions(graph) : (Pieces){0}) {
+    store(*piece, "all its steps at once take less than they would add to a recurrence");
+    (*piece)->is_settled = true;
+  }
   EACH (piece, graph->pieces)
-    if (!(*piece)->is_narrow_copy) {
+    if ((*piece)->is_narrow_copy) {
+      (*piece)->horizon = (*piece)->loop ? INT32_MAX : 0;
+    } else {
       bool is_placed = is_complete || (*piece)->is_settled;
       (*piece)->is_fragile |= (*piece)->is_loose_score && !is_placed;
       store_required(planner->request, *piece);
@@ -298,6 +325,35 @@ static FusionPlan make_plan(Planner *planner, const Program *program) {
   return finish(planner, mend_plan(planner, searches ? MEND_FITS : MEND_REPEATS));
 }
 
+static double plan_us(const Planner *planner, const FusionPlan *plan) {
+  double us = 0;
+  EACH (nest, plan->nests)
+    us += planner->cost(*nest, planner->state);
+  return us;
+}
+
+// The search prices a loop as one of launches, which hide work that would slow one kernel for all its steps.
+static bool has_work_in_loops(const Planner *planner) {
+  EACH (piece, planner->choices.complete ? (Pieces){0} : feeding_reductions(planner->graph))
+    EACH (user, (*piece)->is_stored ? (Grouping){0} : (*piece)->users)
+      if ((*user)->members.items[0]->loop)
+        return true;
+  return false;
+}
+
+static FusionPlan best_plan(Planner *planner, const Program *program) {
+  Planner sparing = *planner;
+  FusionPlan plan = make_plan(planner, program);
+  if (!has_work_in_loops(planner))
+    return plan;
+  sparing.spares_loops = true;
+  FusionPlan other = make_plan(&sparing, program);
+  if (plan_us(planner, &plan) <= plan_us(planner, &other))
+    return plan;
+  *planner = sparing;
+  return other;
+}
+
 FusionPlan plan_fusion(Context *context, Program *program, const Request *request,
                        const FusionChoices *forced, CostFunction cost, void *state) {
   Planner wary = {context, .request = request, .cost = cost, .state = state,
@@ -305,6 +361,6 @@ FusionPlan plan_fusion(Context *context, Program *program, const Request *reques
   wary.choices = forced ? *forced : (FusionChoices){0};
   Planner hopeful = wary;
   hopeful.counts_on_chunks = true;
-  FusionPlan plan = make_plan(&hopeful, program);
-  return overflows_memory(&hopeful, &plan) ? make_plan(&wary, program) : plan;
+  FusionPlan plan = best_plan(&hopeful, program);
+  return overflows_memory(&hopeful, &plan) ? best_plan(&wary, program) : plan;
 }

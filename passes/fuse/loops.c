@@ -42,10 +42,22 @@ static Expr *index_in_step(const PieceGraph *graph, const Piece *piece, const Pi
   return NULL;
 }
 
-// A follower may cost a launch for each step, and gives up what it could share between steps. That pays if
-// the steps would outweigh the arguments. One with the shape of what it reads only joins that kernel.
+// Whether a contraction has a factor that all steps share, so that it is best done for many steps at once.
+static bool shares_a_factor(Context *context, const Definition *definition, const Expr *step) {
+  EACH (sum, nodes_of_op(context, definition->value, OP_REDUCE)) {
+    Factors factors = varying_factors(context, *sum);
+    EACH (factor, factors)
+      if (!expr_uses(factor->value, step) && crosses_another(factors, factor->value))
+        return true;
+  }
+  return false;
+}
+
+// A follower may cost a launch for each step, which pays if the steps would outweigh the arguments; or far
+// outweigh them, if it gives up what they share. One with the shape of what it reads only joins that kernel.
 static bool may_gain_by_following(const PieceGraph *graph, const Piece *piece, const PieceLoop *loop,
-                                  Exprs reads) {
+                                  Exprs reads, const Expr *step) {
+  enum { FAR = 16 };
   const Tensor *tensor = piece->definition.tensor;
   bool reduces = expr_holds(piece->definition.value, OP_REDUCE), is_alike = false;
   double points = 0;
@@ -54,7 +66,9 @@ static bool may_gain_by_following(const PieceGraph *graph, const Piece *piece, c
       points = fmax(points, typical_points(graph, (*read)->tensor));
       is_alike |= same_exprs((*read)->tensor->shape, tensor->shape);
     }
-  bool is_large = points * type_bits(graph->program->float_type) / 8 > graph->argument_bytes;
+  double least_bytes =
+      graph->argument_bytes * (shares_a_factor(graph->context, &piece->definition, step) ? FAR : 1);
+  bool is_large = points * type_bits(graph->program->float_type) / 8 > least_bytes;
   return graph->looped || (is_alike && !reduces) ||
          (is_large && typical_points(graph, tensor) * (reduces ? 2 : 1) <= points);
 }
@@ -77,12 +91,15 @@ void follow_if_fit(PieceGraph *graph, Piece *piece) {
   piece->last_loop = (int)larger(awaited, loop ? loop->number : 0);
   if (!loop || awaited >= loop->number || definition->targets.count || definition->condition ||
       definition->tensor->complaint || expr_holds(definition->value, OP_SCAN) ||
-      !may_join_loop(graph, piece_name(piece)) || !may_gain_by_following(graph, piece, loop, reads))
+      !may_join_loop(graph, piece_name(piece)))
     return;
-  definition->step = index_in_step(graph, piece, loop, reads);
-  definition->backward = definition->step && loop->backward;
-  piece->loop = definition->step ? loop : NULL;
-  piece->is_follower = definition->step != NULL;
+  Expr *step = index_in_step(graph, piece, loop, reads);
+  if (!step || !may_gain_by_following(graph, piece, loop, reads, step))
+    return;
+  definition->step = step;
+  definition->backward = loop->backward;
+  piece->loop = loop;
+  piece->is_follower = true;
 }
 
 // Elementwise work that only later kernels read is better left to those.

@@ -302,6 +302,9 @@ static Expr *cut_node(Context *context, Expr *e, void *state) {
   Tensor *tensor = e->op == OP_READ ? table_get(&cutter->tensors, e->tensor) : NULL;
   if (tensor)
     return sample_scan(cutter, expr_read(context, tensor, e->operands));
+  const Piece *exact = e->op == OP_CAST && !cutter->loop ? piece_read(cutter->graph, e->operands[0]) : NULL;
+  if (exact && exact->rounded && exact->rounded->definition.tensor->type == e->type)
+    return expr_read(context, exact->rounded->definition.tensor, e->operands[0]->operands);
   return e->op == OP_REDUCE || e->op == OP_SCAN ? outline(cutter, outline_parts(cutter, e)) : e;
 }
 
@@ -474,8 +477,10 @@ static void cut_member(Cutter *cutter, Member *member) {
   Piece *piece = add_piece(cutter, member->exact);
   piece->is_named = member->exact.tensor == member->stored;
   piece->alias = member->stored->role != member->written->tensor->role ? member->written->tensor->name : NULL;
-  if (member->factor)
-    add_piece(cutter, *member->factor)->is_named = member->factor->tensor == member->stored;
+  if (!member->factor)
+    return;
+  piece->rounded = add_piece(cutter, *member->factor);
+  piece->rounded->is_named = member->factor->tensor == member->stored;
 }
 
 static void cut_recurrence(Cutter *cutter, Definitions group, const Table *pairs) {

@@ -32,6 +32,7 @@ struct Piece {
   // Reads the tensors of other pieces. Its own tensor has the type in which it would be stored.
   Definition definition;
   const char *alias;        // of an output: the intermediate that it holds (copies.c), or NULL
+  Piece *rounded;           // a narrow copy of it that its loop reads (loops.h), or NULL
   Pieces reads;             // those before it
   PieceLoop *loop;          // in which it is computed, or NULL
   int last_loop;            // the number of the last that it is in or waits for, or 0

@@ -51,6 +51,7 @@ typedef struct {
   int repeats; // fragile pieces that are computed more than once, so that comparisons might see other bits
   int marks, round;
   bool counts_on_chunks; // to make room for values that would fill the memory
+  bool spares_loops;     // their kernels compute no reduction of each step that needs nothing of the loop
   bool is_drafting;      // kernels cost their likely time, and the cost function is not asked
   bool may_cross;        // kernels may merge whose members cross (alignment.h)
 } Planner;

@@ -244,7 +244,7 @@ static Nests carried_nests(Planner *planner, Stepper stepper, Nests nests) {
 
 static bool is_faster_carried(Planner *planner, const Stepper *stepper, Nests launched, Nests carried) {
   double us = 0;
-  if (true || !carried.count || planner->choices.complete || request_disables(planner->request, "carry"))
+  if (!carried.count || planner->choices.complete || request_disables(planner->request, "carry"))
     return false;
   for (int at = stepper->first; at < stepper->end; at++)
     us += planner->cost(launched.items[at], planner->state);

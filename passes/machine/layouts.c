@@ -70,6 +70,16 @@ static bool anchor_counting_sorts(Assigner *assigner, Block statements) {
   return true;
 }
 
+// A tile that is read at other points than its own lies in shared memory.
+static void share_looked_up(const Assigner *assigner, Block statements) {
+  EACH (s, statements)
+    EACH (read, statement_reads(assigner->context, *s)) {
+      Tile *tile = tile_read_by(*read);
+      if (tile && *read != tile->read && !tile->shared)
+        tile->shared = rows_along(assigner->context, tile->axes, tile->tensor.type);
+    }
+}
+
 static void find_anchors(Assigner *assigner, Block statements) {
   Context *context = assigner->context;
   EACH (s, statements) {
@@ -220,8 +230,13 @@ const char *assign_layouts(Context *context, Kernel *kernel) {
     if (points > (double)MOST_VALUES * WARP_SIZE * assigner.warps)
       return "a tile is far too large for the registers";
   }
+  bool has_lookups = false;
+  EACH (s, statements)
+    has_lookups |= (*s)->kind == STATEMENT_LOOP && (*s)->loop.is_serial;
   if (!anchor_counting_sorts(&assigner, statements))
     return "the terms of a counting sort do not divide among the threads";
+  if (has_lookups)
+    share_looked_up(&assigner, statements);
   find_anchors(&assigner, statements);
   lay_out_results(&assigner, statements);
   if (!lay_out_shares(&assigner, statements))

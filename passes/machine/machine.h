@@ -43,6 +43,8 @@ const char *place_waits(Context *context, Kernel *kernel);
 const char *place_ping_pong(Context *context, Kernel *kernel);
 // Keeps a result in registers until the next tile's dots are running, and sends it beside them.
 const char *defer_store(Context *context, Kernel *kernel);
+// Takes several steps of a recurrence in each trip of its loop, and loads for them a trip ahead.
+const char *unroll_steps(Context *context, Kernel *kernel);
 // Lays out shared memory and shares the registers between the roles.
 const char *allocate_resources(Context *context, Kernel *kernel);
 

@@ -14,6 +14,7 @@ const KernelPass kernel_passes[] = {
     {"waits", place_waits, true},        // follows from the final order
     {"turns", place_ping_pong, true},    // must see every wait
     {"defer", defer_store, true},        // after the passes that look for loops of only dots
+    {"unroll", unroll_steps, true},      // last of those that change statements, which it repeats
     {"allocate", allocate_resources, true},
 };
 const int kernel_pass_count = COUNT_OF(kernel_passes);

@@ -49,7 +49,8 @@ static const Option *compose(Options *options, const Formed *from, const Form *f
   FormRequest request = {options->setting, options->pins, wish == WISH_FOR,
                          best ? best->main.estimate.us : INFINITY, best ? best->main.estimate.blocks : 0};
   FormedList ways = {0};
-  if (wish != WISH_AGAINST)
+  // A form would have to keep the order of the writes in a step.
+  if (wish != WISH_AGAINST && !from->kernels.nest->carried)
     form->apply(&request, from, &ways);
   if (replaces && !ways.count && !form->needs)
     return compose(options, from, form + 1);

@@ -137,6 +137,24 @@ static void note_selection(const Setting *setting, Indices *indices, Expr *selec
                 exprs_without(context, selection->free, selection_rank(selection)));
 }
 
+// A tile of a held tensor serves only reads that keep to its own points, unless it is whole.
+static void note_held(Context *context, Indices *indices, const Nest *nest, const Write *write) {
+  for (int axis = 1; axis < write->subscripts.count; axis++) {
+    Expr *index = write->subscripts.items[axis];
+    bool is_mixed = CONTAINS(indices->inside, index) || CONTAINS(indices->reduced, index);
+    EACH (node, indices->nodes)
+      is_mixed |=
+          (*node)->op == OP_READ && (*node)->tensor == write->tensor && (*node)->operands[axis] != index;
+    exprs_add_once(context, &indices->held, index);
+    if (is_mixed) {
+      exprs_add_once(context, &indices->whole, index);
+      exprs_add_once(context, &indices->inside, index);
+    }
+  }
+  exprs_add_once(context, &indices->inside, nest->carried);
+  exprs_add_once(context, &indices->single, nest->carried);
+}
+
 static void note_unevenness(Context *context, Indices *indices, Expr *reduction) {
   Exprs limits =
       exprs_using(context, expr_conjuncts(context, reduce_condition(reduction)), reduce_indices(reduction));
@@ -199,17 +217,21 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
       note_selection(setting, indices, *node);
     if ((*node)->op == OP_SCAN)
       note_scan(context, indices, *node);
-    if ((*node)->op == OP_READ)
+    if ((*node)->op == OP_READ && !(*node)->tensor->is_held)
       note_windows(context, indices, *node);
     if ((*node)->op == OP_SELECT || (*node)->op == OP_MODULO)
       note_cases(context, indices, (*node)->operands[0]);
   }
   if (nest->sporadic)
     exprs_add_once(context, &indices->single, nest->sporadic);
-  note_shared_loops(context, indices, nest);
   Overwrites overwrites = find_overwrites(context, setting->memory->facts, nest);
   exprs_add_all(context, &indices->inside, overwrites.in_one_block);
   exprs_add_all(context, &indices->whole, overwrites.in_one_tile);
+  EACH (write, nest->writes)
+    if (write->tensor->is_held)
+      note_held(context, indices, nest, write);
+  if (!nest->carried)
+    note_shared_loops(context, indices, nest);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;
 }

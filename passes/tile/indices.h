@@ -19,9 +19,11 @@ typedef struct {
   Exprs nodes; // every node of the nest, operands first
   Exprs all;   // those that vary fastest in memory first
   Exprs written, reduced, scanned;
+  Exprs held;     // those of what a carried recurrence holds, but for its step; no loop may walk them
   Exprs inside;   // cannot go to the grid: scanned, or not shared by all writes
-  Exprs whole;    // must be held whole: ranks, or reduced with a scan that depends on them
-  Exprs single;   // must have tiles of 1: sporadic, or scanned by a step that is not associative
+  Exprs whole;    // must be held whole: ranks, or reduced with a scan that depends on them; or mixed by a
+                  // recurrence
+  Exprs single;   // must have tiles of 1: sporadic, carried, or scanned by a step that is not associative
   Exprs windowed; // share a subscript with another index, are read at several offsets, or choose among a few
                   // cases
   Expr *uneven;   // a written index along which a reduction's range changes in length, or NULL

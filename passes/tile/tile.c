@@ -87,7 +87,8 @@ static void create_axes(Tiler *tiler) {
 // Rule 2 of the language: tanh and sigmoid may be coarse where all floats come from one 16-bit type.
 static bool may_be_coarse(const Tiler *tiler) {
   const Program *program = tiler->setting->program;
-  if (program->precision == PRECISION_EXACT || tiler->indices->scanned.count || tiler->nest->step)
+  if (program->precision == PRECISION_EXACT || tiler->indices->scanned.count || tiler->nest->step ||
+      tiler->nest->carried)
     return false;
   EACH (node, tiler->indices->nodes)
     if (((*node)->op == OP_TANH || (*node)->op == OP_SIGMOID) &&
@@ -123,7 +124,7 @@ Kernel *tile_nest(const Setting *setting, const Nest *nest, const Schedule *sche
     else if (tiling_of(&tiler, *index)->walk == WALK_LOOP && exprs_find(tiler.indices->written, *index) >= 0)
       PUSH(context, looped, *index);
   }
-  emit_nest(&tiler, root, looped);
+  (nest->carried ? emit_carried : emit_nest)(&tiler, root, looped);
   if (schedule->with.evict && setting->target->eviction && setting->memory->assumes_layout)
     kernel->streamed = streamed_tensors(&tiler);
   kernel->table_bytes = shared_table_bytes(context, kernel_lookups(context, kernel), kernel->float_type);

@@ -37,6 +37,7 @@ typedef struct {
   Table zero_outside; // tiles that are zero outside the masks of the fold that made them
   Table peaks;        // the powers of the exponentials whose tiles hold PEAK_LIFT times their value
   Riders riders;
+  struct Carrier *carrier; // if the nest carries a recurrence
   Place place;
   int serial;
   bool has_dots;
@@ -70,8 +71,16 @@ Expr *within_extent(Tiler *tiler, Scope *scope, Expr *index);
 // writes.c
 // Emits all writes of the nest, in loops over `looped`.
 void emit_nest(Tiler *tiler, Scope *root, Exprs looped);
+// Emits these, each in loops over those of `unbound` that it lists.
+void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound);
 // In a step of a fold's loop, emits the writes that ride in it, if any do.
 void emit_riders(Tiler *tiler, Scope *step, const Fold *fold);
+
+// steps.c
+// As emit_nest, for a nest that carries a recurrence.
+void emit_carried(Tiler *tiler, Scope *root, Exprs looped);
+// The tile-level form of a read of what is held, with or without its fallback; NULL for any other node.
+Expr *lower_held(Tiler *tiler, Scope *scope, Expr *e);
 
 // grid.c
 void bind_grid(Tiler *tiler, Scope *root);

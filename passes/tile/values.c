@@ -125,6 +125,7 @@ static Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan) {
 Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e) {
   Scope *home = home_of(scope, e);
   Expr *value = table_get(&home->values, e);
+  value = !value && tiler->carrier ? lower_held(tiler, home, e) : value;
   if (value)
     return value;
   switch (e->op) {

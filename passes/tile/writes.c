@@ -32,17 +32,18 @@ static Expr *next_loop(const Tiler *tiler, const Write *write, Exprs unbound) {
   return next;
 }
 
-static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound);
-
 static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writes, Exprs unbound) {
   Context *context = tiler->context;
   Expr *counter = tile_counter(tiler, index), *count = counter->symbol->extent;
   Statement loop = {STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), count}};
   Scope *scope = scope_inside(tiler, outer, &loop.body);
   Expr *number = counter, *scan = scan_along(tiler->indices->nodes, index);
-  if (scan && scan->backward) {
+  Expr *last = expr_subtract(context, count, expr_integer(context, 1));
+  loop.loop.is_serial = scan && CONTAINS(tiler->indices->single, index);
+  if (scan && scan->backward && loop.loop.is_serial) {
+    number = expr_subtract(context, last, counter);
+  } else if (scan && scan->backward) {
     number = tile_counter(tiler, index);
-    Expr *last = expr_subtract(context, count, expr_integer(context, 1));
     emit(tiler, &loop.body,
          (Statement){STATEMENT_BIND, .bind = {number, expr_subtract(context, last, counter)}});
   }
@@ -51,7 +52,7 @@ static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writ
   emit(tiler, outer->block, loop);
 }
 
-static void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound) {
+void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound) {
   Context *context = tiler->context;
   Exprs roots = {0}, loops = {0};
   EACH (write, writes) {

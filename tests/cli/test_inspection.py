@@ -27,7 +27,7 @@ def op(tslc):
         ("machine", r"kernel "),
         ("llvm", r"define .*ptx_kernel"),
         ("ptx", r"\.target sm_90a"),
-        ("schedule", r"tessel-schedule 1\n"),
+        ("schedule", r"tessel-schedule 2\n"),
     ],
 )
 def test_each_form_goes_to_a_file_or_to_standard_output(tslc, op, form, start):

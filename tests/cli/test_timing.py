@@ -59,7 +59,7 @@ def disturb_tuner(tslc, op, candidates, disturb):
         disturb(tuner)
         rest = tuner.stderr.read()
         assert tuner.wait() == 0, rest
-    assert (tslc.folder / "best").read_text().startswith("tessel-schedule 1")
+    assert (tslc.folder / "best").read_text().startswith("tessel-schedule 2")
     return read_log(tslc)
 
 

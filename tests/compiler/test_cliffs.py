@@ -7,7 +7,7 @@ import pytest
 SOURCE = """op experts(X: bf16[M, K], W: bf16[8, K, K], Id: i32[M]) -> (Y: bf16[M, K]) {
   Y[m,n] = sum[k] X[m,k] * W[Id[m],n,k]
 }
-op steps(X: f32[T, 8], W: f32[8, 8]) -> (H: f32[T, 8]) {
+op steps(X: f32[T, N], W: f32[N, N]) -> (H: f32[T, N]) {
   H[t,i] = tanh(X[t,i] + sum[k] W[i,k] * (H[t - 1,k] else 0))
 }
 op outer(Q: bf16[64, T, 128], K: bf16[64, T, 128], V: bf16[64, T, 128], A: f32[64, T]) -> (O: bf16[64, T, 128]) {
@@ -138,7 +138,8 @@ def test_a_tiny_kernel_is_no_cliff(tslc):
     ("op", "sizes", "line", "words"),
     [
         ("experts", "M=4096 K=1024", 2, "uses no tensor cores: a factor is gathered"),
-        ("steps", "T=1000", 5, "one launch for each of the 1000 steps of t"),
+        ("steps", "T=1000 N=1024", 5, "one launch for each of the 1000 steps of t"),
+        ("steps", "T=10000 N=8", 5, "takes the 10000 steps of t one after another"),
         ("outer", "T=4096", 8, "uses no tensor cores: the recurrence is taken step by step"),
         ("largest", "N=100000 V=5000", 12, "only 1 in 5000 of Y's points counts"),
         ("upsample", "", 15, "multiplies zeros"),

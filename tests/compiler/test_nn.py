@@ -31,6 +31,41 @@ def conv2d(x, weights):
     return np.einsum("byxcrs,frsc->byxf", windows, weights)
 
 
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def lstm(x, w, u, input_bias, state_bias, h, c):
+    for step in x:
+        i, f, g, o = np.split(step @ w.T + input_bias + h @ u.T + state_bias, 4, -1)
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        h = sigmoid(o) * np.tanh(c)
+    return c
+
+
+def gru(x, w, u, input_bias, state_bias, h):
+    for step in x:
+        (xr, xz, xn), (hr, hz, hn) = (
+            np.split(step @ w.T + input_bias, 3, -1),
+            np.split(h @ u.T + state_bias, 3, -1),
+        )
+        z = sigmoid(xz + hz)
+        h = (1 - z) * np.tanh(xn + sigmoid(xr + hr) * hn) + z * h
+    return h
+
+
+def cell(gates):
+    rows = 3 * gates
+    return {
+        "X": (4, 2, 5),
+        "W": (rows, 5),
+        "U": (rows, 3),
+        "InputBias": (rows,),
+        "StateBias": (rows,),
+        "H0": (2, 3),
+    }
+
+
 PRODUCT = {"X": (3, 4), "W": (5, 4)}
 HEADS = {"Q": (1, 4, 3, 4), "K": (1, 2, 5, 4), "V": (1, 2, 5, 4)}
 LABELS = np.array([1, -100, 0], np.int32)
@@ -80,6 +115,8 @@ CASES = {
         "O",
         lambda *qkv: attention(*qkv, np.tri(3, 5, 2, bool)),
     ),
+    "lstm": ({**cell(4), "C0": (2, 3)}, "LastC", lstm),
+    "gru": (cell(3), "LastH", gru),
     "conv2d": ({"X": (1, 4, 5, 2), "Filter": (3, 2, 3, 2)}, "Y", conv2d),
 }
 

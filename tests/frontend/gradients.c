@@ -109,6 +109,12 @@ static const char *const bodies[] = {
     "h[i,j] = X[i,j] + sum[b] W[b] * sin(h[i + 1, b] else 0)  Y[i,j] = h[i,j] * h[0,j]",
     "Y[i,j] = (X[i,j] - sum[b if b < j] X[i,b] * Y[i,b]) / W[j]",
     "Y[i,j] = max(X[i,j], Y[i, j - 1] else -9)",
+    "a[i,j] = X[i,j] + sum[b] W[b] * (Y[i - 1, b] else k)  c[i,j] = sin(a[i,j]) * (c[i - 1, j] else 1) + k\n"
+    "Y[i,j] = tanh(c[i,j] * a[i,j])",
+    "n[j] = sqrt(1 + sum[a] X[a,j] * X[a,j] * (h[j + 2, a] else 1) ** 2)  h[j,i] = W[j] * X[i,j] / n[j]\n"
+    "Y[i,j] = h[j,i] + n[0]",
+    "p[i] = argmax[b] (X[i,b] + (h[i - 1, b] else 0))  h[i,j] = X[i,j] * W[p[i]] + (h[i - 1, p[i]] else k)\n"
+    "Y[i,j] = where(i <= Id[0], h[i,j], 0)",
     "Y[i,j] = X[i,j] + k * sum[r < 2] Y[i, j - 1 - r] else 0",
 };
 // NOLINTEND(bugprone-suspicious-missing-comma)

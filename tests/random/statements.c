@@ -275,6 +275,31 @@ static void add_recurrence(Generator *generator) {
                 substitute(generator, PICK(generator->tape, forms), "H", &earlier)));
 }
 
+// The first of two members reads the second at an earlier step, perhaps mixing it along another axis.
+static void add_coupled_recurrence(Generator *generator) {
+  static const char *const steps[] = {"- 1", "- 1", "+ 1", "- 2"};
+  static const char *const forms[] = {"`F + 0.5 * `A", "tanh(`F + `A) + 0.4 * `H", "`F * sigmoid(`A)",
+                                      "max(`F, 0.5 * `A + 0.25 * `H)"};
+  int axis = old_axis(generator), across = old_axis(generator);
+  const char *step = PICK(generator->tape, steps), *mixing = "";
+  bool mixes = across != axis && !one_in(generator->tape, 3);
+  Axes axes = generator->last->axes;
+  Statement first = begin(generator, mixes && one_in(generator->tape, 2) ? axes_without(axes, across) : axes);
+  Statement second = begin(generator, axes);
+  Scope before = first.scope, own = second.scope;
+  before.indices[axis] = FORMAT("%s %s", before.indices[axis], step);
+  own.indices[axis] = FORMAT("%s %s", own.indices[axis], step);
+  const char *input = expand(generator, &second.scope, 0, "$f");
+  if (mixes)
+    mixing = FORMAT("mean[%s] ", bind_axis(generator, &before, across));
+  const char *term = FORMAT("%s(%s + (%s else %d))", mixing, expand(generator, &before, 0, "$r"),
+                            plain_read(generator, &before, second.variable), choose(generator->tape, 2));
+  const char *pieces[] = {input, plain_read(generator, &second.scope, first.variable),
+                          FORMAT("(%s else 0)", plain_read(generator, &own, second.variable))};
+  finish(generator, first, FORMAT("finite(%s)", term));
+  finish(generator, second, substitute(generator, PICK(generator->tape, forms), "FAH", pieces));
+}
+
 // Products and recurrences whose factors may be 0, or far above or below 1.
 static void add_growth(Generator *generator) {
   static const char *const forms[] = {"`S * prod[`J] `F", "`S * prod[`J if `j <= `i] `F",
@@ -491,7 +516,8 @@ static Form choose_form(Generator *generator, bool is_final) {
     return PICK(generator->tape, long_sums);
   if (generator->temper == TEMPER_HOSTILE && one_in(generator->tape, 10))
     return is_final && one_in(generator->tape, 2) ? add_quantisation : add_growth;
-  return PICK(generator->tape, forms);
+  Form form = PICK(generator->tape, forms);
+  return form == add_recurrence && one_in(generator->tape, 2) ? add_coupled_recurrence : form;
 }
 
 // Wide outputs show more of what hostile data does on the way.
