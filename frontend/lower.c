@@ -167,9 +167,11 @@ static Tensors named_floats(OpFrame *frame, const Program *forward, Identifiers 
   Tensors tensors = {0};
   EACH (name, names) {
     Tensor *tensor = forward->parameters.items[offset + parameters_find(among, name->word)];
-    if (type_kind(tensor->type) != KIND_FLOAT &&
-        refuse_at(frame, name->place, "'%s' is %s, and only floats have gradients", name->word,
-                  type_name(tensor->type)))
+    bool is_float = type_kind(tensor->type) == KIND_FLOAT;
+    if ((!is_float || !type_info(tensor->type)->is_signed) &&
+        refuse_at(frame, name->place, "'%s' is %s, %s", name->word, type_name(tensor->type),
+                  is_float ? "which has no sign and cannot hold a gradient"
+                           : "and only floats have gradients"))
       report_note(frame->context, tensor->place, "it is declared here");
     PUSH(frame->context, tensors, tensor);
   }

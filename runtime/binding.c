@@ -254,13 +254,13 @@ static tsl_status bind_scalar(const Binding *binding, const tsl_parameter *param
   return TSL_OK;
 }
 
-static void set_dense_strides(const Footprint *view, int64_t *strides) {
+static void set_dense_strides(const Footprint *view, int per_byte, int64_t *strides) {
   int64_t stride = 1;
   for (int axis = view->rank - 1; axis >= 0; axis--) {
     strides[axis] = stride;
     if (__builtin_mul_overflow(stride, larger(view->shape[axis], 1), &stride))
       stride = INT64_MAX - 1; // footprint_measure refuses it, if it matters
-    stride += view->bits == 4 ? stride % 2 : 0;
+    stride = round_up(stride, per_byte);
   }
 }
 
@@ -294,7 +294,7 @@ static tsl_status bind_tensor(Binding *binding, int index, bool launching) {
     for (int axis = 0; axis < view->rank; axis++)
       values[1 + axis] = tensor->strides[axis];
   else
-    set_dense_strides(view, values + 1);
+    set_dense_strides(view, type_per_byte((Type)parameter->facts.type), values + 1);
   settle_idle_strides(view, values + 1);
   if (!footprint_measure(view, address))
     return WRONG_ARGUMENT(binding, "the shape and strides of %s span more than any memory", name);

@@ -59,8 +59,7 @@ static tsl_status check_agreement(const CallAxes *axes, const char *first, const
 
 // A dense tensor starts each row of 4-bit elements at a whole byte.
 static uint32_t dense_breaks(const tsl_tensor *tensor, Type type, int rank) {
-  bool has_gaps =
-      rank > 1 && rank == tensor->rank && type_bits(type) == 4 && tensor->shape[rank - 1] % 2 != 0;
+  bool has_gaps = rank > 1 && rank == tensor->rank && tensor->shape[rank - 1] % type_per_byte(type) != 0;
   return has_gaps ? 1U << (rank - 1) : 0;
 }
 

@@ -286,7 +286,7 @@ static bool is_pointwise(const Sorter *sorter, Exprs selections) {
   const Nest *rest = with_results(sorter, selections, (SortedTerm){zero, zero});
   EACH (write, rest->writes) {
     if (write->indices.count != points.count || !exprs_within(points, write->indices) || write->adds ||
-        type_bits(write->tensor->type) < 8)
+        type_is_packed(write->tensor->type))
       return false;
     EACH (root, write_roots(context, write))
       if (expr_holds(*root, OP_REDUCE) || expr_holds(*root, OP_SCAN))

@@ -59,6 +59,13 @@ static void count_access(RoughCounter *counter, RoughLoop *loop, Tensor *tensor,
   }
 }
 
+static bool has_byte_origin(unsigned origins) {
+  for (Type type = 0; type < TYPE_COUNT; type++)
+    if (origins >> type & 1 && type_bits(type) == 8)
+      return true;
+  return false;
+}
+
 static void count_contraction(RoughCounter *counter, Expr *sum, double points, bool is_masked) {
   unsigned origins = narrow_origins(counter->scratch, sum);
   bool suits_tensor_cores = origins || counter->graph->program->precision == PRECISION_TF32;
@@ -66,7 +73,7 @@ static void count_contraction(RoughCounter *counter, Expr *sum, double points, b
   counter->macs += points;
   counter->contractions++;
   if (table_add(counter->scratch, &counter->seen, sum) && !is_masked)
-    counter->sure_macs += origins & (1U << TYPE_F8E4M3 | 1U << TYPE_F8E5M2) ? points / 2 : points;
+    counter->sure_macs += has_byte_origin(origins) ? points / 2 : points;
 }
 
 static RoughLoop *loop_over(RoughCounter *counter, RoughLoop *outer, Exprs bound) {

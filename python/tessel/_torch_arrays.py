@@ -17,6 +17,12 @@ from ._native import PACKED_TYPES
 DTYPES: dict[str, torch.dtype] = dict.fromkeys(PACKED_TYPES, torch.uint8) | {
     name: getattr(torch, dtype) for name, dtype in DTYPE_NAMES.items() if hasattr(torch, dtype)
 }
+# A code of 4 bits or a power of two is too coarse to carry a gradient.
+DIFFERENTIABLE = frozenset(
+    dtype
+    for name, dtype in DTYPES.items()
+    if dtype.is_floating_point and name not in (*PACKED_TYPES, "f8e8m0")
+)
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 

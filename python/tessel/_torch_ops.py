@@ -28,7 +28,7 @@ from ._op import OPS, Op
 from ._routes import try_launch
 from ._source import Parameter
 from ._threads import Lock
-from ._torch_arrays import DTYPES, PLAIN_CLASSES, check_one_device, check_tensors
+from ._torch_arrays import DIFFERENTIABLE, DTYPES, PLAIN_CLASSES, check_one_device, check_tensors
 
 _LIBRARY = torch.library.Library("tessel", "FRAGMENT")
 _REGISTERED: dict[tuple[Any, ...], "CustomOp"] = {}
@@ -193,7 +193,10 @@ class CustomOp:
         ctx.scalars = {i: inputs[i] for i, tensor in enumerate(tensors) if tensor is None}
         ctx.forms = [None if tensor is None else (tensor.shape, tensor.dtype) for tensor in tensors]
         ctx.wanted = tuple(i for i, is_needed in enumerate(ctx.needs_input_grad) if is_needed)
-        ctx.floats = tuple(i for i, result in enumerate(_as_tuple(output)) if result.is_floating_point())
+        ctx.floats = tuple(i for i, result in enumerate(_as_tuple(output)) if result.dtype in DIFFERENTIABLE)
+        ctx.mark_non_differentiable(
+            *(result for result in _as_tuple(output) if result.dtype not in DIFFERENTIABLE)
+        )
         results = tuple(i for i in ctx.floats if i < self.op._result_count)
         ctx.kept, ctx.choices = frozenset(), None
         # Which outputs will get a gradient is not known yet: usually the op's results, and at most all.
@@ -240,9 +243,7 @@ class CustomOp:
 def _read_by_gradients(op: Op, wanted: tuple[int, ...]) -> frozenset[int]:
     """The parameters that a backward pass may need, whichever outputs it starts from."""
     types = op._signature(op._request).types[len(op._declaration.inputs) :]
-    floats = tuple(
-        i for i, name in enumerate(types) if name not in PACKED_TYPES and DTYPES[name].is_floating_point
-    )
+    floats = tuple(i for i, name in enumerate(types) if DTYPES[name] in DIFFERENTIABLE)
     seedings = {floats, tuple(i for i in floats if i < op._result_count)} - {()}
     with suppress(CompileError):  # the backward pass reports it, if there is one
         return frozenset().union(*(tensors_read(op, (), wanted, seeded) for seeded in seedings))

@@ -203,6 +203,7 @@ static const Fault in_files[] = {
     {"import norms", 8, "a quoted path", "norms.tsl"},
     {"import \"nowhere.tsl\"", 8, "cannot find", "-I"},
     {"import \"norms.tsl\" fn softmax(x) = x", 23, "defined twice", "norms.tsl:"},
+    {"op f(S: f8e8m0[]) -> (Y: f32) { Y = S }  op g = grad f(S) -> (Y)", 56, "has no sign", ""},
     {ONE "op g = grad f(I) -> (Y)", 64, "only floats have gradients", ""},
     {ONE "op g = grad f(Z) -> (Y)", 64, "not an input of 'f'", "'X' and 'I'"},
     {ONE "op g = grad f(X, X) -> (Y)", 67, "that name is taken", ""},

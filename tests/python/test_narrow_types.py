@@ -34,6 +34,21 @@ def test_torch_gets_its_own_type_and_gives_it_back(fresh, device, length):
     assert ops.f(x, U="i4").dtype == torch.uint8
 
 
+def test_codes_carry_no_gradient_but_their_values_do(fresh, device):
+    source = "op f(X: f32[N]) -> (Q: f4e2m1[N], S: f8e8m0[N], Y: f32[N]) { Q[i] = X[i]  S[i] = X[i]  Y[i] = 2 * Q[i] }"
+    x = torch.ones(4, device=device, requires_grad=True)
+    q, s, y = fresh(source).f(x)
+    assert not q.requires_grad and not s.requires_grad
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [2] * 4
+
+
+def test_a_packed_tensor_is_updated_in_place(fresh, device):
+    f = fresh("op f(C: u4[P], X: u8[N]) -> (C) { C[3 * n] = X[n] }").f
+    codes = torch.full((4,), 0xAA, dtype=torch.uint8, device=device)
+    f(codes, torch.tensor([1, 2, 99], dtype=torch.uint8, device=device))
+    assert codes.tolist() == [0xA1, 0x2A, 0xAA, 0xAF]
+
+
 def test_an_array_that_speaks_only_dlpack(fresh):
     class Foreign:
         def __init__(self, tensor):
