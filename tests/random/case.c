@@ -88,7 +88,7 @@ static void choose_options(Case *test, Tape *tape) {
   tape->track = TRACK_OPTIONS;
   test->arch = one_in(tape, 3) ? "sm_80" : "sm_90a";
   test->precision = PICK(tape, precisions);
-  test->deterministic = one_in(tape, 5);
+  test->deterministic = one_in(tape, 5) || test->generator->replaces_twice;
   test->latest = one_in(tape, 2);
   test->hints_layouts = !one_in(tape, 3);
   int rank = choose(tape, 24);
@@ -165,6 +165,12 @@ static void repeat_elements(const Argument *argument) {
   }
 }
 
+Array *array_duplicate(Context *context, const char *name, const Array *array) {
+  Array *copy = array_create(context, name, array->type, &array->shape, false);
+  memcpy(copy->data, array->data, array->bytes);
+  return copy;
+}
+
 static Argument make_argument(Case *test, Tape *tape, const Variable *variable, const char *prefix,
                               tsl_role role) {
   tape->track = TRACK_LAYOUTS;
@@ -183,6 +189,8 @@ static Argument make_argument(Case *test, Tape *tape, const Variable *variable, 
     return argument;
   fill_input(test, tape, variable, argument.array, seed);
   repeat_elements(&argument);
+  argument.before =
+      role == TSL_UPDATED ? array_duplicate(test->context, argument.name, argument.array) : argument.array;
   return argument;
 }
 
@@ -190,9 +198,10 @@ static void add_arguments(Case *test, Tape *tape, Arguments *list, bool of_outpu
                           tsl_role role) {
   EACH (item, test->generator->variables) {
     const Variable *variable = *item;
+    tsl_role own = variable->is_updated && !test->generator->has_gradient ? TSL_UPDATED : role;
     if ((of_outputs ? variable->is_output : variable->is_input) && (!*prefix || is_differentiated(variable)))
       PUSH(test->context, *list,
-           make_argument(test, tape, variable, prefix, variable->is_scalar ? TSL_SCALAR : role));
+           make_argument(test, tape, variable, prefix, variable->is_scalar ? TSL_SCALAR : own));
   }
 }
 
@@ -211,8 +220,10 @@ Case *case_create(Context *context, Tape *tape, Temper temper, int64_t work) {
   add_arguments(test, tape, &test->forward, true, "", TSL_OUTPUT);
   EACH (argument, test->forward) {
     PUSH(context, test->arguments, *argument);
-    if (test->generator->has_gradient && argument->role == TSL_OUTPUT)
+    if (test->generator->has_gradient && argument->role == TSL_OUTPUT) {
       LAST(test->arguments).role = TSL_INPUT;
+      LAST(test->arguments).before = argument->array;
+    }
   }
   if (test->generator->has_gradient) {
     add_arguments(test, tape, &test->arguments, true, "d", TSL_INPUT);
@@ -252,7 +263,7 @@ static void save_input(const Case *test, const Argument *argument, const char *f
   }
   const char *path = format_string(context, "%s/%s.npy", folder, argument->name);
   PendingFile *file = pending_open(context, path);
-  npy_write(context, file, argument->array);
+  npy_write(context, file, argument->before);
   pending_commit(context, file);
   text_print(command, " --in %s=%s", argument->name, path);
 }

@@ -16,7 +16,8 @@ typedef struct {
 typedef struct {
   const char *name;
   tsl_role role;
-  Array *array; // dense. For an output, what the reference gives.
+  Array *array;  // dense. For an output or an updated input, what the reference gives.
+  Array *before; // what the call is given; NULL for an output
   Placement placement;
 } Argument;
 
@@ -42,6 +43,7 @@ typedef struct {
 Case *case_create(Context *context, Tape *tape, Temper temper, int64_t work);
 // The caller frees them.
 tsl_options *case_options(const Case *test, const char *op);
+Array *array_duplicate(Context *context, const char *name, const Array *array);
 // The offset in its allocation of the element at a row-major position.
 int64_t placed_offset(const Argument *argument, int64_t position);
 // Writes the source, inputs and schedule into a folder, and returns the tslc command that runs them.

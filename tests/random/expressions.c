@@ -140,8 +140,7 @@ static const char *fill_in(Generator *generator, const Scope *scope, int axis, i
   return expand(generator, scope, 1, text_string(&text));
 }
 
-// Sets `may_miss` if the subscript can be out of range.
-static const char *odd_subscript(Generator *generator, const Scope *scope, int axis, bool *may_miss) {
+const char *odd_subscript(Generator *generator, const Scope *scope, int axis, bool *may_miss) {
   static const char *const inside[] = {"# - 1 - ?",      "? // $k",    "(? + $k) % #", "(? + @) % #",
                                        "max(? - $k, 0)", "? // 8 * 8", "min(@, # - 1)"};
   static const char *const outside[] = {"? + $k", "? - $k", "2 * ?", "2 * ? + 1", "? + @",

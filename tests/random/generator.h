@@ -42,7 +42,8 @@ typedef struct {
   Type type; // TYPE_COUNT for an intermediate that declares none
   Axes axes;
   int window; // the extent of one more axis at the front, or 0
-  bool is_input, is_scalar, is_output;
+  bool is_input, is_scalar, is_output, is_updated;
+  bool is_copy;  // of an updated input, as a caller gets it
   bool is_exact; // compiled code gets the same bits as the reference
   Data data;
   int bound;
@@ -60,8 +61,9 @@ typedef struct {
   Type type; // of most float tensors
   Temper temper;
   bool has_gradient;
-  bool quantises; // the last statement turns rounded arithmetic into integers
-  bool has_f16;   // so factors may be rounded to a type of short range
+  bool quantises;      // the last statement turns rounded arithmetic into integers
+  bool replaces_twice; // several points of an update may write one element
+  bool has_f16;        // so factors may be rounded to a type of short range
   int size_of[AXES];
   bool size_is_used[AXES];
   VECTOR(Variable *) variables;
@@ -76,7 +78,7 @@ typedef struct {
 // ---- statements.c
 
 Generator *generate_program(Context *context, Tape *tape, Temper temper);
-// The ops `f` and, with a gradient, `g`.
+// The ops `f` and, with a gradient, `g`. Then `f` updates nothing, but returns changed copies.
 const char *program_text(const Generator *generator);
 bool is_differentiated(const Variable *variable);
 
@@ -100,6 +102,8 @@ void allow_rounding(Generator *generator, Type type);
 const char *plain_read(Generator *generator, const Scope *scope, const Variable *variable);
 // The same as a float. It may be shifted, flipped or gathered, and needs no axis to be in scope.
 const char *float_read(Generator *generator, const Scope *scope, Variable *variable);
+// A subscript for the axis that is not just its index. Sets `may_miss` if it can be out of range.
+const char *odd_subscript(Generator *generator, const Scope *scope, int axis, bool *may_miss);
 // A condition that involves the axis.
 const char *condition_on(Generator *generator, const Scope *scope, int axis);
 // Fills the holes of a pattern: $f a float, $x an exact float, $n an integer, $b a bool, $a an index,

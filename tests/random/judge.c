@@ -205,9 +205,10 @@ static Array **evaluate_disturbed(const Case *test, int pattern) {
   HostTensor *tensors = NEW_ARRAY(context, HostTensor, test->arguments.count);
   for (int i = 0; i < test->arguments.count; i++) {
     const Argument *argument = &test->arguments.items[i];
-    arrays[i] = argument->role == TSL_OUTPUT ? array_create(context, argument->name, argument->array->type,
-                                                            &argument->array->shape, false)
-                                             : argument->array;
+    arrays[i] =
+        argument->role == TSL_INPUT
+            ? argument->array
+            : array_duplicate(context, argument->name, argument->before ? argument->before : argument->array);
     tensors[i] = host_tensor_of(arrays[i]);
   }
   evaluate_program(context, program, tensors, (EvalOptions){0});

@@ -500,18 +500,68 @@ static void add_comparison(Generator *generator) {
     finish(generator, statement, reduce(generator, binder, expand(generator, &inner, 0, "$f")));
 }
 
+// Often an input that earlier statements have read.
+static Variable *input_to_update(Generator *generator) {
+  EACH (item, generator->variables) {
+    Variable *input = *item;
+    if (input->is_input && input->type == generator->type && input->data == DATA_ANY && input->axes.count &&
+        !input->window && one_in(generator->tape, 2))
+      return input;
+  }
+  return add_input(generator, generator->type, generator->last->axes);
+}
+
+// An index that stands in an odd subscript gets its extent from one more term.
+static void update_input(Generator *generator) {
+  Variable *input = input_to_update(generator);
+  Scope scope = {0};
+  const char *binders[AXES];
+  for (int i = 0; i < input->axes.count; i++)
+    binders[i] = bind_axis(generator, &scope, input->axes.items[i]);
+  int odd = choose(generator->tape, 2 * input->axes.count);
+  bool adds = one_in(generator->tape, 3), may_miss = false;
+  const char *anchor = "";
+  if (odd < input->axes.count) {
+    int axis = input->axes.items[odd];
+    Variable *along = add_input(generator, generator->type, axes_with((Axes){0}, axis));
+    anchor = FORMAT(" + %s", plain_read(generator, &scope, along));
+    binders[odd] =
+        FORMAT("(%s) + 0 * %s", odd_subscript(generator, &scope, axis, &may_miss), scope.indices[axis]);
+    generator->replaces_twice |= !adds;
+  }
+  Text left = {.context = generator->context};
+  for (int i = 0; i < input->axes.count; i++)
+    text_print(&left, "%s%s", i ? ", " : "", binders[i]);
+  const char *condition = maybe_condition(generator, &scope, input->axes.items[0], 3);
+  const char *value = expand(generator, &scope, choose(generator->tape, 3), "$f");
+  if (one_in(generator->tape, 2))
+    value = FORMAT("%s - 0.5 * %s", value, float_read(generator, &scope, input));
+  text_print(&generator->body, "  %s[%s%s] %s %s%s\n", input->name, text_string(&left), condition,
+             adds ? "+=" : "=", value, anchor);
+  input->is_updated = true;
+  input->is_exact = false;
+  generator->last = input;
+  generator->last_is_read = false;
+}
+
+static void add_update(Generator *generator) {
+  update_input(generator);
+  if (one_in(generator->tape, 3))
+    update_input(generator);
+}
+
 typedef void (*Form)(Generator *);
 
 static Form choose_form(Generator *generator, bool is_final) {
   static const Form long_sums[] = {add_quantised,   add_quantised, add_quantised,
                                    add_contraction, add_reduction, add_weighted_sum};
-  static const Form forms[] = {add_map,          add_map,          add_map,           add_reduction,
-                               add_reduction,    add_reduction,    add_contraction,   add_contraction,
-                               add_contraction,  add_contraction,  add_contraction,   add_weighted_sum,
-                               add_weighted_sum, add_weighted_sum, add_normalisation, add_normalisation,
-                               add_scan,         add_recurrence,   add_window,        add_scatter,
-                               add_exact,        add_exact,        add_quantised,     add_selection,
-                               add_selection,    add_comparison};
+  static const Form forms[] = {
+      add_map,           add_map,          add_map,          add_reduction,    add_reduction,
+      add_reduction,     add_contraction,  add_contraction,  add_contraction,  add_contraction,
+      add_contraction,   add_weighted_sum, add_weighted_sum, add_weighted_sum, add_normalisation,
+      add_normalisation, add_scan,         add_recurrence,   add_window,       add_scatter,
+      add_exact,         add_exact,        add_quantised,    add_selection,    add_selection,
+      add_comparison,    add_update,       add_update,       add_update};
   if (generator->temper == TEMPER_LONG)
     return PICK(generator->tape, long_sums);
   if (generator->temper == TEMPER_HOSTILE && one_in(generator->tape, 10))
@@ -535,11 +585,13 @@ static Type output_type(Generator *generator, Kind kind) {
 
 static void add_statement(Generator *generator, bool is_final) {
   Form add = choose_form(generator, is_final);
-  bool is_output = one_in(generator->tape, 6) || is_final;
+  bool is_result = one_in(generator->tape, 6) || is_final;
   (generator->last->axes.count ? add : add_map)(generator);
   Variable *variable = generator->last;
-  variable->is_output = is_output;
-  variable->type = is_output ? output_type(generator, variable->kind) : variable->type;
+  if (variable->is_updated)
+    return;
+  variable->is_output = is_result;
+  variable->type = is_result ? output_type(generator, variable->kind) : variable->type;
 }
 
 bool is_differentiated(const Variable *variable) {
@@ -557,6 +609,22 @@ static void declare_sizes(Generator *generator) {
     if (generator->size_is_used[size] && !is_declared[size])
       add_input(generator, TYPE_BOOL, axes_with((Axes){0}, size));
     generator->size_is_used[size] |= is_declared[size];
+  }
+}
+
+static void add_changed_copies(Generator *generator) {
+  for (int i = 0; i < generator->variables.count; i++) {
+    const Variable *input = generator->variables.items[i];
+    if (!input->is_updated)
+      continue;
+    Variable *copy = NEW(generator->context, Variable);
+    *copy = (Variable){FORMAT("%s_new", input->name),
+                       input->kind,
+                       input->type,
+                       input->axes,
+                       .is_output = true,
+                       .is_copy = true};
+    PUSH(generator->context, generator->variables, copy);
   }
 }
 
@@ -601,19 +669,40 @@ Generator *generate_program(Context *context, Tape *tape, Temper temper) {
   }
   declare_sizes(generator);
   generator->has_gradient &= generator->last->kind == KIND_FLOAT;
+  if (generator->has_gradient)
+    add_changed_copies(generator);
   return generator;
 }
 
-static void print_parameters(Text *text, const Generator *generator, bool outputs, bool differentiated) {
+static bool is_input(const Variable *variable) {
+  return variable->is_input;
+}
+static bool is_output(const Variable *variable) {
+  return variable->is_output;
+}
+static bool is_defined_output(const Variable *variable) {
+  return variable->is_output && !variable->is_copy;
+}
+static bool is_updated(const Variable *variable) {
+  return variable->is_updated;
+}
+static bool is_differentiated_input(const Variable *variable) {
+  return variable->is_input && is_differentiated(variable);
+}
+static bool is_differentiated_output(const Variable *variable) {
+  return variable->is_output && is_differentiated(variable);
+}
+
+static const char *listed(const Generator *generator, bool (*belongs)(const Variable *), bool with_types) {
+  Text list = {.context = generator->context}, *text = &list;
   const char *separator = "";
   EACH (item, generator->variables) {
     const Variable *variable = *item;
-    if (!(outputs ? variable->is_output : variable->is_input) ||
-        (differentiated && !is_differentiated(variable)))
+    if (!belongs(variable))
       continue;
     text_print(text, "%s%s", separator, variable->name);
     separator = ", ";
-    if (differentiated)
+    if (!with_types)
       continue;
     text_print(text, ": %s%s", type_name(variable->type), variable->is_scalar ? "" : "[");
     if (variable->window)
@@ -622,6 +711,7 @@ static void print_parameters(Text *text, const Generator *generator, bool output
       text_print(text, "%s%c", i ? ", " : "", SIZE_NAMES[generator->size_of[variable->axes.items[i]]]);
     text_print(text, "%s", variable->is_scalar ? "" : "]");
   }
+  return text_string(text);
 }
 
 // One for each way to look up.
@@ -641,17 +731,17 @@ const char *program_text(const Generator *generator) {
   if (strstr(body, "finite("))
     text_print(&text, "fn finite(x) = where(isnan(x), 0, x)\n");
   print_tables(&text, body);
-  text_print(&text, "op f(");
-  print_parameters(&text, generator, false, false);
-  text_print(&text, ") -> (");
-  print_parameters(&text, generator, true, false);
-  text_print(&text, ") {\n%s}\n", body);
-  if (generator->has_gradient) {
-    text_print(&text, "op g = grad f(");
-    print_parameters(&text, generator, false, true);
-    text_print(&text, ") -> (");
-    print_parameters(&text, generator, true, true);
-    text_print(&text, ")\n");
-  }
+  const char *inputs = listed(generator, is_input, true),
+             *outputs = listed(generator, is_defined_output, true);
+  const char *updated = listed(generator, is_updated, false);
+  bool copies = *updated && generator->has_gradient;
+  text_print(&text, "op %s(%s) -> (%s%s%s) {\n%s}\n", copies ? "updating" : "f", inputs, outputs,
+             *outputs && *updated ? ", " : "", updated, body);
+  if (copies)
+    text_print(&text, "op f(%s) -> (%s) { %s = updating(%s) }\n", inputs, listed(generator, is_output, true),
+               listed(generator, is_output, false), listed(generator, is_input, false));
+  if (generator->has_gradient)
+    text_print(&text, "op g = grad f(%s) -> (%s)\n", listed(generator, is_differentiated_input, false),
+               listed(generator, is_differentiated_output, false));
   return text_string(&text);
 }

@@ -205,11 +205,10 @@ static char *upload(Trial *trial, const Argument *argument) {
   size_t bytes = image_bytes(argument);
   char *image = memset(allocate(trial->test->context, bytes), POISON, bytes);
   Array row = image_row(argument, image);
-  if (argument->role == TSL_INPUT && argument->placement.is_dense)
-    memcpy(image, argument->array->data, bytes);
-  for (int64_t at = 0;
-       argument->role == TSL_INPUT && !argument->placement.is_dense && at < argument->array->count; at++)
-    array_set_bits(&row, placed_offset(argument, at), array_bits(argument->array, at));
+  if (argument->before && argument->placement.is_dense)
+    memcpy(image, argument->before->data, bytes);
+  for (int64_t at = 0; argument->before && !argument->placement.is_dense && at < argument->array->count; at++)
+    array_set_bits(&row, placed_offset(argument, at), array_bits(argument->before, at));
   char *memory = device_memory(trial, bytes);
   expect(trial, VERDICT_LAUNCH, tsl_device_write(trial->device, memory, image, bytes, &trial->error));
   return memory;
@@ -305,7 +304,7 @@ static Array **run_on_device(Trial *trial, const tsl_source *source) {
   expect(trial, VERDICT_LAUNCH, tsl_device_synchronize(trial->device, &trial->error));
   Array **outputs = NEW_ARRAY(test->context, Array *, count);
   for (int i = 0; i < count; i++)
-    outputs[i] = test->arguments.items[i].role == TSL_OUTPUT
+    outputs[i] = test->arguments.items[i].role == TSL_OUTPUT || test->arguments.items[i].role == TSL_UPDATED
                      ? download(trial, &test->arguments.items[i], memories[i])
                      : NULL;
   return outputs;
