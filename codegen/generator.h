@@ -38,8 +38,9 @@ typedef struct {
   LLVMBuilderRef builder;
   const Kernel *kernel;
   Launch *launch;
-  LLVMBasicBlockRef entry;           // takes variables and arguments
-  VECTOR(LLVMValueRef) placeholders; // one for each of the launch's arguments
+  LLVMBasicBlockRef entry;            // takes variables and arguments
+  VECTOR(LLVMValueRef) placeholders;  // one for each of the launch's arguments
+  LLVMValueRef own_block, own_blocks; // and for those two, in a kernel that serves a list
   Table arguments, bindings, registers, maps, rounds;
   Table partial_sums; // for each tile, those of its dot in flight
   VECTOR(struct KeptTable *) tables;

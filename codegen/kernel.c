@@ -1,14 +1,12 @@
 #include "codegen/box_stores.h"
 #include "codegen/cluster.h"
 #include "codegen/deferred_store.h"
+#include "codegen/entry.h"
 #include "codegen/keys.h"
 #include "codegen/lookups.h"
 #include "codegen/private_sums.h"
 #include "codegen/tma.h"
 
-#include <string.h>
-
-#define TENSOR_MAP_BYTES 128
 #define SHARED_SPACE 3
 
 static void generate_block(Generator *generator, Block block);
@@ -78,13 +76,13 @@ static void generate_queued_tiles(Generator *generator, const Statement *s, LLVM
 }
 
 static void generate_tiles(Generator *generator, const Statement *s) {
-  LLVMValueRef block = special_register(generator, generator->blocks > 1 ? "clusterid.x" : "ctaid.x");
+  LLVMValueRef block = own_block_number(generator);
   if (kernel_has_queue(generator->kernel)) {
     generate_queued_tiles(generator, s, block);
     return;
   }
   if (generator->kernel->schedule->with.persistent) {
-    generate_loop(generator, s, block, s->tiles.count, special_register(generator, "nctaid.x"));
+    generate_loop(generator, s, block, s->tiles.count, own_block_count(generator));
     return;
   }
   bind_index(generator, s->tiles.index, scalar_of(generator, block));
@@ -287,59 +285,6 @@ static void find_thread(Generator *generator) {
   // The shuffle tells ptxas that a warp agrees on its number, so descriptors can stay in uniform registers.
   if (generator->has_dots && generator->warp.base)
     generator->warp.base = shuffle(generator, "idx", generator->warp.base, word_constant(generator, 0));
-}
-
-static LLVMAttributeRef text_attribute(const Emitter *emitter, const char *name, const char *value) {
-  return LLVMCreateStringAttribute(emitter->llvm, name, (unsigned)strlen(name), value,
-                                   (unsigned)strlen(value));
-}
-
-static void pass_by_value(const Emitter *emitter, LLVMValueRef function, unsigned position) {
-  unsigned by_value = LLVMGetEnumAttributeKindForName("byval", 5),
-           align = LLVMGetEnumAttributeKindForName("align", 5);
-  LLVMAddAttributeAtIndex(
-      function, position,
-      LLVMCreateTypeAttribute(emitter->llvm, by_value, LLVMArrayType2(emitter->i8, TENSOR_MAP_BYTES)));
-  LLVMAddAttributeAtIndex(function, position, LLVMCreateEnumAttribute(emitter->llvm, align, 64));
-  LLVMAddAttributeAtIndex(function, position, text_attribute(emitter, "nvvm.grid_constant", ""));
-}
-
-// The arguments are known only now, so the code moves to a function that has them.
-static void declare_entry(Generator *generator) {
-  Context *context = generator->context;
-  Emitter *emitter = generator->emitter;
-  int count = generator->placeholders.count;
-  LLVMTypeRef *types = NEW_ARRAY(context, LLVMTypeRef, count + 1);
-  for (int i = 0; i < count; i++)
-    types[i] = LLVMTypeOf(generator->placeholders.items[i]);
-  LLVMValueRef entry = LLVMAddFunction(emitter->module, generator->kernel->name,
-                                       LLVMFunctionType(emitter->nothing, types, (unsigned)count, false));
-  LLVMSetFunctionCallConv(entry, LLVMPTXKernelCallConv);
-  add_function_attribute(emitter, entry, "convergent");
-  LLVMAddAttributeAtIndex(
-      entry, LLVMAttributeFunctionIndex,
-      text_attribute(emitter, "nvvm.maxntid", format_string(context, "%d", generator->launch->threads)));
-  if (generator->launch->cluster > 1)
-    LLVMAddAttributeAtIndex(entry, LLVMAttributeFunctionIndex,
-                            text_attribute(emitter, "nvvm.cluster_dim",
-                                           format_string(context, "%d,1,1", generator->launch->cluster)));
-  // Left to itself, ptxas trades registers for resident blocks, which suits kernels that wait for memory.
-  int resident = generator->kernel->schedule->with.resident;
-  if (generator->has_dots || resident > 1)
-    LLVMAddAttributeAtIndex(entry, LLVMAttributeFunctionIndex,
-                            text_attribute(emitter, "nvvm.minctasm", format_string(context, "%d", resident)));
-  for (LLVMBasicBlockRef block; (block = LLVMGetFirstBasicBlock(emitter->function));) {
-    LLVMRemoveBasicBlockFromParent(block);
-    LLVMAppendExistingBasicBlock(entry, block);
-  }
-  for (int i = 0; i < count; i++) {
-    LLVMReplaceAllUsesWith(generator->placeholders.items[i], LLVMGetParam(entry, (unsigned)i));
-    LLVMInstructionEraseFromParent(generator->placeholders.items[i]);
-    if (generator->launch->arguments.items[i].kind == ARGUMENT_TENSOR_MAP)
-      pass_by_value(emitter, entry, (unsigned)i + 1);
-  }
-  LLVMDeleteFunction(emitter->function);
-  emitter->function = entry;
 }
 
 // The size of the workspace may not depend on the device, so a typical card's blocks decide.

@@ -17,11 +17,12 @@ typedef struct {
   LLVMBuilderRef builder;
   LLVMValueRef function; // the one being built; the caller sets it
   LLVMTypeRef i1, i8, i16, i32, i64, f32, f64, nothing;
-  int sm;           // 80 or 90
-  Type float_type;  // TYPE_F32 or TYPE_F64
-  LLVMTypeRef real; // f32 or f64, as float_type says
-  int ptx_version;  // ten times the least that will do; emit_assembly raises it, and so may the caller
-  bool is_hurried;  // set by the caller: skips the back end's own optimisations, which take half the time
+  int sm;                  // 80 or 90
+  Type float_type;         // TYPE_F32 or TYPE_F64
+  LLVMTypeRef real;        // f32 or f64, as float_type says
+  int64_t parameter_bytes; // of the kernel
+  int ptx_version;         // ten times the least that will do; emit_assembly raises it, and so may the caller
+  bool is_hurried; // set by the caller: skips the back end's own optimisations, which take half the time
 
   bool uses_libclc;
   Table origins;       // see convert.c

@@ -129,18 +129,9 @@ static void optimise(Emitter *emitter, LLVMTargetMachineRef machine) {
   }
 }
 
-// Tensor maps are passed through pointers, and all else as 64-bit words.
-static int64_t parameter_bytes(LLVMValueRef kernel) {
-  int64_t bytes = 0;
-  for (LLVMValueRef parameter = LLVMGetFirstParam(kernel); parameter; parameter = LLVMGetNextParam(parameter))
-    bytes =
-        LLVMGetTypeKind(LLVMTypeOf(parameter)) == LLVMPointerTypeKind ? round_up(bytes, 64) + 128 : bytes + 8;
-  return bytes;
-}
-
 static void make_room_for_parameters(Emitter *emitter) {
   enum { ROOM_BEFORE_8_1 = 4096, ROOM = 32764 };
-  int64_t bytes = parameter_bytes(emitter->function);
+  int64_t bytes = emitter->parameter_bytes;
   if (bytes > ROOM)
     fail(emitter->context, (Place){0},
          "a kernel needs %lld bytes for the addresses and strides of its tensors, and a GPU allows %d; split "

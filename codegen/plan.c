@@ -95,6 +95,7 @@ static int32_t kernel_number(PlanWriter *writer, const Launch *launch) {
                     .ptx = {launch->ptx, (int32_t)strlen(launch->ptx)},
                     .threads = launch->threads,
                     .starts_early = launch->starts_early,
+                    .rows = launch->rows,
                     .shared_bytes = launch->shared_bytes});
   return writer->kernels.count - 1;
 }

@@ -1,7 +1,7 @@
 // Hands out tiles in order to whichever block is ready. A block's first tile is its own number. After each
 // tile, the first thread of the leading role draws the next from a counter in memory, and posts it for all
 // warps.
-#include "codegen/generator.h"
+#include "codegen/entry.h"
 
 enum { POSTED = 0, READ = 8, TICKET = 16 };
 
@@ -19,7 +19,7 @@ void initialise_queue(Generator *generator, int reading_warps) {
 static void draw_and_post(Generator *generator, LLVMValueRef parity, LLVMValueRef tiles) {
   LLVMBuilderRef builder = generator->builder;
   Tensor *counter = generator->launch->queue;
-  LLVMValueRef blocks = special_register(generator, "nctaid.x"), drawn = NULL;
+  LLVMValueRef blocks = own_block_count(generator), drawn = NULL;
   LLVMValueRef operands[] = {
       argument_for(generator, counter, (Argument){ARGUMENT_POINTER, .tensor = counter}),
       LLVMBuildICmp(builder, LLVMIntSLT, blocks, tiles, "")};

@@ -23,7 +23,7 @@ static void print_request(Text *key, const Program *program, const Request *requ
   text_print(key, "\nlayouts");
   for (int i = 0; request->layouts && i < program->parameters.count; i++)
     text_print(key, " %d/%d", request->layouts[i].inner_axis, request->layouts[i].alignment);
-  text_print(key, "\ndisabled");
+  text_print(key, "\nlists %d\ndisabled", request->list_items);
   EACH (name, request->disabled)
     text_print(key, " %s", *name);
   if (request->schedule)

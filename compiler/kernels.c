@@ -87,6 +87,7 @@ static void *build_opened(const Closed *opened, int position, const void *state)
   const Kernel *kernel = run_passes(&lowering, opened, order->name);
   Launch *launch = describe_launch(context, kernel);
   launch->starts_early = order->starts_early;
+  launch->serves_list = order->serves_list;
   EACH (write, opened->nest->writes)
     launch->invites_next |= kernel->target->early_launch &&
                             (!tensor_is_result(write->tensor) || kernel->step) && !write->tensor->is_held;

@@ -16,7 +16,7 @@ typedef struct {
   Setting setting;
   const Scheduled *scheduled;
   const char *name; // unless an earlier order is for the same kernel, whose name it then has
-  bool starts_early;
+  bool starts_early, serves_list;
   int entry;                // equal kernels share their code only if they agree in this too
   const Observer *observer; // or NULL; it sees each distinct kernel once, in order, on the calling thread
   BuiltKernel built;        // the result

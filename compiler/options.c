@@ -122,6 +122,10 @@ void tsl_options_set_precision(tsl_options *options, const char *precision) {
   apply(set_name, (SetterCall){.options = options, .field = &options->precision, .name = precision});
 }
 
+void tsl_options_set_lists(tsl_options *options, int items) {
+  options->list_items = items > 0 ? items : 0;
+}
+
 void tsl_options_set_deterministic(tsl_options *options, bool deterministic) {
   options->deterministic = deterministic;
 }

@@ -27,6 +27,7 @@ struct tsl_options {
   VECTOR(ParameterLayout) layouts;
   Source schedule; // with no text if there is none
   bool deterministic, skips_cache;
+  int list_items;
   _Atomic bool is_interrupted;
 
   tsl_diagnostics_handler on_diagnostics;

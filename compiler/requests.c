@@ -161,6 +161,7 @@ static Request request_for(Call *call, const Program *program, const Integers *v
   Request request = {.arch = arch,
                      .card = card_for(arch, options->card)->name,
                      .typical = typical,
+                     .list_items = options->list_items,
                      .schedule = options->schedule.text ? &options->schedule : NULL};
   EACH (name, options->disabled)
     PUSH(call->context, request.disabled,

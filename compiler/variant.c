@@ -140,8 +140,11 @@ static void order_kernels(BuiltVariant *built, const Solution *solution, Tensors
     int number = built->kernels.count;
     PUSH(context, built->kernels, NEW(context, KernelOrder));
     *LAST(built->kernels) =
-        (KernelOrder){setting, scheduled, format_string(context, "%s_%d", job->prefix, number),
+        (KernelOrder){setting,
+                      scheduled,
+                      format_string(context, "%s_%d", job->prefix, number),
                       .starts_early = setting.target->early_launch && (number || scheduled->nest->step),
+                      .serves_list = job->request->list_items > 0,
                       .observer = job->observer};
     PUSH(context, built->fills, fills_before(context, solution, scheduled, fills));
   }

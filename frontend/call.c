@@ -253,9 +253,10 @@ static Tensor *store_result(OpCall *call, Tensor *result, Identifier name) {
 static bool inline_call(OpCall *call) {
   Lowering *lowering = call->frame->lowering;
   int failures = lowering->failures;
-  call->callee = spell_callee(call->frame, call->statement, call->callee);
-  if (!call->callee)
+  const Declaration *spelled = spell_callee(call->frame, call->statement, call->callee);
+  if (!spelled)
     return false;
+  call->callee = spelled;
   pass_arguments(call);
   check_results(call);
   EACH (name, call->statement->names)

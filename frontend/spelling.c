@@ -136,7 +136,7 @@ static const Bound *find_bound(const Bound *scope, const char *name) {
 // What a name, `...` or `...name` stands for; NULL if it is none of those, or is not bound.
 static const Bound *bound_by(Speller *speller, const Bound *scope, const SyntaxNode *node) {
   if (node->kind == NODE_LEADING && node->left)
-    node = node->left;
+    node = node_ungrouped(node->left);
   if (node->kind != NODE_LEADING)
     return node->kind == NODE_NAME ? find_bound(scope, node->name) : NULL;
   const Bound *bound = find_bound(scope, LEADING_AXES);

@@ -9,23 +9,22 @@
 
 #define WRONG_ARGUMENT(binding, ...) REFUSE((binding)->error, TSL_ERROR_ARGUMENT, __VA_ARGS__)
 
-tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error) {
+size_t binding_bytes(const Plan *plan) {
   size_t memories = (size_t)plan->parameters.count + (size_t)plan->buffers;
   size_t folded = plan->leading_axes ? (size_t)plan->parameters.count : 0;
   size_t words = (size_t)plan->constants + (folded ? 4 : 2) * (size_t)plan->inputs + (size_t)plan->results;
-  size_t bytes = folded * sizeof(tsl_argument) + (size_t)plan->maps * sizeof(EncodedMap) +
-                 memories * sizeof(Footprint) +
-                 (size_t)plan->arguments * (sizeof(void *) + sizeof(uint64_t)) + words * sizeof(int64_t);
-  binding->heap = NULL;
-  if (bytes > sizeof binding->room) {
-    binding->heap =
-        aligned_alloc(_Alignof(EncodedMap), (size_t)round_up((int64_t)bytes, _Alignof(EncodedMap)));
-    if (!binding->heap)
-      return REFUSE(error, TSL_ERROR_MEMORY, "out of memory");
-  }
+  return (size_t)plan->maps * sizeof(EncodedMap) + memories * sizeof(Footprint) +
+         folded * sizeof(tsl_argument) + (size_t)plan->arguments * (sizeof(void *) + sizeof(uint64_t)) +
+         words * sizeof(int64_t);
+}
+
+void binding_place(Binding *binding, const Plan *plan, void *memory, tsl_error *error) {
+  int32_t memories = plan->parameters.count + plan->buffers,
+          folded = plan->leading_axes ? plan->parameters.count : 0;
   binding->plan = plan;
   binding->error = error;
-  binding->maps = binding->heap ? binding->heap : (void *)binding->room;
+  binding->arguments = NULL;
+  binding->maps = memory;
   binding->footprints = (Footprint *)(binding->maps + plan->maps);
   binding->parameters = (void **)(binding->footprints + memories);
   binding->addresses = (uint64_t *)(binding->parameters + plan->arguments);
@@ -37,11 +36,22 @@ tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error) {
       (CodeEvaluator){.values = binding->extents + plan->inputs + plan->constants, .inputs = plan->inputs};
   memset(binding->evaluator.values, 0, (size_t)plan->inputs * sizeof(int64_t));
   evaluator_start(&binding->evaluator, &plan->code);
+}
+
+tsl_status binding_begin(Binding *binding, BindingRoom *room, const Plan *plan, tsl_error *error) {
+  size_t bytes = binding_bytes(plan);
+  room->heap = NULL;
+  if (bytes > sizeof room->bytes) {
+    room->heap = aligned_alloc(_Alignof(EncodedMap), (size_t)round_up((int64_t)bytes, _Alignof(EncodedMap)));
+    if (!room->heap)
+      return REFUSE(error, TSL_ERROR_MEMORY, "out of memory");
+  }
+  binding_place(binding, plan, room->heap ? room->heap : room->bytes, error);
   return TSL_OK;
 }
 
-void binding_end(Binding *binding) {
-  free(binding->heap);
+void binding_end(BindingRoom *room) {
+  free(room->heap);
 }
 
 // An axis as the caller counts it.
@@ -323,10 +333,6 @@ tsl_status bind_memory(Binding *binding, bool launching) {
                     &binding->evaluator.values[parameter->address]));
   }
   return TSL_OK;
-}
-
-static bool is_written(const PlanParameter *parameter) {
-  return parameter->facts.role == TSL_OUTPUT || parameter->facts.role == TSL_UPDATED;
 }
 
 tsl_status binding_check_overlap(const Binding *binding) {

@@ -21,14 +21,24 @@ typedef struct {
   EncodedMap *maps;
   void **parameters;
   uint64_t *addresses;
-  // All of the above lies in `room`, unless the plan is too large for it.
-  void *heap;
-  _Alignas(EncodedMap) unsigned char room[8192];
 } Binding;
 
+// Memory for what a binding points to, on the stack unless the plan is too large.
+typedef struct {
+  void *heap;
+  _Alignas(EncodedMap) unsigned char bytes[8192];
+} BindingRoom;
+
+static inline bool is_written(const PlanParameter *parameter) {
+  return parameter->facts.role == TSL_OUTPUT || parameter->facts.role == TSL_UPDATED;
+}
+
 // End it whether or not this succeeds.
-tsl_status binding_begin(Binding *binding, const Plan *plan, tsl_error *error);
-void binding_end(Binding *binding);
+tsl_status binding_begin(Binding *binding, BindingRoom *room, const Plan *plan, tsl_error *error);
+void binding_end(BindingRoom *room);
+// Or begin it in the caller's memory: so many bytes, aligned as a tensor map is.
+size_t binding_bytes(const Plan *plan);
+void binding_place(Binding *binding, const Plan *plan, void *memory, tsl_error *error);
 
 // Checks types and ranks, solves the sizes, and checks shapes and requirements. Outputs may be absent.
 // `reads_strides` must be set if bind_memory follows.

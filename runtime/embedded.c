@@ -63,10 +63,11 @@ tsl_status embedded_shapes(EmbeddedModule *embedded, const tsl_argument *argumen
   tsl_module *module;
   TRY(open_embedded(embedded, &module, error));
   Binding binding;
-  tsl_status status = binding_begin(&binding, &module->plan, error);
+  BindingRoom room;
+  tsl_status status = binding_begin(&binding, &room, &module->plan, error);
   if (status == TSL_OK)
     status = scatter_shapes(&binding, arguments, count, shapes);
-  binding_end(&binding);
+  binding_end(&room);
   return attribute_failure(error, status, module->plan.name);
 }
 

@@ -180,6 +180,8 @@ static void transfer_kernel(Serialiser *transfer, PlanKernel *kernel) {
   transfer_word(transfer, &kernel->threads);
   transfer_word(transfer, &kernel->shared_bytes);
   transfer_word(transfer, &kernel->starts_early);
+  if (transfer->version >= 2)
+    transfer_bounded(transfer, &kernel->rows, TABLE_MOST_ROWS);
   transfer_blob(transfer, &kernel->ptx, 1);
   transfer_blob(transfer, &kernel->cubin, FORMAT_ALIGNMENT);
 }

@@ -10,6 +10,7 @@
 #define TESSEL_RUNTIME_PLAN_H
 
 #include "runtime/code.h"
+#include "runtime/table.h"
 #include "tessel/runtime.h"
 
 #define FORMAT_VERSION 2
@@ -49,6 +50,7 @@ typedef struct {
   Blob ptx, cubin; // the cubin may be empty
   int32_t threads, shared_bytes;
   int32_t starts_early; // 1: it waits for the kernel before it by itself, so their launches may overlap
+  int32_t rows;         // if not 0, it serves a list, and takes its arguments from a table of so many rows
 } PlanKernel;
 
 typedef struct {
@@ -73,6 +75,7 @@ typedef struct {
   Slot blocks;
   LIST(int32_t) zeroed; // memory to clear first
   LIST(PlanArgument) arguments;
+  TableShape table; // derived
 } PlanLaunch;
 
 // Holds if low <= value <= high, and the value has no bit of `mask`. A guard is mostly the ranges and
@@ -108,6 +111,7 @@ typedef struct {
   LIST(PlanBuild) builds;
   // Derived: the count of input slots, and the most that any one code, variant or launch has of the rest.
   int32_t inputs, constants, results, buffers, arguments, maps;
+  bool serves_lists;        // derived: some kernel takes a table
   int32_t leading_axes;     // derived: as many as each parameter that has any
   struct PlanBlock *memory; // what plan_decode allocated
 } Plan;

@@ -119,10 +119,11 @@ static tsl_status shape_from_sizes(Binding *binding, int index, const int64_t *s
 tsl_status tsl_module_parameter_shape(const tsl_module *module, int index, const int64_t *sizes,
                                       tsl_shape *shape, tsl_error *error) {
   Binding binding;
-  tsl_status status = binding_begin(&binding, &module->plan, error);
+  BindingRoom room;
+  tsl_status status = binding_begin(&binding, &room, &module->plan, error);
   if (status == TSL_OK)
     status = shape_from_sizes(&binding, index, sizes, shape);
-  binding_end(&binding);
+  binding_end(&room);
   return attribute_failure(error, status, module->plan.name);
 }
 

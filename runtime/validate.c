@@ -92,7 +92,7 @@ static bool is_memory(const Plan *plan, const PlanVariant *variant, int32_t memo
   return is_between(memory, 0, plan->parameters.count + variant->buffers.count - 1);
 }
 
-static const char *validate_arguments(Plan *plan, const PlanVariant *variant, const PlanLaunch *launch) {
+static const char *validate_arguments(Plan *plan, const PlanVariant *variant, PlanLaunch *launch) {
   int32_t maps = 0;
   EACH_ITEM (argument, launch->arguments) {
     if (argument->passing == PASS_VALUE ? !is_slot(plan, &variant->code, argument->source)
@@ -104,10 +104,13 @@ static const char *validate_arguments(Plan *plan, const PlanVariant *variant, co
   }
   raise_to(&plan->arguments, launch->arguments.count);
   raise_to(&plan->maps, maps);
-  return NULL;
+  launch->table =
+      (TableShape){plan->kernels.items[launch->kernel].rows, launch->arguments.count - maps, maps};
+  plan->serves_lists |= launch->table.rows > 0;
+  return table_bytes(launch->table) > TABLE_MOST_BYTES ? "table" : NULL;
 }
 
-static const char *validate_launch(Plan *plan, PlanVariant *variant, const PlanLaunch *launch) {
+static const char *validate_launch(Plan *plan, PlanVariant *variant, PlanLaunch *launch) {
   const Code *code = &variant->code;
   if (!is_between(launch->kernel, 0, plan->kernels.count - 1) || !is_slot(plan, code, launch->steps) ||
       !is_slot(plan, code, launch->blocks) || !is_between(launch->first, plan->inputs, launch->end) ||

@@ -61,6 +61,10 @@ TSL_API void tsl_options_define(tsl_options *options, const char *name, const ch
 TSL_API void tsl_options_set_leading_axes(tsl_options *options, int count);
 // "default", "exact" or "tf32".
 TSL_API void tsl_options_set_precision(tsl_options *options, const char *precision);
+// Makes a module for tsl_list_launch, each of whose kernels serves many items at once. It is scheduled for
+// so many of the typical sizes to share the GPU, and runs any number. The default, 0, makes one for single
+// calls.
+TSL_API void tsl_options_set_lists(tsl_options *options, int items);
 // Forbids adding floats with atomics.
 TSL_API void tsl_options_set_deterministic(tsl_options *options, bool deterministic);
 // "sm_90a", the default, or "sm_80". A module holds code for each one added.

@@ -125,6 +125,24 @@ TSL_API tsl_status tsl_module_launch(const tsl_module *module, tsl_device *devic
                                      const tsl_argument *arguments, int count, void *workspace,
                                      size_t workspace_bytes, tsl_stream stream, tsl_error *error);
 
+// One of the calls that a list makes together.
+typedef struct tsl_item {
+  const tsl_module *module;
+  const tsl_argument *arguments;
+  int count;
+} tsl_item;
+
+// As the two above, for many calls in no particular order. Items of a module that was compiled with
+// tsl_options_set_lists share their launches, whatever their sizes. All are checked before anything is
+// queued, and none may write memory that another uses.
+TSL_API tsl_status tsl_list_workspace_size(const tsl_item *items, int count, tsl_device *device,
+                                           size_t *bytes, tsl_error *error);
+TSL_API tsl_status tsl_list_launch(const tsl_item *items, int count, tsl_device *device, void *workspace,
+                                   size_t workspace_bytes, tsl_stream stream, tsl_error *error);
+
+// Only checks the arguments, which needs no GPU, and no code in the modules.
+TSL_API tsl_status tsl_list_check(const tsl_item *items, int count, tsl_error *error);
+
 // Loads now every kernel that a launch on this device could need.
 TSL_API tsl_status tsl_module_preload(const tsl_module *module, tsl_device *device, tsl_error *error);
 

@@ -20,8 +20,16 @@ bool request_disables(const Request *request, const char *name) {
 }
 
 Target target_for(Context *context, const Request *request) {
-  return target_named(context, request->arch, request->card, request->disabled.items,
-                      request->disabled.count);
+  Target target =
+      target_named(context, request->arch, request->card, request->disabled.items, request->disabled.count);
+  // An item of a list is scheduled for its share of the card, which the others keep busy.
+  Card *card = &target.card;
+  int processors = (int)ceil_divide(card->processors, larger(request->list_items, 1));
+  double share = (double)processors / card->processors;
+  card->processors = processors;
+  card->memory_bytes_per_us *= share;
+  card->cache_bytes *= share;
+  return target;
 }
 
 static bool is_open(const Request *request, int size) {

@@ -19,6 +19,7 @@ typedef struct {
   const LayoutHint *layouts;
   VECTOR(const char *) disabled; // names of optimisations and capabilities
   const Source *schedule;        // a whole or partial schedule, or NULL
+  int list_items; // if not 0, launches serve lists, in which so many typical items share the GPU
 } Request;
 
 bool request_disables(const Request *request, const char *name);

@@ -43,6 +43,8 @@ typedef struct {
   bool starts_early;
   bool invites_next; // to do so as soon as all its own blocks have started
   VECTOR(Argument) arguments;
+  bool serves_list; // it takes them from a table with a row for each item,
+  int rows;         // which holds this many
   // Set to zero bytes first. An output here is dense, which the guard sees to; an intermediate fills its
   // buffer.
   Tensors zeroed;

@@ -43,6 +43,37 @@ def check_complete(declaration: Declaration, inputs: Sequence[object]) -> None:
             raise ArgumentError(f"{declaration} needs a value for {parameter.name}")
 
 
+def is_list(argument: object) -> bool:
+    return isinstance(argument, (list, tuple))
+
+
+def has_lists(input_names: Sequence[str], inputs: Sequence[object], keywords: Mapping[str, object]) -> bool:
+    given = [*inputs, *(value for name, value in keywords.items() if name in input_names)]
+    return any(is_list(value) for value in given)
+
+
+def common_length(names: Sequence[str], arguments: Sequence[Any]) -> int:
+    """That of the lists among the arguments."""
+    lengths = [(name, len(each)) for name, each in zip(names, arguments, strict=False) if is_list(each)]
+    for name, length in lengths:
+        if length != lengths[0][1]:
+            raise ArgumentError(
+                f"all lists must have one length, but {lengths[0][0]} has {lengths[0][1]} items and {name} has {length}"
+            )
+    return lengths[0][1]
+
+
+def output_lists(out: Any, count: int) -> list[Any]:
+    """`out` of a call with lists, as a list or None for each output."""
+    if out is None:
+        return [None] * count
+    is_bare = count == 1 and not (is_list(out) and len(out) == 1 and (out[0] is None or is_list(out[0])))
+    outs = [out] if is_bare or not is_list(out) else list(out)
+    if len(outs) != count or not all(each is None or is_list(each) for each in outs):
+        raise ArgumentError(f"a call with lists needs a list in `out` for each of the op's {count} outputs")
+    return outs
+
+
 def setting_text(name: str, value: object) -> str:
     if isinstance(value, str):
         return type_of(value) if value in DTYPE_NAMES.values() else value
@@ -122,6 +153,13 @@ class Call:
     def written(self) -> list[tuple[Parameter, Any]]:
         """The arrays that the caller gave to be written."""
         return [(parameter, array) for parameter, array in self.arrays() if parameter.role != INPUT]
+
+    def check_writable(self, framework: Framework) -> None:
+        for parameter, array in self.written():
+            try:
+                framework.check_writable(array)
+            except ArgumentError as error:
+                raise ArgumentError(f"{parameter.name}: {error}") from None
 
     def arrays(self) -> list[tuple[Parameter, Any]]:
         pairs = zip(self.declaration.parameters, self.arguments, strict=True)

@@ -148,6 +148,17 @@ class tsl_argument(ctypes.Structure):
     )
 
 
+class tsl_item(ctypes.Structure):
+    module: Any
+    arguments: Any
+    count: int
+    _fields_ = (
+        ("module", ctypes.c_void_p),
+        ("arguments", ctypes.POINTER(tsl_argument)),
+        ("count", ctypes.c_int),
+    )
+
+
 class tsl_device_info(ctypes.Structure):
     name: Any
     arch: Any
@@ -372,6 +383,25 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_void_p,
         ctypes.POINTER(tsl_error),
     ),
+    "tsl_list_workspace_size": (
+        ctypes.c_int,
+        ctypes.POINTER(tsl_item),
+        ctypes.c_int,
+        ctypes.c_void_p,
+        ctypes.POINTER(ctypes.c_size_t),
+        ctypes.POINTER(tsl_error),
+    ),
+    "tsl_list_launch": (
+        ctypes.c_int,
+        ctypes.POINTER(tsl_item),
+        ctypes.c_int,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+        ctypes.c_size_t,
+        ctypes.c_void_p,
+        ctypes.POINTER(tsl_error),
+    ),
+    "tsl_list_check": (ctypes.c_int, ctypes.POINTER(tsl_item), ctypes.c_int, ctypes.POINTER(tsl_error)),
     "tsl_module_preload": (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(tsl_error)),
     "tsl_device_open_gpu": (
         ctypes.c_int,
@@ -447,6 +477,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tsl_options_define": (None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p),
     "tsl_options_set_leading_axes": (None, ctypes.c_void_p, ctypes.c_int),
     "tsl_options_set_precision": (None, ctypes.c_void_p, ctypes.c_char_p),
+    "tsl_options_set_lists": (None, ctypes.c_void_p, ctypes.c_int),
     "tsl_options_set_deterministic": (None, ctypes.c_void_p, ctypes.c_bool),
     "tsl_options_add_arch": (None, ctypes.c_void_p, ctypes.c_char_p),
     "tsl_options_set_card": (None, ctypes.c_void_p, ctypes.c_char_p),
@@ -616,6 +647,21 @@ if TYPE_CHECKING:
             error_: Any,
             /,
         ) -> int: ...
+        def tsl_list_workspace_size(
+            self, items_: Any, count_: int, device_: Any, bytes_: Any, error_: Any, /
+        ) -> int: ...
+        def tsl_list_launch(
+            self,
+            items_: Any,
+            count_: int,
+            device_: Any,
+            workspace_: Any,
+            workspace_bytes_: int,
+            stream_: Any,
+            error_: Any,
+            /,
+        ) -> int: ...
+        def tsl_list_check(self, items_: Any, count_: int, error_: Any, /) -> int: ...
         def tsl_module_preload(self, module_: Any, device_: Any, error_: Any, /) -> int: ...
         def tsl_device_open_gpu(self, ordinal_: int, device_: Any, error_: Any, /) -> int: ...
         def tsl_device_open_gpu_in_context(self, ordinal_: int, device_: Any, error_: Any, /) -> int: ...
@@ -646,6 +692,7 @@ if TYPE_CHECKING:
         def tsl_options_define(self, options_: Any, name_: Any, value_: Any, /) -> None: ...
         def tsl_options_set_leading_axes(self, options_: Any, count_: int, /) -> None: ...
         def tsl_options_set_precision(self, options_: Any, precision_: Any, /) -> None: ...
+        def tsl_options_set_lists(self, options_: Any, items_: int, /) -> None: ...
         def tsl_options_set_deterministic(self, options_: Any, deterministic_: bool, /) -> None: ...
         def tsl_options_add_arch(self, options_: Any, arch_: Any, /) -> None: ...
         def tsl_options_set_card(self, options_: Any, card_: Any, /) -> None: ...

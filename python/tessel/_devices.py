@@ -7,13 +7,33 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
-from ._arrays import Value, View, native_arguments, stored_shape
+from ._arrays import HOST, Framework, Value, View, native_arguments, stored_shape
+from ._declarations import tsl_item
 from ._errors import ArgumentError, DeviceError, NoDeviceError
 from ._native import BITS, PACKED_TYPES, call, create, library
 from ._options import DEVICES, Request
 
 _ALIGNMENT = 256
+
+# One module, or one for each item of a list. The values of the items then follow each other.
+Modules = int | tuple[int, ...]
+
+
+def _native_items(modules: tuple[int, ...], values: Sequence[Value]) -> ctypes.Array[tsl_item]:
+    count, items = len(values) // len(modules), (tsl_item * len(modules))()
+    for i, item in enumerate(items):
+        item.module, item.arguments, item.count = (
+            modules[i],
+            native_arguments(values[i * count : (i + 1) * count]),
+            count,
+        )
+    return items
+
+
+def check_items(modules: tuple[int, ...], values: Sequence[Value]) -> None:
+    call(library.tsl_list_check, _native_items(modules, values), len(modules))
 
 
 class Device:
@@ -28,14 +48,50 @@ class Device:
         card = library.tsl_card_of(info)
         self.card: str | None = card and card.decode()
 
-    def workspace_size(self, module: int, values: Sequence[Value]) -> int:
-        arguments, size = native_arguments(values), ctypes.c_size_t()
-        call(library.tsl_module_workspace_size, module, self.handle, arguments, len(values), size)
+    def run(
+        self,
+        framework: Framework,
+        ordinal: int,
+        module: Modules,
+        values: Sequence[Value],
+        written: Sequence[int],
+        like: Any,
+    ) -> None:
+        """Launches in the way that suits arrays such as `like`."""
+        if ordinal == HOST:
+            self.launch_from_host(module, values, written)
+        elif not framework.is_asynchronous:
+            self.launch_and_wait(module, values)
+        else:
+            with framework.on(ordinal):
+                # The framework's allocator gives the workspace out again only to later work on this stream.
+                size = self.workspace_size(module, values)
+                workspace = framework.view(framework.empty((size,), "u8", like)) if size else None
+                self.launch(
+                    module, values, workspace.address if workspace else 0, size, framework.stream(ordinal)
+                )
+
+    def _work(self, module: Modules, values: Sequence[Value]) -> tuple[Any, ...]:
+        """The first arguments of a launch, and of a query of its workspace."""
+        if isinstance(module, tuple):
+            return _native_items(module, values), len(module), self.handle
+        return module, self.handle, native_arguments(values), len(values)
+
+    def workspace_size(self, module: Modules, values: Sequence[Value]) -> int:
+        size = ctypes.c_size_t()
+        query = (
+            library.tsl_list_workspace_size
+            if isinstance(module, tuple)
+            else library.tsl_module_workspace_size
+        )
+        call(query, *self._work(module, values), size)
         return size.value
 
-    def launch(self, module: int, values: Sequence[Value], workspace: int, size: int, stream: int) -> None:
-        arguments = native_arguments(values)
-        call(library.tsl_module_launch, module, self.handle, arguments, len(values), workspace, size, stream)
+    def launch(
+        self, module: Modules, values: Sequence[Value], workspace: int, size: int, stream: int
+    ) -> None:
+        launch = library.tsl_list_launch if isinstance(module, tuple) else library.tsl_module_launch
+        call(launch, *self._work(module, values), workspace, size, stream)
 
     def synchronize(self) -> None:
         call(library.tsl_device_synchronize, self.handle)
@@ -45,13 +101,13 @@ class Device:
         lifetime.callback(library.tsl_device_free, self.handle, address, None)
         return address
 
-    def launch_and_wait(self, module: int, values: Sequence[Value]) -> None:
+    def launch_and_wait(self, module: Modules, values: Sequence[Value]) -> None:
         with ExitStack() as lifetime:
             size = self.workspace_size(module, values)
             self.launch(module, values, self.allocate(size, lifetime), size, 0)
             self.synchronize()
 
-    def launch_from_host(self, module: int, values: Sequence[Value], written: Sequence[int]) -> None:
+    def launch_from_host(self, module: Modules, values: Sequence[Value], written: Sequence[int]) -> None:
         """Mirrors the arguments' memory on the device, with their strides, alignment and overlaps."""
         with ExitStack() as lifetime:
             shifts = {}
@@ -66,8 +122,8 @@ class Device:
                 for i, value in enumerate(values)
             ]
             self.launch_and_wait(module, mirrors)
-            for i, value in enumerate(values):
-                if i in written and i in shifts and isinstance(value, View):
+            for i in written:
+                if i in shifts and isinstance(value := values[i], View):
                     self._read_back(value, shifts[i])
 
     def _read_back(self, view: View, shift: int) -> None:

@@ -11,16 +11,17 @@ from typing import Any, Unpack
 
 from . import _routes
 from ._arrays import HOST, Framework, Value, View, dense_view, framework_of, native_arguments
-from ._binding import Call, check_complete, infer_settings, unpack_nibbles
+from ._binding import Call, check_complete, has_lists, infer_settings, unpack_nibbles
 from ._devices import Device, device_for_host_arrays, gpu
 from ._errors import ArgumentError
+from ._lists import ListCall
 from ._native import PACKED_TYPES, SCALAR, library
 from ._options import Options, Request
-from ._routes import try_launch
+from ._routes import try_launch, try_launch_list
 from ._signature import Signature
-from ._source import Source
+from ._source import Declaration, Source
 from ._threads import Lock
-from ._variants import NEAR, Layouts, Variant, Variants, settle
+from ._variants import NEAR, Layouts, ListVariants, Variant, Variants, settle
 
 # Every op that was made, by its key. An op's modules must outlive any CUDA graph that holds their kernels,
 # which nothing reports; so ops stay, and equal ones are one object.
@@ -34,9 +35,10 @@ def find_op(source: Source, request: Request) -> "Op":
 
 
 @dataclass
-class _Plan:
+class Plan:
     """A checked call. Its values have a view for each output, without memory if that is yet to be made."""
 
+    declaration: Declaration
     framework: Framework
     request: Request
     signature: Signature
@@ -59,7 +61,8 @@ class Op:
         self._signatures: dict[Request, Signature] = {}
         self._variants: dict[Request, Variants] = {}
         self._modules: dict[Request, int] = {}
-        self._routes = _routes.Routes()
+        self._list_variants: dict[tuple[Request, Layouts], ListVariants] = {}
+        self._routes, self._list_routes = _routes.Routes(), _routes.Routes()
         self._lock = Lock()
         self.__name__ = self._declaration.name
 
@@ -70,12 +73,16 @@ class Op:
         return find_op, (self._source, self._request)
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
-        """Returns the output, or a tuple if there are several. For an updated input that is the very argument."""
+        """Returns the output, or a tuple if there are several. For an updated input that is the very argument.
+
+        Inputs may be lists of one length. The op is then applied to each item, and every result is a list.
+        """
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
-            from . import _torch_ops
+            from . import _torch_lists, _torch_ops
 
-            return _torch_ops.call(self._key, self._input_names, inputs, keywords)
+            dispatch = _torch_lists if has_lists(self._input_names, inputs, keywords) else _torch_ops
+            return dispatch.call(self._key, self._input_names, inputs, keywords)
         result = try_launch(self._routes, inputs, keywords)
         return self._call_in_full(inputs, keywords) if result is None else result
 
@@ -85,6 +92,9 @@ class Op:
 
     def prepare(self, /, *inputs: Any, **keywords: Any) -> None:
         """Compiles what this call needs, and runs nothing. Tensors may be on PyTorch's meta device."""
+        if has_lists(self._input_names, inputs, keywords):
+            ListCall(self, inputs, keywords).prepare()
+            return
         plan = self._plan(Call.bind(self._declaration, inputs, keywords))
         if plan.device:
             self._choose_within(plan, NEAR)
@@ -116,6 +126,9 @@ class Op:
         return len(self._modules)
 
     def _call_in_full(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if has_lists(self._input_names, inputs, keywords):
+            result = try_launch_list(self._list_routes, inputs, keywords)
+            return self._call_on_lists(inputs, keywords) if result is None else result
         call = Call.bind(self._declaration, inputs, keywords)
         check_complete(self._declaration, call.inputs)
         is_torch = _is_torch(call.framework())
@@ -127,20 +140,28 @@ class Op:
                 return _torch_ops.call(self._key, self._input_names, inputs, keywords)
         return self._run(call, (inputs, keywords) if is_torch else None)
 
+    def _call_on_lists(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        lists = ListCall(self, inputs, keywords)
+        is_torch = bool(lists.items) and _is_torch(lists.items[0].framework())
+        if is_torch:
+            from . import _torch_arrays, _torch_lists
+
+            _torch_lists.check_items(lists)
+            if _torch_arrays.needs_dispatcher([array for item in lists.items for _, array in item.arrays()]):
+                return _torch_lists.call(self._key, self._input_names, inputs, keywords)
+        return lists.run(adds_routes=is_torch)
+
     def _run(self, call: Call, form: _routes.Form | None) -> Any:
         """With a `form`, later calls of that form may skip all this."""
         plan = self._plan(call)
-        given = call.written()
-        for parameter, array in given:
-            try:
-                plan.framework.check_writable(array)
-            except ArgumentError as error:
-                raise ArgumentError(f"{parameter.name}: {error}") from None
+        call.check_writable(plan.framework)
         variant = self._choose(plan) if plan.device else None
         arguments = [*call.inputs, *self._allocate_outputs(call, plan)]
         outputs = [arguments[i] for i in self._declaration.results]
         if plan.device and variant:
-            _launch(plan, plan.device, variant.module, outputs[0])
+            plan.device.run(
+                plan.framework, plan.ordinal, variant.module, plan.values, plan.signature.written, outputs[0]
+            )
             if form and plan.ordinal != HOST:
                 from . import _torch_routes
 
@@ -160,7 +181,7 @@ class Op:
             self._source.run(
                 library.tsl_evaluate, plan.request, native_arguments(plan.values), len(plan.values)
             )
-        for _, array in given:
+        for _, array in call.written():
             plan.framework.mark_written(array)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -169,7 +190,7 @@ class Op:
             self._signatures[request] = Signature(self._source, request)
         return self._signatures[request]
 
-    def _plan(self, call: Call) -> _Plan:
+    def _plan(self, call: Call) -> Plan:
         check_complete(self._declaration, call.inputs)
         framework = call.framework() or _default_framework()
         values = call.values(framework)
@@ -191,9 +212,9 @@ class Op:
             request = replace(request, arch=request.arch or device.arch, card=device.card)
         if is_switched := framework.wants_determinism():
             request = replace(request, deterministic=True)
-        return _Plan(framework, request, signature, values, ordinal, device, is_switched)
+        return Plan(self._declaration, framework, request, signature, values, ordinal, device, is_switched)
 
-    def _choose(self, plan: _Plan, within: float = math.inf) -> Variant:
+    def _choose(self, plan: Plan, within: float = math.inf) -> Variant:
         sizes, layouts = _routes.describe(plan.signature, plan.values)
         if plan.request.typical:
             return Variant(
@@ -207,7 +228,7 @@ class Op:
             self._variants.setdefault(plan.request, variants)
         return self._variants[plan.request].choose(sizes, layouts, within)
 
-    def _choose_within(self, plan: _Plan, distance: float) -> Variant:
+    def _choose_within(self, plan: Plan, distance: float) -> Variant:
         """Calls with these sizes get this module from now on, even if another was near enough before."""
         variant = self._choose(plan, distance)
         self._routes.forget()
@@ -231,6 +252,8 @@ class Op:
             return self._modules[request]
 
     def _request_for(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> Request:
+        if has_lists(self._input_names, inputs, keywords):
+            return self._request_of(*ListCall(self, inputs, keywords).largest())
         call = Call.bind(self._declaration, inputs, keywords)
         if not call.arrays():
             is_switched = (
@@ -241,11 +264,13 @@ class Op:
                 deterministic=self._request.deterministic or is_switched,
             )
         plan = self._plan(call)
-        variant = self._choose_within(plan, 1)
+        return self._request_of(plan, self._choose_within(plan, 1))
+
+    def _request_of(self, plan: Plan, variant: Variant) -> Request:
         request = self._specialise(plan.request, variant.sizes, variant.fixed, variant.layouts)
         return replace(request, typical=_nearest(request.typical, variant.sizes))
 
-    def _allocate_outputs(self, call: Call, plan: _Plan) -> list[Any]:
+    def _allocate_outputs(self, call: Call, plan: Plan) -> list[Any]:
         like = next((array for _, array in call.arrays()), None)
         outputs = call.outputs
         with plan.framework.on(plan.ordinal):
@@ -276,18 +301,3 @@ def _is_torch(framework: Framework | None) -> bool:
 def _default_framework() -> Framework:
     """An op without tensor inputs, called without `out`, returns NumPy arrays."""
     return framework_of(importlib.import_module("numpy").empty(0)) or Framework()
-
-
-def _launch(plan: _Plan, device: Device, module: int, like: Any) -> None:
-    framework = plan.framework
-    if plan.ordinal == HOST:
-        device.launch_from_host(module, plan.values, plan.signature.written)
-    elif not framework.is_asynchronous:
-        device.launch_and_wait(module, plan.values)
-    else:
-        with framework.on(plan.ordinal):
-            # The framework's allocator gives the workspace out again only to later work on this stream.
-            size = device.workspace_size(module, plan.values)
-            workspace = framework.view(framework.empty((size,), "u8", like)) if size else None
-            address = workspace.address if workspace else 0
-            device.launch(module, plan.values, address, size, framework.stream(plan.ordinal))

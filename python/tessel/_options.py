@@ -51,6 +51,7 @@ class Request:
     disable: tuple[str, ...] = ()
     cache: bool = True
     imports: Imports = ()
+    list_items: int = 0
     leading_axes: int = 1  # as how many `...` is walked
 
     def updated(self, options: Options) -> "Request":
@@ -112,6 +113,7 @@ class Request:
             library.tsl_options_set_schedule(handle, os.fsencode(self.schedule[0]), self.schedule[1].encode())
         if self.leading_axes != 1:
             library.tsl_options_set_leading_axes(handle, self.leading_axes)
+        library.tsl_options_set_lists(handle, self.list_items)
         library.tsl_options_set_deterministic(handle, self.deterministic)
         library.tsl_options_set_cache(handle, self.cache)
 

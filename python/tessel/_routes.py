@@ -1,4 +1,4 @@
-"""The routes by which launch.c serves warm calls. _torch_routes.py adds them."""
+"""The routes by which the extension serves warm calls. _torch_routes.py adds them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +13,9 @@ Form = tuple[tuple[Any, ...], dict[str, Any]]  # a call's positional and keyword
 # Returns the outputs, or None, with nothing queued, if no route takes the call or anything is wrong with it.
 try_launch: Callable[[list[object], tuple[Any, ...], dict[str, Any]], Any] = (
     launcher.try_launch if launcher else lambda routes, inputs, keywords: None
+)
+try_launch_list: Callable[[list[object], tuple[Any, ...], dict[str, Any]], Any] = (
+    launcher.try_launch_list if launcher else lambda routes, inputs, keywords: None
 )
 
 

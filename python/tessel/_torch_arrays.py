@@ -127,8 +127,16 @@ def _allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dty
     return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
 
+def _mark_all_written(tensors: Sequence[torch.Tensor]) -> None:
+    try:
+        torch.autograd.graph.increment_version(tensors)
+    except TypeError:  # older versions take one at a time
+        for tensor in tensors:
+            TORCH.mark_written(tensor)
+
+
 class Hooks(NamedTuple):
-    """What launch.c asks of PyTorch."""
+    """What the extension asks of PyTorch."""
 
     tensor_class: type
     parameter_class: type
@@ -141,6 +149,7 @@ class Hooks(NamedTuple):
     is_tracing: Callable[[], bool]
     tangent_level: Callable[[], int]  # -1 outside forward-mode differentiation
     mark_written: Callable[[torch.Tensor], None]
+    mark_all_written: Callable[[Sequence[torch.Tensor]], None]
     is_deterministic: Callable[[], bool]
     exchange: object  # the capsule of DLPack's exchange functions, or None before PyTorch had them
 
@@ -161,6 +170,7 @@ def launcher_hooks() -> Hooks:
         is_tracing=internals._is_tracing,
         tangent_level=partial(getattr, forward_ad, "_current_level"),
         mark_written=TORCH.mark_written,
+        mark_all_written=_mark_all_written,
         is_deterministic=internals._get_deterministic_algorithms,
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     )

@@ -74,11 +74,14 @@ class CustomOp:
             self.operator = self._define(f"{name}_entry", self._enter, "CompositeImplicitAutograd")
 
     def _define(self, name: str, function: Any, dispatch_key: str, *tags: torch.Tag) -> Any:
-        inputs = ", ".join(map(self._schema_of, range(len(self.declaration.inputs))))
-        outputs = ", ".join("Tensor" for _ in self.declaration.outputs)
-        _LIBRARY.define(f"{name}({inputs}) -> ({outputs})", tags=(torch.Tag.pt2_compliant_tag, *tags))
+        schema = self._schema(is_kernel=dispatch_key == "CompositeExplicitAutograd")
+        _LIBRARY.define(f"{name}{schema}", tags=(torch.Tag.pt2_compliant_tag, *tags))
         _LIBRARY.impl(name, function, dispatch_key)
         return getattr(torch.ops.tessel, name).default
+
+    def _schema(self, is_kernel: bool) -> str:
+        inputs = ", ".join(map(self._schema_of, range(len(self.declaration.inputs))))
+        return f"({inputs}) -> ({', '.join('Tensor' for _ in self.declaration.outputs)})"
 
     def _schema_of(self, position: int) -> str:
         parameter = self.declaration.inputs[position]
@@ -92,17 +95,22 @@ class CustomOp:
         return f"{kind}{'?' if parameter.fallback else ''} {label}{default}"
 
     def _enter(self, *inputs: Any) -> Any:
-        wanted = tuple(
-            i for i, tensor in enumerate(self._tensors(inputs)) if tensor is not None and tensor.requires_grad
-        )
-        if self.declaration.updated and wanted and torch.is_grad_enabled():
+        if self.declaration.updated and torch.is_grad_enabled() and (wanted := self._wanted(inputs)):
             return self._update_by_copies(inputs, wanted)
         symbolic = [i for i, value in enumerate(inputs) if isinstance(value, torch.SymFloat)]
         if not symbolic:
-            return self.kernel(*inputs)
+            return self._call_kernel(self.boxed, inputs)
         one = torch.ones((), dtype=torch.float64, device="cpu")
-        kernel = custom_op(self.op, self.settings, tuple(sorted([*self.boxed, *symbolic]))).kernel
-        return kernel(*(one * value if i in symbolic else value for i, value in enumerate(inputs)))
+        arguments = [one * value if i in symbolic else value for i, value in enumerate(inputs)]
+        return self._call_kernel(tuple(sorted([*self.boxed, *symbolic])), arguments)
+
+    def _wanted(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(
+            i for i, tensor in enumerate(self._tensors(inputs)) if tensor is not None and tensor.requires_grad
+        )
+
+    def _call_kernel(self, boxed: tuple[int, ...], inputs: Sequence[Any]) -> Any:
+        return (self if boxed == self.boxed else custom_op(self.op, self.settings, boxed)).kernel(*inputs)
 
     def _update_by_copies(self, inputs: Sequence[Any], wanted: tuple[int, ...]) -> Any:
         """`copy_` gives each updated tensor its history, and refuses a leaf as any operation in place does."""
@@ -265,13 +273,19 @@ def _with_unit_stride(seed: torch.Tensor) -> torch.Tensor:
     return seed if seed.dim() == 0 or seed.stride(-1) == 1 else seed.contiguous()
 
 
-def custom_op(op: Op, settings: Mapping[str, str], boxed: tuple[int, ...] = ()) -> CustomOp:
-    identity = (op._key, boxed, *sorted(settings.items()))
+def custom_op(
+    op: Op, settings: Mapping[str, str], boxed: tuple[int, ...] = (), listed: tuple[int, ...] = ()
+) -> CustomOp:
+    from ._torch_lists import ListOp
+
+    identity = (op._key, boxed, listed, *sorted(settings.items()))
     with _LOCK:
         if identity not in _REGISTERED:
             # The name stands for everything that decides the results, because Inductor's caches go by it.
             name = f"{op.__name__}_{hashlib.sha256(repr((version(), identity)).encode()).hexdigest()[:12]}"
-            _REGISTERED[identity] = CustomOp(op, settings, boxed, name)
+            _REGISTERED[identity] = (
+                ListOp(op, settings, boxed, listed, name) if listed else CustomOp(op, settings, boxed, name)
+            )
         return _REGISTERED[identity]
 
 
@@ -282,10 +296,12 @@ def _resolve(
     settings: tuple[Any, ...],
     is_training: bool,
     boxed: tuple[int, ...] | None,
+    listed: tuple[int, ...] = (),
 ) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
     """The custom op for a call, where each of its inputs is found in the call, and the parameters to return.
 
     `boxed` is None unless the call is traced; then it lists the arguments that the tracer holds as tensors.
+    `listed` are those that are lists.
     """
     op = OPS[key]
     declaration = op._declaration
@@ -311,12 +327,13 @@ def _resolve(
         and (saving := with_statistics(op, tuple(sorted(infer_settings(declaration, texts, types).items()))))
     ):
         op, texts = saving, {}
+    lists = tuple(i for i, position in enumerate(order) if position in listed)
     if boxed is None:
-        chosen = custom_op(op, texts)
+        chosen = custom_op(op, texts, (), lists)
         operator = chosen.operator if declaration.updated else chosen.kernel
     else:
         operator = custom_op(
-            op, texts, tuple(i for i, position in enumerate(order) if position in boxed)
+            op, texts, tuple(i for i, position in enumerate(order) if position in boxed), lists
         ).operator
     return operator.overloadpacket.__name__, order, declaration.results
 
@@ -339,17 +356,10 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
         dtypes[len(inputs) + list(keywords).index("out")] = tuple(
             None if o is None else o.dtype for o in outs
         )
-    settings = tuple(
-        _constant(value) for name, value in keywords.items() if name not in input_names and name != "out"
-    )
-    is_traced = torch.compiler.is_compiling()
-    # Dynamo takes each of NumPy's numbers for an array, and that for a tensor.
-    boxed = (
-        tuple(i for i, value in enumerate(given) if isinstance(value, numpy.ndarray)) if is_traced else None
-    )
+    settings, boxed = settings_and_boxed(input_names, given, keywords)
     name, order, returned = _resolve(key, tuple(dtypes), tuple(keywords), settings, is_training, boxed)
     arguments = [given[i] if i >= 0 else None for i in order]
-    if not is_traced:
+    if boxed is None:
         arguments = list(map(_for_dispatcher, OPS[key]._declaration.inputs, arguments))
     count = len([i for i in returned if i >= len(arguments)])
     if outs and len(outs) != count:
@@ -359,6 +369,19 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
         results = _stored(results, outs)
     parameters = [*arguments, *results]
     return parameters[returned[0]] if len(returned) == 1 else tuple(parameters[i] for i in returned)
+
+
+def settings_and_boxed(
+    input_names: Sequence[str], given: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], tuple[int, ...] | None]:
+    """What `_resolve` takes under those names."""
+    settings = tuple(
+        _constant(value) for name, value in keywords.items() if name not in input_names and name != "out"
+    )
+    if not torch.compiler.is_compiling():
+        return settings, None
+    # Dynamo takes each of NumPy's numbers for an array, and that for a tensor.
+    return settings, tuple(i for i, value in enumerate(given) if isinstance(value, numpy.ndarray))
 
 
 def _constant(value: Any) -> Any:

@@ -12,9 +12,10 @@ Modules may add in different orders. So where results must repeat, the call alon
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
+from ._native import library
 from ._threads import Lock
 
 EAGER_COMPILATIONS = 4
@@ -24,6 +25,8 @@ SMALL_SIZE = 256
 # An innermost size that takes a few round values is a head size or the like: each is worth fixing.
 ROUND_SIZE, FEW_VALUES = 8, 3
 FULL_ALIGNMENT = 16
+SHORT_SUM = 1 << 15  # no more terms than one block takes
+LIST_REACH = 4  # how much larger an item may be than the one that its module was scheduled for
 
 Layouts = tuple[tuple[int, int], ...]  # the inner axis and the alignment of each tensor
 Ranges = dict[str, tuple[int, int]]  # the least and the greatest value of each size
@@ -115,3 +118,50 @@ class Variants:
         values = self._values[name]
         is_round = name in self._innermost_sizes and all(seen % ROUND_SIZE == 0 for seen in values)
         return 0 < value <= SMALL_SIZE and len(values) <= (FEW_VALUES if is_round else 1)
+
+
+def settle_for_lists(sizes: dict[str, int]) -> tuple[dict[str, int], Ranges]:
+    """As `settle`, but more coarsely, since each module that a list needs adds to its launches."""
+    typical = {name: FAR for name in sizes}
+    for name, value in sizes.items():
+        while typical[name] < value:
+            typical[name] *= FAR
+    return typical, {name: (0 if most == FAR else most // FAR + 1, most) for name, most in typical.items()}
+
+
+class ListVariants:
+    """The modules for lists of one op, with one choice of settings and layouts.
+
+    An item that is smaller than what its module was scheduled for may waste some of its tiles, but it takes no
+    longer than the larger one. So a module serves all such, and a whole list seldom needs a second. But one with a
+    workspace may share a sum among hundreds of blocks however short it is, so it leaves far smaller items to another.
+    """
+
+    def __init__(self) -> None:
+        self._variants: list[Variant] = []
+        self._lock = Lock()
+
+    def choose(
+        self,
+        sizes: dict[str, int],
+        layouts: Layouts,
+        shared: Iterable[str],
+        build: Callable[[frozenset[str]], int],
+    ) -> Variant:
+        """`shared` are the sizes that are worth fixing, while they have had few values."""
+        with self._lock:
+            for variant in reversed(self._variants):
+                if all(
+                    variant.reach(name)[0] <= value <= variant.reach(name)[1] for name, value in sizes.items()
+                ):
+                    return variant
+            fixed = frozenset(shared if len(self._variants) < FEW_VALUES else ())
+            ranges = {
+                name: (value, value) if name in fixed else (0, LIST_REACH * max(value, 1))
+                for name, value in sizes.items()
+            }
+            module, longest = build(fixed), max(sizes, key=sizes.__getitem__, default=None)
+            if longest and sizes[longest] > SHORT_SUM and library.tsl_module_uses_workspace(module):
+                ranges[longest] = (sizes[longest] // FAR**2, ranges[longest][1])
+            self._variants.append(Variant(sizes, fixed, layouts, module, ranges))
+            return self._variants[-1]

@@ -110,6 +110,8 @@ static void choose_options(Case *test, Tape *tape) {
   }
   const char *pin = PICK(tape, pins);
   test->pin = one_in(tape, 3) ? pin : NULL;
+  test->is_listed = one_in(tape, 6);
+  test->leading_axes = one_in(tape, 5) ? 1 + choose(tape, 2) : 0;
 }
 
 static Placement choose_placement(Tape *tape, const Array *array, bool may_repeat) {
@@ -314,5 +316,12 @@ const char *case_save(const Case *test, const char *folder, const char *device) 
   }
   text_print(&command, "\n# sizes:%s", text_string(&sizes));
   note_placements(test, &command);
+  if (test->is_listed)
+    text_print(&command, "\n# here it ran as the second item of a list");
+  const char *respelled = test->leading_axes ? text_with_leading_axes(test) : NULL;
+  if (respelled) {
+    write_file(context, format_string(context, "%s/leading.tsl", folder), respelled, strlen(respelled));
+    text_print(&command, "\n# here the device ran leading.tsl, with --leading-axes %d", test->leading_axes);
+  }
   return text_string(&command);
 }

@@ -32,6 +32,8 @@ typedef struct {
   Arguments arguments; // of the op under test
   const char *arch, *precision, *schedule;
   bool deterministic, latest, hints_layouts;
+  bool is_listed;    // it runs as the second item of a list
+  int leading_axes;  // as how many the device walks M, which is respelled as `...`; or 0
   int schedule_rank; // -1 to leave the schedule to the compiler
   const char *pin;   // what the first kernel is made to do, if it can; or NULL
   bool is_fixed[AXES];
@@ -52,6 +54,13 @@ const char *case_save(const Case *test, const char *folder, const char *device);
 // ---- data.c
 
 void fill_input(const Case *test, Tape *tape, const Variable *variable, Array *array, uint64_t seed);
+
+// ---- leading.c
+
+// NULL if no tensor can have them.
+const char *text_with_leading_axes(const Case *test);
+// The same elements, with the first axis parted in two.
+tsl_tensor with_two_leading_axes(Context *context, tsl_tensor tensor);
 
 // ---- judge.c
 

@@ -264,7 +264,10 @@ static void pin_schedule(Trial *trial, const tsl_source *source, tsl_options *op
 static tsl_module *compile(Trial *trial, const tsl_source *source, const tsl_argument *passed) {
   Case *test = trial->test;
   tsl_options *options = options_for(trial, test->op);
-  for (int i = 0; test->hints_layouts && i < test->arguments.count; i++) {
+  tsl_options_set_lists(options, test->is_listed);
+  if (test->leading_axes > 1)
+    tsl_options_set_leading_axes(options, test->leading_axes);
+  for (int i = 0; test->hints_layouts && test->leading_axes < 2 && i < test->arguments.count; i++) {
     if (passed[i].kind == TSL_ARGUMENT_TENSOR)
       tsl_options_set_layout(options, test->arguments.items[i].name, tsl_tensor_layout(&passed[i].tensor));
   }
@@ -278,29 +281,63 @@ static tsl_module *compile(Trial *trial, const tsl_source *source, const tsl_arg
   return module;
 }
 
-// Returns the outputs, at the places of their arguments.
-static Array **run_on_device(Trial *trial, const tsl_source *source) {
+static tsl_argument *upload_arguments(Trial *trial, char **memories) {
   Case *test = trial->test;
-  int count = test->arguments.count;
-  tsl_argument *passed = NEW_ARRAY(test->context, tsl_argument, count);
-  char **memories = NEW_ARRAY(test->context, char *, count);
-  for (int i = 0; i < count; i++) {
+  tsl_argument *passed = NEW_ARRAY(test->context, tsl_argument, test->arguments.count);
+  for (int i = 0; i < test->arguments.count; i++) {
     passed[i] = host_argument(&test->arguments.items[i]);
     if (passed[i].kind != TSL_ARGUMENT_TENSOR)
       continue;
     memories[i] = upload(trial, &test->arguments.items[i]);
     passed[i].tensor = placed_tensor(&test->arguments.items[i], memories[i]);
   }
-  tsl_module *module = compile(trial, source, passed);
-  size_t bytes = 0;
-  expect(trial, VERDICT_LAUNCH,
-         tsl_module_workspace_size(module, trial->device, passed, count, &bytes, &trial->error));
+  return passed;
+}
+
+static tsl_item item_of(Trial *trial, const tsl_module *module, tsl_argument *passed) {
+  for (int i = 0; i < trial->test->arguments.count; i++)
+    if (tsl_module_parameter(module, i)->leading_axes)
+      passed[i].tensor = with_two_leading_axes(trial->test->context, passed[i].tensor);
+  return (tsl_item){module, passed, trial->test->arguments.count};
+}
+
+static char *workspace_of(Trial *trial, size_t bytes) {
   char *workspace = device_memory(trial, bytes);
   if (!tsl_device_get_info(trial->device)->simulated)
     expect(trial, VERDICT_LAUNCH,
            tsl_device_fill(trial->device, workspace, POISON, bytes, NULL, &trial->error));
+  return workspace;
+}
+
+static void launch_alone(Trial *trial, tsl_item item) {
+  size_t bytes = 0;
   expect(trial, VERDICT_LAUNCH,
-         tsl_module_launch(module, trial->device, passed, count, workspace, bytes, NULL, &trial->error));
+         tsl_module_workspace_size(item.module, trial->device, item.arguments, item.count, &bytes,
+                                   &trial->error));
+  expect(trial, VERDICT_LAUNCH,
+         tsl_module_launch(item.module, trial->device, item.arguments, item.count, workspace_of(trial, bytes),
+                           bytes, NULL, &trial->error));
+}
+
+// The first item is a copy in memory of its own.
+static void launch_second(Trial *trial, tsl_item item) {
+  tsl_argument *copies = upload_arguments(trial, NEW_ARRAY(trial->test->context, char *, item.count));
+  tsl_item items[] = {item_of(trial, item.module, copies), item};
+  size_t bytes = 0;
+  expect(trial, VERDICT_LAUNCH, tsl_list_workspace_size(items, 2, trial->device, &bytes, &trial->error));
+  expect(trial, VERDICT_LAUNCH,
+         tsl_list_launch(items, 2, trial->device, workspace_of(trial, bytes), bytes, NULL, &trial->error));
+}
+
+// Returns the outputs, at the places of their arguments.
+static Array **run_on_device(Trial *trial, const tsl_source *source) {
+  Case *test = trial->test;
+  int count = test->arguments.count;
+  const char *respelled = test->leading_axes ? text_with_leading_axes(test) : NULL;
+  char **memories = NEW_ARRAY(test->context, char *, count);
+  tsl_argument *passed = upload_arguments(trial, memories);
+  tsl_module *module = compile(trial, respelled ? source_of(trial, respelled) : source, passed);
+  (test->is_listed ? launch_second : launch_alone)(trial, item_of(trial, module, passed));
   expect(trial, VERDICT_LAUNCH, tsl_device_synchronize(trial->device, &trial->error));
   Array **outputs = NEW_ARRAY(test->context, Array *, count);
   for (int i = 0; i < count; i++)
