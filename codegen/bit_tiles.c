@@ -24,12 +24,15 @@ LLVMValueRef *unpack_bits(Generator *generator, const LLVMValueRef *words, int c
 // Where each test stands beside its select, ptxas sets seven predicates with one instruction.
 bool evaluate_select_by_bits(Frame *frame, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
-  const Tile *tile = bits_read_by(e->operands[0]);
+  Context *context = generator->context;
+  bool is_count = e->op == OP_TO_FLOAT;
+  const Tile *tile = bits_read_by(is_count ? expr_unwidened(e) : e->operands[0]);
   if (!tile || e->kind != KIND_FLOAT || generator->kernel->float_type != TYPE_F32)
     return false;
   int count = 0;
   const LLVMValueRef *words = tile_values(generator, tile, &count);
-  const Scalar *then = evaluate(frame, e->operands[1]), *otherwise = evaluate(frame, e->operands[2]);
+  const Scalar *then = evaluate(frame, is_count ? expr_float(context, 1) : e->operands[1]),
+               *otherwise = evaluate(frame, is_count ? expr_float(context, 0) : e->operands[2]);
   for (int r = 0; r < frame->count; r++) {
     int from = layout_matching_register(frame->layout, r, tile->layout);
     const char *text = format_string(generator->context,

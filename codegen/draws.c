@@ -4,7 +4,7 @@
 #include "codegen/philox.h"
 #include "codegen/scalar_functions.h"
 #include "ir/expr/random.h"
-#include "ir/tile/quartets.h"
+#include "ir/tile/bundles.h"
 
 #include <math.h>
 
@@ -166,7 +166,7 @@ static LLVMValueRef test_into_bits(Generator *generator, Cut cut, const LLVMValu
   return numbered_binary(generator, LLVMXor, bits, word_constant(generator, -cut.is_inverted));
 }
 
-static LLVMValueRef *test_and_swap(Frame *drawn, const Quartets *quartets, Expr *test, Expr *draw) {
+static LLVMValueRef *test_and_swap(Frame *drawn, const Bundles *bundles, Expr *test, Expr *draw) {
   Generator *generator = drawn->generator;
   Cut cut = cut_of(drawn, test, draw);
   const LLVMValueRef *values = drawn_words(drawn, draw, NULL);
@@ -174,26 +174,26 @@ static LLVMValueRef *test_and_swap(Frame *drawn, const Quartets *quartets, Expr 
   for (int first = 0; first < drawn->count; first += WORD_BITS) {
     LLVMValueRef bits =
         test_into_bits(generator, cut, values + first, (int)smaller(WORD_BITS, drawn->count - first));
-    for (int k = 0; k < quartets->swaps; k++)
-      bits = swap_bits(generator, bits, quartets->register_bits[k], quartets->lane_bits[k]);
+    for (int k = 0; k < bundles->swaps; k++)
+      bits = swap_bits(generator, bits, bundles->register_bits[k], bundles->lane_bits[k]);
     words[first / WORD_BITS] = bits;
   }
   return words;
 }
 
-static LLVMValueRef *tested_values(Frame *drawn, const Quartets *quartets, Expr *test, Expr *draw) {
-  if (quartets->swaps)
-    return unpack_bits(drawn->generator, test_and_swap(drawn, quartets, test, draw), drawn->count);
+static LLVMValueRef *tested_values(Frame *drawn, const Bundles *bundles, Expr *test, Expr *draw) {
+  if (bundles->swaps)
+    return unpack_bits(drawn->generator, test_and_swap(drawn, bundles, test, draw), drawn->count);
   LLVMValueRef *values = drawn_words(drawn, draw, NULL);
   test_each(drawn->generator, cut_of(drawn, test, draw), values, drawn->count);
   return values;
 }
 
-static LLVMValueRef *float_values(Frame *drawn, const Quartets *quartets, Expr *draw) {
+static LLVMValueRef *float_values(Frame *drawn, const Bundles *bundles, Expr *draw) {
   Generator *generator = drawn->generator;
   LLVMValueRef *values = drawn_words(drawn, draw, draw->op == OP_NORMAL ? make_normals : NULL);
-  for (int k = 0; k < quartets->swaps; k++)
-    swap_values(generator, values, drawn->count, quartets->register_bits[k], quartets->lane_bits[k]);
+  for (int k = 0; k < bundles->swaps; k++)
+    swap_values(generator, values, drawn->count, bundles->register_bits[k], bundles->lane_bits[k]);
   for (int r = 0; draw->op == OP_RANDOM && r < drawn->count; r++)
     values[r] = of_floats(generator, OP_MULTIPLY, as_float(generator, leading_bits(generator, values[r])),
                           real(generator, ldexp(1, -RANDOM_BITS)));
@@ -207,21 +207,21 @@ bool evaluate_draw(Frame *frame, Expr *e, Scalar *results) {
   Expr *draw = is_draw(e) ? e : tested_draw(generator->kernel->axes, e);
   if (!draw)
     return false;
-  Quartets quartets = quartets_of(generator->context, generator->kernel->memory->facts, layout, draw);
-  Frame drawn = frame_for(generator, quartets.drawn);
+  Bundles bundles = bundles_of(generator->context, generator->kernel->memory->facts, layout, draw);
+  Frame drawn = frame_for(generator, bundles.drawn);
   drawn.shifts = frame->shifts;
   LLVMValueRef *values =
-      e == draw ? float_values(&drawn, &quartets, draw) : tested_values(&drawn, &quartets, e, draw);
+      e == draw ? float_values(&drawn, &bundles, draw) : tested_values(&drawn, &bundles, e, draw);
   for (int r = 0; r < frame->count; r++)
-    results[r] = scalar_of(generator, values[layout_matching_register(layout, r, quartets.held)]);
+    results[r] = scalar_of(generator, values[layout_matching_register(layout, r, bundles.held)]);
   return true;
 }
 
 LLVMValueRef *evaluate_bits(Frame *frame, Expr *test) {
   Generator *generator = frame->generator;
   Expr *draw = tested_draw(generator->kernel->axes, test);
-  Quartets quartets = quartets_of(generator->context, generator->kernel->memory->facts, frame->layout, draw);
-  Frame drawn = frame_for(generator, quartets.drawn);
+  Bundles bundles = bundles_of(generator->context, generator->kernel->memory->facts, frame->layout, draw);
+  Frame drawn = frame_for(generator, bundles.drawn);
   ENSURE(generator->context, drawn.count == frame->count);
-  return test_and_swap(&drawn, &quartets, test, draw);
+  return test_and_swap(&drawn, &bundles, test, draw);
 }

@@ -326,7 +326,7 @@ static bool evaluate_order(Frame *frame, int count, Expr *e, Scalar *results) {
 static bool evaluate_integer(Frame *frame, int count, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
   if (e->op == OP_TO_FLOAT)
-    return evaluate_loaded_float(frame, e, results);
+    return evaluate_loaded_float(frame, e, results) || evaluate_select_by_bits(frame, e, results);
   if (e->op == OP_FLOOR_DIVIDE || e->op == OP_MODULO)
     return evaluate_quick_division(frame, count, e, results);
   if (e->op == OP_LESS || e->op == OP_LESS_EQUAL)

@@ -1,5 +1,5 @@
 // Nothing here looks for what points have in common. Instructions are numbered, so the leading arguments are
-// absorbed once, and the first two rounds of the last evaluation once for each row and each quartet of
+// absorbed once, and the first two rounds of the last evaluation once for each row and each bundle of
 // columns.
 #include "codegen/philox.h"
 
@@ -85,8 +85,8 @@ static State leading_state(const Drawing *drawing, int r) {
   return state;
 }
 
-// The quartet's number is that of an unsigned division, which has 62 bits.
-static State quartet_at(const Drawing *drawing, State leading, int r, Scalar number) {
+// The bundle's number is that of an unsigned division, which has 62 bits.
+static State bundle_at(const Drawing *drawing, State leading, int r, Scalar number) {
   Generator *generator = drawing->generator;
   int last = drawing->draw->count - 1;
   Halves halves = halves_of(generator, number, drawing->are_words[last]);
@@ -110,7 +110,7 @@ static LLVMValueRef chosen(Generator *generator, const LLVMValueRef four[4], Sca
                          numbered_select(generator, is_even, four[2], four[3]));
 }
 
-// Whether a register and the next ones hold four consecutive points, which start anywhere in a quartet.
+// Whether a register and the next ones hold four consecutive points, which start anywhere in a bundle.
 static bool starts_loose_run(const Drawing *drawing, int r, int count) {
   int last = drawing->draw->count - 1;
   if (r + QUARTET > count || drawing->arguments[last][r].multiple % QUARTET == 0)
@@ -125,7 +125,7 @@ static bool starts_loose_run(const Drawing *drawing, int r, int count) {
   return true;
 }
 
-// Such a run lies within two quartets, of which the next run needs the second too.
+// Such a run lies within two bundles, of which the next run needs the second too.
 static void draw_loose_run(const Drawing *drawing, int r, LLVMValueRef *results) {
   Generator *generator = drawing->generator;
   Scalar start = drawing->arguments[drawing->draw->count - 1][r];
@@ -133,7 +133,7 @@ static void draw_loose_run(const Drawing *drawing, int r, LLVMValueRef *results)
   State leading = leading_state(drawing, r);
   LLVMValueRef window[2 * QUARTET];
   for (int k = 0; k < 2; k++) {
-    State state = quartet_at(drawing, leading, r, scalar_add(generator, number, scalar_constant(k)));
+    State state = bundle_at(drawing, leading, r, scalar_add(generator, number, scalar_constant(k)));
     for (int i = 0; i < QUARTET; i++)
       window[k * QUARTET + i] = state.words[i];
   }
@@ -158,7 +158,7 @@ LLVMValueRef *drawn_words(Frame *frame, Expr *draw, QuartetMap *map) {
     }
     Scalar last = drawing.arguments[draw->count - 1][r];
     State state =
-        quartet_at(&drawing, leading_state(&drawing, r), r, scalar_divide(generator, last, QUARTET));
+        bundle_at(&drawing, leading_state(&drawing, r), r, scalar_divide(generator, last, QUARTET));
     results[r] = chosen(generator, state.words, scalar_modulo(generator, last, QUARTET));
   }
   return results;

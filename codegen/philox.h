@@ -4,10 +4,10 @@
 
 #include "codegen/generator.h"
 
-// Makes a quartet's four values from its four words, in place.
+// Makes a bundle's four values from its four words, in place.
 typedef void QuartetMap(Generator *generator, LLVMValueRef words[4]);
 
-// Each point's word; or with a map, its value. Points of one quartet share their evaluation.
+// Each point's word; or with a map, its value. Points of one bundle share their evaluation.
 LLVMValueRef *drawn_words(Frame *frame, Expr *draw, QuartetMap *map);
 
 #endif

@@ -3,7 +3,7 @@
 //
 // A draw runs Philox4x32-7 (Salmon, Moraes, Dror and Shaw, 2011) once for every three of its leading
 // arguments, and once more for the last two. That last evaluation has a constant key, which takes no
-// registers, and its four words serve a quartet: four consecutive values of the last argument.
+// registers, and its four words serve a bundle: four consecutive values of the last argument.
 #ifndef TESSEL_IR_EXPR_RANDOM_H
 #define TESSEL_IR_EXPR_RANDOM_H
 
@@ -23,6 +23,13 @@ static inline bool is_draw(const Expr *e) {
 }
 static inline bool holds_draw(const Expr *e) {
   return expr_holds(e, OP_RANDOM) || expr_holds(e, OP_NORMAL);
+}
+
+// Whether it compares a `random` with something, or denies that.
+static inline bool is_random_test(const Expr *e) {
+  e = e->op == OP_NOT ? e->operands[0] : e;
+  return (e->op == OP_LESS || e->op == OP_LESS_EQUAL) &&
+         (e->operands[0]->op == OP_RANDOM || e->operands[1]->op == OP_RANDOM);
 }
 
 // The key of the last evaluation. It keeps the two functions apart, and lists of different lengths.

@@ -320,10 +320,11 @@ static double share_of_data(Counter *counter, Exprs conjuncts, Exprs kept) {
 
 double share_reached(Counter *counter, Exprs conjuncts, Exprs kept) {
   Exprs on_data = {0}, on_indices = {0};
+  // A random test costs as much as what it leaves out, and skips no tile.
   EACH (conjunct, conjuncts)
-    if (holds_data(counter, *conjunct))
+    if (holds_data(counter, *conjunct) && !is_random_test(*conjunct))
       PUSH(counter->context, on_data, *conjunct);
-    else
+    else if (!is_random_test(*conjunct))
       PUSH(counter->context, on_indices, at_typical_sizes(counter, *conjunct));
   return share_of_data(counter, on_data, kept) * share_of_indices(counter, on_indices, kept);
 }

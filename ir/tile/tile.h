@@ -28,7 +28,7 @@ typedef struct {
   Layout *layout; // in registers, or else
   SharedLayout *shared;
   bool packed;     // computed in its layout, then kept as the fragments that the tensor cores take
-  bool holds_bits; // it takes a test of a `random` (quartets.h), with the bools of 32 registers in one
+  bool holds_bits; // it takes a test of a `random` (bundles.h), with the bools of 32 registers in one
   Ring *ring;
   int offset; // in shared memory, of the first stage
 } Tile;

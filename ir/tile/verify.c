@@ -1,4 +1,4 @@
-#include "ir/tile/quartets.h"
+#include "ir/tile/bundles.h"
 #include "ir/tile/selection.h"
 #include "ir/tile/tile.h"
 

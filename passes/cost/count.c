@@ -1,7 +1,7 @@
 #include "passes/cost/count.h"
 
 #include "ir/expr/random.h"
-#include "ir/tile/quartets.h"
+#include "ir/tile/bundles.h"
 #include "passes/cost/selection.h"
 #include "passes/cost/tally.h"
 
@@ -48,9 +48,9 @@ static void count_draw(Tally *tally, const Layout *layout, Expr *draw) {
   if (table_get(&tally->draws, draw) == tally->region)
     return;
   table_set(tally->context, &tally->draws, draw, tally->region);
-  Quartets quartets = quartets_of(tally->context, tally->kernel->memory->facts, layout, draw);
-  Work each = draw_work(draw, tally->kernel->float_type, quartets.points), work = {0};
-  each.arithmetic += quartets.swaps / 2.0;
+  Bundles bundles = bundles_of(tally->context, tally->kernel->memory->facts, layout, draw);
+  Work each = draw_work(draw, tally->kernel->float_type, bundles.points), work = {0};
+  each.arithmetic += bundles.swaps / 2.0;
   add_work(&work, &each, values_held(layout, draw));
   count_work(tally, work);
   int leading_evaluations = draw->count / 3;

@@ -1,5 +1,6 @@
 #include "passes/fuse/floor.h"
 
+#include "ir/expr/random.h"
 #include "ir/loop/support.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/terms.h"
@@ -157,6 +158,8 @@ static double tensor_macs(FloorWalk *walk, Expr *product) {
 static double instructions_of(FloorWalk *walk, Expr *e) {
   if (e->op == OP_REDUCE)
     return is_reduction(e, REDUCE_SUM) && e->kind == KIND_FLOAT ? 1 : 0.5;
+  if (is_draw(e)) // a quarter of an evaluation, and for `normal` two special functions
+    return e->op == OP_NORMAL ? 18 : 10;
   if (e->kind != KIND_FLOAT || traits_of(walk, e).gathers)
     return 0;
   if (e->op >= OP_SQRT && e->op <= OP_SIGMOID)
@@ -191,7 +194,7 @@ static void add_arithmetic(FloorWalk *walk, Expr *e, Points scope, bool recurs, 
   double all = count_points(walk->counter, indices);
   double points = all * scope.share * share_reached(walk->counter, scope.guards, indices);
   double us = points * instructions / target->card.processors / target->card.cycles_per_us;
-  bool is_double = e->kind == KIND_FLOAT && walk->graph->program->float_type == TYPE_F64;
+  bool is_double = e->kind == KIND_FLOAT && !is_draw(e) && walk->graph->program->float_type == TYPE_F64;
   if (macs > 0)
     work->tensor_us += us / macs;
   else

@@ -1,5 +1,6 @@
 #include "passes/fuse/planner.h"
 
+#include "ir/expr/random.h"
 #include "passes/normal/normal.h"
 
 #include <math.h>
@@ -50,13 +51,36 @@ Nest *fused_nest(Planner *planner, Fused *fused) {
   return fused->normal;
 }
 
+// Whether all that it has for each of its points comes from draws.
+static bool is_noise(const PieceGraph *graph, const Piece *piece, int depth) {
+  Expr *value = piece->definition.value;
+  bool draws = holds_draw(value);
+  if (piece->reduces || depth == 0)
+    return false;
+  EACH (read, nodes_of_op(graph->context, value, OP_READ)) {
+    if ((*read)->free.count < value->free.count)
+      continue;
+    if (!piece_read(graph, *read) || !is_noise(graph, piece_read(graph, *read), depth - 1))
+      return false;
+    draws = true;
+  }
+  return draws;
+}
+
+// A random mask takes about as long to make again as to load. Only one that is much smaller than the arguments has
+// readers enough for each point to be worth its memory.
+static bool is_large_random_mask(const PieceGraph *graph, const Piece *piece) {
+  enum { LEAST_SHARING = 32, DEEPEST = 3 };
+  return piece->definition.value->kind == KIND_BOOL && piece->bytes * LEAST_SHARING >= graph->layer_bytes && is_noise(graph, piece, DEEPEST);
+}
+
 // Memory is worth something even where traffic is not the limit, and more as it runs out. The language
 // leads one to expect that scores are not stored for the sake of their few best.
 double workspace_charge(const Planner *planner, const Fused *fused) {
   double bytes = 0;
   EACH (member, fused->members) {
     double passes = !piece_is_huge(planner->graph, *member) ? 0.25 : (*member)->is_sieved ? 20 : 4;
-    if (piece_fills_memory(planner->graph, *member) && !planner->counts_on_chunks)
+    if ((piece_fills_memory(planner->graph, *member) && !planner->counts_on_chunks) || is_large_random_mask(planner->graph, *member))
       passes = 400;
     bytes += piece_is_output(*member) ? 0 : passes * (*member)->bytes;
   }

@@ -1,5 +1,6 @@
 #include "passes/normal/normal.h"
 
+#include "ir/expr/random.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/regroup.h"
@@ -164,6 +165,37 @@ static Expr *part_condition(Normaliser *normaliser, Domain domain, Expr *term) {
   return normal_sum(normaliser, outer, normal_sum(normaliser, inner, term));
 }
 
+// The product with one side of its contraction zeroed where the test fails; NULL if none has the test's indices.
+static Expr *with_side_zeroed(Context *context, Expr *product, Expr *test) {
+  Factors factors = product_factors(context, product);
+  const Expr *side = NULL;
+  EACH (factor, factors)
+    if (exprs_within(test->free, factor->value->free) && crosses_another(factors, factor->value))
+      side = factor->value;
+  if (!side)
+    return NULL;
+  Expr *parts[2] = {0};
+  EACH (factor, factors) {
+    bool is_outside = !exprs_within(factor->value->free, side->free);
+    if (is_outside && exprs_within(test->free, factor->value->free))
+      return NULL;
+    parts[is_outside] = apply_factor(context, parts[is_outside], *factor);
+  }
+  return product_join(context, expr_select(context, test, parts[0], expr_float(context, 0)), parts[1]);
+}
+
+// A random test skips no tile, and as a condition it would part a contraction from its peers and its siblings.
+static Expr *with_random_tests_in_term(Context *context, Domain *domain, Expr *term) {
+  EACH (test, exprs_using(context, expr_conjuncts(context, domain->condition), domain->indices)) {
+    Expr *zeroed = is_random_test(*test) ? with_side_zeroed(context, term, *test) : NULL;
+    if (zeroed) {
+      term = zeroed;
+      domain->condition = expr_without_conjuncts(context, domain->condition, exprs_of(context, *test));
+    }
+  }
+  return term;
+}
+
 // An empty sum is 0 even if the factor is not finite. `gate` is what else lets terms in, or NULL.
 static Expr *times_factor_of_terms(Normaliser *normaliser, Domain domain, Expr *gate, Expr *sum,
                                    Expr *factor) {
@@ -182,6 +214,7 @@ static Expr *normal_sum(Normaliser *normaliser, Domain written, Expr *term) {
   parted = parted ? parted : part_condition(normaliser, written, term);
   if (parted)
     return parted;
+  term = with_random_tests_in_term(context, &written, term);
   Unmasked unmasked = unmask_sum(context, normaliser->facts, written, term);
   Domain domain = unmasked.domain;
   Factoring factoring = {context, normaliser->exact, domain, normaliser->casts_contract, .constant = 1};

@@ -1,7 +1,7 @@
 // A test of a `random` takes far more work than its one bit, and waits for no dot. So a step with dots makes
 // it once, into a tile of bits, while its first dots run.
 #include "ir/expr/random.h"
-#include "ir/tile/quartets.h"
+#include "ir/tile/bundles.h"
 #include "passes/tile/tiler.h"
 
 static bool is_plain_test(Scope *scope, Expr *e) {

@@ -304,6 +304,9 @@ static const char *float_expression(Generator *generator, const Scope *scope, in
                                          "($f + round(2 * $x) - ceil($x))",
                                          "($f + ($n % 5 - 2))",
                                          "($f * ($b))",
+                                         "($f * random($d))",
+                                         "($f + normal($d) / 2)",
+                                         "where(random($d) >= 0.25, $f / 0.75, 0)",
                                          "($f + ($a - $a) / 64)",
                                          "($f * f8e4m3(floor(8 * $x) / 8))",
                                          "($f * f4e2m1($x) / 2)",
@@ -354,6 +357,10 @@ static const char *integer_expression(Generator *generator, const Scope *scope, 
                                          "Steps[$n % 4]",
                                          "($n ** 2)",
                                          "($n * 6364136223846793005 >> 40)",
+                                         "($n * 0x9E3779B1 & 0xFFFFFFFF)",
+                                         "(($n & 0xFFFFFFFF) * 0xD2511F53 >> 32 & 0xFFFF)",
+                                         "($n % 2 ** 32 >> $k)",
+                                         "i32(16 * random($d))",
                                          "sign($n)"};
   if (depth <= 0 || !choose(generator->tape, 3))
     return any_read(generator, scope, some_variable(generator, scope, KIND_INTEGER, true));
@@ -361,15 +368,22 @@ static const char *integer_expression(Generator *generator, const Scope *scope, 
 }
 
 static const char *bool_expression(Generator *generator, const Scope *scope, int depth) {
-  static const char *const patterns[] = {"($x > 0)",   "($x <= $x)",     "($n < $n)", "($n % 2 == 0)",
-                                         "($a <= $a)", "($a % $k == 0)", "(not $b)",  "($b and $b)",
-                                         "($b or $b)", "(not isnan($x))"};
+  static const char *const patterns[] = {
+      "($x > 0)", "($x <= $x)",  "($n < $n)",  "($n % 2 == 0)",   "($a <= $a)",         "($a % $k == 0)",
+      "(not $b)", "($b and $b)", "($b or $b)", "(not isnan($x))", "(random($d) < 0.5)", "(random($d) <= $x)"};
   int axis = any_axis(generator, scope, NO_AXIS);
   if (depth > 0 && axis != NO_AXIS && one_in(generator->tape, 3))
     return FORMAT("(%s)", condition_on(generator, scope, axis));
   if (depth < 0 || one_in(generator->tape, 6))
     return any_read(generator, scope, some_variable(generator, scope, KIND_BOOL, true));
   return expand(generator, scope, depth - 1, PICK(generator->tape, patterns));
+}
+
+static const char *draw_arguments(Generator *generator, const Scope *scope) {
+  static const char *const patterns[] = {"$k, $a",     "$k, $a, $a",
+                                         "$n, $a, $a", "$n, -$k, $a, $a, $a + $k",
+                                         "$a, $n",     "$k, 1, 2, 3, $a, $n, $a, $a"};
+  return expand(generator, scope, 0, PICK(generator->tape, patterns));
 }
 
 static const char *fill_hole(Generator *generator, const Scope *scope, int depth, char hole) {
@@ -380,6 +394,7 @@ static const char *fill_hole(Generator *generator, const Scope *scope, int depth
   case 'b': return bool_expression(generator, scope, depth);
   case 'x': return any_read(generator, scope, some_variable(generator, scope, KIND_FLOAT, true));
   case 'l': return float_read(generator, scope, generator->last);
+  case 'd': return draw_arguments(generator, scope);
   case 'k': return FORMAT("%d", 1 + choose(generator->tape, 5));
   case 'r': return PICK(generator->tape, reals);
   default: {

@@ -107,7 +107,8 @@ const char *odd_subscript(Generator *generator, const Scope *scope, int axis, bo
 // A condition that involves the axis.
 const char *condition_on(Generator *generator, const Scope *scope, int axis);
 // Fills the holes of a pattern: $f a float, $x an exact float, $n an integer, $b a bool, $a an index,
-// $k a small positive integer, $r a real constant, $l the last definition. The first $f reads that too.
+// $k a small positive integer, $r a real constant, $d the arguments of a draw, $l the last definition. The
+// first $f reads that too.
 const char *expand(Generator *generator, const Scope *scope, int depth, const char *pattern);
 
 #endif

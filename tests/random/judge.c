@@ -66,6 +66,7 @@ static double relative_error(const Case *test, const Expr *e) {
   case OP_SIGMOID: return narrow_roundoff(test);
   case OP_CONSTANT:
   case OP_SYMBOL:
+  case OP_RANDOM:
   case OP_SELECT:
   case OP_NEGATE:
   case OP_MAX:
@@ -81,7 +82,7 @@ static double relative_error(const Case *test, const Expr *e) {
 
 // Functions err absolutely around their zeros. Weights of at most 1 may be f16, and so may slopes.
 static double absolute_error(const Case *test, const Expr *e) {
-  if (e->op == OP_SIN || e->op == OP_COS || e->op == OP_LOG || e->op == OP_LOG2 ||
+  if (e->op == OP_SIN || e->op == OP_COS || e->op == OP_LOG || e->op == OP_LOG2 || e->op == OP_NORMAL ||
       (e->op == OP_REDUCE && e->reducer == REDUCE_LOGSUMEXP))
     return least_roundoff(test) / 2;
   bool may_be_f16 = e->op == OP_EXP || (has_f16_slopes(test) && (e->op == OP_MULTIPLY || is_sum(e)));

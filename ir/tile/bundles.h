@@ -1,6 +1,6 @@
 // How the threads of a layout share the evaluations of a draw (ir/expr/random.h).
 //
-// One evaluation serves a quartet of points. Where a quartet is spread over two or four lanes, each would
+// One evaluation serves a bundle of points. Where a bundle is spread over two or four lanes, each would
 // make all of its values, and drop most. So the draw is made in another layout, in which such a bit of the
 // lane number has swapped roles with a bit of the register number, and the lanes then swap their results. For
 // a draw along the columns of the accumulator in layout.h:
@@ -10,8 +10,8 @@
 //     drawn:   lane/4 % 8 + lane % 2 * 8     register % 2 + register/2 * 2 + lane/2 % 2 * 4
 //
 // A draw along the rows, as under transposed scores, takes two swaps.
-#ifndef TESSEL_IR_TILE_QUARTETS_H
-#define TESSEL_IR_TILE_QUARTETS_H
+#ifndef TESSEL_IR_TILE_BUNDLES_H
+#define TESSEL_IR_TILE_BUNDLES_H
 
 #include "ir/index/algebra.h"
 #include "ir/tile/layout.h"
@@ -21,9 +21,9 @@ typedef struct {
   const Layout *drawn;                       // the same after the swaps
   int swaps, lane_bits[2], register_bits[2]; // the values of the two bits in each swap
   double points;                             // that one evaluation then serves, from 1 to 4
-} Quartets;
+} Bundles;
 
-Quartets quartets_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw);
+Bundles bundles_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw);
 
 // Of a comparison between a `random` and a limit that does not vary along `axes`, the first; else NULL.
 // Lanes swap the results of such a test, 32 to a word.

@@ -1,10 +1,10 @@
-#include "ir/tile/quartets.h"
+#include "ir/tile/bundles.h"
 
 #include "ir/expr/random.h"
 #include "ir/tile/tile.h"
 
 // The axis along which only the last argument moves, in steps of 1; or NULL.
-static Expr *quartet_axis(Context *context, const Layout *layout, Expr *draw) {
+static Expr *bundle_axis(Context *context, const Layout *layout, Expr *draw) {
   EACH (digit, layout->digits) {
     bool moves_others = false;
     for (int i = 0; i < draw->count - 1; i++)
@@ -24,7 +24,7 @@ static Exprs pinned_axes(Context *context, Expr *draw) {
   return axes;
 }
 
-static bool is_inside_quartet(const Digit *digit, const Expr *axis) {
+static bool is_inside_bundle(const Digit *digit, const Expr *axis) {
   return digit->axis == axis && digit->stride < QUARTET;
 }
 
@@ -53,7 +53,7 @@ typedef struct {
 static int next_lane_digit(const Swapping *swapping) {
   for (int at = 0; at < swapping->layout->digits.count; at++) {
     const Digit *digit = &swapping->layout->digits.items[at];
-    if (digit->holder == HOLDER_LANE && is_inside_quartet(digit, swapping->axis) && starts_with_bit(digit) &&
+    if (digit->holder == HOLDER_LANE && is_inside_bundle(digit, swapping->axis) && starts_with_bit(digit) &&
         !(swapping->swaps && at == swapping->lanes[0]))
       return at;
   }
@@ -66,7 +66,7 @@ static int next_register_digit(const Swapping *swapping) {
   for (int at = 0; at < swapping->layout->digits.count; at++) {
     const Digit *digit = &swapping->layout->digits.items[at];
     int ways = layout_ways(swapping->layout, HOLDER_REGISTER, digit->axis);
-    if (digit->holder == HOLDER_REGISTER && !is_inside_quartet(digit, swapping->axis) &&
+    if (digit->holder == HOLDER_REGISTER && !is_inside_bundle(digit, swapping->axis) &&
         starts_with_bit(digit) && exprs_find(swapping->pinned, digit->axis) < 0 && ways > most &&
         !(swapping->swaps && at == swapping->registers[0])) {
       best = at;
@@ -88,7 +88,7 @@ static void choose_swaps(Swapping *swapping) {
   }
 }
 
-static void make_swaps(const Swapping *swapping, Quartets *quartets) {
+static void make_swaps(const Swapping *swapping, Bundles *bundles) {
   Layout *held = swapping->layout, *drawn = NEW(swapping->context, Layout);
   EACH (digit, held->digits)
     PUSH(swapping->context, drawn->digits, *digit);
@@ -97,11 +97,11 @@ static void make_swaps(const Swapping *swapping, Quartets *quartets) {
     drawn->digits.items[swapping->lanes[k]] = (Digit){HOLDER_LANE, lane.step, 2, other.axis, other.stride};
     drawn->digits.items[swapping->registers[k]] =
         (Digit){HOLDER_REGISTER, other.step, 2, lane.axis, lane.stride};
-    quartets->lane_bits[k] = lane.step;
-    quartets->register_bits[k] = other.step;
+    bundles->lane_bits[k] = lane.step;
+    bundles->register_bits[k] = other.step;
   }
-  quartets->swaps = swapping->swaps;
-  quartets->drawn = drawn;
+  bundles->swaps = swapping->swaps;
+  bundles->drawn = drawn;
 }
 
 // How many consecutive points along an axis a thread holds.
@@ -112,24 +112,24 @@ static int run_along(const Layout *layout, const Expr *axis, int run) {
   return run;
 }
 
-Quartets quartets_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw) {
+Bundles bundles_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw) {
   Layout *held = layout_project(context, layout, draw->free);
-  Quartets quartets = {held, held, .points = 1};
-  Swapping swapping = {context, held, quartet_axis(context, held, draw),
+  Bundles bundles = {held, held, .points = 1};
+  Swapping swapping = {context, held, bundle_axis(context, held, draw),
                        .pinned = pinned_axes(context, draw)};
   if (!swapping.axis)
-    return quartets;
+    return bundles;
   Expr *start = expr_subtract(context, draw->operands[draw->count - 1], swapping.axis);
   bool is_aligned = known_multiple(context, facts, start) % QUARTET == 0;
   if (is_aligned && exprs_find(swapping.pinned, swapping.axis) < 0) {
     choose_swaps(&swapping);
-    make_swaps(&swapping, &quartets);
+    make_swaps(&swapping, &bundles);
   }
-  // A run that may start anywhere meets one quartet more.
-  int run = run_along(quartets.drawn, swapping.axis, 1);
+  // A run that may start anywhere meets one bundle more.
+  int run = run_along(bundles.drawn, swapping.axis, 1);
   int evaluations = (run + QUARTET - 1) / QUARTET + (!is_aligned || (run > 2 && run % QUARTET));
-  quartets.points = run > evaluations ? (double)run / evaluations : 1;
-  return quartets;
+  bundles.points = run > evaluations ? (double)run / evaluations : 1;
+  return bundles;
 }
 
 Expr *tested_draw(Exprs axes, const Expr *e) {
