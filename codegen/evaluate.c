@@ -5,6 +5,7 @@
 #include "codegen/lookups.h"
 #include "codegen/words.h"
 #include "ir/expr/ops.h"
+#include "ir/expr/random.h"
 
 #include <math.h>
 
@@ -395,6 +396,9 @@ static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, 
   Generator *generator = frame->generator;
   const Scalar *operands[3];
   bool wide = !is_conversion(e) && exceeds_32_bits(generator, e);
+  // A random test ends in a branch, above which the assembler would move no load.
+  for (int i = 1; e->count > 1 && holds_draw(e->operands[0]) && i < e->count; i++)
+    evaluate(frame, e->operands[i]);
   for (int i = 0; i < e->count; i++) {
     operands[i] = evaluate(frame, e->operands[i]);
     wide = wide || exceeds_32_bits(generator, e->operands[i]);

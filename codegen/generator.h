@@ -78,6 +78,8 @@ LLVMValueRef numbered_select(Generator *generator, LLVMValueRef condition, LLVMV
 LLVMValueRef numbered_funnel(Generator *generator, LLVMValueRef high, LLVMValueRef low, LLVMValueRef count);
 LLVMValueRef numbered_operation(Generator *generator, Op op, Kind kind, LLVMValueRef *operands, int count,
                                 Hints hints);
+// Of one float, or of two, with no hints.
+LLVMValueRef numbered_float(Generator *generator, Op op, LLVMValueRef a, LLVMValueRef b);
 Scalar scalar_constant(int64_t value);
 Scalar scalar_of(const Generator *generator, LLVMValueRef value);
 LLVMValueRef scalar_value(Generator *generator, Scalar a);

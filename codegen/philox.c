@@ -4,7 +4,6 @@
 #include "codegen/philox.h"
 
 #include "codegen/words.h"
-#include "ir/expr/random.h"
 
 typedef struct {
   LLVMValueRef words[4];
@@ -59,13 +58,16 @@ static Halves constant_halves(Generator *generator, uint64_t value) {
   return halves_of(generator, scalar_constant((int64_t)value), false);
 }
 
-typedef struct {
-  Generator *generator;
-  const Expr *draw;
-  QuartetMap *map;
-  const Scalar *arguments[MOST_DRAW_ARGUMENTS];
-  bool are_words[MOST_DRAW_ARGUMENTS];
-} Drawing;
+Drawing drawing_of(Frame *frame, const Expr *draw) {
+  Generator *generator = frame->generator;
+  Drawing drawing = {generator, draw, .count = frame->count};
+  for (int i = 0; i < draw->count; i++) {
+    Range range = range_of(generator->context, generator->kernel->memory->facts, draw->operands[i]);
+    drawing.arguments[i] = evaluate(frame, draw->operands[i]);
+    drawing.are_words[i] = range.low >= 0 && range.high <= UINT32_MAX;
+  }
+  return drawing;
+}
 
 static Halves argument_halves(const Drawing *drawing, int position, int r) {
   return halves_of(drawing->generator, drawing->arguments[position][r], drawing->are_words[position]);
@@ -85,24 +87,32 @@ static State leading_state(const Drawing *drawing, int r) {
   return state;
 }
 
-// The bundle's number is that of an unsigned division, which has 62 bits.
-static State bundle_at(const Drawing *drawing, State leading, int r, Scalar number) {
+// That of the register's point, or a later one. A bundle's number is that of an unsigned division.
+static State bundle_at(const Drawing *drawing, Stream stream, int r, int later) {
   Generator *generator = drawing->generator;
-  int last = drawing->draw->count - 1;
+  int last = drawing->draw->count - 1, size = bundle_size(drawing->draw);
+  Scalar number = scalar_add(generator, scalar_divide(generator, drawing->arguments[last][r], size),
+                             scalar_constant(later));
   Halves halves = halves_of(generator, number, drawing->are_words[last]);
   halves.high = scalar_of(generator, numbered_binary(generator, LLVMAnd, scalar_value(generator, halves.high),
-                                                     word_constant(generator, UINT32_MAX / QUARTET)));
-  State state = absorb(generator, leading, constant_halves(generator, draw_key(drawing->draw)), halves,
+                                                     word_constant(generator, UINT32_MAX / size)));
+  State state = absorb(generator, leading_state(drawing, r),
+                       constant_halves(generator, stream_key(drawing->draw, stream)), halves,
                        argument_halves(drawing, last - 1, r));
-  if (drawing->map)
-    drawing->map(generator, state.words);
+  if (drawing->convert)
+    drawing->convert(generator, state.words);
   return state;
+}
+
+static Scalar place_in_bundle(const Drawing *drawing, int r) {
+  Generator *generator = drawing->generator;
+  Scalar last = drawing->arguments[drawing->draw->count - 1][r];
+  return scalar_modulo(generator, scalar_resized(generator, last, false), bundle_size(drawing->draw));
 }
 
 static LLVMValueRef chosen(Generator *generator, const LLVMValueRef four[4], Scalar place) {
   if (!place.base)
     return four[place.offset];
-  place = scalar_resized(generator, place, false);
   LLVMValueRef is_even = scalar_is_negative(
       generator, scalar_add(generator, scalar_modulo(generator, place, 2), scalar_constant(-1)));
   LLVMValueRef is_low = scalar_is_negative(generator, scalar_add(generator, place, scalar_constant(-2)));
@@ -110,13 +120,13 @@ static LLVMValueRef chosen(Generator *generator, const LLVMValueRef four[4], Sca
                          numbered_select(generator, is_even, four[2], four[3]));
 }
 
-// Whether a register and the next ones hold four consecutive points, which start anywhere in a bundle.
-static bool starts_loose_run(const Drawing *drawing, int r, int count) {
-  int last = drawing->draw->count - 1;
-  if (r + QUARTET > count || drawing->arguments[last][r].multiple % QUARTET == 0)
+// Whether a register and the next ones hold as many consecutive points as a bundle has, from anywhere in one.
+static bool starts_loose_run(const Drawing *drawing, int r) {
+  int last = drawing->draw->count - 1, size = bundle_size(drawing->draw);
+  if (r + size > drawing->count || drawing->arguments[last][r].multiple % size == 0)
     return false;
   for (int i = 0; i <= last; i++)
-    for (int k = 1; k < QUARTET; k++) {
+    for (int k = 1; k < size; k++) {
       Scalar first = drawing->arguments[i][r], other = drawing->arguments[i][r + k];
       if (other.base != first.base ||
           (uint64_t)other.offset - (uint64_t)first.offset != (uint64_t)(i == last) * k)
@@ -126,40 +136,53 @@ static bool starts_loose_run(const Drawing *drawing, int r, int count) {
 }
 
 // Such a run lies within two bundles, of which the next run needs the second too.
-static void draw_loose_run(const Drawing *drawing, int r, LLVMValueRef *results) {
+static Drawn drawn_in_loose_run(const Drawing *drawing, Stream stream, int first, int k) {
   Generator *generator = drawing->generator;
-  Scalar start = drawing->arguments[drawing->draw->count - 1][r];
-  Scalar number = scalar_divide(generator, start, QUARTET);
-  State leading = leading_state(drawing, r);
-  LLVMValueRef window[2 * QUARTET];
-  for (int k = 0; k < 2; k++) {
-    State state = bundle_at(drawing, leading, r, scalar_add(generator, number, scalar_constant(k)));
-    for (int i = 0; i < QUARTET; i++)
-      window[k * QUARTET + i] = state.words[i];
+  LLVMValueRef window[8];
+  for (int later = 0; later < 2; later++) {
+    State state = bundle_at(drawing, stream, first, later);
+    for (int i = 0; i < 4; i++)
+      window[4 * later + i] = state.words[i];
   }
-  for (int k = 0; k < QUARTET; k++)
-    results[r + k] = chosen(generator, window + k, scalar_modulo(generator, start, QUARTET));
+  Scalar start = place_in_bundle(drawing, first);
+  if (stream == STREAM_NORMAL)
+    return (Drawn){chosen(generator, window + k, start), scalar_constant(0)};
+  Scalar whole = scalar_divide(generator, start, 2);
+  LLVMValueRef low = chosen(generator, window + k / 2, whole),
+               high = chosen(generator, window + k / 2 + 1, whole);
+  LLVMValueRef is_even = scalar_is_negative(
+      generator, scalar_add(generator, scalar_modulo(generator, start, 2), scalar_constant(-1)));
+  LLVMValueRef straddling = numbered_funnel(generator, high, low, word_constant(generator, LEAD_BITS));
+  return (Drawn){numbered_select(generator, is_even, low, straddling), scalar_constant(k % 2)};
 }
 
-LLVMValueRef *drawn_words(Frame *frame, Expr *draw, QuartetMap *map) {
-  Generator *generator = frame->generator;
-  Drawing drawing = {generator, draw, .map = map};
-  for (int i = 0; i < draw->count; i++) {
-    Range range = range_of(generator->context, generator->kernel->memory->facts, draw->operands[i]);
-    drawing.arguments[i] = evaluate(frame, draw->operands[i]);
-    drawing.are_words[i] = range.low >= 0 && range.high <= UINT32_MAX;
-  }
-  LLVMValueRef *results = NEW_ARRAY(generator->context, LLVMValueRef, frame->count);
-  for (int r = 0; r < frame->count; r++) {
-    if (starts_loose_run(&drawing, r, frame->count)) {
-      draw_loose_run(&drawing, r, results);
-      r += QUARTET - 1;
-      continue;
-    }
-    Scalar last = drawing.arguments[draw->count - 1][r];
-    State state =
-        bundle_at(&drawing, leading_state(&drawing, r), r, scalar_divide(generator, last, QUARTET));
-    results[r] = chosen(generator, state.words, scalar_modulo(generator, last, QUARTET));
-  }
-  return results;
+Drawn drawn_at(const Drawing *drawing, Stream stream, int r) {
+  Generator *generator = drawing->generator;
+  int size = bundle_size(drawing->draw), per_word = size / 4;
+  if (starts_loose_run(drawing, r - r % size))
+    return drawn_in_loose_run(drawing, stream, r - r % size, r % size);
+  State state = bundle_at(drawing, stream, r, 0);
+  Scalar place = place_in_bundle(drawing, r);
+  return (Drawn){chosen(generator, state.words, scalar_divide(generator, place, per_word)),
+                 scalar_modulo(generator, place, per_word)};
+}
+
+static LLVMValueRef in_high_half(Generator *generator, Drawn drawn) {
+  Scalar shift =
+      scalar_add(generator, scalar_scaled(generator, drawn.half, -LEAD_BITS), scalar_constant(LEAD_BITS));
+  return shift.base || shift.offset
+             ? numbered_binary(generator, LLVMShl, drawn.word, scalar_value(generator, shift))
+             : drawn.word;
+}
+
+LLVMValueRef lead_word(const Drawing *drawing, int r) {
+  return in_high_half(drawing->generator, drawn_at(drawing, STREAM_LEAD, r));
+}
+
+LLVMValueRef random_word(const Drawing *drawing, int r) {
+  Generator *generator = drawing->generator;
+  Drawn lead = drawn_at(drawing, STREAM_LEAD, r), trail = drawn_at(drawing, STREAM_TRAIL, r);
+  Scalar bytes = scalar_add(generator, scalar_scaled(generator, lead.half, 0x2222), scalar_constant(0x5410));
+  return emit_assembly(generator->emitter, "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", generator->emitter->i32,
+                       (LLVMValueRef[]){trail.word, lead.word, scalar_value(generator, bytes)}, 3, false);
 }

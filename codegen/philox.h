@@ -3,11 +3,31 @@
 #define TESSEL_CODEGEN_PHILOX_H
 
 #include "codegen/generator.h"
+#include "ir/expr/random.h"
 
-// Makes a bundle's four values from its four words, in place.
-typedef void QuartetMap(Generator *generator, LLVMValueRef words[4]);
+typedef struct {
+  Generator *generator;
+  const Expr *draw;
+  int count; // of registers
+  const Scalar *arguments[MOST_DRAW_ARGUMENTS];
+  bool are_words[MOST_DRAW_ARGUMENTS];
+  // If not NULL, it turns the four words of an evaluation into the values of their points.
+  void (*convert)(Generator *generator, LLVMValueRef words[4]);
+} Drawing;
 
-// Each point's word; or with a map, its value. Points of one bundle share their evaluation.
-LLVMValueRef *drawn_words(Frame *frame, Expr *draw, QuartetMap *map);
+// Evaluates the arguments.
+Drawing drawing_of(Frame *frame, const Expr *draw);
+
+// Where a point's bits are: in one of four words, or for a `random` in one of their eight halves.
+typedef struct {
+  LLVMValueRef word;
+  Scalar half; // 0 for the low one
+} Drawn;
+
+// Points of one bundle share their evaluation.
+Drawn drawn_at(const Drawing *drawing, Stream stream, int r);
+// Of a `random`: a word whose high half is the lead; and the one whose low half is also the trail.
+LLVMValueRef lead_word(const Drawing *drawing, int r);
+LLVMValueRef random_word(const Drawing *drawing, int r);
 
 #endif

@@ -106,6 +106,10 @@ LLVMValueRef numbered_operation(Generator *generator, Op op, Kind kind, LLVMValu
   return *known;
 }
 
+LLVMValueRef numbered_float(Generator *generator, Op op, LLVMValueRef a, LLVMValueRef b) {
+  return numbered_operation(generator, op, KIND_FLOAT, (LLVMValueRef[]){a, b}, b ? 2 : 1, (Hints){0});
+}
+
 Scalar scalar_constant(int64_t value) {
   return (Scalar){
       .offset = value, .multiple = ANY_MULTIPLE, .limit = 1, .wide = value < INT32_MIN || value > INT32_MAX};

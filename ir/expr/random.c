@@ -40,10 +40,15 @@ static State absorb(State state, uint64_t key, uint64_t a, uint64_t b) {
   return philox(state, key);
 }
 
+static uint32_t half_at(State state, uint64_t place) {
+  return state.words[place / 2] >> place % 2 * LEAD_BITS & UINT16_MAX;
+}
+
 // Box and Muller's transform.
-static double normal_of(const uint32_t pair[2], bool is_odd) {
+static double normal_at(State state, uint64_t place) {
+  const uint32_t *pair = &state.words[place / 2 * 2];
   double radius = sqrt(-2 * log((pair[0] + 0.5) * 0x1p-32)), angle = TURN * (int32_t)pair[1] * 0x1p-32;
-  return radius * (is_odd ? sin(angle) : cos(angle));
+  return radius * (place % 2 ? sin(angle) : cos(angle));
 }
 
 double draw_value(const Expr *draw, const int64_t *arguments) {
@@ -54,8 +59,11 @@ double draw_value(const Expr *draw, const int64_t *arguments) {
   State state = {0};
   for (int i = 0; i < leading; i += 3)
     state = absorb(state, padded[i], padded[i + 1], padded[i + 2]);
-  state = absorb(state, draw_key(draw), last / QUARTET, (uint64_t)arguments[leading]);
+  uint64_t row = (uint64_t)arguments[leading], bundle = last / (uint64_t)bundle_size(draw),
+           place = last % (uint64_t)bundle_size(draw);
   if (draw->op == OP_NORMAL)
-    return normal_of(&state.words[last & 2], last & 1);
-  return ldexp(state.words[last % QUARTET] >> (32 - RANDOM_BITS), -RANDOM_BITS);
+    return normal_at(absorb(state, stream_key(draw, STREAM_NORMAL), bundle, row), place);
+  uint32_t lead = half_at(absorb(state, stream_key(draw, STREAM_LEAD), bundle, row), place),
+           trail = half_at(absorb(state, stream_key(draw, STREAM_TRAIL), bundle, row), place);
+  return ldexp((lead << LEAD_BITS | trail) >> (32 - RANDOM_BITS), -RANDOM_BITS);
 }

@@ -2,14 +2,25 @@
 // of it may change. Each such node is a draw; codegen/draws.c makes the same values on a GPU.
 //
 // A draw runs Philox4x32-7 (Salmon, Moraes, Dror and Shaw, 2011) once for every three of its leading
-// arguments, and once more for the last two. That last evaluation has a constant key, which takes no
-// registers, and its four words serve a bundle: four consecutive values of the last argument.
+// arguments, and then on the last two. Those last evaluations have constant keys, which take no registers,
+// and each serves a bundle of consecutive values of the last argument. `normal` has a word for each of four
+// points. `random` takes its first 16 bits, its lead, from one evaluation for eight points, and its trail
+// from another. So a test against a limit needs the second only where a lead ties with the limit's, which is
+// once in 65,536.
 #ifndef TESSEL_IR_EXPR_RANDOM_H
 #define TESSEL_IR_EXPR_RANDOM_H
 
 #include "ir/expr/expr.h"
 
-enum { FEWEST_DRAW_ARGUMENTS = 2, MOST_DRAW_ARGUMENTS = 8, PHILOX_ROUNDS = 7, QUARTET = 4, RANDOM_BITS = 24 };
+enum {
+  FEWEST_DRAW_ARGUMENTS = 2,
+  MOST_DRAW_ARGUMENTS = 8,
+  PHILOX_ROUNDS = 7,
+  RANDOM_BITS = 24,
+  LEAD_BITS = 16
+};
+
+typedef enum { STREAM_LEAD, STREAM_TRAIL, STREAM_NORMAL } Stream;
 
 // Of words 0 and 2 of the counter; and what each round adds to the words of the key.
 static const uint32_t PHILOX_MULTIPLIERS[2] = {0xD2511F53, 0xCD9E8D57};
@@ -32,9 +43,13 @@ static inline bool is_random_test(const Expr *e) {
          (e->operands[0]->op == OP_RANDOM || e->operands[1]->op == OP_RANDOM);
 }
 
-// The key of the last evaluation. It keeps the two functions apart, and lists of different lengths.
-static inline uint64_t draw_key(const Expr *draw) {
-  return (uint64_t)(draw->op == OP_NORMAL) << 32 | (uint64_t)draw->count;
+static inline int bundle_size(const Expr *draw) {
+  return draw->op == OP_NORMAL ? 4 : 8;
+}
+
+// The key of a last evaluation. It keeps the streams apart, and lists of different lengths.
+static inline uint64_t stream_key(const Expr *draw, Stream stream) {
+  return (uint64_t)stream << 32 | (uint64_t)draw->count;
 }
 
 // With one value for each of the draw's operands.

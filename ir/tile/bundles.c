@@ -24,10 +24,6 @@ static Exprs pinned_axes(Context *context, Expr *draw) {
   return axes;
 }
 
-static bool is_inside_bundle(const Digit *digit, const Expr *axis) {
-  return digit->axis == axis && digit->stride < QUARTET;
-}
-
 // Whether its lowest bit is one of five, which number a warp's lanes or a word's bits.
 static bool starts_with_bit(const Digit *digit) {
   return digit->size % 2 == 0 && WARP_SIZE / 2 % digit->step == 0;
@@ -46,17 +42,25 @@ typedef struct {
   Context *context;
   Layout *layout;
   Expr *axis;
+  int bundle;
   Exprs pinned;
-  int swaps, lanes[2], registers[2]; // the positions of the digits that are swapped
+  int swaps, lanes[MOST_SWAPS], registers[MOST_SWAPS]; // the positions of the digits that are swapped
 } Swapping;
 
+static bool can_swap(const Swapping *swapping, int at, Holder holder) {
+  const Digit *digit = &swapping->layout->digits.items[at];
+  for (int k = 0; k < swapping->swaps; k++)
+    if (at == swapping->lanes[k] || at == swapping->registers[k])
+      return false;
+  bool is_inside_bundle = digit->axis == swapping->axis && digit->stride < swapping->bundle;
+  return digit->holder == holder && is_inside_bundle == (holder == HOLDER_LANE) && starts_with_bit(digit) &&
+         exprs_find(swapping->pinned, digit->axis) < 0;
+}
+
 static int next_lane_digit(const Swapping *swapping) {
-  for (int at = 0; at < swapping->layout->digits.count; at++) {
-    const Digit *digit = &swapping->layout->digits.items[at];
-    if (digit->holder == HOLDER_LANE && is_inside_bundle(digit, swapping->axis) && starts_with_bit(digit) &&
-        !(swapping->swaps && at == swapping->lanes[0]))
+  for (int at = 0; at < swapping->layout->digits.count; at++)
+    if (can_swap(swapping, at, HOLDER_LANE))
       return at;
-  }
   return -1;
 }
 
@@ -64,11 +68,8 @@ static int next_lane_digit(const Swapping *swapping) {
 static int next_register_digit(const Swapping *swapping) {
   int best = -1, most = 0;
   for (int at = 0; at < swapping->layout->digits.count; at++) {
-    const Digit *digit = &swapping->layout->digits.items[at];
-    int ways = layout_ways(swapping->layout, HOLDER_REGISTER, digit->axis);
-    if (digit->holder == HOLDER_REGISTER && !is_inside_bundle(digit, swapping->axis) &&
-        starts_with_bit(digit) && exprs_find(swapping->pinned, digit->axis) < 0 && ways > most &&
-        !(swapping->swaps && at == swapping->registers[0])) {
+    int ways = layout_ways(swapping->layout, HOLDER_REGISTER, swapping->layout->digits.items[at].axis);
+    if (can_swap(swapping, at, HOLDER_REGISTER) && ways > most) {
       best = at;
       most = ways;
     }
@@ -77,7 +78,7 @@ static int next_register_digit(const Swapping *swapping) {
 }
 
 static void choose_swaps(Swapping *swapping) {
-  while (swapping->swaps < COUNT_OF(swapping->lanes)) {
+  while (swapping->swaps < MOST_SWAPS) {
     int lane = next_lane_digit(swapping), other = next_register_digit(swapping);
     if (lane < 0 || other < 0)
       return;
@@ -115,20 +116,21 @@ static int run_along(const Layout *layout, const Expr *axis, int run) {
 Bundles bundles_of(Context *context, const Facts *facts, const Layout *layout, Expr *draw) {
   Layout *held = layout_project(context, layout, draw->free);
   Bundles bundles = {held, held, .points = 1};
-  Swapping swapping = {context, held, bundle_axis(context, held, draw),
+  Swapping swapping = {context, held, bundle_axis(context, held, draw), bundle_size(draw),
                        .pinned = pinned_axes(context, draw)};
   if (!swapping.axis)
     return bundles;
   Expr *start = expr_subtract(context, draw->operands[draw->count - 1], swapping.axis);
-  bool is_aligned = known_multiple(context, facts, start) % QUARTET == 0;
-  if (is_aligned && exprs_find(swapping.pinned, swapping.axis) < 0) {
+  bool is_aligned = known_multiple(context, facts, start) % swapping.bundle == 0;
+  if (is_aligned) {
     choose_swaps(&swapping);
     make_swaps(&swapping, &bundles);
   }
-  // A run that may start anywhere meets one bundle more.
   int run = run_along(bundles.drawn, swapping.axis, 1);
-  int evaluations = (run + QUARTET - 1) / QUARTET + (!is_aligned || (run > 2 && run % QUARTET));
-  bundles.points = run > evaluations ? (double)run / evaluations : 1;
+  if (is_aligned)
+    bundles.points = (double)common_divisor(run, swapping.bundle);
+  else if (run % swapping.bundle == 0) // it meets one bundle more
+    bundles.points = (double)run * swapping.bundle / (run + swapping.bundle);
   return bundles;
 }
 

@@ -44,13 +44,13 @@ static void read_tile(Tally *tally, const Tile *tile) {
 }
 
 // A thread absorbs the leading arguments before its loops. A later statement finds a draw's values made.
-static void count_draw(Tally *tally, const Layout *layout, Expr *draw) {
+static void count_draw(Tally *tally, const Layout *layout, Expr *draw, bool is_tested) {
   if (table_get(&tally->draws, draw) == tally->region)
     return;
   table_set(tally->context, &tally->draws, draw, tally->region);
   Bundles bundles = bundles_of(tally->context, tally->kernel->memory->facts, layout, draw);
-  Work each = draw_work(draw, tally->kernel->float_type, bundles.points), work = {0};
-  each.arithmetic += bundles.swaps / 2.0;
+  Work each = draw_work(draw, is_tested, tally->kernel->float_type, bundles.points), work = {0};
+  each.arithmetic += is_tested ? 0 : 2 * bundles.swaps;
   add_work(&work, &each, values_held(layout, draw));
   count_work(tally, work);
   int leading_evaluations = draw->count / 3;
@@ -63,6 +63,8 @@ static void count_node(Tally *tally, const Layout *layout, Expr *e) {
   table_set(tally->context, &tally->seen, e, tally->visit);
   const Tile *tile = tile_read_by(e);
   read_tile(tally, tile);
+  if (tested_draw(tally->kernel->axes, e))
+    count_draw(tally, layout, tested_draw(tally->kernel->axes, e), true);
   if (tile && tile->shared)
     count_shared_access(tally, e, layout);
   for (int i = 0; i < e->count && !tile; i++)
@@ -71,7 +73,7 @@ static void count_node(Tally *tally, const Layout *layout, Expr *e) {
   if (e->op == OP_READ && !tile)
     count_load(tally, e, layout);
   if (is_draw(e))
-    count_draw(tally, layout, e);
+    count_draw(tally, layout, e, false);
   if (e->op == OP_READ || is_draw(e) || !e->free.count)
     return;
   Work each = work_of(e, tally->kernel->float_type), work = {0};

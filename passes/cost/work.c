@@ -57,9 +57,10 @@ static Work integer_work(const Expr *e) {
 }
 
 // An evaluation is 14 wide products and as many exclusive ors, of which a few are shared. All run at half the
-// rate of floats. A pair of normals takes a logarithm, a root, a sine and a cosine.
-Work draw_work(const Expr *draw, Type float_type, double points) {
-  Work work = {.arithmetic = EVALUATION_WORK / points + 2};
+// rate of floats. A `random` takes two, unless it is only tested. A pair of normals takes a logarithm, a
+// root, a sine and a cosine.
+Work draw_work(const Expr *draw, bool is_tested, Type float_type, double points) {
+  Work work = {.arithmetic = (draw->op == OP_RANDOM && !is_tested ? 2 : 1) * EVALUATION_WORK / points + 3};
   double pairs = draw->op == OP_NORMAL ? fmin(2 / points, 1) : 0;
   if (float_type == TYPE_F64) {
     work.long_functions = 8 * pairs;
@@ -81,7 +82,7 @@ static Work lookup_work(const Expr *lookup, Type float_type) {
 
 Work work_of(const Expr *e, Type float_type) {
   if (is_draw(e))
-    return draw_work(e, float_type, QUARTET);
+    return draw_work(e, true, float_type, bundle_size(e));
   if (e->op == OP_LOOKUP)
     return lookup_work(e, float_type);
   if (e->kind != KIND_FLOAT)

@@ -11,7 +11,7 @@
 // Of one operation, for one value.
 Work work_of(const Expr *e, Type float_type);
 // Of `random` or `normal`, where one evaluation serves so many points. work_of hopes for the most.
-Work draw_work(const Expr *draw, Type float_type, double points);
+Work draw_work(const Expr *draw, bool is_tested, Type float_type, double points);
 void add_work(Work *sum, const Work *more, double times);
 double work_instructions(const Work *work);
 

@@ -158,8 +158,8 @@ static double tensor_macs(FloorWalk *walk, Expr *product) {
 static double instructions_of(FloorWalk *walk, Expr *e) {
   if (e->op == OP_REDUCE)
     return is_reduction(e, REDUCE_SUM) && e->kind == KIND_FLOAT ? 1 : 0.5;
-  if (is_draw(e)) // a quarter of an evaluation, and for `normal` two special functions
-    return e->op == OP_NORMAL ? 18 : 10;
+  if (is_draw(e)) // its share of an evaluation, and for `normal` two special functions
+    return e->op == OP_NORMAL ? 18 : 8;
   if (e->kind != KIND_FLOAT || traits_of(walk, e).gathers)
     return 0;
   if (e->op >= OP_SQRT && e->op <= OP_SIGMOID)

@@ -67,11 +67,12 @@ static bool is_noise(const PieceGraph *graph, const Piece *piece, int depth) {
   return draws;
 }
 
-// A random mask takes about as long to make again as to load. Only one that is much smaller than the arguments has
-// readers enough for each point to be worth its memory.
+// A random mask takes about as long to make again as to load. Only one that is much smaller than the
+// arguments has readers enough for each point to be worth its memory.
 static bool is_large_random_mask(const PieceGraph *graph, const Piece *piece) {
   enum { LEAST_SHARING = 32, DEEPEST = 3 };
-  return piece->definition.value->kind == KIND_BOOL && piece->bytes * LEAST_SHARING >= graph->layer_bytes && is_noise(graph, piece, DEEPEST);
+  return piece->definition.value->kind == KIND_BOOL && piece->bytes * LEAST_SHARING >= graph->layer_bytes &&
+         is_noise(graph, piece, DEEPEST);
 }
 
 // Memory is worth something even where traffic is not the limit, and more as it runs out. The language
@@ -80,7 +81,8 @@ double workspace_charge(const Planner *planner, const Fused *fused) {
   double bytes = 0;
   EACH (member, fused->members) {
     double passes = !piece_is_huge(planner->graph, *member) ? 0.25 : (*member)->is_sieved ? 20 : 4;
-    if ((piece_fills_memory(planner->graph, *member) && !planner->counts_on_chunks) || is_large_random_mask(planner->graph, *member))
+    if ((piece_fills_memory(planner->graph, *member) && !planner->counts_on_chunks) ||
+        is_large_random_mask(planner->graph, *member))
       passes = 400;
     bytes += piece_is_output(*member) ? 0 : passes * (*member)->bytes;
   }

@@ -165,7 +165,8 @@ static Expr *part_condition(Normaliser *normaliser, Domain domain, Expr *term) {
   return normal_sum(normaliser, outer, normal_sum(normaliser, inner, term));
 }
 
-// The product with one side of its contraction zeroed where the test fails; NULL if none has the test's indices.
+// The product with one side of its contraction zeroed where the test fails; NULL if none has the test's
+// indices.
 static Expr *with_side_zeroed(Context *context, Expr *product, Expr *test) {
   Factors factors = product_factors(context, product);
   const Expr *side = NULL;
@@ -184,7 +185,8 @@ static Expr *with_side_zeroed(Context *context, Expr *product, Expr *test) {
   return product_join(context, expr_select(context, test, parts[0], expr_float(context, 0)), parts[1]);
 }
 
-// A random test skips no tile, and as a condition it would part a contraction from its peers and its siblings.
+// A random test skips no tile, and as a condition it would part a contraction from its peers and its
+// siblings.
 static Expr *with_random_tests_in_term(Context *context, Domain *domain, Expr *term) {
   EACH (test, exprs_using(context, expr_conjuncts(context, domain->condition), domain->indices)) {
     Expr *zeroed = is_random_test(*test) ? with_side_zeroed(context, term, *test) : NULL;

@@ -26,25 +26,30 @@ def philox(counter, key):
     return [a, b, c, d]
 
 
-def words(kind, *arguments):
-    """The four words at each point, and the point's place among them."""
+def words(stream, bundle, *arguments):
+    """The four words at each point, and the point's place in its bundle."""
     *leading, y, z = np.broadcast_arrays(*(np.atleast_1d(a).astype(np.uint64) for a in arguments))
     leading += [0] * (-len(leading) % 3)
     steps = [leading[i : i + 3] for i in range(0, len(leading), 3)]
     state = [np.zeros_like(z)] * 4
-    for key, a, b in [*steps, (len(arguments) + kind * 2**32, z // 4, y)]:
+    for key, a, b in [*steps, (len(arguments) + stream * 2**32, z // bundle, y)]:
         counter = [(word + more) & WORD for word, more in zip(state, halves(a) + halves(b), strict=True)]
         state = philox(counter, halves(key))
-    return state, (z % 4).astype(int)
+    return state, (z % bundle).astype(int)
+
+
+def half(stream, *arguments):
+    w, place = words(stream, 8, *arguments)
+    word = np.choose(place // 2, w)
+    return np.where(place % 2, word // 2**16, word % 2**16)
 
 
 def random(*arguments):
-    w, place = words(0, *arguments)
-    return (np.choose(place, w) // 256) / 2**24
+    return (half(0, *arguments) * 256 + half(1, *arguments) // 256) / 2**24
 
 
 def normal(*arguments):
-    w, place = words(1, *arguments)
+    w, place = words(2, 4, *arguments)
     first, second = np.choose(place // 2 * 2, w), np.choose(place // 2 * 2 + 1, w)
     angle = 2 * np.pi * second / 2**32
     return np.sqrt(-2 * np.log((first + 0.5) / 2**32)) * np.where(place % 2, np.sin(angle), np.cos(angle))
@@ -101,7 +106,7 @@ POINTS = [
 
 
 @pytest.mark.parametrize("device", DEVICES[1:])
-@pytest.mark.parametrize("vector", [1, 2, 4])
+@pytest.mark.parametrize("vector", [1, 2, 8])
 def test_neighbours_share_in_any_layout(tslc, device, vector):
     names = [f"Y{n}" for n in range(len(POINTS))]
     body = "".join(
@@ -128,8 +133,8 @@ def test_a_test_is_exact_at_every_limit(tslc, device):
     bits = " + ".join(f"{2**k} * ({test})" for k, test in enumerate(tests))
     source = f"op f(P: f32[M]) -> (Y: u8[M, 64]) {{ Y[i, j] = {bits} }}"
     p = limits[:, None]
-    for vector in (1, 4):
-        schedule = pin(tslc, f"kernel 0 grid i=1 j=128 with warps=1 vector={vector}")
+    for vector in (1, 8):
+        schedule = pin(tslc, f"kernel 0 grid i=1 j=256 with warps=1 vector={vector}")
         (y,) = run(tslc, source, device, "Y", "--schedule", schedule, P=limits)
         np.testing.assert_array_equal(y, (u < p) + 2 * (u <= p) + 4 * (u > p) + 8 * (u >= p))
 
