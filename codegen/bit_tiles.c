@@ -21,7 +21,8 @@ LLVMValueRef *unpack_bits(Generator *generator, const LLVMValueRef *words, int c
   return values;
 }
 
-// Where each test stands beside its select, ptxas sets seven predicates with one instruction.
+// Where each test stands beside its select, ptxas sets seven predicates with one instruction. Each select has
+// the words turned by other bytes, or it would keep the first one's predicates for the next.
 bool evaluate_select_by_bits(Frame *frame, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
   Context *context = generator->context;
@@ -33,12 +34,15 @@ bool evaluate_select_by_bits(Frame *frame, Expr *e, Scalar *results) {
   const LLVMValueRef *words = tile_values(generator, tile, &count);
   const Scalar *then = evaluate(frame, is_count ? expr_float(context, 1) : e->operands[1]),
                *otherwise = evaluate(frame, is_count ? expr_float(context, 0) : e->operands[2]);
+  int turn = 8 * generator->bit_selects++ % WORD_BITS;
   for (int r = 0; r < frame->count; r++) {
     int from = layout_matching_register(frame->layout, r, tile->layout);
+    LLVMValueRef word = words[from / WORD_BITS];
     const char *text = format_string(generator->context,
                                      TEST_BITS "setp.ne.u32 is_set, taken, 0; selp.f32 $0, $2, $3, is_set; }",
-                                     1U << from % WORD_BITS);
-    LLVMValueRef operands[] = {words[from / WORD_BITS], then[r].base, otherwise[r].base};
+                                     1U << (from + turn) % WORD_BITS);
+    LLVMValueRef operands[] = {numbered_funnel(generator, word, word, word_constant(generator, turn)),
+                               then[r].base, otherwise[r].base};
     results[r] = scalar_of(generator, emit_assembly(generator->emitter, text, "=f,r,f,f",
                                                     generator->emitter->f32, operands, 3, false));
   }

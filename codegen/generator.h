@@ -53,6 +53,7 @@ typedef struct {
   LLVMValueRef evict_first;    // a cache policy, once one is needed
   int warps;                   // of the role being generated, in one block
   int blocks;                  // that share a tile
+  int bit_selects;             // how many have been made; see bit_tiles.c
   bool has_dots, has_wgmma;
   bool leads; // the role runs ahead of any other
 } Generator;

@@ -5,6 +5,8 @@
 
 #include "codegen/words.h"
 
+enum { NUMBER_BY_BIT = 5200 };
+
 typedef struct {
   LLVMValueRef words[4];
 } State;
@@ -110,14 +112,30 @@ static Scalar place_in_bundle(const Drawing *drawing, int r) {
   return scalar_modulo(generator, scalar_resized(generator, last, false), bundle_size(drawing->draw));
 }
 
-static LLVMValueRef chosen(Generator *generator, const LLVMValueRef four[4], Scalar place) {
-  if (!place.base)
-    return four[place.offset];
-  LLVMValueRef is_even = scalar_is_negative(
-      generator, scalar_add(generator, scalar_modulo(generator, place, 2), scalar_constant(-1)));
-  LLVMValueRef is_low = scalar_is_negative(generator, scalar_add(generator, place, scalar_constant(-2)));
-  return numbered_select(generator, is_low, numbered_select(generator, is_even, four[0], four[1]),
-                         numbered_select(generator, is_even, four[2], four[3]));
+// By the sign of a shifted word. A plain test of the bit may become a long-lived predicate that ptxas 12.8
+// and 13.0 set with R2P, and then overwrite with another.
+static LLVMValueRef by_bit(Generator *generator, Scalar number, int bit, LLVMValueRef clear,
+                           LLVMValueRef set) {
+  if (!number.base)
+    return number.offset >> bit & 1 ? set : clear;
+  const char *text = format_string(
+      generator->context,
+      "{ .reg .b32 top; .reg .pred p; shl.b32 top, $1, %d; setp.lt.s32 p, top, 0; selp.%s $0, $3, $2, p; }",
+      WORD_BITS - 1 - bit, LLVMTypeOf(set) == generator->emitter->f64 ? "b64" : "b32");
+  LLVMValueRef operands[] = {scalar_value(generator, number), clear, set};
+  void **known = remembered(generator, NUMBER_BY_BIT + bit, operands[0], clear, set);
+  if (!*known) {
+    LLVMValueRef result = NULL;
+    inline_ptx(generator, text, LLVMTypeOf(set), &result, 1, false, operands, 3, false);
+    *known = result;
+  }
+  return *known;
+}
+
+// By the two bits of `number` from `bit` up.
+static LLVMValueRef chosen(Generator *generator, const LLVMValueRef four[4], Scalar number, int bit) {
+  return by_bit(generator, number, bit + 1, by_bit(generator, number, bit, four[0], four[1]),
+                by_bit(generator, number, bit, four[2], four[3]));
 }
 
 // Whether a register and the next ones hold as many consecutive points as a bundle has, from anywhere in one.
@@ -146,14 +164,11 @@ static Drawn drawn_in_loose_run(const Drawing *drawing, Stream stream, int first
   }
   Scalar start = place_in_bundle(drawing, first);
   if (stream == STREAM_NORMAL)
-    return (Drawn){chosen(generator, window + k, start), scalar_constant(0)};
-  Scalar whole = scalar_divide(generator, start, 2);
-  LLVMValueRef low = chosen(generator, window + k / 2, whole),
-               high = chosen(generator, window + k / 2 + 1, whole);
-  LLVMValueRef is_even = scalar_is_negative(
-      generator, scalar_add(generator, scalar_modulo(generator, start, 2), scalar_constant(-1)));
+    return (Drawn){chosen(generator, window + k, start, 0), scalar_constant(0)};
+  LLVMValueRef low = chosen(generator, window + k / 2, start, 1),
+               high = chosen(generator, window + k / 2 + 1, start, 1);
   LLVMValueRef straddling = numbered_funnel(generator, high, low, word_constant(generator, LEAD_BITS));
-  return (Drawn){numbered_select(generator, is_even, low, straddling), scalar_constant(k % 2)};
+  return (Drawn){by_bit(generator, start, 0, low, straddling), scalar_constant(k % 2)};
 }
 
 Drawn drawn_at(const Drawing *drawing, Stream stream, int r) {
@@ -163,26 +178,23 @@ Drawn drawn_at(const Drawing *drawing, Stream stream, int r) {
     return drawn_in_loose_run(drawing, stream, r - r % size, r % size);
   State state = bundle_at(drawing, stream, r, 0);
   Scalar place = place_in_bundle(drawing, r);
-  return (Drawn){chosen(generator, state.words, scalar_divide(generator, place, per_word)),
+  return (Drawn){chosen(generator, state.words, place, per_word - 1),
                  scalar_modulo(generator, place, per_word)};
 }
 
-static LLVMValueRef in_high_half(Generator *generator, Drawn drawn) {
-  Scalar shift =
-      scalar_add(generator, scalar_scaled(generator, drawn.half, -LEAD_BITS), scalar_constant(LEAD_BITS));
-  return shift.base || shift.offset
-             ? numbered_binary(generator, LLVMShl, drawn.word, scalar_value(generator, shift))
-             : drawn.word;
-}
-
 LLVMValueRef lead_word(const Drawing *drawing, int r) {
-  return in_high_half(drawing->generator, drawn_at(drawing, STREAM_LEAD, r));
+  Generator *generator = drawing->generator;
+  Drawn lead = drawn_at(drawing, STREAM_LEAD, r);
+  return by_bit(generator, lead.half, 0,
+                numbered_binary(generator, LLVMShl, lead.word, word_constant(generator, LEAD_BITS)),
+                lead.word);
 }
 
 LLVMValueRef random_word(const Drawing *drawing, int r) {
   Generator *generator = drawing->generator;
   Drawn lead = drawn_at(drawing, STREAM_LEAD, r), trail = drawn_at(drawing, STREAM_TRAIL, r);
-  Scalar bytes = scalar_add(generator, scalar_scaled(generator, lead.half, 0x2222), scalar_constant(0x5410));
+  LLVMValueRef bytes =
+      by_bit(generator, lead.half, 0, word_constant(generator, 0x5410), word_constant(generator, 0x7632));
   return emit_assembly(generator->emitter, "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", generator->emitter->i32,
-                       (LLVMValueRef[]){trail.word, lead.word, scalar_value(generator, bytes)}, 3, false);
+                       (LLVMValueRef[]){trail.word, lead.word, bytes}, 3, false);
 }

@@ -8,8 +8,9 @@
 #include <math.h>
 
 #define FEW_DOTS 6
-#define MANY_WAYS 16      // of warps, whose values the lanes share out to read
-#define CHECK_SLOWING 1.5 // ptxas lets no wgmma run beside another in a kernel that calls the driver
+#define MANY_WAYS 16         // of warps, whose values the lanes share out to read
+#define DRAWING_REGISTERS 48 // for the words of 32 random tests, and the evaluations that make them
+#define CHECK_SLOWING 1.5    // ptxas lets no wgmma run beside another in a kernel that calls the driver
 
 double values_held(const Layout *layout, const Expr *e) {
   double values = 1;
@@ -271,7 +272,10 @@ static void count_statement(Tally *tally, const Statement *s) {
     count_expressions(tally, s);
   tally->region->runs = runs;
   switch (s->kind) {
-  case STATEMENT_ASSIGN: count_assignment(tally, s); break;
+  case STATEMENT_ASSIGN:
+    count_assignment(tally, s);
+    own_registers = s->target->holds_bits ? DRAWING_REGISTERS : 0;
+    break;
   case STATEMENT_REDUCE:
     count_work(tally, (Work){.arithmetic = layout_registers(s->layout) *
                                            (s->reduce.term->op == OP_MULTIPLY ? 0.5 : 1)});

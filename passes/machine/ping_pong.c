@@ -5,11 +5,11 @@
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
-// Whether it never waits for another group, which might be waiting to enter the section.
+// Whether it is short, and never waits for another group, which might be waiting to enter the section.
 static bool suits_a_section(const Statement *s) {
   switch (s->kind) {
   case STATEMENT_ACQUIRE: return s->acquire.ring->stages > 1;
-  case STATEMENT_ASSIGN: return !s->target->shared;
+  case STATEMENT_ASSIGN: return !s->target->shared && !s->target->holds_bits;
   case STATEMENT_BIND:
   case STATEMENT_DOT:
   case STATEMENT_RELEASE:

@@ -416,7 +416,7 @@ static void emit_loops(Step *step) {
   emit_riders(tiler, step->scope, step->fold);
   Block tests = keep_random_tests(tiler, step->scope, step->has_dot ? step->terms : (Exprs){0});
   emit_step(step);
-  move_behind_first_dots(*step->scope->block, tests);
+  move_behind_first_dot(*step->scope->block, tests);
   EACH (accumulator, step->accumulators)
     emit_assign(tiler, outside, accumulator->tile, accumulator->identity);
   for (int i = loops.count - 1; i >= 0; i--)

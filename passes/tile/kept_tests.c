@@ -1,5 +1,6 @@
 // A test of a `random` takes far more work than its one bit, and waits for no dot. So a step with dots makes
-// it once, into a tile of bits, while its first dots run.
+// it once, into a tile of bits, while its first dot runs; or, since the sums of several leave no registers
+// for it, before them.
 #include "ir/expr/random.h"
 #include "ir/tile/bundles.h"
 #include "passes/tile/tiler.h"
@@ -30,22 +31,27 @@ Block keep_random_tests(Tiler *tiler, Scope *scope, Exprs roots) {
   return kept;
 }
 
-static bool starts_dots(const Statement *s, const Statement *test) {
-  if (s->kind == STATEMENT_DOT)
-    return true;
-  return s->kind == STATEMENT_ASSIGN && s->assign.value->op == OP_READ &&
-         tile_read_by(s->assign.value) != test->target;
+// The position of the only dot that follows a test with nothing but loads between; else the test's.
+static int lone_dot_after(Block block, int at) {
+  int found = at;
+  for (int i = at + 1; i < block.count; i++) {
+    const Statement *s = block.items[i];
+    if (s->kind == STATEMENT_DOT && found != at)
+      return at;
+    if (s->kind == STATEMENT_DOT)
+      found = i;
+    else if (s->kind != STATEMENT_ASSIGN || s->assign.value->op != OP_READ || tile_read_by(s->assign.value))
+      break;
+  }
+  return found;
 }
 
-void move_behind_first_dots(Block block, Block tests) {
+void move_behind_first_dot(Block block, Block tests) {
   for (int k = tests.count - 1; k >= 0; k--) {
     int at = 0;
     while (block.items[at] != tests.items[k])
       at++;
-    int last_dot = at;
-    for (int i = at + 1; i < block.count && starts_dots(block.items[i], tests.items[k]); i++)
-      last_dot = block.items[i]->kind == STATEMENT_DOT ? i : last_dot;
-    for (; at < last_dot; at++)
+    for (int dot = lone_dot_after(block, at); at < dot; at++)
       block.items[at] = block.items[at + 1];
     block.items[at] = tests.items[k];
   }

@@ -93,7 +93,7 @@ Tensors streamed_tensors(Tiler *tiler);
 // Gives a tile to each test of a `random` under `roots` that belongs to this scope. Returns the assignments.
 Block keep_random_tests(Tiler *tiler, Scope *scope, Exprs roots);
 // Once the block is complete.
-void move_behind_first_dots(Block block, Block tests);
+void move_behind_first_dot(Block block, Block tests);
 
 // values.c
 Scope *home_of(Scope *scope, const Expr *e);

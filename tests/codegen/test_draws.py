@@ -3,6 +3,7 @@
 The mapping is written out again here, from that page alone. It is a promise: these values never change.
 """
 
+import json
 import re
 
 import numpy as np
@@ -153,3 +154,109 @@ def test_beside_the_tensor_cores(tslc, device, point):
     s = x.astype(float) @ w.T
     np.testing.assert_array_equal(y, np.where(random(*arguments) >= np.float32(0.3), s, 0))
     np.testing.assert_allclose(z, s + normal(*arguments) + random(*arguments), rtol=0, atol=5e-5)
+
+
+ATTENTION = """
+op f(Q: f16[H, N, 32], K: f16[H, N, 32], V: f16[H, N, 32], Seed: i64[], rate: f32) -> (O: f16[H, N, 32]) {{
+  s[h, i, j] = sum[d] Q[h, i, d] * K[h, j, d] / 4
+  l[h, i] = logsumexp[j if j <= i] s[h, i, j]
+  p[h, i, j] = exp(s[h, i, j] - l[h, i])
+  u[h < H, i < N, j < N] = random(Seed, h, i, j)
+  keep[h, i, j] = u[h, i, j] >= rate
+  O[h, i, d] = {}
+}}
+op g = grad f(Q, K, V) -> (O)
+"""
+SPELLINGS = [
+    "sum[j if j <= i] where(keep[h, i, j], p[h, i, j] / (1 - rate), 0) * V[h, j, d]",
+    "sum[j if j <= i] p[h, i, j] * keep[h, i, j] / (1 - rate) * V[h, j, d]",
+    "sum[j if j <= i and random(Seed, h, i, j) >= rate] p[h, i, j] / (1 - rate) * V[h, j, d]",
+]
+
+
+@pytest.mark.parametrize(
+    ("device", "spelling"), [*zip(DEVICES[1:], SPELLINGS, strict=True), ("sim", SPELLINGS[2])]
+)
+def test_the_gradient_of_attention_sees_its_mask(tslc, device, spelling):
+    q, k, v, slope = np.random.default_rng(2).standard_normal((4, 1, 80, 32)).astype(np.float16)
+    u = random(9, 0, np.arange(80)[:, None], np.arange(80))
+    rate = u[3, np.argmin(abs(u[3, :4] - 0.3))] + 2**-24  # a point whose lead ties, and which is dropped
+    e = np.exp(q[0].astype(float) @ k[0].T / 4) * np.tri(80)
+    p, scales = e / e.sum(1, keepdims=True), (u >= rate) / (1 - rate)
+    dp = slope[0].astype(float) @ v[0].T * scales
+    ds = p * (dp - (dp * p).sum(1, keepdims=True)) / 4
+    inputs = {"Q": q, "K": k, "V": v, "Seed": np.array(9), "rate": rate}
+    source = ATTENTION.format(spelling)
+    (o,) = run(tslc, source, device, "O", "--op", "f", **inputs)
+    slopes = run(tslc, source, device, ["dQ", "dK", "dV"], "--op", "g", **inputs, O=o, dO=slope)
+    expected = [p * scales @ v[0], ds @ k[0], ds.T @ q[0], (p * scales).T @ slope[0]]
+    np.testing.assert_allclose(np.concatenate([o, *slopes]), expected, rtol=0, atol=0.02)
+
+
+def test_no_mask_of_attention_is_stored(tslc):
+    sizes = tslc.each("--typical", "H=96 N=1024")
+    report = json.loads(
+        tslc("explain", tslc.write(ATTENTION.format(SPELLINGS[1])), "--op", "g", *sizes, "--json").stdout
+    )
+    assert report["workspace_bytes"] < 96 * 1024 * 1024 / 16
+
+
+@pytest.mark.parametrize(
+    ("value", "tiles"),
+    [
+        ("normal(i, j)", "grid i=2 j=256 with warps=1 vector=4"),
+        ("normal(i, j)", "grid i=2 j=256 with warps=1 vector=1"),
+        ("random(i, j)", "grid i=2 j=256 with warps=1 vector=2"),
+        ("random(i, j + s)", "grid i=1 j=256 with warps=1 vector=8"),
+        ("normal(i, j) + (sum[k] X[i, k] * X[j, k])", "grid i=64 j=32 with warps=4"),
+        ("random(j, i) + (sum[k] X[i, k] * X[j, k])", "grid i=64 j=32 with warps=4"),
+    ],
+)
+def test_no_lane_repeats_an_evaluation(tslc, value, tiles):
+    """Each thread needs four: for 16 normals, for the two parts of 16 uniforms, or of 8 that start anywhere."""
+    source = f"op f(X: f16[N, 32], s: i32) -> (Y: f32[N, N]) {{ Y[i, j] = {value} }}"
+    ptx = tslc(
+        "compile", tslc.write(source), "--emit", "ptx", "--schedule", pin(tslc, f"kernel 0 {tiles}")
+    ).stdout
+    assert 4 * 10 <= ptx.split(".entry")[1].count("mul.hi.u32") <= 4 * 14
+
+
+@pytest.mark.parametrize("form", ["tsl", "loop"])
+def test_draws_survive_as_text(tslc, form):
+    source = "op f(s: i64) -> (Y: f32[12]) { Y[i] = random(s, 1, 2, 3, 4, i > 3, -i, i) + normal(s, i) }"
+    again = tslc.write(
+        tslc("compile", tslc.write(source), "--emit", form).stdout,
+        f"again.{'tsl' if form == 'tsl' else 'tir'}",
+    )
+    tslc("run", again, "--device", "ref", "--in", "s=-3", "--out", "Y=y.npy")
+    i = np.arange(12)
+    np.testing.assert_allclose(
+        tslc.load("y.npy"), random(-3, 1, 2, 3, 4, i > 3, -i, i) + normal(-3, i), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("position", range(5))
+def test_neighbours_in_each_argument_are_independent(position):
+    """Of the mapping itself: 16 by 16 cells of pairs are filled evenly, by leading and by trailing bits."""
+    arguments = [7, 1, 2, np.arange(128)[:, None], np.arange(256)]
+    u = random(*arguments)
+    for step in (1, 8, 2**32, -(2**63)):
+        v = random(*(a + step * (k == position) for k, a in enumerate(arguments)))
+        for scales in ((2**4, 2**4), (2**24, 2**24), (2**4, 2**24)):
+            cells = (u * scales[0]).astype(int) % 16 * 16 + (v * scales[1]).astype(int) % 16
+            counts = np.bincount(cells.ravel(), minlength=256)
+            assert 160 < ((counts - 128) ** 2 / 128).sum() < 370
+
+
+@pytest.mark.parametrize("rate", [0, 0.25, 1])
+def test_dropout_in_nn(tslc, rate):
+    x = np.random.default_rng(3).standard_normal((2, 3, 4, 8), np.float32)
+    inputs, scale = {"Seed": np.array(4), "rate": rate}, 1 / (1 - rate) if rate < 1 else 0
+    b, h, i, j = np.indices(x.shape)
+    source = 'import "nn.tsl"\nexport f = {}(T = f32)'
+    (y,) = run(tslc, source.format("dropout"), "sim", "Y", X=x, **inputs)
+    np.testing.assert_allclose(y, x * (random(4, (b * 3 + h) * 4 + i, j) >= rate) * scale, rtol=1e-6)
+    (o,) = run(tslc, source.format("dropout_attention"), "ref", "O", Q=x, K=x[:, :1], V=x[:, 1:2], **inputs)
+    e = np.exp(x @ x[:, :1].swapaxes(2, 3) / 8**0.5) * np.tri(4)
+    weights = e / e.sum(3, keepdims=True) * (random(4, b, h, i, j)[..., :4] >= rate) * scale
+    np.testing.assert_allclose(o, weights @ x[:, 1:2], atol=1e-5)

@@ -146,6 +146,21 @@ def test_cuda_graphs_and_side_streams(example, gpu):
         torch.testing.assert_close(step, whole[:, :, -1:], atol=0.01, rtol=0.01)
 
 
+def test_a_seed_in_a_tensor_changes_between_replays(example, gpu):
+    dropout, seed = example("nn").dropout, torch.tensor(0, device="cuda")
+    x = torch.ones(64, 256, device="cuda", requires_grad=True)
+    dropout(x, seed).sum().backward()
+    assert torch.equal(x.grad, dropout(x, seed))
+    graph, before = torch.cuda.CUDAGraph(), x.grad
+    with torch.cuda.graph(graph), torch.no_grad():
+        y = dropout(x, seed.add_(1))
+    for step in (1, 2):
+        graph.replay()
+        assert torch.equal(y, dropout(x, torch.tensor(step, device="cuda")))
+        assert 0.45 < (y != before).float().mean() < 0.55
+        before = y.clone()
+
+
 def test_warm_calls_skip_the_general_path_but_no_check(fresh, gpu, monkeypatch):
     add = fresh("op add(A: f32[N], B: f32[N], k: f32 = 1) -> (C: f32[N]) { C[i] = A[i] + k * B[i] }").add
     a, b = torch.randn(2, 4096, device="cuda")
