@@ -37,7 +37,7 @@ typedef struct {
   VECTOR(NamedIndex) scope;
   Table notes;           // of the definition being written
   Definitions unwritten; // that one, and the later members of its recurrence
-  Table residents;
+  Table tenants;
   int functions;
   Expr *leading_size;      // the axis that stands for `...`, or NULL
   bool names_leading_size; // the text needs its name
@@ -78,7 +78,7 @@ static bool has_fallback(Context *context, const Expr *e) {
 
 // Whether its first axis is written `...`. That is right for any axis of that size.
 static bool leads(const TslWriter *writer, const Tensor *tensor) {
-  const Tenancy *tenancy = table_get(&writer->residents, tensor);
+  const Tenancy *tenancy = table_get(&writer->tenants, tensor);
   tensor = tenancy ? tenancy->memory : tensor;
   return tensor->shape.count && tensor->shape.items[0] == writer->leading_size &&
          (tensor->leading_axes || tensor->role == TENSOR_INTERMEDIATE);
@@ -338,7 +338,7 @@ static void write_led_list(TslWriter *writer, Expr *first, Expr *const *items, i
 
 // The versions of an updated input all go by its name.
 static const char *tensor_text(const TslWriter *writer, const Tensor *tensor) {
-  const Tenancy *tenancy = table_get(&writer->residents, tensor);
+  const Tenancy *tenancy = table_get(&writer->tenants, tensor);
   return tenancy ? tenancy->memory->name : tensor->name;
 }
 
@@ -500,7 +500,7 @@ static void write_patched_element(TslWriter *writer, const Definition *patch) {
 
 static void write_left_side(TslWriter *writer, const Definition *definition) {
   const Tensor *tensor = definition->tensor;
-  bool is_declared = tensor->role == TENSOR_OUTPUT || table_get(&writer->residents, tensor);
+  bool is_declared = tensor->role == TENSOR_OUTPUT || table_get(&writer->tenants, tensor);
   text_print(writer->text, "  %s", tensor_text(writer, tensor));
   if (definition->old) {
     write_patched_element(writer, definition);
@@ -604,7 +604,7 @@ static void find_leading_size(TslWriter *writer) {
 void program_print_tsl(Text *text, const Program *program) {
   Text body = {.context = text->context};
   TslWriter writer = {.context = text->context, .text = &body, .program = program};
-  writer.residents = find_residents(writer.context, program);
+  writer.tenants = find_tenants(writer.context, program);
   reserve_value_names(&writer);
   find_leading_size(&writer);
   EACH (requirement, program->requirements) {

@@ -2,7 +2,7 @@
 
 #include "ir/index/algebra.h"
 
-// ---- Residents
+// ---- Tenants
 
 static int position_of(const Program *program, const Tensor *tensor) {
   int at = program->definitions.count - 1;
@@ -11,45 +11,45 @@ static int position_of(const Program *program, const Tensor *tensor) {
   return at;
 }
 
-static bool may_move_in(const Table *residents, const Tensor *version, const Tensor *memory) {
+static bool may_move_in(const Table *tenants, const Tensor *version, const Tensor *memory) {
   return version->role == TENSOR_INTERMEDIATE && version->type == memory->type && !version->recurrent &&
-         !table_get(residents, version);
+         !table_get(tenants, version);
 }
 
 // The last version, and those that it is patched from as far as they may lie in the input; the latest first.
-static Tensors trace_back(Context *context, const Program *program, const Table *residents, Update update) {
+static Tensors trace_back(Context *context, const Program *program, const Table *tenants, Update update) {
   Tensors chain = {0};
   PUSH(context, chain, update.result);
   for (;;) {
     Tensor *old = program->definitions.items[position_of(program, LAST(chain))]->old;
-    if (!old || !may_move_in(residents, old, update.input))
+    if (!old || !may_move_in(tenants, old, update.input))
       return chain;
     PUSH(context, chain, old);
   }
 }
 
-static void settle_in(Context *context, const Program *program, Table *residents, Update update) {
-  Tensors chain = trace_back(context, program, residents, update);
+static void settle_in(Context *context, const Program *program, Table *tenants, Update update) {
+  Tensors chain = trace_back(context, program, tenants, update);
   int first = position_of(program, LAST(chain));
   Tensor *latest = update.input;
   for (int at = 0; at < first && program->definitions.items[first]->old != update.input; at++) {
     const Definition *patch = program->definitions.items[at];
-    if (patch->old != latest || !may_move_in(residents, patch->tensor, update.input))
+    if (patch->old != latest || !may_move_in(tenants, patch->tensor, update.input))
       continue;
-    *TABLE_RECORD(context, residents, patch->tensor, Tenancy) = (Tenancy){update.input, latest};
+    *TABLE_RECORD(context, tenants, patch->tensor, Tenancy) = (Tenancy){update.input, latest};
     latest = patch->tensor;
   }
   while (chain.count) {
-    *TABLE_RECORD(context, residents, LAST(chain), Tenancy) = (Tenancy){update.input, latest};
+    *TABLE_RECORD(context, tenants, LAST(chain), Tenancy) = (Tenancy){update.input, latest};
     latest = chain.items[--chain.count];
   }
 }
 
-Table find_residents(Context *context, const Program *program) {
-  Table residents = {0};
+Table find_tenants(Context *context, const Program *program) {
+  Table tenants = {0};
   EACH (update, program->updates)
-    settle_in(context, program, &residents, *update);
-  return residents;
+    settle_in(context, program, &tenants, *update);
+  return tenants;
 }
 
 // ---- Patches
@@ -182,10 +182,10 @@ int expand_patch(Context *context, Program *program, int position, bool spares_z
 }
 
 void expand_copies(Context *context, Program *program) {
-  Table residents = find_residents(context, program);
+  Table tenants = find_tenants(context, program);
   for (int at = 0; at < program->definitions.count; at++) {
     const Definition *definition = program->definitions.items[at];
-    const Tenancy *tenancy = table_get(&residents, definition->tensor);
+    const Tenancy *tenancy = table_get(&tenants, definition->tensor);
     if (definition->old && (!tenancy || tenancy->replaced != definition->old))
       at = expand_patch(context, program, at, false);
   }
@@ -203,9 +203,9 @@ static Expr *copy_before(Context *context, Program *program, int *position, Tens
 }
 
 void copy_replaced_versions(Context *context, Program *program) {
-  Table residents = find_residents(context, program);
+  Table tenants = find_tenants(context, program);
   for (int at = 0; at < program->definitions.count; at++) {
-    const Tenancy *tenancy = table_get(&residents, program->definitions.items[at]->tensor);
+    const Tenancy *tenancy = table_get(&tenants, program->definitions.items[at]->tensor);
     Table later = tenancy ? definitions_reads(context, program->definitions, at + 1) : (Table){0};
     if (!tenancy || !table_get(&later, tenancy->replaced))
       continue;

@@ -35,7 +35,7 @@ static Tensor *copied_by(const Definition *copy) {
 
 Table pair_copies(Context *context, const Program *program, const FusionChoices *choices) {
   Table definitions = {0}, first_readers = {0}, shared = {0}, pairs = {0};
-  Table residents = find_residents(context, program);
+  Table tenants = find_tenants(context, program);
   bool has_narrow_floats = false;
   EACH (definition, program->definitions) {
     table_set(context, &definitions, (*definition)->tensor, *definition);
@@ -59,8 +59,8 @@ Table pair_copies(Context *context, const Program *program, const FusionChoices 
     // declared type, which its other readers would lose.
     bool gains = is_shared ? value->declared || type_kind(value->type) != KIND_FLOAT || !has_narrow_floats
                            : source->step || source->targets.count;
-    bool is_resident = table_get(&residents, output) || table_get(&residents, value);
-    if (value != output && gains && !is_resident && !table_get(&pairs, value) &&
+    bool is_tenant = table_get(&tenants, output) || table_get(&tenants, value);
+    if (value != output && gains && !is_tenant && !table_get(&pairs, value) &&
         may_pair(choices, value, output)) {
       table_set(context, &pairs, value, output);
       table_set(context, &pairs, output, value);

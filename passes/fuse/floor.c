@@ -247,13 +247,13 @@ static void count_piece(FloorWalk *walk, const Piece *piece, PieceWork *work) {
 }
 
 // A patch writes no more than its points.
-static double bytes_updated(FloorWalk *walk, const Piece *resident) {
-  const Definition *definition = &resident->definition;
+static double bytes_updated(FloorWalk *walk, const Piece *tenant) {
+  const Definition *definition = &tenant->definition;
   if (!definition->old)
-    return resident->bytes;
+    return tenant->bytes;
   Points scope = narrowed(walk, (Points){1, .weight = 1}, guards_of(&walk->supports, definition->condition));
   double points = scope.weight * count_points(walk->counter, definition->indices);
-  return fmin(points * type_bits(definition->tensor->type) / 8, resident->bytes);
+  return fmin(points * type_bits(definition->tensor->type) / 8, tenant->bytes);
 }
 
 // What is read of a patched version is read from memory, since nearly all of it is old.

@@ -16,7 +16,7 @@ typedef struct {
   Context *context;
   PieceGraph *graph;
   Table tensors; // from the program's to the pieces'
-  Table residents;
+  Table tenants;
   IndexPool pool;
   Renaming renaming;
   Table equals; // from the canonical form of a value to its piece
@@ -382,7 +382,7 @@ static Tensor *cut_tensor(const Cutter *cutter, Tensor *tensor) {
   return own ? own : tensor;
 }
 
-// Gives a piece to a part of a resident that reads what that replaces. With those stored, any kernel can do
+// Gives a piece to a part of a tenant that reads what that replaces. With those stored, any kernel can do
 // the rest.
 static Expr *staged(Cutter *cutter, const Tensor *replaced, Expr *e, bool is_stored_value) {
   Context *context = cutter->context;
@@ -398,24 +398,23 @@ static Expr *staged(Cutter *cutter, const Tensor *replaced, Expr *e, bool is_sto
   return expr_read(context, tensor, axes.items);
 }
 
-static void stage_parts(Cutter *cutter, const Tensor *replaced, Definition *resident) {
-  resident->value =
-      staged(cutter, replaced, resident->value, !resident->old || resident->joining == JOIN_REPLACE);
-  if (resident->condition)
-    resident->condition = staged(cutter, replaced, resident->condition, false);
-  EACH (target, resident->targets)
+static void stage_parts(Cutter *cutter, const Tensor *replaced, Definition *tenant) {
+  tenant->value = staged(cutter, replaced, tenant->value, !tenant->old || tenant->joining == JOIN_REPLACE);
+  if (tenant->condition)
+    tenant->condition = staged(cutter, replaced, tenant->condition, false);
+  EACH (target, tenant->targets)
     *target = staged(cutter, replaced, *target, false);
 }
 
-static void move_in(Cutter *cutter, const Tenancy *tenancy, Piece *resident) {
-  resident->memory = tenancy->memory;
+static void move_in(Cutter *cutter, const Tenancy *tenancy, Piece *tenant) {
+  tenant->memory = tenancy->memory;
   // It is stored once, after any loop that it reads.
-  resident->loop = NULL;
-  resident->definition.step = NULL;
-  resident->is_follower = resident->definition.backward = false;
-  resident->replaced = cut_tensor(cutter, tenancy->replaced);
-  resident->last_loop = cutter->graph->loops.count; // they may read what it replaces
-  table_set(cutter->context, &cutter->graph->replacers, resident->replaced, resident);
+  tenant->loop = NULL;
+  tenant->definition.step = NULL;
+  tenant->is_follower = tenant->definition.backward = false;
+  tenant->replaced = cut_tensor(cutter, tenancy->replaced);
+  tenant->last_loop = cutter->graph->loops.count; // they may read what it replaces
+  table_set(cutter->context, &cutter->graph->replacers, tenant->replaced, tenant);
 }
 
 static void start_definition(Cutter *cutter, const Definition *definition) {
@@ -429,7 +428,7 @@ static Tensor *working_tensor(Cutter *cutter, Tensor *tensor) {
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
   bool converts = (definition->step || definition->targets.count) && !definition->old &&
                   (tensor->type != program_type(cutter->graph->program, kind) ||
-                   table_get(&cutter->residents, definition->tensor));
+                   table_get(&cutter->tenants, definition->tensor));
   return converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
 }
 
@@ -446,7 +445,7 @@ static void cut_definition(Cutter *cutter, const Definition *definition, Tensor 
   result.targets = (Exprs){0};
   EACH (target, definition->targets)
     PUSH(context, result.targets, cut(context, *target, cutter));
-  const Tenancy *tenancy = table_get(&cutter->residents, definition->tensor);
+  const Tenancy *tenancy = table_get(&cutter->tenants, definition->tensor);
   result.old = definition->old ? cut_tensor(cutter, definition->old) : NULL;
   if (tenancy && !converts)
     stage_parts(cutter, cut_tensor(cutter, tenancy->replaced), &result);
@@ -602,7 +601,7 @@ PieceGraph *cut_into_pieces(Context *context, const Program *program, const Requ
                         .counter = NEW(context, Counter)};
   *graph->counter = counter_create(context, program, request);
   weigh_arguments(graph);
-  Cutter cutter = {.context = context, .graph = graph, .residents = find_residents(context, program)};
+  Cutter cutter = {.context = context, .graph = graph, .tenants = find_tenants(context, program)};
   cutter.renaming = (Renaming){.context = context, .pool = &cutter.pool};
   EACH (group, definition_groups(context, program->definitions))
     if (group->items[0]->step)

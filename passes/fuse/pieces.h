@@ -53,11 +53,11 @@ struct Piece {
   bool is_sieved;       // a selection of few ranks reads it
   Piece *sibling;       // of a selection: an earlier one that is found together with it, or NULL
   double bytes;         // at the typical sizes
-  // Of a resident (updates.h): the input in whose memory it is stored, and the version that lies there before
+  // Of a tenant (updates.h): the input in whose memory it is stored, and the version that lies there before
   // it.
   Tensor *memory, *replaced;
-  bool reads_replaced;   // reads a version that a resident replaces
-  bool is_staged;        // a part of a resident's definition that reads the version which that replaces
+  bool reads_replaced;   // reads a version that a tenant replaces
+  bool is_staged;        // a part of a tenant's definition that reads the version which that replaces
   bool precedes_updates; // a check that rests on no update
 
   // In the plan under study.
@@ -70,7 +70,7 @@ struct Piece {
   Fused *candidates;     // the kernels whose first member it is
   Fused *home;           // the one of the plan that stores it
   Grouping users;        // those that load or compute it
-  Grouping earlier;      // of a resident: the other kernels that must have run before it is stored
+  Grouping earlier;      // of a tenant: the other kernels that must have run before it is stored
   int evaluations;
   int horizon; // its kernel waits for no piece with a higher number
   int changed; // the last round of the search in which one of its users did
@@ -82,7 +82,7 @@ typedef struct {
   const Facts *facts;
   Pieces pieces; // those that a result depends on, each before its readers
   Table by_tensor;
-  Table replacers; // from a version to the resident that replaces it
+  Table replacers; // from a version to the tenant that replaces it
   VECTOR(PieceLoop *) loops;
   const ValueNames *looped; // all that a complete schedule has in loops; else NULL
   Table narrow_copies;      // from a read to the copy that serves it, if that is stored

@@ -25,7 +25,7 @@ struct Fused {
   Pieces members;   // what it stores, in the graph's order
   Pieces computed;  // once for each distinct read, the members included
   Pieces loaded;    // but for earlier steps of its own loop, which it need not wait for
-  Pieces replacers; // the residents of other kernels that must wait for it (updates.h)
+  Pieces replacers; // the tenants of other kernels that must wait for it (updates.h)
   bool clashes;     // its members must be stored one after the other, so no plan may have it
   Exprs accesses;   // of its nest
   Piece *misfit;    // holds a scan or a selection that cannot run here; there is then no nest

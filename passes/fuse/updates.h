@@ -1,4 +1,4 @@
-// What updates in place ask of a plan. The residents of an input (ir/loop/updates.h) are pieces that are
+// What updates in place ask of a plan. The tenants of an input (ir/loop/updates.h) are pieces that are
 // stored in its memory, one over the other. So the kernel that stores one waits for all others that load the
 // version which it replaces; and so that a refused call changes nothing, for the checks too.
 //
@@ -16,7 +16,7 @@ void study_updates(PieceGraph *graph);
 // input in the place of its versions, and leaves out the stores that would change nothing.
 void place_updates(const PieceGraph *graph, Fused *fused);
 
-// One kernel of a circle, and the resident for whose sake it is waited for, if that is the reason.
+// One kernel of a circle, and the tenant for whose sake it is waited for, if that is the reason.
 typedef struct {
   Fused *kernel;
   Piece *replacer;

@@ -66,6 +66,12 @@ def cell(gates):
     }
 
 
+def paged_append(_keys, values, _k, v, _table, _start):
+    values = values.copy()
+    values[2, 1], values[0], values[1, 1] = v[0, 0], v[0, 1:], v[1, 0]
+    return values
+
+
 PRODUCT = {"X": (3, 4), "W": (5, 4)}
 HEADS = {"Q": (1, 4, 3, 4), "K": (1, 2, 5, 4), "V": (1, 2, 5, 4)}
 LABELS = np.array([1, -100, 0], np.int32)
@@ -114,6 +120,18 @@ CASES = {
         HEADS,
         "O",
         lambda *qkv: attention(*qkv, np.tri(3, 5, 2, bool)),
+    ),
+    "paged_append": (
+        {
+            "Keys": (4, 2, 2, 3),
+            "Values": (4, 2, 2, 5),
+            "K": (2, 3, 2, 3),
+            "V": (2, 3, 2, 5),
+            "Table": np.array([[2, 0], [1, -1]], np.int32),
+            "Start": np.array([1, 1], np.int32),
+        },
+        "Values",
+        paged_append,
     ),
     "lstm": ({**cell(4), "C0": (2, 3)}, "LastC", lstm),
     "gru": (cell(3), "LastH", gru),
