@@ -265,7 +265,7 @@ def _is_protected(tensor: torch.Tensor) -> bool:
 
 def _stand_in(like: torch.Tensor, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
     """For a tensor of which only the shape is used. Bytes may be pairs of 4 bits, which need a whole row."""
-    return like.new_empty(shape[-1:] if dtype in (torch.uint8, torch.int8) else (), dtype=dtype).expand(shape)
+    return like.new_empty(shape[-1:] if dtype.itemsize == 1 else (), dtype=dtype).expand(shape)
 
 
 def _with_unit_stride(seed: torch.Tensor) -> torch.Tensor:
