@@ -175,6 +175,14 @@ void store_one_portion(Generator *generator, const Statement *s, LLVMValueRef nu
 }
 
 // Beside a dot's accumulators there is no room for the addresses of a whole tile.
+// Each element of such a store has an address of its own, and all would be made before the first is stored.
+static bool scatters_sorted_terms(const Generator *generator, const Statement *s) {
+  EACH (read, statement_reads(generator->context, s))
+    if (tile_read_by(*read) && !tile_read_by(*read)->shared)
+      return false;
+  return block_holds(generator->kernel->body, STATEMENT_COUNTING_SORT);
+}
+
 void generate_store(Generator *generator, const Statement *s) {
   const Tile *source = tile_read_by(s->store.value);
   if (s->store.destination->tensor->complaint)
@@ -183,8 +191,9 @@ void generate_store(Generator *generator, const Statement *s) {
     store_boxes(generator, s);
   else
     in_portions(generator, s,
-                generator->has_dots && source && source->shared &&
-                    !reads_tiles(generator->context, s->store.destination) &&
-                    !reads_tiles(generator->context, s->store.condition),
+                scatters_sorted_terms(generator, s) ||
+                    (generator->has_dots && source && source->shared &&
+                     !reads_tiles(generator->context, s->store.destination) &&
+                     !reads_tiles(generator->context, s->store.condition)),
                 store_portion);
 }

@@ -3,6 +3,9 @@
 // counts, by bin and then by warp, gives the place where those begin.
 #include "codegen/generator.h"
 
+// A term's bin waits above its place, in one register.
+#define PLACE_BITS 16
+
 typedef struct {
   Generator *generator;
   const Statement *statement;
@@ -36,7 +39,9 @@ static LLVMValueRef equal_lanes(const Counting *counting, LLVMValueRef bin) {
   Generator *generator = counting->generator;
   LLVMValueRef lanes = word_constant(generator, -1);
   for (int bit = 1; bit < counting->bins; bit *= 2) {
-    LLVMValueRef set = numbered_binary(generator, LLVMAnd, bin, word_constant(generator, bit)), same = NULL;
+    // LLVM would shift each bit down first, where the assembler can test them all at once.
+    LLVMValueRef operands[] = {bin, word_constant(generator, bit)}, set = NULL, same = NULL;
+    inline_ptx(generator, "and.b32 $0, $1, $2;", generator->emitter->i32, &set, 1, false, operands, 2, false);
     LLVMValueRef is_set = LLVMBuildICmp(generator->builder, LLVMIntNE, set, word_constant(generator, 0), "");
     inline_ptx(generator, "vote.sync.ballot.b32 $0, $1, -1; @!$1 not.b32 $0, $0;", generator->emitter->i32,
                &same, 1, false, &is_set, 1, true);
@@ -81,41 +86,43 @@ static LLVMValueRef sum_before(const Counting *counting, LLVMValueRef value) {
   store_shared(generator, count_address(counting, totals, generator->warp), sum,
                LLVMBuildNot(builder, is_below(generator, generator->lane, WARP_SIZE - 1), ""));
   barrier_among_warps(generator);
-  sum = LLVMBuildSub(builder, sum, value, "");
-  for (int warp = 0; warp + 1 < generator->warps; warp++) {
-    LLVMValueRef total =
-        load_shared(generator, count_address(counting, totals, scalar_constant(warp)), LLVMTypeOf(sum));
-    sum = LLVMBuildAdd(builder, sum,
-                       numbered_select(generator, warp_is_below(generator, warp + 1), zero, total), "");
-  }
-  return sum;
+  Scalar warp = scalar_modulo(generator, generator->lane, generator->warps);
+  LLVMValueRef total = load_shared(generator, count_address(counting, totals, warp), LLVMTypeOf(sum));
+  LLVMValueRef is_earlier = LLVMBuildICmp(builder, LLVMIntSLT, scalar_value(generator, generator->lane),
+                                          scalar_value(generator, generator->warp), "");
+  LLVMValueRef earlier =
+      reduce_in_warp(generator, "add", numbered_select(generator, is_earlier, total, zero));
+  return LLVMBuildAdd(builder, earlier, LLVMBuildSub(builder, sum, value, ""), "");
 }
 
-// Each thread takes the counts of some consecutive bins, and leaves the places where they begin.
+// Goes through the counts of a thread's bins, and returns `start` plus their sum. With `writes`, each count
+// gives way to the sum before it.
+static LLVMValueRef walk_counts(const Counting *counting, LLVMValueRef start, bool writes) {
+  Generator *generator = counting->generator;
+  int each = (int)ceil_divide(counting->bins, (int64_t)generator->warps * WARP_SIZE);
+  LLVMValueRef variable = new_variable(generator, LLVMTypeOf(start), start), sum = start;
+  Scalar first = scalar_scaled(generator, thread_number(generator), each);
+  LLVMBasicBlockRef after = begin_if(generator, is_below(generator, first, counting->bins));
+  for (int k = 0; k < each * generator->warps; k++) {
+    Scalar address = count_address(counting, scalar_constant(k % generator->warps),
+                                   scalar_add(generator, first, scalar_constant(k / generator->warps)));
+    LLVMValueRef count = load_shared(generator, address, generator->emitter->i32);
+    if (writes)
+      store_shared(generator, address, sum, NULL);
+    sum = LLVMBuildAdd(generator->builder, sum, count, "");
+  }
+  LLVMBuildStore(generator->builder, sum, variable);
+  end_if(generator, after);
+  return variable_value(generator, variable);
+}
+
+// Leaves, in place of each count, the place where those terms begin. Reading the counts twice spares
+// registers.
 static void scan_counts(const Counting *counting) {
   Generator *generator = counting->generator;
-  int each = (int)ceil_divide(counting->bins, (int64_t)generator->warps * WARP_SIZE),
-      count = each * generator->warps;
-  Access *counters = NEW_ARRAY(generator->context, Access, count);
-  LLVMValueRef *before = NEW_ARRAY(generator->context, LLVMValueRef, count),
-               sum = word_constant(generator, 0);
   barrier_among_warps(generator);
-  for (int k = 0; k < count; k++) {
-    Scalar bin = scalar_add(generator, scalar_scaled(generator, thread_number(generator), each),
-                            scalar_constant(k / generator->warps));
-    counters[k] = (Access){count_address(counting, scalar_constant(k % generator->warps),
-                                         scalar_modulo(generator, bin, counting->bins)),
-                           is_below(generator, bin, counting->bins)};
-    before[k] = sum;
-    LLVMValueRef found = load_shared(generator, counters[k].address, generator->emitter->i32);
-    sum = LLVMBuildAdd(generator->builder, sum,
-                       numbered_select(generator, counters[k].predicate, found, word_constant(generator, 0)),
-                       "");
-  }
-  LLVMValueRef start = sum_before(counting, sum);
-  for (int k = 0; k < count; k++)
-    store_shared(generator, counters[k].address, LLVMBuildAdd(generator->builder, start, before[k], ""),
-                 counters[k].predicate);
+  walk_counts(counting, sum_before(counting, walk_counts(counting, word_constant(generator, 0), false)),
+              true);
   barrier_among_warps(generator);
 }
 
@@ -134,27 +141,32 @@ static void deliver(Generator *generator, const Tile *tile, const LLVMValueRef *
 
 void generate_counting_sort(Generator *generator, const Statement *s) {
   Context *context = generator->context;
+  LLVMBuilderRef builder = generator->builder;
   const CountingSortStatement *sort = &s->counting_sort;
   Counting counting = {generator, s, sort->bins};
   Frame frame = frame_for(generator, s->layout);
   const LLVMValueRef *orders = evaluate_as(&frame, sort->order, TYPE_I32),
                      *firsts = evaluate_as(&frame, sort->results[0], s->target->tensor.type);
-  LLVMValueRef *bins = NEW_ARRAY(context, LLVMValueRef, frame.count),
-               *places = NEW_ARRAY(context, LLVMValueRef, frame.count);
-  LLVMValueRef last = word_constant(generator, sort->bins - 1);
+  LLVMValueRef *places = NEW_ARRAY(context, LLVMValueRef, frame.count),
+               last = word_constant(generator, sort->bins - 1);
+  LLVMValueRef shift = word_constant(generator, PLACE_BITS),
+               mask = word_constant(generator, (1 << PLACE_BITS) - 1);
   clear_counts(&counting);
   for (int r = 0; r < frame.count; r++) {
-    bins[r] = numbered_binary(generator, LLVMAnd, LLVMBuildNot(generator->builder, orders[r], ""), last);
-    places[r] = place_in_warp(&counting, bins[r]);
+    LLVMValueRef bin = LLVMBuildAnd(builder, LLVMBuildNot(builder, orders[r], ""), last, "");
+    LLVMValueRef halves[] = {place_in_warp(&counting, bin), bin};
+    inline_ptx(generator, "prmt.b32 $0, $1, $2, 0x5410;", generator->emitter->i32, &places[r], 1, false,
+               halves, 2, true);
   }
   // These loads are waited for beside the scan, and take no registers before it.
   const LLVMValueRef *seconds =
       s->second_target ? evaluate_as(&frame, sort->results[1], s->second_target->tensor.type) : NULL;
   scan_counts(&counting);
   for (int r = 0; r < frame.count; r++) {
-    Scalar start = count_address(&counting, generator->warp, scalar_of(generator, bins[r]));
-    places[r] = LLVMBuildAdd(generator->builder, places[r],
-                             load_shared(generator, start, generator->emitter->i32), "");
+    Scalar bin = scalar_of(generator, LLVMBuildLShr(builder, places[r], shift, ""));
+    LLVMValueRef start =
+        load_shared(generator, count_address(&counting, generator->warp, bin), generator->emitter->i32);
+    places[r] = LLVMBuildAdd(builder, LLVMBuildAnd(builder, places[r], mask, ""), start, "");
   }
   deliver(generator, s->target, firsts, places, frame.count);
   if (seconds)

@@ -53,6 +53,13 @@ LLVMValueRef shuffle(Generator *generator, const char *mode, LLVMValueRef value,
   return LLVMBuildTruncOrBitCast(builder, bits, LLVMTypeOf(value), "");
 }
 
+LLVMValueRef reduce_in_warp(Generator *generator, const char *operation, LLVMValueRef value) {
+  LLVMValueRef result = NULL;
+  inline_ptx(generator, format_string(generator->context, "redux.sync.%s.u32 $0, $1, -1;", operation),
+             generator->emitter->i32, &result, 1, false, &value, 1, true);
+  return result;
+}
+
 static void publish_in_block(const Exchange *exchange, Scalar slot, const LLVMValueRef *bits, int count,
                              LLVMValueRef is_writer) {
   Generator *generator = exchange->generator;

@@ -240,6 +240,8 @@ LLVMValueRef combine_values(Generator *generator, Reducer reducer, Kind kind, LL
 LLVMValueRef multiply_add(Generator *generator, Kind kind, LLVMValueRef a, LLVMValueRef b, LLVMValueRef c);
 // `mode` is that of shfl.sync: "bfly" or "idx".
 LLVMValueRef shuffle(Generator *generator, const char *mode, LLVMValueRef value, LLVMValueRef lane);
+// Of unsigned words; `operation` is that of redux.sync, such as "add".
+LLVMValueRef reduce_in_warp(Generator *generator, const char *operation, LLVMValueRef value);
 // Each warp leaves `count` values in the statement's scratch, for the warps that differ from it only along
 // the axes that it combines.
 typedef struct {

@@ -83,18 +83,10 @@ static void meet_team(const Sieve *sieve) {
     barrier_among_lanes(sieve->generator);
 }
 
-static LLVMValueRef reduce_in_warp(const Sieve *sieve, const char *operation, LLVMValueRef value) {
-  LLVMValueRef result = NULL;
-  inline_ptx(sieve->generator,
-             format_string(sieve->generator->context, "redux.sync.%s.u32 $0, $1, -1;", operation),
-             sieve->generator->emitter->i32, &result, 1, false, &value, 1, true);
-  return result;
-}
-
 // `operation` is "add" or "max". Warps use two mailboxes in turn, so that one barrier will do.
 static LLVMValueRef reduce_in_team(const Sieve *sieve, const char *operation, LLVMValueRef value) {
   Generator *generator = sieve->generator;
-  value = reduce_in_warp(sieve, operation, value);
+  value = reduce_in_warp(generator, operation, value);
   if (sieve->team == 1)
     return value;
   LLVMValueRef variable = table_get(&generator->rounds, sieve->tile),
@@ -110,7 +102,7 @@ static LLVMValueRef reduce_in_team(const Sieve *sieve, const char *operation, LL
   value = load_shared(generator, scalar_add(generator, mailbox, other), generator->emitter->i32);
   LLVMValueRef is_new =
       scalar_is_negative(generator, scalar_add(generator, generator->lane, scalar_constant(-sieve->team)));
-  return reduce_in_warp(sieve, operation, choose(sieve, is_new, value, word(sieve, 0)));
+  return reduce_in_warp(generator, operation, choose(sieve, is_new, value, word(sieve, 0)));
 }
 
 // The first `count` candidates of a row, so many to each thread of the team; no key beyond them.

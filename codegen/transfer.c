@@ -241,7 +241,7 @@ void store_elements(Generator *generator, Transfer transfer, Kind kind, const LL
 // Registers with one address each add their own value, so only full vectors of distinct registers are merged.
 void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values) {
   static const char *const types[TYPE_COUNT] = {
-      [TYPE_F32] = "f32", [TYPE_F64] = "f64", [TYPE_I32] = "s32", [TYPE_I64] = "u64"};
+      [TYPE_F32] = "f32", [TYPE_F64] = "f64", [TYPE_I32] = "u32", [TYPE_I64] = "u64"};
   Vectors vectors = full_vectors(generator->context, transfer);
   bool merges = transfer.type == TYPE_F32 && generator->emitter->sm >= 90 && vectors.width > 1 &&
                 vectors.width * vectors.count == transfer.count;

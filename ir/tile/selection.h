@@ -12,7 +12,8 @@
 #define MOST_RANKS 4096
 // A network is straight-line code, which grows faster than the keys of a row that one thread holds.
 #define MOST_SORTED 32
-// A counting sort takes orders from 0 up to this.
+// A counting sort takes so many terms, with orders below so many bins.
+#define MOST_COUNTED 8192
 #define MOST_BINS 256
 
 // The candidates' tile holds each row's keys, then each row's header, then two mailboxes with a word for

@@ -176,7 +176,7 @@ static SelectionSize selection_size(const Guess *guess, const Item *item) {
 
 static bool guess_selection(Guess *guess, const Item *item, double rounds) {
   const Geometry *geometry = guess->geometry;
-  if (geometry->with.blocks > 1 || tile_points(geometry, item->ranks) > MOST_RANKS ||
+  if (geometry->with.blocks > 1 || (!item->bins && tile_points(geometry, item->ranks) > MOST_RANKS) ||
       tile_points(geometry, item->axes) > MOST_VALUES * guess->threads)
     return false;
   SelectionSize size = selection_size(guess, item);

@@ -326,7 +326,9 @@ static void count_block(Tally *tally, Block block, double runs, Work *work) {
 static void count_resources(Context *context, const Kernel *kernel, Features *features) {
   const Parameters *with = &kernel->schedule->with;
   features->shared_bytes = shared_bytes_used(kernel);
-  features->resident = features->dots > 0 || with->persistent ? with->resident : 0;
+  bool is_fixed = features->dots > 0 || with->persistent ||
+                  (with->resident > 1 && block_holds(kernel->body, STATEMENT_COUNTING_SORT));
+  features->resident = is_fixed ? with->resident : 0;
   features->register_limit = computing_registers(context, kernel);
   EACH (ring, kernel->rings) {
     features->lone_stages = fmax(features->lone_stages, (*ring)->stages == 1 && with->persistent);

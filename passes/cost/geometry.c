@@ -198,6 +198,18 @@ static int resident_beside_tables(const Geometry *geometry) {
   return (int)larger(smaller(WARP_SIZE / geometry->with.warps, room), 1);
 }
 
+// A counting sort loads, counts and stores in turn, so it needs other blocks beside it. Left alone, the
+// assembler takes a few registers too many for that.
+static int resident_counting_sorts(const Geometry *geometry) {
+  enum { BITS_OF_A_THREAD = 1024 }; // that leave room in 64 registers
+  EACH (item, geometry->survey->items)
+    if (item->bins && geometry->setting->memory->assumes_layout &&
+        tile_points(geometry, item->along) * item->moved_bits <=
+            (double)BITS_OF_A_THREAD * geometry->with.warps * WARP_SIZE)
+      return (int)larger(PRIVATE_WARPS / geometry->with.warps, 1);
+  return geometry->with.resident;
+}
+
 // A block takes tile after tile to keep its pipeline full, or to see to its private sums or its tables only
 // once.
 static void derive_persistence(Geometry *geometry) {
@@ -206,6 +218,8 @@ static void derive_persistence(Geometry *geometry) {
   bool sums_up = with->private_sums && geometry->survey->scatter && !sums_up_windows(geometry);
   if (sums_up && has_parameter(geometry->choice->open, PARAMETER_RESIDENT))
     with->resident = resident_beside_private_sums(geometry);
+  else if (has_parameter(geometry->choice->open, PARAMETER_RESIDENT))
+    with->resident = resident_counting_sorts(geometry);
   bool keeps_tables =
       geometry->survey->table_bytes && !geometry->dotted && !geometry->is_uneven && with->blocks == 1;
   if (keeps_tables && !sums_up && has_parameter(geometry->choice->open, PARAMETER_RESIDENT))

@@ -106,13 +106,13 @@ SelectionWork sieving_work(const SelectionSize *size) {
 
 SelectionWork counting_work(double terms, double warps, double bins) {
   enum { BANK_CONFLICTS = 3, ACCESSES = 5 };
-  double logic = 3 * log2(bins) + 12, counts = ceil(bins / WARP_SIZE / warps) * warps;
+  double logic = 2 * log2(bins) + 4, counts = ceil(bins / WARP_SIZE / warps) * warps;
   return (SelectionWork){.work = {.arithmetic = LOGIC * (terms * logic + 3 * counts + 2 * warps),
                                   .shared_accesses = ACCESSES * terms + 3 * counts + warps,
                                   .wavefronts = BANK_CONFLICTS * ACCESSES * terms + 3 * counts + warps},
                          .exchange_waits = 2 * terms + 12,
                          .code = terms * (logic + ACCESSES),
-                         .registers = 3.5 * terms};
+                         .registers = 2 * terms};
 }
 
 void add_selection_work(const SelectionWork *selection, double runs, Features *features) {

@@ -414,12 +414,15 @@ static void visit_selection(Surveyor *surveyor, Level *level, Expr *selection) {
     if (other->kind == ITEM_SELECT && other->site == level->site &&
         are_found_together(other->reduction, selection))
       return;
+  int moved_bits = 0;
+  EACH (sibling, selections_together(surveyor->context, survey->indices->nodes, selection))
+    moved_bits += type_bits(counted_type(surveyor->setting, selection_result(*sibling)));
   AxisSet along = survey->sites.items[level->site].binds;
   add_item(surveyor, level, selection,
            (Item){ITEM_SELECT, .axes = along, .along = along, .reduction = selection,
                   .ranks = set_of(survey, selection_rank(selection)->free),
                   .key_bits = key_bits_of(surveyor->setting, selection),
-                  .bins = counted_bins(surveyor->setting, selection)});
+                  .bins = counted_bins(surveyor->setting, selection), .moved_bits = moved_bits});
 }
 
 static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold) {

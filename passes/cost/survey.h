@@ -87,7 +87,7 @@ typedef struct {
   // Of a selection, which also has `along` and `reduction`. Its `axes` leave out that of its ranks.
   AxisSet ranks;
   KeyBits key_bits;
-  int bins; // of a counting sort, or 0
+  int bins, moved_bits; // of a counting sort, else 0: its bins, and the bits of a term's results
 } Item;
 
 // A SharedLoop, by axis numbers.

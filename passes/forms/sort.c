@@ -311,7 +311,11 @@ static Nest *in_last_pass(const Sorter *sorter, Exprs selections, SortedTerm ter
 static void lay_out_tiles(Sorter *sorter) {
   Context *context = sorter->context;
   int64_t terms = smaller(typical_length(sorter->setting, selection_index(sorter->selection)), 1 << 20);
-  Expr *size = number(sorter, larger(smaller(padded_to_power((int)terms) / 4, MOST_RANKS), SHORTEST_TILE));
+  // Longer tiles store longer runs, and fill more of their sectors. That is worth some padding.
+  int64_t length = MOST_COUNTED;
+  while (length > SHORTEST_TILE && 2 * round_up(terms, length) > 3 * terms)
+    length /= 2;
+  Expr *size = number(sorter, length);
   sorter->rows = exprs_without(
       context, exprs_without(context, sorter->selection->free, selection_rank(sorter->selection)),
       sorter->nest->step);

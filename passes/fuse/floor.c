@@ -173,7 +173,7 @@ static Exprs indices_visited(Context *context, Expr *e, Exprs guards) {
   EACH (factor, varying_factors(context, e))
     PUSH(context, roots, factor->value);
   if (!roots.count)
-    PUSH(context, roots, e->op == OP_REDUCE ? reduce_term(e) : e);
+    PUSH(context, roots, is_selection(e) ? selection_order(e) : e->op == OP_REDUCE ? reduce_term(e) : e);
   for (int k = 0; k < guards.count && e->op == OP_REDUCE; k++)
     if (expr_uses_any(guards.items[k], reduce_indices(e)))
       PUSH(context, roots, guards.items[k]);

@@ -50,8 +50,13 @@ static void give_private_sums(Context *context, Kernel *kernel, Statement *s, do
   s->store.has_short_sums = sums_fit_32_bits(context, kernel, s, s->store.fixed_subscripts ? 1 : rounds);
   s->store.private_sums = (int)smaller(with->private_sums, room / private_sum_bytes(s));
   int bytes = s->store.private_sums * private_sum_bytes(s);
-  s->scratch = scratch_create(context, kernel,
-                              bytes * (s->store.fixed_subscripts ? 1 : private_copies(bytes, room)), 0);
+  // A window's copies are cleared and added up for each tile, so there are far fewer of them than of its
+  // points. It needs none to count, since the hardware joins the lanes that add 1 to one word.
+  if (s->store.fixed_subscripts)
+    room = expr_is_integer(s->store.value, 1)
+               ? 0
+               : (int)smaller(room, axes_size(statement_axes(context, kernel, s)));
+  s->scratch = scratch_create(context, kernel, bytes * private_copies(bytes, room), 0);
 }
 
 // `rounds` is the most often that the block can run.

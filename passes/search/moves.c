@@ -275,7 +275,7 @@ static void fill(const Mover *mover, Choice *choice, AxisSet axes, int points, i
 static void visit_starts_of_selection(Mover *mover, const Item *item) {
   enum { RANKS_OF_A_WARP = 256, TERMS_OF_A_WARP = 512 };
   int ranks = whole_size(mover, __builtin_ctzll(item->ranks)),
-      warps = (int)smaller(larger(ranks / RANKS_OF_A_WARP, 8), 32);
+      warps = (int)smaller(larger(ranks / (item->bins ? TERMS_OF_A_WARP : RANKS_OF_A_WARP), 8), 32);
   for (int rows = 1; rows <= warps; rows *= warps) {
     Choice choice = blank(mover, warps);
     choice.with.vector = 4;

@@ -193,6 +193,7 @@ static Expr *nothing(Context *context, const Expr *selection, bool as_position) 
 }
 
 static Expr *among_first(Editor *editor, const Expr *selection, Expr *count, bool as_position) {
+  enum { FEW_RANKS = 32 };
   Context *context = editor->context;
   Expr *order = selection_order(selection), *rank = selection_rank(selection);
   Expr *own = expr_index(context, expr_is_index(rank) ? rank->symbol->name : "rank", count), *found;
@@ -204,7 +205,9 @@ static Expr *among_first(Editor *editor, const Expr *selection, Expr *count, boo
                         : selection_like(context, selection, order, own);
   if (is_own_index(editor, selection, rank) && rank->symbol->extent == count)
     return expr_replace(context, found, own, rank);
-  if (expr_uses(found, own) && editor_can_share(editor, found)) {
+  // One of a few is picked where they are found, so that the others need not be stored.
+  bool is_picked = rank->op == OP_CONSTANT && count->op == OP_CONSTANT && count->integer <= FEW_RANKS;
+  if (expr_uses(found, own) && !is_picked && editor_can_share(editor, found)) {
     found = editor_share(editor, "first", found);
   } else if (expr_uses(found, own)) {
     // Two bounds, since an equality would be solved for the index again.

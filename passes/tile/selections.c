@@ -32,6 +32,11 @@ static Type held_type(const Setting *setting, Expr *value) {
   return range.low >= INT32_MIN && range.high <= INT32_MAX ? TYPE_I32 : TYPE_I64;
 }
 
+Type counted_type(const Setting *setting, Expr *result) {
+  Type type = held_type(setting, result);
+  return type == TYPE_I64 && result->bounds.low >= 0 && result->bounds.high <= UINT32_MAX ? TYPE_U32 : type;
+}
+
 KeyBits key_bits_of(const Setting *setting, const Expr *selection) {
   Expr *order = selection_order(selection), *terms = selection_index(selection)->symbol->extent;
   return (KeyBits){type_bits(held_type(setting, order)),
@@ -43,7 +48,7 @@ int counted_bins(const Setting *setting, const Expr *selection) {
   Expr *order = selection_order(selection), *terms = selection_index(selection)->symbol->extent;
   if (order->kind != KIND_INTEGER || !expr_is_true(reduce_condition(selection)) || terms->op != OP_CONSTANT ||
       terms != selection_rank(selection)->symbol->extent || terms->integer < FEWEST_COUNTED ||
-      terms->integer > MOST_RANKS || terms->integer != padded_to_power((int)terms->integer))
+      terms->integer > MOST_COUNTED || terms->integer != padded_to_power((int)terms->integer))
     return 0;
   Range range = range_in(setting, order);
   return range.low >= 0 && range.high < MOST_BINS ? padded_to_power((int)range.high + 1) : 0;
@@ -135,10 +140,7 @@ void emit_counting_sort(Tiler *tiler, Scope *scope, Expr *selection) {
   for (int k = 0; k < siblings.count && k < COUNT_OF(targets); k++) {
     Expr *result = selection_result(siblings.items[k]);
     s.counting_sort.results[k] = lower(tiler, scope, result);
-    bool is_word =
-        result->kind == KIND_INTEGER && result->bounds.low >= 0 && result->bounds.high <= UINT32_MAX;
-    Type type = held_type(tiler->setting, result);
-    *targets[k] = list_tile(tiler, "sorted", type == TYPE_I64 && is_word ? TYPE_U32 : type, selection, scope);
+    *targets[k] = list_tile(tiler, "sorted", counted_type(tiler->setting, result), selection, scope);
     set_value(tiler, scope, siblings.items[k], (*targets[k])->read);
   }
   emit(tiler, scope->block, s);

@@ -14,4 +14,7 @@ KeyBits key_bits_of(const Setting *setting, const Expr *selection);
 // This gives the number of its bins, or 0 for any other selection.
 int counted_bins(const Setting *setting, const Expr *selection);
 
+// In which a counting sort moves a result.
+Type counted_type(const Setting *setting, Expr *result);
+
 #endif

@@ -73,3 +73,22 @@ def test_only_many_additions_onto_few_places_are_made_private(tslc):
 def test_sums_have_32_bits_only_if_they_cannot_overflow(tslc, name, addition):
     words = ["--arch", "sm_90a", "--emit", "ptx", *tslc.each("--typical", "N=100000000 V=256")]
     assert f"red.shared.add.{addition}" in tslc("compile", source(tslc, name), *words).stdout
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu"])
+@pytest.mark.parametrize("places", [20, 300])
+def test_each_of_many_rows_is_summed_up_in_a_window(tslc, places, device):
+    name = tslc.write("op f(Id: i32[B, N]) -> (Y: f32[B, V]) { Y[b,v] = sum[n if Id[b,n] == v] (n % 4) }")
+    words = [
+        name,
+        *tslc.each("--typical", "B=4096 N=8192 V=256"),
+        "--size",
+        f"V={places}",
+        *tslc.device(device),
+    ]
+    rows = np.random.default_rng(0).integers(-3, places + 3, (3, 9000)).astype(np.int32)
+    report = tslc(
+        "run", *words, "--in", f"Id={tslc.save('id.npy', rows)}", "--verify", "--dump-after", "stores"
+    ).stderr
+    assert "Y matches the reference" in report
+    assert " fixed_subscripts 1" in report

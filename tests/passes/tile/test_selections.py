@@ -169,3 +169,74 @@ def test_a_sort_scheduled_for_short_rows_takes_any(tslc, length, device):
     np.testing.assert_array_equal(tslc.load("s.npy"), want)
     np.testing.assert_array_equal(np.signbit(tslc.load("s.npy")[want == 0]), np.signbit(want[want == 0]))
     np.testing.assert_array_equal(tslc.load("a.npy"), np.sort(-np.abs(z))[:, ::-1])
+
+
+# The definitions of Y, the small sizes, the typical ones, and the kernels that those should take.
+COMPANY = {
+    "down columns": (
+        "(Z: f32[V, B]) -> (Y: i32[5, B]) { Y[r,b] = argmax(r)[v] Z[v,b] }",
+        "V=300 B=37",
+        "V=4096 B=4096",
+        2,
+    ),
+    "beside a sum": (
+        "(Z: f32[B, V]) -> (Y: f32[B]) { Y[b] = (mean[r < 20] max(r)[v] Z[b,v]) - logsumexp[v] Z[b,v] }",
+        "B=3 V=3000",
+        "B=4096 V=8192",
+        1,
+    ),
+    "from both ends": (
+        "(Z: f32[B, V]) -> (Y: f32[B, 7]) { Y[b,r] = (max(r)[v] Z[b,v]) - min(r)[v] Z[b,v] }",
+        "B=3 V=3000",
+        "B=512 V=32768",
+        1,
+    ),
+    "under a mask": (
+        "(Q: bf16[N, D], K: bf16[N, D]) -> (Y: i32[N, 16]) { Y[i,r] = argmax(r)[j if j <= i] (sum[d] Q[i,d] * K[j,d]) }",
+        "N=200 D=64",
+        "N=65536 D=64",
+        1,
+    ),
+    "of distances": (
+        "(X: f32[M, D], Z: f32[N, D]) -> (Y: i32[M, 10]) { Y[i,r] = argmin(r)[j] (sum[d] (X[i,d] - Z[j,d]) ** 2) }",
+        "M=9 N=600 D=64",
+        "M=4096 N=65536 D=64",
+        1,
+    ),
+    "in a window": (
+        "(X: f32[N]) -> (Y: i32[N, 3]) { Y[i,r] = argmax(r)[j if i - 40 <= j <= i] X[j] }",
+        "N=300",
+        "N=1000000",
+        1,
+    ),
+    "scanned": (
+        "(Z: f32[B, V]) -> (Y: f32[B, V]) { Y[b,r] = sum[q < V if q <= r] max(q)[v] abs(Z[b,v]) }",
+        "B=2 V=3000",
+        "B=4096 V=100000",
+        17,
+    ),
+    "in a recurrence": (
+        "(L: f32[T, B, K, V]) -> (Y: f32[T, B, K]) { Y[t,b,r] = max(r)[k, v] ((Y[t - 1,b,k] else 0) + L[t,b,k,v]) }",
+        "T=3 B=2 K=3 V=50",
+        "T=64 B=16 K=4 V=32000",
+        2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", COMPANY)
+def test_a_selection_fuses_with_what_is_around_it(tslc, name):
+    source, sizes, typical, kernels = COMPANY[name]
+    words = [tslc.write(f"op f{source}"), *tslc.each("--typical", typical)]
+    assert len(json.loads(tslc("explain", *words, "--json").stdout)["kernels"]) <= kernels
+    tslc("run", *words, *tslc.each("--size", sizes), "--device", "sim", "--verify")
+
+
+@pytest.mark.parametrize("typical", ["K=8", "K=100000"])
+def test_selections_parse_back_as_machine_ir(tslc, typical):
+    source = tslc.write("op f(Z: f32[V]) -> (Y: i64[K]) { Y[r] = argmax(r)[v] Z[v] }")
+    text = tslc(
+        "compile", source, *tslc.each("--typical", f"V=1000000 {typical}"), "--emit", "machine"
+    ).stdout
+    assert ("counting_sort " if typical == "K=100000" else "sieve ") in text
+    assert tslc("opt", tslc.write(text, "f.tir")).stdout == text
