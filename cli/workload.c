@@ -126,11 +126,9 @@ static Array *create_array(Invocation *call, const Workload *workload, int index
 static int64_t shortest_axis(Invocation *call, const Workload *workload) {
   int64_t shortest = INT32_MAX;
   for (int i = 0; i < workload->count; i++) {
-    tsl_shape shape;
-    tsl_error error;
     if (workload_parameter(workload, i)->role == TSL_SCALAR)
       continue;
-    check(call, tsl_module_parameter_shape(workload->signature, i, workload->sizes, &shape, &error), &error);
+    tsl_shape shape = parameter_shape(call, workload, i);
     for (int axis = 0; axis < shape.rank; axis++)
       shortest = smaller(shortest, shape.extents[axis]);
   }
