@@ -268,7 +268,8 @@ class Op:
 
     def _request_of(self, plan: Plan, variant: Variant) -> Request:
         request = self._specialise(plan.request, variant.sizes, variant.fixed, variant.layouts)
-        return replace(request, typical=_nearest(request.typical, variant.sizes))
+        sizes = {**variant.sizes, "...": variant.sizes.get(self._declaration.leading_size or "", 0)}
+        return replace(request, typical=_nearest(request.typical, sizes))
 
     def _allocate_outputs(self, call: Call, plan: Plan) -> list[Any]:
         like = next((array for _, array in call.arrays()), None)

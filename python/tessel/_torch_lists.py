@@ -150,7 +150,7 @@ class ListOp(CustomOp):
             arguments.append(ctx.scalars[i] if forms is None else tensors[0] if is_single else tensors)
         return arguments
 
-    def _backward(self, ctx: Any, *seeds: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
+    def _backward(self, ctx: Any, *seeds: Any) -> tuple[Any, ...]:
         """Items whose outputs got no gradient are left out. A tensor that all share gets the sum of theirs."""
         count = len(self.declaration.inputs)
         given = tuple(i for i in ctx.floats if any(seed is not None for seed in seeds[i]))
@@ -219,7 +219,7 @@ def _call_group(
     settings, boxed = _torch_ops.settings_and_boxed(input_names, given, keywords)
     listed = tuple(i for i, each in enumerate(given) if is_list(each))
     name, order, _ = _torch_ops._resolve(key, tuple(dtypes), tuple(keywords), settings, False, boxed, listed)
-    arguments = [given[i] if i >= 0 else None for i in order]
+    arguments: list[Any] = [given[i] if i >= 0 else None for i in order]
     if boxed is None:
         convert = _torch_ops._for_dispatcher
         arguments = [

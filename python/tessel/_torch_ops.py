@@ -230,7 +230,7 @@ class CustomOp:
         is_registered = ctx.choices is None or seeded in ctx.choices
         return is_registered and tensors_read(self.op, ctx.settings, ctx.wanted, seeded) <= ctx.kept
 
-    def _backward(self, ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    def _backward(self, ctx: Any, *seeds: Any) -> tuple[Any, ...]:
         given = {i: seed for i, seed in enumerate(seeds) if seed is not None and i in ctx.floats}
         gradients = {}
         if given:

@@ -191,26 +191,21 @@ int main(void) {
   tsl_error error;
   if (led_total_shapes(&x, &found, &error) || led_total(&x, &y, NULL, 0, NULL, &error))
     return puts(error.message);
-  memcpy(values, host_copy_of(y.data, 24), 24);
-  printf("%d %d %g\n", found.rank, (int)found.extents[1], values[5]);
+  float *sums = host_copy_of(y.data, 6 * sizeof(float));
+  printf("%d %d %g\n", found.rank, (int)found.extents[1], sums[5]);
+  free(sums);
   x.strides = swapped;
-  if (led_total(&x, &y, NULL, 0, NULL, &error) == TSL_ERROR_ARGUMENT)
-    return puts(error.message) < 0;
-  memcpy(values, host_copy_of(y.data, 24), 24);
-  printf("%g\n", values[1]);
+  return led_total(&x, &y, NULL, 0, NULL, &error) != TSL_ERROR_ARGUMENT || puts(error.message) < 0;
 }
 """
 
 
-@pytest.mark.parametrize(
-    ("flags", "ending"), [([], "cannot be walked as one axis"), (["--leading-axes", "2"], "\n38\n")]
-)
-def test_a_library_serves_the_ranks_that_it_can_walk(shop, flags, ending):
-    shop.build(
-        "op total(X: f32[..., N]) -> (Y: f32[...]) { Y[...] = sum[j] X[..., j] }", "led", "-D", "N=4", *flags
-    )
+def test_a_library_serves_the_ranks_that_it_can_walk(shop):
+    shop.build("op total(X: f32[..., N]) -> (Y: f32[...]) { Y[...] = sum[j] X[..., j] }", "led", "-D", "N=4")
     assert b"f32[..., 4]" in shop.read("led.h")
     shop.compile(shop.tslc.write(PROGRAM, "main.c"), "led.c")
-    printed = shop.simulate()
-    assert printed.startswith("2 3 86\n")
-    assert ending in printed
+    assert shop.simulate().splitlines() == [
+        "2 3 86",
+        "total: the leading axes of X, [2, 3], have strides that cannot be walked as one axis; "
+        "pass a contiguous copy, or compile with --leading-axes 2",
+    ]

@@ -124,6 +124,15 @@ static DriverResult encode_map(Driver *driver, const MapDescription *description
   return (uintptr_t)map % 64 == 0 ? DRIVER_SUCCESS : DRIVER_INVALID_VALUE;
 }
 
+// The one argument of each row that is in use, and the block at which it starts.
+static void record_table(Mock *mock, const KernelLaunch *request) {
+  const char *table = request->parameters[0];
+  const uint32_t *starts = (const uint32_t *)table;
+  const int64_t *words = (const int64_t *)(table + table_row_offset((TableShape){MOCK_ROWS, 1, 0}, 0));
+  for (int row = 0; starts[row] < request->blocks; row++)
+    RECORD(mock, "%s%" PRId64 " from %u", row ? ", " : "", words[row], starts[row]);
+}
+
 static DriverResult launch(Driver *driver, const KernelLaunch *request) {
   ENTER(driver);
   const DriverFunction *function = request->function;
@@ -133,7 +142,9 @@ static DriverResult launch(Driver *driver, const KernelLaunch *request) {
   mock->launches++;
   mock->stream = request->stream;
   RECORD(mock, "%s<<<%u>>>(", function->name, request->blocks);
-  for (int k = 0; function->kinds[k]; k++)
+  if (function->kinds[0] == 't')
+    record_table(mock, request);
+  for (int k = 0; function->kinds[k] && function->kinds[0] != 't'; k++)
     RECORD(mock, "%s%s%" PRId64, k ? ", " : "", function->kinds[k] == 'm' ? "map " : "",
            *(int64_t *)request->parameters[k]);
   RECORD(mock, ")\n");
@@ -230,6 +241,13 @@ void sketch_argument(Sketch *sketch, Argument argument) {
   PUSH(sketch->context, last->arguments, argument);
   last->ptx =
       format_string(sketch->context, "%s%c", last->ptx, argument.kind == ARGUMENT_TENSOR_MAP ? 'm' : 'v');
+}
+
+void sketch_table(Sketch *sketch, Argument argument) {
+  sketch_argument(sketch, argument);
+  Launch *last = LAST(LAST(LAST(sketch->builds)->variants)->launches);
+  last->ptx = "t";
+  last->rows = MOCK_ROWS;
 }
 
 Tensor *sketch_buffer(Sketch *sketch, Expr *bytes) {

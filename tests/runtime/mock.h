@@ -4,12 +4,13 @@
 
 #include "ir/tile/launch.h"
 #include "runtime/device.h"
+#include "runtime/table.h"
 #include "tests/harness/harness.h"
 
 #include <pthread.h>
 #include <string.h>
 
-enum { MOCK_CONTEXTS = 2, MOCK_PARAMETERS = 8 };
+enum { MOCK_CONTEXTS = 2, MOCK_PARAMETERS = 8, MOCK_ROWS = 2 };
 
 struct DriverContext {
   uint64_t id;
@@ -46,6 +47,8 @@ Build *sketch_build(Sketch *sketch, const char *arch);
 Variant *sketch_variant(Sketch *sketch, Expr *guard);
 Launch *sketch_launch(Sketch *sketch, const char *name, Expr *blocks);
 void sketch_argument(Sketch *sketch, Argument argument);
+// Makes the launch serve lists, with this as its only argument.
+void sketch_table(Sketch *sketch, Argument argument);
 Tensor *sketch_buffer(Sketch *sketch, Expr *bytes);
 Expr *sketch_size(const Sketch *sketch, int index);
 Expr *sketch_number(const Sketch *sketch, int64_t value);
