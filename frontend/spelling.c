@@ -100,7 +100,7 @@ static SyntaxNodes parts_of(const Speller *speller, SyntaxNode *position) {
   return parts;
 }
 
-static Bound *bind(const Speller *speller, const Bound **scope, const char *name) {
+static Bound *bind_plain(const Speller *speller, const Bound **scope, const char *name) {
   Bound *bound = NEW(speller->context, Bound);
   *bound = (Bound){.name = name, .outer = *scope};
   *scope = bound;
@@ -118,7 +118,7 @@ static const char *stem_of(const Speller *speller, const char *name) {
 }
 
 static Bound *bind_leading(const Speller *speller, const Bound **scope, const char *name, Place place) {
-  Bound *bound = bind(speller, scope, name);
+  Bound *bound = bind_plain(speller, scope, name);
   bound->leads = true;
   bound->parts = names_from(speller, stem_of(speller, name), place);
   bound->whole = position_of(speller, bound->parts, place);
@@ -244,7 +244,7 @@ static SyntaxNodes spell_binders(Speller *speller, const Bound **scope, SyntaxNo
     }
     PUSH(speller->context, spelled, spell(speller, *scope, *binder));
     if ((*binder)->kind == NODE_BINDER)
-      bind(speller, scope, (*binder)->name);
+      bind_plain(speller, scope, (*binder)->name);
   }
   return spelled;
 }
@@ -334,7 +334,7 @@ static Declaration *spell_function_as(Speller *speller, const Declaration *funct
     if (convention->leads[i]) {
       add_names(speller, bind_leading(speller, &scope, word, name.place), &copy->names);
     } else {
-      bind(speller, &scope, word)->is_subscript = &convention->leads[i];
+      bind_plain(speller, &scope, word)->is_subscript = &convention->leads[i];
       PUSH(speller->context, copy->names, name);
     }
   }
