@@ -2,13 +2,6 @@
 
 #include <string.h>
 
-Exprs fold_reductions(Context *context, const Fold *fold) {
-  Exprs reductions = {0};
-  EACH (state, fold->states)
-    PUSH(context, reductions, state->reduction);
-  return reductions;
-}
-
 Write write_intermediate(Context *context, const char *name, Type type, Exprs indices, Expr *value,
                          Place place) {
   Tensor *tensor = tensor_create(context, name, TENSOR_INTERMEDIATE, type, index_extents(context, indices));

@@ -42,32 +42,6 @@ typedef struct {
 } Nest;
 typedef VECTOR(Nest *) Nests;
 
-// One running value of a fold.
-typedef struct {
-  Expr *reduction; // the node whose value this is when the loop ends
-  Expr *running;   // a carry: the value so far
-  Expr *before;    // a carry: the value when this step began
-  Expr *term;      // the reduction's term, with the `running` of pivots where it read them
-  // A pivot is read inside the loop, reads no other state, and is never repaired.
-  bool is_pivot;
-  // What the value so far becomes when the pivots move, or NULL if it stays: made of the pivots' `running`
-  // and any state's `before`. It distributes over the reducer, so it may be applied to partial results.
-  Expr *repair;
-} State;
-
-// Reductions that share one loop. A step takes any set of points: it updates the pivots, then repairs the
-// other states, then joins their terms in. Two folds merge the same way, with the other fold's states as the
-// terms.
-typedef struct {
-  Exprs indices;
-  Expr *condition;
-  VECTOR(State) states; // pivots first
-} Fold;
-typedef VECTOR(Fold *) Folds;
-
-// One for each state.
-Exprs fold_reductions(Context *context, const Fold *fold);
-
 // Of all of a new intermediate tensor, which has an axis for each index.
 Write write_intermediate(Context *context, const char *name, Type type, Exprs indices, Expr *value,
                          Place place);

@@ -339,14 +339,14 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
   Survey *survey = surveyor->survey;
   const Site *parent = &survey->sites.items[outer->site];
   Site site = {.parent = outer->site,
-               .first = fold->states.items[0].reduction,
+               .first = fold->states.items[0].node,
                .binds = set_of(survey, fold->indices),
                .uses = parent->uses};
   site.enclosing = parent->enclosing | site.binds;
   if (!outer->site)
     EACH (state, fold->states) {
-      site.uses |= set_of(survey, state->reduction->free) & survey->written;
-      survey->hoists |= survey->written & ~set_of(survey, state->reduction->free);
+      site.uses |= set_of(survey, state->node->free) & survey->written;
+      survey->hoists |= survey->written & ~set_of(survey, state->node->free);
     }
   survey->hoists |= survey->written & site.binds;
   Exprs conjuncts = surveyor->setting->target->mask_skipping
@@ -365,16 +365,16 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
 static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
   Survey *survey = surveyor->survey;
   const Contraction *contraction =
-      state->is_pivot ? NULL : contraction_of(surveyor->setting, survey->nest, state->reduction);
+      state->is_pivot ? NULL : contraction_of(surveyor->setting, survey->nest, state->node);
   AxisSet along = survey->sites.items[level->site].binds;
   Item item = {.kind = ITEM_REDUCE,
                .axes = along,
                .along = along,
                .depth = along,
-               .work.arithmetic = state->reduction->kind == KIND_BOOL ? 0.1 : 1,
+               .work.arithmetic = state->node->kind == KIND_BOOL ? 0.1 : 1,
                .is_pivot = state->is_pivot,
                .is_repaired = state->repair != NULL,
-               .reduction = state->reduction,
+               .reduction = state->node,
                .contraction = contraction};
   int operands[2] = {-1, -1};
   for (int side = 0; side < 2 && contraction; side++) {
@@ -388,14 +388,14 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
     item.batch = set_of(survey, contraction->batch);
   }
   if (!contraction)
-    visit(surveyor, level, reduce_term(state->reduction));
-  int number = add_item(surveyor, level, state->reduction, item);
+    visit(surveyor, level, reduce_term(state->node));
+  int number = add_item(surveyor, level, state->node, item);
   for (int side = 0; side < 2 && contraction; side++)
     if (!item.is_computed[side] && operands[side] >= 0 && survey->items.items[operands[side]].operand_of < 0)
       survey->items.items[operands[side]].operand_of = number;
   Item repair = {ITEM_ARITHMETIC,
                  level->site,
-                 set_of(survey, state->reduction->free),
+                 set_of(survey, state->node->free),
                  survey->items.items[number].uses,
                  true,
                  along,
@@ -429,16 +429,15 @@ static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold) {
   Level level = {outer, add_site(surveyor, outer, fold), fold->indices, {0}};
   Exprs roots = {0};
   EACH (state, fold->states) {
-    table_set(surveyor->context, &level_of(outer, state->reduction)->visited, state->reduction,
-              state->reduction);
-    PUSH(surveyor->context, roots, reduce_term(state->reduction));
+    table_set(surveyor->context, &level_of(outer, state->node)->visited, state->node, state->node);
+    PUSH(surveyor->context, roots, reduce_term(state->node));
   }
   PUSH(surveyor->context, roots, fold->condition);
   visit_folds(surveyor, &level, roots);
   visit(surveyor, &level, fold->condition);
   EACH (state, fold->states)
-    if (is_selection(state->reduction))
-      visit_selection(surveyor, &level, state->reduction);
+    if (is_selection(state->node))
+      visit_selection(surveyor, &level, state->node);
     else
       visit_state(surveyor, &level, state);
 }

@@ -135,8 +135,8 @@ static void share_indices(Context *context, Nest *totals) {
 // The fold's states over that range in place of its own.
 static Exprs terms_where(const Balancer *balancer, const Fold *fold, Expr *range) {
   Context *context = balancer->context;
-  return fold_part(context, fold,
-                   expr_and(context, range, segment_filter(context, &balancer->segments, fold)));
+  return fold_values(context, fold,
+                     expr_and(context, range, segment_filter(context, &balancer->segments, fold)));
 }
 
 // The first kernel finds the owner of each stretch and reduces it. With `only_if_alone`, a stretch has no
@@ -221,7 +221,7 @@ static Exprs balanced_in_common(const Balancer *balancer, const Fold *fold) {
   }
   Expr *is_left = expr_and(context, is_owned(balancer, index),
                            expr_not(context, in_range(context, balancer->first, stretch, end)));
-  Exprs unowned = fold_part(context, fold, expr_and(context, fold->condition, is_free));
+  Exprs unowned = fold_values(context, fold, expr_and(context, fold->condition, is_free));
   Exprs left = terms_where(balancer, fold,
                            expr_and(context, range_if(balancer, overlaps, span.first, span.end), is_left));
   Exprs parts[] = {unowned, totals_where(balancer, fold, in_range(context, balancer->first, index, end)),
@@ -285,7 +285,7 @@ static double row_points(const Balancer *balancer) {
   EACH (fold, balancer->segments.folds)
     EACH (state, (*fold)->states) {
       double row = 1;
-      EACH (index, state->reduction->free)
+      EACH (index, state->node->free)
         if (!expr_uses(balancer->segments.span.first, *index))
           row *= fmax((double)typical_length(balancer->setting, *index), 1);
       most = fmax(most, row);
@@ -315,7 +315,7 @@ static Nest *with_states(const Balancer *balancer, Exprs (*states_of)(const Bala
   Context *context = balancer->context;
   Exprs reductions = {0}, values = {0};
   EACH (fold, balancer->segments.folds) {
-    PUSH_ALL(context, reductions, fold_reductions(context, *fold));
+    PUSH_ALL(context, reductions, fold_nodes(context, *fold));
     PUSH_ALL(context, values, states_of(balancer, *fold));
   }
   return nest_substitute(context, balancer->nest, reductions, values);

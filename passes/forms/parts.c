@@ -28,12 +28,12 @@ static void split_to_suit(const Formed *formed, const Geometry *geometry, double
   const Setting *setting = geometry->setting;
   const Whole *whole = formed->state;
   const Choice *choice = geometry->choice;
-  Nest *partial = NULL, *merge = NULL;
-  ENSURE(setting->context, split_nest(setting->context, setting->program, whole->nest, whole->index,
-                                      choice->has_tile_parts ? PART_PER_TILE : geometry->parts,
-                                      choice->sizes[choice->inner], &partial, &merge));
-  kernels->nest = partial;
-  kernels->after = nests_joined(setting->context, kernels->after, (Nests){&merge, 1, 1});
+  Nests nests =
+      split_nest(setting->context, setting->program, whole->nest, whole->index,
+                 choice->has_tile_parts ? PART_PER_TILE : geometry->parts, choice->sizes[choice->inner]);
+  ENSURE(setting->context, nests.count == 2);
+  kernels->nest = nests.items[0];
+  kernels->after = nests_joined(setting->context, kernels->after, (Nests){&LAST(nests), 1, 1});
   kernels->uses = uses_with_parts(setting->context, kernels->uses, whole->index, geometry->parts);
 }
 
@@ -66,11 +66,9 @@ static const TilingPin *tiling_pin(const Pins *pins, const Expr *index) {
 static void add_split(const FormRequest *request, const Formed *from, Expr *index, bool must_share,
                       FormedList *list) {
   Context *context = request->setting->context;
-  Nest *partial = NULL, *merge = NULL;
+  Nests nests = split_nest(context, request->setting->program, from->kernels.nest, index, SURVEYED_PARTS, 1);
   FormedList made = {0};
-  if (!split_nest(context, request->setting->program, from->kernels.nest, index, SURVEYED_PARTS, 1, &partial,
-                  &merge) ||
-      !add_formed(request->setting, &made, from, partial))
+  if (!nests.count || !add_formed(request->setting, &made, from, nests.items[0]))
     return;
   Formed formed = made.items[0];
   Choice *fixed = &formed.fixed;
@@ -78,7 +76,7 @@ static void add_split(const FormRequest *request, const Formed *from, Expr *inde
   if (fixed->inner < 0)
     return;
   inherit_shares(formed.survey, fixed->inner, from->survey, axis_named(from->survey, index->symbol->name));
-  fixed->part = exprs_find(formed.survey->indices->all, partial->writes.items[0].indices.items[0]);
+  fixed->part = exprs_find(formed.survey->indices->all, nests.items[0]->writes.items[0].indices.items[0]);
   fixed->parts = pinned_parts(request);
   Whole *whole = NEW(context, Whole);
   *whole = (Whole){from->kernels.nest, index};
@@ -106,7 +104,7 @@ static void add_split_scan(const FormRequest *request, const Formed *from, Expr 
     return;
   parts = parts > 1 ? parts : (int)fmax(fmin(8 * processors / fmax(request->tiles, 1), most), 2);
   Nests nests =
-      split_scans(setting->context, setting->program, from->kernels.nest, index, parts, SCAN_GRANULE);
+      split_nest(setting->context, setting->program, from->kernels.nest, index, parts, SCAN_GRANULE);
   Formed *formed = nests.count ? add_formed(setting, list, from, nests.items[--nests.count]) : NULL;
   if (!formed)
     return;

@@ -31,7 +31,7 @@ bool clamp_loaded_span(Context *context, Span *span, const Expr *index) {
 }
 
 Expr *segment_filter(Context *context, const Segments *segments, const Fold *fold) {
-  return span_of(context, fold->states.items[0].reduction, segments->index).rest;
+  return span_of(context, fold->states.items[0].node, segments->index).rest;
 }
 
 // Ranges that each lie in a row of their own divide nothing among them, and none is longer than a row.
@@ -84,7 +84,7 @@ Segments find_segments(Context *context, const Nest *nest) {
     return (Segments){0};
   Exprs terms = {0}; // and filters
   EACH (fold, derive_folds(context, outer))
-    if (CONTAINS(reductions, (*fold)->states.items[0].reduction)) {
+    if (CONTAINS(reductions, (*fold)->states.items[0].node)) {
       PUSH(context, segments.folds, *fold);
       PUSH(context, terms, segment_filter(context, &segments, *fold));
       EACH (state, (*fold)->states)

@@ -4,6 +4,7 @@
 #define TESSEL_PASSES_FORMS_SEGMENTS_H
 
 #include "ir/nest/nest.h"
+#include "passes/normal/fold.h"
 
 // first <= index < end, and the rest of the condition. An end that does not move is NULL, and is in the rest.
 typedef struct {

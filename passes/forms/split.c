@@ -2,7 +2,6 @@
 
 #include "ir/index/algebra.h"
 #include "ir/nest/overwrites.h"
-#include "passes/normal/fold.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/regroup.h"
@@ -13,33 +12,46 @@ typedef struct {
   const Program *program;
   const Nest *nest;
   Cut cut;
-  Exprs order; // the indices of the nest's writes
+  Merger merger;
+  Exprs order; // the indices of the states, as they are to lie in memory
   Folds folds;
   Nest *partial;       // so far only the states
+  Nest *ends;          // where the folds are ordered: the merged states
   Nest own, rest;      // the writes that the parts do, and those that wait for the merge
-  Exprs whole, merged; // each split reduction, and what stands for it in the final nest
-  Table stored;        // the read of each value that the parts write
-  Table entries;       // for each index of ranks, the one that the merge selects along
+  Exprs whole, merged; // the node of each state, and what stands for it in the last nest
+  Table stored;        // the read of each value that is written
 } Splitting;
 
-// A list holds only orders and positions.
-static bool can_merge(const Expr *reduction) {
-  return !is_selection(reduction) || selection_result(reduction) == selection_order(reduction) ||
-         selection_result(reduction) == selection_index(reduction);
+// Every part will be taken again, with all the writes, from a value that is stored for it.
+static bool can_continue(const Splitting *splitting, const Fold *fold, Exprs nodes) {
+  Expr *index = splitting->cut.index;
+  EACH (write, splitting->nest->writes)
+    if (!CONTAINS(write->indices, index))
+      return false;
+  EACH (state, fold->states)
+    if (nodes_of_op(splitting->context, state->node, OP_SCAN).count > 1 || !fits_a_tensor(state->node))
+      return false;
+  return !splitting->nest->step && !CONTAINS(reduced_indices(splitting->context, nodes), index);
 }
 
-// The folds over the index that wait for no other such fold.
+// The folds over the index that have a merge, and wait for no other such fold.
 static void choose_folds(Splitting *splitting) {
   Context *context = splitting->context;
-  EACH (fold, derive_folds(context, nest_outer_reductions(context, splitting->nest))) {
+  Exprs nodes = nest_nodes(context, splitting->nest);
+  Fold *scans = fold_of_scans(context, nodes, splitting->cut.index);
+  Folds folds = {&scans, 1, 1};
+  if (!scans->states.count)
+    folds = derive_folds(context, nest_outer_reductions(context, splitting->nest));
+  EACH (fold, folds) {
     Search earlier = {.context = context, .nodes = splitting->whole};
-    bool can_split = CONTAINS((*fold)->indices, splitting->cut.index);
+    bool can_split = CONTAINS((*fold)->indices, splitting->cut.index) && fold_has_merge(*fold) &&
+                     (!(*fold)->is_ordered || can_continue(splitting, *fold, nodes));
     EACH (state, (*fold)->states)
-      can_split = can_split && !search_finds(&earlier, state->reduction) && can_merge(state->reduction);
+      can_split = can_split && !search_finds(&earlier, state->node);
     if (!can_split)
       continue;
     PUSH(context, splitting->folds, *fold);
-    PUSH_ALL(context, splitting->whole, fold_reductions(context, *fold));
+    PUSH_ALL(context, splitting->whole, fold_nodes(context, *fold));
   }
 }
 
@@ -70,97 +82,54 @@ static bool is_spread(const Splitting *splitting, Expr *index) {
   return exprs_using(splitting->context, splitting->whole, (Exprs){&index, 1, 1}).count;
 }
 
-// Writes one part's value of a state, and returns the read of it.
-static Expr *store_part(Splitting *splitting, Expr *value) {
+// Writes a value of the state for each part or phase, and returns the read of it.
+static Expr *store_along(Splitting *splitting, Expr *along, const State *state, Expr *value) {
   Context *context = splitting->context;
   if (table_get(&splitting->stored, value))
     return table_get(&splitting->stored, value);
-  Exprs shared = exprs_of(context, splitting->cut.part);
-  EACH (index, splitting->order)
-    if (expr_uses(value, *index) || is_spread(splitting, *index))
-      PUSH(context, shared, *index);
-  Exprs indices = exprs_of(context, splitting->cut.part);
+  bool is_part = along == splitting->cut.part;
+  Nest *nest = is_part ? splitting->partial : splitting->ends;
+  Exprs indices = exprs_of(context, along), shared = exprs_of(context, along);
   PUSH_ALL(context, indices, exprs_common(context, splitting->order, value->free));
-  Expr *read = store_state(context, splitting->program, splitting->partial, splitting->rest.writes.items,
-                           "part", indices, value);
-  widen_write(context, &LAST(splitting->partial->writes), shared);
+  EACH (index, splitting->order)
+    if (expr_uses(state->node, *index) || is_spread(splitting, *index))
+      PUSH(context, shared, *index);
+  Expr *read = store_state(context, splitting->program, nest, splitting->rest.writes.items,
+                           is_part ? "part" : "start", indices, value);
+  widen_write(context, &LAST(nest->writes), shared);
   table_set(context, &splitting->stored, value, read);
   return read;
 }
 
-Expr *condition_in_part(Context *context, Cut cut, Expr *condition) {
-  return expr_and(context, expr_less(context, cut.position, cut.index->symbol->extent),
-                  expr_replace(context, condition, cut.index, cut.position));
+// Makes the write of a scan within a part the write of its last value.
+static void keep_last_point(Context *context, const Fold *part, Write *write) {
+  Expr *inner = part->indices.items[0];
+  if (!expr_uses(write->value, inner) || CONTAINS(write->indices, inner))
+    return;
+  Expr *last = part->backward ? expr_integer(context, 0)
+                              : expr_subtract(context, inner->symbol->extent, expr_integer(context, 1));
+  write->indices = exprs_joined(context, write->indices, exprs_of(context, inner));
+  write->condition = expr_and(context, write->condition, expr_equal(context, inner, last));
 }
 
-// Runs over the lists of all the parts.
-static Expr *list_index(Splitting *splitting, Expr *rank) {
+static void split_fold(Splitting *splitting, const Fold *fold) {
   Context *context = splitting->context;
-  Expr *entry = table_get(&splitting->entries, rank);
-  if (entry)
-    return entry;
-  const char *name = format_string(context, "%s_entry", rank->symbol->name);
-  entry = expr_index(context, unused_name(context, nest_indices(context, splitting->nest), name),
-                     expr_multiply(context, splitting->cut.part->symbol->extent, rank->symbol->extent));
-  table_set(context, &splitting->entries, rank, entry);
-  return entry;
-}
-
-static Expr *at_entry(const Splitting *splitting, Expr *list, Expr *rank, Expr *entry) {
-  Context *context = splitting->context;
-  Expr *length = expr_binary(context, OP_MAX, rank->symbol->extent, expr_integer(context, 1));
-  Expr *from[] = {splitting->cut.part, rank}, *to[] = {expr_binary(context, OP_FLOOR_DIVIDE, entry, length),
-                                                       expr_binary(context, OP_MODULO, entry, length)};
-  return expr_substitute(context, list, (Exprs){from, 2, 2}, (Exprs){to, 2, 2});
-}
-
-// Each part leaves a list of orders and one of positions. Laid end to end, the lists are the terms of the
-// merge, where equals still stand in their order.
-static Expr *split_selection(Splitting *splitting, Expr *selection) {
-  Context *context = splitting->context;
-  Cut cut = splitting->cut;
-  Expr *rank = selection_rank(selection),
-       *condition = condition_in_part(context, cut, reduce_condition(selection));
-  Expr *order = expr_replace(context, selection_order(selection), cut.index, cut.position);
-  Expr *inner = expr_selection(context, cut.inner, condition, cut.inner, order, rank);
-  Expr *orders = store_part(splitting, expr_selection(context, cut.inner, condition, order, order, rank)),
-       *positions =
-           store_part(splitting, expr_add(context, inner, expr_subtract(context, cut.position, cut.inner)));
-  if (order->kind == KIND_INTEGER && order->bounds.low >= INT32_MIN && order->bounds.high <= INT32_MAX)
-    orders = expr_cast(context, TYPE_I32, orders);
-  Expr *entry = list_index(splitting, rank);
-  order = at_entry(splitting, orders, rank, entry);
-  condition = expr_at_most(context, expr_integer(context, 0), at_entry(splitting, positions, rank, entry));
-  if (selection_result(selection) == selection_order(selection))
-    return expr_selection(context, entry, condition, order, order, rank);
-  Expr *chosen = expr_selection(context, entry, condition, entry, order, rank);
-  return expr_select(
-      context, expr_less(context, chosen, expr_integer(context, 0)),
-      reducer_identity(context, REDUCE_RANKED, KIND_INTEGER),
-      at_entry(splitting, positions, rank, expr_binary(context, OP_MAX, chosen, expr_integer(context, 0))));
-}
-
-static void split_fold(Splitting *splitting, const Fold *whole) {
-  Context *context = splitting->context;
-  Cut cut = splitting->cut;
-  Fold plain = {whole->indices, whole->condition, {0}}, *fold = &plain;
-  EACH (state, whole->states)
-    if (!is_selection(state->reduction))
-      PUSH(context, plain.states, *state);
-  Fold inner = {exprs_replace(context, fold->indices, cut.index, cut.inner),
-                .condition = condition_in_part(context, cut, fold->condition)};
-  PUSH_ALL(context, inner.states, fold->states);
-  EACH (state, inner.states)
-    state->term = expr_replace(context, state->term, cut.index, cut.position);
-  Exprs values = fold_part(context, &inner, inner.condition);
-  EACH (value, values)
-    *value = store_part(splitting, *value);
-  Exprs merged = fold_merge_along(context, fold, values, cut.part, expr_bool(context, true));
-  int taken = 0;
-  EACH (state, whole->states)
-    PUSH(context, splitting->merged,
-         is_selection(state->reduction) ? split_selection(splitting, state->reduction)
-                                        : merged.items[taken++]);
+  Fold *part = fold_in_part(context, fold, splitting->cut);
+  Summary *summaries = fold_summaries(&splitting->merger, part);
+  for (int k = 0; k < fold->states.count; k++)
+    for (Expr **item = summaries[k].items; item < summaries[k].items + SUMMARY_COUNT; item++)
+      if (*item)
+        *item = store_along(splitting, splitting->cut.part, &fold->states.items[k], *item);
+  Exprs merged = fold_merge_summaries(&splitting->merger, fold, summaries);
+  if (fold->is_ordered) {
+    EACH (write, splitting->partial->writes)
+      keep_last_point(context, part, write);
+    for (int k = 0; k < merged.count; k++)
+      merged.items[k] =
+          store_along(splitting, splitting->merger.phase, &fold->states.items[k], merged.items[k]);
+    merged = fold_values(context, fold_continued(&splitting->merger, part, merged), part->condition);
+  }
+  PUSH_ALL(context, splitting->merged, merged);
 }
 
 // Such a write goes through the same data as the folds, so the parts can do it while they have that data.
@@ -168,7 +137,7 @@ static bool goes_with_parts(const Splitting *splitting, const Write *write) {
   EACH (root, write_roots(splitting->context, write))
     if (expr_holds(*root, OP_SCAN))
       return false;
-  return CONTAINS(write->indices, splitting->cut.index) &&
+  return !splitting->ends && CONTAINS(write->indices, splitting->cut.index) &&
          !write_holds_any(splitting->context, write, splitting->whole);
 }
 
@@ -227,17 +196,22 @@ static void keep_scores(Splitting *splitting) {
     }
 }
 
-// The largest write has every index, in the order in which its result lies in memory.
-static Exprs write_order(Context *context, const Nest *nest) {
+// The largest write has every index, in the order in which its result lies in memory. Before them come those
+// of a scan that only a reduction around it binds.
+static Exprs state_order(const Splitting *splitting) {
+  Context *context = splitting->context;
+  const Nest *nest = splitting->nest;
   const Write *largest = &nest->writes.items[0];
   EACH (write, nest->writes)
     if (write->indices.count > largest->indices.count)
       largest = write;
-  Exprs order = {0};
-  PUSH_ALL(context, order, largest->indices);
+  Exprs written = {0}, order = {0};
+  PUSH_ALL(context, written, largest->indices);
   EACH (write, nest->writes)
-    exprs_add_all(context, &order, write->indices);
-  return order;
+    exprs_add_all(context, &written, write->indices);
+  EACH (node, splitting->ends ? splitting->whole : (Exprs){0})
+    exprs_add_all(context, &order, exprs_minus(context, (*node)->free, written));
+  return exprs_without(context, exprs_joined(context, order, written), splitting->cut.index);
 }
 
 static bool fits(Context *context, const Nest *partial) {
@@ -245,11 +219,6 @@ static bool fits(Context *context, const Nest *partial) {
     if (write->indices.count > MAX_RANK)
       return false;
   return !nest_misplaced_scan(context, partial);
-}
-
-Cut cut_into(Context *context, Expr *index, Expr *part, Expr *inner) {
-  return (Cut){index, part, inner,
-               expr_add(context, expr_multiply(context, part, inner->symbol->extent), inner)};
 }
 
 Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int multiple) {
@@ -264,34 +233,57 @@ Cut cut_index(Context *context, const Nest *nest, Expr *index, int parts, int mu
   return cut_into(context, index, part, expr_index(context, index->symbol->name, chunk));
 }
 
-bool split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
-                int multiple, Nest **partial, Nest **final) {
+static Nest *last_nest(const Splitting *splitting) {
+  Context *context = splitting->context;
+  if (!splitting->ends)
+    return nest_substitute(context, &splitting->rest, splitting->whole, splitting->merged);
+  // A reduction around a scan binds the same index in what replaces it, which a substitution would prevent.
+  Nest *last = nest_exchange(context, splitting->nest, splitting->whole, splitting->merged);
+  EACH (write, last->writes)
+    *write = write_in_parts(context, splitting->cut, *write);
+  return last;
+}
+
+static void share_writes(Splitting *splitting) {
+  Context *context = splitting->context;
+  const Nest *nest = splitting->nest;
+  splitting->partial->step = nest->step;
+  splitting->rest = (Nest){.step = nest->step, .sporadic = nest->sporadic};
+  EACH (write, nest->writes)
+    if (goes_with_parts(splitting, write))
+      PUSH(context, splitting->own.writes, write_in_parts(context, splitting->cut, *write));
+    else
+      PUSH(context, splitting->rest.writes, *write);
+}
+
+Nests split_nest(Context *context, const Program *program, const Nest *nest, Expr *index, int parts,
+                 int multiple) {
+  Nests nests = {0};
   if ((parts < 2 && parts != PART_PER_TILE) || multiple < 1)
-    return false;
+    return nests;
   Cut cut = cut_index(context, nest, index, parts, multiple);
   Splitting splitting = {
-      context, program, nest, cut, write_order(context, nest), .partial = NEW(context, Nest)};
+      context, program, nest, cut, {context, program, nest, .cut = cut}, .partial = NEW(context, Nest)};
   choose_folds(&splitting);
   if (!splitting.folds.count)
-    return false;
-  splitting.partial->step = nest->step;
-  splitting.rest = (Nest){.step = nest->step, .sporadic = nest->sporadic};
-  EACH (write, nest->writes)
-    if (goes_with_parts(&splitting, write))
-      PUSH(context, splitting.own.writes, write_in_parts(context, cut, *write));
-    else
-      PUSH(context, splitting.rest.writes, *write);
+    return nests;
+  splitting.ends = splitting.folds.items[0]->is_ordered ? NEW(context, Nest) : NULL;
+  splitting.order = state_order(&splitting);
+  share_writes(&splitting);
   EACH (fold, splitting.folds)
     split_fold(&splitting, *fold);
-  keep_scores(&splitting);
+  if (!splitting.ends)
+    keep_scores(&splitting);
   PUSH_ALL(context, splitting.partial->writes, splitting.own.writes);
   if (!fits(context, splitting.partial))
-    return false;
+    return nests;
   // A reduction nested in another loop may still bind the whole index.
   if (exprs_find(nest_indices(context, splitting.partial), index) >= 0)
     cut.inner->symbol->name = unused_name(context, nest_indices(context, nest),
                                           format_string(context, "%s_inner", index->symbol->name));
-  *partial = splitting.partial;
-  *final = nest_substitute(context, &splitting.rest, splitting.whole, splitting.merged);
-  return !reads_update_of(context, *final, *partial);
+  PUSH(context, nests, splitting.partial);
+  if (splitting.ends)
+    PUSH(context, nests, splitting.ends);
+  PUSH(context, nests, last_nest(&splitting));
+  return reads_update_of(context, LAST(nests), splitting.partial) ? (Nests){0} : nests;
 }

@@ -3,6 +3,7 @@
 // Needs and guarantees nests in launch order and in normal form.
 #include "ir/nest/overwrites.h"
 #include "passes/fuse/planner.h"
+#include "passes/normal/merge.h"
 #include "passes/normal/narrow.h"
 #include "passes/normal/range.h"
 #include "passes/normal/ready.h"
@@ -246,14 +247,13 @@ static Nest *cut_writes(ChunkLoop *loop, const Nest *whole) {
 }
 
 // Before the first step the slot is out of range, so that nothing unwritten is loaded.
-static Expr *value_after(Context *context, const Write *write, Expr *steps, const Expr *reduction) {
+static Expr *value_after(Context *context, const Write *write, Expr *steps, const Fold *fold) {
   Expr *last = expr_subtract(context, steps, expr_integer(context, 1));
   Expr *slot =
       expr_binary(context, OP_MIN, last, expr_binary(context, OP_MODULO, last, expr_integer(context, 2)));
   Exprs subscripts = exprs_with_item(context, write->subscripts, 0, slot);
   return expr_select(context, expr_less(context, expr_integer(context, 0), steps),
-                     expr_read(context, write->tensor, subscripts.items),
-                     reducer_identity(context, reduction->reducer, reduction->kind));
+                     expr_read(context, write->tensor, subscripts.items), fold->states.items[0].initial);
 }
 
 // A carried value moves between two slots, so that no launch reads what it writes.
@@ -262,18 +262,17 @@ static Nest *cut_reductions(ChunkLoop *loop, const Nest *whole, Exprs carried) {
   Nest *nest = NEW(context, Nest);
   Exprs results = {0};
   Expr *slot = expr_binary(context, OP_MODULO, loop->step, expr_integer(context, 2));
-  Expr *exists = expr_less(context, loop->position, loop->along->symbol->extent);
-  EACH (item, carried) {
-    Expr *reduction = *item;
-    Write write = write_for(loop, whole, reduction, "carried", slot);
-    Exprs indices = exprs_replace(context, reduce_indices(reduction), loop->along, loop->inner);
-    Expr *part = expr_reduce(context, reduction->reducer, indices,
-                             expr_and(context, exists, in_chunk(context, reduce_condition(reduction), loop)),
-                             in_chunk(context, reduce_term(reduction), loop));
-    write.value = reducer_combine(context, reduction->reducer,
-                                  value_after(context, &write, loop->step, reduction), part);
+  Cut cut = cut_into(context, loop->along, loop->step, loop->inner);
+  EACH (reduction, carried) {
+    Write write = write_for(loop, whole, *reduction, "carried", slot);
+    Fold *fold = fold_of_reduction(context, *reduction), *chunk = fold_in_part(context, fold, cut);
+    Expr *part =
+        expr_rewrite(context, fold_values(context, chunk, chunk->condition).items[0], address_chunk, loop);
+    Exprs parts[] = {exprs_of(context, value_after(context, &write, loop->step, fold)),
+                     exprs_of(context, part)};
+    write.value = fold_merge(context, fold, parts, COUNT_OF(parts)).items[0];
     PUSH(context, nest->writes, write);
-    PUSH(context, results, value_after(context, &write, loop->step->symbol->extent, reduction));
+    PUSH(context, results, value_after(context, &write, loop->step->symbol->extent, fold));
   }
   PUSH(context, loop->after, nest_substitute(context, whole, carried, results));
   return nest;

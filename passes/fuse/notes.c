@@ -73,8 +73,7 @@ static const char *describe_fold(Context *context, const Fold *fold, bool repeat
     text_print(&text, "%s `%s`", index == fold->indices.items ? "" : ",", (*index)->symbol->name);
   text_print(&text, " finds");
   EACH (state, fold->states)
-    text_print(&text, "%s %s", state == fold->states.items ? "" : ",",
-               reducer_name(state->reduction->reducer));
+    text_print(&text, "%s %s", state == fold->states.items ? "" : ",", reducer_name(state->reducer));
   Table said = {0};
   EACH (state, fold->states) {
     const char *repair = state->repair ? describe_repair(state) : NULL;

@@ -56,8 +56,8 @@ static void place(Partition *partition, Expr *reduction) {
     if (*other != home)
       PUSH(context, home->needs, *other);
   EACH (state, home->fold.states)
-    if (!table_get(&partition->homes, state->reduction))
-      table_set(context, &partition->homes, state->reduction, home);
+    if (!table_get(&partition->homes, state->node))
+      table_set(context, &partition->homes, state->node, home);
 }
 
 static void emit(Context *context, FoldGroup *group, Table *emitted, Folds *folds) {
@@ -90,51 +90,32 @@ Folds derive_folds(Context *context, Exprs reductions) {
   return folds;
 }
 
-// Reads the pivots from `found`, which holds the first states. Pivots come first, and read no other state.
-static Expr *about_pivots(Context *context, const Fold *fold, Expr *e, Exprs found) {
-  Exprs running = {0};
-  for (int k = 0; k < found.count; k++)
-    PUSH(context, running, fold->states.items[k].running);
-  return expr_substitute(context, e, running, found);
+Fold *fold_of_reduction(Context *context, Expr *reduction) {
+  State state = {reduction, .initial = reducer_identity(context, reduction->reducer, reduction->kind),
+                 .term = reduce_term(reduction), .reducer = reduction->reducer, .merge = MERGE_BY_REDUCER};
+  if (is_selection(reduction)) {
+    // A list holds only orders and positions.
+    Expr *result = selection_result(reduction);
+    bool is_listed = result == selection_order(reduction) || result == selection_index(reduction);
+    state.axes = exprs_of(context, selection_rank(reduction));
+    state.merge = is_listed ? MERGE_LISTS : MERGE_NONE;
+  }
+  Fold *fold = NEW(context, Fold);
+  *fold = (Fold){.indices = reduce_indices(reduction), .condition = reduce_condition(reduction)};
+  PUSH(context, fold->states, state);
+  return fold;
 }
 
-// What a part adds to the first state that `merged` lacks.
-static Expr *repaired(Context *context, const Fold *fold, Exprs part, Exprs merged) {
-  Expr *repair = fold->states.items[merged.count].repair;
-  if (!repair)
-    return part.items[merged.count];
-  Exprs before = {0};
+Exprs fold_nodes(Context *context, const Fold *fold) {
+  Exprs nodes = {0};
   EACH (state, fold->states)
-    PUSH(context, before, state->before);
-  return about_pivots(context, fold, expr_substitute(context, repair, before, part), merged);
+    PUSH(context, nodes, state->node);
+  return nodes;
 }
 
-Exprs fold_part(Context *context, const Fold *fold, Expr *condition) {
-  Exprs found = {0};
-  EACH (state, fold->states) {
-    Expr *term = about_pivots(context, fold, state->term, found);
-    PUSH(context, found, expr_reduce(context, state->reduction->reducer, fold->indices, condition, term));
-  }
-  return found;
-}
-
-Exprs fold_merge_along(Context *context, const Fold *fold, Exprs part, Expr *index, Expr *condition) {
-  Exprs merged = {0}, indices = exprs_of(context, index);
-  EACH (state, fold->states) {
-    Expr *term = repaired(context, fold, part, merged);
-    PUSH(context, merged, expr_reduce(context, state->reduction->reducer, indices, condition, term));
-  }
-  return merged;
-}
-
-Exprs fold_merge(Context *context, const Fold *fold, const Exprs *parts, int count) {
-  Exprs merged = {0};
-  EACH (state, fold->states) {
-    Expr *value = repaired(context, fold, parts[0], merged);
-    for (int k = 1; k < count; k++)
-      value = reducer_combine(context, state->reduction->reducer, value,
-                              repaired(context, fold, parts[k], merged));
-    PUSH(context, merged, value);
-  }
-  return merged;
+bool fold_has_merge(const Fold *fold) {
+  EACH (state, fold->states)
+    if (state->merge == MERGE_NONE)
+      return false;
+  return true;
 }

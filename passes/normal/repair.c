@@ -15,7 +15,7 @@ typedef struct {
 
 static State *fold_state(const Fold *fold, const Expr *reduction) {
   EACH (state, fold->states)
-    if (state->reduction == reduction)
+    if (state->node == reduction)
       return state;
   return NULL;
 }
@@ -120,7 +120,7 @@ static bool repair_sum(Repairing *repairing, State *state) {
   state->repair = product_join(context, repairing->rescale, state->before);
   for (Polynomial lower = *whole; polynomial_next_lower(whole, &lower);) {
     Expr *moment =
-        domain_reduce(context, domain_of(state->reduction), REDUCE_SUM, polynomial_term(context, &lower));
+        domain_reduce(context, domain_of(state->node), REDUCE_SUM, polynomial_term(context, &lower));
     if (moment->op != OP_REDUCE || !add_state(context, fold, moment) || fold_state(fold, moment)->is_pivot)
       return false;
     Expr *share =
@@ -159,9 +159,10 @@ static bool add_state(Context *context, Fold *fold, Expr *reduction) {
     return true;
   Repairing repairing = {.context = context, .fold = fold, .states = {.context = context}};
   EACH (state, fold->states)
-    PUSH(context, repairing.states.nodes, state->reduction);
-  State state = {reduction, new_carry(context, reduction->kind), new_carry(context, reduction->kind),
-                 .term = reduce_term(reduction)};
+    PUSH(context, repairing.states.nodes, state->node);
+  State state = fold_of_reduction(context, reduction)->states.items[0];
+  state.running = new_carry(context, reduction->kind);
+  state.before = new_carry(context, reduction->kind);
   if (search_finds(&repairing.states, reduce_term(reduction))) {
     bool repaired = reduction->reducer == REDUCE_SUM
                         ? reduction->kind == KIND_FLOAT && repair_sum(&repairing, &state)

@@ -1,5 +1,6 @@
-// Emits reductions: a loop nest for each fold, whose step moves the pivots, repairs the other states, and
-// takes in one tile by a reduce or a dot. A reduction over whole indices is one such step, with no loop.
+// Emits the folds that are not ordered: a loop nest for each, whose step moves the pivots, repairs the other
+// states, and takes in one tile by a reduce or a dot. A reduction over whole indices is one such step, with
+// no loop.
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
@@ -55,7 +56,7 @@ static Exprs loop_order(Tiler *tiler, Exprs indices) {
 // A contraction is a dot if the schedule tiles both sides and exactly one summed index, which both sides use.
 static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
   Exprs depth = axes_for(tiler, fold->indices);
-  Contraction *found = contraction_of(tiler->setting, tiler->nest, accumulator->state->reduction);
+  Contraction *found = contraction_of(tiler->setting, tiler->nest, accumulator->state->node);
   if (!found || accumulator->state->is_pivot || depth.count != 1 || !axes_for(tiler, found->own[0]).count ||
       !axes_for(tiler, found->own[1]).count)
     return;
@@ -80,7 +81,7 @@ static bool sum_fits_a_word(Tiler *tiler, Expr *sum) {
 // A count runs in 32 bits if it fits. So does an integer max or min of small terms, with that type's limit
 // standing for "none yet".
 static Type accumulator_type(Tiler *tiler, const Accumulator *accumulator) {
-  Expr *reduction = accumulator->state->reduction;
+  Expr *reduction = accumulator->state->node;
   if (accumulator->dot)
     return accumulator->dot->sum_type;
   if (reduction->kind == KIND_INTEGER && reduction->reducer == REDUCE_SUM && !accumulator->state->repair &&
@@ -104,14 +105,12 @@ static void create_accumulators(Step *step) {
   Tiler *tiler = step->tiler;
   Context *context = tiler->context;
   EACH (state, step->fold->states) {
-    Expr *reduction = state->reduction;
-    if (is_selection(reduction)) {
+    Expr *reduction = state->node;
+    if (state->axes.count) {
       add_ranking(step, reduction);
       continue;
     }
-    Accumulator accumulator = {.state = state,
-                               .lift = 1,
-                               .identity = reducer_identity(context, reduction->reducer, reduction->kind)};
+    Accumulator accumulator = {.state = state, .lift = 1, .identity = state->initial};
     find_dot(tiler, step->fold, &accumulator);
     step->has_dot |= accumulator.dot != NULL;
     Type type = accumulator_type(tiler, &accumulator);
@@ -134,12 +133,11 @@ static void create_accumulators(Step *step) {
 
 static Expr *final_value(const Step *step, const Accumulator *accumulator) {
   Context *context = step->tiler->context;
-  Expr *reduction = accumulator->state->reduction, *read = accumulator->tile->read;
+  Expr *identity = accumulator->state->initial, *read = accumulator->tile->read;
   if (accumulator->weight && !step->is_looped)
     read = expr_multiply(context, read, accumulator->weight);
   if (accumulator->lift != 1)
     return scaled(context, 1 / accumulator->lift, read);
-  Expr *identity = reducer_identity(context, reduction->reducer, reduction->kind);
   if (identity == accumulator->identity)
     return read;
   return expr_select(context, expr_equal(context, read, accumulator->identity), identity, read);
@@ -223,9 +221,8 @@ static bool may_defer(const Step *step, const Accumulator *accumulator) {
 }
 
 static void emit_reduce(Step *step, Block *block, const Accumulator *accumulator, Expr *value) {
-  ReduceStatement reduce = {value, axes_for(step->tiler, step->fold->indices),
-                            accumulator->state->reduction->reducer, .accumulates = step->is_looped,
-                            .deferred = may_defer(step, accumulator)};
+  ReduceStatement reduce = {value, axes_for(step->tiler, step->fold->indices), accumulator->state->reducer,
+                            .accumulates = step->is_looped, .deferred = may_defer(step, accumulator)};
   emit(step->tiler, block, (Statement){STATEMENT_REDUCE, .target = accumulator->tile, .reduce = reduce});
 }
 
@@ -253,11 +250,11 @@ static void take_pivot(Step *step, Accumulator *accumulator) {
   Tiler *tiler = step->tiler;
   Context *context = tiler->context;
   const State *state = accumulator->state;
-  bool is_maximum = state->reduction->reducer == REDUCE_MAX, is_kept = is_read_plainly(step, state->term);
+  bool is_maximum = state->reducer == REDUCE_MAX, is_kept = is_read_plainly(step, state->term);
   ScaledTerm term = is_maximum && !is_kept ? without_scale(tiler, step->scope, step->fold, state->term)
                                            : (ScaledTerm){lower(tiler, step->scope, state->term), NULL};
-  Masks masks = state->reduction->reducer == REDUCE_SUM ? masks_needed_by_sum(tiler, step->masks, term.value)
-                                                        : step->masks;
+  Masks masks =
+      state->reducer == REDUCE_SUM ? masks_needed_by_sum(tiler, step->masks, term.value) : step->masks;
   int axes = free_axes(context, tiler->kernel, term.value).count;
   term.value = apply_masks(tiler, step->scope->block, masks, term.value, accumulator->identity, true);
   Expr **pair = NEW_ARRAY(context, Expr *, 2);
@@ -285,7 +282,7 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
   Context *context = tiler->context;
   Block *block = step->scope->block;
   Expr *term = lower(tiler, step->scope, accumulator->state->term);
-  bool is_sum = accumulator->state->reduction->reducer == REDUCE_SUM;
+  bool is_sum = accumulator->state->reducer == REDUCE_SUM;
   if (is_sum && lifted_part(term) && !step->mixes_states) {
     term = lifted_part(term);
     accumulator->lift = PEAK_LIFT;
@@ -401,9 +398,8 @@ static void emit_joins(Step *step, const Statement *loop) {
   EACH (accumulator, step->accumulators)
     if (!accumulator->dot && may_defer(step, accumulator))
       emit(tiler, &joins,
-           (Statement){
-               STATEMENT_JOIN, .target = accumulator->tile,
-               .join = {axes_for(tiler, step->fold->indices), accumulator->state->reduction->reducer}});
+           (Statement){STATEMENT_JOIN, .target = accumulator->tile,
+                       .join = {axes_for(tiler, step->fold->indices), accumulator->state->reducer}});
   if (joins.count && !tiler->has_dots && statement_reads(tiler->context, loop).count)
     outside = emit_if(tiler, outside, expr_less(tiler->context, loop->loop.first, loop->loop.end));
   PUSH_ALL(tiler->context, *outside, joins);
@@ -435,7 +431,7 @@ static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
     emit_step(&step);
   }
   EACH (accumulator, step.accumulators) {
-    Expr *reduction = accumulator->state->reduction;
+    Expr *reduction = accumulator->state->node;
     table_set(tiler->context, &home_of(outside, reduction)->values, reduction,
               final_value(&step, accumulator));
   }
@@ -468,9 +464,7 @@ Expr *emit_reduction(Tiler *tiler, Scope *home, Expr *reduction) {
   } else if (is_selection(reduction) && counted_bins(tiler->setting, reduction)) {
     emit_counting_sort(tiler, home, reduction);
   } else {
-    State state = {.reduction = reduction, .term = reduce_term(reduction)};
-    Fold fold = {reduce_indices(reduction), reduce_condition(reduction), {&state, 1, 1}};
-    emit_fold(tiler, home, &fold);
+    emit_fold(tiler, home, fold_of_reduction(tiler->context, reduction));
   }
   return table_get(&home->values, reduction);
 }

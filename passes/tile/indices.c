@@ -1,34 +1,9 @@
 #include "passes/tile/indices.h"
 
 #include "ir/nest/overwrites.h"
-#include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
 #include "passes/tile/selections.h"
-
-static bool split_carry(Expr *e, const Expr *carry, Expr **with, Expr **without) {
-  if (e->count != 2 || expr_uses(e->operands[0], carry) == expr_uses(e->operands[1], carry))
-    return false;
-  int side = expr_uses(e->operands[1], carry);
-  *with = e->operands[side];
-  *without = e->operands[1 - side];
-  return true;
-}
-
-bool scan_is_associative(Context *context, const Expr *scan, ScanStep *step) {
-  Expr *e = scan->operands[0], *carry = scan->operands[2], *with = NULL, *inner = NULL;
-  *step = (ScanStep){0};
-  if (!split_carry(e, carry, &with, &step->term))
-    return false;
-  if (with != carry)
-    return e->op == OP_ADD && with->op == OP_MULTIPLY && split_carry(with, carry, &inner, &step->factor) &&
-           inner == carry;
-  for (step->reducer = REDUCE_SUM; step->reducer <= REDUCE_MIN; step->reducer++)
-    if ((e->kind != KIND_BOOL || step->reducer >= REDUCE_MAX) &&
-        reducer_combine(context, step->reducer, carry, step->term) == e)
-      return true;
-  return false;
-}
 
 double tensor_typical_bytes(const Setting *setting, const Tensor *tensor) {
   return typical_bytes(setting->context, setting->typical, tensor);
@@ -115,13 +90,16 @@ static void note_cases(Context *context, Indices *indices, const Expr *chooser) 
       exprs_add_once(context, &indices->windowed, *index);
 }
 
+static void note_ordered(Context *context, Indices *indices, const Fold *fold) {
+  exprs_add_all(context, &indices->inside, fold->indices);
+  if (!fold_has_merge(fold))
+    exprs_add_all(context, &indices->single, fold->indices);
+}
+
 static void note_scan(Context *context, Indices *indices, Expr *scan) {
   Expr *index = scan->operands[3];
-  ScanStep step;
   exprs_add_once(context, &indices->scanned, index);
-  exprs_add_once(context, &indices->inside, index);
-  if (!scan_is_associative(context, scan, &step))
-    exprs_add_once(context, &indices->single, index);
+  note_ordered(context, indices, fold_of_scans(context, exprs_of(context, scan), index));
   exprs_add_all(context, &indices->whole,
                 exprs_common(context, exprs_without(context, scan->free, index), indices->reduced));
 }
@@ -138,21 +116,25 @@ static void note_selection(const Setting *setting, Indices *indices, Expr *selec
 }
 
 // A tile of a held tensor serves only reads that keep to its own points, unless it is whole.
-static void note_held(Context *context, Indices *indices, const Nest *nest, const Write *write) {
-  for (int axis = 1; axis < write->subscripts.count; axis++) {
-    Expr *index = write->subscripts.items[axis];
+static void note_held(Context *context, Indices *indices, const State *state) {
+  for (int axis = 0; axis < state->axes.count; axis++) {
+    Expr *index = state->axes.items[axis];
     bool is_mixed = CONTAINS(indices->inside, index) || CONTAINS(indices->reduced, index);
     EACH (node, indices->nodes)
-      is_mixed |=
-          (*node)->op == OP_READ && (*node)->tensor == write->tensor && (*node)->operands[axis] != index;
+      is_mixed |= state_read_by(indices->recurrence, *node) == state && point_of(*node).items[axis] != index;
     exprs_add_once(context, &indices->held, index);
     if (is_mixed) {
       exprs_add_once(context, &indices->whole, index);
       exprs_add_once(context, &indices->inside, index);
     }
   }
-  exprs_add_once(context, &indices->inside, nest->carried);
-  exprs_add_once(context, &indices->single, nest->carried);
+}
+
+static void note_recurrence(const Setting *setting, Indices *indices, const Nest *nest) {
+  indices->recurrence = fold_of_recurrence(setting->context, setting->memory->facts, nest);
+  note_ordered(setting->context, indices, indices->recurrence);
+  EACH (state, indices->recurrence->states)
+    note_held(setting->context, indices, state);
 }
 
 static void note_unevenness(Context *context, Indices *indices, Expr *reduction) {
@@ -170,7 +152,7 @@ static void note_unevenness(Context *context, Indices *indices, Expr *reduction)
 }
 
 static bool can_ride(Context *context, const Write *write, const Fold *fold) {
-  return !write_holds_any(context, write, fold_reductions(context, fold)) &&
+  return !write_holds_any(context, write, fold_nodes(context, fold)) &&
          exprs_within(fold->indices, write->indices) &&
          exprs_within(expr_conjuncts(context, fold->condition), expr_conjuncts(context, write->condition));
 }
@@ -194,10 +176,9 @@ static void note_shared_loops(Context *context, Indices *indices, const Nest *ne
   EACH (fold, folds) {
     if (!exprs_within((*fold)->indices, free_to_loop) || !replaces_all_loops(context, nest, folds, *fold))
       continue;
-    PUSH(context, indices->shared_loops,
-         (SharedLoop){LAST((*fold)->states).reduction, (*fold)->indices, {0}});
+    PUSH(context, indices->shared_loops, (SharedLoop){LAST((*fold)->states).node, (*fold)->indices, {0}});
     EACH (state, (*fold)->states)
-      exprs_add_all(context, &LAST(indices->shared_loops).uses, state->reduction->free);
+      exprs_add_all(context, &LAST(indices->shared_loops).uses, state->node->free);
   }
 }
 
@@ -227,10 +208,9 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   Overwrites overwrites = find_overwrites(context, setting->memory->facts, nest);
   exprs_add_all(context, &indices->inside, overwrites.in_one_block);
   exprs_add_all(context, &indices->whole, overwrites.in_one_tile);
-  EACH (write, nest->writes)
-    if (write->tensor->is_held)
-      note_held(context, indices, nest, write);
-  if (!nest->carried)
+  if (nest->carried)
+    note_recurrence(setting, indices, nest);
+  else
     note_shared_loops(context, indices, nest);
   indices->all = in_memory_order(setting, nest, indices);
   return indices;

@@ -2,8 +2,8 @@
 #ifndef TESSEL_PASSES_TILE_INDICES_H
 #define TESSEL_PASSES_TILE_INDICES_H
 
-#include "ir/nest/nest.h"
 #include "ir/nest/setting.h"
+#include "passes/normal/fold.h"
 
 // A fold whose loop can also do the writes that run along the same indices, so that what both need is loaded
 // or computed once. Its riders are the writes that list its indices. Each lists them all, needs no result of
@@ -23,24 +23,17 @@ typedef struct {
   Exprs inside;   // cannot go to the grid: scanned, or not shared by all writes
   Exprs whole;    // must be held whole: ranks, or reduced with a scan that depends on them; or mixed by a
                   // recurrence
-  Exprs single;   // must have tiles of 1: sporadic, carried, or scanned by a step that is not associative
+  Exprs single;   // must have tiles of 1: sporadic, or of an ordered fold without a merge
   Exprs windowed; // share a subscript with another index, are read at several offsets, or choose among a few
                   // cases
   Expr *uneven;   // a written index along which a reduction's range changes in length, or NULL
   bool lengthens; // with rising values of `uneven`
   // A schedule takes the first that has a loop over some of its `indices` and over none of its `uses`.
   SharedLoops shared_loops;
+  const Fold *recurrence; // that the nest carries, or NULL
 } Indices;
 
 Indices *indices_of(const Setting *setting, const Nest *nest);
-
-// A scan's step as factor * carry + term, or, where factor is NULL, as reducer(carry, term).
-typedef struct {
-  Expr *factor, *term;
-  Reducer reducer;
-} ScanStep;
-
-bool scan_is_associative(Context *context, const Expr *scan, ScanStep *step);
 
 double tensor_typical_bytes(const Setting *setting, const Tensor *tensor);
 int64_t typical_length(const Setting *setting, const Expr *index);

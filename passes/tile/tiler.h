@@ -76,7 +76,8 @@ void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound);
 // In a step of a fold's loop, emits the writes that ride in it, if any do.
 void emit_riders(Tiler *tiler, Scope *step, const Fold *fold);
 
-// steps.c
+// ordered.c
+Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan);
 // As emit_nest, for a nest that carries a recurrence.
 void emit_carried(Tiler *tiler, Scope *root, Exprs looped);
 // The tile-level form of a read of what is held, with or without its fallback; NULL for any other node.

@@ -74,52 +74,11 @@ static Expr *lower_exponential(Tiler *tiler, Scope *home, Expr *e) {
   return scaled(tiler->context, 1 / lift, weight);
 }
 
-static Expr *step_once(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
-  Scope *scope = scope_inside(tiler, home, home->block);
-  bind_symbol(tiler, scope, scan->operands[2], carry->read);
-  emit_assign(tiler, home->block, carry, lower(tiler, scope, scan->operands[0]));
-  return carry->read;
-}
-
-static Expr *scan_tile(Tiler *tiler, Scope *home, Expr *scan, Tile *carry) {
-  Context *context = tiler->context;
-  Expr *index = scan->operands[3];
-  ScanStep step;
-  ENSURE(context, scan_is_associative(context, scan, &step));
-  // Going forward, what lies beyond the end comes last and harms nothing.
-  Expr *counts = scan->backward ? within_extent(tiler, home, index) : expr_bool(context, true);
-  Statement statement = {STATEMENT_SCAN, .scan = {.axis = table_get(&tiler->axes, index),
-                                                  .carry = carry,
-                                                  .reducer = step.reducer,
-                                                  .backward = scan->backward}};
-  statement.scan.term = expr_select(context, counts, lower(tiler, home, step.term),
-                                    reducer_identity(context, step.reducer, scan->kind));
-  if (step.factor)
-    statement.scan.factor = expr_select(context, counts, lower(tiler, home, step.factor),
-                                        reducer_identity(context, REDUCE_PRODUCT, scan->kind));
-  statement.target = tile_create(context, tiler->kernel, "scanned", carry->tensor.type,
-                                 free_axes_with(context, tiler->kernel, statement.scan.axis, carry->axes));
-  return emit(tiler, home->block, statement)->target->read;
-}
-
 Exprs axes_of_symbols(Tiler *tiler, Scope *scope, Exprs symbols) {
   Exprs axes = {0};
   EACH (symbol, symbols)
     axes = free_axes_with(tiler->context, tiler->kernel, lower(tiler, scope, *symbol), axes);
   return axes;
-}
-
-static Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan) {
-  Context *context = tiler->context;
-  Expr *index = scan->operands[3];
-  Scope *outside = is_whole(tiler, index) ? home : home->outer;
-  ENSURE(context, outside && (outside == home || exprs_find(home->bound, index) >= 0));
-  Tile *carry =
-      tile_create(context, tiler->kernel, "carry", program_type(tiler->setting->program, scan->kind),
-                  axes_of_symbols(tiler, home, exprs_without(context, scan->free, index)));
-  emit_assign(tiler, outside->block, carry, lower(tiler, outside, scan->operands[1]));
-  return table_get(&tiler->axes, index) ? scan_tile(tiler, home, scan, carry)
-                                        : step_once(tiler, home, scan, carry);
 }
 
 Expr *lower_in_place(Tiler *tiler, Scope *scope, Expr *e) {

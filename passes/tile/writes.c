@@ -76,7 +76,7 @@ void emit_writes(Tiler *tiler, Scope *scope, Writes writes, Exprs unbound) {
 
 void emit_riders(Tiler *tiler, Scope *step, const Fold *fold) {
   Riders riders = tiler->riders;
-  if (!riders.loop || exprs_find(fold_reductions(tiler->context, fold), riders.loop->reduction) < 0)
+  if (!riders.loop || exprs_find(fold_nodes(tiler->context, fold), riders.loop->reduction) < 0)
     return;
   Place place = tiler->place;
   tiler->riders = (Riders){0};

@@ -1,4 +1,4 @@
-// Runs folds step by step as ir/nest/nest.h describes it, in symbols, and has the evaluator compare the
+// Runs folds step by step as passes/normal/fold.h describes it, in symbols, and has the evaluator compare the
 // result.
 #include "passes/normal/fold.h"
 #include "passes/normal/ready.h"
@@ -38,7 +38,7 @@ static Exprs take_step(Stepping *stepping, const Fold *fold, Exprs values, int s
   }
   Exprs next = {0};
   EACH (state, fold->states) {
-    Reducer reducer = state->reduction->reducer;
+    Reducer reducer = state->reducer;
     Expr *so_far = expr_substitute(context, state->repair ? state->repair : state->before, from, to);
     Expr *points = subset(stepping, fold, step, state->is_pivot ? -1 : lane);
     Expr *joined =
@@ -57,8 +57,7 @@ static void run_fold(Stepping *stepping, const Fold *fold) {
   Exprs lanes[LANES] = {0};
   for (int lane = 0; lane < LANES; lane++) {
     EACH (state, fold->states)
-      PUSH(context, lanes[lane],
-           reducer_identity(context, state->reduction->reducer, state->reduction->kind));
+      PUSH(context, lanes[lane], state->initial);
     for (int step = 0; step < stepping->steps; step++)
       lanes[lane] = take_step(stepping, fold, lanes[lane], step, lane);
   }
@@ -66,8 +65,8 @@ static void run_fold(Stepping *stepping, const Fold *fold) {
     const State *state = &fold->states.items[k];
     Expr *result = lanes[0].items[k];
     if (!state->is_pivot)
-      result = reducer_combine(context, state->reduction->reducer, result, lanes[1].items[k]);
-    PUSH(context, stepping->reductions, state->reduction);
+      result = reducer_combine(context, state->reducer, result, lanes[1].items[k]);
+    PUSH(context, stepping->reductions, state->node);
     PUSH(context, stepping->results, result);
   }
 }

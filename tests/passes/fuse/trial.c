@@ -324,13 +324,13 @@ void trial_check(Trial *trial, Nests nests) {
   must(trial, compare, &(Comparison){trial, nests});
 }
 
-static Nests replacing(Context *context, Nests nests, int at, Nest *first, Nest *second) {
+static Nests replacing(Context *context, Nests nests, int at, Nests others) {
   Nests changed = {0};
-  for (int k = 0; k < nests.count; k++) {
-    PUSH(context, changed, k == at ? first : nests.items[k]);
-    if (k == at && second)
-      PUSH(context, changed, second);
-  }
+  for (int k = 0; k < nests.count; k++)
+    if (k == at)
+      PUSH_ALL(context, changed, others);
+    else
+      PUSH(context, changed, nests.items[k]);
   return changed;
 }
 
@@ -339,17 +339,15 @@ static void check_forms_of(Trial *trial, int at) {
   Nests nests = trial->plan.nests;
   Exprs indices = nest_indices(context, nests.items[at]);
   Nest *centred = centre_nest(context, nests.items[at], indices);
-  trial_check(trial, replacing(context, nests, at, centred, NULL));
+  trial_check(trial, replacing(context, nests, at, (Nests){&centred, 1, 1}));
   // The second leaves some parts empty.
   const int parts[] = {2, 7, PART_PER_TILE};
   const int multiples[] = {1, 2, 2};
   EACH (index, indices)
     for (int way = 0; way < COUNT_OF(parts); way++) {
-      Nest *partial = NULL;
-      Nest *final = NULL;
-      if (!centred->step &&
-          split_nest(context, trial->program, centred, *index, parts[way], multiples[way], &partial, &final))
-        trial_check(trial, replacing(context, nests, at, partial, final));
+      Nests split = split_nest(context, trial->program, centred, *index, parts[way], multiples[way]);
+      if (!centred->step && split.count)
+        trial_check(trial, replacing(context, nests, at, split));
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "ir/eval/eval.h"
 #include "passes/fuse/fusion.h"
+#include "passes/normal/fold.h"
 
 typedef struct {
   const char *source; // a path, or TSL text

@@ -280,7 +280,7 @@ def test_what_lies_between_the_values_of_a_pinned_kernel_is_computed_there(tslc)
     }""")
     pins = tslc.write("tessel-schedule 1\nstore T Z\n", "pins")
     assert (
-        "1\nstore T Z\ncomplete\n" in tslc("compile", source, "--schedule", pins, "--emit", "schedule").stdout
+        "2\nstore T Z\ncomplete\n" in tslc("compile", source, "--schedule", pins, "--emit", "schedule").stdout
     )
 
 
