@@ -111,9 +111,12 @@ static bool match_layout(const Route *route, const Parameter *parameter, const t
 
 // The layout that counts is that of the axes which are walked. This follows View.folded in _arrays.py.
 static bool match_folded_layout(const Route *route, const Parameter *parameter, tsl_tensor tensor,
-                                tsl_shape walked) {
+                                const tsl_shape *given) {
   int64_t strides[TSL_MAX_RANK];
   int leading = tensor.rank - parameter->named_axes, axis = leading - 1;
+  if (leading == 1 && tensor.shape[0] > 1)
+    return match_layout(route, parameter, &tensor);
+  tsl_shape walked = *given;
   if (walked.rank + parameter->named_axes > TSL_MAX_RANK)
     return false;
   for (int into = walked.rank - 1; into >= 0; into--) {
@@ -222,7 +225,7 @@ static bool match_sizes(const PythonCall *call, const Route *route) {
     return false;
   for (int i = 0; route->leading_axes && i < route->parameter_count; i++)
     if (route->parameters[i].named_axes >= 0 && call->arguments[i].kind == TSL_ARGUMENT_TENSOR &&
-        !match_folded_layout(route, &route->parameters[i], call->arguments[i].tensor, walked))
+        !match_folded_layout(route, &route->parameters[i], call->arguments[i].tensor, &walked))
       return false;
   for (const Bound *bound = route->bounds; bound < route->bounds + route->bound_count; bound++) {
     int64_t extent = bounded_extent(call, route, bound, &walked);

@@ -162,6 +162,6 @@ class ListVariants:
             }
             module, longest = build(fixed), max(sizes, key=sizes.__getitem__, default=None)
             if longest and sizes[longest] > SHORT_SUM and library.tsl_module_uses_workspace(module):
-                ranges[longest] = (sizes[longest] // FAR**2, ranges[longest][1])
+                ranges[longest] = (sizes[longest] // FAR, ranges[longest][1])
             self._variants.append(Variant(sizes, fixed, layouts, module, ranges))
             return self._variants[-1]

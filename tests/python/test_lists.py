@@ -74,6 +74,13 @@ def test_updates_with_a_norm_for_each_tensor(ops, options):
         torch.testing.assert_close(list(zip(p, ratios, strict=True)), wanted)
 
 
+def test_short_sums_are_not_left_to_a_module_that_splits_long_ones(fresh):
+    op = fresh(SOURCE).lamb
+    p = [torch.empty(n, device="meta") for n in (1 << 22, 1 << 20, 20000, 5)]
+    op.prepare(p, p, torch.empty((), device="meta"))
+    assert op.compilations == 2
+
+
 def test_tensor_maps_come_from_the_table_too(ops):
     op = ops.product.options(typical={"M": 4096, "N": 4096, "K": 4096})
     x = draw([(130, 64), (8, 128), (1, 16), (5, 3)], dtype=torch.bfloat16)
