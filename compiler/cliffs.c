@@ -64,13 +64,28 @@ static void list_planned_kernels(Assessor *assessor) {
     list_computed(assessor, *kernel);
 }
 
+// An update is written under its input's name. Returns the last of that input's tenants that is not yet
+// taken.
+static const Piece *take_tenant(const Assessor *assessor, const Tensor *input, Table *taken) {
+  for (int at = assessor->graph->pieces.count - 1; at >= 0; at--) {
+    const Piece *piece = assessor->graph->pieces.items[at];
+    if (piece->memory && strcmp(piece->memory->name, input->name) == 0 && !table_get(taken, piece)) {
+      table_add(assessor->context, taken, piece);
+      return piece;
+    }
+  }
+  return NULL;
+}
+
 // A launch that stores no piece, such as a part of a split or a repacking, serves the next one that does.
 static void assign_launches(const Assessor *assessor) {
   PlannedKernel *kernel = assessor->planned.count ? LAST(assessor->planned) : NULL;
+  Table taken = {0};
   for (int at = assessor->compiled->kernels.count - 1; at >= 0 && kernel; at--) {
     const KernelReport *report = &assessor->compiled->kernels.items[at];
     EACH (write, report->nest->writes) {
-      const Piece *piece = piece_named(assessor, write->tensor->name);
+      const Piece *piece = write->tensor->is_updated ? take_tenant(assessor, write->tensor, &taken)
+                                                     : piece_named(assessor, write->tensor->name);
       kernel = piece && assessor->storers[piece->number] ? assessor->storers[piece->number] : kernel;
     }
     PUSH(assessor->context, kernel->launches, report);
@@ -92,7 +107,9 @@ static double memory_us(const Assessor *assessor, const PlannedKernel *kernel, P
   Table largest = {0};
   for (int at = 0; at < pieces.count; at++) {
     const Piece *piece = pieces.items[at];
-    if (piece->definition.tensor->role == TENSOR_OUTPUT && at < kernel->stored_count)
+    if (piece->memory && at < kernel->stored_count)
+      argument_bytes += needed->pieces[piece->number].updated_bytes;
+    else if (piece->definition.tensor->role == TENSOR_OUTPUT && at < kernel->stored_count)
       argument_bytes += piece->bytes;
     else if (at < kernel->stored_count && !piece_is_output(piece) && needs_memory(assessor, piece))
       passed_bytes += piece->bytes;

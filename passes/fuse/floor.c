@@ -281,6 +281,8 @@ NeededWork count_needed_work(Counter *counter, const PieceGraph *graph, const Ta
   EACH (parameter, graph->program->parameters)
     needed.argument_bytes += typical_bytes(context, &counter->typical, *parameter) *
                              (tensor_is_result(*parameter) ? 1 : need_of(&walk, *parameter)->scope.weight);
+  EACH (piece, graph->pieces)
+    needed.pieces[(*piece)->number].updated_bytes = (*piece)->memory ? bytes_updated(&walk, *piece) : 0;
   EACH (update, graph->program->updates)
     needed.argument_bytes += bytes_moved_in_place(&walk, update->input);
   return needed;

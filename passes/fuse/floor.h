@@ -18,6 +18,7 @@ typedef struct {
   double dense_operations;     // the same, if no condition left any point out
   bool gathers;                // a factor of its contraction is gathered
   VECTOR(Reading) readings;
+  double updated_bytes; // of a tenant: what it must write
 } PieceWork;
 
 typedef struct {

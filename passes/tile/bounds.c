@@ -133,6 +133,14 @@ Coverage coverage_of(Bounder *bounder, Expr *test) {
   return unknown_coverage(context);
 }
 
+Expr *any_in_tile(Bounder *bounder, Expr *test) {
+  Context *context = bounder->context;
+  if (axes_size(free_axes(context, bounder->kernel, test)) > MOST_CONTROL_POINTS)
+    return expr_bool(context, true);
+  Expr *zero = expr_integer(context, 0), *passes = expr_select(context, test, expr_integer(context, 1), zero);
+  return expr_less(context, zero, extreme_over_tile(bounder, passes, REDUCE_MAX));
+}
+
 bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some) {
   Context *context = bounder->context;
   Expr *zero = expr_integer(context, 0);

@@ -125,6 +125,8 @@ typedef struct {
   Expr *some, *always;
 } Coverage;
 Coverage coverage_of(Bounder *bounder, Expr *test);
+// Whether some point passes, found by trying them all; or true if they are too many.
+Expr *any_in_tile(Bounder *bounder, Expr *test);
 // Tightens a loop to the steps where `some` holds. False if it is not a bound on that loop.
 bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some);
 

@@ -1,4 +1,5 @@
 // Emits the writes of a nest, each inside the loops over its indices: loops of their own, or a fold's.
+#include "ir/expr/random.h"
 #include "passes/normal/terms.h"
 #include "passes/tile/tiler.h"
 
@@ -84,6 +85,60 @@ void emit_riders(Tiler *tiler, Scope *step, const Fold *fold) {
   tiler->place = place;
 }
 
+// For a lowered test, one that holds wherever some point of the tile may pass it. That is decided from few
+// loads, of nothing that the kernel may be storing.
+static Expr *may_pass(Tiler *tiler, Block *block, Expr *test, const Write *write) {
+  Context *context = tiler->context;
+  Bounder bounder = {context, tiler->kernel, .outside = block};
+  bool varies = false;
+  EACH (read, exprs_with_op(context, expr_nodes(context, test), OP_READ)) {
+    varies |= expr_uses_any(*read, tiler->kernel->axes);
+    EACH (other, tiler->nest->writes)
+      if (other->tensor == (*read)->tensor)
+        return expr_bool(context, true);
+  }
+  if (!varies)
+    return coverage_of(&bounder, test).some;
+  int64_t points = axes_size(free_axes(context, tiler->kernel, test));
+  if (points * WARP_SIZE > axes_size(axes_for(tiler, write->indices)) || reads_tiles(context, test))
+    return expr_bool(context, true);
+  return any_in_tile(&bounder, test);
+}
+
+// Holds wherever some point of the tile may pass the write's condition.
+static Expr *may_write(Tiler *tiler, Scope *root, const Write *write, Exprs looped) {
+  Context *context = tiler->context;
+  Expr *some = expr_bool(context, true);
+  EACH (conjunct, expr_conjuncts(context, write->condition)) {
+    if (expr_uses_any(*conjunct, looped) || expr_holds(*conjunct, OP_REDUCE) ||
+        expr_holds(*conjunct, OP_SCAN) || holds_draw(*conjunct))
+      continue;
+    Expr *test = simplified(tiler, lower_in_place(tiler, root, *conjunct));
+    some = expr_and(context, some, may_pass(tiler, root->block, test, write));
+  }
+  return some;
+}
+
+// A tile that updates nothing does nothing. In a small kernel the test would only add a wait for memory, and
+// blocks that share their copies must all take the same steps.
+static void skip_idle_tiles(Tiler *tiler, Scope *root, Exprs looped) {
+  enum { FEWEST_POINTS = 1 << 20 };
+  double points = 1;
+  EACH (index, tiler->indices->all)
+    points *= (double)typical_length(tiler->setting, *index);
+  if (points < FEWEST_POINTS || !tiler->setting->target->mask_skipping ||
+      tiler->kernel->schedule->with.multicast > 1)
+    return;
+  EACH (write, tiler->nest->writes)
+    if (!write->tensor->is_updated)
+      return;
+  Expr *is_busy = expr_bool(tiler->context, false);
+  EACH (write, tiler->nest->writes)
+    is_busy = expr_or(tiler->context, is_busy, may_write(tiler, root, write, looped));
+  if (!expr_is_true(simplified(tiler, is_busy)))
+    root->block = emit_if(tiler, root->block, is_busy);
+}
+
 static const SharedLoop *loop_to_share(const Tiler *tiler, Exprs looped) {
   EACH (loop, tiler->indices->shared_loops)
     if (have_common_index(loop->indices, looped) && !have_common_index(loop->uses, looped))
@@ -93,6 +148,7 @@ static const SharedLoop *loop_to_share(const Tiler *tiler, Exprs looped) {
 
 void emit_nest(Tiler *tiler, Scope *root, Exprs looped) {
   Context *context = tiler->context;
+  skip_idle_tiles(tiler, root, looped);
   Riders riders = {.loop = loop_to_share(tiler, looped), .unbound = looped};
   Writes others = {0};
   EACH (write, tiler->nest->writes)

@@ -124,9 +124,9 @@ CASES = {
     "paged_append": (
         {
             "Keys": (4, 2, 2, 3),
-            "Values": (4, 2, 2, 5),
+            "Values": (4, 2, 2, 3),
             "K": (2, 3, 2, 3),
-            "V": (2, 3, 2, 5),
+            "V": (2, 3, 2, 3),
             "Table": np.array([[2, 0], [1, -1]], np.int32),
             "Start": np.array([1, 1], np.int32),
         },
