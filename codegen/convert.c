@@ -122,14 +122,12 @@ static LLVMValueRef widen_pair(Emitter *emitter, Type from, Type to, LLVMValueRe
                  word_constant(emitter, offset % 16 ? 0x7362 : 0x5140));
 }
 
-// A power of two is an f32's exponent. The first is subnormal there, and the last is NaN: both set one more
-// bit.
+// A power of two is an f32's exponent. The first is subnormal there, and the last is infinite until it is
+// multiplied by 0.
 static LLVMValueRef unpack_power(Emitter *emitter, LLVMValueRef word, int offset) {
-  LLVMBuilderRef builder = emitter->builder;
   LLVMValueRef bits[] = {field(emitter, word, offset, 8, 23), word_constant(emitter, 1U << 22)};
-  LLVMValueRef is_nan = LLVMBuildICmp(builder, LLVMIntEQ, bits[0], word_constant(emitter, 0xffU << 23), "");
-  return LLVMBuildSelect(builder, is_nan, single(emitter, NAN),
-                         as_single(emitter, emit_overloaded(emitter, "umax", bits, 2)), "");
+  LLVMValueRef power = as_single(emitter, emit_overloaded(emitter, "umax", bits, 2));
+  return emit_fma(emitter, power, single(emitter, 0), power);
 }
 
 // By the form of the type's row: most are the leading bits of an f32 or an f16.
@@ -254,32 +252,32 @@ static LLVMValueRef pack_power(Emitter *emitter, LLVMValueRef value) {
                          LLVMBuildSelect(builder, is_least, word_constant(emitter, 0), code, ""), "");
 }
 
-// A code rises with its magnitude along a straight line in each binade, ever less steeply, so it is the least
-// of those lines. Adding CODE_ROUNDER makes the adder round each, and leaves the code in the low bits.
+// A code rises with its magnitude along a straight line in each binade. The shares of those stretches that a
+// value has passed are exact, and all but one are 0 or 1. Adding them to CODE_ROUNDER rounds that one, and
+// leaves the code in the low bits. A NaN has passed none.
 #define CODE_ROUNDER 0x1p23
-static LLVMValueRef least_of_lines(Emitter *emitter, Type type, LLVMValueRef doubled) {
-  int fraction_bits = type_info(type)->fraction_bits, codes = 1 << (type_bits(type) - 1);
-  LLVMValueRef size = emit_overloaded(emitter, "fabs", &doubled, 1),
-               least = single(emitter, CODE_ROUNDER + codes - 1);
-  for (int binade = 1; binade < codes >> fraction_bits; binade++) {
-    LLVMValueRef line = emit_fma(
-        emitter, size, single(emitter, ldexp(0.5, fraction_bits + type_exponent_bias(type) - binade)),
-        single(emitter, CODE_ROUNDER + ((binade - 1) << fraction_bits)));
-    least = emit_overloaded(emitter, "minnum", (LLVMValueRef[]){least, line}, 2);
+static LLVMValueRef sum_of_stretches(Emitter *emitter, Type type, LLVMValueRef value) {
+  int step = 1 << type_info(type)->fraction_bits, last = (1 << (type_bits(type) - 1)) - 1;
+  LLVMValueRef size = emit_overloaded(emitter, "fabs", &value, 1), code = single(emitter, CODE_ROUNDER);
+  for (int from = 0, to = 2 * step; from < last; from = to, to = (int)smaller(to + step, last)) {
+    double low = float_from_bits(type, (uint64_t)from), length = float_from_bits(type, (uint64_t)to) - low;
+    LLVMValueRef operands[] = {size, single(emitter, 1 / length), single(emitter, -low / length)};
+    LLVMValueRef share = emit_assembly(emitter, "fma.rn.sat.f32 $0, $1, $2, $3;", "=f,f,f,f", emitter->f32,
+                                       operands, 3, false);
+    code = emit_fma(emitter, share, single(emitter, to - from), code);
   }
-  return as_word(emitter, least);
+  return as_word(emitter, code);
 }
 
-// Codes and signs are each shifted in by one instruction. A product makes every NaN positive.
+// Codes and signs are each shifted in by one instruction.
 static LLVMValueRef pack_half_bytes(Emitter *emitter, Type type, const LLVMValueRef *singles, int count) {
   LLVMBuilderRef builder = emitter->builder;
   LLVMValueRef codes = word_constant(emitter, 0), signs = codes;
   for (int i = count; i-- > 0;) {
-    LLVMValueRef value = singles[i], doubled = emit_assembly(emitter, "mul.rn.f32 $0, $1, 0f40000000;",
-                                                             "=f,f", emitter->f32, &value, 1, false);
-    codes = LLVMBuildAdd(builder, move_bits(emitter, codes, 4), least_of_lines(emitter, type, doubled), "");
+    codes =
+        LLVMBuildAdd(builder, move_bits(emitter, codes, 4), sum_of_stretches(emitter, type, singles[i]), "");
     signs = emit_assembly(emitter, "shf.l.wrap.b32 $0, $1, $2, 4;", "=r,r,r", emitter->i32,
-                          (LLVMValueRef[]){as_word(emitter, doubled), signs}, 2, false);
+                          (LLVMValueRef[]){as_word(emitter, singles[i]), signs}, 2, false);
   }
   uint32_t ones = 0x11111111U >> (32 - 4 * count), rounder = (uint32_t)float_to_bits(TYPE_F32, CODE_ROUNDER);
   return LLVMBuildOr(builder, LLVMBuildSub(builder, codes, word_constant(emitter, ones * rounder), ""),

@@ -202,8 +202,8 @@ static LLVMValueRef divide_shortly(Emitter *emitter, LLVMValueRef a, LLVMValueRe
 static LLVMValueRef divide(Emitter *emitter, LLVMValueRef a, LLVMValueRef b, Hints hints) {
   double constant = fabs(constant_value(b));
   // As exact as a quotient, and many elements may share the reciprocal.
-  if (hints.divides_by_power)
-    return LLVMBuildFMul(emitter->builder, a, LLVMBuildFDiv(emitter->builder, real(emitter, 1), b, ""), "");
+  if (hints.divides_by_power && emitter->float_type == TYPE_F32 && !LLVMIsConstant(b))
+    return LLVMBuildFMul(emitter->builder, a, divide_shortly(emitter, real(emitter, 1), b), "");
   if (emitter->float_type == TYPE_F64 || hints.is_exact ||
       (LLVMIsConstant(b) && (LLVMIsConstant(a) || !(constant > 0x1p-126 && constant < 0x1p126))))
     return LLVMBuildFDiv(emitter->builder, a, b, "");

@@ -180,7 +180,7 @@ uint64_t float_to_bits(Type float_type, double value) {
     return bits;
   }
   if (isnan(value))
-    return last_magnitude(type);
+    return type_has_nan(float_type) ? last_magnitude(type) : 0;
   if (!type->is_signed)
     return narrow_magnitude_bits(float_type, fmax(value, 0));
   return (signbit(value) ? last_magnitude(type) + 1 : 0) | narrow_magnitude_bits(float_type, fabs(value));

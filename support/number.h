@@ -80,7 +80,7 @@ bool type_is_coarse(Type type);
 // Whether every value of `other` is one of `type`, which has the same kind.
 bool type_holds(Type type, Type other);
 
-// Rounds to nearest even, and saturates if the type does. Where there is no NaN, it gives the largest value.
+// Rounds to nearest even, and saturates if the type does. One that has no NaN makes that 0.
 double round_to_type(Type float_type, double value);
 // Rounds likewise, but whatever float_from_bits gave for the type gets its bits back: a NaN or an infinity
 // too.

@@ -384,7 +384,7 @@ static void visit_state(Surveyor *surveyor, Level *level, const State *state) {
     operands[side] = visit(surveyor, level, read ? read : is_rounded ? value->operands[0] : value);
     item.own[side] = set_of(survey, contraction->own[side]);
     item.depth &= set_of(survey, value->free);
-    item.is_computed[side] = !read || contraction->is_scaled[side];
+    item.is_computed[side] = !read || contraction->is_scaled[side] || type_is_packed(read->tensor->type);
     item.batch = set_of(survey, contraction->batch);
   }
   if (!contraction)

@@ -205,7 +205,10 @@ static Layout *register_operand(const Units *units, const Statement *s, const Ti
   if (read_into(units, tile) && keeps_rows_in_registers(&s->dot, bits) &&
       is_reused(units->kernel->body, s, tile))
     return fragment_layout(context, s, bits, false);
-  if (s->dot.shape.unit == UNIT_FMA || read_into(units, tile))
+  // Half bytes are copied as they are, and widened by all the computing warps rather than the few that copy.
+  bool is_widened =
+      source_axis(units, s, 0) == s->dot.depth && type_is_packed(read_into(units, tile)->tensor->type);
+  if (s->dot.shape.unit == UNIT_FMA || (read_into(units, tile) && !is_widened))
     return NULL;
   Layout *paired = fragment_layout(context, s, bits, true);
   EACH (other, units->dots) {

@@ -87,6 +87,27 @@ def test_a_gradient_is_printed_with_its_tables(tslc, name, form, ending):
     np.testing.assert_allclose(tslc.load("x.npy"), want, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("hoist", [0, 1])
+def test_codes_and_scales_wait_in_shared_memory_as_they_are(tslc, hoist):
+    schedule = tslc.write(f"tessel-schedule 1\nkernel 0 with hoist={hoist} swap=1\n", "schedule")
+    flags = ["--op", "linear_mxfp4", "--arch", "sm_90a", "--schedule", schedule]
+    flags += tslc.each("--typical", "...=16 N=14336 C=128")
+    machine = tslc("compile", tslc.example("nn"), *flags, "--emit", "machine").stdout.split("tessel kernel")[
+        1
+    ]
+    assert re.search(r"tile \w+: f4e2m1\[.*shared .* swizzle 128", machine)
+    assert not re.search(r"tile \w+: f8e8m0\[k,", machine)
+    tslc(
+        "run",
+        tslc.example("nn"),
+        *flags,
+        *tslc.each("--size", "...=9 N=70 C=32"),
+        "--device",
+        "sim",
+        "--verify",
+    )
+
+
 def test_a_table_may_be_an_output(tslc):
     tslc(
         "run", tslc.write("op f() -> (Y: i8[3]) { Y = [1, -2, 300] }"), "--device", "sim", "--out", "Y=y.npy"

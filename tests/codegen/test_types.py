@@ -79,7 +79,7 @@ def test_what_a_nan_is_cast_to(run):
       A[i] = f4e2m1(X[i]);  B[i] = f8e8m0(X[i]);  C[i] = u32(X[i])
     }"""
     small, power, whole = run(source, "ABC", X=np.array([np.nan, -np.nan], "f4"))
-    assert list(small) == [6, 6] and np.isnan(power).all() and list(whole) == [0, 0]
+    assert list(small) == [0, 0] and np.isnan(power).all() and list(whole) == [0, 0]
 
 
 @pytest.mark.parametrize("name", [*FLOATS, "f8e8m0"])
