@@ -171,7 +171,7 @@ def adamw(setup: Setup) -> Case:
     state = weights, means, squares
 
     def fused(weights: list[Tensor], means: list[Tensor], squares: list[Tensor]) -> Any:
-        rates = {"lr": 0.1, "beta1": 0.9, "beta2": 0.95, "weight_decay": 0.1, "eps": 1e-8}
+        rates: dict[str, Any] = {"lr": 0.1, "beta1": 0.9, "beta2": 0.95, "weight_decay": 0.1, "eps": 1e-8}
         steps = [step] * len(sizes)
         torch._fused_adamw_(
             weights, slopes, means, squares, [], steps, **rates, amsgrad=False, maximize=False

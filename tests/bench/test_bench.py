@@ -59,8 +59,9 @@ def shrunk(row):
 def test_each_reference_is_what_its_op_computes(row):
     row = shrunk(row)
     made = operators.make(case.Setup(row, "cpu", None), row.workload)
-    work = worker.work_for(made, *worker.op_for(row, {"device": "ref"}))
-    assert worker.check(made, work, made.reference) <= made.tolerance
+    for device in ("ref", "sim") if row.group in table.STEPS else ("ref",):
+        work = worker.work_for(made, *worker.op_for(row, {"device": device}))
+        assert worker.check(made, work, made.reference) <= made.tolerance
 
 
 def test_an_update_is_checked_from_the_values_that_it_saw():
