@@ -87,10 +87,12 @@ static bool is_computable(const Origins *origins, const KernelSummary *kernel, O
   if (!origin || origin->judged_for == kernel->report)
     return origin && origin->is_computable;
   bool so_far = !holds_part_of(kernel->reads, origin->definition->tensor, true);
+  // The members of a recurrence lead back here.
+  origin->judged_for = kernel->report;
+  origin->is_computable = so_far;
   EACH (operand, origin->operands)
     so_far = so_far && (holds_part_of(kernel->reads, *operand, false) ||
                         is_computable(origins, kernel, table_get(&origins->of_tensor, *operand)));
-  origin->judged_for = kernel->report;
   origin->is_computable = so_far;
   return so_far;
 }

@@ -64,6 +64,7 @@ def test_no_steps_leave_the_initial_state(tslc, flags):
     [
         ("rotate", "L=4096 D=65536", 0),
         ("biquad", "L=4096 B=4096", 0),
+        ("leapfrog", "D=65536", 3 * 65536 * 4),
         ("delta", "B=64 L=2048 D=128 E=128", 0),
         ("hmm", "L=1024 B=256 D=64", 256 * 64 * 4),
         ("sinkhorn", "B=1024 D=64 E=64", 2 * 1024 * 64 * 4),
