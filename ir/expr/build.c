@@ -238,6 +238,10 @@ Expr *expr_bits(Context *context, Type type, Expr *operand) {
     return low_bits(context, type, expr_widen(context, KIND_INTEGER, expr_cast(context, type, operand)));
   if (operand->op == OP_FROM_BITS && operand->type == type)
     return low_bits(context, type, operand->operands[0]);
+  // Choosing among integers keeps the bits of a NaN that is read with a fallback.
+  if (operand->op == OP_SELECT && operand->operands[1]->op == OP_READ && operand->kind == KIND_FLOAT)
+    return expr_select(context, operand->operands[0], expr_bits(context, type, operand->operands[1]),
+                       expr_bits(context, type, operand->operands[2]));
   if (type_info(type)->saturates) // or an infinity would keep its bits
     operand = expr_cast(context, type, operand);
   else if (operand->op == OP_CAST && operand->type == type)

@@ -194,3 +194,11 @@ Exprs outer_reads(Context *context, const Statement *s) {
     find_outer_reads(context, s->store.value, &seen, &reads);
   return reads;
 }
+
+bool takes_bits_of(Context *context, const Statement *s, const Expr *read) {
+  EACH (slot, statement_expressions(s))
+    EACH (bits, nodes_of_op(context, **slot, OP_BITS))
+      if ((*bits)->operands[0] == read && type_bits(read->tensor->type) < 32)
+        return true;
+  return false;
+}

@@ -42,5 +42,7 @@ void statement_replace(Context *context, Statement *s, Expr *from, Expr *to);
 // The reads of memory in a statement that are not part of another read's subscripts. One that is both
 // comes after that other.
 Exprs outer_reads(Context *context, const Statement *s);
+// Whether it needs the very bits of a narrow float, which a tile in registers would not keep for a NaN.
+bool takes_bits_of(Context *context, const Statement *s, const Expr *read);
 
 #endif

@@ -43,7 +43,8 @@ static Tile *loaded_tile(Advancer *advancer, const Statement *s, Expr *read) {
 static void advance_reads(Advancer *advancer, Statement *s) {
   EACH (read, outer_reads(advancer->context, s)) {
     if (exprs_find(advancer->earlier, *read) >= 0 || !differs_by_tile(advancer, *read) ||
-        nodes_of_op(advancer->context, *read, OP_READ).count > 1 || (*read)->tensor->recurrent)
+        nodes_of_op(advancer->context, *read, OP_READ).count > 1 || (*read)->tensor->recurrent ||
+        takes_bits_of(advancer->context, s, *read))
       continue;
     const Tile *tile = loaded_tile(advancer, s, *read);
     if (tile)

@@ -69,7 +69,8 @@ static void find_loads(Unroller *unroller, Statement *s) {
   Exprs reads = statement_reads(unroller->context, s);
   for (int at = reads.count - 1; at >= 0 && s->layout && !s->body.count; at--) {
     Expr *read = reads.items[at];
-    const Tile *tile = can_load_ahead(unroller, read) && CONTAINS(statement_reads(unroller->context, s), read)
+    const Tile *tile = can_load_ahead(unroller, read) && !takes_bits_of(unroller->context, s, read) &&
+                               CONTAINS(statement_reads(unroller->context, s), read)
                            ? tile_for_read(unroller, s, read)
                            : NULL;
     if (tile)

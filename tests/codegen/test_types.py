@@ -115,6 +115,17 @@ def test_bits_go_there_and_back(run, name, dtype):
     assert back.tobytes() == x.tobytes()
 
 
+def test_a_nan_keeps_its_bits_behind_a_fallback_and_a_reduction(run):
+    codes = np.random.default_rng(0).integers(0xFC01, 0xFFFF, (2, 2048), "u2")
+    source = """op f(X: f16[M, N], Z: f32[M, N]) -> (A: u16[M, N], B: i32[M, N]) {
+      A[i,j] = bits(X[i, j - 1] else 1)
+      B[i,j] = bits(X[i,j]) + i32(max[k] Z[i,k])
+    }"""
+    shifted, added = run(source, "AB", X=codes.view("f2"), Z=np.zeros(codes.shape, "f4"))
+    np.testing.assert_array_equal(shifted, np.pad(codes[:, :-1], ((0, 0), (1, 0)), constant_values=0x3C00))
+    np.testing.assert_array_equal(added, codes)
+
+
 def test_bits_are_those_of_the_type_that_is_written(run):
     source = """op f(X: f16[N]) -> (A: u32[N], B: u32[N], C: u32[N]) {
       fn same(x) = bits(x)
