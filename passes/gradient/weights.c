@@ -123,7 +123,10 @@ void note_normalisers(Gradient *gradient) {
   enum { MOST_DEPTH = 6 };
   EACH (item, gradient->program->definitions) {
     const Definition *definition = *item;
-    definition->tensor->is_moderate = definition->tensor->type == TYPE_F32 && !definition->step &&
+    // An intermediate that declares no type has none of its own yet.
+    Type type = definition->tensor->declared ? definition->tensor->type : gradient->program->float_type;
+    definition->tensor->is_moderate = type == TYPE_F32 && gradient->program->float_type == TYPE_F32 &&
+                                      !definition->step &&
                                       sums_shifted_exponentials(gradient, definition->value, MOST_DEPTH);
   }
 }
