@@ -14,6 +14,7 @@ typedef struct {
   Contraction *dot; // NULL for a reduce
   Expr *depth;      // the dot's axis
   Expr *identity;
+  WordExtreme extreme;
   Expr *operands[2];
   Expr *weight; // the product of the scales of the dot's operands, or NULL
   Expr *decay;  // its repair, where the dot applies that
@@ -69,28 +70,12 @@ static void find_dot(Tiler *tiler, const Fold *fold, Accumulator *accumulator) {
   accumulator->depth = depth.items[0];
 }
 
-static bool sum_fits_a_word(Tiler *tiler, Expr *sum) {
-  const Facts *facts = tiler->kernel->memory->facts;
-  Range term = range_of(tiler->context, facts, reduce_term(sum));
-  double most = term.high > -(double)term.low ? (double)term.high : -(double)term.low;
-  EACH (index, reduce_indices(sum))
-    most *= (double)range_of(tiler->context, facts, (*index)->symbol->extent).high;
-  return most < INT32_MAX;
-}
-
-// A count runs in 32 bits if it fits. So does an integer max or min of small terms, with that type's limit
-// standing for "none yet".
-static Type accumulator_type(Tiler *tiler, const Accumulator *accumulator) {
-  Expr *reduction = accumulator->state->node;
+static Type accumulator_type(const Step *step, const Accumulator *accumulator) {
   if (accumulator->dot)
     return accumulator->dot->sum_type;
-  if (reduction->kind == KIND_INTEGER && reduction->reducer == REDUCE_SUM && !accumulator->state->repair &&
-      !accumulator->state->is_pivot && sum_fits_a_word(tiler, reduction))
-    return TYPE_I32;
-  if (reduction->kind != KIND_INTEGER || reduction->reducer < REDUCE_MAX || accumulator->state->is_pivot)
-    return program_type(tiler->setting->program, reduction->kind);
-  Range range = range_of(tiler->context, tiler->kernel->memory->facts, reduce_term(reduction));
-  return range.low > INT32_MIN && range.high < INT32_MAX ? TYPE_I32 : TYPE_I64;
+  return accumulator->extreme.fits || sum_fits_a_word(step->tiler, step->fold, accumulator->state)
+             ? TYPE_I32
+             : program_type(step->tiler->setting->program, accumulator->state->node->kind);
 }
 
 static void add_ranking(Step *step, Expr *selection) {
@@ -113,7 +98,8 @@ static void create_accumulators(Step *step) {
     Accumulator accumulator = {.state = state, .lift = 1, .identity = state->initial};
     find_dot(tiler, step->fold, &accumulator);
     step->has_dot |= accumulator.dot != NULL;
-    Type type = accumulator_type(tiler, &accumulator);
+    accumulator.extreme = word_extreme(tiler, step->fold, state);
+    Type type = accumulator_type(step, &accumulator);
     if (type == TYPE_I32)
       accumulator.identity = expr_cast(context, TYPE_I32, accumulator.identity);
     accumulator.tile =
@@ -138,6 +124,9 @@ static Expr *final_value(const Step *step, const Accumulator *accumulator) {
     read = expr_multiply(context, read, accumulator->weight);
   if (accumulator->lift != 1)
     return scaled(context, 1 / accumulator->lift, read);
+  if (accumulator->extreme.has_terms)
+    return expr_select(context, lower(step->tiler, step->outside, accumulator->extreme.has_terms),
+                       expr_add(context, read, expr_integer(context, accumulator->extreme.bias)), identity);
   if (identity == accumulator->identity)
     return read;
   return expr_select(context, expr_equal(context, read, accumulator->identity), identity, read);
@@ -282,6 +271,8 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
   Context *context = tiler->context;
   Block *block = step->scope->block;
   Expr *term = lower(tiler, step->scope, accumulator->state->term);
+  if (accumulator->extreme.bias)
+    term = expr_subtract(context, term, expr_integer(context, accumulator->extreme.bias));
   bool is_sum = accumulator->state->reducer == REDUCE_SUM;
   if (is_sum && lifted_part(term) && !step->mixes_states) {
     term = lifted_part(term);

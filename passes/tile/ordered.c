@@ -57,8 +57,8 @@ static Expr *take_tile(Tiler *tiler, Scope *home, const Fold *fold, State state,
                         .carry = carry,
                         .reducer = state.reducer,
                         .backward = fold->backward};
-  Tile *scanned =
-      state_tile(tiler, &state, "scanned", free_axes_with(context, tiler->kernel, axis, carry->axes));
+  Tile *scanned = tile_create(context, tiler->kernel, "scanned", carry->tensor.type,
+                              free_axes_with(context, tiler->kernel, axis, carry->axes));
   emit(tiler, home->block, (Statement){STATEMENT_SCAN, .target = scanned, .scan = scan});
   return scanned->read;
 }
@@ -70,8 +70,11 @@ Expr *lower_scan(Tiler *tiler, Scope *home, Expr *scan) {
   const State *state = fold->states.items;
   Scope *outside = is_whole(tiler, index) ? home : home->outer;
   ENSURE(context, outside && (outside == home || exprs_find(home->bound, index) >= 0));
-  Tile *carry = started_tile(tiler, outside, state, "carry",
-                             axes_of_symbols(tiler, home, exprs_without(context, scan->free, index)));
+  Type type =
+      sum_fits_a_word(tiler, fold, state) ? TYPE_I32 : program_type(tiler->setting->program, scan->kind);
+  Tile *carry = tile_create(context, tiler->kernel, "carry", type,
+                            axes_of_symbols(tiler, home, exprs_without(context, scan->free, index)));
+  emit_assign(tiler, outside->block, carry, lower(tiler, outside, state->initial));
   return table_get(&tiler->axes, index) ? take_tile(tiler, home, fold, *state, carry)
                                         : take_point(tiler, home, state, carry);
 }

@@ -90,6 +90,18 @@ void bind_grid(Tiler *tiler, Scope *root);
 // The inputs that the finished kernel reads only once, and that the cache could not keep for a later one.
 Tensors streamed_tensors(Tiler *tiler);
 
+// word_states.c
+// Of a reduction or a scan.
+bool sum_fits_a_word(Tiler *tiler, const Fold *fold, const State *state);
+// An integer max or min runs in a signed word as its terms less `bias`. The word's limit stands for "none
+// yet", unless a term may have that value; then `has_terms` tells.
+typedef struct {
+  bool fits;
+  int64_t bias;
+  Expr *has_terms;
+} WordExtreme;
+WordExtreme word_extreme(Tiler *tiler, const Fold *fold, const State *state);
+
 // kept_tests.c
 // Gives a tile to each test of a `random` under `roots` that belongs to this scope. Returns the assignments.
 Block keep_random_tests(Tiler *tiler, Scope *scope, Exprs roots);

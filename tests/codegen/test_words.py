@@ -110,3 +110,35 @@ def test_values_at_the_edges(tslc, device):
         tslc("run", tslc.write(source_of(cases)), *tslc.device(where), *flags, *outputs)
     for n, (_, value) in enumerate(cases):
         np.testing.assert_array_equal(tslc.load(f"{device}{n}.npy"), tslc.load(f"ref{n}.npy"), value)
+
+
+FOLDS = """op f(U: u32[M, N], I: i32[M, N], Length: i32[M]) -> (A: i64[M], B: i64[M], C: i64[M], D: i32[M, N]) {
+  A[i] = max[j if j < Length[i]] U[i, j]
+  B[i] = min[j if j < Length[i]] U[i, j]
+  C[i] = max[j if j < Length[i]] I[i, j]
+  D[i, j] = sum[k if k <= j] (I[i, k] < 0)
+}"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_extremes_and_running_counts_of_words(tslc, device):
+    u = np.random.default_rng(1).integers(0, 2**32, (5, 200), np.uint32)
+    u[1], u[2], u[3] = 0, 2**32 - 1, 2**31
+    lengths = np.int32([0, 70, 1, 200, 199])
+    inputs = {"U": u, "I": u.view(np.int32), "Length": lengths}
+    flags = [word for name, a in inputs.items() for word in ("--in", f"{name}={tslc.save(f'{name}.npy', a)}")]
+    outputs = tslc.each("--out", "A=A.npy B=B.npy C=C.npy D=D.npy")
+    tslc("run", tslc.write(FOLDS), *tslc.device(device), *flags, *outputs)
+    seen, limits = np.arange(200) < lengths[:, None], np.iinfo(np.int64)
+    np.testing.assert_array_equal(tslc.load("A.npy"), np.int64(u).max(1, where=seen, initial=limits.min))
+    np.testing.assert_array_equal(tslc.load("B.npy"), np.int64(u).min(1, where=seen, initial=limits.max))
+    np.testing.assert_array_equal(
+        tslc.load("C.npy"), np.int64(inputs["I"]).max(1, where=seen, initial=limits.min)
+    )
+    np.testing.assert_array_equal(tslc.load("D.npy"), (inputs["I"] < 0).cumsum(1))
+
+
+def test_their_states_are_words(tslc):
+    tiles = tslc("compile", tslc.write(FOLDS), "--emit", "tile", "--disable", "splitting").stdout
+    states = re.findall(r"tile (?:max|min|carry|scanned)_\d+: (\w+)", tiles)
+    assert states[:5] == ["i32"] * 5
