@@ -313,6 +313,38 @@ static Write write_of_step(Assembler *assembler, Piece *piece, Exprs independent
   return write_at(assembler, piece, indices, images);
 }
 
+// Where a read keeps to the reader's own point along those axes of its source, the reader has them too.
+static void inherit_axes(const Piece *reader, const Piece *source, Expr *read, Exprs known, Exprs own) {
+  for (int axis = 0; axis < known.count; axis++) {
+    int at = known.items[axis] ? exprs_find(source->definition.indices, known.items[axis]) : -1;
+    Expr *index = at >= 0 ? read->operands[at] : NULL;
+    if (index && CONTAINS(reader->definition.indices, index) && !CONTAINS(own, index) && !own.items[axis] &&
+        index->symbol->extent == known.items[axis]->symbol->extent)
+      own.items[axis] = index;
+  }
+}
+
+// For each piece from the loop's first to `last`: its index along each of the axes, or NULL.
+static Table indices_along(const PieceGraph *graph, const PieceLoop *loop, MemberAxes axes,
+                           const Piece *last) {
+  Context *context = graph->context;
+  Table along = {0};
+  for (int number = loop->pieces.items[0]->number; number <= last->number; number++) {
+    Piece *piece = graph->pieces.items[number];
+    Exprs own = {NEW_ARRAY(context, Expr *, axes.count + 1), axes.count, axes.count};
+    for (int at = 0; at < loop->pieces.count; at++)
+      for (int axis = 0; loop->pieces.items[at] == piece && axis < axes.count; axis++)
+        own.items[axis] = axes.items[axis].items[at];
+    EACH (read, piece->loop ? (Exprs){0} : definition_nodes(context, &piece->definition)) {
+      const Piece *source = piece_read(graph, *read);
+      if (source && table_get(&along, source))
+        inherit_axes(piece, source, *read, *(Exprs *)table_get(&along, source), own);
+    }
+    *TABLE_RECORD(context, &along, piece, Exprs) = own;
+  }
+  return along;
+}
+
 Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored) {
   Context *context = graph->context;
   Assembler assembler;
@@ -326,16 +358,21 @@ Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored) {
   EACH (axis, axes)
     take_index(&assembler, &fused->pool.unbound, axis->items[0]->symbol->name,
                axis->items[0]->symbol->extent);
-  for (int at = 0; at < loop->pieces.count; at++) {
-    Exprs independent = {0};
-    EACH (axis, axes)
-      PUSH(context, independent, axis->items[at]);
-    if (loop->pieces.items[at]->is_stored)
-      PUSH(context, fused->nest->writes, write_of_step(&assembler, loop->pieces.items[at], independent));
+  const Piece *last = stored.items[0];
+  EACH (piece, stored)
+    last = (*piece)->number > last->number ? *piece : last;
+  Table along = indices_along(graph, loop, axes, last);
+  EACH (piece, stored) {
+    const Exprs *independent = table_get(&along, *piece);
+    if (!independent || CONTAINS(*independent, NULL))
+      fused->misfit = *piece;
+    else
+      PUSH(context, fused->nest->writes, write_of_step(&assembler, *piece, *independent));
   }
   if (graph->program->updates.count && !fused->misfit)
     place_updates(graph, fused);
-  if (fused->misfit || exprs_with_op(context, nest_nodes(context, fused->nest), OP_SCAN).count)
+  if (fused->misfit || fused->clashes ||
+      exprs_with_op(context, nest_nodes(context, fused->nest), OP_SCAN).count)
     fused->nest = NULL;
   return fused;
 }

@@ -74,9 +74,9 @@ const ValueNames *looped_values(Context *context, const FusionChoices *choices) 
   return choices->complete ? names : NULL;
 }
 
-const LoopChoice *loop_choice(const Planner *planner, const PieceLoop *loop) {
+const LoopChoice *loop_choice(Planner *planner, const PieceLoop *loop) {
   EACH (choice, planner->choices.loops)
-    if (piece_named((Planner *)planner, choice->values.items[0])->loop == loop)
+    if (piece_named(planner, choice->values.items[0])->loop == loop)
       return choice;
   return NULL;
 }
@@ -162,7 +162,7 @@ void follow_choices(Planner *planner) {
   }
   EACH (loop, choices->loops)
     EACH (name, loop->values)
-      if (!piece_named(planner, *name)->loop)
+      if (!piece_named(planner, *name)->loop && (!loop->is_carried || name == loop->values.items))
         fail(planner->context, choices->place, "`%s` cannot be computed in the loop of a recurrence", *name);
   EACH (names, choices->kernels)
     add_group(planner, *names);

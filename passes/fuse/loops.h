@@ -5,7 +5,7 @@
 //   followers   readers of those that join the loop, so that the steps need not be stored for them
 //
 // A piece that the loop reads at an earlier step is stored, and the planner treats the rest like any others.
-// The loop's kernels then run as a loop of launches, or as one kernel (steps.c).
+// The loop's kernels then run as a loop of launches, or as one kernel (steps.h).
 #ifndef TESSEL_PASSES_FUSE_LOOPS_H
 #define TESSEL_PASSES_FUSE_LOOPS_H
 

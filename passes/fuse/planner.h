@@ -64,7 +64,8 @@ typedef struct {
 
 // Builds a kernel's nest, bulk and lists of pieces. Needs members that can share a kernel.
 Fused *assemble(const PieceGraph *graph, Pieces members);
-// The same for all that a loop stores, in a nest whose writes list its step and read one another.
+// The same for all that a loop stores, in a nest whose writes list its step and read one another. After
+// those may come pieces that read its last steps.
 Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored);
 Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest);
 
@@ -118,7 +119,7 @@ Piece *top_of_piece(const Planner *planner, const Piece *logarithm);
 // Fails unless the program has such a value.
 Piece *piece_named(Planner *planner, const char *name);
 // What the user's choices say of it, or NULL.
-const LoopChoice *loop_choice(const Planner *planner, const PieceLoop *loop);
+const LoopChoice *loop_choice(Planner *planner, const PieceLoop *loop);
 // All that a complete schedule has in loops; else NULL.
 const ValueNames *looped_values(Context *context, const FusionChoices *choices);
 // Makes each loop one of launches or one kernel, which stores only the steps that are read.

@@ -1,11 +1,10 @@
-// Decides how each loop of a plan runs, and keeps only those of its steps in memory that something reads.
+// Builds the nests of a loop, keeping only those of its steps in memory that something reads.
 //
 // As a loop of launches, a tensor whose readers look back at most n steps, from the step in hand or from the
 // end, has n + 1 slots, which the steps take in turn. One kernel that carries the loop holds all such steps
-// on chip, and at its end stores those that later kernels read.
-#include "passes/fuse/planner.h"
-
-#include <math.h>
+// on chip. At its end it does the work of the kernels that come next and need only its last steps, and stores
+// the steps that others read.
+#include "passes/fuse/steps.h"
 
 // How far back the readers of a stored piece look, in steps; -1 if there is no such reader.
 typedef struct {
@@ -14,15 +13,6 @@ typedef struct {
   Tensor *slots; // takes the place of its tensor in memory; NULL if all steps stay
   Tensor *held;  // likewise, for the readers in the kernel that carries the loop
 } History;
-
-typedef struct {
-  Context *context;
-  const PieceGraph *graph;
-  PieceLoop *loop;
-  Pieces stored;
-  int first, end;  // the loop's nests among the plan's
-  Table histories; // by tensor
-} Stepper;
 
 static void note_read(Stepper *stepper, Expr *read, bool is_inside) {
   Context *context = stepper->context;
@@ -47,9 +37,12 @@ static void study_histories(Stepper *stepper, Nests nests) {
           (History){-1, -1,
                     .end_needs_all = piece_is_output(*piece) || (*piece)->definition.step->symbol->extent !=
                                                                     stepper->loop->step->symbol->extent};
-  for (int at = stepper->first; at < nests.count; at++)
-    EACH (read, exprs_with_op(context, nest_nodes(context, nests.items[at]), OP_READ))
+  for (int at = stepper->first; at < nests.count; at++) {
+    Nest reader = *nests.items[at];
+    reader.writes.count -= at == stepper->first ? stepper->sequel.count : 0;
+    EACH (read, exprs_with_op(context, nest_nodes(context, &reader), OP_READ))
       note_read(stepper, *read, at < stepper->end);
+  }
 }
 
 static Tensor *with_slots(Context *context, const Definition *definition, int count) {
@@ -122,8 +115,7 @@ static Nest *in_slots(const Stepper *stepper, Nest *nest, bool take_turns) {
   return result;
 }
 
-// All the plan's nests, with the loop as one of launches.
-static Nests launched_nests(Stepper *stepper, Nests nests) {
+Nests launched_nests(Stepper *stepper, Nests nests) {
   Nests result = {0};
   study_histories(stepper, nests);
   EACH (piece, stepper->stored) {
@@ -216,10 +208,16 @@ static Nests with_loop_as(const Stepper *stepper, Nests nests, Nest *nest) {
   return result;
 }
 
-// All the plan's nests, with one for the whole loop; none if it reads too far back.
-static Nests carried_nests(Planner *planner, Stepper stepper, Nests nests) {
+Pieces all_stored(const Stepper *stepper) {
+  Pieces pieces = {0};
+  PUSH_ALL(stepper->context, pieces, stepper->stored);
+  PUSH_ALL(stepper->context, pieces, stepper->sequel);
+  return pieces;
+}
+
+Nests carried_nests(Planner *planner, Stepper stepper, Nests nests) {
   Context *context = stepper.context;
-  Fused *fused = assemble_loop(stepper.graph, stepper.loop, stepper.stored);
+  Fused *fused = assemble_loop(stepper.graph, stepper.loop, all_stored(&stepper));
   if (!fused->nest)
     return (Nests){0};
   nests = with_loop_as(&stepper, nests, fused_nest(planner, fused));
@@ -238,64 +236,4 @@ static Nests carried_nests(Planner *planner, Stepper stepper, Nests nests) {
   for (int at = stepper.end; at < nests.count; at++)
     nests.items[at] = in_slots(&stepper, nests.items[at], false);
   return nests;
-}
-
-// ---- The choice
-
-static bool is_faster_carried(Planner *planner, const Stepper *stepper, Nests launched, Nests carried) {
-  double us = 0;
-  if (!carried.count || planner->choices.complete || request_disables(planner->request, "carry"))
-    return false;
-  for (int at = stepper->first; at < stepper->end; at++)
-    us += planner->cost(launched.items[at], planner->state);
-  return planner->cost(carried.items[stepper->first], planner->state) < us;
-}
-
-static void note_choice(const Stepper *stepper, FusionPlan *plan) {
-  Context *context = stepper->context;
-  const PieceLoop *loop = stepper->loop;
-  LoopChoice choice = {.is_carried = loop->is_carried};
-  EACH (piece, loop->pieces)
-    PUSH(context, choice.values, piece_name(*piece));
-  PUSH(context, plan->choices.loops, choice);
-  const char *text = format_string(
-      context,
-      loop->is_carried ? "one kernel takes all steps of `%s`, and keeps the state of `%s` on chip"
-                       : "each step of `%s` has launches of its own, since the state of `%s` does not suit "
-                         "one block, or its work is worth more blocks",
-      loop->step->symbol->name, piece_name(stepper->stored.items[0]));
-  PUSH(context, plan->notes, (FusionNote){stepper->stored.items[0]->definition.place, text});
-}
-
-static void run_loop(Planner *planner, FusionPlan *plan, PieceLoop *loop) {
-  Context *context = planner->context;
-  Stepper stepper = {context, planner->graph, .loop = loop};
-  EACH (piece, loop->pieces)
-    if ((*piece)->is_stored)
-      PUSH(context, stepper.stored, *piece);
-  while (plan->nests.items[stepper.first]->step != loop->step)
-    stepper.first++;
-  for (stepper.end = stepper.first;
-       stepper.end < plan->nests.count && plan->nests.items[stepper.end]->step == loop->step;)
-    stepper.end++;
-  const LoopChoice *told = loop_choice(planner, loop);
-  Nests carried = carried_nests(planner, stepper, plan->nests),
-        launched = launched_nests(&stepper, plan->nests);
-  if (told && told->is_carried && !carried.count)
-    fail(context, planner->choices.place,
-         "one kernel cannot carry `%s`, which is read more than a few steps back", told->values.items[0]);
-  loop->is_carried = told ? told->is_carried : is_faster_carried(planner, &stepper, launched, carried);
-  plan->nests = loop->is_carried ? carried : launched;
-  note_choice(&stepper, plan);
-  if (!loop->is_carried)
-    return;
-  plan->stored.items[stepper.first] = stepper.stored;
-  for (int at = stepper.end; at < plan->stored.count; at++)
-    plan->stored.items[at - (stepper.end - stepper.first - 1)] = plan->stored.items[at];
-  plan->stored.count = plan->nests.count;
-}
-
-void run_loops(Planner *planner, FusionPlan *plan) {
-  EACH (loop, planner->graph->loops)
-    run_loop(planner, plan, *loop);
 }

@@ -1,5 +1,6 @@
 // A recurrence that reads only its own last step needs no memory: its value is carried along.
 #include "ir/loop/recurrence.h"
+#include "passes/normal/fold.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
 
@@ -128,10 +129,72 @@ static Definition *as_scan(Context *context, const Program *program, Definition 
   return definition_create(context, definition->tensor, definition->indices, scan, definition->place);
 }
 
+// The one member whose values are needed outside the recurrence, or -1.
+static int only_result(Context *context, const Program *program, Definitions members) {
+  bool *is_needed = NEW_ARRAY(context, bool, members.count);
+  int found = -1, count = 0;
+  EACH (reader, program->definitions)
+    EACH (node, CONTAINS(members, *reader) ? (Exprs){0} : definition_nodes(context, *reader))
+      if (member_read(members, *node) >= 0)
+        is_needed[member_read(members, *node)] = true;
+  for (int at = 0; at < members.count; at++)
+    if (is_needed[at] || members.items[at]->tensor->role != TENSOR_INTERMEDIATE) {
+      found = at;
+      count++;
+    }
+  return count == 1 ? found : -1;
+}
+
+static Expr *inline_member(Context *context, Expr *e, void *state) {
+  const Definitions *inlined = state;
+  int at = member_read(*inlined, e);
+  if (at < 0)
+    return e;
+  const Definition *member = inlined->items[at];
+  Expr *value = expr_substitute(context, member->value, member->indices, expr_operands(e));
+  Expr *is_inside = simplify(context, NULL, read_in_range(context, e->tensor, e->operands));
+  return expr_select(context, is_inside, expr_widen(context, e->kind, value), expr_zero(context, e->kind));
+}
+
+static bool is_elementwise(const Definition *member) {
+  return !expr_holds(member->value, OP_REDUCE) && !expr_holds(member->value, OP_SCAN) &&
+         member->value->kind <= type_kind(member->tensor->type);
+}
+
+// Members that only name parts of another's step go into it, if that leaves a scan with a merge.
+static void scan_through_names(Context *context, const Program *program, Definitions members) {
+  Definitions others = {0}, inlined = {0};
+  EACH (member, members)
+    if (!is_elementwise(*member))
+      return;
+  int result = only_result(context, program, members);
+  if (result < 0)
+    return;
+  for (int at = 0; at < members.count; at++)
+    if (at != result)
+      PUSH(context, others, members.items[at]);
+  EACH (group, find_cycles(context, others)) {
+    if (is_cycle(context, *group))
+      return;
+    Definition *member = NEW(context, Definition);
+    *member = *group->items[0];
+    member->value = expr_rewrite(context, member->value, inline_member, &inlined);
+    PUSH(context, inlined, member);
+  }
+  Definition whole = *members.items[result];
+  whole.value = expr_rewrite(context, whole.value, inline_member, &inlined);
+  Definition *scan = as_scan(context, program, &whole);
+  if (scan->value->op == OP_SCAN && state_of_scan(context, scan->value).merge != MERGE_NONE)
+    members.items[result] = scan;
+}
+
 void scan_recurrences(Context *context, Program *program, const Request *request) {
   (void)request;
   regroup_recurrences(context, program);
   EACH (group, definition_groups(context, program->definitions))
     if (group->count == 1 && group->items[0]->step)
       group->items[0] = as_scan(context, program, group->items[0]);
+    else if (group->count > 1)
+      scan_through_names(context, program, *group);
+  regroup_recurrences(context, program);
 }

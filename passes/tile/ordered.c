@@ -20,8 +20,8 @@ typedef struct {
 
 struct Carrier {
   const Fold *fold;
-  Held *held; // for each state
-  Block *body;
+  Held *held;  // for each state
+  Block *body; // takes the copies
 };
 
 static Tile *state_tile(Tiler *tiler, const State *state, const char *name, Exprs axes) {
@@ -201,5 +201,8 @@ void emit_carried(Tiler *tiler, Scope *root, Exprs looped) {
   looped = exprs_without(context, looped, step);
   emit_step(tiler, scope, looped);
   emit(tiler, root->block, loop);
+  tiler->carrier->body = root->block;
+  EACH (state, fold->states)
+    held_for(tiler, state)->copies = NEW_ARRAY(context, Tile *, state->lags + 1);
   emit_writes(tiler, root, last, looped);
 }

@@ -275,6 +275,18 @@ static void add_recurrence(Generator *generator) {
                 substitute(generator, PICK(generator->tape, forms), "H", &earlier)));
 }
 
+// Reads a step near one end of the last variable. One that keeps the axis may feed a further recurrence.
+static void add_end_reader(Generator *generator, int axis) {
+  static const char *const steps[] = {"`N - 1", "`N - 1", "`N - 2", "0"};
+  Variable *source = generator->last;
+  Statement statement =
+      begin(generator, one_in(generator->tape, 3) ? source->axes : axes_without(source->axes, axis));
+  Scope end = statement.scope;
+  const char *size = size_name(generator, axis);
+  end.indices[axis] = substitute(generator, PICK(generator->tape, steps), "N", &size);
+  finish(generator, statement, FORMAT("0.5 * (%s else 1)", plain_read(generator, &end, source)));
+}
+
 // The first of two members reads the second at an earlier step, perhaps mixing it along another axis.
 static void add_coupled_recurrence(Generator *generator) {
   static const char *const steps[] = {"- 1", "- 1", "+ 1", "- 2"};
@@ -298,6 +310,8 @@ static void add_coupled_recurrence(Generator *generator) {
                           FORMAT("(%s else 0)", plain_read(generator, &own, second.variable))};
   finish(generator, first, FORMAT("finite(%s)", term));
   finish(generator, second, substitute(generator, PICK(generator->tape, forms), "FAH", pieces));
+  if (one_in(generator->tape, 2))
+    add_end_reader(generator, axis);
 }
 
 // Products and recurrences whose factors may be 0, or far above or below 1.

@@ -26,6 +26,9 @@ SIZES = {
     "solve": "L=5 D=3",
     "beam": "L=4 B=2 D=5",
     "twice": "L=3 B=2 D=5",
+    "relay": "L=3 B=2 D=5",
+    "resume": "L=3 B=2 D=5 E=3",
+    "advantage": "L=37 B=2",
 }
 
 
@@ -49,7 +52,7 @@ def test_values(tslc, op, device):
     verify(tslc, op, SIZES[op], *tslc.device(device))
 
 
-@pytest.mark.parametrize("op", ["lstm", "gru", "biquad", "leapfrog", "delta", "power"])
+@pytest.mark.parametrize("op", ["lstm", "gru", "biquad", "leapfrog", "delta", "power", "relay"])
 def test_values_in_a_loop_of_launches(tslc, op):
     verify(tslc, op, SIZES[op], "--disable", "carry", *tslc.device("sim/sm_80"))
 
@@ -67,13 +70,14 @@ def test_no_steps_leave_the_initial_state(tslc, flags):
         ("leapfrog", "D=65536", 3 * 65536 * 4),
         ("delta", "B=64 L=2048 D=128 E=128", 0),
         ("hmm", "L=1024 B=256 D=64", 256 * 64 * 4),
-        ("sinkhorn", "B=1024 D=64 E=64", 2 * 1024 * 64 * 4),
-        ("bisect", "B=1024 D=4096", 1024 * 4),
+        ("sinkhorn", "B=1024 D=64 E=64", 0),
+        ("bisect", "B=1024 D=4096", 0),
+        ("resume", "B=64 L=16 D=128 E=128", 0),
     ],
 )
 def test_a_state_that_fits_stays_on_chip(tslc, op, sizes, most_bytes):
     plan = explain(tslc, op, sizes)
-    assert launches(plan) <= 2
+    assert launches(plan) <= (2 if most_bytes else 1)
     assert plan["workspace_bytes"] <= most_bytes
 
 
@@ -85,6 +89,11 @@ def test_a_loop_of_launches_keeps_two_states(tslc, op, sizes, state_bytes):
     assert explain(tslc, op, sizes, "--disable", "carry")["workspace_bytes"] < 2.1 * state_bytes
 
 
+def test_names_for_parts_of_a_linear_step_leave_it_a_scan(tslc):
+    words = ["--op", "advantage", "--emit", "schedule", "--typical", "B=1", "--typical", "L=4000000"]
+    assert "split=t" in tslc("compile", FILE, *words).stdout
+
+
 def test_a_large_lstm_takes_one_launch_for_each_step_and_copies_its_state_by_tma(tslc):
     step = explain(tslc, "lstm", "L=128 B=64 D=512 I=512")["kernels"][-1]
     assert step["launches"] == 128
@@ -92,7 +101,9 @@ def test_a_large_lstm_takes_one_launch_for_each_step_and_copies_its_state_by_tma
     assert step["features"]["copied_vectors"] == step["features"]["loose_waits"] // 128 == 0
 
 
-@pytest.mark.parametrize(("op", "flags"), [("gru", []), ("delta", []), ("gru", ["--disable", "carry"])])
+@pytest.mark.parametrize(
+    ("op", "flags"), [("gru", []), ("delta", []), ("sinkhorn", []), ("gru", ["--disable", "carry"])]
+)
 def test_a_schedule_replays(tslc, op, flags):
     words = [FILE, "--op", op, "--arch", "sm_90a", "--emit", "schedule", "--typical", "D=64"]
     schedule = tslc("compile", *words, *flags).stdout
@@ -105,6 +116,7 @@ def test_a_schedule_replays(tslc, op, flags):
     [
         ("solve", "carry Y", "one kernel cannot carry `Y`"),
         ("lstm", "loop x", "`x` cannot be computed in the loop of a recurrence"),
+        ("lstm", "carry c x", "nor by its kernel at the end"),
         ("lstm", "store x c", "not in the loop of one recurrence"),
         ("lstm", "inline c", "must be stored"),
     ],
