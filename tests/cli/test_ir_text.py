@@ -15,6 +15,7 @@ KERNEL_PASSES = [
     "units",
     "stage",
     "layouts",
+    "updates",
     "advance",
     "roles",
     "prefetch",
@@ -24,6 +25,7 @@ KERNEL_PASSES = [
     "waits",
     "turns",
     "defer",
+    "unroll",
     "allocate",
 ]
 

@@ -66,6 +66,21 @@ def test_two_libraries_share_a_program(shop):
     ]
 
 
+def test_an_updated_input_is_passed_once(shop):
+    shop.build("op step(X: f32[N], Y: f32[N]) -> (Y) { Y[i + 1] += X[i] }", "ops")
+    body = """int main(void) {
+      start();
+      y.data = gpu_copy_of(values, sizeof values);
+      show(ops_step(&x, &y, NULL, 0, stream, &error));
+      show(ops_step(&y, &y, NULL, 0, stream, &error));
+      show(ops_step(&x, &y, NULL, 0, stream, &error));
+      ops_unload();
+    }"""
+    write_program(shop, ["ops"], body)
+    first, refused, second = shop.simulate().splitlines()
+    assert (first, second) == ("1 3 5", "1 4 7") and "updated input Y overlaps X" in refused
+
+
 def test_a_thread_with_no_context_may_call(shop):
     shop.build(SCALE, "ops")
     body = """static tsl_status status;

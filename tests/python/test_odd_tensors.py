@@ -37,7 +37,7 @@ def test_lazy_tensors_are_read_by_value(f, device):
 def test_lazy_tensors_are_not_written(f, device):
     x = torch.ones(4, device=device)
     for out in (torch._efficientzerotensor((4,), device=device), torch._neg_view(x.clone())):
-        with pytest.raises(tessel.ArgumentError, match="an output may not be"):
+        with pytest.raises(tessel.ArgumentError, match="Y: it is written, so it may not be"):
             f(x, out=out)
 
 

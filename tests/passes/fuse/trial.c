@@ -235,6 +235,7 @@ static Definition *as_definition(Context *context, const Nest *nest, const Write
   Definition *definition = NEW(context, Definition);
   *definition = (Definition){write->tensor, write->indices, write->value, .place = write->place};
   if (write->adds) {
+    definition->joining = write->keeps_largest ? JOIN_MAX : JOIN_ADD;
     definition->targets = write->subscripts;
     definition->condition = write->condition;
     return definition;
