@@ -112,6 +112,8 @@ TestKinds test_kinds(Gradient *gradient, Expr *condition);
 // Whether the condition holds for some values of `indices`.
 Expr *any_point(Gradient *gradient, Exprs indices, Expr *condition, bool must_be_exact);
 Expr *either_reach(Context *context, Expr *a, Expr *b);
+// Whether its cases along one index leave no point out, as the slices of an axis may not.
+bool reaches_all_points(Gradient *gradient, Expr *reach);
 // For each member of a recurrence, which of its points lead to one that the readers reach. Those are
 // `direct`, which is like the result at each member's own indices.
 Exprs reach_of_steps(Gradient *gradient, Definitions members, Exprs direct);

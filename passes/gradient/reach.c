@@ -80,6 +80,33 @@ Expr *either_reach(Context *context, Expr *a, Expr *b) {
   return expr_or(context, a, b);
 }
 
+// Tries both answers to one comparison after another, for as many as `budget` allows.
+static bool holds_in_every_case(Context *context, const Facts *facts, Expr *condition, int *budget) {
+  condition = simplify(context, facts, condition);
+  Expr *test = NULL;
+  EACH (node, expr_nodes(context, condition))
+    if (!test && (*node)->op >= OP_LESS && (*node)->op <= OP_NOT_EQUAL)
+      test = *node;
+  if (!test || --*budget < 0)
+    return expr_is_true(condition);
+  if (test->op >= OP_EQUAL) {
+    Expr *a = test->operands[0], *b = test->operands[1];
+    test = proves(context, facts, expr_at_most(context, b, a)) ? expr_less(context, b, a)
+                                                               : expr_less(context, a, b);
+  }
+  return holds_in_every_case(context, facts_with(context, facts, test), condition, budget) &&
+         holds_in_every_case(context, facts_with(context, facts, expr_not(context, test)), condition, budget);
+}
+
+bool reaches_all_points(Gradient *gradient, Expr *reach) {
+  int budget = 32;
+  if (reach->op != OP_OR || reach->free.count != 1 || expr_holds(reach, OP_REDUCE))
+    return false;
+  TestKinds kinds = test_kinds(gradient, reach);
+  return !kinds.reads_data && !kinds.tests_floats &&
+         holds_in_every_case(gradient->context, gradient->facts, reach, &budget);
+}
+
 // The indices of a member that all members have: its step, and then those along which they never meet.
 static Exprs common_indices(Context *context, Definitions members, MemberAxes independent, int at) {
   Exprs indices = exprs_of(context, members.items[at]->step);

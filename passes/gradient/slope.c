@@ -179,5 +179,6 @@ Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
     reach = either_reach(context, reach, expr_and(context, part.condition, (*group)->reach));
     total = expr_add(context, total, slope_or_zero(context, part));
   }
+  reach = reaches_all_points(gradient, reach) ? expr_bool(context, true) : reach;
   return (Merged){{.condition = common, .value = total}, reach};
 }

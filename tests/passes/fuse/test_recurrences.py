@@ -94,6 +94,16 @@ def test_names_for_parts_of_a_linear_step_leave_it_a_scan(tslc):
     assert "split=t" in tslc("compile", FILE, *words).stdout
 
 
+@pytest.mark.parametrize(
+    ("reads", "is_tested"),
+    [("g[0] * g[1] * g[2]", False), ("g[0] * g[2]", True), ("g[0] * g[2] * (g[3] else 1)", True)],
+)
+def test_a_gradient_tests_no_reach_where_slices_cover_an_axis(tslc, reads, is_tested):
+    source = f"op f(X: f32[3]) -> (Y: f32) {{\n g[q] = log(X[q])\n Y = {reads}\n}}\nop b = grad f(X) -> (Y)"
+    text = tslc("compile", tslc.write(source), "--op", "b", "--emit", "tsl").stdout
+    assert (" or " in text) == is_tested
+
+
 def test_a_large_lstm_takes_one_launch_for_each_step_and_copies_its_state_by_tma(tslc):
     step = explain(tslc, "lstm", "L=128 B=64 D=512 I=512")["kernels"][-1]
     assert step["launches"] == 128
