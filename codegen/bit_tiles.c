@@ -49,6 +49,25 @@ bool evaluate_select_by_bits(Frame *frame, Expr *e, Scalar *results) {
   return true;
 }
 
+// a + where(bits, x * y, 0) is where(bits, a + x * y, a), in which the product fuses.
+bool evaluate_sum_by_bits(Frame *frame, Expr *e, Scalar *results) {
+  Context *context = frame->generator->context;
+  for (int side = 0; side < 2 && e->op == OP_ADD; side++) {
+    Expr *select = e->operands[side], *addend = e->operands[!side];
+    if (addend->op == OP_MULTIPLY || select->op != OP_SELECT || !bits_read_by(select->operands[0]))
+      continue;
+    for (int live = 1; live <= 2; live++)
+      if (select->operands[live]->op == OP_MULTIPLY && is_float_constant(select->operands[3 - live], 0)) {
+        Expr *sum = expr_add(context, addend, select->operands[live]);
+        return evaluate_select_by_bits(
+            frame,
+            expr_select(context, select->operands[0], live == 1 ? sum : addend, live == 1 ? addend : sum),
+            results);
+      }
+  }
+  return false;
+}
+
 bool reduce_bits(Generator *generator, const Statement *s, LLVMValueRef *results, int count) {
   const Tile *tile = bits_read_by(s->reduce.term);
   if (!tile || s->reduce.reducer != REDUCE_MAX || s->target->tensor.type != TYPE_BOOL)

@@ -11,6 +11,8 @@ static inline int words_for_bits(int count) {
 LLVMValueRef *unpack_bits(Generator *generator, const LLVMValueRef *words, int count);
 // False unless `e` chooses between floats by a tile of bits, or makes floats of one.
 bool evaluate_select_by_bits(Frame *frame, Expr *e, Scalar *results);
+// False unless `e` adds a product to something where a tile of bits says so.
+bool evaluate_sum_by_bits(Frame *frame, Expr *e, Scalar *results);
 // Joins a thread's terms to `results`. False unless the statement asks whether any of a tile's bits is set.
 bool reduce_bits(Generator *generator, const Statement *s, LLVMValueRef *results, int count);
 

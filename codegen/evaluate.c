@@ -354,6 +354,18 @@ static bool is_exact_product(const Expr *e) {
   return false;
 }
 
+// LLVM would flip the sign of a loaded word with an instruction of its own; ptxas folds a negation into its
+// reader.
+static LLVMValueRef negated_float(Generator *generator, LLVMValueRef x) {
+  if (!LLVMIsABitCastInst(x) || LLVMTypeOf(x) != generator->emitter->f32)
+    return numbered_float(generator, OP_NEGATE, x, NULL);
+  void **known = remembered(generator, OP_NEGATE, x, NULL, NULL);
+  if (!*known)
+    *known =
+        emit_assembly(generator->emitter, "neg.f32 $0, $1;", "=f,f", generator->emitter->f32, &x, 1, false);
+  return *known;
+}
+
 // A difference is not fused, since x - x must be 0 even where one x was rounded on its way through a maximum.
 static bool evaluate_fused(Frame *frame, int count, Expr *e, Scalar *results) {
   Generator *generator = frame->generator;
@@ -367,7 +379,7 @@ static bool evaluate_fused(Frame *frame, int count, Expr *e, Scalar *results) {
   for (int r = 0; r < count; r++) {
     LLVMValueRef parts[] = {a[r].base, b[r].base, c[r].base}, *negated = &parts[side ? 0 : 2];
     if (e->op == OP_SUBTRACT)
-      *negated = numbered_operation(generator, OP_NEGATE, KIND_FLOAT, negated, 1, (Hints){0});
+      *negated = negated_float(generator, *negated);
     results[r] = scalar_of(generator, multiply_add(generator, KIND_FLOAT, parts[0], parts[1], parts[2]));
   }
   return true;
@@ -426,7 +438,8 @@ static void evaluate_operation(Frame *frame, int count, Expr *e, bool is_exact, 
 static bool evaluate_float(Frame *frame, int count, Expr *e, Scalar *results) {
   switch (e->op) {
   case OP_ADD:
-  case OP_SUBTRACT: return evaluate_fused(frame, count, e, results);
+  case OP_SUBTRACT:
+    return evaluate_sum_by_bits(frame, e, results) || evaluate_fused(frame, count, e, results);
   case OP_SELECT:
     return evaluate_checked_read(frame, e, results) || evaluate_select_by_bits(frame, e, results);
   default: return evaluate_exp_below(frame, e, results);

@@ -10,7 +10,8 @@
 #define FEW_DOTS 6
 #define MANY_WAYS 16         // of warps, whose values the lanes share out to read
 #define DRAWING_REGISTERS 48 // for the words of 32 random tests, and the evaluations that make them
-#define CHECK_SLOWING 1.5    // ptxas lets no wgmma run beside another in a kernel that calls the driver
+#define CROWDED_DRAWS 1.4
+#define CHECK_SLOWING 1.5 // ptxas lets no wgmma run beside another in a kernel that calls the driver
 
 double values_held(const Layout *layout, const Expr *e) {
   double values = 1;
@@ -44,6 +45,18 @@ static void read_tile(Tally *tally, const Tile *tile) {
     value_read(&tally->liveness, tile, tile_registers(tile));
 }
 
+// How many lists of leading arguments a thread has.
+static double states_held(const Layout *layout, const Expr *draw) {
+  double states = 1;
+  EACH (digit, layout->digits) {
+    bool is_used = false;
+    for (int i = 0; i < draw->count - 2; i++)
+      is_used |= expr_uses(draw->operands[i], digit->axis);
+    states *= digit->holder == HOLDER_REGISTER && is_used ? digit->size : 1;
+  }
+  return states;
+}
+
 // A thread absorbs the leading arguments before its loops. A later statement finds a draw's values made.
 static void count_draw(Tally *tally, const Layout *layout, Expr *draw, bool is_tested) {
   if (table_get(&tally->draws, draw) == tally->region)
@@ -53,8 +66,15 @@ static void count_draw(Tally *tally, const Layout *layout, Expr *draw, bool is_t
   Work each = draw_work(draw, is_tested, tally->kernel->float_type, bundles.points), work = {0};
   each.arithmetic += is_tested ? 0 : 2 * bundles.swaps;
   add_work(&work, &each, values_held(layout, draw));
-  count_work(tally, work);
+  // A thread keeps one state through its loops. It works out any others anew, and they crowd its evaluations.
   int leading_evaluations = draw->count / 3;
+  double states = states_held(bundles.drawn, draw);
+  work.arithmetic *= states > 1 ? CROWDED_DRAWS : 1;
+  work.arithmetic += (states - 1) * EVALUATION_WORK * leading_evaluations;
+  double overlapped = tally->features->overlapped;
+  count_work(tally, work);
+  // A lone dot is over long before the draws that follow it.
+  tally->features->overlapped = tally->flights.count > 1 ? tally->features->overlapped : overlapped;
   tally->features->outside.arithmetic += leading_evaluations * EVALUATION_WORK;
 }
 

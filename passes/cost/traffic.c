@@ -96,6 +96,16 @@ static bool pair_blocks(Geometry *geometry) {
   return best >= 0;
 }
 
+// The longest tiles of a short last band would start when all else is nearly done, so the others share it
+// out.
+static int uneven_band(const Geometry *geometry, double wanted) {
+  double trips = geometry->trips[geometry->sweep], neighbours = geometry->tiles / trips;
+  int band = power_of_two_near(wanted, neighbours);
+  double rest = fmod(neighbours, band);
+  bool is_short = rest > 0 && neighbours > band && rest * trips < 2 * concurrent_tiles(geometry);
+  return is_short ? (int)ceil(neighbours / floor(neighbours / band)) : band;
+}
+
 // Uneven tiles go longest first within as many neighbours as the cache holds. Even ones go in bands whose
 // shape makes a wave of blocks read the least.
 bool order_tiles(Geometry *geometry) {
@@ -116,8 +126,7 @@ bool order_tiles(Geometry *geometry) {
     return true;
   double along = shared_along(geometry, *sweep), cache = geometry->setting->target->card.cache_bytes;
   if (*sweep == uneven)
-    geometry->with.group =
-        power_of_two_near(0.2 * cache / (along + 1), geometry->tiles / geometry->trips[*sweep]);
+    geometry->with.group = uneven_band(geometry, 0.2 * cache / (along + 1));
   else if (along > 0)
     geometry->with.group = power_of_two_near(
         sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along), geometry->trips[next]);

@@ -1,4 +1,5 @@
 // Sums of slopes: over indices, and of one slope with another.
+#include "ir/expr/random.h"
 #include "passes/gradient/private.h"
 
 // Within select(guard, e, fallback), a read needs no proof of what the guard tests.
@@ -159,6 +160,23 @@ static Groups grouped_by_condition(Gradient *gradient, Slopes slopes, bool must_
   return groups;
 }
 
+// A random test spares no work, so what a slope under it shares with the others multiplies their sum.
+static Expr *plus_tested_slope(Context *context, Expr *total, Slope part) {
+  Product left = factors_of(context, total), right = factors_of(context, part.value),
+          common = {.coefficient = 1};
+  EACH (factor, exprs_common(context, left.numerators, right.numerators))
+    if (remove_factor(&right.numerators, *factor) && remove_factor(&left.numerators, *factor))
+      PUSH(context, common.numerators, *factor);
+  // A sum that is left alone over a scalar would be divided at every point, as a mean is.
+  EACH (divisor, exprs_joined(context, right.divisors, (Exprs){0}))
+    if (!(*divisor)->free.count && remove_factor(&right.divisors, *divisor))
+      PUSH(context, right.numerators, expr_divide(context, expr_float(context, 1), *divisor));
+  part.value = factors_product(context, right);
+  PUSH(context, common.numerators,
+       expr_add(context, factors_product(context, left), slope_or_zero(context, part)));
+  return factors_product(context, common);
+}
+
 Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   Context *context = gradient->context;
   Groups groups = grouped_by_condition(gradient, slopes, must_be_exact);
@@ -173,12 +191,19 @@ Merged slopes_merged(Gradient *gradient, Slopes slopes, bool must_be_exact) {
   EACH (group, groups)
     shared = exprs_common(context, shared, expr_conjuncts(context, (*group)->slope.condition));
   take_conjuncts(gradient, &common, exprs_minus(context, first, shared));
+  Slopes tested = {0};
   EACH (group, groups) {
     Slope part = (*group)->slope;
     part.condition = expr_without_conjuncts(context, part.condition, expr_conjuncts(context, common));
     reach = either_reach(context, reach, expr_and(context, part.condition, (*group)->reach));
-    total = expr_add(context, total, slope_or_zero(context, part));
+    if (is_random_test(part.condition))
+      PUSH(context, tested, part);
+    else
+      total = expr_add(context, total, slope_or_zero(context, part));
   }
   reach = reaches_all_points(gradient, reach) ? expr_bool(context, true) : reach;
+  EACH (part, tested)
+    total = is_float_constant(total, 0) ? slope_or_zero(context, *part)
+                                        : plus_tested_slope(context, total, *part);
   return (Merged){{.condition = common, .value = total}, reach};
 }

@@ -63,11 +63,13 @@ static bool gains_by_laziness(const Geometry *geometry) {
 typedef struct {
   double registers; // of computed operands and partial sums, which a rotated loop holds beside all else
   bool promotes, waits_within;
+  bool draws; // a step starts with random tests
 } DotHabits;
 
 static DotHabits dot_habits(const Trial *trial) {
   DotHabits habits = {0};
   EACH (s, all_statements(trial->context, trial->kernel->body)) {
+    habits.draws |= (*s)->target && (*s)->target->holds_bits;
     if (!is_wgmma(*s))
       continue;
     const DotShape *shape = &(*s)->dot.shape;
@@ -93,7 +95,7 @@ static bool has_long_stream(const Geometry *geometry) {
 // - each group awaits its one dot of a step, to promote the sums;
 // - three groups stream dots through a long loop, in which they would drift apart until one starves;
 // - two groups alternate dots with other work, and no uneven tile, lazy branch or promotion parts them
-//   anyway.
+//   anyway, which those do too little where the work is mostly draws.
 static bool gains_by_ping_pong(const Trial *trial) {
   const Parameters *with = trial->with;
   const Features *features = &trial->features;
@@ -103,7 +105,7 @@ static bool gains_by_ping_pong(const Trial *trial) {
   if (streams_dots(features))
     return habits.promotes ? !habits.waits_within
                            : with->warps > 2 * GROUP_WARPS && has_long_stream(trial->geometry);
-  if (with->overlap && (features->is_uneven > 0 || with->lazy || habits.promotes))
+  if (with->overlap && !habits.draws && (features->is_uneven > 0 || with->lazy || habits.promotes))
     return false;
   return with->warps == 2 * GROUP_WARPS && features->awaited_dots >= 0.99 * features->dots &&
          (features->between.specials > 0 || habits.registers > 0) && features->barriers < 1;

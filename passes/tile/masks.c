@@ -120,6 +120,23 @@ Mask masks_joined(Tiler *tiler, Masks masks) {
   return (Mask){NULL, expr_conjunction(tiler->context, tests), always};
 }
 
+// The position of a branch on this condition that only roundings for dots follow, none of which `value`
+// reads; or -1.
+static int branch_to_share(Context *context, Block block, const Expr *condition, Expr *value) {
+  for (int at = block.count - 1; at >= 0; at--) {
+    const Statement *s = block.items[at];
+    const Statement *assignment = s->kind == STATEMENT_IF && s->body.count == 1 ? s->body.items[0] : s;
+    if (assignment->kind != STATEMENT_ASSIGN || expr_reads(context, value, &assignment->target->tensor))
+      return -1;
+    if (s->kind == STATEMENT_IF)
+      return s->branch.condition == condition ? at : -1;
+    if (s->assign.value->op != OP_READ)
+      return -1;
+  }
+  return -1;
+}
+
+// Two operands share their branch, or the assembler would lift their common tests out of both.
 Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fill, bool may_branch) {
   Context *context = tiler->context;
   Mask mask = masks_joined(tiler, masks);
@@ -130,8 +147,13 @@ Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fi
   Tile *tile =
       tile_create(context, tiler->kernel, "masked", program_type(tiler->setting->program, value->kind),
                   free_axes(context, tiler->kernel, masked));
+  int shared = branch_to_share(context, *block, expr_not(context, mask.always), value);
   emit_assign(tiler, block, tile, value);
-  Block *partial = emit_if(tiler, block, expr_not(context, mask.always));
+  Statement *assignment = LAST(*block);
+  for (int at = block->count - 1; shared >= 0 && at >= shared; at--)
+    block->items[at] = at > shared ? block->items[at - 1] : assignment;
+  Block *partial =
+      shared >= 0 ? &block->items[shared + 1]->body : emit_if(tiler, block, expr_not(context, mask.always));
   emit_assign(tiler, partial, tile, expr_select(context, mask.test, tile->read, fill));
   return tile->read;
 }
