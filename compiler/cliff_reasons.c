@@ -60,7 +60,7 @@ static Cause launches_each_step(const Inquiry *inquiry) {
 
 static Cause moves_huge_value(const Inquiry *inquiry, const Piece *piece, const char *verb) {
   const Evidence *evidence = inquiry->evidence;
-  if (piece_is_output(piece) || !piece_is_huge(evidence->graph, piece) ||
+  if (piece_is_output(piece) || piece->keeps_few_steps || !piece_is_huge(evidence->graph, piece) ||
       !tells(inquiry, piece->bytes / evidence->target->card.memory_bytes_per_us))
     return (Cause){0};
   return (Cause){format_string(inquiry->context, "it %s all %s of %s, far more than the arguments hold", verb,

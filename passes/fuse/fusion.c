@@ -246,8 +246,8 @@ static FusionPlan finish(Planner *planner, Grouping kernels) {
     PUSH(context, plan.stored, (*kernel)->members);
   }
   plan.choices.inlined = stored_unless_said(planner);
-  explain_plan(planner, &plan);
   run_loops(planner, &plan);
+  explain_plan(planner, &plan);
   cut_into_chunks(planner, &plan);
   return plan;
 }

@@ -31,6 +31,13 @@ static const char *describe_stored(Context *context, const Piece *piece) {
   const char *kernel = others.count
                            ? format_string(context, "the same kernel as %s", list_names(context, others))
                            : "a kernel of its own";
+  if (piece->is_carried && piece->keeps_few_steps)
+    return "stays on chip from step to step";
+  if (piece->is_carried)
+    kernel = "the kernel that takes all the steps";
+  if (piece->keeps_few_steps)
+    return format_string(context, "is stored as %s, a few steps at a time, by %s",
+                         type_name(piece->definition.tensor->type), kernel);
   if (!piece_is_output(piece))
     return format_string(context, "is stored as %s by %s", type_name(piece->definition.tensor->type), kernel);
   if (piece->alias)
@@ -104,5 +111,6 @@ void explain_plan(Planner *planner, FusionPlan *plan) {
   EACH (piece, planner->graph->pieces)
     explain_piece(planner->context, *piece, plan);
   EACH (nest, plan->nests)
-    explain_folds(planner->context, *nest, plan);
+    if (!(*nest)->carried)
+      explain_folds(planner->context, *nest, plan);
 }

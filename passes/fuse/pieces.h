@@ -63,6 +63,8 @@ struct Piece {
   // In the plan under study.
   bool is_stored;
   bool is_settled;       // by the user's choices
+  bool is_carried;       // by the kernel that takes all the steps of a loop, or computed at its end
+  bool keeps_few_steps;  // it is stored, but never for all the steps of its loop
   bool is_unlisted;      // a safeguard that the schedule does not name
   const Pieces *between; // a pinned kernel that both feeds it and needs it, or NULL
   const char *reason;    // why it is stored, or why not

@@ -83,6 +83,18 @@ static void check_choice(Planner *planner, const Stepper *stepper, const LoopCho
   }
 }
 
+static void mark_pieces(const Stepper *stepper, Nests nests) {
+  Table whole = {0};
+  for (int at = stepper->first; at < smaller(stepper->end, nests.count); at++)
+    EACH (write, nests.items[at]->writes)
+      table_add(stepper->context, &whole, write->tensor);
+  EACH (piece, all_stored(stepper)) {
+    (*piece)->is_carried = stepper->loop->is_carried;
+    (*piece)->keeps_few_steps =
+        (*piece)->loop && !(*piece)->memory && !table_get(&whole, (*piece)->definition.tensor);
+  }
+}
+
 static void note_choice(const Stepper *stepper, FusionPlan *plan) {
   Context *context = stepper->context;
   const PieceLoop *loop = stepper->loop;
@@ -122,6 +134,7 @@ static void run_loop(Planner *planner, FusionPlan *plan, PieceLoop *loop) {
   plan->nests = loop->is_carried ? add_sequel(planner, &stepper, plan, told, carried) : launched;
   if (told)
     check_choice(planner, &stepper, told);
+  mark_pieces(&stepper, plan->nests);
   note_choice(&stepper, plan);
   if (!loop->is_carried)
     return;

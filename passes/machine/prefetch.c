@@ -79,10 +79,10 @@ static Expr *steps_on(Context *context, Expr *step, const Statement *copy) {
 // Appends the loop that makes the first copies. Returns whether they can be made so early.
 static bool add_first_copies(Context *context, const Statement *loop, const Statement *copy, Block *before) {
   CopySlice slice = {context, loop, copy, .suffix = "first"};
-  Statement first = {
-      STATEMENT_LOOP,
-      .loop = {stand_in(&slice, loop->loop.index), loop->loop.first,
-               expr_binary(context, OP_MIN, steps_on(context, loop->loop.first, copy), loop->loop.end)}};
+  Statement first = {STATEMENT_LOOP,
+                     .loop = {stand_in(&slice, loop->loop.index), loop->loop.first,
+                              .end = expr_binary(context, OP_MIN, steps_on(context, loop->loop.first, copy),
+                                                 loop->loop.end)}};
   add_slice(&slice, loop->body, &first.body);
   block_add(context, before, first);
   return !slice.depends_on_loop;

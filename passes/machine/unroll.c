@@ -196,7 +196,8 @@ static Statement whole_trips(Unroller *unroller) {
   Expr *trip = expr_index(context, name, unroller->trips),
        *last = expr_subtract(context, unroller->trips, one);
   Statement guard = {STATEMENT_IF, .branch.condition = expr_less(context, zero, unroller->trips)};
-  Statement loop = {STATEMENT_LOOP, .place = unroller->loop->place, .loop = {trip, zero, unroller->trips}};
+  Statement loop = {STATEMENT_LOOP, .place = unroller->loop->place,
+                    .loop = {trip, zero, .end = unroller->trips}};
   EACH (load, unroller->loads) {
     load->all = tile_for_trip(unroller, "now", load->one->tensor.type, load->one->axes, load->one->layout);
     load->ahead =
@@ -227,7 +228,7 @@ static void unroll(Unroller *unroller, Block *result) {
   block_add(context, result, whole_trips(unroller));
   Statement rest = {
       STATEMENT_LOOP, .place = loop->place,
-      .loop = {loop->loop.index, expr_multiply(context, unroller->trips, steps), loop->loop.end}};
+      .loop = {loop->loop.index, expr_multiply(context, unroller->trips, steps), .end = loop->loop.end}};
   EACH (load, unroller->loads)
     assign(unroller, &rest.body, load->one, load->access);
   PUSH_ALL(context, rest.body, loop->body);

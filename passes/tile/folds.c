@@ -369,9 +369,9 @@ static Block open_loops(Step *step) {
   Block loops = {0};
   for (int i = 0; i < order.count; i++) {
     Expr *counter = tile_counter(tiler, order.items[i]);
-    Statement *loop = block_add(
-        context, &loops,
-        (Statement){STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), counter->symbol->extent}});
+    Statement *loop = block_add(context, &loops,
+                                (Statement){STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0),
+                                                                     .end = counter->symbol->extent}});
     step->scope = scope_inside(tiler, step->scope, &loop->body);
     bind_tile(tiler, step->scope, order.items[i], counter);
     unbound = exprs_without(context, unbound, order.items[i]);

@@ -36,7 +36,7 @@ static Expr *next_loop(const Tiler *tiler, const Write *write, Exprs unbound) {
 static void emit_write_loop(Tiler *tiler, Scope *outer, Expr *index, Writes writes, Exprs unbound) {
   Context *context = tiler->context;
   Expr *counter = tile_counter(tiler, index), *count = counter->symbol->extent;
-  Statement loop = {STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), count}};
+  Statement loop = {STATEMENT_LOOP, .loop = {counter, expr_integer(context, 0), .end = count}};
   Scope *scope = scope_inside(tiler, outer, &loop.body);
   Expr *number = counter, *scan = scan_along(tiler->indices->nodes, index);
   Expr *last = expr_subtract(context, count, expr_integer(context, 1));

@@ -79,6 +79,8 @@ def test_a_state_that_fits_stays_on_chip(tslc, op, sizes, most_bytes):
     plan = explain(tslc, op, sizes)
     assert launches(plan) <= (2 if most_bytes else 1)
     assert plan["workspace_bytes"] <= most_bytes
+    assert "on chip" in str(plan)
+    assert "stores all" not in str(plan)
 
 
 @pytest.mark.parametrize(
