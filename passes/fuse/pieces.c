@@ -2,6 +2,7 @@
 
 #include "ir/loop/updates.h"
 #include "passes/fuse/loops.h"
+#include "passes/fuse/samples.h"
 #include "passes/normal/canonical.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/normal/narrow.h"
@@ -234,74 +235,41 @@ static Expr *outline_parts(Cutter *cutter, Expr *e) {
   return with_term(cutter->context, e, outline(cutter, reduce_term(e)));
 }
 
-// The axis along which a piece takes one step after another, if it would pay to store only one; else -1. A
-// loop keeps its last steps anyway.
-static int serial_axis(const Cutter *cutter, const Piece *piece, const Expr *read) {
-  const Definition *definition = &piece->definition;
-  if (piece_is_output(piece) || !piece->loop)
-    return definition->value->op == OP_SCAN && !piece_is_output(piece)
-               ? exprs_find(definition->indices, definition->value->operands[3])
-               : -1;
-  Expr *position = read->operands[step_axis(definition)];
-  // What gives the position must be there before the loop.
-  EACH (source, nodes_of_op(cutter->context, position, OP_READ))
-    if (piece_read(cutter->graph, *source) &&
-        piece_read(cutter->graph, *source)->last_loop >= piece->loop->number)
-      return -1;
-  return steps_from_end(cutter->context, piece->loop, position) < 0 ? step_axis(definition) : -1;
-}
-
-// The axis along which a read takes a single such step, the other subscripts being lone indices; or -1.
-static int sampled_axis(const Cutter *cutter, const Piece *piece, const Expr *read) {
-  int along = serial_axis(cutter, piece, read);
-  for (int axis = 0; axis < read->count; axis++) {
-    Expr *subscript = read->operands[axis];
-    bool lone = expr_is_index(subscript) && exprs_find(expr_operands(read), subscript) == axis &&
-                subscript->symbol->extent == read->tensor->shape.items[axis];
-    if (lone == (axis == along))
-      return -1;
-  }
-  return along >= 0 && read->free.count == read->count - 1 ? along : -1;
-}
-
-// To read one state of a scan or a loop, store that step alone rather than all of them.
-static Expr *sample_scan(Cutter *cutter, Expr *read) {
+static Expr *read_sampled(Cutter *cutter, Expr *read) {
   Context *context = cutter->context;
-  Piece *scan = piece_read(cutter->graph, read);
-  int along = scan && can_stand_apart(cutter, read) ? sampled_axis(cutter, scan, read) : -1;
-  const char *name =
-      along >= 0 && scan->loop
-          ? format_string(context, "%s.at%d", cutter->definition->tensor->name, ++cutter->step_parts)
-          : NULL;
-  if (along < 0 || (name && !may_join_loop(cutter->graph, name)))
+  Piece *source = piece_read(cutter->graph, read);
+  Sample sample;
+  if (!source || !can_stand_apart(cutter, read) || !find_sample(cutter->graph, source, read, &sample))
     return read;
-  Definition sample = {.indices = scan->definition.indices, .place = cutter->definition->place};
-  Exprs others = {0};
-  for (int axis = 0; axis < read->count; axis++)
-    if (axis != along)
-      PUSH(context, others, read->operands[axis]);
-  sample.targets = exprs_without(context, sample.indices, sample.indices.items[along]);
-  Expr *position = expr_substitute(context, read->operands[along], others, sample.targets);
-  sample.condition = expr_equal(context, sample.indices.items[along], position);
-  sample.value = expr_read(context, read->tensor, sample.indices.items);
-  sample.tensor =
-      name ? define_intermediate(context, cutter->graph->program, name, others, read, sample.place)->tensor
-           : new_intermediate(cutter, read->kind, index_extents(context, others));
-  Piece *piece = add_piece(cutter, sample);
+  Definition *definition = &sample.definition;
+  definition->place = cutter->definition->place;
+  if (source->loop) {
+    const char *name =
+        format_string(context, "%s.at%d", cutter->definition->tensor->name, ++cutter->step_parts);
+    if (!may_join_loop(cutter->graph, name))
+      return read;
+    definition->tensor =
+        define_intermediate(context, cutter->graph->program, name, sample.axes, read, definition->place)
+            ->tensor;
+  } else {
+    definition->tensor = new_intermediate(cutter, read->kind, index_extents(context, sample.axes));
+  }
+  Piece *piece = add_piece(cutter, *definition);
   piece->is_sample = true;
-  piece->loop = scan->loop;
-  piece->is_follower = scan->loop != NULL;
-  piece->definition.step = scan->definition.step;
-  piece->definition.backward = scan->definition.backward;
+  piece->loop = source->loop;
+  piece->is_follower = source->loop != NULL;
+  piece->definition.step = source->definition.step;
+  piece->definition.backward = source->definition.backward;
   return expr_select(context, read_in_range(context, read->tensor, read->operands),
-                     expr_read(context, sample.tensor, others.items), expr_zero(context, read->kind));
+                     expr_read(context, definition->tensor, sample.subscripts.items),
+                     expr_zero(context, read->kind));
 }
 
 static Expr *cut_node(Context *context, Expr *e, void *state) {
   Cutter *cutter = state;
   Tensor *tensor = e->op == OP_READ ? table_get(&cutter->tensors, e->tensor) : NULL;
   if (tensor)
-    return sample_scan(cutter, expr_read(context, tensor, e->operands));
+    return read_sampled(cutter, expr_read(context, tensor, e->operands));
   const Piece *exact = e->op == OP_CAST && !cutter->loop ? piece_read(cutter->graph, e->operands[0]) : NULL;
   if (exact && exact->rounded && exact->rounded->definition.tensor->type == e->type)
     return expr_read(context, exact->rounded->definition.tensor, e->operands[0]->operands);

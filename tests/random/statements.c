@@ -275,16 +275,18 @@ static void add_recurrence(Generator *generator) {
                 substitute(generator, PICK(generator->tape, forms), "H", &earlier)));
 }
 
-// Reads a step near one end of the last variable. One that keeps the axis may feed a further recurrence.
-static void add_end_reader(Generator *generator, int axis) {
-  static const char *const steps[] = {"`N - 1", "`N - 1", "`N - 2", "0"};
+// Reads a step of the last variable near one end, or every few. What keeps the axis may feed a further
+// recurrence.
+static void add_step_reader(Generator *generator, int axis) {
+  static const char *const steps[] = {"`N - 1", "`N - 1", "`N - 2", "0", "2 * `i + 1", "`N - 1 - 4 * `i"};
   Variable *source = generator->last;
-  Statement statement =
-      begin(generator, one_in(generator->tape, 3) ? source->axes : axes_without(source->axes, axis));
-  Scope end = statement.scope;
-  const char *size = size_name(generator, axis);
-  end.indices[axis] = substitute(generator, PICK(generator->tape, steps), "N", &size);
-  finish(generator, statement, FORMAT("0.5 * (%s else 1)", plain_read(generator, &end, source)));
+  const char *step = PICK(generator->tape, steps);
+  bool keeps_axis = strstr(step, "`i") || one_in(generator->tape, 3);
+  Statement statement = begin(generator, keeps_axis ? source->axes : axes_without(source->axes, axis));
+  Scope at = statement.scope;
+  const char *pieces[] = {size_name(generator, axis), at.indices[axis]};
+  at.indices[axis] = substitute(generator, step, "Ni", pieces);
+  finish(generator, statement, FORMAT("0.5 * (%s else 1)", plain_read(generator, &at, source)));
 }
 
 // The first of two members reads the second at an earlier step, perhaps mixing it along another axis.
@@ -311,7 +313,7 @@ static void add_coupled_recurrence(Generator *generator) {
   finish(generator, first, FORMAT("finite(%s)", term));
   finish(generator, second, substitute(generator, PICK(generator->tape, forms), "FAH", pieces));
   if (one_in(generator->tape, 2))
-    add_end_reader(generator, axis);
+    add_step_reader(generator, axis);
 }
 
 // Products and recurrences whose factors may be 0, or far above or below 1.

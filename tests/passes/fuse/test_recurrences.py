@@ -29,6 +29,7 @@ SIZES = {
     "relay": "L=3 B=2 D=5",
     "resume": "L=3 B=2 D=5 E=3",
     "advantage": "L=37 B=2",
+    "checkpoints": "L=11 B=2 D=5",
 }
 
 
@@ -52,7 +53,9 @@ def test_values(tslc, op, device):
     verify(tslc, op, SIZES[op], *tslc.device(device))
 
 
-@pytest.mark.parametrize("op", ["lstm", "gru", "biquad", "leapfrog", "delta", "power", "relay"])
+@pytest.mark.parametrize(
+    "op", ["lstm", "gru", "biquad", "leapfrog", "delta", "power", "relay", "checkpoints"]
+)
 def test_values_in_a_loop_of_launches(tslc, op):
     verify(tslc, op, SIZES[op], "--disable", "carry", *tslc.device("sim/sm_80"))
 
@@ -89,6 +92,11 @@ def test_a_state_that_fits_stays_on_chip(tslc, op, sizes, most_bytes):
 )
 def test_a_loop_of_launches_keeps_two_states(tslc, op, sizes, state_bytes):
     assert explain(tslc, op, sizes, "--disable", "carry")["workspace_bytes"] < 2.1 * state_bytes
+
+
+def test_only_every_few_steps_are_stored_if_only_those_are_read(tslc):
+    state_bytes = 256 * 64 * 4
+    assert explain(tslc, "checkpoints", "B=256 L=1024 D=64")["workspace_bytes"] < 400 * state_bytes
 
 
 def test_names_for_parts_of_a_linear_step_leave_it_a_scan(tslc):
