@@ -124,6 +124,13 @@ static Tensors fills_before(Context *context, const Solution *solution, const Sc
   return fills;
 }
 
+// Clusters that start while others still run are placed where those have left room, so they crowd onto some
+// multiprocessors for all their time. In a long kernel that costs more than the launch which it hides.
+static bool would_crowd(const Scheduled *before, const Scheduled *next) {
+  const double long_us = 15;
+  return before->schedule.with.blocks > 1 && next->schedule.with.blocks > 1 && next->estimate.us > long_us;
+}
+
 static void order_kernels(BuiltVariant *built, const Solution *solution, Tensors fills) {
   const VariantJob *job = &built->job;
   Context *context = job->setting.context;
@@ -138,14 +145,15 @@ static void order_kernels(BuiltVariant *built, const Solution *solution, Tensors
     }
   EACH (scheduled, solution->kernels) {
     int number = built->kernels.count;
+    bool may_start_early =
+        number ? !would_crowd(LAST(built->kernels)->scheduled, scheduled) : scheduled->nest->step != NULL;
     PUSH(context, built->kernels, NEW(context, KernelOrder));
-    *LAST(built->kernels) =
-        (KernelOrder){setting,
-                      scheduled,
-                      format_string(context, "%s_%d", job->prefix, number),
-                      .starts_early = setting.target->early_launch && (number || scheduled->nest->step),
-                      .serves_list = job->request->list_items > 0,
-                      .observer = job->observer};
+    *LAST(built->kernels) = (KernelOrder){setting,
+                                          scheduled,
+                                          format_string(context, "%s_%d", job->prefix, number),
+                                          .starts_early = setting.target->early_launch && may_start_early,
+                                          .serves_list = job->request->list_items > 0,
+                                          .observer = job->observer};
     PUSH(context, built->fills, fills_before(context, solution, scheduled, fills));
   }
 }

@@ -31,7 +31,8 @@ struct Tensor {
   bool is_steady;      // holds scores that must have the same bits as in another op; see passes/fuse/steady.c
   bool is_moderate;    // each value is 0, or a normal number whose reciprocal is normal too
   bool is_safeguard;   // the compiler added it for unusual data, so a schedule need not know of it
-  bool is_updated;     // of an input: the op writes it too
+  bool is_apart; // a rewrite has settled that a kernel of its own stores it, unless a schedule says otherwise
+  bool is_updated; // of an input: the op writes it too
   Exprs shape;
   int leading_axes; // of a parameter: how many of its first axes stand for `...`. Only the launch cares
   Expr *symbol, *fallback; // of a scalar: its symbol, and its default or NULL

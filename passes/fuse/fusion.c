@@ -24,7 +24,10 @@ static void store_required(const Request *request, Piece *piece) {
   piece->is_stored |= piece_is_output(piece);
   if (piece->is_settled)
     return;
-  if (request_disables(request, "fusion") && (piece->is_named || piece->reduces || piece->is_staged)) {
+  if (piece->definition.tensor->is_apart) {
+    store(piece, "the rounds of a search read it");
+    piece->is_settled = true;
+  } else if (request_disables(request, "fusion") && (piece->is_named || piece->reduces || piece->is_staged)) {
     store(piece, "fusion is disabled");
   } else if (request_disables(request, "reduction-fusion") && piece->reduces) {
     store(piece, "the fusion of reductions is disabled");

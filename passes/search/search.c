@@ -26,17 +26,6 @@ double added_us(const Setting *setting, const Nest *nest, double us) {
   return typical_launches(setting, nest) * (us - overlapped_launch_us(setting->target));
 }
 
-// A form may put an expression in place of an index, but the rank of a selection must stay an index.
-static bool keeps_ranks(Context *context, const Kernels *kernels) {
-  Nests nests = nests_joined(context, kernels->before, kernels->after);
-  EACH (nest, nests_joined(context, nests, (Nests){(Nest **)&kernels->nest, 1, 1}))
-    EACH (write, (*nest)->writes)
-      EACH (term, nodes_of_op(context, write->value, OP_RANKED))
-        if (!expr_is_index((*term)->operands[2]))
-          return false;
-  return true;
-}
-
 // Weighs `from` as it is and in each composition of the forms from `form` on. Returns the best option of
 // those.
 static const Option *compose(Options *options, const Formed *from, const Form *form) {
@@ -57,8 +46,6 @@ static const Option *compose(Options *options, const Formed *from, const Form *f
   if (replaces && !ways.count && !options->misfit)
     options->misfit = form->needs;
   EACH (way, ways) {
-    if (!keeps_ranks(context, &way->kernels))
-      continue;
     if (form->most == 1 && form->policy != FORM_IF_POSSIBLE)
       way->kernels.uses = uses_with(context, way->kernels.uses, (FormUse){form->name, .number = 1});
     best = lighter(best, compose(options, way, form + 1));

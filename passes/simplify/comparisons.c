@@ -1,7 +1,6 @@
 #include "passes/simplify/comparisons.h"
 
 #include "ir/expr/selection.h"
-#include "passes/simplify/digits.h"
 
 enum { DEEPEST_OPENED = 8 };
 
@@ -134,10 +133,4 @@ Expr *comparison_test(Context *context, const Comparison *comparison, Expr *key,
   return comparison->takes_nan
              ? expr_or(context, test, expr_or(context, is_nan(context, key), is_nan(context, query)))
              : test;
-}
-
-double time_as_written(const Editor *editor, const Expr *reduction) {
-  const double per_pair = 3;
-  return instructions_time(per_pair * editor_points(editor, reduction->free) *
-                           editor_points(editor, reduce_indices(reduction)));
 }

@@ -21,8 +21,6 @@ typedef struct {
 bool read_comparison(const Editor *editor, Expr *reduction, Comparison *comparison);
 // The whole condition of the comparison, for any values of the two sides.
 Expr *comparison_test(Context *context, const Comparison *comparison, Expr *key, Expr *query, Expr *tie);
-// Of visiting every term for every query, in the units of digits.h.
-double time_as_written(const Editor *editor, const Expr *reduction);
 // False for an integer.
 Expr *is_nan(Context *context, Expr *e);
 // Whether a selection takes `a` before `b`; whether it leaves them in their order.

@@ -1,6 +1,7 @@
 // A search for the largest x at which a sum over the terms with `key >= x` is still large enough. It settles
-// a few bits of x at a time, the highest first: each round takes one such sum for every value of those bits,
-// in one pass over the terms. No sum adds with atomics, so every run finds the same x.
+// a few bits of x in each round, the highest first, in one pass over the terms. The pass takes one such sum
+// for every value of those bits, or if the weights are integers, perhaps a histogram. No float is added with
+// atomics, so every run finds the same x.
 #ifndef TESSEL_PASSES_SIMPLIFY_DIGITS_H
 #define TESSEL_PASSES_SIMPLIFY_DIGITS_H
 
@@ -14,17 +15,14 @@ typedef struct {
   Expr *test;              // if it holds for one sum, it holds for all larger ones
 } DigitSearch;
 
-// Returns x, by way of new definitions. Where no x passes the test, it is at most the least key.
+// Returns x, by way of new definitions. It is NaN if the NaNs alone pass the test, or if they do not count
+// and no float passes. Where no x passes, it is otherwise at most the least key.
 Expr *search_digits(Editor *editor, DigitSearch search);
 // The test, of the sum over the terms for which `chosen` holds.
 Expr *digit_test(Editor *editor, const DigitSearch *search, Expr *chosen);
-
-// Rough times in microseconds, at the typical sizes: enough to choose between methods that differ
-// severalfold. `rows` are the indices for which the work is repeated.
-double search_time(const Editor *editor, Exprs rows, Expr *index, Expr *key);
-// Of finding the first `ranks` terms in order.
-double selection_time(const Editor *editor, Exprs rows, Expr *index, double ranks);
-double launches_time(const Expr *index, double launches);
-double instructions_time(double instructions);
+// Whether the weight is the key, a float, or its negative.
+bool weighs_by_key(Context *context, const DigitSearch *search);
+// How many bits tell the values of a key apart.
+int key_bits(const Editor *editor, const Expr *key);
 
 #endif

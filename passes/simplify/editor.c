@@ -216,6 +216,8 @@ Exprs scanned_indices(Context *context, const OpenReduction *open) {
   Exprs indices = {0};
   EACH (scan, nodes_of_op(context, close_reduction(context, open), OP_SCAN))
     PUSH(context, indices, (*scan)->operands[3]);
+  EACH (term, nodes_of_op(context, close_reduction(context, open), OP_RANKED))
+    PUSH(context, indices, (*term)->operands[2]);
   return indices;
 }
 

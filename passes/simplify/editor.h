@@ -56,7 +56,8 @@ typedef struct {
 // factor in a sum, joins the conjuncts.
 OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
 Expr *close_reduction(Context *context, const OpenReduction *open);
-// Those along which it holds a scan, and which therefore cannot be replaced by a formula.
+// Those along which it holds a scan or the ranks of a selection, and which therefore cannot be replaced by a
+// formula.
 Exprs scanned_indices(Context *context, const OpenReduction *open);
 // Whether atomics can do such a reduction, with the same result in any order.
 bool scatters_exactly(Reducer reducer, const Expr *term);

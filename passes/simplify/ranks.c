@@ -1,16 +1,17 @@
 // Leaves only selections whose rank is an index of their own, and whose result is their order or their
 // position. Each is found by one of these methods:
 //
-//   max(0)[v] Z[v]             a plain max
-//   max(2 * r + 1)[v] Z[v]     a read of the first K terms in order, which selections among the same terms
-//   share max(V - 1 - r)[v] Z[v]     likewise, of the first in the opposite order max(Kept[b] - 1)[v] Z[b,v]
-//   a search for the value that so many terms reach (digits.h)
-//   max(4)[v < 9] Z[i + v]     exchanges among a few terms (exchanges.h)
+//   max(0)[v] Z[v]               a plain max
+//   max(2 * r + 1)[v] Z[v]       a read of the first K in order, which selections of the same terms share
+//   max(V - 1 - r)[v] Z[v]       likewise, of the first in the opposite order
+//   max(Kept[b] - 1)[v] Z[b,v]   a search for the value that so many terms reach (digits.h)
+//   max(4)[v < 9] Z[i + v]       exchanges among a few terms (exchanges.h)
 #include "ir/expr/selection.h"
 #include "passes/simplify/comparisons.h"
-#include "passes/simplify/digits.h"
+#include "passes/simplify/estimates.h"
 #include "passes/simplify/exchanges.h"
 #include "passes/simplify/rewrites.h"
+#include "passes/simplify/size_bounds.h"
 
 #include <math.h>
 
@@ -24,74 +25,6 @@ typedef struct {
 
 // ---- How many ranks
 
-// A value made of sizes that `e` never exceeds, or if `sign` is -1, never falls below; NULL if none is known.
-static Expr *bound_of(const Editor *editor, Expr *e, int sign);
-
-static bool is_of_sizes(Context *context, Expr *e) {
-  EACH (node, expr_nodes(context, e))
-    if ((*node)->op == OP_READ || (*node)->op == OP_REDUCE || (*node)->kind == KIND_FLOAT ||
-        ((*node)->op == OP_SYMBOL && (*node)->symbol->role != SYMBOL_SIZE))
-      return false;
-  return true;
-}
-
-static Expr *bound_of_extreme(const Editor *editor, Expr *e, int sign) {
-  Expr *a = bound_of(editor, e->operands[e->count - 2], sign);
-  Expr *b = bound_of(editor, e->operands[e->count - 1], sign);
-  Op op = e->op != OP_SELECT ? e->op : sign > 0 ? OP_MAX : OP_MIN;
-  if (a && b)
-    return expr_binary(editor->context, op, a, b);
-  return (op == OP_MIN) == (sign > 0) ? (a ? a : b) : NULL;
-}
-
-static Expr *bound_of_atom(const Editor *editor, Expr *e, int sign) {
-  Context *context = editor->context;
-  const Definition *definition = formula_of(&editor->definitions, e);
-  if (expr_is_index(e))
-    return sign > 0 ? expr_subtract(context, e->symbol->extent, expr_integer(context, 1))
-                    : expr_integer(context, 0);
-  if (definition && !e->tensor->declared && definition->value->kind == KIND_INTEGER)
-    return bound_of(editor, definition->value, sign);
-  if (e->op == OP_MIN || e->op == OP_MAX || e->op == OP_SELECT)
-    return bound_of_extreme(editor, e, sign);
-  bool scales = e->op == OP_FLOOR_DIVIDE || (e->op == OP_MULTIPLY && e->counts);
-  for (int side = 0; scales && side <= (e->op == OP_MULTIPLY); side++) {
-    Expr *factor = e->operands[1 - side];
-    Expr *bound = factor->bounds.low >= 0 && is_of_sizes(context, factor)
-                      ? bound_of(editor, e->operands[side], sign)
-                      : NULL;
-    if (bound)
-      return expr_binary(context, e->op, bound, factor);
-  }
-  if (e->op == OP_MODULO && e->operands[1]->bounds.low >= 0 && sign > 0)
-    return bound_of(editor, e->operands[1], sign);
-  return NULL;
-}
-
-static Expr *bound_of(const Editor *editor, Expr *e, int sign) {
-  enum { DEEPEST = 16 };
-  Context *context = editor->context;
-  if (is_of_sizes(context, e))
-    return e;
-  Linear form = linear_form(context, e);
-  Expr *total = e->depth <= DEEPEST ? expr_integer(context, form.constant) : NULL;
-  for (int i = 0; i < form.terms.count && total; i++) {
-    Term term = form.terms.items[i];
-    int own = term.coefficient > 0 ? sign : -sign;
-    Expr *part = term.atom == e ? bound_of_atom(editor, e, own) : bound_of(editor, term.atom, own);
-    // A sum that is bounded on one side only may wrap.
-    bool is_safe = term.atom == e || term.atom->counts || is_moderate(term.atom) || own > 0;
-    total = part && is_safe ? expr_add(context, total,
-                                       expr_multiply(context, expr_integer(context, term.coefficient), part))
-                            : NULL;
-  }
-  if (total && (total->counts || is_moderate(total)))
-    return total;
-  Range range = range_of(context, editor->facts, e);
-  int64_t end = sign > 0 ? range.high : range.low;
-  return end > -SIZE_LIMIT && end < SIZE_LIMIT ? expr_integer(context, end) : NULL;
-}
-
 static Expr *term_count(const Expr *selection) {
   return selection_index(selection)->symbol->extent;
 }
@@ -101,9 +34,7 @@ static double typical_of(const Editor *editor, Expr *size) {
 }
 
 static Exprs rows_of(Context *context, const Expr *selection) {
-  return exprs_without(
-      context, exprs_joined(context, reduce_condition(selection)->free, selection_order(selection)->free),
-      selection_index(selection));
+  return selection_like(context, selection, selection_order(selection), expr_integer(context, 0))->free;
 }
 
 static bool is_own_index(const Editor *editor, const Expr *selection, const Expr *rank) {
@@ -116,7 +47,7 @@ static Expr *ranks_needed(const Editor *editor, const Expr *selection, Expr *ran
   Context *context = editor->context;
   if (is_own_index(editor, selection, rank))
     return rank->symbol->extent;
-  Expr *all = term_count(selection), *last = bound_of(editor, rank, 1);
+  Expr *all = term_count(selection), *last = size_above(editor, rank);
   if (!last || typical_of(editor, last) >= typical_of(editor, all))
     return all;
   Expr *count = expr_add(context, last, expr_integer(context, 1));
@@ -134,6 +65,18 @@ static double time_of_first(const Editor *editor, const Expr *selection, Expr *r
                         typical_of(editor, ranks_needed(editor, selection, rank)));
 }
 
+static DigitSearch search_for(const Editor *editor, const Expr *selection, Expr *rank) {
+  Context *context = editor->context;
+  Expr *count = new_carry(context, editor->program, KIND_INTEGER);
+  return (DigitSearch){selection_index(selection),
+                       reduce_condition(selection),
+                       selection_order(selection),
+                       expr_integer(context, 1),
+                       .counts_nan = true,
+                       .sum = count,
+                       .test = expr_less(context, rank, count)};
+}
+
 static RankMethod choose_method(const Editor *editor, Expr *selection) {
   Context *context = editor->context;
   Expr *rank = selection_rank(selection);
@@ -149,10 +92,10 @@ static RankMethod choose_method(const Editor *editor, Expr *selection) {
                     : INFINITY;
   // A position takes a scan too, which no step of a recurrence can hold.
   bool gives_order = selection_result(selection) == selection_order(selection);
-  double search =
-      (gives_order ? editor_can_share : editor_can_hoist)(editor, selection)
-          ? search_time(editor, selection->free, selection_index(selection), selection_order(selection))
-          : INFINITY;
+  DigitSearch counting = search_for(editor, selection, rank);
+  double search = (gives_order ? editor_can_share : editor_can_hoist)(editor, selection)
+                      ? plan_search(editor, &counting).us
+                      : INFINITY;
   return search < fmin(first, last) ? METHOD_SEARCH : last < first ? METHOD_LAST : METHOD_FIRST;
 }
 
@@ -210,9 +153,7 @@ static Expr *among_first(Editor *editor, const Expr *selection, Expr *count, boo
   if (expr_uses(found, own) && !is_picked && editor_can_share(editor, found)) {
     found = editor_share(editor, "first", found);
   } else if (expr_uses(found, own)) {
-    // Two bounds, since an equality would be solved for the index again.
-    Expr *meets = expr_and(context, expr_at_most(context, own, rank), expr_at_most(context, rank, own));
-    found = expr_reduce(context, REDUCE_MAX, exprs_of(context, own), meets, found);
+    found = expr_reduce(context, REDUCE_MAX, exprs_of(context, own), expr_equal(context, own, rank), found);
   }
   return expr_select(context, simplify(context, editor->facts, inside_axis(context, rank, count)),
                      expr_replace(context, found, own, rank), nothing(context, selection, as_position));
@@ -264,29 +205,17 @@ static Expr *position_among_equals(Editor *editor, const Expr *selection, Expr *
 
 static Expr *by_search(Editor *editor, const Expr *selection, bool as_position) {
   Context *context = editor->context;
-  Expr *order = selection_order(selection), *rank = selection_rank(selection);
-  Expr *count = new_carry(context, editor->program, KIND_INTEGER), *one = expr_integer(context, 1);
+  Expr *rank = selection_rank(selection);
   if (expr_holds(rank, OP_REDUCE))
     rank = editor_share(editor, "rank", rank);
-  DigitSearch search = {selection_index(selection),
-                        reduce_condition(selection),
-                        order,
-                        one,
-                        .counts_nan = true,
-                        .sum = count,
-                        .test = expr_less(context, rank, count)};
+  DigitSearch search = search_for(editor, selection, rank);
   Expr *value = search_digits(editor, search);
-  if (order->kind == KIND_FLOAT)
-    value = expr_select(context,
-                        expr_and(context, expr_at_most(context, expr_integer(context, 0), rank),
-                                 digit_test(editor, &search, is_nan(context, order))),
-                        expr_float(context, NAN), value);
   Expr *exists = expr_is_true(search.condition) ? expr_less(context, rank, term_count(selection))
                                                 : digit_test(editor, &search, expr_bool(context, true));
-  return expr_select(
-      context, expr_and(context, expr_at_most(context, expr_integer(context, 0), rank), exists),
-      as_position ? position_among_equals(editor, selection, editor_share(editor, "value", value)) : value,
-      nothing(context, selection, as_position));
+  return expr_select(context,
+                     expr_and(context, expr_at_most(context, expr_integer(context, 0), rank), exists),
+                     as_position ? position_among_equals(editor, selection, value) : value,
+                     nothing(context, selection, as_position));
 }
 
 static Expr *chosen_term(Editor *editor, Expr *selection, bool as_position) {

@@ -18,7 +18,6 @@ const ProgramPass program_passes[] = {
      "before scans are made, since a scan's index cannot be solved for"},
     {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
     {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},
-    {"settle-ranks", settle_ranks, "again, since an index that was a rank may have been solved for"},
     {"order-contractions", order_contractions, "when each sum has only the indices that it must visit"},
     {"part-logsumexps", part_logsumexps,
      "after prefixes are scans, which a shift for each row would prevent"},

@@ -6,10 +6,8 @@
 // scan. Terms that equal a query are a segment likewise.
 #include "ir/expr/selection.h"
 #include "passes/simplify/comparisons.h"
-#include "passes/simplify/digits.h"
+#include "passes/simplify/estimates.h"
 #include "passes/simplify/rewrites.h"
-
-#include <math.h>
 
 // Of a bisection among terms whose number only the launch knows.
 enum { MOST_HALVINGS = 32 };
@@ -88,7 +86,7 @@ static Expr *own_mover(const SortedTerms *sorted) {
   Expr *mover = comparison->movers.items[0];
   bool is_own = comparison->movers.count == 1 && mover->symbol->extent == sorted->rank->symbol->extent &&
                 expr_replace(sorted->context, comparison->key, comparison->index, mover) == comparison->query;
-  return is_own && !sorted->editor->program->deterministic ? mover : NULL;
+  return is_own ? mover : NULL;
 }
 
 // How many terms are NaN, or greater than the query, or equal to it and pass `tie`.
@@ -235,29 +233,23 @@ static Expr *sum_exponentials(const SortedTerms *sorted, Expr *taken, Expr *weig
 }
 
 static bool sorting_pays(const Editor *editor, const Comparison *comparison, const Expr *reduction) {
-  Context *context = editor->context;
-  const double per_halving = 40, per_gather = 200, launches = 6;
-  Expr *index = comparison->index;
-  double terms = editor_points(editor, (Exprs){&index, 1, 1}),
-         results = editor_points(editor, reduction->free);
-  double scanned =
-      results / editor_points(editor, comparison->movers) * editor_points(editor, comparison->open.indices);
-  double queries = editor_points(editor, exprs_joined(context, comparison->movers,
-                                                      exprs_without(context, comparison->key->free, index)));
-  double time = selection_time(editor, exprs_without(context, comparison->key->free, index), index, terms) +
-                instructions_time(queries * log2(terms) * per_halving + (scanned + results) * per_gather) +
-                launches_time(index, launches);
-  return time < time_as_written(editor, reduction);
+  Exprs rows = exprs_without(editor->context, comparison->key->free, comparison->index);
+  double movers = editor_points(editor, comparison->movers), results = editor_points(editor, reduction->free);
+  double scanned = results / movers * editor_points(editor, comparison->open.indices);
+  return sorted_time(editor, rows, comparison->index, movers * editor_points(editor, rows),
+                     scanned + results) < time_as_written(editor, reduction, comparison->movers);
 }
 
-// An equality of integers is better solved, or made a scatter, unless atomics are forbidden.
+// An equality of integers is better solved, or made a scatter, unless that would add floats in no fixed
+// order.
 static bool suits_a_sort(const Editor *editor, const Comparison *comparison) {
+  const OpenReduction *open = &comparison->open;
   if (comparison->takes_greater)
-    return !expr_uses_any(comparison->open.term, comparison->movers);
-  return !gives_position(comparison->open.reducer) &&
-         (comparison->key->kind == KIND_FLOAT ||
-          (editor->program->deterministic &&
-           !scatters_exactly(comparison->open.reducer, comparison->open.term)));
+    return !expr_uses_any(open->term, comparison->movers);
+  bool adds_floats =
+      (open->reducer == REDUCE_SUM || open->reducer == REDUCE_MEAN) && open->term->kind == KIND_FLOAT;
+  return comparison->key->kind == KIND_FLOAT ? !gives_position(open->reducer)
+                                             : adds_floats && editor->program->deterministic;
 }
 
 static Expr *reduce_sorted(const SortedTerms *sorted, const MovingFactors *moving) {

@@ -6,7 +6,7 @@
 // the answer changes once, at a threshold. That is found by a search (digits.h), and nothing is sorted.
 #include "ir/expr/selection.h"
 #include "passes/simplify/comparisons.h"
-#include "passes/simplify/digits.h"
+#include "passes/simplify/estimates.h"
 #include "passes/simplify/rewrites.h"
 
 #include <math.h>
@@ -115,7 +115,7 @@ static bool has_threshold(const Editor *editor, const Comparison *comparison) {
       bound_slope(editor->context, comparison->tie, comparison->index) != 0 && !editor->current->step;
   return comparison->takes_greater && !comparison->takes_nan && open->indices.count == 1 &&
          (comparison->tie->op == OP_CONSTANT || tie_is_a_bound) &&
-         !expr_uses_any(open->term, comparison->movers) && is_never_negative(editor, open->term, 0);
+         !expr_uses_any(open->term, comparison->movers);
 }
 
 // If the test only asks for so many terms, the rank of the last of them; else NULL.
@@ -163,14 +163,16 @@ static Expr *passes_test(Editor *editor, const DigitSearch *search, const Compar
                            expr_and(context, expr_equal(context, query, threshold),
                                     passes_at(editor, search, threshold, comparison->tie)));
   Expr *of_none = expr_replace(context, search->test, search->sum, expr_zero(context, search->sum->kind));
-  Expr *of_all = digit_test(editor, search, expr_not(context, is_nan(context, search->key)));
+  bool is_nan_if_none = search->key->kind == KIND_FLOAT && !last_counted(context, search);
+  Expr *of_all = is_nan_if_none ? expr_bool(context, true)
+                                : digit_test(editor, search, expr_not(context, is_nan(context, search->key)));
   return expr_or(context, of_none, expr_and(context, of_all, is_below));
 }
 
 // Whether a weight of NaN is among the query's terms: whether the first such term to be taken is.
 static Expr *meets_nan(Editor *editor, const DigitSearch *search, const Comparison *comparison) {
   Context *context = editor->context;
-  if (search->weight->kind != KIND_FLOAT || search->weight == search->key)
+  if (search->weight->kind != KIND_FLOAT || weighs_by_key(context, search))
     return expr_bool(context, false);
   Exprs indices = exprs_of(context, search->index);
   Expr *is_spoilt =
@@ -191,24 +193,64 @@ static Expr *meets_nan(Editor *editor, const DigitSearch *search, const Comparis
                   comparison_test(context, comparison, key, comparison->query, tie));
 }
 
-static Expr *by_threshold(Editor *editor, Expr *e, int position, const MonotoneSide *side) {
+static bool holds_if_large(const MonotoneSide *side, int position) {
+  return side->falls == (position == 0);
+}
+
+// For the comparison `e`, which has the side at that position. A sum that is NaN counts as large, since it
+// stays so when terms are added.
+static DigitSearch search_for(const Editor *editor, Expr *e, int position, const MonotoneSide *side) {
   Context *context = editor->context;
   const Comparison *comparison = &side->comparison;
   Expr *sum = new_carry(context, editor->program, side->sum->kind);
-  Expr *value = expr_replace(context, side->value, side->sum, sum), *bound = e->operands[1 - position];
-  bool holds_if_large = side->falls == (position == 0);
-  Expr *test = expr_binary(context, e->op, position ? bound : value, position ? value : bound);
-  // A sum that is NaN counts as large, since it stays so when terms are added.
-  DigitSearch search = {comparison->index,
-                        expr_conjunction(context, comparison->open.conjuncts),
-                        comparison->key,
-                        expr_widen(context, sum->kind, comparison->open.term),
-                        .sum = sum,
-                        .test = holds_if_large ? expr_or(context, test, is_nan(context, sum))
-                                               : expr_not(context, test)};
-  Expr *passes = passes_test(editor, &search, comparison);
-  return holds_if_large ? expr_and(context, passes, expr_not(context, meets_nan(editor, &search, comparison)))
-                        : expr_not(context, passes);
+  Expr *value = expr_replace(context, side->value, side->sum, sum);
+  Expr *test = expr_rebuild(context, e, exprs_with_item(context, expr_operands(e), position, value).items);
+  return (DigitSearch){comparison->index,
+                       expr_conjunction(context, comparison->open.conjuncts),
+                       comparison->key,
+                       expr_widen(context, sum->kind, comparison->open.term),
+                       .sum = sum,
+                       .test = holds_if_large(side, position) ? expr_or(context, test, is_nan(context, sum))
+                                                              : expr_not(context, test)};
+}
+
+static Expr *by_threshold(Editor *editor, Expr *e, int position, const MonotoneSide *side) {
+  Context *context = editor->context;
+  DigitSearch search = search_for(editor, e, position, side);
+  Expr *passes = passes_test(editor, &search, &side->comparison);
+  return holds_if_large(side, position)
+             ? expr_and(context, passes, expr_not(context, meets_nan(editor, &search, &side->comparison)))
+             : expr_not(context, passes);
+}
+
+// The side with only those terms whose keys pass a test, and so have one sign; `before` is the sum of all
+// greater ones.
+static MonotoneSide of_one_sign(Context *context, MonotoneSide side, Expr *test, Expr *before,
+                                bool is_negative) {
+  OpenReduction *open = &side.comparison.open;
+  open->conjuncts = exprs_joined(context, open->conjuncts, exprs_of(context, test));
+  open->term = is_negative ? expr_negate(context, open->term) : open->term;
+  side.value = expr_replace(context, side.value, side.sum,
+                            sum_join(context, is_negative ? OP_SUBTRACT : OP_ADD, before, side.sum));
+  side.falls ^= is_negative;
+  return side;
+}
+
+// Where the weights are the keys, as probabilities that are an input may be, the sum turns once, at 0.
+static Expr *by_two_thresholds(Editor *editor, Expr *e, int position, const MonotoneSide *side) {
+  Context *context = editor->context;
+  const Comparison *comparison = &side->comparison;
+  Expr *zero = expr_float(context, 0), *is_high = expr_at_most(context, zero, comparison->key);
+  bool is_reversed = comparison->open.term != comparison->key;
+  OpenReduction all_high = comparison->open;
+  all_high.conjuncts = exprs_joined(context, all_high.conjuncts, exprs_of(context, is_high));
+  MonotoneSide high = of_one_sign(context, *side, is_high, NULL, is_reversed);
+  MonotoneSide low =
+      of_one_sign(context, *side, expr_less(context, comparison->key, zero),
+                  editor_share(editor, "sums", close_reduction(context, &all_high)), !is_reversed);
+  Expr *if_low = by_threshold(editor, e, position, &low);
+  return expr_select(context, expr_less(context, comparison->query, zero), if_low,
+                     by_threshold(editor, e, position, &high));
 }
 
 static Expr *compare_with_threshold(Context *context, Expr *e, void *state) {
@@ -216,16 +258,19 @@ static Expr *compare_with_threshold(Context *context, Expr *e, void *state) {
   Thresholds *thresholds = editor->state;
   for (int position = 0; (e->op == OP_LESS || e->op == OP_LESS_EQUAL) && position < 2; position++) {
     MonotoneSide side;
-    if (!find_sum(editor, e->operands[position], &side, 0) || !editor_can_share(editor, e))
-      continue;
     const Comparison *comparison = &side.comparison;
-    Exprs rows = exprs_minus(context, e->free, comparison->movers);
-    if (expr_uses_any(e->operands[1 - position], comparison->movers) || !has_threshold(editor, comparison) ||
-        search_time(editor, rows, comparison->index, comparison->key) >= time_as_written(editor, side.sum))
+    if (!find_sum(editor, e->operands[position], &side, 0) || !editor_can_share(editor, e) ||
+        expr_uses_any(e->operands[1 - position], comparison->movers) || !has_threshold(editor, comparison))
+      continue;
+    bool has_one_sign = is_never_negative(editor, comparison->open.term, 0);
+    DigitSearch search = search_for(editor, e, position, &side);
+    if ((!has_one_sign && !weighs_by_key(context, &search)) ||
+        (has_one_sign ? 1 : 2) * plan_search(editor, &search).us >=
+            time_as_written(editor, side.sum, comparison->movers))
       continue;
     EACH (tensor, side.opened)
       table_add(context, &thresholds->opened, *tensor);
-    return by_threshold(editor, e, position, &side);
+    return (has_one_sign ? by_threshold : by_two_thresholds)(editor, e, position, &side);
   }
   return e;
 }

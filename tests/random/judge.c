@@ -75,6 +75,7 @@ static double relative_error(const Case *test, const Expr *e) {
   case OP_SIGN:
   case OP_FLOOR:
   case OP_CEIL:
+  case OP_RANKED:
   case OP_ROUND: return 0;
   default: return least_roundoff(test);
   }
@@ -142,7 +143,8 @@ static bool is_plain_logarithm(const Expr *e) {
 
 // A logsumexp must not round before its maximum has cancelled, nor may what only hands it on.
 static bool is_kept_whole(const Expr *e) {
-  return e->op == OP_READ || e->op == OP_SELECT || (e->op == OP_REDUCE && e->reducer == REDUCE_LOGSUMEXP);
+  return e->op == OP_READ || e->op == OP_SELECT || e->op == OP_RANKED ||
+         (e->op == OP_REDUCE && e->reducer == REDUCE_LOGSUMEXP);
 }
 
 // `x` is `written` with disturbed operands.

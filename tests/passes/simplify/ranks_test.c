@@ -46,8 +46,8 @@ static const RankCase rank_cases[] = {
     {"V - 1 - r", 100000, "4"},
     {"V - 1", 100000, NULL},
     {"V - 2", 100000, "2"},
-    {"(V - 1) // 2", 100000, NULL},
-    {"Kept[b] - 1", 100000, NULL},
+    {"(V - 1) // 2", 8192, NULL},
+    {"Kept[b] - 1", 8192, NULL},
     {"Kept[b] + r", 16, "V"},
     {"b", 16, "V"},
 };
@@ -78,6 +78,21 @@ TEST_EACH(any_rank_becomes_an_index_or_a_search, COUNT_OF(rank_cases)) {
   run_checked(check_rank, (void *)&rank_cases[_i]);
 }
 
+static const char *const binned[] = {
+    "Y[b,r] = min(Kept[b])[v if v != 2] X[b,v]",
+    "Y[b,r] = max(Kept[b])[v] (L[b,v] << 61)",
+    "Y[b,r] = min(Kept[b])[v] I[b,v]",
+    "Y[b,r] = (sum[u if H[b,u] >= W[b,r]] Keep[b,u]) > p",
+};
+
+static void check_histograms(Context *context, void *argument) {
+  ck_assert(has_text(context, rewritten(context, "Y: f32[B, V]", argument, 200000), "scatter"));
+}
+
+TEST_EACH(counts_over_long_rows_take_histograms, COUNT_OF(binned)) {
+  run_checked(check_histograms, (void *)binned[_i]);
+}
+
 static void check_few_terms(Context *context, void *argument) {
   int count = *(const int *)argument;
   static const char *const terms[] = {"] (X[k % 3, k // 3] else (k % 4))",
@@ -101,7 +116,7 @@ static void check_sharing(Context *context, void *argument) {
       rewritten(context, "Y: f32[B, 3], Z: i64[B, 9], M: f32[B]",
                 "Y[b,r] = max(r)[v] X[b,v]  Z[b,k] = argmax(k)[u] X[b,u]  M[b] = max(6)[v] X[b,v]", 100000);
   Exprs selections = selections_of(context, program);
-  ck_assert_int_eq(selections.count, 2);
+  ck_assert_int_eq(selections.count, 3);
   EACH (selection, selections)
     ck_assert(expr_is_integer(selection_rank(*selection)->symbol->extent, 9));
 }
@@ -127,8 +142,9 @@ static const char *const awkward_ranks[] = {
 };
 
 static void check_awkward(Context *context, void *argument) {
-  rewritten(context, "Y: f32[B, V]", argument, 16);
-  rewritten(context, "Y: f32[B, V]", argument, 100000);
+  for (int64_t length = 16; length <= 8192; length *= 512)
+    EACH (selection, selections_of(context, rewritten(context, "Y: f32[B, V]", argument, length)))
+      ck_assert(expr_is_index(selection_rank(*selection)));
 }
 
 TEST_EACH(ranks_mix_with_the_rest_of_the_language, COUNT_OF(awkward_ranks)) {
@@ -193,7 +209,7 @@ static void check_threshold(Context *context, void *argument) {
   for (int i = 0; i < COUNT_OF(tests); i++) {
     const char *body = format_string(context, "s[b,v] = sum[u if %s] %s  Y[b,v] = %s", (const char *)argument,
                                      tests[i][0], tests[i][1]);
-    Program *program = rewritten(context, "Y: bool[B, V]", body, 100000);
+    Program *program = rewritten(context, "Y: bool[B, V]", body, 8192);
     ck_assert_msg(!has_text(context, program, "rank < V"), "%s", body);
     ck_assert_msg(has_text(context, program, ".cut"), "%s", body);
   }
@@ -201,6 +217,20 @@ static void check_threshold(Context *context, void *argument) {
 
 TEST_EACH(a_sum_that_is_only_compared_needs_no_sort, WITH_THRESHOLDS) {
   run_checked(check_threshold, (void *)comparisons[_i]);
+}
+
+static void check_own_weights(Context *context, void *argument) {
+  static const char *const tests[] = {"< p", ">= p"};
+  for (int i = 0; i < COUNT_OF(tests); i++) {
+    const char *body =
+        format_string(context, "Y[b,v] = (sum[u if %s] X[b,u]) %s", (const char *)argument, tests[i]);
+    ck_assert(!selections_of(context, rewritten(context, "Y: bool[B, V]", body, 8192)).count);
+  }
+}
+
+TEST_EACH(keys_of_either_sign_can_be_their_own_weights, 4) {
+  static const int of_x[] = {0, 1, 2, 5};
+  run_checked(check_own_weights, (void *)comparisons[of_x[_i]]);
 }
 
 static void check_choices(Context *context, void *argument) {
