@@ -209,6 +209,7 @@ static void add_forward_definitions(Gradient *gradient, const Program *forward) 
 Program *differentiate_program(Context *context, Program *forward, Tensors inputs, Tensors outputs) {
   expand_copies(context, forward);
   gather_selections(context, forward);
+  move_scales_into_dropped_sums(context, forward);
   Spoiled spoiled = catch_stray_slopes(context, forward, outputs);
   Program *program = NEW(context, Program);
   *program = *forward;

@@ -204,6 +204,9 @@ typedef struct {
 } Scaling;
 typedef VECTOR(Scaling) Scalings;
 
+// A weighted mean that loses random terms is scaled back up, inside its sum or outside. Only inside is the
+// output the sum's own value, from which its normaliser's slope follows without another pass.
+void move_scales_into_dropped_sums(Context *context, Program *forward);
 // The sum's term, in which its normalisers are frozen and added to `scalings`.
 Expr *freeze_scalings(Backward *backward, Expr *sum, Scalings *scalings);
 Expr *thaw(Backward *backward, Expr *e);

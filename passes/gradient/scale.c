@@ -3,8 +3,10 @@
 //
 // Any other such factor takes its slope term by term. That slope may cancel against those of the terms, as a
 // gate's does in exp(c[i] - c[j]), and is then right only if both are sums of the very same numbers.
+#include "ir/expr/random.h"
 #include "passes/gradient/private.h"
 #include "passes/normal/domain.h"
+#include "passes/normal/terms.h"
 
 #include <math.h>
 
@@ -119,4 +121,45 @@ static Expr *thaw_node(Context *context, Expr *e, void *state) {
 
 Expr *thaw(Backward *backward, Expr *e) {
   return backward->frozen.count ? expr_rewrite(backward->context, e, thaw_node, backward) : e;
+}
+
+static bool rests_on_draw(Context *context, const Table *drawn, Expr *e) {
+  EACH (read, nodes_of_op(context, e, OP_READ))
+    if (table_get(drawn, (*read)->tensor))
+      return true;
+  return holds_draw(e);
+}
+
+// `value` as one sum, if it is a sum, or the read of one, times factors that are the same everywhere; else
+// `value`.
+static Expr *with_scale_inside(Context *context, const Table *definitions, Expr *value) {
+  if (value->op == OP_CAST)
+    return expr_cast(context, value->type, with_scale_inside(context, definitions, value->operands[0]));
+  if (!is_plain_product(value) || value->kind != KIND_FLOAT)
+    return value;
+  Expr *scaled = NULL;
+  EACH (factor, product_factors(context, value))
+    if (factor->value->free.count || expr_holds(factor->value, OP_REDUCE)) {
+      if (scaled || factor->divides)
+        return value;
+      scaled = factor->value;
+    }
+  const Definition *named = scaled ? formula_of(definitions, scaled) : NULL;
+  Expr *sum = named && !named->tensor->declared ? definition_at_read(context, named, scaled) : scaled;
+  if (!sum || !is_reduction(sum, REDUCE_SUM))
+    return value;
+  return expr_reduce(context, REDUCE_SUM, reduce_indices(sum), reduce_condition(sum),
+                     product_exchange(context, value, scaled, reduce_term(sum)));
+}
+
+void move_scales_into_dropped_sums(Context *context, Program *forward) {
+  Table drawn = {0};
+  EACH (item, forward->definitions) {
+    Definition *definition = *item;
+    if (!rests_on_draw(context, &drawn, definition->value))
+      continue;
+    table_set(context, &drawn, definition->tensor, definition);
+    if (definition->tensor->role == TENSOR_OUTPUT && !definition->step)
+      definition->value = with_scale_inside(context, &drawn, definition->value);
+  }
 }

@@ -171,11 +171,12 @@ SPELLINGS = [
     "sum[j if j <= i] where(keep[h, i, j], p[h, i, j] / (1 - rate), 0) * V[h, j, d]",
     "sum[j if j <= i] p[h, i, j] * keep[h, i, j] / (1 - rate) * V[h, j, d]",
     "sum[j if j <= i and random(Seed, h, i, j) >= rate] p[h, i, j] / (1 - rate) * V[h, j, d]",
+    "(sum[j if j <= i] where(u[h, i, j] < rate, 0, p[h, i, j]) * V[h, j, d]) / (1 - rate)",
 ]
 
 
 @pytest.mark.parametrize(
-    ("device", "spelling"), [*zip(DEVICES[1:], SPELLINGS, strict=True), ("sim", SPELLINGS[2])]
+    ("device", "spelling"), [("gpu", SPELLINGS[0]), *zip(DEVICES[1:3] * 2, SPELLINGS, strict=True)]
 )
 def test_the_gradient_of_attention_sees_its_mask(tslc, device, spelling):
     q, k, v, slope = np.random.default_rng(2).standard_normal((4, 1, 80, 32)).astype(np.float16)
@@ -193,12 +194,16 @@ def test_the_gradient_of_attention_sees_its_mask(tslc, device, spelling):
     np.testing.assert_allclose(np.concatenate([o, *slopes]), expected, rtol=0, atol=0.02)
 
 
-def test_no_mask_of_attention_is_stored(tslc):
+@pytest.mark.parametrize("spelling", SPELLINGS[1::2])
+def test_its_gradient_stores_no_mask_and_takes_no_further_pass(tslc, spelling):
     sizes = tslc.each("--typical", "H=96 N=1024")
     report = json.loads(
-        tslc("explain", tslc.write(ATTENTION.format(SPELLINGS[1])), "--op", "g", *sizes, "--json").stdout
+        tslc("explain", tslc.write(ATTENTION.format(spelling)), "--op", "g", *sizes, "--json").stdout
     )
     assert report["workspace_bytes"] < 96 * 1024 * 1024 / 16
+    training = tslc("compile", "op.tsl", "--op", "f", "--emit", "training").stdout
+    for source in ("op.tsl", tslc.write(f"{training}op g = grad f(Q, K, V) -> (O)", "training.tsl")):
+        assert "dO[h,i,d] * O[h,i,d]" in tslc("compile", source, "--op", "g", "--emit", "tsl").stdout
 
 
 @pytest.mark.parametrize(
