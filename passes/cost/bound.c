@@ -108,9 +108,10 @@ static void guess_access(Guess *guess, const Item *item, double rounds, Work *wo
   Features *features = guess->features;
   double element = type_bits(item->tensor->type) / 8.0, bytes = moved_bytes(geometry, item);
   double share = values_of(guess, item);
-  double run = item->inner < 0 ? 1 : geometry->choice->sizes[item->inner];
-  double vector = fmin(fmin(item->inner || geometry->dotted ? run : fmin(run, geometry->with.vector), share),
-                       fmax(item->vector_bytes / element, 1));
+  double run = run_points(geometry, item), steps = steps_at_once(geometry, item);
+  bool runs_along_steps = item->inner >= 0 && has_axis(geometry->survey->single, item->inner);
+  double held = fmin(item->inner || geometry->dotted ? run : fmin(run, geometry->with.vector), share);
+  double vector = fmin(runs_along_steps ? run : held, fmax(item->vector_bytes / element, 1));
   work->conversions += element < 4 ? rounds * share : 0;
   if (item->kind == ITEM_WRITE && geometry->dotted && vector * element == VECTOR_BYTES) {
     features->boxed_bytes += rounds * bytes;
@@ -130,14 +131,10 @@ static void guess_access(Guess *guess, const Item *item, double rounds, Work *wo
     features->stored_bytes += rounds * bytes;
     return;
   }
-  features->loading_words += share / vector * fmax(vector * element / 4, 1);
+  features->loading_words += steps * share / vector * fmax(vector * element / 4, 1);
   features->gather_waits += item->is_gather ? rounds : 0;
   double *waits = &guess->waits[item_loop(geometry, item)];
-  // The steps of a recurrence are loaded for several at a time (machine/unroll.c).
-  rounds /= item->axes & geometry->survey->carried && !item_loop(geometry, item)
-                ? fmin(fmax(16 / share, 1), 16)
-                : 1;
-  *waits = fmax(*waits, rounds * (item->window || item->tensor_bytes < SMALL_TENSOR_BYTES ? 0.4 : 1));
+  *waits = fmax(*waits, rounds / steps * (item->window || item->tensor_bytes < SMALL_TENSOR_BYTES ? 0.4 : 1));
 }
 
 // Among so many threads an item's terms are divided. They go first along the innermost axis, and then along

@@ -102,6 +102,14 @@ static void count_node(Tally *tally, const Layout *layout, Expr *e) {
   count_work(tally, work);
 }
 
+// As a step does to what its trip will store (machine/unroll.c). The test is settled for each register.
+static bool sets_one_point(const Statement *s) {
+  const Expr *value = s->kind == STATEMENT_ASSIGN && s->repeats ? s->assign.value : NULL;
+  return value && value->op == OP_SELECT && value->operands[2] == s->target->read &&
+         value->operands[0]->op == OP_EQUAL && value->operands[0]->free.count == 1 &&
+         !expr_uses_any(value->operands[1], value->operands[0]->free);
+}
+
 // Of a store's destination, only the subscripts are evaluated.
 static void count_expressions(Tally *tally, const Statement *s) {
   static const Layout uniform = {0};
@@ -113,6 +121,9 @@ static void count_expressions(Tally *tally, const Statement *s) {
     if (s->kind == STATEMENT_STORE && slots.items[i] == &s->store.destination)
       for (int axis = 0; axis < e->count; axis++)
         count_node(tally, layout, e->operands[axis]);
+    else if (sets_one_point(s))
+      for (int side = 1; side < e->count; side++)
+        count_node(tally, layout, e->operands[side]);
     else if (s->kind != STATEMENT_DOT || (e != s->dot.operands[0] && e != s->dot.operands[1]))
       count_node(tally, layout, e);
   }

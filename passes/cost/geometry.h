@@ -58,6 +58,10 @@ int small_scatter_elements(const Setting *setting, const Survey *survey);
 bool sums_up_windows(const Geometry *geometry);
 
 // traffic.c
+// For how many steps of a recurrence an access is made at once; else 1.
+double steps_at_once(const Geometry *geometry, const Item *item);
+// The points of its innermost axis that it takes together.
+double run_points(const Geometry *geometry, const Item *item);
 // The bytes that one access of a tile moves between the multiprocessor and the cache, in whole sectors.
 double moved_bytes(const Geometry *geometry, const Item *item);
 // Derives the order of the tiles. False if blocks are to pair up, but cannot.

@@ -13,11 +13,41 @@
 #define SWAP_RETRIES 4     // shared memory adds floats by compare-and-swap
 #define USUAL_WARPS 40.0   // that a multiprocessor holds where the assembler chooses
 
+static AxisSet serial_axes(const Survey *survey) {
+  return survey->carried | (survey->scanned & survey->single);
+}
+
+static bool is_made_by_each_step(const Geometry *geometry, const Item *item) {
+  return item->tensor && item->axes & serial_axes(geometry->survey) && !item_loop(geometry, item);
+}
+
+// As machine/unroll.c will have it. Reads of one tensor are taken to pass their values on.
+double steps_at_once(const Geometry *geometry, const Item *item) {
+  const Survey *survey = geometry->survey;
+  if (!is_made_by_each_step(geometry, item) || geometry->dotted || !geometry->setting->memory->assumes_layout)
+    return 1;
+  double registers = 0;
+  EACH (read, survey->items) {
+    bool is_new = read->kind == ITEM_READ && is_made_by_each_step(geometry, read);
+    for (const Item *other = survey->items.items; is_new && other < read; other++)
+      is_new = other->tensor != read->tensor || other->axes != read->axes;
+    if (is_new)
+      registers += fmax(tile_points(geometry, read->axes) / (geometry->with.warps * WARP_SIZE), 1);
+  }
+  return registers > 0 ? most_steps_in_a_trip(registers) : 1;
+}
+
+double run_points(const Geometry *geometry, const Item *item) {
+  return item->inner < 0                                        ? 1
+         : has_axis(serial_axes(geometry->survey), item->inner) ? steps_at_once(geometry, item)
+                                                                : geometry->choice->sizes[item->inner];
+}
+
 // The bytes that lie together in an access. A tile of whole rows runs on into the next row.
 static double run_bytes(const Geometry *geometry, const Item *item) {
   double element = type_bits(item->tensor->type) / 8.0;
-  if (item->inner < 0)
-    return element;
+  if (item->inner < 0 || has_axis(serial_axes(geometry->survey), item->inner))
+    return element * run_points(geometry, item);
   bool runs_on =
       geometry->trips[item->inner] == 1 && !item->is_gather && has_axis(item->axes, item->inner + 1);
   return element * used_points(geometry, axis_bit(item->inner) | (runs_on ? axis_bit(item->inner + 1) : 0));

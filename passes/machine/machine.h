@@ -45,6 +45,8 @@ const char *place_ping_pong(Context *context, Kernel *kernel);
 const char *defer_store(Context *context, Kernel *kernel);
 // Takes several steps of a recurrence in each trip of its loop, and loads for them a trip ahead.
 const char *unroll_steps(Context *context, Kernel *kernel);
+// Where the loads of one step fill so many registers of each thread.
+int most_steps_in_a_trip(double registers);
 // Lays out shared memory and shares the registers between the roles.
 const char *allocate_resources(Context *context, Kernel *kernel);
 

@@ -10,12 +10,14 @@
 //   loop t over the steps that are left { assign x = X[t];  the step }
 //
 // A thread holds all of `u`. So where the steps lie together in memory it loads vectors, and stores them too.
-// Loops with dots have rings for this.
+// What a step has loaded is passed on to the next, if that reads it too. Loops with dots have rings for all
+// this.
+#include "ir/expr/ops.h"
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
 // For the loads of one trip, which are held twice; and the operations of a thread in one trip.
-enum { MOST_REGISTERS = 32, MOST_OPERATIONS = 1024, MOST_STEPS = 16 };
+enum { MOST_REGISTERS = 32, MOST_OPERATIONS = 1024, MOST_STEPS = 32 };
 
 // A read or a store of each step, which a trip makes for all its steps at once.
 typedef struct {
@@ -30,9 +32,10 @@ typedef struct {
   Kernel *kernel;
   Statement *loop;
   VECTOR(Batch) loads, stores;
-  int registers; // that the loads of one step fill
-  int steps;     // in a trip
-  Expr *axis;    // along those; NULL for one
+  Block first, passes; // what gives values to the reads that are passed on, before the loop and after a step
+  int registers;       // that the loads of one step fill
+  int steps;           // in a trip
+  Expr *axis;          // along those; NULL for one
   Expr *trips;
 } Unroller;
 
@@ -78,23 +81,88 @@ static void find_loads(Unroller *unroller, Statement *s) {
   }
 }
 
+static void assign(const Unroller *unroller, Block *block, Tile *tile, Expr *value) {
+  block_add(unroller->context, block,
+            (Statement){STATEMENT_ASSIGN, .place = unroller->loop->place, .target = tile,
+                        .layout = tile->layout, .repeats = true, .assign.value = value});
+}
+
+// The load of a step that reads what this one reads in the next step, or NULL.
+static const Batch *earlier_load(const Unroller *unroller, const Batch *load) {
+  Context *context = unroller->context;
+  Expr *index = unroller->loop->loop.index;
+  Expr *next = expr_replace(context, load->access, index, expr_add(context, index, expr_integer(context, 1)));
+  EACH (other, unroller->loads)
+    if (other != load && other->access == next &&
+        layouts_agree(other->one->layout, load->one->layout, load->one->axes))
+      return other;
+  return NULL;
+}
+
+// 0 for reads that go round in a circle, as X[t % 2] and X[(t + 1) % 2] do.
+static int steps_passed(const Unroller *unroller, const Batch *load) {
+  for (int steps = 0; steps < unroller->loads.count; steps++) {
+    load = earlier_load(unroller, load);
+    if (!load)
+      return steps;
+  }
+  return 0;
+}
+
+// X[t - 1] is the X[t] of the step before. Values that have gone furthest move first.
+static void pass_loads_on(Unroller *unroller) {
+  Context *context = unroller->context;
+  VECTOR(Batch) kept = {0};
+  for (int steps = unroller->loads.count - 1; steps > 0; steps--)
+    EACH (load, unroller->loads) {
+      if (steps_passed(unroller, load) != steps)
+        continue;
+      assign(unroller, &unroller->first, load->one,
+             expr_replace(context, load->access, unroller->loop->loop.index, expr_integer(context, 0)));
+      assign(unroller, &unroller->passes, load->one, earlier_load(unroller, load)->one->read);
+      unroller->registers -= words_of(load->one->layout, load->one->tensor.type);
+    }
+  EACH (load, unroller->loads)
+    if (!steps_passed(unroller, load))
+      PUSH(context, kept, *load);
+  unroller->loads.count = 0;
+  PUSH_ALL(context, unroller->loads, kept);
+}
+
+// Roughly. The assembler works out subscripts once for a trip.
+static int operations_for(Expr *node) {
+  enum { OF_A_DRAW = 32, OF_A_FUNCTION = 4 };
+  if (node->op == OP_RANDOM || node->op == OP_NORMAL)
+    return OF_A_DRAW;
+  if (tile_read_by(node) || !expr_holds(node, OP_READ))
+    return 0;
+  return op_info(node->op)->is_approximated ? OF_A_FUNCTION : 1;
+}
+
 static int operations_in(Context *context, Block block) {
   int operations = 0;
   EACH (s, all_statements(context, block)) {
     if ((*s)->body.count || (*s)->kind == STATEMENT_SORT)
       return MOST_OPERATIONS;
     EACH (slot, statement_expressions(*s))
-      operations +=
-          expr_nodes(context, **slot).count * ((*s)->layout ? layout_registers((*s)->layout) : 1) / 2;
+      EACH (node, expr_nodes(context, **slot))
+        operations += operations_for(*node) * ((*s)->layout ? layout_registers((*s)->layout) : 1);
   }
   return operations;
 }
 
-static int steps_in_a_trip(const Unroller *unroller) {
-  int operations = operations_in(unroller->context, unroller->loop->body), steps = 1;
-  while (steps < MOST_STEPS && 2 * steps * unroller->registers <= MOST_REGISTERS &&
-         2 * steps * operations <= MOST_OPERATIONS && 2 * steps <= unroller->loop->loop.end->bounds.high)
+int most_steps_in_a_trip(double registers) {
+  int steps = 1;
+  while (steps < MOST_STEPS && 2 * steps * registers <= MOST_REGISTERS)
     steps *= 2;
+  return steps;
+}
+
+static int steps_in_a_trip(const Unroller *unroller) {
+  int operations = operations_in(unroller->context, unroller->loop->body),
+      steps = most_steps_in_a_trip(unroller->registers);
+  while (steps > 1 && (steps * operations > MOST_OPERATIONS || steps > unroller->loop->loop.end->bounds.high))
+    steps /= 2;
   return steps;
 }
 
@@ -139,12 +207,6 @@ static void find_stores(Unroller *unroller) {
   }
 }
 
-static void assign(const Unroller *unroller, Block *block, Tile *tile, Expr *value) {
-  block_add(unroller->context, block,
-            (Statement){STATEMENT_ASSIGN, .place = unroller->loop->place, .target = tile,
-                        .layout = tile->layout, .repeats = true, .assign.value = value});
-}
-
 static void load_trip(const Unroller *unroller, Block *block, Expr *number) {
   Context *context = unroller->context;
   const char *name = format_string(context, "%s_ahead", unroller->loop->loop.index->symbol->name);
@@ -175,6 +237,7 @@ static void add_step(const Unroller *unroller, Block *block, Expr *trip, int ste
                                 batch->all->read)
                   : (*s)->store.value);
   }
+  PUSH_ALL(context, *block, unroller->passes);
 }
 
 static void store_trip(const Unroller *unroller, Block *block, Expr *trip) {
@@ -216,6 +279,8 @@ static Statement whole_trips(Unroller *unroller) {
 static void unroll(Unroller *unroller, Block *result) {
   Context *context = unroller->context;
   Statement *loop = unroller->loop;
+  pass_loads_on(unroller);
+  PUSH_ALL(context, *result, unroller->first);
   unroller->steps = steps_in_a_trip(unroller);
   Expr *steps = expr_integer(context, unroller->steps);
   unroller->trips = expr_binary(context, OP_FLOOR_DIVIDE, loop->loop.end, steps);
@@ -232,6 +297,7 @@ static void unroll(Unroller *unroller, Block *result) {
   EACH (load, unroller->loads)
     assign(unroller, &rest.body, load->one, load->access);
   PUSH_ALL(context, rest.body, loop->body);
+  PUSH_ALL(context, rest.body, unroller->passes);
   if (rest.loop.first != rest.loop.end)
     block_add(context, result, rest);
 }

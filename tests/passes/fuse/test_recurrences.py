@@ -29,6 +29,7 @@ SIZES = {
     "relay": "L=3 B=2 D=5",
     "resume": "L=3 B=2 D=5 E=3",
     "advantage": "L=37 B=2",
+    "taps": "L=72 B=3",
     "checkpoints": "L=11 B=2 D=5",
 }
 
@@ -97,6 +98,11 @@ def test_a_loop_of_launches_keeps_two_states(tslc, op, sizes, state_bytes):
 def test_only_every_few_steps_are_stored_if_only_those_are_read(tslc):
     state_bytes = 256 * 64 * 4
     assert explain(tslc, "checkpoints", "B=256 L=1024 D=64")["workspace_bytes"] < 400 * state_bytes
+
+
+def test_a_filter_along_rows_loads_each_element_once_and_in_vectors(tslc):
+    features = explain(tslc, "biquad", "B=4096 L=4096")["kernels"][0]["features"]
+    assert features["global_accesses_outside"] < 4096 * 0.6
 
 
 def test_names_for_parts_of_a_linear_step_leave_it_a_scan(tslc):
