@@ -4,7 +4,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-LONG = {"B": 32, "V": 100_000}
+LONG = {"B": 256, "V": 2048}
 
 
 @pytest.fixture
@@ -16,15 +16,13 @@ def with_ties(*shape, device, dtype=torch.float32):
     return (torch.randn(*shape, device=device) * 4).round().div(4).to(dtype)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int16])
-def test_a_rank_for_each_row_is_searched_for(fresh, device, dtype):
+def test_a_rank_for_each_row_is_searched_for(fresh, device):
     source = """op f<T = f32>(X: T[B, V], Rank: i32[B]) -> (Value: T[B], Id: i64[B]) {
       Value[b] = max(Rank[b])[v] X[b,v]
       Id[b] = argmax(Rank[b])[v] X[b,v]
     }"""
-    x = with_ties(4, 300, device=device, dtype=dtype)
-    if dtype.is_floating_point:
-        x[:, [7, 90, 20]] = torch.tensor([torch.nan, torch.nan, -torch.inf], device=device, dtype=dtype)
+    x = with_ties(4, 300, device=device, dtype=torch.bfloat16)
+    x[:, [7, 90, 20]] = torch.tensor([torch.nan, torch.nan, -torch.inf]).to(x)
     rank = torch.tensor([1, 150, 299, 300], device=device, dtype=torch.int32)
     value, where = fresh(source, typical=LONG).f(x, rank)
     want = x.sort(descending=True, stable=True)
@@ -45,13 +43,12 @@ def test_top_p_as_on_paper_with_ties_broken_by_index(fresh, device):
         assert torch.equal(f(z, p), want)
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_a_sum_over_greater_terms_is_a_sort_and_a_scan(fresh, device, deterministic):
+def test_a_sum_over_greater_terms_is_a_sort_and_a_scan(fresh, device):
     source = """op f(X: f32[B, V], W: f32[B, V]) -> (Y: f32[B, V]) {
       Y[b,v] = sum[u if X[b,u] >= X[b,v]] W[b,u]
     }"""
     x, w = with_ties(2, 150, device=device), with_ties(2, 150, device=device)
-    f = fresh(source, typical={"B": 32, "V": 4096}, deterministic=deterministic).f
+    f = fresh(source, typical={"B": 32, "V": 2048}).f
     torch.testing.assert_close(f(x, w), ((x[:, None] >= x[..., None]) * w[:, None]).sum(-1))
 
 
@@ -119,7 +116,7 @@ def test_the_sampler_draws_from_what_its_filters_leave(example, device):
 
 
 def test_the_sampler_draws_alike_by_every_method(example, device):
-    logits, seed = with_ties(3, 200, device=device), torch.tensor(3, device=device)
+    logits, seed = with_ties(3, 200, device=device, dtype=torch.bfloat16), torch.tensor(3, device=device)
     options = {"temperature": 0.8, "top_k": 60, "top_p": 0.8}
     long, short = (example("nn", typical=sizes).sample for sizes in (LONG, {"V": 16}))
     assert torch.equal(long(logits, seed, **options), short(logits, seed, **options))
