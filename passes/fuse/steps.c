@@ -6,12 +6,19 @@
 // the steps that others read.
 #include "passes/fuse/steps.h"
 
+#include "passes/normal/terms.h"
+
 // How far back the readers of a stored piece look, in steps; -1 if there is no such reader.
 typedef struct {
   int in_loop, from_end;
   bool loop_needs_all, end_needs_all;
   Tensor *slots; // takes the place of its tensor in memory; NULL if all steps stay
   Tensor *held;  // likewise, for the readers in the kernel that carries the loop
+  // If those need all steps: a further state, with an axis for the steps so far. It has the step in hand once
+  // that is written.
+  Tensor *past;
+  Expr *far; // the subscript of some such read
+  bool is_written;
 } History;
 
 static void note_read(Stepper *stepper, Expr *read, bool is_inside) {
@@ -26,6 +33,8 @@ static void note_read(Stepper *stepper, Expr *read, bool is_inside) {
   int *most = is_inside ? &history->in_loop : &history->from_end;
   *most = (int)larger(*most, lag);
   *(is_inside ? &history->loop_needs_all : &history->end_needs_all) |= lag < 0;
+  if (is_inside && lag < 0 && !(history->far && expr_is_index(history->far)))
+    history->far = read->operands[step_axis(source)];
 }
 
 static void study_histories(Stepper *stepper, Nests nests) {
@@ -146,14 +155,47 @@ static Expr *read_held(Context *context, Expr *e, void *state) {
   return history ? expr_read(context, history->held, held_subscripts(context, stepper, e).items) : e;
 }
 
-static Tensor *held_tensor(const Stepper *stepper, const Definition *definition) {
+static Expr *read_past(const Stepper *stepper, const History *history, Exprs subscripts, int lag) {
+  Context *context = stepper->context;
+  Expr *step = expr_subtract(context, stepper->loop->step, expr_integer(context, lag));
+  return expr_read(context, history->past, exprs_joined(context, exprs_of(context, step), subscripts).items);
+}
+
+static Expr *read_in_step(Context *context, Expr *e, void *state) {
+  const Stepper *stepper = state;
+  const History *history = e->op == OP_READ ? table_get(&stepper->histories, e->tensor) : NULL;
+  Expr *now = loop_position(context, stepper->loop, stepper->loop->step);
+  if (history && read_lag(context, &piece_read(stepper->graph, e)->definition, e, now) < 0)
+    return read_past(stepper, history, expr_operands(e), !history->is_written);
+  return read_held(context, e, state);
+}
+
+// Puts the step in hand among those so far. Its axis has the index of a reader's sum, where it can.
+static Write write_of_past(const Stepper *stepper, Exprs taken, const Write *write, Expr *held) {
+  Context *context = stepper->context;
+  const History *history = table_get(&stepper->histories, write->tensor);
+  int axis = step_axis(&piece_read(stepper->graph, read_of_write(context, write))->definition);
+  Expr *step = stepper->loop->step, *index = history->far, *extent = write->tensor->shape.items[axis];
+  if (!expr_is_index(index) || index->symbol->extent != extent || CONTAINS(write->indices, index)) {
+    const char *name = format_string(context, "%s_past", step->symbol->name);
+    index = expr_index(context, unused_name(context, taken, name), extent);
+  }
+  Exprs point = exprs_with_item(context, write->subscripts, axis, index),
+        indices = exprs_joined(context, exprs_of(context, step), point);
+  Expr *value = expr_select(context, expr_equal(context, index, write->subscripts.items[axis]), held,
+                            read_past(stepper, history, point, 1));
+  return (Write){history->past, indices, indices, write->condition, value, .place = write->place};
+}
+
+static Tensor *held_tensor(const Stepper *stepper, const Definition *definition, const char *word,
+                           Exprs axes) {
   Context *context = stepper->context;
   Tensor *held = tensor_copy(context, definition->tensor);
-  held->name = format_string(context, "%s.held", held->name);
+  held->name = format_string(context, "%s.%s", held->name, word);
   held->role = TENSOR_INTERMEDIATE;
   held->is_held = true;
   held->steep_axes = held->steep_axes ? ~0U : 0;
-  held->shape = index_extents(context, exprs_without(context, definition->indices, definition->step));
+  held->shape = index_extents(context, axes);
   INSERT(context, held->shape, 0, stepper->loop->step->symbol->extent);
   return held;
 }
@@ -178,21 +220,29 @@ static void store_last_steps(const Stepper *stepper, const Write *write, Nest *n
 // `steps` has a write for each stored piece, to its own tensor.
 static Nest *holding_nest(Stepper *stepper, const Nest *steps) {
   Context *context = stepper->context;
-  Nest *nest = NEW(context, Nest), *reading = nest_rewrite(context, steps, read_held, stepper);
+  Nest *nest = NEW(context, Nest);
   nest->carried = stepper->loop->step;
-  EACH (write, reading->writes) {
-    const History *history = table_get(&stepper->histories, write->tensor);
-    Write held = *write, stored = *write;
+  EACH (write, steps->writes) {
+    History *history = table_get(&stepper->histories, write->tensor);
+    ExprMap *rewrite = CONTAINS(write->indices, nest->carried) ? read_in_step : read_held;
+    Write stored = nest_rewrite(context, nest_of(context, *write), rewrite, stepper)->writes.items[0],
+          held = stored;
     if (history) {
       stored.value = read_held(context, read_of_write(context, write), stepper);
       held.tensor = history->held;
       held.subscripts = expr_operands(stored.value);
       PUSH(context, nest->writes, held);
+      history->is_written = true;
+    }
+    if (history && history->past) {
+      Exprs taken = exprs_joined(context, nest_indices(context, steps), nest_indices(context, nest));
+      Write past = write_of_past(stepper, taken, write, stored.value);
+      PUSH(context, nest->writes, past);
     }
     if (!history || history->end_needs_all)
       PUSH(context, nest->writes, stored);
   }
-  EACH (write, reading->writes) {
+  EACH (write, steps->writes) {
     const History *history = table_get(&stepper->histories, write->tensor);
     if (history && history->slots)
       store_last_steps(stepper, write, nest);
@@ -225,12 +275,17 @@ Nests carried_nests(Planner *planner, Stepper stepper, Nests nests) {
   study_histories(&stepper, nests);
   EACH (piece, stepper.stored) {
     History *history = table_get(&stepper.histories, (*piece)->definition.tensor);
-    if (history && history->loop_needs_all)
+    const Definition *definition = &(*piece)->definition;
+    if (!history)
+      continue;
+    if (history->loop_needs_all && definition->indices.count == MAX_RANK)
       return (Nests){0};
-    if (history)
-      history->held = held_tensor(&stepper, &(*piece)->definition);
-    if (history && !history->end_needs_all && history->from_end >= 0)
-      history->slots = with_slots(context, &(*piece)->definition, history->from_end + 1);
+    history->held = held_tensor(&stepper, definition, "held",
+                                exprs_without(context, definition->indices, definition->step));
+    if (history->loop_needs_all)
+      history->past = held_tensor(&stepper, definition, "past", definition->indices);
+    if (!history->end_needs_all && history->from_end >= 0)
+      history->slots = with_slots(context, definition, history->from_end + 1);
   }
   nests.items[stepper.first] = holding_nest(&stepper, nests.items[stepper.first]);
   for (int at = stepper.end; at < nests.count; at++)

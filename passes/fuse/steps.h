@@ -18,7 +18,7 @@ typedef struct {
 Pieces all_stored(const Stepper *stepper);
 // All the plan's nests, with the loop as one of launches.
 Nests launched_nests(Stepper *stepper, Nests nests);
-// All the plan's nests, with one for the whole loop; none if it reads too far back.
+// All the plan's nests, with one for the whole loop; none if a step holds a scan, say.
 Nests carried_nests(Planner *planner, Stepper stepper, Nests nests);
 
 #endif

@@ -129,7 +129,8 @@ static void run_loop(Planner *planner, FusionPlan *plan, PieceLoop *loop) {
         launched = launched_nests(&stepper, plan->nests);
   if (told && told->is_carried && !carried.count)
     fail(context, planner->choices.place,
-         "one kernel cannot carry `%s`, which is read more than a few steps back", told->values.items[0]);
+         "one kernel cannot carry `%s`, since a step holds a scan or a misplaced rank",
+         told->values.items[0]);
   loop->is_carried = told ? told->is_carried : is_faster_carried(planner, &stepper, launched, carried);
   plan->nests = loop->is_carried ? add_sequel(planner, &stepper, plan, told, carried) : launched;
   if (told)

@@ -29,6 +29,8 @@ SIZES = {
     "relay": "L=3 B=2 D=5",
     "resume": "L=3 B=2 D=5 E=3",
     "advantage": "L=37 B=2",
+    "invert_backward": "L=7 B=2",
+    "recall": "L=11 B=3",
     "taps": "L=72 B=3",
     "checkpoints": "L=11 B=2 D=5",
 }
@@ -55,7 +57,7 @@ def test_values(tslc, op, device):
 
 
 @pytest.mark.parametrize(
-    "op", ["lstm", "gru", "biquad", "leapfrog", "delta", "power", "relay", "checkpoints"]
+    "op", ["lstm", "gru", "biquad", "leapfrog", "delta", "power", "relay", "checkpoints", "solve"]
 )
 def test_values_in_a_loop_of_launches(tslc, op):
     verify(tslc, op, SIZES[op], "--disable", "carry", *tslc.device("sim/sm_80"))
@@ -76,6 +78,7 @@ def test_no_steps_leave_the_initial_state(tslc, flags):
         ("hmm", "L=1024 B=256 D=64", 256 * 64 * 4),
         ("sinkhorn", "B=1024 D=64 E=64", 0),
         ("bisect", "B=1024 D=4096", 0),
+        ("invert", "B=2048 L=64", 0),
         ("resume", "B=64 L=16 D=128 E=128", 0),
     ],
 )
@@ -140,7 +143,6 @@ def test_a_schedule_replays(tslc, op, flags):
 @pytest.mark.parametrize(
     ("op", "line", "message"),
     [
-        ("solve", "carry Y", "one kernel cannot carry `Y`"),
         ("lstm", "loop x", "`x` cannot be computed in the loop of a recurrence"),
         ("lstm", "carry c x", "nor by its kernel at the end"),
         ("lstm", "store x c", "not in the loop of one recurrence"),
