@@ -6,6 +6,7 @@
 //   max(V - 1 - r)[v] Z[v]       likewise, of the first in the opposite order
 //   max(Kept[b] - 1)[v] Z[b,v]   a search for the value that so many terms reach (digits.h)
 //   max(4)[v < 9] Z[i + v]       exchanges among a few terms (exchanges.h)
+//   argmax(r)[v if Keep[v]] 0    a count, since equal terms keep their order
 #include "ir/expr/selection.h"
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/estimates.h"
@@ -15,7 +16,7 @@
 
 #include <math.h>
 
-typedef enum { METHOD_FIRST, METHOD_LAST, METHOD_SEARCH, METHOD_EXCHANGES } RankMethod;
+typedef enum { METHOD_FIRST, METHOD_LAST, METHOD_SEARCH, METHOD_EXCHANGES, METHOD_COUNT } RankMethod;
 
 typedef struct {
   Table widest;    // from the key of some terms to how many of their first are wanted
@@ -80,6 +81,10 @@ static DigitSearch search_for(const Editor *editor, const Expr *selection, Expr 
 static RankMethod choose_method(const Editor *editor, Expr *selection) {
   Context *context = editor->context;
   Expr *rank = selection_rank(selection);
+  bool has_order = expr_uses(selection_order(selection), selection_index(selection));
+  if (!has_order && (!expr_uses(reduce_condition(selection), selection_index(selection)) ||
+                     editor_can_hoist(editor, selection)))
+    return METHOD_COUNT;
   if (is_own_index(editor, selection, rank))
     return METHOD_FIRST;
   if (has_few_terms(selection) && !expr_is_integer(rank, 0))
@@ -218,6 +223,25 @@ static Expr *by_search(Editor *editor, const Expr *selection, bool as_position) 
                      nothing(context, selection, as_position));
 }
 
+static Expr *by_counting(Editor *editor, const Expr *selection, bool as_position) {
+  Context *context = editor->context;
+  Expr *index = selection_index(selection), *earlier = expr_symbol(context, *index->symbol);
+  Expr *condition = reduce_condition(selection), *position = selection_rank(selection);
+  Expr *exists = expr_and(context, condition, inside_axis(context, position, term_count(selection)));
+  if (expr_uses(condition, index)) {
+    Expr *before =
+        expr_reduce(context, REDUCE_SUM, exprs_of(context, earlier), expr_less(context, earlier, index),
+                    expr_replace(context, condition, index, earlier));
+    Expr *is_chosen =
+        expr_and(context, condition, expr_equal(context, editor_share(editor, "before", before), position));
+    position = expr_reduce(context, REDUCE_MAX, reduce_indices(selection), is_chosen, index);
+    position = editor_share(editor, "position", position);
+    exists = expr_at_most(context, expr_integer(context, 0), position);
+  }
+  return expr_select(context, exists, as_position ? position : selection_order(selection),
+                     nothing(context, selection, as_position));
+}
+
 static Expr *chosen_term(Editor *editor, Expr *selection, bool as_position) {
   const Ranking *ranking = editor->state;
   Expr *count = ranks_needed(editor, selection, selection_rank(selection));
@@ -227,6 +251,7 @@ static Expr *chosen_term(Editor *editor, Expr *selection, bool as_position) {
   switch (choose_method(editor, selection)) {
   case METHOD_LAST: return among_last(editor, selection, as_position);
   case METHOD_SEARCH: return by_search(editor, selection, as_position);
+  case METHOD_COUNT: return by_counting(editor, selection, as_position);
   case METHOD_EXCHANGES: return by_exchanges(editor, selection, as_position);
   default: return among_first(editor, selection, wider_count(editor, shared, count), as_position);
   }

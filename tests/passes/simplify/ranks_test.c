@@ -129,6 +129,8 @@ static const char *const awkward_ranks[] = {
     "Y[b,v] = min(v // 2)[u if u <= v] X[b,u]",
     "Y[b,v] = max(v)[u if u <= v] X[b,u]",
     "Y[b,v] = min(1)[k < 3] (X[b,v + k - 1] else 0)",
+    "Y[b,v] = argmin(v)[u if Keep[b,u]] 0",
+    "Y[b,v] = max(v - 1)[u if Keep[b,u]] p + argmin(Kept[b])[u < V if p > 0] Kept[b]",
     "Y[b,v] = max(v)[a, u] X[a,u]",
     "Y[b,v] = sum[r < 4 if r == Kept[b]] max(r)[u] X[b,u]",
     "Y[b,v] = sum[r < 5 if r <= v + 1] max(r)[u] H[b,u]",
