@@ -149,7 +149,7 @@ static Operand refuse_callee(OpFrame *frame, NameScope scope, const SyntaxNode *
   if (binding || find_local(scope, node->name))
     return refuse_value(frame, node->place, format_string(context, "'%s' is not a function", node->name),
                         binding && binding->kind == BOUND_TENSOR
-                            ? format_string(context, "subscripts take square brackets: '%s[...]'", node->name)
+                            ? format_string(context, "subscripts take square brackets: '%s[i,j]'", node->name)
                             : "a product needs its '*'");
   return refuse_unknown(frame, scope, node);
 }

@@ -186,8 +186,8 @@ static Operand lower_subscript(OpFrame *frame, NameScope scope, const SyntaxNode
                         format_string(frame->context,
                                       "a subscript is no mask: '%s' would read element 0 or 1",
                                       place_text(frame->context, node->place)),
-                        "choose elements with a condition, as in 'sum[i if Keep[i]] X[i]', or with 'where'; "
-                        "if 0 or 1 is meant, write 'i64(...)'");
+                        "choose elements with a condition, as in 'sum[i if Keep[i]] X[i]' or the update "
+                        "'X[i if Keep[i]] = 0', or with 'where'; if 0 or 1 is meant, write 'i64(...)'");
   if (value.expr && value.expr->kind == KIND_FLOAT)
     return refuse_value(frame, node->place,
                         format_string(frame->context, "a subscript must be an integer, but '%s' is a float",

@@ -83,8 +83,8 @@ static void add_output(OpFrame *frame, const Output *output) {
   if (nearest.count)
     report_note(frame->context, (Place){0}, "is '%s' meant to be '%s'?", nearest.names[0], name.word);
   else
-    report_note(frame->context, (Place){0}, "define it in the body: '%s%s = ...'", name.word,
-                output->parameter->shape.count ? "[...]" : "");
+    report_note(frame->context, (Place){0}, "define it in the body: '%s = ...'",
+                example_element(frame, name.word, output->parameter->shape.count));
 }
 
 static OpFrame frame_for(Lowering *lowering, const Declaration *declaration, bool is_wide) {

@@ -131,6 +131,8 @@ bool refuse_at(OpFrame *frame, Place place, const char *format, ...) PRINTF_LIKE
 // The same with one note, which may be NULL.
 Operand refuse_value(OpFrame *frame, Place place, const char *message, const char *note);
 Operand failed_value(OpFrame *frame);
+// For a note: how an element of the tensor is written, as "X[i,j]". `rank` counts the axes as spelled out.
+const char *example_element(const OpFrame *frame, const char *name, int rank);
 // Counts work against EXPANSION_LIMIT.
 void spend_step(Lowering *lowering, Place place);
 void enter_call(Lowering *lowering, Place place);

@@ -240,6 +240,8 @@ static const char *advice_on_expressions(const SourceParser *parser, int positio
     return "there are no loops: 'Y[i] = ...' defines Y for every i";
   if (is_word(parser, position - 1, "let") || is_word(parser, position - 1, "var"))
     return "a definition needs no keyword: 'x = ...'";
+  if (kind == '(' && before == TOKEN_NAME && parser->in_body && bracket < 0)
+    return "a call names its results, also the inputs that it updates: 'Cache = append(Cache, New)'";
   return NULL;
 }
 

@@ -1,4 +1,5 @@
 // Names, and the reporting of faults.
+#include "frontend/leading.h"
 #include "frontend/lower.h"
 
 #include <string.h>
@@ -6,6 +7,17 @@
 Operand failed_value(OpFrame *frame) {
   frame->lowering->failures++;
   return (Operand){0};
+}
+
+const char *example_element(const OpFrame *frame, const char *name, int rank) {
+  const LeadingAxes *leading = frame->op ? leading_of(frame->op) : NULL;
+  bool leads = leading && table_get(&leading->tensors, name);
+  Text text = {.context = frame->context};
+  text_print(&text, "%s%s", name, leads ? "[..." : rank ? "[" : "");
+  for (int axis = 0; axis < rank - (leads ? frame->op->leading_rank : 0); axis++)
+    text_print(&text, "%s%c", axis ? "," : leads ? ", " : "", 'i' + axis);
+  text_print(&text, "%s", leads || rank ? "]" : "");
+  return text_string(&text);
 }
 
 bool refuse_at(OpFrame *frame, Place place, const char *format, ...) {
@@ -271,11 +283,11 @@ static Operand lower_bound_name(OpFrame *frame, const NameBinding *binding, cons
   }
   int rank = binding->tensor->shape.count;
   if (rank)
-    return refuse_value(
-        frame, node->place,
-        format_string(context, "'%s' is a tensor, and needs %d subscript%s here", name, rank,
-                      plural_ending(rank)),
-        format_string(context, "read one element, '%s[...]'; only ops take whole tensors", name));
+    return refuse_value(frame, node->place,
+                        format_string(context, "'%s' is a tensor, and needs %d subscript%s here", name, rank,
+                                      plural_ending(rank)),
+                        format_string(context, "read one element, '%s'; only ops take whole tensors",
+                                      example_element(frame, name, rank)));
   binding->tensor->recurrent |= binding->tensor == frame->defining;
   return stored_value(frame, expr_read(context, binding->tensor, NULL), KNOWN_PER_ELEMENT,
                       (DeclaredType){binding->tensor->type, binding->tensor->declared});

@@ -106,7 +106,7 @@ static void connect_tensor(Splice *splice, Tensor *parameter, const Passed *argu
   if (actual->declared && parameter->declared && actual->type != parameter->type) {
     if (refuse_at(frame, argument->place, "'%s' is %s, but the input '%s' of '%s' is %s here", actual->name,
                   type_name(actual->type), parameter->name, splice->callee->name, type_name(parameter->type)))
-      report_note(context, (Place){0}, "convert it in a definition first: 't[...]: %s = %s[...]'",
+      report_note(context, (Place){0}, "convert it in a definition first: 't[i,j]: %s = %s[i,j]'",
                   type_name(parameter->type), actual->name);
   } else if (parameter->declared ? !actual->declared : type_kind(actual->type) < type_kind(parameter->type)) {
     actual = intermediate_like(splice, parameter, actual->shape);

@@ -213,8 +213,8 @@ void finish_update(OpFrame *frame, Output *output) {
   Identifier name = output->parameter->name;
   Tensor *input = output->tensor, *last = find_updated(frame, name.word)->tensor;
   if (!output->is_defined && refuse_at(frame, name.place, "the output '%s' is never updated", name.word))
-    report_note(frame->context, (Place){0}, "update it in the body: '%s%s = ...'", name.word,
-                output->parameter->shape.count ? "[...]" : "");
+    report_note(frame->context, (Place){0}, "update it in the body: '%s = ...'",
+                example_element(frame, name.word, input ? input->shape.count : 0));
   if (!input || last == input) {
     failed_value(frame);
     return;

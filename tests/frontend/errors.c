@@ -22,7 +22,8 @@ static const Fault in_bodies[] = {
     {"Y[i] = sum[r] B[r] else 0", 12, "'r' has no extent", "only lone indices"},
     {"Y[i] = sum[r] B[1 * r]", 12, "'r' has no extent", "stands alone"},
     {"Y[i] = A[i]", 8, "'A' has 2 axes, but is read with 1 subscript", "defined here"},
-    {"Y[i] = B", 8, "needs 1 subscript", "B[...]"},
+    {"Y[i] = B", 8, "needs 1 subscript", "'B[i]'"},
+    {"Y[i] = 1; g(B)", 12, "found '('", "a call names its results"},
     {"Y[i] = H(i)", 8, "not a function", "square brackets"},
     {"Y[i] = s[i]", 8, "takes no subscripts", ""},
     {"Y[i] = tahn(s)", 8, "unknown function 'tahn'", "'tanh'"},
@@ -184,6 +185,8 @@ TEST_EACH(what_has_one_reading_stands, COUNT_OF(with_one_reading)) {
 static const Fault in_files[] = {
     {"op f(X: f32[N]) -> (Y: f32[N]) { y[i] = X[i] }", 21, "'Y' is never defined", "is 'y' meant"},
     {"op f(X: f32[N]) -> (X: f32[N]) { }", 21, "'X' is defined twice", ""},
+    {"op f(X: f32[M, N]) -> (X) { }", 24, "never updated", "'X[i,j] = "},
+    {"op f(X: f32[..., N]) -> (X) { }", 26, "never updated", "'X[..., i] = "},
     {"op f(X: T[N]) -> (Y: f32) { Y = X[0] }", 9, "unknown type 'T'", "<T = bf16>"},
     {"op f(X: f32[N / 2]) -> (Y: f32) { Y = 1 }", 13, "must be an integer", "'//'"},
     {"op f(X: f32[n], n: i32) -> (Y: f32) { Y = 1 }", 13, "is an input, and cannot be a size", ""},
