@@ -59,6 +59,9 @@ static Pieces family_of(Planner *planner, Piece *piece) {
 static bool can_inline(Planner *planner, Piece *piece) {
   if (!piece->is_stored || piece_is_output(piece) || !is_free(piece) || piece_needs_memory(piece))
     return false;
+  // The rough count does not see that the sort would be done twice, and no one move joins the two again.
+  if (piece->shares_sort && planner->is_drafting)
+    return false;
   Pieces rest = other_members(planner->context, piece->home, piece);
   return !rest.count || can_share_kernel(planner->graph, rest, true);
 }

@@ -504,8 +504,11 @@ static void pair_selections(Cutter *cutter) {
         cutter, expr_selection(context, selection_index(e), reduce_condition(e), order, order, rank), axes);
     (*piece)->sibling = table_get(&firsts, form);
     table_set(context, &firsts, form, *piece);
+    bool has_few_ranks = count_points(cutter->graph->counter, rank->free) <= FEW_RANKS;
+    if ((*piece)->sibling && !has_few_ranks)
+      (*piece)->shares_sort = (*piece)->sibling->shares_sort = true;
     EACH (read, (*piece)->reads)
-      (*read)->is_sieved |= count_points(cutter->graph->counter, rank->free) <= FEW_RANKS;
+      (*read)->is_sieved |= has_few_ranks;
   }
 }
 

@@ -52,6 +52,7 @@ struct Piece {
   bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.c
   bool is_sieved;       // a selection of few ranks reads it
   Piece *sibling;       // of a selection: an earlier one that is found together with it, or NULL
+  bool shares_sort;     // it is or has a sibling, and they have many ranks
   double bytes;         // at the typical sizes
   // Of a tenant (updates.h): the input in whose memory it is stored, and the version that lies there before
   // it.
