@@ -205,8 +205,14 @@ static int resident_counting_sorts(const Geometry *geometry) {
   EACH (item, geometry->survey->items)
     if (item->bins && geometry->setting->memory->assumes_layout &&
         tile_points(geometry, item->along) * item->moved_bits <=
-            (double)BITS_OF_A_THREAD * geometry->with.warps * WARP_SIZE)
-      return (int)larger(PRIVATE_WARPS / geometry->with.warps, 1);
+            (double)BITS_OF_A_THREAD * geometry->with.warps * WARP_SIZE) {
+      double bytes = tile_points(geometry, item->along) * key_bytes(item->key_bits) +
+                     4 * geometry->with.warps * (item->bins + 1);
+      int resident = (int)larger(PRIVATE_WARPS / geometry->with.warps, 1);
+      while (resident > 1 && bytes >= shared_budget(geometry->setting->target, resident))
+        resident--;
+      return resident;
+    }
   return geometry->with.resident;
 }
 

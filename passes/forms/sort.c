@@ -312,7 +312,7 @@ static void lay_out_tiles(Sorter *sorter) {
   Context *context = sorter->context;
   int64_t terms = smaller(typical_length(sorter->setting, selection_index(sorter->selection)), 1 << 20);
   // Longer tiles store longer runs, and fill more of their sectors. That is worth some padding.
-  int64_t length = MOST_COUNTED;
+  int64_t length = most_counted(sorter->setting->target);
   while (length > SHORTEST_TILE && 2 * round_up(terms, length) > 3 * terms)
     length /= 2;
   Expr *size = number(sorter, length);

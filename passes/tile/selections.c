@@ -7,6 +7,8 @@
 // A key spares two bits of a position's word.
 #define MOST_SHORT_POSITIONS (1 << 30)
 #define FEWEST_COUNTED 256
+// Two results of 64 bits, and a share of the warps' counts.
+#define WIDEST_COUNTED_BYTES 20
 
 bool are_found_together(const Expr *a, const Expr *b) {
   return selection_index(a) == selection_index(b) && reduce_condition(a) == reduce_condition(b) &&
@@ -44,11 +46,19 @@ KeyBits key_bits_of(const Setting *setting, const Expr *selection) {
                    order->kind == KIND_FLOAT};
 }
 
+int most_counted(const Target *target) {
+  int terms = MOST_COUNTED;
+  while (terms * WIDEST_COUNTED_BYTES > target->block_shared_bytes)
+    terms /= 2;
+  return terms;
+}
+
 int counted_bins(const Setting *setting, const Expr *selection) {
   Expr *order = selection_order(selection), *terms = selection_index(selection)->symbol->extent;
   if (order->kind != KIND_INTEGER || !expr_is_true(reduce_condition(selection)) || terms->op != OP_CONSTANT ||
       terms != selection_rank(selection)->symbol->extent || terms->integer < FEWEST_COUNTED ||
-      terms->integer > MOST_COUNTED || terms->integer != padded_to_power((int)terms->integer))
+      terms->integer > most_counted(setting->target) ||
+      terms->integer != padded_to_power((int)terms->integer))
     return 0;
   Range range = range_in(setting, order);
   return range.low >= 0 && range.high < MOST_BINS ? padded_to_power((int)range.high + 1) : 0;

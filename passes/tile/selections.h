@@ -10,6 +10,8 @@ bool are_found_together(const Expr *a, const Expr *b);
 // Those of `nodes` that are so, with this one first.
 Exprs selections_together(Context *context, Exprs nodes, Expr *selection);
 KeyBits key_bits_of(const Setting *setting, const Expr *selection);
+// The most terms of a counting sort that the target's shared memory holds, whatever their types.
+int most_counted(const Target *target);
 // A selection of all the ranks of a tile's worth of small orders is a counting sort, and may have any result.
 // This gives the number of its bins, or 0 for any other selection.
 int counted_bins(const Setting *setting, const Expr *selection);

@@ -146,6 +146,12 @@ def test_a_radix_sort_is_stable_for_every_type(tslc, name, device):
     check_top(tslc, z, np.arange(2100) % 7 > 0, 2000, *pinned(tslc, "with sort=1"), *tslc.device(device))
 
 
+@pytest.mark.parametrize("result", ["f32[V]) { Y[r] = min", "i64[V]) { Y[r] = argmin"])
+def test_a_long_sort_fits_the_least_shared_memory(tslc, result):
+    source = tslc.write(f"op f(Z: f32[V]) -> (Y: {result}(r)[v] Z[v] }}")
+    tslc("run", source, "--size", "V=40", "--typical", "V=1000000", "--verify", *tslc.device("sim/sm_80"))
+
+
 @pytest.mark.parametrize("device", ["sim/sm_80", "gpu"])
 @pytest.mark.parametrize("length", [0, 1, 100, 5000])
 def test_a_sort_scheduled_for_short_rows_takes_any(tslc, length, device):
@@ -214,6 +220,16 @@ COMPANY = {
         "B=2 V=3000",
         "B=4096 V=100000",
         17,
+    ),
+    "scattered by its positions": (
+        """(Z: f32[B, V]) -> (Z) {
+          so_far[b, r < V] = sum[q < V if q <= r] max(q)[v] Z[b,v]
+          at[b, r < V] = argmax(r)[v] Z[b,v]
+          Z[b, at[b,r]] = so_far[b,r]
+        }""",
+        "B=2 V=50",
+        "B=64 V=50000",
+        19,
     ),
     "in a recurrence": (
         "(L: f32[T, B, K, V]) -> (Y: f32[T, B, K]) { Y[t,b,r] = max(r)[k, v] ((Y[t - 1,b,k] else 0) + L[t,b,k,v]) }",
