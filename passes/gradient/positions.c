@@ -1,6 +1,7 @@
 // The slope of a selection goes to the term that was chosen. So each becomes a gather, `Z[b, at[b,r]]`, at
 // positions that have no slope, and the rules for gathers do the rest. Positions that the op returns are not
-// found again.
+// found again. Terms that are named only to be chosen among are computed at those positions alone, so the
+// slope of a few nearest neighbours never spreads over all the distances.
 #include "ir/expr/selection.h"
 #include "ir/loop/recurrence.h"
 #include "passes/gradient/private.h"
@@ -14,8 +15,84 @@ typedef struct {
   Definitions done;
   Table placed;    // the definitions in `done`
   Table positions; // from a key to the definition that holds those positions
+  Table sparse;    // from a tensor to its definition, if only a few of its points get a slope
   IndexPool pool;
 } Gathering;
+
+// ---- Terms that are only chosen among
+
+static bool takes_few_ranks(const Expr *selection) {
+  enum { FEW_RANKS = 256 };
+  Expr *terms = selection_index(selection)->symbol->extent;
+  EACH (index, selection_rank(selection)->free) {
+    Expr *extent = (*index)->symbol->extent;
+    if (!expr_uses(selection_order(selection), *index) &&
+        (extent == terms || (extent->op == OP_CONSTANT && extent->integer > FEW_RANKS)))
+      return false;
+  }
+  return true;
+}
+
+// Adds the tensors that `e` reads outside selections of a few ranks.
+static void note_dense_reads(Context *context, Table *dense, Table *seen, Expr *e) {
+  if (!table_add(context, seen, e) || (is_selection(e) && (e->kind != KIND_FLOAT || takes_few_ranks(e))))
+    return;
+  if (e->op == OP_READ)
+    table_add(context, dense, e->tensor);
+  EACH (operand, expr_operands(e))
+    note_dense_reads(context, dense, seen, *operand);
+}
+
+static Table find_sparse(Context *context, Definitions definitions) {
+  Table dense = {0}, seen = {0}, sparse = {0};
+  for (int at = definitions.count - 1; at >= 0; at--) {
+    Definition *definition = definitions.items[at];
+    Tensor *tensor = definition->tensor;
+    if (definition->value->kind != KIND_FLOAT)
+      continue;
+    if (tensor->role == TENSOR_INTERMEDIATE && !definition->step && !table_get(&dense, tensor) &&
+        !expr_holds(definition->value, OP_RANKED))
+      table_set(context, &sparse, tensor, definition);
+    else
+      note_dense_reads(context, &dense, &seen, definition->value);
+  }
+  return sparse;
+}
+
+typedef struct {
+  const Table *sparse;
+  Expr *index; // of the selection
+  Table done;
+} Unfolding;
+
+static bool is_whole_read(const Expr *read) {
+  for (int axis = 0; axis < read->count; axis++)
+    if (!expr_is_index(read->operands[axis]) ||
+        read->operands[axis]->symbol->extent != read->tensor->shape.items[axis])
+      return false;
+  return true;
+}
+
+// Puts their formulas in place of the sparse tensors that vary with the index. A reduction is left as it is,
+// since what it reads would be computed again for each of its terms.
+static Expr *unfolded(Context *context, Expr *e, void *state) {
+  Unfolding *unfolding = state;
+  if (!expr_uses(e, unfolding->index) || e->op == OP_REDUCE)
+    return e;
+  Expr *result = table_get(&unfolding->done, e);
+  if (result)
+    return result;
+  const Definition *definition =
+      e->op == OP_READ && is_whole_read(e) ? table_get(unfolding->sparse, e->tensor) : NULL;
+  result = definition ? unfolded(context, definition_at_read(context, definition, e), state)
+                      : expr_map_operands(context, e, unfolded, state);
+  if (definition && e->tensor->declared)
+    result = expr_cast(context, e->tensor->type, result);
+  table_set(context, &unfolding->done, e, result);
+  return result;
+}
+
+// ---- Gathers
 
 static void place(Context *context, Gathering *gathering, Definition *definition) {
   if (!table_get(&gathering->placed, definition))
@@ -62,12 +139,14 @@ static Expr *as_gather(Context *context, Expr *e, void *state) {
   if (!is_selection(e) || e->kind != KIND_FLOAT)
     return e;
   Expr *position = selection_position(context, e, selection_rank(e));
-  return selection_at(context, e,
+  Unfolding unfolding = {&((Gathering *)state)->sparse, .index = selection_index(e)};
+  Expr *term = unfolded(context, selection_result(e), &unfolding);
+  return selection_at(context, selection_like(context, e, term, selection_rank(e)),
                       positioned_selection(position) ? named_position(context, state, position) : position);
 }
 
 void gather_selections(Context *context, Program *forward) {
-  Gathering gathering = {.program = forward};
+  Gathering gathering = {.program = forward, .sparse = find_sparse(context, forward->definitions)};
   Definitions written = forward->definitions;
   EACH (definition, written)
     if (holds_positions(*definition))

@@ -1,5 +1,7 @@
 """Ranks against PyTorch: medians, top-p as on paper, gradients, and the ops of nn.tsl that select."""
 
+import json
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -60,6 +62,21 @@ def test_the_slope_goes_to_the_chosen_terms(example, device, deterministic):
     assert torch.equal(value, want.values[:, :5]) and torch.equal(where, want.indices[:, :5])
     seed = torch.randn_like(value)
     assert torch.equal(*(torch.autograd.grad(y, x, seed)[0] for y in (value, want.values[:, :5])))
+
+
+def test_named_distances_get_a_slope_only_where_they_are_chosen(fresh, device):
+    ops = fresh("""op near(X: f32[M, D], Y: f32[N, D]) -> (Near: f32[M, 3]) {
+      squared[i,j]: f32 = sum[d] (X[i,d] - Y[j,d]) ** 2
+      distance[i,j] = sqrt(squared[i,j])
+      Near[i,r] = min(r)[j] distance[i,j]
+    }
+    op slopes = grad near(X, Y) -> (Near)""")
+    x, y = (torch.randn(rows, 4, device=device, requires_grad=True) for rows in (5, 20))
+    seed = torch.randn(5, 3, device=device)
+    want = (x[:, None] - y).norm(dim=-1).topk(3, largest=False).values
+    torch.testing.assert_close(*(torch.autograd.grad(near, (x, y), seed) for near in (ops.near(x, y), want)))
+    large = ops.slopes.options(typical={"M": 4096, "N": 65536, "D": 64})
+    assert json.loads(large.explain(format="json"))["workspace_bytes"] < 32 << 20
 
 
 @pytest.mark.parametrize("renormalise", [True, False])
