@@ -503,6 +503,8 @@ Survey *survey_nest(const Setting *setting, const Nest *nest) {
                  set_of(survey, write->adds ? write->indices : write->value->free));
   survey->hoists &= ~(survey->held | survey->carried);
   survey->table_bytes = shared_table_bytes(context, survey->indices->nodes, setting->program->float_type);
+  EACH (write, nest->writes)
+    survey->guarded |= write->tensor->is_updated ? set_of(survey, write->condition->free) : 0;
   survey->scatter = LAST(nest->writes).adds ? &LAST(survey->items) : NULL;
   if (survey->scatter)
     describe_window(setting, survey, &LAST(nest->writes));

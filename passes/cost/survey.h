@@ -104,9 +104,10 @@ typedef struct {
   AxisSet written, reduced, scanned, inside, whole, single, windowed;
   AxisSet carried, held;  // the step of a recurrence that the nest carries, and the axes of its state
   VECTOR(AxisSet) states; // the axes of each tile that it holds from step to step
-  AxisSet hoists; // written axes that some reduction does not depend on, so that a loop over them saves work
-  AxisSet ragged; // axes whose points start their ranges together, and get their lengths from data
-  int uneven;     // an axis, or -1
+  AxisSet hoists;  // written axes that some reduction does not depend on, so that a loop over them saves work
+  AxisSet guarded; // axes that the condition of an update reads, so that some tiles along them may be skipped
+  AxisSet ragged;  // axes whose points start their ranges together, and get their lengths from data
+  int uneven;      // an axis, or -1
   VECTOR(SharedAxes) shared_loops;
   VECTOR(Site) sites;
   VECTOR(Item) items;

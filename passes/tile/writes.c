@@ -105,12 +105,12 @@ static Expr *may_pass(Tiler *tiler, Block *block, Expr *test, const Write *write
   return any_in_tile(&bounder, test);
 }
 
-// Holds wherever some point of the tile may pass the write's condition.
-static Expr *may_write(Tiler *tiler, Scope *root, const Write *write, Exprs looped) {
+// Holds wherever some point of the tile may pass the write's condition, whatever the `varying` indices are.
+static Expr *may_write(Tiler *tiler, Scope *root, const Write *write, Exprs varying) {
   Context *context = tiler->context;
   Expr *some = expr_bool(context, true);
   EACH (conjunct, expr_conjuncts(context, write->condition)) {
-    if (expr_uses_any(*conjunct, looped) || expr_holds(*conjunct, OP_REDUCE) ||
+    if (expr_uses_any(*conjunct, varying) || expr_holds(*conjunct, OP_REDUCE) ||
         expr_holds(*conjunct, OP_SCAN) || holds_draw(*conjunct))
       continue;
     Expr *test = simplified(tiler, lower_in_place(tiler, root, *conjunct));
@@ -119,22 +119,27 @@ static Expr *may_write(Tiler *tiler, Scope *root, const Write *write, Exprs loop
   return some;
 }
 
-// A tile that updates nothing does nothing. In a small kernel the test would only add a wait for memory, and
-// blocks that share their copies must all take the same steps.
+// A tile that updates nothing does nothing. In a small kernel the test would only add a wait for memory.
 static void skip_idle_tiles(Tiler *tiler, Scope *root, Exprs looped) {
   enum { FEWEST_POINTS = 1 << 20 };
   double points = 1;
   EACH (index, tiler->indices->all)
     points *= (double)typical_length(tiler->setting, *index);
-  if (points < FEWEST_POINTS || !tiler->setting->target->mask_skipping ||
-      tiler->kernel->schedule->with.multicast > 1)
+  if (points < FEWEST_POINTS || !tiler->setting->target->mask_skipping)
     return;
   EACH (write, tiler->nest->writes)
     if (!write->tensor->is_updated)
       return;
+  // Blocks that share their copies must all take the same steps.
+  const Schedule *schedule = tiler->kernel->schedule;
+  if (schedule->with.multicast > 1 && !schedule->sweep)
+    return;
+  Exprs varying = schedule->with.multicast > 1
+                      ? exprs_joined(tiler->context, looped, exprs_of(tiler->context, schedule->sweep))
+                      : looped;
   Expr *is_busy = expr_bool(tiler->context, false);
   EACH (write, tiler->nest->writes)
-    is_busy = expr_or(tiler->context, is_busy, may_write(tiler, root, write, looped));
+    is_busy = expr_or(tiler->context, is_busy, may_write(tiler, root, write, varying));
   if (!expr_is_true(simplified(tiler, is_busy)))
     root->block = emit_if(tiler, root->block, is_busy);
 }

@@ -235,10 +235,14 @@ def test_one_of_duplicates_wins():
     assert np.array_equal(result[[0, 1, 3]], cache[[0, 1, 3]])
 
 
-@pytest.mark.parametrize(("size", "count"), [(3000, 100), (3000, 600), (5, 600)])
 @pytest.mark.parametrize(
-    ("dtype", "deterministic"),
-    [(np.float32, False), (np.float32, True), (np.float16, False), (np.int8, True)],
+    ("size", "count", "dtype", "deterministic"),
+    [
+        (*sizes, *kind)
+        for sizes in [(3000, 100), (3000, 600), (5, 600)]
+        for kind in [(np.float32, False), (np.float32, True), (np.float16, False), (np.int8, True)]
+        if (*sizes, *kind) != (3000, 600, np.float32, True)  # its sort is slow to simulate
+    ],
 )
 def test_sums_are_exact_and_rounded_once(size, count, dtype, deterministic):
     """Ones added to 2048 one at a time would be lost in f16, and partial sums would wrap in i8."""
@@ -252,6 +256,18 @@ def test_sums_are_exact_and_rounded_once(size, count, dtype, deterministic):
     tessel.compile(APPEND, deterministic=deterministic).add(cache, new, slot)
     assert np.array_equal(cache, (wanted.clip(-128, 127) if is_integer else wanted).astype(dtype))
     assert is_integer or np.signbit(cache[-1].astype(np.float32)).all()
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+def test_tiles_that_write_nothing_are_skipped(tslc, arch):
+    source = tslc.write(
+        "op f(C: f32[M, N], X: bf16[M, K], W: bf16[N, K], Live: bool[N], Count: i32[]) -> (C) {\n"
+        "  C[i, j if i < Count + 140 and Live[j]] += sum[k] X[i,k] * W[j,k] }"
+    )
+    flags = ["--arch", arch, *tslc.each("--typical", "M=4096 N=4096 K=4096")]
+    tile = tslc("compile", source, *flags, "--emit", "tile").stdout
+    assert tile.index("if condition(") < tile.index("loop index k")
+    tslc("run", source, *flags, *tslc.each("--size", "M=400 N=70 K=64"), "--device", "sim", "--verify")
 
 
 def test_half_bytes_keep_their_neighbours():

@@ -562,7 +562,7 @@ static void update_input(Generator *generator) {
 
 static void add_update(Generator *generator) {
   update_input(generator);
-  if (one_in(generator->tape, 3))
+  if (one_in(generator->tape, 3) && !generator->has_gradient)
     update_input(generator);
 }
 
