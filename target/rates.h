@@ -23,6 +23,7 @@ typedef struct {
   double ragged_byte;   // more, for a written byte whose row is not aligned to vectors
   double missed_byte;   // for an atomic addition's byte that misses the cache
   double dirty_cache;   // share of the cache that earlier work left to be written back
+  double crossing_byte; // cycles, at the least, for a byte from memory that both halves of the cache want
   double cache_byte;    // times what a byte takes at the cache's rate, for threads
   double copied_byte;   // likewise, for copies that run ahead
   double atomic_sector; // cycles of one slice of the cache
@@ -97,6 +98,7 @@ typedef struct {
   double first_operand_wait; // cycles, where the next tile's first operand has no buffer to arrive in
   double box_row;            // cycles
   double narrow_row;         // cycles more of the whole tile, for each half of a cache line that a row lacks
+  double empty_row;          // cycles in which TMA fills a row that lies outside its tensor
   double async_copy;         // cycles for each vector of a copying thread
   double copied_vector;      // cycles for one that passes through its registers
   double scattered_element;  // cycles

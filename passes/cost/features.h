@@ -28,6 +28,7 @@
   X(odd_sides)      /* sides of its dots that are no power of two, nor whole rows for all warps */           \
   X(spanned_axes)   /* axes of the grid along which a tile has several points */                             \
   X(read_bytes)     /* bytes from memory */                                                                  \
+  X(crossing_bytes) /* those among them that several blocks fetch for their dots */                          \
   X(written_bytes)  /* bytes to memory */                                                                    \
   X(warm_bytes)     /* bytes that pass from launch to launch, few enough for the cache */                    \
   X(read_runs)      /* runs of bytes that lie together, among those read */                                  \
@@ -79,6 +80,7 @@
   X(multicast)          /* 1 if two blocks share their copies */                                             \
   X(box_rows)           /* rows that TMA copies */                                                           \
   X(narrow_rows)        /* halves of cache lines that those rows lack */                                     \
+  X(empty_rows)         /* rows of its dots' operands that lie past the end of an index */                   \
   X(async_vectors)      /* vectors that a copying thread moves by cp.async */                                \
   X(copied_vectors)     /* vectors that it moves through its registers */                                    \
   X(scattered_elements) /* elements that it stores one by one, across the rows of shared memory */           \

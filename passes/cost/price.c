@@ -172,6 +172,7 @@ static Demand steady_part(const Pricer *pricer) {
       computing(pricer),
       {fetching, "cache bandwidth"},
       {copying / pricer->resident, "issuing copies"},
+      {rates->empty_row * fmin(f->empty_rows, f->box_rows), "filling the empty rows of its tiles"},
       {f->steps * rates->copy_latency / (fmax(f->stages - held, 0.25) * pricer->resident), "latency"}};
   Demand busiest = combined(demands, COUNT_OF(demands), rates->pipeline_sharpness);
   // A lone stage is filled again only when its dots are done.
@@ -250,6 +251,14 @@ static double memory_cycles(const Pricer *pricer) {
   return bytes / pricer->target->card.memory_bytes_per_us * pricer->target->card.cycles_per_us;
 }
 
+// Blocks that fetch the same bytes lie in both halves of the cache, and the link between those may be slower
+// than the memory. Returns the cycles that this adds.
+static double crossing_cycles(const Pricer *pricer) {
+  const Card *card = &pricer->target->card;
+  double read_cycles = pricer->rates->read_byte * card->cycles_per_us / card->memory_bytes_per_us;
+  return pricer->features->crossing_bytes * fmax(pricer->rates->crossing_byte - read_cycles, 0);
+}
+
 // The clock falls until the power that is drawn is within the card's limit. A short kernel gets by on less.
 static double cycles_by_power(const Pricer *pricer, double cycles, double memory) {
   const Rates *rates = pricer->rates;
@@ -297,15 +306,16 @@ Price price_of(const Target *target, const Features *f) {
   const Rates *rates = target->card.rates;
   Pricer pricer = {target, rates, f, tiles_of_busiest(rates, f), 0};
   pricer.resident = fmin(resident_blocks(target, f), ceil(f->tiles * f->blocks / f->processors)) / f->blocks;
+  double memory = memory_cycles(&pricer);
   Demand demands[] = {processor_cycles(&pricer),
-                      {memory_cycles(&pricer), "memory bandwidth"},
+                      {memory + crossing_cycles(&pricer), "memory bandwidth"},
                       {rates->atomic_sector * f->atomic_sectors, "additions onto the same places"}};
   Demand most = combined(demands, COUNT_OF(demands),
                          f->dots > 0 ? rates->streaming_sharpness : rates->memory_sharpness);
   double slowing = 1 + rates->code_slowing * f->code + unusual_slowing(rates, f);
   if (f->dots > 0)
-    most = combined((Demand[]){most, {cycles_by_power(&pricer, most.cycles, demands[1].cycles), most.name}},
-                    2, rates->power_sharpness);
+    most = combined((Demand[]){most, {cycles_by_power(&pricer, most.cycles, memory), most.name}}, 2,
+                    rates->power_sharpness);
   else
     slowing += rates->last_wave / fmax(pricer.each / pricer.resident, 1) /
                pow(fmax(f->memory_waits, 1), rates->last_wave_steps);

@@ -7,7 +7,7 @@
 
 #define USABLE_CACHE 0.278 // of its size: each half keeps its own copy of what both halves read
 #define OWN_CACHE 0.4      // of its size, for what the same multiprocessor reads again
-#define SHORT_STREAM 4.0   // times the cache, up to which reads gain by leaving it first
+#define SHORT_STREAM 5.0   // times the cache, up to which reads gain by leaving it first
 #define CACHE_SLICES 80    // each adds to the lines that it holds
 #define BANK_CONFLICTS 3.5 // the most lanes of a warp that meet in one bank, at random
 #define SWAP_RETRIES 4     // shared memory adds floats by compare-and-swap
@@ -109,7 +109,7 @@ static int power_of_two_near(double value, double most) {
 
 // Blocks pair up along the axis on which they share the most, among those where their steps are the same.
 static bool pair_blocks(Geometry *geometry) {
-  AxisSet even = geometry->grid;
+  AxisSet even = geometry->grid & ~geometry->survey->guarded;
   EACH (site, geometry->survey->sites) {
     even &= site->is_irregular ? 0 : ~site->tested;
     EACH (range, site->ranges)
@@ -222,10 +222,26 @@ static bool is_warm(const Wave *wave, const Item *item, double bytes) {
              : item->tensor->role == TENSOR_INTERMEDIATE && item->tensor_bytes < wave->cache;
 }
 
+static bool has_several_readers(const Wave *wave, const Item *item) {
+  const Geometry *geometry = wave->geometry;
+  bool is_multicast = geometry->with.multicast > 1 && !has_axis(item->axes, geometry->sweep);
+  return wave_sharing(wave, item) >= (is_multicast ? 4 : 2);
+}
+
+static double empty_rows(const Geometry *geometry, const Item *item) {
+  if (item->inner < 0 || item->is_gather || item->window || item->coarse)
+    return 0;
+  AxisSet across = item->axes & ~axis_bit(item->inner);
+  double row_bytes = tile_points(geometry, axis_bit(item->inner)) * type_bits(item->tensor->type) / 8;
+  return item_rounds(geometry, item) * (tile_points(geometry, across) - used_points(geometry, across)) *
+         ceil(row_bytes / LINE_BYTES);
+}
+
 static void count_read(const Wave *wave, const Item *item, Features *features) {
   const Geometry *geometry = wave->geometry;
   double bytes = bytes_past_cache(wave, item), run = run_bytes(geometry, item);
-  bool stays = item->tensor_bytes < wave->cache / 2;
+  bool stays = item->tensor_bytes < wave->cache / 2, feeds_dots = geometry->dotted && item->operand_of >= 0;
+  features->empty_rows += feeds_dots && !item->has_twin ? empty_rows(geometry, item) : 0;
   if (stays || (item->window && !item->is_gather))
     bytes = fmin(bytes, item->tensor_bytes);
   // Tiles that gather the same block are often neighbours, but only the data could tell.
@@ -240,6 +256,7 @@ static void count_read(const Wave *wave, const Item *item, Features *features) {
     return;
   }
   features->read_bytes += stays ? bytes : bytes * fmax(1, SECTOR_BYTES / run);
+  features->crossing_bytes += feeds_dots && !stays && has_several_readers(wave, item) ? bytes : 0;
   features->read_runs += stays ? 0 : bytes / fmax(run, SECTOR_BYTES);
 }
 

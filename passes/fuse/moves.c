@@ -19,6 +19,7 @@ typedef enum {
   MOVE_STORE,         // in a kernel of its own
   MOVE_STORE_FAMILY,  // with the reductions of the same shape that it is computed from
   MOVE_STORE_INSTEAD, // of a stored piece that it alone reads; or, with its family, of a huge one
+  MOVE_STORE_BESIDE,  // by the kernel of another piece
   MOVE_INLINE,
   MOVE_MERGE, // the kernels of two pieces
 } MoveKind;
@@ -97,6 +98,8 @@ static Pieces members_for(Planner *planner, const Move *move) {
   }
   if (move->kind == MOVE_STORE_FAMILY && !piece->is_stored)
     members = family_of(planner, piece);
+  if (move->kind == MOVE_STORE_BESIDE && !piece->is_stored && partner->home)
+    members = with_members(planner, alone, partner->home, NULL);
   if (move->kind == MOVE_MERGE && piece->home && partner->home && piece->home != partner->home)
     members = with_members(planner, piece->home->members, partner->home, NULL);
   bool may_share = members.count > 1 && members.count <= MAX_MEMBERS;
@@ -263,6 +266,14 @@ static Pieces merge_partners(Planner *planner, const Fused *fused, Table *touche
   return skipped ? (Pieces){partners.items + skipped, MERGE_PARTNERS, MERGE_PARTNERS} : partners;
 }
 
+// A test of inputs alone is only a wait for memory, which a small first kernel may hide behind its own.
+static void offer_early_tests(Planner *planner, Move **heap, const Fused *fused, Piece *earliest) {
+  EACH (piece, fused->computed)
+    if ((*piece)->reduces && (*piece)->definition.value->kind == KIND_BOOL && !(*piece)->reads.count &&
+        is_free(*piece))
+      offer(planner, heap, MOVE_STORE_BESIDE, *piece, earliest);
+}
+
 static void offer_merges(Planner *planner, Move **heap, int since) {
   Table touchers = {0};
   Piece *earliest = NULL;
@@ -272,6 +283,8 @@ static void offer_merges(Planner *planner, Move **heap, int since) {
     // A check that updates wait for costs little but its launch, so it gains beside any work.
     if (earliest && second->precedes_updates)
       partners = pieces_with(planner->context, partners, earliest);
+    if (earliest && second->changed >= since)
+      offer_early_tests(planner, heap, *kernel, earliest);
     earliest = earliest || !is_free(second) ? earliest : second;
     EACH (first, partners)
       if ((*first)->changed >= since || second->changed >= since)
