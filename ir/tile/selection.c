@@ -55,6 +55,10 @@ static int network_keys(const Statement *s) {
          padded_to_power(combined_ways(s, HOLDER_REGISTER));
 }
 
+int counting_bytes(int terms, int bits, int warps) {
+  return terms * bits / 8 + 4 * (MOST_BINS + WARP_SIZE) * warps;
+}
+
 int selection_scratch_bytes(const Kernel *kernel, const Statement *s) {
   int warps = kernel->schedule->with.warps;
   if (s->kind == STATEMENT_COUNTING_SORT)

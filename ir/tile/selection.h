@@ -15,6 +15,8 @@
 // A counting sort takes so many terms, with orders below so many bins.
 #define MOST_COUNTED 8192
 #define MOST_BINS 256
+// A warp of a sieve or a counting sort does well to take so many terms at once.
+#define TERMS_OF_A_WARP 512
 
 // The candidates' tile holds each row's keys, then each row's header, then two mailboxes with a word for
 // each warp. A header has the count of candidates, whether there is a bar yet, and the bar.
@@ -33,6 +35,8 @@ int selection_rows(const Statement *s);
 // Of a sort: the axis of its ranks, or NULL if it finds only the first.
 Expr *rank_axis(const Statement *s);
 int count_ranks(const Statement *s);
+// The shared memory of a counting sort, at most, where each term moves so many bits.
+int counting_bytes(int terms, int bits, int warps);
 // Of a sort of a tile, or of a counting sort; 0 if it needs none.
 int selection_scratch_bytes(const Kernel *kernel, const Statement *s);
 // Why the statement cannot run in its layout, or NULL.

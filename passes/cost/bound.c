@@ -183,10 +183,12 @@ static bool guess_selection(Guess *guess, const Item *item, double rounds) {
                                    : sieving_work(&size);
   double bytes = size.rows * tile_points(geometry, item->ranks) * key_bytes(size.bits) +
                  (is_whole ? 0 : sieve_bytes((int)size.capacity, (int)size.rows, size.bits));
+  if (item->bins)
+    bytes = counting_bytes((int)tile_points(geometry, item->along), item->moved_bits, geometry->with.warps);
   add_selection_work(&found, rounds / size.steps, guess->features);
   guess->features->live_registers += found.registers;
   guess->features->shared_bytes += bytes;
-  return !is_whole || size.ways[HOLDER_REGISTER] <= MOST_SORTED;
+  return !is_whole || size.ways[HOLDER_REGISTER] <= (item->bins ? TERMS_OF_A_WARP / WARP_SIZE : MOST_SORTED);
 }
 
 static void guess_exchange(Guess *guess, const Item *item, double rounds, Work *work) {

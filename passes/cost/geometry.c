@@ -202,17 +202,14 @@ static int resident_beside_tables(const Geometry *geometry) {
 // assembler takes a few registers too many for that.
 static int resident_counting_sorts(const Geometry *geometry) {
   enum { BITS_OF_A_THREAD = 1024 }; // that leave room in 64 registers
-  EACH (item, geometry->survey->items)
-    if (item->bins && geometry->setting->memory->assumes_layout &&
-        tile_points(geometry, item->along) * item->moved_bits <=
-            (double)BITS_OF_A_THREAD * geometry->with.warps * WARP_SIZE) {
-      double bytes = tile_points(geometry, item->along) * key_bytes(item->key_bits) +
-                     4 * geometry->with.warps * (item->bins + 1);
-      int resident = (int)larger(PRIVATE_WARPS / geometry->with.warps, 1);
-      while (resident > 1 && bytes >= shared_budget(geometry->setting->target, resident))
-        resident--;
+  const Setting *setting = geometry->setting;
+  int warps = geometry->with.warps, resident = (int)larger(PRIVATE_WARPS / warps, 1);
+  EACH (item, geometry->survey->items) {
+    int terms = item->bins && setting->memory->assumes_layout ? (int)tile_points(geometry, item->along) : 0;
+    if (terms && terms * item->moved_bits <= BITS_OF_A_THREAD * warps * WARP_SIZE &&
+        counting_bytes(terms, item->moved_bits, warps) <= shared_budget(setting->target, resident))
       return resident;
-    }
+  }
   return geometry->with.resident;
 }
 

@@ -8,6 +8,7 @@
 //
 // A read past the end gives the key 0, and comes last among its equals, so a ragged tile needs no mask.
 #include "passes/forms/forms.h"
+#include "passes/machine/machine.h"
 #include "passes/normal/terms.h"
 #include "passes/tile/selections.h"
 
@@ -308,12 +309,16 @@ static Nest *in_last_pass(const Sorter *sorter, Exprs selections, SortedTerm ter
   return nest;
 }
 
-static void lay_out_tiles(Sorter *sorter) {
+static void lay_out_tiles(Sorter *sorter, bool has_tag) {
   Context *context = sorter->context;
   int64_t terms = smaller(typical_length(sorter->setting, selection_index(sorter->selection)), 1 << 20);
-  // Longer tiles store longer runs, and fill more of their sectors. That is worth some padding.
+  // Longer tiles store longer runs, and fill more of their sectors. That is worth some padding, but not the
+  // second block of a multiprocessor.
   int64_t length = most_counted(sorter->setting->target);
-  while (length > SHORTEST_TILE && 2 * round_up(terms, length) > 3 * terms)
+  int bits = (int)larger(type_bits(key_type(sorter)), 32) + (has_tag ? type_bits(sorter->tag_type) : 0);
+  while (length > SHORTEST_TILE && (2 * round_up(terms, length) > 3 * terms ||
+                                    counting_bytes((int)length, bits, (int)length / TERMS_OF_A_WARP) >
+                                        shared_budget(sorter->setting->target, 2)))
     length /= 2;
   Expr *size = number(sorter, length);
   sorter->rows = exprs_without(
@@ -333,7 +338,7 @@ static const Nest *sort_in_memory(Sorter *sorter) {
   EACH (selection, selections)
     has_tag |= selection_result(*selection) != selection_order(*selection);
   measure_keys(sorter);
-  lay_out_tiles(sorter);
+  lay_out_tiles(sorter, has_tag);
   SortedTerm term = first_term(sorter, has_tag);
   // A pass takes each key twice, which only a sum might not give alike.
   if (expr_holds(term.key, OP_REDUCE))

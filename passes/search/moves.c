@@ -273,7 +273,7 @@ static void fill(const Mover *mover, Choice *choice, AxisSet axes, int points, i
 
 // The warps must hold a row's ranks, and then each has a row of its own, or all share one.
 static void visit_starts_of_selection(Mover *mover, const Item *item) {
-  enum { RANKS_OF_A_WARP = 256, TERMS_OF_A_WARP = 512 };
+  enum { RANKS_OF_A_WARP = 256 };
   int ranks = whole_size(mover, __builtin_ctzll(item->ranks)),
       warps = (int)smaller(larger(ranks / (item->bins ? TERMS_OF_A_WARP : RANKS_OF_A_WARP), 8), 32);
   for (int rows = 1; rows <= warps; rows *= warps) {

@@ -256,3 +256,17 @@ def test_selections_parse_back_as_machine_ir(tslc, typical):
     ).stdout
     assert ("counting_sort " if typical == "K=100000" else "sieve ") in text
     assert tslc("opt", tslc.write(text, "f.tir")).stdout == text
+
+
+@pytest.mark.parametrize("length", [512, 100000])
+@pytest.mark.parametrize("name", ["f32", "f64"])
+def test_a_radix_sort_fits_the_least_shared_memory(tslc, name, length):
+    words = [
+        tslc.write(TOP),
+        *tslc.each("-D", f"T={name} K={length}"),
+        *tslc.each("--typical", f"B=512 V={length}"),
+    ]
+    plan = json.loads(
+        tslc("explain", *words, "--arch", "sm_80", *pinned(tslc, "with sort=1"), "--json").stdout
+    )
+    assert "sort=1" in plan["kernels"][-1]["schedule"]
