@@ -43,8 +43,9 @@ typedef struct {
   Axes axes;
   int window; // the extent of one more axis at the front, or 0
   bool is_input, is_scalar, is_output, is_updated;
-  bool is_copy;  // of an updated input, as a caller gets it
-  bool is_exact; // compiled code gets the same bits as the reference
+  bool is_copy;      // of an updated input, as a caller gets it
+  bool gives_extent; // to an index of an update, which nothing else may give one
+  bool is_exact;     // compiled code gets the same bits as the reference
   Data data;
   int bound;
 } Variable;

@@ -40,7 +40,7 @@ static bool has_recurrence(const Case *test) {
 }
 
 static bool leads(const Case *test, const Variable *variable) {
-  if (!variable || variable->window || !variable->axes.count ||
+  if (!variable || variable->window || variable->gives_extent || !variable->axes.count ||
       test->generator->size_of[variable->axes.items[0]])
     return false;
   const char *left = left_side(test, variable);

@@ -540,6 +540,7 @@ static void update_input(Generator *generator) {
   if (odd < input->axes.count) {
     int axis = input->axes.items[odd];
     Variable *along = add_input(generator, generator->type, axes_with((Axes){0}, axis));
+    along->gives_extent = true;
     anchor = FORMAT(" + %s", plain_read(generator, &scope, along));
     binders[odd] =
         FORMAT("(%s) + 0 * %s", odd_subscript(generator, &scope, axis, &may_miss), scope.indices[axis]);
