@@ -110,8 +110,12 @@ def plain_number(parameter: Parameter, value: Any) -> int | float | None:
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
         return float(value)
     integer = operator.index(value) if isinstance(value, numbers.Integral) else int(value)
-    # C would cut the high bits off. As a float it is refused where an integer is wanted.
-    return integer if -(2**63) <= integer < 2**63 else float(integer)
+    if -(2**63) <= integer < 2**63:
+        return integer
+    # C would cut the high bits off. As a float it is refused wherever an integer is wanted.
+    if parameter.type.startswith(("i", "u")) and not parameter.type_is_setting:
+        raise ArgumentError(f"{parameter.name} is {integer}, which no signed integer of 64 bits can hold")
+    return float(integer)
 
 
 @dataclass
@@ -173,8 +177,9 @@ class Call:
         for parameter, array in self.arrays():
             framework = framework_of(array)
             if framework is None:
+                advice = "; a number goes in one of rank 0" if isinstance(array, numbers.Real) else ""
                 raise ArgumentError(
-                    f"{parameter.name} must be an array or a tensor, not {type(array).__name__}"
+                    f"{parameter.name} must be an array or a tensor, not {type(array).__name__}{advice}"
                 )
             if found not in (None, framework):
                 first, other = self.arrays()[0]

@@ -91,3 +91,9 @@ def test_cuda_graphs_do_not_replay_an_old_value(gpu):
     torch.compiler.reset()
     f = torch.compile(lambda x, s: op(x + 1, s) * 2, fullgraph=True, mode="reduce-overhead")
     assert [f(x, step + 0.5)[0].item() for step in range(8)] == [4 * step + 2 for step in range(8)]
+
+
+def test_an_integer_beyond_64_bits_is_refused_as_such():
+    op = tessel.compile("op f(X: f32[N], seed: i64) -> (Y: f32[N]) { Y[i] = X[i] * random(seed, i) }")
+    with pytest.raises(tessel.ArgumentError, match="no signed integer of 64 bits"):
+        op(torch.ones(2), 2**63)
