@@ -124,7 +124,8 @@ static void add_patch(OpFrame *frame, Definition patch) {
     patch.joining = JOIN_REPLACE;
   }
   *add_definition(frame, patch.tensor, patch.indices, patch.value, patch.place) = patch;
-  if (spanning_indices(context, &patch).count == patch.targets.count)
+  // A condition stays apart from the value until its strays are seen to, which fail the launch.
+  if (expr_is_true(patch.condition) && spanning_indices(context, &patch).count == patch.targets.count)
     expand_patch(context, program, program->definitions.count - 1, false);
 }
 

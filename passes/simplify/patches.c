@@ -1,7 +1,8 @@
 // Gives each patch a form that one store does rightly in any order of its points:
 //
 //   the patch                             becomes
-//   is a changed copy                     an ordinary definition
+//   has a condition that pins an index    a patch of fewer points (windows.h), and then as below
+//   is a changed copy, or visits all      an ordinary definition
 //   adds, and no two points meet          X[t] = X[t] + value
 //   adds, in a type that atomics can      itself
 //   adds to about all of the tensor       X = X + a scatter
@@ -11,6 +12,7 @@
 #include "ir/loop/updates.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
+#include "passes/simplify/windows.h"
 
 // Up to so many points, to compare each with all others is faster than the launches that would save it.
 enum { FEW_POINTS = 256 };
@@ -80,6 +82,8 @@ static bool adds_atomically(const Patcher *patcher) {
 
 static bool is_better_whole(const Patcher *patcher) {
   const Definition *patch = patcher->patch;
+  if (spanning_indices(patcher->context, patch).count == patch->targets.count)
+    return true;
   return patch->joining == JOIN_ADD && patcher->rivals.count && !adds_atomically(patcher) &&
          2 * points_of(patcher, patch->indices) >= typical_product(patcher, patch->tensor->shape);
 }
@@ -173,6 +177,7 @@ static void resolve_patch(Patcher *patcher) {
 void resolve_patches(Context *context, Program *program, const Request *request) {
   Patcher patcher = {context, program, program_facts(context, program),
                      .typical = typical_sizes(context, program, request)};
+  confine_updates(context, program, patcher.facts, &patcher.typical);
   for (patcher.position = 0; patcher.position < program->definitions.count; patcher.position++) {
     if (take_up(&patcher) && patcher.patch->joining == JOIN_ADD)
       sum_over_unused(&patcher);

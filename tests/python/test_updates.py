@@ -1,5 +1,7 @@
 """Updates in place give what NumPy does, statement by statement, in as few kernels as they should."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -317,6 +319,35 @@ def test_a_stray_value_is_nan_and_a_stray_position_fails():
     with pytest.raises(tessel.Error, match="'Table' is out of range"):
         op(cache, np.ones(9, np.float32), table, np.array([0, 8], np.int32))
     assert np.count_nonzero(cache) == 2
+
+
+def test_a_stray_condition_fails_and_changes_nothing():
+    op = tessel.compile("op f(X: f32[N], Keep: bool[M], Id: i32[N]) -> (X) { X[n if not Keep[Id[n]]] = 0 }")
+    x = np.ones(3, np.float32)
+    with pytest.raises(tessel.Error, match="'Keep' is out of range"):
+        op(x, np.zeros(2, bool), np.array([0, 1, 2], np.int32))
+    assert (x == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("update", "width"),
+    [
+        ("Cache[b, j, d if j == At[b]] = New[b,0,d]", 1),
+        ("Cache[b,j,d] = where(At[b] != j, Cache[b,j,d], New[b,0,d])", 1),
+        ("Cache[b, j, d if At[b] <= j < At[b] + L] = New[b, j - At[b], d]", 3),
+        ("Cache[b,j,d] = where(At[b] <= j < At[b] + L, New[b, j - At[b], d], Cache[b,j,d])", 3),
+    ],
+)
+def test_a_condition_that_pins_an_index_costs_only_its_points(update, width):
+    text = f"op f(Cache: f32[B, P, D], New: f32[B, L, D], At: i64[B]) -> (Cache) {{ {update} }}"
+    op = tessel.compile(text, typical={"B": 64, "P": 65536, "L": 3, "D": 128})
+    cache, new, at = floats(5, 9, 4), floats(5, 3, 4), np.array([-1, 0, 8, 2**63 - 1, -(2**63)])
+    want = cache.copy()
+    for b, t in np.ndindex(5, width):
+        if 0 <= int(at[b]) + t < 9:
+            want[b, at[b] + t] = new[b, t]
+    np.testing.assert_array_equal(op(cache, new, at), want)
+    assert json.loads(op.f.explain(format="json"))["needed_bytes"] < 1 << 20
 
 
 def test_the_gradient_is_that_of_the_changed_copy():

@@ -1,0 +1,171 @@
+#include "passes/simplify/windows.h"
+
+#include "ir/index/injective.h"
+#include "ir/loop/updates.h"
+#include "passes/simplify/editor.h"
+
+// A window starts anywhere, so its accesses are not aligned. It must spare this many times its points.
+enum { LEAST_SAVING = 4 };
+
+typedef struct {
+  Context *context;
+  Program *program;
+  const Facts *facts;
+  const Typical *typical;
+} Confiner;
+
+// Holds every value of an index that can pass a condition. `start` is NULL if none is known.
+typedef struct {
+  Expr *start, *width;
+} Window;
+
+static Window window_of_equality(Context *context, const Expr *test, Expr *index) {
+  int64_t sign = 0;
+  Expr *rest = NULL;
+  if (test->op != OP_EQUAL || test->operands[0]->kind != KIND_INTEGER ||
+      !linear_in(context, expr_subtract(context, test->operands[0], test->operands[1]), index, &sign,
+                 &rest) ||
+      (sign != 1 && sign != -1))
+    return (Window){0};
+  return (Window){expr_multiply(context, expr_integer(context, -sign), rest), expr_integer(context, 1)};
+}
+
+// The `rest` of a test that is `sign * index + rest >= 0`, or NULL. A side that wraps must not hold the
+// index.
+static Expr *rest_of_bound(Context *context, Expr *test, Expr *index, int64_t sign) {
+  int64_t coefficient = 0;
+  Expr *rest = NULL;
+  if (!bounds_index(context, test, index, &coefficient, &rest) || coefficient != sign)
+    return NULL;
+  EACH (side, expr_operands(test))
+    if (expr_uses(*side, index) && !is_moderate(*side))
+      return NULL;
+  return rest;
+}
+
+static Window window_between(const Confiner *confiner, Expr *lower, Expr *upper, Expr *index) {
+  Context *context = confiner->context;
+  Expr *below = rest_of_bound(context, lower, index, 1), *above = rest_of_bound(context, upper, index, -1);
+  if (!below || !above)
+    return (Window){0};
+  Expr *width = expr_add(context, expr_add(context, below, above), expr_integer(context, 1));
+  if (width->free.count || !width->counts ||
+      typical_value(context, confiner->typical, width) >
+          typical_value(context, confiner->typical, index->symbol->extent) / LEAST_SAVING)
+    return (Window){0};
+  return (Window){expr_negate(context, below), expr_binary(context, OP_MAX, width, expr_integer(context, 0))};
+}
+
+static Window find_window(const Confiner *confiner, Expr *condition, Expr *index) {
+  Exprs tests = expr_conjuncts(confiner->context, condition);
+  Window window = {0};
+  for (int k = 0; k < tests.count && !window.start; k++)
+    window = window_of_equality(confiner->context, tests.items[k], index);
+  EACH (lower, tests)
+    for (int k = 0; k < tests.count && !window.start; k++)
+      window = window_between(confiner, *lower, tests.items[k], index);
+  return window;
+}
+
+static void move_into_window(const Confiner *confiner, Definition *patch, Expr *index, Window window) {
+  Context *context = confiner->context;
+  Expr *value = window.start;
+  if (expr_is_integer(window.width, 1)) {
+    patch->indices = exprs_without(context, patch->indices, index);
+  } else {
+    Expr *offset = expr_index(context, index->symbol->name, window.width);
+    patch->indices = exprs_replace(context, patch->indices, index, offset);
+    value = expr_add(context, value, offset);
+  }
+  patch->targets = exprs_joined(context, patch->targets, (Exprs){0});
+  EACH (target, patch->targets)
+    *target = expr_replace(context, *target, index, value);
+  patch->value = expr_replace(context, patch->value, index, value);
+  patch->condition = simplify(context, confiner->facts,
+                              expr_and(context, inside_axis(context, value, index->symbol->extent),
+                                       expr_replace(context, patch->condition, index, value)));
+}
+
+// Returns whether it has. The points change their order, so none may win over another.
+static bool confine_patch(const Confiner *confiner, Definition *patch) {
+  if (patch->joining == JOIN_REPLACE &&
+      ambiguous_indices(confiner->context, confiner->facts, patch->targets, patch->indices).count)
+    return false;
+  Exprs indices = patch->indices;
+  EACH (index, indices) {
+    Window window = find_window(confiner, patch->condition, *index);
+    if (window.start)
+      move_into_window(confiner, patch, *index, window);
+  }
+  return !same_exprs(indices, patch->indices);
+}
+
+// The tensor of which `e` is the element that the definition gives a value, or NULL.
+static Tensor *kept_tensor(const Definition *definition, const Expr *e) {
+  return e->op == OP_READ && e->tensor->type == definition->tensor->type &&
+                 same_exprs(e->tensor->shape, definition->tensor->shape) &&
+                 same_exprs(expr_operands(e), definition->indices)
+             ? e->tensor
+             : NULL;
+}
+
+// The patch that makes the same changes as `value` would in the definition; `old` is NULL if there is none.
+static Definition as_patch(Context *context, const Definition *definition, Expr *value) {
+  if (value->op != OP_SELECT)
+    return (Definition){0};
+  Expr *test = value->operands[0];
+  for (int side = 1; side <= 2; side++) {
+    Tensor *old = kept_tensor(definition, value->operands[3 - side]);
+    if (old)
+      return (Definition){definition->tensor,
+                          definition->indices,
+                          value->operands[side],
+                          .targets = definition->indices,
+                          .condition = side == 1 ? test : expr_not(context, test),
+                          .joining = JOIN_REPLACE,
+                          .old = old,
+                          .place = definition->place};
+  }
+  // Such as the NaN of a stray, which comes only where the patch writes.
+  Definition patch = as_patch(context, definition, value->operands[2]);
+  if (!patch.old || !exprs_within(expr_conjuncts(context, patch.condition), expr_conjuncts(context, test)))
+    return (Definition){0};
+  patch.value = expr_select(context, test, value->operands[1], patch.value);
+  return patch;
+}
+
+// Likewise, if the definition keeps most elements of another tensor.
+static Definition as_confined_patch(const Confiner *confiner, const Definition *definition) {
+  Definition patch = as_patch(confiner->context, definition, definition->value);
+  return patch.old && !definition->step && confine_patch(confiner, &patch) ? patch : (Definition){0};
+}
+
+// Whether patches alone lead from an updated input to this tensor, so that it costs nothing to keep it.
+static bool is_patched_input(const Confiner *confiner, const Tensor *tensor) {
+  for (int at = confiner->program->definitions.count - 1; at >= 0 && tensor; at--) {
+    const Definition *definition = confiner->program->definitions.items[at];
+    if (definition->tensor == tensor)
+      tensor = definition->old ? definition->old : as_confined_patch(confiner, definition).old;
+  }
+  return tensor && tensor->is_updated;
+}
+
+void confine_updates(Context *context, Program *program, const Facts *facts, const Typical *typical) {
+  Confiner confiner = {context, program, facts, typical};
+  Table tenants = find_tenants(context, program);
+  // From the last, since a new patch makes a tenant of the version that it starts from.
+  for (int at = program->definitions.count - 1; at >= 0; at--) {
+    Definition *definition = program->definitions.items[at];
+    if (!table_get(&tenants, definition->tensor))
+      continue;
+    if (definition->old) {
+      confine_patch(&confiner, definition);
+      continue;
+    }
+    Definition patch = as_confined_patch(&confiner, definition);
+    if (is_patched_input(&confiner, patch.old)) {
+      *definition = patch;
+      tenants = find_tenants(context, program);
+    }
+  }
+}
