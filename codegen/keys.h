@@ -48,8 +48,4 @@ void write_ranks(const Network *network, const Statement *s, const LLVMValueRef 
 // The registers of a statement's layout that hold one row, numbered as the digits along the row say.
 int row_register(const Statement *s, int row, int term);
 
-// sieve.c
-void clear_candidates(Generator *generator, Block statements);
-void sort_candidates(Generator *generator, const Statement *s);
-
 #endif

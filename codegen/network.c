@@ -4,7 +4,7 @@
 // A round merges sorted runs in pairs. Its first stage compares each key with its mirror image in the other
 // run, and the later ones with the key half as far away as before; the larger always goes to the lower
 // number. Once a run holds all the ranks that are wanted, the losing half of a mirror stage is dropped.
-#include "codegen/keys.h"
+#include "codegen/candidates.h"
 
 static int thread_mask(const Network *network, int key_bits) {
   int mask = 0;

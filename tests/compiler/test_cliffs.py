@@ -178,9 +178,9 @@ def warnings_of(tslc, source, *flags):
 
 
 def test_only_costly_and_certain_cliffs_warn(tslc):
-    assert not warnings_of(tslc, SOURCE, "--op", "steps", "--typical", "T=100")
+    assert not warnings_of(tslc, SOURCE, "--op", "steps", "--typical", "T=100", "-D", "N=2048")
     assert not warnings_of(tslc, SOURCE, "--op", "masked", "--typical", "N=262144")
-    [warning] = warnings_of(tslc, SOURCE, "--op", "steps", "--typical", "T=100,100000,200000")
+    [warning] = warnings_of(tslc, SOURCE, "--op", "steps", "--typical", "T=100,100000,200000", "-D", "N=2048")
     assert warning.startswith("op.tsl:5:3: warning: in steps, ")
     assert "at T=100000: " in warning
 
