@@ -112,15 +112,20 @@ static inline bool piece_needs_memory(const Piece *piece) {
 static inline bool piece_stands_alone(const Piece *piece) {
   return !piece->loop && piece_needs_memory(piece) && piece->definition.joining != JOIN_REPLACE;
 }
+// The piece that `e` reads, or NULL if it is no read of one.
+Piece *piece_read(const PieceGraph *graph, const Expr *e);
+// The name of the maximum that goes with the logarithm of this name (see normal/logsumexp.h).
+const char *top_name(Context *context, const char *name);
+
+// study.c
+void weigh_arguments(PieceGraph *graph);
+// Notes each piece's readers, and drops those that no result depends on.
+void keep_needed_pieces(PieceGraph *graph);
 double typical_points(const PieceGraph *graph, const Tensor *tensor);
 // Far larger than a layer's arguments.
 bool piece_is_huge(const PieceGraph *graph, const Piece *piece);
 // Huge, and a large part of any device's memory.
 bool piece_fills_memory(const PieceGraph *graph, const Piece *piece);
-// The piece that `e` reads, or NULL if it is no read of one.
-Piece *piece_read(const PieceGraph *graph, const Expr *e);
-// The name of the maximum that goes with the logarithm of this name (see normal/logsumexp.h).
-const char *top_name(Context *context, const char *name);
 
 // compared.c
 // Marks what must be computed as written, and the pieces that are fragile.
