@@ -282,9 +282,15 @@ static Nest *with_results(const Sorter *sorter, Exprs selections, SortedTerm ter
 // Whether the nest does something to each rank by itself, so that the last pass can.
 static bool is_pointwise(const Sorter *sorter, Exprs selections) {
   Context *context = sorter->context;
-  Expr *rank = selection_rank(sorter->selection), *zero = number(sorter, 0);
-  Exprs points = rows_and(sorter, rank, NULL);
-  const Nest *rest = with_results(sorter, selections, (SortedTerm){zero, zero});
+  Expr *rank = selection_rank(sorter->selection);
+  Exprs points = rows_and(sorter, rank, NULL), unknowns = {0};
+  // With a constant in their place, a scan of the results might fold away.
+  EACH (selection, selections)
+    PUSH(context, unknowns,
+         expr_symbol(context, (Symbol){.role = SYMBOL_CARRY,
+                                       .name = "result",
+                                       .type = program_type(sorter->setting->program, (*selection)->kind)}));
+  const Nest *rest = nest_exchange(context, sorter->nest, selections, unknowns);
   EACH (write, rest->writes) {
     if (write->indices.count != points.count || !exprs_within(points, write->indices) || write->adds ||
         type_is_packed(write->tensor->type))

@@ -221,6 +221,12 @@ COMPANY = {
         "B=4096 V=100000",
         17,
     ),
+    "tested by a scan": (
+        "(Z: f32[B, V]) -> (Y: bool[B, V]) { Y[b,r] = any[q < V if q <= r] (not isnan(max(q)[v] Z[b,v])) }",
+        "B=2 V=50",
+        "B=64 V=2000",
+        17,
+    ),
     "scattered by its positions": (
         """(Z: f32[B, V]) -> (Z) {
           so_far[b, r < V] = sum[q < V if q <= r] max(q)[v] Z[b,v]
