@@ -339,9 +339,14 @@ static Expr *staged(Cutter *cutter, const Tensor *replaced, Expr *e, bool is_sto
     return e;
   Exprs axes = expr_free_in_order(context, e, cutter->definition->indices);
   Tensor *tensor = new_intermediate(cutter, e->kind, index_extents(context, axes));
-  if (is_stored_value && !type_is_packed(replaced->type)) {
+  if (is_stored_value) {
     tensor->type = replaced->type;
     tensor->declared = true;
+  }
+  // No intermediate is packed, but a byte holds what half of one does.
+  if (is_stored_value && type_is_packed(replaced->type)) {
+    tensor->type = type_kind(replaced->type) == KIND_FLOAT ? TYPE_F8E4M3 : TYPE_I8;
+    e = expr_cast(context, replaced->type, e);
   }
   add_piece(cutter, (Definition){tensor, axes, e, .place = cutter->definition->place})->is_staged = true;
   return expr_read(context, tensor, axes.items);

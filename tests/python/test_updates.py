@@ -281,6 +281,14 @@ def test_half_bytes_keep_their_neighbours():
     assert (x == [0x31, 0x29, 0x32, 0x21]).all()
 
 
+@pytest.mark.parametrize("kind", ["u4", "i4", "f4e2m1"])
+def test_half_bytes_wait_in_whole_ones(tslc, kind):
+    source = tslc.write(f"op f(X: {kind}[N, N]) -> (X) {{ X[i,j] = X[j,i] * 3 - X[i,j] }}")
+    tslc("run", source, "--size", "N=37", "--typical", "N=4096", "--device", "sim", "--verify")
+    plan = json.loads(tslc("explain", source, "--typical", "N=4096", "--json").stdout)
+    assert plan["workspace_bytes"] < 2 * 4096**2
+
+
 def test_views_are_updated_and_their_gaps_left_alone():
     whole, new, slot = floats(24, 100), X, slots(40, 50)
     wanted = whole.copy()
