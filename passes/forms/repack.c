@@ -133,7 +133,7 @@ static bool holds_loop(const Expr *e) {
 
 static bool can_be_copied(const Survey *survey, const Item *item, int which) {
   Expr *side = item->contraction->sides[which];
-  return !item->is_computed[which] && plain_read(side) && side->free.count < MAX_RANK &&
+  return !item->contraction->is_scaled[which] && plain_read(side) && side->free.count < MAX_RANK &&
          exprs_within(side->free, survey->indices->all) && !holds_loop(side) && !expr_holds(side, OP_CAST);
 }
 

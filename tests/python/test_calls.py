@@ -237,7 +237,7 @@ def test_einsum_sums_an_ellipsis_that_the_output_lacks(subscripts, kept, shapes)
 
 
 @pytest.mark.parametrize(
-    "dtype", ["i4", "<i8", "f4", "f8", "d", "int64", float, int, np.dtype("i8"), np.int32]
+    "dtype", ["i4", "u4", "<i8", "f4", "f8", "d", "int64", float, int, np.dtype("i8"), np.int32]
 )
 def test_einsum_reads_types_as_numpy_does(dtype):
     x = np.full(10, 100, np.int16)
@@ -246,9 +246,7 @@ def test_einsum_reads_types_as_numpy_does(dtype):
     )
 
 
-@pytest.mark.parametrize(
-    ("dtype", "said"), [("i8", "int64"), ("u8", "uint64"), ("f16", "float128"), ("u4", "uint32")]
-)
+@pytest.mark.parametrize(("dtype", "said"), [("i8", "int64"), ("u8", "uint64"), ("f16", "float128")])
 def test_einsum_refuses_a_type_code_that_could_mislead(dtype, said):
     with pytest.raises(tessel.ArgumentError, match=said):
         tessel.einsum("i->", np.ones(3, np.int16), dtype=dtype)

@@ -22,16 +22,16 @@ def switch():
 @pytest.fixture
 def atomics(monkeypatch):
     """For each launch by the general path, whether its module adds floats with atomics."""
-    launched, launch = [], tessel._op._launch
+    launched, launch = [], tessel._devices.Device.run
 
-    def record(plan, device, module, like):
+    def record(device, framework, ordinal, module, *rest):
         op, request = next((op, r) for op in OPS.values() for r, m in op._modules.items() if m == module)
         launched.append(
             uses_atomics(op._source.describe(tessel._native.library.tsl_explain, request, "json"))
         )
-        launch(plan, device, module, like)
+        launch(device, framework, ordinal, module, *rest)
 
-    monkeypatch.setattr(tessel._op, "_launch", record)
+    monkeypatch.setattr(tessel._devices.Device, "run", record)
     monkeypatch.setattr("tessel._torch_routes.add", lambda *arguments: None)
     return launched
 

@@ -7,7 +7,7 @@ import pytest
 
 import tessel
 
-SOURCE = """op f(X: f32[T, 8], W: f32[8, 8]) -> (G: f32[T, 8], H: f32[T, 8]) {
+SOURCE = """op f(X: f32[T, N], W: f32[N, N]) -> (G: f32[T, N], H: f32[T, N]) {
   G[t,i] = tanh(X[t,i] + sum[k] W[i,k] * (G[t - 1,k] else 0))
   H[t,i] = tanh(G[t,i] + sum[k] W[k,i] * (H[t - 1,k] else 0))
 }"""
@@ -15,7 +15,7 @@ X, W = np.zeros((2, 8), np.float32), np.zeros((8, 8), np.float32)
 
 
 def test_each_line_warns_once_and_blames_the_caller(fresh):
-    op = fresh(SOURCE, device="sim", typical={"T": 100000}).f
+    op = fresh(SOURCE, device="sim", typical={"T": 100000, "N": 2048}).f
     with pytest.warns(tessel.PerformanceWarning, match="one launch for each") as caught:
         op(X, W)
         op(X, W)
@@ -24,7 +24,7 @@ def test_each_line_warns_once_and_blames_the_caller(fresh):
 
 
 def test_a_filter_may_make_it_an_error_or_silence_it(fresh):
-    op = fresh(SOURCE, device="sim", typical={"T": 100000}).f
+    op = fresh(SOURCE, device="sim", typical={"T": 100000, "N": 2048}).f
     with warnings.catch_warnings():
         warnings.simplefilter("error", tessel.PerformanceWarning)
         with pytest.raises(tessel.PerformanceWarning):

@@ -69,7 +69,7 @@ def test_only_many_additions_onto_few_places_are_made_private(tslc):
     assert "private=0" in first_schedule(tslc, "count", "N=100000000 V=256", "--disable", "private-sums")
 
 
-@pytest.mark.parametrize(("name", "addition"), [("count", "s32"), ("beyond_32_bits", "u64")])
+@pytest.mark.parametrize(("name", "addition"), [("count", "u32"), ("beyond_32_bits", "u64")])
 def test_sums_have_32_bits_only_if_they_cannot_overflow(tslc, name, addition):
     words = ["--arch", "sm_90a", "--emit", "ptx", *tslc.each("--typical", "N=100000000 V=256")]
     assert f"red.shared.add.{addition}" in tslc("compile", source(tslc, name), *words).stdout
