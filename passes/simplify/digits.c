@@ -97,6 +97,18 @@ static Expr *number_of(Context *context, Numbering numbering, Expr *key) {
                      expr_unary(context, OP_BIT_NOT, magnitude), magnitude);
 }
 
+DigitSearch search_for_rank(const Editor *editor, const Expr *selection, Expr *rank) {
+  Context *context = editor->context;
+  Expr *count = new_carry(context, editor->program, KIND_INTEGER);
+  return (DigitSearch){selection_index(selection),
+                       reduce_condition(selection),
+                       selection_order(selection),
+                       expr_integer(context, 1),
+                       .counts_nan = true,
+                       .sum = count,
+                       .test = expr_less(context, rank, count)};
+}
+
 static Expr *tested(Context *context, const DigitSearch *search, Expr *sum) {
   return expr_replace(context, search->test, search->sum, sum);
 }

@@ -15,6 +15,8 @@ typedef struct {
   Expr *test;              // if it holds for one sum, it holds for all larger ones
 } DigitSearch;
 
+// The search for the order of the term at that rank.
+DigitSearch search_for_rank(const Editor *editor, const Expr *selection, Expr *rank);
 // Returns x, by way of new definitions. It is NaN if the NaNs alone pass the test, or if they do not count
 // and no float passes. Where no x passes, it is otherwise at most the least key.
 Expr *search_digits(Editor *editor, DigitSearch search);

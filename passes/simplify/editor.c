@@ -128,6 +128,15 @@ Expr *editor_share(Editor *editor, const char *word, Expr *value) {
   return expr_read(context, tensor, axes.items);
 }
 
+Expr *count_before(Editor *editor, Expr *index, Expr *condition) {
+  Context *context = editor->context;
+  Expr *earlier = expr_symbol(context, *index->symbol);
+  return editor_share(editor, "before",
+                      expr_reduce(context, REDUCE_SUM, exprs_of(context, earlier),
+                                  expr_less(context, earlier, index),
+                                  expr_replace(context, condition, index, earlier)));
+}
+
 const Definition *editor_formula(const Editor *editor, const Expr *e) {
   const Definition *definition = formula_of(&editor->definitions, e);
   for (int axis = 0; definition && axis < e->count; axis++)

@@ -41,6 +41,8 @@ Expr *editor_hoist(Editor *editor, const char *word, Expr *value);
 // The same, but values that differ only in their indices get one intermediate. One that reads the current
 // recurrence becomes a member of it.
 Expr *editor_share(Editor *editor, const char *word, Expr *value);
+// A read of such an intermediate: at how many values before that of `index` the condition holds.
+Expr *count_before(Editor *editor, Expr *index, Expr *condition);
 // The definition that `e` reads, if it is a formula and each subscript runs over its whole axis; else NULL.
 const Definition *editor_formula(const Editor *editor, const Expr *e);
 // The typical number of points of some indices.

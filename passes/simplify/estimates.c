@@ -8,6 +8,8 @@ static const double TRIAL_PS = 0.17;    // the same, with a share of the reducti
 static const double READ_PS = 0.6;      // from the cache; twice that from memory
 static const double BINNED_PS = 1.6;    // a read, and an addition in shared memory
 static const double EXCHANGE_PS = 0.24; // one stage of a sorting network
+static const double LISTED_PS = 4;      // two reads, and two running counts
+static const double FINALIST_PS = 250;  // an atomic, and three gathers of a sector each
 static const double SORTED_PS = 40;     // a sort in memory
 static const double HALVING_PS = 1.6, GATHER_PS = 8;
 
@@ -87,12 +89,25 @@ SearchPlan plan_search(const Editor *editor, const DigitSearch *search) {
   return best;
 }
 
+static double time_in_memory(double points) {
+  return microseconds(points * SORTED_PS) + 16 * LAUNCH_US;
+}
+
 double selection_time(const Editor *editor, Exprs rows, Expr *index, double ranks) {
   double terms = terms_of(editor, index), points = editor_points(editor, rows) * terms;
   double stages = log2(fmax(fmin(ranks, terms), 2));
   if (fmin(ranks, terms) > BLOCK_RANKS)
-    return microseconds(points * SORTED_PS) + 16 * LAUNCH_US;
+    return time_in_memory(points);
   return microseconds(points * (2 * READ_PS + EXCHANGE_PS * stages * (stages + 1) / 2)) + LAUNCH_US;
+}
+
+// A block that can hold the ranks sieves the row itself.
+double finalists_time(const Editor *editor, Exprs rows, const DigitSearch *search, double ranks) {
+  double count = editor_points(editor, rows), points = count * terms_of(editor, search->index);
+  if (ranks <= BLOCK_RANKS)
+    return INFINITY;
+  return plan_search(editor, search).us + microseconds(points * LISTED_PS + count * ranks * FINALIST_PS) +
+         16 * LAUNCH_US + time_in_memory(2 * count * ranks);
 }
 
 double sorted_time(const Editor *editor, Exprs rows, Expr *index, double queries, double gathers) {

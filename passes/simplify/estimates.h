@@ -18,6 +18,8 @@ typedef struct {
 SearchPlan plan_search(const Editor *editor, const DigitSearch *search);
 // Of finding the first `ranks` terms in order, for each point of `rows`.
 double selection_time(const Editor *editor, Exprs rows, Expr *index, double ranks);
+// Of the same, by that search for the last of them and a sort of those that reach it.
+double finalists_time(const Editor *editor, Exprs rows, const DigitSearch *search, double ranks);
 // Of sorting for each point of `rows`, placing that many queries, and gathering that many values.
 double sorted_time(const Editor *editor, Exprs rows, Expr *index, double queries, double gathers);
 // Of visiting every term of a reduction for every result.

@@ -3,7 +3,8 @@
 //
 //   max(0)[v] Z[v]               a plain max
 //   max(2 * r + 1)[v] Z[v]       a read of the first K in order, which selections of the same terms share
-//   max(V - 1 - r)[v] Z[v]       likewise, of the first in the opposite order
+//   max(r)[v] Z[v], r < 100000   likewise, but sorted among a list of those that reach the last (finalists.h)
+//   max(V - 1 - r)[v] Z[v]       a read of the first in the opposite order
 //   max(Kept[b] - 1)[v] Z[b,v]   a search for the value that so many terms reach (digits.h)
 //   max(4)[v < 9] Z[i + v]       exchanges among a few terms (exchanges.h)
 //   argmax(r)[v if Keep[v]] 0    a count, since equal terms keep their order
@@ -11,6 +12,7 @@
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/estimates.h"
 #include "passes/simplify/exchanges.h"
+#include "passes/simplify/finalists.h"
 #include "passes/simplify/rewrites.h"
 #include "passes/simplify/size_bounds.h"
 
@@ -61,21 +63,21 @@ static Expr *from_the_end(Context *context, const Expr *selection, Expr *e) {
   return expr_subtract(context, expr_subtract(context, term_count(selection), expr_integer(context, 1)), e);
 }
 
-static double time_of_first(const Editor *editor, const Expr *selection, Expr *rank) {
+static double time_among_all(const Editor *editor, const Expr *selection, Expr *count) {
   return selection_time(editor, rows_of(editor->context, selection), selection_index(selection),
-                        typical_of(editor, ranks_needed(editor, selection, rank)));
+                        typical_of(editor, count));
 }
 
-static DigitSearch search_for(const Editor *editor, const Expr *selection, Expr *rank) {
-  Context *context = editor->context;
-  Expr *count = new_carry(context, editor->program, KIND_INTEGER);
-  return (DigitSearch){selection_index(selection),
-                       reduce_condition(selection),
-                       selection_order(selection),
-                       expr_integer(context, 1),
-                       .counts_nan = true,
-                       .sum = count,
-                       .test = expr_less(context, rank, count)};
+static double time_among_finalists(const Editor *editor, Expr *selection, Expr *count) {
+  DigitSearch search = search_for_rank(editor, selection, count);
+  return editor_can_hoist(editor, selection)
+             ? finalists_time(editor, rows_of(editor->context, selection), &search, typical_of(editor, count))
+             : INFINITY;
+}
+
+static double time_of_first(const Editor *editor, Expr *selection, Expr *rank) {
+  Expr *count = ranks_needed(editor, selection, rank);
+  return fmin(time_among_all(editor, selection, count), time_among_finalists(editor, selection, count));
 }
 
 static RankMethod choose_method(const Editor *editor, Expr *selection) {
@@ -97,7 +99,7 @@ static RankMethod choose_method(const Editor *editor, Expr *selection) {
                     : INFINITY;
   // A position takes a scan too, which no step of a recurrence can hold.
   bool gives_order = selection_result(selection) == selection_order(selection);
-  DigitSearch counting = search_for(editor, selection, rank);
+  DigitSearch counting = search_for_rank(editor, selection, rank);
   double search = (gives_order ? editor_can_share : editor_can_hoist)(editor, selection)
                       ? plan_search(editor, &counting).us
                       : INFINITY;
@@ -140,7 +142,7 @@ static Expr *nothing(Context *context, const Expr *selection, bool as_position) 
                      : reducer_identity(context, REDUCE_MAX, selection_order(selection)->kind);
 }
 
-static Expr *among_first(Editor *editor, const Expr *selection, Expr *count, bool as_position) {
+static Expr *among_first(Editor *editor, Expr *selection, Expr *count, bool as_position) {
   enum { FEW_RANKS = 32 };
   Context *context = editor->context;
   Expr *order = selection_order(selection), *rank = selection_rank(selection);
@@ -148,6 +150,8 @@ static Expr *among_first(Editor *editor, const Expr *selection, Expr *count, boo
   if (expr_is_integer(count, 1))
     found = expr_reduce(context, as_position ? REDUCE_ARGMAX : REDUCE_MAX, reduce_indices(selection),
                         reduce_condition(selection), order);
+  else if (time_among_finalists(editor, selection, count) < time_among_all(editor, selection, count))
+    found = among_finalists(editor, selection, own, as_position);
   else
     found = as_position ? selection_position(context, selection, own)
                         : selection_like(context, selection, order, own);
@@ -213,7 +217,7 @@ static Expr *by_search(Editor *editor, const Expr *selection, bool as_position) 
   Expr *rank = selection_rank(selection);
   if (expr_holds(rank, OP_REDUCE))
     rank = editor_share(editor, "rank", rank);
-  DigitSearch search = search_for(editor, selection, rank);
+  DigitSearch search = search_for_rank(editor, selection, rank);
   Expr *value = search_digits(editor, search);
   Expr *exists = expr_is_true(search.condition) ? expr_less(context, rank, term_count(selection))
                                                 : digit_test(editor, &search, expr_bool(context, true));
@@ -225,15 +229,12 @@ static Expr *by_search(Editor *editor, const Expr *selection, bool as_position) 
 
 static Expr *by_counting(Editor *editor, const Expr *selection, bool as_position) {
   Context *context = editor->context;
-  Expr *index = selection_index(selection), *earlier = expr_symbol(context, *index->symbol);
+  Expr *index = selection_index(selection);
   Expr *condition = reduce_condition(selection), *position = selection_rank(selection);
   Expr *exists = expr_and(context, condition, inside_axis(context, position, term_count(selection)));
   if (expr_uses(condition, index)) {
-    Expr *before =
-        expr_reduce(context, REDUCE_SUM, exprs_of(context, earlier), expr_less(context, earlier, index),
-                    expr_replace(context, condition, index, earlier));
     Expr *is_chosen =
-        expr_and(context, condition, expr_equal(context, editor_share(editor, "before", before), position));
+        expr_and(context, condition, expr_equal(context, count_before(editor, index, condition), position));
     position = expr_reduce(context, REDUCE_MAX, reduce_indices(selection), is_chosen, index);
     position = editor_share(editor, "position", position);
     exists = expr_at_most(context, expr_integer(context, 0), position);

@@ -93,6 +93,30 @@ TEST_EACH(counts_over_long_rows_take_histograms, COUNT_OF(binned)) {
   run_checked(check_histograms, (void *)binned[_i]);
 }
 
+static const char *const many_ranks[] = {
+    "Y[b,r] = max(r)[v] X[b,v]  Z[b,r] = argmax(r)[v] X[b,v]",
+    "Y[b,r] = min(r)[v if I[b,v] > 1] X[b,v]  Z[b,r] = argmin(r)[v if v != b] I[b,v]",
+    "Y[b,r] = min(V - 1 - r)[v] X[b,v]  Z[b,r] = argmax(r // 2 - 1)[v] (I[b,v] > 2)",
+    "Y[b,r] = max(r)[v] (sum[a] X[a,v] * X[a,b % V])  Z[b,r] = argmax(r)[v] f16(X[b,v])",
+};
+
+static void check_finalists(Context *context, void *argument) {
+  const char *source = format_string(
+      context, "op f(X: f32[B, V], I: i32[B, V], W: f32[K]) -> (Y: f32[B, K], Z: i64[B, K]) { %s }",
+      (const char *)argument);
+  const int64_t typical[] = {4, 1 << 24, 20000};
+  Program *program =
+      rewrite_checked(context, lower_text(context, source), NULL, &(Request){.typical = typical});
+  Exprs selections = selections_of(context, program);
+  ck_assert_int_ge(selections.count, 2);
+  EACH (selection, selections)
+    ck_assert_str_ne(expr_string(context, selection_index(*selection)->symbol->extent), "V");
+}
+
+TEST_EACH(many_of_a_far_longer_row_are_sorted_alone, COUNT_OF(many_ranks)) {
+  run_checked(check_finalists, (void *)many_ranks[_i]);
+}
+
 static void check_few_terms(Context *context, void *argument) {
   int count = *(const int *)argument;
   static const char *const terms[] = {"] (X[k % 3, k // 3] else (k % 4))",

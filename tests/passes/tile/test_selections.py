@@ -146,6 +146,16 @@ def test_a_radix_sort_is_stable_for_every_type(tslc, name, device):
     check_top(tslc, z, np.arange(2100) % 7 > 0, 2000, *pinned(tslc, "with sort=1"), *tslc.device(device))
 
 
+@pytest.mark.parametrize("device", ["sim", "gpu"])
+@pytest.mark.parametrize("name", ["f32", "i64"])
+def test_many_of_a_far_longer_row_need_no_sort_of_the_row(tslc, name, device):
+    typical = tslc.each("--typical", "B=7 V=4000000")
+    explained = tslc("explain", tslc.write(TOP), *tslc.each("-D", f"T={name} K=4100"), *typical).stdout
+    assert "finalists" in explained
+    z = awkward_rows(9000, TYPES[name])[-4:]
+    check_top(tslc, z, np.arange(9000) % 7 > 0, 4100, *typical, *tslc.device(device))
+
+
 @pytest.mark.parametrize("result", ["f32[V]) { Y[r] = min", "i64[V]) { Y[r] = argmin"])
 def test_a_long_sort_fits_the_least_shared_memory(tslc, result):
     source = tslc.write(f"op f(Z: f32[V]) -> (Y: {result}(r)[v] Z[v] }}")
