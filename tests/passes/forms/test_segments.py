@@ -94,7 +94,10 @@ def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, devi
 @pytest.mark.parametrize(
     "device", ["sim/sm_90a", pytest.param("sim/sm_80", marks=pytest.mark.sweep), "gpu/sm_90a"]
 )
-@pytest.mark.parametrize("segments", SEGMENTS)
+@pytest.mark.parametrize(
+    "segments",
+    [name if name == "skewed" else pytest.param(name, marks=pytest.mark.sweep) for name in SEGMENTS],
+)
 @pytest.mark.parametrize(
     ("terms", "tiles"),
     [

@@ -40,7 +40,7 @@ def test_one_kernel_stores_and_reduces_and_a_small_one_merges(tslc, name):
     assert plan["workspace_bytes"] < 8192 * 4096 // 2
 
 
-@pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu"])
+@pytest.mark.parametrize("device", ["sim/sm_90a", pytest.param("sim/sm_80", marks=pytest.mark.sweep), "gpu"])
 @pytest.mark.parametrize("sizes", ["M=300 N=264", "M=1 N=8", "M=67 N=259", "M=0 N=8", "M=5 N=0"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_parts_follow_the_size(tslc, name, sizes, device):

@@ -205,6 +205,7 @@ GRAM = "op f(X: {0}[M,K]) -> (Y: {1}[M,M]) {{ Y[i,j] = sum[k] X[i,k] * X[j,k] }}
         (("i8", "f32"), np.int8(-128), 131072),
     ],
 )
+@pytest.mark.sweep
 def test_sums_of_bytes_do_not_wrap(tslc, types, value, length, typical, device):
     got, kernels = run(tslc, device, GRAM.format(*types), {"X": np.full((2, length), value)}, typical)
     right = int(value) ** 2 * length

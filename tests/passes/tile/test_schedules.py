@@ -212,7 +212,9 @@ DEFERRING = {
 
 @pytest.mark.parametrize("order", ["earliest", pytest.param("latest", marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
-@pytest.mark.parametrize("name", DEFERRING)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.sweep) if "turns" in name else name for name in DEFERRING]
+)
 def test_a_result_can_leave_during_the_next_tile(tslc, monkeypatch, name, device, order):
     monkeypatch.setenv("TESSEL_SIM_ASYNC", order)
     *case, tiles = DEFERRING[name]
@@ -343,6 +345,7 @@ def test_scaled_bytes_reach_the_tensor_cores_as_bytes(tslc, program, instruction
     assert instruction in tslc("compile", tslc.write(program), *words).stdout
 
 
+@pytest.mark.sweep
 def test_a_long_sum_of_widened_bytes_does_not_wrap(tslc):
     least = tslc.save("least.npy", np.full((1, 140_000), -128, np.int8))
     words = ["--in", f"X={least}", "--in", f"W={least}", "--in", f"A={tslc.save('one.npy', np.ones(1))}"]

@@ -147,7 +147,7 @@ def test_a_radix_sort_is_stable_for_every_type(tslc, name, device):
 
 
 @pytest.mark.parametrize("device", ["sim", "gpu"])
-@pytest.mark.parametrize("name", ["f32", "i64"])
+@pytest.mark.parametrize("name", ["f32", pytest.param("i64", marks=pytest.mark.sweep)])
 def test_many_of_a_far_longer_row_need_no_sort_of_the_row(tslc, name, device):
     typical = tslc.each("--typical", "B=7 V=4000000")
     explained = tslc("explain", tslc.write(TOP), *tslc.each("-D", f"T={name} K=4100"), *typical).stdout
