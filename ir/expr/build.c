@@ -86,10 +86,23 @@ static Expr *build_float(Context *context, Op op, Expr *a, Expr *b) {
   return intern_binary(context, op, op_info(op)->gives_bool ? KIND_BOOL : KIND_FLOAT, a, b);
 }
 
-// Shifts and masks of indices become arithmetic, which the algebra understands. Those of data stay.
+// `a ^ bit`, as the bits above that one, its opposite, and those below it.
+static Expr *with_bit_flipped(Context *context, Expr *a, int64_t bit) {
+  Expr *place = expr_integer(context, bit), *next = expr_integer(context, 2 * bit);
+  Expr *above = integer_multiply(context, integer_divide(context, NULL, OP_FLOOR_DIVIDE, a, next), next);
+  Expr *own =
+      integer_divide(context, NULL, OP_MODULO, integer_divide(context, NULL, OP_FLOOR_DIVIDE, a, place),
+                     expr_integer(context, 2));
+  Expr *others = integer_add(context, above, 1, integer_divide(context, NULL, OP_MODULO, a, place));
+  return integer_add(context, integer_add(context, others, 1, place), -bit, own);
+}
+
+// Shifts, masks and flips of indices become arithmetic, which the algebra understands. Those of data stay.
 static Expr *bitwise_as_arithmetic(Context *context, Op op, Expr *a, int64_t constant) {
   if (op == OP_BIT_AND && constant > 0 && constant < SIZE_LIMIT && !(constant & (constant + 1)))
     return integer_divide(context, NULL, OP_MODULO, a, expr_integer(context, constant + 1));
+  if (op == OP_BIT_XOR && constant > 0 && constant < SIZE_LIMIT && !(constant & (constant - 1)))
+    return with_bit_flipped(context, a, constant);
   if ((op != OP_SHIFT_LEFT && op != OP_SHIFT_RIGHT) || constant < 0 || constant > 40)
     return NULL;
   Expr *power = expr_integer(context, (int64_t)1 << constant);

@@ -8,12 +8,19 @@
 // A constant inner extent below this is not split off the last axis, where it would break up wide accesses.
 enum { SHORTEST_RUN = 8 };
 
-// If it is split, it stands for outer * divisor + inner.
+typedef struct {
+  int parts;           // 0 if the axis is not unrolled
+  bool is_interleaved; // the parts take turns, and else follow one another
+} Unrolling;
+
+// If it is split, it stands for outer * divisor + inner. If it is unrolled, its index runs over one of a few
+// equal parts, and each part has writes of its own.
 typedef struct {
   bool is_step;             // of a loop
   Expr *written;            // the index of the first member that has it
   Subscripted subscripted;  // by that index
   Expr *divisor, *quotient; // the extents of the inner and the outer index, or NULL
+  Unrolling unrolling;      // the quotient is the extent of its parts
   Expr *outer, *inner, *image;
 } Axis;
 typedef VECTOR(Axis) Axes;

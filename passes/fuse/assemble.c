@@ -13,6 +13,7 @@ typedef struct {
   Piece *current; // whose definition is being copied
   Exprs images;   // of its indices
   Exprs fragile;  // the reads of pieces whose bits depend on the schedule
+
   PieceLoop *loop;
   bool is_whole_loop; // its writes read one another
 } Assembler;
@@ -37,6 +38,8 @@ static Expr *unconverted(Assembler *assembler, Piece *piece, Expr *read) {
     PUSH(assembler->context, assembler->fused->computed, piece);
     if (piece->is_fragile)
       PUSH(assembler->context, assembler->fragile, read);
+    if (piece->reduces)
+      PUSH(assembler->context, assembler->fused->reduced, read);
   }
   return value;
 }
@@ -150,8 +153,11 @@ static void bind_axes(Assembler *assembler) {
       axis->inner =
           take_index(assembler, &taken, format_string(context, "%s_inner", symbol->name), axis->divisor);
       axis->image = expr_add(context, expr_multiply(context, axis->outer, axis->divisor), axis->inner);
+    } else if (axis->unrolling.parts && expr_is_integer(axis->quotient, 1)) {
+      axis->image = expr_integer(context, 0);
     } else {
-      axis->image = axis->inner = take_index(assembler, &taken, symbol->name, symbol->extent);
+      axis->image = axis->inner = take_index(assembler, &taken, symbol->name,
+                                             axis->unrolling.parts ? axis->quotient : symbol->extent);
     }
   }
 }
@@ -178,12 +184,30 @@ static Write write_at(Assembler *assembler, Piece *piece, Exprs indices, Exprs i
   return write;
 }
 
-static Write build_write(Assembler *assembler, Piece *piece, Matches matches) {
+static Expr *image_in_part(Context *context, const Axis *axis, int part) {
+  Expr *number = expr_integer(context, part);
+  if (!axis->unrolling.parts)
+    return axis->image;
+  return axis->unrolling.is_interleaved
+             ? expr_add(context,
+                        expr_multiply(context, axis->image, expr_integer(context, axis->unrolling.parts)),
+                        number)
+             : expr_add(context, expr_multiply(context, number, axis->quotient), axis->image);
+}
+
+static int count_parts(Axes axes, Matches matches) {
+  int parts = 1;
+  EACH (match, matches)
+    parts = (int)larger(parts, axes.items[match->axis].unrolling.parts);
+  return parts;
+}
+
+static Write build_write(Assembler *assembler, Piece *piece, Matches matches, int part) {
   Context *context = assembler->context;
   Exprs indices = {0}, images = {0};
   EACH (match, matches) {
     const Axis *axis = &assembler->alignment.axes.items[match->axis];
-    PUSH(context, images, match->is_outer ? axis->outer : axis->image);
+    PUSH(context, images, match->is_outer ? axis->outer : image_in_part(context, axis, part));
     if (axis->outer)
       PUSH(context, indices, axis->outer);
     if (axis->inner && !match->is_outer)
@@ -225,73 +249,22 @@ static Fused *start_assembly(Assembler *assembler, const PieceGraph *graph, Piec
   return fused;
 }
 
-static Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
+Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment) {
   Context *context = graph->context;
   Assembler assembler;
   Fused *fused = start_assembly(&assembler, graph, members);
   assembler.alignment = alignment;
   bind_axes(&assembler);
   for (int k = 0; k < members.count; k++)
-    PUSH(context, fused->nest->writes, build_write(&assembler, members.items[k], alignment.matches[k]));
+    for (int part = 0; part < count_parts(alignment.axes, alignment.matches[k]); part++) {
+      PUSH(context, fused->nest->writes,
+           build_write(&assembler, members.items[k], alignment.matches[k], part));
+      PUSH(context, fused->writers, members.items[k]);
+    }
   count_rebound_reads(&assembler);
   Expr *scan = fused->misfit ? NULL : nest_misplaced_scan(context, fused->nest);
   if (scan)
     fused->misfit = table_get(&assembler.scans, scan);
-  return fused;
-}
-
-// Splits an index that is read as index // R or index % R, so that what needs one of them is shared along the
-// other.
-static bool choose_split(const PieceGraph *graph, Exprs nodes, Axis *axis, bool is_last) {
-  if (axis->divisor || must_stay_an_index(nodes, axis->image))
-    return false;
-  for (int at = 0; at < nodes.count && !axis->divisor; at++) {
-    Expr *e = nodes.items[at];
-    if ((e->op != OP_FLOOR_DIVIDE && e->op != OP_MODULO) || e->operands[0] != axis->inner)
-      continue;
-    Expr *divisor = e->operands[1];
-    if (divisor->kind != KIND_INTEGER || !divisor->counts || divisor->free.count || divisor->bounds.low < 0 ||
-        (divisor->op == OP_CONSTANT && divisor->integer < (is_last ? SHORTEST_RUN : 2)))
-      continue;
-    axis->quotient = exact_quotient(graph, axis->written->symbol->extent, divisor);
-    axis->divisor = axis->quotient ? divisor : NULL;
-  }
-  return axis->divisor;
-}
-
-// How deeply loops must nest: a reduction counts inside another only if it varies with it.
-static int64_t loop_depth(Context *context, Exprs reductions) {
-  int64_t *depths = NEW_ARRAY(context, int64_t, reductions.count + 1), deepest = 0;
-  for (int at = 0; at < reductions.count; at++) {
-    EACH (inner, nodes_of_op(context, reduce_term(reductions.items[at]), OP_REDUCE))
-      if (expr_uses_any(*inner, reduce_indices(reductions.items[at])))
-        depths[at] = larger(depths[at], depths[exprs_find(reductions, *inner)]);
-    deepest = larger(deepest, ++depths[at]);
-  }
-  return deepest;
-}
-
-Fused *assemble(const PieceGraph *graph, Pieces members) {
-  Context *context = graph->context;
-  Alignment alignment;
-  ENSURE(context, align_members(graph, members, &alignment));
-  Fused *fused = assemble_on(graph, members, alignment);
-  Exprs nodes = nest_nodes(context, fused->nest);
-  bool splits = false;
-  EACH (axis, alignment.axes)
-    splits |= !fused->misfit && choose_split(graph, nodes, axis, axis == &LAST(alignment.axes));
-  if (splits) {
-    fused = assemble_on(graph, members, alignment);
-    nodes = nest_nodes(context, fused->nest);
-  }
-  if (graph->program->updates.count && !fused->misfit)
-    place_updates(graph, fused);
-  Exprs reductions = exprs_with_op(context, nodes, OP_REDUCE);
-  fused->bulk =
-      (Bulk){nodes.count, reductions.count, fused->pool.indices.count, loop_depth(context, reductions)};
-  fused->accesses = nest_accesses(context, fused->nest);
-  if (fused->misfit)
-    fused->nest = NULL;
   return fused;
 }
 
@@ -369,6 +342,7 @@ Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored) {
     else
       PUSH(context, fused->nest->writes, write_of_step(&assembler, *piece, *independent));
   }
+  fused->writers = stored;
   if (graph->program->updates.count && !fused->misfit)
     place_updates(graph, fused);
   if (fused->misfit || fused->clashes ||

@@ -23,7 +23,9 @@ typedef struct {
 // computes.
 struct Fused {
   Pieces members;   // what it stores, in the graph's order
+  Pieces writers;   // the member of each write
   Pieces computed;  // once for each distinct read, the members included
+  Exprs reduced;    // those reads, of the pieces that reduce
   Pieces loaded;    // but for earlier steps of its own loop, which it need not wait for
   Pieces replacers; // the tenants of other kernels that must wait for it (updates.h)
   bool clashes;     // its members must be stored one after the other, so no plan may have it
@@ -64,7 +66,9 @@ typedef struct {
 
 // Builds a kernel's nest, bulk and lists of pieces. Needs members that can share a kernel.
 Fused *assemble(const PieceGraph *graph, Pieces members);
-// The same for all that a loop stores, in a nest whose writes list its step and read one another. After
+// Only its nest and lists, along axes that are already chosen. Gives those their indices.
+Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment);
+// As `assemble`, for all that a loop stores, in a nest whose writes list its step and read one another. After
 // those may come pieces that read its last steps.
 Fused *assemble_loop(const PieceGraph *graph, PieceLoop *loop, Pieces stored);
 Rough rough_times(const PieceGraph *graph, const Target *target, const Nest *nest);

@@ -45,14 +45,18 @@ static bool are_apart(const PieceGraph *graph, const Write *a, const Write *b) {
   return false;
 }
 
-static bool writes_clash(const PieceGraph *graph, const Nest *nest) {
+// The points of one member may be written in any order.
+static bool writes_clash(const PieceGraph *graph, const Fused *fused) {
+  const Nest *nest = fused->nest;
   Table read = {0};
   add_tensors_read(graph->context, &read, nest_nodes(graph->context, nest));
-  EACH (write, nest->writes)
-    for (const Write *earlier = nest->writes.items; earlier < write; earlier++)
-      if (earlier->tensor == write->tensor &&
+  for (int k = 0; k < nest->writes.count; k++)
+    for (int before = 0; before < k; before++) {
+      const Write *write = &nest->writes.items[k], *earlier = &nest->writes.items[before];
+      if (earlier->tensor == write->tensor && fused->writers.items[k] != fused->writers.items[before] &&
           (table_get(&read, write->tensor) || !are_apart(graph, earlier, write)))
         return true;
+    }
   return false;
 }
 
@@ -117,13 +121,13 @@ void place_updates(const PieceGraph *graph, Fused *fused) {
   Context *context = graph->context;
   note_waits(graph, fused);
   fused->nest = nest_rewrite(context, fused->nest, in_memory, (void *)graph);
-  for (int k = 0; k < fused->members.count; k++) {
+  for (int k = 0; k < fused->writers.count; k++) {
     Write *write = &fused->nest->writes.items[k];
-    const Piece *member = fused->members.items[k];
+    const Piece *member = fused->writers.items[k];
     write->tensor = member->memory ? member->memory : write->tensor;
     skip_unchanged(context, member, write);
   }
-  fused->clashes |= writes_clash(graph, fused->nest);
+  fused->clashes |= writes_clash(graph, fused);
 }
 
 // ---- The order of kernels
