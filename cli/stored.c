@@ -88,11 +88,12 @@ static int64_t column_major_position(const tsl_shape *shape, int64_t row_major_p
   return position;
 }
 
-Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name,
-                       Type type) {
-  bool must_transpose = stored->column_major && type_is_packed(type);
+Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name, Type type,
+                       bool must_be_row_major) {
+  bool must_transpose = stored->column_major && (must_be_row_major || type_is_packed(type));
   Array *array = array_create(context, name, type, &stored->shape, stored->column_major && !must_transpose);
-  if (stored->type == type && !stored->big_endian && type_kind(type) != KIND_BOOL && !type_is_packed(type)) {
+  if (stored->type == type && !must_transpose && !stored->big_endian && type_kind(type) != KIND_BOOL &&
+      !type_is_packed(type)) {
     memcpy(array->data, stored->contents.data, array->bytes);
     return array;
   }

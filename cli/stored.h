@@ -22,8 +22,10 @@ typedef struct {
 // Fails unless the contents are exactly as long as the shape says.
 void stored_check_length(Context *context, const char *path, const Stored *stored);
 // Floats are rounded. An integer that `type` cannot hold exactly is an error, and so is a finite float that
-// would become infinite or saturate. The order of memory is kept, except for 4-bit types.
-Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name, Type type);
+// would become infinite or saturate. The order of memory is kept, unless the array must be row-major, as
+// those of 4-bit types must too.
+Array *stored_to_array(Context *context, const char *path, const Stored *stored, const char *name, Type type,
+                       bool must_be_row_major);
 // A row-major array, in its own type if the format has that, and else in one that holds all its values.
 Stored stored_for_npy(Context *context, const Array *array);
 Stored stored_for_safetensors(Context *context, const Array *array);

@@ -85,7 +85,9 @@ static Array *load_array(Invocation *call, const tsl_parameter *parameter, const
          parameter->leading_axes ? " or more" : "", text_string(&axes), text, stored.shape.rank,
          shape_string(context, &stored.shape));
   }
-  return stored_to_array(context, text, &stored, parameter->name, (Type)parameter->type);
+  // Results are shown, compared and saved in the order of their memory.
+  return stored_to_array(context, text, &stored, parameter->name, (Type)parameter->type,
+                         parameter->role == TSL_UPDATED);
 }
 
 static void load_inputs(Invocation *call, Workload *workload) {

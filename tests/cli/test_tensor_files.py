@@ -212,3 +212,14 @@ def test_a_value_that_the_type_lacks_is_refused(tslc, name, value):
     source = tslc.write(f"op f(X: {name}[N]) -> (Y: f32[N]) {{ Y[i] = X[i] }}")
     file = tslc.save("x.npy", np.array([value], "f4"))
     assert "cannot hold" in tslc.refuse("run", source, "--device", "ref", "--in", f"X={file}")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_an_updated_input_in_fortran_order_keeps_its_elements_in_place(tslc, dtype):
+    x = np.asfortranarray(np.arange(24, dtype=dtype).reshape(2, 3, 4))
+    source = tslc.write("op f(X: f32[..., N]) -> (X) { X[..., 1] = -1 }")
+    run = ["run", source, "--device", "sim", "--in", f"X={tslc.save('x.npy', x)}"]
+    assert "= 0 -1 2 3 4 -1 6 7 ..." in tslc(*run).stdout
+    tslc(*run, "--out", "X=x.npy")
+    x[..., 1] = -1
+    np.testing.assert_array_equal(tslc.load("x.npy"), x)

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 static void convert(Context *context, const Stored *stored, Bytes file) {
-  stored_to_array(context, "input", stored, "X", (Type)(file.data[file.size - 1] % TYPE_COUNT));
+  int choice = file.data[file.size - 1];
+  stored_to_array(context, "input", stored, "X", (Type)(choice % TYPE_COUNT), choice / TYPE_COUNT % 2);
 }
 
 static void read_npy(Context *context, void *argument) {
