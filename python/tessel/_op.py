@@ -133,10 +133,11 @@ class Op:
         check_complete(self._declaration, call.inputs)
         is_torch = _is_torch(call.framework())
         if is_torch:
-            from . import _torch_arrays, _torch_ops
+            from . import _torch_arrays, _torch_checks, _torch_ops
 
             _torch_arrays.check_tensors(call)
             if _torch_arrays.needs_dispatcher([array for _, array in call.arrays()]):
+                _torch_checks.check_update(self, call)
                 return _torch_ops.call(self._key, self._input_names, inputs, keywords)
         return self._run(call, (inputs, keywords) if is_torch else None)
 
@@ -144,10 +145,11 @@ class Op:
         lists = ListCall(self, inputs, keywords)
         is_torch = bool(lists.items) and _is_torch(lists.items[0].framework())
         if is_torch:
-            from . import _torch_arrays, _torch_lists
+            from . import _torch_arrays, _torch_checks, _torch_lists
 
             _torch_lists.check_items(lists)
             if _torch_arrays.needs_dispatcher([array for item in lists.items for _, array in item.arrays()]):
+                _torch_checks.check_updates(lists)
                 return _torch_lists.call(self._key, self._input_names, inputs, keywords)
         return lists.run(adds_routes=is_torch)
 

@@ -168,7 +168,7 @@ def test_gradients(ops, is_compiled):
 def test_updates_have_gradients_and_spare_leaves(ops):
     leaves, g = draw([(3,), (2, 2)], requires_grad=True), draw([(3,), (2, 2)], requires_grad=True)
     x = [each.clone() for each in leaves]
-    with pytest.raises(RuntimeError, match="leaf"):
+    with pytest.raises(tessel.ArgumentError, match="leaf"):
         ops.double([x[0], leaves[1]], g)
     ops.double(x, g)
     torch.testing.assert_close(torch.autograd.grad(x[0].sum() + x[1].sum(), [*leaves, *g]), [*g, *leaves])

@@ -5,6 +5,7 @@ import pytest
 import tessel
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
 
 SOURCE = """
 op append(Cache: f32[P, D], New: f32[N, D], Slot: i64[N]) -> (Cache) { Cache[Slot[n], d] = New[n,d] }
@@ -55,6 +56,29 @@ def test_refusals_change_nothing(ops, inputs):
         with pytest.raises((tessel.ArgumentError, RuntimeError), match=message):
             ops.append(*arguments)
         assert torch.equal(cache, before)
+
+
+def test_refusals_under_autograd_change_nothing(device):
+    op = tessel.compile("""op f<T = f32>(A: T[N], B: T[N], G: T[N]) -> (A, B, Y: T[N]) {
+      A[n] += G[n]; B[n] += A[n]; Y[n] = B[n] }""")
+    first, other, slope = (torch.ones(4, device=device) for _ in range(3))
+    slope.requires_grad_()
+    with torch.inference_mode():
+        frozen = first.clone()
+    for second, message in [
+        (first, "overlaps"),
+        (other[:1].expand(4), "overlaps itself"),
+        (frozen, "inference tensor"),
+        (torch.stack([slope, slope]).unbind()[0], "several views"),
+    ]:
+        with pytest.raises(tessel.ArgumentError, match=message):
+            op(first, second, slope)
+        assert (first == 1).all() and (second == 1).all()
+    with pytest.raises(tessel.ArgumentError, match="item 1"):
+        op([first, first.half()], [other, other.half()], [slope, slope.half()[1:]])
+    with FlopCounterMode(display=False), pytest.raises(tessel.ArgumentError, match="of Y"):
+        op(first, other, slope.detach(), out=first.new_empty(3))
+    assert (first == 1).all() and (other == 1).all()
 
 
 def test_autograd_follows_the_update(ops, inputs):
