@@ -285,6 +285,8 @@ Operand lower_expression(OpFrame *frame, NameScope scope, const SyntaxNode *node
   lowering->depth--;
   if (!value.expr)
     return value;
+  if (node->span && value.lone)
+    offer_extent(frame, value.lone, lower_size(frame, op_scope(frame), node->span, "a size"), LEADING_AXES);
   check_growth(lowering, value.expr, node->place);
   if (value.expr->count && !value.expr->place.source)
     value.expr->place = node->place;

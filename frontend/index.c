@@ -86,6 +86,13 @@ static void refuse_two_extents(OpFrame *frame, const Index *index) {
       falls_short ? ", and say with 'else' what lies beyond the shorter axis" : "");
 }
 
+void offer_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner) {
+  if (index->later_owner || !extent || is_unknown_extent(frame->context, extent))
+    return;
+  index->later_owner = owner;
+  index->later_extent = extent;
+}
+
 void take_later_extents(OpFrame *frame, Indices indices) {
   EACH (index, indices)
     if (!(*index)->first_owner && (*index)->later_owner)
@@ -237,9 +244,8 @@ static void give_extents(OpFrame *frame, const Tensor *tensor, const SyntaxNode 
     Expr *extent = tensor->shape.items[axis];
     if (index && !is_stand_in(frame, tensor)) {
       take_extent(frame, index, extent, node->name, node->items.items[axis]->place);
-    } else if (index && !index->later_owner && !is_unknown_extent(frame->context, extent)) {
-      index->later_owner = node->name;
-      index->later_extent = extent;
+    } else if (index) {
+      offer_extent(frame, index, extent, node->name);
     }
   }
 }

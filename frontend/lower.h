@@ -25,7 +25,7 @@ typedef struct {
   Place other_use;
   const char *other_owner;
   Expr *other_extent, *least_extent;
-  // The first axis of a later tensor where it stands alone, which serves if no other gives it an extent.
+  // The first extent that was offered to it.
   const char *later_owner;
   Expr *later_extent;
 } Index;
@@ -209,7 +209,9 @@ bool close_indices(OpFrame *frame, Indices indices, int failures);
 // Makes the indices' final symbols, with the extents that were found, and puts them into `roots`.
 Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count);
 void take_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner, Place place);
-// Gives those that have no extent yet that of a later tensor, if they have met one.
+// It serves only if no axis gives one: that of a later tensor's axis, or the count of several leading axes.
+void offer_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner);
+// Gives those that have no extent yet the one that was offered, if any was.
 void take_later_extents(OpFrame *frame, Indices indices);
 Expr *unknown_extent(Context *context, Place place);
 // Whether it is made of such a stand-in.

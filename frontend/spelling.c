@@ -146,6 +146,14 @@ static const Bound *bound_by(Speller *speller, const Bound *scope, const SyntaxN
   return bound;
 }
 
+// An index that stands alone on one leading axis takes its extent from that. Parted among several, it must be
+// told.
+static SyntaxNode *spell_position(Speller *speller, const Bound *scope, SyntaxNode *node) {
+  SyntaxNode *position = copy_of(speller, *spell(speller, scope, node));
+  position->span = speller->rank > 1 ? count_of_points(speller, node->place) : NULL;
+  return position;
+}
+
 // Adds the subscripts that stand for `node` on the leading axes.
 static void add_parts(Speller *speller, const Bound *scope, SyntaxNode *node, SyntaxNodes *list) {
   const Bound *bound = bound_by(speller, scope, node);
@@ -158,7 +166,7 @@ static void add_parts(Speller *speller, const Bound *scope, SyntaxNode *node, Sy
          "this needs a leading axis to take a position along, but a call gives '%s' none",
          speller->op->name.word);
   SyntaxNodes parts = is_index   ? bound->parts
-                      : position ? parts_of(speller, spell(speller, scope, position))
+                      : position ? parts_of(speller, spell_position(speller, scope, position))
                                  : (SyntaxNodes){0};
   EACH (part, parts) {
     PUSH(speller->context, *list, copy_of(speller, **part));

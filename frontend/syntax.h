@@ -73,6 +73,7 @@ struct SyntaxNode {
     Reducer reducer;
   };
   SyntaxNode *left, *right, *rank;
+  SyntaxNode *span; // of a position along several leading axes: how many points they have
   SyntaxNodes items;
 };
 

@@ -79,3 +79,9 @@ def test_the_size_of_the_axes_can_be_fixed_by_name(example):
     torch.testing.assert_close(example("nn").softmax(x, M=6), x.softmax(-1))
     with pytest.raises(tessel.ArgumentError, match="have 6 points, but must have 5"):
         example("nn").softmax(x, M=5)
+
+
+def test_a_position_gives_its_index_an_extent_at_any_strides(fresh):
+    op = fresh("op f(C: f32[P, N], X: f32[..., N]) -> (C) { C[m + 1, j] = X[...m, j] }").f
+    x = draw(3, 2, 8).transpose(0, 1)
+    assert torch.equal(op(draw(9, 8), x)[1:7], x.reshape(6, 8))
