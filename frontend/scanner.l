@@ -101,7 +101,8 @@ HIGH     [\xC2-\xF4][\x80-\xBF]{1,3}
 }
 "*="|"/=" {
   REFUSE('=', "is not an operator: a name is defined once",
-         "give the new value a new name, or write a product: 'Y[i] = prod[k] A[i,k]'");
+         "give the new value a new name, or write a product: 'Y[i] = prod[k] A[i,k]'; an update scales with "
+         "'X[i] = X[i] * s'");
 }
 ":="                REFUSE('=', "is not an operator", "write '='");
 "&&"                REFUSE(TOKEN_AND, "is not an operator", "write 'and'");

@@ -124,8 +124,10 @@ static void add_patch(OpFrame *frame, Definition patch) {
     patch.joining = JOIN_REPLACE;
   }
   *add_definition(frame, patch.tensor, patch.indices, patch.value, patch.place) = patch;
-  // A condition stays apart from the value until its strays are seen to, which fail the launch.
-  if (expr_is_true(patch.condition) && spanning_indices(context, &patch).count == patch.targets.count)
+  // A condition stays apart from the value until its strays are seen to, which fail the launch. But a tensor
+  // of rank 0 has no targets to make a patch of.
+  if (!patch.targets.count ||
+      (expr_is_true(patch.condition) && spanning_indices(context, &patch).count == patch.targets.count))
     expand_patch(context, program, program->definitions.count - 1, false);
 }
 

@@ -43,27 +43,40 @@ static Expr *rest_of_bound(Context *context, Expr *test, Expr *index, int64_t si
   return rest;
 }
 
-static Window window_between(const Confiner *confiner, Expr *lower, Expr *upper, Expr *index) {
+// Given `index + below >= 0` and `above - index >= 0`.
+static Window window_between(const Confiner *confiner, Expr *below, Expr *above, Expr *index) {
   Context *context = confiner->context;
-  Expr *below = rest_of_bound(context, lower, index, 1), *above = rest_of_bound(context, upper, index, -1);
-  if (!below || !above)
-    return (Window){0};
   Expr *width = expr_add(context, expr_add(context, below, above), expr_integer(context, 1));
-  if (width->free.count || !width->counts ||
+  if (width->free.count || !width->counts || width == index->symbol->extent ||
       typical_value(context, confiner->typical, width) >
           typical_value(context, confiner->typical, index->symbol->extent) / LEAST_SAVING)
     return (Window){0};
   return (Window){expr_negate(context, below), expr_binary(context, OP_MAX, width, expr_integer(context, 0))};
 }
 
+// Those of the tests, and last that of the index's own range, by which `i < 4` alone is a window.
+static Exprs rests_of_bounds(Context *context, Exprs tests, Expr *index, int64_t sign) {
+  Exprs rests = {0};
+  EACH (test, tests) {
+    Expr *rest = rest_of_bound(context, *test, index, sign);
+    if (rest)
+      PUSH(context, rests, rest);
+  }
+  PUSH(context, rests,
+       sign > 0 ? expr_integer(context, 0)
+                : expr_subtract(context, index->symbol->extent, expr_integer(context, 1)));
+  return rests;
+}
+
 static Window find_window(const Confiner *confiner, Expr *condition, Expr *index) {
-  Exprs tests = expr_conjuncts(confiner->context, condition);
+  Context *context = confiner->context;
+  Exprs tests = expr_conjuncts(context, condition), uppers = rests_of_bounds(context, tests, index, -1);
   Window window = {0};
   for (int k = 0; k < tests.count && !window.start; k++)
-    window = window_of_equality(confiner->context, tests.items[k], index);
-  EACH (lower, tests)
-    for (int k = 0; k < tests.count && !window.start; k++)
-      window = window_between(confiner, *lower, tests.items[k], index);
+    window = window_of_equality(context, tests.items[k], index);
+  EACH (below, rests_of_bounds(context, tests, index, 1))
+    for (int k = 0; k < uppers.count && !window.start; k++)
+      window = window_between(confiner, *below, uppers.items[k], index);
   return window;
 }
 

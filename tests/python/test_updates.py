@@ -152,6 +152,12 @@ CASES = {
           Count += 1 }""",
         [floats(50, 24), X, np.arange(40, dtype=np.int32), np.array(9, np.int32)],
         lambda cache, new, slot, count: (put(cache, np.s_[:9], new[:9]), count + 1), 2),
+    "a condition on rank 0": (
+        """(Best: f32[], Count: i64[], X: f32[N]) -> (Best, Count) {
+          Count[if X[n] > Best] += 1
+          Best[if X[0] > 99] = 0
+          Best[if X[1] < 99] = X[1] }""",
+        [np.array(0.5, np.float32), np.array(3), X[0]], lambda best, count, x: (x[1], count + (x > best).sum()), 2),
     "a subscript that is a reduction": (
         "(Count: i64[V], Z: f32[B, V]) -> (Count) { Count[argmax[v] Z[b,v]] += 1 }",
         [np.arange(24), X], lambda count, z: count + np.bincount(z.argmax(1), minlength=24), 2),
@@ -355,6 +361,18 @@ def test_a_condition_that_pins_an_index_costs_only_its_points(update, width):
         if 0 <= int(at[b]) + t < 9:
             want[b, at[b] + t] = new[b, t]
     np.testing.assert_array_equal(op(cache, new, at), want)
+    assert json.loads(op.f.explain(format="json"))["needed_bytes"] < 1 << 20
+
+
+@pytest.mark.parametrize(("test", "rows"), [("i < 4", np.s_[:4]), ("i >= M - 3", np.s_[-3:])])
+def test_a_bound_near_an_end_costs_only_its_points(test, rows):
+    op = tessel.compile(
+        f"op f(X: f32[M, N]) -> (X) {{ X[i, j if {test}] += i + 1 }}", typical={"M": 65536, "N": 1024}
+    )
+    for x in (X, X[:2]):
+        want = x.copy()
+        want[rows] += np.arange(1, len(x) + 1)[rows, None]
+        np.testing.assert_allclose(op(x.copy()), want, rtol=1e-6)
     assert json.loads(op.f.explain(format="json"))["needed_bytes"] < 1 << 20
 
 
