@@ -23,9 +23,9 @@ static void check_binder(OpFrame *frame, NameScope scope, SyntaxNodes binders, i
     report_note(frame->context, hidden->name.place, "it is defined here; give the index another name");
 }
 
-static Expr *stated_extent(OpFrame *frame, NameScope scope, const SyntaxNode *node) {
+Expr *as_extent(OpFrame *frame, Expr *extent) {
   Context *context = frame->context;
-  Expr *extent = lower_size(frame, scope, node, "an extent"), *zero = expr_integer(context, 0);
+  Expr *zero = expr_integer(context, 0);
   if (!extent || proves(context, frame->facts, expr_binary(context, OP_LESS_EQUAL, zero, extent)))
     return extent;
   return expr_binary(context, OP_MAX, extent, zero);
@@ -53,7 +53,8 @@ Indices open_indices(OpFrame *frame, NameScope *scope, SyntaxNodes binders) {
     const SyntaxNode *binder = binders.items[i];
     check_binder(frame, outer, binders, i);
     // Earlier indices of the list are in sight only so that using one gets the right message.
-    Expr *extent = binder->left ? stated_extent(frame, *scope, binder->left) : NULL;
+    Expr *extent =
+        binder->left ? as_extent(frame, lower_size(frame, *scope, binder->left, "an extent")) : NULL;
     Index *index = NEW(context, Index);
     *index = (Index){.binder = binder, .is_stated = extent != NULL};
     Symbol symbol = {.role = SYMBOL_INDEX, .name = binder->name, .type = TYPE_I64, .place = binder->place};

@@ -89,6 +89,16 @@ static void take_names(Context *context, Table *taken, const Declaration *declar
   }
 }
 
+static void mark_values(Context *context, Table *values, const Declaration *op) {
+  take_parameters(context, values, op->inputs);
+  take_parameters(context, values, op->outputs);
+  EACH (setting, op->settings)
+    mark(context, values, setting->name.word);
+  EACH (statement, op->body)
+    for (int i = 0; i < (*statement)->names.count && !(*statement)->subscripts.count; i++)
+      mark(context, values, (*statement)->names.items[i].word);
+}
+
 static bool is_same_size(const SyntaxNode *a, const SyntaxNode *b) {
   return a->kind == b->kind && (a->kind == NODE_NAME ? a->name == b->name : a->integer == b->integer);
 }
@@ -176,6 +186,7 @@ void leading_declare(Context *context, Words *words, Declaration *op) {
   LeadingAxes *leading = NEW(context, LeadingAxes);
   leading->words = words;
   take_names(context, &leading->taken, op);
+  mark_values(context, &leading->values, op);
   int errors = error_count(context);
   if (!name_size(context, leading, op)) {
     report_error(context, op->first_ellipsis,

@@ -21,6 +21,7 @@ typedef struct LeadingAxes {
   Words *words;
   SyntaxNode *size; // how many points they have: a name or an integer
   Table taken;      // every name in the op
+  Table values;     // the names that may stand for one value: sizes, settings, scalars
   Table tensors;    // the names of those that have leading axes
   const Declaration *spelled[MAX_RANK + 1];
 } LeadingAxes;

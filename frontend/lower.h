@@ -209,7 +209,10 @@ bool close_indices(OpFrame *frame, Indices indices, int failures);
 // Makes the indices' final symbols, with the extents that were found, and puts them into `roots`.
 Exprs settle_indices(Context *context, Indices indices, Expr **roots, int count);
 void take_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner, Place place);
-// It serves only if no axis gives one: that of a later tensor's axis, or the count of several leading axes.
+// Below 0 counts as 0. NULL stays so.
+Expr *as_extent(OpFrame *frame, Expr *extent);
+// It serves only if no axis gives one: a later tensor's axis, the count of several leading axes, or a bound
+// in an update's condition.
 void offer_extent(OpFrame *frame, Index *index, Expr *extent, const char *owner);
 // Gives those that have no extent yet the one that was offered, if any was.
 void take_later_extents(OpFrame *frame, Indices indices);

@@ -385,19 +385,30 @@ static bool calls_an_op(const Speller *speller, const OpStatement *statement) {
   return callee && declares_op(callee) && !table_get(&speller->functions, value->name);
 }
 
-// The first `...` or `...name` that no reduction holds; or NULL. After it, the name of an input is a
-// position.
-static const SyntaxNode *find_open_ellipsis(const Speller *speller, const SyntaxNode *node) {
+// Whether `...name` on the left side of an update binds an index that runs over all the leading axes. Any
+// other is a position.
+static bool runs_over_all(const Speller *speller, const OpStatement *update, const SyntaxNode *name) {
+  if (name->kind != NODE_NAME || table_get(&speller->leading->values, name->name))
+    return false;
+  EACH (subscript, update->subscripts) {
+    const SyntaxNode *binder = as_binder(speller->context, *subscript);
+    if (binder && binder->kind == NODE_BINDER && binder->name == name->name)
+      return false;
+  }
+  return true;
+}
+
+// The first `...` or such a `...name` that no reduction holds; or NULL.
+static const SyntaxNode *find_open_ellipsis(const Speller *speller, const OpStatement *update,
+                                            const SyntaxNode *node) {
   if (!node || (node->kind == NODE_REDUCE && node->items.items[0]->kind == NODE_LEADING))
     return NULL;
-  if (node->kind == NODE_LEADING &&
-      (!node->left ||
-       (node->left->kind == NODE_NAME && parameters_find(speller->op->inputs, node->left->name) < 0)))
+  if (node->kind == NODE_LEADING && (!node->left || runs_over_all(speller, update, node->left)))
     return node;
-  const SyntaxNode *found = find_open_ellipsis(speller, node->left);
+  const SyntaxNode *found = find_open_ellipsis(speller, update, node->left);
   EACH (item, node->items)
-    found = found ? found : find_open_ellipsis(speller, *item);
-  return found ? found : find_open_ellipsis(speller, node->right);
+    found = found ? found : find_open_ellipsis(speller, update, *item);
+  return found ? found : find_open_ellipsis(speller, update, node->right);
 }
 
 // Like any index of an update, `...` is bound by standing somewhere on its left side.
@@ -405,7 +416,7 @@ static void spell_update(Speller *speller, OpStatement *update) {
   Identifier name = update->names.items[0];
   SyntaxNode left = {NODE_READ, .place = name.place, .name = name.word, .right = update->condition,
                      .items = update->subscripts};
-  const SyntaxNode *ellipsis = find_open_ellipsis(speller, &left);
+  const SyntaxNode *ellipsis = find_open_ellipsis(speller, update, &left);
   const Bound *scope = NULL;
   if (ellipsis)
     bind_leading(speller, &scope, ellipsis->left ? ellipsis->left->name : LEADING_AXES, ellipsis->place);

@@ -96,6 +96,54 @@ static bool check_left_side(OpFrame *frame, const OpStatement *statement, const 
   return false;
 }
 
+// NumPy takes `X[Id] = 0` and `X[X < 0] = 0` to choose elements. As indices, they would write all or none.
+static bool check_is_no_choice(OpFrame *frame, const SyntaxNode *binder, const Tensor *updated) {
+  const NameBinding *binding = table_get(&frame->names, binder->name);
+  const Tensor *tensor = binding ? binding->tensor : NULL;
+  if (!tensor || !tensor->shape.count)
+    return true;
+  bool is_mask = binder->left && tensor->shape.count == 1 && CONTAINS(updated->shape, tensor->shape.items[0]);
+  if (!is_mask && type_kind(tensor->type) == KIND_FLOAT)
+    return true;
+  refuse_value(
+      frame, binder->place,
+      format_string(frame->context, "'%s' is a tensor, and cannot choose what to update", binder->name),
+      "read its elements, as in 'X[Id[n]] = 0' or 'X[i if X[i] < 0] = 0'; or give the index another name");
+  return false;
+}
+
+// Only a whole subscript states an extent, so in `X[start + t if t < 4]` the condition has to give it.
+static void offer_bounds(OpFrame *frame, Indices indices, Expr *condition) {
+  Context *context = frame->context;
+  EACH (test, expr_conjuncts(context, condition))
+    EACH (index, indices) {
+      int64_t slope = 0;
+      Expr *last = NULL;
+      if (bounds_index(context, *test, (*index)->symbol, &slope, &last) && slope == -1 && last->counts &&
+          !last->free.count)
+        offer_extent(frame, *index, as_extent(frame, expr_add(context, last, expr_integer(context, 1))),
+                     "the condition");
+    }
+}
+
+static Expr *guard_read_at_target(Context *context, Expr *e, void *element) {
+  const Expr *written = element;
+  if (e->op != OP_READ)
+    return e;
+  Expr *is_inside = expr_bool(context, true);
+  for (int axis = 0; axis < written->count; axis++)
+    if (!expr_is_index(written->operands[axis]) && CONTAINS(expr_operands(e), written->operands[axis]))
+      is_inside = expr_and(context, is_inside,
+                           inside_axis(context, written->operands[axis], written->tensor->shape.items[axis]));
+  return expr_select(context, is_inside, e, expr_zero(context, e->kind));
+}
+
+// A point outside the tensor is skipped whatever its condition says, so that may read at its position:
+// `X[Slot[n] if New[n] > X[Slot[n]]]` allows padding.
+static Expr *sparing_padding(Context *context, Expr *condition, Expr *element) {
+  return expr_rewrite(context, condition, guard_read_at_target, element);
+}
+
 // ---- Statements
 
 // The reads that every point makes. The value is read only where a point writes, which data may decide.
@@ -145,12 +193,17 @@ void lower_update(OpFrame *frame, const OpStatement *statement, NameBinding *bin
   SyntaxNodes binders = read_left_side(frame, statement, &element);
   if (!binding->tensor || !check_left_side(frame, statement, binding->tensor, binders.count))
     return;
+  EACH (binder, binders)
+    if (!check_is_no_choice(frame, *binder, binding->tensor))
+      return;
   NameScope scope = op_scope(frame);
   Indices indices = open_indices(frame, &scope, binders);
   Expr *parts[] = {lower_read(frame, scope, &element).expr, expr_bool(context, true), NULL};
   if (statement->condition)
     parts[1] = lower_condition(frame, scope, statement->condition).expr;
   parts[2] = lower_expression(frame, scope, statement->value).expr;
+  if (parts[1])
+    offer_bounds(frame, indices, parts[1]);
   if (!close_indices(frame, indices, failures) || frame->lowering->failures > failures)
     return;
   Exprs symbols = settle_indices(context, indices, parts, COUNT_OF(parts));
@@ -158,10 +211,11 @@ void lower_update(OpFrame *frame, const OpStatement *statement, NameBinding *bin
   if (!value)
     return;
   Tensor *version = new_version(frame, binding, name.place);
-  add_patch(frame, (Definition){version, symbols, value,
-                                .targets = exprs_joined(context, expr_operands(parts[0]), (Exprs){0}),
-                                .condition = parts[1], .old = binding->tensor,
-                                .joining = statement->adds ? JOIN_ADD : JOIN_REPLACE, .place = name.place});
+  add_patch(frame,
+            (Definition){version, symbols, value,
+                         .targets = exprs_joined(context, expr_operands(parts[0]), (Exprs){0}),
+                         .condition = sparing_padding(context, parts[1], parts[0]), .old = binding->tensor,
+                         .joining = statement->adds ? JOIN_ADD : JOIN_REPLACE, .place = name.place});
   binding->tensor = version;
 }
 

@@ -464,6 +464,27 @@ static void write_function(TslWriter *writer, Expr *e) {
   note_of(writer, e)->function = name;
 }
 
+// An index must stand on the left side and find its extent, though the compiler may have dropped the reads
+// that saw to that. A bound in the condition does both.
+static void write_patch_condition(TslWriter *writer, const Definition *patch) {
+  const char *joint = " if ";
+  if (!expr_is_true(patch->condition)) {
+    put(writer, joint);
+    write_expr(writer, patch->condition, PRECEDENCE_AND);
+    joint = " and ";
+  }
+  Exprs unnamed = exprs_minus(writer->context, patch->indices, patch->condition->free);
+  EACH (target, patch->targets)
+    unnamed = exprs_minus(writer->context, unnamed, (*target)->free);
+  EACH (index, exprs_minus(writer->context, patch->indices, patch->targets)) {
+    if (note_of(writer, *index)->gives_extent && !CONTAINS(unnamed, *index))
+      continue;
+    text_print(writer->text, "%s%s < ", joint, symbol_name(writer, *index));
+    write_expr(writer, (*index)->symbol->extent, PRECEDENCE_SUM);
+    joint = " and ";
+  }
+}
+
 static void write_patched_element(TslWriter *writer, const Definition *patch) {
   EACH (index, patch->indices)
     enter_index(writer, *index);
@@ -483,18 +504,7 @@ static void write_patched_element(TslWriter *writer, const Definition *patch) {
       write_expr(writer, (*target)->symbol->extent, PRECEDENCE_SUM);
     }
   }
-  // An index must stand on the left side, though the compiler may have found that nothing there needs it.
-  Exprs unnamed = exprs_minus(writer->context, patch->indices, patch->condition->free);
-  EACH (target, patch->targets)
-    unnamed = exprs_minus(writer->context, unnamed, (*target)->free);
-  if (unnamed.count || !expr_is_true(patch->condition)) {
-    put(writer, " if ");
-    write_expr(writer, patch->condition, PRECEDENCE_AND);
-  }
-  EACH (index, unnamed) {
-    put(writer, " and 0 <= ");
-    put(writer, symbol_name(writer, *index));
-  }
+  write_patch_condition(writer, patch);
   put(writer, "]");
 }
 

@@ -74,10 +74,10 @@ static bool take_up(Patcher *patcher) {
   return patch->old;
 }
 
-// Narrow floats must be rounded once, and narrow integers saturate.
+// Floats that are narrower than the program's must be rounded once, and narrow integers saturate.
 static bool adds_atomically(const Patcher *patcher) {
   Type type = patcher->patch->tensor->type;
-  return type == TYPE_I64 || ((type == TYPE_F32 || type == TYPE_F64) && !patcher->program->deterministic);
+  return type == TYPE_I64 || (type == patcher->program->float_type && !patcher->program->deterministic);
 }
 
 static bool is_better_whole(const Patcher *patcher) {

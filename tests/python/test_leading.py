@@ -85,3 +85,13 @@ def test_a_position_gives_its_index_an_extent_at_any_strides(fresh):
     op = fresh("op f(C: f32[P, N], X: f32[..., N]) -> (C) { C[m + 1, j] = X[...m, j] }").f
     x = draw(3, 2, 8).transpose(0, 1)
     assert torch.equal(op(draw(9, 8), x)[1:7], x.reshape(6, 8))
+
+
+@pytest.mark.parametrize(
+    "start", ["<p = 1>(X: f32[..., N]) -> (X) {", "(X: f32[..., N]) -> (X) { p = N - 7;"]
+)
+def test_a_named_position_is_no_index_at_any_strides(fresh, start):
+    x = draw(3, 2, 8).transpose(0, 1)
+    wanted = x.clone()
+    wanted[0, 1] = 5
+    assert torch.equal(fresh(f"op f{start} X[...p, j] = 5 }}").f(x), wanted)

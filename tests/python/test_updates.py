@@ -158,6 +158,18 @@ CASES = {
           Best[if X[0] > 99] = 0
           Best[if X[1] < 99] = X[1] }""",
         [np.array(0.5, np.float32), np.array(3), X[0]], lambda best, count, x: (x[1], count + (x > best).sum()), 2),
+    "extents from the condition": (
+        """(X: f32[M, N], Z: f32[M, N]) -> (X) {
+          X[i, N - 3 + t if 0 <= t < 5] = t
+          X[i, argmax(r)[j] Z[i,j] if r < 2] += 9 }""",
+        [X, Y], lambda x, z: put(x, np.s_[:, -3:], [0, 1, 2]) + 9 * (z >= np.sort(z)[:, -2:-1]), 3),
+    "a condition that reads at padding": (
+        "(X: f32[P], New: f32[N], Slot: i32[N]) -> (X) { X[Slot[n] if New[n] > X[Slot[n]]] = New[n] }",
+        [X[0], Y[0], np.arange(-4, 44, 2, dtype=np.int32)],
+        lambda x, new, _: put(x, np.s_[::2], np.maximum(x[::2], new[2:14])), 2),
+    "wider terms than the tensor": (
+        "(X: f32[P], New: f64[N], Slot: i32[N]) -> (X) { X[Slot[n]] += New[n] }",
+        [X[0], np.array([1e10 + 1, -1e10, 3]), np.array([1, 1, 2], np.int32)], added, 2),
     "a subscript that is a reduction": (
         "(Count: i64[V], Z: f32[B, V]) -> (Count) { Count[argmax[v] Z[b,v]] += 1 }",
         [np.arange(24), X], lambda count, z: count + np.bincount(z.argmax(1), minlength=24), 2),
@@ -411,6 +423,9 @@ def test_the_gradient_is_that_of_the_changed_copy():
         ("(X: f32[N]) -> (X) { X[i / 2] = X[i] }", "a subscript must be an integer"),
         ("(X: f32[N]) -> (X) { X[i if i] = 0 }", "must be a bool"),
         ("(X: f32[N]) -> (X) { X[X[i] > 0] = 0 }", "a subscript is no mask"),
+        ("(X: f32[N]) -> (X) { X[X < 0] = 0 }", "'X' is a tensor, and cannot choose"),
+        ("(X: f32[N], Id: i32[M]) -> (X) { X[Id] = 0 }", "'Id' is a tensor, and cannot choose"),
+        ("(X: f32[N], Drop: bool[N]) -> (X) { X[Drop] = 0 }", "'Drop' is a tensor, and cannot choose"),
         ("(X: f32[N], Y: f32[M]) -> (X) { X[i] = Y[i] }", "'i' runs over M in 'Y', but over N in 'X'"),
         ("(X: i32[N]) -> (X) { X[i] += 0.5 }", "'X' is i32, but this value is a float"),
         ("(X: f32[N]) -> (X) { X[i]: f16 = 0 }", "is f32, not f16"),
