@@ -17,15 +17,12 @@ from ._native import SCALAR, UPDATED
 from ._op import OPS, Op
 from ._routes import try_launch_list
 from ._torch_arrays import PLAIN_CLASSES, check_tensors
-from ._torch_ops import CustomOp, _as_result, _as_tuple, custom_op
+from ._torch_ops import CustomOp, _as_result, _as_tuple, custom_op, flat
+from ._torch_views import write_back
 
 
 def _item(arguments: Sequence[Any], i: int) -> list[Any]:
     return [each[i] if is_list(each) else each for each in arguments]
-
-
-def _flat(argument: Any) -> Sequence[Any]:
-    return argument if is_list(argument) else [argument]
 
 
 def _picked(arguments: Sequence[Any], items: Sequence[int]) -> list[Any]:
@@ -75,7 +72,7 @@ class ListOp(CustomOp):
     def _wanted(self, inputs: Sequence[Any]) -> tuple[int, ...]:
         tensors = enumerate(self._tensors(inputs))
         return tuple(
-            i for i, each in tensors if each is not None and any(t.requires_grad for t in _flat(each))
+            i for i, each in tensors if each is not None and any(t.requires_grad for t in flat(each))
         )
 
     def _call_kernel(self, boxed: tuple[int, ...], inputs: Sequence[Any]) -> Any:
@@ -92,10 +89,10 @@ class ListOp(CustomOp):
         arguments = [[t.clone() for t in each] if i in overwritten else each for i, each in enumerate(inputs)]
         outputs = _as_tuple(custom_op(copying, {}, self.boxed, self.listed).operator(*arguments))
         results = dict(zip(declaration.results, outputs, strict=True))
-        pairs = [pair for i in declaration.updated for pair in zip(inputs[i], results.pop(i), strict=True)]
-        for tensor, result in sorted(pairs, key=lambda pair: not _torch_ops._is_protected(pair[0])):
-            tensor.copy_(result)
-        return _as_result(list(results.values()))
+        places = [(i, k) for i in declaration.updated for k in range(len(inputs[i]))]
+        for i, k in sorted(places, key=lambda at: not _torch_ops._is_protected(inputs[at[0]][at[1]])):
+            write_back(inputs[i][k], results[i][k], i in self._ending_in_spare_bits(_item(inputs, k)))
+        return _as_result([result for i, result in results.items() if i not in declaration.updated])
 
     def _run(self, *arguments: Any) -> Any:
         count = len(self.declaration.inputs)
@@ -124,7 +121,7 @@ class ListOp(CustomOp):
         ctx.set_materialize_grads(False)
         ctx.settings, ctx.wanted = self._settings_of(inputs), self._wanted(inputs)
         ctx.scalars = {i: inputs[i] for i, each in enumerate(tensors) if each is None}
-        ctx.forms = [None if each is None else [(t.shape, t.dtype) for t in _flat(each)] for each in tensors]
+        ctx.forms = [None if each is None else [(t.shape, t.dtype) for t in flat(each)] for each in tensors]
         ctx.floats = tuple(i for i, each in enumerate(_as_tuple(output)) if each[0].is_floating_point())
         ctx.kept, ctx.choices = frozenset(), None
         with suppress(CompileError):  # the backward pass reports it, if there is one
@@ -132,7 +129,7 @@ class ListOp(CustomOp):
                 ctx.kept = tensors_read(self.op, ctx.settings, ctx.wanted, ctx.floats)
             if type(_as_tuple(output)[0][0]) not in PLAIN_CLASSES:
                 self._register_gradients(ctx, ctx.floats)
-        ctx.save_for_backward(*(tensor for i in sorted(ctx.kept) for tensor in _flat(tensors[i])))
+        ctx.save_for_backward(*(tensor for i in sorted(ctx.kept) for tensor in flat(tensors[i])))
 
     def _gradient(self, ctx: Any, seeded: tuple[int, ...]) -> Any:
         later = range(len(self.declaration.inputs), len(self.declaration.parameters) + len(seeded))
@@ -241,7 +238,7 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
     for i in updated:
         if not is_list(by_name.get(input_names[i])):
             raise ArgumentError(f"{input_names[i]} is written for each item, so it must be a list too")
-    tensors = [t for each in (*given, *outs) for t in _flat(each) if isinstance(t, torch.Tensor)]
+    tensors = [t for each in (*given, *outs) for t in flat(each) if isinstance(t, torch.Tensor)]
     is_training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     has_out = any(out is not None for out in outs)
     if has_out and is_training:

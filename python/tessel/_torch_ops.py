@@ -18,6 +18,7 @@ from ._binding import (
     assign_slots,
     check_complete,
     infer_settings,
+    is_list,
     plain_number,
     setting_text,
 )
@@ -26,9 +27,11 @@ from ._gradients import gradient_of, plain_caller, tensors_read, with_statistics
 from ._native import PACKED_TYPES, SCALAR, UPDATED, version
 from ._op import OPS, Op
 from ._routes import try_launch
+from ._signature import Signature
 from ._source import Parameter
 from ._threads import Lock
 from ._torch_arrays import DIFFERENTIABLE, DTYPES, PLAIN_CLASSES, check_one_device, check_tensors
+from ._torch_views import lower_storage_offsets, would_be_misplaced, write_back
 
 _LIBRARY = torch.library.Library("tessel", "FRAGMENT")
 _REGISTERED: dict[tuple[Any, ...], "CustomOp"] = {}
@@ -40,6 +43,10 @@ _UNSAFE_IN_GRAPHS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagra
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else () if result is None else (result,)
+
+
+def flat(argument: Any) -> Sequence[Any]:
+    return argument if is_list(argument) else [argument]
 
 
 def _as_result(outputs: Sequence[Any]) -> Any:
@@ -97,6 +104,8 @@ class CustomOp:
     def _enter(self, *inputs: Any) -> Any:
         if self.declaration.updated and torch.is_grad_enabled() and (wanted := self._wanted(inputs)):
             return self._update_by_copies(inputs, wanted)
+        if any(would_be_misplaced(tensor) for i in self.declaration.updated for tensor in flat(inputs[i])):
+            return self._update_by_copies(inputs, ())
         symbolic = [i for i, value in enumerate(inputs) if isinstance(value, torch.SymFloat)]
         if not symbolic:
             return self._call_kernel(self.boxed, inputs)
@@ -119,14 +128,29 @@ class CustomOp:
         copying = plain_caller(
             self.op, tuple(sorted(infer_settings(declaration, self.settings, types).items()))
         )
-        copying = with_statistics(copying, ()) or copying
+        if wanted:
+            copying = with_statistics(copying, ()) or copying
         overwritten = _read_by_gradients(copying, wanted).intersection(declaration.updated)
         arguments = [value.clone() if i in overwritten else value for i, value in enumerate(inputs)]
         outputs = _as_tuple(custom_op(copying, {}, self.boxed).operator(*arguments))
         results = dict(zip(declaration.results, outputs, strict=False))
         for i in sorted(declaration.updated, key=lambda i: not _is_protected(inputs[i])):
-            inputs[i].copy_(results.pop(i))
+            write_back(inputs[i], results.pop(i), i in self._ending_in_spare_bits(inputs))
         return _as_result(list(results.values()))
+
+    def _ending_in_spare_bits(self, inputs: Sequence[Any]) -> list[int]:
+        """The inputs of 4-bit types whose rows have an odd length."""
+        tensors = self._tensors(inputs)
+        lengths = self._signature_for(tensors).packed_lengths(
+            [None if t is None else t.shape for t in tensors]
+        )
+        return [i for i, length in enumerate(lengths) if length is not None and length % 2]
+
+    def _signature_for(self, tensors: Sequence[torch.Tensor | None]) -> Signature:
+        types = [None if tensor is None else type_of(tensor.dtype) for tensor in tensors]
+        return self.op._signature(
+            self.op._request.defining(infer_settings(self.declaration, self.settings, types))
+        )
 
     def _tensors(self, inputs: Sequence[Any]) -> list[torch.Tensor | None]:
         """None in place of each scalar."""
@@ -150,13 +174,13 @@ class CustomOp:
 
     def _shapes(self, *inputs: Any) -> Any:
         tensors = self._tensors(inputs)
+        if any(isinstance(inputs[i].storage_offset(), torch.SymInt) for i in self.declaration.updated):
+            lower_storage_offsets()
         check_one_device(
             [(p.name, t) for p, t in zip(self.declaration.inputs, tensors, strict=False) if t is not None]
         )
         types = [None if tensor is None else type_of(tensor.dtype) for tensor in tensors]
-        signature = self.op._signature(
-            self.op._request.defining(infer_settings(self.declaration, self.settings, types))
-        )
+        signature = self._signature_for(tensors)
         shapes = [[] if tensor is None else list(tensor.shape) for tensor in tensors]
         for parameter, shape, axes in zip(self.declaration.inputs, shapes, signature.axes, strict=False):
             if parameter.has_leading_axes and len(shape) < len(axes) - 1:
@@ -250,6 +274,8 @@ class CustomOp:
 
 def _read_by_gradients(op: Op, wanted: tuple[int, ...]) -> frozenset[int]:
     """The parameters that a backward pass may need, whichever outputs it starts from."""
+    if not wanted:
+        return frozenset()
     types = op._signature(op._request).types[len(op._declaration.inputs) :]
     floats = tuple(i for i, name in enumerate(types) if DTYPES[name] in DIFFERENTIABLE)
     seedings = {floats, tuple(i for i in floats if i < op._result_count)} - {()}

@@ -128,6 +128,38 @@ def test_torch_compile(ops, inputs, device, trains):
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize(("layer", "part", "backend"), [(0, 1, "inductor"), (1, slice(1, None), "aot_eager")])
+def test_compiled_code_updates_the_view_that_it_was_given(inputs, layer, part, backend):
+    op = tessel.compile("op f(X: f32[..., N]) -> (X) { X[..., n] += 1 }").f
+
+    def step(caches):
+        op(caches[part])
+
+    torch._dynamo.reset()
+    results = [inputs[0].repeat(3, 2, 1, 1) for _ in range(2)]
+    fast = torch.compile(step, fullgraph=True, dynamic=not layer, backend=backend)
+    for function, whole in zip((step, fast), results, strict=True):
+        function(whole[layer])
+    assert torch.equal(*results)
+
+
+def test_two_views_of_one_tensor_get_their_history(device):
+    cache, new = (
+        torch.zeros(2, 3, 2, 1, 4, device=device),
+        torch.ones(2, 1, 4, device=device, requires_grad=True),
+    )
+    slot = torch.tensor([0, 3], device=device)
+    tessel.compile('import "nn.tsl"').cache_append(cache[0], cache[1], new, 2 * new, slot)
+    assert (torch.autograd.grad(cache.sum(), new)[0] == 3).all()
+
+
+def test_half_bytes_are_updated_under_autograd(device):
+    op = tessel.compile("op f(Q: f4e2m1[N], X: f32[N]) -> (Q) { Q[n] = X[n] }")
+    codes = torch.full((2,), 0x77, dtype=torch.uint8, device=device)
+    op(codes, torch.ones(3, device=device, requires_grad=True))
+    assert codes.tolist() == [0x22, 0x72]
+
+
 def test_compiled_code_and_cuda_graphs_copy_no_cache(ops, inputs, gpu):
     cache, (_, new, slot) = torch.zeros(1 << 20, 8, device="cuda"), inputs
     fast = torch.compile(lambda cache, new, slot: ops.append(cache, new + 1, slot)[7] * 2, fullgraph=True)
