@@ -80,14 +80,18 @@ static Window find_window(const Confiner *confiner, Expr *condition, Expr *index
   return window;
 }
 
-static void move_into_window(const Confiner *confiner, Definition *patch, Expr *index, Window window) {
+// An offset that `goes_last` leaves the order of the points that meet to the other indices.
+static void move_into_window(const Confiner *confiner, Definition *patch, Expr *index, Window window,
+                             bool goes_last) {
   Context *context = confiner->context;
   Expr *value = window.start;
   if (expr_is_integer(window.width, 1)) {
     patch->indices = exprs_without(context, patch->indices, index);
   } else {
     Expr *offset = expr_index(context, index->symbol->name, window.width);
-    patch->indices = exprs_replace(context, patch->indices, index, offset);
+    patch->indices = goes_last ? exprs_joined(context, exprs_without(context, patch->indices, index),
+                                              exprs_of(context, offset))
+                               : exprs_replace(context, patch->indices, index, offset);
     value = expr_add(context, value, offset);
   }
   patch->targets = exprs_joined(context, patch->targets, (Exprs){0});
@@ -99,16 +103,15 @@ static void move_into_window(const Confiner *confiner, Definition *patch, Expr *
                                        expr_replace(context, patch->condition, index, value)));
 }
 
-// Returns whether it has. The points change their order, so none may win over another.
+// Returns whether it has. The indices that decide which of several points wins stay as they are.
 static bool confine_patch(const Confiner *confiner, Definition *patch) {
-  if (patch->joining == JOIN_REPLACE &&
-      ambiguous_indices(confiner->context, confiner->facts, patch->targets, patch->indices).count)
-    return false;
-  Exprs indices = patch->indices;
-  EACH (index, indices) {
+  Exprs indices = patch->indices, rivals = {0};
+  if (patch->joining == JOIN_REPLACE)
+    rivals = ambiguous_indices(confiner->context, confiner->facts, patch->targets, indices);
+  EACH (index, exprs_minus(confiner->context, indices, rivals)) {
     Window window = find_window(confiner, patch->condition, *index);
     if (window.start)
-      move_into_window(confiner, patch, *index, window);
+      move_into_window(confiner, patch, *index, window, rivals.count > 0);
   }
   return !same_exprs(indices, patch->indices);
 }
@@ -147,10 +150,57 @@ static Definition as_patch(Context *context, const Definition *definition, Expr 
   return patch;
 }
 
-// Likewise, if the definition keeps most elements of another tensor.
+// The sum of which `e` is a multiple, or NULL.
+static Expr *scaled_sum(Expr *e) {
+  if (e->op == OP_REDUCE)
+    return e->reducer == REDUCE_SUM ? e : NULL;
+  if (e->op == OP_NEGATE)
+    return scaled_sum(e->operands[0]);
+  for (int side = 0; side < 2 && e->op == OP_MULTIPLY; side++)
+    if (!expr_holds(e->operands[1 - side], OP_REDUCE) && !expr_holds(e->operands[1 - side], OP_SCAN))
+      return scaled_sum(e->operands[side]);
+  return NULL;
+}
+
+// Likewise for a definition that adds such a multiple to another tensor: each term becomes a point.
+static Definition as_adding_patch(Context *context, const Definition *definition) {
+  const Expr *value = definition->value;
+  int sides = value->op == OP_ADD ? 2 : value->op == OP_SUBTRACT ? 1 : 0;
+  for (int side = 0; side < sides; side++) {
+    Tensor *old = kept_tensor(definition, value->operands[side]);
+    Expr *change = value->operands[1 - side], *sum = scaled_sum(change);
+    if (!old || !sum)
+      continue;
+    change = expr_replace(context, change, sum, reduce_term(sum));
+    return (Definition){definition->tensor,
+                        exprs_joined(context, reduce_indices(sum), definition->indices),
+                        value->op == OP_ADD ? change : expr_negate(context, change),
+                        .targets = definition->indices,
+                        .condition = reduce_condition(sum),
+                        .joining = JOIN_ADD,
+                        .old = old,
+                        .place = definition->place};
+  }
+  return (Definition){0};
+}
+
+static double typical_points(const Confiner *confiner, Exprs indices) {
+  double points = 1;
+  EACH (index, indices)
+    points *= (double)typical_value(confiner->context, confiner->typical, (*index)->symbol->extent);
+  return points;
+}
+
+// The patch for a definition that keeps most elements of another tensor, or one whose `old` is NULL.
 static Definition as_confined_patch(const Confiner *confiner, const Definition *definition) {
   Definition patch = as_patch(confiner->context, definition, definition->value);
-  return patch.old && !definition->step && confine_patch(confiner, &patch) ? patch : (Definition){0};
+  if (!patch.old)
+    patch = as_adding_patch(confiner->context, definition);
+  if (!patch.old || definition->step || definition->targets.count || !confine_patch(confiner, &patch))
+    return (Definition){0};
+  bool is_sparse =
+      LEAST_SAVING * typical_points(confiner, patch.indices) <= typical_points(confiner, definition->indices);
+  return patch.joining == JOIN_REPLACE || is_sparse ? patch : (Definition){0};
 }
 
 // Whether patches alone lead from an updated input to this tensor, so that it costs nothing to keep it.

@@ -376,6 +376,28 @@ def test_a_condition_that_pins_an_index_costs_only_its_points(update, width):
     assert json.loads(op.f.explain(format="json"))["needed_bytes"] < 1 << 20
 
 
+@pytest.mark.parametrize(
+    ("update", "expected"),
+    [
+        ("Cache[p,d if p == Slot[n]] = New[n,d]", appended),
+        (
+            "Cache[p,d if Slot[n] <= p < Slot[n] + 2] = New[n,d]",
+            lambda cache, new, slot: appended(cache, new.repeat(2, 0), (slot[:, None] + [0, 1]).ravel()),
+        ),
+        ("Cache[p,d] += sum[n if p == Slot[n]] New[n,d]", added),
+        (
+            "Cache[p,d] = Cache[p,d] - 2 * sum[n if Slot[n] == p] New[n,d]",
+            lambda c, new, slot: added(c, -2 * new, slot),
+        ),
+    ],
+)
+def test_a_scatter_written_with_a_condition_costs_only_its_points(update, expected):
+    text = f"op f(Cache: f32[P, D], New: f32[N, D], Slot: i32[N]) -> (Cache) {{ {update} }}"
+    op = tessel.compile(text, typical={"P": 1 << 20, "N": 32, "D": 128}, deterministic=True).f
+    check(op, [floats(9, 24), X, slots(40, 9)], expected)
+    assert json.loads(op.explain(format="json"))["needed_bytes"] < 1 << 20
+
+
 @pytest.mark.parametrize(("test", "rows"), [("i < 4", np.s_[:4]), ("i >= M - 3", np.s_[-3:])])
 def test_a_bound_near_an_end_costs_only_its_points(test, rows):
     op = tessel.compile(
