@@ -211,6 +211,18 @@ static const char *advice_on_declarations(const SourceParser *parser, int positi
   return NULL;
 }
 
+// The name before the square brackets that close at `position`; else -1.
+static int name_of_read(const SourceParser *parser, int position) {
+  int name = kind_at(parser, position) == ']' ? innermost_open_bracket(parser, position) - 1 : -1;
+  return name >= 0 && kind_at(parser, name) == TOKEN_NAME ? name : -1;
+}
+
+// In `median[v] X[v]`, the first half is a read, so the second is taken for the left side of a new statement.
+static bool follows_unknown_reducer(const SourceParser *parser, int position) {
+  int term = kind_at(parser, position) == '(' ? position : name_of_read(parser, position - 1);
+  return term > 0 && !token_at(parser, term)->starts_line && name_of_read(parser, term - 1) >= 0;
+}
+
 static const char *advice_on_expressions(const SourceParser *parser, int position) {
   int kind = kind_at(parser, position), before = kind_at(parser, position - 1);
   int bracket = innermost_open_bracket(parser, position);
@@ -242,6 +254,10 @@ static const char *advice_on_expressions(const SourceParser *parser, int positio
     return "a definition needs no keyword: 'x = ...'";
   if (kind == '(' && before == TOKEN_NAME && parser->in_body && bracket < 0)
     return "a call names its results, also the inputs that it updates: 'Cache = append(Cache, New)'";
+  if (follows_unknown_reducer(parser, position))
+    return "the reducers are sum, prod, mean, max, min, logsumexp, argmax, argmin, any and all; a median or "
+           "a "
+           "sort takes a rank, 'min(r)[v] X[v]', and a product needs '*'";
   return NULL;
 }
 

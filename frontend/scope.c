@@ -238,6 +238,10 @@ static const char *function_meant_by(const char *name) {
                                           {"randn", "normal(seed, i)"},
                                           {"randint", "i64(random(seed, i) * n)"},
                                           {"bernoulli", "random(seed, i) < p"},
+                                          {"topk", "Y[r < K] = max(r)[v] X[v]"},
+                                          {"sort", "Y[r < V] = min(r)[v] X[v]"},
+                                          {"argsort", "Y[r < V] = argmin(r)[v] X[v]"},
+                                          {"median", "min((V - 1) // 2)[v] X[v]"},
                                           {"log10", "log(x) / log(10)"}};
   for (int i = 0; i < COUNT_OF(others); i++) {
     if (!strcmp(name, others[i][0]))
