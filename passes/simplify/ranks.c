@@ -212,6 +212,14 @@ static Expr *position_among_equals(Editor *editor, const Expr *selection, Expr *
                                   expr_at_most(context, editor_share(editor, "equals", so_far), left)));
 }
 
+// A search cannot tell the two zeros apart, and finds +0. That of reversed terms is turned round once more.
+static Expr *with_sign_of_zero(Context *context, const Expr *order, Expr *value) {
+  if (order->kind != KIND_FLOAT || order->op != OP_NEGATE)
+    return value;
+  return expr_select(context, expr_equal(context, value, expr_float(context, 0)), expr_float(context, -0.0),
+                     value);
+}
+
 static Expr *by_search(Editor *editor, const Expr *selection, bool as_position) {
   Context *context = editor->context;
   Expr *rank = selection_rank(selection);
@@ -223,7 +231,8 @@ static Expr *by_search(Editor *editor, const Expr *selection, bool as_position) 
                                                 : digit_test(editor, &search, expr_bool(context, true));
   return expr_select(context,
                      expr_and(context, expr_at_most(context, expr_integer(context, 0), rank), exists),
-                     as_position ? position_among_equals(editor, selection, value) : value,
+                     as_position ? position_among_equals(editor, selection, value)
+                                 : with_sign_of_zero(context, search.key, value),
                      nothing(context, selection, as_position));
 }
 

@@ -33,6 +33,13 @@ def test_a_rank_for_each_row_is_searched_for(fresh, device):
     assert where.tolist() == [*want.indices.gather(1, at)[:, 0].tolist(), -1]
 
 
+@pytest.mark.parametrize("reducer", ["min", "max"])
+def test_the_median_of_zeros_is_not_negative(fresh, device, reducer):
+    source = f"op f(X: bf16[B, V]) -> (Y: bf16[B]) {{ Y[b] = {reducer}(V // 2)[v] X[b,v] }}"
+    median = fresh(source, typical=LONG).f(torch.zeros(2, 16, device=device, dtype=torch.bfloat16))
+    assert median.view(torch.int16).tolist() == [0, 0]
+
+
 def test_top_p_as_on_paper_with_ties_broken_by_index(fresh, device):
     source = """op f(Z: f32[B, V], p: f32) -> (Keep: bool[B, V]) {
       q[b,v] = exp(Z[b,v] - logsumexp[u] Z[b,u])
