@@ -42,6 +42,19 @@ static int64_t highest_suffix(const Program *program) {
   return highest;
 }
 
+static void edit_current(Editor *editor, ExprMap *rewrite) {
+  Context *context = editor->context;
+  Definition *current = editor->current;
+  current->value = expr_rewrite(context, current->value, rewrite, editor);
+  if (!current->targets.count)
+    return;
+  current->condition = expr_rewrite(context, current->condition, rewrite, editor);
+  Exprs targets = {0};
+  EACH (target, current->targets)
+    PUSH(context, targets, expr_rewrite(context, *target, rewrite, editor));
+  current->targets = targets;
+}
+
 void edit_program(Context *context, Program *program, const Request *request, void *state, ExprMap *rewrite) {
   Editor editor = {context,
                    program,
@@ -57,7 +70,7 @@ void edit_program(Context *context, Program *program, const Request *request, vo
     EACH (definition, *group) {
       int first_added = editor.done.count;
       editor.current = *definition;
-      editor.current->value = expr_rewrite(context, editor.current->value, rewrite, &editor);
+      edit_current(&editor, rewrite);
       absorb_copy(&editor, first_added);
       table_set(context, &editor.definitions, editor.current->tensor, editor.current);
       PUSH(context, editor.stepped, editor.current);
@@ -202,6 +215,26 @@ static Expr *strip_zeros(const Editor *editor, Expr *term, Exprs *conjuncts, int
   return expr_rebuild(context, term, operands);
 }
 
+// Adds what must hold for a bool to have that value.
+static void add_causes(Context *context, Expr *e, bool value, Exprs *conjuncts, int depth) {
+  if (depth < MAX_MASK_DEPTH && e->op == OP_NOT) {
+    add_causes(context, e->operands[0], !value, conjuncts, depth + 1);
+  } else if (depth < MAX_MASK_DEPTH && e->op == (value ? OP_AND : OP_OR)) {
+    EACH (operand, expr_operands(e))
+      add_causes(context, *operand, value, conjuncts, depth + 1);
+  } else {
+    exprs_add_all(context, conjuncts, expr_conjuncts(context, value ? e : expr_not(context, e)));
+  }
+}
+
+// Only a true term matters to `any`, and only a false one to `all`.
+static Expr *strip_test(const Editor *editor, Expr *term, bool decisive, Exprs *conjuncts) {
+  term = strip_selects(editor->context, term, expr_bool(editor->context, !decisive), conjuncts);
+  Expr *value = shallow_value(editor, term);
+  add_causes(editor->context, value ? value : term, decisive, conjuncts, 0);
+  return expr_bool(editor->context, decisive);
+}
+
 OpenReduction open_reduction(const Editor *editor, const Expr *reduction) {
   Context *context = editor->context;
   Reducer reducer = reduction->reducer;
@@ -209,6 +242,8 @@ OpenReduction open_reduction(const Editor *editor, const Expr *reduction) {
                         expr_conjuncts(context, reduce_condition(reduction)), reduce_term(reduction)};
   if (reducer == REDUCE_SUM)
     open.term = strip_zeros(editor, open.term, &open.conjuncts, 0);
+  else if (is_quantifier(reducer))
+    open.term = strip_test(editor, open.term, reducer == REDUCE_ANY, &open.conjuncts);
   else if (reducer != REDUCE_RANKED && reducer != REDUCE_MEAN && reducer != REDUCE_ARGMAX &&
            reducer != REDUCE_ARGMIN)
     open.term = strip_selects(context, open.term, reducer_identity(context, reducer, reduction->kind),
@@ -219,6 +254,15 @@ OpenReduction open_reduction(const Editor *editor, const Expr *reduction) {
 Expr *close_reduction(Context *context, const OpenReduction *open) {
   return expr_reduce(context, open->reducer, open->indices, expr_conjunction(context, open->conjuncts),
                      open->term);
+}
+
+bool is_quantifier(Reducer reducer) {
+  return reducer == REDUCE_ANY || reducer == REDUCE_ALL;
+}
+
+Expr *quantify_count(Context *context, Reducer quantifier, Expr *count) {
+  Expr *is_any = expr_less(context, expr_integer(context, 0), count);
+  return quantifier == REDUCE_ANY ? is_any : expr_not(context, is_any);
 }
 
 Exprs scanned_indices(Context *context, const OpenReduction *open) {

@@ -25,8 +25,9 @@ typedef struct {
   IndexPool pool;
 } Editor;
 
-// Rewrites the value of each definition bottom up, with an Editor for the state of `rewrite`. A definition
-// that comes out as a mere copy of the last one added takes that one's place.
+// Rewrites the value of each definition bottom up, and a scatter's condition and targets, with an Editor for
+// the state of `rewrite`. A definition that comes out as a mere copy of the last one added takes that one's
+// place.
 void edit_program(Context *context, Program *program, const Request *request, void *state, ExprMap *rewrite);
 
 // Whether `e` could be a definition of its own, before the current one.
@@ -55,9 +56,12 @@ typedef struct {
 } OpenReduction;
 
 // Takes a reduction apart. What makes its term the reducer's identity, such as `where(c, x, 0)` or a bool
-// factor in a sum, joins the conjuncts.
+// factor in a sum, joins the conjuncts. That leaves `any` the term true, and `all` the term false.
 OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
 Expr *close_reduction(Context *context, const OpenReduction *open);
+// Whether it is `any` or `all`; and its value, given how many points pass the conjuncts.
+bool is_quantifier(Reducer reducer);
+Expr *quantify_count(Context *context, Reducer quantifier, Expr *count);
 // Those along which it holds a scan or the ranks of a selection, and which therefore cannot be replaced by a
 // formula.
 Exprs scanned_indices(Context *context, const OpenReduction *open);

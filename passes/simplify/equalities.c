@@ -4,12 +4,14 @@
 //   sum[i, r if 2*i + r == o]   i = (o - r) // 2, where that is exact and in range
 //   sum[g, c if S*g + c == o]   g = o // S and c = o % S, if c < S
 //   sum[h if h // R == g]       h = R*g + r, for a new index r < R; and likewise for h % R
-//   sum[n if Id[n] == v]        v = Id[n]: a scatter
+//   sum[n if Id[n] == v]        v = Id[n]: a scatter; for `any` and `all`, one that counts
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
 
 // A scatter inside a larger expression needs a tensor of its own, which may have this many elements.
 #define MAX_SCATTER_ELEMENTS 0x1p30
+// To count the terms of `any` or `all` in memory costs about as much as so many comparisons for each result.
+#define COMPARISONS_PER_COUNT 128
 
 // Values for some indices that make one conjunct true.
 typedef struct {
@@ -197,7 +199,9 @@ bool scatters_exactly(Reducer reducer, const Expr *term) {
 
 static bool may_scatter(const Editor *editor, Expr *reduction) {
   bool adds = reduction->reducer == REDUCE_SUM || reduction->reducer == REDUCE_MEAN;
-  if (!scatters_exactly(reduction->reducer, reduce_term(reduction)) &&
+  bool counts = is_quantifier(reduction->reducer) &&
+                editor_points(editor, reduce_indices(reduction)) > COMPARISONS_PER_COUNT;
+  if (!counts && !scatters_exactly(reduction->reducer, reduce_term(reduction)) &&
       (!adds || editor->program->deterministic))
     return false;
   return editor_can_hoist(editor, reduction) &&
@@ -244,11 +248,14 @@ static Expr *scatter_largest(Editor *editor, OpenReduction open) {
 static Expr *scatter_reduction(Editor *editor, OpenReduction open) {
   if (open.reducer == REDUCE_MAX)
     return scatter_largest(editor, open);
+  Context *context = editor->context;
+  OpenReduction count = {REDUCE_SUM, open.indices, open.conjuncts, expr_integer(context, 1)};
+  if (is_quantifier(open.reducer))
+    return quantify_count(context, open.reducer, define_scatter(editor, count));
   bool is_mean = open.reducer == REDUCE_MEAN;
   open.reducer = REDUCE_SUM;
   Expr *total = define_scatter(editor, open);
-  open.term = expr_integer(editor->context, 1);
-  return is_mean ? expr_divide(editor->context, total, define_scatter(editor, open)) : total;
+  return is_mean ? expr_divide(context, total, define_scatter(editor, count)) : total;
 }
 
 static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {

@@ -155,10 +155,32 @@ static Expr *reduce_prefix(const SortedTerms *sorted, Expr *taken, Expr *term) {
   return reduce_ranks(sorted, comparison->open.reducer, expr_and(context, taken, within), term);
 }
 
+// Whether the result follows from a sum of integers, which may be taken as a difference of two prefixes.
+static bool is_counted(const Comparison *comparison) {
+  const OpenReduction *open = &comparison->open;
+  return is_quantifier(open->reducer) || (open->reducer == REDUCE_SUM && open->term->kind != KIND_FLOAT &&
+                                          !expr_uses_any(open->term, comparison->movers));
+}
+
+// Unlike a walk over the segment, this costs no more where many keys are equal.
+static Expr *count_segment(const SortedTerms *sorted, Expr *taken, Expr *term, Expr *first, Expr *end) {
+  Context *context = sorted->context;
+  Reducer reducer = sorted->comparison.open.reducer;
+  term = is_quantifier(reducer) ? expr_integer(context, 1) : expr_widen(context, KIND_INTEGER, term);
+  Expr *before[] = {first, end};
+  for (int i = 0; i < COUNT_OF(before); i++)
+    before[i] = reduce_ranks(sorted, REDUCE_SUM,
+                             expr_and(context, taken, expr_less(context, sorted->rank, before[i])), term);
+  Expr *count = expr_subtract(context, before[1], before[0]);
+  return is_quantifier(reducer) ? quantify_count(context, reducer, count) : count;
+}
+
 static Expr *reduce_segment(const SortedTerms *sorted, Expr *taken, Expr *term) {
   Context *context = sorted->context;
   Expr *first = place_of_query(sorted, expr_bool(context, false));
   Expr *end = place_of_query(sorted, sorted->comparison.tie);
+  if (is_counted(&sorted->comparison))
+    return count_segment(sorted, taken, term, first, end);
   Expr *within =
       expr_and(context, expr_at_most(context, first, sorted->rank), expr_less(context, sorted->rank, end));
   return reduce_ranks(sorted, sorted->comparison.open.reducer, expr_and(context, within, taken), term);
@@ -232,12 +254,21 @@ static Expr *sum_exponentials(const SortedTerms *sorted, Expr *taken, Expr *weig
   return total;
 }
 
+// As `sum[u if u < v and Id[u] == Id[v]] 1` does. No index can be solved for, since both sides are loaded.
+static bool counts_labels(const Comparison *comparison) {
+  return !comparison->takes_greater && comparison->key->kind != KIND_FLOAT && is_counted(comparison) &&
+         expr_holds(comparison->query, OP_READ);
+}
+
 static bool sorting_pays(const Editor *editor, const Comparison *comparison, const Expr *reduction) {
   Exprs rows = exprs_without(editor->context, comparison->key->free, comparison->index);
   double movers = editor_points(editor, comparison->movers), results = editor_points(editor, reduction->free);
   double scanned = results / movers * editor_points(editor, comparison->open.indices);
+  // Integers that are only tested for equality are labels, mostly of rows too short to gain from a sort.
+  bool risks_growth = !counts_labels(comparison);
   return sorted_time(editor, rows, comparison->index, movers * editor_points(editor, rows),
-                     scanned + results) < time_as_written(editor, reduction, comparison->movers);
+                     scanned + results) <
+         time_as_written(editor, reduction, risks_growth ? comparison->movers : (Exprs){0});
 }
 
 // An equality of integers is better solved, or made a scatter, unless that would add floats in no fixed
@@ -246,6 +277,8 @@ static bool suits_a_sort(const Editor *editor, const Comparison *comparison) {
   const OpenReduction *open = &comparison->open;
   if (comparison->takes_greater)
     return !expr_uses_any(open->term, comparison->movers);
+  if (counts_labels(comparison))
+    return true;
   bool adds_floats =
       (open->reducer == REDUCE_SUM || open->reducer == REDUCE_MEAN) && open->term->kind == KIND_FLOAT;
   return comparison->key->kind == KIND_FLOAT ? !gives_position(open->reducer)
@@ -276,8 +309,9 @@ static Expr *reduce_sorted(const SortedTerms *sorted, const MovingFactors *movin
                      reducer_identity(context, comparison->open.reducer, result->kind));
 }
 
-static Expr *sort_reduction(Context *context, Expr *reduction, void *state) {
-  SortedTerms sorted = {state, .context = context};
+static Expr *sort_whole(Editor *editor, Expr *reduction) {
+  Context *context = editor->context;
+  SortedTerms sorted = {editor, .context = context};
   bool is_backward = false;
   if (!read_comparison(sorted.editor, reduction, &sorted.comparison) ||
       !editor_can_hoist(sorted.editor, reduction) || !read_tie(context, &sorted.comparison, &is_backward))
@@ -288,6 +322,58 @@ static Expr *sort_reduction(Context *context, Expr *reduction, void *state) {
     return reduction;
   sort_terms(&sorted, is_backward);
   return reduce_sorted(&sorted, &moving);
+}
+
+// A reduction over pairs, as in the area under a ROC curve, runs over the queries too. It then parts in two.
+static Expr *sort_pairs(Editor *editor, Expr *reduction) {
+  Context *context = editor->context;
+  Exprs indices = reduce_indices(reduction);
+  for (int i = 0; indices.count > 1 && i < indices.count; i++) {
+    Expr *inner = expr_reduce(context, reduction->reducer, exprs_without(context, indices, indices.items[i]),
+                              reduce_condition(reduction), reduce_term(reduction));
+    Expr *sorted = sort_whole(editor, inner);
+    if (sorted != inner)
+      return expr_reduce(context, reduction->reducer, exprs_of(context, indices.items[i]),
+                         expr_bool(context, true), sorted);
+  }
+  return reduction;
+}
+
+// Where no conjunct ties an index to the others, the count is a product.
+static Expr *count_points(Context *context, Exprs indices, Exprs conjuncts) {
+  for (int i = 0; indices.count > 1 && i < indices.count; i++) {
+    Exprs own = exprs_of(context, indices.items[i]), others = exprs_minus(context, indices, own);
+    Exprs of_own = exprs_using(context, conjuncts, own);
+    if (!exprs_using(context, of_own, others).count)
+      return expr_multiply(context, count_points(context, own, of_own),
+                           count_points(context, others, exprs_minus(context, conjuncts, of_own)));
+  }
+  return expr_reduce(context, REDUCE_SUM, indices, expr_conjunction(context, conjuncts),
+                     expr_integer(context, 1));
+}
+
+static Expr *sort_reduction(Context *context, Expr *reduction, void *state);
+
+// Unlike a mean, a sum can leave out the terms that a comparison makes 0, and can part in two.
+static Expr *sort_mean(Editor *editor, Expr *mean) {
+  Context *context = editor->context;
+  Exprs indices = reduce_indices(mean);
+  Expr *sum = expr_reduce(context, REDUCE_SUM, indices, reduce_condition(mean), reduce_term(mean));
+  Expr *sorted = sort_reduction(context, sum, editor);
+  if (sorted == sum)
+    return mean;
+  Expr *count = count_points(context, indices, expr_conjuncts(context, reduce_condition(mean)));
+  return expr_divide(context, sorted, sort_reduction(context, count, editor));
+}
+
+static Expr *sort_reduction(Context *context, Expr *reduction, void *state) {
+  (void)context;
+  if (reduction->op != OP_REDUCE || is_selection(reduction))
+    return reduction;
+  Expr *sorted = sort_whole(state, reduction);
+  if (sorted != reduction)
+    return sorted;
+  return (reduction->reducer == REDUCE_MEAN ? sort_mean : sort_pairs)(state, reduction);
 }
 
 void sort_comparisons(Context *context, Program *program, const Request *request) {

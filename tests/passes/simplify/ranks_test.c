@@ -225,6 +225,40 @@ TEST_EACH(terms_that_compare_are_sorted_and_scanned, COUNT_OF(comparisons)) {
   run_checked(check_sorted, (void *)comparisons[_i]);
 }
 
+static const char *const other_spellings[] = {
+    "Y[b,v] = any[u] (X[b,u] > X[b,v] and Keep[b,u])",
+    "Y[b,v] = all[u if u < v] (X[b,u] != X[b,v])",
+    "Y[b,v] = all[u] (not Keep[b,u] or X[b,u] <= W[b,v])",
+    "Y[b,v] = mean[u if Keep[b,u]] (X[b,u] <= X[b,v])",
+    "Y[b,v] = sum[u if u < v and I[b,u] == I[b,v]] 1",
+    "Y[b,v] = sum[u if Keep[b,u] and I[b,u] == L[b,v]] L[b,u]",
+    "Y[b,v] = any[u if u > v] (I[b,u] == I[b,v])",
+    "Y[b,v] = sum[u, w if Keep[b,u] and X[b,u] > W[b,w]] H[b,u]",
+    "Y[b,v] = max[u, w if X[b,u] < X[b,w]] W[b,u]",
+    "Y[b,v] = mean[u, w if Keep[b,u] and not Keep[b,w]] (X[b,u] > X[b,w])",
+    "Y[b,v] = mean[u, w if Keep[b,u] and I[b,u] < I[b,w]] W[b,w]",
+    "id[b, r < V] = argmax(r)[v] X[b,v]  Y[b,v] = any[r if id[b,r] == v] Keep[b,r]",
+    "id[b, r < V] = argmax(r)[v] X[b,v]  Y[b,v] = all[r] (id[b,r] != v or r > Kept[b])",
+    "id[b, r < V] = argmax(r)[v] X[b,v]  Y[b,v] = sum[r if id[b,r] == v and (sum[q if q < r] I[b,q]) < 3] "
+    "W[b,r]",
+};
+
+static void check_no_pairs(Context *context, void *argument) {
+  Program *program = rewritten(context, "Y: f32[B, V]", argument, 100000);
+  EACH (definition, program->definitions) {
+    Expr *parts[] = {(*definition)->value, (*definition)->condition};
+    for (int i = 0; i < 1 + ((*definition)->targets.count > 0); i++) {
+      EACH (node, nodes_of_op(context, parts[i], OP_REDUCE))
+        ck_assert_msg(is_selection(*node) || (*node)->free.count + reduce_indices(*node).count <= 2, "%s",
+                      program_text(context, program));
+    }
+  }
+}
+
+TEST_EACH(other_spellings_visit_no_pairs_of_terms_either, COUNT_OF(other_spellings)) {
+  run_checked(check_no_pairs, (void *)other_spellings[_i]);
+}
+
 static void check_threshold(Context *context, void *argument) {
   static const char *const tests[][2] = {{"abs(W[b,u])", "s[b,v] < p"},
                                          {"W[b,u] ** 2", "s[b,v] >= p"},
