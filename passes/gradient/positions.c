@@ -10,6 +10,7 @@
 
 typedef struct {
   Program *program;
+  const Facts *facts;
   const Definition *current;
   Definitions members; // of its recurrence, if any
   Definitions done;
@@ -61,14 +62,14 @@ static Table find_sparse(Context *context, Definitions definitions) {
 
 typedef struct {
   const Table *sparse;
+  const Facts *facts;
   Expr *index; // of the selection
   Table done;
 } Unfolding;
 
-static bool is_whole_read(const Expr *read) {
+static bool is_in_range(Context *context, const Facts *facts, const Expr *read) {
   for (int axis = 0; axis < read->count; axis++)
-    if (!expr_is_index(read->operands[axis]) ||
-        read->operands[axis]->symbol->extent != read->tensor->shape.items[axis])
+    if (!proves(context, facts, inside_axis(context, read->operands[axis], read->tensor->shape.items[axis])))
       return false;
   return true;
 }
@@ -82,8 +83,9 @@ static Expr *unfolded(Context *context, Expr *e, void *state) {
   Expr *result = table_get(&unfolding->done, e);
   if (result)
     return result;
-  const Definition *definition =
-      e->op == OP_READ && is_whole_read(e) ? table_get(unfolding->sparse, e->tensor) : NULL;
+  const Definition *definition = e->op == OP_READ ? table_get(unfolding->sparse, e->tensor) : NULL;
+  if (definition && !is_in_range(context, unfolding->facts, e))
+    definition = NULL;
   result = definition ? unfolded(context, definition_at_read(context, definition, e), state)
                       : expr_map_operands(context, e, unfolded, state);
   if (definition && e->tensor->declared)
@@ -139,14 +141,16 @@ static Expr *as_gather(Context *context, Expr *e, void *state) {
   if (!is_selection(e) || e->kind != KIND_FLOAT)
     return e;
   Expr *position = selection_position(context, e, selection_rank(e));
-  Unfolding unfolding = {&((Gathering *)state)->sparse, .index = selection_index(e)};
+  const Gathering *gathering = state;
+  Unfolding unfolding = {&gathering->sparse, gathering->facts, .index = selection_index(e)};
   Expr *term = unfolded(context, selection_result(e), &unfolding);
   return selection_at(context, selection_like(context, e, term, selection_rank(e)),
                       positioned_selection(position) ? named_position(context, state, position) : position);
 }
 
 void gather_selections(Context *context, Program *forward) {
-  Gathering gathering = {.program = forward, .sparse = find_sparse(context, forward->definitions)};
+  Gathering gathering = {forward, program_facts(context, forward),
+                         .sparse = find_sparse(context, forward->definitions)};
   Definitions written = forward->definitions;
   EACH (definition, written)
     if (holds_positions(*definition))

@@ -86,6 +86,19 @@ def test_named_distances_get_a_slope_only_where_they_are_chosen(fresh, device):
     assert json.loads(large.explain(format="json"))["workspace_bytes"] < 32 << 20
 
 
+def test_so_do_scores_that_are_read_at_computed_rows(fresh, device):
+    ops = fresh("""op best(X: f32[2 * M, D], Y: f32[N, D]) -> (Best: f32[M, 3]) {
+      score[i,j] = sum[d] X[i,d] * Y[j,d]
+      Best[i,r] = max(r)[j] score[2 * i + 1, j]
+    }
+    op slopes = grad best(X, Y) -> (Best)""")
+    x, y = (torch.randn(rows, 4, device=device, requires_grad=True) for rows in (6, 20))
+    seed, want = torch.randn(3, 3, device=device), (x[1::2] @ y.T).topk(3).values
+    torch.testing.assert_close(*(torch.autograd.grad(best, (x, y), seed) for best in (ops.best(x, y), want)))
+    large = ops.slopes.options(typical={"M": 4096, "N": 65536, "D": 64})
+    assert json.loads(large.explain(format="json"))["workspace_bytes"] < 32 << 20
+
+
 @pytest.mark.parametrize("renormalise", [True, False])
 def test_routing(nn, device, renormalise):
     logits = torch.randn(9, 16, device=device, requires_grad=True)
