@@ -61,7 +61,8 @@ void edit_program(Context *context, Program *program, const Request *request, vo
                    typical_sizes(context, program, request),
                    program_facts(context, program),
                    state,
-                   .last_suffix = highest_suffix(program)};
+                   .last_suffix = highest_suffix(program),
+                   .request = request};
   EACH (group, definition_groups(context, program->definitions)) {
     editor.members = editor.stepped = (Definitions){0};
     editor.shared_steps = (Table){0};

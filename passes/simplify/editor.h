@@ -23,6 +23,7 @@ typedef struct {
   Table shared_steps;  // those that are members
   Definitions stepped; // the members before the current one, which join `done` at the end
   IndexPool pool;
+  const Request *request;
 } Editor;
 
 // Rewrites the value of each definition bottom up, and a scatter's condition and targets, with an Editor for

@@ -1,5 +1,8 @@
 #include "passes/simplify/estimates.h"
 
+#include "ir/loop/count.h"
+#include "passes/normal/domain.h"
+
 #include <math.h>
 
 // The whole GPU's time for one term, in picoseconds.
@@ -21,6 +24,8 @@ enum { MOST_TRIAL_BITS = 4, BIN_BITS = 11, LONG_ROW = 2048 };
 enum { SHORTEST_PART = 1 << 13, LONGEST_PART = 1 << 16, ENOUGH_PARTS = 240 };
 // How many floats stay in the registers of a block, of a cluster and of the whole chip, and in the cache.
 enum { BLOCK_VALUES = 1 << 14, CLUSTER_VALUES = 1 << 18, CHIP_VALUES = 1 << 22, CACHED_VALUES = 1 << 23 };
+// A window or a segment of which fewer fit a row counts as the whole row.
+enum { FEWEST_WINDOWS = 8 };
 // How many clusters fill the chip; the most ranks that a block sorts.
 enum { CLUSTERS = 16, BLOCK_RANKS = 1 << 12 };
 
@@ -30,6 +35,34 @@ static double microseconds(double picoseconds) {
 
 static double terms_of(const Editor *editor, Expr *index) {
   return editor_points(editor, (Exprs){&index, 1, 1});
+}
+
+// The conjuncts that bound the index by something that moves, if they do so from both sides; else none.
+static Exprs moving_bounds(Context *context, Expr *index, Expr *condition) {
+  Exprs bounds = {0};
+  Limits limits = {0};
+  EACH (conjunct, expr_conjuncts(context, condition))
+    if ((*conjunct)->free.count > 1 && limits_add(context, &limits, index, *conjunct))
+      PUSH(context, bounds, *conjunct);
+  return limits.lows.count && limits.highs.count ? bounds : (Exprs){0};
+}
+
+// How many terms a loop visits for one result: fewer than all, in a window or a segment. One whose
+// width only the launch knows is taken for a long row.
+static double visited_terms(const Editor *editor, Expr *index, Expr *condition) {
+  Exprs bounds = moving_bounds(editor->context, index, condition);
+  double terms = terms_of(editor, index);
+  if (!bounds.count)
+    return terms;
+  Counter counter = counter_create(editor->context, editor->program, editor->request);
+  counter.opens_masks = true;
+  double share = share_passing(&counter, bounds);
+  double visited = counter.met_mask ? LONG_ROW : fmax(terms * share, 1);
+  return visited * FEWEST_WINDOWS <= terms ? visited : terms;
+}
+
+bool visits_few_terms(const Editor *editor, Expr *index, Expr *condition) {
+  return visited_terms(editor, index, condition) < terms_of(editor, index);
 }
 
 // What a search runs over.
@@ -79,6 +112,8 @@ SearchPlan plan_search(const Editor *editor, const DigitSearch *search) {
   SearchPlan best = plan_histograms(all, all_bits);
   if (recurs || search->weight->kind == KIND_FLOAT)
     best.us = INFINITY;
+  // Histograms cover whole rows, but trials only what the condition's bounds let in.
+  all.terms = visited_terms(editor, search->index, search->condition);
   // With few long rows, a cluster for each would leave most of the GPU idle.
   SearchPlan trials = {.reads_again = all.terms * all.values > BLOCK_VALUES && !recurs,
                        .are_apart = all.rows < CLUSTERS && all.terms > CLUSTER_VALUES && !recurs};
@@ -93,11 +128,12 @@ static double time_in_memory(double points) {
   return microseconds(points * SORTED_PS) + 16 * LAUNCH_US;
 }
 
-double selection_time(const Editor *editor, Exprs rows, Expr *index, double ranks) {
-  double terms = terms_of(editor, index), points = editor_points(editor, rows) * terms;
+double selection_time(const Editor *editor, Exprs rows, Expr *index, Expr *condition, double ranks) {
+  double terms = terms_of(editor, index), count = editor_points(editor, rows);
+  double points = count * visited_terms(editor, index, condition);
   double stages = log2(fmax(fmin(ranks, terms), 2));
   if (fmin(ranks, terms) > BLOCK_RANKS)
-    return time_in_memory(points);
+    return time_in_memory(count * terms);
   return microseconds(points * (2 * READ_PS + EXCHANGE_PS * stages * (stages + 1) / 2)) + LAUNCH_US;
 }
 
@@ -112,7 +148,7 @@ double finalists_time(const Editor *editor, Exprs rows, const DigitSearch *searc
 
 double sorted_time(const Editor *editor, Exprs rows, Expr *index, double queries, double gathers) {
   double terms = terms_of(editor, index);
-  return selection_time(editor, rows, index, terms) +
+  return selection_time(editor, rows, index, expr_bool(editor->context, true), terms) +
          microseconds(queries * log2(terms) * HALVING_PS + gathers * GATHER_PS) + 5 * LAUNCH_US;
 }
 

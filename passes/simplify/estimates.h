@@ -14,10 +14,12 @@ typedef struct {
   double us;
 } SearchPlan;
 
+// Whether the condition confines the index to a window or a segment that is a small share of its extent.
+bool visits_few_terms(const Editor *editor, Expr *index, Expr *condition);
 // The fastest way to make the search.
 SearchPlan plan_search(const Editor *editor, const DigitSearch *search);
 // Of finding the first `ranks` terms in order, for each point of `rows`.
-double selection_time(const Editor *editor, Exprs rows, Expr *index, double ranks);
+double selection_time(const Editor *editor, Exprs rows, Expr *index, Expr *condition, double ranks);
 // Of the same, by that search for the last of them and a sort of those that reach it.
 double finalists_time(const Editor *editor, Exprs rows, const DigitSearch *search, double ranks);
 // Of sorting for each point of `rows`, placing that many queries, and gathering that many values.

@@ -65,7 +65,7 @@ static Expr *from_the_end(Context *context, const Expr *selection, Expr *e) {
 
 static double time_among_all(const Editor *editor, const Expr *selection, Expr *count) {
   return selection_time(editor, rows_of(editor->context, selection), selection_index(selection),
-                        typical_of(editor, count));
+                        reduce_condition(selection), typical_of(editor, count));
 }
 
 static double time_among_finalists(const Editor *editor, Expr *selection, Expr *count) {
@@ -195,6 +195,14 @@ static Expr *among_last(Editor *editor, const Expr *selection, bool as_position)
                      nothing(context, selection, as_position));
 }
 
+// Of the points that pass the condition, the one with `before` others before it.
+static Expr *search_position(Editor *editor, Expr *index, Expr *condition, Expr *before) {
+  Context *context = editor->context;
+  Expr *order = expr_reversed(context, index);
+  Expr *selection = expr_selection(context, index, condition, order, order, before);
+  return expr_reversed(context, search_digits(editor, search_for_rank(editor, selection, before)));
+}
+
 // Of the terms that equal `value`, the one with `rank` terms before it in all.
 static Expr *position_among_equals(Editor *editor, const Expr *selection, Expr *value) {
   Context *context = editor->context;
@@ -203,10 +211,13 @@ static Expr *position_among_equals(Editor *editor, const Expr *selection, Expr *
   Expr *above = expr_reduce(context, REDUCE_SUM, reduce_indices(selection), condition,
                             ranks_before(context, order, value));
   Expr *is_equal = expr_and(context, condition, ranks_alike(context, order, value));
+  Expr *left = expr_subtract(context, selection_rank(selection), editor_share(editor, "above", above));
+  // A running count would cover the whole row for each window.
+  if (visits_few_terms(editor, index, condition))
+    return search_position(editor, index, is_equal, left);
   Expr *so_far =
       expr_reduce(context, REDUCE_SUM, exprs_of(context, earlier), expr_at_most(context, earlier, index),
                   expr_replace(context, is_equal, index, earlier));
-  Expr *left = expr_subtract(context, selection_rank(selection), editor_share(editor, "above", above));
   return editor_share(editor, "position",
                       expr_reduce(context, REDUCE_SUM, reduce_indices(selection), expr_bool(context, true),
                                   expr_at_most(context, editor_share(editor, "equals", so_far), left)));

@@ -93,6 +93,23 @@ TEST_EACH(counts_over_long_rows_take_histograms, COUNT_OF(binned)) {
   run_checked(check_histograms, (void *)binned[_i]);
 }
 
+static const char *const windowed[] = {
+    "Y[b,v] = min(Kept[b])[u if v - 999 < u <= v] X[b,u]",
+    "Y[b,v] = argmin(Kept[b])[u if v - Kept[b] <= u <= v + 2] H[b,u]",
+    "Y[b,v] = argmax(Kept[b] // 2)[u if Kept[b] - 2 <= u < (Kept[b + 1] else V)] X[0,u]",
+};
+
+// Histograms, a running count and a sort in memory would each cover the whole row for every window.
+static void check_windows(Context *context, void *argument) {
+  Program *program = rewritten(context, "Y: f32[B, V]", argument, 200000);
+  ck_assert(has_text(context, program, ".cut"));
+  ck_assert(!has_text(context, program, "scatter") && !has_text(context, program, "scan"));
+}
+
+TEST_EACH(a_search_in_a_window_visits_only_that, COUNT_OF(windowed)) {
+  run_checked(check_windows, (void *)windowed[_i]);
+}
+
 static const char *const many_ranks[] = {
     "Y[b,r] = max(r)[v] X[b,v]  Z[b,r] = argmax(r)[v] X[b,v]",
     "Y[b,r] = min(r)[v if I[b,v] > 1] X[b,v]  Z[b,r] = argmin(r)[v if v != b] I[b,v]",
