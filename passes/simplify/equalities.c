@@ -280,3 +280,20 @@ static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
 void solve_equalities(Context *context, Program *program, const Request *request) {
   edit_program(context, program, request, NULL, solve_reduction);
 }
+
+// A selection must keep one index, which meets the terms in the same order. The solution of a division does.
+static Expr *solve_selection(Context *context, Expr *e, void *state) {
+  Editor *editor = state;
+  if (!is_selection(e))
+    return e;
+  OpenReduction open = open_reduction(editor, e);
+  SolvedIndices solution = find_solution(editor, &open, open.indices, false);
+  if (!solution.new_index)
+    return e;
+  apply_solution(editor, &open, &solution, false);
+  return close_reduction(context, &open);
+}
+
+void solve_selections(Context *context, Program *program, const Request *request) {
+  edit_program(context, program, request, NULL, solve_selection);
+}

@@ -13,6 +13,7 @@ const ProgramPass program_passes[] = {
     {"search-thresholds", search_thresholds, "before the sums that it spares are sorted for"},
     {"sort-comparisons", sort_comparisons,
      "before the passes that take its selections, scatters and prefixes"},
+    {"solve-selections", solve_selections, "before their methods are chosen by how many terms they have"},
     {"settle-ranks", settle_ranks, "before scans are made, since a search for a position counts in a prefix"},
     {"solve-equalities", solve_equalities,
      "before scans are made, since a scan's index cannot be solved for"},

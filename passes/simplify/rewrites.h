@@ -53,6 +53,8 @@ void settle_ranks(Context *context, Program *program, const Request *request);
 // reduction binds, or else for one outside it, which makes a scatter; of floats only unless the program is
 // deterministic.
 void solve_equalities(Context *context, Program *program, const Request *request);
+// Likewise for a selection within a group, such as `max(r)[v if v // 32 == g]`.
+void solve_selections(Context *context, Program *program, const Request *request);
 
 // Turns a reduction over a prefix or suffix that moves, of terms that do not, into definitions whose whole
 // value is a scan.

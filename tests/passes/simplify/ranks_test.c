@@ -110,6 +110,21 @@ TEST_EACH(a_search_in_a_window_visits_only_that, COUNT_OF(windowed)) {
   run_checked(check_windows, (void *)windowed[_i]);
 }
 
+static const char *const grouped[] = {
+    "Y[b,v] = max(1)[u if u // 4 == v // 4] X[b,u]  Z[b,v] = argmax(1)[u if u // 4 == v // 4] X[b,u]",
+    "Y[b,v] = min(Kept[b])[u if (u + 1) // 3 == v] I[b,u]  Z[b,v] = argmin(v % 3)[u if u % 2 == v] I[b,u]",
+    "Y[b,v] = max(v)[u if Keep[b,u] and u // B == b] H[b,u]  Z[b,v] = argmax(v)[u if u % 3 == b] Keep[b,u]",
+};
+
+static void check_groups(Context *context, void *argument) {
+  EACH (selection, selections_of(context, rewritten(context, "Y: f32[B, V], Z: i64[B, V]", argument, 512)))
+    ck_assert_str_ne(expr_string(context, selection_index(*selection)->symbol->extent), "V");
+}
+
+TEST_EACH(a_selection_within_a_group_visits_only_that, COUNT_OF(grouped)) {
+  run_checked(check_groups, (void *)grouped[_i]);
+}
+
 static const char *const many_ranks[] = {
     "Y[b,r] = max(r)[v] X[b,v]  Z[b,r] = argmax(r)[v] X[b,v]",
     "Y[b,r] = min(r)[v if I[b,v] > 1] X[b,v]  Z[b,r] = argmin(r)[v if v != b] I[b,v]",
@@ -256,8 +271,7 @@ static const char *const other_spellings[] = {
     "Y[b,v] = mean[u, w if Keep[b,u] and I[b,u] < I[b,w]] W[b,w]",
     "id[b, r < V] = argmax(r)[v] X[b,v]  Y[b,v] = any[r if id[b,r] == v] Keep[b,r]",
     "id[b, r < V] = argmax(r)[v] X[b,v]  Y[b,v] = all[r] (id[b,r] != v or r > Kept[b])",
-    "id[b, r < V] = argmax(r)[v] X[b,v]  Y[b,v] = sum[r if id[b,r] == v and (sum[q if q < r] I[b,q]) < 3] "
-    "W[b,r]",
+    "Y[b,v] = sum[r if L[b,r] == v and (sum[q if q < r] I[b,q]) < 3] W[b,r]",
 };
 
 static void check_no_pairs(Context *context, void *argument) {
