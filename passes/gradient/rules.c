@@ -222,10 +222,12 @@ static Expr *beside(Backward *backward, Expr *e, Reducer reducer, Expr *term, co
                         format_string(context, "%s_%s", definition->tensor->name, suffix), definition->place);
 }
 
+// At least 1, since a division by it may leave a sum of no terms, and 0 / 0 is NaN.
 static Expr *term_count(Backward *backward, Expr *e) {
-  return expr_is_true(reduce_condition(e))
-             ? domain_count(backward->context, NULL, domain_of(e))
-             : beside(backward, e, REDUCE_SUM, expr_integer(backward->context, 1), "count");
+  Expr *one = expr_integer(backward->context, 1);
+  Expr *count = expr_is_true(reduce_condition(e)) ? domain_count(backward->context, NULL, domain_of(e))
+                                                  : beside(backward, e, REDUCE_SUM, one, "count");
+  return expr_binary(backward->context, OP_MAX, count, one);
 }
 
 // The product of all the other terms, without dividing by a zero. Beside one other zero it is 0, but is

@@ -271,6 +271,16 @@ def test_a_logsumexp_of_only_minus_infinity_passes_no_slope(body, device):
     torch.testing.assert_close(gradients(f, [x], torch.ones(2))[0], expected, rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize(("condition", "length"), [("", 0), (" if X[j] > 9", 3)])
+def test_a_mean_of_nothing_passes_no_slope(condition, length, device):
+    f = tessel.compile(f"""op f(S: f32[], X: f32[N], W: f32[N]) -> (Y: f32[]) {{
+      centre = mean[j{condition}] S * X[j]
+      Y = sum[j{condition}] (X[j] - centre) * W[j]
+    }}""").f
+    scale, x = torch.ones((), device=device, requires_grad=True), torch.ones(length, device=device)
+    assert torch.autograd.grad(f(scale, x, x), scale)[0].item() == 0
+
+
 @pytest.mark.parametrize("flag", ["bool", "f32"])
 def test_rows_that_a_mask_leaves_out_of_a_product_pass_no_nan(flag, device):
     f = tessel.compile(f"""op f(X: bf16[M, K], W: bf16[N, K], Keep: {flag}[M]) -> (Y: bf16[M, N]) {{
