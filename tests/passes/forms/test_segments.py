@@ -11,7 +11,7 @@ TERMS = {
     "sum": ("X: f32[N]", "Y: f32[M]", f"Y[i] = sum[{RANGE}] X[z]"),
     "masked_maximum": ("X: f32[N]", "Y: f32[M]", f"Y[i] = max[{RANGE} and X[z] < 2] X[z]"),
     "count": ("X: f32[N]", "Y: i64[M]", f"Y[i] = sum[{RANGE} and X[z] > 0] 1"),
-    "any": ("X: f32[N]", "Y: bool[M]", f"Y[i] = any[{RANGE}] (X[z] < 9 and z // 4 == 625)"),
+    "any": ("X: f32[N]", "Y: bool[M]", f"Y[i] = any[{RANGE}] (X[z] < 9 and z * z // 20000 == 312)"),
     "siblings": ("X: f32[N]", "Y: f32[M]", f"Y[i] = (max[{RANGE}] X[z]) - min[{RANGE}] X[z]"),
     "mean_of_rows": ("X: f32[N, 3]", "Y: f32[M, 3]", f"Y[i,d] = mean[{RANGE}] X[z,d]"),
     "own_weight": ("X: f32[N], W: f32[M]", "Y: f32[M]", f"Y[i] = sum[{RANGE}] tanh(X[z] * W[i])"),
