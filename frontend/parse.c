@@ -256,8 +256,7 @@ static const char *advice_on_expressions(const SourceParser *parser, int positio
     return "a call names its results, also the inputs that it updates: 'Cache = append(Cache, New)'";
   if (follows_unknown_reducer(parser, position))
     return "the reducers are sum, prod, mean, max, min, logsumexp, argmax, argmin, any and all; a median or "
-           "a "
-           "sort takes a rank, 'min(r)[v] X[v]', and a product needs '*'";
+           "a sort takes a rank, 'min(r)[v] X[v]', and a product needs '*'";
   return NULL;
 }
 

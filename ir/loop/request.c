@@ -109,6 +109,13 @@ int64_t typical_value(Context *context, const Typical *typical, Expr *e) {
   return value->integer;
 }
 
+double typical_product(Context *context, const Typical *typical, Exprs extents) {
+  double product = 1;
+  EACH (extent, extents)
+    product *= (double)larger(typical_value(context, typical, *extent), 1);
+  return product;
+}
+
 double typical_bytes(Context *context, const Typical *typical, const Tensor *tensor) {
   double bytes = type_bits(tensor->type) / 8.0;
   EACH (extent, tensor->shape)

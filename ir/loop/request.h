@@ -35,6 +35,8 @@ typedef struct {
 Typical typical_sizes(Context *context, const Program *program, const Request *request);
 // The value of an expression of sizes.
 int64_t typical_value(Context *context, const Typical *typical, Expr *e);
+// How many points the extents span. One that is empty counts as 1.
+double typical_product(Context *context, const Typical *typical, Exprs extents);
 double typical_bytes(Context *context, const Typical *typical, const Tensor *tensor);
 
 #endif

@@ -13,7 +13,6 @@ typedef struct {
   Piece *current; // whose definition is being copied
   Exprs images;   // of its indices
   Exprs fragile;  // the reads of pieces whose bits depend on the schedule
-
   PieceLoop *loop;
   bool is_whole_loop; // its writes read one another
 } Assembler;

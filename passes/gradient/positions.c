@@ -67,13 +67,6 @@ typedef struct {
   Table done;
 } Unfolding;
 
-static bool is_in_range(Context *context, const Facts *facts, const Expr *read) {
-  for (int axis = 0; axis < read->count; axis++)
-    if (!proves(context, facts, inside_axis(context, read->operands[axis], read->tensor->shape.items[axis])))
-      return false;
-  return true;
-}
-
 // Puts their formulas in place of the sparse tensors that vary with the index. A reduction is left as it is,
 // since what it reads would be computed again for each of its terms.
 static Expr *unfolded(Context *context, Expr *e, void *state) {
@@ -84,7 +77,7 @@ static Expr *unfolded(Context *context, Expr *e, void *state) {
   if (result)
     return result;
   const Definition *definition = e->op == OP_READ ? table_get(unfolding->sparse, e->tensor) : NULL;
-  if (definition && !is_in_range(context, unfolding->facts, e))
+  if (definition && !proves(context, unfolding->facts, read_in_range(context, e->tensor, e->operands)))
     definition = NULL;
   result = definition ? unfolded(context, definition_at_read(context, definition, e), state)
                       : expr_map_operands(context, e, unfolded, state);

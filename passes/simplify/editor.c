@@ -161,10 +161,7 @@ const Definition *editor_formula(const Editor *editor, const Expr *e) {
 }
 
 double editor_points(const Editor *editor, Exprs indices) {
-  double points = 1;
-  EACH (index, indices)
-    points *= (double)larger(typical_value(editor->context, &editor->typical, (*index)->symbol->extent), 1);
-  return points;
+  return typical_product(editor->context, &editor->typical, index_extents(editor->context, indices));
 }
 
 // Strips `where(c, x, identity)`, in either order.

@@ -28,15 +28,8 @@ typedef struct {
   Exprs rivals; // the indices in which points that meet may differ
 } Patcher;
 
-static double typical_product(const Patcher *patcher, Exprs extents) {
-  double product = 1;
-  EACH (extent, extents)
-    product *= (double)larger(typical_value(patcher->context, &patcher->typical, *extent), 1);
-  return product;
-}
-
 static double points_of(const Patcher *patcher, Exprs indices) {
-  return typical_product(patcher, index_extents(patcher->context, indices));
+  return typical_product(patcher->context, &patcher->typical, index_extents(patcher->context, indices));
 }
 
 // With an axis for each of `first`, and then for each of the patch's indices that it uses.
@@ -85,7 +78,8 @@ static bool is_better_whole(const Patcher *patcher) {
   if (spanning_indices(patcher->context, patch).count == patch->targets.count)
     return true;
   return patch->joining == JOIN_ADD && patcher->rivals.count && !adds_atomically(patcher) &&
-         2 * points_of(patcher, patch->indices) >= typical_product(patcher, patch->tensor->shape);
+         2 * points_of(patcher, patch->indices) >=
+             typical_product(patcher->context, &patcher->typical, patch->tensor->shape);
 }
 
 // A reduction of `term` over the points that meet the one in hand.

@@ -185,10 +185,7 @@ static Definition as_adding_patch(Context *context, const Definition *definition
 }
 
 static double typical_points(const Confiner *confiner, Exprs indices) {
-  double points = 1;
-  EACH (index, indices)
-    points *= (double)typical_value(confiner->context, confiner->typical, (*index)->symbol->extent);
-  return points;
+  return typical_product(confiner->context, confiner->typical, index_extents(confiner->context, indices));
 }
 
 // The patch for a definition that keeps most elements of another tensor, or one whose `old` is NULL.
