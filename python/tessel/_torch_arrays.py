@@ -112,10 +112,20 @@ def _place(device: torch.device) -> str:
     return {"cpu": "the CPU", "cuda": f"GPU {device.index}"}.get(device.type, f"the {device.type} device")
 
 
+def is_recorded(tensors: list[torch.Tensor]) -> bool:
+    """Whether autograd records a call on these."""
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def is_protected_leaf(tensor: torch.Tensor) -> bool:
+    """Whether it is a leaf that requires a gradient, or a view of one. Autograd refuses to have it written."""
+    return tensor.requires_grad and (tensor if tensor._base is None else tensor._base).is_leaf
+
+
 def needs_dispatcher(tensors: list[torch.Tensor]) -> bool:
     """Whether PyTorch has to see this call: to record, trace or transform it."""
     return (
-        (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
+        is_recorded(tensors)
         or any(type(tensor) not in PLAIN_CLASSES or tensor.is_meta for tensor in tensors)
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._get_tracing_state() is not None

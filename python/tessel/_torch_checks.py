@@ -14,7 +14,7 @@ from ._devices import check_items
 from ._errors import ArgumentError
 from ._lists import ListCall, blaming
 from ._native import UPDATED
-from ._torch_arrays import DIFFERENTIABLE, PLAIN_CLASSES, TORCH
+from ._torch_arrays import DIFFERENTIABLE, PLAIN_CLASSES, TORCH, is_protected_leaf, is_recorded
 
 if TYPE_CHECKING:
     from ._op import Op, Plan
@@ -25,7 +25,7 @@ def check_update(op: "Op", call: Call) -> None:
     if not op._declaration.updated or not _have_memory(tensors):
         return
     with torch._C._DisableTorchDispatch():
-        _check_written(call, _is_recorded(tensors))
+        _check_written(call, is_recorded(tensors))
         _check_memory(op, [call], [op._plan(call)])
 
 
@@ -33,11 +33,11 @@ def check_updates(lists: ListCall) -> None:
     tensors = [tensor for item in lists.items for _, tensor in item.arrays()]
     if not lists.op._declaration.updated or not _have_memory(tensors):
         return
-    is_recorded = _is_recorded(tensors)
+    is_training = is_recorded(tensors)
     with torch._C._DisableTorchDispatch():
         for i, item in enumerate(lists.items):
             with blaming(i):
-                _check_written(item, is_recorded)
+                _check_written(item, is_training)
         _check_memory(lists.op, lists.items, lists.plan())
 
 
@@ -49,14 +49,10 @@ def _have_memory(tensors: Sequence[torch.Tensor]) -> bool:
     )
 
 
-def _is_recorded(tensors: Sequence[torch.Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-
-
-def _check_written(call: Call, is_recorded: bool) -> None:
+def _check_written(call: Call, is_training: bool) -> None:
     call.check_writable(TORCH)
     for parameter, tensor in call.written():
-        if is_recorded and parameter.role == UPDATED and (kind := _protected_kind(tensor)):
+        if is_training and parameter.role == UPDATED and (kind := _protected_kind(tensor)):
             raise ArgumentError(
                 f"{parameter.name} is {kind}, so it cannot be updated while gradients are recorded; "
                 "pass a clone, or call under torch.no_grad()"
@@ -76,7 +72,7 @@ def _protected_kind(tensor: torch.Tensor) -> str | None:
     if tensor.is_inference():
         return "an inference tensor"
     base = tensor._base
-    if tensor.requires_grad and (tensor if base is None else base).is_leaf:
+    if is_protected_leaf(tensor):
         return f"{'a' if base is None else 'a view of a'} leaf that requires a gradient"
     autograd = torch._C._autograd
     if (

@@ -16,7 +16,7 @@ from ._lists import ListCall, blaming
 from ._native import SCALAR, UPDATED
 from ._op import OPS, Op
 from ._routes import try_launch_list
-from ._torch_arrays import PLAIN_CLASSES, check_tensors
+from ._torch_arrays import PLAIN_CLASSES, check_tensors, is_protected_leaf, is_recorded
 from ._torch_ops import CustomOp, _as_result, _as_tuple, custom_op, flat
 from ._torch_views import write_back
 
@@ -89,9 +89,10 @@ class ListOp(CustomOp):
         arguments = [[t.clone() for t in each] if i in overwritten else each for i, each in enumerate(inputs)]
         outputs = _as_tuple(custom_op(copying, {}, self.boxed, self.listed).operator(*arguments))
         results = dict(zip(declaration.results, outputs, strict=True))
-        places = [(i, k) for i in declaration.updated for k in range(len(inputs[i]))]
-        for i, k in sorted(places, key=lambda at: not _torch_ops._is_protected(inputs[at[0]][at[1]])):
-            write_back(inputs[i][k], results[i][k], i in self._ending_in_spare_bits(_item(inputs, k)))
+        odd = [self._ending_in_spare_bits(_item(inputs, k)) for k in range(self._count(inputs))]
+        places = [(i, k) for i in declaration.updated for k in range(len(odd))]
+        for i, k in sorted(places, key=lambda at: not is_protected_leaf(inputs[at[0]][at[1]])):
+            write_back(inputs[i][k], results[i][k], i in odd[k])
         return _as_result([result for i, result in results.items() if i not in declaration.updated])
 
     def _run(self, *arguments: Any) -> Any:
@@ -239,7 +240,7 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
         if not is_list(by_name.get(input_names[i])):
             raise ArgumentError(f"{input_names[i]} is written for each item, so it must be a list too")
     tensors = [t for each in (*given, *outs) for t in flat(each) if isinstance(t, torch.Tensor)]
-    is_training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    is_training = is_recorded(tensors)
     has_out = any(out is not None for out in outs)
     if has_out and is_training:
         raise ArgumentError("`out=` does not support gradients, but a tensor requires them")

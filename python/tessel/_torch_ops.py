@@ -30,7 +30,15 @@ from ._routes import try_launch
 from ._signature import Signature
 from ._source import Parameter
 from ._threads import Lock
-from ._torch_arrays import DIFFERENTIABLE, DTYPES, PLAIN_CLASSES, check_one_device, check_tensors
+from ._torch_arrays import (
+    DIFFERENTIABLE,
+    DTYPES,
+    PLAIN_CLASSES,
+    check_one_device,
+    check_tensors,
+    is_protected_leaf,
+    is_recorded,
+)
 from ._torch_views import lower_storage_offsets, would_be_misplaced, write_back
 
 _LIBRARY = torch.library.Library("tessel", "FRAGMENT")
@@ -134,8 +142,10 @@ class CustomOp:
         arguments = [value.clone() if i in overwritten else value for i, value in enumerate(inputs)]
         outputs = _as_tuple(custom_op(copying, {}, self.boxed).operator(*arguments))
         results = dict(zip(declaration.results, outputs, strict=False))
-        for i in sorted(declaration.updated, key=lambda i: not _is_protected(inputs[i])):
-            write_back(inputs[i], results.pop(i), i in self._ending_in_spare_bits(inputs))
+        odd = self._ending_in_spare_bits(inputs)
+        # Protected leaves go first, so that a refusal changes nothing.
+        for i in sorted(declaration.updated, key=lambda i: not is_protected_leaf(inputs[i])):
+            write_back(inputs[i], results.pop(i), i in odd)
         return _as_result(list(results.values()))
 
     def _ending_in_spare_bits(self, inputs: Sequence[Any]) -> list[int]:
@@ -284,11 +294,6 @@ def _read_by_gradients(op: Op, wanted: tuple[int, ...]) -> frozenset[int]:
     return frozenset()
 
 
-def _is_protected(tensor: torch.Tensor) -> bool:
-    """Whether autograd will refuse to have it written. Such a one goes first, so that a refusal changes nothing."""
-    return tensor.requires_grad and (tensor if tensor._base is None else tensor._base).is_leaf
-
-
 def _stand_in(like: torch.Tensor, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
     """For a tensor of which only the shape is used. Bytes may be pairs of 4 bits, which need a whole row."""
     return like.new_empty(shape[-1:] if dtype.itemsize == 1 else (), dtype=dtype).expand(shape)
@@ -374,7 +379,7 @@ def call(key: str, input_names: Sequence[str], inputs: Sequence[Any], keywords: 
     out = None if "out" in input_names else keywords.get("out")
     outs = () if out is None else tuple(out) if isinstance(out, (tuple, list)) else (out,)
     tensors = [value for value in (*given, *outs) if isinstance(value, torch.Tensor)]
-    is_training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    is_training = is_recorded(tensors)
     if outs and is_training:
         raise ArgumentError("`out=` does not support gradients, but a tensor requires them")
     dtypes: list[Any] = [value.dtype if isinstance(value, torch.Tensor) else None for value in given]
