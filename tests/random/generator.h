@@ -79,9 +79,12 @@ typedef struct {
 // ---- statements.c
 
 Generator *generate_program(Context *context, Tape *tape, Temper temper);
+bool is_differentiated(const Variable *variable);
+
+// ---- text.c
+
 // The ops `f` and, with a gradient, `g`. Then `f` updates nothing, but returns changed copies.
 const char *program_text(const Generator *generator);
-bool is_differentiated(const Variable *variable);
 
 // ---- expressions.c
 
