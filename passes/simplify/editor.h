@@ -66,8 +66,6 @@ Expr *quantify_count(Context *context, Reducer quantifier, Expr *count);
 // Those along which it holds a scan or the ranks of a selection, and which therefore cannot be replaced by a
 // formula.
 Exprs scanned_indices(Context *context, const OpenReduction *open);
-// Whether atomics can do such a reduction, with the same result in any order.
-bool scatters_exactly(Reducer reducer, const Expr *term);
 // Whether an integer is so far from wrapping that a few like it can be added.
 bool is_moderate(const Expr *integer);
 Expr *new_carry(Context *context, const Program *program, Kind kind);

@@ -4,23 +4,11 @@
 //   sum[i, r if 2*i + r == o]   i = (o - r) // 2, where that is exact and in range
 //   sum[g, c if S*g + c == o]   g = o // S and c = o % S, if c < S
 //   sum[h if h // R == g]       h = R*g + r, for a new index r < R; and likewise for h % R
-//   sum[n if Id[n] == v]        v = Id[n]: a scatter; for `any` and `all`, one that counts
-#include "passes/simplify/editor.h"
+//   sum[n if Id[n] == v]        v = Id[n]: a scatter, which is left to scatters.c
+#include "passes/simplify/equalities.h"
+
 #include "passes/simplify/rewrites.h"
-
-// A scatter inside a larger expression needs a tensor of its own, which may have this many elements.
-#define MAX_SCATTER_ELEMENTS 0x1p30
-// To count the terms of `any` or `all` in memory costs about as much as so many comparisons for each result.
-#define COMPARISONS_PER_COUNT 128
-
-// Values for some indices that make one conjunct true.
-typedef struct {
-  Expr *conjunct;
-  Exprs indices, values;
-  Expr *new_index; // that the values run over, if any
-  Expr *exists;    // when there is a solution, be it in range or not
-  double saving;   // by what factor the points become fewer; 0 for no solution
-} SolvedIndices;
+#include "passes/simplify/scatters.h"
 
 // A conjunct as difference == 0.
 typedef struct {
@@ -139,9 +127,7 @@ static void solve_divisions(const Equation *equation, Expr *index) {
   }
 }
 
-// The best way to remove some of `unknowns`. For a scatter they are the indices outside the reduction.
-static SolvedIndices find_solution(Editor *editor, const OpenReduction *open, Exprs unknowns,
-                                   bool for_scatter) {
+SolvedIndices find_solution(Editor *editor, const OpenReduction *open, Exprs unknowns, bool for_scatter) {
   Context *context = editor->context;
   SolvedIndices best = {0};
   EACH (conjunct, open->conjuncts) {
@@ -165,9 +151,8 @@ static SolvedIndices find_solution(Editor *editor, const OpenReduction *open, Ex
   return best;
 }
 
-// A scatter checks its targets itself, so it needs the range only to guard other conjuncts.
-static void apply_solution(const Editor *editor, OpenReduction *open, const SolvedIndices *solution,
-                           bool for_scatter) {
+void apply_solution(const Editor *editor, OpenReduction *open, const SolvedIndices *solution,
+                    bool for_scatter) {
   Context *context = editor->context;
   Exprs before = {0}, after = {0};
   EACH (conjunct, open->conjuncts) {
@@ -190,72 +175,10 @@ static void apply_solution(const Editor *editor, OpenReduction *open, const Solv
   open->indices = exprs_minus(context, open->indices, solution->indices);
 }
 
-bool scatters_exactly(Reducer reducer, const Expr *term) {
-  // A scatter starts from zeros, so it finds the largest only of integers that count.
-  if (reducer == REDUCE_MAX)
-    return term->kind == KIND_INTEGER && term->counts && term->bounds.low >= 0;
-  return reducer == REDUCE_SUM && term->kind != KIND_FLOAT;
-}
-
-static bool may_scatter(const Editor *editor, Expr *reduction) {
-  bool adds = reduction->reducer == REDUCE_SUM || reduction->reducer == REDUCE_MEAN;
-  bool counts = is_quantifier(reduction->reducer) &&
-                editor_points(editor, reduce_indices(reduction)) > COMPARISONS_PER_COUNT;
-  if (!counts && !scatters_exactly(reduction->reducer, reduce_term(reduction)) &&
-      (!adds || editor->program->deterministic))
-    return false;
-  return editor_can_hoist(editor, reduction) &&
-         (reduction == editor->current->value ||
-          editor_points(editor, reduction->free) <= MAX_SCATTER_ELEMENTS);
-}
-
-static Expr *define_scatter(Editor *editor, OpenReduction open) {
-  Context *context = editor->context;
-  Exprs axes = expr_free_in_order(context, close_reduction(context, &open), editor->current->indices);
-  Exprs outer = axes, targets = axes;
-  for (SolvedIndices next = find_solution(editor, &open, outer, true); next.saving > 0;
-       next = find_solution(editor, &open, outer, true)) {
-    apply_solution(editor, &open, &next, true);
-    outer = exprs_without(context, outer, next.indices.items[0]);
-    targets = exprs_replace(context, targets, next.indices.items[0], next.values.items[0]);
-  }
-  Definition *scatter = editor_define(editor, "scatter", axes, open.term);
-  Expr *read = definition_read(context, scatter);
-  // The reduction's indices go where the first solved axis was, so that the last axis stays innermost.
-  scatter->indices = (Exprs){0};
-  EACH (axis, axes) {
-    if (CONTAINS(outer, *axis))
-      PUSH(context, scatter->indices, *axis);
-    else
-      exprs_add_all(context, &scatter->indices, open.indices);
-  }
-  scatter->targets = targets;
-  scatter->joining = open.reducer == REDUCE_MAX ? JOIN_MAX : JOIN_ADD;
-  scatter->condition = expr_conjunction(context, open.conjuncts);
-  return read;
-}
-
-// Each term is raised by 1, which tells it from none.
-static Expr *scatter_largest(Editor *editor, OpenReduction open) {
-  Context *context = editor->context;
-  Expr *one = expr_integer(context, 1);
-  open.term = expr_add(context, open.term, one);
-  Expr *raised = define_scatter(editor, open);
-  return expr_select(context, expr_at_most(context, one, raised), expr_subtract(context, raised, one),
-                     reducer_identity(context, REDUCE_MAX, KIND_INTEGER));
-}
-
-static Expr *scatter_reduction(Editor *editor, OpenReduction open) {
-  if (open.reducer == REDUCE_MAX)
-    return scatter_largest(editor, open);
-  Context *context = editor->context;
-  OpenReduction count = {REDUCE_SUM, open.indices, open.conjuncts, expr_integer(context, 1)};
-  if (is_quantifier(open.reducer))
-    return quantify_count(context, open.reducer, define_scatter(editor, count));
-  bool is_mean = open.reducer == REDUCE_MEAN;
-  open.reducer = REDUCE_SUM;
-  Expr *total = define_scatter(editor, open);
-  return is_mean ? expr_divide(context, total, define_scatter(editor, count)) : total;
+// An index of a reduction around it may be replaced by a formula, and could then not be solved for.
+static Expr *set_aside(Editor *editor, Expr *scatter) {
+  bool is_nested = exprs_minus(editor->context, scatter->free, editor->current->indices).count;
+  return is_nested ? editor_hoist(editor, "keyed", scatter) : scatter;
 }
 
 static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
@@ -270,7 +193,7 @@ static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
       outer = find_solution(editor, &open, close_reduction(context, &open)->free, true);
     // Atomics are a last resort: for data, or for what no bound index can be solved from.
     if (outer.saving > inner.saving && (inner.saving == 0 || expr_holds(outer.conjunct, OP_READ)))
-      return scatter_reduction(editor, open);
+      return set_aside(editor, result);
     if (inner.saving == 0)
       return result;
     apply_solution(editor, &open, &inner, false);

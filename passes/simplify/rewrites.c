@@ -17,6 +17,7 @@ const ProgramPass program_passes[] = {
     {"settle-ranks", settle_ranks, "before scans are made, since a search for a position counts in a prefix"},
     {"solve-equalities", solve_equalities,
      "before scans are made, since a scan's index cannot be solved for"},
+    {"make-scatters", make_scatters, "for the equalities that no bound index is solved from"},
     {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
     {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},
     {"order-contractions", order_contractions, "when each sum has only the indices that it must visit"},

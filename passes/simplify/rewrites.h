@@ -49,12 +49,14 @@ void sort_comparisons(Context *context, Program *program, const Request *request
 // order or their index. Those among the same terms get the same number of ranks.
 void settle_ranks(Context *context, Program *program, const Request *request);
 
-// Solves equalities in the conditions of reductions, so that fewer points are visited: for an index that the
-// reduction binds, or else for one outside it, which makes a scatter; of floats only unless the program is
-// deterministic.
+// Solves equalities in the conditions of reductions for indices that those bind, so that fewer points are
+// visited. It leaves those that do better as scatters.
 void solve_equalities(Context *context, Program *program, const Request *request);
 // Likewise for a selection within a group, such as `max(r)[v if v // 32 == g]`.
 void solve_selections(Context *context, Program *program, const Request *request);
+
+// Solves equalities for indices outside their reductions, which makes scatters (scatters.h).
+void make_scatters(Context *context, Program *program, const Request *request);
 
 // Turns a reduction over a prefix or suffix that moves, of terms that do not, into definitions whose whole
 // value is a scan.

@@ -1,0 +1,13 @@
+// Reductions under a condition such as `Id[n] == v`, done by atomics.
+#ifndef TESSEL_PASSES_SIMPLIFY_SCATTERS_H
+#define TESSEL_PASSES_SIMPLIFY_SCATTERS_H
+
+#include "passes/simplify/editor.h"
+
+// Whether atomics can do such a reduction in the current definition, if its condition gives them targets.
+bool may_scatter(const Editor *editor, Expr *reduction);
+// The rough microseconds (estimates.h) of doing the reduction by atomics, with the fills and conversions.
+// INFINITY if they cannot do it.
+double scatter_time(Editor *editor, Expr *reduction);
+
+#endif
