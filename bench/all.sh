@@ -16,5 +16,5 @@ mkdir -p "$out"
 "$here/harness/host_cost.sh" >"$out/host_cost.tsv"
 PYTHONPATH=$here/..${PYTHONPATH:+:$PYTHONPATH} "$python" -m bench.harness.run \
   --out "$out/rows.tsv" ${einsums:+--einsums "$einsums"} \
-  scoreboard steps sm80_ f16_ train_ novel_ tenth_ shared_ even_ skewed_ ablation_ host_call model_ \
+  scoreboard steps sparse sm80_ f16_ train_ novel_ tenth_ shared_ even_ skewed_ ablation_ host_call model_ \
   sweep_softmax sweep_layernorm ${einsums:+tccg} sweep_matmul unseen_ first_result_attention >/dev/null

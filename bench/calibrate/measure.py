@@ -28,7 +28,7 @@ import tessel
 from bench.calibrate.mutations import mutated
 from bench.calibrate.programs import MEASUREMENTS, Program, Series, append, load, program_of, released
 from bench.harness import timing
-from bench.harness.worker import op_for, work_for
+from bench.harness.worker import work_for
 from bench.workloads import operators
 from bench.workloads.case import Setup, Work
 from bench.workloads.table import Row, select
@@ -141,10 +141,12 @@ def times_of(works: list[Work]) -> list[float]:
     samples: list[list[float]] = [[] for _ in graphs]
     with timing.exclusive():
         signal.alarm(HANG_SECONDS)
-        periods = [timing.replay(graph, flush, 1)[0] + 0.1 for graph in graphs]
+        periods = [timing.replay(graph.replay, flush, 1)[0] + 0.1 for graph in graphs]
         for _ in range(ROUNDS if max(periods) < 3 else ROUNDS // 2):
             for i in random.sample(range(len(graphs)), len(graphs)):
-                samples[i] += timing.replay(graphs[i], flush, max(int(ROUND_MILLISECONDS / periods[i]), 1))
+                samples[i] += timing.replay(
+                    graphs[i].replay, flush, max(int(ROUND_MILLISECONDS / periods[i]), 1)
+                )
         signal.alarm(0)
     return [round(sorted(times)[len(times) // 4] * 1e3, 2) for times in samples]
 
@@ -187,7 +189,7 @@ def measure_call(name: str, called: Called, count: int, flags: argparse.Namespac
 def row_work(row: Row) -> Work:
     with timing.shared():
         case = operators.make(Setup(row, "cuda", row.arch), row.workload)
-    return work_for(case, *op_for(row, {"disable": row.disabled, "cache": False}))
+    return work_for(case, row, {"disable": row.disabled, "cache": False})
 
 
 def script_work(path: Path) -> Work:

@@ -2,8 +2,8 @@
 
 A pattern is the start of a row's name, and may have shell wildcards. With none, or with `scoreboard`, the rows of
 scoreboard.tsv run. The others are sm80_, f16_, ablation_, novel_, tenth_, shared_, even_, skewed_, train_, unseen_,
-m_, sort_, top_k_, quantise_ (together, `steps`), sweep_softmax, sweep_layernorm, sweep_matmul, tccg, host_call,
-first_result and model_. Rows are taken in the order of their patterns.
+m_, sort_, top_k_, quantise_ (together, `steps`), the group `sparse`, sweep_softmax, sweep_layernorm, sweep_matmul,
+tccg, host_call, first_result and model_. Rows are taken in the order of their patterns.
 The exit status is 1 if a row is wrong or fails; a missed bar is only reported.
 """
 

@@ -62,24 +62,31 @@ def capture(work: Work) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def replay(graph: torch.cuda.CUDAGraph, flush: torch.Tensor, count: int) -> list[float]:
+def replay(work: Work, flush: torch.Tensor, count: int) -> list[float]:
     pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
     for start, end in pairs:
         flush.zero_()
         start.record()
-        graph.replay()
+        work()
         end.record()
     torch.cuda.synchronize()
     return [start.elapsed_time(end) for start, end in pairs]
 
 
-def turn_about(works: Sequence[Work], rounds: int, is_quick: bool) -> list[float]:
-    """Microseconds for each. Every other round goes backwards, so that a drift favours none."""
+def turn_about(
+    works: Sequence[Work], rounds: int, is_quick: bool, waiting: Sequence[Work] = ()
+) -> list[float]:
+    """Microseconds for each. Every other round goes backwards, so that a drift favours none.
+
+    Those that are `waiting` read values back, which no graph can hold. They are called as they are.
+    """
     with exclusive():
-        return _take_turns([capture(work) for work in works], rounds, is_quick)
+        return _take_turns(
+            [work if work in waiting else capture(work).replay for work in works], rounds, is_quick
+        )
 
 
-def _take_turns(graphs: list[torch.cuda.CUDAGraph], rounds: int, is_quick: bool) -> list[float]:
+def _take_turns(graphs: list[Work], rounds: int, is_quick: bool) -> list[float]:
     flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
     periods = [min(replay(graph, flush, 2)) + 0.1 for graph in graphs]  # a flush takes about 0.1 ms
     samples: list[list[float]] = [[] for _ in graphs]

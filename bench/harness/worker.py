@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 import tessel
-from bench.harness import latency, timing
+from bench.harness import latency, timing, tuners
 from bench.harness.pool import COMPILING_PEER, Result
 from bench.workloads import operators
 from bench.workloads.case import Case, Setup, Work, as_tuple
@@ -31,18 +31,23 @@ def op_for(row: Row, options: tessel.Options) -> tuple[tessel.Op | None, dict[st
         return None, {}
     settings = dict(row.fixed)
     precision: Any = settings.pop("precision", "default")
-    op = tessel.load(ROOT / "examples" / row.file)[row.op]
-    return op.options(**options).options(
-        typical=row.sizes if row.tells_sizes else {}, precision=precision
-    ), settings
+    op = tessel.load(ROOT / "examples" / row.file)[row.op].options(**options)
+    typical = row.sizes if row.tells_sizes else {}
+    return op.options(typical=typical, precision=precision, deterministic=row.is_deterministic), settings
 
 
-def work_for(case: Case, op: tessel.Op | None, settings: dict[str, str]) -> Work:
-    def bound(*inputs: Any, **keywords: Any) -> Any:
-        assert op is not None
-        return op(*inputs, **settings, **keywords)
+def work_for(case: Case, row: Row, options: tessel.Options) -> Work:
+    def bound(name: str) -> Callable[..., Any]:
+        op, settings = op_for(replace(row, op=name), options)
 
-    return functools.partial(case.run, bound) if case.run else functools.partial(bound, *case.inputs)
+        def call(*inputs: Any, **keywords: Any) -> Any:
+            assert op is not None
+            return op(*inputs, **settings, **keywords)
+
+        return call
+
+    ops = [bound(name) for name in (*row.earlier_ops, row.op)]
+    return functools.partial(case.run, *ops) if case.run else functools.partial(ops[-1], *case.inputs)
 
 
 def check(case: Case, work: Callable[..., Any], reference: Callable[[], Any]) -> float:
@@ -73,22 +78,6 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
-@functools.cache
-def _configure_inductor() -> None:
-    """An autotuner must have the GPU to itself, or the peer would choose badly."""
-    from torch._dynamo import config
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    config.recompile_limit = config.accumulated_recompile_limit = 1000
-    measure = type(benchmarker).benchmark_gpu
-
-    def in_turn(*arguments: Any, **keywords: Any) -> Any:
-        with timing.exclusive():
-            return measure(*arguments, **keywords)
-
-    setattr(type(benchmarker), "benchmark_gpu", in_turn)  # noqa: B010
-
-
 class Worker:
     def __init__(self, flags: Namespace, announce: Announce) -> None:
         self.flags, self.announce = flags, announce
@@ -108,9 +97,8 @@ class Worker:
         setup = Setup(row, "cuda", row.arch or self.flags.arch)
         with timing.shared():
             case = operators.make(setup, row.workload)
-            if row.peer == "bf16":
-                twin = replace(row, fixed=row.fixed | {"T": "bf16"}, peer="")
-                work = work_for(self._case(twin)[1], *op_for(twin, {"cache": False}))
+            if twin := row.twin:
+                work = work_for(self._case(twin)[1], twin, {"disable": twin.disabled, "cache": False})
                 case.peer, case.peer_less = lambda: work, None
             return setup, case
 
@@ -121,7 +109,7 @@ class Worker:
             return {}
         self.announce(COMPILING_PEER, 300)
         if row.compiles_peer:
-            _configure_inductor()
+            tuners.take_turns()
         peers = {}
         for name, maker in case.peer.items() if isinstance(case.peer, dict) else [("", case.peer)]:
             try:
@@ -140,7 +128,7 @@ class Worker:
         self.announce("compiling", 60)
         op, settings = op_for(row, options)
         result: Result = {}
-        work, start = work_for(case, op, settings), time.perf_counter()
+        work, start = work_for(case, row, options), time.perf_counter()
         if op and not case.run:
             op.prepare(*case.inputs, **settings)
             result["compile_s"] = time.perf_counter() - start
@@ -201,7 +189,7 @@ class Worker:
         self.announce("making data", 60)
         setup, case = self._case(row)
         peers = self._peers(setup, case)
-        works = [work_for(case, *op_for(row, options)) for _, options in candidates]
+        works = [work_for(case, row, options) for _, options in candidates]
         with timing.exclusive():
             self._fill_in(
                 row, case, peers, list(zip((result for result, _ in candidates), works, strict=True))
@@ -214,14 +202,15 @@ class Worker:
         self.announce("timing", self.flags.timeout + 2 * len(works))
         is_quick = self.flags.quick or row.is_quick
         rounds = 2 if (peers and not is_quick) or len(works) > 1 else 1
-        times = timing.turn_about(
-            [*works, *(work for parts in peers.values() for work in parts)], rounds, is_quick
-        )
+        theirs = [work for parts in peers.values() for work in parts]
+        waiting = [work for name, parts in peers.items() if name.endswith("~") for work in parts]
+        times = timing.turn_about([*works, *theirs], rounds, is_quick, waiting)
         shared: Result = {}
         if peers:
-            peer, microseconds = fastest(
-                {name: len(parts) for name, parts in peers.items()}, times[len(works) :]
-            )
+            found = peer_times({name: len(parts) for name, parts in peers.items()}, times[len(works) :])
+            if len(found) > 1:
+                print(f"{row.name}:", *(f"{name}={us:.1f}" for name, us in found.items()), file=sys.stderr)
+            peer, microseconds = next(iter(found.items()))
             shared = {
                 "peer": peer,
                 "peer_us": microseconds,
@@ -237,11 +226,11 @@ class Worker:
                 )
 
 
-def fastest(counts: dict[str, int], times: list[float]) -> tuple[str, float]:
-    """Each peer has so many of the times in turn: its own, and those to take off it."""
+def peer_times(counts: dict[str, int], times: list[float]) -> dict[str, float]:
+    """The fastest first. Each peer has so many of the times in turn: its own, and those to take off it."""
     rest = iter(times)
     found = {name: next(rest) - sum(next(rest) for _ in range(count - 1)) for name, count in counts.items()}
-    return min(found.items(), key=lambda item: item[1])
+    return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
 def serve(connection: Connection, flags: Namespace) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from bench.workloads.table import ROOT, STEPS, TOP_K_BAR, scoreboard
+from bench.workloads.table import ROOT, STEPS, TOP_K_BAR, scoreboard, select
 
 Line = dict[str, str]
 PAGES = ("README.md", "docs/performance.md")
@@ -70,6 +70,9 @@ class Figures:
         self.folder = folder
         self.rows = self._read("rows.tsv")
         self.by_name = {line["name"]: line for line in self.rows}
+        self.sparse_rows = [
+            self.by_name[row.name] for row in select(["sparse"], None) if row.name in self.by_name
+        ]
         self.board = [self.by_name[row.name] for row in scoreboard() if row.name in self.by_name]
 
     def _read(self, name: str) -> list[Line]:
@@ -77,7 +80,9 @@ class Figures:
         return list(csv.DictReader(path.read_text().splitlines(), delimiter="\t")) if path.exists() else []
 
     def _starting(self, *prefixes: str) -> list[Line]:
-        return [line for line in self.rows if line["name"].startswith(prefixes)]
+        return [
+            line for line in self.rows if line["name"].startswith(prefixes) and line not in self.sparse_rows
+        ]
 
     def machine(self) -> str:
         path = self.folder / "machine.txt"
@@ -129,6 +134,10 @@ class Figures:
             f"{table}\n\nOf the {len(tried)} `top_k_` rows, {len(ratios)} ran and were right. Their ratio is "
             f"{geometric_mean(ratios):.2f} in geometric mean, where the bar is {TOP_K_BAR}, and {min(ratios):.2f} at least."
         )
+
+    def sparse(self) -> str:
+        cells = ([*comparison(line), line["tessel_mib"], line["peer_mib"]] for line in self.sparse_rows)
+        return markdown((*self.HEADS, "Tessel, MiB", "peer, MiB"), cells)
 
     def halves(self) -> str:
         return markdown(self.HEADS, map(comparison, self._starting("f16_")))

@@ -66,17 +66,23 @@ def share_that_differs(result: Tensor, reference: Tensor) -> float:
     return int((result != reference).sum()) / result.numel() if result.shape == reference.shape else math.inf
 
 
+def training_step(function: Callable[..., Tensor], inputs: Sequence[Tensor], slope: Tensor) -> list[Tensor]:
+    """The output, and then the gradient of each input."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    output = function(*leaves)
+    return [output.detach(), *torch.autograd.grad(output, leaves, slope.to(output.dtype))]
+
+
 @dataclass
 class Case:
     inputs: Sequence[Tensor]
     reference: Work  # the outputs, from PyTorch in higher precision
     # Called only if the peer is timed, since it may compile. Of several, by name, the fastest counts.
+    # A name that ends in ~ is that of a peer which waits for the GPU, and so cannot be replayed from a graph.
     peer: Callable[[], Work] | dict[str, Callable[[], Work]] | None
     tolerance: float = BF16_TOLERANCE
     peer_less: Callable[[], Work] | None = None  # work whose time is taken off the peer's
-    run: Callable[[Callable[..., Any]], Any] | None = (
-        None  # given the op, if there is more to do than call it
-    )
+    run: Callable[..., Any] | None = None  # given the row's ops, if there is more to do than call one
     compared: Callable[[Any], Any] = lambda outputs: outputs  # what of the outputs the reference gives
     updated: Sequence[Tensor] = ()  # the inputs that a call changes
     error: Callable[[Tensor, Tensor], float] = error_of

@@ -1,7 +1,7 @@
 """Steps of real models: decoding, sampling, an optimiser, a recurrent layer and quantising."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tessel
-from bench.workloads.case import Case, Setup, Work, relative_error, share_that_differs
+from bench.workloads.case import Case, Setup, Work, relative_error, share_that_differs, training_step
 
 F32 = torch.float32
 SEED = 1234
@@ -197,10 +197,7 @@ def dropout_attention_train(setup: Setup) -> Case:
     *inputs, slope = (setup.random("B H N D") for _ in range(4))
     seed, rate = torch.tensor(SEED, device=setup.device), 0.125
 
-    def step(function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-        leaves = [x.detach().requires_grad_() for x in inputs]
-        output = function(*leaves)
-        return [output.detach(), *torch.autograd.grad(output, leaves, slope.to(output.dtype))]
+    step = functools.partial(training_step, slope=slope)
 
     def exact(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scores = q @ k.mT * q.shape[-1] ** -0.5

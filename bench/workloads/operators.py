@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import tessel
-from bench.workloads import attention, models, novel, reductions
+from bench.workloads import attention, experts, models, novel, reductions, sparse
 from bench.workloads.case import BF16_TOLERANCE, F32_TOLERANCE, TYPES, Case, Setup, Work
 
 F32 = torch.float32
@@ -16,6 +16,7 @@ F32 = torch.float32
 
 def make(setup: Setup, name: str) -> Case:
     makers = globals() | vars(novel) | vars(reductions) | vars(attention) | vars(models)
+    makers |= vars(experts) | vars(sparse)
     maker: Callable[[Setup], Case] = makers[name]
     return maker(setup)
 

@@ -28,6 +28,8 @@ HALVES = (
 SELECTED_SHAPES = ((1, 2**24), (32, 131072), (65536, 128))
 TOP_K_BAR = 1.5  # of the geometric mean
 STEPS = ("m_", "sort_", "top_k_", "quantise_")
+SCATTERS = ("scatter_sum", "scatter_max", "scatter_lse")
+GROUPING: tuple[str, ...] = ()  # what to disable so that a scatter surely adds with atomics
 # Shapes that the cost model was not fitted on: a row of the scoreboard, and the sizes that differ from it.
 UNSEEN = (
     ("attn_d128_4k", "B=3 H=12 G=12 M=2500 N=2500"),
@@ -70,6 +72,8 @@ class Row:
     disabled: tuple[str, ...] = ()
     is_quick: bool = False  # one of a long sweep, so timed for one short turn
     tells_sizes: bool = True  # or else the op is just called, and compiles for the sizes that it meets
+    earlier_ops: tuple[str, ...] = ()  # of the same file, which the workload calls too
+    is_deterministic: bool = False
     memory_bar: float = math.inf  # it must hold fewer MiB than this beyond its inputs and outputs
 
     @property
@@ -78,10 +82,20 @@ class Row:
 
     @property
     def compiles_peer(self) -> bool:
-        return "inductor" in self.peer or "flex" in self.peer
+        return any(name in self.peer for name in ("inductor", "flex", "liger"))
+
+    @property
+    def twin(self) -> "Row | None":
+        """The peer, where that is Tessel itself."""
+        if self.peer == "bf16":
+            return replace(self, fixed=self.fixed | {"T": "bf16"}, peer="")
+        if self.peer == "atomic":
+            return replace(self, is_deterministic=False, disabled=GROUPING, peer="")
+        return None
 
     def tslc_flags(self, size_flag: str = "--typical") -> list[str]:
         flags = [str(ROOT / "examples" / self.file), "--op", self.op, "--arch", self.arch or "sm_90a"]
+        flags += ["--deterministic"] * self.is_deterministic
         for name, value in self.fixed.items():
             flags += ["--precision", value] if name == "precision" else ["-D", f"{name}={value}"]
         return flags + [f"{size_flag}={name}={size}" for name, size in self.sizes.items()]
@@ -258,23 +272,15 @@ def _reductions() -> Iterator[Row]:
             )
 
 
-def _steps() -> Iterator[Row]:
-    def row(name: str, workload: str, peer: str, bar: float, op: str, sizes: str, fixed: str = "") -> Row:
-        file, op = op.split()
-        group = next(start for start in STEPS if name.startswith(start))
-        return Row(
-            name,
-            workload,
-            peer,
-            bar,
-            f"{file}.tsl",
-            op,
-            _pairs(fixed),
-            _sizes(sizes),
-            group=group,
-            tells_sizes=False,
-        )
+def _called(name: str, workload: str, peer: str, bar: float, ops: str, sizes: str, fixed: str = "") -> Row:
+    """A row whose ops are just called. `ops` is their file and their names; `workload` may end in a detail."""
+    (file, *earlier, op), (workload, _, detail) = ops.split(), workload.partition(" ")
+    row = Row(name, workload, peer, bar, f"{file}.tsl", op, _pairs(fixed), _sizes(sizes), detail=detail)
+    return replace(row, earlier_ops=tuple(earlier), tells_sizes=False)
 
+
+def _steps() -> Iterator[Row]:
+    row = _called
     llama = "C=4096 H=32 G=8 D=128 F=14336 N=4096 S=16"
     for batch, bar in ((1, 1.3), (32, 1.1)):
         yield row(
@@ -317,6 +323,47 @@ def _steps() -> Iterator[Row]:
         yield row(op, op, "inductor", 1, f"nn {op}", f"M=16384 C={blocks}")
 
 
+def _experts() -> Iterator[Row]:
+    row, layer = _called, "E=128 K=8 D=2048 N=768"
+    yield row(
+        "m_moe_route_permute", "route_permute", "inductor", 3, "experts route permute", "M=8192 E=128 K=8"
+    )
+    yield row("m_moe_layer", "routed_layer", "inductor", 1.2, "experts route gathered", f"M=256 {layer}")
+    yield row("s_experts", "joined", "liger", 1.4, "experts joined", f"M=2048 {layer}")
+    yield row("s_experts_train", "joined train", "liger", 1, "experts joined", f"M=2048 {layer}")
+    for name, workload, sizes in (
+        ("gemm", "grouped", "M=32768 N=1536"),
+        ("train", "grouped train", "M=16384 N=768"),
+    ):
+        yield row(
+            f"m_moe_grouped_{name}", workload, "grouped_mm", 1.05, "experts grouped", f"{sizes} E=128 K=2048"
+        )
+
+
+def _sparse(full: dict[str, Row]) -> Iterator[Row]:
+    row, words, entries = _called, "V=50257 D=2048 N=16384", "V=1000000 N=10000000"
+    yield row(
+        "m_varlen_train", "packed_train", "flex", 1.4, "attention_variants packed", "N=16384 H=16 D=128"
+    )
+    yield row("m_embedding_train", "embedding_train", "inductor", 1, "movement embedding", words)
+    for op in (*SCATTERS, "edge_softmax", "spmv", "spmv_backward", "segment_sum", "segment_sum_backward"):
+        workload = "square_spmv" if op == "spmv" else op
+        sizes = entries.split()[::-1] if op in SCATTERS else [entries]  # only their output has V
+        for data in ("even", "skewed"):
+            yield row(f"{op}_{data}", f"{workload} {data}", "inductor", 1, f"sparse {op}", *sizes)
+    for op in ("integral_image", "box_abs"):
+        yield row(op, op, "inductor", 1, f"sparse {op}", "H=2048 W=2048")
+    yield replace(_alone(full["mem_spmv"], "skewed_spmv"), workload="skewed_spmv", peer="cusparse", bar=1)
+    for name, workload, op, *sizes in (
+        ("scatter_even", "scatter_sum even", "sparse scatter_sum", *entries.split()[::-1]),
+        ("scatter_skewed", "scatter_sum skewed", "sparse scatter_sum", *entries.split()[::-1]),
+        ("embedding", "embedding_backward", "gradients embedding_backward", words),
+    ):
+        yield replace(
+            row(f"deterministic_{name}", workload, "atomic", 0.5, op, *sizes), is_deterministic=True
+        )
+
+
 def _latencies() -> Iterator[Row]:
     yield Row("host_call", "host_call", "triton", detail="allocate")
     yield Row("host_call_out", "host_call", "triton", detail="out")
@@ -343,9 +390,9 @@ def select(patterns: Sequence[str], einsums: Path | None) -> list[Row]:
         *_novel(),
         *_reductions(),
         *_tenths(full),
-        replace(_alone(full["mem_spmv"], "skewed_spmv"), workload="skewed_spmv", peer="cusparse"),
         *_training(full),
-        *_steps(),
+        *(replace(row, group=next(filter(row.name.startswith, STEPS))) for row in _steps()),
+        *(replace(row, group="sparse") for row in (*_experts(), *_sparse(full))),
         *_latencies(),
     ]
     rows += [*_halves(rows)]

@@ -1,6 +1,7 @@
 """The benchmark's references, against the reference evaluator at tiny sizes."""
 
 import fcntl
+import json
 from dataclasses import replace
 
 import pytest
@@ -19,9 +20,25 @@ def same_data_and_a_private_cache(monkeypatch, tmp_path):
 
 
 ROWS = {
-    (row.workload, row.detail, *(text for text in row.fixed.values() if row.tells_sizes)): row
+    (
+        row.workload,
+        row.detail,
+        row.is_deterministic,
+        *(text for text in row.fixed.values() if row.tells_sizes),
+    ): row
     for row in table.select(
-        ["scoreboard", "novel_", "train_", "shared_", "even_", "skewed_", "steps", "sweep_matmul_a_00"], None
+        [
+            "scoreboard",
+            "novel_",
+            "train_",
+            "shared_",
+            "even_",
+            "skewed_",
+            "steps",
+            "sparse",
+            "sweep_matmul_a_00",
+        ],
+        None,
     )
 }
 SPECIAL = {
@@ -39,6 +56,9 @@ SPECIAL = {
     "llama_layer": {"S": 4},
     "append": {"N": 3},
     "adamw": {"C": 3, "L": 1},
+    "permute": {"K": 3},
+    "grouped": {"M": 24, "E": 4, "N": 8, "K": 8},
+    **{op: {"M": 5, "E": 4, "K": 2, "D": 16, "N": 8} for op in ("gathered", "joined")},
 }
 
 
@@ -59,9 +79,26 @@ def shrunk(row):
 def test_each_reference_is_what_its_op_computes(row):
     row = shrunk(row)
     made = operators.make(case.Setup(row, "cpu", None), row.workload)
-    for device in ("ref", "sim") if row.group in table.STEPS else ("ref",):
-        work = worker.work_for(made, *worker.op_for(row, {"device": device}))
+    for device in ("ref", "sim") if row.group in (*table.STEPS, "sparse") else ("ref",):
+        work = worker.work_for(made, row, {"device": device})
         assert worker.check(made, work, made.reference) <= made.tolerance
+
+
+@pytest.mark.filterwarnings("ignore:.*beta")
+@pytest.mark.parametrize("row", table.select(["sparse"], None), ids=lambda row: row.name)
+def test_each_peer_that_runs_on_a_processor_computes_the_same(row):
+    made = operators.make(case.Setup(shrunk(row), "cpu", None), row.workload)
+    peers = made.peer if isinstance(made.peer, dict) else {"": made.peer} if made.peer else {}
+    for name in peers.keys() - {"inductor", "flex", "flash_varlen", "liger~"}:
+        outputs = case.as_tuple(made.compared(peers[name]()())), case.as_tuple(made.reference())
+        assert max(map(made.error, *outputs)) <= made.tolerance, name
+
+
+@pytest.mark.parametrize("row", table.select(["deterministic_"], None), ids=lambda row: row.name)
+def test_the_twin_of_a_deterministic_row_adds_with_atomics(tslc, row):
+    flags = [*row.twin.tslc_flags(), *(f"--disable={name}" for name in row.twin.disabled)]
+    plan = json.loads(tslc("explain", *flags, "--json").stdout)
+    assert any(kernel["float_atomics"] for kernel in plan["kernels"])
 
 
 def test_an_update_is_checked_from_the_values_that_it_saw():
@@ -73,7 +110,11 @@ def test_an_update_is_checked_from_the_values_that_it_saw():
 
 
 def test_the_fastest_peer_counts():
-    assert worker.fastest({"whole": 1, "less": 2, "slow": 1}, [5, 7, 3, 9]) == ("less", 4)
+    assert [*worker.peer_times({"whole": 1, "less": 2, "slow": 1}, [5, 7, 3, 9]).items()] == [
+        ("less", 4),
+        ("whole", 5),
+        ("slow", 9),
+    ]
 
 
 def test_a_row_that_holds_too_much_memory_misses_its_bar():
