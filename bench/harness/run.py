@@ -16,6 +16,7 @@ import os
 import statistics
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -69,6 +70,7 @@ def parse_flags() -> tuple[argparse.Namespace, list[Row]]:
     add("--out", type=Path, metavar="FILE.tsv", help="where the table goes, besides standard output")
     add("--list", action="store_true", help="only name the rows")
     add("--recorded-peer", action="store_true", help="take the peer's time from the scoreboard, and say so")
+    add("--no-peer", action="store_true", help="time only Tessel")
     add("--arch", choices=("sm_90a", "sm_80"), help="with sm_80, attention's peer is FlashAttention-2")
     add("--disable", action="append", default=[], metavar="NAME", help="an optimisation or a capability")
     add("--schedules", type=Path, metavar="DIR", help="also time each DIR/ROW.*.schedule")
@@ -81,9 +83,10 @@ def parse_flags() -> tuple[argparse.Namespace, list[Row]]:
     if flags.schedules and not flags.schedules.is_dir():
         parser.error(f"{flags.schedules} is not a folder")
     try:
-        return flags, select(flags.patterns, flags.einsums)
+        rows = select(flags.patterns, flags.einsums)
     except (ValueError, OSError) as error:
         parser.error(str(error))
+    return flags, [replace(row, peer="", recorded_us=None) for row in rows] if flags.no_peer else rows
 
 
 def run(rows: list[Row], pool: Pool, flags: argparse.Namespace) -> dict[str, Result]:
