@@ -1,0 +1,76 @@
+#include "passes/normal/owners.h"
+
+#include "ir/index/algebra.h"
+#include "passes/normal/terms.h"
+
+enum { FEWEST_OWNED_ROWS = 8, DEEPEST_DEFINITION = 4 };
+
+static bool read_ends(Context *context, Exprs conjuncts, Ownership *ownership) {
+  EACH (conjunct, conjuncts) {
+    int64_t slope = 0;
+    Expr *rest = NULL, *test = solvable_inequality(context, NULL, *conjunct);
+    bool is_end = test && bounds_index(context, test, ownership->position, &slope, &rest) &&
+                  expr_uses(rest, ownership->owner) && expr_holds(rest, OP_READ);
+    if (is_end && slope == 1 && !ownership->begin)
+      ownership->begin = expr_negate(context, rest);
+    else if (is_end && slope == -1 && !ownership->end)
+      ownership->end = expr_add(context, rest, expr_integer(context, 1));
+    else
+      PUSH(context, ownership->rest, *conjunct);
+  }
+  return ownership->begin && ownership->end;
+}
+
+bool read_ownership(Context *context, Exprs conjuncts, Exprs owners, Ownership *ownership) {
+  Exprs used = expr_conjunction(context, conjuncts)->free;
+  owners = exprs_common(context, owners, used);
+  EACH (position, exprs_joined(context, exprs_minus(context, used, owners), owners))
+    EACH (owner, owners) {
+      *ownership = (Ownership){.owner = *owner, .position = *position};
+      if (*owner != *position && expr_is_index(*position) && read_ends(context, conjuncts, ownership))
+        return true;
+    }
+  return false;
+}
+
+bool ranges_adjoin(Context *context, const Ownership *ownership) {
+  Expr *next = expr_add(context, ownership->owner, expr_integer(context, 1));
+  return expr_replace(context, ownership->begin, ownership->owner, next) == ownership->end;
+}
+
+// Whether one factor is the owner's, with columns of its own, and another has a row for each position.
+static bool is_owned_product(Context *context, const Ownership *ownership, Expr *sum) {
+  Factors factors = varying_factors(context, sum);
+  EACH (selected, factors)
+    EACH (rows, factors) {
+      Exprs own = exprs_without(context, selected->value->free, ownership->owner);
+      if (expr_uses(selected->value, ownership->owner) && !expr_uses(selected->value, ownership->position) &&
+          expr_uses(rows->value, ownership->position) && !exprs_within(own, rows->value->free) &&
+          expr_uses_any(rows->value, exprs_common(context, own, reduce_indices(sum))))
+        return true;
+    }
+  return false;
+}
+
+static bool holds_owned_product(Context *context, const Table *definitions, const Ownership *ownership,
+                                Expr *e, int depth) {
+  EACH (node, expr_nodes(context, e)) {
+    const Definition *formula = definitions && depth < DEEPEST_DEFINITION &&
+                                        expr_uses(*node, ownership->owner) &&
+                                        expr_uses(*node, ownership->position)
+                                    ? formula_of(definitions, *node)
+                                    : NULL;
+    if (formula ? holds_owned_product(context, definitions, ownership,
+                                      definition_at_read(context, formula, *node), depth + 1)
+                : is_owned_product(context, ownership, *node))
+      return true;
+  }
+  return false;
+}
+
+bool owns_rows_of_a_product(Context *context, const Typical *typical, const Table *definitions,
+                            const Ownership *ownership, Expr *reduction) {
+  return typical_value(context, typical, ownership->position->symbol->extent) >=
+             FEWEST_OWNED_ROWS * typical_value(context, typical, ownership->owner->symbol->extent) &&
+         holds_owned_product(context, definitions, ownership, reduction, 0);
+}

@@ -1,0 +1,31 @@
+// Ranges whose ends are read from memory, seen from a point that may lie in them. In
+//
+//   sum[r if Ptr[r] <= z < Ptr[r + 1]] dY[r]
+//
+// z is the position, and the r whose range holds it is its owner. Usual data give a position at most one.
+//
+// Where `invert-ranges` has searched for the owner, it is a read of a tensor that is marked `is_owner`. That
+// never falls as the position rises, so what it gathers is in order already, and nothing gains by a sort.
+#ifndef TESSEL_PASSES_NORMAL_OWNERS_H
+#define TESSEL_PASSES_NORMAL_OWNERS_H
+
+#include "ir/loop/request.h"
+
+// begin <= position < end, and the rest of a condition.
+typedef struct {
+  Expr *owner, *position; // indices
+  Expr *begin, *end;      // they use the owner and not the position, and are far from wrapping
+  Exprs rest;
+} Ownership;
+
+// Finds such a range among the conjuncts, for one of `owners`. A position that is not among those is
+// preferred.
+bool read_ownership(Context *context, Exprs conjuncts, Exprs owners, Ownership *ownership);
+// Whether each range begins where the one before it ends, whatever the data.
+bool ranges_adjoin(Context *context, const Ownership *ownership);
+// Whether the owner selects one operand of a contraction in `reduction`, and typically has enough positions
+// for tiles of their own. `definitions` is by tensor, and may be NULL; the term is followed into those.
+bool owns_rows_of_a_product(Context *context, const Typical *typical, const Table *definitions,
+                            const Ownership *ownership, Expr *reduction);
+
+#endif
