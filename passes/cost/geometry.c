@@ -65,7 +65,7 @@ static bool classify_axes(Geometry *geometry) {
     geometry->trips[axis] = ceil(extent / choice->sizes[axis]);
     bool is_grid = survey->written & bit & ~(choice->inside | survey->inside);
     bool fits = geometry->trips[axis] == 1 && axis != choice->part &&
-                !((choice->looped | survey->carried) & bit) &&
+                !((choice->looped | survey->carried | survey->groups) & bit) &&
                 (survey->is_constant[axis] || (geometry->setting->may_bound && !is_grid));
     if (axis == choice->inner ? choice->has_tile_parts : fits)
       geometry->whole |= bit;

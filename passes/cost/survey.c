@@ -551,3 +551,31 @@ void inherit_lengths(Survey *offset, const Survey *original) {
         *range = (Reach){range->axis, fmin(length / offset->extents[range->axis], 1), 0, 1, true, false};
       }
 }
+
+void expect_group_tiles(Survey *survey, GroupTiles tiles) {
+  int tile = exprs_find(survey->indices->all, tiles.tile),
+      group = exprs_find(survey->indices->all, tiles.group);
+  if (tile < 0 || group < 0)
+    return;
+  survey->group_tiles = axis_bit(tile);
+  survey->groups = axis_bit(group);
+  survey->tiles_of_group = fmax(tiles.each, 1);
+  survey->extents[tile] = ceil(tiles.each * survey->extents[group]);
+  survey->single |= survey->group_tiles | survey->groups;
+  survey->hoists &= ~survey->group_tiles;
+  survey->whole |= set_of(survey, (Exprs){&tiles.row, 1, 1});
+  EACH (site, survey->sites) {
+    site->is_irregular = site->tested;
+    EACH (range, site->ranges) {
+      if (range->axis == group)
+        *range = (Reach){group, 1 / survey->extents[group], .moves = survey->group_tiles};
+      site->is_irregular |= range->is_loaded;
+    }
+  }
+  EACH (item, survey->items)
+    if (item->gathered == survey->group_tiles) {
+      item->axes &= item->axes & survey->groups ? ~survey->group_tiles : item->axes;
+      item->gathered = 0;
+      item->is_gather = false;
+    }
+}

@@ -95,6 +95,12 @@ typedef struct {
   AxisSet along, uses;
 } SharedAxes;
 
+// Tiles that each hold some rows of one group (passes/forms/ragged.c).
+typedef struct {
+  Expr *tile, *row, *group; // indices: of the tiles, of a tile's rows, and of the groups
+  double each;              // how many tiles a group is expected to have
+} GroupTiles;
+
 typedef struct {
   const Nest *nest;
   const Indices *indices;
@@ -107,7 +113,9 @@ typedef struct {
   AxisSet hoists;  // written axes that some reduction does not depend on, so that a loop over them saves work
   AxisSet guarded; // axes that the condition of an update reads, so that some tiles along them may be skipped
   AxisSet ragged;  // axes whose points start their ranges together, and get their lengths from data
-  int uneven;      // an axis, or -1
+  AxisSet group_tiles, groups; // the axes of any GroupTiles
+  double tiles_of_group;
+  int uneven; // an axis, or -1
   VECTOR(SharedAxes) shared_loops;
   VECTOR(Site) sites;
   VECTOR(Item) items;
@@ -128,5 +136,8 @@ int pinned_axis(Context *context, const Survey *survey, const char *name, Place 
 bool has_sliding_range(const Survey *survey);
 // For the survey of a nest that walks its ranges by offsets: they are as long as in the original.
 void inherit_lengths(Survey *offset, const Survey *original);
+// For the survey of a nest with ragged tiles: those that are left over cost nothing, and the others have one
+// group each.
+void expect_group_tiles(Survey *survey, GroupTiles tiles);
 
 #endif

@@ -158,8 +158,10 @@ bool order_tiles(Geometry *geometry) {
   if (*sweep == uneven)
     geometry->with.group = uneven_band(geometry, 0.2 * cache / (along + 1));
   else if (along > 0)
-    geometry->with.group = power_of_two_near(
-        sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along), geometry->trips[next]);
+    geometry->with.group =
+        power_of_two_near(sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along),
+                          has_axis(geometry->survey->group_tiles, next) ? geometry->survey->tiles_of_group
+                                                                        : geometry->trips[next]);
   return true;
 }
 
@@ -172,8 +174,11 @@ typedef struct {
 
 static double wave_sharing(const Wave *wave, const Item *item) {
   double sharing = 1;
+  const Survey *survey = wave->geometry->survey;
   EACH_AXIS (axis, sharing_axes(wave->geometry, item))
-    sharing *= wave->covered[axis];
+    sharing *= has_axis(survey->group_tiles, axis) && item->axes & survey->groups
+                   ? fmin(wave->covered[axis], survey->tiles_of_group)
+                   : wave->covered[axis];
   return sharing;
 }
 

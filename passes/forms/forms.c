@@ -31,6 +31,8 @@ Formed *add_formed(const Setting *setting, FormedList *list, const Formed *from,
   formed.survey = nest && keeps_ranks_whole(setting->context, nest) ? survey_nest(setting, nest) : NULL;
   if (!formed.survey)
     return NULL;
+  if (formed.groups.tile)
+    expect_group_tiles(formed.survey, formed.groups);
   PUSH(setting->context, *list, formed);
   return &LAST(*list);
 }

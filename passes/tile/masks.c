@@ -11,9 +11,13 @@ static LoopStatement *loop_for(Block loops, const Expr *test) {
 }
 
 static void skip_steps(Tiler *tiler, Bounder *bounder, Block loops, Expr *needed, Expr **some) {
-  EACH (part, expr_conjuncts(tiler->context, simplified(tiler, needed)))
-    if (!tighten_loop(bounder, loop_for(loops, *part), *part))
+  EACH (part, expr_conjuncts(tiler->context, simplified(tiler, needed))) {
+    LoopStatement *loop = loop_for(loops, *part), *innermost = &LAST(loops)->loop;
+    // A test of an outer loop's step empties the inner loop, and so is made only once.
+    if (!tighten_loop(bounder, loop, *part) &&
+        (loop == innermost || !tighten_loop(bounder, innermost, *part)))
       *some = expr_and(tiler->context, *some, *part);
+  }
 }
 
 Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside) {

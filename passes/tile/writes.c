@@ -119,7 +119,7 @@ static Expr *may_write(Tiler *tiler, Scope *root, const Write *write, Exprs vary
   return some;
 }
 
-// A tile that updates nothing does nothing. In a small kernel the test would only add a wait for memory.
+// A tile that writes nothing does nothing. In a small kernel the test would only add a wait for memory.
 static void skip_idle_tiles(Tiler *tiler, Scope *root, Exprs looped) {
   enum { FEWEST_POINTS = 1 << 20 };
   double points = 1;
@@ -128,7 +128,7 @@ static void skip_idle_tiles(Tiler *tiler, Scope *root, Exprs looped) {
   if (points < FEWEST_POINTS || !tiler->setting->target->mask_skipping)
     return;
   EACH (write, tiler->nest->writes)
-    if (!write->tensor->is_updated)
+    if (!write->tensor->is_updated && !write->is_ragged)
       return;
   // Blocks that share their copies must all take the same steps.
   const Schedule *schedule = tiler->kernel->schedule;
