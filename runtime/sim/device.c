@@ -2,7 +2,8 @@
 //
 // TESSEL_SIM_ASYNC=latest makes asynchronous work land as late as it may; the default is `earliest`.
 // TESSEL_SIM_CHECK=0 turns off the search for races, unwritten memory and results used too early.
-// Both are read when a device is created.
+// TESSEL_SIM_COUNT=1 prints how many instructions each launch executed, on standard error.
+// All are read when a device is created.
 #include "runtime/device.h"
 #include "runtime/report.h"
 #include "runtime/sim/machine.h"
@@ -28,6 +29,7 @@ typedef struct {
   pthread_mutex_t lock;
   DeviceProperties properties;
   SimulatorOptions options;
+  bool prints_counts;
   DeviceMemory memory;
   Scratch scratch;
   Report reports[KEPT_REPORTS]; // the last failure of each of the threads that failed last
@@ -245,6 +247,9 @@ static DriverResult launch(Driver *driver, const KernelLaunch *request) {
   Context *context = context_create();
   Outcome outcome = context ? context_try(context, run, &running) : OUTCOME_OUT_OF_MEMORY;
   context_destroy(context);
+  if (simulator->prints_counts)
+    fprintf(stderr, "%s executed %llu instructions\n", entry->name,
+            (unsigned long long)running.cluster.executed);
   return leave(simulator, conclude(simulator, outcome, DRIVER_LAUNCH_FAILED, report));
 }
 
@@ -355,6 +360,7 @@ Driver *simulator_create(const char *arch) {
   snprintf(simulator->properties.name, sizeof simulator->properties.name, "Tessel simulator (%s)", arch);
   simulator->options = (SimulatorOptions){.checks = !setting_is("TESSEL_SIM_CHECK", "0"),
                                           .latest = setting_is("TESSEL_SIM_ASYNC", "latest")};
+  simulator->prints_counts = setting_is("TESSEL_SIM_COUNT", "1");
   simulator->driver = (Driver){.references = 1,
                                .destroy = destroy,
                                .describe = describe,

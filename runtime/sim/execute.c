@@ -99,6 +99,7 @@ static bool run_path(Warp *warp, Path path, int next_rank) {
   int branches = 0;
   do {
     Mask active = instruction->guard ? path.lanes & read_predicate(warp, instruction->guard) : path.lanes;
+    warp->cluster->executed++;
     if (!active) {
       instruction++;
       continue;
@@ -119,6 +120,7 @@ static bool run_path(Warp *warp, Path path, int next_rank) {
       else
         instruction->run(warp, instruction, active);
       if (warp->pause != WARP_GOES_ON) {
+        warp->cluster->executed -= warp->pause == WARP_RETRIES;
         add_path(warp, at + (warp->pause == WARP_YIELDS), path.lanes);
         return false;
       }

@@ -156,6 +156,7 @@ struct Cluster {
   ThreadBlock *blocks;
   int block_count, warps_per_block;
   uint64_t progress; // counts all that could end a wait
+  uint64_t executed; // instructions, each once for all the lanes of a warp that take it together
   VECTOR(Pending) pending;
   Agent *agents;
   int agent_count, agent_capacity;
