@@ -249,8 +249,7 @@ static Cause (*const causes[])(const Inquiry *) = {launches_each_step, stores_hu
                                                    does_more_work,     lacks_tensor_cores,   copies_first,
                                                    has_few_blocks,     loads_single_elements};
 
-// That of the statement from which the piece was cut.
-static Place place_of(const Piece *piece) {
+Place piece_place(const Piece *piece) {
   return piece->is_named || !piece->definition.tensor->place.source ? piece->definition.place
                                                                     : piece->definition.tensor->place;
 }
@@ -282,7 +281,7 @@ void explain_cliff(const Evidence *evidence, const PlannedKernel *kernel, Cliff 
   else if (!reason.length)
     text_print(&reason, "it is limited by %s", kernel->longest->limit);
   cliff->reason = text_string(&reason);
-  cliff->place = place_of(blamed ? blamed : inquiry.heaviest);
+  cliff->place = piece_place(blamed ? blamed : inquiry.heaviest);
   EACH (piece, kernel->computed)
-    cliff->place = cliff->place.source ? cliff->place : place_of(*piece);
+    cliff->place = cliff->place.source ? cliff->place : piece_place(*piece);
 }

@@ -24,6 +24,8 @@ typedef struct {
   const int *computers;          // for each piece, how many kernels compute it
 } Evidence;
 
+// That of the statement from which the piece was cut.
+Place piece_place(const Piece *piece);
 // Sets the reason and the place; needs the rest.
 void explain_cliff(const Evidence *evidence, const PlannedKernel *kernel, Cliff *cliff);
 

@@ -1,6 +1,6 @@
 #include "compiler/cliffs.h"
 
-#include "compiler/cliff_reasons.h"
+#include "compiler/whole_boxes.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -221,9 +221,13 @@ Floors find_floors(Context *context, const Request *request, const Compiled *com
   Evidence evidence = {&counter, request, &target, graph, &open, assessor.storers, assessor.computers};
   const double *closed_us = kernel_floors_us(&assessor, &closed),
                *open_us = kernel_floors_us(&assessor, &open);
-  for (int at = 0; at < assessor.planned.count; at++)
-    if (assessor.planned.items[at]->predicted_us > 0)
-      judge_kernel(&assessor, &evidence, assessor.planned.items[at], closed_us[at], open_us[at],
-                   floors.kernels);
+  BoxFinder finder = box_finder_create(&counter, graph);
+  for (int at = 0; at < assessor.planned.count; at++) {
+    const PlannedKernel *kernel = assessor.planned.items[at];
+    if (kernel->predicted_us <= 0)
+      continue;
+    judge_kernel(&assessor, &evidence, kernel, closed_us[at], open_us[at], floors.kernels);
+    floors.kernels[kernel->longest - compiled->kernels.items].whole_boxes = find_whole_boxes(&finder, kernel);
+  }
   return floors;
 }

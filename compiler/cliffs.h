@@ -16,9 +16,19 @@ typedef struct {
   bool rests_on_data;            // it is no cliff if the masks that it reads let in everything
 } Cliff;
 
+// A condition that does not narrow its loop (whole_boxes.h). The longest launch bears these too.
+typedef struct {
+  Place place;
+  const char *condition;
+  Exprs indices; // that it uses
+  double points; // of those, at the typical sizes
+} WholeBox;
+typedef VECTOR(WholeBox) WholeBoxes;
+
 typedef struct {
   double floor_us;
   Cliff cliff;
+  WholeBoxes whole_boxes;
 } KernelFloor;
 
 typedef struct {

@@ -35,6 +35,8 @@ const char *explanation_html(const Explanation *explanation);
 const char *amount_string(Context *context, double amount, const char *unit);
 // Its line, how far above its floor it is, and why.
 const char *cliff_string(Context *context, const Cliff *cliff);
+// Its line, its condition and its points.
+const char *whole_box_string(Context *context, const WholeBox *box);
 // Such as "B=4 N=4096".
 const char *typical_string(const Explanation *explanation);
 

@@ -70,6 +70,9 @@ static void print_cliffs(Text *page, const Explanation *explanation) {
     if (cliff->reason)
       text_print(&items, "<li>kernel %d, %s</li>", i,
                  escaped(page->context, cliff_string(page->context, cliff)));
+    EACH (box, explanation->kernels.items[i].floor.whole_boxes)
+      text_print(&items, "<li>kernel %d, %s</li>", i,
+                 escaped(page->context, whole_box_string(page->context, box)));
   }
   if (items.length)
     text_print(page, "<h2>Cliffs</h2><ul>%s</ul>\n", text_string(&items));

@@ -51,6 +51,16 @@ static void add_cliff(json_object *kernel, const Cliff *cliff) {
   add_string(entry, "reason", cliff->reason);
 }
 
+static void add_whole_boxes(Context *context, json_object *kernel, WholeBoxes boxes) {
+  json_object *list = add(kernel, "whole_boxes", json_object_new_array());
+  EACH (box, boxes) {
+    json_object *entry = add(list, NULL, json_object_new_object());
+    add_place(entry, box->place);
+    add_string(entry, "condition", box->condition);
+    add_real(context, entry, "points", box->points);
+  }
+}
+
 static void add_kernel(Context *context, json_object *kernels, const KernelSummary *summary) {
   const KernelReport *report = summary->report;
   json_object *kernel = add(kernels, NULL, json_object_new_object());
@@ -69,6 +79,7 @@ static void add_kernel(Context *context, json_object *kernels, const KernelSumma
   add_real(context, kernel, "predicted_us", report->predicted_us);
   add_real(context, kernel, "floor_us", summary->floor.floor_us);
   add_cliff(kernel, &summary->floor.cliff);
+  add_whole_boxes(context, kernel, summary->floor.whole_boxes);
   add_string(kernel, "limit", report->limit);
   add_real(context, kernel, "launches", report->launches);
   json_object *features = add(kernel, "features", json_object_new_object());

@@ -44,10 +44,22 @@ static const char *location_string(Context *context, Place place) {
   return format_string(context, "%s:%d", slash ? slash + 1 : place.source->path, place_line(place));
 }
 
+static const char *location_prefix(Context *context, Place place) {
+  return place.source ? format_string(context, "%s: ", location_string(context, place)) : "";
+}
+
 const char *cliff_string(Context *context, const Cliff *cliff) {
-  return format_string(context, "%s%s%.1f times its floor: %s",
-                       cliff->place.source ? location_string(context, cliff->place) : "",
-                       cliff->place.source ? ": " : "", cliff->predicted_us / cliff->floor_us, cliff->reason);
+  return format_string(context, "%s%.1f times its floor: %s", location_prefix(context, cliff->place),
+                       cliff->predicted_us / cliff->floor_us, cliff->reason);
+}
+
+const char *whole_box_string(Context *context, const WholeBox *box) {
+  Text text = {.context = context};
+  text_print(&text, "%s`%s` bounds no loop, so it costs the whole box: %.3g points of",
+             location_prefix(context, box->place), box->condition, box->points);
+  EACH (index, box->indices)
+    text_print(&text, "%s %s", index == box->indices.items ? "" : ",", (*index)->symbol->name);
+  return text_string(&text);
 }
 
 static void print_tensors(Text *text, const char *label, Tensors tensors) {
@@ -92,17 +104,15 @@ static void print_kernel(Text *text, int number, const KernelSummary *kernel) {
   text_print(text, "  floor         %.1f us\n", kernel->floor.floor_us);
   if (kernel->floor.cliff.reason)
     text_print(text, "  cliff         %s\n", cliff_string(text->context, &kernel->floor.cliff));
+  EACH (box, kernel->floor.whole_boxes)
+    text_print(text, "  whole box     %s\n", whole_box_string(text->context, box));
 }
 
 static void print_notes(Text *text, const FusionPlan *plan) {
   if (plan->notes.count)
     text_print(text, "\ndecisions\n");
-  EACH (note, plan->notes) {
-    if (note->place.source)
-      text_print(text, "  %s: %s\n", location_string(text->context, note->place), note->text);
-    else
-      text_print(text, "  %s\n", note->text);
-  }
+  EACH (note, plan->notes)
+    text_print(text, "  %s%s\n", location_prefix(text->context, note->place), note->text);
 }
 
 const char *explanation_text(const Explanation *explanation) {

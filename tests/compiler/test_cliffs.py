@@ -1,5 +1,6 @@
 """The floor counts what a program needs, explain names cliffs, and compiling warns of the costly ones."""
 
+import html
 import json
 
 import pytest
@@ -170,6 +171,52 @@ def test_a_plan_that_computes_a_value_again_is_a_cliff(tslc):
     [cliff] = cliffs(explain(tslc, source, "--op", "stack", "--typical", "M=65536", "--schedule", schedule))
     assert cliff["line"] == 18
     assert "computes h.1 again" in cliff["reason"]
+
+
+def whole_boxes(tslc, body, *flags):
+    inputs = "A: bf16[N, 64], X: f32[N], Id: i32[N], Ptr: i32[N + 1], Keep: bool[N, N], Seed: i64[]"
+    plan = explain(tslc, f"op f({inputs}) -> (Y: f32[N]) {{\n{body}\n}}", *flags)
+    return [box for kernel in plan["kernels"] for box in kernel["whole_boxes"]]
+
+
+@pytest.mark.parametrize("size", [16, 100000])
+@pytest.mark.parametrize(
+    ("body", "line", "words"),
+    [
+        ("Y[i] = sum[j if X[i] * X[j] > 1] X[j]", 2, "1.0 < X["),
+        ("Y[i] = max[j if j <= i and (Id[i] & Id[j]) == 0] X[j]", 2, "Id[j]"),
+        ("Y[i] = max[j if i * j % 17 == 1] X[j]", 2, "% 17"),
+        ("near[i,j] = Id[i] * Id[j] < 4\nY[i] = sum[j] near[i,j] * X[j]", 3, "< 4"),
+        (SCORES.replace("B", "A") + "Y[i] = max[j if s[i,j] > 9] X[j]", 3, "s[i, j]"),
+    ],
+)
+def test_a_condition_that_bounds_no_loop_is_named_in_every_format(tslc, size, body, line, words):
+    [box] = whole_boxes(tslc, body, f"--typical=N={size}")
+    assert (box["file"], box["line"], box["points"]) == ("op.tsl", line, size**2)
+    assert words in box["condition"]
+    for form in ([], ["--html"]):
+        text = html.unescape(
+            tslc("explain", "op.tsl", "--arch", "sm_90a", f"--typical=N={size}", *form).stdout
+        )
+        assert f"op.tsl:{line}: `{box['condition']}` bounds no loop, so it costs the whole box: " in text
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "j <= i",
+        "j != i",
+        "j < Id[i]",
+        "X[j] > 0",
+        "Keep[i,j]",
+        "Keep[i // 64, j // 64]",
+        "random(Seed, i, j) < 0.1",
+        "i - 9 < j <= i and X[i] * X[j] > 1",
+        "Ptr[i] <= j < Ptr[i + 1] and X[i] * X[j] > 1",
+    ],
+)
+def test_a_loop_that_is_bounded_or_no_larger_than_its_data_is_not_named(tslc, condition):
+    assert not whole_boxes(tslc, f"Y[i < N] = sum[j if {condition}] tanh(X[j] - X[i])", "--typical=N=20000")
 
 
 def warnings_of(tslc, source, *flags):

@@ -1,0 +1,102 @@
+"""Work follows the data: ten times as much executes at most 15 times the instructions on the simulator.
+
+Each program is compiled for large sizes, since at small ones a loop over all pairs is rightly chosen.
+"""
+
+import json
+import os
+import re
+import zlib
+
+import numpy as np
+import pytest
+from sparse_families import PROGRAMS, Program
+
+GROWTH, MOST_GROWTH = 10, 15
+# Only these may cost the whole box, and `explain` must then say so.
+STILL_WHOLE = re.compile("")
+SAMPLED = ("scatter-equal-sum", "segment-offsets-logsumexp", "window-plain-max-gradient")
+CHOSEN = [program for program in PROGRAMS if program.name in SAMPLED or os.environ.get("TESSEL_TEST_ALL")]
+
+
+def integers(random, groups, entries, kind):
+    """Of even or skewed keys and ranges; those of `outside` and `falling` are bad."""
+
+    def keys():
+        if kind == "skewed":
+            return random.permutation(groups)[((groups + 1) ** random.random(entries)).astype(int) - 1]
+        return (
+            random.integers(-2, groups + 2, entries)
+            if kind == "outside"
+            else random.integers(groups, size=entries)
+        )
+
+    first, second = keys(), keys()
+    offsets = np.searchsorted(np.sort(first), np.arange(groups + 1))
+    if kind == "outside":
+        first[:2], second[:3] = (-(2**31), 2**31 - 1), (-(2**63), 2**63 - 1, 2**32)
+        offsets = offsets * 5 // 4 - entries // 8
+        offsets[-1] = 2**31 - 1
+    if kind == "falling":
+        moved = random.choice(groups + 1, groups // 20 + 2, replace=False)
+        offsets[moved] = np.roll(offsets[moved], 1)
+    lengths = np.diff(offsets).clip(max=2**31 - 1)
+    return {"Id": first, "Col": second, "Ptr": offsets, "Lo": offsets[:-1], "Hi": offsets[1:], "Len": lengths}
+
+
+def op_words(tslc, program):
+    typical = tslc.each("--typical", "V={} N={}".format(*program.typical))
+    return [tslc.write(program.source), "--op", "f", *typical, *program.flags]
+
+
+def instructions(tslc, program, kind, scale, *flags):
+    groups, entries = (scale * size for size in program.sizes)
+    words = [
+        "run",
+        *op_words(tslc, program),
+        "--device",
+        "sim",
+        *tslc.each("--size", f"V={groups} N={entries}"),
+    ]
+    random = np.random.default_rng(zlib.crc32(program.name.encode()))
+    for name, values in integers(random, groups, entries, kind).items():
+        if name in program.inputs:
+            words += ["--in", f"{name}={tslc.save(name + '.npy', values)}"]
+    tslc.environment |= {"TESSEL_SIM_COUNT": "1", "TESSEL_CACHE_DIR": str(tslc.folder / "cache")}
+    return sum(map(int, re.findall(r"executed (\d+) instructions", tslc(*words, *flags).stderr)))
+
+
+def growth(tslc, program, kind, *flags):
+    small = instructions(tslc, program, kind, 1, "--verify", *flags)
+    return instructions(tslc, program, kind, GROWTH, *flags) / small
+
+
+def check_bad(tslc, program, kind):
+    """A gather by a bad key has no reference. It gives NaN, or fails the launch if the result is of integers."""
+    if not (program.gathers and kind == "outside"):
+        instructions(tslc, program, kind, 1, "--verify")
+    elif "f" in program.result:
+        instructions(tslc, program, kind, 1)
+
+
+def whole_boxes(tslc, program, *flags):
+    plan = json.loads(tslc("explain", *op_words(tslc, program), "--json", *flags).stdout)
+    return [box for kernel in plan["kernels"] for box in kernel["whole_boxes"]]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("program", CHOSEN, ids=lambda program: program.name)
+def test_work_follows_the_data_or_explain_says_that_it_does_not(tslc, program):
+    for kind in "outside", "falling":
+        check_bad(tslc, program, kind)
+    if whole_boxes(tslc, program):
+        assert STILL_WHOLE.match(program.name), program.source
+        return
+    for kind in ("even", "skewed") if program.may_skew else ("even",):
+        assert growth(tslc, program, kind) <= MOST_GROWTH, program.source
+
+
+def test_these_sizes_show_a_loop_over_all_pairs(tslc):
+    looping = Program("control", "f32[V]", "Y[v] = sum[n if X[n] * U[v] > 4] X[n]")
+    assert whole_boxes(tslc, looping)
+    assert growth(tslc, looping, "even") > 3 * MOST_GROWTH
