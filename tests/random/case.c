@@ -32,8 +32,9 @@ static double worst_padding(const Case *test) {
   for (int size = 0; size < AXES; size++) {
     if (!test->generator->size_is_used[size] || test->is_fixed[size] || test->typical[size] == TYPICAL_TRUE)
       continue;
+    int64_t tile = test->typical[size] < 0 ? 4096 : test->typical[size];
     double ratio =
-        (test->typical[size] < 0 ? 4096 : (double)test->typical[size]) / (double)larger(test->sizes[size], 1);
+        (double)smaller(tile, test->generator->is_sparse ? 128 : tile) / (double)larger(test->sizes[size], 1);
     second = fmax(second, fmin(first, ratio));
     first = fmax(first, ratio);
   }
@@ -114,6 +115,22 @@ static void choose_options(Case *test, Tape *tape) {
   test->leading_axes = one_in(tape, 5) ? 1 + choose(tape, 2) : 0;
 }
 
+// At small sizes a loop over all pairs is rightly chosen, and no rewrite is tested.
+static void choose_sparse_typicals(Case *test, Tape *tape) {
+  static const int entries[] = {1 << 14, 1 << 17, 1 << 22}, groups[] = {16, 128, 128, 4096, 1 << 18};
+  tape->track = TRACK_SPARSE;
+  for (int size = 0; size < AXES && !one_in(tape, 40); size++) {
+    if (test->generator->counts_entries[size]) {
+      test->typical[size] = PICK(tape, entries);
+      test->is_fixed[size] = false;
+    } else if (test->generator->counts_groups[size]) {
+      test->typical[size] = PICK(tape, groups);
+    } else if (test->typical[size] != TYPICAL_TRUE || one_in(tape, 2)) {
+      test->typical[size] = 64 << 2 * choose(tape, 2);
+    }
+  }
+}
+
 static Placement choose_placement(Tape *tape, const Array *array, bool may_repeat) {
   enum { DENSE, PADDED = 4, PERMUTED = 7, ODD = 8, FORMS = 10 };
   int form = !array->count ? DENSE : choose(tape, FORMS);
@@ -181,6 +198,8 @@ static Argument make_argument(Case *test, Tape *tape, const Variable *variable, 
     shape.extents[shape.rank++] = variable->window;
   for (int i = 0; i < variable->axes.count; i++)
     shape.extents[shape.rank++] = test->sizes[test->generator->size_of[variable->axes.items[i]]];
+  if (variable->has_one_more)
+    shape.extents[shape.rank - 1]++;
   Argument argument = {.name = format_string(test->context, "%s%s", prefix, variable->name), .role = role};
   argument.array = array_create(test->context, argument.name, variable->type, &shape, false);
   // Equal neighbours would put a finite difference on the corner of a maximum.
@@ -207,13 +226,15 @@ static void add_arguments(Case *test, Tape *tape, Arguments *list, bool of_outpu
   }
 }
 
-Case *case_create(Context *context, Tape *tape, Temper temper, int64_t work) {
+Case *case_create(Context *context, Tape *tape, Wishes wishes, int64_t work) {
   Case *test = NEW(context, Case);
   test->context = context;
-  test->generator = generate_program(context, tape, temper);
+  test->generator = generate_program(context, tape, wishes);
   test->text = program_text(test->generator);
   test->op = test->generator->has_gradient ? "g" : "f";
   choose_options(test, tape);
+  if (test->generator->is_sparse)
+    choose_sparse_typicals(test, tape);
   if (test->generator->temper == TEMPER_LONG)
     choose_long_sizes(test, tape);
   else

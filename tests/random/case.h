@@ -42,7 +42,7 @@ typedef struct {
 } Case;
 
 // No loop nest of the case has more than about `work` points.
-Case *case_create(Context *context, Tape *tape, Temper temper, int64_t work);
+Case *case_create(Context *context, Tape *tape, Wishes wishes, int64_t work);
 // The caller frees them.
 tsl_options *case_options(const Case *test, const char *op);
 Array *array_duplicate(Context *context, const char *name, const Array *array);

@@ -123,6 +123,56 @@ static void fill_positions(const Case *test, const Variable *variable, Array *ar
   }
 }
 
+// Either end of the array's type, or a value whose low word alone looks harmless.
+static int64_t far_position(const Array *array, uint64_t *state) {
+  static const int64_t far[] = {INT32_MIN, INT32_MAX, -1, INT64_MIN, INT64_MAX, (int64_t)1 << 32};
+  return far[next_random(state) % (array->type == TYPE_I64 ? COUNT_OF(far) : 3)];
+}
+
+static void fill_keys(Tape *tape, Array *array, int64_t bound, uint64_t state) {
+  enum { EVEN, SKEWED, SORTED, EQUAL, ORDERS };
+  int order = choose(tape, ORDERS);
+  bool is_bad = one_in(tape, 2);
+  for (int64_t at = 0; at < array->count; at++) {
+    double fraction = next_fraction(&state),
+           share[ORDERS] = {fraction, pow(fraction, 6), (double)at / (double)array->count, 0.5};
+    int64_t key = (int64_t)(share[order] * (double)bound);
+    if (is_bad && next_random(&state) % 8 == 0)
+      key = next_random(&state) % 2 ? bound + key : far_position(array, &state);
+    array_set_bits(array, at, (uint64_t)key);
+  }
+}
+
+static void fill_offsets(Tape *tape, Array *array, int64_t bound, uint64_t state) {
+  enum { WHOLE, SKEWED, INNER, BEYOND, FALLING, FAR, SHUFFLED, KINDS };
+  int kind = choose(tape, KINDS);
+  int64_t length = array->shape.extents[array->shape.rank - 1];
+  for (int64_t at = 0; at < array->count; at++) {
+    int64_t step = at % length;
+    double share = step + 1 == length ? 1
+                   : step             ? ((double)step + next_fraction(&state)) / (double)length
+                                      : 0;
+    bool is_odd = next_random(&state) % (uint64_t)(length / 2 + 1) == 0;
+    if (kind == SHUFFLED || (kind == FALLING && is_odd))
+      share = next_fraction(&state);
+    share = kind == SKEWED   ? pow(share, 12)
+            : kind == INNER  ? 0.2 + 0.5 * share
+            : kind == BEYOND ? 1.5 * share - 0.2
+                             : share;
+    array_set_bits(
+        array, at,
+        (uint64_t)(kind == FAR && is_odd ? far_position(array, &state) : (int64_t)(share * (double)bound)));
+  }
+}
+
+// Some ranges leave gaps, and others may overlap or run backward.
+static void fill_lengths(Tape *tape, Array *array, int64_t bound, uint64_t state) {
+  int64_t length = larger(array->shape.extents[array->shape.rank - 1], 1);
+  int64_t most = one_in(tape, 2) ? 3 * bound / length + 2 : bound / length / 2 + 2;
+  for (int64_t at = 0; at < array->count; at++)
+    array_set_bits(array, at, next_random(&state) % (uint64_t)(most + 1) - 1);
+}
+
 void fill_input(const Case *test, Tape *tape, const Variable *variable, Array *array, uint64_t seed) {
   tape->track = TRACK_VALUES;
   if (variable->data == DATA_MASK) {
@@ -132,6 +182,11 @@ void fill_input(const Case *test, Tape *tape, const Variable *variable, Array *a
   } else if (variable->data == DATA_GAIN) {
     array_randomise(test->context, array, seed, 1);
     spread_out(array, one_in(tape, 2) ? SPREAD_HUGE : SPREAD_TINY, seed);
+  } else if (variable->data >= DATA_KEYS) {
+    int64_t bound = test->sizes[test->generator->size_of[variable->bound]];
+    (variable->data == DATA_KEYS      ? fill_keys
+     : variable->data == DATA_OFFSETS ? fill_offsets
+                                      : fill_lengths)(tape, array, bound, seed);
   } else if (variable->data != DATA_ANY) {
     fill_positions(test, variable, array, seed);
   } else {

@@ -53,7 +53,7 @@ Axes some_axes(Generator *generator, const Scope *scope) {
   return one_in(generator->tape, 3) ? shuffled(generator, axes) : axes;
 }
 
-static int any_axis(Generator *generator, const Scope *scope, int except) {
+int any_axis(Generator *generator, const Scope *scope, int except) {
   Axes axes = axes_without(axes_in(scope), except);
   return axes.count ? axes.items[choose(generator->tape, axes.count)] : NO_AXIS;
 }
@@ -201,8 +201,8 @@ static Variable *some_variable(Generator *generator, const Scope *scope, Kind ki
   Variable *found[MOST_STATEMENTS * 4] = {0};
   int count = 0;
   EACH (variable, generator->variables) {
-    if ((*variable)->kind == kind && !(*variable)->window && (!exact || (*variable)->is_exact) &&
-        count < COUNT_OF(found))
+    if ((*variable)->kind == kind && !(*variable)->window && !(*variable)->has_one_more &&
+        (!exact || (*variable)->is_exact) && count < COUNT_OF(found))
       found[count++] = *variable;
   }
   if (count && (generator->variables.count > MOST_INPUTS || !one_in(generator->tape, 2)))
@@ -232,6 +232,8 @@ const char *condition_on(Generator *generator, const Scope *scope, int axis) {
                                          "? == @",
                                          "$b"};
   int other = any_axis(generator, scope, axis);
+  if (generator->is_sparse && other != NO_AXIS && !one_in(generator->tape, 3))
+    return sparse_condition(generator, scope, axis, other);
   const char *index = scope->indices[axis];
   Axes row = axes_with((Axes){0}, other);
   switch (choose(generator->tape, 10)) {

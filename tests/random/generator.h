@@ -25,6 +25,11 @@ typedef enum {
   TEMPER_ANY
 } Temper;
 
+typedef struct {
+  Temper temper;
+  bool only_sparse;
+} Wishes;
+
 // What an input holds.
 typedef enum {
   DATA_ANY,
@@ -33,7 +38,10 @@ typedef enum {
   DATA_FACTORS, // whose running product along the `bound` axis stays in range, though other products do not
   DATA_INSIDE,  // this and the rest are positions on the `bound` axis
   DATA_AROUND,
-  DATA_RISING
+  DATA_RISING,
+  DATA_KEYS,    // even, skewed, sorted or equal; some may be far out of range
+  DATA_OFFSETS, // along the last axis; they may start or end anywhere, and fall
+  DATA_LENGTHS  // of such ranges
 } Data;
 
 typedef struct {
@@ -43,6 +51,7 @@ typedef struct {
   Axes axes;
   int window; // the extent of one more axis at the front, or 0
   bool is_input, is_scalar, is_output, is_updated;
+  bool has_one_more; // its last axis is one longer than its size, as offsets are
   bool is_copy;      // of an updated input, as a caller gets it
   bool gives_extent; // to an index of an update, which nothing else may give one
   bool is_exact;     // compiled code gets the same bits as the reference
@@ -62,9 +71,12 @@ typedef struct {
   Type type; // of most float tensors
   Temper temper;
   bool has_gradient;
-  bool quantises;      // the last statement turns rounded arithmetic into integers
-  bool replaces_twice; // several points of an update may write one element
-  bool has_f16;        // so factors may be rounded to a type of short range
+  bool is_sparse; // most statements and conditions are those of sparse.c
+  bool counts_entries[AXES],
+      counts_groups[AXES]; // of each size: it is typically large, so that sorts and searches pay
+  bool quantises;          // the last statement turns rounded arithmetic into integers
+  bool replaces_twice;     // several points of an update may write one element
+  bool has_f16;            // so factors may be rounded to a type of short range
   int size_of[AXES];
   bool size_is_used[AXES];
   VECTOR(Variable *) variables;
@@ -78,8 +90,34 @@ typedef struct {
 
 // ---- statements.c
 
-Generator *generate_program(Context *context, Tape *tape, Temper temper);
+Generator *generate_program(Context *context, Tape *tape, Wishes wishes);
 bool is_differentiated(const Variable *variable);
+
+typedef struct {
+  Variable *variable;
+  Scope scope;
+  const char *left;
+} Statement;
+
+// Starts a definition over these axes.
+Statement begin_statement(Generator *generator, Axes axes);
+Variable *finish_statement(Generator *generator, Statement statement, const char *value);
+Variable *finish_exact(Generator *generator, Statement statement, Kind kind, const char *value);
+// One of the last definition's. Its last is the simplest choice.
+int old_axis(Generator *generator);
+int new_axis(Generator *generator, Axes taken);
+const char *last_as_float(Generator *generator, const Scope *scope);
+// What a reduction of nothing gives is made finite, so that it can go into a product.
+const char *finite_reduction(Generator *generator, const char *binders, const char *body);
+// Replaces each letter of `names` after a backquote by the matching piece.
+const char *substitute(Generator *generator, const char *pattern, const char *names,
+                       const char *const *pieces);
+
+// ---- sparse.c
+
+void add_sparse_statement(Generator *generator);
+// Ties the axis to another of the scope.
+const char *sparse_condition(Generator *generator, const Scope *scope, int axis, int other);
 
 // ---- text.c
 
@@ -96,6 +134,8 @@ Axes axes_without(Axes axes, int axis);
 Axes shuffled(Generator *generator, Axes axes);
 // Each of the scope's axes with an even chance.
 Axes some_axes(Generator *generator, const Scope *scope);
+// NO_AXIS if the scope has no other.
+int any_axis(Generator *generator, const Scope *scope, int except);
 const char *size_name(Generator *generator, int axis);
 // Gives the axis an index in the scope, a new one if it has one already, and returns the binder: `j < N`.
 const char *bind_axis(Generator *generator, Scope *scope, int axis);

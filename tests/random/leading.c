@@ -40,8 +40,8 @@ static bool has_recurrence(const Case *test) {
 }
 
 static bool leads(const Case *test, const Variable *variable) {
-  if (!variable || variable->window || variable->gives_extent || !variable->axes.count ||
-      test->generator->size_of[variable->axes.items[0]])
+  if (!variable || variable->window || variable->gives_extent || variable->has_one_more ||
+      !variable->axes.count || test->generator->size_of[variable->axes.items[0]])
     return false;
   const char *left = left_side(test, variable);
   return variable->is_input ? !left : left && binds_m(left) && !has_recurrence(test);

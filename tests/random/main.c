@@ -20,6 +20,7 @@ static const char usage[] = "usage: random_programs [OPTION...]\n"
                             "  --seconds N    start no case after this long\n"
                             "  --device NAME  sim (default) or gpu\n"
                             "  --data KIND    tame, hostile, long (sums), or any (default)\n"
+                            "  --sparse       mostly keys, ranges, implied bounds and gathered factors\n"
                             "  --work N       the most points in a loop nest (default 600000)\n"
                             "  --limit N      the most seconds for one case (default 120)\n"
                             "  --shrink N     try up to N smaller cases for each failure (default 0)\n"
@@ -28,7 +29,7 @@ static const char usage[] = "usage: random_programs [OPTION...]\n"
 typedef struct {
   int64_t seed, count, seconds, work, limit, shrink;
   const char *device, *save;
-  Temper temper;
+  Wishes wishes;
 } Settings;
 
 // Cases run in a child process, so that a crash or an endless loop ends only one of them.
@@ -59,7 +60,7 @@ static void interrupt(int signal) {
 static void make_case(Context *context, void *argument) {
   Making *making = argument;
   memset(making->order.tape.used, 0, sizeof making->order.tape.used);
-  making->test = case_create(context, &making->order.tape, making->settings->temper, making->settings->work);
+  making->test = case_create(context, &making->order.tape, making->settings->wishes, making->settings->work);
 }
 
 static void print_case(Context *context, void *argument) {
@@ -242,12 +243,17 @@ static Temper temper_named(const char *name) {
 }
 
 static bool read_settings(int count, char **words, Settings *settings) {
-  static const struct option options[] = {
-      {"seed", required_argument, NULL, 0},     {"count", required_argument, NULL, 1},
-      {"seconds", required_argument, NULL, 2},  {"work", required_argument, NULL, 3},
-      {"limit", required_argument, NULL, 4},    {"shrink", required_argument, NULL, 5},
-      {"device", required_argument, NULL, 'd'}, {"save", required_argument, NULL, 's'},
-      {"data", required_argument, NULL, 't'},   {0}};
+  static const struct option options[] = {{"seed", required_argument, NULL, 0},
+                                          {"count", required_argument, NULL, 1},
+                                          {"seconds", required_argument, NULL, 2},
+                                          {"work", required_argument, NULL, 3},
+                                          {"limit", required_argument, NULL, 4},
+                                          {"shrink", required_argument, NULL, 5},
+                                          {"device", required_argument, NULL, 'd'},
+                                          {"save", required_argument, NULL, 's'},
+                                          {"data", required_argument, NULL, 't'},
+                                          {"sparse", no_argument, NULL, 'p'},
+                                          {0}};
   int64_t *numbers[] = {&settings->seed, &settings->count, &settings->seconds,
                         &settings->work, &settings->limit, &settings->shrink};
   for (int found; (found = getopt_long(count, words, "", options, NULL)) >= 0;) {
@@ -255,12 +261,14 @@ static bool read_settings(int count, char **words, Settings *settings) {
     if (found == 'd' || found == 's')
       *(found == 'd' ? &settings->device : &settings->save) = optarg;
     else if (found == 't')
-      settings->temper = temper_named(optarg);
+      settings->wishes.temper = temper_named(optarg);
+    else if (found == 'p')
+      settings->wishes.only_sparse = true;
     else if (found >= COUNT_OF(numbers) || (*numbers[found] = strtoll(optarg, &end, 10)) < 0 || *end ||
              !isdigit(*optarg))
       return false;
   }
-  return optind == count && settings->work > 0 && settings->temper <= TEMPER_ANY &&
+  return optind == count && settings->work > 0 && settings->wishes.temper <= TEMPER_ANY &&
          (!strcmp(settings->device, "sim") || !strcmp(settings->device, "gpu"));
 }
 
@@ -271,7 +279,7 @@ int main(int count, char **words) {
                                 .work = 600000,
                                 .limit = 120,
                                 .device = "sim",
-                                .temper = TEMPER_ANY}};
+                                .wishes.temper = TEMPER_ANY}};
   const Settings *settings = &runner.settings;
   if (!read_settings(count, words, &runner.settings)) {
     fputs(usage, stderr);

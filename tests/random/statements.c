@@ -5,14 +5,7 @@
 
 enum { MOST_RANK = 4 };
 
-typedef struct {
-  Variable *variable;
-  Scope scope;
-  const char *left;
-} Statement;
-
-// Starts a definition over these axes.
-static Statement begin(Generator *generator, Axes axes) {
+Statement begin_statement(Generator *generator, Axes axes) {
   Statement statement = {.variable = NEW(generator->context, Variable)};
   axes = one_in(generator->tape, 5) ? shuffled(generator, axes) : axes;
   *statement.variable = (Variable){
@@ -25,7 +18,7 @@ static Statement begin(Generator *generator, Axes axes) {
   return statement;
 }
 
-static Variable *finish(Generator *generator, Statement statement, const char *value) {
+Variable *finish_statement(Generator *generator, Statement statement, const char *value) {
   Variable *variable = statement.variable;
   text_print(&generator->body, "  %s%s = %s\n", variable->name, statement.left, value);
   PUSH(generator->context, generator->variables, variable);
@@ -34,21 +27,20 @@ static Variable *finish(Generator *generator, Statement statement, const char *v
   return variable;
 }
 
-static Variable *finish_exact(Generator *generator, Statement statement, Kind kind, const char *value) {
+Variable *finish_exact(Generator *generator, Statement statement, Kind kind, const char *value) {
   statement.variable->kind = kind;
   statement.variable->is_exact = true;
-  return finish(generator, statement, value);
+  return finish_statement(generator, statement, value);
 }
 
-// The last axis is the simplest choice.
-static int old_axis(Generator *generator) {
+int old_axis(Generator *generator) {
   Axes axes = generator->last->axes;
   if (generator->temper == TEMPER_LONG)
     return LONG_AXIS;
   return axes.items[axes.count - 1 - (one_in(generator->tape, 2) ? choose(generator->tape, axes.count) : 0)];
 }
 
-static int new_axis(Generator *generator, Axes taken) {
+int new_axis(Generator *generator, Axes taken) {
   int first = choose(generator->tape, AXES);
   for (int i = 0; i < AXES; i++) {
     if (!axes_have(taken, (first + i) % AXES))
@@ -63,12 +55,12 @@ static Axes maybe_wider(Generator *generator, Axes axes, int odds) {
 }
 
 static const char *maybe_condition(Generator *generator, const Scope *scope, int axis, int odds) {
+  odds = generator->is_sparse ? 2 : odds;
   return one_in(generator->tape, odds) ? FORMAT(" if %s", condition_on(generator, scope, axis)) : "";
 }
 
-// Replaces each letter of `names` after a backquote by the matching piece.
-static const char *substitute(Generator *generator, const char *pattern, const char *names,
-                              const char *const *pieces) {
+const char *substitute(Generator *generator, const char *pattern, const char *names,
+                       const char *const *pieces) {
   Text text = {.context = generator->context};
   for (const char *at = pattern; *at; at++) {
     if (*at == '`')
@@ -80,13 +72,13 @@ static const char *substitute(Generator *generator, const char *pattern, const c
 }
 
 static void add_map(Generator *generator) {
-  Statement statement =
-      begin(generator, maybe_wider(generator, generator->last->axes, generator->last->axes.count ? 4 : 1));
-  finish(generator, statement, expand(generator, &statement.scope, 1 + choose(generator->tape, 3), "$f"));
+  Statement statement = begin_statement(
+      generator, maybe_wider(generator, generator->last->axes, generator->last->axes.count ? 4 : 1));
+  finish_statement(generator, statement,
+                   expand(generator, &statement.scope, 1 + choose(generator->tape, 3), "$f"));
 }
 
-// What a reduction of nothing gives is made finite, so that it can go into a product.
-static const char *reduce(Generator *generator, const char *binders, const char *body) {
+const char *finite_reduction(Generator *generator, const char *binders, const char *body) {
   static const char *const forms[] = {"0.125 * sum[`B] `X",
                                       "0.125 * sum[`B] `X",
                                       "max(max[`B] `X, -3)",
@@ -100,7 +92,7 @@ static const char *reduce(Generator *generator, const char *binders, const char 
 static void add_reduction(Generator *generator) {
   int axis = old_axis(generator);
   int second = one_in(generator->tape, 4) ? old_axis(generator) : axis;
-  Statement statement = begin(
+  Statement statement = begin_statement(
       generator, maybe_wider(generator, axes_without(axes_without(generator->last->axes, axis), second), 5));
   Scope inner = statement.scope;
   const char *binders = bind_axis(generator, &inner, axis);
@@ -108,7 +100,7 @@ static void add_reduction(Generator *generator) {
     binders = FORMAT("%s, %s", binders, bind_axis(generator, &inner, second));
   binders = FORMAT("%s%s", binders, maybe_condition(generator, &inner, axis, 3));
   const char *body = expand(generator, &inner, choose(generator->tape, 3), "$f");
-  finish(generator, statement, reduce(generator, binders, body));
+  finish_statement(generator, statement, finite_reduction(generator, binders, body));
 }
 
 // An input over the summed axis, the axes that only the result has, and a few that both factors have.
@@ -128,9 +120,9 @@ static const char *other_factor(Generator *generator, const Statement *statement
 
 static Statement begin_product(Generator *generator, int axis) {
   Axes kept = axes_without(generator->last->axes, axis);
-  return begin(generator, one_in(generator->tape, 8)
-                              ? kept
-                              : axes_with(kept, new_axis(generator, generator->last->axes)));
+  return begin_statement(generator, one_in(generator->tape, 8)
+                                        ? kept
+                                        : axes_with(kept, new_axis(generator, generator->last->axes)));
 }
 
 // A factor that is the same for a block of the summed axis.
@@ -156,7 +148,7 @@ static void add_contraction(Generator *generator) {
   Axes kept = axes_without(generator->last->axes, second);
   Statement statement = second == axis
                             ? begin_product(generator, axis)
-                            : begin(generator, maybe_wider(generator, axes_without(kept, axis), 1));
+                            : begin_statement(generator, maybe_wider(generator, axes_without(kept, axis), 1));
   Scope inner = statement.scope;
   const char *binders = bind_axis(generator, &inner, axis);
   if (second != axis)
@@ -170,10 +162,11 @@ static void add_contraction(Generator *generator) {
       one_in(generator->tape, 2) ? FORMAT("rsqrt(%s + 1)", size_name(generator, axis)) : "0.125";
   if (one_in(generator->tape, 5))
     scale = FORMAT("%s * %s", scale, block_scale(generator, inner, axis));
-  finish(generator, statement, FORMAT("sum[%s%s] %s * %s * %s", binders, condition, left, right, scale));
+  finish_statement(generator, statement,
+                   FORMAT("sum[%s%s] %s * %s * %s", binders, condition, left, right, scale));
 }
 
-static const char *last_as_float(Generator *generator, const Scope *scope) {
+const char *last_as_float(Generator *generator, const Scope *scope) {
   const char *read = plain_read(generator, scope, generator->last);
   return generator->last->kind == KIND_FLOAT ? read : FORMAT("(%s %% 5 * 0.5)", read);
 }
@@ -218,7 +211,7 @@ static void add_weighted_sum(Generator *generator) {
   pieces[2] = other_factor(generator, &statement, &inner, axis, generator->last->axes);
   int form = choose(generator->tape, COUNT_OF(forms));
   pieces[1] = form < SOFTMAXES ? maybe_masked(generator, &inner, pieces[1]) : pieces[1];
-  finish(generator, statement, substitute(generator, forms[form], "BSV", pieces));
+  finish_statement(generator, statement, substitute(generator, forms[form], "BSV", pieces));
 }
 
 static void add_normalisation(Generator *generator) {
@@ -230,24 +223,24 @@ static void add_normalisation(Generator *generator) {
                                       "(`S - mean[`B] `S) * rsqrt(0.01 + mean[`B] (`S - mean[`B] `S) ** 2)",
                                       "`S / (0.1 + max[`B] abs(`S))"};
   int axis = old_axis(generator);
-  Statement statement = begin(generator, generator->last->axes);
+  Statement statement = begin_statement(generator, generator->last->axes);
   const char *pieces[] = {FORMAT("%s < %s", statement.scope.indices[axis], size_name(generator, axis)),
                           last_as_float(generator, &statement.scope)};
   const char *form = PICK(generator->tape, forms);
   pieces[1] = strstr(form, "exp(") ? maybe_masked(generator, &statement.scope, pieces[1]) : pieces[1];
-  finish(generator, statement, substitute(generator, form, "BS", pieces));
+  finish_statement(generator, statement, substitute(generator, form, "BS", pieces));
 }
 
 static void add_scan(Generator *generator) {
   static const char *const relations[] = {"<=", "<", ">=", ">"};
   int axis = old_axis(generator);
-  Statement statement = begin(generator, generator->last->axes);
+  Statement statement = begin_statement(generator, generator->last->axes);
   Scope inner = statement.scope;
   const char *binder = bind_axis(generator, &inner, axis);
   binder = FORMAT("%s if %s %s %s", binder, inner.indices[axis], PICK(generator->tape, relations),
                   statement.scope.indices[axis]);
   const char *body = expand(generator, &inner, choose(generator->tape, 2), "$f");
-  finish(generator, statement, reduce(generator, binder, body));
+  finish_statement(generator, statement, finite_reduction(generator, binder, body));
 }
 
 static void add_recurrence(Generator *generator) {
@@ -256,7 +249,7 @@ static void add_recurrence(Generator *generator) {
                                       "max($f, `H - 0.25)", "where($b, $f, 0.75 * `H)"};
   int axis = old_axis(generator);
   int across = one_in(generator->tape, 3) ? old_axis(generator) : axis;
-  Statement statement = begin(generator, generator->last->axes);
+  Statement statement = begin_statement(generator, generator->last->axes);
   Scope before = statement.scope;
   before.indices[axis] = FORMAT("%s %s", before.indices[axis], PICK(generator->tape, steps));
   const char *mixing = "";
@@ -270,9 +263,9 @@ static void add_recurrence(Generator *generator) {
     before.indices[across] = FORMAT("%s + 1", before.indices[across]);
   const char *earlier = FORMAT("(%s(%s else %d))", mixing, plain_read(generator, &before, statement.variable),
                                choose(generator->tape, 2));
-  finish(generator, statement,
-         expand(generator, &statement.scope, 0,
-                substitute(generator, PICK(generator->tape, forms), "H", &earlier)));
+  finish_statement(generator, statement,
+                   expand(generator, &statement.scope, 0,
+                          substitute(generator, PICK(generator->tape, forms), "H", &earlier)));
 }
 
 // Reads a step of the last variable near one end, or every few. What keeps the axis may feed a further
@@ -282,11 +275,12 @@ static void add_step_reader(Generator *generator, int axis) {
   Variable *source = generator->last;
   const char *step = PICK(generator->tape, steps);
   bool keeps_axis = strstr(step, "`i") || one_in(generator->tape, 3);
-  Statement statement = begin(generator, keeps_axis ? source->axes : axes_without(source->axes, axis));
+  Statement statement =
+      begin_statement(generator, keeps_axis ? source->axes : axes_without(source->axes, axis));
   Scope at = statement.scope;
   const char *pieces[] = {size_name(generator, axis), at.indices[axis]};
   at.indices[axis] = substitute(generator, step, "Ni", pieces);
-  finish(generator, statement, FORMAT("0.5 * (%s else 1)", plain_read(generator, &at, source)));
+  finish_statement(generator, statement, FORMAT("0.5 * (%s else 1)", plain_read(generator, &at, source)));
 }
 
 // The first of two members reads the second at an earlier step, perhaps mixing it along another axis.
@@ -298,8 +292,9 @@ static void add_coupled_recurrence(Generator *generator) {
   const char *step = PICK(generator->tape, steps), *mixing = "";
   bool mixes = across != axis && !one_in(generator->tape, 3);
   Axes axes = generator->last->axes;
-  Statement first = begin(generator, mixes && one_in(generator->tape, 2) ? axes_without(axes, across) : axes);
-  Statement second = begin(generator, axes);
+  Statement first =
+      begin_statement(generator, mixes && one_in(generator->tape, 2) ? axes_without(axes, across) : axes);
+  Statement second = begin_statement(generator, axes);
   Scope before = first.scope, own = second.scope;
   before.indices[axis] = FORMAT("%s %s", before.indices[axis], step);
   own.indices[axis] = FORMAT("%s %s", own.indices[axis], step);
@@ -310,8 +305,8 @@ static void add_coupled_recurrence(Generator *generator) {
                             plain_read(generator, &before, second.variable), choose(generator->tape, 2));
   const char *pieces[] = {input, plain_read(generator, &second.scope, first.variable),
                           FORMAT("(%s else 0)", plain_read(generator, &own, second.variable))};
-  finish(generator, first, FORMAT("finite(%s)", term));
-  finish(generator, second, substitute(generator, PICK(generator->tape, forms), "FAH", pieces));
+  finish_statement(generator, first, FORMAT("finite(%s)", term));
+  finish_statement(generator, second, substitute(generator, PICK(generator->tape, forms), "FAH", pieces));
   if (one_in(generator->tape, 2))
     add_step_reader(generator, axis);
 }
@@ -322,7 +317,7 @@ static void add_growth(Generator *generator) {
                                       "`S * prod[`J if `j < `i] `F", "`G * (`H else 0) + `S",
                                       "`G * (`H else 1) + where(`i % 97 == 96, `S, 0)"};
   int axis = old_axis(generator);
-  Statement statement = begin(generator, generator->last->axes);
+  Statement statement = begin_statement(generator, generator->last->axes);
   Variable *factors = add_input(generator, generator->type, statement.variable->axes);
   factors->data = DATA_FACTORS;
   factors->bound = axis;
@@ -338,7 +333,7 @@ static void add_growth(Generator *generator) {
                           plain_read(generator, &inner, factors),
                           plain_read(generator, &statement.scope, factors),
                           plain_read(generator, &before, statement.variable)};
-  finish(generator, statement, substitute(generator, form, "SJjiFGH", pieces));
+  finish_statement(generator, statement, substitute(generator, form, "SJjiFGH", pieces));
 }
 
 // Integers from a row's scale. A last bit decides them, so they are judged by the arithmetic as written.
@@ -350,7 +345,7 @@ static void add_quantisation(Generator *generator) {
                                       "u8((`X - min[`B] `X) / ((max[`B] `X) - min[`B] `X) * 255)",
                                       "i32(ceil(7 * abs(`X) / sqrt(max[`B] (`X * `X))))"};
   int axis = old_axis(generator);
-  Statement statement = begin(generator, generator->last->axes);
+  Statement statement = begin_statement(generator, generator->last->axes);
   const char *pieces[] = {
       FORMAT("%s < %s", statement.scope.indices[axis], size_name(generator, axis)),
       plain_read(generator, &statement.scope, add_input(generator, generator->type, generator->last->axes))};
@@ -363,7 +358,7 @@ static void add_window(Generator *generator) {
   int axis = old_axis(generator);
   int channel = one_in(generator->tape, 2) ? old_axis(generator) : axis;
   Statement statement =
-      channel == axis ? begin(generator, generator->last->axes) : begin_product(generator, channel);
+      channel == axis ? begin_statement(generator, generator->last->axes) : begin_product(generator, channel);
   int width = 2 + choose(generator->tape, 3);
   Scope inner = statement.scope;
   Axes axes = {0};
@@ -389,13 +384,14 @@ static void add_window(Generator *generator) {
   const char *read = plain_read(generator, &inner, generator->last);
   read =
       generator->last->kind == KIND_FLOAT ? FORMAT("(%s else 0)", read) : FORMAT("((%s else 0) %% 3)", read);
-  finish(generator, statement, FORMAT("0.25 * sum[%s] %s * %s", binders, read, factor));
+  finish_statement(generator, statement, FORMAT("0.25 * sum[%s] %s * %s", binders, read, factor));
 }
 
 static void add_scatter(Generator *generator) {
   int axis = old_axis(generator);
   int target = new_axis(generator, generator->last->axes);
-  Statement statement = begin(generator, axes_with(axes_without(generator->last->axes, axis), target));
+  Statement statement =
+      begin_statement(generator, axes_with(axes_without(generator->last->axes, axis), target));
   Scope inner = statement.scope;
   const char *binder = bind_axis(generator, &inner, axis);
   Variable *positions = add_input(generator, TYPE_I32, axes_with((Axes){0}, axis));
@@ -403,7 +399,7 @@ static void add_scatter(Generator *generator) {
   positions->bound = target;
   binder = FORMAT("%s if %s == %s", binder, plain_read(generator, &inner, positions), inner.indices[target]);
   const char *body = expand(generator, &inner, choose(generator->tape, 2), "$f");
-  finish(generator, statement, reduce(generator, binder, body));
+  finish_statement(generator, statement, finite_reduction(generator, binder, body));
 }
 
 static void add_exact(Generator *generator) {
@@ -416,7 +412,7 @@ static void add_exact(Generator *generator) {
                {"argmax", "$n", KIND_INTEGER}, {"any", "$b", KIND_BOOL},
                {"all", "$b", KIND_BOOL},       {"sum", "$b", KIND_INTEGER}};
   if (!one_in(generator->tape, 2)) {
-    Statement statement = begin(generator, generator->last->axes);
+    Statement statement = begin_statement(generator, generator->last->axes);
     bool is_bool = one_in(generator->tape, 4);
     finish_exact(generator, statement, is_bool ? KIND_BOOL : KIND_INTEGER,
                  expand(generator, &statement.scope, 2, is_bool ? "$b" : "$n"));
@@ -424,7 +420,7 @@ static void add_exact(Generator *generator) {
   }
   int axis = old_axis(generator);
   int form = choose(generator->tape, COUNT_OF(forms));
-  Statement statement = begin(generator, axes_without(generator->last->axes, axis));
+  Statement statement = begin_statement(generator, axes_without(generator->last->axes, axis));
   Scope inner = statement.scope;
   const char *binder = bind_axis(generator, &inner, axis);
   const char *condition = maybe_condition(generator, &inner, axis, 3);
@@ -449,8 +445,9 @@ static void add_quantised(Generator *generator) {
   Type other = (Type)(type + choose(generator->tape, 2));
   const char *right = plain_read(generator, &inner, add_input(generator, other, second));
   if (type == TYPE_I4) {
-    finish(generator, statement,
-           FORMAT("sum[%s] %s * (%s - 2) * 0.03125", binder, last_as_float(generator, &inner), right));
+    finish_statement(
+        generator, statement,
+        FORMAT("sum[%s] %s * (%s - 2) * 0.03125", binder, last_as_float(generator, &inner), right));
     return;
   }
   other = one_in(generator->tape, 3) ? (Type)(type + choose(generator->tape, 2)) : other;
@@ -458,7 +455,7 @@ static void add_quantised(Generator *generator) {
   if (type == TYPE_I8)
     finish_exact(generator, statement, KIND_INTEGER, FORMAT("sum[%s] %s * %s", binder, left, right));
   else
-    finish(generator, statement, FORMAT("0.125 * sum[%s] %s * %s", binder, left, right));
+    finish_statement(generator, statement, FORMAT("0.125 * sum[%s] %s * %s", binder, left, right));
   // Where this is the whole program no factor is rounded, and only the tensor cores' partial sums lose bits.
   if (generator->temper == TEMPER_LONG)
     generator->roundoff = 0x1p-11;
@@ -480,7 +477,8 @@ static void add_selection(Generator *generator) {
                {"min(`R)[`B] `X", "$n", KIND_INTEGER}};
   int axis = old_axis(generator),
       ranked = one_in(generator->tape, 3) ? axis : new_axis(generator, generator->last->axes);
-  Statement statement = begin(generator, axes_with(axes_without(generator->last->axes, axis), ranked));
+  Statement statement =
+      begin_statement(generator, axes_with(axes_without(generator->last->axes, axis), ranked));
   const char *rank =
       substitute(generator, PICK(generator->tape, ranks), "rN",
                  (const char *[]){statement.scope.indices[ranked], size_name(generator, axis)});
@@ -500,7 +498,7 @@ static void add_comparison(Generator *generator) {
   static const char *const conditions[] = {"`K > `Q", "`K >= `Q", "`K < `Q", "`K == `Q",
                                            "`K > `Q or `K == `Q and `j < `i"};
   int axis = old_axis(generator);
-  Statement statement = begin(generator, generator->last->axes);
+  Statement statement = begin_statement(generator, generator->last->axes);
   Scope inner = statement.scope;
   const char *binder = bind_axis(generator, &inner, axis);
   Variable *keys =
@@ -513,7 +511,8 @@ static void add_comparison(Generator *generator) {
     finish_exact(generator, statement, KIND_BOOL,
                  FORMAT("(sum[%s] %s) < 40", binder, expand(generator, &inner, 0, "($n & 3)")));
   else
-    finish(generator, statement, reduce(generator, binder, expand(generator, &inner, 0, "$f")));
+    finish_statement(generator, statement,
+                     finite_reduction(generator, binder, expand(generator, &inner, 0, "$f")));
 }
 
 // Often an input that earlier statements have read.
@@ -581,6 +580,8 @@ static Form choose_form(Generator *generator, bool is_final) {
       add_comparison,    add_update,       add_update,       add_update};
   if (generator->temper == TEMPER_LONG)
     return PICK(generator->tape, long_sums);
+  if (generator->is_sparse && !one_in(generator->tape, 3))
+    return add_sparse_statement;
   if (generator->temper == TEMPER_HOSTILE && one_in(generator->tape, 10))
     return is_final && one_in(generator->tape, 2) ? add_quantisation : add_growth;
   Form form = PICK(generator->tape, forms);
@@ -652,7 +653,7 @@ static Temper choose_temper(Tape *tape, Temper wanted) {
   return is_long || wanted == TEMPER_LONG ? TEMPER_LONG : TEMPER_HOSTILE;
 }
 
-Generator *generate_program(Context *context, Tape *tape, Temper temper) {
+Generator *generate_program(Context *context, Tape *tape, Wishes wishes) {
   static const Type types[] = {TYPE_F32, TYPE_BF16, TYPE_F16,  TYPE_BF16,
                                TYPE_F32, TYPE_F16,  TYPE_BF16, TYPE_F64};
   static const int ranks[] = {1, 2, 2, 2, 2, 3, 3, 4};
@@ -660,10 +661,13 @@ Generator *generate_program(Context *context, Tape *tape, Temper temper) {
   *generator =
       (Generator){.context = context, .tape = tape, .body = {.context = context}, .roundoff = 0x1p-52};
   tape->track = TRACK_PROGRAM;
-  generator->temper = choose_temper(tape, temper);
+  generator->temper = choose_temper(tape, wishes.temper);
   bool is_long = generator->temper == TEMPER_LONG;
+  tape->track = TRACK_SPARSE;
+  generator->is_sparse = (one_in(tape, 6) || wishes.only_sparse) && !is_long;
+  tape->track = TRACK_PROGRAM;
   generator->type = PICK(tape, types);
-  generator->has_gradient = one_in(tape, 7) && !is_long;
+  generator->has_gradient = one_in(tape, generator->is_sparse ? 4 : 7) && !is_long;
   if (generator->has_gradient && one_in(tape, 3))
     generator->type = TYPE_F64;
   for (int axis = 0; axis < AXES; axis++)
@@ -676,7 +680,7 @@ Generator *generate_program(Context *context, Tape *tape, Temper temper) {
   bool present[MOST_STATEMENTS];
   int final = 0;
   for (int i = 0; i < MOST_STATEMENTS; i++) {
-    present[i] = choose(tape, 5) >= 3 && !is_long;
+    present[i] = choose(tape, 5) >= 3 + generator->is_sparse && !is_long;
     final = present[i] ? i : final;
   }
   for (int i = 0; i <= final; i++) {

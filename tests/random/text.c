@@ -38,7 +38,7 @@ static const char *listed(const Generator *generator, bool (*belongs)(const Vari
       text_print(text, "%d%s", variable->window, variable->axes.count ? ", " : "");
     for (int i = 0; i < variable->axes.count; i++)
       text_print(text, "%s%c", i ? ", " : "", SIZE_NAMES[generator->size_of[variable->axes.items[i]]]);
-    text_print(text, "%s", variable->is_scalar ? "" : "]");
+    text_print(text, "%s%s", variable->has_one_more ? " + 1" : "", variable->is_scalar ? "" : "]");
   }
   return text_string(text);
 }
