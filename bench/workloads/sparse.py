@@ -124,8 +124,9 @@ def _owners(start: Tensor, count: int) -> Tensor:
 
 
 def _searched(start: Tensor, count: int) -> Tensor:
+    """Without the last offset no answer is out of range, which Inductor checks even in lanes past the end."""
     entries = torch.arange(count, device=start.device, dtype=start.dtype)
-    return torch.searchsorted(start[1:], entries, right=True, out_int32=True)
+    return torch.searchsorted(start[1:-1], entries, right=True, out_int32=True)
 
 
 def _segment_sums(start: Tensor, x: Tensor) -> Tensor:
