@@ -1,4 +1,5 @@
 // Assignments to tiles, and stores to memory.
+#include "codegen/atomics.h"
 #include "codegen/box_stores.h"
 #include "codegen/check.h"
 #include "codegen/draws.h"
@@ -153,16 +154,36 @@ static void store_portion(Frame *frame, const Statement *s) {
                     s->store.value->operands[0]->kind == KIND_FLOAT && type_kind(type) == KIND_FLOAT;
   LLVMValueRef *values =
       evaluate_as(frame, is_rounded && !s->store.adds ? s->store.value->operands[0] : s->store.value, type);
+  for (int r = 0; s->store.adds && type == TYPE_U32 && r < frame->count; r++)
+    values[r] = LLVMBuildTruncOrBitCast(generator->builder, values[r], generator->emitter->i32, "");
   Transfer to = global_transfer(frame, s->store.destination, s->store.condition);
   only_first_holders(generator, s->layout, to);
   if (has_private_sums(s))
     add_privately(frame, s, to, values);
-  else if (s->store.keeps_largest)
-    raise_elements(generator, to, values);
   else if (s->store.adds)
-    add_elements(generator, to, values);
+    join_in_memory(generator, s, to, values);
   else
     store_elements(generator, to, type_kind(type), values);
+}
+
+// A condition on other data than the targets may let in next to nothing. Then a warp need not even load
+// those.
+static void scatter_portion(Frame *frame, const Statement *s) {
+  Generator *generator = frame->generator;
+  Context *context = generator->context;
+  Exprs targets = nodes_of_op(context, s->store.destination, OP_READ);
+  if (!exprs_minus(context, nodes_of_op(context, s->store.condition, OP_READ), targets).count) {
+    store_portion(frame, s);
+    return;
+  }
+  const Scalar *passes = evaluate(frame, s->store.condition);
+  LLVMValueRef any = passes[0].base;
+  for (int r = 1; r < frame->count; r++)
+    any = numbered_binary(generator, LLVMOr, any, passes[r].base);
+  LLVMBasicBlockRef after =
+      begin_if(generator, LLVMBuildIsNotNull(generator->builder, lanes_where(generator, any), ""));
+  store_portion(frame, s);
+  end_if(generator, after);
 }
 
 int count_store_portions(Context *context, const Statement *s) {
@@ -189,6 +210,8 @@ void generate_store(Generator *generator, const Statement *s) {
     generate_check(generator, s);
   else if (s->store.boxes)
     store_boxes(generator, s);
+  else if (has_private_sums(s))
+    in_portions(generator, s, false, scatter_portion);
   else
     in_portions(generator, s,
                 scatters_sorted_terms(generator, s) ||

@@ -1,5 +1,7 @@
 #include "codegen/cluster.h"
 
+#include <string.h>
+
 LLVMValueRef combine_values(Generator *generator, Reducer reducer, Kind kind, LLVMValueRef a,
                             LLVMValueRef b) {
   static const Op operations[] = {[REDUCE_SUM] = OP_ADD,
@@ -46,7 +48,7 @@ LLVMValueRef shuffle(Generator *generator, const char *mode, LLVMValueRef value,
     bits = LLVMBuildOr(builder, LLVMBuildZExt(builder, low, emitter->i64, ""), high, "");
   } else {
     LLVMValueRef arguments[] = {word_constant(generator, -1), bits, lane,
-                                word_constant(generator, WARP_SIZE - 1)};
+                                word_constant(generator, strcmp(mode, "up") == 0 ? 0 : WARP_SIZE - 1)};
     bits = emit_intrinsic(emitter, format_string(generator->context, "llvm.nvvm.shfl.sync.%s.i32", mode),
                           emitter->i32, arguments, 4);
   }

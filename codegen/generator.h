@@ -191,7 +191,7 @@ Transfer shared_transfer(Frame *frame, const Expr *read);
 void load_elements(Generator *generator, Transfer transfer, Scalar *results);
 void store_elements(Generator *generator, Transfer transfer, Kind kind, const LLVMValueRef *values);
 void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values);
-// Atomically too, for 64-bit integers.
+// Atomically too, for integers taken as unsigned.
 void raise_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values);
 // False, with nothing emitted, if the vectors are too narrow for cp.async.
 bool copy_asynchronously(Generator *generator, Transfer from, Transfer to);
@@ -238,7 +238,7 @@ void store_one_portion(Generator *generator, const Statement *s, LLVMValueRef nu
 LLVMValueRef combine_values(Generator *generator, Reducer reducer, Kind kind, LLVMValueRef a, LLVMValueRef b);
 // a * b + c, for floats or integers.
 LLVMValueRef multiply_add(Generator *generator, Kind kind, LLVMValueRef a, LLVMValueRef b, LLVMValueRef c);
-// `mode` is that of shfl.sync: "bfly" or "idx".
+// `mode` is that of shfl.sync: "bfly", "idx" or "up".
 LLVMValueRef shuffle(Generator *generator, const char *mode, LLVMValueRef value, LLVMValueRef lane);
 // Of unsigned words; `operation` is that of redux.sync, such as "add".
 LLVMValueRef reduce_in_warp(Generator *generator, const char *operation, LLVMValueRef value);

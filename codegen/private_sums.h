@@ -1,6 +1,10 @@
 // A store that adds may have a scratch, in which its block sums up the first `count` elements of the tensor
 // or of a window, in row-major order. Neighbouring words hold copies of one element's sum, and lanes use
 // different copies.
+//
+// A tensor that is too large for that may still have a few hot places. Then each sum has one copy and a tag,
+// which follow all the sums. The first term to reach a free sum claims it for its own element, and a hot
+// place is likely to be that one. Terms that find their sum claimed by another element go to memory.
 #ifndef TESSEL_CODEGEN_PRIVATE_SUMS_H
 #define TESSEL_CODEGEN_PRIVATE_SUMS_H
 

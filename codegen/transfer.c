@@ -262,9 +262,10 @@ void add_elements(Generator *generator, Transfer transfer, const LLVMValueRef *v
 }
 
 void raise_elements(Generator *generator, Transfer transfer, const LLVMValueRef *values) {
+  const char *instruction = format_string(generator->context, "red.%s.max.u%d",
+                                          transfer.is_shared ? "shared" : "global", type_bits(transfer.type));
   for (int r = 0; r < transfer.count; r++)
-    write_vector(generator, transfer, transfer.accesses[r], "red.global.max.s64",
-                 (LLVMValueRef[3]){values[r]}, 1);
+    write_vector(generator, transfer, transfer.accesses[r], instruction, (LLVMValueRef[3]){values[r]}, 1);
 }
 
 static bool vectors_match(Transfer from, Transfer to, Vectors vectors) {

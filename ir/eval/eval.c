@@ -107,9 +107,10 @@ static void fill_points(Evaluator *evaluator, const Storage *storage, Node *cons
     if (!element)
       continue;
     Value term = evaluate_node(evaluator, value);
-    *element = condition && joining != JOIN_REPLACE
-                   ? op_apply(joining == JOIN_MAX ? OP_MAX : OP_ADD, value->e->kind, *element, term)
-                   : term;
+    if (condition && joining == JOIN_ADD)
+      *element = op_apply(OP_ADD, value->e->kind, *element, term);
+    else if (joining != JOIN_MAX || (uint64_t)element->integer < (uint64_t)term.integer)
+      *element = term;
     if (storage->rests)
       storage->rests[element - storage->values] = value->rest;
   }

@@ -47,7 +47,7 @@ typedef VECTOR(Tensor *) Tensors;
 // What the points of a scatter or a patch do to the element that they meet.
 typedef enum {
   JOIN_ADD,
-  JOIN_MAX,     // of integers; only a scatter
+  JOIN_MAX,     // of integers, taken as unsigned; only a scatter
   JOIN_REPLACE, // only a patch. Where several points meet, the last one counts
 } Joining;
 

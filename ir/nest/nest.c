@@ -250,8 +250,8 @@ static void verify_write(Context *context, const Nest *nest, const Write *write)
                       write->tensor->is_updated);
   ENSURE(context, write->subscripts.count == write->tensor->shape.count);
   ENSURE(context, write->condition->kind == KIND_BOOL);
-  ENSURE(context,
-         !write->adds || type == TYPE_F32 || type == TYPE_F64 || type == TYPE_I32 || type == TYPE_I64);
+  ENSURE(context, !write->adds || type == TYPE_F32 || type == TYPE_F64 || type == TYPE_I32 ||
+                      type == TYPE_I64 || (type == TYPE_U32 && write->keeps_largest));
   EACH (subscript, write->subscripts)
     ENSURE(context, (*subscript)->kind == KIND_INTEGER);
   EACH (index, write->indices) {

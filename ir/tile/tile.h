@@ -170,7 +170,8 @@ typedef struct {
   Expr *value, *condition;
   Exprs axes;
   bool adds;            // to what is there, atomically
-  bool keeps_largest;   // of the two, in place of their sum
+  bool keeps_largest;   // of the two, in place of their sum; they are unsigned
+  bool saturates;       // its sums of i32 may overflow. No term is negative
   bool deferred;        // later SENDs and FLUSHes do it
   Boxes *boxes;         // if TMA does it
   int box_buffers;      // in the scratch, for each warp
@@ -178,7 +179,8 @@ typedef struct {
   int fixed_subscripts; // if not 0, those are the first of a window: the elements that share so many
                         // subscripts, which are the same for the whole tile. It is summed up for each tile
                         // anew
-  bool has_short_sums;  // those sums have 32 bits, although the elements have 64
+  bool has_tags;        // they are not the first, but whichever come first; a tag tells each
+  bool has_short_sums;  // those sums are of integers, and cannot overflow 32 bits
 } StoreStatement;
 
 // The body, for first <= index < end.
@@ -296,9 +298,15 @@ static inline bool is_selecting(const Statement *s) {
 static inline bool has_private_sums(const Statement *s) {
   return s->kind == STATEMENT_STORE && s->store.adds && s->scratch;
 }
-static inline int private_sum_bytes(const Statement *s) {
-  return s->store.has_short_sums ? 4 : type_bits(s->store.destination->tensor->type) / 8;
+static inline Type private_sum_type(const Statement *s) {
+  return s->store.has_short_sums ? TYPE_I32
+         : s->store.saturates    ? TYPE_I64
+                                 : s->store.destination->tensor->type;
 }
+static inline int private_sum_bytes(const Statement *s) {
+  return type_bits(private_sum_type(s)) / 8;
+}
+#define TAG_BYTES 4
 
 // A wgmma dot that promotes takes its sums in one slice, or in two where partial sums of all its registers
 // would not fit beside the totals. `rows` counts those of every batch.

@@ -90,12 +90,16 @@ static void check_layouts(Verifier *verifier, const Statement *s, Exprs reads) {
 }
 
 static void check_private_sums(Verifier *verifier, const Statement *s) {
-  expect(verifier, s, !s->store.has_short_sums || s->store.destination->tensor->type == TYPE_I64,
-         "narrows sums that are not of i64");
+  expect(verifier, s,
+         !s->store.has_short_sums || type_kind(s->store.destination->tensor->type) == KIND_INTEGER,
+         "narrows sums that are not of integers");
+  expect(verifier, s, !s->store.has_tags || !(s->store.private_sums & (s->store.private_sums - 1)),
+         "has tags for a number of sums that is no power of two");
   expect(verifier, s, s->store.fixed_subscripts <= s->store.destination->count, "fixes too many subscripts");
   expect(verifier, s,
          s->scratch->shared && s->store.private_sums > 0 &&
-             (int64_t)s->store.private_sums * private_sum_bytes(s) <= tile_bytes(s->scratch),
+             (int64_t)s->store.private_sums * (private_sum_bytes(s) + s->store.has_tags * TAG_BYTES) <=
+                 tile_bytes(s->scratch),
          "has no room for its private sums");
 }
 

@@ -119,7 +119,8 @@ static void guess_access(Guess *guess, const Item *item, double rounds, Work *wo
   }
   if (item == geometry->survey->scatter)
     count_additions(geometry, item->tensor, rounds * bytes / SECTOR_BYTES, rounds * share, features);
-  if (item == geometry->survey->scatter && geometry->with.private_sums)
+  if (item == geometry->survey->scatter && geometry->with.private_sums &&
+      (!tags_private_sums(geometry) || item->tensor->is_safeguard))
     return;
   work->global_accesses += rounds * share / vector;
   work->cache_bytes += rounds * bytes;

@@ -8,6 +8,14 @@
 #define MOST_PRIVATE 32768
 // Enough to hide the latency of memory, and few enough to leave each thread 64 registers.
 #define PRIVATE_WARPS 32
+// With so many sums, a place that fails to claim one is unlikely to get more than 1 in so many of the terms.
+#define TAGGED_SUMS 4096
+#define WIDEST_TAGGED_ROW 16
+// To keep the memory busy, a block with such sums needs so many warps, and each thread so many terms.
+#define TAGGED_WARPS 8
+#define TERMS_IN_FLIGHT 4
+// Fewer terms that may meet cannot take long even if they do.
+#define MANY_RIVALS (1 << 17)
 
 double tile_points(const Geometry *geometry, AxisSet axes) {
   double points = 1;
@@ -157,8 +165,12 @@ static int count_parts(const Survey *survey, const Choice *choice) {
   return (int)fmin(fmax(ceil(length / choice->sizes[choice->inner]), 2), INT32_MAX);
 }
 
-static double private_sum_size(const Tensor *tensor) {
-  return type_kind(tensor->type) == KIND_FLOAT ? type_bits(tensor->type) / 8.0 : 4;
+// Integers of a few bits are taken to have short sums.
+static double private_sum_size(const Survey *survey) {
+  const Write *write = &LAST(survey->nest->writes);
+  bool is_short = !write->keeps_largest && type_kind(write->tensor->type) != KIND_FLOAT &&
+                  write->value->bounds.magnitude < 0x1p60;
+  return is_short ? 4 : type_bits(write->tensor->type) / 8.0;
 }
 
 static double scatter_elements(const Survey *survey) {
@@ -166,12 +178,11 @@ static double scatter_elements(const Survey *survey) {
 }
 
 static bool fits_privately(const Setting *setting, const Survey *survey, double elements) {
-  return elements <= MOST_PRIVATE &&
-         elements * private_sum_size(survey->scatter->tensor) <= private_room(setting->target, 1);
+  return elements <= MOST_PRIVATE && elements * private_sum_size(survey) <= private_room(setting->target, 1);
 }
 
 int small_scatter_elements(const Setting *setting, const Survey *survey) {
-  if (!survey->scatter || LAST(survey->nest->writes).keeps_largest)
+  if (!survey->scatter)
     return 0;
   return fits_privately(setting, survey, scatter_elements(survey)) ? (int)scatter_elements(survey)
          : fits_privately(setting, survey, survey->scatter_window) ? (int)survey->scatter_window
@@ -184,8 +195,42 @@ bool sums_up_windows(const Geometry *geometry) {
          geometry->with.private_sums < scatter_elements(survey) && !geometry->with.persistent;
 }
 
+bool tags_private_sums(const Geometry *geometry) {
+  const Parameters *with = &geometry->with;
+  return with->private_sums && geometry->survey->scatter && with->persistent &&
+         with->private_sums < scatter_elements(geometry->survey);
+}
+
+// The model takes data for even, but a place that gets a few of every hundred terms would cost ten times as
+// much. So many narrow terms pass through tagged sums, which cost even data next to nothing.
+static void guard_against_hot_places(Geometry *geometry) {
+  const Survey *survey = geometry->survey;
+  const Setting *setting = geometry->setting;
+  Parameters *with = &geometry->with;
+  ParameterSet open = geometry->choice->open;
+  geometry->risks_hot_places = false;
+  if (!survey->scatter || with->private_sums || !has_parameter(open, PARAMETER_PRIVATE) ||
+      !has_parameter(open, PARAMETER_PERSISTENT) || !setting->target->private_sums ||
+      !setting->target->persistence || !setting->memory->assumes_layout || geometry->dotted ||
+      geometry->is_uneven || with->blocks > 1)
+    return;
+  double rivals = 1, row = 1;
+  EACH_AXIS (axis, survey->scatter->axes)
+    *(has_axis(survey->scatter->gathered & ~survey->scatter_rows, (int)axis) ? &rivals : &row) *=
+        survey->extents[axis];
+  if (rivals < MANY_RIVALS || row > WIDEST_TAGGED_ROW || scatter_elements(survey) <= TAGGED_SUMS)
+    return;
+  geometry->risks_hot_places = with->warps < TAGGED_WARPS || tile_points(geometry, survey->scatter->axes) <
+                                                                 TERMS_IN_FLIGHT * with->warps * WARP_SIZE;
+  if (!geometry->risks_hot_places) {
+    with->private_sums = TAGGED_SUMS;
+    with->persistent = PERSISTENT_ROUND_ROBIN;
+  }
+}
+
 static int resident_beside_private_sums(const Geometry *geometry) {
-  double bytes = geometry->with.private_sums * private_sum_size(geometry->survey->scatter->tensor);
+  double bytes = geometry->with.private_sums *
+                 (private_sum_size(geometry->survey) + tags_private_sums(geometry) * TAG_BYTES);
   int resident = (int)larger(PRIVATE_WARPS / geometry->with.warps, 1);
   while (resident > 1 && bytes > private_room(geometry->setting->target, resident))
     resident--;
@@ -271,6 +316,7 @@ bool geometry_of(const Setting *setting, const Survey *survey, const Choice *cho
   count_rounds(geometry);
   EACH (item, survey->items)
     geometry->dotted |= is_dot(geometry, item) ? item->axes : 0;
+  guard_against_hot_places(geometry);
   derive_persistence(geometry);
   if ((sums_up_windows(geometry) && has_parameter(choice->open, PARAMETER_PRIVATE) &&
        survey->scatter_rows & geometry->tiled) ||

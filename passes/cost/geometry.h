@@ -32,6 +32,7 @@ typedef struct {
   AxisSet shared; // that a fold and the writes go along in one loop
   double tiles;
   bool is_uneven;            // tiles differ in their work
+  bool risks_hot_places;     // a scatter should have tagged sums, but its tiles are too small for them
   double rounds[MOST_SITES]; // how often a tile runs the body of each site
 } Geometry;
 
@@ -56,6 +57,8 @@ bool is_dot(const Geometry *geometry, const Item *item);
 // of that, or 0.
 int small_scatter_elements(const Setting *setting, const Survey *survey);
 bool sums_up_windows(const Geometry *geometry);
+// Whether private sums serve only the hot places of a larger tensor, so that even data still goes to memory.
+bool tags_private_sums(const Geometry *geometry);
 
 // traffic.c
 // For how many steps of a recurrence an access is made at once; else 1.

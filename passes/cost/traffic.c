@@ -315,7 +315,9 @@ void count_additions(const Geometry *geometry, const Tensor *tensor, double sect
   const Parameters *with = &geometry->with;
   const Target *target = geometry->setting->target;
   double bytes = geometry->survey->scatter->tensor_bytes, adders = geometry->tiles;
-  if (with->private_sums && target->private_sums) {
+  if (tags_private_sums(geometry) && target->private_sums) {
+    features->private_additions += instructions * BANK_CONFLICTS;
+  } else if (with->private_sums && target->private_sums) {
     bool is_float = type_kind(tensor->type) == KIND_FLOAT;
     int copies = private_copies(4 * with->private_sums, private_room(target, with->resident));
     features->private_additions +=
@@ -330,5 +332,7 @@ void count_additions(const Geometry *geometry, const Tensor *tensor, double sect
     features->outside.branches += 2 * rounds;
     features->barriers += 2;
   }
+  const double risk = 1.2;
+  sectors *= geometry->risks_hot_places ? risk : !tensor->is_safeguard; // that seldom gets a term
   features->atomic_sectors += adders * sectors / fmin(fmax(ceil(bytes / LINE_BYTES), 1), CACHE_SLICES);
 }

@@ -164,7 +164,7 @@ void count_store(Tally *tally, const Statement *s) {
   }
   if (s->store.adds)
     count_additions(tally->flow.geometry, tensor, runs * sectors, runs * instructions, tally->features);
-  if (has_private_sums(s)) {
+  if (has_private_sums(s) && (!s->store.has_tags || tensor->is_safeguard)) {
     count_work(tally, (Work){.global_accesses = instructions});
     return;
   }

@@ -376,12 +376,22 @@ static void start_definition(Cutter *cutter, const Definition *definition) {
   cutter->parts = cutter->step_parts = 0;
 }
 
-// A recurrence or a scatter works in full precision, and is converted afterwards if its type is another.
+// Atomics can keep the largest of unsigned words, and saturate a sum of terms that are never negative.
+static bool scatters_in_words(const Definition *definition, const Tensor *tensor) {
+  const Expr *value = definition->value;
+  return definition->targets.count && value->kind != KIND_FLOAT && value->bounds.low >= 0 &&
+         (definition->joining == JOIN_MAX ? tensor->type == TYPE_U32
+                                          : tensor->type == TYPE_I32 && tensor->role == TENSOR_OUTPUT);
+}
+
+// Any other scatter, or a recurrence, works in full precision, and is converted afterwards if its type is
+// another.
 static Tensor *working_tensor(Cutter *cutter, Tensor *tensor) {
   const Definition *definition = cutter->definition;
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
   bool converts = (definition->step || definition->targets.count) && !definition->old &&
-                  (tensor->type != program_type(cutter->graph->program, kind) ||
+                  ((tensor->type != program_type(cutter->graph->program, kind) &&
+                    !scatters_in_words(definition, tensor)) ||
                    table_get(&cutter->tenants, definition->tensor));
   return converts ? new_intermediate(cutter, kind, tensor->shape) : tensor;
 }

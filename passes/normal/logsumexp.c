@@ -65,7 +65,10 @@ static bool has_addend(const Table *definitions, const Expr *e, bool (*test)(con
   return false;
 }
 
+// That of a scatter is made from the bits of a key.
 static bool is_extreme(const Expr *e) {
+  if (e->op == OP_FROM_BITS)
+    return true;
   if (e->op == OP_SCAN)
     e = e->operands[0];
   if (e->op == OP_MAX || e->op == OP_MIN)

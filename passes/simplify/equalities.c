@@ -141,9 +141,8 @@ SolvedIndices find_solution(Editor *editor, const OpenReduction *open, Exprs unk
                                scanned_indices(context, open));
     EACH (index, usable) {
       solve_linear(&equation, *index);
-      if (for_scatter)
-        continue;
-      solve_divisions(&equation, *index);
+      if (!for_scatter)
+        solve_divisions(&equation, *index);
       EACH (low, usable)
         solve_digits(&equation, *index, *low);
     }

@@ -147,8 +147,7 @@ static void resolve_sums(Patcher *patcher) {
     return;
   }
   patch->value = named_if_it_loops(patcher, "term", patch->value);
-  bool may_scatter = patch->value->kind != KIND_FLOAT || !patcher->program->deterministic;
-  if (may_scatter && points_of(patcher, patcher->rivals) > FEW_POINTS)
+  if (points_of(patcher, patcher->rivals) > FEW_POINTS)
     add_at_last_rival(patcher);
   else
     patch->value = expr_add(context, old_element(patcher), over_rivals(patcher, REDUCE_SUM, patch->value));

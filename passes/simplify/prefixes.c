@@ -1,8 +1,11 @@
 // sum[j if j <= i] X[j] shares its work between all i, if it is computed as a running sum. The same holds for
 // any bound that moves with indices that the terms do not use, from either end, and for every reducer.
+#include "passes/simplify/prefixes.h"
+
 #include "passes/normal/domain.h"
-#include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
+
+#include <math.h>
 
 // A scan visits every term, so it pays only if its readers are not much fewer than its steps.
 enum { MAX_STEPS_PER_READER = 8 };
@@ -71,6 +74,15 @@ static bool find_bound(const Editor *editor, const OpenReduction *open, PrefixBo
     }
   }
   return false;
+}
+
+double prefix_points(const Editor *editor, Expr *reduction) {
+  OpenReduction open = open_reduction(editor, reduction);
+  PrefixBound bound;
+  if (!find_bound(editor, &open, &bound))
+    return INFINITY;
+  return editor_points(editor, exprs_minus(editor->context, reduction->free, bound.movers)) *
+         editor_points(editor, open.indices);
 }
 
 // Runs along the index that moves the bound, if that meets every term; then the result needs no shifted read.

@@ -271,18 +271,14 @@ static bool sorting_pays(const Editor *editor, const Comparison *comparison, con
          time_as_written(editor, reduction, risks_growth ? comparison->movers : (Exprs){0});
 }
 
-// An equality of integers is better solved, or made a scatter, unless that would add floats in no fixed
-// order.
-static bool suits_a_sort(const Editor *editor, const Comparison *comparison) {
+// An equality of integers is better solved, or made a scatter.
+static bool suits_a_sort(const Comparison *comparison) {
   const OpenReduction *open = &comparison->open;
   if (comparison->takes_greater)
     return !expr_uses_any(open->term, comparison->movers);
   if (counts_labels(comparison))
     return true;
-  bool adds_floats =
-      (open->reducer == REDUCE_SUM || open->reducer == REDUCE_MEAN) && open->term->kind == KIND_FLOAT;
-  return comparison->key->kind == KIND_FLOAT ? !gives_position(open->reducer)
-                                             : adds_floats && editor->program->deterministic;
+  return comparison->key->kind == KIND_FLOAT && !gives_position(open->reducer);
 }
 
 static Expr *reduce_sorted(const SortedTerms *sorted, const MovingFactors *moving) {
@@ -317,8 +313,7 @@ static Expr *sort_whole(Editor *editor, Expr *reduction) {
       !editor_can_hoist(sorted.editor, reduction) || !read_tie(context, &sorted.comparison, &is_backward))
     return reduction;
   MovingFactors moving = take_moving_factors(context, &sorted.comparison);
-  if (!suits_a_sort(sorted.editor, &sorted.comparison) ||
-      !sorting_pays(sorted.editor, &sorted.comparison, reduction))
+  if (!suits_a_sort(&sorted.comparison) || !sorting_pays(sorted.editor, &sorted.comparison, reduction))
     return reduction;
   sort_terms(&sorted, is_backward);
   return reduce_sorted(&sorted, &moving);

@@ -3,6 +3,13 @@
 #include "passes/normal/terms.h"
 #include "passes/tile/tiler.h"
 
+// Where a block's private sums cannot cover the tensor, they go to the places that it meets first.
+static bool tags_sums(const Tiler *tiler, const Write *write) {
+  const Parameters *with = &tiler->kernel->schedule->with;
+  return write->adds && with->private_sums && with->persistent &&
+         with->private_sums < typical_product(tiler->context, tiler->setting->typical, write->tensor->shape);
+}
+
 static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {
   Context *context = tiler->context;
   tiler->place = write->place;
@@ -20,7 +27,8 @@ static void emit_store(Tiler *tiler, Scope *scope, const Write *write) {
                                               .condition = condition,
                                               .axes = axes_for(tiler, write->indices),
                                               .adds = write->adds,
-                                              .keeps_largest = write->keeps_largest}});
+                                              .keeps_largest = write->keeps_largest,
+                                              .has_tags = tags_sums(tiler, write)}});
 }
 
 // The index of the next loop that a write needs, or NULL. A scan's carry lives just outside the scan's loop,

@@ -61,18 +61,21 @@ def first_schedule(tslc, name, sizes, *words):
     return json.loads(tslc("explain", *words).stdout)["kernels"][0]["schedule"]
 
 
-def test_only_many_additions_onto_few_places_are_made_private(tslc):
+def test_only_many_additions_are_made_private(tslc):
     assert "private=256" in first_schedule(tslc, "count", "N=100000000 V=256")
     assert "private=256" in first_schedule(tslc, "weights", "N=100000000 V=256")
-    assert "private=0" in first_schedule(tslc, "count", "N=100000000 V=1000000")
+    assert "private=4096" in first_schedule(tslc, "count", "N=100000000 V=1000000")
+    assert "private=0" in first_schedule(tslc, "count", "N=10000 V=1000000")
     assert "private=0" in first_schedule(tslc, "count", "N=1000 V=256")
     assert "private=0" in first_schedule(tslc, "count", "N=100000000 V=256", "--disable", "private-sums")
 
 
-@pytest.mark.parametrize(("name", "addition"), [("count", "u32"), ("beyond_32_bits", "u64")])
-def test_sums_have_32_bits_only_if_they_cannot_overflow(tslc, name, addition):
+@pytest.mark.parametrize(("name", "carries"), [("count", False), ("beyond_32_bits", True)])
+def test_sums_have_32_bits_only_if_they_cannot_overflow(tslc, name, carries):
     words = ["--arch", "sm_90a", "--emit", "ptx", *tslc.each("--typical", "N=100000000 V=256")]
-    assert f"red.shared.add.{addition}" in tslc("compile", source(tslc, name), *words).stdout
+    code = tslc("compile", source(tslc, name), *words).stdout
+    assert "red.shared.add.u32" in code
+    assert ("atom.shared.add.u32" in code) == carries
 
 
 @pytest.mark.parametrize("device", ["sim/sm_90a", "sim/sm_80", "gpu"])
