@@ -1,5 +1,6 @@
 #include "codegen/bit_tiles.h"
 #include "codegen/convert.h"
+#include "codegen/detours.h"
 #include "codegen/draws.h"
 #include "codegen/generator.h"
 #include "codegen/lookups.h"
@@ -447,7 +448,8 @@ static bool evaluate_float(Frame *frame, int count, Expr *e, Scalar *results) {
 }
 
 static bool evaluate_shortly(Frame *frame, int count, Expr *e, Scalar *results) {
-  if (evaluate_draw(frame, e, results) || evaluate_in_words(frame, count, e, results))
+  if (evaluate_draw(frame, e, results) || evaluate_detour(frame, count, e, results) ||
+      evaluate_in_words(frame, count, e, results))
     return true;
   return (e->operands[0]->kind == KIND_INTEGER ? evaluate_integer : evaluate_float)(frame, count, e, results);
 }
@@ -475,7 +477,9 @@ static void evaluate_anew(Frame *frame, int count, Expr *e, Scalar *results) {
 
 Scalar *evaluate(Frame *frame, Expr *e) {
   Generator *generator = frame->generator;
-  Scalar *results = table_get(&frame->values, e);
+  Scalar *results = NULL;
+  for (const Frame *holder = frame; holder && !results; holder = holder->outer)
+    results = table_get(&holder->values, e);
   if (results)
     return results;
   results = NEW_ARRAY(generator->context, Scalar, frame->count);

@@ -58,12 +58,13 @@ typedef struct {
   bool leads; // the role runs ahead of any other
 } Generator;
 
-typedef struct {
+typedef struct Frame {
   Generator *generator;
   const Layout *layout;
   int count;
   Table values, low_words;
-  Table shifts; // a Scalar to add to an axis, where the layout covers only a portion of it
+  Table shifts;              // a Scalar to add to an axis, where the layout covers only a portion of it
+  const struct Frame *outer; // inside a branch, the frame whose values were found before it
 } Frame;
 
 // values.c: numbered instructions, and integer arithmetic

@@ -2,6 +2,7 @@
 
 #include "ir/expr/random.h"
 #include "passes/normal/domain.h"
+#include "passes/normal/owners.h"
 #include "passes/tile/indices.h"
 
 #include <string.h>
@@ -84,7 +85,8 @@ static Exprs loose_guards(Counter *counter, Loops loops) {
 static Exprs loose_in_reduction(Supports *supports, Expr *reduction, bool is_nest) {
   Loops loops = {domain_of(reduction), terms_that_count(supports, reduction), reduce_term(reduction),
                  is_nest};
-  return loose_guards(supports->counter, loops);
+  return exceptional_index(supports->counter->context, reduction) ? (Exprs){0}
+                                                                  : loose_guards(supports->counter, loops);
 }
 
 // No condition bounds the points of a scatter.

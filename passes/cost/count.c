@@ -1,5 +1,6 @@
 #include "passes/cost/count.h"
 
+#include "ir/expr/detours.h"
 #include "ir/expr/random.h"
 #include "ir/tile/bundles.h"
 #include "passes/cost/selection.h"
@@ -78,6 +79,12 @@ static void count_draw(Tally *tally, const Layout *layout, Expr *draw, bool is_t
   tally->features->outside.arithmetic += leading_evaluations * EVALUATION_WORK;
 }
 
+// One that data decide is taken to be for unusual data.
+static bool skips_detour(Tally *tally, Expr *e) {
+  return is_detour(tally->context, e) &&
+         (expr_holds(e->operands[0], OP_READ) || !flow_value(&tally->flow, e->operands[0]));
+}
+
 static void count_node(Tally *tally, const Layout *layout, Expr *e) {
   if ((!e->count && e->op != OP_READ) || table_get(&tally->seen, e) == tally->visit)
     return;
@@ -89,7 +96,8 @@ static void count_node(Tally *tally, const Layout *layout, Expr *e) {
   if (tile && tile->shared)
     count_shared_access(tally, e, layout);
   for (int i = 0; i < e->count && !tile; i++)
-    if (e->op != OP_READ || !e->operands[i]->counts || e->operands[i]->op != OP_ADD)
+    if (e->op == OP_READ ? !e->operands[i]->counts || e->operands[i]->op != OP_ADD
+                         : i != 1 || !skips_detour(tally, e))
       count_node(tally, layout, e->operands[i]);
   if (e->op == OP_READ && !tile)
     count_load(tally, e, layout);

@@ -11,6 +11,8 @@
 #define MOST_STEPS 2000
 // Neighbouring elements of data are taken to lie so far apart.
 #define SCATTER 257
+// How many steps of a loop over windows need their masks.
+#define EDGE_STEPS 2.5
 
 typedef struct {
   double reached, ran;
@@ -106,8 +108,16 @@ static bool steers_by(Block block, const Expr *index) {
 // `busy` is the share of the innermost loop's steps that a test of data is expected to let in.
 static void run_block(Flow *flow, Block block, double weight, double busy);
 
+static bool runs_over_windows(const Survey *survey, int axis) {
+  EACH (site, survey->sites)
+    EACH (range, site->ranges)
+      if (range->axis == axis && range->is_window)
+        return true;
+  return false;
+}
+
 // Masks cut a loop at its ends, so one step stands for all those in the middle.
-static void run_loop(Flow *flow, const Statement *s, double weight) {
+static void run_loop(Flow *flow, const Statement *s, double weight, double busy) {
   flow->saw_data = false;
   double first = (double)flow_value(flow, s->loop.first),
          trips = fmax((double)flow_value(flow, s->loop.end) - first, 0);
@@ -117,7 +127,15 @@ static void run_loop(Flow *flow, const Statement *s, double weight) {
     trips = expected - (expr_is_integer(s->loop.first, 1) && expected >= 1);
     first = 0;
   }
+  // A test of the loop around it leaves it empty for the steps that are not busy.
+  if (flow->saw_data && expr_holds(s->loop.end, OP_SELECT)) {
+    record(flow, s, weight * (1 - busy), 0);
+    weight *= busy;
+  }
   record(flow, s, weight, trips);
+  double outer_edges = flow->edges;
+  if (runs_over_windows(flow->geometry->survey, axis))
+    flow->edges = fmin(EDGE_STEPS / fmax(trips, 1), 1);
   bool varies = trips > 1 && steers_by(s->body, s->loop.index);
   double ends = varies ? fmin(floor(trips), 3) : 0,
          steps[] = {floor((trips - 1) / 2), 0, trips - 1, trips - 2};
@@ -125,13 +143,23 @@ static void run_loop(Flow *flow, const Statement *s, double weight) {
     flow_set(flow, s->loop.index, (int64_t)(first + steps[i]));
     run_block(flow, s->body, weight * (i ? 1 : trips - ends), fmin(expected / fmax(trips, 1), 1));
   }
+  flow->edges = outer_edges;
+}
+
+static bool only_assigns(Block block) {
+  EACH (s, block)
+    if ((*s)->kind != STATEMENT_ASSIGN)
+      return false;
+  return true;
 }
 
 // A test of data around tiles alone chooses between a full and a masked way to do the same.
 static void run_test(Flow *flow, const Statement *s, double weight, double busy) {
   flow->saw_data = false;
   double share = flow_value(flow, s->branch.condition) != 0;
-  if (flow->saw_data)
+  if (flow->saw_data && flow->edges > 0 && only_assigns(s->body))
+    share = flow->edges;
+  else if (flow->saw_data)
     share = s->body.count == 1 && s->body.items[0]->kind == STATEMENT_ASSIGN ? 0.5 : busy;
   record(flow, s, weight, share);
   run_block(flow, s->body, weight * share, 1);
@@ -143,7 +171,7 @@ static void run_block(Flow *flow, Block block, double weight, double busy) {
     if (s->kind == STATEMENT_BIND && !table_get(&flow->counts, s))
       flow_set(flow, s->bind.index, flow_value(flow, s->bind.value));
     else if (s->kind == STATEMENT_LOOP)
-      run_loop(flow, s, weight);
+      run_loop(flow, s, weight, busy);
     else if (s->kind == STATEMENT_IF)
       run_test(flow, s, weight, busy);
   }

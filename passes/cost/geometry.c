@@ -97,6 +97,8 @@ static AxisSet shared_axes(const Geometry *geometry) {
 
 // A tile's range is the union of its rows' ranges, rounded out to whole tiles at each end that moves.
 static double share_of_trips(const Geometry *geometry, const Reach *range) {
+  if (range->share == 0)
+    return 0;
   int size = geometry->choice->sizes[range->axis];
   double length = range->share * geometry->extents[range->axis], rows = tile_points(geometry, range->moves);
   double slack = rows + size - 1 - (range->is_loaded ? 1 : (double)common_divisor((int64_t)rows, size));

@@ -1,9 +1,12 @@
 #include "passes/cost/survey.h"
 
+#include "ir/expr/detours.h"
 #include "ir/tile/lookups.h"
 #include "ir/tile/tile.h"
+#include "passes/cost/windows.h"
 #include "passes/cost/work.h"
 #include "passes/normal/fold.h"
+#include "passes/normal/owners.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
 
@@ -184,6 +187,7 @@ static int add_access(Surveyor *surveyor, Level *level, Expr *access, ItemKind k
 }
 
 static void visit_fold(Surveyor *surveyor, Level *outer, const Fold *fold);
+static double sample(const Surveyor *surveyor, Expr *e, int point);
 
 static bool is_visited(void *level, Expr *e) {
   return table_get(&level_of(level, e)->visited, e) != NULL;
@@ -203,8 +207,10 @@ static int visit(Surveyor *surveyor, Level *level, Expr *e) {
   const char *known = table_get(&level->visited, e);
   if (known || (!e->count && e->op != OP_READ))
     return known && known != (const char *)e ? (int)(intptr_t)known - 1 : -1;
+  bool skips = is_detour(surveyor->context, e) && sample(surveyor, e->operands[0], 0) != 1;
   for (int i = 0; i < e->count; i++)
-    visit(surveyor, level, e->operands[i]);
+    if (i != 1 || !skips)
+      visit(surveyor, level, e->operands[i]);
   if (e->op == OP_READ && e->tensor->is_held)
     return -1;
   Item scan = {.kind = ITEM_SCAN,
@@ -267,13 +273,14 @@ static void note_test(Surveyor *surveyor, Site *site, Expr *test) {
     }
 }
 
-static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
+static void note_bounds(Surveyor *surveyor, Site *site, const Fold *fold, Exprs conjuncts, int axis) {
   const Survey *survey = surveyor->survey;
   Reach range = {.axis = -1};
   double extent = survey->extents[axis], low[SAMPLES] = {0}, high[SAMPLES], share = 0;
   for (int i = 0; i < SAMPLES; i++)
     high[i] = extent;
-  int loaded[2] = {0};
+  Expr *loaded[2] = {0}; // where data give them, minus the first point, and the last
+  AxisSet ends_move[2] = {0};
   EACH (conjunct, conjuncts) {
     int64_t coefficient = 0;
     Expr *rest = NULL;
@@ -282,10 +289,11 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
       continue;
     range.axis = axis;
     range.moves |= set_of(survey, rest->free);
+    ends_move[coefficient < 0] |= set_of(survey, rest->free);
     range.moving_bounds += rest->free.count > 0;
     for (int i = 0; i < SAMPLES; i++) {
       double at = -sample(surveyor, rest, i) / (double)coefficient;
-      loaded[coefficient < 0] |= isnan(at);
+      loaded[coefficient < 0] = isnan(at) ? rest : loaded[coefficient < 0];
       low[i] = coefficient > 0 ? fmax(low[i], at) : low[i];
       high[i] = coefficient < 0 ? fmin(high[i], at + 1) : high[i];
     }
@@ -302,11 +310,22 @@ static void note_bounds(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
   }
   // Ranges that data gives at both ends are taken to divide the extent between them.
   double ranges = 1;
+  if (loaded[0] && loaded[1])
+    range.moves = set_of(survey, loaded[0]->free) | set_of(survey, loaded[1]->free);
   EACH_AXIS (mover, range.moves)
     ranges *= survey->extents[mover];
   range.share = loaded[0] && loaded[1] ? 1 / ranges : loaded[0] ? share / 4 : share;
   range.is_loaded = loaded[0] || loaded[1];
   range.is_segment = loaded[0] && loaded[1] && range.moving_bounds > 1;
+  Context *context = surveyor->context;
+  if (range.is_segment ? are_windows(surveyor->setting, fold, survey->indices->all.items[axis],
+                                     expr_negate(context, loaded[0]),
+                                     expr_add(context, loaded[1], expr_integer(context, 1)))
+                       : range.is_loaded && ends_move[0] && ends_move[0] == ends_move[1]) {
+    range.share = window_share(extent, share);
+    range.is_segment = false;
+    range.is_window = true;
+  }
   site->is_irregular = site->is_irregular || range.is_loaded;
   if (range.axis >= 0)
     PUSH(surveyor->context, site->ranges, range);
@@ -352,8 +371,11 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
   Exprs conjuncts = surveyor->setting->target->mask_skipping
                         ? expr_conjuncts(surveyor->context, fold->condition)
                         : (Exprs){0};
-  EACH_AXIS (axis, site.binds) {
-    note_bounds(surveyor, &site, conjuncts, (int)axis);
+  int exception = exprs_find(survey->indices->all, exceptional_index(surveyor->context, site.first));
+  if (exception >= 0)
+    PUSH(surveyor->context, site.ranges, (Reach){.axis = exception, .share = 0});
+  EACH_AXIS (axis, exception < 0 ? site.binds : site.binds & ~axis_bit(exception)) {
+    note_bounds(surveyor, &site, fold, conjuncts, (int)axis);
     note_owners(surveyor, &site, conjuncts, (int)axis);
   }
   EACH (conjunct, conjuncts)
@@ -548,7 +570,8 @@ void inherit_lengths(Survey *offset, const Survey *original) {
     EACH (range, site->ranges)
       if (range->is_loaded) {
         offset->ragged |= range->moves;
-        *range = (Reach){range->axis, fmin(length / offset->extents[range->axis], 1), 0, 1, true, false};
+        *range =
+            (Reach){range->axis, fmin(length / offset->extents[range->axis], 1), 0, 1, .is_loaded = true};
       }
 }
 

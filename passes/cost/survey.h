@@ -27,11 +27,12 @@ static inline bool has_axis(AxisSet set, int axis) {
 // How a condition narrows the loop over one axis.
 typedef struct {
   int axis;
-  double share;  // of its extent
+  double share;  // of its extent; 0 for a loop that only unusual data enter
   AxisSet moves; // what the bounds depend on
   int moving_bounds;
   bool is_loaded;
   bool is_segment; // data gives both ends, and the ranges are taken to divide the extent between them
+  bool is_window;  // data gives an end, and neighbours are taken to share most of their ranges
 } Reach;
 
 // The loops of one fold. Site 0 is outside all of them.

@@ -63,11 +63,14 @@ static bool all_writes_list(const Nest *nest, Exprs indices) {
   return true;
 }
 
-// Whether the group picks one side of a contraction, and the rows run along the other.
+// Whether the group picks one side of a contraction, and the rows run along the other. The side has a depth
+// and columns besides, or else the groups are just those.
 static bool parts_a_contraction(const Survey *survey, const Expr *row, const Expr *group) {
+  AxisSet others = ~axis_bit(exprs_find(survey->indices->all, group));
   EACH (item, survey->items)
     for (int side = 0; item->contraction && side < 2; side++)
-      if (CONTAINS(item->contraction->own[side], row) && expr_uses(item->contraction->sides[!side], group))
+      if (CONTAINS(item->contraction->own[side], row) && expr_uses(item->contraction->sides[!side], group) &&
+          item->depth & others && item->own[!side] & others)
         return true;
   return false;
 }

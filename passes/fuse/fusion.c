@@ -25,7 +25,7 @@ static void store_required(const Request *request, Piece *piece) {
   if (piece->is_settled)
     return;
   if (piece->definition.tensor->is_apart) {
-    store(piece, "the rounds of a search read it");
+    store(piece, "a search reads it");
     piece->is_settled = true;
   } else if (request_disables(request, "fusion") && (piece->is_named || piece->reduces || piece->is_staged)) {
     store(piece, "fusion is disabled");

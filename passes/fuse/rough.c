@@ -108,7 +108,9 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
   } else if (e->op == OP_REDUCE) {
     inner.loop = loop_over(counter, scope->loop, reduce_indices(e));
     inner.product = has_crossing_factors(counter->graph->context, e) ? reduce_term(e) : NULL;
-    inner.points = points * count_points(counter->graph->counter, reduce_indices(e));
+    // An index that only the condition uses is taken to let each term in once.
+    Exprs walked = exprs_common(counter->scratch, reduce_indices(e), reduce_term(e)->free);
+    inner.points = points * count_points(counter->graph->counter, walked.count ? walked : reduce_indices(e));
     if (is_selection(e)) // one pass finds all the ranks
       inner.points /= fmax(count_points(counter->graph->counter, selection_rank(e)->free), 1);
     is_masked |= !expr_is_true(reduce_condition(e));

@@ -74,3 +74,21 @@ bool owns_rows_of_a_product(Context *context, const Typical *typical, const Tabl
              FEWEST_OWNED_ROWS * typical_value(context, typical, ownership->owner->symbol->extent) &&
          holds_owned_product(context, definitions, ownership, reduction, 0);
 }
+
+Expr *only_as_exception(Context *context, Expr *index, Expr *is_usual) {
+  return expr_less(context, index,
+                   expr_select(context, is_usual, expr_integer(context, 0), index->symbol->extent));
+}
+
+Expr *exceptional_index(Context *context, const Expr *reduction) {
+  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction))) {
+    if ((*conjunct)->op != OP_LESS || (*conjunct)->operands[1]->op != OP_SELECT)
+      continue;
+    Expr *index = (*conjunct)->operands[0], *is_usual = (*conjunct)->operands[1]->operands[0];
+    if (CONTAINS(reduce_indices(reduction), index) && is_usual->op == OP_READ &&
+        is_usual->tensor->role == TENSOR_INTERMEDIATE &&
+        *conjunct == only_as_exception(context, index, is_usual))
+      return index;
+  }
+  return NULL;
+}

@@ -28,4 +28,10 @@ bool ranges_adjoin(Context *context, const Ownership *ownership);
 bool owns_rows_of_a_product(Context *context, const Typical *typical, const Table *definitions,
                             const Ownership *ownership, Expr *reduction);
 
+// A bound that leaves the index no value where `is_usual`, a read of an intermediate, holds. The cost model
+// takes such a loop to be empty.
+Expr *only_as_exception(Context *context, Expr *index, Expr *is_usual);
+// The index that a reduction bounds so, or NULL.
+Expr *exceptional_index(Context *context, const Expr *reduction);
+
 #endif

@@ -128,12 +128,16 @@ static void make_member(Editor *editor) {
 }
 
 Expr *editor_share(Editor *editor, const char *word, Expr *value) {
+  return editor_share_over(editor, word, editor->current->indices, value);
+}
+
+Expr *editor_share_over(Editor *editor, const char *word, Exprs indices, Expr *value) {
   Context *context = editor->context;
   if (!value->count)
     return value;
   bool recurs = reads_members(context, value, editor->members);
   Table *shared = recurs ? &editor->shared_steps : &editor->shared;
-  Exprs axes = expr_free_in_order(context, value, editor->current->indices);
+  Exprs axes = expr_free_in_order(context, value, indices);
   Expr *key = canonical_key(context, &editor->pool, axes, value);
   Tensor *tensor = table_get(shared, key);
   if (!tensor) {

@@ -43,6 +43,8 @@ Expr *editor_hoist(Editor *editor, const char *word, Expr *value);
 // The same, but values that differ only in their indices get one intermediate. One that reads the current
 // recurrence becomes a member of it.
 Expr *editor_share(Editor *editor, const char *word, Expr *value);
+// With its axes in the order of `indices`.
+Expr *editor_share_over(Editor *editor, const char *word, Exprs indices, Expr *value);
 // A read of such an intermediate: at how many values before that of `index` the condition holds.
 Expr *count_before(Editor *editor, Expr *index, Expr *condition);
 // The definition that `e` reads, if it is a formula and each subscript runs over its whole axis; else NULL.

@@ -58,6 +58,9 @@ void solve_selections(Context *context, Program *program, const Request *request
 // Solves equalities for indices outside their reductions, which makes scatters (scatters.h).
 void make_scatters(Context *context, Program *program, const Request *request);
 
+// Turns a reduction over the loaded ranges that hold a position into a search for the one that does.
+void invert_ranges(Context *context, Program *program, const Request *request);
+
 // Turns a reduction over a prefix or suffix that moves, of terms that do not, into definitions whose whole
 // value is a scan.
 void scan_prefixes(Context *context, Program *program, const Request *request);

@@ -5,6 +5,7 @@
 // where Id[r] = argmax(r)[u] P[u], and place[v] is found by bisection. That is a prefix, which becomes a
 // scan. Terms that equal a query are a segment likewise.
 #include "ir/expr/selection.h"
+#include "passes/normal/bisection.h"
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/estimates.h"
 #include "passes/simplify/rewrites.h"
@@ -54,30 +55,19 @@ static Expr *in_order(const SortedTerms *sorted, Expr *e) {
   return expr_substitute(sorted->context, e, (Exprs){from, 3, 3}, (Exprs){to, 3, 3});
 }
 
-static int halvings_needed(const SortedTerms *sorted) {
+// How many ranks pass a test that holds for the first ones only.
+static Expr *ranks_passing(const SortedTerms *sorted, Expr *test) {
   Context *context = sorted->context;
   Editor *editor = sorted->editor;
-  Expr *extent = sorted->rank->symbol->extent;
-  int halvings = 64 - __builtin_clzll((uint64_t)range_of(context, editor->facts, extent).high | 1);
-  if (halvings > MOST_HALVINGS)
-    require_once(context, editor->program,
-                 (Requirement){expr_less(context, extent, expr_integer(context, (int64_t)1 << MOST_HALVINGS)),
-                               "a reduction that compares its terms can have at most 2^32 of them",
-                               editor->current->place});
-  return (int)smaller(halvings, MOST_HALVINGS);
-}
-
-// How many ranks pass a test that holds for the first ones only.
-static Expr *bisect(const SortedTerms *sorted, Expr *test) {
-  Context *context = sorted->context;
-  Expr *count = expr_integer(context, 0);
-  for (int bit = halvings_needed(sorted) - 1; bit >= 0; bit--) {
-    Expr *more = plus(context, count, (int64_t)1 << bit), *probe = plus(context, more, -1);
-    Expr *passes = expr_and(context, expr_less(context, probe, sorted->rank->symbol->extent),
-                            expr_replace(context, test, sorted->rank, probe));
-    count = expr_select(context, passes, more, count);
-  }
-  return count;
+  Bisection bisection = whole_bisection(context, editor->facts, sorted->rank, test);
+  if (bisection.halvings > MOST_HALVINGS)
+    require_once(
+        context, editor->program,
+        (Requirement){expr_less(context, bisection.width, expr_integer(context, (int64_t)1 << MOST_HALVINGS)),
+                      "a reduction that compares its terms can have at most 2^32 of them",
+                      editor->current->place});
+  bisection.halvings = (int)smaller(bisection.halvings, MOST_HALVINGS);
+  return bisect(context, bisection);
 }
 
 // The mover, if the queries are the keys themselves.
@@ -102,8 +92,8 @@ static Expr *place_of_query(const SortedTerms *sorted, Expr *tie) {
     query = expr_replace(context, sorted->key, sorted->rank, own);
     tie = expr_replace(context, tie, mover, home);
   }
-  Expr *place = bisect(sorted, expr_or(context, is_nan(context, sorted->key),
-                                       comparison_test(context, &greater, sorted->key, query, tie)));
+  Expr *place = ranks_passing(sorted, expr_or(context, is_nan(context, sorted->key),
+                                              comparison_test(context, &greater, sorted->key, query, tie)));
   if (mover)
     place = expr_reduce(context, REDUCE_SUM, exprs_of(context, own), expr_equal(context, home, mover), place);
   return editor_share(sorted->editor, "place", place);

@@ -35,6 +35,11 @@ static bool covers(const Expr *side, const Expr *e) {
   return exprs_within(e->free, side->free);
 }
 
+Exprs indices_to_mask(Context *context, const Expr *reduction, const Expr *test) {
+  return exprs_minus(context, test->free,
+                     exprs_minus(context, reduce_indices(reduction), reduce_term(reduction)->free));
+}
+
 // The side that cannot be zeroed where the condition fails, if just one cannot; else -1. A NaN there reaches
 // the sum, and the statistics of a row with no terms are NaN, so it should hold as few factors as it can.
 static int unmasked_side(const Expr *condition, Expr *const sides[2]) {
@@ -66,9 +71,11 @@ static void grow_sides(const Setting *setting, const Expr *condition, Exprs fact
 static double reuse(const Setting *setting, Expr *reduction, Expr *const sides[2]) {
   Context *context = setting->context;
   Exprs bound = reduce_indices(reduction);
-  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction)))
-    if (!covers(sides[0], *conjunct) && !covers(sides[1], *conjunct))
+  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction))) {
+    Exprs masked = indices_to_mask(context, reduction, *conjunct);
+    if (!exprs_within(masked, sides[0]->free) && !exprs_within(masked, sides[1]->free))
       return 0;
+  }
   Exprs rows = only_in(context, sides[0], sides[1], bound),
         columns = only_in(context, sides[1], sides[0], bound);
   if (!rows.count || !columns.count || !expr_uses_any(sides[0], bound) || !expr_uses_any(sides[1], bound))

@@ -35,5 +35,8 @@ Expr *contractions_guard(const Setting *setting, const Nest *nest);
 void choose_dot_types(const Setting *setting, Expr *reduction, Contraction *contraction);
 // DotShape.run for one dot of the contraction, which sums `depth` terms, in a loop or alone.
 int promoted_run(const Contraction *contraction, int depth, bool is_looped);
+// Those that a side must have, if it is to be zeroed where a test of the reduction fails. It need not have a
+// summed index that only the condition uses, since a dot takes one value of that at a time.
+Exprs indices_to_mask(Context *context, const Expr *reduction, const Expr *test);
 
 #endif

@@ -141,6 +141,21 @@ static Masks masks_of_side(Step *step, const Expr *side) {
   return masks;
 }
 
+// Those that neither side has all the indices of. One side takes each, a computed one if it can.
+static Masks masks_left_to_side(Step *step, const Accumulator *accumulator, int side) {
+  Context *context = step->tiler->context;
+  Expr *const *sides = accumulator->dot->sides;
+  int preferred = plain_read(sides[0]) != NULL;
+  Masks masks = {0};
+  EACH (mask, step->masks) {
+    Exprs needed = indices_to_mask(context, accumulator->state->node, mask->source);
+    if (needed.count < mask->source->free.count &&
+        side == (exprs_within(needed, sides[preferred]->free) ? preferred : !preferred))
+      PUSH(context, masks, *mask);
+  }
+  return masks;
+}
+
 static Expr *with_running_pivots(Step *step, Expr *e) {
   return expr_substitute(step->tiler->context, e, step->pivots, step->running);
 }
@@ -150,13 +165,15 @@ static Expr *dot_operand(Step *step, Accumulator *accumulator, int side) {
   Context *context = tiler->context;
   const Contraction *dot = accumulator->dot;
   Expr *source = with_running_pivots(step, dot->sides[side]);
-  Scope *home = home_of(step->scope, source);
+  Masks masks = masks_left_to_side(step, accumulator, side);
+  Scope *home = masks.count ? step->scope : home_of(step->scope, source);
   Expr *value = lower_in_place(tiler, home, source);
   if (dot->peaks[side] && !step->mixes_states) {
     value = lifted(tiler, home, value, with_running_pivots(step, dot->peaks[side]));
     accumulator->lift *= PEAK_LIFT;
   }
-  Masks masks = masks_needed_by_sum(tiler, masks_of_side(step, dot->sides[side]), value);
+  PUSH_ALL(context, masks, masks_of_side(step, dot->sides[side]));
+  masks = masks_needed_by_sum(tiler, masks, value);
   // Storing rounds to the operand's type anyway.
   if (value->op == OP_CAST && value->type == dot->types[side] && value->operands[0]->kind == value->kind)
     value = value->operands[0];

@@ -1,6 +1,7 @@
 #include "passes/tile/indices.h"
 
 #include "ir/nest/overwrites.h"
+#include "passes/normal/owners.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
 #include "passes/tile/selections.h"
@@ -194,6 +195,8 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
   EACH (node, indices->nodes) {
     if ((*node)->op == OP_REDUCE)
       note_unevenness(context, indices, *node);
+    if ((*node)->op == OP_REDUCE && exceptional_index(context, *node))
+      exprs_add_once(context, &indices->single, exceptional_index(context, *node));
     if (is_selection(*node))
       note_selection(setting, indices, *node);
     if ((*node)->op == OP_SCAN)

@@ -1,0 +1,280 @@
+// Inverts ranges whose ends are loaded (passes/normal/owners.h), as the gradient of a segment needs:
+//
+//   sum[r if Ptr[r] <= z < Ptr[r + 1]] dY[r]     is     dY[owner[z]], or 0 if z lies past that range's end
+//
+// The owner is the last range to begin by z. A table has it for every few positions, and a bisection between
+// two entries finds it for the others. That is right if the ranges are disjoint and in order, which the
+// device checks. If they are not, the reduction is taken as written; else its loop is empty.
+#include "passes/normal/bisection.h"
+#include "passes/normal/owners.h"
+#include "passes/simplify/editor.h"
+#include "passes/simplify/rewrites.h"
+
+// To try so few ranges takes no longer than to search among them.
+enum { FEW_RANGES = 8, FEW_FIXED_RANGES = 32 };
+// The table has an entry for about so many ranges, within limits. Few positions are not worth its launch.
+enum { RANGES_OF_AN_ENTRY = 4, LEAST_SPACING = 16, MOST_SPACING = 1 << 12, FEW_POSITIONS = 1 << 17 };
+// Ranges that may overlap, and have fewer positions than this for each, are taken to do so.
+enum { SHORTEST_SEGMENT = 2 };
+
+static Expr *invert_reduction(Context *context, Expr *reduction, void *editor);
+
+static Expr *plus(Context *context, Expr *e, int64_t constant) {
+  return expr_add(context, e, expr_integer(context, constant));
+}
+
+static Expr *within_extent(Context *context, Expr *e, const Expr *index) {
+  return expr_clamp(context, e, expr_integer(context, 0), index->symbol->extent);
+}
+
+static double length_of(const Editor *editor, Expr *index) {
+  return editor_points(editor, (Exprs){&index, 1, 1});
+}
+
+// A read of the value, which a kernel of its own stores.
+static Expr *tabled(Editor *editor, const char *word, Expr *value) {
+  Expr *read = editor_share(editor, word, value);
+  if (read->op == OP_READ)
+    read->tensor->is_apart = true;
+  return read;
+}
+
+// ---- The search
+
+static Expr *are_in_order(Editor *editor, const Ownership *ownership) {
+  Context *context = editor->context;
+  Expr *owner = ownership->owner, *next = plus(context, owner, 1);
+  Expr *begin = within_extent(context, ownership->begin, ownership->position);
+  Expr *last =
+      expr_binary(context, OP_MAX, begin, within_extent(context, ownership->end, ownership->position));
+  Expr *in_order = expr_reduce(context, REDUCE_ALL, exprs_of(context, owner),
+                               expr_less(context, next, owner->symbol->extent),
+                               expr_at_most(context, last, expr_replace(context, begin, owner, next)));
+  return tabled(editor, "in_order", in_order);
+}
+
+static Bisection ranges_begun(const Editor *editor, const Ownership *ownership, Expr *position) {
+  return whole_bisection(editor->context, editor->facts, ownership->owner,
+                         expr_at_most(editor->context, ownership->begin, position));
+}
+
+// Narrows the search to what the table has for the positions on either side.
+static void start_from_table(Editor *editor, const Ownership *ownership, Bisection *search) {
+  Context *context = editor->context;
+  Expr *position = ownership->position, *extent = position->symbol->extent;
+  double wanted = RANGES_OF_AN_ENTRY * length_of(editor, position) / length_of(editor, ownership->owner);
+  int64_t spacing = LEAST_SPACING;
+  while (2.0 * (double)spacing <= wanted && spacing < MOST_SPACING)
+    spacing *= 2;
+  Expr *step = expr_integer(context, spacing);
+  Expr *entry = expr_index(context, "entry", plus(context, expr_ceil_divide(context, extent, step), 1));
+  Expr *sampled =
+      expr_binary(context, OP_MIN, expr_multiply(context, step, entry), plus(context, extent, -1));
+  Expr *begun = tabled(editor, "begun", bisect(context, ranges_begun(editor, ownership, sampled)));
+  begun = within_extent(context, begun, ownership->owner);
+  Expr *before = expr_binary(context, OP_FLOOR_DIVIDE, position, step);
+  search->least = expr_replace(context, begun, entry, before);
+  search->width =
+      expr_subtract(context, expr_replace(context, begun, entry, plus(context, before, 1)), search->least);
+}
+
+// -1 where no range has begun.
+static Expr *search_owner(Editor *editor, const Ownership *ownership) {
+  Context *context = editor->context;
+  Bisection search = ranges_begun(editor, ownership, ownership->position);
+  if (editor_points(editor, exprs_without(context, search.test->free, ownership->owner)) > FEW_POSITIONS)
+    start_from_table(editor, ownership, &search);
+  Expr *owner = editor_share(editor, "owner", plus(context, bisect(context, search), -1));
+  if (owner->op == OP_READ)
+    owner->tensor->is_owner = true;
+  return owner;
+}
+
+// The reduction for one value of the owner, under a condition.
+static Expr *reduce_for_owner(Context *context, OpenReduction open, Expr *index, Expr *owner,
+                              Expr *condition) {
+  condition = expr_and(context, condition,
+                       expr_replace(context, expr_conjunction(context, open.conjuncts), index, owner));
+  if (open.reducer == REDUCE_ARGMAX || open.reducer == REDUCE_ARGMIN)
+    return expr_select(context, condition, owner, expr_integer(context, -1));
+  return expr_reduce(context, open.reducer, exprs_without(context, open.indices, index), condition,
+                     expr_replace(context, open.term, index, owner));
+}
+
+static Expr *invert_by_search(Editor *editor, OpenReduction open, const Ownership *ownership) {
+  Context *context = editor->context;
+  Expr *in_order = are_in_order(editor, ownership), *owner = search_owner(editor, ownership);
+  Expr *is_owned = expr_and(context, expr_at_most(context, expr_integer(context, 0), owner),
+                            expr_less(context, ownership->position,
+                                      expr_replace(context, ownership->end, ownership->owner, owner)));
+  OpenReduction usual = {open.reducer, open.indices, ownership->rest, open.term};
+  open.conjuncts = exprs_joined(
+      context, exprs_of(context, only_as_exception(context, ownership->owner, in_order)), open.conjuncts);
+  return expr_select(context, in_order, reduce_for_owner(context, usual, ownership->owner, owner, is_owned),
+                     close_reduction(context, &open));
+}
+
+// ---- Reductions that run over more
+
+// The same as a reduction over `outer` of one over the other indices.
+static Expr *nested(Editor *editor, OpenReduction open, Exprs outer) {
+  Context *context = editor->context;
+  if (open.reducer == REDUCE_MEAN) {
+    OpenReduction count = {REDUCE_SUM, open.indices, open.conjuncts, expr_integer(context, 1)};
+    open.reducer = REDUCE_SUM;
+    return expr_divide(context, nested(editor, open, outer), nested(editor, count, outer));
+  }
+  OpenReduction inner = {open.reducer, exprs_minus(context, open.indices, outer), .term = open.term};
+  inner.conjuncts = exprs_using(context, open.conjuncts, inner.indices);
+  open.indices = outer;
+  open.conjuncts = exprs_minus(context, open.conjuncts, inner.conjuncts);
+  open.term = invert_reduction(context, close_reduction(context, &inner), editor);
+  return invert_reduction(context, close_reduction(context, &open), editor);
+}
+
+// The reduction that says whether any point passes, or that none does, if `e` is one or tests a count so.
+static OpenReduction open_quantifier(const Editor *editor, const Expr *e) {
+  if (e->op == OP_REDUCE && is_quantifier(e->reducer))
+    return open_reduction(editor, e);
+  if (e->op != OP_LESS || !expr_is_integer(e->operands[0], 0) || !is_reduction(e->operands[1], REDUCE_SUM))
+    return (OpenReduction){0};
+  OpenReduction open = open_reduction(editor, e->operands[1]);
+  open.reducer = REDUCE_ANY;
+  return open.term->op == OP_CONSTANT && open.term->integer == 1 ? open : (OpenReduction){0};
+}
+
+// Whether some range holds both of two positions. Those that hold the first join up into one.
+static Expr *join_shared_ranges(Editor *editor, Expr *e) {
+  Context *context = editor->context;
+  OpenReduction open = open_quantifier(editor, e);
+  Ownership first, second;
+  if (open.indices.count != 1 || !read_ownership(context, open.conjuncts, open.indices, &first) ||
+      !read_ownership(context, first.rest, open.indices, &second) || second.begin != first.begin ||
+      second.end != first.end || exprs_using(context, second.rest, open.indices).count ||
+      !editor_can_hoist(editor, e))
+    return e;
+  Expr *holds = expr_conjunction(context, exprs_minus(context, open.conjuncts, first.rest));
+  Expr *begin = tabled(editor, "begin", expr_reduce(context, REDUCE_MIN, open.indices, holds, first.begin));
+  Expr *end = tabled(editor, "end", expr_reduce(context, REDUCE_MAX, open.indices, holds, first.end));
+  Expr *shares = expr_and(context, expr_at_most(context, begin, second.position),
+                          expr_less(context, second.position, end));
+  shares = expr_and(context, shares, expr_conjunction(context, second.rest));
+  return open.reducer == REDUCE_ANY ? shares : expr_not(context, shares);
+}
+
+// If `e` adds up sums over ranges like `like`, whose terms are the same for every range, then one such term.
+static Expr *term_of_each_range(Context *context, Expr *e, const Expr **like) {
+  if (e->op == OP_ADD || e->op == OP_SUBTRACT) {
+    Expr *terms[] = {term_of_each_range(context, e->operands[0], like),
+                     term_of_each_range(context, e->operands[1], like)};
+    return terms[0] && terms[1] ? expr_rebuild(context, e, terms) : NULL;
+  }
+  *like = *like ? *like : e;
+  bool is_like =
+      is_reduction(e, REDUCE_SUM) && (*like)->op == OP_REDUCE &&
+      !expr_uses_any(reduce_term(e), reduce_indices(e)) &&
+      same_extents(reduce_indices(e), reduce_indices(*like)) &&
+      same_condition(context, reduce_condition(*like),
+                     expr_substitute(context, reduce_condition(e), reduce_indices(e), reduce_indices(*like)));
+  return is_like ? reduce_term(e) : NULL;
+}
+
+// A factor may count the ranges that hold a pair of points, as the slope of a score does in `sum[b, j if
+// ...]`. The sum then runs over those ranges itself, which bounds its other indices.
+static Expr *take_over_ranges(Editor *editor, Expr *sum) {
+  Context *context = editor->context;
+  EACH (factor, varying_factors(context, sum)) {
+    const Definition *formula = editor_formula(editor, factor->value);
+    const Expr *like = NULL;
+    Expr *term = formula && !formula->tensor->declared && formula->tensor->role == TENSOR_INTERMEDIATE
+                     ? term_of_each_range(context, formula->value, &like)
+                     : NULL;
+    Ownership ownership;
+    if (!term ||
+        !read_ownership(context, expr_conjuncts(context, reduce_condition(like)), reduce_indices(like),
+                        &ownership) ||
+        !product_exchange(context, reduce_term(sum), factor->value, factor->value))
+      continue;
+    Exprs owners = exprs_fresh(context, reduce_indices(like)),
+          from = exprs_joined(context, formula->indices, reduce_indices(like));
+    Exprs to = exprs_joined(context, expr_operands(factor->value), owners);
+    Expr *condition = expr_substitute(context, reduce_condition(like), from, to);
+    if (!expr_uses_any(condition, reduce_indices(sum)))
+      continue;
+    Expr *each = editor_share_over(editor, "each", formula->indices, term);
+    return expr_reduce(
+        context, REDUCE_SUM, exprs_joined(context, owners, reduce_indices(sum)),
+        expr_and(context, condition, reduce_condition(sum)),
+        product_exchange(context, reduce_term(sum), factor->value, expr_substitute(context, each, from, to)));
+  }
+  return sum;
+}
+
+static Expr *bound_pairs(Context *context, Expr *e, void *editor) {
+  (void)context;
+  return (e->kind == KIND_BOOL ? join_shared_ranges : take_over_ranges)(editor, e);
+}
+
+// ---- What is inverted
+
+// As the scores of attention are, where many queries share their keys.
+static bool term_pairs_them(const Editor *editor, Expr *term, const Ownership *ownership) {
+  EACH (node, expr_nodes(editor->context, term))
+    if (((*node)->op == OP_REDUCE || formula_of(&editor->definitions, *node)) &&
+        expr_uses(*node, ownership->owner) && expr_uses(*node, ownership->position))
+      return true;
+  return false;
+}
+
+// Ranges that overlap as a rule are left to the form `hull`, and the groups of a product to `ragged`.
+static bool search_pays(const Editor *editor, Expr *reduction, const Ownership *ownership) {
+  Context *context = editor->context;
+  double ranges = length_of(editor, ownership->owner);
+  bool may_overlap = length_of(editor, ownership->position) < SHORTEST_SEGMENT * ranges ||
+                     term_pairs_them(editor, reduce_term(reduction), ownership);
+  return ranges > (ownership->owner->symbol->extent->op == OP_CONSTANT ? FEW_FIXED_RANGES : FEW_RANGES) &&
+         (ranges_adjoin(context, ownership) || !may_overlap) &&
+         !owns_rows_of_a_product(context, &editor->typical, &editor->definitions, ownership, reduction);
+}
+
+// The indices to reduce outside, so that the position and the ends are known inside; or so that each range
+// reduces on its own what needs no position.
+static Exprs outer_indices(Context *context, const OpenReduction *open, const Ownership *ownership) {
+  Exprs owner = exprs_of(context, ownership->owner), others = exprs_minus(context, open->indices, owner);
+  Expr *ties = expr_conjunction(context, exprs_using(context, ownership->rest, owner));
+  Exprs outer =
+      exprs_common(context, others, exprs_joined(context, ownership->begin->free, ownership->end->free));
+  bool needs_position = expr_uses(open->term, ownership->position) ||
+                        expr_uses(expr_conjunction(context, ownership->rest), ownership->position);
+  if (!CONTAINS(others, ownership->position))
+    return outer.count || needs_position || !others.count ? outer : owner;
+  bool selects_ranges = !expr_is_true(ties) && !expr_uses(ties, ownership->position);
+  return exprs_joined(context, outer, selects_ranges ? owner : exprs_of(context, ownership->position));
+}
+
+// A loop over ranges with one over each range inside, as in attention on packed sequences, is fast as it is.
+static bool owner_bounds_another(Context *context, const OpenReduction *open, const Ownership *ownership) {
+  Exprs owner = exprs_of(context, ownership->owner);
+  Exprs others = exprs_without(context, exprs_minus(context, open->indices, owner), ownership->position);
+  return expr_uses(open->term, ownership->position) &&
+         exprs_using(context, exprs_using(context, ownership->rest, owner), others).count;
+}
+
+static Expr *invert_reduction(Context *context, Expr *reduction, void *editor) {
+  if (reduction->op != OP_REDUCE || is_selection(reduction) || !editor_can_hoist(editor, reduction))
+    return reduction;
+  OpenReduction open = open_reduction(editor, reduction);
+  Ownership ownership;
+  if (!read_ownership(context, open.conjuncts, open.indices, &ownership) ||
+      scanned_indices(context, &open).count)
+    return reduction;
+  if (owner_bounds_another(context, &open, &ownership) || !search_pays(editor, reduction, &ownership))
+    return reduction;
+  Exprs outer = outer_indices(context, &open, &ownership);
+  return outer.count ? nested(editor, open, outer) : invert_by_search(editor, open, &ownership);
+}
+
+void invert_ranges(Context *context, Program *program, const Request *request) {
+  edit_program(context, program, request, NULL, bound_pairs);
+  edit_program(context, program, request, NULL, invert_reduction);
+}
