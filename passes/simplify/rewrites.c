@@ -10,6 +10,8 @@ const ProgramPass program_passes[] = {
      "while each read is still under the conditions that were written for it"},
     {"inline-tables", inline_tables, "once their strays are seen to"},
     {"resolve-patches", resolve_patches, "before equalities are solved, which makes scatters of its sums"},
+    {"select-counted-ranks", select_counted_ranks, "before the counts that it spares are sorted for"},
+    {"expose-keys", expose_keys, "before any pass looks for an equality with a key"},
     {"search-thresholds", search_thresholds, "before the sums that it spares are sorted for"},
     {"sort-comparisons", sort_comparisons,
      "before the passes that take its selections, scatters and prefixes"},

@@ -37,6 +37,12 @@ void resolve_patches(Context *context, Program *program, const Request *request)
 // update has replaced it is copied before.
 void keep_old_values(Context *context, Program *program, const Request *request);
 
+// Where the number of terms greater than each term is tested for equality, selects the terms that have it.
+void select_counted_ranks(Context *context, Program *program, const Request *request);
+
+// Writes as one equality the masks, bins and alternatives by which a loaded key chooses each term's result.
+void expose_keys(Context *context, Program *program, const Request *request);
+
 // Where a sum of weights over the terms greater than a query is only compared with a bound, compares the
 // query with a threshold instead, if a search for that is faster at the typical sizes.
 void search_thresholds(Context *context, Program *program, const Request *request);

@@ -337,3 +337,50 @@ static void check_choices(Context *context, void *argument) {
 TEST(a_threshold_needs_long_rows_and_a_monotone_sum_that_nothing_else_reads) {
   run_checked(check_choices, NULL);
 }
+
+static const char *const counts[] = {
+    "sum[u] (X[b,u] > X[b,v] or X[b,u] == X[b,v] and u < v)",
+    "sum[u if X[b,u] < X[b,v] or X[b,v] == X[b,u] and u > v] 1",
+    "sum[u] (I[b,u] > I[b,v] or I[b,u] == I[b,v] and u <= v)",
+    "sum[u] (H[b,u] > H[b,v] or H[b,u] == H[b,v] and v <= u)",
+    "sum[u] (X[b,u] > X[b,v])",
+    "sum[u] (I[b,u] < I[b,v])",
+};
+
+static void check_counted(Context *context, void *argument) {
+  static const char *const readers[] = {
+      "sum[v if rank[b,v] == r] v",
+      "sum[v] (rank[b,v] + 1 == r) * W[b,v] * (r + 2)",
+      "min[v if r == rank[b,v] and Keep[b,v]] X[b,v]",
+      "all[v if rank[b,v] == 2 * r] Keep[b,v]",
+      "sum[v, s < 2 if rank[b,v] == r + s] I[b,v]",
+      "mean[v if rank[b,v] == r] W[b,v]",
+      "argmax[v] (rank[b,v] == r)",
+  };
+  for (int i = 0; i < COUNT_OF(readers); i++) {
+    const char *body =
+        format_string(context, "rank[b,v] = %s  Y[b,r] = %s", (const char *)argument, readers[i]);
+    Program *program = rewritten(context, "Y: f32[B, 4]", body, 2048);
+    ck_assert_msg(selections_of(context, program).count, "%s", body);
+    EACH (selection, selections_of(context, program))
+      ck_assert_msg(selection_rank(*selection)->symbol->extent->op == OP_CONSTANT, "%s sorts all", body);
+  }
+}
+
+TEST_EACH(a_count_of_greater_terms_that_must_be_small_is_a_selection, COUNT_OF(counts)) {
+  run_checked(check_counted, (void *)counts[_i]);
+}
+
+static void check_counted_among_some(Context *context, void *argument) {
+  (void)argument;
+  const char *rank = "rank[b,v] = sum[u if Keep[b,u]] (X[b,u] > X[b,v] or X[b,u] == X[b,v] and u < v)";
+  for (int keeps = 0; keeps < 2; keeps++) {
+    const char *body = format_string(context, "%s  Y[b,r] = sum[v if rank[b,v] == r%s] v", rank,
+                                     keeps ? " and Keep[b,v]" : "");
+    ck_assert_int_eq(has_text(context, rewritten(context, "Y: f32[B, 4]", body, 128), ".ranked"), keeps);
+  }
+}
+
+TEST(a_term_that_is_not_counted_shares_its_rank) {
+  run_checked(check_counted_among_some, NULL);
+}

@@ -1,0 +1,188 @@
+// Other ways to say that a loaded key chooses each term's result. They become one equality, which a scatter
+// or a grouping can take:
+//
+//   max[n] (X[n] + where(Id[n] == v, 0, -inf))     max[n if Id[n] == v] X[n]
+//   sum[n if 8*v <= T[n] < 8*v + 8]                sum[n if T[n] // 8 == v], also for floats in bins
+//   sum[n if From[n] == v or To[n] == v]           sum[n, end < 2 if where(end == 0, From[n], To[n]) == v],
+//                                                  less the second end where both are alike
+#include "ir/expr/selection.h"
+#include "passes/normal/rules.h"
+#include "passes/simplify/editor.h"
+#include "passes/simplify/rewrites.h"
+
+#include <math.h>
+
+enum { MOST_ALTERNATIVES = 8 };
+
+static Expr *plus(Context *context, Expr *e, int64_t constant) {
+  return expr_add(context, e, expr_integer(context, constant));
+}
+
+// Whether one side is loaded for each term, and the other moves with results that the first does not.
+static bool are_key_and_query(const OpenReduction *open, const Expr *key, const Expr *query) {
+  return expr_holds(key, OP_READ) && expr_uses_any(key, open->indices) && !expr_holds(query, OP_READ) &&
+         !expr_uses_any(query, open->indices) && !exprs_within(query->free, key->free);
+}
+
+// The side that is the key, if the conjunct says that one equals a query; else -1.
+static int key_side(const OpenReduction *open, const Expr *conjunct) {
+  for (int side = 0; conjunct->op == OP_EQUAL && conjunct->operands[0]->kind == KIND_INTEGER && side < 2;
+       side++)
+    if (are_key_and_query(open, conjunct->operands[side], conjunct->operands[1 - side]))
+      return side;
+  return -1;
+}
+
+static bool has_key(const OpenReduction *open) {
+  EACH (conjunct, open->conjuncts)
+    if (key_side(open, *conjunct) >= 0)
+      return true;
+  return false;
+}
+
+static void unmask(const Editor *editor, OpenReduction *open) {
+  Context *context = editor->context;
+  if (open->reducer != REDUCE_MAX && open->reducer != REDUCE_MIN && open->reducer != REDUCE_LOGSUMEXP)
+    return;
+  Unmasked unmasked = unmask_extreme(context, editor->facts,
+                                     (Domain){open->indices, expr_conjunction(context, open->conjuncts)},
+                                     open->term, open->reducer == REDUCE_MIN ? INFINITY : -INFINITY);
+  open->conjuncts = expr_conjuncts(context, unmasked.domain.condition);
+  open->term = unmasked.term;
+}
+
+// ---- Bins
+
+// A comparison of a key with an integer that moves.
+typedef struct {
+  Expr *key, *limit;
+  bool is_strict;
+} BinEnd;
+
+static bool read_end(const OpenReduction *open, Expr *conjunct, int side, BinEnd *end) {
+  if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
+      !are_key_and_query(open, conjunct->operands[side], conjunct->operands[1 - side]))
+    return false;
+  *end = (BinEnd){conjunct->operands[side], expr_unwidened(conjunct->operands[1 - side]),
+                  conjunct->op == OP_LESS};
+  return end->limit->kind == KIND_INTEGER && (end->limit->counts || is_moderate(end->limit));
+}
+
+// The equality that the two ends imply, if the bins follow each other without a gap; else NULL.
+static Expr *number_of_bin(Context *context, BinEnd low, BinEnd high) {
+  Expr *key = low.key;
+  if (key->kind == KIND_FLOAT && low.is_strict == high.is_strict)
+    return NULL;
+  if (key->kind == KIND_FLOAT)
+    key = expr_cast(context, TYPE_I64, expr_unary(context, low.is_strict ? OP_CEIL : OP_FLOOR, key));
+  Expr *first = plus(context, low.limit, low.is_strict);
+  Expr *width = expr_subtract(context, plus(context, high.limit, !high.is_strict), first);
+  if (width->free.count)
+    return NULL;
+  EACH (bin, exprs_minus(context, first->free, key->free)) {
+    Expr *origin = expr_replace(context, first, *bin, expr_integer(context, 0));
+    if (first == expr_add(context, origin, expr_multiply(context, width, *bin)))
+      return expr_equal(
+          context, expr_binary(context, OP_FLOOR_DIVIDE, expr_subtract(context, key, origin), width), *bin);
+  }
+  return NULL;
+}
+
+// The ends stay, for a key that is NaN and a width that is not positive.
+static void number_bins(Context *context, OpenReduction *open) {
+  EACH (lower, open->conjuncts) {
+    EACH (upper, open->conjuncts) {
+      BinEnd low, high;
+      if (!read_end(open, *lower, 1, &low) || !read_end(open, *upper, 0, &high) || low.key != high.key)
+        continue;
+      Expr *equality = number_of_bin(context, low, high);
+      if (equality) {
+        open->conjuncts = exprs_joined(context, open->conjuncts, exprs_of(context, equality));
+        return;
+      }
+    }
+  }
+}
+
+// ---- Alternatives
+
+typedef struct {
+  Expr *key, *rest; // `key == query and rest`
+} Alternative;
+
+typedef struct {
+  Expr *query;
+  VECTOR(Alternative) all;
+} Alternatives;
+
+static bool read_alternatives(Context *context, const OpenReduction *open, Expr *e, Alternatives *found) {
+  if (e->op == OP_OR)
+    return found->all.count < MOST_ALTERNATIVES && e->depth < MOST_PATH_STEPS &&
+           read_alternatives(context, open, e->operands[0], found) &&
+           read_alternatives(context, open, e->operands[1], found);
+  EACH (conjunct, expr_conjuncts(context, e)) {
+    int side = key_side(open, *conjunct);
+    if (side < 0 || (found->query && found->query != (*conjunct)->operands[1 - side]))
+      continue;
+    found->query = (*conjunct)->operands[1 - side];
+    PUSH(context, found->all,
+         (Alternative){(*conjunct)->operands[side],
+                       expr_without_conjuncts(context, e, exprs_of(context, *conjunct))});
+    return true;
+  }
+  return false;
+}
+
+// A term counts under the first alternative that lets it in.
+static Expr *chosen_alternative(Context *context, const Alternatives *found, Expr *choice) {
+  Expr *key = NULL, *counts = NULL;
+  for (int i = found->all.count - 1; i >= 0; i--) {
+    Alternative own = found->all.items[i];
+    for (const Alternative *earlier = found->all.items; earlier < found->all.items + i; earlier++)
+      own.rest = expr_and(
+          context, own.rest,
+          expr_not(context, expr_and(context, expr_equal(context, earlier->key, own.key), earlier->rest)));
+    Expr *is_chosen = expr_equal(context, choice, expr_integer(context, i));
+    key = key ? expr_select(context, is_chosen, own.key, key) : own.key;
+    counts = counts ? expr_select(context, is_chosen, own.rest, counts) : own.rest;
+  }
+  return expr_and(context, expr_equal(context, key, found->query), counts);
+}
+
+// A reducer that minds the order of its terms has one index, which takes each term's alternatives in turn.
+static Expr *over_alternatives(Context *context, OpenReduction open, const Alternatives *found) {
+  Expr *count = expr_integer(context, found->all.count), *choice = expr_index(context, "alternative", count);
+  Expr *condition = expr_and(context, expr_conjunction(context, open.conjuncts),
+                             chosen_alternative(context, found, choice));
+  Exprs indices = exprs_joined(context, open.indices, exprs_of(context, choice));
+  bool gives_position = open.reducer == REDUCE_ARGMAX || open.reducer == REDUCE_ARGMIN;
+  if (!gives_position && open.reducer != REDUCE_RANKED)
+    return expr_reduce(context, open.reducer, indices, condition, open.term);
+  Expr *parts[] = {condition, open.term}, *joined = join_indices(context, indices, parts, COUNT_OF(parts));
+  Expr *result = expr_reduce(context, open.reducer, exprs_of(context, joined), parts[0], parts[1]);
+  return gives_position ? expr_binary(context, OP_FLOOR_DIVIDE, result, count) : result;
+}
+
+static Expr *expose_key(Context *context, Expr *e, void *editor) {
+  if (e->op != OP_REDUCE || !e->free.count || !expr_holds(e, OP_READ) || expr_holds(e, OP_SCAN))
+    return e;
+  OpenReduction open = open_reduction(editor, e);
+  if (has_key(&open))
+    return e;
+  unmask(editor, &open);
+  number_bins(context, &open);
+  if (has_key(&open))
+    return close_reduction(context, &open);
+  EACH (conjunct, exprs_with_op(context, open.conjuncts, OP_OR)) {
+    Alternatives found = {0};
+    if (read_alternatives(context, &open, *conjunct, &found)) {
+      open.conjuncts = exprs_without(context, open.conjuncts, *conjunct);
+      return over_alternatives(context, open, &found);
+    }
+  }
+  return e;
+}
+
+void expose_keys(Context *context, Program *program, const Request *request) {
+  edit_program(context, program, request, NULL, expose_key);
+}
