@@ -47,8 +47,10 @@ typedef VECTOR(Tensor *) Tensors;
 // What the points of a scatter or a patch do to the element that they meet.
 typedef enum {
   JOIN_ADD,
-  JOIN_MAX,     // of integers, taken as unsigned; only a scatter
-  JOIN_REPLACE, // only a patch. Where several points meet, the last one counts
+  JOIN_MAX, // of integers, taken as unsigned; only a scatter
+  // Where several points of a patch meet, the last one counts. A scatter that replaces is a permutation: it
+  // meets each element just once.
+  JOIN_REPLACE,
 } Joining;
 
 // tensor[indices] = value, converted to the tensor's type. Index k has extent shape[k].

@@ -90,7 +90,7 @@ static void verify_indices(ProgramVerifier *verifier, const Definition *definiti
 static void verify_joining(ProgramVerifier *verifier, const Definition *definition) {
   const Tensor *tensor = definition->tensor, *old = definition->old;
   Kind kind = type_kind(tensor->type);
-  expect(verifier, definition->joining != (old ? JOIN_MAX : JOIN_REPLACE), tensor->name,
+  expect(verifier, !old || definition->joining != JOIN_MAX, tensor->name,
          "joins its points in a way that its kind of definition cannot");
   expect(verifier, definition->joining != JOIN_MAX || kind == KIND_INTEGER, tensor->name,
          "keeps the largest of its points, but holds no integers");

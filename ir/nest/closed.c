@@ -195,7 +195,7 @@ static void write_nest(Closer *closer, const Nest *nest) {
   write_node(closer, nest->sporadic);
   write_node(closer, nest->carried);
   EACH (write, nest->writes) {
-    WRITE(closer, write->adds, write->keeps_largest, write->is_ragged);
+    WRITE(closer, write->adds, write->keeps_largest, write->is_once);
     write_nodes(closer, write->indices);
     write_tensor(closer, write->tensor);
     write_nodes(closer, write->subscripts);

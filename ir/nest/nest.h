@@ -20,7 +20,7 @@ typedef struct {
   Expr *condition, *value;
   bool adds; // the tensor is f32, f64, i32 or i64, and unless it is updated, is zeroed before the kernel
   bool keeps_largest; // in place of the sum, of integers taken as unsigned
-  bool is_ragged;     // its rows come from a table, but it still writes each element just once
+  bool is_once;       // its subscripts are loaded, but it still writes each element just once
   Place place;
 } Write;
 

@@ -33,7 +33,7 @@ static void find_reads(OverwriteSearch *search, Surroundings *around, Expr *e) {
   if (!expr_holds(e, OP_READ) || !table_add(context, &around->seen, e))
     return;
   if (e->op == OP_READ && e->tensor == write->tensor &&
-      !(write->is_ragged && !around->bound.count && e == read_of_write(context, write))) {
+      !(write->is_once && !around->bound.count && e == read_of_write(context, write))) {
     Exprs overlapping = indices_that_overlap(context, search->facts, e, read_of_write(context, write),
                                              write->indices, around->bound);
     exprs_add_all(context, &search->found.in_one_block, overlapping);

@@ -298,8 +298,8 @@ static Nest *ragged_nest(RaggedTiles *tiles) {
                                exprs_of(context, expr_add(context, tiles->first, tiles->offset)));
   for (int i = 0; i < nest->writes.count; i++) {
     Write *write = &nest->writes.items[i];
-    write->is_ragged = expr_is_true(write->condition) && !write->adds &&
-                       same_exprs(write->indices, ragger->nest->writes.items[i].subscripts);
+    write->is_once |= expr_is_true(write->condition) && !write->adds &&
+                      same_exprs(write->indices, ragger->nest->writes.items[i].subscripts);
     write->indices = exprs_joined(context, exprs_of(context, tiles->tile),
                                   exprs_replace(context, write->indices, ragger->row, tiles->offset));
     write->condition = expr_and(context, expr_less(context, tiles->offset, tiles->rows), write->condition);

@@ -173,6 +173,7 @@ static Write write_at(Assembler *assembler, Piece *piece, Exprs indices, Exprs i
     return write;
   }
   write.adds = !piece->is_sample && definition->joining != JOIN_REPLACE;
+  write.is_once = !write.adds && !piece->is_sample && !definition->old;
   write.keeps_largest = definition->joining == JOIN_MAX;
   EACH (target, definition->targets)
     PUSH(context, write.subscripts, copy_part(assembler, piece, *target, images));

@@ -20,7 +20,8 @@ static void store_required(const Request *request, Piece *piece) {
   else if (piece->is_sample)
     store(piece, "it is the one step that is read");
   else if (piece_stands_alone(piece))
-    store(piece, "it is a scatter, which adds atomically");
+    store(piece, piece->definition.joining == JOIN_REPLACE ? "its rows are put in another order"
+                                                           : "it is a scatter, which adds atomically");
   piece->is_stored |= piece_is_output(piece);
   if (piece->is_settled)
     return;

@@ -388,6 +388,8 @@ static bool scatters_in_words(const Definition *definition, const Tensor *tensor
 // another.
 static Tensor *working_tensor(Cutter *cutter, Tensor *tensor) {
   const Definition *definition = cutter->definition;
+  if (definition->joining == JOIN_REPLACE)
+    return tensor;
   Kind kind = definition->targets.count && tensor->type == TYPE_BOOL ? KIND_INTEGER : type_kind(tensor->type);
   bool converts = (definition->step || definition->targets.count) && !definition->old &&
                   ((tensor->type != program_type(cutter->graph->program, kind) &&

@@ -3,7 +3,7 @@
 #include "ir/index/algebra.h"
 #include "passes/normal/terms.h"
 
-enum { FEWEST_OWNED_ROWS = 8, DEEPEST_DEFINITION = 4 };
+enum { DEEPEST_DEFINITION = 4 };
 
 static bool read_ends(Context *context, Exprs conjuncts, Ownership *ownership) {
   EACH (conjunct, conjuncts) {
@@ -68,10 +68,16 @@ static bool holds_owned_product(Context *context, const Table *definitions, cons
   return false;
 }
 
+// To list the tiles, the ends of all the ranges are compared with one another.
+bool suits_ragged_tiles(double rows, double groups) {
+  enum { MOST_GROUPS = 1 << 14 };
+  return rows >= groups && groups <= MOST_GROUPS;
+}
+
 bool owns_rows_of_a_product(Context *context, const Typical *typical, const Table *definitions,
                             const Ownership *ownership, Expr *reduction) {
-  return typical_value(context, typical, ownership->position->symbol->extent) >=
-             FEWEST_OWNED_ROWS * typical_value(context, typical, ownership->owner->symbol->extent) &&
+  return suits_ragged_tiles((double)typical_value(context, typical, ownership->position->symbol->extent),
+                            (double)typical_value(context, typical, ownership->owner->symbol->extent)) &&
          holds_owned_product(context, definitions, ownership, reduction, 0);
 }
 

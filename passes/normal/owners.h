@@ -23,6 +23,8 @@ typedef struct {
 bool read_ownership(Context *context, Exprs conjuncts, Exprs owners, Ownership *ownership);
 // Whether each range begins where the one before it ends, whatever the data.
 bool ranges_adjoin(Context *context, const Ownership *ownership);
+// Whether so many rows of a product, in so many groups, gain by tiles that each lie in one (forms/ragged.c).
+bool suits_ragged_tiles(double rows, double groups);
 // Whether the owner selects one operand of a contraction in `reduction`, and typically has enough positions
 // for tiles of their own. `definitions` is by tensor, and may be NULL; the term is followed into those.
 bool owns_rows_of_a_product(Context *context, const Typical *typical, const Table *definitions,

@@ -60,6 +60,11 @@ static void edit_current(Editor *editor, ExprMap *rewrite) {
 }
 
 void edit_program(Context *context, Program *program, const Request *request, void *state, ExprMap *rewrite) {
+  edit_definitions(context, program, request, state, rewrite, NULL);
+}
+
+void edit_definitions(Context *context, Program *program, const Request *request, void *state,
+                      ExprMap *rewrite, void (*finish)(Editor *editor)) {
   Editor editor = {context,
                    program,
                    typical_sizes(context, program, request),
@@ -76,6 +81,8 @@ void edit_program(Context *context, Program *program, const Request *request, vo
       int first_added = editor.done.count;
       editor.current = *definition;
       edit_current(&editor, rewrite);
+      if (finish)
+        finish(&editor);
       absorb_copy(&editor, first_added);
       table_set(context, &editor.definitions, editor.current->tensor, editor.current);
       PUSH(context, editor.stepped, editor.current);

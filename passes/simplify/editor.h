@@ -30,6 +30,9 @@ typedef struct {
 // the state of `rewrite`. A definition that comes out as a mere copy of the last one added takes that one's
 // place.
 void edit_program(Context *context, Program *program, const Request *request, void *state, ExprMap *rewrite);
+// The same, and `finish` then sees each current definition with its new value.
+void edit_definitions(Context *context, Program *program, const Request *request, void *state,
+                      ExprMap *rewrite, void (*finish)(Editor *editor));
 
 // Whether `e` could be a definition of its own, before the current one.
 bool editor_can_hoist(const Editor *editor, Expr *e);

@@ -20,6 +20,7 @@ const ProgramPass program_passes[] = {
     {"solve-equalities", solve_equalities,
      "before scans are made, since a scan's index cannot be solved for"},
     {"invert-ranges", invert_ranges, "before scatters are made, which then run over positions alone"},
+    {"group-keys", group_keys, "before scatters, since it weighs a sort against their atomics"},
     {"make-scatters", make_scatters, "for the equalities that no bound index is solved from"},
     {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
     {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},

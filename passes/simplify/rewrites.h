@@ -61,6 +61,10 @@ void solve_equalities(Context *context, Program *program, const Request *request
 // Likewise for a selection within a group, such as `max(r)[v if v // 32 == g]`.
 void solve_selections(Context *context, Program *program, const Request *request);
 
+// Sorts points by a loaded key (groups.h), where that gives gathered operands to the tensor cores, or beats
+// the atomics of a scatter, or counts within groups.
+void group_keys(Context *context, Program *program, const Request *request);
+
 // Solves equalities for indices outside their reductions, which makes scatters (scatters.h).
 void make_scatters(Context *context, Program *program, const Request *request);
 

@@ -136,7 +136,7 @@ static void skip_idle_tiles(Tiler *tiler, Scope *root, Exprs looped) {
   if (points < FEWEST_POINTS || !tiler->setting->target->mask_skipping)
     return;
   EACH (write, tiler->nest->writes)
-    if (!write->tensor->is_updated && !write->is_ragged)
+    if (!write->tensor->is_updated && !write->is_once)
       return;
   // Blocks that share their copies must all take the same steps.
   const Schedule *schedule = tiler->kernel->schedule;
