@@ -77,6 +77,11 @@ static Expr *build_read(Assembler *assembler, Expr *read) {
       PUSH(context, fused->loaded, piece);
     return read;
   }
+  // The element of a permutation that it reads may be any point's.
+  if (piece->definition.joining == JOIN_REPLACE) {
+    fused->clashes = true;
+    return read;
+  }
   Expr *value = unconverted(assembler, piece, read);
   value = read->tensor->declared ? expr_cast(context, read->tensor->type, value)
                                  : expr_widen(context, read->kind, value);

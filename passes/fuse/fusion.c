@@ -20,14 +20,17 @@ static void store_required(const Request *request, Piece *piece) {
   else if (piece->is_sample)
     store(piece, "it is the one step that is read");
   else if (piece_stands_alone(piece))
-    store(piece, piece->definition.joining == JOIN_REPLACE ? "its rows are put in another order"
-                                                           : "it is a scatter, which adds atomically");
+    store(piece, "it is a scatter, which adds atomically");
+  else if (piece->definition.targets.count && !piece->definition.old)
+    store(piece, "its elements are written in another order");
   piece->is_stored |= piece_is_output(piece);
   if (piece->is_settled)
     return;
   if (piece->definition.tensor->is_apart) {
     store(piece, "a search reads it");
     piece->is_settled = true;
+  } else if (piece->definition.tensor->is_kept) {
+    store(piece, "each of its readers would wait for a loop that finds it");
   } else if (request_disables(request, "fusion") && (piece->is_named || piece->reduces || piece->is_staged)) {
     store(piece, "fusion is disabled");
   } else if (request_disables(request, "reduction-fusion") && piece->reduces) {

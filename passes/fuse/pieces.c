@@ -419,7 +419,7 @@ static void cut_definition(Cutter *cutter, const Definition *definition, Tensor 
   piece->is_named = !converts;
   // An output that only copies the value has a declared type, but rounds nothing.
   bool is_declared = (tensor->role == TENSOR_OUTPUT ? definition->tensor : tensor)->declared;
-  if (result.value->op == OP_REDUCE && !is_declared && !piece_stands_alone(piece) &&
+  if (result.value->op == OP_REDUCE && !is_declared && !piece_stands_alone(piece) && !result.targets.count &&
       result.value->free.count == result.indices.count)
     table_set(context, &cutter->equals, canonical_form(cutter, result.value, result.indices), piece);
   if (converts)

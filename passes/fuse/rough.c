@@ -4,6 +4,7 @@
 #include "ir/expr/random.h"
 #include "passes/fuse/planner.h"
 #include "passes/normal/narrow.h"
+#include "passes/normal/owners.h"
 #include "passes/normal/terms.h"
 #include "support/scratch.h"
 
@@ -33,6 +34,7 @@ struct RoughScope {
   const RoughScope *outer;
   RoughLoop *loop;
   const Expr *product; // the term, if the reduction is a contraction
+  Ownership range; // if its `owner` is set, that and the position have only one point in common for each position
   double points;       // at which the term is taken, with all repeats
 };
 
@@ -85,10 +87,27 @@ static RoughLoop *loop_over(RoughCounter *counter, RoughLoop *outer, Exprs bound
   return LAST(outer->inner);
 }
 
+// Ranges from data are taken to divide their positions among their owners.
+static double points_in_ranges(const RoughCounter *counter, Exprs indices, const RoughScope *scope) {
+  double points = count_points(counter->graph->counter, indices);
+  for (; scope; scope = scope->outer)
+    if (CONTAINS(indices, scope->range.owner) && CONTAINS(indices, scope->range.position))
+      points /= fmax(count_points(counter->graph->counter, scope->range.owner->free), 1);
+  return points;
+}
+
+static Ownership range_of_terms(const RoughCounter *counter, const Expr *reduction) {
+  Context *context = counter->graph->context;
+  Expr *condition = reduce_condition(reduction);
+  Ownership range;
+  bool is_loaded = expr_holds(condition, OP_READ) && read_ownership(context, expr_conjuncts(context, condition), condition->free, &range);
+  return is_loaded ? range : (Ownership){0};
+}
+
 static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, bool is_masked) {
   while (scope->outer && !expr_uses_any(e, scope->loop->bound))
     scope = scope->outer;
-  double own = count_points(counter->graph->counter, e->free);
+  double own = points_in_ranges(counter, e->free, scope);
   // What varies only along a contraction's depth serves both sides of a tile.
   double sharing = scope->product ? DOT_TILE : PLAIN_TILE;
   sharing *= scope->product && exprs_within(e->free, scope->loop->bound) ? DOT_TILE : 1;
@@ -110,7 +129,10 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
     inner.product = has_crossing_factors(counter->graph->context, e) ? reduce_term(e) : NULL;
     // An index that only the condition uses is taken to let each term in once.
     Exprs walked = exprs_common(counter->scratch, reduce_indices(e), reduce_term(e)->free);
-    inner.points = points * count_points(counter->graph->counter, walked.count ? walked : reduce_indices(e));
+    walked = walked.count ? walked : reduce_indices(e);
+    inner.range = range_of_terms(counter, e);
+    Exprs all = exprs_joined(counter->scratch, e->free, walked);
+    inner.points = points / fmax(own, 1) * points_in_ranges(counter, all, &inner);
     if (is_selection(e)) // one pass finds all the ranks
       inner.points /= fmax(count_points(counter->graph->counter, selection_rank(e)->free), 1);
     is_masked |= !expr_is_true(reduce_condition(e));

@@ -240,7 +240,9 @@ static Expr *grouped_sum(const Gathering *gathering) {
   Expr *dots = expr_select(context, gathering->is_number, sum_in_groups(gathering), expr_float(context, NAN));
   Exprs conjuncts = exprs_minus(context, gathering->open.conjuncts, depth_conjuncts(gathering));
   Exprs indices = exprs_minus(context, gathering->open.indices, gathering->depth);
-  Expr *condition = expr_and(context, expr_conjunction(context, conjuncts), has_terms(gathering));
+  if (gathering->outside.count || !expr_is_true(gathering->is_number))
+    PUSH(context, conjuncts, has_terms(gathering));
+  Expr *condition = expr_conjunction(context, conjuncts);
   Expr *term =
       gathering->outside.count ? expr_multiply(context, product_of(context, gathering->outside), dots) : dots;
   return indices.count ? expr_reduce(context, REDUCE_SUM, indices, condition, term)

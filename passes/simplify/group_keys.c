@@ -80,10 +80,15 @@ static void move_definition(Editor *editor) {
     give_twin(editor, &groups);
 }
 
-static Expr *read_twin(Editor *editor, const Definition *definition, Expr *read) {
+// Its other subscripts may be anything, since the twin has the same axes.
+static Expr *read_twin(Editor *editor, Expr *read) {
+  Context *context = editor->context;
+  const Definition *definition = formula_of(&editor->definitions, read);
   KeyGroups groups;
-  return is_copy_by_place(editor, definition, &groups) ? definition_at_read(editor->context, definition, read)
-                                                       : read;
+  if (!definition || !is_copy_by_place(editor, definition, &groups))
+    return read;
+  Expr *direct = definition_at_read(context, definition, read);
+  return reads_by_place(editor, direct, direct->free, &groups) && is_one_read_by_place(context, direct, &groups) ? direct : read;
 }
 
 // What a reduction over some of the points takes from sorted values is worked out before it leaves that
@@ -127,7 +132,7 @@ static Expr *join_sums(Editor *editor, Expr *e) {
 static Expr *specialise(Editor *editor, Expr *read) {
   Context *context = editor->context;
   Grouper *grouper = editor->state;
-  const Definition *definition = formula_of(&editor->definitions, read);
+  const Definition *definition = formula_of(&grouper->written, read);
   Exprs keys = grouper->known_keys, groups = grouper->known_groups;
   if (!definition || read->tensor->role != TENSOR_INTERMEDIATE || keys.count >= DEEPEST_GATHER ||
       2 * editor_points(editor, read->free) > editor_points(editor, definition->indices) ||
@@ -175,11 +180,13 @@ static Expr *group_node(Context *context, Expr *e, void *editor) {
     return e;
   if (e->op != OP_READ)
     return adds ? join_sums(editor, e) : group_reduction(editor, e);
-  const Definition *definition = editor_formula(editor, e);
-  return definition ? read_twin(editor, definition, e) : specialise(editor, e);
+  Expr *direct = read_twin(editor, e);
+  return direct != e ? direct : specialise(editor, e);
 }
 
 void group_keys(Context *context, Program *program, const Request *request) {
   Grouper grouper = {.read = definitions_reads(context, program->definitions, 0)};
+  EACH (definition, program->definitions)
+    *TABLE_RECORD(context, &grouper.written, (*definition)->tensor, Definition) = **definition;
   edit_definitions(context, program, request, &grouper, group_node, move_definition);
 }

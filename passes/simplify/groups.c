@@ -19,7 +19,8 @@ struct Sorting {
   Exprs batch, points;
   Expr *position, *group;
   Expr *label; // the key of a point, or the number of groups where that is out of range
-  Expr *start, *order, *place;
+  Expr *start, *place;
+  Exprs order; // for each of the points' indices
   Sorting *next; // with the same key, but other groups or another batch
   Expr *rank;    // NULL if it follows from the place
 };
@@ -98,15 +99,20 @@ static Expr *numbers(const Sorter *sorter, const char *word, Exprs indices, Expr
   return definition_read(sorter->context, define_numbers(sorter, word, indices, value));
 }
 
-// Of a permutation that is given for each value of `from`; at the index `to`.
-static Expr *inverse(const Sorter *sorter, const char *word, Expr *permutation, Expr *from, Expr *to) {
-  Definition *definition = define_numbers(sorter, word, batch_and(sorter, to, NULL), from);
+// Stores the value for each point of `from` at `target`, which takes every value once. Returns a read at `to`.
+static Expr *permuted(const Sorter *sorter, const char *word, Expr *from, Expr *value, Expr *target, Expr *to) {
+  Definition *definition = define_numbers(sorter, word, batch_and(sorter, to, NULL), value);
   Expr *read = definition_read(sorter->context, definition);
   definition->indices = batch_and(sorter, from, NULL);
-  definition->targets = batch_and(sorter, permutation, NULL);
+  definition->targets = batch_and(sorter, target, NULL);
   definition->condition = expr_bool(sorter->context, true);
   definition->joining = JOIN_REPLACE;
   return read;
+}
+
+// Each index of the point is stored, which spares the copies of a dot's operand a division in every step.
+static Exprs digits_of(const Sorter *sorter, Expr *point) {
+  return keys_of_group(sorter->context, point, index_extents(sorter->context, sorter->sorting->points));
 }
 
 static Expr *sum_over(Context *context, Expr *index, Expr *condition, Expr *term) {
@@ -153,8 +159,11 @@ static Expr *count_blocks(const Sorter *sorter) {
       context, rank, (Exprs){in_blocks, 2, 2},
       keys_of_group(context, sorter->point, index_extents(context, (Exprs){in_blocks, 2, 2})));
   sorting->rank = expr_replace(context, rank, sorter->point, sorter->number);
-  Expr *place = expr_add(context, expr_replace(context, sorting->start, group, sorter->label), rank);
-  sorting->order = inverse(sorter, "order", place, sorter->point, sorting->position);
+  Expr *place = numbers(sorter, "places", batch_and(sorter, sorter->point, NULL),
+                        expr_add(context, expr_replace(context, sorting->start, group, sorter->label), rank));
+  place->tensor->is_kept = true;
+  EACH (digit, digits_of(sorter, sorter->point))
+    PUSH(context, sorting->order, permuted(sorter, "order", sorter->point, *digit, place, sorting->position));
   return place;
 }
 
@@ -170,12 +179,13 @@ static Expr *sort_labels(const Sorter *sorter) {
   Exprs positions = batch_and(sorter, position, NULL);
   Expr *keys = numbers(sorter, "sorted", positions,
                        expr_selection(context, sorter->point, always, key, key, position));
-  sorting->order = numbers(sorter, "order", positions,
-                           expr_selection(context, sorter->point, always, sorter->point, key, position));
+  Expr *order = numbers(sorter, "points", positions, expr_selection(context, sorter->point, always, sorter->point, key, position));
+  EACH (digit, digits_of(sorter, order))
+    PUSH(context, sorting->order, *digit == order ? order : numbers(sorter, "order", positions, *digit));
   Expr *is_earlier = expr_less(context, expr_subtract(context, last, sorting->group), keys);
   sorting->start = numbers(sorter, "start", batch_and(sorter, sorting->group, NULL),
                            bisect(sorter->editor, position, is_earlier));
-  return inverse(sorter, "inverse", sorting->order, position, sorter->point);
+  return permuted(sorter, "places", position, position, order, sorter->point);
 }
 
 static bool is_counted(const Editor *editor, GroupKey key) {
@@ -296,23 +306,14 @@ Expr *size_of_group(Context *context, const KeyGroups *groups, Expr *group) {
                        start_of_group(context, groups, group));
 }
 
-static Exprs points_in_order(Editor *editor, const KeyGroups *groups) {
-  Context *context = editor->context;
-  Exprs digits = keys_of_group(context, for_user(context, groups, groups->sorting->order),
-                               index_extents(context, groups->points));
-  // Stored, a digit spares the copies of a dot's operand a division for each row of each step.
-  EACH (digit, digits)
-    if (digits.count > 1)
-      *digit = editor_share(editor, "digit", expr_cast(context, TYPE_I32, *digit));
-  return digits;
-}
-
 Expr *in_sorted_order(Editor *editor, const KeyGroups *groups, Expr *e) {
   Context *context = editor->context;
   Exprs from = exprs_joined(context, groups->points, exprs_of(context, place_of_point(context, groups)));
-  return expr_substitute(
-      context, e, from,
-      exprs_joined(context, points_in_order(editor, groups), exprs_of(context, groups->position)));
+    Exprs to = {0};
+  EACH (digit, groups->sorting->order)
+    PUSH(context, to, for_user(context, groups, *digit));
+  PUSH(context, to, groups->position);
+  return expr_substitute(context, e, from, to);
 }
 
 // Each position has a row of its own, in memory too.
