@@ -32,7 +32,7 @@ struct Tensor {
   bool is_moderate;    // each value is 0, or a normal number whose reciprocal is normal too
   bool is_safeguard;   // the compiler added it for unusual data, so a schedule need not know of it
   bool is_apart; // a rewrite has settled that a kernel of its own stores it, unless a schedule says otherwise
-  bool is_kept; // a rewrite has settled that some kernel stores it, unless a schedule says otherwise
+  bool is_kept;  // a rewrite has settled that some kernel stores it, unless a schedule says otherwise
   bool is_owner; // holds the range that each position lies in; see passes/normal/owners.h
   bool is_updated; // of an input: the op writes it too
   Exprs shape;

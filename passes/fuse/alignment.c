@@ -41,7 +41,8 @@ static void trace(const PieceGraph *graph, Exprs reads, Expr *index, Subscripted
         continue;
       const Piece *source = piece_read(graph, *read);
       add_axis(graph->context, list, tensor_axis(graph, (*read)->tensor, axis));
-      if (source && source->subscripted && !source->definition.old && source->definition.joining != JOIN_REPLACE)
+      if (source && source->subscripted && !source->definition.old &&
+          source->definition.joining != JOIN_REPLACE)
         add_further(graph->context, list, source->subscripted[axis]);
     }
 }

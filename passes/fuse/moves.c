@@ -58,7 +58,8 @@ static Pieces family_of(Planner *planner, Piece *piece) {
 
 // The others cannot stay together without the member whose indices hold all theirs.
 static bool can_inline(Planner *planner, Piece *piece) {
-  if (!piece->is_stored || piece_is_output(piece) || !is_free(piece) || piece_needs_memory(piece) || piece->definition.tensor->is_kept)
+  if (!piece->is_stored || piece_is_output(piece) || !is_free(piece) || piece_needs_memory(piece) ||
+      piece->definition.tensor->is_kept)
     return false;
   // The rough count does not see that the sort would be done twice, and no one move joins the two again.
   if (piece->shares_sort && planner->is_drafting)

@@ -110,8 +110,7 @@ static inline bool piece_needs_memory(const Piece *piece) {
 }
 // A scatter or a scan's sample has a kernel to itself.
 static inline bool piece_stands_alone(const Piece *piece) {
-  return !piece->loop && piece_needs_memory(piece) &&
-         piece->definition.joining != JOIN_REPLACE;
+  return !piece->loop && piece_needs_memory(piece) && piece->definition.joining != JOIN_REPLACE;
 }
 // The piece that `e` reads, or NULL if it is no read of one.
 Piece *piece_read(const PieceGraph *graph, const Expr *e);

@@ -34,8 +34,9 @@ struct RoughScope {
   const RoughScope *outer;
   RoughLoop *loop;
   const Expr *product; // the term, if the reduction is a contraction
-  Ownership range; // if its `owner` is set, that and the position have only one point in common for each position
-  double points;       // at which the term is taken, with all repeats
+  Ownership
+      range; // if its `owner` is set, that and the position have only one point in common for each position
+  double points; // at which the term is taken, with all repeats
 };
 
 typedef struct {
@@ -100,7 +101,8 @@ static Ownership range_of_terms(const RoughCounter *counter, const Expr *reducti
   Context *context = counter->graph->context;
   Expr *condition = reduce_condition(reduction);
   Ownership range;
-  bool is_loaded = expr_holds(condition, OP_READ) && read_ownership(context, expr_conjuncts(context, condition), condition->free, &range);
+  bool is_loaded = expr_holds(condition, OP_READ) &&
+                   read_ownership(context, expr_conjuncts(context, condition), condition->free, &range);
   return is_loaded ? range : (Ownership){0};
 }
 

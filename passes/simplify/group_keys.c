@@ -88,7 +88,10 @@ static Expr *read_twin(Editor *editor, Expr *read) {
   if (!definition || !is_copy_by_place(editor, definition, &groups))
     return read;
   Expr *direct = definition_at_read(context, definition, read);
-  return reads_by_place(editor, direct, direct->free, &groups) && is_one_read_by_place(context, direct, &groups) ? direct : read;
+  return reads_by_place(editor, direct, direct->free, &groups) &&
+                 is_one_read_by_place(context, direct, &groups)
+             ? direct
+             : read;
 }
 
 // What a reduction over some of the points takes from sorted values is worked out before it leaves that

@@ -4,7 +4,7 @@
 #include "passes/simplify/groups.h"
 
 #include "ir/expr/selection.h"
-#include "passes/simplify/bisection.h"
+#include "passes/normal/bisection.h"
 #include "passes/simplify/estimates.h"
 
 #include <math.h>
@@ -20,7 +20,7 @@ struct Sorting {
   Expr *position, *group;
   Expr *label; // the key of a point, or the number of groups where that is out of range
   Expr *start, *place;
-  Exprs order; // for each of the points' indices
+  Exprs order;   // for each of the points' indices
   Sorting *next; // with the same key, but other groups or another batch
   Expr *rank;    // NULL if it follows from the place
 };
@@ -99,8 +99,10 @@ static Expr *numbers(const Sorter *sorter, const char *word, Exprs indices, Expr
   return definition_read(sorter->context, define_numbers(sorter, word, indices, value));
 }
 
-// Stores the value for each point of `from` at `target`, which takes every value once. Returns a read at `to`.
-static Expr *permuted(const Sorter *sorter, const char *word, Expr *from, Expr *value, Expr *target, Expr *to) {
+// Stores the value for each point of `from` at `target`, which takes every value once. Returns a read at
+// `to`.
+static Expr *permuted(const Sorter *sorter, const char *word, Expr *from, Expr *value, Expr *target,
+                      Expr *to) {
   Definition *definition = define_numbers(sorter, word, batch_and(sorter, to, NULL), value);
   Expr *read = definition_read(sorter->context, definition);
   definition->indices = batch_and(sorter, from, NULL);
@@ -179,12 +181,14 @@ static Expr *sort_labels(const Sorter *sorter) {
   Exprs positions = batch_and(sorter, position, NULL);
   Expr *keys = numbers(sorter, "sorted", positions,
                        expr_selection(context, sorter->point, always, key, key, position));
-  Expr *order = numbers(sorter, "points", positions, expr_selection(context, sorter->point, always, sorter->point, key, position));
+  Expr *order = numbers(sorter, "points", positions,
+                        expr_selection(context, sorter->point, always, sorter->point, key, position));
   EACH (digit, digits_of(sorter, order))
     PUSH(context, sorting->order, *digit == order ? order : numbers(sorter, "order", positions, *digit));
   Expr *is_earlier = expr_less(context, expr_subtract(context, last, sorting->group), keys);
-  sorting->start = numbers(sorter, "start", batch_and(sorter, sorting->group, NULL),
-                           bisect(sorter->editor, position, is_earlier));
+  sorting->start =
+      numbers(sorter, "start", batch_and(sorter, sorting->group, NULL),
+              bisect(context, whole_bisection(context, sorter->editor->facts, position, is_earlier)));
   return permuted(sorter, "places", position, position, order, sorter->point);
 }
 
@@ -203,6 +207,8 @@ static Sorting *sort_points(Editor *editor, GroupKey key) {
   Exprs extents = index_extents(context, key.points);
   Expr *total = product_of(context, extents);
   require_few(editor, total, "fewer than 2^31 points can be grouped by a key");
+  // This changes no number, but tells every pass that positions are small.
+  total = expr_binary(context, OP_MIN, total, expr_integer(context, INT32_MAX));
   require_few(editor, key.groups, "a key can have fewer than 2^31 groups");
   Sorting *sorting = NEW(context, Sorting);
   *sorting = (Sorting){key.batch, key.points, expr_index(context, "position", total),
@@ -309,7 +315,7 @@ Expr *size_of_group(Context *context, const KeyGroups *groups, Expr *group) {
 Expr *in_sorted_order(Editor *editor, const KeyGroups *groups, Expr *e) {
   Context *context = editor->context;
   Exprs from = exprs_joined(context, groups->points, exprs_of(context, place_of_point(context, groups)));
-    Exprs to = {0};
+  Exprs to = {0};
   EACH (digit, groups->sorting->order)
     PUSH(context, to, for_user(context, groups, *digit));
   PUSH(context, to, groups->position);
@@ -321,7 +327,7 @@ static Expr *share_rows(Editor *editor, const KeyGroups *groups, const char *wor
   Context *context = editor->context;
   Exprs order = exprs_joined(context, groups->batch, exprs_of(context, groups->position));
   exprs_add_all(context, &order, editor->current->indices);
-  return editor_share_as(editor, word, expr_free_in_order(context, sorted, order), sorted);
+  return editor_share_over(editor, word, order, sorted);
 }
 
 Expr *sorted_operand(Editor *editor, const KeyGroups *groups, Expr *e) {

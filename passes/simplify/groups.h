@@ -29,7 +29,7 @@ typedef struct {
   Table sortings;                 // by their canonical keys, and by the tensors of their places
   int uses;                       // of any of them
   Table read;                     // the tensors that the program reads
-  Table written; // its definitions as they were, by their tensors
+  Table written;                  // its definitions as they were, by their tensors
   Table barren;                   // gathers from formulas that lead to no grouping
   Exprs known_keys, known_groups; // the subscripts of the gathers in hand, and the extents of their axes
 } Grouper;

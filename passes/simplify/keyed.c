@@ -8,6 +8,7 @@
 #include "passes/simplify/equalities.h"
 #include "passes/simplify/estimates.h"
 #include "passes/simplify/groups.h"
+#include "passes/simplify/prefixes.h"
 #include "passes/simplify/scatters.h"
 
 #include <math.h>
@@ -65,6 +66,10 @@ static double time_in_groups(const Keyed *keyed, const Expr *reduction) {
 
 static bool grouping_pays(const Keyed *keyed, Expr *reduction) {
   Editor *editor = keyed->editor;
+  // A running value for each group may be less work than all the terms of each result's group.
+  double results = editor_points(editor, exprs_minus(keyed->context, reduction->free, keyed->group->free));
+  if (prefix_points(editor, reduction) <= results * editor_points(editor, keyed->open.indices))
+    return false;
   double us = time_in_groups(keyed, reduction), by_atomics = scatter_time(editor, reduction);
   if (isfinite(by_atomics))
     return us < by_atomics;
@@ -74,20 +79,38 @@ static bool grouping_pays(const Keyed *keyed, Expr *reduction) {
          us < time_as_written(editor, reduction, (Exprs){0});
 }
 
-// The factors of a contraction are moved one side at a time, so that each could be stored.
+// The smallest factor that has all the indices of this one, and that no other has more than.
+static int side_of(const Keyed *keyed, Factors factors, const Expr *e) {
+  int side = -1;
+  for (int i = 0; i < factors.count; i++) {
+    Exprs own = factors.items[i].value->free;
+    bool heads = exprs_within(e->free, own);
+    EACH (other, factors)
+      heads &= other->value->free.count == own.count || !exprs_within(own, other->value->free);
+    if (heads && (side < 0 || editor_points(keyed->editor, own) <
+                                  editor_points(keyed->editor, factors.items[side].value->free)))
+      side = i;
+  }
+  return side;
+}
+
+// Each side of a contraction could be stored, with a row for each position.
 static Expr *sorted_term(const Keyed *keyed, const KeyGroups *groups) {
   Context *context = keyed->context;
-  Factors factors = varying_factors(context, close_reduction(context, &keyed->open));
-  if (!factors_cross(factors, keyed->open.indices))
-    return in_sorted_order(keyed->editor, groups, keyed->open.term);
   Expr *term = keyed->open.term, *sorted = NULL;
-  EACH (factor, product_factors(context, term)) {
-    factor->value =
-        crosses_another(factors, factor->value) && !expr_uses_any(factor->value, keyed->group->free)
-            ? sorted_operand(keyed->editor, groups, factor->value)
-            : in_sorted_order(keyed->editor, groups, factor->value);
-    sorted = apply_factor(context, sorted, *factor);
+  if (!has_crossing_factors(context, close_reduction(context, &keyed->open)))
+    return in_sorted_order(keyed->editor, groups, term);
+  Factors factors = product_factors(context, term);
+  Expr **sides = NEW_ARRAY(context, Expr *, factors.count);
+  EACH (factor, factors) {
+    Expr **side = &sides[side_of(keyed, factors, factor->value)];
+    *side = apply_factor(context, *side, *factor);
   }
+  for (int i = 0; i < factors.count; i++)
+    if (sides[i])
+      sorted = product_join(context, sorted,
+                            (expr_uses_any(sides[i], keyed->group->free) ? in_sorted_order : sorted_operand)(
+                                keyed->editor, groups, sides[i]));
   return sorted;
 }
 
