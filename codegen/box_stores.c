@@ -34,7 +34,8 @@ static Parcel parcel_of(Context *context, const Statement *s) {
     if (box == parcel.boxes)
       parcel.firsts[parcel.boxes++] = r;
   }
-  parcel.together = parcel.boxes > s->store.box_buffers && s->store.box_buffers % 2 == 0
+  parcel.together = s->store.by_lanes ? 1
+                    : parcel.boxes > s->store.box_buffers && s->store.box_buffers % 2 == 0
                         ? s->store.box_buffers / 2
                         : s->store.box_buffers;
   return parcel;
@@ -47,32 +48,87 @@ static Scalar buffer_of(Generator *generator, const Statement *s, int box) {
   return scalar_add(generator, own, scalar_constant(box % s->store.box_buffers * bytes));
 }
 
-static void stage_box(Generator *generator, const Parcel *parcel, int box, const LLVMValueRef *values) {
-  Context *context = generator->context;
-  const Statement *s = parcel->s;
-  Type type = parcel->type;
-  Transfer transfer = {NEW_ARRAY(context, Access, parcel->registers), 0, type, .is_shared = true,
-                       .widest = VECTOR_BYTES};
-  LLVMValueRef *staged = NEW_ARRAY(context, LLVMValueRef, parcel->registers);
-  Scalar buffer = buffer_of(generator, s, box);
+// Where a register of the layout lies in the buffer of its box.
+static Access place_in_box(Generator *generator, const Statement *s, const Layout *layout, int r,
+                           Scalar buffer) {
+  const SharedLayout *box = s->store.boxes->layout;
+  Type type = s->store.destination->tensor->type;
+  Scalar point[MAX_BOX_RANK];
   Exprs axes = {0};
-  EACH (run, s->store.boxes->layout->runs)
-    PUSH(context, axes, run->axis);
+  EACH (run, box->runs) {
+    point[axes.count] =
+        scalar_add(generator, holder_coordinate(generator, layout, HOLDER_LANE, run->axis),
+                   scalar_constant(layout_coordinate(layout, HOLDER_REGISTER, r, run->axis) % run->size));
+    PUSH(generator->context, axes, run->axis);
+  }
+  Scalar offset = swizzled(generator, box, type, shared_offset(generator, box, type, axes, point));
+  return (Access){scalar_add(generator, buffer, offset), LLVMConstAllOnes(generator->emitter->i1)};
+}
+
+static Transfer box_transfer(Context *context, Type type, int registers) {
+  return (Transfer){NEW_ARRAY(context, Access, registers), 0, type, .is_shared = true,
+                    .widest = VECTOR_BYTES};
+}
+
+static void stage_box(Generator *generator, const Parcel *parcel, int box, const LLVMValueRef *values) {
+  const Statement *s = parcel->s;
+  Transfer transfer = box_transfer(generator->context, parcel->type, parcel->registers);
+  LLVMValueRef *staged = NEW_ARRAY(generator->context, LLVMValueRef, parcel->registers);
+  Scalar buffer = buffer_of(generator, s, box);
   for (int r = parcel->firsts[box]; r < parcel->registers; r++) {
     if (!share_box(s, parcel->firsts[box], r))
       continue;
-    Scalar point[MAX_BOX_RANK];
-    for (int i = 0; i < axes.count; i++)
-      point[i] = scalar_add(generator, holder_coordinate(generator, s->layout, HOLDER_LANE, axes.items[i]),
-                            scalar_constant(layout_coordinate(s->layout, HOLDER_REGISTER, r, axes.items[i]) %
-                                            s->store.boxes->layout->runs.items[i].size));
-    Scalar offset = swizzled(generator, s->store.boxes->layout, type,
-                             shared_offset(generator, s->store.boxes->layout, type, axes, point));
-    transfer.accesses[transfer.count] =
-        (Access){scalar_add(generator, buffer, offset), LLVMConstAllOnes(generator->emitter->i1)};
+    transfer.accesses[transfer.count] = place_in_box(generator, s, s->layout, r, buffer);
     staged[transfer.count++] = values[r];
   }
-  store_elements(generator, transfer, type_kind(type), staged);
+  store_elements(generator, transfer, type_kind(parcel->type), staged);
+}
+
+static Frame frame_of_box(Generator *generator, const Parcel *parcel, int box, const Layout *layout) {
+  const Statement *s = parcel->s;
+  Frame frame = frame_for(generator, layout);
+  EACH (run, s->store.boxes->layout->runs)
+    shift_corner(&frame, run->axis,
+                 scalar_add(generator, holder_coordinate(generator, s->layout, HOLDER_WARP, run->axis),
+                            scalar_constant(box_corner(s, parcel->firsts[box], run))));
+  return frame;
+}
+
+// The layout in which one warp goes along the rows of a box, in vectors.
+static const Layout *along_rows(Context *context, const Parcel *parcel) {
+  Layout *layout = NEW(context, Layout);
+  int steps[HOLDER_COUNT] = {1, 1, 1};
+  EACH (run, parcel->s->store.boxes->layout->runs) {
+    int vector = layout->digits.count ? 1 : VECTOR_BYTES * 8 / type_bits(parcel->type);
+    int lanes = (int)common_divisor(run->size / vector, WARP_SIZE / steps[HOLDER_LANE]);
+    const Digit digits[] = {{HOLDER_REGISTER, .size = vector, .stride = 1},
+                            {HOLDER_LANE, .size = lanes, .stride = vector},
+                            {HOLDER_REGISTER, .size = run->size / vector / lanes, .stride = vector * lanes}};
+    for (const Digit *digit = digits; digit < digits + COUNT_OF(digits); digit++) {
+      if (digit->size > 1)
+        PUSH(context, layout->digits,
+             (Digit){digit->holder, steps[digit->holder], digit->size, run->axis, digit->stride});
+      steps[digit->holder] *= digit->size;
+    }
+  }
+  return layout;
+}
+
+static void send_by_lanes(Generator *generator, const Parcel *parcel, int box) {
+  Context *context = generator->context;
+  const Statement *s = parcel->s;
+  const Layout *layout = along_rows(context, parcel);
+  Frame frame = frame_of_box(generator, parcel, box, layout);
+  Transfer from = box_transfer(context, parcel->type, frame.count);
+  for (; from.count < frame.count; from.count++)
+    from.accesses[from.count] = place_in_box(generator, s, layout, from.count, buffer_of(generator, s, box));
+  Scalar *loaded = NEW_ARRAY(context, Scalar, frame.count);
+  load_elements(generator, from, loaded);
+  LLVMValueRef *values = NEW_ARRAY(context, LLVMValueRef, frame.count);
+  for (int r = 0; r < frame.count; r++)
+    values[r] = scalar_value(generator, loaded[r]);
+  store_elements(generator, global_transfer(&frame, s->store.destination, s->store.condition),
+                 type_kind(parcel->type), values);
 }
 
 static void send_box(Generator *generator, const Parcel *parcel, int box) {
@@ -80,11 +136,7 @@ static void send_box(Generator *generator, const Parcel *parcel, int box) {
   const Mapping *mapping = mapping_of(generator, s);
   int rank = mapping->map->rank;
   Layout none = {0};
-  Frame corner = frame_for(generator, &none);
-  EACH (run, s->store.boxes->layout->runs)
-    shift_corner(&corner, run->axis,
-                 scalar_add(generator, holder_coordinate(generator, s->layout, HOLDER_WARP, run->axis),
-                            scalar_constant(box_corner(s, parcel->firsts[box], run))));
+  Frame corner = frame_of_box(generator, parcel, box, &none);
   LLVMValueRef operands[3 + MAX_BOX_RANK] = {scalar_value(generator, buffer_of(generator, s, box)),
                                              mapping->argument, is_first_lane(generator)};
   box_coordinates(&corner, s, mapping, operands + 3);
@@ -95,8 +147,12 @@ static void send_box(Generator *generator, const Parcel *parcel, int box) {
          operands, 3 + rank);
 }
 
-// Until TMA has read the buffers that the next portion takes.
+// Until the buffers that the next portion takes have been read.
 static void await_buffers(Generator *generator, const Parcel *parcel) {
+  if (parcel->s->store.by_lanes) {
+    barrier_among_lanes(generator);
+    return;
+  }
   effect(generator,
          format_string(generator->context, "cp.async.bulk.wait_group.read %d; bar.warp.sync -1;",
                        parcel->s->store.box_buffers / parcel->together - 1),
@@ -104,6 +160,12 @@ static void await_buffers(Generator *generator, const Parcel *parcel) {
 }
 
 static void send_portion(Generator *generator, const Parcel *parcel, int portion) {
+  if (parcel->s->store.by_lanes) {
+    barrier_among_lanes(generator);
+    for (int box = portion * parcel->together; box < (portion + 1) * parcel->together; box++)
+      send_by_lanes(generator, parcel, box);
+    return;
+  }
   effect(generator, "fence.proxy.async.shared::cta; bar.warp.sync -1;", NULL, 0);
   for (int box = portion * parcel->together; box < (portion + 1) * parcel->together; box++)
     send_box(generator, parcel, box);

@@ -1,5 +1,5 @@
-// Stores by TMA. Each warp stages its own boxes in shared memory, and sends them a portion at a time: all its
-// buffers, or where they are fewer than its boxes half of them.
+// Stores in boxes. Each warp stages its own in shared memory, and sends them a portion at a time. TMA takes
+// all its buffers, or where they are fewer than its boxes half of them. The lanes take one.
 #ifndef TESSEL_CODEGEN_BOX_STORES_H
 #define TESSEL_CODEGEN_BOX_STORES_H
 

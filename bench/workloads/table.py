@@ -29,7 +29,7 @@ SELECTED_SHAPES = ((1, 2**24), (32, 131072), (65536, 128))
 TOP_K_BAR = 1.5  # of the geometric mean
 STEPS = ("m_", "sort_", "top_k_", "quantise_")
 SCATTERS = ("scatter_sum", "scatter_max", "scatter_lse")
-GROUPING: tuple[str, ...] = ()  # what to disable so that a scatter surely adds with atomics
+GROUPING = ("group-keys",)  # what to disable so that a scatter surely adds with atomics
 # Shapes that the cost model was not fitted on: a row of the scoreboard, and the sizes that differ from it.
 UNSEEN = (
     ("attn_d128_4k", "B=3 H=12 G=12 M=2500 N=2500"),

@@ -80,6 +80,7 @@ static const StatementField *const fields[] = {
     FIELD("saturates", FLAG, store.saturates),
     FIELD("deferred", FLAG, store.deferred),
     FIELD("tags", FLAG, store.has_tags),
+    FIELD("by_lanes", FLAG, store.by_lanes),
     FIELD("short_sums", FLAG, store.has_short_sums),
     FIELD("private_sums", COUNT, store.private_sums),
     FIELD("fixed_subscripts", COUNT, store.fixed_subscripts),

@@ -117,7 +117,7 @@ Ring *statement_ring(const Statement *s) {
 const Boxes *statement_boxes(const Statement *s) {
   switch (s->kind) {
   case STATEMENT_ASSIGN: return s->assign.boxes;
-  case STATEMENT_STORE: return s->store.boxes;
+  case STATEMENT_STORE: return s->store.by_lanes ? NULL : s->store.boxes;
   default: return NULL;
   }
 }

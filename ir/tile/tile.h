@@ -174,6 +174,7 @@ typedef struct {
   bool saturates;       // its sums of i32 may overflow. No term is negative
   bool deferred;        // later SENDs and FLUSHes do it
   Boxes *boxes;         // if TMA does it
+  bool by_lanes;        // in place of TMA, the lanes of each warp take its boxes from the scratch to memory
   int box_buffers;      // in the scratch, for each warp
   int private_sums;     // so many of the first elements are summed up in the scratch
   int fixed_subscripts; // if not 0, those are the first of a window: the elements that share so many

@@ -136,7 +136,8 @@ static void count_boxed_store(Tally *tally, const Statement *s, Pattern found) {
   double runs = tally->region->runs, bytes = axes_size(s->store.axes) * type_bits(type) / 8.0;
   features->boxed_bytes += runs * found.tile_bytes;
   features->boxed_rows += runs * bytes / row_bytes(s->store.boxes, type);
-  features->box_waits += runs * fmax(bytes / tile_bytes(s->scratch) - 1, 0);
+  count_work(tally, (Work){.global_accesses = s->store.by_lanes ? found.instructions / 4 : 0});
+  features->box_waits += s->store.by_lanes ? 0 : runs * fmax(bytes / tile_bytes(s->scratch) - 1, 0);
   count_work(tally, (Work){.shared_accesses = found.instructions / 2});
 }
 

@@ -78,42 +78,6 @@ static bool may_start_below_zero(Context *context, const Kernel *kernel, const E
   return false;
 }
 
-// How TMA could do the store; or NULL.
-static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Expr *axis) {
-  if (!kernel->copy_warps || s->store.adds || is_packed(s) || !expr_is_true(s->store.condition) ||
-      !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
-      may_start_below_zero(context, kernel, s->store.destination) ||
-      layout_threads(s->layout) != kernel->schedule->with.warps * WARP_SIZE)
-    return NULL;
-  SharedLayout *box = warp_box(context, s, axes_led_by(context, statement_axes(context, kernel, s), axis));
-  Boxes *planned = box ? plan_boxes(context, kernel, s->store.destination, box) : NULL;
-  return planned && planned->rank == planned->layout->runs.count ? planned : NULL;
-}
-
-// Of the tile in shared memory, where each element has whole bytes.
-static int stored_bytes(Context *context, const Kernel *kernel, const Statement *s) {
-  return axes_size(statement_axes(context, kernel, s)) * type_whole_bytes(s->store.destination->tensor->type);
-}
-
-// Each warp stages its own boxes, so the warps need not wait for one another.
-static bool store_by_tma(Context *context, Kernel *kernel, Statement *s, Expr *axis) {
-  int warps = kernel->schedule->with.warps;
-  Boxes *planned = boxes_for(context, kernel, s, axis);
-  if (!planned)
-    return false;
-  int swizzle = planned->layout->swizzle_bytes, points = box_points(*planned);
-  int bytes = (int)round_up(points * stored_bits(s) / 8, 8 * (int64_t)swizzle);
-  int boxes = axes_size(statement_axes(context, kernel, s)) / warps / points, buffers = boxes;
-  while (buffers > 0 && (boxes % buffers || buffers * warps * bytes > room_for_stores(kernel)))
-    buffers--;
-  if (!buffers)
-    return false;
-  s->store.boxes = planned;
-  s->store.box_buffers = buffers;
-  s->scratch = scratch_create(context, kernel, buffers * warps * bytes, swizzle);
-  return true;
-}
-
 // The consecutive bytes that one store instruction of a warp writes.
 static int bytes_at_once(Kernel *kernel, const Statement *s, const Expr *axis) {
   int run = 1;
@@ -146,6 +110,57 @@ static bool gains_by_transposing(Context *context, Kernel *kernel, const Stateme
          !reads_tiles(context, s->store.condition);
 }
 
+// TMA takes no mask and no gathered rows. The lanes can, and their boxes still need less room than a whole
+// tile.
+static bool is_sent_by_lanes(const Statement *s) {
+  return expr_holds(s->store.condition, OP_READ);
+}
+
+// How each warp could do the store in boxes of its own; or NULL.
+static Boxes *boxes_for(Context *context, Kernel *kernel, const Statement *s, Expr *axis) {
+  if (!kernel->copy_warps || s->store.adds || is_packed(s) ||
+      layout_threads(s->layout) != kernel->schedule->with.warps * WARP_SIZE)
+    return NULL;
+  SharedLayout *box = warp_box(context, s, axes_led_by(context, statement_axes(context, kernel, s), axis));
+  if (box && is_sent_by_lanes(s) && gains_by_transposing(context, kernel, s, axis)) {
+    Boxes *boxes = NEW(context, Boxes);
+    *boxes = (Boxes){box, box->runs.count};
+    return box->runs.count <= MAX_BOX_RANK ? boxes : NULL;
+  }
+  if (!box || !expr_is_true(s->store.condition) ||
+      !may_write_whole_vectors(kernel, s->store.destination->tensor) ||
+      may_start_below_zero(context, kernel, s->store.destination))
+    return NULL;
+  Boxes *planned = plan_boxes(context, kernel, s->store.destination, box);
+  return planned && planned->rank == planned->layout->runs.count ? planned : NULL;
+}
+
+// Of the tile in shared memory, where each element has whole bytes.
+static int stored_bytes(Context *context, const Kernel *kernel, const Statement *s) {
+  return axes_size(statement_axes(context, kernel, s)) * type_whole_bytes(s->store.destination->tensor->type);
+}
+
+// Each warp stages its own boxes, so the warps need not wait for one another.
+static bool store_in_boxes(Context *context, Kernel *kernel, Statement *s, Expr *axis) {
+  int warps = kernel->schedule->with.warps;
+  Boxes *planned = boxes_for(context, kernel, s, axis);
+  if (!planned)
+    return false;
+  int swizzle = planned->layout->swizzle_bytes, points = box_points(*planned);
+  int bytes = (int)round_up(points * stored_bits(s) / 8, 8 * (int64_t)swizzle);
+  int boxes = axes_size(statement_axes(context, kernel, s)) / warps / points,
+      buffers = is_sent_by_lanes(s) ? 1 : boxes;
+  while (buffers > 0 && (boxes % buffers || buffers * warps * bytes > room_for_stores(kernel)))
+    buffers--;
+  if (!buffers)
+    return false;
+  s->store.boxes = planned;
+  s->store.by_lanes = is_sent_by_lanes(s);
+  s->store.box_buffers = buffers;
+  s->scratch = scratch_create(context, kernel, buffers * warps * bytes, swizzle);
+  return true;
+}
+
 static void store_through_shared(Context *context, Kernel *kernel, Statement *s, Expr *axis) {
   if (!gains_by_transposing(context, kernel, s, axis) ||
       stored_bytes(context, kernel, s) > room_for_stores(kernel))
@@ -175,7 +190,8 @@ int staging_wanted(Context *context, Kernel *kernel) {
   EACH (s, all_statements(context, kernel->body)) {
     Expr *axis = axis_to_stage(context, kernel, *s);
     if (axis && boxes_for(context, kernel, *s, axis))
-      boxed += stored_bytes(context, kernel, *s);
+      boxed += is_sent_by_lanes(*s) ? kernel->schedule->with.warps * SMALL_BOX_BYTES
+                                    : stored_bytes(context, kernel, *s);
     else if (axis && gains_by_transposing(context, kernel, *s, axis))
       transposed += stored_bytes(context, kernel, *s);
   }
@@ -185,7 +201,7 @@ int staging_wanted(Context *context, Kernel *kernel) {
 const char *plan_stores(Context *context, Kernel *kernel) {
   EACH (s, all_statements(context, kernel->body)) {
     Expr *axis = axis_to_stage(context, kernel, *s);
-    if (axis && !store_by_tma(context, kernel, *s, axis))
+    if (axis && !store_in_boxes(context, kernel, *s, axis))
       store_through_shared(context, kernel, *s, axis);
   }
   return keep_private_sums(context, kernel);
