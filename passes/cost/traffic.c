@@ -136,6 +136,14 @@ static int uneven_band(const Geometry *geometry, double wanted) {
   return is_short ? (int)ceil(neighbours / floor(neighbours / band)) : band;
 }
 
+// Only the tiles of one group share its operand, and they need no band if a wave holds them all anyway.
+static int band_in_groups(const Geometry *geometry) {
+  double tiles = geometry->survey->tiles_of_group, concurrent = concurrent_tiles(geometry);
+  return geometry->trips[geometry->sweep] * tiles <= concurrent / 2
+             ? 1
+             : power_of_two_near(sqrt(concurrent), tiles);
+}
+
 // Uneven tiles go longest first within as many neighbours as the cache holds. Even ones go in bands whose
 // shape makes a wave of blocks read the least.
 bool order_tiles(Geometry *geometry) {
@@ -157,11 +165,11 @@ bool order_tiles(Geometry *geometry) {
   double along = shared_along(geometry, *sweep), cache = geometry->setting->target->card.cache_bytes;
   if (*sweep == uneven)
     geometry->with.group = uneven_band(geometry, 0.2 * cache / (along + 1));
+  else if (has_axis(geometry->survey->group_tiles, next))
+    geometry->with.group = band_in_groups(geometry);
   else if (along > 0)
-    geometry->with.group =
-        power_of_two_near(sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along),
-                          has_axis(geometry->survey->group_tiles, next) ? geometry->survey->tiles_of_group
-                                                                        : geometry->trips[next]);
+    geometry->with.group = power_of_two_near(
+        sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along), geometry->trips[next]);
   return true;
 }
 

@@ -27,8 +27,8 @@
 #define CLOSE_WORK 1.2
 // A tile takes as long for its operands, its start and its end as for the dots of so many more rows.
 #define ROWS_OF_OVERHEAD 64
-// Plain tiles take longer than the model says, by about this share: it expects them to share their operands.
-#define PLAIN_RISK 0.25
+// Plain tiles take up to twice as long as the model says, since it expects them all to share their operands.
+#define PLAIN_RISK 0.45
 
 typedef struct {
   const Setting *setting;
@@ -346,7 +346,7 @@ static int pinned_rows(const FormRequest *request, const Expr *row) {
 }
 
 void ragged_form(const FormRequest *request, const Formed *from, FormedList *list) {
-  static const int sizes[] = {8, 16, 32, 64, 96, 128, 160, 192, 256};
+  static const int sizes[] = {8, 16, 32, 64, 128, 192};
   const Setting *setting = request->setting;
   Ragger ragger = {setting, setting->context, from->kernels.nest, .names = from->survey->indices->all};
   if (setting->is_helper || !setting->target->mask_skipping || !find_groups(&ragger, from->survey))

@@ -27,7 +27,8 @@ typedef struct {
   Exprs depth;          // the indices that the dots sum over
   Factors rows, picked; // the two sides of the dots
   Factors outside;
-  Expr *is_number; // false where a factor is NaN for a key that is out of range
+  bool groups_strays; // the points whose key is out of range are one more group
+  Expr *is_number;    // false where a factor is NaN for a key that is out of range
 } Gathering;
 
 static bool is_nan_constant(const Expr *e) {
@@ -148,12 +149,13 @@ static Exprs depth_conjuncts(const Gathering *gathering) {
   return exprs_using(gathering->context, gathering->open.conjuncts, gathering->depth);
 }
 
-// A point whose key is out of range is in no group, and so gets the sum 0. That must be its sum, or unread.
+// A point whose key is out of range is in no group, and so gets the sum 0. Whether that is its sum, or
+// unread.
 static bool strays_vanish(const Gathering *gathering) {
   Context *context = gathering->context;
   EACH (factor, gathering->picked)
-    if (factor->value->op == OP_READ && !factor->divides &&
-        exprs_within(gathering->keys, expr_operands(factor->value)))
+    if (expr_unwidened(factor->value)->op == OP_READ && !factor->divides &&
+        exprs_within(gathering->keys, expr_operands(expr_unwidened(factor->value))))
       return true;
   Expr *is_read =
       expr_and(context, gathering->is_number, expr_conjunction(context, gathering->open.conjuncts));
@@ -165,6 +167,22 @@ static bool strays_vanish(const Gathering *gathering) {
       return false;
   }
   return true;
+}
+
+static Expr *read_past_the_groups(Context *context, Expr *e, void *state) {
+  const Gathering *gathering = state;
+  for (int axis = 0; e->op == OP_READ && axis < e->count; axis++)
+    if (e->operands[axis] == gathering->key.value && e->tensor->shape.items[axis] == gathering->key.groups)
+      return expr_zero(context, e->kind);
+  return e;
+}
+
+// Whether all keys that are out of range pick the same operand.
+static bool strays_are_alike(Gathering *gathering) {
+  Context *context = gathering->context;
+  Expr *picked =
+      expr_rewrite(context, product_of(context, gathering->picked), read_past_the_groups, gathering);
+  return !expr_uses_any(picked, gathering->key.points);
 }
 
 // False unless the two sides make a contraction once the key is one group.
@@ -182,6 +200,7 @@ static bool part_factors(Gathering *gathering, Expr *read) {
     if (picks)
       LAST(gathering->picked).value = without_nan(gathering, factor->value, 0);
   }
+  gathering->groups_strays = !strays_vanish(gathering);
   Expr *rows = product_of(context, gathering->rows);
   Exprs own = exprs_minus(context, rows->free, read->free);
   EACH (conjunct, depth_conjuncts(gathering))
@@ -189,7 +208,8 @@ static bool part_factors(Gathering *gathering, Expr *read) {
       return false;
   return exprs_minus(context, exprs_minus(context, read->free, gathering->key.value->free), rows->free)
              .count &&
-         editor_points(gathering->editor, own) < ENOUGH_ROWS && strays_vanish(gathering);
+         editor_points(gathering->editor, own) < ENOUGH_ROWS &&
+         (!gathering->groups_strays || strays_are_alike(gathering));
 }
 
 // As written, each multiply-add loads its own operand. Grouped, each group's is loaded once, but the points
@@ -216,7 +236,9 @@ static Expr *sum_in_groups(const Gathering *gathering) {
   Context *context = gathering->context;
   Editor *editor = gathering->editor;
   KeyGroups groups = group_by(editor, gathering->key);
-  Expr *group = expr_index(context, "group", gathering->key.groups);
+  Expr *group =
+      expr_index(context, "group",
+                 expr_add(context, gathering->key.groups, expr_integer(context, gathering->groups_strays)));
   Expr *rows = sorted_operand(editor, &groups, product_of(context, gathering->rows));
   Expr *picked =
       simplify(context, editor->facts, of_group(gathering, product_of(context, gathering->picked), group));

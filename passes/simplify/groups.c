@@ -17,8 +17,8 @@ enum { GROUPS_TO_A_POINT = MOST_COUNTED / BLOCK_POINTS };
 // Reads of what it has defined, at indices of its own.
 struct Sorting {
   Exprs batch, points;
-  Expr *position, *group;
-  Expr *label; // the key of a point, or the number of groups where that is out of range
+  Expr *position, *group; // the groups go on with that of the strays, and an empty one
+  Expr *label;            // the key of a point, or the number of groups where that is out of range
   Expr *start, *place;
   Exprs order;   // for each of the points' indices
   Sorting *next; // with the same key, but other groups or another batch
@@ -212,7 +212,7 @@ static Sorting *sort_points(Editor *editor, GroupKey key) {
   require_few(editor, key.groups, "a key can have fewer than 2^31 groups");
   Sorting *sorting = NEW(context, Sorting);
   *sorting = (Sorting){key.batch, key.points, expr_index(context, "position", total),
-                       .group = expr_index(context, "group", plus(context, key.groups, 1))};
+                       .group = expr_index(context, "group", plus(context, key.groups, 2))};
   Sorter sorter = {editor, context, sorting, expr_index(context, "point", total),
                    .number = from_digits(context, key.points, extents)};
   Expr *label = expr_select(context, inside_axis(context, key.value, key.groups), key.value, key.groups);
@@ -235,7 +235,7 @@ static Sorting *sorting_for(Editor *editor, GroupKey key) {
   const Grouper *grouper = editor->state;
   Sorting *sorting = table_get(&grouper->sortings, identity_of(editor, key));
   while (sorting && (sorting->batch.count != key.batch.count ||
-                     sorting->group->symbol->extent != plus(editor->context, key.groups, 1)))
+                     sorting->group->symbol->extent != plus(editor->context, key.groups, 2)))
     sorting = sorting->next;
   return sorting;
 }

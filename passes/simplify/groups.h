@@ -2,7 +2,7 @@
 //
 //   order   1 4 0 2 3     the point at each position; one whose key is out of range comes last
 //   place   2 0 3 4 1     the position of each point
-//   start   0 2 2 4       the first position of each group
+//   start   0 2 2 4 5     the first position of each group
 //
 // Work on a group is then work on a range. All that uses the same key shares one grouping.
 #ifndef TESSEL_PASSES_SIMPLIFY_GROUPS_H

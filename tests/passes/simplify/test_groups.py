@@ -42,7 +42,7 @@ GATHERED = {
     "quantised": (
         "X: bf16[M, D], W: i8[E, N, D], Scale: bf16[E, N], Id: i32[M]",
         "Y: f32[M, N]",
-        "Y[m,n] = sum[d] X[m,d] * W[Id[m],n,d] * Scale[Id[m],n]",
+        "Y[m,n] = sum[d] X[m,d] * ((W[Id[m],n,d] else 0) - 8) * (Scale[Id[m],n] else 1)",
     ),
     "own_groups": (
         "X: bf16[B, M, D], W: bf16[B, E, D, N], Id: i32[B, M]",
@@ -178,7 +178,9 @@ def test_gathered_operands_are_grouped(tslc, name):
             tslc,
             program,
             words,
-            ids_for(program, "outside" if name in ("dropped", "filtered", "one_hot") else "inside"),
+            ids_for(
+                program, "outside" if name in ("dropped", "filtered", "one_hot", "quantised") else "inside"
+            ),
         )
     )
 
