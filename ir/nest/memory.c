@@ -170,6 +170,14 @@ static bool is_typically_empty(Context *context, const Typical *typical, const T
   return false;
 }
 
+// An axis that joins several others is as modest as theirs.
+static void assume_joined_axes(Memory *memory, const Typical *typical, const Tensor *tensor) {
+  EACH (extent, tensor->shape)
+    if (range_of(memory->context, memory->facts, *extent).high > INT32_MAX / 2 &&
+        2 * typical_value(memory->context, typical, *extent) <= SMALL_EXTENT)
+      assume_within(memory, *extent, 0, SMALL_EXTENT);
+}
+
 Memory *memory_create(Context *context, const Program *program, const Request *request,
                       const Typical *typical, bool assume) {
   Memory *memory = NEW(context, Memory);
@@ -189,6 +197,8 @@ Memory *memory_create(Context *context, const Program *program, const Request *r
     if (assume && !is_typically_empty(context, typical, tensor))
       assume_layout(memory, typical, tensor, placement, hint.alignment);
   }
+  EACH (definition, assume ? program->definitions : (Definitions){0})
+    assume_joined_axes(memory, typical, (*definition)->tensor);
   return memory;
 }
 

@@ -28,7 +28,7 @@
 // A tile takes as long for its operands, its start and its end as for the dots of so many more rows.
 #define ROWS_OF_OVERHEAD 64
 // Plain tiles take up to twice as long as the model says, since it expects them all to share their operands.
-#define PLAIN_RISK 0.45
+#define PLAIN_MARGIN 0.8
 
 typedef struct {
   const Setting *setting;
@@ -322,6 +322,16 @@ static double expected_work(const Ragger *ragger, int rows_of_tile) {
   return expected_tiles(ragger, rows_of_tile) * (rows_of_tile + ROWS_OF_OVERHEAD);
 }
 
+// The table's numbers and the masks take registers that the model does not count.
+static double risk_of_spills_us(const Formed *formed, const Geometry *geometry, double us) {
+  enum { MOST_SUMS = 160 }; // of a thread
+  (void)formed;
+  double sums = 0;
+  EACH (item, geometry->survey->items)
+    sums += is_dot(geometry, item) ? tile_points(geometry, item->axes & ~item->along) : 0;
+  return sums > MOST_SUMS * geometry->with.warps * WARP_SIZE ? us / 4 : 0;
+}
+
 static void add_tiles_of(Ragger ragger, int rows_of_tile, const Formed *from, FormedList *list) {
   Context *context = ragger.context;
   ragger.names = exprs_joined(context, ragger.names, (Exprs){0});
@@ -329,7 +339,8 @@ static void add_tiles_of(Ragger ragger, int rows_of_tile, const Formed *from, Fo
   double each = expected_tiles(&ragger, rows_of_tile);
   Formed expecting = *from;
   expecting.groups = (GroupTiles){tiles.tile, tiles.offset, tiles.step, each};
-  expecting.margin -= PLAIN_RISK;
+  expecting.risk_us = risk_of_spills_us;
+  expecting.kernels.uses = uses_with(context, from->kernels.uses, (FormUse){"ragged", .number = 1});
   expecting.kernels.before = nests_joined(context, from->kernels.before, tiles.helpers);
   Nest *nest = ragged_nest(&tiles);
   // Another reduction over the groups keeps their name.
@@ -349,10 +360,14 @@ void ragged_form(const FormRequest *request, const Formed *from, FormedList *lis
   static const int sizes[] = {8, 16, 32, 64, 128, 192};
   const Setting *setting = request->setting;
   Ragger ragger = {setting, setting->context, from->kernels.nest, .names = from->survey->indices->all};
-  if (setting->is_helper || !setting->target->mask_skipping || !find_groups(&ragger, from->survey))
+  if (setting->is_helper || (request->pins && !request->is_asked) || !setting->target->mask_skipping || !find_groups(&ragger, from->survey))
     return;
   ragger.names = exprs_joined(setting->context, ragger.names, (Exprs){0});
   find_runs(&ragger);
+  if (!request->is_asked) {
+    PUSH(setting->context, *list, *from);
+    LAST(*list).margin += PLAIN_MARGIN;
+  }
   if (pinned_rows(request, ragger.row)) {
     add_tiles_of(ragger, pinned_rows(request, ragger.row), from, list);
     return;

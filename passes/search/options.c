@@ -87,7 +87,7 @@ static void price_option(Options *options, Option *option, const Geometry *geome
               helpers_us(options, option->kernels.before);
   if (option->kernels.before.count || option->kernels.after.count)
     us += fmin(fmax(LAUNCH_SHARE * price.us, LEAST_LAUNCH_US), MOST_LAUNCH_US);
-  if (us * fmin(1 + formed->margin, 1) < weight_to_beat(options))
+  if (us < weight_to_beat(options))
     us += helpers_us(options, option->kernels.after);
   option->weight = lowered->misfit ? INFINITY : us * (1 + formed->margin);
 }
