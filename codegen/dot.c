@@ -177,6 +177,19 @@ static void issue_in_runs(const Dot *dot) {
   table_set(generator->context, &generator->partial_sums, s->target, sums);
 }
 
+// Whether this group of warps holds rows that are used; NULL if all do, or if it cannot be spared.
+static LLVMValueRef holds_used_rows(const Dot *dot) {
+  Generator *generator = dot->generator;
+  const DotStatement *s = &dot->s->dot;
+  if (!s->used_rows || !s->accumulates || dot->fragments || s->shape.rows.count != 1 ||
+      s->shape.row_ways == 1)
+    return NULL;
+  Scalar own = holder_coordinate(generator, dot->s->target->layout, HOLDER_WARP, s->shape.rows.items[0]);
+  Scalar first = scalar_scaled(generator, scalar_divide(generator, own, 64), 64);
+  Scalar used = scalar_resized(generator, evaluate_uniform(generator, s->used_rows), false);
+  return scalar_is_negative(generator, scalar_add(generator, first, scalar_scaled(generator, used, -1)));
+}
+
 static void generate_wgmma(const Dot *dot) {
   Generator *generator = dot->generator;
   if (dot->fragments)
@@ -185,8 +198,12 @@ static void generate_wgmma(const Dot *dot) {
     issue_in_runs(dot);
     return;
   }
+  LLVMValueRef is_needed = holds_used_rows(dot);
+  LLVMBasicBlockRef after = is_needed ? begin_if(generator, is_needed) : NULL;
   issue_group(dot, (CommitGroup){0, dot->steps, 0, dot->count, dot->s->dot.accumulates});
   set_tile(generator, dot->s->target, dot->sums);
+  if (after)
+    end_if(generator, after);
 }
 
 void generate_wait(Generator *generator, const Statement *s) {

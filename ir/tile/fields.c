@@ -60,6 +60,7 @@ static const StatementField *const fields[] = {
     FIELD("depth", AXIS, dot.depth),
     FIELD("left", EXPR, dot.operands[0]),
     FIELD("right", EXPR, dot.operands[1]),
+    FIELD("used_rows", EXPR, dot.used_rows),
     FIELD("decay", EXPR, dot.decay),
     FIELD("weight", EXPR, dot.weight),
     FIELD("accumulates", FLAG, dot.accumulates),

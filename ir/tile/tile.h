@@ -162,6 +162,7 @@ typedef struct {
   bool suits_tensor_cores; // by the types of its operands
   Expr *weight;            // if it promotes: what each partial sum is multiplied by, or NULL
   Expr *decay;             // if it promotes: what the target is multiplied by first, or NULL
+  Expr *used_rows;         // if set, an index: no store needs the later rows of its one axis of rows
 } DotStatement;
 
 // destination = value, at the points of `axes` where the condition holds

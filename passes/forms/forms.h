@@ -22,7 +22,7 @@ struct Formed {
   const Nest *ranged; // its nest, as it would be without offsets
   Choice fixed;       // what the forms settle of its parts
   GroupTiles groups;  // if its tiles are ragged
-  double margin; // share of its time that it must gain, since the model may be wrong by so much
+  double margin;      // share of its time that it must gain, since the model may be wrong by so much
 
   // For a form that depends on the tiles; either may be NULL. The first gives the microseconds that unusual
   // data may add to a time. The second changes `kernels`, a copy of those above, to suit the tiles.

@@ -21,8 +21,6 @@
 #include <math.h>
 #include <string.h>
 
-// With more cuts, each block of the table's kernel would take too long to add up the tiles before each run.
-#define FEW_CUTS 256
 // A tile size is tried if its dots come this close to those of the best one.
 #define CLOSE_WORK 1.2
 // A tile takes as long for its operands, its start and its end as for the dots of so many more rows.
@@ -212,8 +210,6 @@ static Expr *tiles_before_run(Ragger *ragger, RaggedTiles *tiles, Expr *size) {
   Expr *cut = ragger->cut, *other = new_index(ragger, "other", cut->symbol->extent);
   Expr *before = reduce_over(ragger, REDUCE_SUM, other, expr_less(context, other, cut),
                              expr_replace(context, tiles_of_run(ragger, size), cut, other));
-  if (typical_length(ragger->setting, cut) <= FEW_CUTS)
-    return before;
   PUSH(context, tiles->helpers, NULL);
   return store_number(ragger, &LAST(tiles->helpers), "run_tile", cut, before, tiles->tile->symbol->extent);
 }
@@ -360,7 +356,8 @@ void ragged_form(const FormRequest *request, const Formed *from, FormedList *lis
   static const int sizes[] = {8, 16, 32, 64, 128, 192};
   const Setting *setting = request->setting;
   Ragger ragger = {setting, setting->context, from->kernels.nest, .names = from->survey->indices->all};
-  if (setting->is_helper || (request->pins && !request->is_asked) || !setting->target->mask_skipping || !find_groups(&ragger, from->survey))
+  if (setting->is_helper || (request->pins && !request->is_asked) || !setting->target->mask_skipping ||
+      !find_groups(&ragger, from->survey))
     return;
   ragger.names = exprs_joined(setting->context, ragger.names, (Exprs){0});
   find_runs(&ragger);
@@ -372,10 +369,12 @@ void ragged_form(const FormRequest *request, const Formed *from, FormedList *lis
     add_tiles_of(ragger, pinned_rows(request, ragger.row), from, list);
     return;
   }
+  // The variant that assumes nothing has wide addresses, which leave no registers for large tiles.
+  int count = COUNT_OF(sizes) - (setting->memory->assumes_layout ? 0 : 2);
   double least = INFINITY;
-  for (int i = 0; i < COUNT_OF(sizes); i++)
+  for (int i = 0; i < count; i++)
     least = fmin(least, expected_work(&ragger, sizes[i]));
-  for (int i = 0; i < COUNT_OF(sizes); i++)
+  for (int i = 0; i < count; i++)
     if (expected_work(&ragger, sizes[i]) <= (setting->memory->assumes_layout ? CLOSE_WORK : 1) * least)
       add_tiles_of(ragger, sizes[i], from, list);
 }

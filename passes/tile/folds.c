@@ -212,6 +212,8 @@ static void take_by_dot(Step *step, const Accumulator *accumulator) {
                           .suits_tensor_cores = dot->suits_tensor_cores,
                           .weight = step->is_looped ? accumulator->weight : NULL,
                           .decay = accumulator->decay};
+  product.used_rows =
+      product.shape.rows.count == 1 ? table_get(&tiler->used_rows, product.shape.rows.items[0]) : NULL;
   emit(tiler, step->scope->block, (Statement){STATEMENT_DOT, .target = accumulator->tile, .dot = product});
   tiler->has_dots = true;
 }

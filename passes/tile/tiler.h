@@ -36,6 +36,7 @@ typedef struct {
   Table masked_terms; // for a running maximum: its term, and that term with -inf outside the masks
   Table zero_outside; // tiles that are zero outside the masks of the fold that made them
   Table peaks;        // the powers of the exponentials whose tiles hold PEAK_LIFT times their value
+  Table used_rows;    // for an axis, an index: no write needs its points from there on
   Riders riders;
   struct Carrier *carrier; // if the nest carries a recurrence
   Place place;

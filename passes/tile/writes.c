@@ -152,6 +152,29 @@ static void skip_idle_tiles(Tiler *tiler, Scope *root, Exprs looped) {
     root->block = emit_if(tiler, root->block, is_busy);
 }
 
+// Where data tell how many rows of a tile every write keeps to, the dots can spare the others.
+static void bind_used_rows(Tiler *tiler, Scope *root, Exprs looped) {
+  Context *context = tiler->context;
+  Exprs tests = expr_conjuncts(context, tiler->nest->writes.items[0].condition);
+  EACH (write, tiler->nest->writes)
+    tests =
+        write->is_once ? exprs_common(context, tests, expr_conjuncts(context, write->condition)) : (Exprs){0};
+  EACH (test, exprs_with_op(context, tests, OP_LESS)) {
+    Expr *row = (*test)->operands[0], *end = (*test)->operands[1], *axis = table_get(&tiler->axes, row);
+    if (!axis || !is_whole(tiler, row) || CONTAINS(tiler->indices->reduced, row) ||
+        CONTAINS(tiler->indices->inside, row) || expr_uses_any(end, looped) ||
+        axes_for(tiler, end->free).count)
+      continue;
+    Expr *size = expr_integer(context, axis_size(axis));
+    Expr *used = expr_index(context, format_string(context, "used%d", tiler->serial++),
+                            expr_add(context, size, expr_integer(context, 1)));
+    emit(tiler, root->block,
+         (Statement){STATEMENT_BIND, .bind = {used, expr_clamp(context, lower(tiler, root, end),
+                                                               expr_integer(context, 0), size)}});
+    table_set(context, &tiler->used_rows, axis, used);
+  }
+}
+
 static const SharedLoop *loop_to_share(const Tiler *tiler, Exprs looped) {
   EACH (loop, tiler->indices->shared_loops)
     if (have_common_index(loop->indices, looped) && !have_common_index(loop->uses, looped))
@@ -162,6 +185,7 @@ static const SharedLoop *loop_to_share(const Tiler *tiler, Exprs looped) {
 void emit_nest(Tiler *tiler, Scope *root, Exprs looped) {
   Context *context = tiler->context;
   skip_idle_tiles(tiler, root, looped);
+  bind_used_rows(tiler, root, looped);
   Riders riders = {.loop = loop_to_share(tiler, looped), .unbound = looped};
   Writes others = {0};
   EACH (write, tiler->nest->writes)
