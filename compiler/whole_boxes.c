@@ -31,11 +31,18 @@ static Exprs long_indices(Context *context, const Expr *e) {
   return indices;
 }
 
+// The length of a block may be made of sizes, as in `X[length * part + j]`.
+static bool tangles(Counter *counter, Expr *read, Exprs indices) {
+  read = expr_substitute(counter->context, read, counter->typical.symbols, counter->typical.values);
+  return read->op == OP_READ && tangled_indices(counter->context, read, indices).count;
+}
+
 // Whether `e` reads data that is as large as the box, which then grows no faster than the data.
-static bool reads_whole_box(Context *context, Expr *e, Exprs box, bool only_inputs) {
+static bool reads_whole_box(Counter *counter, Expr *e, Exprs box, bool only_inputs) {
+  Context *context = counter->context;
   EACH (read, nodes_of_op(context, e, OP_READ))
     if (!(only_inputs && (*read)->tensor->role != TENSOR_INPUT) &&
-        !exprs_minus(context, box, (*read)->free).count && !tangled_indices(context, *read, box).count)
+        !exprs_minus(context, box, (*read)->free).count && !tangles(counter, *read, box))
       return true;
   return false;
 }
@@ -57,7 +64,22 @@ static bool is_confined(Context *context, Expr *condition, Expr *index, Exprs bo
   return moves[0] && moves[1];
 }
 
-static bool is_loose(Context *context, Loops loops, Expr *guard) {
+// Whether it only runs within a block of an axis, as `j` does in `Id[256 * block + j]`.
+static bool stays_in_block(Counter *counter, Expr *guard, const Expr *index) {
+  bool is_read = false;
+  EACH (read, nodes_of_op(counter->context, guard, OP_READ))
+    EACH (subscript, expr_operands(*read)) {
+      if (!expr_uses(*subscript, index) || expr_holds(*subscript, OP_READ))
+        continue;
+      if ((*subscript)->free.count < 2 || tangles(counter, *read, (*subscript)->free))
+        return false;
+      is_read = true;
+    }
+  return is_read;
+}
+
+static bool is_loose(Counter *counter, Loops loops, Expr *guard) {
+  Context *context = counter->context;
   Exprs box = long_indices(context, guard);
   if (box.count < 2 || guard->op == OP_NOT_EQUAL || holds_draw(guard) || expr_uses_carry(guard))
     return false;
@@ -65,17 +87,19 @@ static bool is_loose(Context *context, Loops loops, Expr *guard) {
   EACH (index, exprs_common(context, loops.domain.indices, box)) {
     if (is_stated && bound_slope(context, guard, *index))
       return false;
-    roams |= !is_confined(context, loops.domain.condition, *index, box);
+    // The parts of a split are such blocks too, but together they are the whole axis.
+    roams |= !is_confined(context, loops.domain.condition, *index, box) &&
+             (loops.is_nest || !stays_in_block(counter, guard, *index));
   }
-  return roams && !reads_whole_box(context, guard, box, !loops.is_nest) &&
-         !reads_whole_box(context, loops.term, box, true);
+  return roams && !reads_whole_box(counter, guard, box, !loops.is_nest) &&
+         !reads_whole_box(counter, loops.term, box, true);
 }
 
 static Exprs loose_guards(Counter *counter, Loops loops) {
   Exprs loose = {0};
   bool has_data = false;
   EACH (guard, loops.guards)
-    if (is_loose(counter->context, loops, *guard)) {
+    if (is_loose(counter, loops, *guard)) {
       PUSH(counter->context, loose, *guard);
       has_data |= holds_data(counter, *guard);
     }

@@ -135,14 +135,14 @@ def graphs():
     yield Program(
         "jagged_softmax",
         "f32[N]",
-        f"l[v < V] = logsumexp[n if {inside}] X[n]\nY[n] = sum[v if {inside}] exp(X[n] - l[v])",
+        f"l[v < V] = logsumexp[n if {inside}] X[n]\nY[n] = sum[v < V if {inside}] exp(X[n] - l[v])",
     )
     for name, edge in ("edge_attention", "Id[n] == v"), ("csr_attention", inside):
         yield gathering(
             name,
             "f32[V, 16]",
             f"s[v, n] = sum[d] Table[v,d] * Table[Col[n], d] / 4\nl[v < V] = logsumexp[n if {edge}] s[v,n]\n"
-            f"Y[v,d] = sum[n if {edge}] exp(s[v,n] - l[v]) * Rows[n,d]",
+            f"Y[v < V, d] = sum[n if {edge}] exp(s[v,n] - l[v]) * Rows[n,d]",
         )
     yield gathering(
         "counting_sort",
@@ -154,7 +154,7 @@ def graphs():
 
 def products():
     def product(name, body, result="bf16[N, 64]", **settings):
-        return Program(name, result, body, (4, 300), (128, 65536), **settings)
+        return Program(name, result, body, (4, 300), (4096, 2**20), **settings)
 
     yield product("experts", "Y[n,j] = sum[k] A[n,k] * W[Id[n],j,k]", gathers=True)
     yield product("experts_dropped", "Y[n,j] = sum[k] A[n,k] * (W[Id[n],j,k] else 0)")
