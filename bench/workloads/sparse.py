@@ -124,9 +124,9 @@ def _owners(start: Tensor, count: int) -> Tensor:
 
 
 def _searched(start: Tensor, count: int) -> Tensor:
-    """Without the last offset no answer is out of range, which Inductor checks even in lanes past the end."""
+    """Inductor searches a slice of the offsets wrongly, and checks the answer's range even in lanes past the end."""
     entries = torch.arange(count, device=start.device, dtype=start.dtype)
-    return torch.searchsorted(start[1:-1], entries, right=True, out_int32=True)
+    return (torch.searchsorted(start, entries, right=True, out_int32=True) - 1).clamp(0, len(start) - 2)
 
 
 def _segment_sums(start: Tensor, x: Tensor) -> Tensor:
