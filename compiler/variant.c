@@ -1,7 +1,7 @@
 #include "compiler/variant.h"
 
 #include "passes/launch/graph.h"
-#include "passes/search/search.h"
+#include "passes/search/repeats.h"
 #include "support/clock.h"
 
 #include <math.h>
@@ -170,6 +170,9 @@ BuiltVariant *plan_variant(const VariantJob *job) {
   int misfit = first_misfit(&agenda);
   if (misfit >= 0)
     refuse(job, agenda.pins.items[misfit], agenda.solutions[misfit]->misfit);
+  MadeTables made = {0};
+  for (int i = 0; i < agenda.nests.count; i++)
+    drop_repeated_helpers(&job->setting, &made, agenda.solutions[i]->best.items);
   built->us = total_us(&agenda);
   for (int i = 0; i < agenda.nests.count; i++) {
     order_kernels(built, agenda.solutions[i]->best.items, agenda.fills.items[i]);
