@@ -3,6 +3,7 @@
 #include "ir/expr/random.h"
 #include "passes/normal/domain.h"
 #include "passes/normal/owners.h"
+#include "passes/normal/unions.h"
 #include "passes/tile/indices.h"
 
 #include <string.h>
@@ -85,7 +86,8 @@ static bool is_loose(Counter *counter, Loops loops, Expr *guard) {
     return false;
   bool is_stated = exprs_find(expr_conjuncts(context, loops.domain.condition), guard) >= 0, roams = false;
   EACH (index, exprs_common(context, loops.domain.indices, box)) {
-    if (is_stated && bound_slope(context, guard, *index))
+    if (is_stated &&
+        (bound_slope(context, guard, *index) || union_of(context, NULL, *index, guard).ranges.count))
       return false;
     // The parts of a split are such blocks too, but together they are the whole axis.
     roams |= !is_confined(context, loops.domain.condition, *index, box) &&

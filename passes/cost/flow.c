@@ -179,6 +179,8 @@ static void run_block(Flow *flow, Block block, double weight, double busy) {
 
 // Spreads the samples evenly along each axis of the grid, in another order for each.
 static void choose_tile(Flow *flow, Block tile, int sample, int samples) {
+  while (tile.count && (LAST(tile)->kind != STATEMENT_BIND || survey_axis(flow, LAST(tile)->bind.index) < 0))
+    tile.count--;
   EACH (s, tile) {
     if ((*s)->kind != STATEMENT_BIND)
       continue;

@@ -104,6 +104,7 @@ static double share_of_trips(const Geometry *geometry, const Reach *range) {
   double slack = rows + size - 1 - (range->is_loaded ? 1 : (double)common_divisor((int64_t)rows, size));
   double needed =
       range->is_segment ? length * rows / size + 1 : (length + range->moving_bounds * slack / 2) / size;
+  needed = range->longest > 0 && range->moving_bounds ? fmin(needed, ceil(range->longest / size)) : needed;
   return range->share < 1 ? fmin(fmax(needed, 1) / geometry->trips[range->axis], 1) : 1;
 }
 

@@ -9,6 +9,7 @@
 #include "passes/normal/owners.h"
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
+#include "passes/normal/unions.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -294,6 +295,7 @@ static void note_bounds(Surveyor *surveyor, Site *site, const Fold *fold, Exprs 
     for (int i = 0; i < SAMPLES; i++) {
       double at = -sample(surveyor, rest, i) / (double)coefficient;
       loaded[coefficient < 0] = isnan(at) ? rest : loaded[coefficient < 0];
+      range.longest = coefficient < 0 && !rest->free.count && at >= 0 ? at + 1 : range.longest;
       low[i] = coefficient > 0 ? fmax(low[i], at) : low[i];
       high[i] = coefficient < 0 ? fmin(high[i], at + 1) : high[i];
     }
@@ -329,6 +331,30 @@ static void note_bounds(Surveyor *surveyor, Site *site, const Fold *fold, Exprs 
   site->is_irregular = site->is_irregular || range.is_loaded;
   if (range.axis >= 0)
     PUSH(surveyor->context, site->ranges, range);
+}
+
+// The steps of a disjunction lie in a few ranges. One whose ends need data is taken for a window.
+static void note_gaps(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
+  const Survey *survey = surveyor->survey;
+  double extent = survey->extents[axis];
+  EACH (conjunct, conjuncts) {
+    Union steps = union_of(surveyor->context, NULL, survey->indices->all.items[axis], *conjunct);
+    Reach range = {axis, 0, set_of(survey, (*conjunct)->free) & ~axis_bit(axis), .moving_bounds = 1};
+    EACH (one, steps.ranges)
+      for (int i = 0; i < SAMPLES; i++) {
+        double length = sample(surveyor, one->end, i) - sample(surveyor, one->first, i);
+        range.share += (isnan(length) ? window_share(extent, 1) : fmax(length, 1) / extent) / SAMPLES;
+      }
+    if (!steps.ranges.count)
+      continue;
+    site->is_irregular = true;
+    Reach *hull = site->ranges.count && LAST(site->ranges).axis == axis ? &LAST(site->ranges) : NULL;
+    if (!hull)
+      PUSH(surveyor->context, site->ranges, range);
+    else if (range.share < hull->share)
+      *hull = range;
+    return;
+  }
 }
 
 // Where data gives each step a range of another index, the ranges are taken to divide its extent between
@@ -376,6 +402,7 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
     PUSH(surveyor->context, site.ranges, (Reach){.axis = exception, .share = 0});
   EACH_AXIS (axis, exception < 0 ? site.binds : site.binds & ~axis_bit(exception)) {
     note_bounds(surveyor, &site, fold, conjuncts, (int)axis);
+    note_gaps(surveyor, &site, conjuncts, (int)axis);
     note_owners(surveyor, &site, conjuncts, (int)axis);
   }
   EACH (conjunct, conjuncts)

@@ -33,6 +33,7 @@ typedef struct {
   bool is_loaded;
   bool is_segment; // data gives both ends, and the ranges are taken to divide the extent between them
   bool is_window;  // data gives an end, and neighbours are taken to share most of their ranges
+  double longest;  // where a bound that does not move ends every range; else 0
 } Reach;
 
 // The loops of one fold. Site 0 is outside all of them.

@@ -7,6 +7,8 @@
 
 #define USABLE_CACHE 0.278 // of its size: each half keeps its own copy of what both halves read
 #define OWN_CACHE 0.4      // of its size, for what the same multiprocessor reads again
+#define BAND_CACHE 0.2     // of its size, for what a band of uneven tiles shares
+#define WINDOWS_CACHE 0.4  // likewise, where tiles share only with those near them
 #define SHORT_STREAM 5.0   // times the cache, up to which reads gain by leaving it first
 #define CACHE_SLICES 80    // each adds to the lines that it holds
 #define BANK_CONFLICTS 3.5 // the most lanes of a warp that meet in one bank, at random
@@ -144,12 +146,22 @@ static int band_in_groups(const Geometry *geometry) {
              : power_of_two_near(sqrt(concurrent), tiles);
 }
 
+// The grid axis along which windows move, or -1.
+static int window_axis(const Geometry *geometry) {
+  EACH (site, geometry->survey->sites)
+    EACH (range, site->ranges)
+      EACH_AXIS (axis, range->is_window ? range->moves & geometry->grid & geometry->tiled : 0)
+        return (int)axis;
+  return -1;
+}
+
 // Uneven tiles go longest first within as many neighbours as the cache holds. Even ones go in bands whose
 // shape makes a wave of blocks read the least.
 bool order_tiles(Geometry *geometry) {
   if (geometry->with.multicast > 1 && !pair_blocks(geometry))
     return false;
-  int uneven = geometry->survey->uneven, next = -1, *sweep = &geometry->sweep;
+  int windows = window_axis(geometry), uneven = windows < 0 ? geometry->survey->uneven : windows, next = -1,
+      *sweep = &geometry->sweep;
   AxisSet many = 0;
   EACH_AXIS (axis, geometry->grid)
     many |= geometry->trips[axis] > 1 ? axis_bit((int)axis) : 0;
@@ -164,7 +176,8 @@ bool order_tiles(Geometry *geometry) {
     return true;
   double along = shared_along(geometry, *sweep), cache = geometry->setting->target->card.cache_bytes;
   if (*sweep == uneven)
-    geometry->with.group = uneven_band(geometry, 0.2 * cache / (along + 1));
+    geometry->with.group =
+        uneven_band(geometry, (windows < 0 ? BAND_CACHE : WINDOWS_CACHE) * cache / (along + 1));
   else if (has_axis(geometry->survey->group_tiles, next))
     geometry->with.group = band_in_groups(geometry);
   else if (along > 0)

@@ -32,21 +32,55 @@ static Expr *guard_gather(Context *context, Expr *e, void *state) {
   return e;
 }
 
+// The most that a sum of positive multiples of indices can be; NULL for any other.
+static Expr *most_of(Context *context, Linear sum) {
+  Expr *most = expr_integer(context, 0);
+  EACH (term, sum.terms) {
+    if (!expr_is_index(term->atom) || term->coefficient < 0)
+      return NULL;
+    most = expr_add(
+        context, most,
+        expr_multiply(context, expr_integer(context, term->coefficient), term->atom->symbol->extent));
+  }
+  return most;
+}
+
+// A window whose width a scalar gives may reach far beyond the extent. This moves its start up to where some
+// window enters that, and returns how many offsets are then enough; NULL if the span is no such window.
+static Expr *confine_window(Context *context, Span *span, Expr *extent) {
+  Linear moving = {0};
+  EACH (term, linear_form(context, span->first).terms)
+    if (term->atom->free.count)
+      PUSH(context, moving.terms, *term);
+  Expr *most = most_of(context, moving), *mover = linear_expr(context, moving);
+  if (!most || expr_subtract(context, span->end, span->first)->free.count)
+    return NULL;
+  span->first = expr_add(
+      context, mover,
+      expr_clamp(context, expr_subtract(context, span->first, mover), expr_negate(context, most), extent));
+  return expr_add(context, extent, most);
+}
+
 static Expr *offset_index(Context *context, Offsets *offsets, Expr *reduction, Expr *index) {
   Span span = span_of(context, reduction, index);
   if (!span.first || !span.end)
     return reduction;
   Expr *extent = index->symbol->extent, *width = expr_subtract(context, span.end, span.first);
-  bool is_window =
-      width->op == OP_CONSTANT && width->integer > 0 && width->integer < INT32_MAX && span.first->counts;
-  if (!is_window && !clamp_loaded_span(context, &span, index))
+  bool is_window = span.first->counts && width->counts && !width->free.count && width->bounds.high > 0 &&
+                   (width->op != OP_CONSTANT || width->integer < INT32_MAX);
+  Expr *reach = is_window ? expr_binary(context, OP_MAX, width, expr_integer(context, 0))
+                          : confine_window(context, &span, extent);
+  if (!reach && !clamp_loaded_span(context, &span, index))
     return reduction;
   // As one term, so that a tile's loop is bounded by its longest range, not by its first and last points.
-  Expr *length = expr_select(context, expr_less(context, span.first, span.end),
-                             expr_subtract(context, span.end, span.first), expr_integer(context, 0));
-  Expr *offset = offset_for(context, offsets, index, is_window ? width : extent);
+  Expr *length = expr_subtract(context, span.end, span.first);
+  length = reach ? length
+                 : expr_select(context, expr_less(context, span.first, span.end), length,
+                               expr_integer(context, 0));
+  Expr *offset = offset_for(context, offsets, index, reach ? reach : extent);
   Expr *position = expr_add(context, span.first, offset);
-  Expr *counts = is_window ? inside_axis(context, position, extent) : expr_less(context, offset, length);
+  Expr *counts = is_window ? expr_bool(context, true) : expr_less(context, offset, length);
+  counts = reach ? expr_and(context, counts, inside_axis(context, position, extent)) : counts;
   Expr *term = expr_replace(context, reduce_term(reduction), index, position);
   term = expr_rewrite(context, term, guard_gather, &(Guard){offset, counts});
   return expr_reduce(context, reduction->reducer,

@@ -45,11 +45,21 @@ Expr *named_if_deep(Gradient *gradient, Expr *reach, const Definition *forward, 
   return read;
 }
 
+// As in `j < 4 or abs(i - j) < 9`.
+static bool ties_two_indices(Context *context, Expr *conjunct) {
+  EACH (node, expr_nodes(context, conjunct))
+    if ((*node)->op >= OP_LESS && (*node)->op <= OP_EQUAL && (*node)->operands[0]->kind == KIND_INTEGER &&
+        (*node)->free.count > 1)
+      return !expr_holds(conjunct, OP_REDUCE);
+  return false;
+}
+
 // As a mask on a contraction a derived reach costs much, and pays only if indices or flags in memory decide
 // it.
 bool is_worth_a_mask(Gradient *gradient, Expr *conjunct) {
   TestKinds kinds = test_kinds(gradient, conjunct);
-  return !kinds.is_derived || (kinds.reads_data && !kinds.tests_slopes);
+  return !kinds.is_derived ||
+         (!kinds.tests_slopes && (kinds.reads_data || ties_two_indices(gradient->context, conjunct)));
 }
 
 static bool holds_at_some_point(Context *context, Expr *any, Exprs indices, Expr *given) {

@@ -53,11 +53,22 @@ static bool box_of(Context *context, Exprs indices, Expr *condition, Box *box) {
   return true;
 }
 
+// As `Doc[j] == Doc[i] and j <= i` does where j is i.
+static bool lets_in_own_point(Context *context, const Facts *facts, Exprs indices, Expr *condition) {
+  EACH (own, indices.count == 1 ? exprs_minus(context, condition->free, indices) : (Exprs){0})
+    if (expr_is_index(*own) && (*own)->symbol->extent == indices.items[0]->symbol->extent &&
+        proves(context, facts, expr_replace(context, condition, indices.items[0], *own)))
+      return true;
+  return false;
+}
+
 Expr *domain_any(Context *context, const Facts *facts, Domain domain, Expr *test) {
   test = test ? test : expr_bool(context, true);
   Box box;
   if (!box_of(context, domain.indices, expr_and(context, domain.condition, test), &box))
-    return domain_reduce(context, domain, REDUCE_MAX, test);
+    return lets_in_own_point(context, facts, domain.indices, expr_and(context, domain.condition, test))
+               ? expr_bool(context, true)
+               : domain_reduce(context, domain, REDUCE_MAX, test);
   Expr *any = box.fixed;
   for (int k = 0; k < domain.indices.count; k++)
     EACH (low, box.bounds[k].lows)

@@ -1,4 +1,5 @@
 // Finds the masks that are written as values, so that they can be a reduction's condition and save its work.
+#include "passes/normal/implied.h"
 #include "passes/normal/rules.h"
 
 #include <math.h>
@@ -41,6 +42,8 @@ static Expr *take_mask(Masking *masking, Expr *mask) {
   Unmasked *result = &masking->result;
   Expr *rest = expr_bool(context, true);
   Exprs known = expr_conjuncts(context, result->domain.condition);
+  mask = with_bounds_shown(context, masking->facts, result->domain.indices,
+                           expr_without_conjuncts(context, mask, known));
   EACH (conjunct, expr_conjuncts(context, mask)) {
     if (CONTAINS(known, *conjunct) || proves(context, masking->facts, *conjunct))
       continue;

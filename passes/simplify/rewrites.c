@@ -12,6 +12,7 @@ const ProgramPass program_passes[] = {
     {"resolve-patches", resolve_patches, "before equalities are solved, which makes scatters of its sums"},
     {"select-counted-ranks", select_counted_ranks, "before the counts that it spares are sorted for"},
     {"expose-keys", expose_keys, "before any pass looks for an equality with a key"},
+    {"show-bounds", show_bounds, "before the passes that look for bounds and equalities"},
     {"search-thresholds", search_thresholds, "before the sums that it spares are sorted for"},
     {"sort-comparisons", sort_comparisons,
      "before the passes that take its selections, scatters and prefixes"},

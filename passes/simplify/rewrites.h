@@ -43,6 +43,10 @@ void select_counted_ranks(Context *context, Program *program, const Request *req
 // Writes as one equality the masks, bins and alternatives by which a loaded key chooses each term's result.
 void expose_keys(Context *context, Program *program, const Request *request);
 
+// Rewrites the conditions of reductions to show the bounds that they imply, and parts those with
+// disjunctions.
+void show_bounds(Context *context, Program *program, const Request *request);
+
 // Where a sum of weights over the terms greater than a query is only compared with a bound, compares the
 // query with a threshold instead, if a search for that is faster at the typical sizes.
 void search_thresholds(Context *context, Program *program, const Request *request);

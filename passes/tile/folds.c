@@ -299,7 +299,8 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
   }
   Mask mask = masks_joined(tiler, is_sum ? masks_needed_by_sum(tiler, step->masks, term) : step->masks);
   Expr *masked = expr_select(context, mask.test, term, accumulator->identity);
-  if (!step->is_looped || !tiler->has_dots || mask.always->op == OP_CONSTANT || !reads_tiles(context, term)) {
+  bool is_at_hand = reads_tiles(context, term) || term->op == OP_CONSTANT;
+  if (!step->is_looped || !tiler->has_dots || mask.always->op == OP_CONSTANT || !is_at_hand) {
     emit_reduce(step, block, accumulator, masked);
     return;
   }
@@ -418,13 +419,17 @@ static void emit_joins(Step *step, const Statement *loop) {
 static void emit_loops(Step *step) {
   Tiler *tiler = step->tiler;
   Block loops = open_loops(step), *outside = step->outside->block;
-  step->masks = masks_for(tiler, step->scope, step->fold, loops, outside);
+  Union steps = {0};
+  step->masks = masks_for(tiler, step->scope, step->fold, loops, outside, &steps);
   emit_riders(tiler, step->scope, step->fold);
   Block tests = keep_random_tests(tiler, step->scope, step->has_dot ? step->terms : (Exprs){0});
   emit_step(step);
   move_behind_first_dot(*step->scope->block, tests);
   EACH (accumulator, step->accumulators)
     emit_assign(tiler, outside, accumulator->tile, accumulator->identity);
+  if (steps.ranges.count)
+    leave_out_gaps(tiler, loops.count > 1 ? &loops.items[loops.count - 2]->body : outside, LAST(loops),
+                   steps);
   for (int i = loops.count - 1; i >= 0; i--)
     emit(tiler, i ? &loops.items[i - 1]->body : outside, *loops.items[i]);
   emit_joins(step, loops.items[0]);
@@ -437,7 +442,7 @@ static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
   if (step.is_looped) {
     emit_loops(&step);
   } else {
-    step.masks = masks_for(tiler, outside, fold, (Block){0}, outside->block);
+    step.masks = masks_for(tiler, outside, fold, (Block){0}, outside->block, NULL);
     emit_step(&step);
   }
   EACH (accumulator, step.accumulators) {

@@ -6,6 +6,8 @@
 #include "passes/normal/terms.h"
 #include "passes/tile/selections.h"
 
+#include <stdlib.h>
+
 double tensor_typical_bytes(const Setting *setting, const Tensor *tensor) {
   return typical_bytes(setting->context, setting->typical, tensor);
 }
@@ -138,13 +140,29 @@ static void note_recurrence(const Setting *setting, Indices *indices, const Nest
     note_held(setting->context, indices, state);
 }
 
+// As bound_slope, but on average: `64 * (i // 64)` grows as i does.
+static int64_t mean_slope(Context *context, Expr *limit, Expr *index) {
+  if ((limit->op != OP_LESS && limit->op != OP_LESS_EQUAL) || limit->operands[0]->kind != KIND_INTEGER)
+    return 0;
+  Expr *room = expr_subtract(context, limit->operands[1], limit->operands[0]);
+  EACH (term, linear_form(context, room).terms)
+    if (term->atom->op == OP_FLOOR_DIVIDE && expr_uses(term->atom, index) &&
+        expr_is_integer(term->atom->operands[1], llabs(term->coefficient)))
+      room =
+          expr_add(context, room,
+                   expr_multiply(context, expr_integer(context, term->coefficient > 0 ? 1 : -1),
+                                 expr_subtract(context, term->atom->operands[0],
+                                               expr_multiply(context, term->atom->operands[1], term->atom))));
+  return coefficient_of(context, room, index);
+}
+
 static void note_unevenness(Context *context, Indices *indices, Expr *reduction) {
   Exprs limits =
       exprs_using(context, expr_conjuncts(context, reduce_condition(reduction)), reduce_indices(reduction));
   EACH (index, exprs_common(context, indices->written, reduction->free)) {
     int64_t growth = 0;
     EACH (limit, limits)
-      growth += bound_slope(context, *limit, *index);
+      growth += mean_slope(context, *limit, *index);
     if (growth != 0 && !indices->uneven) {
       indices->uneven = *index;
       indices->lengthens = growth > 0;

@@ -20,7 +20,18 @@ static void skip_steps(Tiler *tiler, Bounder *bounder, Block loops, Expr *needed
   }
 }
 
-Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside) {
+// Takes the first disjunction that is a few ranges of steps, and returns what a step must still pass.
+static Expr *without_gaps(Tiler *tiler, const LoopStatement *loop, Expr *some, Union *steps) {
+  Context *context = tiler->context;
+  EACH (part, expr_conjuncts(context, some)) {
+    *steps = union_of(context, tiler->kernel->memory->facts, loop->index, *part);
+    if (steps->ranges.count)
+      return steps->is_exact ? expr_without_conjuncts(context, some, exprs_of(context, *part)) : some;
+  }
+  return some;
+}
+
+Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside, Union *steps) {
   Context *context = tiler->context;
   Bounder bounder = {context, tiler->kernel, {0}, {0}, outside};
   EACH (loop, loops)
@@ -50,6 +61,8 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
     if (!expr_is_true(mask.always) && !expr_is_true(mask.test))
       PUSH(context, masks, mask);
   }
+  if (loops.count)
+    some = without_gaps(tiler, &LAST(loops)->loop, some, steps);
   if (!expr_is_true(some))
     scope->block = emit_if(tiler, scope->block, some);
   return masks;

@@ -2,6 +2,7 @@
 #ifndef TESSEL_PASSES_TILE_TILER_H
 #define TESSEL_PASSES_TILE_TILER_H
 
+#include "passes/normal/unions.h"
 #include "passes/tile/indices.h"
 #include "passes/tile/tile.h"
 
@@ -143,10 +144,15 @@ Expr *any_in_tile(Bounder *bounder, Expr *test);
 // Tightens a loop to the steps where `some` holds. False if it is not a bound on that loop.
 bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some);
 
+// gaps.c
+// Lets a finished loop take only these steps. It is to follow what is emitted into `outside`.
+void leave_out_gaps(Tiler *tiler, Block *outside, Statement *loop, Union steps);
+
 // masks.c
 // Bounds `loops`, the outermost first, by the fold's condition, and returns what the points must still pass.
-// Where a step must pass a test besides, the scope goes on inside a branch.
-Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside);
+// Where a step must pass a test besides, the scope goes on inside a branch. `steps` comes back with ranges if
+// the innermost loop has gaps to leave out.
+Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block *outside, Union *steps);
 // Those masks outside which the value is not already zero.
 Masks masks_needed_by_sum(Tiler *tiler, Masks masks, Expr *value);
 Mask masks_joined(Tiler *tiler, Masks masks);
