@@ -12,9 +12,9 @@
 // Keys that must equal the query need only lie in runs. A table by their remainders has the first and the
 // last place of each.
 #include "passes/forms/forms.h"
-#include "passes/forms/key_tests.h"
 #include "passes/forms/split.h"
 #include "passes/normal/bisection.h"
+#include "passes/normal/key_tests.h"
 #include "passes/normal/owners.h"
 #include "passes/normal/terms.h"
 

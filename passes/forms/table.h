@@ -9,6 +9,7 @@ FORM(flatten, FORM_IF_ASKED, SWITCH("flatten"),
 FORM(repack, FORM_IF_ASKED, .names_tensors = true, .needs = "to be flattened, a kernel needs no 'repack'")
 FORM(hoist, FORM_IF_ASKED, SWITCH("hoist"))
 FORM(ragged, FORM_IF_POSSIBLE, SWITCH("ragged"), .is_rare = true)
+FORM(hull, FORM_IF_POSSIBLE, SWITCH("hull"), .is_rare = true)
 FORM(offsets, FORM_IF_ASKED, SWITCH("offsets"))
 FORM(centre, FORM_IF_FASTER, SWITCH("centre"))
 FORM(split, FORM_IF_FASTER, .declined = {.name = "parts", .number = 1}, .most = 65536,

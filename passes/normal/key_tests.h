@@ -1,7 +1,7 @@
 // Conjuncts that compare a key, which is loaded for each point of a reduced index, with a query that other
 // indices move: `first[i] <= j` where i is reduced, `Doc[j] == Doc[i]` or `abs(T[j] - T[i]) <= w` where j is.
-#ifndef TESSEL_PASSES_FORMS_KEY_TESTS_H
-#define TESSEL_PASSES_FORMS_KEY_TESTS_H
+#ifndef TESSEL_PASSES_NORMAL_KEY_TESTS_H
+#define TESSEL_PASSES_NORMAL_KEY_TESTS_H
 
 #include "ir/index/algebra.h"
 

@@ -1,4 +1,4 @@
-#include "passes/forms/key_tests.h"
+#include "passes/normal/key_tests.h"
 
 #include "ir/expr/random.h"
 #include "ir/loop/program.h"
