@@ -6,6 +6,7 @@
 #include "passes/normal/unions.h"
 #include "passes/tile/indices.h"
 
+#include <math.h>
 #include <string.h>
 
 // An index of at most so many values, whatever the sizes, makes no box to speak of.
@@ -19,7 +20,7 @@ typedef struct {
   Domain domain; // with the condition that may bound its loops
   Exprs guards;  // that, and what hides in its terms
   Expr *term;
-  bool is_nest; // so all that it reads is in memory
+  bool is_nest; // else of a piece
 } Loops;
 
 static Exprs long_indices(Context *context, const Expr *e) {
@@ -38,12 +39,14 @@ static bool tangles(Counter *counter, Expr *read, Exprs indices) {
   return read->op == OP_READ && tangled_indices(counter->context, read, indices).count;
 }
 
-// Whether `e` reads data that is as large as the box, which then grows no faster than the data.
-static bool reads_whole_box(Counter *counter, Expr *e, Exprs box, bool only_inputs) {
-  Context *context = counter->context;
+// Whether `e` reads data that is as large as the box, which then grows no faster than the data. An
+// intermediate may itself be the box, unless it is no larger than an argument.
+static bool reads_whole_box(const BoxFinder *finder, Expr *e, Exprs box) {
+  Context *context = finder->counter->context;
+  bool is_small = count_points(finder->counter, box) <= finder->largest_argument;
   EACH (read, nodes_of_op(context, e, OP_READ))
-    if (!(only_inputs && (*read)->tensor->role != TENSOR_INPUT) &&
-        !exprs_minus(context, box, (*read)->free).count && !tangles(counter, *read, box))
+    if ((is_small || (*read)->tensor->role == TENSOR_INPUT) &&
+        !exprs_minus(context, box, (*read)->free).count && !tangles(finder->counter, *read, box))
       return true;
   return false;
 }
@@ -79,8 +82,8 @@ static bool stays_in_block(Counter *counter, Expr *guard, const Expr *index) {
   return is_read;
 }
 
-static bool is_loose(Counter *counter, Loops loops, Expr *guard) {
-  Context *context = counter->context;
+static bool is_loose(const BoxFinder *finder, Loops loops, Expr *guard) {
+  Context *context = finder->counter->context;
   Exprs box = long_indices(context, guard);
   if (box.count < 2 || guard->op == OP_NOT_EQUAL || holds_draw(guard) || expr_uses_carry(guard))
     return false;
@@ -89,45 +92,47 @@ static bool is_loose(Counter *counter, Loops loops, Expr *guard) {
     if (is_stated &&
         (bound_slope(context, guard, *index) || union_of(context, NULL, *index, guard).ranges.count))
       return false;
-    // The parts of a split are such blocks too, but together they are the whole axis.
+    // The parts of a split are blocks too, but together they are the whole axis.
     roams |= !is_confined(context, loops.domain.condition, *index, box) &&
-             (loops.is_nest || !stays_in_block(counter, guard, *index));
+             (loops.is_nest || !stays_in_block(finder->counter, guard, *index));
   }
-  return roams && !reads_whole_box(counter, guard, box, !loops.is_nest) &&
-         !reads_whole_box(counter, loops.term, box, true);
+  return roams && !reads_whole_box(finder, guard, box) && !reads_whole_box(finder, loops.term, box);
 }
 
-static Exprs loose_guards(Counter *counter, Loops loops) {
-  Exprs loose = {0};
+static Exprs loose_guards(const BoxFinder *finder, Loops loops) {
+  Counter *counter = finder->counter;
+  Exprs loose = {0}, visited = exprs_joined(counter->context, loops.term->free, (Exprs){0});
   bool has_data = false;
   EACH (guard, loops.guards)
-    if (is_loose(counter, loops, *guard)) {
+    if (is_loose(finder, loops, *guard)) {
       PUSH(counter->context, loose, *guard);
+      exprs_add_all(counter->context, &visited, (*guard)->free);
       has_data |= holds_data(counter, *guard);
     }
-  return has_data || share_passing(counter, loose) < MOST_POINTS ? loose : (Exprs){0};
+  bool matters = count_points(counter, visited) >= finder->largest_argument &&
+                 (has_data || share_passing(counter, loose) < MOST_POINTS);
+  return matters ? loose : (Exprs){0};
 }
 
-static Exprs loose_in_reduction(Supports *supports, Expr *reduction, bool is_nest) {
-  Loops loops = {domain_of(reduction), terms_that_count(supports, reduction), reduce_term(reduction),
-                 is_nest};
-  return exceptional_index(supports->counter->context, reduction) ? (Exprs){0}
-                                                                  : loose_guards(supports->counter, loops);
+static Exprs loose_in_reduction(BoxFinder *finder, Expr *reduction, bool is_nest) {
+  Exprs guards = terms_that_count(is_nest ? &finder->of_nests : &finder->of_pieces, reduction);
+  return loose_guards(finder, (Loops){domain_of(reduction), guards, reduce_term(reduction), is_nest});
 }
 
 // No condition bounds the points of a scatter.
-static Exprs loose_in_scatter(Supports *supports, Domain points, Expr *value, bool is_nest) {
-  Domain all = {points.indices, expr_bool(supports->counter->context, true)};
-  return loose_guards(supports->counter, (Loops){all, guards_of(supports, points.condition), value, is_nest});
+static Exprs loose_in_scatter(BoxFinder *finder, Domain points, Expr *value, bool is_nest) {
+  Domain all = {points.indices, expr_bool(finder->counter->context, true)};
+  Exprs guards = guards_of(is_nest ? &finder->of_nests : &finder->of_pieces, points.condition);
+  return loose_guards(finder, (Loops){all, guards, value, is_nest});
 }
 
-static bool stays_loose(Supports *supports, const Nest *nest) {
-  EACH (node, nest_nodes(supports->counter->context, nest))
-    if ((*node)->op == OP_REDUCE && loose_in_reduction(supports, *node, true).count)
+static bool stays_loose(BoxFinder *finder, const Nest *nest) {
+  EACH (node, nest_nodes(finder->counter->context, nest))
+    if ((*node)->op == OP_REDUCE && loose_in_reduction(finder, *node, true).count)
       return true;
   EACH (write, nest->writes)
     if (write->adds &&
-        loose_in_scatter(supports, (Domain){write->indices, write->condition}, write->value, true).count)
+        loose_in_scatter(finder, (Domain){write->indices, write->condition}, write->value, true).count)
       return true;
   return false;
 }
@@ -155,26 +160,31 @@ static void add_box(Counter *counter, WholeBoxes *boxes, const Piece *piece, Exp
 }
 
 BoxFinder box_finder_create(Counter *counter, const PieceGraph *graph) {
-  BoxFinder finder = {{.counter = counter}, {.counter = counter}};
+  BoxFinder finder = {counter, .of_pieces.counter = counter, .of_nests.counter = counter};
+  EACH (parameter, graph->program->parameters) {
+    double elements = 1;
+    EACH (extent, (*parameter)->shape)
+      elements *= (double)count_length(counter, *extent);
+    finder.largest_argument = fmax(finder.largest_argument, elements);
+  }
   EACH (piece, graph->pieces)
     supports_add(&finder.of_pieces, &(*piece)->definition);
   return finder;
 }
 
 WholeBoxes find_whole_boxes(BoxFinder *finder, const PlannedKernel *kernel) {
-  Supports *supports = &finder->of_pieces;
-  Counter *counter = supports->counter;
+  Counter *counter = finder->counter;
   WholeBoxes boxes = {0};
   EACH (piece, kernel->computed) {
     const Definition *definition = &(*piece)->definition;
     Domain points = {definition->indices, definition->condition};
     EACH (reduction, nodes_of_op(counter->context, definition->value, OP_REDUCE))
-      add_box(counter, &boxes, *piece, loose_in_reduction(supports, *reduction, false));
+      add_box(counter, &boxes, *piece, loose_in_reduction(finder, *reduction, false));
     if (definition->targets.count)
-      add_box(counter, &boxes, *piece, loose_in_scatter(supports, points, definition->value, false));
+      add_box(counter, &boxes, *piece, loose_in_scatter(finder, points, definition->value, false));
   }
   EACH (launch, kernel->launches)
-    if (boxes.count && stays_loose(&finder->of_nests, (*launch)->nest))
+    if (boxes.count && stays_loose(finder, (*launch)->nest))
       return boxes;
   return (WholeBoxes){0};
 }

@@ -10,7 +10,9 @@
 // Pieces give the lines and the words, and nests the truth: the normal form and the forms may have bounded
 // what a piece leaves loose.
 typedef struct {
+  Counter *counter;
   Supports of_pieces, of_nests;
+  double largest_argument; // its elements
 } BoxFinder;
 
 BoxFinder box_finder_create(Counter *counter, const PieceGraph *graph);

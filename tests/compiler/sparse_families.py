@@ -58,7 +58,10 @@ class Program:
     name: str
     result: str  # the type of Y
     body: str
-    sizes: tuple[int, int] = (200, 2000)  # V and N, which grow tenfold
+    sizes: tuple[int, int] = (
+        208,
+        2080,
+    )  # V and N, which grow tenfold; both lie in whole vectors, for one variant
     typical: tuple[int, int] = (10**6, 10**7)
     may_skew: bool = True  # or else a long range needs more than its share of the work
     gathers: bool = False  # so that a bad key is a read out of range, which the reference refuses

@@ -174,12 +174,14 @@ def test_a_plan_that_computes_a_value_again_is_a_cliff(tslc):
 
 
 def whole_boxes(tslc, body, *flags):
-    inputs = "A: bf16[N, 64], X: f32[N], Id: i32[N], Ptr: i32[N + 1], Keep: bool[N, N], Seed: i64[]"
+    inputs = "A: bf16[N, 64], X: f32[N], Id: i32[N], Ptr: i32[N + 1], Seed: i64[]" + ", Keep: bool[N, N]" * (
+        "Keep" in body
+    )
     plan = explain(tslc, f"op f({inputs}) -> (Y: f32[N]) {{\n{body}\n}}", *flags)
     return [box for kernel in plan["kernels"] for box in kernel["whole_boxes"]]
 
 
-@pytest.mark.parametrize("size", [16, 100000])
+@pytest.mark.parametrize("size", [100, 100000])
 @pytest.mark.parametrize(
     ("body", "line", "words"),
     [
@@ -187,6 +189,7 @@ def whole_boxes(tslc, body, *flags):
         ("Y[i] = max[j if j <= i and (Id[i] & Id[j]) == 0] X[j]", 2, "Id[j]"),
         ("Y[i] = max[j if i * j % 17 == 1] X[j]", 2, "% 17"),
         ("near[i,j] = Id[i] * Id[j] < 4\nY[i] = sum[j] near[i,j] * X[j]", 3, "< 4"),
+        ("near[i,j]: bool = Id[i] * Id[j] < 4\nY[i] = max[j if near[i,j]] X[j]", 3, "< 4"),
         (SCORES.replace("B", "A") + "Y[i] = max[j if s[i,j] > 9] X[j]", 3, "s[i, j]"),
     ],
 )
