@@ -169,10 +169,10 @@ static Expr *specialise(Editor *editor, Expr *read) {
 }
 
 static Expr *group_reduction(Editor *editor, Expr *reduction) {
-  Expr *(*const rules[])(Editor *, Expr *) = {count_in_group, group_terms, group_operands, move_term};
+  Expr *(*const rules[])(Editor *, Expr *) = {count_in_group, group_operands, group_terms, move_term};
   Expr *result = reduction;
-  for (int i = 0; i < COUNT_OF(rules) && result == reduction; i++)
-    result = rules[i](editor, reduction);
+  for (int i = 0; i < COUNT_OF(rules) && result->op == OP_REDUCE; i++)
+    result = rules[i](editor, result);
   return result;
 }
 
