@@ -11,6 +11,7 @@ typedef struct {
   Nests before, after;
   const Nest *nest;
   const Nest *usual; // if not NULL, has the same indices, and does just what `nest` does on usual data
+  Expr *guard;       // what they need of the sizes, or NULL
   FormUses uses;     // as the schedule lists them
 } Kernels;
 

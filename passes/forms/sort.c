@@ -39,6 +39,7 @@ typedef struct {
   int64_t lowest;            // else the least of them
   int bits;                  // of a key
   Type tag_type;
+  Expr *guard; // what that needs of the sizes
 } Sorter;
 
 static Expr *number(const Sorter *sorter, int64_t value) {
@@ -66,6 +67,31 @@ static Type type_of_orders(const Setting *setting, const Expr *order) {
   return type_bits(type) < 16 ? TYPE_BF16 : type_bits(type) < type_bits(widest) ? type : widest;
 }
 
+static int bits_of_range(Range range) {
+  return 64 - __builtin_clzll(((uint64_t)range.high - (uint64_t)range.low) | 1);
+}
+
+// Keys that sizes bound, as those of groups are, mostly need fewer passes than the largest sizes would.
+static Range narrowed_range(Sorter *sorter, Expr *order, Range range) {
+  enum { SPARE_KEYS = 16 };
+  const Setting *setting = sorter->setting;
+  Context *context = sorter->context;
+  for (int bits = DIGIT_BITS; setting->may_bound && bits < bits_of_range(range) && bits < 32;
+       bits += DIGIT_BITS) {
+    Expr *guard = expr_bool(context, true);
+    int64_t most = ((int64_t)1 << bits) - SPARE_KEYS;
+    EACH (size, nodes_of_op(context, order, OP_SYMBOL))
+      if ((*size)->symbol->role == SYMBOL_SIZE && typical_value(context, setting->typical, *size) <= most)
+        guard = expr_and(context, guard, expr_at_most(context, *size, number(sorter, most)));
+    Range narrow = range_of(context, facts_with(context, setting->memory->facts, guard), order);
+    if (bits_of_range(narrow) <= bits) {
+      sorter->guard = expr_and(context, sorter->guard, guard);
+      return narrow;
+    }
+  }
+  return range;
+}
+
 static void measure_keys(Sorter *sorter) {
   const Facts *facts = sorter->setting->memory->facts;
   Expr *order = selection_order(sorter->selection);
@@ -76,9 +102,9 @@ static void measure_keys(Sorter *sorter) {
     sorter->bits = type_bits(sorter->float_type);
     return;
   }
-  Range range = range_of(sorter->context, facts, order);
+  Range range = narrowed_range(sorter, order, range_of(sorter->context, facts, order));
   sorter->lowest = range.low;
-  sorter->bits = 64 - __builtin_clzll(((uint64_t)range.high - (uint64_t)range.low) | 1);
+  sorter->bits = bits_of_range(range);
 }
 
 static Type key_type(const Sorter *sorter) {
@@ -381,12 +407,16 @@ void sort_form(const FormRequest *request, const Formed *from, FormedList *list)
     return;
   const Nest *nest = from->kernels.nest;
   Nests before = nests_joined(setting->context, from->kernels.before, (Nests){0});
+  Expr *guard = expr_bool(setting->context, true);
   for (Expr *selection = NULL; (selection = selection_to_sort(request, nest));) {
-    Sorter sorter = {setting, setting->context, nest, selection, .before = before};
+    Sorter sorter = {setting, setting->context, nest, selection, .before = before, .guard = guard};
     nest = sort_in_memory(&sorter);
     before = sorter.before;
+    guard = sorter.guard;
   }
   Formed *formed = nest != from->kernels.nest ? add_formed(setting, list, from, nest) : NULL;
-  if (formed)
+  if (formed) {
     formed->kernels.before = before;
+    formed->kernels.guard = guard;
+  }
 }

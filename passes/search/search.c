@@ -142,7 +142,8 @@ Solutions search_nest(const Setting *setting, const Nest *nest, const Pins *pins
     solutions.misfit =
         "its tiles need more registers or shared memory than there are, or a scan cannot be tiled so";
   EACH (option, options.best) {
-    Solution solution = {.guard = expr_bool(setting->context, true)};
+    Expr *guard = (*option)->kernels.guard;
+    Solution solution = {.guard = guard ? guard : expr_bool(setting->context, true)};
     if (!add_helpers(setting, (*option)->kernels.before, diligence, &solution))
       continue;
     solution.main = solution.kernels.count;

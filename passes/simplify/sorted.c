@@ -8,6 +8,7 @@
 #include "passes/normal/bisection.h"
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/estimates.h"
+#include "passes/simplify/range_totals.h"
 #include "passes/simplify/rewrites.h"
 
 // Of a bisection among terms whose number only the launch knows.
@@ -165,12 +166,26 @@ static Expr *count_segment(const SortedTerms *sorted, Expr *taken, Expr *term, E
   return is_quantifier(reducer) ? quantify_count(context, reducer, count) : count;
 }
 
+// Whether all the queries that take a term take the same value of it.
+static bool shares_terms(const Comparison *comparison) {
+  const OpenReduction *open = &comparison->open;
+  return reducer_nests(open->reducer) && open->indices.count == 1 &&
+         !expr_uses_any(open->term, comparison->movers);
+}
+
 static Expr *reduce_segment(const SortedTerms *sorted, Expr *taken, Expr *term) {
   Context *context = sorted->context;
   Expr *first = place_of_query(sorted, expr_bool(context, false));
   Expr *end = place_of_query(sorted, sorted->comparison.tie);
   if (is_counted(&sorted->comparison))
     return count_segment(sorted, taken, term, first, end);
+  Reducer reducer = sorted->comparison.open.reducer;
+  if (shares_terms(&sorted->comparison))
+    return reduce_range(sorted->editor, reducer, sorted->rank,
+                        expr_select(context, taken, term,
+                                    reducer_identity(context, reducer,
+                                                     reducer == REDUCE_LOGSUMEXP ? KIND_FLOAT : term->kind)),
+                        first, end);
   Expr *within =
       expr_and(context, expr_at_most(context, first, sorted->rank), expr_less(context, sorted->rank, end));
   return reduce_ranks(sorted, sorted->comparison.open.reducer, expr_and(context, within, taken), term);
@@ -245,9 +260,9 @@ static Expr *sum_exponentials(const SortedTerms *sorted, Expr *taken, Expr *weig
 }
 
 // As `sum[u if u < v and Id[u] == Id[v]] 1` does. No index can be solved for, since both sides are loaded.
-static bool counts_labels(const Comparison *comparison) {
-  return !comparison->takes_greater && comparison->key->kind != KIND_FLOAT && is_counted(comparison) &&
-         expr_holds(comparison->query, OP_READ);
+static bool compares_labels(const Comparison *comparison) {
+  return !comparison->takes_greater && comparison->key->kind != KIND_FLOAT &&
+         (is_counted(comparison) || shares_terms(comparison)) && expr_holds(comparison->query, OP_READ);
 }
 
 static bool sorting_pays(const Editor *editor, const Comparison *comparison, const Expr *reduction) {
@@ -255,7 +270,7 @@ static bool sorting_pays(const Editor *editor, const Comparison *comparison, con
   double movers = editor_points(editor, comparison->movers), results = editor_points(editor, reduction->free);
   double scanned = results / movers * editor_points(editor, comparison->open.indices);
   // Integers that are only tested for equality are labels, mostly of rows too short to gain from a sort.
-  bool risks_growth = !counts_labels(comparison);
+  bool risks_growth = !compares_labels(comparison);
   return sorted_time(editor, rows, comparison->index, movers * editor_points(editor, rows),
                      scanned + results) <
          time_as_written(editor, reduction, risks_growth ? comparison->movers : (Exprs){0});
@@ -266,7 +281,7 @@ static bool suits_a_sort(const Comparison *comparison) {
   const OpenReduction *open = &comparison->open;
   if (comparison->takes_greater)
     return !expr_uses_any(open->term, comparison->movers);
-  if (counts_labels(comparison))
+  if (compares_labels(comparison))
     return true;
   return comparison->key->kind == KIND_FLOAT && !gives_position(open->reducer);
 }

@@ -208,6 +208,30 @@ def test_reductions_by_key_become_segments(tslc, name, groups):
     assert ".earlier" in str(plan) or ".points" in str(plan)
 
 
+@pytest.mark.parametrize(
+    ("reducer", "order"), [("sum", "and j <= m"), ("logsumexp", "and j > m and X[j] < 1"), ("max", "")]
+)
+def test_terms_with_the_same_key_take_totals(tslc, reducer, order):
+    program, sizes = (
+        (TERMS, "Y: f32[M]", f"Y[m] = {reducer}[j if Id[j] == Id[m] {order}] X[j]"),
+        {"M": 2500, "E": 4},
+    )
+    plan = verify(
+        tslc,
+        program,
+        [*source(tslc, program), "--typical", "M=100000"],
+        ids_for(program, "outside", sizes),
+        sizes,
+    )
+    assert plan["predicted_us"] < 300
+
+
+def test_more_groups_than_the_sort_expects(tslc):
+    program, sizes = KEYED["product"], {"M": 40, "E": 70000}
+    words = [*source(tslc, program), "--typical", "M=65536", "--typical", "E=2000"]
+    verify(tslc, program, words, ("Id", np.resize(np.array([69999, 4463, 0], np.int32), 40)), sizes)
+
+
 def test_only_the_rows_with_stray_keys_are_nan(tslc):
     program = ("X: f32[M, D], W: f32[E, N, D], Id: i32[M]", "Y: f32[M, N]", GATHERED["product"][2])
     ids, random = keys("outside", SIZES["M"], SIZES["E"]), np.random.default_rng(2)
