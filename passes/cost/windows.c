@@ -45,7 +45,8 @@ bool are_windows(const Setting *setting, const Fold *fold, Expr *index, Expr *fi
   Exprs movers = exprs_common(context, first->free, end->free);
   double ranges = 1;
   EACH (mover, movers) {
-    if (!expr_is_index(*mover) ||
+    // Ends that a scan gives are running totals, which adjoin too.
+    if (!expr_is_index(*mover) || expr_holds(first, OP_SCAN) ||
         expr_replace(context, first, *mover, expr_add(context, *mover, expr_integer(context, 1))) == end)
       return false;
     ranges = fmax(ranges, (double)typical_length(setting, *mover));

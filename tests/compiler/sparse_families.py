@@ -38,6 +38,7 @@ RANGES = {
     "lengths": "0 <= n - Lo[v] < Len[v]",
     "ends": "Hi[v] > n and n >= Lo[v]",
     "totals": "(Hi[v - 1] else 0) <= n < Hi[v]",
+    "summed": "0 <= n - (sum[c if c < v] Len[c]) < Len[v]",
     "filtered": "Ptr[v] <= n < Ptr[v + 1] and X[n] > -1",
 }
 WINDOWS = {
@@ -101,7 +102,7 @@ def reductions():
     yield from family("scatter_rows", "V, 16", "v, d", "n < N", "Rows[n,d]", few(KEYS))
     yield from family("segment", "V", "v < V", "n < N", "X[n]", RANGES)
     yield from family("segment_rows", "V, 16", "v < V, d", "n < N", "Rows[n,d]", few(RANGES))
-    yield from family("owner", "N", "n", "v < V", "U[v]", few(RANGES, 5))
+    yield from family("owner", "N", "n", "v < V", "U[v]", few(RANGES, 6))
     yield from family("window", "N", "i", "n < N", "X[n]", WINDOWS)
     yield from family("peers", "N", "i", "n < N", "X[n]", PEERS)
 
@@ -168,7 +169,7 @@ def products():
         "h[n,r] = sum[k] A[n,k] * Down[Id[n],r,k]\nY[n,j] = sum[r] h[n,r] * Up[Id[n],j,r]",
         gathers=True,
     )
-    for spelling, inside in few(RANGES, 5).items():
+    for spelling, inside in few(RANGES, 6).items():
         yield product(f"grouped-{spelling}", f"Y[n,j] = sum[v < V, k if {inside}] A[n,k] * W[v,j,k]")
     first, end = "first[i < N] = max[v if Ptr[v] <= i] Ptr[v]", "end[i < N] = min[v if Ptr[v] > i] Ptr[v]"
     for spelling, (lines, seen) in {
