@@ -51,14 +51,18 @@ static bool reads_whole_box(const BoxFinder *finder, Expr *e, Exprs box) {
   return false;
 }
 
-// Whether the condition keeps the index between two ends that move, or below a length that data gives for
-// each point of the box's other indices.
-static bool is_confined(Context *context, Expr *condition, Expr *index, Exprs box) {
+// Whether the condition keeps the index in a few short ranges, between two ends that move, or below a length
+// that data gives for each point of the box's other indices.
+static bool is_confined(Counter *counter, Expr *condition, Expr *index, Exprs box) {
+  Context *context = counter->context;
   Exprs others = exprs_without(context, box, index);
   bool moves[2] = {false, false};
   EACH (conjunct, expr_conjuncts(context, condition)) {
     int64_t slope = 0;
     Expr *rest = NULL;
+    if (union_of(context, NULL, index, *conjunct).ranges.count &&
+        share_passing(counter, exprs_of(context, *conjunct)) < MOST_POINTS / 2)
+      return true;
     if (!bounds_index(context, *conjunct, index, &slope, &rest))
       continue;
     if (slope < 0 && expr_holds(rest, OP_READ) && !exprs_minus(context, others, rest->free).count)
@@ -93,7 +97,7 @@ static bool is_loose(const BoxFinder *finder, Loops loops, Expr *guard) {
         (bound_slope(context, guard, *index) || union_of(context, NULL, *index, guard).ranges.count))
       return false;
     // The parts of a split are blocks too, but together they are the whole axis.
-    roams |= !is_confined(context, loops.domain.condition, *index, box) &&
+    roams |= !is_confined(finder->counter, loops.domain.condition, *index, box) &&
              (loops.is_nest || !stays_in_block(finder->counter, guard, *index));
   }
   return roams && !reads_whole_box(finder, guard, box) && !reads_whole_box(finder, loops.term, box);
@@ -115,6 +119,8 @@ static Exprs loose_guards(const BoxFinder *finder, Loops loops) {
 }
 
 static Exprs loose_in_reduction(BoxFinder *finder, Expr *reduction, bool is_nest) {
+  if (exceptional_index(finder->counter->context, reduction))
+    return (Exprs){0};
   Exprs guards = terms_that_count(is_nest ? &finder->of_nests : &finder->of_pieces, reduction);
   return loose_guards(finder, (Loops){domain_of(reduction), guards, reduce_term(reduction), is_nest});
 }

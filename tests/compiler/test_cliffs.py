@@ -215,6 +215,8 @@ def test_a_condition_that_bounds_no_loop_is_named_in_every_format(tslc, size, bo
         "Keep[i // 64, j // 64]",
         "random(Seed, i, j) < 0.1",
         "i - 9 < j <= i and X[i] * X[j] > 1",
+        "(j < 4 or abs(j - i) < 9) and X[i] * X[j] > 1",
+        "Ptr[j + 0] <= i < Ptr[j + 1]",
         "Ptr[i] <= j < Ptr[i + 1] and X[i] * X[j] > 1",
     ],
 )
