@@ -67,6 +67,8 @@ static bool is_confined(Counter *counter, Expr *condition, Expr *index, Exprs bo
       continue;
     if (slope < 0 && expr_holds(rest, OP_READ) && !exprs_minus(context, others, rest->free).count)
       return true;
+    if (slope < 0 && rest->op == OP_CONSTANT && rest->integer < SHORT_EXTENT)
+      return true;
     moves[slope < 0] |= rest->free.count > 0;
   }
   return moves[0] && moves[1];
