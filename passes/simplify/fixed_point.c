@@ -54,9 +54,19 @@ static FixedPoint format_for(const AimedTerms *terms) {
   return format;
 }
 
-static Expr *scaled_by(Context *context, Expr *x, Expr *power) {
-  return expr_binary(context, OP_SCALE, expr_widen(context, KIND_FLOAT, x),
-                     expr_widen(context, KIND_FLOAT, power));
+static Expr *power_of_two(const FixedPoint *format, Expr *power) {
+  Context *context = format->context;
+  return expr_from_bits(context, format->type,
+                        expr_binary(context, OP_SHIFT_LEFT, plus(context, power, format->bias),
+                                    expr_integer(context, format->fraction_bits)));
+}
+
+// x * 2^power. That factor may be out of range, but its root is not.
+static Expr *scaled_by(const FixedPoint *format, Expr *x, Expr *power) {
+  Context *context = format->context;
+  Expr *half = expr_binary(context, OP_SHIFT_RIGHT, power, expr_integer(context, 1));
+  return expr_multiply(context, expr_multiply(context, x, power_of_two(format, half)),
+                       power_of_two(format, expr_subtract(context, power, half)));
 }
 
 // The power of two that is the unit of a sum whose terms have exponents up to `top`.
@@ -80,16 +90,16 @@ static Expr *add_axis(AimedTerms *terms, int position, const char *name, Expr *t
 // The sum of floats that are given in its units, as such a float.
 static Expr *add_as_integers(const FixedPoint *format, AimedTerms terms, Expr *units) {
   Context *context = format->context;
-  Expr *whole = expr_unary(context, OP_ROUND, units), *zero = expr_integer(context, 0);
   if (format->type == TYPE_F32)
     return expr_widen(context, KIND_FLOAT,
-                      define_scatter(&terms, "scatter", JOIN_ADD, expr_cast(context, TYPE_I64, whole)));
+                      define_scatter(&terms, "scatter", JOIN_ADD, expr_cast(context, TYPE_I64, units)));
+  Expr *whole = expr_unary(context, OP_ROUND, units), *zero = expr_integer(context, 0);
   Expr *half = add_axis(&terms, terms.axes.count, "half", NULL);
-  Expr *rest = scaled_by(context, expr_subtract(context, units, whole), format->bits);
+  Expr *rest = scaled_by(format, expr_subtract(context, units, whole), format->bits);
   Expr *either = expr_select(context, expr_equal(context, half, zero), whole, rest);
   Expr *sums = define_scatter(&terms, "scatter", JOIN_ADD, expr_cast(context, TYPE_I64, either));
   return expr_add(context, expr_replace(context, sums, half, zero),
-                  scaled_by(context, expr_replace(context, sums, half, expr_integer(context, 1)),
+                  scaled_by(format, expr_replace(context, sums, half, expr_integer(context, 1)),
                             expr_negate(context, format->bits)));
 }
 
@@ -97,8 +107,8 @@ Expr *scatter_fractions(AimedTerms terms) {
   Context *context = terms.editor->context;
   FixedPoint format = format_for(&terms);
   Expr *fraction = expr_binary(context, OP_MIN, terms.term, expr_float(context, 1));
-  Expr *sum = add_as_integers(&format, terms, scaled_by(context, fraction, format.bits));
-  return scaled_by(context, sum, expr_negate(context, format.bits));
+  Expr *sum = add_as_integers(&format, terms, scaled_by(&format, fraction, format.bits));
+  return scaled_by(&format, sum, expr_negate(context, format.bits));
 }
 
 // The highest exponent of the band: one above the largest along the diagonal of the terms' indices. It steers
@@ -155,7 +165,8 @@ static Expr *largest_outliers(const FixedPoint *format, AimedTerms terms, Expr *
   Expr *largest =
       define_scatter(&terms, "outliers", JOIN_MAX, expr_add(context, exponent_of(format, terms.term), extra));
   largest->tensor->is_safeguard = true;
-  return largest;
+  // This changes nothing, but shows that a word holds what follows.
+  return expr_binary(context, OP_MIN, largest, expr_integer(context, format->infinite + 2));
 }
 
 // Where an outlier is not finite, their sum counts those that are -inf.
@@ -185,13 +196,13 @@ Expr *scatter_in_fixed_point(AimedTerms terms) {
   Expr *is_outlier = lies_outside(&format, x, top), *largest = largest_outliers(&format, terms, is_outlier);
   Expr *own_top = expr_select(context, is_outlier, for_outliers(terms, largest, is_outlier), top);
   Expr *units = expr_select(context, expr_less(context, own_top, expr_integer(context, format.infinite)),
-                            scaled_by(context, x, expr_negate(context, unit_below(&format, own_top))),
+                            scaled_by(&format, x, expr_negate(context, unit_below(&format, own_top))),
                             expr_widen(context, KIND_FLOAT, is_constant(context, x, -INFINITY)));
   Expr *kind = add_axis(&terms, terms.first_solved, "kind", expr_widen(context, KIND_INTEGER, is_outlier));
   Expr *sums = add_as_integers(&format, terms, units);
   Expr *in_band = expr_replace(context, sums, kind, expr_integer(context, 0)),
        *outliers = expr_replace(context, sums, kind, expr_integer(context, 1));
   return unless_finite(&format, largest, outliers,
-                       expr_add(context, scaled_by(context, in_band, unit_below(&format, top)),
-                                scaled_by(context, outliers, unit_below(&format, largest))));
+                       expr_add(context, scaled_by(&format, in_band, unit_below(&format, top)),
+                                scaled_by(&format, outliers, unit_below(&format, largest))));
 }
