@@ -18,18 +18,22 @@ static Expr *plus(Context *context, Expr *e, int64_t constant) {
   return expr_add(context, e, expr_integer(context, constant));
 }
 
-// Whether one side is loaded for each term, and the other moves with results that the first does not.
-static bool are_key_and_query(const OpenReduction *open, const Expr *key, const Expr *query) {
-  return expr_holds(key, OP_READ) && expr_uses_any(key, open->indices) && !expr_holds(query, OP_READ) &&
-         !expr_uses_any(query, open->indices) && !exprs_within(query->free, key->free);
+// Whether one side is loaded, and the other moves with an index that the first does not.
+static bool are_key_and_query(const Expr *key, const Expr *query) {
+  return expr_holds(key, OP_READ) && !expr_holds(query, OP_READ) && !exprs_within(query->free, key->free);
 }
 
-// The side that is the key, if the conjunct says that one equals a query; else -1.
+// The side that is the key, if the conjunct says that one equals a query; else -1. Each term has a key, or
+// else each result has, as in a gradient.
 static int key_side(const OpenReduction *open, const Expr *conjunct) {
-  for (int side = 0; conjunct->op == OP_EQUAL && conjunct->operands[0]->kind == KIND_INTEGER && side < 2;
-       side++)
-    if (are_key_and_query(open, conjunct->operands[side], conjunct->operands[1 - side]))
+  if (conjunct->op != OP_EQUAL || conjunct->operands[0]->kind != KIND_INTEGER)
+    return -1;
+  for (int side = 0; side < 2; side++) {
+    const Expr *key = conjunct->operands[side], *query = conjunct->operands[1 - side];
+    if (are_key_and_query(key, query) &&
+        expr_uses_any(key, open->indices) != expr_uses_any(query, open->indices))
       return side;
+  }
   return -1;
 }
 
@@ -59,9 +63,9 @@ typedef struct {
   bool is_strict;
 } BinEnd;
 
-static bool read_end(const OpenReduction *open, Expr *conjunct, int side, BinEnd *end) {
+static bool read_end(Expr *conjunct, int side, BinEnd *end) {
   if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
-      !are_key_and_query(open, conjunct->operands[side], conjunct->operands[1 - side]))
+      !are_key_and_query(conjunct->operands[side], conjunct->operands[1 - side]))
     return false;
   *end = (BinEnd){conjunct->operands[side], expr_unwidened(conjunct->operands[1 - side]),
                   conjunct->op == OP_LESS};
@@ -93,7 +97,7 @@ static void number_bins(Context *context, OpenReduction *open) {
   EACH (lower, open->conjuncts) {
     EACH (upper, open->conjuncts) {
       BinEnd low, high;
-      if (!read_end(open, *lower, 1, &low) || !read_end(open, *upper, 0, &high) || low.key != high.key)
+      if (!read_end(*lower, 1, &low) || !read_end(*upper, 0, &high) || low.key != high.key)
         continue;
       Expr *equality = number_of_bin(context, low, high);
       if (equality) {
