@@ -69,6 +69,13 @@ Expr *patch_writes(Context *context, const Definition *patch) {
   return expr_and(context, patch->condition, read_in_range(context, patch->tensor, patch->targets.items));
 }
 
+Expr *point_count(Context *context, Exprs indices) {
+  Expr *count = expr_integer(context, 1);
+  EACH (index, indices)
+    count = expr_multiply(context, count, (*index)->symbol->extent);
+  return count;
+}
+
 Expr *point_number(Context *context, Exprs indices) {
   Expr *number = expr_integer(context, 0);
   EACH (index, indices)

@@ -34,6 +34,8 @@ Exprs spanning_indices(Context *context, const Definition *patch);
 Expr *patch_writes(Context *context, const Definition *patch);
 // The number of a point, counted in the order of the indices.
 Expr *point_number(Context *context, Exprs indices);
+// How many there are.
+Expr *point_count(Context *context, Exprs indices);
 // Puts a new intermediate at `*position`, which it moves past that. Returns the read of it.
 Expr *insert_definition(Context *context, Program *program, int *position, const char *stem, const char *word,
                         Exprs indices, Expr *value);

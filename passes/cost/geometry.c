@@ -200,7 +200,8 @@ bool sums_up_windows(const Geometry *geometry) {
 
 bool tags_private_sums(const Geometry *geometry) {
   const Parameters *with = &geometry->with;
-  return with->private_sums && geometry->survey->scatter && with->persistent &&
+  return with->private_sums && geometry->survey->scatter &&
+         (with->persistent || !geometry->survey->scatter_rows) &&
          with->private_sums < scatter_elements(geometry->survey);
 }
 

@@ -56,7 +56,7 @@ static void give_private_sums(Context *context, Kernel *kernel, Statement *s, do
   int room = private_room(kernel->target, with->resident) - shared_bytes_used(kernel);
   if (room < FEWEST_TAGGED * VECTOR_BYTES)
     return;
-  s->store.fixed_subscripts = fixed_subscripts(kernel, s);
+  s->store.fixed_subscripts = s->store.has_tags ? 0 : fixed_subscripts(kernel, s);
   s->store.has_short_sums = sums_fit_32_bits(context, kernel, s, s->store.fixed_subscripts ? 1 : rounds);
   if (s->store.has_tags) {
     give_tagged_sums(context, kernel, s, room);

@@ -323,6 +323,14 @@ void visit_plain_starts(Mover *mover) {
     fill(mover, &choice, all & ~survey->scatter_rows, 4096, LARGEST_TILE, false);
     mover->visit(mover, choice);
   }
+  // Where no vector of atomics serves a narrow row, its lanes should lie side by side and share a sector.
+  if (survey->scatter && survey->scatter->inner >= 0 &&
+      survey->extents[survey->scatter->inner] <= WARP_SIZE) {
+    choice = blank(mover, 8);
+    choice.with.vector = 1;
+    fill(mover, &choice, survey->written, 1024, LARGEST_TILE, false);
+    mover->visit(mover, choice);
+  }
   if (!survey->reduced)
     return;
   EACH (item, survey->items)

@@ -269,6 +269,10 @@ Expr *close_reduction(Context *context, const OpenReduction *open) {
                      open->term);
 }
 
+bool gives_position(Reducer reducer) {
+  return reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN;
+}
+
 bool is_quantifier(Reducer reducer) {
   return reducer == REDUCE_ANY || reducer == REDUCE_ALL;
 }

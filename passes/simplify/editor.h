@@ -21,6 +21,7 @@ typedef struct {
   int64_t last_suffix; // of a new name
   Table shared;        // the tensors of editor_share, by their keys and by themselves
   Table shared_steps;  // those that are members
+  Table scatters;      // those of define_scatter, by their keys
   Definitions stepped; // the members before the current one, which join `done` at the end
   IndexPool pool;
   const Request *request;
@@ -65,6 +66,8 @@ typedef struct {
 // factor in a sum, joins the conjuncts. That leaves `any` the term true, and `all` the term false.
 OpenReduction open_reduction(const Editor *editor, const Expr *reduction);
 Expr *close_reduction(Context *context, const OpenReduction *open);
+// Whether it is `argmax` or `argmin`.
+bool gives_position(Reducer reducer);
 // Whether it is `any` or `all`; and its value, given how many points pass the conjuncts.
 bool is_quantifier(Reducer reducer);
 Expr *quantify_count(Context *context, Reducer quantifier, Expr *count);

@@ -180,10 +180,21 @@ static Expr *set_aside(Editor *editor, Expr *scatter) {
   return is_nested ? editor_hoist(editor, "keyed", scatter) : scatter;
 }
 
+// The solution of a division meets the terms in the same order, so the first of equals stays first.
+static Expr *solve_position(const Editor *editor, OpenReduction open, const SolvedIndices *solution) {
+  Context *context = editor->context;
+  Expr *none = expr_integer(context, -1), *position = solution->values.items[0];
+  apply_solution(editor, &open, solution, false);
+  if (!solution->new_index)
+    return expr_select(context, expr_conjunction(context, open.conjuncts), position, none);
+  Expr *best = close_reduction(context, &open);
+  return expr_select(context, expr_less(context, none, best),
+                     expr_replace(context, position, solution->new_index, best), none);
+}
+
 static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
   Editor *editor = state;
-  if (reduction->op != OP_REDUCE || is_selection(reduction) || reduction->reducer == REDUCE_ARGMAX ||
-      reduction->reducer == REDUCE_ARGMIN)
+  if (reduction->op != OP_REDUCE || is_selection(reduction))
     return reduction;
   OpenReduction open = open_reduction(editor, reduction);
   for (Expr *result = reduction;; result = close_reduction(context, &open)) {
@@ -195,6 +206,8 @@ static Expr *solve_reduction(Context *context, Expr *reduction, void *state) {
       return set_aside(editor, result);
     if (inner.saving == 0)
       return result;
+    if (gives_position(open.reducer))
+      return solve_position(editor, open, &inner);
     apply_solution(editor, &open, &inner, false);
   }
 }

@@ -1,5 +1,6 @@
 #include "passes/simplify/fixed_point.h"
 
+#include "ir/loop/updates.h"
 #include "passes/simplify/comparisons.h"
 
 #include <math.h>
@@ -26,18 +27,22 @@ static Expr *exponent_of(const FixedPoint *format, Expr *x) {
   return expr_binary(context, OP_BIT_AND, shifted, expr_integer(context, format->infinite));
 }
 
-// No place has more terms. A condition that ties indices together may let in a tiny share of their points.
-static Expr *most_terms(const AimedTerms *terms) {
+// The conjuncts that tie reduced indices together, and so may let in a tiny share of their points.
+static Exprs ties_of(const AimedTerms *terms) {
   Context *context = terms->editor->context;
-  Expr *count = expr_integer(context, 1);
-  EACH (index, terms->reduced)
-    count = expr_multiply(context, count, (*index)->symbol->extent);
   Exprs ties = {0};
   EACH (conjunct, expr_conjuncts(context, terms->condition))
     if ((*conjunct)->free.count > 1 && exprs_within((*conjunct)->free, terms->reduced))
       PUSH(context, ties, *conjunct);
+  return ties;
+}
+
+// No place has more terms.
+static Expr *most_terms(const AimedTerms *terms) {
+  Context *context = terms->editor->context;
+  Exprs ties = ties_of(terms);
   if (!ties.count)
-    return count;
+    return point_count(context, terms->reduced);
   return editor_hoist(terms->editor, "count",
                       expr_reduce(context, REDUCE_SUM, terms->reduced, expr_conjunction(context, ties),
                                   expr_integer(context, 1)));
@@ -74,10 +79,9 @@ static Expr *unit_below(const FixedPoint *format, Expr *top) {
   return expr_subtract(format->context, plus(format->context, top, 1 - format->bias), format->bits);
 }
 
-// Adds an axis of two sums, of which a term goes to `target`; or to both, if that is NULL.
-static Expr *add_axis(AimedTerms *terms, int position, const char *name, Expr *target) {
+// Adds an axis of sums, of which a term goes to `target`; or to all, if that is NULL.
+static Expr *add_axis(AimedTerms *terms, int position, Expr *axis, Expr *target) {
   Context *context = terms->editor->context;
-  Expr *axis = expr_index(context, name, expr_integer(context, 2));
   terms->axes = exprs_joined(context, terms->axes, (Exprs){0});
   terms->targets = exprs_joined(context, terms->targets, (Exprs){0});
   INSERT(context, terms->axes, position, axis);
@@ -94,7 +98,8 @@ static Expr *add_as_integers(const FixedPoint *format, AimedTerms terms, Expr *u
     return expr_widen(context, KIND_FLOAT,
                       define_scatter(&terms, "scatter", JOIN_ADD, expr_cast(context, TYPE_I64, units)));
   Expr *whole = expr_unary(context, OP_ROUND, units), *zero = expr_integer(context, 0);
-  Expr *half = add_axis(&terms, terms.axes.count, "half", NULL);
+  Expr *half =
+      add_axis(&terms, terms.axes.count, expr_index(context, "half", expr_integer(context, 2)), NULL);
   Expr *rest = scaled_by(format, expr_subtract(context, units, whole), format->bits);
   Expr *either = expr_select(context, expr_equal(context, half, zero), whole, rest);
   Expr *sums = define_scatter(&terms, "scatter", JOIN_ADD, expr_cast(context, TYPE_I64, either));
@@ -110,6 +115,8 @@ Expr *scatter_fractions(AimedTerms terms) {
   Expr *sum = add_as_integers(&format, terms, scaled_by(&format, fraction, format.bits));
   return scaled_by(&format, sum, expr_negate(context, format.bits));
 }
+
+// ---- One band, and outliers
 
 // The highest exponent of the band: one above the largest along the diagonal of the terms' indices. It steers
 // the speed alone, so where that finds no term, any will do.
@@ -189,7 +196,7 @@ static Expr *for_outliers(AimedTerms terms, Expr *largest, Expr *is_outlier) {
   return at_targets(&terms, largest);
 }
 
-Expr *scatter_in_fixed_point(AimedTerms terms) {
+static Expr *sum_with_outliers(AimedTerms terms) {
   Context *context = terms.editor->context;
   FixedPoint format = format_for(&terms);
   Expr *x = terms.term = shared_term(&terms), *top = top_of_band(&format, &terms);
@@ -198,11 +205,78 @@ Expr *scatter_in_fixed_point(AimedTerms terms) {
   Expr *units = expr_select(context, expr_less(context, own_top, expr_integer(context, format.infinite)),
                             scaled_by(&format, x, expr_negate(context, unit_below(&format, own_top))),
                             expr_widen(context, KIND_FLOAT, is_constant(context, x, -INFINITY)));
-  Expr *kind = add_axis(&terms, terms.first_solved, "kind", expr_widen(context, KIND_INTEGER, is_outlier));
+  Expr *kind = add_axis(&terms, terms.first_solved, expr_index(context, "kind", expr_integer(context, 2)),
+                        expr_widen(context, KIND_INTEGER, is_outlier));
   Expr *sums = add_as_integers(&format, terms, units);
   Expr *in_band = expr_replace(context, sums, kind, expr_integer(context, 0)),
        *outliers = expr_replace(context, sums, kind, expr_integer(context, 1));
   return unless_finite(&format, largest, outliers,
                        expr_add(context, scaled_by(&format, in_band, unit_below(&format, top)),
                                 scaled_by(&format, outliers, unit_below(&format, largest))));
+}
+
+// ---- All the bands of an f32
+
+// The sums of a place: 16 bands, and counts of +inf, -inf and NaN. So many places have them in shared memory.
+enum { TYPICAL_SUMS = 19, FEW_PLACES = 1400 };
+
+bool has_room_for_all_bands(const AimedTerms *terms) {
+  const Editor *editor = terms->editor;
+  Exprs window = {terms->axes.items + terms->first_solved, terms->axes.count - terms->first_solved, 0};
+  return editor->program->float_type == TYPE_F32 && !ties_of(terms).count &&
+         editor_points(editor, window) <= FEW_PLACES &&
+         editor_points(editor, terms->axes) * TYPICAL_SUMS <= editor_points(editor, terms->indices);
+}
+
+// The logarithm of how many exponents a band has. More terms leave room for fewer.
+static Expr *band_shift(Context *context, Expr *count) {
+  Expr *of_many = expr_select(context, expr_less(context, count, expr_integer(context, (int64_t)1 << 32)),
+                              expr_integer(context, 3), expr_integer(context, 0));
+  return expr_select(context, expr_less(context, count, expr_integer(context, 1 << 24)),
+                     expr_integer(context, 4), of_many);
+}
+
+// `x` as a multiple of the last bit of the least exponent in its band.
+static Expr *units_in_band(const FixedPoint *format, Expr *x, Expr *exponent, Expr *shift) {
+  Context *context = format->context;
+  Expr *bits = expr_bits(context, TYPE_F32, x), *one = expr_integer(context, 1);
+  Expr *hidden = expr_integer(context, 1 << format->fraction_bits);
+  Expr *fraction = expr_binary(context, OP_BIT_AND, bits, plus(context, hidden, -1));
+  // A subnormal has the last bit of exponent 1.
+  Expr *size =
+      expr_add(context, fraction, expr_select(context, expr_less(context, exponent, one), fraction, hidden));
+  Expr *whole = expr_select(context, expr_less(context, expr_integer(context, INT32_MAX), bits),
+                            expr_negate(context, size), size);
+  Expr *within = expr_binary(context, OP_BIT_AND, exponent,
+                             plus(context, expr_binary(context, OP_SHIFT_LEFT, one, shift), -1));
+  return expr_binary(context, OP_SHIFT_LEFT, whole, within);
+}
+
+static Expr *sum_in_all_bands(AimedTerms terms) {
+  Context *context = terms.editor->context;
+  FixedPoint format = format_for(&terms);
+  Expr *x = terms.term, *exponent = exponent_of(&format, x), *shift = band_shift(context, most_terms(&terms));
+  Expr *bands = expr_binary(context, OP_SHIFT_RIGHT, expr_integer(context, format.infinite + 1), shift);
+  Expr *is_finite = expr_less(context, exponent, expr_integer(context, format.infinite));
+  Expr *other = expr_select(context, is_nan(context, x), expr_integer(context, 2),
+                            expr_widen(context, KIND_INTEGER, is_constant(context, x, -INFINITY)));
+  Expr *band = add_axis(&terms, terms.first_solved, expr_index(context, "band", plus(context, bands, 3)),
+                        expr_select(context, is_finite, expr_binary(context, OP_SHIFT_RIGHT, exponent, shift),
+                                    expr_add(context, bands, other)));
+  Expr *sum = define_scatter(
+      &terms, "scatter", JOIN_ADD,
+      expr_select(context, is_finite, units_in_band(&format, x, exponent, shift), expr_integer(context, 1)));
+  Expr *unit =
+      plus(context, expr_binary(context, OP_SHIFT_LEFT, band, shift), -format.bias - format.fraction_bits);
+  Expr *counted = expr_select(context, expr_equal(context, band, bands), expr_float(context, INFINITY),
+                              expr_select(context, expr_equal(context, band, plus(context, bands, 1)),
+                                          expr_float(context, -INFINITY), expr_float(context, NAN)));
+  Expr *value = expr_select(context, expr_less(context, band, bands), scaled_by(&format, sum, unit), counted);
+  return expr_reduce(context, REDUCE_SUM, exprs_of(context, band), expr_bool(context, true),
+                     expr_select(context, expr_equal(context, sum, expr_integer(context, 0)),
+                                 expr_float(context, 0), value));
+}
+
+Expr *scatter_in_fixed_point(AimedTerms terms) {
+  return has_room_for_all_bands(&terms) ? sum_in_all_bands(terms) : sum_with_outliers(terms);
 }

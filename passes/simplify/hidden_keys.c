@@ -5,14 +5,19 @@
 //   sum[n if 8*v <= T[n] < 8*v + 8]                sum[n if T[n] // 8 == v], also for floats in bins
 //   sum[n if From[n] == v or To[n] == v]           sum[n, end < 2 if where(end == 0, From[n], To[n]) == v],
 //                                                  less the second end where both are alike
+//   max[n] where(Id[n] == v, X[n], -1e30)          that over the terms with the key, and -1e30 if there are
+//   others
 #include "ir/expr/selection.h"
+#include "ir/loop/updates.h"
 #include "passes/normal/rules.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
 
 #include <math.h>
 
-enum { MOST_ALTERNATIVES = 8 };
+enum { MOST_ALTERNATIVES = 8, DEEPEST_MASK = 8 };
+// To visit fewer for each result takes less than two scatters.
+enum { MANY_TERMS = 256 };
 
 static Expr *plus(Context *context, Expr *e, int64_t constant) {
   return expr_add(context, e, expr_integer(context, constant));
@@ -44,14 +49,30 @@ static bool has_key(const OpenReduction *open) {
   return false;
 }
 
-static void unmask(const Editor *editor, OpenReduction *open) {
+// With the values that it names written out, if they may be masks.
+static Expr *written_out(Context *context, Expr *e, void *state) {
+  const Editor *editor = state;
+  const Definition *definition = e->free.count > 1 ? editor_formula(editor, e) : NULL;
+  if (!definition || definition->value->depth > DEEPEST_MASK || !expr_holds(definition->value, OP_SELECT) ||
+      expr_holds(definition->value, OP_REDUCE))
+    return e;
+  Expr *value = definition_at_read(context, definition, e);
+  return e->tensor->declared || e->tensor->role == TENSOR_OUTPUT || value->kind != e->kind
+             ? expr_cast(context, e->tensor->type, value)
+             : value;
+}
+
+static void unmask(Editor *editor, OpenReduction *open) {
   Context *context = editor->context;
-  if (open->reducer != REDUCE_MAX && open->reducer != REDUCE_MIN && open->reducer != REDUCE_LOGSUMEXP)
-    return;
-  Unmasked unmasked = unmask_extreme(context, editor->facts,
-                                     (Domain){open->indices, expr_conjunction(context, open->conjuncts)},
-                                     open->term, open->reducer == REDUCE_MIN ? INFINITY : -INFINITY);
-  open->conjuncts = expr_conjuncts(context, unmasked.domain.condition);
+  Domain domain = {open->indices, expr_conjunction(context, open->conjuncts)};
+  open->term = expr_rewrite(context, open->term, written_out, editor);
+  Unmasked unmasked = {domain, open->term, expr_bool(context, true)};
+  if (open->reducer == REDUCE_MAX || open->reducer == REDUCE_MIN || open->reducer == REDUCE_LOGSUMEXP)
+    unmasked = unmask_extreme(context, editor->facts, domain, open->term,
+                              open->reducer == REDUCE_MIN ? INFINITY : -INFINITY);
+  else if (open->reducer == REDUCE_SUM && open->term->kind == KIND_FLOAT)
+    unmasked = unmask_sum(context, editor->facts, domain, open->term);
+  open->conjuncts = expr_conjuncts(context, expr_and(context, unmasked.outside, unmasked.domain.condition));
   open->term = unmasked.term;
 }
 
@@ -159,12 +180,45 @@ static Expr *over_alternatives(Context *context, OpenReduction open, const Alter
   Expr *condition = expr_and(context, expr_conjunction(context, open.conjuncts),
                              chosen_alternative(context, found, choice));
   Exprs indices = exprs_joined(context, open.indices, exprs_of(context, choice));
-  bool gives_position = open.reducer == REDUCE_ARGMAX || open.reducer == REDUCE_ARGMIN;
-  if (!gives_position && open.reducer != REDUCE_RANKED)
+  if (!gives_position(open.reducer) && open.reducer != REDUCE_RANKED)
     return expr_reduce(context, open.reducer, indices, condition, open.term);
   Expr *parts[] = {condition, open.term}, *joined = join_indices(context, indices, parts, COUNT_OF(parts));
   Expr *result = expr_reduce(context, open.reducer, exprs_of(context, joined), parts[0], parts[1]);
-  return gives_position ? expr_binary(context, OP_FLOOR_DIVIDE, result, count) : result;
+  return gives_position(open.reducer) ? expr_binary(context, OP_FLOOR_DIVIDE, result, count) : result;
+}
+
+// ---- Terms that are all alike where the key differs
+
+// `usual` is the value of all terms that fail the test.
+static Expr *part_by_test(Context *context, OpenReduction open, Expr *test, Expr *usual) {
+  Expr *others =
+      expr_subtract(context, point_count(context, open.indices),
+                    expr_reduce(context, REDUCE_SUM, open.indices, test, expr_integer(context, 1)));
+  Expr *passing = expr_reduce(context, open.reducer, open.indices, test,
+                              expr_replace(context, open.term, test, expr_bool(context, true)));
+  if (open.reducer == REDUCE_SUM)
+    usual = expr_multiply(context, others, usual);
+  return expr_select(context, expr_less(context, expr_integer(context, 0), others),
+                     reducer_combine(context, open.reducer, passing, usual), passing);
+}
+
+// NULL if the term has no such test.
+static Expr *part_by_key(Editor *editor, const Expr *reduction) {
+  Context *context = editor->context;
+  OpenReduction open = {reduction->reducer, reduce_indices(reduction), .term = reduce_term(reduction)};
+  if (!expr_is_true(reduce_condition(reduction)) ||
+      (open.reducer != REDUCE_SUM && !is_max_or_min(reduction)) ||
+      editor_points(editor, open.indices) < MANY_TERMS)
+    return NULL;
+  open.term = expr_rewrite(context, open.term, written_out, editor);
+  EACH (test, nodes_of_op(context, open.term, OP_EQUAL)) {
+    if (key_side(&open, *test) < 0 || !exprs_within((*test)->free, open.term->free))
+      continue;
+    Expr *usual = expr_replace(context, open.term, *test, expr_bool(context, false));
+    if (!expr_uses_any(usual, open.indices))
+      return part_by_test(context, open, *test, usual);
+  }
+  return NULL;
 }
 
 static Expr *expose_key(Context *context, Expr *e, void *editor) {
@@ -184,7 +238,8 @@ static Expr *expose_key(Context *context, Expr *e, void *editor) {
       return over_alternatives(context, open, &found);
     }
   }
-  return e;
+  Expr *parted = part_by_key(editor, e);
+  return parted ? parted : e;
 }
 
 void expose_keys(Context *context, Program *program, const Request *request) {

@@ -32,13 +32,13 @@ static bool find_key(Keyed *keyed, Exprs results) {
   Exprs keys = {0}, solved = {0};
   for (SolvedIndices next = find_solution(keyed->editor, open, results, true); next.saving > 0;
        next = find_solution(keyed->editor, open, results, true)) {
-    Expr *index = next.indices.items[0], *key = next.values.items[0];
-    results = exprs_without(context, results, index);
-    if (expr_uses_any(key, solved) || exprs_using(context, keys, next.indices).count)
+    results = exprs_minus(context, results, next.indices);
+    if (exprs_using(context, next.values, solved).count || exprs_using(context, keys, next.indices).count)
       continue;
     open->conjuncts = exprs_without(context, open->conjuncts, next.conjunct);
-    PUSH(context, keys, expr_select(context, next.exists, key, expr_integer(context, -1)));
-    PUSH(context, solved, index);
+    EACH (key, next.values)
+      PUSH(context, keys, expr_select(context, next.exists, *key, expr_integer(context, -1)));
+    PUSH_ALL(context, solved, next.indices);
   }
   if (!keys.count)
     return false;

@@ -14,8 +14,12 @@
 #include "passes/simplify/rewrites.h"
 #include "passes/simplify/windows.h"
 
+#include <math.h>
+
 // Up to so many points, to compare each with all others is faster than the launches that would save it.
 enum { FEW_POINTS = 256 };
+// To clear so many entries of a table takes as long as a sort, and so many more for each of its points.
+enum { ENTRIES_PER_SORT = 1 << 25, ENTRIES_PER_SORTED = 64 };
 
 typedef struct {
   Context *context;
@@ -93,8 +97,23 @@ static Expr *over_rivals(const Patcher *patcher, Reducer reducer, Expr *term) {
   return expr_reduce(context, reducer, others, meets, expr_substitute(context, term, own, others));
 }
 
+// A number below that of the rivals, which is the same just for those with equal keys: how many have lower
+// ones.
+static Expr *dense_key(Patcher *patcher, Exprs axes, Exprs keys) {
+  Context *context = patcher->context;
+  Expr *position = expr_substitute(context, point_number(context, axes), axes, keys);
+  for (int axis = 0; axis < axes.count; axis++)
+    position = expr_select(context, inside_axis(context, keys.items[axis], axes.items[axis]->symbol->extent),
+                           position, expr_integer(context, -1));
+  position = define(patcher, "position", (Exprs){0}, position);
+  Exprs others = exprs_fresh(context, patcher->rivals);
+  Expr *is_lower = expr_less(context, expr_substitute(context, position, patcher->rivals, others), position);
+  return define(patcher, "key", (Exprs){0},
+                expr_reduce(context, REDUCE_SUM, others, is_lower, expr_integer(context, 1)));
+}
+
 // The number of the last point that meets the one in hand. Many points look it up in a table, which has the
-// tensor's axes along which they may meet.
+// tensor's axes along which they may meet; or where those are huge, an entry for each point.
 static Expr *last_rival(Patcher *patcher) {
   Context *context = patcher->context;
   const Definition *patch = patcher->patch;
@@ -108,8 +127,16 @@ static Expr *last_rival(Patcher *patcher) {
     }
   double points = points_of(patcher, patcher->rivals);
   Expr *table = expr_reduce(context, REDUCE_MAX, patcher->rivals, meets, number);
-  if (points <= FEW_POINTS || points * points <= points_of(patcher, axes) || !fits_a_tensor(table))
+  if (points <= FEW_POINTS || points * points <= fmin(points_of(patcher, axes), ENTRIES_PER_SORT) ||
+      !fits_a_tensor(table))
     return define(patcher, "last", (Exprs){0}, over_rivals(patcher, REDUCE_MAX, number));
+  if (points_of(patcher, axes) > ENTRIES_PER_SORT + ENTRIES_PER_SORTED * points) {
+    keys = exprs_of(context, dense_key(patcher, axes, keys));
+    axes = exprs_of(context, expr_index(context, "key", point_count(context, patcher->rivals)));
+    table = expr_reduce(
+        context, REDUCE_MAX, patcher->rivals,
+        expr_and(context, patch->condition, expr_equal(context, keys.items[0], axes.items[0])), number);
+  }
   return expr_substitute(context, define(patcher, "last", axes, table), axes, keys);
 }
 
@@ -121,11 +148,9 @@ static Expr *old_element(const Patcher *patcher) {
 static void add_at_last_rival(Patcher *patcher) {
   Context *context = patcher->context;
   Definition *patch = patcher->patch;
-  Expr *last = last_rival(patcher), *number = point_number(context, patcher->rivals),
-       *count = expr_integer(context, 1);
-  EACH (index, patcher->rivals)
-    count = expr_multiply(context, count, (*index)->symbol->extent);
-  Expr *owner = expr_index(context, "owner", count), *is_last = expr_equal(context, last, number);
+  Expr *last = last_rival(patcher), *number = point_number(context, patcher->rivals);
+  Expr *owner = expr_index(context, "owner", point_count(context, patcher->rivals)),
+       *is_last = expr_equal(context, last, number);
   Expr *term =
       expr_add(context, patch->value,
                expr_select(context, is_last, old_element(patcher), expr_zero(context, patch->value->kind)));

@@ -25,6 +25,7 @@ const ProgramPass program_passes[] = {
     {"make-scatters", make_scatters, "for the equalities that no bound index is solved from"},
     {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
     {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},
+    {"narrow-to-diagonals", narrow_to_diagonals, "once keys are solved for, and what shares work is a scan"},
     {"order-contractions", order_contractions, "when each sum has only the indices that it must visit"},
     {"part-logsumexps", part_logsumexps,
      "after prefixes are scans, which a shift for each row would prevent"},

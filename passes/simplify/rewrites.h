@@ -83,6 +83,9 @@ void scan_prefixes(Context *context, Program *program, const Request *request);
 // where it is linear, unless a condition discards the carry, which a factor of 0 would not do to a NaN.
 void scan_recurrences(Context *context, Program *program, const Request *request);
 
+// Defines an intermediate that is only read as `s[Id[n], n]` at those points alone.
+void narrow_to_diagonals(Context *context, Program *program, const Request *request);
+
 // Regroups sums of products, also across definitions that are read once, where that saves work at the typical
 // sizes. The inner sums become definitions.
 void order_contractions(Context *context, Program *program, const Request *request);

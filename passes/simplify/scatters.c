@@ -21,11 +21,7 @@
 #define MAX_SCATTER_ELEMENTS 0x1p30
 // A scatter that must be converted afterwards costs about as much as so many comparisons for each result, and
 // one in fixed point as so many for each term.
-enum { COMPARISONS_PER_RESULT = 128, COMPARISONS_PER_TERM = 32 };
-
-static bool gives_position(Reducer reducer) {
-  return reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN;
-}
+enum { COMPARISONS_PER_RESULT = 128, COMPARISONS_PER_TERM = 16 };
 
 static bool is_linear(Reducer reducer) {
   return reducer == REDUCE_SUM || reducer == REDUCE_MEAN;
@@ -39,8 +35,7 @@ static bool needs_fixed_point(const Editor *editor, Reducer reducer, const Expr 
 bool may_scatter(const Editor *editor, Expr *reduction) {
   Reducer reducer = reduction->reducer;
   const Expr *term = reduce_term(reduction);
-  if (reducer == REDUCE_PRODUCT || is_selection(reduction) ||
-      (gives_position(reducer) && !expr_holds(reduce_condition(reduction), OP_READ)))
+  if (reducer == REDUCE_PRODUCT || is_selection(reduction))
     return false;
   bool is_plain = (is_linear(reducer) && !needs_fixed_point(editor, reducer, term)) ||
                   (reducer == REDUCE_MAX && term->kind == KIND_INTEGER && term->counts);
@@ -94,7 +89,8 @@ static double atomics_time(const AimedTerms *terms, Reducer reducer) {
   // Outliers take a pass over the terms, and room beside each sum.
   double outliers = (size.terms * 8 + size.results * (4 * float_bytes + 8)) * BYTE_PS * 1e-6 + 3 * LAUNCH_US;
   if (is_linear(reducer))
-    return sums + (is_fixed ? outliers : 0) + (reducer == REDUCE_MEAN ? pass_time(size, 8) : 0);
+    return sums + (is_fixed && !has_room_for_all_bands(terms) ? outliers : 0) +
+           (reducer == REDUCE_MEAN ? pass_time(size, 8) : 0);
   if (gives_position(reducer))
     return pass_time(size, 8) + (has_short_key(program, terms->term) ? 0 : keys + gathers);
   return reducer == REDUCE_LOGSUMEXP ? keys + gathers + sums : keys;
@@ -107,7 +103,7 @@ static bool read_scatter(Editor *editor, Expr *reduction, AimedTerms *terms) {
   if (reduction->op != OP_REDUCE || !may_scatter(editor, reduction))
     return false;
   *terms = aim_terms(editor, open_reduction(editor, reduction));
-  bool is_fixed = needs_fixed_point(editor, reduction->reducer, terms->term);
+  bool is_fixed = is_linear(reduction->reducer) && needs_fixed_point(editor, reduction->reducer, terms->term);
   return terms->places > (is_fixed ? COMPARISONS_PER_TERM : 0);
 }
 

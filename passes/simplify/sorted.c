@@ -128,10 +128,6 @@ static Expr *position_of_best(const SortedTerms *sorted, Expr *taken, Expr *with
                      expr_subtract(context, last, expr_binary(context, OP_MODULO, best, extent)));
 }
 
-static bool gives_position(Reducer reducer) {
-  return reducer == REDUCE_ARGMAX || reducer == REDUCE_ARGMIN;
-}
-
 static Expr *reduce_prefix(const SortedTerms *sorted, Expr *taken, Expr *term) {
   Context *context = sorted->context;
   const Comparison *comparison = &sorted->comparison;

@@ -27,18 +27,38 @@ AimedTerms aim_terms(Editor *editor, OpenReduction open) {
   return terms;
 }
 
+// The same node for scatters that differ only in the symbols of their indices.
+static Expr *key_of_scatter(const AimedTerms *terms, Joining joining, Expr *value) {
+  Context *context = terms->editor->context;
+  Exprs places = exprs_fresh(context, terms->axes);
+  Expr *condition = terms->condition;
+  for (int axis = 0; axis < places.count; axis++)
+    condition =
+        expr_and(context, condition, expr_equal(context, terms->targets.items[axis], places.items[axis]));
+  return canonical_key(
+      context, &terms->editor->pool, places,
+      expr_reduce(context, joining == JOIN_MAX ? REDUCE_MAX : REDUCE_SUM, terms->indices, condition, value));
+}
+
 Expr *define_scatter(const AimedTerms *terms, const char *word, Joining joining, Expr *value) {
-  Definition *scatter = editor_define(terms->editor, word, terms->axes, value);
-  if (joining == JOIN_MAX && value->bounds.low >= 0 && value->bounds.high <= UINT32_MAX) {
-    scatter->tensor->type = TYPE_U32;
-    scatter->tensor->declared = true;
+  Editor *editor = terms->editor;
+  Context *context = editor->context;
+  bool takes_words = joining == JOIN_MAX && value->bounds.low >= 0 && value->bounds.high <= UINT32_MAX;
+  Type type = takes_words ? TYPE_U32 : program_type(editor->program, value->kind);
+  Expr *key = key_of_scatter(terms, joining, value);
+  // An earlier one may have become an output that saturates.
+  Definition *scatter = table_get(&editor->scatters, key);
+  if (!scatter || scatter->tensor->type != type) {
+    scatter = editor_define(editor, word, terms->axes, value);
+    scatter->tensor->type = type;
+    scatter->tensor->declared = takes_words;
+    scatter->indices = terms->indices;
+    scatter->targets = terms->targets;
+    scatter->joining = joining;
+    scatter->condition = terms->condition;
+    table_set(context, &editor->scatters, key, scatter);
   }
-  Expr *read = definition_read(terms->editor->context, scatter);
-  scatter->indices = terms->indices;
-  scatter->targets = terms->targets;
-  scatter->joining = joining;
-  scatter->condition = terms->condition;
-  return read;
+  return expr_read(context, scatter->tensor, terms->axes.items);
 }
 
 Expr *at_targets(const AimedTerms *terms, Expr *e) {

@@ -6,7 +6,8 @@
 // Where a block's private sums cannot cover the tensor, they go to the places that it meets first.
 static bool tags_sums(const Tiler *tiler, const Write *write) {
   const Parameters *with = &tiler->kernel->schedule->with;
-  return write->adds && with->private_sums && with->persistent &&
+  bool has_windows = write->subscripts.count > 1 && expr_is_index(write->subscripts.items[0]);
+  return write->adds && with->private_sums && (with->persistent || !has_windows) &&
          with->private_sums < typical_product(tiler->context, tiler->setting->typical, write->tensor->shape);
 }
 

@@ -121,8 +121,8 @@ def test_a_scattered_maximum_cancels_before_the_logarithm_is_added(tslc):
 
 
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu"])
-@pytest.mark.parametrize("kind", ["f32", "f64"])
-def test_a_deterministic_sum_is_accurate_at_each_place_whatever_the_others_hold(tslc, kind, device):
+@pytest.mark.parametrize(("kind", "typical"), [("f32", TAGGED), ("f64", TAGGED), ("f32", PRIVATE)])
+def test_a_deterministic_sum_is_accurate_at_each_place_whatever_the_others_hold(tslc, kind, typical, device):
     random = np.random.default_rng(3)
     limits, key = np.finfo(TYPES[kind]), keys()
     scales = np.ldexp(1.0, np.linspace(limits.minexp + 30, limits.maxexp - 20, PLACES + 3).astype(int))
@@ -131,8 +131,8 @@ def test_a_deterministic_sum_is_accurate_at_each_place_whatever_the_others_hold(
         x[np.flatnonzero(key == place)[: len(values)]] = values
     x = x.astype(TYPES[kind])
     name = reduction(tslc, "sum", kind, kind)
-    assert not any(kernel["float_atomics"] for kernel in kernels(tslc, name, TAGGED, "--deterministic"))
-    got = run(tslc, name, key, x, "--deterministic", device=device)
+    assert not any(kernel["float_atomics"] for kernel in kernels(tslc, name, typical, "--deterministic"))
+    got = run(tslc, name, key, x, "--deterministic", typical=typical, device=device)
     with np.errstate(invalid="ignore"):
         want = np.array([x[key == place].astype(np.longdouble).sum() for place in range(PLACES)])
     sizes = np.array([np.abs(x[key == place]).sum() for place in range(PLACES)])
@@ -140,7 +140,9 @@ def test_a_deterministic_sum_is_accurate_at_each_place_whatever_the_others_hold(
     np.testing.assert_array_equal(got[~finite], want[~finite])
     assert (np.abs(got[finite] - want[finite]) <= 2 * limits.eps * sizes[finite]).all()
     tslc.environment["TESSEL_SIM_ASYNC"] = "latest"
-    np.testing.assert_array_equal(run(tslc, name, key, x, "--deterministic", device=device), got)
+    np.testing.assert_array_equal(
+        run(tslc, name, key, x, "--deterministic", typical=typical, device=device), got
+    )
 
 
 def test_a_deterministic_sum_of_the_most_terms_and_the_largest_does_not_wrap(tslc):
@@ -154,3 +156,15 @@ def test_a_deterministic_sum_of_the_most_terms_and_the_largest_does_not_wrap(tsl
 def test_a_running_count_of_each_key_is_a_scan(tslc):
     name = tslc.write("op f(Id: i32[N]) -> (Y: i32[V, N]) { Y[v,n] = sum[m if m < n] (Id[m] == v) }")
     assert sum(kernel["predicted_us"] for kernel in kernels(tslc, name, "N=65536 V=128")) < 200
+
+
+@pytest.mark.parametrize("flags", [(), ("--deterministic",)])
+def test_a_few_narrow_additions_to_a_huge_tensor_take_little_workspace(tslc, flags):
+    name = tslc.write("op f(Y: f16[V], Id: i32[N], X: f16[N]) -> (Y) { Y[Id[n] if n % 7 > 0] += X[n] }")
+    huge = "N=100000 V=1000000000"
+    plan = tslc("explain", name, "--arch", "sm_90a", "--json", *tslc.each("--typical", huge), *flags).stdout
+    assert json.loads(plan)["workspace_bytes"] < 1e7
+    x = np.random.default_rng(4).integers(-40, 40, TERMS).astype(np.float16)
+    old = ["--in", f"Y={tslc.save('old.npy', np.full(PLACES, 2048, np.float16))}"]
+    want = run(tslc, name, keys(), x, *old, device="ref")
+    np.testing.assert_array_equal(run(tslc, name, keys(), x, *old, *flags, typical=huge), want)
