@@ -353,7 +353,7 @@ void count_additions(const Geometry *geometry, const Tensor *tensor, double sect
     features->outside.branches += 2 * rounds;
     features->barriers += 2;
   }
-  const double risk = 1.2;
+  const double risk = 2; // for a scatter that a hot place would slow tenfold
   sectors *= geometry->risks_hot_places ? risk : !tensor->is_safeguard; // that seldom gets a term
   features->atomic_sectors += adders * sectors / fmin(fmax(ceil(bytes / LINE_BYTES), 1), CACHE_SLICES);
 }
