@@ -5,17 +5,19 @@
 //   sum[n if 8*v <= T[n] < 8*v + 8]                sum[n if T[n] // 8 == v], also for floats in bins
 //   sum[n if From[n] == v or To[n] == v]           sum[n, end < 2 if where(end == 0, From[n], To[n]) == v],
 //                                                  less the second end where both are alike
+//   sum[n if Id[n] == v // 2]                      T[v // 2], where T[q] = sum[n if Id[n] == q]
 //   max[n] where(Id[n] == v, X[n], -1e30)          that over the terms with the key, and -1e30 if there are
 //   others
 #include "ir/expr/selection.h"
 #include "ir/loop/updates.h"
 #include "passes/normal/rules.h"
-#include "passes/simplify/editor.h"
+#include "passes/simplify/equalities.h"
 #include "passes/simplify/rewrites.h"
+#include "passes/simplify/size_bounds.h"
 
 #include <math.h>
 
-enum { MOST_ALTERNATIVES = 8, DEEPEST_MASK = 8 };
+enum { MOST_ALTERNATIVES = 8, DEEPEST_MASK = 8, MOST_SPREAD = 4 };
 // To visit fewer for each result takes less than two scatters.
 enum { MANY_TERMS = 256 };
 
@@ -113,20 +115,29 @@ static Expr *number_of_bin(Context *context, BinEnd low, BinEnd high) {
   return NULL;
 }
 
-// The ends stay, for a key that is NaN and a width that is not positive.
+// The equality of integers that one of floats implies, as `floor(X[n]) == v` does; else NULL.
+static Expr *as_integers(Context *context, const Expr *e) {
+  for (int side = 0; e->op == OP_EQUAL && e->operands[0]->kind == KIND_FLOAT && side < 2; side++) {
+    Expr *key = e->operands[side], *query = expr_unwidened(e->operands[1 - side]);
+    if (query->kind == KIND_INTEGER && query->counts && are_key_and_query(key, query))
+      return expr_equal(context, expr_cast(context, TYPE_I64, key), query);
+  }
+  return NULL;
+}
+
+// What was written stays, for a key that is NaN and a width that is not positive.
 static void number_bins(Context *context, OpenReduction *open) {
+  Expr *equality = NULL;
   EACH (lower, open->conjuncts) {
+    equality = equality ? equality : as_integers(context, *lower);
     EACH (upper, open->conjuncts) {
       BinEnd low, high;
-      if (!read_end(*lower, 1, &low) || !read_end(*upper, 0, &high) || low.key != high.key)
-        continue;
-      Expr *equality = number_of_bin(context, low, high);
-      if (equality) {
-        open->conjuncts = exprs_joined(context, open->conjuncts, exprs_of(context, equality));
-        return;
-      }
+      if (!equality && read_end(*lower, 1, &low) && read_end(*upper, 0, &high) && low.key == high.key)
+        equality = number_of_bin(context, low, high);
     }
   }
+  if (equality)
+    open->conjuncts = exprs_joined(context, open->conjuncts, exprs_of(context, equality));
 }
 
 // ---- Alternatives
@@ -221,12 +232,47 @@ static Expr *part_by_key(Editor *editor, const Expr *reduction) {
   return NULL;
 }
 
+// ---- Queries that several results share
+
+// How many values a query that no equation undoes may have, from 0 on; NULL if far more than it has points.
+static Expr *count_of_queries(Editor *editor, const OpenReduction *open, Expr *query) {
+  Context *context = editor->context;
+  Expr *most = size_above(editor, query);
+  if (!most || query->bounds.low < 0 || find_solution(editor, open, query->free, true).saving > 0 ||
+      (double)typical_value(context, &editor->typical, most) >
+          MOST_SPREAD * editor_points(editor, query->free))
+    return NULL;
+  return simplify(context, editor->facts,
+                  expr_binary(context, OP_MAX, plus(context, most, 1), expr_integer(context, 0)));
+}
+
+// `any` and `all` are left to the masks of tiles, which test a block's query once.
+static Expr *by_each_query(Editor *editor, const OpenReduction *open, Expr *reduction) {
+  Context *context = editor->context;
+  if (is_quantifier(open->reducer) || is_selection(reduction) ||
+      editor_points(editor, open->indices) < MANY_TERMS || !editor_can_hoist(editor, reduction))
+    return reduction;
+  EACH (conjunct, open->conjuncts) {
+    int side = key_side(open, *conjunct);
+    Expr *query = side < 0 ? NULL : (*conjunct)->operands[1 - side];
+    Expr *count =
+        query && !expr_uses_any(query, open->indices) ? count_of_queries(editor, open, query) : NULL;
+    if (!count)
+      continue;
+    Expr *each = expr_index(context, "query", count);
+    Expr *table = expr_replace(context, close_reduction(context, open), query, each);
+    if (!expr_uses_any(table, query->free))
+      return expr_replace(context, editor_share(editor, "keyed", table), each, query);
+  }
+  return reduction;
+}
+
 static Expr *expose_key(Context *context, Expr *e, void *editor) {
   if (e->op != OP_REDUCE || !e->free.count || !expr_holds(e, OP_READ) || expr_holds(e, OP_SCAN))
     return e;
   OpenReduction open = open_reduction(editor, e);
   if (has_key(&open))
-    return e;
+    return by_each_query(editor, &open, e);
   unmask(editor, &open);
   number_bins(context, &open);
   if (has_key(&open))

@@ -16,7 +16,7 @@ op outer(Q: bf16[64, T, 128], K: bf16[64, T, 128], V: bf16[64, T, 128], A: f32[6
   O[b,t,j] = sum[i] Q[b,t,i] * S[b,t,i,j]
 }
 op largest(Id: i32[N], X: f32[N]) -> (Y: f32[V]) {
-  Y[v] = max[n if Id[n] == v] X[n]
+  Y[v] = max[n if Id[n] == v * v] X[n]
 }
 op upsample(X: bf16[32, 64, 64, 128], F: bf16[4, 4, 128, 128]) -> (Y: bf16[32, 130, 130, 128]) {
   Y[n,y,x,k] = sum[i, j, r, s, c if 2 * i + r == y and 2 * j + s == x] X[n,i,j,c] * F[r,s,k,c]
