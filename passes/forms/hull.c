@@ -254,23 +254,14 @@ static bool hull_pays(const Huller *huller, Expr *reduction, Expr *index, KeyTes
   if (typical_length(huller->setting, index) < (is_stepwise ? FEWEST_STEPS : SHORTEST_LOOP) ||
       (is_owner && owns_rows_of_a_product(context, huller->setting->typical, NULL, &ownership, reduction)))
     return false;
-  bool has_first = false, has_end = false;
-  EACH (conjunct, conjuncts) {
-    int64_t slope = (*conjunct)->free.count > 1 ? bound_slope(context, *conjunct, index) : 0;
-    has_first |= slope > 0;
-    has_end |= slope < 0;
-  }
-  EACH (test, tests) {
-    has_first |= test->passing != PASSES_SMALL_KEYS;
-    has_end |= test->passing != PASSES_LARGE_KEYS;
-  }
-  return (has_first && has_end) || (huller->has_dots && tests.items[0].key->kind == KIND_INTEGER);
+  return give_two_ends(context, tests, reduce_condition(reduction), index) ||
+         (huller->has_dots && tests.items[0].key->kind == KIND_INTEGER);
 }
 
 static Expr *with_hull(Huller *huller, Expr *reduction, Expr *index) {
   Context *context = huller->context;
   KeyTests tests = {0};
-  EACH (test, key_tests_of(context, reduction, index))
+  EACH (test, key_tests_of(context, domain_of(reduction), index))
     if (suits_a_hull(huller, test))
       PUSH(context, tests, *test);
   if (!hull_pays(huller, reduction, index, tests))

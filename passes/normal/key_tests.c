@@ -144,13 +144,27 @@ static bool is_plain_comparison(const Expr *e) {
          !expr_holds(e, OP_REDUCE) && !expr_holds(e, OP_SCAN) && !holds_draw(e);
 }
 
-KeyTests key_tests_of(Context *context, const Expr *reduction, Expr *index) {
+KeyTests key_tests_of(Context *context, Domain domain, Expr *index) {
   Reader reader = {context, index, NULL, {0}};
-  Exprs others = exprs_without(context, reduce_indices(reduction), index);
-  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction))) {
+  Exprs others = exprs_without(context, domain.indices, index);
+  EACH (conjunct, expr_conjuncts(context, domain.condition)) {
     reader.conjunct = *conjunct;
     if (is_plain_comparison(*conjunct) && expr_uses(*conjunct, index) && !expr_uses_any(*conjunct, others))
       read_sides(&reader, (*conjunct)->op, (*conjunct)->operands);
   }
   return reader.tests;
+}
+
+bool give_two_ends(Context *context, KeyTests tests, Expr *condition, Expr *index) {
+  bool has_first = false, has_end = false;
+  EACH (conjunct, expr_conjuncts(context, condition)) {
+    int64_t slope = (*conjunct)->free.count > 1 ? bound_slope(context, *conjunct, index) : 0;
+    has_first |= slope > 0;
+    has_end |= slope < 0;
+  }
+  EACH (test, tests) {
+    has_first |= test->passing != PASSES_SMALL_KEYS;
+    has_end |= test->passing != PASSES_LARGE_KEYS;
+  }
+  return has_first && has_end;
 }

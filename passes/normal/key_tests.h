@@ -3,7 +3,7 @@
 #ifndef TESSEL_PASSES_NORMAL_KEY_TESTS_H
 #define TESSEL_PASSES_NORMAL_KEY_TESTS_H
 
-#include "ir/index/algebra.h"
+#include "passes/normal/domain.h"
 
 typedef enum { PASSES_SMALL_KEYS, PASSES_LARGE_KEYS, PASSES_EQUAL_KEYS } Passing;
 
@@ -21,6 +21,8 @@ typedef struct {
 typedef VECTOR(KeyTest) KeyTests;
 
 // Those that a reduction's condition makes of one of its indices. A conjunct may make two.
-KeyTests key_tests_of(Context *context, const Expr *reduction, Expr *index);
+KeyTests key_tests_of(Context *context, Domain domain, Expr *index);
+// Whether they, with the plain bounds of the condition, keep the index between two ends that move.
+bool give_two_ends(Context *context, KeyTests tests, Expr *condition, Expr *index);
 
 #endif

@@ -1,5 +1,6 @@
 // Finds the masks that are written as values, so that they can be a reduction's condition and save its work.
 #include "passes/normal/implied.h"
+#include "passes/normal/key_tests.h"
 #include "passes/normal/rules.h"
 
 #include <math.h>
@@ -20,16 +21,30 @@ static bool a_peer_has(Masking *masking, Expr *conjunct) {
   return false;
 }
 
-// A condition is worth having if it is cheap to test. One on floats skips no tile, so a sum takes it only to
-// keep company with a peer.
-static bool suits_condition(Masking *masking, Expr *conjunct) {
+// Whether it tests keys, and the whole mask keeps those within two ends.
+static bool makes_a_hull(const Masking *masking, Expr *mask, const Expr *conjunct) {
+  Context *context = masking->context;
+  Domain domain = masking->result.domain;
+  domain.condition = expr_and(context, domain.condition, mask);
+  EACH (index, domain.indices) {
+    KeyTests tests = key_tests_of(context, domain, *index);
+    EACH (test, tests)
+      if (test->conjunct == conjunct && give_two_ends(context, tests, domain.condition, *index))
+        return true;
+  }
+  return false;
+}
+
+// A condition is worth having if it is cheap to test. One on floats seldom skips a tile, so a sum takes it
+// only to keep company with a peer, or for a hull.
+static bool suits_condition(Masking *masking, Expr *mask, Expr *conjunct) {
   Exprs bound = masking->result.domain.indices;
   if (masking->is_sum && masking->peers.nodes.count)
     return a_peer_has(masking, conjunct);
   EACH (node, expr_nodes(masking->context, conjunct)) {
     bool costly = (*node)->op == OP_REDUCE || (*node)->op == OP_SCAN;
     if ((costly || (masking->is_sum && (*node)->kind == KIND_FLOAT)) && expr_uses_any(*node, bound))
-      return false;
+      return masking->is_sum && makes_a_hull(masking, mask, conjunct);
   }
   if (masking->is_sum)
     return expr_uses_any(conjunct, bound);
@@ -47,7 +62,7 @@ static Expr *take_mask(Masking *masking, Expr *mask) {
   EACH (conjunct, expr_conjuncts(context, mask)) {
     if (CONTAINS(known, *conjunct) || proves(context, masking->facts, *conjunct))
       continue;
-    if (suits_condition(masking, *conjunct))
+    if (suits_condition(masking, mask, *conjunct))
       result->domain.condition = expr_and(context, result->domain.condition, *conjunct);
     else if (masking->is_sum && !expr_uses_any(*conjunct, result->domain.indices))
       result->outside = expr_and(context, result->outside, *conjunct);

@@ -5,6 +5,8 @@
 //   j] X[j]
 //
 // Reductions over scores stay whole, since they share one loop. The tiler leaves the gaps out of that.
+#include "passes/simplify/conditions.h"
+
 #include "passes/normal/implied.h"
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/remainders.h"
@@ -44,9 +46,14 @@ static bool has_scores(const Editor *editor, Expr *term, Exprs indices, int dept
   return false;
 }
 
+bool has_products(const Editor *editor, Expr *reduction) {
+  return has_crossing_factors(editor->context, reduction) ||
+         has_scores(editor, reduce_term(reduction), reduce_indices(reduction), 0);
+}
+
 // `solve-equalities` does better with a quotient or a remainder. But where the points of a block share
 // theirs, as in `j // 64 == i // 64`, its solution would hide that from a product.
-static bool is_better_solved(Context *context, const Expr *conjunct, Exprs indices, bool has_products) {
+static bool is_better_solved(Context *context, const Expr *conjunct, Exprs indices, bool is_product) {
   bool is_solvable = false, is_shared = false;
   if (conjunct->op != OP_EQUAL || conjunct->operands[0]->kind != KIND_INTEGER)
     return false;
@@ -59,7 +66,7 @@ static bool is_better_solved(Context *context, const Expr *conjunct, Exprs indic
     is_shared |=
         term->atom->op == OP_FLOOR_DIVIDE && term->atom->free.count && !expr_uses_any(term->atom, indices);
   }
-  return is_solvable && !(is_shared && has_products);
+  return is_solvable && !(is_shared && is_product);
 }
 
 static bool is_integer_test(const Expr *e) {
@@ -110,7 +117,7 @@ static Exprs with_equalities(Context *context, Exprs conjuncts) {
   return joined;
 }
 
-static Exprs shown_conjuncts(const Editor *editor, const OpenReduction *open, bool has_products) {
+static Exprs shown_conjuncts(const Editor *editor, const OpenReduction *open, bool is_product) {
   Context *context = editor->context;
   Exprs conjuncts = {0};
   EACH (conjunct, open->conjuncts) {
@@ -119,7 +126,7 @@ static Exprs shown_conjuncts(const Editor *editor, const OpenReduction *open, bo
                   expr_rewrite(context, *conjunct, written_out, &(Opener){editor, open->indices, 0}));
     EACH (part, parts)
       add_conjuncts(context, &shown,
-                    is_better_solved(context, *part, open->indices, has_products)
+                    is_better_solved(context, *part, open->indices, is_product)
                         ? *part
                         : with_bounds_shown(context, editor->facts, open->indices, *part));
     bool gains = tests_integers(expr_conjunction(context, shown), open->indices);
@@ -224,17 +231,17 @@ static Expr *show_in_reduction(Context *context, Expr *e, void *state) {
   if (e->op != OP_REDUCE)
     return e;
   bool is_of_scores = has_scores(editor, reduce_term(e), reduce_indices(e), 0);
-  bool has_products = is_of_scores || has_crossing_factors(context, e);
+  bool is_product = has_products(editor, e);
   bool gives_value =
       e->reducer != REDUCE_RANKED && e->reducer != REDUCE_ARGMAX && e->reducer != REDUCE_ARGMIN;
   OpenReduction open = {e->reducer, reduce_indices(e), expr_conjuncts(context, reduce_condition(e)),
                         reduce_term(e)};
-  open = has_products ? open : open_reduction(editor, e);
+  open = is_product ? open : open_reduction(editor, e);
   Exprs written = open.conjuncts;
-  while (gives_value && !has_products && solve_circular_window(editor, &open))
+  while (gives_value && !is_product && solve_circular_window(editor, &open))
     continue;
-  open.conjuncts = shown_conjuncts(editor, &open, has_products);
-  while (gives_value && !has_products && solve_dilation(editor, &open))
+  open.conjuncts = shown_conjuncts(editor, &open, is_product);
+  while (gives_value && !is_product && solve_dilation(editor, &open))
     continue;
   Expr *parted = gives_value && !is_of_scores ? parted_by_cases(editor, open) : NULL;
   // Cases that only say how ties are broken are for a sort to read.

@@ -75,6 +75,10 @@ void make_scatters(Context *context, Program *program, const Request *request);
 // Turns a reduction over the loaded ranges that hold a position into a search for the one that does.
 void invert_ranges(Context *context, Program *program, const Request *request);
 
+// Takes the terms of a reduction in the order of a loaded key that its condition keeps within two ends, if
+// that is faster at the typical sizes.
+void sort_by_keys(Context *context, Program *program, const Request *request);
+
 // Turns a reduction over a prefix or suffix that moves, of terms that do not, into definitions whose whole
 // value is a scan.
 void scan_prefixes(Context *context, Program *program, const Request *request);

@@ -6,6 +6,7 @@
 // scan. Terms that equal a query are a segment likewise.
 #include "ir/expr/selection.h"
 #include "passes/normal/bisection.h"
+#include "passes/normal/owners.h"
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/estimates.h"
 #include "passes/simplify/range_totals.h"
@@ -363,8 +364,9 @@ static Expr *sort_mean(Editor *editor, Expr *mean) {
 }
 
 static Expr *sort_reduction(Context *context, Expr *reduction, void *state) {
-  (void)context;
-  if (reduction->op != OP_REDUCE || is_selection(reduction))
+  if (reduction->op != OP_REDUCE || is_selection(reduction) ||
+      read_ownership(context, expr_conjuncts(context, reduce_condition(reduction)), reduce_indices(reduction),
+                     &(Ownership){0}))
     return reduction;
   Expr *sorted = sort_whole(state, reduction);
   if (sorted != reduction)

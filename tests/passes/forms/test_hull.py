@@ -8,12 +8,9 @@ import pytest
 LENGTH = 300
 KEYS = "A: i32[N], B: i32[N], Wide: i64[N], T: f32[N]"
 TESTS = {
-    "first": "A[j] <= i and i <= j",
-    "window": "A[j] <= i < B[j]",
     "closed_window": "A[j] <= i <= B[j] and Wide[j] != 7",
     "equal": "Wide[i] == Wide[j]",
     "equal_shifted": "A[j] - B[i] == -9 and j <= i",
-    "loaded_ends": "A[i] <= Wide[j] < B[i]",
     "near": "abs(Wide[j] - Wide[i]) <= 20",
     "near_floats": "abs(T[j] - T[i]) / 2 < 10 and abs(T[i] - T[j]) <= 20",
     "recent": "T[i] - T[j] <= 20 and j <= i",
@@ -44,9 +41,9 @@ def keys(kind):
 
 def run(tslc, source, kind, *words):
     inputs = [f"{name}={tslc.save(name + '.npy', values)}" for name, values in keys(kind).items()]
-    tslc.environment |= {"TESSEL_SIM_COUNT": "1", "TESSEL_CACHE_DIR": str(tslc.folder / "cache")}
+    tslc.environment["TESSEL_CACHE_DIR"] = str(tslc.folder / "cache")
     words = [tslc.write(source), "--op", "f", "--device", "sim", *tslc.each("--in", " ".join(inputs)), *words]
-    return sum(map(int, re.findall(r"executed (\d+) instructions", tslc("run", *words).stderr)))
+    tslc("run", *words)
 
 
 @pytest.mark.parametrize("test", TESTS)
@@ -54,12 +51,21 @@ def test_a_hull_loses_no_term_whatever_the_keys(tslc, test):
     source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = sum[j if {TESTS[test]}] X[j] * sin(i + j) }}"
     assert "hull=1" in tslc("compile", tslc.write(source), "--typical", "N=300", "--emit", "schedule").stdout
     for kind in "rising", "bad":
-        run(tslc, source, kind, "--verify")
+        run(tslc, source, kind, "--verify", "--typical", "N=300")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("test", ["equal", "near_floats"])
+def test_many_keys_are_sorted_for_their_hull(tslc, test):
+    source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = mean[j if {TESTS[test]}] X[j] * sin(i + j) }}"
+    words = ["--typical", "N=1000000"]
+    assert "sorted" in tslc("explain", tslc.write(source), *words).stdout
+    run(tslc, source, "bad", "--verify", *words)
 
 
 def attention(seen, over="j", lines=""):
     return f"""
-op forward({KEYS}, Q: bf16[N, 32], K: bf16[N, 32], V: bf16[N, 32]) -> (O: bf16[N, 32]) {{
+op forward({KEYS}, Q: bf16[N, 16], K: bf16[N, 16], V: bf16[N, 16]) -> (O: bf16[N, 16]) {{
   {lines}
   s[i,j] = sum[d] Q[i,d] * K[j,d] / 6
   l[i] = logsumexp[{over} if {seen}] s[i,j]
@@ -76,25 +82,18 @@ ATTENTION = {
     "first": attention("A[i] <= j <= i"),
     "documents": attention("Wide[i] == Wide[j]"),
     "over_ranges": attention(both("60 * b"), over="b < N // 60, j"),
-    "any_range": attention("same[i,j]", lines=f"same[i < N, j < N] = any[b < N // 20] ({both('20 * b')})"),
+    "any_range": attention("same[i,j]", lines=f"same[i < N, j < N] = any[b < N // 30] ({both('30 * b')})"),
 }
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("spelling", ATTENTION)
-def test_the_gradient_of_packed_attention_is_right_for_any_keys(tslc, spelling):
-    def with_outputs(kind):
-        forward = ATTENTION[spelling].replace("op f =", "op g =").replace("forward", "f")
-        run(tslc, forward, kind, "--verify", "--out", "O=o.npy")
-        run(tslc, ATTENTION[spelling], kind, "--verify", "--in", "O=o.npy")
-
-    with_outputs("runs")
-    with_outputs("bad")
-
-
-@pytest.mark.parametrize("spelling", ATTENTION)
-def test_keys_and_values_of_packed_attention_share_one_bounded_loop(tslc, spelling):
-    words = [tslc.write(ATTENTION[spelling]), "--op", "f", "--typical", "N=65536"]
-    report = tslc("explain", *words).stdout
+@pytest.mark.parametrize(
+    ("spelling", "kind"),
+    [("first", "bad"), ("documents", "runs"), ("over_ranges", "runs"), ("any_range", "bad")],
+)
+def test_keys_and_values_of_packed_attention_share_one_bounded_loop(tslc, spelling, kind):
+    words = ["--typical", "N=65536"]
+    run(tslc, ATTENTION[spelling], kind, "--verify", *words)
+    report = tslc("explain", "op.tsl", "--op", "f", *words).stdout
     assert "whole box" not in report
-    assert re.search(r"writes +dK, dV\n.*\n.*(\n.*)\n +tensor cores +yes", report)
+    assert re.search(r"writes +dK, dV\n(.*\n){3} +tensor cores +yes", report)

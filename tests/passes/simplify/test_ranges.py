@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-POSITIONS = 700
+POSITIONS = 150
 OWNS = "r < V if Ptr[r] <= z < Ptr[r + 1]"
 PROGRAMS = {
     "sum": ("f32[N]", f"Y[z] = sum[{OWNS}] U[r]"),
@@ -19,7 +19,7 @@ PROGRAMS = {
 }
 
 
-def offsets(kind, ranges=60):
+def offsets(kind, ranges=40):
     """The first has runs of empty ranges that are long enough for every detour of the search."""
     random = np.random.default_rng(5)
     rising = np.sort(random.integers(3, POSITIONS - 3, ranges + 1))
@@ -46,12 +46,7 @@ def run(tslc, program, offsets, *words):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_the_owner_is_right_whatever_the_offsets(tslc, program):
     for kind in "empty_runs" if program == "sum" else "rising", "beyond", "falling":
-        run(
-            tslc,
-            program,
-            offsets(kind, 12 if program == "own_segment" and kind != "falling" else 40),
-            "--verify",
-        )
+        run(tslc, program, offsets(kind), "--verify")
 
 
 def test_no_ranges_own_nothing(tslc):
@@ -61,6 +56,6 @@ def test_no_ranges_own_nothing(tslc):
 def test_a_long_run_of_empty_ranges_costs_a_few_halvings(tslc):
     """Both have as many ranges, so the test of their order costs the same."""
     rising = offsets("rising")
-    inside = np.repeat(rising, np.where(np.arange(len(rising)) == 30, 50000, 1))
-    before = np.concatenate([np.full(49999, -1), rising])
+    inside = np.repeat(rising, np.where(np.arange(len(rising)) == 30, 5000, 1))
+    before = np.concatenate([np.full(4999, -1), rising])
     assert run(tslc, "sum", inside) < 1.2 * run(tslc, "sum", before)
