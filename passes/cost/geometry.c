@@ -205,31 +205,47 @@ bool tags_private_sums(const Geometry *geometry) {
          with->private_sums < scatter_elements(geometry->survey);
 }
 
+// How many terms may meet at one element, and how many sets of such terms there are.
+static double count_rivals(const Survey *survey, double *sets) {
+  double rivals = *sets = 1;
+  EACH_AXIS (axis, survey->scatter->axes)
+    *(has_axis(survey->scatter->gathered & ~survey->scatter_rows, (int)axis) ? &rivals : sets) *=
+        survey->extents[axis];
+  return rivals;
+}
+
+static bool may_tag_sums(const Geometry *geometry) {
+  const Setting *setting = geometry->setting;
+  ParameterSet open = geometry->choice->open;
+  return geometry->survey->scatter && scatter_elements(geometry->survey) > TAGGED_SUMS &&
+         !geometry->with.private_sums && has_parameter(open, PARAMETER_PRIVATE) &&
+         has_parameter(open, PARAMETER_PERSISTENT) && setting->target->private_sums &&
+         setting->target->persistence && setting->memory->assumes_layout && !geometry->dotted &&
+         !geometry->is_uneven && geometry->with.blocks == 1;
+}
+
 // The model takes data for even, but a place that gets a few of every hundred terms would cost ten times as
 // much. So many narrow terms pass through tagged sums, which cost even data next to nothing.
-static void guard_against_hot_places(Geometry *geometry) {
-  const Survey *survey = geometry->survey;
-  const Setting *setting = geometry->setting;
+//
+// Returns whether each tile has its own. That suits single elements, whose atomics hide all other work, since
+// persistent blocks would end unevenly. A tile of rows has too few to join, and a safeguard as a rule none.
+static bool guard_against_hot_places(Geometry *geometry) {
   Parameters *with = &geometry->with;
-  ParameterSet open = geometry->choice->open;
+  double sets = 1;
   geometry->risks_hot_places = false;
-  if (!survey->scatter || with->private_sums || !has_parameter(open, PARAMETER_PRIVATE) ||
-      !has_parameter(open, PARAMETER_PERSISTENT) || !setting->target->private_sums ||
-      !setting->target->persistence || !setting->memory->assumes_layout || geometry->dotted ||
-      geometry->is_uneven || with->blocks > 1)
-    return;
-  double rivals = 1, row = 1;
-  EACH_AXIS (axis, survey->scatter->axes)
-    *(has_axis(survey->scatter->gathered & ~survey->scatter_rows, (int)axis) ? &rivals : &row) *=
-        survey->extents[axis];
-  if (rivals < MANY_RIVALS || row > WIDEST_TAGGED_ROW || scatter_elements(survey) <= TAGGED_SUMS)
-    return;
-  geometry->risks_hot_places = with->warps < TAGGED_WARPS || tile_points(geometry, survey->scatter->axes) <
-                                                                 TERMS_IN_FLIGHT * with->warps * WARP_SIZE;
-  if (!geometry->risks_hot_places) {
-    with->private_sums = TAGGED_SUMS;
-    with->persistent = PERSISTENT_ROUND_ROBIN;
-  }
+  if (!may_tag_sums(geometry) || count_rivals(geometry->survey, &sets) < MANY_RIVALS ||
+      sets > WIDEST_TAGGED_ROW)
+    return false;
+  double terms = tile_points(geometry, geometry->survey->scatter->axes);
+  geometry->risks_hot_places =
+      with->warps < TAGGED_WARPS || terms < TERMS_IN_FLIGHT * with->warps * WARP_SIZE;
+  if (geometry->risks_hot_places)
+    return false;
+  bool is_for_a_tile =
+      sets == 1 && !geometry->survey->scatter_rows && !geometry->survey->scatter->tensor->is_safeguard;
+  with->private_sums = is_for_a_tile ? (int)fmin(terms, TAGGED_SUMS) : TAGGED_SUMS;
+  with->persistent = is_for_a_tile ? PERSISTENT_NOT : PERSISTENT_ROUND_ROBIN;
+  return is_for_a_tile;
 }
 
 static int resident_beside_private_sums(const Geometry *geometry) {
@@ -320,8 +336,8 @@ bool geometry_of(const Setting *setting, const Survey *survey, const Choice *cho
   count_rounds(geometry);
   EACH (item, survey->items)
     geometry->dotted |= is_dot(geometry, item) ? item->axes : 0;
-  guard_against_hot_places(geometry);
-  derive_persistence(geometry);
+  if (!guard_against_hot_places(geometry))
+    derive_persistence(geometry);
   if ((sums_up_windows(geometry) && has_parameter(choice->open, PARAMETER_PRIVATE) &&
        survey->scatter_rows & geometry->tiled) ||
       !order_tiles(geometry))

@@ -2,15 +2,15 @@
 // or a grouping can take:
 //
 //   max[n] (X[n] + where(Id[n] == v, 0, -inf))     max[n if Id[n] == v] X[n]
-//   sum[n if 8*v <= T[n] < 8*v + 8]                sum[n if T[n] // 8 == v], also for floats in bins
+//   sum[n if 8*v <= T[n] < 8*v + 8]                sum[n if T[n] // 8 == v] (bins.h)
 //   sum[n if From[n] == v or To[n] == v]           sum[n, end < 2 if where(end == 0, From[n], To[n]) == v],
 //                                                  less the second end where both are alike
 //   sum[n if Id[n] == v // 2]                      T[v // 2], where T[q] = sum[n if Id[n] == q]
-//   max[n] where(Id[n] == v, X[n], -1e30)          that over the terms with the key, and -1e30 if there are
-//   others
+//   max[n] where(Id[n] == v, X[n], -1e30)          that of the terms with the key, and -1e30 for any other
 #include "ir/expr/selection.h"
 #include "ir/loop/updates.h"
 #include "passes/normal/rules.h"
+#include "passes/simplify/bins.h"
 #include "passes/simplify/equalities.h"
 #include "passes/simplify/rewrites.h"
 #include "passes/simplify/size_bounds.h"
@@ -23,11 +23,6 @@ enum { MANY_TERMS = 256 };
 
 static Expr *plus(Context *context, Expr *e, int64_t constant) {
   return expr_add(context, e, expr_integer(context, constant));
-}
-
-// Whether one side is loaded, and the other moves with an index that the first does not.
-static bool are_key_and_query(const Expr *key, const Expr *query) {
-  return expr_holds(key, OP_READ) && !expr_holds(query, OP_READ) && !exprs_within(query->free, key->free);
 }
 
 // The side that is the key, if the conjunct says that one equals a query; else -1. Each term has a key, or
@@ -76,68 +71,6 @@ static void unmask(Editor *editor, OpenReduction *open) {
     unmasked = unmask_sum(context, editor->facts, domain, open->term);
   open->conjuncts = expr_conjuncts(context, expr_and(context, unmasked.outside, unmasked.domain.condition));
   open->term = unmasked.term;
-}
-
-// ---- Bins
-
-// A comparison of a key with an integer that moves.
-typedef struct {
-  Expr *key, *limit;
-  bool is_strict;
-} BinEnd;
-
-static bool read_end(Expr *conjunct, int side, BinEnd *end) {
-  if ((conjunct->op != OP_LESS && conjunct->op != OP_LESS_EQUAL) ||
-      !are_key_and_query(conjunct->operands[side], conjunct->operands[1 - side]))
-    return false;
-  *end = (BinEnd){conjunct->operands[side], expr_unwidened(conjunct->operands[1 - side]),
-                  conjunct->op == OP_LESS};
-  return end->limit->kind == KIND_INTEGER && (end->limit->counts || is_moderate(end->limit));
-}
-
-// The equality that the two ends imply, if the bins follow each other without a gap; else NULL.
-static Expr *number_of_bin(Context *context, BinEnd low, BinEnd high) {
-  Expr *key = low.key;
-  if (key->kind == KIND_FLOAT && low.is_strict == high.is_strict)
-    return NULL;
-  if (key->kind == KIND_FLOAT)
-    key = expr_cast(context, TYPE_I64, expr_unary(context, low.is_strict ? OP_CEIL : OP_FLOOR, key));
-  Expr *first = plus(context, low.limit, low.is_strict);
-  Expr *width = expr_subtract(context, plus(context, high.limit, !high.is_strict), first);
-  if (width->free.count)
-    return NULL;
-  EACH (bin, exprs_minus(context, first->free, key->free)) {
-    Expr *origin = expr_replace(context, first, *bin, expr_integer(context, 0));
-    if (first == expr_add(context, origin, expr_multiply(context, width, *bin)))
-      return expr_equal(
-          context, expr_binary(context, OP_FLOOR_DIVIDE, expr_subtract(context, key, origin), width), *bin);
-  }
-  return NULL;
-}
-
-// The equality of integers that one of floats implies, as `floor(X[n]) == v` does; else NULL.
-static Expr *as_integers(Context *context, const Expr *e) {
-  for (int side = 0; e->op == OP_EQUAL && e->operands[0]->kind == KIND_FLOAT && side < 2; side++) {
-    Expr *key = e->operands[side], *query = expr_unwidened(e->operands[1 - side]);
-    if (query->kind == KIND_INTEGER && query->counts && are_key_and_query(key, query))
-      return expr_equal(context, expr_cast(context, TYPE_I64, key), query);
-  }
-  return NULL;
-}
-
-// What was written stays, for a key that is NaN and a width that is not positive.
-static void number_bins(Context *context, OpenReduction *open) {
-  Expr *equality = NULL;
-  EACH (lower, open->conjuncts) {
-    equality = equality ? equality : as_integers(context, *lower);
-    EACH (upper, open->conjuncts) {
-      BinEnd low, high;
-      if (!equality && read_end(*lower, 1, &low) && read_end(*upper, 0, &high) && low.key == high.key)
-        equality = number_of_bin(context, low, high);
-    }
-  }
-  if (equality)
-    open->conjuncts = exprs_joined(context, open->conjuncts, exprs_of(context, equality));
 }
 
 // ---- Alternatives
@@ -284,8 +217,9 @@ static Expr *expose_key(Context *context, Expr *e, void *editor) {
       return over_alternatives(context, open, &found);
     }
   }
-  Expr *parted = part_by_key(editor, e);
-  return parted ? parted : e;
+  Expr *found = search_bins(editor, open_reduction(editor, e));
+  found = found ? found : part_by_key(editor, e);
+  return found ? found : e;
 }
 
 void expose_keys(Context *context, Program *program, const Request *request) {

@@ -64,7 +64,7 @@ def first_schedule(tslc, name, sizes, *words):
 def test_only_many_additions_are_made_private(tslc):
     assert "private=256" in first_schedule(tslc, "count", "N=100000000 V=256")
     assert "private=256" in first_schedule(tslc, "weights", "N=100000000 V=256")
-    assert "private=4096" in first_schedule(tslc, "count", "N=100000000 V=1000000")
+    assert "private=0" not in first_schedule(tslc, "count", "N=100000000 V=1000000")
     assert "private=0" in first_schedule(tslc, "count", "N=10000 V=1000000")
     assert "private=0" in first_schedule(tslc, "count", "N=1000 V=256")
     assert "private=0" in first_schedule(tslc, "count", "N=100000000 V=256", "--disable", "private-sums")

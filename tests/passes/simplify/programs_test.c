@@ -100,6 +100,8 @@ static const Case cases[] = {
     {"Y[i] = sum[j if i % 3 == Id[j]] X[j]", 0, 0, 1, 0},
     {"Y[i] = sum[j if floor(X[j] * 3) == i] X[j]", 0, 0, 1, 0},
     {"Y[i] = sum[j] (i - 1 == X[j])", 0, 0, 1, 0},
+    {"Y[i] = max[j if i / 2 - 1 < X[j] <= (i + 1) / 2 - 1] Id[j]", 2, 0, 1, 0},
+    {"Y[i] = sum[j if (W[0] else 1) * i <= X[j] < (W[0] else 1) * (i + 1)] X[j]", 2, 0, 1, 0},
     {"Y[i] = argmin[j if Id[j] == i and j > 0] X[j]", 0, 0, 1, 0},
     {"Y[i] = logsumexp[j if Id[j] == i] (X[j] * W[i])", 0, 0, 2, 0},
     {"Y[i] = all[j if Id[j] == i] (X[j] < 1)", 0, 0, 1, 0},

@@ -168,3 +168,15 @@ def test_a_few_narrow_additions_to_a_huge_tensor_take_little_workspace(tslc, fla
     old = ["--in", f"Y={tslc.save('old.npy', np.full(PLACES, 2048, np.float16))}"]
     want = run(tslc, name, keys(), x, *old, device="ref")
     np.testing.assert_array_equal(run(tslc, name, keys(), x, *old, *flags, typical=huge), want)
+
+
+@pytest.mark.parametrize("rise", [True, False])
+def test_a_histogram_searches_its_edges_if_they_rise(tslc, rise):
+    body = "Y[v < V] = sum[n if Id[v] <= X[n] < Id[v + 1]] 1"
+    name = tslc.write(f"op f(Id: f32[V + 1], X: f32[N]) -> (Y: i32[V]) {{ {body} }}")
+    assert sum(kernel["predicted_us"] for kernel in kernels(tslc, name, TAGGED)) < 1000
+    edges = np.round(np.random.default_rng(5).standard_normal(PLACES + 1) * 4).astype(np.float32) / 4
+    edges = np.sort(edges) if rise else edges
+    x = terms("f32")
+    want = ((edges[:-1, None] <= x) & (x < edges[1:, None])).sum(1)
+    np.testing.assert_array_equal(run(tslc, name, edges, x), want)
