@@ -278,6 +278,14 @@ static int resident_counting_sorts(const Geometry *geometry) {
   return geometry->with.resident;
 }
 
+// Many tiles of short groups skip some of their dots. Over enough waves, evening that out pays for a queue.
+static bool has_short_tiles(const Geometry *geometry, double waves) {
+  enum { FEW_TILES = 4, ENOUGH_WAVES = 6 };
+  return geometry->survey->group_tiles && geometry->survey->tiles_of_group < FEW_TILES &&
+         waves > ENOUGH_WAVES && geometry->with.warps > GROUP_WARPS && geometry->with.multicast == 1 &&
+         !geometry->with.swap;
+}
+
 // A block takes tile after tile to keep its pipeline full, or to see to its private sums or its tables only
 // once.
 static void derive_persistence(Geometry *geometry) {
@@ -297,7 +305,8 @@ static void derive_persistence(Geometry *geometry) {
   double waves = geometry->tiles / (target->card.processors * with->resident);
   with->persistent = PERSISTENT_NOT;
   if (target->persistence &&
-      (sums_up || keeps_tables || (geometry->dotted && !geometry->is_uneven && waves > 1)))
+      (sums_up || keeps_tables ||
+       (geometry->dotted && !geometry->is_uneven && waves > 1 && !has_short_tiles(geometry, waves))))
     with->persistent = PERSISTENT_ROUND_ROBIN;
   else if (target->persistence && geometry->dotted && waves > 3)
     with->persistent = PERSISTENT_QUEUED;

@@ -139,11 +139,11 @@ static int uneven_band(const Geometry *geometry, double wanted) {
 }
 
 // Only the tiles of one group share its operand, and they need no band if a wave holds them all anyway.
-static int band_in_groups(const Geometry *geometry) {
-  double tiles = geometry->survey->tiles_of_group, concurrent = concurrent_tiles(geometry);
-  return geometry->trips[geometry->sweep] * tiles <= concurrent / 2
-             ? 1
-             : power_of_two_near(sqrt(concurrent), tiles);
+static double longest_band(const Geometry *geometry, int axis) {
+  double tiles = geometry->survey->tiles_of_group;
+  if (!has_axis(geometry->survey->group_tiles, axis))
+    return geometry->trips[axis];
+  return geometry->trips[geometry->sweep] * tiles <= concurrent_tiles(geometry) / 2 ? 1 : tiles;
 }
 
 // The grid axis along which windows move, or -1.
@@ -178,11 +178,10 @@ bool order_tiles(Geometry *geometry) {
   if (*sweep == uneven)
     geometry->with.group =
         uneven_band(geometry, (windows < 0 ? BAND_CACHE : WINDOWS_CACHE) * cache / (along + 1));
-  else if (has_axis(geometry->survey->group_tiles, next))
-    geometry->with.group = band_in_groups(geometry);
   else if (along > 0)
-    geometry->with.group = power_of_two_near(
-        sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along), geometry->trips[next]);
+    geometry->with.group =
+        power_of_two_near(sqrt(concurrent_tiles(geometry) * shared_along(geometry, next) / along),
+                          longest_band(geometry, next));
   return true;
 }
 

@@ -15,6 +15,7 @@
 // An empty group has no tile, and a long one has many. Offsets that overlap or fall only give a run several
 // groups, or none.
 #include "passes/forms/forms.h"
+#include "passes/machine/machine.h"
 #include "passes/normal/domain.h"
 #include "passes/normal/terms.h"
 
@@ -22,11 +23,13 @@
 #include <string.h>
 
 // A tile size is tried if its dots come this close to those of the best one.
-#define CLOSE_WORK 1.2
+#define CLOSE_WORK 1.1
 // A tile takes as long for its operands, its start and its end as for the dots of so many more rows.
 #define ROWS_OF_OVERHEAD 64
 // Plain tiles take up to twice as long as the model says, since it expects them all to share their operands.
 #define PLAIN_MARGIN 0.8
+// Of the loads from the table, which nothing hides.
+#define TILE_US 0.7
 
 typedef struct {
   const Setting *setting;
@@ -314,18 +317,29 @@ static double expected_tiles(const Ragger *ragger, int rows_of_tile) {
   return tiles * (1 - exp(-mean));
 }
 
+// In rows. A group of warps skips its dots where it has none.
 static double expected_work(const Ragger *ragger, int rows_of_tile) {
-  return expected_tiles(ragger, rows_of_tile) * (rows_of_tile + ROWS_OF_OVERHEAD);
+  int unit = (int)smaller(rows_of_tile, WGMMA_ROWS);
+  return expected_tiles(ragger, unit) * unit + expected_tiles(ragger, rows_of_tile) * ROWS_OF_OVERHEAD;
 }
 
-// The table's numbers and the masks take registers that the model does not count.
-static double risk_of_spills_us(const Formed *formed, const Geometry *geometry, double us) {
-  enum { MOST_SUMS = 160 }; // of a thread
+// The table's numbers and the masks take registers that the model does not count, and a spill stalls every
+// dot. Nor does it know that no operand of a group is in the cache yet, which takes a third stage to hide.
+static double unmodelled_us(const Formed *formed, const Geometry *geometry, double us) {
+  enum { MOST_SUMS = 160, FEWEST_STAGES = 3 };
   (void)formed;
-  double sums = 0;
-  EACH (item, geometry->survey->items)
+  double sums = 0, stage_bytes = 0;
+  EACH (item, geometry->survey->items) {
     sums += is_dot(geometry, item) ? tile_points(geometry, item->axes & ~item->along) : 0;
-  return sums > MOST_SUMS * geometry->with.warps * WARP_SIZE ? us / 4 : 0;
+    if (item->kind == ITEM_READ && item->operand_of >= 0 && !item->has_twin)
+      stage_bytes += tile_points(geometry, item->axes) * type_bits(item->tensor->type) / 8;
+  }
+  bool is_short_of_stages =
+      FEWEST_STAGES * stage_bytes > shared_budget(geometry->setting->target, geometry->with.resident);
+  double ends_us =
+      TILE_US * geometry->tiles / geometry->setting->target->card.processors / geometry->with.resident;
+  return ends_us + (sums > MOST_SUMS * geometry->with.warps * WARP_SIZE ? us : 0) +
+         (is_short_of_stages ? us / 10 : 0);
 }
 
 static void add_tiles_of(Ragger ragger, int rows_of_tile, const Formed *from, FormedList *list) {
@@ -335,7 +349,7 @@ static void add_tiles_of(Ragger ragger, int rows_of_tile, const Formed *from, Fo
   double each = expected_tiles(&ragger, rows_of_tile);
   Formed expecting = *from;
   expecting.groups = (GroupTiles){tiles.tile, tiles.offset, tiles.step, each};
-  expecting.risk_us = risk_of_spills_us;
+  expecting.risk_us = unmodelled_us;
   expecting.kernels.uses = uses_with(context, from->kernels.uses, (FormUse){"ragged", .number = 1});
   expecting.kernels.before = nests_joined(context, from->kernels.before, tiles.helpers);
   Nest *nest = ragged_nest(&tiles);
@@ -353,7 +367,7 @@ static int pinned_rows(const FormRequest *request, const Expr *row) {
 }
 
 void ragged_form(const FormRequest *request, const Formed *from, FormedList *list) {
-  static const int sizes[] = {8, 16, 32, 64, 128, 192};
+  static const int sizes[] = {8, 16, 32, 64, 128};
   const Setting *setting = request->setting;
   Ragger ragger = {setting, setting->context, from->kernels.nest, .names = from->survey->indices->all};
   if (setting->is_helper || (request->pins && !request->is_asked) || !setting->target->mask_skipping ||
@@ -370,7 +384,7 @@ void ragged_form(const FormRequest *request, const Formed *from, FormedList *lis
     return;
   }
   // The variant that assumes nothing has wide addresses, which leave no registers for large tiles.
-  int count = COUNT_OF(sizes) - (setting->memory->assumes_layout ? 0 : 2);
+  int count = COUNT_OF(sizes) - (setting->memory->assumes_layout ? 0 : 1);
   double least = INFINITY;
   for (int i = 0; i < count; i++)
     least = fmin(least, expected_work(&ragger, sizes[i]));

@@ -239,12 +239,19 @@ static Expr *sum_in_groups(const Gathering *gathering) {
   Expr *group =
       expr_index(context, "group",
                  expr_add(context, gathering->key.groups, expr_integer(context, gathering->groups_strays)));
-  Expr *rows = sorted_operand(editor, &groups, product_of(context, gathering->rows));
+  // A test of the row's elements is part of the operand, and so can be stored with it.
+  Expr *rows = product_of(context, gathering->rows);
+  rows = sorted_operand(
+      editor, &groups,
+      expr_select(context,
+                  expr_conjunction(context, exprs_using(context, depth_conjuncts(gathering), groups.points)),
+                  rows, expr_zero(context, rows->kind)));
   Expr *picked =
       simplify(context, editor->facts, of_group(gathering, product_of(context, gathering->picked), group));
-  Expr *condition = in_sorted_order(editor, &groups, expr_conjunction(context, depth_conjuncts(gathering)));
-  Expr *dots =
-      expr_reduce(context, REDUCE_SUM, gathering->depth, condition, expr_multiply(context, rows, picked));
+  Exprs conjuncts = depth_conjuncts(gathering);
+  conjuncts = exprs_minus(context, conjuncts, exprs_using(context, conjuncts, groups.points));
+  Expr *dots = expr_reduce(context, REDUCE_SUM, gathering->depth, expr_conjunction(context, conjuncts),
+                           expr_multiply(context, rows, picked));
   Expr *sorted = expr_reduce(context, REDUCE_SUM, exprs_of(context, group),
                              lies_in_group(context, &groups, group), dots);
   return at_own_place(editor, &groups, "grouped", sorted);
@@ -259,7 +266,9 @@ static Expr *has_terms(const Gathering *gathering) {
 
 static Expr *grouped_sum(const Gathering *gathering) {
   Context *context = gathering->context;
-  Expr *dots = expr_select(context, gathering->is_number, sum_in_groups(gathering), expr_float(context, NAN));
+  Expr *dots = sum_in_groups(gathering);
+  if (!expr_is_true(gathering->is_number))
+    dots = expr_select(context, gathering->is_number, dots, expr_float(context, NAN));
   Exprs conjuncts = exprs_minus(context, gathering->open.conjuncts, depth_conjuncts(gathering));
   Exprs indices = exprs_minus(context, gathering->open.indices, gathering->depth);
   if (gathering->outside.count || !expr_is_true(gathering->is_number))
@@ -268,7 +277,16 @@ static Expr *grouped_sum(const Gathering *gathering) {
   Expr *term =
       gathering->outside.count ? expr_multiply(context, product_of(context, gathering->outside), dots) : dots;
   return indices.count ? expr_reduce(context, REDUCE_SUM, indices, condition, term)
-                       : expr_select(context, condition, term, expr_float(context, 0));
+                       : expr_select(context, condition, term, expr_zero(context, term->kind));
+}
+
+static void add_factors(Context *context, Expr *e, Factors *factors) {
+  if (e->kind == KIND_FLOAT || e->op != OP_MULTIPLY || e->depth > DEEPEST_FACTOR) {
+    PUSH_ALL(context, *factors, product_factors(context, e));
+    return;
+  }
+  EACH (operand, expr_operands(e))
+    add_factors(context, *operand, factors);
 }
 
 Expr *group_operands(Editor *editor, Expr *sum) {
@@ -277,7 +295,7 @@ Expr *group_operands(Editor *editor, Expr *sum) {
     return sum;
   Expr *opened = expr_rewrite(context, sum, opened_gather, editor);
   Gathering gathering = {editor, context, .open = open_reduction(editor, opened)};
-  gathering.factors = product_factors(context, gathering.open.term);
+  add_factors(context, gathering.open.term, &gathering.factors);
   EACH (read, nodes_of_op(context, gathering.open.term, OP_READ))
     if (is_gather(*read) && exprs_within((*read)->free, gathering.open.term->free) &&
         take_key(&gathering, *read) && choose_depth(&gathering, *read) && part_factors(&gathering, *read) &&

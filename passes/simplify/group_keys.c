@@ -168,9 +168,24 @@ static Expr *specialise(Editor *editor, Expr *read) {
   return result;
 }
 
+// This too is kept only if it leads to a grouping.
+static Expr *skip_zeros(Editor *editor, Expr *sum) {
+  Grouper *grouper = editor->state;
+  Expr *sparse = grouper->skipping < DEEPEST_GATHER ? visit_only_keys(editor, sum) : sum;
+  if (sparse == sum)
+    return sum;
+  int uses = grouper->uses;
+  grouper->skipping++;
+  sparse = expr_rewrite(editor->context, sparse, group_node, editor);
+  grouper->skipping--;
+  return grouper->uses > uses ? sparse : sum;
+}
+
 static Expr *group_reduction(Editor *editor, Expr *reduction) {
   Expr *(*const rules[])(Editor *, Expr *) = {count_in_group, group_operands, group_terms, move_term};
-  Expr *result = reduction;
+  Expr *result = skip_zeros(editor, reduction);
+  if (result != reduction)
+    return result;
   for (int i = 0; i < COUNT_OF(rules) && result->op == OP_REDUCE; i++)
     result = rules[i](editor, result);
   return result;

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
   Table sortings;                 // by their canonical keys, and by the tensors of their places
   int uses;                       // of any of them
+  int skipping;                   // how many sums around the one in hand have been cut down to their keys
   Table read;                     // the tensors that the program reads
   Table written;                  // its definitions as they were, by their tensors
   Table barren;                   // gathers from formulas that lead to no grouping
@@ -63,6 +64,9 @@ Expr *at_own_place(Editor *editor, const KeyGroups *groups, const char *word, Ex
 // `indices`. If so, gives that grouping.
 bool reads_by_place(Editor *editor, Expr *e, Exprs indices, KeyGroups *groups);
 
+// sparse_factors.c
+// A sum with a factor that is zero but at a few keys, over just those; or the sum itself.
+Expr *visit_only_keys(Editor *editor, Expr *sum);
 // gathered.c
 // A sum whose key picks an operand, as a contraction for each group; or the sum itself if that gains nothing.
 Expr *group_operands(Editor *editor, Expr *sum);

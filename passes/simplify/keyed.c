@@ -17,6 +17,9 @@
 // pairs in all be spared.
 enum { FEW_GROUPS = 16, FEW_PAIRS = 1 << 14 };
 
+// Atomics need one launch and hardly any workspace, so a sort must be so many times faster by its rough time.
+#define LEAST_GAIN 1.5
+
 typedef struct {
   Editor *editor;
   Context *context;
@@ -51,17 +54,27 @@ static bool find_key(Keyed *keyed, Exprs results) {
   return !have_common_index(scanned_indices(context, open), keyed->key.points);
 }
 
+// Of the widest element that a term loads.
+static double term_bytes(const Keyed *keyed) {
+  double bytes = 2;
+  EACH (read, nodes_of_op(keyed->context, keyed->open.term, OP_READ))
+    if ((*read)->free.count == keyed->open.term->free.count && (*read)->tensor->role == TENSOR_INPUT)
+      bytes = fmax(bytes, type_bits((*read)->tensor->type) / 8.0);
+  return bytes;
+}
+
 static double time_in_groups(const Keyed *keyed, const Expr *reduction) {
-  const double lone_ps = 10, in_row_ps = 0.8, dot_ps = 0.005, result_ps = 0.8, launches_us = 6;
+  const double lone_ps = 10, byte_ps = 0.3, dot_ps = 0.005, launches_us = 6;
   Editor *editor = keyed->editor;
   Exprs across = exprs_minus(keyed->context, reduction->free, keyed->group->free);
   double row = editor_points(editor, across) / editor_points(editor, keyed->key.batch);
   double terms = editor_points(editor, across) * editor_points(editor, keyed->open.indices);
   double term_ps = has_crossing_factors(keyed->context, close_reduction(keyed->context, &keyed->open))
                        ? dot_ps
-                       : in_row_ps;
+                       : term_bytes(keyed) * byte_ps;
   return grouping_time(editor, keyed->key) + launches_us +
-         1e-6 * (terms * fmax(lone_ps / row, term_ps) + editor_points(editor, reduction->free) * result_ps);
+         1e-6 * (terms * fmax(lone_ps / row, term_ps) +
+                 editor_points(editor, reduction->free) * term_bytes(keyed) * byte_ps);
 }
 
 static bool grouping_pays(const Keyed *keyed, Expr *reduction) {
@@ -72,7 +85,7 @@ static bool grouping_pays(const Keyed *keyed, Expr *reduction) {
     return false;
   double us = time_in_groups(keyed, reduction), by_atomics = scatter_time(editor, reduction);
   if (isfinite(by_atomics))
-    return us < by_atomics;
+    return LEAST_GAIN * us < by_atomics;
   double groups = editor_points(editor, keyed->group->free),
          points = editor_points(editor, keyed->key.points);
   return (groups > FEW_GROUPS && groups * points > FEW_PAIRS) ||
@@ -94,8 +107,21 @@ static int side_of(const Keyed *keyed, Factors factors, const Expr *e) {
   return side;
 }
 
+// A test of each element is part of a side, and so can be stored with it.
+static void mask_sides(Keyed *keyed, Factors factors, Expr **sides) {
+  Context *context = keyed->context;
+  EACH (conjunct, keyed->open.conjuncts) {
+    int side = side_of(keyed, factors, *conjunct);
+    if (side < 0 || !expr_holds(*conjunct, OP_READ) ||
+        exprs_within((*conjunct)->free, keyed->key.value->free))
+      continue;
+    sides[side] = expr_select(context, *conjunct, sides[side], expr_zero(context, sides[side]->kind));
+    keyed->open.conjuncts = exprs_without(context, keyed->open.conjuncts, *conjunct);
+  }
+}
+
 // Each side of a contraction could be stored, with a row for each position.
-static Expr *sorted_term(const Keyed *keyed, const KeyGroups *groups) {
+static Expr *sorted_term(Keyed *keyed, const KeyGroups *groups) {
   Context *context = keyed->context;
   Expr *term = keyed->open.term, *sorted = NULL;
   if (!has_crossing_factors(context, close_reduction(context, &keyed->open)))
@@ -106,6 +132,7 @@ static Expr *sorted_term(const Keyed *keyed, const KeyGroups *groups) {
     Expr **side = &sides[side_of(keyed, factors, factor->value)];
     *side = apply_factor(context, *side, *factor);
   }
+  mask_sides(keyed, factors, sides);
   for (int i = 0; i < factors.count; i++)
     if (sides[i])
       sorted = product_join(context, sorted,
@@ -142,6 +169,7 @@ static Expr *reduce_segment(Keyed *keyed) {
   KeyGroups groups = group_by(editor, keyed->key);
   reduce_other_indices(keyed);
   const OpenReduction *open = &keyed->open;
+  Expr *term = sorted_term(keyed, &groups);
   Expr *filter = in_sorted_order(editor, &groups, expr_conjunction(context, open->conjuncts));
   Expr *condition = expr_and(context, lies_in_group(context, &groups, keyed->group), filter);
   Exprs indices = exprs_joined(context, exprs_of(context, groups.position),
@@ -152,7 +180,7 @@ static Expr *reduce_segment(Keyed *keyed) {
         expr_selection(context, groups.position, condition, groups.position, order, open->term->operands[2]);
     return point_at(editor, &groups, position);
   }
-  Expr *result = expr_reduce(context, open->reducer, indices, condition, sorted_term(keyed, &groups));
+  Expr *result = expr_reduce(context, open->reducer, indices, condition, term);
   return open->reducer == REDUCE_ARGMAX || open->reducer == REDUCE_ARGMIN ? point_at(editor, &groups, result)
                                                                           : result;
 }

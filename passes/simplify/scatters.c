@@ -70,9 +70,11 @@ static ScatterSize size_of(const AimedTerms *terms) {
 // Of one scatter onto elements of so many bytes, with its fill and a later read.
 static double pass_time(ScatterSize size, double bytes) {
   double target = size.places * size.row * bytes, sectors = ceil(size.row * bytes / SECTOR);
+  // Wide rows are added a slice at a time, which the cache may hold.
+  double slice = size.places * fmin(size.row * bytes, 4 * SECTOR);
   double each = target <= PRIVATE_BYTES
                     ? PRIVATE_PS * bytes / 4
-                    : (target <= CACHED_BYTES ? SECTOR_PS : MISSED_PS) * sectors / size.row;
+                    : (slice <= CACHED_BYTES ? SECTOR_PS : MISSED_PS) * sectors / size.row;
   return (size.terms * fmax(each, 2 * bytes * BYTE_PS) + 2 * size.results * bytes * BYTE_PS) * 1e-6 +
          2 * LAUNCH_US;
 }

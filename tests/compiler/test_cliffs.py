@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-SOURCE = """op experts(X: bf16[M, K], W: bf16[8, K, K], Id: i32[M]) -> (Y: bf16[M, K]) {
+SOURCE = """op experts(X: bf16[M, K], W: bf16[20000, K, K], Id: i32[M]) -> (Y: bf16[M, K]) {
   Y[m,n] = sum[k] X[m,k] * W[Id[m],n,k]
 }
 op steps(X: f32[T, N], W: f32[N, N]) -> (H: f32[T, N]) {
@@ -138,7 +138,7 @@ def test_a_tiny_kernel_is_no_cliff(tslc):
 @pytest.mark.parametrize(
     ("op", "sizes", "line", "words"),
     [
-        ("experts", "M=4096 K=1024", 2, "uses no tensor cores: a factor is gathered"),
+        ("experts", "M=8000000 K=512", 2, "uses no tensor cores: a factor is gathered"),
         ("steps", "T=1000 N=1024", 5, "one launch for each of the 1000 steps of t"),
         ("steps", "T=10000 N=8", 5, "takes the 10000 steps of t one after another"),
         ("outer", "T=4096", 8, "uses no tensor cores: the recurrence is taken step by step"),

@@ -25,7 +25,7 @@ GATHERED = {
     "one_hot": (ROWS, "Y: f32[M, N]", "Y[m,n] = sum[e, d] (Id[m] == e) * X[m,d] * W[e,n,d]"),
     "dense_then_picked": (
         PAIRS,
-        "Y: f32[M, N]",
+        "Y: bf16[M, N]",
         "h[m,e,n] = sum[d] X[m,d] * W[e,n,d]\nY[m,n] = sum[k] max(h[m,Id[m,k],n], 0)",
     ),
     "two_layers": (
@@ -44,6 +44,23 @@ GATHERED = {
         "Y: f32[M, N]",
         "Y[m,n] = sum[d] X[m,d] * ((W[Id[m],n,d] else 0) - 8) * (Scale[Id[m],n] else 1)",
     ),
+    "dense_then_weighted": (
+        f"{PAIRS}, Share: f32[M, K]",
+        "Y: bf16[M, N]",
+        "w[m,e < E] = sum[k] (Id[m,k] == e) * Share[m,k]\n"
+        "h[m,e,n] = tanh(sum[d] X[m,d] * W[e,n,d])\nY[m,n] = sum[e] w[m,e] * h[m,e,n]",
+    ),
+    "integers": (
+        "X: i8[M, D], W: i8[E, N, D], Id: i32[M]",
+        "Y: i32[M, N]",
+        "Y[m,n] = sum[d] X[m,d] * W[Id[m],n,d]",
+    ),
+    "masked_rows": (ROWS, "Y: f32[M, N]", "Y[m,n] = sum[d if X[m,d] > 0 and d != 3] X[m,d] * W[Id[m],n,d]"),
+    "then_scattered": (
+        ROWS,
+        "Y: f32[E, N]",
+        "Y[e,n] = sum[m, d if Id[M - 1 - m] == e] X[m,d] * W[Id[m],n,d]",
+    ),
     "own_groups": (
         "X: bf16[B, M, D], W: bf16[B, E, D, N], Id: i32[B, M]",
         "Y: f32[B, M, N]",
@@ -55,7 +72,13 @@ GATHERED = {
         "Y[m,n] = sum[d] X[m,d] * W[Id[m],Id[M - 1 - m] % B,n,d]",
     ),
 }
-GRADIENTS = {"product": "X, W", "two_layers": "X, W, Down, Share", "dropped": "X, W"}
+GRADIENTS = {
+    "product": "X, W",
+    "two_layers": "X, W, Down, Share",
+    "dropped": "X, W",
+    "dense_then_picked": "X, W",
+    "dense_then_weighted": "X, W, Share",
+}
 
 TERMS = "X: f32[M], Id: i32[M]"
 OF_KEY = "m if Id[m] == e"
@@ -179,7 +202,10 @@ def test_gathered_operands_are_grouped(tslc, name):
             program,
             words,
             ids_for(
-                program, "outside" if name in ("dropped", "filtered", "one_hot", "quantised") else "inside"
+                program,
+                "outside"
+                if name in ("dropped", "filtered", "one_hot", "quantised", "dense_then_weighted")
+                else "inside",
             ),
         )
     )
