@@ -1,6 +1,7 @@
 #include "passes/simplify/comparisons.h"
 
 #include "ir/expr/selection.h"
+#include "passes/normal/domain.h"
 
 enum { DEEPEST_OPENED = 8 };
 
@@ -90,15 +91,45 @@ static bool read_orderings(Context *context, Exprs conjuncts, Comparison *compar
   return comparison->takes_greater || !comparison->takes_nan;
 }
 
+// A tie that orders pairs by `high` and then by `low`, as a bound on `number`, which counts them so; or NULL.
+static Expr *order_of_pairs(Context *context, Expr *tie, Expr *high, Expr *low, Expr *number) {
+  Expr *zero = expr_integer(context, 0), *radix = low->symbol->extent;
+  Expr *flat = expr_replace(context, expr_replace(context, tie, high, zero), low, number);
+  if (expr_replace(context, flat, number, expr_add(context, expr_multiply(context, high, radix), low)) == tie)
+    return flat;
+  EACH (node, exprs_with_op(context, expr_nodes(context, tie), OP_EQUAL)) {
+    Comparison first = {.key = high, .query = (*node)->operands[(*node)->operands[0] == high]};
+    Expr *before = if_so(context, tie, &first, KEY_LESS), *after = if_so(context, tie, &first, KEY_GREATER);
+    Expr *beside = if_so(context, tie, &first, KEY_EQUAL);
+    Limits limits = {0};
+    if (!expr_is_index(first.query) || before->op != OP_CONSTANT || after != expr_not(context, before) ||
+        expr_uses(beside, high) || beside->count != 2 || !beside->operands[0]->counts ||
+        !beside->operands[1]->counts || !limits_add(context, &limits, low, beside) ||
+        (limits.highs.count > 0) != expr_is_true(before))
+      continue;
+    Expr *limit =
+        expr_clamp(context, (limits.highs.count ? limits.highs : limits.lows).items[0], zero, radix);
+    limit = expr_add(context, expr_multiply(context, first.query, radix), limit);
+    return limits.highs.count ? expr_less(context, number, limit) : expr_at_most(context, limit, number);
+  }
+  return NULL;
+}
+
 // A key that runs over several indices runs over one instead.
 static bool join_key_indices(Context *context, Comparison *comparison) {
   OpenReduction *open = &comparison->open;
   Exprs own = exprs_common(context, open->indices, comparison->key->free);
   Exprs others = exprs_minus(context, open->indices, own);
+  Expr *number = expr_index(context, "number", expr_integer(context, SIZE_LIMIT)), *ordered = NULL;
+  for (int high = 0; own.count == 2 && high < 2 && !ordered && expr_uses_any(comparison->tie, own); high++) {
+    Expr *pair[] = {own.items[high], own.items[!high]};
+    ordered = order_of_pairs(context, comparison->tie, pair[0], pair[1], number);
+    own = ordered ? exprs_joined(context, (Exprs){pair, 2, 2}, (Exprs){0}) : own;
+  }
   Expr *parts[] = {comparison->key, comparison->tie, open->term, expr_conjunction(context, open->conjuncts)};
   comparison->index = join_indices(context, own, parts, COUNT_OF(parts));
   comparison->key = parts[0];
-  comparison->tie = parts[1];
+  comparison->tie = ordered ? expr_replace(context, ordered, number, comparison->index) : parts[1];
   *open = (OpenReduction){open->reducer, exprs_joined(context, exprs_of(context, comparison->index), others),
                           expr_conjuncts(context, parts[3]), parts[2]};
   return !expr_uses_any(comparison->tie, others);

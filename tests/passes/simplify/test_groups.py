@@ -252,6 +252,15 @@ def test_terms_with_the_same_key_take_totals(tslc, reducer, order):
     assert plan["predicted_us"] < 300
 
 
+@pytest.mark.parametrize(
+    "order", ["(a < m or a == m and b < k)", "a * K + b <= m * K + k", "(k < b or b == k and a > m)"]
+)
+def test_counts_over_pairs_are_sorted(tslc, order):
+    program = ("Id: i32[M, K]", "Y: i32[M, K]", f"Y[m,k] = sum[a, b if Id[a,b] == Id[m,k] and {order}] 1")
+    words = [*source(tslc, program), "--typical", "M=50000", "--typical", "K=4"]
+    assert verify(tslc, program, words, ids_for(program, "outside"))["predicted_us"] < 300
+
+
 def test_more_groups_than_the_sort_expects(tslc):
     program, sizes = KEYED["product"], {"M": 40, "E": 70000}
     words = [*source(tslc, program), "--typical", "M=65536", "--typical", "E=2000"]
