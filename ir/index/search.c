@@ -196,6 +196,12 @@ static void try_remainder(ProofLevel *level) {
     try_value(level, a);
 }
 
+// As the steps of a bisection are. Each doubles the cases, and no chain reaches the first of them.
+static bool is_long_choice(const Expr *select) {
+  return expr_holds(select->operands[0], OP_READ) &&
+         larger(select->operands[1]->depth, select->operands[2]->depth) > MAX_CHAIN;
+}
+
 static void try_lemmas(ProofLevel *level) {
   Expr *x = level->factor;
   bool from_below = level->term.coefficient > 0;
@@ -212,7 +218,7 @@ static void try_lemmas(ProofLevel *level) {
   } else if (x->op == (from_below ? OP_MAX : OP_MIN)) {
     try_value(level, x->operands[0]);
     try_value(level, x->operands[1]);
-  } else if (x->op == OP_MAX || x->op == OP_MIN || x->op == OP_SELECT) {
+  } else if (x->op == OP_MAX || x->op == OP_MIN || (x->op == OP_SELECT && !is_long_choice(x))) {
     try_both_values(level, x->operands[x->count - 2], x->operands[x->count - 1]);
   }
 }
