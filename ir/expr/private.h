@@ -59,8 +59,9 @@ typedef struct {
 } SumBounds;
 SumBounds sum_span(Context *context, const Facts *facts, const Sum *sum);
 
-// Deeper integers are known only by the bounds in their nodes, which limits the algebra's recursion.
-enum { MAX_REASONING_DEPTH = 128 };
+// Deeper integers are known only by the bounds in their nodes, which limits the algebra's recursion. A
+// bisection must fit, or it would count in 64 bits.
+enum { MAX_REASONING_DEPTH = 384 };
 
 typedef struct {
   Expr *subject;

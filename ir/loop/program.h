@@ -33,7 +33,7 @@ struct Tensor {
   bool is_safeguard;   // the compiler added it for unusual data, so a schedule need not know of it
   bool is_apart; // a rewrite has settled that a kernel of its own stores it, unless a schedule says otherwise
   bool is_kept;  // a rewrite has settled that some kernel stores it, unless a schedule says otherwise
-  bool is_owner; // holds the range that each position lies in; see passes/normal/owners.h
+  bool is_usual; // a bool that says that the data are usual; see only_as_exception in passes/normal/owners.h
   bool is_updated; // of an input: the op writes it too
   Exprs shape;
   int leading_axes; // of a parameter: how many of its first axes stand for `...`. Only the launch cares

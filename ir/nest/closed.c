@@ -144,7 +144,7 @@ static void write_tensor(Closer *closer, Tensor *tensor) {
   entry->number = closer->closed->tensors.count;
   WRITE(closer, tensor->role, tensor->type, tensor->declared, tensor->recurrent, tensor->is_held,
         tensor->origins, tensor->steep_axes, tensor->is_steady, tensor->is_moderate, tensor->is_safeguard,
-        tensor->is_updated);
+        tensor->is_usual, tensor->is_updated);
   key_add_text(closer->context, closer->closed, tensor->complaint);
   write_nodes(closer, tensor->shape);
   write_node(closer, tensor->symbol);

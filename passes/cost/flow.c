@@ -2,6 +2,7 @@
 
 #include "ir/expr/lookup.h"
 #include "ir/expr/ops.h"
+#include "passes/normal/owners.h"
 
 #include <math.h>
 #include <string.h>
@@ -116,13 +117,20 @@ static bool runs_over_windows(const Survey *survey, int axis) {
   return false;
 }
 
+static bool is_exception(Flow *flow, const Statement *loop) {
+  EACH (choice, nodes_of_op(flow->context, loop->loop.end, OP_SELECT))
+    if (is_exceptional_end(*choice))
+      return true;
+  return false;
+}
+
 // Masks cut a loop at its ends, so one step stands for all those in the middle.
 static void run_loop(Flow *flow, const Statement *s, double weight, double busy) {
   flow->saw_data = false;
   double first = (double)flow_value(flow, s->loop.first),
          trips = fmax((double)flow_value(flow, s->loop.end) - first, 0);
   int axis = survey_axis(flow, s->loop.index);
-  double expected = axis < 0 ? 1 : busy_steps(flow->geometry, axis);
+  double expected = is_exception(flow, s) ? 0 : axis < 0 ? 1 : busy_steps(flow->geometry, axis);
   if (flow->saw_data) {
     trips = expected - (expr_is_integer(s->loop.first, 1) && expected >= 1);
     first = 0;

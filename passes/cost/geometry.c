@@ -133,8 +133,15 @@ double segment_share(const Geometry *geometry) {
 
 double busy_steps(const Geometry *geometry, int axis) {
   double share = 1;
+  bool is_usual = false; // an exception says nothing of the other loops along its axis
+  EACH (site, geometry->survey->sites) {
+    if (site->is_exception || !has_axis(site->binds, axis))
+      continue;
+    share = fmin(share, busy_share(geometry, site, axis_bit(axis)));
+    is_usual = true;
+  }
   EACH (site, geometry->survey->sites)
-    share = fmin(share, busy_share(geometry, site, axis_bit(axis) & site->binds));
+    share = !is_usual && site->is_exception && has_axis(site->binds, axis) ? 0 : share;
   return share * geometry->trips[axis];
 }
 

@@ -319,11 +319,9 @@ static void note_bounds(Surveyor *surveyor, Site *site, const Fold *fold, Exprs 
   range.share = loaded[0] && loaded[1] ? 1 / ranges : loaded[0] ? share / 4 : share;
   range.is_loaded = loaded[0] || loaded[1];
   range.is_segment = loaded[0] && loaded[1] && range.moving_bounds > 1;
-  Context *context = surveyor->context;
-  if (range.is_segment ? are_windows(surveyor->setting, fold, survey->indices->all.items[axis],
-                                     expr_negate(context, loaded[0]),
-                                     expr_add(context, loaded[1], expr_integer(context, 1)))
-                       : range.is_loaded && ends_move[0] && ends_move[0] == ends_move[1]) {
+  if (range.is_segment
+          ? are_windows(surveyor->setting, fold, survey->indices->all.items[axis], loaded[0], loaded[1])
+          : range.is_loaded && ends_move[0] && ends_move[0] == ends_move[1]) {
     range.share = window_share(extent, share);
     range.is_segment = false;
     range.is_window = true;
@@ -359,10 +357,10 @@ static void note_gaps(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis)
 
 // Where data gives each step a range of another index, the ranges are taken to divide its extent between
 // them.
-static void note_owners(Surveyor *surveyor, Site *site, Exprs conjuncts, int axis) {
+static void note_owners(Surveyor *surveyor, Site *site, const Fold *fold, Exprs conjuncts, int axis) {
   const Survey *survey = surveyor->survey;
   Expr *index = survey->indices->all.items[axis];
-  bool ends[2] = {false, false};
+  Expr *ends[2] = {0}; // the last point, and minus the first
   int owned = -1;
   EACH (conjunct, conjuncts)
     EACH_AXIS (other, set_of(survey, (*conjunct)->free) & ~site->binds) {
@@ -371,11 +369,14 @@ static void note_owners(Surveyor *surveyor, Site *site, Exprs conjuncts, int axi
       if (bounds_index(surveyor->context, *conjunct, survey->indices->all.items[other], &coefficient,
                        &rest) &&
           expr_uses(rest, index) && expr_holds(rest, OP_READ)) {
-        ends[coefficient > 0] = true;
+        ends[coefficient > 0] = rest;
         owned = (int)other;
       }
     }
-  if (ends[0] && ends[1] && (!site->ranges.count || LAST(site->ranges).axis != axis))
+  if (ends[0] && ends[1] &&
+      are_windows(surveyor->setting, fold, survey->indices->all.items[owned], ends[1], ends[0]))
+    surveyor->survey->queries |= axis_bit(axis);
+  else if (ends[0] && ends[1] && (!site->ranges.count || LAST(site->ranges).axis != axis))
     PUSH(surveyor->context, site->ranges,
          (Reach){axis, 1 / survey->extents[owned], axis_bit(owned), .is_loaded = true, .is_segment = true});
 }
@@ -398,12 +399,13 @@ static int add_site(Surveyor *surveyor, const Level *outer, const Fold *fold) {
                         ? expr_conjuncts(surveyor->context, fold->condition)
                         : (Exprs){0};
   int exception = exprs_find(survey->indices->all, exceptional_index(surveyor->context, site.first));
-  if (exception >= 0)
+  site.is_exception = exception >= 0;
+  if (site.is_exception)
     PUSH(surveyor->context, site.ranges, (Reach){.axis = exception, .share = 0});
   EACH_AXIS (axis, exception < 0 ? site.binds : site.binds & ~axis_bit(exception)) {
     note_bounds(surveyor, &site, fold, conjuncts, (int)axis);
     note_gaps(surveyor, &site, conjuncts, (int)axis);
-    note_owners(surveyor, &site, conjuncts, (int)axis);
+    note_owners(surveyor, &site, fold, conjuncts, (int)axis);
   }
   EACH (conjunct, conjuncts)
     note_test(surveyor, &site, *conjunct);

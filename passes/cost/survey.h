@@ -46,6 +46,7 @@ typedef struct {
   AxisSet tested; // axes that a test reads in blocks of `granule`
   int granule;
   bool is_irregular; // how much work a tile has depends on data
+  bool is_exception; // only unusual data enter it (passes/normal/owners.h)
 } Site;
 
 typedef enum { ITEM_READ, ITEM_WRITE, ITEM_ARITHMETIC, ITEM_REDUCE, ITEM_SCAN, ITEM_SELECT } ItemKind;
@@ -115,6 +116,7 @@ typedef struct {
   AxisSet hoists;  // written axes that some reduction does not depend on, so that a loop over them saves work
   AxisSet guarded; // axes that the condition of an update reads, so that some tiles along them may be skipped
   AxisSet ragged;  // axes whose points start their ranges together, and get their lengths from data
+  AxisSet queries; // reduced axes whose points each have a window of another, as in the gradient of attention
   AxisSet group_tiles, groups; // the axes of any GroupTiles
   double tiles_of_group;
   int uneven; // an axis, or -1

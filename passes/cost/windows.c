@@ -8,7 +8,7 @@
 // Of a document among others, say. It is long enough for the largest tiles.
 #define LONGEST_WINDOW 2048.0
 // Segments are seldom shorter. The ends of so many are seldom computed, but for their adjoining.
-enum { SHORTEST_SEGMENT = 4, MANY_RANGES = 256 };
+enum { SHORTEST_SEGMENT = 4, MANY_RANGES = 2048 };
 
 double window_share(double extent, double share) {
   return fmin(share / 4, LONGEST_WINDOW / extent);
@@ -40,8 +40,9 @@ static bool is_looked_up(Context *context, Expr *end, double ranges) {
   return false;
 }
 
-bool are_windows(const Setting *setting, const Fold *fold, Expr *index, Expr *first, Expr *end) {
+bool are_windows(const Setting *setting, const Fold *fold, Expr *index, Expr *minus_first, Expr *last) {
   Context *context = setting->context;
+  Expr *first = expr_negate(context, minus_first), *end = expr_add(context, last, expr_integer(context, 1));
   Exprs movers = exprs_common(context, first->free, end->free);
   double ranges = 1;
   EACH (mover, movers) {

@@ -8,7 +8,8 @@
 
 // The share of a window's extent, given the share that the ends which are not loaded leave.
 double window_share(double extent, double share);
-// Whether ranges of the index from `first` to `end`, both loaded, are taken to be windows.
-bool are_windows(const Setting *setting, const Fold *fold, Expr *index, Expr *first, Expr *end);
+// Whether ranges of the index are taken to be windows. Both ends are loaded, and are as bounds_index gives
+// them.
+bool are_windows(const Setting *setting, const Fold *fold, Expr *index, Expr *minus_first, Expr *last);
 
 #endif

@@ -31,6 +31,7 @@ typedef struct {
   const Setting *setting;
   Context *context;
   const Nest *nest;
+  const Survey *survey;
   bool is_asked, has_dots;
   Nests of_keys, of_queries; // the second read the first
   Table tables;              // from what a table was made for to its read
@@ -107,6 +108,7 @@ typedef struct {
   Points outer; // has all the points that pass the tests
   Points inner; // those that are in both pass the tests in `settled`
   Exprs settled;
+  Exprs masks; // those tests again, as cheaply as they can be made
 } Hull;
 
 static void narrow(Context *context, Points *points, Expr *first, Expr *end) {
@@ -156,6 +158,21 @@ static Expr *can_pass(Context *context, Exprs conjuncts, KeyTests tests, const K
   return can;
 }
 
+// A mask holds the keys of a whole step in registers, so each should be one word, and a plain read.
+static Expr *with_tabled_key(Huller *huller, Expr *index, const KeyTest *test) {
+  Context *context = huller->context;
+  if (test->key->kind != KIND_INTEGER || type_for(huller, test->query) != TYPE_I32 ||
+      (test->key->op == OP_READ && type_bits(test->key->tensor->type) <= 32 &&
+       !expr_holds(LAST(expr_operands(test->key)), OP_READ)))
+    return test->conjunct;
+  Expr *word = expr_cast(context, TYPE_I32, test->key);
+  if (!table_get(&huller->tables, word))
+    table_set(context, &huller->tables, word,
+              add_table(context, &huller->of_keys,
+                        new_table(huller, "keys", TYPE_I32, with_last(context, word->free, index), word)));
+  return expr_replace(context, test->passes, test->stand_in, table_get(&huller->tables, word));
+}
+
 static void heed_inequality(Huller *huller, Hull *hull, Expr *index, const KeyTest *test, Expr *can_pass) {
   Context *context = huller->context;
   bool is_upper = test->passing == PASSES_SMALL_KEYS;
@@ -171,6 +188,7 @@ static void heed_inequality(Huller *huller, Hull *hull, Expr *index, const KeyTe
   narrow_by_search(huller, &hull->inner, index, test, test->passes,
                    envelope(huller, index, test->key, worst, !is_upper));
   PUSH(context, hull->settled, test->conjunct);
+  PUSH(context, hull->masks, with_tabled_key(huller, index, test));
 }
 
 static Expr *differs_at(Context *context, Expr *key, Expr *index, int step) {
@@ -228,6 +246,7 @@ static void heed_equality(Huller *huller, Hull *hull, Expr *index, const KeyTest
   narrow(context, &hull->inner, NULL,
          expr_select(context, is_one_run, fields[LAST_END], expr_integer(context, 0)));
   PUSH(context, hull->settled, test->conjunct);
+  PUSH(context, hull->masks, test->conjunct);
 }
 
 // An equality with an index for its query is a scatter's, and its keys are in no order.
@@ -252,7 +271,8 @@ static bool hull_pays(const Huller *huller, Expr *reduction, Expr *index, KeyTes
   bool is_stepwise = is_owner && reduce_indices(reduction).count > 1 &&
                      typical_length(huller->setting, ownership.position) >= SHORTEST_LOOP;
   if (typical_length(huller->setting, index) < (is_stepwise ? FEWEST_STEPS : SHORTEST_LOOP) ||
-      (is_owner && owns_rows_of_a_product(context, huller->setting->typical, NULL, &ownership, reduction)))
+      (is_owner && !has_axis(huller->survey->queries, exprs_find(huller->survey->indices->all, index)) &&
+       owns_rows_of_a_product(context, huller->setting->typical, NULL, &ownership, reduction)))
     return false;
   return give_two_ends(context, tests, reduce_condition(reduction), index) ||
          (huller->has_dots && tests.items[0].key->kind == KIND_INTEGER);
@@ -276,7 +296,7 @@ static Expr *with_hull(Huller *huller, Expr *reduction, Expr *index) {
   Expr *condition = expr_and(context, lies_within(huller, index, hull.outer),
                              expr_without_conjuncts(context, reduce_condition(reduction), hull.settled));
   Expr *is_settled =
-      expr_or(context, lies_within(huller, index, hull.inner), expr_conjunction(context, hull.settled));
+      expr_or(context, lies_within(huller, index, hull.inner), expr_conjunction(context, hull.masks));
   return expr_reduce(context, reduction->reducer, reduce_indices(reduction),
                      expr_and(context, condition, is_settled), reduce_term(reduction));
 }
@@ -304,7 +324,7 @@ static Nests in_parts(const Huller *huller, Nest *nest) {
 void hull_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Setting *setting = request->setting;
   Context *context = setting->context;
-  Huller huller = {setting, context, from->kernels.nest, .is_asked = request->is_asked};
+  Huller huller = {setting, context, from->kernels.nest, from->survey, .is_asked = request->is_asked};
   if (setting->is_helper || !setting->target->mask_skipping || huller.nest->step || from->survey->group_tiles)
     return;
   EACH (item, from->survey->items)

@@ -99,7 +99,8 @@ static bool find_groups(Ragger *ragger, const Survey *survey) {
     EACH (group, exprs_common(context, reduce_indices(*reduction), reduce_condition(*reduction)->free))
       EACH (row, exprs_common(context, indices->written, reduce_condition(*reduction)->free)) {
         if (CONTAINS(indices->inside, *row) || CONTAINS(indices->reduced, *row) ||
-            !parts_a_contraction(survey, *row, *group))
+            !parts_a_contraction(survey, *row, *group) ||
+            has_axis(survey->queries, exprs_find(indices->all, *group)))
           continue;
         ragger->row = *row;
         ragger->group = *group;

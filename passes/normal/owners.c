@@ -82,19 +82,21 @@ bool owns_rows_of_a_product(Context *context, const Typical *typical, const Tabl
 }
 
 Expr *only_as_exception(Context *context, Expr *index, Expr *is_usual) {
+  if (is_usual->op == OP_READ)
+    is_usual->tensor->is_usual = true;
   return expr_less(context, index,
                    expr_select(context, is_usual, expr_integer(context, 0), index->symbol->extent));
 }
 
+bool is_exceptional_end(const Expr *end) {
+  return end->op == OP_SELECT && end->operands[0]->op == OP_READ && end->operands[0]->tensor->is_usual &&
+         expr_is_integer(end->operands[1], 0);
+}
+
 Expr *exceptional_index(Context *context, const Expr *reduction) {
-  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction))) {
-    if ((*conjunct)->op != OP_LESS || (*conjunct)->operands[1]->op != OP_SELECT)
-      continue;
-    Expr *index = (*conjunct)->operands[0], *is_usual = (*conjunct)->operands[1]->operands[0];
-    if (CONTAINS(reduce_indices(reduction), index) && is_usual->op == OP_READ &&
-        is_usual->tensor->role == TENSOR_INTERMEDIATE &&
-        *conjunct == only_as_exception(context, index, is_usual))
-      return index;
-  }
+  EACH (conjunct, expr_conjuncts(context, reduce_condition(reduction)))
+    if ((*conjunct)->op == OP_LESS && is_exceptional_end((*conjunct)->operands[1]) &&
+        CONTAINS(reduce_indices(reduction), (*conjunct)->operands[0]))
+      return (*conjunct)->operands[0];
   return NULL;
 }

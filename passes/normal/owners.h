@@ -3,9 +3,6 @@
 //   sum[r if Ptr[r] <= z < Ptr[r + 1]] dY[r]
 //
 // z is the position, and the r whose range holds it is its owner. Usual data give a position at most one.
-//
-// Where `invert-ranges` has searched for the owner, it is a read of a tensor that is marked `is_owner`. That
-// never falls as the position rises, so what it gathers is in order already, and nothing gains by a sort.
 #ifndef TESSEL_PASSES_NORMAL_OWNERS_H
 #define TESSEL_PASSES_NORMAL_OWNERS_H
 
@@ -33,6 +30,7 @@ bool owns_rows_of_a_product(Context *context, const Typical *typical, const Tabl
 // A bound that leaves the index no value where `is_usual`, a read of an intermediate, holds. The cost model
 // takes such a loop to be empty.
 Expr *only_as_exception(Context *context, Expr *index, Expr *is_usual);
+bool is_exceptional_end(const Expr *end);
 // The index that a reduction bounds so, or NULL.
 Expr *exceptional_index(Context *context, const Expr *reduction);
 

@@ -11,6 +11,7 @@
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/remainders.h"
 #include "passes/simplify/rewrites.h"
+#include "passes/simplify/wide_bounds.h"
 
 enum { DEEPEST_NAME = 6, DEEPEST_FORMULA = 16, MOST_CASES = 6, FEWEST_POINTS = 64 };
 
@@ -240,6 +241,7 @@ static Expr *show_in_reduction(Context *context, Expr *e, void *state) {
   Exprs written = open.conjuncts;
   while (gives_value && !is_product && solve_circular_window(editor, &open))
     continue;
+  open.conjuncts = without_wrapping(context, open.conjuncts);
   open.conjuncts = shown_conjuncts(editor, &open, is_product);
   while (gives_value && !is_product && solve_dilation(editor, &open))
     continue;

@@ -6,6 +6,7 @@
 // two entries finds it for the others. That is right if the ranges are disjoint and in order, which the
 // device checks. If they are not, the reduction is taken as written; else its loop is empty.
 #include "passes/normal/bisection.h"
+#include "passes/normal/domain.h"
 #include "passes/normal/owners.h"
 #include "passes/simplify/editor.h"
 #include "passes/simplify/rewrites.h"
@@ -16,6 +17,13 @@ enum { FEW_RANGES = 8, FEW_FIXED_RANGES = 32 };
 enum { RANGES_OF_AN_ENTRY = 4, LEAST_SPACING = 16, MOST_SPACING = 1 << 12, FEW_POSITIONS = 1 << 17 };
 // Ranges that may overlap, and have fewer positions than this for each, are taken to do so.
 enum { SHORTEST_SEGMENT = 2 };
+enum { SHORTEST_ROW = 16 };
+
+// The ranges that divide the rows of some product among groups.
+typedef struct {
+  IndexPool pool;
+  Table ranges;
+} Products;
 
 static Expr *invert_reduction(Context *context, Expr *reduction, void *editor);
 
@@ -78,16 +86,19 @@ static void start_from_table(Editor *editor, const Ownership *ownership, Bisecti
       expr_subtract(context, expr_replace(context, begun, entry, plus(context, before, 1)), search->least);
 }
 
-// -1 where no range has begun.
-static Expr *search_owner(Editor *editor, const Ownership *ownership) {
+// -1 where no range holds the position. It is stored if whole rows go by it, or each lane of a row would
+// search.
+static Expr *search_owner(Editor *editor, const Ownership *ownership, double row_points) {
   Context *context = editor->context;
   Bisection search = ranges_begun(editor, ownership, ownership->position);
-  if (editor_points(editor, exprs_without(context, search.test->free, ownership->owner)) > FEW_POSITIONS)
+  double positions = editor_points(editor, exprs_without(context, search.test->free, ownership->owner));
+  if (positions > FEW_POSITIONS)
     start_from_table(editor, ownership, &search);
-  Expr *owner = editor_share(editor, "owner", plus(context, bisect(context, search), -1));
-  if (owner->op == OP_READ)
-    owner->tensor->is_owner = true;
-  return owner;
+  Expr *last = plus(context, bisect(context, search), -1);
+  Expr *holds =
+      expr_less(context, ownership->position, expr_replace(context, ownership->end, ownership->owner, last));
+  return (row_points >= SHORTEST_ROW ? tabled : editor_share)(
+      editor, "owner", expr_select(context, holds, last, expr_integer(context, -1)));
 }
 
 // The reduction for one value of the owner, under a condition.
@@ -103,10 +114,12 @@ static Expr *reduce_for_owner(Context *context, OpenReduction open, Expr *index,
 
 static Expr *invert_by_search(Editor *editor, OpenReduction open, const Ownership *ownership) {
   Context *context = editor->context;
-  Expr *in_order = are_in_order(editor, ownership), *owner = search_owner(editor, ownership);
-  Expr *is_owned = expr_and(context, expr_at_most(context, expr_integer(context, 0), owner),
-                            expr_less(context, ownership->position,
-                                      expr_replace(context, ownership->end, ownership->owner, owner)));
+  Exprs row =
+      exprs_minus(context, open.term->free,
+                  exprs_joined(context, ownership->begin->free, exprs_of(context, ownership->position)));
+  Expr *in_order = are_in_order(editor, ownership),
+       *owner = search_owner(editor, ownership, editor_points(editor, row));
+  Expr *is_owned = expr_at_most(context, expr_integer(context, 0), owner);
   OpenReduction usual = {open.reducer, open.indices, ownership->rest, open.term};
   open.conjuncts = exprs_joined(
       context, exprs_of(context, only_as_exception(context, ownership->owner, in_order)), open.conjuncts);
@@ -143,23 +156,56 @@ static OpenReduction open_quantifier(const Editor *editor, const Expr *e) {
   return open.term->op == OP_CONSTANT && open.term->integer == 1 ? open : (OpenReduction){0};
 }
 
-// Whether some range holds both of two positions. Those that hold the first join up into one.
-static Expr *join_shared_ranges(Editor *editor, Expr *e) {
+// Sorts the conjuncts that use the owner into bounds on the second position, and `holds`. Returns the others,
+// or NULL if one is neither.
+static Expr *read_second_range(Context *context, Exprs conjuncts, const Ownership *second, Limits *limits,
+                               Expr **holds) {
+  Expr *others = expr_bool(context, true);
+  EACH (conjunct, conjuncts) {
+    Expr *bound = solvable_inequality(context, NULL, *conjunct);
+    if (!expr_uses(*conjunct, second->owner))
+      others = expr_and(context, others, *conjunct);
+    else if (!expr_uses(*conjunct, second->position))
+      *holds = expr_and(context, *holds, *conjunct);
+    else if (!bound || !limits_add(context, limits, second->position, bound))
+      return NULL;
+  }
+  return others;
+}
+
+// `any[b] (Start[b] <= i < Start[b + 1] and Keys[b] <= j < Keys[b + 1])` bounds j by what the owners of i
+// have. Nothing else need be tested if i has one owner, or if its ranges are those of j: they then join up
+// around it.
+static Expr *bound_by_owners(Editor *editor, Expr *e) {
   Context *context = editor->context;
   OpenReduction open = open_quantifier(editor, e);
   Ownership first, second;
   if (open.indices.count != 1 || !read_ownership(context, open.conjuncts, open.indices, &first) ||
-      !read_ownership(context, first.rest, open.indices, &second) || second.begin != first.begin ||
-      second.end != first.end || exprs_using(context, second.rest, open.indices).count ||
+      !read_ownership(context, first.rest, open.indices, &second) || second.position == first.position ||
       !editor_can_hoist(editor, e))
     return e;
-  Expr *holds = expr_conjunction(context, exprs_minus(context, open.conjuncts, first.rest));
-  Expr *begin = tabled(editor, "begin", expr_reduce(context, REDUCE_MIN, open.indices, holds, first.begin));
-  Expr *end = tabled(editor, "end", expr_reduce(context, REDUCE_MAX, open.indices, holds, first.end));
-  Expr *shares = expr_and(context, expr_at_most(context, begin, second.position),
-                          expr_less(context, second.position, end));
-  shares = expr_and(context, shares, expr_conjunction(context, second.rest));
-  return open.reducer == REDUCE_ANY ? shares : expr_not(context, shares);
+  Limits limits = {0};
+  Expr *holds = expr_bool(context, true),
+       *test = read_second_range(context, open.conjuncts, &second, &limits, &holds);
+  if (!test)
+    return e;
+  Expr *begin = limits_first(context, limits), *end = limits_end(context, limits);
+  bool joins_up = begin == first.begin && end == first.end;
+  begin = tabled(editor, "begin", expr_reduce(context, REDUCE_MIN, open.indices, holds, begin));
+  end = tabled(editor, "end", expr_reduce(context, REDUCE_MAX, open.indices, holds, end));
+  test = expr_and(context, test,
+                  expr_and(context, expr_at_most(context, begin, second.position),
+                           expr_less(context, second.position, end)));
+  if (!joins_up) {
+    Expr *in_order = are_in_order(editor, &first);
+    Expr *passes = expr_and(context, only_as_exception(context, first.owner, in_order),
+                            expr_conjunction(context, open.conjuncts));
+    test =
+        expr_and(context, test,
+                 expr_or(context, in_order,
+                         expr_reduce(context, REDUCE_ANY, open.indices, passes, expr_bool(context, true))));
+  }
+  return open.reducer == REDUCE_ANY ? test : expr_not(context, test);
 }
 
 // If `e` adds up sums over ranges like `like`, whose terms are the same for every range, then one such term.
@@ -210,9 +256,26 @@ static Expr *take_over_ranges(Editor *editor, Expr *sum) {
   return sum;
 }
 
-static Expr *bound_pairs(Context *context, Expr *e, void *editor) {
+// The same for all that have these ranges.
+static Expr *key_of_ranges(Editor *editor, const Ownership *ownership) {
+  IndexPool *pool = &((Products *)editor->state)->pool;
+  return canonical_key(editor->context, pool, ownership->begin->free, ownership->begin);
+}
+
+static void note_product(Editor *editor, Expr *reduction) {
+  Context *context = editor->context;
+  OpenReduction open = open_reduction(editor, reduction);
+  Ownership ownership;
+  if (read_ownership(context, open.conjuncts, open.indices, &ownership) &&
+      owns_rows_of_a_product(context, &editor->typical, &editor->definitions, &ownership, reduction))
+    table_add(context, &((Products *)editor->state)->ranges, key_of_ranges(editor, &ownership));
+}
+
+static Expr *prepare(Context *context, Expr *e, void *editor) {
   (void)context;
-  return (e->kind == KIND_BOOL ? join_shared_ranges : take_over_ranges)(editor, e);
+  if (e->op == OP_REDUCE && editor_can_hoist(editor, e))
+    note_product(editor, e);
+  return (e->kind == KIND_BOOL ? bound_by_owners : take_over_ranges)(editor, e);
 }
 
 // ---- What is inverted
@@ -226,12 +289,16 @@ static bool term_pairs_them(const Editor *editor, Expr *term, const Ownership *o
   return false;
 }
 
-// Ranges that overlap as a rule are left to the form `hull`, and the groups of a product to `ragged`.
-static bool search_pays(const Editor *editor, Expr *reduction, const Ownership *ownership) {
+// Ranges that overlap as a rule are left to the form `hull`. The groups of a product are left to `ragged`,
+// and so are rows that go with it, such as a bias.
+static bool search_pays(Editor *editor, Expr *reduction, const Ownership *ownership) {
   Context *context = editor->context;
   double ranges = length_of(editor, ownership->owner);
   bool may_overlap = length_of(editor, ownership->position) < SHORTEST_SEGMENT * ranges ||
                      term_pairs_them(editor, reduce_term(reduction), ownership);
+  if (reduction->free.count > 1 &&
+      table_get(&((Products *)editor->state)->ranges, key_of_ranges(editor, ownership)))
+    return false;
   return ranges > (ownership->owner->symbol->extent->op == OP_CONSTANT ? FEW_FIXED_RANGES : FEW_RANGES) &&
          (ranges_adjoin(context, ownership) || !may_overlap) &&
          !owns_rows_of_a_product(context, &editor->typical, &editor->definitions, ownership, reduction);
@@ -261,7 +328,8 @@ static bool owner_bounds_another(Context *context, const OpenReduction *open, co
 }
 
 static Expr *invert_reduction(Context *context, Expr *reduction, void *editor) {
-  if (reduction->op != OP_REDUCE || is_selection(reduction) || !editor_can_hoist(editor, reduction))
+  if (reduction->op != OP_REDUCE || is_selection(reduction) || exceptional_index(context, reduction) ||
+      !editor_can_hoist(editor, reduction))
     return reduction;
   OpenReduction open = open_reduction(editor, reduction);
   Ownership ownership;
@@ -275,6 +343,7 @@ static Expr *invert_reduction(Context *context, Expr *reduction, void *editor) {
 }
 
 void invert_ranges(Context *context, Program *program, const Request *request) {
-  edit_program(context, program, request, NULL, bound_pairs);
-  edit_program(context, program, request, NULL, invert_reduction);
+  Products products = {0};
+  edit_program(context, program, request, &products, prepare);
+  edit_program(context, program, request, &products, invert_reduction);
 }

@@ -24,6 +24,7 @@ const ProgramPass program_passes[] = {
     {"group-keys", group_keys, "before scatters, since it weighs a sort against their atomics"},
     {"make-scatters", make_scatters, "for the equalities that no bound index is solved from"},
     {"sort-keys", sort_by_keys, "for the keys that no search, grouping or scatter has taken"},
+    {"total-windows", total_long_windows, "once searches have given positions their ranges"},
     {"scan-recurrences", scan_recurrences, "before the passes that leave recurrences alone"},
     {"scan-prefixes", scan_prefixes, "after equalities are solved, which can leave a bound behind"},
     {"narrow-to-diagonals", narrow_to_diagonals, "once keys are solved for, and what shares work is a scan"},

@@ -79,6 +79,10 @@ void invert_ranges(Context *context, Program *program, const Request *request);
 // that is faster at the typical sizes.
 void sort_by_keys(Context *context, Program *program, const Request *request);
 
+// Lets windows with one loaded end share the totals of blocks of their terms, where there is one for about
+// every term.
+void total_long_windows(Context *context, Program *program, const Request *request);
+
 // Turns a reduction over a prefix or suffix that moves, of terms that do not, into definitions whose whole
 // value is a scan.
 void scan_prefixes(Context *context, Program *program, const Request *request);

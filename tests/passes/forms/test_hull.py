@@ -86,6 +86,13 @@ ATTENTION = {
 }
 
 
+def test_queries_and_keys_may_have_ranges_of_their_own(tslc):
+    seen = "any[b < N // 30] (A[30 * b] <= i < (A[30 * b + 30] else N) and B[30 * b] - 9 <= j <= B[30 * b] + i // 9)"
+    source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = sum[j if {seen}] X[j] * sin(i + j) }}"
+    for kind in "rising", "runs":
+        run(tslc, source, kind, "--verify", "--typical", "N=3000")
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("spelling", "kind"),

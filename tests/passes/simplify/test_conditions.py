@@ -24,9 +24,12 @@ LINES = {
     "float_radius": "((j - i) / w) ** 2 <= 1.1",
     "loaded": "abs(j - At[i]) <= 2",
     "loaded_square": "(j - At[i]) ** 2 <= 9",
+    "wide_centre": "abs(j - Wide[i]) <= 2",
+    "wide_start": "-1 <= j - Wide[i] < 3",
+    "wide_length": "0 <= j - Wide[i] < Wide[N - 1 - i]",
     "loaded_float": "abs(j - Place[i]) / 3 < 0.7",
 }
-INPUTS = "X: f32[N], At: i32[N], Place: f32[N], r: i32 = 3, huge: i64 = 0x7FFFFFFFFFFFFFFF, w: f32 = -2.5"
+INPUTS = "X: f32[N], At: i32[N], Wide: i64[N], Place: f32[N], r: i32 = 3, huge: i64 = 0x7FFFFFFFFFFFFFFF, w: f32 = -2.5"
 PLANES = {
     "abs": "abs(a - i) <= 2 and abs(b - j) <= 2",
     "max": "max(abs(a - i), abs(b - j)) < 3",
@@ -57,8 +60,14 @@ def test_a_window_is_bounded_and_loses_no_point(tslc, name):
     words = [tslc.write(f"op f({INPUTS}) -> (Y: f32[N], Best: i32[N]) {{ {body} }}"), "--typical", "N=100000"]
     at, place = np.arange(45) - 4, np.arange(45, dtype="f4") * 1.3 - 9
     at[[0, 7, 8]], place[:4] = (2, -(2**31), 2**31 - 1), (np.nan, np.inf, -np.inf, 1e30)
+    wide = at.copy()
+    wide[[1, 2, 3, 4, 41, 43]] = -(2**63), 5 - 2**63, 2**63 - 1, -(2**62), 2**63 - 1, 2**63 - 1
+    wide[40] = 2**62 + 9
+    inputs = {"At": at, "Wide": wide, "Place": place}
     verify(
-        tslc, *words, "--in", f"At={tslc.save('at.npy', at)}", "--in", f"Place={tslc.save('p.npy', place)}"
+        tslc,
+        *words,
+        *tslc.each("--in", " ".join(f"{k}={tslc.save(k + '.npy', v)}" for k, v in inputs.items())),
     )
     assert not whole_boxes(tslc, *words)
 

@@ -15,6 +15,7 @@ PROGRAMS = {
     "scattered": ("f32[7]", f"Y[u] = sum[z, {OWNS} and z * z % 7 == u] U[r] * X[z]"),
     "total": ("f32", f"Y = mean[z, {OWNS}] U[r] * X[z]"),
     "of_chosen_ranges": ("f32[3]", f"Y[g] = max[z, {OWNS} and r * r % 3 == g] X[z]"),
+    "running": ("f32[N]", f"Y[z] = mean[j, {OWNS} and Ptr[r] <= j <= z and X[j] < 1] X[j]"),
     "own_segment": ("f32[N]", f"Y[z] = max[j, {OWNS} and Ptr[r] <= j < Ptr[r + 1]] X[j]"),
 }
 
