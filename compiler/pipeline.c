@@ -58,6 +58,23 @@ const char *switch_name(int number) {
   return NULL;
 }
 
+// A complete schedule names values and indices as the rewrites left them. One of format 1 so keeps the
+// kernels that it was tuned for, without the rewrites that would give its op others.
+static const Request *request_for(Context *context, const Request *request, const ScheduleFile *pinned) {
+  static const char *const later[] = {"select-counted-ranks", "expose-keys",      "show-bounds",
+                                      "search-thresholds",    "sort-comparisons", "invert-ranges",
+                                      "group-keys",           "sort-keys",        "narrow-to-diagonals"};
+  if (pinned->version != 1 || !fusion_choices_read(context, pinned).complete)
+    return request;
+  Request *migrated = NEW(context, Request);
+  *migrated = *request;
+  migrated->has_format_1_plan = true;
+  migrated->disabled.capacity = migrated->disabled.count;
+  for (int i = 0; i < COUNT_OF(later); i++)
+    PUSH(context, migrated->disabled, later[i]);
+  return migrated;
+}
+
 static void rewrite(Context *context, Program *program, const Request *request, const Observer *observer) {
   for (const ProgramPass *pass = program_passes; pass < program_passes + program_pass_count; pass++) {
     if (request_disables(request, pass->name))
@@ -137,6 +154,7 @@ Compiled *compile_program(Context *context, Program *program, const Request *req
   *target = target_for(context, request);
   ScheduleFile pinned =
       request->schedule ? schedule_parse(context, request->schedule, form_of_tensors) : (ScheduleFile){0};
+  request = request_for(context, request, &pinned);
   rewrite(context, program, request, observer);
   *typical = typical_sizes(context, program, request);
   Setting shared = {.context = context, .program = program, .target = target, .typical = typical};

@@ -9,7 +9,7 @@
 static const char *schedule_text(Context *context, const BuiltVariant *built, int changed,
                                  const Solution *other) {
   Text text = {.context = context};
-  text_print(&text, "tessel-schedule %d\n", SCHEDULE_VERSION);
+  text_print(&text, "tessel-schedule %d\n", built->job.request->has_format_1_plan ? 1 : SCHEDULE_VERSION);
   fusion_choices_print(&text, &built->fusion.choices);
   for (int i = 0; i < built->nests.count; i++) {
     const Solution *solution = i == changed ? other : built->nests.items[i].best.items;

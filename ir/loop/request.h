@@ -19,6 +19,7 @@ typedef struct {
   const LayoutHint *layouts;
   VECTOR(const char *) disabled; // names of optimisations and capabilities
   const Source *schedule;        // a whole or partial schedule, or NULL
+  bool has_format_1_plan;        // whose only scatters are sums, in full width and never deterministic
   int list_items; // if not 0, launches serve lists, in which so many typical items share the GPU
 } Request;
 

@@ -192,7 +192,7 @@ static Pins read_kernel(Context *context, Words words, FormNames form_name) {
   return pins;
 }
 
-static void read_header(Context *context, const Source *source, Words words) {
+static int read_header(Context *context, const Source *source, Words words) {
   if (words.count != 2 || strcmp(words.items[0].text, "tessel-schedule") != 0)
     fail(context, words.count ? words.items[0].place : (Place){source, 0, 0},
          "a schedule file starts with the line 'tessel-schedule %d'", SCHEDULE_VERSION);
@@ -201,6 +201,7 @@ static void read_header(Context *context, const Source *source, Words words) {
     fail(context, words.items[1].place,
          "this schedule has format %d, and this Tessel reads up to %d; upgrade it", version,
          SCHEDULE_VERSION);
+  return version;
 }
 
 ScheduleFile schedule_parse(Context *context, const Source *source, FormNames form_name) {
@@ -211,7 +212,7 @@ ScheduleFile schedule_parse(Context *context, const Source *source, FormNames fo
   Words words = {0};
   while (at < source->length && !words.count)
     words = read_line(context, source, &at);
-  read_header(context, source, words);
+  file.version = read_header(context, source, words);
   while (at < source->length) {
     words = read_line(context, source, &at);
     if (!words.count)

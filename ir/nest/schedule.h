@@ -139,6 +139,7 @@ typedef struct {
 } PlanLine;
 
 typedef struct {
+  int version;
   VECTOR(PlanLine) plan;
   VECTOR(Pins) kernels;
 } ScheduleFile;

@@ -20,9 +20,9 @@ static void absorb_copy(Editor *editor, int first_added) {
     return;
   // A scatter adds in its tensor's own type, so it can take the place only of one that loses nothing, or that
   // atomics can saturate.
-  bool saturates = current->tensor->type == TYPE_I32 && current->tensor->role == TENSOR_OUTPUT &&
-                   last->value->kind == KIND_INTEGER && last->value->bounds.low >= 0 &&
-                   last->joining == JOIN_ADD;
+  bool saturates = !editor->request->has_format_1_plan && current->tensor->type == TYPE_I32 &&
+                   current->tensor->role == TENSOR_OUTPUT && last->value->kind == KIND_INTEGER &&
+                   last->value->bounds.low >= 0 && last->joining == JOIN_ADD;
   if (last->targets.count && last->tensor->type != current->tensor->type && !saturates)
     return;
   last->tensor = current->tensor;

@@ -37,6 +37,8 @@ bool may_scatter(const Editor *editor, Expr *reduction) {
   const Expr *term = reduce_term(reduction);
   if (reducer == REDUCE_PRODUCT || is_selection(reduction))
     return false;
+  if (editor->request->has_format_1_plan && (!is_linear(reducer) || editor->program->deterministic))
+    return false;
   bool is_plain = (is_linear(reducer) && !needs_fixed_point(editor, reducer, term)) ||
                   (reducer == REDUCE_MAX && term->kind == KIND_INTEGER && term->counts);
   return (is_plain || editor_points(editor, reduce_indices(reduction)) > COMPARISONS_PER_RESULT) &&
