@@ -1,5 +1,7 @@
 #include "passes/fuse/alignment.h"
 
+#include "passes/normal/terms.h"
+
 #include <math.h>
 
 // Keeps the lists of a long chain of pieces short.
@@ -185,9 +187,24 @@ bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment
   return true;
 }
 
+bool may_have_company(const Piece *scatter) {
+  const Definition *definition = &scatter->definition;
+  return definition->joining == JOIN_ADD && !definition->old && definition->tensor->role == TENSOR_OUTPUT &&
+         !scatter->readings;
+}
+
+bool scatter_suits(const Piece *scatter, Pieces members) {
+  EACH (other, members)
+    if (*other != scatter && (piece_needs_memory(*other) || (*other)->memory ||
+                              !same_extents((*other)->definition.indices, scatter->definition.indices)))
+      return false;
+  return may_have_company(scatter);
+}
+
 bool can_share_kernel(const PieceGraph *graph, Pieces members, bool may_cross) {
   EACH (member, members)
-    if (members.count > 1 && (piece_stands_alone(*member) || (*member)->loop != members.items[0]->loop))
+    if (members.count > 1 && ((piece_stands_alone(*member) && !scatter_suits(*member, members)) ||
+                              (*member)->loop != members.items[0]->loop))
       return false;
   Alignment alignment;
   return align_members(graph, members, &alignment) &&

@@ -43,6 +43,10 @@ typedef struct {
 void trace_indices(const PieceGraph *graph, Piece *piece);
 // False if some index is none of those, and counts no blocks of one.
 bool align_members(const PieceGraph *graph, Pieces members, Alignment *alignment);
+// A scatter that adds up an output may share its kernel with plain stores of the same points, as the two
+// gradients of a sparse product do. Its atomics then wait while their loads do.
+bool may_have_company(const Piece *scatter);
+bool scatter_suits(const Piece *scatter, Pieces members);
 // They cross if they need axes that the largest lacks.
 bool can_share_kernel(const PieceGraph *graph, Pieces members, bool may_cross);
 // extent / divisor, if that is known to be exact; else NULL.

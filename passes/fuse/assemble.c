@@ -221,6 +221,13 @@ static Write build_write(Assembler *assembler, Piece *piece, Matches matches, in
   return write_at(assembler, piece, indices, images);
 }
 
+static void add_writes(Assembler *assembler, Piece *piece, Matches matches) {
+  for (int part = 0; part < count_parts(assembler->alignment.axes, matches); part++) {
+    PUSH(assembler->context, assembler->fused->nest->writes, build_write(assembler, piece, matches, part));
+    PUSH(assembler->context, assembler->fused->writers, piece);
+  }
+}
+
 static bool rebinds_an_axis(const Assembler *assembler, Expr *reduction, const Expr *read) {
   Exprs bound = exprs_common(assembler->context, reduce_indices(reduction), read->free);
   EACH (axis, assembler->alignment.axes)
@@ -260,12 +267,11 @@ Fused *assemble_on(const PieceGraph *graph, Pieces members, Alignment alignment)
   Fused *fused = start_assembly(&assembler, graph, members);
   assembler.alignment = alignment;
   bind_axes(&assembler);
-  for (int k = 0; k < members.count; k++)
-    for (int part = 0; part < count_parts(alignment.axes, alignment.matches[k]); part++) {
-      PUSH(context, fused->nest->writes,
-           build_write(&assembler, members.items[k], alignment.matches[k], part));
-      PUSH(context, fused->writers, members.items[k]);
-    }
+  // A write that adds comes last.
+  for (int adds = 0; adds < 2; adds++)
+    for (int k = 0; k < members.count; k++)
+      if (piece_stands_alone(members.items[k]) == adds)
+        add_writes(&assembler, members.items[k], alignment.matches[k]);
   count_rebound_reads(&assembler);
   Expr *scan = fused->misfit ? NULL : nest_misplaced_scan(context, fused->nest);
   if (scan)

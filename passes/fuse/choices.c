@@ -135,7 +135,7 @@ static void add_group(Planner *planner, ValueNames names) {
     if (strcmp(piece_name(piece_named(planner, *name)), *name) == 0) // and is no alias
       members = pieces_with(context, members, settle(planner, *name, true));
   EACH (member, members)
-    if (members.count > 1 && piece_stands_alone(*member))
+    if (members.count > 1 && piece_stands_alone(*member) && !scatter_suits(*member, members))
       fail(context, planner->choices.place, "`%s` is a scatter, and cannot share a kernel",
            piece_name(*member));
   EACH (member, members)

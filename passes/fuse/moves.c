@@ -280,7 +280,8 @@ static void offer_merges(Planner *planner, Move **heap, int since) {
   Piece *earliest = NULL;
   EACH (kernel, kernels_in_order(planner)) {
     Piece *second = (*kernel)->members.items[0];
-    Pieces partners = is_free(second) ? merge_partners(planner, *kernel, &touchers) : (Pieces){0};
+    bool may_merge = is_free(second) || (!second->is_settled && may_have_company(second));
+    Pieces partners = may_merge ? merge_partners(planner, *kernel, &touchers) : (Pieces){0};
     // A check that updates wait for costs little but its launch, so it gains beside any work.
     if (earliest && second->precedes_updates)
       partners = pieces_with(planner->context, partners, earliest);
