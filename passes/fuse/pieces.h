@@ -108,7 +108,7 @@ static inline bool piece_is_output(const Piece *piece) {
 static inline bool piece_needs_memory(const Piece *piece) {
   return piece->definition.targets.count || piece->is_sample || piece->is_state || piece->is_handed_on;
 }
-// A scatter or a scan's sample has a kernel to itself.
+// A scatter or a scan's sample has a kernel to itself, as a rule (see alignment.h).
 static inline bool piece_stands_alone(const Piece *piece) {
   return !piece->loop && piece_needs_memory(piece) && piece->definition.joining != JOIN_REPLACE;
 }
