@@ -12,6 +12,7 @@
 #define TAGGED_SUMS 4096
 #define WIDEST_TAGGED_ROW 16
 // To keep the memory busy, a block with such sums needs so many warps, and each thread so many terms.
+// One that takes a single tile needs twice the warps, or it would join too few.
 #define TAGGED_WARPS 8
 #define TERMS_IN_FLIGHT 4
 // Fewer terms that may meet cannot take long even if they do.
@@ -228,7 +229,7 @@ static bool may_tag_sums(const Geometry *geometry) {
          !geometry->with.private_sums && has_parameter(open, PARAMETER_PRIVATE) &&
          has_parameter(open, PARAMETER_PERSISTENT) && setting->target->private_sums &&
          setting->target->persistence && setting->memory->assumes_layout && !geometry->dotted &&
-         !geometry->is_uneven && geometry->with.blocks == 1;
+         !geometry->is_uneven;
 }
 
 // The model takes data for even, but a place that gets a few of every hundred terms would cost ten times as
@@ -244,12 +245,12 @@ static bool guard_against_hot_places(Geometry *geometry) {
       sets > WIDEST_TAGGED_ROW)
     return false;
   double terms = tile_points(geometry, geometry->survey->scatter->axes);
-  geometry->risks_hot_places =
-      with->warps < TAGGED_WARPS || terms < TERMS_IN_FLIGHT * with->warps * WARP_SIZE;
-  if (geometry->risks_hot_places)
-    return false;
   bool is_for_a_tile =
       sets == 1 && !geometry->survey->scatter_rows && !geometry->survey->scatter->tensor->is_safeguard;
+  geometry->risks_hot_places = with->blocks > 1 || with->warps < (is_for_a_tile ? 2 : 1) * TAGGED_WARPS ||
+                               terms < TERMS_IN_FLIGHT * with->warps * WARP_SIZE;
+  if (geometry->risks_hot_places)
+    return false;
   with->private_sums = is_for_a_tile ? (int)fmin(terms, TAGGED_SUMS) : TAGGED_SUMS;
   with->persistent = is_for_a_tile ? PERSISTENT_NOT : PERSISTENT_ROUND_ROBIN;
   return is_for_a_tile;

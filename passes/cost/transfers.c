@@ -163,6 +163,10 @@ void count_store(Tally *tally, const Statement *s) {
     instructions *= 8;
     sectors *= 8;
   }
+  // Two keys that the probe tries may well be alike after a search or a clamp, though a warp's are not.
+  const Item *scatter = tally->flow.geometry->survey->scatter;
+  if (s->store.adds && scatter->is_gather && scatter->inner < 0)
+    sectors = fmax(sectors, used_points(tally->flow.geometry, scatter->axes));
   if (s->store.adds)
     count_additions(tally->flow.geometry, tensor, runs * sectors, runs * instructions, tally->features);
   if (has_private_sums(s) && (!s->store.has_tags || tensor->is_safeguard)) {

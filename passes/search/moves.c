@@ -323,12 +323,13 @@ void visit_plain_starts(Mover *mover) {
     fill(mover, &choice, all & ~survey->scatter_rows, 4096, LARGEST_TILE, false);
     mover->visit(mover, choice);
   }
-  // Where no vector of atomics serves a narrow row, its lanes should lie side by side and share a sector.
-  if (survey->scatter && survey->scatter->inner >= 0 &&
-      survey->extents[survey->scatter->inner] <= WARP_SIZE) {
-    choice = blank(mover, 8);
-    choice.with.vector = 1;
-    fill(mover, &choice, survey->written, 1024, LARGEST_TILE, false);
+  // Tagged sums need large tiles. Where no vector of atomics serves a narrow row, its lanes should lie side
+  // by side and share a sector.
+  int row = survey->scatter ? survey->scatter->inner : -1;
+  if (survey->scatter && (row < 0 || survey->extents[row] <= WARP_SIZE)) {
+    choice = blank(mover, row < 0 ? 16 : 8);
+    choice.with.vector = row < 0 ? choice.with.vector : 1;
+    fill(mover, &choice, survey->written, row < 0 ? 2048 : 1024, LARGEST_TILE, false);
     mover->visit(mover, choice);
   }
   if (!survey->reduced)
