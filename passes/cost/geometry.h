@@ -53,12 +53,23 @@ int item_loop(const Geometry *geometry, const Item *item);
 // How often a tile does an item; 0 where its twin serves.
 double item_rounds(const Geometry *geometry, const Item *item);
 bool is_dot(const Geometry *geometry, const Item *item);
+
+// private_sums.c
+// Enough to hide the latency of memory, and few enough to leave each thread 64 registers.
+#define PRIVATE_WARPS 32
 // The write that adds to a tensor which is small enough for shared memory, or whose windows are: the elements
 // of that, or 0.
 int small_scatter_elements(const Setting *setting, const Survey *survey);
 bool sums_up_windows(const Geometry *geometry);
 // Whether private sums serve only the hot places of a larger tensor, so that even data still goes to memory.
 bool tags_private_sums(const Geometry *geometry);
+// The model takes data for even, but a place that gets a few of every hundred terms would cost ten times as
+// much. So many narrow terms pass through tagged sums, which cost even data next to nothing.
+//
+// Returns whether each tile has its own. That suits single elements, whose atomics hide all other work, since
+// persistent blocks would end unevenly. A tile of rows has too few to join, and a safeguard as a rule none.
+bool guard_against_hot_places(Geometry *geometry);
+int resident_beside_private_sums(const Geometry *geometry);
 
 // traffic.c
 // For how many steps of a recurrence an access is made at once; else 1.
