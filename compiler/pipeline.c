@@ -61,9 +61,9 @@ const char *switch_name(int number) {
 // A complete schedule names values and indices as the rewrites left them. One of format 1 so keeps the
 // kernels that it was tuned for, without the rewrites that would give its op others.
 static const Request *request_for(Context *context, const Request *request, const ScheduleFile *pinned) {
-  static const char *const later[] = {"select-counted-ranks", "expose-keys",      "show-bounds",
-                                      "search-thresholds",    "sort-comparisons", "invert-ranges",
-                                      "group-keys",           "sort-keys",        "narrow-to-diagonals"};
+  static const char *const later[] = {
+      "select-counted-ranks", "expose-keys", "show-bounds", "search-thresholds",   "sort-comparisons",
+      "invert-ranges",        "group-keys",  "sort-keys",   "narrow-to-diagonals", "total-windows"};
   if (pinned->version != 1 || !fusion_choices_read(context, pinned).complete)
     return request;
   Request *migrated = NEW(context, Request);
