@@ -20,8 +20,9 @@ typedef struct {
 typedef struct {
   Place place;
   const char *condition;
-  Exprs indices; // that it uses
-  double points; // of those, at the typical sizes
+  Exprs indices;       // that it uses
+  double points;       // of those, at the typical sizes
+  bool unless_ordered; // a hull narrows the loop, but only where the keys are in order
 } WholeBox;
 typedef VECTOR(WholeBox) WholeBoxes;
 

@@ -58,6 +58,7 @@ static void add_whole_boxes(Context *context, json_object *kernel, WholeBoxes bo
     add_place(entry, box->place);
     add_string(entry, "condition", box->condition);
     add_real(context, entry, "points", box->points);
+    add(entry, "unless_ordered", json_object_new_boolean(box->unless_ordered));
   }
 }
 

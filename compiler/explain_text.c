@@ -55,8 +55,11 @@ const char *cliff_string(Context *context, const Cliff *cliff) {
 
 const char *whole_box_string(Context *context, const WholeBox *box) {
   Text text = {.context = context};
-  text_print(&text, "%s`%s` bounds no loop, so it costs the whole box: %.3g points of",
-             location_prefix(context, box->place), box->condition, box->points);
+  text_print(&text, "%s`%s` %s it costs the whole box: %.3g points of", location_prefix(context, box->place),
+             box->condition,
+             box->unless_ordered ? "bounds its loop only where the keys are in order; otherwise"
+                                 : "bounds no loop, so",
+             box->points);
   EACH (index, box->indices)
     text_print(&text, "%s %s", index == box->indices.items ? "" : ",", (*index)->symbol->name);
   return text_string(&text);
@@ -105,7 +108,8 @@ static void print_kernel(Text *text, int number, const KernelSummary *kernel) {
   if (kernel->floor.cliff.reason)
     text_print(text, "  cliff         %s\n", cliff_string(text->context, &kernel->floor.cliff));
   EACH (box, kernel->floor.whole_boxes)
-    text_print(text, "  whole box     %s\n", whole_box_string(text->context, box));
+    text_print(text, "  %-13s %s\n", box->unless_ordered ? "needs order" : "whole box",
+               whole_box_string(text->context, box));
 }
 
 static void print_notes(Text *text, const FusionPlan *plan) {

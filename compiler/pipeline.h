@@ -35,6 +35,7 @@ typedef struct {
   const char *name;
   const Nest *nest;
   const char *schedule; // its line of the schedule text
+  FormUses forms;
   bool tensor_cores, tma, float_atomics;
   const char *why_no_tensor_cores; // for a kernel with a contraction that they do not run; else NULL
   int threads, shared_bytes;

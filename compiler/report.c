@@ -68,6 +68,7 @@ static KernelReport report_kernel(const Setting *setting, const KernelOrder *ker
   KernelReport report = {.name = built->launch->name,
                          .nest = kernel->scheduled->nest,
                          .schedule = text_string(&schedule),
+                         .forms = kernel->scheduled->schedule.forms,
                          .tensor_cores = built->tensor_cores,
                          .tma = built->tma,
                          .float_atomics = built->float_atomics,

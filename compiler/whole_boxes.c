@@ -159,7 +159,7 @@ static void add_box(Counter *counter, WholeBoxes *boxes, const Piece *piece, Exp
   WholeBox box = {
       piece_place(piece),
       strlen(text) > LONGEST_CONDITION ? format_string(context, "%.*s...", LONGEST_CONDITION, text) : text,
-      condition->free, count_points(counter, condition->free)};
+      condition->free, .points = count_points(counter, condition->free)};
   EACH (known, *boxes)
     if (known->place.source == box.place.source && known->place.offset == box.place.offset &&
         strcmp(known->condition, box.condition) == 0)
@@ -191,8 +191,14 @@ WholeBoxes find_whole_boxes(BoxFinder *finder, const PlannedKernel *kernel) {
     if (definition->targets.count)
       add_box(counter, &boxes, *piece, loose_in_scatter(finder, points, definition->value, false));
   }
-  EACH (launch, kernel->launches)
+  bool has_hull = false;
+  EACH (launch, kernel->launches) {
     if (boxes.count && stays_loose(finder, (*launch)->nest))
       return boxes;
-  return (WholeBoxes){0};
+    const FormUse *hull = form_use((*launch)->forms, "hull");
+    has_hull |= hull && hull->number;
+  }
+  EACH (box, boxes)
+    box->unless_ordered = true;
+  return has_hull ? boxes : (WholeBoxes){0};
 }

@@ -197,11 +197,23 @@ def test_a_condition_that_bounds_no_loop_is_named_in_every_format(tslc, size, bo
     [box] = whole_boxes(tslc, body, f"--typical=N={size}")
     assert (box["file"], box["line"], box["points"]) == ("op.tsl", line, size**2)
     assert words in box["condition"]
+    assert not box["unless_ordered"]
     for form in ([], ["--html"]):
         text = html.unescape(
             tslc("explain", "op.tsl", "--arch", "sm_90a", f"--typical=N={size}", *form).stdout
         )
         assert f"op.tsl:{line}: `{box['condition']}` bounds no loop, so it costs the whole box: " in text
+
+
+def test_a_loop_that_only_ordered_keys_bound_is_named_so(tslc):
+    body = "Y[i] = sum[j if Id[j] == Id[i]] tanh(sum[d] A[i,d] * A[j,d])"
+    [box] = whole_boxes(tslc, body, "--typical=N=1000000")
+    assert box["unless_ordered"]
+    text = tslc("explain", "op.tsl", "--arch", "sm_90a", "--typical=N=1000000").stdout
+    assert (
+        f"needs order   op.tsl:2: `{box['condition']}` bounds its loop only where the keys are in order"
+        in text
+    )
 
 
 @pytest.mark.parametrize(

@@ -89,9 +89,11 @@ def whole_boxes(tslc, program, *flags):
 def test_work_follows_the_data_or_explain_says_that_it_does_not(tslc, program):
     for kind in "outside", "falling":
         check_bad(tslc, program, kind)
-    if whole_boxes(tslc, program):
-        assert STILL_WHOLE.match(program.name), program.source
+    boxes = whole_boxes(tslc, program)
+    if boxes and STILL_WHOLE.match(program.name):
         return
+    # A loop that only tests its tiles grows too slowly to show at these sizes.
+    assert all(box["unless_ordered"] for box in boxes), program.source
     for kind in ("even", "skewed") if program.may_skew else ("even",):
         assert growth(tslc, program, kind) <= MOST_GROWTH, program.source
 
