@@ -34,9 +34,22 @@ static void add_constant_steps(Frame *frame, Expr *subscript, Expr *stride, Acce
                                   scalar_resized(generator, subscripts[r], true).offset);
 }
 
+// A guard joins the predicate, so that registers still share the base of their addresses.
+static Expr *without_guards(Context *context, Expr *read, Expr **condition) {
+  Exprs subscripts = {0};
+  EACH (subscript, expr_operands(read)) {
+    Expr *guard = subscript_guard(*subscript);
+    if (guard)
+      *condition = *condition ? expr_and(context, *condition, guard) : guard;
+    PUSH(context, subscripts, unguarded_subscript(*subscript));
+  }
+  return expr_read(context, read->tensor, subscripts.items);
+}
+
 Access *global_accesses(Frame *frame, Expr *read, Expr *condition) {
   Generator *generator = frame->generator;
   Context *context = generator->context;
+  read = without_guards(context, read, &condition);
   Memory *memory = generator->kernel->memory;
   Tensor *tensor = read->tensor;
   const Placement *placement = placement_of(memory, tensor);
@@ -115,6 +128,16 @@ static Scalar coordinate_along(Generator *generator, Scalar subscript, const Exp
   return is_power ? coordinate : scalar_of(generator, scalar_value(generator, coordinate));
 }
 
+// Whether the subscript, as it is, counts the elements before the one that is read. Registers then share the
+// base of their addresses, wherever that lies.
+static bool is_plain_lookup(Generator *generator, const Expr *read) {
+  const Tile *tile = tile_read_by(read);
+  return tile->shared->runs.count == 1 && !tile->shared->swizzle_bytes && read->count == 1 &&
+         read != tile->read &&
+         proves(generator->context, generator->kernel->memory->facts,
+                inside_axis(generator->context, read->operands[0], tile->axes.items[0]->symbol->extent));
+}
+
 Access *shared_accesses(Frame *frame, const Expr *read) {
   Generator *generator = frame->generator;
   const Tile *tile = tile_read_by(read);
@@ -122,14 +145,16 @@ Access *shared_accesses(Frame *frame, const Expr *read) {
   Access *accesses = NEW_ARRAY(generator->context, Access, frame->count);
   Scalar *point = NEW_ARRAY(generator->context, Scalar, tile->axes.count + 1);
   Scalar start = scalar_scaled(generator, stage_address(generator, tile), type_per_byte(type));
+  bool is_plain = is_plain_lookup(generator, read);
   for (int r = 0; r < frame->count; r++) {
     for (int i = 0; i < tile->axes.count; i++) {
       point[i] = evaluate(frame, read->operands[i])[r];
       if (!expr_is_index(read->operands[i]) || !CONTAINS(generator->kernel->axes, read->operands[i]))
         point[i] = coordinate_along(generator, point[i], tile->axes.items[i]);
     }
-    Scalar offset = swizzled(generator, tile->shared, type,
-                             shared_offset(generator, tile->shared, type, tile->axes, point));
+    Scalar offset = is_plain ? scalar_scaled(generator, point[0], type_whole_bytes(type))
+                             : swizzled(generator, tile->shared, type,
+                                        shared_offset(generator, tile->shared, type, tile->axes, point));
     accesses[r] = (Access){scalar_add(generator, start, offset), LLVMConstAllOnes(generator->emitter->i1)};
   }
   return accesses;

@@ -23,6 +23,12 @@ static void generate_loop(Generator *generator, const Statement *s, LLVMValueRef
   Loop loop = begin_loop(generator, first, index_value(generator, index, end));
   bind_index(generator, index, scalar_of(generator, loop.counter));
   generate_block(generator, s->body);
+  const Statement *last = s->body.count ? LAST(s->body) : s;
+  if (s->kind == STATEMENT_LOOP && last->kind == STATEMENT_IF && last->branch.resumption) {
+    Context *context = generator->context;
+    Expr *leap = expr_subtract(context, last->branch.resumption, index);
+    step = index_value(generator, index, expr_binary(context, OP_MAX, leap, expr_integer(context, 1)));
+  }
   end_loop(generator, loop, step);
 }
 

@@ -112,8 +112,10 @@ static int32_t memory_number(const PlanWriter *writer, const CodeWriter *code, c
 
 static PlanMap write_map(CodeWriter *code, const TensorMap *source) {
   ENSURE(code->context, source->rank <= MAP_RANK_LIMIT);
-  PlanMap map = {
-      .rank = source->rank, .element_bytes = source->element_bytes, .swizzle_bytes = source->swizzle_bytes};
+  PlanMap map = {.rank = source->rank,
+                 .element_bytes = source->element_bytes,
+                 .swizzle_bytes = source->swizzle_bytes,
+                 .margin_axis = source->margin_axis};
   for (int axis = 0; axis < map.rank; axis++) {
     map.extents[axis] = code_slot(code, source->extents[axis]);
     map.strides[axis] = axis > 0 ? code_slot(code, source->strides[axis]) : 0;

@@ -69,7 +69,8 @@ static Expr *second_factor(Expr *e) {
   return e->op == OP_MULTIPLY ? e->operands[1] : NULL;
 }
 
-// The test of a sum's term that is 0 unless it passes, where one value meets several tests; else NULL.
+// The test of a sum's term that is 0 unless it passes, where one value meets several tests or is looked up;
+// else NULL.
 static Expr *test_of_term(const Statement *s) {
   Expr *term = s->reduce.term;
   if (s->reduce.reducer != REDUCE_SUM || type_bits(s->target->tensor.type) != 32)
@@ -77,7 +78,10 @@ static Expr *test_of_term(const Statement *s) {
   if (term->op == OP_TO_INTEGER)
     return term->operands[0];
   bool is_tested = term->op == OP_SELECT && is_float_constant(term->operands[2], 0);
-  return is_tested && term->operands[1]->free.count < term->free.count ? term->operands[0] : NULL;
+  bool is_looked_up = is_tested && tile_read_by(term->operands[1]) &&
+                      tile_read_by(term->operands[1])->read != term->operands[1];
+  return is_tested && (is_looked_up || term->operands[1]->free.count < term->free.count) ? term->operands[0]
+                                                                                         : NULL;
 }
 
 // One instruction, where a select and an addition are two.
@@ -119,6 +123,19 @@ static void within_thread(Generator *generator, const Statement *s, LLVMValueRef
                                         i < count ? NULL : results[i % count], sums[i]);
 }
 
+// All the lanes of a warp hold a share of a control tile's terms, or a copy of one.
+static bool reduce_in_one_step(Generator *generator, const Statement *s, LLVMValueRef *value) {
+  if (!s->target->is_control || s->target->tensor.type != TYPE_I32 ||
+      (s->reduce.reducer != REDUCE_MAX && s->reduce.reducer != REDUCE_MIN))
+    return false;
+  LLVMValueRef own = *value;
+  inline_ptx(generator,
+             s->reduce.reducer == REDUCE_MAX ? "redux.sync.max.s32 $0, $1, -1;"
+                                             : "redux.sync.min.s32 $0, $1, -1;",
+             generator->emitter->i32, value, 1, false, &own, 1, true);
+  return true;
+}
+
 void generate_reduce(Generator *generator, const Statement *s) {
   int count = layout_registers(s->target->layout);
   LLVMValueRef *before = s->reduce.accumulates ? tile_values(generator, s->target, &count) : NULL;
@@ -130,7 +147,7 @@ void generate_reduce(Generator *generator, const Statement *s) {
     results[i] = before[i];
   if (!reduce_bits(generator, s, results, count))
     within_thread(generator, s, results, count);
-  if (!s->reduce.deferred)
+  if (!s->reduce.deferred && !reduce_in_one_step(generator, s, results))
     across_threads(generator, s, results, count);
   for (int i = 0; before && !continues && i < count; i++)
     results[i] = combine_values(generator, s->reduce.reducer, type_kind(s->target->tensor.type), before[i],

@@ -4,7 +4,7 @@
 #define FARTHEST ((int64_t)3 << 29)
 
 static Expr *access_of(const Statement *s) {
-  return s->kind == STATEMENT_STORE ? s->store.destination : s->assign.value;
+  return s->kind == STATEMENT_STORE ? s->store.destination : plain_read(s->assign.value);
 }
 
 static void add_dimension(Generator *generator, Mapping *mapping, Tensor *tensor, int axis, int box) {
@@ -24,6 +24,19 @@ static void add_dimension(Generator *generator, Mapping *mapping, Tensor *tensor
   map->box[map->rank++] = box / inner;
 }
 
+static void add_margin(Context *context, Mapping *mapping) {
+  TensorMap *map = mapping->map;
+  int last = map->rank++, margin = 0;
+  while (mapping->axes[margin] != mapping->cutoff.position)
+    margin++;
+  mapping->axes[last] = mapping->cutoff.position;
+  map->extents[last] = expr_add(context, map->extents[margin], expr_integer(context, 1));
+  map->strides[last] = map->strides[margin];
+  map->box[last] = 1;
+  map->extents[margin] = expr_integer(context, map->box[margin]);
+  map->margin_axis = margin;
+}
+
 const Mapping *mapping_of(Generator *generator, const Statement *s) {
   Mapping *mapping = table_get(&generator->maps, s);
   if (mapping)
@@ -40,6 +53,10 @@ const Mapping *mapping_of(Generator *generator, const Statement *s) {
         add_dimension(generator, mapping, access->tensor, axis, boxes->layout->runs.items[i].size);
   for (int axis = access->count - 1; axis >= 0; axis--)
     add_dimension(generator, mapping, access->tensor, axis, 1);
+  if (s->kind == STATEMENT_ASSIGN)
+    mapping->cutoff = cutoff_of(generator->context, generator->kernel, s->assign.value);
+  if (mapping->cutoff.axis)
+    add_margin(generator->context, mapping);
   mapping->argument = argument_for(
       generator, mapping, (Argument){ARGUMENT_TENSOR_MAP, .tensor = access->tensor, .map = mapping->map});
   table_set(generator->context, &generator->maps, s, mapping);
@@ -52,11 +69,21 @@ void prefetch_maps(Generator *generator, Block statements) {
       effect(generator, "prefetch.tensormap [$0];", (LLVMValueRef[]){mapping_of(generator, *s)->argument}, 1);
 }
 
+static Expr *coordinate_of(Context *context, const Statement *s, const Mapping *mapping, int number) {
+  const Cutoff *cutoff = &mapping->cutoff;
+  Expr *subscript = access_of(s)->operands[mapping->axes[number]];
+  if (!cutoff->axis || mapping->axes[number] != cutoff->position)
+    return subscript;
+  return number == mapping->map->margin_axis
+             ? expr_subtract(context, cutoff->axis->symbol->extent, cutoff->rows)
+             : expr_add(context, subscript, cutoff->rows);
+}
+
 void box_coordinates(Frame *corner, const Statement *s, const Mapping *mapping, LLVMValueRef *coordinates) {
   Generator *generator = corner->generator;
   Context *context = generator->context;
   for (int i = 0; i < mapping->map->rank; i++) {
-    Expr *subscript = access_of(s)->operands[mapping->axes[i]];
+    Expr *subscript = coordinate_of(context, s, mapping, i);
     if (needs_64_bits(generator, subscript))
       subscript = expr_binary(context, OP_MIN,
                               expr_binary(context, OP_MAX, subscript, expr_integer(context, -FARTHEST)),
@@ -85,7 +112,7 @@ void load_boxes(Generator *generator, const Statement *s, LLVMValueRef barrier, 
   const Mapping *mapping = mapping_of(generator, s);
   const Boxes *boxes = s->assign.boxes;
   int rank = mapping->map->rank, bytes = box_points(boxes) * type_bits(s->target->tensor.type) / 8;
-  LLVMValueRef policy = cache_policy(generator, s->assign.value->tensor);
+  LLVMValueRef policy = cache_policy(generator, access_of(s)->tensor);
   const char *text =
       format_string(generator->context,
                     "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s%s [$0], "

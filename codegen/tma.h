@@ -3,10 +3,12 @@
 #define TESSEL_CODEGEN_TMA_H
 
 #include "codegen/generator.h"
+#include "ir/tile/cutoff.h"
 
 typedef struct {
   TensorMap *map;
   int axes[MAX_BOX_RANK]; // of the tensor, in the map's order
+  Cutoff cutoff;          // its axis comes again as the map's last
   LLVMValueRef argument;
 } Mapping;
 

@@ -165,6 +165,7 @@ static tsl_status encode_argument_map(const Execution *run, Driver *driver, cons
     description.strides[axis] = axis ? (uint64_t)values[map->strides[axis]] : 0;
     description.box[axis] = (uint32_t)map->box[axis];
   }
+  description.address -= description.extents[map->margin_axis] * description.strides[map->margin_axis];
   return check_driver(driver, recall_or_encode_map(&run->residence->maps, driver, &description, encoded),
                       "encode a tensor map", run->binding.error);
 }

@@ -190,6 +190,8 @@ static void transfer_map(Serialiser *transfer, PlanMap *map) {
   transfer_bounded(transfer, &map->rank, MAP_RANK_LIMIT);
   transfer_word(transfer, &map->element_bytes);
   transfer_word(transfer, &map->swizzle_bytes);
+  if (transfer->version >= 2)
+    transfer_word(transfer, &map->margin_axis);
   for (int axis = 0; axis < map->rank; axis++) {
     transfer_word(transfer, &map->extents[axis]);
     transfer_word(transfer, &map->strides[axis]);

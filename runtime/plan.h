@@ -55,6 +55,7 @@ typedef struct {
 
 typedef struct {
   int32_t rank, element_bytes, swizzle_bytes;
+  int32_t margin_axis; // if not 0, it starts before its memory by the whole length of this axis
   Slot extents[MAP_RANK_LIMIT], strides[MAP_RANK_LIMIT];
   int32_t box[MAP_RANK_LIMIT];
 } PlanMap;

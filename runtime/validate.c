@@ -79,7 +79,8 @@ static bool validate_map(const Plan *plan, const Code *code, const PlanMap *map)
         !is_slot(plan, code, map->strides[axis]))
       return false;
   int32_t element = map->element_bytes, swizzle = map->swizzle_bytes;
-  if (map->rank < 1 || (element != 1 && element != 2 && element != 4 && element != 8))
+  if (map->rank < 1 || !is_between(map->margin_axis, 0, map->rank - 1) ||
+      (element != 1 && element != 2 && element != 4 && element != 8))
     return false;
   int32_t row = map->box[0] * element;
   return row % 16 == 0 &&

@@ -190,9 +190,9 @@ static void count_uses(Closer *closer, const Nest *nest) {
 }
 
 static void write_nest(Closer *closer, const Nest *nest) {
-  WRITE(closer, nest->writes.count, nest->is_unlisted);
+  WRITE(closer, nest->writes.count, nest->is_unlisted, nest->is_standby, nest->is_busy, nest->has_gaps,
+        nest->stages_terms);
   write_node(closer, nest->step);
-  write_node(closer, nest->sporadic);
   write_node(closer, nest->carried);
   EACH (write, nest->writes) {
     WRITE(closer, write->adds, write->keeps_largest, write->is_once);

@@ -72,7 +72,10 @@ Exprs nest_indices(Context *context, const Nest *nest) {
 Nest *nest_map(Context *context, const Nest *nest, ExprMap *map, void *state) {
   Nest *copy = NEW(context, Nest);
   copy->step = nest->step;
-  copy->sporadic = nest->sporadic;
+  copy->is_standby = nest->is_standby;
+  copy->is_busy = nest->is_busy;
+  copy->has_gaps = nest->has_gaps;
+  copy->stages_terms = nest->stages_terms;
   copy->carried = nest->carried;
   EACH (write, nest->writes) {
     Write mapped = *write;

@@ -32,13 +32,19 @@ typedef struct {
   // If set, the kernel is launched once for each value of this index, in rising order. No write lists it.
   // Consecutive nests with one step form a loop of launches: all run for one value before any for the next.
   Expr *step;
-  // If set, the loops are empty at all points of this written index, unless the data are unusual. So the time
-  // is not their cost, and each point has blocks of its own: a busy one would hold up the rest of a tile.
-  Expr *sporadic;
   // If set, the kernel takes the values of this written index in rising order, and at each the writes that
   // list it, in their order; then the other writes. They read what is held (Tensor.is_held) at this index
   // less a constant, or less than its extent by one.
   Expr *carried;
+  // Its writes' conditions fail everywhere unless the data are unusual, and then it does work that another
+  // kernel is spared. So it is scheduled as if it were busy, but counted as idle. Nothing that it leaves
+  // unwritten is loaded.
+  bool is_standby;
+  bool is_busy; // it is such a nest, but typical data gives it work too, so it is counted as busy
+  // Its folds over segments evaluate their terms flat, into shared memory, and each row walks its own range
+  // of those. The tile of the reduced index is that of the walk.
+  bool stages_terms;
+  bool has_gaps;    // the ranges of neighbouring rows may lie far apart, although they are in order
   bool is_unlisted; // the schedule does not know of it, and counts its kernels without it
 } Nest;
 typedef VECTOR(Nest *) Nests;

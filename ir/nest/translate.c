@@ -163,8 +163,11 @@ const Nest *translate_nest(Translation *translation, const Nest *nest) {
   translate_in_order(translation, roots);
   image = NEW(context, Nest);
   *image = (Nest){.step = translate_expr(translation, nest->step),
-                  .sporadic = translate_expr(translation, nest->sporadic),
                   .carried = translate_expr(translation, nest->carried),
+                  .is_standby = nest->is_standby,
+                  .is_busy = nest->is_busy,
+                  .has_gaps = nest->has_gaps,
+                  .stages_terms = nest->stages_terms,
                   .is_unlisted = nest->is_unlisted};
   EACH (write, nest->writes) {
     Write copy = *write;

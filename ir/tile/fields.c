@@ -94,7 +94,8 @@ static const StatementField *const fields[] = {
     FIELD("end", EXPR, loop.end),
     FIELD("serial", FLAG, loop.is_serial)),
   [STATEMENT_IF] = FIELDS(
-    FIELD("condition", EXPR, branch.condition)),
+    FIELD("condition", EXPR, branch.condition),
+    FIELD("resumption", EXPR, branch.resumption)),
   [STATEMENT_TILES] = FIELDS(
     FIELD("index", INDEX, tiles.index),
     FIELD("count", EXPR, tiles.count)),

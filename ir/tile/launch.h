@@ -15,6 +15,7 @@ typedef struct {
   int box[MAX_BOX_RANK];
   int element_bytes;
   int swizzle_bytes; // 0, 32, 64 or 128
+  int margin_axis;   // if not 0, it starts before its tensor by the whole length of this axis (cutoff.h)
 } TensorMap;
 
 typedef enum {

@@ -90,7 +90,7 @@ Slots statement_expressions(const Statement *statement) {
   case STATEMENT_DOT: return SLOTS(&s->dot.operands[0], &s->dot.operands[1], &s->dot.weight, &s->dot.decay);
   case STATEMENT_STORE: return SLOTS(&s->store.value, &s->store.destination, &s->store.condition);
   case STATEMENT_LOOP: return SLOTS(&s->loop.first, &s->loop.end);
-  case STATEMENT_IF: return SLOTS(&s->branch.condition);
+  case STATEMENT_IF: return SLOTS(&s->branch.condition, &s->branch.resumption);
   case STATEMENT_TILES: return SLOTS(&s->tiles.count);
   default: return (Slots){0};
   }
@@ -340,6 +340,19 @@ bool block_holds(Block block, StatementKind kind) {
     if ((*statement)->kind == kind || block_holds((*statement)->body, kind))
       return true;
   return false;
+}
+
+Expr *guarded_subscript(Context *context, Expr *guard, Expr *subscript) {
+  return expr_select(context, guard, subscript, expr_integer(context, -1));
+}
+
+Expr *subscript_guard(const Expr *subscript) {
+  return subscript->op == OP_SELECT && expr_is_integer(subscript->operands[2], -1) ? subscript->operands[0]
+                                                                                   : NULL;
+}
+
+Expr *unguarded_subscript(Expr *subscript) {
+  return subscript_guard(subscript) ? subscript->operands[1] : subscript;
 }
 
 bool is_zero(const Expr *e) {

@@ -194,6 +194,8 @@ typedef struct {
 // The body, if the condition holds. That is the same for the whole tile.
 typedef struct {
   Expr *condition;
+  // Or NULL. It ends the body of a loop, and also fails at all the later steps before this one.
+  Expr *resumption;
 } IfStatement;
 
 // The body, for each index below `count` that falls to this block.
@@ -378,6 +380,11 @@ Block all_statements(Context *context, Block block);
 bool block_holds(Block block, StatementKind kind);
 
 bool is_zero(const Expr *e);
+// A subscript that lies outside its axis unless the guard holds, so that nothing is loaded.
+Expr *guarded_subscript(Context *context, Expr *guard, Expr *subscript);
+// Its two parts. Any other subscript has the guard NULL, and is its own.
+Expr *subscript_guard(const Expr *subscript);
+Expr *unguarded_subscript(Expr *subscript);
 // For a value that is a read of memory, perhaps widened, perhaps zero under a condition: that read; else
 // NULL.
 Expr *plain_read(Expr *value);

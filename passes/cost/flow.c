@@ -34,10 +34,20 @@ static bool is_sorted(const Flow *flow, const Expr *read) {
   return false;
 }
 
+// What is read for each segment is taken to be its start.
+static int64_t spacing_of(const Flow *flow, const Expr *read) {
+  const Survey *survey = flow->geometry->survey;
+  EACH (symbol, read->free)
+    if (survey_axis(flow, *symbol) < 0 || !has_axis(survey->ragged, survey_axis(flow, *symbol)))
+      return SCATTER;
+  return survey->ragged ? (int64_t)fmin(ceil(survey->segment_length), SCATTER) : SCATTER;
+}
+
 static Value data_value(Flow *flow, Expr *e) {
   Value value = {0};
   for (int i = 0; i < e->count && e->op == OP_READ && e->kind == KIND_INTEGER && !is_sorted(flow, e); i++)
-    value.integer += SCATTER * (evaluate(flow, e->operands[i]).integer % (SCATTER * SCATTER));
+    value.integer += spacing_of(flow, e) *
+                     (evaluate(flow, unguarded_subscript(e->operands[i])).integer % (SCATTER * SCATTER));
   value.integer += e->kind == KIND_BOOL;
   flow->saw_data = true;
   return value;
@@ -124,13 +134,27 @@ static bool is_exception(Flow *flow, const Statement *loop) {
   return false;
 }
 
+// A flat walk over staged terms has no axis in the survey. Its steps share out the terms of a tile's
+// segments.
+static double expected_steps(Flow *flow, const Statement *loop) {
+  const Survey *survey = flow->geometry->survey;
+  int axis = survey_axis(flow, loop->loop.index);
+  if (axis >= 0)
+    return busy_steps(flow->geometry, axis);
+  if (!survey->ragged || !loop->body.count || LAST(loop->body)->kind != STATEMENT_IF ||
+      !LAST(loop->body)->branch.resumption)
+    return 1;
+  return fmax((double)flow_value(flow, loop->loop.index->symbol->extent) /
+                  trips_along(flow->geometry, survey->ragged),
+              1);
+}
+
 // Masks cut a loop at its ends, so one step stands for all those in the middle.
 static void run_loop(Flow *flow, const Statement *s, double weight, double busy) {
   flow->saw_data = false;
   double first = (double)flow_value(flow, s->loop.first),
          trips = fmax((double)flow_value(flow, s->loop.end) - first, 0);
-  int axis = survey_axis(flow, s->loop.index);
-  double expected = is_exception(flow, s) ? 0 : axis < 0 ? 1 : busy_steps(flow->geometry, axis);
+  double expected = is_exception(flow, s) ? 0 : expected_steps(flow, s);
   if (flow->saw_data) {
     trips = expected - (expr_is_integer(s->loop.first, 1) && expected >= 1);
     first = 0;
@@ -142,7 +166,7 @@ static void run_loop(Flow *flow, const Statement *s, double weight, double busy)
   }
   record(flow, s, weight, trips);
   double outer_edges = flow->edges;
-  if (runs_over_windows(flow->geometry->survey, axis))
+  if (runs_over_windows(flow->geometry->survey, survey_axis(flow, s->loop.index)))
     flow->edges = fmin(EDGE_STEPS / fmax(trips, 1), 1);
   bool varies = trips > 1 && steers_by(s->body, s->loop.index);
   double ends = varies ? fmin(floor(trips), 3) : 0,

@@ -43,7 +43,8 @@ static double address(Probe *probe, const Expr *symbol) {
   double bytes = 0;
   for (int axis = 0; axis < probe->access->count; axis++)
     if (!symbol || expr_uses(probe->access->operands[axis], symbol))
-      bytes += probe->pitches[axis] * (double)flow_value(probe->flow, probe->access->operands[axis]);
+      bytes += probe->pitches[axis] *
+               (double)flow_value(probe->flow, unguarded_subscript(probe->access->operands[axis]));
   return bytes;
 }
 
@@ -93,6 +94,18 @@ static double aligned_to(double vector, double bytes, double element) {
   return vector;
 }
 
+// What the loaded parts of a subscript are known to be a multiple of.
+static int64_t loaded_multiple(const Flow *flow, Expr *subscript) {
+  Linear loaded = {0};
+  EACH (term, linear_form(flow->context, subscript).terms)
+    if (expr_holds(term->atom, OP_READ))
+      PUSH(flow->context, loaded.terms, *term);
+  Expr *part = linear_expr(flow->context, loaded);
+  return loaded.terms.count && !expr_uses_any(part, flow->kernel->axes)
+             ? known_multiple(flow->context, flow->kernel->memory->facts, part)
+             : 1;
+}
+
 // A vector must be aligned for every thread and in every step.
 static double widest_aligned(Probe *probe, int inner, double element) {
   const Kernel *kernel = probe->flow->kernel;
@@ -103,9 +116,11 @@ static double widest_aligned(Probe *probe, int inner, double element) {
   if (inner < 0)
     return element;
   probe->flow->saw_data = false;
-  flow_value(probe->flow, probe->access->operands[inner]);
-  vector = probe->flow->saw_data ? element : vector;
-  EACH (symbol, probe->access->operands[inner]->free)
+  Expr *subscript = unguarded_subscript(probe->access->operands[inner]);
+  flow_value(probe->flow, subscript);
+  if (probe->flow->saw_data)
+    vector = aligned_to(vector, (double)loaded_multiple(probe->flow, subscript) * element, element);
+  EACH (symbol, subscript->free)
     if (exprs_find(kernel->axes, *symbol) < 0)
       vector = aligned_to(vector, distance(probe, *symbol, 1), element);
   return vector;

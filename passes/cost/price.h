@@ -11,8 +11,6 @@
 #include "target/target.h"
 
 #define SCHEDULERS 4 // instructions that a multiprocessor issues in a cycle, each for one warp
-// What a kernel with a sporadic nest adds, where it finds nothing to do. It has no features.
-#define SEARCH_US 6.0
 
 typedef struct {
   double us;         // of one launch by itself; INFINITY if there can be none

@@ -317,6 +317,8 @@ static void note_bounds(Surveyor *surveyor, Site *site, const Fold *fold, Exprs 
   EACH_AXIS (mover, range.moves)
     ranges *= survey->extents[mover];
   range.share = loaded[0] && loaded[1] ? 1 / ranges : loaded[0] ? share / 4 : share;
+  // A strip has room for the head of its owner too, which few of them take.
+  range.share /= survey->nest->is_standby && !loaded[0] && loaded[1] ? 2 : 1;
   range.is_loaded = loaded[0] || loaded[1];
   range.is_segment = loaded[0] && loaded[1] && range.moving_bounds > 1;
   if (range.is_segment
@@ -595,6 +597,7 @@ void inherit_lengths(Survey *offset, const Survey *original) {
     EACH (range, site->ranges)
       if (range->is_loaded && range->moving_bounds > 1)
         length = fmax(length, range->share * original->extents[range->axis]);
+  offset->segment_length = length;
   EACH (site, offset->sites)
     EACH (range, site->ranges)
       if (range->is_loaded) {
@@ -630,4 +633,12 @@ void expect_group_tiles(Survey *survey, GroupTiles tiles) {
       item->gathered = 0;
       item->is_gather = false;
     }
+}
+
+void limit_lengths(Survey *survey, double length) {
+  survey->segment_length = fmin(survey->segment_length, length);
+  EACH (site, survey->sites)
+    EACH (range, site->ranges)
+      if (range->is_loaded)
+        range->share = fmin(range->share, length / survey->extents[range->axis]);
 }

@@ -119,7 +119,8 @@ typedef struct {
   AxisSet queries; // reduced axes whose points each have a window of another, as in the gradient of attention
   AxisSet group_tiles, groups; // the axes of any GroupTiles
   double tiles_of_group;
-  int uneven; // an axis, or -1
+  double segment_length; // the mean of those
+  int uneven;            // an axis, or -1
   VECTOR(SharedAxes) shared_loops;
   VECTOR(Site) sites;
   VECTOR(Item) items;
@@ -140,6 +141,8 @@ int pinned_axis(Context *context, const Survey *survey, const char *name, Place 
 bool has_sliding_range(const Survey *survey);
 // For the survey of a nest that walks its ranges by offsets: they are as long as in the original.
 void inherit_lengths(Survey *offset, const Survey *original);
+// For that of a nest that hands over its segments, unless they are at most so long.
+void limit_lengths(Survey *survey, double length);
 // For the survey of a nest with ragged tiles: those that are left over cost nothing, and the others have one
 // group each.
 void expect_group_tiles(Survey *survey, GroupTiles tiles);

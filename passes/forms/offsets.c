@@ -17,21 +17,6 @@ static Expr *offset_for(Context *context, Offsets *offsets, Expr *index, Expr *e
   return LAST(offsets->offsets);
 }
 
-typedef struct {
-  Expr *offset, *counts;
-} Guard;
-
-// A gather costs a sector for each lane, so those past the end of their range are sent out of range.
-static Expr *guard_gather(Context *context, Expr *e, void *state) {
-  const Guard *guard = state;
-  for (int axis = 0; e->op == OP_READ && axis < e->count; axis++)
-    if (e->operands[axis]->op == OP_READ && expr_uses(e->operands[axis], guard->offset)) {
-      Expr *guarded = expr_select(context, guard->counts, e->operands[axis], expr_integer(context, -1));
-      return expr_read(context, e->tensor, exprs_with_item(context, expr_operands(e), axis, guarded).items);
-    }
-  return e;
-}
-
 // The most that a sum of positive multiples of indices can be; NULL for any other.
 static Expr *most_of(Context *context, Linear sum) {
   Expr *most = expr_integer(context, 0);
@@ -82,7 +67,6 @@ static Expr *offset_index(Context *context, Offsets *offsets, Expr *reduction, E
   Expr *counts = is_window ? expr_bool(context, true) : expr_less(context, offset, length);
   counts = reach ? expr_and(context, counts, inside_axis(context, position, extent)) : counts;
   Expr *term = expr_replace(context, reduce_term(reduction), index, position);
-  term = expr_rewrite(context, term, guard_gather, &(Guard){offset, counts});
   return expr_reduce(context, reduction->reducer,
                      exprs_replace(context, reduce_indices(reduction), index, offset),
                      expr_and(context, counts, expr_replace(context, span.rest, index, position)), term);

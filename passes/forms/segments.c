@@ -55,19 +55,27 @@ static void choose_segment(Context *context, Segments *segments, Exprs terms) {
   }
 }
 
+static bool holds_inner_selection(const Expr *reduction) {
+  return is_selection(reduction) ? expr_holds(selection_order(reduction), OP_RANKED) ||
+                                       expr_holds(reduce_condition(reduction), OP_RANKED)
+                                 : expr_holds(reduction, OP_RANKED);
+}
+
 // False if the reduction runs over segments that cannot be shared, or over others than those before it.
 static bool note_reduction(Context *context, Segments *segments, Exprs *reductions, Expr *reduction) {
   Exprs indices = reduce_indices(reduction);
   EACH (index, indices) {
     Span span = span_of(context, reduction, *index);
+    Expr *start = span.first;
     if (!clamp_loaded_span(context, &span, *index))
       continue;
     bool is_like = !segments->index || (segments->index == *index && segments->span.first == span.first &&
                                         segments->span.end == span.end);
     if (!is_like || indices.count != 1 || !fits_a_tensor(reduction) || expr_holds(reduction, OP_SCAN) ||
-        expr_holds(reduction, OP_RANKED))
+        holds_inner_selection(reduction))
       return false;
     segments->index = *index;
+    segments->start = start;
     segments->span = span;
     PUSH(context, *reductions, reduction);
   }

@@ -20,6 +20,7 @@ typedef struct {
   bool have_own_terms;   // more than their range depends on the segment
   bool rereads;          // one of the folds waits for another
   Expr *index, *segment; // that is reduced; that counts the segments
+  Expr *start;           // as it is written, so perhaps outside the extent
   Span span;             // of them all, within the index's extent; each fold has a rest of its own
 } Segments;
 

@@ -248,7 +248,7 @@ static void share_writes(Splitting *splitting) {
   Context *context = splitting->context;
   const Nest *nest = splitting->nest;
   splitting->partial->step = nest->step;
-  splitting->rest = (Nest){.step = nest->step, .sporadic = nest->sporadic};
+  splitting->rest = (Nest){.step = nest->step};
   EACH (write, nest->writes)
     if (goes_with_parts(splitting, write))
       PUSH(context, splitting->own.writes, write_in_parts(context, splitting->cut, *write));

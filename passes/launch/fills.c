@@ -31,7 +31,7 @@ static bool may_miss(Context *context, const Facts *facts, const Write *write, E
 // Data or sizes may leave some points unwritten. Their readers mask them, but only after loading them.
 static bool leaves_gaps(Context *context, const Facts *facts, const Nest *nest, const Write *write) {
   const Expr *step = nest->step ? nest->step : nest->carried;
-  return !tensor_is_result(write->tensor) && !write->is_once &&
+  return !tensor_is_result(write->tensor) && !write->is_once && !nest->is_standby &&
          (expr_holds(write->condition, OP_READ) || (step && write->condition->op == OP_EQUAL) ||
           may_miss(context, facts, write, write->condition));
 }

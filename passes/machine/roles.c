@@ -1,6 +1,7 @@
 // Slices the kernel in two. The copying warps get the control flow and each copy from memory to shared
 // memory; the computing warps get the rest, and acquire and release each copy's ring around the statements
 // that read it. A schedule that prefetches has no copying warps, and its copies stay beside their rings.
+#include "ir/tile/cutoff.h"
 #include "passes/machine/access.h"
 #include "passes/machine/machine.h"
 
@@ -52,11 +53,25 @@ static void note_ownership(Splitter *splitter, const Statement *s) {
   }
 }
 
+// The rows that are cut off must lie in one box, and their map needs a further axis.
+static Boxes *boxes_with_cutoff(Context *context, Kernel *kernel, const Statement *s) {
+  Expr *read = plain_read(s->assign.value);
+  Cutoff cutoff = cutoff_of(context, kernel, s->assign.value);
+  Boxes *boxes =
+      cutoff.axis && read->count < MAX_BOX_RANK ? plan_boxes(context, kernel, read, s->target->shared) : NULL;
+  for (int i = 1; boxes && i < boxes->rank; i++)
+    if (boxes->layout->runs.items[i].axis == cutoff.axis &&
+        boxes->layout->runs.items[i].size == axis_size(cutoff.axis))
+      return boxes;
+  return NULL;
+}
+
 // Returns whether TMA makes the copy.
 static bool choose_method(Context *context, Kernel *kernel, Statement *s) {
   Expr *read = plain_read(s->assign.value);
-  if (kernel->copy_warps && s->assign.value == read && read->tensor->type == s->target->tensor.type)
-    s->assign.boxes = plan_boxes(context, kernel, read, s->target->shared);
+  if (kernel->copy_warps && read->tensor->type == s->target->tensor.type)
+    s->assign.boxes = s->assign.value == read ? plan_boxes(context, kernel, read, s->target->shared)
+                                              : boxes_with_cutoff(context, kernel, s);
   s->layout = s->assign.boxes
                   ? NULL
                   : coalesced_layout(context, kernel, read, s->target->axes, filling_warps(kernel));

@@ -138,6 +138,8 @@ static Expr *merge_lists(Merger *merger, const State *state, Summary summary) {
     orders = expr_cast(context, TYPE_I32, orders);
   Expr *order = at_entry(merger, orders, rank, entry);
   Expr *is_filled = expr_at_most(context, zero, at_entry(merger, positions, rank, entry));
+  if (merger->has_part)
+    is_filled = expr_and(context, at_entry(merger, merger->has_part, rank, entry), is_filled);
   if (selection_result(state->node) == given)
     return expr_selection(context, entry, is_filled, order, order, rank);
   Expr *chosen = expr_selection(context, entry, is_filled, entry, order, rank);
@@ -220,7 +222,8 @@ Summary *fold_summaries(const Merger *merger, const Fold *part) {
 
 Exprs fold_merge_summaries(Merger *merger, const Fold *fold, const Summary *summaries) {
   Context *context = merger->context;
-  Domain parts = {exprs_of(context, merger->cut.part), expr_bool(context, true)};
+  Domain parts = {exprs_of(context, merger->cut.part),
+                  merger->has_part ? merger->has_part : expr_bool(context, true)};
   Exprs values = {0}, merged = {0};
   ENSURE(context, fold_has_merge(fold));
   if (fold->is_ordered)

@@ -46,7 +46,8 @@ typedef struct {
   const Program *program;
   const Nest *nest;
   Cut cut;
-  Table entries; // for each index of ranks, the one that runs over the lists of all the parts
+  Expr *has_part; // if not NULL, only the parts that pass this test are merged; the fold is not ordered
+  Table entries;  // for each index of ranks, the one that runs over the lists of all the parts
   // The merge of an ordered fold takes a part in so many steps, and is a scan along `phase`.
   int phases;
   Expr *phase;

@@ -1,5 +1,7 @@
 #include "passes/search/search.h"
 
+#include "passes/cost/price.h"
+#include "passes/cost/standby.h"
 #include "passes/fuse/fusion.h"
 #include "passes/search/options.h"
 #include "passes/search/pins.h"
@@ -53,6 +55,11 @@ static const Option *compose(Options *options, const Formed *from, const Form *f
   return best;
 }
 
+static double risk_standby_us(const Formed *formed, const Geometry *geometry, double us) {
+  (void)formed;
+  return standby_risk_us(geometry, us);
+}
+
 static Options weigh_nest(const Setting *setting, const Nest *nest, const Pins *pins, int count,
                           Diligence diligence) {
   Context *context = setting->context;
@@ -60,7 +67,8 @@ static Options weigh_nest(const Setting *setting, const Nest *nest, const Pins *
   *own = *setting;
   own->has_steady_scores = has_steady_scores(context, nest);
   Options options = {.setting = own, .pins = pins, .diligence = diligence, .count = count};
-  Formed plain = {.fixed = {.sweep = -1, .part = -1, .inner = -1}};
+  Formed plain = {.fixed = {.sweep = -1, .part = -1, .inner = -1},
+                  .risk_us = nest->is_standby ? risk_standby_us : NULL};
   FormedList list = {0};
   if (pins)
     check_form_pins(context, pins);
@@ -68,6 +76,10 @@ static Options weigh_nest(const Setting *setting, const Nest *nest, const Pins *
     compose(&options, list.items, forms);
   refine_options(&options);
   return options;
+}
+
+static bool is_idle(const Nest *nest) {
+  return nest->is_standby && !nest->is_busy;
 }
 
 // Its launch overlaps with that of the kernel which it serves, so it has no helpers of its own.
@@ -79,23 +91,26 @@ static const Option *weigh_helper(const Setting *setting, const Nest *nest, bool
   own.target = target;
   own.is_helper = true;
   target->splitting = target->repacking = false;
-  Options options = weigh_nest(&own, nest, NULL, 1, nest->sporadic ? BRIEF : diligence);
-  if (options.best.count && !nest->sporadic && follows && target->early_launch &&
+  Options options = weigh_nest(&own, nest, NULL, 1, diligence);
+  if (options.best.count && !nest->is_standby && follows && target->early_launch &&
       options.best.items[0]->main.estimate.us < target->card.rates->launch_us + SMALL_KERNEL_US) {
     target->card.processors = IDLE_PROCESSORS;
     options = weigh_nest(&own, nest, NULL, 1, diligence);
   }
   Option *option = options.best.count ? options.best.items[0] : NULL;
-  if (option && nest->sporadic)
-    option->main.estimate = (Estimate){.us = overlapped_launch_us(target) + SEARCH_US,
-                                       .limit = "its search",
-                                       .blocks = option->main.estimate.blocks};
+  if (option && is_idle(nest)) {
+    double blocks = option->main.estimate.blocks;
+    option->main.estimate = (Estimate){.us = overlapped_launch_us(target) +
+                                             idle_us(target, blocks, option->main.schedule.with.warps),
+                                       .limit = "its search for work",
+                                       .blocks = blocks};
+  }
   return option;
 }
 
 double helper_us(const Setting *setting, const Nest *nest) {
-  if (nest->sporadic)
-    return SEARCH_US;
+  if (is_idle(nest))
+    return setting->target->card.rates->overlapped_launch_us;
   const Option *option = weigh_helper(setting, nest, false, HASTY);
   return option ? added_us(setting, nest, option->main.estimate.us) : INFINITY;
 }

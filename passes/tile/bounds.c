@@ -5,8 +5,6 @@
 
 // Far beyond any index, yet safe to add to one.
 #define FAR ((int64_t)1 << 50)
-// A warp reduces loaded bounds by itself, so there must be few.
-#define MOST_CONTROL_POINTS 1024
 
 // Ends included; both NULL if unknown.
 typedef struct {
@@ -17,7 +15,7 @@ static bool is_uniform(const Bounder *bounder, const Expr *e) {
   return !expr_uses_any(e, bounder->kernel->axes);
 }
 
-static Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer) {
+Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer) {
   Context *context = bounder->context;
   Range range = range_of(context, bounder->kernel->memory->facts, e);
   Type type = range.low >= INT32_MIN && range.high <= INT32_MAX ? TYPE_I32 : TYPE_I64;

@@ -5,6 +5,7 @@
 #include "passes/normal/ready.h"
 #include "passes/normal/terms.h"
 #include "passes/tile/contraction.h"
+#include "passes/tile/segments.h"
 #include "passes/tile/selections.h"
 #include "passes/tile/tiler.h"
 
@@ -39,6 +40,7 @@ typedef struct {
   Exprs pivots, running; // the reductions that are pivots, and their values so far
   VECTOR(Accumulator) accumulators;
   VECTOR(Ranking) rankings;
+  Block reductions; // the statements that take in its terms
 } Step;
 
 // The indices that need loops, the outermost first: those with axes go inside, and then by memory order.
@@ -231,7 +233,9 @@ static bool may_defer(const Step *step, const Accumulator *accumulator) {
 static void emit_reduce(Step *step, Block *block, const Accumulator *accumulator, Expr *value) {
   ReduceStatement reduce = {value, axes_for(step->tiler, step->fold->indices), accumulator->state->reducer,
                             .accumulates = step->is_looped, .deferred = may_defer(step, accumulator)};
-  emit(step->tiler, block, (Statement){STATEMENT_REDUCE, .target = accumulator->tile, .reduce = reduce});
+  PUSH(
+      step->tiler->context, step->reductions,
+      emit(step->tiler, block, (Statement){STATEMENT_REDUCE, .target = accumulator->tile, .reduce = reduce}));
 }
 
 // Whether a term reads `e` other than as the power of an exponential.
@@ -416,7 +420,24 @@ static void emit_joins(Step *step, const Statement *loop) {
   PUSH_ALL(tiler->context, *outside, joins);
 }
 
-static void emit_loops(Step *step) {
+// `loaders` serve nothing outside the masks. A test in each step would keep dots from overlapping, so they
+// leap only where gaps are expected.
+static void spare_masked_points(Step *step, Statement *loop, Block loaders) {
+  Tiler *tiler = step->tiler;
+  Ranges ranges = loaded_ranges(tiler, step->outside, step->fold);
+  if (loop && ranges.rows.count && (!tiler->has_dots || tiler->nest->has_gaps)) {
+    FlatWalk walk = {loop, expr_integer(tiler->context, 0), table_get(&tiler->axes, ranges.index),
+                     tiling_of(tiler, ranges.index)->size};
+    leap_over_gaps(&ranges, walk, step->masks, loaders);
+  } else {
+    guard_loads(&ranges, lower(tiler, step->scope, ranges.index), step->masks, loaders);
+  }
+  if (loop)
+    hoist_row_reads(&ranges, step->outside->block, loop);
+}
+
+// Returns the outermost, which is yet to be emitted.
+static Statement *plain_loops(Step *step) {
   Tiler *tiler = step->tiler;
   Block loops = open_loops(step), *outside = step->outside->block;
   Union steps = {0};
@@ -425,14 +446,29 @@ static void emit_loops(Step *step) {
   Block tests = keep_random_tests(tiler, step->scope, step->has_dot ? step->terms : (Exprs){0});
   emit_step(step);
   move_behind_first_dot(*step->scope->block, tests);
-  EACH (accumulator, step->accumulators)
-    emit_assign(tiler, outside, accumulator->tile, accumulator->identity);
+  spare_masked_points(step, steps.ranges.count ? NULL : loops.items[0],
+                      all_statements(tiler->context, loops.items[0]->body));
   if (steps.ranges.count)
     leave_out_gaps(tiler, loops.count > 1 ? &loops.items[loops.count - 2]->body : outside, LAST(loops),
                    steps);
-  for (int i = loops.count - 1; i >= 0; i--)
-    emit(tiler, i ? &loops.items[i - 1]->body : outside, *loops.items[i]);
-  emit_joins(step, loops.items[0]);
+  for (int i = loops.count - 1; i > 0; i--)
+    emit(tiler, &loops.items[i - 1]->body, *loops.items[i]);
+  return loops.items[0];
+}
+
+static void emit_loops(Step *step) {
+  Tiler *tiler = step->tiler;
+  StagedLoops *staged = open_staged_loops(tiler, step->outside, step->fold, step->terms);
+  if (staged) {
+    step->scope = staged->scope;
+    step->masks = staged->masks;
+    emit_step(step);
+  }
+  const Statement *loop = staged ? close_staged_loops(staged) : plain_loops(step);
+  EACH (accumulator, step->accumulators)
+    emit_assign(tiler, step->outside->block, accumulator->tile, accumulator->identity);
+  emit(tiler, step->outside->block, *loop);
+  emit_joins(step, loop);
 }
 
 static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
@@ -444,6 +480,7 @@ static void emit_fold(Tiler *tiler, Scope *outside, const Fold *fold) {
   } else {
     step.masks = masks_for(tiler, outside, fold, (Block){0}, outside->block, NULL);
     emit_step(&step);
+    spare_masked_points(&step, NULL, step.reductions);
   }
   EACH (accumulator, step.accumulators) {
     Expr *reduction = accumulator->state->node;

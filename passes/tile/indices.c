@@ -224,8 +224,6 @@ Indices *indices_of(const Setting *setting, const Nest *nest) {
     if ((*node)->op == OP_SELECT || (*node)->op == OP_MODULO)
       note_cases(context, indices, (*node)->operands[0]);
   }
-  if (nest->sporadic)
-    exprs_add_once(context, &indices->single, nest->sporadic);
   Overwrites overwrites = find_overwrites(context, setting->memory->facts, nest);
   exprs_add_all(context, &indices->inside, overwrites.in_one_block);
   exprs_add_all(context, &indices->whole, overwrites.in_one_tile);

@@ -23,7 +23,7 @@ typedef struct {
   Exprs inside;   // cannot go to the grid: scanned, or not shared by all writes
   Exprs whole;    // must be held whole: ranks, or reduced with a scan that depends on them; or mixed by a
                   // recurrence
-  Exprs single;   // must have tiles of 1: sporadic, or of an ordered fold without a merge
+  Exprs single;   // must have tiles of 1: of an ordered fold without a merge
   Exprs windowed; // share a subscript with another index, are read at several offsets, or choose among a few
                   // cases
   Expr *uneven;   // a written index along which a reduction's range changes in length, or NULL

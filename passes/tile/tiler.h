@@ -40,6 +40,7 @@ typedef struct {
   Table used_rows;    // for an axis, an index: no write needs its points from there on
   Riders riders;
   struct Carrier *carrier; // if the nest carries a recurrence
+  Expr *flat_axis;         // if it stages terms
   Place place;
   int serial;
   bool has_dots;
@@ -139,6 +140,10 @@ typedef struct {
   Expr *some, *always;
 } Coverage;
 Coverage coverage_of(Bounder *bounder, Expr *test);
+// A warp reduces loaded bounds by itself, so there must be few.
+#define MOST_CONTROL_POINTS 1024
+// The read of a control tile that holds the least or the most that an integer is within the edges.
+Expr *extreme_over_tile(Bounder *bounder, Expr *e, Reducer reducer);
 // Whether some point passes, found by trying them all; or true if they are too many.
 Expr *any_in_tile(Bounder *bounder, Expr *test);
 // Tightens a loop to the steps where `some` holds. False if it is not a bound on that loop.

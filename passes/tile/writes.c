@@ -109,7 +109,8 @@ static Expr *may_pass(Tiler *tiler, Block *block, Expr *test, const Write *write
   if (!varies)
     return coverage_of(&bounder, test).some;
   int64_t points = axes_size(free_axes(context, tiler->kernel, test));
-  if (points * WARP_SIZE > axes_size(axes_for(tiler, write->indices)) || reads_tiles(context, test))
+  bool is_cheap = tiler->nest->is_standby || points * WARP_SIZE <= axes_size(axes_for(tiler, write->indices));
+  if (!is_cheap || reads_tiles(context, test))
     return expr_bool(context, true);
   return any_in_tile(&bounder, test);
 }
@@ -134,11 +135,11 @@ static void skip_idle_tiles(Tiler *tiler, Scope *root, Exprs looped) {
   double points = 1;
   EACH (index, tiler->indices->all)
     points *= (double)typical_length(tiler->setting, *index);
-  if (points < FEWEST_POINTS || !tiler->setting->target->mask_skipping)
-    return;
+  bool may_idle = points >= FEWEST_POINTS;
   EACH (write, tiler->nest->writes)
-    if (!write->tensor->is_updated && !write->is_once)
-      return;
+    may_idle &= write->tensor->is_updated || write->is_once;
+  if (!(may_idle || tiler->nest->is_standby) || !tiler->setting->target->mask_skipping)
+    return;
   // Blocks that share their copies must all take the same steps.
   const Schedule *schedule = tiler->kernel->schedule;
   if (schedule->with.multicast > 1 && !schedule->sweep)

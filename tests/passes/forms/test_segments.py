@@ -24,6 +24,20 @@ TERMS = {
         "Y: f32[M]",
         f"m[i] = mean[{RANGE}] (X[z] + 100)\nY[i] = mean[{RANGE}] (X[z] + 100 - m[i]) ** 2",
     ),
+    "gathered": ("X: f32[N], Id: u8[N], W: f32[256]", "Y: f32[M]", f"Y[i] = sum[{RANGE}] X[z] * W[Id[z]]"),
+    "gathered_softmax": (
+        "X: f32[M], Id: u8[N], W: f32[256]",
+        "Y: f32[M]",
+        f"Y[i] = logsumexp[{RANGE} and Id[z] > 3] (X[i] * W[Id[z]])",
+    ),
+    "gathered_integers": ("Id: u8[N], W: i32[256]", "Y: i64[M]", f"Y[i] = argmin[{RANGE}] W[Id[z]]"),
+    "largest": ("X: f32[N]", "Y: f32[M, 5]", f"Y[i,r] = max(r)[{RANGE} and X[z] < 3] X[z]"),
+    "first_of_equals": (
+        "Id: u8[N], W: f32[256]",
+        "Y: i64[M, 3]",
+        f"Y[i,r] = argmax(r)[{RANGE}] floor(W[Id[z]])",
+    ),
+    "added": ("X: f32[N], Y: f32[M]", "Y", f"Y[i] += logsumexp[{RANGE}] X[z]"),
     "softmax_of_rows": (
         "X: f32[N], W: f32[M], V: f32[N, 3]",
         "Y: f32[M, 3]",
@@ -44,8 +58,10 @@ DOTS = {
         f"Y[i,d,e] = sum[{RANGE}] A[z,d] * B[z,e]",
     ),
 }
-EVERY_WAY = ("sum", "own_weight", "logsumexp")
+EVERY_WAY = ("sum", "own_weight", "gathered", "added")
+SELECTIONS = ("largest", "first_of_equals")
 LENGTH = 9000
+TWO_LEVELS = "M=19999 N=139999"  # gives strips of 128 points, and of 64 of those; no size need divide
 
 
 def abutting(*ends):
@@ -69,7 +85,8 @@ def source(tslc, terms):
 
 def verify(tslc, terms, segments, kernel, *words):
     """Returns the tile IR."""
-    pins = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 {kernel}\n", "pins")
+    stored = "Y_new" if terms == "added" else "Y"
+    pins = tslc.write(f"tessel-schedule 1\nstore {stored}\ncomplete\nkernel 0 {kernel}\n", "pins")
     words = [source(tslc, terms), "--schedule", pins, "--size", f"N={LENGTH}", *words]
     for name, ends in zip(("First", "End"), SEGMENTS[segments], strict=True):
         words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
@@ -86,9 +103,12 @@ def verify(tslc, terms, segments, kernel, *words):
 )
 def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, device):
     # Rows of several segments in one tile would make a dot.
-    tiles = "grid i=1 " * (terms == "softmax_of_rows" and not offsets)
+    tiles = "grid i=1 " if terms == "softmax_of_rows" and not offsets else "grid i=4 "
     kernel = f"{tiles}with balance=1 parts=1 offsets={offsets}"
-    assert "Y.stretch" in verify(tslc, terms, segments, kernel, *tslc.device(device))
+    tile_ir = verify(tslc, terms, segments, kernel, *tslc.device(device), *tslc.each("--typical", TWO_LEVELS))
+    assert ".strip0" in tile_ir
+    assert (".strips0" in tile_ir) != (terms in SELECTIONS)
+    assert ("terms_" in tile_ir) or not (offsets and terms.startswith("gathered"))
 
 
 @pytest.mark.parametrize(
@@ -103,17 +123,70 @@ def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, devi
     [
         ("attention", "grid i=64 with"),
         ("best_score", "grid i=64 with"),
-        ("outer_products", "grid i=1 d=64 e=16 with offsets=1"),
+        ("outer_products", "grid i=1 d=64 e=16 loop z=32 with offsets=1"),
     ],
 )
 def test_dots_leave_long_segments_to_a_last_kernel(tslc, terms, tiles, segments, device):
-    words = [*tslc.device(device), *tslc.each("--typical", f"M=512 N={LENGTH}")]
+    words = [*tslc.device(device), *tslc.each("--typical", TWO_LEVELS)]
     tile_ir = verify(tslc, terms, segments, f"{tiles} balance=1 parts=1", *words)
-    _, main, last = tile_ir.split("\nkernel ")[1:4]
+    kernels = [
+        kernel for kernel in tile_ir.split("\nkernel ") if not re.match(r"\w+_(general|unbounded)", kernel)
+    ]
+    main, last = kernels[-2:]
     assert " dot " in main
-    assert "Y.stretch0" in main
-    assert "Y.stretch1" not in main
-    assert "Y.stretch1" in last
+    assert "Y.strip" not in main
+    assert "Y.strip" in last
+
+
+@pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
+@pytest.mark.parametrize("rows", [("N", "z"), ("2, N", "1, z")], ids=["matrix", "batch"])
+def test_tma_leaves_out_the_rows_of_other_segments(tslc, rows, device):
+    shape, subscripts = rows
+    program = tslc.write(
+        f"op f(A: f16[{shape}, 64], B: f16[N, 16], First: i32[M], End: i32[M]) -> (Y: f32[M, 64, 16]) {{\n"
+        f"  Y[i,d,e] = sum[{RANGE}] A[{subscripts}, d] * B[z,e]\n}}"
+    )
+    first, end = np.array(
+        [(-9, 1), (2, 2), (3, 35), (36, 133), (100, 40), (140, 999), (150, 160)], np.int32
+    ).T
+    words = ["--in", f"First={tslc.save('first.npy', first)}", "--in", f"End={tslc.save('end.npy', end)}"]
+    for name, lengths in (("A", (2, 150, 64)[-shape.count(",") - 2 :]), ("B", (150, 16))):
+        values = np.random.default_rng(0).standard_normal(lengths).astype(np.float16)
+        values[..., [1, 2, 35, 133, 139], :] = np.nan
+        words += ["--in", f"{name}={tslc.save(f'{name}.npy', values)}"]
+    pins = "tessel-schedule 1\nkernel 0 grid i=1 d=64 e=16 loop z=32 with offsets=1 parts=1\n"
+    words += ["--schedule", tslc.write(pins, "pins"), *tslc.device(device)]
+    report = tslc("run", program, *words, "--verify", "--dump-after", "roles").stderr
+    assert "Y matches the reference" in report
+    assert len(re.findall(r"assign [AB]_\d+ value\(where.* boxes ", report)) == 2
+
+
+def instructions(tslc, terms, kernel, first, end):
+    """Of each launch, on the simulator."""
+    tslc.environment |= {"TESSEL_SIM_COUNT": "1"}
+    words = ["--size", f"N={max(end)}", *tslc.each("--typical", TWO_LEVELS), *tslc.device("sim/sm_90a")]
+    for name, ends in (("First", first), ("End", end)):
+        words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
+    pins = tslc.write(f"tessel-schedule 1\nstore Y\ncomplete\nkernel 0 {kernel} parts=1\n", "pins")
+    report = tslc("run", source(tslc, terms), "--schedule", pins, *words).stderr
+    return [int(count) for count in re.findall(r"executed (\d+) instructions", report)]
+
+
+@pytest.mark.parametrize(("terms", "offsets"), [("sum", 0), ("sum", 1), ("gathered", 1)])
+def test_a_long_segment_costs_its_own_tile_little(tslc, terms, offsets):
+    kernel = f"grid i=8 loop z=32 with balance=1 offsets={offsets}"
+    short, long = (
+        instructions(tslc, terms, kernel, *abutting(0, 5, 9, length, length + 3))[-1]
+        for length in (4000, 40000)
+    )
+    assert long < 2 * short
+
+
+def test_a_flat_walk_leaps_between_scattered_ranges(tslc):
+    kernel = "grid i=8 loop z=32 with balance=0 offsets=0"
+    first = np.random.default_rng(0).permutation(16)
+    near, far = (sum(instructions(tslc, "sum", kernel, first * gap, first * gap + 4)) for gap in (256, 2560))
+    assert far < 1.1 * near
 
 
 def kernels(tslc, program, length, typical_segment=32, tiles=None):
@@ -133,7 +206,7 @@ def test_only_much_data_is_searched_for_long_segments(tslc):
 @pytest.mark.parametrize("typical_segment", [32, 2048])
 @pytest.mark.parametrize("terms", [name for name in TERMS if name != "softmax_of_rows"])
 def test_segments_are_balanced_unasked(tslc, terms, typical_segment):
-    assert "balance=1" in kernels(tslc, source(tslc, terms), 2**22, typical_segment)[-1]
+    assert any("balance=1" in kernel for kernel in kernels(tslc, source(tslc, terms), 2**22, typical_segment))
 
 
 def kernels_with_dots(tslc, terms, length):
@@ -144,21 +217,20 @@ def kernels_with_dots(tslc, terms, length):
 @pytest.mark.parametrize("terms", DOTS)
 def test_dots_are_balanced_where_that_costs_little(tslc, terms):
     balanced = ["balance=1" in kernel for kernel in kernels_with_dots(tslc, terms, 2**24)]
-    assert balanced == [False, True, False]
+    assert balanced[-2:] == [True, False]
     assert len(kernels_with_dots(tslc, terms, 2**12)) < 3
 
 
-@pytest.mark.parametrize("terms", DOTS)
-def test_a_long_segment_holds_up_no_other_stretch(tslc, terms):
-    first, _, last = kernels_with_dots(tslc, terms, 2**24)
-    assert " stretch=1 " in first
-    assert " stretch=1 " in last
+def test_few_long_segments_of_dots_all_go_to_strips(tslc):
+    found = kernels(tslc, source(tslc, "outer_products"), 2**22, 2**19)
+    assert "balance=1" in found[-2]
+    assert "strip=1 " in found[1]
 
 
 def test_few_segments_share_a_tile_that_steps_to_its_longest(tslc):
     main = kernels(tslc, source(tslc, "logsumexp"), 2**26)[-1]
     assert "offsets=1" in main
-    assert int(re.search(r" i=(\d+)", main)[1]) <= 16
+    assert int(re.search(r" i=(\d+)", main)[1]) <= 32
 
 
 def test_ranges_that_must_overlap_are_not_balanced_beside_dots(tslc):
@@ -170,7 +242,7 @@ def test_two_passes_over_long_segments_get_a_kernel_each(tslc):
         "op f(X: f32[N], First: i32[M], End: i32[M]) -> (Y: f32[M]) {\n"
         f"  m[i] = mean[{RANGE}] X[z]\n  Y[i] = sum[{RANGE}] abs(X[z] - m[i])\n}}"
     )
-    assert ["balance=1" in kernel for kernel in kernels(tslc, program, 2**24)] == [False, True] * 2
+    assert sum("balance=1" in kernel for kernel in kernels(tslc, program, 2**24)) == 2
     assert len(kernels(tslc, program, 2**12)) == 1
 
 
