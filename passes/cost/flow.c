@@ -180,7 +180,7 @@ static void run_loop(Flow *flow, const Statement *s, double weight, double busy)
 
 static bool only_assigns(Block block) {
   EACH (s, block)
-    if ((*s)->kind != STATEMENT_ASSIGN)
+    if ((*s)->kind == STATEMENT_IF ? !only_assigns((*s)->body) : (*s)->kind != STATEMENT_ASSIGN)
       return false;
   return true;
 }

@@ -6,8 +6,8 @@
 //   end[j]                 3 3 3 5 5 8 8 8    how many of those are at most j, by bisection
 //
 // No i from end[j] on can pass, so `i < end[j]` joins the condition. This hull is right for any keys, and
-// tight where they rise. The largest key up to i likewise gives the points that surely pass, which need no
-// mask.
+// tight where they rise. The largest key up to i likewise gives the points that surely pass. Where those are
+// the whole hull, the keys need no mask.
 //
 // Keys that must equal the query need only lie in runs. A table by their remainders has the first and the
 // last place of each.
@@ -124,6 +124,17 @@ static Expr *lies_within(Huller *huller, Expr *index, Points points) {
                             : expr_bool(context, true);
   return points.end ? expr_and(context, test, expr_less(context, index, tabled(huller, index, points.end)))
                     : test;
+}
+
+// Whether all the points of the hull pass. As an integer, since the tiler bounds those over a tile.
+static Expr *is_exact(Huller *huller, Expr *index, const Hull *hull) {
+  Context *context = huller->context;
+  Expr *zero = expr_integer(context, 0), *first = hull->outer.first ? hull->outer.first : zero;
+  Expr *end = hull->outer.end ? hull->outer.end : index->symbol->extent;
+  Expr *covers = expr_and(context, expr_at_most(context, hull->inner.first ? hull->inner.first : zero, first),
+                          expr_at_most(context, end, hull->inner.end ? hull->inner.end : end));
+  covers = expr_or(context, covers, expr_at_most(context, end, first));
+  return expr_less(context, zero, tabled(huller, index, expr_widen(context, KIND_INTEGER, covers)));
 }
 
 // To the points where `test` holds of the envelope.
@@ -295,8 +306,9 @@ static Expr *with_hull(Huller *huller, Expr *reduction, Expr *index) {
       heed_inequality(huller, &hull, index, test, can_pass(context, conjuncts, tests, test));
   Expr *condition = expr_and(context, lies_within(huller, index, hull.outer),
                              expr_without_conjuncts(context, reduce_condition(reduction), hull.settled));
-  Expr *is_settled =
-      expr_or(context, lies_within(huller, index, hull.inner), expr_conjunction(context, hull.masks));
+  Expr *is_settled = hull.masks.count ? expr_or(context, is_exact(huller, index, &hull),
+                                                expr_conjunction(context, hull.masks))
+                                      : expr_bool(context, true);
   return expr_reduce(context, reduction->reducer, reduce_indices(reduction),
                      expr_and(context, condition, is_settled), reduce_term(reduction));
 }

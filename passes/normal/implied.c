@@ -4,7 +4,7 @@
 
 enum { MOST_CASES = 24, DEEPEST = 24 };
 
-static Expr *shown(Implier *implier, Expr *condition);
+static Expr *shown(Implier *implier, Expr *e);
 
 static Expr *plus(Context *context, Expr *e, int64_t constant) {
   return expr_add(context, e, expr_integer(context, constant));

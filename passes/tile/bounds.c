@@ -99,8 +99,16 @@ static Coverage negated(Context *context, Coverage inner) {
   return (Coverage){expr_not(context, inner.always), expr_not(context, inner.some)};
 }
 
+// A word that each step loads anew for its points may be anything, so the other side need not be bounded.
+static bool is_loaded_by_steps(const Bounder *bounder, const Expr *e) {
+  return e->op == OP_READ && type_bits(e->tensor->type) >= 32 && expr_uses_any(e, bounder->counters) &&
+         !is_uniform(bounder, e);
+}
+
 static Coverage coverage_of_comparison(Bounder *bounder, Expr *test) {
   Context *context = bounder->context;
+  if (is_loaded_by_steps(bounder, test->operands[0]) || is_loaded_by_steps(bounder, test->operands[1]))
+    return unknown_coverage(context);
   Interval a = interval_of(bounder, test->operands[0]), b = interval_of(bounder, test->operands[1]);
   if (!a.low || !b.low)
     return unknown_coverage(context);

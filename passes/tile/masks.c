@@ -48,15 +48,19 @@ Masks masks_for(Tiler *tiler, Scope *scope, const Fold *fold, Block loops, Block
     if (loops.count && !table_get(&tiler->axes, *index))
       skip_steps(tiler, &bounder, loops, test, &some);
     else
-      PUSH(context, masks, (Mask){*index, test, simplified(tiler, coverage_of(&bounder, test).always)});
+      PUSH(context, masks,
+           (Mask){*index, test, .always = simplified(tiler, coverage_of(&bounder, test).always)});
   }
   EACH (conjunct, expr_conjuncts(context, fold->condition)) {
-    Mask mask = {*conjunct, simplified(tiler, lower(tiler, scope, *conjunct)), expr_bool(context, false)};
+    Mask mask = {*conjunct, simplified(tiler, lower(tiler, scope, *conjunct)),
+                 .always = expr_bool(context, false)};
     if (loops.count && tiler->setting->target->mask_skipping) {
       Coverage coverage = coverage_of(&bounder, mask.test);
       skip_steps(tiler, &bounder, loops, coverage.some, &some);
       mask.always =
           coverage.some == coverage.always ? expr_bool(context, true) : simplified(tiler, coverage.always);
+      mask.is_seldom = (*conjunct)->op == OP_OR && expr_holds(mask.always, OP_READ) &&
+                       !expr_uses_any(mask.always, bounder.counters);
     }
     if (!expr_is_true(mask.always) && !expr_is_true(mask.test))
       PUSH(context, masks, mask);
@@ -134,7 +138,7 @@ Mask masks_joined(Tiler *tiler, Masks masks) {
       PUSH(tiler->context, tests, mask->test);
     always = expr_and(tiler->context, always, mask->always);
   }
-  return (Mask){NULL, expr_conjunction(tiler->context, tests), always};
+  return (Mask){NULL, expr_conjunction(tiler->context, tests), .always = always};
 }
 
 // The position of a branch on this condition that only roundings for dots follow, none of which `value`
@@ -142,7 +146,11 @@ Mask masks_joined(Tiler *tiler, Masks masks) {
 static int branch_to_share(Context *context, Block block, const Expr *condition, Expr *value) {
   for (int at = block.count - 1; at >= 0; at--) {
     const Statement *s = block.items[at];
-    const Statement *assignment = s->kind == STATEMENT_IF && s->body.count == 1 ? s->body.items[0] : s;
+    const Statement *assignment =
+        s->kind == STATEMENT_IF &&
+                (s->body.count == 1 || (s->body.count == 2 && LAST(s->body)->kind == STATEMENT_IF))
+            ? s->body.items[0]
+            : s;
     if (assignment->kind != STATEMENT_ASSIGN || expr_reads(context, value, &assignment->target->tensor))
       return -1;
     if (s->kind == STATEMENT_IF)
@@ -151,6 +159,21 @@ static int branch_to_share(Context *context, Block block, const Expr *condition,
       return -1;
   }
   return -1;
+}
+
+// Masks that are seldom needed get a further branch.
+static void mask_in_place(Tiler *tiler, Block *block, Masks masks, Tile *tile, Expr *fill) {
+  Context *context = tiler->context;
+  Masks kinds[2] = {0};
+  EACH (mask, masks)
+    PUSH(context, kinds[mask->is_seldom], *mask);
+  for (int is_seldom = 0; is_seldom < 2; is_seldom++) {
+    Mask mask = masks_joined(tiler, kinds[is_seldom]);
+    if (is_seldom && kinds[0].count && kinds[1].count)
+      block = emit_if(tiler, block, expr_not(context, mask.always));
+    if (kinds[is_seldom].count)
+      emit_assign(tiler, block, tile, expr_select(context, mask.test, tile->read, fill));
+  }
 }
 
 // Two operands share their branch, or the assembler would lift their common tests out of both.
@@ -171,7 +194,7 @@ Expr *apply_masks(Tiler *tiler, Block *block, Masks masks, Expr *value, Expr *fi
     block->items[at] = at > shared ? block->items[at - 1] : assignment;
   Block *partial =
       shared >= 0 ? &block->items[shared + 1]->body : emit_if(tiler, block, expr_not(context, mask.always));
-  emit_assign(tiler, partial, tile, expr_select(context, mask.test, tile->read, fill));
+  mask_in_place(tiler, partial, masks, tile, fill);
   return tile->read;
 }
 

@@ -50,6 +50,7 @@ typedef struct {
 typedef struct {
   Expr *source; // in the nest; for the end of an extent, the index
   Expr *test, *always;
+  bool is_seldom; // data decide for the whole loop whether it is needed, and usual data do not need it
 } Mask;
 typedef VECTOR(Mask) Masks;
 
@@ -151,7 +152,7 @@ bool tighten_loop(Bounder *bounder, LoopStatement *loop, Expr *some);
 
 // gaps.c
 // Lets a finished loop take only these steps. It is to follow what is emitted into `outside`.
-void leave_out_gaps(Tiler *tiler, Block *outside, Statement *loop, Union steps);
+void leave_out_gaps(Tiler *tiler, Block *outside, Statement *statement, Union steps);
 
 // masks.c
 // Bounds `loops`, the outermost first, by the fold's condition, and returns what the points must still pass.
