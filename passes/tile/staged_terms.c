@@ -120,7 +120,7 @@ static Expr *open_inner_loop(StagedLoops *loops, Scope *outside, Expr *start) {
        *offset = expr_add(context, expr_binary(context, OP_MIN, first, length), own);
   Expr *test = expr_less(context, own, expr_subtract(context, end, first));
   PUSH(context, loops->masks,
-       (Mask){expr_bool(context, true), simplified(tiler, test), expr_bool(context, false)});
+       (Mask){expr_bool(context, true), simplified(tiler, test), .always = expr_bool(context, false)});
   bind_symbol(tiler, loops->scope, ranges->index, expr_add(context, start, offset));
   return offset;
 }
@@ -144,7 +144,8 @@ StagedLoops *open_staged_loops(Tiler *tiler, Scope *outside, const Fold *fold, E
   PUSH_ALL(context, walk.loop->body, loops->stagings);
   EACH (filter, ranges->filters)
     PUSH(context, loops->masks,
-         (Mask){*filter, simplified(tiler, lower(tiler, loops->scope, *filter)), expr_bool(context, false)});
+         (Mask){*filter, simplified(tiler, lower(tiler, loops->scope, *filter)),
+                .always = expr_bool(context, false)});
   return loops;
 }
 
