@@ -36,7 +36,8 @@ struct RoughScope {
   const Expr *product; // the term, if the reduction is a contraction
   Ownership
       range; // if its `owner` is set, that and the position have only one point in common for each position
-  double points; // at which the term is taken, with all repeats
+  double points;  // at which the term is taken, with all repeats
+  double repeats; // of a reduction over a range, and so of all that it holds
 };
 
 typedef struct {
@@ -92,8 +93,11 @@ static RoughLoop *loop_over(RoughCounter *counter, RoughLoop *outer, Exprs bound
 static double points_in_ranges(const RoughCounter *counter, Exprs indices, const RoughScope *scope) {
   double points = count_points(counter->graph->counter, indices);
   for (; scope; scope = scope->outer)
-    if (CONTAINS(indices, scope->range.owner) && CONTAINS(indices, scope->range.position))
+    if (CONTAINS(indices, scope->range.owner) && CONTAINS(indices, scope->range.position)) {
       points /= fmax(count_points(counter->graph->counter, scope->range.owner->free), 1);
+      // A loop farther out may have the same index, which this one hides.
+      indices = exprs_minus(counter->scratch, indices, scope->range.owner->free);
+    }
   return points;
 }
 
@@ -113,7 +117,7 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
   // What varies only along a contraction's depth serves both sides of a tile.
   double sharing = scope->product ? DOT_TILE : PLAIN_TILE;
   sharing *= scope->product && exprs_within(e->free, scope->loop->bound) ? DOT_TILE : 1;
-  double points = fmax(own, scope->points / sharing);
+  double points = fmax(own * fmax(scope->repeats, 1), scope->points / sharing);
   // The parts of a split kernel reduce a value as they write it.
   if (!e->count || !table_add(counter->scratch, &scope->loop->seen, e) ||
       (points == own && table_get(&counter->written, e)))
@@ -135,6 +139,7 @@ static void count_node(RoughCounter *counter, Expr *e, const RoughScope *scope, 
     inner.range = range_of_terms(counter, e);
     Exprs all = exprs_joined(counter->scratch, e->free, walked);
     inner.points = points / fmax(own, 1) * points_in_ranges(counter, all, &inner);
+    inner.repeats = inner.range.owner ? points / fmax(own, 1) : 1;
     if (is_selection(e)) // one pass finds all the ranks
       inner.points /= fmax(count_points(counter->graph->counter, selection_rank(e)->free), 1);
     is_masked |= !expr_is_true(reduce_condition(e));

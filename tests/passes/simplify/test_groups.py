@@ -192,28 +192,19 @@ def is_ragged(plan):
     return any("ragged=1" in kernel["schedule"] for kernel in plan["kernels"])
 
 
-@pytest.mark.parametrize("name", GATHERED)
+def sweep_beyond(names, *kept):
+    return [pytest.param(name, marks=() if name in kept else pytest.mark.sweep) for name in names]
+
+
+@pytest.mark.parametrize("name", sweep_beyond(GATHERED, "dense_then_weighted"))
 def test_gathered_operands_are_grouped(tslc, name):
     program = GATHERED[name]
     words = [*source(tslc, program), *each_used(tslc, "--typical", TYPICAL, program)]
-    assert is_ragged(
-        verify(
-            tslc,
-            program,
-            words,
-            ids_for(
-                program,
-                "outside"
-                if name in ("dropped", "filtered", "one_hot", "quantised", "dense_then_weighted")
-                else "inside",
-            ),
-        )
-    )
+    takes_strays = name in ("dropped", "filtered", "one_hot", "quantised", "dense_then_weighted")
+    assert is_ragged(verify(tslc, program, words, ids_for(program, "outside" if takes_strays else "inside")))
 
 
-@pytest.mark.parametrize(
-    "name", ["product", *(pytest.param(name, marks=pytest.mark.sweep) for name in list(GRADIENTS)[1:])]
-)
+@pytest.mark.parametrize("name", sweep_beyond(GRADIENTS, "product"))
 def test_both_gradients_use_tensor_cores_and_one_grouping(tslc, name):
     program = GATHERED[name]
     words = [*source(tslc, program, GRADIENTS[name]), *each_used(tslc, "--typical", TYPICAL, program)]
@@ -224,7 +215,13 @@ def test_both_gradients_use_tensor_cores_and_one_grouping(tslc, name):
 
 @pytest.mark.parametrize(
     ("name", "groups"),
-    [*((name, 512) for name in KEYED), *((name, 50000) for name in ("product", "own_groups", "count_after"))],
+    [
+        *(
+            pytest.param(name, 512, marks=() if name == "count_after" else pytest.mark.sweep)
+            for name in KEYED
+        ),
+        *(pytest.param(name, 50000, marks=pytest.mark.sweep) for name in ("own_groups", "count_after")),
+    ],
 )
 def test_reductions_by_key_become_segments(tslc, name, groups):
     program, sizes = KEYED[name], SIZES | {"M": 700, "E": 9}
@@ -234,6 +231,7 @@ def test_reductions_by_key_become_segments(tslc, name, groups):
     assert ".earlier" in str(plan) or ".points" in str(plan)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("reducer", "order"), [("sum", "and j <= m"), ("logsumexp", "and j > m and X[j] < 1"), ("max", "")]
 )
@@ -252,6 +250,7 @@ def test_terms_with_the_same_key_take_totals(tslc, reducer, order):
     assert plan["predicted_us"] < 300
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "order", ["(a < m or a == m and b < k)", "a * K + b <= m * K + k", "(k < b or b == k and a > m)"]
 )
@@ -261,6 +260,7 @@ def test_counts_over_pairs_are_sorted(tslc, order):
     assert verify(tslc, program, words, ids_for(program, "outside"))["predicted_us"] < 300
 
 
+@pytest.mark.sweep
 def test_more_groups_than_the_sort_expects(tslc):
     program, sizes = KEYED["product"], {"M": 40, "E": 70000}
     words = [*source(tslc, program), "--typical", "M=65536", "--typical", "E=2000"]
@@ -293,6 +293,7 @@ def test_only_the_rows_with_stray_keys_are_nan(tslc):
     np.testing.assert_array_equal(tslc.load("y.npy"), np.where(is_stray[:, None], np.nan, wanted))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("empty", ["M", "D"])
 def test_nothing_to_group(tslc, empty):
     program, sizes = GATHERED["two_layers"], SIZES | {empty: 0}
@@ -300,6 +301,7 @@ def test_nothing_to_group(tslc, empty):
     verify(tslc, program, words, ("Id", np.zeros((sizes["M"], sizes["K"]), np.int32)), sizes)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "starts", "arch"),
     [
@@ -325,6 +327,7 @@ def test_a_neighbours_nan_stays_in_its_group(tslc):
     tslc("run", *words, *data, "--size", "M=150", "--device", "sim", "--out", "Y=y.safetensors", "--verify")
 
 
+@pytest.mark.sweep
 def test_a_ragged_schedule_replays(tslc):
     program = RAGGED["product"]
     words = [
@@ -338,3 +341,17 @@ def test_a_ragged_schedule_replays(tslc):
     chosen = tslc("compile", *words).stdout
     assert "ragged=1" in chosen
     assert tslc("compile", *words, "--schedule", tslc.write(chosen, "s.schedule")).stdout == chosen
+
+
+@pytest.mark.sweep
+def test_a_grouped_layer_is_not_repeated_for_the_next(tslc):
+    program = (
+        f"{OFFSETS}, Bias: f32[E, N], Down: bf16[E, D, N]",
+        "Y: bf16[M, D]",
+        f"h[m,n]: bf16 = tanh(sum[e < E if {OWNS}] (Bias[e,n] + sum[d] X[m,d] * W[e,n,d]))\n"
+        f"Y[m,d] = sum[e < E, n if {OWNS}] h[m,n] * Down[e,d,n]",
+    )
+    typical = {"M": 16384, "E": 32, "D": 2048, "N": 2048}
+    words = [*source(tslc, program), *each_used(tslc, "--typical", typical, program)]
+    plan = json.loads(tslc("explain", *words, "--json").stdout)
+    assert plan["predicted_us"] < 3 * plan["floor_us"]
