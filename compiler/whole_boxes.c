@@ -168,7 +168,7 @@ static void add_box(Counter *counter, WholeBoxes *boxes, const Piece *piece, Exp
 }
 
 BoxFinder box_finder_create(Counter *counter, const PieceGraph *graph) {
-  BoxFinder finder = {counter, .of_pieces.counter = counter, .of_nests.counter = counter};
+  BoxFinder finder = {counter, .of_pieces.counter = counter, .of_nests.counter = counter, .graph = graph};
   EACH (parameter, graph->program->parameters) {
     double elements = 1;
     EACH (extent, (*parameter)->shape)
@@ -180,24 +180,39 @@ BoxFinder box_finder_create(Counter *counter, const PieceGraph *graph) {
   return finder;
 }
 
+static bool uses_hull(FormUses forms) {
+  return form_use(forms, "hull") && form_use(forms, "hull")->number;
+}
+
+// Such keys are in order whatever the data.
+static bool tests_sorted_keys(BoxFinder *finder, Expr *reduction) {
+  EACH (read, nodes_of_op(finder->counter->context, reduce_condition(reduction), OP_READ)) {
+    const Piece *piece = piece_read(finder->graph, *read);
+    const Expr *value = piece ? piece->definition.value : NULL;
+    if (value && is_selection(value) && selection_result(value) == selection_order(value))
+      return true;
+  }
+  return false;
+}
+
 WholeBoxes find_whole_boxes(BoxFinder *finder, const PlannedKernel *kernel) {
+  bool has_hull = false;
+  EACH (launch, kernel->launches)
+    has_hull |= uses_hull((*launch)->forms);
   Counter *counter = finder->counter;
   WholeBoxes boxes = {0};
   EACH (piece, kernel->computed) {
     const Definition *definition = &(*piece)->definition;
     Domain points = {definition->indices, definition->condition};
     EACH (reduction, nodes_of_op(counter->context, definition->value, OP_REDUCE))
-      add_box(counter, &boxes, *piece, loose_in_reduction(finder, *reduction, false));
+      if (!has_hull || !tests_sorted_keys(finder, *reduction))
+        add_box(counter, &boxes, *piece, loose_in_reduction(finder, *reduction, false));
     if (definition->targets.count)
       add_box(counter, &boxes, *piece, loose_in_scatter(finder, points, definition->value, false));
   }
-  bool has_hull = false;
-  EACH (launch, kernel->launches) {
+  EACH (launch, kernel->launches)
     if (boxes.count && stays_loose(finder, (*launch)->nest))
       return boxes;
-    const FormUse *hull = form_use((*launch)->forms, "hull");
-    has_hull |= hull && hull->number;
-  }
   EACH (box, boxes)
     box->unless_ordered = true;
   return has_hull ? boxes : (WholeBoxes){0};

@@ -13,6 +13,7 @@ typedef struct {
   Counter *counter;
   Supports of_pieces, of_nests;
   double largest_argument; // its elements
+  const PieceGraph *graph;
 } BoxFinder;
 
 BoxFinder box_finder_create(Counter *counter, const PieceGraph *graph);

@@ -127,13 +127,6 @@ static bool runs_over_windows(const Survey *survey, int axis) {
   return false;
 }
 
-static bool is_exception(Flow *flow, const Statement *loop) {
-  EACH (choice, nodes_of_op(flow->context, loop->loop.end, OP_SELECT))
-    if (is_exceptional_end(*choice))
-      return true;
-  return false;
-}
-
 // A flat walk over staged terms has no axis in the survey. Its steps share out the terms of a tile's
 // segments.
 static double expected_steps(Flow *flow, const Statement *loop) {
@@ -154,7 +147,7 @@ static void run_loop(Flow *flow, const Statement *s, double weight, double busy)
   flow->saw_data = false;
   double first = (double)flow_value(flow, s->loop.first),
          trips = fmax((double)flow_value(flow, s->loop.end) - first, 0);
-  double expected = is_exception(flow, s) ? 0 : expected_steps(flow, s);
+  double expected = holds_exceptional_end(flow->context, s->loop.end) ? 0 : expected_steps(flow, s);
   if (flow->saw_data) {
     trips = expected - (expr_is_integer(s->loop.first, 1) && expected >= 1);
     first = 0;

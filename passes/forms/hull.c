@@ -12,6 +12,7 @@
 // Keys that must equal the query need only lie in runs. A table by their remainders has the first and the
 // last place of each.
 #include "passes/forms/forms.h"
+#include "passes/forms/segments.h"
 #include "passes/forms/split.h"
 #include "passes/normal/bisection.h"
 #include "passes/normal/key_tests.h"
@@ -33,6 +34,7 @@ typedef struct {
   const Nest *nest;
   const Survey *survey;
   bool is_asked, has_dots;
+  bool has_loaded_queries;
   Nests of_keys, of_queries; // the second read the first
   Table tables;              // from what a table was made for to its read
   int count;                 // of tables
@@ -300,6 +302,9 @@ static Expr *with_hull(Huller *huller, Expr *reduction, Expr *index) {
   Exprs conjuncts = expr_conjuncts(context, reduce_condition(reduction));
   Hull hull = {0};
   EACH (test, tests)
+    EACH (read, nodes_of_op(context, test->conjunct, OP_READ))
+      huller->has_loaded_queries |= expr_uses_any(*read, test->movers);
+  EACH (test, tests)
     if (test->passing == PASSES_EQUAL_KEYS)
       heed_equality(huller, &hull, index, test);
     else
@@ -333,6 +338,18 @@ static Nests in_parts(const Huller *huller, Nest *nest) {
   return nests;
 }
 
+// Loaded queries may come in any order. The hulls of a tile's points then span all the keys together, so each
+// must walk its own.
+static void walk_apart(const FormRequest *request, Formed *formed) {
+  FormedList apart = {0};
+  offsets_form(request, formed, &apart);
+  if (!apart.count)
+    return;
+  *formed = apart.items[0];
+  formed->kernels.uses =
+      uses_with(request->setting->context, formed->kernels.uses, (FormUse){"offsets", .number = 1});
+}
+
 void hull_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Setting *setting = request->setting;
   Context *context = setting->context;
@@ -350,4 +367,6 @@ void hull_form(const FormRequest *request, const Formed *from, FormedList *list)
     kernels->before = nests_joined(context, kernels->before, in_parts(&huller, *nest));
   kernels->before = nests_joined(context, kernels->before, huller.of_queries);
   kernels->uses = uses_with(context, kernels->uses, (FormUse){"hull", .number = 1});
+  if (huller.has_loaded_queries && !huller.has_dots)
+    walk_apart(request, formed);
 }

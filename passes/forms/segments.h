@@ -4,6 +4,7 @@
 #define TESSEL_PASSES_FORMS_SEGMENTS_H
 
 #include "ir/nest/nest.h"
+#include "passes/forms/forms.h"
 #include "passes/normal/fold.h"
 
 // first <= index < end, and the rest of the condition. An end that does not move is NULL, and is in the rest.
@@ -33,5 +34,7 @@ Expr *segment_filter(Context *context, const Segments *segments, const Fold *fol
 // are loaded or lie a fixed distance apart. The offset takes the index's name if that is free, else
 // "<name>_offset". Returns NULL if there are none.
 Nest *offset_nest(Context *context, const Nest *nest);
+// The form that does so.
+void offsets_form(const FormRequest *request, const Formed *from, FormedList *list);
 
 #endif

@@ -88,9 +88,16 @@ Expr *only_as_exception(Context *context, Expr *index, Expr *is_usual) {
                    expr_select(context, is_usual, expr_integer(context, 0), index->symbol->extent));
 }
 
-bool is_exceptional_end(const Expr *end) {
+static bool is_exceptional_end(const Expr *end) {
   return end->op == OP_SELECT && end->operands[0]->op == OP_READ && end->operands[0]->tensor->is_usual &&
          expr_is_integer(end->operands[1], 0);
+}
+
+bool holds_exceptional_end(Context *context, Expr *end) {
+  EACH (choice, nodes_of_op(context, end, OP_SELECT))
+    if (is_exceptional_end(*choice))
+      return true;
+  return false;
 }
 
 Expr *exceptional_index(Context *context, const Expr *reduction) {

@@ -30,7 +30,8 @@ bool owns_rows_of_a_product(Context *context, const Typical *typical, const Tabl
 // A bound that leaves the index no value where `is_usual`, a read of an intermediate, holds. The cost model
 // takes such a loop to be empty.
 Expr *only_as_exception(Context *context, Expr *index, Expr *is_usual);
-bool is_exceptional_end(const Expr *end);
+// Whether the end of a loop comes from such a bound.
+bool holds_exceptional_end(Context *context, Expr *end);
 // The index that a reduction bounds so, or NULL.
 Expr *exceptional_index(Context *context, const Expr *reduction);
 

@@ -78,20 +78,35 @@ static Expr *in_order_of_keys(Editor *editor, Expr *reduction, Expr *index, cons
                      reordered(context, reduce_term(reduction), &reordering));
 }
 
-// The first of equal terms would be another in that order, so positions and ranks stay as they are.
+// The first of equal terms would be another in that order, so the position is the least among those that
+// match.
+static Expr *position_by_keys(Editor *editor, Expr *position, Expr *index, const KeyTest *test) {
+  Context *context = editor->context;
+  Expr *condition = reduce_condition(position), *term = reduce_term(position),
+       *beyond = index->symbol->extent;
+  term = term->kind == KIND_BOOL ? expr_widen(context, KIND_INTEGER, term) : term;
+  Expr *best = expr_reduce(context, position->reducer == REDUCE_ARGMAX ? REDUCE_MAX : REDUCE_MIN,
+                           reduce_indices(position), condition, term);
+  best = editor_share(editor, "best", in_order_of_keys(editor, best, index, test));
+  Expr *first = expr_reduce(context, REDUCE_MIN, reduce_indices(position), condition,
+                            expr_select(context, matches_extreme(context, term, best), index, beyond));
+  first = in_order_of_keys(editor, first, index, test);
+  return expr_select(context, expr_less(context, first, beyond), first, expr_integer(context, -1));
+}
+
 static Expr *sort_by_key(Context *context, Expr *e, void *state) {
   Editor *editor = state;
-  if (e->op != OP_REDUCE || e->reducer == REDUCE_ARGMAX || e->reducer == REDUCE_ARGMIN ||
-      expr_holds(e, OP_RANKED) || expr_holds(e, OP_SCAN) || exceptional_index(context, e) ||
-      !editor_can_hoist(editor, e))
+  if (e->op != OP_REDUCE || expr_holds(e, OP_RANKED) || expr_holds(e, OP_SCAN) ||
+      exceptional_index(context, e) || !editor_can_hoist(editor, e))
     return e;
   OpenReduction open = open_reduction(editor, e);
   Expr *reduction = close_reduction(context, &open);
+  bool gives_position = e->reducer == REDUCE_ARGMAX || e->reducer == REDUCE_ARGMIN;
   EACH (index, reduction->op == OP_REDUCE ? open.indices : (Exprs){0}) {
     const KeyTest *test =
         test_with_two_ends(context, *index, key_tests_of(context, domain_of(reduction), *index));
     if (test && !has_products(editor, e) && sorting_pays(editor, reduction, *index, test))
-      return in_order_of_keys(editor, reduction, *index, test);
+      return (gives_position ? position_by_keys : in_order_of_keys)(editor, reduction, *index, test);
   }
   return e;
 }

@@ -1,5 +1,6 @@
 // Finds the inputs that pass through the cache once. Their lines may be the first to leave it, so they push
 // out neither what the kernel reads again nor what would have to be written back.
+#include "passes/normal/owners.h"
 #include "passes/tile/tiler.h"
 
 // Each half of the cache keeps its own copy of what both halves read.
@@ -23,6 +24,8 @@ static double points_of(Tiler *tiler, const Expr *read) {
 static double readings(Tiler *tiler, const Tensor *tensor, Block block, Exprs counters, Table *seen) {
   double count = 0, bytes = tensor_typical_bytes(tiler->setting, tensor);
   EACH (s, block) {
+    if ((*s)->kind == STATEMENT_LOOP && holds_exceptional_end(tiler->context, (*s)->loop.end))
+      continue;
     EACH (read, statement_reads(tiler->context, *s)) {
       if ((*read)->tensor != tensor || !table_add(tiler->context, seen, *read))
         continue;

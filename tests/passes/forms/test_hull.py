@@ -55,9 +55,9 @@ def test_a_hull_loses_no_term_whatever_the_keys(tslc, test):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("test", ["equal", "near_floats"])
-def test_many_keys_are_sorted_for_their_hull(tslc, test):
-    source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = mean[j if {TESTS[test]}] X[j] * sin(i + j) }}"
+@pytest.mark.parametrize(("test", "reducer"), [("equal", "argmax"), ("near_floats", "mean")])
+def test_many_keys_are_sorted_for_their_hull(tslc, test, reducer):
+    source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = {reducer}[j if {TESTS[test]}] floor(X[j] + i % 2) }}"
     words = ["--typical", "N=1000000"]
     assert "sorted" in tslc("explain", tslc.write(source), *words).stdout
     run(tslc, source, "bad", "--verify", *words)
