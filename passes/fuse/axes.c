@@ -47,6 +47,17 @@ static bool has_partners(const Fused *fused, const Axis *axis) {
   return false;
 }
 
+// Whether the place along the axis alone chooses some sum, as in a concatenation of products.
+static bool chooses_sums(const PieceGraph *graph, const Fused *fused, const Axis *axis) {
+  EACH (choice, exprs_with_op(graph->context, nest_nodes(graph->context, fused->nest), OP_SELECT)) {
+    const Expr *test = (*choice)->operands[0];
+    if (test->free.count == 1 && expr_uses(test, axis->image) && !expr_holds(test, OP_READ) &&
+        expr_holds(*choice, OP_REDUCE))
+      return true;
+  }
+  return false;
+}
+
 static Expr *simplified(Context *context, Expr *e, void *facts) {
   return simplify(context, facts, e);
 }
@@ -93,15 +104,16 @@ static Alignment with_parts(const PieceGraph *graph, Alignment whole, int at, Un
 }
 
 // Points that need one another's sums, as the halves of a rotated head do, are written together, so that each
-// sum is found once. Whether halves or quarters, in turn or one after another, are such partners is found by
-// trying.
+// sum is found once; so are those that take different sums, lest each find all. Whether halves or quarters,
+// in turn or one after another, are such partners is found by trying.
 static Fused *unroll_an_axis(const PieceGraph *graph, Fused *plain, Alignment *alignment) {
   Fused *best = plain;
   Alignment whole = *alignment;
   if (plain->misfit || plain->members.items[0]->loop)
     return plain;
   EACH (axis, whole.axes) {
-    if (axis->divisor || !has_partners(plain, axis) || reads_what_it_updates(graph, plain))
+    if (axis->divisor || !(has_partners(plain, axis) || chooses_sums(graph, plain, axis)) ||
+        reads_what_it_updates(graph, plain))
       continue;
     for (int way = 0; way < COUNT_OF(unrollings); way++) {
       Alignment trial = with_parts(graph, whole, (int)(axis - whole.axes.items), unrollings[way]);

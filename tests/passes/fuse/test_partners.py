@@ -65,3 +65,14 @@ def test_a_tile_that_runs_past_its_part_leaves_the_next_alone(tslc, name, settin
     schedule = pinned(tslc, f"kernel 0 grid b=64 g=1 d=32 loop c=64 with warps=4 {settings}")
     words = [*tslc.each("--typical", "B=4096 C=4096 G=32 R=64"), *schedule, *tslc.device(device)]
     verify(tslc, source(tslc, name, False), "B=70 C=72 G=2 R=24", *words)
+
+
+def test_products_side_by_side_are_each_found_only_for_their_own_half(tslc):
+    program = tslc.write(
+        "op f(X: bf16[B, C], U: bf16[R, C], W: bf16[R, C]) -> (Y: bf16[B, 2 * R]) {\n"
+        "  Y[b,d] = where(d < R, sum[c] X[b,c] * (U[d,c] else 0), sum[c] X[b,c] * W[d - R,c])\n}"
+    )
+    words = [*tslc.each("--typical", "B=4096 C=4096 R=1024"), "--dump-after", "fuse", "--emit", "schedule"]
+    first = tslc("compile", program, *words).stderr.split("\n}")[0]
+    assert first.count("= sum[") == first.count("\n  for ") == 2
+    verify(tslc, program, "B=5 C=24 R=7")
