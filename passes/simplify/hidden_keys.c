@@ -6,7 +6,8 @@
 //   sum[n if From[n] == v or To[n] == v]           sum[n, end < 2 if where(end == 0, From[n], To[n]) == v],
 //                                                  less the second end where both are alike
 //   sum[n if Id[n] == v // 2]                      T[v // 2], where T[q] = sum[n if Id[n] == q]
-//   max[n] where(Id[n] == v, X[n], -1e30)          that of the terms with the key, and -1e30 for any other
+//   max[n] where(Id[n] == v, X[n], -1e30)          that of the terms with the key, and -1e30 for any other;
+//                                                  likewise for the terms of a segment
 #include "ir/expr/selection.h"
 #include "ir/loop/updates.h"
 #include "passes/normal/rules.h"
@@ -146,6 +147,27 @@ static Expr *part_by_test(Context *context, OpenReduction open, Expr *test, Expr
                      reducer_combine(context, open.reducer, passing, usual), passing);
 }
 
+// Whether the test gives each result a range of the terms, with both ends read from memory.
+static bool is_segment_test(Context *context, const OpenReduction *open, Expr *test) {
+  bool ends[2] = {false, false};
+  EACH (conjunct, open->indices.count == 1 ? expr_conjuncts(context, test) : (Exprs){0}) {
+    int64_t slope = bound_slope(context, *conjunct, open->indices.items[0]);
+    ends[slope > 0] |= slope != 0 && expr_holds(*conjunct, OP_READ) && (*conjunct)->free.count > 1;
+  }
+  return ends[0] && ends[1];
+}
+
+static Exprs grouping_tests(Context *context, const OpenReduction *open) {
+  Exprs tests = {0};
+  EACH (test, nodes_of_op(context, open->term, OP_EQUAL))
+    if (key_side(open, *test) >= 0)
+      PUSH(context, tests, *test);
+  EACH (choice, nodes_of_op(context, open->term, OP_SELECT))
+    if (is_segment_test(context, open, (*choice)->operands[0]))
+      PUSH(context, tests, (*choice)->operands[0]);
+  return tests;
+}
+
 // NULL if the term has no such test.
 static Expr *part_by_key(Editor *editor, const Expr *reduction) {
   Context *context = editor->context;
@@ -155,8 +177,8 @@ static Expr *part_by_key(Editor *editor, const Expr *reduction) {
       editor_points(editor, open.indices) < MANY_TERMS)
     return NULL;
   open.term = expr_rewrite(context, open.term, written_out, editor);
-  EACH (test, nodes_of_op(context, open.term, OP_EQUAL)) {
-    if (key_side(&open, *test) < 0 || !exprs_within((*test)->free, open.term->free))
+  EACH (test, grouping_tests(context, &open)) {
+    if (!exprs_within((*test)->free, open.term->free))
       continue;
     Expr *usual = expr_replace(context, open.term, *test, expr_bool(context, false));
     if (!expr_uses_any(usual, open.indices))
@@ -218,7 +240,9 @@ static Expr *expose_key(Context *context, Expr *e, void *editor) {
     }
   }
   Expr *found = search_bins(editor, open_reduction(editor, e));
-  found = found ? found : part_by_key(editor, e);
+  // A mask that leaves nothing of the other terms is a condition already.
+  if (!found && !is_segment_test(context, &open, expr_conjunction(context, open.conjuncts)))
+    found = part_by_key(editor, e);
   return found ? found : e;
 }
 

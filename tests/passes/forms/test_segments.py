@@ -251,3 +251,20 @@ def test_ranges_in_rows_of_their_own_are_not_searched(tslc):
         f"op f(X: f32[M, N], First: i32[M], End: i32[M]) -> (Y: f32[M]) {{ Y[i] = sum[{RANGE}] X[i,z] }}"
     )
     assert not any("balance=1" in kernel for kernel in kernels(tslc, program, 2**20, 2**10))
+
+
+@pytest.mark.parametrize("outside", ["-inf", "-2.0"])
+def test_a_maximum_with_a_mask_for_its_range_has_a_gradient_of_linear_work(tslc, outside):
+    program = tslc.write(
+        "op forward(X: f32[N], First: i32[M], End: i32[M]) -> (Y: f32[M]) {\n"
+        f"  Y[i] = max[z] where(First[i] <= z < End[i], X[z], {outside})\n}}\n"
+        "op f = grad forward(X) -> (Y)"
+    )
+    assert (
+        "whole box" not in tslc("explain", program, "--op", "f", *tslc.each("--typical", TWO_LEVELS)).stdout
+    )
+    words = ["--op", "f", "--size", "N=600", *tslc.each("--typical", TWO_LEVELS)]
+    for name, ends in zip(("First", "End"), abutting(0, 1, 1, 3, 400, 590), strict=True):
+        words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
+    words += ["--in", f"X={tslc.save('x.npy', np.arange(600, dtype=np.float32) % 3 - 2)}"]
+    assert "dX matches the reference" in tslc("run", program, *words, "--verify").stderr
