@@ -7,7 +7,7 @@
 
 // What a launch adds if each of its tiles only loads a word, and finds that it has nothing to do.
 double idle_us(const Target *target, double tiles, int warps);
-// What to weigh beside its price, `us`, in choosing its tiles.
+// What to weigh beside its price, `us`, in choosing its tiles. It is negative where few can be busy.
 double standby_risk_us(const Geometry *geometry, double us);
 
 #endif

@@ -26,6 +26,7 @@
 #define MOST_WIDE_STRIPS 16384
 #define MOST_LISTS 4096   // of a selection's strips, which one block may have to merge
 #define MOST_MERGED 1024  // totals, unless there is a second level
+#define STRIPS_TO_A_FAN 8 // few segments are long enough for many strips of that, so its fan is the smaller
 #define BUSY_STRIPS 4     // for each multiprocessor, where typical segments are cut
 #define WIDEST_MERGE 1024 // points of a state
 #define SHORT_SEGMENT 16
@@ -131,7 +132,7 @@ static Way way_of(Strips strips, bool has_dots) {
   bool has_lists = typical_ranks(&strips) > 0, needs_merge_apart = has_dots || has_lists;
   strips.length = strip_length(&strips, has_dots);
   double count = typical_points(&strips) / (double)strips.length, row = row_points(&strips);
-  strips.fan = !has_lists && count > MOST_MERGED ? power_from(sqrt(count)) : 0;
+  strips.fan = !has_lists && count > MOST_MERGED ? power_from(sqrt(count / STRIPS_TO_A_FAN)) : 0;
   // A merge within takes the registers of the states again, which tells where a thread holds many of them.
   bool is_crowded = row >= WIDEST_MERGE || (row == 1 && count_states(&strips) > 1);
   strips.merges_apart = (needs_merge_apart || is_crowded) && can_merge_apart(&strips);
