@@ -6,8 +6,12 @@
 #include "passes/normal/canonical.h"
 #include "passes/normal/logsumexp.h"
 #include "passes/normal/narrow.h"
+#include "passes/normal/owners.h"
 #include "passes/normal/range.h"
 #include "passes/normal/terms.h"
+
+// A gather of fewer than one in so many segments is better off computing just those.
+enum { SEGMENTS_TO_A_GATHER = 64 };
 
 typedef struct {
   Context *context;
@@ -47,12 +51,40 @@ static bool holds_reduction(Cutter *cutter, Expr *e) {
   return expr_holds(e, OP_REDUCE);
 }
 
+static bool walks_segments(Cutter *cutter, Expr *e) {
+  Context *context = cutter->context;
+  Ownership range;
+  EACH (reduction, nodes_of_op(context, e, OP_REDUCE))
+    if (read_ownership(context, expr_conjuncts(context, reduce_condition(*reduction)), (*reduction)->free,
+                       &range) &&
+        exprs_find(reduce_indices(*reduction), range.position) >= 0)
+      return true;
+  EACH (read, expr_holds(e, OP_REDUCE) ? (Exprs){0} : nodes_of_op(context, e, OP_READ)) {
+    const Piece *piece = piece_read(cutter->graph, *read);
+    if (piece && piece->walks_segments)
+      return true;
+  }
+  return false;
+}
+
+// Each entry may ask for its own segment's result. Computed there, a long segment would cost the square of
+// its length, which no prediction from typical sizes shows.
+static void keep_gathered_segments(Cutter *cutter, Expr *read) {
+  const Piece *source = piece_read(cutter->graph, read);
+  Counter *counter = cutter->graph->counter;
+  if (source && source->walks_segments && nodes_of_op(cutter->context, read, OP_READ).count > 1 &&
+      count_points(counter, source->definition.indices) <=
+          SEGMENTS_TO_A_GATHER * count_points(counter, read->free))
+    source->definition.tensor->is_kept = true;
+}
+
 static Piece *add_piece(Cutter *cutter, Definition definition) {
   Context *context = cutter->context;
   PieceGraph *graph = cutter->graph;
   Piece *piece = NEW(context, Piece);
   *piece = (Piece){.number = graph->pieces.count, .definition = definition};
   piece->holds_reduction = holds_reduction(cutter, definition.value);
+  piece->walks_segments = piece->holds_reduction && walks_segments(cutter, definition.value);
   if (!definition.tensor->declared)
     definition.tensor->origins = narrow_origins(context, definition.value);
   definition.tensor->steep_axes = steep_axes(
@@ -249,8 +281,11 @@ static Expr *read_sampled(Cutter *cutter, Expr *read) {
 static Expr *cut_node(Context *context, Expr *e, void *state) {
   Cutter *cutter = state;
   Tensor *tensor = e->op == OP_READ ? table_get(&cutter->tensors, e->tensor) : NULL;
-  if (tensor)
-    return read_sampled(cutter, expr_read(context, tensor, e->operands));
+  if (tensor) {
+    Expr *read = expr_read(context, tensor, e->operands);
+    keep_gathered_segments(cutter, read);
+    return read_sampled(cutter, read);
+  }
   const Piece *exact = e->op == OP_CAST && !cutter->loop ? piece_read(cutter->graph, e->operands[0]) : NULL;
   if (exact && exact->rounded && exact->rounded->definition.tensor->type == e->type)
     return expr_read(context, exact->rounded->definition.tensor, e->operands[0]->operands);

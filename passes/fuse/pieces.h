@@ -47,6 +47,7 @@ struct Piece {
   bool is_narrow_copy;  // of the piece before it. No definition reads it
   bool reduces;         // holds a reduction or a scan
   bool holds_reduction; // itself or through what it reads
+  bool walks_segments;  // itself, or it reduces nothing and reads a piece that does
   bool is_repeated;     // read inside a reduction, or by a piece with more indices
   bool is_fragile;      // its last bits depend on the schedule, and reach a comparison or a maximum
   bool is_loose_score;  // fragile unless a schedule says where it is computed; see steady.c

@@ -189,6 +189,7 @@ static Expr *sort_labels(const Sorter *sorter) {
   sorting->start =
       numbers(sorter, "start", batch_and(sorter, sorting->group, NULL),
               bisect(context, whole_bisection(context, sorter->editor->facts, position, is_earlier)));
+  sorting->start->tensor->is_kept = true;
   return permuted(sorter, "places", position, position, order, sorter->point);
 }
 

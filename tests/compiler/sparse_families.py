@@ -132,6 +132,18 @@ def graphs():
         "edge_softmax", "f32[N]", "l[v < V] = logsumexp[n if Id[n] == v] X[n]\nY[n] = exp(X[n] - l[Id[n]])"
     )
     yield Program(
+        "group_centring",
+        "f32[N, 16]",
+        "m[v < V, d] = mean[n if Id[n] == v] Rows[n,d]\nY[n,d] = Rows[n,d] - (m[Id[n], d] else 0)",
+        typical=(10**6, 10**6),
+    )
+    yield Program(
+        "segment_centring",
+        "f32[N, 16]",
+        f"m[v < V, d] = mean[n if {inside}] Rows[n,d]\nY[n,d] = Rows[n,d] - (m[Id[n], d] else 0)",
+        typical=(10**6, 10**6),
+    )
+    yield Program(
         "group_variance",
         "f32[V]",
         "m[v < V] = mean[n if Id[n] == v] X[n]\nY[v] = sum[n if Id[n] == v] (X[n] - m[v]) ** 2",

@@ -32,7 +32,7 @@ def integers(random, groups, entries, kind):
         )
 
     first, second = keys(), keys()
-    offsets = np.searchsorted(np.sort(first), np.arange(groups + 1))
+    offsets = np.searchsorted(np.sort(first), np.arange(groups + 1))  # so a frequent key has a long range
     if kind == "outside":
         first[:2], second[:3] = (-(2**31), 2**31 - 1), (-(2**63), 2**63 - 1, 2**32)
         offsets = offsets * 5 // 4 - entries // 8
