@@ -56,6 +56,7 @@ static Value data_value(Flow *flow, Expr *e) {
 // A scalar with no default is taken to be positive, as scales are.
 static Value symbol_value(Flow *flow, Expr *e) {
   const Value *known = table_get(&flow->values, e);
+  flow->saw_data |= table_get(&flow->from_data, e) != NULL;
   if (known || e->symbol->role != SYMBOL_SCALAR)
     return known ? *known : (Value){0};
   if (e->symbol->tensor->fallback)
@@ -190,11 +191,18 @@ static void run_test(Flow *flow, const Statement *s, double weight, double busy)
   run_block(flow, s->body, weight * share, 1);
 }
 
+static void run_binding(Flow *flow, const Statement *s) {
+  flow->saw_data = false;
+  flow_set(flow, s->bind.index, flow_value(flow, s->bind.value));
+  if (flow->saw_data)
+    table_add(flow->context, &flow->from_data, s->bind.index);
+}
+
 static void run_block(Flow *flow, Block block, double weight, double busy) {
   for (int i = 0; i < block.count && weight > 0; i++) {
     const Statement *s = block.items[i];
     if (s->kind == STATEMENT_BIND && !table_get(&flow->counts, s))
-      flow_set(flow, s->bind.index, flow_value(flow, s->bind.value));
+      run_binding(flow, s);
     else if (s->kind == STATEMENT_LOOP)
       run_loop(flow, s, weight, busy);
     else if (s->kind == STATEMENT_IF)

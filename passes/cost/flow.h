@@ -14,7 +14,8 @@ typedef struct {
   Table counts;  // of loops and tests
   bool saw_data; // in the values that were asked for since this was cleared
   int steps_left;
-  double edges; // in a loop over windows, the share of its steps that need masks; else 0
+  double edges;    // in a loop over windows, the share of its steps that need masks; else 0
+  Table from_data; // the bound indices whose values rest on data
 } Flow;
 
 Flow flow_of(Context *context, const Geometry *geometry, const Kernel *kernel);

@@ -145,11 +145,17 @@ static Expr *without_atom(Implier *implier, Term term, Expr *rest) {
   }
 }
 
+// Such an atom is a key, as `End[r - 1] else 0` is. In cases, no search or hull would know it.
+static bool is_loaded_along_index(const Implier *implier, Expr *atom) {
+  return exprs_using(implier->context, nodes_of_op(implier->context, atom, OP_READ), implier->indices).count;
+}
+
 // NULL if no atom opens.
 static Expr *opened_inequality(Implier *implier, Expr *excess) {
   Context *context = implier->context;
   EACH (term, linear_form(context, excess).terms) {
-    if (expr_is_index(term->atom) || !moves_with_index(implier, term->atom) || implier->cases_left-- <= 0)
+    if (expr_is_index(term->atom) || !moves_with_index(implier, term->atom) ||
+        is_loaded_along_index(implier, term->atom) || implier->cases_left-- <= 0)
       continue;
     Expr *opened = without_atom(
         implier, *term, expr_subtract(context, excess, times(context, term->coefficient, term->atom)));

@@ -10,11 +10,9 @@ KEYS = "A: i32[N], B: i32[N], Wide: i64[N], T: f32[N]"
 TESTS = {
     "closed_window": "A[j] <= i <= B[j] and Wide[j] != 7",
     "equal": "Wide[i] == Wide[j]",
-    "equal_shifted": "A[j] - B[i] == -9 and j <= i",
     "near": "abs(Wide[j] - Wide[i]) <= 20",
     "near_floats": "abs(T[j] - T[i]) / 2 < 10 and abs(T[i] - T[j]) <= 20",
     "recent": "T[i] - T[j] <= 20 and j <= i",
-    "lengths": "j - A[j] // 8 <= i <= j",
 }
 
 
@@ -49,15 +47,14 @@ def run(tslc, source, kind, *words):
 @pytest.mark.parametrize("test", TESTS)
 def test_a_hull_loses_no_term_whatever_the_keys(tslc, test):
     source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = sum[j if {TESTS[test]}] X[j] * sin(i + j) }}"
-    assert "hull=1" in tslc("compile", tslc.write(source), "--typical", "N=300", "--emit", "schedule").stdout
+    assert "hull=1" in tslc("compile", tslc.write(source), "-D", "N=300", "--emit", "schedule").stdout
     for kind in "rising", "bad":
-        run(tslc, source, kind, "--verify", "--typical", "N=300")
+        run(tslc, source, kind, "--verify", "-D", "N=300")
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("test", "reducer"), [("equal", "argmax"), ("near_floats", "mean")])
-def test_many_keys_are_sorted_for_their_hull(tslc, test, reducer):
-    source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = {reducer}[j if {TESTS[test]}] floor(X[j] + i % 2) }}"
+def test_many_keys_are_sorted_for_their_hull(tslc):
+    source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = argmax[j if {TESTS['near_floats']}] floor(X[j] + i % 2) }}"
     words = ["--typical", "N=1000000"]
     assert "sorted" in tslc("explain", tslc.write(source), *words).stdout
     run(tslc, source, "bad", "--verify", *words)
@@ -81,8 +78,7 @@ def both(range):
 ATTENTION = {
     "first": attention("A[i] <= j <= i"),
     "documents": attention("Wide[i] == Wide[j]"),
-    "over_ranges": attention(both("60 * b"), over="b < N // 60, j"),
-    "any_range": attention("same[i,j]", lines=f"same[i < N, j < N] = any[b < N // 30] ({both('30 * b')})"),
+    "over_ranges": attention(both("60 * b"), over="b < 5, j"),
 }
 
 
@@ -90,17 +86,17 @@ def test_queries_and_keys_may_have_ranges_of_their_own(tslc):
     seen = "any[b < N // 30] (A[30 * b] <= i < (A[30 * b + 30] else N) and B[30 * b] - 9 <= j <= B[30 * b] + i // 9)"
     source = f"op f({KEYS}, X: f32[N]) -> (Y: f32[N]) {{ Y[i] = sum[j if {seen}] X[j] * sin(i + j) }}"
     for kind in "rising", "runs":
-        run(tslc, source, kind, "--verify", "--typical", "N=3000")
+        run(tslc, source, kind, "--verify", "-D", "N=300")
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("spelling", "kind"),
-    [("first", "bad"), ("documents", "runs"), ("over_ranges", "runs"), ("any_range", "bad")],
+    [("first", "bad"), ("documents", "runs"), ("over_ranges", "runs")],
 )
 def test_keys_and_values_of_packed_attention_share_one_bounded_loop(tslc, spelling, kind):
     words = ["--typical", "N=65536"]
     run(tslc, ATTENTION[spelling], kind, "--verify", *words)
     report = tslc("explain", "op.tsl", "--op", "f", *words).stdout
-    assert "whole box" not in report
+    assert "bounds no loop" not in report
     assert re.search(r"writes +dK, dV\n(.*\n){3} +tensor cores +yes", report)

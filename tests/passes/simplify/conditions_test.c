@@ -1,4 +1,5 @@
-// Conditions drawn at random from those that imply bounds: showing the bounds changes no value.
+// The rewrites that bound loops change no value: of conditions drawn at random, and of loaded ranges and
+// keys.
 #include "tests/harness/harness.h"
 #include "tests/passes/simplify/check.h"
 
@@ -66,4 +67,29 @@ static void check_batch(Context *context, void *seed) {
 
 TEST_EACH(shown_bounds_let_in_the_same_points, BATCHES) {
   run_checked(check_batch, (void *)(intptr_t)(_i + 1));
+}
+
+#define OWNS "r < V if Ptr[r] <= z < Ptr[r + 1]"
+static const char *const ranged[] = {
+    "Y[z] = all[" OWNS "] (U[r] < X[z])",
+    "Y[z] = X[z] + mean[y, r < V if Ptr[r] <= y < Ptr[r + 1]] U[r] * X[y]",
+    "Y[z] = sum[y, r < V if Ptr[r] <= y < Ptr[r + 1] and r * r % 3 == z] X[y]",
+    "Y[z] = mean[j, " OWNS " and Ptr[r] <= j <= z and X[j] < 1] X[j]",
+    "Y[z] = logsumexp[j, " OWNS " and Ptr[r] <= j < Ptr[r + 1]] X[j]",
+    "Y[z] = sum[j if any[r < V] (Ptr[r] <= z < Ptr[r + 1] and Ptr[r] <= j < Ptr[r + 1])] X[j] * (z - j)",
+    "Y[z] = prod[r < V if 0 <= z - Ptr[r] < Ptr[V - r]] U[r]",
+    "Y[z] = argmin[j if abs(X[j] - X[z]) <= 1] floor(X[j])",
+};
+
+static void check_ranged(Context *context, void *body) {
+  const char *source = format_string(
+      context, "op f(Ptr: i64[V + 1], U: f32[V], X: f32[N]) -> (Y: f32[N]) { %s }", (const char *)body);
+  Program *program = lower_text(context, source);
+  Request request = {.typical = (int64_t[]){100000, 10000000}};
+  ck_assert_str_ne(program_text(context, rewrite_checked(context, program, NULL, &request)),
+                   program_text(context, program));
+}
+
+TEST_EACH(loaded_ranges_are_searched_under_any_reducer, COUNT_OF(ranged)) {
+  run_checked(check_ranged, (void *)ranged[_i]);
 }

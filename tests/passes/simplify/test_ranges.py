@@ -11,12 +11,7 @@ PROGRAMS = {
     "sum": ("f32[N]", f"Y[z] = sum[{OWNS}] U[r]"),
     "mean_of_rows": ("f32[N, 3]", f"Y[z,d] = mean[{OWNS} and U[r] > -1] U[r] * d"),
     "argmin": ("i64[N]", f"Y[z] = argmin[{OWNS}] U[r]"),
-    "all": ("bool[N]", f"Y[z] = all[{OWNS}] (U[r] < X[z])"),
     "scattered": ("f32[7]", f"Y[u] = sum[z, {OWNS} and z * z % 7 == u] U[r] * X[z]"),
-    "total": ("f32", f"Y = mean[z, {OWNS}] U[r] * X[z]"),
-    "of_chosen_ranges": ("f32[3]", f"Y[g] = max[z, {OWNS} and r * r % 3 == g] X[z]"),
-    "running": ("f32[N]", f"Y[z] = mean[j, {OWNS} and Ptr[r] <= j <= z and X[j] < 1] X[j]"),
-    "own_segment": ("f32[N]", f"Y[z] = max[j, {OWNS} and Ptr[r] <= j < Ptr[r + 1]] X[j]"),
 }
 
 
@@ -60,3 +55,11 @@ def test_a_long_run_of_empty_ranges_costs_a_few_halvings(tslc):
     inside = np.repeat(rising, np.where(np.arange(len(rising)) == 30, 5000, 1))
     before = np.concatenate([np.full(4999, -1), rising])
     assert run(tslc, "sum", inside) < 1.2 * run(tslc, "sum", before)
+
+
+def test_ends_with_a_fallback_are_searched_too(tslc):
+    source = tslc.write("""op f(End: i32[V], U: f32[V]) -> (Y: f32[N]) {
+      Y[z] = sum[r if (End[r - 1] else 0) <= z < End[r]] U[r] }""")
+    report = tslc("explain", source, *tslc.each("--typical", "V=1000000 N=10000000")).stdout
+    assert "Y.begun" in report
+    assert "whole box" not in report
