@@ -211,7 +211,7 @@ WholeBoxes find_whole_boxes(BoxFinder *finder, const PlannedKernel *kernel) {
       add_box(counter, &boxes, *piece, loose_in_scatter(finder, points, definition->value, false));
   }
   EACH (launch, kernel->launches)
-    if (boxes.count && stays_loose(finder, (*launch)->nest))
+    if (boxes.count && (!has_hull || uses_hull((*launch)->forms)) && stays_loose(finder, (*launch)->nest))
       return boxes;
   EACH (box, boxes)
     box->unless_ordered = true;

@@ -99,6 +99,15 @@ static Expr *search_owner(Editor *editor, const Ownership *ownership, double row
       editor, "owner", expr_select(context, holds, last, expr_integer(context, -1)));
 }
 
+// Each probe would compute an end such as `sum[c if c < r] Length[c]` again.
+static void store_reduced_ends(Editor *editor, Ownership *ownership) {
+  Expr **ends[] = {&ownership->begin, &ownership->end};
+  for (int side = 0; side < 2; side++)
+    if (expr_holds(*ends[side], OP_REDUCE) || expr_holds(*ends[side], OP_SCAN))
+      *ends[side] = read_of_table(editor, side ? "end" : "begin",
+                                  within_extent(editor->context, *ends[side], ownership->position));
+}
+
 // The reduction for one value of the owner, under a condition.
 static Expr *reduce_for_owner(Context *context, OpenReduction open, Expr *index, Expr *owner,
                               Expr *condition) {
@@ -226,7 +235,10 @@ static Expr *invert_reduction(Context *context, Expr *reduction, void *editor) {
   if (owner_bounds_another(context, &open, &ownership) || !search_pays(editor, reduction, &ownership))
     return reduction;
   Exprs outer = outer_indices(context, &open, &ownership);
-  return outer.count ? nested(editor, open, outer) : invert_by_search(editor, open, &ownership);
+  if (outer.count)
+    return nested(editor, open, outer);
+  store_reduced_ends(editor, &ownership);
+  return invert_by_search(editor, open, &ownership);
 }
 
 void invert_ranges(Context *context, Program *program, const Request *request) {
