@@ -303,7 +303,8 @@ static void take_by_reduce(Step *step, Accumulator *accumulator) {
   }
   Mask mask = masks_joined(tiler, is_sum ? masks_needed_by_sum(tiler, step->masks, term) : step->masks);
   Expr *masked = expr_select(context, mask.test, term, accumulator->identity);
-  bool is_at_hand = reads_tiles(context, term) || term->op == OP_CONSTANT;
+  // Without a term to mask, a test of mere positions costs less than the branch around it.
+  bool is_at_hand = reads_tiles(context, term->op == OP_CONSTANT ? mask.test : term);
   if (!step->is_looped || !tiler->has_dots || mask.always->op == OP_CONSTANT || !is_at_hand) {
     emit_reduce(step, block, accumulator, masked);
     return;
