@@ -23,7 +23,9 @@ double tsl_price_kernels(const char *arch, const char *card, const Rates *rates,
     return -1;
   lookup.target.card.rates = rates;
   double overlap = overlapped_launch_us(&lookup.target);
+  // A kernel that idles on standby has no features, and adds only its launch.
   for (int i = 0; i < count; i++)
-    us[i] = features[i].tiles > 0 ? price_of(&lookup.target, &features[i]).us - overlap : SEARCH_US;
+    us[i] = features[i].tiles > 0 ? price_of(&lookup.target, &features[i]).us - overlap
+                                  : rates->overlapped_launch_us;
   return overlap;
 }
