@@ -71,7 +71,7 @@ void edit_definitions(Context *context, Program *program, const Request *request
                    program_facts(context, program),
                    state,
                    .last_suffix = highest_suffix(program),
-                   .request = request};
+                   .request = request ? request : NEW(context, Request)};
   EACH (group, definition_groups(context, program->definitions)) {
     editor.members = editor.stepped = (Definitions){0};
     editor.shared_steps = (Table){0};

@@ -24,7 +24,7 @@ typedef struct {
   Table scatters;      // those of define_scatter, by their keys
   Definitions stepped; // the members before the current one, which join `done` at the end
   IndexPool pool;
-  const Request *request;
+  const Request *request; // never NULL
 } Editor;
 
 // Rewrites the value of each definition bottom up, and a scatter's condition and targets, with an Editor for

@@ -62,7 +62,8 @@ static const Example examples[] = {
     {AT("examples/movement.tsl", "rope", "", "N=32768 H=32 D=64", ""), 1, 0},
     {AT("examples/movement.tsl", "embedding", "", "", ""), 1, 0},
     {AT("examples/movement.tsl", "scatter_add", "V=3", "", ""), 1, 0},
-    {AT("examples/movement.tsl", "scatter_add", "V=3 T=bf16", "", ""), 2, 0},
+    {AT("examples/movement.tsl", "scatter_add", "V=3 T=bf16", "N=256 D=256", ""), 2, 0},
+    {AT("examples/movement.tsl", "scatter_add", "V=3 T=bf16", "", ""), 4, 0}, // grouped by the key
     {AT("examples/movement.tsl", "cumsum", "", "", ""), 1, 0},
     {AT("examples/movement.tsl", "selective_scan", "S=2", "B=8 L=4096 D=4096", "B=2"), 1, 1},
     {AT("examples/movement.tsl", "spmv", "", "", ""), 1, 1},
@@ -71,7 +72,8 @@ static const Example examples[] = {
     {AT(GRADIENTS, "swiglu_backward", "", SQUARE, ""), 4, 0},
     {AT(GRADIENTS, "cross_entropy_backward", "", "M=8192 N=128256 K=2048", ""), 4, 0},
     {AT(GRADIENTS, "conv2d_backward", "R=3 S=3", IMAGES, "N=1 C=2 K=2"), 2, 0},
-    {AT(GRADIENTS, "embedding_backward", "", "", ""), 2, 0},
+    {AT(GRADIENTS, "embedding_backward", "", "V=256 D=64 N=256", ""), 2, 0},
+    {AT(GRADIENTS, "embedding_backward", "", "", ""), 3, 0}, // grouped by the key
     {AT(GRADIENTS, "scan_backward", "S=2", "B=8 L=4096 D=4096", "B=2 D=3"), 8, 0},
     {AT("examples/convolution.tsl", "conv2d", "R=3 S=3", IMAGES, "N=1 C=2 K=2"), 1, 1},
     {AT("examples/convolution.tsl", "depthwise", "R=3", IMAGES, "N=1 C=2"), 1, 1},
