@@ -7,6 +7,9 @@
 #include "passes/tile/tile.h"
 #include "support/clock.h"
 
+// To invite the next kernel doubles what an idle block costs, so more blocks than this lose by it.
+#define MOST_IDLE_INVITERS 3000
+
 typedef struct {
   KernelOrders orders;
   bool skip_code;
@@ -91,6 +94,9 @@ static void *build_opened(const Closed *opened, int position, const void *state)
   EACH (write, opened->nest->writes)
     launch->invites_next |= kernel->target->early_launch &&
                             (!tensor_is_result(write->tensor) || kernel->step) && !write->tensor->is_held;
+  if (opened->nest->is_standby && !kernel->schedule->with.persistent)
+    launch->invites_next &=
+        typical_value(context, opened->setting.typical, launch->blocks) <= MOST_IDLE_INVITERS;
   if (launch->queue)
     PUSH(context, launch->zeroed, launch->queue);
   BuiltKernel *built = &lowering.product->built;

@@ -101,9 +101,7 @@ static int64_t loaded_multiple(const Flow *flow, Expr *subscript) {
     if (expr_holds(term->atom, OP_READ))
       PUSH(flow->context, loaded.terms, *term);
   Expr *part = linear_expr(flow->context, loaded);
-  return loaded.terms.count && !expr_uses_any(part, flow->kernel->axes)
-             ? known_multiple(flow->context, flow->kernel->memory->facts, part)
-             : 1;
+  return loaded.terms.count ? known_multiple(flow->context, flow->kernel->memory->facts, part) : 1;
 }
 
 // A vector must be aligned for every thread and in every step.

@@ -2,29 +2,31 @@
 
 #include <math.h>
 
-// Being idle is the usual case. Beyond a small share of its time when busy, that counts so many times more.
-#define SMALL_SHARE 0.1
-#define IDLE_TO_BUSY 3
+// It is taken to be idle so many times for each that it is busy.
+#define IDLE_TO_BUSY 4
 // Idle blocks hold the registers of busy ones, so a multiprocessor is taken to have room for so many warps.
-#define IDLE_WARPS 32
-// They start at a lower rate than the blocks of a plan's last kernel, by this factor.
-#define SLOW_DISPATCH 2.5
+#define IDLE_WARPS 48
 // The last busy tiles end alone, which takes so many times their waits.
-#define DRAIN 3
+#define DRAIN 10
 // The totals that one row merges are few on average, but some row is taken to have so many.
 #define LONGEST_MERGE 192
 #define STRIPS_TO_AN_OWNER 8
-// Each point of a thread keeps its mask until its loads have come. Each doubling beyond so many slows it so.
+// Each point of a thread keeps its mask until its loads have come, and each row its range. Each doubling
+// beyond so many slows it so.
 #define FEW_POINTS 16
+#define FEW_ROWS 2
 #define SLOWING_BY_MASKS 0.2
+// Rows of single numbers are loaded so many at once, and take much the same time under any tiles that fill
+// the card. So only this share of the differences in their prices is believed.
+#define NARROW_RUN 4
+#define NARROW_TRUST 0.1
 // The idle rows of a busy tile take the instructions of all their points.
 #define SLOWING_BY_IDLE_ROWS 0.2
 
 double idle_us(const Target *target, double tiles, int warps) {
   const Rates *rates = target->card.rates;
   double each = tiles / target->card.processors, waves = ceil(each * warps / IDLE_WARPS);
-  return fmax(waves * (rates->memory_wait + rates->gather_wait),
-              each * SLOW_DISPATCH * rates->block_dispatch) /
+  return fmax(waves * (rates->memory_wait + rates->gather_wait), each * rates->block_dispatch) /
          target->card.cycles_per_us;
 }
 
@@ -65,20 +67,25 @@ static double busy_share(const Geometry *geometry) {
   return 1;
 }
 
-// Whether a tile has several rows, each of several results.
-static bool has_wide_rows(const Geometry *geometry) {
+static double slowing(const Geometry *geometry, bool is_narrow) {
   AxisSet rows = rows_of(geometry->survey);
-  return geometry->tiled & rows && geometry->tiled & geometry->survey->written & ~rows;
+  double own = tile_points(geometry, geometry->tiled) / (geometry->with.warps * WARP_SIZE);
+  double row = tile_points(geometry, geometry->tiled & ~rows);
+  double run = fmin(geometry->with.vector, is_narrow ? fmin(row, NARROW_RUN) : row);
+  double own_rows = own / fmax(run, row / WARP_SIZE);
+  double doublings = log2(fmax(own / FEW_POINTS, 1)) + log2(fmax(own_rows / FEW_ROWS, 1));
+  // Shorter runs take more loads, and longer ones spread each load over more lines.
+  doublings += is_narrow ? fabs(log2((double)geometry->with.vector / NARROW_RUN)) : 0;
+  return SLOWING_BY_MASKS * doublings + (!is_narrow && geometry->tiled & rows ? SLOWING_BY_IDLE_ROWS : 0);
 }
 
 // Dots hide their waits, but a few busy tiles take as long as one wave of them.
 double standby_risk_us(const Geometry *geometry, double us) {
-  double idle = idle_us(geometry->setting->target, geometry->tiles, geometry->with.warps);
-  double risk = idle + IDLE_TO_BUSY * fmax(idle - SMALL_SHARE * us, 0);
+  double blocks = geometry->tiles * geometry->with.blocks;
+  double risk = IDLE_TO_BUSY * idle_us(geometry->setting->target, blocks, geometry->with.warps);
   if (geometry->dotted)
     return risk + us * fmin(geometry->setting->target->card.processors / geometry->tiles, 1) / 2;
-  double own = tile_points(geometry, geometry->tiled) / (geometry->with.warps * WARP_SIZE);
-  double slowing =
-      SLOWING_BY_MASKS * log2(fmax(own / FEW_POINTS, 1)) + SLOWING_BY_IDLE_ROWS * has_wide_rows(geometry);
-  return risk + drain_us(geometry) + us * (busy_share(geometry) * (1 + slowing) - 1);
+  bool is_narrow = !(geometry->tiled & geometry->survey->written & ~rows_of(geometry->survey));
+  double share = (is_narrow ? NARROW_TRUST : 1) + slowing(geometry, is_narrow);
+  return risk + drain_us(geometry) + us * (busy_share(geometry) * share - 1);
 }

@@ -29,6 +29,7 @@
 #define STRIPS_TO_A_FAN 8 // few segments are long enough for many strips of that, so its fan is the smaller
 #define BUSY_STRIPS 4     // for each multiprocessor, where typical segments are cut
 #define WIDEST_MERGE 1024 // points of a state
+#define NARROW_RUN 4      // single numbers, which a strip loads at once
 #define SHORT_SEGMENT 16
 
 // Dots are quick, so a strip of them must be long to pay for writing its totals and reading them again: by so
@@ -136,6 +137,7 @@ static Way way_of(Strips strips, bool has_dots) {
   // A merge within takes the registers of the states again, which tells where a thread holds many of them.
   bool is_crowded = row >= WIDEST_MERGE || (row == 1 && count_states(&strips) > 1);
   strips.merges_apart = (needs_merge_apart || is_crowded) && can_merge_apart(&strips);
+  strips.run = row == 1 && !has_dots ? NARROW_RUN : 1;
   strips.joins_levels = row == 1;
   if ((needs_merge_apart && !strips.merges_apart) ||
       (strips.are_typical && mean_length(&strips) < 2 * (double)strips.length))
@@ -207,7 +209,7 @@ static AxisSet axes_of_segments(const Geometry *geometry) {
   AxisSet axes = geometry->survey->ragged;
   EACH (site, geometry->survey->sites)
     EACH (range, site->ranges)
-      axes |= range->is_segment ? range->moves : 0;
+      axes |= range->is_loaded ? range->moves : 0;
   return geometry->choice->part < 0 ? axes : axes & ~axis_bit(geometry->choice->part);
 }
 
@@ -244,6 +246,12 @@ static double risk_unbalanced_us(const Formed *formed, const Geometry *geometry,
   if (has_dotted_segments(geometry))
     return us * risk_of_idle_parts(geometry);
   return geometry->parts >= processors ? 0 : us * fmin(SKEW * processors / geometry->parts, MOST_SLOWING);
+}
+
+// Nothing shares a segment inside another loop, so the planner had better store its result.
+static double risk_nested_us(const Formed *formed, const Geometry *geometry, double us) {
+  (void)formed;
+  return has_dotted_segments(geometry) ? 0 : us * MOST_SLOWING;
 }
 
 static double risk_balanced_us(const Formed *formed, const Geometry *geometry, double us) {
@@ -297,21 +305,20 @@ static void add_typical_strips(Strips strips, const Formed *from, FormedList *li
 }
 
 // Unless it is asked for, segments count only where there is typically enough data for one to hold up the
-// rest.
+// rest. The variant that assumes nothing is balanced too, since a count of entries may be any number.
 void balance_form(const FormRequest *request, const Formed *from, FormedList *list) {
   const Setting *setting = request->setting;
   if (!(form_use(from->kernels.uses, "offsets") || has_sliding_range(from->survey)) ||
-      !setting->target->splitting || !setting->memory->assumes_layout ||
-      form_use(from->kernels.uses, "split"))
+      !setting->target->splitting || form_use(from->kernels.uses, "split"))
     return;
   Strips strips = {setting, from->ranged, .segments = find_segments(setting->context, from->ranged)};
-  if (!strips.segments.folds.count ||
+  if (!strips.segments.index ||
       (!request->is_asked &&
        typical_points(&strips) * fmin(row_points(&strips), MOST_POINTS_OF_A_ROW) < FEWEST_POINTS))
     return;
   PUSH(setting->context, *list, *from);
-  LAST(*list).risk_us = risk_unbalanced_us;
-  if (from->fixed.part >= 0 || strips.segments.rereads)
+  LAST(*list).risk_us = strips.segments.folds.count ? risk_unbalanced_us : risk_nested_us;
+  if (from->fixed.part >= 0 || strips.segments.rereads || !strips.segments.folds.count)
     return;
   LAST(*list).risk_us = risk_balanced_us;
   LAST(*list).realise = balance_to_suit;

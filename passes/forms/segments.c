@@ -82,14 +82,25 @@ static bool note_reduction(Context *context, Segments *segments, Exprs *reductio
   return true;
 }
 
+static Exprs terms_of(Context *context, Exprs reductions) {
+  Exprs terms = {0};
+  EACH (reduction, reductions)
+    PUSH(context, terms, reduce_term(*reduction));
+  return terms;
+}
+
 Segments find_segments(Context *context, const Nest *nest) {
   Segments segments = {0};
   Exprs outer = nest_outer_reductions(context, nest), reductions = {0};
   EACH (node, nest_nodes(context, nest))
     if ((*node)->op == OP_REDUCE && !note_reduction(context, &segments, &reductions, *node))
       return (Segments){0};
-  if (!segments.index || nest->step || !exprs_within(reductions, outer))
+  if (!segments.index || nest->step)
     return (Segments){0};
+  if (!exprs_within(reductions, outer)) {
+    choose_segment(context, &segments, terms_of(context, reductions));
+    return segments.segment ? segments : (Segments){0};
+  }
   Exprs terms = {0}; // and filters
   EACH (fold, derive_folds(context, outer))
     if (CONTAINS(reductions, (*fold)->states.items[0].node)) {

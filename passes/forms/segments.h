@@ -25,7 +25,7 @@ typedef struct {
   Span span;             // of them all, within the index's extent; each fold has a rest of its own
 } Segments;
 
-// Has no folds unless every such reduction has the same range, and lies in no other loop.
+// Has no index unless every such reduction has the same range, and no folds if one lies in another loop.
 Segments find_segments(Context *context, const Nest *nest);
 // What a fold's condition asks beside its range.
 Expr *segment_filter(Context *context, const Segments *segments, const Fold *fold);

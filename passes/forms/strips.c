@@ -209,13 +209,36 @@ static void finish_writes(Context *context, Nest *nest, Expr *condition) {
   }
 }
 
+// How many runs of that many points hold a strip's head.
+static Expr *runs_of_head(const Cutter *cutter, Expr *run) {
+  Context *context = cutter->context;
+  return expr_ceil_divide(context,
+                          expr_clamp(context, cutter->head, expr_integer(context, 0), cutter->length), run);
+}
+
+// It starts at a multiple of the run, so perhaps a few points before the head.
 static Cut cut_for_owner(const Cutter *cutter) {
   Context *context = cutter->context;
-  Expr *index = cutter->strips.segments.index, *zero = expr_integer(context, 0);
-  Expr *start = expr_subtract(context, expr_multiply(context, cutter->strip, cutter->length), cutter->head);
-  Expr *inner = expr_index(context, index->symbol->name, expr_integer(context, 2 * cutter->strips.length));
-  return (Cut){index, cutter->strip, inner,
-               expr_add(context, expr_clamp(context, start, zero, index->symbol->extent), inner)};
+  const Strips *strips = &cutter->strips;
+  Expr *index = strips->segments.index, *run = expr_integer(context, strips->run);
+  Expr *runs = expr_multiply(context, cutter->strip, expr_integer(context, strips->length / strips->run));
+  runs = expr_binary(context, OP_MAX, expr_subtract(context, runs, runs_of_head(cutter, run)),
+                     expr_integer(context, 0));
+  Expr *inner = expr_index(context, index->symbol->name, expr_integer(context, 2 * strips->length));
+  return (Cut){index, cutter->strip, inner, expr_add(context, expr_multiply(context, runs, run), inner)};
+}
+
+// Whether a point of that cut is the owner's. The test of the first few is no bound, lest the loop be taken
+// for one over segments again.
+static Expr *is_taken(const Cutter *cutter, Expr *inner) {
+  Context *context = cutter->context;
+  Expr *run = expr_integer(context, cutter->strips.run), *zero = expr_integer(context, 0);
+  Expr *before =
+      expr_binary(context, OP_MODULO,
+                  expr_subtract(context, zero, expr_clamp(context, cutter->head, zero, cutter->length)), run);
+  Expr *end = expr_add(context, expr_clamp(context, cutter->terms, zero, inner->symbol->extent), before);
+  return expr_and(context, expr_less(context, inner, end),
+                  expr_at_most(context, before, expr_binary(context, OP_MIN, inner, run)));
 }
 
 static Totals reduce_strips(const Cutter *cutter) {
@@ -227,7 +250,7 @@ static Totals reduce_strips(const Cutter *cutter) {
   EACH (fold, strips->segments.folds) {
     Fold *part = fold_in_part(context, *fold, cut);
     Expr *filter = segment_filter(context, &strips->segments, *fold);
-    part->condition = expr_and(context, expr_less(context, cut.inner, cutter->terms),
+    part->condition = expr_and(context, is_taken(cutter, cut.inner),
                                expr_replace(context, filter, cut.index, cut.position));
     Summary *summaries = fold_summaries(&merger, part);
     for (Summary *summary = summaries; summary < summaries + part->states.count; summary++)

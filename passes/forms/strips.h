@@ -23,6 +23,7 @@ typedef struct {
   const Nest *nest; // as it is without offsets
   Segments segments;
   int64_t length; // of a strip
+  int64_t run;    // so many of its points are loaded at once. It divides the length
   // If not 0, so many totals are the terms of a strip of a second level, which leaves few to merge however
   // long an owner is. The lists of a selection have no second level.
   int64_t fan;

@@ -114,7 +114,8 @@ static Expr *guard_read(Context *context, Expr *e, void *state) {
       if (exprs_within(free_axes(context, kernel, *test), free_axes(context, kernel, e)))
         guard = expr_and(context, guard, *test);
     guard = is_aligned_run(guarding, e, axis) ? guarding->run_test : guard;
-    if (!guard || expr_is_true(guard))
+    if (!guard || expr_is_true(guard) ||
+        !exprs_within(free_axes(context, kernel, guard), free_axes(context, kernel, e)))
       continue;
     guarding->has_guarded = true;
     Expr *guarded = guarded_subscript(context, guard, e->operands[axis]);
@@ -131,10 +132,21 @@ static void apply_guards(Guarding *guarding, Block loaders) {
       **slot = expr_rewrite_with(guarding->tiler->context, **slot, &rewriting);
 }
 
+// The first point of the run that a point lies in.
+static Expr *start_of_run(Context *context, Expr *position, Expr *axis) {
+  Expr *size = expr_integer(context, GUARDED_RUN);
+  Expr *first = expr_multiply(context, expr_binary(context, OP_FLOOR_DIVIDE, axis, size), size);
+  return expr_replace(context, position, axis, first);
+}
+
 void guard_loads(const Ranges *ranges, Expr *position, Masks masks, Block loaders) {
   Guarding guarding = {ranges->tiler, .position = position};
+  Context *context = ranges->tiler->context;
+  Expr *axis = table_get(&ranges->tiler->axes, ranges->index);
   if (ranges->first || ranges->end)
     add_range_masks(&guarding, ranges, masks);
+  if (ranges->end && axis && coefficient_of(context, position, axis) == 1 && !expr_holds(position, OP_READ))
+    guarding.run_test = expr_less(context, start_of_run(context, position, axis), ranges->end);
   apply_guards(&guarding, loaders);
 }
 
@@ -146,8 +158,7 @@ static Guarding guarding_between(Tiler *tiler, Expr *start, Expr *axis, Expr *ne
   PUSH(context, guarding.tests, expr_less(context, guarding.position, reach));
   Expr *size = expr_integer(context, GUARDED_RUN);
   if (axis) {
-    Expr *run = expr_add(context, start,
-                         expr_multiply(context, expr_binary(context, OP_FLOOR_DIVIDE, axis, size), size));
+    Expr *run = start_of_run(context, guarding.position, axis);
     guarding.run_test = expr_and(context, expr_less(context, next, expr_add(context, run, size)),
                                  expr_less(context, run, reach));
   }

@@ -87,11 +87,13 @@ def verify(tslc, terms, segments, kernel, *words):
     """Returns the tile IR."""
     stored = "Y_new" if terms == "added" else "Y"
     pins = tslc.write(f"tessel-schedule 1\nstore {stored}\ncomplete\nkernel 0 {kernel}\n", "pins")
+    tslc.environment |= {"TESSEL_SIM_COUNT": "1"}
     words = [source(tslc, terms), "--schedule", pins, "--size", f"N={LENGTH}", *words]
     for name, ends in zip(("First", "End"), SEGMENTS[segments], strict=True):
         words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
     report = tslc("run", *words, "--verify", "--dump-after", "tile").stderr
     assert "Y matches the reference" in report
+    assert not re.search(r"_general_\d executed", report)
     return report
 
 
@@ -182,6 +184,21 @@ def test_a_long_segment_costs_its_own_tile_little(tslc, terms, offsets):
     assert long < 2 * short
 
 
+def test_sizes_that_fail_the_typical_guard_are_balanced_too(tslc):
+    tslc.environment |= {"TESSEL_SIM_COUNT": "1"}
+    words = [
+        "--size",
+        f"N={LENGTH + 1}",
+        *tslc.each("--typical", "M=20000 N=140000"),
+        *tslc.device("sim/sm_90a"),
+    ]
+    for name, ends in zip(("First", "End"), SEGMENTS["skewed"], strict=True):
+        words += ["--in", f"{name}={tslc.save(f'{name}.npy', np.array(ends, np.int32))}"]
+    report = tslc("run", source(tslc, "gathered"), *words, "--verify").stderr
+    assert "Y matches the reference" in report
+    assert len(re.findall(r"_general_\d executed", report)) == 4
+
+
 def test_a_flat_walk_leaps_between_scattered_ranges(tslc):
     kernel = "grid i=8 loop z=32 with balance=0 offsets=0"
     first = np.random.default_rng(0).permutation(16)
@@ -228,7 +245,7 @@ def test_few_long_segments_of_dots_all_go_to_strips(tslc):
 
 
 def test_few_segments_share_a_tile_that_steps_to_its_longest(tslc):
-    main = kernels(tslc, source(tslc, "logsumexp"), 2**26)[-1]
+    (main,) = (kernel for kernel in kernels(tslc, source(tslc, "logsumexp"), 2**26) if "balance=1" in kernel)
     assert "offsets=1" in main
     assert int(re.search(r" i=(\d+)", main)[1]) <= 32
 
@@ -244,6 +261,13 @@ def test_two_passes_over_long_segments_get_a_kernel_each(tslc):
     )
     assert sum("balance=1" in kernel for kernel in kernels(tslc, program, 2**24)) == 2
     assert len(kernels(tslc, program, 2**12)) == 1
+
+
+def test_segments_inside_a_further_sum_get_a_kernel_of_their_own(tslc):
+    program = tslc.write(
+        f"op f(X: f32[N], First: i32[M], End: i32[M]) -> (Y: f32) {{ Y = sum[i] tanh(sum[{RANGE}] X[z]) }}"
+    )
+    assert any("balance=1" in kernel for kernel in kernels(tslc, program, 2**24))
 
 
 def test_ranges_in_rows_of_their_own_are_not_searched(tslc):
