@@ -3,7 +3,7 @@
 #include <math.h>
 
 // It is taken to be idle so many times for each that it is busy.
-#define IDLE_TO_BUSY 4
+#define IDLE_TO_BUSY 3
 // Idle blocks hold the registers of busy ones, so a multiprocessor is taken to have room for so many warps.
 #define IDLE_WARPS 48
 // The last busy tiles end alone, which takes so many times their waits.
@@ -33,7 +33,11 @@ double idle_us(const Target *target, double tiles, int warps) {
 // The axes whose points may each be idle.
 static AxisSet rows_of(const Survey *survey) {
   AxisSet rows = 0;
-  EACH (index, survey->nest->writes.items[0].condition->free)
+  const Expr *test = survey->nest->writes.items[0].condition;
+  // The tests of data come before those that keep a narrow write to its first points.
+  while (test->op == OP_AND && !expr_holds(test->operands[1], OP_READ))
+    test = test->operands[0];
+  EACH (index, test->free)
     rows |= axis_bit(exprs_find(survey->indices->all, *index));
   return rows;
 }
@@ -85,7 +89,7 @@ double standby_risk_us(const Geometry *geometry, double us) {
   double risk = IDLE_TO_BUSY * idle_us(geometry->setting->target, blocks, geometry->with.warps);
   if (geometry->dotted)
     return risk + us * fmin(geometry->setting->target->card.processors / geometry->tiles, 1) / 2;
-  bool is_narrow = !(geometry->tiled & geometry->survey->written & ~rows_of(geometry->survey));
+  bool is_narrow = !(geometry->survey->written & ~rows_of(geometry->survey));
   double share = (is_narrow ? NARROW_TRUST : 1) + slowing(geometry, is_narrow);
   return risk + drain_us(geometry) + us * (busy_share(geometry) * share - 1);
 }

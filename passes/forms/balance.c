@@ -26,11 +26,11 @@
 #define MOST_WIDE_STRIPS 16384
 #define MOST_LISTS 4096   // of a selection's strips, which one block may have to merge
 #define MOST_MERGED 1024  // totals, unless there is a second level
-#define STRIPS_TO_A_FAN 8 // few segments are long enough for many strips of that, so its fan is the smaller
+#define STRIPS_TO_A_FAN 8 // at that level, since few owners have many of them
 #define BUSY_STRIPS 4     // for each multiprocessor, where typical segments are cut
 #define WIDEST_MERGE 1024 // points of a state
 #define NARROW_RUN 4      // single numbers, which a strip loads at once
-#define SHORT_SEGMENT 16
+#define SHORT_SEGMENT 16  // below which plain loads are staged too
 
 // Dots are quick, so a strip of them must be long to pay for writing its totals and reading them again: by so
 // many points for each that a side of the totals has.

@@ -58,7 +58,7 @@ DOTS = {
         f"Y[i,d,e] = sum[{RANGE}] A[z,d] * B[z,e]",
     ),
 }
-EVERY_WAY = ("sum", "own_weight", "gathered", "added")
+EVERY_WAY = ("gathered", "own_weight", "logsumexp")
 SELECTIONS = ("largest", "first_of_equals")
 LENGTH = 9000
 TWO_LEVELS = "M=19999 N=139999"  # gives strips of 128 points, and of 64 of those; no size need divide
