@@ -3,7 +3,7 @@
 #include "ir/index/algebra.h"
 #include "passes/normal/terms.h"
 
-enum { DEEPEST_DEFINITION = 4 };
+enum { DEEPEST_DEFINITION = 4, ROWS_OF_A_TILE = 64 };
 
 static bool read_ends(Context *context, Exprs conjuncts, Ownership *ownership) {
   EACH (conjunct, conjuncts) {
@@ -38,31 +38,49 @@ bool ranges_adjoin(Context *context, const Ownership *ownership) {
   return expr_replace(context, ownership->begin, ownership->owner, next) == ownership->end;
 }
 
+typedef struct {
+  Context *context;
+  const Typical *typical;
+  const Table *definitions;
+  const Ownership *ownership;
+  double enough_rows; // a position that has so many of its own shares no tile with its neighbours
+} ProductSearch;
+
+// The rows that one position gives a product, as a block of a sparse matrix does.
+static double rows_of_its_own(const ProductSearch *search, const Expr *rows, const Expr *selected) {
+  Exprs extents = {0};
+  EACH (index, exprs_minus(search->context, rows->free, selected->free))
+    if (expr_is_index(*index) && *index != search->ownership->position)
+      PUSH(search->context, extents, (*index)->symbol->extent);
+  return typical_product(search->context, search->typical, extents);
+}
+
 // Whether one factor is the owner's, with columns of its own, and another has a row for each position.
-static bool is_owned_product(Context *context, const Ownership *ownership, Expr *sum) {
+static bool is_owned_product(const ProductSearch *search, Expr *sum) {
+  Context *context = search->context;
+  const Ownership *ownership = search->ownership;
   Factors factors = varying_factors(context, sum);
   EACH (selected, factors)
     EACH (rows, factors) {
       Exprs own = exprs_without(context, selected->value->free, ownership->owner);
       if (expr_uses(selected->value, ownership->owner) && !expr_uses(selected->value, ownership->position) &&
           expr_uses(rows->value, ownership->position) && !exprs_within(own, rows->value->free) &&
-          expr_uses_any(rows->value, exprs_common(context, own, reduce_indices(sum))))
+          expr_uses_any(rows->value, exprs_common(context, own, reduce_indices(sum))) &&
+          rows_of_its_own(search, rows->value, selected->value) < search->enough_rows)
         return true;
     }
   return false;
 }
 
-static bool holds_owned_product(Context *context, const Table *definitions, const Ownership *ownership,
-                                Expr *e, int depth) {
-  EACH (node, expr_nodes(context, e)) {
-    const Definition *formula = definitions && depth < DEEPEST_DEFINITION &&
-                                        expr_uses(*node, ownership->owner) &&
-                                        expr_uses(*node, ownership->position)
-                                    ? formula_of(definitions, *node)
+static bool holds_owned_product(const ProductSearch *search, Expr *e, int depth) {
+  EACH (node, expr_nodes(search->context, e)) {
+    const Definition *formula = search->definitions && depth < DEEPEST_DEFINITION &&
+                                        expr_uses(*node, search->ownership->owner) &&
+                                        expr_uses(*node, search->ownership->position)
+                                    ? formula_of(search->definitions, *node)
                                     : NULL;
-    if (formula ? holds_owned_product(context, definitions, ownership,
-                                      definition_at_read(context, formula, *node), depth + 1)
-                : is_owned_product(context, ownership, *node))
+    if (formula ? holds_owned_product(search, definition_at_read(search->context, formula, *node), depth + 1)
+                : is_owned_product(search, *node))
       return true;
   }
   return false;
@@ -76,9 +94,12 @@ bool suits_ragged_tiles(double rows, double groups) {
 
 bool owns_rows_of_a_product(Context *context, const Typical *typical, const Table *definitions,
                             const Ownership *ownership, Expr *reduction) {
+  // Positions that are summed are no rows of the result, so any rows of their own must do.
+  ProductSearch search = {context, typical, definitions, ownership,
+                          expr_uses(reduction, ownership->position) ? ROWS_OF_A_TILE : 2};
   return suits_ragged_tiles((double)typical_value(context, typical, ownership->position->symbol->extent),
                             (double)typical_value(context, typical, ownership->owner->symbol->extent)) &&
-         holds_owned_product(context, definitions, ownership, reduction, 0);
+         holds_owned_product(&search, reduction, 0);
 }
 
 Expr *only_as_exception(Context *context, Expr *index, Expr *is_usual) {

@@ -192,7 +192,7 @@ static bool search_pays(Editor *editor, Expr *reduction, const Ownership *owners
   double ranges = length_of(editor, ownership->owner);
   bool may_overlap = length_of(editor, ownership->position) < SHORTEST_SEGMENT * ranges ||
                      term_pairs_them(editor, reduce_term(reduction), ownership);
-  if (reduction->free.count > 1 &&
+  if (reduction->free.count > 1 && expr_uses(reduction, ownership->position) &&
       table_get(&((Products *)editor->state)->ranges, key_of_ranges(editor, ownership)))
     return false;
   return ranges > (ownership->owner->symbol->extent->op == OP_CONSTANT ? FEW_FIXED_RANGES : FEW_RANGES) &&
