@@ -121,8 +121,10 @@ static bool run_path(Warp *warp, Path path, int next_rank) {
         instruction->run(warp, instruction, active);
       if (warp->pause != WARP_GOES_ON) {
         warp->cluster->executed -= warp->pause == WARP_RETRIES;
+        int paths = warp->path_count;
         add_path(warp, at + (warp->pause == WARP_YIELDS), path.lanes);
-        return false;
+        // Lanes that have joined others may be those that were missing. To wait would look like a deadlock.
+        return warp->pause == WARP_RETRIES && warp->path_count == paths;
       }
       instruction++;
       continue;
