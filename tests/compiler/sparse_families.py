@@ -12,7 +12,7 @@ PARAMETERS = {
     **{"Id": "i32[N]", "Col": "i64[N]", "Ptr": "i32[V + 1]", "Lo": "i32[V]", "Hi": "i64[V]", "Len": "i32[V]"},
     **{"X": "f32[N]", "U": "f32[V]", "Rows": "f32[N, 16]", "Table": "f32[V, 16]"},
     **{"A": "bf16[N, 64]", "B": "bf16[N, 64]", "C": "bf16[N, 64]", "W": "bf16[V, 64, 64]"},
-    **{"Down": "bf16[V, 16, 64]", "Up": "bf16[V, 64, 16]"},
+    **{"Down": "bf16[V, 16, 64]", "Up": "bf16[V, 64, 16]", "Blocks": "bf16[N, 64, 16]"},
 }
 # Each reducer, with a term for it and the type of its result.
 REDUCERS = {
@@ -104,7 +104,9 @@ def reductions():
     yield from family("segment_rows", "V, 16", "v < V, d", "n < N", "Rows[n,d]", few(RANGES))
     yield from family("owner", "N", "n", "v < V", "U[v]", few(RANGES, 6))
     yield from family("window", "N", "i", "n < N", "X[n]", WINDOWS)
-    yield from family("peers", "N", "i", "n < N", "X[n]", PEERS)
+    # Only some reducers have totals. Under the others a group costs the square of its size.
+    for program in family("peers", "N", "i", "n < N", "X[n]", PEERS):
+        yield replace(program, may_skew=program.name.endswith(("sum", "mean", "count", "any", "all")))
 
 
 def masks_as_values():
@@ -160,11 +162,13 @@ def graphs():
             f"s[v, n] = sum[d] Table[v,d] * Table[Col[n], d] / 4\nl[v < V] = logsumexp[n if {edge}] s[v,n]\n"
             f"Y[v < V, d] = sum[n if {edge}] exp(s[v,n] - l[v]) * Rows[n,d]",
         )
-    yield gathering(
+    yield Program(
         "counting_sort",
         "i32[N]",
         "count[v < V] = sum[n if Id[n] == v] 1\nbefore[v < V, n < N] = sum[m if m < n] (Id[m] == v)\n"
         "Y[n] = (sum[v if v < Id[n]] count[v]) + before[Id[n], n]",
+        sizes=(48, 400),
+        gathers=True,
     )
 
 
@@ -181,6 +185,8 @@ def products():
         "h[n,r] = sum[k] A[n,k] * Down[Id[n],r,k]\nY[n,j] = sum[r] h[n,r] * Up[Id[n],j,r]",
         gathers=True,
     )
+    blocks = f"Y[v < V, i, j] = sum[n, k if {RANGES['offsets']}] Blocks[n,i,k] * Down[Id[n],k,j]"
+    yield Program("block_sparse", "bf16[V, 64, 64]", blocks, (4, 12), (4096, 2**16), gathers=True)
     for spelling, inside in few(RANGES, 6).items():
         yield product(f"grouped-{spelling}", f"Y[n,j] = sum[v < V, k if {inside}] A[n,k] * W[v,j,k]")
     first, end = "first[i < N] = max[v if Ptr[v] <= i] Ptr[v]", "end[i < N] = min[v if Ptr[v] > i] Ptr[v]"

@@ -7,16 +7,32 @@ import json
 import os
 import re
 import zlib
+from random import Random
 
 import numpy as np
 import pytest
 from sparse_families import PROGRAMS, Program
 
 GROWTH, MOST_GROWTH = 10, 15
-# Only these may cost the whole box, and `explain` must then say so.
-STILL_WHOLE = re.compile("")
-SAMPLED = ("scatter-equal-sum", "segment-offsets-logsumexp", "window-plain-max-gradient")
-CHOSEN = [program for program in PROGRAMS if program.name in SAMPLED or os.environ.get("TESSEL_TEST_ALL")]
+SEED = 3
+ALWAYS = (
+    *(
+        "edge_attention-gradient",
+        "segment_centring",
+        "experts_dropped",
+        "block_sparse-gradient",
+        "packed-causal",
+    ),
+    "peers-earlier-count",
+    "scatter_rows-equal-second-gradient-deterministic",  # whose lanes part and meet again in each of many steps
+)
+
+
+def sample():
+    chooser = Random(SEED)
+    for family in ("scatter", "segment", "segment_rows", "owner", "window"):
+        yield chooser.choice([program for program in PROGRAMS if program.name.startswith(f"{family}-")])
+    yield from (program for program in PROGRAMS if program.name in ALWAYS)
 
 
 def integers(random, groups, entries, kind):
@@ -49,8 +65,8 @@ def op_words(tslc, program):
     return [tslc.write(program.source), "--op", "f", *typical, *program.flags]
 
 
-def instructions(tslc, program, kind, scale, *flags):
-    groups, entries = (scale * size for size in program.sizes)
+def instructions(tslc, program, kind, sizes, *flags):
+    groups, entries = sizes
     words = [
         "run",
         *op_words(tslc, program),
@@ -66,39 +82,48 @@ def instructions(tslc, program, kind, scale, *flags):
     return sum(map(int, re.findall(r"executed (\d+) instructions", tslc(*words, *flags).stderr)))
 
 
-def growth(tslc, program, kind, *flags):
-    small = instructions(tslc, program, kind, 1, "--verify", *flags)
-    return instructions(tslc, program, kind, GROWTH, *flags) / small
+def growth(tslc, program, kind):
+    large = instructions(tslc, program, kind, [GROWTH * size for size in program.sizes])
+    return large / instructions(tslc, program, kind, program.sizes)
 
 
-def check_bad(tslc, program, kind):
+def check_values(tslc, program, kind):
     """A gather by a bad key has no reference. It gives NaN, or fails the launch if the result is of integers."""
+    # For the gradient of a gather the reference visits all triples.
+    sizes = (
+        [min(*pair) for pair in zip(program.sizes, (24, 400), strict=True)]
+        if program.gathers and program.is_gradient
+        else program.sizes
+    )
     if not (program.gathers and kind == "outside"):
-        instructions(tslc, program, kind, 1, "--verify")
+        instructions(tslc, program, kind, sizes, "--verify")
     elif "f" in program.result:
-        instructions(tslc, program, kind, 1)
+        instructions(tslc, program, kind, sizes)
 
 
-def whole_boxes(tslc, program, *flags):
-    plan = json.loads(tslc("explain", *op_words(tslc, program), "--json", *flags).stdout)
+def whole_boxes(tslc, program):
+    plan = json.loads(tslc("explain", *op_words(tslc, program), "--json").stdout)
     return [box for kernel in plan["kernels"] for box in kernel["whole_boxes"]]
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("program", CHOSEN, ids=lambda program: program.name)
-def test_work_follows_the_data_or_explain_says_that_it_does_not(tslc, program):
-    for kind in "outside", "falling":
-        check_bad(tslc, program, kind)
-    boxes = whole_boxes(tslc, program)
-    if boxes and STILL_WHOLE.match(program.name):
-        return
-    # A loop that only tests its tiles grows too slowly to show at these sizes.
-    assert all(box["unless_ordered"] for box in boxes), program.source
+@pytest.mark.parametrize(
+    "program",
+    PROGRAMS if os.environ.get("TESSEL_TEST_ALL") else list(sample()),
+    ids=lambda program: program.name,
+)
+def test_work_follows_the_data(tslc, program):
+    # A loop that only tests its tiles grows too slowly to show at these sizes, but `explain` names it.
+    assert all(box["unless_ordered"] for box in whole_boxes(tslc, program)), program.source
+    for kind in "skewed", "outside", "falling":
+        check_values(tslc, program, kind)
     for kind in ("even", "skewed") if program.may_skew else ("even",):
         assert growth(tslc, program, kind) <= MOST_GROWTH, program.source
 
 
-def test_these_sizes_show_a_loop_over_all_pairs(tslc):
-    looping = Program("control", "f32[V]", "Y[v] = sum[n if X[n] * U[v] > 4] X[n]")
+@pytest.mark.parametrize("condition", ["X[n] * U[v] > 4", "(Id[n] & v) == 0"])
+def test_what_does_not_is_named(tslc, condition):
+    """It also shows that these sizes are large enough to tell."""
+    looping = Program("looping", "f32[V]", f"Y[v] = sum[n if {condition}] X[n]")
     assert whole_boxes(tslc, looping)
     assert growth(tslc, looping, "even") > 3 * MOST_GROWTH
