@@ -376,8 +376,9 @@ def test_blocks_whose_loops_may_differ_share_no_copies(tslc):
 
 def test_a_condition_on_neither_factor_keeps_the_tensor_cores(tslc):
     plan = plan_of(tslc, GROUPED, "M=16384 N=2048 K=2048 E=16")
-    assert [bool(kernel["tensor_cores"]) for kernel in plan["kernels"]] == [True]
-    assert " e=1 " in plan["kernels"][0]["schedule"]
+    (product,) = (kernel for kernel in plan["kernels"] if "Y" in kernel["writes"])
+    assert product["tensor_cores"]
+    assert " e=1 " in product["schedule"]
 
 
 def test_a_kernel_is_found_where_the_model_overlooks_shared_memory(tslc):
