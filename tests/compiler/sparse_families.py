@@ -66,6 +66,7 @@ class Program:
     typical: tuple[int, int] = (10**6, 10**7)
     may_skew: bool = True  # or else a long range needs more than its share of the work
     gathers: bool = False  # so that a bad key is a read out of range, which the reference refuses
+    needs_order: bool = False  # so shuffled keys cost the whole box, which `explain` must say
     is_gradient: bool = False
     flags: tuple[str, ...] = ()
 
@@ -106,7 +107,8 @@ def reductions():
     yield from family("window", "N", "i", "n < N", "X[n]", WINDOWS)
     # Only some reducers have totals. Under the others a group costs the square of its size.
     for program in family("peers", "N", "i", "n < N", "X[n]", PEERS):
-        yield replace(program, may_skew=program.name.endswith(("sum", "mean", "count", "any", "all")))
+        has_totals = program.name.endswith(("sum", "mean", "count", "any", "all"))
+        yield replace(program, may_skew=has_totals, needs_order=program.name.endswith("second"))
 
 
 def masks_as_values():

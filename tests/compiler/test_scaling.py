@@ -114,9 +114,13 @@ def whole_boxes(tslc, program):
 )
 def test_work_follows_the_data(tslc, program):
     # A loop that only tests its tiles grows too slowly to show at these sizes, but `explain` names it.
-    assert all(box["unless_ordered"] for box in whole_boxes(tslc, program)), program.source
+    boxes = whole_boxes(tslc, program)
+    assert all(box["unless_ordered"] for box in boxes), program.source
     for kind in "skewed", "outside", "falling":
         check_values(tslc, program, kind)
+    if program.needs_order:
+        assert boxes, program.source
+        return
     for kind in ("even", "skewed") if program.may_skew else ("even",):
         assert growth(tslc, program, kind) <= MOST_GROWTH, program.source
 
