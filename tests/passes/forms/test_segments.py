@@ -98,10 +98,14 @@ def verify(tslc, terms, segments, kernel, *words):
 
 
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu/sm_90a"])
-@pytest.mark.parametrize("offsets", [0, 1])
+@pytest.mark.parametrize("offsets", [pytest.param(0, marks=pytest.mark.sweep), 1])
 @pytest.mark.parametrize(
     ("terms", "segments"),
-    [(terms, name) for terms in TERMS for name in (SEGMENTS if terms in EVERY_WAY else ["skewed"])],
+    [
+        pytest.param(terms, name, marks=() if name == "skewed" else pytest.mark.sweep)
+        for terms in TERMS
+        for name in (SEGMENTS if terms in EVERY_WAY else ["skewed"])
+    ],
 )
 def test_any_segments_give_the_right_values(tslc, terms, segments, offsets, device):
     # Rows of several segments in one tile would make a dot.
@@ -220,6 +224,7 @@ def test_only_much_data_is_searched_for_long_segments(tslc):
     assert len(kernels(tslc, source(tslc, "sum"), 2**12)) == 1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("typical_segment", [32, 2048])
 @pytest.mark.parametrize("terms", [name for name in TERMS if name != "softmax_of_rows"])
 def test_segments_are_balanced_unasked(tslc, terms, typical_segment):

@@ -45,6 +45,7 @@ def verify(tslc, *words):
     tslc("run", *words, "--device", "sim", "--verify")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", LINES)
 def test_a_window_is_bounded_and_loses_no_point(tslc, name):
     """A position stays in one loop, and a sum is parted or solved."""

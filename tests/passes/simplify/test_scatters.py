@@ -72,6 +72,7 @@ EXACT = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", ["sim/sm_90a", "gpu"])
 @pytest.mark.parametrize(("reducer", "kind", "result"), EXACT)
 def test_extremes_and_integers_are_exact(tslc, reducer, kind, result, device):
@@ -104,7 +105,10 @@ def test_narrow_rows_join_their_neighbours_and_share_tags(tslc, width, device):
 
 
 @pytest.mark.parametrize("flags", [(), ("--deterministic",)])
-@pytest.mark.parametrize(("reducer", "kind"), [("logsumexp", "f32"), ("logsumexp", "f64"), ("mean", "f32")])
+@pytest.mark.parametrize(
+    ("reducer", "kind"),
+    [("logsumexp", "f32"), pytest.param("logsumexp", "f64", marks=pytest.mark.sweep), ("mean", "f32")],
+)
 def test_composite_reducers_match_the_reference(tslc, reducer, kind, flags):
     name = reduction(tslc, reducer, kind, kind)
     want = run(tslc, name, keys(), terms(kind), device="ref")
