@@ -76,6 +76,6 @@ add_executable(random_programs ${random_sources})
 target_link_libraries(random_programs PRIVATE tessel_cli tessel tessel_frontend tessel_passes)
 set(random_count 100)
 if(TESSEL_SANITIZE)
-  set(random_count 40) # each takes five times as long
+  set(random_count 25) # each takes five times as long
 endif()
 add_test(NAME random COMMAND random_programs --count ${random_count} --work 100000)

@@ -71,6 +71,7 @@ def pooling(tslc, condition):
     return [tslc.write(source), *tslc.each("--typical", "H=2048 W=2048")]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", PLANES)
 def test_a_box_gets_the_schedule_of_the_plain_window(tslc, name):
     plain = tslc(

@@ -79,6 +79,7 @@ def test_extremes_and_integers_are_exact(tslc, reducer, kind, result, device):
     check_exact(tslc, reduction(tslc, reducer, kind, result), terms(kind), device=device)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", ["sim/sm_80", "gpu"])
 @pytest.mark.parametrize("typical", [PRIVATE, PLAIN])
 @pytest.mark.parametrize(("reducer", "result"), [("min", "f32"), ("argmax", "i64")])
@@ -162,6 +163,7 @@ def test_a_running_count_of_each_key_is_a_scan(tslc):
     assert sum(kernel["predicted_us"] for kernel in kernels(tslc, name, "N=65536 V=128")) < 200
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("flags", [(), ("--deterministic",)])
 def test_a_few_narrow_additions_to_a_huge_tensor_take_little_workspace(tslc, flags):
     name = tslc.write("op f(Y: f16[V], Id: i32[N], X: f16[N]) -> (Y) { Y[Id[n] if n % 7 > 0] += X[n] }")
