@@ -319,6 +319,10 @@ Expr *expr_add(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_ADD, a, b);
 }
 
+Expr *expr_plus(Context *context, Expr *e, int64_t constant) {
+  return expr_add(context, e, expr_integer(context, constant));
+}
+
 Expr *expr_subtract(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_SUBTRACT, a, b);
 }

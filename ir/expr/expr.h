@@ -223,6 +223,7 @@ Expr *expr_rebuild(Context *context, Expr *like, Expr *const *operands);
 
 // Shorthands for expr_binary and expr_unary.
 Expr *expr_add(Context *context, Expr *a, Expr *b);
+Expr *expr_plus(Context *context, Expr *e, int64_t constant);
 Expr *expr_subtract(Context *context, Expr *a, Expr *b);
 Expr *expr_multiply(Context *context, Expr *a, Expr *b);
 Expr *expr_divide(Context *context, Expr *a, Expr *b);

@@ -40,10 +40,6 @@ typedef struct {
   int count;                 // of tables
 } Huller;
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 static Type type_for(const Huller *huller, Expr *value) {
   bool is_short = value->kind == KIND_INTEGER &&
                   stays_within(huller->context, huller->setting->memory->facts, value, INT32_MAX);
@@ -77,7 +73,8 @@ static Exprs with_last(Context *context, Exprs indices, Expr *last) {
 // so that all scans go one way.
 static Expr *envelope(Huller *huller, Expr *index, Expr *key, Reducer reducer, bool is_from_end) {
   Context *context = huller->context;
-  Expr *place = is_from_end ? expr_subtract(context, plus(context, index->symbol->extent, -1), index) : index;
+  Expr *place =
+      is_from_end ? expr_subtract(context, expr_plus(context, index->symbol->extent, -1), index) : index;
   Expr *term = expr_replace(context, key, index, place);
   Expr *purpose = expr_reduce(context, reducer, exprs_of(context, index), expr_bool(context, true), term);
   if (!table_get(&huller->tables, purpose)) {
@@ -205,14 +202,14 @@ static void heed_inequality(Huller *huller, Hull *hull, Expr *index, const KeyTe
 }
 
 static Expr *differs_at(Context *context, Expr *key, Expr *index, int step) {
-  Expr *neighbour = plus(context, index, step);
+  Expr *neighbour = expr_plus(context, index, step);
   return expr_not(context, expr_and(context, inside_axis(context, neighbour, index->symbol->extent),
                                     expr_equal(context, expr_replace(context, key, index, neighbour), key)));
 }
 
 // An odd number of them, so that keys which differ by a power of two stay apart.
 static Expr *count_remainders(Context *context, const Expr *index) {
-  return plus(context, expr_add(context, index->symbol->extent, index->symbol->extent), 1);
+  return expr_plus(context, expr_add(context, index->symbol->extent, index->symbol->extent), 1);
 }
 
 // Only the ends of runs are scattered, since all else would queue at the same few places.
@@ -224,8 +221,9 @@ static Tensor *table_of_runs(Huller *huller, Expr *index, Expr *key) {
   Expr *field =
       expr_index(context, unused_name(context, key->free, "field"), expr_integer(context, RUN_FIELDS));
   Expr *remainder = expr_index(context, "remainder", count_remainders(context, index));
-  Expr *value = expr_select(context, expr_equal(context, field, expr_integer(context, FIRST_START_FROM_END)),
-                            expr_subtract(context, index->symbol->extent, index), plus(context, index, 1));
+  Expr *value =
+      expr_select(context, expr_equal(context, field, expr_integer(context, FIRST_START_FROM_END)),
+                  expr_subtract(context, index->symbol->extent, index), expr_plus(context, index, 1));
   Write write = new_table(huller, "runs", TYPE_I64,
                           with_last(context, with_last(context, rows, field), remainder), value);
   write.subscripts = exprs_replace(context, write.indices, remainder,
@@ -251,7 +249,7 @@ static void heed_equality(Huller *huller, Hull *hull, Expr *index, const KeyTest
   }
   Expr *first = expr_subtract(context, index->symbol->extent, fields[FIRST_START_FROM_END]);
   Expr *is_one_run =
-      expr_and(context, expr_equal(context, fields[AFTER_LAST_START], plus(context, first, 1)),
+      expr_and(context, expr_equal(context, fields[AFTER_LAST_START], expr_plus(context, first, 1)),
                expr_equal(context, expr_replace(context, test->key, index, first), test->query));
   narrow(context, &hull->outer, first, fields[LAST_END]);
   if (!huller->has_dots)

@@ -6,10 +6,6 @@ enum { MOST_CASES = 24, DEEPEST = 24 };
 
 static Expr *shown(Implier *implier, Expr *e);
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 static Expr *times(Context *context, int64_t factor, Expr *e) {
   return expr_multiply(context, expr_integer(context, factor), e);
 }
@@ -85,8 +81,9 @@ static Expr *by_quotient(Implier *implier, Term term, Expr *rest) {
   int64_t sign = term.coefficient > 0 ? 1 : -1;
   Expr *room = expr_binary(context, OP_FLOOR_DIVIDE, expr_negate(context, rest),
                            expr_integer(context, sign * term.coefficient));
-  Expr *limit = sign > 0 ? plus(context, expr_multiply(context, divisor, plus(context, room, 1)), -1)
-                         : expr_multiply(context, divisor, room);
+  Expr *limit = sign > 0
+                    ? expr_plus(context, expr_multiply(context, divisor, expr_plus(context, room, 1)), -1)
+                    : expr_multiply(context, divisor, room);
   bool is_whole_divisor = divisor->bounds.low >= 0 && !expr_uses_any(divisor, implier->indices);
   if (!is_whole_divisor || !cannot_wrap(limit) || !cannot_wrap(dividend) ||
       holds_moving_quotient(implier, room))
@@ -185,7 +182,7 @@ static Expr *shown_in_integers(Implier *implier, Expr *comparison) {
   }
   if (!bounded)
     bounded = opened_inequality(
-        implier, plus(context, expr_subtract(context, sides[0], sides[1]), comparison->op == OP_LESS));
+        implier, expr_plus(context, expr_subtract(context, sides[0], sides[1]), comparison->op == OP_LESS));
   return bounded ? bounded : comparison;
 }
 

@@ -6,10 +6,6 @@
 // To try fewer bins for each term takes no longer than a search, and fewer pairs in all than its launches.
 enum { MANY_BINS = 64, MANY_PAIRS = 1 << 22 };
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 bool are_key_and_query(const Expr *key, const Expr *query) {
   return expr_holds(key, OP_READ) && !expr_holds(query, OP_READ) && !exprs_within(query->free, key->free);
 }
@@ -38,8 +34,8 @@ static Expr *number_of_bin(Context *context, BinEnd low, BinEnd high) {
     return NULL;
   if (key->kind == KIND_FLOAT)
     key = expr_cast(context, TYPE_I64, expr_unary(context, low.is_strict ? OP_CEIL : OP_FLOOR, key));
-  Expr *first = plus(context, low.limit, low.is_strict);
-  Expr *width = expr_subtract(context, plus(context, high.limit, !high.is_strict), first);
+  Expr *first = expr_plus(context, low.limit, low.is_strict);
+  Expr *width = expr_subtract(context, expr_plus(context, high.limit, !high.is_strict), first);
   if (width->free.count)
     return NULL;
   EACH (bin, exprs_minus(context, first->free, key->free)) {
@@ -88,7 +84,7 @@ static Expr *bin_between(Context *context, const OpenReduction *open, const Expr
       expr_uses_any(edge, open->indices))
     return NULL;
   EACH (bin, exprs_minus(context, edge->free, key->free))
-    if (expr_replace(context, edge, *bin, plus(context, *bin, 1)) == upper->operands[1])
+    if (expr_replace(context, edge, *bin, expr_plus(context, *bin, 1)) == upper->operands[1])
       return *bin;
   return NULL;
 }
@@ -103,7 +99,7 @@ static Expr *reduce_by_search(Editor *editor, OpenReduction open, Expr *lower, E
       expr_reduce(context, REDUCE_ALL, exprs_of(context, other), expr_bool(context, true), rises));
   Expr *begun = bisect(
       context, whole_bisection(context, editor->facts, other, expr_replace(context, lower, bin, other)));
-  Expr *number = editor_share(editor, "bin", plus(context, begun, -1));
+  Expr *number = editor_share(editor, "bin", expr_plus(context, begun, -1));
   OpenReduction usual = open;
   usual.conjuncts = exprs_joined(context, exprs_of(context, expr_equal(context, number, bin)),
                                  exprs_without(context, open.conjuncts, lower));

@@ -22,10 +22,6 @@ typedef struct {
   bool counts_itself;
 } RankTest;
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 static bool are_equivalent(const Editor *editor, Expr *a, Expr *b) {
   Context *context = editor->context;
   return a == b || (proves(context, facts_with(context, editor->facts, a), b) &&
@@ -41,7 +37,7 @@ static bool read_ties(RankTest *test) {
   Expr *earlier = test->prefers_last ? test->own : index, *later = test->prefers_last ? index : test->own;
   return !test->breaks_ties ||
          are_equivalent(test->editor, tie,
-                        expr_less(context, earlier, plus(context, later, test->counts_itself)));
+                        expr_less(context, earlier, expr_plus(context, later, test->counts_itself)));
 }
 
 // Whether it counts, for each term of a list, the greater ones of the same list.
@@ -85,8 +81,9 @@ static Expr *key_at(const RankTest *test, Expr *rank) {
   Context *context = test->editor->context;
   const Comparison *comparison = &test->comparison;
   Expr *index = comparison->index,
-       *walked = test->prefers_last ? expr_subtract(context, plus(context, index->symbol->extent, -1), index)
-                                    : index;
+       *walked = test->prefers_last
+                     ? expr_subtract(context, expr_plus(context, index->symbol->extent, -1), index)
+                     : index;
   Expr *counts = expr_and(context, expr_conjunction(context, comparison->open.conjuncts),
                           expr_not(context, is_nan(context, comparison->key)));
   Expr *key = expr_replace(context, comparison->key, index, walked);
@@ -96,12 +93,12 @@ static Expr *key_at(const RankTest *test, Expr *rank) {
 // The term with the wanted count, where ties are broken; or -1.
 static Expr *wanted_term(const RankTest *test) {
   Context *context = test->editor->context;
-  Expr *rank = plus(context, test->wanted, -test->counts_itself);
+  Expr *rank = expr_plus(context, test->wanted, -test->counts_itself);
   Expr *step = editor_share(test->editor, "ranked", selection_position(context, key_at(test, rank), rank));
   if (!test->prefers_last)
     return step;
   return expr_select(context, expr_less(context, step, expr_integer(context, 0)), step,
-                     expr_subtract(context, plus(context, test->own->symbol->extent, -1), step));
+                     expr_subtract(context, expr_plus(context, test->own->symbol->extent, -1), step));
 }
 
 static Expr *wants_none(const RankTest *test) {
@@ -169,7 +166,7 @@ static Expr *is_among_wanted(const RankTest *test) {
   Editor *editor = test->editor;
   Context *context = editor->context;
   Expr *selection = key_at(test, test->wanted), *key = editor_share(editor, "ranked", selection);
-  Expr *before = editor_share(editor, "ranked", key_at(test, plus(context, test->wanted, -1)));
+  Expr *before = editor_share(editor, "ranked", key_at(test, expr_plus(context, test->wanted, -1)));
   Expr *exists = expr_at_most(context, expr_integer(context, 0), wanted_term(test));
   Expr *is_first = expr_or(context, wants_none(test), expr_less(context, key, before));
   return expr_and(context, expr_and(context, exists, is_first),

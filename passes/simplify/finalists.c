@@ -7,10 +7,6 @@
 #include "passes/simplify/comparisons.h"
 #include "passes/simplify/digits.h"
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 // For each `place` of the list, 1 more than the position of its term; 0 if it has none.
 static Expr *list_finalists(Editor *editor, DigitSearch search, Expr *count, Expr *place) {
   Context *context = editor->context;
@@ -23,17 +19,17 @@ static Expr *list_finalists(Editor *editor, DigitSearch search, Expr *count, Exp
   Expr *lies_there = expr_and(context, expr_or(context, is_ahead, is_equal), expr_equal(context, own, place));
   return editor_share(editor, "finalists",
                       expr_reduce(context, REDUCE_SUM, exprs_of(context, search.index), lies_there,
-                                  plus(context, search.index, 1)));
+                                  expr_plus(context, search.index, 1)));
 }
 
 Expr *among_finalists(Editor *editor, const Expr *selection, Expr *rank, bool as_position) {
   Context *context = editor->context;
   Expr *count = rank->symbol->extent;
-  DigitSearch search = search_for_rank(editor, selection, plus(context, count, -1));
+  DigitSearch search = search_for_rank(editor, selection, expr_plus(context, count, -1));
   if (expr_holds(search.key, OP_REDUCE))
     search.key = editor_share(editor, "key", search.key);
   Expr *place = expr_index(context, "place", expr_multiply(context, expr_integer(context, 2), count));
-  Expr *position = plus(context, list_finalists(editor, search, count, place), -1);
+  Expr *position = expr_plus(context, list_finalists(editor, search, count, place), -1);
   Expr *order = expr_replace(context, search.key, search.index, position);
   Expr *chosen = expr_selection(context, place, inside_axis(context, position, search.index->symbol->extent),
                                 order, order, rank);

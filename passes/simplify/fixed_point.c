@@ -16,10 +16,6 @@ typedef struct {
   Expr *bits;   // how many of a sum's each term may take
 } FixedPoint;
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 static Expr *exponent_of(const FixedPoint *format, Expr *x) {
   Context *context = format->context;
   Expr *shifted = expr_binary(context, OP_SHIFT_RIGHT, expr_bits(context, format->type, x),
@@ -62,7 +58,7 @@ static FixedPoint format_for(const AimedTerms *terms) {
 static Expr *power_of_two(const FixedPoint *format, Expr *power) {
   Context *context = format->context;
   return expr_from_bits(context, format->type,
-                        expr_binary(context, OP_SHIFT_LEFT, plus(context, power, format->bias),
+                        expr_binary(context, OP_SHIFT_LEFT, expr_plus(context, power, format->bias),
                                     expr_integer(context, format->fraction_bits)));
 }
 
@@ -76,7 +72,7 @@ static Expr *scaled_by(const FixedPoint *format, Expr *x, Expr *power) {
 
 // The power of two that is the unit of a sum whose terms have exponents up to `top`.
 static Expr *unit_below(const FixedPoint *format, Expr *top) {
-  return expr_subtract(format->context, plus(format->context, top, 1 - format->bias), format->bits);
+  return expr_subtract(format->context, expr_plus(format->context, top, 1 - format->bias), format->bits);
 }
 
 // Adds an axis of sums, of which a term goes to `target`; or to all, if that is NULL.
@@ -141,7 +137,7 @@ static Expr *top_of_band(const FixedPoint *format, const AimedTerms *terms) {
                   expr_substitute(context, expr_select(context, counts, exponent, expr_integer(context, 0)),
                                   terms->indices, point));
   Expr *top = expr_select(context, expr_less(context, expr_integer(context, 0), largest),
-                          plus(context, largest, 1), expr_integer(context, format->bias));
+                          expr_plus(context, largest, 1), expr_integer(context, format->bias));
   Definition *definition =
       editor_define(terms->editor, "band", (Exprs){0}, expr_cast(context, TYPE_I16, top));
   definition->tensor->type = TYPE_I16;
@@ -157,7 +153,7 @@ static Expr *lies_outside(const FixedPoint *format, Expr *x, Expr *top) {
   Context *context = format->context;
   Expr *bits = format->type == TYPE_F32 ? format->bits : expr_add(context, format->bits, format->bits);
   Expr *exponent = exponent_of(format, x),
-       *bottom = expr_subtract(context, plus(context, top, format->fraction_bits + 1), bits);
+       *bottom = expr_subtract(context, expr_plus(context, top, format->fraction_bits + 1), bits);
   return expr_or(
       context, expr_less(context, top, exponent),
       expr_and(context, expr_less(context, exponent, bottom), expr_not(context, is_constant(context, x, 0))));
@@ -180,7 +176,7 @@ static Expr *largest_outliers(const FixedPoint *format, AimedTerms terms, Expr *
 static Expr *unless_finite(const FixedPoint *format, Expr *largest, Expr *outliers, Expr *sum) {
   Context *context = format->context;
   Expr *infinite = expr_integer(context, format->infinite);
-  Expr *is_positive = expr_and(context, expr_equal(context, largest, plus(context, infinite, 1)),
+  Expr *is_positive = expr_and(context, expr_equal(context, largest, expr_plus(context, infinite, 1)),
                                is_constant(context, outliers, 0));
   Expr *other = expr_select(context, is_positive, expr_float(context, INFINITY), expr_float(context, NAN));
   other = expr_select(context, expr_equal(context, largest, infinite), expr_float(context, -INFINITY), other);
@@ -241,14 +237,14 @@ static Expr *units_in_band(const FixedPoint *format, Expr *x, Expr *exponent, Ex
   Context *context = format->context;
   Expr *bits = expr_bits(context, TYPE_F32, x), *one = expr_integer(context, 1);
   Expr *hidden = expr_integer(context, 1 << format->fraction_bits);
-  Expr *fraction = expr_binary(context, OP_BIT_AND, bits, plus(context, hidden, -1));
+  Expr *fraction = expr_binary(context, OP_BIT_AND, bits, expr_plus(context, hidden, -1));
   // A subnormal has the last bit of exponent 1.
   Expr *size =
       expr_add(context, fraction, expr_select(context, expr_less(context, exponent, one), fraction, hidden));
   Expr *whole = expr_select(context, expr_less(context, expr_integer(context, INT32_MAX), bits),
                             expr_negate(context, size), size);
   Expr *within = expr_binary(context, OP_BIT_AND, exponent,
-                             plus(context, expr_binary(context, OP_SHIFT_LEFT, one, shift), -1));
+                             expr_plus(context, expr_binary(context, OP_SHIFT_LEFT, one, shift), -1));
   return expr_binary(context, OP_SHIFT_LEFT, whole, within);
 }
 
@@ -260,16 +256,16 @@ static Expr *sum_in_all_bands(AimedTerms terms) {
   Expr *is_finite = expr_less(context, exponent, expr_integer(context, format.infinite));
   Expr *other = expr_select(context, is_nan(context, x), expr_integer(context, 2),
                             expr_widen(context, KIND_INTEGER, is_constant(context, x, -INFINITY)));
-  Expr *band = add_axis(&terms, terms.first_solved, expr_index(context, "band", plus(context, bands, 3)),
+  Expr *band = add_axis(&terms, terms.first_solved, expr_index(context, "band", expr_plus(context, bands, 3)),
                         expr_select(context, is_finite, expr_binary(context, OP_SHIFT_RIGHT, exponent, shift),
                                     expr_add(context, bands, other)));
   Expr *sum = define_scatter(
       &terms, "scatter", JOIN_ADD,
       expr_select(context, is_finite, units_in_band(&format, x, exponent, shift), expr_integer(context, 1)));
-  Expr *unit =
-      plus(context, expr_binary(context, OP_SHIFT_LEFT, band, shift), -format.bias - format.fraction_bits);
+  Expr *unit = expr_plus(context, expr_binary(context, OP_SHIFT_LEFT, band, shift),
+                         -format.bias - format.fraction_bits);
   Expr *counted = expr_select(context, expr_equal(context, band, bands), expr_float(context, INFINITY),
-                              expr_select(context, expr_equal(context, band, plus(context, bands, 1)),
+                              expr_select(context, expr_equal(context, band, expr_plus(context, bands, 1)),
                                           expr_float(context, -INFINITY), expr_float(context, NAN)));
   Expr *value = expr_select(context, expr_less(context, band, bands), scaled_by(&format, sum, unit), counted);
   return expr_reduce(context, REDUCE_SUM, exprs_of(context, band), expr_bool(context, true),

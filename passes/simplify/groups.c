@@ -33,10 +33,6 @@ typedef struct {
   Expr *number;        // that index, for the points of the sorting
 } Sorter;
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 static Expr *product_of(Context *context, Exprs factors) {
   Expr *product = expr_integer(context, 1);
   EACH (factor, factors)
@@ -174,7 +170,7 @@ static Expr *sort_labels(const Sorter *sorter) {
   Context *context = sorter->context;
   Sorting *sorting = sorter->sorting;
   Expr *position = sorting->position, *always = expr_bool(context, true);
-  Expr *last = plus(context, sorting->group->symbol->extent, -1);
+  Expr *last = expr_plus(context, sorting->group->symbol->extent, -1);
   // A selection takes the largest first. The clamp tells it how few bits there are.
   Expr *key =
       expr_subtract(context, last, expr_clamp(context, sorter->label, expr_integer(context, 0), last));
@@ -213,7 +209,7 @@ static Sorting *sort_points(Editor *editor, GroupKey key) {
   require_few(editor, key.groups, "a key can have fewer than 2^31 groups");
   Sorting *sorting = NEW(context, Sorting);
   *sorting = (Sorting){key.batch, key.points, expr_index(context, "position", total),
-                       .group = expr_index(context, "group", plus(context, key.groups, 2))};
+                       .group = expr_index(context, "group", expr_plus(context, key.groups, 2))};
   Sorter sorter = {editor, context, sorting, expr_index(context, "point", total),
                    .number = from_digits(context, key.points, extents)};
   Expr *label = expr_select(context, inside_axis(context, key.value, key.groups), key.value, key.groups);
@@ -236,7 +232,7 @@ static Sorting *sorting_for(Editor *editor, GroupKey key) {
   const Grouper *grouper = editor->state;
   Sorting *sorting = table_get(&grouper->sortings, identity_of(editor, key));
   while (sorting && (sorting->batch.count != key.batch.count ||
-                     sorting->group->symbol->extent != plus(editor->context, key.groups, 2)))
+                     sorting->group->symbol->extent != expr_plus(editor->context, key.groups, 2)))
     sorting = sorting->next;
   return sorting;
 }
@@ -293,7 +289,7 @@ static Expr *start_of_group(Context *context, const KeyGroups *groups, Expr *gro
 Expr *lies_in_group(Context *context, const KeyGroups *groups, Expr *group) {
   return expr_and(
       context, expr_at_most(context, start_of_group(context, groups, group), groups->position),
-      expr_less(context, groups->position, start_of_group(context, groups, plus(context, group, 1))));
+      expr_less(context, groups->position, start_of_group(context, groups, expr_plus(context, group, 1))));
 }
 
 Expr *place_of_point(Context *context, const KeyGroups *groups) {
@@ -309,7 +305,7 @@ Expr *rank_in_group(Context *context, const KeyGroups *groups) {
 }
 
 Expr *size_of_group(Context *context, const KeyGroups *groups, Expr *group) {
-  return expr_subtract(context, start_of_group(context, groups, plus(context, group, 1)),
+  return expr_subtract(context, start_of_group(context, groups, expr_plus(context, group, 1)),
                        start_of_group(context, groups, group));
 }
 

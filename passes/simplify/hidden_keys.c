@@ -22,10 +22,6 @@ enum { MOST_ALTERNATIVES = 8, DEEPEST_MASK = 8, MOST_SPREAD = 4 };
 // To visit fewer for each result takes less than two scatters.
 enum { MANY_TERMS = 256 };
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 // The side that is the key, if the conjunct says that one equals a query; else -1. Each term has a key, or
 // else each result has, as in a gradient.
 static int key_side(const OpenReduction *open, const Expr *conjunct) {
@@ -198,7 +194,7 @@ static Expr *count_of_queries(Editor *editor, const OpenReduction *open, Expr *q
           MOST_SPREAD * editor_points(editor, query->free))
     return NULL;
   return simplify(context, editor->facts,
-                  expr_binary(context, OP_MAX, plus(context, most, 1), expr_integer(context, 0)));
+                  expr_binary(context, OP_MAX, expr_plus(context, most, 1), expr_integer(context, 0)));
 }
 
 // `any` and `all` are left to the masks of tiles, which test a block's query once.

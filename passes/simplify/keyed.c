@@ -181,8 +181,7 @@ static Expr *reduce_segment(Keyed *keyed) {
     return point_at(editor, &groups, position);
   }
   Expr *result = expr_reduce(context, open->reducer, indices, condition, term);
-  return open->reducer == REDUCE_ARGMAX || open->reducer == REDUCE_ARGMIN ? point_at(editor, &groups, result)
-                                                                          : result;
+  return gives_position(open->reducer) ? point_at(editor, &groups, result) : result;
 }
 
 Expr *group_terms(Editor *editor, Expr *reduction) {

@@ -31,10 +31,6 @@ typedef struct {
   Expr *reached; // whether there is such a step
 } ScanPlan;
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 // Beside a small value, a huge one compares as a merely large one does, which can be added to.
 static Expr *moderated(Context *context, Expr *side, const Expr *other) {
   const int64_t large = (int64_t)1 << 58;
@@ -54,7 +50,7 @@ static bool read_bound(Context *context, Expr *conjunct, Expr *index, PrefixBoun
   if (!is_moderate(low) || !is_moderate(high) || !limits_add(context, &limits, index, passed.condition))
     return false;
   *bound = (PrefixBound){conjunct, index, .backward = limits.lows.count > 0, .passed = passed};
-  bound->limit = bound->backward ? limits.lows.items[0] : plus(context, limits.highs.items[0], -1);
+  bound->limit = bound->backward ? limits.lows.items[0] : expr_plus(context, limits.highs.items[0], -1);
   return true;
 }
 
@@ -111,7 +107,7 @@ static void walk_along_terms(ScanPlan *walk, const PrefixBound *bound) {
   walk->axis = walk->position = bound->index;
   walk->inside = expr_bool(context, true);
   walk->last = bound->backward ? expr_binary(context, OP_MAX, bound->limit, zero)
-                               : expr_binary(context, OP_MIN, bound->limit, plus(context, extent, -1));
+                               : expr_binary(context, OP_MIN, bound->limit, expr_plus(context, extent, -1));
   walk->reached =
       bound->backward ? expr_less(context, walk->last, extent) : expr_at_most(context, zero, walk->last);
 }

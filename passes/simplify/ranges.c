@@ -26,10 +26,6 @@ typedef struct {
 
 static Expr *invert_reduction(Context *context, Expr *reduction, void *editor);
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 static Expr *within_extent(Context *context, Expr *e, const Expr *index) {
   return expr_clamp(context, e, expr_integer(context, 0), index->symbol->extent);
 }
@@ -49,7 +45,7 @@ Expr *read_of_table(Editor *editor, const char *word, Expr *value) {
 
 Expr *are_in_order(Editor *editor, const Ownership *ownership) {
   Context *context = editor->context;
-  Expr *owner = ownership->owner, *next = plus(context, owner, 1);
+  Expr *owner = ownership->owner, *next = expr_plus(context, owner, 1);
   Expr *begin = within_extent(context, ownership->begin, ownership->position);
   Expr *last =
       expr_binary(context, OP_MAX, begin, within_extent(context, ownership->end, ownership->position));
@@ -73,15 +69,15 @@ static void start_from_table(Editor *editor, const Ownership *ownership, Bisecti
   while (2.0 * (double)spacing <= wanted && spacing < MOST_SPACING)
     spacing *= 2;
   Expr *step = expr_integer(context, spacing);
-  Expr *entry = expr_index(context, "entry", plus(context, expr_ceil_divide(context, extent, step), 1));
+  Expr *entry = expr_index(context, "entry", expr_plus(context, expr_ceil_divide(context, extent, step), 1));
   Expr *sampled =
-      expr_binary(context, OP_MIN, expr_multiply(context, step, entry), plus(context, extent, -1));
+      expr_binary(context, OP_MIN, expr_multiply(context, step, entry), expr_plus(context, extent, -1));
   Expr *begun = read_of_table(editor, "begun", bisect(context, ranges_begun(editor, ownership, sampled)));
   begun = within_extent(context, begun, ownership->owner);
   Expr *before = expr_binary(context, OP_FLOOR_DIVIDE, position, step);
   search->least = expr_replace(context, begun, entry, before);
-  search->width =
-      expr_subtract(context, expr_replace(context, begun, entry, plus(context, before, 1)), search->least);
+  search->width = expr_subtract(context, expr_replace(context, begun, entry, expr_plus(context, before, 1)),
+                                search->least);
 }
 
 // -1 where no range holds the position. It is stored if whole rows go by it, or each lane of a row would
@@ -92,7 +88,7 @@ static Expr *search_owner(Editor *editor, const Ownership *ownership, double row
   double positions = editor_points(editor, exprs_without(context, search.test->free, ownership->owner));
   if (positions > FEW_POSITIONS)
     start_from_table(editor, ownership, &search);
-  Expr *last = plus(context, bisect(context, search), -1);
+  Expr *last = expr_plus(context, bisect(context, search), -1);
   Expr *holds =
       expr_less(context, ownership->position, expr_replace(context, ownership->end, ownership->owner, last));
   return (row_points >= SHORTEST_ROW ? read_of_table : editor_share)(

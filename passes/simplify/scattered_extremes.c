@@ -6,10 +6,6 @@
 
 enum { POSITION_BITS = 32 };
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 static Expr *with_constant(Context *context, Op op, Expr *e, int64_t constant) {
   return expr_binary(context, op, e, expr_integer(context, constant));
 }
@@ -60,9 +56,9 @@ static Expr *scatter_largest_integer(const AimedTerms *terms) {
     return with_constant(context, OP_BIT_XOR, key, INT64_MIN);
   }
   int64_t origin = term->bounds.low - 1;
-  Expr *key = define_scatter(terms, "scatter", JOIN_MAX, plus(context, term, -origin));
-  return expr_select(context, expr_less(context, expr_integer(context, 0), key), plus(context, key, origin),
-                     reducer_identity(context, REDUCE_MAX, KIND_INTEGER));
+  Expr *key = define_scatter(terms, "scatter", JOIN_MAX, expr_plus(context, term, -origin));
+  return expr_select(context, expr_less(context, expr_integer(context, 0), key),
+                     expr_plus(context, key, origin), reducer_identity(context, REDUCE_MAX, KIND_INTEGER));
 }
 
 Expr *scatter_largest(const AimedTerms *terms) {

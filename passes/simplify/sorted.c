@@ -24,10 +24,6 @@ typedef struct {
   Expr *key, *position; // at that rank
 } SortedTerms;
 
-static Expr *plus(Context *context, Expr *e, int64_t constant) {
-  return expr_add(context, e, expr_integer(context, constant));
-}
-
 // A tie must be decided by a bound on the index. If that is a lower one, the terms are sorted from their end.
 static bool read_tie(Context *context, Comparison *comparison, bool *is_backward) {
   if (!expr_uses(comparison->tie, comparison->index))
@@ -40,7 +36,8 @@ static bool read_tie(Context *context, Comparison *comparison, bool *is_backward
 static void sort_terms(SortedTerms *sorted, bool is_backward) {
   Context *context = sorted->context;
   Expr *index = sorted->comparison.index, *extent = index->symbol->extent;
-  Expr *last = plus(context, extent, -1), *walked = is_backward ? expr_subtract(context, last, index) : index;
+  Expr *last = expr_plus(context, extent, -1),
+       *walked = is_backward ? expr_subtract(context, last, index) : index;
   Expr *order = expr_replace(context, sorted->comparison.key, index, walked);
   sorted->rank = expr_index(context, "rank", extent);
   Expr *keys = expr_selection(context, index, expr_bool(context, true), order, order, sorted->rank);
@@ -119,7 +116,7 @@ static Expr *position_of_best(const SortedTerms *sorted, Expr *taken, Expr *with
                    expr_reduce(context, sorted->comparison.open.reducer, exprs_of(context, earlier), so_far,
                                expr_replace(context, term, rank, earlier)));
   Expr *matches = matches_extreme(context, term, expr_replace(context, term, rank, change));
-  Expr *last = plus(context, extent, -1);
+  Expr *last = expr_plus(context, extent, -1);
   Expr *merit = expr_add(context, expr_multiply(context, change, extent),
                          expr_subtract(context, last, sorted->position));
   Expr *best =

@@ -101,12 +101,12 @@ static Expr *sort_by_key(Context *context, Expr *e, void *state) {
     return e;
   OpenReduction open = open_reduction(editor, e);
   Expr *reduction = close_reduction(context, &open);
-  bool gives_position = e->reducer == REDUCE_ARGMAX || e->reducer == REDUCE_ARGMIN;
   EACH (index, reduction->op == OP_REDUCE ? open.indices : (Exprs){0}) {
     const KeyTest *test =
         test_with_two_ends(context, *index, key_tests_of(context, domain_of(reduction), *index));
     if (test && !has_products(editor, e) && sorting_pays(editor, reduction, *index, test))
-      return (gives_position ? position_by_keys : in_order_of_keys)(editor, reduction, *index, test);
+      return (gives_position(e->reducer) ? position_by_keys : in_order_of_keys)(editor, reduction, *index,
+                                                                                test);
   }
   return e;
 }
