@@ -331,6 +331,10 @@ Expr *expr_multiply(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_MULTIPLY, a, b);
 }
 
+Expr *expr_times(Context *context, int64_t factor, Expr *e) {
+  return expr_multiply(context, expr_integer(context, factor), e);
+}
+
 Expr *expr_divide(Context *context, Expr *a, Expr *b) {
   return expr_binary(context, OP_DIVIDE, a, b);
 }

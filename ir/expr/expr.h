@@ -226,6 +226,7 @@ Expr *expr_add(Context *context, Expr *a, Expr *b);
 Expr *expr_plus(Context *context, Expr *e, int64_t constant);
 Expr *expr_subtract(Context *context, Expr *a, Expr *b);
 Expr *expr_multiply(Context *context, Expr *a, Expr *b);
+Expr *expr_times(Context *context, int64_t factor, Expr *e);
 Expr *expr_divide(Context *context, Expr *a, Expr *b);
 Expr *expr_less(Context *context, Expr *a, Expr *b);
 Expr *expr_at_most(Context *context, Expr *a, Expr *b);

@@ -6,10 +6,6 @@ enum { MOST_CASES = 24, DEEPEST = 24 };
 
 static Expr *shown(Implier *implier, Expr *e);
 
-static Expr *times(Context *context, int64_t factor, Expr *e) {
-  return expr_multiply(context, expr_integer(context, factor), e);
-}
-
 static bool cannot_wrap(const Expr *integer) {
   return integer->bounds.magnitude < 0x1p60;
 }
@@ -45,7 +41,7 @@ static Expr *plain_inequality(Context *context, Expr *excess) {
 // `rest + term <= 0`, with another value for the term's atom.
 static Expr *with_atom(Implier *implier, Term term, Expr *rest, Expr *value) {
   Context *context = implier->context;
-  return at_most_zero(implier, expr_add(context, rest, times(context, term.coefficient, value)));
+  return at_most_zero(implier, expr_add(context, rest, expr_times(context, term.coefficient, value)));
 }
 
 static Expr *either_case(Implier *implier, Expr *test, Expr *then, Expr *otherwise) {
@@ -96,7 +92,7 @@ static Expr *by_quotient(Implier *implier, Term term, Expr *rest) {
                         expr_select(context, expr_at_most(context, zero, room),
                                     expr_integer(context, FAR_LIMIT), expr_integer(context, -FAR_LIMIT)));
   }
-  return at_most_zero(implier, expr_subtract(context, times(context, sign, dividend), limit));
+  return at_most_zero(implier, expr_subtract(context, expr_times(context, sign, dividend), limit));
 }
 
 // An index that stays below the divisor passes at most one multiple of it.
@@ -111,12 +107,12 @@ static Expr *by_remainder(Implier *implier, Term term, Expr *rest) {
         !proves(context, implier->facts, expr_at_most(context, (*index)->symbol->extent, divisor)))
       continue;
     Expr *near =
-        expr_add(context, times(context, slope, *index),
+        expr_add(context, expr_times(context, slope, *index),
                  simplify(context, implier->facts, expr_binary(context, OP_MODULO, offset, divisor)));
     Expr *stays =
         slope > 0 ? expr_less(context, near, divisor) : expr_at_most(context, expr_integer(context, 0), near);
     return by_choice(implier, term, rest, stays, near,
-                     expr_subtract(context, near, times(context, slope, divisor)));
+                     expr_subtract(context, near, expr_times(context, slope, divisor)));
   }
   return NULL;
 }
@@ -155,7 +151,7 @@ static Expr *opened_inequality(Implier *implier, Expr *excess) {
         is_loaded_along_index(implier, term->atom) || implier->cases_left-- <= 0)
       continue;
     Expr *opened = without_atom(
-        implier, *term, expr_subtract(context, excess, times(context, term->coefficient, term->atom)));
+        implier, *term, expr_subtract(context, excess, expr_times(context, term->coefficient, term->atom)));
     if (opened)
       return opened;
   }

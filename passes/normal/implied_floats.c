@@ -39,10 +39,6 @@ static bool is_a_magnitude(Expr *e) {
          is_a_magnitude(e->operands[0]) && is_a_magnitude(e->operands[1]);
 }
 
-static Expr *times(Context *context, int64_t factor, Expr *e) {
-  return expr_multiply(context, expr_integer(context, factor), e);
-}
-
 static Fraction fraction_of_constant(Context *context, double value) {
   for (int64_t denominator = 1; denominator <= LARGEST_DENOMINATOR && fabs(value) < 0x1p31; denominator *= 2)
     if (value * (double)denominator == floor(value * (double)denominator))
@@ -56,8 +52,8 @@ static Fraction fraction_product(Context *context, Fraction a, Fraction b) {
 
 static Fraction joined_fractions(Context *context, Op op, Fraction a, Fraction b) {
   int64_t common = larger(a.denominator, b.denominator);
-  return (Fraction){expr_binary(context, op, times(context, common / a.denominator, a.numerator),
-                                times(context, common / b.denominator, b.numerator)),
+  return (Fraction){expr_binary(context, op, expr_times(context, common / a.denominator, a.numerator),
+                                expr_times(context, common / b.denominator, b.numerator)),
                     common};
 }
 
@@ -148,7 +144,7 @@ static Expr *both_within(Implier *implier, Limit a, Limit b) {
 // The conjuncts of a test of integers that are bounds.
 static Expr *bounds_of_fraction(Implier *implier, Fraction fraction, Limit limit) {
   Context *context = implier->context;
-  Expr *size = limit.sign ? times(context, limit.sign, fraction.numerator)
+  Expr *size = limit.sign ? expr_times(context, limit.sign, fraction.numerator)
                           : expr_unary(context, OP_ABS, fraction.numerator);
   Expr *most = whole_limit(
       context, expr_multiply(context, limit.limit, expr_float(context, (double)fraction.denominator)));

@@ -26,10 +26,6 @@ static Expr *at_value(Context *context, Expr *e, Expr *index, int64_t value) {
   return expr_replace(context, e, index, expr_integer(context, value));
 }
 
-static Expr *times(Context *context, int64_t factor, Expr *e) {
-  return expr_multiply(context, expr_integer(context, factor), e);
-}
-
 // NULL unless the divisor is a factor of every coefficient.
 static Expr *divided(Context *context, Expr *e, int64_t divisor) {
   Linear form = linear_form(context, e), quotient = {.constant = form.constant / divisor};
@@ -46,7 +42,7 @@ static bool complete_square(Context *context, Completion *completion, Expr *inde
   Expr *whole = completion->rest, *c = at_value(context, whole, index, 0);
   Expr *above = at_value(context, whole, index, 1), *below = at_value(context, whole, index, -1);
   Expr *a =
-      divided(context, expr_subtract(context, expr_add(context, above, below), times(context, 2, c)), 2);
+      divided(context, expr_subtract(context, expr_add(context, above, below), expr_times(context, 2, c)), 2);
   Expr *b = divided(context, expr_subtract(context, above, below), 2);
   if (!a || !b || a->op != OP_CONSTANT || a->integer <= 0 ||
       a->integer > LARGEST_WEIGHT / completion->scale || completion->count == MOST_SQUARES ||
@@ -61,11 +57,11 @@ static bool complete_square(Context *context, Completion *completion, Expr *inde
     return false;
   Expr *excess = centre ? expr_multiply(context, a, expr_multiply(context, centre, centre))
                         : expr_multiply(context, b, b);
-  completion->rest = expr_subtract(context, times(context, growth, c), excess);
+  completion->rest = expr_subtract(context, expr_times(context, growth, c), excess);
   completion->scale *= growth;
   completion->squares[completion->count++] =
       (Square){(centre ? (double)a->integer : 1) / (double)completion->scale,
-               expr_add(context, times(context, step, index), centre ? centre : b), centre ? centre : b};
+               expr_add(context, expr_times(context, step, index), centre ? centre : b), centre ? centre : b};
   return true;
 }
 
@@ -114,9 +110,9 @@ Expr *with_squares_bounded(Implier *implier, Expr *comparison) {
     Expr *radius = expr_select(context, is_far, expr_integer(context, 512 * FAR_LIMIT),
                                radius_of(context, square, room));
     for (int sign = 1; sign >= -1; sign -= 2)
-      bounds =
-          expr_and(context, bounds,
-                   at_most_zero(implier, expr_subtract(context, times(context, sign, square->root), radius)));
+      bounds = expr_and(
+          context, bounds,
+          at_most_zero(implier, expr_subtract(context, expr_times(context, sign, square->root), radius)));
   }
   bool is_exact =
       completion.count == 1 && room->op == OP_CONSTANT && room->real < 0x1p40 && expr_is_false(is_far);

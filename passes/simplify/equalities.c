@@ -34,10 +34,6 @@ static SolvedIndices assign(Context *context, Expr *index, Expr *value) {
                          .exists = expr_bool(context, true)};
 }
 
-static Expr *times(Context *context, int64_t factor, Expr *e) {
-  return expr_multiply(context, expr_integer(context, factor), e);
-}
-
 static void solve_linear(const Equation *equation, Expr *index) {
   Context *context = equation->editor->context;
   int64_t coefficient;
@@ -47,7 +43,7 @@ static void solve_linear(const Equation *equation, Expr *index) {
   bool divides = coefficient != 1 && coefficient != -1;
   if (divides && !equation->is_exact)
     return;
-  Expr *multiple = times(context, coefficient > 0 ? -1 : 1, rest);
+  Expr *multiple = expr_times(context, coefficient > 0 ? -1 : 1, rest);
   Expr *divisor = expr_integer(context, coefficient > 0 ? coefficient : -coefficient);
   SolvedIndices solution = assign(context, index, expr_binary(context, OP_FLOOR_DIVIDE, multiple, divisor));
   solution.exists =
@@ -63,13 +59,13 @@ static void solve_digits(const Equation *equation, Expr *high, Expr *low) {
   if (!equation->is_exact || high == low || !linear_in(context, equation->difference, low, &sign, &rest) ||
       (sign != 1 && sign != -1))
     return;
-  rest = times(context, sign, rest);
+  rest = expr_times(context, sign, rest);
   Expr *offset = expr_replace(context, rest, high, expr_integer(context, 0));
   Expr *radix = expr_subtract(context, expr_replace(context, rest, high, expr_integer(context, 1)), offset);
   if (radix->free.count || rest != expr_add(context, expr_multiply(context, radix, high), offset) ||
       !proves(context, equation->editor->facts, expr_less(context, low, radix)))
     return;
-  Expr *target = times(context, -1, offset);
+  Expr *target = expr_times(context, -1, offset);
   SolvedIndices solution = assign(context, high, expr_binary(context, OP_FLOOR_DIVIDE, target, radix));
   PUSH(context, solution.indices, low);
   PUSH(context, solution.values, expr_binary(context, OP_MODULO, target, radix));
@@ -121,7 +117,7 @@ static void solve_divisions(const Equation *equation, Expr *index) {
     if (!divides || (term->coefficient != 1 && term->coefficient != -1) || !expr_uses(term->atom, index))
       continue;
     Expr *target =
-        expr_subtract(context, term->atom, times(context, term->coefficient, equation->difference));
+        expr_subtract(context, term->atom, expr_times(context, term->coefficient, equation->difference));
     if (!expr_uses(target, index))
       solve_division(equation, index, term->atom, target);
   }
